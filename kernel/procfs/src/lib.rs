@@ -1,1 +1,41 @@
-//! Under construction.
+//! The task record of Linux's `/proc`, and parsers for its text.
+//!
+//! A [`Task`] describes one thread, or one whole process. It is plain data that borrows its
+//! strings from wherever they were read, so nothing here allocates. Names, arguments and paths
+//! are bytes: the kernel promises no encoding, and a name may hold `)`, a newline or 0xFF.
+//!
+//! No single file fills a record. Its members come in groups, the [`Fields`], and
+//! [`Task::fields`] says which groups are known; the rest are zero or empty. Each parser adds
+//! the groups that its file holds, and leaves the record as it was when the text is malformed.
+//!
+//! ```
+//! use throng_procfs::{Fields, Pid, State, Task};
+//!
+//! let stat = b"7 (nap (2) .sh) S 1 7 7 0 -1 4194560 90 0 0 0 3 1 0 0 20 0 1 0 512 8192000 \
+//!              200 18446744073709551615 1 1 0 0 0 0 0 0 0 0 0 0 17 1 0 0 0 0 0\n";
+//! let mut task = Task::default();
+//! task.parse_stat(stat)?;
+//!
+//! assert_eq!(task.name, b"nap (2) .sh");
+//! assert_eq!((task.state, task.parent), (State::SLEEPING, Pid(1)));
+//! assert!(!task.fields.contains(Fields::RESIDENT));
+//! # Ok::<(), throng_procfs::ParseError>(())
+//! ```
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod fields;
+mod stat;
+mod statm;
+mod status;
+mod task;
+mod text;
+mod units;
+
+pub use fields::Fields;
+pub use task::{
+    Addresses, CpuTime, Faults, Ids, Io, Memory, Namespaces, Scheduling, Signals, Subject, Task,
+};
+pub use text::ParseError;
+pub use units::{Device, Pid, State, Ticks, Tid};
