@@ -1,0 +1,36 @@
+//! Compiles `c/*.c` into the one program that plays every process a test needs.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+fn main() {
+    println!("cargo::rerun-if-changed=c");
+    println!("cargo::rerun-if-env-changed=CC");
+    println!("cargo::rerun-if-env-changed=CI");
+
+    let mut sources: Vec<PathBuf> = fs::read_dir("c")
+        .expect("list c/")
+        .map(|entry| entry.expect("list c/").path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "c"))
+        .collect();
+    sources.sort();
+
+    let compiler = env::var("CC").unwrap_or_else(|_| "cc".into());
+    let mut words = compiler.split_whitespace();
+    let mut command = Command::new(words.next().unwrap_or("cc"));
+    command.args(words);
+    command.args(["-std=gnu11", "-D_GNU_SOURCE", "-O1", "-pthread"]);
+    command.args(["-Wall", "-Wextra"]);
+    if env::var("CI").is_ok_and(|value| value == "true") {
+        command.arg("-Werror");
+    }
+    let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    command.args(sources).arg("-o").arg(out_dir.join("actor"));
+
+    let output = command.output().expect("run the C compiler");
+    for line in String::from_utf8_lossy(&output.stderr).lines() {
+        println!("cargo::warning={line}");
+    }
+    assert!(output.status.success(), "{command:?} failed");
+}

@@ -1,0 +1,40 @@
+/* `crowd PROCESSES THREADS`: exactly that many sleeping tasks, this process among them. */
+#include "actor.h"
+
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+static void start_sleepers(int threads)
+{
+    for (int i = 1; i < threads; i++)
+        start_thread(sleeper, NULL);
+}
+
+void role_crowd(char **args)
+{
+    int processes = atoi(args[0]), threads = atoi(args[1]);
+    int done[2];
+    char byte = 0;
+
+    MUST(prctl(PR_SET_NAME, "crowd"));
+    MUST(pipe(done));
+    for (int i = 1; i < processes; i++) {
+        if (MUST(fork()) == 0) {
+            close(STDOUT_FILENO);
+            start_sleepers(threads);
+            MUST(write(done[1], &byte, 1));
+            close(done[1]);
+            sleep_forever();
+        }
+    }
+    close(done[1]);
+    start_sleepers(threads);
+    /* End of file before the last byte means that a member died. */
+    for (int i = 1; i < processes; i++) {
+        if (MUST(read(done[0], &byte, 1)) == 0)
+            _exit(1);
+    }
+    announce(getpid());
+    sleep_forever();
+}

@@ -1,0 +1,110 @@
+//! Many sleeping tasks, and the lock that keeps it to one crowd on the machine.
+
+use std::fs::{File, Permissions};
+use std::io::{self, ErrorKind};
+use std::marker::PhantomData;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::thread;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, WaitOptions, geteuid};
+use rustix::process::{kill_process_group, test_kill_process_group, waitpgid};
+
+use crate::{Namespace, actor};
+
+/// The largest crowd. Its tasks use the host's PIDs too, of which there may be only 32,768.
+pub const MAX_TASKS: u32 = 20_000;
+
+const LOCK_PATH: &str = "/tmp/throng-crowd.lock";
+
+/// The machine-wide right to run a crowd, held until dropped.
+pub struct CrowdLock {
+    _file: File,
+}
+
+impl CrowdLock {
+    /// Waits until no one else, of any uid, holds the lock.
+    pub fn acquire() -> io::Result<CrowdLock> {
+        // Only reading is asked of an existing file: flock needs no more, and in a sticky
+        // directory even root may be refused `O_CREAT` on another user's file.
+        let file = match File::create_new(LOCK_PATH) {
+            Ok(file) => {
+                file.set_permissions(Permissions::from_mode(0o644))?;
+                file
+            }
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => File::open(LOCK_PATH)?,
+            Err(error) => return Err(error),
+        };
+        file.lock()?;
+        Ok(CrowdLock { _file: file })
+    }
+}
+
+/// How a crowd's tasks are divided.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// The number of processes.
+    pub processes: u32,
+    /// The number of threads in each, counting its leader.
+    pub threads: u32,
+}
+
+impl Shape {
+    /// The number of tasks in all.
+    pub fn tasks(self) -> u32 {
+        self.processes.saturating_mul(self.threads)
+    }
+}
+
+/// Sleeping tasks, all named `crowd`. Dropping it ends them and waits until their PIDs are free.
+pub struct Crowd<'a> {
+    /// As the caller numbers it, which under [`Namespace::run`] is not what `/proc` shows.
+    group: Pid,
+    pid: u32,
+    held: PhantomData<(&'a Namespace, &'a mut CrowdLock)>,
+}
+
+impl<'a> Crowd<'a> {
+    /// Returns once every task exists. `owner` is their uid and gid; `None` keeps the caller's.
+    pub fn start(
+        namespace: &'a Namespace,
+        _lock: &'a mut CrowdLock,
+        shape: Shape,
+        owner: Option<u32>,
+    ) -> io::Result<Crowd<'a>> {
+        if !(1..=MAX_TASKS).contains(&shape.tasks()) {
+            let cause = format!("a crowd has 1 to {MAX_TASKS} tasks, not {}", shape.tasks());
+            return Err(io::Error::new(ErrorKind::InvalidInput, cause));
+        }
+        let mut command = namespace.actor("crowd");
+        command.args([shape.processes, shape.threads].map(|count| count.to_string()));
+        if let Some(uid) = owner.filter(|&uid| uid != geteuid().as_raw()) {
+            command.uid(uid).gid(uid);
+        }
+        let mut first = command.process_group(0).spawn()?;
+        let mut crowd = Crowd {
+            group: Pid::from_child(&first),
+            pid: 0,
+            held: PhantomData,
+        };
+        crowd.pid = actor::await_announcement(&mut first)?;
+        Ok(crowd)
+    }
+
+    /// The first process, parent of the others, as the namespace's `/proc` numbers it.
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+}
+
+impl Drop for Crowd<'_> {
+    fn drop(&mut self) {
+        let _ = kill_process_group(self.group, Signal::KILL);
+        // Orphans fall to PID 1, which may or may not be this process.
+        while test_kill_process_group(self.group).is_ok() {
+            while waitpgid(self.group, WaitOptions::empty()).is_ok() {}
+            thread::sleep(Duration::from_millis(2));
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! A private PID and mount namespace that dies with its owner.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::marker::PhantomData;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{self, Child, Command, Stdio};
+use std::{panic, thread};
+
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::process::{Signal, getegid, geteuid, set_parent_process_death_signal};
+
+use crate::actor;
+
+/// Stays empty on the host: each namespace mounts its own tmpfs here.
+const SCRATCH: &str = "/tmp/throng-private";
+
+/// Proof that this thread's mounts are private, and that its children start in a private PID
+/// namespace which `/proc` shows. Plain [`Command`]s and file operations then do the right thing.
+pub struct Namespace {
+    /// Namespaces belong to a thread, so the proof must not leave it.
+    thread_bound: PhantomData<*const ()>,
+}
+
+impl Namespace {
+    /// Runs `body` on a thread whose children live in a new namespace, then ends them all.
+    ///
+    /// The thread itself has no PID there, so it never shows in a listing and `/proc/self` does
+    /// not resolve for it. The kernel lets it start processes but not threads.
+    ///
+    /// # Panics
+    /// Without [`Need::Root`](crate::Need::Root).
+    pub fn run<T: Send>(body: impl FnOnce(&Namespace) -> T + Send) -> T {
+        let name = thread::current().name().unwrap_or("namespace").to_owned();
+        thread::scope(|scope| {
+            let inside = thread::Builder::new().name(name).spawn_scoped(scope, || {
+                unshare(libc::CLONE_NEWNS | libc::CLONE_NEWPID).expect("create a namespace");
+                let namespace = Namespace::furnish().expect("furnish the namespace");
+                let _init = Init::start(&namespace).expect("start the namespace's PID 1");
+                body(&namespace)
+            });
+            let outcome = inside.expect("start a thread").join();
+            outcome.unwrap_or_else(|payload| panic::resume_unwind(payload))
+        })
+    }
+
+    /// Carries on as PID 1 of a new namespace. The original process waits, and exits with the
+    /// same status. An ordinary user gets a user namespace too, and keeps their uid in it.
+    ///
+    /// Call it before starting any thread, and not from a test: see [`Namespace::run`].
+    pub fn enter() -> io::Result<Namespace> {
+        if fs::read_dir("/proc/self/task")?.count() != 1 {
+            return Err(io::Error::other(
+                "enter a namespace before any thread starts",
+            ));
+        }
+        if !geteuid().is_root() {
+            enter_user_namespace()?;
+        }
+        unshare(libc::CLONE_NEWNS | libc::CLONE_NEWPID)?;
+        let namespace = Namespace::furnish()?;
+        io::stdout().flush()?;
+        // SAFETY: the process has one thread, so the child inherits no held lock.
+        match unsafe { libc::fork() } {
+            -1 => return Err(io::Error::last_os_error()),
+            0 => {}
+            child => exit_as(child),
+        }
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+        mount("proc", "/proc", "proc", flags, None)?;
+        Ok(namespace)
+    }
+
+    /// A directory that every user can read, and that goes with the namespace.
+    pub fn scratch(&self) -> &'static Path {
+        Path::new(SCRATCH)
+    }
+
+    /// Copies `program` to `name` under [`scratch`](Self::scratch), where any user can run it.
+    pub fn install(&self, program: impl AsRef<Path>, name: &str) -> io::Result<PathBuf> {
+        self.install_bytes(&fs::read(program)?, name)
+    }
+
+    pub(crate) fn actor(&self, role: &str) -> Command {
+        actor::command(&self.scratch().join("actor"), role)
+    }
+
+    fn install_bytes(&self, program: &[u8], name: &str) -> io::Result<PathBuf> {
+        let path = self.scratch().join(name);
+        let mut file = File::create(&path)?;
+        file.write_all(program)?;
+        file.set_permissions(Permissions::from_mode(0o755))?;
+        // A child that another thread forked just now shares this descriptor until it execs, and
+        // running the program meanwhile fails with ETXTBSY. The lock goes with the last copy.
+        file.lock()?;
+        drop(file);
+        File::open(&path)?.lock_shared()?;
+        Ok(path)
+    }
+
+    fn furnish() -> io::Result<Namespace> {
+        let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+        mount_change("/", private)?;
+        match fs::create_dir(SCRATCH) {
+            Ok(()) => fs::set_permissions(SCRATCH, Permissions::from_mode(0o755))?,
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            Err(error) => return Err(error),
+        }
+        mount("tmpfs", SCRATCH, "tmpfs", MountFlags::empty(), c"mode=755")?;
+        let namespace = Namespace {
+            thread_bound: PhantomData,
+        };
+        namespace.install_bytes(actor::PROGRAM, "actor")?;
+        Ok(namespace)
+    }
+}
+
+/// PID 1 for [`Namespace::run`]. Its death takes the namespace along.
+struct Init(Child);
+
+impl Init {
+    fn start(namespace: &Namespace) -> io::Result<Init> {
+        let mut init = Init(namespace.actor("init").stdin(Stdio::piped()).spawn()?);
+        actor::await_announcement(&mut init.0)?;
+        Ok(init)
+    }
+}
+
+impl Drop for Init {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        // PID 1 cannot finish dying until this thread has reaped its other children.
+        let own_children = libc::__WALL | libc::__WNOTHREAD;
+        // SAFETY: a null status pointer is allowed.
+        while unsafe { libc::waitpid(-1, std::ptr::null_mut(), own_children) } > 0 {}
+    }
+}
+
+pub(crate) fn unshare(flags: libc::c_int) -> io::Result<()> {
+    // SAFETY: takes no pointers, and no caller unshares the descriptor table.
+    match unsafe { libc::unshare(flags) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+fn enter_user_namespace() -> io::Result<()> {
+    let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+    unshare(libc::CLONE_NEWUSER)?;
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
+    fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))
+}
+
+fn exit_as(child: libc::pid_t) -> ! {
+    let mut status = 0;
+    // SAFETY: `status` outlives the call.
+    if unsafe { libc::waitpid(child, &mut status, 0) } != child {
+        process::exit(1);
+    }
+    if libc::WIFEXITED(status) {
+        process::exit(libc::WEXITSTATUS(status));
+    }
+    process::exit(128 + libc::WTERMSIG(status))
+}

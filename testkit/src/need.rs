@@ -1,0 +1,118 @@
+//! What a test needs from the machine, judged without asking the product.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, thread};
+
+use rustix::mount::{MountPropagationFlags, mount_change};
+
+use crate::namespace::unshare;
+
+/// Returns from the test, saying so, unless every [`Need`] is met. Under `CI=true` it fails.
+#[macro_export]
+macro_rules! require {
+    ($($need:expr),+ $(,)?) => {
+        if !($($need.met_or_skip())&&+) {
+            return;
+        }
+    };
+}
+
+/// Something that not every machine offers.
+#[derive(Clone, Copy, Debug)]
+pub enum Need {
+    /// Root in the initial user namespace, allowed to create namespaces and to mount.
+    Root,
+    /// Root on Linux 6.1 or later with BTF, where `bpf()` is not refused.
+    Bpf,
+    /// The `ps` of procps-ng 4.0.2, whose output is the reference.
+    Procps,
+    /// A path that exists.
+    File(&'static str),
+}
+
+impl Need {
+    /// Why the machine falls short, if it does.
+    pub fn check(self) -> Result<(), String> {
+        match self {
+            Need::Root => root(),
+            Need::Bpf => root().and_then(|()| bpf()),
+            Need::Procps => procps().map(drop),
+            Need::File(path) if Path::new(path).exists() => Ok(()),
+            Need::File(path) => Err(format!("needs {path}")),
+        }
+    }
+
+    /// Whether the need is met. If not, the skip is reported.
+    ///
+    /// # Panics
+    /// If it is not met and `CI=true`.
+    pub fn met_or_skip(self) -> bool {
+        self.check().inspect_err(|reason| skip(reason)).is_ok()
+    }
+}
+
+/// Reports that the running test leaves something unchecked.
+///
+/// # Panics
+/// Under `CI=true`, where nothing may be skipped.
+pub fn skip(reason: &str) {
+    let in_ci = env::var("CI").is_ok_and(|value| value == "true");
+    assert!(!in_ci, "cannot skip under CI=true: {reason}");
+    let test = thread::current().name().unwrap_or("test").to_owned();
+    // The harness captures `eprintln!` but not the stream itself.
+    let _ = io::stderr().write_all(format!("SKIPPED {test}: {reason}\n").as_bytes());
+}
+
+/// The reference `ps`. Other releases of procps differ in columns and widths.
+pub fn procps() -> Result<PathBuf, String> {
+    let is_reference = |path: &&str| {
+        let version = Command::new(path).arg("--version").output();
+        version.is_ok_and(|output| output.stdout == b"ps from procps-ng 4.0.2\n")
+    };
+    let found = ["/usr/bin/ps", "/bin/ps"].into_iter().find(is_reference);
+    found
+        .map(PathBuf::from)
+        .ok_or_else(|| "needs ps from procps-ng 4.0.2".into())
+}
+
+fn root() -> Result<(), String> {
+    let uid_map = fs::read_to_string("/proc/self/uid_map");
+    let initial = uid_map.map_or(true, |map| {
+        map.split_whitespace().eq(["0", "0", "4294967295"])
+    });
+    if !rustix::process::geteuid().is_root() || !initial {
+        return Err("needs root".into());
+    }
+    let probe = thread::spawn(|| -> io::Result<()> {
+        unshare(libc::CLONE_NEWNS | libc::CLONE_NEWPID)?;
+        Ok(mount_change("/", MountPropagationFlags::PRIVATE)?)
+    });
+    let outcome = probe.join().expect("the probe does not panic");
+    outcome.map_err(|error| format!("needs to create namespaces: {error}"))
+}
+
+fn bpf() -> Result<(), String> {
+    Need::File("/sys/kernel/btf/vmlinux").check()?;
+    let uname = rustix::system::uname();
+    let release = uname.release().to_string_lossy();
+    let numbers = release.split(|c: char| !c.is_ascii_digit()).take(2);
+    let version: Vec<u32> = numbers.filter_map(|number| number.parse().ok()).collect();
+    if version < vec![6, 1] {
+        return Err(format!("needs Linux 6.1 or later, not {release}"));
+    }
+
+    const BPF_MAP_CREATE: libc::c_long = 0;
+    const BPF_MAP_TYPE_ARRAY: u32 = 2;
+    let (key_size, value_size, entries) = (4, 4, 1);
+    let map = [BPF_MAP_TYPE_ARRAY, key_size, value_size, entries];
+    // SAFETY: the pointer and size describe `map`, a prefix of `union bpf_attr`.
+    let fd = unsafe { libc::syscall(libc::SYS_bpf, BPF_MAP_CREATE, &map, size_of_val(&map)) };
+    if fd < 0 {
+        return Err(format!("needs bpf(): {}", io::Error::last_os_error()));
+    }
+    // SAFETY: the descriptor was just created and nothing else holds it.
+    unsafe { libc::close(fd as libc::c_int) };
+    Ok(())
+}
