@@ -2,7 +2,6 @@
 #include "actor.h"
 
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 static void start_sleepers(int threads)
@@ -17,7 +16,7 @@ void role_crowd(char **args)
     int done[2];
     char byte = 0;
 
-    MUST(prctl(PR_SET_NAME, "crowd"));
+    set_name("crowd");
     MUST(pipe(done));
     for (int i = 1; i < processes; i++) {
         if (MUST(fork()) == 0) {

@@ -22,7 +22,11 @@ mod actor;
 mod crowd;
 mod namespace;
 mod need;
+mod task;
+mod zoo;
 
 pub use crowd::{Crowd, CrowdLock, MAX_TASKS, Shape};
 pub use namespace::Namespace;
 pub use need::{Need, procps, skip};
+pub use task::Task;
+pub use zoo::{VISITOR, Zoo, settle};

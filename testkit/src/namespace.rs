@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{self, Child, Command, Stdio};
 use std::{panic, thread};
 
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change};
 use rustix::process::{Signal, getegid, geteuid, set_parent_process_death_signal};
 
 use crate::actor;
@@ -81,6 +81,23 @@ impl Namespace {
     /// Copies `program` to `name` under [`scratch`](Self::scratch), where any user can run it.
     pub fn install(&self, program: impl AsRef<Path>, name: &str) -> io::Result<PathBuf> {
         self.install_bytes(&fs::read(program)?, name)
+    }
+
+    /// Makes the file at `path` read as `contents`, in this namespace alone.
+    pub fn cover(&self, path: &str, contents: &str) -> io::Result<()> {
+        let cover = self.scratch().join(path.replace('/', "-"));
+        fs::write(&cover, contents)?;
+        fs::set_permissions(&cover, Permissions::from_mode(0o644))?;
+        Ok(mount_bind(cover, path)?)
+    }
+
+    /// Makes `pid` the number of the next task to start here, if it is free.
+    pub fn set_next_pid(&self, pid: u32) -> io::Result<()> {
+        let status = self.actor("next-pid").arg(pid.to_string()).status()?;
+        match status.success() {
+            true => Ok(()),
+            false => Err(io::Error::other("cannot choose the next PID")),
+        }
     }
 
     pub(crate) fn actor(&self, role: &str) -> Command {

@@ -1,0 +1,155 @@
+/* `stuck DIRECTORY`: a process named `stuck` whose cmdline cannot be read.
+ *
+ * It maps a file from a FUSE server that never answers a read. One thread reads that page through
+ * /proc/self/mem, which waits with the memory lock held for reading. Another calls mmap, which
+ * queues for the write lock, and every later reader queues behind it.
+ *
+ * This process is the server, and its death frees everything. The host's own `ps` would hang on
+ * the victim too, so it lives for a limited time whatever becomes of the test. */
+#include "actor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/fuse.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { LIFETIME_SECONDS = 40, FILE_NODE = 2, FILE_BYTES = 4096 };
+
+static int fuse;
+static sem_t *read_is_waiting;
+
+static void reply(const struct fuse_in_header *request, int error, void *body, size_t length)
+{
+    struct fuse_out_header header = {sizeof header + length, -error, request->unique};
+    struct iovec parts[] = {{&header, sizeof header}, {body, length}};
+
+    MUST(writev(fuse, parts, 2));
+}
+
+static void serve_until_read(void)
+{
+    static _Alignas(8) char buffer[FUSE_MIN_READ_BUFFER * 4];
+    const struct fuse_in_header *request = (void *)buffer;
+    struct fuse_init_out init = {.major = 7, .minor = 23, .max_write = 4096};
+    struct fuse_open_out opened = {0};
+    struct fuse_entry_out entry = {
+        .nodeid = FILE_NODE,
+        .entry_valid = 3600,
+        .attr_valid = 3600,
+        .attr = {.ino = FILE_NODE, .size = FILE_BYTES, .mode = S_IFREG | 0444, .nlink = 1},
+    };
+
+    for (;;) {
+        MUST(read(fuse, buffer, sizeof buffer));
+        switch (request->opcode) {
+        case FUSE_READ:
+            return;
+        case FUSE_INIT:
+            reply(request, 0, &init, sizeof init);
+            break;
+        case FUSE_LOOKUP:
+            reply(request, 0, &entry, sizeof entry);
+            break;
+        case FUSE_OPEN:
+            reply(request, 0, &opened, sizeof opened);
+            break;
+        default:
+            reply(request, ENOSYS, NULL, 0);
+        }
+    }
+}
+
+static void *hold_read_lock(void *page)
+{
+    char byte;
+
+    MUST(pread(MUST(open("/proc/self/mem", O_RDONLY)), &byte, 1, (off_t)page));
+    return NULL;
+}
+
+static _Noreturn void be_victim(const char *directory)
+{
+    close(fuse);
+    set_name("stuck");
+    int file = MUST(openat(MUST(open(directory, O_PATH)), "file", O_RDONLY));
+    start_thread(hold_read_lock, (void *)MUST(mmap(NULL, 1, PROT_READ, MAP_SHARED, file, 0)));
+    MUST(sem_wait(read_is_waiting));
+    MUST(mmap(NULL, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    _exit(0);
+}
+
+static int open_proc(pid_t pid, const char *file)
+{
+    char path[64];
+
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, file);
+    return MUST(open(path, O_RDONLY));
+}
+
+/* Waits until the process has slept uninterruptibly for a while. False if it exits instead. */
+static bool stays_blocked(pid_t pid)
+{
+    for (int streak = 0; streak < 5; usleep(5000)) {
+        char stat[128] = {0};
+        int fd = open_proc(pid, "stat");
+
+        MUST(read(fd, stat, sizeof stat - 1));
+        close(fd);
+        char state = strrchr(stat, ')')[2];
+        if (state == 'Z')
+            return false;
+        streak = state == 'D' ? streak + 1 : 0;
+    }
+    return true;
+}
+
+static bool cmdline_blocks(pid_t victim)
+{
+    char byte;
+    pid_t reader = MUST(fork());
+
+    if (reader == 0) {
+        close(fuse);
+        _exit(read(open_proc(victim, "cmdline"), &byte, 1) < 0);
+    }
+    bool blocked = stays_blocked(reader);
+    kill(reader, SIGKILL);
+    MUST(waitpid(reader, NULL, 0));
+    return blocked;
+}
+
+void role_stuck(char **args)
+{
+    char options[96];
+
+    alarm(LIFETIME_SECONDS);
+    set_name("mute-server");
+    read_is_waiting = (sem_t *)MUST(
+        mmap(NULL, sizeof(sem_t), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+    sem_init(read_is_waiting, 1, 0);
+    fuse = MUST(open("/dev/fuse", O_RDWR));
+    snprintf(options, sizeof options, "fd=%d,rootmode=40000,user_id=0,group_id=0", fuse);
+    MUST(mount("mute", args[0], "fuse", MS_NOSUID | MS_NODEV, options));
+
+    pid_t victim = MUST(fork());
+    if (victim == 0)
+        be_victim(args[0]);
+    serve_until_read();
+    sem_post(read_is_waiting);
+    if (!stays_blocked(victim) || !cmdline_blocks(victim)) {
+        fputs("actor: the victim's cmdline can still be read\n", stderr);
+        _exit(1);
+    }
+    announce(victim);
+    sleep_forever();
+}

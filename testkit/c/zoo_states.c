@@ -1,0 +1,128 @@
+/* Exhibits in states other than plain sleep, and with signals. */
+#include "zoo.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void await_child(pid_t child, int change)
+{
+    siginfo_t info;
+
+    MUST(waitid(P_PID, child, &info, change | WNOWAIT));
+}
+
+static void add_zombie(const char *name, void (*setup)(void))
+{
+    pid_t child = add_child(name, setup);
+
+    MUST(kill(child, SIGKILL));
+    await_child(child, WEXITED);
+}
+
+static void become_visitor(void)
+{
+    become(VISITOR);
+}
+
+void show_zombie(void)
+{
+    add_zombie("dead", NULL);
+    add_zombie("dead-fifteen-ch", become_visitor);
+}
+
+void show_zombie_leader(void)
+{
+    add_thread("survivor-1", NULL);
+    add_thread("survivor-2", NULL);
+    close(STDERR_FILENO);
+    syscall(SYS_exit, 0);
+}
+
+static void add_companion(void)
+{
+    add_thread("companion", NULL);
+}
+
+void show_stopped(void)
+{
+    pid_t child = add_child("halted", add_companion);
+
+    MUST(kill(child, SIGSTOP));
+    await_child(child, WSTOPPED);
+}
+
+void show_traced(void)
+{
+    pid_t child = add_child("tracee", NULL);
+
+    MUST(ptrace(PTRACE_ATTACH, child, NULL, NULL));
+    MUST(waitpid(child, NULL, 0));
+}
+
+static int never_exec(void *unused)
+{
+    (void)unused;
+    pose("vfork-child");
+}
+
+/* Waits in state D for good. The child shares the descriptors, and so declares both in place. */
+void show_vfork(void)
+{
+    static _Alignas(16) char stack[64 * 1024];
+    int flags = CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD;
+
+    MUST(clone(never_exec, stack + sizeof stack, flags, NULL));
+}
+
+static void *block_in_vfork(void *unused)
+{
+    set_name("in-state-d");
+    show_vfork();
+    return unused;
+}
+
+void show_blocked_thread(void)
+{
+    start_thread(block_in_vfork, NULL);
+    sleep_forever();
+}
+
+static void on_signal(int number)
+{
+    (void)number;
+}
+
+static void block(int number)
+{
+    sigset_t set;
+
+    sigemptyset(&set);
+    sigaddset(&set, number);
+    pthread_sigmask(SIG_BLOCK, &set, NULL);
+}
+
+static void hold_own_signal(void)
+{
+    block(SIGWINCH);
+    raise(SIGWINCH);
+}
+
+void show_signals(void)
+{
+    signal(SIGHUP, SIG_IGN);
+    signal(SIGRTMIN + 3, SIG_IGN);
+    signal(SIGINT, on_signal);
+    signal(SIGRTMAX, on_signal);
+    block(SIGUSR1);
+    block(SIGUSR2);
+    block(SIGRTMIN + 7);
+    add_thread("own-signal", hold_own_signal);
+    /* Two wait for the process, and one for its leader alone. */
+    MUST(kill(getpid(), SIGUSR1));
+    MUST(kill(getpid(), SIGRTMIN + 7));
+    raise(SIGUSR2);
+}

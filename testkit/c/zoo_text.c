@@ -1,0 +1,175 @@
+/* Exhibits with odd names and arguments. */
+#include "zoo.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+void show_names(void)
+{
+    static const char *const names[] = {
+        "nap (2) .sh",
+        "(worker)",
+        "a) R 1\nb) S 2",
+        "bad\xff" "byte",
+        "\033[31mred\033]0;\a",
+        "c1\x9b" "\xc2\x9b" "del\x7f",
+        "tab\tback\\slash",
+        "caf\xc3\xa9",
+        "日本語の名",
+        "cut-日本語の", /* The kernel's 15 bytes end inside a character. */
+        "fifteen-letters",
+        " spaced ",
+        "",
+        "name",
+    };
+
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        add_child(names[i], NULL);
+}
+
+static char **next_argv;
+static char next_pose[32];
+
+static void exec_posing(void)
+{
+    char *environment[] = {next_pose, "ODD=\033[1m\xff\n\xc3\xa9", NULL};
+
+    MUST(execve("/proc/self/exe", next_argv, environment));
+}
+
+static void add_posing(const char *name, char **argv)
+{
+    snprintf(next_pose, sizeof next_pose, POSE_VARIABLE "=%s", name);
+    next_argv = argv;
+    add_child(name, exec_posing);
+}
+
+#define POSING(name, ...) add_posing(name, (char *[]){__VA_ARGS__, NULL})
+
+void show_arguments(void)
+{
+    POSING("arg-ff", "arg-ff", "before\xff" "after", "caf\xc3\xa9");
+    POSING("arg-escape", "\033[2J\033]0;title\a", "\r\b\x7f", "\xc2\x9b" "31m");
+    POSING("arg-newline", "arg-newline", "one\ntwo", "tab\there");
+    POSING("arg-wide", "arg-wide", "naïve", "e\xcc\x81", "🦀", "zero\xe2\x80\x8b" "width",
+           "全角の文字は端末で二桁を使うので行の終わりで切るときに半分だけ残してはいけない");
+    POSING("arg-broken", "arg-broken", "\xc0\xaf", "\xed\xa0\x80", "\xf4\x90\x80\x80", "\xe6\x97");
+    POSING("arg-gaps", "arg-gaps", "", "a  b", " ", "\"quoted\\\"", "", "");
+    POSING("arg-blank", "", "second");
+    POSING("arg-none", NULL);
+    POSING("login", "-login");
+    POSING("renamed", "/opt/some/where/else", "--flag=value");
+}
+
+/* Numbered throughout, so that a cut in the wrong place shows. */
+static char *filler(size_t length)
+{
+    char *text = malloc(length + 16);
+
+    for (size_t at = 0; at < length; at += 8)
+        sprintf(text + at, "%07zu_", at);
+    text[length] = 0;
+    return text;
+}
+
+void show_long_arguments(void)
+{
+    POSING("long-200", "long-200", filler(200), "end");
+    POSING("long-page", "long-page", filler(4096 - sizeof "long-page" - 1));
+    POSING("long-5k", "long-5k", filler(5000), "end");
+    POSING("long-40k", "long-40k", filler(40000), "end");
+    POSING("long-150k", "long-150k", filler(75000), filler(75000), "end");
+}
+
+static size_t argv_bytes(void)
+{
+    return strchr(exhibit_argv[2], 0) + 1 - exhibit_argv[0];
+}
+
+static void pad_title(void)
+{
+    memset(exhibit_argv[0], 0, argv_bytes());
+    strcpy(exhibit_argv[0], "db: idle");
+}
+
+/* With argv's last NUL gone, the kernel reads on into the environment, to the first NUL. */
+static void overflow_title(void)
+{
+    strcpy(exhibit_argv[0], "db: a title that outgrew its argv area");
+}
+
+static void unterminated_title(void)
+{
+    size_t length = argv_bytes();
+
+    memset(exhibit_argv[0], 'x', length);
+    strcpy(exhibit_argv[0], "db: early end");
+}
+
+void show_titles(void)
+{
+    add_child("title-padded", pad_title);
+    add_child("title-overflow", overflow_title);
+    add_child("title-early", unterminated_title);
+}
+
+static void move_argv(const char *start, size_t length)
+{
+    unsigned long long field[52] = {0};
+    char stat[1024] = {0};
+
+    MUST(read(MUST(open("/proc/self/stat", O_RDONLY)), stat, sizeof stat - 1));
+    char *word = strtok(strrchr(stat, ')') + 1, " ");
+    for (int number = 3; word && number < 52; number++, word = strtok(NULL, " "))
+        field[number] = strtoull(word, NULL, 10);
+
+    /* Setting the whole map needs no capability, unlike setting one address. */
+    struct prctl_mm_map map = {
+        .start_code = field[26],
+        .end_code = field[27],
+        .start_stack = field[28],
+        .start_data = field[45],
+        .end_data = field[46],
+        .start_brk = field[47],
+        .brk = (unsigned long)sbrk(0),
+        .arg_start = (unsigned long)start,
+        .arg_end = (unsigned long)start + length,
+        .env_start = field[50],
+        .env_end = field[51],
+        .exe_fd = -1,
+    };
+    MUST(prctl(PR_SET_MM, PR_SET_MM_MAP, &map, sizeof map, 0));
+}
+
+static const char moved[] = "moved\0elsewhere";
+
+static void argv_in_file(void)
+{
+    int file = MUST(memfd_create("argv", 0));
+
+    MUST(write(file, moved, sizeof moved));
+    long page = MUST(mmap(NULL, sizeof moved, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, 0));
+    move_argv((char *)page, sizeof moved);
+}
+
+static void argv_on_heap(void)
+{
+    move_argv(memcpy(malloc(sizeof moved), moved, sizeof moved), sizeof moved);
+}
+
+static void argv_of_no_bytes(void)
+{
+    move_argv(exhibit_argv[0], 0);
+}
+
+void show_moved_arguments(void)
+{
+    add_child("argv-in-file", argv_in_file);
+    add_child("argv-on-heap", argv_on_heap);
+    add_child("argv-no-bytes", argv_of_no_bytes);
+}
