@@ -1,2 +1,115 @@
-//! Under construction.
-fn main() {}
+//! throng's benchmarks, each against its peers.
+//!
+//! ```text
+//! cargo run --release -p throng-bench -- ps --quick
+//! ```
+//!
+//! A benchmark is a function from [`Options`] to a [`Report`], and one row of [`BENCHMARKS`]. It
+//! samples its subjects in turns with [`harness::rounds`], and records each case as a comparison
+//! with an optional target. The harness prints those as tables or as JSON Lines.
+//!
+//! A missed target is a result, and the exit status is still 0. A subject that fails, or that does
+//! different work from its peer, is an error, and no figures are printed.
+
+mod harness;
+mod ps;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use clap::builder::{PossibleValue, PossibleValuesParser};
+
+use crate::harness::options::Options;
+use crate::harness::report::Report;
+use crate::harness::{host, json, table};
+
+struct Benchmark {
+    name: &'static str,
+    about: &'static str,
+    run: fn(&Options) -> Result<Report>,
+}
+
+const BENCHMARKS: &[Benchmark] = &[Benchmark {
+    name: "ps",
+    about: "throng ps against procps, on crowds of 10 to 16,000 tasks",
+    run: ps::run,
+}];
+
+/// Runs one of throng's benchmarks against its peers.
+#[derive(Debug, Parser)]
+struct Arguments {
+    /// The benchmark to run
+    #[arg(value_parser = names())]
+    name: String,
+
+    /// Print one JSON object a line instead of tables
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+fn names() -> PossibleValuesParser {
+    let name = |benchmark: &Benchmark| PossibleValue::new(benchmark.name).help(benchmark.about);
+    PossibleValuesParser::new(BENCHMARKS.iter().map(name))
+}
+
+fn main() -> ExitCode {
+    match run(&Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("throng-bench: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(arguments: &Arguments) -> Result<()> {
+    let benchmark = BENCHMARKS
+        .iter()
+        .find(|benchmark| benchmark.name == arguments.name);
+    let benchmark = benchmark.expect("the parser accepts only these names");
+    let host = host::describe();
+    let report = (benchmark.run)(&arguments.options)?;
+    let text = if arguments.json {
+        json::render(benchmark.name, &report)?
+    } else {
+        table::render(&host, &report)
+    };
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+        written => written.context("cannot write the results")?,
+    }
+    for part in &report.left_out {
+        eprintln!("throng-bench: left out {part}");
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_name_is_refused_with_the_known_ones() {
+        let error = Arguments::try_parse_from(["throng-bench", "nonesuch"]).unwrap_err();
+        let text = error.to_string();
+        assert!(
+            text.contains("'nonesuch'") && text.contains("possible values: ps"),
+            "{text}"
+        );
+    }
+
+    #[test]
+    fn a_filter_may_look_like_an_option() {
+        let arguments = Arguments::parse_from(["throng-bench", "ps", "--only", "-eLf", "--json"]);
+        assert_eq!(
+            arguments.options.select(vec!["ps -eLf", "ps aux"]).unwrap(),
+            ["ps -eLf"]
+        );
+        assert!(arguments.json);
+    }
+}

@@ -1,0 +1,70 @@
+//! The command-line options that a benchmark acts on.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use super::product;
+
+#[derive(Debug, Default, clap::Args)]
+pub struct Options {
+    /// End within a minute: fewer rounds, and only the sizes that a target names
+    #[arg(long)]
+    pub quick: bool,
+
+    /// Run just the cases whose "NAME, SIZE" contains TEXT; if repeated, all must match
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    only: Vec<String>,
+
+    /// Time this binary instead of building the workspace's
+    #[arg(long, value_name = "PATH")]
+    throng: Option<PathBuf>,
+}
+
+impl Options {
+    /// The cases that `--only` picks, by how they display. Picking none is an error.
+    pub fn select<Case: ToString>(&self, mut cases: Vec<Case>) -> Result<Vec<Case>> {
+        let example = cases.last().map(Case::to_string).unwrap_or_default();
+        cases.retain(|case| self.only.iter().all(|text| case.to_string().contains(text)));
+        ensure!(
+            !cases.is_empty(),
+            "no case matches --only {:?} (cases have names such as {example:?})",
+            self.only
+        );
+        Ok(cases)
+    }
+
+    /// The `throng` binary to time, built now unless one was given.
+    pub fn throng(&self) -> Result<PathBuf> {
+        self.throng.clone().map_or_else(product::build, Ok)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn select(only: &[&str]) -> Result<Vec<&'static str>> {
+        let options = Options {
+            only: only.iter().map(|&text| text.into()).collect(),
+            ..Options::default()
+        };
+        options.select(vec!["aux, root", "aux, user", "axm, root"])
+    }
+
+    #[test]
+    fn each_filter_narrows_the_cases() {
+        assert_eq!(select(&[]).unwrap().len(), 3);
+        assert_eq!(select(&["root"]).unwrap(), ["aux, root", "axm, root"]);
+        assert_eq!(select(&["root", "aux"]).unwrap(), ["aux, root"]);
+    }
+
+    #[test]
+    fn a_filter_that_matches_nothing_shows_what_a_name_looks_like() {
+        let error = select(&["top"]).unwrap_err().to_string();
+        assert!(
+            error.contains("top") && error.contains("axm, root"),
+            "{error}"
+        );
+    }
+}

@@ -1,0 +1,100 @@
+//! Interleaving: subjects take turns, so that a slow spell of the machine falls on all of them.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+/// How long to keep sampling one case.
+#[derive(Clone, Copy, Debug)]
+pub struct Effort {
+    /// The fewest rounds, however long they take.
+    pub rounds: usize,
+    /// Further rounds follow until the samples add up to this.
+    pub time: Duration,
+}
+
+/// A subject much cheaper than the dearest runs up to this many times in its turn. That steadies
+/// its median at little cost, while its samples stay spread over the whole case.
+const MOST_RUNS_IN_A_TURN: u32 = 5;
+
+/// Samples `subjects` subjects in rounds, and returns the samples of each.
+///
+/// `run` runs the subject with the given index once, and returns the time that took and the sample.
+/// The subject that opens a round rotates, so that none always follows the same other.
+pub fn interleave<S>(
+    subjects: usize,
+    effort: Effort,
+    mut run: impl FnMut(usize) -> Result<(Duration, S)>,
+) -> Result<Vec<Vec<S>>> {
+    let mut samples: Vec<Vec<S>> = (0..subjects).map(|_| Vec::new()).collect();
+    let mut fastest: Vec<Option<Duration>> = vec![None; subjects];
+    let mut spent = Duration::ZERO;
+    let mut round = 0;
+    while round < effort.rounds || spent < effort.time {
+        for subject in (0..subjects).map(|turn| (round + turn) % subjects) {
+            for _ in 0..runs_in_turn(subject, &fastest) {
+                let (took, sample) = run(subject)?;
+                spent += took;
+                fastest[subject] = Some(fastest[subject].map_or(took, |best| best.min(took)));
+                samples[subject].push(sample);
+            }
+        }
+        round += 1;
+    }
+    Ok(samples)
+}
+
+/// As many runs as fit in a quarter of the dearest subject's one.
+fn runs_in_turn(subject: usize, fastest: &[Option<Duration>]) -> u32 {
+    match (fastest[subject], fastest.iter().flatten().max()) {
+        (Some(own), Some(&dearest)) => {
+            ((dearest / 4).div_duration_f64(own) as u32).clamp(1, MOST_RUNS_IN_A_TURN)
+        }
+        _ => 1,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The order in which subjects that take `costs_ms` are run.
+    fn order(costs_ms: &[u64], rounds: usize, time_ms: u64) -> Vec<usize> {
+        let time = Duration::from_millis(time_ms);
+        let mut order = Vec::new();
+        let samples = interleave(costs_ms.len(), Effort { rounds, time }, |subject| {
+            order.push(subject);
+            Ok((Duration::from_millis(costs_ms[subject]), subject))
+        });
+        for (subject, own) in samples.unwrap().iter().enumerate() {
+            assert!(own.iter().all(|&sample| sample == subject));
+        }
+        order
+    }
+
+    #[test]
+    fn equals_take_turns_at_going_first() {
+        assert_eq!(order(&[10, 10], 3, 0), [0, 1, 1, 0, 0, 1]);
+    }
+
+    #[test]
+    fn a_cheap_subject_runs_several_times_in_its_turn() {
+        assert_eq!(order(&[10, 1000], 2, 0), [0, 1, 1, 0, 0, 0, 0, 0]);
+        assert_eq!(order(&[100, 1000], 2, 0), [0, 1, 1, 0, 0]);
+    }
+
+    #[test]
+    fn rounds_go_on_until_the_time_is_used() {
+        assert_eq!(order(&[10, 10], 1, 90).len(), 10);
+    }
+
+    #[test]
+    fn a_failed_run_gives_no_samples() {
+        let effort = Effort {
+            rounds: 3,
+            time: Duration::ZERO,
+        };
+        let failed = interleave::<()>(2, effort, |_| anyhow::bail!("broken"));
+        assert_eq!(failed.unwrap_err().to_string(), "broken");
+    }
+}

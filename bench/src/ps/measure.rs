@@ -1,0 +1,123 @@
+//! Measuring one case on a crowd that is already there.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::cases::Case;
+use crate::harness::program::{Program, Run, Runner};
+use crate::harness::report::{Comparison, Figures};
+use crate::harness::rounds::{Effort, interleave};
+use crate::harness::stats::Summary;
+
+/// The case's times and its peak memory. `programs` are throng and procps, in that order.
+pub fn compare(
+    runner: &mut Runner,
+    case: Case,
+    programs: &[Program; 2],
+    effort: Effort,
+) -> Result<[Comparison; 2]> {
+    let mut lines = LineCheck::new(case.fewest_lines());
+    let runs = interleave(programs.len(), effort, |subject| {
+        let run = runner.time(&programs[subject])?;
+        lines.check(&programs[subject], run.lines)?;
+        Ok((run.wall, run))
+    })?;
+    let mut peaks = |subject: usize| runner.peaks_mib(&programs[subject], &runs[subject]);
+    let comparison = |quantity: &str, unit: &str, ours, procps, target| Comparison {
+        case: case.name(),
+        size: case.layout.tasks,
+        quantity: quantity.into(),
+        unit: unit.into(),
+        ours,
+        peers: vec![("procps".into(), procps)],
+        target,
+    };
+    let (ours, procps) = (Figures::of(peaks(0)?), Figures::of(peaks(1)?));
+    let memory = comparison("peak memory", "MiB", ours, procps, case.memory_target());
+    let (ours, procps) = (times(&runs[0]), times(&runs[1]));
+    let time = comparison("wall time", "ms", ours, procps, case.time_target());
+    Ok([time, memory])
+}
+
+fn times(runs: &[Run]) -> Figures {
+    let ms = |time: Duration| time.as_nanos() as f64 / 1e6;
+    Figures {
+        value: Summary::of(runs.iter().map(|run| ms(run.wall))),
+        cpu: Some(Summary::of(runs.iter().map(|run| ms(run.cpu)))),
+    }
+}
+
+/// Holds every run of a case to the same number of lines, since listing less is an easy way to win.
+struct LineCheck<'a> {
+    fewest: usize,
+    first: Option<(&'a Program, usize)>,
+}
+
+impl<'a> LineCheck<'a> {
+    fn new(fewest: usize) -> Self {
+        Self {
+            fewest,
+            first: None,
+        }
+    }
+
+    fn check(&mut self, program: &'a Program, lines: usize) -> Result<()> {
+        let fewest = self.fewest;
+        ensure!(
+            lines >= fewest,
+            "`{program}` printed {lines} lines, but the crowd needs {fewest}"
+        );
+        let (first, expected) = *self.first.get_or_insert((program, lines));
+        ensure!(
+            lines == expected,
+            "`{first}` printed {expected} lines, but `{program}` printed {lines}"
+        );
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ps::cases::{Caller, Layout, Listing, Shape};
+
+    /// Compares two stand-ins that print the given numbers of lines for ten processes.
+    fn compare_lines(lines: [usize; 2]) -> Result<[Comparison; 2]> {
+        let programs = lines.map(|lines| Program {
+            path: "/usr/bin/seq".into(),
+            args: vec![lines.to_string()],
+        });
+        let case = Case {
+            listing: Listing::Every,
+            layout: Layout {
+                shape: Shape::Processes,
+                tasks: 10,
+            },
+            caller: Caller::User,
+        };
+        let effort = Effort {
+            rounds: 1,
+            time: Duration::ZERO,
+        };
+        compare(&mut Runner::new()?, case, &programs, effort)
+    }
+
+    #[test]
+    fn equal_listings_give_time_and_memory() {
+        let units = compare_lines([13, 13]).unwrap().map(|found| found.unit);
+        assert_eq!(units, ["ms", "MiB"]);
+    }
+
+    #[test]
+    fn listings_of_different_lengths_are_an_error() {
+        let error = compare_lines([14, 13]).unwrap_err().to_string();
+        assert_eq!(error, "`seq 14` printed 14 lines, but `seq 13` printed 13");
+    }
+
+    #[test]
+    fn equal_listings_that_miss_the_crowd_are_an_error() {
+        let error = compare_lines([3, 3]).unwrap_err().to_string();
+        assert_eq!(error, "`seq 3` printed 3 lines, but the crowd needs 11");
+    }
+}
