@@ -73,8 +73,8 @@ static void *hold_read_lock(void *page)
 {
     char byte;
 
-    MUST(pread(MUST(open("/proc/self/mem", O_RDONLY)), &byte, 1, (off_t)page));
-    return NULL;
+    /* This returns, with an error, only when the server is gone. */
+    _exit(pread(MUST(open("/proc/self/mem", O_RDONLY)), &byte, 1, (off_t)page) < 0);
 }
 
 static _Noreturn void be_victim(const char *directory)

@@ -6,8 +6,8 @@ use std::process::{Child, Command, Stdio};
 /// Embedded, so that it runs as users who cannot read the build directory.
 pub(crate) const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/actor"));
 
-/// Waits until the role is in place, and returns the PID it announced.
-pub(crate) fn await_announcement(child: &mut Child) -> io::Result<u32> {
+/// Waits for the next line of output. A role prints a PID once it is in place.
+pub(crate) fn read_number(child: &mut Child) -> io::Result<u32> {
     let mut line = String::new();
     BufReader::new(child.stdout.as_mut().expect("piped by `command`")).read_line(&mut line)?;
     line.trim()

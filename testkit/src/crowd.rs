@@ -88,7 +88,7 @@ impl<'a> Crowd<'a> {
             pid: 0,
             held: PhantomData,
         };
-        crowd.pid = actor::await_announcement(&mut first)?;
+        crowd.pid = actor::read_number(&mut first)?;
         Ok(crowd)
     }
 

@@ -3,6 +3,9 @@
 //! Everything happens in a [`Namespace`]: a private PID and mount namespace with its own `/proc`.
 //! It holds only what was started there, and the kernel ends all of that when its owner dies.
 //! A [`Crowd`] fills it with sleeping tasks, under the machine-wide [`CrowdLock`].
+//! The [`Zoo`] fills it with odd ones that hold still; [`Stuck`], [`Mayfly`] and [`start_churn`]
+//! with ones that get in a viewer's way. One small C program, in `c/`, plays them all.
+//! [`Launch`], [`Shell`] and [`Namespace::trace`] start the viewer itself in odd circumstances.
 //! A test says what it [`Need`]s, and is skipped aloud where the machine lacks it.
 //!
 //! ```
@@ -20,13 +23,21 @@
 
 mod actor;
 mod crowd;
+mod launch;
 mod namespace;
 mod need;
 mod task;
+mod terminal;
+mod trace;
+mod trouble;
 mod zoo;
 
 pub use crowd::{Crowd, CrowdLock, MAX_TASKS, Shape};
+pub use launch::{Launch, NestedProc};
 pub use namespace::Namespace;
 pub use need::{Need, procps, skip};
 pub use task::Task;
+pub use terminal::{Shell, output_in_window};
+pub use trace::Call;
+pub use trouble::{Mayfly, Stuck, start_churn};
 pub use zoo::{VISITOR, Zoo, settle};

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::{self, Child, Command, Stdio};
 use std::{panic, thread};
 
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, mount, mount_bind, mount_change, mount_remount,
+};
 use rustix::process::{Signal, getegid, geteuid, set_parent_process_death_signal};
 
 use crate::actor;
@@ -19,6 +21,8 @@ const SCRATCH: &str = "/tmp/throng-private";
 /// Proof that this thread's mounts are private, and that its children start in a private PID
 /// namespace which `/proc` shows. Plain [`Command`]s and file operations then do the right thing.
 pub struct Namespace {
+    /// The `/proc` that was covered, which numbers tasks as the owner's system calls do.
+    pub(crate) outer_proc: File,
     /// Namespaces belong to a thread, so the proof must not leave it.
     thread_bound: PhantomData<*const ()>,
 }
@@ -91,6 +95,17 @@ impl Namespace {
         Ok(mount_bind(cover, path)?)
     }
 
+    /// Changes the options of this namespace's `/proc`, such as `hidepid`.
+    pub fn remount_proc(&self, options: &str) -> io::Result<()> {
+        Ok(mount_remount("/proc", MountFlags::empty(), options)?)
+    }
+
+    /// Makes this namespace's `/proc` appear at a new directory too.
+    pub fn bind_proc(&self, directory: &Path) -> io::Result<()> {
+        fs::create_dir(directory)?;
+        Ok(mount_bind("/proc", directory)?)
+    }
+
     /// Makes `pid` the number of the next task to start here, if it is free.
     pub fn set_next_pid(&self, pid: u32) -> io::Result<()> {
         let status = self.actor("next-pid").arg(pid.to_string()).status()?;
@@ -127,6 +142,7 @@ impl Namespace {
         }
         mount("tmpfs", SCRATCH, "tmpfs", MountFlags::empty(), c"mode=755")?;
         let namespace = Namespace {
+            outer_proc: File::open("/proc")?,
             thread_bound: PhantomData,
         };
         namespace.install_bytes(actor::PROGRAM, "actor")?;
@@ -140,7 +156,7 @@ struct Init(Child);
 impl Init {
     fn start(namespace: &Namespace) -> io::Result<Init> {
         let mut init = Init(namespace.actor("init").stdin(Stdio::piped()).spawn()?);
-        actor::await_announcement(&mut init.0)?;
+        actor::read_number(&mut init.0)?;
         Ok(init)
     }
 }

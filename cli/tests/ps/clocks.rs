@@ -1,0 +1,200 @@
+//! Containers whose uptime or boot time is not the kernel's.
+
+use std::process::Command;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::{fs, thread};
+
+use throng_testkit::{Launch, Mayfly, Need, require};
+
+use crate::differential::assert_agreement;
+use crate::stage::{Run, Stage};
+
+const TIME_NAMESPACES: Need = Need::File("/proc/1/ns/time");
+const DAY: i64 = 86_400;
+
+/// Boot time and start time are each cut to whole seconds.
+const SLACK: i64 = 2;
+
+on_both_readers!(
+    a_time_namespace_changes_no_start_time_or_age,
+    a_process_older_than_its_viewers_boot_has_sane_times,
+    a_short_uptime_gives_no_negative_age,
+    a_late_boot_time_gives_no_start_in_the_future,
+    old_processes_are_dated_as_procps_dates_them,
+);
+
+/// A process whose true times are known.
+struct Subject {
+    pid: u32,
+    born: Instant,
+    born_unix: i64,
+}
+
+/// What a listing says of it.
+#[derive(Debug)]
+struct Times {
+    start_unix: i64,
+    age: i64,
+}
+
+impl Subject {
+    fn start(stage: &Stage) -> Subject {
+        let (born, born_unix) = (Instant::now(), now_unix());
+        Subject {
+            pid: Mayfly::start(stage.namespace).unwrap().pid(),
+            born,
+            born_unix,
+        }
+    }
+
+    /// Fails if the start is in the future, or the age is negative or more than the truth.
+    fn sane_times(&self, stage: &Stage, shift: impl Fn(&mut Command) -> &mut Command) -> Times {
+        let arguments = format!("-o etimes=,etime=,pcpu=,lstart= -p {}", self.pid);
+        let row = shift(&mut stage.ps(&arguments)).listing();
+        let words: Vec<&str> = row.split_whitespace().collect();
+        let [age, elapsed, cpu, _, month, day, clock, year] = words[..] else {
+            panic!("unexpected row: {row}");
+        };
+        let days = days_since_1970(year.parse().unwrap(), month, day.parse().unwrap());
+        let times = Times {
+            start_unix: days * DAY + seconds(clock),
+            age: age.parse().unwrap(),
+        };
+
+        let true_age = self.born.elapsed().as_secs() as i64;
+        assert!(
+            times.start_unix <= now_unix(),
+            "starts in the future: {row}"
+        );
+        assert!(
+            (0..=true_age + SLACK).contains(&times.age),
+            "{true_age} s old: {row}"
+        );
+        assert_eq!(seconds(elapsed), times.age, "{row}");
+        assert!(
+            (0.0..=200.0).contains(&cpu.parse::<f64>().unwrap()),
+            "{row}"
+        );
+        times
+    }
+}
+
+fn now_unix() -> i64 {
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .as_secs() as i64
+}
+
+fn uptime() -> i64 {
+    let text = fs::read_to_string("/proc/uptime").unwrap();
+    text.split('.').next().unwrap().parse().unwrap()
+}
+
+/// Of `[HH:]MM:SS`.
+fn seconds(clock: &str) -> i64 {
+    let parts = clock
+        .split(':')
+        .map(|part| i64::from(part.parse::<u8>().expect(clock)));
+    parts.fold(0, |total, part| total * 60 + part)
+}
+
+fn days_since_1970(year: i64, month: &str, day: i64) -> i64 {
+    let is_leap = |year: i64| i64::from(year % 4 == 0 && (year % 100 != 0 || year % 400 == 0));
+    let lengths = [
+        31,
+        28 + is_leap(year),
+        31,
+        30,
+        31,
+        30,
+        31,
+        31,
+        30,
+        31,
+        30,
+        31,
+    ];
+    let month = "JanFebMarAprMayJunJulAugSepOctNovDec".find(month).unwrap() / 3;
+    let past_years: i64 = (1970..year).map(|year| 365 + is_leap(year)).sum();
+    past_years + lengths[..month].iter().sum::<i64>() + day - 1
+}
+
+fn cover_uptime(stage: &Stage, seconds: i64) {
+    stage
+        .namespace
+        .cover("/proc/uptime", &format!("{seconds}.00 0.00\n"))
+        .unwrap();
+}
+
+fn cover_boot_time(stage: &Stage, unix: i64) {
+    let edit = |line: &str| match line.starts_with("btime ") {
+        true => format!("btime {unix}\n"),
+        false => format!("{line}\n"),
+    };
+    let stat: String = fs::read_to_string("/proc/stat")
+        .unwrap()
+        .lines()
+        .map(edit)
+        .collect();
+    stage.namespace.cover("/proc/stat", &stat).unwrap();
+}
+
+fn a_time_namespace_changes_no_start_time_or_age(stage: &Stage) {
+    require!(TIME_NAMESPACES);
+    let behind = -uptime() / 2;
+    let subject = Subject::start(stage);
+    let latest_birth = now_unix();
+    thread::sleep(Duration::from_millis(1100));
+    for offset in [400 * DAY, behind] {
+        let times = subject.sane_times(stage, |command| command.boot_clock_offset(offset));
+        let birth = subject.born_unix - SLACK..=latest_birth;
+        assert!(
+            birth.contains(&times.start_unix),
+            "{offset}: {times:?}, not in {birth:?}"
+        );
+        assert!(times.age >= 1, "{offset}: {times:?}");
+    }
+}
+
+/// Its start time in `stat` is then a negative number, printed as an unsigned one.
+fn a_process_older_than_its_viewers_boot_has_sane_times(stage: &Stage) {
+    require!(TIME_NAMESPACES);
+    let subject = Subject::start(stage);
+    thread::sleep(Duration::from_millis(1100));
+    subject.sane_times(stage, |command| command.boot_clock_offset(-uptime()));
+}
+
+fn a_short_uptime_gives_no_negative_age(stage: &Stage) {
+    let subject = Subject::start(stage);
+    for seconds in [1, 0] {
+        cover_uptime(stage, seconds);
+        subject.sane_times(stage, |command| command);
+    }
+}
+
+fn a_late_boot_time_gives_no_start_in_the_future(stage: &Stage) {
+    let subject = Subject::start(stage);
+    cover_boot_time(stage, now_unix());
+    subject.sane_times(stage, |command| command);
+    cover_uptime(stage, 1);
+    subject.sane_times(stage, |command| command);
+}
+
+/// Moving boot back and uptime forward by one amount makes every process that much older.
+fn old_processes_are_dated_as_procps_dates_them(stage: &Stage) {
+    require!(Need::Procps);
+    let zoo = stage.zoo(&["burner"]);
+    let (now, uptime) = (now_unix(), uptime());
+    for age in [100, 2 * 3600, DAY + 3600, 45 * DAY, 400 * DAY] {
+        cover_boot_time(stage, now - uptime - age);
+        cover_uptime(stage, uptime + age);
+        let lines = [
+            "ps -ef",
+            "ps aux",
+            "ps -eL -o pid,lstart,start,stime,bsdstart,start_time,etime,etimes,pcpu,cuu,cp,c",
+            "TZ=Pacific/Kiritimati ps -e -o pid,lstart,start,stime,bsdstart",
+        ];
+        assert_agreement(stage, &zoo, 0, &lines);
+    }
+}

@@ -1,0 +1,106 @@
+//! A procfs that is not the viewer's own.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, chown};
+use std::path::{Path, PathBuf};
+
+use throng_testkit::{Launch, NestedProc};
+
+use crate::stage::{LARGE, Reader, Run, Stage, host_ps, numbers};
+
+const STEADY_COLUMNS: &str = "-o pid,tid,ppid,user,stat,ni,nlwp,rss,vsz,lstart,time,comm,args";
+
+/// Copies the files that describe the stage's processes into a plain directory.
+pub fn copy_proc(stage: &Stage) -> PathBuf {
+    let root = stage.namespace.scratch().join("copy");
+    let copy = |file: &Path| {
+        let (from, to) = (Path::new("/proc").join(file), root.join(file));
+        fs::create_dir_all(to.parent().unwrap()).unwrap();
+        fs::write(&to, fs::read(&from).unwrap()).unwrap();
+        // A task's owner is read from the owner of its files.
+        for (from, to) in from.ancestors().zip(to.ancestors()).take(2) {
+            let owner = fs::metadata(from).unwrap();
+            chown(to, Some(owner.uid()), Some(owner.gid())).unwrap();
+        }
+    };
+    for file in ["stat", "uptime", "meminfo", "loadavg", "sys/kernel/pid_max"] {
+        copy(Path::new(file));
+    }
+    for task in stage.namespace.tasks() {
+        for directory in [
+            format!("{}", task.pid),
+            format!("{}/task/{}", task.pid, task.tid),
+        ] {
+            for file in ["stat", "statm", "status", "comm", "cmdline", "cgroup"] {
+                copy(&Path::new(&directory).join(file));
+            }
+        }
+    }
+    root
+}
+
+#[test]
+fn a_directory_of_copied_files_lists_as_the_original_did() {
+    Stage::run(Reader::Automatic, |stage| {
+        stage.zoo(&["names", "arguments", "zombie", "threads", "users"]);
+        let copy = copy_proc(stage);
+        let live = ["", "-L"].map(|mode| {
+            (
+                mode,
+                stage
+                    .ps(&format!("-N -C throng {mode} {STEADY_COLUMNS}"))
+                    .listing(),
+            )
+        });
+        // Newcomers show up if the live host is read by mistake.
+        stage.with_crowd(LARGE, |_| {
+            for (mode, live) in live {
+                let arguments = format!("-e {mode} {STEADY_COLUMNS} --proc {}", copy.display());
+                assert_eq!(stage.ps(&arguments).listing(), live, "ps {arguments}");
+            }
+        });
+    });
+}
+
+#[test]
+fn a_container_can_list_its_hosts_proc() {
+    Stage::run(Reader::Automatic, |stage| {
+        stage.zoo(&["threads", "users"]);
+        let host = stage.namespace.scratch().join("host");
+        stage.namespace.bind_proc(&host).unwrap();
+        let inside = |arguments: &str| stage.ps(arguments).nested(NestedProc::Own).listing();
+        assert_eq!(numbers(&inside("-e -o pid=")), [1]);
+
+        stage.with_crowd(LARGE, |_| {
+            throng_testkit::settle(stage.namespace).unwrap();
+            // PID 1 is the viewer's number in its own namespace, and another process's here.
+            let arguments = format!("-L -p 1,2 -C crowd,guest,threads {STEADY_COLUMNS}");
+            let outside = stage.ps(&arguments).listing();
+            assert!(outside.lines().count() > LARGE.tasks() as usize);
+            assert_eq!(
+                inside(&format!("{arguments} --proc {}", host.display())),
+                outside
+            );
+        });
+    });
+}
+
+#[test]
+fn a_proc_of_another_pid_namespace_is_listed_as_it_stands() {
+    Stage::run(Reader::Automatic, |stage| {
+        stage.with_crowd(LARGE, |_| {
+            // The viewer's parent in the outer namespace, then the viewer.
+            let mut expected = stage.namespace.processes();
+            expected.extend([9000, 9001]);
+            stage.namespace.set_next_pid(9000).unwrap();
+            let listing = stage.ps("-e -o pid=").nested(NestedProc::Outer).listing();
+            assert_eq!(numbers(&listing), expected);
+        });
+    });
+}
+
+#[test]
+fn a_missing_proc_directory_is_an_error() {
+    let complaint = host_ps("-e --proc /no/such/procfs").complaint();
+    assert!(complaint.contains("/no/such/procfs"), "{complaint}");
+}

@@ -1,0 +1,73 @@
+//! How `throng ps` starts and ends. These need no privilege: they list the test's own process.
+
+use std::fs::File;
+use std::os::unix::fs::symlink;
+use std::os::unix::process::{ExitStatusExt, parent_id};
+use std::{io, process};
+
+use crate::stage::{Reader, Run, THRONG, command, host_ps, numbers, text};
+
+const SIGPIPE: i32 = 13;
+
+fn own_row() -> String {
+    format!("-o pid=,ppid= -p {}", process::id())
+}
+
+#[test]
+fn a_process_is_listed_with_its_parent() {
+    assert_eq!(
+        numbers(&host_ps(&own_row()).listing()),
+        [process::id(), parent_id()]
+    );
+}
+
+#[test]
+fn a_symlink_named_ps_is_throng_ps() {
+    let directory = tempfile::tempdir().unwrap();
+    let link = directory.path().join("ps");
+    symlink(THRONG, &link).unwrap();
+    let listing = command(link, Reader::Automatic)
+        .args(own_row().split(' '))
+        .listing();
+    assert_eq!(listing, host_ps(&own_row()).listing());
+}
+
+#[test]
+fn a_closed_pipe_ends_it_quietly() {
+    for arguments in [own_row(), own_row() + " --json"] {
+        let (reader, writer) = io::pipe().unwrap();
+        drop(reader);
+        let output = host_ps(&arguments).stdout(writer).output().unwrap();
+        assert_eq!(text(&output.stderr), "");
+        let status = output.status;
+        assert!(
+            status.success() || status.signal() == Some(SIGPIPE),
+            "{status}"
+        );
+    }
+}
+
+#[test]
+fn a_full_disk_is_an_error() {
+    for arguments in [own_row(), own_row() + " --json"] {
+        let full = File::options().write(true).open("/dev/full").unwrap();
+        let complaint = host_ps(&arguments).stdout(full).complaint();
+        assert!(complaint.contains("No space left"), "{complaint}");
+    }
+}
+
+#[test]
+fn a_complaint_names_what_was_not_understood() {
+    for arguments in [
+        "--nonesuch",
+        "-o pid,nonesuch",
+        "--sort=nonesuch",
+        "-u nonesuch",
+    ] {
+        let complaint = host_ps(arguments).complaint();
+        assert!(
+            complaint.contains("nonesuch"),
+            "ps {arguments}: {complaint}"
+        );
+    }
+}

@@ -1,0 +1,194 @@
+//! Where a test runs throng, and what it expects of any run.
+
+use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use throng_testkit::{Crowd, CrowdLock, Launch, Namespace, Need, Shape, VISITOR, Zoo, require};
+
+pub const THRONG: &str = env!("CARGO_BIN_EXE_throng");
+
+/// Far longer than any listing takes, even under emulation.
+const TIME_LIMIT_SECONDS: u32 = 120;
+
+/// Enough tasks that throng would rather use BPF, or several cores.
+pub const LARGE: Shape = Shape {
+    processes: 1000,
+    threads: 2,
+};
+
+/// Turns each `fn NAME(&Stage)` into the tests `NAME::proc` and `NAME::bpf`.
+macro_rules! on_both_readers {
+    ($($name:ident),+ $(,)?) => {$(
+        mod $name {
+            use $crate::stage::{Reader, Stage};
+
+            #[test]
+            fn proc() {
+                Stage::run(Reader::Proc, super::$name);
+            }
+
+            #[test]
+            fn bpf() {
+                Stage::run(Reader::Bpf, super::$name);
+            }
+        }
+    )+};
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reader {
+    Automatic,
+    Proc,
+    Bpf,
+}
+
+/// A private namespace that holds a copy of throng which any user can run.
+pub struct Stage<'a> {
+    pub namespace: &'a Namespace,
+    pub reader: Reader,
+    program: PathBuf,
+}
+
+impl Stage<'_> {
+    /// Runs `test` on a new stage, or skips it if the machine cannot offer one with this reader.
+    pub fn run(reader: Reader, test: impl FnOnce(&Stage) + Send) {
+        require!(if reader == Reader::Bpf {
+            Need::Bpf
+        } else {
+            Need::Root
+        });
+        Namespace::run(|namespace| {
+            let program = namespace.install(THRONG, "throng").unwrap();
+            symlink(&program, program.with_file_name("ps")).unwrap();
+            test(&Stage {
+                namespace,
+                reader,
+                program,
+            });
+        });
+    }
+
+    /// `throng`, on the stage's reader.
+    pub fn throng(&self) -> Command {
+        command(&self.program, self.reader)
+    }
+
+    /// `throng ps`, with `arguments` split at spaces.
+    pub fn ps(&self, arguments: &str) -> Command {
+        let mut command = self.throng();
+        command.arg("ps").args(arguments.split_whitespace());
+        command
+    }
+
+    /// A symlink to throng that is named `ps`.
+    pub fn link(&self) -> PathBuf {
+        self.program.with_file_name("ps")
+    }
+
+    pub fn zoo(&self, exhibits: &[&str]) -> Zoo {
+        Zoo::with(self.namespace, exhibits).unwrap()
+    }
+
+    /// Runs `test` while a crowd of root's sleeps.
+    pub fn with_crowd(&self, shape: Shape, test: impl FnOnce(&Crowd)) {
+        let mut lock = CrowdLock::acquire().unwrap();
+        test(&Crowd::start(self.namespace, &mut lock, shape, None).unwrap());
+    }
+}
+
+/// `program`, with nothing of the test's environment.
+pub fn command(program: impl AsRef<Path>, reader: Reader) -> Command {
+    let mut command = Command::new(program.as_ref());
+    command.env_clear().env("LANG", "C.UTF-8").env("TZ", "UTC");
+    match reader {
+        Reader::Automatic => &mut command,
+        Reader::Proc => command.env("THRONG_READER", "proc"),
+        Reader::Bpf => command.env("THRONG_READER", "bpf"),
+    };
+    command.current_dir("/").stdin(Stdio::null());
+    command.time_limit(TIME_LIMIT_SECONDS);
+    command
+}
+
+/// `throng ps` outside any stage, for tests that need no privilege.
+pub fn host_ps(arguments: &str) -> Command {
+    let mut command = command(THRONG, Reader::Automatic);
+    command.arg("ps").args(arguments.split_whitespace());
+    command
+}
+
+pub trait Run {
+    /// As an ordinary user.
+    fn by_visitor(&mut self) -> &mut Self;
+    /// The output of a run that must succeed without a word on standard error.
+    fn listing(&mut self) -> String;
+    /// The one line on standard error of a run that must fail and print nothing else.
+    fn complaint(&mut self) -> String;
+}
+
+impl Run for Command {
+    fn by_visitor(&mut self) -> &mut Self {
+        self.uid(VISITOR).gid(VISITOR)
+    }
+
+    #[track_caller]
+    fn listing(&mut self) -> String {
+        let output = self.output().unwrap();
+        listing_in(self, &output)
+    }
+
+    #[track_caller]
+    fn complaint(&mut self) -> String {
+        let output = self.output().unwrap();
+        complaint_in(self, &output)
+    }
+}
+
+/// [`Run::listing`], for a run that is already over.
+#[track_caller]
+pub fn listing_in(command: &Command, output: &Output) -> String {
+    let (status, stderr) = (output.status, text(&output.stderr));
+    assert!(
+        status.success() && stderr.is_empty(),
+        "{command:?}: {status}: {stderr}"
+    );
+    text(&output.stdout)
+}
+
+/// [`Run::complaint`], for a run that is already over.
+#[track_caller]
+pub fn complaint_in(command: &Command, output: &Output) -> String {
+    let (status, stderr) = (output.status, text(&output.stderr));
+    let failed = status.code().is_some_and(|code| code != 0);
+    assert!(
+        failed && is_one_line(&output.stderr),
+        "{command:?}: {status}: {stderr}"
+    );
+    assert_eq!(text(&output.stdout), "", "{command:?}");
+    stderr
+}
+
+pub fn is_one_line(bytes: &[u8]) -> bool {
+    let line = bytes.strip_suffix(b"\n");
+    line.is_some_and(|line| !line.is_empty() && !line.contains(&b'\n'))
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// Each row, with runs of spaces reduced to one.
+pub fn rows(listing: &str) -> Vec<String> {
+    let squeeze = |row: &str| row.split_whitespace().collect::<Vec<_>>().join(" ");
+    listing.lines().map(squeeze).collect()
+}
+
+/// A listing that holds nothing but numbers.
+#[track_caller]
+pub fn numbers(listing: &str) -> Vec<u32> {
+    let words = listing.split_whitespace().map(str::parse);
+    let numbers: Result<_, _> = words.collect();
+    numbers.unwrap_or_else(|error| panic!("{error} in:\n{listing}"))
+}

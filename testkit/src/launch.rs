@@ -1,0 +1,176 @@
+//! Unusual circumstances to start a program in.
+//!
+//! Each is set up between fork and exec, where only system calls are safe: nothing allocates.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::fs::{Mode, OFlags, open};
+use rustix::mount::{MountFlags, mount};
+use rustix::process::{Gid, Resource, Rlimit, Uid, WaitOptions};
+use rustix::thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType};
+
+use crate::namespace::unshare;
+
+/// Which `/proc` a program in a nested PID namespace finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NestedProc {
+    /// The outer namespace's, left in place.
+    Outer,
+    /// Its own namespace's.
+    Own,
+}
+
+/// Ways to start a [`Command`]. They apply in the order they are called, after `Command::uid`.
+pub trait Launch {
+    /// Ends it with `SIGALRM` after this long, so that a hang fails instead of waiting for ever.
+    fn time_limit(&mut self, seconds: u32) -> &mut Self;
+    /// In a session of its own, with no controlling terminal.
+    fn new_session(&mut self) -> &mut Self;
+    /// As an ordinary user who holds `CAP_BPF` and `CAP_PERFMON` and nothing else.
+    fn bpf_user(&mut self, id: u32) -> &mut Self;
+    /// With an `RLIMIT_NPROC` of 1, which binds everyone but root.
+    fn one_task_limit(&mut self) -> &mut Self;
+    /// With every `clone` failing as on a host that is out of PIDs. This binds root too.
+    fn out_of_pids(&mut self) -> &mut Self;
+    /// In a time namespace whose boot clock is this far ahead.
+    fn boot_clock_offset(&mut self, seconds: i64) -> &mut Self;
+    /// As PID 1 of a nested PID namespace, under a parent that passes its exit status on.
+    fn nested(&mut self, proc: NestedProc) -> &mut Self;
+}
+
+impl Launch for Command {
+    fn time_limit(&mut self, seconds: u32) -> &mut Self {
+        before_exec(self, move || {
+            // SAFETY: takes no pointers.
+            unsafe { libc::alarm(seconds) };
+            Ok(())
+        })
+    }
+
+    fn new_session(&mut self) -> &mut Self {
+        before_exec(self, || Ok(rustix::process::setsid().map(drop)?))
+    }
+
+    fn bpf_user(&mut self, id: u32) -> &mut Self {
+        before_exec(self, move || {
+            let (uid, gid) = (Uid::from_raw(id), Gid::from_raw(id));
+            let held = CapabilitySet::BPF | CapabilitySet::PERFMON;
+            thread::set_keep_capabilities(true)?;
+            thread::set_thread_groups(&[])?;
+            thread::set_thread_res_gid(gid, gid, gid)?;
+            thread::set_thread_res_uid(uid, uid, uid)?;
+            let sets = CapabilitySets {
+                effective: held,
+                permitted: held,
+                inheritable: held,
+            };
+            thread::set_capabilities(None, sets)?;
+            for capability in held.iter() {
+                thread::configure_capability_in_ambient_set(capability, true)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn one_task_limit(&mut self) -> &mut Self {
+        let one = Rlimit {
+            current: Some(1),
+            maximum: Some(1),
+        };
+        before_exec(self, move || {
+            Ok(rustix::process::setrlimit(Resource::Nproc, one)?)
+        })
+    }
+
+    fn out_of_pids(&mut self) -> &mut Self {
+        before_exec(self, refuse_clone)
+    }
+
+    fn boot_clock_offset(&mut self, seconds: i64) -> &mut Self {
+        let offset = format!("boottime {seconds} 0");
+        before_exec(self, move || {
+            const CLONE_NEWTIME: libc::c_int = 0x80;
+            unshare(CLONE_NEWTIME)?;
+            let offsets = open(c"/proc/self/timens_offsets", OFlags::WRONLY, Mode::empty())?;
+            rustix::io::write(offsets, offset.as_bytes())?;
+            let time = open(
+                c"/proc/self/ns/time_for_children",
+                OFlags::RDONLY,
+                Mode::empty(),
+            )?;
+            Ok(thread::move_into_link_name_space(
+                time.as_fd(),
+                Some(LinkNameSpaceType::Time),
+            )?)
+        })
+    }
+
+    fn nested(&mut self, proc: NestedProc) -> &mut Self {
+        before_exec(self, move || {
+            unshare(libc::CLONE_NEWPID | libc::CLONE_NEWNS)?;
+            // SAFETY: this process is itself fresh from a fork, so it has one thread.
+            match unsafe { libc::fork() } {
+                -1 => return Err(io::Error::last_os_error()),
+                0 => {}
+                _ => pass_on_exit_status(),
+            }
+            if proc == NestedProc::Own {
+                mount(c"proc", c"/proc", c"proc", MountFlags::empty(), None)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+/// `step` must make system calls and nothing else.
+pub(crate) fn before_exec(
+    command: &mut Command,
+    step: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
+) -> &mut Command {
+    // SAFETY: no step in this crate allocates or takes a lock.
+    unsafe { command.pre_exec(step) }
+}
+
+fn pass_on_exit_status() -> ! {
+    // `spawn` returns only when every copy of its close-on-exec pipe is closed.
+    // SAFETY: this process uses no descriptor again.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+    let ended = rustix::process::wait(WaitOptions::empty()).ok().flatten();
+    let code = ended.and_then(|(_, status)| status.exit_status());
+    // SAFETY: ends the process without running the parent's exit handlers.
+    unsafe { libc::_exit(code.unwrap_or(255)) }
+}
+
+fn refuse_clone() -> io::Result<()> {
+    let instruction = |code: u32, k: u32, jt: u8| libc::sock_filter {
+        code: code as u16,
+        jt,
+        jf: 0,
+        k,
+    };
+    let jump_if_equal = libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K;
+    let mut filter = [
+        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        instruction(jump_if_equal, libc::SYS_clone as u32, 2),
+        instruction(jump_if_equal, libc::SYS_clone3 as u32, 1),
+        instruction(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+        instruction(
+            libc::BPF_RET,
+            libc::SECCOMP_RET_ERRNO | libc::EAGAIN as u32,
+            0,
+        ),
+    ];
+    let program = libc::sock_fprog {
+        len: filter.len() as u16,
+        filter: filter.as_mut_ptr(),
+    };
+    let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
+    // SAFETY: `program` and the filter it points to outlive the call, which copies them.
+    match unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &program) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

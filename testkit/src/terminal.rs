@@ -1,0 +1,115 @@
+//! Runs programs on terminals: as their output, or as their controlling terminal.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
+
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::termios::{OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
+
+use crate::{Namespace, actor};
+
+/// Runs `command` with its standard output on a raw terminal of this size.
+pub fn output_in_window(mut command: Command, columns: u16, rows: u16) -> io::Result<Output> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = openpt(flags)?;
+    unlockpt(&master)?;
+    let terminal = ioctl_tiocgptpeer(&master, flags)?;
+    let mut modes = tcgetattr(&terminal)?;
+    modes.make_raw();
+    tcsetattr(&terminal, OptionalActions::Now, &modes)?;
+    tcsetwinsize(
+        &terminal,
+        Winsize {
+            ws_row: rows,
+            ws_col: columns,
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        },
+    )?;
+
+    let child = command.stdout(terminal).stderr(Stdio::piped()).spawn()?;
+    drop(command);
+    let mut stdout = Vec::new();
+    // A master reports the end of its terminal as EIO.
+    match File::from(master).read_to_end(&mut stdout) {
+        Err(error) if error.raw_os_error() != Some(libc::EIO) => return Err(error),
+        _ => {}
+    }
+    Ok(Output {
+        stdout,
+        ..child.wait_with_output()?
+    })
+}
+
+/// A shell that leads a session on a terminal, with a job of its own and one of another user.
+pub struct Shell {
+    process: Child,
+    outputs: [PathBuf; 2],
+}
+
+impl Shell {
+    /// Starts one with this uid and gid. It lives until dropped.
+    pub fn start(namespace: &Namespace, id: u32) -> io::Result<Shell> {
+        let outputs = ["shell.out", "shell.err"].map(|name| namespace.scratch().join(name));
+        for path in &outputs {
+            File::create(path)?.set_permissions(Permissions::from_mode(0o666))?;
+        }
+        let mut command = namespace.actor("shell");
+        let mut process = command.arg(id.to_string()).stdin(Stdio::piped()).spawn()?;
+        actor::read_number(&mut process)?;
+        Ok(Shell { process, outputs })
+    }
+
+    /// Runs the program, arguments and added environment of `command` in the foreground, with
+    /// output to files. The program is found through `PATH`, so `argv[0]` is its bare name.
+    pub fn output(&mut self, command: &Command) -> io::Result<Output> {
+        let program = Path::new(command.get_program());
+        let directory = program.parent().unwrap_or(program).as_os_str();
+        let variables = command
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?)));
+
+        let mut line = Vec::new();
+        for (name, value) in variables.chain([(OsStr::new("PATH"), directory)]) {
+            line.extend([name.as_bytes(), b"=", &quoted(value)].concat());
+        }
+        line.extend(
+            program
+                .file_name()
+                .into_iter()
+                .chain(command.get_args())
+                .flat_map(quoted),
+        );
+        let [stdout, stderr] = &self.outputs;
+        writeln!(
+            line,
+            "</dev/null >{} 2>{}; echo $?",
+            stdout.display(),
+            stderr.display()
+        )?;
+        self.process
+            .stdin
+            .as_mut()
+            .expect("piped by `start`")
+            .write_all(&line)?;
+
+        let code = actor::read_number(&mut self.process)?;
+        Ok(Output {
+            status: ExitStatus::from_raw((code as i32) << 8),
+            stdout: fs::read(stdout)?,
+            stderr: fs::read(stderr)?,
+        })
+    }
+}
+
+/// One word for the shell, and the space after it.
+fn quoted(word: &OsStr) -> Vec<u8> {
+    let pieces: Vec<&[u8]> = word.as_bytes().split(|&byte| byte == b'\'').collect();
+    [b"'", &pieces.join(&b"'\\''"[..])[..], b"' "].concat()
+}

@@ -1,0 +1,62 @@
+//! Processes that make a listing hard to take.
+
+use std::process::Child;
+use std::{fs, io};
+
+use crate::{CrowdLock, Namespace, actor};
+
+/// A process named `stuck` whose memory lock is held, so that reading its `cmdline` blocks.
+///
+/// It needs `/dev/fuse`. It comes free when its namespace ends, or after 40 seconds.
+pub struct Stuck {
+    pid: u32,
+}
+
+impl Stuck {
+    /// Returns once a read of its `cmdline` has been seen to block.
+    pub fn start(namespace: &Namespace) -> io::Result<Stuck> {
+        let unused_number = fs::read_dir(namespace.scratch())?.count();
+        let mount_point = namespace.scratch().join(format!("mute-{unused_number}"));
+        fs::create_dir(&mount_point)?;
+        let mut server = namespace.actor("stuck").arg(mount_point).spawn()?;
+        let pid = actor::read_number(&mut server)?;
+        Ok(Stuck { pid })
+    }
+
+    /// Its PID.
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+}
+
+/// One sleeping process of two threads that can be made to vanish.
+pub struct Mayfly {
+    process: Child,
+    pid: u32,
+}
+
+impl Mayfly {
+    /// Starts one.
+    pub fn start(namespace: &Namespace) -> io::Result<Mayfly> {
+        let mut process = namespace.actor("crowd").args(["1", "2"]).spawn()?;
+        let pid = actor::read_number(&mut process)?;
+        Ok(Mayfly { process, pid })
+    }
+
+    /// Its PID.
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// Kills and reaps it.
+    pub fn reap(mut self) -> io::Result<()> {
+        self.process.kill()?;
+        self.process.wait().map(drop)
+    }
+}
+
+/// Starts 300 processes and 300 threads named `churn`. Until the namespace ends, half of each are
+/// replaced in tight loops while the other half stay.
+pub fn start_churn(namespace: &Namespace, _lock: &mut CrowdLock) -> io::Result<()> {
+    actor::read_number(&mut namespace.actor("churn").spawn()?).map(drop)
+}
