@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 /* An exhibit's tasks take consecutive PIDs from its own, unless it chooses others. */
@@ -133,6 +134,7 @@ void role_zoo(char **args)
 {
     set_name("keeper");
     MUST(setsid());
+    MUST(setpriority(PRIO_PROCESS, 0, 0));
     for (size_t i = 0; i < EXHIBITS; i++) {
         if (!wanted(args, exhibits[i].name))
             continue;

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use rustix::fs::{Mode, OFlags, open};
 use rustix::mount::{MountFlags, mount};
-use rustix::process::{Gid, Resource, Rlimit, Uid, WaitOptions};
+use rustix::process::{Gid, Resource, Rlimit, Signal, Uid, WaitOptions};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType};
 
 use crate::namespace::unshare;
@@ -117,6 +117,8 @@ impl Launch for Command {
                 0 => {}
                 _ => pass_on_exit_status(),
             }
+            // A time limit stays with the parent, so it must reach the program this way.
+            rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
             if proc == NestedProc::Own {
                 mount(c"proc", c"/proc", c"proc", MountFlags::empty(), None)?;
             }
