@@ -1,0 +1,154 @@
+//! Whether BPF may stand in for a procfs.
+//!
+//! A program in the kernel sees every task, so it is used only where the directory would show the
+//! caller every task too, under the same numbers. Fields that `/proc` guards task by task, such as
+//! addresses and the environment, never come from BPF.
+
+use rustix::fs::{AtFlags, StatxFlags};
+use rustix::thread::CapabilitySet;
+
+use super::Refusal;
+use crate::files::Root;
+
+/// The inode of the initial user namespace, which is part of Linux's ABI.
+const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
+
+pub(super) fn check(root: &Root) -> Result<(), Refusal> {
+    if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
+        return Err("it is written for x86-64 and AArch64".into());
+    }
+    let held = rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |c| c.effective);
+    if !held.contains(CapabilitySet::SYS_ADMIN)
+        && !held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
+    {
+        return Err("it needs root, or CAP_BPF and CAP_PERFMON".into());
+    }
+
+    let path = root.path();
+    if !root.is_live() || !has_own_numbers(root) {
+        return Err(format!("{path:?} is not the procfs of this PID namespace").into());
+    }
+    let user_namespace = rustix::fs::statat(root, "self/ns/user", AtFlags::empty());
+    if user_namespace.is_ok_and(|stat| stat.st_ino != INITIAL_USER_NAMESPACE) {
+        return Err("capabilities inside a user namespace are not enough".into());
+    }
+    if root
+        .text("self/attr/current")
+        .is_some_and(|label| is_confined(&label))
+    {
+        return Err(format!("a security policy may hide part of {path:?}").into());
+    }
+
+    let mount = rustix::fs::statx(root, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID);
+    let hiding = mount.ok().zip(root.text("self/mountinfo"));
+    let hiding = hiding.and_then(|(mount, table)| Hiding::of(mount.stx_mnt_id, &table));
+    let sees_all = match hiding {
+        Some(Hiding::Nothing) => true,
+        Some(Hiding::Untraceable) => held.contains(CapabilitySet::SYS_PTRACE),
+        Some(Hiding::Covered) | None => false,
+    };
+    // A sandbox that this knows nothing of would keep init from the caller too.
+    if !sees_all || root.text("1/comm").is_none() {
+        return Err(format!("{path:?} hides some processes from this user").into());
+    }
+    Ok(())
+}
+
+/// `NSpid` has one number for each namespace from the procfs's down to the caller's.
+fn has_own_numbers(root: &Root) -> bool {
+    root.text("self/status").is_some_and(|text| {
+        let mut lines = text.split(|&byte| byte == b'\n');
+        let numbers = lines.find_map(|line| line.strip_prefix(b"NSpid:"));
+        numbers.is_none_or(|numbers| !numbers.trim_ascii().contains(&b'\t'))
+    })
+}
+
+/// Whether an AppArmor, SELinux or Smack label puts limits on its holder.
+fn is_confined(label: &[u8]) -> bool {
+    let label = String::from_utf8_lossy(label);
+    let label = label.trim_end_matches(['\0', '\n']);
+    let is_free = matches!(label, "" | "kernel" | "unconfined")
+        || label.ends_with(" (unconfined)")
+        || matches!(
+            label.split(':').nth(2),
+            Some("unconfined_t" | "unconfined_service_t" | "spc_t")
+        );
+    !is_free
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Hiding {
+    Nothing,
+    /// `hidepid`: the processes that the caller may not trace.
+    Untraceable,
+    /// Something is mounted over a process's directory, or over a file in it.
+    Covered,
+}
+
+impl Hiding {
+    /// Judges the mount `id` by the text of `mountinfo`.
+    fn of(id: u64, table: &[u8]) -> Option<Self> {
+        let (id, table) = (id.to_string(), String::from_utf8_lossy(table));
+        let word = |line, index| str::split(line, ' ').nth(index).unwrap_or_default();
+        let own = table.lines().find(|line| word(line, 0) == id)?;
+
+        let covers_process = |line: &str| {
+            let inside = str::split(line, ' ')
+                .nth(4)
+                .and_then(|at| at.strip_prefix(word(own, 4)));
+            inside.is_some_and(|at| at.trim_start_matches('/').starts_with(char::is_numeric))
+        };
+        let options = own.rsplit(' ').next()?;
+        Some(
+            if table
+                .lines()
+                .any(|line| word(line, 1) == id && covers_process(line))
+            {
+                Self::Covered
+            } else if options
+                .split(',')
+                .any(|option| option.starts_with("hidepid="))
+            {
+                Self::Untraceable
+            } else {
+                Self::Nothing
+            },
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mounts_that_hide_processes_are_told_from_those_that_do_not() {
+        let table = b"20 1 0:5 / /proc rw - proc proc rw\n\
+                      21 20 0:6 / /proc/sys/fs/binfmt_misc rw - binfmt_misc none rw\n\
+                      30 1 0:7 / /a rw - proc proc rw,hidepid=invisible\n\
+                      40 1 0:8 / /b rw - proc proc rw\n\
+                      41 40 0:9 / /b/77 rw - tmpfs none rw\n";
+        assert_eq!(Hiding::of(20, table), Some(Hiding::Nothing));
+        assert_eq!(Hiding::of(30, table), Some(Hiding::Untraceable));
+        assert_eq!(Hiding::of(40, table), Some(Hiding::Covered));
+        assert_eq!(Hiding::of(50, table), None);
+    }
+
+    #[test]
+    fn only_labels_known_to_be_free_count_as_unconfined() {
+        for label in [
+            "unconfined\n",
+            "kernel\0",
+            "unconfined_u:unconfined_r:unconfined_t:s0\0",
+        ] {
+            assert!(!is_confined(label.as_bytes()), "{label}");
+        }
+        for label in [
+            "docker-default (enforce)\n",
+            "unconfined_u:system_r:container_t:s0\0",
+            "_",
+        ] {
+            assert!(is_confined(label.as_bytes()), "{label}");
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Reading a command line from its process's memory, by the rules of `/proc/PID/cmdline`.
+//!
+//! This is only a short cut. Whenever anything is unusual the reader declines, and the file is
+//! read instead.
+
+use rustix::io::Errno;
+use throng_procfs::Tid;
+
+use super::Refusal;
+use super::asm::{Helper, Label, Op, R0, R1, R2, R3, R4, R5, R6, R7, R9, Reg, Test, Width};
+use super::code::{Code, WINDOW};
+use super::kernel::{Functions, Kernel};
+use super::sys::{Program, Sleep, Trigger};
+
+/// The window. The caller sets the first three words.
+const WANTED_TID: i32 = 0;
+/// 0 asks for the arguments as they are delimited.
+const WANTED_BYTES: i32 = 8;
+const ANSWER: i32 = 16;
+const ARGUMENTS_START: i32 = 24;
+const ARGUMENTS_END: i32 = 32;
+const ENVIRONMENT_START: i32 = 40;
+const ENVIRONMENT_END: i32 = 48;
+const NODE: i32 = 64;
+const TEXT: i32 = NODE + NODE_BYTES;
+const WINDOW_BYTES: i32 = 32 * 1024;
+
+/// Answers other than a length.
+const UNANSWERED: i32 = -1;
+const DECLINED: i32 = -2;
+
+/// The maple tree that holds an address space's mappings. A pointer to a node has the node's
+/// kind in its low bits; a node is a parent, its pivots, and one more slot than pivots.
+const NODE_BYTES: i32 = 256;
+const NODE_KIND_BITS: i32 = 0xf << 3;
+const LEAF: i32 = 1 << 3;
+const LEAF_PIVOTS: i32 = 15;
+const BRANCH_PIVOTS: i32 = 9;
+/// Enough for a thousand mappings or more.
+const MOST_BRANCHES: usize = 4;
+
+const TASK: Reg = R6;
+const MEMORY: Reg = R7;
+
+pub(crate) struct ArgumentReader {
+    program: Program,
+    trigger: Trigger,
+}
+
+impl ArgumentReader {
+    pub fn load(kernel: &Kernel) -> Result<Self, Refusal> {
+        Self::by_lookup(kernel).or_else(|_| Self::by_iteration(kernel))
+    }
+
+    /// Linux 6.13 lets a program find a task by its number.
+    fn by_lookup(kernel: &Kernel) -> Result<Self, Refusal> {
+        let Functions {
+            find_task: Some(find),
+            release_task: Some(release),
+            ..
+        } = kernel.functions
+        else {
+            return Err("this kernel cannot look up a task".into());
+        };
+        let mut code = Code::new(kernel, WINDOW_BYTES as usize)?;
+        let done = code.label();
+        code.load(Width::U64, R1, WINDOW, WANTED_TID);
+        code.call_kfunc(find.0);
+        code.jump_if(R0, Test::Equal, 0, done);
+        code.set(TASK, R0);
+        copy_arguments(&mut code)?;
+        code.set(R1, TASK);
+        code.call_kfunc(release.0);
+        code.bind(done);
+        code.exit_with(0);
+        Ok(Self {
+            program: code.load_program(Trigger::Call)?,
+            trigger: Trigger::Call,
+        })
+    }
+
+    /// Otherwise the task iterator runs up to the wanted task and pauses on it, so one pass serves
+    /// all requests as long as their numbers rise.
+    fn by_iteration(kernel: &Kernel) -> Result<Self, Refusal> {
+        let mut code = Code::new(kernel, WINDOW_BYTES as usize)?;
+        let (pause, go_on) = (code.label(), code.label());
+        code.load(Width::U64, TASK, R1, 8);
+        code.jump_if(TASK, Test::Equal, 0, go_on);
+        code.fetch(R9, TASK, kernel.task, "thread_pid")?;
+        code.pid_number()?;
+        code.load(Width::U64, R1, WINDOW, WANTED_TID);
+        code.jump_if(R0, Test::Below, R1, go_on);
+        code.store(Width::U64, WINDOW, ANSWER, DECLINED);
+        code.jump_if(R0, Test::NotEqual, R1, pause);
+        copy_arguments(&mut code)?;
+        code.bind(pause);
+        code.exit_with(1);
+        code.bind(go_on);
+        code.exit_with(0);
+        let trigger = kernel.task_iterator(Sleep::Allowed)?;
+        Ok(Self {
+            program: code.load_program(trigger)?,
+            trigger,
+        })
+    }
+
+    /// What the thread's `cmdline` holds. This waits for the process's memory lock.
+    pub fn read(&mut self, tid: Tid) -> Option<&[u8]> {
+        let mut len = self.request(tid, 0)?;
+        if self.program.window()[TEXT as usize + len - 1] != 0 {
+            // The program wrote a title over its arguments. It is one string of at most a page,
+            // and may run on into the environment.
+            let word = |offset| self.program.word(offset);
+            let is_joined = word(ENVIRONMENT_START) == word(ARGUMENTS_END);
+            let end = word(if is_joined {
+                ENVIRONMENT_END
+            } else {
+                ARGUMENTS_END
+            });
+            let room = end.max(word(ARGUMENTS_END)) - word(ARGUMENTS_START);
+            len = self.request(tid, room.min(rustix::param::page_size() as u64))?;
+            let title = &self.program.window()[TEXT as usize..][..len];
+            len = memchr::memchr(0, title).map_or(len, |nul| nul + 1);
+        }
+        Some(&self.program.window()[TEXT as usize..][..len])
+    }
+
+    /// Has the program copy some bytes to `TEXT`, and returns how many: at least one.
+    fn request(&mut self, tid: Tid, bytes: u64) -> Option<usize> {
+        let program = &mut self.program;
+        program.set_word(WANTED_TID, tid.0.into());
+        program.set_word(WANTED_BYTES, bytes);
+        program.set_word(ANSWER, UNANSWERED as u64);
+        match self.trigger {
+            Trigger::Call => program.call().ok()?,
+            Trigger::TaskIterator { .. } => {
+                while program.read(&mut [0]) == Err(Errno::AGAIN)
+                    && program.word(ANSWER) == UNANSWERED as u64
+                {}
+            }
+        }
+        usize::try_from(program.word(ANSWER).cast_signed()).ok()
+    }
+}
+
+/// Copies from the arguments of [`TASK`] to `TEXT`, and on success sets `ANSWER`.
+fn copy_arguments(code: &mut Code<'_>) -> Result<(), Refusal> {
+    let kernel = code.kernel;
+    let memory = kernel.btf.target(kernel.btf.route(kernel.task, "mm")?.kind);
+    let (memory, mapping) = memory
+        .zip(kernel.mapping)
+        .ok_or("unknown memory structures")?;
+    let (has_length, decline) = (code.label(), code.label());
+
+    code.fetch(MEMORY, TASK, kernel.task, "mm")?;
+    for (slot, member) in [
+        (ARGUMENTS_START, "arg_start"),
+        (ARGUMENTS_END, "arg_end"),
+        (ENVIRONMENT_START, "env_start"),
+        (ENVIRONMENT_END, "env_end"),
+    ] {
+        code.fetch(R0, MEMORY, memory, member)?;
+        // An `exec` is under way, or there is no address space.
+        code.jump_if(R0, Test::Equal, 0, decline);
+        code.store(Width::U64, WINDOW, slot, R0);
+    }
+
+    // `/proc` reads anonymous memory only: a file's page could hang on a dead server, beyond the
+    // reach of any signal. These checks hold however the search went.
+    code.fetch(R9, MEMORY, memory, "mm_mt.ma_root")?;
+    find_mapping(code, decline);
+    code.fetch(R0, R9, mapping, "vm_mm")?;
+    code.jump_if(R0, Test::NotEqual, MEMORY, decline);
+    code.fetch(R0, R9, mapping, "vm_ops")?;
+    code.jump_if(R0, Test::NotEqual, 0, decline);
+    code.fetch(R0, R9, mapping, "vm_start")?;
+    code.load(Width::U64, R3, WINDOW, ARGUMENTS_START);
+    code.jump_if(R0, Test::Above, R3, decline);
+    code.fetch(R0, R9, mapping, "vm_end")?;
+
+    let bytes = R9;
+    code.load(Width::U64, R3, WINDOW, ARGUMENTS_START);
+    code.load(Width::U64, bytes, WINDOW, WANTED_BYTES);
+    code.jump_if(bytes, Test::NotEqual, 0, has_length);
+    code.load(Width::U64, bytes, WINDOW, ARGUMENTS_END);
+    code.op(Op::Sub, bytes, R3);
+    code.bind(has_length);
+    code.jump_if(bytes, Test::Below, 1, decline);
+    code.jump_if(bytes, Test::Above, WINDOW_BYTES - TEXT, decline);
+    code.set(R1, R3);
+    code.op(Op::Add, R1, bytes);
+    code.jump_if(R1, Test::Above, R0, decline);
+
+    code.set_address(R1, WINDOW, TEXT);
+    code.set(R2, bytes);
+    code.set(R4, TASK);
+    code.set(R5, 0);
+    code.call(Helper::CopyFromUserTask);
+    code.jump_if(R0, Test::NotEqual, 0, decline);
+    code.store(Width::U64, WINDOW, ANSWER, bytes);
+    code.bind(decline);
+    Ok(())
+}
+
+/// Goes from the tree's root in `R9` to the likely mapping of `ARGUMENTS_START`. It takes no lock.
+/// `bpf_find_vma` would be shorter, but locks a task's memory without holding a reference to it.
+fn find_mapping(code: &mut Code<'_>, decline: Label) {
+    let descend = |code: &mut Code<'_>, pivots: i32| {
+        code.set(R3, R9);
+        code.op(Op::And, R3, -NODE_BYTES);
+        code.set_address(R1, WINDOW, NODE);
+        code.set(R2, 8 * (2 * pivots + 2));
+        code.call(Helper::ProbeReadKernel);
+
+        let found = code.label();
+        code.load(Width::U64, R2, WINDOW, ARGUMENTS_START);
+        for index in 0..=pivots {
+            code.load(Width::U64, R9, WINDOW, NODE + 8 * (1 + pivots + index));
+            if index < pivots {
+                code.load(Width::U64, R1, WINDOW, NODE + 8 * (1 + index));
+                code.jump_if(R1, Test::AtLeast, R2, found);
+            }
+        }
+        code.bind(found);
+    };
+
+    let leaf = code.label();
+    for depth in 0..=MOST_BRANCHES {
+        code.set(R1, R9);
+        code.op(Op::And, R1, NODE_KIND_BITS);
+        code.jump_if(R1, Test::Equal, LEAF, leaf);
+        if depth < MOST_BRANCHES {
+            descend(code, BRANCH_PIVOTS);
+        }
+    }
+    code.jump(decline);
+    code.bind(leaf);
+    descend(code, LEAF_PIVOTS);
+}

@@ -1,0 +1,281 @@
+//! An assembler for the few BPF instructions that the programs use. RFC 9669 has the encoding.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+/// A call takes its arguments in `R1` to `R5`, spoils them, and answers in `R0`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Reg(u8);
+
+pub(super) const R0: Reg = Reg(0);
+pub(super) const R1: Reg = Reg(1);
+pub(super) const R2: Reg = Reg(2);
+pub(super) const R3: Reg = Reg(3);
+pub(super) const R4: Reg = Reg(4);
+pub(super) const R5: Reg = Reg(5);
+pub(super) const R6: Reg = Reg(6);
+pub(super) const R7: Reg = Reg(7);
+pub(super) const R8: Reg = Reg(8);
+pub(super) const R9: Reg = Reg(9);
+pub(super) const FRAME: Reg = Reg(10);
+
+#[derive(Clone, Copy)]
+pub(super) enum Operand {
+    Reg(Reg),
+    Immediate(i32),
+}
+
+impl From<Reg> for Operand {
+    fn from(reg: Reg) -> Self {
+        Self::Reg(reg)
+    }
+}
+
+impl From<i32> for Operand {
+    fn from(value: i32) -> Self {
+        Self::Immediate(value)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Width {
+    U8 = 0x10,
+    U16 = 0x08,
+    U32 = 0x00,
+    U64 = 0x18,
+}
+
+impl Width {
+    pub fn of(bytes: u32) -> Option<Self> {
+        [Self::U8, Self::U16, Self::U32, Self::U64]
+            .into_iter()
+            .find(|w| w.bytes() == bytes as i32)
+    }
+
+    pub fn bytes(self) -> i32 {
+        match self {
+            Self::U8 => 1,
+            Self::U16 => 2,
+            Self::U32 => 4,
+            Self::U64 => 8,
+        }
+    }
+}
+
+/// Arithmetic, on 64 bits.
+#[derive(Clone, Copy)]
+pub(super) enum Op {
+    Add = 0x00,
+    Sub = 0x10,
+    Mul = 0x20,
+    And = 0x50,
+    ShiftLeft = 0x60,
+    ShiftRight = 0x70,
+    Xor = 0xa0,
+    Move = 0xb0,
+    ShiftRightSigned = 0xc0,
+}
+
+/// Comparisons, unsigned.
+#[derive(Clone, Copy)]
+pub(super) enum Test {
+    Equal = 0x10,
+    Above = 0x20,
+    AtLeast = 0x30,
+    NotEqual = 0x50,
+    Below = 0xa0,
+}
+
+/// Kernel functions with fixed numbers; see `bpf-helpers(7)`.
+#[derive(Clone, Copy)]
+pub(super) enum Helper {
+    GetCurrentTask = 35,
+    ProbeReadKernel = 113,
+    SeqWrite = 127,
+    CopyFromUserTask = 191,
+    MapLookupPercpuElem = 195,
+}
+
+/// A place in the program, which can be jumped to before it is [bound](Assembler::bind).
+#[derive(Clone, Copy)]
+pub(super) struct Label(usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub(super) struct Instruction {
+    code: u8,
+    registers: u8,
+    offset: i16,
+    immediate: i32,
+}
+
+const LOAD_WIDE: u8 = 0x18;
+const LOAD: u8 = 0x61;
+const STORE_IMMEDIATE: u8 = 0x62;
+const STORE: u8 = 0x63;
+const ARITHMETIC: u8 = 0x07;
+const JUMP: u8 = 0x05;
+const CALL: u8 = 0x85;
+const EXIT: u8 = 0x95;
+const MAY_GOTO: u8 = 0xe5;
+const FROM_REGISTER: u8 = 0x08;
+
+/// In the source register's place, these say what the immediate names.
+const MAP: Reg = Reg(1);
+const MAP_VALUE: Reg = Reg(2);
+const KFUNC: Reg = Reg(2);
+
+#[derive(Default)]
+pub(super) struct Assembler {
+    instructions: Vec<Instruction>,
+    labels: Vec<Option<usize>>,
+    jumps: Vec<(usize, Label)>,
+    /// Some offset did not fit its 16 bits.
+    overflowed: bool,
+}
+
+impl Assembler {
+    fn push(&mut self, code: u8, to: Reg, from: Reg, offset: i32, immediate: i32) {
+        let (low, high) = if cfg!(target_endian = "little") {
+            (to, from)
+        } else {
+            (from, to)
+        };
+        self.overflowed |= i16::try_from(offset).is_err();
+        let (registers, offset) = (low.0 | (high.0 << 4), offset as i16);
+        self.instructions.push(Instruction {
+            code,
+            registers,
+            offset,
+            immediate,
+        });
+    }
+
+    fn push_binary(&mut self, code: u8, left: Reg, right: Operand) {
+        match right {
+            Operand::Reg(right) => self.push(code | FROM_REGISTER, left, right, 0, 0),
+            Operand::Immediate(right) => self.push(code, left, R0, 0, right),
+        }
+    }
+
+    fn push_wide(&mut self, to: Reg, kind: Reg, value: u64) {
+        self.push(LOAD_WIDE, to, kind, 0, value as i32);
+        self.push(0, R0, R0, 0, (value >> 32) as i32);
+    }
+
+    pub fn op(&mut self, op: Op, to: Reg, operand: impl Into<Operand>) {
+        self.push_binary(ARITHMETIC | op as u8, to, operand.into());
+    }
+
+    pub fn set(&mut self, to: Reg, operand: impl Into<Operand>) {
+        self.op(Op::Move, to, operand);
+    }
+
+    pub fn set_wide(&mut self, to: Reg, value: u64) {
+        self.push_wide(to, R0, value);
+    }
+
+    /// `to = base + offset`.
+    pub fn set_address(&mut self, to: Reg, base: Reg, offset: i32) {
+        if to != base {
+            self.set(to, base);
+        }
+        if offset != 0 {
+            self.op(Op::Add, to, offset);
+        }
+    }
+
+    pub fn set_map(&mut self, to: Reg, map: BorrowedFd<'_>) {
+        self.push_wide(to, MAP, map.as_raw_fd() as u64);
+    }
+
+    /// Points `to` at the only value of an array map.
+    pub fn set_map_value(&mut self, to: Reg, map: BorrowedFd<'_>) {
+        self.push_wide(to, MAP_VALUE, map.as_raw_fd() as u64);
+    }
+
+    pub fn load(&mut self, width: Width, to: Reg, base: Reg, offset: i32) {
+        self.push(LOAD | width as u8, to, base, offset, 0);
+    }
+
+    pub fn store(&mut self, width: Width, base: Reg, offset: i32, value: impl Into<Operand>) {
+        match value.into() {
+            Operand::Reg(from) => self.push(STORE | width as u8, base, from, offset, 0),
+            Operand::Immediate(n) => self.push(STORE_IMMEDIATE | width as u8, base, R0, offset, n),
+        }
+    }
+
+    pub fn label(&mut self) -> Label {
+        self.labels.push(None);
+        Label(self.labels.len() - 1)
+    }
+
+    /// Puts `label` at the next instruction.
+    pub fn bind(&mut self, label: Label) {
+        self.labels[label.0] = Some(self.instructions.len());
+    }
+
+    pub fn jump(&mut self, to: Label) {
+        self.jumps.push((self.instructions.len(), to));
+        self.push(JUMP, R0, R0, 0, 0);
+    }
+
+    pub fn jump_if(&mut self, left: Reg, test: Test, right: impl Into<Operand>, to: Label) {
+        self.jumps.push((self.instructions.len(), to));
+        self.push_binary(JUMP | test as u8, left, right.into());
+    }
+
+    /// Jumps once the kernel's budget for loops is spent, which lets a loop pass the verifier
+    /// without being unrolled. Linux 6.9 added it.
+    pub fn jump_if_out_of_time(&mut self, to: Label) {
+        self.jumps.push((self.instructions.len(), to));
+        self.push(MAY_GOTO, R0, R0, 0, 0);
+    }
+
+    pub fn call(&mut self, helper: Helper) {
+        self.push(CALL, R0, R0, 0, helper as i32);
+    }
+
+    /// Calls a kernel function by its BTF number.
+    pub fn call_kfunc(&mut self, id: u32) {
+        self.push(CALL, R0, KFUNC, 0, id as i32);
+    }
+
+    pub fn exit_with(&mut self, result: i32) {
+        self.set(R0, result);
+        self.push(EXIT, R0, R0, 0, 0);
+    }
+
+    /// The program, unless it is too large for its offsets.
+    pub fn finish(mut self) -> Option<Vec<Instruction>> {
+        for (at, label) in self.jumps {
+            let target = self.labels[label.0].expect("a label that is jumped to is bound");
+            self.instructions[at].offset = i16::try_from(target as isize - at as isize - 1).ok()?;
+        }
+        (!self.overflowed).then_some(self.instructions)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn jumps_count_from_the_next_instruction_and_wide_loads_count_twice() {
+        let mut asm = Assembler::default();
+        let (top, end) = (asm.label(), asm.label());
+        asm.bind(top);
+        asm.jump_if(R1, Test::Equal, 0, end);
+        asm.set_wide(R2, u64::MAX);
+        asm.jump(top);
+        asm.bind(end);
+        let offsets: Vec<_> = asm.finish().unwrap().iter().map(|i| i.offset).collect();
+        assert_eq!(offsets, [3, 0, 0, -4]);
+    }
+
+    #[test]
+    fn an_offset_that_does_not_fit_is_refused() {
+        let mut asm = Assembler::default();
+        asm.load(Width::U64, R0, R1, 1 << 15);
+        assert_eq!(asm.finish(), None);
+    }
+}

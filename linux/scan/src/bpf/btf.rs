@@ -1,0 +1,261 @@
+//! Finding members and functions in the kernel's BTF, the table of its own types.
+//!
+//! The table has over 100,000 entries of varying length and no index. General loaders parse them
+//! all. This hops over them once, only as far as the last name it wants, and remembers the place
+//! of every sixteenth.
+
+use std::ops::Range;
+
+use super::Refusal;
+use super::sys::TypeData;
+
+const MAGIC: u16 = 0xeb9f;
+const STRIDE: u32 = 16;
+
+const INT: u32 = 1;
+const POINTER: u32 = 2;
+const ARRAY: u32 = 3;
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+const ENUM: u32 = 6;
+const TYPEDEF: u32 = 8;
+const RESTRICT: u32 = 11;
+const FUNCTION: u32 = 12;
+const TYPE_TAG: u32 = 18;
+
+/// For each kind of entry, the bytes after its 12-byte head: a fixed part, and a part per item.
+#[rustfmt::skip]
+const TAILS: [(u8, u8); 20] = [
+    (0, 0), (4, 0), (0, 0), (12, 0), (0, 12), (0, 12), (0, 8), (0, 0), (0, 0), (0, 0),
+    (0, 0), (0, 0), (0, 0), (0, 8), (4, 0), (0, 12), (0, 0), (4, 0), (0, 0), (0, 12),
+];
+
+/// The number of an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct TypeId(pub u32);
+
+/// A name to look for.
+#[derive(Clone, Copy)]
+pub(super) enum Name {
+    Struct(&'static str),
+    Function(&'static str),
+}
+
+/// How to get from a pointer to something that it leads to.
+#[derive(Clone, Debug)]
+pub(super) struct Route {
+    /// The offset of each pointer to follow on the way.
+    pub hops: Vec<i32>,
+    /// Where the thing lies after the last hop.
+    pub offset: i32,
+    pub bytes: u32,
+    pub kind: TypeId,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    at: usize,
+    name: u32,
+    kind: u32,
+    items: usize,
+    /// A size, or the number of another entry.
+    operand: u32,
+}
+
+impl Entry {
+    #[inline]
+    fn at(types: &[u8], at: usize) -> Option<Self> {
+        let head = types.get(at..at + 12)?;
+        let (name, info, operand) = (word(head, 0)?, word(head, 4)?, word(head, 8)?);
+        Some(Self {
+            at,
+            name,
+            kind: (info >> 24) & 0x1f,
+            items: info as usize & 0xffff,
+            operand,
+        })
+    }
+
+    #[inline]
+    fn end(self) -> Option<usize> {
+        let &(fixed, each) = TAILS.get(self.kind as usize)?;
+        Some(self.at + 12 + usize::from(fixed) + usize::from(each) * self.items)
+    }
+}
+
+fn word(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+fn is_named(strings: &[u8], at: u32, name: &str) -> bool {
+    let rest = strings
+        .get(at as usize..)
+        .and_then(|text| text.strip_prefix(name.as_bytes()));
+    rest.is_some_and(|rest| rest.first() == Some(&0))
+}
+
+pub(super) struct Btf {
+    data: TypeData,
+    types: Range<usize>,
+    strings: Range<usize>,
+    /// Where entries 1, 17, 33 and so on start.
+    checkpoints: Vec<u32>,
+}
+
+impl Btf {
+    /// Opens the running kernel's table, and looks up `names`.
+    pub fn open<const N: usize>(names: [Name; N]) -> Result<(Self, [Option<TypeId>; N]), Refusal> {
+        let data = TypeData::open().map_err(|error| format!("the kernel has no BTF: {error}"))?;
+        let section = |at| {
+            let start = word(&data, 4)? as usize + word(&data, at)? as usize;
+            let range = start..start + word(&data, at + 4)? as usize;
+            (data.starts_with(&MAGIC.to_ne_bytes()) && range.end <= data.len()).then_some(range)
+        };
+        let (types, strings) = section(8)
+            .zip(section(16))
+            .ok_or("the kernel's BTF is malformed")?;
+        let mut btf = Self {
+            data,
+            types,
+            strings,
+            checkpoints: Vec::new(),
+        };
+        let found = btf.search(names);
+        Ok((btf, found))
+    }
+
+    fn search<const N: usize>(&mut self, names: [Name; N]) -> [Option<TypeId>; N] {
+        let (types, strings) = (
+            &self.data[self.types.clone()],
+            &self.data[self.strings.clone()],
+        );
+        let names = names.map(|name| match name {
+            Name::Struct(name) => (STRUCT, name),
+            Name::Function(name) => (FUNCTION, name),
+        });
+        // Four bytes rule out nearly every entry.
+        let starts = names.map(|(kind, name)| (kind, word(name.as_bytes(), 0)));
+        let mut found = [None; N];
+        let (mut id, mut next) = (0, Entry::at(types, 0));
+        while let Some(entry) = next {
+            if id % STRIDE == 0 {
+                self.checkpoints.push(entry.at as u32);
+            }
+            id += 1;
+            if matches!(entry.kind, STRUCT | FUNCTION)
+                && starts.contains(&(entry.kind, word(strings, entry.name as usize)))
+                && let Some(index) = names.iter().position(|&(kind, name)| {
+                    kind == entry.kind && is_named(strings, entry.name, name)
+                })
+            {
+                found[index].get_or_insert(TypeId(id));
+                if !found.contains(&None) {
+                    break;
+                }
+            }
+            next = entry.end().and_then(|end| Entry::at(types, end));
+        }
+        found
+    }
+
+    fn types(&self) -> &[u8] {
+        &self.data[self.types.clone()]
+    }
+
+    /// The entry for a type, beneath any typedefs and qualifiers.
+    fn resolve(&self, TypeId(mut id): TypeId) -> Option<(TypeId, Entry)> {
+        loop {
+            let index = id.checked_sub(1)?;
+            let checkpoint =
+                ((index / STRIDE) as usize).min(self.checkpoints.len().checked_sub(1)?);
+            let mut entry = Entry::at(self.types(), self.checkpoints[checkpoint] as usize)?;
+            for _ in checkpoint as u32 * STRIDE..index {
+                entry = Entry::at(self.types(), entry.end()?)?;
+            }
+            if !matches!(entry.kind, TYPEDEF..=RESTRICT | TYPE_TAG) {
+                return Some((TypeId(id), entry));
+            }
+            id = entry.operand;
+        }
+    }
+
+    /// An array's element type and length.
+    fn array(&self, entry: Entry) -> Option<(TypeId, u32)> {
+        let (element, len) = (
+            word(self.types(), entry.at + 12)?,
+            word(self.types(), entry.at + 20)?,
+        );
+        (entry.kind == ARRAY).then_some((TypeId(element), len))
+    }
+
+    fn size_of(&self, id: TypeId) -> Option<u32> {
+        let (_, entry) = self.resolve(id)?;
+        match entry.kind {
+            INT | STRUCT | UNION | ENUM => Some(entry.operand),
+            POINTER => Some(8),
+            _ => self
+                .array(entry)
+                .and_then(|(element, len)| self.size_of(element)?.checked_mul(len)),
+        }
+    }
+
+    /// A member's offset and type. The members of nameless members count; bit fields do not.
+    fn member(&self, parent: TypeId, name: &str) -> Option<(u32, TypeId)> {
+        let (_, entry) = self
+            .resolve(parent)
+            .filter(|(_, e)| matches!(e.kind, STRUCT | UNION))?;
+        let strings = &self.data[self.strings.clone()];
+        let members = self.types().get(entry.at + 12..entry.end()?)?;
+        members.chunks_exact(12).find_map(|member| {
+            let (own_name, kind, bits) =
+                (word(member, 0)?, TypeId(word(member, 4)?), word(member, 8)?);
+            if own_name == 0 {
+                self.member(kind, name)
+                    .map(|(offset, kind)| (bits / 8 + offset, kind))
+            } else {
+                (is_named(strings, own_name, name) && bits >> 24 == 0).then_some((bits / 8, kind))
+            }
+        })
+    }
+
+    /// Follows a path such as `signal->rlim[5].rlim_cur` from a pointer to `from`. Where kernels
+    /// differ, `|` separates the paths to try.
+    pub fn route(&self, from: TypeId, paths: &str) -> Result<Route, Refusal> {
+        let route = paths.split('|').find_map(|path| self.follow(from, path));
+        route.ok_or_else(|| format!("this kernel's structures have no `{paths}`").into())
+    }
+
+    fn follow(&self, from: TypeId, path: &str) -> Option<Route> {
+        let (mut hops, mut offset, mut kind) = (Vec::new(), 0, from);
+        for (index, leg) in path.split("->").enumerate() {
+            if index > 0 {
+                hops.push(std::mem::take(&mut offset) as i32);
+                kind = self.target(kind)?;
+            }
+            for step in leg.split('.') {
+                let (name, subscript) = step.split_once('[').unwrap_or((step, ""));
+                let within;
+                (within, kind) = self.member(kind, name)?;
+                offset += within;
+                if let Some(subscript) = subscript.strip_suffix(']') {
+                    (kind, _) = self.array(self.resolve(kind)?.1)?;
+                    offset += subscript.parse::<u32>().ok()? * self.size_of(kind)?;
+                }
+            }
+        }
+        Some(Route {
+            hops,
+            offset: offset as i32,
+            bytes: self.size_of(kind)?,
+            kind,
+        })
+    }
+
+    /// What a pointer type points to.
+    pub fn target(&self, pointer: TypeId) -> Option<TypeId> {
+        let (_, entry) = self
+            .resolve(pointer)
+            .filter(|(_, entry)| entry.kind == POINTER)?;
+        self.resolve(TypeId(entry.operand)).map(|(id, _)| id)
+    }
+}

@@ -1,0 +1,218 @@
+//! What the programs need to know of the running kernel, and the probe that finds it out.
+
+use std::os::fd::AsFd;
+
+use throng_procfs::{Fields, Task};
+
+use super::Refusal;
+use super::asm::{FRAME, Helper, Op, R0, R1, R2, R3, R6, R7, Width};
+use super::btf::{Btf, Name, TypeId};
+use super::code::{Code, SCRATCH, WINDOW};
+use super::sys::{self, Sleep, Trigger};
+
+/// The probe's window.
+const LEVEL: i32 = 0;
+const NAMESPACE: i32 = 8;
+const BOOT_SECONDS: i32 = 16;
+const BOOT_NANOSECONDS: i32 = 24;
+const PER_CPU_BASE: i32 = 32;
+const PER_CPU_ADDRESSES: i32 = 40;
+
+/// Functions that only some kernels have.
+pub(super) struct Functions {
+    pub task_iterator: Option<TypeId>,
+    pub cast: Option<TypeId>,
+    pub rcu_lock: Option<TypeId>,
+    pub rcu_unlock: Option<TypeId>,
+    pub find_task: Option<TypeId>,
+    pub release_task: Option<TypeId>,
+}
+
+pub(crate) struct Kernel {
+    pub(super) btf: Btf,
+    pub(super) functions: Functions,
+    pub(super) task: TypeId,
+    pub(super) pid: TypeId,
+    pub(super) tree_node: Option<TypeId>,
+    pub(super) mapping: Option<TypeId>,
+    /// Any structure that starts with a 64-bit number.
+    pub(super) plain_words: TypeId,
+    /// The address of the caller's PID namespace.
+    pub(super) namespace: u64,
+    /// How many namespaces lie above it.
+    pub(super) namespace_level: u32,
+    /// What the caller's time namespace adds to the boot clock, modulo 2^64.
+    pub(super) boot_offset_ns: u64,
+    /// What to add to a per-CPU pointer for each CPU. Empty unless resident sizes are wanted and
+    /// `/proc` sums them.
+    pub(super) cpu_offsets: Vec<u64>,
+}
+
+impl Kernel {
+    pub(super) fn probe(fields: Fields) -> Result<Self, Refusal> {
+        let (btf, found) = Btf::open([
+            Name::Struct("task_struct"),
+            Name::Struct("xa_node"),
+            Name::Struct("vm_area_struct"),
+            Name::Struct("bpf_array"),
+            Name::Function("bpf_iter_task"),
+            Name::Function("bpf_rdonly_cast"),
+            Name::Function("bpf_rcu_read_lock"),
+            Name::Function("bpf_rcu_read_unlock"),
+            Name::Function("bpf_task_from_vpid"),
+            Name::Function("bpf_task_release"),
+        ])?;
+        let [task, tree_node, mapping, array, functions @ ..] = found;
+        let [
+            task_iterator,
+            cast,
+            rcu_lock,
+            rcu_unlock,
+            find_task,
+            release_task,
+        ] = functions;
+        let task = task.ok_or("the kernel's BTF has no `task_struct`")?;
+        let pid = btf.target(btf.route(task, "thread_pid")?.kind);
+
+        let mut kernel = Self {
+            functions: Functions {
+                task_iterator,
+                cast,
+                rcu_lock,
+                rcu_unlock,
+                find_task,
+                release_task,
+            },
+            task,
+            pid: pid.ok_or("the kernel's BTF has no `pid`")?,
+            tree_node,
+            mapping,
+            plain_words: btf.route(task, "prev_cputime")?.kind,
+            btf,
+            namespace: 0,
+            namespace_level: 0,
+            boot_offset_ns: 0,
+            cpu_offsets: Vec::new(),
+        };
+        let sums = fields.intersects(Fields::RESIDENT | Fields::SHARED)
+            && kernel.btf.route(task, "mm->rss_stat[0].counters").is_ok()
+            && proc_sums_resident_pages().ok_or("cannot tell how /proc counts resident pages")?;
+        let cpus = if sums {
+            present_cpus().ok_or("cannot list the CPUs")?
+        } else {
+            Vec::new()
+        };
+        kernel.run_probe(&cpus, array)?;
+        Ok(kernel)
+    }
+
+    fn run_probe(&mut self, cpus: &[u32], array: Option<TypeId>) -> Result<(), Refusal> {
+        let address_of = |index: usize| PER_CPU_ADDRESSES + 8 * index as i32;
+        let mut code = Code::new(self, address_of(cpus.len()) as usize)?;
+        code.call(Helper::GetCurrentTask);
+        code.set(R6, R0);
+
+        code.fetch(R7, R6, self.task, "thread_pid->level")?;
+        code.store(Width::U64, WINDOW, LEVEL, R7);
+        code.op(
+            Op::Mul,
+            R7,
+            self.btf.route(self.pid, "numbers[0]")?.bytes as i32,
+        );
+        code.fetch(R0, R6, self.task, "thread_pid")?;
+        code.op(Op::Add, R7, R0);
+        code.fetch(R0, R7, self.pid, "numbers[0].ns")?;
+        code.store(Width::U64, WINDOW, NAMESPACE, R0);
+
+        for (slot, member) in [(BOOT_SECONDS, "tv_sec"), (BOOT_NANOSECONDS, "tv_nsec")] {
+            // A kernel without time namespaces has no offset.
+            let path = format!("nsproxy->time_ns->offsets.boottime.{member}");
+            if code.fetch(R0, R6, self.task, &path).is_ok() {
+                code.store(Width::U64, WINDOW, slot, R0);
+            }
+        }
+
+        // No helper gives a CPU's offset, but one gives a CPU's element of a per-CPU map, and the
+        // map holds the pointer that the offset was added to.
+        let map = if cpus.is_empty() {
+            None
+        } else {
+            Some(sys::create_per_cpu_map()?)
+        };
+        if let Some(map) = &map {
+            code.set_map(R7, map.as_fd());
+            // The verifier allows no arithmetic on a map's address until it has been in memory.
+            code.store(Width::U64, WINDOW, PER_CPU_BASE, R7);
+            code.load(Width::U64, R0, WINDOW, PER_CPU_BASE);
+            code.fetch(
+                R0,
+                R0,
+                array.ok_or("the kernel's BTF has no `bpf_array`")?,
+                "pptrs[0]",
+            )?;
+            code.store(Width::U64, WINDOW, PER_CPU_BASE, R0);
+            code.store(Width::U64, FRAME, SCRATCH, 0);
+        }
+        for (index, &cpu) in cpus.iter().enumerate() {
+            code.set(R1, R7);
+            code.set_address(R2, FRAME, SCRATCH);
+            code.set(R3, cpu as i32);
+            code.call(Helper::MapLookupPercpuElem);
+            code.store(Width::U64, WINDOW, address_of(index), R0);
+        }
+        code.exit_with(0);
+
+        let mut probe = code.load_program(Trigger::Call)?;
+        probe.call()?;
+        self.namespace = probe.word(NAMESPACE);
+        self.namespace_level = probe.word(LEVEL) as u32;
+        self.boot_offset_ns = (probe.word(BOOT_SECONDS).wrapping_mul(1_000_000_000))
+            .wrapping_add(probe.word(BOOT_NANOSECONDS));
+        self.cpu_offsets = (0..cpus.len())
+            .map(|index| probe.word(address_of(index)))
+            .filter(|&address| address != 0)
+            .map(|address| address.wrapping_sub(probe.word(PER_CPU_BASE)))
+            .collect();
+        Ok(())
+    }
+
+    /// How to run a program for each task, on kernels that offer nothing quicker.
+    pub(super) fn task_iterator(&self, sleep: Sleep) -> Result<Trigger, Refusal> {
+        let target = self
+            .functions
+            .task_iterator
+            .ok_or("this kernel has no task iterator")?;
+        Ok(Trigger::TaskIterator {
+            target: target.0,
+            sleep,
+        })
+    }
+}
+
+/// Since Linux 6.2 each CPU keeps back up to 32 or more of a process's pages from its shared
+/// count. Later kernels add those parts in `/proc`, and distributions have backported that, so
+/// the version does not tell. Touching one page does: only a sum moves by so little.
+fn proc_sums_resident_pages() -> Option<bool> {
+    let shared_pages = || {
+        let mut task = Task::default();
+        task.parse_statm(&std::fs::read("/proc/self/statm").ok()?, 1024)
+            .ok()?;
+        Some(task.memory.shared_kib)
+    };
+    // The first reading may itself touch new pages.
+    shared_pages()?;
+    let before = shared_pages()?;
+    let _page = sys::touch_shared_page().ok()?;
+    Some((1..32).contains(&shared_pages()?.abs_diff(before)))
+}
+
+/// Every CPU that can have run, from a list such as `0-3,8`.
+fn present_cpus() -> Option<Vec<u32>> {
+    let list = std::fs::read_to_string("/sys/devices/system/cpu/present").ok()?;
+    let mut cpus = Vec::new();
+    for range in list.trim().split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cpus.extend(first.parse::<u32>().ok()?..=last.parse().ok()?);
+    }
+    Some(cpus)
+}

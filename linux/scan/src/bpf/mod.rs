@@ -1,0 +1,77 @@
+//! The BPF reader.
+//!
+//! Its programs are written at run time, by the functions here, for the running kernel and the
+//! fields asked for. So there is no compiler to install and no object to relocate, and the
+//! verifier sees a few hundred instructions with every offset already a constant.
+//!
+//! | Program | Runs | Gives |
+//! |---|---|---|
+//! | [`kernel`]'s probe | once | the caller's namespaces, and where each CPU's data lies |
+//! | [`walk`] | on each worker | a [`row`] of raw values for each thread |
+//! | [`arguments`] | on each guarded helper | one process's command line at a time |
+//!
+//! [`assemble`] puts the rows in order, and [`decode`] makes of them what `/proc` would print.
+//! Below all these are [`code`], which turns paths such as `signal->tty->index` into loads, and
+//! [`btf`], [`asm`] and [`sys`].
+//!
+//! The programs only read, and a bad pointer reads as zero. Whatever they cannot be sure of is
+//! left to `/proc`.
+
+mod access;
+mod arguments;
+mod asm;
+mod assemble;
+mod btf;
+mod code;
+mod decode;
+mod kernel;
+mod row;
+mod sys;
+mod walk;
+
+use throng_procfs::Fields;
+
+pub(crate) use arguments::ArgumentReader;
+pub(crate) use assemble::Census;
+pub(crate) use kernel::Kernel;
+pub(crate) use row::Layout;
+
+use crate::files::Root;
+use crate::{Scan, Scope};
+
+/// Why BPF cannot be used, in words for a person.
+#[derive(Debug)]
+pub(crate) struct Refusal(pub String);
+
+impl<T: Into<String>> From<T> for Refusal {
+    fn from(cause: T) -> Self {
+        Self(cause.into())
+    }
+}
+
+/// Checks that BPF would show what `root` shows, and learns what reading `fields` takes.
+pub(crate) fn open(root: &Root, fields: Fields) -> Result<Kernel, Refusal> {
+    access::check(root)?;
+    Kernel::probe(fields)
+}
+
+/// Finds the tasks, of which there are about `tasks`, with as many of `fields` as BPF can give.
+pub(crate) fn census(
+    kernel: &Kernel,
+    scan: &Scan,
+    fields: Fields,
+    tasks: usize,
+) -> Result<Census, Refusal> {
+    let layout = Layout::new(kernel, fields, scan.scope)?;
+    let (pages, runs) = walk::run(kernel, &layout, tasks)?;
+    assemble::assemble(layout, pages, &runs, scan)
+}
+
+/// Loads the census program, and says how it would find tasks.
+pub(crate) fn trial(
+    kernel: &Kernel,
+    fields: Fields,
+    scope: Scope,
+) -> Result<&'static str, Refusal> {
+    walk::describe(kernel, &Layout::new(kernel, fields, scope)?)
+}

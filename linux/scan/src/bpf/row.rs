@@ -1,0 +1,343 @@
+//! The row that the census program writes for a thread: which raw values it holds, where each
+//! comes from, and the instructions that gather them.
+//!
+//! A row has the thread's own values and then, for a leader, the ones that its process shares.
+//! Only the values behind the fields asked for are there.
+
+use throng_procfs::Fields;
+
+use super::Refusal;
+use super::asm::{Label, Op, R0, R1, R6, R7, R9, Reg, Test, Width};
+use super::btf::Route;
+use super::code::{Code, width_of};
+use super::kernel::Kernel;
+use crate::Scope;
+
+/// The thread whose row is being written, as a typed pointer.
+pub(super) const TASK: Reg = R6;
+/// Where the row goes.
+pub(super) const ROW: Reg = R7;
+
+/// Every row starts with three 32-bit words.
+pub(super) const LENGTH: i32 = 0;
+pub(super) const TID: i32 = 4;
+pub(super) const PID: i32 = 8;
+const HEAD_BYTES: i32 = 12;
+
+pub(super) const NAME_BYTES: usize = 16;
+
+/// When a value is gathered.
+#[derive(Clone, Copy)]
+enum Need {
+    Always,
+    For(Fields),
+    /// To put threads in order, or for these fields.
+    OrderOr(Fields),
+}
+
+/// How a value is got, along a path from the `task_struct`.
+#[derive(Clone, Copy)]
+enum How {
+    Load(&'static str),
+    /// The member's address.
+    Address(&'static str),
+    Name(&'static str),
+    /// The caller's number for a `struct pid`.
+    Number(&'static str),
+    /// One of the address space's counts of resident pages.
+    Resident(u32),
+}
+
+/// Who has a value. Within a row they come in this order.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Part {
+    Thread,
+    Process,
+    /// The process, if this pointer of its is not null. Otherwise the value is 0.
+    Behind(&'static str),
+}
+
+macro_rules! values {
+    ($($part:expr => { $($name:ident: $need:expr, $how:expr;)* })*) => {
+        /// A raw value. [`SOURCES`] has one line for each, in the same order.
+        #[derive(Clone, Copy)]
+        pub(super) enum Value { $($($name,)*)* }
+
+        const SOURCES: &[(Part, Need, How)] = {
+            use {How::*, Need::*};
+            &[$($(($part, $need, $how),)*)*]
+        };
+    };
+}
+
+const USER: Fields = Fields::EFFECTIVE_USER.union(Fields::CREDENTIALS);
+const RESIDENT: Fields = Fields::RESIDENT.union(Fields::SHARED);
+
+values! {
+    Part::Thread => {
+        RunState: Always, Load("__state|state");
+        ExitState: Always, Load("exit_state");
+        Flags: For(Fields::FLAGS.union(Fields::NAME)), Load("flags");
+        Comm: For(Fields::NAME), Name("comm");
+        Link: OrderOr(Fields::empty()), Address("thread_node");
+        PreviousLink: OrderOr(Fields::empty()), Load("thread_node.prev");
+        Started: OrderOr(Fields::START_TIME), Load("start_boottime");
+        UserTime: For(Fields::CPU_TIME), Load("utime");
+        SystemTime: For(Fields::CPU_TIME), Load("stime");
+        Runtime: For(Fields::CPU_TIME), Load("se.sum_exec_runtime");
+        ShownUserTime: For(Fields::CPU_TIME), Load("prev_cputime.utime");
+        ShownSystemTime: For(Fields::CPU_TIME), Load("prev_cputime.stime");
+        MinorFaults: For(Fields::FAULTS), Load("min_flt");
+        MajorFaults: For(Fields::FAULTS), Load("maj_flt");
+        Policy: For(Fields::SCHEDULING), Load("policy");
+        Priority: For(Fields::SCHEDULING), Load("prio");
+        StaticPriority: For(Fields::SCHEDULING), Load("static_prio");
+        RealtimePriority: For(Fields::SCHEDULING), Load("rt_priority");
+        Processor: For(Fields::PROCESSOR), Load("thread_info.cpu|cpu");
+        EffectiveUser: For(USER), Load("real_cred->euid.val");
+        RealUser: For(Fields::CREDENTIALS), Load("real_cred->uid.val");
+        SavedUser: For(Fields::CREDENTIALS), Load("real_cred->suid.val");
+        FilesystemUser: For(Fields::CREDENTIALS), Load("real_cred->fsuid.val");
+        EffectiveGroup: For(Fields::CREDENTIALS), Load("real_cred->egid.val");
+        RealGroup: For(Fields::CREDENTIALS), Load("real_cred->gid.val");
+        SavedGroup: For(Fields::CREDENTIALS), Load("real_cred->sgid.val");
+        FilesystemGroup: For(Fields::CREDENTIALS), Load("real_cred->fsgid.val");
+    }
+    Part::Process => {
+        Threads: Always, Load("signal->nr_threads");
+        Parent: For(Fields::PARENT), Number("real_parent->group_leader->thread_pid");
+        Group: For(Fields::SESSION), Number("signal->pids[2]");
+        Session: For(Fields::SESSION), Number("signal->pids[3]");
+        // The kernel's totals are of dead threads. Assembly adds the living ones.
+        TotalUserTime: For(Fields::CPU_TIME), Load("signal->utime");
+        TotalSystemTime: For(Fields::CPU_TIME), Load("signal->stime");
+        TotalRuntime: For(Fields::CPU_TIME), Load("signal->sum_sched_runtime");
+        TotalMinorFaults: For(Fields::FAULTS), Load("signal->min_flt");
+        TotalMajorFaults: For(Fields::FAULTS), Load("signal->maj_flt");
+        ShownTotalUserTime: For(Fields::CPU_TIME), Load("signal->prev_cputime.utime");
+        ShownTotalSystemTime: For(Fields::CPU_TIME), Load("signal->prev_cputime.stime");
+        ChildUserTime: For(Fields::CHILD_CPU_TIME), Load("signal->cutime");
+        ChildSystemTime: For(Fields::CHILD_CPU_TIME), Load("signal->cstime");
+        ChildMinorFaults: For(Fields::FAULTS), Load("signal->cmin_flt");
+        ChildMajorFaults: For(Fields::FAULTS), Load("signal->cmaj_flt");
+        ResidentLimit: For(Fields::RESIDENT_LIMIT), Load("signal->rlim[5].rlim_cur");
+    }
+    Part::Behind("signal->tty") => {
+        TerminalMajor: For(Fields::TERMINAL), Load("signal->tty->driver->major");
+        TerminalFirstMinor: For(Fields::TERMINAL), Load("signal->tty->driver->minor_start");
+        TerminalIndex: For(Fields::TERMINAL), Load("signal->tty->index");
+        ForegroundGroup: For(Fields::TERMINAL), Number("signal->tty->ctrl.pgrp");
+    }
+    Part::Behind("mm") => {
+        VirtualPages: For(Fields::VIRTUAL_SIZE), Load("mm->total_vm");
+        LockedPages: For(Fields::LOCKED), Load("mm->locked_vm");
+        FilePages: For(RESIDENT), Resident(0);
+        AnonymousPages: For(Fields::RESIDENT), Resident(1);
+        ShmemPages: For(RESIDENT), Resident(3);
+    }
+}
+
+/// A value's place in a row. One that is not gathered has no width.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Slot {
+    pub offset: u16,
+    pub bytes: u8,
+}
+
+/// The shape of the rows of one census.
+pub(crate) struct Layout {
+    /// The fields that the rows give: those asked for, less those that this kernel keeps in a way
+    /// unknown here.
+    pub fields: Fields,
+    pub(super) slots: [Slot; SOURCES.len()],
+    pub(super) thread_bytes: i32,
+    pub(super) leader_bytes: i32,
+    pub(super) boot_offset_ns: u64,
+    pub(super) page_kib: u64,
+    /// Whether threads other than leaders have rows.
+    pub(super) has_followers: bool,
+    steps: Vec<(Part, How, Route, Slot)>,
+}
+
+fn route_of(kernel: &Kernel, how: How) -> Result<Route, Refusal> {
+    match how {
+        How::Load(path) | How::Address(path) | How::Name(path) | How::Number(path) => {
+            kernel.btf.route(kernel.task, path)
+        }
+        How::Resident(n) => {
+            let paths = format!("mm->rss_stat[{n}].count|mm->rss_stat.count[{n}].counter");
+            kernel.btf.route(kernel.task, &paths)
+        }
+    }
+}
+
+impl Layout {
+    pub(super) fn new(kernel: &Kernel, wanted: Fields, scope: Scope) -> Result<Self, Refusal> {
+        let mut given = Fields::STATE | Fields::THREAD_COUNT;
+        let mut slots = [Slot::default(); SOURCES.len()];
+        let mut steps = Vec::new();
+        let (mut thread_bytes, mut end) = (HEAD_BYTES, HEAD_BYTES);
+        let mut unknown = Fields::empty();
+
+        for (slot, &(part, need, how)) in slots.iter_mut().zip(SOURCES) {
+            let (is_vital, serves) = match need {
+                Need::Always => (true, Fields::empty()),
+                Need::For(fields) => (false, fields),
+                Need::OrderOr(fields) => (scope.has_threads(), fields),
+            };
+            if !is_vital && !wanted.intersects(serves) {
+                continue;
+            }
+            let route = match route_of(kernel, how) {
+                Ok(route) => route,
+                Err(refusal) if is_vital => return Err(refusal),
+                Err(_) => {
+                    unknown |= serves;
+                    continue;
+                }
+            };
+            let bytes = match how {
+                How::Name(_) => NAME_BYTES as i32,
+                How::Number(_) => 4,
+                How::Address(_) | How::Resident(_) => 8,
+                How::Load(_) => width_of(&route)?.bytes().max(4),
+            };
+            end = aligned(end, bytes.min(8));
+            *slot = Slot {
+                offset: end as u16,
+                bytes: bytes as u8,
+            };
+            end += bytes;
+            if part == Part::Thread {
+                thread_bytes = end;
+            }
+            given |= serves;
+            steps.push((part, how, route, *slot));
+        }
+
+        let fields = (wanted & given) - unknown;
+        Ok(Self {
+            fields,
+            slots,
+            thread_bytes: aligned(thread_bytes, 8),
+            // Longer than a follower's even when padding would hold the process's part.
+            leader_bytes: aligned(end, 8).max(aligned(thread_bytes, 8) + 8),
+            boot_offset_ns: kernel.boot_offset_ns,
+            page_kib: rustix::param::page_size() as u64 / 1024,
+            has_followers: scope.has_threads()
+                || fields.intersects(Fields::CPU_TIME | Fields::FAULTS),
+            steps,
+        })
+    }
+
+    /// Writes the row of [`TASK`] at [`ROW`], or jumps to `no_row`.
+    pub(super) fn emit(&self, code: &mut Code<'_>, no_row: Label) -> Result<(), Refusal> {
+        let route = |path| code.kernel.btf.route(code.kernel.task, path);
+        let (own_pid, leader_pid) = (route("thread_pid")?, route("group_leader->thread_pid")?);
+        let leader_memory = route("group_leader->mm")?;
+
+        for (pid, slot) in [(own_pid, TID), (leader_pid, PID)] {
+            code.follow(R9, TASK, &pid)?;
+            code.pid_number()?;
+            // It is being reaped.
+            code.jump_if(R0, Test::Equal, 0, no_row);
+            code.store(Width::U32, ROW, slot, R0);
+        }
+        if !self.has_followers {
+            code.load(Width::U32, R1, ROW, TID);
+            code.jump_if(R0, Test::NotEqual, R1, no_row);
+        }
+        code.store(Width::U32, ROW, LENGTH, self.thread_bytes);
+
+        let done = code.label();
+        for steps in self.steps.chunk_by(|a, b| a.0 == b.0) {
+            let next_part = code.label();
+            match steps[0].0 {
+                Part::Thread => {}
+                Part::Process => {
+                    // A leader that has exited cannot speak for its threads' memory.
+                    let is_long = code.label();
+                    code.load(Width::U32, R0, ROW, PID);
+                    code.load(Width::U32, R1, ROW, TID);
+                    code.jump_if(R0, Test::Equal, R1, is_long);
+                    code.follow(R0, TASK, &leader_memory)?;
+                    code.jump_if(R0, Test::NotEqual, 0, done);
+                    code.bind(is_long);
+                    code.store(Width::U32, ROW, LENGTH, self.leader_bytes);
+                }
+                Part::Behind(pointer) => {
+                    for (.., slot) in steps {
+                        code.store(slot.width(), ROW, slot.offset.into(), 0);
+                    }
+                    let pointer = code.kernel.btf.route(code.kernel.task, pointer)?;
+                    code.follow(R0, TASK, &pointer)?;
+                    code.jump_if(R0, Test::Equal, 0, next_part);
+                }
+            }
+            for (_, how, route, slot) in steps {
+                gather(code, *how, route, *slot)?;
+            }
+            code.bind(next_part);
+        }
+        code.bind(done);
+        Ok(())
+    }
+}
+
+impl Slot {
+    fn width(self) -> Width {
+        if self.bytes == 4 {
+            Width::U32
+        } else {
+            Width::U64
+        }
+    }
+}
+
+fn aligned(offset: i32, to: i32) -> i32 {
+    (offset + to - 1) / to * to
+}
+
+fn gather(code: &mut Code<'_>, how: How, route: &Route, slot: Slot) -> Result<(), Refusal> {
+    let offset = i32::from(slot.offset);
+    match how {
+        How::Load(_) => code.follow(R0, TASK, route)?,
+        How::Address(_) => code.set_address(R0, TASK, route.offset),
+        How::Name(_) => {
+            if route.bytes as usize != NAME_BYTES {
+                return Err("this kernel's task names have an unknown length".into());
+            }
+            code.load(Width::U64, R0, TASK, route.offset + 8);
+            code.store(Width::U64, ROW, offset + 8, R0);
+            code.load(Width::U64, R0, TASK, route.offset);
+        }
+        How::Number(_) => {
+            code.follow(R9, TASK, route)?;
+            code.pid_number()?;
+        }
+        How::Resident(n) => {
+            let kernel = code.kernel;
+            if !kernel.cpu_offsets.is_empty() {
+                code.fetch(
+                    R9,
+                    TASK,
+                    kernel.task,
+                    &format!("mm->rss_stat[{n}].counters"),
+                )?;
+            }
+            code.follow(R0, TASK, route)?;
+            for &cpu_offset in &kernel.cpu_offsets {
+                code.store(Width::U64, ROW, offset, R0);
+                code.set_wide(R1, cpu_offset);
+                code.op(Op::Add, R1, R9);
+                code.peek(Width::U32, R0, R1, 0);
+                code.op(Op::ShiftLeft, R0, 32);
+                code.op(Op::ShiftRightSigned, R0, 32);
+                code.load(Width::U64, R1, ROW, offset);
+                code.op(Op::Add, R0, R1);
+            }
+        }
+    }
+    code.store(slot.width(), ROW, offset, R0);
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! Which reader takes the census.
+
+use std::fmt;
+use std::sync::Arc;
+
+use throng_procfs::Fields;
+
+use crate::bpf::{self, Kernel, Refusal};
+use crate::files::Root;
+use crate::{Error, Scan};
+
+/// Below this many tasks, reading their files is over before BPF has loaded.
+const BPF_BREAK_EVEN: usize = 300;
+
+/// A way to find the host's tasks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reader {
+    /// A program in the kernel walks them. It needs `CAP_BPF` and `CAP_PERFMON`.
+    Bpf,
+    /// The files of `/proc` are read, and `bpf()` is never called.
+    Proc,
+}
+
+impl fmt::Display for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Bpf => "bpf",
+            Self::Proc => "proc",
+        })
+    }
+}
+
+/// The reader that a scan would use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Choice {
+    /// Which.
+    pub reader: Reader,
+    /// Why, in words for a person.
+    pub reason: String,
+}
+
+fn forced(scan: &Scan) -> Result<Option<Reader>, Error> {
+    if scan.reader.is_some() {
+        return Ok(scan.reader);
+    }
+    let name = std::env::var_os("THRONG_READER").unwrap_or_default();
+    match name.as_encoded_bytes() {
+        b"" => Ok(None),
+        b"bpf" => Ok(Some(Reader::Bpf)),
+        b"proc" => Ok(Some(Reader::Proc)),
+        _ => Err(Error::UnknownReader { name }),
+    }
+}
+
+/// About how many tasks the scan will meet.
+fn size(scan: &Scan, root: &Root) -> usize {
+    match &scan.pids {
+        Some(pids) if scan.scope.has_threads() && pids.len() < BPF_BREAK_EVEN => {
+            pids.iter().map(|&pid| root.thread_count(pid)).sum()
+        }
+        Some(pids) => pids.len(),
+        None => root.task_estimate().unwrap_or(BPF_BREAK_EVEN),
+    }
+}
+
+/// Runs `census` if BPF is the reader to use. `None` means that `/proc` is.
+pub(crate) fn with_bpf<T>(
+    scan: &Scan,
+    root: &Root,
+    fields: Fields,
+    census: impl FnOnce(&Arc<Kernel>, usize) -> Result<T, Refusal>,
+) -> Result<Option<T>, Error> {
+    let forced = forced(scan)?;
+    if forced == Some(Reader::Proc) {
+        return Ok(None);
+    }
+    let tasks = if root.is_live() { size(scan, root) } else { 0 };
+    if forced.is_none() && tasks < BPF_BREAK_EVEN {
+        return Ok(None);
+    }
+    match bpf::open(root, fields).and_then(|kernel| census(&Arc::new(kernel), tasks)) {
+        Ok(result) => Ok(Some(result)),
+        Err(Refusal(cause)) if forced.is_some() => Err(Error::Bpf { cause }),
+        Err(_) => Ok(None),
+    }
+}
+
+pub(crate) fn explain(scan: &Scan, root: &Root, fields: Fields) -> Result<Choice, Error> {
+    let choice = |reader, reason| Ok(Choice { reader, reason });
+    let forcer = if scan.reader.is_some() {
+        "the caller"
+    } else {
+        "THRONG_READER"
+    };
+    let forced = forced(scan)?;
+    if forced == Some(Reader::Proc) {
+        return choice(Reader::Proc, format!("forced by {forcer}"));
+    }
+    let trial = bpf::open(root, fields).and_then(|kernel| bpf::trial(&kernel, fields, scan.scope));
+    match (trial, forced) {
+        (Err(Refusal(cause)), Some(_)) => Err(Error::Bpf { cause }),
+        (Err(Refusal(cause)), None) => choice(Reader::Proc, format!("BPF is out: {cause}")),
+        (Ok(how), Some(_)) => choice(Reader::Bpf, format!("forced by {forcer}; it {how}")),
+        (Ok(how), None) => match size(scan, root) {
+            tasks @ ..BPF_BREAK_EVEN => choice(
+                Reader::Proc,
+                format!("quicker for about {tasks} tasks; bpf works, from {BPF_BREAK_EVEN} tasks"),
+            ),
+            tasks => choice(
+                Reader::Bpf,
+                format!("allowed, and quicker for about {tasks} tasks; it {how}"),
+            ),
+        },
+    }
+}

@@ -1,0 +1,23 @@
+//! Everything that reads a procfs directory.
+
+mod listing;
+mod reader;
+mod root;
+mod small;
+
+use std::str::FromStr;
+
+pub(crate) use reader::{FileReader, Found, NEVER_BLOCKS, TAKES_MEMORY_LOCK};
+pub(crate) use root::Root;
+
+/// The first word after `prefix`, on the first line that starts with it.
+pub(crate) fn value_of<T: FromStr>(text: &[u8], prefix: &str) -> Option<T> {
+    let mut lines = text.split(|&byte| byte == b'\n');
+    let rest = lines.find_map(|line| line.strip_prefix(prefix.as_bytes()))?;
+    str::from_utf8(rest)
+        .ok()?
+        .split_ascii_whitespace()
+        .next()?
+        .parse()
+        .ok()
+}

@@ -1,0 +1,296 @@
+//! Reading one task's fields from the fewest files that hold them.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::fs::{AtFlags, Mode, OFlags, Stat};
+use rustix::io::Errno;
+use throng_procfs::{Fields, ParseError, Pid, Subject, Task};
+
+use super::root::{DIRECTORY, End, Root, is_fatal, read_file};
+use super::{small, value_of};
+use crate::snapshot::Place;
+use crate::{Error, packed};
+
+/// Fields whose files wait for the target's memory lock.
+pub(crate) const TAKES_MEMORY_LOCK: Fields = Fields::CMDLINE
+    .union(Fields::ENVIRON)
+    .union(Fields::PROPORTIONAL);
+
+/// Fields that can be had without that lock, or the one that `stat` and `io` take against `exec`.
+pub(crate) const NEVER_BLOCKS: Fields = Fields::STATUS
+    .union(Fields::NAME)
+    .union(Fields::CGROUP)
+    .union(Fields::LABEL)
+    .union(Fields::OOM)
+    .union(Fields::EXE)
+    .union(Fields::NAMESPACES)
+    .union(Fields::LOGIN_USER)
+    .union(Fields::AUTOGROUP);
+
+type Parser = for<'a> fn(&mut Task<'a>, &'a [u8]);
+
+/// The files that hold one group of fields each.
+const SMALL_FILES: [(Fields, &str, Parser); 10] = [
+    (Fields::NAME, "comm", small::comm),
+    (Fields::CGROUP, "cgroup", small::cgroup),
+    (Fields::WCHAN, "wchan", small::wchan),
+    (Fields::LABEL, "attr/current", small::label),
+    (Fields::LOGIN_USER, "loginuid", small::loginuid),
+    (Fields::AUTOGROUP, "autogroup", small::autogroup),
+    (Fields::IO, "io", small::io),
+    (Fields::CMDLINE, "cmdline", small::cmdline),
+    (Fields::ENVIRON, "environ", small::environ),
+    (Fields::PROPORTIONAL, "smaps_rollup", small::smaps_rollup),
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Found {
+    Present,
+    Gone,
+}
+
+/// One worker's buffers, which spare it any allocation for each file.
+pub(crate) struct FileReader {
+    root: Arc<Root>,
+    /// The `task` directory of the process last visited, which shortens its threads' paths.
+    threads: Option<(Pid, OwnedFd)>,
+    path: Vec<u8>,
+    text: Vec<u8>,
+}
+
+impl FileReader {
+    pub fn new(root: Arc<Root>) -> Self {
+        Self {
+            root,
+            threads: None,
+            path: Vec::new(),
+            text: Vec::new(),
+        }
+    }
+
+    /// Appends to `row` those of `fields` that the caller is allowed to read.
+    pub fn read(
+        &mut self,
+        place: Place,
+        fields: Fields,
+        row: &mut Vec<u8>,
+    ) -> Result<Found, Error> {
+        if fields.is_empty() {
+            return Ok(Found::Present);
+        }
+        let root = &*self.root;
+        let is_thread = place.subject == Subject::Thread;
+        if is_thread
+            && self
+                .threads
+                .as_ref()
+                .is_none_or(|(pid, _)| *pid != place.pid)
+        {
+            let name = path_of(place.pid.0, "task", &mut self.path);
+            let opened = rustix::fs::openat(root, name, DIRECTORY | OFlags::PATH, Mode::empty());
+            self.threads = match opened {
+                Err(errno) if is_fatal(errno) => {
+                    return Err(root.error(place.pid.to_string(), errno));
+                }
+                opened => opened.ok().map(|directory| (place.pid, directory)),
+            };
+        }
+        // A copy without `task` directories still has its leaders.
+        let (directory, place) = match &self.threads {
+            Some((_, directory)) if is_thread => (directory.as_fd(), place),
+            _ if place.tid.0 == place.pid.0 => (root.as_fd(), Place::process(place.pid)),
+            _ => return Ok(Found::Gone),
+        };
+
+        let (path, text) = (&mut self.path, &mut self.text);
+        let mut visit = Visit {
+            root,
+            directory,
+            place,
+            path,
+            text,
+            row,
+            wanted: fields,
+        };
+        visit.main_files()?;
+        visit.other_files()?;
+        let is_gone = !visit.wanted.is_empty() && visit.stat("").is_err();
+        Ok(if is_gone { Found::Gone } else { Found::Present })
+    }
+}
+
+fn path_of<'a>(number: u32, name: &str, path: &'a mut Vec<u8>) -> &'a [u8] {
+    path.clear();
+    path.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    if !name.is_empty() {
+        path.push(b'/');
+        path.extend_from_slice(name.as_bytes());
+    }
+    path
+}
+
+/// The reading of one task.
+struct Visit<'a> {
+    root: &'a Root,
+    /// Where the task's own directory is.
+    directory: BorrowedFd<'a>,
+    place: Place,
+    path: &'a mut Vec<u8>,
+    text: &'a mut Vec<u8>,
+    row: &'a mut Vec<u8>,
+    /// What is still to be read.
+    wanted: Fields,
+}
+
+impl Visit<'_> {
+    fn main_files(&mut self) -> Result<(), Error> {
+        let mut elsewhere = Fields::STAT | Fields::STATM;
+        if self.root.is_live() {
+            elsewhere |= Fields::EFFECTIVE_USER;
+        }
+        if self.wanted.intersects(Fields::STATUS - elsewhere) {
+            self.parse("status", Fields::STATUS, |task, text| {
+                task.parse_status(text)
+            })?;
+        }
+        if self.wanted.intersects(Fields::STAT - Fields::NAME)
+            || (self.wanted.contains(Fields::NAME) && !self.root.is_live())
+        {
+            self.parse("stat", Fields::STAT, |task, text| task.parse_stat(text))?;
+        }
+        if self.wanted.intersects(Fields::STATM) {
+            let page_bytes = rustix::param::page_size();
+            self.parse("statm", Fields::STATM, |task, text| {
+                task.parse_statm(text, page_bytes)
+            })?;
+        }
+        if self.wanted.intersects(Fields::STATM) {
+            self.parse("status", Fields::STATUS, |task, text| {
+                task.parse_status(text)
+            })?;
+        }
+        // The directory's owner, unlike its files', is right for an undumpable process too.
+        if self.wanted.contains(Fields::EFFECTIVE_USER)
+            && let Ok(stat) = self.stat("")
+        {
+            let mut task = Task::default();
+            task.user.effective = stat.st_uid;
+            self.keep(&task, Fields::EFFECTIVE_USER);
+        }
+        Ok(())
+    }
+
+    fn other_files(&mut self) -> Result<(), Error> {
+        for (fields, name, parser) in SMALL_FILES {
+            if self.wanted.contains(fields) {
+                self.parse(name, fields, |task, text| {
+                    parser(task, text);
+                    Ok(())
+                })?;
+            }
+        }
+        if self.wanted.contains(Fields::OOM) && self.load("oom_score")? {
+            let mut task = Task::default();
+            task.oom_score = value_of(self.text, "").unwrap_or(0);
+            if self.load("oom_score_adj")? {
+                task.oom_score_adjust = value_of(self.text, "").unwrap_or(0);
+                self.keep(&task, Fields::OOM);
+            }
+        }
+        if self.wanted.contains(Fields::EXE) {
+            let mut target = [0; libc::PATH_MAX as usize];
+            let path = path_of(self.place.tid.0, "exe", self.path);
+            if let Ok(len) = rustix::fs::readlinkat_raw(self.directory, path, &mut target) {
+                let mut task = Task::default();
+                task.exe = &target[..len];
+                self.keep(&task, Fields::EXE);
+            }
+        }
+        if self.wanted.contains(Fields::NAMESPACES) {
+            self.namespaces();
+        }
+        Ok(())
+    }
+
+    fn namespaces(&mut self) {
+        let mut task = Task::default();
+        let all = &mut task.namespaces;
+        for (name, inode) in [
+            ("ns/cgroup", &mut all.cgroup),
+            ("ns/ipc", &mut all.ipc),
+            ("ns/mnt", &mut all.mount),
+            ("ns/net", &mut all.network),
+            ("ns/pid", &mut all.pid),
+            ("ns/time", &mut all.time),
+            ("ns/user", &mut all.user),
+            ("ns/uts", &mut all.uts),
+        ] {
+            // The link reads `ipc:[4026531839]`. Following it would cost an inode.
+            let mut target = [0; 48];
+            let path = path_of(self.place.tid.0, name, self.path);
+            let len = rustix::fs::readlinkat_raw(self.directory, path, &mut target).unwrap_or(0);
+            let number = target[..len].split(|byte| b"[]".contains(byte)).nth(1);
+            *inode = number.and_then(|number| value_of(number, "")).unwrap_or(0);
+        }
+        if task.namespaces != Default::default() {
+            self.keep(&task, Fields::NAMESPACES);
+        }
+    }
+
+    fn stat(&mut self, name: &str) -> Result<Stat, Errno> {
+        let path = path_of(self.place.tid.0, name, self.path);
+        rustix::fs::statat(self.directory, path, AtFlags::empty())
+    }
+
+    /// Reads a file into `text`, and says whether it could.
+    fn load(&mut self, name: &str) -> Result<bool, Error> {
+        let end = if self.root.is_live() {
+            End::ShortRead
+        } else {
+            End::EmptyRead
+        };
+        let path = path_of(self.place.tid.0, name, self.path);
+        match read_file(self.directory, path, end, self.text) {
+            Err(errno) if is_fatal(errno) => Err(self.error(name, errno.into())),
+            result => Ok(result.is_ok()),
+        }
+    }
+
+    fn parse(
+        &mut self,
+        name: &str,
+        holds: Fields,
+        parser: impl for<'t> Fn(&mut Task<'t>, &'t [u8]) -> Result<(), ParseError>,
+    ) -> Result<(), Error> {
+        if !self.load(name)? {
+            return Ok(());
+        }
+        let mut task = Task::default();
+        match parser(&mut task, self.text) {
+            Ok(()) => {
+                packed::pack(&task, self.wanted & holds, self.row);
+                self.wanted -= holds;
+                Ok(())
+            }
+            // What a copy holds of a task that ended while it was made.
+            Err(_) if self.text.is_empty() => Ok(()),
+            Err(cause) => Err(self.error(name, io::Error::new(io::ErrorKind::InvalidData, cause))),
+        }
+    }
+
+    fn keep(&mut self, task: &Task<'_>, fields: Fields) {
+        packed::pack(task, fields, self.row);
+        self.wanted -= fields;
+    }
+
+    #[cold]
+    fn error(&self, name: &str, source: io::Error) -> Error {
+        let Place { pid, tid, subject } = self.place;
+        match subject {
+            Subject::Process => self.root.error(format!("{pid}/{name}"), source),
+            Subject::Thread => self.root.error(format!("{pid}/task/{tid}/{name}"), source),
+        }
+    }
+}

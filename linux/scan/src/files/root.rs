@@ -1,0 +1,160 @@
+//! An open procfs, and the files at its top.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use throng_procfs::{Pid, Tid};
+
+use crate::Error;
+use crate::snapshot::Caller;
+
+const FUSE_SUPER_MAGIC: rustix::fs::FsWord = 0x6573_5546;
+
+/// More than Linux puts in any file that is read here. It ends a read of something endless in a
+/// directory that only looks like a procfs.
+const MOST_FILE_BYTES: usize = 64 << 20;
+
+pub(super) const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// The running kernel's.
+    Live,
+    /// Served by a program, which lists threads in their order but may not know owners.
+    Served,
+    /// Ordinary files.
+    Copied,
+}
+
+/// How to know that a file has been read whole.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum End {
+    /// The kernel fills the buffer if it can, so a second call would be wasted.
+    ShortRead,
+    EmptyRead,
+}
+
+pub(crate) struct Root {
+    fd: OwnedFd,
+    path: PathBuf,
+    pub(super) kind: Kind,
+}
+
+impl AsFd for Root {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl Root {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let failed = |errno: Errno| Error::Read {
+            path: path.into(),
+            source: errno.into(),
+        };
+        let fd = rustix::fs::open(path, DIRECTORY, Mode::empty()).map_err(failed)?;
+        let kind = match rustix::fs::fstatfs(&fd).map_err(failed)?.f_type {
+            rustix::fs::PROC_SUPER_MAGIC => Kind::Live,
+            FUSE_SUPER_MAGIC => Kind::Served,
+            _ => Kind::Copied,
+        };
+        Ok(Self {
+            fd,
+            path: path.into(),
+            kind,
+        })
+    }
+
+    /// Whether the tasks here are the running kernel's.
+    pub fn is_live(&self) -> bool {
+        self.kind == Kind::Live
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn error(&self, name: impl AsRef<Path>, source: impl Into<io::Error>) -> Error {
+        Error::Read {
+            path: self.path.join(name),
+            source: source.into(),
+        }
+    }
+
+    /// A whole file, if it can be read.
+    pub fn text(&self, name: &str) -> Option<Vec<u8>> {
+        let mut text = Vec::new();
+        read_file(self.as_fd(), name, End::EmptyRead, &mut text)
+            .ok()
+            .map(|()| text)
+    }
+
+    /// The calling thread's numbers here, if it is here at all.
+    pub fn own_ids(&self) -> Option<(Pid, Tid)> {
+        let link = rustix::fs::readlinkat(self, "thread-self", Vec::new()).ok()?;
+        let (pid, tid) = link.to_str().ok()?.split_once("/task/")?;
+        self.is_live()
+            .then_some((Pid(pid.parse().ok()?), Tid(tid.parse().ok()?)))
+    }
+
+    pub fn caller(&self) -> Option<Caller> {
+        let (pid, tid) = self.own_ids()?;
+        let mut threads = Vec::new();
+        self.threads(pid, &mut Vec::new(), &mut threads).ok()?;
+        threads.sort_unstable();
+        Some(Caller { pid, tid, threads })
+    }
+
+    /// About how many tasks there are, without listing them. `loadavg` counts the whole host's,
+    /// but its last PID is the namespace's own, which tells a small container from its host.
+    pub fn task_estimate(&self) -> Option<usize> {
+        let text = self.text("loadavg")?;
+        let (tasks, last_pid) = str::from_utf8(&text)
+            .ok()?
+            .split_once('/')?
+            .1
+            .split_once(' ')?;
+        Some(usize::min(
+            tasks.parse().ok()?,
+            last_pid.trim().parse().ok()?,
+        ))
+    }
+}
+
+/// Replaces `text` with a file's contents. It allocates only when `text` must grow.
+pub(super) fn read_file(
+    directory: BorrowedFd<'_>,
+    name: impl rustix::path::Arg,
+    end: End,
+    text: &mut Vec<u8>,
+) -> Result<(), Errno> {
+    let file = rustix::fs::openat(
+        directory,
+        name,
+        OFlags::CLOEXEC | OFlags::NOCTTY,
+        Mode::empty(),
+    )?;
+    text.clear();
+    while text.len() < MOST_FILE_BYTES {
+        text.reserve(4096);
+        match rustix::io::read(&file, rustix::buffer::spare_capacity(text)) {
+            Ok(0) => return Ok(()),
+            Ok(_) if end == End::ShortRead && text.len() < text.capacity() => return Ok(()),
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(errno) => return Err(errno),
+        }
+    }
+    Err(Errno::FBIG)
+}
+
+/// Whether an error is the reader's own trouble, and not news of the task. Passing over such a
+/// task would make a wrong listing look right.
+pub(super) fn is_fatal(errno: Errno) -> bool {
+    matches!(
+        errno,
+        Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::FBIG | Errno::NOTCONN
+    )
+}

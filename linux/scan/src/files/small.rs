@@ -1,0 +1,63 @@
+//! Parsers for a task's lesser files. Each takes what it can of the text.
+
+use throng_procfs::Task;
+
+use super::value_of;
+
+fn line(text: &[u8]) -> &[u8] {
+    text.strip_suffix(b"\n").unwrap_or(text)
+}
+
+pub(super) fn comm<'a>(task: &mut Task<'a>, text: &'a [u8]) {
+    task.name = line(text);
+}
+
+pub(super) fn cmdline<'a>(task: &mut Task<'a>, text: &'a [u8]) {
+    task.cmdline = text;
+}
+
+pub(super) fn environ<'a>(task: &mut Task<'a>, text: &'a [u8]) {
+    task.environ = text;
+}
+
+pub(super) fn cgroup<'a>(task: &mut Task<'a>, text: &'a [u8]) {
+    task.cgroup = text;
+}
+
+pub(super) fn wchan<'a>(task: &mut Task<'a>, text: &'a [u8]) {
+    task.wchan = if text == b"0" { b"" } else { line(text) };
+}
+
+pub(super) fn label<'a>(task: &mut Task<'a>, text: &'a [u8]) {
+    task.label = line(text.strip_suffix(b"\0").unwrap_or(text));
+}
+
+pub(super) fn loginuid(task: &mut Task<'_>, text: &[u8]) {
+    task.login_user = value_of(text, "").filter(|&uid| uid != u32::MAX);
+}
+
+pub(super) fn autogroup(task: &mut Task<'_>, text: &[u8]) {
+    task.autogroup = value_of(text, "/autogroup-");
+    let nice = line(text)
+        .rsplit(|&byte| byte == b' ')
+        .next()
+        .unwrap_or_default();
+    task.autogroup_nice = value_of(nice, "").unwrap_or(0);
+}
+
+pub(super) fn smaps_rollup(task: &mut Task<'_>, text: &[u8]) {
+    let kib = |key| value_of::<u64>(text, key).unwrap_or(0);
+    task.memory.proportional_kib = kib("Pss:");
+    task.memory.unique_kib = kib("Private_Clean:").saturating_add(kib("Private_Dirty:"));
+}
+
+pub(super) fn io(task: &mut Task<'_>, text: &[u8]) {
+    let count = |key| value_of(text, key).unwrap_or(0);
+    task.io.read_chars = count("rchar:");
+    task.io.written_chars = count("wchar:");
+    task.io.read_calls = count("syscr:");
+    task.io.write_calls = count("syscw:");
+    task.io.read_bytes = count("read_bytes:");
+    task.io.written_bytes = count("write_bytes:");
+    task.io.cancelled_bytes = count("cancelled_write_bytes:");
+}

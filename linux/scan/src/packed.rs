@@ -1,0 +1,178 @@
+//! Rows made from files: chosen fields of a record, packed end to end.
+//!
+//! A row is a run of segments, one for each file read. A segment is a set of fields and then
+//! their members, and an empty set ends the row.
+
+use throng_procfs::{Device, Fields, Pid, State, Task, Ticks, Tid};
+
+trait Member<'a>: Sized {
+    fn put(self, row: &mut Vec<u8>);
+    fn take(row: &mut &'a [u8]) -> Self;
+}
+
+macro_rules! integers {
+    ($($type:ty),*) => {$(
+        impl<'a> Member<'a> for $type {
+            fn put(self, row: &mut Vec<u8>) {
+                row.extend_from_slice(&self.to_ne_bytes());
+            }
+            fn take(row: &mut &'a [u8]) -> Self {
+                let (bytes, rest) = row.split_first_chunk().expect("a row holds what it declares");
+                *row = rest;
+                Self::from_ne_bytes(*bytes)
+            }
+        }
+    )*};
+}
+integers!(u8, u32, i32, u64);
+
+macro_rules! wrappers {
+    ($($type:ident),*) => {$(
+        impl<'a> Member<'a> for $type {
+            fn put(self, row: &mut Vec<u8>) {
+                self.0.put(row);
+            }
+            fn take(row: &mut &'a [u8]) -> Self {
+                Self(Member::take(row))
+            }
+        }
+    )*};
+}
+wrappers!(Device, Pid, State, Ticks, Tid);
+
+impl<'a, T: Member<'a>> Member<'a> for Option<T> {
+    fn put(self, row: &mut Vec<u8>) {
+        row.push(self.is_some().into());
+        if let Some(value) = self {
+            value.put(row);
+        }
+    }
+    fn take(row: &mut &'a [u8]) -> Self {
+        (u8::take(row) != 0).then(|| T::take(row))
+    }
+}
+
+impl<'a> Member<'a> for &'a [u8] {
+    fn put(self, row: &mut Vec<u8>) {
+        (self.len() as u32).put(row);
+        row.extend_from_slice(self);
+    }
+    fn take(row: &mut &'a [u8]) -> Self {
+        let len = u32::take(row) as usize;
+        let (bytes, rest) = row.split_at(len);
+        *row = rest;
+        bytes
+    }
+}
+
+macro_rules! members {
+    ($($field:ident: $($($member:ident).+),+;)*) => {
+        /// Appends a segment with `fields` of `task`.
+        pub(crate) fn pack(task: &Task<'_>, fields: Fields, row: &mut Vec<u8>) {
+            if fields.is_empty() {
+                return;
+            }
+            fields.bits().put(row);
+            $(if fields.contains(Fields::$field) {
+                $(task.$($member).+.put(row);)+
+            })*
+        }
+
+        /// Sets the members of `task` that the row holds.
+        pub(crate) fn unpack<'a>(mut row: &'a [u8], task: &mut Task<'a>) {
+            let row = &mut row;
+            loop {
+                let fields = Fields::from_bits_retain(u64::take(row));
+                if fields.is_empty() {
+                    return;
+                }
+                task.fields |= fields;
+                $(if fields.contains(Fields::$field) {
+                    $(task.$($member).+ = Member::take(row);)+
+                })*
+            }
+        }
+    };
+}
+
+members! {
+    NAME: name;
+    STATE: state;
+    PARENT: parent;
+    SESSION: process_group, session;
+    TERMINAL: terminal, foreground_group;
+    FLAGS: flags;
+    FAULTS: faults.minor, faults.major, child_faults.minor, child_faults.major;
+    CPU_TIME: cpu.user, cpu.system;
+    CHILD_CPU_TIME: child_cpu.user, child_cpu.system;
+    SCHEDULING: scheduling.policy, scheduling.priority, scheduling.nice,
+        scheduling.realtime_priority;
+    PROCESSOR: processor;
+    THREAD_COUNT: threads;
+    START_TIME: started;
+    VIRTUAL_SIZE: memory.virtual_kib;
+    RESIDENT: memory.resident_kib;
+    SHARED: memory.shared_kib;
+    LOCKED: memory.locked_kib;
+    SEGMENTS: memory.data_kib, memory.stack_kib, memory.text_kib, memory.library_kib,
+        memory.swapped_kib;
+    PROPORTIONAL: memory.proportional_kib, memory.unique_kib;
+    RESIDENT_LIMIT: memory.resident_limit_bytes;
+    ADDRESSES: addresses.code_start, addresses.code_end, addresses.stack_start,
+        addresses.stack_pointer, addresses.instruction_pointer;
+    EFFECTIVE_USER: user.effective;
+    CREDENTIALS: user.real, user.effective, user.saved, user.filesystem,
+        group.real, group.effective, group.saved, group.filesystem;
+    GROUPS: groups;
+    SIGNALS: signals.pending, signals.shared_pending, signals.blocked, signals.ignored,
+        signals.caught;
+    INNER_IDS: inner_pid, inner_tid;
+    CMDLINE: cmdline;
+    ENVIRON: environ;
+    EXE: exe;
+    CGROUP: cgroup;
+    WCHAN: wchan;
+    LABEL: label;
+    OOM: oom_score, oom_score_adjust;
+    IO: io.read_chars, io.written_chars, io.read_calls, io.write_calls, io.read_bytes,
+        io.written_bytes, io.cancelled_bytes;
+    NAMESPACES: namespaces.cgroup, namespaces.ipc, namespaces.mount, namespaces.network,
+        namespaces.pid, namespaces.time, namespaces.user, namespaces.uts;
+    LOGIN_USER: login_user;
+    AUTOGROUP: autogroup, autogroup_nice;
+}
+
+/// Ends a row.
+pub(crate) fn finish(row: &mut Vec<u8>) {
+    Fields::empty().bits().put(row);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_field_has_members() {
+        for field in Fields::all() {
+            let mut row = Vec::new();
+            pack(&Task::default(), field, &mut row);
+            assert!(row.len() > size_of::<u64>(), "{field:?} packs nothing");
+        }
+    }
+
+    #[test]
+    fn a_row_gives_back_the_chosen_fields_and_no_others() {
+        let mut task = Task::default();
+        (task.name, task.cmdline) = (b"a\xff", b"left out");
+        (task.parent, task.foreground_group) = (Pid(3), Some(Pid(0)));
+        let mut row = Vec::new();
+        pack(&task, Fields::NAME | Fields::TERMINAL, &mut row);
+        pack(&task, Fields::PARENT, &mut row);
+        finish(&mut row);
+
+        let mut unpacked = Task::default();
+        unpack(&row, &mut unpacked);
+        (task.cmdline, task.fields) = (b"", Fields::NAME | Fields::TERMINAL | Fields::PARENT);
+        assert_eq!(unpacked, task);
+    }
+}

@@ -1,0 +1,209 @@
+//! What to read, and the order of the steps.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use throng_procfs::{Fields, Pid, Subject, Task};
+
+use crate::choice::{self, Choice, Reader};
+use crate::details::{self, MEMORY_BACKED};
+use crate::files::{Root, TAKES_MEMORY_LOCK};
+use crate::snapshot::{Snapshot, Table};
+use crate::{Error, Host, bpf, census};
+
+/// Which records a scan makes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scope {
+    /// One for each process.
+    #[default]
+    Processes,
+    /// One for each thread.
+    Threads,
+    /// One for each process, followed by one for each of its threads.
+    ProcessesAndThreads,
+}
+
+impl Scope {
+    pub(crate) fn has_processes(self) -> bool {
+        self != Self::Threads
+    }
+
+    pub(crate) fn has_threads(self) -> bool {
+        self != Self::Processes
+    }
+}
+
+/// A request for a [`Snapshot`]. It can be run any number of times.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Scan {
+    fields: Fields,
+    pub(crate) scope: Scope,
+    /// Rising, without repeats.
+    pub(crate) pids: Option<Vec<Pid>>,
+    directory: PathBuf,
+    pub(crate) reader: Option<Reader>,
+}
+
+type Filter<'a> = &'a mut dyn FnMut(&Task<'_>) -> bool;
+
+impl Scan {
+    /// Asks for `fields` of every process. A record's IDs are always filled.
+    pub fn new(fields: Fields) -> Self {
+        Self {
+            fields,
+            scope: Scope::default(),
+            pids: None,
+            directory: "/proc".into(),
+            reader: None,
+        }
+    }
+
+    /// Asks for processes, threads or both.
+    pub fn scope(mut self, scope: Scope) -> Self {
+        self.scope = scope;
+        self
+    }
+
+    /// Asks for these processes only, at a cost that does not depend on the others. A number
+    /// that is no process's is passed over.
+    pub fn pids(mut self, pids: impl IntoIterator<Item = Pid>) -> Self {
+        let mut pids: Vec<_> = pids.into_iter().collect();
+        pids.sort_unstable();
+        pids.dedup();
+        self.pids = Some(pids);
+        self
+    }
+
+    /// Reads another procfs than `/proc`, or a directory laid out like one.
+    pub fn proc_dir(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.directory = directory.into();
+        self
+    }
+
+    /// Forces a reader. Otherwise the environment's `THRONG_READER` (`bpf` or `proc`) may, and
+    /// failing that the quicker one that works is used.
+    pub fn reader(mut self, reader: Reader) -> Self {
+        self.reader = Some(reader);
+        self
+    }
+
+    /// Says which reader a run would use now, and why. To be sure, it loads the BPF reader
+    /// unless the other is forced.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn choice(&self) -> Result<Choice, Error> {
+        choice::explain(self, &Root::open(&self.directory)?, self.fields)
+    }
+
+    /// Takes the snapshot.
+    ///
+    /// # Errors
+    /// The directory cannot be read or is no procfs, or a forced reader cannot be used.
+    pub fn run(&self) -> Result<Snapshot, Error> {
+        self.take(None)
+    }
+
+    /// Takes a snapshot of the tasks that `keep` accepts, and reads little of the others. `keep`
+    /// sees at least the fields in `needs`. Under [`Scope::ProcessesAndThreads`] it is asked about
+    /// processes only, and their threads follow.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn run_where(
+        &self,
+        needs: Fields,
+        mut keep: impl FnMut(&Task<'_>) -> bool,
+    ) -> Result<Snapshot, Error> {
+        self.take(Some((needs, &mut keep)))
+    }
+
+    fn take(&self, filter: Option<(Fields, Filter<'_>)>) -> Result<Snapshot, Error> {
+        let root = Arc::new(Root::open(&self.directory)?);
+        let needs = filter.as_ref().map(|(needs, _)| *needs);
+        let mut wanted = (self.fields | needs.unwrap_or_default()) & Fields::all();
+        if wanted.intersects(MEMORY_BACKED) {
+            wanted |= Fields::VIRTUAL_SIZE;
+        }
+        let caller = root.caller();
+
+        let by_bpf = choice::with_bpf(self, &root, wanted, |kernel, tasks| {
+            Ok((bpf::census(kernel, self, wanted, tasks)?, kernel.clone()))
+        })?;
+        let (mut table, mut known, kernel) = match by_bpf {
+            Some((
+                bpf::Census {
+                    mut table,
+                    fields,
+                    doubts,
+                },
+                kernel,
+            )) => {
+                details::correct(&mut table, &root, doubts)?;
+                (table, fields, Some(kernel))
+            }
+            None => {
+                let first = self.census_fields(wanted, needs);
+                (census::take(&root, self, first)?, first, None)
+            }
+        };
+        if let Some(caller) = caller {
+            census::drop_helpers(&mut table, &caller);
+            table.caller = Some(caller);
+        }
+
+        if let Some((needs, keep)) = filter {
+            details::add(&mut table, &root, kernel.as_ref(), (needs & wanted) - known)?;
+            known |= needs;
+            self.sift(&mut table, keep);
+        }
+        details::add(&mut table, &root, kernel.as_ref(), wanted - known)?;
+
+        table.stuck.sort_unstable();
+        table.stuck.dedup();
+        let reader = if kernel.is_some() {
+            Reader::Bpf
+        } else {
+            Reader::Proc
+        };
+        Ok(Snapshot {
+            table,
+            host: Host::read(&root),
+            reader,
+        })
+    }
+
+    /// What a census through files should read: nothing that threads can share, and under a
+    /// filter no file that only the survivors need.
+    fn census_fields(&self, wanted: Fields, needs: Option<Fields>) -> Fields {
+        let later = if self.scope.has_threads() {
+            MEMORY_BACKED
+        } else {
+            TAKES_MEMORY_LOCK
+        };
+        let early = match needs {
+            Some(needs) if needs.intersects(Fields::CREDENTIALS) => {
+                needs | Fields::STAT | Fields::STATUS
+            }
+            Some(needs) => needs | Fields::STAT,
+            None => wanted,
+        };
+        (wanted & early) - later
+    }
+
+    fn sift(&self, table: &mut Table, keep: Filter<'_>) {
+        let mut verdict = (Pid::default(), false);
+        let kept: Vec<bool> = (0..table.entries.len())
+            .map(|index| {
+                let place = table.entries[index].place;
+                if place.subject == Subject::Process || !self.scope.has_processes() {
+                    verdict = (place.pid, keep(&table.task(index)));
+                }
+                verdict == (place.pid, true)
+            })
+            .collect();
+        table.retain(&kept);
+    }
+}
