@@ -1,2 +1,92 @@
-//! Under construction.
-fn main() {}
+//! The `throng` command.
+//!
+//! Each command is a module. They share [`columns`] (what can be shown of a task, and how),
+//! [`select`] and [`sort`], and write through [`output`].
+
+mod columns;
+mod locale;
+mod output;
+mod ps;
+mod select;
+mod sort;
+mod text;
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::process::ExitCode;
+use std::{fmt, io};
+
+use throng_scan::{Fields, Scan, Scope};
+
+const HELP: &str = "\
+Process bookkeeping that stays fast in a crowd.
+
+Usage: throng ps [OPTIONS]   list processes, as procps's ps does (see throng ps --help)
+       throng --version      show the version, and which reader a listing would use
+       throng --help
+
+A link to throng that is named ps runs that command.
+THRONG_READER=bpf or THRONG_READER=proc forces a reader.
+";
+
+/// Why a command stopped short.
+#[derive(Debug)]
+enum Failure {
+    /// One line for the user.
+    Said(String),
+    /// Whoever was reading the output has left, which is their right.
+    ClosedPipe,
+}
+
+impl From<String> for Failure {
+    fn from(cause: String) -> Self {
+        Self::Said(cause)
+    }
+}
+
+impl From<throng_scan::Error> for Failure {
+    fn from(error: throng_scan::Error) -> Self {
+        Self::Said(error.to_string())
+    }
+}
+
+fn main() -> ExitCode {
+    let mut arguments: Vec<_> = std::env::args_os().map(OsString::into_vec).collect();
+    let program = if arguments.is_empty() {
+        Vec::new()
+    } else {
+        arguments.remove(0)
+    };
+
+    let result = if program.rsplit(|&byte| byte == b'/').next() == Some(b"ps") {
+        ps::run(&arguments)
+    } else {
+        match arguments.first().map(Vec::as_slice) {
+            Some(b"ps") => ps::run(&arguments[1..]),
+            Some(b"--version" | b"-V") => version(),
+            None | Some(b"--help" | b"-h" | b"help") => output::say(HELP),
+            Some(word) => {
+                Err(format!("unknown command {} (see throng --help)", text::quote(word)).into())
+            }
+        }
+    };
+    match result {
+        Ok(status) => status,
+        Err(Failure::ClosedPipe) => ExitCode::SUCCESS,
+        Err(Failure::Said(cause)) => {
+            warn(cause);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn version() -> Result<ExitCode, Failure> {
+    output::say(concat!("throng ", env!("CARGO_PKG_VERSION"), "\n"))?;
+    let choice = Scan::new(Fields::STAT).scope(Scope::Threads).choice()?;
+    output::say(&format!("reader: {} ({})\n", choice.reader, choice.reason))
+}
+
+/// Writes a line to standard error, if that can be done.
+fn warn(message: impl fmt::Display) {
+    let _ = io::Write::write_all(&mut io::stderr(), format!("throng: {message}\n").as_bytes());
+}

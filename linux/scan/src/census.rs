@@ -61,8 +61,7 @@ fn with_threads(root: &Root, pids: &[Pid], scope: Scope) -> Result<Vec<Place>, E
         let (mut places, mut tids, mut buffer) = (Vec::new(), Vec::new(), Vec::new());
         while let Some(&pid) = pids.get(next.fetch_add(1, Relaxed)) {
             root.threads(pid, &mut buffer, &mut tids)?;
-            places.extend(scope.has_processes().then(|| Place::process(pid)));
-            places.extend(tids.iter().map(|&tid| Place::thread(pid, tid)));
+            places.extend(tids.iter().map(|&tid| scope.place(pid, tid)));
         }
         Ok(places)
     });

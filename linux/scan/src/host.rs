@@ -27,18 +27,14 @@ pub struct Host {
 
 impl Host {
     pub(crate) fn read(root: &Root) -> Self {
-        // A container's `uptime` and `stat` may be made up, while its tasks' start times are
-        // not, so the clocks come first wherever the tasks are this kernel's.
-        let recorded = if root.is_live() {
-            None
-        } else {
-            recorded_clocks(root)
-        };
-        let (booted, uptime) = recorded.unwrap_or_else(|| {
-            let now = SystemTime::now();
-            let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
-            (now - uptime, uptime)
-        });
+        let now = SystemTime::now();
+        let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+        // A container's `uptime` may count from its own start, while its tasks' start times do
+        // not. So for this kernel's tasks, the files are believed only about an earlier boot.
+        let (booted, uptime) = recorded_uptime(root)
+            .filter(|&recorded| !root.is_live() || recorded > uptime + Duration::from_secs(1))
+            .and_then(|recorded| Some((recorded_boot(root, recorded)?, recorded)))
+            .unwrap_or((now - uptime, uptime));
         Self {
             booted,
             uptime,
@@ -62,15 +58,17 @@ impl Host {
     }
 }
 
-fn recorded_clocks(root: &Root) -> Option<(SystemTime, Duration)> {
-    let uptime = Duration::try_from_secs_f64(value_of(&root.text("uptime")?, "")?).ok()?;
-    // The file counts hundredths, which a float cannot hold exactly.
-    let uptime = Duration::from_millis(u64::try_from((uptime.as_micros() + 500) / 1000).ok()?);
+fn recorded_uptime(root: &Root) -> Option<Duration> {
+    let seconds: f64 = value_of(&root.text("uptime")?, "")?;
+    Some(Duration::from_millis((seconds * 1000.0).round() as u64))
+}
+
+fn recorded_boot(root: &Root, uptime: Duration) -> Option<SystemTime> {
     let booted = match root.text("stat").and_then(|text| value_of(&text, "btime ")) {
         Some(seconds) => SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds))?,
         None => SystemTime::now().checked_sub(uptime)?,
     };
-    booted.checked_add(uptime).map(|_| (booted, uptime))
+    booted.checked_add(uptime).map(|_| booted)
 }
 
 #[cfg(test)]

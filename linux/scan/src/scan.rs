@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use throng_procfs::{Fields, Pid, Subject, Task};
+use throng_procfs::{Fields, Pid, Task, Tid};
 
 use crate::choice::{self, Choice, Reader};
 use crate::details::{self, MEMORY_BACKED};
 use crate::files::{Root, TAKES_MEMORY_LOCK};
-use crate::snapshot::{Snapshot, Table};
+use crate::snapshot::{Place, Snapshot};
 use crate::{Error, Host, bpf, census};
 
 /// Which records a scan makes.
@@ -20,13 +20,22 @@ pub enum Scope {
     Processes,
     /// One for each thread.
     Threads,
-    /// One for each process, followed by one for each of its threads.
-    ProcessesAndThreads,
+    /// One for each process, followed by one for each of its threads but the leader.
+    ProcessesAndOtherThreads,
 }
 
 impl Scope {
     pub(crate) fn has_processes(self) -> bool {
         self != Self::Threads
+    }
+
+    /// The record that this scope makes for a thread.
+    pub(crate) fn place(self, pid: Pid, tid: Tid) -> Place {
+        if self.has_processes() && tid.0 == pid.0 {
+            Place::process(pid)
+        } else {
+            Place::thread(pid, tid)
+        }
     }
 
     pub(crate) fn has_threads(self) -> bool {
@@ -107,8 +116,7 @@ impl Scan {
     }
 
     /// Takes a snapshot of the tasks that `keep` accepts, and reads little of the others. `keep`
-    /// sees at least the fields in `needs`. Under [`Scope::ProcessesAndThreads`] it is asked about
-    /// processes only, and their threads follow.
+    /// is asked about each record in order, and sees at least the fields in `needs`.
     ///
     /// # Errors
     /// As for [`run`](Self::run).
@@ -157,7 +165,10 @@ impl Scan {
         if let Some((needs, keep)) = filter {
             details::add(&mut table, &root, kernel.as_ref(), (needs & wanted) - known)?;
             known |= needs;
-            self.sift(&mut table, keep);
+            let kept: Vec<_> = (0..table.entries.len())
+                .map(|i| keep(&table.task(i)))
+                .collect();
+            table.retain(&kept);
         }
         details::add(&mut table, &root, kernel.as_ref(), wanted - known)?;
 
@@ -191,19 +202,5 @@ impl Scan {
             None => wanted,
         };
         (wanted & early) - later
-    }
-
-    fn sift(&self, table: &mut Table, keep: Filter<'_>) {
-        let mut verdict = (Pid::default(), false);
-        let kept: Vec<bool> = (0..table.entries.len())
-            .map(|index| {
-                let place = table.entries[index].place;
-                if place.subject == Subject::Process || !self.scope.has_processes() {
-                    verdict = (place.pid, keep(&table.task(index)));
-                }
-                verdict == (place.pid, true)
-            })
-            .collect();
-        table.retain(&kept);
     }
 }

@@ -33,6 +33,14 @@ impl Snapshot {
         (index < self.len()).then(|| self.table.task(index))
     }
 
+    /// What the record at `index` describes, without building it.
+    pub fn subject(&self, index: usize) -> Option<Subject> {
+        self.table
+            .entries
+            .get(index)
+            .map(|entry| entry.place.subject)
+    }
+
     /// The records, in order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Task<'_>> + DoubleEndedIterator {
         (0..self.len()).map(|index| self.table.task(index))

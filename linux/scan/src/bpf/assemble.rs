@@ -9,7 +9,7 @@ use super::row::{LENGTH, Layout, NAME_BYTES, PID, TID, Value};
 use super::walk::Run;
 use crate::Scan;
 use crate::pages::{Pages, RowId};
-use crate::snapshot::{Entry, Place, Table};
+use crate::snapshot::{Entry, Table};
 
 /// Bits of a task's flags.
 const WORKQUEUE_WORKER: u64 = 0x20;
@@ -65,8 +65,7 @@ pub(super) fn assemble(
     }
     threads.sort_by_key(|thread| (thread.pid, thread.tid.0 != thread.pid.0));
 
-    let records = usize::from(scan.scope.has_processes()) + usize::from(scan.scope.has_threads());
-    let mut entries = Vec::with_capacity(threads.len() * records);
+    let mut entries = Vec::with_capacity(threads.len());
     let mut doubts = Vec::new();
     for threads in threads.chunk_by_mut(|a, b| a.pid == b.pid) {
         let leader = threads[0];
@@ -74,39 +73,30 @@ pub(super) fn assemble(
             // The process began behind the walk's cursor, or is ending.
             continue;
         }
-        let name_doubt = name_doubt(&layout, pages.get(leader.row));
-        let mut add = |pages: &Pages, place, row, doubt: Fields| {
+        let mut doubt = name_doubt(&layout, pages.get(leader.row));
+        if scan.scope.has_processes() {
+            doubt |= add_up(&layout, &mut pages, threads);
+        }
+        if !doubt.is_empty() {
+            doubts.push((entries.len(), doubt));
+        }
+        let listed = if scan.scope.has_threads() {
+            threads
+        } else {
+            &mut threads[..1]
+        };
+        put_in_order(&layout, &pages, listed);
+        entries.extend(listed.iter().map(|&Thread { pid, tid, row }| {
             let is_long = head(pages.get(row), LENGTH) as i32 == layout.leader_bytes;
             let process_row = if is_long { row } else { leader.row };
             let has_memory = layout.has_memory(pages.get(row), pages.get(process_row));
-            doubts.extend((!doubt.is_empty()).then_some((entries.len(), doubt)));
-            entries.push(Entry {
-                place,
+            Entry {
+                place: scan.scope.place(pid, tid),
                 row,
                 process_row,
                 has_memory,
-            });
-        };
-        if scan.scope.has_processes() {
-            let total_doubt = add_up(&layout, &mut pages, threads);
-            add(
-                &pages,
-                Place::process(leader.pid),
-                leader.row,
-                name_doubt | total_doubt,
-            );
-        }
-        if scan.scope.has_threads() {
-            put_in_order(&layout, &pages, threads);
-            for thread in &*threads {
-                add(
-                    &pages,
-                    Place::thread(thread.pid, thread.tid),
-                    thread.row,
-                    name_doubt,
-                );
             }
-        }
+        }));
     }
 
     let fields = layout.fields;

@@ -1,0 +1,111 @@
+//! What a task's `cgroup` file tells: lines of `ID:CONTROLLERS:PATH`.
+
+use memchr::memmem;
+
+const CONTAINER_ID_DIGITS: usize = 64;
+const POD_UID_BYTES: usize = 36;
+
+fn lines(file: &[u8]) -> impl Iterator<Item = &[u8]> {
+    file.split(|&byte| byte == b'\n')
+        .filter(|line| !line.is_empty())
+}
+
+/// The task's cgroup in each hierarchy.
+pub fn paths(file: &[u8]) -> impl Iterator<Item = &[u8]> {
+    lines(file).filter_map(|line| line.splitn(3, |&byte| byte == b':').nth(2))
+}
+
+/// Each path's directory names, innermost first.
+fn names(file: &[u8]) -> impl Iterator<Item = &[u8]> {
+    paths(file).flat_map(|path| path.rsplit(|&byte| byte == b'/'))
+}
+
+/// Appends the lines that are not a hierarchy's root, with commas between them.
+pub fn summary(file: &[u8], out: &mut Vec<u8>) {
+    for (index, line) in lines(file).filter(|line| !line.ends_with(b"/")).enumerate() {
+        out.extend((index > 0).then_some(b','));
+        out.extend_from_slice(line);
+    }
+}
+
+/// Appends the summary, from its first named hierarchy on if it has one.
+pub fn named_summary(file: &[u8], out: &mut Vec<u8>) {
+    const MARK: &[u8] = b":name=";
+    let start = out.len();
+    summary(file, out);
+    if let Some(at) = memmem::find(&out[start..], MARK) {
+        out.drain(start..start + at + MARK.len());
+    }
+}
+
+/// The name of the innermost LXC container.
+pub fn lxc(file: &[u8]) -> Option<&[u8]> {
+    let marks: [&[u8]; 3] = [b"lxc.payload.", b"lxc.payload/", b"lxc/"];
+    marks.into_iter().find_map(|mark| {
+        let rest =
+            lines(file).find_map(|line| Some(&line[memmem::rfind(line, mark)? + mark.len()..]))?;
+        rest.split(|&byte| byte == b'/').next()
+    })
+}
+
+/// The innermost container's ID. Runtimes name its cgroup `ID`, `RUNTIME-ID.scope`, or
+/// `SLICE:RUNTIME:ID`. A `conmon` scope has the ID too, but holds only a monitor.
+pub fn container(file: &[u8]) -> Option<&[u8]> {
+    names(file)
+        .filter(|name| memmem::find(name, b"conmon").is_none())
+        .find_map(|name| {
+            let name = name.strip_suffix(b".scope").unwrap_or(name);
+            let id = name.rsplit(|byte| b"-:".contains(byte)).next()?;
+            (id.len() == CONTAINER_ID_DIGITS && id.iter().all(u8::is_ascii_hexdigit)).then_some(id)
+        })
+}
+
+/// Appends the UID of the Kubernetes pod, from `podUID` or `kubepods-podUID.slice`, where systemd
+/// has underscores for its dashes. A static pod's UID is a hash with neither.
+pub fn pod(file: &[u8], out: &mut Vec<u8>) {
+    let uid = names(file).find_map(|name| {
+        let at = if name.starts_with(b"pod") {
+            0
+        } else {
+            memmem::rfind(name, b"-pod")? + 1
+        };
+        let uid = name[at + "pod".len()..]
+            .split(|&byte| byte == b'.')
+            .next()?;
+        let is_uid = matches!(uid.len(), 32 | POD_UID_BYTES)
+            && uid
+                .iter()
+                .all(|byte| byte.is_ascii_hexdigit() || b"-_".contains(byte));
+        is_uid.then_some(uid)
+    });
+    out.extend(
+        uid.into_iter()
+            .flatten()
+            .map(|&byte| if byte == b'_' { b'-' } else { byte }),
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_monitor_is_not_in_its_container_and_the_innermost_container_counts() {
+        let (outer, inner) = ("a".repeat(64), "b".repeat(64));
+        let monitor = format!("0::/machine.slice/libpod-conmon-{outer}.scope\n");
+        assert_eq!(container(monitor.as_bytes()), None);
+        let nested = format!("0::/docker/{outer}/system.slice/x.slice:cri-containerd:{inner}\n");
+        assert_eq!(container(nested.as_bytes()), Some(inner.as_bytes()));
+    }
+
+    #[test]
+    fn summaries_leave_out_roots() {
+        let file = b"3:pids:/\n2:cpu:/lxc/web/x\n1:name=systemd:/a\n0::/b\n";
+        let (mut all, mut named) = (Vec::new(), Vec::new());
+        summary(file, &mut all);
+        named_summary(file, &mut named);
+        assert_eq!(all, b"2:cpu:/lxc/web/x,1:name=systemd:/a,0::/b");
+        assert_eq!(named, b"systemd:/a,0::/b");
+        assert_eq!(lxc(file), Some(&b"web"[..]));
+    }
+}

@@ -1,0 +1,186 @@
+//! What can be shown of a task.
+//!
+//! A [`Column`] is one row of [`table`]: its keywords, its layout, and its [`Source`]. A source
+//! says which fields it needs, and turns a task into a [`Value`], which a [`Printer`] makes into
+//! text. Listings, JSON and sorting all start from that value.
+
+mod calendar;
+pub mod cgroup;
+mod printer;
+mod sources;
+mod table;
+pub mod terminal;
+mod value;
+
+use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
+
+use throng_scan::{Fields, Host, Task, Ticks};
+
+use crate::locale::Charset;
+pub use printer::Printer;
+pub use value::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Align {
+    Left,
+    Right,
+    /// Left, and cut to fit. In the last column it takes the rest of the line.
+    Elastic,
+    /// Left for names, right for numbers.
+    Account,
+    /// As `Elastic`, but right when numbers are asked for.
+    Symbol,
+    /// Right, in 9 cells or, when the line has room, 16.
+    Signals,
+}
+
+/// Where a process and its threads have separate rows, the ones that show a column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rows {
+    Process,
+    Thread,
+    Both,
+}
+
+type Read = for<'a> fn(&Task<'a>, &Context) -> Value<'a>;
+
+#[derive(Clone, Copy)]
+pub struct Source {
+    pub fields: Fields,
+    pub read: Read,
+}
+
+#[derive(Clone, Copy)]
+pub struct Column {
+    /// With a space between them.
+    keywords: &'static str,
+    pub header: &'static str,
+    /// `None` is the width of the host's highest PID.
+    pub width: Option<u8>,
+    pub align: Align,
+    pub rows: Rows,
+    pub source: &'static Source,
+    /// What it sorts by.
+    pub order: &'static Source,
+}
+
+impl Column {
+    pub fn find(keyword: &[u8]) -> Option<(&'static str, &'static Self)> {
+        table::COLUMNS.iter().find_map(|column| {
+            let mut keywords = column.keywords.split(' ');
+            keywords
+                .find(|own| own.as_bytes() == keyword)
+                .map(|keyword| (keyword, column))
+        })
+    }
+
+    /// Every keyword that can have a value, and its column, in alphabetical order.
+    pub fn filled() -> Vec<(&'static str, &'static Self)> {
+        let filled = table::COLUMNS
+            .iter()
+            .filter(|c| !std::ptr::eq(c.source, &sources::NOTHING));
+        let mut all: Vec<_> = filled
+            .flat_map(|c| c.keywords.split(' ').map(move |keyword| (keyword, c)))
+            .collect();
+        all.sort_by_key(|&(keyword, _)| keyword);
+        all
+    }
+}
+
+/// The user's choices that change what columns hold.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Modifiers {
+    /// Count reaped children's time and faults with their parent's.
+    pub with_children: bool,
+    /// Show accounts as numbers.
+    pub numeric: bool,
+    /// Show the name where the arguments would be.
+    pub name_for_arguments: bool,
+    /// Show the arguments where the name would be.
+    pub arguments_for_name: bool,
+    /// Show the environment after either.
+    pub with_environment: bool,
+}
+
+/// All that a column needs besides the task.
+pub struct Context {
+    pub host: Host,
+    pub modifiers: Modifiers,
+    pub charset: Charset,
+    pub devices: terminal::Devices,
+    /// The Unix times of boot and of the scan.
+    booted: i64,
+    now: i64,
+    uptime: Ticks,
+    numa_nodes: OnceLock<Vec<(u32, std::ops::RangeInclusive<u32>)>>,
+}
+
+impl Context {
+    pub fn new(
+        host: &Host,
+        modifiers: Modifiers,
+        charset: Charset,
+        devices: terminal::Devices,
+    ) -> Self {
+        let unix = |time: SystemTime| {
+            time.duration_since(SystemTime::UNIX_EPOCH)
+                .unwrap_or(Duration::ZERO)
+                .as_secs() as i64
+        };
+        Self {
+            host: host.clone(),
+            modifiers,
+            charset,
+            devices,
+            booted: unix(host.booted),
+            now: unix(host.booted + host.uptime),
+            uptime: host.age(Ticks(0)),
+            numa_nodes: OnceLock::new(),
+        }
+    }
+
+    fn age(&self, task: &Task<'_>) -> u64 {
+        self.host.age(task.started).0
+    }
+
+    /// The Unix time of a task's start. Going by its age keeps that out of the future.
+    fn started(&self, task: &Task<'_>) -> i64 {
+        let since_boot = (self.uptime.0 as i64).wrapping_sub(self.age(task) as i64);
+        self.booted
+            .saturating_add(since_boot.div_euclid(Ticks::PER_SECOND as i64))
+    }
+
+    fn numa_node(&self, cpu: u32) -> Option<u32> {
+        let nodes = self
+            .numa_nodes
+            .get_or_init(|| numa_nodes().unwrap_or_default());
+        nodes
+            .iter()
+            .find(|(_, cpus)| cpus.contains(&cpu))
+            .map(|&(node, _)| node)
+    }
+}
+
+/// Each run of CPUs, with its NUMA node.
+fn numa_nodes() -> Option<Vec<(u32, std::ops::RangeInclusive<u32>)>> {
+    let mut nodes = Vec::new();
+    for entry in std::fs::read_dir("/sys/devices/system/node")
+        .ok()?
+        .flatten()
+    {
+        let name = entry.file_name();
+        let Some(node) = name
+            .to_str()
+            .and_then(|name| name.strip_prefix("node")?.parse().ok())
+        else {
+            continue;
+        };
+        let list = std::fs::read_to_string(entry.path().join("cpulist")).ok()?;
+        nodes.extend(list.trim().split(',').filter_map(|run| {
+            let (first, last) = run.split_once('-').unwrap_or((run, run));
+            Some((node, first.parse().ok()?..=last.parse().ok()?))
+        }));
+    }
+    Some(nodes)
+}

@@ -1,0 +1,217 @@
+//! Values as text.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use throng_scan::{Device, Task};
+
+use super::Context;
+use super::calendar::{self, Calendar};
+use super::value::{self, Command, TerminalStyle, Value};
+use crate::locale::Accounts;
+use crate::text::{self, push_number};
+
+/// As many digits of a container's ID as its runtime shows.
+const SHORT_ID_DIGITS: usize = 12;
+const SHORT_NAME_CELLS: usize = 8;
+/// procps shows the number of an account with a longer name.
+const LONGEST_ACCOUNT_NAME: usize = 32;
+
+/// One worker's means of printing values. It remembers the names it has looked up.
+pub struct Printer<'c> {
+    pub context: &'c Context,
+    users: BTreeMap<u32, Option<Vec<u8>>>,
+    groups: BTreeMap<u32, Option<Vec<u8>>>,
+    terminals: BTreeMap<Device, Option<String>>,
+    calendar: Calendar,
+}
+
+impl<'c> Printer<'c> {
+    pub fn new(context: &'c Context) -> Self {
+        Self {
+            context,
+            users: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            terminals: BTreeMap::new(),
+            calendar: Calendar::default(),
+        }
+    }
+
+    fn account_name(&mut self, list: Accounts, id: u32) -> Option<&[u8]> {
+        let names = if list == Accounts::Users {
+            &mut self.users
+        } else {
+            &mut self.groups
+        };
+        names
+            .entry(id)
+            .or_insert_with(|| list.name_of(id))
+            .as_deref()
+    }
+
+    fn push_account(&mut self, list: Accounts, id: u32, longest: usize, out: &mut Vec<u8>) {
+        match self
+            .account_name(list, id)
+            .filter(|name| name.len() <= longest)
+        {
+            Some(name) => out.extend_from_slice(name),
+            None => push_number(out, id),
+        }
+    }
+
+    fn push_groups(&mut self, ids: &[u8], longest: usize, out: &mut Vec<u8>) {
+        let ids = str::from_utf8(ids).unwrap_or_default().split(' ');
+        for (index, id) in ids.filter_map(|id| id.parse().ok()).enumerate() {
+            out.extend((index > 0).then_some(b','));
+            self.push_account(Accounts::Groups, id, longest, out);
+        }
+    }
+
+    fn terminal_name(&mut self, device: Device, style: TerminalStyle) -> Option<&str> {
+        if device == Device(0) {
+            return None;
+        }
+        let devices = self.context.devices;
+        let name = self
+            .terminals
+            .entry(device)
+            .or_insert_with(|| devices.name(device))
+            .as_deref()?;
+        let short = || name.strip_prefix("tty").or(name.strip_prefix("pts/"));
+        Some(match style {
+            TerminalStyle::Full => name,
+            TerminalStyle::Short => short().filter(|short| !short.is_empty()).unwrap_or(name),
+        })
+    }
+
+    /// Appends a value's text, whole and uncleaned, and says whether it has any. Numbers, spans
+    /// and moments have none: they are their own exact form.
+    pub fn push_exact(&mut self, value: Value<'_>, task: &Task<'_>, out: &mut Vec<u8>) -> bool {
+        let start = out.len();
+        match value {
+            Value::Address(bits) | Value::Signals(bits) => drop(write!(out, "{bits:016x}")),
+            Value::Account(list, id) => self.push_account(list, id, usize::MAX, out),
+            Value::GroupNames(ids) => self.push_groups(ids, usize::MAX, out),
+            Value::Terminal(device, style) => {
+                out.extend_from_slice(self.terminal_name(device, style).unwrap_or("").as_bytes());
+            }
+            Value::Word(word) => out.extend_from_slice(word.as_bytes()),
+            Value::Text(bytes) | Value::Container(bytes) => out.extend_from_slice(bytes),
+            Value::Derived(bytes, derive) => derive(bytes, out),
+            Value::Command(command) => {
+                command.push_exact(task, out);
+                if self.shows_environment(command, task) {
+                    out.push(b' ');
+                    value::push_exact_list(task.environ, out);
+                }
+                return true;
+            }
+            _ => {}
+        }
+        out.len() > start
+    }
+
+    fn shows_environment(&self, command: Command, task: &Task<'_>) -> bool {
+        self.context.modifiers.with_environment
+            && command != Command::ShortName
+            && !task.environ.is_empty()
+    }
+
+    /// Appends a value as a listing shows it, and returns the cells used. Text is cut to `room`
+    /// cells; numbers and times never are.
+    #[inline]
+    pub fn push_shown(
+        &mut self,
+        value: Value<'_>,
+        task: &Task<'_>,
+        room: usize,
+        out: &mut Vec<u8>,
+    ) -> usize {
+        let (start, charset) = (out.len(), self.context.charset);
+        match value {
+            Value::Absent => out.push(b'-'),
+            Value::Number(number) => push_number(out, number),
+            Value::Id(id) => push_number(out, id.cast_signed()),
+            Value::Tenths(tenths) => {
+                push_number(out, tenths / 10);
+                if tenths < 1000 {
+                    out.extend_from_slice(&[b'.', b'0' + (tenths % 10) as u8]);
+                }
+            }
+            Value::Fine(percent) => drop(write!(out, "{percent:.3}")),
+            Value::Unlimited => out.extend_from_slice(b"xx"),
+            Value::Span(seconds, style) => calendar::push_span(seconds, style, out),
+            Value::Moment(moment, style) => {
+                out.extend_from_slice(self.calendar.text(moment, style, self.context.now));
+            }
+            Value::Word(word) => out.extend_from_slice(word.as_bytes()),
+            Value::Account(list, id) => return self.push_fitted_account(list, id, room, out),
+            Value::Command(command) => return self.push_command(command, task, room, out),
+            Value::Container(id) => out.extend_from_slice(&id[..SHORT_ID_DIGITS]),
+            Value::GroupNames(ids) => {
+                self.push_groups(ids, LONGEST_ACCOUNT_NAME, out);
+                return text::fit(out, start, room, charset);
+            }
+            Value::Terminal(device, style) => {
+                out.extend_from_slice(self.terminal_name(device, style).unwrap_or("?").as_bytes());
+            }
+            Value::Address(_) | Value::Signals(_) => drop(self.push_exact(value, task, out)),
+            Value::Text(_) | Value::Derived(..) => {
+                if !self.push_exact(value, task, out) {
+                    out.push(b'-');
+                }
+                return text::fit(out, start, room, charset);
+            }
+        }
+        out.len() - start
+    }
+
+    /// A name that is too long ends in `+`, or gives way to its number if that would split a
+    /// character.
+    fn push_fitted_account(
+        &mut self,
+        list: Accounts,
+        id: u32,
+        room: usize,
+        out: &mut Vec<u8>,
+    ) -> usize {
+        let start = out.len();
+        self.push_account(list, id, LONGEST_ACCOUNT_NAME, out);
+        let cells = text::fit(out, start, usize::MAX, self.context.charset);
+        if cells <= room {
+            return cells;
+        }
+        if room > 0 && out[start + room - 1].is_ascii() {
+            out.truncate(start + room - 1);
+            out.push(b'+');
+        } else {
+            out.truncate(start);
+            push_number(out, id);
+        }
+        out.len() - start
+    }
+
+    fn push_command(
+        &self,
+        command: Command,
+        task: &Task<'_>,
+        room: usize,
+        out: &mut Vec<u8>,
+    ) -> usize {
+        let (start, charset) = (out.len(), self.context.charset);
+        let room = if command == Command::ShortName {
+            room.min(SHORT_NAME_CELLS)
+        } else {
+            room
+        };
+        command.push_shown(task, out);
+        let mut cells = text::fit(out, start, room, charset);
+        if self.shows_environment(command, task) && room - cells > 1 {
+            out.push(b' ');
+            let start = out.len();
+            value::push_shown_list(task.environ, out);
+            cells += 1 + text::fit(out, start, room - cells - 1, charset);
+        }
+        cells
+    }
+}

@@ -1,0 +1,102 @@
+//! The listing as JSON Lines: one object for each row, keyed by column.
+
+use std::io::Write;
+use std::ops::Range;
+
+use throng_scan::Snapshot;
+
+use super::Row;
+use super::plan::Plan;
+use crate::columns::{Column, Context, Printer, Value};
+use crate::text::push_number;
+use crate::{Failure, output};
+
+pub fn write(
+    plan: &Plan,
+    snapshot: &Snapshot,
+    context: &Context,
+    rows: &[Row],
+) -> Result<(), Failure> {
+    let mut members: Vec<(&str, &Column)> = Vec::new();
+    for item in &plan.items {
+        let is_new = members.iter().all(|&(key, _)| key != item.key);
+        members.extend(
+            item.column
+                .filter(|_| is_new)
+                .map(|column| (item.key, column)),
+        );
+    }
+    let members = &members;
+
+    output::write_rows(rows.len(), || {
+        let (mut printer, mut text) = (Printer::new(context), Vec::new());
+        move |batch: Range<usize>, out: &mut Vec<u8>| {
+            for &row in &rows[batch] {
+                let task = row.task(snapshot);
+                for (index, &(key, column)) in members.iter().enumerate() {
+                    out.extend_from_slice(if index == 0 { b"{\"" } else { b",\"" });
+                    out.extend_from_slice(key.as_bytes());
+                    out.extend_from_slice(b"\":");
+
+                    // Where a listing has a stand-in 0 for what could not be read, this has null.
+                    let is_known =
+                        row.shows(column.rows) && task.fields.contains(column.source.fields);
+                    let value = if is_known {
+                        (column.source.read)(&task, context)
+                    } else {
+                        Value::Absent
+                    };
+                    text.clear();
+                    if printer.push_exact(value, &task, &mut text) {
+                        push_text(key, &text, out);
+                    } else {
+                        push_plain(value, out);
+                    }
+                }
+                out.extend_from_slice(b"}\n");
+            }
+        }
+    })
+}
+
+fn push_plain(value: Value<'_>, out: &mut Vec<u8>) {
+    match value {
+        Value::Number(number) | Value::Moment(number, _) => push_number(out, number),
+        Value::Id(id) => push_number(out, id),
+        Value::Span(seconds, _) => push_number(out, seconds),
+        Value::Tenths(tenths) => {
+            push_number(out, tenths / 10);
+            out.extend_from_slice(&[b'.', b'0' + (tenths % 10) as u8]);
+        }
+        Value::Fine(percent) => drop(write!(out, "{percent:.3}")),
+        _ => out.extend_from_slice(b"null"),
+    }
+}
+
+/// Appends a string. If that cannot hold every byte, a second member has them in hexadecimal.
+/// All controls are escaped, where JSON itself would let DEL and the C1 set reach a terminal.
+fn push_text(key: &str, text: &[u8], out: &mut Vec<u8>) {
+    let mut is_whole = true;
+    out.push(b'"');
+    for chunk in text.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match character {
+                '"' | '\\' => out.extend_from_slice(&[b'\\', character as u8]),
+                ' '..='~' => out.push(character as u8),
+                '\n' => out.extend_from_slice(b"\\n"),
+                _ if character.is_control() => drop(write!(out, "\\u{:04x}", u32::from(character))),
+                _ => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
+            }
+        }
+        for _ in chunk.invalid() {
+            out.extend_from_slice("\u{fffd}".as_bytes());
+            is_whole = false;
+        }
+    }
+    out.push(b'"');
+    if !is_whole {
+        drop(write!(out, ",\"{key}_hex\":\""));
+        text.iter().for_each(|byte| drop(write!(out, "{byte:02x}")));
+        out.push(b'"');
+    }
+}

@@ -1,0 +1,169 @@
+//! `throng ps`.
+//!
+//! ```text
+//! words -> options -> plan -> scan -> rows in order -> listing or json
+//! ```
+//!
+//! [`options`] reads the three grammars and judges nothing. [`plan`] checks the combination, and
+//! with [`format`] and [`lists`] settles the columns, the selection and the order.
+
+mod forest;
+mod format;
+mod help;
+mod json;
+mod listing;
+mod lists;
+mod options;
+mod plan;
+mod screen;
+mod standard;
+
+use std::process::ExitCode;
+
+use throng_scan::{Fields, Scan, Scope, Snapshot, Subject, Task};
+
+use crate::columns::{Context, Rows};
+use crate::{Failure, locale, output, sort, warn};
+use forest::Branch;
+use plan::{Order, Plan, Request, Threads};
+
+/// One line of output.
+#[derive(Clone, Copy)]
+struct Row {
+    /// Its record in the snapshot.
+    index: u32,
+    /// Which columns it fills.
+    fills: Rows,
+    branch: Branch,
+}
+
+impl Row {
+    fn new(index: u32) -> Self {
+        Self {
+            index,
+            fills: Rows::Both,
+            branch: Branch::ROOT,
+        }
+    }
+
+    fn task(self, snapshot: &Snapshot) -> Task<'_> {
+        snapshot
+            .get(self.index as usize)
+            .expect("rows are made from the snapshot")
+    }
+
+    fn shows(self, column: Rows) -> bool {
+        self.fills == Rows::Both || column == Rows::Both || self.fills == column
+    }
+}
+
+pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+    let charset = locale::adopt();
+    let plan = match plan::make(words)? {
+        Request::List(plan) => plan,
+        Request::Help => return output::say(help::USAGE),
+        Request::Keywords => return output::say(&help::keywords()),
+        Request::Version => return crate::version(),
+    };
+
+    let snapshot = scan(&plan)?;
+    for pid in snapshot.stuck() {
+        warn(format_args!(
+            "process {pid} is stuck: what could not be read of it is left out"
+        ));
+    }
+    let context = Context::new(snapshot.host(), plan.modifiers, charset, plan.devices);
+    let rows = arrange(&plan, &snapshot, &context);
+    if plan.is_json {
+        json::write(&plan, &snapshot, &context, &rows)?;
+    } else {
+        listing::write(&plan, &snapshot, &context, &rows)?;
+    }
+    Ok(if rows.is_empty() {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
+}
+
+fn scan(plan: &Plan) -> Result<Snapshot, throng_scan::Error> {
+    let mut scan = Scan::new(plan.fields());
+    if plan.threads != Threads::Hidden {
+        scan = scan.scope(Scope::ProcessesAndOtherThreads);
+    }
+    if let Some(directory) = &plan.proc_dir {
+        scan = scan.proc_dir(directory);
+    }
+    if let Some(pids) = plan.selection.pids() {
+        scan = scan.pids(pids);
+    }
+    let Some(needs) = plan.selection.needs() else {
+        return scan.run();
+    };
+    let mut is_selected = false;
+    scan.run_where(needs, |task| {
+        // Threads that are shown beneath their process come and go with it.
+        if plan.threads != Threads::Beneath || task.subject == Subject::Process {
+            is_selected = plan.selection.matches(task);
+        }
+        is_selected
+    })
+}
+
+fn arrange(plan: &Plan, snapshot: &Snapshot, context: &Context) -> Vec<Row> {
+    let all = 0..snapshot.len() as u32;
+    let rows: Vec<Row> = match &plan.order {
+        Order::Natural => all.map(Row::new).collect(),
+        Order::Sorted(keys) => sort::order(snapshot, keys, context)
+            .into_iter()
+            .map(Row::new)
+            .collect(),
+        Order::Tree(keys, _) => forest::arrange(snapshot, &sort::order(snapshot, keys, context)),
+        Order::AsListed(pids) => {
+            let all: Vec<_> = snapshot.iter().map(|task| task.pid.0).collect();
+            let of = |&pid| all.partition_point(|&p| p < pid)..all.partition_point(|&p| p <= pid);
+            pids.iter()
+                .flat_map(of)
+                .map(|index| Row::new(index as u32))
+                .collect()
+        }
+    };
+    if !plan.splits_rows {
+        return rows;
+    }
+    let mut split = Vec::with_capacity(2 * rows.len());
+    for row in rows {
+        if snapshot.subject(row.index as usize) == Some(Subject::Process) {
+            split.push(Row {
+                fills: Rows::Process,
+                ..row
+            });
+        }
+        if plan.threads == Threads::Beneath {
+            split.push(Row {
+                fills: Rows::Thread,
+                ..row
+            });
+        }
+    }
+    split
+}
+
+impl Plan {
+    /// What the columns and the order need to know of a task.
+    fn fields(&self) -> Fields {
+        let shown = self
+            .items
+            .iter()
+            .filter_map(|item| item.column)
+            .map(|column| column.source);
+        let keys = match &self.order {
+            Order::Sorted(keys) | Order::Tree(keys, _) => &keys[..],
+            Order::Natural | Order::AsListed(_) => &[],
+        };
+        let sources = shown.chain(keys.iter().map(|key| key.source));
+        sources.fold(Fields::empty(), |fields, source| {
+            fields | source.needs(self.modifiers)
+        })
+    }
+}

@@ -1,0 +1,182 @@
+//! From what was said to what is to be done.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::forest::TreeStyle;
+use super::format::{self, Item};
+use super::options::{self, Dashes, Errand, Headers, Options, Spec};
+use super::screen::Screen;
+use super::{lists, standard};
+use crate::columns::Modifiers;
+use crate::columns::terminal::Devices;
+use crate::select::Selection;
+use crate::sort::SortKey;
+
+pub enum Request {
+    List(Box<Plan>),
+    Help,
+    Keywords,
+    Version,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Threads {
+    Hidden,
+    /// Each is selected and shown as a process would be.
+    Alone,
+    /// They follow their process.
+    Beneath,
+}
+
+pub enum Order {
+    /// That of `/proc`.
+    Natural,
+    AsListed(Vec<u32>),
+    Sorted(Vec<SortKey>),
+    /// Parents before children. The first key is the parent.
+    Tree(Vec<SortKey>, TreeStyle),
+}
+
+pub struct Plan {
+    pub selection: Selection,
+    pub items: Vec<Item>,
+    pub modifiers: Modifiers,
+    pub threads: Threads,
+    /// Whether a process's row leaves the columns of threads empty, and theirs its.
+    pub splits_rows: bool,
+    pub order: Order,
+    pub headers: Option<Headers>,
+    pub screen: Screen,
+    pub is_json: bool,
+    pub proc_dir: Option<PathBuf>,
+    pub devices: Devices,
+}
+
+pub fn make(words: &[Vec<u8>]) -> Result<Request, String> {
+    let attempt = |dashes| options::parse(words, dashes).and_then(|options| settle(&options));
+    attempt(Dashes::Unix)
+        .or_else(|cause| attempt(Dashes::Bsd).map_err(|_| cause))
+        .and_then(|(request, conflict)| conflict.map_or(Ok(request), |cause| Err(cause.into())))
+}
+
+/// The request, and any fault in it that a second chance must not be allowed to mend.
+fn settle(options: &Options<'_>) -> Result<(Request, Option<&'static str>), String> {
+    match options.errand {
+        Some(Errand::Help) => return Ok((Request::Help, None)),
+        Some(Errand::Keywords) => return Ok((Request::Keywords, None)),
+        Some(Errand::Version) => return Ok((Request::Version, None)),
+        None => {}
+    }
+    let is_local = options
+        .proc_dir
+        .as_deref()
+        .is_none_or(|path| path == Path::new("/proc"));
+    let devices = if is_local {
+        Devices::Local
+    } else {
+        Devices::Foreign
+    };
+    let (selection, quick_pids) = lists::selection(options, devices)?;
+    let mut threads = threads(options)?;
+    let (chosen, keys) = specs(&options.specs)?;
+    let items = columns(options, chosen)?;
+
+    let is_ordered = keys.is_some() || options.tree.is_some();
+    let conflict = (quick_pids.is_some()
+        && (options.lists.len() > 1 || selection.negated || is_ordered))
+        .then_some("-q cannot be combined with another list, -N, a sort or a tree");
+
+    let splits_rows = threads == Threads::Beneath;
+    // Only H keeps threads in a sorted listing of procps 4.0.2.
+    if keys.is_some() && !options.bsd.has(b'H') {
+        threads = Threads::Hidden;
+    }
+    let order = match (options.tree, keys, quick_pids) {
+        (Some(style), keys, _) => {
+            let siblings = keys.map_or_else(|| format::parse_sort(b"start_time"), Ok)?;
+            Order::Tree([format::parse_sort(b"ppid")?, siblings].concat(), style)
+        }
+        (None, Some(keys), _) => Order::Sorted(keys),
+        (None, None, Some(pids)) => Order::AsListed(pids),
+        (None, None, None) => Order::Natural,
+    };
+    let plan = Plan {
+        selection,
+        items,
+        modifiers: options.modifiers(),
+        threads,
+        splits_rows,
+        order,
+        headers: options.headers,
+        screen: Screen::of(options),
+        is_json: options.is_json,
+        proc_dir: options.proc_dir.clone(),
+        devices,
+    };
+    Ok((Request::List(Box::new(plan)), conflict))
+}
+
+fn threads(options: &Options<'_>) -> Result<Threads, String> {
+    let (unix, bsd) = (options.unix.among("LTm"), options.bsd.among("Hm"));
+    if unix.is_empty() && bsd.is_empty() {
+        Ok(Threads::Hidden)
+    } else if options.tree.is_some() {
+        Err("threads cannot be shown in a tree".into())
+    } else if unix.starts_with("LT") || bsd.len() + usize::from(unix.contains('m')) > 1 {
+        Err("the thread options conflict: choose one of -L and -T, and one of H, m and -m".into())
+    } else if unix.contains('m') || bsd.contains('m') {
+        Ok(Threads::Beneath)
+    } else {
+        Ok(Threads::Alone)
+    }
+}
+
+/// The columns and the sort keys that were spelled out.
+fn specs(specs: &[Spec<'_>]) -> Result<(Vec<Item>, Option<Vec<SortKey>>), String> {
+    let (mut items, mut keys) = (Vec::new(), None);
+    for &spec in specs {
+        let letters = match spec {
+            Spec::LettersOrFramed(text) => format::parse_sort_letters(text),
+            _ => None,
+        };
+        match (spec, letters) {
+            (Spec::Sort(_), _) | (_, Some(_)) if keys.is_some() => {
+                return Err("only one sort option can be given".into());
+            }
+            (_, Some(letters)) => keys = Some(letters),
+            (Spec::Sort(text), _) => keys = Some(format::parse_sort(text)?),
+            (Spec::Format(text), _) => items.extend(format::parse(text)?),
+            (Spec::Framed(text) | Spec::LettersOrFramed(text), _) if items.is_empty() => {
+                items = standard::frame(format::parse(text)?);
+            }
+            _ => return Err("-O and O must be the first format option".into()),
+        }
+    }
+    Ok((items, keys))
+}
+
+fn columns(options: &Options<'_>, mut chosen: Vec<Item>) -> Result<Vec<Item>, String> {
+    let is_standard =
+        standard::is_chosen(options) || !options.unix.among(standard::VARIATIONS).is_empty();
+    if chosen.is_empty()
+        && !is_standard
+        && let Some(format) = std::env::var_os("PS_FORMAT").filter(|format| !format.is_empty())
+    {
+        match format::parse(format.as_bytes()) {
+            Ok(items) => chosen = items,
+            Err(cause) => crate::warn(format_args!("PS_FORMAT is ignored: {cause}")),
+        }
+    }
+    let adds_thread_column = !options.unix.among("LT").is_empty()
+        && (options.unix.has(b'm') || !options.bsd.among("Hm").is_empty());
+    if chosen.is_empty() {
+        standard::columns(options)
+    } else if is_standard {
+        Err("-o and -O cannot be combined with a standard format".into())
+    } else if adds_thread_column {
+        Err("beside H, m or -m, the options -L and -T only add a column: use -o tid".into())
+    } else {
+        Ok(chosen)
+    }
+}
