@@ -25,6 +25,8 @@ pub use value::Value;
 pub enum Align {
     Left,
     Right,
+    /// Right, and as wide as the column usually is even when the line is out of step.
+    Padded,
     /// Left, and cut to fit. In the last column it takes the rest of the line.
     Elastic,
     /// Left for names, right for numbers.

@@ -104,8 +104,8 @@ columns! {
     "times cputimes"         "TIME"     8   Right   Both    CPU_SECONDS by CPU_TICKS;
     "bsdtime"                "TIME"     6   Right   Both    CPU_MINUTES by CPU_TICKS;
     "%cpu pcpu"              "%CPU"     4   Right   Both    CPU_TENTHS by CPU_SHARE;
-    "c util"                 "C"        2   Right   Both    CPU_PERCENT by CPU_SHARE;
-    "cp"                     "CP"       3   Right   Both    CPU_PER_MILLE by CPU_SHARE;
+    "c util"                 "C"        2   Padded  Both    CPU_PERCENT by CPU_SHARE;
+    "cp"                     "CP"       3   Padded  Both    CPU_PER_MILLE by CPU_SHARE;
     "cuu"                    "%CUU"     6   Right   Both    CPU_FINE by CPU_SHARE;
     "cuc"                    "%CUC"     7   Right   Both    FAMILY_CPU_FINE;
     "etime"                  "ELAPSED"  11  Right   Both    AGE by AGE_TICKS;
@@ -145,11 +145,11 @@ columns! {
     "rss rssize"             "RSS"      5   Right   Process RESIDENT;
     "rsz"                    "RSZ"      5   Right   Process RESIDENT;
     "sgi_rss"                "RSS"      4   Left    Process RESIDENT;
-    "%mem pmem"              "%MEM"     4   Right   Process RESIDENT_TENTHS by RESIDENT;
+    "%mem pmem"              "%MEM"     4   Padded  Process RESIDENT_TENTHS by RESIDENT;
     "pss"                    "PSS"      5   Right   Process PROPORTIONAL;
     "uss"                    "USS"      5   Right   Process UNIQUE;
-    "size"                   "SIZE"     5   Right   Process WRITABLE;
-    "lim"                    "LIM"      5   Right   Both    RESIDENT_LIMIT;
+    "size"                   "SIZE"     5   Right   Process WRITABLE by VIRTUAL_KIB;
+    "lim"                    "LIM"      5   Padded  Both    RESIDENT_LIMIT;
     "trs"                    "TRS"      4   Right   Process CODE by VIRTUAL_KIB;
     "m_trs"                  "TRS"      5   Right   Process CODE by VIRTUAL_KIB;
     "trss"                   "TRSS"     4   Right   Process CODE by VIRTUAL_KIB;
@@ -208,6 +208,14 @@ columns! {
     "seat"                   "SEAT"     11  Left    Both    NOTHING;
     "lsession"               "SESSION"  11  Left    Both    NOTHING;
     "ouid"                   "OWNER"    5   Left    Both    NOTHING;
+
+    // procps fills these with samples, to test its own layout.
+    "_left"                  "LLLLLLLL" 8   Left    Both    NOTHING;
+    "_left2"                 "L2L2L2L2" 8   Left    Both    NOTHING;
+    "_right"                 "RRRRRRRRRRR" 11 Right Both    NOTHING;
+    "_right2"                "R2R2R2R2R2R" 11 Right Both    NOTHING;
+    "_unlimited"             "U"        16  Elastic Both    NOTHING;
+    "_unlimited2"            "U2"       16  Elastic Both    NOTHING;
 
     // These show nothing, but sort.
     "utime"                  "UTIME"    6   Right   Both    NOTHING by USER_TICKS;

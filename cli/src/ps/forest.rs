@@ -29,18 +29,20 @@ impl Branch {
     };
 }
 
-/// Puts each process before its children, given an `order` that is sorted by parent first. Trees
-/// come in the reverse of their roots' order, as in procps.
+/// Puts each process before its children. Siblings come in the given `order`, and roots in its
+/// reverse, as in procps.
 pub fn arrange(snapshot: &Snapshot, order: &[u32]) -> Vec<Row> {
     let links: Vec<(Pid, Pid)> = snapshot
         .iter()
         .map(|task| (task.pid, task.parent))
         .collect();
     let parent_of = |index: &u32| links[*index as usize].1;
+    let mut families = order.to_vec();
+    families.sort_by_key(parent_of);
     let children_of = |index: u32| -> Range<usize> {
         let pid = links[index as usize].0;
-        order.partition_point(|i| parent_of(i) < pid)
-            ..order.partition_point(|i| parent_of(i) <= pid)
+        families.partition_point(|i| parent_of(i) < pid)
+            ..families.partition_point(|i| parent_of(i) <= pid)
     };
     let is_root = |index: &&u32| {
         links
@@ -59,7 +61,7 @@ pub fn arrange(snapshot: &Snapshot, order: &[u32]) -> Vec<Row> {
             }
             let parent = Some(rows.len() as u32);
             rows.push(row);
-            let children = order[children_of(row.index)].iter().rev().enumerate();
+            let children = families[children_of(row.index)].iter().rev().enumerate();
             pending.extend(children.map(|(later, &index)| Row {
                 branch: Branch {
                     parent,

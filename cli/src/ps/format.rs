@@ -7,7 +7,7 @@ use crate::text::quote;
 
 /// The letters that follow `%` in an AIX format, and their columns.
 const AIX_CODES: &str = "C=pcpu G=group P=ppid U=user a=args c=comm g=rgroup n=nice p=pid r=pgid \
-                         t=etime u=ruser x=time y=tty z=vsz";
+                         t=etime u=ruser x=time y=tname z=vsz";
 
 /// The one-letter sort keys of BSD's `O`.
 const SORT_LETTERS: &str = "C=pcpu G=tpgid J=cstime M=maj_flt N=cmaj_flt P=ppid R=resident \
@@ -102,7 +102,8 @@ fn split_once(word: &[u8], mark: u8) -> (&[u8], Option<&[u8]>) {
 /// Only spaces may stand between the codes, though the first byte may be anything.
 fn parse_aix(format: &[u8]) -> Option<Vec<Item>> {
     let mut all = Vec::new();
-    for (index, piece) in format.split(|&byte| byte == b'%').enumerate() {
+    let pieces: Vec<_> = format.split(|&byte| byte == b'%').collect();
+    for (index, &piece) in pieces.iter().enumerate() {
         let text = if index == 0 { piece } else { piece.get(1..)? };
         if index > 0 {
             all.push(Item::named(keyword_for(piece[0], AIX_CODES)?).ok()?);
@@ -110,7 +111,8 @@ fn parse_aix(format: &[u8]) -> Option<Vec<Item>> {
         if piece.iter().skip(1).any(|&byte| byte != b' ') {
             return None;
         }
-        if !text.is_empty() {
+        // Text always ends the line, so even the last column keeps its width.
+        if !text.is_empty() || index + 1 == pieces.len() {
             all.push(Item {
                 key: "",
                 column: None,

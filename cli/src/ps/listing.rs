@@ -34,6 +34,8 @@ struct Place<'p> {
     gap: usize,
     /// The cells that it is right-aligned in; 0 for left.
     aligned_in: usize,
+    /// The cells that a number is padded to, wherever it falls.
+    least_cells: usize,
     /// Whether it shrinks to one character when it starts past the line's end.
     yields: bool,
 }
@@ -99,12 +101,13 @@ impl<'p> Layout<'p> {
                     0
                 };
             let (aligned_in, yields) = match align {
-                Some(Align::Right) => (width, false),
+                Some(Align::Right | Align::Padded) => (width, false),
                 Some(Align::Account | Align::Symbol) if plan.modifiers.numeric => (width, false),
                 Some(Align::Signals) => (SHORT_SIGNALS + extra, false),
                 Some(Align::Elastic | Align::Symbol) => (0, true),
                 Some(Align::Left | Align::Account) | None => (0, false),
             };
+            let padded = item.column.filter(|column| column.align == Align::Padded);
             Place {
                 column: item.column,
                 header: &item.header,
@@ -112,6 +115,9 @@ impl<'p> Layout<'p> {
                 width,
                 gap,
                 aligned_in,
+                least_cells: padded
+                    .and_then(|column| column.width)
+                    .map_or(0, usize::from),
                 yields,
             }
         });
@@ -160,13 +166,7 @@ impl<'p> Layout<'p> {
             out.resize(text_start, b' ');
             let cells = fill(place, room, out);
             let padded = padding(place.start + place.aligned_in.saturating_sub(cells));
-            let shift = padded - padding(place.start);
-            if shift > 0 {
-                let text_end = out.len();
-                out.resize(text_end + shift, b' ');
-                out.copy_within(text_start..text_end, text_start + shift);
-                out[text_start..text_start + shift].fill(b' ');
-            }
+            indent(out, text_start, padded - padding(place.start));
             if place.yields && left == 0 {
                 keep_first_character(out, text_start);
             }
@@ -183,6 +183,17 @@ impl<'p> Layout<'p> {
 fn push_header(place: &Place<'_>, out: &mut Vec<u8>) -> usize {
     out.extend_from_slice(place.header);
     place.header.len()
+}
+
+/// Puts `spaces` before what `out` holds from `start` on, and returns how many.
+fn indent(out: &mut Vec<u8>, start: usize, spaces: usize) -> usize {
+    if spaces > 0 {
+        let end = out.len();
+        out.resize(end + spaces, b' ');
+        out.copy_within(start..end, start + spaces);
+        out[start..start + spaces].fill(b' ');
+    }
+    spaces
 }
 
 #[cold]
@@ -226,6 +237,11 @@ impl Lines<'_> {
             let drawn = match (value, &mut self.drawing) {
                 (Value::Signals(set), _) if !layout.has_whole_signals => {
                     return push_short_signals(set, out);
+                }
+                (Value::Number(_) | Value::Tenths(_), _) if place.least_cells > 0 => {
+                    let start = out.len();
+                    let cells = self.printer.push_shown(value, task, room, out);
+                    return cells + indent(out, start, place.least_cells.saturating_sub(cells));
                 }
                 (Value::Command(_), Some(drawing)) => drawing.push(row.branch, room, out),
                 _ => 0,

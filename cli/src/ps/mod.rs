@@ -161,8 +161,13 @@ impl Plan {
             Order::Sorted(keys) | Order::Tree(keys, _) => &keys[..],
             Order::Natural | Order::AsListed(_) => &[],
         };
+        let links = if let Order::Tree(..) = self.order {
+            Fields::PARENT
+        } else {
+            Fields::empty()
+        };
         let sources = shown.chain(keys.iter().map(|key| key.source));
-        sources.fold(Fields::empty(), |fields, source| {
+        sources.fold(links, |fields, source| {
             fields | source.needs(self.modifiers)
         })
     }

@@ -34,7 +34,7 @@ pub enum Order {
     Natural,
     AsListed(Vec<u32>),
     Sorted(Vec<SortKey>),
-    /// Parents before children. The first key is the parent.
+    /// Parents before children, and siblings by the keys.
     Tree(Vec<SortKey>, TreeStyle),
 }
 
@@ -93,10 +93,8 @@ fn settle(options: &Options<'_>) -> Result<(Request, Option<&'static str>), Stri
         threads = Threads::Hidden;
     }
     let order = match (options.tree, keys, quick_pids) {
-        (Some(style), keys, _) => {
-            let siblings = keys.map_or_else(|| format::parse_sort(b"start_time"), Ok)?;
-            Order::Tree([format::parse_sort(b"ppid")?, siblings].concat(), style)
-        }
+        (Some(style), Some(keys), _) => Order::Tree(keys, style),
+        (Some(style), None, _) => Order::Tree(format::parse_sort(b"ppid,start_time")?, style),
         (None, Some(keys), _) => Order::Sorted(keys),
         (None, None, Some(pids)) => Order::AsListed(pids),
         (None, None, None) => Order::Natural,
@@ -148,7 +146,12 @@ fn specs(specs: &[Spec<'_>]) -> Result<(Vec<Item>, Option<Vec<SortKey>>), String
             (Spec::Sort(text), _) => keys = Some(format::parse_sort(text)?),
             (Spec::Format(text), _) => items.extend(format::parse(text)?),
             (Spec::Framed(text) | Spec::LettersOrFramed(text), _) if items.is_empty() => {
-                items = standard::frame(format::parse(text)?);
+                let last = if let Spec::Framed(_) = spec {
+                    "args"
+                } else {
+                    "comm"
+                };
+                items = standard::frame(format::parse(text)?, last);
             }
             _ => return Err("-O and O must be the first format option".into()),
         }

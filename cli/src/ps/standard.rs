@@ -61,12 +61,12 @@ pub fn by_name(name: &[u8]) -> Option<Vec<Item>> {
     }
 }
 
-/// What `-O` puts around the user's columns.
-pub fn frame(middle: Vec<Item>) -> Vec<Item> {
+/// What `-O` and `O` put around the user's columns.
+pub fn frame(middle: Vec<Item>, last: &str) -> Vec<Item> {
     [
         items(["pid"]),
         middle,
-        items(["state", "tname", "time", "args"]),
+        items(["state", "tname", "time", last]),
     ]
     .concat()
 }

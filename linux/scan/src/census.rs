@@ -14,7 +14,12 @@ use crate::{Error, Scan, Scope, packed, workers};
 /// Processes whose threads one worker lists before a second is worth starting.
 const LISTING_SHARE: usize = 32;
 
-pub(crate) fn take(root: &Arc<Root>, scan: &Scan, mut fields: Fields) -> Result<Table, Error> {
+pub(crate) fn take(
+    root: &Arc<Root>,
+    scan: &Scan,
+    mut fields: Fields,
+    caller: Option<Caller>,
+) -> Result<Table, Error> {
     let pids = match &scan.pids {
         Some(pids) => root.among(pids)?,
         None => root.processes()?,
@@ -28,11 +33,14 @@ pub(crate) fn take(root: &Arc<Root>, scan: &Scan, mut fields: Fields) -> Result<
     if !fields.intersects(Fields::STAT) {
         fields |= Fields::NAME;
     }
-    let requests: Arc<[Request]> = places
+    let requests = places
         .iter()
         .map(|&place| Request { place, fields })
         .collect();
-    let mut table = Table::default();
+    let mut table = Table {
+        caller,
+        ..Table::default()
+    };
     let outcomes = details::read(&mut table, root, None, requests)?;
 
     table.entries.reserve_exact(places.len());
@@ -74,7 +82,8 @@ fn with_threads(root: &Root, pids: &[Pid], scope: Scope) -> Result<Vec<Place>, E
 }
 
 /// Drops the threads that the caller's process has gained since the scan began.
-pub(crate) fn drop_helpers(table: &mut Table, caller: &Caller) {
+pub(crate) fn drop_helpers(table: &mut Table) {
+    let Some(caller) = &table.caller else { return };
     let entries = &table.entries;
     let first = entries.partition_point(|entry| entry.place.pid < caller.pid);
     let end = entries.partition_point(|entry| entry.place.pid <= caller.pid);

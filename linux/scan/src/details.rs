@@ -65,7 +65,7 @@ pub(crate) fn add(
             request_of.push(entry.has_memory.then(|| requests.len() as u32 - 1));
         }
         let kernel = kernel.filter(|_| shared.contains(Fields::CMDLINE));
-        let outcomes = read(table, root, kernel, requests.into())?;
+        let outcomes = read(table, root, kernel, requests)?;
         add_layer(table, &outcomes, &request_of);
     }
     Ok(())
@@ -122,8 +122,25 @@ pub(crate) fn read(
     table: &mut Table,
     root: &Arc<Root>,
     kernel: Option<&Arc<Kernel>>,
-    requests: Arc<[Request]>,
+    mut requests: Vec<Request>,
 ) -> Result<Vec<Outcome>, Error> {
+    // A helper would find the caller asleep, or with every signal blocked to start it.
+    let is_own = |request: &Request| {
+        kernel.is_none()
+            && table
+                .caller
+                .as_ref()
+                .is_some_and(|own| own.tid == request.place.tid)
+    };
+    let mut own = None;
+    if let Some(index) = requests.iter().position(is_own) {
+        let (mut row, fields) = (Vec::new(), std::mem::take(&mut requests[index].fields));
+        FileReader::new(root.clone()).read(requests[index].place, fields, &mut row)?;
+        packed::finish(&mut row);
+        own = Some((index, table.pages.push(&row)));
+    }
+
+    let requests = Arc::new(requests);
     let share = if kernel.is_some() {
         BPF_SHARE
     } else {
@@ -137,13 +154,17 @@ pub(crate) fn read(
     };
     let mut outcomes = guard::run(job, workers::count(requests.len(), share), &mut table.pages)?;
 
+    if let Some((index, row)) = own {
+        outcomes[index] = Outcome::Read(row);
+    }
+
     let stuck: Vec<_> = (0..outcomes.len())
         .filter(|&i| outcomes[i] == Outcome::Stuck)
         .collect();
     table
         .stuck
         .extend(stuck.iter().map(|&index| requests[index].place.pid));
-    let requests = stuck.iter().map(|&index| requests[index]).collect();
+    let requests = Arc::new(stuck.iter().map(|&index| requests[index]).collect());
     let job = Reads {
         root: root.clone(),
         kernel: None,
@@ -166,7 +187,7 @@ struct Reads {
     root: Arc<Root>,
     /// Present when arguments are to come through BPF.
     kernel: Option<Arc<Kernel>>,
-    requests: Arc<[Request]>,
+    requests: Arc<Vec<Request>>,
     caution: Caution,
 }
 

@@ -149,18 +149,16 @@ impl Scan {
                 },
                 kernel,
             )) => {
+                table.caller = caller;
                 details::correct(&mut table, &root, doubts)?;
                 (table, fields, Some(kernel))
             }
             None => {
                 let first = self.census_fields(wanted, needs);
-                (census::take(&root, self, first)?, first, None)
+                (census::take(&root, self, first, caller)?, first, None)
             }
         };
-        if let Some(caller) = caller {
-            census::drop_helpers(&mut table, &caller);
-            table.caller = Some(caller);
-        }
+        census::drop_helpers(&mut table);
 
         if let Some((needs, keep)) = filter {
             details::add(&mut table, &root, kernel.as_ref(), (needs & wanted) - known)?;

@@ -25,10 +25,12 @@ const SHELL_PID: u32 = 28_000;
 /// The order of rows can change with time too, which no bracket covers.
 const ATTEMPTS: usize = 3;
 
-/// These need systemd's library.
-const UNSUPPORTED: [&str; 7] = [
-    "unit", "uunit", "slice", "seat", "machine", "lsession", "ouid",
-];
+/// These need systemd's library, or hold samples with which procps tests its own layout.
+const UNSUPPORTED: &str = "unit uunit slice seat machine lsession ouid \
+    _left _left2 _right _right2 _unlimited _unlimited2";
+
+/// procps does not sort these by what they show: `orders` has the right results.
+const MISSORTED: [&str; 3] = ["vsize", "tty4", "fgid"];
 
 /// These move whenever any process maps a library, the viewer included, except in the hermit.
 const SHARES: [&str; 2] = ["pss", "uss"];
@@ -71,20 +73,22 @@ fn columns() -> Vec<String> {
         .arg("L")
         .listing();
     let keywords = table.lines().filter_map(|row| row.split(' ').next());
-    let keywords = keywords.filter(|key| !UNSUPPORTED.contains(key) && !SHARES.contains(key));
+    let keywords = keywords
+        .filter(|key| UNSUPPORTED.split(' ').all(|own| own != *key) && !SHARES.contains(key));
     let keywords: Vec<String> = keywords.map(String::from).collect();
     assert!(keywords.len() > 150, "{table}");
     keywords
 }
 
-/// Each column alone, so that none leans on what another had read. It appears twice because the
-/// last column of a row is padded and cut by other rules.
+/// Each column alone, so that none leans on what another had read. It appears three times because
+/// a column that is too narrow, and the last of a row, are padded and cut by other rules.
 fn column_lines() -> Vec<String> {
-    let lines_for = |key| {
-        [
-            format!("ps -e -o pid,{key},{key}"),
-            format!("ps -N -p {{self}} -o pid --sort={key}"),
-        ]
+    let lines_for = |key: String| {
+        let sorted = format!("ps -N -p {{self}} -o pid --sort={key}");
+        let sorted = (!MISSORTED.contains(&&key[..])).then_some(sorted);
+        sorted
+            .into_iter()
+            .chain([format!("ps -e -o pid,{key},{key}:1,{key}")])
     };
     columns().into_iter().flat_map(lines_for).collect()
 }

@@ -10,7 +10,7 @@ use super::Refusal;
 use super::asm::{Helper, Label, Op, R0, R1, R2, R3, R4, R5, R6, R7, R9, Reg, Test, Width};
 use super::code::{Code, WINDOW};
 use super::kernel::{Functions, Kernel};
-use super::sys::{Program, Sleep, Trigger};
+use super::sys::{PAUSE, Program, Sleep, Trigger};
 
 /// The window. The caller sets the first three words.
 const WANTED_TID: i32 = 0;
@@ -94,7 +94,7 @@ impl ArgumentReader {
         code.jump_if(R0, Test::NotEqual, R1, pause);
         copy_arguments(&mut code)?;
         code.bind(pause);
-        code.exit_with(1);
+        code.exit_with(PAUSE);
         code.bind(go_on);
         code.exit_with(0);
         let trigger = kernel.task_iterator(Sleep::Allowed)?;

@@ -22,8 +22,6 @@ const PER_CPU_ADDRESSES: i32 = 40;
 pub(super) struct Functions {
     pub task_iterator: Option<TypeId>,
     pub cast: Option<TypeId>,
-    pub rcu_lock: Option<TypeId>,
-    pub rcu_unlock: Option<TypeId>,
     pub find_task: Option<TypeId>,
     pub release_task: Option<TypeId>,
 }
@@ -57,20 +55,11 @@ impl Kernel {
             Name::Struct("bpf_array"),
             Name::Function("bpf_iter_task"),
             Name::Function("bpf_rdonly_cast"),
-            Name::Function("bpf_rcu_read_lock"),
-            Name::Function("bpf_rcu_read_unlock"),
             Name::Function("bpf_task_from_vpid"),
             Name::Function("bpf_task_release"),
         ])?;
         let [task, tree_node, mapping, array, functions @ ..] = found;
-        let [
-            task_iterator,
-            cast,
-            rcu_lock,
-            rcu_unlock,
-            find_task,
-            release_task,
-        ] = functions;
+        let [task_iterator, cast, find_task, release_task] = functions;
         let task = task.ok_or("the kernel's BTF has no `task_struct`")?;
         let pid = btf.target(btf.route(task, "thread_pid")?.kind);
 
@@ -78,8 +67,7 @@ impl Kernel {
             functions: Functions {
                 task_iterator,
                 cast,
-                rcu_lock,
-                rcu_unlock,
+
                 find_task,
                 release_task,
             },

@@ -184,6 +184,9 @@ pub(super) enum Sleep {
     Allowed,
 }
 
+/// What an iterator's program returns to end the read, and be run for the same task in the next.
+pub(super) const PAUSE: i32 = 1;
+
 /// What makes a program run.
 #[derive(Clone, Copy)]
 pub(super) enum Trigger {

@@ -1,8 +1,8 @@
 //! Visiting every thread of the caller's PID namespace, by rising TID.
 //!
-//! The kernel's task iterator does that on any kernel, but on one core, with a look-up and two
-//! atomic operations for each task. From Linux 6.9 a program can iterate by itself over the radix
-//! tree that the kernel's iterator uses, and workers can take a stretch of numbers each.
+//! Both ways are task iterators. Left to itself the kernel's runs on one core, with a look-up and
+//! two atomic operations for each task. From Linux 6.9 the program can instead hold it on its first
+//! task and step through the radix tree of PIDs, so that workers take a stretch of numbers each.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -11,9 +11,9 @@ use rustix::io::Errno;
 use super::Refusal;
 use super::asm::{FRAME, Helper, Op, R0, R1, R2, R3, R6, R7, R9, Test, Width};
 use super::code::{Code, WINDOW};
-use super::kernel::{Functions, Kernel};
+use super::kernel::Kernel;
 use super::row::{LENGTH, Layout, ROW, TASK};
-use super::sys::{Program, Sleep, Trigger};
+use super::sys::{PAUSE, Program, Sleep};
 use crate::pages::{Pages, RowId};
 use crate::workers;
 
@@ -61,10 +61,6 @@ pub(super) fn run(
 }
 
 fn walk_tree(kernel: &Kernel, layout: &Layout, tasks: usize) -> Result<(Pages, Vec<Run>), Refusal> {
-    kernel
-        .functions
-        .cast
-        .ok_or("this kernel cannot type a pointer")?;
     let next = AtomicU64::new(0);
     let results = workers::share(workers::count(tasks, SHARE), || {
         let mut program = tree_program(kernel, layout)?;
@@ -79,7 +75,9 @@ fn walk_tree(kernel: &Kernel, layout: &Layout, tasks: usize) -> Result<(Pages, V
             program.set_word(END, end);
             while cursor < end.min(NUMBERS as u64) {
                 program.set_word(USED, 0);
-                program.call()?;
+                if program.read(&mut [0]) != Err(Errno::AGAIN) {
+                    return Err("the task iterator did not pause".into());
+                }
                 let bytes = program.word(USED) as usize;
                 let start = pages.push(&program.window()[ROWS as usize..][..bytes]);
                 runs.push(Run {
@@ -109,18 +107,13 @@ fn walk_tree(kernel: &Kernel, layout: &Layout, tasks: usize) -> Result<(Pages, V
 
 /// Writes rows until it meets a number in use at or past `END`, or the window is full.
 fn tree_program(kernel: &Kernel, layout: &Layout) -> Result<Program, Refusal> {
-    let (
-        Some(node),
-        Functions {
-            cast: Some(_),
-            rcu_lock: Some(lock),
-            rcu_unlock: Some(unlock),
-            ..
-        },
-    ) = (kernel.tree_node, &kernel.functions)
-    else {
-        return Err("this kernel cannot walk its PID tree".into());
-    };
+    let node = kernel
+        .tree_node
+        .ok_or("the kernel's BTF has no `xa_node`")?;
+    kernel
+        .functions
+        .cast
+        .ok_or("this kernel cannot type a pointer")?;
     let root = kernel
         .btf
         .route(kernel.pid, "numbers[0].ns->idr.idr_rt.xa_head")?
@@ -136,7 +129,6 @@ fn tree_program(kernel: &Kernel, layout: &Layout) -> Result<Program, Refusal> {
         code.op(Op::Add, entry, R1);
         code.fetch(entry, entry, node, "slots[0]")
     };
-    code.call_kfunc(lock.0);
 
     // The loop's state lives in the window, where the verifier does not follow it, so one pass
     // shows it all there is to see.
@@ -214,9 +206,9 @@ fn tree_program(kernel: &Kernel, layout: &Layout) -> Result<Program, Refusal> {
     code.jump(next);
 
     code.bind(done);
-    code.call_kfunc(unlock.0);
-    code.exit_with(0);
-    code.load_program(Trigger::Call)
+    code.exit_with(PAUSE);
+    // One that may not sleep runs under RCU, which keeps the tree and the tasks from being freed.
+    code.load_program(kernel.task_iterator(Sleep::Never)?)
 }
 
 fn iterate(kernel: &Kernel, layout: &Layout) -> Result<(Pages, Vec<Run>), Refusal> {
