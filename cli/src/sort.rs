@@ -36,7 +36,10 @@ impl Rank {
             // Floats that are not negative are ordered as their bits are.
             Value::Fine(percent) => return Self::Number(percent.to_bits().into()),
             Value::Unlimited => return Self::Number(i64::MAX),
-            Value::Word(word) => return Self::Numbered(word.as_bytes().to_vec(), 0),
+            Value::Word(word) => {
+                word.push_onto(&mut shown);
+                return Self::Numbered(shown, 0);
+            }
             Value::Command(command) => command.push_shown(task, &mut shown),
             _ => drop(printer.push_shown(value, task, usize::MAX, &mut shown)),
         }

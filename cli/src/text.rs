@@ -11,6 +11,95 @@ pub fn push_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
+/// Up to eight printable ASCII bytes, in a register. Most of a listing is such words, and they can
+/// be built and copied without a call.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Word {
+    /// The first byte is the lowest.
+    bytes: u64,
+    len: usize,
+}
+
+impl Word {
+    const CAPACITY: usize = 8;
+
+    /// Takes text that is known to fit.
+    #[inline]
+    pub fn of(text: &[u8]) -> Self {
+        text.iter()
+            .fold(Self::default(), |word, &byte| word.and(byte))
+    }
+
+    pub fn if_fits(text: &[u8]) -> Option<Self> {
+        (text.len() <= Self::CAPACITY && is_plain(text)).then(|| Self::of(text))
+    }
+
+    /// The digits of a number, if they leave room for `spare` more bytes.
+    #[inline]
+    pub fn of_number(number: u64, spare: u32) -> Option<Self> {
+        let limit = 10u32.pow(Self::CAPACITY as u32 - spare);
+        let mut rest = u32::try_from(number)
+            .ok()
+            .filter(|&number| number < limit)?;
+        let mut word = Self::default();
+        loop {
+            word = word.after(b'0' + (rest % 10) as u8);
+            rest /= 10;
+            if rest == 0 {
+                return Some(word);
+            }
+        }
+    }
+
+    /// With one more byte at the end.
+    #[inline]
+    pub fn and(self, byte: u8) -> Self {
+        Self {
+            bytes: self.bytes | u64::from(byte) << (8 * self.len),
+            len: self.len + 1,
+        }
+    }
+
+    #[inline]
+    fn after(self, byte: u8) -> Self {
+        Self {
+            bytes: self.bytes << 8 | u64::from(byte),
+            len: self.len + 1,
+        }
+    }
+
+    /// With spaces in front, up to `cells`, which is at most eight.
+    #[inline]
+    pub fn padded(mut self, cells: usize) -> Self {
+        while self.len < cells {
+            self = self.after(b' ');
+        }
+        self
+    }
+
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn push_onto(self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.bytes.to_le_bytes());
+        out.truncate(out.len() - Self::CAPACITY + self.len);
+    }
+}
+
+#[inline]
+pub fn push_spaces(out: &mut Vec<u8>, count: usize) {
+    const BLOCK: [u8; 16] = [b' '; 16];
+    let end = out.len() + count;
+    if count <= BLOCK.len() {
+        out.extend_from_slice(&BLOCK);
+        out.truncate(end);
+    } else {
+        out.resize(end, b' ');
+    }
+}
+
 fn is_plain(text: &[u8]) -> bool {
     // Without an early exit, this is vectorised.
     text.iter()

@@ -1,8 +1,10 @@
 //! Times as text.
 
+use std::io::Write;
+
 use super::value::{MomentStyle, SpanStyle};
 use crate::locale;
-use crate::text::push_number;
+use crate::text::Word;
 
 const DAY: i64 = 24 * 60 * 60;
 
@@ -14,29 +16,31 @@ fn digits(number: u64) -> [u8; 2] {
     [b'0' + (number / 10 % 10) as u8, b'0' + (number % 10) as u8]
 }
 
-pub fn push_span(seconds: u64, style: SpanStyle, out: &mut Vec<u8>) {
-    let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / DAY as u64);
-    let ([h, hh], [m, mm], [s, ss]) = (
-        digits(hours % 24),
-        digits(minutes % 60),
-        digits(seconds % 60),
-    );
+/// A span as text, unless it has too many days or minutes.
+#[inline]
+pub fn span_word(seconds: u64, style: SpanStyle) -> Option<Word> {
+    let (minutes, [s, ss]) = (seconds / 60, digits(seconds % 60));
+    let ([h, hh], [m, mm]) = (digits(minutes / 60), digits(minutes % 60));
     match style {
-        SpanStyle::Minutes => {
-            out.extend(std::iter::repeat_n(
-                b' ',
-                usize::from(minutes < 10) + usize::from(minutes < 100),
-            ));
-            push_number(out, minutes);
-            out.extend_from_slice(&[b':', s, ss]);
-        }
-        SpanStyle::Shortest if hours == 0 => out.extend_from_slice(&[m, mm, b':', s, ss]),
-        SpanStyle::Hours | SpanStyle::Shortest => {
-            if days > 0 {
-                push_number(out, days);
-                out.push(b'-');
-            }
-            out.extend_from_slice(&[h, hh, b':', m, mm, b':', s, ss]);
+        SpanStyle::Minutes => Some(
+            Word::of_number(minutes, 3)?
+                .padded(3)
+                .and(b':')
+                .and(s)
+                .and(ss),
+        ),
+        SpanStyle::Shortest if minutes < 60 => Some(Word::of(&[m, mm, b':', s, ss])),
+        _ => (seconds < DAY as u64).then(|| Word::of(&[h, hh, b':', m, mm, b':', s, ss])),
+    }
+}
+
+pub fn push_span(seconds: u64, style: SpanStyle, out: &mut Vec<u8>) {
+    match (span_word(seconds, style), style) {
+        (Some(word), _) => word.push_onto(out),
+        (None, SpanStyle::Minutes) => drop(write!(out, "{}:{:02}", seconds / 60, seconds % 60)),
+        (None, _) => {
+            drop(write!(out, "{}-", seconds / DAY as u64));
+            push_span(seconds % DAY as u64, SpanStyle::Hours, out);
         }
     }
 }

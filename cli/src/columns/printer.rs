@@ -7,9 +7,9 @@ use throng_scan::{Device, Task};
 
 use super::Context;
 use super::calendar::{self, Calendar};
-use super::value::{self, Command, TerminalStyle, Value};
+use super::value::{self, Command, MomentStyle, TerminalStyle, Value};
 use crate::locale::Accounts;
-use crate::text::{self, push_number};
+use crate::text::{self, Word, push_number};
 
 /// As many digits of a container's ID as its runtime shows.
 const SHORT_ID_DIGITS: usize = 12;
@@ -24,6 +24,9 @@ pub struct Printer<'c> {
     groups: BTreeMap<u32, Option<Vec<u8>>>,
     terminals: BTreeMap<Device, Option<String>>,
     calendar: Calendar,
+    /// The last account and the last moment that were words.
+    account: Option<((Accounts, u32), Word)>,
+    moment: Option<((i64, MomentStyle), Word)>,
 }
 
 impl<'c> Printer<'c> {
@@ -34,6 +37,8 @@ impl<'c> Printer<'c> {
             groups: BTreeMap::new(),
             terminals: BTreeMap::new(),
             calendar: Calendar::default(),
+            account: None,
+            moment: None,
         }
     }
 
@@ -95,7 +100,7 @@ impl<'c> Printer<'c> {
             Value::Terminal(device, style) => {
                 out.extend_from_slice(self.terminal_name(device, style).unwrap_or("").as_bytes());
             }
-            Value::Word(word) => out.extend_from_slice(word.as_bytes()),
+            Value::Word(word) => word.push_onto(out),
             Value::Text(bytes) | Value::Container(bytes) => out.extend_from_slice(bytes),
             Value::Derived(bytes, derive) => derive(bytes, out),
             Value::Command(command) => {
@@ -115,6 +120,45 @@ impl<'c> Printer<'c> {
         self.context.modifiers.with_environment
             && command != Command::ShortName
             && !task.environ.is_empty()
+    }
+
+    /// What [`push_shown`](Self::push_shown) would append, if that is a word that comes cheaply.
+    #[inline(always)]
+    pub fn word(&mut self, value: &Value<'_>, room: usize) -> Option<Word> {
+        match *value {
+            Value::Absent => Some(Word::of(b"-")),
+            Value::Number(number) => Word::of_number(number.cast_unsigned(), 0),
+            Value::Id(id) => Word::of_number(id.into(), 0),
+            Value::Tenths(tenths @ ..1000) => Some(
+                Word::of_number(tenths / 10, 2)?
+                    .and(b'.')
+                    .and(b'0' + (tenths % 10) as u8),
+            ),
+            Value::Span(seconds, style) => calendar::span_word(seconds, style),
+            Value::Terminal(Device(0), _) => Some(Word::of(b"?")),
+            Value::Word(word) => Some(word),
+            Value::Account(list, id) => {
+                if self.account.is_none_or(|(key, _)| key != (list, id)) {
+                    self.account = Some(((list, id), self.account_word(list, id)?));
+                }
+                self.account
+                    .map(|(_, word)| word)
+                    .filter(|word| word.len() <= room)
+            }
+            Value::Moment(moment, style) => {
+                if self.moment.is_none_or(|(key, _)| key != (moment, style)) {
+                    let text = self.calendar.text(moment, style, self.context.now);
+                    self.moment = Some(((moment, style), Word::if_fits(text)?));
+                }
+                self.moment.map(|(_, word)| word)
+            }
+            _ => None,
+        }
+    }
+
+    fn account_word(&mut self, list: Accounts, id: u32) -> Option<Word> {
+        self.account_name(list, id)
+            .map_or(Word::of_number(id.into(), 0), Word::if_fits)
     }
 
     /// Appends a value as a listing shows it, and returns the cells used. Text is cut to `room`
@@ -144,7 +188,7 @@ impl<'c> Printer<'c> {
             Value::Moment(moment, style) => {
                 out.extend_from_slice(self.calendar.text(moment, style, self.context.now));
             }
-            Value::Word(word) => out.extend_from_slice(word.as_bytes()),
+            Value::Word(word) => word.push_onto(out),
             Value::Account(list, id) => return self.push_fitted_account(list, id, room, out),
             Value::Command(command) => return self.push_command(command, task, room, out),
             Value::Container(id) => out.extend_from_slice(&id[..SHORT_ID_DIGITS]),

@@ -2,9 +2,10 @@
 
 use throng_scan::{Fields as F, State, Subject, Task, Ticks};
 
-use super::value::{Command, MomentStyle, SpanStyle, TerminalStyle, Value, Value::*, Word};
+use super::value::{Command, MomentStyle, SpanStyle, TerminalStyle, Value, Value::*};
 use super::{Context, Source, cgroup};
 use crate::locale::Accounts::{self, Groups, Users};
+use crate::text::Word;
 
 macro_rules! sources {
     ($($name:ident [$($field:ident)*] |$task:pat_param, $context:pat_param| $value:expr;)*) => {$(
@@ -307,7 +308,7 @@ fn marked_state<'a>(task: &Task<'_>) -> Value<'a> {
         (task.foreground_group == Some(task.process_group), b'+'),
     ] {
         if holds {
-            word.push(mark);
+            word = word.and(mark);
         }
     }
     Value::Word(word)

@@ -3,6 +3,7 @@
 use throng_scan::{Device, State, Task};
 
 use crate::locale::Accounts;
+use crate::text::Word;
 
 /// procps shows no more of a command line or an environment.
 const MOST_SHOWN_BYTES: usize = 128 * 1024 - 1;
@@ -70,30 +71,6 @@ pub enum TerminalStyle {
     Full,
     /// `1`, `S0`
     Short,
-}
-
-/// A few ASCII bytes.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Word {
-    bytes: [u8; 7],
-    len: u8,
-}
-
-impl Word {
-    pub fn of(text: &[u8]) -> Self {
-        let mut word = Self::default();
-        text.iter().for_each(|&byte| word.push(byte));
-        word
-    }
-
-    pub fn push(&mut self, byte: u8) {
-        self.bytes[usize::from(self.len)] = byte;
-        self.len += 1;
-    }
-
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.bytes[..self.len.into()]
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -14,6 +14,7 @@ use super::options::Headers;
 use super::plan::{Order, Plan};
 use super::screen::UNLIMITED;
 use crate::columns::{Align, Column, Context, Printer, Value};
+use crate::text::{Word, push_spaces};
 use crate::{Failure, output};
 
 /// procps puts no more than this between two values.
@@ -139,18 +140,16 @@ impl<'p> Layout<'p> {
         }
     }
 
-    /// Appends a line. `fill` appends a column's text within some room, and returns its cells.
+    /// Appends a line.
     #[inline]
-    fn push_line(
-        &self,
-        out: &mut Vec<u8>,
-        mut fill: impl FnMut(&Place<'_>, usize, &mut Vec<u8>) -> usize,
-    ) {
+    fn push_line(&self, cells: &mut impl Cells, out: &mut Vec<u8>) {
         let mut used = 0;
         for (index, place) in self.places.iter().enumerate() {
             let is_last = index + 1 == self.places.len();
-            let padding =
-                |until: usize| until.saturating_sub(used).max(place.gap).min(MOST_PADDING);
+            let padding = |cells: usize| {
+                let start = place.start + place.aligned_in.saturating_sub(cells);
+                start.saturating_sub(used).max(place.gap).min(MOST_PADDING)
+            };
             let left = self.line.saturating_sub(if is_last {
                 place.start.max(used + place.gap)
             } else {
@@ -162,21 +161,59 @@ impl<'p> Layout<'p> {
                 place.width
             };
 
-            let text_start = out.len() + padding(place.start);
-            out.resize(text_start, b' ');
-            let cells = fill(place, room, out);
-            let padded = padding(place.start + place.aligned_in.saturating_sub(cells));
-            indent(out, text_start, padded - padding(place.start));
-            if place.yields && left == 0 {
-                keep_first_character(out, text_start);
+            let value = cells.value(place);
+            if let Some(word) = cells.word(place, &value, room) {
+                let padding = padding(word.len());
+                push_spaces(out, padding);
+                word.push_onto(out);
+                used += padding + word.len();
+                continue;
             }
-            used += padded + cells;
+            let least = padding(usize::MAX);
+            push_spaces(out, least);
+            let start = out.len();
+            let width = cells.push(place, value, room, out);
+            used += least + indent(out, start, padding(width) - least) + width;
+            if place.yields && left == 0 {
+                keep_first_character(out, start);
+            }
         }
         out.push(b'\n');
     }
+}
 
-    fn push_header(&self, out: &mut Vec<u8>) {
-        self.push_line(out, |place, _, out| push_header(place, out));
+/// What a line's places are filled from.
+trait Cells {
+    type Value;
+
+    fn value(&self, place: &Place<'_>) -> Self::Value;
+
+    /// The short cut, for a value that needs no cutting or cleaning.
+    fn word(&mut self, place: &Place<'_>, value: &Self::Value, room: usize) -> Option<Word>;
+
+    /// Appends the value within `room` cells, if it can be cut, and returns the cells used.
+    fn push(
+        &mut self,
+        place: &Place<'_>,
+        value: Self::Value,
+        room: usize,
+        out: &mut Vec<u8>,
+    ) -> usize;
+}
+
+struct Header;
+
+impl Cells for Header {
+    type Value = ();
+
+    fn value(&self, _: &Place<'_>) {}
+
+    fn word(&mut self, _: &Place<'_>, (): &(), _: usize) -> Option<Word> {
+        None
+    }
+
+    fn push(&mut self, place: &Place<'_>, (): (), _: usize, out: &mut Vec<u8>) -> usize {
+        push_header(place, out)
     }
 }
 
@@ -216,38 +253,56 @@ fn push_short_signals(set: u64, out: &mut Vec<u8>) -> usize {
     text.len()
 }
 
-/// One worker's means of making rows into lines.
-struct Lines<'a> {
-    layout: &'a Layout<'a>,
-    printer: Printer<'a>,
-    drawing: Option<Drawing<'a>>,
+/// One row, and its worker's means of printing it.
+struct Record<'r, 'a> {
+    row: Row,
+    task: &'r Task<'a>,
+    printer: &'r mut Printer<'a>,
+    drawing: &'r mut Option<Drawing<'a>>,
+    has_whole_signals: bool,
 }
 
-impl Lines<'_> {
-    fn push(&mut self, row: Row, task: &Task<'_>, out: &mut Vec<u8>) {
-        let layout = self.layout;
-        layout.push_line(out, |place, room, out| {
-            let value = match place.column {
-                Some(column) if row.shows(column.rows) => {
-                    (column.source.read)(task, self.printer.context)
-                }
-                Some(_) => Value::Absent,
-                None => return push_header(place, out),
-            };
-            let drawn = match (value, &mut self.drawing) {
-                (Value::Signals(set), _) if !layout.has_whole_signals => {
-                    return push_short_signals(set, out);
-                }
-                (Value::Number(_) | Value::Tenths(_), _) if place.least_cells > 0 => {
-                    let start = out.len();
-                    let cells = self.printer.push_shown(value, task, room, out);
-                    return cells + indent(out, start, place.least_cells.saturating_sub(cells));
-                }
-                (Value::Command(_), Some(drawing)) => drawing.push(row.branch, room, out),
-                _ => 0,
-            };
-            drawn + self.printer.push_shown(value, task, room - drawn, out)
-        });
+impl<'a> Cells for Record<'_, 'a> {
+    type Value = Value<'a>;
+
+    #[inline(always)]
+    fn value(&self, place: &Place<'_>) -> Value<'a> {
+        match place.column {
+            Some(column) if self.row.shows(column.rows) => {
+                (column.source.read)(self.task, self.printer.context)
+            }
+            _ => Value::Absent,
+        }
+    }
+
+    #[inline(always)]
+    fn word(&mut self, place: &Place<'_>, value: &Value<'a>, room: usize) -> Option<Word> {
+        place.column?;
+        let word = self.printer.word(value, room)?;
+        let is_number = matches!(value, Value::Number(_) | Value::Tenths(_));
+        Some(if is_number {
+            word.padded(place.least_cells)
+        } else {
+            word
+        })
+    }
+
+    fn push(
+        &mut self,
+        place: &Place<'_>,
+        value: Value<'a>,
+        room: usize,
+        out: &mut Vec<u8>,
+    ) -> usize {
+        let drawn = match (value, &mut self.drawing) {
+            _ if place.column.is_none() => return push_header(place, out),
+            (Value::Signals(set), _) if !self.has_whole_signals => {
+                return push_short_signals(set, out);
+            }
+            (Value::Command(_), Some(drawing)) => drawing.push(self.row.branch, room, out),
+            _ => 0,
+        };
+        drawn + self.printer.push_shown(value, self.task, room - drawn, out)
     }
 }
 
@@ -260,27 +315,30 @@ pub fn write(
     let layout = &Layout::new(plan, context);
     if rows.is_empty() && layout.page > 0 {
         let mut header = Vec::new();
-        layout.push_header(&mut header);
+        layout.push_line(&mut Header, &mut header);
         return output::write(&header);
     }
     output::write_rows(rows.len(), || {
-        let drawing = match plan.order {
+        let mut drawing = match plan.order {
             Order::Tree(_, style) => Some(Drawing::new(style, rows, snapshot)),
             _ => None,
         };
-        let mut lines = Lines {
-            layout,
-            printer: Printer::new(context),
-            drawing,
-        };
+        let mut printer = Printer::new(context);
         move |batch: Range<usize>, out: &mut Vec<u8>| {
             for number in batch {
                 if layout.page > 0
                     && (number == 0 || (number >= layout.page && number % layout.page == 0))
                 {
-                    layout.push_header(out);
+                    layout.push_line(&mut Header, out);
                 }
-                lines.push(rows[number], &rows[number].task(snapshot), out);
+                let mut record = Record {
+                    row: rows[number],
+                    task: &rows[number].task(snapshot),
+                    printer: &mut printer,
+                    drawing: &mut drawing,
+                    has_whole_signals: layout.has_whole_signals,
+                };
+                layout.push_line(&mut record, out);
             }
         }
     })

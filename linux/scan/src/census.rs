@@ -41,7 +41,7 @@ pub(crate) fn take(
         caller,
         ..Table::default()
     };
-    let outcomes = details::read(&mut table, root, None, requests)?;
+    let outcomes = details::read(&mut table, root, requests)?;
 
     table.entries.reserve_exact(places.len());
     for (place, outcome) in places.into_iter().zip(outcomes) {

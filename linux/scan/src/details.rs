@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use throng_procfs::{Fields, Subject, Task};
+use throng_procfs::Fields;
 
-use crate::bpf::{ArgumentReader, Kernel};
+use crate::bpf::{self, Kernel};
 use crate::files::{FileReader, Found, NEVER_BLOCKS, Root};
 use crate::guard::{self, Job, Outcome};
 use crate::snapshot::{Place, Table};
-use crate::{Error, packed, workers};
+use crate::{Error, Scope, packed, workers};
 
 /// The fields of an address space: one value for all of a process's threads, and none for a
 /// kernel thread or a zombie.
@@ -22,8 +22,7 @@ pub(crate) const MEMORY_BACKED: Fields = Fields::RESIDENT
     .union(Fields::EXE);
 
 /// Requests that one worker reads before a second is worth starting.
-const FILE_SHARE: usize = 48;
-const BPF_SHARE: usize = 256;
+const SHARE: usize = 48;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Request {
@@ -43,30 +42,54 @@ pub(crate) fn add(
         let all = (0..table.entries.len()).map(|index| (index, own)).collect();
         correct(table, root, all)?;
     }
-    if !shared.is_empty() {
-        table.memory_fields |= shared;
-        let mut requests: Vec<Request> = Vec::new();
-        let mut request_of = Vec::with_capacity(table.entries.len());
-        for entry in &table.entries {
-            let mut place = entry.place;
-            if entry.has_memory
-                && requests
-                    .last()
-                    .is_none_or(|last| last.place.pid != place.pid)
-            {
-                if place.tid.0 == place.pid.0 {
-                    place.subject = Subject::Process;
-                }
-                requests.push(Request {
-                    place,
-                    fields: shared,
-                });
-            }
-            request_of.push(entry.has_memory.then(|| requests.len() as u32 - 1));
+    if shared.is_empty() {
+        return Ok(());
+    }
+    table.memory_fields |= shared;
+
+    // The first record of each address space reads for all.
+    let (mut owners, mut last) = (Vec::new(), None);
+    let owner_of = table.entries.iter().zip(0..).map(|(entry, index)| {
+        if entry.has_memory && last.replace(entry.place.pid) != Some(entry.place.pid) {
+            owners.push(index);
         }
-        let kernel = kernel.filter(|_| shared.contains(Fields::CMDLINE));
-        let outcomes = read(table, root, kernel, requests)?;
-        add_layer(table, &outcomes, &request_of);
+        entry.has_memory.then(|| owners.len() as u32 - 1)
+    });
+    let mut owner_of: Vec<_> = owner_of.collect();
+
+    let mut cmdlines = Vec::new();
+    if let Some(kernel) = kernel.filter(|_| shared.contains(Fields::CMDLINE)) {
+        cmdlines = bpf::read_cmdlines(kernel, table, &owners)?;
+        let layer = owner_of
+            .iter()
+            .map(|owner| owner.and_then(|owner| cmdlines[owner as usize]));
+        table.layers.push(layer.collect());
+    }
+
+    let mut requests = Vec::new();
+    let request_of = owners.iter().enumerate().map(|(owner, &index)| {
+        let has_cmdline = cmdlines.get(owner).is_some_and(Option::is_some);
+        let fields = if has_cmdline {
+            shared - Fields::CMDLINE
+        } else {
+            shared
+        };
+        (!fields.is_empty()).then(|| {
+            let Place { pid, tid, .. } = table.entries[index as usize].place;
+            requests.push(Request {
+                place: Scope::Processes.place(pid, tid),
+                fields,
+            });
+            requests.len() as u32 - 1
+        })
+    });
+    let request_of: Vec<_> = request_of.collect();
+    if !requests.is_empty() {
+        for owner in &mut owner_of {
+            *owner = owner.and_then(|owner| request_of[owner as usize]);
+        }
+        let outcomes = read(table, root, requests)?;
+        add_layer(table, &outcomes, &owner_of);
     }
     Ok(())
 }
@@ -92,7 +115,7 @@ pub(crate) fn correct(
             }
         });
     let requests = requests.collect();
-    let outcomes = read(table, root, None, requests)?;
+    let outcomes = read(table, root, requests)?;
     add_layer(table, &outcomes, &request_of);
     Ok(())
 }
@@ -121,16 +144,14 @@ fn add_layer(table: &mut Table, outcomes: &[Outcome], request_of: &[Option<u32>]
 pub(crate) fn read(
     table: &mut Table,
     root: &Arc<Root>,
-    kernel: Option<&Arc<Kernel>>,
     mut requests: Vec<Request>,
 ) -> Result<Vec<Outcome>, Error> {
     // A helper would find the caller asleep, or with every signal blocked to start it.
     let is_own = |request: &Request| {
-        kernel.is_none()
-            && table
-                .caller
-                .as_ref()
-                .is_some_and(|own| own.tid == request.place.tid)
+        table
+            .caller
+            .as_ref()
+            .is_some_and(|own| own.tid == request.place.tid)
     };
     let mut own = None;
     if let Some(index) = requests.iter().position(is_own) {
@@ -141,18 +162,14 @@ pub(crate) fn read(
     }
 
     let requests = Arc::new(requests);
-    let share = if kernel.is_some() {
-        BPF_SHARE
-    } else {
-        FILE_SHARE
-    };
+
     let job = Reads {
         root: root.clone(),
-        kernel: kernel.cloned(),
+
         requests: requests.clone(),
         caution: Caution::None,
     };
-    let mut outcomes = guard::run(job, workers::count(requests.len(), share), &mut table.pages)?;
+    let mut outcomes = guard::run(job, workers::count(requests.len(), SHARE), &mut table.pages)?;
 
     if let Some((index, row)) = own {
         outcomes[index] = Outcome::Read(row);
@@ -167,7 +184,7 @@ pub(crate) fn read(
     let requests = Arc::new(stuck.iter().map(|&index| requests[index]).collect());
     let job = Reads {
         root: root.clone(),
-        kernel: None,
+
         requests,
         caution: Caution::AvoidLocks,
     };
@@ -185,36 +202,24 @@ enum Caution {
 
 struct Reads {
     root: Arc<Root>,
-    /// Present when arguments are to come through BPF.
-    kernel: Option<Arc<Kernel>>,
+
     requests: Arc<Vec<Request>>,
     caution: Caution,
 }
 
 impl Job for Reads {
-    type Worker = (FileReader, Option<ArgumentReader>);
+    type Worker = FileReader;
 
     fn len(&self) -> usize {
         self.requests.len()
     }
 
     fn worker(&self) -> Self::Worker {
-        let arguments = self
-            .kernel
-            .as_ref()
-            .and_then(|kernel| ArgumentReader::load(kernel).ok());
-        (FileReader::new(self.root.clone()), arguments)
+        FileReader::new(self.root.clone())
     }
 
-    fn read(&self, worker: &mut Self::Worker, item: usize, row: &mut Vec<u8>) -> Result<(), Error> {
-        let (files, arguments) = worker;
+    fn read(&self, files: &mut FileReader, item: usize, row: &mut Vec<u8>) -> Result<(), Error> {
         let Request { place, mut fields } = self.requests[item];
-        if let Some(cmdline) = arguments.as_mut().and_then(|reader| reader.read(place.tid)) {
-            let mut task = Task::default();
-            task.cmdline = cmdline;
-            packed::pack(&task, Fields::CMDLINE, row);
-            fields -= Fields::CMDLINE;
-        }
         if self.caution == Caution::AvoidLocks && fields.intersects(NEVER_BLOCKS) {
             // Asking for credentials has `status` supply whatever `stat` also holds.
             fields = (fields & NEVER_BLOCKS) | Fields::CREDENTIALS;

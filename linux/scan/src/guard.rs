@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 
 use throng_procfs::{State, Task};
 
-use crate::Error;
 use crate::pages::{Pages, RowId};
+use crate::{Error, workers};
 
 /// How often the helpers are looked at. Patience is counted in beats and not in elapsed time, so
 /// that being suspended is not mistaken for being stuck.
@@ -118,10 +118,11 @@ struct Helper {
 }
 
 impl Helper {
-    fn start<J: Job>(shared: &Arc<Shared<J>>) -> Option<Self> {
+    fn start<J: Job>(shared: &Arc<Shared<J>>, taken_cpu: Option<usize>) -> Option<Self> {
         let desk = Arc::new(Desk::default());
         let (shared, own_desk, watcher) = (shared.clone(), desk.clone(), thread::current());
         let thread = thread::Builder::new().spawn(move || {
+            taken_cpu.into_iter().for_each(workers::leave_cpu);
             own_desk.work(&shared);
             own_desk.progress.store(FINISHED, Relaxed);
             watcher.unpark();
@@ -171,7 +172,10 @@ pub(crate) fn run<J: Job>(
     });
     let unclaimed = || len.saturating_sub(shared.next.load(Relaxed));
 
-    let mut helpers: Vec<_> = (0..workers).map_while(|_| Helper::start(&shared)).collect();
+    // The watcher is about to sleep, and leaves its CPU to the last helper.
+    let cpu = rustix::thread::sched_getcpu();
+    let start = |number| Helper::start(&shared, (number < workers).then_some(cpu));
+    let mut helpers: Vec<_> = (1..=workers).map_while(start).collect();
     let mut next_beat = Instant::now() + BEAT;
     while helpers.iter().any(Helper::is_expected) {
         thread::park_timeout(next_beat.saturating_duration_since(Instant::now()));
@@ -184,7 +188,7 @@ pub(crate) fn run<J: Job>(
             let more = (2 * stalled)
                 .min(unclaimed())
                 .min(MOST_HELPERS - helpers.len());
-            helpers.extend((0..more).map_while(|_| Helper::start(&shared)));
+            helpers.extend((0..more).map_while(|_| Helper::start(&shared, None)));
         }
     }
 

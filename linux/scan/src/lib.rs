@@ -50,7 +50,9 @@ mod packed;
 mod pages;
 mod scan;
 mod snapshot;
-mod workers;
+// For the `throng` binary, which formats on several cores too. Not part of the API.
+#[doc(hidden)]
+pub mod workers;
 
 pub use choice::{Choice, Reader};
 pub use error::Error;

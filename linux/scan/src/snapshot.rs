@@ -29,6 +29,7 @@ impl Snapshot {
     /// Builds the record at `index`, in constant time and without allocating. Its
     /// [`fields`](Task::fields) lack any that the kernel kept from the caller, and may include
     /// some that were not asked for.
+    #[inline]
     pub fn get(&self, index: usize) -> Option<Task<'_>> {
         (index < self.len()).then(|| self.table.task(index))
     }
@@ -129,7 +130,7 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    #[inline]
+    #[inline(always)]
     pub fn task(&self, index: usize) -> Task<'_> {
         let entry = &self.entries[index];
         let mut task = Task::default();

@@ -7,9 +7,10 @@ use rustix::io::Errno;
 use throng_procfs::Tid;
 
 use super::Refusal;
-use super::asm::{Helper, Label, Op, R0, R1, R2, R3, R4, R5, R6, R7, R9, Reg, Test, Width};
+use super::asm::{Helper, Op, R0, R1, R2, R3, R4, R5, R6, R7, R9, Reg, Test, Width};
 use super::code::{Code, WINDOW};
 use super::kernel::{Functions, Kernel};
+use super::mappings;
 use super::sys::{PAUSE, Program, Sleep, Trigger};
 
 /// The window. The caller sets the first three words.
@@ -21,28 +22,20 @@ const ARGUMENTS_START: i32 = 24;
 const ARGUMENTS_END: i32 = 32;
 const ENVIRONMENT_START: i32 = 40;
 const ENVIRONMENT_END: i32 = 48;
-const NODE: i32 = 64;
-const TEXT: i32 = NODE + NODE_BYTES;
+const TEXT: i32 = 64;
 const WINDOW_BYTES: i32 = 32 * 1024;
 
 /// Answers other than a length.
 const UNANSWERED: i32 = -1;
 const DECLINED: i32 = -2;
 
-/// The maple tree that holds an address space's mappings. A pointer to a node has the node's
-/// kind in its low bits; a node is a parent, its pivots, and one more slot than pivots.
-const NODE_BYTES: i32 = 256;
-const NODE_KIND_BITS: i32 = 0xf << 3;
-const LEAF: i32 = 1 << 3;
-const LEAF_PIVOTS: i32 = 15;
-const BRANCH_PIVOTS: i32 = 9;
-/// Enough for a thousand mappings or more.
-const MOST_BRANCHES: usize = 4;
-
 const TASK: Reg = R6;
 const MEMORY: Reg = R7;
 
-pub(crate) struct ArgumentReader {
+/// Bits of the count of a lock that a writer holds, or that someone waits for.
+const CONTENDED: i32 = 0b11;
+
+pub(super) struct ArgumentReader {
     program: Program,
     trigger: Trigger,
 }
@@ -104,7 +97,7 @@ impl ArgumentReader {
         })
     }
 
-    /// What the thread's `cmdline` holds. This waits for the process's memory lock.
+    /// What the thread's `cmdline` holds. This can wait for a page to come back from swap.
     pub fn read(&mut self, tid: Tid) -> Option<&[u8]> {
         let mut len = self.request(tid, 0)?;
         if self.program.window()[TEXT as usize + len - 1] != 0 {
@@ -146,10 +139,7 @@ impl ArgumentReader {
 /// Copies from the arguments of [`TASK`] to `TEXT`, and on success sets `ANSWER`.
 fn copy_arguments(code: &mut Code<'_>) -> Result<(), Refusal> {
     let kernel = code.kernel;
-    let memory = kernel.btf.target(kernel.btf.route(kernel.task, "mm")?.kind);
-    let (memory, mapping) = memory
-        .zip(kernel.mapping)
-        .ok_or("unknown memory structures")?;
+    let (memory, mapping) = mappings::types(kernel)?;
     let (has_length, decline) = (code.label(), code.label());
 
     code.fetch(MEMORY, TASK, kernel.task, "mm")?;
@@ -165,10 +155,19 @@ fn copy_arguments(code: &mut Code<'_>) -> Result<(), Refusal> {
         code.store(Width::U64, WINDOW, slot, R0);
     }
 
+    // A wait is better left to a read that holds up no other task's.
+    if code
+        .fetch(R0, MEMORY, memory, "mmap_lock.count.counter")
+        .is_ok()
+    {
+        code.op(Op::And, R0, CONTENDED);
+        code.jump_if(R0, Test::NotEqual, 0, decline);
+    }
+
     // `/proc` reads anonymous memory only: a file's page could hang on a dead server, beyond the
     // reach of any signal. These checks hold however the search went.
     code.fetch(R9, MEMORY, memory, "mm_mt.ma_root")?;
-    find_mapping(code, decline);
+    mappings::find(code, WINDOW, ARGUMENTS_START, decline);
     code.fetch(R0, R9, mapping, "vm_mm")?;
     code.jump_if(R0, Test::NotEqual, MEMORY, decline);
     code.fetch(R0, R9, mapping, "vm_ops")?;
@@ -200,40 +199,4 @@ fn copy_arguments(code: &mut Code<'_>) -> Result<(), Refusal> {
     code.store(Width::U64, WINDOW, ANSWER, bytes);
     code.bind(decline);
     Ok(())
-}
-
-/// Goes from the tree's root in `R9` to the likely mapping of `ARGUMENTS_START`. It takes no lock.
-/// `bpf_find_vma` would be shorter, but locks a task's memory without holding a reference to it.
-fn find_mapping(code: &mut Code<'_>, decline: Label) {
-    let descend = |code: &mut Code<'_>, pivots: i32| {
-        code.set(R3, R9);
-        code.op(Op::And, R3, -NODE_BYTES);
-        code.set_address(R1, WINDOW, NODE);
-        code.set(R2, 8 * (2 * pivots + 2));
-        code.call(Helper::ProbeReadKernel);
-
-        let found = code.label();
-        code.load(Width::U64, R2, WINDOW, ARGUMENTS_START);
-        for index in 0..=pivots {
-            code.load(Width::U64, R9, WINDOW, NODE + 8 * (1 + pivots + index));
-            if index < pivots {
-                code.load(Width::U64, R1, WINDOW, NODE + 8 * (1 + index));
-                code.jump_if(R1, Test::AtLeast, R2, found);
-            }
-        }
-        code.bind(found);
-    };
-
-    let leaf = code.label();
-    for depth in 0..=MOST_BRANCHES {
-        code.set(R1, R9);
-        code.op(Op::And, R1, NODE_KIND_BITS);
-        code.jump_if(R1, Test::Equal, LEAF, leaf);
-        if depth < MOST_BRANCHES {
-            descend(code, BRANCH_PIVOTS);
-        }
-    }
-    code.jump(decline);
-    code.bind(leaf);
-    descend(code, LEAF_PIVOTS);
 }

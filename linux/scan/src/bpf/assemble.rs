@@ -2,27 +2,18 @@
 
 use std::collections::HashMap;
 
-use throng_procfs::{Fields, Pid, Tid};
+use throng_procfs::{Fields, Tid};
 
 use super::Refusal;
-use super::row::{LENGTH, Layout, NAME_BYTES, PID, TID, Value};
-use super::walk::Run;
+use super::harvest::{Harvest, TOTALS, Thread};
+use super::row::{Layout, NAME_BYTES, Value};
 use crate::Scan;
-use crate::pages::{Pages, RowId};
+use crate::pages::Pages;
 use crate::snapshot::{Entry, Table};
 
 /// Bits of a task's flags.
 const WORKQUEUE_WORKER: u64 = 0x20;
 const KERNEL_THREAD: u64 = 0x20_0000;
-
-/// Each of a thread's counters, and the total of its process that it belongs in.
-const TOTALS: [(Value, Value); 5] = [
-    (Value::UserTime, Value::TotalUserTime),
-    (Value::SystemTime, Value::TotalSystemTime),
-    (Value::Runtime, Value::TotalRuntime),
-    (Value::MinorFaults, Value::TotalMinorFaults),
-    (Value::MajorFaults, Value::TotalMajorFaults),
-];
 
 pub(crate) struct Census {
     pub table: Table,
@@ -32,38 +23,31 @@ pub(crate) struct Census {
     pub doubts: Vec<(usize, Fields)>,
 }
 
-#[derive(Clone, Copy)]
-struct Thread {
-    pid: Pid,
-    tid: Tid,
-    row: RowId,
-}
-
-fn head(row: &[u8], word: i32) -> u32 {
-    u32::from_ne_bytes(
-        *row[word as usize..]
-            .first_chunk()
-            .expect("every row has a head"),
-    )
-}
-
 pub(super) fn assemble(
     layout: Layout,
-    mut pages: Pages,
-    runs: &[Run],
+    harvests: Vec<Harvest>,
     scan: &Scan,
 ) -> Result<Census, Refusal> {
-    let mut threads = index(&layout, &pages, runs);
-    if !threads
-        .iter()
-        .any(|thread| thread.tid.0 == std::process::id())
+    let Harvest {
+        mut pages,
+        mut threads,
+        mut sums,
+        ..
+    } = merge(harvests);
+    sums.sort_by_key(|&(pid, _)| pid);
+    let own = Tid(std::process::id());
+    if threads
+        .binary_search_by_key(&own, |thread| thread.tid)
+        .is_err()
     {
         return Err("the walk missed this very process, so the kernel is not as expected".into());
     }
     if let Some(pids) = &scan.pids {
         threads.retain(|thread| pids.binary_search(&thread.pid).is_ok());
     }
-    threads.sort_by_key(|thread| (thread.pid, thread.tid.0 != thread.pid.0));
+    threads.sort_by_key(|thread| {
+        u64::from(thread.pid.0) << 1 | u64::from(thread.tid.0 != thread.pid.0)
+    });
 
     let mut entries = Vec::with_capacity(threads.len());
     let mut doubts = Vec::new();
@@ -73,9 +57,21 @@ pub(super) fn assemble(
             // The process began behind the walk's cursor, or is ending.
             continue;
         }
-        let mut doubt = name_doubt(&layout, pages.get(leader.row));
-        if scan.scope.has_processes() {
-            doubt |= add_up(&layout, &mut pages, threads);
+        let mut doubt = Fields::empty();
+        if leader.has_pages == Some(false) {
+            doubt |= name_doubt(&layout, pages.get(leader.row));
+        }
+        if scan.scope.has_processes() && (leader.has_company || threads.len() > 1) {
+            let first = sums.partition_point(|&(pid, _)| pid < leader.pid);
+            let sums = sums[first..]
+                .iter()
+                .take_while(|&&(pid, _)| pid == leader.pid);
+            doubt |= add_up(
+                &layout,
+                pages.get_mut(leader.row),
+                sums.map(|(_, sums)| sums),
+                threads.len(),
+            );
         }
         if !doubt.is_empty() {
             doubts.push((entries.len(), doubt));
@@ -86,15 +82,17 @@ pub(super) fn assemble(
             &mut threads[..1]
         };
         put_in_order(&layout, &pages, listed);
-        entries.extend(listed.iter().map(|&Thread { pid, tid, row }| {
-            let is_long = head(pages.get(row), LENGTH) as i32 == layout.leader_bytes;
-            let process_row = if is_long { row } else { leader.row };
-            let has_memory = layout.has_memory(pages.get(row), pages.get(process_row));
+        entries.extend(listed.iter().map(|thread| {
+            let speaker = if thread.has_pages.is_some() {
+                thread
+            } else {
+                &leader
+            };
             Entry {
-                place: scan.scope.place(pid, tid),
-                row,
-                process_row,
-                has_memory,
+                place: scan.scope.place(thread.pid, thread.tid),
+                row: thread.row,
+                process_row: speaker.row,
+                has_memory: !thread.has_exited && speaker.has_pages == Some(true),
             }
         }));
     }
@@ -113,28 +111,37 @@ pub(super) fn assemble(
     })
 }
 
-fn index(layout: &Layout, pages: &Pages, runs: &[Run]) -> Vec<Thread> {
-    let bytes: usize = runs.iter().map(|run| run.bytes).sum();
-    let mut threads = Vec::with_capacity(bytes / layout.thread_bytes as usize);
-    for run in runs {
-        let (rows, mut offset) = (pages.get(run.start), 0);
-        while offset < run.bytes {
-            let row = &rows[offset..];
-            let (pid, tid) = (Pid(head(row, PID)), Tid(head(row, TID)));
-            threads.push(Thread {
-                pid,
-                tid,
-                row: run.start.advance(offset),
-            });
-            offset += head(row, LENGTH) as usize;
-        }
+/// Joins the workers' harvests into one, by rising TID.
+fn merge(mut harvests: Vec<Harvest>) -> Harvest {
+    let mut all = Harvest::with_capacity(harvests.iter().map(|own| own.threads.len()).sum());
+    let renumberings: Vec<_> = harvests
+        .iter_mut()
+        .map(|own| all.pages.adopt(std::mem::take(&mut own.pages)))
+        .collect();
+    let mut runs = Vec::new();
+    for (own, renumber) in harvests.iter().zip(&renumberings) {
+        all.sums.extend_from_slice(&own.sums);
+        runs.extend(
+            own.runs
+                .iter()
+                .map(|run| (&own.threads[run.clone()], renumber)),
+        );
+    }
+    runs.sort_by_key(|(run, _)| run[0].tid);
+
+    let threads = &mut all.threads;
+    for (run, renumber) in runs {
+        threads.extend(run.iter().map(|&thread| Thread {
+            row: renumber(thread.row),
+            ..thread
+        }));
     }
     // A thread that calls `exec` takes over its leader's number, and can be met under both.
     if !threads.is_sorted_by(|a, b| a.tid < b.tid) {
         threads.sort_by_key(|thread| thread.tid);
         threads.dedup_by_key(|thread| thread.tid);
     }
-    threads
+    all
 }
 
 /// `/proc` gives a workqueue's worker and a long-named kernel thread more than their `comm`, by
@@ -151,32 +158,29 @@ fn name_doubt(layout: &Layout, row: &[u8]) -> Fields {
     }
 }
 
-/// Adds the threads' counters to the totals in their leader's row. A thread that ended during the
-/// walk may be in those already, or in neither, so if the count has moved the totals are in doubt.
-fn add_up(layout: &Layout, pages: &mut Pages, threads: &[Thread]) -> Fields {
-    let totalled = layout.fields & (Fields::CPU_TIME | Fields::FAULTS);
-    if totalled.is_empty() {
-        return totalled;
-    }
-    let mut sums = [0u64; TOTALS.len()];
-    for thread in threads {
-        let row = pages.get(thread.row);
-        for (sum, (value, _)) in sums.iter_mut().zip(TOTALS) {
-            *sum = sum.wrapping_add(layout.get(row, value));
-        }
-    }
-    let leader = pages.get_mut(threads[0].row);
-    for (sum, (_, total)) in sums.into_iter().zip(TOTALS) {
+/// Adds the other threads' counters to the totals in their leader's row. A thread that ended during
+/// the walk may be in those already, or in neither, so if the count has moved they are in doubt.
+fn add_up<'a>(
+    layout: &Layout,
+    leader: &mut [u8],
+    sums: impl Iterator<Item = &'a [u64; TOTALS.len()]>,
+    threads: usize,
+) -> Fields {
+    for (&sum, (_, total)) in sums.flat_map(|sums| sums.iter().zip(TOTALS)) {
         layout.add(leader, total, sum);
     }
-    let is_whole = layout.get(leader, Value::Threads) == threads.len() as u64;
-    if is_whole { Fields::empty() } else { totalled }
+    let is_whole = layout.get(leader, Value::Threads) == threads as u64;
+    if is_whole {
+        Fields::empty()
+    } else {
+        layout.fields & (Fields::CPU_TIME | Fields::FAULTS)
+    }
 }
 
 /// Orders one process's threads, leader first, as the kernel's list of them does.
 fn put_in_order(layout: &Layout, pages: &Pages, threads: &mut [Thread]) {
     let get = |thread: &Thread, value| layout.get(pages.get(thread.row), value);
-    if threads.is_sorted_by(|a, b| get(a, Value::Link) == get(b, Value::PreviousLink)) {
+    if threads.is_sorted_by(|a, b| a.links[0] == b.links[1]) {
         return;
     }
     // PIDs have wrapped. Start times nearly tell the order, and the links settle close calls for

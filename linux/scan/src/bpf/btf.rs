@@ -134,7 +134,7 @@ impl Btf {
             Name::Function(name) => (FUNCTION, name),
         });
         // Four bytes rule out nearly every entry.
-        let starts = names.map(|(kind, name)| (kind, word(name.as_bytes(), 0)));
+        let starts = names.map(|(_, name)| word(name.as_bytes(), 0).unwrap_or(0));
         let mut found = [None; N];
         let (mut id, mut next) = (0, Entry::at(types, 0));
         while let Some(entry) = next {
@@ -142,8 +142,7 @@ impl Btf {
                 self.checkpoints.push(entry.at as u32);
             }
             id += 1;
-            if matches!(entry.kind, STRUCT | FUNCTION)
-                && starts.contains(&(entry.kind, word(strings, entry.name as usize)))
+            if starts.contains(&word(strings, entry.name as usize).unwrap_or(0))
                 && let Some(index) = names.iter().position(|&(kind, name)| {
                     kind == entry.kind && is_named(strings, entry.name, name)
                 })

@@ -44,17 +44,13 @@ impl Layout {
             .unwrap_or(name.len())]
     }
 
-    /// Whether the thread still has its process's address space.
-    pub(super) fn has_memory(&self, thread: &[u8], process: &[u8]) -> bool {
-        self.get(thread, ExitState) == 0 && self.get(process, VirtualPages) != 0
-    }
-
     /// Fills `task`, whose subject is set, from its thread's row and its process's.
     #[inline]
     pub(crate) fn decode<'a>(&self, thread: &'a [u8], process: &[u8], task: &mut Task<'a>) {
         let own = |value| self.get(thread, value);
         let shared = |value| self.get(process, value);
         let has = |fields| self.fields.intersects(fields);
+        let total = |value, others| own(value).wrapping_add(shared(others));
         let is_process = task.subject == Subject::Process;
         task.fields = self.fields;
 
@@ -81,7 +77,10 @@ impl Layout {
         }
         if has(Fields::FAULTS) {
             (task.faults.minor, task.faults.major) = if is_process {
-                (shared(TotalMinorFaults), shared(TotalMajorFaults))
+                (
+                    total(MinorFaults, TotalMinorFaults),
+                    total(MajorFaults, TotalMajorFaults),
+                )
             } else {
                 (own(MinorFaults), own(MajorFaults))
             };
@@ -90,9 +89,12 @@ impl Layout {
         }
         if has(Fields::CPU_TIME) {
             task.cpu = cpu_time(if is_process {
-                let sampled = [shared(TotalUserTime), shared(TotalSystemTime)];
+                let sampled = [
+                    total(UserTime, TotalUserTime),
+                    total(SystemTime, TotalSystemTime),
+                ];
                 let shown = [shared(ShownTotalUserTime), shared(ShownTotalSystemTime)];
-                split(shared(TotalRuntime), sampled, shown)
+                split(total(Runtime, TotalRuntime), sampled, shown)
             } else {
                 let shown = [own(ShownUserTime), own(ShownSystemTime)];
                 split(own(Runtime), [own(UserTime), own(SystemTime)], shown)
@@ -132,7 +134,7 @@ impl Layout {
         if has(Fields::RESIDENT_LIMIT) {
             task.memory.resident_limit_bytes = shared(ResidentLimit);
         }
-        if self.has_memory(thread, process) {
+        if own(ExitState) == 0 {
             // A count can be negative for a moment, while its parts are in transit.
             let kib = |value| {
                 let pages = shared(value).cast_signed().max(0).cast_unsigned();

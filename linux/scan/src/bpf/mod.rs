@@ -21,18 +21,22 @@ mod access;
 mod arguments;
 mod asm;
 mod assemble;
+mod batch;
 mod btf;
+mod cmdlines;
 mod code;
 mod decode;
+mod harvest;
 mod kernel;
+mod mappings;
 mod row;
 mod sys;
 mod walk;
 
 use throng_procfs::Fields;
 
-pub(crate) use arguments::ArgumentReader;
 pub(crate) use assemble::Census;
+pub(crate) use cmdlines::read as read_cmdlines;
 pub(crate) use kernel::Kernel;
 pub(crate) use row::Layout;
 
@@ -63,8 +67,8 @@ pub(crate) fn census(
     tasks: usize,
 ) -> Result<Census, Refusal> {
     let layout = Layout::new(kernel, fields, scan.scope)?;
-    let (pages, runs) = walk::run(kernel, &layout, tasks)?;
-    assemble::assemble(layout, pages, &runs, scan)
+    let harvests = walk::run(kernel, &layout, tasks)?;
+    assemble::assemble(layout, harvests, scan)
 }
 
 /// Loads the census program, and says how it would find tasks.

@@ -79,7 +79,7 @@ values! {
         ExitState: Always, Load("exit_state");
         Flags: For(Fields::FLAGS.union(Fields::NAME)), Load("flags");
         Comm: For(Fields::NAME), Name("comm");
-        Link: OrderOr(Fields::empty()), Address("thread_node");
+        Link: OrderOr(Fields::CMDLINE), Address("thread_node");
         PreviousLink: OrderOr(Fields::empty()), Load("thread_node.prev");
         Started: OrderOr(Fields::START_TIME), Load("start_boottime");
         UserTime: For(Fields::CPU_TIME), Load("utime");
@@ -108,7 +108,7 @@ values! {
         Parent: For(Fields::PARENT), Number("real_parent->group_leader->thread_pid");
         Group: For(Fields::SESSION), Number("signal->pids[2]");
         Session: For(Fields::SESSION), Number("signal->pids[3]");
-        // The kernel's totals are of dead threads. Assembly adds the living ones.
+        // The kernel's totals are of dead threads. Assembly adds the living, but the leader.
         TotalUserTime: For(Fields::CPU_TIME), Load("signal->utime");
         TotalSystemTime: For(Fields::CPU_TIME), Load("signal->stime");
         TotalRuntime: For(Fields::CPU_TIME), Load("signal->sum_sched_runtime");
@@ -215,7 +215,8 @@ impl Layout {
             steps.push((part, how, route, *slot));
         }
 
-        let fields = (wanted & given) - unknown;
+        // The link only tells the argument reader where to look.
+        let fields = (wanted & given) - unknown - Fields::CMDLINE;
         Ok(Self {
             fields,
             slots,
@@ -228,6 +229,16 @@ impl Layout {
                 || fields.intersects(Fields::CPU_TIME | Fields::FAULTS),
             steps,
         })
+    }
+
+    /// What a row loads from a thread, and what a leader's loads besides.
+    pub(super) fn routes(&self) -> [Vec<&Route>; 2] {
+        let loads = self
+            .steps
+            .iter()
+            .filter(|step| !matches!(step.1, How::Address(_)));
+        let (own, shared): (Vec<_>, _) = loads.partition(|step| step.0 == Part::Thread);
+        [own, shared].map(|steps| steps.into_iter().map(|step| &step.2).collect())
     }
 
     /// Writes the row of [`TASK`] at [`ROW`], or jumps to `no_row`.

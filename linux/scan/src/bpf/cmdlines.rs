@@ -1,0 +1,117 @@
+//! Reading many command lines, a batch at a time, under the guard.
+
+use std::sync::Arc;
+
+use throng_procfs::{Fields, Task, Tid};
+
+use super::arguments::ArgumentReader;
+use super::batch::{COUNT, POINTERS};
+use super::kernel::Kernel;
+use super::mappings;
+use super::row::Value;
+use super::sys::Program;
+use crate::guard::{self, Job, Outcome};
+use crate::pages::RowId;
+use crate::snapshot::Table;
+use crate::{Error, packed, workers};
+
+const BATCH: usize = 64;
+/// Processes that one worker reads before a second is worth starting.
+const SHARE: usize = 256;
+/// Processes that it takes for warming the cache to pay for another program.
+const WORTH_WARMING: usize = 2000;
+
+struct Batches {
+    kernel: Arc<Kernel>,
+    /// Each task, and where it was when the census saw it.
+    tasks: Vec<(Tid, u64)>,
+}
+
+impl Job for Batches {
+    type Worker = (Option<ArgumentReader>, Option<Program>);
+
+    fn len(&self) -> usize {
+        self.tasks.len().div_ceil(BATCH)
+    }
+
+    fn worker(&self) -> Self::Worker {
+        let warmer =
+            (self.tasks.len() >= WORTH_WARMING).then(|| mappings::warming_program(&self.kernel));
+        (
+            ArgumentReader::load(&self.kernel).ok(),
+            warmer.and_then(Result::ok),
+        )
+    }
+
+    /// Appends a 32-bit length for each task, and a packed row of that length: 0 if declined.
+    fn read(
+        &self,
+        worker: &mut Self::Worker,
+        item: usize,
+        rows: &mut Vec<u8>,
+    ) -> Result<(), Error> {
+        let (Some(reader), warmer) = worker else {
+            return Ok(());
+        };
+        let tasks = &self.tasks[item * BATCH..self.tasks.len().min((item + 1) * BATCH)];
+        if let Some(warmer) = warmer {
+            warmer.set_word(COUNT, tasks.len() as u64);
+            for (&(_, address), offset) in tasks.iter().zip((POINTERS..).step_by(8)) {
+                warmer.set_word(offset, address);
+            }
+            drop(warmer.call());
+        }
+        for &(tid, _) in tasks {
+            rows.extend_from_slice(&[0; 4]);
+            let start = rows.len();
+            if let Some(cmdline) = reader.read(tid) {
+                let mut task = Task::default();
+                task.cmdline = cmdline;
+                packed::pack(&task, Fields::CMDLINE, rows);
+                packed::finish(rows);
+                let len = (rows.len() - start) as u32;
+                rows[start - 4..start].copy_from_slice(&len.to_ne_bytes());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Reads the command lines of the records at `indices` into packed rows. Those that it leaves out
+/// must be read from `/proc`.
+pub(crate) fn read(
+    kernel: &Arc<Kernel>,
+    table: &mut Table,
+    indices: &[u32],
+) -> Result<Vec<Option<RowId>>, Error> {
+    let tasks = indices.iter().map(|&index| {
+        let entry = &table.entries[index as usize];
+        let address = table
+            .layout
+            .as_ref()
+            .map(|layout| layout.get(table.pages.get(entry.row), Value::Link));
+        (entry.place.tid, address.unwrap_or(0))
+    });
+    let job = Batches {
+        kernel: kernel.clone(),
+        tasks: tasks.collect(),
+    };
+    let outcomes = guard::run(job, workers::count(indices.len(), SHARE), &mut table.pages)?;
+
+    let mut rows = vec![None; indices.len()];
+    for (outcome, rows) in outcomes.into_iter().zip(rows.chunks_mut(BATCH)) {
+        let Outcome::Read(mut next) = outcome else {
+            continue;
+        };
+        for row in rows {
+            let len = table
+                .pages
+                .get(next)
+                .first_chunk()
+                .map_or(0, |len| u32::from_ne_bytes(*len));
+            *row = (len > 0).then_some(next.advance(4));
+            next = next.advance(4 + len as usize);
+        }
+    }
+    Ok(rows)
+}
