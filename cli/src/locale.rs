@@ -1,5 +1,5 @@
 //! What the C library knows of the user's language, time zone and accounts. procps asks it too,
-//! so the answers agree on any host. All of the binary's unsafe code is here.
+//! so the answers agree on any host.
 
 use std::cmp::Ordering;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint};

@@ -4,6 +4,7 @@
 //! [`select`] and [`sort`], and write through [`output`].
 
 mod columns;
+mod heap;
 mod locale;
 mod output;
 mod ps;

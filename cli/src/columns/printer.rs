@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use throng_scan::{Device, Task};
+use throng_scan::{Device, Subject, Task};
 
 use super::Context;
 use super::calendar::{self, Calendar};
@@ -27,6 +27,9 @@ pub struct Printer<'c> {
     /// The last account and the last moment that were words.
     account: Option<((Accounts, u32), Word)>,
     moment: Option<((i64, MomentStyle), Word)>,
+    /// The last arguments shown, by the address of their bytes and their room; their cells; and
+    /// their text. A process's threads all have the same.
+    arguments: ((usize, usize), usize, Vec<u8>),
 }
 
 impl<'c> Printer<'c> {
@@ -39,6 +42,7 @@ impl<'c> Printer<'c> {
             calendar: Calendar::default(),
             account: None,
             moment: None,
+            arguments: Default::default(),
         }
     }
 
@@ -236,7 +240,7 @@ impl<'c> Printer<'c> {
     }
 
     fn push_command(
-        &self,
+        &mut self,
         command: Command,
         task: &Task<'_>,
         room: usize,
@@ -248,8 +252,24 @@ impl<'c> Printer<'c> {
         } else {
             room
         };
-        command.push_shown(task, out);
-        let mut cells = text::fit(out, start, room, charset);
+        let mut cells;
+        if command == Command::Arguments
+            && task.subject == Subject::Thread
+            && !task.cmdline.is_empty()
+        {
+            let (key, known_cells, text) = &mut self.arguments;
+            if *key != (task.cmdline.as_ptr().addr(), room) {
+                *key = (task.cmdline.as_ptr().addr(), room);
+                text.clear();
+                command.push_shown(task, text);
+                *known_cells = text::fit(text, 0, room, charset);
+            }
+            out.extend_from_slice(text);
+            cells = *known_cells;
+        } else {
+            command.push_shown(task, out);
+            cells = text::fit(out, start, room, charset);
+        }
         if self.shows_environment(command, task) && room - cells > 1 {
             out.push(b' ');
             let start = out.len();

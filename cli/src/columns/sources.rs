@@ -198,6 +198,12 @@ sources! {
 }
 
 impl Source {
+    /// Whether the value is the same for each thread of a process.
+    pub fn is_process_wide(&self) -> bool {
+        let wide = F::PARENT | F::SESSION | F::TERMINAL | F::THREAD_COUNT;
+        std::ptr::eq(self, &PID) || (!self.fields.is_empty() && wide.contains(self.fields))
+    }
+
     /// The fields to read, given what the user has asked for.
     pub fn needs(&self, modifiers: super::Modifiers) -> F {
         let mut fields = self.fields;

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use throng_scan::{Snapshot, Task};
+use throng_scan::{Pid, Snapshot, Task};
 
 use super::Row;
 use super::forest::Drawing;
@@ -39,6 +39,8 @@ struct Place<'p> {
     least_cells: usize,
     /// Whether it shrinks to one character when it starts past the line's end.
     yields: bool,
+    /// Whether all threads of a process show the same word here.
+    is_shared: bool,
 }
 
 struct Layout<'p> {
@@ -120,6 +122,10 @@ impl<'p> Layout<'p> {
                     .and_then(|column| column.width)
                     .map_or(0, usize::from),
                 yields,
+                is_shared: item
+                    .column
+                    .is_some_and(|column| column.source.is_process_wide())
+                    && !plan.splits_rows,
             }
         });
 
@@ -161,8 +167,7 @@ impl<'p> Layout<'p> {
                 place.width
             };
 
-            let value = cells.value(place);
-            if let Some(word) = cells.word(place, &value, room) {
+            if let Some(word) = cells.word(index, place, room) {
                 let padding = padding(word.len());
                 push_spaces(out, padding);
                 word.push_onto(out);
@@ -172,7 +177,7 @@ impl<'p> Layout<'p> {
             let least = padding(usize::MAX);
             push_spaces(out, least);
             let start = out.len();
-            let width = cells.push(place, value, room, out);
+            let width = cells.push(place, room, out);
             used += least + indent(out, start, padding(width) - least) + width;
             if place.yields && left == 0 {
                 keep_first_character(out, start);
@@ -184,35 +189,21 @@ impl<'p> Layout<'p> {
 
 /// What a line's places are filled from.
 trait Cells {
-    type Value;
-
-    fn value(&self, place: &Place<'_>) -> Self::Value;
-
     /// The short cut, for a value that needs no cutting or cleaning.
-    fn word(&mut self, place: &Place<'_>, value: &Self::Value, room: usize) -> Option<Word>;
+    fn word(&mut self, index: usize, place: &Place<'_>, room: usize) -> Option<Word>;
 
     /// Appends the value within `room` cells, if it can be cut, and returns the cells used.
-    fn push(
-        &mut self,
-        place: &Place<'_>,
-        value: Self::Value,
-        room: usize,
-        out: &mut Vec<u8>,
-    ) -> usize;
+    fn push(&mut self, place: &Place<'_>, room: usize, out: &mut Vec<u8>) -> usize;
 }
 
 struct Header;
 
 impl Cells for Header {
-    type Value = ();
-
-    fn value(&self, _: &Place<'_>) {}
-
-    fn word(&mut self, _: &Place<'_>, (): &(), _: usize) -> Option<Word> {
+    fn word(&mut self, _: usize, _: &Place<'_>, _: usize) -> Option<Word> {
         None
     }
 
-    fn push(&mut self, place: &Place<'_>, (): (), _: usize, out: &mut Vec<u8>) -> usize {
+    fn push(&mut self, place: &Place<'_>, _: usize, out: &mut Vec<u8>) -> usize {
         push_header(place, out)
     }
 }
@@ -253,56 +244,66 @@ fn push_short_signals(set: u64, out: &mut Vec<u8>) -> usize {
     text.len()
 }
 
-/// One row, and its worker's means of printing it.
+/// One worker's means of printing rows.
+struct Pen<'a> {
+    printer: Printer<'a>,
+    drawing: Option<Drawing<'a>>,
+    has_whole_signals: bool,
+    /// The process of the row before, and the words of its that its threads can reuse.
+    process: Pid,
+    words: Vec<Option<Word>>,
+}
+
 struct Record<'r, 'a> {
     row: Row,
     task: &'r Task<'a>,
-    printer: &'r mut Printer<'a>,
-    drawing: &'r mut Option<Drawing<'a>>,
-    has_whole_signals: bool,
+    pen: &'r mut Pen<'a>,
 }
 
-impl<'a> Cells for Record<'_, 'a> {
-    type Value = Value<'a>;
-
+impl<'a> Record<'_, 'a> {
     #[inline(always)]
-    fn value(&self, place: &Place<'_>) -> Value<'a> {
-        match place.column {
-            Some(column) if self.row.shows(column.rows) => {
-                (column.source.read)(self.task, self.printer.context)
-            }
-            _ => Value::Absent,
+    fn value(&self, column: &Column) -> Value<'a> {
+        if self.row.shows(column.rows) {
+            (column.source.read)(self.task, self.pen.printer.context)
+        } else {
+            Value::Absent
         }
     }
+}
 
+impl Cells for Record<'_, '_> {
     #[inline(always)]
-    fn word(&mut self, place: &Place<'_>, value: &Value<'a>, room: usize) -> Option<Word> {
-        place.column?;
-        let word = self.printer.word(value, room)?;
-        let is_number = matches!(value, Value::Number(_) | Value::Tenths(_));
-        Some(if is_number {
-            word.padded(place.least_cells)
-        } else {
-            word
-        })
+    fn word(&mut self, index: usize, place: &Place<'_>, room: usize) -> Option<Word> {
+        if place.is_shared && self.pen.process == self.task.pid {
+            return self.pen.words[index];
+        }
+        let value = self.value(place.column?);
+        let mut word = self.pen.printer.word(&value, room);
+        if place.least_cells > 0 && matches!(value, Value::Number(_) | Value::Tenths(_)) {
+            word = word.map(|word| word.padded(place.least_cells));
+        }
+        if place.is_shared {
+            self.pen.words[index] = word;
+        }
+        word
     }
 
-    fn push(
-        &mut self,
-        place: &Place<'_>,
-        value: Value<'a>,
-        room: usize,
-        out: &mut Vec<u8>,
-    ) -> usize {
-        let drawn = match (value, &mut self.drawing) {
-            _ if place.column.is_none() => return push_header(place, out),
-            (Value::Signals(set), _) if !self.has_whole_signals => {
+    fn push(&mut self, place: &Place<'_>, room: usize, out: &mut Vec<u8>) -> usize {
+        let Some(value) = place.column.map(|column| self.value(column)) else {
+            return push_header(place, out);
+        };
+        let drawn = match (value, &mut self.pen.drawing) {
+            (Value::Signals(set), _) if !self.pen.has_whole_signals => {
                 return push_short_signals(set, out);
             }
             (Value::Command(_), Some(drawing)) => drawing.push(self.row.branch, room, out),
             _ => 0,
         };
-        drawn + self.printer.push_shown(value, self.task, room - drawn, out)
+        drawn
+            + self
+                .pen
+                .printer
+                .push_shown(value, self.task, room - drawn, out)
     }
 }
 
@@ -319,11 +320,17 @@ pub fn write(
         return output::write(&header);
     }
     output::write_rows(rows.len(), || {
-        let mut drawing = match plan.order {
+        let drawing = match plan.order {
             Order::Tree(_, style) => Some(Drawing::new(style, rows, snapshot)),
             _ => None,
         };
-        let mut printer = Printer::new(context);
+        let mut pen = Pen {
+            printer: Printer::new(context),
+            drawing,
+            has_whole_signals: layout.has_whole_signals,
+            process: Pid(0),
+            words: vec![None; layout.places.len()],
+        };
         move |batch: Range<usize>, out: &mut Vec<u8>| {
             for number in batch {
                 if layout.page > 0
@@ -331,14 +338,18 @@ pub fn write(
                 {
                     layout.push_line(&mut Header, out);
                 }
-                let mut record = Record {
-                    row: rows[number],
-                    task: &rows[number].task(snapshot),
-                    printer: &mut printer,
-                    drawing: &mut drawing,
-                    has_whole_signals: layout.has_whole_signals,
-                };
-                layout.push_line(&mut record, out);
+                let row = rows[number];
+                let found = snapshot.get(row.index as usize);
+                let Some(task) = &found else { continue };
+                layout.push_line(
+                    &mut Record {
+                        row,
+                        task,
+                        pen: &mut pen,
+                    },
+                    out,
+                );
+                pen.process = task.pid;
             }
         }
     })

@@ -23,7 +23,7 @@ use std::process::ExitCode;
 use throng_scan::{Fields, Scan, Scope, Snapshot, Subject, Task};
 
 use crate::columns::{Context, Rows};
-use crate::{Failure, locale, output, sort, warn};
+use crate::{Failure, heap, locale, output, sort, warn};
 use forest::Branch;
 use plan::{Order, Plan, Request, Threads};
 
@@ -58,6 +58,7 @@ impl Row {
 }
 
 pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+    heap::prepare();
     let charset = locale::adopt();
     let plan = match plan::make(words)? {
         Request::List(plan) => plan,
@@ -79,6 +80,8 @@ pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     } else {
         listing::write(&plan, &snapshot, &context, &rows)?;
     }
+    // The process is about to end, which frees it faster.
+    std::mem::forget(snapshot);
     Ok(if rows.is_empty() {
         ExitCode::FAILURE
     } else {

@@ -33,14 +33,19 @@ impl<'a> Task<'a> {
         let (mut inner_pid, mut inner_tid) = (None, None);
         let (mut file_kib, mut shmem_kib) = (0u64, 0);
 
-        let mut start = 0;
-        for end in memchr::memchr_iter(b'\n', text).chain([text.len()]) {
-            let line = &text[start..end];
-            start = end + 1;
-            let Some(colon) = line.iter().position(|&byte| byte == b':') else {
+        let mut rest = text;
+        while !rest.is_empty() {
+            // Lines are too short for a vector search to pay for its start.
+            let end = rest
+                .iter()
+                .position(|&byte| byte == b':' || byte == b'\n')
+                .unwrap_or(rest.len());
+            let (key, value) = rest.split_at(end);
+            let end = line_end(value);
+            rest = value.get(end + 1..).unwrap_or_default();
+            let Some(value) = value[..end].strip_prefix(b":") else {
                 continue;
             };
-            let (key, value) = (&line[..colon], &line[colon + 1..]);
             let words = &mut Words(value);
             match key {
                 b"State" => match words.next() {
@@ -73,8 +78,13 @@ impl<'a> Task<'a> {
                 b"SigCgt" => task.signals.caught = words.mask("SigCgt")?,
                 _ => continue,
             }
-            if let Some(index) = REQUIRED.iter().position(|name| name.as_bytes() == key) {
+            if key.len() <= "State".len()
+                && let Some(index) = REQUIRED.iter().position(|name| name.as_bytes() == key)
+            {
                 seen[index] = true;
+            } else if key == b"SigCgt" && !seen.contains(&false) {
+                // A third of the file follows, and none of it is known here.
+                break;
             }
         }
         if let Some(index) = seen.iter().position(|&seen| !seen) {
@@ -89,6 +99,20 @@ impl<'a> Task<'a> {
         *self = task;
         Ok(())
     }
+}
+
+/// Where the first newline is, or else the text's length. It looks at eight bytes at a time.
+fn line_end(text: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    let (words, tail) = text.as_chunks();
+    for (index, &word) in words.iter().enumerate() {
+        let word = u64::from_le_bytes(word) ^ (ONES * u64::from(b'\n'));
+        let zeros = word.wrapping_sub(ONES) & !word & (ONES << 7);
+        if zeros != 0 {
+            return 8 * index + zeros.trailing_zeros() as usize / 8;
+        }
+    }
+    8 * words.len() + tail.iter().take_while(|&&byte| byte != b'\n').count()
 }
 
 fn ids(words: &mut Words<'_>, name: &'static str) -> Result<Ids, ParseError> {

@@ -38,37 +38,47 @@ impl<'a> Iterator for Words<'a> {
     }
 }
 
-impl Words<'_> {
+impl<'a> Words<'a> {
     /// Takes a decimal number that fits `T`.
-    pub fn number<T: TryFrom<i128>>(&mut self, name: &'static str) -> Result<T, ParseError> {
-        let value = self.next().and_then(|word| match word {
-            [b'-', digits @ ..] => unsigned(digits, 10).map(|n| -i128::from(n)),
-            digits => unsigned(digits, 10).map(i128::from),
-        });
-        value
-            .and_then(|n| T::try_from(n).ok())
-            .ok_or(ParseError::at(name))
+    #[inline]
+    pub fn number<T>(&mut self, name: &'static str) -> Result<T, ParseError>
+    where
+        T: TryFrom<u64> + TryFrom<i64>,
+    {
+        let value = match self.0.trim_ascii_start() {
+            [b'-', digits @ ..] => self
+                .decimal(digits)
+                .and_then(|size| T::try_from(0i64.checked_sub_unsigned(size)?).ok()),
+            digits => self.decimal(digits).and_then(|size| T::try_from(size).ok()),
+        };
+        value.ok_or(ParseError::at(name))
+    }
+
+    /// Reads the word of digits that starts `text`, and goes on after it.
+    #[inline]
+    fn decimal(&mut self, text: &'a [u8]) -> Option<u64> {
+        let (mut value, mut rest) = (0u64, text);
+        while let [digit @ b'0'..=b'9', after @ ..] = rest {
+            value = value.checked_mul(10)?.checked_add((digit - b'0').into())?;
+            rest = after;
+        }
+        self.0 = rest;
+        (rest.len() < text.len() && rest.first().is_none_or(u8::is_ascii_whitespace))
+            .then_some(value)
     }
 
     /// Takes a hexadecimal signal set. Signals past 64, which MIPS has, are dropped.
     pub fn mask(&mut self, name: &'static str) -> Result<u64, ParseError> {
-        self.next()
-            .and_then(|word| unsigned(&word[word.len().saturating_sub(16)..], 16))
-            .ok_or(ParseError::at(name))
+        let word = self.next().ok_or(ParseError::at(name))?;
+        let digits = &word[word.len().saturating_sub(16)..];
+        let mask = digits.iter().try_fold(0, |mask, &digit| {
+            Some(mask << 4 | u64::from(char::from(digit).to_digit(16)?))
+        });
+        mask.ok_or(ParseError::at(name))
     }
 
     /// Passes over `count` words.
     pub fn pass(&mut self, count: usize) {
         self.take(count).for_each(drop);
     }
-}
-
-fn unsigned(digits: &[u8], radix: u32) -> Option<u64> {
-    if digits.is_empty() {
-        return None;
-    }
-    digits.iter().try_fold(0u64, |value, &digit| {
-        let digit = char::from(digit).to_digit(radix)?;
-        value.checked_mul(radix.into())?.checked_add(digit.into())
-    })
 }

@@ -11,6 +11,8 @@ use crate::{Error, Scan};
 
 /// Below this many tasks, reading their files is over before BPF has loaded.
 const BPF_BREAK_EVEN: usize = 300;
+/// With this many tasks, loading BPF in vain costs little beside the listing itself.
+const WORTH_COUNTING: usize = 3000;
 
 /// A way to find the host's tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +63,12 @@ fn size(scan: &Scan, root: &Root) -> usize {
             pids.iter().map(|&pid| root.thread_count(pid)).sum()
         }
         Some(pids) => pids.len(),
-        None => root.task_estimate().unwrap_or(BPF_BREAK_EVEN),
+        None if scan.scope.has_threads() => root.task_estimate().unwrap_or(BPF_BREAK_EVEN),
+        None => match root.process_estimate() {
+            // In a container these may be its own threads, or another's processes.
+            BPF_BREAK_EVEN..WORTH_COUNTING => root.count_processes(BPF_BREAK_EVEN),
+            processes => processes,
+        },
     }
 }
 

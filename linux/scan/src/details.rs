@@ -5,7 +5,7 @@ use std::sync::Arc;
 use throng_procfs::Fields;
 
 use crate::bpf::{self, Kernel};
-use crate::files::{FileReader, Found, NEVER_BLOCKS, Root};
+use crate::files::{FileReader, Found, NEVER_BLOCKS, Root, TAKES_MEMORY_LOCK};
 use crate::guard::{self, Job, Outcome};
 use crate::snapshot::{Place, Table};
 use crate::{Error, Scope, packed, workers};
@@ -175,21 +175,22 @@ pub(crate) fn read(
         outcomes[index] = Outcome::Read(row);
     }
 
-    let stuck: Vec<_> = (0..outcomes.len())
-        .filter(|&i| outcomes[i] == Outcome::Stuck)
-        .collect();
-    table
-        .stuck
-        .extend(stuck.iter().map(|&index| requests[index].place.pid));
-    let requests = Arc::new(stuck.iter().map(|&index| requests[index]).collect());
-    let job = Reads {
-        root: root.clone(),
-
-        requests,
-        caution: Caution::AvoidLocks,
-    };
-    for (index, outcome) in stuck.into_iter().zip(guard::run(job, 1, &mut table.pages)?) {
-        outcomes[index] = outcome;
+    for caution in [Caution::AvoidMemoryLock, Caution::AvoidAllLocks] {
+        let stuck: Vec<_> = (0..outcomes.len())
+            .filter(|&i| outcomes[i] == Outcome::Stuck)
+            .collect();
+        table
+            .stuck
+            .extend(stuck.iter().map(|&index| requests[index].place.pid));
+        let requests = Arc::new(stuck.iter().map(|&index| requests[index]).collect());
+        let job = Reads {
+            root: root.clone(),
+            requests,
+            caution,
+        };
+        for (index, outcome) in stuck.into_iter().zip(guard::run(job, 1, &mut table.pages)?) {
+            outcomes[index] = outcome;
+        }
     }
     Ok(outcomes)
 }
@@ -197,7 +198,8 @@ pub(crate) fn read(
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Caution {
     None,
-    AvoidLocks,
+    AvoidMemoryLock,
+    AvoidAllLocks,
 }
 
 struct Reads {
@@ -219,13 +221,13 @@ impl Job for Reads {
     }
 
     fn read(&self, files: &mut FileReader, item: usize, row: &mut Vec<u8>) -> Result<(), Error> {
-        let Request { place, mut fields } = self.requests[item];
-        if self.caution == Caution::AvoidLocks && fields.intersects(NEVER_BLOCKS) {
+        let Request { place, fields } = self.requests[item];
+        let fields = match self.caution {
+            Caution::None => fields,
+            Caution::AvoidMemoryLock => fields - TAKES_MEMORY_LOCK,
             // Asking for credentials has `status` supply whatever `stat` also holds.
-            fields = (fields & NEVER_BLOCKS) | Fields::CREDENTIALS;
-        } else if self.caution == Caution::AvoidLocks {
-            fields = Fields::empty();
-        }
+            Caution::AvoidAllLocks => (fields & NEVER_BLOCKS) | Fields::CREDENTIALS,
+        };
         match files.read(place, fields, row)? {
             Found::Present => packed::finish(row),
             Found::Gone => row.clear(),

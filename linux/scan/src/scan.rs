@@ -7,7 +7,7 @@ use throng_procfs::{Fields, Pid, Task, Tid};
 
 use crate::choice::{self, Choice, Reader};
 use crate::details::{self, MEMORY_BACKED};
-use crate::files::{Root, TAKES_MEMORY_LOCK};
+use crate::files::Root;
 use crate::snapshot::{Place, Snapshot};
 use crate::{Error, Host, bpf, census};
 
@@ -190,7 +190,7 @@ impl Scan {
         let later = if self.scope.has_threads() {
             MEMORY_BACKED
         } else {
-            TAKES_MEMORY_LOCK
+            Fields::empty()
         };
         let early = match needs {
             Some(needs) if needs.intersects(Fields::CREDENTIALS) => {

@@ -1,6 +1,6 @@
 //! Spreading work over several cores.
 
-use std::thread;
+use std::thread::{self, Scope, ScopedJoinHandle};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
@@ -19,19 +19,8 @@ pub fn count(items: usize, share: usize) -> usize {
 /// Runs `work` here and on up to `workers - 1` helpers, as many as will start. It must draw its
 /// items from a shared supply, so that any number of runs does them all.
 pub fn share<T: Send>(workers: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
-    let starter = sched_getcpu();
-    let help = || {
-        leave_cpu(starter);
-        work()
-    };
     thread::scope(|scope| {
-        let helpers: Vec<_> = (1..workers)
-            .map_while(|_| thread::Builder::new().spawn_scoped(scope, help).ok())
-            .collect();
-        if !helpers.is_empty() {
-            // One that was queued on this CPU must run before it can leave.
-            thread::yield_now();
-        }
+        let helpers: Vec<_> = (1..workers).map_while(|_| start(scope, &work)).collect();
         let mut results = vec![work()];
         for helper in helpers {
             results.push(
@@ -42,6 +31,30 @@ pub fn share<T: Send>(workers: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
         }
         results
     })
+}
+
+/// Runs `work` here, and meanwhile `optional` on a helper, if one will start.
+pub(crate) fn beside<T>(work: impl FnOnce() -> T, optional: impl FnOnce() + Send) -> T {
+    thread::scope(|scope| {
+        let helper = start(scope, optional);
+        let result = work();
+        helper.map(ScopedJoinHandle::join);
+        result
+    })
+}
+
+fn start<'s, T: Send + 's>(
+    scope: &'s Scope<'s, '_>,
+    work: impl FnOnce() -> T + Send + 's,
+) -> Option<ScopedJoinHandle<'s, T>> {
+    let starter = sched_getcpu();
+    let helper = thread::Builder::new().spawn_scoped(scope, move || {
+        leave_cpu(starter);
+        work()
+    });
+    // If it was queued on this CPU, it must run before it can leave.
+    thread::yield_now();
+    helper.ok()
 }
 
 /// Moves the calling thread off `cpu`, if it is there. A new thread is often queued behind its

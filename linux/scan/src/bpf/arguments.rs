@@ -14,15 +14,15 @@ use super::mappings;
 use super::sys::{PAUSE, Program, Sleep, Trigger};
 
 /// The window. The caller sets the first three words.
-const WANTED_TID: i32 = 0;
+const WANTED_TID: i32 = mappings::WINDOW_BYTES;
 /// 0 asks for the arguments as they are delimited.
-const WANTED_BYTES: i32 = 8;
-const ANSWER: i32 = 16;
-const ARGUMENTS_START: i32 = 24;
-const ARGUMENTS_END: i32 = 32;
-const ENVIRONMENT_START: i32 = 40;
-const ENVIRONMENT_END: i32 = 48;
-const TEXT: i32 = 64;
+const WANTED_BYTES: i32 = WANTED_TID + 8;
+const ANSWER: i32 = WANTED_BYTES + 8;
+const ARGUMENTS_START: i32 = ANSWER + 8;
+const ARGUMENTS_END: i32 = ARGUMENTS_START + 8;
+const ENVIRONMENT_START: i32 = ARGUMENTS_END + 8;
+const ENVIRONMENT_END: i32 = ENVIRONMENT_START + 8;
+const TEXT: i32 = ENVIRONMENT_END + 8;
 const WINDOW_BYTES: i32 = 32 * 1024;
 
 /// Answers other than a length.
@@ -80,7 +80,7 @@ impl ArgumentReader {
         code.load(Width::U64, TASK, R1, 8);
         code.jump_if(TASK, Test::Equal, 0, go_on);
         code.fetch(R9, TASK, kernel.task, "thread_pid")?;
-        code.pid_number()?;
+        code.own_pid_number()?;
         code.load(Width::U64, R1, WINDOW, WANTED_TID);
         code.jump_if(R0, Test::Below, R1, go_on);
         code.store(Width::U64, WINDOW, ANSWER, DECLINED);
@@ -167,7 +167,7 @@ fn copy_arguments(code: &mut Code<'_>) -> Result<(), Refusal> {
     // `/proc` reads anonymous memory only: a file's page could hang on a dead server, beyond the
     // reach of any signal. These checks hold however the search went.
     code.fetch(R9, MEMORY, memory, "mm_mt.ma_root")?;
-    mappings::find(code, WINDOW, ARGUMENTS_START, decline);
+    mappings::find(code, ARGUMENTS_START, decline);
     code.fetch(R0, R9, mapping, "vm_mm")?;
     code.jump_if(R0, Test::NotEqual, MEMORY, decline);
     code.fetch(R0, R9, mapping, "vm_ops")?;

@@ -34,7 +34,7 @@ pub(super) fn assemble(
         mut sums,
         ..
     } = merge(harvests);
-    sums.sort_by_key(|&(pid, _)| pid);
+    sums.sort_unstable_by_key(|&(pid, _)| pid);
     let own = Tid(std::process::id());
     if threads
         .binary_search_by_key(&own, |thread| thread.tid)
@@ -45,18 +45,12 @@ pub(super) fn assemble(
     if let Some(pids) = &scan.pids {
         threads.retain(|thread| pids.binary_search(&thread.pid).is_ok());
     }
-    threads.sort_by_key(|thread| {
-        u64::from(thread.pid.0) << 1 | u64::from(thread.tid.0 != thread.pid.0)
-    });
+    let mut threads = group(threads);
 
     let mut entries = Vec::with_capacity(threads.len());
     let mut doubts = Vec::new();
     for threads in threads.chunk_by_mut(|a, b| a.pid == b.pid) {
         let leader = threads[0];
-        if leader.tid.0 != leader.pid.0 {
-            // The process began behind the walk's cursor, or is ending.
-            continue;
-        }
         let mut doubt = Fields::empty();
         if leader.has_pages == Some(false) {
             doubt |= name_doubt(&layout, pages.get(leader.row));
@@ -142,6 +136,53 @@ fn merge(mut harvests: Vec<Harvest>) -> Harvest {
         threads.dedup_by_key(|thread| thread.tid);
     }
     all
+}
+
+/// Puts each leader's threads after it, in the order they came. Threads without a leader belong to
+/// a process that began behind the walk's cursor, or that is ending, and are dropped.
+fn group(threads: Vec<Thread>) -> Vec<Thread> {
+    let is_leader = |thread: &Thread| thread.tid.0 == thread.pid.0;
+    let is_grouped = threads.first().is_none_or(is_leader)
+        && threads.is_sorted_by(|a, b| is_leader(b) || a.pid == b.pid);
+    if is_grouped {
+        return threads;
+    }
+    // A counting sort.
+    let leaders: Vec<_> = threads
+        .iter()
+        .filter(|thread| is_leader(thread))
+        .map(|leader| leader.pid)
+        .collect();
+    let mut last = 0;
+    let groups = threads.iter().map(|thread| {
+        if leaders.get(last) != Some(&thread.pid) {
+            last = leaders.binary_search(&thread.pid).ok()?;
+        }
+        Some(last as u32)
+    });
+    let groups: Vec<_> = groups.collect();
+    let mut starts = vec![0; leaders.len() + 1];
+    groups
+        .iter()
+        .flatten()
+        .for_each(|&group| starts[group as usize + 1] += 1);
+    (1..starts.len()).for_each(|group| starts[group] += starts[group - 1]);
+
+    let mut grouped = vec![threads[0]; starts[leaders.len()]];
+    let mut ends = starts.clone();
+    for (thread, group) in threads.into_iter().zip(groups) {
+        let Some(group) = group.map(|group| group as usize) else {
+            continue;
+        };
+        let place = if is_leader(&thread) {
+            starts[group]
+        } else {
+            ends[group] += 1;
+            ends[group]
+        };
+        grouped[place] = thread;
+    }
+    grouped
 }
 
 /// `/proc` gives a workqueue's worker and a long-named kernel thread more than their `comm`, by

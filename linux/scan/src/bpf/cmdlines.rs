@@ -5,11 +5,7 @@ use std::sync::Arc;
 use throng_procfs::{Fields, Task, Tid};
 
 use super::arguments::ArgumentReader;
-use super::batch::{COUNT, POINTERS};
 use super::kernel::Kernel;
-use super::mappings;
-use super::row::Value;
-use super::sys::Program;
 use crate::guard::{self, Job, Outcome};
 use crate::pages::RowId;
 use crate::snapshot::Table;
@@ -18,29 +14,27 @@ use crate::{Error, packed, workers};
 const BATCH: usize = 64;
 /// Processes that one worker reads before a second is worth starting.
 const SHARE: usize = 256;
-/// Processes that it takes for warming the cache to pay for another program.
-const WORTH_WARMING: usize = 2000;
 
 struct Batches {
     kernel: Arc<Kernel>,
-    /// Each task, and where it was when the census saw it.
-    tasks: Vec<(Tid, u64)>,
+    tasks: Vec<Tid>,
 }
 
 impl Job for Batches {
-    type Worker = (Option<ArgumentReader>, Option<Program>);
+    type Worker = Option<ArgumentReader>;
 
     fn len(&self) -> usize {
         self.tasks.len().div_ceil(BATCH)
     }
 
     fn worker(&self) -> Self::Worker {
-        let warmer =
-            (self.tasks.len() >= WORTH_WARMING).then(|| mappings::warming_program(&self.kernel));
-        (
-            ArgumentReader::load(&self.kernel).ok(),
-            warmer.and_then(Result::ok),
-        )
+        let spare = self
+            .kernel
+            .spare_reader
+            .lock()
+            .ok()
+            .and_then(|mut spare| spare.take());
+        spare.or_else(|| ArgumentReader::load(&self.kernel).ok())
     }
 
     /// Appends a 32-bit length for each task, and a packed row of that length: 0 if declined.
@@ -50,18 +44,11 @@ impl Job for Batches {
         item: usize,
         rows: &mut Vec<u8>,
     ) -> Result<(), Error> {
-        let (Some(reader), warmer) = worker else {
+        let Some(reader) = worker else {
             return Ok(());
         };
         let tasks = &self.tasks[item * BATCH..self.tasks.len().min((item + 1) * BATCH)];
-        if let Some(warmer) = warmer {
-            warmer.set_word(COUNT, tasks.len() as u64);
-            for (&(_, address), offset) in tasks.iter().zip((POINTERS..).step_by(8)) {
-                warmer.set_word(offset, address);
-            }
-            drop(warmer.call());
-        }
-        for &(tid, _) in tasks {
+        for &tid in tasks {
             rows.extend_from_slice(&[0; 4]);
             let start = rows.len();
             if let Some(cmdline) = reader.read(tid) {
@@ -84,14 +71,9 @@ pub(crate) fn read(
     table: &mut Table,
     indices: &[u32],
 ) -> Result<Vec<Option<RowId>>, Error> {
-    let tasks = indices.iter().map(|&index| {
-        let entry = &table.entries[index as usize];
-        let address = table
-            .layout
-            .as_ref()
-            .map(|layout| layout.get(table.pages.get(entry.row), Value::Link));
-        (entry.place.tid, address.unwrap_or(0))
-    });
+    let tasks = indices
+        .iter()
+        .map(|&index| table.entries[index as usize].place.tid);
     let job = Batches {
         kernel: kernel.clone(),
         tasks: tasks.collect(),

@@ -123,7 +123,7 @@ impl<'k> Code<'k> {
         let kernel = self.kernel;
         let level = kernel.namespace_level;
         if level == 0 {
-            return self.fetch(R0, R9, kernel.pid, "numbers[0].nr");
+            return self.own_pid_number();
         }
         let (foreign, done) = (self.label(), self.label());
         self.fetch(R0, R9, kernel.pid, "level")?;
@@ -131,12 +131,18 @@ impl<'k> Code<'k> {
         self.fetch(R0, R9, kernel.pid, &format!("numbers[{level}].ns"))?;
         self.set_wide(R1, kernel.namespace);
         self.jump_if(R0, Test::NotEqual, R1, foreign);
-        self.fetch(R0, R9, kernel.pid, &format!("numbers[{level}].nr"))?;
+        self.own_pid_number()?;
         self.jump(done);
         self.bind(foreign);
         self.set(R0, 0);
         self.bind(done);
         Ok(())
+    }
+
+    /// As [`pid_number`](Self::pid_number), for one that is null or known to have a number there.
+    pub fn own_pid_number(&mut self) -> Result<(), Refusal> {
+        let path = format!("numbers[{}].nr", self.kernel.namespace_level);
+        self.fetch(R0, R9, self.kernel.pid, &path)
     }
 
     /// Replaces `value`, which is not 0, with its count of trailing zeros. Spoils `R1` and `R2`.

@@ -17,6 +17,8 @@ pub(super) const TOTALS: [(Value, Value); 5] = [
     (Value::MajorFaults, Value::TotalMajorFaults),
 ];
 
+const NEIGHBOURS: usize = 16;
+
 #[derive(Clone, Copy)]
 pub(super) struct Thread {
     pub pid: Pid,
@@ -76,11 +78,18 @@ impl Harvest {
             });
             if tid.0 != pid.0 {
                 let counters = TOTALS.map(|(value, _)| get(value));
-                match self.sums.last_mut() {
-                    Some((last, sums)) if *last == pid => {
+                // The threads of processes that grew at the same time are interleaved.
+                match self
+                    .sums
+                    .iter_mut()
+                    .rev()
+                    .take(NEIGHBOURS)
+                    .find(|(near, _)| *near == pid)
+                {
+                    Some((_, sums)) => {
                         *sums = std::array::from_fn(|i| sums[i].wrapping_add(counters[i]));
                     }
-                    _ => self.sums.push((pid, counters)),
+                    None => self.sums.push((pid, counters)),
                 }
             }
             offset += if is_long {

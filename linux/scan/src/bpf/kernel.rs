@@ -1,10 +1,12 @@
 //! What the programs need to know of the running kernel, and the probe that finds it out.
 
 use std::os::fd::AsFd;
+use std::sync::Mutex;
 
 use throng_procfs::{Fields, Task};
 
 use super::Refusal;
+use super::arguments::ArgumentReader;
 use super::asm::{FRAME, Helper, Op, R0, R1, R2, R3, R6, R7, Width};
 use super::btf::{Btf, Name, TypeId};
 use super::code::{Code, SCRATCH, WINDOW};
@@ -31,7 +33,7 @@ pub(crate) struct Kernel {
     pub(super) functions: Functions,
     pub(super) task: TypeId,
     pub(super) pid: TypeId,
-    pub(super) tree_node: Option<TypeId>,
+    tree_node: Option<TypeId>,
     pub(super) mapping: Option<TypeId>,
     /// Any structure that starts with a 64-bit number.
     pub(super) plain_words: TypeId,
@@ -44,6 +46,8 @@ pub(crate) struct Kernel {
     /// What to add to a per-CPU pointer for each CPU. Empty unless resident sizes are wanted and
     /// `/proc` sums them.
     pub(super) cpu_offsets: Vec<u64>,
+    /// One that was loaded ahead of need, on a core that had nothing else to do.
+    pub(super) spare_reader: Mutex<Option<ArgumentReader>>,
 }
 
 impl Kernel {
@@ -81,6 +85,7 @@ impl Kernel {
             namespace_level: 0,
             boot_offset_ns: 0,
             cpu_offsets: Vec::new(),
+            spare_reader: Mutex::new(None),
         };
         let sums = fields.intersects(Fields::RESIDENT | Fields::SHARED)
             && kernel.btf.route(task, "mm->rss_stat[0].counters").is_ok()
@@ -162,6 +167,12 @@ impl Kernel {
             .map(|address| address.wrapping_sub(probe.word(PER_CPU_BASE)))
             .collect();
         Ok(())
+    }
+
+    /// The type of a node of the PID tree.
+    pub(super) fn tree_node(&self) -> Result<TypeId, Refusal> {
+        self.tree_node
+            .ok_or_else(|| "the kernel's BTF has no `xa_node`".into())
     }
 
     /// How to run a program for each task, on kernels that offer nothing quicker.

@@ -21,7 +21,7 @@ mod access;
 mod arguments;
 mod asm;
 mod assemble;
-mod batch;
+
 mod btf;
 mod cmdlines;
 mod code;
@@ -41,7 +41,7 @@ pub(crate) use kernel::Kernel;
 pub(crate) use row::Layout;
 
 use crate::files::Root;
-use crate::{Scan, Scope};
+use crate::{Scan, Scope, workers};
 
 /// Why BPF cannot be used, in words for a person.
 #[derive(Debug)]
@@ -68,7 +68,15 @@ pub(crate) fn census(
 ) -> Result<Census, Refusal> {
     let layout = Layout::new(kernel, fields, scan.scope)?;
     let harvests = walk::run(kernel, &layout, tasks)?;
-    assemble::assemble(layout, harvests, scan)
+    let assemble = || assemble::assemble(layout, harvests, scan);
+    if !fields.contains(Fields::CMDLINE) || workers::count(tasks, walk::SHARE) == 1 {
+        return assemble();
+    }
+    workers::beside(assemble, || {
+        if let Ok(mut spare) = kernel.spare_reader.lock() {
+            *spare = arguments::ArgumentReader::load(kernel).ok();
+        }
+    })
 }
 
 /// Loads the census program, and says how it would find tasks.

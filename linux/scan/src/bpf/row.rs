@@ -79,7 +79,7 @@ values! {
         ExitState: Always, Load("exit_state");
         Flags: For(Fields::FLAGS.union(Fields::NAME)), Load("flags");
         Comm: For(Fields::NAME), Name("comm");
-        Link: OrderOr(Fields::CMDLINE), Address("thread_node");
+        Link: OrderOr(Fields::empty()), Address("thread_node");
         PreviousLink: OrderOr(Fields::empty()), Load("thread_node.prev");
         Started: OrderOr(Fields::START_TIME), Load("start_boottime");
         UserTime: For(Fields::CPU_TIME), Load("utime");
@@ -215,8 +215,7 @@ impl Layout {
             steps.push((part, how, route, *slot));
         }
 
-        // The link only tells the argument reader where to look.
-        let fields = (wanted & given) - unknown - Fields::CMDLINE;
+        let fields = (wanted & given) - unknown;
         Ok(Self {
             fields,
             slots,
@@ -231,16 +230,6 @@ impl Layout {
         })
     }
 
-    /// What a row loads from a thread, and what a leader's loads besides.
-    pub(super) fn routes(&self) -> [Vec<&Route>; 2] {
-        let loads = self
-            .steps
-            .iter()
-            .filter(|step| !matches!(step.1, How::Address(_)));
-        let (own, shared): (Vec<_>, _) = loads.partition(|step| step.0 == Part::Thread);
-        [own, shared].map(|steps| steps.into_iter().map(|step| &step.2).collect())
-    }
-
     /// Writes the row of [`TASK`] at [`ROW`], or jumps to `no_row`.
     pub(super) fn emit(&self, code: &mut Code<'_>, no_row: Label) -> Result<(), Refusal> {
         let route = |path| code.kernel.btf.route(code.kernel.task, path);
@@ -249,7 +238,7 @@ impl Layout {
 
         for (pid, slot) in [(own_pid, TID), (leader_pid, PID)] {
             code.follow(R9, TASK, &pid)?;
-            code.pid_number()?;
+            code.own_pid_number()?;
             // It is being reaped.
             code.jump_if(R0, Test::Equal, 0, no_row);
             code.store(Width::U32, ROW, slot, R0);

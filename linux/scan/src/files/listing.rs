@@ -3,20 +3,29 @@
 use std::collections::HashSet;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use rustix::fs::{Access, AtFlags, Mode, RawDir, SeekFrom};
+use rustix::fs::{Access, AtFlags, Mode, RawDir, RawDirEntry, SeekFrom};
 use rustix::io::Errno;
 use throng_procfs::{Pid, Tid};
 
 use super::root::{DIRECTORY, Kind, Root, is_fatal};
 use super::value_of;
-use crate::Error;
+use crate::{Error, workers};
 
 /// The most that a `dirent64` with a numeric name takes.
 const ENTRY_BYTES: usize = 32;
 
 /// A directory's link count, less this, is its number of subdirectories.
 const DOT_ENTRIES: usize = 2;
+
+/// Processes that one worker lists before a second is worth starting, and the PIDs it takes at once.
+const LISTING_SHARE: usize = 2000;
+const STRETCH: u32 = 1024;
+const PID_LIMIT: u32 = 1 << 22;
+/// The offset of PID 0 in a live procfs has been at least this since Linux 2.6. It is 258 today,
+/// so a stretch starts with up to two PIDs of the one before, and sorting drops the repeats.
+const FIRST_PID_OFFSET: u64 = 256;
 
 /// How often to list a process whose threads keep ending.
 const MOST_PASSES: usize = 4;
@@ -26,9 +35,18 @@ impl Root {
     pub fn processes(&self) -> Result<Vec<Pid>, Error> {
         let mut pids = Vec::new();
         let mut buffer = Vec::with_capacity(2048 * ENTRY_BYTES);
-        rustix::fs::openat(self, ".", DIRECTORY, Mode::empty())
-            .and_then(|directory| numbers(&directory, &mut buffer, |pid| pids.push(Pid(pid))))
-            .map_err(|errno| self.error("", errno))?;
+        let crowd = if self.is_live() {
+            self.process_estimate()
+        } else {
+            0
+        };
+        let listed = match workers::count(crowd, LISTING_SHARE) {
+            1 => self
+                .reopen()
+                .and_then(|root| numbers(&root, &mut buffer, |pid| pids.push(Pid(pid))).map(drop)),
+            workers => self.list_in_stretches(workers).map(|all| pids = all),
+        };
+        listed.map_err(|errno| self.error("", errno))?;
         if pids.is_empty() && !self.has("self") && !self.has("uptime") {
             let cause = "it holds no process: is a procfs mounted there?";
             return Err(self.error("", io::Error::other(cause)));
@@ -36,6 +54,65 @@ impl Root {
         pids.sort_unstable();
         pids.dedup();
         Ok(pids)
+    }
+
+    fn reopen(&self) -> Result<OwnedFd, Errno> {
+        rustix::fs::openat(self, ".", DIRECTORY, Mode::empty())
+    }
+
+    /// Lists on several cores, which the kernel allows because an offset here is a PID plus a
+    /// constant.
+    fn list_in_stretches(&self, workers: usize) -> Result<Vec<Pid>, Errno> {
+        let next = AtomicU32::new(0);
+        let lists = workers::share(workers, || {
+            let (root, mut pids) = (self.reopen()?, Vec::new());
+            // Small, since all that is read past a stretch's end is wasted.
+            let mut buffer = Vec::with_capacity(64 * ENTRY_BYTES);
+            while let start @ ..PID_LIMIT = next.fetch_add(STRETCH, Relaxed) {
+                let offset = if start == 0 {
+                    0
+                } else {
+                    u64::from(start) + FIRST_PID_OFFSET
+                };
+                rustix::fs::seek(&root, SeekFrom::Start(offset))?;
+                let mut entries = RawDir::new(&root, buffer.spare_capacity_mut());
+                let following = loop {
+                    match entries.next().transpose()?.map(|entry| number_of(&entry)) {
+                        Some(Some(pid)) if pid >= start + STRETCH => break pid,
+                        Some(pid) => pids.extend(pid.map(Pid)),
+                        None => break PID_LIMIT,
+                    }
+                };
+                next.fetch_max(following, Relaxed);
+            }
+            Ok(pids)
+        });
+        Ok(lists
+            .into_iter()
+            .collect::<Result<Vec<_>, Errno>>()?
+            .concat())
+    }
+
+    /// No fewer processes than there are, found without listing them. The link count is of the
+    /// whole host's.
+    pub fn process_estimate(&self) -> usize {
+        let on_host = rustix::fs::fstat(self).map_or(0, |stat| stat.st_nlink as usize);
+        self.task_estimate()
+            .map_or(on_host, |tasks| tasks.min(on_host))
+    }
+
+    /// How many processes there are, counting to about `most`.
+    pub fn count_processes(&self, most: usize) -> usize {
+        let Ok(root) = self.reopen() else { return 0 };
+        let mut buffer = Vec::with_capacity(64 * ENTRY_BYTES);
+        let mut entries = RawDir::new(&root, buffer.spare_capacity_mut());
+        let mut count = 0;
+        while count < most
+            && let Some(Ok(entry)) = entries.next()
+        {
+            count += usize::from(number_of(&entry).is_some());
+        }
+        count
     }
 
     /// Those of `pids` that are processes. A thread has a directory too, though it is not listed.
@@ -136,12 +213,15 @@ fn numbers(
     let mut entries = RawDir::new(directory, buffer.spare_capacity_mut());
     let mut pieces = 0;
     while let Some(entry) = entries.next() {
-        if let name @ [b'1'..=b'9', ..] = entry?.file_name().to_bytes()
-            && let Some(number) = str::from_utf8(name).ok().and_then(|name| name.parse().ok())
-        {
-            found(number);
-        }
+        number_of(&entry?).into_iter().for_each(&mut found);
         pieces += usize::from(entries.is_buffer_empty());
     }
     Ok(pieces)
+}
+
+fn number_of(entry: &RawDirEntry<'_>) -> Option<u32> {
+    let name = entry.file_name().to_str().ok()?;
+    name.parse()
+        .ok()
+        .filter(|_| name.starts_with(|first| matches!(first, '1'..='9')))
 }

@@ -54,6 +54,8 @@ pub(crate) enum Found {
 /// One worker's buffers, which spare it any allocation for each file.
 pub(crate) struct FileReader {
     root: Arc<Root>,
+    /// The same directory. Workers that share a descriptor fight over its reference count.
+    own_root: Option<OwnedFd>,
     /// The `task` directory of the process last visited, which shortens its threads' paths.
     threads: Option<(Pid, OwnedFd)>,
     path: Vec<u8>,
@@ -62,8 +64,10 @@ pub(crate) struct FileReader {
 
 impl FileReader {
     pub fn new(root: Arc<Root>) -> Self {
+        let own_root = rustix::fs::openat(&root, ".", DIRECTORY | OFlags::PATH, Mode::empty()).ok();
         Self {
             root,
+            own_root,
             threads: None,
             path: Vec::new(),
             text: Vec::new(),
@@ -100,7 +104,10 @@ impl FileReader {
         // A copy without `task` directories still has its leaders.
         let (directory, place) = match &self.threads {
             Some((_, directory)) if is_thread => (directory.as_fd(), place),
-            _ if place.tid.0 == place.pid.0 => (root.as_fd(), Place::process(place.pid)),
+            _ if place.tid.0 == place.pid.0 => (
+                self.own_root.as_ref().map_or(root.as_fd(), AsFd::as_fd),
+                Place::process(place.pid),
+            ),
             _ => return Ok(Found::Gone),
         };
 
@@ -272,6 +279,11 @@ impl Visit<'_> {
             Ok(()) => {
                 packed::pack(&task, self.wanted & holds, self.row);
                 self.wanted -= holds;
+                if holds.contains(Fields::VIRTUAL_SIZE) && task.memory.virtual_kib == 0 {
+                    // A kernel thread's are empty.
+                    let empty = self.wanted & TAKES_MEMORY_LOCK;
+                    self.keep(&Task::default(), empty);
+                }
                 Ok(())
             }
             // What a copy holds of a task that ended while it was made.
