@@ -13,7 +13,7 @@ pub fn push_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
 
 /// Up to eight printable ASCII bytes, in a register. Most of a listing is such words, and they can
 /// be built and copied without a call.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Word {
     /// The first byte is the lowest.
     bytes: u64,
@@ -79,6 +79,15 @@ impl Word {
 
     pub fn len(self) -> usize {
         self.len
+    }
+
+    /// Fills `place`, which is as long as the word.
+    #[inline]
+    pub fn write_over(self, place: &mut [u8]) {
+        place
+            .iter_mut()
+            .zip(self.bytes.to_le_bytes())
+            .for_each(|(old, new)| *old = new);
     }
 
     #[inline]

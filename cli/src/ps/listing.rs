@@ -1,7 +1,8 @@
-//! The listing as text, in columns.
+//! The listing as text.
 //!
-//! Each column has a place on the line. A value that overflows pushes its neighbours along, one
-//! space apart, until padding absorbs the excess and the line is back in step.
+//! In a crowd, a line is much like the one before. So each worker keeps its last line, overwrites
+//! the words that have changed but kept their length, and lays out afresh only from the first
+//! value that has not.
 
 use std::ops::Range;
 
@@ -9,203 +10,198 @@ use throng_scan::{Pid, Snapshot, Task};
 
 use super::Row;
 use super::forest::Drawing;
-use super::format::{Item, Width};
-use super::options::Headers;
+use super::layout::{Layout, Place};
 use super::plan::{Order, Plan};
 use super::screen::UNLIMITED;
-use crate::columns::{Align, Column, Context, Printer, Value};
+use crate::columns::{Column, Context, Printer, Rows, Value};
 use crate::text::{Word, push_spaces};
 use crate::{Failure, output};
 
-/// procps puts no more than this between two values.
-const MOST_PADDING: usize = 144;
-/// The cells of a signal set in its short form, and how many more the whole set takes.
-const SHORT_SIGNALS: usize = 9;
-const WHOLE_SIGNALS_EXTRA: usize = 7;
-/// The width of PID columns where `pid_max` is unknown.
-const DEFAULT_PID_DIGITS: usize = 5;
-
-/// A column's place on the line.
-struct Place<'p> {
-    column: Option<&'static Column>,
-    header: &'p [u8],
-    start: usize,
-    width: usize,
-    /// The least space before it.
-    gap: usize,
-    /// The cells that it is right-aligned in; 0 for left.
-    aligned_in: usize,
-    /// The cells that a number is padded to, wherever it falls.
-    least_cells: usize,
-    /// Whether it shrinks to one character when it starts past the line's end.
-    yields: bool,
-    /// Whether all threads of a process show the same word here.
-    is_shared: bool,
-}
-
-struct Layout<'p> {
-    places: Vec<Place<'p>>,
-    /// The screen's width, or the least multiple of it that holds the columns.
-    line: usize,
-    has_whole_signals: bool,
-    /// The rows under each header; 0 for no header at all.
-    page: usize,
-}
-
-impl<'p> Layout<'p> {
-    fn new(plan: &'p Plan, context: &Context) -> Self {
-        let pid_digits = context
-            .host
-            .pid_max
-            .map_or(DEFAULT_PID_DIGITS, |max| max.to_string().len());
-        let width_of = |item: &Item| match (item.width, item.column) {
-            (Width::Exactly(cells), _) | (Width::AtLeast(cells), None) => cells,
-            (Width::AtLeast(cells), Some(column)) => column
-                .width
-                .map_or(pid_digits.max(column.header.len()), usize::from)
-                .max(cells),
-        };
-        let items = &plan.items;
-        let align_of = |item: &Item| item.column.map(|column| column.align);
-        let gap_before = |index: usize| {
-            usize::from(
-                index > 0 && items[index - 1].column.is_some() && items[index].column.is_some(),
-            )
-        };
-
-        // A last column that can stretch is given three cells to start with.
-        let least = |(index, item)| match align_of(item) {
-            Some(Align::Elastic) if index + 1 == items.len() => gap_before(index) + 3,
-            _ => gap_before(index) + width_of(item),
-        };
-        let total: usize = items.iter().enumerate().map(least).sum();
-        let screen = plan.screen.columns;
-        let line = total.clamp(1, UNLIMITED / 2).next_multiple_of(screen);
-        let signals = items
-            .iter()
-            .filter(|item| align_of(item) == Some(Align::Signals))
-            .count();
-        let has_whole_signals = total + signals * WHOLE_SIGNALS_EXTRA <= line;
-        let extra = if has_whole_signals {
-            WHOLE_SIGNALS_EXTRA
-        } else {
-            0
-        };
-
-        let mut end = 0;
-        let places = items.iter().enumerate().map(|(index, item)| {
-            let (gap, width, align) = (gap_before(index), width_of(item), align_of(item));
-            let start = end + gap;
-            end = start
-                + width
-                + if align == Some(Align::Signals) {
-                    extra
-                } else {
-                    0
-                };
-            let (aligned_in, yields) = match align {
-                Some(Align::Right | Align::Padded) => (width, false),
-                Some(Align::Account | Align::Symbol) if plan.modifiers.numeric => (width, false),
-                Some(Align::Signals) => (SHORT_SIGNALS + extra, false),
-                Some(Align::Elastic | Align::Symbol) => (0, true),
-                Some(Align::Left | Align::Account) | None => (0, false),
-            };
-            let padded = item.column.filter(|column| column.align == Align::Padded);
-            Place {
-                column: item.column,
-                header: &item.header,
-                start,
-                width,
-                gap,
-                aligned_in,
-                least_cells: padded
-                    .and_then(|column| column.width)
-                    .map_or(0, usize::from),
-                yields,
-                is_shared: item
-                    .column
-                    .is_some_and(|column| column.source.is_process_wide())
-                    && !plan.splits_rows,
-            }
-        });
-
-        let has_header = items
-            .iter()
-            .any(|item| item.column.is_some() && !item.header.is_empty());
-        let page = match plan.headers {
-            Some(Headers::EachPage) if plan.screen.lines > 1 => plan.screen.lines - 1,
-            Some(Headers::EachPage) => usize::MAX,
-            None if has_header => usize::MAX,
-            None | Some(Headers::Never) => 0,
-        };
-        Self {
-            places: places.collect(),
-            line,
-            has_whole_signals,
-            page,
+pub fn write(
+    plan: &Plan,
+    snapshot: &Snapshot,
+    context: &Context,
+    rows: &[Row],
+) -> Result<(), Failure> {
+    let layout = &Layout::new(plan, context);
+    let mut header = Vec::new();
+    if layout.page > 0 {
+        let mut used = 0;
+        for index in 0..layout.places.len() {
+            used += push_text(layout, index, used, &mut header, |place, _, out| {
+                push_header(place, out)
+            });
         }
+        header.push(b'\n');
+    }
+    if rows.is_empty() {
+        return output::write(&header);
     }
 
-    /// Appends a line.
-    #[inline]
-    fn push_line(&self, cells: &mut impl Cells, out: &mut Vec<u8>) {
-        let mut used = 0;
-        for (index, place) in self.places.iter().enumerate() {
-            let is_last = index + 1 == self.places.len();
-            let padding = |cells: usize| {
-                let start = place.start + place.aligned_in.saturating_sub(cells);
-                start.saturating_sub(used).max(place.gap).min(MOST_PADDING)
-            };
-            let left = self.line.saturating_sub(if is_last {
-                place.start.max(used + place.gap)
-            } else {
-                used
-            });
-            let room = if is_last {
-                left.min(UNLIMITED - 1)
-            } else {
-                place.width
-            };
+    let header = &header;
+    output::write_rows(rows.len(), || {
+        let mut pen = Pen {
+            layout,
+            printer: Printer::new(context),
+            drawing: match plan.order {
+                Order::Tree(_, style) => Some(Drawing::new(style, rows, snapshot)),
+                _ => None,
+            },
+            line: Vec::new(),
+            marks: Vec::new(),
+            last: (Pid(0), Rows::Both),
+        };
+        move |batch: Range<usize>, out: &mut Vec<u8>| {
+            for number in batch {
+                if number == 0 || (number >= layout.page && number.is_multiple_of(layout.page)) {
+                    out.extend_from_slice(header);
+                }
+                if let Some(task) = &snapshot.get(rows[number].index as usize) {
+                    out.extend_from_slice(pen.line(rows[number], task));
+                }
+            }
+        }
+    })
+}
 
-            if let Some(word) = cells.word(index, place, room) {
-                let padding = padding(word.len());
-                push_spaces(out, padding);
-                word.push_onto(out);
+/// A word in a line.
+struct Mark {
+    word: Word,
+    /// Where it ends. Up to here the line is ASCII, so this counts both bytes and cells.
+    end: usize,
+}
+
+/// One worker's means of making rows into lines.
+struct Pen<'a> {
+    layout: &'a Layout<'a>,
+    printer: Printer<'a>,
+    drawing: Option<Drawing<'a>>,
+    /// The last line, the words that it starts with, and whose row it was.
+    line: Vec<u8>,
+    marks: Vec<Mark>,
+    last: (Pid, Rows),
+}
+
+impl Pen<'_> {
+    #[inline]
+    fn line(&mut self, row: Row, task: &Task<'_>) -> &[u8] {
+        let layout = self.layout;
+        let is_same_process =
+            std::mem::replace(&mut self.last, (task.pid, row.fills)) == (task.pid, row.fills);
+        let mut kept = 0;
+        for (mark, place) in self.marks.iter_mut().zip(&layout.places) {
+            if !(place.is_shared && is_same_process) {
+                match word(place, row, task, &mut self.printer) {
+                    Some(word) if word == mark.word => {}
+                    Some(word) if word.len() == mark.word.len() => {
+                        word.write_over(&mut self.line[mark.end - word.len()..mark.end]);
+                        mark.word = word;
+                    }
+                    _ => break,
+                }
+            }
+            kept += 1;
+        }
+        self.marks.truncate(kept);
+        let mut used = self.marks.last().map_or(0, |mark| mark.end);
+        self.line.truncate(used);
+
+        for (index, place) in layout.places.iter().enumerate().skip(kept) {
+            // What fits the last column depends on the rest of the line.
+            let is_last = index + 1 == layout.places.len();
+            if !is_last && let Some(word) = word(place, row, task, &mut self.printer) {
+                let padding = place.padding(used, word.len());
+                push_spaces(&mut self.line, padding);
+                word.push_onto(&mut self.line);
                 used += padding + word.len();
+                if self.marks.len() == index {
+                    self.marks.push(Mark { word, end: used });
+                }
                 continue;
             }
-            let least = padding(usize::MAX);
-            push_spaces(out, least);
-            let start = out.len();
-            let width = cells.push(place, room, out);
-            used += least + indent(out, start, padding(width) - least) + width;
-            if place.yields && left == 0 {
-                keep_first_character(out, start);
-            }
+            used += push_text(layout, index, used, &mut self.line, |place, room, out| {
+                let Some(column) = place.column else {
+                    return push_header(place, out);
+                };
+                let (start, value) = (out.len(), value(column, row, task, self.printer.context));
+                let drawn = match (value, &mut self.drawing) {
+                    (Value::Signals(set), _) if !layout.has_whole_signals => {
+                        return push_short_signals(set, out);
+                    }
+                    (Value::Command(_), Some(drawing)) => drawing.push(row.branch, room, out),
+                    _ => 0,
+                };
+                let cells = drawn + self.printer.push_shown(value, task, room - drawn, out);
+                cells + indent(out, start, least_cells(place, &value).saturating_sub(cells))
+            });
         }
-        out.push(b'\n');
+        self.line.push(b'\n');
+        &self.line
     }
 }
 
-/// What a line's places are filled from.
-trait Cells {
-    /// The short cut, for a value that needs no cutting or cleaning.
-    fn word(&mut self, index: usize, place: &Place<'_>, room: usize) -> Option<Word>;
-
-    /// Appends the value within `room` cells, if it can be cut, and returns the cells used.
-    fn push(&mut self, place: &Place<'_>, room: usize, out: &mut Vec<u8>) -> usize;
+#[inline(always)]
+fn value<'t>(column: &Column, row: Row, task: &Task<'t>, context: &Context) -> Value<'t> {
+    if row.shows(column.rows) {
+        (column.source.read)(task, context)
+    } else {
+        Value::Absent
+    }
 }
 
-struct Header;
+#[inline(always)]
+fn word(place: &Place<'_>, row: Row, task: &Task<'_>, printer: &mut Printer<'_>) -> Option<Word> {
+    let value = value(place.column?, row, task, printer.context);
+    Some(
+        printer
+            .word(&value, place.width)?
+            .padded(least_cells(place, &value)),
+    )
+}
 
-impl Cells for Header {
-    fn word(&mut self, _: usize, _: &Place<'_>, _: usize) -> Option<Word> {
-        None
+#[inline(always)]
+fn least_cells(place: &Place<'_>, value: &Value<'_>) -> usize {
+    if place.least_cells > 0 && matches!(value, Value::Number(_) | Value::Tenths(_)) {
+        place.least_cells
+    } else {
+        0
     }
+}
 
-    fn push(&mut self, place: &Place<'_>, _: usize, out: &mut Vec<u8>) -> usize {
-        push_header(place, out)
+/// Fills a place, when `used` cells of the line are, and returns how many more that took. `push`
+/// appends the text within some room, if it can be cut, and returns its cells.
+#[inline]
+fn push_text(
+    layout: &Layout<'_>,
+    index: usize,
+    used: usize,
+    out: &mut Vec<u8>,
+    push: impl FnOnce(&Place<'_>, usize, &mut Vec<u8>) -> usize,
+) -> usize {
+    let (place, is_last) = (&layout.places[index], index + 1 == layout.places.len());
+    let left = layout.line.saturating_sub(if is_last {
+        place.start.max(used + place.gap)
+    } else {
+        used
+    });
+    let least = place.padding(used, usize::MAX);
+    push_spaces(out, least);
+
+    let start = out.len();
+    let cells = push(
+        place,
+        if is_last {
+            left.min(UNLIMITED - 1)
+        } else {
+            place.width
+        },
+        out,
+    );
+    let more = indent(out, start, place.padding(used, cells) - least);
+    if place.yields && left == 0 {
+        keep_first_character(out, start + more);
     }
+    least + more + cells
 }
 
 fn push_header(place: &Place<'_>, out: &mut Vec<u8>) -> usize {
@@ -242,115 +238,4 @@ fn push_short_signals(set: u64, out: &mut Vec<u8>) -> usize {
     );
     out.extend_from_slice(text.as_bytes());
     text.len()
-}
-
-/// One worker's means of printing rows.
-struct Pen<'a> {
-    printer: Printer<'a>,
-    drawing: Option<Drawing<'a>>,
-    has_whole_signals: bool,
-    /// The process of the row before, and the words of its that its threads can reuse.
-    process: Pid,
-    words: Vec<Option<Word>>,
-}
-
-struct Record<'r, 'a> {
-    row: Row,
-    task: &'r Task<'a>,
-    pen: &'r mut Pen<'a>,
-}
-
-impl<'a> Record<'_, 'a> {
-    #[inline(always)]
-    fn value(&self, column: &Column) -> Value<'a> {
-        if self.row.shows(column.rows) {
-            (column.source.read)(self.task, self.pen.printer.context)
-        } else {
-            Value::Absent
-        }
-    }
-}
-
-impl Cells for Record<'_, '_> {
-    #[inline(always)]
-    fn word(&mut self, index: usize, place: &Place<'_>, room: usize) -> Option<Word> {
-        if place.is_shared && self.pen.process == self.task.pid {
-            return self.pen.words[index];
-        }
-        let value = self.value(place.column?);
-        let mut word = self.pen.printer.word(&value, room);
-        if place.least_cells > 0 && matches!(value, Value::Number(_) | Value::Tenths(_)) {
-            word = word.map(|word| word.padded(place.least_cells));
-        }
-        if place.is_shared {
-            self.pen.words[index] = word;
-        }
-        word
-    }
-
-    fn push(&mut self, place: &Place<'_>, room: usize, out: &mut Vec<u8>) -> usize {
-        let Some(value) = place.column.map(|column| self.value(column)) else {
-            return push_header(place, out);
-        };
-        let drawn = match (value, &mut self.pen.drawing) {
-            (Value::Signals(set), _) if !self.pen.has_whole_signals => {
-                return push_short_signals(set, out);
-            }
-            (Value::Command(_), Some(drawing)) => drawing.push(self.row.branch, room, out),
-            _ => 0,
-        };
-        drawn
-            + self
-                .pen
-                .printer
-                .push_shown(value, self.task, room - drawn, out)
-    }
-}
-
-pub fn write(
-    plan: &Plan,
-    snapshot: &Snapshot,
-    context: &Context,
-    rows: &[Row],
-) -> Result<(), Failure> {
-    let layout = &Layout::new(plan, context);
-    if rows.is_empty() && layout.page > 0 {
-        let mut header = Vec::new();
-        layout.push_line(&mut Header, &mut header);
-        return output::write(&header);
-    }
-    output::write_rows(rows.len(), || {
-        let drawing = match plan.order {
-            Order::Tree(_, style) => Some(Drawing::new(style, rows, snapshot)),
-            _ => None,
-        };
-        let mut pen = Pen {
-            printer: Printer::new(context),
-            drawing,
-            has_whole_signals: layout.has_whole_signals,
-            process: Pid(0),
-            words: vec![None; layout.places.len()],
-        };
-        move |batch: Range<usize>, out: &mut Vec<u8>| {
-            for number in batch {
-                if layout.page > 0
-                    && (number == 0 || (number >= layout.page && number % layout.page == 0))
-                {
-                    layout.push_line(&mut Header, out);
-                }
-                let row = rows[number];
-                let found = snapshot.get(row.index as usize);
-                let Some(task) = &found else { continue };
-                layout.push_line(
-                    &mut Record {
-                        row,
-                        task,
-                        pen: &mut pen,
-                    },
-                    out,
-                );
-                pen.process = task.pid;
-            }
-        }
-    })
 }

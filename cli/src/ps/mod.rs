@@ -11,6 +11,7 @@ mod forest;
 mod format;
 mod help;
 mod json;
+mod layout;
 mod listing;
 mod lists;
 mod options;

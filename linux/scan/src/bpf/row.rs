@@ -7,7 +7,7 @@
 use throng_procfs::Fields;
 
 use super::Refusal;
-use super::asm::{Label, Op, R0, R1, R6, R7, R9, Reg, Test, Width};
+use super::asm::{Label, Op, R0, R1, R2, R6, R7, R9, Reg, Test, Width};
 use super::btf::Route;
 use super::code::{Code, width_of};
 use super::kernel::Kernel;
@@ -230,23 +230,32 @@ impl Layout {
         })
     }
 
-    /// Writes the row of [`TASK`] at [`ROW`], or jumps to `no_row`.
+    /// Writes the row of [`TASK`] at [`ROW`], which has its [`TID`] already, or jumps to `no_row`.
     pub(super) fn emit(&self, code: &mut Code<'_>, no_row: Label) -> Result<(), Refusal> {
         let route = |path| code.kernel.btf.route(code.kernel.task, path);
-        let (own_pid, leader_pid) = (route("thread_pid")?, route("group_leader->thread_pid")?);
-        let leader_memory = route("group_leader->mm")?;
+        let [tid, pid, leader_pid, leader_memory] = [
+            "pid",
+            "tgid",
+            "group_leader->thread_pid",
+            "group_leader->mm",
+        ]
+        .map(route);
+        let (tid, pid, leader_pid, leader_memory) = (tid?, pid?, leader_pid?, leader_memory?);
 
-        for (pid, slot) in [(own_pid, TID), (leader_pid, PID)] {
-            code.follow(R9, TASK, &pid)?;
+        // A leader's PID is at hand, and saves a cache miss.
+        let has_pid = code.label();
+        code.follow(R1, TASK, &tid)?;
+        code.follow(R2, TASK, &pid)?;
+        code.load(Width::U32, R0, ROW, TID);
+        code.jump_if(R1, Test::Equal, R2, has_pid);
+        if self.has_followers {
+            code.follow(R9, TASK, &leader_pid)?;
             code.own_pid_number()?;
-            // It is being reaped.
-            code.jump_if(R0, Test::Equal, 0, no_row);
-            code.store(Width::U32, ROW, slot, R0);
+            code.jump_if(R0, Test::NotEqual, 0, has_pid);
         }
-        if !self.has_followers {
-            code.load(Width::U32, R1, ROW, TID);
-            code.jump_if(R0, Test::NotEqual, R1, no_row);
-        }
+        code.jump(no_row);
+        code.bind(has_pid);
+        code.store(Width::U32, ROW, PID, R0);
         code.store(Width::U32, ROW, LENGTH, self.thread_bytes);
 
         let done = code.label();

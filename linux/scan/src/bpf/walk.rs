@@ -14,7 +14,7 @@ use super::asm::{FRAME, Helper, Label, Op, R0, R1, R2, R3, R6, R7, R9, Reg, Test
 use super::code::{Code, WINDOW};
 use super::harvest::Harvest;
 use super::kernel::Kernel;
-use super::row::{LENGTH, Layout, ROW, TASK};
+use super::row::{LENGTH, Layout, ROW, TASK, TID};
 use super::sys::{PAUSE, Program, Sleep};
 
 use crate::workers;
@@ -113,8 +113,13 @@ fn tree_program(kernel: &Kernel, layout: &Layout) -> Result<Program, Refusal> {
     code.store(Width::U64, WINDOW, CURSOR, R1);
 
     // A number can be in use with no thread: reserved by a fork, or naming a group or session.
+    code.store(Width::U32, ROW, TID, NUMBER);
+    // The wait for a later number's `struct pid` overlaps the wait for this task.
+    code.set_address(R1, NUMBER, 2);
+    load_slot(&mut code, R0)?;
+    code.fetch(R0, R0, kernel.pid, "tasks[0].first")?;
     code.set(R1, NUMBER);
-    enter_slot(&mut code)?;
+    load_slot(&mut code, NODE)?;
     code.jump_if(NODE, Test::Equal, 0, next);
     code.fetch(R1, NODE, kernel.pid, "tasks[0].first")?;
     code.jump_if(R1, Test::Equal, 0, next);
@@ -160,7 +165,7 @@ fn find_number_in_use(code: &mut Code<'_>, again: Label, done: Label) -> Result<
         }
         code.jump_if(shift, Test::Equal, 0, leaf);
         if level + 1 < TREE_LEVELS {
-            enter_slot(code)?;
+            load_slot(code, NODE)?;
             code.jump_if(NODE, Test::Equal, 0, skip);
         }
     }
@@ -191,12 +196,12 @@ fn find_number_in_use(code: &mut Code<'_>, again: Label, done: Label) -> Result<
     Ok(())
 }
 
-/// Replaces [`NODE`] with its slot whose index is in the low bits of `R1`.
-fn enter_slot(code: &mut Code<'_>) -> Result<(), Refusal> {
+/// Loads the slot of [`NODE`] whose index is in the low bits of `R1`.
+fn load_slot(code: &mut Code<'_>, to: Reg) -> Result<(), Refusal> {
     code.op(Op::And, R1, SLOT_MASK);
     code.op(Op::ShiftLeft, R1, 3);
     code.op(Op::Add, R1, NODE);
-    code.fetch(NODE, R1, code.kernel.tree_node()?, "slots[0]")
+    code.fetch(to, R1, code.kernel.tree_node()?, "slots[0]")
 }
 
 fn iterate(kernel: &Kernel, layout: &Layout) -> Result<Vec<Harvest>, Refusal> {
@@ -229,6 +234,11 @@ fn iterator_program(kernel: &Kernel, layout: &Layout) -> Result<Program, Refusal
     code.cast(kernel.task);
     code.set(TASK, R0);
     code.set(ROW, WINDOW);
+    code.follow(R9, TASK, &kernel.btf.route(kernel.task, "thread_pid")?)?;
+    code.own_pid_number()?;
+    // It is being reaped.
+    code.jump_if(R0, Test::Equal, 0, done);
+    code.store(Width::U32, ROW, TID, R0);
     layout.emit(&mut code, done)?;
 
     code.load(Width::U32, R3, ROW, LENGTH);
