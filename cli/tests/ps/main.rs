@@ -7,6 +7,7 @@ mod stage;
 
 mod clocks;
 mod containers;
+mod differences;
 mod differential;
 mod json;
 mod names;

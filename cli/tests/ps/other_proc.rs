@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use throng_testkit::{Launch, NestedProc};
 
@@ -26,6 +27,11 @@ pub fn copy_proc(stage: &Stage) -> PathBuf {
     for file in ["stat", "uptime", "meminfo", "loadavg", "sys/kernel/pid_max"] {
         copy(Path::new(file));
     }
+    // It belongs to its reader's PID namespace, and this thread is outside the stage's.
+    let pid_max = Command::new("cat")
+        .arg("/proc/sys/kernel/pid_max")
+        .listing();
+    fs::write(root.join("sys/kernel/pid_max"), pid_max).unwrap();
     for task in stage.namespace.tasks() {
         for directory in [
             format!("{}", task.pid),

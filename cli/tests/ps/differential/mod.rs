@@ -26,10 +26,10 @@ const SHELL_PID: u32 = 28_000;
 const ATTEMPTS: usize = 3;
 
 /// These need systemd's library, or hold samples with which procps tests its own layout.
-const UNSUPPORTED: &str = "unit uunit slice seat machine lsession ouid \
+pub const UNSUPPORTED: &str = "unit uunit slice seat machine lsession ouid \
     _left _left2 _right _right2 _unlimited _unlimited2";
 
-/// procps does not sort these by what they show: `orders` has the right results.
+/// procps does not sort these by what they show: `differences` has the right results.
 const MISSORTED: [&str; 3] = ["vsize", "tty4", "fgid"];
 
 /// These move whenever any process maps a library, the viewer included, except in the hermit.

@@ -200,3 +200,31 @@ fn copy_arguments(code: &mut Code<'_>) -> Result<(), Refusal> {
     code.bind(decline);
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use throng_procfs::Fields;
+    use throng_testkit::{Need, require};
+
+    use super::*;
+
+    /// A reader that always declined would go unnoticed, since `/proc` stands in for it.
+    #[test]
+    fn both_ways_read_what_proc_shows() {
+        require!(Need::Bpf);
+        let kernel = Kernel::probe(Fields::CMDLINE).unwrap();
+        let mut child = std::process::Command::new("sh");
+        child.args(["-c", "echo; read line", "two words", ""]);
+        let piped = std::process::Stdio::piped;
+        let mut child = child.stdin(piped()).stdout(piped()).spawn().unwrap();
+        std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+
+        for load in [ArgumentReader::load, ArgumentReader::by_iteration] {
+            let mut reader = load(&kernel).unwrap();
+            let expected = b"sh\0-c\0echo; read line\0two words\0\0";
+            assert_eq!(reader.read(Tid(child.id())), Some(&expected[..]));
+            assert_eq!(reader.read(Tid(1 << 22)), None);
+        }
+        child.wait().unwrap();
+    }
+}

@@ -243,3 +243,43 @@ fn put_in_order(layout: &Layout, pages: &Pages, threads: &mut [Thread]) {
         *place = thread;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use throng_procfs::Pid;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn grouping_is_a_stable_sort_that_drops_threads_without_a_leader(
+            pids in prop::collection::vec(prop::option::of(1..12u32), 0..12),
+        ) {
+            let row = Pages::default().push(&[]);
+            let threads: Vec<_> = (1..).zip(pids).map(|(tid, pid)| Thread {
+                pid: Pid(pid.unwrap_or(tid)),
+                tid: Tid(tid),
+                row,
+                links: [0; 2],
+                has_pages: None,
+                has_exited: false,
+                has_company: false,
+            }).collect();
+            let ids = |threads: &[Thread]| threads.iter().map(|t| (t.pid.0, t.tid.0)).collect::<Vec<_>>();
+
+            let all = ids(&threads);
+            let mut expected = all.clone();
+            expected.retain(|&(pid, _)| all.contains(&(pid, pid)));
+            expected.sort_by_key(|&(pid, tid)| (pid, tid != pid));
+            prop_assert_eq!(ids(&group(threads)), expected);
+        }
+    }
+}

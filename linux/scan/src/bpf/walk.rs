@@ -251,3 +251,39 @@ fn iterator_program(kernel: &Kernel, layout: &Layout) -> Result<Program, Refusal
     code.exit_with(0);
     code.load_program(kernel.task_iterator(Sleep::Never)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use throng_procfs::Fields;
+    use throng_testkit::{Need, require};
+
+    use super::*;
+    use crate::Scope;
+
+    /// On a recent kernel nothing else runs the way that older ones take.
+    #[test]
+    fn the_kernels_own_walk_gives_the_same_row() {
+        require!(Need::Bpf);
+        let fields = Fields::NAME | Fields::PARENT | Fields::SESSION | Fields::CREDENTIALS;
+        let kernel = Kernel::probe(fields).unwrap();
+        let layout = Layout::new(&kernel, fields, Scope::Processes).unwrap();
+        let own_record = |harvests: Vec<Harvest>| {
+            let found = harvests.iter().find_map(|harvest| {
+                let own = harvest
+                    .threads
+                    .iter()
+                    .find(|thread| thread.tid.0 == std::process::id())?;
+                let (row, mut task) = (harvest.pages.get(own.row), Default::default());
+                layout.decode(row, row, &mut task);
+                Some(format!("{task:?}"))
+            });
+            found.expect("the walk meets this process")
+        };
+        let iterated = own_record(iterate(&kernel, &layout).unwrap());
+        assert!(iterated.contains(&format!(
+            "parent: Pid({})",
+            std::os::unix::process::parent_id()
+        )));
+        assert_eq!(iterated, own_record(run(&kernel, &layout, 0).unwrap()));
+    }
+}

@@ -1,0 +1,137 @@
+//! The library, as a program would use it.
+
+use std::io::Read;
+use std::process::{Child, Command, Stdio};
+use std::{fs, thread};
+
+use throng_scan::{Error, Fields, Pid, Reader, Scan, Scope, State, Subject};
+use throng_testkit::{Need, require};
+
+/// A shell that has started, and sleeps until it is dropped.
+struct Sleeper(Child);
+
+impl Sleeper {
+    fn start() -> Self {
+        let mut shell = Command::new("sh");
+        shell
+            .args(["-c", "echo; read line"])
+            .env_clear()
+            .env("MARK", "1");
+        let mut child = shell
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let sleeper = Self(child);
+        while sleeper
+            .scan(Fields::STATE)
+            .run()
+            .unwrap()
+            .get(0)
+            .unwrap()
+            .state
+            != State::SLEEPING
+        {
+            thread::yield_now();
+        }
+        sleeper
+    }
+
+    fn scan(&self, fields: Fields) -> Scan {
+        Scan::new(fields)
+            .pids([Pid(self.0.id())])
+            .reader(Reader::Proc)
+    }
+}
+
+impl Drop for Sleeper {
+    fn drop(&mut self) {
+        self.0.wait().unwrap();
+    }
+}
+
+#[test]
+fn a_record_holds_what_was_asked_for_and_reads_no_other_file() {
+    let sleeper = Sleeper::start();
+    let snapshot = sleeper
+        .scan(Fields::PARENT | Fields::CMDLINE | Fields::ENVIRON)
+        .run()
+        .unwrap();
+    let task = snapshot.get(0).unwrap();
+    assert_eq!((snapshot.len(), task.subject), (1, Subject::Process));
+    assert_eq!(task.parent, Pid(std::process::id()));
+    assert_eq!(
+        (task.cmdline, task.environ),
+        (&b"sh\0-c\0echo; read line\0"[..], &b"MARK=1\0"[..])
+    );
+    assert!(
+        !task
+            .fields
+            .intersects(Fields::CGROUP | Fields::SIGNALS | Fields::RESIDENT)
+    );
+}
+
+#[test]
+fn both_readers_give_the_same_record() {
+    require!(Need::Bpf);
+    let sleeper = Sleeper::start();
+    // These move with other processes.
+    let fields = Fields::all() - Fields::PROPORTIONAL - Fields::OOM;
+    for scope in [
+        Scope::Processes,
+        Scope::Threads,
+        Scope::ProcessesAndOtherThreads,
+    ] {
+        let [by_bpf, by_proc] = [Reader::Bpf, Reader::Proc].map(|reader| {
+            sleeper
+                .scan(fields)
+                .scope(scope)
+                .reader(reader)
+                .run()
+                .unwrap()
+        });
+        assert_eq!(
+            (by_bpf.reader(), by_proc.reader()),
+            (Reader::Bpf, Reader::Proc)
+        );
+        assert_eq!(by_bpf.get(0).unwrap(), by_proc.get(0).unwrap(), "{scope:?}");
+    }
+}
+
+#[test]
+fn a_filter_sees_the_fields_it_needs() {
+    let sleeper = Sleeper::start();
+    let scan = Scan::new(Fields::NAME).reader(Reader::Proc);
+    let snapshot = scan
+        .run_where(Fields::PARENT, |task| task.parent.0 == std::process::id())
+        .unwrap();
+    assert!(
+        snapshot
+            .iter()
+            .any(|task| task.pid.0 == sleeper.0.id() && task.name == b"sh")
+    );
+    assert!(
+        snapshot
+            .iter()
+            .all(|task| task.parent.0 == std::process::id())
+    );
+}
+
+#[test]
+fn a_directory_that_is_no_procfs_or_is_damaged_is_an_error_that_names_it() {
+    let directory = tempfile::tempdir().unwrap();
+    let complaint = || {
+        let error = Scan::new(Fields::STAT)
+            .reader(Reader::Proc)
+            .proc_dir(directory.path())
+            .run();
+        assert!(matches!(error, Err(Error::Read { .. })), "{error:?}");
+        error.unwrap_err().to_string()
+    };
+    assert!(complaint().ends_with("is a procfs mounted there?"));
+
+    fs::create_dir(directory.path().join("7")).unwrap();
+    fs::write(directory.path().join("7/stat"), "7 (cut) S 1 7").unwrap();
+    assert!(complaint().ends_with("7/stat\": `session` is missing or malformed"));
+}
