@@ -1,8 +1,9 @@
 /* `stuck DIRECTORY`: a process named `stuck` whose cmdline cannot be read.
  *
- * It maps a file from a FUSE server that never answers a read. One thread reads that page through
- * /proc/self/mem, which waits with the memory lock held for reading. Another calls mmap, which
- * queues for the write lock, and every later reader queues behind it.
+ * One thread reads a file from a FUSE server that never answers, which leaves a page locked. Another
+ * maps the file through a descriptor opened for direct I/O, which waits for that page with the memory
+ * lock held for writing. It maps over unused stack, so that the mapping that holds the arguments is
+ * locked too.
  *
  * This process is the server, and its death frees everything. The host's own `ps` would hang on
  * the victim too, so it lives for a limited time whatever becomes of the test. */
@@ -14,6 +15,7 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -62,6 +64,7 @@ static void serve_until_read(void)
             break;
         case FUSE_OPEN:
             reply(request, 0, &opened, sizeof opened);
+            opened.open_flags = FOPEN_DIRECT_IO; /* for the second opening */
             break;
         default:
             reply(request, ENOSYS, NULL, 0);
@@ -69,22 +72,26 @@ static void serve_until_read(void)
     }
 }
 
-static void *hold_read_lock(void *page)
+static void *lock_page(void *file)
 {
     char byte;
 
     /* This returns, with an error, only when the server is gone. */
-    _exit(pread(MUST(open("/proc/self/mem", O_RDONLY)), &byte, 1, (off_t)page) < 0);
+    _exit(read(*(int *)file, &byte, 1) < 0);
 }
 
 static _Noreturn void be_victim(const char *directory)
 {
     close(fuse);
     set_name("stuck");
-    int file = MUST(openat(MUST(open(directory, O_PATH)), "file", O_RDONLY));
-    start_thread(hold_read_lock, (void *)MUST(mmap(NULL, 1, PROT_READ, MAP_SHARED, file, 0)));
+    MUST(chdir(directory));
+    int cached = MUST(open("file", O_RDONLY));
+    int direct = MUST(open("file", O_RDONLY));
+    uintptr_t unused_stack = ((uintptr_t)&cached & -getpagesize()) - 2 * getpagesize();
+
+    start_thread(lock_page, &cached);
     MUST(sem_wait(read_is_waiting));
-    MUST(mmap(NULL, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    MUST(mmap((void *)unused_stack, 1, PROT_READ, MAP_PRIVATE | MAP_FIXED, direct, 0));
     _exit(0);
 }
 
