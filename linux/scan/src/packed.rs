@@ -87,6 +87,11 @@ macro_rules! members {
                     return;
                 }
                 task.fields |= fields;
+                // Under BPF, most rows hold this alone.
+                if fields == Fields::CMDLINE {
+                    task.cmdline = Member::take(row);
+                    continue;
+                }
                 $(if fields.contains(Fields::$field) {
                     $(task.$($member).+ = Member::take(row);)+
                 })*

@@ -37,11 +37,14 @@ impl Layout {
     }
 
     pub(super) fn name<'a>(&self, row: &'a [u8]) -> &'a [u8] {
-        let name = &row[usize::from(self.slots[Comm as usize].offset)..][..NAME_BYTES - 1];
-        &name[..name
-            .iter()
-            .position(|&byte| byte == 0)
-            .unwrap_or(name.len())]
+        const ONES: u128 = u128::MAX / 0xff;
+        let name = &row[usize::from(self.slots[Comm as usize].offset)..];
+        let bytes = name
+            .first_chunk()
+            .map_or(0, |bytes| u128::from_le_bytes(*bytes));
+        // The lowest bit set here is in the first zero byte.
+        let zeros = bytes.wrapping_sub(ONES) & !bytes & (ONES << 7);
+        &name[..(zeros.trailing_zeros() as usize / 8).min(NAME_BYTES - 1)]
     }
 
     /// Fills `task`, whose subject is set, from its thread's row and its process's.

@@ -21,7 +21,6 @@ mod access;
 mod arguments;
 mod asm;
 mod assemble;
-
 mod btf;
 mod cmdlines;
 mod code;
@@ -39,6 +38,7 @@ pub(crate) use assemble::Census;
 pub(crate) use cmdlines::read as read_cmdlines;
 pub(crate) use kernel::Kernel;
 pub(crate) use row::Layout;
+use walk::Walk;
 
 use crate::files::Root;
 use crate::{Scan, Scope, workers};
@@ -67,16 +67,19 @@ pub(crate) fn census(
     tasks: usize,
 ) -> Result<Census, Refusal> {
     let layout = Layout::new(kernel, fields, scan.scope)?;
-    let harvests = walk::run(kernel, &layout, tasks)?;
-    let assemble = || assemble::assemble(layout, harvests, scan);
-    if !fields.contains(Fields::CMDLINE) || workers::count(tasks, walk::SHARE) == 1 {
-        return assemble();
-    }
-    workers::beside(assemble, || {
-        if let Ok(mut spare) = kernel.spare_reader.lock() {
-            *spare = arguments::ArgumentReader::load(kernel).ok();
-        }
-    })
+    let workers = workers::count(tasks, walk::SHARE);
+    let load = || Walk::load(kernel, &layout, workers);
+    let walk = if fields.contains(Fields::CMDLINE) && workers > 1 {
+        workers::beside(load, || {
+            if let Ok(mut spare) = kernel.spare_reader.lock() {
+                *spare = arguments::ArgumentReader::load(kernel).ok();
+            }
+        })
+    } else {
+        load()
+    };
+    let harvests = walk?.run(&layout, tasks)?;
+    assemble::assemble(layout, harvests, scan)
 }
 
 /// Loads the census program, and says how it would find tasks.
@@ -85,5 +88,5 @@ pub(crate) fn trial(
     fields: Fields,
     scope: Scope,
 ) -> Result<&'static str, Refusal> {
-    walk::describe(kernel, &Layout::new(kernel, fields, scope)?)
+    Ok(Walk::load(kernel, &Layout::new(kernel, fields, scope)?, 1)?.describe())
 }

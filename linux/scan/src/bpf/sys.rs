@@ -3,9 +3,10 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::null_mut;
+use std::sync::Arc;
 
 use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags};
@@ -95,8 +96,8 @@ impl Mapping {
     }
 
     fn bytes(&self) -> &[u8] {
-        // SAFETY: the range is mapped until `self` is dropped. The kernel never changes its BTF,
-        // and changes a window only during a call that borrows the owning `Program` mutably.
+        // SAFETY: the range is mapped until `self` is dropped. This is called on BTF only, which
+        // never changes.
         unsafe { std::slice::from_raw_parts(self.start, self.len) }
     }
 }
@@ -155,8 +156,9 @@ impl Deref for TypeData {
 
 /// Memory that one program shares with its caller, for requests and results.
 pub(super) struct Window {
-    map: OwnedFd,
-    mapping: Mapping,
+    memory: Arc<(OwnedFd, Mapping)>,
+    /// The part that is this caller's alone.
+    lane: Range<usize>,
 }
 
 impl Window {
@@ -164,16 +166,36 @@ impl Window {
         let map = create_map(MAP_TYPE_ARRAY, len, MAP_MMAPABLE)?;
         let access = ProtFlags::READ | ProtFlags::WRITE;
         let mapping = Mapping::new(map.as_fd(), len, access, MapFlags::SHARED);
+        let mapping = mapping.map_err(failed("share a map"))?;
         Ok(Self {
-            mapping: mapping.map_err(failed("share a map"))?,
-            map,
+            memory: Arc::new((map, mapping)),
+            lane: 0..len,
         })
+    }
+
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: the lane lies within the mapping, and is written only through its `Program`,
+        // mutably borrowed.
+        unsafe {
+            std::slice::from_raw_parts(self.memory.1.start.add(self.lane.start), self.lane.len())
+        }
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: a window is mapped writable, and `&mut self` keeps readers and the program out
+        // of its lane.
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                self.memory.1.start.add(self.lane.start),
+                self.lane.len(),
+            )
+        }
     }
 }
 
 impl AsFd for Window {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.map.as_fd()
+        self.memory.0.as_fd()
     }
 }
 
@@ -223,6 +245,8 @@ struct LoadAttributes {
 pub(super) struct Program {
     /// The program itself, or an iterator over it.
     fd: OwnedFd,
+    /// What makes more such iterators.
+    link: Option<OwnedFd>,
     window: Window,
 }
 
@@ -251,11 +275,43 @@ impl Program {
         let program = unsafe { create(PROG_LOAD, &mut attributes) }
             .map_err(|error| explain_rejection(attributes, error))?;
 
-        let fd = match trigger {
-            Trigger::Call => program,
-            Trigger::TaskIterator { .. } => iterator(&program).map_err(failed("iterate"))?,
+        let (fd, link) = match trigger {
+            Trigger::Call => (program, None),
+            Trigger::TaskIterator { .. } => {
+                let link = attach(&program)?;
+                (iterator(&link)?, Some(link))
+            }
         };
-        Ok(Self { fd, window })
+        Ok(Self { fd, link, window })
+    }
+
+    /// Makes an iterator for each of the window's equal `lanes`, for a program that keeps to the
+    /// lane of its iterator. A first run must leave a mark at the start of that lane.
+    pub fn split(self, lanes: usize) -> Result<Vec<Self>, Refusal> {
+        let link = self.link.ok_or("only an iterator has lanes")?;
+        let bytes = self.window.lane.len() / lanes;
+        let lane = |index| Window {
+            memory: self.window.memory.clone(),
+            lane: index * bytes..(index + 1) * bytes,
+        };
+        let mut vacant: Vec<_> = (0..lanes).map(lane).collect();
+        let mut programs = Vec::new();
+        // Another process that makes an iterator meanwhile can cost a try.
+        for _ in 0..4 * lanes {
+            let fd = iterator(&link)?;
+            let _ = rustix::io::read(&fd, &mut [0]);
+            if let Some(index) = vacant.iter().position(|lane| lane.bytes()[..8] != [0; 8]) {
+                programs.push(Self {
+                    fd,
+                    link: None,
+                    window: vacant.swap_remove(index),
+                });
+            }
+            if vacant.is_empty() {
+                break;
+            }
+        }
+        Ok(programs)
     }
 
     pub fn call(&mut self) -> Result<(), Refusal> {
@@ -274,7 +330,7 @@ impl Program {
     }
 
     pub fn window(&self) -> &[u8] {
-        self.window.mapping.bytes()
+        self.window.bytes()
     }
 
     pub fn word(&self, offset: i32) -> u64 {
@@ -283,19 +339,19 @@ impl Program {
     }
 
     pub fn set_word(&mut self, offset: i32, value: u64) {
-        let Mapping { start, len } = self.window.mapping;
-        // SAFETY: a window is mapped writable, and `&mut self` keeps out readers and the program.
-        let window = unsafe { std::slice::from_raw_parts_mut(start, len) };
-        window[offset as usize..][..8].copy_from_slice(&value.to_ne_bytes());
+        self.window.bytes_mut()[offset as usize..][..8].copy_from_slice(&value.to_ne_bytes());
     }
 }
 
-fn iterator(program: &OwnedFd) -> io::Result<OwnedFd> {
+fn attach(program: &OwnedFd) -> Result<OwnedFd, Refusal> {
     let mut attributes = [program.as_raw_fd() as u32, 0, ATTACH_TRACE_ITER, 0];
     // SAFETY: program, target, attach type and flags; no address.
-    let link = unsafe { create(LINK_CREATE, &mut attributes) }?;
+    unsafe { create(LINK_CREATE, &mut attributes) }.map_err(failed("iterate"))
+}
+
+fn iterator(link: &OwnedFd) -> Result<OwnedFd, Refusal> {
     // SAFETY: link and flags; no address.
-    unsafe { create(ITER_CREATE, &mut [link.as_raw_fd() as u32, 0]) }
+    unsafe { create(ITER_CREATE, &mut [link.as_raw_fd() as u32, 0]) }.map_err(failed("iterate"))
 }
 
 /// Loads the program again, to learn the verifier's objection.

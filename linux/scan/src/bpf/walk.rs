@@ -4,6 +4,7 @@
 //! two atomic operations for each task. From Linux 6.9 the program can instead hold it on its first
 //! task and step through the radix tree of PIDs, so that workers take a stretch of numbers each.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::io::Errno;
@@ -19,13 +20,13 @@ use super::sys::{PAUSE, Program, Sleep};
 
 use crate::workers;
 
-/// The tree walk's window: the next number to look at, the number to stop before, the bytes of
+/// A worker's lane of the window: the next number to look at, the number to stop before, the bytes of
 /// rows written, and the rows.
 const CURSOR: i32 = 0;
 const END: i32 = 8;
 const USED: i32 = 16;
 const ROWS: i32 = 24;
-const WINDOW_BYTES: i32 = 32 * 1024;
+const LANE_BYTES: i32 = 32 * 1024;
 
 /// `PID_MAX_LIMIT`. Four levels of 64 slots cover it.
 const NUMBERS: i32 = 1 << 22;
@@ -35,28 +36,62 @@ const SLOT_MASK: i32 = 63;
 /// The low bits of a slot that points to another node.
 const NODE_TAG: i32 = 2;
 
+/// `session_id` in `struct bpf_iter_meta`, which the context's first word points to.
+const ITERATOR_NUMBER: i32 = 8;
+
 const NUMBER: Reg = R6;
 const NODE: Reg = R9;
 
 /// The numbers that a worker takes at a time.
 const STRETCH: u64 = 512;
-/// Tasks that one worker visits before a second, with its own program, is worth starting.
+/// Tasks that one worker visits before a second is worth starting.
 pub(super) const SHARE: usize = 1500;
 
-pub(super) fn describe(kernel: &Kernel, layout: &Layout) -> Result<&'static str, Refusal> {
-    let tree = tree_program(kernel, layout).map(|_| "iterates over the PID tree");
-    tree.or_else(|_| iterator_program(kernel, layout).map(|_| "uses the kernel's task iterator"))
+/// A loaded program, ready to run.
+pub(super) enum Walk {
+    /// With an iterator for each worker.
+    Tree(Vec<Program>),
+    Kernel(Program),
 }
 
-/// Gathers the rows of about `tasks` threads.
-pub(super) fn run(kernel: &Kernel, layout: &Layout, tasks: usize) -> Result<Vec<Harvest>, Refusal> {
-    walk_tree(kernel, layout, tasks).or_else(|_| iterate(kernel, layout))
+impl Walk {
+    pub fn load(kernel: &Kernel, layout: &Layout, workers: usize) -> Result<Self, Refusal> {
+        let lanes = workers.next_power_of_two();
+        match tree_program(kernel, layout, lanes).and_then(|program| program.split(lanes)) {
+            Ok(mut programs) if !programs.is_empty() => {
+                programs.truncate(workers);
+                Ok(Self::Tree(programs))
+            }
+            _ => iterator_program(kernel, layout).map(Self::Kernel),
+        }
+    }
+
+    pub fn describe(&self) -> &'static str {
+        match self {
+            Self::Tree(_) => "iterates over the PID tree",
+            Self::Kernel(_) => "uses the kernel's task iterator",
+        }
+    }
+
+    /// Gathers the rows of about `tasks` threads.
+    pub fn run(self, layout: &Layout, tasks: usize) -> Result<Vec<Harvest>, Refusal> {
+        match self {
+            Self::Tree(programs) => walk_tree(programs, layout, tasks),
+            Self::Kernel(program) => iterate(program, layout),
+        }
+    }
 }
 
-fn walk_tree(kernel: &Kernel, layout: &Layout, tasks: usize) -> Result<Vec<Harvest>, Refusal> {
+fn walk_tree(
+    programs: Vec<Program>,
+    layout: &Layout,
+    tasks: usize,
+) -> Result<Vec<Harvest>, Refusal> {
     let next = AtomicU64::new(0);
-    let results = workers::share(workers::count(tasks, SHARE), || {
-        let mut program = tree_program(kernel, layout)?;
+    let (workers, programs) = (programs.len(), Mutex::new(programs));
+    let results = workers::share(workers, || {
+        let program = programs.lock().ok().and_then(|mut programs| programs.pop());
+        let mut program = program.ok_or("a worker has no iterator")?;
         let mut harvest = Harvest::with_capacity(tasks);
         loop {
             let mut cursor = next.fetch_add(STRETCH, Relaxed);
@@ -84,14 +119,22 @@ fn walk_tree(kernel: &Kernel, layout: &Layout, tasks: usize) -> Result<Vec<Harve
 
 /// Writes rows from `CURSOR` on, and leaves it at a number in use that is at or past `END`, or
 /// that there is no room for.
-fn tree_program(kernel: &Kernel, layout: &Layout) -> Result<Program, Refusal> {
+fn tree_program(kernel: &Kernel, layout: &Layout, lanes: usize) -> Result<Program, Refusal> {
     kernel
         .functions
         .cast
         .ok_or("this kernel cannot type a pointer")?;
     let pid_link = kernel.btf.route(kernel.task, "pid_links[0]")?.offset;
-    let mut code = Code::new(kernel, WINDOW_BYTES as usize)?;
+    let mut code = Code::new(kernel, lanes * LANE_BYTES as usize)?;
     let (next, done) = (code.label(), code.label());
+
+    // Verifying costs as much as visiting thousands of tasks, so the workers share one program.
+    // The kernel numbers iterators as they are made, and the low bits of that choose a lane.
+    code.load(Width::U64, R0, R1, 0);
+    code.load(Width::U64, R0, R0, ITERATOR_NUMBER);
+    code.op(Op::And, R0, lanes as i32 - 1);
+    code.op(Op::ShiftLeft, R0, LANE_BYTES.ilog2() as i32);
+    code.op(Op::Add, WINDOW, R0);
 
     // The loop's state lives in the window, where the verifier does not follow it, so one round
     // shows it all there is to see.
@@ -104,7 +147,7 @@ fn tree_program(kernel: &Kernel, layout: &Layout) -> Result<Program, Refusal> {
     code.jump_if(
         R1,
         Test::Above,
-        WINDOW_BYTES - ROWS - layout.leader_bytes,
+        LANE_BYTES - ROWS - layout.leader_bytes,
         done,
     );
     code.set_address(ROW, WINDOW, ROWS);
@@ -204,8 +247,7 @@ fn load_slot(code: &mut Code<'_>, to: Reg) -> Result<(), Refusal> {
     code.fetch(to, R1, code.kernel.tree_node()?, "slots[0]")
 }
 
-fn iterate(kernel: &Kernel, layout: &Layout) -> Result<Vec<Harvest>, Refusal> {
-    let mut program = iterator_program(kernel, layout)?;
+fn iterate(mut program: Program, layout: &Layout) -> Result<Vec<Harvest>, Refusal> {
     let mut harvest = Harvest::default();
     // As large as the kernel's own buffer, so that no read ends inside a row.
     let mut buffer = vec![0; 8 * rustix::param::page_size()];
@@ -279,11 +321,15 @@ mod tests {
             });
             found.expect("the walk meets this process")
         };
-        let iterated = own_record(iterate(&kernel, &layout).unwrap());
+        let iterated =
+            own_record(iterate(iterator_program(&kernel, &layout).unwrap(), &layout).unwrap());
         assert!(iterated.contains(&format!(
             "parent: Pid({})",
             std::os::unix::process::parent_id()
         )));
-        assert_eq!(iterated, own_record(run(&kernel, &layout, 0).unwrap()));
+        for workers in [1, 3, 8] {
+            let walk = Walk::load(&kernel, &layout, workers).unwrap();
+            assert_eq!(iterated, own_record(walk.run(&layout, 0).unwrap()));
+        }
     }
 }
