@@ -101,19 +101,17 @@ impl<'k> Code<'k> {
     }
 
     /// Peeks along `path` from the `kind` at the address `base`.
-    pub fn fetch(
-        &mut self,
-        to: Reg,
-        mut base: Reg,
-        kind: TypeId,
-        path: &str,
-    ) -> Result<(), Refusal> {
-        let route = self.kernel.btf.route(kind, path)?;
+    pub fn fetch(&mut self, to: Reg, base: Reg, kind: TypeId, path: &str) -> Result<(), Refusal> {
+        self.peek_along(to, base, &self.kernel.btf.route(kind, path)?)
+    }
+
+    /// As [`fetch`](Self::fetch), along a route that has been found.
+    pub fn peek_along(&mut self, to: Reg, mut base: Reg, route: &Route) -> Result<(), Refusal> {
         for &hop in &route.hops {
             self.peek(Width::U64, R0, base, hop);
             base = R0;
         }
-        self.peek(width_of(&route)?, to, base, route.offset);
+        self.peek(width_of(route)?, to, base, route.offset);
         Ok(())
     }
 

@@ -334,7 +334,12 @@ fn gather(code: &mut Code<'_>, how: How, route: &Route, slot: Slot) -> Result<()
                     &format!("mm->rss_stat[{n}].counters"),
                 )?;
             }
-            code.follow(R0, TASK, route)?;
+            if kernel.functions.cast.is_some() {
+                code.follow(R0, TASK, route)?;
+            } else {
+                // The verifier of Linux 6.1 cannot see into an array of typedefs, as this is there.
+                code.peek_along(R0, TASK, route)?;
+            }
             for &cpu_offset in &kernel.cpu_offsets {
                 code.store(Width::U64, ROW, offset, R0);
                 code.set_wide(R1, cpu_offset);
