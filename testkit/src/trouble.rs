@@ -15,12 +15,20 @@ pub struct Stuck {
 impl Stuck {
     /// Returns once a read of its `cmdline` has been seen to block.
     pub fn start(namespace: &Namespace) -> io::Result<Stuck> {
-        let unused_number = fs::read_dir(namespace.scratch())?.count();
-        let mount_point = namespace.scratch().join(format!("mute-{unused_number}"));
-        fs::create_dir(&mount_point)?;
-        let mut server = namespace.actor("stuck").arg(mount_point).spawn()?;
-        let pid = actor::read_number(&mut server)?;
-        Ok(Stuck { pid })
+        Ok(Self::start_many(namespace, 1)?.remove(0))
+    }
+
+    /// The same for several, which get stuck side by side.
+    pub fn start_many(namespace: &Namespace, count: usize) -> io::Result<Vec<Stuck>> {
+        let spawn = |_| {
+            let unused_number = fs::read_dir(namespace.scratch())?.count();
+            let mount_point = namespace.scratch().join(format!("mute-{unused_number}"));
+            fs::create_dir(&mount_point)?;
+            namespace.actor("stuck").arg(mount_point).spawn()
+        };
+        let mut servers = (0..count).map(spawn).collect::<io::Result<Vec<_>>>()?;
+        let ready = |server| actor::read_number(server).map(|pid| Stuck { pid });
+        servers.iter_mut().map(ready).collect()
     }
 
     /// Its PID.

@@ -7,7 +7,7 @@
 mod calendar;
 pub mod cgroup;
 mod printer;
-mod sources;
+pub mod sources;
 mod table;
 pub mod terminal;
 mod value;

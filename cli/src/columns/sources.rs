@@ -80,6 +80,8 @@ sources! {
     CPU_TICKS [CPU_TIME] |t, _| number(t.cpu.total().0);
     USER_TICKS [CPU_TIME] |t, _| number(t.cpu.user.0);
     CHILD_USER_TICKS [CHILD_CPU_TIME] |t, _| number(t.child_cpu.user.0);
+    SYSTEM_TICKS [CPU_TIME] |t, _| number(t.cpu.system.0);
+    CHILD_SYSTEM_TICKS [CHILD_CPU_TIME] |t, _| number(t.child_cpu.system.0);
     CPU_MINUTES [CPU_TIME] |t, c| Span(seconds(cpu_ticks(t, c)), SpanStyle::Minutes);
     CPU_PERCENT [CPU_TIME START_TIME] |t, c| number((cpu_per_mille(t, c) / 10).min(99));
     CPU_PER_MILLE [CPU_TIME START_TIME] |t, c| number(cpu_per_mille(t, c).min(999));

@@ -1,7 +1,7 @@
 //! Lists of columns, to show or to sort by, as the user writes them.
 
 use super::lists;
-use crate::columns::Column;
+use crate::columns::{Column, sources};
 use crate::sort::SortKey;
 use crate::text::quote;
 
@@ -9,8 +9,8 @@ use crate::text::quote;
 const AIX_CODES: &str = "C=pcpu G=group P=ppid U=user a=args c=comm g=rgroup n=nice p=pid r=pgid \
                          t=etime u=ruser x=time y=tname z=vsz";
 
-/// The one-letter sort keys of BSD's `O`.
-const SORT_LETTERS: &str = "C=pcpu G=tpgid J=cstime M=maj_flt N=cmaj_flt P=ppid R=resident \
+/// The one-letter sort keys of BSD's `O`, but for `J` and `K`, which have no column.
+const SORT_LETTERS: &str = "C=pcpu G=tpgid M=maj_flt N=cmaj_flt P=ppid R=resident \
                             S=share T=start_time U=uid c=cmd f=flags g=pgrp j=cutime k=utime \
                             m=min_flt n=cmin_flt o=session p=pid r=rss s=size t=tty u=user \
                             v=vsize y=priority";
@@ -154,7 +154,15 @@ pub fn parse_sort_letters(letters: &[u8]) -> Option<Vec<SortKey>> {
         if rest.contains(&letter) {
             return None;
         }
-        keys.push(sort_key(keyword_for(letter, SORT_LETTERS)?, sign).ok()?);
+        let source = match letter {
+            b'J' => &sources::CHILD_SYSTEM_TICKS,
+            b'K' => &sources::SYSTEM_TICKS,
+            _ => find(keyword_for(letter, SORT_LETTERS)?).ok()?.1.order,
+        };
+        keys.push(SortKey {
+            source,
+            is_descending: sign == b'-',
+        });
     }
     Some(keys)
 }

@@ -21,6 +21,7 @@ mod standard;
 
 use std::process::ExitCode;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use throng_scan::{Fields, Scan, Scope, Snapshot, Subject, Task};
 
 use crate::columns::{Context, Rows};
@@ -68,6 +69,7 @@ pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         Request::Version => return crate::version(),
     };
 
+    allow_descriptors();
     let snapshot = scan(&plan)?;
     for pid in snapshot.stuck() {
         warn(format_args!(
@@ -88,6 +90,18 @@ pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     } else {
         ExitCode::SUCCESS
     })
+}
+
+/// Waiting for each stuck process takes a few, and the usual soft limit covers only 300 of them.
+fn allow_descriptors() {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    );
 }
 
 fn scan(plan: &Plan) -> Result<Snapshot, throng_scan::Error> {

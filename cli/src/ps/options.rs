@@ -226,12 +226,11 @@ impl<'a> Parser<'a> {
                         b'k' => Taker::Spec(Spec::Sort),
                         _ => return Err(format!("unknown option {}", name())),
                     };
-                    return match self.argument(rest) {
-                        None if *letter == b't' => {
-                            self.give(Taker::List(List::OwnTerminal), Some(b""), name)
-                        }
-                        argument => self.give(taker, argument, name),
-                    };
+                    if *letter == b't' && rest.is_empty() && self.words.len() == 0 {
+                        return self.give(Taker::List(List::OwnTerminal), Some(b""), name);
+                    }
+                    let argument = self.argument(rest);
+                    return self.give(taker, argument, name);
                 }
             }
             letters = rest;

@@ -54,10 +54,16 @@ pub struct Plan {
 }
 
 pub fn make(words: &[Vec<u8>]) -> Result<Request, String> {
-    let attempt = |dashes| options::parse(words, dashes).and_then(|options| settle(&options));
-    attempt(Dashes::Unix)
-        .or_else(|cause| attempt(Dashes::Bsd).map_err(|_| cause))
-        .and_then(|(request, conflict)| conflict.map_or(Ok(request), |cause| Err(cause.into())))
+    let unix = options::parse(words, Dashes::Unix);
+    let is_aux =
+        |word: &Vec<u8>| word.starts_with(b"-") && memchr::memmem::find(word, b"ux").is_some();
+    // When both readings fail, the one that was meant has the cause.
+    let means_bsd = unix.is_err() || words.iter().any(is_aux);
+    let (request, conflict) = unix.and_then(|options| settle(&options)).or_else(|cause| {
+        let options = options::parse(words, Dashes::Bsd).map_err(|_| cause.clone())?;
+        settle(&options).map_err(|second| if means_bsd { second } else { cause })
+    })?;
+    conflict.map_or(Ok(request), |cause| Err(cause.into()))
 }
 
 /// The request, and any fault in it that a second chance must not be allowed to mend.
@@ -96,8 +102,8 @@ fn settle(options: &Options<'_>) -> Result<(Request, Option<&'static str>), Stri
         (Some(style), Some(keys), _) => Order::Tree(keys, style),
         (Some(style), None, _) => Order::Tree(format::parse_sort(b"ppid,start_time")?, style),
         (None, Some(keys), _) => Order::Sorted(keys),
-        (None, None, Some(pids)) => Order::AsListed(pids),
-        (None, None, None) => Order::Natural,
+        (None, None, Some(pids)) if !splits_rows => Order::AsListed(pids),
+        (None, None, _) => Order::Natural,
     };
     let plan = Plan {
         selection,

@@ -27,7 +27,7 @@ const BSD_FORMATS: [(u8, &str); 6] = [
     ),
 ];
 const MEMORY_FORMAT: &str =
-    "pid tname maj_flt min_flt m_trs m_drs m_size m_swap rss m_share vm_lib m_dt args";
+    "pid tname majflt minflt m_trs m_drs m_size m_swap rss m_share vm_lib m_dt args";
 const CONTEXT_FORMAT: &str = "pid context args";
 
 /// Letters that add columns to a standard format, or take them away.

@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use throng_testkit::{Launch, NestedProc};
+use throng_testkit::{Launch, Mayfly, NestedProc};
 
 use crate::stage::{LARGE, Reader, Run, Stage, host_ps, numbers};
 
@@ -109,4 +109,37 @@ fn a_proc_of_another_pid_namespace_is_listed_as_it_stands() {
 fn a_missing_proc_directory_is_an_error() {
     let complaint = host_ps("-e --proc /no/such/procfs").complaint();
     assert!(complaint.contains("/no/such/procfs"), "{complaint}");
+}
+
+#[test]
+fn an_incomplete_copy_invents_no_value() {
+    Stage::run(Reader::Automatic, |stage| {
+        let pid = Mayfly::start(stage.namespace).unwrap().pid();
+        let copy = copy_proc(stage);
+        let ps = |format: &str| stage.ps(&format!("-e --proc {} {format}", copy.display()));
+        let file = |name: &str| copy.join(format!("{pid}/{name}"));
+
+        for name in ["io", "oom_score", "oom_score_adj"] {
+            fs::write(file(name), "junk").unwrap();
+        }
+        let row = format!(r#"{{"pid":{pid},"rbytes":null,"oom":null}}"#);
+        assert!(ps("--json -o pid,rbytes,oom").listing().contains(&row));
+
+        fs::remove_file(file("status")).unwrap();
+        assert!(
+            ps("-o pid,user")
+                .complaint()
+                .contains(&format!("{pid}/status"))
+        );
+
+        // It ended while the copy was made.
+        fs::write(file("stat"), "").unwrap();
+        assert_eq!(numbers(&ps("-o pid= --sort start_time").listing()), [1]);
+        fs::remove_file(file("stat")).unwrap();
+        assert_eq!(numbers(&ps("-o pid= --sort user").listing()), [1]);
+
+        fs::remove_file(copy.join("uptime")).unwrap();
+        rustix::fs::mkfifoat(rustix::fs::CWD, copy.join("uptime"), 0o644.into()).unwrap();
+        assert_eq!(numbers(&ps("-o pid= --sort start_time").listing()), [1]);
+    });
 }

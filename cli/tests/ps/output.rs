@@ -71,3 +71,19 @@ fn a_complaint_names_what_was_not_understood() {
         );
     }
 }
+
+#[test]
+fn an_error_beside_dashed_bsd_letters_names_its_own_cause() {
+    for arguments in [
+        "-aux --sort=nonesuch",
+        "-axo nonesuch",
+        "-ax -p nonesuch",
+        "-u nonesuch",
+    ] {
+        let complaint = host_ps(arguments).complaint();
+        assert!(
+            complaint.contains("nonesuch"),
+            "ps {arguments}: {complaint}"
+        );
+    }
+}

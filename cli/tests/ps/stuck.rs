@@ -1,5 +1,8 @@
 //! Processes whose arguments cannot be read, because their memory lock is held.
 
+use std::os::unix::process::CommandExt;
+
+use rustix::process::{Resource, Rlimit, setrlimit};
 use throng_testkit::{Mayfly, Need, Stuck, require};
 
 use crate::stage::{LARGE, Run, Stage, rows, text};
@@ -11,6 +14,7 @@ on_both_readers!(
     several_stuck_processes_are_each_named_once,
     a_stuck_process_in_a_crowd_costs_no_other_row,
     a_stuck_process_that_is_not_read_draws_no_warning,
+    more_stuck_processes_than_descriptors_cost_no_row,
 );
 
 /// Each row of `arguments` must start with a PID and end with a command. Returns the rows.
@@ -112,4 +116,25 @@ fn a_stuck_process_that_is_not_read_draws_no_warning(stage: &Stage) {
         without_arguments.contains(&format!("{pid} stuck")),
         "{without_arguments:#?}"
     );
+}
+
+fn more_stuck_processes_than_descriptors_cost_no_row(stage: &Stage) {
+    require!(FUSE);
+    let stuck = Stuck::start_many(stage.namespace, 90).unwrap();
+    let mut ps = stage.ps("-e -o pid=,args=");
+    let limit = Rlimit {
+        current: Some(160),
+        maximum: Some(160),
+    };
+    // SAFETY: one system call, which allocates nothing.
+    unsafe { ps.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
+    let output = ps.output().unwrap();
+    assert!(output.status.success(), "{}", text(&output.stderr));
+    let rows = rows(&text(&output.stdout));
+    for stuck in stuck {
+        assert!(
+            rows.contains(&format!("{} [stuck]", stuck.pid())),
+            "{rows:#?}"
+        );
+    }
 }

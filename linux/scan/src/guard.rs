@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Resource, getrlimit};
 use throng_procfs::{State, Task};
 
 use crate::pages::{Pages, RowId};
@@ -20,8 +21,21 @@ use crate::{Error, workers};
 const BEAT: Duration = Duration::from_millis(20);
 const PATIENCE_BEATS: u32 = 50;
 
-/// Each stuck process costs a thread. Past this many, the items not yet read count as stuck.
-const MOST_HELPERS: usize = 1024;
+/// Each stuck process costs a thread and some descriptors. When either runs short, the items not yet
+/// read count as stuck.
+const MOST_HELPERS: u64 = 1024;
+const DESCRIPTORS_EACH: u64 = 3;
+const SPARE_DESCRIPTORS: u64 = 128;
+
+/// Helpers that have not ended, with those that earlier runs left behind.
+static HELPERS_OUT: AtomicUsize = AtomicUsize::new(0);
+
+/// How many more helpers may be started for stalled ones.
+fn room() -> usize {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let most = MOST_HELPERS.min(descriptors.saturating_sub(SPARE_DESCRIPTORS) / DESCRIPTORS_EACH);
+    (most as usize).saturating_sub(HELPERS_OUT.load(Relaxed))
+}
 
 /// Items to be read into rows.
 pub(crate) trait Job: Send + Sync + 'static {
@@ -121,12 +135,15 @@ impl Helper {
     fn start<J: Job>(shared: &Arc<Shared<J>>, taken_cpu: Option<usize>) -> Option<Self> {
         let desk = Arc::new(Desk::default());
         let (shared, own_desk, watcher) = (shared.clone(), desk.clone(), thread::current());
+        HELPERS_OUT.fetch_add(1, Relaxed);
         let thread = thread::Builder::new().spawn(move || {
             taken_cpu.into_iter().for_each(workers::leave_cpu);
             own_desk.work(&shared);
+            HELPERS_OUT.fetch_sub(1, Relaxed);
             own_desk.progress.store(FINISHED, Relaxed);
             watcher.unpark();
         });
+        let thread = thread.inspect_err(|_| _ = HELPERS_OUT.fetch_sub(1, Relaxed));
         Some(Self {
             desk,
             thread: thread.ok()?,
@@ -185,15 +202,13 @@ pub(crate) fn run<J: Job>(
                 .iter_mut()
                 .map(|helper| usize::from(helper.beat()))
                 .sum();
-            let more = (2 * stalled)
-                .min(unclaimed())
-                .min(MOST_HELPERS - helpers.len());
+            let more = (2 * stalled).min(unclaimed()).min(room());
             helpers.extend((0..more).map_while(|_| Helper::start(&shared, None)));
         }
     }
 
     let mut desks = Vec::new();
-    if unclaimed() > 0 && helpers.len() < MOST_HELPERS {
+    if unclaimed() > 0 && (helpers.is_empty() || room() > 0) {
         // The host has no thread to spare. A listing that might hang beats none.
         let desk = Arc::new(Desk::default());
         desk.work(&shared);

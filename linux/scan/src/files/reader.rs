@@ -8,7 +8,7 @@ use rustix::fs::{AtFlags, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use throng_procfs::{Fields, ParseError, Pid, Subject, Task};
 
-use super::root::{DIRECTORY, End, Root, is_fatal, read_file};
+use super::root::{DIRECTORY, End, Kind, Root, is_fatal, read_file};
 use super::{small, value_of};
 use crate::snapshot::Place;
 use crate::{Error, packed};
@@ -122,6 +122,13 @@ impl FileReader {
             wanted: fields,
         };
         visit.main_files()?;
+        if visit
+            .wanted
+            .intersects((Fields::STAT - Fields::NAME) | Fields::STATUS)
+            && root.kind == Kind::Copied
+        {
+            return Ok(Found::Gone);
+        }
         visit.other_files()?;
         let is_gone = !visit.wanted.is_empty() && visit.stat("").is_err();
         Ok(if is_gone { Found::Gone } else { Found::Present })
@@ -136,6 +143,18 @@ fn path_of<'a>(number: u32, name: &str, path: &'a mut Vec<u8>) -> &'a [u8] {
         path.extend_from_slice(name.as_bytes());
     }
     path
+}
+
+/// Those of a file's fields for which it had only stand-ins.
+fn unknown(task: &Task<'_>, holds: Fields, text: &[u8]) -> Fields {
+    // What `stat` tells a caller who may not trace the task.
+    if (task.addresses.code_start, task.addresses.code_end) == (1, 1) {
+        Fields::ADDRESSES
+    } else if holds == Fields::IO && value_of::<u64>(text, "rchar:").is_none() {
+        Fields::IO
+    } else {
+        Fields::empty()
+    }
 }
 
 /// The reading of one task.
@@ -180,6 +199,7 @@ impl Visit<'_> {
         }
         // The directory's owner, unlike its files', is right for an undumpable process too.
         if self.wanted.contains(Fields::EFFECTIVE_USER)
+            && self.root.kind != Kind::Copied
             && let Ok(stat) = self.stat("")
         {
             let mut task = Task::default();
@@ -198,13 +218,15 @@ impl Visit<'_> {
                 })?;
             }
         }
-        if self.wanted.contains(Fields::OOM) && self.load("oom_score")? {
+        if self.wanted.contains(Fields::OOM)
+            && self.load("oom_score")?
+            && let Some(score) = value_of(self.text, "")
+            && self.load("oom_score_adj")?
+            && let Some(adjustment) = value_of(self.text, "")
+        {
             let mut task = Task::default();
-            task.oom_score = value_of(self.text, "").unwrap_or(0);
-            if self.load("oom_score_adj")? {
-                task.oom_score_adjust = value_of(self.text, "").unwrap_or(0);
-                self.keep(&task, Fields::OOM);
-            }
+            (task.oom_score, task.oom_score_adjust) = (score, adjustment);
+            self.keep(&task, Fields::OOM);
         }
         if self.wanted.contains(Fields::EXE) {
             let mut target = [0; libc::PATH_MAX as usize];
@@ -259,10 +281,19 @@ impl Visit<'_> {
             End::EmptyRead
         };
         let path = path_of(self.place.tid.0, name, self.path);
-        match read_file(self.directory, path, end, self.text) {
+        match read_file(self.directory, path, OFlags::empty(), end, self.text) {
             Err(errno) if is_fatal(errno) => Err(self.error(name, errno.into())),
+            Err(errno) if self.is_damage(name, errno) => Err(self.error(name, errno.into())),
             result => Ok(result.is_ok()),
         }
+    }
+
+    /// Whether a copy lacks a file without which owners, times and states would be invented. A task
+    /// with no `stat` ended while the copy was made.
+    fn is_damage(&mut self, name: &str, errno: Errno) -> bool {
+        self.root.kind == Kind::Copied
+            && matches!(name, "stat" | "status")
+            && (errno != Errno::NOENT || self.stat("stat").is_ok())
     }
 
     fn parse(
@@ -277,7 +308,11 @@ impl Visit<'_> {
         let mut task = Task::default();
         match parser(&mut task, self.text) {
             Ok(()) => {
-                packed::pack(&task, self.wanted & holds, self.row);
+                packed::pack(
+                    &task,
+                    (self.wanted & holds) - unknown(&task, holds, self.text),
+                    self.row,
+                );
                 self.wanted -= holds;
                 if holds.contains(Fields::VIRTUAL_SIZE) && task.memory.virtual_kib == 0 {
                     // A kernel thread's are empty.

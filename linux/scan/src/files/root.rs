@@ -87,9 +87,16 @@ impl Root {
     /// A whole file, if it can be read.
     pub fn text(&self, name: &str) -> Option<Vec<u8>> {
         let mut text = Vec::new();
-        read_file(self.as_fd(), name, End::EmptyRead, &mut text)
-            .ok()
-            .map(|()| text)
+        // Nothing guards this read, and a copy could have a FIFO here.
+        read_file(
+            self.as_fd(),
+            name,
+            OFlags::NONBLOCK,
+            End::EmptyRead,
+            &mut text,
+        )
+        .ok()
+        .map(|()| text)
     }
 
     /// The calling thread's numbers here, if it is here at all.
@@ -128,13 +135,14 @@ impl Root {
 pub(super) fn read_file(
     directory: BorrowedFd<'_>,
     name: impl rustix::path::Arg,
+    flags: OFlags,
     end: End,
     text: &mut Vec<u8>,
 ) -> Result<(), Errno> {
     let file = rustix::fs::openat(
         directory,
         name,
-        OFlags::CLOEXEC | OFlags::NOCTTY,
+        flags | OFlags::CLOEXEC | OFlags::NOCTTY,
         Mode::empty(),
     )?;
     text.clear();
