@@ -105,7 +105,9 @@ impl<'c> Printer<'c> {
                 out.extend_from_slice(self.terminal_name(device, style).unwrap_or("").as_bytes());
             }
             Value::Word(word) => word.push_onto(out),
-            Value::Text(bytes) | Value::Container(bytes) => out.extend_from_slice(bytes),
+            Value::Text(bytes) | Value::Label(bytes) | Value::Container(bytes) => {
+                out.extend_from_slice(bytes)
+            }
             Value::Derived(bytes, derive) => derive(bytes, out),
             Value::Command(command) => {
                 command.push_exact(task, out);
@@ -195,6 +197,10 @@ impl<'c> Printer<'c> {
             Value::Word(word) => word.push_onto(out),
             Value::Account(list, id) => return self.push_fitted_account(list, id, room, out),
             Value::Command(command) => return self.push_command(command, task, room, out),
+            Value::Label(label) => {
+                out.extend(label.iter().take_while(|byte| matches!(byte, b' '..=b'~')));
+                out.extend((out.len() == start).then_some(b'-'));
+            }
             Value::Container(id) => out.extend_from_slice(&id[..SHORT_ID_DIGITS]),
             Value::GroupNames(ids) => {
                 self.push_groups(ids, LONGEST_ACCOUNT_NAME, out);

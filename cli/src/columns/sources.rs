@@ -73,7 +73,7 @@ sources! {
     });
     GROUP_NAMES [GROUPS] |t, _| if t.groups.is_empty() { Absent } else { GroupNames(t.groups) };
     LOGIN_UID [LOGIN_USER] |t, _| t.login_user.map_or(Absent, Id);
-    LABEL [LABEL] |t, _| text(t.label);
+    LABEL [LABEL] |t, _| Label(t.label);
 
     CPU_TIME [CPU_TIME] |t, _| Span(seconds(t.cpu.total().0), SpanStyle::Hours);
     CPU_SECONDS [CPU_TIME] |t, _| number(seconds(t.cpu.total().0));

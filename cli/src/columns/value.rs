@@ -33,6 +33,8 @@ pub enum Value<'a> {
     Word(Word),
     /// Any bytes, which are cut to fit.
     Text(&'a [u8]),
+    /// A security label: shown as far as it is plain ASCII, and never cut.
+    Label(&'a [u8]),
     /// As `Text`, but computed from a field by a function that appends it. Nothing is `Absent`.
     Derived(&'a [u8], fn(&[u8], &mut Vec<u8>)),
     /// A container's full ID.

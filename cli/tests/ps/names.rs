@@ -1,6 +1,6 @@
 //! Names and arguments that have broken other viewers.
 
-use crate::stage::{Run, Stage, rows};
+use crate::stage::{Reader, Run, Stage, rows};
 
 on_both_readers!(
     parentheses_and_newlines_in_a_name_shift_no_field,
@@ -82,4 +82,22 @@ fn a_long_user_name_is_cut_and_a_nameless_uid_is_a_number(stage: &Stage) {
         shown("user:24"),
         ["a-twenty-letter-name twenty", "4199 nameless"]
     );
+}
+
+#[test]
+fn a_security_label_is_never_cut_and_ends_where_it_is_not_plain() {
+    Stage::run(Reader::Proc, |stage| {
+        for (label, shown) in [
+            ("docker-default (enforce)\n", "docker-default (enforce)"),
+            ("ab\tcd\0", "ab"),
+            ("é", "-"),
+        ] {
+            stage
+                .namespace
+                .cover("/proc/1/attr/current", label)
+                .unwrap();
+            let listing = stage.ps("-p 1 -o label:1=,pid=").listing();
+            assert_eq!(rows(&listing), [format!("{shown} 1")]);
+        }
+    });
 }

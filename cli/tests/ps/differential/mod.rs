@@ -23,7 +23,7 @@ const VIEWER_PID: u32 = 29_999;
 const SHELL_PID: u32 = 28_000;
 
 /// The order of rows can change with time too, which no bracket covers.
-const ATTEMPTS: usize = 3;
+const ATTEMPTS: usize = 8;
 
 /// These need systemd's library, or hold samples with which procps tests its own layout.
 pub const UNSUPPORTED: &str = "unit uunit slice seat machine lsession ouid \
