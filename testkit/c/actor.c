@@ -134,6 +134,7 @@ static const struct {
     {"shell", role_shell},
     {"zoo", role_zoo},
     {"exhibit", role_exhibit},
+    {"puppet", role_puppet},
 };
 
 int main(int argc, char **argv)

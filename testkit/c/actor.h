@@ -35,6 +35,7 @@ void role_stuck(char **args);
 void role_shell(char **args);
 void role_zoo(char **args);
 void role_exhibit(char **args);
+void role_puppet(char **args);
 
 /* Set in the environment, it stands in for a role where argv is the thing on show:
  * the process takes its value as a name, and sleeps. */

@@ -6,6 +6,7 @@
 //! The [`Zoo`] fills it with odd ones that hold still; [`Stuck`], [`Mayfly`] and [`start_churn`]
 //! with ones that get in a viewer's way. One small C program, in `c/`, plays them all.
 //! [`Launch`], [`Shell`] and [`Namespace::trace`] start the viewer itself in odd circumstances.
+//! [`Puppets`] ask the kernel what it does, and the [`Meter`] watches a test's own heap.
 //! A test says what it [`Need`]s, and is skipped aloud where the machine lacks it.
 //!
 //! ```
@@ -24,8 +25,11 @@
 mod actor;
 mod crowd;
 mod launch;
+mod meter;
 mod namespace;
 mod need;
+mod puppet;
+mod random;
 mod task;
 mod terminal;
 mod trace;
@@ -34,8 +38,10 @@ mod zoo;
 
 pub use crowd::{Crowd, CrowdLock, MAX_TASKS, Shape};
 pub use launch::{Launch, NestedProc};
+pub use meter::{Meter, Usage};
 pub use namespace::Namespace;
 pub use need::{Need, procps, skip};
+pub use puppet::{Order, Puppets};
 pub use task::Task;
 pub use terminal::{Shell, output_in_window};
 pub use trace::Call;

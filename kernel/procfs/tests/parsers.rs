@@ -1,7 +1,6 @@
 //! The three parsers, on Linux's text and on damaged copies of it.
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use throng_procfs::{Device, Fields, Pid, State, Task, Ticks, Tid};
 
 /// Every value after the state is its own position in `proc_pid_stat(5)`, but for the size.
@@ -152,11 +151,7 @@ fn a_status_without_credentials_is_refused() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(throng_testkit::seeded!())]
 
     #[test]
     fn no_name_shifts_the_later_values(

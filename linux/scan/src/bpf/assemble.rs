@@ -247,17 +247,12 @@ fn put_in_order(layout: &Layout, pages: &Pages, threads: &mut [Thread]) {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use throng_procfs::Pid;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(throng_testkit::seeded!())]
 
         #[test]
         fn grouping_is_a_stable_sort_that_drops_threads_without_a_leader(

@@ -1,0 +1,105 @@
+/* `puppet DIRECTORY NUMBER`: a thread that makes whatever system calls it is told to.
+ *
+ * It reads commands, five ints each, from the FIFO DIRECTORY/NUMBER, and answers each with a line of
+ * three numbers. The first is the call's result, or minus its errno. The tasks that it creates are
+ * puppets too. They are made with bare clones and share one errno, so only one may act at a time. */
+#include "actor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Any other command is the number of a system call that takes only integers. */
+enum { FORK = -1, THREAD = -2, EXEC = -3, WAITID = -4, AUTO_REAP = -5, TAKE_SIGNALS = -6 };
+enum { STACK_BYTES = 128 * 1024 };
+
+static const char *directory;
+/* These stay blocked, so that /proc shows which have been sent. */
+static sigset_t watched;
+
+static int serve(void *number);
+
+static long wait_id(const int *command, long *details)
+{
+    siginfo_t info = {0};
+
+    if (waitid(command[1], command[2], &info, command[3]) == -1)
+        return -1;
+    details[0] = info.si_code;
+    details[1] = info.si_status;
+    return info.si_pid;
+}
+
+static long obey(intptr_t own, const int *command, long *details)
+{
+    const int thread = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD;
+    void *other = (void *)(intptr_t)command[1];
+    char number[24];
+    long result;
+
+    switch (command[0]) {
+    case FORK:
+        result = syscall(SYS_clone, command[2], 0, 0, 0, 0);
+        return result == 0 ? serve(other) : result;
+    case THREAD:
+        result = MUST(mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+        return clone(serve, (char *)result + STACK_BYTES, thread, other);
+    case EXEC:
+        snprintf(number, sizeof number, "%ld", (long)own);
+        return execl("/proc/thread-self/exe", "actor", "puppet", directory, number, NULL);
+    case WAITID:
+        return wait_id(command, details);
+    case AUTO_REAP:
+        return sigaction(SIGCHLD, &(struct sigaction){.sa_flags = command[1] ? SA_NOCLDWAIT : 0}, NULL);
+    case TAKE_SIGNALS:
+        while (sigtimedwait(&watched, NULL, &(struct timespec){0}) > 0)
+            continue;
+        return 0;
+    default:
+        return syscall(command[0], (long)command[1], (long)command[2], (long)command[3], (long)command[4]);
+    }
+}
+
+static void answer(long result, const long *details)
+{
+    char line[80];
+
+    MUST(write(STDOUT_FILENO, line, snprintf(line, sizeof line, "%ld %ld %ld\n", result, details[0], details[1])));
+}
+
+static int serve(void *number)
+{
+    char path[256];
+    int command[5];
+
+    snprintf(path, sizeof path, "%s/%ld", directory, (long)(intptr_t)number);
+    int fifo = MUST(open(path, O_RDWR | O_CLOEXEC));
+    while (MUST(read(fifo, command, sizeof command)) == sizeof command) {
+        long details[2] = {0};
+        long result = obey((intptr_t)number, command, details);
+
+        answer(result == -1 ? -errno : result, details);
+    }
+    _exit(1);
+}
+
+/* It answers once on starting, which is the answer to an exec too. */
+void role_puppet(char **args)
+{
+    directory = args[0];
+    sigemptyset(&watched);
+    sigaddset(&watched, SIGCHLD);
+    sigaddset(&watched, SIGHUP);
+    sigaddset(&watched, SIGUSR1);
+    MUST(sigprocmask(SIG_BLOCK, &watched, NULL));
+    answer(0, (long[2]){0});
+    serve((void *)(intptr_t)atoi(args[1]));
+}

@@ -1,0 +1,83 @@
+//! A heap that counts what the calling thread takes, and can be told to run out.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::ptr::null_mut;
+
+/// What some code did to the heap. Growing a block counts as allocating and freeing whole ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// Requests for memory, with those refused.
+    pub requests: usize,
+    /// Bytes given.
+    pub allocated: usize,
+    /// Bytes taken back.
+    pub freed: usize,
+}
+
+impl Usage {
+    /// Bytes given and not taken back.
+    pub fn net(self) -> isize {
+        self.allocated as isize - self.freed as isize
+    }
+}
+
+thread_local! {
+    /// While measuring: the usage so far, and how many requests are to be granted.
+    static STATE: Cell<Option<(Usage, usize)>> = const { Cell::new(None) };
+}
+
+/// Make it the `#[global_allocator]`.
+pub struct Meter;
+
+impl Meter {
+    /// Runs `body`, and says what it took.
+    pub fn measure<T>(body: impl FnOnce() -> T) -> (T, Usage) {
+        Self::ration(usize::MAX, body)
+    }
+
+    /// The same, but refuses every request after the first `requests`.
+    ///
+    /// # Panics
+    /// If this is not the global allocator.
+    pub fn ration<T>(requests: usize, body: impl FnOnce() -> T) -> (T, Usage) {
+        STATE.set(Some((Usage::default(), usize::MAX)));
+        drop(std::hint::black_box(Box::new(0u8)));
+        let probe = STATE.replace(Some((Usage::default(), requests)));
+        let result = body();
+        let usage = STATE.take().unwrap_or_default().0;
+        assert_eq!(
+            probe.unwrap_or_default().0.requests,
+            1,
+            "the meter is not installed"
+        );
+        (result, usage)
+    }
+}
+
+// SAFETY: each call goes to the system's allocator unchanged, or fails with null.
+unsafe impl GlobalAlloc for Meter {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if let Some((mut usage, ration)) = STATE.get() {
+            usage.requests += 1;
+            // A panic needs memory to say what went wrong.
+            let is_granted = usage.requests <= ration || std::thread::panicking();
+            usage.allocated += if is_granted { layout.size() } else { 0 };
+            STATE.set(Some((usage, ration)));
+            if !is_granted {
+                return null_mut();
+            }
+        }
+        // SAFETY: the caller has met the same conditions.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        if let Some((mut usage, ration)) = STATE.get() {
+            usage.freed += layout.size();
+            STATE.set(Some((usage, ration)));
+        }
+        // SAFETY: the block came from `System`, with this layout.
+        unsafe { System.dealloc(block, layout) }
+    }
+}

@@ -1,0 +1,105 @@
+//! Real threads that make whatever system calls a test tells them to.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::process::Child;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use crate::Namespace;
+
+/// What a puppet is to do. Puppets go by numbers that the test chooses.
+#[derive(Clone, Copy, Debug)]
+pub enum Order {
+    /// Make this puppet a process, with these flags of `clone`.
+    Fork(u32, i32),
+    /// Make this puppet a thread.
+    Thread(u32),
+    /// Exec, and stay the same puppet.
+    Exec,
+    /// `waitid`, with a type, a number and options. The answer is a PID, `si_code` and `si_status`.
+    WaitId(u32, u32, u32),
+    /// Set or clear `SA_NOCLDWAIT`.
+    AutoReap(bool),
+    /// Take any pending `SIGCHLD`, `SIGHUP` and `SIGUSR1`, which are always blocked.
+    TakeSignals,
+    /// Any system call whose arguments are integers.
+    Call(libc::c_long, [i32; 4]),
+}
+
+/// Puppet 0, and all that descend from it. They end with their namespace.
+pub struct Puppets {
+    first: Child,
+    directory: PathBuf,
+    fifos: BTreeMap<u32, File>,
+}
+
+impl Puppets {
+    /// Starts puppet 0.
+    pub fn start(namespace: &Namespace) -> io::Result<Self> {
+        let directory = namespace.scratch().join("puppets");
+        fs::create_dir(&directory)?;
+        let fifos = BTreeMap::from([(0, fifo(&directory, 0)?)]);
+        let first = namespace.actor("puppet").arg(&directory).arg("0").spawn()?;
+        let mut puppets = Self {
+            first,
+            directory,
+            fifos,
+        };
+        puppets.answer()?;
+        Ok(puppets)
+    }
+
+    /// Gives an order that has no answer, such as to exit.
+    pub fn tell(&mut self, puppet: u32, order: Order) -> io::Result<()> {
+        if let Order::Fork(new, _) | Order::Thread(new) = order {
+            self.fifos.insert(new, fifo(&self.directory, new)?);
+        }
+        let words = match order {
+            Order::Fork(new, flags) => [-1, new as i32, flags, 0, 0],
+            Order::Thread(new) => [-2, new as i32, 0, 0, 0],
+            Order::Exec => [-3, 0, 0, 0, 0],
+            Order::WaitId(kind, id, options) => [-4, kind as i32, id as i32, options as i32, 0],
+            Order::AutoReap(is_on) => [-5, is_on.into(), 0, 0, 0],
+            Order::TakeSignals => [-6, 0, 0, 0, 0],
+            Order::Call(number, [a, b, c, d]) => [number as i32, a, b, c, d],
+        };
+        (&self.fifos[&puppet]).write_all(words.map(i32::to_ne_bytes).as_flattened())
+    }
+
+    /// Gives an order, and returns its result or minus its errno, and then any details.
+    pub fn ask(&mut self, puppet: u32, order: Order) -> io::Result<[i32; 3]> {
+        self.tell(puppet, order)?;
+        self.answer()
+    }
+
+    fn answer(&mut self) -> io::Result<[i32; 3]> {
+        let output = self
+            .first
+            .stdout
+            .as_mut()
+            .expect("an actor's output is piped");
+        let patience = Timespec {
+            tv_sec: 20,
+            tv_nsec: 0,
+        };
+        if rustix::event::poll(&mut [PollFd::new(output, PollFlags::IN)], Some(&patience))? == 0 {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        let mut line = [0; 80];
+        let len = output.read(&mut line)?;
+        let line = String::from_utf8_lossy(&line[..len]);
+        let numbers: Vec<_> = line.split_whitespace().flat_map(str::parse).collect();
+        numbers
+            .try_into()
+            .map_err(|_| io::Error::other(format!("a puppet said {line:?}")))
+    }
+}
+
+fn fifo(directory: &std::path::Path, puppet: u32) -> io::Result<File> {
+    let path = directory.join(puppet.to_string());
+    rustix::fs::mkfifoat(rustix::fs::CWD, &path, 0o600.into())?;
+    File::options().read(true).write(true).open(path)
+}
