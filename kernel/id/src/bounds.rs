@@ -1,0 +1,73 @@
+//! Which numbers an allocator gives, and in what order it tries them.
+
+use core::ops::Range;
+
+use crate::Error;
+
+/// The numbers from 1 to `limit - 1`, of which those below `floor` are given only once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    floor: u32,
+    limit: u32,
+}
+
+impl Bounds {
+    /// The highest limit, which is Linux's too.
+    pub const MAX_LIMIT: u32 = 1 << 22;
+
+    /// Linux's defaults for PIDs: a floor of 300 and a limit of 32,768.
+    pub const PIDS: Self = Self {
+        floor: 300,
+        limit: 1 << 15,
+    };
+
+    /// Linux's floor for PIDs, and the highest limit.
+    pub const MAX_PIDS: Self = Self {
+        floor: 300,
+        limit: Self::MAX_LIMIT,
+    };
+
+    /// `limit` is what Linux calls `pid_max`. A floor of 0 is taken as 1.
+    ///
+    /// # Errors
+    /// [`Error::OutOfRange`] unless `floor < limit <= MAX_LIMIT`.
+    pub const fn new(floor: u32, limit: u32) -> Result<Self, Error> {
+        let floor = if floor == 0 { 1 } else { floor };
+        if floor < limit && limit <= Self::MAX_LIMIT {
+            Ok(Self { floor, limit })
+        } else {
+            Err(Error::OutOfRange)
+        }
+    }
+
+    /// The lowest number that is given again.
+    pub const fn floor(self) -> u32 {
+        self.floor
+    }
+
+    /// One more than the highest number.
+    pub const fn limit(self) -> u32 {
+        self.limit
+    }
+
+    #[inline]
+    pub(crate) fn contains(self, number: u32) -> bool {
+        (1..self.limit).contains(&number)
+    }
+
+    /// Why `number`, which is not in use, cannot be freed.
+    #[cold]
+    pub(crate) fn refusal(self, number: u32) -> Error {
+        if self.contains(number) {
+            Error::NotInUse
+        } else {
+            Error::OutOfRange
+        }
+    }
+
+    /// One lap from `cursor`: each candidate once, in order. Either part can be empty.
+    #[inline]
+    pub(crate) fn lap(self, cursor: u32) -> [Range<u32>; 2] {
+        [cursor..self.limit, self.floor..cursor.min(self.limit)]
+    }
+}

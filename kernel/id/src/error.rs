@@ -1,0 +1,52 @@
+//! What can go wrong.
+
+use alloc::collections::TryReserveError;
+use core::fmt;
+
+/// Why a call failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// Every number that may be given is in use.
+    Full,
+    /// The heap had no room.
+    OutOfMemory,
+    /// The number to claim is in use.
+    InUse,
+    /// The number to free is not.
+    NotInUse,
+    /// A number, floor or limit is outside what is allowed.
+    OutOfRange,
+}
+
+impl Error {
+    /// Linux's number for it, which is positive.
+    pub const fn errno(self) -> i32 {
+        match self {
+            Self::Full => 11,                        // EAGAIN
+            Self::OutOfMemory => 12,                 // ENOMEM
+            Self::InUse => 17,                       // EEXIST
+            Self::NotInUse | Self::OutOfRange => 22, // EINVAL
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Full => "every number is in use",
+            Self::OutOfMemory => "out of memory",
+            Self::InUse => "the number is in use",
+            Self::NotInUse => "the number is not in use",
+            Self::OutOfRange => "the number is out of range",
+        })
+    }
+}
+
+impl core::error::Error for Error {}
+
+impl From<TryReserveError> for Error {
+    fn from(_: TryReserveError) -> Self {
+        Self::OutOfMemory
+    }
+}

@@ -1,0 +1,69 @@
+//! Counting tasks, in all and for each user. A thread counts from its reservation to its release.
+
+use crate::records::UserRecord;
+use crate::store::{Ix, Vacancy};
+use crate::{Error, Host, Table, ThreadHandle, Uid};
+
+impl<H: Host> Table<H> {
+    /// How many threads there are, with those reserved and those not yet released. Constant time.
+    pub fn task_count(&self) -> usize {
+        self.threads.len() as usize
+    }
+
+    /// The most that there may be. At first there is no limit. Constant time.
+    pub fn task_limit(&self) -> usize {
+        self.task_limit
+    }
+
+    /// Changes that, as `threads-max` does. No task is ended by it. Constant time.
+    pub fn set_task_limit(&mut self, limit: usize) {
+        self.task_limit = limit;
+    }
+
+    /// How many of them count against `user`. Logarithmic in the users who have any.
+    pub fn user_task_count(&self, user: Uid) -> usize {
+        self.find_user(user)
+            .map_or(0, |user| self.users[user].threads as usize)
+    }
+
+    /// Counts a thread, and those that it goes on to create, against `user`. As with `setuid`, no
+    /// limit applies. Logarithmic in the users who have tasks.
+    ///
+    /// # Errors
+    /// [`Error::NotFound`], or [`Error::OutOfMemory`].
+    pub fn set_user(&mut self, thread: ThreadHandle, user: Uid) -> Result<(), Error> {
+        let thread = self.living(thread)?;
+        self.users.reserve(1)?;
+        let new = self.add_user(user);
+        self.users[new].threads += 1;
+        let old = core::mem::replace(&mut self.threads[thread].user, new);
+        self.refund(old);
+        Ok(())
+    }
+
+    fn find_user(&self, uid: Uid) -> Result<Ix<UserRecord>, Vacancy<UserRecord>> {
+        self.users_by_uid
+            .find(&self.users, |user| user.uid.cmp(&uid))
+    }
+
+    /// Finds a user, or adds one in a reserved slot. It must then be charged.
+    pub(crate) fn add_user(&mut self, uid: Uid) -> Ix<UserRecord> {
+        self.find_user(uid).unwrap_or_else(|vacancy| {
+            let user = self.users.insert(UserRecord {
+                uid,
+                ..UserRecord::default()
+            });
+            self.users_by_uid.insert(&mut self.users, vacancy, user);
+            user
+        })
+    }
+
+    #[inline]
+    pub(crate) fn refund(&mut self, user: Ix<UserRecord>) {
+        self.users[user].threads -= 1;
+        if self.users[user].threads == 0 {
+            self.users_by_uid.remove(&mut self.users, user);
+            self.users.remove(user);
+        }
+    }
+}

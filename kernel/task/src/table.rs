@@ -1,0 +1,190 @@
+//! The table itself, and ways into it by handle.
+
+use core::fmt;
+
+use crate::records::{
+    GroupRecord, Name, NamespaceRecord, ProcessRecord, SessionRecord, ThreadRecord, Tie, UserRecord,
+};
+use crate::store::{Arena, Ix, Key, Node, Tree};
+use crate::{
+    Error, Group, GroupHandle, Host, Namespace, NamespaceHandle, Process, ProcessHandle, Session,
+    SessionHandle, Thread, ThreadHandle, ThreadState,
+};
+
+/// Every thread, process, group, session and PID namespace of one kernel.
+///
+/// It has no lock of its own. Its memory is that of its busiest moment, and is reused.
+pub struct Table<H: Host> {
+    pub(crate) threads: Arena<ThreadRecord, H::Thread>,
+    pub(crate) processes: Arena<ProcessRecord, H::Process>,
+    pub(crate) groups: Arena<GroupRecord, H::Group>,
+    pub(crate) sessions: Arena<SessionRecord, H::Session>,
+    pub(crate) namespaces: Arena<NamespaceRecord, H::Ids>,
+    pub(crate) ties: Arena<Tie>,
+    pub(crate) names: Arena<Name>,
+    pub(crate) nodes: Arena<Node>,
+    pub(crate) users: Arena<UserRecord>,
+    pub(crate) users_by_uid: Tree<UserRecord>,
+    pub(crate) root: Ix<NamespaceRecord>,
+    pub(crate) first_group: Ix<GroupRecord>,
+    /// The threads that await release.
+    pub(crate) dead: Option<Ix<ThreadRecord>>,
+    /// How many ties are promised to reservations, and must stay vacant.
+    pub(crate) promised_ties: u32,
+    pub(crate) last_serial: u64,
+    pub(crate) subreapers: u32,
+    pub(crate) task_limit: usize,
+}
+
+impl<H: Host> Table<H> {
+    /// A table with no task, whose root namespace takes its numbers from `ids`, which must be new.
+    ///
+    /// As in Linux, the first processes are in a group and a session that have no number, and
+    /// never end. `group` and `session` are their data.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`], or [`Error::OutOfNumbers`] if `ids` gives none.
+    pub fn new(ids: H::Ids, group: H::Group, session: H::Session) -> Result<Self, Error> {
+        let mut table = Self {
+            threads: Arena::new(),
+            processes: Arena::new(),
+            groups: Arena::new(),
+            sessions: Arena::new(),
+            namespaces: Arena::new(),
+            ties: Arena::new(),
+            names: Arena::new(),
+            nodes: Arena::new(),
+            users: Arena::new(),
+            users_by_uid: Tree::default(),
+            root: Ix::default(),
+            first_group: Ix::default(),
+            dead: None,
+            promised_ties: 0,
+            last_serial: 0,
+            subreapers: 0,
+            task_limit: usize::MAX,
+        };
+        table.root = table.add_namespace(None, ids)?;
+        table.groups.reserve(1)?;
+        table.sessions.reserve(1)?;
+        let session = table.add_session(None, session);
+        table.first_group = table.add_group(None, session, group);
+        Ok(table)
+    }
+
+    /// The namespace in which every task has a number. Constant time.
+    pub fn root(&self) -> Namespace<'_, H> {
+        Namespace::new(self, self.root)
+    }
+
+    /// The thread that a caller acts as.
+    #[inline]
+    pub(crate) fn living(&self, thread: ThreadHandle) -> Result<Ix<ThreadRecord>, Error> {
+        let thread = self.threads.find(thread.0);
+        thread
+            .filter(|&thread| self.is_living(thread))
+            .ok_or(Error::NotFound)
+    }
+
+    #[inline]
+    pub(crate) fn is_living(&self, thread: Ix<ThreadRecord>) -> bool {
+        self.threads[thread].state == Some(ThreadState::Living)
+    }
+
+    #[inline]
+    pub(crate) fn process_of(&self, thread: Ix<ThreadRecord>) -> &ProcessRecord {
+        &self.processes[self.threads[thread].process]
+    }
+
+    #[inline]
+    pub(crate) fn is_leader(&self, thread: Ix<ThreadRecord>) -> bool {
+        self.process_of(thread).leader == thread
+    }
+
+    #[inline]
+    pub(crate) fn parent_of(&self, process: Ix<ProcessRecord>) -> Option<Ix<ThreadRecord>> {
+        self.processes[process]
+            .tie
+            .map(|tie| self.ties[tie].watcher)
+    }
+
+    #[inline]
+    pub(crate) fn tracer_of(&self, thread: Ix<ThreadRecord>) -> Option<Ix<ThreadRecord>> {
+        self.threads[thread].trace.map(|tie| self.ties[tie].watcher)
+    }
+
+    pub(crate) fn next_thread(&self, thread: Ix<ThreadRecord>) -> Option<Ix<ThreadRecord>> {
+        Tree::<ThreadRecord>::next(&self.threads, thread)
+    }
+
+    /// A thread, and those created after it in its process.
+    pub(crate) fn threads_from(
+        &self,
+        first: Option<Ix<ThreadRecord>>,
+    ) -> impl Iterator<Item = Ix<ThreadRecord>> + use<'_, H> {
+        core::iter::successors(first, |&thread| self.next_thread(thread))
+    }
+}
+
+#[inline]
+pub(crate) fn find<R, D>(arena: &Arena<R, D>, key: Key) -> Result<Ix<R>, Error> {
+    arena.find_whole(key).ok_or(Error::NotFound)
+}
+
+macro_rules! by_handle {
+    ($($arena:ident: $handle:ident, $view:ident, $get:ident, $get_mut:ident;)*) => {
+        impl<H: Host> Table<H> {$(
+            #[doc = concat!("The ", stringify!($get), " that a handle names. Constant time.")]
+            ///
+            /// # Errors
+            /// [`Error::NotFound`] before it is committed and after it is removed.
+            #[inline]
+            pub fn $get(&self, handle: $handle) -> Result<$view<'_, H>, Error> {
+                Ok($view::new(self, find(&self.$arena, handle.0)?))
+            }
+
+            #[doc = concat!("The host's data on a ", stringify!($get), ". Constant time.")]
+            ///
+            /// # Errors
+            /// [`Error::NotFound`].
+            #[inline]
+            pub fn $get_mut(&mut self, handle: $handle) -> Result<&mut H::$view, Error> {
+                let index = find(&self.$arena, handle.0)?;
+                Ok(self.$arena.data_mut(index))
+            }
+        )*}
+    };
+}
+
+by_handle! {
+    threads: ThreadHandle, Thread, thread, thread_data_mut;
+    processes: ProcessHandle, Process, process, process_data_mut;
+    groups: GroupHandle, Group, group, group_data_mut;
+    sessions: SessionHandle, Session, session, session_data_mut;
+}
+
+impl<H: Host> Table<H> {
+    /// The namespace that a handle names. Constant time.
+    ///
+    /// # Errors
+    /// [`Error::NotFound`] once it is closed and empty.
+    #[inline]
+    pub fn namespace(&self, handle: NamespaceHandle) -> Result<Namespace<'_, H>, Error> {
+        Ok(Namespace::new(self, find(&self.namespaces, handle.0)?))
+    }
+}
+
+impl<H: Host> fmt::Debug for Table<H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Table")
+            .field("threads", &self.threads.len())
+            .field("processes", &self.processes.len())
+            .field("groups", &self.groups.len())
+            .field("sessions", &self.sessions.len())
+            .field("namespaces", &self.namespaces.len())
+            .field("numbers", &self.names.len())
+            .field("ties", &self.ties.len())
+            .field("users", &self.users.len())
+            .finish()
+    }
+}

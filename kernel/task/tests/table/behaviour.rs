@@ -1,0 +1,219 @@
+//! Rules that random calls seldom reach, or that a reader would look for by name.
+
+use std::sync::Arc;
+
+use throng_task::*;
+
+use crate::host::Kernel;
+
+#[test]
+fn a_number_waits_for_its_group_and_its_session_to_end() {
+    let mut kernel = Kernel::boot(Bounds::new(2, 4).unwrap());
+    let (init, founder) = (kernel.init, kernel.fork(kernel.init));
+    kernel.table.setsid(founder, || (7, 8)).unwrap();
+    let member = kernel.fork(founder);
+    kernel.exit(founder);
+    assert_eq!(kernel.reap(init).pid, Pid(2));
+    assert_eq!(
+        kernel.clone_process(init, Fork::new(), 0),
+        Err(Error::OutOfNumbers)
+    );
+
+    assert_eq!(
+        kernel
+            .table
+            .setpgid(member, Pid(0), Pid(0), || 9)
+            .unwrap()
+            .group,
+        Some(7)
+    );
+    assert_eq!(
+        kernel.clone_process(init, Fork::new(), 0),
+        Err(Error::OutOfNumbers)
+    );
+
+    assert_eq!(
+        kernel.table.setsid(member, || (0, 0)).err(),
+        Some(Error::NotPermitted)
+    );
+    kernel.exit(member);
+    let remains = kernel.reap(init).remains;
+    assert_eq!((remains.group, remains.session), (Some(9), Some(8)));
+    let child = kernel.fork(init);
+    assert_eq!(kernel.process(child).pid(), Pid(2));
+}
+
+#[test]
+fn namespaces_nest_32_deep() {
+    let mut kernel = Kernel::boot(Bounds::PIDS);
+    let mut init = kernel.init;
+    for _ in 0..32 {
+        let namespace = kernel.unshare(init).unwrap();
+        init = kernel
+            .clone_process(init, Fork::new().in_namespace(namespace), 0)
+            .unwrap();
+    }
+    assert_eq!(
+        kernel.unshare(init).map_err(Error::errno),
+        Err(libc::ENOSPC)
+    );
+    let deepest = kernel.thread(init);
+    let lineage = std::iter::successors(Some(deepest.namespace()), |inner| inner.parent());
+    assert!(
+        lineage
+            .map(|namespace| deepest.tid_in(namespace).0)
+            .eq(1..=33)
+    );
+    assert_eq!(
+        kernel.thread(kernel.init).tid_in(deepest.namespace()),
+        Tid(0)
+    );
+}
+
+#[test]
+fn an_init_is_not_reaped_before_a_process_that_was_put_in_its_namespace_from_outside() {
+    let mut kernel = Kernel::boot(Bounds::PIDS);
+    let (outsider, namespace) = (kernel.init, kernel.unshare(kernel.init).unwrap());
+    let fork = Fork::new().in_namespace(namespace);
+    let [init, visitor] = [(); 2].map(|()| kernel.clone_process(outsider, fork, 0).unwrap());
+    kernel.exit(init);
+    assert_eq!(
+        kernel
+            .clone_process(outsider, fork, 0)
+            .map_err(Error::errno),
+        Err(libc::ENOMEM)
+    );
+    kernel.exit(visitor);
+    assert_eq!(kernel.thread(init).state(), ThreadState::Draining);
+    assert_eq!(
+        [kernel.reap(outsider).thread, kernel.reap(outsider).thread],
+        [visitor, init]
+    );
+}
+
+#[test]
+fn ticks_charged_from_many_cpus_survive_an_exec_and_reach_the_parent() {
+    let mut kernel = Kernel::boot(Bounds::PIDS);
+    let leader = kernel.fork(kernel.init);
+    let (follower, clock) = (
+        kernel.spawn(leader, 1),
+        Arc::clone(&kernel.process(leader).data().1),
+    );
+    std::thread::scope(|cpus| {
+        for _ in 0..4 {
+            cpus.spawn(|| (0..50_000).for_each(|_| clock.charge_user(Ticks(1))));
+        }
+        assert_eq!(kernel.table.begin_exec(follower).unwrap().count(), 1);
+        kernel.exit(leader);
+        kernel.table.finish_exec(follower, |_| {}).unwrap();
+    });
+    assert_eq!(kernel.thread(follower).tid(), Tid(2));
+    kernel.exit(follower);
+    assert_eq!(kernel.reap(kernel.init).cpu.own.user, Ticks(200_000));
+    assert_eq!(
+        kernel.process(kernel.init).cpu().children.user,
+        Ticks(200_000)
+    );
+}
+
+#[test]
+fn a_listing_of_threads_resumes_after_its_cursor_has_gone_and_numbers_have_wrapped() {
+    let mut kernel = Kernel::boot(Bounds::new(2, 6).unwrap());
+    let threads = [1, 2, 3, 4].map(|label| kernel.spawn(kernel.init, label));
+    let cursor = kernel.thread(threads[1]).place() + 1;
+    threads[..3].iter().for_each(|&thread| kernel.exit(thread));
+    kernel.spawn(kernel.init, 5);
+    let rest = kernel.process(kernel.init).threads_from(cursor);
+    assert!(
+        rest.map(|thread| (*thread.data(), thread.tid().0))
+            .eq([(4, 5), (5, 2)])
+    );
+}
+
+#[test]
+fn a_listing_of_processes_resumes_at_any_number() {
+    let mut kernel = Kernel::boot(Bounds::MAX_PIDS);
+    (0..40_000).for_each(|_| _ = kernel.spawn(kernel.init, 0));
+    kernel.fork(kernel.init);
+    let from = |pid| {
+        kernel
+            .table
+            .root()
+            .processes_from(Pid(pid))
+            .map(|process| process.pid().0)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        [0, 2, 40_002, 40_003, u32::MAX].map(from),
+        [&[1, 40_002][..], &[40_002], &[40_002], &[], &[]]
+    );
+}
+
+#[test]
+fn raw_arguments_are_read_as_the_system_calls_read_them() {
+    let targets = [i32::MIN, -7, -1, 0, 7].map(Target::from_raw);
+    let expected = [
+        Err(Error::NotFound),
+        Ok(Target::Group(Pid(7))),
+        Ok(Target::Any),
+        Ok(Target::OwnGroup),
+        Ok(Target::Pid(Pid(7))),
+    ];
+    assert_eq!(targets, expected);
+
+    let [wait4, waitid] = [WaitOptions::from_wait4, WaitOptions::from_waitid]
+        .map(|read| move |bits: i32| read(bits as u32));
+    assert_eq!(
+        wait4(libc::WUNTRACED | libc::__WCLONE),
+        Ok(WaitOptions::EXITED | WaitOptions::STOPPED | WaitOptions::CLONE)
+    );
+    assert_eq!(
+        waitid(libc::WCONTINUED | libc::WNOWAIT),
+        Ok(WaitOptions::CONTINUED | WaitOptions::NO_WAIT)
+    );
+    for refused in [
+        wait4(libc::WEXITED),
+        wait4(libc::WNOWAIT),
+        waitid(libc::WNOHANG),
+        waitid(libc::WEXITED | 0x10),
+    ] {
+        assert_eq!(refused, Err(Error::Invalid));
+    }
+}
+
+#[test]
+fn statuses_are_what_the_c_library_decodes() {
+    let exited = |exit| Change::Exited(exit).wait_status();
+    assert!(
+        libc::WIFEXITED(exited(Exit::Code(200)))
+            && libc::WEXITSTATUS(exited(Exit::Code(200))) == 200
+    );
+    for (status, has_core) in [
+        (exited(Exit::Killed(11)), false),
+        (exited(Exit::Dumped(11)), true),
+    ] {
+        assert_eq!(
+            (
+                libc::WIFSIGNALED(status),
+                libc::WTERMSIG(status),
+                libc::WCOREDUMP(status)
+            ),
+            (true, 11, has_core)
+        );
+    }
+    for (status, event) in [
+        (Change::Stopped(5).wait_status(), 0),
+        (Change::Trapped(0x405).wait_status(), 4),
+    ] {
+        assert_eq!(
+            (
+                libc::WIFSTOPPED(status),
+                libc::WSTOPSIG(status),
+                status >> 16
+            ),
+            (true, 5, event)
+        );
+    }
+    assert!(libc::WIFCONTINUED(Change::Continued.wait_status()));
+    assert_eq!(Change::Exited(Exit::Dumped(11)).si_code(), libc::CLD_DUMPED);
+}

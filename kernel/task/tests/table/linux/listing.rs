@@ -1,0 +1,128 @@
+//! What Linux's `/proc` and the table each say of every task, in one form.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use throng_task::{Pid, ThreadState};
+
+use super::Mirror;
+
+/// By TID. All numbers are those of the script's namespace.
+pub type Listing = BTreeMap<u32, Row>;
+
+#[derive(Debug, PartialEq)]
+pub struct Row {
+    /// Its TID in each namespace, from the script's inwards.
+    tids: Vec<u32>,
+    pid: u32,
+    parent: u32,
+    group: u32,
+    session: u32,
+    tracer: u32,
+    threads: usize,
+    state: char,
+    /// The signals that its process has been sent, unless that has exited.
+    signals: u64,
+}
+
+/// `None` if a task went while it was read.
+pub fn of_linux() -> Option<Listing> {
+    let mut files = Vec::new();
+    for process in fs::read_dir("/proc").ok()?.flatten() {
+        if process.file_name().to_str()?.parse::<u32>().is_ok() {
+            for thread in fs::read_dir(process.path().join("task")).ok()? {
+                files.push(fs::read_to_string(thread.ok()?.path().join("status")).ok()?);
+            }
+        }
+    }
+    let field = |file: &'_ str, key: &str| -> Option<String> {
+        Some(
+            file.lines()
+                .find_map(|line| line.strip_prefix(key)?.strip_prefix(":\t"))?
+                .into(),
+        )
+    };
+    let numbers = |file: &str, key: &str| -> Option<Vec<u32>> {
+        field(file, key)?
+            .split('\t')
+            .map(|word| word.parse().ok())
+            .collect()
+    };
+    // This `/proc` is that of the namespace above the script's.
+    let inner = |file: &str, key: &str| numbers(file, key)?.get(1).copied();
+    let translate = |outer: u32| {
+        let file = files
+            .iter()
+            .find(|file| numbers(file, "Pid") == Some(vec![outer]));
+        file.and_then(|file| inner(file, "NSpid")).unwrap_or(0)
+    };
+    let row = |file: &String| {
+        let row = Row {
+            tids: numbers(file, "NSpid")?.split_off(1),
+            pid: inner(file, "NStgid")?,
+            parent: translate(numbers(file, "PPid")?[0]),
+            group: inner(file, "NSpgid")?,
+            session: inner(file, "NSsid")?,
+            tracer: translate(numbers(file, "TracerPid")?[0]),
+            threads: field(file, "Threads")?.parse().ok()?,
+            state: field(file, "State")?.chars().next()?,
+            signals: u64::from_str_radix(&field(file, "ShdPnd")?, 16).ok()?
+                & !(1 << (libc::SIGSTOP - 1)),
+        };
+        Some((row.tids[0], row))
+    };
+    files
+        .iter()
+        .filter(|file| inner(file, "NSpid").is_some())
+        .map(row)
+        .collect()
+}
+
+/// Leaves out what Linux does not settle. An exiting process takes or drops signals as it goes.
+pub fn forget_unsure_signals(listing: &mut Listing, mirror: &Mirror) {
+    for row in listing.values_mut() {
+        match mirror.namespace().process(Pid(row.pid)) {
+            Ok(process) if process.has_exited() => row.signals = 0,
+            Ok(process) if mirror.bystanders.contains(&process.handle()) => {
+                row.signals &= !(1 << (libc::SIGHUP - 1))
+            }
+            _ => {}
+        }
+    }
+}
+
+pub fn of_table(mirror: &Mirror) -> Listing {
+    let namespace = mirror.namespace();
+    let mut listing = Listing::new();
+    for process in namespace.processes_from(Pid(0)) {
+        for thread in process.threads() {
+            let lineage = std::iter::successors(Some(thread.namespace()), |inner| inner.parent());
+            let mut tids: Vec<_> = lineage
+                .map(|namespace| thread.tid_in(namespace).0)
+                .collect();
+            tids.pop();
+            tids.reverse();
+            let row = Row {
+                tids,
+                pid: process.pid_in(namespace).0,
+                parent: process.parent_pid_in(namespace).0,
+                group: process.group().pgid_in(namespace).0,
+                session: process.session().sid_in(namespace).0,
+                tracer: thread
+                    .tracer()
+                    .map_or(0, |tracer| tracer.tid_in(namespace).0),
+                threads: process.thread_count(),
+                state: match thread.state() {
+                    ThreadState::Zombie => 'Z',
+                    ThreadState::Living if mirror.trapped.contains(&thread.handle()) => 't',
+                    ThreadState::Living if process.is_stopped() => 'T',
+                    _ => 'S',
+                },
+                signals: mirror.signals.get(&process.handle()).copied().unwrap_or(0),
+            };
+            listing.insert(row.tids[0], row);
+        }
+    }
+    forget_unsure_signals(&mut listing, mirror);
+    listing
+}

@@ -1,0 +1,165 @@
+//! A small kernel around the table, which delivers signals as the puppets' dispositions have them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use throng_task::*;
+
+use crate::host::{Kernel, Labels};
+
+pub struct Mirror {
+    pub kernel: Kernel,
+    namespace: NamespaceHandle,
+    /// The pending set of each process.
+    pub signals: BTreeMap<ProcessHandle, u64>,
+    /// Running members of groups that were hung up. setpgid(2) has them signalled, but some kernels
+    /// signal only the stopped ones.
+    pub bystanders: BTreeSet<ProcessHandle>,
+    pub trapped: BTreeSet<ThreadHandle>,
+    pub auto_reapers: BTreeSet<ProcessHandle>,
+    /// How often each thing happened, to show that the scripts reach it.
+    pub seen: BTreeSet<String>,
+}
+
+/// What events call for, once the table is free again.
+#[derive(Default)]
+struct Chores {
+    signals: Vec<(ProcessHandle, u8)>,
+    resumes: Vec<ProcessHandle>,
+    kills: Vec<ProcessHandle>,
+    detached: Vec<ThreadHandle>,
+}
+
+impl Chores {
+    fn note(&mut self, event: Event<'_, Labels>) {
+        match event {
+            Event::Changed {
+                watcher,
+                signal: Some(signal),
+                ..
+            } => self.signals.push((watcher.process().handle(), signal)),
+            Event::Orphaned { group, .. } if group.has_stopped_member() => {
+                for member in group.members() {
+                    self.signals.push((member.handle(), libc::SIGHUP as u8));
+                    self.resumes.push(member.handle());
+                }
+            }
+            Event::Doomed { process, .. } => self.kills.push(process.handle()),
+            Event::Detached { tracee, .. } => self.detached.push(tracee.handle()),
+            _ => {}
+        }
+    }
+}
+
+impl Mirror {
+    /// Puppet 0 leads a session in the root namespace, and puppet 1 is the init of the script's.
+    pub fn boot() -> Self {
+        let mut kernel = Kernel::boot(Bounds::PIDS);
+        let first = kernel.fork(kernel.init);
+        kernel.table.setsid(first, || (0, 0)).unwrap();
+        let namespace = kernel.unshare(first).unwrap();
+        kernel
+            .clone_process(first, Fork::new().in_namespace(namespace), 1)
+            .unwrap();
+        let (signals, bystanders, trapped, auto_reapers, seen) = Default::default();
+        Self {
+            kernel,
+            namespace,
+            signals,
+            bystanders,
+            trapped,
+            auto_reapers,
+            seen,
+        }
+    }
+
+    pub fn namespace(&self) -> Namespace<'_, Labels> {
+        self.kernel.table.namespace(self.namespace).unwrap()
+    }
+
+    /// Makes a call, and then does all that its events call for.
+    pub fn call<T>(
+        &mut self,
+        call: impl FnOnce(&mut Table<Labels>, &mut dyn FnMut(Event<'_, Labels>)) -> T,
+    ) -> T {
+        let mut chores = Chores::default();
+        let result = call(&mut self.kernel.table, &mut |event| chores.note(event));
+        self.finish(chores);
+        result
+    }
+
+    fn finish(&mut self, mut chores: Chores) {
+        while self
+            .kernel
+            .table
+            .release_next(|event| chores.note(event))
+            .is_some()
+        {}
+
+        for (process, signal) in chores.signals {
+            *self.signals.entry(process).or_default() |= 1 << (signal - 1);
+        }
+        self.trapped
+            .retain(|thread| !chores.detached.contains(thread));
+        for process in chores.resumes {
+            self.seen.insert("hangup".into());
+            if self
+                .kernel
+                .table
+                .process(process)
+                .is_ok_and(|process| !process.is_stopped())
+            {
+                self.bystanders.insert(process);
+            }
+            _ = self.call(|table, notify| table.resume(process, notify));
+        }
+        for process in chores.kills {
+            self.seen.insert("doom".into());
+            self.kill(process);
+        }
+    }
+
+    pub fn kill(&mut self, process: ProcessHandle) {
+        let threads = self
+            .kernel
+            .table
+            .process(process)
+            .into_iter()
+            .flat_map(Process::threads);
+        let living = threads.filter(|thread| thread.state() == ThreadState::Living);
+        if let Some(thread) = living.map(Thread::handle).last() {
+            self.exit_group(thread, Exit::Killed(libc::SIGKILL as u8));
+        }
+    }
+
+    pub fn exit_group(&mut self, thread: ThreadHandle, exit: Exit) {
+        let victims = self.kernel.table.begin_exit(thread, exit).unwrap();
+        let victims: Vec<_> = victims.map(Thread::handle).chain([thread]).collect();
+        victims
+            .into_iter()
+            .for_each(|victim| self.exit(victim, exit));
+    }
+
+    pub fn exit(&mut self, thread: ThreadHandle, exit: Exit) {
+        self.call(|table, notify| table.finish_exit(thread, exit, notify))
+            .unwrap();
+    }
+
+    pub fn exec(&mut self, thread: ThreadHandle) {
+        let victims = self.kernel.table.begin_exec(thread).unwrap();
+        let victims: Vec<_> = victims.map(Thread::handle).collect();
+        victims
+            .into_iter()
+            .for_each(|victim| self.exit(victim, Exit::Code(0)));
+        self.call(|table, notify| table.finish_exec(thread, notify))
+            .unwrap();
+        self.set_auto_reap(self.kernel.process(thread).handle(), false);
+    }
+
+    pub fn set_auto_reap(&mut self, process: ProcessHandle, is_on: bool) {
+        self.kernel.table.set_auto_reap(process, is_on).unwrap();
+        match is_on {
+            true => self.auto_reapers.insert(process),
+            false => self.auto_reapers.remove(&process),
+        };
+    }
+}

@@ -1,0 +1,10 @@
+//! The task table against a naive model, against Linux, and on its own.
+
+mod behaviour;
+mod host;
+mod linux;
+mod memory;
+mod model;
+
+#[global_allocator]
+static HEAP: throng_testkit::Meter = throng_testkit::Meter;
