@@ -11,8 +11,11 @@
 //! A missed target is a result, and the exit status is still 0. A subject that fails, or that does
 //! different work from its peer, is an error, and no figures are printed.
 
+mod fork_wait;
 mod harness;
+mod pid;
 mod ps;
+mod strategies;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -31,11 +34,26 @@ struct Benchmark {
     run: fn(&Options) -> Result<Report>,
 }
 
-const BENCHMARKS: &[Benchmark] = &[Benchmark {
-    name: "ps",
-    about: "throng ps against procps, on crowds of 10 to 16,000 tasks",
-    run: ps::run,
-}];
+const BENCHMARKS: &[Benchmark] = &[
+    Benchmark {
+        name: "ps",
+        about: "throng ps against procps, on crowds of 10 to 16,000 tasks",
+        run: ps::run,
+    },
+    Benchmark {
+        name: "pid",
+        about: "PID allocators, with 100 to 32,767 numbers in use",
+        run: pid::run,
+    },
+    Benchmark {
+        name: "fork-wait",
+        about: "fork, exit and wait on the task table, with 100 to 1,000,000 children",
+        run: fork_wait::run,
+    },
+];
+
+#[global_allocator]
+static HEAP: throng_testkit::Meter = throng_testkit::Meter;
 
 /// Runs one of throng's benchmarks against its peers.
 #[derive(Debug, Parser)]

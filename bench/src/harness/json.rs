@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::report::Report;
+use super::report::{Report, TIME};
 use super::stats::Summary;
 
 #[derive(Serialize)]
@@ -17,7 +17,7 @@ struct Line<'a> {
     max: f64,
 }
 
-/// The lines of the benchmark named `bench`. The quantity ends each case's name.
+/// The lines of the benchmark named `bench`. A quantity other than [`TIME`] ends its case's name.
 pub fn render(bench: &str, report: &Report) -> serde_json::Result<String> {
     let mut text = String::new();
     for comparison in &report.comparisons {
@@ -33,7 +33,11 @@ pub fn render(bench: &str, report: &Report) -> serde_json::Result<String> {
             {
                 text += &serde_json::to_string(&Line {
                     bench,
-                    case: format!("{}, {quantity}", comparison.case),
+                    case: if quantity == TIME {
+                        comparison.case.clone()
+                    } else {
+                        format!("{}, {quantity}", comparison.case)
+                    },
                     subject,
                     size: comparison.size,
                     unit: &comparison.unit,

@@ -1,5 +1,6 @@
 //! What every benchmark shares: taking samples, summing them up and printing them.
 
+pub mod field;
 pub mod host;
 pub mod json;
 pub mod options;

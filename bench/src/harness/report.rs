@@ -7,6 +7,9 @@ use super::stats::Summary;
 /// The name of our own subject in every benchmark.
 pub const OURS: &str = "throng";
 
+/// The quantity that goes without saying: the time of one operation.
+pub const TIME: &str = "time";
+
 /// Everything that one benchmark has to say.
 #[derive(Debug, Default)]
 pub struct Report {
@@ -50,10 +53,29 @@ pub enum Target {
 }
 
 impl Comparison {
-    /// The best peer's median over ours, or `None` without a peer.
+    /// Our samples of a quantity, which has a name and a unit, with no peer or target yet.
+    pub fn alone(
+        case: &str,
+        size: usize,
+        (quantity, unit): (&str, &str),
+        samples: impl IntoIterator<Item = f64>,
+    ) -> Self {
+        Self {
+            case: case.into(),
+            size,
+            quantity: quantity.into(),
+            unit: unit.into(),
+            ours: Figures::of(samples),
+            peers: Vec::new(),
+            target: None,
+        }
+    }
+
+    /// The best peer's median over ours, or `None` without a peer or if ours is 0.
     pub fn ratio(&self) -> Option<f64> {
         let medians = self.peers.iter().map(|(_, peer)| peer.value.median);
         Some(medians.min_by(f64::total_cmp)? / self.ours.value.median)
+            .filter(|ratio| ratio.is_finite())
     }
 
     /// Whether the target is met, or `None` without a target.

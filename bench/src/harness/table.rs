@@ -42,11 +42,20 @@ fn groups(comparisons: &[Comparison]) -> Vec<Vec<&Comparison>> {
     groups
 }
 
+/// With this many subjects, a line has room for their medians only.
+fn is_crowded(comparison: &Comparison) -> bool {
+    comparison.peers.len() > 1
+}
+
 /// Two rows: each subject's name stands over its first column.
 fn header(comparison: &Comparison) -> [Vec<String>; 2] {
     let mut columns = vec![("", "case"), ("", "size")];
     for (name, figures) in comparison.subjects() {
-        columns.extend([(name, "median"), ("", "min")]);
+        columns.push((name, "median"));
+        if is_crowded(comparison) {
+            continue;
+        }
+        columns.push(("", "min"));
         columns.extend(figures.cpu.map(|_| ("", "CPU")));
         columns.push(("", "runs"));
     }
@@ -60,7 +69,11 @@ fn header(comparison: &Comparison) -> [Vec<String>; 2] {
 fn row(comparison: &Comparison) -> Vec<String> {
     let mut cells = vec![comparison.case.clone(), comparison.size.to_string()];
     for (_, figures) in comparison.subjects() {
-        cells.extend([figures.value.median, figures.value.min].map(number));
+        cells.push(number(figures.value.median));
+        if is_crowded(comparison) {
+            continue;
+        }
+        cells.push(number(figures.value.min));
         cells.extend(figures.cpu.map(|cpu| number(cpu.median)));
         cells.push(figures.value.runs.to_string());
     }

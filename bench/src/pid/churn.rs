@@ -1,0 +1,139 @@
+//! The default against the bitmap crate that Rust kernels use.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use bitmap_allocator::{BitAlloc, BitAlloc64K};
+use throng_id::{Bitmap, Bounds};
+
+use crate::harness::field::{self, Entrant};
+use crate::harness::options::Options;
+use crate::harness::progress::Progress;
+use crate::harness::report::{Comparison, OURS, TIME, Target};
+use crate::harness::rounds::Effort;
+
+const SIZES: [usize; 6] = [100, 1_000, 10_000, 26_000, 32_000, 32_767];
+const FLOOR: usize = Bounds::PIDS.floor() as usize;
+const LIMIT: usize = Bounds::PIDS.limit() as usize;
+/// In each sample. The cursor goes round several times.
+const PAIRS: usize = 200_000;
+
+trait Cyclic: 'static {
+    fn take(&mut self) -> Option<u32>;
+    fn give_back(&mut self, number: u32) -> bool;
+}
+
+impl Cyclic for Bitmap {
+    #[inline]
+    fn take(&mut self) -> Option<u32> {
+        self.alloc().ok()
+    }
+
+    #[inline]
+    fn give_back(&mut self, number: u32) -> bool {
+        self.free(number).is_ok()
+    }
+}
+
+/// Its smallest size that covers the range. On its own it would give the lowest free number.
+struct Peer {
+    free: Box<BitAlloc64K>,
+    cursor: usize,
+}
+
+impl Peer {
+    fn new() -> Self {
+        let mut free = Box::<BitAlloc64K>::default();
+        free.insert(1..LIMIT);
+        Self { free, cursor: 1 }
+    }
+}
+
+impl Cyclic for Peer {
+    #[inline]
+    fn take(&mut self) -> Option<u32> {
+        let number = self
+            .free
+            .next(self.cursor)
+            .or_else(|| self.free.next(FLOOR))?;
+        self.free.remove(number..number + 1);
+        self.cursor = number + 1;
+        Some(number as u32)
+    }
+
+    #[inline]
+    fn give_back(&mut self, number: u32) -> bool {
+        self.free.dealloc(number as usize)
+    }
+}
+
+struct Churn<A> {
+    ids: A,
+    /// The live numbers from the floor on.
+    live: Vec<u32>,
+    random: fastrand::Rng,
+}
+
+impl<A: Cyclic> Churn<A> {
+    /// Holds `size` numbers. Reserved ones are among them only when there are no others.
+    fn new(mut ids: A, size: usize) -> Result<Self> {
+        let all: Option<Vec<_>> = (1..LIMIT).map(|_| ids.take()).collect();
+        let mut live = all.context("the range is short")?;
+        let mut random = fastrand::Rng::with_seed(1);
+        live.reverse();
+        random.shuffle(&mut live[..LIMIT - FLOOR]);
+        ensure!(
+            live.drain(size..).all(|number| ids.give_back(number)),
+            "a free failed"
+        );
+        live.truncate(LIMIT - FLOOR);
+
+        let mut churn = Self { ids, live, random };
+        churn.sample()?;
+        Ok(churn)
+    }
+
+    /// Nanoseconds for one free and one allocation.
+    fn sample(&mut self) -> Result<f64> {
+        let victims: Vec<_> = (0..PAIRS)
+            .map(|_| self.random.u16(..self.live.len() as u16))
+            .collect();
+        let start = Instant::now();
+        for victim in victims {
+            let number = &mut self.live[usize::from(victim)];
+            ensure!(self.ids.give_back(*number), "a free failed");
+            *number = self.ids.take().context("an allocation failed")?;
+        }
+        Ok(start.elapsed().as_secs_f64() * 1e9 / PAIRS as f64)
+    }
+
+    fn enter(mut self, subject: &'static str, size: usize) -> Entrant<1> {
+        Entrant {
+            subject,
+            size,
+            sample: Box::new(move || Ok([Some(self.sample()?)])),
+        }
+    }
+}
+
+pub fn measure(options: &Options, progress: &Progress) -> Result<Vec<Comparison>> {
+    let mut entrants = Vec::new();
+    for size in SIZES {
+        let (ours, peer) = (
+            Churn::new(Bitmap::new(Bounds::PIDS), size)?,
+            Churn::new(Peer::new(), size)?,
+        );
+        ensure!(ours.live == peer.live, "the two gave different numbers");
+        entrants.extend([ours.enter(OURS, size), peer.enter("bitmap-allocator", size)]);
+    }
+    let effort = Effort {
+        rounds: if options.quick { 15 } else { 60 },
+        time: Duration::ZERO,
+    };
+    let mut comparisons = field::compare("churn", [(TIME, "ns")], entrants, effort, progress)?;
+    comparisons
+        .iter_mut()
+        .for_each(|comparison| comparison.target = Some(Target::Ratio(3.0)));
+    comparisons.extend(field::growth(&comparisons, 3.0));
+    Ok(comparisons)
+}

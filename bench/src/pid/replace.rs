@@ -1,0 +1,161 @@
+//! Hubertus Franke's experiment of 2002, with every strategy.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use throng_id::{Bounds, InUse, Strategy};
+
+use crate::harness::field::{self, Entrant};
+use crate::harness::options::Options;
+use crate::harness::progress::Progress;
+use crate::harness::report::{Comparison, TIME};
+use crate::harness::rounds::Effort;
+use crate::strategies::{self, Manner, Visitor};
+
+/// His rows of tasks and batches, with two more where retry and sweep break even.
+pub const ROWS: [(usize, usize); 11] = [
+    (100, 50),
+    (2_000, 1_000),
+    (10_000, 1_000),
+    (15_000, 1_000),
+    (20_000, 1_000),
+    (23_000, 1_000),
+    (26_000, 1_000),
+    (30_000, 1_000),
+    (32_000, 50),
+    (32_700, 50),
+    (32_767, 1),
+];
+const BATCHES: usize = 10;
+
+pub fn is_quick((tasks, _): (usize, usize)) -> bool {
+    tasks <= 10_000 || tasks == 32_000
+}
+
+/// Each task has a PID, a TGID, a group and a session, and all four are looked at.
+struct Tasks(Vec<[u32; 4]>);
+
+impl InUse for Tasks {
+    fn numbers(&self) -> impl Iterator<Item = u32> {
+        self.0.iter().flatten().copied()
+    }
+
+    /// Victims are moved to the end before they are released.
+    fn contains(&self, number: u32) -> bool {
+        self.0.iter().rev().any(|task| task.contains(&number))
+    }
+
+    fn count(&self) -> usize {
+        self.0.len()
+    }
+}
+
+struct Experiment<S> {
+    ids: S,
+    tasks: Tasks,
+    random: fastrand::Rng,
+}
+
+impl<S: Strategy> Experiment<S> {
+    /// Starts as a host that has been up for long: tasks in no order, on random numbers.
+    fn new(ids: S, size: usize) -> Result<Self> {
+        let mut experiment = Self {
+            ids,
+            tasks: Tasks(Vec::new()),
+            random: fastrand::Rng::with_seed(1),
+        };
+        let all = Bounds::PIDS.limit() as usize - 1;
+        experiment.allocate(all)?;
+        experiment.random.shuffle(&mut experiment.tasks.0);
+        experiment.delete(all - size, 0)?;
+        Ok(experiment)
+    }
+
+    fn allocate(&mut self, count: usize) -> Result<()> {
+        for _ in 0..count {
+            let number = self.ids.allocate(&self.tasks)?;
+            self.tasks.0.push([number; 4]);
+        }
+        Ok(())
+    }
+
+    /// Deletes tasks at random, of those with numbers from `least` on.
+    fn delete(&mut self, count: usize, least: u32) -> Result<()> {
+        let left = self.tasks.0.len() - count;
+        while let [.., _] = self.tasks.0[left..] {
+            let (victim, last) = (
+                self.random.usize(..self.tasks.0.len()),
+                self.tasks.0.len() - 1,
+            );
+            if self.tasks.0[victim][0] >= least {
+                self.tasks.0.swap(victim, last);
+                self.ids.release(self.tasks.0[last][0], &self.tasks)?;
+                self.tasks.0.pop();
+            }
+        }
+        Ok(())
+    }
+
+    /// The mean nanoseconds for an allocation, and the searches made.
+    fn run(mut self, batch: usize) -> Result<[Option<f64>; 2]> {
+        let (mut spent, before) = (Duration::ZERO, self.ids.searches());
+        for _ in 0..BATCHES {
+            // A reserved number could not be replaced.
+            self.delete(batch, Bounds::PIDS.floor())?;
+            let start = Instant::now();
+            self.allocate(batch)?;
+            spent += start.elapsed();
+        }
+        let each = spent.as_secs_f64() * 1e9 / (BATCHES * batch) as f64;
+        Ok([Some(each), Some((self.ids.searches() - before) as f64)])
+    }
+}
+
+struct Row {
+    size: usize,
+    batch: usize,
+    entrants: Vec<Entrant<2>>,
+}
+
+impl Visitor for Row {
+    fn visit<S: Strategy + 'static>(
+        &mut self,
+        subject: &'static str,
+        _: Manner,
+        new: fn(Bounds) -> S,
+    ) {
+        let (size, batch) = (self.size, self.batch);
+        let sample = Box::new(move || Experiment::new(new(Bounds::PIDS), size)?.run(batch));
+        self.entrants.push(Entrant {
+            subject,
+            size,
+            sample,
+        });
+    }
+}
+
+pub fn measure(
+    size: usize,
+    batch: usize,
+    options: &Options,
+    progress: &Progress,
+) -> Result<Vec<Comparison>> {
+    let mut row = Row {
+        size,
+        batch,
+        entrants: Vec::new(),
+    };
+    strategies::for_each(&mut row);
+    let effort = Effort {
+        rounds: if options.quick { 2 } else { 3 },
+        time: Duration::ZERO,
+    };
+    let quantities = [(TIME, "ns"), ("searches", "count")];
+    field::compare(
+        &format!("replace {batch}"),
+        quantities,
+        row.entrants,
+        effort,
+        progress,
+    )
+}
