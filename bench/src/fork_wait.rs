@@ -6,7 +6,6 @@ use std::marker::PhantomData;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use throng_id::Strategy;
 use throng_task::*;
 use throng_testkit::Meter;
 
@@ -22,8 +21,9 @@ const SIZES: [usize; 5] = [100, 1_000, 10_000, 100_000, 1_000_000];
 const MOST_SEARCHED: usize = 100_000;
 /// The least that one sample of the mean lasts.
 const SPELL: Duration = Duration::from_millis(30);
-/// Cycles timed one by one, for each sample of the tail.
-const SINGLES: usize = 50_000;
+/// Cycles timed one by one for each sample of the tail: by a strategy that remembers, and by one
+/// that searches, which gives none at its largest size.
+const SINGLES: [usize; 2] = [50_000, 2_000];
 
 struct Bare<S>(PhantomData<S>);
 
@@ -33,6 +33,7 @@ impl<S: Strategy> Host for Bare<S> {
     type Process = CpuClock;
     type Group = ();
     type Session = ();
+    type Namespace = ();
 
     fn clock(process: &CpuClock) -> &CpuClock {
         process
@@ -46,7 +47,7 @@ struct Family<S: Strategy> {
 
 impl<S: Strategy> Family<S> {
     fn childless(ids: S) -> Result<Self, Error> {
-        let mut table = Table::new(ids, (), ())?;
+        let mut table = Table::new(ids, (), (), ())?;
         let new = table.reserve_parentless(Uid(0))?;
         let parent = table.commit_process(new, (), CpuClock::new())?;
         Ok(Self { table, parent })
@@ -101,15 +102,15 @@ impl<S: Strategy> Family<S> {
     }
 
     /// It includes one reading of the clock.
-    fn tail_ns(&mut self) -> Result<f64> {
-        let (mut times, mut last) = (vec![Duration::MAX; SINGLES], Instant::now());
+    fn tail_ns(&mut self, singles: usize) -> Result<f64> {
+        let (mut times, mut last) = (vec![Duration::MAX; singles], Instant::now());
         for time in &mut times {
             self.cycle()?;
             let now = Instant::now();
             (*time, last) = (now - last, now);
         }
         Ok(times
-            .select_nth_unstable(SINGLES - SINGLES / 1000)
+            .select_nth_unstable(singles - singles / 1000)
             .1
             .as_secs_f64()
             * 1e9)
@@ -129,12 +130,16 @@ impl Visitor for Crowds {
         new: fn(Bounds) -> S,
     ) {
         let (size, is_quick) = (self.size, manner == Manner::Remembers);
+        let (has_tail, singles) = (
+            is_quick || size < MOST_SEARCHED,
+            SINGLES[usize::from(!is_quick)],
+        );
         if is_quick || size <= MOST_SEARCHED {
             self.entrants.push(Family::new(new, size).map(|mut family| {
                 let sample = move || {
                     Ok([
                         Some(family.mean_ns()?),
-                        is_quick.then(|| family.tail_ns()).transpose()?,
+                        has_tail.then(|| family.tail_ns(singles)).transpose()?,
                     ])
                 };
                 Entrant {

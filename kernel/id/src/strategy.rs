@@ -34,7 +34,8 @@ impl InUse for [u32] {
 
 /// A way to choose numbers. Each implementation states its costs.
 pub trait Strategy {
-    /// Gives a number that is not in use. The first is 1.
+    /// Gives a number from 1 to below [`Bounds::MAX_LIMIT`](crate::Bounds::MAX_LIMIT) that is not
+    /// in use. The first is 1.
     ///
     /// # Errors
     /// [`Error::Full`], or [`Error::OutOfMemory`].

@@ -25,6 +25,7 @@ impl Host for Kernel {
     type Process = Arc<Program>;
     type Group = ();
     type Session = ();
+    type Namespace = ();
 
     fn clock(process: &Arc<Program>) -> &CpuClock {
         &process.clock
@@ -87,11 +88,23 @@ impl Kernel {
     }
 
     fn exit(&self, thread: ThreadHandle, code: u8) -> Result<(), Error> {
+        if self
+            .table()
+            .begin_thread_exit(thread, Exit::Code(code))?
+            .is_last
+        {
+            println!("  the process's files and semaphores are given up");
+        }
         self.table().finish_exit(thread, Exit::Code(code), act_on)?;
+        self.tidy();
+        Ok(())
+    }
+
+    fn tidy(&self) {
         loop {
             // The lock is given up before the remains are dropped.
             let Some(_remains) = self.table().release_next(act_on) else {
-                return Ok(());
+                return;
             };
         }
     }
@@ -99,6 +112,7 @@ impl Kernel {
     fn wait4(&self, waiter: ThreadHandle, pid: i32, options: u32) -> Result<(), Error> {
         let (target, options) = (Target::from_raw(pid)?, WaitOptions::from_wait4(options)?);
         let waited = self.table().wait(waiter, target, options, act_on)?;
+        self.tidy();
         match waited {
             Waited::Found(Report {
                 pid, change, cpu, ..
@@ -118,11 +132,11 @@ impl Kernel {
 
 fn main() -> Result<(), Error> {
     let kernel = Kernel {
-        table: Mutex::new(Table::new(Bitmap::new(Bounds::PIDS), (), ())?),
+        table: Mutex::new(Table::new(Bitmap::new(Bounds::PIDS), (), (), ())?),
     };
     let (init, _) = kernel.fork(None, "init")?;
     let (shell, _) = kernel.fork(Some(init), "shell")?;
-    kernel.table().setsid(shell, || ((), ()))?;
+    kernel.table().setsid(shell, (), ())?;
 
     let (make, program) = kernel.fork(Some(shell), "make")?;
     program.clock.charge_user(Ticks(40));
@@ -131,7 +145,7 @@ fn main() -> Result<(), Error> {
     kernel.wait4(shell, -1, 0)?;
 
     let (editor, _) = kernel.fork(Some(shell), "editor")?;
-    kernel.table().setpgid(editor, Pid(0), Pid(0), || ())?;
+    kernel.table().setpgid(editor, Pid(0), Pid(0), ())?;
     let editor = kernel.table().thread(editor)?.process().handle();
     kernel.table().stop(editor, SIGTSTP, act_on)?;
     kernel.wait4(shell, -4, WaitOptions::STOPPED.bits())?;

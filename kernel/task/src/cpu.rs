@@ -11,6 +11,7 @@ pub struct Ticks(pub u64);
 
 /// Time spent in user mode and in the kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct CpuTime {
     /// `utime`.
     pub user: Ticks,

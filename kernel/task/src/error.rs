@@ -50,13 +50,6 @@ impl Error {
             Self::OutOfNumbers | Self::TaskLimit | Self::UserLimit | Self::NotYet => 11, // EAGAIN
         }
     }
-
-    pub(crate) fn of_strategy(error: throng_id::Error) -> Self {
-        match error {
-            throng_id::Error::OutOfMemory => Self::OutOfMemory,
-            _ => Self::OutOfNumbers,
-        }
-    }
 }
 
 impl fmt::Display for Error {
@@ -81,18 +74,16 @@ impl fmt::Display for Error {
 
 impl core::error::Error for Error {}
 
-/// A commit that failed, with the data that was offered, to be dropped outside the table's lock.
+/// A call that failed, with the data that it was offered.
 #[non_exhaustive]
-pub struct Refused<T, P = ()> {
+pub struct Refused<D> {
     /// Why.
     pub error: Error,
-    /// The thread's data.
-    pub thread: T,
-    /// The process's.
-    pub process: P,
+    /// To be dropped outside the table's lock.
+    pub data: D,
 }
 
-impl<T, P> fmt::Debug for Refused<T, P> {
+impl<D> fmt::Debug for Refused<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Refused")
             .field("error", &self.error)
@@ -101,8 +92,8 @@ impl<T, P> fmt::Debug for Refused<T, P> {
 }
 
 /// Drops the data.
-impl<T, P> From<Refused<T, P>> for Error {
-    fn from(refused: Refused<T, P>) -> Self {
+impl<D> From<Refused<D>> for Error {
+    fn from(refused: Refused<D>) -> Self {
         refused.error
     }
 }

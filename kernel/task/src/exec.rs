@@ -19,7 +19,7 @@ impl<H: Host> Table<H> {
         let process = &mut self.processes[self.threads[thread].process];
         process.exec = Some(thread);
         let leader = process.leader;
-        Ok(self.victims(Some(leader), thread))
+        Ok(self.victims(Some(leader), Some(thread)))
     }
 
     /// Finishes an exec. A thread that was not the leader keeps its handle and its tracer, and

@@ -9,13 +9,22 @@ use crate::{
     ThreadState,
 };
 
+/// What [`Table::begin_thread_exit`] found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Leaving {
+    /// Whether every other thread of the process had begun to exit. It is so for exactly one.
+    pub is_last: bool,
+}
+
 impl<H: Host> Table<H> {
     /// Begins the exit of a thread's whole process, for `exit_group` or a fatal signal, and names
     /// the other threads to kill. Each of them, and this one, must then
     /// [finish](Self::finish_exit).
     ///
     /// The first exit to begin sets the status. If one has begun, or another thread's exec has,
-    /// the killing is under way and no thread is named. Constant time for each thread.
+    /// the killing is under way and no thread is named. But [`Exit::Dumped`], here or in a later
+    /// step, replaces [`Exit::Killed`] by the same signal. Constant time for each thread.
     ///
     /// # Errors
     /// [`Error::NotFound`].
@@ -25,24 +34,71 @@ impl<H: Host> Table<H> {
         exit: Exit,
     ) -> Result<impl Iterator<Item = Thread<'_, H>> + use<'_, H>, Error> {
         let thread = self.living(thread)?;
-        let process = self.process_of(thread);
-        let is_first = process.exit.is_none() && process.exec.is_none_or(|execer| execer == thread);
-        let first_victim = is_first.then_some(process.leader);
-        if is_first {
-            self.doom(self.threads[thread].process, exit);
-        }
-        Ok(self.victims(first_victim, thread))
+        let is_overtaken = self
+            .process_of(thread)
+            .exec
+            .is_some_and(|execer| execer != thread);
+        let first = if is_overtaken {
+            None
+        } else {
+            self.doom(self.threads[thread].process, exit)
+        };
+        Ok(self.victims(first, Some(thread)))
     }
 
-    /// Records that a thread has exited, alone or after [`begin_exit`](Self::begin_exit). Unless
-    /// that came first, the `exit` of the last thread is the status of the process.
+    /// The same from outside a process, as for `SIGKILL`. It names every living thread, and cancels
+    /// any exec. Constant time for each thread.
     ///
-    /// Its tracees are detached. Its children go to another thread of its process, or else to the
+    /// # Errors
+    /// [`Error::NotFound`].
+    pub fn begin_kill(
+        &mut self,
+        process: ProcessHandle,
+        exit: Exit,
+    ) -> Result<impl Iterator<Item = Thread<'_, H>> + use<'_, H>, Error> {
+        let process = find(&self.processes, process.0)?;
+        let first = if self.processes[process].living == 0 {
+            None
+        } else {
+            self.doom(process, exit)
+        };
+        Ok(self.victims(first, None))
+    }
+
+    /// Records that one thread is on its way out, and says whether it is the last of its process.
+    /// That one can then tear down what the process holds, before its parent hears of the exit.
+    ///
+    /// Unless an exit of the whole process has begun, the last thread's `exit` is its status. A
+    /// host with nothing to tear down can leave this to [`finish_exit`](Self::finish_exit).
+    /// Constant time.
+    ///
+    /// # Errors
+    /// [`Error::NotFound`], or [`Error::Invalid`] the second time.
+    pub fn begin_thread_exit(
+        &mut self,
+        thread: ThreadHandle,
+        exit: Exit,
+    ) -> Result<Leaving, Error> {
+        let thread = self.living(thread)?;
+        if self.threads[thread].exit.is_some() {
+            return Err(Error::Invalid);
+        }
+        self.leave(thread, exit);
+        Ok(Leaving {
+            is_last: self.process_of(thread).staying == 0,
+        })
+    }
+
+    /// Records that a thread has exited, alone or with its process. `exit` is as for
+    /// [`begin_thread_exit`](Self::begin_thread_exit), which is done here if it has not been.
+    ///
+    /// Its tracees are detached. Its children go to a thread that stays in its process, or else to the
     /// nearest subreaper, or to its namespace's init. If it is the last thread of that init, the
-    /// namespace ends. Afterwards, call [`release_next`](Self::release_next) until it gives `None`.
+    /// namespace ends. Call [`release_next`](Self::release_next) afterwards.
     ///
-    /// It needs no memory. It costs a step for each child and tracee, for each ancestor if it has
-    /// children and the table has subreapers, and for each process of a namespace that it ends.
+    /// It needs no memory. It costs a step for each child and tracee, and for each process of a
+    /// namespace that it ends. Finding the children's heir costs one for each unreleased zombie
+    /// among the heir's threads, and if the table has subreapers, for each ancestor.
     ///
     /// # Errors
     /// [`Error::NotFound`].
@@ -54,16 +110,13 @@ impl<H: Host> Table<H> {
         mut notify: impl FnMut(Event<'_, H>),
     ) -> Result<(), Error> {
         let (thread, notify) = (self.living(thread)?, &mut notify);
+        self.leave(thread, exit);
         let record = &mut self.threads[thread];
         let (process, has_tracees) = (record.process, record.tracees.first.is_some());
-        (record.exit, record.trap) = (Some(exit), None);
+        record.trap = None;
         let record = &mut self.processes[process];
         record.living -= 1;
-        record.exec.take_if(|execer| *execer == thread);
         let is_last = record.living == 0;
-        if is_last && record.exit.is_none() {
-            self.doom(process, exit);
-        }
         if has_tracees {
             self.detach_all(thread, notify);
         }
@@ -78,15 +131,22 @@ impl<H: Host> Table<H> {
         Ok(())
     }
 
-    /// Removes one thread that nothing will wait for, frees its numbers and returns its data.
+    /// Removes one thread that nothing will wait for, or one namespace that nothing needs, and
+    /// returns its data.
     ///
-    /// Exits leave such threads behind, and so can a tracer's wait or detach. Until they are
-    /// released, their process cannot be reaped or finish an exec, and their namespace cannot end.
+    /// Exits leave such things behind, and so can a wait, a detach and whatever frees a number. So
+    /// after any call that changes the table, call this until it gives `None`. Until a thread is
+    /// released, its process cannot be reaped or finish an exec, and its namespace cannot end.
+    ///
     /// It needs no memory. It costs a step for each namespace, and at worst the logarithm of the
     /// process's threads.
     #[inline]
     pub fn release_next(&mut self, mut notify: impl FnMut(Event<'_, H>)) -> Option<Remains<H>> {
-        let thread = self.dead?;
+        let Some(thread) = self.dead else {
+            return self
+                .dead_namespaces
+                .map(|namespace| self.release_namespace(namespace));
+        };
         self.dead = self.threads[thread].next_dead;
         Some(self.release(thread, &mut notify))
     }
@@ -113,21 +173,43 @@ impl<H: Host> Table<H> {
     pub(crate) fn victims(
         &self,
         first: Option<Ix<ThreadRecord>>,
-        spared: Ix<ThreadRecord>,
+        spared: Option<Ix<ThreadRecord>>,
     ) -> impl Iterator<Item = Thread<'_, H>> + use<'_, H> {
         self.threads_from(first)
-            .filter(move |&thread| thread != spared && self.is_living(thread))
+            .filter(move |&thread| Some(thread) != spared && self.is_living(thread))
             .map(|thread| Thread::new(self, thread))
     }
 
-    /// Settles a process's status, which cancels any exec and any stop.
     #[inline]
-    fn doom(&mut self, process: Ix<ProcessRecord>, exit: Exit) {
+    fn leave(&mut self, thread: Ix<ThreadRecord>, exit: Exit) {
+        let record = &mut self.threads[thread];
+        let (process, is_new) = (record.process, record.exit.is_none());
+        record.exit.get_or_insert(exit);
         let record = &mut self.processes[process];
+        record.staying -= u32::from(is_new);
+        record.exec.take_if(|execer| *execer == thread);
+        if record.staying == 0 || record.exit.is_some() {
+            self.doom(process, exit);
+        }
+    }
+
+    /// Settles a process's status, which cancels any exec and any stop. The first time, it returns
+    /// the first thread.
+    #[inline]
+    fn doom(&mut self, process: Ix<ProcessRecord>, exit: Exit) -> Option<Ix<ThreadRecord>> {
+        let record = &mut self.processes[process];
+        if let Some(settled) = &mut record.exit {
+            if matches!((*settled, exit), (Exit::Killed(a), Exit::Dumped(b)) if a == b) {
+                *settled = exit;
+            }
+            return None;
+        }
         (record.exit, record.exec) = (Some(exit), None);
+        let leader = record.leader;
         if record.job != Job::Running {
             self.set_job(process, Job::Running);
         }
+        Some(leader)
     }
 
     #[inline]
@@ -264,7 +346,6 @@ impl<H: Host> Table<H> {
         remains.thread = self.threads.remove(thread);
         self.refund(user);
 
-        // Freeing the name can remove namespaces, but never one with an init.
         let is_draining =
             |&namespace: &Ix<_>| matches!(self.namespaces[namespace].init, Init::Draining(_));
         let draining = self.lineage(self.names[name].namespace).find(is_draining);

@@ -5,7 +5,6 @@
 
 use crate::records::{Flags, Init, NamespaceRecord, ProcessRecord, ThreadRecord};
 use crate::store::{Ix, Vacancy};
-use crate::table::find;
 use crate::ties::Role;
 use crate::{
     Error, Host, NamespaceHandle, Pid, ProcessHandle, Refused, Table, ThreadHandle, ThreadState,
@@ -121,6 +120,8 @@ impl NewProcess {
     }
 }
 
+type ProcessData<H> = (<H as Host>::Thread, <H as Host>::Process);
+
 /// A reservation is promised a tie for a tracer, so that attaching at birth needs no memory.
 const THREAD_TIES: u32 = 1;
 const PROCESS_TIES: u32 = 2;
@@ -161,7 +162,7 @@ impl<H: Host> Table<H> {
         let own = self.namespace_of(creator);
         let namespace = fork
             .namespace
-            .map_or(Ok(own), |handle| find(&self.namespaces, handle.0))?;
+            .map_or(Ok(own), |handle| self.find_namespace(handle))?;
         if namespace != own && !self.lineage(namespace).any(|above| above == own) {
             return Err(Error::Invalid);
         }
@@ -206,15 +207,14 @@ impl<H: Host> Table<H> {
         new: NewProcess,
         thread_data: H::Thread,
         process_data: H::Process,
-    ) -> Result<ThreadHandle, Refused<H::Thread, H::Process>> {
+    ) -> Result<ThreadHandle, Refused<ProcessData<H>>> {
         let (thread, creator) = match self.check_commit(&new.leader) {
             Ok(found) => found,
             Err(error) => {
                 self.abort_process(new);
                 return Err(Refused {
                     error,
-                    thread: thread_data,
-                    process: process_data,
+                    data: (thread_data, process_data),
                 });
             }
         };
@@ -267,11 +267,7 @@ impl<H: Host> Table<H> {
             Ok(found) => found,
             Err(error) => {
                 self.abort_thread(new);
-                return Err(Refused {
-                    error,
-                    thread: data,
-                    process: (),
-                });
+                return Err(Refused { error, data });
             }
         };
         self.promised_ties -= THREAD_TIES;
@@ -314,7 +310,8 @@ impl<H: Host> Table<H> {
     pub(crate) fn able_to_create(&self, creator: ThreadHandle) -> Result<Ix<ThreadRecord>, Error> {
         let creator = self.living(creator)?;
         let process = self.process_of(creator);
-        if process.exit.is_some() || process.exec.is_some() {
+        if process.exit.is_some() || process.exec.is_some() || self.threads[creator].exit.is_some()
+        {
             return Err(Error::Dying);
         }
         Ok(creator)
@@ -434,6 +431,7 @@ impl<H: Host> Table<H> {
         process.next_place += 1;
         process.thread_count += 1;
         process.living += 1;
+        process.staying += 1;
         process.last_thread = thread;
         process
             .threads

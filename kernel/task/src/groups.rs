@@ -3,14 +3,39 @@
 //! A group is orphaned when no member has its parent in another group of the same session. Each
 //! group counts those members, its *anchors*, so an exit never has to look at the others.
 
+use core::fmt;
+
 use crate::host::Notify;
 use crate::records::{Flags, GroupRecord, Job, Name, ProcessRecord, SessionRecord};
 use crate::store::Ix;
-use crate::{Error, Event, Group, Host, Pid, Remains, Table, ThreadHandle, ThreadState};
+use crate::{
+    Error, Event, Group, GroupHandle, Host, Pid, Refused, Remains, Table, ThreadHandle, ThreadState,
+};
+
+/// What came of a `setpgid` or `setsid`.
+#[non_exhaustive]
+pub struct Moved<H: Host> {
+    /// The group that the process is now in.
+    pub group: GroupHandle,
+    /// The data that was offered for a new group, if it joined one that existed.
+    pub unused: Option<H::Group>,
+    /// What its leaving removed.
+    pub remains: Remains<H>,
+}
+
+impl<H: Host> fmt::Debug for Moved<H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Moved")
+            .field("group", &self.group)
+            .finish_non_exhaustive()
+    }
+}
+
+type SessionData<H> = (<H as Host>::Group, <H as Host>::Session);
 
 impl<H: Host> Table<H> {
-    /// `setpgid(pid, pgid)`, with the caller's numbers and 0 as there. If that founds a group,
-    /// `found` gives its data.
+    /// `setpgid(pid, pgid)`, with the caller's numbers and 0 as there. If that founds a group, it
+    /// gets `data`. A negative argument may be cast.
     ///
     /// It costs a step for each thread and child of the process that moves.
     ///
@@ -21,9 +46,60 @@ impl<H: Host> Table<H> {
         caller: ThreadHandle,
         pid: Pid,
         pgid: Pid,
-        found: impl FnOnce() -> H::Group,
-    ) -> Result<Remains<H>, Error> {
+        data: H::Group,
+    ) -> Result<Moved<H>, Refused<H::Group>> {
+        match self.prepare_setpgid(caller, pid, pgid) {
+            Err(error) => Err(Refused { error, data }),
+            Ok((process, Some(group))) => Ok(Moved {
+                unused: Some(data),
+                ..self.move_to(process, group)
+            }),
+            Ok((process, None)) => {
+                let group =
+                    self.add_group(Some(self.name_of(process)), self.session_of(process), data);
+                Ok(self.move_to(process, group))
+            }
+        }
+    }
+
+    /// `setsid()`. The new group and session have the caller's own PID, and this data.
+    ///
+    /// It costs a step for each thread and child of the caller's process.
+    ///
+    /// # Errors
+    /// [`Error::NotPermitted`] if a group has that number, [`Error::NotFound`], or
+    /// [`Error::OutOfMemory`].
+    pub fn setsid(
+        &mut self,
+        caller: ThreadHandle,
+        group: H::Group,
+        session: H::Session,
+    ) -> Result<Moved<H>, Refused<SessionData<H>>> {
+        let process = match self.prepare_setsid(caller) {
+            Ok(process) => process,
+            Err(error) => {
+                return Err(Refused {
+                    error,
+                    data: (group, session),
+                });
+            }
+        };
+        let name = Some(self.name_of(process));
+        let session = self.add_session(name, session);
+        let group = self.add_group(name, session, group);
+        Ok(self.move_to(process, group))
+    }
+
+    /// The process to move, and the group for it, unless room has been made for a new one.
+    fn prepare_setpgid(
+        &mut self,
+        caller: ThreadHandle,
+        pid: Pid,
+        pgid: Pid,
+    ) -> Result<(Ix<ProcessRecord>, Option<Ix<GroupRecord>>), Error> {
         let caller = self.living(caller)?;
+        let pgid = if pgid == Pid(0) { pid } else { pgid };
+        i32::try_from(pgid.0).map_err(|_| Error::Invalid)?;
         let (own, namespace) = (self.threads[caller].process, self.namespace_of(caller));
         let leader = match pid {
             Pid(0) => self.processes[own].leader,
@@ -54,47 +130,29 @@ impl<H: Host> Table<H> {
             return Err(Error::NotPermitted);
         }
 
-        let group = if pgid == Pid(0) || pgid.0 == self.number(Some(name), namespace) {
-            match self.names[name].group {
-                Some(group) => group,
-                None => {
-                    self.groups.reserve(1)?;
-                    self.add_group(Some(name), session, found())
-                }
-            }
-        } else {
-            let group = self.look_up(namespace, pgid.0).and_then(|name| name.group);
-            group
-                .filter(|&group| self.groups[group].session == session)
-                .ok_or(Error::NotPermitted)?
-        };
-        Ok(self.move_to(process, group))
+        if pgid == Pid(0) || pgid.0 == self.number(Some(name), namespace) {
+            let group = self.names[name].group;
+            self.groups.reserve(group.is_none().into())?;
+            return Ok((process, group));
+        }
+        let group = self.look_up(namespace, pgid.0).and_then(|name| name.group);
+        let group = group.filter(|&group| self.groups[group].session == session);
+        Ok((process, Some(group.ok_or(Error::NotPermitted)?)))
     }
 
-    /// `setsid()`. The new group and session have the caller's own PID, and their data from `found`.
-    ///
-    /// It costs a step for each thread and child of the caller's process.
-    ///
-    /// # Errors
-    /// [`Error::NotPermitted`] if a group has that number, [`Error::NotFound`], or
-    /// [`Error::OutOfMemory`].
-    pub fn setsid(
-        &mut self,
-        caller: ThreadHandle,
-        found: impl FnOnce() -> (H::Group, H::Session),
-    ) -> Result<Remains<H>, Error> {
+    fn prepare_setsid(&mut self, caller: ThreadHandle) -> Result<Ix<ProcessRecord>, Error> {
         let process = self.threads[self.living(caller)?].process;
-        let name = self.threads[self.processes[process].leader].name;
         // A session's leader can never leave the group that it founded with it.
-        if self.names[name].group.is_some() {
+        if self.names[self.name_of(process)].group.is_some() {
             return Err(Error::NotPermitted);
         }
         self.groups.reserve(1)?;
         self.sessions.reserve(1)?;
-        let (group, session) = found();
-        let session = self.add_session(Some(name), session);
-        let group = self.add_group(Some(name), session, group);
-        Ok(self.move_to(process, group))
+        Ok(process)
+    }
+
+    fn name_of(&self, process: Ix<ProcessRecord>) -> Ix<Name> {
+        self.threads[self.processes[process].leader].name
     }
 
     fn session_of(&self, process: Ix<ProcessRecord>) -> Ix<SessionRecord> {
@@ -136,7 +194,7 @@ impl<H: Host> Table<H> {
         group
     }
 
-    fn move_to(&mut self, process: Ix<ProcessRecord>, group: Ix<GroupRecord>) -> Remains<H> {
+    fn move_to(&mut self, process: Ix<ProcessRecord>, group: Ix<GroupRecord>) -> Moved<H> {
         let mut remains = Remains::default();
         let old = self.leave_group(process);
         self.join_group(process, group);
@@ -153,7 +211,11 @@ impl<H: Host> Table<H> {
             }
             next_thread = self.next_thread(thread);
         }
-        remains
+        Moved {
+            group: GroupHandle(self.groups.key(group)),
+            unused: None,
+            remains,
+        }
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use crate::{Change, CpuClock, Exit, Group, Process, Thread};
 /// The embedder's types.
 ///
 /// Data is stored in the table, 32 to an allocation. Keep each under 256 bytes, as a pointer is,
-/// and no call allocates more than 64 KiB.
+/// and with [`Bitmap`](crate::Bitmap) no call allocates more than 64 KiB.
 pub trait Host: Sized {
     /// How numbers are chosen. [`Bitmap`](crate::Bitmap) suits nearly everyone.
     type Ids: Strategy;
@@ -21,6 +21,8 @@ pub trait Host: Sized {
     type Group;
     /// Its data on a session, such as the controlling terminal.
     type Session;
+    /// Its data on a PID namespace, such as the user namespace that owns it.
+    type Namespace;
 
     /// The number of `SIGCHLD`.
     const SIGCHLD: u8 = 17;
@@ -131,6 +133,8 @@ pub struct Remains<H: Host> {
     pub group: Option<H::Group>,
     /// That of a session that lost its last group.
     pub session: Option<H::Session>,
+    /// That of a namespace that is closed and empty.
+    pub namespace: Option<H::Namespace>,
 }
 
 impl<H: Host> Default for Remains<H> {
@@ -140,6 +144,7 @@ impl<H: Host> Default for Remains<H> {
             process: None,
             group: None,
             session: None,
+            namespace: None,
         }
     }
 }
@@ -151,6 +156,7 @@ impl<H: Host> fmt::Debug for Remains<H> {
             .field("process", &self.process.is_some())
             .field("group", &self.group.is_some())
             .field("session", &self.session.is_some())
+            .field("namespace", &self.namespace.is_some())
             .finish()
     }
 }

@@ -17,7 +17,8 @@
 //!   never name anything else. It reads through views, such as [`Thread`], which borrow the table.
 //! - **Two steps**, wherever the host must sleep between: reserve and commit, or begin and finish.
 //! - **Events.** What the host must do comes to a callback, as an [`Event`].
-//! - **Remains.** The host's data is never dropped here, but handed back as [`Remains`].
+//! - **Remains.** The host's data is never dropped here, but handed back as [`Remains`]. After a
+//!   change, call [`Table::release_next`] until it has no more.
 //! - **Memory.** Running out is an error that changes nothing. Committing, exiting, waiting and
 //!   releasing need none, and no call allocates more than 64 KiB.
 //! - **Cost.** No call looks at a task that it has no business with. Each states what it costs.
@@ -33,13 +34,14 @@
 //!     type Process = CpuClock;
 //!     type Group = ();
 //!     type Session = ();
+//!     type Namespace = ();
 //!
 //!     fn clock(process: &CpuClock) -> &CpuClock {
 //!         process
 //!     }
 //! }
 //!
-//! let mut table = Table::<Kernel>::new(Bitmap::new(Bounds::PIDS), (), ())?;
+//! let mut table = Table::<Kernel>::new(Bitmap::new(Bounds::PIDS), (), (), ())?;
 //! let new = table.reserve_parentless(Uid(0))?;
 //! let init = table.commit_process(new, "init", CpuClock::new())?;
 //!
@@ -92,12 +94,14 @@ mod wait;
 
 pub use cpu::{CpuClock, CpuTime, CpuTotals, Ticks};
 pub use error::{Error, Refused};
+pub use exit::Leaving;
 pub use fork::{Fork, NewProcess, NewThread};
+pub use groups::Moved;
 pub use host::{Event, Host, Remains};
 pub use status::{Change, Exit};
 pub use table::Table;
 pub use target::Target;
-pub use throng_id::{Bitmap, Bounds};
+pub use throng_id::{Bitmap, Bounds, InUse, Strategy};
 pub use units::{
     GroupHandle, NamespaceHandle, Pid, ProcessHandle, SessionHandle, ThreadHandle, Tid, Uid,
 };

@@ -1,11 +1,24 @@
 //! Giving numbers, translating them and taking them back. Each costs a step for each namespace
 //! from the task's own to the root.
 
-use throng_id::Strategy;
+use throng_id::{Bounds, InUse, Strategy};
 
 use crate::records::{Init, Name, NamespaceRecord, ThreadRecord};
 use crate::store::{Ix, Radix};
 use crate::{Error, Host, Table};
+
+/// A host's own strategy may run past what the maps cover.
+#[inline]
+pub(crate) fn allocate(
+    ids: &mut impl Strategy,
+    in_use: &(impl InUse + ?Sized),
+) -> Result<u32, Error> {
+    match ids.allocate(in_use) {
+        Ok(number @ 1..Bounds::MAX_LIMIT) => Ok(number),
+        Err(throng_id::Error::OutOfMemory) => Err(Error::OutOfMemory),
+        _ => Err(Error::OutOfNumbers),
+    }
+}
 
 impl<H: Host> Table<H> {
     /// Takes a number in `namespace` and in each above it. Nothing holds them yet.
@@ -31,12 +44,9 @@ impl<H: Host> Table<H> {
     ) -> Result<Ix<Name>, Error> {
         self.names.reserve(1)?;
         self.nodes.reserve(Radix::NODES)?;
-        let (record, ids) = self.namespaces.both_mut(namespace);
+        let (record, (ids, _)) = self.namespaces.both_mut(namespace);
         let number = match &mut record.init {
-            Init::Living(_) => {
-                let in_use = record.names.in_use(&self.nodes, record.name_count);
-                ids.allocate(&in_use).map_err(Error::of_strategy)?
-            }
+            Init::Living(_) => allocate(ids, &record.names.in_use(&self.nodes, record.name_count))?,
             Init::Awaited {
                 number,
                 is_reserved: is_reserved @ false,
@@ -74,7 +84,7 @@ impl<H: Host> Table<H> {
                 outer,
                 ..
             } = self.names[name];
-            let (record, ids) = self.namespaces.both_mut(namespace);
+            let (record, (ids, _)) = self.namespaces.both_mut(namespace);
             if let Init::Awaited { is_reserved, .. } = &mut record.init {
                 *is_reserved = false;
             } else {

@@ -1,13 +1,15 @@
 //! The life of a PID namespace: made empty, given an init, ended by that init's exit, and removed
 //! when the host has closed it and no number in it is held.
 
-use throng_id::{Bitmap, Bounds, Strategy};
+use throng_id::{Bitmap, Bounds};
 
 use crate::host::Notify;
 use crate::records::{Init, NamespaceRecord, ProcessRecord, ThreadRecord};
 use crate::store::Ix;
-use crate::table::find;
-use crate::{Error, Event, Host, Namespace, NamespaceHandle, Pid, Table, ThreadState};
+use crate::{
+    Error, Event, Host, Namespace, NamespaceHandle, Pid, Refused, Remains, Table, ThreadState,
+    names,
+};
 
 /// How many levels there can be below the root.
 const MOST_LEVELS: u32 = 32;
@@ -22,26 +24,37 @@ impl<H: Host> Table<H> {
     pub fn create_namespace(
         &mut self,
         parent: NamespaceHandle,
-        ids: H::Ids,
-    ) -> Result<NamespaceHandle, Error> {
-        let parent = find(&self.namespaces, parent.0)?;
-        if self.namespaces[parent].level == MOST_LEVELS {
-            return Err(Error::TooDeep);
-        }
-        if let Init::Awaited { .. } = self.namespaces[parent].init {
-            return Err(Error::Invalid);
-        }
-        let namespace = self.add_namespace(Some(parent), ids)?;
+        mut ids: H::Ids,
+        data: H::Namespace,
+    ) -> Result<NamespaceHandle, Refused<H::Namespace>> {
+        let prepared =
+            self.find_namespace(parent)
+                .and_then(|parent| match self.namespaces[parent] {
+                    NamespaceRecord {
+                        level: MOST_LEVELS, ..
+                    } => Err(Error::TooDeep),
+                    NamespaceRecord {
+                        init: Init::Awaited { .. },
+                        ..
+                    } => Err(Error::Invalid),
+                    _ => Ok((parent, self.prepare_namespace(&mut ids)?)),
+                });
+        let (parent, number) = match prepared {
+            Ok(prepared) => prepared,
+            Err(error) => return Err(Refused { error, data }),
+        };
+        let namespace = self.add_namespace(Some(parent), number, (ids, data));
         Ok(NamespaceHandle(self.namespaces.key(namespace)))
     }
 
     /// Says that the host has no more use for a namespace. It lasts while any number in it is
-    /// held, and its tasks can still fork. Costs a step for each namespace that goes.
+    /// held, and its tasks can still fork. Then it goes to [`release_next`](Self::release_next),
+    /// which drops its allocator and returns its data. Constant time.
     ///
     /// # Errors
     /// [`Error::NotFound`], or [`Error::Invalid`] for the root and for one that is closed.
     pub fn close_namespace(&mut self, namespace: NamespaceHandle) -> Result<(), Error> {
-        let namespace = find(&self.namespaces, namespace.0)?;
+        let namespace = self.find_namespace(namespace)?;
         if namespace == self.root || !core::mem::take(&mut self.namespaces[namespace].is_open) {
             return Err(Error::Invalid);
         }
@@ -49,13 +62,18 @@ impl<H: Host> Table<H> {
         Ok(())
     }
 
+    /// Makes room for one, and returns the number for its init.
+    pub(crate) fn prepare_namespace(&mut self, ids: &mut H::Ids) -> Result<u32, Error> {
+        self.namespaces.reserve(1)?;
+        names::allocate(ids, &[][..])
+    }
+
     pub(crate) fn add_namespace(
         &mut self,
         parent: Option<Ix<NamespaceRecord>>,
-        mut ids: H::Ids,
-    ) -> Result<Ix<NamespaceRecord>, Error> {
-        self.namespaces.reserve(1)?;
-        let number = ids.allocate(&[][..]).map_err(Error::of_strategy)?;
+        number: u32,
+        data: (H::Ids, H::Namespace),
+    ) -> Ix<NamespaceRecord> {
         let level = parent.map_or(0, |parent| {
             self.namespaces[parent].child_count += 1;
             self.namespaces[parent].level + 1
@@ -67,24 +85,33 @@ impl<H: Host> Table<H> {
             number,
             is_reserved: false,
         };
-        self.namespaces.set_data(namespace, ids);
-        Ok(namespace)
+        self.namespaces.set_data(namespace, data);
+        namespace
     }
 
-    /// Removes a namespace that nothing needs, and then any above it that only it needed.
+    /// Leaves a namespace to be released, if it has just lost the last thing that needed it.
     #[inline]
-    pub(crate) fn collect_namespace(&mut self, mut namespace: Ix<NamespaceRecord>) {
-        while let NamespaceRecord {
-            is_open: false,
-            name_count: 0,
-            child_count: 0,
-            parent: Some(parent),
-            ..
-        } = self.namespaces[namespace]
-        {
-            self.namespaces.remove(namespace);
+    pub(crate) fn collect_namespace(&mut self, namespace: Ix<NamespaceRecord>) {
+        let record = &mut self.namespaces[namespace];
+        if record.is_dead() {
+            record.next_dead = self.dead_namespaces.replace(namespace);
+        }
+    }
+
+    #[cold]
+    pub(crate) fn release_namespace(&mut self, namespace: Ix<NamespaceRecord>) -> Remains<H> {
+        let NamespaceRecord {
+            parent, next_dead, ..
+        } = self.namespaces[namespace];
+        self.dead_namespaces = next_dead;
+        if let Some(parent) = parent {
             self.namespaces[parent].child_count -= 1;
-            namespace = parent;
+            self.collect_namespace(parent);
+        }
+        let namespace = self.namespaces.remove(namespace).map(|(_, data)| data);
+        Remains {
+            namespace,
+            ..Remains::default()
         }
     }
 
@@ -112,6 +139,7 @@ impl<H: Host> Table<H> {
         let namespace = self.namespace_of(thread);
         self.namespaces[namespace].init = Init::Draining(thread);
         self.threads[thread].state = Some(ThreadState::Draining);
+        self.refile_thread(thread);
         for process in Namespace::new(self, namespace).processes_from(Pid(0)) {
             if !process.has_exited() {
                 notify(Event::Doomed { process });
@@ -151,8 +179,8 @@ impl<H: Host<Ids = Bitmap>> Table<H> {
     /// # Errors
     /// [`Error::NotFound`].
     pub fn set_bounds(&mut self, namespace: NamespaceHandle, bounds: Bounds) -> Result<(), Error> {
-        let namespace = find(&self.namespaces, namespace.0)?;
-        self.namespaces.data_mut(namespace).set_bounds(bounds);
+        let namespace = self.find_namespace(namespace)?;
+        self.namespaces.data_mut(namespace).0.set_bounds(bounds);
         Ok(())
     }
 }

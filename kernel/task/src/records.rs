@@ -46,7 +46,7 @@ pub(crate) struct ThreadRecord {
     pub user: Ix<UserRecord>,
     /// `None` while it is only reserved.
     pub state: Option<ThreadState>,
-    /// How it ended, once it has.
+    /// How it ends, once it has begun to.
     pub exit: Option<Exit>,
     /// A stop that its tracer has not been told of by a wait.
     pub trap: Option<u16>,
@@ -96,9 +96,11 @@ pub(crate) struct ProcessRecord {
     pub threads: Tree<ThreadRecord>,
     pub last_thread: Ix<ThreadRecord>,
     pub next_place: u64,
-    /// Threads not yet released; those of them that have not exited; and those that are traced.
+    /// Threads that have not been released, not finished an exit, and not begun one of their own.
     pub thread_count: u32,
     pub living: u32,
+    pub staying: u32,
+    /// Threads that are traced.
     pub traced: u32,
     /// The tie to its parent.
     pub tie: Option<Ix<Tie>>,
@@ -199,6 +201,15 @@ pub(crate) struct NamespaceRecord {
     pub child_count: u32,
     /// Whether the host has yet to close it.
     pub is_open: bool,
+    /// The next that awaits release, once it is closed and empty.
+    pub next_dead: Option<Ix<Self>>,
+}
+
+impl NamespaceRecord {
+    #[inline]
+    pub fn is_dead(&self) -> bool {
+        !self.is_open && self.name_count == 0 && self.child_count == 0
+    }
 }
 
 #[derive(Default)]

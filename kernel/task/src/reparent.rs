@@ -74,10 +74,15 @@ impl<H: Host> Table<H> {
             .expect("an init outlasts its namespace's threads");
         let is_draining =
             |&thread: &Ix<_>| self.threads[thread].state == Some(ThreadState::Draining);
-        (core::iter::once(process)
-            .chain(subreapers)
-            .chain([init])
-            .find_map(first_living))
+        // Threads that are all to die would pass their children from one to the next.
+        let ProcessRecord { exec, exit, .. } = self.processes[process];
+        let own = exit.is_none().then_some(process);
+        exec.or_else(|| {
+            own.into_iter()
+                .chain(subreapers)
+                .chain([init])
+                .find_map(first_living)
+        })
         .or_else(|| {
             self.threads_from(Some(self.processes[init].leader))
                 .find(is_draining)

@@ -52,7 +52,7 @@ impl Change {
     }
 
     /// Their `si_status`. For [`Continued`](Self::Continued) it is 18, which is `SIGCONT` on every
-    /// architecture but Alpha, MIPS, PA-RISC and SPARC.
+    /// architecture but Alpha, MIPS, PA-RISC and SPARC. Of a trap, `SIGCHLD` has only the low 7 bits.
     pub const fn si_status(self) -> i32 {
         match self {
             Self::Exited(Exit::Code(value) | Exit::Killed(value) | Exit::Dumped(value))

@@ -19,7 +19,7 @@ pub struct Table<H: Host> {
     pub(crate) processes: Arena<ProcessRecord, H::Process>,
     pub(crate) groups: Arena<GroupRecord, H::Group>,
     pub(crate) sessions: Arena<SessionRecord, H::Session>,
-    pub(crate) namespaces: Arena<NamespaceRecord, H::Ids>,
+    pub(crate) namespaces: Arena<NamespaceRecord, (H::Ids, H::Namespace)>,
     pub(crate) ties: Arena<Tie>,
     pub(crate) names: Arena<Name>,
     pub(crate) nodes: Arena<Node>,
@@ -27,8 +27,9 @@ pub struct Table<H: Host> {
     pub(crate) users_by_uid: Tree<UserRecord>,
     pub(crate) root: Ix<NamespaceRecord>,
     pub(crate) first_group: Ix<GroupRecord>,
-    /// The threads that await release.
+    /// The threads and namespaces that await release.
     pub(crate) dead: Option<Ix<ThreadRecord>>,
+    pub(crate) dead_namespaces: Option<Ix<NamespaceRecord>>,
     /// How many ties are promised to reservations, and must stay vacant.
     pub(crate) promised_ties: u32,
     pub(crate) last_serial: u64,
@@ -40,11 +41,16 @@ impl<H: Host> Table<H> {
     /// A table with no task, whose root namespace takes its numbers from `ids`, which must be new.
     ///
     /// As in Linux, the first processes are in a group and a session that have no number, and
-    /// never end. `group` and `session` are their data.
+    /// never end. The other arguments are the data of those three, and on failure are dropped.
     ///
     /// # Errors
     /// [`Error::OutOfMemory`], or [`Error::OutOfNumbers`] if `ids` gives none.
-    pub fn new(ids: H::Ids, group: H::Group, session: H::Session) -> Result<Self, Error> {
+    pub fn new(
+        mut ids: H::Ids,
+        namespace: H::Namespace,
+        group: H::Group,
+        session: H::Session,
+    ) -> Result<Self, Error> {
         let mut table = Self {
             threads: Arena::new(),
             processes: Arena::new(),
@@ -59,12 +65,14 @@ impl<H: Host> Table<H> {
             root: Ix::default(),
             first_group: Ix::default(),
             dead: None,
+            dead_namespaces: None,
             promised_ties: 0,
             last_serial: 0,
             subreapers: 0,
             task_limit: usize::MAX,
         };
-        table.root = table.add_namespace(None, ids)?;
+        let number = table.prepare_namespace(&mut ids)?;
+        table.root = table.add_namespace(None, number, (ids, namespace));
         table.groups.reserve(1)?;
         table.sessions.reserve(1)?;
         let session = table.add_session(None, session);
@@ -170,7 +178,30 @@ impl<H: Host> Table<H> {
     /// [`Error::NotFound`] once it is closed and empty.
     #[inline]
     pub fn namespace(&self, handle: NamespaceHandle) -> Result<Namespace<'_, H>, Error> {
-        Ok(Namespace::new(self, find(&self.namespaces, handle.0)?))
+        Ok(Namespace::new(self, self.find_namespace(handle)?))
+    }
+
+    /// The host's data on a namespace. Constant time.
+    ///
+    /// # Errors
+    /// [`Error::NotFound`].
+    pub fn namespace_data_mut(
+        &mut self,
+        handle: NamespaceHandle,
+    ) -> Result<&mut H::Namespace, Error> {
+        let namespace = self.find_namespace(handle)?;
+        Ok(&mut self.namespaces.data_mut(namespace).1)
+    }
+
+    #[inline]
+    pub(crate) fn find_namespace(
+        &self,
+        handle: NamespaceHandle,
+    ) -> Result<Ix<NamespaceRecord>, Error> {
+        let namespace = self.namespaces.find(handle.0);
+        namespace
+            .filter(|&namespace| !self.namespaces[namespace].is_dead())
+            .ok_or(Error::NotFound)
     }
 }
 

@@ -36,6 +36,23 @@ impl Target {
             1.. => Self::Pid(Pid(pid.unsigned_abs())),
         })
     }
+
+    /// Reads the first two arguments of `waitid`. Constant time.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`], also for `P_PIDFD`, which the host turns into [`Target::Process`].
+    pub const fn from_waitid(kind: u32, id: i32) -> Result<Self, Error> {
+        const ALL: u32 = 0;
+        const PID: u32 = 1;
+        const PGID: u32 = 2;
+        Ok(match (kind, id) {
+            (ALL, _) => Self::Any,
+            (PID, 1..) => Self::Pid(Pid(id.unsigned_abs())),
+            (PGID, 0) => Self::OwnGroup,
+            (PGID, 1..) => Self::Group(Pid(id.unsigned_abs())),
+            _ => return Err(Error::Invalid),
+        })
+    }
 }
 
 /// A target that exists.

@@ -30,7 +30,7 @@ numbers! {
 
 macro_rules! handles {
     ($($name:ident: $what:literal;)*) => {$(
-        #[doc = concat!("Names one ", $what, " of one table, in any namespace, and never another.")]
+        #[doc = concat!("Names one ", $what, ", in any namespace, and never another. It is for its own table only.")]
         #[doc = "It holds nothing alive: once stale it gives [`NotFound`](crate::Error::NotFound)."]
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub(crate) Key);

@@ -129,7 +129,7 @@ impl<H: Host> Table<H> {
     ///
     /// It needs no memory, and never looks at a child that has no news. It costs the logarithm of
     /// those that have, and of the groups that the children are in. Reaping costs as
-    /// [`release_next`](Self::release_next) does, which a tracer should call afterwards.
+    /// [`release_next`](Self::release_next) does. Call that afterwards.
     ///
     /// # Errors
     /// [`Error::NoChild`], or [`Error::NotFound`] if the waiter has exited.

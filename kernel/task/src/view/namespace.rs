@@ -37,7 +37,12 @@ impl<'a, H: Host> Namespace<'a, H> {
 
     /// Its allocator.
     pub fn ids(self) -> &'a H::Ids {
-        self.table.namespaces.data(self.index)
+        &self.table.namespaces.data(self.index).0
+    }
+
+    /// The host's data.
+    pub fn data(self) -> &'a H::Namespace {
+        &self.table.namespaces.data(self.index).1
     }
 
     /// How many threads it can see.

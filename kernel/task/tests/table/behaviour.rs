@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use throng_task::*;
 
-use crate::host::Kernel;
+use crate::host::{Kernel, Labels};
 
 #[test]
 fn a_number_waits_for_its_group_and_its_session_to_end() {
     let mut kernel = Kernel::boot(Bounds::new(2, 4).unwrap());
     let (init, founder) = (kernel.init, kernel.fork(kernel.init));
-    kernel.table.setsid(founder, || (7, 8)).unwrap();
+    kernel.table.setsid(founder, 7, 8).unwrap();
     let member = kernel.fork(founder);
     kernel.exit(founder);
     assert_eq!(kernel.reap(init).pid, Pid(2));
@@ -22,8 +22,9 @@ fn a_number_waits_for_its_group_and_its_session_to_end() {
     assert_eq!(
         kernel
             .table
-            .setpgid(member, Pid(0), Pid(0), || 9)
+            .setpgid(member, Pid(0), Pid(0), 9)
             .unwrap()
+            .remains
             .group,
         Some(7)
     );
@@ -33,8 +34,12 @@ fn a_number_waits_for_its_group_and_its_session_to_end() {
     );
 
     assert_eq!(
-        kernel.table.setsid(member, || (0, 0)).err(),
-        Some(Error::NotPermitted)
+        kernel
+            .table
+            .setsid(member, 5, 6)
+            .err()
+            .map(|refused| (refused.error, refused.data)),
+        Some((Error::NotPermitted, (5, 6)))
     );
     kernel.exit(member);
     let remains = kernel.reap(init).remains;
@@ -216,4 +221,92 @@ fn statuses_are_what_the_c_library_decodes() {
     }
     assert!(libc::WIFCONTINUED(Change::Continued.wait_status()));
     assert_eq!(Change::Exited(Exit::Dumped(11)).si_code(), libc::CLD_DUMPED);
+}
+
+#[test]
+fn an_init_that_is_killed_in_a_trap_has_no_trap_to_report() {
+    let mut kernel = Kernel::boot(Bounds::PIDS);
+    let (tracer, namespace) = (kernel.init, kernel.unshare(kernel.init).unwrap());
+    let init = kernel
+        .clone_process(tracer, Fork::new().in_namespace(namespace), 0)
+        .unwrap();
+    kernel.fork(init);
+    kernel.table.attach(tracer, init).unwrap();
+    kernel.table.trap(init, 5, |_| {}).unwrap();
+    kernel.exit(init);
+    let waited = kernel
+        .table
+        .wait(tracer, Target::Any, WaitOptions::EXITED, |_| {});
+    assert!(matches!(waited, Ok(Waited::Sleep)), "{waited:?}");
+}
+
+#[test]
+fn a_core_dump_is_reported_though_the_exit_began_before_it() {
+    let mut kernel = Kernel::boot(Bounds::PIDS);
+    let child = kernel.fork(kernel.init);
+    assert_eq!(
+        kernel
+            .table
+            .begin_exit(child, Exit::Killed(11))
+            .unwrap()
+            .count(),
+        0
+    );
+    kernel
+        .table
+        .finish_exit(child, Exit::Dumped(11), |_| {})
+        .unwrap();
+    assert_eq!(
+        kernel.reap(kernel.init).change,
+        Change::Exited(Exit::Dumped(11))
+    );
+}
+
+#[test]
+fn threads_that_die_together_hand_over_each_child_once() {
+    let mut kernel = Kernel::boot(Bounds::PIDS);
+    let leader = kernel.fork(kernel.init);
+    let threads: Vec<_> = (0..100).map(|_| kernel.spawn(leader, 0)).collect();
+    threads.iter().for_each(|&thread| _ = kernel.fork(thread));
+    assert_eq!(
+        kernel
+            .table
+            .begin_exit(leader, Exit::Code(0))
+            .unwrap()
+            .count(),
+        100
+    );
+    let mut moves = 0;
+    for thread in [leader].into_iter().chain(threads) {
+        let count =
+            |event: Event<'_, _>| moves += u32::from(matches!(event, Event::Reparented { .. }));
+        kernel
+            .table
+            .finish_exit(thread, Exit::Code(0), count)
+            .unwrap();
+    }
+    assert_eq!(moves, 100);
+}
+
+#[test]
+fn a_strategy_that_runs_past_the_limit_is_out_of_numbers() {
+    struct Leaps(u32);
+
+    impl Strategy for Leaps {
+        fn allocate(&mut self, _: &(impl InUse + ?Sized)) -> Result<u32, throng_id::Error> {
+            Ok(std::mem::replace(&mut self.0, Bounds::MAX_LIMIT))
+        }
+
+        fn release(&mut self, _: u32, _: &(impl InUse + ?Sized)) -> Result<(), throng_id::Error> {
+            Ok(())
+        }
+    }
+
+    let mut table = Table::<Labels<Leaps>>::new(Leaps(1), 0, 0, 0).unwrap();
+    let new = table.reserve_parentless(Uid(0)).unwrap();
+    let init = table.commit_process(new, 0, Default::default()).unwrap();
+    assert_eq!(
+        table.reserve_thread(init, None).err(),
+        Some(Error::OutOfNumbers)
+    );
 }

@@ -3,7 +3,6 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use throng_id::Strategy;
 use throng_task::*;
 
 /// Its data are labels, and a clock that can be charged from outside the table.
@@ -15,6 +14,7 @@ impl<S: Strategy> Host for Labels<S> {
     type Process = (usize, Arc<CpuClock>);
     type Group = usize;
     type Session = usize;
+    type Namespace = usize;
 
     fn clock(process: &Self::Process) -> &CpuClock {
         &process.1
@@ -29,7 +29,7 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn boot(bounds: Bounds) -> Self {
-        let mut table = Table::new(Bitmap::new(bounds), 0, 0).unwrap();
+        let mut table = Table::new(Bitmap::new(bounds), 0, 0, 0).unwrap();
         let new = table.reserve_parentless(Uid(0)).unwrap();
         let init = table.commit_process(new, 0, Default::default()).unwrap();
         Self { table, init }
@@ -59,8 +59,9 @@ impl Kernel {
     /// A namespace below that of `creator`.
     pub fn unshare(&mut self, creator: ThreadHandle) -> Result<NamespaceHandle, Error> {
         let parent = self.thread(creator).namespace().handle();
-        self.table
-            .create_namespace(parent, Bitmap::new(Bounds::PIDS))
+        Ok(self
+            .table
+            .create_namespace(parent, Bitmap::new(Bounds::PIDS), 0)?)
     }
 
     pub fn exit(&mut self, thread: ThreadHandle) {
@@ -126,4 +127,9 @@ impl Dice {
         options.set(WaitOptions::EXITED, needs_exits || !self.one_in(4));
         options
     }
+}
+
+/// How many random scripts to play.
+pub fn scripts(usual: u64) -> u64 {
+    std::env::var("SCRIPTS").map_or(usual, |count| count.parse().unwrap())
 }

@@ -33,7 +33,7 @@ fn a_million_sessions_come_in_small_steps_and_go_without_memory() {
     bytes_each(1_000_000, || {
         let new = table.reserve_process(init, Fork::new()).unwrap();
         let child = table.commit_process(new, 0, (0, clock.clone())).unwrap();
-        table.setsid(child, || (0, 0)).unwrap();
+        table.setsid(child, 0, 0).unwrap();
         children.push(child);
     });
 
@@ -60,7 +60,7 @@ fn the_deepest_namespaces_can_all_grow_at_once() {
         let parent = kernel.thread(inits[level]).namespace().handle();
         let namespace = kernel
             .table
-            .create_namespace(parent, Bitmap::new(Bounds::MAX_PIDS))
+            .create_namespace(parent, Bitmap::new(Bounds::MAX_PIDS), 0)
             .unwrap();
         inits.push(
             kernel

@@ -55,7 +55,7 @@ impl Mirror {
     pub fn boot() -> Self {
         let mut kernel = Kernel::boot(Bounds::PIDS);
         let first = kernel.fork(kernel.init);
-        kernel.table.setsid(first, || (0, 0)).unwrap();
+        kernel.table.setsid(first, 0, 0).unwrap();
         let namespace = kernel.unshare(first).unwrap();
         kernel
             .clone_process(first, Fork::new().in_namespace(namespace), 1)
@@ -119,16 +119,17 @@ impl Mirror {
     }
 
     pub fn kill(&mut self, process: ProcessHandle) {
-        let threads = self
+        let exit = Exit::Killed(libc::SIGKILL as u8);
+        let victims = self
             .kernel
             .table
-            .process(process)
+            .begin_kill(process, exit)
             .into_iter()
-            .flat_map(Process::threads);
-        let living = threads.filter(|thread| thread.state() == ThreadState::Living);
-        if let Some(thread) = living.map(Thread::handle).last() {
-            self.exit_group(thread, Exit::Killed(libc::SIGKILL as u8));
-        }
+            .flatten();
+        let victims: Vec<_> = victims.map(Thread::handle).collect();
+        victims
+            .into_iter()
+            .for_each(|victim| self.exit(victim, exit));
     }
 
     pub fn exit_group(&mut self, thread: ThreadHandle, exit: Exit) {

@@ -47,9 +47,9 @@ fn tracing_scripts_give_what_linux_gives() {
 
 fn play_scripts(theme: Theme, expected: &str) {
     require!(Need::Root);
-    let scripts = std::env::var("SCRIPTS").map_or(40, |count| count.parse().unwrap());
+
     let mut seen = BTreeSet::new();
-    for seed in 0..scripts {
+    for seed in 0..crate::host::scripts(40) {
         seen.extend(throng_testkit::Namespace::run(|namespace| {
             let mut puppets = Puppets::start(namespace).unwrap();
             puppets
@@ -229,7 +229,9 @@ impl Script {
                     .processes_from(Pid(0))
                     .map(|any| any.group().pgid_in(namespace).0),
             ),
-            _ => Some(self.dice.below(namespace.ids().last() as usize + 2) as u32),
+            _ => {
+                Some((self.dice.below(namespace.ids().last() as usize + 3) as u32).wrapping_sub(1))
+            }
         };
         chosen.unwrap_or(0)
     }
@@ -313,8 +315,9 @@ impl Script {
             raw(mirror
                 .kernel
                 .table
-                .setpgid(actor, Pid(pid), Pid(pgid), || 0)
-                .map(|_| 0))
+                .setpgid(actor, Pid(pid), Pid(pgid), 0)
+                .map(|_| 0)
+                .map_err(Error::from))
         });
     }
 
@@ -349,8 +352,9 @@ impl Script {
             |Mirror { kernel, .. }| {
                 raw(kernel
                     .table
-                    .setsid(actor, || (0, 0))
-                    .map(|_| kernel.process(actor).pid().0))
+                    .setsid(actor, 0, 0)
+                    .map(|_| kernel.process(actor).pid().0)
+                    .map_err(Error::from))
             },
         );
     }
@@ -531,17 +535,22 @@ impl Script {
             self.dice.wait_options() | WaitOptions::NO_HANG,
             self.number(actor),
         );
-        let (kind, target) = match (self.dice.below(4), number) {
-            (0, 1..) => (libc::P_PID, Target::Pid(Pid(number))),
-            (1, 0) => (libc::P_PGID, Target::OwnGroup),
-            (1, _) => (libc::P_PGID, Target::Group(Pid(number))),
-            _ => (libc::P_ALL, Target::Any),
-        };
+        let kind = self
+            .dice
+            .pick([libc::P_ALL, libc::P_ALL, libc::P_PID, libc::P_PGID])
+            .unwrap();
         self.compare(
             "wait",
             actor,
             Order::WaitId(kind, number, options.bits()),
-            |mirror| match mirror.call(|table, notify| table.wait(actor, target, options, notify)) {
+            |mirror| match mirror.call(|table, notify| {
+                table.wait(
+                    actor,
+                    Target::from_waitid(kind, number as i32)?,
+                    options,
+                    notify,
+                )
+            }) {
                 Ok(Waited::Found(found)) => [
                     found.pid.0 as i32,
                     found.change.si_code(),

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use throng_id::Strategy;
 use throng_task::*;
 
 use super::naive::{self, Numbers, SIGCHLD, Space};
@@ -189,10 +188,10 @@ impl<S: Strategy> Pair<S> {
         let committed = self.frugally(|table, _| match new {
             New::Thread(new) => table
                 .commit_thread(new, label)
-                .map_err(|refused| (refused.error, refused.thread)),
+                .map_err(|refused| (refused.error, refused.data)),
             New::Process(new) => table
                 .commit_process(new, label, (label, clock.clone()))
-                .map_err(|refused| (refused.error, refused.process.0)),
+                .map_err(|refused| (refused.error, refused.data.1.0)),
         });
         assert_eq!(
             committed,
@@ -271,9 +270,11 @@ impl<S: Strategy> Pair<S> {
     }
 
     pub fn create_namespace(&mut self, parent: usize) {
-        let (handle, new_ids) = (self.spaces[parent], self.new_ids);
+        let (handle, new_ids, label) = (self.spaces[parent], self.new_ids, self.spaces.len());
         let bounds = Bounds::new(1, LIMIT).unwrap();
-        let made = self.despite_shortage(|table| table.create_namespace(handle, new_ids(bounds)));
+        let made = self.despite_shortage(|table| {
+            Ok(table.create_namespace(handle, new_ids(bounds), label)?)
+        });
         self.spaces.push(made.unwrap());
         self.model.spaces.push(Space {
             parent: Some(parent),

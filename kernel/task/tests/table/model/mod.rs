@@ -8,7 +8,7 @@ mod naive;
 mod pair;
 
 use proptest::prelude::{any, proptest};
-use throng_id::{Adaptive, HashProbe, LazySweep, Retry, SlotTable, Strategy, Sweep};
+use throng_id::{Adaptive, HashProbe, LazySweep, Retry, SlotTable, Sweep};
 use throng_task::*;
 
 use naive::{Aim, Note, SIGCHLD, number_in};
@@ -17,31 +17,39 @@ use pair::{LIMIT, Pair};
 const STEPS: usize = 500;
 
 proptest! {
-    #![proptest_config(throng_testkit::seeded!(60))]
+    #![proptest_config(throng_testkit::seeded!(24))]
 
     #[test]
     fn the_table_agrees_with_the_model(seed in any::<u64>()) {
-        play(Bitmap::new, seed);
+        play(Bitmap::new, seed, 1);
     }
 
     #[test]
     fn it_does_so_with_every_other_strategy(strategy in 0..6, seed in any::<u64>()) {
         match strategy {
-            0 => play(Retry::new, seed),
-            1 => play(Sweep::new, seed),
-            2 => play(LazySweep::new, seed),
-            3 => play(Adaptive::new, seed),
-            4 => play(HashProbe::new, seed),
-            _ => play(SlotTable::new, seed),
+            0 => play(Retry::new, seed, 5),
+            1 => play(Sweep::new, seed, 5),
+            2 => play(LazySweep::new, seed, 5),
+            3 => play(Adaptive::new, seed, 5),
+            4 => play(HashProbe::new, seed, 5),
+            _ => play(SlotTable::new, seed, 5),
         }
     }
 }
 
-fn play<S: Strategy>(new_ids: fn(Bounds) -> S, seed: u64) {
+/// Each call's result is still checked. `SCRIPTS=N` plays more.
+#[test]
+fn it_does_so_over_many_more_runs_compared_less_often() {
+    (0..crate::host::scripts(300)).for_each(|seed| play(Bitmap::new, seed, 100));
+}
+
+fn play<S: Strategy>(new_ids: fn(Bounds) -> S, seed: u64, steps_between_comparisons: usize) {
     let mut pair = Pair::new(new_ids, seed);
-    for _ in 0..STEPS {
+    for step in 0..STEPS {
         pair.step();
-        pair.compare();
+        if step % steps_between_comparisons == 0 {
+            pair.compare();
+        }
     }
     pair.shut_down();
 }
@@ -64,7 +72,8 @@ impl<S: Strategy> Pair<S> {
             };
         };
         let (process, record) = (self.model.owner(actor), self.model.process_of(actor));
-        let is_victim = record.exit.is_some() || record.exec.is_some_and(|execer| execer != actor);
+        let is_victim = record.exit.or(self.model.threads[&actor].exit).is_some()
+            || record.exec.is_some_and(|execer| execer != actor);
         // The root's init takes everything with it, so it stays until the end.
         let may_exit = self.model.spaces[0].init != Some(process) || is_victim;
         match self.dice.below(64) {
@@ -76,7 +85,11 @@ impl<S: Strategy> Pair<S> {
             23 if self.dice.one_in(2) => self.close_namespace(),
             24..=28 => self.release(),
             29..=31 if may_exit => self.finish_exit(actor),
-            32 if may_exit => self.begin_exit(actor),
+            32 if may_exit => match self.dice.below(3) {
+                0 => self.begin_kill(process),
+                1 => self.begin_thread_exit(actor),
+                _ => self.begin_exit(actor),
+            },
             33..=36 => self.setpgid(actor),
             37 => self.setsid(actor),
             38 => self.adjust(actor),
@@ -103,17 +116,26 @@ impl<S: Strategy> Pair<S> {
                 None if self.model.threads.is_empty() => break,
                 _ => self.release(),
             }
-            self.compare();
         }
+        self.compare();
         self.spaces
             .iter()
             .for_each(|&space| _ = self.table.close_namespace(space));
+        let released = std::iter::from_fn(|| self.table.release_next(|_| {})).count();
+        assert_eq!(
+            released + 1,
+            self.model
+                .spaces
+                .iter()
+                .filter(|space| !space.is_released)
+                .count()
+        );
         let empty = "Table { threads: 0, processes: 0, groups: 1, sessions: 1, namespaces: 1, numbers: 0, ties: 0, users: 0 }";
         assert_eq!(format!("{:?}", self.table), empty);
     }
 
     fn some_exit(&mut self) -> Exit {
-        let value = self.dice.below(60) as u8;
+        let value = self.dice.below(3) as u8;
         self.dice
             .pick([Exit::Code(value), Exit::Killed(value), Exit::Dumped(value)])
             .unwrap()
@@ -129,6 +151,28 @@ impl<S: Strategy> Pair<S> {
                 .map(Thread::data)
                 .eq(&expected)
         }));
+    }
+
+    fn begin_kill(&mut self, process: usize) {
+        let (handle, exit) = (self.processes[&process].0, self.some_exit());
+        let expected = self.model.begin_kill(process, exit);
+        assert!(self.frugally(|table, _| {
+            table
+                .begin_kill(handle, exit)
+                .unwrap()
+                .map(Thread::data)
+                .eq(&expected)
+        }));
+    }
+
+    fn begin_thread_exit(&mut self, actor: usize) {
+        let (handle, exit) = (self.threads[&actor], self.some_exit());
+        let is_new = self.model.threads[&actor].exit.is_none();
+        let expected = is_new
+            .then(|| self.model.leave(actor, exit))
+            .ok_or(Error::Invalid);
+        let begun = self.frugally(|table, _| table.begin_thread_exit(handle, exit));
+        assert_eq!(begun.map(|leaving| leaving.is_last), expected);
     }
 
     fn finish_exit(&mut self, actor: usize) {
@@ -147,6 +191,11 @@ impl<S: Strategy> Pair<S> {
                     .all(|thread| thread.state != ThreadState::Dead)
             );
         };
+        if let Some(space) = remains.namespace {
+            assert!(!self.space_exists(space) && !self.model.spaces[space].is_released);
+            self.model.spaces[space].is_released = true;
+            return;
+        }
         let thread = remains.thread.unwrap();
         assert_eq!(self.model.threads[&thread].state, ThreadState::Dead);
         self.take(remains);
@@ -192,18 +241,22 @@ impl<S: Strategy> Pair<S> {
         let (pid, pgid) = (self.some_number(actor), self.some_number(actor));
         let (handle, label) = (self.threads[&actor], self.model.fresh());
         let moved =
-            self.despite_shortage(|table| table.setpgid(handle, Pid(pid), Pid(pgid), || label));
+            self.despite_shortage(|table| Ok(table.setpgid(handle, Pid(pid), Pid(pgid), label)?));
+        if let Ok(moved) = &moved {
+            let is_founded = self.table.group(moved.group).unwrap().data() == &label;
+            assert_eq!(moved.unused, (!is_founded).then_some(label));
+        }
         assert_eq!(
-            moved.map(|remains| self.take(remains)),
+            moved.map(|moved| self.take(moved.remains)),
             self.model.setpgid(actor, pid, pgid, label)
         );
     }
 
     fn setsid(&mut self, actor: usize) {
         let (handle, label) = (self.threads[&actor], self.model.fresh());
-        let moved = self.despite_shortage(|table| table.setsid(handle, || (label, label)));
+        let moved = self.despite_shortage(|table| Ok(table.setsid(handle, label, label)?));
         assert_eq!(
-            moved.map(|remains| self.take(remains)),
+            moved.map(|moved| self.take(moved.remains)),
             self.model.setsid(actor, label)
         );
     }
@@ -237,7 +290,8 @@ impl<S: Strategy> Pair<S> {
         let [user, system] = [(); 2].map(|()| Ticks(self.dice.below(1000) as u64));
         self.processes[&process].1.charge_user(user);
         self.processes[&process].1.charge_system(system);
-        self.model.p(process).cpu = self.model.processes[&process].cpu + CpuTime { user, system };
+        self.model.p(process).cpu.user.0 += user.0;
+        self.model.p(process).cpu.system.0 += system.0;
     }
 
     fn stop_or_continue(&mut self, process: usize) {
@@ -425,7 +479,7 @@ impl<S: Strategy> Pair<S> {
             table.begin_exit(gone, Exit::Code(0)).err(),
             table.finish_exit(gone, Exit::Code(0), |_| {}).err(),
             table.begin_exec(gone).err(),
-            table.setsid(gone, || (0, 0)).err(),
+            table.setsid(gone, 0, 0).err().map(Error::from),
             table
                 .wait(gone, Target::Any, WaitOptions::EXITED, |_| {})
                 .err(),

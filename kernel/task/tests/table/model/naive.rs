@@ -50,6 +50,7 @@ pub struct Space {
     pub init: Option<usize>,
     pub has_ended: bool,
     pub is_closed: bool,
+    pub is_released: bool,
 }
 
 /// An event or the handing back of some data, with everything named by its label.
@@ -211,7 +212,8 @@ impl Model {
             .filter(|thread| thread.state == Living)
             .ok_or(Error::NotFound)?;
         let process = self.process_of(thread);
-        if process.exit.is_some() || process.exec.is_some() {
+        if process.exit.is_some() || process.exec.is_some() || self.threads[&thread].exit.is_some()
+        {
             Err(Error::Dying)
         } else {
             Ok(())
@@ -225,18 +227,52 @@ impl Model {
             .collect()
     }
 
+    pub fn begin_kill(&mut self, label: usize, exit: Exit) -> Vec<usize> {
+        let (living, process) = (self.threads_in(label, &[Living]), self.p(label));
+        match (process.exit, exit) {
+            _ if living.is_empty() => {}
+            (None, _) => {
+                (
+                    process.exit,
+                    process.exec,
+                    process.is_stopped,
+                    process.unreported,
+                ) = (Some(exit), None, false, None);
+                return living;
+            }
+            (Some(Exit::Killed(a)), Exit::Dumped(b)) if a == b => process.exit = Some(exit),
+            _ => {}
+        }
+        Vec::new()
+    }
+
     pub fn begin_exit(&mut self, thread: usize, exit: Exit) -> Vec<usize> {
-        let process = self.p(self.owner(thread));
-        if process.exit.is_some() || process.exec.is_some_and(|execer| execer != thread) {
+        if self
+            .process_of(thread)
+            .exec
+            .is_some_and(|execer| execer != thread)
+        {
             return Vec::new();
         }
-        (
-            process.exit,
-            process.exec,
-            process.is_stopped,
-            process.unreported,
-        ) = (Some(exit), None, false, None);
-        self.victims(thread)
+        self.begin_kill(self.owner(thread), exit)
+            .into_iter()
+            .filter(|&other| other != thread)
+            .collect()
+    }
+
+    /// Whether it is the last to.
+    pub fn leave(&mut self, thread: usize, exit: Exit) -> bool {
+        let process = self.owner(thread);
+        self.t(thread).exit.get_or_insert(exit);
+        self.p(process).exec.take_if(|execer| *execer == thread);
+        let is_last = self.processes[&process]
+            .threads
+            .iter()
+            .all(|other| self.threads[other].exit.is_some());
+        if is_last || self.processes[&process].exit.is_some() {
+            self.begin_kill(process, exit);
+        }
+        is_last
     }
 
     /// Runs a part of an exit, and notes the groups that it orphans.
@@ -258,11 +294,8 @@ impl Model {
     pub fn finish_exit(&mut self, thread: usize, exit: Exit) {
         let (process, space) = (self.owner(thread), self.space_of(thread));
         let is_last = self.victims(thread).is_empty();
-        self.p(process).exec.take_if(|execer| *execer == thread);
-        if is_last {
-            self.begin_exit(thread, exit);
-        }
-        (self.t(thread).exit, self.t(thread).trap) = (Some(exit), None);
+        self.leave(thread, exit);
+        self.t(thread).trap = None;
         for tracee in self.tracees(thread) {
             self.notes.push(Note::Detached(thread, tracee));
             self.detach(tracee);
@@ -295,10 +328,15 @@ impl Model {
         let subreapers = ancestors
             .take_while(|above| self.space_of(self.processes[above].leader) == space)
             .filter(|above| self.processes[above].is_subreaper);
-        let mut candidates = self.victims(thread);
+        let mut candidates = Vec::from_iter(self.process_of(thread).exec);
+        candidates.extend(
+            self.victims(thread)
+                .into_iter()
+                .filter(|_| self.process_of(thread).exit.is_none()),
+        );
         candidates.extend(subreapers.flat_map(|above| self.threads_in(above, &[Living])));
         candidates.extend(self.threads_in(self.spaces[space].init.unwrap(), &[Living, Draining]));
-        candidates[0]
+        candidates.into_iter().find(|&heir| heir != thread).unwrap()
     }
 
     fn end_space(&mut self, space: usize, thread: usize) {

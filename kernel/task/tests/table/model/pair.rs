@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use throng_id::Strategy;
 use throng_task::*;
 use throng_testkit::Meter;
 
@@ -53,7 +52,7 @@ impl<S: Strategy> Pair<S> {
     pub fn new(new_ids: fn(Bounds) -> S, seed: u64) -> Self {
         let new = |ration| {
             Meter::ration(ration, || {
-                Table::new(new_ids(Bounds::new(1, LIMIT).unwrap()), 0, 0)
+                Table::new(new_ids(Bounds::new(1, LIMIT).unwrap()), 0, 0, 0)
             })
             .0
         };
@@ -120,6 +119,7 @@ impl<S: Strategy> Pair<S> {
             ("process", process),
             ("group", remains.group),
             ("session", remains.session),
+            ("namespace", remains.namespace),
         ];
         self.notes.extend(
             labels
@@ -141,7 +141,12 @@ impl<S: Strategy> Pair<S> {
 
     pub fn space_exists(&self, space: usize) -> bool {
         let is_within = |inner| self.model.lineage(inner).contains(&space);
-        (0..self.spaces.len()).any(|inner| !self.model.spaces[inner].is_closed && is_within(inner))
+        !self.model.spaces[space].is_closed
+            || self
+                .model
+                .spaces
+                .iter()
+                .any(|inner| inner.parent == Some(space) && !inner.is_released)
             || self.held().any(|(held, _)| held == space)
             || self
                 .reservations
