@@ -24,12 +24,12 @@ trait Cyclic: 'static {
 }
 
 impl Cyclic for Bitmap {
-    #[inline]
+    #[inline(always)]
     fn take(&mut self) -> Option<u32> {
         self.alloc().ok()
     }
 
-    #[inline]
+    #[inline(always)]
     fn give_back(&mut self, number: u32) -> bool {
         self.free(number).is_ok()
     }
@@ -50,7 +50,7 @@ impl Peer {
 }
 
 impl Cyclic for Peer {
-    #[inline]
+    #[inline(always)]
     fn take(&mut self) -> Option<u32> {
         let number = self
             .free
@@ -61,7 +61,7 @@ impl Cyclic for Peer {
         Some(number as u32)
     }
 
-    #[inline]
+    #[inline(always)]
     fn give_back(&mut self, number: u32) -> bool {
         self.free.dealloc(number as usize)
     }

@@ -50,8 +50,8 @@ fn bpf_opens_no_file_for_each_task() {
             for arguments in ["-eLf", "aux"] {
                 stage.namespace.set_next_pid(20_000).unwrap();
                 let (mut calls, rows) = calls_of(stage, &mut stage.ps(arguments));
-                // It looks at its own helpers for as long as they are slow, as under emulation.
-                calls.retain(|call| !matches!(call, Call::Open(Some(path)) if path.starts_with("/proc/20000/task")));
+                // While its helpers are slow, as under emulation, it looks at them and starts more.
+                calls.retain(|call| !matches!(call, Call::Open(Some(path)) if path.starts_with("/proc/20000/task") || path.as_os_str() == "/proc"));
                 assert!( rows > LARGE.processes as usize,
                     "ps {arguments} has {rows} rows"
                 );

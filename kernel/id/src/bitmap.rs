@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::bits::{BLOCK, Bits, FREE, Level, USED};
+use crate::bits::{BLOCK, Bits, FREE, Level, Masks, USED};
 use crate::{Bounds, Error, InUse, Strategy};
 
 /// A hierarchical bitmap, which gives numbers in the same order as Linux.
@@ -12,8 +12,14 @@ use crate::{Bounds, Error, InUse, Strategy};
 pub struct Bitmap {
     bits: Bits,
     bounds: Bounds,
+    masks: Masks,
     /// The last number given. Its block is kept even when empty, since it is about to be used.
     last: u32,
+    /// The free numbers after `last` in its word. They are set in `bits` all at once, so that most
+    /// allocations touch nothing else.
+    ahead: u64,
+    /// The first number of that word.
+    base: u32,
     len: u32,
 }
 
@@ -23,7 +29,10 @@ impl Bitmap {
         Self {
             bits: Bits::EMPTY,
             bounds,
+            masks: Masks::new(bounds),
             last: 0,
+            ahead: 0,
+            base: 0,
             len: 0,
         }
     }
@@ -32,16 +41,15 @@ impl Bitmap {
     ///
     /// # Errors
     /// [`Error::Full`], or [`Error::OutOfMemory`].
-    #[inline]
+    #[inline(always)]
     pub fn alloc(&mut self) -> Result<u32, Error> {
-        let number = self
-            .next_free(self.last + 1)
-            .or_else(|| self.next_free(self.bounds.floor()))
-            .ok_or(Error::Full)?;
-        self.bits.insert(number)?;
+        if self.ahead == 0 {
+            self.take_word()?;
+        }
+        self.last = self.base | self.ahead.trailing_zeros();
+        self.ahead &= self.ahead - 1;
         self.len += 1;
-        self.set_last(number);
-        Ok(number)
+        Ok(self.last)
     }
 
     /// Takes a given number, which may be below the floor. The cursor stays where it is.
@@ -55,7 +63,8 @@ impl Bitmap {
         if self.contains(number) {
             return Err(Error::InUse);
         }
-        self.bits.insert(number)?;
+        self.give_back_word();
+        self.bits.insert(number, 1 << (number % 64))?;
         self.len += 1;
         Ok(())
     }
@@ -64,14 +73,17 @@ impl Bitmap {
     ///
     /// # Errors
     /// [`Error::NotInUse`], or [`Error::OutOfRange`].
-    #[inline]
+    #[inline(always)]
     pub fn free(&mut self, number: u32) -> Result<(), Error> {
-        let removed = (number < Bits::SPAN).then(|| self.bits.remove(number));
-        let is_word_empty = removed
+        if number.wrapping_sub(self.last + 1) < 63 {
+            self.give_back_word();
+        }
+        let removed = (number < Bits::SPAN).then(|| self.bits.remove(number, 1 << (number % 64)));
+        let is_block_empty = removed
             .flatten()
             .ok_or_else(|| self.bounds.refusal(number))?;
         self.len -= 1;
-        if is_word_empty && number / BLOCK != self.last / BLOCK {
+        if is_block_empty && number / BLOCK != self.last / BLOCK {
             self.bits.prune(number);
         }
         Ok(())
@@ -84,7 +96,11 @@ impl Bitmap {
 
     /// The lowest number in use that is at least `from`.
     pub fn next_in_use(&self, from: u32) -> Option<u32> {
-        (from < Bits::SPAN).then(|| self.bits.next::<USED>(from))?
+        let next = |from| (from < Bits::SPAN).then(|| self.bits.next::<USED>(from))?;
+        let is_ahead =
+            |number| number / 64 == self.last / 64 && self.ahead >> (number % 64) & 1 == 1;
+        core::iter::successors(next(from), |number| next(number + 1))
+            .find(|&number| !is_ahead(number))
     }
 
     /// How many numbers are in use.
@@ -94,7 +110,7 @@ impl Bitmap {
 
     /// Whether none is.
     pub fn is_empty(&self) -> bool {
-        self.len == 0
+        self.len() == 0
     }
 
     /// The last number that [`alloc`](Self::alloc) gave, or 0.
@@ -109,22 +125,45 @@ impl Bitmap {
 
     /// Changes the floor and limit. Numbers in use stay so until they are freed.
     pub fn set_bounds(&mut self, bounds: Bounds) {
-        self.bounds = bounds;
+        self.give_back_word();
+        (self.bounds, self.masks) = (bounds, Masks::new(bounds));
     }
 
+    /// Moves to the next word with a free number, and fills `ahead` from it.
     #[inline(always)]
-    fn next_free(&self, from: u32) -> Option<u32> {
-        let limit = self.bounds.limit();
-        let found = (from < limit).then(|| self.bits.next::<FREE>(from))?;
-        found.filter(|&number| number < limit)
+    fn take_word(&mut self) -> Result<(), Error> {
+        (self.base, self.ahead) = match self.bits.take_near(self.last, &self.masks) {
+            Some(found) => found,
+            None => self.take_far()?,
+        };
+        Ok(())
     }
 
-    #[inline(always)]
-    fn set_last(&mut self, number: u32) {
-        let left = core::mem::replace(&mut self.last, number);
-        if left / BLOCK != number / BLOCK {
-            self.bits.prune(left);
-        }
+    #[cold]
+    fn take_far(&mut self) -> Result<(u32, u64), Error> {
+        let lap = self
+            .bounds
+            .lap(self.last + 1)
+            .into_iter()
+            .filter(|part| !part.is_empty());
+        let mut found = lap.filter_map(|part| {
+            self.bits
+                .next::<FREE>(part.start)
+                .filter(|number| part.contains(number))
+        });
+        let first = found.next().ok_or(Error::Full)?;
+        let below_limit = u64::MAX >> (first | 63).saturating_sub(self.bounds.limit() - 1);
+        let new = self
+            .bits
+            .insert(first, below_limit & u64::MAX << (first % 64))?;
+        self.bits.prune(self.last);
+        Ok((first - first % 64, new))
+    }
+
+    #[cold]
+    fn give_back_word(&mut self) {
+        self.bits
+            .remove(self.last, core::mem::take(&mut self.ahead));
     }
 }
 
@@ -145,7 +184,7 @@ impl fmt::Debug for Bitmap {
         f.debug_struct("Bitmap")
             .field("bounds", &self.bounds)
             .field("last", &self.last)
-            .field("len", &self.len)
+            .field("len", &self.len())
             .finish_non_exhaustive()
     }
 }

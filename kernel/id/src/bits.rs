@@ -8,16 +8,22 @@
 //! ```
 //!
 //! Each branch marks its children that are full and those that are not empty. So a search for the
-//! next free or used number goes down at most twice.
+//! next free or used number goes down at most twice. A change goes above its block only when that
+//! starts or stops being full or empty.
 
 use alloc::boxed::Box;
+use core::hint::select_unpredictable;
+use core::num::NonZeroU64;
 
-use crate::Error;
 use crate::chunks::try_box;
+use crate::{Bounds, Error};
 
 type Block = Branch<u64, 64>;
 type Region = Branch<Lazy<Block>, 32>;
 pub(crate) type Bits = Branch<Lazy<Region>, 32>;
+
+/// A level that takes no memory until it is used.
+type Lazy<Inner> = Option<Box<[Inner; 1]>>;
 
 /// The numbers in one block.
 pub(crate) const BLOCK: u32 = Block::SPAN;
@@ -33,31 +39,14 @@ pub(crate) trait Level {
     const SPAN: u32;
     const EMPTY: Self;
 
-    fn is_full(&self) -> bool;
-    fn is_empty(&self) -> bool;
+    /// The lowest such number, of which there must be one.
     fn first<const SOUGHT: bool>(&self) -> u32;
     fn next<const SOUGHT: bool>(&self, from: u32) -> Option<u32>;
-    /// Adds a number that is not there.
-    fn insert(&mut self, number: u32) -> Result<(), Error>;
-    /// `None` if it was not there, and otherwise whether its word is now empty.
-    fn remove(&mut self, number: u32) -> Option<bool>;
-    /// Gives back the memory of empty parts on the way to `number`. Says if none is left.
-    fn prune(&mut self, number: u32) -> bool;
 }
 
 impl Level for u64 {
     const SPAN: u32 = 64;
     const EMPTY: Self = 0;
-
-    #[inline(always)]
-    fn is_full(&self) -> bool {
-        *self == u64::MAX
-    }
-
-    #[inline(always)]
-    fn is_empty(&self) -> bool {
-        *self == 0
-    }
 
     #[inline(always)]
     fn first<const SOUGHT: bool>(&self) -> u32 {
@@ -69,22 +58,23 @@ impl Level for u64 {
         let ahead = if SOUGHT == USED { *self } else { !*self } >> from;
         (ahead != 0).then(|| from + ahead.trailing_zeros())
     }
+}
+
+impl<Inner: Level> Level for Lazy<Inner> {
+    const SPAN: u32 = Inner::SPAN;
+    const EMPTY: Self = None;
 
     #[inline(always)]
-    fn insert(&mut self, number: u32) -> Result<(), Error> {
-        *self |= 1 << number;
-        Ok(())
+    fn first<const SOUGHT: bool>(&self) -> u32 {
+        self.as_ref().map_or(0, |inner| inner[0].first::<SOUGHT>())
     }
 
     #[inline(always)]
-    fn remove(&mut self, number: u32) -> Option<bool> {
-        let was_there = *self >> number & 1 == 1;
-        *self &= !(1 << number);
-        was_there.then_some(*self == 0)
-    }
-
-    fn prune(&mut self, _: u32) -> bool {
-        true
+    fn next<const SOUGHT: bool>(&self, from: u32) -> Option<u32> {
+        match self {
+            Some(inner) => inner[0].next::<SOUGHT>(from),
+            None => (SOUGHT == FREE).then_some(from),
+        }
     }
 }
 
@@ -103,9 +93,15 @@ impl<Child: Level, const N: usize> Default for Branch<Child, N> {
 impl<Child: Level, const N: usize> Branch<Child, N> {
     const ALL: u64 = u64::MAX >> (64 - N);
 
+    /// The child that a number of the whole set lies in.
     #[inline(always)]
-    fn split(number: u32) -> (usize, u32) {
-        ((number / Child::SPAN) as usize % N, number % Child::SPAN)
+    fn index(number: u32) -> usize {
+        (number / Child::SPAN) as usize % N
+    }
+
+    #[inline(always)]
+    fn child(&mut self, number: u32) -> &mut Child {
+        &mut self.children[Self::index(number)]
     }
 
     /// The children that hold what is sought.
@@ -123,6 +119,15 @@ impl<Child: Level, const N: usize> Branch<Child, N> {
         let index = candidates.trailing_zeros();
         index * Child::SPAN + self.children[index as usize % N].first::<SOUGHT>()
     }
+
+    /// Records whether the child for `number` is full and occupied, and says the same of itself.
+    #[inline(always)]
+    fn mark(&mut self, number: u32, (is_full, is_occupied): (bool, bool)) -> (bool, bool) {
+        let index = Self::index(number);
+        self.full = self.full & !(1 << index) | u64::from(is_full) << index;
+        self.occupied = self.occupied & !(1 << index) | u64::from(is_occupied) << index;
+        (self.full == Self::ALL, self.occupied != 0)
+    }
 }
 
 impl<Child: Level, const N: usize> Level for Branch<Child, N> {
@@ -134,118 +139,191 @@ impl<Child: Level, const N: usize> Level for Branch<Child, N> {
     };
 
     #[inline(always)]
-    fn is_full(&self) -> bool {
-        self.full == Self::ALL
-    }
-
-    #[inline(always)]
-    fn is_empty(&self) -> bool {
-        self.occupied == 0
-    }
-
-    #[inline(always)]
     fn first<const SOUGHT: bool>(&self) -> u32 {
         self.first_among::<SOUGHT>(self.candidates::<SOUGHT>())
     }
 
     #[inline(always)]
     fn next<const SOUGHT: bool>(&self, from: u32) -> Option<u32> {
-        let (index, within) = Self::split(from);
+        let (index, within) = (Self::index(from), from % Child::SPAN);
         if let Some(found) = self.children[index].next::<SOUGHT>(within) {
             return Some(from - within + found);
         }
         let later = self.candidates::<SOUGHT>() & (u64::MAX << 1) << index;
         (later != 0).then(|| self.first_among::<SOUGHT>(later))
     }
+}
 
+impl Block {
+    /// Its words after that of `number` that have a free number. `None` if it is empty, or if that
+    /// word has one after `number`.
     #[inline(always)]
-    fn insert(&mut self, number: u32) -> Result<(), Error> {
-        let (index, within) = Self::split(number);
-        let child = &mut self.children[index];
-        child.insert(within)?;
-        self.full |= u64::from(child.is_full()) << index;
-        self.occupied |= 1 << index;
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn remove(&mut self, number: u32) -> Option<bool> {
-        let (index, within) = Self::split(number);
-        let child = &mut self.children[index];
-        let is_word_empty = child.remove(within)?;
-        self.full &= !(1 << index);
-        self.occupied &= !(u64::from(child.is_empty()) << index);
-        Some(is_word_empty)
-    }
-
-    fn prune(&mut self, number: u32) -> bool {
-        let (index, within) = Self::split(number);
-        self.children[index].prune(within) && self.is_empty()
+    fn words_after(&self, number: u32) -> Option<u64> {
+        let index = Self::index(number);
+        let is_plain = !self.children[index] >> (number % 64) <= 1 && self.occupied != 0;
+        is_plain.then_some(!self.full & (u64::MAX << 1) << index)
     }
 }
 
-/// A level that takes no memory until it is used.
-pub(crate) struct Lazy<Inner>(Option<Box<[Inner; 1]>>);
+/// Bounds, as the masks that a search of the first region needs.
+#[derive(Clone, Copy)]
+pub(crate) struct Masks {
+    limit: u32,
+    /// The last number below the floor.
+    reserved: u32,
+    /// The blocks that start below the limit, and those of them that a wrap takes whole.
+    blocks: u64,
+    above_floor: u64,
+}
 
-impl<Inner> Lazy<Inner> {
-    #[inline(always)]
-    fn get(&self) -> Option<&Inner> {
-        self.0.as_deref().map(|[inner]| inner)
+impl Masks {
+    pub const fn new(bounds: Bounds) -> Self {
+        let (reserved, last) = (bounds.floor() - 1, bounds.limit() - 1);
+        let (blocks, above_floor) = if last < Region::SPAN {
+            let blocks = (2 << (last / BLOCK)) - 1;
+            (blocks, blocks & (u64::MAX << 1) << (reserved / BLOCK))
+        } else {
+            (Region::ALL, 0)
+        };
+        Self {
+            limit: bounds.limit(),
+            reserved,
+            blocks,
+            above_floor,
+        }
     }
 }
 
-impl<Inner: Level + Default> Lazy<Inner> {
+impl Region {
+    /// The start of the next block with a free number, in cyclic order, and its words that have
+    /// one. It wraps only if the bounds lie within this region.
+    #[inline(always)]
+    fn block_after(&self, cursor: u32, masks: &Masks) -> Option<(u32, u64)> {
+        let mut blocks = !self.full & masks.blocks & (u64::MAX << 1) << Self::index(cursor);
+        let (mut words, lowest) = (u64::MAX, Self::index(masks.reserved));
+        if (masks.limit - 1) | cursor < Self::SPAN
+            && let Some(block) = &self.children[lowest]
+            && let Some(lowest_words) = block[0].words_after(masks.reserved)
+        {
+            // Near exhaustion a wrap is as likely as not, so it must not be a branch.
+            let from_floor =
+                !self.full & masks.above_floor | u64::from(lowest_words != 0) << lowest;
+            words = select_unpredictable((blocks == 0) & (lowest_words != 0), lowest_words, words);
+            blocks = select_unpredictable(blocks == 0, from_floor, blocks);
+        }
+        let index = NonZeroU64::new(blocks)?.trailing_zeros();
+        let block = &self.children[index as usize % 32].as_ref()?[0];
+        Some((
+            cursor - cursor % Self::SPAN + index * BLOCK,
+            !block.full & words,
+        ))
+    }
+}
+
+impl Bits {
+    #[inline(always)]
+    fn block(&mut self, number: u32) -> Option<&mut Block> {
+        Some(&mut self.child(number).as_mut()?[0].child(number).as_mut()?[0])
+    }
+
+    /// Adds those of `bits` that the word of `number` lacks, of which there must be one, and
+    /// returns them.
+    pub fn insert(&mut self, number: u32, bits: u64) -> Result<u64, Error> {
+        let block = match self.block(number) {
+            Some(block) => block,
+            None => self.add_block(number)?,
+        };
+        let (index, was_empty) = (Block::index(number), block.occupied == 0);
+        let word = block.child(number);
+        let new = bits & !*word;
+        *word |= bits;
+        block.full |= u64::from(*word == u64::MAX) << index;
+        block.occupied |= 1 << index;
+        let is_full = block.full == u64::MAX;
+        if is_full || was_empty {
+            self.mark_block(number, (is_full, true));
+        }
+        Ok(new)
+    }
+
+    /// Fills the first word with a free number after `cursor`, in cyclic order, and returns its first
+    /// number and the bits added. This is the common case alone, with few branches: it gives up on
+    /// leaving the region, at a word that the cursor or the bounds cut, and at an empty block.
+    #[inline(always)]
+    pub fn take_near(&mut self, cursor: u32, masks: &Masks) -> Option<(u32, u64)> {
+        let region = &mut self.child(cursor).as_mut()?[0];
+        let own = &region.child(cursor).as_ref()?[0];
+        let (mut start, mut words) = (cursor - cursor % BLOCK, own.words_after(cursor)?);
+        if words == 0 {
+            (start, words) = region.block_after(cursor, masks)?;
+        }
+        let index = words.trailing_zeros() % 64;
+        let base = start + index * 64;
+        if base + 64 > masks.limit {
+            return None;
+        }
+        let block = &mut region.child(start).as_mut()?[0];
+        let new = !core::mem::replace(&mut block.children[index as usize], u64::MAX);
+        block.full |= 1 << index;
+        block.occupied |= 1 << index;
+        if block.full == u64::MAX {
+            region.full |= 1 << Region::index(start);
+            if region.full == Region::ALL {
+                self.full |= 1 << Self::index(start);
+            }
+        }
+        Some((base, new))
+    }
+
+    /// Removes `bits` from the word of `number`, if it has them, and says if its block is empty.
+    #[inline(always)]
+    pub fn remove(&mut self, number: u32, bits: u64) -> Option<bool> {
+        let region = &mut self.child(number).as_mut()?[0];
+        let block = &mut region.child(number).as_mut()?[0];
+        let (others, was_full) = (!(1 << Block::index(number)), block.full == u64::MAX);
+        let word = Some(block.child(number)).filter(|word| **word & bits != 0)?;
+        *word &= !bits;
+        let is_word_empty = *word == 0;
+        block.full &= others;
+        if is_word_empty {
+            block.occupied &= others;
+            let is_empty = block.occupied == 0;
+            self.mark_block(number, (false, !is_empty));
+            return Some(is_empty);
+        }
+        if was_full {
+            region.full &= !(1 << Region::index(number));
+            self.full &= !(1 << Self::index(number));
+        }
+        Some(false)
+    }
+
     #[cold]
-    fn insert_first(&mut self, number: u32) -> Result<(), Error> {
-        let mut new = try_box::<Inner, 1>()?;
-        new[0].insert(number)?;
-        self.0 = Some(new);
-        Ok(())
-    }
-}
-
-impl<Inner: Level + Default> Level for Lazy<Inner> {
-    const SPAN: u32 = Inner::SPAN;
-    const EMPTY: Self = Self(None);
-
-    #[inline(always)]
-    fn is_full(&self) -> bool {
-        self.get().is_some_and(Inner::is_full)
-    }
-
-    #[inline(always)]
-    fn is_empty(&self) -> bool {
-        self.get().is_none_or(Inner::is_empty)
-    }
-
-    #[inline(always)]
-    fn first<const SOUGHT: bool>(&self) -> u32 {
-        self.get().map_or(0, Inner::first::<SOUGHT>)
-    }
-
-    #[inline(always)]
-    fn next<const SOUGHT: bool>(&self, from: u32) -> Option<u32> {
-        match self.get() {
-            Some(inner) => inner.next::<SOUGHT>(from),
-            None => (SOUGHT == FREE).then_some(from),
+    fn mark_block(&mut self, number: u32, state: (bool, bool)) {
+        if let Some(region) = self.child(number) {
+            let state = region[0].mark(number, state);
+            self.mark(number, state);
         }
     }
 
-    #[inline(always)]
-    fn insert(&mut self, number: u32) -> Result<(), Error> {
-        match self.0.as_deref_mut() {
-            Some([inner]) => inner.insert(number),
-            None => self.insert_first(number),
-        }
+    #[cold]
+    fn add_block(&mut self, number: u32) -> Result<&mut Block, Error> {
+        let block = try_box()?;
+        let region = match self.child(number) {
+            Some(region) => region,
+            none => none.insert(try_box()?),
+        };
+        Ok(&mut region[0].child(number).insert(block)[0])
     }
 
-    #[inline(always)]
-    fn remove(&mut self, number: u32) -> Option<bool> {
-        self.0.as_mut()?[0].remove(number)
-    }
-
-    fn prune(&mut self, number: u32) -> bool {
-        self.0.take_if(|inner| inner[0].prune(number));
-        self.0.is_none()
+    /// Gives back the memory of the block of `number` if it is empty, and then that of its region.
+    #[cold]
+    pub fn prune(&mut self, number: u32) {
+        self.child(number).take_if(|region| {
+            region[0]
+                .child(number)
+                .take_if(|block| block[0].occupied == 0);
+            region[0].occupied == 0 && region[0].children.iter().all(Option::is_none)
+        });
     }
 }
