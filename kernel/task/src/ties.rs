@@ -88,6 +88,12 @@ impl Tie {
     }
 }
 
+#[inline(always)]
+fn is_reapable(index: Ix<ThreadRecord>, thread: &ThreadRecord, process: &ProcessRecord) -> bool {
+    thread.state == Some(ThreadState::Zombie)
+        && (process.leader != index || process.thread_count == 1)
+}
+
 impl<H: Host> Table<H> {
     /// Makes a tie, in a reserved slot.
     #[inline]
@@ -115,11 +121,15 @@ impl<H: Host> Table<H> {
             process.traced += 1;
             self.threads[target].trace = Some(tie);
             self.threads[watcher].tracees.push(&mut self.ties, tie);
+            self.refile(tie);
         } else {
             process.tie = Some(tie);
-            self.threads[watcher].children.push(&mut self.ties, tie);
+            let watcher = &mut self.threads[watcher];
+            watcher.children.push(&mut self.ties, tie);
+            // A new child has no news.
+            let owner = watcher.process;
+            self.join_brood(owner, tie, Hope::Any);
         }
-        self.refile(tie);
     }
 
     #[inline]
@@ -167,10 +177,8 @@ impl<H: Host> Table<H> {
     /// Whether it is a zombie, and not a leader that other threads outlast.
     #[inline]
     pub(crate) fn is_reapable(&self, thread: Ix<ThreadRecord>) -> bool {
-        self.threads[thread].state == Some(ThreadState::Zombie) && {
-            let process = self.process_of(thread);
-            process.leader != thread || process.thread_count == 1
-        }
+        let record = &self.threads[thread];
+        is_reapable(thread, record, &self.processes[record.process])
     }
 
     /// Whether `thread` is traced from the process of `watcher`.
@@ -191,9 +199,10 @@ impl<H: Host> Table<H> {
         let Tie {
             watcher, target, ..
         } = self.ties[tie];
-        let (thread, process) = (&self.threads[target], self.process_of(target));
+        let thread = &self.threads[target];
+        let process = &self.processes[thread.process];
         let is_tracing = thread.trace.is_some() && self.is_traced_from(target, watcher);
-        if (is_tracing || thread.trace.is_none()) && self.is_reapable(target) {
+        if (is_tracing || thread.trace.is_none()) && is_reapable(target, thread, process) {
             return process.exit.or(thread.exit).map(Change::Exited);
         }
         match (thread.trap, process.job) {
@@ -274,7 +283,7 @@ impl<H: Host> Table<H> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn file(&mut self, tie: Ix<Tie>, hope: Option<Hope>, news: Option<News>) {
         let Tie {
             watcher,

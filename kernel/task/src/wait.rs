@@ -230,6 +230,9 @@ impl<H: Host> Table<H> {
                 }
             }
             classes &= u32::MAX << (class + 1);
+            if self.ties[first].in_news.is_alone() {
+                break;
+            }
         }
         let has_brood = |(hope, kind)| {
             options.awaits(hope, kind) && self.has_brood(process, (hope, kind), group, only)

@@ -32,6 +32,12 @@ impl<R> TreeLinks<R> {
         self.up != 0
     }
 
+    /// Whether it is a root with no children.
+    #[inline(always)]
+    pub fn is_alone(&self) -> bool {
+        self.up == 1
+    }
+
     #[inline(always)]
     fn parent(&self) -> Option<Ix<R>> {
         Ix::new(self.up >> 8)
@@ -155,8 +161,7 @@ impl<R: InTree<N>, const N: usize> Tree<R, N> {
     #[inline(always)]
     pub fn remove<D>(&mut self, arena: &mut Arena<R, D>, old: Ix<R>) {
         let links = arena[old].links_mut();
-        if links.up == 1 {
-            // It is the root, and has no children.
+        if links.is_alone() {
             (links.up, self.root) = (0, None);
         } else {
             self.remove_among_others(arena, old);
