@@ -1,7 +1,7 @@
 //! Tracers, who hear of a thread's stops and exit before its parent does.
 
 use crate::host::Notify;
-use crate::records::ThreadRecord;
+use crate::records::{Flags, ThreadRecord};
 use crate::store::Ix;
 use crate::table::find;
 use crate::ties::Role;
@@ -31,8 +31,9 @@ impl<H: Host> Table<H> {
         Ok(())
     }
 
-    /// Ends the tracing of a thread. A zombie passes to its parent, or to
-    /// [`release_next`](Self::release_next). It needs no memory, and costs as `attach` does.
+    /// Ends the tracing of a thread. Wake the tracer's waiters afterwards. A zombie passes to its
+    /// parent, or to [`release_next`](Self::release_next). It needs no memory, and costs as
+    /// `attach` does.
     ///
     /// # Errors
     /// [`Error::NotFound`], also if it has no tracer.
@@ -90,13 +91,19 @@ impl<H: Host> Table<H> {
     }
 
     pub(crate) fn untrace(&mut self, tracee: Ix<ThreadRecord>, notify: &mut impl Notify<H>) {
+        // A parent that was the tracer too has heard of an exit already.
+        let parent = self.parent_of(self.threads[tracee].process);
+        let told =
+            parent.filter(|&parent| self.is_leader(tracee) && self.is_traced_from(tracee, parent));
         if let Some(tie) = self.threads[tracee].trace {
             self.untie(tie);
         }
-        if self.is_reapable(tracee) {
-            self.announce(tracee, notify);
-        } else {
-            self.refile_thread(tracee);
+        match (self.is_reapable(tracee), told) {
+            (true, None) => self.announce(tracee, notify),
+            (true, Some(parent)) if self.process_of(parent).flags.contains(Flags::AUTO_REAP) => {
+                self.bury(tracee)
+            }
+            _ => self.refile_thread(tracee),
         }
     }
 

@@ -7,7 +7,7 @@
 //! | Program | Runs | Gives |
 //! |---|---|---|
 //! | [`kernel`]'s probe | once | the caller's namespaces, and where each CPU's data lies |
-//! | [`walk`] | on each worker | a [`row`] of raw values for each thread |
+//! | [`walk`] | on each worker, from one load | a [`row`] of raw values for each thread |
 //! | [`arguments`] | on each guarded helper | one process's command line at a time |
 //!
 //! [`assemble`] puts the rows in order, and [`decode`] makes of them what `/proc` would print.

@@ -236,11 +236,21 @@ impl Script {
         chosen.unwrap_or(0)
     }
 
-    /// Threads that die together do so in any order, which shows if several have children.
+    /// Threads that die together do so in any order, which shows if several have children, and in
+    /// which of an init's is left to drain its namespace.
     fn dies_in_one_way(&self, process: Process<'_, Labels>) -> bool {
         let has_charges =
             |thread: &Thread<'_, _>| thread.children().count() + thread.tracees().count() > 0;
         process.threads().filter(has_charges).count() <= 1
+            && (process.pid() != Pid(1) || process.thread_count() == 1)
+            && !self.would_hang_up_again(process)
+    }
+
+    /// Linux hangs up a group that was orphaned already, on handing over a zombie that is in it.
+    fn would_hang_up_again(&self, process: Process<'_, Labels>) -> bool {
+        process.threads().flat_map(Thread::children).any(|child| {
+            child.has_exited() && child.group().is_orphaned() && child.group().has_stopped_member()
+        })
     }
 
     fn fork(&mut self, actor: ThreadHandle) {
@@ -290,6 +300,15 @@ impl Script {
     }
 
     fn spawn(&mut self, actor: ThreadHandle) {
+        // The end of an outer namespace would kill an inner init's threads together.
+        let process = self.mirror.kernel.process(actor);
+        if process.pid() == Pid(1) && process.namespace() != self.mirror.namespace() {
+            return;
+        }
+        // Linux would send the tracer of its leader its exit signal.
+        if self.theme == Theme::Tracing && process.exit_signal() != Some(libc::SIGCHLD as u8) {
+            return;
+        }
         self.last_label += 1;
         let label = self.last_label;
         self.compare("thread", actor, Order::Thread(label as u32), |mirror| {
@@ -360,6 +379,9 @@ impl Script {
     }
 
     fn exit(&mut self, actor: ThreadHandle) {
+        if self.would_hang_up_again(self.mirror.kernel.process(actor)) {
+            return;
+        }
         let is_whole =
             self.dice.one_in(2) && self.dies_in_one_way(self.mirror.kernel.process(actor));
         let code = self.dice.below(100) as u8;
