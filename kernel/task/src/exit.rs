@@ -303,11 +303,7 @@ impl<H: Host> Table<H> {
 
     #[inline]
     fn cut_ties(&mut self, thread: Ix<ThreadRecord>) {
-        if let Some(tie) = self.threads[thread].trace {
-            self.untie(tie);
-        }
-        let process = self.process_of(thread);
-        if let Some(tie) = process.tie.filter(|_| process.leader == thread) {
+        for tie in self.ties_to(thread).into_iter().flatten() {
             self.untie(tie);
         }
     }

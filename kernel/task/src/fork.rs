@@ -5,7 +5,6 @@
 
 use crate::records::{Flags, Init, NamespaceRecord, ProcessRecord, ThreadRecord};
 use crate::store::{Ix, Vacancy};
-use crate::ties::Role;
 use crate::{
     Error, Host, NamespaceHandle, Pid, ProcessHandle, Refused, Table, ThreadHandle, ThreadState,
     Tid, Uid,
@@ -240,7 +239,7 @@ impl<H: Host> Table<H> {
             parent = self.parent_of(sibling);
         }
         if let Some(parent) = parent {
-            self.tie(Role::Parent, parent, thread);
+            self.tie_child(parent, thread);
         }
         // In its parent's group, it is no anchor.
         if new.is_sibling {

@@ -27,10 +27,8 @@ impl<H: Host> Table<H> {
         } = self.processes[process];
         if exit.is_none() && !matches!(job, Job::Stopped(_)) {
             self.set_job(process, Job::Stopped(Some(signal)));
-            // A parent that is the tracer too hears of the trap instead.
-            let parent = self
-                .parent_of(process)
-                .filter(|&parent| !self.is_traced_from(leader, parent));
+
+            let parent = self.parent_unless_tracer(process);
             self.tell(parent, leader, Change::Stopped(signal), &mut notify);
         }
         Ok(())
@@ -54,14 +52,19 @@ impl<H: Host> Table<H> {
         } = self.processes[process]
         {
             self.set_job(process, Job::Continued);
-            let parent = self
-                .parent_of(process)
-                .filter(|&parent| !self.is_traced_from(leader, parent));
+            let parent = self.parent_unless_tracer(process);
             for watcher in [parent, self.tracer_of(leader)] {
                 self.tell(watcher, leader, Change::Continued, &mut notify);
             }
         }
         Ok(())
+    }
+
+    /// A parent that traces the leader hears as a tracer does instead.
+    fn parent_unless_tracer(&self, process: Ix<ProcessRecord>) -> Option<Ix<ThreadRecord>> {
+        let leader = self.processes[process].leader;
+        self.parent_of(process)
+            .filter(|&parent| !self.is_traced_from(leader, parent))
     }
 
     pub(crate) fn set_job(&mut self, process: Ix<ProcessRecord>, job: Job) {

@@ -16,12 +16,6 @@ use crate::records::{GroupRecord, Job, MATES, ProcessRecord, ThreadRecord, Tie};
 use crate::store::{Ix, Ring};
 use crate::{Change, Host, Table, ThreadState};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
-    Parent,
-    Tracer,
-}
-
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
     /// A child that exits with `SIGCHLD`.
@@ -95,41 +89,44 @@ fn is_reapable(index: Ix<ThreadRecord>, thread: &ThreadRecord, process: &Process
 }
 
 impl<H: Host> Table<H> {
-    /// Makes a tie, in a reserved slot.
+    /// Ties a process that has just been created to its parent, in a reserved slot.
     #[inline]
-    pub(crate) fn tie(&mut self, role: Role, watcher: Ix<ThreadRecord>, target: Ix<ThreadRecord>) {
+    pub(crate) fn tie_child(&mut self, parent: Ix<ThreadRecord>, leader: Ix<ThreadRecord>) {
         self.last_serial += 1;
-        let process = &mut self.processes[self.threads[target].process];
+        let process = &mut self.processes[self.threads[leader].process];
         let tie = self.ties.insert(Tie {
-            watcher,
-            target,
+            watcher: parent,
+            target: leader,
             group: process.group,
-            kind: if role == Role::Tracer {
-                Kind::Tracee
-            } else {
-                Self::child_kind(process)
-            },
-            // Linux reports the oldest child first, but the newest tracee.
-            serial: if role == Role::Tracer {
-                !self.last_serial
-            } else {
-                self.last_serial
-            },
+            kind: Self::child_kind(process),
+            serial: self.last_serial,
             ..Tie::default()
         });
-        if role == Role::Tracer {
-            process.traced += 1;
-            self.threads[target].trace = Some(tie);
-            self.threads[watcher].tracees.push(&mut self.ties, tie);
-            self.refile(tie);
-        } else {
-            process.tie = Some(tie);
-            let watcher = &mut self.threads[watcher];
-            watcher.children.push(&mut self.ties, tie);
-            // A new child has no news.
-            let owner = watcher.process;
-            self.join_brood(owner, tie, Hope::Any);
-        }
+        process.tie = Some(tie);
+        let parent = &mut self.threads[parent];
+        parent.children.push(&mut self.ties, tie);
+        // A new child has no news.
+        let owner = parent.process;
+        self.join_brood(owner, tie, Hope::Any);
+    }
+
+    /// Ties a thread to its tracer, in a reserved slot.
+    pub(crate) fn tie_tracee(&mut self, tracer: Ix<ThreadRecord>, tracee: Ix<ThreadRecord>) {
+        self.last_serial += 1;
+        let process = &mut self.processes[self.threads[tracee].process];
+        let tie = self.ties.insert(Tie {
+            watcher: tracer,
+            target: tracee,
+            group: process.group,
+            kind: Kind::Tracee,
+            // Linux reports the oldest child first, but the newest tracee.
+            serial: !self.last_serial,
+            ..Tie::default()
+        });
+        process.traced += 1;
+        self.threads[tracee].trace = Some(tie);
+        self.threads[tracer].tracees.push(&mut self.ties, tie);
+        self.refile_thread(tracee);
     }
 
     #[inline]
@@ -216,15 +213,13 @@ impl<H: Host> Table<H> {
     /// Files a tie by its target's present state.
     #[inline]
     pub(crate) fn refile(&mut self, tie: Ix<Tie>) {
-        let (
-            Tie {
-                watcher, target, ..
-            },
-            news,
-        ) = (&self.ties[tie], self.change(tie).map(News::of));
-        let hope = match self.threads[*target].state {
+        let Tie {
+            watcher, target, ..
+        } = self.ties[tie];
+        let news = self.change(tie).map(News::of);
+        let hope = match self.threads[target].state {
             _ if news == Some(News::Exit) => None,
-            Some(ThreadState::Zombie) if self.is_traced_from(*target, *watcher) => {
+            Some(ThreadState::Zombie) if self.is_traced_from(target, watcher) => {
                 Some(Hope::NotStops)
             }
             _ => Some(Hope::Any),
@@ -250,14 +245,20 @@ impl<H: Host> Table<H> {
         self.refile(tie);
     }
 
-    /// Files both ties to a thread: its tracer's, and if it is a leader its parent's.
+    /// The ties to a thread: if it is a leader its parent's, and its tracer's.
+    #[inline]
+    pub(crate) fn ties_to(&self, thread: Ix<ThreadRecord>) -> [Option<Ix<Tie>>; 2] {
+        let record = &self.threads[thread];
+        let process = &self.processes[record.process];
+        [
+            process.tie.filter(|_| process.leader == thread),
+            record.trace,
+        ]
+    }
+
     #[inline]
     pub(crate) fn refile_thread(&mut self, thread: Ix<ThreadRecord>) {
-        if let Some(tie) = self.threads[thread].trace {
-            self.refile(tie);
-        }
-        let process = self.process_of(thread);
-        if let Some(tie) = process.tie.filter(|_| process.leader == thread) {
+        for tie in self.ties_to(thread).into_iter().flatten() {
             self.refile(tie);
         }
     }

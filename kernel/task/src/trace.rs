@@ -4,7 +4,6 @@ use crate::host::Notify;
 use crate::records::{Flags, ThreadRecord};
 use crate::store::Ix;
 use crate::table::find;
-use crate::ties::Role;
 use crate::{Change, Error, Event, Host, Table, Thread, ThreadHandle};
 
 impl<H: Host> Table<H> {
@@ -26,8 +25,7 @@ impl<H: Host> Table<H> {
             return Err(Error::NotPermitted);
         }
         self.ties.reserve(self.promised_ties + 1)?;
-        self.tie(Role::Tracer, tracer, tracee);
-        self.refile_thread(tracee);
+        self.tie_tracee(tracer, tracee);
         Ok(())
     }
 

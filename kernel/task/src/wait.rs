@@ -170,15 +170,9 @@ impl<H: Host> Table<H> {
         }: Query,
         thread: Ix<ThreadRecord>,
     ) -> Result<Option<Ix<Tie>>, Error> {
-        let process = self.process_of(thread);
         let mut result = Err(Error::NoChild);
-        for index in [
-            process.tie.filter(|_| process.leader == thread),
-            self.threads[thread].trace,
-        ] {
-            let Some((index, tie)) = index.map(|index| (index, &self.ties[index])) else {
-                continue;
-            };
+        for index in self.ties_to(thread).into_iter().flatten() {
+            let tie = &self.ties[index];
             let is_ours = tie.watcher == waiter
                 || (!options.contains(WaitOptions::NO_THREAD)
                     && self.threads[tie.watcher].process == self.threads[waiter].process);
