@@ -13,6 +13,7 @@ use rustix::process::{Gid, Resource, Rlimit, Signal, Uid, WaitOptions};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType};
 
 use crate::namespace::unshare;
+use crate::seccomp::{Penalty, forbid};
 
 /// Which `/proc` a program in a nested PID namespace finds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,32 +148,8 @@ fn pass_on_exit_status() -> ! {
 }
 
 fn refuse_clone() -> io::Result<()> {
-    let instruction = |code: u32, k: u32, jt: u8| libc::sock_filter {
-        code: code as u16,
-        jt,
-        jf: 0,
-        k,
-    };
-    let jump_if_equal = libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K;
-    let mut filter = [
-        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        instruction(jump_if_equal, libc::SYS_clone as u32, 2),
-        instruction(jump_if_equal, libc::SYS_clone3 as u32, 1),
-        instruction(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
-        instruction(
-            libc::BPF_RET,
-            libc::SECCOMP_RET_ERRNO | libc::EAGAIN as u32,
-            0,
-        ),
-    ];
-    let program = libc::sock_fprog {
-        len: filter.len() as u16,
-        filter: filter.as_mut_ptr(),
-    };
-    let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
-    // SAFETY: `program` and the filter it points to outlive the call, which copies them.
-    match unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &program) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    forbid(
+        &[libc::SYS_clone, libc::SYS_clone3],
+        Penalty::Errno(libc::EAGAIN),
+    )
 }

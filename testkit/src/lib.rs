@@ -7,6 +7,7 @@
 //! with ones that get in a viewer's way. One small C program, in `c/`, plays them all.
 //! [`Launch`], [`Shell`] and [`Namespace::trace`] start the viewer itself in odd circumstances.
 //! [`Puppets`] ask the kernel what it does, and the [`Meter`] watches a test's own heap.
+//! [`Rerun`] gives a test a process of its own.
 //! A test says what it [`Need`]s, and is skipped aloud where the machine lacks it.
 //!
 //! ```
@@ -30,8 +31,12 @@ mod namespace;
 mod need;
 mod puppet;
 mod random;
+mod rerun;
+mod resident;
+mod seccomp;
 mod task;
 mod terminal;
+mod threads;
 mod trace;
 mod trouble;
 mod zoo;
@@ -42,8 +47,12 @@ pub use meter::{Meter, Usage};
 pub use namespace::Namespace;
 pub use need::{Need, procps, skip};
 pub use puppet::{Order, Puppets};
+pub use rerun::Rerun;
+pub use resident::resident_bytes;
+pub use seccomp::{Penalty, forbid};
 pub use task::Task;
 pub use terminal::{Shell, output_in_window};
+pub use threads::growth_in_crowd;
 pub use trace::Call;
 pub use trouble::{Mayfly, Stuck, start_churn};
 pub use zoo::{VISITOR, Zoo, settle};

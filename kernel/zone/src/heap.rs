@@ -1,0 +1,206 @@
+//! A general heap: a zone for each size class, and the page source for the rest.
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::fmt;
+use core::mem::MaybeUninit;
+use core::ptr::{self, NonNull, null_mut};
+
+use crate::classes::{self, class_of, layout_of};
+use crate::host::in_pages;
+use crate::{Fault, Host, Options, Stats, Zone};
+
+/// A [`GlobalAlloc`] over zones. Blocks over 32 KiB come straight from the page source.
+///
+/// Each class keeps one empty slab, and gives back the others as they empty. When the page source
+/// fails, the heap reclaims every class and tries once more.
+pub struct Heap<H: Host> {
+    zones: [Zone<H>; classes::COUNT],
+    host: H,
+    is_checked: bool,
+}
+
+impl<H: Host + Copy> Heap<H> {
+    /// It takes no memory until its first allocation.
+    pub const fn new(host: H) -> Self {
+        Self::with(host, Options::named("heap").keep_empty_slabs(1))
+    }
+
+    /// A heap whose classes are in [debug mode](Options::debug). An overrun is counted from the size
+    /// that was asked for. Large blocks are not checked. A panic in `report` aborts.
+    pub const fn debug(host: H, report: fn(&Fault)) -> Self {
+        Self::with(host, Options::named("heap").debug(report))
+    }
+
+    const fn with(host: H, options: Options) -> Self {
+        let mut zones = MaybeUninit::<[Zone<H>; classes::COUNT]>::uninit();
+        let first = zones.as_mut_ptr().cast::<Zone<H>>();
+        let mut class = 0;
+        while class < classes::COUNT {
+            // SAFETY: the class is within the array.
+            unsafe {
+                first
+                    .add(class)
+                    .write(Zone::new(host, layout_of(class), options))
+            };
+            class += 1;
+        }
+        // SAFETY: every element was written.
+        let zones = unsafe { zones.assume_init() };
+        Self {
+            zones,
+            host,
+            is_checked: options.report.is_some(),
+        }
+    }
+}
+
+impl<H: Host> Heap<H> {
+    /// [Reclaims](Zone::reclaim) every class, and returns the bytes given back.
+    pub fn reclaim(&self) -> usize {
+        let bytes = self.zones.iter().map(Zone::shrink).sum();
+        self.host.trim();
+        bytes
+    }
+
+    /// Each class, with its [counts](Zone::stats). Large blocks are not counted.
+    pub fn stats(&self) -> impl Iterator<Item = (Layout, Stats)> {
+        self.zones.iter().map(|zone| (zone.layout(), zone.stats()))
+    }
+
+    #[inline(always)]
+    fn zone(&self, layout: Layout) -> Option<&Zone<H>> {
+        // SAFETY: there is a zone for each class.
+        class_of(layout).map(|class| unsafe { self.zones.get_unchecked(class) })
+    }
+
+    // The slow paths have C's ABI so that a panic in the host aborts: an allocator must not unwind.
+
+    #[cold]
+    #[inline(never)]
+    extern "C" fn alloc_small(&self, zone: &Zone<H>, size: usize) -> *mut u8 {
+        self.insist(|| zone.alloc_after_miss(size).ok())
+    }
+
+    /// # Safety
+    /// As for `dealloc`.
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn free_small(zone: &Zone<H>, block: NonNull<u8>, size: usize) {
+        // SAFETY: the block came from this zone, with this size.
+        unsafe { zone.free_after_miss(block, size) }
+    }
+
+    #[inline(never)]
+    #[expect(improper_ctypes_definitions, reason = "only Rust calls it")]
+    extern "C" fn alloc_large(
+        &self,
+        layout: Layout,
+        get: fn(&H, Layout) -> Option<NonNull<u8>>,
+    ) -> *mut u8 {
+        in_pages::<H>(layout).map_or(null_mut(), |pages| self.insist(|| get(&self.host, pages)))
+    }
+
+    /// # Safety
+    /// As for `dealloc`.
+    #[inline(never)]
+    #[expect(improper_ctypes_definitions, reason = "only Rust calls it")]
+    unsafe extern "C" fn free_large(&self, block: NonNull<u8>, layout: Layout) {
+        if let Some(pages) = in_pages::<H>(layout) {
+            // SAFETY: that is how it was allocated.
+            unsafe { self.host.free_pages(block, pages) }
+        }
+    }
+
+    /// # Safety
+    /// As for `realloc`.
+    #[expect(improper_ctypes_definitions, reason = "only Rust calls it")]
+    unsafe extern "C" fn resize_large(
+        &self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+    ) -> Option<NonNull<u8>> {
+        // SAFETY: that is how it was allocated.
+        unsafe {
+            self.host
+                .resize_pages(block, in_pages::<H>(old)?, in_pages::<H>(new)?)
+        }
+    }
+
+    fn insist(&self, attempt: impl Fn() -> Option<NonNull<u8>>) -> *mut u8 {
+        let block = attempt().or_else(|| {
+            self.reclaim();
+            attempt()
+        });
+        block.map_or(null_mut(), NonNull::as_ptr)
+    }
+}
+
+// SAFETY: a layout always picks the same zone, whose objects fit it, or else the page source.
+unsafe impl<H: Host> GlobalAlloc for Heap<H> {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        match self.zone(layout) {
+            Some(zone) => zone
+                .pop()
+                .map_or_else(|| self.alloc_small(zone, layout.size()), NonNull::as_ptr),
+            None => self.alloc_large(layout, H::alloc_pages),
+        }
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the block is one of ours, so not null, and the layout says where it came from.
+        unsafe {
+            let block = NonNull::new_unchecked(block);
+            match self.zone(layout) {
+                Some(zone) if zone.push(block) => {}
+                Some(zone) => Self::free_small(zone, block, layout.size()),
+                None => self.free_large(block, layout),
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        if class_of(layout).is_none() {
+            return self.alloc_large(layout, H::alloc_zeroed_pages);
+        }
+        // SAFETY: the caller's conditions are the same, and a block is as long as its layout.
+        unsafe {
+            let block = self.alloc(layout);
+            if !block.is_null() {
+                block.write_bytes(0, layout.size());
+            }
+            block
+        }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, old: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller vouches for the block and for the new layout. A new block is distinct
+        // from the old, and both hold the bytes copied.
+        unsafe {
+            let new = Layout::from_size_align_unchecked(size, old.align());
+            let kept = match (class_of(old), class_of(new)) {
+                (None, None) => self.resize_large(NonNull::new_unchecked(block), old, new),
+                (from, to) if from == to && !self.is_checked => return block,
+                _ => None,
+            };
+            if let Some(block) = kept {
+                return block.as_ptr();
+            }
+            let moved = self.alloc(new);
+            if !moved.is_null() {
+                ptr::copy_nonoverlapping(block, moved, old.size().min(size));
+                self.dealloc(block, old);
+            }
+            moved
+        }
+    }
+}
+
+impl<H: Host> fmt::Debug for Heap<H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Heap").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,98 @@
+//! A doubly linked list through its members, so that listing one needs no memory.
+
+use core::ptr::NonNull;
+
+/// A member's place in a list.
+pub struct Links<T> {
+    before: Option<NonNull<T>>,
+    after: Option<NonNull<T>>,
+}
+
+impl<T> Links<T> {
+    pub const NONE: Self = Self {
+        before: None,
+        after: None,
+    };
+}
+
+/// # Safety
+/// `LINKS` is the offset of a `Links<Self>` that only a list touches.
+pub unsafe trait Linked {
+    const LINKS: usize;
+}
+
+/// Its members stay valid, and in no other list, until they are taken out.
+pub struct List<T> {
+    front: Option<NonNull<T>>,
+    back: Option<NonNull<T>>,
+    len: usize,
+}
+
+impl<T: Linked> List<T> {
+    pub const fn new() -> Self {
+        Self {
+            front: None,
+            back: None,
+            len: 0,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = NonNull<T>> {
+        // SAFETY: members are valid.
+        core::iter::successors(self.front, |&member| unsafe { (*links(member)).after })
+    }
+
+    /// # Safety
+    /// `member` is valid, in no list, and stays so while it is in this one.
+    pub unsafe fn push_front(&mut self, member: NonNull<T>) {
+        let after = self.front.replace(member);
+        // SAFETY: the new member and the old front are valid.
+        unsafe {
+            *links(member) = Links {
+                before: None,
+                after,
+            };
+            match after {
+                Some(after) => (*links(after)).before = Some(member),
+                None => self.back = Some(member),
+            }
+        }
+        self.len += 1;
+    }
+
+    /// # Safety
+    /// `member` is in this list.
+    pub unsafe fn remove(&mut self, member: NonNull<T>) {
+        // SAFETY: it and its neighbours are members.
+        unsafe {
+            let Links { before, after } = *links(member);
+            match before {
+                Some(before) => (*links(before)).after = after,
+                None => self.front = after,
+            }
+            match after {
+                Some(after) => (*links(after)).before = before,
+                None => self.back = before,
+            }
+        }
+        self.len -= 1;
+    }
+
+    pub fn pop_front(&mut self) -> Option<NonNull<T>> {
+        // SAFETY: the front is a member.
+        self.front.inspect(|&member| unsafe { self.remove(member) })
+    }
+
+    pub fn pop_back(&mut self) -> Option<NonNull<T>> {
+        // SAFETY: the back is a member.
+        self.back.inspect(|&member| unsafe { self.remove(member) })
+    }
+}
+
+fn links<T: Linked>(member: NonNull<T>) -> *mut Links<T> {
+    member.as_ptr().wrapping_byte_add(T::LINKS).cast()
+}

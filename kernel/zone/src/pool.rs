@@ -1,0 +1,96 @@
+//! A zone of one type, whose objects are cached ready-made.
+
+use core::alloc::Layout;
+use core::cell::Cell;
+use core::fmt;
+use core::marker::PhantomData;
+use core::ops::{Deref, DerefMut};
+use core::ptr::NonNull;
+
+use crate::typed::points_to_object;
+use crate::{Error, Host, Lifecycle, Options, Stats, Zone};
+
+/// A zone of `T` that are made with their slab and dropped with it, and lent out in between.
+pub struct Pool<T, H: Host> {
+    zone: Zone<H, Maker<T>>,
+}
+
+struct Maker<T> {
+    make: fn() -> Result<T, Error>,
+    /// The zone owns `T`s, which its users can replace.
+    objects: PhantomData<Cell<T>>,
+}
+
+// SAFETY: a shared pool passes each `T` from thread to thread, and never shares one.
+unsafe impl<T: Send> Sync for Maker<T> {}
+
+impl<T> Lifecycle for Maker<T> {
+    unsafe fn construct(&self, object: NonNull<u8>) -> Result<(), Error> {
+        // SAFETY: the zone has the layout of `T`.
+        (self.make)().map(|value| unsafe { object.cast().write(value) })
+    }
+
+    unsafe fn destroy(&self, object: NonNull<u8>) {
+        // SAFETY: it holds a `T` that no one uses.
+        unsafe { object.cast::<T>().drop_in_place() }
+    }
+}
+
+impl<T, H: Host> Pool<T, H> {
+    /// `make` is the constructor, and `T`'s own `Drop` the destructor.
+    pub const fn new(host: H, options: Options, make: fn() -> Result<T, Error>) -> Self {
+        let maker = Maker {
+            make,
+            objects: PhantomData,
+        };
+        Self {
+            zone: Zone::with_lifecycle(host, Layout::new::<T>(), options, maker),
+        }
+    }
+
+    /// Lends a `T`, new or as its last user left it, at the cost of [`Zone::alloc`].
+    #[inline]
+    pub fn alloc(&self) -> Result<Lease<'_, T, H>, Error> {
+        Ok(Lease {
+            object: self.zone.alloc()?.cast(),
+            pool: self,
+        })
+    }
+
+    /// See [`Zone::reclaim`].
+    pub fn reclaim(&self) -> usize {
+        self.zone.reclaim()
+    }
+
+    /// See [`Zone::stats`].
+    pub fn stats(&self) -> Stats {
+        self.zone.stats()
+    }
+}
+
+impl<T, H: Host> fmt::Debug for Pool<T, H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.zone.fmt(f)
+    }
+}
+
+/// A `T` from a [`Pool`]. Dropping it returns the value as it is.
+pub struct Lease<'p, T, H: Host> {
+    object: NonNull<T>,
+    pool: &'p Pool<T, H>,
+}
+
+// SAFETY: it is a `T` and a reference to the pool.
+unsafe impl<T: Send, H: Host> Send for Lease<'_, T, H> where Zone<H>: Sync {}
+// SAFETY: sharing it shares only the `T`.
+unsafe impl<T: Sync, H: Host> Sync for Lease<'_, T, H> {}
+
+impl<T, H: Host> Drop for Lease<'_, T, H> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: it came from this pool, and still holds a `T`.
+        unsafe { self.pool.zone.free(self.object.cast()) }
+    }
+}
+
+points_to_object!(Lease);

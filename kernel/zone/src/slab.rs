@@ -1,0 +1,172 @@
+//! One slab: a header, a bitmap of its free objects, and the objects.
+//!
+//! Free objects are not linked through themselves, since they may be constructed.
+
+use core::mem::offset_of;
+use core::ptr::NonNull;
+use core::slice;
+
+use crate::geometry::{Fences, Geometry};
+use crate::list::{Linked, Links};
+
+const BITS: usize = usize::BITS as usize;
+
+#[repr(C)]
+pub struct Header {
+    links: Links<Header>,
+    /// In debug mode, its place in the index.
+    pub children: [Option<Slab>; 2],
+    /// The offset of the first object.
+    first: u32,
+    free: u32,
+    /// No word of the bitmap before this one has a free object.
+    cursor: u32,
+}
+
+// SAFETY: that is the field's offset, and it is private to this module, which only initialises it.
+unsafe impl Linked for Header {
+    const LINKS: usize = offset_of!(Header, links);
+}
+
+/// A valid slab. Its header and bitmaps belong to whoever holds the zone's lock, or, while it is in
+/// no zone, to whoever has this. Each method takes the geometry that it was made with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Slab(pub NonNull<Header>);
+
+impl Slab {
+    /// Makes a slab with every object free.
+    ///
+    /// # Safety
+    /// `block` has the geometry's slab layout, and is given up to the slab.
+    pub unsafe fn new(block: NonNull<u8>, geometry: &Geometry) -> Self {
+        let slab = Self(block.cast());
+        let header = Header {
+            links: Links::NONE,
+            children: [None; 2],
+            first: geometry.first_object(block.addr().get()) as u32,
+            free: geometry.objects as u32,
+            cursor: 0,
+        };
+        // SAFETY: the geometry leaves room for the header and its bitmaps.
+        unsafe {
+            slab.0.write(header);
+            for word in 0..geometry.words {
+                let objects = geometry.objects.saturating_sub(word * BITS).min(BITS);
+                let bits = usize::MAX.unbounded_shr((BITS - objects) as u32);
+                slab.bitmap().add(word).write(bits);
+            }
+            if geometry.fences == Fences::With {
+                slab.bitmap()
+                    .add(geometry.words)
+                    .write_bytes(0, geometry.words);
+            }
+        }
+        slab
+    }
+
+    /// # Safety
+    /// `object` is in a slab of this geometry.
+    #[inline]
+    pub unsafe fn of(object: NonNull<u8>, geometry: &Geometry) -> Self {
+        // SAFETY: a slab is aligned to its size.
+        Self(unsafe { object.sub(object.addr().get() & (geometry.slab_bytes - 1)) }.cast())
+    }
+
+    pub fn address(self) -> usize {
+        self.0.addr().get()
+    }
+
+    #[inline]
+    pub fn free_count(self) -> usize {
+        // SAFETY: the slab is valid.
+        unsafe { self.0.as_ref().free as usize }
+    }
+
+    /// The object at `index`, which must be less than the geometry's count.
+    #[inline]
+    pub fn object(self, index: usize, geometry: &Geometry) -> NonNull<u8> {
+        debug_assert!(index < geometry.objects);
+        // SAFETY: every object lies within the slab.
+        unsafe {
+            self.0
+                .cast::<u8>()
+                .add(self.0.as_ref().first as usize + index * geometry.stride)
+        }
+    }
+
+    /// The index of the object that starts at `address`, if one does.
+    pub fn index_of(self, address: usize, geometry: &Geometry) -> Option<usize> {
+        let offset = address.checked_sub(self.object(0, geometry).addr().get())?;
+        let index = offset / geometry.stride;
+        (offset.is_multiple_of(geometry.stride) && index < geometry.objects).then_some(index)
+    }
+
+    /// Takes up to `most` free objects, lowest first, and says how many.
+    #[inline]
+    pub fn take(
+        mut self,
+        most: usize,
+        geometry: &Geometry,
+        mut give: impl FnMut(NonNull<u8>),
+    ) -> usize {
+        let count = most.min(self.free_count());
+        // SAFETY: the header and bitmap are ours. `count` bits are set at or after the cursor, so
+        // the scan stays within the bitmap.
+        unsafe {
+            let mut cursor = self.0.as_ref().cursor as usize;
+            let mut bits = self.bitmap().add(cursor).read();
+            for _ in 0..count {
+                while bits == 0 {
+                    self.bitmap().add(cursor).write(0);
+                    cursor += 1;
+                    bits = self.bitmap().add(cursor).read();
+                }
+                give(self.object(cursor * BITS + bits.trailing_zeros() as usize, geometry));
+                bits &= bits - 1;
+            }
+            self.bitmap().add(cursor).write(bits);
+            let header = self.0.as_mut();
+            header.cursor = cursor as u32;
+            header.free -= count as u32;
+        }
+        count
+    }
+
+    /// # Safety
+    /// `object` was taken from this slab.
+    #[inline]
+    pub unsafe fn put(mut self, object: NonNull<u8>, geometry: &Geometry) {
+        let index =
+            geometry.strides_in(object.addr().get() - self.object(0, geometry).addr().get());
+        // SAFETY: the header and bitmap are ours, and the index is an object's.
+        unsafe {
+            *self.bitmap().add(index / BITS).as_mut() |= 1 << (index % BITS);
+            let header = self.0.as_mut();
+            header.cursor = header.cursor.min((index / BITS) as u32);
+            header.free += 1;
+        }
+    }
+
+    pub fn is_free(self, index: usize, geometry: &Geometry) -> bool {
+        // SAFETY: the bitmap is ours, and this long.
+        let bitmap = unsafe { slice::from_raw_parts(self.bitmap().as_ptr(), geometry.words) };
+        bitmap[index / BITS] >> (index % BITS) & 1 == 1
+    }
+
+    /// In debug mode, a second bitmap marks the objects that a user holds. Returns the old mark.
+    pub fn replace_held(self, index: usize, is_held: bool, geometry: &Geometry) -> bool {
+        assert!(geometry.fences == Fences::With && index < geometry.objects);
+        // SAFETY: the second bitmap exists, is ours, and covers the index.
+        let word = unsafe { self.bitmap().add(geometry.words + index / BITS).as_mut() };
+        let bit = 1 << (index % BITS);
+        let was_held = *word & bit != 0;
+        *word = if is_held { *word | bit } else { *word & !bit };
+        was_held
+    }
+
+    #[inline]
+    fn bitmap(self) -> NonNull<usize> {
+        // SAFETY: it follows the header, within the slab.
+        unsafe { self.0.add(1).cast() }
+    }
+}

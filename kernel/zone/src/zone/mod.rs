@@ -1,0 +1,242 @@
+//! The raw zone: its hits, and its trips to the depot.
+
+mod checked;
+mod pages;
+
+use core::alloc::Layout;
+use core::fmt;
+use core::ptr::NonNull;
+
+use lock_api::Mutex;
+
+use crate::cpu::{Magazine, PerCpu, Racks, Want};
+use crate::depot::{Depot, Lack};
+use crate::geometry::{Fences, Geometry};
+use crate::{Error, Host, Lifecycle, Options, Stats};
+
+/// A cache of objects of one size and alignment.
+///
+/// Dropping it gives back all its memory, but for slabs with an object still in use, which leak.
+// What a hit reads comes first, and the lock is kept off its cache line.
+#[repr(C)]
+pub struct Zone<H: Host, L: Lifecycle = ()> {
+    racks: Racks,
+    layout: Layout,
+    options: Options,
+    geometry: Geometry,
+    host: H,
+    lifecycle: L,
+    depot: Mutex<H::Lock, Depot>,
+}
+
+impl<H: Host> Zone<H> {
+    /// A zone of uninitialised objects. It takes no memory until its first allocation.
+    pub const fn new(host: H, layout: Layout, options: Options) -> Self {
+        Self::with_lifecycle(host, layout, options, ())
+    }
+}
+
+impl<H: Host, L: Lifecycle> Zone<H, L> {
+    /// A zone whose objects are cached as `lifecycle` constructs them.
+    pub const fn with_lifecycle(host: H, layout: Layout, options: Options, lifecycle: L) -> Self {
+        const { assert!(H::PAGE_BYTES.is_power_of_two() && H::SLAB_BYTES.is_power_of_two()) };
+        const { assert!(H::PAGE_BYTES <= H::SLAB_BYTES && H::SLAB_BYTES <= 1 << 30) };
+        let least_slab = if L::CONSTRUCTS {
+            H::PAGE_BYTES
+        } else {
+            H::SLAB_BYTES
+        };
+        let fences = if options.report.is_some() {
+            Fences::With
+        } else {
+            Fences::Without
+        };
+        let geometry = Geometry::new(layout, least_slab, options.limit, fences);
+        Self {
+            racks: Racks::none(),
+            layout,
+            options,
+            geometry,
+            host,
+            lifecycle,
+            depot: Mutex::new(Depot::new(geometry, options.limit, H::PAGE_BYTES)),
+        }
+    }
+
+    /// Allocates the object that was last freed on this CPU, or failing that another.
+    ///
+    /// It takes constant time, unless it must make a slab. Before it fails, it drains every CPU.
+    #[inline]
+    pub fn alloc(&self) -> Result<NonNull<u8>, Error> {
+        match self.pop() {
+            Some(object) => Ok(object),
+            None => self.alloc_after_miss(self.layout.size()),
+        }
+    }
+
+    /// Frees an object, on any CPU, in constant time. It never asks for memory.
+    ///
+    /// # Safety
+    /// `object` came from this zone and is not used again. In debug mode, any pointer may be passed
+    /// that is not an object in use by someone else.
+    #[inline]
+    pub unsafe fn free(&self, object: NonNull<u8>) {
+        // SAFETY: the caller gives the object up.
+        unsafe {
+            if !self.push(object) {
+                self.free_after_miss(object, self.layout.size());
+            }
+        }
+    }
+
+    /// Empties every CPU's cache and the depot, and gives the empty slabs back. Returns their bytes.
+    ///
+    /// It takes time in proportion to the CPUs and those slabs. In debug mode it also checks every
+    /// free object.
+    pub fn reclaim(&self) -> usize {
+        let bytes = self.shrink();
+        self.host.trim();
+        bytes
+    }
+
+    /// The counts, in time proportional to the CPUs. It disturbs no cache.
+    pub fn stats(&self) -> Stats {
+        let mut stats = self.depot.lock().stats(&self.racks);
+        stats.bytes += self.rack_pages().map_or(0, |(_, layout)| layout.size());
+        stats
+    }
+
+    /// The name in its options.
+    pub fn name(&self) -> &str {
+        self.options.name
+    }
+
+    /// The size and alignment of its objects.
+    pub const fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    #[inline(always)]
+    pub(crate) fn pop(&self) -> Option<NonNull<u8>> {
+        H::PerCpu::pop(&self.racks)
+    }
+
+    /// # Safety
+    /// As for `free`.
+    #[inline(always)]
+    pub(crate) unsafe fn push(&self, object: NonNull<u8>) -> bool {
+        // SAFETY: the object is this zone's, or else this is debug mode and there is no rack.
+        unsafe { H::PerCpu::push(&self.racks, object) }
+    }
+
+    /// In debug mode, the fence starts after `used` bytes of the object.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn alloc_after_miss(&self, used: usize) -> Result<NonNull<u8>, Error> {
+        if H::PerCpu::swap(&self.racks, Want::Round)
+            && let Some(object) = self.pop()
+        {
+            return Ok(object);
+        }
+        match self.options.report {
+            None => self.withdraw(),
+            Some(report) => self.alloc_checked(used, report),
+        }
+        .inspect_err(|_| self.depot.lock().failures += 1)
+    }
+
+    /// # Safety
+    /// As for `free`. `used` is what it was at allocation.
+    #[cold]
+    #[inline(never)]
+    pub(crate) unsafe fn free_after_miss(&self, object: NonNull<u8>, used: usize) {
+        // SAFETY: the caller gives the object up, and it goes to one place.
+        let has_excess = unsafe {
+            if H::PerCpu::swap(&self.racks, Want::Room) && self.push(object) {
+                return;
+            }
+            if let Some(report) = self.options.report {
+                return self.free_checked(object, used, report);
+            }
+            let mut depot = self.depot.lock();
+            depot.deposit::<H::PerCpu>(object, &self.racks);
+            depot.objects.empty_count() > self.options.empty_slabs
+        };
+        if has_excess {
+            self.release_slabs(self.options.empty_slabs);
+        }
+    }
+
+    /// Goes to the depot, and fetches whatever it lacks, until there is an object or no hope of one.
+    fn withdraw(&self) -> Result<NonNull<u8>, Error> {
+        let mut failure = None;
+        loop {
+            let mut depot = self.depot.lock();
+            let outcome = depot.withdraw::<H::PerCpu>(&self.racks);
+            let is_equipped = !depot.wants_shells() && self.racks.memory().is_some();
+            drop(depot);
+            match (outcome, failure) {
+                (Ok(object), _) => {
+                    if !is_equipped && failure.is_none() {
+                        self.equip();
+                    }
+                    return Ok(object);
+                }
+                (Err(Lack::Limit), _) => return Err(Error::Limit),
+                (Err(_), Some(error)) => return Err(error),
+                (Err(Lack::Drain), None) => failure = (!self.drain()).then_some(Error::Limit),
+                (Err(Lack::Slab), None) => {
+                    failure = self.add_slab().err();
+                    if failure.is_some() {
+                        self.drain();
+                    }
+                }
+            }
+        }
+    }
+
+    /// Brings every CPU's magazines back to the depot, and says whether all came.
+    fn drain(&self) -> bool {
+        let mut is_complete = true;
+        for (cpu, rack) in self.racks.all().iter().enumerate() {
+            is_complete &= rack.drain_with(|| H::PerCpu::drain(&self.racks, cpu));
+        }
+        self.depot.lock().collect(&self.racks);
+        is_complete
+    }
+
+    /// `reclaim`, without troubling the page source's own cache.
+    pub(crate) fn shrink(&self) -> usize {
+        if let Some(report) = self.options.report {
+            self.check_free_objects(report);
+        }
+        self.drain();
+        self.depot.lock().clear();
+        self.release_slabs(0) + self.release_shells()
+    }
+}
+
+impl<H: Host, L: Lifecycle> Drop for Zone<H, L> {
+    fn drop(&mut self) {
+        for rack in self.racks.all() {
+            // SAFETY: no one else has the zone.
+            unsafe { rack.park(rack.replace(Magazine::blank())) };
+        }
+        self.depot.get_mut().collect(&self.racks);
+        if let Some(report) = self.options.report {
+            self.check_free_objects(report);
+        }
+        self.depot.get_mut().clear();
+        self.release_slabs(0);
+        self.release_equipment();
+    }
+}
+
+impl<H: Host, L: Lifecycle> fmt::Debug for Zone<H, L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut zone = f.debug_struct("Zone");
+        zone.field("name", &self.name())
+            .field("layout", &self.layout)
+            .finish_non_exhaustive()
+    }
+}

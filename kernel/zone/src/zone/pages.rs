@@ -1,0 +1,158 @@
+//! A zone's dealings with the page source, all outside its lock.
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+
+use super::Zone;
+use crate::cpu::{PerCpu, Racks};
+use crate::geometry::{Fences, Geometry};
+use crate::host::in_pages;
+use crate::slab::Slab;
+use crate::{Error, Host, Lifecycle, debug};
+
+impl<H: Host, L: Lifecycle> Zone<H, L> {
+    /// Makes a slab of objects, and gives it to the depot.
+    pub(super) fn add_slab(&self) -> Result<(), Error> {
+        let geometry = &self.geometry;
+        if geometry.objects == 0 {
+            return Err(Error::TooLarge);
+        }
+        let slab = self.new_slab(geometry).ok_or(Error::OutOfMemory)?;
+        if geometry.fences == Fences::With {
+            debug::paint_slab(slab, geometry);
+        }
+        for index in 0..self.constructed_per_slab() {
+            // SAFETY: the slab is ours alone, and the objects before `index` are constructed.
+            unsafe {
+                let made = self.lifecycle.construct(slab.object(index, geometry));
+                made.inspect_err(|_| self.destroy_slab(slab, index))?;
+            }
+        }
+        let mut depot = self.depot.lock();
+        // SAFETY: it is new, and of the zone's geometry.
+        unsafe { depot.objects.add(slab) };
+        if geometry.fences == Fences::With {
+            depot.index.insert(slab);
+        }
+        Ok(())
+    }
+
+    /// Gets racks, and more magazines. The zone works without either, so failure is no error.
+    pub(super) fn equip(&self) {
+        if self.racks.memory().is_none() && self.open_racks().is_none() {
+            return;
+        }
+        loop {
+            let depot = self.depot.lock();
+            if !depot.wants_shells() {
+                return;
+            }
+            let geometry = depot.shells.geometry;
+            drop(depot);
+            let Some(slab) = self.new_slab(&geometry) else {
+                return;
+            };
+            // SAFETY: it is new, and of the shells' geometry.
+            unsafe { self.depot.lock().shells.add(slab) };
+        }
+    }
+
+    /// Gives back the empty slabs beyond `keep`, and returns their bytes.
+    pub(super) fn release_slabs(&self, keep: usize) -> usize {
+        let mut bytes = 0;
+        loop {
+            let mut depot = self.depot.lock();
+            let Some(slab) = depot.objects.remove_empty(keep) else {
+                return bytes;
+            };
+            if self.geometry.fences == Fences::With {
+                depot.index.remove(slab);
+            }
+            drop(depot);
+            // SAFETY: it has left the zone, with every object free.
+            unsafe { self.destroy_slab(slab, self.constructed_per_slab()) };
+            bytes += self.geometry.slab_bytes;
+        }
+    }
+
+    /// Gives back unused magazines, but for a few while there are objects yet to be freed.
+    pub(super) fn release_shells(&self) -> usize {
+        let keep = usize::from(self.depot.lock().objects.out() > 0);
+        self.release_shells_beyond(keep)
+    }
+
+    /// Gives back the magazines and racks, which must all be unused.
+    pub(super) fn release_equipment(&mut self) {
+        self.release_shells_beyond(0);
+        if let Some((memory, layout)) = self.rack_pages() {
+            // SAFETY: that is how they were allocated, and the zone is being dropped.
+            unsafe { self.host.free_pages(memory, layout) };
+        }
+    }
+
+    pub(super) fn rack_pages(&self) -> Option<(NonNull<u8>, Layout)> {
+        let count = Some(self.racks.all().len()).filter(|&count| count > 0)?;
+        Some((self.racks.memory()?, in_pages::<H>(Racks::layout(count)?)?))
+    }
+
+    fn release_shells_beyond(&self, keep: usize) -> usize {
+        let mut bytes = 0;
+        loop {
+            let mut depot = self.depot.lock();
+            let Some(slab) = depot.shells.remove_empty(keep) else {
+                return bytes;
+            };
+            let layout = depot.shells.geometry.slab_layout();
+            drop(depot);
+            // SAFETY: that is how it was allocated, and it holds no magazine.
+            unsafe { self.host.free_pages(slab.0.cast(), layout) };
+            bytes += layout.size();
+        }
+    }
+
+    fn open_racks(&self) -> Option<()> {
+        let count = H::PerCpu::count().max(1);
+        let layout = in_pages::<H>(Racks::layout(count)?)?;
+        let memory = self.host.alloc_pages(layout)?;
+        let depot = self.depot.lock();
+        // SAFETY: the memory is new and fits, and the lock is held. Unused, it goes back as it came.
+        unsafe {
+            if self.racks.memory().is_none() {
+                self.racks.open(memory, count);
+            } else {
+                drop(depot);
+                self.host.free_pages(memory, layout);
+            }
+        }
+        Some(())
+    }
+
+    fn new_slab(&self, geometry: &Geometry) -> Option<Slab> {
+        let block = self.host.alloc_pages(geometry.slab_layout())?;
+        let is_aligned = block.addr().get().is_multiple_of(geometry.slab_bytes);
+        assert!(is_aligned, "the page source ignored a slab's alignment");
+        // SAFETY: the block is new, and has that layout.
+        Some(unsafe { Slab::new(block, geometry) })
+    }
+
+    /// In debug mode an object is constructed only while it is in use.
+    fn constructed_per_slab(&self) -> usize {
+        match self.geometry.fences {
+            Fences::Without if L::CONSTRUCTS => self.geometry.objects,
+            _ => 0,
+        }
+    }
+
+    /// # Safety
+    /// The slab is the caller's alone, and just its first `constructed` objects are constructed.
+    unsafe fn destroy_slab(&self, slab: Slab, constructed: usize) {
+        // SAFETY: as the caller says.
+        unsafe {
+            for index in 0..constructed {
+                self.lifecycle.destroy(slab.object(index, &self.geometry));
+            }
+            self.host
+                .free_pages(slab.0.cast(), self.geometry.slab_layout());
+        }
+    }
+}

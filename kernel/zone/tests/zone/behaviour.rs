@@ -1,0 +1,282 @@
+//! What the documentation promises of a raw zone.
+
+use std::alloc::Layout;
+use std::collections::HashSet;
+use std::thread;
+
+use throng_zone::{Error, Zone};
+
+use crate::machine::*;
+
+#[test]
+fn an_unused_zone_takes_nothing() {
+    let machine = Machine::default();
+    let zone = machine.zone(512, PLAIN);
+    assert_eq!(
+        (zone.reclaim(), zone.stats().bytes, machine.requests()),
+        (0, 0, 0)
+    );
+}
+
+#[test]
+fn objects_come_back_last_in_first_out_through_both_magazines_and_the_depot() {
+    let machine = Machine::default();
+    let zone = machine.zone(512, PLAIN);
+    let mut held = alloc_many(&zone, 300);
+    for batch in [1, 10, 63, 64, 65, 128, 129, 300] {
+        let freed = held.split_off(300 - batch);
+        free_all(&zone, freed.iter().copied());
+        let again = alloc_many(&zone, batch);
+        assert!(again.iter().eq(freed.iter().rev()), "batch of {batch}");
+        held.extend(again);
+    }
+    free_all(&zone, held);
+}
+
+#[test]
+fn hovering_at_a_magazines_edge_takes_no_lock() {
+    let machine = Machine::default();
+    let zone = machine.zone(512, PLAIN);
+    let mut held = Vec::new();
+    for _ in 0..200 {
+        held.extend(alloc_many(&zone, 1));
+        free_all(&zone, alloc_many(&zone, 3));
+        free_all(&zone, alloc_many(&zone, 3));
+        let before = LOCKINGS.get();
+        (0..10).for_each(|_| free_all(&zone, alloc_many(&zone, 3)));
+        assert_eq!(LOCKINGS.get(), before);
+    }
+    free_all(&zone, held);
+}
+
+#[test]
+fn a_cpu_that_only_frees_fills_both_its_magazines_and_feeds_one_that_only_allocates() {
+    let machine = Machine::default();
+    let zone = machine.zone(512, PLAIN);
+    let [(warm_trips, warm_bytes), (trips, bytes)] = [(); 2].map(|()| {
+        for _ in 0..50 {
+            CPU.set(0);
+            let objects = alloc_many(&zone, 64);
+            CPU.set(1);
+            free_all(&zone, objects);
+        }
+        (zone.stats().depot_trips, zone.stats().bytes)
+    });
+    assert_eq!((trips - warm_trips, bytes), (2 * 50, warm_bytes));
+    let objects = alloc_many(&zone, 65);
+    assert_eq!(zone.stats().depot_trips, trips);
+    free_all(&zone, objects);
+}
+
+#[test]
+fn a_burst_leaves_little_cached_and_a_repeated_one_is_kept() {
+    let machine = Machine::default();
+    let zone = machine.zone(512, PLAIN);
+    let cached_after_burst = || {
+        free_all(&zone, alloc_many(&zone, 2_000));
+        zone.stats().cached
+    };
+    assert!(cached_after_burst() <= 6 * 64);
+    cached_after_burst();
+    assert!(cached_after_burst() >= 2_000);
+    zone.reclaim();
+    assert!(cached_after_burst() <= 6 * 64);
+}
+
+#[test]
+fn reclaim_gives_back_just_the_empty_slabs_of_every_cpu() {
+    let machine = Machine::default();
+    let zone = machine.zone(200, PLAIN);
+    let mut objects = alloc_many(&zone, 900);
+    let kept = objects.pop();
+    for (cpu, share) in objects.chunks(300).enumerate() {
+        CPU.set(cpu);
+        free_all(&zone, share.iter().copied());
+    }
+    let before = machine.bytes();
+    assert_eq!(zone.reclaim(), before - machine.bytes());
+    let stats = zone.stats();
+    assert_eq!((stats.slabs, stats.cached, stats.in_use), (1, 0, 1));
+    free_all(&zone, kept);
+}
+
+#[test]
+fn frees_give_back_slabs_only_if_asked_to() {
+    let machine = Machine::default();
+    let slabs_left = |options| {
+        let zone = machine.zone(512, options);
+        free_all(&zone, alloc_many(&zone, 7_000));
+        zone.stats().slabs
+    };
+    assert!(slabs_left(PLAIN) >= 1_000);
+    assert!(slabs_left(PLAIN.keep_empty_slabs(1)) < 80);
+}
+
+#[test]
+fn the_limit_counts_objects_in_use_wherever_the_free_ones_are_cached() {
+    let machine = Machine::default();
+    for limit in [0, 1, 2, 7, 100, 1_000] {
+        let zone = machine.zone(64, PLAIN.limit(limit));
+        for round in 0..2 * CPUS {
+            CPU.set(round % CPUS);
+            let objects = alloc_many(&zone, limit);
+            assert_eq!(zone.alloc(), Err(Error::Limit));
+            free_all(&zone, objects);
+        }
+        assert_eq!(zone.stats().failures, 2 * CPUS as u64);
+    }
+}
+
+#[test]
+fn a_zone_that_falls_back_from_its_limit_caches_again() {
+    let machine = Machine::default();
+    let zone = machine.zone(64, PLAIN.limit(1_000));
+    let objects = alloc_many(&zone, 1_000);
+    assert_eq!(zone.alloc(), Err(Error::Limit));
+    free_all(&zone, objects);
+    let before = LOCKINGS.get();
+    free_all(&zone, alloc_many(&zone, 50));
+    assert_eq!(LOCKINGS.get(), before);
+}
+
+#[test]
+fn threads_that_together_stay_within_the_limit_never_fail() {
+    let machine = Machine::default();
+    let zone = machine.zone(64, PLAIN.limit(6 * 8));
+    thread::scope(|scope| {
+        for index in 0..6 {
+            let zone = &zone;
+            scope.spawn(move || {
+                for round in 0..if cfg!(miri) { 20 } else { 3_000 } {
+                    CPU.set((index + round / 7) % CPUS);
+                    free_all(zone, alloc_many(zone, 8 - round % 3));
+                }
+            });
+        }
+    });
+    assert_eq!(zone.stats().in_use, 0);
+}
+
+#[test]
+fn a_cpu_that_cannot_be_visited_keeps_its_cache_and_loses_nothing() {
+    let machine = Machine::default();
+    let zone = machine.zone(64, PLAIN.limit(16));
+    free_all(&zone, alloc_many(&zone, 16));
+    REFUSES_VISITS.set(true);
+    CPU.set(1);
+    zone.reclaim();
+    let mut objects: Vec<_> = std::iter::from_fn(|| zone.alloc().ok()).collect();
+    assert!(objects.len() < 16);
+    REFUSES_VISITS.set(false);
+    objects.extend(alloc_many(&zone, 16 - objects.len()));
+    free_all(&zone, objects);
+    REFUSES_VISITS.set(true);
+}
+
+#[test]
+fn a_cpu_beyond_the_count_works_without_a_cache() {
+    let machine = Machine::default();
+    let zone = machine.zone(64, PLAIN);
+    CPU.set(CPUS);
+    for _ in 0..3 {
+        let objects = alloc_many(&zone, 500);
+        assert_eq!(objects.iter().collect::<HashSet<_>>().len(), 500);
+        free_all(&zone, objects);
+    }
+    assert_eq!((zone.stats().frees, zone.stats().in_use), (1_500, 0));
+}
+
+#[test]
+fn each_request_for_pages_can_fail_with_nothing_lost() {
+    let run = |rule: Box<dyn Fn(usize, usize) -> bool + Send>| {
+        let machine = Machine::default();
+        machine.refuse(rule);
+        let zone = machine.zone(1_000, PLAIN);
+        let attempts: Vec<_> = (0..300).map(|_| zone.alloc()).collect();
+        assert!(
+            attempts
+                .iter()
+                .all(|got| matches!(got, Ok(_) | Err(Error::OutOfMemory)))
+        );
+        let objects: HashSet<_> = attempts.iter().flatten().copied().collect();
+        let stats = zone.stats();
+        assert_eq!(
+            (stats.in_use, stats.failures as usize),
+            (objects.len(), 300 - objects.len())
+        );
+        assert_eq!(stats.bytes, machine.bytes());
+        CPU.set((CPU.get() + 1) % CPUS);
+        free_all(&zone, objects);
+        machine.requests()
+    };
+    for failing in 0..run(Box::new(|_, _| false)) {
+        run(Box::new(move |request, _| request == failing));
+        run(Box::new(move |request, _| request >= failing));
+    }
+}
+
+#[test]
+fn with_no_pages_left_every_free_object_can_still_be_had() {
+    let machine = Machine::default();
+    let zone = machine.zone(512, PLAIN);
+    free_all(&zone, alloc_many(&zone, 200));
+    machine.refuse(|_, _| true);
+    CPU.set(1);
+    let objects = alloc_many(&zone, zone.stats().slabs * zone.stats().objects_per_slab);
+    assert_eq!(zone.alloc(), Err(Error::OutOfMemory));
+    free_all(&zone, objects);
+}
+
+#[test]
+fn slabs_waste_at_most_an_eighth_and_are_coloured() {
+    let machine = Machine::default();
+    for size in (8..33_000).step_by(if cfg!(miri) { 4_000 } else { 8 }) {
+        let stats = machine.zone(size, PLAIN).stats();
+        assert!(
+            stats.objects_per_slab * size * 8 >= stats.slab_bytes * 7,
+            "{size}: {stats:?}"
+        );
+    }
+    let zone = machine.zone(512, PLAIN);
+    let objects = alloc_many(&zone, 700);
+    let colours: HashSet<_> = objects
+        .iter()
+        .map(|object| object.addr().get() % 512)
+        .collect();
+    assert!(colours.len() >= 4, "{colours:?}");
+    free_all(&zone, objects);
+}
+
+#[test]
+fn absurd_layouts_are_errors() {
+    let machine = Machine::default();
+    for (size, align) in [((256 << 20) + 1, 1), (isize::MAX as usize, 1), (8, 1 << 29)] {
+        let zone = Zone::new(
+            &machine,
+            Layout::from_size_align(size, align).unwrap(),
+            PLAIN,
+        );
+        assert_eq!(zone.alloc(), Err(Error::TooLarge));
+    }
+    machine.refuse(|_, _| true);
+    let largest = Layout::from_size_align(256 << 20, 256 << 20).unwrap();
+    for options in [PLAIN, PLAIN.debug(|_| {})] {
+        assert_eq!(
+            Zone::new(&machine, largest, options).alloc(),
+            Err(Error::OutOfMemory)
+        );
+    }
+}
+
+#[test]
+fn dropping_a_zone_leaves_objects_in_use_valid() {
+    let machine = Box::leak(Box::<Machine>::default());
+    let zone = machine.zone(512, PLAIN);
+    let mut objects = alloc_many(&zone, 100);
+    let kept = objects.pop().unwrap();
+    free_all(&zone, objects);
+    let slab_bytes = zone.stats().slab_bytes;
+    drop(zone);
+    assert!(machine.owns(kept.addr().get(), 512));
+    assert_eq!(machine.bytes(), slab_bytes);
+}

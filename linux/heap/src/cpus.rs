@@ -1,0 +1,95 @@
+//! How many CPUs there can be, and the guard of the locked path.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::fs::{Mode, OFlags};
+use throng_zone::CpuGuard;
+
+use crate::locks;
+
+/// A lock for each CPU. A thread that moves while it holds one merely uses another CPU's rack.
+pub struct Locked;
+
+// SAFETY: work for a CPU number is done under the lock for that number.
+unsafe impl CpuGuard for Locked {
+    fn count() -> usize {
+        count()
+    }
+
+    #[inline]
+    fn pinned<R>(work: impl FnOnce(usize) -> R) -> R {
+        // SAFETY: it takes no arguments. Where it fails, all threads share the first rack.
+        let cpu = usize::try_from(unsafe { libc::sched_getcpu() }).unwrap_or(0);
+        let _guard = locks::of_cpu(cpu).hold();
+        work(cpu)
+    }
+
+    fn visit(cpu: usize, work: &(dyn Fn() + Sync)) -> bool {
+        let _guard = locks::of_cpu(cpu).hold();
+        work();
+        true
+    }
+}
+
+/// One more than the highest number that a CPU can have. Affinity and hotplug do not change it.
+pub fn count() -> usize {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    if COUNT.load(Relaxed) == 0 {
+        // A static library's object file is linked only if something in it is used.
+        std::hint::black_box(&crate::AT_LOAD);
+        COUNT.store(possible().unwrap_or_else(mask_bits), Relaxed);
+    }
+    COUNT.load(Relaxed)
+}
+
+fn possible() -> Option<usize> {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+    let file = rustix::fs::open(c"/sys/devices/system/cpu/possible", flags, Mode::empty()).ok()?;
+    let mut buffer = [0; 256];
+    let length = rustix::io::read(file, &mut buffer).ok()?;
+    count_in(&buffer[..length])
+}
+
+/// The list is in order, as in `0-3,8-11`.
+fn count_in(list: &[u8]) -> Option<usize> {
+    let last = str::from_utf8(list)
+        .ok()?
+        .strip_suffix('\n')?
+        .rsplit(['-', ','])
+        .next()?;
+    Some(usize::from(last.parse::<u16>().ok()?) + 1)
+}
+
+/// Without `/sys`: the size of the kernel's affinity masks, which the raw call returns.
+fn mask_bits() -> usize {
+    let mut mask = [0u64; 128];
+    // SAFETY: the pointer and size describe `mask`.
+    let bytes = unsafe {
+        libc::syscall(
+            libc::SYS_sched_getaffinity,
+            0,
+            size_of_val(&mask),
+            &raw mut mask,
+        )
+    };
+    usize::try_from(bytes).unwrap_or(size_of::<libc::cpu_set_t>()) * 8
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_count_comes_from_the_last_cpu_of_a_whole_list() {
+        assert_eq!(count_in(b"0\n"), Some(1));
+        assert_eq!(count_in(b"0-3,8-11\n"), Some(12));
+        assert_eq!(count_in(b"0-3,8-1"), None);
+        assert_eq!(count_in(b"\n"), None);
+    }
+
+    #[test]
+    fn the_masks_cover_every_cpu() {
+        assert!(mask_bits() >= count());
+    }
+}

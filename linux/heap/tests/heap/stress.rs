@@ -1,0 +1,241 @@
+//! Many more threads than cores, interrupted, moved, drained and forked.
+
+use std::alloc::Layout;
+use std::os::unix::thread::JoinHandleExt;
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU64};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustix::thread::{CpuSet, sched_getaffinity};
+use throng_heap::{Error, Lifecycle, Linux, Options, Zone};
+
+use crate::{HEAP, on_both_paths};
+
+const FREE: u64 = 0;
+const IN_MAIL: u64 = 1;
+
+/// Makes each object a stamp, which says who has it.
+struct Stamps;
+
+static CONSTRUCTED: AtomicIsize = AtomicIsize::new(0);
+
+impl Lifecycle for Stamps {
+    unsafe fn construct(&self, object: NonNull<u8>) -> Result<(), Error> {
+        // SAFETY: it is large enough, and aligned.
+        unsafe { object.cast().write(AtomicU64::new(FREE)) };
+        CONSTRUCTED.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
+    unsafe fn destroy(&self, object: NonNull<u8>) {
+        restamp(object, FREE, u64::MAX);
+        CONSTRUCTED.fetch_sub(1, Relaxed);
+    }
+}
+
+fn restamp(object: NonNull<u8>, from: u64, to: u64) {
+    // SAFETY: it is a constructed object.
+    let found = unsafe { object.cast::<AtomicU64>().as_ref() }.swap(to, Relaxed);
+    assert_eq!(found, from, "{object:?} has two holders");
+}
+
+const THREADS: usize = 32;
+const MOST_HELD: usize = 40;
+const MAILBOXES: usize = 16;
+
+const fn stamped(size: usize, options: Options) -> Zone<Stamps> {
+    match Layout::from_size_align(size, 8) {
+        Ok(layout) => Zone::with_lifecycle(Linux, layout, options, Stamps),
+        Err(_) => unreachable!(),
+    }
+}
+
+/// Large magazines, magazines of two rounds, and a limit that the threads can just reach.
+static ZONES: [Zone<Stamps>; 3] = [
+    stamped(64, Options::named("small")),
+    stamped(16_000, Options::named("large").keep_empty_slabs(2)),
+    stamped(
+        4_000,
+        Options::named("limited").limit(THREADS * MOST_HELD + MAILBOXES),
+    ),
+];
+static MAIL: [[AtomicPtr<u8>; MAILBOXES]; 3] =
+    [const { [const { AtomicPtr::new(null_mut()) }; _] }; _];
+static IS_OVER: AtomicBool = AtomicBool::new(false);
+
+/// Allocates, frees, and swaps objects with other threads. Returns its allocations in each zone.
+fn churn(name: u64) -> [u64; 3] {
+    let mut random = fastrand::Rng::with_seed(name);
+    let mut allocations = [0; 3];
+    while !IS_OVER.load(Relaxed) {
+        let index = random.usize(..ZONES.len());
+        let zone = &ZONES[index];
+        let mut held = [None; MOST_HELD];
+        let held = &mut held[..random.usize(1..=MOST_HELD)];
+        for slot in held.iter_mut() {
+            *slot = Some(zone.alloc().unwrap()).inspect(|&object| restamp(object, FREE, name));
+        }
+        allocations[index] += held.len() as u64;
+
+        let sent = held[0]
+            .inspect(|&object| restamp(object, name, IN_MAIL))
+            .unwrap();
+        let received = MAIL[index][random.usize(..MAILBOXES)].swap(sent.as_ptr(), AcqRel);
+        held[0] = NonNull::new(received).inspect(|&object| restamp(object, IN_MAIL, name));
+        for &object in held.iter().flatten() {
+            restamp(object, name, FREE);
+            // SAFETY: it is this zone's, and ours.
+            unsafe { zone.free(object) };
+        }
+    }
+    allocations
+}
+
+/// Signals a random thread, or moves it, again and again.
+fn harass<T>(threads: &[JoinHandle<T>], time: Duration) {
+    /// Lets another thread use the rack at the very instruction that was interrupted.
+    extern "C" fn give_way(_: libc::c_int) {
+        thread::yield_now();
+    }
+    // SAFETY: the handler makes only a system call.
+    unsafe { libc::signal(libc::SIGUSR1, give_way as *const () as libc::sighandler_t) };
+    let allowed = sched_getaffinity(None).unwrap();
+    let cpus: Vec<_> = (0..CpuSet::MAX_CPU)
+        .filter(|&cpu| allowed.is_set(cpu))
+        .collect();
+    let mut random = fastrand::Rng::with_seed(0);
+    let start = Instant::now();
+    while start.elapsed() < time {
+        let victim = threads[random.usize(..threads.len())].as_pthread_t();
+        // SAFETY: the threads are not joined yet, and a zeroed set is an empty one.
+        unsafe {
+            let mut set = std::mem::zeroed();
+            libc::CPU_SET(cpus[random.usize(..cpus.len())], &mut set);
+            libc::pthread_setaffinity_np(victim, size_of_val(&set), &set);
+            for thread in threads {
+                libc::pthread_kill(thread.as_pthread_t(), libc::SIGUSR1);
+            }
+        }
+        thread::sleep(Duration::from_micros(20));
+    }
+}
+
+fn start_churn() -> Vec<JoinHandle<[u64; 3]>> {
+    // A panic under a lock would otherwise hang the rest.
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("{panic}");
+        std::process::abort()
+    }));
+    let drain = || {
+        while !IS_OVER.load(Relaxed) {
+            for zone in &ZONES {
+                zone.reclaim();
+                zone.stats();
+                thread::sleep(Duration::from_micros(200));
+            }
+        }
+        [0; 3]
+    };
+    let churners = (0..THREADS as u64).map(|index| thread::spawn(move || churn(2 + index)));
+    churners
+        .chain([thread::spawn(drain), thread::spawn(drain)])
+        .collect()
+}
+
+fn end_churn(threads: Vec<JoinHandle<[u64; 3]>>) {
+    IS_OVER.store(true, Relaxed);
+    let counts: Vec<_> = threads
+        .into_iter()
+        .map(|thread| thread.join().unwrap())
+        .collect();
+    for (index, zone) in ZONES.iter().enumerate() {
+        for object in MAIL[index]
+            .iter()
+            .filter_map(|mailbox| NonNull::new(mailbox.load(Relaxed)))
+        {
+            restamp(object, IN_MAIL, FREE);
+            // SAFETY: it is this zone's, and no one else wants it.
+            unsafe { zone.free(object) };
+        }
+        let allocations: u64 = counts.iter().map(|counts| counts[index]).sum();
+        let stats = zone.stats();
+        assert!(allocations > 0);
+        assert_eq!(
+            (stats.allocations, stats.frees, stats.in_use),
+            (allocations, allocations, 0)
+        );
+        zone.reclaim();
+        assert_eq!(zone.stats().slabs, 0);
+    }
+    assert_eq!(CONSTRUCTED.load(Relaxed), 0);
+}
+
+#[test]
+fn no_object_is_handed_out_twice_or_lost() {
+    on_both_paths(|| {
+        let seconds = std::env::var("STRESS_SECONDS").map_or(4, |text| text.parse().unwrap());
+        let threads = start_churn();
+        harass(&threads, Duration::from_secs(seconds));
+        end_churn(threads);
+    });
+}
+
+#[test]
+fn a_child_of_a_busy_process_finds_every_zone_whole() {
+    on_both_paths(|| {
+        extern "C" fn allocate() {
+            drop(std::hint::black_box(vec![0u8; 100_000]));
+        }
+        // SAFETY: the handlers are plain functions.
+        unsafe { libc::pthread_atfork(Some(allocate), Some(allocate), Some(allocate)) };
+        let threads = start_churn();
+        for _ in 0..25 {
+            // SAFETY: the child uses only what is under test, and ends with `_exit`.
+            unsafe {
+                let child = libc::fork();
+                if child == 0 {
+                    libc::alarm(60);
+                    for zone in &ZONES[..2] {
+                        let objects: Vec<_> = (0..300).map(|_| zone.alloc().unwrap()).collect();
+                        objects
+                            .iter()
+                            .for_each(|&object| restamp(object, FREE, IN_MAIL));
+                        zone.reclaim();
+                        assert_eq!(zone.stats().cached, 0);
+                    }
+                    HEAP.reclaim();
+                    libc::_exit(0);
+                }
+                let mut status = -1;
+                libc::waitpid(child, &mut status, 0);
+                assert_eq!(status, 0);
+            }
+        }
+        end_churn(threads);
+    });
+}
+
+#[test]
+fn an_object_freed_on_one_cpu_is_found_from_another() {
+    on_both_paths(|| {
+        let zone = stamped(64, Options::named("one").limit(64));
+        let allowed = sched_getaffinity(None).unwrap();
+        for cpu in (0..CpuSet::MAX_CPU)
+            .filter(|&cpu| allowed.is_set(cpu))
+            .cycle()
+            .take(8)
+        {
+            let mut only = CpuSet::new();
+            only.set(cpu);
+            rustix::thread::sched_setaffinity(None, &only).unwrap();
+            let objects: Vec<_> = (0..64).map(|_| zone.alloc().unwrap()).collect();
+            // SAFETY: they are this zone's, and ours.
+            objects
+                .into_iter()
+                .for_each(|object| unsafe { zone.free(object) });
+            assert!(zone.stats().cached > 0);
+        }
+    });
+}
