@@ -16,6 +16,7 @@ mod harness;
 mod pid;
 mod ps;
 mod strategies;
+mod zone;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -50,6 +51,11 @@ const BENCHMARKS: &[Benchmark] = &[
         about: "fork, exit and wait on the task table, with 100 to 1,000,000 children",
         run: fork_wait::run,
     },
+    Benchmark {
+        name: "zone",
+        about: "zones and the heap against mallocs, in time and in memory kept",
+        run: zone::run,
+    },
 ];
 
 #[global_allocator]
@@ -76,7 +82,7 @@ fn names() -> PossibleValuesParser {
 }
 
 fn main() -> ExitCode {
-    match run(&Arguments::parse()) {
+    match zone::work_if_asked().unwrap_or_else(|| run(&Arguments::parse())) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("throng-bench: {error:#}");

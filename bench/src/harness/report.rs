@@ -32,6 +32,8 @@ pub struct Comparison {
     pub ours: Figures,
     /// Each peer's name and figures.
     pub peers: Vec<(String, Figures)>,
+    /// Subjects shown beside the peers, which count toward no ratio.
+    pub extras: Vec<(String, Figures)>,
     pub target: Option<Target>,
 }
 
@@ -67,6 +69,7 @@ impl Comparison {
             unit: unit.into(),
             ours: Figures::of(samples),
             peers: Vec::new(),
+            extras: Vec::new(),
             target: None,
         }
     }
@@ -88,8 +91,15 @@ impl Comparison {
 
     /// Each subject's name and figures, ours first.
     pub fn subjects(&self) -> impl Iterator<Item = (&str, &Figures)> {
-        let peers = self.peers.iter().map(|(name, peer)| (name.as_str(), peer));
-        std::iter::once((OURS, &self.ours)).chain(peers)
+        let others = self.peers.iter().chain(&self.extras);
+        std::iter::once((OURS, &self.ours))
+            .chain(others.map(|(name, other)| (name.as_str(), other)))
+    }
+
+    /// Makes extras of the peers that `is_extra` picks by name.
+    pub fn set_aside(&mut self, is_extra: impl Fn(&str) -> bool) {
+        self.extras
+            .extend(self.peers.extract_if(.., |(name, _)| is_extra(name)));
     }
 }
 
@@ -125,6 +135,7 @@ pub mod tests {
             unit: "ms".into(),
             ours: Figures::of(ours.iter().copied()),
             peers: vec![("peer".into(), Figures::of(peer.iter().copied()))],
+            extras: Vec::new(),
             target,
         }
     }
@@ -149,5 +160,7 @@ pub mod tests {
         both.peers.push(("quick".into(), Figures::of([6.0])));
         assert_eq!(both.ratio(), Some(3.0));
         assert_eq!(both.met(), None);
+        both.set_aside(|name| name == "quick");
+        assert_eq!((both.ratio(), both.subjects().count()), (Some(50.0), 3));
     }
 }

@@ -44,7 +44,7 @@ fn groups(comparisons: &[Comparison]) -> Vec<Vec<&Comparison>> {
 
 /// With this many subjects, a line has room for their medians only.
 fn is_crowded(comparison: &Comparison) -> bool {
-    comparison.peers.len() > 1
+    comparison.subjects().count() > 2
 }
 
 /// Two rows: each subject's name stands over its first column.

@@ -30,6 +30,7 @@ pub fn compare(
         quantity: quantity.into(),
         unit: unit.into(),
         ours,
+        extras: Vec::new(),
         peers: vec![("procps".into(), procps)],
         target,
     };

@@ -1,0 +1,197 @@
+//! Zones and the heap against mallocs. Each sample is a process of its own, with one allocator in it.
+
+mod allocators;
+mod buckets;
+mod subjects;
+mod worker;
+mod workloads;
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use throng_testkit::{CrowdLock, Namespace};
+
+use self::subjects::Subject;
+use self::worker::Job;
+pub use self::worker::work_if_asked;
+use crate::harness::field::{self, Entrant};
+use crate::harness::options::Options;
+use crate::harness::progress::Progress;
+use crate::harness::report::{Comparison, Report, TIME, Target};
+use crate::harness::rounds::Effort;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+enum Case {
+    Batch,
+    Filled,
+    TwoThreads,
+    HandOver,
+    Mixed,
+    Crowd,
+    Burst,
+}
+
+impl Case {
+    const ALL: [Self; 7] = [
+        Self::Batch,
+        Self::Filled,
+        Self::TwoThreads,
+        Self::HandOver,
+        Self::Mixed,
+        Self::Crowd,
+        Self::Burst,
+    ];
+
+    fn about(self) -> &'static str {
+        match self {
+            Self::Batch => {
+                "allocate SIZE objects of 512 bytes, writing a word to each, then free them"
+            }
+            Self::Filled => "as batch, but writing all 512 bytes",
+            Self::TwoThreads => "batch on two CPUs at once",
+            Self::HandOver => {
+                "one CPU allocates and writes SIZE at a time, and another reads and frees"
+            }
+            Self::Mixed => {
+                "of SIZE blocks of 8 to 2,048 bytes, replace a random one; ours is the heap"
+            }
+            Self::Crowd => {
+                "SIZE live threads each allocate 64 objects and free them; ours is the heap"
+            }
+            Self::Burst => "allocate SIZE MiB of objects, free them and reclaim; ours is the heap",
+        }
+    }
+
+    fn sizes(self) -> &'static [usize] {
+        match self {
+            Self::Batch | Self::Filled | Self::TwoThreads | Self::HandOver => &[1, 10, 100, 1_000],
+            Self::Mixed => &[1_000, 100_000],
+            Self::Crowd => &[10_000],
+            Self::Burst => &[1_024],
+        }
+    }
+
+    fn target(self) -> Option<Target> {
+        match self {
+            Self::Batch => Some(Target::Ratio(1.25)),
+            Self::TwoThreads | Self::HandOver => Some(Target::Ratio(1.0)),
+            Self::Crowd | Self::Burst => Some(Target::AtMost(4.0)),
+            Self::Filled | Self::Mixed => None,
+        }
+    }
+
+    fn is_timed(self) -> bool {
+        !matches!(self, Self::Crowd | Self::Burst)
+    }
+
+    /// Whether ours is the heap, and not a zone.
+    fn is_for_heap(self) -> bool {
+        matches!(self, Self::Mixed | Self::Crowd | Self::Burst)
+    }
+
+    fn admits(self, subject: Subject) -> bool {
+        match subject {
+            Subject::Ours => true,
+            _ if self == Self::Burst => false,
+            Subject::Heap => !self.is_for_heap(),
+            Subject::SplitBuckets | Subject::LifoBuckets => {
+                matches!(self, Self::Batch | Self::Filled)
+            }
+            _ => true,
+        }
+    }
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Batch => "batch",
+            Self::Filled => "filled",
+            Self::TwoThreads => "two threads",
+            Self::HandOver => "hand-over",
+            Self::Mixed => "mixed",
+            Self::Crowd => "crowd",
+            Self::Burst => "burst",
+        })
+    }
+}
+
+pub fn run(options: &Options) -> Result<Report> {
+    let mut report = Report::default();
+    let mut cases = options.select(Case::ALL.into())?;
+    if workloads::cpus().len() < 2 {
+        let needs_two = |case: &mut Case| matches!(case, Case::TwoThreads | Case::HandOver);
+        report.left_out.extend(
+            cases
+                .extract_if(.., needs_two)
+                .map(|case| format!("{case}: it needs two CPUs")),
+        );
+    }
+    let subjects = Subject::available(&mut report.left_out)?;
+    report.about.push(
+        "times are of one allocation and one free; ratios are to the best of the four mallocs"
+            .into(),
+    );
+    report
+        .about
+        .extend(cases.iter().map(|case| format!("{case}: {}", case.about())));
+
+    let _namespace = (cases
+        .contains(&Case::Crowd)
+        .then(Namespace::enter)
+        .transpose())
+    .context("cannot create a private PID namespace (run as root, or allow user namespaces)")?;
+    let progress = Progress::new(cases.len());
+    for case in cases {
+        report
+            .comparisons
+            .extend(measure(case, &subjects, options, &progress)?);
+    }
+    Ok(report)
+}
+
+fn measure(
+    case: Case,
+    subjects: &[Subject],
+    options: &Options,
+    progress: &Progress,
+) -> Result<Vec<Comparison>> {
+    let _lock = (case == Case::Crowd).then(CrowdLock::acquire).transpose()?;
+    let mut entrants = Vec::new();
+    for &size in case.sizes() {
+        for &subject in subjects.iter().filter(|&&subject| case.admits(subject)) {
+            let sample = Box::new(move || {
+                Ok([Some(
+                    Job {
+                        case,
+                        size,
+                        subject,
+                    }
+                    .sample()?,
+                )])
+            });
+            entrants.push(Entrant {
+                subject: subject.name(),
+                size,
+                sample,
+            });
+        }
+    }
+    let (quantity, rounds) = match case.is_timed() {
+        true => ((TIME, "ns"), if options.quick { 3 } else { 15 }),
+        false => (("memory kept", "MiB"), if options.quick { 1 } else { 5 }),
+    };
+    let effort = Effort {
+        rounds,
+        time: Duration::ZERO,
+    };
+    let mut comparisons =
+        field::compare(&case.to_string(), [quantity], entrants, effort, progress)?;
+    for comparison in &mut comparisons {
+        comparison.set_aside(|name| !Subject::MALLOCS.iter().any(|malloc| malloc.name() == name));
+        comparison.target = case.target();
+    }
+    Ok(comparisons)
+}

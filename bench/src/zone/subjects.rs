@@ -1,0 +1,99 @@
+//! Who takes part, and what each one's process needs.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::Case;
+use super::worker::Job;
+use crate::harness::report::OURS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Subject {
+    Ours,
+    Glibc,
+    Mimalloc,
+    Jemalloc,
+    Gperftools,
+    Google,
+    /// Our heap behind calls that learn the size at run time, as a malloc's do.
+    Heap,
+    SplitBuckets,
+    LifoBuckets,
+}
+
+impl Subject {
+    /// The peers of the targets.
+    pub const MALLOCS: [Self; 4] = [
+        Self::Glibc,
+        Self::Mimalloc,
+        Self::Jemalloc,
+        Self::Gperftools,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ours => OURS,
+            Self::Glibc => "glibc",
+            Self::Mimalloc => "mimalloc",
+            Self::Jemalloc => "jemalloc",
+            Self::Gperftools => "tcmalloc",
+            Self::Google => "google-tcmalloc",
+            Self::Heap => "throng-heap",
+            Self::SplitBuckets => "split buckets",
+            Self::LifoBuckets => "LIFO buckets",
+        }
+    }
+
+    /// The library that must supply `malloc`, and its Debian package.
+    pub fn library(self) -> Option<(&'static str, &'static str)> {
+        match self {
+            Self::Glibc => Some(("libc.so.6", "libc6")),
+            Self::Mimalloc => Some(("libmimalloc.so.2", "libmimalloc2.0")),
+            Self::Jemalloc => Some(("libjemalloc.so.2", "libjemalloc2")),
+            Self::Gperftools => Some(("libtcmalloc_minimal.so.4", "libtcmalloc-minimal4")),
+            _ => None,
+        }
+    }
+
+    pub fn prepare(self, command: &mut Command) {
+        if let Some((library, _)) = self.library() {
+            command.env("LD_PRELOAD", library);
+        }
+        // It has per-CPU caches only if it can register for restartable sequences itself.
+        if self == Self::Google {
+            command.env("GLIBC_TUNABLES", "glibc.pthread.rseq=0");
+        }
+    }
+
+    /// Ours comes first. A missing malloc is an error, since a ratio without it would flatter us.
+    pub fn available(left_out: &mut Vec<String>) -> Result<Vec<Self>> {
+        for subject in Self::MALLOCS {
+            let package = subject.library().map_or("", |(_, package)| package);
+            let trial = Job {
+                case: Case::Batch,
+                size: 1,
+                subject,
+            }
+            .sample();
+            trial.with_context(|| {
+                format!("cannot run {} (Debian has it in {package})", subject.name())
+            })?;
+        }
+        let google = cfg!(feature = "google-tcmalloc").then_some(Self::Google);
+        if google.is_none() {
+            left_out.push(
+                "Google's TCMalloc (build with --features google-tcmalloc to have it)".into(),
+            );
+        }
+        let extras = google
+            .into_iter()
+            .chain([Self::Heap, Self::SplitBuckets, Self::LifoBuckets]);
+        Ok([Self::Ours]
+            .into_iter()
+            .chain(Self::MALLOCS)
+            .chain(extras)
+            .collect())
+    }
+}

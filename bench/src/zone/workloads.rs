@@ -1,0 +1,171 @@
+//! What the allocators are made to do. Every block's address goes through memory that the compiler
+//! must write and read, so that no pair of calls is optimised away.
+
+use std::hint::{black_box, spin_loop};
+use std::ptr::null_mut;
+use std::sync::Barrier;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::thread;
+use std::time::Instant;
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use throng_testkit::{growth_in_crowd, resident_bytes};
+
+use super::allocators::{Allocator, OBJECT_BYTES};
+
+/// Allocations and frees that warm up, and then that are timed.
+const PAIRS: [usize; 2] = [100_000, 1_000_000];
+const MIB: f64 = (1 << 20) as f64;
+
+pub fn cpus() -> Vec<usize> {
+    let allowed = sched_getaffinity(None).expect("read the affinity");
+    (0..CpuSet::MAX_CPU)
+        .filter(|&cpu| allowed.is_set(cpu))
+        .collect()
+}
+
+/// Runs `work` on each of `threads` CPUs, with the thread's index and a number of pairs. Returns the
+/// slowest one's nanoseconds for a pair.
+fn time(threads: usize, work: impl Fn(usize, usize) + Sync) -> f64 {
+    let (start, cpus) = (Barrier::new(threads), cpus());
+    let run = |index: usize| {
+        let mut only = CpuSet::new();
+        only.set(cpus[index]);
+        sched_setaffinity(None, &only).expect("set the affinity");
+        let [_, timed] = PAIRS.map(|pairs| {
+            start.wait();
+            let start = Instant::now();
+            work(index, pairs);
+            start.elapsed().as_secs_f64() * 1e9 / pairs as f64
+        });
+        timed
+    };
+    // The first is the main thread, so a single-threaded malloc keeps its short cuts.
+    thread::scope(|scope| {
+        let others: Vec<_> = (1..threads)
+            .map(|index| scope.spawn(move || run(index)))
+            .collect();
+        let first = run(0);
+        others
+            .into_iter()
+            .map(|other| other.join().expect("it finishes"))
+            .fold(first, f64::max)
+    })
+}
+
+#[inline(always)]
+fn make<A: Allocator, const WRITTEN: usize>(size: usize, stamp: usize) -> *mut u8 {
+    let block = A::alloc(size);
+    assert!(!block.is_null(), "out of memory");
+    // SAFETY: the block is ours, aligned, and at least `WRITTEN` long.
+    unsafe {
+        if WRITTEN > 8 {
+            block.write_bytes(stamp as u8, WRITTEN);
+        }
+        block.cast::<usize>().write_volatile(stamp);
+    }
+    block
+}
+
+#[inline(always)]
+fn cycle<A: Allocator, const WRITTEN: usize>(held: &mut [*mut u8]) {
+    // SAFETY: the slots are references, and each block is freed once.
+    unsafe {
+        for (index, slot) in held.iter_mut().enumerate() {
+            (&raw mut *slot).write_volatile(make::<A, WRITTEN>(OBJECT_BYTES, index));
+        }
+        for slot in held {
+            A::free((&raw const *slot).read_volatile(), OBJECT_BYTES);
+        }
+    }
+}
+
+pub fn batch<A: Allocator, const WRITTEN: usize>(size: usize, threads: usize) -> f64 {
+    time(threads, |_, pairs| {
+        // On the stack, so that two threads share no cache line.
+        let held = &mut [null_mut(); 1_000][..size];
+        for _ in 0..pairs / size {
+            cycle::<A, WRITTEN>(held);
+        }
+    })
+}
+
+pub fn hand_over<A: Allocator>(size: usize) -> f64 {
+    const SLOTS: usize = 4_096;
+    #[repr(align(128))]
+    struct Count(AtomicUsize);
+    static RING: [AtomicPtr<u8>; SLOTS] = [const { AtomicPtr::new(null_mut()) }; _];
+    /// How many each side has done.
+    static COUNTS: [Count; 2] = [const { Count(AtomicUsize::new(0)) }; _];
+
+    time(2, |side, pairs| {
+        let (own, other) = (&COUNTS[side].0, &COUNTS[1 - side].0);
+        let (start, lead) = (own.load(Relaxed), [SLOTS, 0][side]);
+        let mut seen = 0;
+        for first in (start..start + pairs).step_by(size) {
+            while first + size > seen + lead {
+                spin_loop();
+                seen = other.load(Acquire);
+            }
+            for number in first..first + size {
+                let slot = &RING[number % SLOTS];
+                if side == 0 {
+                    slot.store(make::<A, 8>(OBJECT_BYTES, number), Relaxed);
+                    continue;
+                }
+                let block = slot.load(Relaxed);
+                // SAFETY: the other side wrote it, and gave it up.
+                unsafe {
+                    assert!(
+                        block.cast::<usize>().read() == number,
+                        "an object has two holders"
+                    );
+                    A::free(block, OBJECT_BYTES);
+                }
+            }
+            own.store(first + size, Release);
+        }
+    })
+}
+
+pub fn mixed<A: Allocator>(live: usize) -> f64 {
+    let mut random = fastrand::Rng::with_seed(1);
+    // Each doubling of size is as likely as the next.
+    let mut step = || {
+        let least = 8 << random.u32(..8);
+        (random.u32(..live as u32), random.u32(least..=2 * least))
+    };
+    let steps: Vec<_> = (0..PAIRS[1]).map(|_| step()).collect();
+    let block = |_| {
+        let size = step().1 as usize;
+        (
+            AtomicPtr::new(make::<A, 8>(size, 0)),
+            AtomicUsize::new(size),
+        )
+    };
+    let blocks: Vec<_> = (0..live).map(block).collect();
+    time(1, |_, pairs| {
+        for &(victim, new_size) in &steps[steps.len() - pairs..] {
+            let (block, size) = &blocks[victim as usize];
+            // SAFETY: it is live, and is replaced at once.
+            unsafe { A::free(block.load(Relaxed), size.load(Relaxed)) };
+            block.store(make::<A, 8>(new_size as usize, 0), Relaxed);
+            size.store(new_size as usize, Relaxed);
+        }
+    })
+}
+
+/// MiB kept.
+pub fn crowd<A: Allocator>(threads: usize) -> f64 {
+    growth_in_crowd(threads, || cycle::<A, OBJECT_BYTES>(&mut [null_mut(); 64])) as f64 / MIB
+}
+
+/// MiB kept.
+pub fn burst<A: Allocator>(mib: usize) -> f64 {
+    let mut held = black_box(vec![std::ptr::dangling_mut(); (mib << 20) / OBJECT_BYTES]);
+    let start = resident_bytes();
+    cycle::<A, OBJECT_BYTES>(&mut held);
+    A::reclaim();
+    resident_bytes().saturating_sub(start) as f64 / MIB
+}
