@@ -5,6 +5,7 @@
 //! Stricter alignments have classes of their own, the powers of two, which cannot be coloured.
 
 use core::alloc::Layout;
+use core::hint::cold_path;
 
 use crate::geometry::{CACHE_LINE, min};
 
@@ -13,13 +14,12 @@ const ORDINARY: usize = class_of_size(LARGEST) + 1;
 const LEAST_ALIGNED: usize = 2 * CACHE_LINE;
 pub const COUNT: usize = ORDINARY + (LARGEST / LEAST_ALIGNED).ilog2() as usize + 1;
 
-const TABLED: usize = 1024;
-/// The class of each size up to `TABLED`, in steps of 8.
-const TABLE: [u8; TABLED / 8 + 1] = {
-    let mut table = [0; TABLED / 8 + 1];
+/// The class of each size, in steps of 8. Working it out would take a branch that real sizes defeat.
+const TABLE: &[u8; LARGEST / 8] = &{
+    let mut table = [0; LARGEST / 8];
     let mut step = 0;
     while step < table.len() {
-        table[step] = class_of_size(step * 8) as u8;
+        table[step] = class_of_size((step + 1) * 8) as u8;
         step += 1;
     }
     table
@@ -30,18 +30,17 @@ const TABLE: [u8; TABLED / 8 + 1] = {
 pub fn class_of(layout: Layout) -> Option<usize> {
     // A size of 0 wraps, and so counts as too large.
     let last = layout.size().wrapping_sub(1) | (layout.align() - 1);
-    if last < TABLED && layout.align() <= CACHE_LINE {
-        Some(usize::from(TABLE[last / 8 + 1]))
-    } else if last >= LARGEST {
+    if last >= LARGEST {
+        cold_path();
         None
     } else if layout.align() <= CACHE_LINE {
-        Some(class_of_size(last + 1))
+        Some(usize::from(TABLE[last / 8]))
     } else {
-        Some(ORDINARY + (last.ilog2() + 1 - LEAST_ALIGNED.ilog2()) as usize)
+        cold_path();
+        Some(ORDINARY + ((last | 1).ilog2() + 1 - LEAST_ALIGNED.ilog2()) as usize)
     }
 }
 
-#[inline]
 const fn class_of_size(size: usize) -> usize {
     match size {
         ..=8 => 0,

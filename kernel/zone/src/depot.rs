@@ -14,7 +14,7 @@ use crate::list::List;
 use crate::slabs::Slabs;
 
 /// A magazine holds about this much, so that a CPU keeps twice that of a zone at most.
-const MAGAZINE_BYTES: usize = 32 << 10;
+const MAGAZINE_BYTES: usize = 64 << 10;
 /// With its header, a magazine is then 1 KiB.
 const MOST_ROUNDS: usize = 122;
 /// The bounds of [`Depot::allowance`].

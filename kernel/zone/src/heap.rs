@@ -7,7 +7,7 @@ use core::ptr::{self, NonNull, null_mut};
 
 use crate::classes::{self, class_of, layout_of};
 use crate::host::in_pages;
-use crate::{Fault, Host, Options, Stats, Zone};
+use crate::{Error, Fault, Host, Options, Stats, Zone};
 
 /// A [`GlobalAlloc`] over zones. Blocks over 32 KiB come straight from the page source.
 ///
@@ -78,7 +78,7 @@ impl<H: Host> Heap<H> {
     #[cold]
     #[inline(never)]
     extern "C" fn alloc_small(&self, zone: &Zone<H>, size: usize) -> *mut u8 {
-        self.insist(|| zone.alloc_after_miss(size).ok())
+        self.insist(|| zone.alloc_after_miss(size, &mut Error::OutOfMemory))
     }
 
     /// # Safety

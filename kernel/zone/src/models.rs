@@ -159,7 +159,7 @@ fn check(options: Options, prepare: fn(&Model), actors: &'static [Actor]) {
             blocks: 0.into(),
             ration: usize::MAX.into(),
         });
-        let layout = Layout::from_size_align(32 << 10, 8).unwrap();
+        let layout = Layout::from_size_align(40 << 10, 8).unwrap();
         let zone = Zone::with_lifecycle(machine.clone(), layout, options, Flags);
         let model = Arc::new(Model {
             zone,

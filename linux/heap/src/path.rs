@@ -50,10 +50,10 @@ mod either {
     use std::ptr::NonNull;
 
     use throng_zone::Guarded;
-    use throng_zone::cpu::{Magazine, PerCpu, Racks, Want};
+    use throng_zone::cpu::{Magazine, PerCpu, Racks};
 
     use crate::cpus;
-    use crate::rseq::Area;
+    use crate::rseq::{Area, Want};
 
     type Locked = Guarded<cpus::Locked>;
 
@@ -67,29 +67,37 @@ mod either {
         }
 
         #[inline(always)]
+        fn pop_inline(racks: &Racks) -> Option<NonNull<u8>> {
+            Area::known()?.pop(racks)
+        }
+
+        #[inline(always)]
+        unsafe fn push_inline(racks: &Racks, object: NonNull<u8>) -> bool {
+            // SAFETY: the caller's conditions are the same.
+            Area::known().is_some_and(|area| unsafe { area.push(racks, object) })
+        }
+
+        #[inline]
         fn pop(racks: &Racks) -> Option<NonNull<u8>> {
             match Area::known() {
-                Some(area) => area.pop(racks),
+                Some(area) => area
+                    .pop(racks)
+                    .or_else(|| area.swap(racks, Want::Round).then(|| area.pop(racks))?),
                 None => pop_locked(racks),
             }
         }
 
-        #[inline(always)]
+        #[inline]
         unsafe fn push(racks: &Racks, object: NonNull<u8>) -> bool {
             // SAFETY: the caller's conditions are the same.
             unsafe {
                 match Area::known() {
-                    Some(area) => area.push(racks, object),
+                    Some(area) => {
+                        area.push(racks, object)
+                            || (area.swap(racks, Want::Room) && area.push(racks, object))
+                    }
                     None => push_locked(racks, object),
                 }
-            }
-        }
-
-        #[inline]
-        fn swap(racks: &Racks, want: Want) -> bool {
-            match Area::settle() {
-                Some(area) => area.swap(racks, want),
-                None => Locked::swap(racks, want),
             }
         }
 
@@ -112,13 +120,11 @@ mod either {
         }
     }
 
-    #[cold]
     #[inline(never)]
     fn pop_locked(racks: &Racks) -> Option<NonNull<u8>> {
         Area::settle().map_or_else(|| Locked::pop(racks), |_| None)
     }
 
-    #[cold]
     #[inline(never)]
     unsafe fn push_locked(racks: &Racks, object: NonNull<u8>) -> bool {
         // SAFETY: the conditions are those of `push`.

@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicIsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use rustix::thread::{Cpuid, MembarrierCommand, membarrier, membarrier_cpu};
-use throng_zone::cpu::{Magazine, Rack, Racks, Want};
+use throng_zone::cpu::{Magazine, Rack, Racks};
 
 use crate::locks;
 
@@ -79,6 +79,13 @@ macro_rules! sequence {
 }
 
 const _: () = assert!(size_of::<Rack>().is_power_of_two());
+
+/// What a swap is for.
+#[derive(Clone, Copy)]
+pub enum Want {
+    Round,
+    Room,
+}
 
 /// The offset of every thread's area, and proof that the process may use barriers.
 #[derive(Clone, Copy)]

@@ -4,7 +4,7 @@ use core::marker::PhantomData;
 use core::ptr::NonNull;
 
 use super::magazine::Handle;
-use super::{Magazine, PerCpu, Racks, Want};
+use super::{Magazine, PerCpu, Rack, Racks};
 
 /// The host's CPU guard: masked interrupts, disabled preemption, or a lock for each CPU.
 ///
@@ -38,34 +38,32 @@ unsafe impl<G: CpuGuard> PerCpu for Guarded<G> {
 
     #[inline]
     fn pop(racks: &Racks) -> Option<NonNull<u8>> {
-        G::pinned(|cpu| racks.get(cpu)?.loaded().pop())
+        G::pinned(|cpu| {
+            let rack = racks.get(cpu)?;
+            rack.loaded().pop().or_else(|| {
+                let object = rack.loaded().previous().pop()?;
+                // SAFETY: we hold the guard, and the blank has nothing to pop.
+                unsafe { swap(rack) };
+                Some(object)
+            })
+        })
     }
 
     #[inline]
     unsafe fn push(racks: &Racks, object: NonNull<u8>) -> bool {
         G::pinned(|cpu| {
-            racks
-                .get(cpu)
-                .is_some_and(|rack| rack.loaded().push(object))
-        })
-    }
-
-    fn swap(racks: &Racks, want: Want) -> bool {
-        G::pinned(|cpu| {
             let Some(rack) = racks.get(cpu) else {
                 return false;
             };
-            let previous = rack.loaded().previous();
-            let serves = match want {
-                Want::Round => previous.rounds() > 0,
-                Want::Room => previous.rounds() < previous.capacity(),
-            };
-            if serves {
-                previous.set_previous(rack.loaded());
-                // SAFETY: we hold the guard, so the rack and both its magazines are ours.
-                unsafe { rack.replace(previous.0) };
+            if rack.loaded().push(object) {
+                return true;
             }
-            serves
+            let is_pushed = rack.loaded().previous().push(object);
+            if is_pushed {
+                // SAFETY: we hold the guard, and the blank has no room.
+                unsafe { swap(rack) };
+            }
+            is_pushed
         })
     }
 
@@ -88,4 +86,14 @@ unsafe impl<G: CpuGuard> PerCpu for Guarded<G> {
             })
         })
     }
+}
+
+/// # Safety
+/// The guard of the rack's CPU is held, and its previous magazine is not the blank.
+#[inline]
+unsafe fn swap(rack: &Rack) {
+    let previous = rack.loaded().previous();
+    previous.set_previous(rack.loaded());
+    // SAFETY: the rack and both its magazines are ours.
+    unsafe { rack.replace(previous.0) };
 }

@@ -15,15 +15,17 @@ use crate::sync::{AtomicPtr, AtomicUsize};
 /// that. So one store commits a pop together with its statistic. The offsets are for a
 /// [`PerCpu`](super::PerCpu) written in assembly.
 // Fields are atomic so that statistics can read them from any CPU. There is one writer at a time.
+// What a hit reads is kept off the start of the cache line. Objects start there, and a load waits for
+// any earlier store to the same offset in another page.
 #[repr(C)]
 pub struct Magazine {
-    state: AtomicUsize,
-    capacity: usize,
+    links: Links<Magazine>,
     /// While this is loaded, the rack's other magazine.
     pub(crate) previous: AtomicPtr<Magazine>,
     /// While this is parked, the one parked before it.
     pub(crate) next_parked: AtomicPtr<Magazine>,
-    links: Links<Magazine>,
+    capacity: usize,
+    state: AtomicUsize,
 }
 
 // SAFETY: that is the field's offset, and it is private to this module, which only initialises it.

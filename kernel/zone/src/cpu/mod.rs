@@ -5,7 +5,7 @@
 //!           Rack (CPU 1) --loaded--> blank
 //! ```
 //!
-//! Every operation takes effect in one store: to a magazine's state, or to a rack's loaded pointer.
+//! A pop, push, swap or exchange takes effect in one store: to a magazine's state, or to a rack's loaded pointer.
 //! Whatever it writes before that is harmless if it starts again, so it can be a restartable sequence.
 
 pub(crate) mod guarded;
@@ -17,15 +17,6 @@ use core::ptr::NonNull;
 pub use magazine::Magazine;
 pub use rack::{Rack, Racks};
 
-/// What a caller wants of a magazine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Want {
-    /// An object to allocate.
-    Round,
-    /// Room for an object being freed.
-    Room,
-}
-
 /// Operations on the rack of whichever CPU the caller is on. Any of them may refuse, as when that CPU
 /// has no rack: the zone then works under its lock.
 ///
@@ -36,17 +27,32 @@ pub unsafe trait PerCpu {
     /// How many racks a zone should have.
     fn count() -> usize;
 
-    /// Takes the top round of the loaded magazine.
+    /// Takes the top round of the loaded magazine. If that is empty and the previous one is not, it
+    /// swaps the two first.
     fn pop(racks: &Racks) -> Option<NonNull<u8>>;
 
-    /// Puts `object` on top of the loaded magazine, and says whether it did.
+    /// Puts `object` on top of the loaded magazine, and says whether it did. If that is full and the
+    /// previous one is not, it swaps the two first.
     ///
     /// # Safety
     /// `object` is a free object of the racks' zone.
     unsafe fn push(racks: &Racks, object: NonNull<u8>) -> bool;
 
-    /// Swaps the two magazines if the previous one has what is wanted, and says whether it did.
-    fn swap(racks: &Racks, want: Want) -> bool;
+    /// The part of `pop` that is worth inlining into every caller. If it refuses, `pop` is tried.
+    #[inline(always)]
+    fn pop_inline(racks: &Racks) -> Option<NonNull<u8>> {
+        Self::pop(racks)
+    }
+
+    /// The same for `push`.
+    ///
+    /// # Safety
+    /// As for `push`.
+    #[inline(always)]
+    unsafe fn push_inline(racks: &Racks, object: NonNull<u8>) -> bool {
+        // SAFETY: the conditions are the same.
+        unsafe { Self::push(racks, object) }
+    }
 
     /// Loads `magazine`. The loaded one becomes the previous, and the previous one is returned. To
     /// refuse, it returns `magazine` itself.

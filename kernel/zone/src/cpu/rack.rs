@@ -1,6 +1,5 @@
 //! A rack: one CPU's two magazines in one zone.
 
-use core::alloc::Layout;
 use core::mem::offset_of;
 use core::ptr::{NonNull, null_mut};
 use core::slice;
@@ -13,13 +12,14 @@ use crate::sync::{AtomicPtr, AtomicUsize, ConstAtomicUsize};
 /// One CPU's cache in one zone. It points to the loaded magazine, which points to the previous one.
 #[repr(C, align(64))]
 pub struct Rack {
-    loaded: AtomicPtr<Magazine>,
     stop: AtomicBool,
     /// Drained magazines wait here, where any holder of the depot's lock can find them. Were the
     /// drainer to carry them, a zone could seem to be at its limit while it slept.
     parked: AtomicPtr<Magazine>,
     /// Drains under way. Each leaves the rack blank a moment before its magazines are parked.
     drains: AtomicUsize,
+    /// Off the start of the cache line, like a magazine's state.
+    loaded: AtomicPtr<Magazine>,
 }
 
 impl Rack {
@@ -127,16 +127,12 @@ impl Racks {
         }
     }
 
-    pub(crate) fn memory(&self) -> Option<NonNull<u8>> {
+    pub(crate) fn first(&self) -> Option<NonNull<u8>> {
         NonNull::new(self.first.load(Relaxed).cast())
     }
 
-    pub(crate) fn layout(count: usize) -> Option<Layout> {
-        Layout::array::<Rack>(count).ok()
-    }
-
     /// # Safety
-    /// There are none yet, and the depot's lock is held. `memory` fits `layout(count)`, and is given up.
+    /// There are none yet, and the depot's lock is held. `memory` fits `count` racks, and is given up.
     pub(crate) unsafe fn open(&self, memory: NonNull<u8>, count: usize) {
         let first = memory.cast::<Rack>();
         for cpu in 0..count {

@@ -9,7 +9,7 @@ use core::ptr::NonNull;
 
 use lock_api::Mutex;
 
-use crate::cpu::{Magazine, PerCpu, Racks, Want};
+use crate::cpu::{Magazine, PerCpu, Racks};
 use crate::depot::{Depot, Lack};
 use crate::geometry::{Fences, Geometry};
 use crate::{Error, Host, Lifecycle, Options, Stats};
@@ -17,8 +17,8 @@ use crate::{Error, Host, Lifecycle, Options, Stats};
 /// A cache of objects of one size and alignment.
 ///
 /// Dropping it gives back all its memory, but for slabs with an object still in use, which leak.
-// What a hit reads comes first, and the lock is kept off its cache line.
-#[repr(C)]
+// What a hit reads comes first, on a cache line that no depot shares.
+#[repr(C, align(64))]
 pub struct Zone<H: Host, L: Lifecycle = ()> {
     racks: Racks,
     layout: Layout,
@@ -70,7 +70,11 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     pub fn alloc(&self) -> Result<NonNull<u8>, Error> {
         match self.pop() {
             Some(object) => Ok(object),
-            None => self.alloc_after_miss(self.layout.size()),
+            None => {
+                let mut error = Error::OutOfMemory;
+                self.alloc_after_miss(self.layout.size(), &mut error)
+                    .ok_or(error)
+            }
         }
     }
 
@@ -118,7 +122,7 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
 
     #[inline(always)]
     pub(crate) fn pop(&self) -> Option<NonNull<u8>> {
-        H::PerCpu::pop(&self.racks)
+        H::PerCpu::pop_inline(&self.racks)
     }
 
     /// # Safety
@@ -126,23 +130,15 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     #[inline(always)]
     pub(crate) unsafe fn push(&self, object: NonNull<u8>) -> bool {
         // SAFETY: the object is this zone's, or else this is debug mode and there is no rack.
-        unsafe { H::PerCpu::push(&self.racks, object) }
+        unsafe { H::PerCpu::push_inline(&self.racks, object) }
     }
 
-    /// In debug mode, the fence starts after `used` bytes of the object.
+    /// In debug mode, the fence starts after `used` bytes of the object. A `Result` would come back
+    /// through memory, and cost every hit a second test.
     #[cold]
     #[inline(never)]
-    pub(crate) fn alloc_after_miss(&self, used: usize) -> Result<NonNull<u8>, Error> {
-        if H::PerCpu::swap(&self.racks, Want::Round)
-            && let Some(object) = self.pop()
-        {
-            return Ok(object);
-        }
-        match self.options.report {
-            None => self.withdraw(),
-            Some(report) => self.alloc_checked(used, report),
-        }
-        .inspect_err(|_| self.depot.lock().failures += 1)
+    pub(crate) fn alloc_after_miss(&self, used: usize, error: &mut Error) -> Option<NonNull<u8>> {
+        H::PerCpu::pop(&self.racks).or_else(|| self.alloc_from_depot(used, error))
     }
 
     /// # Safety
@@ -151,18 +147,39 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     #[inline(never)]
     pub(crate) unsafe fn free_after_miss(&self, object: NonNull<u8>, used: usize) {
         // SAFETY: the caller gives the object up, and it goes to one place.
-        let has_excess = unsafe {
-            if H::PerCpu::swap(&self.racks, Want::Room) && self.push(object) {
-                return;
+        unsafe {
+            if !H::PerCpu::push(&self.racks, object) {
+                self.free_to_depot(object, used);
             }
-            if let Some(report) = self.options.report {
-                return self.free_checked(object, used, report);
-            }
-            let mut depot = self.depot.lock();
-            depot.deposit::<H::PerCpu>(object, &self.racks);
-            depot.objects.empty_count() > self.options.empty_slabs
+        }
+    }
+
+    #[inline(never)]
+    fn alloc_from_depot(&self, used: usize, error: &mut Error) -> Option<NonNull<u8>> {
+        let outcome = match self.options.report {
+            None => self.withdraw(),
+            Some(report) => self.alloc_checked(used, report),
         };
-        if has_excess {
+        if let Err(cause) = outcome {
+            self.depot.lock().failures += 1;
+            *error = cause;
+        }
+        outcome.ok()
+    }
+
+    /// # Safety
+    /// As for `free_after_miss`.
+    #[inline(never)]
+    unsafe fn free_to_depot(&self, object: NonNull<u8>, used: usize) {
+        if let Some(report) = self.options.report {
+            // SAFETY: the caller gives the object up.
+            return unsafe { self.free_checked(object, used, report) };
+        }
+        let mut depot = self.depot.lock();
+        // SAFETY: as above.
+        unsafe { depot.deposit::<H::PerCpu>(object, &self.racks) };
+        if depot.objects.empty_count() > self.options.empty_slabs {
+            drop(depot);
             self.release_slabs(self.options.empty_slabs);
         }
     }
@@ -173,7 +190,7 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         loop {
             let mut depot = self.depot.lock();
             let outcome = depot.withdraw::<H::PerCpu>(&self.racks);
-            let is_equipped = !depot.wants_shells() && self.racks.memory().is_some();
+            let is_equipped = !depot.wants_shells() && !self.racks.all().is_empty();
             drop(depot);
             match (outcome, failure) {
                 (Ok(object), _) => {
@@ -187,8 +204,10 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
                 (Err(Lack::Drain), None) => failure = (!self.drain()).then_some(Error::Limit),
                 (Err(Lack::Slab), None) => {
                     failure = self.add_slab().err();
-                    if failure.is_some() {
-                        self.drain();
+                    match failure {
+                        None if !is_equipped => self.equip(),
+                        None => {}
+                        Some(_) => _ = self.drain(),
                     }
                 }
             }

@@ -4,7 +4,7 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 
 use super::Zone;
-use crate::cpu::{PerCpu, Racks};
+use crate::cpu::{PerCpu, Rack};
 use crate::geometry::{Fences, Geometry};
 use crate::host::in_pages;
 use crate::slab::Slab;
@@ -39,7 +39,7 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
 
     /// Gets racks, and more magazines. The zone works without either, so failure is no error.
     pub(super) fn equip(&self) {
-        if self.racks.memory().is_none() && self.open_racks().is_none() {
+        if self.racks.all().is_empty() && self.open_racks().is_none() {
             return;
         }
         loop {
@@ -92,7 +92,19 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
 
     pub(super) fn rack_pages(&self) -> Option<(NonNull<u8>, Layout)> {
         let count = Some(self.racks.all().len()).filter(|&count| count > 0)?;
-        Some((self.racks.memory()?, in_pages::<H>(Racks::layout(count)?)?))
+        let first = self.racks.first()?;
+        // SAFETY: the racks start within their block's first page.
+        let memory = unsafe { first.sub(first.addr().get() % H::PAGE_BYTES) };
+        Some((memory, Self::rack_layout(count)?))
+    }
+
+    /// The spare half page is for colouring. Were the racks of all zones at the start of a page, a
+    /// CPU's would all compete for one cache set.
+    fn rack_layout(count: usize) -> Option<Layout> {
+        let bytes = count
+            .checked_mul(size_of::<Rack>())?
+            .checked_add(H::PAGE_BYTES / 2)?;
+        in_pages::<H>(Layout::from_size_align(bytes, align_of::<Rack>()).ok()?)
     }
 
     fn release_shells_beyond(&self, keep: usize) -> usize {
@@ -112,13 +124,17 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
 
     fn open_racks(&self) -> Option<()> {
         let count = H::PerCpu::count().max(1);
-        let layout = in_pages::<H>(Racks::layout(count)?)?;
+        let layout = Self::rack_layout(count)?;
         let memory = self.host.alloc_pages(layout)?;
+        let colours =
+            (layout.size() / size_of::<Rack>() - count).min(H::PAGE_BYTES / size_of::<Rack>());
+        let colour = memory.addr().get() / H::PAGE_BYTES % colours.max(1);
         let depot = self.depot.lock();
         // SAFETY: the memory is new and fits, and the lock is held. Unused, it goes back as it came.
         unsafe {
-            if self.racks.memory().is_none() {
-                self.racks.open(memory, count);
+            if self.racks.all().is_empty() {
+                self.racks
+                    .open(memory.add(colour * size_of::<Rack>()), count);
             } else {
                 drop(depot);
                 self.host.free_pages(memory, layout);

@@ -22,9 +22,9 @@ fn an_unused_zone_takes_nothing() {
 fn objects_come_back_last_in_first_out_through_both_magazines_and_the_depot() {
     let machine = Machine::default();
     let zone = machine.zone(512, PLAIN);
-    let mut held = alloc_many(&zone, 300);
-    for batch in [1, 10, 63, 64, 65, 128, 129, 300] {
-        let freed = held.split_off(300 - batch);
+    let mut held = alloc_many(&zone, 600);
+    for batch in [1, 10, 121, 122, 123, 244, 245, 600] {
+        let freed = held.split_off(600 - batch);
         free_all(&zone, freed.iter().copied());
         let again = alloc_many(&zone, batch);
         assert!(again.iter().eq(freed.iter().rev()), "batch of {batch}");
@@ -56,14 +56,14 @@ fn a_cpu_that_only_frees_fills_both_its_magazines_and_feeds_one_that_only_alloca
     let [(warm_trips, warm_bytes), (trips, bytes)] = [(); 2].map(|()| {
         for _ in 0..50 {
             CPU.set(0);
-            let objects = alloc_many(&zone, 64);
+            let objects = alloc_many(&zone, 122);
             CPU.set(1);
             free_all(&zone, objects);
         }
         (zone.stats().depot_trips, zone.stats().bytes)
     });
     assert_eq!((trips - warm_trips, bytes), (2 * 50, warm_bytes));
-    let objects = alloc_many(&zone, 65);
+    let objects = alloc_many(&zone, 123);
     assert_eq!(zone.stats().depot_trips, trips);
     free_all(&zone, objects);
 }
@@ -76,11 +76,11 @@ fn a_burst_leaves_little_cached_and_a_repeated_one_is_kept() {
         free_all(&zone, alloc_many(&zone, 2_000));
         zone.stats().cached
     };
-    assert!(cached_after_burst() <= 6 * 64);
+    assert!(cached_after_burst() <= 6 * 122);
     cached_after_burst();
     assert!(cached_after_burst() >= 2_000);
     zone.reclaim();
-    assert!(cached_after_burst() <= 6 * 64);
+    assert!(cached_after_burst() <= 6 * 122);
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn frees_give_back_slabs_only_if_asked_to() {
         zone.stats().slabs
     };
     assert!(slabs_left(PLAIN) >= 1_000);
-    assert!(slabs_left(PLAIN.keep_empty_slabs(1)) < 80);
+    assert!(slabs_left(PLAIN.keep_empty_slabs(1)) < 130);
 }
 
 #[test]
