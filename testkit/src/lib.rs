@@ -24,6 +24,7 @@
 //! ```
 
 mod actor;
+mod cpus;
 mod crowd;
 mod launch;
 mod meter;
@@ -41,6 +42,7 @@ mod trace;
 mod trouble;
 mod zoo;
 
+pub use cpus::{allowed_cpus, move_to};
 pub use crowd::{Crowd, CrowdLock, MAX_TASKS, Shape};
 pub use launch::{Launch, NestedProc};
 pub use meter::{Meter, Usage};

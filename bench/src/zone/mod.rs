@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use throng_testkit::{CrowdLock, Namespace};
+use throng_testkit::{CrowdLock, Namespace, allowed_cpus};
 
 use self::subjects::Subject;
 use self::worker::Job;
@@ -121,7 +121,7 @@ impl fmt::Display for Case {
 pub fn run(options: &Options) -> Result<Report> {
     let mut report = Report::default();
     let mut cases = options.select(Case::ALL.into())?;
-    if workloads::cpus().len() < 2 {
+    if allowed_cpus().len() < 2 {
         let needs_two = |case: &mut Case| matches!(case, Case::TwoThreads | Case::HandOver);
         report.left_out.extend(
             cases

@@ -9,8 +9,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use std::thread;
 use std::time::Instant;
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use throng_testkit::{growth_in_crowd, resident_bytes};
+use throng_testkit::{allowed_cpus, growth_in_crowd, move_to, resident_bytes};
 
 use super::allocators::{Allocator, OBJECT_BYTES};
 
@@ -18,21 +17,12 @@ use super::allocators::{Allocator, OBJECT_BYTES};
 const PAIRS: [usize; 2] = [100_000, 1_000_000];
 const MIB: f64 = (1 << 20) as f64;
 
-pub fn cpus() -> Vec<usize> {
-    let allowed = sched_getaffinity(None).expect("read the affinity");
-    (0..CpuSet::MAX_CPU)
-        .filter(|&cpu| allowed.is_set(cpu))
-        .collect()
-}
-
 /// Runs `work` on each of `threads` CPUs, with the thread's index and a number of pairs. Returns the
 /// slowest one's nanoseconds for a pair.
 fn time(threads: usize, work: impl Fn(usize, usize) + Sync) -> f64 {
-    let (start, cpus) = (Barrier::new(threads), cpus());
+    let (start, cpus) = (Barrier::new(threads), allowed_cpus());
     let run = |index: usize| {
-        let mut only = CpuSet::new();
-        only.set(cpus[index]);
-        sched_setaffinity(None, &only).expect("set the affinity");
+        move_to(cpus[index]);
         let [_, timed] = PAIRS.map(|pairs| {
             start.wait();
             let start = Instant::now();

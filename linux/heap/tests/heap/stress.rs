@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU64};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::thread::{CpuSet, sched_getaffinity};
 use throng_heap::{Error, Lifecycle, Linux, Options, Zone};
+use throng_testkit::{allowed_cpus, move_to};
 
 use crate::{HEAP, on_both_paths};
 
@@ -101,10 +101,7 @@ fn harass<T>(threads: &[JoinHandle<T>], time: Duration) {
     }
     // SAFETY: the handler makes only a system call.
     unsafe { libc::signal(libc::SIGUSR1, give_way as *const () as libc::sighandler_t) };
-    let allowed = sched_getaffinity(None).unwrap();
-    let cpus: Vec<_> = (0..CpuSet::MAX_CPU)
-        .filter(|&cpu| allowed.is_set(cpu))
-        .collect();
+    let cpus = allowed_cpus();
     let mut random = fastrand::Rng::with_seed(0);
     let start = Instant::now();
     while start.elapsed() < time {
@@ -218,18 +215,47 @@ fn a_child_of_a_busy_process_finds_every_zone_whole() {
 }
 
 #[test]
+fn a_cpu_in_full_use_is_drained_again_and_again() {
+    on_both_paths(|| {
+        // Its magazines hold one round, so that most calls swap.
+        let zone = stamped(40_000, Options::named("busy"));
+        let (cpus, mut allocations) = (allowed_cpus(), 0);
+        let _pinned = [(); 2].map(|()| zone.alloc().unwrap());
+        thread::scope(|scope| {
+            let drainer = scope.spawn(|| {
+                move_to(cpus[cpus.len() - 1]);
+                let start = Instant::now();
+                while start.elapsed() < Duration::from_secs(2) {
+                    zone.reclaim();
+                }
+            });
+            move_to(cpus[0]);
+            while !drainer.is_finished() {
+                let objects = [(); 2].map(|()| zone.alloc().unwrap());
+                objects
+                    .iter()
+                    .for_each(|&object| restamp(object, FREE, IN_MAIL));
+                objects
+                    .iter()
+                    .for_each(|&object| restamp(object, IN_MAIL, FREE));
+                // SAFETY: they are this zone's, and ours.
+                objects
+                    .into_iter()
+                    .for_each(|object| unsafe { zone.free(object) });
+                allocations += 2;
+            }
+        });
+        let stats = zone.stats();
+        assert_eq!((stats.frees, stats.in_use), (allocations, 2));
+    });
+}
+
+#[test]
 fn an_object_freed_on_one_cpu_is_found_from_another() {
     on_both_paths(|| {
         let zone = stamped(64, Options::named("one").limit(64));
-        let allowed = sched_getaffinity(None).unwrap();
-        for cpu in (0..CpuSet::MAX_CPU)
-            .filter(|&cpu| allowed.is_set(cpu))
-            .cycle()
-            .take(8)
-        {
-            let mut only = CpuSet::new();
-            only.set(cpu);
-            rustix::thread::sched_setaffinity(None, &only).unwrap();
+        for cpu in allowed_cpus().into_iter().cycle().take(8) {
+            move_to(cpu);
             let objects: Vec<_> = (0..64).map(|_| zone.alloc().unwrap()).collect();
             // SAFETY: they are this zone's, and ours.
             objects
