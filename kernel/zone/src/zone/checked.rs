@@ -1,6 +1,7 @@
 //! Allocating and freeing in debug mode, where there are no racks and so every call is a miss.
 
 use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::Zone;
 use crate::debug::{self, Fault, FaultKind};
@@ -14,10 +15,11 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     pub(super) fn alloc_checked(&self, used: usize, report: Report) -> Result<NonNull<u8>, Error> {
         let geometry = &self.geometry;
         let object = loop {
+            let growths = self.growths.load(Relaxed);
             let outcome = self.depot.lock().withdraw_one();
             match outcome {
                 Ok(object) => break object,
-                Err(Lack::Slab) => self.add_slab()?,
+                Err(Lack::Slab) => self.add_slab(growths)?,
                 Err(Lack::Drain | Lack::Limit) => return Err(Error::Limit),
             }
         };

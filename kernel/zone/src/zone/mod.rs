@@ -6,6 +6,8 @@ mod pages;
 use core::alloc::Layout;
 use core::fmt;
 use core::ptr::NonNull;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
 use lock_api::Mutex;
 
@@ -26,6 +28,8 @@ pub struct Zone<H: Host, L: Lifecycle = ()> {
     geometry: Geometry,
     host: H,
     lifecycle: L,
+    /// How many slabs have been added. It is written under the lock, and read without it as a hint.
+    growths: AtomicUsize,
     depot: Mutex<H::Lock, Depot>,
 }
 
@@ -59,6 +63,7 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
             geometry,
             host,
             lifecycle,
+            growths: AtomicUsize::new(0),
             depot: Mutex::new(Depot::new(geometry, options.limit, H::PAGE_BYTES)),
         }
     }
@@ -191,6 +196,7 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
             let mut depot = self.depot.lock();
             let outcome = depot.withdraw::<H::PerCpu>(&self.racks);
             let is_equipped = !depot.wants_shells() && !self.racks.all().is_empty();
+            let growths = self.growths.load(Relaxed);
             drop(depot);
             match (outcome, failure) {
                 (Ok(object), _) => {
@@ -203,9 +209,9 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
                 (Err(_), Some(error)) => return Err(error),
                 (Err(Lack::Drain), None) => failure = (!self.drain()).then_some(Error::Limit),
                 (Err(Lack::Slab), None) => {
-                    failure = self.add_slab().err();
+                    failure = self.add_slab(growths).err();
                     match failure {
-                        None if !is_equipped => self.equip(),
+                        None if self.racks.all().is_empty() => self.equip(),
                         None => {}
                         Some(_) => _ = self.drain(),
                     }

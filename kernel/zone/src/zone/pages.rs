@@ -2,6 +2,7 @@
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::Zone;
 use crate::cpu::{PerCpu, Rack};
@@ -11,9 +12,15 @@ use crate::slab::Slab;
 use crate::{Error, Host, Lifecycle, debug};
 
 impl<H: Host, L: Lifecycle> Zone<H, L> {
-    /// Makes a slab of objects, and gives it to the depot.
-    pub(super) fn add_slab(&self) -> Result<(), Error> {
+    /// Makes a slab of objects, and gives it to the depot, which had none free after `growths` slabs.
+    ///
+    /// A whole crowd can find the depot empty before any of them has filled it. So whoever finds that
+    /// another got there first makes no slab, or gives it back.
+    pub(super) fn add_slab(&self, growths: usize) -> Result<(), Error> {
         let geometry = &self.geometry;
+        if self.growths.load(Relaxed) != growths {
+            return Ok(());
+        }
         if geometry.objects == 0 {
             return Err(Error::TooLarge);
         }
@@ -29,6 +36,14 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
             }
         }
         let mut depot = self.depot.lock();
+        if depot.objects.empty_count() > 0 {
+            drop(depot);
+            // SAFETY: it never entered the zone.
+            unsafe { self.destroy_slab(slab, self.constructed_per_slab()) };
+            return Ok(());
+        }
+        self.growths
+            .store(self.growths.load(Relaxed).wrapping_add(1), Relaxed);
         // SAFETY: it is new, and of the zone's geometry.
         unsafe { depot.objects.add(slab) };
         if geometry.fences == Fences::With {
@@ -52,8 +67,15 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
             let Some(slab) = self.new_slab(&geometry) else {
                 return;
             };
-            // SAFETY: it is new, and of the shells' geometry.
-            unsafe { self.depot.lock().shells.add(slab) };
+            let mut depot = self.depot.lock();
+            // SAFETY: it is new, and of the shells' geometry. Unused, it goes back as it came.
+            unsafe {
+                if !depot.wants_shells() {
+                    drop(depot);
+                    return self.host.free_pages(slab.0.cast(), geometry.slab_layout());
+                }
+                depot.shells.add(slab);
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! The page source that all zones share.
 //!
 //! A block of up to 4 MiB is rounded to a power of two, which costs addresses but no memory, and comes
-//! from that size's bin. A larger one is a mapping of its own. No system call is made under the lock.
+//! from that size's bin. A larger one is a mapping of its own.
 //!
 //! A freed block stays resident while the dirty ones total less than an allowance. That starts small,
 //! and grows each time that memory is faulted in after some was purged. So a burst is given back at
@@ -54,6 +54,20 @@ impl Pages {
         unsafe { self.bin(order).put_dirty(block) }
     }
 
+    /// Done under the lock, or else a crowd that found the bin empty would each map a region.
+    fn grow(&mut self, order: Order) -> Option<Block> {
+        let region = map::map(order.region_bytes(), order.region_bytes())?;
+        // SAFETY: the region is new, and has that size and alignment.
+        unsafe {
+            // Else, where huge pages are always on, a small program would pay 2 MiB for each bin.
+            if self.bin(order).region_count == 0 {
+                map::forbid_huge_pages(region, order.region_bytes());
+            }
+            self.bin(order).add_region(region, order);
+        }
+        self.take(order)
+    }
+
     fn take(&mut self, order: Order) -> Option<Block> {
         if let Some(start) = self.take_dirty(order) {
             return Some(Block {
@@ -100,23 +114,7 @@ pub fn alloc(layout: Layout) -> Option<Block> {
             is_dirty: false,
         });
     };
-    let is_first =
-        match with_pages(|pages| pages.take(order).ok_or(pages.bin(order).region_count == 0)) {
-            Ok(block) => return Some(block),
-            Err(is_first) => is_first,
-        };
-    let region = map::map(order.region_bytes(), order.region_bytes())?;
-    // SAFETY: the region is new, and has that size and alignment.
-    unsafe {
-        // Else, where huge pages are always on, a small program would pay 2 MiB for each bin.
-        if is_first {
-            map::forbid_huge_pages(region, order.region_bytes());
-        }
-        with_pages(|pages| {
-            pages.bin(order).add_region(region, order);
-            pages.take(order)
-        })
-    }
+    with_pages(|pages| pages.take(order).or_else(|| pages.grow(order)))
 }
 
 /// # Safety
