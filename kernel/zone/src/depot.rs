@@ -49,6 +49,8 @@ pub struct Depot {
     limit: usize,
     /// Whether the limit was reached lately. No magazine is lent meanwhile.
     is_tight: bool,
+    /// Allocations that are draining the CPUs before they fail. No magazine is lent meanwhile either.
+    pub scavengers: usize,
     /// Without the pops that magazines on loan have counted.
     pub allocations: u64,
     pub failures: u64,
@@ -84,6 +86,7 @@ impl Depot {
             capacity,
             limit,
             is_tight: false,
+            scavengers: 0,
             allocations: 0,
             failures: 0,
             trips: 0,
@@ -194,8 +197,12 @@ impl Depot {
         }
     }
 
+    fn is_withholding(&self) -> bool {
+        self.is_tight || self.scavengers > 0
+    }
+
     fn new_magazine(&mut self, racks: &Racks) -> Option<Handle> {
-        if self.is_tight || racks.all().is_empty() {
+        if self.is_withholding() || racks.all().is_empty() {
             return None;
         }
         // SAFETY: a shell has a magazine's layout.
@@ -205,9 +212,9 @@ impl Depot {
     }
 
     /// A magazine of at least one round from the slabs, to be popped in rising order of address.
+    /// It brings those out to whole magazines, so that a working set that fits in one does not straddle two.
     fn fill(&mut self, racks: &Racks) -> Option<Handle> {
-        let rounds = self
-            .capacity
+        let rounds = (self.capacity - self.objects.out() % self.capacity)
             .min(self.objects.free())
             .min(self.limit - self.objects.out());
         if rounds == 0 {
@@ -230,7 +237,7 @@ impl Depot {
 
     fn lend<C: PerCpu>(&mut self, magazine: Handle, racks: &Racks) {
         self.on_loan += 1;
-        let returned = match self.is_tight {
+        let returned = match self.is_withholding() {
             true => magazine,
             // SAFETY: the magazine is ours, and so is the lock.
             false => Handle(unsafe { C::exchange(racks, magazine.0) }),
@@ -246,7 +253,7 @@ impl Depot {
         self.on_loan -= 1;
         self.allocations += magazine.pops();
         magazine.reset(magazine.rounds());
-        if self.is_tight || magazine.rounds() == 0 {
+        if self.is_withholding() || magazine.rounds() == 0 {
             return self.unmake(magazine);
         }
         // SAFETY: no rack has it now, and it is in no list.

@@ -8,7 +8,7 @@ use core::fmt;
 pub enum Error {
     /// The page source had no room.
     OutOfMemory,
-    /// As many objects are in use as the zone's limit allows.
+    /// As many objects are in use as the zone's limit allows, or cached on a CPU that refused a visit.
     Limit,
     /// The zone's objects are larger than 256 MiB, or more aligned than that.
     TooLarge,

@@ -78,7 +78,11 @@ impl<H: Host> Heap<H> {
     #[cold]
     #[inline(never)]
     extern "C" fn alloc_small(&self, zone: &Zone<H>, size: usize) -> *mut u8 {
-        self.insist(|| zone.alloc_after_miss(size, &mut Error::OutOfMemory))
+        let block = self.insist(|| zone.alloc_after_miss(size, &mut Error::OutOfMemory));
+        if block.is_null() {
+            zone.count_failure();
+        }
+        block
     }
 
     /// # Safety

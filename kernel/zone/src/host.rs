@@ -66,7 +66,8 @@ pub unsafe trait Host {
 ///
 /// Each object is constructed when its slab is made, and destroyed when the slab is given back. In
 /// between, the zone never touches it: whoever frees it leaves it fit for the next user. Neither
-/// call is made with a lock or the CPU guard held.
+/// call is made with a lock or the CPU guard held. If one panics, its slab leaks, or in debug mode its
+/// object stays in use.
 pub trait Lifecycle {
     /// Whether there is anything to do.
     #[doc(hidden)]

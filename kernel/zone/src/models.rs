@@ -288,6 +288,6 @@ fn another_cpus_cache_serves_when_pages_run_out() {
     check(
         PLAIN,
         exhaust,
-        &[(1, take_all_but_one), (0, |model| _ = model.zone.stats())],
+        &[(1, take_all_but_one), (0, |model| model.cycle(1))],
     );
 }

@@ -25,6 +25,7 @@ impl Options {
 
     /// Allows this many objects in use at once. The limit is exact, and costs a hit nothing: a zone
     /// that reaches it drains every CPU, and works under its lock until a quarter is free again.
+    /// An allocation fails early only if a CPU [cannot be visited](crate::CpuGuard::visit).
     pub const fn limit(self, objects: usize) -> Self {
         Self {
             limit: objects,

@@ -109,7 +109,7 @@ unsafe impl throng_zone::Host for Linux {
 }
 
 /// Runs when the program or library is loaded. Fork handlers registered this early are the last to
-/// prepare and the first to finish, so the others may allocate. And the kernel registers a process for
+/// prepare and the first to finish, so those registered later may allocate. And the kernel registers a process for
 /// barriers at once while it has one thread, but takes milliseconds afterwards.
 #[used]
 #[unsafe(link_section = ".init_array.00200")]

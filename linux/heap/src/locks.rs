@@ -37,7 +37,20 @@ impl Lock {
     /// Holds it until the result is dropped. A poisoned lock guards nothing that a panic can break.
     #[inline]
     pub fn hold(&self) -> MutexGuard<'_, ()> {
-        self.mutex.lock().unwrap_or_else(PoisonError::into_inner)
+        self.mutex.try_lock().ok().unwrap_or_else(|| self.wait())
+    }
+
+    /// A free between a failed call and the reading of its `errno` must not change that.
+    #[cold]
+    fn wait(&self) -> MutexGuard<'_, ()> {
+        // SAFETY: the pointer is to this thread's `errno`.
+        unsafe {
+            let errno = libc::__errno_location();
+            let saved = *errno;
+            let guard = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
+            *errno = saved;
+            guard
+        }
     }
 
     #[inline]

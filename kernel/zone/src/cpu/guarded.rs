@@ -12,7 +12,8 @@ use super::{Magazine, PerCpu, Rack, Racks};
 /// zone's lock held.
 ///
 /// # Safety
-/// No two pieces of work for one CPU number overlap, and each happens before the next.
+/// No two pieces of work for one CPU number overlap, and each happens before the next. No method
+/// unwinds, since a global allocator must not.
 pub unsafe trait CpuGuard {
     /// One more than the highest CPU number. A CPU beyond that works, but without a cache.
     fn count() -> usize;

@@ -22,7 +22,7 @@ pub use rack::{Rack, Racks};
 ///
 /// # Safety
 /// Each does just what it says, or nothing. Those on one rack are atomic with respect to each other,
-/// and each happens before the next.
+/// and each happens before the next. None unwinds.
 pub unsafe trait PerCpu {
     /// How many racks a zone should have.
     fn count() -> usize;

@@ -77,8 +77,8 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
             Some(object) => Ok(object),
             None => {
                 let mut error = Error::OutOfMemory;
-                self.alloc_after_miss(self.layout.size(), &mut error)
-                    .ok_or(error)
+                let object = self.alloc_after_miss(self.layout.size(), &mut error);
+                object.ok_or(error).inspect_err(|_| self.count_failure())
             }
         }
     }
@@ -165,11 +165,7 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
             None => self.withdraw(),
             Some(report) => self.alloc_checked(used, report),
         };
-        if let Err(cause) = outcome {
-            self.depot.lock().failures += 1;
-            *error = cause;
-        }
-        outcome.ok()
+        outcome.map_err(|cause| *error = cause).ok()
     }
 
     /// # Safety
@@ -191,33 +187,45 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
 
     /// Goes to the depot, and fetches whatever it lacks, until there is an object or no hope of one.
     fn withdraw(&self) -> Result<NonNull<u8>, Error> {
-        let mut failure = None;
         loop {
             let mut depot = self.depot.lock();
             let outcome = depot.withdraw::<H::PerCpu>(&self.racks);
             let is_equipped = !depot.wants_shells() && !self.racks.all().is_empty();
             let growths = self.growths.load(Relaxed);
             drop(depot);
-            match (outcome, failure) {
-                (Ok(object), _) => {
-                    if !is_equipped && failure.is_none() {
+            let remedy = match outcome {
+                Ok(object) => {
+                    // Only now, as a page source that reclaims would take back a slab not yet in use.
+                    if !is_equipped {
                         self.equip();
                     }
                     return Ok(object);
                 }
-                (Err(Lack::Limit), _) => return Err(Error::Limit),
-                (Err(_), Some(error)) => return Err(error),
-                (Err(Lack::Drain), None) => failure = (!self.drain()).then_some(Error::Limit),
-                (Err(Lack::Slab), None) => {
-                    failure = self.add_slab(growths).err();
-                    match failure {
-                        None if self.racks.all().is_empty() => self.equip(),
-                        None => {}
-                        Some(_) => _ = self.drain(),
-                    }
-                }
+                Err(Lack::Limit) => return Err(Error::Limit),
+                Err(Lack::Drain) => self.drain().then_some(()).ok_or(Error::Limit),
+                Err(Lack::Slab) => self.add_slab(growths),
+            };
+            if let Err(error) = remedy {
+                return self.scavenge().ok_or(error);
             }
         }
+    }
+
+    /// The last resort: any free object, from any CPU. Nothing is lent meanwhile, or a magazine could
+    /// go back to a CPU that had been visited.
+    #[cold]
+    fn scavenge(&self) -> Option<NonNull<u8>> {
+        self.depot.lock().scavengers += 1;
+        self.drain();
+        let mut depot = self.depot.lock();
+        let object = depot.withdraw::<H::PerCpu>(&self.racks).ok();
+        depot.scavengers -= 1;
+        object
+    }
+
+    #[cold]
+    pub(crate) fn count_failure(&self) {
+        self.depot.lock().failures += 1;
     }
 
     /// Brings every CPU's magazines back to the depot, and says whether all came.

@@ -2,6 +2,7 @@
 
 use std::alloc::Layout;
 use std::collections::HashSet;
+use std::sync::LazyLock;
 use std::thread;
 
 use throng_zone::{Error, Zone};
@@ -225,6 +226,16 @@ fn with_no_pages_left_every_free_object_can_still_be_had() {
     let objects = alloc_many(&zone, zone.stats().slabs * zone.stats().objects_per_slab);
     assert_eq!(zone.alloc(), Err(Error::OutOfMemory));
     free_all(&zone, objects);
+}
+
+#[test]
+fn a_page_source_that_reclaims_does_not_take_back_the_slab_just_made() {
+    static MACHINE: LazyLock<Machine> = LazyLock::new(Machine::default);
+    static ZONE: LazyLock<Zone<&Machine>> = LazyLock::new(|| MACHINE.zone(64, PLAIN));
+    MACHINE.refuse(|request, bytes| bytes > 4_096 || request > 100);
+    BEFORE_PAGES.set(|| _ = ZONE.reclaim());
+    free_all(&ZONE, alloc_many(&ZONE, 10));
+    assert_eq!(ZONE.stats().failures, 0);
 }
 
 #[test]

@@ -62,6 +62,10 @@ fn memory_cached_by_one_class_goes_to_another_before_the_heap_fails() {
                 .for_each(|block| heap.dealloc(block, layout));
         }
     }
+    assert_eq!(
+        heap.stats().map(|(_, stats)| stats.failures).sum::<u64>(),
+        4
+    );
     let absurd = Layout::from_size_align(isize::MAX as usize, 1).unwrap();
     // SAFETY: the size is not 0.
     assert!(unsafe { heap.alloc(absurd) }.is_null());

@@ -17,6 +17,8 @@ thread_local! {
     pub static CPU: Cell<usize> = const { Cell::new(0) };
     pub static REFUSES_VISITS: Cell<bool> = const { Cell::new(false) };
     pub static LOCKINGS: Cell<usize> = const { Cell::new(0) };
+    /// What the page source does before it answers.
+    pub static BEFORE_PAGES: Cell<fn()> = const { Cell::new(|| {}) };
     /// Locks and guards held.
     static DEPTH: Cell<usize> = const { Cell::new(0) };
 }
@@ -138,6 +140,7 @@ unsafe impl Host for &Machine {
 
     fn alloc_pages(&self, layout: Layout) -> Option<NonNull<u8>> {
         assert_unlocked();
+        BEFORE_PAGES.get()();
         assert!(layout.size().is_multiple_of(4096) && layout.size() > 0 && layout.align() >= 4096);
         let mut pages = self.0.lock().unwrap();
         pages.requests += 1;

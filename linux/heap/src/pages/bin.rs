@@ -6,8 +6,8 @@
 
 use std::ptr::NonNull;
 
-/// The size of a region whose blocks are too large to have 64.
-const MOST_REGION_BYTES: usize = 32 << 20;
+/// A region has 64 blocks, or as many as fit in this, but at least 4.
+const USUAL_REGION_BYTES: usize = 4 << 20;
 
 pub struct Region {
     /// A bit for each clean block.
@@ -25,7 +25,7 @@ impl Order {
     }
 
     pub fn region_bytes(self) -> usize {
-        (self.block_bytes() * 64).min(MOST_REGION_BYTES)
+        USUAL_REGION_BYTES.clamp(self.block_bytes() * 4, self.block_bytes() * 64)
     }
 
     /// The bits of all blocks but the header's.
@@ -42,6 +42,8 @@ pub struct Bin {
     regions: Option<NonNull<Region>>,
     /// With those that have none.
     pub region_count: usize,
+    /// When a block was last taken, by a count of takings from all bins.
+    pub last_taken: u64,
 }
 
 impl Bin {
@@ -49,7 +51,12 @@ impl Bin {
         dirty: None,
         regions: None,
         region_count: 0,
+        last_taken: 0,
     };
+
+    pub fn has_dirty(&self) -> bool {
+        self.dirty.is_some()
+    }
 
     pub fn take_dirty(&mut self) -> Option<NonNull<u8>> {
         let block = self.dirty?;

@@ -33,6 +33,7 @@ struct Pages {
     allowance: usize,
     /// Bytes purged, and not yet regretted.
     purged_bytes: usize,
+    takings: u64,
 }
 
 impl Pages {
@@ -68,7 +69,35 @@ impl Pages {
         self.take(order)
     }
 
+    /// Keeps the block if there is room. If not, returns one to purge: from the bin that has been
+    /// idle longest, so that a size no longer wanted cannot hold the allowance.
+    ///
+    /// # Safety
+    /// As for `put_dirty`, unless the block itself is returned.
+    unsafe fn keep(&mut self, block: NonNull<u8>, order: Order) -> Option<(NonNull<u8>, Order)> {
+        if self.dirty_bytes + order.block_bytes() <= self.allowance {
+            // SAFETY: as the caller says.
+            unsafe { self.put_dirty(block, order) };
+            return None;
+        }
+        let bins = (0..)
+            .map(Order)
+            .zip(&self.bins)
+            .filter(|(other, bin)| bin.has_dirty() || *other == order);
+        let idlest = bins
+            .min_by_key(|(_, bin)| bin.last_taken)
+            .map(|(other, _)| other);
+        let other = idlest.filter(|&other| other != order && order.block_bytes() <= self.allowance);
+        let victim = other
+            .and_then(|other| Some((self.take_dirty(other)?, other)))
+            .unwrap_or((block, order));
+        self.purged_bytes = (self.purged_bytes + victim.1.block_bytes()).min(MOST_ALLOWANCE);
+        Some(victim)
+    }
+
     fn take(&mut self, order: Order) -> Option<Block> {
+        self.takings += 1;
+        self.bin(order).last_taken = self.takings;
         if let Some(start) = self.take_dirty(order) {
             return Some(Block {
                 start,
@@ -95,6 +124,7 @@ fn with_pages<R>(work: impl FnOnce(&mut Pages) -> R) -> R {
         dirty_bytes: 0,
         allowance: LEAST_ALLOWANCE,
         purged_bytes: 0,
+        takings: 0,
     }));
     let _guard = locks::of_pages().hold();
     // SAFETY: we hold the lock.
@@ -124,36 +154,28 @@ pub unsafe fn free(block: NonNull<u8>, layout: Layout) {
         // SAFETY: it is a mapping of its own.
         return unsafe { map::unmap(block, layout.size()) };
     };
-    let is_kept = with_pages(|pages| {
-        let has_room = pages.dirty_bytes + order.block_bytes() <= pages.allowance;
-        match has_room {
-            // SAFETY: it is of this order, and given up.
-            true => unsafe { pages.put_dirty(block, order) },
-            false => {
-                pages.purged_bytes = (pages.purged_bytes + order.block_bytes()).min(MOST_ALLOWANCE)
+    // SAFETY: each block is of its order, and is given up once.
+    unsafe {
+        while let Some((victim, its_order)) = with_pages(|pages| pages.keep(block, order)) {
+            purge(victim, its_order);
+            if victim == block {
+                break;
             }
         }
-        has_room
-    });
-    if !is_kept {
-        // SAFETY: as above.
-        unsafe { purge(block, order) };
     }
 }
 
-/// Returns the block to its bin, clean if the kernel allows, and says whether it did.
+/// Returns the block to its bin, clean. Locked memory cannot be purged, and is cleared by hand.
 ///
 /// # Safety
 /// The block is of this order, and is given up.
-unsafe fn purge(block: NonNull<u8>, order: Order) -> bool {
+unsafe fn purge(block: NonNull<u8>, order: Order) {
     // SAFETY: as the caller says.
     unsafe {
-        let is_clean = map::purge(block, order.block_bytes());
-        with_pages(|pages| match is_clean {
-            true => pages.bin(order).put_clean(block, order),
-            false => pages.put_dirty(block, order),
-        });
-        is_clean
+        if !map::purge(block, order.block_bytes()) {
+            block.write_bytes(0, order.block_bytes());
+        }
+        with_pages(|pages| pages.bin(order).put_clean(block, order));
     }
 }
 
@@ -175,11 +197,11 @@ pub fn trim() {
     for order in (map::page_bytes().ilog2()..=MOST_ORDER).map(Order) {
         // The bound keeps other threads' frees from holding us here.
         for _ in 0..with_pages(|pages| pages.dirty_bytes >> order.0) {
-            let block = with_pages(|pages| pages.take_dirty(order));
-            // SAFETY: it has just left that bin.
-            if !block.is_some_and(|block| unsafe { purge(block, order) }) {
+            let Some(block) = with_pages(|pages| pages.take_dirty(order)) else {
                 break;
-            }
+            };
+            // SAFETY: it has just left that bin.
+            unsafe { purge(block, order) };
         }
         for region in with_pages(|pages| pages.bin(order).remove_unused(order)) {
             // SAFETY: none of its blocks is in use, and no bin knows it.

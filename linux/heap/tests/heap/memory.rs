@@ -9,6 +9,19 @@ use crate::{HEAP, on_both_paths, on_both_paths_by};
 
 const MIB: usize = 1 << 20;
 
+/// The page faults of making a value and dropping it.
+fn faults_in<T>(make: impl FnOnce() -> T) -> i64 {
+    // SAFETY: zeros are a valid `rusage`, which the call fills.
+    let faults = || unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage.ru_minflt
+    };
+    let before = faults();
+    drop(black_box(make()));
+    faults() - before
+}
+
 #[test]
 fn ten_thousand_threads_leave_at_most_4_mib() {
     let work = || drop(black_box([(); 64].map(|()| Box::new([1u8; 512]))));
@@ -43,25 +56,27 @@ fn a_burst_of_1_gib_is_given_back() {
 fn a_burst_is_given_back_unasked_and_a_cycle_stops_faulting() {
     on_both_paths(|| {
         let faults_in_burst = || {
-            // SAFETY: zeros are a valid `rusage`, which the call fills.
-            let faults = || unsafe {
-                let mut usage = std::mem::zeroed();
-                libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
-                usage.ru_minflt
-            };
-            let before = faults();
-            drop(black_box(
+            faults_in(|| {
                 (0..40_000)
                     .map(|_| Box::new([1u8; 512]))
-                    .collect::<Vec<_>>(),
-            ));
-            faults() - before
+                    .collect::<Vec<_>>()
+            })
         };
         let start = resident_bytes();
         let first = faults_in_burst();
         assert!(resident_bytes().saturating_sub(start) <= 4 * MIB);
         let last = (0..4).map(|_| faults_in_burst()).min().unwrap();
         assert!(last * 10 < first, "{last} after {first}");
+
+        // The burst's pages must not keep another size from settling.
+        (0..3).for_each(|_| {
+            drop(black_box(
+                (0..200_000)
+                    .map(|_| Box::new([1u8; 512]))
+                    .collect::<Vec<_>>(),
+            ))
+        });
+        assert_eq!((0..4).map(|_| faults_in(|| vec![1u8; MIB])).min(), Some(0));
     });
 }
 

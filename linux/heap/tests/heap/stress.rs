@@ -86,8 +86,12 @@ fn churn(name: u64) -> [u64; 3] {
         held[0] = NonNull::new(received).inspect(|&object| restamp(object, IN_MAIL, name));
         for &object in held.iter().flatten() {
             restamp(object, name, FREE);
-            // SAFETY: it is this zone's, and ours.
-            unsafe { zone.free(object) };
+            // SAFETY: it is this zone's, and ours. So is `errno`.
+            unsafe {
+                *libc::__errno_location() = libc::EDOM;
+                zone.free(object);
+                assert_eq!(*libc::__errno_location(), libc::EDOM);
+            }
         }
     }
     allocations
