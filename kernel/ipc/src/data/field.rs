@@ -1,0 +1,122 @@
+//! The fields of a record. The two halves of a word are written together, so one lock must guard both.
+
+use crate::{Address, Store};
+
+/// A whole word, by its offset in the record.
+#[derive(Clone, Copy)]
+pub struct Wide(pub u32);
+
+/// Half a word, by its offset in halves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Narrow(pub u32);
+
+impl Narrow {
+    pub const fn low(word: u32) -> Self {
+        Self(2 * word)
+    }
+
+    pub const fn high(word: u32) -> Self {
+        Self(2 * word + 1)
+    }
+
+    /// An element of the array that starts here.
+    pub const fn plus(self, index: u32) -> Self {
+        Self(self.0 + index)
+    }
+}
+
+pub trait Field: Copy {
+    type Value;
+    fn word(self) -> u32;
+    fn read(self, word: u64) -> Self::Value;
+    fn write(self, word: impl FnOnce() -> u64, value: Self::Value) -> u64;
+}
+
+impl Field for Wide {
+    type Value = u64;
+
+    #[inline(always)]
+    fn word(self) -> u32 {
+        self.0
+    }
+
+    #[inline(always)]
+    fn read(self, word: u64) -> u64 {
+        word
+    }
+
+    #[inline(always)]
+    fn write(self, _: impl FnOnce() -> u64, value: u64) -> u64 {
+        value
+    }
+}
+
+impl Field for Narrow {
+    type Value = u32;
+
+    #[inline(always)]
+    fn word(self) -> u32 {
+        self.0 / 2
+    }
+
+    #[inline(always)]
+    fn read(self, word: u64) -> u32 {
+        (word >> (self.0 % 2 * 32)) as u32
+    }
+
+    #[inline(always)]
+    fn write(self, word: impl FnOnce() -> u64, value: u32) -> u64 {
+        let shift = self.0 % 2 * 32;
+        word() & !(u64::from(u32::MAX) << shift) | u64::from(value) << shift
+    }
+}
+
+pub trait Words: Store + Sized {
+    #[inline(always)]
+    fn get<F: Field>(&self, record: Address, field: F) -> F::Value {
+        field.read(self.load(record + field.word()))
+    }
+
+    #[inline(always)]
+    fn set<F: Field>(&mut self, record: Address, field: F, value: F::Value) {
+        let at = record + field.word();
+        self.store(at, field.write(|| self.load(at), value));
+    }
+
+    /// A field that holds an address.
+    #[inline(always)]
+    fn link(&self, record: Address, field: Narrow) -> Option<Address> {
+        Some(self.get(record, field)).filter(|&address| address != 0)
+    }
+
+    #[inline(always)]
+    fn add(&mut self, record: Address, field: Wide, change: i64) {
+        self.set(
+            record,
+            field,
+            self.get(record, field).wrapping_add_signed(change),
+        );
+    }
+
+    /// Fills a new block with zeros, to `words` in all.
+    fn clear(&mut self, block: Address, words: u32) {
+        self.fill(block + 1, (1..words).map(|_| 0));
+    }
+
+    /// An element of an array of 16-bit numbers.
+    #[inline]
+    fn short(&self, array: Address, index: u32) -> u16 {
+        (self.load(array + index / 4) >> (index % 4 * 16)) as u16
+    }
+
+    #[inline]
+    fn set_short(&mut self, array: Address, index: u32, value: u16) {
+        let (at, shift) = (array + index / 4, index % 4 * 16);
+        self.store(
+            at,
+            self.load(at) & !(0xffff << shift) | u64::from(value) << shift,
+        );
+    }
+}
+
+impl<S: Store> Words for S {}

@@ -1,0 +1,94 @@
+//! A circular list, linked both ways through one word of each member.
+
+use super::{Narrow, Words};
+use crate::{Address, Store};
+
+#[derive(Clone, Copy)]
+pub struct Ring {
+    /// The record and field that hold the first member.
+    pub owner: Address,
+    pub head: Narrow,
+    next: Narrow,
+    previous: Narrow,
+}
+
+impl Ring {
+    #[inline]
+    pub const fn new(owner: Address, head: Narrow, links: u32) -> Self {
+        Self {
+            owner,
+            head,
+            next: Narrow::low(links),
+            previous: Narrow::high(links),
+        }
+    }
+
+    #[inline]
+    pub fn first(self, store: &impl Store) -> Option<Address> {
+        store.link(self.owner, self.head)
+    }
+
+    #[inline]
+    pub fn last(self, store: &impl Store) -> Option<Address> {
+        self.first(store)
+            .map(|first| store.get(first, self.previous))
+    }
+
+    #[inline]
+    pub fn after(self, store: &impl Store, member: Address) -> Option<Address> {
+        Some(store.get(member, self.next)).filter(|&next| Some(next) != self.first(store))
+    }
+
+    pub fn iter(self, store: &impl Store) -> impl Iterator<Item = Address> {
+        core::iter::successors(self.first(store), move |&member| self.after(store, member))
+    }
+
+    #[inline]
+    pub fn push_back(self, store: &mut impl Store, member: Address) {
+        let Some(first) = self.first(store) else {
+            self.tie(store, member, member, member);
+            return store.set(self.owner, self.head, member);
+        };
+        let last = store.get(first, self.previous);
+        self.tie(store, member, last, first);
+        store.set(last, self.next, member);
+        store.set(first, self.previous, member);
+    }
+
+    pub fn push_front(self, store: &mut impl Store, member: Address) {
+        self.push_back(store, member);
+        if self.first(store) != Some(member) {
+            store.set(self.owner, self.head, member);
+        }
+    }
+
+    #[inline]
+    pub fn remove(self, store: &mut impl Store, member: Address) {
+        let (previous, next) = (
+            store.get(member, self.previous),
+            store.get(member, self.next),
+        );
+        if next == member {
+            return store.set(self.owner, self.head, 0);
+        }
+        store.set(previous, self.next, next);
+        store.set(next, self.previous, previous);
+        if self.first(store) == Some(member) {
+            store.set(self.owner, self.head, next);
+        }
+    }
+
+    /// Whether each member's next has it as its previous.
+    pub fn is_whole(self, store: &impl Store) -> bool {
+        self.iter(store)
+            .all(|member| store.get(store.get(member, self.next), self.previous) == member)
+    }
+
+    #[inline]
+    fn tie(self, store: &mut impl Store, member: Address, previous: Address, next: Address) {
+        store.store(
+            member + self.next.0 / 2,
+            u64::from(previous) << 32 | u64::from(next),
+        );
+    }
+}

@@ -1,0 +1,217 @@
+//! The store for kernels: words on the heap, the host's locks, and no journal.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::cell::Cell;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use lock_api::{Mutex, MutexGuard, RawMutex};
+use once_cell::race::OnceBox;
+use portable_atomic::AtomicU64;
+
+use super::{Address, Level, ROOT_WORDS, Store};
+use crate::{Caller, Ipc};
+
+const PAGE_WORDS: usize = 512;
+const PAGES_ON_SHELF: usize = 256;
+const SHELVES_IN_CASE: usize = 512;
+const CASES: usize = 64;
+const WORDS_PER_LOCK: usize = 32;
+const WORDS_PER_ROOT_LOCK: usize = 16;
+
+/// Each has a cache line, so that unrelated objects share none.
+#[repr(align(64))]
+struct Lock<R>(Mutex<R, ()>);
+
+impl<R: RawMutex> Lock<R> {
+    const fn new() -> Self {
+        Self(Mutex::new(()))
+    }
+}
+
+struct Page<R> {
+    words: OnceBox<[AtomicU64; PAGE_WORDS]>,
+    locks: OnceBox<[Lock<R>; PAGE_WORDS / WORDS_PER_LOCK]>,
+}
+
+type Shelf<R> = OnceBox<[Page<R>; PAGES_ON_SHELF]>;
+
+/// One IPC namespace on the heap, with locks of type `R`.
+///
+/// Empty, it is about 2 KiB and has allocated nothing. It grows 4 KiB at a time, reuses what is freed, and
+/// gives its memory back when it is dropped. Call [`Ipc::remove_all`] before that.
+pub struct Namespace<R> {
+    root: [AtomicU64; ROOT_WORDS as usize],
+    root_locks: [Lock<R>; ROOT_WORDS as usize / WORDS_PER_ROOT_LOCK],
+    cases: [OnceBox<[Shelf<R>; SHELVES_IN_CASE]>; CASES],
+    /// With the root's.
+    pages: AtomicU64,
+    seed: [u64; 2],
+}
+
+impl<R: RawMutex> Namespace<R> {
+    /// `seed` must be random and kept from guests, or they can choose keys that collide.
+    pub const fn new(seed: [u64; 2]) -> Self {
+        Self {
+            root: [const { AtomicU64::new(0) }; _],
+            root_locks: [const { Lock::new() }; _],
+            cases: [const { OnceBox::new() }; _],
+            pages: AtomicU64::new(1),
+            seed,
+        }
+    }
+
+    /// The namespace as `caller` uses it. This costs nothing, so call it for each system call.
+    #[inline]
+    pub fn call<'c, C: Caller>(&self, caller: &'c C) -> Ipc<'c, HeapStore<'_, R>, C> {
+        let recent = Cell::new((0, &self.root[..]));
+        Ipc::new(
+            HeapStore {
+                namespace: self,
+                recent,
+                held: [const { None }; _],
+            },
+            caller,
+        )
+    }
+
+    #[inline]
+    fn page(&self, at: Address) -> Option<&Page<R>> {
+        let (page, shelf, case) = place(at as usize / PAGE_WORDS);
+        Some(&self.cases[case].get()?[shelf].get()?[page])
+    }
+
+    fn add_page(&self, number: usize) -> Option<()> {
+        let (page, shelf, case) = place(number);
+        let case = make(&self.cases[case], OnceBox::new)?;
+        let shelf = make(&case[shelf], || Page {
+            words: OnceBox::new(),
+            locks: OnceBox::new(),
+        })?;
+        make(&shelf[page].words, || AtomicU64::new(0)).map(drop)
+    }
+}
+
+#[inline]
+fn place(page: usize) -> (usize, usize, usize) {
+    let shelf = page / PAGES_ON_SHELF;
+    (
+        page % PAGES_ON_SHELF,
+        shelf % SHELVES_IN_CASE,
+        shelf / SHELVES_IN_CASE % CASES,
+    )
+}
+
+fn make<T, const N: usize>(slot: &OnceBox<[T; N]>, element: impl FnMut() -> T) -> Option<&[T; N]> {
+    let made = slot.get_or_try_init(|| {
+        let mut elements = Vec::new();
+        elements.try_reserve_exact(N).map_err(drop)?;
+        elements.resize_with(N, element);
+        Box::<[T; N]>::try_from(elements).map_err(drop)
+    });
+    made.ok()
+}
+
+/// One caller's way into a [`Namespace`].
+pub struct HeapStore<'n, R: RawMutex> {
+    namespace: &'n Namespace<R>,
+    /// The page last used, and its first address. Most words of a call are on one.
+    recent: Cell<(Address, &'n [AtomicU64])>,
+    held: [Option<MutexGuard<'n, R, ()>>; 4],
+}
+
+impl<'n, R: RawMutex> HeapStore<'n, R> {
+    #[inline(always)]
+    fn word(&self, at: Address) -> &'n AtomicU64 {
+        let (start, words) = self.recent.get();
+        words
+            .get(at.wrapping_sub(start) as usize)
+            .unwrap_or_else(|| self.turn_to(at))
+    }
+
+    #[inline(never)]
+    fn turn_to(&self, at: Address) -> &'n AtomicU64 {
+        let offset = at as usize % PAGE_WORDS;
+        let words = match at < ROOT_WORDS {
+            true => &self.namespace.root[..],
+            false => self
+                .namespace
+                .page(at)
+                .and_then(|page| page.words.get())
+                .expect("the word exists"),
+        };
+        self.recent.set((at - offset as Address, words));
+        &words[offset]
+    }
+}
+
+impl<R: RawMutex> Store for HeapStore<'_, R> {
+    #[inline]
+    fn seed(&self) -> [u64; 2] {
+        self.namespace.seed
+    }
+
+    #[inline(always)]
+    fn load(&self, at: Address) -> u64 {
+        self.word(at).load(Acquire)
+    }
+
+    #[inline(always)]
+    fn store(&mut self, at: Address, value: u64) {
+        self.word(at).store(value, Release);
+    }
+
+    #[inline]
+    fn fill(&mut self, from: Address, values: impl Iterator<Item = u64>) {
+        values
+            .zip(from..)
+            .for_each(|(value, at)| self.word(at).store(value, Relaxed));
+    }
+
+    fn grow(&mut self, end: Address) -> bool {
+        let pages = &self.namespace.pages;
+        (pages.load(Relaxed) as usize..(end as usize).div_ceil(PAGE_WORDS)).all(|number| {
+            let added = self.namespace.add_page(number);
+            added
+                .map(|()| pages.store(number as u64 + 1, Relaxed))
+                .is_some()
+        })
+    }
+
+    fn make_lock(&mut self, at: Address) -> bool {
+        self.namespace
+            .page(at)
+            .and_then(|page| make(&page.locks, Lock::new))
+            .is_some()
+    }
+
+    #[inline]
+    fn lock(&mut self, level: Level, at: Address) {
+        if self.held[level as usize].is_some() {
+            return;
+        }
+        debug_assert!(
+            self.held[level as usize..].iter().all(Option::is_none),
+            "{level:?} is out of order"
+        );
+        let lock = match at < ROOT_WORDS {
+            true => &self.namespace.root_locks[at as usize / WORDS_PER_ROOT_LOCK],
+            false => {
+                let locks = self.namespace.page(at).and_then(|page| page.locks.get());
+                &locks.expect("the lock was made")[at as usize % PAGE_WORDS / WORDS_PER_LOCK]
+            }
+        };
+        self.held[level as usize] = Some(lock.0.lock());
+    }
+
+    #[inline]
+    fn unlock(&mut self, level: Level) {
+        self.held[level as usize] = None;
+    }
+
+    #[inline]
+    fn commit(&mut self) {
+        self.unlock(Level::Space);
+        self.unlock(Level::Account);
+    }
+}

@@ -1,0 +1,65 @@
+//! A shared mapping, seen as atomic words.
+
+use std::fs::File;
+use std::io;
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+/// It may reach far past the end of its file, to leave room for growth.
+pub struct Mapping {
+    start: NonNull<AtomicU64>,
+    words: usize,
+}
+
+// SAFETY: it gives out only atomics.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    pub fn new(file: &File, words: usize) -> io::Result<Self> {
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks an unused address.
+        let start =
+            unsafe { mm::mmap(null_mut(), words * 8, protection, MapFlags::SHARED, file, 0) }?;
+        let mapping = Self {
+            start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?,
+            words,
+        };
+        // A core dump would otherwise walk all of it.
+        mapping.advise(Advice::LinuxDontDump)?;
+        Ok(mapping)
+    }
+
+    pub fn keep_from_children(&self) -> io::Result<()> {
+        self.advise(Advice::LinuxDontFork)
+    }
+
+    /// A word past the end of the file raises `SIGBUS`.
+    #[inline(always)]
+    pub fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping is this long, and every process uses it only through atomics.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.words) }
+    }
+
+    fn advise(&self, advice: Advice) -> io::Result<()> {
+        // SAFETY: neither advice changes the contents.
+        Ok(unsafe { mm::madvise(self.start.as_ptr().cast(), self.words * 8, advice) }?)
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: nothing borrows it any more.
+        let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.words * 8) };
+    }
+}
+
+/// The first half of a word that is only ever used as a futex.
+#[inline(always)]
+pub fn futex_in(word: &AtomicU64) -> &AtomicU32 {
+    // SAFETY: it is aligned, and no access of another size overlaps one of these in time.
+    unsafe { AtomicU32::from_ptr(word.as_ptr().cast()) }
+}

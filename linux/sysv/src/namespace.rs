@@ -1,0 +1,192 @@
+//! Opening a namespace, and what all its members in a process share.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use rustix::rand::{GetRandomFlags, getrandom};
+use throng_ipc::Address;
+
+use crate::directory::{Directory, back};
+use crate::mapping::Mapping;
+use crate::seat::{self, SEATS, Seat};
+use crate::token::{self, Token};
+use crate::{OpenError, header};
+
+const STATE: &str = "state";
+const SEATS_FILE: &str = "seats";
+
+/// A word for every address, so that none needs a check.
+pub type Words = [AtomicU64; 1 << Address::BITS];
+
+/// A namespace, mapped into this process. It holds no descriptor, and takes 33 GiB of addresses.
+pub struct Namespace {
+    pub(crate) directory: Directory,
+    pub(crate) seed: [u64; 2],
+    state: Mapping,
+    seats: Mapping,
+}
+
+impl Namespace {
+    /// Opens the namespace in `directory`, or makes one there. A missing directory is made with mode 0700.
+    /// Whoever can reach the directory can join, and can ignore every object's mode.
+    pub fn open(directory: impl AsRef<Path>) -> Result<Self, OpenError> {
+        let given = directory.as_ref();
+        let directory = Directory(
+            std::path::absolute(given).map_err(|error| OpenError::Io(given.into(), error))?,
+        );
+        let failed = |name| {
+            let path = directory.path(name);
+            move |error| OpenError::Io(path, error)
+        };
+        let state = match directory.open(STATE) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                create(&directory).map_err(|error| OpenError::Io(given.into(), error))?;
+                directory.open(STATE)
+            }
+            opened => opened,
+        };
+        let state = state.map_err(failed(STATE))?;
+        let seed = header::read(&state, &directory.path(STATE))?;
+        let state =
+            Mapping::new(&state, header::WORDS + size_of::<Words>() / 8).map_err(failed(STATE))?;
+        let seats = directory
+            .open(SEATS_FILE)
+            .and_then(|file| Mapping::new(&file, SEATS as usize * seat::WORDS));
+        Ok(Self {
+            seed,
+            state,
+            seats: seats.map_err(failed(SEATS_FILE))?,
+            directory,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn words(&self) -> &Words {
+        self.state.words()[header::WORDS..]
+            .try_into()
+            .expect("they are all mapped")
+    }
+
+    /// It must have been taken at some time, and so have blocks.
+    #[inline]
+    pub(crate) fn seat(&self, number: u32) -> Seat<'_> {
+        Seat(&self.seats.words().as_chunks().0[number as usize])
+    }
+
+    /// Whether the seat's member has died or left. In doubt, it has not.
+    pub(crate) fn is_gone(&self, number: u32) -> bool {
+        self.seat(number).is_vacated() || Token::is_free(&self.directory, number).unwrap_or(false)
+    }
+
+    /// The caller holds the space lock.
+    pub(crate) fn grow(&self, end: Address) -> io::Result<()> {
+        let (backed, end) = (&self.state.words()[header::BACKED], u64::from(end));
+        let old = backed.load(Acquire);
+        if end > old {
+            let file = self.directory.open(STATE)?;
+            let extend = |new: u64| {
+                back(&file, (header::WORDS as u64 + old) * 8, (new - old) * 8).map(|()| new)
+            };
+            backed.store(
+                extend(end + (end / 8).min(1 << 13)).or_else(|_| extend(end))?,
+                Release,
+            );
+        }
+        Ok(())
+    }
+
+    /// Takes the token of a seat that has blocks. A few taken ones are tried first, so that the seats of the
+    /// dead are reused even if no one else notices them.
+    pub(crate) fn take_seat(&self) -> Result<(u32, Token), OpenError> {
+        let hand = &self.state.words()[header::HAND];
+        let suspects = (0..2).filter_map(|_| {
+            let from = hand.load(Relaxed) as u32;
+            let next = self
+                .seats_marked(true, from)
+                .chain(self.seats_marked(true, 0))
+                .next();
+            next.inspect(|&number| hand.store(u64::from(number) + 1, Relaxed))
+        });
+        for number in suspects
+            .chain(self.seats_marked(false, 0))
+            .chain(self.seats_marked(true, 0))
+        {
+            let failed = |name: &str, error| OpenError::Io(self.directory.path(name), error);
+            let token = Token::take(&self.directory, number)
+                .map_err(|error| failed(&token::file_name(number), error))?;
+            if let Some(token) = token {
+                let bytes = seat::WORDS as u64 * 8;
+                let file = self.directory.open(SEATS_FILE);
+                file.and_then(|file| back(&file, u64::from(number) * bytes, bytes))
+                    .map_err(|error| failed(SEATS_FILE, error))?;
+                self.marks()[number as usize / 64].fetch_or(1 << (number % 64), Relaxed);
+                return Ok((number, token));
+            }
+        }
+        Err(OpenError::Full(self.directory.0.clone()))
+    }
+
+    /// The caller holds its token.
+    pub(crate) fn mark_free(&self, number: u32) {
+        self.marks()[number as usize / 64].fetch_and(!(1 << (number % 64)), Relaxed);
+    }
+
+    /// The seats from `from` on that are marked as taken, or those that are not.
+    pub(crate) fn seats_marked(&self, is_taken: bool, from: u32) -> impl Iterator<Item = u32> {
+        let words = (0..).zip(self.marks()).skip(from as usize / 64);
+        let marked = words.flat_map(move |(index, word): (u32, _)| {
+            let bits = if is_taken {
+                word.load(Relaxed)
+            } else {
+                !word.load(Relaxed)
+            };
+            (bits.trailing_zeros()..64)
+                .filter(move |bit| bits >> bit & 1 == 1)
+                .map(move |bit| index * 64 + bit)
+        });
+        marked.filter(move |&number| number >= from)
+    }
+
+    fn marks(&self) -> &[AtomicU64] {
+        &self.state.words()[header::TAKEN..][..SEATS as usize / 64]
+    }
+}
+
+impl std::fmt::Debug for Namespace {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Namespace").field(&self.directory.0).finish()
+    }
+}
+
+/// `state` gets its name last, so a namespace that has one is whole.
+fn create(directory: &Directory) -> io::Result<()> {
+    const DRAFT: &str = "state.new";
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&directory.0)?;
+    let draft = directory.open_or_make(DRAFT)?;
+    draft.lock()?;
+    let made = match fs::exists(directory.path(STATE))? {
+        true => fs::remove_file(directory.path(DRAFT)).or(Ok(())),
+        false => furnish(directory, &draft)
+            .and_then(|()| fs::rename(directory.path(DRAFT), directory.path(STATE))),
+    };
+    draft.unlock().and(made)
+}
+
+fn furnish(directory: &Directory, draft: &File) -> io::Result<()> {
+    for name in (0..token::FILES)
+        .map(token::file_name)
+        .chain([SEATS_FILE.into()])
+    {
+        directory.open_or_make(&name)?;
+    }
+    let mut seed = [[0; 8]; 2];
+    rustix::io::retry_on_intr(|| getrandom(seed.as_flattened_mut(), GetRandomFlags::empty()))?;
+    header::write(draft, seed.map(u64::from_ne_bytes))
+}

@@ -1,0 +1,179 @@
+//! The namespace's directory: damage, versions, a full disk, and room that is used again.
+
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::Path;
+use std::{fs, thread};
+
+use throng_ipc::flags::*;
+use throng_ipc::{Error, Key, Kind};
+use throng_sysv::Namespace;
+use throng_testkit::{Need, require};
+
+fn contents(directory: &Path) -> Vec<(std::path::PathBuf, Vec<u8>)> {
+    let mut files: Vec<_> = fs::read_dir(directory)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .map(|path| (path.clone(), fs::read(path).unwrap()))
+        .collect();
+    files.sort();
+    files
+}
+
+#[test]
+fn another_version_or_a_damaged_header_is_refused_and_left_untouched() {
+    type Harm = fn(&fs::File);
+    let harms: [(Harm, &str); 6] = [
+        (
+            |file| file.write_all_at(&2u64.to_ne_bytes(), 8).unwrap(),
+            "has layout version 2, and this release knows 1",
+        ),
+        (
+            |file| file.write_all_at(b"#!", 0).unwrap(),
+            "does not start as a throng namespace does",
+        ),
+        (
+            |file| file.write_all_at(b"scribble", 20).unwrap(),
+            "checksum is wrong",
+        ),
+        (
+            |file| file.write_all_at(&[0xff; 8], 40).unwrap(),
+            "length is not what its header says",
+        ),
+        (
+            |file| file.set_len(20_000).unwrap(),
+            "length is not what its header says",
+        ),
+        (|file| file.set_len(0).unwrap(), "too short"),
+    ];
+    for (harm, cause) in harms {
+        let directory = tempfile::tempdir().unwrap();
+        drop(Namespace::open(directory.path()).unwrap().join().unwrap());
+        harm(
+            &fs::File::options()
+                .write(true)
+                .open(directory.path().join("state"))
+                .unwrap(),
+        );
+        let before = contents(directory.path());
+        let error = Namespace::open(directory.path()).unwrap_err().to_string();
+        assert!(error.contains(cause) && error.contains("/state"), "{error}");
+        assert!(contents(directory.path()) == before);
+    }
+}
+
+#[test]
+fn those_who_make_a_namespace_at_once_share_it_and_it_lasts() {
+    let parent = tempfile::tempdir().unwrap();
+    let directory = parent.path().join("new");
+    let get = || {
+        Namespace::open(&directory)
+            .unwrap()
+            .join()
+            .unwrap()
+            .ipc()
+            .msgget(Key::PRIVATE, 0o600)
+            .unwrap()
+    };
+    let mut ids = thread::scope(|scope| {
+        [(); 8]
+            .map(|()| scope.spawn(get))
+            .map(|thread| thread.join().unwrap().0)
+    });
+    ids.sort();
+    assert_eq!((ids, get().0), ([0, 1, 2, 3, 4, 5, 6, 7], 8));
+    assert_eq!(
+        fs::metadata(&directory).unwrap().permissions().mode() & 0o777,
+        0o700
+    );
+}
+
+#[test]
+fn freed_room_serves_objects_of_another_size_and_seats_are_reused() {
+    let directory = tempfile::tempdir().unwrap();
+    let namespace = Namespace::open(directory.path()).unwrap();
+    let sizes = [(2_000, 100), (8, 20_000), (500, 400), (2_000, 100)].map(|(count, nsems)| {
+        let mut member = namespace.join().unwrap();
+        let ids: Vec<_> = (0..count)
+            .map(|_| member.ipc().semget(Key::PRIVATE, nsems, 0o600).unwrap())
+            .collect();
+        ids.into_iter()
+            .for_each(|id| member.ipc().remove(Kind::Set, id).unwrap());
+        member.ipc().audit().unwrap().bytes
+    });
+    assert!(sizes[3] <= sizes[1] && sizes[1] < 10 << 20, "{sizes:?}");
+    (0..100).for_each(|_| drop(namespace.join().unwrap()));
+    assert!(fs::metadata(directory.path().join("seats")).unwrap().len() <= 4 * 8_192);
+}
+
+#[test]
+fn a_full_disk_is_an_error_that_loses_nothing() {
+    require!(Need::Root);
+    throng_testkit::Namespace::run(|private| {
+        let directory = private.scratch().join("small");
+        fs::create_dir(&directory).unwrap();
+        rustix::mount::mount(
+            "tmpfs",
+            &directory,
+            "tmpfs",
+            rustix::mount::MountFlags::empty(),
+            c"size=300k",
+        )
+        .unwrap();
+        let namespace = Namespace::open(&directory).unwrap();
+        let mut member = namespace.join().unwrap();
+        let (queue, segment) = (
+            member.ipc().msgget(Key(1), 0o600 | IPC_CREAT).unwrap(),
+            member.ipc().shmget(Key::PRIVATE, 1 << 20, 0o600).unwrap(),
+        );
+        member.msgsnd(queue, 1, b"kept", 0).unwrap();
+        // SAFETY: nothing is replaced.
+        let attached = unsafe { member.shmat(segment, 0, 0) };
+        assert_eq!(attached, Err(Error::OutOfMemory));
+
+        let mut sets = Vec::new();
+        let error = (1..).find_map(|key| {
+            member
+                .ipc()
+                .semget(Key(key), 100, IPC_CREAT | 0o600)
+                .map(|id| sets.push(id))
+                .err()
+        });
+        assert!(
+            error == Some(Error::OutOfMemory) && sets.len() > 80,
+            "{error:?} after {}",
+            sets.len()
+        );
+        assert_eq!(
+            member.msgsnd(queue, 1, &[0; 8_000], 0),
+            Err(Error::OutOfMemory)
+        );
+        assert!(
+            namespace
+                .join()
+                .unwrap_err()
+                .to_string()
+                .contains("No space left")
+        );
+        assert_eq!(member.ipc().audit().unwrap().ties, 0);
+
+        assert_eq!(member.msgrcv(queue, 0, &mut [0; 9], 0), Ok((1, 4)));
+        sets.into_iter()
+            .for_each(|id| member.ipc().remove(Kind::Set, id).unwrap());
+        assert_eq!(member.msgsnd(queue, 1, &[0; 8_000], 0), Ok(()));
+    });
+}
+
+#[test]
+fn a_destroyed_segment_takes_its_file_along() {
+    let directory = tempfile::tempdir().unwrap();
+    let namespace = Namespace::open(directory.path()).unwrap();
+    let mut member = namespace.join().unwrap();
+    let id = member.ipc().shmget(Key::PRIVATE, 1, 0o600).unwrap();
+    // SAFETY: nothing is replaced.
+    unsafe { member.shmat(id, 0, SHM_RDONLY) }.unwrap();
+    member.ipc().remove(Kind::Segment, id).unwrap();
+    let file = directory.path().join("segment-0");
+    assert!(file.exists());
+    drop(member);
+    assert!(!file.exists());
+}

@@ -1,0 +1,382 @@
+//! Members that are real processes and threads, and that race and die.
+
+use std::os::unix::thread::JoinHandleExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use throng_ipc::flags::*;
+use throng_ipc::{Error, Id, Key, Kind, Pick, SemOp};
+use throng_sysv::{Member, Namespace};
+use throng_testkit::{Penalty, Rerun, forbid};
+
+const NEW: i32 = IPC_CREAT | 0o600;
+
+/// In a process of its own, so that no other test's thread is at work when it forks.
+fn alone(body: impl FnOnce()) {
+    if let Some(rerun) = Rerun::of(body) {
+        Rerun::pass(&mut rerun.command(&[]));
+    }
+}
+
+fn with_member(test: impl FnOnce(&Namespace, &mut Member)) {
+    let directory = tempfile::tempdir().unwrap();
+    let namespace = Namespace::open(directory.path()).unwrap();
+    let mut member = namespace.join().unwrap();
+    test(&namespace, &mut member);
+    member.bury_the_dead();
+    let audit = member.ipc().audit().unwrap();
+    assert_eq!(audit.accounts, 1);
+}
+
+/// It is killed when this is dropped.
+struct Child(i32);
+
+impl Child {
+    /// It ends without leaving the namespace.
+    fn start(namespace: &Namespace, work: impl FnOnce(&mut Member)) -> Self {
+        // SAFETY: the child runs `work`, and ends with `_exit`.
+        unsafe {
+            let pid = libc::fork();
+            if pid == 0 {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                let outcome = catch_unwind(AssertUnwindSafe(|| {
+                    work(Box::leak(Box::new(namespace.join().unwrap())))
+                }));
+                libc::_exit(outcome.is_err().into());
+            }
+            assert!(pid > 0);
+            Self(pid)
+        }
+    }
+
+    fn reap(&self) -> i32 {
+        let mut status = -1;
+        // SAFETY: the status outlives the call.
+        unsafe { libc::waitpid(self.0, &mut status, 0) };
+        status
+    }
+
+    fn finish(self) {
+        assert_eq!(std::mem::ManuallyDrop::new(self).reap(), 0);
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // SAFETY: it is our child, and not yet reaped.
+        unsafe { libc::kill(self.0, libc::SIGKILL) };
+        assert!(
+            self.reap() == libc::SIGKILL || thread::panicking(),
+            "a child failed"
+        );
+    }
+}
+
+fn until(mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(60));
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn state(member: &mut Member, set: Id) -> (u16, u32, u32) {
+    let state = member.settled(Kind::Set, set).sem_state(set, 0).unwrap();
+    (state.value, state.ncnt, state.zcnt)
+}
+
+fn change(member: &mut Member, set: Id, change: i16, flags: i32) {
+    member
+        .semop(set, &[SemOp::new(0, change, flags)], None)
+        .unwrap();
+}
+
+#[test]
+fn it_makes_no_system_v_system_call() {
+    alone(|| {
+        use libc::*;
+        let calls = [
+            SYS_semget,
+            SYS_semop,
+            SYS_semtimedop,
+            SYS_semctl,
+            SYS_msgget,
+            SYS_msgsnd,
+            SYS_msgrcv,
+            SYS_msgctl,
+        ];
+        forbid(
+            &[
+                &calls[..],
+                &[SYS_shmget, SYS_shmat, SYS_shmdt, SYS_shmctl, SYS_pidfd_open],
+            ]
+            .concat(),
+            Penalty::Death,
+        )
+        .unwrap();
+        with_member(|_, member| {
+            let (mut ipc, flags) = (member.ipc(), NEW | IPC_EXCL);
+            let ids = [
+                ipc.semget(Key(1), 1, flags),
+                ipc.msgget(Key(1), flags),
+                ipc.shmget(Key(1), 1, flags),
+            ];
+            Kind::ALL
+                .into_iter()
+                .zip(ids)
+                .for_each(|(kind, id)| ipc.remove(kind, id.unwrap()).unwrap());
+        });
+    });
+}
+
+#[test]
+fn a_killed_waiter_is_not_counted_and_is_given_nothing() {
+    alone(|| {
+        with_member(|namespace, member| {
+            let (set, queue) = (
+                member.ipc().semget(Key(1), 1, NEW).unwrap(),
+                member.ipc().msgget(Key(1), NEW).unwrap(),
+            );
+            change(member, set, 1, 0);
+            let waiters =
+                [0, -2].map(|op| Child::start(namespace, |member| change(member, set, op, 0)));
+            until(|| state(member, set) == (1, 1, 1));
+            drop(waiters);
+            assert_eq!(state(member, set), (1, 0, 0));
+
+            let waiter = Child::start(namespace, |member| change(member, set, -2, 0));
+            let receiver =
+                Child::start(namespace, |member| _ = member.msgrcv(queue, 0, &mut [], 0));
+            until(|| {
+                let mut waits = state(member, set).1;
+                member
+                    .ipc()
+                    .visit_accounts(Kind::Queue, queue, |_, _| waits += 1)
+                    .unwrap();
+                waits == 2
+            });
+            drop((waiter, receiver));
+            change(member, set, 1, 0);
+            member.msgsnd(queue, 3, b"", 0).unwrap();
+            assert_eq!(
+                (
+                    state(member, set),
+                    member.msgrcv(queue, 0, &mut [], IPC_NOWAIT)
+                ),
+                ((2, 0, 0), Ok((3, 0)))
+            );
+        });
+    });
+}
+
+#[test]
+fn a_death_releases_what_it_held_to_a_sleeping_waiter() {
+    alone(|| {
+        with_member(|namespace, member| {
+            let set = member.ipc().semget(Key(1), 1, NEW).unwrap();
+            change(member, set, 2, 0);
+            let holder = Child::start(namespace, |member| {
+                change(member, set, -2, SEM_UNDO);
+                thread::sleep(Duration::MAX);
+            });
+            until(|| state(member, set).0 == 0);
+            let waiter = Child::start(namespace, |member| change(member, set, -1, SEM_UNDO));
+            until(|| state(member, set).1 == 1);
+            let pid = waiter.0 as u32;
+            drop(holder);
+            waiter.finish();
+            let state = member.settled(Kind::Set, set).sem_state(set, 0).unwrap();
+            assert_eq!((state.value, state.pid), (2, pid));
+        });
+    });
+}
+
+#[test]
+fn a_segment_outlives_its_creator_and_goes_with_its_last_attacher() {
+    alone(|| {
+        with_member(|namespace, member| {
+            let attach = |member: &mut Member| {
+                let id = member.ipc().shmget(Key(1), 5_000, NEW).unwrap();
+                // SAFETY: nothing is replaced.
+                (id, unsafe { member.shmat(id, 0, 0) }.unwrap())
+            };
+            // SAFETY: the segment is that long.
+            Child::start(namespace, |member| unsafe {
+                attach(member).1.add(4_999).write(42)
+            })
+            .finish();
+            let (id, start) = attach(member);
+            let count = |member: &mut Member| {
+                member
+                    .settled(Kind::Segment, id)
+                    .shm_stat(Pick::Id(id))
+                    .map(|stat| stat.nattch)
+            };
+            let other = Child::start(namespace, |member| {
+                (attach(member), thread::sleep(Duration::MAX)).1
+            });
+            until(|| count(member) == Ok(2));
+            member.ipc().remove(Kind::Segment, id).unwrap();
+            // SAFETY: the segment is that long, and is not used once it is replaced.
+            unsafe {
+                assert_eq!((start.read(), start.add(4_999).read()), (0, 42));
+                assert_eq!(member.shmat(id, start.addr().get(), 0), Err(Error::Invalid));
+                assert_eq!(
+                    member.shmat(id, start.addr().get() + 1, SHM_RND | SHM_REMAP),
+                    Ok(start)
+                );
+                assert_eq!(count(member), Ok(2));
+                assert_eq!(member.shmdt(start.as_ptr().add(4_096)), Err(Error::Invalid));
+                assert_eq!(member.shmdt(start.as_ptr()), Ok(()));
+                assert_eq!(member.shmdt(start.as_ptr()), Err(Error::Invalid));
+            }
+            drop(other);
+            assert_eq!(count(member), Err(Error::Invalid));
+        });
+    });
+}
+
+#[test]
+fn a_timeout_that_races_a_wake_up_fails_only_if_nothing_was_applied() {
+    with_member(|namespace, member| {
+        let set = member.ipc().semget(Key(1), 1, NEW).unwrap();
+        let is_over = AtomicBool::new(false);
+        let taken = thread::scope(|scope| {
+            let taker = scope.spawn(|| {
+                let mut member = namespace.join().unwrap();
+                let mut take = |turn: u64| {
+                    member.semop(
+                        set,
+                        &[SemOp::new(0, -1, 0)],
+                        Some(Duration::from_micros(turn % 30)),
+                    )
+                };
+                let results = (0..).take_while(|_| !is_over.load(Relaxed)).map(&mut take);
+                results
+                    .inspect(|result| assert!(matches!(result, Ok(()) | Err(Error::WouldBlock))))
+                    .flatten()
+                    .count()
+            });
+            for _ in 0..5_000 {
+                change(member, set, 1, 0);
+                thread::sleep(Duration::from_micros(1));
+            }
+            is_over.store(true, Relaxed);
+            taker.join().unwrap()
+        });
+        assert_eq!(taken + usize::from(state(member, set).0), 5_000);
+    });
+}
+
+#[test]
+fn senders_that_race_receivers_deliver_each_message_once() {
+    with_member(|namespace, member| {
+        let queue = member.ipc().msgget(Key(1), NEW).unwrap();
+        let mut types: Vec<i64> = thread::scope(|scope| {
+            for first in 1..=3 {
+                scope.spawn(move || {
+                    let mut member = namespace.join().unwrap();
+                    (first..=9_000).step_by(3).for_each(|mtype| {
+                        member
+                            .msgsnd(queue, mtype, &[mtype as u8; 3_000], 0)
+                            .unwrap()
+                    });
+                });
+            }
+            let receive = || {
+                let (mut member, mut buffer) = (namespace.join().unwrap(), [0; 3_000]);
+                let one = |_| {
+                    member
+                        .msgrcv(queue, 0, &mut buffer, 0)
+                        .map(|(mtype, _)| mtype)
+                        .inspect(|&mtype| assert_eq!(buffer, [mtype as u8; 3_000]))
+                };
+                (0..3_000).flat_map(one).collect::<Vec<_>>()
+            };
+            [(); 3]
+                .map(|()| scope.spawn(receive))
+                .into_iter()
+                .flat_map(|receiver| receiver.join().unwrap())
+                .collect()
+        });
+        types.sort();
+        assert!(types.into_iter().eq(1..=9_000));
+    });
+}
+
+#[test]
+fn a_signal_ends_a_wait_even_under_sa_restart() {
+    extern "C" fn ignore(_: i32) {}
+    let directory = tempfile::tempdir().unwrap();
+    let namespace = Namespace::open(directory.path()).unwrap();
+    let waiter = thread::spawn(move || {
+        let mut member = namespace.join().unwrap();
+        let queue = member.ipc().msgget(Key(1), NEW).unwrap();
+        member.msgrcv(queue, 0, &mut [], 0)
+    });
+    // SAFETY: the handler does nothing, and the thread is not joined yet.
+    until(|| unsafe {
+        libc::signal(libc::SIGUSR2, ignore as *const () as libc::sighandler_t);
+        libc::pthread_kill(waiter.as_pthread_t(), libc::SIGUSR2);
+        waiter.is_finished()
+    });
+    assert_eq!(waiter.join().unwrap(), Err(Error::Interrupted));
+}
+
+#[test]
+fn busy_workers_are_killed_at_random_and_nothing_breaks() {
+    alone(|| {
+        with_member(|namespace, member| {
+            let (set, queue) = (
+                member.ipc().semget(Key(1), 2, NEW).unwrap(),
+                member.ipc().msgget(Key(1), NEW).unwrap(),
+            );
+            member.ipc().sem_set_values(set, &[2, 100]).unwrap();
+            let work = |member: &mut Member| {
+                let mut random = fastrand::Rng::with_seed(std::process::id().into());
+                loop {
+                    // Between them the two always make 102.
+                    let trade = |change: i16| {
+                        [
+                            SemOp::new(0, change, SEM_UNDO),
+                            SemOp::new(1, -change, SEM_UNDO),
+                        ]
+                    };
+                    member.semop(set, &trade(-1), None).unwrap();
+                    let (length, mut buffer) = (random.usize(1..200), [0; 200]);
+                    let _ = member.msgsnd(
+                        queue,
+                        length as i64,
+                        &[length as u8; 200][..length],
+                        IPC_NOWAIT,
+                    );
+                    if let Ok((mtype, length)) = member.msgrcv(queue, 0, &mut buffer, IPC_NOWAIT) {
+                        assert_eq!(buffer[..length], [mtype as u8; 200][..mtype as usize]);
+                    }
+                    if let Ok(id) =
+                        member
+                            .ipc()
+                            .semget(Key(random.i32(2..40)), random.i32(1..50), NEW)
+                    {
+                        let _ = member.ipc().remove(Kind::Set, id);
+                    }
+                    member.semop(set, &trade(1), None).unwrap();
+                }
+            };
+            let mut workers: Vec<_> = (0..4).map(|_| Child::start(namespace, work)).collect();
+            let mut random = fastrand::Rng::with_seed(1);
+            for _ in 0..crate::script::count(400) {
+                thread::sleep(Duration::from_micros(random.u64(..1_500)));
+                workers[random.usize(..4)] = Child::start(namespace, work);
+                let mut values = [0; 2];
+                member.ipc().sem_values(set, &mut values).unwrap();
+                assert_eq!(values[0] + values[1], 102);
+            }
+            drop(workers);
+            assert_eq!(state(member, set), (2, 0, 0));
+            assert_ne!(member.ipc().msg_stat(Pick::Id(queue)).unwrap().rtime, 0);
+        });
+    });
+}

@@ -1,0 +1,346 @@
+//! Our rules as a world, on any store. It looks at a wait only when it was woken.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use rustix::thread::{CapabilitySet, capabilities};
+use throng_ipc::{
+    Account, Caller, Error, Id, Ipc, Key, Kind, Limits, Outcome, Ownership, Permissions, Pick,
+    Privilege, Store, Ticket,
+};
+
+use super::script::{self, ACTORS, Answer, CREDENTIALS, Call, Step, World};
+
+pub trait Door: Copy {
+    type Store: Store;
+    fn enter<'c>(self, caller: &'c Actor) -> Ipc<'c, Self::Store, Actor<'c>>;
+}
+
+/// What the host has been told.
+#[derive(Clone, Default, Hash)]
+pub struct Events {
+    pub woken: BTreeSet<usize>,
+    pub released: BTreeSet<Id>,
+}
+
+/// Who keeps track of waits and attachments.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ties {
+    InAccounts,
+    InHost,
+}
+
+pub struct Actor<'w> {
+    number: usize,
+    account: Option<Account>,
+    ties: Ties,
+    events: &'w RefCell<Events>,
+}
+
+impl Caller for Actor<'_> {
+    fn pid(&self) -> u32 {
+        100 + self.number as u32
+    }
+
+    fn uid(&self) -> u32 {
+        CREDENTIALS[self.number][0]
+    }
+
+    fn gid(&self) -> u32 {
+        CREDENTIALS[self.number][1]
+    }
+
+    fn in_group(&self, gid: u32) -> bool {
+        gid == CREDENTIALS[self.number][2]
+    }
+
+    /// In a container, root may lack this one.
+    fn may(&self, privilege: Privilege) -> bool {
+        let held = || capabilities(None).unwrap().effective;
+        self.uid() == 0
+            && (privilege != Privilege::Resource || held().contains(CapabilitySet::SYS_RESOURCE))
+    }
+
+    fn now(&self) -> i64 {
+        1
+    }
+
+    fn wake(&self, token: u64) {
+        self.events.borrow_mut().woken.insert(token as usize - 100);
+    }
+
+    fn undo_account(&self) -> Option<Account> {
+        self.account
+    }
+
+    fn account(&self) -> Option<Account> {
+        self.account.filter(|_| self.ties == Ties::InAccounts)
+    }
+
+    fn release(&self, segment: Id) {
+        self.events.borrow_mut().released.insert(segment);
+    }
+}
+
+#[derive(Clone)]
+pub struct Pending {
+    pub ticket: Ticket,
+    pub step: Step,
+}
+
+#[derive(Clone)]
+pub struct Rules<D> {
+    pub door: D,
+    pub ties: Ties,
+    pub accounts: [Option<Account>; ACTORS],
+    pub attachments: [Vec<Id>; ACTORS],
+    pub pending: [Option<Pending>; ACTORS],
+    pub events: RefCell<Events>,
+    pub answers: Vec<(usize, Answer)>,
+}
+
+pub fn account_key(actor: usize) -> Key {
+    Key(-1 - actor as i32)
+}
+
+fn buffer_for(step: &Step) -> Vec<u8> {
+    vec![
+        0;
+        if let Call::Receive(_, length, _) = step.call {
+            length
+        } else {
+            0
+        }
+    ]
+}
+
+fn describe<S: Store>(ipc: &mut Ipc<S, Actor>, kind: Kind, pick: Pick) -> Result<Vec<i64>, Error> {
+    let with = |perm: Permissions, rest: &[i64]| {
+        let owners = [perm.uid, perm.gid, perm.cuid, perm.cgid, perm.mode].map(i64::from);
+        [&[perm.key.0.into(), perm.ctime], &owners[..], rest].concat()
+    };
+    let is_set = |pid: u32| i64::from(pid != 0);
+    match kind {
+        Kind::Set => ipc
+            .sem_stat(pick)
+            .map(|set| with(set.perm, &[set.otime, set.nsems.into()])),
+        Kind::Queue => ipc.msg_stat(pick).map(|q| {
+            with(
+                q.perm,
+                &[
+                    q.stime,
+                    q.rtime,
+                    q.cbytes as i64,
+                    q.qnum as i64,
+                    q.qbytes as i64,
+                    is_set(q.lspid),
+                    is_set(q.lrpid),
+                ],
+            )
+        }),
+        Kind::Segment => ipc.shm_stat(pick).map(|s| {
+            with(
+                s.perm,
+                &[
+                    s.segsz as i64,
+                    s.atime,
+                    s.dtime,
+                    is_set(s.cpid),
+                    is_set(s.lpid),
+                    s.nattch as i64,
+                ],
+            )
+        }),
+    }
+}
+
+impl<D: Door> Rules<D> {
+    pub fn new(door: D, ties: Ties) -> Self {
+        let mut world = Self {
+            door,
+            ties,
+            accounts: [None; _],
+            attachments: Default::default(),
+            pending: Default::default(),
+            events: Default::default(),
+            answers: Vec::new(),
+        };
+        let mut limits = Limits::default();
+        (limits.semmsl, limits.semmns, limits.semopm) =
+            (script::SEMMSL as u64, script::SEMMNS, script::SEMOPM as u64);
+        (limits.msgmax, limits.msgmnb) = (script::MSGMAX as u64, script::MSGMNB);
+        (limits.shmmax, limits.shmall) = (script::SHMMAX, script::SHMALL);
+        [limits.semmni, limits.msgmni, limits.shmmni] = [script::OBJECTS; 3];
+        door.enter(&world.actor(0)).set_limits(limits).unwrap();
+        (0..ACTORS).for_each(|actor| world.exit(actor));
+        world
+    }
+
+    pub fn actor(&self, number: usize) -> Actor<'_> {
+        Actor {
+            number,
+            account: self.accounts[number],
+            ties: self.ties,
+            events: &self.events,
+        }
+    }
+
+    /// Closes the actor's account, and opens another.
+    pub fn exit(&mut self, number: usize) {
+        let attachments = std::mem::take(&mut self.attachments[number]);
+        let actor = self.actor(number);
+        let mut ipc = self.door.enter(&actor);
+        if self.ties == Ties::InHost {
+            attachments
+                .into_iter()
+                .for_each(|id| ipc.mapping_closed(id).unwrap());
+        }
+        if let Some(account) = ipc.find_account(account_key(number)) {
+            ipc.close_account(account).unwrap();
+        }
+        let account = ipc.open_account(account_key(number)).unwrap();
+        drop(ipc);
+        self.accounts[number] = Some(account);
+    }
+
+    fn perform(&self, step: &Step, attachments: &mut Vec<Id>) -> Result<Vec<i64>, Error> {
+        let (actor, kind, id) = (self.actor(step.actor), step.kind, step.id());
+        let mut ipc = self.door.enter(&actor);
+        let nothing = |()| Vec::new();
+        match step.call {
+            Call::Get(key, size, flags) => match kind {
+                Kind::Set => ipc.semget(Key(key), size as i32, flags),
+                Kind::Queue => ipc.msgget(Key(key), flags),
+                Kind::Segment => ipc.shmget(Key(key), size as u64, flags),
+            }
+            .map(|Id(id)| vec![id.into()]),
+            Call::Remove => ipc.remove(kind, id).map(nothing),
+            Call::Stat => describe(&mut ipc, kind, Pick::Id(id)),
+            Call::List(is_any) => {
+                let picks = (0..=ipc.usage(kind).highest_index).map(if is_any {
+                    Pick::AnyIndex
+                } else {
+                    Pick::Index
+                });
+                let mut rows: Vec<_> = picks
+                    .filter_map(|pick| describe(&mut ipc, kind, pick).ok())
+                    .collect();
+                rows.sort();
+                Ok(rows.concat())
+            }
+            Call::Info => Ok(Some(ipc.usage(kind))
+                .iter()
+                .flat_map(|usage| [usage.objects, usage.units, usage.bytes])
+                .map(|count| count as i64)
+                .collect()),
+            Call::Set(uid, gid, mode, qbytes) => match (kind, Ownership { uid, gid, mode }) {
+                (Kind::Set, ownership) => ipc.sem_set(id, ownership),
+                (Kind::Queue, ownership) => ipc.msg_set(id, ownership, qbytes),
+                (Kind::Segment, ownership) => ipc.shm_set(id, ownership),
+            }
+            .map(nothing),
+            Call::State(number) => ipc.sem_state(id, number).map(|state| {
+                vec![
+                    state.value.into(),
+                    (state.pid != 0).into(),
+                    state.ncnt.into(),
+                    state.zcnt.into(),
+                ]
+            }),
+            Call::GetAll => {
+                let mut values = [0; script::SEMMSL as usize];
+                ipc.sem_values(id, &mut values)
+                    .map(|_| values[..4].iter().map(|&value| value.into()).collect())
+            }
+            Call::SetValue(number, value) => ipc.sem_set_value(id, number, value).map(nothing),
+            Call::SetAll(ref values) => {
+                let mut values = values.clone();
+                values.resize(ipc.sem_size_to_set(id)?, 0);
+                ipc.sem_set_values(id, &values).map(nothing)
+            }
+            Call::Attach(address, flags) => {
+                let attach = ipc.begin_attach(id, address, flags)?;
+                attachments.push(id);
+                ipc.commit_attach(attach).map(nothing)
+            }
+            Call::Detach => ipc
+                .mapping_closed(attachments.pop().ok_or(Error::Invalid)?)
+                .map(nothing),
+            Call::Lock(true) => ipc.shm_lock(id).map(nothing),
+            Call::Lock(false) => ipc.shm_unlock(id).map(nothing),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    fn cancel(&mut self, ticket: Ticket, step: &Step) {
+        self.advance(step, |ipc, buffer| ipc.cancel(ticket, buffer));
+    }
+
+    /// Makes a call that can block, or looks at its ticket.
+    fn advance(
+        &mut self,
+        step: &Step,
+        act: impl FnOnce(&mut Ipc<D::Store, Actor>, &mut [u8]) -> Result<Outcome, Error>,
+    ) {
+        let mut buffer = buffer_for(step);
+        let outcome = act(&mut self.door.enter(&self.actor(step.actor)), &mut buffer);
+        let is_timed = matches!(step.call, Call::TimedOp(_));
+        let answer = match outcome {
+            Ok(Outcome::Blocked(ticket)) if is_timed => return self.cancel(ticket, step),
+            Ok(Outcome::Blocked(ticket)) => {
+                return self.pending[step.actor] = Some(Pending {
+                    ticket,
+                    step: step.clone(),
+                });
+            }
+            Ok(Outcome::Retry) => return self.start(step),
+            Ok(Outcome::Received { mtype, length }) => {
+                Ok(script::received(mtype, &buffer[..length]))
+            }
+            Ok(Outcome::Cancelled) => Err(if is_timed { libc::EAGAIN } else { libc::EINTR }),
+            Ok(_) => Ok(Vec::new()),
+            Err(error) => Err(error.errno()),
+        };
+        self.answers.push((step.actor, answer));
+    }
+}
+
+impl<D: Door> World for Rules<D> {
+    fn start(&mut self, step: &Step) {
+        let id = step.id();
+        match step.call {
+            Call::Op(ref ops) | Call::TimedOp(ref ops) => {
+                return self.advance(step, |ipc, _| ipc.semop(id, ops));
+            }
+            Call::Send(mtype, length, flags) => {
+                return self.advance(step, |ipc, _| {
+                    ipc.msgsnd(id, mtype, &script::text(mtype, length), flags)
+                });
+            }
+            Call::Receive(mtype, _, flags) => {
+                return self.advance(step, |ipc, buffer| ipc.msgrcv(id, mtype, buffer, flags));
+            }
+            Call::Exit => self.exit(step.actor),
+            _ => {}
+        }
+        let mut attachments = std::mem::take(&mut self.attachments[step.actor]);
+        let answer = self.perform(step, &mut attachments).map_err(Error::errno);
+        self.attachments[step.actor] = attachments;
+        self.answers.push((step.actor, answer));
+    }
+
+    fn interrupt(&mut self, actor: usize) {
+        let Pending { ticket, step } = self.pending[actor].take().expect("it is blocked");
+        self.cancel(ticket, &step);
+    }
+
+    fn answers(&mut self) -> Vec<(usize, Answer)> {
+        while let Some(actor) = self.events.get_mut().woken.pop_first() {
+            let Pending { ticket, step } = self.pending[actor]
+                .take()
+                .expect("only the blocked are woken");
+            self.advance(&step, |ipc, buffer| ipc.collect(ticket, buffer));
+        }
+        std::mem::take(&mut self.answers)
+    }
+}

@@ -1,0 +1,373 @@
+//! Calls that any implementation can be given, and a referee that chooses them.
+
+use fastrand::Rng;
+use throng_ipc::flags::*;
+use throng_ipc::{Id, Kind, SemOp};
+
+/// Each actor's user, group and supplementary group.
+pub const CREDENTIALS: [[u32; 3]; ACTORS] = [
+    [0, 0, 0],
+    [1000, 100, 100],
+    [1000, 100, 100],
+    [1001, 101, 100],
+    [1002, 102, 102],
+    [0, 0, 0],
+];
+pub const ACTORS: usize = 6;
+
+// Limits that scripts can reach.
+pub const SEMMSL: i64 = 300;
+pub const SEMMNS: u64 = 310;
+pub const SEMOPM: usize = 40;
+pub const MSGMAX: usize = 600;
+pub const MSGMNB: u64 = 1_000;
+pub const SHMMAX: u64 = 1 << 20;
+pub const SHMALL: u64 = 300;
+pub const OBJECTS: u64 = 12;
+
+/// How many random scripts to play.
+pub fn count(usual: u64) -> u64 {
+    std::env::var("SCRIPTS").map_or(usual, |text| text.parse().unwrap())
+}
+
+#[derive(Clone, Debug)]
+pub enum Call {
+    /// A key, a size and flags.
+    Get(i32, i64, i32),
+    Remove,
+    Stat,
+    /// Every slot, by `*_STAT`, or by `*_STAT_ANY` if true.
+    List(bool),
+    Info,
+    /// A user, a group, a mode and a queue's capacity.
+    Set(u32, u32, u32, u64),
+    Op(Vec<SemOp>),
+    /// With a timeout of zero.
+    TimedOp(Vec<SemOp>),
+    /// A semaphore's value, whether it has a PID, and its two counts.
+    State(i32),
+    GetAll,
+    SetValue(i32, i32),
+    /// Padded with zeros.
+    SetAll(Vec<u16>),
+    /// A type, a length and flags.
+    Send(i64, usize, i32),
+    Receive(i64, usize, i32),
+    /// An address and flags.
+    Attach(u64, i32),
+    /// The actor's latest attachment.
+    Detach,
+    Lock(bool),
+    /// Undo the actor's operations, and drop its attachments.
+    Exit,
+    /// Signal the actor, which is blocked.
+    Interrupt,
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub actor: usize,
+    pub kind: Kind,
+    /// To the referee, which of the ids given so far. To a world, the id.
+    pub object: i32,
+    pub call: Call,
+}
+
+impl Step {
+    pub fn id(&self) -> Id {
+        Id(self.object)
+    }
+}
+
+/// Numbers, or an errno. Times and PIDs are given as whether they are set.
+pub type Answer = Result<Vec<i64>, i32>;
+
+pub trait World {
+    fn start(&mut self, step: &Step);
+    fn interrupt(&mut self, actor: usize);
+    /// Runs until nothing more can happen, and says whose calls have ended.
+    fn answers(&mut self) -> Vec<(usize, Answer)>;
+}
+
+pub fn text(mtype: i64, length: usize) -> Vec<u8> {
+    (0..length)
+        .map(|index| (index * 7 + length) as u8 ^ mtype as u8)
+        .collect()
+}
+
+pub fn received(mtype: i64, text: &[u8]) -> Vec<i64> {
+    vec![
+        mtype,
+        text.len() as i64,
+        text.iter().fold(0i64, |sum, &byte| {
+            sum.wrapping_mul(31).wrapping_add(byte.into())
+        }),
+    ]
+}
+
+pub struct Referee<W> {
+    pub world: W,
+    ids: [Vec<i32>; 3],
+    /// Which of those are thought to exist still.
+    living: [Vec<i32>; 3],
+    blocked: [Option<Step>; ACTORS],
+}
+
+impl<W: World> Referee<W> {
+    pub fn new(world: W) -> Self {
+        Self {
+            world,
+            ids: Default::default(),
+            living: Default::default(),
+            blocked: Default::default(),
+        }
+    }
+
+    /// The answers are in order of actor, and name ids by when they first appeared.
+    pub fn play(&mut self, step: &Step) -> Vec<(usize, Answer)> {
+        let (ids, living) = (
+            &mut self.ids[step.kind as usize],
+            &mut self.living[step.kind as usize],
+        );
+        if let Call::Interrupt = step.call {
+            self.world.interrupt(step.actor);
+        } else {
+            assert!(
+                self.blocked[step.actor].replace(step.clone()).is_none(),
+                "{step:?} is blocked"
+            );
+            let unknown = if step.object < 0 { step.object } else { 20_000 };
+            self.world.start(&Step {
+                object: ids.get(step.object as usize).copied().unwrap_or(unknown),
+                ..step.clone()
+            });
+        }
+        let mut answers = self.world.answers();
+        answers.sort();
+        for (actor, answer) in &mut answers {
+            match (
+                self.blocked[*actor].take().expect("it made a call").call,
+                answer,
+            ) {
+                (Call::Get(..), Ok(numbers)) => {
+                    if !ids.contains(&(numbers[0] as i32)) {
+                        living.push(ids.len() as i32);
+                        ids.push(numbers[0] as i32);
+                    }
+                    numbers[0] = ids
+                        .iter()
+                        .position(|&id| i64::from(id) == numbers[0])
+                        .unwrap() as i64;
+                }
+                (Call::Remove, Ok(_)) => living.retain(|&object| object != step.object),
+                _ => {}
+            }
+        }
+        answers
+    }
+
+    /// A step that cannot race. Linux wakes senders, and those that `IPC_SET` recalls, to compete.
+    pub fn choose(&self, random: &mut Rng, theme: Kind) -> Step {
+        let kind = if random.u8(..10) == 0 {
+            Kind::ALL[random.usize(..3)]
+        } else {
+            theme
+        };
+        let living = &self.living[kind as usize];
+        let object = match random.u8(..40) {
+            0 => random.i32(-1..self.ids[kind as usize].len() as i32 + 1),
+            1..8 if !living.is_empty() => living[random.usize(..living.len())],
+            _ => living.first().copied().unwrap_or(0),
+        };
+        let actor = loop {
+            let actor = random.usize(..ACTORS);
+            if self.blocked[actor].is_none() || random.u8(..8) == 0 {
+                break actor;
+            }
+        };
+        let on_queue = || {
+            self.blocked
+                .iter()
+                .flatten()
+                .filter(|step| (step.kind, step.object) == (Kind::Queue, object))
+        };
+        let mut call = match random.u8(..100) {
+            _ if self.blocked[actor].is_some() => Call::Interrupt,
+            0..6 => get(random, kind),
+            _ if living.is_empty() => get(random, kind),
+            6..8 => Call::Remove,
+            8..15 => Call::Stat,
+            15 => Call::List(random.bool()),
+            16 => Call::Info,
+            17..20 if kind != Kind::Queue || on_queue().count() < 2 => {
+                let capacity = pick(random, &[0, 3, 700, MSGMNB, MSGMNB, MSGMNB + 1]);
+                Call::Set(
+                    pick(random, &[0, 1000, 1001, u32::MAX]),
+                    pick(random, &[100, 102]),
+                    mode(random) as u32 | 0o7000,
+                    capacity,
+                )
+            }
+            20..24 => Call::Exit,
+            _ => [on_set, on_a_queue, on_segment][kind as usize](random),
+        };
+        if let Call::Send(_, _, flags) = &mut call
+            && on_queue().any(|step| matches!(step.call, Call::Send(..)))
+        {
+            *flags |= IPC_NOWAIT;
+        }
+        Step {
+            actor,
+            kind,
+            object,
+            call,
+        }
+    }
+}
+
+fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
+}
+
+/// Mostly `usual`.
+fn rarely<T: Copy>(random: &mut Rng, usual: T, odd: &[T]) -> T {
+    if random.u8(..14) == 0 {
+        pick(random, odd)
+    } else {
+        usual
+    }
+}
+
+fn flags(random: &mut Rng, odds: &[(i32, u8)]) -> i32 {
+    odds.iter()
+        .filter(|(_, one_in)| random.u8(..*one_in) == 0)
+        .map(|(flag, _)| flag)
+        .sum()
+}
+
+fn mode(random: &mut Rng) -> i32 {
+    pick(
+        random,
+        &[
+            0o666, 0o666, 0o666, 0o777, 0o666, 0o660, 0o640, 0o604, 0o422, 0,
+        ],
+    )
+}
+
+fn get(random: &mut Rng, kind: Kind) -> Call {
+    let size = match kind {
+        Kind::Segment => pick(
+            random,
+            &[1, 4_096, 4_097, 10_000, 0, SHMMAX as i64, SHMMAX as i64 + 1],
+        ),
+        _ => pick(random, &[3, 3, 3, 3, 3, 2, 1, 0, -1, SEMMSL, SEMMSL + 1]),
+    };
+    let creation = rarely(random, IPC_CREAT, &[0, IPC_EXCL]) | flags(random, &[(IPC_EXCL, 5)]);
+    Call::Get(
+        pick(random, &[0, 1, 2, 32_001, -7, i32::MAX]),
+        size,
+        creation | mode(random),
+    )
+}
+
+fn on_set(random: &mut Rng) -> Call {
+    let number = |random: &mut Rng| {
+        let usual = random.i32(0..3);
+        if random.u8(..60) == 0 {
+            pick(random, &[3, -1, 299])
+        } else {
+            usual
+        }
+    };
+    let ops = |random: &mut Rng| {
+        let usual = pick(random, &[1, 1, 1, 1, 2, 2, 3]);
+        let count = rarely(random, usual, &[0, 35, 35, SEMOPM + 1]);
+        let is_long = count > 3;
+        let op = |index| {
+            let usual = pick(random, &[-2, -1, -1, -1, 0, 1, 1, 2]);
+            let change = if is_long && index > 0 {
+                [-1, 1][index % 2]
+            } else {
+                rarely(random, usual, &[i16::MAX, -i16::MAX, 3, 0, 0])
+            };
+            let number = if is_long && index > 0 {
+                (index as i32 + 1) / 2 % 3
+            } else {
+                number(random)
+            };
+            SemOp::new(
+                number as u16,
+                change,
+                flags(random, &[(IPC_NOWAIT, 8), (SEM_UNDO, 3)]),
+            )
+        };
+        (0..count).map(op).collect()
+    };
+    let value = |random: &mut Rng| {
+        let usual = random.i32(0..3);
+        rarely(random, usual, &[32_767, 32_767, 32_768, -1, -65_536])
+    };
+    match random.u8(..100) {
+        0..58 => Call::Op(ops(random)),
+        58..62 => Call::TimedOp(ops(random)),
+        62..82 => Call::State(number(random)),
+        82..90 => Call::GetAll,
+        90..96 => Call::SetValue(number(random), value(random)),
+        _ => Call::SetAll((0..3).map(|_| value(random) as u16).collect()),
+    }
+}
+
+fn on_a_queue(random: &mut Rng) -> Call {
+    let length = pick(random, &[0, 1, 7, 8, 9, 64, 300, 500, MSGMAX]);
+    if random.bool() {
+        let mtype = random.i64(1..5);
+        Call::Send(
+            rarely(random, mtype, &[0, -1, i64::MAX]),
+            rarely(random, length, &[MSGMAX + 1]),
+            flags(random, &[(IPC_NOWAIT, 3)]),
+        )
+    } else {
+        let flags = flags(
+            random,
+            &[
+                (IPC_NOWAIT, 2),
+                (MSG_NOERROR, 3),
+                (MSG_EXCEPT, 6),
+                (MSG_COPY, 8),
+            ],
+        );
+        let mtype = random.i64(-4..5);
+        Call::Receive(
+            rarely(random, mtype, &[i64::MIN, i64::MAX, 0]),
+            pick(random, &[length, MSGMAX, 700]),
+            flags,
+        )
+    }
+}
+
+fn on_segment(random: &mut Rng) -> Call {
+    match random.u8(..10) {
+        0..4 => Call::Attach(
+            0,
+            flags(
+                random,
+                &[
+                    (SHM_RDONLY, 3),
+                    (SHM_EXEC, 6),
+                    (SHM_RND, 6),
+                    (SHM_REMAP, 12),
+                ],
+            ),
+        ),
+        4 => pick(
+            random,
+            &[
+                || Call::Attach(0x7000_0001, 0),
+                || Call::Attach(1, SHM_RND | SHM_REMAP),
+            ],
+        )(),
+        5..8 => Call::Detach,
+        8 => Call::Stat,
+        _ => Call::Lock(random.bool()),
+    }
+}
