@@ -13,6 +13,7 @@
 
 mod fork_wait;
 mod harness;
+mod ipc_keys;
 mod pid;
 mod ps;
 mod strategies;
@@ -55,6 +56,11 @@ const BENCHMARKS: &[Benchmark] = &[
         name: "zone",
         about: "zones and the heap against mallocs, in time and in memory kept",
         run: zone::run,
+    },
+    Benchmark {
+        name: "ipc-keys",
+        about: "System V keys in both stores, against the kernel and a linear scan",
+        run: ipc_keys::run,
     },
 ];
 

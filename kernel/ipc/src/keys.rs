@@ -21,7 +21,7 @@ pub const BUCKET_COUNT: Narrow = Narrow::high(6);
 const IS_SPLITTING: Wide = Wide(7);
 
 /// Buckets for each key. A bucket is 4 bytes, and each cell passed in a chain is a cache miss.
-const SPREAD: u64 = 2;
+const SPREAD: u64 = 4;
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
     #[inline]

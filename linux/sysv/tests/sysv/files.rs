@@ -177,3 +177,38 @@ fn a_destroyed_segment_takes_its_file_along() {
     drop(member);
     assert!(!file.exists());
 }
+
+#[test]
+fn the_largest_objects_fit_the_journal() {
+    let directory = tempfile::tempdir().unwrap();
+    let namespace = Namespace::open(directory.path()).unwrap();
+    let mut member = namespace.join().unwrap();
+    let mut ipc = member.ipc();
+    ipc.set_limits(throng_ipc::Limits::MOST).unwrap();
+    let queue = ipc.msgget(Key::PRIVATE, 0o600).unwrap();
+    let text: Vec<u8> = (0..9_000_000)
+        .map(|index: u32| (index % 251) as u8)
+        .collect();
+    let mut buffer = vec![0; text.len()];
+    member.msgsnd(queue, 1, &text, 0).unwrap();
+    assert!(member.msgrcv(queue, 0, &mut buffer, 0) == Ok((1, text.len())) && buffer == text);
+
+    let set = member.ipc().semget(Key::PRIVATE, 65_536, 0o600).unwrap();
+    member.ipc().sem_set_values(set, &[3; 65_536]).unwrap();
+    let ops: Vec<_> = (63_536..=u16::MAX)
+        .map(|number| throng_ipc::SemOp::new(number, -2, SEM_UNDO))
+        .collect();
+    member.semop(set, &ops, None).unwrap();
+    assert_eq!(member.ipc().sem_state(set, 65_535).unwrap().value, 1);
+    drop(member);
+    assert_eq!(
+        namespace
+            .join()
+            .unwrap()
+            .ipc()
+            .sem_state(set, 65_535)
+            .unwrap()
+            .value,
+        3
+    );
+}
