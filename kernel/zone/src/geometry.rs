@@ -7,6 +7,9 @@
 //!
 //! A slab is aligned to its size, so an object's address gives its header. The colour differs from
 //! slab to slab, so that their objects fall in different cache sets. Only debug mode has fences.
+//!
+//! Where the stride is a multiple of two cache lines, even one slab's objects crowd into a few sets. The
+//! slack then goes between runs of objects instead, a line at a time. It adds up to less than a stride.
 
 use core::alloc::Layout;
 
@@ -39,6 +42,8 @@ pub struct Geometry {
     start: usize,
     colour_step: usize,
     colours: usize,
+    /// A line is skipped after each 2^this objects.
+    run_order: u32,
     /// 2^32 over the stride, rounded up.
     reciprocal: u64,
 }
@@ -78,6 +83,16 @@ impl Geometry {
                 || objects == most_objects
                 || (objects > 0 && slab_bytes >= AMPLE_SLAB_BYTES)
             {
+                let colours = (room - objects * stride) / colour_step + 1;
+                let is_staggered = stride.is_multiple_of(2 * colour_step)
+                    && colour_step == CACHE_LINE
+                    && colours <= min(objects, stride / CACHE_LINE)
+                    && slab_bytes <= AMPLE_SLAB_BYTES;
+                let run = if is_staggered {
+                    objects.div_ceil(colours)
+                } else {
+                    objects
+                };
                 return Self {
                     slab_bytes,
                     objects,
@@ -87,7 +102,8 @@ impl Geometry {
                     fences,
                     start,
                     colour_step,
-                    colours: (room - objects * stride) / colour_step + 1,
+                    colours: if is_staggered { 1 } else { colours },
+                    run_order: run.next_power_of_two().ilog2(),
                     reciprocal: (1u64 << 32).div_ceil(stride as u64),
                 };
             }
@@ -106,7 +122,14 @@ impl Geometry {
         self.start + colour * self.colour_step + self.lead
     }
 
-    /// Divides a multiple of the stride by it. That is exact below 2^32, which no slab reaches.
+    /// How far an object is from the first.
+    #[inline]
+    pub fn offset_of(&self, index: usize) -> usize {
+        index * self.stride + (index >> self.run_order) * CACHE_LINE
+    }
+
+    /// Undoes `offset_of`. The rounding is harmless for a multiple of the stride below 2^32, which no slab
+    /// reaches, and in a staggered slab it is less than a line.
     #[inline]
     pub fn strides_in(&self, bytes: usize) -> usize {
         ((bytes as u64 * self.reciprocal) >> 32) as usize

@@ -90,7 +90,7 @@ impl Slab {
         unsafe {
             self.0
                 .cast::<u8>()
-                .add(self.0.as_ref().first as usize + index * geometry.stride)
+                .add(self.0.as_ref().first as usize + geometry.offset_of(index))
         }
     }
 
@@ -98,7 +98,7 @@ impl Slab {
     pub fn index_of(self, address: usize, geometry: &Geometry) -> Option<usize> {
         let offset = address.checked_sub(self.object(0, geometry).addr().get())?;
         let index = offset / geometry.stride;
-        (offset.is_multiple_of(geometry.stride) && index < geometry.objects).then_some(index)
+        (index < geometry.objects && offset == geometry.offset_of(index)).then_some(index)
     }
 
     /// Takes up to `most` free objects, lowest first, and says how many.

@@ -19,11 +19,11 @@ use crate::{Error, Host, Lifecycle, Options, Stats};
 /// A cache of objects of one size and alignment.
 ///
 /// Dropping it gives back all its memory, but for slabs with an object still in use, which leak.
-// What a hit reads comes first, on a cache line that no depot shares.
+// What a hit reads is on a cache line that no depot shares, and off its start, like a magazine's state.
 #[repr(C, align(64))]
 pub struct Zone<H: Host, L: Lifecycle = ()> {
-    racks: Racks,
     layout: Layout,
+    racks: Racks,
     options: Options,
     geometry: Geometry,
     host: H,
