@@ -74,24 +74,29 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         Ok(())
     }
 
-    /// Visits the account of each stake in an object and of each wait on it, with the account's key. That
-    /// is how a host finds whose death could change the object. `visit` runs under the object's lock.
-    pub fn visit_accounts(
+    /// Fills `found`, as far as it goes, with the account of each stake in an object and of each wait on it,
+    /// and that account's key. Returns how many there are. That is how a host finds whose death could change
+    /// the object.
+    pub fn tied_accounts(
         &mut self,
         kind: Kind,
         id: Id,
-        mut visit: impl FnMut(Account, Key),
-    ) -> Result<()> {
+        found: &mut [Option<(Account, Key)>],
+    ) -> Result<usize> {
         self.on(kind, id, |ipc, cell| {
             let ties = tie::ring_of(cell).iter(&ipc.store);
+            let mut count = 0;
             // An account stays as it is while it has a tie.
             for account in ties.filter_map(|tie| ipc.store.link(tie, tie::ACCOUNT_CELL)) {
-                visit(
-                    Account(ipc.id_of(account)),
-                    Key(ipc.store.get(account, object::KEY) as i32),
-                );
+                if let Some(slot) = found.get_mut(count) {
+                    *slot = Some((
+                        Account(ipc.id_of(account)),
+                        Key(ipc.store.get(account, object::KEY) as i32),
+                    ));
+                }
+                count += 1;
             }
-            Ok(())
+            Ok(count)
         })
     }
 

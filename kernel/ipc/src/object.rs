@@ -183,6 +183,15 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     #[inline]
     pub(crate) fn give_block(&mut self, cell: Address, block: Address) {
         let order = space::order_of(&self.store, block);
+        if self.store.get(cell, SPARE_WORDS) + (1 << order) > MOST_SPARE_WORDS
+            && SPARE_ORDERS.contains(&order)
+        {
+            // Or sizes that are no longer wanted would keep this one out for good.
+            let mut others = SPARE_ORDERS.rev().filter(|&other| other != order);
+            if let Some(stale) = others.find_map(|other| self.take_spare(cell, other)) {
+                self.store.free(stale);
+            }
+        }
         let words = self.store.get(cell, SPARE_WORDS) + (1 << order);
         if !SPARE_ORDERS.contains(&order) || words > MOST_SPARE_WORDS || !self.is_live(cell) {
             return self.store.free(block);

@@ -102,8 +102,14 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 segment,
                 object::READ | writes | if is_executable { object::EXECUTE } else { 0 },
             )?;
+            let size = ipc.store.get(segment, object::SIZE);
+            let bytes = size.next_multiple_of(page);
+            ensure(
+                may_replace || rounded.checked_add(size).is_some(),
+                Error::Invalid,
+            )?;
+            rounded.checked_add(bytes).ok_or(Error::OutOfMemory)?;
             ipc.pin(segment)?;
-            let bytes = ipc.store.get(segment, object::SIZE).next_multiple_of(page);
             Ok(Attach {
                 id,
                 bytes,

@@ -89,7 +89,7 @@ struct Snapshot(Vec<u64>, Vec<u64>, Events);
 fn seat_words(namespace: &Namespace) -> impl Iterator<Item = &AtomicU64> {
     [VICTIM, RESCUER]
         .into_iter()
-        .flat_map(|number| &namespace.seat(number).0[..16 + 2 * 200])
+        .flat_map(|number| namespace.seat(number).0)
 }
 
 impl Snapshot {
@@ -426,7 +426,10 @@ fn steady_operations_lock_only_their_object() {
             ipc.semget(Key::PRIVATE, 2, 0o600).unwrap(),
             ipc.msgget(Key::PRIVATE, 0o600).unwrap(),
         );
-        let [_, levels] = [(); 2].map(|()| {
+        // Their blocks are left as spares, and must give way.
+        (0..1_000).for_each(|_| _ = ipc.msgsnd(queue, 1, &[], 0).unwrap());
+        (0..1_000).for_each(|_| _ = ipc.msgrcv(queue, 0, &mut [], IPC_NOWAIT).unwrap());
+        let [.., levels] = [(); 20].map(|()| {
             for change in [1, -1] {
                 assert_eq!(
                     ipc.semop(

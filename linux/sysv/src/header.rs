@@ -26,7 +26,7 @@ pub const TAKEN: usize = 1024;
 /// The store's words follow these.
 pub const WORDS: usize = 2048;
 
-fn checksum([first, second]: [u64; 2]) -> u64 {
+pub fn checksum([first, second]: [u64; 2]) -> u64 {
     (first ^ MAGIC)
         .wrapping_mul(0x9e37_79b9_7f4a_7c15)
         .rotate_left(29)

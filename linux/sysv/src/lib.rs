@@ -20,6 +20,8 @@
 //! | `token-N` | Nothing. A member holds a lock on one byte, its *token*, for as long as it lives |
 //! | `segment-ID` | A segment's memory |
 //!
+//! All but `state` have a suffix that is this namespace's alone.
+//!
 //! A lock's word names the seat that holds it. Before each store, the seat's journal gets the old value, and a
 //! commit empties the journal. Whoever waits long for a lock tries to take its holder's token. Getting it
 //! proves the holder dead, and makes the taker the only one to roll the journal back and release the locks.

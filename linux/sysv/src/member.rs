@@ -10,7 +10,7 @@ use throng_ipc::{Account, Error, Id, Ipc, Key, Kind, Outcome, SemOp, Ticket};
 
 use crate::mapping::Mapping;
 use crate::store::recover;
-use crate::token::Token;
+use crate::token::{Token, hold_off_forks};
 use crate::{Namespace, OpenError, Process, SharedStore};
 
 /// How often a waiter looks for a death that concerns it.
@@ -34,10 +34,12 @@ fn key_of(seat: u32) -> Key {
 impl Namespace {
     /// Takes one of the 65,536 seats.
     pub fn join(&self) -> Result<Member<'_>, OpenError> {
-        let failed = |error| OpenError::Io(self.directory.0.clone(), error);
+        let failed = |error| OpenError::Io(self.directory.root.clone(), error);
+        let no_forks = hold_off_forks();
         let (seat, token) = self.take_seat()?;
         recover(self, seat, &token);
         let token = ManuallyDrop::new(token.keep().map_err(failed)?);
+        drop(no_forks);
         let mut member = Member {
             process: Process::new(self, seat),
             attachments: BTreeMap::new(),
@@ -94,6 +96,10 @@ impl<'n> Member<'n> {
     /// `semop`, or with a timeout `semtimedop`. A signal handler ends its sleep with [`Error::Interrupted`].
     #[inline]
     pub fn semop(&mut self, id: Id, ops: &[SemOp], timeout: Option<Duration>) -> Result<(), Error> {
+        // Otherwise no undo of the dead could turn a success into anything else. So a mutex is spared this.
+        if self.ipc().sem_may_fall(id) || ops.iter().any(|op| op.sem_op == 0) {
+            self.settle(Kind::Set, id);
+        }
         let mut outcome = self.ipc().semop(id, ops);
         if matches!(outcome, Err(Error::WouldBlock | Error::OutOfRange))
             && self.settle(Kind::Set, id)
@@ -207,22 +213,25 @@ impl<'n> Member<'n> {
     /// Says whether it found anyone dead.
     pub(crate) fn settle(&mut self, kind: Kind, id: Id) -> bool {
         let (namespace, own) = (self.process.namespace, self.process.account);
-        let mut others = Vec::new();
-        let _ = self.ipc().visit_accounts(kind, id, |account, Key(key)| {
-            if Some(account) != own && key > 0 {
-                others.push((account, key as u32 - 1));
-            }
-        });
+        let mut tied = vec![None; 8];
+        while let Ok(count) = self.ipc().tied_accounts(kind, id, &mut tied)
+            && count > tied.len()
+        {
+            tied = vec![None; 2 * count];
+        }
+        let others = tied
+            .into_iter()
+            .flatten()
+            .filter(|&(account, Key(key))| Some(account) != own && key > 0);
+        let seated = others.map(|(account, Key(key))| (account, key as u32 - 1));
         // If the seat has a new member by now, that one has closed the account, and its id is stale.
-        others.retain(|&(_, seat)| namespace.is_gone(seat));
-        others
-            .iter()
-            .for_each(|&(account, seat)| self.bury(account, seat));
-        !others.is_empty()
+        let dead = seated.filter(|&(_, seat)| namespace.is_gone(seat));
+        dead.map(|(account, seat)| self.bury(account, seat)).count() > 0
     }
 
     fn bury_seat(&mut self, seat: u32) {
-        if let Some(account) = self.ipc().find_account(key_of(seat)) {
+        let account = self.ipc().find_account(key_of(seat));
+        if let Some(account) = account {
             self.bury(account, seat);
         }
     }

@@ -10,13 +10,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use rustix::rand::{GetRandomFlags, getrandom};
 use throng_ipc::Address;
 
-use crate::directory::{Directory, back};
+use crate::directory::{DRAFT, Directory, STATE, back};
 use crate::mapping::Mapping;
 use crate::seat::{self, SEATS, Seat};
 use crate::token::{self, Token};
 use crate::{OpenError, header};
 
-const STATE: &str = "state";
 const SEATS_FILE: &str = "seats";
 
 /// A word for every address, so that none needs a check.
@@ -32,34 +31,32 @@ pub struct Namespace {
 
 impl Namespace {
     /// Opens the namespace in `directory`, or makes one there. A missing directory is made with mode 0700.
-    /// Whoever can reach the directory can join, and can ignore every object's mode.
+    /// Whoever can write to the directory can join, and can ignore every object's mode.
     pub fn open(directory: impl AsRef<Path>) -> Result<Self, OpenError> {
         let given = directory.as_ref();
-        let directory = Directory(
-            std::path::absolute(given).map_err(|error| OpenError::Io(given.into(), error))?,
-        );
-        let failed = |name| {
-            let path = directory.path(name);
-            move |error| OpenError::Io(path, error)
-        };
+        let root =
+            std::path::absolute(given).map_err(|error| OpenError::Io(given.into(), error))?;
+        let mut directory = Directory { root, tag: 0 };
+        let failed = |path| move |error| OpenError::Io(path, error);
         let state = match directory.open(STATE) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                create(&directory).map_err(|error| OpenError::Io(given.into(), error))?;
+                create(&mut directory).map_err(|error| OpenError::Io(given.into(), error))?;
                 directory.open(STATE)
             }
             opened => opened,
         };
-        let state = state.map_err(failed(STATE))?;
+        let state = state.map_err(failed(directory.path(STATE)))?;
         let seed = header::read(&state, &directory.path(STATE))?;
-        let state =
-            Mapping::new(&state, header::WORDS + size_of::<Words>() / 8).map_err(failed(STATE))?;
+        directory.tag = header::checksum(seed);
+        let state = Mapping::new(&state, header::WORDS + size_of::<Words>() / 8)
+            .map_err(failed(directory.path(STATE)))?;
         let seats = directory
             .open(SEATS_FILE)
             .and_then(|file| Mapping::new(&file, SEATS as usize * seat::WORDS));
         Ok(Self {
             seed,
             state,
-            seats: seats.map_err(failed(SEATS_FILE))?,
+            seats: seats.map_err(failed(directory.path(SEATS_FILE)))?,
             directory,
         })
     }
@@ -88,6 +85,11 @@ impl Namespace {
         let old = backed.load(Acquire);
         if end > old {
             let file = self.directory.open(STATE)?;
+            if !header::read(&file, Path::new(STATE))
+                .is_ok_and(|seed| header::checksum(seed) == self.directory.tag)
+            {
+                return Err(io::Error::other("the namespace has been replaced"));
+            }
             let extend = |new: u64| {
                 back(&file, (header::WORDS as u64 + old) * 8, (new - old) * 8).map(|()| new)
             };
@@ -127,7 +129,7 @@ impl Namespace {
                 return Ok((number, token));
             }
         }
-        Err(OpenError::Full(self.directory.0.clone()))
+        Err(OpenError::Full(self.directory.root.clone()))
     }
 
     /// The caller holds its token.
@@ -158,17 +160,18 @@ impl Namespace {
 
 impl std::fmt::Debug for Namespace {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Namespace").field(&self.directory.0).finish()
+        f.debug_tuple("Namespace")
+            .field(&self.directory.root)
+            .finish()
     }
 }
 
 /// `state` gets its name last, so a namespace that has one is whole.
-fn create(directory: &Directory) -> io::Result<()> {
-    const DRAFT: &str = "state.new";
+fn create(directory: &mut Directory) -> io::Result<()> {
     DirBuilder::new()
         .recursive(true)
         .mode(0o700)
-        .create(&directory.0)?;
+        .create(&directory.root)?;
     let draft = directory.open_or_make(DRAFT)?;
     draft.lock()?;
     let made = match fs::exists(directory.path(STATE))? {
@@ -179,14 +182,16 @@ fn create(directory: &Directory) -> io::Result<()> {
     draft.unlock().and(made)
 }
 
-fn furnish(directory: &Directory, draft: &File) -> io::Result<()> {
+fn furnish(directory: &mut Directory, draft: &File) -> io::Result<()> {
+    let mut seed = [[0; 8]; 2];
+    rustix::io::retry_on_intr(|| getrandom(seed.as_flattened_mut(), GetRandomFlags::empty()))?;
+    let seed = seed.map(u64::from_ne_bytes);
+    directory.tag = header::checksum(seed);
     for name in (0..token::FILES)
         .map(token::file_name)
         .chain([SEATS_FILE.into()])
     {
         directory.open_or_make(&name)?;
     }
-    let mut seed = [[0; 8]; 2];
-    rustix::io::retry_on_intr(|| getrandom(seed.as_flattened_mut(), GetRandomFlags::empty()))?;
-    header::write(draft, seed.map(u64::from_ne_bytes))
+    header::write(draft, seed)
 }

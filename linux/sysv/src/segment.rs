@@ -61,7 +61,8 @@ impl Member<'_> {
     /// `shmdt`.
     ///
     /// # Safety
-    /// If this member attached a segment at `address`, nothing may still use that range.
+    /// If this member attached a segment at `address`, nothing may still use that range, even where part of
+    /// it has since been replaced.
     pub unsafe fn shmdt(&mut self, address: *const u8) -> Result<(), Error> {
         let (id, length) = self
             .attachments

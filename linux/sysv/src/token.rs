@@ -2,9 +2,11 @@
 //!
 //! The kernel keeps a file's locks in a list, so they are spread over several.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 use crate::directory::Directory;
 use crate::mapping::Mapping;
@@ -13,6 +15,28 @@ pub const FILES: u32 = 32;
 
 pub fn file_name(seat: u32) -> String {
     format!("token-{}", seat % FILES)
+}
+
+/// Keeps other threads from forking until it is dropped. A child would inherit the descriptor of a token
+/// not yet kept, and so keep its member seeming alive.
+pub fn hold_off_forks() -> MutexGuard<'static, ()> {
+    static FORKS: Mutex<()> = Mutex::new(());
+    static HANDLERS: Once = Once::new();
+    thread_local!(static FORKING: Cell<Option<MutexGuard<'static, ()>>> = const { Cell::new(None) });
+    fn hold() -> MutexGuard<'static, ()> {
+        FORKS.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+    extern "C" fn before() {
+        let _ = FORKING.try_with(|forking| forking.set(Some(hold())));
+    }
+    extern "C" fn after() {
+        let _ = FORKING.try_with(Cell::take);
+    }
+    HANDLERS.call_once(|| {
+        // SAFETY: the handlers are plain functions.
+        unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) };
+    });
+    hold()
 }
 
 /// A token, held for a moment.

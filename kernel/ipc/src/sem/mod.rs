@@ -23,6 +23,8 @@ const OPERATED: Wide = Wide(OWN + 1);
 const COMPOUND_WAITS: Wide = Wide(OWN + 2);
 /// The word of a set's two queues.
 const SET_QUEUES: u32 = OWN + 3;
+/// How many adjustments are below zero.
+const DEBTS: Wide = Wide(OWN + 4);
 
 // A semaphore is two words.
 const VALUE: Narrow = Narrow::low(0);

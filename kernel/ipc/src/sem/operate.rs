@@ -1,6 +1,6 @@
 //! `semop`: judging a list of operations, and applying it or making it wait.
 
-use super::{COMPOUND_WAITS, MOST_VALUE, OPERATED};
+use super::{COMPOUND_WAITS, DEBTS, MOST_VALUE, OPERATED};
 use crate::data::{Narrow, Words};
 use crate::error::{Result, ensure};
 use crate::flags::{IPC_NOWAIT, SEM_UNDO};
@@ -288,7 +288,12 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 pid,
             );
             if let Some(stake) = stake.filter(|_| op.has(SEM_UNDO)) {
-                self.set_adjustment(stake, number, self.adjustment(stake, number) - op.sem_op);
+                self.set_adjustment(
+                    set,
+                    stake,
+                    number,
+                    self.adjustment(stake, number) - op.sem_op,
+                );
             }
         }
     }
@@ -353,7 +358,17 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     #[inline]
-    pub(super) fn set_adjustment(&mut self, stake: Address, number: u32, adjustment: i16) {
+    pub(super) fn set_adjustment(
+        &mut self,
+        set: Address,
+        stake: Address,
+        number: u32,
+        adjustment: i16,
+    ) {
+        if (adjustment < 0) != (self.adjustment(stake, number) < 0) {
+            self.store
+                .add(set, DEBTS, if adjustment < 0 { 1 } else { -1 });
+        }
         self.store
             .set_short(stake + tie::BODY, number, adjustment as u16);
     }

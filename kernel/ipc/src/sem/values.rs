@@ -1,7 +1,7 @@
 //! Reading and setting values outright, and undoing a closed account's operations.
 
 use super::serve::{Aim, set_queue};
-use super::{MOST_VALUE, OPERATED, PID};
+use super::{DEBTS, MOST_VALUE, OPERATED, PID};
 use crate::data::Words;
 use crate::error::{Result, ensure};
 use crate::intent::Intent;
@@ -115,10 +115,18 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
+    /// Whether closing some account could lower a semaphore of the set. It takes no lock. A host that learns
+    /// of deaths late need not look for them before a decrement unless this holds.
+    #[inline]
+    pub fn sem_may_fall(&self, id: Id) -> bool {
+        self.cell_at(Kind::Set.into(), id.index())
+            .is_some_and(|set| self.store.get(set, DEBTS) != 0)
+    }
+
     pub(crate) fn forget_adjustments(&mut self, set: Address, number: u32) {
         self.for_each_stake(set, |ipc, stake| {
             if ipc.adjustment(stake, number) != 0 {
-                ipc.set_adjustment(stake, number, 0);
+                ipc.set_adjustment(set, stake, number, 0);
                 ipc.store.commit();
             }
         });
@@ -142,6 +150,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 }
             }
         });
+        self.store.set(set, DEBTS, 0);
         self.give_block(set, block);
         self.intend(set, Intent::Serve, 0);
     }
@@ -166,7 +175,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                     (self.value(set, number) + adjustment).clamp(0, MOST_VALUE),
                     pid,
                 );
-                self.set_adjustment(stake, number, 0);
+                self.set_adjustment(set, stake, number, 0);
                 self.store.commit();
             }
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::{fs, thread};
 
 use throng_ipc::flags::*;
-use throng_ipc::{Error, Key, Kind};
+use throng_ipc::{Error, Key, Kind, SemOp};
 use throng_sysv::Namespace;
 use throng_testkit::{Need, require};
 
@@ -17,6 +17,13 @@ fn contents(directory: &Path) -> Vec<(std::path::PathBuf, Vec<u8>)> {
         .collect();
     files.sort();
     files
+}
+
+fn named(directory: &Path, name: &str) -> Option<std::path::PathBuf> {
+    let mut paths = fs::read_dir(directory)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    paths.find(|path| path.file_stem().is_some_and(|stem| stem == name))
 }
 
 #[test]
@@ -63,6 +70,10 @@ fn another_version_or_a_damaged_header_is_refused_and_left_untouched() {
 
 #[test]
 fn those_who_make_a_namespace_at_once_share_it_and_it_lasts() {
+    (0..200).for_each(|_| make_at_once());
+}
+
+fn make_at_once() {
     let parent = tempfile::tempdir().unwrap();
     let directory = parent.path().join("new");
     let get = || {
@@ -102,7 +113,12 @@ fn freed_room_serves_objects_of_another_size_and_seats_are_reused() {
     });
     assert!(sizes[3] <= sizes[1] && sizes[1] < 10 << 20, "{sizes:?}");
     (0..100).for_each(|_| drop(namespace.join().unwrap()));
-    assert!(fs::metadata(directory.path().join("seats")).unwrap().len() <= 4 * 8_192);
+    assert!(
+        fs::metadata(named(directory.path(), "seats").unwrap())
+            .unwrap()
+            .len()
+            <= 4 * 8_192
+    );
 }
 
 #[test]
@@ -172,10 +188,47 @@ fn a_destroyed_segment_takes_its_file_along() {
     // SAFETY: nothing is replaced.
     unsafe { member.shmat(id, 0, SHM_RDONLY) }.unwrap();
     member.ipc().remove(Kind::Segment, id).unwrap();
-    let file = directory.path().join("segment-0");
-    assert!(file.exists());
+    assert!(named(directory.path(), "segment-0").is_some());
     drop(member);
-    assert!(!file.exists());
+    assert_eq!(named(directory.path(), "segment-0"), None);
+}
+
+#[test]
+fn a_namespace_made_in_the_place_of_another_shares_nothing_with_it() {
+    let directory = tempfile::tempdir().unwrap();
+    let old = Namespace::open(directory.path()).unwrap();
+    let [mut holder, mut rival] = [(); 2].map(|()| old.join().unwrap());
+    let set = holder.ipc().semget(Key(1), 1, IPC_CREAT | 0o600).unwrap();
+    holder.ipc().sem_set_value(set, 0, 1).unwrap();
+    let take = [SemOp::new(0, -1, SEM_UNDO | IPC_NOWAIT)];
+    holder.semop(set, &take, None).unwrap();
+
+    fs::remove_file(directory.path().join("state")).unwrap();
+    let new = Namespace::open(directory.path()).unwrap();
+    assert_eq!(
+        new.join().unwrap().ipc().semget(Key(1), 1, 0),
+        Err(Error::NoKey)
+    );
+    fs::remove_dir_all(directory.path()).unwrap();
+    let _third = Namespace::open(directory.path()).unwrap();
+    assert_eq!(rival.semop(set, &take, None), Err(Error::WouldBlock));
+    assert_eq!(
+        rival.ipc().semget(Key(2), 30_000, IPC_CREAT),
+        Err(Error::OutOfMemory)
+    );
+}
+
+#[test]
+fn files_are_for_those_who_can_write_to_the_directory() {
+    for (given, expected) in [(0o755, 0o600), (0o770, 0o660), (0o777, 0o666)] {
+        let directory = tempfile::tempdir().unwrap();
+        fs::set_permissions(directory.path(), fs::Permissions::from_mode(given)).unwrap();
+        Namespace::open(directory.path()).unwrap();
+        let modes = contents(directory.path())
+            .into_iter()
+            .map(|(path, _)| fs::metadata(path).unwrap().permissions().mode());
+        assert!(modes.into_iter().all(|mode| mode & 0o777 == expected));
+    }
 }
 
 #[test]
@@ -196,7 +249,7 @@ fn the_largest_objects_fit_the_journal() {
     let set = member.ipc().semget(Key::PRIVATE, 65_536, 0o600).unwrap();
     member.ipc().sem_set_values(set, &[3; 65_536]).unwrap();
     let ops: Vec<_> = (63_536..=u16::MAX)
-        .map(|number| throng_ipc::SemOp::new(number, -2, SEM_UNDO))
+        .map(|number| SemOp::new(number, -2, SEM_UNDO))
         .collect();
     member.semop(set, &ops, None).unwrap();
     assert_eq!(member.ipc().sem_state(set, 65_535).unwrap().value, 1);

@@ -36,14 +36,16 @@ struct Child(i32);
 impl Child {
     /// It ends without leaving the namespace.
     fn start(namespace: &Namespace, work: impl FnOnce(&mut Member)) -> Self {
+        Self::run(|| work(Box::leak(Box::new(namespace.join().unwrap()))))
+    }
+
+    fn run(work: impl FnOnce()) -> Self {
         // SAFETY: the child runs `work`, and ends with `_exit`.
         unsafe {
             let pid = libc::fork();
             if pid == 0 {
                 libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-                let outcome = catch_unwind(AssertUnwindSafe(|| {
-                    work(Box::leak(Box::new(namespace.join().unwrap())))
-                }));
+                let outcome = catch_unwind(AssertUnwindSafe(work));
                 libc::_exit(outcome.is_err().into());
             }
             assert!(pid > 0);
@@ -150,12 +152,8 @@ fn a_killed_waiter_is_not_counted_and_is_given_nothing() {
             let receiver =
                 Child::start(namespace, |member| _ = member.msgrcv(queue, 0, &mut [], 0));
             until(|| {
-                let mut waits = state(member, set).1;
-                member
-                    .ipc()
-                    .visit_accounts(Kind::Queue, queue, |_, _| waits += 1)
-                    .unwrap();
-                waits == 2
+                state(member, set).1 == 1
+                    && member.ipc().tied_accounts(Kind::Queue, queue, &mut []) == Ok(1)
             });
             drop((waiter, receiver));
             change(member, set, 1, 0);
@@ -189,6 +187,58 @@ fn a_death_releases_what_it_held_to_a_sleeping_waiter() {
             waiter.finish();
             let state = member.settled(Kind::Set, set).sem_state(set, 0).unwrap();
             assert_eq!((state.value, state.pid), (2, pid));
+        });
+    });
+}
+
+#[test]
+fn an_operation_does_not_succeed_on_what_the_dead_would_undo() {
+    alone(|| {
+        with_member(|namespace, member| {
+            // What a dead member did from a value of 1, and what must then fail or leave this value.
+            for (done, tried, result, value) in [
+                (1, -2, Err(Error::WouldBlock), 1),
+                (-1, 0, Err(Error::WouldBlock), 1),
+                (1, 1, Ok(()), 2),
+            ] {
+                let set = member.ipc().semget(Key::PRIVATE, 1, NEW).unwrap();
+                change(member, set, 1, 0);
+                Child::start(namespace, |member| change(member, set, done, SEM_UNDO)).finish();
+                assert_eq!(
+                    member.semop(set, &[SemOp::new(0, tried, IPC_NOWAIT)], None),
+                    result
+                );
+                assert_eq!(
+                    (state(member, set).0, member.ipc().sem_may_fall(set)),
+                    (value, false)
+                );
+            }
+        });
+    });
+}
+
+#[test]
+fn a_fork_during_a_join_keeps_no_token_alive() {
+    alone(|| {
+        with_member(|namespace, member| {
+            let is_over = AtomicBool::new(false);
+            let _children: Vec<_> = thread::scope(|scope| {
+                scope.spawn(|| {
+                    while !is_over.load(Relaxed) {
+                        drop(namespace.join().unwrap());
+                    }
+                });
+                let idle = |_| Child::run(|| thread::sleep(Duration::MAX));
+                let children = (0..40).map(idle).collect();
+                is_over.store(true, Relaxed);
+                children
+            });
+            member.bury_the_dead();
+            let members: Vec<_> = (0..4).map(|_| namespace.join().unwrap()).collect();
+            assert!(
+                format!("{members:?}").contains("seat: 1,")
+                    && !format!("{members:?}").contains("seat: 5,")
+            );
         });
     });
 }

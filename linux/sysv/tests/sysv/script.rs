@@ -364,6 +364,7 @@ fn on_segment(random: &mut Rng) -> Call {
             &[
                 || Call::Attach(0x7000_0001, 0),
                 || Call::Attach(1, SHM_RND | SHM_REMAP),
+                || Call::Attach(!0xfff, 0),
             ],
         )(),
         5..8 => Call::Detach,
