@@ -121,7 +121,7 @@ mod tests {
 
     use super::*;
 
-    /// How many objects serve batches of one, after a larger batch.
+    /// How many objects serve batches of one. Larger batches must reuse theirs too.
     fn working_set<A: Allocator>() -> usize {
         let cycle = |count| {
             let objects: HashSet<_> = (0..count).map(|_| A::alloc(OBJECT_BYTES)).collect();
@@ -132,16 +132,14 @@ mod tests {
                 .for_each(|&object| unsafe { A::free(object, OBJECT_BYTES) });
             objects
         };
-        cycle(1_000);
-        (0..1_000)
-            .flat_map(|_| cycle(1))
-            .collect::<HashSet<_>>()
-            .len()
+        let used: HashSet<_> = (0..1_000).flat_map(|_| cycle(1)).collect();
+        assert_eq!(cycle(1_024), cycle(1_024));
+        used.len()
     }
 
     #[test]
     fn split_buckets_go_round_many_objects_where_lifo_reuses_one() {
-        assert!(working_set::<Split>() >= CAPACITY);
+        assert_eq!(working_set::<Split>(), CAPACITY);
         assert_eq!(working_set::<Lifo>(), 1);
     }
 }
