@@ -38,10 +38,7 @@ impl Intent {
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// Commits the transaction together with what must follow it.
     pub(crate) fn intend(&mut self, cell: Address, intent: Intent, subject: u32) {
-        self.store.store(
-            cell + INTENT.0 / 2,
-            u64::from(subject) << 32 | intent as u64,
-        );
+        self.store.set_pair(cell, INTENT, intent as u32, subject);
         self.store.commit();
     }
 

@@ -7,7 +7,6 @@ use crate::data::{Narrow, Ring, Wide, Words};
 use crate::error::{Result, ensure};
 use crate::flags::{IPC_NOWAIT, MSG_COPY, MSG_EXCEPT, MSG_NOERROR};
 use crate::intent::Intent;
-use crate::registry::Plan;
 use crate::wait::{self, Ending};
 use crate::{
     Address, Caller, Error, Id, Ipc, Key, Kind, Outcome, Ownership, Permissions, Pick, Privilege,
@@ -81,7 +80,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.get_object(
             (Kind::Queue, key, flags),
             0,
-            |_| Ok(Plan { size: 0, weight: 0 }),
+            |_| Ok(0),
             |ipc, queue| {
                 ipc.store.set(queue, CAPACITY, ipc.limit(limits::MSGMNB));
                 Ok(())

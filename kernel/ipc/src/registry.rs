@@ -39,12 +39,6 @@ impl From<Kind> for Table {
     }
 }
 
-/// What a new object is to be.
-pub struct Plan {
-    pub size: u64,
-    pub weight: u64,
-}
-
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
     #[inline]
     pub(crate) fn lock_registry(&mut self, table: Table) {
@@ -61,14 +55,15 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
-    /// What the three `get` calls share. `size` is the least that an existing object may have. `plan` checks
-    /// a new one. `furnish` fills it in, or fails before it has written anything.
+    /// What the three `get` calls share. `size` is a new object's, and the least that an existing one may
+    /// have. `weigh` checks a new one, and returns its weight.
+    /// `furnish` fills it in, or fails before it has written anything.
     #[inline]
     pub(crate) fn get_object(
         &mut self,
         (kind, key, flags): (Kind, Key, i32),
         size: u64,
-        plan: impl FnOnce(&Self) -> Result<Plan>,
+        weigh: impl FnOnce(&Self) -> Result<u64>,
         furnish: impl FnOnce(&mut Self, Address) -> Result<()>,
     ) -> Result<Id> {
         let table = Table::from(kind);
@@ -84,7 +79,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 return Ok(ipc.id_of(cell));
             }
             ensure(key == Key::PRIVATE || flags & IPC_CREAT != 0, Error::NoKey)?;
-            let plan = plan(ipc)?;
+            let weight = weigh(ipc)?;
             let most = [limits::SEMMNI, limits::MSGMNI, limits::SHMMNI][kind as usize];
             ensure(
                 ipc.store.get(table.0, LIVING) < ipc.limit(most),
@@ -95,12 +90,12 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             ipc.lock_object(cell);
             ipc.clear_own_words(cell);
             furnish(ipc, cell)?;
-            let owner = u64::from(ipc.caller.gid()) << 32 | u64::from(ipc.caller.uid());
-            ipc.store.store(cell + object::UID.0 / 2, owner);
-            ipc.store.store(cell + object::CREATOR_UID.0 / 2, owner);
-            ipc.store.set(cell, object::SIZE, plan.size);
-            ipc.store.set(cell, object::WEIGHT, plan.weight);
-            ipc.store.add(table.0, TOTAL, plan.weight as i64);
+            let (uid, gid) = (ipc.caller.uid(), ipc.caller.gid());
+            ipc.store.set_pair(cell, object::UID, uid, gid);
+            ipc.store.set_pair(cell, object::CREATOR_UID, uid, gid);
+            ipc.store.set(cell, object::SIZE, size);
+            ipc.store.set(cell, object::WEIGHT, weight);
+            ipc.store.add(table.0, TOTAL, weight as i64);
             ipc.stamp(cell, object::CHANGED);
             Ok(ipc.occupy(table, cell, key, flags as u32 & 0o777))
         })

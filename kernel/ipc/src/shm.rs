@@ -4,7 +4,7 @@
 use crate::data::{Narrow, Wide, Words};
 use crate::error::{Result, ensure};
 use crate::flags::{SHM_DEST, SHM_EXEC, SHM_LOCKED, SHM_RDONLY, SHM_REMAP, SHM_RND};
-use crate::registry::{self, Plan, Table};
+use crate::registry::{self, Table};
 use crate::{
     Address, Caller, Error, Id, Ipc, Key, Kind, Ownership, Permissions, Pick, Privilege, Store,
 };
@@ -62,7 +62,7 @@ pub struct Attach {
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// `shmget`.
     pub fn shmget(&mut self, key: Key, size: u64, flags: i32) -> Result<Id> {
-        let plan = |ipc: &Self| {
+        let weigh = |ipc: &Self| {
             ensure(
                 (1..=ipc.limit(limits::SHMMAX)).contains(&size),
                 Error::Invalid,
@@ -79,9 +79,9 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             )?;
             // No file is larger.
             ensure(i64::try_from(size).is_ok(), Error::Invalid)?;
-            Ok(Plan { size, weight })
+            Ok(weight)
         };
-        self.get_object((Kind::Segment, key, flags), size, plan, |ipc, segment| {
+        self.get_object((Kind::Segment, key, flags), size, weigh, |ipc, segment| {
             ipc.store.set(segment, CREATOR, ipc.caller.pid());
             Ok(())
         })

@@ -230,8 +230,7 @@ impl<'n> Member<'n> {
     }
 
     fn bury_seat(&mut self, seat: u32) {
-        let account = self.ipc().find_account(key_of(seat));
-        if let Some(account) = account {
+        if let Some(account) = self.ipc().find_account(key_of(seat)) {
             self.bury(account, seat);
         }
     }

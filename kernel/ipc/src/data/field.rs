@@ -83,6 +83,15 @@ pub trait Words: Store + Sized {
         self.store(at, field.write(|| self.load(at), value));
     }
 
+    /// Sets both halves of the word whose low half is `field`, in one store.
+    #[inline(always)]
+    fn set_pair(&mut self, record: Address, field: Narrow, low: u32, high: u32) {
+        self.store(
+            record + field.word(),
+            u64::from(high) << 32 | u64::from(low),
+        );
+    }
+
     /// A field that holds an address.
     #[inline(always)]
     fn link(&self, record: Address, field: Narrow) -> Option<Address> {

@@ -46,11 +46,11 @@ impl Ring {
     #[inline]
     pub fn push_back(self, store: &mut impl Store, member: Address) {
         let Some(first) = self.first(store) else {
-            self.tie(store, member, member, member);
+            store.set_pair(member, self.next, member, member);
             return store.set(self.owner, self.head, member);
         };
         let last = store.get(first, self.previous);
-        self.tie(store, member, last, first);
+        store.set_pair(member, self.next, first, last);
         store.set(last, self.next, member);
         store.set(first, self.previous, member);
     }
@@ -82,13 +82,5 @@ impl Ring {
     pub fn is_whole(self, store: &impl Store) -> bool {
         self.iter(store)
             .all(|member| store.get(store.get(member, self.next), self.previous) == member)
-    }
-
-    #[inline]
-    fn tie(self, store: &mut impl Store, member: Address, previous: Address, next: Address) {
-        store.store(
-            member + self.next.0 / 2,
-            u64::from(previous) << 32 | u64::from(next),
-        );
     }
 }

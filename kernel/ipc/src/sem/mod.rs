@@ -6,7 +6,7 @@ mod values;
 
 use crate::data::{Narrow, Wide, Words};
 use crate::error::{Result, ensure};
-use crate::registry::{self, Plan, Table};
+use crate::registry::{self, Table};
 use crate::{
     Address, Caller, Error, Id, Ipc, Key, Kind, Ownership, Permissions, Pick, Store, limits, object,
 };
@@ -51,13 +51,13 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             .ok()
             .filter(|&size| size <= self.limit(limits::SEMMSL))
             .ok_or(Error::Invalid)?;
-        let plan = |ipc: &Self| {
+        let weigh = |ipc: &Self| {
             ensure(size > 0, Error::Invalid)?;
             let total = ipc.store.get(Table::from(Kind::Set).0, registry::TOTAL);
             ensure(total + size <= ipc.limit(limits::SEMMNS), Error::Limit)?;
-            Ok(Plan { size, weight: size })
+            Ok(size)
         };
-        self.get_object((Kind::Set, key, flags), size, plan, |ipc, cell| {
+        self.get_object((Kind::Set, key, flags), size, weigh, |ipc, cell| {
             let words = 1 + 2 * size as u32;
             let block = ipc.store.allocate(words).ok_or(Error::OutOfMemory)?;
             ipc.store.clear(block, words);
@@ -105,9 +105,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
 
     #[inline]
     fn put_value(&mut self, set: Address, number: u32, value: i32, pid: u32) {
-        self.store.store(
-            self.semaphore(set, number),
-            u64::from(pid) << 32 | value as u64,
-        );
+        self.store
+            .set_pair(self.semaphore(set, number), VALUE, value as u32, pid);
     }
 }
