@@ -14,6 +14,7 @@
 mod fork_wait;
 mod harness;
 mod ipc_keys;
+mod ipc_ops;
 mod pid;
 mod ps;
 mod strategies;
@@ -62,6 +63,11 @@ const BENCHMARKS: &[Benchmark] = &[
         about: "System V keys in both stores, against the kernel and a linear scan",
         run: ipc_keys::run,
     },
+    Benchmark {
+        name: "ipc-ops",
+        about: "one program's System V calls, under throng run and on the kernel",
+        run: ipc_ops::run,
+    },
 ];
 
 #[global_allocator]
@@ -88,7 +94,10 @@ fn names() -> PossibleValuesParser {
 }
 
 fn main() -> ExitCode {
-    match zone::work_if_asked().unwrap_or_else(|| run(&Arguments::parse())) {
+    match zone::work_if_asked()
+        .or_else(ipc_ops::work_if_asked)
+        .unwrap_or_else(|| run(&Arguments::parse()))
+    {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("throng-bench: {error:#}");

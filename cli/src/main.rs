@@ -3,11 +3,14 @@
 //! Each command is a module. They share [`columns`] (what can be shown of a task, and how),
 //! [`select`] and [`sort`], and write through [`output`].
 
+mod arguments;
 mod columns;
 mod heap;
+mod ipc;
 mod locale;
 mod output;
 mod ps;
+mod run;
 mod select;
 mod sort;
 mod text;
@@ -22,9 +25,12 @@ use throng_scan::{Fields, Scan, Scope};
 const HELP: &str = "\
 Process bookkeeping that stays fast in a crowd.
 
-Usage: throng ps [OPTIONS]   list processes, as procps's ps does (see throng ps --help)
-       throng --version      show the version, and which reader a listing would use
-       throng --help
+Usage: throng ps [OPTIONS]      list processes, as procps's ps does
+       throng run -- COMMAND    run a program with System V IPC in user space
+       throng ipcs              list that IPC's objects, waiters and undo entries
+       throng ipcrm             remove its objects
+       throng --version         show the version, and which reader a listing would use
+       throng [COMMAND] --help
 
 A link to throng that is named ps runs that command.
 THRONG_READER=bpf or THRONG_READER=proc forces a reader.
@@ -35,6 +41,8 @@ THRONG_READER=bpf or THRONG_READER=proc forces a reader.
 enum Failure {
     /// One line for the user.
     Said(String),
+    /// The same, with an exit status of its own.
+    Status(u8, String),
     /// Whoever was reading the output has left, which is their right.
     ClosedPipe,
 }
@@ -47,6 +55,12 @@ impl From<String> for Failure {
 
 impl From<throng_scan::Error> for Failure {
     fn from(error: throng_scan::Error) -> Self {
+        Self::Said(error.to_string())
+    }
+}
+
+impl From<throng_sysv::OpenError> for Failure {
+    fn from(error: throng_sysv::OpenError) -> Self {
         Self::Said(error.to_string())
     }
 }
@@ -64,6 +78,9 @@ fn main() -> ExitCode {
     } else {
         match arguments.first().map(Vec::as_slice) {
             Some(b"ps") => ps::run(&arguments[1..]),
+            Some(b"run") => run::run(&arguments),
+            Some(b"ipcs") => ipc::list(&arguments),
+            Some(b"ipcrm") => ipc::remove(&arguments),
             Some(b"--version" | b"-V") => version(),
             None | Some(b"--help" | b"-h" | b"help") => output::say(HELP),
             Some(word) => {
@@ -74,6 +91,10 @@ fn main() -> ExitCode {
     match result {
         Ok(status) => status,
         Err(Failure::ClosedPipe) => ExitCode::SUCCESS,
+        Err(Failure::Status(status, cause)) => {
+            warn(cause);
+            status.into()
+        }
         Err(Failure::Said(cause)) => {
             warn(cause);
             ExitCode::FAILURE

@@ -3,7 +3,7 @@
 use crate::data::{Wide, Words};
 use crate::error::{Result, ensure};
 use crate::registry::Table;
-use crate::{Account, Address, Caller, Error, Id, Ipc, Key, Kind, Level, Store, object, tie};
+use crate::{Account, Address, Caller, Error, Ipc, Key, Kind, Level, Store, object, tie};
 
 /// At 0 the account is closing, and takes no new tie.
 const SHARERS: Wide = Wide(object::OWN_WORDS.start);
@@ -18,6 +18,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             let cell = ipc.vacancy(Table::ACCOUNTS, key)?;
             ipc.store.lock(Level::Account, cell + object::LOCK);
             ipc.store.set(cell, SHARERS, 1);
+            ipc.put_label(cell, [0; 2]);
             Ok(Account(ipc.occupy(Table::ACCOUNTS, cell, key, 0)))
         })
     }
@@ -74,38 +75,12 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         Ok(())
     }
 
-    /// Fills `found`, as far as it goes, with the account of each stake in an object and of each wait on it,
-    /// and that account's key. Returns how many there are. That is how a host finds whose death could change
-    /// the object.
-    pub fn tied_accounts(
-        &mut self,
-        kind: Kind,
-        id: Id,
-        found: &mut [Option<(Account, Key)>],
-    ) -> Result<usize> {
-        self.on(kind, id, |ipc, cell| {
-            let ties = tie::ring_of(cell).iter(&ipc.store);
-            let mut count = 0;
-            // An account stays as it is while it has a tie.
-            for account in ties.filter_map(|tie| ipc.store.link(tie, tie::ACCOUNT_CELL)) {
-                if let Some(slot) = found.get_mut(count) {
-                    *slot = Some((
-                        Account(ipc.id_of(account)),
-                        Key(ipc.store.get(account, object::KEY) as i32),
-                    ));
-                }
-                count += 1;
-            }
-            Ok(count)
-        })
-    }
-
     pub(crate) fn lock_open_account(&mut self, account: Account) -> Result<Address> {
         let cell = self.lock_account(account)?;
         ensure(self.store.get(cell, SHARERS) > 0, Error::Invalid).map(|()| cell)
     }
 
-    fn lock_account(&mut self, Account(id): Account) -> Result<Address> {
+    pub(crate) fn lock_account(&mut self, Account(id): Account) -> Result<Address> {
         let cell = self
             .cell_at(Table::ACCOUNTS, id.index())
             .ok_or(Error::Invalid)?;

@@ -234,7 +234,13 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             return Ok(());
         }
         match self.kind_of(cell) {
-            Kind::Set => tally.reached.add(store, store.get(cell, sem::SEMAPHORES)),
+            Kind::Set => {
+                tally.reached.add(store, store.get(cell, sem::SEMAPHORES));
+                check(
+                    self.are_adjustments_summed(cell),
+                    "a semaphore's sums of adjustments are wrong",
+                )?;
+            }
             Kind::Queue => {
                 check(msg::messages(cell).is_whole(store), "a queue is broken")?;
                 let held =

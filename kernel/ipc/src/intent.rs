@@ -36,9 +36,22 @@ impl Intent {
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
-    /// Commits the transaction together with what must follow it.
+    /// Ends a step, and records what must follow it.
     pub(crate) fn intend(&mut self, cell: Address, intent: Intent, subject: u32) {
         self.store.set_pair(cell, INTENT, intent as u32, subject);
+        self.step(cell);
+    }
+
+    /// Ends a step of the intent. If that takes a commit, a kill would leave work to be finished, and
+    /// so the waiters must be awake.
+    pub(crate) fn step(&mut self, cell: Address) {
+        if !self.store.has_room() {
+            self.commit_step(cell);
+        }
+    }
+
+    pub(crate) fn commit_step(&mut self, cell: Address) {
+        self.rouse(cell, u64::MAX);
         self.store.commit();
     }
 
@@ -48,7 +61,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.store.commit();
     }
 
-    /// Each arm ends by committing the next intent, or none.
+    /// Each arm ends by recording the next intent, or none.
     #[inline(never)]
     pub(crate) fn carry_out(&mut self, cell: Address) {
         while let Some(&intent) =

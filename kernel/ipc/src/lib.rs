@@ -58,6 +58,7 @@ mod control;
 mod data;
 mod error;
 pub mod flags;
+mod holders;
 mod intent;
 mod keys;
 mod limits;
@@ -69,20 +70,23 @@ mod shm;
 mod store;
 mod tie;
 mod units;
+mod vigil;
 mod wait;
 
 pub use audit::{Audit, Damage};
 pub use caller::{Caller, Privilege};
 pub use control::{Ownership, Permissions, Pick, Usage};
 pub use error::Error;
+pub use holders::{Bond, Holder};
 pub use limits::Limits;
 pub use lock_api;
 pub use msg::QueueStat;
 pub use sem::{SemOp, SemState, SetStat};
 pub use shm::{Attach, SegmentStat};
 pub use store::heap::{HeapStore, Namespace};
-pub use store::{Address, Level, MOST_WRITES, ROOT_WORDS, Store};
+pub use store::{Address, Level, MOST_STEP_WRITES, MOST_WRITES, ROOT_WORDS, Store};
 pub use units::{Account, Id, Key, Kind};
+pub use vigil::Attempt;
 pub use wait::{Outcome, Ticket};
 
 /// A namespace, as one caller uses it. It holds no lock between calls.

@@ -9,8 +9,8 @@ use crate::flags::{IPC_NOWAIT, MSG_COPY, MSG_EXCEPT, MSG_NOERROR};
 use crate::intent::Intent;
 use crate::wait::{self, Ending};
 use crate::{
-    Address, Caller, Error, Id, Ipc, Key, Kind, Outcome, Ownership, Permissions, Pick, Privilege,
-    Store,
+    Address, Bond, Caller, Error, Id, Ipc, Key, Kind, Outcome, Ownership, Permissions, Pick,
+    Privilege, Store,
 };
 use crate::{limits, object};
 
@@ -249,7 +249,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             }
             if self.store.get(message, LENGTH) > self.store.get(wait, WAIT_LENGTH) {
                 self.conclude(queue, wait, Err(Error::TooBig));
-                self.store.commit();
+                self.step(queue);
                 continue;
             }
             self.dequeue(queue, message, self.store.get(wait, wait::PID));
@@ -264,7 +264,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.for_each(wait::queue(queue, SENDERS), |ipc, wait| {
             if ipc.fits(queue, ipc.store.get(wait, WAIT_LENGTH)) {
                 ipc.conclude(queue, wait, Ok(Ending::Retry));
-                ipc.store.commit();
+                ipc.step(queue);
             }
         });
         self.fulfil(queue);
@@ -273,7 +273,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     pub(crate) fn recall_waiters(&mut self, queue: Address) {
         self.for_each(wait::queue(queue, RECEIVERS), |ipc, wait| {
             ipc.conclude(queue, wait, Ok(Ending::Retry));
-            ipc.store.commit();
+            ipc.step(queue);
         });
         self.intend(queue, Intent::Admit, 0);
     }
@@ -284,6 +284,21 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             ipc.store.free(message);
             ipc.store.commit();
         });
+    }
+
+    pub(crate) fn describe_queue_wait(&self, wait: Address) -> Bond {
+        let pid = self.store.get(wait, wait::PID);
+        match self.queue_of(wait).head == SENDERS {
+            true => Bond::Sending {
+                pid,
+                length: self.store.get(wait, WAIT_LENGTH),
+            },
+            false => Bond::Receiving {
+                pid,
+                wanted: self.store.get(wait, WAIT_TYPE) as i64,
+                is_except: self.store.get(wait, WAIT_FLAGS) as i32 & MSG_EXCEPT != 0,
+            },
+        }
     }
 
     /// Empty messages count too, or a queue could hold any number.

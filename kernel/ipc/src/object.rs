@@ -41,6 +41,8 @@ pub const WAITING: Wide = Wide(17);
 pub const TIE_TREE: Narrow = Narrow::low(18);
 pub const TIES: Narrow = Narrow::high(18);
 pub const LAST_SERIAL: Wide = Wide(19);
+/// Not 0 if a waiter may be dozing. In a set, it has a bit for each kind of adjustment that one cares about.
+pub const DOZERS: Wide = Wide(31);
 pub const CHANGED: Wide = Wide(20);
 const SPARE_WORDS: Wide = Wide(21);
 /// A stack for each order that is kept.
@@ -76,12 +78,15 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         id: Id,
         work: impl FnOnce(&mut Self, Address) -> Result<T>,
     ) -> Result<T> {
-        self.alone(|ipc| {
-            let cell = ipc.cell_at(kind.into(), id.index()).ok_or(Error::Invalid)?;
-            ipc.lock_object(cell);
-            ensure(ipc.holds(cell, id), Error::Invalid)?;
-            work(ipc, cell)
-        })
+        self.alone(
+            #[inline(always)]
+            |ipc| {
+                let cell = ipc.cell_at(kind.into(), id.index()).ok_or(Error::Invalid)?;
+                ipc.lock_object(cell);
+                ensure(ipc.holds(cell, id), Error::Invalid)?;
+                work(ipc, cell)
+            },
+        )
     }
 
     /// The same, under the registry's lock too.

@@ -151,6 +151,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     pub(crate) fn destroy(&mut self, cell: Address) {
         self.vacate(self.kind_of(cell).into(), cell);
         self.intend(cell, Intent::Remove, 0);
+        self.commit_step(cell);
         self.store.unlock(Level::Registry);
         self.carry_out(cell);
     }

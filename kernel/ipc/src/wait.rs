@@ -47,7 +47,7 @@ const QUEUE_LINKS: u32 = BODY;
 /// The queue that it is in while it is pending.
 const QUEUE_OWNER: Narrow = Narrow::low(BODY + 1);
 const QUEUE_HEAD: Narrow = Narrow::high(BODY + 1);
-const TOKEN: Wide = Wide(BODY + 2);
+pub const TOKEN: Wide = Wide(BODY + 2);
 /// `PENDING`, `DONE`, `RETRY` or an errno.
 const STATE: Narrow = Narrow::low(BODY + 3);
 pub const PID: Narrow = Narrow::high(BODY + 3);
@@ -91,13 +91,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         if_pending: Outcome,
     ) -> Result<Outcome> {
         self.alone(|ipc| {
-            let cell = ipc
-                .cell_at(ticket.kind.into(), ticket.id.index())
-                .ok_or(Error::Invalid)?;
-            ipc.lock_object(cell);
-            let wait = tie::tree_of(cell)
-                .find(&ipc.store, ticket.key)
-                .ok_or(Error::Invalid)?;
+            let (cell, wait) = ipc.lock_wait(ticket)?;
             let result = match ipc.store.get(wait, STATE) {
                 PENDING if if_pending != Outcome::Cancelled => return Ok(if_pending),
                 PENDING => Ok(if_pending),
@@ -113,6 +107,16 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             ipc.drop_wait(cell, wait);
             result
         })
+    }
+
+    /// Returns its object's cell too.
+    pub(crate) fn lock_wait(&mut self, ticket: Ticket) -> Result<(Address, Address)> {
+        let cell = self
+            .cell_at(ticket.kind.into(), ticket.id.index())
+            .ok_or(Error::Invalid)?;
+        self.lock_object(cell);
+        let wait = tie::tree_of(cell).find(&self.store, ticket.key);
+        Ok((cell, wait.ok_or(Error::Invalid)?))
     }
 
     /// Makes a pending wait with `own_words` of zeros, or fails before it has written anything.
@@ -158,14 +162,14 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.store.get(wait, STATE) == PENDING
     }
 
-    /// If its task has died, ends the wait so that nothing is spent on it, and commits.
+    /// If its task has died, ends the wait so that nothing is spent on it, as one step.
     pub(crate) fn pass_over_if_gone(&mut self, cell: Address, wait: Address) -> bool {
         let is_gone = self.caller.is_gone(self.store.get(wait, TOKEN));
         if is_gone {
             self.leave(cell, wait);
             self.store
                 .set(wait, STATE, Error::Interrupted.errno() as u32);
-            self.store.commit();
+            self.step(cell);
         }
         is_gone
     }

@@ -20,12 +20,12 @@ use throng_ipc::{Ipc, Key, Kind, Level, Outcome, Pick, SemOp};
 
 use self::rules::{Actor, Door, Events, Rules};
 use self::script::{ACTORS, Call, Referee, Step, World};
-use crate::directory::back;
-use crate::{Namespace, SharedStore, seat};
+use crate::{Namespace, SharedStore};
 
 thread_local! {
     /// How many more writes are allowed.
     static FUSE: Cell<Option<usize>> = const { Cell::new(None) };
+    static COMMITS_EVERY_STEP: Cell<bool> = const { Cell::new(false) };
     static LOCKINGS: RefCell<BTreeSet<Level>> = const { RefCell::new(BTreeSet::new()) };
 }
 
@@ -36,6 +36,11 @@ pub fn burn_fuse() {
         Some(0) => resume_unwind(Box::new(Killed)),
         left => FUSE.set(left.map(|left| left - 1)),
     }
+}
+
+/// As happens when the work is too long for the journal.
+pub fn commits_every_step() -> bool {
+    COMMITS_EVERY_STEP.get()
 }
 
 pub fn note_locking(level: Level) {
@@ -73,12 +78,7 @@ fn with_namespace(test: impl FnOnce(&Namespace)) {
         .unwrap();
     let mut namespace = Namespace::open(directory.path()).unwrap();
     namespace.seed = [1, 2];
-    back(
-        &namespace.directory.open("seats").unwrap(),
-        0,
-        3 * 8 * seat::WORDS as u64,
-    )
-    .unwrap();
+    namespace.back_seats(3).unwrap();
     test(&namespace);
 }
 
@@ -185,6 +185,22 @@ fn observe(world: &Rules<Seated>) -> String {
     seen
 }
 
+/// If no one comes after a kill, one who dozes and was not woken by then sleeps for ever.
+fn assert_none_oversleeps(world: &Rules<Seated>, at_kill: &Events, recovered: &Rules<Seated>) {
+    for (actor, pending) in world.pending.iter().enumerate() {
+        if let Some(pending) = pending
+            .as_ref()
+            .filter(|pending| pending.is_dozing && !at_kill.woken.contains(&actor))
+        {
+            let outcome = recovered
+                .door
+                .enter(&recovered.actor(actor))
+                .collect(pending.ticket, &mut [0; 700]);
+            assert_eq!(outcome, Ok(Outcome::Blocked(pending.ticket)));
+        }
+    }
+}
+
 /// A world in which each call is first tried with every kill.
 struct Gauntlet<'n> {
     world: Rules<Seated<'n>>,
@@ -225,6 +241,7 @@ impl Gauntlet<'_> {
                     ..rescuer
                 };
                 witness.door.enter(&witness.actor(0)).audit().unwrap();
+                assert_none_oversleeps(world, &wreck.2, &witness);
                 // Most stops recover to the same words.
                 let Snapshot(recovered, _, events) = Snapshot::take(&witness, words);
                 if known.insert(hasher.hash_one((recovered, events))) {
@@ -312,7 +329,14 @@ impl Referee<Gauntlet<'_>> {
     }
 }
 
-fn run_gauntlet(play: impl FnOnce(&mut Referee<Gauntlet>)) {
+fn run_gauntlet(play: impl Fn(&mut Referee<Gauntlet>)) {
+    for is_on in [false, true] {
+        COMMITS_EVERY_STEP.set(is_on);
+        run_gauntlet_once(&play);
+    }
+}
+
+fn run_gauntlet_once(play: impl FnOnce(&mut Referee<Gauntlet>)) {
     with_namespace(|namespace| {
         let world = Rules::new(Seated(namespace, WITNESS), rules::Ties::InAccounts);
         let mut referee = Referee::new(Gauntlet { world, stops: 0 });
@@ -363,7 +387,8 @@ fn long_work_on_a_set_survives_a_kill_at_every_write() {
     ];
     run_gauntlet(|referee| {
         calls
-            .into_iter()
+            .iter()
+            .cloned()
             .for_each(|(actor, call)| referee.call(actor, Kind::Set, call))
     });
 }
@@ -394,10 +419,12 @@ fn long_work_on_a_queue_and_a_segment_survives_a_kill_at_every_write() {
     ];
     run_gauntlet(|referee| {
         queue
-            .into_iter()
+            .iter()
+            .cloned()
             .for_each(|(actor, call)| referee.call(actor, Kind::Queue, call));
         segment
-            .into_iter()
+            .iter()
+            .cloned()
             .for_each(|(actor, call)| referee.call(actor, Kind::Segment, call));
     });
 }

@@ -1,16 +1,81 @@
 //! A namespace's files. They are opened by name each time, so no descriptor is kept for a program to close.
+//!
+//! These are raw system calls. The C library's may be cancellation points, or be wrapped by the like of
+//! fakeroot, whose wrappers make System V calls.
 
-use std::fs::{self, File, Permissions};
-use std::io;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{FallocateFlags, fallocate};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::fs::{self, CWD, FallocateFlags, Mode, OFlags, RenameFlags};
+use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::process::{Resource, getrlimit};
+use smallvec::SmallVec;
+use throng_ipc::Id;
 
-pub const STATE: &str = "state";
-pub const DRAFT: &str = "state.new";
+#[derive(Clone, Copy)]
+pub enum Name {
+    State,
+    /// The state, until it is whole.
+    NewState,
+    Seats,
+    Tokens(u32),
+    Segment(Id),
+    /// A segment that this seat is making, until it has its mode.
+    NewSegment(u32),
+}
+
+/// An open file, which is closed with a raw system call.
+pub struct Descriptor(RawFd);
+
+impl Descriptor {
+    /// It follows no link at the end of the path.
+    pub fn open(path: &Path, flags: OFlags, mode: Mode) -> Result<Self> {
+        let opened: OwnedFd = retry_on_intr(|| {
+            fs::openat(CWD, path, flags | OFlags::CLOEXEC | OFlags::NOFOLLOW, mode)
+        })?;
+        Ok(Self(opened.into_raw_fd()))
+    }
+
+    pub(crate) fn length(&self) -> Result<u64> {
+        fs::fstat(self).map(|status| status.st_size as u64)
+    }
+
+    pub(crate) fn lengthen(&self, length: u64) -> Result<()> {
+        check_length(length)?;
+        retry_on_intr(|| fs::ftruncate(self, length))
+    }
+
+    /// Gives a range of the file real blocks, so that using it through a mapping cannot raise `SIGBUS`.
+    pub(crate) fn back(&self, start: u64, length: u64) -> Result<()> {
+        check_length(start.saturating_add(length))?;
+        retry_on_intr(|| fs::fallocate(self, FallocateFlags::empty(), start, length))
+    }
+}
+
+/// Going past the limit would raise `SIGXFSZ`.
+fn check_length(length: u64) -> Result<()> {
+    match getrlimit(Resource::Fsize).current {
+        Some(limit) if length > limit => Err(Errno::FBIG),
+        _ => Ok(()),
+    }
+}
+
+impl AsFd for Descriptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: it is open until this is dropped.
+        unsafe { BorrowedFd::borrow_raw(self.0) }
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and is not used again.
+        unsafe { rustix::io::close(self.0) };
+    }
+}
 
 pub struct Directory {
     pub root: PathBuf,
@@ -20,58 +85,75 @@ pub struct Directory {
 }
 
 impl Directory {
-    pub fn path(&self, name: &str) -> PathBuf {
-        match name {
-            STATE | DRAFT => self.root.join(name),
-            _ => self.root.join(format!("{name}.{:016x}", self.tag)),
-        }
+    pub fn path(&self, name: Name) -> PathBuf {
+        self.with_path(name, Path::to_path_buf)
     }
 
-    pub fn open(&self, name: &str) -> io::Result<File> {
-        File::options()
-            .read(true)
-            .write(true)
-            .custom_flags(libc::O_NOFOLLOW)
-            .open(self.path(name))
+    pub fn open(&self, name: Name) -> Result<Descriptor> {
+        self.with_path(name, |path| {
+            Descriptor::open(path, OFlags::RDWR, Mode::empty())
+        })
     }
 
     /// Opens the file, or makes it for whoever may write to the directory.
-    pub fn open_or_make(&self, name: &str) -> io::Result<File> {
+    pub fn open_or_make(&self, name: Name) -> Result<Descriptor> {
         loop {
-            let writers = fs::metadata(&self.root)?.permissions().mode() & 0o222;
-            let mode = writers | writers << 1 | 0o600;
-            match File::options()
-                .read(true)
-                .write(true)
-                .create_new(true)
-                .mode(mode)
-                .open(self.path(name))
-            {
-                Ok(file) => {
-                    return file
-                        .set_permissions(Permissions::from_mode(mode))
-                        .map(|()| file);
-                }
-                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-                Err(_) => match self.open(name) {
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            let writers = fs::stat(&self.root)?.st_mode & 0o222;
+            let mode = Mode::from_raw_mode(writers | writers << 1 | 0o600);
+            let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
+            match self.with_path(name, |path| Descriptor::open(path, flags, mode)) {
+                Ok(file) => return fs::fchmod(&file, mode).map(|()| file),
+                Err(Errno::EXIST) => match self.open(name) {
+                    Err(Errno::NOENT) => {}
                     opened => return opened,
                 },
+                Err(errno) => return Err(errno),
             }
         }
     }
-}
 
-/// Gives a range of the file real blocks, so that using it through a mapping cannot raise `SIGBUS`.
-pub fn back(file: &File, start: u64, length: u64) -> io::Result<()> {
-    // Going past the limit would raise `SIGXFSZ`.
-    if getrlimit(Resource::Fsize)
-        .current
-        .is_some_and(|limit| start.saturating_add(length) > limit)
-    {
-        return Err(Errno::FBIG.into());
+    /// The same, but no one can find the file while the umask still narrows its mode.
+    pub fn open_or_publish(&self, name: Name, draft: Name) -> Result<Descriptor> {
+        match self.open(name) {
+            Err(Errno::NOENT) => {}
+            opened => return opened,
+        }
+        let published = self.open_or_make(draft).and_then(|file| {
+            self.rename(draft, name, RenameFlags::NOREPLACE)
+                .map(|()| file)
+        });
+        published.or_else(|_| {
+            let _ = self.remove(draft);
+            self.open_or_make(name)
+        })
     }
-    Ok(retry_on_intr(|| {
-        fallocate(file, FallocateFlags::empty(), start, length)
-    })?)
+
+    pub fn rename(&self, old: Name, new: Name, flags: RenameFlags) -> Result<()> {
+        self.with_path(old, |old| {
+            self.with_path(new, |new| match flags.is_empty() {
+                true => fs::rename(old, new),
+                false => fs::renameat_with(CWD, old, CWD, new, flags),
+            })
+        })
+    }
+
+    pub fn remove(&self, name: Name) -> Result<()> {
+        self.with_path(name, |path| fs::unlink(path))
+    }
+
+    pub fn with_path<T>(&self, name: Name, work: impl FnOnce(&Path) -> T) -> T {
+        let (mut path, tag) = (
+            SmallVec::<[u8; 256]>::from_slice(self.root.as_os_str().as_bytes()),
+            self.tag,
+        );
+        let _ = match name {
+            Name::State => write!(path, "/state"),
+            Name::NewState => write!(path, "/state.new"),
+            Name::Seats => write!(path, "/seats.{tag:016x}"),
+            Name::Tokens(number) => write!(path, "/token-{number}.{tag:016x}"),
+            Name::Segment(Id(id)) => write!(path, "/segment-{id}.{tag:016x}"),
+            Name::NewSegment(seat) => write!(path, "/draft-{seat}.{tag:016x}"),
+        };
+        work(Path::new(OsStr::from_bytes(&path)))
+    }
 }

@@ -17,7 +17,7 @@
 //! |---|---|
 //! | `state` | A header, and then the store's words |
 //! | `seats` | For each member, a *seat*: its journal, the locks that it holds, and its bell |
-//! | `token-N` | Nothing. A member holds a lock on one byte, its *token*, for as long as it lives |
+//! | `token-N` | Nothing. A member holds a lock on two bytes, its *token*, for as long as it lives |
 //! | `segment-ID` | A segment's memory |
 //!
 //! All but `state` have a suffix that is this namespace's alone.
@@ -27,16 +27,20 @@
 //! proves the holder dead, and makes the taker the only one to roll the journal back and release the locks.
 //! Both can be done twice, so it does not matter if the taker dies too.
 //!
-//! Each seat has an account, with its undo adjustments, waits and attachments. Whoever is about to read an
-//! object, or to wait on it, first closes the accounts of the dead that are tied to it.
+//! Undo adjustments, waits and attachments are kept in accounts. No one is told of a death, so whoever is
+//! about to get a result that one could change first closes the accounts of the dead that are tied to the object.
 
 #![cfg(all(target_os = "linux", target_pointer_width = "64"))]
 
+mod bell;
+mod burial;
 #[cfg(test)]
 mod crashes;
 mod directory;
 mod error;
 mod header;
+mod household;
+mod identity;
 mod mapping;
 mod member;
 mod namespace;
@@ -45,8 +49,18 @@ mod seat;
 mod segment;
 mod store;
 mod token;
+mod waiting;
 
 pub use error::OpenError;
+// For the preload library, which is released with this crate.
+#[doc(hidden)]
+pub use {
+    directory::Descriptor,
+    household::{Heir, Household},
+    process::page_bytes,
+    segment::Attachments,
+};
+
 pub use member::Member;
 pub use namespace::Namespace;
 pub use process::Process;

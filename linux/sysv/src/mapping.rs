@@ -1,11 +1,12 @@
 //! A shared mapping, seen as atomic words.
 
-use std::fs::File;
-use std::io;
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use rustix::io::{self, Errno};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+use crate::directory::Descriptor;
 
 /// It may reach far past the end of its file, to leave room for growth.
 pub struct Mapping {
@@ -19,18 +20,21 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    pub fn new(file: &File, words: usize) -> io::Result<Self> {
+    pub fn new(file: &Descriptor, words: usize) -> io::Result<Self> {
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks an unused address.
         let start =
             unsafe { mm::mmap(null_mut(), words * 8, protection, MapFlags::SHARED, file, 0) }?;
-        let mapping = Self {
-            start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?,
+        Ok(Self {
+            start: NonNull::new(start.cast()).ok_or(Errno::NOMEM)?,
             words,
-        };
-        // A core dump would otherwise walk all of it.
-        mapping.advise(Advice::LinuxDontDump)?;
-        Ok(mapping)
+        })
+    }
+
+    /// One that is mostly past the end of its file. A core dump would otherwise walk all of it.
+    pub fn vast(file: &Descriptor, words: usize) -> io::Result<Self> {
+        let mapping = Self::new(file, words)?;
+        mapping.advise(Advice::LinuxDontDump).map(|()| mapping)
     }
 
     pub fn keep_from_children(&self) -> io::Result<()> {
@@ -46,7 +50,7 @@ impl Mapping {
 
     fn advise(&self, advice: Advice) -> io::Result<()> {
         // SAFETY: neither advice changes the contents.
-        Ok(unsafe { mm::madvise(self.start.as_ptr().cast(), self.words * 8, advice) }?)
+        unsafe { mm::madvise(self.start.as_ptr().cast(), self.words * 8, advice) }
     }
 }
 

@@ -1,20 +1,17 @@
-//! A member: joining, waiting, and settling the affairs of the dead.
+//! A member: joining and leaving.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::mem::ManuallyDrop;
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicU32;
 
-use rustix::io::Errno;
-use throng_ipc::{Account, Error, Id, Ipc, Key, Kind, Outcome, SemOp, Ticket};
+use throng_ipc::{Error, Ipc};
 
+use crate::household::waits_key;
 use crate::mapping::Mapping;
-use crate::store::recover;
-use crate::token::{Token, hold_off_forks};
-use crate::{Namespace, OpenError, Process, SharedStore};
-
-/// How often a waiter looks for a death that concerns it.
-const VIGIL: Duration = Duration::from_millis(50);
+use crate::store::{recover, roll_back};
+use crate::token::hold_off_forks;
+use crate::waiting::Habits;
+use crate::{Attachments, Namespace, OpenError, Process, SharedStore};
 
 /// One user of a namespace, for one thread at a time.
 ///
@@ -22,46 +19,67 @@ const VIGIL: Duration = Duration::from_millis(50);
 /// attachments dropped. The child of a `fork` must not use it, and joins for itself.
 pub struct Member<'n> {
     pub(crate) process: Process<'n>,
-    /// Each attachment's segment and length, by address.
-    pub(crate) attachments: BTreeMap<usize, (Id, usize)>,
+    pub(crate) attachments: Attachments,
+    pub(crate) habits: Habits,
     token: ManuallyDrop<Mapping>,
-}
-
-fn key_of(seat: u32) -> Key {
-    Key(seat as i32 + 1)
+    /// Until then, a child inherits the token, and so the seat may be that child's.
+    is_settled_in: bool,
 }
 
 impl Namespace {
     /// Takes one of the 65,536 seats.
     pub fn join(&self) -> Result<Member<'_>, OpenError> {
-        let failed = |error| OpenError::Io(self.directory.root.clone(), error);
-        let no_forks = hold_off_forks();
+        let _no_forks = hold_off_forks();
+        let mut member = self.seat_member()?;
+        member.settle_in().map(|()| member)
+    }
+
+    /// Takes a seat, and clears up after its last member.
+    pub(crate) fn seat_member(&self) -> Result<Member<'_>, OpenError> {
         let (seat, token) = self.take_seat()?;
         recover(self, seat, &token);
-        let token = ManuallyDrop::new(token.keep().map_err(failed)?);
-        drop(no_forks);
+        let token = ManuallyDrop::new(
+            token
+                .keep()
+                .map_err(|errno| OpenError::Io(self.directory.root.clone(), errno.into()))?,
+        );
+        let process = Process::new(self, seat);
         let mut member = Member {
-            process: Process::new(self, seat),
-            attachments: BTreeMap::new(),
+            process,
+            attachments: Attachments::new(),
+            habits: Habits::default(),
             token,
+            is_settled_in: false,
         };
         member.bury_seat(seat);
         self.seat(seat).occupy(member.process.pid);
-        let account = member.ipc().open_account(key_of(seat));
-        member.process.account =
-            Some(account.map_err(|error| failed(io::Error::from_raw_os_error(error.errno())))?);
+        member
+            .open_waits_account()
+            .map_err(|error| self.cannot_join(error))?;
         Ok(member)
+    }
+
+    pub(crate) fn cannot_join(&self, error: Error) -> OpenError {
+        OpenError::Io(
+            self.directory.root.clone(),
+            io::Error::from_raw_os_error(error.errno()),
+        )
     }
 }
 
 impl<'n> Member<'n> {
     /// The rules. To read an object use [`settled`](Self::settled), and to wait, the methods below.
-    #[inline]
+    #[inline(always)]
     pub fn ipc(&mut self) -> Ipc<'_, SharedStore<'_>, Process<'n>> {
         Ipc::new(
             SharedStore::new(self.process.namespace, self.process.seat),
             &self.process,
         )
+    }
+
+    /// Reads the calling thread's IDs, groups and capabilities again.
+    pub fn refresh_credentials(&mut self) {
+        self.process.refresh_credentials();
     }
 
     /// For tests that bring their own callers. Only one may be in use at a time.
@@ -70,177 +88,40 @@ impl<'n> Member<'n> {
         SharedStore::new(self.process.namespace, self.process.seat)
     }
 
-    /// The rules, once no dead member has a stake in this object or a wait on it. That takes three system
-    /// calls for each other member that has one.
-    pub fn settled(&mut self, kind: Kind, id: Id) -> Ipc<'_, SharedStore<'_>, Process<'n>> {
-        self.settle(kind, id);
-        self.ipc()
+    /// The futex that it sleeps on. Setting the lowest bit cuts a sleep short.
+    #[doc(hidden)]
+    pub fn bell(&self) -> &'n AtomicU32 {
+        self.process.namespace.seat(self.process.seat).bell().0
     }
 
-    /// Settles the affairs of every dead member, and frees their seats. Returns how many there were.
-    pub fn bury_the_dead(&mut self) -> usize {
+    /// Makes a member of a household usable again after its thread ended within a call.
+    #[doc(hidden)]
+    pub fn recover(&mut self) -> Result<(), Error> {
+        roll_back(self.process.namespace, self.process.seat);
+        self.process.pay_owed_wake();
+        self.bell().store(0, std::sync::atomic::Ordering::SeqCst);
+        if let Some(account) = self.process.account.take() {
+            let _ = self.ipc().close_account(account);
+        }
+        self.open_waits_account()
+    }
+
+    /// Makes the seat this process's alone.
+    pub(crate) fn settle_in(&mut self) -> Result<(), OpenError> {
         let namespace = self.process.namespace;
-        let dead = |seat| Some((seat, Token::take(&namespace.directory, seat).ok()??));
-        let bury = |(seat, token)| {
-            recover(namespace, seat, &token);
-            self.bury_seat(seat);
-            namespace.mark_free(seat);
-        };
-        namespace
-            .seats_marked(true, 0)
-            .filter_map(dead)
-            .map(bury)
-            .count()
+        self.token
+            .keep_from_children()
+            .map_err(|errno| OpenError::Io(namespace.directory.root.clone(), errno.into()))?;
+        self.process.pid = std::process::id();
+        namespace.seat(self.process.seat).set_pid(self.process.pid);
+        self.is_settled_in = true;
+        Ok(())
     }
 
-    /// `semop`, or with a timeout `semtimedop`. A signal handler ends its sleep with [`Error::Interrupted`].
-    #[inline]
-    pub fn semop(&mut self, id: Id, ops: &[SemOp], timeout: Option<Duration>) -> Result<(), Error> {
-        // Otherwise no undo of the dead could turn a success into anything else. So a mutex is spared this.
-        if self.ipc().sem_may_fall(id) || ops.iter().any(|op| op.sem_op == 0) {
-            self.settle(Kind::Set, id);
-        }
-        let mut outcome = self.ipc().semop(id, ops);
-        if matches!(outcome, Err(Error::WouldBlock | Error::OutOfRange))
-            && self.settle(Kind::Set, id)
-        {
-            outcome = self.ipc().semop(id, ops);
-        }
-        self.see_through(outcome?, &mut [], timeout).map(drop)
-    }
-
-    /// `msgsnd`.
-    #[inline]
-    pub fn msgsnd(&mut self, id: Id, mtype: i64, text: &[u8], flags: i32) -> Result<(), Error> {
-        self.persist(&mut [], |member, _| {
-            member.ipc().msgsnd(id, mtype, text, flags)
-        })
-        .map(drop)
-    }
-
-    /// `msgrcv`. Returns the message's type and length.
-    #[inline]
-    pub fn msgrcv(
-        &mut self,
-        id: Id,
-        mtype: i64,
-        buffer: &mut [u8],
-        flags: i32,
-    ) -> Result<(i64, usize), Error> {
-        match self.persist(buffer, |member, buffer| {
-            member.ipc().msgrcv(id, mtype, buffer, flags)
-        })? {
-            Outcome::Received { mtype, length } => Ok((mtype, length)),
-            other => unreachable!("a receive ended as {other:?}"),
-        }
-    }
-
-    /// Makes a call on a queue until it need not be made again.
-    #[inline]
-    fn persist(
-        &mut self,
-        buffer: &mut [u8],
-        call: impl Fn(&mut Self, &mut [u8]) -> Result<Outcome, Error>,
-    ) -> Result<Outcome, Error> {
-        let mut outcome = call(self, buffer)?;
-        loop {
-            outcome = match self.see_through(outcome, buffer, None)? {
-                Outcome::Retry => call(self, buffer).map_err(|error| {
-                    if error == Error::Invalid {
-                        Error::Removed
-                    } else {
-                        error
-                    }
-                })?,
-                outcome => return Ok(outcome),
-            };
-        }
-    }
-
-    #[inline]
-    fn see_through(
-        &mut self,
-        outcome: Outcome,
-        buffer: &mut [u8],
-        timeout: Option<Duration>,
-    ) -> Result<Outcome, Error> {
-        match outcome {
-            Outcome::Blocked(ticket) => self.wait(ticket, buffer, timeout),
-            outcome => Ok(outcome),
-        }
-    }
-
-    /// Each look also takes the object's lock, which finishes whatever a killed waker began.
-    fn wait(
-        &mut self,
-        ticket: Ticket,
-        buffer: &mut [u8],
-        timeout: Option<Duration>,
-    ) -> Result<Outcome, Error> {
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let (kind, id) = ticket.object();
-        let reason = loop {
-            // No death can give a queue a message, or room.
-            if kind == Kind::Set {
-                self.settle(kind, id);
-            }
-            let left = deadline.map_or(VIGIL, |deadline| {
-                deadline.saturating_duration_since(Instant::now())
-            });
-            if left.is_zero() {
-                break Error::WouldBlock;
-            }
-            if self
-                .process
-                .namespace
-                .seat(self.process.seat)
-                .listen(left.min(VIGIL))
-                == Err(Errno::INTR)
-            {
-                break Error::Interrupted;
-            }
-            match self.ipc().collect(ticket, buffer)? {
-                Outcome::Blocked(_) => {}
-                outcome => return Ok(outcome),
-            }
-        };
-        match self.ipc().cancel(ticket, buffer)? {
-            Outcome::Cancelled | Outcome::Retry => Err(reason),
-            outcome => Ok(outcome),
-        }
-    }
-
-    /// Says whether it found anyone dead.
-    pub(crate) fn settle(&mut self, kind: Kind, id: Id) -> bool {
-        let (namespace, own) = (self.process.namespace, self.process.account);
-        let mut tied = vec![None; 8];
-        while let Ok(count) = self.ipc().tied_accounts(kind, id, &mut tied)
-            && count > tied.len()
-        {
-            tied = vec![None; 2 * count];
-        }
-        let others = tied
-            .into_iter()
-            .flatten()
-            .filter(|&(account, Key(key))| Some(account) != own && key > 0);
-        let seated = others.map(|(account, Key(key))| (account, key as u32 - 1));
-        // If the seat has a new member by now, that one has closed the account, and its id is stale.
-        let dead = seated.filter(|&(_, seat)| namespace.is_gone(seat));
-        dead.map(|(account, seat)| self.bury(account, seat)).count() > 0
-    }
-
-    fn bury_seat(&mut self, seat: u32) {
-        if let Some(account) = self.ipc().find_account(key_of(seat)) {
-            self.bury(account, seat);
-        }
-    }
-
-    /// Closes the account in its owner's name. Another member may be doing the same.
-    fn bury(&mut self, account: Account, seat: u32) {
-        let dead_pid = self.process.namespace.seat(seat).pid();
-        let own_pid = std::mem::replace(&mut self.process.pid, dead_pid);
-        let _ = self.ipc().close_account(account);
-        self.process.pid = own_pid;
+    fn open_waits_account(&mut self) -> Result<(), Error> {
+        let key = waits_key(self.process.seat);
+        self.process.account = Some(self.ipc().open_account(key)?);
+        Ok(())
     }
 }
 
@@ -252,7 +133,7 @@ impl Drop for Member<'_> {
         }
         let (namespace, seat) = (self.process.namespace, self.process.seat);
         // A panic within a call may have left a transaction, which only recovery can undo.
-        if !std::thread::panicking() {
+        if self.is_settled_in && !std::thread::panicking() {
             self.bury_seat(seat);
             namespace.mark_free(seat);
         }

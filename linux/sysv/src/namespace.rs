@@ -1,22 +1,22 @@
 //! Opening a namespace, and what all its members in a process share.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use rustix::fs::{FlockOperation, RenameFlags, flock};
+use rustix::io::{Errno, retry_on_intr};
 use rustix::rand::{GetRandomFlags, getrandom};
 use throng_ipc::Address;
 
-use crate::directory::{DRAFT, Directory, STATE, back};
+use crate::directory::{Descriptor, Directory, Name};
 use crate::mapping::Mapping;
 use crate::seat::{self, SEATS, Seat};
 use crate::token::{self, Token};
 use crate::{OpenError, header};
-
-const SEATS_FILE: &str = "seats";
 
 /// A word for every address, so that none needs a check.
 pub type Words = [AtomicU64; 1 << Address::BITS];
@@ -34,30 +34,34 @@ impl Namespace {
     /// Whoever can write to the directory can join, and can ignore every object's mode.
     pub fn open(directory: impl AsRef<Path>) -> Result<Self, OpenError> {
         let given = directory.as_ref();
+        if !given.join("state").exists() {
+            create(given).map_err(|error| OpenError::Io(given.into(), error))?;
+        }
+        Self::open_existing(given)
+    }
+
+    /// Opens the namespace in `directory`, and fails if there is none.
+    pub fn open_existing(directory: impl AsRef<Path>) -> Result<Self, OpenError> {
+        let given = directory.as_ref();
         let root =
             std::path::absolute(given).map_err(|error| OpenError::Io(given.into(), error))?;
         let mut directory = Directory { root, tag: 0 };
-        let failed = |path| move |error| OpenError::Io(path, error);
-        let state = match directory.open(STATE) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                create(&mut directory).map_err(|error| OpenError::Io(given.into(), error))?;
-                directory.open(STATE)
-            }
-            opened => opened,
-        };
-        let state = state.map_err(failed(directory.path(STATE)))?;
-        let seed = header::read(&state, &directory.path(STATE))?;
+        let state = directory
+            .open(Name::State)
+            .map_err(failure(&directory, Name::State))?;
+        let seed = directory.with_path(Name::State, |path| header::read(&state, path))?;
         directory.tag = header::checksum(seed);
-        let state = Mapping::new(&state, header::WORDS + size_of::<Words>() / 8)
-            .map_err(failed(directory.path(STATE)))?;
+        let state = Mapping::vast(&state, header::WORDS + size_of::<Words>() / 8)
+            .map_err(failure(&directory, Name::State))?;
         let seats = directory
-            .open(SEATS_FILE)
-            .and_then(|file| Mapping::new(&file, SEATS as usize * seat::WORDS));
+            .open(Name::Seats)
+            .and_then(|file| Mapping::vast(&file, SEATS as usize * seat::WORDS));
+        let seats = seats.map_err(failure(&directory, Name::Seats))?;
         Ok(Self {
+            directory,
             seed,
             state,
-            seats: seats.map_err(failed(directory.path(SEATS_FILE)))?,
-            directory,
+            seats,
         })
     }
 
@@ -76,7 +80,15 @@ impl Namespace {
 
     /// Whether the seat's member has died or left. In doubt, it has not.
     pub(crate) fn is_gone(&self, number: u32) -> bool {
-        self.seat(number).is_vacated() || Token::is_free(&self.directory, number).unwrap_or(false)
+        // A newcomer marks the seat as vacated before it keeps the token.
+        let seat = self.seat(number);
+        seat.is_vacated()
+            || Token::is_kept(&self.directory, number) == Ok(false)
+            || seat.is_vacated()
+    }
+
+    pub(crate) fn last_look(&self, hash: u32) -> &AtomicU64 {
+        &self.state.words()[header::LOOKS][hash as usize % header::LOOKS.len()]
     }
 
     /// The caller holds the space lock.
@@ -84,14 +96,15 @@ impl Namespace {
         let (backed, end) = (&self.state.words()[header::BACKED], u64::from(end));
         let old = backed.load(Acquire);
         if end > old {
-            let file = self.directory.open(STATE)?;
-            if !header::read(&file, Path::new(STATE))
+            let file = self.directory.open(Name::State)?;
+            if !header::read(&file, &self.directory.root)
                 .is_ok_and(|seed| header::checksum(seed) == self.directory.tag)
             {
                 return Err(io::Error::other("the namespace has been replaced"));
             }
             let extend = |new: u64| {
-                back(&file, (header::WORDS as u64 + old) * 8, (new - old) * 8).map(|()| new)
+                file.back((header::WORDS as u64 + old) * 8, (new - old) * 8)
+                    .map(|()| new)
             };
             backed.store(
                 extend(end + (end / 8).min(1 << 13)).or_else(|_| extend(end))?,
@@ -117,19 +130,31 @@ impl Namespace {
             .chain(self.seats_marked(false, 0))
             .chain(self.seats_marked(true, 0))
         {
-            let failed = |name: &str, error| OpenError::Io(self.directory.path(name), error);
             let token = Token::take(&self.directory, number)
-                .map_err(|error| failed(&token::file_name(number), error))?;
+                .map_err(failure(&self.directory, token::file_of(number)))?;
             if let Some(token) = token {
-                let bytes = seat::WORDS as u64 * 8;
-                let file = self.directory.open(SEATS_FILE);
-                file.and_then(|file| back(&file, u64::from(number) * bytes, bytes))
-                    .map_err(|error| failed(SEATS_FILE, error))?;
+                self.back_seats(u64::from(number) + 1)
+                    .map_err(failure(&self.directory, Name::Seats))?;
                 self.marks()[number as usize / 64].fetch_or(1 << (number % 64), Relaxed);
                 return Ok((number, token));
             }
         }
         Err(OpenError::Full(self.directory.root.clone()))
+    }
+
+    pub(crate) fn back_seats(&self, count: u64) -> Result<(), Errno> {
+        let (backed, bytes) = (
+            &self.state.words()[header::BACKED_SEATS],
+            seat::WORDS as u64 * 8,
+        );
+        let old = backed.load(Acquire);
+        if count > old {
+            self.directory
+                .open(Name::Seats)?
+                .back(old * bytes, (count - old) * bytes)?;
+            backed.fetch_max(count, Release);
+        }
+        Ok(())
     }
 
     /// The caller holds its token.
@@ -166,32 +191,35 @@ impl std::fmt::Debug for Namespace {
     }
 }
 
-/// `state` gets its name last, so a namespace that has one is whole.
-fn create(directory: &mut Directory) -> io::Result<()> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(&directory.root)?;
-    let draft = directory.open_or_make(DRAFT)?;
-    draft.lock()?;
-    let made = match fs::exists(directory.path(STATE))? {
-        true => fs::remove_file(directory.path(DRAFT)).or(Ok(())),
-        false => furnish(directory, &draft)
-            .and_then(|()| fs::rename(directory.path(DRAFT), directory.path(STATE))),
-    };
-    draft.unlock().and(made)
+fn failure(directory: &Directory, name: Name) -> impl FnOnce(Errno) -> OpenError {
+    move |errno| OpenError::Io(directory.path(name), errno.into())
 }
 
-fn furnish(directory: &mut Directory, draft: &File) -> io::Result<()> {
+/// `state` gets its name last, so a namespace that has one is whole.
+fn create(root: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(root)?;
+    let mut directory = Directory {
+        root: root.into(),
+        tag: 0,
+    };
+    let draft = directory.open_or_make(Name::NewState)?;
+    retry_on_intr(|| flock(&draft, FlockOperation::LockExclusive))?;
+    let made = match fs::exists(directory.path(Name::State))? {
+        true => directory.remove(Name::NewState).or(Ok(())),
+        false => furnish(&mut directory, &draft),
+    };
+    flock(&draft, FlockOperation::Unlock)?;
+    made
+}
+
+fn furnish(directory: &mut Directory, draft: &Descriptor) -> io::Result<()> {
     let mut seed = [[0; 8]; 2];
-    rustix::io::retry_on_intr(|| getrandom(seed.as_flattened_mut(), GetRandomFlags::empty()))?;
+    retry_on_intr(|| getrandom(seed.as_flattened_mut(), GetRandomFlags::empty()))?;
     let seed = seed.map(u64::from_ne_bytes);
     directory.tag = header::checksum(seed);
-    for name in (0..token::FILES)
-        .map(token::file_name)
-        .chain([SEATS_FILE.into()])
-    {
-        directory.open_or_make(&name)?;
+    for name in (0..token::FILES).map(token::file_of).chain([Name::Seats]) {
+        directory.open_or_make(name)?;
     }
-    header::write(draft, seed)
+    header::write(draft, seed)?;
+    Ok(directory.rename(Name::NewState, Name::State, RenameFlags::empty())?)
 }

@@ -1,40 +1,92 @@
 //! This process, as the rules' caller.
 
-use std::fs;
+use std::cell::Cell;
 
-use rustix::process::{getegid, geteuid, getgroups};
-use rustix::time::{ClockId, clock_gettime};
-use throng_ipc::{Account, Caller, Id};
+use rustix::process::{getegid, geteuid};
+use rustix::thread::{CapabilitySet, capabilities};
+use smallvec::SmallVec;
+use throng_ipc::{Account, Caller, Id, Privilege};
 
-use crate::{Namespace, segment};
+use crate::Namespace;
+use crate::bell::{Sleep, wake_one};
+use crate::directory::Name;
 
-/// A member as a [`Caller`], with the credentials that it had when it joined. Root has every privilege.
+/// A wake-up that waits for the object to be unlocked. On one core, the woken would otherwise run at once,
+/// only to sleep on the lock.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Owed {
+    /// No one would pay it.
+    Refused,
+    Nothing,
+    To(u32),
+}
+
+/// A member as a [`Caller`], with the credentials and capabilities that its thread had when it joined.
 #[derive(Clone, Debug)]
 pub struct Process<'n> {
     pub(crate) namespace: &'n Namespace,
     pub(crate) seat: u32,
     pub(crate) pid: u32,
     pub(crate) account: Option<Account>,
+    pub(crate) undo_account: Option<Account>,
+    pub(crate) attachments_account: Option<Account>,
+    owed: Cell<Owed>,
     uid: u32,
     gid: u32,
-    groups: Vec<u32>,
+    capabilities: CapabilitySet,
+    groups: SmallVec<[u32; 32]>,
 }
 
 impl<'n> Process<'n> {
     pub(crate) fn new(namespace: &'n Namespace, seat: u32) -> Self {
-        let groups = getgroups()
-            .unwrap_or_default()
-            .into_iter()
-            .map(|gid| gid.as_raw())
-            .collect();
-        Self {
+        let mut process = Self {
             namespace,
             seat,
             pid: std::process::id(),
             account: None,
-            uid: geteuid().as_raw(),
-            gid: getegid().as_raw(),
-            groups,
+            undo_account: None,
+            attachments_account: None,
+            owed: Cell::new(Owed::Refused),
+            uid: 0,
+            gid: 0,
+            capabilities: CapabilitySet::empty(),
+            groups: SmallVec::new(),
+        };
+        process.refresh_credentials();
+        process
+    }
+
+    pub(crate) fn refresh_credentials(&mut self) {
+        (self.uid, self.gid) = (geteuid().as_raw(), getegid().as_raw());
+        let by_uid = || {
+            if self.uid == 0 {
+                CapabilitySet::all()
+            } else {
+                CapabilitySet::empty()
+            }
+        };
+        self.capabilities = capabilities(None).map_or_else(|_| by_uid(), |sets| sets.effective);
+        // SAFETY: the second call is told how much room there is.
+        unsafe {
+            self.groups
+                .resize(libc::getgroups(0, std::ptr::null_mut()).max(0) as usize, 0);
+            if !self.groups.is_empty() {
+                let count = libc::getgroups(self.groups.len() as i32, self.groups.as_mut_ptr());
+                self.groups.truncate(count.max(0) as usize);
+            }
+        }
+    }
+
+    /// Until `pay_owed_wake`.
+    #[inline(always)]
+    pub(crate) fn allow_owed_wake(&self) {
+        self.owed.set(Owed::Nothing);
+    }
+
+    #[inline(always)]
+    pub(crate) fn pay_owed_wake(&self) {
+        if let Owed::To(seat) = self.owed.replace(Owed::Refused) {
+            wake_one(self.namespace.seat(seat).bell().0);
         }
     }
 }
@@ -57,11 +109,19 @@ impl Caller for Process<'_> {
 
     #[inline]
     fn now(&self) -> i64 {
-        clock_gettime(ClockId::RealtimeCoarse).tv_sec
+        // SAFETY: a null pointer is allowed.
+        unsafe { libc::time(std::ptr::null_mut()) }
     }
 
     fn wake(&self, token: u64) {
-        self.namespace.seat(token as u32).ring();
+        let bell = self.namespace.seat(token as u32).bell();
+        match bell.ring() {
+            Some(Sleep::Nap) if self.owed.get() == Owed::Nothing => {
+                self.owed.set(Owed::To(token as u32))
+            }
+            Some(_) => wake_one(bell.0),
+            None => {}
+        }
     }
 
     #[inline]
@@ -73,9 +133,18 @@ impl Caller for Process<'_> {
         self.groups.contains(&gid)
     }
 
+    fn may(&self, privilege: Privilege) -> bool {
+        self.capabilities.contains(match privilege {
+            Privilege::Access => CapabilitySet::IPC_OWNER,
+            Privilege::Resource => CapabilitySet::SYS_RESOURCE,
+            Privilege::Lock => CapabilitySet::IPC_LOCK,
+            _ => CapabilitySet::SYS_ADMIN,
+        })
+    }
+
     #[inline]
     fn undo_account(&self) -> Option<Account> {
-        self.account
+        self.undo_account.or(self.account)
     }
 
     #[inline]
@@ -84,14 +153,29 @@ impl Caller for Process<'_> {
     }
 
     fn is_gone(&self, token: u64) -> bool {
-        self.namespace.is_gone(token as u32)
+        let seat = token as u32;
+        seat != self.seat
+            && !self.namespace.seat(seat).bell().has_sleeper()
+            && self.namespace.is_gone(seat)
     }
 
     fn release(&self, id: Id) {
-        let _ = fs::remove_file(self.namespace.directory.path(&segment::file_name(id)));
+        let (directory, name) = (&self.namespace.directory, Name::Segment(id));
+        // A sticky directory keeps others' files, and the id will come back.
+        if directory.remove(name) == Err(rustix::io::Errno::PERM) {
+            let _ = directory
+                .open(name)
+                .and_then(|file| rustix::fs::ftruncate(file, 0));
+        }
     }
 
     fn page_bytes(&self) -> u64 {
-        rustix::param::page_size() as u64
+        page_bytes() as u64
     }
+}
+
+/// The size of a page.
+pub fn page_bytes() -> usize {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }

@@ -1,13 +1,11 @@
 //! One member's part of the `seats` file.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::time::Duration;
 
-use rustix::io::Errno;
-use rustix::thread::futex::{self, Timespec};
-use throng_ipc::{Address, MOST_WRITES};
+use throng_ipc::{Address, Key, MOST_WRITES};
 
+use crate::bell::Bell;
 use crate::mapping::futex_in;
 
 pub const SEATS: u32 = 1 << 16;
@@ -20,14 +18,12 @@ const LOCKS: usize = 1;
 const IS_VACATED: usize = 8;
 const PID: usize = 9;
 const BELL: usize = 10;
+/// If its member founded a household: the key of its undo account, and whose that is.
+const UNDO_KEY: usize = 11;
+const VOUCHER: usize = 12;
 /// Pairs of an address and its old value.
 const JOURNAL: usize = 16;
 const _: () = assert!(JOURNAL + 2 * MOST_WRITES <= WORDS);
-
-const QUIET: u32 = 0;
-const RUNG: u32 = 1;
-const ASLEEP: u32 = 2;
-const SPINS: u32 = 200;
 
 /// A place where a test can stop the caller, as a kill would.
 #[inline(always)]
@@ -36,24 +32,11 @@ pub fn may_die() {
     crate::crashes::burn_fuse();
 }
 
-/// Sleeps while the futex has this value, for so long at most. The limit makes a signal end it even under `SA_RESTART`.
-pub fn sleep(futex: &AtomicU32, value: u32, time: Duration) -> Result<(), Errno> {
-    let time = Timespec {
-        tv_sec: time.as_secs() as i64,
-        tv_nsec: time.subsec_nanos().into(),
-    };
-    futex::wait(futex, futex::Flags::empty(), value, Some(&time))
-}
-
-pub fn wake_one(futex: &AtomicU32) {
-    let _ = futex::wake(futex, futex::Flags::empty(), 1);
-}
-
 /// Its journal and locks are written only by the holder of its token.
 #[derive(Clone, Copy)]
 pub struct Seat<'n>(pub &'n [AtomicU64; WORDS]);
 
-impl Seat<'_> {
+impl<'n> Seat<'n> {
     /// Adds the entry that follows `length` others.
     #[inline(always)]
     pub fn record(self, length: usize, at: Address, old: u64) {
@@ -101,31 +84,34 @@ impl Seat<'_> {
     }
 
     pub fn occupy(self, pid: u32) {
-        self.0[PID].store(pid.into(), Relaxed);
+        self.set_pid(pid);
+        self.vouch(Key::PRIVATE, 0);
+        self.bell().0.store(0, SeqCst);
         self.0[IS_VACATED].store(0, SeqCst);
+    }
+
+    pub fn set_pid(self, pid: u32) {
+        self.0[PID].store(pid.into(), Relaxed);
     }
 
     pub fn pid(self) -> u32 {
         self.0[PID].load(Relaxed) as u32
     }
 
-    pub fn ring(self) {
-        let bell = futex_in(&self.0[BELL]);
-        if bell.swap(RUNG, SeqCst) == ASLEEP {
-            wake_one(bell);
-        }
+    pub fn vouch(self, undo_key: Key, voucher: u64) {
+        self.0[UNDO_KEY].store(undo_key.0 as u64, Relaxed);
+        self.0[VOUCHER].store(voucher, SeqCst);
     }
 
-    /// Waits for the bell, and silences it. It may have been rung long ago.
-    pub fn listen(self, time: Duration) -> Result<(), Errno> {
-        let bell = futex_in(&self.0[BELL]);
-        for _ in (0..SPINS).take_while(|_| bell.load(Relaxed) == QUIET) {
-            std::hint::spin_loop();
-        }
-        let slept = bell
-            .compare_exchange(QUIET, ASLEEP, SeqCst, SeqCst)
-            .map_or(Ok(()), |_| sleep(bell, ASLEEP, time));
-        bell.swap(QUIET, SeqCst);
-        slept
+    pub fn undo_key(self) -> Key {
+        Key(self.0[UNDO_KEY].load(Relaxed) as i32)
+    }
+
+    pub fn voucher(self) -> u64 {
+        self.0[VOUCHER].load(SeqCst)
+    }
+
+    pub fn bell(self) -> Bell<'n> {
+        Bell(futex_in(&self.0[BELL]))
     }
 }

@@ -4,12 +4,13 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use throng_ipc::{Address, Level, Store};
+use throng_ipc::{Address, Level, MOST_STEP_WRITES, MOST_WRITES, Store};
 
 use crate::Namespace;
+use crate::bell;
 use crate::mapping::futex_in;
 use crate::namespace::Words;
-use crate::seat::{self, Seat, may_die};
+use crate::seat::{Seat, may_die};
 use crate::token::Token;
 
 /// A lock is 0, or its holder's seat plus one, with this bit if anyone may be asleep on it.
@@ -70,7 +71,7 @@ impl<'m> SharedStore<'m> {
                 continue;
             }
             let number = (seen & !CONTENDED) - 1;
-            if (PATIENCE.is_zero() || seat::sleep(lock, marked, PATIENCE).is_err())
+            if (PATIENCE.is_zero() || bell::sleep(lock, marked, PATIENCE).is_err())
                 && lock.load(Relaxed) == marked
                 && let Ok(Some(token)) = Token::take(&self.namespace.directory, number)
             {
@@ -82,8 +83,13 @@ impl<'m> SharedStore<'m> {
 
 /// Undoes whatever the seat's last member left unfinished, and releases its locks.
 pub fn recover(namespace: &Namespace, number: u32, _: &Token) {
+    namespace.seat(number).vacate();
+    roll_back(namespace, number);
+}
+
+/// The caller has the seat's token, or is its member.
+pub fn roll_back(namespace: &Namespace, number: u32) {
     let (seat, words) = (namespace.seat(number), namespace.words());
-    seat.vacate();
     for (at, old) in seat.journal() {
         words[at as usize].store(old, Release);
         may_die();
@@ -100,7 +106,7 @@ pub fn recover(namespace: &Namespace, number: u32, _: &Token) {
 #[inline(always)]
 fn release(lock: &AtomicU32) {
     if lock.swap(0, Release) & CONTENDED != 0 {
-        seat::wake_one(lock);
+        bell::wake_one(lock);
     }
 }
 
@@ -162,6 +168,15 @@ impl Store for SharedStore<'_> {
         if at != 0 {
             release(futex_in(self.word(at)));
         }
+    }
+
+    #[inline]
+    fn has_room(&self) -> bool {
+        #[cfg(test)]
+        if crate::crashes::commits_every_step() {
+            return false;
+        }
+        self.journal_length + MOST_STEP_WRITES <= MOST_WRITES
     }
 
     #[inline(always)]

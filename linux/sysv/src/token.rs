@@ -1,20 +1,25 @@
-//! Who is alive. A seat's token is an open file description's lock on one byte of a file.
+//! Who is alive. A seat's token is an open file description's lock on two bytes of a file.
 //!
-//! The kernel keeps a file's locks in a list, so they are spread over several.
+//! The first byte gives the right to the seat. Only a living member holds the second too, so one who is
+//! clearing up after a death does not make the dead seem alive. The kernel keeps a file's locks in a list,
+//! so they are spread over several.
 
 use std::cell::Cell;
-use std::fs::File;
-use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
-use crate::directory::Directory;
+use rustix::io::{Errno, Result};
+
+use crate::directory::{Descriptor, Directory, Name};
 use crate::mapping::Mapping;
 
 pub const FILES: u32 = 32;
 
-pub fn file_name(seat: u32) -> String {
-    format!("token-{}", seat % FILES)
+const CLAIM: i64 = 0;
+const LIFE: i64 = 1;
+
+pub fn file_of(seat: u32) -> Name {
+    Name::Tokens(seat % FILES)
 }
 
 /// Keeps other threads from forking until it is dropped. A child would inherit the descriptor of a token
@@ -39,35 +44,35 @@ pub fn hold_off_forks() -> MutexGuard<'static, ()> {
     hold()
 }
 
-/// A token, held for a moment.
-pub struct Token(Option<File>, u32);
+/// The right to a seat, held for a moment.
+pub struct Token(Option<Descriptor>, u32);
 
 impl Token {
     /// `None` if someone has it.
-    pub fn take(directory: &Directory, seat: u32) -> io::Result<Option<Self>> {
-        let file = directory.open(&file_name(seat))?;
-        match control(&file, seat, libc::F_OFD_SETLK, libc::F_WRLCK) {
+    pub fn take(directory: &Directory, seat: u32) -> Result<Option<Self>> {
+        let file = directory.open(file_of(seat))?;
+        match control(&file, (seat, CLAIM), libc::F_OFD_SETLK, libc::F_WRLCK) {
             Ok(_) => Ok(Some(Self(Some(file), seat))),
-            Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
-                Ok(None)
-            }
-            Err(error) => Err(error),
+            Err(Errno::AGAIN | Errno::ACCESS) => Ok(None),
+            Err(errno) => Err(errno),
         }
     }
 
-    pub fn is_free(directory: &Directory, seat: u32) -> io::Result<bool> {
-        Ok(control(
-            &directory.open(&file_name(seat))?,
-            seat,
+    pub fn is_kept(directory: &Directory, seat: u32) -> Result<bool> {
+        control(
+            &directory.open(file_of(seat))?,
+            (seat, LIFE),
             libc::F_OFD_GETLK,
             libc::F_WRLCK,
-        )? == libc::F_UNLCK)
+        )
+        .map(|kind| kind != libc::F_UNLCK)
     }
 
-    /// Holds it through a mapping instead, which lasts until it is dropped, or until `exec` or death.
-    pub fn keep(mut self) -> io::Result<Mapping> {
-        let mapping = Mapping::new(self.0.as_ref().expect("it is held"), 1)?;
-        mapping.keep_from_children()?;
+    /// Holds both bytes through a mapping, which lasts until it is dropped, or until `exec` or death.
+    pub fn keep(mut self) -> Result<Mapping> {
+        let file = self.0.as_ref().expect("it is held");
+        let mapping = Mapping::new(file, 1)?;
+        control(file, (self.1, LIFE), libc::F_OFD_SETLK, libc::F_WRLCK)?;
         self.0 = None;
         Ok(mapping)
     }
@@ -77,24 +82,26 @@ impl Drop for Token {
     /// Closing is not enough, if another thread has forked meanwhile.
     fn drop(&mut self) {
         if let Some(file) = &self.0 {
-            let _ = control(file, self.1, libc::F_OFD_SETLK, libc::F_UNLCK);
+            let _ = control(file, (self.1, CLAIM), libc::F_OFD_SETLK, libc::F_UNLCK);
         }
     }
 }
 
-/// Returns the type of lock that the kernel wrote back.
-fn control(file: &File, seat: u32, command: i32, kind: i32) -> io::Result<i32> {
-    // Every other byte, so that no two locks are neighbours.
+/// Returns the type of lock that the kernel wrote back. `errno` is left as it was.
+fn control(file: &Descriptor, (seat, byte): (u32, i64), command: i32, kind: i32) -> Result<i32> {
     let mut lock = libc::flock {
         l_type: kind as i16,
         l_whence: libc::SEEK_SET as i16,
-        l_start: 2 * i64::from(seat),
+        l_start: 2 * i64::from(seat) + byte,
         l_len: 1,
         l_pid: 0,
     };
-    // SAFETY: these commands take a `flock`, which outlives the call.
-    match unsafe { libc::fcntl(file.as_raw_fd(), command, &mut lock) } {
-        0 => Ok(lock.l_type.into()),
-        _ => Err(io::Error::last_os_error()),
+    // SAFETY: these commands take a `flock`, which outlives the call. `errno` is this thread's.
+    unsafe {
+        let (errno, before) = (libc::__errno_location(), *libc::__errno_location());
+        match libc::fcntl(file.as_fd().as_raw_fd(), command, &mut lock) {
+            0 => Ok(lock.l_type.into()),
+            _ => Err(Errno::from_raw_os_error(errno.replace(before))),
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! Semaphore sets: how they are laid out, made and described.
 
+mod adjustments;
+mod judge;
 mod operate;
 mod serve;
 mod values;
@@ -7,6 +9,7 @@ mod values;
 use crate::data::{Narrow, Wide, Words};
 use crate::error::{Result, ensure};
 use crate::registry::{self, Table};
+use crate::store::space;
 use crate::{
     Address, Caller, Error, Id, Ipc, Key, Kind, Ownership, Permissions, Pick, Store, limits, object,
 };
@@ -23,14 +26,16 @@ const OPERATED: Wide = Wide(OWN + 1);
 const COMPOUND_WAITS: Wide = Wide(OWN + 2);
 /// The word of a set's two queues.
 const SET_QUEUES: u32 = OWN + 3;
-/// How many adjustments are below zero.
-const DEBTS: Wide = Wide(OWN + 4);
 
-// A semaphore is two words.
+// A semaphore.
+const SEMAPHORE_WORDS: u32 = 3;
 const VALUE: Narrow = Narrow::low(0);
 const PID: Narrow = Narrow::high(0);
 /// The word of its two queues.
 const QUEUES: u32 = 1;
+/// What undoing everything would take from it, and add to it. Both wrap, beyond 131,072 accounts.
+const DEBT: Narrow = Narrow::low(2);
+const CREDIT: Narrow = Narrow::high(2);
 
 /// `struct semid_ds`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +63,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             Ok(size)
         };
         self.get_object((Kind::Set, key, flags), size, weigh, |ipc, cell| {
-            let words = 1 + 2 * size as u32;
+            let words = 1 + SEMAPHORE_WORDS * size as u32;
             let block = ipc.store.allocate(words).ok_or(Error::OutOfMemory)?;
             ipc.store.clear(block, words);
             ipc.store.set(cell, SEMAPHORES, block);
@@ -88,6 +93,19 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
+    /// A word that changes with the semaphore's value. It takes no lock, so the set may be going.
+    #[inline]
+    pub(crate) fn glance_at_semaphore(&self, set: Address, number: u32) -> u64 {
+        let (block, offset) = (
+            self.store.get(set, SEMAPHORES),
+            1 + SEMAPHORE_WORDS * number,
+        );
+        match block != 0 && block.saturating_add(offset) < space::end(&self.store) {
+            true => self.store.load(block + offset),
+            false => 0,
+        }
+    }
+
     #[inline]
     fn set_size(&self, set: Address) -> u32 {
         self.store.get(set, object::SIZE) as u32
@@ -95,7 +113,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
 
     #[inline]
     fn semaphore(&self, set: Address, number: u32) -> Address {
-        self.store.get(set, SEMAPHORES) + 1 + 2 * number
+        self.store.get(set, SEMAPHORES) + 1 + SEMAPHORE_WORDS * number
     }
 
     #[inline]

@@ -1,12 +1,15 @@
-//! `semop`: judging a list of operations, and applying it or making it wait.
+//! `semop`: applying a list of operations, or making it wait.
 
-use super::{COMPOUND_WAITS, DEBTS, MOST_VALUE, OPERATED};
+use super::judge::Verdict;
+use super::{COMPOUND_WAITS, OPERATED};
 use crate::data::{Narrow, Words};
 use crate::error::{Result, ensure};
-use crate::flags::{IPC_NOWAIT, SEM_UNDO};
+use crate::flags::SEM_UNDO;
 use crate::intent::Intent;
 use crate::wait::{self, Ending};
-use crate::{Account, Address, Caller, Error, Id, Ipc, Kind, Outcome, Store, limits, object, tie};
+use crate::{
+    Account, Address, Attempt, Caller, Error, Id, Ipc, Kind, Outcome, Store, limits, object,
+};
 
 /// `struct sembuf`, with its layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +34,7 @@ impl SemOp {
     }
 
     #[inline]
-    fn has(self, flag: i32) -> bool {
+    pub(super) fn has(self, flag: i32) -> bool {
         i32::from(self.sem_flg) & flag != 0
     }
 
@@ -68,12 +71,6 @@ pub enum Ops<'a> {
     Kept(Address),
 }
 
-pub enum Verdict {
-    Go,
-    /// At the operation with this index.
-    Stop(u32),
-}
-
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// `semop`. For `semtimedop`, [cancel](Self::cancel) the ticket when the time is up.
     ///
@@ -81,6 +78,45 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// of several operations waits, that is every waiter on the set.
     #[inline]
     pub fn semop(&mut self, id: Id, ops: &[SemOp]) -> Result<Outcome> {
+        self.on_set(id, ops, |ipc, set, undo| {
+            match ipc.judge(set, Ops::Given(ops), undo.unzip().1)? {
+                Verdict::Go => ipc.operate(set, ops, undo).map(|()| Outcome::Done),
+                Verdict::Stop(index) => ipc.block(set, ops, undo.unzip().0, index),
+            }
+        })
+    }
+
+    /// `semop` for a host that learns of deaths late. It never waits, and gives no result that closing
+    /// another's account first could have changed.
+    #[inline(always)]
+    pub fn try_semop(&mut self, id: Id, ops: &[SemOp]) -> Result<Attempt> {
+        self.on_set(
+            id,
+            ops,
+            #[inline(always)]
+            |ipc, set, undo| {
+                let verdict = ipc.judge(set, Ops::Given(ops), undo.unzip().1);
+                let is_disputed = ipc.has_adjustments(set, ops)
+                    && ipc.is_disputed(set, ops, matches!(verdict, Ok(Verdict::Go)));
+                match verdict {
+                    Ok(Verdict::Stop(_)) => Ok(Attempt::MustWait { is_disputed }),
+                    _ if is_disputed => Ok(Attempt::InDoubt),
+                    verdict => verdict
+                        .and_then(|_| ipc.operate(set, ops, undo))
+                        .map(|()| Attempt::Done),
+                }
+            },
+        )
+    }
+
+    /// Checks the call, and runs `work` with the undo account and its stake, if they are needed.
+    #[inline(always)]
+    fn on_set<T>(
+        &mut self,
+        id: Id,
+        ops: &[SemOp],
+        work: impl FnOnce(&mut Self, Address, Option<(Account, Address)>) -> Result<T>,
+    ) -> Result<T> {
         ensure(
             ops.len() as u64 <= self.limit(limits::SEMOPM),
             Error::TooBig,
@@ -91,44 +127,58 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             true => Some(self.caller.undo_account().ok_or(Error::Invalid)?),
             false => None,
         };
-        self.on(Kind::Set, id, |ipc, set| {
-            let size = ipc.set_size(set);
-            let stake = match account {
-                Some(account) => Some(
-                    ipc.stake(set, account, size.div_ceil(4))
-                        .inspect(|_| ipc.store.commit())?,
-                ),
-                None => None,
-            };
-            ensure(
-                ops.iter().all(|op| u32::from(op.sem_num) < size),
-                Error::NoSemaphore,
-            )?;
-            ipc.check_access(set, if alters { object::WRITE } else { object::READ })?;
+        self.on(
+            Kind::Set,
+            id,
+            #[inline(always)]
+            |ipc, set| {
+                let size = ipc.set_size(set);
+                let undo = match account {
+                    Some(account) => Some((
+                        account,
+                        ipc.stake(set, account, size.div_ceil(4))
+                            .inspect(|_| ipc.store.commit())?,
+                    )),
+                    None => None,
+                };
+                ensure(
+                    ops.iter().all(|op| u32::from(op.sem_num) < size),
+                    Error::NoSemaphore,
+                )?;
+                ipc.check_access(set, if alters { object::WRITE } else { object::READ })?;
+                work(ipc, set, undo)
+            },
+        )
+    }
 
-            if let Verdict::Stop(index) = ipc.judge(set, Ops::Given(ops), stake)? {
-                return ipc.block(set, ops, account, index);
-            }
-            if ops.len() > STEP as usize {
-                ipc.apply_long(set, ops, account)?;
-            } else {
-                ipc.apply(
-                    set,
-                    Ops::Given(ops),
-                    0..ops.len() as u32,
-                    stake,
-                    ipc.caller.pid(),
-                );
-                ipc.stamp(set, OPERATED);
-            }
-            if alters && ipc.store.get(set, object::WAITING) > 0 {
-                ipc.intend(set, Intent::Serve, 0);
-                ipc.serve(set, Some(Ops::Given(ops)));
-            } else if ops.len() > STEP as usize {
-                ipc.fulfil(set);
-            }
-            Ok(Outcome::Done)
-        })
+    /// Applies operations that can go, and serves those whom that helps.
+    #[inline(always)]
+    fn operate(
+        &mut self,
+        set: Address,
+        ops: &[SemOp],
+        undo: Option<(Account, Address)>,
+    ) -> Result<()> {
+        let (account, stake) = undo.unzip();
+        if ops.len() > STEP as usize {
+            self.apply_long(set, ops, account)?;
+        } else {
+            self.apply(
+                set,
+                Ops::Given(ops),
+                0..ops.len() as u32,
+                stake,
+                self.caller.pid(),
+            );
+            self.stamp(set, OPERATED);
+        }
+        if self.store.get(set, object::WAITING) > 0 && ops.iter().any(|op| op.sem_op != 0) {
+            self.intend(set, Intent::Serve, 0);
+            self.serve(set, Some(Ops::Given(ops)));
+        } else if ops.len() > STEP as usize {
+            self.fulfil(set);
+        }
+        Ok(())
     }
 
     #[inline]
@@ -147,7 +197,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
-    pub(super) fn stopping_op(&self, wait: Address) -> SemOp {
+    pub(crate) fn stopping_op(&self, wait: Address) -> SemOp {
         self.op(Ops::Kept(wait), self.store.get(wait, STOPPED_AT))
     }
 
@@ -157,7 +207,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
-    /// Tries a pending wait, and commits. Returns its result if it now has one.
+    /// Tries a pending wait, as one step. Returns its result if it now has one.
     pub(super) fn try_wait(&mut self, set: Address, wait: Address) -> Option<Result<()>> {
         let verdict = self
             .stake_of(set, wait)
@@ -166,7 +216,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             Ok(Verdict::Stop(index)) => {
                 if index != self.store.get(wait, STOPPED_AT) {
                     self.store.set(wait, STOPPED_AT, index);
-                    self.store.commit();
+                    self.step(set);
                 }
                 None
             }
@@ -178,7 +228,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             }
             Err(error) => {
                 self.conclude(set, wait, Err(error));
-                self.store.commit();
+                self.step(set);
                 Some(Err(error))
             }
         }
@@ -205,68 +255,6 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             false => self.give_block(set, record),
         }
         self.intend(set, Intent::Serve, 0);
-    }
-
-    /// Whether all the operations could be applied in order. It writes nothing.
-    #[inline(always)]
-    fn judge(&self, set: Address, ops: Ops, stake: Option<Address>) -> Result<Verdict> {
-        let count = self.op_count(ops);
-        if count == 1 {
-            return self
-                .judge_one(set, self.op(ops, 0), stake, (0, 0))
-                .map(|goes| if goes { Verdict::Go } else { Verdict::Stop(0) });
-        }
-        self.judge_many(set, ops, stake)
-    }
-
-    fn judge_many(&self, set: Address, ops: Ops, stake: Option<Address>) -> Result<Verdict> {
-        // Only an operation whose semaphore may have been met needs to look back.
-        let mut met = [0u64; 16];
-        for index in 0..self.op_count(ops) {
-            let op = self.op(ops, index);
-            let (word, bit) = (
-                &mut met[usize::from(op.sem_num) / 64 % 16],
-                1 << (op.sem_num % 64),
-            );
-            let earlier =
-                (0..if *word & bit == 0 { 0 } else { index }).map(|earlier| self.op(ops, earlier));
-            let so_far = earlier
-                .filter(|earlier| earlier.sem_num == op.sem_num)
-                .fold((0, 0), |(all, undone), earlier| {
-                    let change = i32::from(earlier.sem_op);
-                    (
-                        all + change,
-                        undone + if earlier.has(SEM_UNDO) { change } else { 0 },
-                    )
-                });
-            *word |= bit;
-            if !self.judge_one(set, op, stake, so_far)? {
-                return Ok(Verdict::Stop(index));
-            }
-        }
-        Ok(Verdict::Go)
-    }
-
-    /// The pair is what earlier operations add to this semaphore: all, and those to be undone.
-    #[inline(always)]
-    fn judge_one(
-        &self,
-        set: Address,
-        op: SemOp,
-        stake: Option<Address>,
-        (all, undone): (i32, i32),
-    ) -> Result<bool> {
-        let (number, change) = (u32::from(op.sem_num), i32::from(op.sem_op));
-        let value = self.value(set, number) + all;
-        if value + change < 0 || (change == 0 && value != 0) {
-            return ensure(!op.has(IPC_NOWAIT), Error::WouldBlock).map(|()| false);
-        }
-        ensure(value + change <= MOST_VALUE, Error::OutOfRange)?;
-        if let Some(stake) = stake.filter(|_| op.has(SEM_UNDO)) {
-            let adjustment = i32::from(self.adjustment(stake, number)) - undone - change;
-            ensure(i16::try_from(adjustment).is_ok(), Error::OutOfRange)?;
-        }
-        Ok(true)
     }
 
     #[inline(always)]
@@ -350,26 +338,5 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         account
             .map(|account| self.find_stake(set, account).ok_or(Error::Interrupted))
             .transpose()
-    }
-
-    #[inline]
-    pub(super) fn adjustment(&self, stake: Address, number: u32) -> i16 {
-        self.store.short(stake + tie::BODY, number) as i16
-    }
-
-    #[inline]
-    pub(super) fn set_adjustment(
-        &mut self,
-        set: Address,
-        stake: Address,
-        number: u32,
-        adjustment: i16,
-    ) {
-        if (adjustment < 0) != (self.adjustment(stake, number) < 0) {
-            self.store
-                .add(set, DEBTS, if adjustment < 0 { 1 } else { -1 });
-        }
-        self.store
-            .set_short(stake + tie::BODY, number, adjustment as u16);
     }
 }

@@ -61,7 +61,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.fulfil(set);
     }
 
-    /// Commits the transaction, and moves waits as the coming or going of compound ones requires.
+    /// Moves waits as the coming or going of compound ones requires.
     pub(crate) fn regroup(&mut self, set: Address) {
         if self.store.get(set, COMPOUND_WAITS) > 0
             || set_queue(set, Aim::Alter).first(&self.store).is_some()
@@ -87,7 +87,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             while let Some(wait) = queue.last(&self.store) {
                 queue.remove(&mut self.store, wait);
                 self.join(set_queue(set, Aim::Alter), wait, Ring::push_front);
-                self.store.commit();
+                self.step(set);
             }
         }
     }
@@ -101,7 +101,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             queue.remove(&mut self.store, wait);
             let home = self.own_queue(set, self.op(Ops::Kept(wait), 0).sem_num.into(), Aim::Alter);
             self.join(home, wait, Ring::push_back);
-            self.store.commit();
+            self.step(set);
         }
     }
 

@@ -1,7 +1,7 @@
 //! Reading and setting values outright, and undoing a closed account's operations.
 
 use super::serve::{Aim, set_queue};
-use super::{DEBTS, MOST_VALUE, OPERATED, PID};
+use super::{DEBT, MOST_VALUE, OPERATED, PID};
 use crate::data::Words;
 use crate::error::{Result, ensure};
 use crate::intent::Intent;
@@ -115,19 +115,11 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
-    /// Whether closing some account could lower a semaphore of the set. It takes no lock. A host that learns
-    /// of deaths late need not look for them before a decrement unless this holds.
-    #[inline]
-    pub fn sem_may_fall(&self, id: Id) -> bool {
-        self.cell_at(Kind::Set.into(), id.index())
-            .is_some_and(|set| self.store.get(set, DEBTS) != 0)
-    }
-
     pub(crate) fn forget_adjustments(&mut self, set: Address, number: u32) {
         self.for_each_stake(set, |ipc, stake| {
             if ipc.adjustment(stake, number) != 0 {
                 ipc.set_adjustment(set, stake, number, 0);
-                ipc.store.commit();
+                ipc.step(set);
             }
         });
         self.intend(set, Intent::Serve, 0);
@@ -140,17 +132,17 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         );
         for number in 0..size {
             self.put_value(set, number, self.store.short(block + 1, number).into(), pid);
-            self.store.commit();
+            self.store.set_pair(self.semaphore(set, number), DEBT, 0, 0);
+            self.step(set);
         }
         self.for_each_stake(set, |ipc, stake| {
             for at in (0..size.div_ceil(4)).map(|word| stake + tie::BODY + word) {
                 if ipc.store.load(at) != 0 {
                     ipc.store.store(at, 0);
-                    ipc.store.commit();
+                    ipc.step(set);
                 }
             }
         });
-        self.store.set(set, DEBTS, 0);
         self.give_block(set, block);
         self.intend(set, Intent::Serve, 0);
     }
@@ -176,7 +168,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                     pid,
                 );
                 self.set_adjustment(set, stake, number, 0);
-                self.store.commit();
+                self.step(set);
             }
         }
         self.untie(set, stake);

@@ -12,6 +12,9 @@ pub const ROOT_WORDS: Address = 128;
 /// No transaction calls [`Store::store`] more often than this.
 pub const MOST_WRITES: usize = 480;
 
+/// No step of an object's long work calls it more often than this.
+pub const MOST_STEP_WRITES: usize = 320;
+
 /// What a lock guards. A caller holds at most one of each level, and takes them in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
@@ -61,6 +64,12 @@ pub trait Store {
 
     /// Ends the transaction, and releases the account and space locks.
     fn commit(&mut self);
+
+    /// Whether the transaction may go on through [one more step](MOST_STEP_WRITES) of an object's long work.
+    /// Work that ends within one transaction need not disturb those who [doze](crate::Ipc::doze).
+    fn has_room(&self) -> bool {
+        false
+    }
 
     /// Allocates a block in the transaction. Its first word is the allocator's. The others are the
     /// caller's, `words` in all, and hold anything. A transaction never allocates after it has freed.

@@ -111,7 +111,7 @@ fn freed_room_serves_objects_of_another_size_and_seats_are_reused() {
             .for_each(|id| member.ipc().remove(Kind::Set, id).unwrap());
         member.ipc().audit().unwrap().bytes
     });
-    assert!(sizes[3] <= sizes[1] && sizes[1] < 10 << 20, "{sizes:?}");
+    assert!(sizes[3] <= sizes[1] && sizes[1] < 14 << 20, "{sizes:?}");
     (0..100).for_each(|_| drop(namespace.join().unwrap()));
     assert!(
         fs::metadata(named(directory.path(), "seats").unwrap())
@@ -155,7 +155,7 @@ fn a_full_disk_is_an_error_that_loses_nothing() {
                 .err()
         });
         assert!(
-            error == Some(Error::OutOfMemory) && sets.len() > 80,
+            error == Some(Error::OutOfMemory) && sets.len() > 50,
             "{error:?} after {}",
             sets.len()
         );

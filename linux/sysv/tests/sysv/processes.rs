@@ -152,8 +152,12 @@ fn a_killed_waiter_is_not_counted_and_is_given_nothing() {
             let receiver =
                 Child::start(namespace, |member| _ = member.msgrcv(queue, 0, &mut [], 0));
             until(|| {
-                state(member, set).1 == 1
-                    && member.ipc().tied_accounts(Kind::Queue, queue, &mut []) == Ok(1)
+                let mut receivers = 0;
+                member
+                    .ipc()
+                    .bonds(Kind::Queue, queue, |_, _| receivers += 1)
+                    .unwrap();
+                (state(member, set).1, receivers) == (1, 1)
             });
             drop((waiter, receiver));
             change(member, set, 1, 0);
@@ -208,10 +212,7 @@ fn an_operation_does_not_succeed_on_what_the_dead_would_undo() {
                     member.semop(set, &[SemOp::new(0, tried, IPC_NOWAIT)], None),
                     result
                 );
-                assert_eq!(
-                    (state(member, set).0, member.ipc().sem_may_fall(set)),
-                    (value, false)
-                );
+                assert_eq!(state(member, set).0, value);
             }
         });
     });

@@ -86,6 +86,8 @@ impl Caller for Actor<'_> {
 pub struct Pending {
     pub ticket: Ticket,
     pub step: Step,
+    #[allow(dead_code, reason = "the crash tests read it")]
+    pub is_dozing: bool,
 }
 
 #[derive(Clone)]
@@ -288,8 +290,10 @@ impl<D: Door> Rules<D> {
         let answer = match outcome {
             Ok(Outcome::Blocked(ticket)) if is_timed => return self.cancel(ticket, step),
             Ok(Outcome::Blocked(ticket)) => {
+                let is_dozing = self.door.enter(&self.actor(step.actor)).doze(ticket);
                 return self.pending[step.actor] = Some(Pending {
                     ticket,
+                    is_dozing,
                     step: step.clone(),
                 });
             }
@@ -330,15 +334,16 @@ impl<D: Door> World for Rules<D> {
     }
 
     fn interrupt(&mut self, actor: usize) {
-        let Pending { ticket, step } = self.pending[actor].take().expect("it is blocked");
+        let Pending { ticket, step, .. } = self.pending[actor].take().expect("it is blocked");
         self.cancel(ticket, &step);
     }
 
     fn answers(&mut self) -> Vec<(usize, Answer)> {
         while let Some(actor) = self.events.get_mut().woken.pop_first() {
-            let Pending { ticket, step } = self.pending[actor]
-                .take()
-                .expect("only the blocked are woken");
+            // One whose own call roused the dozers may have given up since.
+            let Some(Pending { ticket, step, .. }) = self.pending[actor].take() else {
+                continue;
+            };
             self.advance(&step, |ipc, buffer| ipc.collect(ticket, buffer));
         }
         std::mem::take(&mut self.answers)

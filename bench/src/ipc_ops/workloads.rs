@@ -1,0 +1,161 @@
+//! The program. It uses only the C library, and does not know whose IPC it has.
+
+use std::io::{Read, Write};
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use throng_testkit::{allowed_cpus, move_to};
+
+use super::calls::{SEM_UNDO, Set, check, fork, reap_all, shared_counters};
+
+pub const KEYS: usize = 31_900;
+pub const CONTENDERS: usize = 32;
+pub const ATTACHED: usize = 5_000;
+
+const FIRST_KEY: i32 = 0x42_4242;
+const SAMPLE_TIME: Duration = Duration::from_millis(150);
+
+/// The mean over as many batches as fit in a sample, after one that is not timed.
+fn repeat(mut once: impl FnMut() -> Result<()>) -> Result<f64> {
+    const BATCH: u32 = 1_000;
+    let mut batch = || (0..BATCH).try_for_each(|_| once());
+    batch()?;
+    let (start, mut count) = (Instant::now(), 0);
+    while start.elapsed() < SAMPLE_TIME {
+        batch()?;
+        count += BATCH;
+    }
+    Ok(start.elapsed().as_nanos() as f64 / f64::from(count))
+}
+
+fn time_semop(set: Set, flags: i16) -> Result<f64> {
+    repeat(|| Ok(set.add(0, 1, flags).and_then(|()| set.add(0, -1, flags))?)).map(|pair| pair / 2.0)
+}
+
+pub fn up_and_down(flags: i16) -> Result<f64> {
+    time_semop(Set::get(FIRST_KEY, 1)?, flags)
+}
+
+pub fn send_and_receive() -> Result<f64> {
+    // A type, and 64 bytes.
+    let (mut sent, mut received) = ([1i64; 9], [0i64; 9]);
+    // SAFETY: each buffer is as long as its call is told.
+    unsafe {
+        let queue = check(libc::msgget(libc::IPC_PRIVATE, 0o600))?;
+        repeat(|| {
+            sent[8] += 1;
+            check(libc::msgsnd(queue, sent.as_ptr().cast(), 64, 0))?;
+            let length = libc::msgrcv(queue, received.as_mut_ptr().cast(), 64, 0, 0);
+            ensure!(length == 64 && received[8] == sent[8], "a message was lost");
+            Ok(())
+        })
+    }
+}
+
+/// Creating every key, and then looking each up.
+pub fn keys() -> Result<[f64; 2]> {
+    let mut sets = vec![Set::get(libc::IPC_PRIVATE, 1)?; KEYS];
+    let start = Instant::now();
+    for (key, set) in (FIRST_KEY..).zip(&mut sets) {
+        *set = Set::get(key, 1)?;
+    }
+    let created = start.elapsed();
+    for (key, &set) in (FIRST_KEY..).zip(&sets) {
+        ensure!(Set::get(key, 1)? == set, "a key found another id");
+    }
+    Ok([created, start.elapsed() - created].map(|time| time.as_nanos() as f64 / KEYS as f64))
+}
+
+/// This process is on the first core, and its partner on the one with this index.
+pub fn round_trip(partner_core: usize) -> Result<f64> {
+    let (set, cores, [is_over, ..]) = (Set::get(FIRST_KEY, 2)?, allowed_cpus(), shared_counters()?);
+    fork(|| {
+        move_to(cores[partner_core]);
+        loop {
+            set.add(0, -1, 0)?;
+            if is_over.load(Relaxed) != 0 {
+                return Ok(());
+            }
+            set.add(1, 1, 0)?;
+        }
+    })?;
+    move_to(cores[0]);
+    let time = repeat(|| Ok(set.add(0, 1, 0).and_then(|()| set.add(1, -1, 0))?))?;
+    is_over.store(1, Relaxed);
+    set.add(0, 1, 0)?;
+    reap_all().map(|()| time)
+}
+
+/// Each takes the semaphore, counts under it without an atomic step, and gives it back.
+pub fn contend(flags: i16, held_us: u64) -> Result<f64> {
+    let (set, [guarded, turns, started, .., is_over]) =
+        (Set::get(FIRST_KEY, 1)?, shared_counters()?);
+    for _ in 0..CONTENDERS {
+        fork(|| {
+            started.fetch_add(1, Relaxed);
+            let mut own = 0;
+            while is_over.load(Relaxed) == 0 {
+                set.add(0, -1, flags)?;
+                let count = guarded.load(Relaxed);
+                if held_us > 0 {
+                    let start = Instant::now();
+                    while start.elapsed() < Duration::from_micros(held_us) {}
+                }
+                guarded.store(count + 1, Relaxed);
+                set.add(0, 1, flags)?;
+                own += 1;
+            }
+            turns.fetch_add(own, Relaxed);
+            Ok(())
+        })?;
+    }
+    while started.load(Relaxed) < CONTENDERS as u64 {
+        thread::yield_now();
+    }
+    set.add(0, 1, 0)?;
+    thread::sleep(SAMPLE_TIME / 3);
+    let (start, before) = (Instant::now(), guarded.load(Relaxed));
+    thread::sleep(2 * SAMPLE_TIME);
+    let (took, count) = (start.elapsed(), guarded.load(Relaxed) - before);
+    is_over.store(1, Relaxed);
+    reap_all()?;
+    ensure!(
+        guarded.load(Relaxed) == turns.load(Relaxed),
+        "two held the semaphore at once"
+    );
+    Ok(took.as_nanos() as f64 / count as f64)
+}
+
+/// The call alone, in children of a process that has made none.
+pub fn first_call() -> Result<f64> {
+    const PROCESSES: i32 = 200;
+    let ((mut reader, writer), mut total) = (std::io::pipe()?, 0);
+    for key in FIRST_KEY..FIRST_KEY + PROCESSES {
+        fork(|| {
+            let start = Instant::now();
+            Set::get(key, 1)?;
+            Ok((&writer).write_all(&start.elapsed().as_nanos().to_ne_bytes())?)
+        })?;
+        reap_all()?;
+        let mut time = [0; 16];
+        reader.read_exact(&mut time)?;
+        total += u128::from_ne_bytes(time);
+    }
+    Ok(total as f64 / f64::from(PROCESSES))
+}
+
+pub fn among_attached() -> Result<f64> {
+    let (set, _segment) = (Set::get(FIRST_KEY, 2)?, shared_counters()?);
+    for _ in 0..ATTACHED {
+        fork(|| Ok(set.add(0, 1, SEM_UNDO).and_then(|()| set.add(1, -1, 0))?))?;
+    }
+    // Until all have come, and have gone to sleep.
+    set.add(0, -(ATTACHED as i16), 0)?;
+    set.add(0, ATTACHED as i16, 0)?;
+    thread::sleep(SAMPLE_TIME);
+    let time = time_semop(set, SEM_UNDO)?;
+    set.add(1, ATTACHED as i16, 0)?;
+    reap_all().map(|()| time)
+}

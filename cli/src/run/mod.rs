@@ -1,0 +1,147 @@
+//! `throng run`: a program and its descendants, on throng's System V IPC.
+//!
+//! With `--namespace`, throng becomes the program. Otherwise it stays as its parent, to remove the private
+//! namespace afterwards.
+
+mod home;
+mod private;
+mod program;
+mod strict;
+mod supervisor;
+mod users;
+
+use std::env;
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use throng_preload::NAMESPACE_VARIABLE;
+use throng_sysv::Namespace;
+
+use self::home::Home;
+use self::private::Private;
+use crate::{Failure, arguments};
+
+// As env(1) has them.
+const FAILED: u8 = 125;
+const CANNOT_RUN: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// Runs a dynamically linked program and its children with System V IPC in user space.
+#[derive(clap::Parser)]
+#[command(
+    bin_name = "throng run",
+    after_help = "The exit status is COMMAND's, or 125 if throng fails, 126 if COMMAND cannot be run, and 127 if it is not found.\nTHRONG_TMPDIR chooses where private namespaces and the library are kept."
+)]
+struct Options {
+    /// Use a lasting namespace, shared with whoever can write to DIR, instead of a private one
+    #[arg(long, value_name = "DIR")]
+    namespace: Option<PathBuf>,
+
+    /// Make the kernel's System V calls fail with ENOSYS, for descendants that escape the library
+    #[arg(long)]
+    strict: bool,
+
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+static WAS_SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
+
+/// Rust's runtime ignores `SIGPIPE` before `main`, and the program must get what throng was given.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_SIGPIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        WAS_SIGPIPE_IGNORED.store(supervisor::is_ignored(libc::SIGPIPE), Relaxed);
+    }
+    note
+};
+
+pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+    start(arguments::parse(words, FAILED.into())).map_err(|failure| match failure {
+        Failure::Said(cause) => Failure::Status(FAILED, cause),
+        other => other,
+    })
+}
+
+/// The private namespaces of this user that exist.
+pub fn private_namespaces() -> Vec<PathBuf> {
+    Home::for_namespaces()
+        .map(|home| private::list(&home))
+        .unwrap_or_default()
+}
+
+fn start(options: Options) -> Result<ExitCode, Failure> {
+    let name = &options.command[0];
+    let program = program::find(name)?;
+    program::check(&program)?;
+    let mut command = Command::new(&program);
+    command
+        .arg0(name)
+        .args(&options.command[1..])
+        .env("LD_PRELOAD", preload_list(&home::unpack_library()?));
+    // SAFETY: the closure makes one system call.
+    unsafe {
+        command.pre_exec(|| {
+            supervisor::set_ignored(libc::SIGPIPE, WAS_SIGPIPE_IGNORED.load(Relaxed));
+            Ok(())
+        })
+    };
+    if options.strict {
+        strict::forbid_kernel_ipc()
+            .map_err(|error| format!("cannot install the seccomp filter for --strict: {error}"))?;
+    }
+    let cannot_run = |error: io::Error| {
+        let status = if error.kind() == io::ErrorKind::NotFound {
+            NOT_FOUND
+        } else {
+            CANNOT_RUN
+        };
+        Failure::Status(status, format!("cannot run {}: {error}", program.display()))
+    };
+
+    if let Some(directory) = options.namespace {
+        // Joining shows now whether the program will be able to.
+        drop(Namespace::open(&directory)?.join()?);
+        let directory = directory
+            .canonicalize()
+            .map_err(|error| format!("cannot use {}: {error}", directory.display()))?;
+        return Err(cannot_run(
+            command.env(NAMESPACE_VARIABLE, directory).exec(),
+        ));
+    }
+    let signals = supervisor::Signals::hold();
+    let home = Home::for_namespaces()?;
+    private::sweep(&home);
+    let namespace = Private::create(&home)?;
+    let ending = supervisor::run(
+        command.env(NAMESPACE_VARIABLE, namespace.directory()),
+        &signals,
+    );
+    namespace.finish(
+        ending
+            .as_ref()
+            .map_or(Some(false), |ending| ending.has_descendants),
+    );
+    Ok(ending.map_err(cannot_run)?.pass_on())
+}
+
+/// What was there stays first, as a sanitizer's runtime needs. The library of an outer run gives way.
+fn preload_list(library: &Path) -> OsString {
+    let old = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let kept = old
+        .as_bytes()
+        .split(|byte| b" :".contains(byte))
+        .filter(|entry| !entry.is_empty() && !home::is_library(entry));
+    OsString::from_vec(
+        kept.chain([library.as_os_str().as_bytes()])
+            .collect::<Vec<_>>()
+            .join(&b':'),
+    )
+}

@@ -1,0 +1,182 @@
+/* libc's System V functions, and syscall(). */
+
+#include "shim.h"
+
+#include <linux/futex.h>
+#include <stdarg.h>
+#include <sys/msg.h>
+#include <sys/sem.h>
+#include <sys/shm.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+DECLARE_NEXT(syscall)
+DECLARE_NEXT(pthread_cancel)
+
+__thread struct thread self __attribute__((tls_model("initial-exec")));
+
+/* The cancellation of a thread that is blocked reaches us as this. */
+#define CANCELLED (-ECANCELED)
+
+/* The unwinding starts here, with no frame of Rust's on the stack. If cancellation is disabled, the call
+ * is made again. */
+#define CANCELLABLE(call) ({ \
+    long outcome_; \
+    do { \
+        if (unlikely(__atomic_load_n(&self.is_cancelled, __ATOMIC_RELAXED))) \
+            __atomic_store_n(&self.is_cancelled, 0, __ATOMIC_SEQ_CST); \
+        pthread_testcancel(); \
+        outcome_ = call; \
+    } while (unlikely(outcome_ == CANCELLED)); \
+    outcome_; \
+})
+
+EXPORT int semget(key_t key, int nsems, int flags)
+{
+    return with_errno(CALL(throng_semget, key, nsems, flags));
+}
+
+EXPORT int semop(int id, struct sembuf *ops, size_t count)
+{
+    return with_errno(CALL(throng_semtimedop, id, ops, count, NULL));
+}
+
+EXPORT int semtimedop(int id, struct sembuf *ops, size_t count, const struct timespec *timeout)
+{
+    return with_errno(CALL(throng_semtimedop, id, ops, count, timeout));
+}
+
+/* A command that takes no argument ignores whatever is read for it. */
+EXPORT int semctl(int id, int number, int command, ...)
+{
+    va_list rest;
+    va_start(rest, command);
+    uintptr_t argument = va_arg(rest, uintptr_t);
+    va_end(rest);
+    return with_errno(CALL(throng_semctl, id, number, command, argument));
+}
+
+EXPORT int msgget(key_t key, int flags)
+{
+    return with_errno(CALL(throng_msgget, key, flags));
+}
+
+EXPORT int msgsnd(int id, const void *message, size_t length, int flags)
+{
+    return with_errno(CANCELLABLE(CALL(throng_msgsnd, id, message, length, flags)));
+}
+
+EXPORT ssize_t msgrcv(int id, void *message, size_t length, long type, int flags)
+{
+    return with_errno(CANCELLABLE(CALL(throng_msgrcv, id, message, length, type, flags)));
+}
+
+EXPORT int msgctl(int id, int command, struct msqid_ds *buffer)
+{
+    return with_errno(CALL(throng_msgctl, id, command, buffer));
+}
+
+EXPORT int shmget(key_t key, size_t size, int flags)
+{
+    return with_errno(CALL(throng_shmget, key, size, flags));
+}
+
+EXPORT void *shmat(int id, const void *address, int flags)
+{
+    return (void *)with_errno(CALL(throng_shmat, id, address, flags));
+}
+
+EXPORT int shmdt(const void *address)
+{
+    return with_errno(CALL(throng_shmdt, address));
+}
+
+EXPORT int shmctl(int id, int command, struct shmid_ds *buffer)
+{
+    return with_errno(CALL(throng_shmctl, id, command, buffer));
+}
+
+/* libc disturbs only a thread that is in one of its own cancellation points. Initial-exec variables are at
+ * one distance from every thread's descriptor, which lasts as long as its id is valid. */
+EXPORT int pthread_cancel(pthread_t thread)
+{
+    struct thread *other = (void *)((uintptr_t)&self - (uintptr_t)pthread_self() + (uintptr_t)thread);
+    uint32_t *bell;
+    int error = NEXT(pthread_cancel)(thread);
+    if (error)
+        return error;
+    __atomic_store_n(&other->is_cancelled, 1, __ATOMIC_SEQ_CST);
+    if ((bell = __atomic_load_n(&other->bell, __ATOMIC_SEQ_CST))) {
+        __atomic_fetch_or(bell, 1, __ATOMIC_SEQ_CST);
+        NEXT(syscall)(SYS_futex, bell, FUTEX_WAKE, 1);
+    }
+    return 0;
+}
+
+long next_system_call(long number, const long *a)
+{
+    return NEXT(syscall)(number, a[0], a[1], a[2], a[3], a[4], a[5]);
+}
+
+/* syscall() is no cancellation point. */
+#define UNCANCELLABLE(call) ({ \
+    long outcome_; \
+    while (unlikely((outcome_ = call) == CANCELLED)) \
+        __atomic_store_n(&self.is_cancelled, 0, __ATOMIC_SEQ_CST); \
+    outcome_; \
+})
+
+EXPORT long syscall(long number, ...)
+{
+    long a[6], result;
+    va_list rest;
+    va_start(rest, number);
+    for (int index = 0; index < 6; index++)
+        a[index] = va_arg(rest, long);
+    va_end(rest);
+
+    switch (number) {
+    case SYS_semget:
+        return with_errno(CALL(throng_semget, a[0], a[1], a[2]));
+    case SYS_semop:
+    case SYS_semtimedop:
+        return with_errno(CALL(throng_semtimedop, a[0], (void *)a[1], a[2], number == SYS_semop ? NULL : (void *)a[3]));
+    case SYS_semctl:
+        return with_errno(CALL(throng_semctl, a[0], a[1], a[2], a[3]));
+    case SYS_msgget:
+        return with_errno(CALL(throng_msgget, a[0], a[1]));
+    case SYS_msgsnd:
+        return with_errno(UNCANCELLABLE(CALL(throng_msgsnd, a[0], (void *)a[1], a[2], a[3])));
+    case SYS_msgrcv:
+        return with_errno(UNCANCELLABLE(CALL(throng_msgrcv, a[0], (void *)a[1], a[2], a[3], a[4])));
+    case SYS_msgctl:
+        return with_errno(CALL(throng_msgctl, a[0], a[1], (void *)a[2]));
+    case SYS_shmget:
+        return with_errno(CALL(throng_shmget, a[0], a[1], a[2]));
+    case SYS_shmat:
+        return with_errno(CALL(throng_shmat, a[0], (void *)a[1], a[2]));
+    case SYS_shmdt:
+        return with_errno(CALL(throng_shmdt, (void *)a[0]));
+    case SYS_shmctl:
+        return with_errno(CALL(throng_shmctl, a[0], a[1], (void *)a[2]));
+    case SYS_mmap:
+    case SYS_munmap:
+    case SYS_mremap:
+        return affects_attachments(number, a) ? remap(number, a) : next_system_call(number, a);
+    case SYS_setuid:
+    case SYS_setgid:
+    case SYS_setreuid:
+    case SYS_setregid:
+    case SYS_setresuid:
+    case SYS_setresgid:
+    case SYS_setgroups:
+    case SYS_capset:
+    case SYS_unshare:
+    case SYS_setns:
+        result = next_system_call(number, a);
+        throng_credentials_changed();
+        return result;
+    default:
+        return next_system_call(number, a);
+    }
+}

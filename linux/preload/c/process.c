@@ -1,0 +1,100 @@
+/* A process's life: its start, forks, changes of credentials, and its end. */
+
+#include "shim.h"
+
+#include <grp.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+extern char __libc_single_threaded __attribute__((weak));
+int __cxa_atexit(void (*)(void *), void *, void *);
+int capset(void *header, const void *data);
+
+#define CHANGES_CREDENTIALS(name, parameters, arguments) \
+    DECLARE_NEXT(name) \
+    EXPORT int name parameters \
+    { \
+        int result = NEXT(name) arguments; \
+        throng_credentials_changed(); \
+        return result; \
+    }
+
+CHANGES_CREDENTIALS(setuid, (uid_t id), (id))
+CHANGES_CREDENTIALS(setgid, (gid_t id), (id))
+CHANGES_CREDENTIALS(seteuid, (uid_t id), (id))
+CHANGES_CREDENTIALS(setegid, (gid_t id), (id))
+CHANGES_CREDENTIALS(setreuid, (uid_t real, uid_t effective), (real, effective))
+CHANGES_CREDENTIALS(setregid, (gid_t real, gid_t effective), (real, effective))
+CHANGES_CREDENTIALS(setresuid, (uid_t real, uid_t effective, uid_t saved), (real, effective, saved))
+CHANGES_CREDENTIALS(setresgid, (gid_t real, gid_t effective, gid_t saved), (real, effective, saved))
+CHANGES_CREDENTIALS(setgroups, (size_t count, const gid_t *groups), (count, groups))
+CHANGES_CREDENTIALS(initgroups, (const char *user, gid_t group), (user, group))
+CHANGES_CREDENTIALS(capset, (void *header, const void *data), (header, data))
+CHANGES_CREDENTIALS(unshare, (int flags), (flags))
+CHANGES_CREDENTIALS(setns, (int fd, int kind), (fd, kind))
+
+static void before_fork(void)
+{
+    enter(IN_FORK);
+    throng_before_fork(&self);
+}
+
+static void after_fork_in_parent(void)
+{
+    throng_after_fork_in_parent(&self);
+    leave(IN_FORK);
+}
+
+static void after_fork_in_child(void)
+{
+    throng_after_fork_in_child(&self);
+    leave(IN_FORK);
+}
+
+/* Asynchronous cancellation can end a thread within a call. */
+static void thread_ends(void *unused __attribute__((unused)))
+{
+    bool is_in_call = self.depth & IN_CALL;
+    enter(IN_CALL);
+    throng_thread_ends(&self, is_in_call);
+    leave(IN_CALL);
+}
+
+/* Others would find a death by themselves, but later. Another thread might still rely on what is undone. */
+static bool can_leave_early(void)
+{
+    return &__libc_single_threaded && __libc_single_threaded && !self.depth && throng_has_joined();
+}
+
+/* It is registered before main's libc starts, so it runs after every destructor. Output that a semaphore
+ * guards must be written first. */
+static void process_exits(void *unused __attribute__((unused)))
+{
+    if (can_leave_early()) {
+        fflush(NULL);
+        CALL(throng_process_ends);
+    }
+}
+
+DECLARE_NEXT(_exit)
+
+EXPORT void _exit(int status)
+{
+    if (can_leave_early())
+        CALL(throng_process_ends);
+    NEXT(_exit)(status);
+    __builtin_unreachable();
+}
+
+__attribute__((constructor)) static void start(void)
+{
+    pthread_key_t key;
+    int saved = errno;
+    if (pthread_key_create(&key, thread_ends) == 0)
+        throng_start(key);
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    __cxa_atexit(process_exits, NULL, NULL);
+    errno = saved;
+}

@@ -1,0 +1,181 @@
+/* Signal handlers run only between calls, as they do with a system call.
+ *
+ * Masking would cost more than a call does. So every handler is installed behind a relay. Within a call, the
+ * relay blocks the signal, queues it again for this thread, and rings the thread's bell. When the call
+ * ends, the signal is unblocked, and the kernel delivers it with its mask, stack and context. */
+
+#include "shim.h"
+
+#include <signal.h>
+#include <sys/syscall.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+typedef void handler(int, siginfo_t *, void *);
+typedef void simple_handler(int);
+
+DECLARE_NEXT(sigaction)
+
+static handler *handlers[NSIG];
+/* Those that siginterrupt has taken SA_RESTART from. */
+static uint64_t interrupting;
+
+static uint64_t bit(int number)
+{
+    return 1ULL << (number - 1);
+}
+
+/* The instruction would only fault again. */
+static bool is_fault(int number, const siginfo_t *info)
+{
+    uint64_t faults = bit(SIGSEGV) | bit(SIGBUS) | bit(SIGFPE) | bit(SIGILL) | bit(SIGTRAP) | bit(SIGSYS);
+    return faults & bit(number) && info->si_code > 0;
+}
+
+static bool defer(int number, siginfo_t *info, ucontext_t *context, handler *relay)
+{
+    int saved = errno;
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    pthread_sigmask(SIG_BLOCK, &only, NULL);
+
+    long arguments[6] = { getpid(), next_system_call(SYS_gettid, (long[6]){ 0 }), number, (long)info };
+    bool is_queued = !next_system_call(SYS_rt_tgsigqueueinfo, arguments) || !next_system_call(SYS_tgkill, arguments);
+    if (is_queued) {
+        struct sigaction action;
+        if (!NEXT(sigaction)(number, NULL, &action) && action.sa_flags & SA_RESETHAND && action.sa_handler == SIG_DFL) {
+            action.sa_sigaction = relay;
+            NEXT(sigaction)(number, &action, NULL);
+        }
+        sigaddset(&context->uc_sigmask, number);
+        __atomic_fetch_or(&self.deferred_signals, bit(number), __ATOMIC_SEQ_CST);
+        if (self.bell)
+            __atomic_fetch_or(self.bell, 1, __ATOMIC_SEQ_CST);
+    }
+    errno = saved;
+    return is_queued;
+}
+
+/* A handler that takes one argument ignores the others, on every 64-bit ABI. */
+static void relay(int number, siginfo_t *info, void *context, handler *entry)
+{
+    if ((self.depth || self.deferred_signals) && !is_fault(number, info) && defer(number, info, context, entry))
+        return;
+    __atomic_load_n(&handlers[number], __ATOMIC_ACQUIRE)(number, info, context);
+}
+
+/* Which of the two is installed remembers whether the program asked for SA_SIGINFO. */
+static void relay_simple(int number, siginfo_t *info, void *context)
+{
+    relay(number, info, context, relay_simple);
+}
+
+static void relay_informed(int number, siginfo_t *info, void *context)
+{
+    relay(number, info, context, relay_informed);
+}
+
+void deliver_deferred_signals(void)
+{
+    sigset_t all, mask;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &mask);
+    uint64_t deferred = __atomic_exchange_n(&self.deferred_signals, 0, __ATOMIC_SEQ_CST);
+    for (; deferred; deferred &= deferred - 1)
+        sigdelset(&mask, __builtin_ctzll(deferred) + 1);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+}
+
+static bool is_relay(const struct sigaction *action)
+{
+    return action->sa_sigaction == relay_simple || action->sa_sigaction == relay_informed;
+}
+
+/* Only a new handler writes to the table, which a child of vfork shares with its parent. */
+static int install(int number, const struct sigaction *action, struct sigaction *old)
+{
+    if (number < 1 || number >= NSIG)
+        return NEXT(sigaction)(number, action, old);
+    struct sigaction relayed;
+    handler *previous = __atomic_load_n(&handlers[number], __ATOMIC_ACQUIRE);
+    if (action && action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN && !is_relay(action)) {
+        previous = __atomic_exchange_n(&handlers[number], action->sa_sigaction, __ATOMIC_ACQ_REL);
+        relayed = *action;
+        relayed.sa_sigaction = action->sa_flags & SA_SIGINFO ? relay_informed : relay_simple;
+        relayed.sa_flags |= SA_SIGINFO;
+        action = &relayed;
+    }
+    int result = NEXT(sigaction)(number, action, old);
+    if (!result && old && is_relay(old)) {
+        if (old->sa_sigaction == relay_simple)
+            old->sa_flags &= ~SA_SIGINFO;
+        old->sa_sigaction = previous;
+    }
+    return result;
+}
+
+static simple_handler *install_simple(int number, simple_handler *function, int flags)
+{
+    struct sigaction action = { .sa_handler = function, .sa_flags = flags }, old;
+    if (function == SIG_ERR || number < 1 || number >= NSIG) {
+        errno = EINVAL;
+        return SIG_ERR;
+    }
+    if (flags & SA_RESTART) {
+        sigaddset(&action.sa_mask, number);
+        if (interrupting & bit(number))
+            action.sa_flags &= ~SA_RESTART;
+    }
+    return install(number, &action, &old) ? SIG_ERR : old.sa_handler;
+}
+
+/* libc's own versions of these reach its sigaction directly. The assembler names keep its headers from
+ * redirecting one to another. */
+#define DEFINE(symbol, type, name, ...) \
+    EXPORT type name(__VA_ARGS__) __asm__(symbol); \
+    type name(__VA_ARGS__)
+#define ALIAS(symbol, name, of) EXPORT void name(void) __asm__(symbol) __attribute__((alias(of)))
+#pragma GCC diagnostic ignored "-Wpragmas"
+#pragma GCC diagnostic ignored "-Wattribute-alias"
+
+DEFINE("sigaction", int, our_sigaction, int number, const struct sigaction *action, struct sigaction *old)
+{
+    return install(number, action, old);
+}
+
+DEFINE("signal", simple_handler *, our_signal, int number, simple_handler *function)
+{
+    return install_simple(number, function, SA_RESTART);
+}
+
+DEFINE("sysv_signal", simple_handler *, our_sysv_signal, int number, simple_handler *function)
+{
+    return install_simple(number, function, SA_RESETHAND | SA_NODEFER);
+}
+
+ALIAS("__sigaction", our_other_sigaction, "sigaction");
+ALIAS("bsd_signal", our_bsd_signal, "signal");
+ALIAS("ssignal", our_ssignal, "signal");
+ALIAS("__sysv_signal", our_iso_signal, "sysv_signal");
+
+DEFINE("siginterrupt", int, our_siginterrupt, int number, int interrupts)
+{
+    struct sigaction action;
+    if (install(number, NULL, &action))
+        return -1;
+    interrupting = interrupts ? interrupting | bit(number) : interrupting & ~bit(number);
+    action.sa_flags = interrupts ? action.sa_flags & ~SA_RESTART : action.sa_flags | SA_RESTART;
+    return install(number, &action, NULL);
+}
+
+DEFINE("sigset", simple_handler *, our_sigset, int number, simple_handler *function)
+{
+    sigset_t only, before;
+    struct sigaction action = { .sa_handler = function }, old;
+    sigemptyset(&only);
+    if (sigaddset(&only, number) || install(number, function == SIG_HOLD ? NULL : &action, &old))
+        return SIG_ERR;
+    sigprocmask(function == SIG_HOLD ? SIG_BLOCK : SIG_UNBLOCK, &only, &before);
+    return sigismember(&before, number) ? SIG_HOLD : old.sa_handler;
+}

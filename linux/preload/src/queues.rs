@@ -1,0 +1,150 @@
+//! `msgget`, `msgsnd`, `msgrcv` and `msgctl`. Their pointers are as the man pages say, or fail [`check`].
+
+use std::ffi::{c_int, c_long, c_void};
+use std::slice;
+
+use throng_sysv::Member;
+use throng_sysv::ipc::{Error, Id, Key, Kind, Limits};
+
+use crate::arguments::*;
+use crate::thread::Thread;
+
+const MSG_STAT: c_int = 11;
+const MSG_INFO: c_int = 12;
+const MSG_STAT_ANY: c_int = 13;
+
+const LONGEST: usize = Limits::MOST.msgmax as usize;
+
+/// The C half acts on a cancellation, and makes the call again if that is disabled.
+#[cold]
+fn explain(thread: &Thread, error: Error) -> Errno {
+    match error {
+        Error::Interrupted if thread.is_cancelled() && !thread.is_signalled() => {
+            Errno(libc::ECANCELED)
+        }
+        error => error.into(),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn throng_msgget(thread: &Thread, key: c_int, flags: c_int) -> c_long {
+    thread.call(|member| Ok(member.ipc().msgget(Key(key), flags)?.0.into()))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn throng_msgsnd(
+    thread: &Thread,
+    id: c_int,
+    message: *const c_long,
+    length: usize,
+    flags: c_int,
+) -> c_long {
+    thread.call(|member| {
+        // SAFETY: it points to a type.
+        let mtype = unsafe { fetch(message) }?;
+        if length > LONGEST {
+            return Err(INVALID);
+        }
+        // SAFETY: the text follows the type.
+        let text = unsafe { slice::from_raw_parts(message.add(1).cast(), length) };
+        let is_interrupted = || thread.is_signalled() || thread.is_cancelled();
+        member
+            .msgsnd_unless(Id(id), mtype, text, flags, &is_interrupted)
+            .map_err(|error| explain(thread, error))?;
+        Ok(0)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn throng_msgrcv(
+    thread: &Thread,
+    id: c_int,
+    message: *mut c_long,
+    length: usize,
+    wanted: c_long,
+    flags: c_int,
+) -> c_long {
+    thread.call(|member| {
+        if length > isize::MAX as usize {
+            return Err(INVALID);
+        }
+        // Linux finds the message, or waits for it, before it finds the fault.
+        let mut discard;
+        let buffer = match check(message) {
+            // SAFETY: room for the text follows the type.
+            Ok(()) => unsafe {
+                slice::from_raw_parts_mut(message.add(1).cast(), length.min(LONGEST))
+            },
+            Err(_) => {
+                discard = filled(length.min(member.ipc().limits().msgmax as usize), 0)?;
+                &mut discard[..]
+            }
+        };
+        let is_interrupted = || thread.is_signalled() || thread.is_cancelled();
+        let (mtype, length) = member
+            .msgrcv_unless(Id(id), wanted, buffer, flags, &is_interrupted)
+            .map_err(|error| explain(thread, error))?;
+        // SAFETY: it points to a type.
+        unsafe { report(message, |slot| *slot = mtype) }?;
+        Ok(length as c_long)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn throng_msgctl(
+    thread: &Thread,
+    id: c_int,
+    command: c_int,
+    buffer: *mut c_void,
+) -> c_long {
+    thread.call(|member| match command {
+        _ if id < 0 => Err(INVALID),
+        libc::IPC_RMID => remove(member, Kind::Queue, id),
+        libc::IPC_SET => {
+            // SAFETY: it points to a `msqid_ds`.
+            let ds: libc::msqid_ds = unsafe { fetch(buffer.cast()) }?;
+            member
+                .ipc()
+                .msg_set(Id(id), ownership(ds.msg_perm), ds.msg_qbytes)?;
+            Ok(0)
+        }
+        // SAFETY: it points to a `msginfo`.
+        libc::IPC_INFO | MSG_INFO => unsafe { info(member, command, buffer.cast()) },
+        _ => {
+            let pick = pick(id, command, [MSG_STAT, MSG_STAT_ANY]).ok_or(INVALID)?;
+            let queue = member.ipc().msg_stat(pick)?;
+            // SAFETY: it points to a `msqid_ds`.
+            unsafe {
+                report(buffer.cast(), |ds: &mut libc::msqid_ds| {
+                    describe(&mut ds.msg_perm, queue.perm);
+                    (ds.msg_stime, ds.msg_rtime, ds.msg_ctime) =
+                        (queue.stime, queue.rtime, queue.perm.ctime);
+                    (ds.__msg_cbytes, ds.msg_qnum, ds.msg_qbytes) =
+                        (queue.cbytes, queue.qnum, queue.qbytes);
+                    (ds.msg_lspid, ds.msg_lrpid) = (queue.lspid as _, queue.lrpid as _);
+                })
+            }?;
+            Ok(picked(pick, queue.perm))
+        }
+    })
+}
+
+/// The constants are ones that Linux reports and does not use.
+unsafe fn info(member: &mut Member, command: c_int, info: *mut libc::msginfo) -> Answer {
+    let (limits, usage) = (member.ipc().limits(), member.ipc().usage(Kind::Queue));
+    let varying = if command == MSG_INFO {
+        [usage.objects, usage.units, usage.bytes]
+    } else {
+        [512_000, 16_384, 16_384]
+    };
+    // SAFETY: as the caller says.
+    unsafe {
+        report(info, |info| {
+            [info.msgpool, info.msgmap, info.msgtql] = varying.map(clamp);
+            [info.msgmax, info.msgmnb, info.msgmni] =
+                [limits.msgmax, limits.msgmnb, limits.msgmni].map(clamp);
+            (info.msgssz, info.msgseg) = (16, u16::MAX);
+        })
+    }?;
+    Ok(usage.highest_index.into())
+}

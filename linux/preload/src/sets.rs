@@ -1,0 +1,235 @@
+//! `semget`, `semtimedop` and `semctl`. Their pointers are as the man pages say, or fail [`check`].
+
+use std::ffi::{c_int, c_long, c_void};
+use std::time::Duration;
+use std::{ptr, slice};
+
+use throng_sysv::Member;
+use throng_sysv::ipc::{Bond, Error, Id, Key, Kind, Pick, SemOp};
+
+use crate::arguments::*;
+use crate::thread::Thread;
+
+const GETPID: c_int = 11;
+const GETVAL: c_int = 12;
+const GETALL: c_int = 13;
+const GETNCNT: c_int = 14;
+const GETZCNT: c_int = 15;
+const SETVAL: c_int = 16;
+const SETALL: c_int = 17;
+const SEM_STAT: c_int = 18;
+const SEM_INFO: c_int = 19;
+const SEM_STAT_ANY: c_int = 20;
+
+#[unsafe(no_mangle)]
+extern "C" fn throng_semget(thread: &Thread, key: c_int, nsems: c_int, flags: c_int) -> c_long {
+    thread.call(|member| Ok(member.ipc().semget(Key(key), nsems, flags)?.0.into()))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn throng_semtimedop(
+    thread: &Thread,
+    id: c_int,
+    ops: *const SemOp,
+    count: usize,
+    timeout: *const libc::timespec,
+) -> c_long {
+    thread.call(
+        #[inline(always)]
+        |member| {
+            if count != 1 || !timeout.is_null() || !ops.is_aligned() {
+                // SAFETY: the conditions are the same.
+                return unsafe { operate(thread, member, Id(id), ops, count, timeout) };
+            }
+            // SAFETY: it points to one operation.
+            member.semop_unless(Id(id), &[unsafe { fetch(ops) }?], None, &|| {
+                thread.is_signalled()
+            })?;
+            Ok(0)
+        },
+    )
+}
+
+/// The general case, with Linux's order of checks.
+#[inline(never)]
+unsafe fn operate(
+    thread: &Thread,
+    member: &mut Member,
+    id: Id,
+    ops: *const SemOp,
+    count: usize,
+    timeout: *const libc::timespec,
+) -> Answer {
+    // SAFETY: it points to a time.
+    let timeout = (!timeout.is_null())
+        .then(|| unsafe { fetch(timeout) })
+        .transpose()?;
+    let timeout = timeout.map(|time| {
+        let nanoseconds = u32::try_from(time.tv_nsec)
+            .ok()
+            .filter(|&nanoseconds| nanoseconds < 1_000_000_000);
+        u64::try_from(time.tv_sec)
+            .ok()
+            .zip(nanoseconds)
+            .map(|(seconds, nanoseconds)| Duration::new(seconds, nanoseconds))
+            .ok_or(INVALID)
+    });
+    // The kernel takes an `unsigned int`.
+    let count = count as u32 as usize;
+    let mut few = [SemOp::new(0, 0, 0); 32];
+    if (count > few.len() || check(ops).is_err() || matches!(timeout, Some(Err(_))))
+        && count as u64 > member.ipc().limits().semopm
+    {
+        return Err(Error::TooBig.into());
+    }
+    if count == 0 {
+        return Err(INVALID);
+    }
+    check(ops)?;
+    // A copy cannot change under the rules, and is aligned.
+    let mut many;
+    let copy = match few.get_mut(..count) {
+        Some(few) => few,
+        None => {
+            many = filled(count, SemOp::new(0, 0, 0))?;
+            &mut many[..]
+        }
+    };
+    // SAFETY: it points to `count` operations.
+    unsafe {
+        ptr::copy_nonoverlapping(
+            ops.cast::<u8>(),
+            copy.as_mut_ptr().cast(),
+            size_of_val(copy),
+        )
+    };
+    member.semop_unless(id, copy, timeout.transpose()?, &|| thread.is_signalled())?;
+    Ok(0)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn throng_semctl(
+    thread: &Thread,
+    id: c_int,
+    number: c_int,
+    command: c_int,
+    argument: *mut c_void,
+) -> c_long {
+    let is_undo = |bond| matches!(bond, Bond::Undo { .. });
+    let is_own_undo =
+        |bond| matches!(bond, Bond::Undo { number: of, .. } if c_int::from(of) == number);
+    thread.call(|member| match command {
+        _ if id < 0 => Err(INVALID),
+        GETVAL | GETPID | GETNCNT | GETZCNT => {
+            member.settle(Kind::Set, Id(id), |bond| {
+                matches!(command, GETNCNT | GETZCNT) || is_own_undo(bond)
+            });
+            let state = member.ipc().sem_state(Id(id), number)?;
+            Ok(match command {
+                GETVAL => state.value.into(),
+                GETPID => state.pid.into(),
+                GETNCNT => state.ncnt.into(),
+                _ => state.zcnt.into(),
+            })
+        }
+        SETVAL => {
+            member.settle(Kind::Set, Id(id), is_own_undo);
+            // The `int` of a union that is passed in a register.
+            let value = if cfg!(target_endian = "big") {
+                argument.addr() >> 32
+            } else {
+                argument.addr()
+            };
+            member.ipc().sem_set_value(Id(id), number, value as c_int)?;
+            Ok(0)
+        }
+        GETALL | SETALL => {
+            member.settle(Kind::Set, Id(id), is_undo);
+            // SAFETY: it points to a value for each semaphore.
+            unsafe { transfer_all(member, Id(id), command, argument.cast()) }.map(|()| 0)
+        }
+        libc::IPC_RMID => remove(member, Kind::Set, id),
+        libc::IPC_SET => {
+            // SAFETY: a `semid_ds` starts with its permissions.
+            let perm = unsafe { fetch(argument.cast()) }?;
+            member.ipc().sem_set(Id(id), ownership(perm))?;
+            Ok(0)
+        }
+        // SAFETY: it points to a `seminfo`.
+        libc::IPC_INFO | SEM_INFO => unsafe { info(member, command, argument.cast()) },
+        _ => {
+            let pick = pick(id, command, [SEM_STAT, SEM_STAT_ANY]).ok_or(INVALID)?;
+            let set = member.ipc().sem_stat(pick)?;
+            // SAFETY: it points to a `semid_ds`.
+            unsafe {
+                report(argument.cast(), |ds: &mut libc::semid_ds| {
+                    describe(&mut ds.sem_perm, set.perm);
+                    (ds.sem_otime, ds.sem_ctime, ds.sem_nsems) =
+                        (set.otime, set.perm.ctime, set.nsems as _);
+                })
+            }?;
+            Ok(picked(pick, set.perm))
+        }
+    })
+}
+
+/// `GETALL` or `SETALL`.
+unsafe fn transfer_all(
+    member: &mut Member,
+    id: Id,
+    command: c_int,
+    given: *mut u8,
+) -> Result<(), Errno> {
+    let mut ipc = member.ipc();
+    let count = if command == SETALL {
+        ipc.sem_size_to_set(id)?
+    } else {
+        ipc.sem_stat(Pick::Id(id))?.nsems as usize
+    };
+    check(given)?;
+    // SAFETY: it points to so many values, which nothing else uses meanwhile.
+    let bytes = unsafe { slice::from_raw_parts_mut(given, 2 * count) };
+    let (mut few, mut many) = ([0; 256], Vec::new());
+    if count > few.len() {
+        many = filled(count, 0)?;
+    }
+    let values = few.get_mut(..count).unwrap_or(&mut many);
+    let pairs = bytes.as_chunks_mut().0.iter_mut();
+    if command == SETALL {
+        pairs
+            .zip(&mut *values)
+            .for_each(|(pair, value)| *value = u16::from_ne_bytes(*pair));
+        ipc.sem_set_values(id, values)?;
+    } else {
+        ipc.sem_values(id, values)?;
+        pairs
+            .zip(values)
+            .for_each(|(pair, value)| *pair = value.to_ne_bytes());
+    }
+    Ok(())
+}
+
+/// `struct seminfo`. The constants are ones that Linux reports and does not use.
+unsafe fn info(member: &mut Member, command: c_int, info: *mut [c_int; 10]) -> Answer {
+    let (limits, usage) = (member.ipc().limits(), member.ipc().usage(Kind::Set));
+    let [sets, semaphores] = if command == SEM_INFO {
+        [usage.objects, usage.units]
+    } else {
+        [20, 32_767]
+    };
+    let fields = [
+        1_024_000_000,
+        limits.semmni,
+        limits.semmns,
+        1_024_000_000,
+        limits.semmsl,
+        limits.semopm,
+        500,
+        sets,
+        32_767,
+        semaphores,
+    ];
+    // SAFETY: as the caller says.
+    unsafe { report(info, |info| *info = fields.map(clamp)) }?;
+    Ok(usage.highest_index.into())
+}

@@ -1,0 +1,58 @@
+//! What is done when the library is loaded, whether or not the program will use it.
+
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+
+use rustix::fs::{FlockOperation, Mode, OFlags, flock};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::mm::{self, MapFlags, ProtFlags};
+use throng_sysv::Descriptor;
+
+pub const NAMESPACE_VARIABLE: &CStr = c"THRONG_NAMESPACE";
+
+/// Its destructor tells of a thread's end.
+pub static THREAD_KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
+
+/// As the environment had it at the start, since a program may clear that.
+pub fn directory() -> Option<&'static Path> {
+    static DIRECTORY: OnceLock<Option<PathBuf>> = OnceLock::new();
+    let read = || {
+        // SAFETY: it returns null or a string. This runs before `main`, so no thread changes the environment.
+        let value = unsafe {
+            libc::getenv(NAMESPACE_VARIABLE.as_ptr())
+                .as_ref()
+                .map(|first| CStr::from_ptr(first))
+        }?;
+        Some(PathBuf::from(OsStr::from_bytes(value.to_bytes()))).filter(|path| path.is_absolute())
+    };
+    DIRECTORY.get_or_init(read).as_deref()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn throng_start(thread_key: libc::pthread_key_t) {
+    let _ = THREAD_KEY.set(thread_key);
+    if let Some(directory) = directory() {
+        let _ = count_as_user(&directory.join(crate::USERS_FILE));
+    }
+}
+
+/// The mapping keeps the lock, in children too, until `exec` or death.
+fn count_as_user(path: &Path) -> Result<(), Errno> {
+    let file = Descriptor::open(path, OFlags::RDONLY, Mode::empty())?;
+    retry_on_intr(|| flock(&file, FlockOperation::LockShared))?;
+    // SAFETY: the kernel picks an unused address.
+    unsafe {
+        mm::mmap(
+            null_mut(),
+            1,
+            ProtFlags::empty(),
+            MapFlags::SHARED,
+            &file,
+            0,
+        )
+    }
+    .map(drop)
+}

@@ -1,0 +1,91 @@
+//! Telling `exec` from death. Both lose a process its tokens, but only death ends its undo entries.
+
+use std::io::Write;
+use std::path::Path;
+
+use rustix::fs::{self, CWD, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{self, Pid, WaitId, WaitIdOptions};
+use rustix::time::{ClockId, clock_gettime};
+use smallvec::SmallVec;
+
+use crate::directory::Descriptor;
+
+const PF_EXITING: u64 = 4;
+/// The unit of times in `/proc`.
+const TICK_MS: u64 = 10;
+
+/// One process, among all that have had or will have its PID.
+#[derive(Clone, Copy)]
+pub struct Identity {
+    pub pid: u32,
+    /// The inode of its PID namespace, or 0 without `/proc`.
+    pub pid_namespace: u32,
+    /// Milliseconds since boot. A later owner of the PID starts after this, and so it spares reading the
+    /// true start time.
+    pub alive_at_ms: u64,
+}
+
+impl Identity {
+    pub fn own(pid: u32) -> Self {
+        let now = clock_gettime(ClockId::Boottime);
+        Self {
+            pid,
+            pid_namespace: own_pid_namespace(),
+            alive_at_ms: now.tv_sec as u64 * 1_000 + now.tv_nsec as u64 / 1_000_000,
+        }
+    }
+
+    pub fn is_in(self, pid_namespace: u32) -> bool {
+        self.pid_namespace == pid_namespace || self.pid_namespace == 0 || pid_namespace == 0
+    }
+
+    /// A process of another PID namespace cannot be seen, and so is not.
+    pub fn is_seen_alive(self) -> bool {
+        let Some(pid) = Pid::from_raw(self.pid as i32) else {
+            return false;
+        };
+        if process::test_kill_process(pid) == Err(Errno::SRCH) || !self.is_in(own_pid_namespace()) {
+            return false;
+        }
+        match self.stat() {
+            Some([flags, threads, start]) => {
+                start * TICK_MS <= self.alive_at_ms && (flags & PF_EXITING == 0 || threads > 1)
+            }
+            None => {
+                // Without `/proc`, only its parent can tell a zombie.
+                let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+                !matches!(process::waitid(WaitId::Pid(pid), peek), Ok(Some(_)))
+                    && process::test_kill_process(pid) != Err(Errno::SRCH)
+            }
+        }
+    }
+
+    /// The flags, thread count and start time of whoever has the PID, if `/proc` is this namespace's.
+    fn stat(self) -> Option<[u64; 3]> {
+        let mut text = [0; 512];
+        let length = fs::readlinkat_raw(CWD, c"/proc/self", &mut text).ok()?;
+        number(&text[..length]).filter(|&own| own == process::getpid().as_raw_pid() as u64)?;
+        let mut path = SmallVec::<[u8; 32]>::new();
+        write!(path, "/proc/{}/stat", self.pid).ok()?;
+        let file = Descriptor::open(
+            Path::new(str::from_utf8(&path).ok()?),
+            OFlags::RDONLY,
+            Mode::empty(),
+        )
+        .ok()?;
+        let length = rustix::io::read(&file, &mut text).ok()?;
+        let after_name = text[..length].rsplit(|&byte| byte == b')').next()?;
+        let field =
+            |position: usize| number(after_name.split(|&byte| byte == b' ').nth(position - 2)?);
+        Some([field(9)?, field(20)?, field(22)?])
+    }
+}
+
+fn number(digits: &[u8]) -> Option<u64> {
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
+fn own_pid_namespace() -> u32 {
+    fs::stat(c"/proc/self/ns/pid").map_or(0, |status| status.st_ino as u32)
+}
