@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use throng_testkit::{CrowdLock, Namespace, allowed_cpus};
 
-use self::workloads::{ATTACHED, CONTENDERS, KEYS};
 use crate::harness::field::{self, Entrant};
 use crate::harness::options::Options;
 use crate::harness::progress::Progress;

@@ -1,7 +1,7 @@
 //! The key index: linear hashing, with chains through the cells. The registry's lock guards it.
 //!
 //! With n buckets, a hash picks one by its low bits, using one bit fewer if that one does not exist yet. So
-//! the table grows by splitting one bucket, and no call ever rebuilds it.
+//! the table grows by splitting a few buckets, and no call ever rebuilds it.
 
 use core::hash::Hasher;
 
@@ -17,11 +17,13 @@ use crate::{Address, Caller, Error, Ipc, Key, Store};
 pub const KEY_COUNT: Wide = Wide(5);
 pub const BUCKETS: Narrow = Narrow::low(6);
 pub const BUCKET_COUNT: Narrow = Narrow::high(6);
-/// Not 0 while cells may still have to move to the newest bucket.
+/// Not 0 while cells may still have to move to the newest buckets.
 const IS_SPLITTING: Wide = Wide(7);
 
 /// Buckets for each key. A bucket is 4 bytes, and each cell passed in a chain is a cache miss.
 const SPREAD: u64 = 4;
+/// Buckets are added so many at a time.
+const BATCH: u32 = 64;
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
     #[inline]
@@ -34,16 +36,28 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     /// Splits buckets until there are enough for one more key, committing as it goes.
+    #[inline]
     pub(crate) fn make_room_for_key(&mut self, table: Table) -> Result<()> {
-        let wanted =
-            ((self.store.get(table.0, KEY_COUNT) + 1) * SPREAD).min(radix::CAPACITY.into()) as u32;
-        for count in self.store.get(table.0, BUCKET_COUNT)..wanted {
-            radix::make(&mut self.store, (table.0, BUCKETS), count).ok_or(Error::OutOfMemory)?;
-            self.store.set(table.0, BUCKET_COUNT, count + 1);
-            self.store.set(table.0, IS_SPLITTING, u64::from(count > 0));
-            self.store.commit();
-            self.finish_split(table);
+        let count = self.store.get(table.0, BUCKET_COUNT);
+        match (self.store.get(table.0, KEY_COUNT) + 1) * SPREAD > count.into()
+            && count + BATCH <= radix::CAPACITY
+        {
+            true => self.add_buckets(table, count),
+            false => Ok(()),
         }
+    }
+
+    fn add_buckets(&mut self, table: Table, count: u32) -> Result<()> {
+        // No node is shorter than a batch.
+        for number in [count, count + BATCH - 1] {
+            radix::make(&mut self.store, (table.0, BUCKETS), number).ok_or(Error::OutOfMemory)?;
+        }
+        self.store.set(table.0, BUCKET_COUNT, count + BATCH);
+        if count > 0 {
+            self.store.set(table.0, IS_SPLITTING, 1);
+            self.split(table);
+        }
+        self.store.commit();
         Ok(())
     }
 
@@ -76,16 +90,31 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
+    /// Moves cells to the newest batch of buckets, from those that they were split from.
     fn split(&mut self, table: Table) {
-        let newest = self.store.get(table.0, BUCKET_COUNT) - 1;
-        let mut place = self.bucket(table, newest - (1 << newest.ilog2()));
-        while let Some(cell) = self.store.link(place.0, place.1) {
-            if self.bucket_of(table, self.store.get(cell, KEY)) == newest {
-                self.store.set(place.0, place.1, self.store.get(cell, NEXT));
-                self.chain(self.bucket(table, newest), cell);
-                self.store.commit();
-            } else {
-                place = (cell, NEXT);
+        let first = self.store.get(table.0, BUCKET_COUNT) - BATCH;
+        let sources = first - (1 << first.ilog2());
+        // With no branch to mispredict, the cache misses of all the chains' first cells overlap.
+        let (mut occupied, mut keys) = (0u64, 0);
+        for offset in 0..BATCH {
+            let (record, field) = self.bucket(table, sources + offset);
+            let cell = self.store.get(record, field);
+            occupied |= u64::from(cell != 0) << offset;
+            keys ^= self.store.get(cell, KEY);
+        }
+        core::hint::black_box(keys);
+        while occupied != 0 {
+            let offset = occupied.trailing_zeros();
+            occupied &= occupied - 1;
+            let mut place = self.bucket(table, sources + offset);
+            while let Some(cell) = self.store.link(place.0, place.1) {
+                if self.bucket_of(table, self.store.get(cell, KEY)) == first + offset {
+                    self.store.set(place.0, place.1, self.store.get(cell, NEXT));
+                    self.chain(self.bucket(table, first + offset), cell);
+                    self.store.commit();
+                } else {
+                    place = (cell, NEXT);
+                }
             }
         }
         self.store.set(table.0, IS_SPLITTING, 0);

@@ -118,7 +118,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         Id(self.store.get(cell, ID) as i32)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn holds(&self, cell: Address, id: Id) -> bool {
         self.is_live(cell) && self.id_of(cell) == id
     }
@@ -127,15 +127,22 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         Table(self.store.get(cell, TABLE)).kind()
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_owner(&self, cell: Address) -> bool {
         let uid = self.caller.uid();
         uid == self.store.get(cell, UID) || uid == self.store.get(cell, CREATOR_UID)
     }
 
     /// Only the first class that the caller is in counts: owner, group or other.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_access(&self, cell: Address, wanted: u32) -> Result<()> {
+        match self.is_owner(cell) && wanted & !(self.store.get(cell, MODE) >> 6) & 7 == 0 {
+            true => Ok(()),
+            false => self.check_access_by_class(cell, wanted),
+        }
+    }
+
+    fn check_access_by_class(&self, cell: Address, wanted: u32) -> Result<()> {
         let is_member = |field| {
             let gid = self.store.get(cell, field);
             gid == self.caller.gid() || self.caller.in_group(gid)
@@ -160,7 +167,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     /// Sets a time to now. It seldom changes, and a journal need not hear of it then.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn stamp(&mut self, cell: Address, field: Wide) {
         let now = self.caller.now() as u64;
         if self.store.get(cell, field) != now {

@@ -73,7 +73,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.give_block(cell, tie);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find_stake(&self, cell: Address, Account(Id(id)): Account) -> Option<Address> {
         tree_of(cell).find(&self.store, (id as u32).into())
     }

@@ -1,5 +1,6 @@
 //! A shared mapping, seen as atomic words.
 
+use std::ops::Range;
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -7,6 +8,7 @@ use rustix::io::{self, Errno};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use crate::directory::Descriptor;
+use crate::page_bytes;
 
 /// It may reach far past the end of its file, to leave room for growth.
 pub struct Mapping {
@@ -39,6 +41,19 @@ impl Mapping {
 
     pub fn keep_from_children(&self) -> io::Result<()> {
         self.advise(Advice::LinuxDontFork)
+    }
+
+    /// One call for many pages is cheaper than a fault for each. It is only advice.
+    pub fn fault_in(&self, words: Range<usize>) {
+        let start = words.start * 8 / page_bytes() * page_bytes();
+        // SAFETY: it changes no contents.
+        let _ = unsafe {
+            mm::madvise(
+                self.start.as_ptr().wrapping_byte_add(start).cast(),
+                words.end * 8 - start,
+                Advice::LinuxPopulateWrite,
+            )
+        };
     }
 
     /// A word past the end of the file raises `SIGBUS`.

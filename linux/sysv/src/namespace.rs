@@ -18,6 +18,9 @@ use crate::seat::{self, SEATS, Seat};
 use crate::token::{self, Token};
 use crate::{OpenError, header};
 
+/// The file grows by this much more than is needed, at most.
+const MOST_SPARE_WORDS: u64 = 1 << 15;
+
 /// A word for every address, so that none needs a check.
 pub type Words = [AtomicU64; 1 << Address::BITS];
 
@@ -106,10 +109,13 @@ impl Namespace {
                 file.back((header::WORDS as u64 + old) * 8, (new - old) * 8)
                     .map(|()| new)
             };
-            backed.store(
-                extend(end + (end / 8).min(1 << 13)).or_else(|_| extend(end))?,
-                Release,
-            );
+            let new = extend(end + (end / 4).min(MOST_SPARE_WORDS)).or_else(|_| extend(end))?;
+            backed.store(new, Release);
+            // A large block may never be touched in full.
+            if end - old < MOST_SPARE_WORDS {
+                self.state
+                    .fault_in(header::WORDS + old as usize..header::WORDS + new as usize);
+            }
         }
         Ok(())
     }

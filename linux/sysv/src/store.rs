@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use rustix::io::Errno;
 use throng_ipc::{Address, Level, MOST_STEP_WRITES, MOST_WRITES, Store};
 
 use crate::Namespace;
@@ -16,8 +17,11 @@ use crate::token::Token;
 /// A lock is 0, or its holder's seat plus one, with this bit if anyone may be asleep on it.
 const CONTENDED: u32 = 1 << 31;
 const SPINS: u32 = if cfg!(test) { 1 } else { 100 };
-/// How long to sleep on a lock before asking whether its holder lives.
+/// How long to sleep on a lock before asking whether its holder lives. It doubles each time, or a crowd's
+/// asking would starve a holder that has long work.
 const PATIENCE: Duration = Duration::from_millis(if cfg!(test) { 0 } else { 5 });
+
+const MOST_PATIENCE: Duration = Duration::from_secs(1);
 
 /// One member's way into a namespace's words.
 pub struct SharedStore<'m> {
@@ -61,6 +65,7 @@ impl<'m> SharedStore<'m> {
                 return;
             }
         }
+        let mut patience = PATIENCE;
         // Signals may cut every sleep short, so each fruitless one leads to a check.
         while let Err(seen) = lock.compare_exchange(0, self.holder | CONTENDED, Acquire, Relaxed) {
             let marked = seen | CONTENDED;
@@ -71,7 +76,15 @@ impl<'m> SharedStore<'m> {
                 continue;
             }
             let number = (seen & !CONTENDED) - 1;
-            if (PATIENCE.is_zero() || bell::sleep(lock, marked, PATIENCE).is_err())
+            let slept = if patience.is_zero() {
+                Err(Errno::TIMEDOUT)
+            } else {
+                bell::sleep(lock, marked, patience)
+            };
+            if slept == Err(Errno::TIMEDOUT) {
+                patience = MOST_PATIENCE.min(2 * patience);
+            }
+            if slept.is_err()
                 && lock.load(Relaxed) == marked
                 && let Ok(Some(token)) = Token::take(&self.namespace.directory, number)
             {

@@ -14,7 +14,7 @@ pub struct Tree {
 }
 
 impl Tree {
-    #[inline]
+    #[inline(always)]
     pub fn find(self, store: &impl Store, key: u64) -> Option<Address> {
         let (record, field) = self.place(store, key);
         store.link(record, field)
@@ -49,7 +49,7 @@ impl Tree {
     }
 
     /// Where the member with this key is, or would go.
-    #[inline]
+    #[inline(always)]
     fn place(self, store: &impl Store, key: u64) -> Place {
         let mut path = key.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let mut place = self.root;

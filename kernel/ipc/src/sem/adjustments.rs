@@ -60,23 +60,42 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             .filter(|&(_, adjustment)| adjustment != 0)
     }
 
-    /// Whether anyone has one on a semaphore of these operations.
-    #[inline(always)]
-    pub(super) fn has_adjustments(&self, set: Address, ops: &[SemOp]) -> bool {
-        ops.iter()
-            .any(|op| self.sums_without(set, None, op.sem_num.into()) != [0, 0])
-    }
-
     /// Whether it matters if others' adjustments are applied before these operations or after. Where they
     /// can go, it does not if no value comes within reach of a bound and no waiter is affected.
     #[inline(always)]
-    pub(super) fn is_disputed(&self, set: Address, ops: &[SemOp], can_go: bool) -> bool {
-        let own = self.own_stake(set);
-        ops.iter()
-            .any(|op| match self.sums_without(set, own, op.sem_num.into()) {
-                [0, 0] => false,
-                sums => !can_go || self.is_within_reach(set, ops, *op, sums),
-            })
+    pub(super) fn is_disputed(
+        &self,
+        set: Address,
+        ops: &[SemOp],
+        stake: Option<Address>,
+        can_go: bool,
+    ) -> bool {
+        for &op in ops {
+            if self.sums_without(set, stake, op.sem_num.into()) != [0, 0]
+                && self.is_op_disputed(set, ops, op, stake, can_go)
+            {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn is_op_disputed(
+        &self,
+        set: Address,
+        ops: &[SemOp],
+        op: SemOp,
+        stake: Option<Address>,
+        can_go: bool,
+    ) -> bool {
+        match self.sums_without(
+            set,
+            stake.or_else(|| self.own_stake(set)),
+            op.sem_num.into(),
+        ) {
+            [0, 0] => false,
+            sums => !can_go || self.is_within_reach(set, ops, op, sums),
+        }
     }
 
     fn is_within_reach(
@@ -92,20 +111,25 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             let value = value + i32::from(op.sem_op);
             (value, low.min(value), high.max(value))
         });
-        let is_watched = || {
-            [
-                self.own_queue(set, number, Aim::Watch),
-                set_queue(set, Aim::Watch),
-                set_queue(set, Aim::Alter),
-            ]
-            .iter()
-            .any(|queue| queue.first(&self.store).is_some())
+        let could_serve = || {
+            let own = [Aim::Alter, Aim::Watch]
+                .map(|aim| [self.own_queue(set, number, aim), set_queue(set, aim)]);
+            own.as_flattened()
+                .iter()
+                .flat_map(|queue| queue.iter(&self.store))
+                .any(|wait| {
+                    let wanted = self.stopping_op(wait);
+                    wanted.sem_num == op.sem_num
+                        && match wanted.sem_op {
+                            0 => low == 0,
+                            change => debt > 0 && high + i32::from(change) >= 0,
+                        }
+                })
         };
         op.sem_op == 0
             || (low as u32) < debt
             || ((MOST_VALUE - high) as u32) < credit
-            || (low == 0 && is_watched())
-            || (debt > 0 && self.store.get(set, object::WAITING) > 0)
+            || (self.store.get(set, object::WAITING) > 0 && (debt > 0 || low == 0) && could_serve())
     }
 
     /// The bits of `DOZERS` for what could help a wait, or `None` if another account has such an adjustment.

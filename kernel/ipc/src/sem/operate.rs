@@ -96,8 +96,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             #[inline(always)]
             |ipc, set, undo| {
                 let verdict = ipc.judge(set, Ops::Given(ops), undo.unzip().1);
-                let is_disputed = ipc.has_adjustments(set, ops)
-                    && ipc.is_disputed(set, ops, matches!(verdict, Ok(Verdict::Go)));
+                let is_disputed =
+                    ipc.is_disputed(set, ops, undo.unzip().1, matches!(verdict, Ok(Verdict::Go)));
                 match verdict {
                     Ok(Verdict::Stop(_)) => Ok(Attempt::MustWait { is_disputed }),
                     _ if is_disputed => Ok(Attempt::InDoubt),
@@ -136,8 +136,10 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 let undo = match account {
                     Some(account) => Some((
                         account,
-                        ipc.stake(set, account, size.div_ceil(4))
-                            .inspect(|_| ipc.store.commit())?,
+                        match ipc.find_stake(set, account) {
+                            Some(stake) => stake,
+                            None => ipc.make_stake(set, account)?,
+                        },
                     )),
                     None => None,
                 };
@@ -149,6 +151,12 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 work(ipc, set, undo)
             },
         )
+    }
+
+    #[cold]
+    fn make_stake(&mut self, set: Address, account: Account) -> Result<Address> {
+        self.stake(set, account, self.set_size(set).div_ceil(4))
+            .inspect(|_| self.store.commit())
     }
 
     /// Applies operations that can go, and serves those whom that helps.
@@ -181,7 +189,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn op_count(&self, ops: Ops) -> u32 {
         match ops {
             Ops::Given(ops) => ops.len() as u32,
@@ -189,7 +197,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn op(&self, ops: Ops, index: u32) -> SemOp {
         match ops {
             Ops::Given(ops) => ops[index as usize],
