@@ -134,22 +134,18 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
 
     fn audit_table(&self, table: Table, tally: &mut Tally) -> Checked {
         let store = &self.store;
-        let mut chained = 0;
+        let chained = self.count_chained(table);
         radix::walk(store, (table.0, registry::SLOTS), 1, &mut |block, _| {
             tally.reached.add(store, block)
         });
         let chain = |first| {
             core::iter::successors(first, |&cell| store.link(cell, object::NEXT)).count() as u64
         };
-        radix::walk(
-            store,
-            (table.0, keys::BUCKETS),
-            1,
-            &mut |block, depth| match depth {
-                4 => chained += chain(Some(block)),
-                _ => tally.reached.add(store, block),
-            },
-        );
+        radix::walk(store, (table.0, keys::BUCKETS), 1, &mut |block, depth| {
+            if depth < 4 {
+                tally.reached.add(store, block)
+            }
+        });
 
         let (mut living, mut keyed, mut total) = (0, 0, 0);
         for cell in (0..).map_while(|index| self.cell_at(table, index)) {

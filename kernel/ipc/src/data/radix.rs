@@ -3,17 +3,27 @@
 use super::{Narrow, Words};
 use crate::{Address, Store};
 
-const NODE_WORDS: u32 = 128;
+/// By depth. A leaf is a page, so that a large array needs few entries of the TLB.
+const NODE_WORDS: [u32; 3] = [64, 64, 512];
 const ENTRIES: Narrow = Narrow::low(1);
-const FAN: u32 = 2 * (NODE_WORDS - 1);
-pub const CAPACITY: u32 = FAN * FAN * FAN;
+const FAN: u32 = fan(NODE_WORDS[1]);
+const LEAF_FAN: u32 = fan(NODE_WORDS[2]);
+pub const CAPACITY: u32 = FAN * FAN * LEAF_FAN;
+
+const fn fan(node_words: u32) -> u32 {
+    2 * (node_words - 1)
+}
 
 /// A record, and a field of it.
 pub type Place = (Address, Narrow);
 
 #[inline(always)]
 fn digits(index: u32) -> [u32; 3] {
-    [index / (FAN * FAN), index / FAN % FAN, index % FAN]
+    [
+        index / (FAN * LEAF_FAN),
+        index / LEAF_FAN % FAN,
+        index % LEAF_FAN,
+    ]
 }
 
 /// Where the element at `index` is. It must have been made.
@@ -30,10 +40,11 @@ pub fn place(store: &impl Store, root: Place, index: u32) -> Place {
 pub fn make(store: &mut impl Store, root: Place, index: u32) -> Option<Place> {
     digits(index)
         .into_iter()
-        .try_fold(root, |(record, field), digit| {
+        .zip(NODE_WORDS)
+        .try_fold(root, |(record, field), (digit, words)| {
             if store.link(record, field).is_none() {
-                let node = store.allocate(NODE_WORDS)?;
-                store.clear(node, NODE_WORDS);
+                let node = store.allocate(words)?;
+                store.clear(node, words);
                 store.set(record, field, node);
                 store.commit();
             }
@@ -51,7 +62,8 @@ pub fn walk(
     if let Some(node) = store.link(record, field) {
         visit(node, depth);
         if depth < 4 {
-            (0..FAN).for_each(|digit| walk(store, (node, ENTRIES.plus(digit)), depth + 1, visit));
+            (0..fan(NODE_WORDS[depth as usize - 1]))
+                .for_each(|digit| walk(store, (node, ENTRIES.plus(digit)), depth + 1, visit));
         }
     }
 }

@@ -13,7 +13,7 @@ pub struct Ring {
 }
 
 impl Ring {
-    #[inline]
+    #[inline(always)]
     pub const fn new(owner: Address, head: Narrow, links: u32) -> Self {
         Self {
             owner,
@@ -23,18 +23,18 @@ impl Ring {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn first(self, store: &impl Store) -> Option<Address> {
         store.link(self.owner, self.head)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn last(self, store: &impl Store) -> Option<Address> {
         self.first(store)
             .map(|first| store.get(first, self.previous))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn after(self, store: &impl Store, member: Address) -> Option<Address> {
         Some(store.get(member, self.next)).filter(|&next| Some(next) != self.first(store))
     }
@@ -43,7 +43,7 @@ impl Ring {
         core::iter::successors(self.first(store), move |&member| self.after(store, member))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_back(self, store: &mut impl Store, member: Address) {
         let Some(first) = self.first(store) else {
             store.set_pair(member, self.next, member, member);
@@ -62,7 +62,7 @@ impl Ring {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(self, store: &mut impl Store, member: Address) {
         let (previous, next) = (
             store.get(member, self.previous),

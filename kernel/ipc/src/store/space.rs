@@ -74,6 +74,7 @@ pub fn free(store: &mut impl Store, mut block: Address) {
     list(store, block, order);
 }
 
+#[inline]
 fn list(store: &mut impl Store, block: Address, order: u32) {
     store.store(block, FREE | u64::from(order));
     free_list(order).push_front(store, block);
