@@ -1,4 +1,4 @@
-//! Inputs that have broken other implementations. Each runs on Linux and on both stores.
+//! Inputs that have broken other implementations. Each runs on Linux and in every other world.
 
 use libc::{EINVAL, ENOENT, EPERM, ERANGE};
 use throng_ipc::Kind::{self, Queue, Segment, Set};
@@ -6,9 +6,9 @@ use throng_ipc::SemOp;
 use throng_ipc::flags::*;
 use throng_testkit::{Need, require};
 
-use crate::differential::Three;
 use crate::script::Call::{self, *};
 use crate::script::Step;
+use crate::worlds::Worlds;
 
 const NEW: i32 = IPC_CREAT | 0o666;
 
@@ -29,7 +29,7 @@ const WORKS: Expect = Gives(&[]);
 /// Every call is on the first object.
 fn case<const N: usize>(kind: Kind, calls: [(usize, Call, Expect); N]) {
     require!(Need::Root);
-    Three::run(|three| {
+    Worlds::run(|worlds| {
         for (actor, call, expected) in calls {
             let step = Step {
                 actor,
@@ -37,7 +37,7 @@ fn case<const N: usize>(kind: Kind, calls: [(usize, Call, Expect); N]) {
                 object: 0,
                 call,
             };
-            let answers = three.play(&step);
+            let answers = worlds.play(&step);
             let is_right = match (expected, &answers[..]) {
                 (Gives(start), [(_, Ok(numbers))]) => numbers.starts_with(start),
                 (Ends(end), [(_, Ok(numbers))]) => numbers.ends_with(end),

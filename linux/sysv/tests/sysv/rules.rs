@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use rustix::thread::{CapabilitySet, capabilities};
 use throng_ipc::{
-    Account, Caller, Error, Id, Ipc, Key, Kind, Limits, Outcome, Ownership, Permissions, Pick,
-    Privilege, Store, Ticket,
+    Account, Caller, Error, Id, Ipc, Key, Kind, Outcome, Ownership, Permissions, Pick, Privilege,
+    Store, Ticket,
 };
 
 use super::script::{self, ACTORS, Answer, CREDENTIALS, Call, Step, World};
@@ -167,13 +167,9 @@ impl<D: Door> Rules<D> {
             events: Default::default(),
             answers: Vec::new(),
         };
-        let mut limits = Limits::default();
-        (limits.semmsl, limits.semmns, limits.semopm) =
-            (script::SEMMSL as u64, script::SEMMNS, script::SEMOPM as u64);
-        (limits.msgmax, limits.msgmnb) = (script::MSGMAX as u64, script::MSGMNB);
-        (limits.shmmax, limits.shmall) = (script::SHMMAX, script::SHMALL);
-        [limits.semmni, limits.msgmni, limits.shmmni] = [script::OBJECTS; 3];
-        door.enter(&world.actor(0)).set_limits(limits).unwrap();
+        door.enter(&world.actor(0))
+            .set_limits(script::limits())
+            .unwrap();
         (0..ACTORS).for_each(|actor| world.exit(actor));
         world
     }

@@ -1,8 +1,9 @@
 //! Calls that any implementation can be given, and a referee that chooses them.
 
 use fastrand::Rng;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use throng_ipc::flags::*;
-use throng_ipc::{Id, Kind, SemOp};
+use throng_ipc::{Id, Kind, Limits, SemOp};
 
 /// Each actor's user, group and supplementary group.
 pub const CREDENTIALS: [[u32; 3]; ACTORS] = [
@@ -25,12 +26,21 @@ pub const SHMMAX: u64 = 1 << 20;
 pub const SHMALL: u64 = 300;
 pub const OBJECTS: u64 = 12;
 
+pub fn limits() -> Limits {
+    let mut limits = Limits::default();
+    (limits.semmsl, limits.semmns, limits.semopm) = (SEMMSL as u64, SEMMNS, SEMOPM as u64);
+    (limits.msgmax, limits.msgmnb) = (MSGMAX as u64, MSGMNB);
+    (limits.shmmax, limits.shmall) = (SHMMAX, SHMALL);
+    [limits.semmni, limits.msgmni, limits.shmmni] = [OBJECTS; 3];
+    limits
+}
+
 /// How many random scripts to play.
 pub fn count(usual: u64) -> u64 {
     std::env::var("SCRIPTS").map_or(usual, |text| text.parse().unwrap())
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum Call {
     /// A key, a size and flags.
     Get(i32, i64, i32),
@@ -41,9 +51,9 @@ pub enum Call {
     Info,
     /// A user, a group, a mode and a queue's capacity.
     Set(u32, u32, u32, u64),
-    Op(Vec<SemOp>),
+    Op(#[serde(serialize_with = "write_ops", deserialize_with = "read_ops")] Vec<SemOp>),
     /// With a timeout of zero.
-    TimedOp(Vec<SemOp>),
+    TimedOp(#[serde(serialize_with = "write_ops", deserialize_with = "read_ops")] Vec<SemOp>),
     /// A semaphore's value, whether it has a PID, and its two counts.
     State(i32),
     GetAll,
@@ -64,13 +74,33 @@ pub enum Call {
     Interrupt,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Step {
     pub actor: usize,
+    #[serde(with = "KindName")]
     pub kind: Kind,
     /// To the referee, which of the ids given so far. To a world, the id.
     pub object: i32,
     pub call: Call,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(remote = "Kind")]
+enum KindName {
+    Set,
+    Queue,
+    Segment,
+}
+
+fn write_ops<S: Serializer>(ops: &[SemOp], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_seq(ops.iter().map(|op| (op.sem_num, op.sem_op, op.sem_flg)))
+}
+
+fn read_ops<'d, D: Deserializer<'d>>(from: D) -> Result<Vec<SemOp>, D::Error> {
+    Ok(Vec::deserialize(from)?
+        .into_iter()
+        .map(|(number, change, flags)| SemOp::new(number, change, flags))
+        .collect())
 }
 
 impl Step {

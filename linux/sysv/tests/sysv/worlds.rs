@@ -1,15 +1,13 @@
 //! The same calls on Linux, on the heap store and on the shared store.
 
-use std::collections::BTreeSet;
 use std::thread;
 
-use throng_ipc::{HeapStore, Ipc, Kind};
+use throng_ipc::{HeapStore, Ipc};
 use throng_sysv::{Member, SharedStore};
-use throng_testkit::{Need, require};
 
 use crate::linux::Linux;
 use crate::rules::{Actor, Door, Rules, Ties};
-use crate::script::{self, Answer, Referee, Step};
+use crate::script::{Answer, Referee, Step};
 
 type Heap = throng_ipc::Namespace<spin::Mutex<()>>;
 
@@ -29,16 +27,16 @@ impl<'n> Door for &Member<'n> {
     }
 }
 
-pub struct Three<'a> {
-    linux: Referee<Linux>,
+pub struct Worlds<'a> {
+    pub linux: Referee<Linux>,
     heap: Referee<Rules<&'a Heap>>,
     shared: Referee<Rules<&'a Member<'a>>>,
     log: Vec<String>,
 }
 
-impl Three<'_> {
+impl Worlds<'_> {
     /// Runs `play` on a thread of its own, which Linux's world moves to another namespace.
-    pub fn run(play: impl FnOnce(&mut Three) + Send) {
+    pub fn run(play: impl FnOnce(&mut Worlds) + Send) {
         let run = || {
             let directory = tempfile::tempdir().unwrap();
             let (heap, shared) = (
@@ -47,7 +45,7 @@ impl Three<'_> {
             );
             let member = shared.join().unwrap();
             let shared = Referee::new(Rules::new(&member, Ties::InAccounts));
-            play(&mut Three {
+            play(&mut Worlds {
                 linux: Referee::new(Linux::new()),
                 heap: Referee::new(Rules::new(&heap, Ties::InHost)),
                 shared,
@@ -89,55 +87,4 @@ impl Three<'_> {
             .unwrap();
         answers
     }
-}
-
-/// The scripts must between them meet each of these errors, and wake someone.
-fn play_scripts(theme: Kind, usual_count: u64, errors: &[i32]) {
-    require!(Need::Root);
-    let (mut met, mut wakings) = (BTreeSet::new(), 0);
-    for seed in 0..script::count(usual_count) {
-        Three::run(|three| {
-            let mut random = fastrand::Rng::with_seed(seed);
-            for _ in 0..400 {
-                let step = three.linux.choose(&mut random, theme);
-                for (actor, answer) in three.play(&step) {
-                    wakings += usize::from(actor != step.actor && answer.is_ok());
-                    met.extend(answer.err());
-                }
-            }
-        });
-    }
-    let common = [
-        libc::EPERM,
-        libc::ENOENT,
-        libc::EACCES,
-        libc::EEXIST,
-        libc::EINVAL,
-    ];
-    assert!(
-        common.iter().chain(errors).all(|error| met.contains(error)),
-        "{met:?}"
-    );
-    assert!(wakings > 0);
-}
-
-#[test]
-fn semaphores_behave_as_on_linux() {
-    use libc::*;
-    play_scripts(
-        Kind::Set,
-        60,
-        &[EINTR, E2BIG, EAGAIN, EFBIG, ENOSPC, ERANGE, EIDRM],
-    );
-}
-
-#[test]
-fn queues_behave_as_on_linux() {
-    use libc::*;
-    play_scripts(Kind::Queue, 30, &[EINTR, E2BIG, EAGAIN, ENOMSG, EIDRM]);
-}
-
-#[test]
-fn segments_behave_as_on_linux() {
-    play_scripts(Kind::Segment, 20, &[libc::ENOSPC]);
 }

@@ -1,0 +1,182 @@
+/* Arguments, results and races. */
+
+#include "scenario.h"
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+
+SCENARIO(every_call_works_through_syscall)
+{
+    struct message sent = { 3, "hello" }, received;
+    int flags = IPC_CREAT | IPC_EXCL | 0600;
+    int set = syscall(SYS_semget, -7, 1, flags), queue = syscall(SYS_msgget, -7, flags), segment = syscall(SYS_shmget, -7, 10, flags);
+    CHECK(set == semget(-7, 0, 0) && queue == msgget(-7, 0) && segment == shmget(-7, 0, 0));
+    CHECK(!syscall(SYS_semop, set, &(struct sembuf){ 0, 2, 0 }, 1) && syscall(SYS_semctl, set, 0, GETVAL) == 2);
+    double start = now();
+    FAILS(syscall(SYS_semtimedop, set, &(struct sembuf){ 0, -3, 0 }, 1, &(struct timespec){ 0, 90000000 }), EAGAIN);
+    CHECK(now() - start >= 0.09);
+    CHECK(!syscall(SYS_msgsnd, queue, &sent, 6, 0) && syscall(SYS_msgrcv, queue, &received, 9, 0L, 0) == 6);
+    CHECK(received.type == 3 && !strcmp((char *)received.text, "hello"));
+    long address = syscall(SYS_shmat, segment, NULL, 0);
+    CHECK(attachments_of(segment) == 1 && !syscall(SYS_shmdt, address));
+    CHECK(!syscall(SYS_semctl, set, 0, IPC_RMID) && !syscall(SYS_msgctl, queue, IPC_RMID, NULL) && !syscall(SYS_shmctl, segment, IPC_RMID, NULL));
+    CHECK(syscall(SYS_getppid) == getppid());
+    FAILS(syscall(SYS_close, -1), EBADF);
+    errno = EDOM;
+    finish(CHILD(CHECK(new_set(1) >= 0 && errno == EDOM)));
+}
+
+SCENARIO(null_pointers_and_bad_arguments_fail_in_linuxs_order)
+{
+    int set = new_set(0), queue = new_queue(), segment = shmget(IPC_PRIVATE, 1, 0600);
+    static struct sembuf many[501];
+    struct message message = { 1, "" };
+    void *volatile null = NULL;
+    FAILS(semop(set, null, 1), EFAULT);
+    FAILS(semop(-1, null, 2), EFAULT);
+    FAILS(semop(set, null, 0), EINVAL);
+    FAILS(semop(set, null, 501), E2BIG);
+    FAILS(semop(set, many, 501), E2BIG);
+    CHECK(!semop(set, many, 500));
+    FAILS(semtimedop(set, many, 1, &(struct timespec){ 0, 1000000000 }), EINVAL);
+    FAILS(semtimedop(set, many, 1, &(struct timespec){ -1, 0 }), EINVAL);
+    FAILS(semtimedop(set, many, 1, (void *)8), EFAULT);
+    for (int *command = (int[]){ IPC_STAT, IPC_SET, IPC_INFO, SEM_INFO, SEM_STAT, GETALL, SETALL, 0 }; *command; command++)
+        FAILS(semctl(set, 0, *command, null), EFAULT);
+    for (int *command = (int[]){ IPC_STAT, IPC_SET, IPC_INFO, MSG_INFO, MSG_STAT, 0 }; *command; command++)
+        FAILS(msgctl(queue, *command, null), EFAULT);
+    for (int *command = (int[]){ IPC_STAT, IPC_SET, IPC_INFO, SHM_INFO, SHM_STAT, 0 }; *command; command++)
+        FAILS(shmctl(segment, *command, null), EFAULT);
+    FAILS(semctl(set + 9, 0, IPC_STAT, null), EINVAL);
+    FAILS(semctl(set + 9, 0, IPC_SET, null), EFAULT);
+    FAILS(semctl(-1, 0, IPC_INFO, null), EINVAL);
+    FAILS(semctl(set, 0, 99), EINVAL);
+    FAILS(msgctl(queue, 99, null), EINVAL);
+    FAILS(shmctl(segment, 99, null), EINVAL);
+
+    FAILS(msgsnd(queue, null, 1, 0), EFAULT);
+    FAILS(syscall(SYS_msgsnd, queue, &message, -1L, 0), EINVAL);
+    FAILS(syscall(SYS_msgrcv, queue, &message, -1L, 0L, 0), EINVAL);
+    FAILS(msgrcv(queue, &message, 9, 0, MSG_COPY), EINVAL);
+    FAILS(msgrcv(queue, null, 9, 0, IPC_NOWAIT), ENOMSG);
+    CHECK(!msgsnd(queue, &message, 5, 0));
+    FAILS(msgrcv(queue, null, 4, 0, 0), E2BIG);
+    FAILS(msgrcv(queue, null, 9, 0, 0), EFAULT);
+    FAILS(shmdt(null), EINVAL);
+    FAILS(shmdt((void *)shared_words()), EINVAL);
+}
+
+SCENARIO(limits_are_reported)
+{
+    struct seminfo sem;
+    struct msginfo msg;
+    struct shminfo shm;
+    struct shm_info used;
+    CHECK(semctl(0, 0, IPC_INFO, &sem) == 0 && msgctl(0, IPC_INFO, (void *)&msg) == 0 && shmctl(0, IPC_INFO, (void *)&shm) == 0);
+    CHECK(!memcmp(&sem, &(struct seminfo){ 1024000000, 32000, 1024000000, 1024000000, 32000, 500, 500, 20, 32767, 32767 }, sizeof sem));
+    CHECK(msg.msgpool == 512000 && msg.msgmap == 16384 && msg.msgmax == 8192 && msg.msgmnb == 16384);
+    CHECK(msg.msgmni == 32000 && msg.msgssz == 16 && msg.msgtql == 16384 && msg.msgseg == 65535);
+    CHECK(shm.shmmax == -1UL - (1 << 24) && shm.shmmin == 1 && shm.shmmni == 4096 && shm.shmseg == 4096 && shm.shmall == shm.shmmax);
+    CHECK(shmget(1, 1, IPC_CREAT) >= 0 && shmget(2, getpagesize() + 1, IPC_CREAT) >= 0);
+    CHECK(shmctl(0, SHM_INFO, (void *)&used) == 1 && used.used_ids == 2 && used.shm_tot == 3);
+
+    static unsigned short values[32000];
+    int set = semget(IPC_PRIVATE, 32000, 0600);
+    values[31999] = 7;
+    CHECK(!semctl(set, 0, SETALL, values) && !add(set, 31999, 1, 0) && !semctl(set, 0, GETALL, values) && values[31999] == 8);
+    CHECK(semctl(set, 31999, GETPID) == getpid());
+}
+
+SCENARIO(a_timeout_that_races_a_wake_up_applies_nothing)
+{
+    int set = new_set(0);
+    volatile long *words = shared_words();
+    pid_t taker = CHILD(for (long turn = 0; !words[0]; turn++) {
+        int result = semtimedop(set, &(struct sembuf){ 0, -1, 0 }, 1, &(struct timespec){ 0, turn % 70 * 1000 });
+        CHECK(!result || errno == EAGAIN);
+        words[1] += !result;
+    });
+    for (int turn = 0; turn < 5000; turn++) {
+        CHECK(!add(set, 0, 1, 0));
+        usleep(1);
+    }
+    words[0] = 1;
+    finish(taker);
+    CHECK(words[1] + value_of(set) == 5000);
+}
+
+static int shared_queue, deliveries[30001];
+
+static void *send_share(void *first)
+{
+    for (long type = (long)first; type <= 30000; type += 3)
+        CHECK(!msgsnd(shared_queue, &(struct message){ type, { type } }, 200, 0));
+    return NULL;
+}
+
+static void *receive_share(void *unused)
+{
+    struct message message;
+    for (int turn = 0; turn < 10000; turn++) {
+        CHECK(msgrcv(shared_queue, &message, 200, 0, 0) == 200 && message.text[0] == (unsigned char)message.type);
+        __atomic_fetch_add(&deliveries[message.type], 1, __ATOMIC_RELAXED);
+    }
+    return unused;
+}
+
+SCENARIO(racing_threads_get_each_message_once)
+{
+    pthread_t threads[6];
+    shared_queue = new_queue();
+    for (long index = 0; index < 6; index++)
+        CHECK(!pthread_create(&threads[index], NULL, index < 3 ? send_share : receive_share, (void *)(index + 1)));
+    for (int index = 0; index < 6; index++)
+        pthread_join(threads[index], NULL);
+    for (int type = 1; type <= 30000; type++)
+        CHECK(deliveries[type] == 1);
+}
+
+SCENARIO(a_killed_waiter_is_not_counted_and_gets_nothing)
+{
+    int set = new_set(1), queue = new_queue();
+    struct message message = { 1, "" };
+    pid_t taker = CHILD(add(set, 0, -2, 0)), watcher = CHILD(add(set, 0, 0, 0));
+    UNTIL(semctl(set, 0, GETNCNT) == 1 && semctl(set, 0, GETZCNT) == 1);
+    murder(taker);
+    murder(watcher);
+    CHECK(waiters_on(set) == 0);
+
+    pid_t receiver = CHILD(msgrcv(queue, &message, 0, 0, 0));
+    taker = CHILD(add(set, 0, -2, 0));
+    UNTIL(waiters_on(set) == 1);
+    usleep(100000);
+    murder(taker);
+    murder(receiver);
+    CHECK(!add(set, 0, 1, 0) && value_of(set) == 2);
+    CHECK(!msgsnd(queue, &message, 0, 0) && msgrcv(queue, &message, 0, 0, IPC_NOWAIT) == 0);
+}
+
+/* Another process has adjustments on the set, as the users of a lock with a usage count have. */
+SCENARIO(steady_calls_under_a_filter)
+{
+    int set = new_set(5), queue = msgget(7, IPC_CREAT | 0600);
+    struct message message = { 1, "" };
+    CHILD(add(set, 1, 1, SEM_UNDO), add(set, 0, -1, SEM_UNDO), sleep_for_ever());
+    UNTIL(value_of(set) == 4);
+    struct sock_filter only_exit[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+    };
+    CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ 4, only_exit }));
+    for (int turn = 0; turn < 10000; turn++) {
+        int flags = turn % 2 ? SEM_UNDO : 0;
+        CHECK(!add(set, 0, -1, flags) && !add(set, 0, 1, flags) && !add(set, 1, 1, flags) && !add(set, 1, -1, flags));
+        CHECK(!semop(set, (struct sembuf[]){ { 2, 0, 0 }, { 2, 1, flags } }, 2) && !add(set, 2, -1, flags));
+        CHECK(!msgsnd(queue, &message, turn % 200, 0) && msgrcv(queue, &message, 200, 0, 0) == turn % 200 && msgget(7, 0) == queue);
+        FAILS(msgrcv(queue, &message, 200, 0, IPC_NOWAIT), ENOMSG);
+    }
+    syscall(SYS_exit_group, 0);
+}

@@ -1,0 +1,7 @@
+//! `throng run`, `ipcs` and `ipcrm`, with the running kernel as the oracle.
+
+mod inspection;
+mod launching;
+mod programs;
+mod scenarios;
+mod stage;

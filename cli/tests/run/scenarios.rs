@@ -1,0 +1,84 @@
+//! The scenarios in `c/`. Each checks itself, under `throng run` and on the kernel.
+
+use throng_sysv::Namespace;
+use throng_testkit::{Need, require};
+
+use crate::stage::{Stage, scenario_program, succeed, with_private_kernel_ipc};
+
+/// A copy, which any user can run again.
+fn stage_with_program() -> Stage {
+    let stage = Stage::new();
+    succeed(stage.command("cp").arg(scenario_program()).arg("scenario"));
+    stage
+}
+
+fn play(name: &str) {
+    let stage = stage_with_program();
+    succeed(&mut stage.throng(&["run", "./scenario", name]));
+    require!(Need::Root);
+    succeed(with_private_kernel_ipc(
+        stage.command("./scenario").arg(name),
+    ));
+}
+
+macro_rules! scenarios {
+    ($($name:ident $(needs $need:expr)?,)*) => {
+        $(#[test]
+        fn $name() {
+            $(require!($need);)?
+            play(stringify!($name));
+        })*
+    };
+}
+
+scenarios! {
+    every_call_works_through_syscall,
+    null_pointers_and_bad_arguments_fail_in_linuxs_order,
+    limits_are_reported,
+    a_timeout_that_races_a_wake_up_applies_nothing,
+    racing_threads_get_each_message_once,
+    a_killed_waiter_is_not_counted_and_gets_nothing,
+
+    undo_is_shared_by_threads_and_not_inherited,
+    undo_lasts_across_exec_until_death,
+    a_zombie_is_undone,
+    a_death_unblocks_a_waiter_within_100_ms,
+    a_waiter_that_no_death_can_help_does_not_poll,
+    a_death_is_seen_before_a_result_that_it_changes,
+    closing_every_descriptor_changes_nothing,
+    spawned_and_cloned_children_are_processes_of_their_own,
+    dropped_privileges_count_at_once needs Need::Root,
+    a_later_owner_of_a_pid_keeps_no_undo_alive needs Need::Root,
+
+    attachments_follow_fork_exec_and_death,
+    attachments_follow_their_mappings,
+    a_child_counts_as_attached_before_it_has_run,
+    a_segment_outlives_its_creator,
+
+    a_signal_ends_a_wait_despite_sa_restart,
+    a_signal_at_any_moment_of_a_call_is_not_lost,
+    handlers_can_make_calls,
+    a_handler_can_jump_out_of_a_wait,
+    handlers_are_installed_and_reported_as_libc_does,
+    queue_calls_are_cancellation_points,
+}
+
+#[test]
+fn calls_that_neither_wait_nor_wake_make_no_system_call() {
+    succeed(&mut stage_with_program().throng(&[
+        "run",
+        "./scenario",
+        "steady_calls_under_a_filter",
+    ]));
+}
+
+#[test]
+fn ten_thousand_kills_break_nothing() {
+    let stage = stage_with_program();
+    succeed(&mut stage.throng(&["run", "--namespace=ipc", "./scenario", "ten_thousand_kills"]));
+    let namespace = Namespace::open(stage.path("ipc")).unwrap();
+    let mut member = namespace.join().unwrap();
+    member.bury_the_dead();
+    let audit = member.ipc().audit().unwrap();
+    assert_eq!((audit.accounts, audit.ties), (1, 0));
+}

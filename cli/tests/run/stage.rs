@@ -1,0 +1,187 @@
+//! A directory for one test, and commands that keep to it.
+
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+use throng_testkit::{Penalty, forbid};
+
+pub const THRONG: &str = env!("CARGO_BIN_EXE_throng");
+
+/// Any user can reach what is in it.
+pub struct Stage(TempDir);
+
+pub fn set_mode(path: impl AsRef<Path>, mode: u32) {
+    fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
+}
+
+impl Stage {
+    pub fn new() -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        set_mode(directory.path(), 0o755);
+        Self(directory)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.path(&format!("throng-{}", rustix::process::geteuid().as_raw()))
+    }
+
+    pub fn private_namespaces(&self) -> usize {
+        fs::read_dir(self.home())
+            .unwrap()
+            .filter(|entry| entry.as_ref().unwrap().path().is_dir())
+            .count()
+    }
+
+    /// It runs here, with no seccomp filter. `$throng` and `$scenario` name those programs.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .current_dir(self.0.path())
+            .env("THRONG_TMPDIR", self.0.path())
+            .env_remove("THRONG_NAMESPACE");
+        command
+            .env("throng", THRONG)
+            .env("scenario", scenario_program());
+        command
+    }
+
+    pub fn throng(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(THRONG);
+        without_kernel_ipc(command.args(arguments));
+        command
+    }
+
+    pub fn shell(&self, script: &str) -> Command {
+        let mut command = self.command("bash");
+        without_kernel_ipc(command.args(["-euc", script]));
+        command
+    }
+}
+
+/// As on Android.
+pub fn forbid_kernel_ipc() -> std::io::Result<()> {
+    use libc::*;
+    let deadly = [
+        SYS_semget,
+        SYS_semop,
+        SYS_semtimedop,
+        SYS_semctl,
+        SYS_msgget,
+        SYS_msgsnd,
+        SYS_msgrcv,
+        SYS_msgctl,
+        SYS_shmget,
+        SYS_shmat,
+        SYS_shmdt,
+        SYS_shmctl,
+    ];
+    forbid(&deadly, Penalty::Death)?;
+    forbid(
+        &[SYS_set_robust_list, SYS_pidfd_open],
+        Penalty::Errno(ENOSYS),
+    )
+}
+
+pub fn without_kernel_ipc(command: &mut Command) -> &mut Command {
+    // SAFETY: it makes only system calls.
+    unsafe { command.pre_exec(forbid_kernel_ipc) }
+}
+
+pub fn with_private_kernel_ipc(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes one system call, which takes no pointer.
+    unsafe {
+        command.pre_exec(|| {
+            if libc::unshare(libc::CLONE_NEWIPC) == 0 {
+                Ok(())
+            } else {
+                Err(std::io::Error::last_os_error())
+            }
+        })
+    }
+}
+
+/// Its output.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = command.output().unwrap();
+    let [stdout, stderr] = [&stdout, &stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(
+        status.success(),
+        "{:?}: {status}\n{stdout}{stderr}",
+        command.get_args()
+    );
+    stdout.into()
+}
+
+#[track_caller]
+pub fn fail(command: &mut Command, status: i32, complaint: &str) {
+    let output = command.output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.code() == Some(status) && said.contains(complaint),
+        "{}: {said}",
+        output.status
+    );
+}
+
+#[track_caller]
+pub fn until(mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(60));
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// Compiles `c/`.
+pub fn compile(flags: &[&str], to: &Path) {
+    let sources = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/run/c"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let mut cc = Command::new("cc");
+    cc.args([
+        "-std=gnu11",
+        "-D_GNU_SOURCE",
+        "-O1",
+        "-pthread",
+        "-Wall",
+        "-Wextra",
+        "-Wno-deprecated-declarations",
+    ])
+    .args(flags);
+    cc.args((std::env::var("CI").is_ok_and(|value| value == "true")).then_some("-Werror"));
+    succeed(
+        cc.args(sources.filter(|path| path.extension() == Some("c".as_ref())))
+            .arg("-o")
+            .arg(to),
+    );
+}
+
+pub fn scenario_program() -> &'static Path {
+    static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+    PROGRAM.get_or_init(|| {
+        let [draft, program] = [
+            format!("scenario-{}", std::process::id()),
+            "scenario".into(),
+        ]
+        .map(|name| Path::new(env!("CARGO_TARGET_TMPDIR")).join(name));
+        compile(&[], &draft);
+        fs::rename(draft, &program).unwrap();
+        program
+    })
+}
