@@ -55,6 +55,7 @@ fn read(member: &mut Member, kind: Kind, pick: Pick) -> Option<Object> {
     .ok()?;
     let bonds = held
         .into_iter()
+        .filter(|&(_, bond)| bond != Bond::Even)
         .filter_map(|(holder, bond)| Some((member.pid_of(holder)?, bond)))
         .collect();
     Some(Object { perm, stat, bonds })

@@ -33,6 +33,8 @@ pub enum Bond {
         /// What closing the account adds to it.
         adjustment: i16,
     },
+    /// An undo entry whose adjustments are all 0. Closing the account still sets the time.
+    Even,
     /// So many attachments of a segment.
     Attached(u64),
     /// A `semop` that waits.
@@ -111,6 +113,9 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                         pid: ipc.store.get(tie, wait::PID),
                         op: ipc.stopping_op(tie),
                     }),
+                    (Kind::Set, false) if ipc.adjustments(cell, tie).next().is_none() => {
+                        show(Bond::Even)
+                    }
                     (Kind::Set, false) => {
                         ipc.adjustments(cell, tie).for_each(|(number, adjustment)| {
                             show(Bond::Undo {

@@ -121,8 +121,9 @@ unsafe extern "C" fn throng_semctl(
     thread.call(|member| match command {
         _ if id < 0 => Err(INVALID),
         GETVAL | GETPID | GETNCNT | GETZCNT => {
-            member.settle(Kind::Set, Id(id), |bond| {
-                matches!(command, GETNCNT | GETZCNT) || is_own_undo(bond)
+            member.settle(Kind::Set, Id(id), |bond| match command {
+                GETNCNT | GETZCNT => bond != Bond::Even,
+                _ => is_own_undo(bond),
             });
             let state = member.ipc().sem_state(Id(id), number)?;
             Ok(match command {
@@ -159,7 +160,10 @@ unsafe extern "C" fn throng_semctl(
         libc::IPC_INFO | SEM_INFO => unsafe { info(member, command, argument.cast()) },
         _ => {
             let pick = pick(id, command, [SEM_STAT, SEM_STAT_ANY]).ok_or(INVALID)?;
-            let set = member.ipc().sem_stat(pick)?;
+            let mut set = member.ipc().sem_stat(pick)?;
+            if set.otime == 0 {
+                set = member.settled(Kind::Set, set.perm.id).sem_stat(pick)?;
+            }
             // SAFETY: it points to a `semid_ds`.
             unsafe {
                 report(argument.cast(), |ds: &mut libc::semid_ds| {
