@@ -15,6 +15,8 @@ pub enum Attempt {
     MustWait {
         /// Whether another account has an adjustment on one of their semaphores.
         is_disputed: bool,
+        /// How many calls wait on the set already.
+        waiters: u64,
     },
     /// The result depends on who is alive. Close the accounts of the dead, and call [`Ipc::semop`].
     InDoubt,

@@ -15,6 +15,8 @@ use crate::{Member, Process, SharedStore};
 /// Long enough for a sleeping partner to wake and answer.
 const SPIN: Duration = Duration::from_micros(25);
 const MOST_SKIPPED_SPINS: u32 = 512;
+/// One who joins so many waiters naps before its first look for the dead, as a look passes them all.
+const CROWD: u64 = 8;
 const NAP: Duration = Duration::from_millis(40);
 
 /// What a member has learned from its waits.
@@ -23,8 +25,6 @@ pub struct Habits {
     /// Each spin in vain doubles how many are skipped: the partner may need this very core.
     spins_to_skip: u32,
     last_skip: u32,
-    /// Its last wait was short, and ended by the living. So the next starts with no look for the dead.
-    trusts_holders: bool,
 }
 
 /// What a call waits for, and when it gives up.
@@ -189,9 +189,11 @@ impl<'n> Member<'n> {
         }
         match attempt {
             Attempt::Done => return Ok(()),
-            Attempt::MustWait { is_disputed } if !is_disputed || self.habits.trusts_holders => {}
-            _ if self.settle_for(id, ops) => {}
-            _ => self.habits.trusts_holders = true,
+            Attempt::MustWait {
+                is_disputed,
+                waiters,
+            } if !is_disputed || waiters >= CROWD => {}
+            _ => _ = self.settle_for(id, ops),
         }
         match self
             .waking(|mut ipc| ipc.semop(id, ops))
@@ -276,7 +278,7 @@ impl<'n> Member<'n> {
             }
             let mut how = Sleep::Nap;
             if now >= next_look {
-                (next_look, self.habits.trusts_holders) = (now + NAP, false);
+                next_look = now + NAP;
                 match self.ipc().doze(ticket) {
                     true => how = Sleep::Doze,
                     false if wait.kind == Kind::Set => {

@@ -99,7 +99,10 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 let is_disputed =
                     ipc.is_disputed(set, ops, undo.unzip().1, matches!(verdict, Ok(Verdict::Go)));
                 match verdict {
-                    Ok(Verdict::Stop(_)) => Ok(Attempt::MustWait { is_disputed }),
+                    Ok(Verdict::Stop(_)) => Ok(Attempt::MustWait {
+                        is_disputed,
+                        waiters: ipc.store.get(set, object::WAITING),
+                    }),
                     _ if is_disputed => Ok(Attempt::InDoubt),
                     verdict => verdict
                         .and_then(|_| ipc.operate(set, ops, undo))
