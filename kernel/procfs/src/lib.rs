@@ -1,4 +1,6 @@
-//! The task record of Linux's `/proc`, and parsers for its text.
+//! Linux's `/proc`: its task record, its text in both directions, and the file system itself.
+//!
+//! # Reading it
 //!
 //! A [`Task`] describes one thread, or one whole process. It is plain data that borrows its
 //! strings from wherever they were read, so nothing here allocates. Names, arguments and paths
@@ -21,11 +23,38 @@
 //! assert!(!task.fields.contains(Fields::RESIDENT));
 //! # Ok::<(), throng_procfs::ParseError>(())
 //! ```
+//!
+//! # Serving it
+//!
+//! ```text
+//! Tasks (a table, a snapshot) --+                +-- look_up --> Node
+//!                               +--> Procfs<V> --+-- list ------> Entry, Cursor
+//! Facts (memory, CPUs, extras) -+                +-- read ------> Sink
+//! ```
+//!
+//! A [`Procfs`] is a pure function of a view. All state is the host's: a [`Node`] for each inode, and a
+//! [`Cursor`] for each open directory. Both are plain values that hold nothing alive. The host's VFS
+//! checks modes, follows links and buffers an open file.
+//!
+//! A kernel with a procfs of its own can take the parts alone: the cursor, and the `write` methods of
+//! [`Profile`], [`MemoryInfo`], [`Load`], [`Cpu`], [`Activity`], [`Slab`] and [`IpcObject`].
+//!
+//! ```
+//! use throng_procfs::{Pid, Profile, Task, Tid};
+//!
+//! let mut task = Task::default();
+//! (task.pid, task.tid, task.name) = (Pid(7), Tid(7), b"init");
+//! let mut text = Vec::new();
+//! Profile::from(task).write_stat(4_096, None, &mut |bytes: &[u8]| text.extend(bytes));
+//! assert!(text.starts_with(b"7 (init) R 0 0 0 0 -1 "));
+//! ```
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 mod fields;
+mod format;
+mod serve;
 mod stat;
 mod statm;
 mod status;
@@ -34,6 +63,14 @@ mod text;
 mod units;
 
 pub use fields::Fields;
+pub use format::{
+    Activity, Cpu, IpcDetail, IpcKind, IpcObject, Load, Machine, MemoryInfo, Numbers, Profile,
+    Settings, Sink, Slab, Window,
+};
+pub use serve::{
+    Attributes, Cursor, Entry, Error, Extra, Facts, Kind, Layout, Node, Place, Procfs, TaskId,
+    Tasks,
+};
 pub use task::{
     Addresses, CpuTime, Faults, Ids, Io, Memory, Namespaces, Scheduling, Signals, Subject, Task,
 };

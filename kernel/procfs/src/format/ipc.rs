@@ -1,0 +1,124 @@
+//! The three tables of `sysvipc`.
+
+use super::Sink;
+use crate::Pid;
+
+/// A kind of System V object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum IpcKind {
+    /// `sem`.
+    Set,
+    /// `msg`.
+    Queue,
+    /// `shm`.
+    Segment,
+}
+
+/// One row. Times are seconds since 1970, or 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IpcObject {
+    /// Its key.
+    pub key: i32,
+    /// Its id.
+    pub id: i32,
+    /// Its mode, with a segment's flags.
+    pub mode: u32,
+    /// Its owner's user and group, and then its creator's.
+    pub owners: [u32; 4],
+    /// When it was created or last changed.
+    pub ctime: i64,
+    /// The rest.
+    pub detail: IpcDetail,
+}
+
+/// What one kind has of its own. The names are the columns'.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "they are as in `sysvipc(7)`")]
+pub enum IpcDetail {
+    Set {
+        nsems: u32,
+        otime: i64,
+    },
+    Queue {
+        cbytes: u64,
+        qnum: u64,
+        lspid: Pid,
+        lrpid: Pid,
+        stime: i64,
+        rtime: i64,
+    },
+    Segment {
+        size: u64,
+        cpid: Pid,
+        lpid: Pid,
+        nattch: u64,
+        atime: i64,
+        dtime: i64,
+    },
+}
+
+impl IpcKind {
+    /// The first line of its table.
+    pub const fn heading(self) -> &'static str {
+        match self {
+            Self::Set => {
+                "       key      semid perms      nsems   uid   gid  cuid  cgid      otime      ctime\n"
+            }
+            Self::Queue => {
+                "       key      msqid perms      cbytes       qnum lspid lrpid   uid   gid  cuid  cgid      stime      rtime      ctime\n"
+            }
+            Self::Segment => {
+                "       key      shmid perms                  size  cpid  lpid nattch   uid   gid  cuid  cgid      atime      \
+                 dtime      ctime                   rss                  swap\n"
+            }
+        }
+    }
+}
+
+impl IpcObject {
+    /// Its line. A segment's resident and swapped bytes are written as 0.
+    pub fn write(&self, out: &mut dyn Sink) {
+        let Self {
+            key,
+            id,
+            mode,
+            owners: [uid, gid, cuid, cgid],
+            ctime,
+            ..
+        } = self;
+        let owners = format_args!("{uid:5} {gid:5} {cuid:5} {cgid:5}");
+        write!(out, "{key:10} {id:10}  {mode:4o} ");
+        match self.detail {
+            IpcDetail::Set { nsems, otime } => {
+                writeln!(out, "{nsems:10} {owners} {otime:10} {ctime:10}")
+            }
+            IpcDetail::Queue {
+                cbytes,
+                qnum,
+                lspid,
+                lrpid,
+                stime,
+                rtime,
+            } => {
+                writeln!(
+                    out,
+                    " {cbytes:10} {qnum:10} {lspid:5} {lrpid:5} {owners} {stime:10} {rtime:10} {ctime:10}"
+                );
+            }
+            IpcDetail::Segment {
+                size,
+                cpid,
+                lpid,
+                nattch,
+                atime,
+                dtime,
+            } => {
+                writeln!(
+                    out,
+                    "{size:21} {cpid:5} {lpid:5}  {nattch:5} {owners} {atime:10} {dtime:10} {ctime:10} {0:21} {0:21}",
+                    0
+                );
+            }
+        }
+    }
+}
