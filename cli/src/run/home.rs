@@ -8,10 +8,10 @@ use std::fs::{self, DirBuilder, File, Permissions};
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, StatVfs, StatVfsMountFlags, access, statvfs};
+use rustix::fs::{Access, FileType, StatVfs, StatVfsMountFlags, access, statvfs};
 use rustix::process::geteuid;
 use rustix::rand::{GetRandomFlags, getrandom};
 use throng_preload::LIBRARY;
@@ -86,12 +86,13 @@ impl Home {
             }
             _ => {}
         }
-        let found = fs::symlink_metadata(&path).map_err(failed)?;
+        // A raw call, as fakeroot would say that it is root's.
+        let found = rustix::fs::lstat(&path).map_err(|errno| failed(errno.into()))?;
         let flaw = match () {
-            () if !found.is_dir() => "is not a directory".into(),
-            () if found.uid() != uid => format!("belongs to user {}", found.uid()),
-            () if found.mode() & 0o022 != 0 => "can be written by others".into(),
-            () if found.mode() & 0o777 == 0o711 => return Ok(Self(path)),
+            () if !FileType::from_raw_mode(found.st_mode).is_dir() => "is not a directory".into(),
+            () if found.st_uid != uid => format!("belongs to user {}", found.st_uid),
+            () if found.st_mode & 0o022 != 0 => "can be written by others".into(),
+            () if found.st_mode & 0o777 == 0o711 => return Ok(Self(path)),
             () => {
                 return fs::set_permissions(&path, Permissions::from_mode(0o711))
                     .map_err(failed)

@@ -6,9 +6,11 @@
 mod home;
 mod private;
 mod program;
+mod signals;
 mod strict;
 mod supervisor;
 mod users;
+mod witness;
 
 use std::env;
 use std::ffi::OsString;
@@ -58,7 +60,7 @@ static WAS_SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
 #[unsafe(link_section = ".init_array")]
 static NOTE_SIGPIPE: extern "C" fn() = {
     extern "C" fn note() {
-        WAS_SIGPIPE_IGNORED.store(supervisor::is_ignored(libc::SIGPIPE), Relaxed);
+        WAS_SIGPIPE_IGNORED.store(signals::is_ignored(libc::SIGPIPE), Relaxed);
     }
     note
 };
@@ -86,10 +88,18 @@ fn start(options: Options) -> Result<ExitCode, Failure> {
         .arg0(name)
         .args(&options.command[1..])
         .env("LD_PRELOAD", preload_list(&home::unpack_library()?));
+    // A program that is linked with AddressSanitizer would refuse to start behind another library.
+    let sanitizer = env::var("ASAN_OPTIONS").unwrap_or_default();
+    if !sanitizer.contains("verify_asan_link_order") {
+        command.env(
+            "ASAN_OPTIONS",
+            format!("verify_asan_link_order=0:{sanitizer}"),
+        );
+    }
     // SAFETY: the closure makes one system call.
     unsafe {
         command.pre_exec(|| {
-            supervisor::set_ignored(libc::SIGPIPE, WAS_SIGPIPE_IGNORED.load(Relaxed));
+            signals::set_ignored(libc::SIGPIPE, WAS_SIGPIPE_IGNORED.load(Relaxed));
             Ok(())
         })
     };
@@ -116,13 +126,16 @@ fn start(options: Options) -> Result<ExitCode, Failure> {
             command.env(NAMESPACE_VARIABLE, directory).exec(),
         ));
     }
-    let signals = supervisor::Signals::hold();
+    let signals = signals::Signals::hold();
+    // Before anything is open that it would keep.
+    let witness = witness::Witness::start();
     let home = Home::for_namespaces()?;
     private::sweep(&home);
     let namespace = Private::create(&home)?;
     let ending = supervisor::run(
         command.env(NAMESPACE_VARIABLE, namespace.directory()),
         &signals,
+        witness,
     );
     namespace.finish(
         ending

@@ -66,7 +66,9 @@ pub fn check(program: &Path) -> Result<(), Failure> {
                 .split(|byte| b" \t\n\0".contains(byte))
                 .next();
             path = OsStr::from_bytes(interpreter.unwrap_or_default()).into();
-        } else if let Some(flaw) = privilege(&path).or_else(|| linkage(&file?, &start)) {
+        } else if let Some(flaw) =
+            privilege(&path).or_else(|| linkage(&file.filter(|_| !is_loader(&path))?, &start))
+        {
             let subject = if path == program {
                 "it".into()
             } else {
@@ -82,6 +84,14 @@ pub fn check(program: &Path) -> Result<(), Failure> {
         }
     }
     Ok(())
+}
+
+/// It has no interpreter, being one.
+fn is_loader(path: &Path) -> bool {
+    path.canonicalize().is_ok_and(|path| {
+        path.file_name()
+            .is_some_and(|name| name.as_bytes().starts_with(b"ld-linux"))
+    })
 }
 
 fn privilege(path: &Path) -> Option<&'static str> {

@@ -79,6 +79,38 @@ fn signals_are_passed_on() {
 }
 
 #[test]
+fn a_signal_for_the_group_arrives_once() {
+    let stage = Stage::new();
+    let mut run = stage
+        .shell("exec $throng run $scenario count_signals")
+        .process_group(0)
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let (pid, mut lines) = (
+        run.id() as i32,
+        BufReader::new(run.stdout.take().unwrap()).lines(),
+    );
+    lines.next();
+    for (target, offset) in [(-pid, 0), (pid, 0), (-pid, 0), (pid, 1)] {
+        // SAFETY: it takes no pointer, and the process is not reaped yet.
+        unsafe { libc::kill(target, libc::SIGRTMIN() + offset) };
+    }
+    assert_eq!(lines.next().unwrap().unwrap(), "3");
+    assert!(run.wait().unwrap().success());
+}
+
+#[test]
+fn it_stops_with_the_command_and_takes_it_along_when_killed() {
+    let script = "set -m +e; $throng run sh -c 'kill -TSTP $$; echo continued'; echo stopped $?; kill -CONT %1; wait -f %1
+        $throng run sh -c 'kill -KILL $PPID; sleep 1; echo survived' | cat";
+    assert_eq!(
+        succeed(&mut Stage::new().shell(script)),
+        "stopped 148\ncontinued\n"
+    );
+}
+
+#[test]
 fn the_command_inherits_ignored_signals_and_other_preloads() {
     let stage = Stage::new();
     for traps in ["", "trap '' PIPE CHLD HUP;"] {

@@ -38,6 +38,7 @@ scenarios! {
     a_timeout_that_races_a_wake_up_applies_nothing,
     racing_threads_get_each_message_once,
     a_killed_waiter_is_not_counted_and_gets_nothing,
+    a_stopped_waiter_gets_nothing_until_it_is_continued,
 
     undo_is_shared_by_threads_and_not_inherited,
     undo_lasts_across_exec_until_death,
@@ -47,6 +48,7 @@ scenarios! {
     a_death_is_seen_before_a_result_that_it_changes,
     closing_every_descriptor_changes_nothing,
     spawned_and_cloned_children_are_processes_of_their_own,
+    future_mappings_can_be_locked needs Need::Root,
     dropped_privileges_count_at_once needs Need::Root,
     a_later_owner_of_a_pid_keeps_no_undo_alive needs Need::Root,
 
@@ -54,6 +56,7 @@ scenarios! {
     attachments_follow_their_mappings,
     a_child_counts_as_attached_before_it_has_run,
     a_segment_outlives_its_creator,
+    protection_and_size_are_enforced,
 
     a_signal_ends_a_wait_despite_sa_restart,
     a_signal_at_any_moment_of_a_call_is_not_lost,
@@ -61,6 +64,8 @@ scenarios! {
     a_handler_can_jump_out_of_a_wait,
     handlers_are_installed_and_reported_as_libc_does,
     queue_calls_are_cancellation_points,
+    a_cancelled_thread_can_be_joined_at_once,
+    a_fork_can_wait_for_a_handler_that_attaches,
 }
 
 #[test]

@@ -62,7 +62,8 @@ pub trait Caller {
         None
     }
 
-    /// Whether the task behind `token` has died and left its wait. It is then given nothing.
+    /// Whether the task behind `token` has died or been stopped, and left its wait. It is then given
+    /// nothing, and is woken to find [`Error::Interrupted`](crate::Error::Interrupted).
     fn is_gone(&self, token: u64) -> bool {
         let _ = token;
         false

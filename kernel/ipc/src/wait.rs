@@ -166,9 +166,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     pub(crate) fn pass_over_if_gone(&mut self, cell: Address, wait: Address) -> bool {
         let is_gone = self.caller.is_gone(self.store.get(wait, TOKEN));
         if is_gone {
-            self.leave(cell, wait);
-            self.store
-                .set(wait, STATE, Error::Interrupted.errno() as u32);
+            self.conclude(cell, wait, Err(Error::Interrupted));
             self.step(cell);
         }
         is_gone

@@ -18,13 +18,23 @@ __thread struct thread self __attribute__((tls_model("initial-exec")));
 /* The cancellation of a thread that is blocked reaches us as this. */
 #define CANCELLED (-ECANCELED)
 
+int cancels_under_way;
+
+/* The thread is told before libc is, so it waits for that. */
+static void heed_cancellation(void)
+{
+    __atomic_store_n(&self.is_cancelled, 0, __ATOMIC_SEQ_CST);
+    while (__atomic_load_n(&cancels_under_way, __ATOMIC_SEQ_CST))
+        usleep(50);
+}
+
 /* The unwinding starts here, with no frame of Rust's on the stack. If cancellation is disabled, the call
  * is made again. */
 #define CANCELLABLE(call) ({ \
     long outcome_; \
     do { \
         if (unlikely(__atomic_load_n(&self.is_cancelled, __ATOMIC_RELAXED))) \
-            __atomic_store_n(&self.is_cancelled, 0, __ATOMIC_SEQ_CST); \
+            heed_cancellation(); \
         pthread_testcancel(); \
         outcome_ = call; \
     } while (unlikely(outcome_ == CANCELLED)); \
@@ -97,20 +107,25 @@ EXPORT int shmctl(int id, int command, struct shmid_ds *buffer)
 }
 
 /* libc disturbs only a thread that is in one of its own cancellation points. Initial-exec variables are at
- * one distance from every thread's descriptor, which lasts as long as its id is valid. */
+ * one distance from every thread's descriptor, which may be freed as soon as libc has been told. */
 EXPORT int pthread_cancel(pthread_t thread)
 {
+    if (pthread_equal(thread, pthread_self()))
+        return NEXT(pthread_cancel)(thread);
     struct thread *other = (void *)((uintptr_t)&self - (uintptr_t)pthread_self() + (uintptr_t)thread);
-    uint32_t *bell;
-    int error = NEXT(pthread_cancel)(thread);
-    if (error)
-        return error;
+    int state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    __atomic_fetch_add(&cancels_under_way, 1, __ATOMIC_SEQ_CST);
     __atomic_store_n(&other->is_cancelled, 1, __ATOMIC_SEQ_CST);
-    if ((bell = __atomic_load_n(&other->bell, __ATOMIC_SEQ_CST))) {
+    uint32_t *bell = __atomic_load_n(&other->bell, __ATOMIC_SEQ_CST);
+    int error = NEXT(pthread_cancel)(thread);
+    __atomic_fetch_sub(&cancels_under_way, 1, __ATOMIC_SEQ_CST);
+    if (bell) {
         __atomic_fetch_or(bell, 1, __ATOMIC_SEQ_CST);
         NEXT(syscall)(SYS_futex, bell, FUTEX_WAKE, 1);
     }
-    return 0;
+    pthread_setcancelstate(state, NULL);
+    return error;
 }
 
 long next_system_call(long number, const long *a)

@@ -49,6 +49,7 @@ static void after_fork_in_parent(void)
 
 static void after_fork_in_child(void)
 {
+    cancels_under_way = 0;
     throng_after_fork_in_child(&self);
     leave(IN_FORK);
 }

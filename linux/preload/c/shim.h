@@ -24,13 +24,16 @@ struct thread {
     uint32_t *bell;
     void *member;
     uint64_t epoch;
-    void *heir;
+    void *bequest;
+    bool is_forking;
 };
 
 /* In `depth`. */
 enum { IN_CALL = 1, IN_FORK = 2, IN_CHECK = 4 };
 
 extern __thread struct thread self __attribute__((tls_model("initial-exec")));
+
+extern int cancels_under_way;
 
 /* Each returns a result, or an errno below zero. */
 long throng_semget(struct thread *, int key, int nsems, int flags);

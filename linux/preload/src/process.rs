@@ -3,10 +3,13 @@
 use std::cell::UnsafeCell;
 use std::ffi::c_long;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
+use std::time::{Duration, Instant};
+
 use rustix::mm::{self, Advice};
+use rustix::thread::futex::{self, Flags, Timespec};
 use throng_sysv::{Attachments, Heir, Household, Member, Namespace, OpenError};
 
 use crate::arguments::Errno;
@@ -20,12 +23,15 @@ struct Wiped {
     /// 0 until the process joins. Its high half tells this process from its ancestors, and its low half
     /// counts changes of credentials.
     epoch: AtomicU64,
-    /// Guards `PROCESS`, and keeps forks off.
+    /// Guards `PROCESS` and `ATTACHMENTS`. It is never held while code that is not ours runs.
     lock: Lock,
-    /// Either lock lets `ATTACHMENTS` be read. This one is not held across a fork, when an allocator may
-    /// be waiting for a thread that is in `munmap`.
-    attachments_lock: Lock,
+    /// How many threads are in `fork`.
+    forks: AtomicU32,
 }
+
+/// A join or an attach waits for a fork to end, or the child could inherit half of it. But the fork may be
+/// waiting for a lock that the caller holds, such as `malloc`'s under a signal handler.
+const MOST_WAIT_FOR_FORK: Duration = Duration::from_millis(10);
 
 /// No page is larger.
 const WIPED_BYTES: usize = 1 << 16;
@@ -41,10 +47,11 @@ static PROCESS: Guarded<Process> = Guarded(UnsafeCell::new(Process {
     household: None,
     spare_members: Vec::new(),
     generation: 0,
-    is_wiped_by_fork: false,
 }));
 static ATTACHMENTS: Guarded<Attachments> = Guarded(UnsafeCell::new(Attachments::new()));
 static HAS_ATTACHMENTS: AtomicBool = AtomicBool::new(false);
+/// Odd while the attachments are being changed.
+static VERSION: AtomicU32 = AtomicU32::new(0);
 /// Of the process that joined. A child of `vfork` shares everything else.
 static PID: AtomicU32 = AtomicU32::new(0);
 
@@ -67,29 +74,46 @@ pub fn is_of_this_process(earlier_epoch: u64) -> bool {
     earlier_epoch >> 32 == epoch() >> 32
 }
 
+/// A seat for a child, and the version of the attachments that it counts.
+pub struct Bequest(Heir<'static>, u32);
+
 pub struct Process {
     namespace: Option<&'static Namespace>,
     household: Option<Household>,
     spare_members: Vec<NonNull<Member<'static>>>,
     generation: u32,
-    is_wiped_by_fork: bool,
 }
 
 impl Process {
     pub fn with<T>(thread: &Thread, work: impl FnOnce(&mut Self) -> T) -> T {
-        // SAFETY: the lock is held. `work` never comes here again.
-        let guarded = || work(unsafe { &mut *PROCESS.0.get() });
-        if thread.is_forking() {
-            guarded()
-        } else {
-            wiped().lock.hold(guarded)
+        let (Wiped { lock, forks, .. }, mut since) = (wiped(), None);
+        lock.acquire();
+        while let count @ 1.. = forks.load(Acquire)
+            && !thread.is_forking()
+            && since.get_or_insert_with(Instant::now).elapsed() < MOST_WAIT_FOR_FORK
+        {
+            lock.release();
+            let _ = futex::wait(
+                forks,
+                Flags::PRIVATE,
+                count,
+                Some(&Timespec {
+                    tv_sec: 0,
+                    tv_nsec: 2_000_000,
+                }),
+            );
+            lock.acquire();
         }
+        // SAFETY: the lock is held. `work` never comes here again.
+        let result = work(unsafe { &mut *PROCESS.0.get() });
+        lock.release();
+        result
     }
 
     /// Says too whether it has just joined. Members are never dropped, so each keeps its seat.
     pub fn take_member(
         &mut self,
-        heir: Option<Box<Heir<'static>>>,
+        bequest: Option<Box<Bequest>>,
     ) -> Result<(NonNull<Member<'static>>, bool), Errno> {
         let namespace = self.namespace()?;
         let member = match self.household.filter(|_| epoch() != 0) {
@@ -98,10 +122,19 @@ impl Process {
                 None => namespace.join_household(household).map_err(complain)?,
             },
             None => {
-                let founder = namespace
-                    .found(heir.map(|heir| *heir), self.attachments())
-                    .map_err(complain)?;
-                self.spare_members.clear();
+                let (heir, outdated) = match bequest.map(|bequest| *bequest) {
+                    Some(Bequest(heir, version)) if version == VERSION.load(Acquire) => {
+                        (Some(heir), None)
+                    }
+                    other => (None, other),
+                };
+                let founder = namespace.found(heir, self.attachments()).map_err(complain);
+                outdated
+                    .into_iter()
+                    .for_each(|Bequest(heir, _)| heir.renounce());
+                let founder = founder?;
+                // A fork may have caught it half changed.
+                std::mem::forget(std::mem::take(&mut self.spare_members));
                 (self.household, self.generation) =
                     (Some(founder.household()), self.generation + 1);
                 PID.store(std::process::id(), Relaxed);
@@ -121,19 +154,19 @@ impl Process {
     }
 
     pub fn change_attachments<T>(&mut self, work: impl FnOnce(&mut Attachments) -> T) -> T {
-        wiped().attachments_lock.hold(|| {
-            // SAFETY: both locks are held.
-            let attachments = unsafe { &mut *ATTACHMENTS.0.get() };
-            HAS_ATTACHMENTS.store(true, Release);
-            let result = work(attachments);
-            HAS_ATTACHMENTS.store(attachments.ranges().next().is_some(), Release);
-            result
-        })
+        // SAFETY: the lock is held while `self` is borrowed.
+        let attachments = unsafe { whole_attachments() };
+        VERSION.fetch_add(1, AcqRel);
+        HAS_ATTACHMENTS.store(true, Release);
+        let result = work(attachments);
+        HAS_ATTACHMENTS.store(attachments.ranges().next().is_some(), Release);
+        VERSION.fetch_add(1, AcqRel);
+        result
     }
 
-    fn attachments(&self) -> &Attachments {
-        // SAFETY: the process's lock is held while `self` is borrowed.
-        unsafe { &*ATTACHMENTS.0.get() }
+    fn attachments(&mut self) -> &Attachments {
+        // SAFETY: the lock is held while `self` is borrowed.
+        unsafe { whole_attachments() }
     }
 
     fn namespace(&mut self) -> Result<&'static Namespace, Errno> {
@@ -151,25 +184,37 @@ impl Process {
             Namespace::open_existing(directory).map_err(complain)?,
         ));
         // SAFETY: only `Wiped` is there, and zeros are its start.
-        self.is_wiped_by_fork = unsafe {
+        let _ = unsafe {
             mm::madvise(
                 std::ptr::from_ref(wiped()).cast_mut().cast(),
                 WIPED_BYTES,
                 Advice::LinuxWipeOnFork,
             )
-        }
-        .is_ok();
+        };
         Ok(*self.namespace.insert(namespace))
     }
 }
 
-/// Whether `test` holds for the attachments, if there are any.
+/// Those that a fork caught half changed are forgotten.
+///
+/// # Safety
+/// The lock is held for as long as the result is used, and there is no other.
+unsafe fn whole_attachments() -> &'static mut Attachments {
+    // SAFETY: as the caller says.
+    unsafe {
+        if VERSION.load(Acquire) % 2 == 1 {
+            ATTACHMENTS.0.get().write(Attachments::new());
+            VERSION.fetch_add(1, AcqRel);
+        }
+        &mut *ATTACHMENTS.0.get()
+    }
+}
+
+/// Whether `test` holds for the attachments, if there are any. An allocator may call it, so it waits for no fork.
 pub fn attachments_are(test: impl FnOnce(&Attachments) -> bool) -> bool {
     // SAFETY: the lock is held.
-    HAS_ATTACHMENTS.load(Acquire)
-        && wiped()
-            .attachments_lock
-            .hold(|| test(unsafe { &*ATTACHMENTS.0.get() }))
+    let guarded = || test(unsafe { whole_attachments() });
+    HAS_ATTACHMENTS.load(Acquire) && wiped().lock.hold(guarded)
 }
 
 /// No errno of a System V call can say why the namespace is out of reach.
@@ -178,9 +223,14 @@ fn complain(error: OpenError) -> Errno {
     Errno(match error {
         OpenError::Io(_, cause) => match cause.raw_os_error() {
             Some(libc::EACCES | libc::EPERM) => libc::EACCES,
-            Some(libc::ENOMEM | libc::ENOSPC | libc::EFBIG | libc::EMFILE | libc::ENFILE) => {
+            Some(
                 libc::ENOMEM
-            }
+                | libc::EAGAIN
+                | libc::ENOSPC
+                | libc::EFBIG
+                | libc::EMFILE
+                | libc::ENFILE,
+            ) => libc::ENOMEM,
             _ => libc::ENOSYS,
         },
         OpenError::Full(_) => libc::ENOMEM,
@@ -207,15 +257,16 @@ extern "C" fn throng_credentials_changed() {
 
 #[unsafe(no_mangle)]
 extern "C" fn throng_before_fork(thread: &Thread) {
-    wiped().lock.acquire();
     Process::with(thread, |process| {
+        wiped().forks.fetch_add(1, AcqRel);
+        thread.set_forking(true);
         if let Some(namespace) = process.namespace.filter(|_| HAS_ATTACHMENTS.load(Acquire)) {
-            thread.heir.set(
-                namespace
-                    .prepare_heir(process.attachments())
-                    .map_err(complain)
-                    .ok()
-                    .map(Box::new),
+            let heir = namespace
+                .prepare_heir(process.attachments())
+                .map_err(complain);
+            thread.bequest.set(
+                heir.ok()
+                    .map(|heir| Box::new(Bequest(heir, VERSION.load(Acquire)))),
             );
         }
     });
@@ -223,20 +274,30 @@ extern "C" fn throng_before_fork(thread: &Thread) {
 
 #[unsafe(no_mangle)]
 extern "C" fn throng_after_fork_in_parent(thread: &Thread) {
-    drop(thread.heir.take());
-    wiped().lock.release();
+    drop(thread.bequest.take());
+    thread.set_forking(false);
+    wiped().forks.fetch_sub(1, AcqRel);
+    if epoch() != 0 {
+        let _ = futex::wake(&wiped().forks, Flags::PRIVATE, i32::MAX as u32);
+    }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn throng_after_fork_in_child(thread: &Thread) {
-    if !Process::with(thread, |process| process.is_wiped_by_fork) {
+    thread.set_forking(false);
+    // If the kernel has wiped it, an earlier handler may have joined since.
+    if wiped().forks.swap(0, AcqRel) != 0 {
         wiped().epoch.store(0, Release);
         wiped().lock.release();
-        wiped().attachments_lock.release();
     }
     if HAS_ATTACHMENTS.load(Acquire) {
         let _ = thread.renew();
     }
+    thread
+        .bequest
+        .take()
+        .into_iter()
+        .for_each(|bequest| bequest.0.renounce());
 }
 
 #[unsafe(no_mangle)]

@@ -30,7 +30,7 @@ fn with_room<T>(
 extern "C" fn throng_shmget(thread: &Thread, key: c_int, size: u64, flags: c_int) -> c_long {
     thread.call(|member| {
         Ok(
-            with_room(member, |member| member.ipc().shmget(Key(key), size, flags))?
+            with_room(member, |member| member.shmget(Key(key), size, flags))?
                 .0
                 .into(),
         )

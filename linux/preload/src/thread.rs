@@ -3,16 +3,14 @@
 use std::cell::Cell;
 use std::ffi::c_long;
 use std::ptr::{self, NonNull, null_mut};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
-use throng_sysv::{Heir, Member};
+use throng_sysv::Member;
 
 use crate::arguments::{Answer, Errno, to_c};
-use crate::process::{self, Process};
+use crate::process::{self, Bequest, Process};
 use crate::start::THREAD_KEY;
-
-const IN_FORK: u32 = 2;
 
 /// `struct thread` in `c/shim.h`. It starts as zeros.
 #[repr(C)]
@@ -24,7 +22,8 @@ pub struct Thread {
     member: Cell<Option<NonNull<Member<'static>>>>,
     /// The process's, when the member was last known to be right.
     epoch: Cell<u64>,
-    pub heir: Cell<Option<Box<Heir<'static>>>>,
+    pub bequest: Cell<Option<Box<Bequest>>>,
+    is_forking: Cell<bool>,
 }
 
 impl Thread {
@@ -50,9 +49,12 @@ impl Thread {
         self.is_cancelled.load(SeqCst) != 0
     }
 
-    /// If so, it holds the process's lock.
     pub fn is_forking(&self) -> bool {
-        self.depth.load(Relaxed) & IN_FORK != 0
+        self.is_forking.get()
+    }
+
+    pub fn set_forking(&self, is_forking: bool) {
+        self.is_forking.set(is_forking);
     }
 
     /// The first call of a thread, or its first since a fork or a change of credentials.
@@ -62,7 +64,7 @@ impl Thread {
             let own = self.give_up_member();
             let (mut member, is_new) = match own {
                 Some(member) => (member, false),
-                None => process.take_member(self.heir.take())?,
+                None => process.take_member(self.bequest.take())?,
             };
             self.epoch.set(process::epoch());
             self.member.set(Some(member));

@@ -45,6 +45,11 @@ impl Bell<'_> {
             .find(|&sleep| state & sleep as u32 != 0)
     }
 
+    /// Whether its member has gone to sleep on it, and not yet run again.
+    pub fn is_listened_to(self) -> bool {
+        self.0.load(Relaxed) & !RUNG != 0
+    }
+
     /// Whether the kernel has a task asleep on it, which proves that task alive. Moving the futex's
     /// sleepers to where they are counts them.
     pub fn has_sleeper(self) -> bool {

@@ -148,7 +148,7 @@ impl Directory {
         );
         let _ = match name {
             Name::State => write!(path, "/state"),
-            Name::NewState => write!(path, "/state.new"),
+            Name::NewState => write!(path, "/throng-state.new"),
             Name::Seats => write!(path, "/seats.{tag:016x}"),
             Name::Tokens(number) => write!(path, "/token-{number}.{tag:016x}"),
             Name::Segment(Id(id)) => write!(path, "/segment-{id}.{tag:016x}"),

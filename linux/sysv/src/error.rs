@@ -20,6 +20,11 @@ pub enum OpenError {
 impl fmt::Display for OpenError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Io(path, error) if error.kind() == io::ErrorKind::OutOfMemory => write!(
+                f,
+                "cannot use {}: {error} (it needs 33 GiB of addresses: see ulimit -v)",
+                path.display()
+            ),
             Self::Io(path, error) => write!(f, "cannot use {}: {error}", path.display()),
             Self::Version(path, version) => write!(
                 f,

@@ -66,6 +66,13 @@ pub fn voucher(identity: Identity) -> u64 {
 /// The parent drops it afterwards, and the child [founds](Namespace::found) its household on it.
 pub struct Heir<'n>(Member<'n>);
 
+impl Heir<'_> {
+    /// For a child that will not use it after all.
+    pub fn renounce(mut self) {
+        self.0.process.pid = std::process::id();
+    }
+}
+
 #[doc(hidden)]
 impl Namespace {
     /// Makes this process's first member, which must never be dropped. It takes up the undo entries from

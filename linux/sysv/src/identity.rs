@@ -48,8 +48,8 @@ impl Identity {
         if process::test_kill_process(pid) == Err(Errno::SRCH) || !self.is_in(own_pid_namespace()) {
             return false;
         }
-        match self.stat() {
-            Some([flags, threads, start]) => {
+        match stat(self.pid) {
+            Some((_, [flags, threads, start])) => {
                 start * TICK_MS <= self.alive_at_ms && (flags & PF_EXITING == 0 || threads > 1)
             }
             None => {
@@ -60,26 +60,30 @@ impl Identity {
             }
         }
     }
+}
 
-    /// The flags, thread count and start time of whoever has the PID, if `/proc` is this namespace's.
-    fn stat(self) -> Option<[u64; 3]> {
-        let mut text = [0; 512];
-        let length = fs::readlinkat_raw(CWD, c"/proc/self", &mut text).ok()?;
-        number(&text[..length]).filter(|&own| own == process::getpid().as_raw_pid() as u64)?;
-        let mut path = SmallVec::<[u8; 32]>::new();
-        write!(path, "/proc/{}/stat", self.pid).ok()?;
-        let file = Descriptor::open(
-            Path::new(str::from_utf8(&path).ok()?),
-            OFlags::RDONLY,
-            Mode::empty(),
-        )
-        .ok()?;
-        let length = rustix::io::read(&file, &mut text).ok()?;
-        let after_name = text[..length].rsplit(|&byte| byte == b')').next()?;
-        let field =
-            |position: usize| number(after_name.split(|&byte| byte == b' ').nth(position - 2)?);
-        Some([field(9)?, field(20)?, field(22)?])
-    }
+/// By a signal or a debugger.
+pub fn is_stopped(pid: u32) -> bool {
+    matches!(stat(pid), Some((b'T' | b't', _)))
+}
+
+/// The state, flags, thread count and start time of whoever has the PID, if `/proc` is this namespace's.
+fn stat(pid: u32) -> Option<(u8, [u64; 3])> {
+    let mut text = [0; 512];
+    let length = fs::readlinkat_raw(CWD, c"/proc/self", &mut text).ok()?;
+    number(&text[..length]).filter(|&own| own == process::getpid().as_raw_pid() as u64)?;
+    let mut path = SmallVec::<[u8; 32]>::new();
+    write!(path, "/proc/{pid}/stat").ok()?;
+    let file = Descriptor::open(
+        Path::new(str::from_utf8(&path).ok()?),
+        OFlags::RDONLY,
+        Mode::empty(),
+    )
+    .ok()?;
+    let length = rustix::io::read(&file, &mut text).ok()?;
+    let after_name = text[..length].rsplit(|&byte| byte == b')').next()?;
+    let field = |position: usize| number(after_name.split(|&byte| byte == b' ').nth(position - 2)?);
+    Some((*after_name.get(1)?, [field(9)?, field(20)?, field(22)?]))
 }
 
 fn number(digits: &[u8]) -> Option<u64> {

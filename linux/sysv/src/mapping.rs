@@ -35,8 +35,24 @@ impl Mapping {
 
     /// One that is mostly past the end of its file. A core dump would otherwise walk all of it.
     pub fn vast(file: &Descriptor, words: usize) -> io::Result<Self> {
-        let mapping = Self::new(file, words)?;
+        let mapping = match Self::new(file, words) {
+            Err(Errno::AGAIN) => Self::unlocked(file, words),
+            mapped => mapped,
+        }?;
         mapping.advise(Advice::LinuxDontDump).map(|()| mapping)
+    }
+
+    /// After `mlockall`, a new mapping is locked, and must fit a limit. One that grows stays as it is.
+    fn unlocked(file: &Descriptor, words: usize) -> io::Result<Self> {
+        let mut mapping = Self::new(file, 1)?;
+        let start = mapping.start.as_ptr().cast();
+        // SAFETY: it is ours, and nothing borrows it yet.
+        let start = unsafe {
+            mm::munlock(start, 8)
+                .and_then(|()| mm::mremap(start, 8, words * 8, mm::MremapFlags::MAYMOVE))
+        }?;
+        (mapping.start, mapping.words) = (NonNull::new(start.cast()).ok_or(Errno::NOMEM)?, words);
+        Ok(mapping)
     }
 
     pub fn keep_from_children(&self) -> io::Result<()> {

@@ -203,7 +203,12 @@ fn failure(directory: &Directory, name: Name) -> impl FnOnce(Errno) -> OpenError
 
 /// `state` gets its name last, so a namespace that has one is whole.
 fn create(root: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(root)?;
+    match DirBuilder::new().recursive(true).mode(0o700).create(root) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            return Err(Errno::NOTDIR.into());
+        }
+        made => made?,
+    }
     let mut directory = Directory {
         root: root.into(),
         tag: 0,

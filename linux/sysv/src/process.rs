@@ -10,6 +10,7 @@ use throng_ipc::{Account, Caller, Id, Privilege};
 use crate::Namespace;
 use crate::bell::{Sleep, wake_one};
 use crate::directory::Name;
+use crate::identity::is_stopped;
 
 /// A wake-up that waits for the object to be unlocked. On one core, the woken would otherwise run at once,
 /// only to sleep on the lock.
@@ -153,10 +154,11 @@ impl Caller for Process<'_> {
     }
 
     fn is_gone(&self, token: u64) -> bool {
-        let seat = token as u32;
-        seat != self.seat
-            && !self.namespace.seat(seat).bell().has_sleeper()
-            && self.namespace.is_gone(seat)
+        let (number, seat) = (token as u32, self.namespace.seat(token as u32));
+        number != self.seat
+            && !seat.bell().has_sleeper()
+            && (self.namespace.is_gone(number)
+                || (seat.bell().is_listened_to() && is_stopped(seat.pid())))
     }
 
     fn release(&self, id: Id) {

@@ -3,9 +3,11 @@
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mm::{self, MapFlags, ProtFlags};
-use throng_ipc::{Attach, Error, Id, Ipc};
+use throng_ipc::flags::IPC_CREAT;
+use throng_ipc::{Attach, Error, Id, Ipc, Key};
 
 use crate::directory::{Descriptor, Name};
 use crate::{Member, Process, SharedStore};
@@ -13,6 +15,9 @@ use crate::{Member, Process, SharedStore};
 /// With so much room to spare, a segment's pages come as they are touched, as the kernel's do. With less,
 /// they are all taken at once, since a page that cannot be had raises `SIGBUS`.
 const AMPLE_BYTES: u64 = 1 << 30;
+
+/// Creating a smaller segment makes no system call.
+const LARGE_BYTES: u64 = 1 << 20;
 
 /// What is left of an attachment. As on Linux, each piece counts as one.
 #[derive(Clone)]
@@ -53,6 +58,29 @@ impl Member<'_> {
         self.with_own_attachments(|own, member| unsafe { own.detach(member, address.addr()) })
     }
 
+    /// `shmget`. As Linux refuses a new segment that is larger than its memory, this refuses one that is larger
+    /// than the file system.
+    pub fn shmget(&mut self, key: Key, size: u64, flags: i32) -> Result<Id, Error> {
+        const SHM_NORESERVE: i32 = 0o10000;
+        let root = &self.process.namespace.directory.root;
+        let is_too_large = || {
+            let system = rustix::fs::statvfs(root);
+            system.is_ok_and(|system| {
+                system.f_blocks != 0 && system.f_blocks.saturating_mul(system.f_frsize) < size
+            })
+        };
+        if (LARGE_BYTES..1 << 63).contains(&size)
+            && flags & SHM_NORESERVE == 0
+            && (key == Key::PRIVATE
+                || (flags & IPC_CREAT != 0 && self.ipc().shmget(key, 0, 0) == Err(Error::NoKey)))
+            && size <= self.ipc().limits().shmmax
+            && is_too_large()
+        {
+            return Err(Error::OutOfMemory);
+        }
+        self.ipc().shmget(key, size, flags)
+    }
+
     fn with_own_attachments<T>(
         &mut self,
         work: impl FnOnce(&mut Attachments, &mut Self) -> T,
@@ -76,12 +104,18 @@ impl Member<'_> {
     /// As for `shmat`.
     unsafe fn map(&self, attach: &Attach) -> Result<NonNull<u8>, Errno> {
         let directory = &self.process.namespace.directory;
-        let file = directory.open_or_publish(
+        let mut file = directory.open_or_publish(
             Name::Segment(attach.id),
             Name::NewSegment(self.process.seat),
         )?;
         if file.length()? < attach.bytes {
             make_room(&file, attach.bytes)?;
+        }
+        if !attach.is_writable {
+            // So that `mprotect` cannot make it writable.
+            file = directory.with_path(Name::Segment(attach.id), |path| {
+                Descriptor::open(path, OFlags::RDONLY, Mode::empty())
+            })?;
         }
         let mut protection = ProtFlags::READ;
         protection.set(ProtFlags::WRITE, attach.is_writable);

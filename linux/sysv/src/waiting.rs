@@ -195,13 +195,8 @@ impl<'n> Member<'n> {
             } if !is_disputed || waiters >= CROWD => {}
             _ => _ = self.settle_for(id, ops),
         }
-        match self
-            .waking(|mut ipc| ipc.semop(id, ops))
-            .map_err(since_begun)?
-        {
-            Outcome::Blocked(ticket) => self.sleep(&wait, ticket, &mut []).map(drop),
-            _ => Ok(()),
-        }
+        self.see_through(&wait, &mut [], &|mut ipc, _, _| ipc.semop(id, ops))
+            .map(drop)
     }
 
     /// Makes a call on a queue until it need not be made again. `call` is given a flag to add.
@@ -210,7 +205,7 @@ impl<'n> Member<'n> {
         &mut self,
         wait: &Wait,
         buffer: &mut [u8],
-        call: &QueueCall<'_, 'n>,
+        call: &Call<'_, 'n>,
     ) -> Result<Outcome, Error> {
         let spun = self.spin(wait, |member| {
             match member.waking(|ipc| call(ipc, buffer, IPC_NOWAIT)) {
@@ -218,7 +213,16 @@ impl<'n> Member<'n> {
                 outcome => outcome.map(Some),
             }
         })?;
-        let mut outcome = spun.unwrap_or(Outcome::Retry);
+        spun.map_or_else(|| self.see_through(wait, buffer, call), Ok)
+    }
+
+    fn see_through(
+        &mut self,
+        wait: &Wait,
+        buffer: &mut [u8],
+        call: &Call<'_, 'n>,
+    ) -> Result<Outcome, Error> {
+        let mut outcome = Outcome::Retry;
         loop {
             outcome = match outcome {
                 Outcome::Retry => self
@@ -295,7 +299,12 @@ impl<'n> Member<'n> {
             if bell.listen(how, time) == Err(Errno::INTR) {
                 break Error::Interrupted;
             }
-            match self.ipc().collect(ticket, buffer)? {
+            let collected = self.ipc().collect(ticket, buffer);
+            if collected == Err(Error::Interrupted) {
+                // It was passed over while it was stopped.
+                return Ok(Outcome::Retry);
+            }
+            match collected? {
                 // Otherwise each call on a busy object could rouse it anew.
                 Outcome::Blocked(_) if how == Sleep::Doze => next_look = Instant::now() + NAP,
                 Outcome::Blocked(_) => {}
@@ -310,4 +319,4 @@ impl<'n> Member<'n> {
 }
 
 type Rules<'m, 'n> = Ipc<'m, SharedStore<'m>, Process<'n>>;
-type QueueCall<'a, 'n> = dyn Fn(Rules<'_, 'n>, &mut [u8], i32) -> Result<Outcome, Error> + 'a;
+type Call<'a, 'n> = dyn Fn(Rules<'_, 'n>, &mut [u8], i32) -> Result<Outcome, Error> + 'a;

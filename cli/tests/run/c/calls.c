@@ -157,6 +157,23 @@ SCENARIO(a_killed_waiter_is_not_counted_and_gets_nothing)
     CHECK(!msgsnd(queue, &message, 0, 0) && msgrcv(queue, &message, 0, 0, IPC_NOWAIT) == 0);
 }
 
+SCENARIO(a_stopped_waiter_gets_nothing_until_it_is_continued)
+{
+    int set = new_set(0), queue = new_queue();
+    struct message message = { 1, "" };
+    pid_t waiters[] = { CHILD(CHECK(!TEMP_FAILURE_RETRY(add(set, 0, -1, 0)))), CHILD(CHECK(!add(set, 1, 1, 0) && !msgrcv(queue, &message, 0, 0, 0))) };
+    UNTIL(waiters_on(set) == 1 && semctl(set, 1, GETVAL) == 1);
+    usleep(200000);
+    for (int index = 0; index < 2; index++)
+        CHECK(!kill(waiters[index], SIGSTOP) && waitpid(waiters[index], NULL, WUNTRACED) > 0);
+    CHECK(!add(set, 0, 1, 0) && !add(set, 0, -1, IPC_NOWAIT) && !add(set, 0, 1, 0));
+    CHECK(!msgsnd(queue, &message, 0, 0) && !msgrcv(queue, &message, 0, 0, IPC_NOWAIT) && !msgsnd(queue, &message, 0, 0));
+    for (int index = 0; index < 2; index++) {
+        kill(waiters[index], SIGCONT);
+        finish(waiters[index]);
+    }
+}
+
 /* Another process has adjustments on the set, as the users of a lock with a usage count have. */
 SCENARIO(steady_calls_under_a_filter)
 {

@@ -42,3 +42,19 @@ SCENARIO(show_signals)
         if (!strncmp(line, "SigBlk", 6) || !strncmp(line, "SigIgn", 6))
             fputs(line, stdout);
 }
+
+/* Real-time signals queue, so none is lost in another. */
+SCENARIO(count_signals)
+{
+    sigset_t both;
+    int count = 0;
+    sigemptyset(&both);
+    sigaddset(&both, SIGRTMIN);
+    sigaddset(&both, SIGRTMIN + 1);
+    sigprocmask(SIG_BLOCK, &both, NULL);
+    puts("ready");
+    fflush(stdout);
+    while (sigwaitinfo(&both, NULL) == SIGRTMIN)
+        count++;
+    printf("%d\n", count);
+}

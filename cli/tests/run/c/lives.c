@@ -232,3 +232,8 @@ SCENARIO(a_later_owner_of_a_pid_keeps_no_undo_alive)
         }
     }));
 }
+
+SCENARIO(future_mappings_can_be_locked)
+{
+    CHECK(!setuid(1000) && !mlockall(MCL_FUTURE) && value_of(new_set(3)) == 3);
+}

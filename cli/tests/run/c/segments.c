@@ -88,3 +88,11 @@ SCENARIO(a_segment_outlives_its_creator)
     CHECK(!shmctl(shmget(42, 0, 0), IPC_STAT, &status) && status.shm_cpid == creator && status.shm_lpid == creator && !status.shm_nattch);
     CHECK(!strcmp(shmat(shmget(42, 0, 0), NULL, SHM_RDONLY), "kept"));
 }
+
+SCENARIO(protection_and_size_are_enforced)
+{
+    FAILS(mprotect(shmat(shmget(IPC_PRIVATE, 1, 0600), NULL, SHM_RDONLY), 1, PROT_WRITE), EACCES);
+    FILE *policy = fopen("/proc/sys/vm/overcommit_memory", "r");
+    if (getenv("THRONG_NAMESPACE") || (policy && fgetc(policy) != '1'))
+        FAILS(shmget(7, 1UL << 56, IPC_CREAT | 0600), ENOMEM);
+}

@@ -192,3 +192,61 @@ SCENARIO(queue_calls_are_cancellation_points)
     CHECK(!pthread_cancel(thread) && result_of(thread) == PTHREAD_CANCELED && waiters_on(set) == 0);
     CHECK(!add(set, 0, 1, 0) && result_of(start(take, PTHREAD_CANCEL_DEFERRED)) == NULL);
 }
+
+static void *idle(void *unused __attribute__((unused)))
+{
+    sleep_for_ever();
+}
+
+static void *join(void *thread)
+{
+    return result_of((pthread_t)thread);
+}
+
+/* So large a stack is unmapped by the join. */
+SCENARIO(a_cancelled_thread_can_be_joined_at_once)
+{
+    pthread_attr_t large;
+    CHECK(!pthread_attr_init(&large) && !pthread_attr_setstacksize(&large, 64 << 20));
+    for (int turn = 0; turn < 2000; turn++) {
+        pthread_t victim, joiner;
+        CHECK(!pthread_create(&victim, &large, idle, NULL));
+        joiner = start(join, victim);
+        usleep(50);
+        CHECK(!pthread_cancel(victim) && result_of(joiner) == PTHREAD_CANCELED);
+    }
+}
+
+static int segment;
+static void *volatile attached;
+
+static void attach_anew(int number __attribute__((unused)))
+{
+    void *old = attached;
+    attached = shmat(segment, NULL, 0);
+    CHECK(!shmdt(old));
+    runs++;
+}
+
+static void *allocate(void *unused __attribute__((unused)))
+{
+    for (;;) {
+        void *volatile block = malloc(5000);
+        free(block);
+    }
+    return NULL;
+}
+
+/* The fork wants malloc's lock, which the handler's thread may hold. */
+SCENARIO(a_fork_can_wait_for_a_handler_that_attaches)
+{
+    attached = shmat(segment = shmget(IPC_PRIVATE, 1, 0600), NULL, 0);
+    signal(SIGUSR1, attach_anew);
+    pthread_t thread = start(allocate, 0);
+    for (int turn = 0; turn < 300; turn++) {
+        pthread_kill(thread, SIGUSR1);
+        finish(CHILD(CHECK(attachments_of(segment) >= 1)));
+        UNTIL(runs > turn);
+    }
+    CHECK(attachments_of(segment) == 1);
+}
