@@ -16,6 +16,7 @@ mod harness;
 mod ipc_keys;
 mod ipc_ops;
 mod pid;
+mod procfs;
 mod ps;
 mod strategies;
 mod zone;
@@ -67,6 +68,11 @@ const BENCHMARKS: &[Benchmark] = &[
         name: "ipc-ops",
         about: "one program's System V calls, under throng run and on the kernel",
         run: ipc_ops::run,
+    },
+    Benchmark {
+        name: "procfs",
+        about: "throng-procfs on one process of 1,000 to 1,000,000 threads, and stock tools on it",
+        run: procfs::run,
     },
 ];
 

@@ -7,7 +7,7 @@
 //! with ones that get in a viewer's way. One small C program, in `c/`, plays them all.
 //! [`Launch`], [`Shell`] and [`Namespace::trace`] start the viewer itself in odd circumstances.
 //! [`Puppets`] ask the kernel what it does, and the [`Meter`] watches a test's own heap.
-//! [`Rerun`] gives a test a process of its own.
+//! [`Rerun`] gives a test a process of its own, and [`Toy`] hosts a `throng-kernel`.
 //! A test says what it [`Need`]s, and is skipped aloud where the machine lacks it.
 //!
 //! ```
@@ -38,6 +38,7 @@ mod seccomp;
 mod task;
 mod terminal;
 mod threads;
+mod toy;
 mod trace;
 mod trouble;
 mod zoo;
@@ -55,6 +56,7 @@ pub use seccomp::{Penalty, forbid};
 pub use task::Task;
 pub use terminal::{Shell, output_in_window};
 pub use threads::growth_in_crowd;
+pub use toy::{Toy, ToyThread};
 pub use trace::Call;
 pub use trouble::{Mayfly, Stuck, start_churn};
 pub use zoo::{VISITOR, Zoo, settle};

@@ -26,6 +26,8 @@ pub enum Need {
     Root,
     /// Root on Linux 6.1 or later with BTF, where `bpf()` is not refused.
     Bpf,
+    /// Root, with a `/dev/fuse` that opens.
+    Fuse,
     /// The `ps` of procps-ng 4.0.2, whose output is the reference.
     Procps,
     /// A path that exists.
@@ -38,6 +40,14 @@ impl Need {
         match self {
             Need::Root => root(),
             Need::Bpf => root().and_then(|()| bpf()),
+            Need::Fuse => root().and_then(|()| {
+                fs::File::options()
+                    .read(true)
+                    .write(true)
+                    .open("/dev/fuse")
+                    .map(drop)
+                    .map_err(|error| format!("needs /dev/fuse: {error}"))
+            }),
             Need::Procps => procps().map(drop),
             Need::File(path) if Path::new(path).exists() => Ok(()),
             Need::File(path) => Err(format!("needs {path}")),

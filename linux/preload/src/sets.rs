@@ -120,18 +120,24 @@ unsafe extern "C" fn throng_semctl(
         |bond| matches!(bond, Bond::Undo { number: of, .. } if c_int::from(of) == number);
     thread.call(|member| match command {
         _ if id < 0 => Err(INVALID),
-        GETVAL | GETPID | GETNCNT | GETZCNT => {
-            member.settle(Kind::Set, Id(id), |bond| match command {
-                GETNCNT | GETZCNT => bond != Bond::Even,
-                _ => is_own_undo(bond),
-            });
-            let state = member.ipc().sem_state(Id(id), number)?;
-            Ok(match command {
-                GETVAL => state.value.into(),
-                GETPID => state.pid.into(),
-                GETNCNT => state.ncnt.into(),
-                _ => state.zcnt.into(),
+        GETVAL | GETPID => {
+            member.settle(Kind::Set, Id(id), is_own_undo);
+            let (value, pid) = member.ipc().sem_value(Id(id), number)?;
+            Ok(if command == GETVAL {
+                value.into()
+            } else {
+                pid.into()
             })
+        }
+        GETNCNT | GETZCNT => {
+            member.settle(Kind::Set, Id(id), |bond| bond != Bond::Even);
+            let state = member.ipc().sem_state(Id(id), number)?;
+            Ok(if command == GETNCNT {
+                state.ncnt
+            } else {
+                state.zcnt
+            }
+            .into())
         }
         SETVAL => {
             member.settle(Kind::Set, Id(id), is_own_undo);

@@ -22,18 +22,18 @@ pub struct SemState {
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
-    /// `GETVAL`, `GETPID`, `GETNCNT` and `GETZCNT`. It costs time for each waiter that may concern it.
+    /// `GETVAL` and `GETPID`, in constant time.
+    pub fn sem_value(&mut self, id: Id, number: i32) -> Result<(u16, u32)> {
+        self.on(Kind::Set, id, |ipc, set| {
+            ipc.read_semaphore(set, number)
+                .map(|state| (state.value, state.pid))
+        })
+    }
+
+    /// Those, with `GETNCNT` and `GETZCNT`. It costs time for each waiter that may concern it.
     pub fn sem_state(&mut self, id: Id, number: i32) -> Result<SemState> {
         self.on(Kind::Set, id, |ipc, set| {
-            ipc.check_access(set, object::READ)?;
-            let number = ipc.check_number(set, number)?;
-            let pid = ipc.store.get(ipc.semaphore(set, number), PID);
-            let mut state = SemState {
-                value: ipc.value(set, number) as u16,
-                pid,
-                ncnt: 0,
-                zcnt: 0,
-            };
+            let (mut state, number) = (ipc.read_semaphore(set, number)?, number as u32);
             let queues = [Aim::Alter, Aim::Watch]
                 .map(|aim| [ipc.own_queue(set, number, aim), set_queue(set, aim)]);
             for wait in queues
@@ -173,6 +173,18 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
         self.untie(set, stake);
         self.intend(set, Intent::Serve, 0);
+    }
+
+    /// With no waiter counted.
+    fn read_semaphore(&self, set: Address, number: i32) -> Result<SemState> {
+        self.check_access(set, object::READ)?;
+        let number = self.check_number(set, number)?;
+        Ok(SemState {
+            value: self.value(set, number) as u16,
+            pid: self.store.get(self.semaphore(set, number), PID),
+            ncnt: 0,
+            zcnt: 0,
+        })
     }
 
     fn check_number(&self, set: Address, number: i32) -> Result<u32> {

@@ -50,6 +50,11 @@ impl<V: Tasks + Facts> Procfs<V> {
         Self { layout, ..self }
     }
 
+    /// Which it has.
+    pub const fn layout(&self) -> Layout {
+        self.layout
+    }
+
     /// What it shows.
     pub const fn view(&self) -> &V {
         &self.view

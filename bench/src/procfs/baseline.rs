@@ -1,0 +1,66 @@
+//! One process's threads as Linux kept them before 2003: in one list, which every listing skips along from its
+//! start. Totals are summed when they are read. It shares throng's formatting.
+
+use std::hint::black_box;
+
+use throng_kernel::procfs::{
+    Facts, Fields, Pid, Profile, Subject, Task, TaskId, Tasks, Ticks, Tid,
+};
+
+/// Each thread's time. Its number is its index plus one.
+pub struct List(pub Vec<Ticks>);
+
+fn id(index: usize) -> TaskId {
+    TaskId {
+        pid: Pid(1),
+        tid: Tid(index as u32 + 1),
+        serial: 0,
+    }
+}
+
+impl List {
+    fn walk(&self) -> impl Iterator<Item = TaskId> {
+        self.0
+            .iter()
+            .enumerate()
+            .map(|(index, _)| black_box(id(index)))
+    }
+}
+
+impl Tasks for List {
+    fn find(&self, tid: Tid) -> Option<TaskId> {
+        (1..=self.0.len())
+            .contains(&(tid.0 as usize))
+            .then(|| id(tid.0 as usize - 1))
+    }
+
+    fn processes(&self, from: Pid, visit: &mut dyn FnMut(TaskId) -> bool) {
+        self.walk()
+            .all(|task| !task.is_leader() || task.pid < from || visit(task));
+    }
+
+    fn threads(&self, _: TaskId, from: u64, visit: &mut dyn FnMut(u64, TaskId) -> bool) {
+        (0..)
+            .zip(self.walk())
+            .all(|(place, task)| place < from || visit(place, task));
+    }
+
+    fn describe(
+        &self,
+        id: TaskId,
+        subject: Subject,
+        _: Fields,
+        show: &mut dyn FnMut(&Profile<'_>),
+    ) {
+        let mut task = Task::default();
+        (task.pid, task.tid, task.name, task.threads) =
+            (id.pid, id.tid, b"crowd", self.0.len() as u32);
+        task.cpu.user = match subject {
+            Subject::Process => Ticks(self.0.iter().map(|ticks| ticks.0).sum()),
+            Subject::Thread => self.0[id.tid.0 as usize - 1],
+        };
+        show(&task.into());
+    }
+}
+
+impl Facts for List {}

@@ -1,0 +1,6 @@
+//! Serving `/proc`: listings, look-ups and formats.
+
+mod formats;
+mod listings;
+mod model;
+mod names;

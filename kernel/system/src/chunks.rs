@@ -1,0 +1,81 @@
+//! A vector that never moves more than one small chunk to grow.
+
+use alloc::vec::Vec;
+use core::ops::{Index, IndexMut};
+
+use crate::error::{Error, Result};
+
+const CHUNK: usize = 1_024;
+
+pub struct Chunks<T> {
+    chunks: Vec<Vec<T>>,
+    length: usize,
+}
+
+impl<T> Chunks<T> {
+    pub const fn new() -> Self {
+        Self {
+            chunks: Vec::new(),
+            length: 0,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    /// Lets so many more be pushed.
+    pub fn reserve(&mut self, more: usize) -> Result<()> {
+        let end = self.length + more;
+        for number in self.length / CHUNK..end.div_ceil(CHUNK) {
+            if number == self.chunks.len() {
+                self.chunks.try_reserve(1).map_err(|_| Error::OutOfMemory)?;
+                self.chunks.push(Vec::new());
+            }
+            let chunk = &mut self.chunks[number];
+            let wanted = (end - number * CHUNK).next_power_of_two().min(CHUNK);
+            chunk
+                .try_reserve_exact(wanted - chunk.len())
+                .map_err(|_| Error::OutOfMemory)?;
+        }
+        Ok(())
+    }
+
+    /// Room has been reserved.
+    pub fn push(&mut self, item: T) {
+        self.chunks[self.length / CHUNK].push(item);
+        self.length += 1;
+    }
+
+    pub fn pop(&mut self) -> Option<T> {
+        self.length = self.length.checked_sub(1)?;
+        self.chunks[self.length / CHUNK].pop()
+    }
+
+    pub fn swap_remove(&mut self, index: usize) -> T {
+        let last = self.pop().expect("it is not empty");
+        if index == self.length {
+            last
+        } else {
+            core::mem::replace(&mut self[index], last)
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.chunks.iter().flatten()
+    }
+}
+
+impl<T> Index<usize> for Chunks<T> {
+    type Output = T;
+
+    fn index(&self, index: usize) -> &T {
+        &self.chunks[index / CHUNK][index % CHUNK]
+    }
+}
+
+impl<T> IndexMut<usize> for Chunks<T> {
+    fn index_mut(&mut self, index: usize) -> &mut T {
+        &mut self.chunks[index / CHUNK][index % CHUNK]
+    }
+}

@@ -1,0 +1,93 @@
+//! What can go wrong.
+
+use core::fmt;
+
+use crate::{ipc, procfs, task};
+
+/// Why a call failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// The thread was interrupted or killed while the call waited, and the call did nothing.
+    Interrupted,
+    /// The heap had no room.
+    OutOfMemory,
+    /// The task table's rules.
+    Task(task::Error),
+    /// System V's.
+    Ipc(ipc::Error),
+    /// Those of `/proc`.
+    Proc(procfs::Error),
+    /// The errno that a closure of the host's gave.
+    Host(i32),
+}
+
+impl Error {
+    /// Linux's number for it, which is positive.
+    pub const fn errno(self) -> i32 {
+        match self {
+            Self::Interrupted => 4,
+            Self::OutOfMemory => 12,
+            Self::Task(error) => error.errno(),
+            Self::Ipc(error) => error.errno(),
+            Self::Proc(error) => error.errno(),
+            Self::Host(errno) => errno,
+        }
+    }
+}
+
+impl From<task::Error> for Error {
+    fn from(error: task::Error) -> Self {
+        match error {
+            task::Error::OutOfMemory => Self::OutOfMemory,
+            task::Error::Dying => Self::Interrupted,
+            error => Self::Task(error),
+        }
+    }
+}
+
+impl From<ipc::Error> for Error {
+    fn from(error: ipc::Error) -> Self {
+        match error {
+            ipc::Error::OutOfMemory => Self::OutOfMemory,
+            ipc::Error::Interrupted => Self::Interrupted,
+            error => Self::Ipc(error),
+        }
+    }
+}
+
+impl From<procfs::Error> for Error {
+    fn from(error: procfs::Error) -> Self {
+        Self::Proc(error)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Interrupted => f.write_str("interrupted"),
+            Self::OutOfMemory => f.write_str("out of memory"),
+            Self::Task(error) => error.fmt(f),
+            Self::Ipc(error) => error.fmt(f),
+            Self::Proc(error) => error.fmt(f),
+            Self::Host(errno) => write!(f, "the host failed with errno {errno}"),
+        }
+    }
+}
+
+impl core::error::Error for Error {}
+
+pub(crate) type Result<T> = core::result::Result<T, Error>;
+
+pub(crate) const INVALID: Error = Error::Task(task::Error::Invalid);
+pub(crate) const NOT_FOUND: Error = Error::Task(task::Error::NotFound);
+pub(crate) const NOT_PERMITTED: Error = Error::Task(task::Error::NotPermitted);
+
+pub(crate) fn ensure(condition: bool, error: Error) -> Result<()> {
+    if condition { Ok(()) } else { Err(error) }
+}
+
+/// `alloc`'s `Arc` cannot fail.
+pub(crate) fn share<T>(value: T) -> Result<triomphe::Arc<T>> {
+    triomphe::Arc::try_new(value).map_err(|_| Error::OutOfMemory)
+}

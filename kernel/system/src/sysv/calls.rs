@@ -1,0 +1,183 @@
+//! The System V calls, but for those that map. Flags are Linux's bits.
+
+use core::task::Poll;
+
+use super::{IpcCaller, Rules};
+use crate::error::{Error, INVALID, Result, ensure};
+use crate::ipc::flags::SEM_UNDO;
+use crate::ipc::{
+    self, HeapStore, Id, Ipc, Key, Outcome, Pick, QueueStat, SegmentStat, SemOp, SemState,
+};
+use crate::kernel::Table;
+use crate::task::NamespaceHandle;
+use crate::thread::Call;
+use crate::{Host, Kernel, Pid, Task};
+
+type Answer<T> = core::result::Result<T, ipc::Error>;
+
+impl<H: Host> Kernel<H> {
+    /// `semget`.
+    pub fn semget(&self, task: &Task<H>, key: Key, nsems: i32, flags: i32) -> Result<Id> {
+        self.ipc(task, |ipc| ipc.semget(key, nsems, flags))
+    }
+
+    /// `msgget`.
+    pub fn msgget(&self, task: &Task<H>, key: Key, flags: i32) -> Result<Id> {
+        self.ipc(task, |ipc| ipc.msgget(key, flags))
+    }
+
+    /// `shmget`.
+    pub fn shmget(&self, task: &Task<H>, key: Key, size: u64, flags: i32) -> Result<Id> {
+        self.ipc(task, |ipc| ipc.shmget(key, size, flags))
+    }
+
+    /// `semop`. For `semtimedop`, [interrupt](Task::interrupt) it when the time is up, and return `EAGAIN` for
+    /// [`Error::Interrupted`].
+    pub fn semop(&self, task: &Task<H>, id: Id, ops: &[SemOp]) -> Result<Poll<()>> {
+        if ops.iter().any(|op| i32::from(op.sem_flg) & SEM_UNDO != 0) {
+            self.undo_list(task, &mut task.0.holdings.lock())?;
+        }
+        Ok(self
+            .see_through(task, (Call::Semop, id), &mut [], |ipc, _| {
+                ipc.semop(id, ops)
+            })?
+            .map(drop))
+    }
+
+    /// `msgsnd`.
+    pub fn msgsnd(
+        &self,
+        task: &Task<H>,
+        id: Id,
+        mtype: i64,
+        text: &[u8],
+        flags: i32,
+    ) -> Result<Poll<()>> {
+        Ok(self
+            .see_through(task, (Call::Send, id), &mut [], |ipc, _| {
+                ipc.msgsnd(id, mtype, text, flags)
+            })?
+            .map(drop))
+    }
+
+    /// `msgrcv`. Gives the message's type and length.
+    pub fn msgrcv(
+        &self,
+        task: &Task<H>,
+        id: Id,
+        mtype: i64,
+        buffer: &mut [u8],
+        flags: i32,
+    ) -> Result<Poll<(i64, usize)>> {
+        match self.see_through(task, (Call::Receive, id), buffer, |ipc, buffer| {
+            ipc.msgrcv(id, mtype, buffer, flags)
+        })? {
+            Poll::Ready(Outcome::Received { mtype, length }) => Ok(Poll::Ready((mtype, length))),
+            _ => Ok(Poll::Pending),
+        }
+    }
+
+    /// `GETVAL` and `GETPID`. In this and the next three, PIDs are the caller's. Outside the
+    /// root PID namespace that takes the table's lock, and a process that has been reaped shows as 0.
+    pub fn sem_value(&self, task: &Task<H>, id: Id, number: i32) -> Result<(u16, Pid)> {
+        let (value, mut pid) = self.ipc(task, |ipc| ipc.sem_value(id, number))?;
+        self.translate_for(task, [&mut pid])
+            .map(|()| (value, Pid(pid)))
+    }
+
+    /// Those, with `GETNCNT` and `GETZCNT`.
+    pub fn sem_state(&self, task: &Task<H>, id: Id, number: i32) -> Result<SemState> {
+        let mut state = self.ipc(task, |ipc| ipc.sem_state(id, number))?;
+        self.translate_for(task, [&mut state.pid]).map(|()| state)
+    }
+
+    /// `msgctl`'s `IPC_STAT`, `MSG_STAT` and `MSG_STAT_ANY`.
+    pub fn msg_stat(&self, task: &Task<H>, pick: Pick) -> Result<QueueStat> {
+        let mut stat = self.ipc(task, |ipc| ipc.msg_stat(pick))?;
+        self.translate_for(task, [&mut stat.lspid, &mut stat.lrpid])
+            .map(|()| stat)
+    }
+
+    /// The same for `shmctl`.
+    pub fn shm_stat(&self, task: &Task<H>, pick: Pick) -> Result<SegmentStat> {
+        let mut stat = self.ipc(task, |ipc| ipc.shm_stat(pick))?;
+        self.translate_for(task, [&mut stat.cpid, &mut stat.lpid])
+            .map(|()| stat)
+    }
+
+    /// Any other command of `semctl`, `msgctl` or `shmctl`, and limits, in the thread's namespace and name.
+    /// `command` runs under the thread's lock. It must not wait, attach or use accounts.
+    pub fn ipc<T>(
+        &self,
+        task: &Task<H>,
+        command: impl for<'a> FnOnce(
+            &mut Ipc<'a, HeapStore<'a, H::Lock>, IpcCaller<'a, H>>,
+        ) -> core::result::Result<T, ipc::Error>,
+    ) -> Result<T> {
+        self.with_rules(task, &task.0.holdings.lock(), command)
+    }
+
+    /// Begins the call, or looks at its ticket if it is pending.
+    fn see_through(
+        &self,
+        task: &Task<H>,
+        (call, id): (Call, Id),
+        buffer: &mut [u8],
+        begin: impl Fn(&mut Rules<'_, H>, &mut [u8]) -> Answer<Outcome>,
+    ) -> Result<Poll<Outcome>> {
+        let holdings = &mut *task.0.holdings.lock();
+        ensure(
+            task.0.may_make(call) && holdings.ticket.is_none_or(|ticket| ticket.object().1 == id),
+            INVALID,
+        )?;
+        let (pending, gives_up) = (holdings.ticket.take(), task.0.gives_up());
+        let outcome = self.with_rules(task, holdings, |ipc| {
+            let mut outcome = match pending {
+                Some(ticket) => ipc.collect(ticket, buffer),
+                None => begin(ipc, buffer),
+            }?;
+            if outcome == Outcome::Retry {
+                outcome = begin(ipc, buffer).map_err(|error| {
+                    if error == ipc::Error::Invalid {
+                        ipc::Error::Removed
+                    } else {
+                        error
+                    }
+                })?;
+            }
+            match outcome {
+                Outcome::Blocked(ticket) if gives_up => ipc.cancel(ticket, buffer),
+                outcome => Ok(outcome),
+            }
+        });
+        if let Ok(Outcome::Blocked(ticket)) = outcome {
+            holdings.ticket = Some(ticket);
+        }
+        task.0.set_blocked_in(holdings.ticket.map(|_| call));
+        match outcome? {
+            Outcome::Blocked(_) => Ok(Poll::Pending),
+            Outcome::Cancelled | Outcome::Retry => Err(Error::Interrupted),
+            outcome => Ok(Poll::Ready(outcome)),
+        }
+    }
+
+    fn translate_for<const N: usize>(&self, task: &Task<H>, pids: [&mut u32; N]) -> Result<()> {
+        if task.0.process.is_nested {
+            let table = self.table.lock();
+            let namespace = table.thread(task.0.handle)?.namespace().handle();
+            pids.into_iter()
+                .for_each(|pid| *pid = translate(&table, namespace, *pid).0);
+        }
+        Ok(())
+    }
+}
+
+/// From the root namespace's number.
+pub fn translate<H: Host>(table: &Table<H>, namespace: NamespaceHandle, global: u32) -> Pid {
+    match table.namespace(namespace) {
+        Ok(namespace) if namespace == table.root() => Pid(global),
+        namespace => namespace
+            .and_then(|namespace| Ok(table.root().process(Pid(global))?.pid_in(namespace)))
+            .unwrap_or_default(),
+    }
+}

@@ -1,0 +1,184 @@
+//! The host's facts, with those that this crate knows better.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::ProcView;
+use crate::ipc::{Kind, Permissions, Pick};
+use crate::procfs::{
+    Cpu, Error, Extra, Facts, IpcDetail, IpcKind, IpcObject, Machine, Pid, Place, Sink, Slab,
+    TaskId,
+};
+use crate::sysv::{IpcNamespace, translate};
+use crate::task::Bounds;
+use crate::{Host, Task};
+
+/// A zone's row of `slabinfo`, for [`Host::slabs`].
+#[cfg(feature = "zone")]
+pub fn slab_of(name: &str, object_bytes: usize, stats: crate::zone::Stats) -> Slab<'_> {
+    let mut slab = Slab::default();
+    (slab.name, slab.object_bytes, slab.in_use) = (name, object_bytes, stats.in_use);
+    (slab.objects_per_slab, slab.slab_bytes, slab.slabs) =
+        (stats.objects_per_slab, stats.slab_bytes, stats.slabs);
+    slab
+}
+
+impl<H: Host> ProcView<'_, H> {
+    /// The outer `None` is for a task that has gone.
+    fn owner(&self, id: Option<TaskId>) -> Option<Option<Task<H>>> {
+        id.map_or(Some(None), |id| self.task(id).map(Some))
+    }
+
+    fn object_at(
+        &self,
+        namespace: &IpcNamespace<H>,
+        kind: IpcKind,
+        index: i32,
+    ) -> Option<(Permissions, IpcDetail)> {
+        let (kernel, pick) = (self.kernel, Pick::AnyIndex(index));
+        let pid = |global| {
+            Pid(self
+                .pids
+                .map_or(0, |pids| translate(&kernel.table.lock(), pids, global).0))
+        };
+        Some(match kind {
+            IpcKind::Set => {
+                let set = kernel
+                    .in_namespace(None, namespace, |ipc| ipc.sem_stat(pick))
+                    .ok()?;
+                (
+                    set.perm,
+                    IpcDetail::Set {
+                        nsems: set.nsems,
+                        otime: set.otime,
+                    },
+                )
+            }
+            IpcKind::Queue => {
+                let q = kernel
+                    .in_namespace(None, namespace, |ipc| ipc.msg_stat(pick))
+                    .ok()?;
+                (
+                    q.perm,
+                    IpcDetail::Queue {
+                        cbytes: q.cbytes,
+                        qnum: q.qnum,
+                        lspid: pid(q.lspid),
+                        lrpid: pid(q.lrpid),
+                        stime: q.stime,
+                        rtime: q.rtime,
+                    },
+                )
+            }
+            IpcKind::Segment => {
+                let s = kernel
+                    .in_namespace(None, namespace, |ipc| ipc.shm_stat(pick))
+                    .ok()?;
+                (
+                    s.perm,
+                    IpcDetail::Segment {
+                        size: s.segsz,
+                        cpid: pid(s.cpid),
+                        lpid: pid(s.lpid),
+                        nattch: s.nattch,
+                        atime: s.atime,
+                        dtime: s.dtime,
+                    },
+                )
+            }
+        })
+    }
+}
+
+impl<H: Host> Facts for ProcView<'_, H> {
+    fn page_bytes(&self) -> usize {
+        H::PAGE_BYTES
+    }
+
+    fn machine(&self) -> Machine<'_> {
+        let (kernel, mut machine) = (self.kernel, self.kernel.host.machine());
+        let Machine {
+            activity,
+            load,
+            settings,
+            ..
+        } = &mut machine;
+        (activity.boot_time, activity.uptime, activity.forks) = (
+            kernel.host.boot_time(),
+            kernel.host.uptime(),
+            kernel.forks.load(Relaxed),
+        );
+        self.with_pids(|pids| Some((pids.ids().last(), pids.ids().bounds().limit())))
+            .inspect(|&(last, limit)| (load.last_pid, settings.pid_max) = (Pid(last), limit));
+        if let Some(namespace) = &self.ipc {
+            let limits = kernel.in_namespace(None, namespace, |ipc| ipc.limits());
+            settings.sets = [limits.semmsl, limits.semmns, limits.semopm, limits.semmni];
+            settings.queues = [limits.msgmax, limits.msgmnb, limits.msgmni];
+            settings.segments = [limits.shmmax, limits.shmall, limits.shmmni];
+        }
+        let table = kernel.table.lock();
+        (load.threads, settings.threads_max) = (
+            table.task_count() as u32,
+            u64::min(table.task_limit() as u64, Bounds::MAX_LIMIT.into()),
+        );
+        machine
+    }
+
+    fn cpus(&self, visit: &mut dyn FnMut(&Cpu<'_>)) {
+        self.kernel.host.cpus(visit);
+    }
+
+    fn slabs(&self, visit: &mut dyn FnMut(&Slab<'_>)) {
+        self.kernel.host.slabs(visit);
+    }
+
+    fn ipc_objects(&self, kind: IpcKind, visit: &mut dyn FnMut(&IpcObject)) {
+        let Some(namespace) = &self.ipc else { return };
+        let table = match kind {
+            IpcKind::Set => Kind::Set,
+            IpcKind::Queue => Kind::Queue,
+            IpcKind::Segment => Kind::Segment,
+        };
+        let highest = self
+            .kernel
+            .in_namespace(None, namespace, |ipc| ipc.usage(table))
+            .highest_index;
+        for (perm, detail) in
+            (0..=highest).filter_map(|index| self.object_at(namespace, kind, index))
+        {
+            visit(&IpcObject {
+                key: perm.key.0,
+                id: perm.id.0,
+                mode: perm.mode,
+                owners: [perm.uid, perm.gid, perm.cuid, perm.cgid],
+                ctime: perm.ctime,
+                detail,
+            });
+        }
+    }
+
+    fn find_extra(&self, directory: Place, task: Option<TaskId>, name: &[u8]) -> Option<Extra> {
+        self.kernel
+            .host
+            .find_extra(directory, self.owner(task)?.as_ref(), name)
+    }
+
+    fn list_extras(
+        &self,
+        directory: Place,
+        task: Option<TaskId>,
+        from: u64,
+        visit: &mut dyn FnMut(u64, &[u8], Extra) -> bool,
+    ) {
+        if let Some(owner) = self.owner(task) {
+            self.kernel
+                .host
+                .list_extras(directory, owner.as_ref(), from, visit);
+        }
+    }
+
+    fn read_extra(&self, id: u64, task: Option<TaskId>, out: &mut dyn Sink) -> Result<(), Error> {
+        self.kernel
+            .host
+            .read_extra(id, self.owner(task).ok_or(Error::Gone)?.as_ref(), out)
+    }
+}

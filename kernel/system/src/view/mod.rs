@@ -1,0 +1,59 @@
+//! The kernel as `/proc` sees it.
+
+mod facts;
+mod file;
+mod tasks;
+
+use core::fmt;
+
+use triomphe::Arc;
+
+#[cfg(feature = "zone")]
+pub use facts::slab_of;
+pub use file::ProcFile;
+
+use crate::procfs::Procfs;
+use crate::sysv::IpcNamespace;
+use crate::task::NamespaceHandle;
+use crate::{Host, Kernel, Task};
+
+/// The tasks of one PID namespace and the objects of one IPC namespace. It takes the table's lock anew for
+/// each question, and keeps no namespace from ending.
+pub struct ProcView<'k, H: Host> {
+    kernel: &'k Kernel<H>,
+    reader: Option<Task<H>>,
+    /// `None` if the reader has gone.
+    pids: Option<NamespaceHandle>,
+    ipc: Option<Arc<IpcNamespace<H>>>,
+}
+
+impl<H: Host> Kernel<H> {
+    /// `/proc` from the reader's namespaces, or without one from the first. Constant time. A node has the numbers
+    /// of the PID namespace that it was found in.
+    ///
+    /// While a listing offers tasks it holds the table's lock, so let it fill one buffer at a time.
+    pub fn procfs(&self, reader: Option<&Task<H>>) -> Procfs<ProcView<'_, H>> {
+        let ipc = reader.map_or_else(
+            || Some(self.first_ipc.clone()),
+            |reader| reader.0.holdings.lock().ipc.clone(),
+        );
+        let table = self.table.lock();
+        let pids = reader.map_or(Ok(table.root()), |reader| {
+            table
+                .thread(reader.0.handle)
+                .map(|thread| thread.namespace())
+        });
+        Procfs::new(ProcView {
+            kernel: self,
+            reader: reader.cloned(),
+            pids: pids.ok().map(|pids| pids.handle()),
+            ipc,
+        })
+    }
+}
+
+impl<H: Host> fmt::Debug for ProcView<'_, H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ProcView").field(&self.reader).finish()
+    }
+}

@@ -1,0 +1,204 @@
+//! The task table, as the records of `/proc`.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::ProcView;
+use crate::kernel::Rows;
+use crate::procfs::{
+    self, CpuTime, Fields, Ids, Numbers, Pid, Profile, State, Subject, TaskId, Tasks, Ticks, Tid,
+};
+use crate::task::{self, Namespace, Thread, ThreadState};
+use crate::{Change, Host, Task};
+
+const MOST_LEVELS: usize = 32;
+const PF_EXITING: u32 = 0x4;
+const PF_FORKNOEXEC: u32 = 0x40;
+const DEFAULT_PRIORITY: i32 = 20;
+
+type Row<'t, H> = Thread<'t, Rows<H>>;
+type Pids<'t, H> = Namespace<'t, Rows<H>>;
+
+fn id_of<H: Host>(thread: Row<'_, H>, pids: Pids<'_, H>) -> TaskId {
+    let (own, tid) = (&thread.data().0, Tid(thread.tid_in(pids).0));
+    match thread.is_leader() {
+        true => TaskId {
+            pid: Pid(tid.0),
+            tid,
+            serial: own.process.serial,
+        },
+        false => TaskId {
+            pid: Pid(thread.process().pid_in(pids).0),
+            tid,
+            serial: own.serial,
+        },
+    }
+}
+
+fn row_of<H: Host>(id: TaskId, pids: Pids<'_, H>) -> Option<Row<'_, H>> {
+    pids.thread(task::Tid(id.tid.0))
+        .ok()
+        .filter(|&thread| id_of(thread, pids) == id)
+}
+
+fn numbers<H: Host>(thread: Row<'_, H>, pids: Pids<'_, H>) -> Numbers {
+    let (TaskId { pid, tid, .. }, process) = (id_of(thread, pids), thread.process());
+    Numbers {
+        pid,
+        tid,
+        process_group: Pid(process.group().pgid_in(pids).0),
+        session: Pid(process.session().sid_in(pids).0),
+    }
+}
+
+fn time(from: task::CpuTime) -> CpuTime {
+    let mut time = CpuTime::default();
+    (time.user, time.system) = (Ticks(from.user.0), Ticks(from.system.0));
+    time
+}
+
+fn ids(real: u32, effective: u32, saved: u32) -> Ids {
+    let mut ids = Ids::default();
+    (ids.real, ids.effective, ids.saved, ids.filesystem) = (real, effective, saved, effective);
+    ids
+}
+
+fn state<H: Host>(thread: Row<'_, H>) -> State {
+    let own = &thread.data().0;
+    match thread.state() {
+        ThreadState::Zombie => State::ZOMBIE,
+        ThreadState::Dead => State::DEAD,
+        ThreadState::Draining => State::SLEEPING,
+        _ if thread.data().is_killed() => State::RUNNING,
+        _ if own.is_trapped.load(Relaxed) => State::TRACED,
+        _ if thread.process().is_stopped() => State::STOPPED,
+        _ if own.blocked_in().is_some() => State::SLEEPING,
+        _ => State::RUNNING,
+    }
+}
+
+/// All that the table knows.
+fn profile<H: Host>(thread: Row<'_, H>, pids: Pids<'_, H>, subject: Subject) -> Profile<'static> {
+    let (own, process, mut record) = (&thread.data().0, thread.process(), procfs::Task::default());
+    Numbers {
+        pid: record.pid,
+        tid: record.tid,
+        process_group: record.process_group,
+        session: record.session,
+    } = numbers(thread, pids);
+    (record.inner_pid, record.inner_tid) = (Pid(process.pid().0), Tid(thread.tid().0));
+    (record.subject, record.state, record.parent) =
+        (subject, state(thread), Pid(process.parent_pid_in(pids).0));
+    record.flags = if thread.state() == ThreadState::Living {
+        0
+    } else {
+        PF_EXITING
+    } | if process.has_execed() {
+        0
+    } else {
+        PF_FORKNOEXEC
+    };
+    record.cpu = time(if subject == Subject::Process {
+        process.cpu().own
+    } else {
+        own.clock.read()
+    });
+    record.child_cpu = time(process.cpu().children);
+    record.threads = process.thread_count() as u32;
+    record.started = if thread.is_leader() {
+        own.process.started
+    } else {
+        own.started
+    };
+    record.wchan = own.blocked_in().map_or(b"", |call| call.name());
+    (
+        record.scheduling.priority,
+        record.memory.resident_limit_bytes,
+    ) = (DEFAULT_PRIORITY, u64::MAX);
+
+    let mut profile = Profile::from(record);
+    profile.tracer = Tid(thread.tracer().map_or(0, |tracer| tracer.tid_in(pids).0));
+    profile.exit_status = process
+        .exit()
+        .map_or(0, |exit| Change::Exited(exit).wait_status());
+    if thread.is_leader() {
+        profile.exit_signal = process.exit_signal().map_or(0, i32::from);
+    }
+    profile
+}
+
+impl<H: Host> ProcView<'_, H> {
+    /// The thread that a node belongs to, unless it has gone. Constant time.
+    pub fn task(&self, id: TaskId) -> Option<Task<H>> {
+        self.with_pids(|pids| row_of(id, pids).map(|thread| thread.data().clone()))
+    }
+
+    pub(super) fn with_pids<T>(&self, look: impl FnOnce(Pids<'_, H>) -> Option<T>) -> Option<T> {
+        look(self.kernel.table.lock().namespace(self.pids?).ok()?)
+    }
+}
+
+impl<H: Host> Tasks for ProcView<'_, H> {
+    fn find(&self, tid: Tid) -> Option<TaskId> {
+        self.with_pids(|pids| {
+            pids.thread(task::Tid(tid.0))
+                .ok()
+                .map(|thread| id_of(thread, pids))
+        })
+    }
+
+    fn processes(&self, from: Pid, visit: &mut dyn FnMut(TaskId) -> bool) {
+        self.with_pids(|pids| {
+            Some(
+                pids.processes_from(task::Pid(from.0))
+                    .all(|process| visit(id_of(process.leader(), pids))),
+            )
+        });
+    }
+
+    fn threads(&self, member: TaskId, from_place: u64, visit: &mut dyn FnMut(u64, TaskId) -> bool) {
+        self.with_pids(|pids| {
+            Some(
+                row_of(member, pids)?
+                    .process()
+                    .threads_from(from_place)
+                    .all(|thread| visit(thread.place(), id_of(thread, pids))),
+            )
+        });
+    }
+
+    fn describe(
+        &self,
+        id: TaskId,
+        subject: Subject,
+        fields: Fields,
+        show: &mut dyn FnMut(&Profile<'_>),
+    ) {
+        let mut nesting = [Numbers::default(); MOST_LEVELS];
+        let found = self.with_pids(|pids| {
+            let thread = row_of(id, pids)?;
+            let depth = (thread.namespace().level() - pids.level()) as usize;
+            let upward = core::iter::successors(Some(thread.namespace()), |level| level.parent());
+            nesting[..depth]
+                .iter_mut()
+                .rev()
+                .zip(upward)
+                .for_each(|(slot, level)| *slot = numbers(thread, level));
+            Some((thread.data().clone(), profile(thread, pids, subject), depth))
+        });
+        if let Some((task, known, depth)) = found {
+            let (mut profile, own): (Profile<'_>, _) = (known, self.kernel.host.credentials(&task));
+            profile.nesting = &nesting[..depth];
+            profile.task.user = ids(own.real_uid, own.effective_uid, own.saved_uid);
+            profile.task.group = ids(own.real_gid, own.effective_gid, own.saved_gid);
+            self.kernel.host.describe(&task, fields, profile, show);
+        }
+    }
+
+    fn reader(&self) -> Option<TaskId> {
+        let table = self.kernel.table.lock();
+        table
+            .thread(self.reader.as_ref()?.0.handle)
+            .ok()
+            .map(|thread| id_of(thread, thread.namespace()))
+    }
+}

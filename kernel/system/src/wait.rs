@@ -1,0 +1,111 @@
+//! `wait4` and `waitid`, and each process's list of the threads that sleep in them.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::task::Poll;
+
+use crate::error::{Error, INVALID, Result, ensure};
+use crate::task::{CpuTotals, Target, WaitOptions, Waited};
+use crate::thread::{Call, Process};
+use crate::{Change, Host, Kernel, Pid, Task};
+
+/// News of a child or tracee.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// Its number, in the waiter's namespace.
+    pub pid: Pid,
+    /// Its real user.
+    pub uid: u32,
+    /// What happened.
+    pub change: Change,
+    /// Its process's time. A `rusage` has the sum of both parts.
+    pub cpu: CpuTotals,
+}
+
+impl<H: Host> Kernel<H> {
+    /// `wait4`, with its own arguments. `None` is the 0 of `WNOHANG`.
+    pub fn wait4(&self, task: &Task<H>, pid: i32, options: u32) -> Result<Poll<Option<Report>>> {
+        let options = WaitOptions::from_wait4(options)?;
+        self.wait(task, Target::from_raw(pid)?, options)
+    }
+
+    /// `waitid`, with its own arguments but for `P_PIDFD`.
+    pub fn waitid(
+        &self,
+        task: &Task<H>,
+        kind: u32,
+        id: i32,
+        options: u32,
+    ) -> Result<Poll<Option<Report>>> {
+        let options = WaitOptions::from_waitid(options)?;
+        self.wait(task, Target::from_waitid(kind, id)?, options)
+    }
+
+    /// Either. It needs no memory. Giving up costs a step for each other thread of the process that waits.
+    pub fn wait(
+        &self,
+        task: &Task<H>,
+        target: Target,
+        options: WaitOptions,
+    ) -> Result<Poll<Option<Report>>> {
+        ensure(task.0.may_make(Call::Wait), INVALID)?;
+        let gives_up = task.0.gives_up();
+        let waited = self.change(|table| {
+            let waited = table.wait(task.0.handle, target, options, |event| self.act_on(event));
+            let sleeps = matches!(waited, Ok(Waited::Sleep)) && !gives_up;
+            if sleeps {
+                self.start_waiting(task)
+            } else {
+                self.stop_waiting(task)
+            }
+            task.0.set_blocked_in(sleeps.then_some(Call::Wait));
+            waited
+        })?;
+        match waited {
+            Waited::Found(found) => Ok(Poll::Ready(Some(Report {
+                pid: found.pid,
+                uid: found.user.0,
+                change: found.change,
+                cpu: found.cpu,
+            }))),
+            Waited::Nothing => Ok(Poll::Ready(None)),
+            Waited::Sleep => ensure(!gives_up, Error::Interrupted).map(|()| Poll::Pending),
+        }
+    }
+
+    // The table's lock is held for these, and the table has a reference to each waiter.
+
+    pub(crate) fn wake_waiters(&self, process: &Process<H>) {
+        let mut next = process.first_waiter.lock().take();
+        while let Some(task) = next {
+            next = task.0.next_waiter.lock().take();
+            task.0.is_waiter.store(false, Relaxed);
+            self.host.wake(&task);
+        }
+    }
+
+    pub(crate) fn stop_waiting(&self, task: &Task<H>) {
+        if !task.0.is_waiter.swap(false, Relaxed) {
+            return;
+        }
+        let (rest, mut before) = (task.0.next_waiter.lock().take(), None::<Task<H>>);
+        loop {
+            let mut link = before
+                .as_ref()
+                .map_or(&task.0.process.first_waiter, |before| &before.0.next_waiter)
+                .lock();
+            let Some(next) = link.clone().filter(|next| next != task) else {
+                return *link = rest;
+            };
+            drop(link);
+            before = Some(next);
+        }
+    }
+
+    fn start_waiting(&self, task: &Task<H>) {
+        if !task.0.is_waiter.swap(true, Relaxed) {
+            let rest = task.0.process.first_waiter.lock().replace(task.clone());
+            *task.0.next_waiter.lock() = rest;
+        }
+    }
+}

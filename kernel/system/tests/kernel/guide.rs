@@ -1,0 +1,20 @@
+//! The guide's code is the example's, and runs.
+
+#[path = "../../examples/embedding.rs"]
+mod embedding;
+
+#[test]
+fn the_guide_shows_a_program_that_works() {
+    let squeeze = |text: &str| text.split_whitespace().collect::<String>();
+    let (guide, example) = (
+        include_str!("../../../../docs/embedding.md"),
+        squeeze(include_str!("../../examples/embedding.rs")),
+    );
+    let blocks: Vec<_> = guide
+        .split("```rust\n")
+        .skip(1)
+        .map(|rest| rest.split("```").next().unwrap())
+        .collect();
+    assert!(blocks.len() >= 5 && blocks.iter().all(|block| example.contains(&squeeze(block))));
+    embedding::main().unwrap();
+}

@@ -1,0 +1,104 @@
+//! A kernel with an init, and short ways to call it.
+
+use std::ops::Deref;
+use std::task::Poll;
+
+use throng_kernel::ipc::{Id, Key, Pick, SemOp};
+use throng_kernel::{Error, Kernel};
+use throng_testkit::{Toy, ToyThread};
+
+pub type Task = throng_kernel::Task<Toy>;
+
+pub struct Stage {
+    pub kernel: Kernel<Toy>,
+    pub init: Task,
+}
+
+impl Deref for Stage {
+    type Target = Kernel<Toy>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.kernel
+    }
+}
+
+pub fn root() -> ToyThread {
+    ToyThread::new("task", 0)
+}
+
+impl Stage {
+    pub fn new() -> Self {
+        let kernel = Kernel::new(Toy::default()).unwrap();
+        Self {
+            init: kernel.spawn(ToyThread::new("init", 0)).unwrap(),
+            kernel,
+        }
+    }
+
+    pub fn clone_of(&self, task: &Task, flags: u64) -> Task {
+        self.commit_clone(self.begin_clone(task, flags, root()).unwrap())
+            .unwrap()
+    }
+
+    pub fn child(&self) -> Task {
+        self.fork(&self.init, root()).unwrap()
+    }
+
+    pub fn set(&self, value: i32) -> Id {
+        let set = self.semget(&self.init, Key::PRIVATE, 2, 0o666).unwrap();
+        self.ipc(&self.init, |ipc| ipc.sem_set_value(set, 0, value))
+            .map(|()| set)
+            .unwrap()
+    }
+
+    pub fn add(&self, task: &Task, set: Id, change: i16, flags: i32) -> Result<Poll<()>, Error> {
+        self.semop(task, set, &[SemOp::new(0, change, flags)])
+    }
+
+    pub fn value(&self, set: Id) -> u16 {
+        self.sem_value(&self.init, set, 0).unwrap().0
+    }
+
+    pub fn segment(&self, pages: u64) -> Id {
+        self.shmget(&self.init, Key::PRIVATE, pages * 4_096, 0o666)
+            .unwrap()
+    }
+
+    pub fn attach(&self, task: &Task, id: Id, address: u64) -> Result<u64, Error> {
+        self.shmat(task, id, 0, 0, |_, _| Ok(address))
+    }
+
+    pub fn attachments(&self, id: Id) -> Option<u64> {
+        self.shm_stat(&self.init, Pick::Id(id))
+            .ok()
+            .map(|stat| stat.nattch)
+    }
+
+    /// The number and status of a child that has news.
+    pub fn reap(&self, parent: &Task) -> (u32, i32) {
+        let Ok(Poll::Ready(Some(report))) = self.wait4(parent, -1, 0) else {
+            panic!("no child has news")
+        };
+        (report.pid.0, report.change.wait_status())
+    }
+
+    pub fn read(&self, reader: &Task, path: &str) -> String {
+        let (proc, mut text) = (self.procfs(Some(reader)), Vec::new());
+        proc.read(
+            proc.resolve(path.as_bytes()).unwrap(),
+            &mut |bytes: &[u8]| text.extend(bytes),
+        )
+        .unwrap();
+        String::from_utf8(text).unwrap()
+    }
+
+    /// Values of a `stat` file, by their places in `proc_pid_stat(5)`.
+    pub fn stat(&self, reader: &Task, directory: &str, places: &[usize]) -> String {
+        let text = self.read(reader, &format!("{directory}/stat"));
+        places
+            .iter()
+            .map(|place| text.split_whitespace().nth(place - 1).unwrap())
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+}

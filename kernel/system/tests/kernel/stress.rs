@@ -1,0 +1,380 @@
+//! A million random calls from four threads, each of which takes any task that the others are not using.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::Poll;
+use std::thread;
+
+use fastrand::Rng;
+use throng_kernel::flags::*;
+use throng_kernel::id::Bounds;
+use throng_kernel::ipc::flags::*;
+use throng_kernel::ipc::{Id, Key, Kind, Pick, SemOp};
+use throng_kernel::procfs::{self, Cursor, Layout, Node, Ticks};
+use throng_kernel::{Error, Exit, Pid, Tid};
+use throng_testkit::Meter;
+
+use crate::stage::*;
+
+const OPERATIONS: usize = 1_000_000;
+const THREADS: usize = 4;
+const POPULATION: usize = 200;
+const PERMITS: u16 = 3;
+const TOTAL: u16 = 100;
+const WALL: u32 = 0x4000_0000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Blocking {
+    Take,
+    Send(usize),
+    Receive,
+    Wait,
+    Exec,
+    Trap,
+}
+
+struct Actor {
+    task: Task,
+    pending: Option<Blocking>,
+    /// Whether it is in the first IPC namespace, whose objects are checked.
+    is_home: bool,
+    has_permit: bool,
+}
+
+struct World {
+    stage: Stage,
+    actors: Mutex<Vec<Actor>>,
+    set: Id,
+    queue: Id,
+    segments_made: AtomicUsize,
+    /// Of each kind of blocking call, how many were pending and then succeeded.
+    wakings: [AtomicUsize; 6],
+}
+
+/// Between them, the two semaphores always make `TOTAL`.
+fn trade(change: i16) -> [SemOp; 2] {
+    [
+        SemOp::new(0, change, SEM_UNDO),
+        SemOp::new(1, -change, SEM_UNDO),
+    ]
+}
+
+impl World {
+    /// Makes the call, for the first time or again.
+    fn advance(&self, actor: &mut Actor, call: Blocking, is_interrupted: bool) {
+        let (kernel, task, mut buffer) = (&self.stage.kernel, &actor.task, [0; 4_000]);
+        let was_woken = task.data().take_wake();
+        let (kind, result) = match call {
+            Blocking::Take => (0, kernel.semop(task, self.set, &trade(-1))),
+            Blocking::Send(length) => (
+                1,
+                kernel.msgsnd(
+                    task,
+                    self.queue,
+                    length as i64,
+                    &[length as u8; 4_000][..length],
+                    0,
+                ),
+            ),
+            Blocking::Receive => {
+                let received = kernel.msgrcv(task, self.queue, 0, &mut buffer, 0);
+                (
+                    2,
+                    received.map(|poll| {
+                        poll.map(|(mtype, length)| {
+                            assert_eq!(buffer[..length], [mtype as u8; 4_000][..mtype as usize])
+                        })
+                    }),
+                )
+            }
+            Blocking::Wait => (3, kernel.wait4(task, -1, WALL).map(|poll| poll.map(drop))),
+            Blocking::Exec => (4, kernel.exec(task)),
+            Blocking::Trap => (5, kernel.trap(task, 5)),
+        };
+        if result == Ok(Poll::Ready(())) {
+            actor.has_permit |= call == Blocking::Take;
+            if actor.pending.is_some() && !is_interrupted {
+                assert!(
+                    was_woken || task.data().take_wake(),
+                    "{call:?} ended with no wake-up"
+                );
+                self.wakings[kind].fetch_add(1, SeqCst);
+            }
+        }
+        assert!(
+            matches!(result.map_err(Error::errno), Ok(_) | Err(4 | 10)),
+            "{call:?}: {result:?}"
+        );
+        actor.pending = (result == Ok(Poll::Pending)).then_some(call);
+    }
+
+    fn clone(&self, actor: &Actor, random: &mut Rng) {
+        let flags = [
+            SIGCHLD,
+            SIGCHLD,
+            SIGCHLD,
+            THREAD,
+            THREAD,
+            CLONE_VM | SIGCHLD,
+            CLONE_PARENT,
+            CLONE_NEWPID | SIGCHLD,
+            CLONE_NEWIPC,
+        ][random.usize(..9)];
+        match self.stage.begin_clone(&actor.task, flags, root()) {
+            Ok(birth) if random.u8(..10) == 0 => self.stage.abort_clone(birth),
+            birth => {
+                let born = birth.and_then(|birth| self.stage.commit_clone(birth));
+                let actor = born.map(|task| Actor {
+                    task,
+                    pending: None,
+                    is_home: actor.is_home && flags != CLONE_NEWIPC,
+                    has_permit: false,
+                });
+                self.actors.lock().unwrap().extend(actor);
+            }
+        }
+    }
+
+    fn use_segments(&self, task: &Task, random: &mut Rng) {
+        let (kernel, address) = (&self.stage, random.u64(1..24) * 4_096);
+        match random.u8(..4) {
+            0 => {
+                let id = kernel
+                    .shmget(task, Key::PRIVATE, random.u64(1..20_000), 0o600)
+                    .unwrap();
+                self.segments_made.fetch_add(1, SeqCst);
+                kernel
+                    .attach(task, id, address)
+                    .and_then(|_| kernel.ipc(task, |ipc| ipc.remove(Kind::Segment, id)))
+                    .unwrap();
+            }
+            1 => _ = kernel.shmdt(task, address, drop),
+            2 => kernel
+                .munmap(task, address..address + random.u64(1..9) * 4_096)
+                .unwrap(),
+            _ => kernel.split_mapping(task, address).unwrap(),
+        }
+    }
+
+    /// A listing rises, has its reader, and each file in it parses and is of the task that it is for.
+    fn check_proc(&self, task: &Task, random: &mut Rng) {
+        let proc = self.stage.procfs(Some(task)).with_layout(if random.bool() {
+            Layout::Dotted
+        } else {
+            Layout::Linux
+        });
+        let (mut cursor, mut nodes) = (Cursor::START, Vec::<Node>::new());
+        loop {
+            let (before, end) = (cursor, nodes.len() + 16);
+            proc.list(Node::ROOT, &mut cursor, |entry| {
+                nodes.len() < end && (nodes.push(entry.node), true).1
+            })
+            .unwrap();
+            if cursor == before {
+                break;
+            }
+        }
+        let leaders: Vec<_> = nodes
+            .iter()
+            .filter_map(|node| node.task())
+            .filter(|id| id.is_leader())
+            .map(|id| id.pid.0)
+            .collect();
+        assert!(
+            leaders.is_sorted_by(|a, b| a < b) && leaders.contains(&task.getpid().0),
+            "{leaders:?}"
+        );
+        for node in nodes
+            .into_iter()
+            .filter(|node| node.task().is_some())
+            .step_by(7)
+        {
+            let (mut text, mut record) = (Vec::new(), procfs::Task::default());
+            if proc
+                .look_up(node, b"stat")
+                .and_then(|file| proc.read(file, &mut |bytes: &[u8]| text.extend(bytes)))
+                .is_ok()
+            {
+                assert!(
+                    record.parse_stat(&text).is_ok()
+                        && Some(record.tid) == node.task().map(|id| id.tid)
+                        && record.threads > 0
+                );
+            }
+        }
+    }
+
+    /// Says whether the actor lives on.
+    fn step(&self, actor: &mut Actor, random: &mut Rng, is_crowded: bool) -> bool {
+        let (kernel, task, anyone) = (&self.stage, &actor.task.clone(), random.u32(1..600));
+        if task.is_killed() || random.u8(..) < if is_crowded { 30 } else { 3 } {
+            let exit = if random.u8(..4) == 0 && !task.is_killed() {
+                throng_kernel::Kernel::exit_group
+            } else {
+                throng_kernel::Kernel::exit
+            };
+            return exit(kernel, task, Exit::Code(1)).map(|()| false).unwrap();
+        }
+        if let Some(call) = actor.pending {
+            let is_interrupted =
+                !matches!(call, Blocking::Exec | Blocking::Trap) && random.u8(..4) == 0;
+            if is_interrupted {
+                task.interrupt();
+            }
+            self.advance(actor, call, is_interrupted);
+            return true;
+        }
+        match random.u8(..100) {
+            0..18 => self.clone(actor, random),
+            18..30 if actor.has_permit => {
+                actor.has_permit = kernel.semop(task, self.set, &trade(1)) != Ok(Poll::Ready(()))
+            }
+            18..21 if actor.is_home => self.advance(actor, Blocking::Take, false),
+            30..37 if actor.is_home => {
+                self.advance(actor, Blocking::Send(random.usize(1..4_000)), false)
+            }
+            37..44 if actor.is_home => self.advance(actor, Blocking::Receive, false),
+            44..48 if actor.is_home => {
+                let mut values = [0; 2];
+                kernel
+                    .ipc(task, |ipc| ipc.sem_values(self.set, &mut values))
+                    .unwrap();
+                assert!(
+                    values[0] <= PERMITS && values[0] + values[1] == TOTAL,
+                    "{values:?}"
+                );
+            }
+            48..58 => self.advance(actor, Blocking::Wait, false),
+            58..60 => self.advance(actor, Blocking::Exec, false),
+            60..72 => self.use_segments(task, random),
+            72 => _ = kernel.setsid(task),
+            73..75 => _ = kernel.setpgid(task, Pid(0), Pid(anyone * random.u32(..2))),
+            75..77 => _ = kernel.kill(task, anyone as i32, 9),
+            77 => {
+                _ = if random.bool() {
+                    kernel.stop(task, 19)
+                } else {
+                    kernel.resume(task)
+                }
+            }
+            78..80 if anyone != 1 => _ = kernel.trace(task, Tid(anyone)),
+            80..84 => self.advance(actor, Blocking::Trap, false),
+            84 => _ = kernel.detach_tracee(task, Tid(anyone)),
+            85 if random.u8(..4) == 0 => _ = kernel.unshare(task, CLONE_NEWPID),
+            86 if random.u8(..4) == 0 => self.check_proc(task, random),
+            _ => task.charge_user(Ticks(1)),
+        }
+        true
+    }
+
+    fn work(&self, seed: u64) {
+        let mut random = Rng::with_seed(seed);
+        let mut done = 0;
+        while done < OPERATIONS / THREADS {
+            let mut actors = self.actors.lock().unwrap();
+            let count = actors.len();
+            let actor = (count > 0).then(|| actors.swap_remove(random.usize(..count)));
+            drop(actors);
+            if let Some(mut actor) = actor {
+                done += 1;
+                if self.step(&mut actor, &mut random, count > POPULATION) {
+                    self.actors.lock().unwrap().push(actor);
+                }
+            }
+            if count < POPULATION / 4 {
+                let _one_at_a_time = INIT.lock().unwrap();
+                let task = self.stage.fork(&self.stage.init, root());
+                self.actors.lock().unwrap().extend(task.map(|task| Actor {
+                    task,
+                    pending: None,
+                    is_home: true,
+                    has_permit: false,
+                }));
+            }
+            if done % 16 == 0 {
+                self.reap_orphans();
+            }
+        }
+    }
+
+    fn reap_orphans(&self) {
+        let _one_at_a_time = INIT.lock().unwrap();
+        while let Ok(Poll::Ready(Some(_))) = self.stage.wait4(&self.stage.init, -1, WALL | 1) {}
+    }
+
+    fn end(self) {
+        for actor in self.actors.lock().unwrap().drain(..) {
+            self.stage.exit(&actor.task, Exit::Code(0)).unwrap();
+        }
+        self.reap_orphans();
+        let (stage, census) = (&self.stage, self.stage.census());
+        assert_eq!(
+            (
+                census.tasks,
+                census.numbers,
+                census.ipc_namespaces,
+                stage.value(self.set)
+            ),
+            (1, 1, 1, PERMITS)
+        );
+        assert_eq!(
+            stage.host().released.load(SeqCst),
+            self.segments_made.load(SeqCst)
+        );
+        assert!(stage.shm_stat(&stage.init, Pick::AnyIndex(0)).is_err());
+        let audit = stage
+            .ipc(&stage.init, |ipc| Ok(ipc.audit()))
+            .unwrap()
+            .unwrap();
+        assert_eq!((audit.accounts, audit.ties), (0, 0));
+        assert!(
+            self.wakings.iter().all(|count| count.load(SeqCst) > 10),
+            "{:?}",
+            self.wakings
+        );
+    }
+}
+
+/// One thread makes one call at a time.
+static INIT: Mutex<()> = Mutex::new(());
+
+#[test]
+fn a_million_operations_from_several_threads_break_and_leak_nothing() {
+    let (world, setting_up) = Meter::measure(|| {
+        let stage = Stage::new();
+        // Few, so that they wrap and run out.
+        stage
+            .set_pid_bounds(None, Bounds::new(10, 600).unwrap())
+            .unwrap();
+        let (set, queue) = (
+            stage.set(0),
+            stage.msgget(&stage.init, Key::PRIVATE, 0o600).unwrap(),
+        );
+        stage
+            .ipc(&stage.init, |ipc| {
+                ipc.sem_set_values(set, &[PERMITS, TOTAL - PERMITS])
+            })
+            .unwrap();
+        World {
+            stage,
+            actors: Mutex::default(),
+            set,
+            queue,
+            segments_made: AtomicUsize::new(0),
+            wakings: Default::default(),
+        }
+    });
+    let working: isize = thread::scope(|scope| {
+        let world = &world;
+        let workers: [_; THREADS] = std::array::from_fn(|seed| {
+            scope.spawn(move || Meter::measure(|| world.work(seed as u64)).1.net())
+        });
+        workers
+            .into_iter()
+            .map(|worker| worker.join().unwrap())
+            .sum()
+    });
+    let ((), ending) = Meter::measure(|| world.end());
+    assert_eq!(setting_up.net() + working + ending.net(), 0);
+}

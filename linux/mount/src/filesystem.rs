@@ -1,0 +1,235 @@
+//! FUSE's requests, as calls of a procfs.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use fuser::{
+    Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo, LockOwner,
+    OpenFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, Request,
+};
+use throng_procfs::{Cursor, Error, Facts, Kind, Node, Procfs, Tasks};
+
+use crate::visitor::Visited;
+
+/// What the kernel has references to.
+#[derive(Default)]
+struct Known {
+    /// Each with how often it has been looked up and not forgotten.
+    nodes: HashMap<u64, (Node, u64)>,
+    /// The contents of open files that have been read.
+    texts: HashMap<u64, Vec<u8>>,
+    last_handle: u64,
+}
+
+pub struct Served<V> {
+    procfs: Procfs<V>,
+    mounted: SystemTime,
+    known: Mutex<Known>,
+}
+
+fn errno(error: Error) -> Errno {
+    Errno::from_i32(error.errno())
+}
+
+fn file_type(kind: Kind) -> FileType {
+    match kind {
+        Kind::File => FileType::RegularFile,
+        Kind::Directory => FileType::Directory,
+        Kind::Link => FileType::Symlink,
+    }
+}
+
+impl<V: Tasks + Facts> Served<V> {
+    pub fn new(procfs: Procfs<V>) -> Self {
+        Self {
+            procfs,
+            mounted: SystemTime::now(),
+            known: Mutex::default(),
+        }
+    }
+
+    fn procfs(&self, request: &Request) -> Procfs<Visited<'_, V>> {
+        let (uid, gid) = (request.uid().unwrap_or(0), request.gid().unwrap_or(0));
+        Procfs::new(Visited {
+            view: self.procfs.view(),
+            pid: request.pid(),
+            uid,
+            gid,
+        })
+        .with_layout(self.procfs.layout())
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn node(&self, inode: INodeNo) -> Result<Node, Error> {
+        (inode == INodeNo::ROOT)
+            .then_some(Node::ROOT)
+            .or_else(|| self.known().nodes.get(&inode.0).map(|&(node, _)| node))
+            .ok_or(Error::NotFound)
+    }
+
+    fn attributes(&self, request: &Request, node: Node, ino: INodeNo) -> Result<FileAttr, Error> {
+        let (ours, time) = (self.procfs(request).attributes(node)?, self.mounted);
+        Ok(FileAttr {
+            ino,
+            size: 0,
+            blocks: 0,
+            atime: time,
+            mtime: time,
+            ctime: time,
+            crtime: time,
+            kind: file_type(ours.kind),
+            perm: ours.mode,
+            nlink: ours.links,
+            uid: ours.uid,
+            gid: ours.gid,
+            rdev: 0,
+            blksize: 1_024,
+            flags: 0,
+        })
+    }
+
+    fn contents(&self, request: &Request, inode: INodeNo) -> Result<Vec<u8>, Error> {
+        let mut text = Vec::new();
+        self.procfs(request)
+            .read(self.node(inode)?, &mut |bytes: &[u8]| {
+                text.extend_from_slice(bytes)
+            })?;
+        Ok(text)
+    }
+
+    fn remember(&self, node: Node) -> INodeNo {
+        let nodes = &mut self.known().nodes;
+        // Its own number, unless that is another's too.
+        let inode = (node.inode()..)
+            .find(|inode| nodes.get(inode).is_none_or(|&(other, _)| other == node))
+            .expect("few are taken");
+        nodes.entry(inode).or_insert((node, 0)).1 += 1;
+        INodeNo(inode)
+    }
+}
+
+impl<V: Tasks + Facts + Send + Sync + 'static> Filesystem for Served<V> {
+    fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let node = self
+            .node(parent)
+            .and_then(|parent| self.procfs(request).look_up(parent, name.as_bytes()));
+        match node.and_then(|node| Ok((node, self.attributes(request, node, parent)?))) {
+            Ok((node, attributes)) => reply.entry(
+                &Duration::ZERO,
+                &FileAttr {
+                    ino: self.remember(node),
+                    ..attributes
+                },
+                Generation(0),
+            ),
+            Err(error) => reply.error(errno(error)),
+        }
+    }
+
+    fn forget(&self, _: &Request, inode: INodeNo, count: u64) {
+        let nodes = &mut self.known().nodes;
+        if let Some((_, left)) = nodes.get_mut(&inode.0) {
+            *left = left.saturating_sub(count);
+            if *left == 0 {
+                nodes.remove(&inode.0);
+            }
+        }
+    }
+
+    fn getattr(&self, request: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        match self
+            .node(inode)
+            .and_then(|node| self.attributes(request, node, inode))
+        {
+            Ok(attributes) => reply.attr(&Duration::ZERO, &attributes),
+            Err(error) => reply.error(errno(error)),
+        }
+    }
+
+    fn readlink(&self, request: &Request, inode: INodeNo, reply: ReplyData) {
+        match self.contents(request, inode) {
+            Ok(target) => reply.data(&target),
+            Err(error) => reply.error(errno(error)),
+        }
+    }
+
+    fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
+        let mut known = self.known();
+        known.last_handle += 1;
+        // Or the kernel would believe the size.
+        reply.opened(
+            FileHandle(known.last_handle),
+            FopenFlags::FOPEN_DIRECT_IO | FopenFlags::FOPEN_NOFLUSH,
+        );
+    }
+
+    fn read(
+        &self,
+        request: &Request,
+        inode: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        size: u32,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyData,
+    ) {
+        let kept = self.known().texts.remove(&handle.0).filter(|_| offset != 0);
+        match kept.map_or_else(|| self.contents(request, inode), Ok) {
+            Ok(text) => {
+                let rest = usize::try_from(offset)
+                    .ok()
+                    .and_then(|offset| text.get(offset..))
+                    .unwrap_or_default();
+                reply.data(&rest[..rest.len().min(size as usize)]);
+                self.known().texts.insert(handle.0, text);
+            }
+            Err(error) => reply.error(errno(error)),
+        }
+    }
+
+    fn release(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        _: bool,
+        reply: ReplyEmpty,
+    ) {
+        self.known().texts.remove(&handle.0);
+        reply.ok();
+    }
+
+    fn readdir(
+        &self,
+        request: &Request,
+        inode: INodeNo,
+        _: FileHandle,
+        offset: u64,
+        mut reply: ReplyDirectory,
+    ) {
+        let listed = self.node(inode).and_then(|directory| {
+            self.procfs(request)
+                .list(directory, &mut Cursor(offset), |entry| {
+                    !reply.add(
+                        INodeNo(entry.node.inode()),
+                        entry.next.0,
+                        file_type(entry.node.kind()),
+                        OsStr::from_bytes(entry.name),
+                    )
+                })
+        });
+        match listed {
+            Ok(()) => reply.ok(),
+            Err(error) => reply.error(errno(error)),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! A view with the real process that is asking added to it.
+
+use throng_procfs::{
+    Cpu, Error, Extra, Facts, Fields, IpcKind, IpcObject, Machine, Pid, Place, Profile, Sink, Slab,
+    State, Subject, Task, TaskId, Tasks, Tid,
+};
+
+pub struct Visited<'v, V> {
+    pub view: &'v V,
+    /// 0 if it is outside the mounter's PID namespace.
+    pub pid: u32,
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl<V> Visited<'_, V> {
+    fn visitor(&self) -> TaskId {
+        TaskId {
+            pid: Pid(self.pid),
+            tid: Tid(self.pid),
+            serial: u64::MAX,
+        }
+    }
+
+    /// The view is asked nothing about one that it does not have.
+    fn is_known(&self, task: Option<TaskId>) -> bool {
+        task != Some(self.visitor())
+    }
+}
+
+impl<V: Tasks> Tasks for Visited<'_, V> {
+    fn find(&self, tid: Tid) -> Option<TaskId> {
+        self.view
+            .find(tid)
+            .or((tid.0 == self.pid && self.pid != 0).then(|| self.visitor()))
+    }
+
+    fn processes(&self, from: Pid, visit: &mut dyn FnMut(TaskId) -> bool) {
+        self.view.processes(from, visit);
+    }
+
+    fn threads(&self, member: TaskId, from_place: u64, visit: &mut dyn FnMut(u64, TaskId) -> bool) {
+        if self.is_known(Some(member)) {
+            self.view.threads(member, from_place, visit);
+        } else if from_place == 0 {
+            visit(0, member);
+        }
+    }
+
+    fn describe(
+        &self,
+        id: TaskId,
+        subject: Subject,
+        fields: Fields,
+        show: &mut dyn FnMut(&Profile<'_>),
+    ) {
+        if self.is_known(Some(id)) {
+            return self.view.describe(id, subject, fields, show);
+        }
+        let mut task = Task::default();
+        (task.pid, task.tid, task.name, task.state, task.threads) =
+            (id.pid, id.tid, b"viewer", State::RUNNING, 1);
+        for (ids, id) in [(&mut task.user, self.uid), (&mut task.group, self.gid)] {
+            (ids.real, ids.effective, ids.saved, ids.filesystem) = (id, id, id, id);
+        }
+        show(&task.into());
+    }
+
+    fn reader(&self) -> Option<TaskId> {
+        self.view.reader().or_else(|| self.find(Tid(self.pid)))
+    }
+}
+
+impl<V: Facts> Facts for Visited<'_, V> {
+    fn page_bytes(&self) -> usize {
+        self.view.page_bytes()
+    }
+
+    fn machine(&self) -> Machine<'_> {
+        self.view.machine()
+    }
+
+    fn cpus(&self, visit: &mut dyn FnMut(&Cpu<'_>)) {
+        self.view.cpus(visit);
+    }
+
+    fn slabs(&self, visit: &mut dyn FnMut(&Slab<'_>)) {
+        self.view.slabs(visit);
+    }
+
+    fn ipc_objects(&self, kind: IpcKind, visit: &mut dyn FnMut(&IpcObject)) {
+        self.view.ipc_objects(kind, visit);
+    }
+
+    fn find_extra(&self, directory: Place, task: Option<TaskId>, name: &[u8]) -> Option<Extra> {
+        self.is_known(task)
+            .then(|| self.view.find_extra(directory, task, name))?
+    }
+
+    fn list_extras(
+        &self,
+        directory: Place,
+        task: Option<TaskId>,
+        from: u64,
+        visit: &mut dyn FnMut(u64, &[u8], Extra) -> bool,
+    ) {
+        if self.is_known(task) {
+            self.view.list_extras(directory, task, from, visit);
+        }
+    }
+
+    fn read_extra(&self, id: u64, task: Option<TaskId>, out: &mut dyn Sink) -> Result<(), Error> {
+        self.view.read_extra(id, task, out)
+    }
+}

@@ -1,0 +1,162 @@
+//! A host for `throng-kernel` that runs nothing, and notes what it is told.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use spin::Mutex;
+use throng_kernel::procfs::{
+    self, Cpu, Extra, Fields, Kind, Machine, Place, Profile, Sink, State, Subject, Ticks,
+};
+use throng_kernel::{Credentials, Host, Segment, Signal, Task};
+
+/// A machine with two CPUs and 1 GiB, that has been up for 100 seconds. Each process has an `exe`.
+#[derive(Debug, Default)]
+pub struct Toy {
+    /// How many segments have been released.
+    pub released: AtomicUsize,
+}
+
+/// A living one shows as asleep, with 8 MiB mapped and 2 MiB resident.
+#[derive(Debug)]
+pub struct ToyThread {
+    name: &'static str,
+    uid: u32,
+    is_woken: AtomicBool,
+    last_signal: Mutex<Option<Signal>>,
+}
+
+const EXE: Extra = Extra {
+    id: 1,
+    kind: Kind::Link,
+    mode: 0o777,
+};
+
+impl ToyThread {
+    /// Its group has its user's number.
+    pub fn new(name: &'static str, uid: u32) -> Self {
+        Self {
+            name,
+            uid,
+            is_woken: AtomicBool::new(false),
+            last_signal: Mutex::new(None),
+        }
+    }
+
+    /// Whether it has been woken since this was last asked.
+    pub fn take_wake(&self) -> bool {
+        self.is_woken.swap(false, SeqCst)
+    }
+
+    /// The last signal since this was last asked.
+    pub fn take_signal(&self) -> Option<Signal> {
+        self.last_signal.lock().take()
+    }
+}
+
+impl Host for Toy {
+    type Lock = spin::mutex::Mutex<(), spin::Yield>;
+    type Thread = ToyThread;
+
+    fn boot_time(&self) -> i64 {
+        1_700_000_000
+    }
+
+    fn uptime(&self) -> Ticks {
+        Ticks(10_000)
+    }
+
+    fn random(&self) -> u64 {
+        4
+    }
+
+    fn credentials(&self, task: &Task<Self>) -> Credentials {
+        Credentials::new(task.data().uid, task.data().uid)
+    }
+
+    fn wake(&self, task: &Task<Self>) {
+        task.data().is_woken.store(true, SeqCst);
+    }
+
+    fn signal(&self, task: &Task<Self>, signal: Signal) {
+        *task.data().last_signal.lock() = Some(signal);
+    }
+
+    fn release_segment(&self, _: Segment) {
+        self.released.fetch_add(1, SeqCst);
+    }
+
+    fn describe(
+        &self,
+        task: &Task<Self>,
+        fields: Fields,
+        profile: Profile<'_>,
+        show: &mut dyn FnMut(&Profile<'_>),
+    ) {
+        let name = task.data().name;
+        let cmdline = if fields.contains(Fields::CMDLINE) {
+            format!("/bin/{name}\0--toy\0")
+        } else {
+            String::new()
+        };
+        let mut profile: Profile<'_> = profile;
+        let record = &mut profile.task;
+        record.name = name.as_bytes();
+        if record.state != State::ZOMBIE {
+            (
+                record.cmdline,
+                record.memory.virtual_kib,
+                record.memory.resident_kib,
+            ) = (cmdline.as_bytes(), 8_192, 2_048);
+        }
+        if record.state == State::RUNNING {
+            record.state = State::SLEEPING;
+        }
+        show(&profile);
+    }
+
+    fn machine(&self) -> Machine<'_> {
+        let mut machine = Machine::default();
+        (
+            machine.memory.total_kib,
+            machine.memory.free_kib,
+            machine.memory.available_kib,
+        ) = (1 << 20, 1 << 18, 1 << 19);
+        machine.load.averages = [150, 75, 5];
+        machine
+    }
+
+    fn cpus(&self, visit: &mut dyn FnMut(&Cpu<'_>)) {
+        for number in 0..2 {
+            let mut cpu = Cpu::default();
+            (cpu.number, cpu.model, cpu.user, cpu.idle) =
+                (number, "toy", Ticks(1_000), Ticks(9_000));
+            visit(&cpu);
+        }
+    }
+
+    fn find_extra(&self, directory: Place, _: Option<&Task<Self>>, name: &[u8]) -> Option<Extra> {
+        (directory == Place::Task(Subject::Process) && name == b"exe").then_some(EXE)
+    }
+
+    fn list_extras(
+        &self,
+        directory: Place,
+        _: Option<&Task<Self>>,
+        from: u64,
+        visit: &mut dyn FnMut(u64, &[u8], Extra) -> bool,
+    ) {
+        if directory == Place::Task(Subject::Process) && from == 0 {
+            visit(0, b"exe", EXE);
+        }
+    }
+
+    fn read_extra(
+        &self,
+        _: u64,
+        task: Option<&Task<Self>>,
+        out: &mut dyn Sink,
+    ) -> Result<(), procfs::Error> {
+        task.map(|task| write!(out, "/bin/{}", task.data().name))
+            .ok_or(procfs::Error::NotFound)
+    }
+}
