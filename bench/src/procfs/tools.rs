@@ -62,7 +62,7 @@ pub fn compare(
         };
         let effort = Effort {
             rounds: if command == WITH_THREADS {
-                3
+                effort.rounds / 2
             } else {
                 5 * effort.rounds
             },

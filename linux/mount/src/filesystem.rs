@@ -14,6 +14,10 @@ use throng_procfs::{Cursor, Error, Facts, Kind, Node, Procfs, Tasks};
 
 use crate::visitor::Visited;
 
+/// Each use of a path looks its names up again, which renews their attributes. Without this, each check of a
+/// mode would ask once more.
+const ATTRIBUTES_LAST: Duration = Duration::from_millis(100);
+
 /// What the kernel has references to.
 #[derive(Default)]
 struct Known {
@@ -120,7 +124,8 @@ impl<V: Tasks + Facts + Send + Sync + 'static> Filesystem for Served<V> {
             .node(parent)
             .and_then(|parent| self.procfs(request).look_up(parent, name.as_bytes()));
         match node.and_then(|node| Ok((node, self.attributes(request, node, parent)?))) {
-            Ok((node, attributes)) => reply.entry(
+            Ok((node, attributes)) => reply.entry_with_ttls(
+                &ATTRIBUTES_LAST,
                 &Duration::ZERO,
                 &FileAttr {
                     ino: self.remember(node),
@@ -147,7 +152,7 @@ impl<V: Tasks + Facts + Send + Sync + 'static> Filesystem for Served<V> {
             .node(inode)
             .and_then(|node| self.attributes(request, node, inode))
         {
-            Ok(attributes) => reply.attr(&Duration::ZERO, &attributes),
+            Ok(attributes) => reply.attr(&ATTRIBUTES_LAST, &attributes),
             Err(error) => reply.error(errno(error)),
         }
     }

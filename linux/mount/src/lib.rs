@@ -11,7 +11,7 @@
 //! }
 //! ```
 //!
-//! The kernel is told to cache nothing, so a view may change. An open file keeps the version that was made at
+//! The kernel is told to cache no name or contents, so a view may change. An open file keeps the version that was made at
 //! its last read from offset 0.
 //!
 //! procps reads its own process before any other. So unless the view has a reader, `self` is the real process
