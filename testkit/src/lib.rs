@@ -52,7 +52,7 @@ pub use need::{Need, procps, skip};
 pub use puppet::{Order, Puppets};
 pub use rerun::Rerun;
 pub use resident::resident_bytes;
-pub use seccomp::{Penalty, forbid};
+pub use seccomp::{Penalty, SYSTEM_V, forbid};
 pub use task::Task;
 pub use terminal::{Shell, output_in_window};
 pub use threads::growth_in_crowd;

@@ -6,6 +6,25 @@ use libc::{
     BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter, sock_fprog,
 };
 
+/// The kernel's System V calls.
+pub const SYSTEM_V: [c_long; 12] = {
+    use libc::*;
+    [
+        SYS_semget,
+        SYS_semop,
+        SYS_semtimedop,
+        SYS_semctl,
+        SYS_msgget,
+        SYS_msgsnd,
+        SYS_msgrcv,
+        SYS_msgctl,
+        SYS_shmget,
+        SYS_shmat,
+        SYS_shmdt,
+        SYS_shmctl,
+    ]
+};
+
 /// What a forbidden call gets.
 #[derive(Clone, Copy, Debug)]
 pub enum Penalty {

@@ -25,11 +25,7 @@ pub struct ToyThread {
     last_signal: Mutex<Option<Signal>>,
 }
 
-const EXE: Extra = Extra {
-    id: 1,
-    kind: Kind::Link,
-    mode: 0o777,
-};
+const EXE: Extra = Extra::new(1, Kind::Link, 0o777);
 
 impl ToyThread {
     /// Its group has its user's number.

@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
-use throng_testkit::{Penalty, forbid};
+use throng_testkit::{Penalty, SYSTEM_V, forbid};
 
 pub const THRONG: &str = env!("CARGO_BIN_EXE_throng");
 
@@ -72,21 +72,7 @@ impl Stage {
 /// As on Android.
 pub fn forbid_kernel_ipc() -> std::io::Result<()> {
     use libc::*;
-    let deadly = [
-        SYS_semget,
-        SYS_semop,
-        SYS_semtimedop,
-        SYS_semctl,
-        SYS_msgget,
-        SYS_msgsnd,
-        SYS_msgrcv,
-        SYS_msgctl,
-        SYS_shmget,
-        SYS_shmat,
-        SYS_shmdt,
-        SYS_shmctl,
-    ];
-    forbid(&deadly, Penalty::Death)?;
+    forbid(&SYSTEM_V, Penalty::Death)?;
     forbid(
         &[SYS_set_robust_list, SYS_pidfd_open],
         Penalty::Errno(ENOSYS),

@@ -43,11 +43,7 @@ pub struct Machine {
 }
 
 /// `/proc/switches`.
-const SWITCHES: Extra = Extra {
-    id: 0,
-    kind: Kind::File,
-    mode: 0o444,
-};
+const SWITCHES: Extra = Extra::new(0, Kind::File, 0o444);
 
 impl Machine {
     pub fn new() -> Self {

@@ -12,13 +12,18 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// Opens an account with one sharer. A key other than [`Key::PRIVATE`] lets others find it if its
     /// owner dies. Accounts have keys of their own, which guests never see.
     pub fn open_account(&mut self, key: Key) -> Result<Account> {
+        self.open_labelled_account(key, [0; 2])
+    }
+
+    /// The same, with a [label](Self::label_account) from the start.
+    pub fn open_labelled_account(&mut self, key: Key, label: [u64; 2]) -> Result<Account> {
         self.alone(|ipc| {
             ipc.lock_registry(Table::ACCOUNTS);
             ensure(ipc.find_key(Table::ACCOUNTS, key).is_none(), Error::Exists)?;
             let cell = ipc.vacancy(Table::ACCOUNTS, key)?;
             ipc.store.lock(Level::Account, cell + object::LOCK);
             ipc.store.set(cell, SHARERS, 1);
-            ipc.put_label(cell, [0; 2]);
+            ipc.put_label(cell, label);
             Ok(Account(ipc.occupy(Table::ACCOUNTS, cell, key, 0)))
         })
     }

@@ -18,7 +18,7 @@ pub struct Holder {
     pub account: Account,
     /// The key that it was opened with.
     pub key: Key,
-    /// What [`Ipc::label_account`] last gave it, or zeros.
+    /// Its last [label](Ipc::label_account), or zeros.
     pub label: [u64; 2],
 }
 

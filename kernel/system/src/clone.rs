@@ -8,6 +8,7 @@ use lock_api::Mutex;
 use crate::error::{Error, INVALID, NOT_PERMITTED, Result, ensure, share};
 use crate::flags::*;
 use crate::kernel::Table;
+use crate::signals::LAST_SIGNAL;
 use crate::task::{Bitmap, CpuClock, Fork, NamespaceHandle, NewProcess, NewThread, Uid};
 use crate::thread::{Process, Thread};
 use crate::{Capability, Host, Kernel, Pid, Task, Tid};
@@ -51,7 +52,7 @@ fn has(flags: u64, bits: u64) -> bool {
 }
 
 fn new_pid_namespace<H: Host>(table: &mut Table<H>, task: &Task<H>) -> Result<NamespaceHandle> {
-    let parent = table.thread(task.0.handle)?.namespace();
+    let parent = table.thread(task.caller()?)?.namespace();
     let (parent, ids) = (parent.handle(), Bitmap::new(parent.ids().bounds()));
     Ok(table
         .create_namespace(parent, ids, ())
@@ -78,7 +79,10 @@ impl<H: Host> Kernel<H> {
         let is_contrary = (has(flags, CLONE_THREAD)
             && (!has(flags, CLONE_SIGHAND) || has(flags, CLONE_NEWPID) || for_children.is_some()))
             || (has(flags, CLONE_SIGHAND) && !has(flags, CLONE_VM));
-        ensure(!is_contrary, INVALID)?;
+        ensure(
+            !is_contrary && flags & CSIGNAL <= LAST_SIGNAL.into(),
+            INVALID,
+        )?;
         self.check_namespace_flags(task, flags, for_children)?;
         ensure(
             !(has(flags, CLONE_NEWIPC) && has(flags, CLONE_SYSVSEM)),
@@ -89,7 +93,7 @@ impl<H: Host> Kernel<H> {
         let reserved = self.change(|table| {
             if has(flags, CLONE_THREAD) {
                 return Ok(Reserved::Thread(
-                    table.reserve_thread(task.0.handle, limit)?,
+                    table.reserve_thread(task.caller()?, limit)?,
                 ));
             }
             let mut fork = Fork::new()
@@ -102,7 +106,7 @@ impl<H: Host> Kernel<H> {
                 .then(|| new_pid_namespace(table, task))
                 .transpose()?;
             let new = table.reserve_process(
-                task.0.handle,
+                task.caller()?,
                 fresh
                     .or(for_children)
                     .map_or(fork, |namespace| fork.in_namespace(namespace)),
@@ -225,6 +229,8 @@ impl<H: Host> Kernel<H> {
                     started,
                     clock: CpuClock::new(),
                     first_waiter: Mutex::new(None),
+                    next_condemned: Mutex::new(None),
+                    is_condemned: false.into(),
                 };
                 (new.leader(), share(process))
             }

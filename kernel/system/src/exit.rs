@@ -1,10 +1,10 @@
 //! `exit` and `exit_group`. None of it needs memory.
 
 use core::fmt;
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::error::{Error, Result};
-use crate::signals::SIGKILL;
-use crate::thread::Fate;
+use crate::events::end_traps;
 use crate::{Exit, Host, Kernel, Task};
 
 /// Who exits.
@@ -54,21 +54,22 @@ impl<H: Host> Kernel<H> {
     }
 
     /// The first step of either. It cancels any pending call. If the thread is their last user, it drops its
-    /// attachments, applies its undo list and ends its IPC namespace. The host then closes files, and may sleep.
+    /// attachments, applies its undo list and ends its IPC namespace. So the thread must have let go of its page
+    /// tables. The host then closes files, and may sleep.
     pub fn begin_exit(&self, task: &Task<H>, extent: Extent, exit: Exit) -> Result<Leaving<H>> {
         let is_last = self.change(|table| {
-            table.thread(task.0.handle)?;
-            if task.0.is_slain() {
-                // Now that the table knows, the others need not tell it again.
-                self.seal(
-                    table.begin_kill(task.0.process.handle, Exit::Killed(SIGKILL))?,
-                    Fate::Dismissed,
-                );
-            } else if extent == Extent::Process {
-                self.seal(table.begin_exit(task.0.handle, exit)?, Fate::Dismissed);
+            let thread = task.caller()?;
+            // For one that is killed, that has been done.
+            if extent == Extent::Process && !task.is_killed() {
+                self.dismiss(table.begin_exit(thread, exit)?);
+                end_traps(table, task.process());
             }
             self.stop_waiting(task);
-            Ok::<_, Error>(table.begin_thread_exit(task.0.handle, exit)?.is_last)
+            task.0.is_trapped.store(false, Relaxed);
+            let _ = table.untrap(thread);
+            let leaving = table.begin_thread_exit(thread, exit)?;
+            task.0.has_left.store(true, Relaxed);
+            Ok::<_, Error>(leaving.is_last)
         })?;
         task.0.set_blocked_in(None);
         self.give_up(task);

@@ -186,6 +186,19 @@ pub struct Signal {
     pub status: i32,
 }
 
+impl Signal {
+    /// One from the kernel, with `SI_KERNEL`.
+    pub const fn new(number: u8) -> Self {
+        Self {
+            number,
+            code: 0x80,
+            pid: Pid(0),
+            uid: 0,
+            status: 0,
+        }
+    }
+}
+
 /// What [`Host::notice`] tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

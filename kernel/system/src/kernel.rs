@@ -40,6 +40,8 @@ pub type Table<H> = task::Table<Rows<H>>;
 pub struct Kernel<H: Host> {
     pub(crate) host: H,
     pub(crate) table: Mutex<H::Lock, Table<H>>,
+    /// Processes that are to be killed before the table is unlocked. A callback of the table's cannot change it.
+    pub(crate) condemned: Mutex<H::Lock, Option<Arc<Process<H>>>>,
     pub(crate) sleepers: Sleepers<H>,
     /// The kernel is one of its users, so it never ends.
     pub(crate) first_ipc: Arc<IpcNamespace<H>>,
@@ -65,6 +67,7 @@ impl<H: Host> Kernel<H> {
     pub fn new(host: H) -> Result<Self> {
         Ok(Self {
             table: Mutex::new(Table::new(Bitmap::new(Bounds::PIDS), (), (), ())?),
+            condemned: Mutex::new(None),
             sleepers: Sleepers::new(),
             first_ipc: IpcNamespace::new(&host, 0)?,
             ipc_namespaces: AtomicUsize::new(1),
@@ -93,11 +96,10 @@ impl<H: Host> Kernel<H> {
     /// namespace starts with its parent's.
     pub fn set_pid_bounds(&self, task: Option<&Task<H>>, bounds: Bounds) -> Result<()> {
         let mut table = self.table.lock();
-        let namespace = task
-            .map_or(Ok(table.root()), |task| {
-                table.thread(task.0.handle).map(|thread| thread.namespace())
-            })?
-            .handle();
+        let namespace = match task {
+            Some(task) => table.thread(task.caller()?)?.namespace().handle(),
+            None => table.root().handle(),
+        };
         Ok(table.set_bounds(namespace, bounds)?)
     }
 
@@ -113,7 +115,11 @@ impl<H: Host> Kernel<H> {
 
     /// Makes a change, and then releases whatever it left behind. All that is removed is dropped unlocked.
     pub(crate) fn change<T>(&self, work: impl FnOnce(&mut Table<H>) -> T) -> T {
-        let release = |table: &mut Table<H>| table.release_next(|event| self.act_on(event));
+        let release = |table: &mut Table<H>| {
+            let remains = table.release_next(|event| self.act_on(event));
+            self.kill_condemned(table);
+            remains
+        };
         let mut table = self.table.lock();
         let (result, mut remains) = (work(&mut table), release(&mut table));
         drop(table);
@@ -121,6 +127,15 @@ impl<H: Host> Kernel<H> {
             remains = release(&mut self.table.lock());
         }
         result
+    }
+}
+
+impl<H: Host> Drop for Kernel<H> {
+    /// A waiter and its process refer to each other.
+    fn drop(&mut self) {
+        for process in self.table.get_mut().root().processes_from(task::Pid(0)) {
+            process.data().take_waiters().for_each(drop);
+        }
     }
 }
 

@@ -1,12 +1,13 @@
 //! A thread, and what can be known of it without the task table.
 
 use core::fmt;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use lock_api::Mutex;
 use portable_atomic::{AtomicBool, AtomicU8, AtomicU32};
 use triomphe::Arc;
 
+use crate::error::{NOT_FOUND, Result, ensure};
 use crate::holdings::Holdings;
 use crate::procfs::Ticks;
 use crate::task::{self, CpuClock, ProcessHandle, ThreadHandle};
@@ -14,7 +15,7 @@ use crate::{Host, Pid, Tid};
 
 /// One thread. Clones are cheap, and name the same. Its methods take constant time and no lock.
 ///
-/// One thread makes one call at a time. After its exit, calls fail with `ESRCH`.
+/// One thread makes one call at a time. Once it has begun to exit, its calls fail with `ESRCH`.
 pub struct Task<H: Host>(pub(crate) Arc<Thread<H>>);
 
 pub struct Thread<H: Host> {
@@ -27,7 +28,8 @@ pub struct Thread<H: Host> {
     /// It changes if the thread takes over by `exec`.
     pub tid: AtomicU32,
     pub holdings: Mutex<H::Lock, Holdings<H>>,
-    fate: AtomicU8,
+    pub is_killed: AtomicBool,
+    pub has_left: AtomicBool,
     blocked_in: AtomicU8,
     is_interrupted: AtomicBool,
     // The table's lock guards these.
@@ -48,14 +50,9 @@ pub struct Process<H: Host> {
     pub clock: CpuClock,
     /// Of its threads that sleep in a wait. The table's lock guards the list.
     pub first_waiter: Mutex<H::Lock, Option<Task<H>>>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
-    /// Another thread's exit or exec has named it.
-    Dismissed = 1,
-    /// By `SIGKILL`, which the table hears of when the first thread exits.
-    Slain,
+    /// Once it is condemned, the one that was before it. That lock guards these too.
+    pub next_condemned: Mutex<H::Lock, Option<Arc<Self>>>,
+    pub is_condemned: AtomicBool,
 }
 
 /// A call that has returned `Pending`.
@@ -100,7 +97,8 @@ impl<H: Host> Thread<H> {
             clock: CpuClock::new(),
             tid: AtomicU32::new(new.tid().0),
             holdings: Mutex::new(Holdings::none()),
-            fate: AtomicU8::new(0),
+            is_killed: AtomicBool::new(false),
+            has_left: AtomicBool::new(false),
             blocked_in: AtomicU8::new(0),
             is_interrupted: AtomicBool::new(false),
             is_trapped: AtomicBool::new(false),
@@ -109,18 +107,14 @@ impl<H: Host> Thread<H> {
         }
     }
 
-    pub fn seal(&self, fate: Fate) {
-        self.fate.store(fate as u8, Release);
-    }
-
-    pub fn is_slain(&self) -> bool {
-        self.fate.load(Acquire) == Fate::Slain as u8
-    }
-
     /// It uses up any interruption.
     pub fn gives_up(&self) -> bool {
         (self.is_interrupted.load(Relaxed) && self.is_interrupted.swap(false, Relaxed))
-            || self.fate.load(Acquire) != 0
+            || self.is_killed.load(Acquire)
+    }
+
+    pub fn forget_interruption(&self) {
+        self.is_interrupted.store(false, Relaxed);
     }
 
     pub fn blocked_in(&self) -> Option<Call> {
@@ -164,6 +158,11 @@ impl<H: Host> Task<H> {
         Tid(self.0.tid.load(Relaxed))
     }
 
+    /// Its process, as a pidfd stands for it. It holds nothing alive.
+    pub fn process(&self) -> ProcessHandle {
+        self.0.process.handle
+    }
+
     /// Adds time spent in user mode, to the thread and its process. Any CPU may, from an interrupt too.
     pub fn charge_user(&self, Ticks(ticks): Ticks) {
         self.clocks()
@@ -180,14 +179,19 @@ impl<H: Host> Task<H> {
 
     /// Whether it must exit. Look before each return to user mode.
     pub fn is_killed(&self) -> bool {
-        self.0.fate.load(Acquire) != 0
+        self.0.is_killed.load(Acquire)
     }
 
-    /// Makes its next wait, `semop`, `msgsnd` or `msgrcv` give up instead of returning `Pending`. Call it
+    /// Makes its next call that can wait give up instead of returning `Pending`, though `exec` and `trap` go on. Call it
     /// when a signal or a timeout has ended its sleep, and then make the pending call again. A result that
     /// came first stands. Otherwise the call fails with [`Error::Interrupted`](crate::Error::Interrupted).
     pub fn interrupt(&self) {
         self.0.is_interrupted.store(true, Relaxed);
+    }
+
+    /// Its handle, if it may still make calls.
+    pub(crate) fn caller(&self) -> Result<ThreadHandle> {
+        ensure(!self.0.has_left.load(Relaxed), NOT_FOUND).map(|()| self.0.handle)
     }
 
     fn clocks(&self) -> [&CpuClock; 2] {

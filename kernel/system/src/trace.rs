@@ -9,18 +9,23 @@ use crate::task::{Thread, ThreadHandle};
 use crate::thread::Call;
 use crate::{Capability, Host, Kernel, Task, Tid};
 
+fn traced<'t, H: Host>(
+    table: &'t Table<H>,
+    tracer: &Task<H>,
+    tid: Tid,
+) -> Result<Thread<'t, Rows<H>>> {
+    let tracer = table.thread(tracer.caller()?)?;
+    let tracee = tracer.namespace().thread(tid)?;
+    ensure(tracee.tracer() == Some(tracer), NOT_FOUND).map(|()| tracee)
+}
+
 fn trapped<'t, H: Host>(
     table: &'t Table<H>,
     tracer: &Task<H>,
     tid: Tid,
 ) -> Result<Thread<'t, Rows<H>>> {
-    let tracer = table.thread(tracer.0.handle)?;
-    let tracee = tracer.namespace().thread(tid)?;
-    ensure(
-        tracee.tracer() == Some(tracer) && tracee.data().0.is_trapped.load(Relaxed),
-        NOT_FOUND,
-    )
-    .map(|()| tracee)
+    let tracee = traced(table, tracer, tid)?;
+    ensure(tracee.data().0.is_trapped.load(Relaxed), NOT_FOUND).map(|()| tracee)
 }
 
 impl<H: Host> Kernel<H> {
@@ -28,12 +33,12 @@ impl<H: Host> Kernel<H> {
     pub fn trace_me(&self, task: &Task<H>) -> Result<()> {
         self.change(|table| {
             let parent = table
-                .thread(task.0.handle)?
+                .thread(task.caller()?)?
                 .process()
                 .parent()
                 .ok_or(NOT_PERMITTED)?
                 .handle();
-            Ok(table.attach(parent, task.0.handle)?)
+            Ok(table.attach(parent, task.caller()?)?)
         })
     }
 
@@ -42,7 +47,7 @@ impl<H: Host> Kernel<H> {
     pub fn trace(&self, tracer: &Task<H>, tid: Tid) -> Result<Task<H>> {
         self.change(|table| {
             let tracee = table
-                .thread(tracer.0.handle)?
+                .thread(tracer.caller()?)?
                 .namespace()
                 .thread(tid)?
                 .data();
@@ -54,7 +59,7 @@ impl<H: Host> Kernel<H> {
                 NOT_PERMITTED,
             )?;
             let tracee = tracee.clone();
-            table.attach(tracer.0.handle, tracee.0.handle)?;
+            table.attach(tracer.caller()?, tracee.0.handle)?;
             Ok(tracee)
         })
     }
@@ -63,7 +68,10 @@ impl<H: Host> Kernel<H> {
     /// after the commit.
     pub fn inherit_tracer(&self, creator: &Task<H>, child: &Task<H>) -> Result<()> {
         self.change(|table| {
-            let tracer = table.thread(creator.0.handle)?.tracer().map(Thread::handle);
+            let tracer = table
+                .thread(creator.caller()?)?
+                .tracer()
+                .map(Thread::handle);
             Ok(tracer.map_or(Ok(()), |tracer| table.attach(tracer, child.0.handle))?)
         })
     }
@@ -75,16 +83,13 @@ impl<H: Host> Kernel<H> {
         self.change(|table| {
             let (has_begun, is_traced) = (
                 task.0.blocked_in().is_some(),
-                table.thread(task.0.handle)?.tracer().is_some(),
+                table.thread(task.caller()?)?.tracer().is_some(),
             );
             task.0.set_blocked_in(None);
-            if task.is_killed() {
-                task.0.is_trapped.store(false, Relaxed);
-                let _ = table.untrap(task.0.handle);
-                return Err(Error::Interrupted);
-            }
+            task.0.forget_interruption();
+            ensure(!task.is_killed(), Error::Interrupted)?;
             if is_traced && !has_begun {
-                table.trap(task.0.handle, code, |event| self.act_on(event))?;
+                table.trap(task.caller()?, code, |event| self.act_on(event))?;
                 task.0.is_trapped.store(true, Relaxed);
             }
             let is_trapped = task.0.is_trapped.load(Relaxed);
@@ -100,6 +105,11 @@ impl<H: Host> Kernel<H> {
     /// The thread with this number, if it has stopped for this tracer. Most requests of `ptrace` need that.
     pub fn tracee(&self, tracer: &Task<H>, tid: Tid) -> Result<Task<H>> {
         trapped(&self.table.lock(), tracer, tid).map(|tracee| tracee.data().clone())
+    }
+
+    /// The same whether it has stopped or not, as `PTRACE_INTERRUPT` and `PTRACE_KILL` need.
+    pub fn any_tracee(&self, tracer: &Task<H>, tid: Tid) -> Result<Task<H>> {
+        traced(&self.table.lock(), tracer, tid).map(|tracee| tracee.data().clone())
     }
 
     /// `PTRACE_CONT`.

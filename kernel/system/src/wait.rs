@@ -22,6 +22,15 @@ pub struct Report {
     pub cpu: CpuTotals,
 }
 
+impl<H: Host> Process<H> {
+    pub fn take_waiters(&self) -> impl Iterator<Item = Task<H>> {
+        core::iter::successors(self.first_waiter.lock().take(), |task| {
+            task.0.is_waiter.store(false, Relaxed);
+            task.0.next_waiter.lock().take()
+        })
+    }
+}
+
 impl<H: Host> Kernel<H> {
     /// `wait4`, with its own arguments. `None` is the 0 of `WNOHANG`.
     pub fn wait4(&self, task: &Task<H>, pid: i32, options: u32) -> Result<Poll<Option<Report>>> {
@@ -29,7 +38,7 @@ impl<H: Host> Kernel<H> {
         self.wait(task, Target::from_raw(pid)?, options)
     }
 
-    /// `waitid`, with its own arguments but for `P_PIDFD`.
+    /// `waitid`, with its own arguments. For `P_PIDFD`, give [`wait`](Self::wait) the [process](Task::process).
     pub fn waitid(
         &self,
         task: &Task<H>,
@@ -49,9 +58,9 @@ impl<H: Host> Kernel<H> {
         options: WaitOptions,
     ) -> Result<Poll<Option<Report>>> {
         ensure(task.0.may_make(Call::Wait), INVALID)?;
-        let gives_up = task.0.gives_up();
+        let (waiter, gives_up) = (task.caller()?, task.0.gives_up());
         let waited = self.change(|table| {
-            let waited = table.wait(task.0.handle, target, options, |event| self.act_on(event));
+            let waited = table.wait(waiter, target, options, |event| self.act_on(event));
             let sleeps = matches!(waited, Ok(Waited::Sleep)) && !gives_up;
             if sleeps {
                 self.start_waiting(task)
@@ -76,12 +85,9 @@ impl<H: Host> Kernel<H> {
     // The table's lock is held for these, and the table has a reference to each waiter.
 
     pub(crate) fn wake_waiters(&self, process: &Process<H>) {
-        let mut next = process.first_waiter.lock().take();
-        while let Some(task) = next {
-            next = task.0.next_waiter.lock().take();
-            task.0.is_waiter.store(false, Relaxed);
-            self.host.wake(&task);
-        }
+        process
+            .take_waiters()
+            .for_each(|task| self.host.wake(&task));
     }
 
     pub(crate) fn stop_waiting(&self, task: &Task<H>) {

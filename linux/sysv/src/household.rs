@@ -150,8 +150,7 @@ impl Member<'_> {
                         false => key = Key::PRIVATE,
                     }
                 }
-                Some(_) => {}
-                None => _ = self.ipc().close_account(holder.account),
+                _ => {}
             }
         }
         self.process.namespace.seat(seat).vouch(key, voucher(own));
@@ -164,10 +163,9 @@ impl Member<'_> {
         {
             return Ok(account);
         }
-        let account = match self.ipc().open_account(key) {
-            Err(Error::Exists) => self.ipc().open_account(Key::PRIVATE),
+        match self.ipc().open_labelled_account(key, label) {
+            Err(Error::Exists) => self.ipc().open_labelled_account(Key::PRIVATE, label),
             opened => opened,
-        }?;
-        self.ipc().label_account(account, label).map(|()| account)
+        }
     }
 }

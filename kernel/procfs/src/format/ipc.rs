@@ -16,6 +16,7 @@ pub enum IpcKind {
 
 /// One row. Times are seconds since 1970, or 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct IpcObject {
     /// Its key.
     pub key: i32,
@@ -27,6 +28,10 @@ pub struct IpcObject {
     pub owners: [u32; 4],
     /// When it was created or last changed.
     pub ctime: i64,
+    /// A segment's bytes that are in memory.
+    pub resident_bytes: u64,
+    /// Those that are in swap.
+    pub swapped_bytes: u64,
     /// The rest.
     pub detail: IpcDetail,
 }
@@ -76,7 +81,21 @@ impl IpcKind {
 }
 
 impl IpcObject {
-    /// Its line. A segment's resident and swapped bytes are written as 0.
+    /// With zeros for the rest.
+    pub const fn new(key: i32, id: i32, detail: IpcDetail) -> Self {
+        Self {
+            key,
+            id,
+            mode: 0,
+            owners: [0; 4],
+            ctime: 0,
+            resident_bytes: 0,
+            swapped_bytes: 0,
+            detail,
+        }
+    }
+
+    /// Its line.
     pub fn write(&self, out: &mut dyn Sink) {
         let Self {
             key,
@@ -115,8 +134,8 @@ impl IpcObject {
             } => {
                 writeln!(
                     out,
-                    "{size:21} {cpid:5} {lpid:5}  {nattch:5} {owners} {atime:10} {dtime:10} {ctime:10} {0:21} {0:21}",
-                    0
+                    "{size:21} {cpid:5} {lpid:5}  {nattch:5} {owners} {atime:10} {dtime:10} {ctime:10} {:21} {:21}",
+                    self.resident_bytes, self.swapped_bytes
                 );
             }
         }

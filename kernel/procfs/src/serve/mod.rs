@@ -88,6 +88,8 @@ pub enum Error {
     NotADirectory,
     /// It is a directory.
     IsADirectory,
+    /// Any other errno of the host's.
+    Host(i32),
 }
 
 impl Error {
@@ -99,6 +101,7 @@ impl Error {
             Self::Denied => 13,
             Self::NotADirectory => 20,
             Self::IsADirectory => 21,
+            Self::Host(errno) => errno,
         }
     }
 }
@@ -111,6 +114,7 @@ impl fmt::Display for Error {
             Self::Denied => "permission denied",
             Self::NotADirectory => "not a directory",
             Self::IsADirectory => "is a directory",
+            Self::Host(_) => "the host could not read it",
         })
     }
 }

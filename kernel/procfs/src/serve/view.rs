@@ -64,6 +64,7 @@ pub enum Kind {
 
 /// An entry of the host's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Extra {
     /// Whatever the host knows it by.
     pub id: u64,
@@ -71,6 +72,13 @@ pub struct Extra {
     pub kind: Kind,
     /// Its nine bits of permission.
     pub mode: u16,
+}
+
+impl Extra {
+    /// It belongs to its task's user, or to root.
+    pub const fn new(id: u64, kind: Kind, mode: u16) -> Self {
+        Self { id, kind, mode }
+    }
 }
 
 /// All that a procfs shows beside its tasks. Where an entry lies within a task's directory, `task` is that one.

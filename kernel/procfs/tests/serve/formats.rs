@@ -316,14 +316,8 @@ fn the_tables_are_written_as_linux_writes_them() {
                 },
             ),
         };
-        let object = IpcObject {
-            key: n[0] as i32,
-            id: 0,
-            mode: 0o644,
-            owners: [0; 4],
-            ctime,
-            detail,
-        };
+        let mut object = IpcObject::new(n[0] as i32, 0, detail);
+        (object.mode, object.ctime) = (0o644, ctime);
         assert_eq!(text(|out| object.write(out)), row.as_bytes());
     }
 }

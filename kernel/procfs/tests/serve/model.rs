@@ -14,23 +14,11 @@ pub struct Model {
 }
 
 /// Each process has `fd/0` to `fd/1999`. `meminfo` and every `comm` are overridden.
-const FD: Extra = Extra {
-    id: 1 << 20,
-    kind: Kind::Directory,
-    mode: 0o500,
-};
-const OTHER: Extra = Extra {
-    id: 1 << 21,
-    kind: Kind::File,
-    mode: 0o444,
-};
+const FD: Extra = Extra::new(1 << 20, Kind::Directory, 0o500);
+const OTHER: Extra = Extra::new(1 << 21, Kind::File, 0o444);
 
 fn descriptor(id: u64) -> Extra {
-    Extra {
-        id,
-        kind: Kind::Link,
-        mode: 0o700,
-    }
+    Extra::new(id, Kind::Link, 0o700)
 }
 
 impl Model {

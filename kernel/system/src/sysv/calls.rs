@@ -60,7 +60,7 @@ impl<H: Host> Kernel<H> {
             .map(drop))
     }
 
-    /// `msgrcv`. Gives the message's type and length.
+    /// `msgrcv`. Gives the message's type and length. Each try needs a buffer as long as the first's.
     pub fn msgrcv(
         &self,
         task: &Task<H>,

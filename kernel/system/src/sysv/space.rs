@@ -36,6 +36,18 @@ impl<H: Host> Pieces<H> {
     fn reserve(&mut self, more: usize) -> Result<()> {
         self.all.reserve(self.promised + more)
     }
+
+    /// Promises the room that cutting this range out needs, and returns how much.
+    fn promise_for(&mut self, gone: &Range<u64>) -> Result<usize> {
+        let splits = self
+            .all
+            .iter()
+            .filter(|piece| piece.range.start < gone.start && gone.end < piece.range.end)
+            .count();
+        self.reserve(splits)?;
+        self.promised += splits;
+        Ok(splits)
+    }
 }
 
 pub struct Space<H: Host> {
@@ -147,22 +159,23 @@ impl<H: Host> Kernel<H> {
         first.map(drop).ok_or(ipc::Error::Invalid.into())
     }
 
-    /// Call it before `munmap`, or an `mmap` that replaces, takes these whole pages. It needs memory only to split
-    /// a mapping in two. A segment's memory may be [released](Host::release_segment) before it returns.
-    pub fn munmap(&self, task: &Task<H>, range: Range<u64>) -> Result<()> {
+    /// `munmap`, or an `mmap` that replaces. `unmap` is to take these whole pages away, or return an errno. It runs
+    /// under no lock, and before any segment is released. Memory is needed only to split a mapping in two.
+    pub fn munmap(
+        &self,
+        task: &Task<H>,
+        range: Range<u64>,
+        unmap: impl FnOnce() -> core::result::Result<(), i32>,
+    ) -> Result<()> {
         let Some(space) = self.space_of(task)?.filter(|_| !range.is_empty()) else {
-            return Ok(());
+            return unmap().map_err(Error::Host);
         };
+        let promise = space.pieces.lock().promise_for(&range)?;
+        let unmapped = unmap();
         let pieces = &mut *space.pieces.lock();
-        if pieces
-            .all
-            .iter()
-            .any(|piece| piece.range.start < range.start && range.end < piece.range.end)
-        {
-            pieces.reserve(1)?;
-        }
-        self.cut(task, pieces, &range);
-        Ok(())
+        pieces.promised -= promise;
+        unmapped.map_err(Error::Host)?;
+        self.cut_with_room(task, pieces, &range)
     }
 
     /// Call it when `mprotect` or the like splits a mapping at this page. As on Linux, both halves count.
@@ -170,16 +183,7 @@ impl<H: Host> Kernel<H> {
         let Some(space) = self.space_of(task)? else {
             return Ok(());
         };
-        let pieces = &mut *space.pieces.lock();
-        if pieces
-            .all
-            .iter()
-            .any(|piece| piece.range.start < address && address < piece.range.end)
-        {
-            pieces.reserve(1)?;
-            self.cut(task, pieces, &(address..address));
-        }
-        Ok(())
+        self.cut_with_room(task, &mut space.pieces.lock(), &(address..address))
     }
 
     /// For `fork`. A space with no attachment needs no copy.
@@ -212,6 +216,18 @@ impl<H: Host> Kernel<H> {
     fn space_of(&self, task: &Task<H>) -> Result<Option<Arc<Space<H>>>> {
         let holdings = task.0.holdings.lock();
         holdings.ipc().map(|_| holdings.space.clone())
+    }
+
+    fn cut_with_room(
+        &self,
+        task: &Task<H>,
+        pieces: &mut Pieces<H>,
+        gone: &Range<u64>,
+    ) -> Result<()> {
+        let promise = pieces.promise_for(gone)?;
+        pieces.promised -= promise;
+        self.cut(task, pieces, gone);
+        Ok(())
     }
 
     /// There is room for one more piece, if one is to be split.

@@ -145,14 +145,13 @@ impl<H: Host> Facts for ProcView<'_, H> {
         for (perm, detail) in
             (0..=highest).filter_map(|index| self.object_at(namespace, kind, index))
         {
-            visit(&IpcObject {
-                key: perm.key.0,
-                id: perm.id.0,
-                mode: perm.mode,
-                owners: [perm.uid, perm.gid, perm.cuid, perm.cgid],
-                ctime: perm.ctime,
-                detail,
-            });
+            let mut object = IpcObject::new(perm.key.0, perm.id.0, detail);
+            (object.mode, object.owners, object.ctime) = (
+                perm.mode,
+                [perm.uid, perm.gid, perm.cuid, perm.cgid],
+                perm.ctime,
+            );
+            visit(&object);
         }
     }
 

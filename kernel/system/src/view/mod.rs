@@ -29,24 +29,41 @@ pub struct ProcView<'k, H: Host> {
 
 impl<H: Host> Kernel<H> {
     /// `/proc` from the reader's namespaces, or without one from the first. Constant time. A node has the numbers
-    /// of the PID namespace that it was found in.
+    /// of the PID namespace that it was found in, so a mount keeps one view, and reads [for](ProcView::for_reader) each caller.
     ///
     /// While a listing offers tasks it holds the table's lock, so let it fill one buffer at a time.
     pub fn procfs(&self, reader: Option<&Task<H>>) -> Procfs<ProcView<'_, H>> {
-        let ipc = reader.map_or_else(
-            || Some(self.first_ipc.clone()),
-            |reader| reader.0.holdings.lock().ipc.clone(),
-        );
         let table = self.table.lock();
         let pids = reader.map_or(Ok(table.root()), |reader| {
             table
                 .thread(reader.0.handle)
                 .map(|thread| thread.namespace())
         });
-        Procfs::new(ProcView {
-            kernel: self,
+        let pids = pids.ok().map(|pids| pids.handle());
+        drop(table);
+        ProcView::of(self, pids, reader)
+    }
+}
+
+impl<'k, H: Host> ProcView<'k, H> {
+    /// The same PID namespace, with another reader's `self` and IPC namespace, as a mount of Linux's has them.
+    pub fn for_reader(&self, reader: Option<&Task<H>>) -> Procfs<Self> {
+        Self::of(self.kernel, self.pids, reader)
+    }
+
+    fn of(
+        kernel: &'k Kernel<H>,
+        pids: Option<NamespaceHandle>,
+        reader: Option<&Task<H>>,
+    ) -> Procfs<Self> {
+        let ipc = reader.map_or_else(
+            || Some(kernel.first_ipc.clone()),
+            |reader| reader.0.holdings.lock().ipc.clone(),
+        );
+        Procfs::new(Self {
+            kernel,
             reader: reader.cloned(),
-            pids: pids.ok().map(|pids| pids.handle()),
+            pids,
             ipc,
         })
     }

@@ -196,9 +196,10 @@ impl<H: Host> Tasks for ProcView<'_, H> {
 
     fn reader(&self) -> Option<TaskId> {
         let table = self.kernel.table.lock();
-        table
-            .thread(self.reader.as_ref()?.0.handle)
-            .ok()
-            .map(|thread| id_of(thread, thread.namespace()))
+        let (thread, pids) = (
+            table.thread(self.reader.as_ref()?.0.handle).ok()?,
+            table.namespace(self.pids?).ok()?,
+        );
+        Some(id_of(thread, pids)).filter(|id| id.tid != Tid(0))
     }
 }

@@ -21,8 +21,10 @@ fn fork_copies_them_and_threads_share_them_until_exec_or_the_last_exit() {
         stage.clone_of(&parent, CLONE_VM | SIGCHLD),
     );
     assert_eq!(stage.attachments(segment), Some(2));
-    assert!(stage.exec(&borrower).unwrap().is_ready() && stage.attachments(segment) == Some(2));
-    assert!(stage.exec(&child).unwrap().is_ready() && stage.attachments(segment) == Some(1));
+    assert!(
+        stage.exec(&borrower, || {}).unwrap().is_ready() && stage.attachments(segment) == Some(2)
+    );
+    assert!(stage.exec(&child, || {}).unwrap().is_ready() && stage.attachments(segment) == Some(1));
 
     stage
         .ipc(&stage.init, |ipc| ipc.remove(Kind::Segment, segment))
@@ -51,12 +53,12 @@ fn unmapping_splitting_and_replacing_count_as_on_linux() {
     let (segment, small, init) = (stage.segment(6), stage.segment(1), &stage.init);
     let page = |number: u64| (16 + number) * PAGE;
     stage.attach(init, segment, page(0)).unwrap();
-    stage.munmap(init, page(1)..page(2)).unwrap();
+    stage.munmap(init, page(1)..page(2), || Ok(())).unwrap();
     stage.split_mapping(init, page(3)).unwrap();
     stage.split_mapping(init, page(3)).unwrap();
     stage.attach(init, small, page(4)).unwrap();
     assert_eq!(stage.attachments(segment), Some(4));
-    stage.munmap(init, 0..page(1)).unwrap();
+    stage.munmap(init, 0..page(1), || Ok(())).unwrap();
 
     let mut unmapped = Vec::new();
     stage
@@ -126,5 +128,33 @@ fn a_namespace_ends_with_its_last_thread_or_attachment() {
             stage.host().released.load(SeqCst)
         ),
         (2, 1)
+    );
+}
+
+#[test]
+fn a_segment_is_released_only_after_the_host_has_unmapped_it() {
+    let stage = Stage::new();
+    let (task, released) = (stage.child(), || stage.host().released.load(SeqCst));
+    for (segment, address) in [(stage.segment(1), PAGE), (stage.segment(1), 9 * PAGE)] {
+        stage
+            .attach(&task, segment, address)
+            .and_then(|_| stage.ipc(&task, |ipc| ipc.remove(Kind::Segment, segment)))
+            .unwrap();
+    }
+    assert_eq!(
+        stage.munmap(&task, 0..2 * PAGE, || Err(22)),
+        Err(Error::Host(22))
+    );
+    stage
+        .munmap(&task, 0..2 * PAGE, || {
+            if released() == 0 { Ok(()) } else { Err(1) }
+        })
+        .unwrap();
+    assert!(
+        stage
+            .exec(&task, || assert_eq!(released(), 1))
+            .unwrap()
+            .is_ready()
+            && released() == 2
     );
 }

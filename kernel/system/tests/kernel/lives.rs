@@ -23,7 +23,7 @@ fn undo_lists_follow_clone_sysvsem_and_last_across_exec() {
         assert_eq!(stage.add(task, set, change, SEM_UNDO), Ok(Ready(())));
     }
     stage.exit(&first, DONE).unwrap();
-    assert!(stage.exec(&sharer).unwrap().is_ready() && stage.value(set) == 3);
+    assert!(stage.exec(&sharer, || {}).unwrap().is_ready() && stage.value(set) == 3);
     stage.unshare(&stranger, CLONE_SYSVSEM).unwrap();
     assert_eq!(stage.value(set), 7);
     stage.exit(&sharer, DONE).unwrap();
@@ -102,12 +102,12 @@ fn an_exec_waits_for_the_other_threads_and_takes_the_leaders_number() {
     let leader = stage.child();
     let thread = stage.clone_of(&leader, THREAD);
     assert!(
-        stage.exec(&thread) == Ok(Pending)
+        stage.exec(&thread, || {}) == Ok(Pending)
             && leader.is_killed()
-            && stage.exec(&thread) == Ok(Pending)
+            && stage.exec(&thread, || {}) == Ok(Pending)
     );
     stage.exit(&leader, DONE).unwrap();
-    assert!(thread.data().take_wake() && stage.exec(&thread) == Ok(Ready(())));
+    assert!(thread.data().take_wake() && stage.exec(&thread, || {}) == Ok(Ready(())));
     assert_eq!(
         (
             thread.gettid(),

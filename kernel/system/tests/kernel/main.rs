@@ -6,6 +6,7 @@ mod lives;
 mod locking;
 mod memory;
 mod proc;
+mod signals;
 mod stage;
 mod stress;
 mod waits;

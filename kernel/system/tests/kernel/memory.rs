@@ -29,7 +29,7 @@ fn each_refusal_is_an_error_that_changes_nothing() {
                 .attach(task, throng_kernel::ipc::Id(0), 1 << 30)
                 .map(drop)
         },
-        |stage, task| stage.munmap(task, 0x11000..0x12000),
+        |stage, task| stage.munmap(task, 0x11000..0x12000, || Ok(())),
     ];
     for call in calls {
         let refusals = (0..).take_while(|&granted| {
@@ -71,10 +71,11 @@ fn exec_exit_wait_and_abort_need_none() {
         stage.abort_clone(birth);
         assert!(
             stage.wait4(&stage.init, -1, 0).unwrap().is_pending()
-                && stage.exec(&thread).unwrap().is_pending()
+                && stage.exec(&thread, || {}).unwrap().is_pending()
         );
         assert!(
-            stage.exit(&leader, Exit::Code(0)).is_ok() && stage.exec(&thread).unwrap().is_ready()
+            stage.exit(&leader, Exit::Code(0)).is_ok()
+                && stage.exec(&thread, || {}).unwrap().is_ready()
         );
         stage.exit_group(&thread, Exit::Code(1)).unwrap();
         assert_eq!(stage.reap(&stage.init), (2, 1 << 8));

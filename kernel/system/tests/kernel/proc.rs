@@ -46,9 +46,9 @@ fn totals_and_open_files_outlast_an_exec_by_another_thread() {
     let node = proc.resolve(b"2/stat").unwrap();
 
     assert!(
-        stage.exec(&thread).is_ok()
+        stage.exec(&thread, || {}).is_ok()
             && stage.exit(&leader, Exit::Code(0)).is_ok()
-            && stage.exec(&thread).unwrap().is_ready()
+            && stage.exec(&thread, || {}).unwrap().is_ready()
     );
     assert_eq!(
         (stage.stat(&thread, "self", TIMES), proc.resolve(b"2/stat")),
@@ -157,5 +157,26 @@ fn an_open_file_is_one_version_until_it_is_rewound() {
     assert_eq!(
         [read(15), read(500), read(0)],
         ["0/1 1\n", "", "1.50 0.75 0.05 0/2 2\n"]
+    );
+}
+
+#[test]
+fn a_mount_keeps_its_numbers_whoever_reads() {
+    let stage = Stage::new();
+    let (mount, inner) = (
+        stage.procfs(None),
+        stage.clone_of(&stage.init, CLONE_NEWPID | SIGCHLD),
+    );
+    assert_eq!(
+        mount.view().for_reader(Some(&inner)).resolve(b"self/stat"),
+        Ok(mount.resolve(b"2/stat").unwrap())
+    );
+    assert!(
+        stage
+            .procfs(Some(&inner))
+            .view()
+            .for_reader(Some(&stage.init))
+            .resolve(b"self/stat")
+            .is_err()
     );
 }

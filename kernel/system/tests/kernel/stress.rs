@@ -89,7 +89,7 @@ impl World {
                 )
             }
             Blocking::Wait => (3, kernel.wait4(task, -1, WALL).map(|poll| poll.map(drop))),
-            Blocking::Exec => (4, kernel.exec(task)),
+            Blocking::Exec => (4, kernel.exec(task, || {})),
             Blocking::Trap => (5, kernel.trap(task, 5)),
         };
         if result == Ok(Poll::Ready(())) {
@@ -151,7 +151,7 @@ impl World {
             }
             1 => _ = kernel.shmdt(task, address, drop),
             2 => kernel
-                .munmap(task, address..address + random.u64(1..9) * 4_096)
+                .munmap(task, address..address + random.u64(1..9) * 4_096, || Ok(()))
                 .unwrap(),
             _ => kernel.split_mapping(task, address).unwrap(),
         }
@@ -217,8 +217,7 @@ impl World {
             return exit(kernel, task, Exit::Code(1)).map(|()| false).unwrap();
         }
         if let Some(call) = actor.pending {
-            let is_interrupted =
-                !matches!(call, Blocking::Exec | Blocking::Trap) && random.u8(..4) == 0;
+            let is_interrupted = random.u8(..4) == 0;
             if is_interrupted {
                 task.interrupt();
             }

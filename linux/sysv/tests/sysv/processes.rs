@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use throng_ipc::flags::*;
 use throng_ipc::{Error, Id, Key, Kind, Pick, SemOp};
 use throng_sysv::{Member, Namespace};
-use throng_testkit::{Penalty, Rerun, forbid};
+use throng_testkit::{Penalty, Rerun, SYSTEM_V, forbid};
 
 const NEW: i32 = IPC_CREAT | 0o600;
 
@@ -98,23 +98,8 @@ fn change(member: &mut Member, set: Id, change: i16, flags: i32) {
 #[test]
 fn it_makes_no_system_v_system_call() {
     alone(|| {
-        use libc::*;
-        let calls = [
-            SYS_semget,
-            SYS_semop,
-            SYS_semtimedop,
-            SYS_semctl,
-            SYS_msgget,
-            SYS_msgsnd,
-            SYS_msgrcv,
-            SYS_msgctl,
-        ];
         forbid(
-            &[
-                &calls[..],
-                &[SYS_shmget, SYS_shmat, SYS_shmdt, SYS_shmctl, SYS_pidfd_open],
-            ]
-            .concat(),
+            &[&SYSTEM_V[..], &[libc::SYS_pidfd_open]].concat(),
             Penalty::Death,
         )
         .unwrap();
