@@ -120,7 +120,10 @@ impl World {
             CLONE_PARENT,
             CLONE_NEWPID | SIGCHLD,
             CLONE_NEWIPC,
-        ][random.usize(..9)];
+        ];
+        // Descendants stay in a new namespace, and would soon be everyone.
+        let choices = if random.u8(..20) == 0 { 9 } else { 7 };
+        let flags = flags[random.usize(..choices)];
         match self.stage.begin_clone(&actor.task, flags, root()) {
             Ok(birth) if random.u8(..10) == 0 => self.stage.abort_clone(birth),
             birth => {
@@ -230,10 +233,10 @@ impl World {
                 actor.has_permit = kernel.semop(task, self.set, &trade(1)) != Ok(Poll::Ready(()))
             }
             18..21 if actor.is_home => self.advance(actor, Blocking::Take, false),
-            30..37 if actor.is_home => {
+            30..38 if actor.is_home => {
                 self.advance(actor, Blocking::Send(random.usize(1..4_000)), false)
             }
-            37..44 if actor.is_home => self.advance(actor, Blocking::Receive, false),
+            38..44 if actor.is_home => self.advance(actor, Blocking::Receive, false),
             44..48 if actor.is_home => {
                 let mut values = [0; 2];
                 kernel
