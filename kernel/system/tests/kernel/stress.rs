@@ -227,16 +227,18 @@ impl World {
             self.advance(actor, call, is_interrupted);
             return true;
         }
+        // So that the queue is full and empty by turns.
+        let is_flood = self.segments_made.load(SeqCst) % 40 < 20;
         match random.u8(..100) {
             0..18 => self.clone(actor, random),
             18..30 if actor.has_permit => {
                 actor.has_permit = kernel.semop(task, self.set, &trade(1)) != Ok(Poll::Ready(()))
             }
             18..21 if actor.is_home => self.advance(actor, Blocking::Take, false),
-            30..38 if actor.is_home => {
+            30..44 if actor.is_home && is_flood => {
                 self.advance(actor, Blocking::Send(random.usize(1..4_000)), false)
             }
-            38..44 if actor.is_home => self.advance(actor, Blocking::Receive, false),
+            30..44 if actor.is_home => self.advance(actor, Blocking::Receive, false),
             44..48 if actor.is_home => {
                 let mut values = [0; 2];
                 kernel
