@@ -5,9 +5,7 @@ use core::fmt;
 use crate::data::{Words, radix};
 use crate::registry::{self, Table};
 use crate::store::space;
-use crate::{
-    Address, Caller, Ipc, Key, Kind, Level, Store, keys, msg, object, sem, shm, tie, wait,
-};
+use crate::{Address, Caller, Ipc, Key, Kind, Level, Store, keys, msg, object, shm, tie, wait};
 
 /// What a sound namespace holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -231,7 +229,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
         match self.kind_of(cell) {
             Kind::Set => {
-                tally.reached.add(store, store.get(cell, sem::SEMAPHORES));
+                self.block_of_semaphores(cell)
+                    .inspect(|&block| tally.reached.add(store, block));
                 check(
                     self.are_adjustments_summed(cell),
                     "a semaphore's sums of adjustments are wrong",

@@ -20,12 +20,16 @@ pub use values::SemState;
 const MOST_VALUE: i32 = 32_767;
 
 const OWN: u32 = object::OWN_WORDS.start;
-pub const SEMAPHORES: Narrow = Narrow::low(OWN);
+/// The word before the first: a block's header, or `IN_CELL`.
+const SEMAPHORES: Narrow = Narrow::low(OWN);
 const OPERATED: Wide = Wide(OWN + 1);
 /// How many pending waits have more than one operation.
 const COMPOUND_WAITS: Wide = Wide(OWN + 2);
 /// The word of a set's two queues.
 const SET_QUEUES: u32 = OWN + 3;
+/// Most sets have one semaphore, which follows this word and needs no block.
+const IN_CELL: u32 = OWN + 3;
+const _: () = assert!(IN_CELL + SEMAPHORE_WORDS < object::OWN_WORDS.end);
 
 // A semaphore.
 const SEMAPHORE_WORDS: u32 = 3;
@@ -63,6 +67,10 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             Ok(size)
         };
         self.get_object((Kind::Set, key, flags), size, weigh, |ipc, cell| {
+            if size == 1 {
+                ipc.store.set(cell, SEMAPHORES, cell + IN_CELL);
+                return Ok(());
+            }
             let words = 1 + SEMAPHORE_WORDS * size as u32;
             let block = ipc.store.allocate(words).ok_or(Error::OutOfMemory)?;
             ipc.store.clear(block, words);
@@ -85,8 +93,14 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.set_ownership(Kind::Set, id, ownership)
     }
 
+    pub(crate) fn block_of_semaphores(&self, set: Address) -> Option<Address> {
+        self.store
+            .link(set, SEMAPHORES)
+            .filter(|&start| start != set + IN_CELL)
+    }
+
     pub(crate) fn free_semaphores(&mut self, set: Address) {
-        if let Some(block) = self.store.link(set, SEMAPHORES) {
+        if let Some(block) = self.block_of_semaphores(set) {
             self.store.set(set, SEMAPHORES, 0);
             self.store.free(block);
             self.store.commit();
