@@ -19,6 +19,7 @@ mod pid;
 mod procfs;
 mod ps;
 mod strategies;
+mod top;
 mod zone;
 
 use std::io::{self, Write};
@@ -43,6 +44,11 @@ const BENCHMARKS: &[Benchmark] = &[
         name: "ps",
         about: "throng ps against procps, on crowds of 10 to 16,000 tasks",
         run: ps::run,
+    },
+    Benchmark {
+        name: "top",
+        about: "throng top against top and htop, and throng pgrep against pgrep, on 16,000 tasks",
+        run: top::run,
     },
     Benchmark {
         name: "pid",

@@ -14,3 +14,14 @@ pub fn parse<T: clap::Parser>(words: &[Vec<u8>], mistake_status: i32) -> T {
         })
     })
 }
+
+/// A length of time, with a point or a comma before its fraction.
+pub fn seconds(word: &str) -> Result<std::time::Duration, String> {
+    /// So that no clock overflows.
+    const MOST: f64 = 1e9;
+    let seconds = word.replace(',', ".").parse::<f64>().ok();
+    (seconds
+        .filter(|seconds| (0.0..=MOST).contains(seconds))
+        .map(|seconds| std::time::Duration::from_secs_f64(seconds.abs())))
+    .ok_or_else(|| "it must be a number of seconds, from 0 up".into())
+}

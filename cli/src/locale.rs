@@ -6,6 +6,8 @@ use std::ffi::{CStr, CString, c_char, c_int, c_uint};
 use std::mem::MaybeUninit;
 use std::ptr;
 
+use crate::text::quote;
+
 unsafe extern "C" {
     safe fn iswprint(character: c_uint) -> c_int;
     safe fn wcwidth(character: libc::wchar_t) -> c_int;
@@ -73,6 +75,20 @@ pub fn format_time(time: &libc::tm, format: &CStr, out: &mut Vec<u8>) {
     out.extend_from_slice(&buffer[..len]);
 }
 
+/// How many sessions `utmp` records. Call it from one thread only.
+pub fn logins() -> usize {
+    // SAFETY: no other thread reads `utmp`, and each entry is looked at before the next call.
+    unsafe {
+        libc::setutxent();
+        let is_login =
+            |entry: &libc::utmpx| entry.ut_type == libc::USER_PROCESS && entry.ut_user[0] != 0;
+        let entries = std::iter::from_fn(|| libc::getutxent().as_ref().map(is_login));
+        let count = entries.filter(|&is_login| is_login).count();
+        libc::endutxent();
+        count
+    }
+}
+
 /// A list of accounts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Accounts {
@@ -121,6 +137,20 @@ impl Accounts {
                 Self::Groups => look_up(libc::getgrgid_r, id, |group| copy(group.gr_name)),
             }
         }
+    }
+
+    /// The name, or the number of an account that has none.
+    pub fn label_of(self, id: u32) -> Vec<u8> {
+        self.name_of(id)
+            .unwrap_or_else(|| id.to_string().into_bytes())
+    }
+
+    /// The account that a user means by a decimal number or a name.
+    pub fn find(self, word: &[u8]) -> Result<u32, String> {
+        let number = str::from_utf8(word).ok().and_then(|word| word.parse().ok());
+        let noun = if self == Self::Users { "user" } else { "group" };
+        (number.or_else(|| self.id_of(word)))
+            .ok_or_else(|| format!("unknown {noun} {}", quote(word)))
     }
 
     pub fn id_of(self, name: &[u8]) -> Option<u32> {

@@ -1,19 +1,27 @@
 //! The `throng` command.
 //!
-//! Each command is a module. They share [`columns`] (what can be shown of a task, and how),
-//! [`select`] and [`sort`], and write through [`output`].
+//! Each command is a module. They read from an [`origin`], share [`columns`] (what can be shown of a
+//! task, and how), [`select`], [`sort`] and [`tree`], and write through [`output`] and [`json`].
 
 mod arguments;
 mod columns;
 mod heap;
 mod ipc;
+mod json;
+mod limits;
 mod locale;
+mod origin;
 mod output;
+mod pgrep;
 mod ps;
 mod run;
 mod select;
+mod signal;
 mod sort;
+mod stuck;
 mod text;
+mod top;
+mod tree;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -26,13 +34,18 @@ const HELP: &str = "\
 Process bookkeeping that stays fast in a crowd.
 
 Usage: throng ps [OPTIONS]      list processes, as procps's ps does
+       throng top [OPTIONS]     watch them, full screen or in batches
+       throng pgrep PATTERN     find them by name and other attributes
+       throng pkill PATTERN     signal those
+       throng limits            rank the limits that make fork fail, nearest first
+       throng stuck             show the threads that stay in state D, and where
        throng run -- COMMAND    run a program with System V IPC in user space
        throng ipcs              list that IPC's objects, waiters and undo entries
        throng ipcrm             remove its objects
        throng --version         show the version, and which reader a listing would use
        throng [COMMAND] --help
 
-A link to throng that is named ps runs that command.
+A link to throng that is named ps, top, pgrep or pkill runs that command.
 THRONG_READER=bpf or THRONG_READER=proc forces a reader.
 ";
 
@@ -45,6 +58,16 @@ enum Failure {
     Status(u8, String),
     /// Whoever was reading the output has left, which is their right.
     ClosedPipe,
+}
+
+impl Failure {
+    /// For a command whose status 1 means something else than an error.
+    fn with_status(self, status: u8) -> Self {
+        match self {
+            Self::Said(cause) => Self::Status(status, cause),
+            other => other,
+        }
+    }
 }
 
 impl From<String> for Failure {
@@ -67,25 +90,27 @@ impl From<throng_sysv::OpenError> for Failure {
 
 fn main() -> ExitCode {
     let mut arguments: Vec<_> = std::env::args_os().map(OsString::into_vec).collect();
-    let program = if arguments.is_empty() {
-        Vec::new()
-    } else {
-        arguments.remove(0)
-    };
+    if let Some(program) = arguments.first_mut() {
+        match program.rsplit(|&byte| byte == b'/').next() {
+            Some(name @ (b"ps" | b"top" | b"pgrep" | b"pkill")) => *program = name.to_vec(),
+            _ => drop(arguments.remove(0)),
+        }
+    }
 
-    let result = if program.rsplit(|&byte| byte == b'/').next() == Some(b"ps") {
-        ps::run(&arguments)
-    } else {
-        match arguments.first().map(Vec::as_slice) {
-            Some(b"ps") => ps::run(&arguments[1..]),
-            Some(b"run") => run::run(&arguments),
-            Some(b"ipcs") => ipc::list(&arguments),
-            Some(b"ipcrm") => ipc::remove(&arguments),
-            Some(b"--version" | b"-V") => version(),
-            None | Some(b"--help" | b"-h" | b"help") => output::say(HELP),
-            Some(word) => {
-                Err(format!("unknown command {} (see throng --help)", text::quote(word)).into())
-            }
+    let result = match arguments.first().map(Vec::as_slice) {
+        Some(b"ps") => ps::run(&arguments[1..]),
+        Some(b"top") => top::run(&arguments),
+        Some(b"pgrep") => pgrep::list(&arguments),
+        Some(b"pkill") => pgrep::kill(&arguments),
+        Some(b"limits") => limits::run(&arguments).map_err(|failure| failure.with_status(2)),
+        Some(b"stuck") => stuck::run(&arguments).map_err(|failure| failure.with_status(2)),
+        Some(b"run") => run::run(&arguments),
+        Some(b"ipcs") => ipc::list(&arguments),
+        Some(b"ipcrm") => ipc::remove(&arguments),
+        Some(b"--version" | b"-V") => version(),
+        None | Some(b"--help" | b"-h" | b"help") => output::say(HELP),
+        Some(word) => {
+            Err(format!("unknown command {} (see throng --help)", text::quote(word)).into())
         }
     };
     match result {

@@ -1,11 +1,19 @@
 //! Which tasks to show.
 
+use std::sync::Arc;
+
 use throng_scan::{Device, Fields, Pid, State, Task};
 
 use crate::columns::cgroup;
 
 /// The kernel cuts a name to this.
-const NAME_BYTES: usize = 15;
+pub const NAME_BYTES: usize = 15;
+
+/// It needs [`Fields::FLAGS`].
+pub fn is_kernel_thread(task: &Task<'_>) -> bool {
+    const PF_KTHREAD: u32 = 0x20_0000;
+    task.flags & PF_KTHREAD != 0
+}
 
 /// A number that a task can be selected by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +25,8 @@ pub enum Key {
     Terminal,
     RealUser,
     EffectiveUser,
+    SavedUser,
+    FilesystemUser,
     RealGroup,
     EffectiveGroup,
 }
@@ -29,11 +39,15 @@ impl Key {
             Self::ProcessGroup | Self::Session => Fields::SESSION,
             Self::Terminal => Fields::TERMINAL,
             Self::EffectiveUser => Fields::EFFECTIVE_USER,
-            Self::RealUser | Self::RealGroup | Self::EffectiveGroup => Fields::CREDENTIALS,
+            Self::RealUser
+            | Self::SavedUser
+            | Self::FilesystemUser
+            | Self::RealGroup
+            | Self::EffectiveGroup => Fields::CREDENTIALS,
         }
     }
 
-    fn of(self, task: &Task<'_>) -> u32 {
+    pub fn of(self, task: &Task<'_>) -> u32 {
         match self {
             Self::Pid => task.pid.0,
             Self::Parent => task.parent.0,
@@ -42,6 +56,8 @@ impl Key {
             Self::Terminal => task.terminal.0,
             Self::RealUser => task.user.real,
             Self::EffectiveUser => task.user.effective,
+            Self::SavedUser => task.user.saved,
+            Self::FilesystemUser => task.user.filesystem,
             Self::RealGroup => task.group.real,
             Self::EffectiveGroup => task.group.effective,
         }
@@ -49,7 +65,7 @@ impl Key {
 }
 
 /// One reason to show a task.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum Rule {
     /// The numbers are sorted.
     Among(Key, Vec<u32>),
@@ -65,6 +81,8 @@ pub enum Rule {
     OnTerminalOrNotLeader,
     /// It does not lead its session.
     NotLeader,
+    /// Any other test, of these fields.
+    Such(Fields, Arc<dyn Fn(&Task<'_>) -> bool + Send + Sync>),
 }
 
 impl Rule {
@@ -73,8 +91,13 @@ impl Rule {
         Self::Among(key, numbers)
     }
 
-    fn needs(&self) -> Fields {
+    pub fn such(fields: Fields, test: impl Fn(&Task<'_>) -> bool + Send + Sync + 'static) -> Self {
+        Self::Such(fields, Arc::new(test))
+    }
+
+    pub fn needs(&self) -> Fields {
         match self {
+            Self::Such(fields, _) => *fields,
             Self::Among(key, _) => key.field(),
             Self::Named(_) => Fields::NAME,
             Self::InCgroup(_) => Fields::CGROUP,
@@ -86,7 +109,7 @@ impl Rule {
         }
     }
 
-    fn matches(&self, task: &Task<'_>) -> bool {
+    pub fn matches(&self, task: &Task<'_>) -> bool {
         let (on_terminal, leads) = (task.terminal != Device(0), task.session == task.pid);
         match self {
             Self::Among(key, numbers) => numbers.binary_search(&key.of(task)).is_ok(),
@@ -103,12 +126,13 @@ impl Rule {
             Self::OnTerminalAndNotLeader => on_terminal && !leads,
             Self::OnTerminalOrNotLeader => on_terminal || !leads,
             Self::NotLeader => !leads,
+            Self::Such(_, test) => test(task),
         }
     }
 }
 
 /// The tasks that match any rule, perhaps narrowed to the running and then turned inside out.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Selection {
     pub everything: bool,
     pub rules: Vec<Rule>,

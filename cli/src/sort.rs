@@ -68,11 +68,19 @@ impl Rank {
     }
 }
 
-/// The snapshot's indices in the order of `keys`. Ties keep the snapshot's order.
-pub fn order(snapshot: &Snapshot, keys: &[SortKey], context: &Context) -> Vec<u32> {
+/// Puts some of the snapshot's indices in the order of `keys`. Ties keep their order.
+pub fn order(
+    snapshot: &Snapshot,
+    indices: Vec<u32>,
+    keys: &[SortKey],
+    context: &Context,
+) -> Vec<u32> {
     let mut printer = Printer::new(context);
-    let mut ranks = Vec::with_capacity(snapshot.len() * keys.len());
-    for task in snapshot.iter() {
+    let mut ranks = Vec::with_capacity(indices.len() * keys.len());
+    for task in indices
+        .iter()
+        .filter_map(|&index| snapshot.get(index as usize))
+    {
         let value = |key: &SortKey| (key.source.read)(&task, context);
         ranks.extend(
             keys.iter()
@@ -81,7 +89,7 @@ pub fn order(snapshot: &Snapshot, keys: &[SortKey], context: &Context) -> Vec<u3
     }
     let ranks_of = |index: u32| &ranks[index as usize * keys.len()..][..keys.len()];
 
-    let mut order: Vec<u32> = (0..snapshot.len() as u32).collect();
+    let mut order: Vec<u32> = (0..indices.len() as u32).collect();
     order.sort_by(|&a, &b| {
         let mut orderings = keys
             .iter()
@@ -98,5 +106,8 @@ pub fn order(snapshot: &Snapshot, keys: &[SortKey], context: &Context) -> Vec<u3
             .find(|ordering| ordering.is_ne())
             .unwrap_or(Ordering::Equal)
     });
+    order
+        .iter_mut()
+        .for_each(|place| *place = indices[*place as usize]);
     order
 }

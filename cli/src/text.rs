@@ -125,6 +125,24 @@ pub fn fit(out: &mut Vec<u8>, start: usize, room: usize, charset: Charset) -> us
     fit_unusual(out, start, room, charset)
 }
 
+/// The whole text, cleaned.
+pub fn clean(text: &[u8], charset: Charset) -> String {
+    let mut out = text.to_vec();
+    fit(&mut out, 0, usize::MAX, charset);
+    String::from_utf8(out).expect("cleaned text is UTF-8")
+}
+
+/// A count and its noun, such as `1 thread` or `2 processes`.
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
+    let ending = match count {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{count} {noun}{ending}")
+}
+
 #[cold]
 fn fit_unusual(out: &mut Vec<u8>, start: usize, room: usize, charset: Charset) -> usize {
     let mut text = out.split_off(start);

@@ -135,6 +135,10 @@ static const struct {
     {"zoo", role_zoo},
     {"exhibit", role_exhibit},
     {"puppet", role_puppet},
+    {"half", role_half},
+    {"leak", role_leak},
+    {"hog", role_hog},
+    {"catch", role_catch},
 };
 
 int main(int argc, char **argv)

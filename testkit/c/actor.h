@@ -36,6 +36,10 @@ void role_shell(char **args);
 void role_zoo(char **args);
 void role_exhibit(char **args);
 void role_puppet(char **args);
+void role_half(char **args);
+void role_leak(char **args);
+void role_hog(char **args);
+void role_catch(char **args);
 
 /* Set in the environment, it stands in for a role where argv is the thing on show:
  * the process takes its value as a name, and sleeps. */

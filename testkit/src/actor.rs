@@ -9,7 +9,9 @@ pub(crate) const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/acto
 /// Waits for the next line of output. A role prints a PID once it is in place.
 pub(crate) fn read_number(child: &mut Child) -> io::Result<u32> {
     let mut line = String::new();
-    BufReader::new(child.stdout.as_mut().expect("piped by `command`")).read_line(&mut line)?;
+    // A larger buffer could swallow the next line.
+    let output = child.stdout.as_mut().expect("piped by `command`");
+    BufReader::with_capacity(1, output).read_line(&mut line)?;
     line.trim()
         .parse()
         .map_err(|_| io::Error::other("the actor ended before it was ready"))

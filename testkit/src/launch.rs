@@ -32,10 +32,12 @@ pub trait Launch {
     fn new_session(&mut self) -> &mut Self;
     /// As an ordinary user who holds `CAP_BPF` and `CAP_PERFMON` and nothing else.
     fn bpf_user(&mut self, id: u32) -> &mut Self;
-    /// With an `RLIMIT_NPROC` of 1, which binds everyone but root.
-    fn one_task_limit(&mut self) -> &mut Self;
+    /// With this `RLIMIT_NPROC`, which binds everyone but root.
+    fn task_limit(&mut self, tasks: u64) -> &mut Self;
     /// With every `clone` failing as on a host that is out of PIDs. This binds root too.
     fn out_of_pids(&mut self) -> &mut Self;
+    /// On a kernel that lacks this system call.
+    fn lacking(&mut self, call: libc::c_long) -> &mut Self;
     /// In a time namespace whose boot clock is this far ahead.
     fn boot_clock_offset(&mut self, seconds: i64) -> &mut Self;
     /// As PID 1 of a nested PID namespace, under a parent that passes its exit status on.
@@ -76,18 +78,22 @@ impl Launch for Command {
         })
     }
 
-    fn one_task_limit(&mut self) -> &mut Self {
-        let one = Rlimit {
-            current: Some(1),
-            maximum: Some(1),
+    fn task_limit(&mut self, tasks: u64) -> &mut Self {
+        let limit = Rlimit {
+            current: Some(tasks),
+            maximum: Some(tasks),
         };
         before_exec(self, move || {
-            Ok(rustix::process::setrlimit(Resource::Nproc, one)?)
+            Ok(rustix::process::setrlimit(Resource::Nproc, limit)?)
         })
     }
 
     fn out_of_pids(&mut self) -> &mut Self {
         before_exec(self, refuse_clone)
+    }
+
+    fn lacking(&mut self, call: libc::c_long) -> &mut Self {
+        before_exec(self, move || forbid(&[call], Penalty::Errno(libc::ENOSYS)))
     }
 
     fn boot_clock_offset(&mut self, seconds: i64) -> &mut Self {

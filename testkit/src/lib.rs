@@ -4,8 +4,9 @@
 //! It holds only what was started there, and the kernel ends all of that when its owner dies.
 //! A [`Crowd`] fills it with sleeping tasks, under the machine-wide [`CrowdLock`].
 //! The [`Zoo`] fills it with odd ones that hold still; [`Stuck`], [`Mayfly`] and [`start_churn`]
-//! with ones that get in a viewer's way. One small C program, in `c/`, plays them all.
-//! [`Launch`], [`Shell`] and [`Namespace::trace`] start the viewer itself in odd circumstances.
+//! with ones that get in a viewer's way; an [`Antic`] with one that acts. One small C program, in `c/`, plays them all.
+//! [`Launch`], [`Shell`] and [`Namespace::trace`] start the viewer itself in odd circumstances, and a
+//! [`Window`] shows its screen.
 //! [`Puppets`] ask the kernel what it does, and the [`Meter`] watches a test's own heap.
 //! [`Rerun`] gives a test a process of its own, and [`Toy`] hosts a `throng-kernel`.
 //! A test says what it [`Need`]s, and is skipped aloud where the machine lacks it.
@@ -24,6 +25,7 @@
 //! ```
 
 mod actor;
+mod antic;
 mod cpus;
 mod crowd;
 mod launch;
@@ -41,8 +43,10 @@ mod threads;
 mod toy;
 mod trace;
 mod trouble;
+mod window;
 mod zoo;
 
+pub use antic::Antic;
 pub use cpus::{allowed_cpus, move_to};
 pub use crowd::{Crowd, CrowdLock, MAX_TASKS, Shape};
 pub use launch::{Launch, NestedProc};
@@ -59,4 +63,5 @@ pub use threads::growth_in_crowd;
 pub use toy::{Toy, ToyThread};
 pub use trace::Call;
 pub use trouble::{Mayfly, Stuck, start_churn};
+pub use window::Window;
 pub use zoo::{VISITOR, Zoo, settle};

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
@@ -14,24 +15,32 @@ use rustix::termios::{OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsi
 
 use crate::{Namespace, actor};
 
-/// Runs `command` with its standard output on a raw terminal of this size.
-pub fn output_in_window(mut command: Command, columns: u16, rows: u16) -> io::Result<Output> {
+/// A new terminal of this size: its master, and itself.
+pub(crate) fn open_pair(columns: u16, rows: u16) -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let master = openpt(flags)?;
     unlockpt(&master)?;
     let terminal = ioctl_tiocgptpeer(&master, flags)?;
+    set_size(&terminal, columns, rows)?;
+    Ok((master, terminal))
+}
+
+pub(crate) fn set_size(terminal: impl AsFd, columns: u16, rows: u16) -> io::Result<()> {
+    let size = Winsize {
+        ws_row: rows,
+        ws_col: columns,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
+    Ok(tcsetwinsize(terminal, size)?)
+}
+
+/// Runs `command` with its standard output on a raw terminal of this size.
+pub fn output_in_window(mut command: Command, columns: u16, rows: u16) -> io::Result<Output> {
+    let (master, terminal) = open_pair(columns, rows)?;
     let mut modes = tcgetattr(&terminal)?;
     modes.make_raw();
     tcsetattr(&terminal, OptionalActions::Now, &modes)?;
-    tcsetwinsize(
-        &terminal,
-        Winsize {
-            ws_row: rows,
-            ws_col: columns,
-            ws_xpixel: 0,
-            ws_ypixel: 0,
-        },
-    )?;
 
     let child = command.stdout(terminal).stderr(Stdio::piped()).spawn()?;
     drop(command);

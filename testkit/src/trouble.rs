@@ -1,9 +1,8 @@
 //! Processes that make a listing hard to take.
 
-use std::process::Child;
 use std::{fs, io};
 
-use crate::{CrowdLock, Namespace, actor};
+use crate::{Antic, CrowdLock, Namespace, actor};
 
 /// A process named `stuck` whose memory lock is held, so that reading its `cmdline` blocks.
 ///
@@ -38,28 +37,22 @@ impl Stuck {
 }
 
 /// One sleeping process of two threads that can be made to vanish.
-pub struct Mayfly {
-    process: Child,
-    pid: u32,
-}
+pub struct Mayfly(Antic);
 
 impl Mayfly {
     /// Starts one.
     pub fn start(namespace: &Namespace) -> io::Result<Mayfly> {
-        let mut process = namespace.actor("crowd").args(["1", "2"]).spawn()?;
-        let pid = actor::read_number(&mut process)?;
-        Ok(Mayfly { process, pid })
+        Antic::start(namespace, "crowd", |command| _ = command.args(["1", "2"])).map(Mayfly)
     }
 
     /// Its PID.
     pub fn pid(&self) -> u32 {
-        self.pid
+        self.0.pid()
     }
 
     /// Kills and reaps it.
-    pub fn reap(mut self) -> io::Result<()> {
-        self.process.kill()?;
-        self.process.wait().map(drop)
+    pub fn reap(self) -> io::Result<()> {
+        self.0.reap()
     }
 }
 

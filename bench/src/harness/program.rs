@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 /// All that any subject finds in its environment: nothing of the caller's may steer one.
-const ENVIRONMENT: [(&str, &str); 2] = [("PATH", "/usr/bin:/bin"), ("LC_ALL", "C")];
+pub const ENVIRONMENT: [(&str, &str); 2] = [("PATH", "/usr/bin:/bin"), ("LC_ALL", "C")];
 
 /// Enough to empty a default pipe several times over, and small enough to stay in cache.
 const BUFFER_BYTES: usize = 256 << 10;

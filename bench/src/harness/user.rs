@@ -6,12 +6,57 @@
 use std::path::Path;
 use std::{panic, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Gid, Uid, geteuid};
 use rustix::thread::{gettid, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
+use super::report::Report;
+
 /// `nobody`: it has a name for `ps` to look up on nearly every system.
 const NOBODY: u32 = 65_534;
+
+/// Who runs a command. An ordinary user owns the crowd either way.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Caller {
+    Root,
+    User,
+}
+
+impl Caller {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Root => "root",
+            Self::User => "user",
+        }
+    }
+
+    pub fn run<T: Send>(self, body: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        match self {
+            Self::Root => body(),
+            Self::User => as_ordinary(body),
+        }
+    }
+}
+
+/// Without root, drops the cases that need it, and says so in the report.
+pub fn within_reach<T>(
+    mut cases: Vec<T>,
+    caller: fn(&T) -> Caller,
+    report: &mut Report,
+) -> Result<Vec<T>> {
+    if !geteuid().is_root() {
+        let as_root = cases
+            .extract_if(.., |case| caller(case) == Caller::Root)
+            .count();
+        ensure!(!cases.is_empty(), "every chosen case needs root");
+        if as_root > 0 {
+            report.left_out.push(format!(
+                "the cases as root, {as_root} in all (run as root to have them)"
+            ));
+        }
+    }
+    Ok(cases)
+}
 
 /// The uid that [`as_ordinary`] runs under: the caller's own, unless that is root.
 pub fn ordinary_uid() -> u32 {

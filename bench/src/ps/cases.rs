@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::harness::report::Target;
+use crate::harness::user::Caller;
 
 /// The number of tasks that the ratio targets name.
 pub const TARGET_SIZE: usize = 16_000;
@@ -32,13 +33,6 @@ pub enum Shape {
 pub struct Layout {
     pub shape: Shape,
     pub tasks: usize,
-}
-
-/// Who runs the command. An ordinary user owns the crowd either way.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Caller {
-    Root,
-    User,
 }
 
 /// A `ps` command line.
@@ -128,10 +122,7 @@ impl Case {
             Shape::Mixed => "mixed",
             Shape::Processes => "processes",
         };
-        let caller = match self.caller {
-            Caller::Root => "root",
-            Caller::User => "user",
-        };
+        let caller = self.caller.name();
         format!(
             "ps {}, {shape}, {caller}",
             self.listing.args("PID").join(" ")

@@ -1,14 +1,12 @@
 //! Measuring one case on a crowd that is already there.
 
-use std::time::Duration;
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::cases::Case;
-use crate::harness::program::{Program, Run, Runner};
+use crate::harness::listing::{run_in_turns, times};
+use crate::harness::program::{Program, Runner};
 use crate::harness::report::{Comparison, Figures};
-use crate::harness::rounds::{Effort, interleave};
-use crate::harness::stats::Summary;
+use crate::harness::rounds::Effort;
 
 /// The case's times and its peak memory. `programs` are throng and procps, in that order.
 pub fn compare(
@@ -17,12 +15,7 @@ pub fn compare(
     programs: &[Program; 2],
     effort: Effort,
 ) -> Result<[Comparison; 2]> {
-    let mut lines = LineCheck::new(case.fewest_lines());
-    let runs = interleave(programs.len(), effort, |subject| {
-        let run = runner.time(&programs[subject])?;
-        lines.check(&programs[subject], run.lines)?;
-        Ok((run.wall, run))
-    })?;
+    let runs = run_in_turns(runner, programs, case.fewest_lines(), effort)?;
     let mut peaks = |subject: usize| runner.peaks_mib(&programs[subject], &runs[subject]);
     let comparison = |quantity: &str, unit: &str, ours, procps, target| Comparison {
         case: case.name(),
@@ -41,47 +34,13 @@ pub fn compare(
     Ok([time, memory])
 }
 
-fn times(runs: &[Run]) -> Figures {
-    let ms = |time: Duration| time.as_nanos() as f64 / 1e6;
-    Figures {
-        value: Summary::of(runs.iter().map(|run| ms(run.wall))),
-        cpu: Some(Summary::of(runs.iter().map(|run| ms(run.cpu)))),
-    }
-}
-
-/// Holds every run of a case to the same number of lines, since listing less is an easy way to win.
-struct LineCheck<'a> {
-    fewest: usize,
-    first: Option<(&'a Program, usize)>,
-}
-
-impl<'a> LineCheck<'a> {
-    fn new(fewest: usize) -> Self {
-        Self {
-            fewest,
-            first: None,
-        }
-    }
-
-    fn check(&mut self, program: &'a Program, lines: usize) -> Result<()> {
-        let fewest = self.fewest;
-        ensure!(
-            lines >= fewest,
-            "`{program}` printed {lines} lines, but the crowd needs {fewest}"
-        );
-        let (first, expected) = *self.first.get_or_insert((program, lines));
-        ensure!(
-            lines == expected,
-            "`{first}` printed {expected} lines, but `{program}` printed {lines}"
-        );
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
-    use crate::ps::cases::{Caller, Layout, Listing, Shape};
+    use crate::harness::user::Caller;
+    use crate::ps::cases::{Layout, Listing, Shape};
 
     /// Compares two stand-ins that print the given numbers of lines for ten processes.
     fn compare_lines(lines: [usize; 2]) -> Result<[Comparison; 2]> {

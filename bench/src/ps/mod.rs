@@ -6,28 +6,27 @@
 
 mod cases;
 mod measure;
-mod subjects;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use rustix::process::geteuid;
-use throng_testkit::{Crowd, CrowdLock, Namespace, Shape};
+use anyhow::{Context, Result};
+use throng_testkit::{Namespace, Shape};
 
-use self::cases::{Caller, Case, MIXED_PROCESSES, TARGET_SIZE};
-use self::subjects::{Procps, Subjects};
+use self::cases::{Case, MIXED_PROCESSES, TARGET_SIZE};
+use crate::harness::crowd;
 use crate::harness::options::Options;
+use crate::harness::procps::{Procps, Subjects};
 use crate::harness::program::Runner;
 use crate::harness::progress::Progress;
 use crate::harness::report::{Comparison, Report};
 use crate::harness::rounds::Effort;
-use crate::harness::user;
+use crate::harness::user::within_reach;
 
 /// Runs the benchmark. It returns inside the namespace.
 pub fn run(options: &Options) -> Result<Report> {
     let mut report = Report::default();
     let cases = choose_cases(options, &mut report)?;
-    let procps = Procps::find()?;
+    let procps = Procps::find("ps")?;
     let throng = options.throng()?;
     report.about = vec![
         format!(
@@ -40,8 +39,7 @@ pub fn run(options: &Options) -> Result<Report> {
         ),
     ];
 
-    let namespace = Namespace::enter()
-        .context("cannot create a private PID namespace (run as root, or allow user namespaces)")?;
+    let namespace = crowd::enter_namespace()?;
     let mut bench = Bench {
         subjects: Subjects::install(&namespace, &throng, &procps)?,
         namespace,
@@ -58,19 +56,7 @@ pub fn run(options: &Options) -> Result<Report> {
 fn choose_cases(options: &Options, report: &mut Report) -> Result<Vec<Case>> {
     let mut cases = cases::all();
     cases.retain(|case| !options.quick || case.in_quick_run());
-    cases = options.select(cases)?;
-    if !geteuid().is_root() {
-        let as_root = cases
-            .extract_if(.., |case| case.caller == Caller::Root)
-            .count();
-        ensure!(!cases.is_empty(), "every chosen case needs root");
-        if as_root > 0 {
-            report.left_out.push(format!(
-                "the cases as root, {as_root} in all (run as root to have them)"
-            ));
-        }
-    }
-    Ok(cases)
+    within_reach(options.select(cases)?, |case| case.caller, report)
 }
 
 struct Bench<'a> {
@@ -89,17 +75,8 @@ impl Bench<'_> {
             processes: layout.processes().try_into()?,
             threads: layout.threads_each().try_into()?,
         };
-        let size = format!("{} x {} tasks", shape.processes, shape.threads);
-        self.progress
-            .show(&format!("starting {size}, once no other crowd runs"));
-        let mut lock = CrowdLock::acquire().context("cannot take the crowd lock")?;
-        let crowd = Crowd::start(
-            &self.namespace,
-            &mut lock,
-            shape,
-            Some(user::ordinary_uid()),
-        )
-        .with_context(|| format!("cannot start a crowd of {size}"))?;
+        let mut lock = crowd::lock(&self.progress)?;
+        let crowd = crowd::start(&self.namespace, &mut lock, shape, &self.progress)?;
         let pid = crowd.pid().to_string();
 
         let mut comparisons = Vec::new();
@@ -107,7 +84,7 @@ impl Bench<'_> {
             self.progress.show(&case.to_string());
             let programs = self.subjects.programs(case.listing.args(&pid));
             let (runner, effort) = (&mut self.runner, effort(self.options, case));
-            let mut compare = || {
+            let compare = || {
                 // Whoever first opens a task's files in `/proc` pays for making their inodes.
                 if index == 0 {
                     for program in &programs {
@@ -116,14 +93,11 @@ impl Bench<'_> {
                 }
                 measure::compare(runner, case, &programs, effort)
             };
-            let measured = match case.caller {
-                Caller::Root => compare(),
-                Caller::User => user::as_ordinary(compare),
-            };
+            let measured = case.caller.run(compare);
             comparisons.extend(measured.with_context(|| case.to_string())?);
             self.progress.advance();
         }
-        self.progress.show(&format!("ending {size}"));
+        self.progress.show("ending the crowd");
         Ok(comparisons)
     }
 }

@@ -15,6 +15,23 @@ pub fn paths(file: &[u8]) -> impl Iterator<Item = &[u8]> {
     lines(file).filter_map(|line| line.splitn(3, |&byte| byte == b':').nth(2))
 }
 
+/// The task's cgroup in the version 1 hierarchy that has `controller`, or with `""` in version 2's.
+pub fn path_under<'a>(file: &'a [u8], controller: &str) -> Option<&'a [u8]> {
+    lines(file).find_map(|line| {
+        let mut parts = line.splitn(3, |&byte| byte == b':').skip(1);
+        let mut controllers = parts.next()?.split(|&byte| byte == b',');
+        let is_wanted = controllers.any(|name| name == controller.as_bytes());
+        parts.next().filter(|_| is_wanted)
+    })
+}
+
+/// The path that says most about whose the task is: the first that is not a root, from version 2 on.
+pub fn main_path(file: &[u8]) -> Option<&[u8]> {
+    let usual = ["", "pids", "name=systemd"].map(|controller| path_under(file, controller));
+    let mut all = usual.into_iter().flatten().chain(paths(file));
+    all.find(|&path| path != b"/").or(paths(file).next())
+}
+
 /// Each path's directory names, innermost first.
 fn names(file: &[u8]) -> impl Iterator<Item = &[u8]> {
     paths(file).flat_map(|path| path.rsplit(|&byte| byte == b'/'))

@@ -19,7 +19,7 @@ use throng_scan::{Fields, Host, Task, Ticks};
 
 use crate::locale::Charset;
 pub use printer::Printer;
-pub use value::Value;
+pub use value::{Command, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Align {
@@ -113,7 +113,7 @@ pub struct Context {
     pub devices: terminal::Devices,
     /// The Unix times of boot and of the scan.
     booted: i64,
-    now: i64,
+    pub now: i64,
     uptime: Ticks,
     numa_nodes: OnceLock<Vec<(u32, std::ops::RangeInclusive<u32>)>>,
 }
@@ -140,6 +140,12 @@ impl Context {
             uptime: host.age(Ticks(0)),
             numa_nodes: OnceLock::new(),
         }
+    }
+
+    /// The width of the host's highest PID.
+    pub fn pid_digits(&self) -> usize {
+        const USUAL: usize = 5;
+        self.host.pid_max.map_or(USUAL, |max| max.to_string().len())
     }
 
     fn age(&self, task: &Task<'_>) -> u64 {

@@ -58,7 +58,7 @@ impl<'c> Printer<'c> {
             .as_deref()
     }
 
-    fn push_account(&mut self, list: Accounts, id: u32, longest: usize, out: &mut Vec<u8>) {
+    pub fn push_account(&mut self, list: Accounts, id: u32, longest: usize, out: &mut Vec<u8>) {
         match self
             .account_name(list, id)
             .filter(|name| name.len() <= longest)

@@ -78,6 +78,7 @@ sources! {
     CPU_TIME [CPU_TIME] |t, _| Span(seconds(t.cpu.total().0), SpanStyle::Hours);
     CPU_SECONDS [CPU_TIME] |t, _| number(seconds(t.cpu.total().0));
     CPU_TICKS [CPU_TIME] |t, _| number(t.cpu.total().0);
+    FAMILY_CPU_TICKS [CPU_TIME CHILD_CPU_TIME] |t, _| number(family_ticks(t));
     USER_TICKS [CPU_TIME] |t, _| number(t.cpu.user.0);
     CHILD_USER_TICKS [CHILD_CPU_TIME] |t, _| number(t.child_cpu.user.0);
     SYSTEM_TICKS [CPU_TIME] |t, _| number(t.cpu.system.0);
@@ -150,6 +151,7 @@ sources! {
     SHARED [SHARED] |t, _| number(t.memory.shared_kib);
     PROPORTIONAL [PROPORTIONAL] |t, _| number(t.memory.proportional_kib);
     UNIQUE [PROPORTIONAL] |t, _| number(t.memory.unique_kib);
+    SWAPPED [SEGMENTS] |t, _| number(t.memory.swapped_kib);
     WRITABLE [SEGMENTS] |t, _| number(t.memory.data_kib.saturating_add(t.memory.stack_kib));
     CODE [VIRTUAL_SIZE ADDRESSES] |t, _| number(code_bytes(t) / 1024);
     NOT_CODE [VIRTUAL_SIZE ADDRESSES] |t, _| {

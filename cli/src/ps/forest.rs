@@ -1,10 +1,9 @@
 //! Process trees.
 
-use std::ops::Range;
-
 use throng_scan::{Pid, Snapshot};
 
 use super::Row;
+use crate::tree::{self, Branch};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TreeStyle {
@@ -14,21 +13,6 @@ pub enum TreeStyle {
     Indented,
 }
 
-/// A row's place in the tree.
-#[derive(Clone, Copy)]
-pub struct Branch {
-    /// The row that it hangs from.
-    parent: Option<u32>,
-    has_later_sibling: bool,
-}
-
-impl Branch {
-    pub const ROOT: Self = Self {
-        parent: None,
-        has_later_sibling: false,
-    };
-}
-
 /// Puts each process before its children. Siblings come in the given `order`, and roots in its
 /// reverse, as in procps.
 pub fn arrange(snapshot: &Snapshot, order: &[u32]) -> Vec<Row> {
@@ -36,42 +20,17 @@ pub fn arrange(snapshot: &Snapshot, order: &[u32]) -> Vec<Row> {
         .iter()
         .map(|task| (task.pid, task.parent))
         .collect();
-    let parent_of = |index: &u32| links[*index as usize].1;
-    let mut families = order.to_vec();
-    families.sort_by_key(parent_of);
-    let children_of = |index: u32| -> Range<usize> {
-        let pid = links[index as usize].0;
-        families.partition_point(|i| parent_of(i) < pid)
-            ..families.partition_point(|i| parent_of(i) <= pid)
+    let index_of = |pid| links.binary_search_by_key(&pid, |link| link.0).ok();
+    let parents: Vec<_> = links
+        .iter()
+        .map(|&(_, parent)| index_of(parent).map(|index| index as u32))
+        .collect();
+    let placed = tree::arrange(&parents, order, order.iter().rev());
+    let row = |(index, branch)| Row {
+        branch,
+        ..Row::new(index)
     };
-    let is_root = |index: &&u32| {
-        links
-            .binary_search_by_key(&parent_of(index), |link| link.0)
-            .is_err()
-    };
-
-    let mut rows = Vec::with_capacity(order.len());
-    let mut is_placed = vec![false; order.len()];
-    // PID reuse during a scan can make a loop of parents, which has no root but must be shown.
-    for &root in order.iter().rev().filter(is_root).chain(order) {
-        let mut pending = vec![Row::new(root)];
-        while let Some(row) = pending.pop() {
-            if std::mem::replace(&mut is_placed[row.index as usize], true) {
-                continue;
-            }
-            let parent = Some(rows.len() as u32);
-            rows.push(row);
-            let children = families[children_of(row.index)].iter().rev().enumerate();
-            pending.extend(children.map(|(later, &index)| Row {
-                branch: Branch {
-                    parent,
-                    has_later_sibling: later > 0,
-                },
-                ..Row::new(index)
-            }));
-        }
-    }
-    rows
+    placed.into_iter().map(row).collect()
 }
 
 /// Draws the lines before rows' commands.

@@ -8,6 +8,7 @@ use throng_scan::Snapshot;
 use super::Row;
 use super::plan::Plan;
 use crate::columns::{Column, Context, Printer, Value};
+use crate::json::push_text;
 use crate::text::push_number;
 use crate::{Failure, output};
 
@@ -70,33 +71,5 @@ fn push_plain(value: Value<'_>, out: &mut Vec<u8>) {
         }
         Value::Fine(percent) => drop(write!(out, "{percent:.3}")),
         _ => out.extend_from_slice(b"null"),
-    }
-}
-
-/// Appends a string. If that cannot hold every byte, a second member has them in hexadecimal.
-/// All controls are escaped, where JSON itself would let DEL and the C1 set reach a terminal.
-fn push_text(key: &str, text: &[u8], out: &mut Vec<u8>) {
-    let mut is_whole = true;
-    out.push(b'"');
-    for chunk in text.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            match character {
-                '"' | '\\' => out.extend_from_slice(&[b'\\', character as u8]),
-                ' '..='~' => out.push(character as u8),
-                '\n' => out.extend_from_slice(b"\\n"),
-                _ if character.is_control() => drop(write!(out, "\\u{:04x}", u32::from(character))),
-                _ => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
-            }
-        }
-        for _ in chunk.invalid() {
-            out.extend_from_slice("\u{fffd}".as_bytes());
-            is_whole = false;
-        }
-    }
-    out.push(b'"');
-    if !is_whole {
-        drop(write!(out, ",\"{key}_hex\":\""));
-        text.iter().for_each(|byte| drop(write!(out, "{byte:02x}")));
-        out.push(b'"');
     }
 }

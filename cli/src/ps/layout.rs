@@ -14,8 +14,6 @@ const MOST_PADDING: usize = 144;
 /// The cells of a signal set in its short form, and how many more the whole set takes.
 const SHORT_SIGNALS: usize = 9;
 const WHOLE_SIGNALS_EXTRA: usize = 7;
-/// The width of PID columns where `pid_max` is unknown.
-const DEFAULT_PID_DIGITS: usize = 5;
 
 /// A column's place on the line.
 pub struct Place<'p> {
@@ -46,10 +44,7 @@ pub struct Layout<'p> {
 
 impl<'p> Layout<'p> {
     pub fn new(plan: &'p Plan, context: &Context) -> Self {
-        let pid_digits = context
-            .host
-            .pid_max
-            .map_or(DEFAULT_PID_DIGITS, |max| max.to_string().len());
+        let pid_digits = context.pid_digits();
         let width_of = |item: &Item| match (item.width, item.column) {
             (Width::Exactly(cells), _) | (Width::AtLeast(cells), None) => cells,
             (Width::AtLeast(cells), Some(column)) => column

@@ -60,7 +60,9 @@ fn number(key: Key, word: &[u8], devices: Devices) -> Result<u32, String> {
             Some(_) => Err(format!("process ID {} is out of range", quote(word))),
             None => Err(format!("{} is not a process ID", quote(word))),
         },
-        Key::RealUser | Key::EffectiveUser => account(Accounts::Users, "user"),
+        Key::RealUser | Key::EffectiveUser | Key::SavedUser | Key::FilesystemUser => {
+            account(Accounts::Users, "user")
+        }
         Key::RealGroup | Key::EffectiveGroup => account(Accounts::Groups, "group"),
         Key::Terminal => (devices.find(word).map(|device| device.0))
             .ok_or_else(|| format!("unknown terminal {}", quote(word))),

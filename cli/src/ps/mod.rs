@@ -21,12 +21,11 @@ mod standard;
 
 use std::process::ExitCode;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use throng_scan::{Fields, Scan, Scope, Snapshot, Subject, Task};
+use throng_scan::{Fields, Scope, Snapshot, Subject, Task};
 
 use crate::columns::{Context, Rows};
-use crate::{Failure, heap, locale, output, sort, warn};
-use forest::Branch;
+use crate::tree::Branch;
+use crate::{Failure, heap, locale, origin, output, sort};
 use plan::{Order, Plan, Request, Threads};
 
 /// One line of output.
@@ -69,14 +68,9 @@ pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         Request::Version => return crate::version(),
     };
 
-    allow_descriptors();
     let snapshot = scan(&plan)?;
-    for pid in snapshot.stuck() {
-        warn(format_args!(
-            "process {pid} is stuck: what could not be read of it is left out"
-        ));
-    }
-    let context = Context::new(snapshot.host(), plan.modifiers, charset, plan.devices);
+    origin::warn_of_stuck(&snapshot);
+    let context = plan.origin.context(&snapshot, plan.modifiers, charset);
     let rows = arrange(&plan, &snapshot, &context);
     if plan.is_json {
         json::write(&plan, &snapshot, &context, &rows)?;
@@ -92,25 +86,10 @@ pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     })
 }
 
-/// Waiting for each stuck process takes a few, and the usual soft limit covers only 300 of them.
-fn allow_descriptors() {
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: limit.maximum,
-            ..limit
-        },
-    );
-}
-
 fn scan(plan: &Plan) -> Result<Snapshot, throng_scan::Error> {
-    let mut scan = Scan::new(plan.fields());
+    let mut scan = plan.origin.scan(plan.fields());
     if plan.threads != Threads::Hidden {
         scan = scan.scope(Scope::ProcessesAndOtherThreads);
-    }
-    if let Some(directory) = &plan.proc_dir {
-        scan = scan.proc_dir(directory);
     }
     if let Some(pids) = plan.selection.pids() {
         scan = scan.pids(pids);
@@ -130,13 +109,11 @@ fn scan(plan: &Plan) -> Result<Snapshot, throng_scan::Error> {
 
 fn arrange(plan: &Plan, snapshot: &Snapshot, context: &Context) -> Vec<Row> {
     let all = 0..snapshot.len() as u32;
+    let sorted = |keys| sort::order(snapshot, all.clone().collect(), keys, context);
     let rows: Vec<Row> = match &plan.order {
         Order::Natural => all.map(Row::new).collect(),
-        Order::Sorted(keys) => sort::order(snapshot, keys, context)
-            .into_iter()
-            .map(Row::new)
-            .collect(),
-        Order::Tree(keys, _) => forest::arrange(snapshot, &sort::order(snapshot, keys, context)),
+        Order::Sorted(keys) => sorted(keys).into_iter().map(Row::new).collect(),
+        Order::Tree(keys, _) => forest::arrange(snapshot, &sorted(keys)),
         Order::AsListed(pids) => {
             let all: Vec<_> = snapshot.iter().map(|task| task.pid.0).collect();
             let of = |&pid| all.partition_point(|&p| p < pid)..all.partition_point(|&p| p <= pid);

@@ -2,11 +2,11 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use super::forest::TreeStyle;
 use super::lists::{self, List};
 use crate::columns::Modifiers;
+use crate::origin::Origin;
 use crate::select::Key;
 use crate::text::quote;
 
@@ -84,7 +84,7 @@ pub struct Options<'a> {
     pub columns: Option<usize>,
     pub lines: Option<usize>,
     pub is_json: bool,
-    pub proc_dir: Option<PathBuf>,
+    pub origin: Origin,
     pub errand: Option<Errand>,
 }
 
@@ -342,7 +342,9 @@ impl<'a> Parser<'a> {
             Taker::Spec(spec) => self.options.specs.push(spec(argument)),
             Taker::Columns => self.options.columns = Some(size()?),
             Taker::Lines => self.options.lines = Some(size()?),
-            Taker::ProcDir => self.options.proc_dir = Some(OsStr::from_bytes(argument).into()),
+            Taker::ProcDir => {
+                self.options.origin.proc_dir = Some(OsStr::from_bytes(argument).into())
+            }
         }
         Ok(())
     }

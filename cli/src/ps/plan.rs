@@ -1,7 +1,6 @@
 //! From what was said to what is to be done.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
 
 use super::forest::TreeStyle;
 use super::format::{self, Item};
@@ -9,7 +8,7 @@ use super::options::{self, Dashes, Errand, Headers, Options, Spec};
 use super::screen::Screen;
 use super::{lists, standard};
 use crate::columns::Modifiers;
-use crate::columns::terminal::Devices;
+use crate::origin::Origin;
 use crate::select::Selection;
 use crate::sort::SortKey;
 
@@ -49,8 +48,7 @@ pub struct Plan {
     pub headers: Option<Headers>,
     pub screen: Screen,
     pub is_json: bool,
-    pub proc_dir: Option<PathBuf>,
-    pub devices: Devices,
+    pub origin: Origin,
 }
 
 pub fn make(words: &[Vec<u8>]) -> Result<Request, String> {
@@ -74,16 +72,7 @@ fn settle(options: &Options<'_>) -> Result<(Request, Option<&'static str>), Stri
         Some(Errand::Version) => return Ok((Request::Version, None)),
         None => {}
     }
-    let is_local = options
-        .proc_dir
-        .as_deref()
-        .is_none_or(|path| path == Path::new("/proc"));
-    let devices = if is_local {
-        Devices::Local
-    } else {
-        Devices::Foreign
-    };
-    let (selection, quick_pids) = lists::selection(options, devices)?;
+    let (selection, quick_pids) = lists::selection(options, options.origin.devices())?;
     let mut threads = threads(options)?;
     let (chosen, keys) = specs(&options.specs)?;
     let items = columns(options, chosen)?;
@@ -115,8 +104,7 @@ fn settle(options: &Options<'_>) -> Result<(Request, Option<&'static str>), Stri
         headers: options.headers,
         screen: Screen::of(options),
         is_json: options.is_json,
-        proc_dir: options.proc_dir.clone(),
-        devices,
+        origin: options.origin.clone(),
     };
     Ok((Request::List(Box::new(plan)), conflict))
 }

@@ -77,8 +77,13 @@ impl Stage<'_> {
 
     /// `throng ps`, with `arguments` split at spaces.
     pub fn ps(&self, arguments: &str) -> Command {
+        self.line(&format!("ps {arguments}"))
+    }
+
+    /// `throng`, with `line` split at spaces.
+    pub fn line(&self, line: &str) -> Command {
         let mut command = self.throng();
-        command.arg("ps").args(arguments.split_whitespace());
+        command.args(line.split_whitespace());
         command
     }
 

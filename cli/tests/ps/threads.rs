@@ -71,7 +71,7 @@ fn a_host_out_of_pids_is_still_listed(stage: &Stage) {
 #[test]
 fn a_user_at_their_task_limit_can_still_list() {
     Stage::run(Reader::Automatic, |stage| {
-        assert_lists_without_threads(stage, |command| command.by_visitor().one_task_limit());
+        assert_lists_without_threads(stage, |command| command.by_visitor().task_limit(1));
     });
 }
 

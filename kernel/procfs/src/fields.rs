@@ -78,5 +78,15 @@ bitflags::bitflags! {
         const LOGIN_USER = 1 << 35;
         /// `autogroup` and `autogroup_nice`.
         const AUTOGROUP = 1 << 36;
+        /// `task_limit`.
+        const TASK_LIMIT = 1 << 37;
+        /// `memory.mappings`.
+        const MAPPINGS = 1 << 38;
+        /// `kernel_stack`.
+        const KERNEL_STACK = 1 << 39;
+        /// `system_call`.
+        const SYSTEM_CALL = 1 << 40;
+        /// `switches`.
+        const SWITCHES = 1 << 41;
     }
 }

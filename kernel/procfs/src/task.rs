@@ -100,6 +100,14 @@ pub struct Task<'a> {
     pub autogroup: Option<u64>,
     /// That autogroup's nice value. [`Fields::AUTOGROUP`]
     pub autogroup_nice: i32,
+    /// The soft `RLIMIT_NPROC`; `u64::MAX` is no limit. [`Fields::TASK_LIMIT`]
+    pub task_limit: u64,
+    /// The text of `stack`: a line for each kernel function, innermost first. [`Fields::KERNEL_STACK`]
+    pub kernel_stack: &'a [u8],
+    /// The number of the system call that it sleeps in, if any. [`Fields::SYSTEM_CALL`]
+    pub system_call: Option<u32>,
+    /// How often the thread has left a CPU. [`Fields::SWITCHES`]
+    pub switches: u64,
 }
 
 /// Counts of page faults.
@@ -171,6 +179,8 @@ pub struct Memory {
     pub unique_kib: u64,
     /// The soft `RLIMIT_RSS`; `u64::MAX` is no limit. [`Fields::RESIDENT_LIMIT`]
     pub resident_limit_bytes: u64,
+    /// How many mappings there are, as `vm.max_map_count` counts them. [`Fields::MAPPINGS`]
+    pub mappings: u32,
 }
 
 /// Addresses in the task. A reader who may not trace it is given 0 or 1 for each.

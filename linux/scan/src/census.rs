@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use throng_procfs::{Fields, Pid, Task};
+use throng_procfs::{Fields, Pid, Subject, Task, Tid};
 
 use crate::details::{self, Request};
 use crate::files::Root;
@@ -69,7 +69,11 @@ fn with_threads(root: &Root, pids: &[Pid], scope: Scope) -> Result<Vec<Place>, E
         let (mut places, mut tids, mut buffer) = (Vec::new(), Vec::new(), Vec::new());
         while let Some(&pid) = pids.get(next.fetch_add(1, Relaxed)) {
             root.threads(pid, &mut buffer, &mut tids)?;
+            let first = places.len();
             places.extend(tids.iter().map(|&tid| scope.place(pid, tid)));
+            if scope.repeats_leader(tids.len()) {
+                places.insert(first + 1, Place::thread(pid, Tid(pid.0)));
+            }
         }
         Ok(places)
     });
@@ -82,16 +86,15 @@ fn with_threads(root: &Root, pids: &[Pid], scope: Scope) -> Result<Vec<Place>, E
 }
 
 /// Drops the threads that the caller's process has gained since the scan began.
-pub(crate) fn drop_helpers(table: &mut Table) {
+pub(crate) fn drop_helpers(table: &mut Table, scope: Scope) {
     let Some(caller) = &table.caller else { return };
     let entries = &table.entries;
     let first = entries.partition_point(|entry| entry.place.pid < caller.pid);
     let end = entries.partition_point(|entry| entry.place.pid <= caller.pid);
+    let was_alone = scope.has_processes() && caller.threads.len() == 1;
     for index in (first..end).rev() {
-        if caller
-            .threads
-            .binary_search(&table.entries[index].place.tid)
-            .is_err()
+        let Place { tid, subject, .. } = table.entries[index].place;
+        if caller.threads.binary_search(&tid).is_err() || (was_alone && subject == Subject::Thread)
         {
             table.entries.remove(index);
             for layer in &mut table.layers {

@@ -17,6 +17,7 @@ pub(crate) const MEMORY_BACKED: Fields = Fields::RESIDENT
     .union(Fields::LOCKED)
     .union(Fields::SEGMENTS)
     .union(Fields::PROPORTIONAL)
+    .union(Fields::MAPPINGS)
     .union(Fields::CMDLINE)
     .union(Fields::ENVIRON)
     .union(Fields::EXE);

@@ -145,6 +145,11 @@ members! {
         namespaces.pid, namespaces.time, namespaces.user, namespaces.uts;
     LOGIN_USER: login_user;
     AUTOGROUP: autogroup, autogroup_nice;
+    TASK_LIMIT: task_limit;
+    MAPPINGS: memory.mappings;
+    KERNEL_STACK: kernel_stack;
+    SYSTEM_CALL: system_call;
+    SWITCHES: switches;
 }
 
 /// Ends a row.

@@ -22,6 +22,8 @@ pub enum Scope {
     Threads,
     /// One for each process, followed by one for each of its threads but the leader.
     ProcessesAndOtherThreads,
+    /// One for each process, followed by one for each of its threads if it has several.
+    ProcessesAndThreads,
 }
 
 impl Scope {
@@ -36,6 +38,11 @@ impl Scope {
         } else {
             Place::thread(pid, tid)
         }
+    }
+
+    /// Whether the leader of this many threads has a thread's record after its process's.
+    pub(crate) fn repeats_leader(self, threads: usize) -> bool {
+        self == Self::ProcessesAndThreads && threads > 1
     }
 
     pub(crate) fn has_threads(self) -> bool {
@@ -158,7 +165,7 @@ impl Scan {
                 (census::take(&root, self, first, caller)?, first, None)
             }
         };
-        census::drop_helpers(&mut table);
+        census::drop_helpers(&mut table, self.scope);
 
         if let Some((needs, keep)) = filter {
             details::add(&mut table, &root, kernel.as_ref(), (needs & wanted) - known)?;

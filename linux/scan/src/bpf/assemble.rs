@@ -9,7 +9,7 @@ use super::harvest::{Harvest, TOTALS, Thread};
 use super::row::{Layout, NAME_BYTES, Value};
 use crate::Scan;
 use crate::pages::Pages;
-use crate::snapshot::{Entry, Table};
+use crate::snapshot::{Entry, Place, Table};
 
 /// Bits of a task's flags.
 const WORKQUEUE_WORKER: u64 = 0x20;
@@ -76,6 +76,7 @@ pub(super) fn assemble(
             &mut threads[..1]
         };
         put_in_order(&layout, &pages, listed);
+        let first = entries.len();
         entries.extend(listed.iter().map(|thread| {
             let speaker = if thread.has_pages.is_some() {
                 thread
@@ -89,6 +90,16 @@ pub(super) fn assemble(
                 has_memory: !thread.has_exited && speaker.has_pages == Some(true),
             }
         }));
+        if scan.scope.repeats_leader(listed.len()) {
+            let place = Place::thread(leader.pid, leader.tid);
+            entries.insert(
+                first + 1,
+                Entry {
+                    place,
+                    ..entries[first]
+                },
+            );
+        }
     }
 
     let fields = layout.fields;

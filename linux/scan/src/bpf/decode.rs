@@ -137,6 +137,9 @@ impl Layout {
         if has(Fields::RESIDENT_LIMIT) {
             task.memory.resident_limit_bytes = shared(ResidentLimit);
         }
+        if has(Fields::TASK_LIMIT) {
+            task.task_limit = shared(TaskLimit);
+        }
         if own(ExitState) == 0 {
             // A count can be negative for a moment, while its parts are in transit.
             let kib = |value| {
@@ -146,6 +149,9 @@ impl Layout {
             task.memory.virtual_kib = kib(VirtualPages);
             task.memory.locked_kib = kib(LockedPages);
             let shared_kib = kib(FilePages).saturating_add(kib(ShmemPages));
+            if has(Fields::MAPPINGS) {
+                task.memory.mappings = shared(Mappings) as u32;
+            }
             if has(Fields::SHARED) {
                 task.memory.shared_kib = shared_kib;
             }

@@ -121,6 +121,7 @@ values! {
         ChildMinorFaults: For(Fields::FAULTS), Load("signal->cmin_flt");
         ChildMajorFaults: For(Fields::FAULTS), Load("signal->cmaj_flt");
         ResidentLimit: For(Fields::RESIDENT_LIMIT), Load("signal->rlim[5].rlim_cur");
+        TaskLimit: For(Fields::TASK_LIMIT), Load("signal->rlim[6].rlim_cur");
     }
     Part::Behind("signal->tty") => {
         TerminalMajor: For(Fields::TERMINAL), Load("signal->tty->driver->major");
@@ -131,6 +132,7 @@ values! {
     Part::Behind("mm") => {
         VirtualPages: For(Fields::VIRTUAL_SIZE), Load("mm->total_vm");
         LockedPages: For(Fields::LOCKED), Load("mm->locked_vm");
+        Mappings: For(Fields::MAPPINGS), Load("mm->map_count");
         FilePages: For(RESIDENT), Resident(0);
         AnonymousPages: For(Fields::RESIDENT), Resident(1);
         ShmemPages: For(RESIDENT), Resident(3);

@@ -16,7 +16,8 @@ use crate::{Error, packed};
 /// Fields whose files wait for the target's memory lock.
 pub(crate) const TAKES_MEMORY_LOCK: Fields = Fields::CMDLINE
     .union(Fields::ENVIRON)
-    .union(Fields::PROPORTIONAL);
+    .union(Fields::PROPORTIONAL)
+    .union(Fields::MAPPINGS);
 
 /// Fields that can be had without that lock, or the one that `stat` and `io` take against `exec`.
 pub(crate) const NEVER_BLOCKS: Fields = Fields::STATUS
@@ -27,12 +28,14 @@ pub(crate) const NEVER_BLOCKS: Fields = Fields::STATUS
     .union(Fields::EXE)
     .union(Fields::NAMESPACES)
     .union(Fields::LOGIN_USER)
-    .union(Fields::AUTOGROUP);
+    .union(Fields::AUTOGROUP)
+    .union(Fields::TASK_LIMIT)
+    .union(Fields::SWITCHES);
 
 type Parser = for<'a> fn(&mut Task<'a>, &'a [u8]);
 
 /// The files that hold one group of fields each.
-const SMALL_FILES: [(Fields, &str, Parser); 10] = [
+const SMALL_FILES: [(Fields, &str, Parser); 14] = [
     (Fields::NAME, "comm", small::comm),
     (Fields::CGROUP, "cgroup", small::cgroup),
     (Fields::WCHAN, "wchan", small::wchan),
@@ -40,6 +43,10 @@ const SMALL_FILES: [(Fields, &str, Parser); 10] = [
     (Fields::LOGIN_USER, "loginuid", small::loginuid),
     (Fields::AUTOGROUP, "autogroup", small::autogroup),
     (Fields::IO, "io", small::io),
+    (Fields::TASK_LIMIT, "limits", small::limits),
+    (Fields::SWITCHES, "status", small::switches),
+    (Fields::SYSTEM_CALL, "syscall", small::syscall),
+    (Fields::KERNEL_STACK, "stack", small::stack),
     (Fields::CMDLINE, "cmdline", small::cmdline),
     (Fields::ENVIRON, "environ", small::environ),
     (Fields::PROPORTIONAL, "smaps_rollup", small::smaps_rollup),
@@ -152,6 +159,8 @@ fn unknown(task: &Task<'_>, holds: Fields, text: &[u8]) -> Fields {
         Fields::ADDRESSES
     } else if holds == Fields::IO && value_of::<u64>(text, "rchar:").is_none() {
         Fields::IO
+    } else if holds == Fields::TASK_LIMIT && small::task_limit(text).is_none() {
+        Fields::TASK_LIMIT
     } else {
         Fields::empty()
     }
@@ -240,7 +249,40 @@ impl Visit<'_> {
         if self.wanted.contains(Fields::NAMESPACES) {
             self.namespaces();
         }
+        if self.wanted.contains(Fields::MAPPINGS) {
+            match self.count_mappings() {
+                Ok(mappings) => {
+                    let mut task = Task::default();
+                    task.memory.mappings = mappings;
+                    self.keep(&task, Fields::MAPPINGS);
+                }
+                Err(errno) if is_fatal(errno) => return Err(self.error("maps", errno.into())),
+                Err(_) => {}
+            }
+        }
         Ok(())
+    }
+
+    /// `maps` can run to hundreds of megabytes, so it is counted as it comes.
+    fn count_mappings(&mut self) -> Result<u32, Errno> {
+        /// The last line on x86-64, which is of no mapping.
+        const GATE: &[u8] = b" [vsyscall]\n";
+        /// More than a kernel allows. It ends a read of something endless.
+        const MOST_READS: u32 = 1 << 20;
+        let path = path_of(self.place.tid.0, "maps", self.path);
+        let flags = OFlags::CLOEXEC | OFlags::NOCTTY;
+        let file = rustix::fs::openat(self.directory, path, flags, Mode::empty())?;
+        let mut lines = 0u32;
+        for _ in 0..MOST_READS {
+            self.text.clear();
+            self.text.reserve(4096);
+            if rustix::io::read(&file, rustix::buffer::spare_capacity(self.text))? == 0 {
+                return Ok(lines);
+            }
+            let more = memchr::memchr_iter(b'\n', self.text).count();
+            lines = lines.saturating_add(more as u32 - u32::from(self.text.ends_with(GATE)));
+        }
+        Err(Errno::FBIG)
     }
 
     fn namespaces(&mut self) {

@@ -61,3 +61,29 @@ pub(super) fn io(task: &mut Task<'_>, text: &[u8]) {
     task.io.written_bytes = count("write_bytes:");
     task.io.cancelled_bytes = count("cancelled_write_bytes:");
 }
+
+pub(super) fn task_limit(limits: &[u8]) -> Option<u64> {
+    match value_of::<String>(limits, "Max processes")?.as_str() {
+        "unlimited" => Some(u64::MAX),
+        number => number.parse().ok(),
+    }
+}
+
+pub(super) fn limits(task: &mut Task<'_>, text: &[u8]) {
+    task.task_limit = task_limit(text).unwrap_or(0);
+}
+
+pub(super) fn switches(task: &mut Task<'_>, status: &[u8]) {
+    let count = |key| value_of::<u64>(status, key).unwrap_or(0);
+    task.switches =
+        count("voluntary_ctxt_switches:").saturating_add(count("nonvoluntary_ctxt_switches:"));
+}
+
+/// Outside a call the file starts with `-1` or `running`.
+pub(super) fn syscall(task: &mut Task<'_>, text: &[u8]) {
+    task.system_call = value_of(text, "");
+}
+
+pub(super) fn stack<'a>(task: &mut Task<'a>, text: &'a [u8]) {
+    task.kernel_stack = text;
+}

@@ -1,0 +1,31 @@
+//! Starting a crowd, with errors that say what to do.
+
+use anyhow::{Context, Result};
+use throng_testkit::{Crowd, CrowdLock, Namespace, Shape};
+
+use super::progress::Progress;
+use super::user;
+
+/// Carries on as PID 1 of a private namespace.
+pub fn enter_namespace() -> Result<Namespace> {
+    Namespace::enter()
+        .context("cannot create a private PID namespace (run as root, or allow user namespaces)")
+}
+
+pub fn lock(progress: &Progress) -> Result<CrowdLock> {
+    progress.show("waiting until no other crowd runs");
+    CrowdLock::acquire().context("cannot take the crowd lock")
+}
+
+/// One that an ordinary user owns.
+pub fn start<'a>(
+    namespace: &'a Namespace,
+    lock: &'a mut CrowdLock,
+    shape: Shape,
+    progress: &Progress,
+) -> Result<Crowd<'a>> {
+    let size = format!("{} x {} tasks", shape.processes, shape.threads);
+    progress.show(&format!("starting {size}"));
+    Crowd::start(namespace, lock, shape, Some(user::ordinary_uid()))
+        .with_context(|| format!("cannot start a crowd of {size}"))
+}

@@ -1,0 +1,161 @@
+//! Measuring a full-screen program from the other end of its terminal.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use throng_testkit::Window;
+
+use crate::harness::program::{ENVIRONMENT, Program};
+
+/// A refresh is over when the program has written nothing for this long.
+const QUIET: Duration = Duration::from_millis(150);
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// With a delay of one second, and its version. It shows threads by default.
+pub fn htop() -> Option<(Program, String)> {
+    let path = "/usr/bin/htop";
+    let version =
+        String::from_utf8(Command::new(path).arg("--version").output().ok()?.stdout).ok()?;
+    let program = Program {
+        path: path.into(),
+        args: vec!["--delay=10".into(), "--readonly".into()],
+    };
+    Some((program, version.trim().into()))
+}
+
+fn open(program: &Program) -> Result<Window> {
+    let mut command = Command::new(&program.path);
+    // With no home, neither peer finds settings, or saves any.
+    command
+        .args(&program.args)
+        .env_clear()
+        .envs(ENVIRONMENT)
+        .env("HOME", "/proc/nowhere");
+    Window::open(command, 160, 50).with_context(|| format!("cannot start `{program}`"))
+}
+
+fn ms(time: Duration) -> f64 {
+    time.as_secs_f64() * 1000.0
+}
+
+/// Of all its threads, with those that have ended.
+fn cpu_time(window: &Window) -> Result<Duration> {
+    let (mut clock, mut time) = (
+        0,
+        libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        },
+    );
+    // SAFETY: both pointers are to live locals.
+    let is_read = unsafe {
+        libc::clock_getcpuclockid(window.id() as i32, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    ensure!(
+        is_read,
+        "cannot read the CPU clock of process {}",
+        window.id()
+    );
+    Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}
+
+fn await_refresh(window: &mut Window) -> Result<()> {
+    ensure!(
+        window.read(PATIENCE),
+        "the screen stands still:\n{}",
+        window.text()
+    );
+    while window.read(QUIET) {}
+    Ok(())
+}
+
+pub struct Watch {
+    pub first_screen_ms: f64,
+    /// The mean over the refreshes.
+    pub cpu_ms: f64,
+}
+
+/// Every viewer's refresh changes its screen, if only in its clock or in its own row.
+pub fn watch(program: &Program, threads: u32, refreshes: u32) -> Result<Watch> {
+    let start = Instant::now();
+    let mut window = open(program)?;
+    window.until_it_shows("crowd");
+    let first_screen_ms = ms(start.elapsed());
+    while window.read(QUIET) {}
+    await_refresh(&mut window)?;
+
+    let before = cpu_time(&window)?;
+    (0..refreshes).try_for_each(|_| await_refresh(&mut window))?;
+    let cpu_ms = ms(cpu_time(&window)? - before) / f64::from(refreshes);
+
+    // Counting less is an easy way to win. htop leaves the leaders out of its count.
+    let text = window.text();
+    let counts = text
+        .lines()
+        .filter(|line| line.contains("Threads") || line.contains(" thr"));
+    let mut numbers = counts
+        .flat_map(|line| line.split(|c: char| !c.is_ascii_digit()))
+        .filter_map(|word| word.parse::<u32>().ok());
+    ensure!(
+        numbers.any(|count| count.abs_diff(threads) < threads / 50),
+        "`{program}` does not count the threads:\n{text}"
+    );
+    Ok(Watch {
+        first_screen_ms,
+        cpu_ms,
+    })
+}
+
+/// From each key that sorts every row anew, to the screen that shows it.
+pub fn key_delays_ms(throng: &Program) -> Result<Vec<f64>> {
+    let mut window = open(throng)?;
+    window.until_it_shows("% of ");
+    let keys = [
+        ("N", "PIDv"),
+        ("P", "%CPUv"),
+        ("T", "TIME+v"),
+        ("M", "RESv"),
+    ];
+    let time = |(key, shown)| {
+        std::thread::sleep(Duration::from_millis(fastrand::u64(10..50)));
+        let start = Instant::now();
+        window.press(key);
+        window.until_it_shows(shown);
+        ms(start.elapsed())
+    };
+    Ok(keys.into_iter().cycle().take(100).map(time).collect())
+}
+
+/// The highest resident size in the second fifth of the program's run, and in the last.
+pub fn resident_mib(throng: &Program) -> Result<(f64, f64)> {
+    let mut window = open(throng)?;
+    let status = format!("/proc/{}/status", window.id());
+    let resident_kib = || {
+        let text = std::fs::read_to_string(&status).ok()?;
+        text.split_once("VmRSS:")?
+            .1
+            .split_whitespace()
+            .next()?
+            .parse::<f64>()
+            .ok()
+    };
+    let mut sizes = Vec::new();
+    while let Some(kib) = resident_kib() {
+        sizes.push(kib / 1024.0);
+        std::thread::sleep(Duration::from_millis(20));
+        while window.read(Duration::ZERO) {}
+    }
+    ensure!(
+        window.end().success() && sizes.len() >= 5,
+        "`{throng}` failed:\n{}",
+        window.text()
+    );
+    let fifth = sizes.len() / 5;
+    let peak = |sizes: &[f64]| sizes.iter().copied().fold(0.0, f64::max);
+    Ok((
+        peak(&sizes[fifth..2 * fifth]),
+        peak(&sizes[sizes.len() - fifth..]),
+    ))
+}

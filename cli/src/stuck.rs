@@ -1,0 +1,240 @@
+//! `throng stuck`: the threads that are in state D in two samples, by where they wait.
+//!
+//! It reads no command line, environment or map, so it waits for no target's memory lock.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use throng_scan::{Fields, Pid, Scope, Snapshot, State, Task};
+
+use crate::columns::cgroup;
+use crate::locale::{self, Charset};
+use crate::origin::{self, Origin};
+use crate::text::{clean, counted};
+use crate::{Failure, arguments, json, output};
+
+/// A group's threads that are listed without `--all`.
+const MOST_SHOWN: usize = 10;
+
+const IDENTITY: Fields = Fields::STATE
+    .union(Fields::START_TIME)
+    .union(Fields::SWITCHES);
+const EVIDENCE: Fields = IDENTITY
+    .union(Fields::NAME)
+    .union(Fields::FLAGS)
+    .union(Fields::CGROUP)
+    .union(Fields::WCHAN)
+    .union(Fields::KERNEL_STACK)
+    .union(Fields::SYSTEM_CALL);
+
+/// Lists the threads that are in uninterruptible sleep (state D) in two samples, by where they wait.
+#[derive(clap::Parser)]
+#[command(bin_name = "throng stuck")]
+struct Options {
+    /// The time between the samples
+    #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = arguments::seconds)]
+    delay: Duration,
+    /// List every thread, and not ten of each group
+    #[arg(short, long)]
+    all: bool,
+    /// Print one JSON object for each thread
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    origin: Origin,
+}
+
+struct Waiter<'a> {
+    task: Task<'a>,
+    process: &'a [u8],
+    /// Whether it had a CPU between the samples, if that is known. Then it is slow, and not hung.
+    has_run: Option<bool>,
+}
+
+/// Threads that wait in the same kernel functions, of which the innermost comes first.
+type Group<'a> = (Vec<String>, Vec<Waiter<'a>>);
+
+pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+    let charset = locale::adopt();
+    let options: Options = arguments::parse(words, 2);
+    let origin = &options.origin;
+    let sample = |scan: throng_scan::Scan| {
+        (scan.scope(Scope::Threads))
+            .run_where(Fields::STATE, |task| task.state == State::UNINTERRUPTIBLE)
+    };
+    let first = sample(origin.scan(IDENTITY))?;
+    let pids: Vec<_> = first.iter().map(|task| task.pid).collect();
+    if !first.is_empty() {
+        std::thread::sleep(options.delay);
+    }
+    let second = sample(origin.scan(EVIDENCE).pids(pids.iter().copied()))?;
+    let processes = origin.scan(Fields::NAME).pids(pids).run()?;
+    origin::warn_of_stuck(&second);
+
+    let groups = group(&first, &second, &processes);
+    if options.json {
+        output::write(&as_json(&groups))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    output::say(&as_text(&groups, &options, charset))
+}
+
+/// The largest group comes first.
+fn group<'a>(first: &Snapshot, second: &'a Snapshot, processes: &'a Snapshot) -> Vec<Group<'a>> {
+    let switches = |task: &Task<'_>| {
+        task.fields
+            .contains(Fields::SWITCHES)
+            .then_some(task.switches)
+    };
+    let earlier: HashMap<_, _> = first
+        .iter()
+        .map(|task| ((task.tid, task.started), switches(&task)))
+        .collect();
+    let names: HashMap<Pid, _> = processes.iter().map(|task| (task.pid, task.name)).collect();
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for task in second.iter() {
+        let Some(before) = earlier.get(&(task.tid, task.started)) else {
+            continue;
+        };
+        let mut place = stack(&task);
+        if place.is_empty() {
+            place
+                .extend(wait_channel(&task).map(|name| String::from_utf8_lossy(name).into_owned()));
+        }
+        groups.entry(place).or_default().push(Waiter {
+            task,
+            process: names.get(&task.pid).unwrap_or(&task.name),
+            has_run: before
+                .zip(switches(&task))
+                .map(|(before, now)| before != now),
+        });
+    }
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_key(|(_, waiters)| std::cmp::Reverse(waiters.len()));
+    groups
+}
+
+/// The names in lines such as `[<0>] nfs_wait+0x1f/0x90 [nfs]`, each with its module.
+fn stack(task: &Task<'_>) -> Vec<String> {
+    let name = |line: &str| {
+        let mut words = line.split(' ').skip(1);
+        let function = words.next()?.split('+').next()?;
+        Some(
+            words
+                .next()
+                .map_or(function.into(), |module| format!("{function} {module}")),
+        )
+    };
+    String::from_utf8_lossy(task.kernel_stack)
+        .lines()
+        .filter_map(name)
+        .collect()
+}
+
+fn wait_channel<'a>(task: &Task<'a>) -> Option<&'a [u8]> {
+    Some(task.wchan).filter(|name| !name.is_empty())
+}
+
+/// Its name, if the thread is in one and the caller may know.
+fn system_call(task: &Task<'_>) -> Option<String> {
+    let number = task
+        .system_call
+        .filter(|_| !crate::select::is_kernel_thread(task))?;
+    Some(
+        syscalls::Sysno::new(number as usize).map_or(number.to_string(), |call| call.name().into()),
+    )
+}
+
+fn as_json(groups: &[Group<'_>]) -> Vec<u8> {
+    let mut out = Vec::new();
+    for (index, (_, waiters)) in groups.iter().enumerate() {
+        for Waiter {
+            task,
+            process,
+            has_run,
+        } in waiters
+        {
+            json::push_line(&mut out, |object| {
+                object
+                    .number("group", index)
+                    .number("pid", task.pid.0)
+                    .number("tid", task.tid.0);
+                object.text("process", process).text("thread", task.name);
+                object.text_or_null("syscall", system_call(task));
+                object.text_or_null("cgroup", cgroup::main_path(task.cgroup));
+                match has_run {
+                    Some(has_run) => object.flag("ran", *has_run),
+                    None => object.null("ran"),
+                };
+                object
+                    .text_or_null("wchan", wait_channel(task))
+                    .strings("stack", stack(task));
+            });
+        }
+    }
+    out
+}
+
+fn as_text(groups: &[Group<'_>], options: &Options, charset: Charset) -> String {
+    let waiters = || groups.iter().flat_map(|(_, waiters)| waiters);
+    if groups.is_empty() {
+        return "No thread stays in state D.\n".into();
+    }
+    let mut out = format!(
+        "{} in state D in two samples, {:?} apart.\n",
+        counted(waiters().count(), "thread"),
+        options.delay
+    );
+    for (place, waiters) in groups {
+        let innermost = place
+            .first()
+            .map_or("a place that is hidden from you", String::as_str);
+        let _ = writeln!(
+            out,
+            "\n{} in {}",
+            counted(waiters.len(), "thread"),
+            clean(innermost.as_bytes(), charset)
+        );
+        for caller in place.iter().skip(1) {
+            let _ = writeln!(out, "    from {}", clean(caller.as_bytes(), charset));
+        }
+        out += "      PID     TID PROCESS         THREAD          SYSCALL         RAN CGROUP\n";
+        let most = if options.all { usize::MAX } else { MOST_SHOWN };
+        for Waiter {
+            task,
+            process,
+            has_run,
+        } in waiters.iter().take(most)
+        {
+            let no_call = if task.fields.contains(Fields::SYSTEM_CALL) {
+                "-"
+            } else {
+                "?"
+            };
+            let _ = writeln!(
+                out,
+                "{:9} {:7} {:15} {:15} {:15} {:3} {}",
+                task.pid.0,
+                task.tid.0,
+                clean(process, charset),
+                clean(task.name, charset),
+                system_call(task).as_deref().unwrap_or(no_call),
+                has_run.map_or("?", |has_run| if has_run { "yes" } else { "no" }),
+                clean(cgroup::main_path(task.cgroup).unwrap_or(b"?"), charset),
+            );
+        }
+        if waiters.len() > most {
+            let _ = writeln!(
+                out,
+                "    and {} more (--all lists them)",
+                waiters.len() - most
+            );
+        }
+    }
+    if waiters().any(|waiter| !waiter.task.fields.contains(Fields::KERNEL_STACK)) {
+        out += "\nKernel stacks could not be read, which takes root. Wait channels stand in for them.\n";
+    }
+    out
+}

@@ -1,0 +1,200 @@
+//! The lines above the table.
+
+use ratatui::style::{Color, Style};
+use ratatui::text::{Line, Span};
+
+use super::theme::Theme;
+use crate::text::counted;
+use crate::top::batch::{time_of_day, uptime};
+use crate::top::cells::brief_size;
+use crate::top::machine::{Cpu, IDLE, IO_WAIT, USES};
+use crate::top::sample::Frame;
+
+/// The colour of each use of a CPU.
+const CPU_COLORS: [Color; USES.len()] = {
+    use Color::*;
+    [Green, Blue, Red, Reset, Reset, Yellow, Magenta, Cyan]
+};
+const LABEL_CELLS: usize = 5;
+const NARROWEST_METER: usize = 13;
+/// What the texts beside the meters need.
+const TEXT_CELLS: usize = 46;
+
+/// Such as `Mem  [||||     534M/23.5G]`, in `width` cells. The parts are shares of 1.
+fn meter(
+    label: &str,
+    parts: &[(f64, Color)],
+    text: &str,
+    width: usize,
+    theme: Theme,
+) -> Line<'static> {
+    let inside = width.saturating_sub(LABEL_CELLS + 2);
+    let mut cells = vec![(' ', Style::new()); inside];
+    let (mut sum, mut filled) = (0.0, 0);
+    for &(share, color) in parts {
+        sum += share;
+        let end = ((sum * inside as f64).round() as usize).clamp(filled, inside);
+        cells[filled..end].fill(('|', theme.ink(color)));
+        filled = end;
+    }
+    for (cell, character) in cells.iter_mut().rev().zip(text.chars().rev()) {
+        cell.0 = character;
+    }
+    let mut line = Line::from_iter([
+        Span::styled(format!("{label:LABEL_CELLS$}"), theme.label()),
+        "[".into(),
+    ]);
+    let runs = cells.chunk_by(|a, b| a.1 == b.1);
+    line.extend(
+        runs.map(|run| Span::styled(run.iter().map(|cell| cell.0).collect::<String>(), run[0].1)),
+    );
+    line + Span::raw("]")
+}
+
+fn cpu_meter(cpu: &Cpu<f32>, width: usize, theme: Theme) -> Line<'static> {
+    let busy = cpu
+        .uses
+        .into_iter()
+        .zip(CPU_COLORS)
+        .enumerate()
+        .filter(|(index, _)| ![IDLE, IO_WAIT].contains(index));
+    let parts: Vec<_> = busy
+        .map(|(_, (percent, color))| (f64::from(percent) / 100.0, color))
+        .collect();
+    let text = format!(
+        "{:.1}%",
+        parts.iter().map(|part| part.0).sum::<f64>() * 100.0
+    );
+    meter(
+        &cpu.number
+            .map_or("CPU".into(), |number| format!("{number:3}")),
+        &parts,
+        &text,
+        width,
+        theme,
+    )
+}
+
+/// A meter for each CPU, or for as many as fit in `height` lines.
+pub fn each_cpu(frame: &Frame, width: usize, height: usize, theme: Theme) -> Vec<Line<'static>> {
+    let cpus = &frame.machine.cpus;
+    let abreast = cpus
+        .len()
+        .div_ceil(height.max(1))
+        .max(2)
+        .min((width / (NARROWEST_METER + 1)).max(1));
+    let line = |cpus: &[Cpu<f32>]| {
+        let meters = cpus
+            .iter()
+            .map(|cpu| cpu_meter(cpu, (width / abreast).saturating_sub(1), theme) + Span::raw(" "));
+        meters.flat_map(|meter| meter.spans).collect()
+    };
+    let mut lines: Vec<Line<'_>> = cpus.chunks(abreast).take(height).map(line).collect();
+    if cpus.len() > lines.len() * abreast && lines.pop().is_some() {
+        lines.push(
+            format!(
+                "and {} more, in a larger window",
+                cpus.len() - lines.len() * abreast
+            )
+            .into(),
+        );
+    }
+    lines
+}
+
+pub fn summary(frame: &Frame, width: usize, theme: Theme) -> Vec<Line<'static>> {
+    let meter_width = (width / 2)
+        .min(width.saturating_sub(TEXT_CELLS))
+        .max(NARROWEST_METER + 7);
+    let (machine, memory) = (&frame.machine, frame.machine.memory);
+    let share = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
+    let sizes = |used, total| format!("{}/{}", brief_size(used), brief_size(total));
+    let label = |text: &'static str| Span::styled(text, theme.label());
+    let count = |count: u32, what: &str, style: Style| {
+        Span::styled(
+            format!("  {count} {what}"),
+            if count > 0 { style } else { theme.faint() },
+        )
+    };
+    let bold = |text: String| Span::styled(text, Style::new().bold());
+
+    let (processes, threads) = (frame.processes, frame.threads);
+    let cpu = cpu_meter(&machine.total, meter_width, theme)
+        + label(" Processes ")
+        + bold(processes.total.to_string())
+        + count(processes.zombie, "zombie", theme.ink(Color::Yellow))
+        + count(processes.stopped, "stopped", theme.ink(Color::Yellow));
+
+    let cache = memory.available_kib.saturating_sub(memory.free_kib);
+    let parts = [
+        (share(memory.used_kib(), memory.total_kib), Color::Green),
+        (share(cache, memory.total_kib), Color::Yellow),
+    ];
+    let mem = meter(
+        "Mem",
+        &parts,
+        &sizes(memory.used_kib(), memory.total_kib),
+        meter_width,
+        theme,
+    ) + label(" Threads ")
+        + bold(threads.total.to_string())
+        + count(threads.running, "running", theme.ink(Color::Green))
+        + count(threads.uninterruptible, "in D", theme.alarm());
+
+    let ([one, five, fifteen], used) = (machine.load, memory.swap_used_kib());
+    let parts = [(share(used, memory.swap_total_kib), Color::Red)];
+    let swap = meter(
+        "Swap",
+        &parts,
+        &sizes(used, memory.swap_total_kib),
+        meter_width,
+        theme,
+    ) + label(" Load ")
+        + bold(format!("{one:.2}"))
+        + Span::raw(format!(" {five:.2} {fifteen:.2}"))
+        + label("  Up ")
+        + Span::raw(
+            uptime(frame)
+                .split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" "),
+        )
+        + Span::styled(format!("  {}", time_of_day(frame)), theme.faint());
+
+    let limit = match &frame.nearest_limit {
+        Some(limit) => {
+            let (color, style) = match limit.share() {
+                _ if limit.is_near() => (Color::Red, theme.alarm()),
+                0.7.. => (Color::Yellow, Style::new()),
+                _ => (Color::Green, Style::new()),
+            };
+            let text = format!("{}/{}", limit.used, limit.most);
+            meter(
+                "Limit",
+                &[(limit.share(), color)],
+                &text,
+                meter_width,
+                theme,
+            ) + Span::styled(
+                format!(
+                    " {}% of {}",
+                    limit.percent(),
+                    limit.title(frame.context.charset)
+                ),
+                style,
+            )
+        }
+        None => meter("Limit", &[], "", meter_width, theme),
+    };
+    let stuck = match frame.snapshot.stuck() {
+        [] => None,
+        all @ [first, ..] => Some(format!(
+            "Reading blocks on {}, such as {first}: see throng stuck",
+            counted(all.len(), "process")
+        )),
+    };
+    [cpu, mem, swap, limit]
+        .into_iter()
+        .chain(stuck.map(|text| Line::styled(text, theme.alarm())))
+        .collect()
+}

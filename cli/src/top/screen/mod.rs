@@ -1,0 +1,83 @@
+//! The full-screen viewer.
+//!
+//! One thread waits for keys, signals and frames, and draws. Another scans, so that no key waits for it.
+
+mod draw;
+mod help;
+mod keys;
+mod meters;
+mod supplier;
+mod terminal;
+mod theme;
+mod viewer;
+
+use std::time::{Duration, Instant};
+
+use super::options::Options;
+use super::sample::{FIRST_INTERVAL, Sampler, Upkeep};
+use super::view::View;
+use crate::Failure;
+use keys::Keys;
+use supplier::Supplier;
+use terminal::{Event, Terminal};
+use viewer::{Flow, Viewer};
+
+/// With no delay at all the screen could not be read, and keys would starve.
+const SHORTEST_DELAY: Duration = Duration::from_millis(10);
+
+pub fn run(options: &Options, view: View, sampler: Sampler) -> Result<(), Failure> {
+    let mut terminal = Terminal::enter()?;
+    let mut supplier = Supplier::start(sampler)?;
+    let (mut viewer, mut keys) = (Viewer::new(options, view), Keys::default());
+    let (mut frames, mut due) = (0, Instant::now());
+    loop {
+        let mut wants = viewer.wants();
+        let may_scan = !supplier.is_busy() && !viewer.is_paused;
+        if may_scan
+            && (Instant::now() >= due
+                || viewer
+                    .frame
+                    .as_ref()
+                    .is_some_and(|frame| !frame.satisfies(wants)))
+        {
+            if frames == 0 {
+                wants.limit = Upkeep::Never;
+            }
+            supplier.ask(wants);
+            continue;
+        }
+        let timeout = may_scan.then(|| due.saturating_duration_since(Instant::now()));
+        match terminal.wait(
+            supplier.bell(),
+            keys.patience().into_iter().chain(timeout).min(),
+        )? {
+            Event::Input(bytes) => keys.add(&bytes),
+            Event::Bell => {
+                viewer.show(supplier.take()?);
+                frames += 1;
+                due = Instant::now()
+                    + if frames == 1 {
+                        FIRST_INTERVAL
+                    } else {
+                        viewer.delay.max(SHORTEST_DELAY)
+                    };
+            }
+            Event::Timeout if keys.patience().is_none() => continue,
+            Event::Timeout | Event::Redraw => {}
+            Event::End => return Ok(()),
+        }
+        while let Some(key) = keys.next() {
+            match viewer.press(key) {
+                Flow::Stay => {}
+                Flow::Scan => due = Instant::now(),
+                Flow::Repaint => terminal.forget(),
+                Flow::Quit => return Ok(()),
+            }
+        }
+        terminal.draw(|buffer| draw::all(&mut viewer, buffer))?;
+        // The very first frame has no percentages, and does not count.
+        if options.iterations.is_some_and(|last| frames > last) {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! What `top` makes of the change from one frame to the next, and of groups.
+
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
+
+use serde_json::Value;
+use throng_testkit::{Antic, Mayfly};
+
+use crate::stage::{Run, Stage, rows};
+use crate::{objects, with};
+
+on_both_readers!(
+    a_thread_that_is_busy_half_the_time_reads_50,
+    time_used_before_the_interval_does_not_count,
+    exec_changes_the_name_and_the_arguments,
+    an_heir_to_a_pid_inherits_no_time,
+    a_thread_in_d_under_a_sleeping_leader_is_counted,
+    a_leak_is_one_group_with_its_rate_and_pools_are_not_growing,
+    users_and_cgroups_are_groups,
+);
+
+/// A running `top --json`.
+struct Frames(Child, Lines<BufReader<ChildStdout>>);
+
+impl Frames {
+    fn start(mut top: Command) -> Self {
+        let mut child = top.stdout(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
+        Self(child, lines)
+    }
+
+    fn next(&mut self) -> Value {
+        serde_json::from_str(&self.1.next().unwrap().unwrap()).unwrap()
+    }
+
+    /// The first row of this process that passes.
+    fn row_when(&mut self, pid: u32, passes: impl Fn(&Value) -> bool) -> Value {
+        let row = |frame: Value| {
+            frame["tasks"]
+                .as_array()?
+                .iter()
+                .find(|row| row["pid"] == pid && passes(row))
+                .cloned()
+        };
+        (0..200)
+            .find_map(|_| row(self.next()))
+            .expect("the row appears")
+    }
+}
+
+impl Drop for Frames {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+fn a_thread_that_is_busy_half_the_time_reads_50(stage: &Stage) {
+    let half = Antic::start(stage.namespace, "half", |_| {}).unwrap();
+    let percents = |options: &str| -> Vec<(String, f64)> {
+        let frames = stage
+            .line(&format!("top -b -n2 -d2 -w100 -p {} {options}", half.pid()))
+            .listing();
+        let last = rows(frames.rsplit("COMMAND\n").next().unwrap());
+        let cells = last.iter().map(|row| row.split(' ').collect::<Vec<_>>());
+        cells
+            .map(|cells| (cells[11].into(), cells[8].parse().unwrap()))
+            .collect()
+    };
+    let (threads, processes) = (percents("-H"), percents(""));
+    assert!(
+        threads[0].0 == "half-busy" && (threads[0].1 - 50.0).abs() <= 5.0,
+        "{threads:?}"
+    );
+    assert_eq!(threads[1..], [("half".into(), 0.0)]);
+    assert!(
+        processes.len() == 1 && (processes[0].1 - 50.0).abs() <= 5.0,
+        "{processes:?}"
+    );
+}
+
+fn time_used_before_the_interval_does_not_count(stage: &Stage) {
+    let burner = stage.zoo(&["burner"]).pid("burner");
+    let frame = &objects(&stage.line("top --json -n1").listing())[0];
+    let row = with(&frame["tasks"], "pid", burner);
+    assert!(
+        row["time"].as_f64().unwrap() > 0.9 && row["pcpu"] == 0.0,
+        "{row}"
+    );
+}
+
+fn exec_changes_the_name_and_the_arguments(stage: &Stage) {
+    stage.namespace.set_next_pid(500).unwrap();
+    let mut shell = Command::new("sh");
+    let mut shell = shell
+        .args(["-c", "read line; exec sleep 99"])
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut frames = Frames::start(stage.line("top --json -c -d0.05"));
+    assert_eq!(
+        frames.row_when(500, |_| true)["args"],
+        "sh -c read line; exec sleep 99"
+    );
+    shell.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    frames.row_when(500, |row| {
+        row["comm"] == "sleep" && row["args"] == "sleep 99"
+    });
+    shell.kill().unwrap();
+    shell.wait().unwrap();
+}
+
+fn an_heir_to_a_pid_inherits_no_time(stage: &Stage) {
+    stage.namespace.set_next_pid(500).unwrap();
+    let half = Antic::start(stage.namespace, "half", |_| {}).unwrap();
+    sleep(Duration::from_millis(500));
+    let mut frames = Frames::start(stage.line("top --json -d1"));
+    assert!(frames.row_when(500, |_| true)["pcpu"].as_f64().unwrap() > 0.0);
+    half.reap().unwrap();
+    stage.namespace.set_next_pid(500).unwrap();
+    assert_eq!(Mayfly::start(stage.namespace).unwrap().pid(), 500);
+    let heir = frames.row_when(500, |row| row["comm"] == "crowd");
+    assert!(
+        heir["pcpu"].as_f64().unwrap() < 2.0 && heir["time"].as_f64().unwrap() < 0.02,
+        "{heir}"
+    );
+}
+
+fn a_thread_in_d_under_a_sleeping_leader_is_counted(stage: &Stage) {
+    stage.zoo(&["blocked"]);
+    let frame = &objects(&stage.line("top --json -n1").listing())[0];
+    assert_eq!(
+        [
+            &frame["processes"]["uninterruptible"],
+            &frame["threads"]["uninterruptible"]
+        ],
+        [0, 1]
+    );
+    assert_eq!(
+        frame["threads"]["total"],
+        frame["processes"]["total"].as_u64().unwrap() + 1
+    );
+    assert!(
+        frame["nearest_limit"]["used"].as_u64().unwrap() > 0,
+        "{frame}"
+    );
+}
+
+fn a_leak_is_one_group_with_its_rate_and_pools_are_not_growing(stage: &Stage) {
+    let leaky = Antic::start(stage.namespace, "leak", |_| {}).unwrap();
+    sleep(Duration::from_secs(4));
+    let frames = objects(
+        &stage
+            .line(&format!("top --json --by name -n2 -d1 -p {}", leaky.pid()))
+            .listing(),
+    );
+    for frame in &frames {
+        let groups = &frame["groups"];
+        assert_eq!(groups.as_array().unwrap().len(), 4, "{groups}");
+        let leak = with(groups, "name", "pool-*-thread-*");
+        assert!(
+            (450.0..750.0).contains(&leak["new_per_minute"].as_f64().unwrap()),
+            "{leak}"
+        );
+        assert!(
+            leak["growing"] == true && leak["cut"] == true && leak["process"] == "leaky",
+            "{leak}"
+        );
+        for (name, count, is_cut) in [
+            ("http-exec-*", 30, false),
+            ("job-*", 12, true),
+            ("leaky", 1, false),
+        ] {
+            let pool = with(groups, "name", name);
+            assert!(pool["count"] == count && pool["cut"] == is_cut, "{pool}");
+            assert!(
+                pool["growing"] == false && pool["growth"] == 0 && pool["new_per_minute"] == 0.0,
+                "{pool}"
+            );
+        }
+    }
+    assert!(
+        frames[1]["groups"][0]["growth"].as_i64().unwrap() >= 10,
+        "{}",
+        frames[1]
+    );
+
+    let text = stage.line("top -bn1 -w100 --by name").listing();
+    let first = text.lines().nth(7).unwrap();
+    assert!(
+        first.ends_with(&format!("█! pool-*-thread-*… in leaky ({})", leaky.pid())),
+        "{text}"
+    );
+}
+
+fn users_and_cgroups_are_groups(stage: &Stage) {
+    stage.zoo(&["users"]);
+    let frame = |by| objects(&stage.line(&format!("top --json -n1 --by {by}")).listing()).remove(0);
+    let users = frame("user");
+    let visitor = with(&users["groups"], "name", "visitor");
+    assert_eq!([&visitor["count"], &visitor["processes"]], [3, 2]);
+    assert_eq!(with(&users["groups"], "name", "4199")["count"], 1);
+    let cgroups = frame("cgroup");
+    assert_eq!(cgroups["groups"][0]["count"], cgroups["threads"]["total"]);
+    assert!(
+        cgroups["groups"][0]["name"]
+            .as_str()
+            .unwrap()
+            .starts_with('/'),
+        "{cgroups}"
+    );
+}

@@ -1,0 +1,344 @@
+//! `throng limits`, on limits that are really reached, and on hosts that are made up.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+use throng_testkit::{Antic, Launch, Mayfly, Need, require, settle, skip};
+
+use crate::copy::{Copy, PLAIN, Process, write};
+use crate::stage::{Reader, Run, Stage, THRONG, command, rows, text};
+use crate::{assert_harmless, objects, with};
+
+on_both_readers!(
+    an_exhausted_rlimit_is_named_with_its_hog_and_its_zombies,
+    an_exhausted_cgroup_is_named_with_its_failures,
+    mappings_are_counted_as_the_kernel_counts_them,
+);
+
+const PROMTOOL: &str = "/usr/local/bin/promtool";
+
+/// The exit status and the output.
+fn run(command: &mut Command) -> (i32, String) {
+    let output = command.output().unwrap();
+    assert_eq!(text(&output.stderr), "");
+    assert_harmless(&output.stdout);
+    (output.status.code().unwrap(), text(&output.stdout))
+}
+
+fn survey(command: &mut Command) -> Value {
+    objects(&run(command.arg("--json")).1).remove(0)
+}
+
+fn exhaust(stage: &Stage, hog: &mut Antic) {
+    hog.nudge().unwrap();
+    assert_eq!(hog.next_number().unwrap(), libc::EAGAIN as u32);
+    settle(stage.namespace).unwrap();
+}
+
+fn an_exhausted_rlimit_is_named_with_its_hog_and_its_zombies(stage: &Stage) {
+    // A user's tasks are counted over the whole machine, so each run has a user of its own.
+    let user = 1_000_000 + 2 * std::process::id() + u32::from(stage.reader == Reader::Bpf);
+    let start = |role, limit, arguments: &[&str]| {
+        Antic::start(stage.namespace, role, |command| {
+            _ = command
+                .args(arguments)
+                .uid(user)
+                .gid(user)
+                .task_limit(limit)
+        })
+        .unwrap()
+    };
+    let (roomy, _sandboxed) = (start("catch", 1000, &[]), start("catch", 0, &[]));
+    let mut hog = start("hog", 40, &["7", "hog\x1b[2J"]);
+    exhaust(stage, &mut hog);
+
+    let (status, report) = run(&mut stage.line("limits"));
+    let (lines, pid) = (rows(&report), hog.pid());
+    assert_eq!(
+        (status, &lines[1]),
+        (1, &format!("100% 40 40 RLIMIT_NPROC user {user}")),
+        "{report}"
+    );
+    for line in [
+        format!("RLIMIT_NPROC of user {user} is exhausted: 40 of 40 tasks"),
+        format!("Binds hog?[2J (pid {pid})"),
+        format!("Largest 38 hog?[2J (8 processes; 31 in pid {pid})"),
+        format!("Parents 7 hog?[2J (pid {pid})"),
+    ] {
+        assert!(lines.contains(&line), "{line}\n{report}");
+    }
+    assert!(
+        report.contains(&format!("prlimit --pid {pid} --nproc"))
+            && report.contains("nested PID namespace"),
+        "{report}"
+    );
+
+    let own = survey(&mut stage.line(&format!("limits -p {}", roomy.pid())));
+    let limit = with(&own["limits"], "limit", "RLIMIT_NPROC");
+    assert_eq!(
+        [&limit["used"], &limit["max"], &limit["binds"][0]],
+        [40, 1000, roomy.pid()]
+    );
+    let frame = &objects(&stage.line("top --json -n1").listing())[0];
+    assert_eq!(frame["nearest_limit"]["scope"], user.to_string());
+}
+
+/// A cgroup beneath the test's own, which goes when it is dropped.
+struct Cgroup(PathBuf);
+
+impl Cgroup {
+    fn make(name: &str) -> Option<Self> {
+        let own = fs::read_to_string("/proc/1/cgroup").ok()?;
+        let under = |mark: &str, mount: &str| {
+            own.lines()
+                .find_map(|line| Some(format!("{mount}{}", line.split_once(mark)?.1)))
+        };
+        let parent =
+            under(":pids:", "/sys/fs/cgroup/pids").or_else(|| under("0::", "/sys/fs/cgroup"))?;
+        let directory = Path::new(&parent).join(name);
+        fs::create_dir(&directory).ok()?;
+        Some(Self(directory)).filter(|cgroup| cgroup.0.join("pids.max").exists())
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        // After a failure its tasks are still there. They go back to where they came from.
+        for pid in fs::read_to_string(self.0.join("cgroup.procs"))
+            .unwrap_or_default()
+            .lines()
+        {
+            let _ = fs::write(self.0.with_file_name("cgroup.procs"), pid);
+        }
+        let _ = fs::remove_dir(&self.0);
+    }
+}
+
+fn an_exhausted_cgroup_is_named_with_its_failures(stage: &Stage) {
+    // Every test that runs `limits` would see it.
+    let _alone = throng_testkit::CrowdLock::acquire().unwrap();
+    let name = format!("throng-test-{}", std::process::id());
+    let Some(outer) = Cgroup::make(&name) else {
+        return skip("needs to make a cgroup with the pids controller");
+    };
+    let _ = fs::write(outer.0.join("cgroup.subtree_control"), "+pids");
+    let inner = Cgroup::make(&format!("{name}/inner")).unwrap();
+    fs::write(outer.0.join("pids.max"), "25").unwrap();
+    let mut hog = Antic::start(stage.namespace, "hog", |command| {
+        _ = command.args(["0", "hog"])
+    })
+    .unwrap();
+    fs::write(inner.0.join("cgroup.procs"), hog.outer_pid().to_string()).unwrap();
+    exhaust(stage, &mut hog);
+
+    let (status, report) = run(&mut stage.line("limits"));
+    assert!(
+        status == 1 && report.contains(&format!("{name} is exhausted: 25 of 25 tasks")),
+        "{report}"
+    );
+    assert!(
+        report.contains("Refused  1 fork so far")
+            && report.contains(&format!("{}/pids.max", outer.0.display())),
+        "{report}"
+    );
+    let nearest = &survey(&mut stage.line(&format!("limits -p {}", hog.pid())))["limits"][0];
+    assert!(
+        nearest["limit"] == "pids.max" && nearest["consumers"][0]["pid"] == hog.pid(),
+        "{nearest}"
+    );
+    assert!(!run(&mut stage.line("limits --all -p 1")).1.contains(&name));
+
+    hog.reap().unwrap();
+    assert!(
+        run(&mut stage.line("limits"))
+            .1
+            .contains(&format!("{name} was reached earlier"))
+    );
+    let path = outer.0.clone();
+    drop((inner, outer));
+    assert!(!path.exists());
+}
+
+fn mappings_are_counted_as_the_kernel_counts_them(stage: &Stage) {
+    let pid = Mayfly::start(stage.namespace).unwrap().pid();
+    settle(stage.namespace).unwrap();
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+    let own = survey(&mut stage.line(&format!("limits -p {pid}")));
+    let count = maps
+        .lines()
+        .filter(|line| !line.ends_with("[vsyscall]"))
+        .count();
+    assert_eq!(
+        with(&own["limits"], "limit", "max_map_count")["used"],
+        count
+    );
+}
+
+#[test]
+fn system_v_objects_are_counted_in_a_private_namespace() {
+    require!(Need::File("/usr/bin/ipcmk"), Need::File("/usr/bin/unshare"));
+    Stage::run(Reader::Proc, |stage| {
+        let script = format!(
+            "echo 2 >/proc/sys/kernel/msgmni && (ipcmk -Q && ipcmk -Q && ipcmk -S 7 && ipcmk -M 4097) >/dev/null && {} limits --json",
+            stage.throng().get_program().display()
+        );
+        let (status, report) =
+            run(command("/usr/bin/unshare", stage.reader).args(["--ipc", "sh", "-ec", &script]));
+        let limits = &objects(&report)[0]["limits"];
+        let used = ["msgmni", "semmni", "semmns", "shmmni", "shmall"]
+            .map(|name| &with(limits, "limit", name)["used"]);
+        assert_eq!(
+            (status, used.map(|used| used.as_u64().unwrap())),
+            (1, [2, 1, 7, 1, 2])
+        );
+        assert_eq!(
+            with(limits, "limit", "msgmni")["consumers"][0]["name"],
+            "root"
+        );
+    });
+}
+
+/// A host with cgroups of version 2, of which 40 have limits and odd names.
+fn made_up(directory: &Path) -> (Copy, impl Fn() -> Command) {
+    let copy = Copy::new(directory.join("proc"));
+    let cgroups = directory.join("sys/fs/cgroup");
+    write(&cgroups.join("cgroup.controllers"), "cpu pids\n");
+    copy.add(1, PLAIN);
+    for number in 10..50 {
+        let name = [b"/a\"b\\c \x1b\xfe", &[0x80 + number as u8][..]].concat();
+        let cgroup = cgroups.join(std::ffi::OsStr::from_bytes(&name[1..]));
+        for (file, contents) in [
+            ("max", "100"),
+            ("current", &number.to_string()),
+            ("events", "max 9"),
+            ("events.local", "max 0"),
+        ] {
+            write(
+                &cgroup.join(format!("pids.{file}")),
+                format!("{contents}\n"),
+            );
+        }
+        copy.add(
+            number,
+            Process {
+                name: b"w\n\xff",
+                user: 70_000 + number,
+                threads: number,
+                task_limit: "200",
+                cgroup: &name,
+                ..PLAIN
+            },
+        );
+    }
+    let root = copy.root.clone();
+    (copy, move || {
+        let mut limits = command(THRONG, Reader::Automatic);
+        limits.args(["limits", "--proc"]).arg(&root);
+        limits
+    })
+}
+
+#[test]
+fn the_status_is_1_only_over_90_percent_and_what_is_missing_is_said() {
+    let directory = tempfile::tempdir().unwrap();
+    let (copy, limits) = made_up(directory.path());
+    let (status, report) = run(&mut limits());
+    assert!(
+        status == 0 && rows(&report)[1].starts_with("49% 49 100 pids.max cgroup /a\"b"),
+        "{report}"
+    );
+    assert!(
+        report.contains("sysvipc/sem\" cannot be read") && !report.contains("Refused"),
+        "{report}"
+    );
+    for (tasks, expected) in [(90_000, 0), (90_001, 1)] {
+        copy.set("sys/kernel/pid_max", "4194304\n");
+        copy.set("loadavg", format!("0 0 0 1/{tasks} 5\n"));
+        let (status, report) = run(&mut limits());
+        assert!(
+            status == expected && report.contains("sysctl kernel.threads-max"),
+            "{report}"
+        );
+    }
+    for mistake in [
+        ["-p", "99999"],
+        ["-p", "x"],
+        ["--cgroups", "/nonesuch"],
+        ["--json", "--prometheus"],
+    ] {
+        assert_eq!(
+            limits().args(mistake).output().unwrap().status.code(),
+            Some(2),
+            "{mistake:?}"
+        );
+    }
+}
+
+#[test]
+fn numbers_beneath_the_floor_cannot_relieve_pid_max() {
+    let directory = tempfile::tempdir().unwrap();
+    let copy = Copy::new(directory.path().into());
+    copy.add(1, PLAIN);
+    copy.add(
+        300,
+        Process {
+            threads: 700,
+            ..PLAIN
+        },
+    );
+    copy.set("sys/kernel/pid_max", "1000\n");
+    let survey = survey(
+        command(THRONG, Reader::Automatic)
+            .args(["limits", "--proc"])
+            .arg(&copy.root),
+    );
+    assert!(
+        survey["limits"][0]["limit"] == "pid_max" && survey["limits"][0]["used"] == 1000,
+        "{survey}"
+    );
+}
+
+#[test]
+fn promtool_accepts_the_metrics_which_are_few_and_name_no_pid() {
+    require!(Need::File(PROMTOOL));
+    let directory = tempfile::tempdir().unwrap();
+    let (_copy, limits) = made_up(directory.path());
+    let (_, odd) = run(limits().arg("--prometheus"));
+    let ratios: Vec<_> = odd
+        .lines()
+        .filter(|line| line.starts_with("throng_limit_usage_ratio"))
+        .collect();
+    assert_eq!(ratios.len(), 10 + 10 + 2, "{odd}");
+    assert_eq!(
+        ratios[0],
+        r#"throng_limit_usage_ratio{limit="pids.max",scope="/a\"b\\c \\x1b\\xfe\\xb1"} 0.490000"#
+    );
+    assert!(!odd.contains("pid=\""));
+
+    let live = command(THRONG, Reader::Automatic)
+        .args(["limits", "--prometheus"])
+        .output()
+        .unwrap();
+    for metrics in [odd, text(&live.stdout)] {
+        let mut promtool = Command::new(PROMTOOL)
+            .args(["check", "metrics"])
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap();
+        promtool
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(metrics.as_bytes())
+            .unwrap();
+        assert!(
+            promtool.wait().unwrap().success() && metrics.contains("threads-max"),
+            "{metrics}"
+        );
+    }
+}

@@ -1,0 +1,48 @@
+//! `throng top`, `pgrep`, `pkill`, `limits` and `stuck`, tested from outside.
+//!
+//! Most tests need root, for a private PID namespace. They say so when they skip.
+
+#[macro_use]
+#[allow(dead_code)]
+#[path = "../ps/stage.rs"]
+mod stage;
+
+mod batch;
+mod copy;
+mod frames;
+mod hardship;
+mod limits;
+mod pgrep;
+mod pkill;
+mod screen;
+mod stuck;
+
+use serde_json::Value;
+
+/// Each line of a command's output.
+#[track_caller]
+fn objects(lines: &str) -> Vec<Value> {
+    lines
+        .lines()
+        .map(|line| serde_json::from_str(line).expect(line))
+        .collect()
+}
+
+/// The first member of an array that has this value under `key`.
+#[track_caller]
+fn with<'a>(array: &'a Value, key: &str, value: impl Into<Value>) -> &'a Value {
+    let value = value.into();
+    let found = array
+        .as_array()
+        .and_then(|array| array.iter().find(|member| member[key] == value));
+    found.unwrap_or_else(|| panic!("no {key} is {value} in {array}"))
+}
+
+#[track_caller]
+fn assert_harmless(output: &[u8]) {
+    let text = str::from_utf8(output).expect("the output is UTF-8");
+    assert!(
+        !text.contains(|c: char| c.is_control() && c != '\n'),
+        "{text:?}"
+    );
+}

@@ -1,0 +1,157 @@
+//! `pgrep` against procps, and what it adds.
+
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use throng_testkit::{Launch, Need, Stuck, Zoo, require};
+
+use crate::stage::{Reader, Run, Stage, command, numbers, text};
+
+on_both_readers!(
+    command_lines_give_what_procps_gives,
+    it_matches_neither_itself_nor_on_request_its_ancestors,
+    options_of_later_releases_work,
+    a_stuck_process_is_matched_by_its_name,
+);
+
+fn command_lines_give_what_procps_gives(stage: &Stage) {
+    require!(Need::Procps);
+    Zoo::open(stage.namespace).unwrap();
+    let (link, pidfile) = (
+        stage.link().with_file_name("pgrep"),
+        stage.link().with_file_name("pid"),
+    );
+    symlink("throng", &link).unwrap();
+    fs::write(&pidfile, "1800\n").unwrap();
+    let lines: Vec<_> = include_str!("pgrep_lines.txt")
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .collect();
+    let (mut failures, mut matching) = (Vec::new(), 0);
+    for line in &lines {
+        let word = |word: &str| {
+            word.replace('~', " ")
+                .replace("''", "")
+                .replace('@', pidfile.to_str().unwrap())
+        };
+        let [ours, theirs] = [link.as_path(), "/usr/bin/pgrep".as_ref()].map(|program| {
+            let output = command(program, stage.reader)
+                .args(line.split(' ').map(word))
+                .output()
+                .unwrap();
+            // After a mistake procps prints its usage.
+            let code = output.status.code();
+            (
+                code,
+                if code == Some(2) {
+                    String::new()
+                } else {
+                    text(&output.stdout)
+                },
+            )
+        });
+        matching += usize::from(theirs.0 == Some(0));
+        if ours != theirs {
+            failures.push(format!(
+                "pgrep {line}\n  ours:   {:.300}\n  procps: {:.300}",
+                format!("{ours:?}"),
+                format!("{theirs:?}")
+            ));
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    assert!(
+        matching >= 80,
+        "only {matching} of {} lines match anything",
+        lines.len()
+    );
+}
+
+fn it_matches_neither_itself_nor_on_request_its_ancestors(stage: &Stage) {
+    let in_shell = |options: &str| {
+        let script = format!(
+            "{} pgrep {options}; echo $$",
+            stage.throng().get_program().display()
+        );
+        let mut pids = numbers(
+            &command("/bin/sh", stage.reader)
+                .args(["-c", &script])
+                .new_session()
+                .listing(),
+        );
+        let shell = pids.pop().unwrap();
+        pids.into_iter().map(|pid| pid == shell).collect::<Vec<_>>()
+    };
+    for options in ["-f pgrep", "-wf pgrep", "-s 0", "-g 0", "-v -x actor"] {
+        assert_eq!(in_shell(options), [true], "{options}");
+        assert!(in_shell(&format!("-A {options}")).is_empty(), "{options}");
+    }
+}
+
+fn options_of_later_releases_work(stage: &Stage) {
+    let handler = stage.zoo(&["signals"]).pid("signals");
+    stage.namespace.set_next_pid(500).unwrap();
+    let mut sleeper = Command::new("sleep")
+        .arg("99")
+        .env("COLOUR", "deep blue")
+        .spawn()
+        .unwrap();
+    let found = |words: &[&str]| {
+        numbers(&text(
+            &stage.line("pgrep").args(words).output().unwrap().stdout,
+        ))
+    };
+    assert_eq!(found(&["-H", "--signal", "INT"]), [handler]);
+    assert!(found(&["-H"]).is_empty());
+    assert_eq!(found(&["-p", "1,500,999"]), [1, 500]);
+    assert_eq!(found(&["--env", "SHAPE,COLOUR"]), [500]);
+    assert_eq!(found(&["--env", "COLOUR=deep blue"]), [500]);
+    assert!(found(&["--env", "COLOUR=deep"]).is_empty());
+    sleeper.kill().unwrap();
+    sleeper.wait().unwrap();
+}
+
+fn a_stuck_process_is_matched_by_its_name(stage: &Stage) {
+    require!(Need::File("/dev/fuse"));
+    let pid = Stuck::start(stage.namespace).unwrap().pid();
+    let output = stage.line(r"pgrep -af ^\[stuck").output().unwrap();
+    assert_eq!(text(&output.stdout), format!("{pid} [stuck]\n"));
+    assert!(text(&output.stderr).contains(&format!("process {pid} is stuck")));
+}
+
+#[test]
+fn a_pidfile_may_have_been_edited_and_may_need_a_lock() {
+    Stage::run(Reader::Automatic, |stage| {
+        let path = stage.namespace.scratch().join("pid");
+        for contents in ["1", "1\r\n", "\u{feff}1\n", "\n  1\n/var/lib/db\n"] {
+            fs::write(&path, contents).unwrap();
+            assert_eq!(
+                stage.line("pgrep -F").arg(&path).listing(),
+                "1\n",
+                "{contents:?}"
+            );
+        }
+        assert!(
+            stage
+                .line("pgrep -L -F")
+                .arg(&path)
+                .complaint()
+                .contains("locked")
+        );
+        let file = File::open(&path).unwrap();
+        file.lock().unwrap();
+        assert_eq!(stage.line("pgrep -L -F").arg(&path).listing(), "1\n");
+        for contents in ["", "0", "-1", "1x", "99999999999"] {
+            fs::write(&path, contents).unwrap();
+            assert!(
+                stage
+                    .line("pgrep -F")
+                    .arg(&path)
+                    .complaint()
+                    .contains("not valid"),
+                "{contents:?}"
+            );
+        }
+    });
+}

@@ -1,0 +1,182 @@
+//! A full-screen program on a terminal of its own, seen as a user would see it.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::num::NonZero;
+use std::os::fd::OwnedFd;
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::termios::{LocalModes, tcgetattr};
+
+use crate::launch::before_exec;
+use crate::terminal::{open_pair, set_size};
+
+/// Far longer than any screen takes.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Dropping it kills the program.
+pub struct Window {
+    master: File,
+    terminal: OwnedFd,
+    child: Child,
+    emulator: vt100::Parser,
+    bytes: Vec<u8>,
+}
+
+fn cells(count: u16) -> NonZero<u16> {
+    NonZero::new(count).expect("a window has cells")
+}
+
+impl Window {
+    /// Starts `command` as the leader of a session on a new terminal.
+    pub fn open(mut command: Command, columns: u16, rows: u16) -> io::Result<Window> {
+        let (master, terminal) = open_pair(columns, rows)?;
+        command
+            .stdin(terminal.try_clone()?)
+            .stdout(terminal.try_clone()?)
+            .stderr(terminal.try_clone()?);
+        before_exec(command.env("TERM", "xterm"), || {
+            rustix::process::setsid()?;
+            Ok(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?)
+        });
+        Ok(Window {
+            master: master.into(),
+            terminal,
+            child: command.spawn()?,
+            emulator: vt100::Parser::new(cells(rows), cells(columns), 0),
+            bytes: Vec::new(),
+        })
+    }
+
+    /// The program, as the caller numbers it.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Types these bytes.
+    pub fn press(&mut self, keys: &str) {
+        self.master
+            .write_all(keys.as_bytes())
+            .expect("write to the terminal");
+    }
+
+    /// Changes its size.
+    pub fn resize(&mut self, columns: u16, rows: u16) {
+        self.emulator
+            .screen_mut()
+            .set_size(cells(rows), cells(columns));
+        set_size(&self.master, columns, rows).expect("resize the terminal");
+    }
+
+    /// Takes in what the program writes next, and says whether that came in time.
+    pub fn read(&mut self, patience: Duration) -> bool {
+        let timeout = Timespec::try_from(patience).expect("a short time");
+        if poll(
+            &mut [PollFd::new(&self.master, PollFlags::IN)],
+            Some(&timeout),
+        ) != Ok(1)
+        {
+            return false;
+        }
+        let mut buffer = [0; 16 << 10];
+        let len = self.master.read(&mut buffer).expect("read the terminal");
+        self.emulator.process(&buffer[..len]);
+        self.bytes.extend_from_slice(&buffer[..len]);
+        true
+    }
+
+    /// Reads until the text on the screen passes, and returns it.
+    ///
+    /// # Panics
+    /// If it never does.
+    #[track_caller]
+    pub fn until(&mut self, passes: impl Fn(&str) -> bool) -> String {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            // A screen can come in pieces.
+            while self.read(Duration::ZERO) && Instant::now() < deadline {}
+            let text = self.text();
+            if passes(&text) {
+                return text;
+            }
+            let left = deadline.saturating_duration_since(Instant::now());
+            assert!(
+                !left.is_zero() && self.read(left),
+                "the screen never passed:\n{text}"
+            );
+        }
+    }
+
+    /// The same, until the screen holds `wanted`.
+    #[track_caller]
+    pub fn until_it_shows(&mut self, wanted: &str) -> String {
+        self.until(|text| text.contains(wanted))
+    }
+
+    /// What the screen shows, with a line for each row.
+    pub fn text(&self) -> String {
+        let screen = self.emulator.screen();
+        screen
+            .rows(0, screen.size().1.get())
+            .map(|row| row.trim_end().to_owned() + "\n")
+            .collect()
+    }
+
+    /// The screen's cells.
+    pub fn screen(&self) -> &vt100::Screen {
+        self.emulator.screen()
+    }
+
+    /// All that the program has written.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Whether the program has ever turned to the alternate screen.
+    pub fn was_taken(&self) -> bool {
+        self.bytes.windows(8).any(|bytes| bytes == b"\x1b[?1049h")
+    }
+
+    /// Whether the terminal is as a shell would want it.
+    pub fn is_restored(&self) -> bool {
+        let (screen, modes) = (
+            self.screen(),
+            tcgetattr(&self.terminal).expect("read the terminal's modes"),
+        );
+        modes
+            .local_modes
+            .contains(LocalModes::ICANON | LocalModes::ECHO)
+            && !(screen.alternate_screen() || screen.hide_cursor() || screen.bracketed_paste())
+    }
+
+    /// Reads until the program has ended.
+    ///
+    /// # Panics
+    /// If it never does.
+    #[track_caller]
+    pub fn end(&mut self) -> ExitStatus {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let status = self.child.try_wait().expect("wait for the program");
+            if !self.read(Duration::from_millis(20))
+                && let Some(status) = status
+            {
+                return status;
+            }
+            assert!(
+                Instant::now() < deadline,
+                "the program never ended:\n{}",
+                self.text()
+            );
+        }
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
