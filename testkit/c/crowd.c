@@ -1,6 +1,7 @@
 /* `crowd PROCESSES THREADS`: exactly that many sleeping tasks, this process among them. */
 #include "actor.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -10,6 +11,11 @@ static void start_sleepers(int threads)
         start_thread(sleeper, NULL);
 }
 
+static void stir(int signal)
+{
+    (void)signal;
+}
+
 void role_crowd(char **args)
 {
     int processes = atoi(args[0]), threads = atoi(args[1]);
@@ -17,6 +23,7 @@ void role_crowd(char **args)
     char byte = 0;
 
     set_name("crowd");
+    signal(SIGURG, stir);
     MUST(pipe(done));
     for (int i = 1; i < processes; i++) {
         if (MUST(fork()) == 0) {

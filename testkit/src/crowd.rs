@@ -96,6 +96,12 @@ impl<'a> Crowd<'a> {
     pub fn pid(&self) -> u32 {
         self.pid
     }
+
+    /// What wakes one thread of each process for a moment, from any thread.
+    pub fn stirrer(&self) -> impl Fn() + Send + use<> {
+        let group = self.group;
+        move || _ = kill_process_group(group, Signal::URG)
+    }
 }
 
 impl Drop for Crowd<'_> {

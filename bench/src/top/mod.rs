@@ -3,6 +3,7 @@
 mod screens;
 
 use std::fmt;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -26,6 +27,8 @@ const fn shape(processes: u32, threads: u32) -> Shape {
 enum Job {
     /// The first screen, and the refreshes after it.
     Watch,
+    /// The same, while a thread of each process runs now and then.
+    WatchRestless,
     /// Keys during scans that never pause.
     Keys,
     /// Its arguments, how many lines it must print, and its targets as root and otherwise.
@@ -45,6 +48,7 @@ struct Case {
 fn cases(options: &Options) -> Vec<Case> {
     let mut jobs = vec![
         (Job::Watch, shape(200, 80)),
+        (Job::WatchRestless, shape(200, 80)),
         (Job::Keys, shape(200, 80)),
         (Job::Watch, shape(1, 16_000)),
         (
@@ -66,7 +70,7 @@ fn cases(options: &Options) -> Vec<Case> {
         (Job::Churn, shape(200, 80)),
     ];
     if options.quick {
-        jobs = [0, 3, 4].map(|index| jobs[index]).into();
+        jobs = [0, 4, 5].map(|index| jobs[index]).into();
     }
     let both =
         |(job, shape)| [Caller::Root, Caller::User].map(|caller| Case { job, shape, caller });
@@ -82,6 +86,7 @@ impl Case {
     fn name(self) -> String {
         let what = match self.job {
             Job::Watch => "top -H".into(),
+            Job::WatchRestless => "top -H, restless".into(),
             Job::Keys => "top -H -d0".into(),
             Job::Pgrep(arguments, ..) => format!("pgrep {}", arguments.join(" ")),
             Job::Churn => "top -H with churn".into(),
@@ -174,18 +179,37 @@ pub fn run(options: &Options) -> Result<Report> {
         if on_one_crowd[0].job == Job::Churn && !std::mem::replace(&mut is_churning, true) {
             start_churn(&namespace, &mut lock)?;
         }
-        let _crowd = crowd::start(&namespace, &mut lock, on_one_crowd[0].shape, &progress)?;
+        let crowd = crowd::start(&namespace, &mut lock, on_one_crowd[0].shape, &progress)?;
         for &case in on_one_crowd {
             progress.show(&case.to_string());
-            report.comparisons.extend(
-                case.caller
-                    .run(|| bench.measure(case))
-                    .with_context(|| case.to_string())?,
-            );
+            let measure = || case.caller.run(|| bench.measure(case));
+            let measured = if case.job == Job::WatchRestless {
+                stirring(crowd.stirrer(), measure)
+            } else {
+                measure()
+            };
+            report
+                .comparisons
+                .extend(measured.with_context(|| case.to_string())?);
             progress.advance();
         }
     }
     Ok(report)
+}
+
+/// Calls `stir` five times a second, for as long as `body` takes.
+fn stirring<T>(stir: impl Fn() + Send, body: impl FnOnce() -> T) -> T {
+    std::thread::scope(|scope| {
+        let (_running, over) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while over.recv_timeout(Duration::from_millis(200))
+                == Err(mpsc::RecvTimeoutError::Timeout)
+            {
+                stir();
+            }
+        });
+        body()
+    })
 }
 
 impl Bench {
@@ -203,7 +227,7 @@ impl Bench {
 
     fn measure(&self, case: Case) -> Result<Vec<Comparison>> {
         Ok(match case.job {
-            Job::Watch => self.watch(case)?,
+            Job::Watch | Job::WatchRestless => self.watch(case)?,
             Job::Keys => {
                 let delays = screens::key_delays_ms(&self.tops(&["-H", "-d0"])[0])?;
                 vec![case.comparison(

@@ -197,7 +197,7 @@ impl Survey {
 pub fn nearest(origin: &Origin) -> Option<Limit> {
     let census = Census {
         origin,
-        processes: &origin.scan(COUNTED).run().ok()?,
+        processes: &origin.scan(COUNTED).cores(1).run().ok()?,
         victim: None,
     };
     let mut survey = Survey::of_tasks(census, &Hierarchy::read(origin, None)).ok()?;

@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 use throng_scan::{Fields, Task, Ticks};
 
-use crate::columns::{Command, sources};
+use crate::columns::Command;
 use crate::locale::{self, Charset};
 use crate::origin::{self, Origin};
 use crate::signal::Target;
@@ -141,7 +141,7 @@ fn now() -> Ticks {
 
 fn needs(command: Command) -> Fields {
     match command {
-        Command::Arguments => sources::BARE_ARGUMENTS.fields,
+        Command::Arguments => Fields::CMDLINE,
         _ => Fields::NAME,
     }
 }

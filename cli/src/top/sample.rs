@@ -1,5 +1,6 @@
 //! Taking frames.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use throng_scan::{Fields, Pid, Scope, Snapshot, State, Subject, Task, Ticks};
@@ -66,7 +67,7 @@ impl Counts {
 }
 
 pub struct Frame {
-    pub snapshot: Snapshot,
+    pub snapshot: Arc<Snapshot>,
     pub context: Context,
     /// What was asked for.
     pub fields: Fields,
@@ -134,6 +135,8 @@ pub struct Sampler {
     processes: History,
     threads: History,
     cpu_ticks: Vec<Cpu<u64>>,
+    /// Of the last scan that had threads.
+    with_threads: Option<Arc<Snapshot>>,
     thread_counts: Counts,
     nearest_limit: Option<Limit>,
     counting_threads: Chore,
@@ -151,6 +154,7 @@ impl Sampler {
             processes: History::default(),
             threads: History::default(),
             cpu_ticks: Vec::new(),
+            with_threads: None,
             thread_counts: Counts::default(),
             nearest_limit: None,
             counting_threads: Chore::default(),
@@ -160,7 +164,8 @@ impl Sampler {
 
     pub fn take(&mut self, wants: Wants) -> Result<Frame, throng_scan::Error> {
         let has_threads = self.counting_threads.is_wanted(wants.threads);
-        let mut scan = self.origin.scan(wants.fields | ALWAYS);
+        // Nobody waits for a frame, and a second core would cost a third more CPU time.
+        let mut scan = self.origin.scan(wants.fields | ALWAYS).cores(1);
         if has_threads {
             scan = scan.scope(Scope::ProcessesAndThreads);
         }
@@ -169,7 +174,10 @@ impl Sampler {
         }
         let machine = Machine::read(&self.origin, &mut self.cpu_ticks);
         let began = Instant::now();
-        let snapshot = scan.run()?;
+        let snapshot = Arc::new(match &self.with_threads {
+            Some(earlier) => scan.run_after(earlier)?,
+            None => scan.run()?,
+        });
         let took = began.elapsed();
 
         let (mut processes, mut threads, mut all_threads) =
@@ -197,7 +205,7 @@ impl Sampler {
         if has_threads {
             self.threads
                 .measure(sample(thread_marks), self.shortest, &mut percents);
-            self.thread_counts = threads;
+            (self.with_threads, self.thread_counts) = (Some(snapshot.clone()), threads);
             self.counting_threads.did(began);
         } else {
             threads = Counts {

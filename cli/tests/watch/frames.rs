@@ -16,6 +16,7 @@ on_both_readers!(
     time_used_before_the_interval_does_not_count,
     exec_changes_the_name_and_the_arguments,
     an_heir_to_a_pid_inherits_no_time,
+    changes_to_a_process_that_was_idle_show,
     a_thread_in_d_under_a_sleeping_leader_is_counted,
     a_leak_is_one_group_with_its_rate_and_pools_are_not_growing,
     users_and_cgroups_are_groups,
@@ -126,6 +127,24 @@ fn an_heir_to_a_pid_inherits_no_time(stage: &Stage) {
         heir["pcpu"].as_f64().unwrap() < 2.0 && heir["time"].as_f64().unwrap() < 0.02,
         "{heir}"
     );
+}
+
+fn changes_to_a_process_that_was_idle_show(stage: &Stage) {
+    let pid = stage.zoo(&["threads"]).pid("threads");
+    let mut frames = Frames::start(stage.line(&format!("top --json -H -d0.02 -o -PID -p {pid}")));
+    let first = frames.next()["tasks"].clone();
+    for _ in 0..12 {
+        assert_eq!(frames.next()["tasks"], first);
+    }
+    let last = first[6]["tid"].to_string();
+    let renice = Command::new("renice").args(["17", &last]).output().unwrap();
+    assert!(renice.status.success());
+    frames.row_when(pid, |row| row["nice"] == 17);
+    stage.line("pkill -STOP -x threads").listing();
+    frames.row_when(pid, |row| row["state"] == "T");
+    // A frame may have caught it halfway.
+    frames.next();
+    assert_eq!(frames.next()["threads"]["stopped"], 7);
 }
 
 fn a_thread_in_d_under_a_sleeping_leader_is_counted(stage: &Stage) {

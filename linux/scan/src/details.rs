@@ -8,7 +8,7 @@ use crate::bpf::{self, Kernel};
 use crate::files::{FileReader, Found, NEVER_BLOCKS, Root, TAKES_MEMORY_LOCK};
 use crate::guard::{self, Job, Outcome};
 use crate::snapshot::{Place, Table};
-use crate::{Error, Scope, packed, workers};
+use crate::{Error, Scope, packed};
 
 /// The fields of an address space: one value for all of a process's threads, and none for a
 /// kernel thread or a zombie.
@@ -60,7 +60,7 @@ pub(crate) fn add(
 
     let mut cmdlines = Vec::new();
     if let Some(kernel) = kernel.filter(|_| shared.contains(Fields::CMDLINE)) {
-        cmdlines = bpf::read_cmdlines(kernel, table, &owners)?;
+        cmdlines = bpf::read_cmdlines(kernel, table, &owners, root.cores)?;
         let layer = owner_of
             .iter()
             .map(|owner| owner.and_then(|owner| cmdlines[owner as usize]));
@@ -170,7 +170,7 @@ pub(crate) fn read(
         requests: requests.clone(),
         caution: Caution::None,
     };
-    let mut outcomes = guard::run(job, workers::count(requests.len(), SHARE), &mut table.pages)?;
+    let mut outcomes = guard::run(job, root.workers(requests.len(), SHARE), &mut table.pages)?;
 
     if let Some((index, row)) = own {
         outcomes[index] = Outcome::Read(row);

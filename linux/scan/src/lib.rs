@@ -46,6 +46,7 @@ mod error;
 mod files;
 mod guard;
 mod host;
+mod idle;
 mod packed;
 mod pages;
 mod scan;

@@ -8,7 +8,7 @@ use throng_procfs::{Fields, Pid, Task, Tid};
 use crate::choice::{self, Choice, Reader};
 use crate::details::{self, MEMORY_BACKED};
 use crate::files::Root;
-use crate::snapshot::{Place, Snapshot};
+use crate::snapshot::{Place, Snapshot, Table};
 use crate::{Error, Host, bpf, census};
 
 /// Which records a scan makes.
@@ -40,9 +40,9 @@ impl Scope {
         }
     }
 
-    /// Whether the leader of this many threads has a thread's record after its process's.
-    pub(crate) fn repeats_leader(self, threads: usize) -> bool {
-        self == Self::ProcessesAndThreads && threads > 1
+    /// Whether the leader of several threads has a thread's record after its process's.
+    pub(crate) fn repeats_leader(self) -> bool {
+        self == Self::ProcessesAndThreads
     }
 
     pub(crate) fn has_threads(self) -> bool {
@@ -60,12 +60,14 @@ pub struct Scan {
     pub(crate) pids: Option<Vec<Pid>>,
     directory: PathBuf,
     pub(crate) reader: Option<Reader>,
+    cores: usize,
 }
 
 type Filter<'a> = &'a mut dyn FnMut(&Task<'_>) -> bool;
 
 impl Scan {
-    /// Asks for `fields` of every process. A record's IDs are always filled.
+    /// Asks for `fields` of every process. A record's IDs are always filled, and one that has no
+    /// arguments to give has its name and state instead.
     pub fn new(fields: Fields) -> Self {
         Self {
             fields,
@@ -73,6 +75,7 @@ impl Scan {
             pids: None,
             directory: "/proc".into(),
             reader: None,
+            cores: usize::MAX,
         }
     }
 
@@ -105,13 +108,19 @@ impl Scan {
         self
     }
 
+    /// Works on at most this many cores. One takes the longest, and the least CPU time.
+    pub fn cores(mut self, cores: usize) -> Self {
+        self.cores = cores.max(1);
+        self
+    }
+
     /// Says which reader a run would use now, and why. To be sure, it loads the BPF reader
     /// unless the other is forced.
     ///
     /// # Errors
     /// As for [`run`](Self::run).
     pub fn choice(&self) -> Result<Choice, Error> {
-        choice::explain(self, &Root::open(&self.directory)?, self.fields)
+        choice::explain(self, &Root::open(&self.directory, self.cores)?, self.fields)
     }
 
     /// Takes the snapshot.
@@ -119,7 +128,17 @@ impl Scan {
     /// # Errors
     /// The directory cannot be read or is no procfs, or a forced reader cannot be used.
     pub fn run(&self) -> Result<Snapshot, Error> {
-        self.take(None)
+        self.take(None, None)
+    }
+
+    /// Takes the next of a series of snapshots. Through `/proc`, a process that has not run since `earlier` has
+    /// only its leader read, and its other threads are copied from there. What another process changes about
+    /// those, such as a nice value, shows within ten snapshots.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn run_after(&self, earlier: &Snapshot) -> Result<Snapshot, Error> {
+        self.take(None, Some(&earlier.table))
     }
 
     /// Takes a snapshot of the tasks that `keep` accepts, and reads little of the others. `keep`
@@ -132,20 +151,32 @@ impl Scan {
         needs: Fields,
         mut keep: impl FnMut(&Task<'_>) -> bool,
     ) -> Result<Snapshot, Error> {
-        self.take(Some((needs, &mut keep)))
+        self.take(Some((needs, &mut keep)), None)
     }
 
-    fn take(&self, filter: Option<(Fields, Filter<'_>)>) -> Result<Snapshot, Error> {
-        let root = Arc::new(Root::open(&self.directory)?);
+    fn take(
+        &self,
+        filter: Option<(Fields, Filter<'_>)>,
+        earlier: Option<&Table>,
+    ) -> Result<Snapshot, Error> {
+        let root = Arc::new(Root::open(&self.directory, self.cores)?);
         let needs = filter.as_ref().map(|(needs, _)| *needs);
         let mut wanted = (self.fields | needs.unwrap_or_default()) & Fields::all();
+        let is_arguments_only =
+            wanted == Fields::CMDLINE && self.scope == Scope::Processes && root.is_live();
+        if wanted.contains(Fields::CMDLINE) {
+            wanted |= census::STAND_IN;
+        }
         if wanted.intersects(MEMORY_BACKED) {
             wanted |= Fields::VIRTUAL_SIZE;
         }
         let caller = root.caller();
 
         let by_bpf = choice::with_bpf(self, &root, wanted, |kernel, tasks| {
-            Ok((bpf::census(kernel, self, wanted, tasks)?, kernel.clone()))
+            Ok((
+                bpf::census(kernel, self, wanted, tasks, self.cores)?,
+                kernel.clone(),
+            ))
         })?;
         let (mut table, mut known, kernel) = match by_bpf {
             Some((
@@ -160,9 +191,16 @@ impl Scan {
                 details::correct(&mut table, &root, doubts)?;
                 (table, fields, Some(kernel))
             }
+            None if is_arguments_only => {
+                (census::take_arguments(&root, self, caller)?, wanted, None)
+            }
             None => {
                 let first = self.census_fields(wanted, needs);
-                (census::take(&root, self, first, caller)?, first, None)
+                (
+                    census::take(&root, self, first, caller, earlier)?,
+                    first,
+                    None,
+                )
             }
         };
         census::drop_helpers(&mut table, self.scope);

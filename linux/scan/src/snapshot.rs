@@ -4,6 +4,7 @@ use std::fmt;
 
 use throng_procfs::{Fields, Pid, State, Subject, Task, Tid};
 
+use crate::idle::Memo;
 use crate::pages::{Pages, RowId};
 use crate::{Host, Reader, bpf, packed};
 
@@ -127,6 +128,7 @@ pub(crate) struct Table {
     pub memory_fields: Fields,
     pub caller: Option<Caller>,
     pub stuck: Vec<Pid>,
+    pub memo: Memo,
 }
 
 impl Table {

@@ -25,7 +25,7 @@ pub(super) fn check(root: &Root) -> Result<(), Refusal> {
     }
 
     let path = root.path();
-    if !root.is_live() || !has_own_numbers(root) {
+    if !root.is_live() || !root.has_own_numbers() {
         return Err(format!("{path:?} is not the procfs of this PID namespace").into());
     }
     let user_namespace = rustix::fs::statat(root, "self/ns/user", AtFlags::empty());
@@ -52,15 +52,6 @@ pub(super) fn check(root: &Root) -> Result<(), Refusal> {
         return Err(format!("{path:?} hides some processes from this user").into());
     }
     Ok(())
-}
-
-/// `NSpid` has one number for each namespace from the procfs's down to the caller's.
-fn has_own_numbers(root: &Root) -> bool {
-    root.text("self/status").is_some_and(|text| {
-        let mut lines = text.split(|&byte| byte == b'\n');
-        let numbers = lines.find_map(|line| line.strip_prefix(b"NSpid:"));
-        numbers.is_none_or(|numbers| !numbers.trim_ascii().contains(&b'\t'))
-    })
 }
 
 /// Whether an AppArmor, SELinux or Smack label puts limits on its holder.

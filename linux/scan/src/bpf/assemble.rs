@@ -90,7 +90,7 @@ pub(super) fn assemble(
                 has_memory: !thread.has_exited && speaker.has_pages == Some(true),
             }
         }));
-        if scan.scope.repeats_leader(listed.len()) {
+        if scan.scope.repeats_leader() && listed.len() > 1 {
             let place = Place::thread(leader.pid, leader.tid);
             entries.insert(
                 first + 1,

@@ -70,6 +70,7 @@ pub(crate) fn read(
     kernel: &Arc<Kernel>,
     table: &mut Table,
     indices: &[u32],
+    cores: usize,
 ) -> Result<Vec<Option<RowId>>, Error> {
     let tasks = indices
         .iter()
@@ -78,7 +79,11 @@ pub(crate) fn read(
         kernel: kernel.clone(),
         tasks: tasks.collect(),
     };
-    let outcomes = guard::run(job, workers::count(indices.len(), SHARE), &mut table.pages)?;
+    let outcomes = guard::run(
+        job,
+        workers::count(indices.len(), SHARE).min(cores),
+        &mut table.pages,
+    )?;
 
     let mut rows = vec![None; indices.len()];
     for (outcome, rows) in outcomes.into_iter().zip(rows.chunks_mut(BATCH)) {

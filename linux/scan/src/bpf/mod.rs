@@ -65,9 +65,10 @@ pub(crate) fn census(
     scan: &Scan,
     fields: Fields,
     tasks: usize,
+    cores: usize,
 ) -> Result<Census, Refusal> {
     let layout = Layout::new(kernel, fields, scan.scope)?;
-    let workers = workers::count(tasks, walk::SHARE);
+    let workers = workers::count(tasks, walk::SHARE).min(cores);
     let load = || Walk::load(kernel, &layout, workers);
     let walk = if fields.contains(Fields::CMDLINE) && workers > 1 {
         workers::beside(load, || {

@@ -40,7 +40,7 @@ impl Root {
         } else {
             0
         };
-        let listed = match workers::count(crowd, LISTING_SHARE) {
+        let listed = match self.workers(crowd, LISTING_SHARE) {
             1 => self
                 .reopen()
                 .and_then(|root| numbers(&root, &mut buffer, |pid| pids.push(Pid(pid))).map(drop)),

@@ -41,6 +41,8 @@ pub(crate) struct Root {
     fd: OwnedFd,
     path: PathBuf,
     pub(super) kind: Kind,
+    /// The most that may work on it.
+    pub cores: usize,
 }
 
 impl AsFd for Root {
@@ -50,7 +52,7 @@ impl AsFd for Root {
 }
 
 impl Root {
-    pub fn open(path: &Path) -> Result<Self, Error> {
+    pub fn open(path: &Path, cores: usize) -> Result<Self, Error> {
         let failed = |errno: Errno| Error::Read {
             path: path.into(),
             source: errno.into(),
@@ -65,7 +67,13 @@ impl Root {
             fd,
             path: path.into(),
             kind,
+            cores,
         })
+    }
+
+    /// How many workers `items` deserve, if it takes `share` of them to pay for starting one.
+    pub fn workers(&self, items: usize, share: usize) -> usize {
+        crate::workers::count(items, share).min(self.cores)
     }
 
     /// Whether the tasks here are the running kernel's.
@@ -105,6 +113,16 @@ impl Root {
         let (pid, tid) = link.to_str().ok()?.split_once("/task/")?;
         self.is_live()
             .then_some((Pid(pid.parse().ok()?), Tid(tid.parse().ok()?)))
+    }
+
+    /// Whether its numbers are those of the caller's system calls. `NSpid` has one for each namespace
+    /// from the procfs's down to the caller's.
+    pub fn has_own_numbers(&self) -> bool {
+        self.text("self/status").is_some_and(|text| {
+            let mut lines = text.split(|&byte| byte == b'\n');
+            let numbers = lines.find_map(|line| line.strip_prefix(b"NSpid:"));
+            numbers.is_none_or(|numbers| !numbers.trim_ascii().contains(&b'\t'))
+        })
     }
 
     pub fn caller(&self) -> Option<Caller> {
