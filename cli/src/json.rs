@@ -4,6 +4,9 @@ use std::io::Write;
 
 use crate::text::push_number;
 
+/// Tools that keep numbers as doubles round those beyond this.
+pub const MOST_EXACT: u64 = 1 << 53;
+
 /// An object whose members are being written. Keys need no escaping.
 pub struct Object<'a> {
     out: &'a mut Vec<u8>,
@@ -26,6 +29,7 @@ fn push_object(out: &mut Vec<u8>, fill: impl FnOnce(&mut Object<'_>)) {
 }
 
 impl Object<'_> {
+    #[inline(always)]
     fn key(&mut self, key: &str) -> &mut Vec<u8> {
         let is_first = std::mem::take(&mut self.is_empty);
         self.out
@@ -40,8 +44,24 @@ impl Object<'_> {
         self
     }
 
+    #[inline]
     pub fn number(&mut self, key: &str, number: impl itoa::Integer) -> &mut Self {
         push_number(self.key(key), number);
+        self
+    }
+
+    /// As a string, if a tool could round it.
+    #[inline]
+    pub fn exact(&mut self, key: &str, number: impl itoa::Integer + Into<i128>) -> &mut Self {
+        if number.into().unsigned_abs() <= MOST_EXACT.into() {
+            self.number(key, number)
+        } else {
+            self.text(key, itoa::Buffer::new().format(number))
+        }
+    }
+
+    pub fn hexadecimal(&mut self, key: &str, bytes: &[u8]) -> &mut Self {
+        push_hexadecimal(bytes, self.key(key));
         self
     }
 
@@ -65,6 +85,13 @@ impl Object<'_> {
     pub fn flag(&mut self, key: &str, holds: bool) -> &mut Self {
         drop(write!(self.key(key), "{holds}"));
         self
+    }
+
+    pub fn flag_or_null(&mut self, key: &str, holds: Option<bool>) -> &mut Self {
+        match holds {
+            Some(holds) => self.flag(key, holds),
+            None => self.null(key),
+        }
     }
 
     pub fn text(&mut self, key: &str, text: impl AsRef<[u8]>) -> &mut Self {
@@ -149,8 +176,18 @@ pub fn push_text(key: &str, text: &[u8], out: &mut Vec<u8>) {
     }
     out.push(b'"');
     if !is_whole {
-        drop(write!(out, ",\"{key}_hex\":\""));
-        text.iter().for_each(|byte| drop(write!(out, "{byte:02x}")));
-        out.push(b'"');
+        drop(write!(out, ",\"{key}_hex\":"));
+        push_hexadecimal(text, out);
     }
+}
+
+fn push_hexadecimal(bytes: &[u8], out: &mut Vec<u8>) {
+    let digit = |number: u8| b"0123456789abcdef"[usize::from(number)];
+    out.push(b'"');
+    out.extend(
+        bytes
+            .iter()
+            .flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]),
+    );
+    out.push(b'"');
 }

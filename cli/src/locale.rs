@@ -2,9 +2,11 @@
 //! so the answers agree on any host.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint};
 use std::mem::MaybeUninit;
 use std::ptr;
+use std::sync::OnceLock;
 
 use crate::text::quote;
 
@@ -96,6 +98,20 @@ pub enum Accounts {
     Groups,
 }
 
+/// The accounts of another host.
+#[derive(Clone, Debug)]
+pub struct Names {
+    pub users: BTreeMap<u32, Vec<u8>>,
+    pub groups: BTreeMap<u32, Vec<u8>>,
+}
+
+static ADOPTED_NAMES: OnceLock<&Names> = OnceLock::new();
+
+/// From now on these are the only accounts.
+pub fn adopt_names(names: &'static Names) {
+    ADOPTED_NAMES.get_or_init(|| names);
+}
+
 type Lookup<K, T> = unsafe extern "C" fn(K, *mut T, *mut c_char, usize, *mut *mut T) -> c_int;
 
 /// Runs `getpwuid_r` or one of its kin, and passes the entry to `read` while its strings last.
@@ -128,7 +144,20 @@ unsafe fn look_up<K: Copy, T, R>(
 }
 
 impl Accounts {
+    fn adopted(self) -> Option<&'static BTreeMap<u32, Vec<u8>>> {
+        ADOPTED_NAMES.get().map(|names| {
+            if self == Self::Users {
+                &names.users
+            } else {
+                &names.groups
+            }
+        })
+    }
+
     pub fn name_of(self, id: u32) -> Option<Vec<u8>> {
+        if let Some(names) = self.adopted() {
+            return names.get(&id).cloned();
+        }
         // SAFETY: any number is a valid key, and an entry's name is a string.
         unsafe {
             let copy = |name| CStr::from_ptr(name).to_bytes().to_vec();
@@ -154,6 +183,12 @@ impl Accounts {
     }
 
     pub fn id_of(self, name: &[u8]) -> Option<u32> {
+        if let Some(names) = self.adopted() {
+            return names
+                .iter()
+                .find(|entry| entry.1 == name)
+                .map(|entry| *entry.0);
+        }
         let name = CString::new(name).ok()?;
         // SAFETY: the key is a string that outlives the call.
         unsafe {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, PoisonError};
@@ -26,14 +27,18 @@ const MOST_WORKERS: usize = 4;
 /// The most that anyone may ask for by default.
 const PIPE_BYTES: usize = 1 << 20;
 
-pub fn write(mut bytes: &[u8]) -> Result<(), Failure> {
+pub fn write(bytes: &[u8]) -> Result<(), Failure> {
+    write_to(stdout(), bytes)
+}
+
+pub fn write_to(file: BorrowedFd<'_>, mut bytes: &[u8]) -> Result<(), Failure> {
     while !bytes.is_empty() {
-        match rustix::io::write(stdout(), bytes) {
+        match rustix::io::write(file, bytes) {
             Ok(written) => bytes = &bytes[written..],
             Err(Errno::INTR) => {}
             // Another program has left the descriptor non-blocking.
             Err(Errno::AGAIN) => {
-                let _ = rustix::event::poll(&mut [PollFd::new(&stdout(), PollFlags::OUT)], None);
+                let _ = rustix::event::poll(&mut [PollFd::new(&file, PollFlags::OUT)], None);
             }
             Err(Errno::PIPE) => return Err(Failure::ClosedPipe),
             Err(errno) => {
@@ -59,16 +64,27 @@ struct Queue {
     failure: Option<Failure>,
 }
 
+pub fn write_rows<F>(count: usize, formatter: impl Fn() -> F + Sync) -> Result<(), Failure>
+where
+    F: FnMut(Range<usize>, &mut Vec<u8>),
+{
+    write_rows_to(stdout(), count, formatter)
+}
+
 /// Writes rows `0..count` in order. Each worker makes one formatter, and gives it batches of rows
 /// to append to a buffer. Whoever completes the batch whose turn it is writes it, and any that
 /// follow, while the others go on formatting.
-pub fn write_rows<F>(count: usize, formatter: impl Fn() -> F + Sync) -> Result<(), Failure>
+pub fn write_rows_to<F>(
+    file: BorrowedFd<'_>,
+    count: usize,
+    formatter: impl Fn() -> F + Sync,
+) -> Result<(), Failure>
 where
     F: FnMut(Range<usize>, &mut Vec<u8>),
 {
     if count >= SHARE {
         // A pipe's usual 64 KiB would have writer and reader wake each other for every batch.
-        let _ = rustix::pipe::fcntl_setpipe_size(stdout(), PIPE_BYTES);
+        let _ = rustix::pipe::fcntl_setpipe_size(file, PIPE_BYTES);
     }
     let next = AtomicUsize::new(0);
     let (queue, turn_passed) = (Mutex::new(Queue::default()), Condvar::new());
@@ -90,7 +106,7 @@ where
                 && let Some(text) = queue.ready.remove(&turn)
             {
                 drop(queue);
-                let result = write(&text);
+                let result = write_to(file, &text);
                 queue = lock();
                 match result {
                     Ok(()) => queue.turn += 1,

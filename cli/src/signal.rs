@@ -92,8 +92,11 @@ struct Sender {
 impl Target {
     /// Whichever process has the number now. `ESRCH` says that none has.
     pub fn hold(origin: &Origin, pid: Pid) -> Result<Self, Errno> {
-        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-        match rustix::fs::open(origin.root().join(pid.to_string()), flags, Mode::empty()) {
+        let (root, flags) = (
+            origin.root().ok_or(Errno::SRCH)?,
+            OFlags::DIRECTORY | OFlags::CLOEXEC,
+        );
+        match rustix::fs::open(root.join(pid.to_string()), flags, Mode::empty()) {
             Ok(directory) => Ok(Self { directory, pid }),
             Err(Errno::NOENT) => Err(Errno::SRCH),
             Err(errno) => Err(errno),

@@ -7,21 +7,24 @@ use std::fmt::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use throng_scan::{Fields, Pid, Scope, Snapshot, State, Task};
+use throng_scan::{Fields, Pid, Scan, Scope, Snapshot, State, Task};
 
 use crate::columns::cgroup;
 use crate::locale::{self, Charset};
-use crate::origin::{self, Origin};
+use crate::origin::{self, Choice};
+use crate::recording::Stayers;
 use crate::text::{clean, counted};
 use crate::{Failure, arguments, json, output};
 
 /// A group's threads that are listed without `--all`.
 const MOST_SHOWN: usize = 10;
 
-const IDENTITY: Fields = Fields::STATE
+pub const USUAL_DELAY: Duration = Duration::from_secs(1);
+
+pub const IDENTITY: Fields = Fields::STATE
     .union(Fields::START_TIME)
     .union(Fields::SWITCHES);
-const EVIDENCE: Fields = IDENTITY
+pub const EVIDENCE: Fields = IDENTITY
     .union(Fields::NAME)
     .union(Fields::FLAGS)
     .union(Fields::CGROUP)
@@ -33,9 +36,9 @@ const EVIDENCE: Fields = IDENTITY
 #[derive(clap::Parser)]
 #[command(bin_name = "throng stuck")]
 struct Options {
-    /// The time between the samples
-    #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = arguments::seconds)]
-    delay: Duration,
+    /// The time between the samples: 1 by default
+    #[arg(short, long, value_name = "SECONDS", value_parser = arguments::seconds)]
+    delay: Option<Duration>,
     /// List every thread, and not ten of each group
     #[arg(short, long)]
     all: bool,
@@ -43,7 +46,7 @@ struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    origin: Origin,
+    origin: Choice,
 }
 
 struct Waiter<'a> {
@@ -59,43 +62,69 @@ type Group<'a> = (Vec<String>, Vec<Waiter<'a>>);
 pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     let charset = locale::adopt();
     let options: Options = arguments::parse(words, 2);
-    let origin = &options.origin;
-    let sample = |scan: throng_scan::Scan| {
-        (scan.scope(Scope::Threads))
-            .run_where(Fields::STATE, |task| task.state == State::UNINTERRUPTIBLE)
-    };
+    let origin = options.origin.open()?;
     let first = sample(origin.scan(IDENTITY))?;
     let pids: Vec<_> = first.iter().map(|task| task.pid).collect();
-    if !first.is_empty() {
-        std::thread::sleep(options.delay);
+    let recorded = origin.recording().map(|recording| &recording.facts);
+    let delay = recorded.map_or(options.delay.unwrap_or(USUAL_DELAY), |facts| facts.watched);
+    if options.delay.is_some_and(|wanted| wanted != delay) {
+        crate::warn(format_args!(
+            "-d is ignored: the snapshot's samples are {delay:?} apart"
+        ));
+    }
+    if !first.is_empty() && recorded.is_none() {
+        std::thread::sleep(delay);
     }
     let second = sample(origin.scan(EVIDENCE).pids(pids.iter().copied()))?;
     let processes = origin.scan(Fields::NAME).pids(pids).run()?;
     origin::warn_of_stuck(&second);
 
-    let groups = group(&first, &second, &processes);
+    let stayers = recorded.map_or_else(
+        || stayers(first.iter(), &second),
+        |facts| facts.stuck.clone(),
+    );
+    let groups = group(&stayers, &second, &processes);
     if options.json {
         output::write(&as_json(&groups))?;
         return Ok(ExitCode::SUCCESS);
     }
-    output::say(&as_text(&groups, &options, charset))
+    output::say(&as_text(&groups, &options, delay, charset))
 }
 
-/// The largest group comes first.
-fn group<'a>(first: &Snapshot, second: &'a Snapshot, processes: &'a Snapshot) -> Vec<Group<'a>> {
+/// The threads that are in state D now.
+pub fn sample(scan: Scan) -> Result<Snapshot, throng_scan::Error> {
+    (scan.scope(Scope::Threads))
+        .run_where(Fields::STATE, |task| task.state == State::UNINTERRUPTIBLE)
+}
+
+/// The threads that are in both samples. Each has [`IDENTITY`].
+pub fn stayers<'a>(first: impl Iterator<Item = Task<'a>>, second: &Snapshot) -> Stayers {
     let switches = |task: &Task<'_>| {
         task.fields
             .contains(Fields::SWITCHES)
             .then_some(task.switches)
     };
     let earlier: HashMap<_, _> = first
-        .iter()
         .map(|task| ((task.tid, task.started), switches(&task)))
         .collect();
+    let stayer = |task: Task<'_>| {
+        let before = earlier.get(&(task.tid, task.started))?;
+        Some((
+            task.tid,
+            before
+                .zip(switches(&task))
+                .map(|(before, now)| before != now),
+        ))
+    };
+    second.iter().filter_map(stayer).collect()
+}
+
+/// The largest group comes first.
+fn group<'a>(stayers: &Stayers, second: &'a Snapshot, processes: &'a Snapshot) -> Vec<Group<'a>> {
     let names: HashMap<Pid, _> = processes.iter().map(|task| (task.pid, task.name)).collect();
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for task in second.iter() {
-        let Some(before) = earlier.get(&(task.tid, task.started)) else {
+        let Some(&has_run) = stayers.get(&task.tid) else {
             continue;
         };
         let mut place = stack(&task);
@@ -106,9 +135,7 @@ fn group<'a>(first: &Snapshot, second: &'a Snapshot, processes: &'a Snapshot) ->
         groups.entry(place).or_default().push(Waiter {
             task,
             process: names.get(&task.pid).unwrap_or(&task.name),
-            has_run: before
-                .zip(switches(&task))
-                .map(|(before, now)| before != now),
+            has_run,
         });
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
@@ -164,10 +191,7 @@ fn as_json(groups: &[Group<'_>]) -> Vec<u8> {
                 object.text("process", process).text("thread", task.name);
                 object.text_or_null("syscall", system_call(task));
                 object.text_or_null("cgroup", cgroup::main_path(task.cgroup));
-                match has_run {
-                    Some(has_run) => object.flag("ran", *has_run),
-                    None => object.null("ran"),
-                };
+                object.flag_or_null("ran", *has_run);
                 object
                     .text_or_null("wchan", wait_channel(task))
                     .strings("stack", stack(task));
@@ -177,7 +201,7 @@ fn as_json(groups: &[Group<'_>]) -> Vec<u8> {
     out
 }
 
-fn as_text(groups: &[Group<'_>], options: &Options, charset: Charset) -> String {
+fn as_text(groups: &[Group<'_>], options: &Options, delay: Duration, charset: Charset) -> String {
     let waiters = || groups.iter().flat_map(|(_, waiters)| waiters);
     if groups.is_empty() {
         return "No thread stays in state D.\n".into();
@@ -185,7 +209,7 @@ fn as_text(groups: &[Group<'_>], options: &Options, charset: Charset) -> String 
     let mut out = format!(
         "{} in state D in two samples, {:?} apart.\n",
         counted(waiters().count(), "thread"),
-        options.delay
+        delay
     );
     for (place, waiters) in groups {
         let innermost = place

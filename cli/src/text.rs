@@ -7,6 +7,12 @@ pub fn quote(word: &[u8]) -> String {
     format!("{:?}", String::from_utf8_lossy(word))
 }
 
+/// The numbers in a text that has a space between them.
+pub fn numbers(text: &[u8]) -> impl Iterator<Item = u32> {
+    let words = str::from_utf8(text).unwrap_or_default().split(' ');
+    words.filter_map(|word| word.parse().ok())
+}
+
 pub fn push_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }

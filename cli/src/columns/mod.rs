@@ -9,7 +9,6 @@ pub mod cgroup;
 mod printer;
 pub mod sources;
 mod table;
-pub mod terminal;
 mod value;
 
 use std::sync::OnceLock;
@@ -18,6 +17,9 @@ use std::time::{Duration, SystemTime};
 use throng_scan::{Fields, Host, Task, Ticks};
 
 use crate::locale::Charset;
+use crate::origin::Origin;
+use crate::recording::NumaRun;
+use crate::terminal::Devices;
 pub use printer::Printer;
 pub use value::{Command, Value};
 
@@ -110,21 +112,17 @@ pub struct Context {
     pub host: Host,
     pub modifiers: Modifiers,
     pub charset: Charset,
-    pub devices: terminal::Devices,
+    pub devices: Devices,
+    pub origin: Origin,
     /// The Unix times of boot and of the scan.
     booted: i64,
     pub now: i64,
     uptime: Ticks,
-    numa_nodes: OnceLock<Vec<(u32, std::ops::RangeInclusive<u32>)>>,
+    numa_nodes: OnceLock<Vec<NumaRun>>,
 }
 
 impl Context {
-    pub fn new(
-        host: &Host,
-        modifiers: Modifiers,
-        charset: Charset,
-        devices: terminal::Devices,
-    ) -> Self {
+    pub fn new(origin: &Origin, host: &Host, modifiers: Modifiers, charset: Charset) -> Self {
         let unix = |time: SystemTime| {
             time.duration_since(SystemTime::UNIX_EPOCH)
                 .unwrap_or(Duration::ZERO)
@@ -134,7 +132,8 @@ impl Context {
             host: host.clone(),
             modifiers,
             charset,
-            devices,
+            devices: origin.devices(),
+            origin: origin.clone(),
             booted: unix(host.booted),
             now: unix(host.booted + host.uptime),
             uptime: host.age(Ticks(0)),
@@ -160,35 +159,10 @@ impl Context {
     }
 
     fn numa_node(&self, cpu: u32) -> Option<u32> {
-        let nodes = self
-            .numa_nodes
-            .get_or_init(|| numa_nodes().unwrap_or_default());
+        let nodes = self.numa_nodes.get_or_init(|| self.origin.numa_nodes());
         nodes
             .iter()
             .find(|(_, cpus)| cpus.contains(&cpu))
             .map(|&(node, _)| node)
     }
-}
-
-/// Each run of CPUs, with its NUMA node.
-fn numa_nodes() -> Option<Vec<(u32, std::ops::RangeInclusive<u32>)>> {
-    let mut nodes = Vec::new();
-    for entry in std::fs::read_dir("/sys/devices/system/node")
-        .ok()?
-        .flatten()
-    {
-        let name = entry.file_name();
-        let Some(node) = name
-            .to_str()
-            .and_then(|name| name.strip_prefix("node")?.parse().ok())
-        else {
-            continue;
-        };
-        let list = std::fs::read_to_string(entry.path().join("cpulist")).ok()?;
-        nodes.extend(list.trim().split(',').filter_map(|run| {
-            let (first, last) = run.split_once('-').unwrap_or((run, run));
-            Some((node, first.parse().ok()?..=last.parse().ok()?))
-        }));
-    }
-    Some(nodes)
 }

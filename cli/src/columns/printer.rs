@@ -69,8 +69,7 @@ impl<'c> Printer<'c> {
     }
 
     fn push_groups(&mut self, ids: &[u8], longest: usize, out: &mut Vec<u8>) {
-        let ids = str::from_utf8(ids).unwrap_or_default().split(' ');
-        for (index, id) in ids.filter_map(|id| id.parse().ok()).enumerate() {
+        for (index, id) in text::numbers(ids).enumerate() {
             out.extend((index > 0).then_some(b','));
             self.push_account(Accounts::Groups, id, longest, out);
         }

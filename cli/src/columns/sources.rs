@@ -136,9 +136,7 @@ sources! {
 
     VIRTUAL_KIB [VIRTUAL_SIZE] |t, _| number(t.memory.virtual_kib);
     VIRTUAL_BYTES [VIRTUAL_SIZE] |t, _| number(t.memory.virtual_kib.saturating_mul(1024));
-    VIRTUAL_PAGES [VIRTUAL_SIZE] |t, _| {
-        number(t.memory.virtual_kib / (rustix::param::page_size() as u64 / 1024))
-    };
+    VIRTUAL_PAGES [VIRTUAL_SIZE] |t, c| number(t.memory.virtual_kib / u64::from(c.origin.page_bytes() / 1024));
     RESIDENT [RESIDENT] |t, _| number(t.memory.resident_kib);
     RESIDENT_TENTHS [RESIDENT] |t, c| match c.host.memory_kib {
         Some(total @ 1..) => Tenths((t.memory.resident_kib.saturating_mul(1000) / total).min(999)),

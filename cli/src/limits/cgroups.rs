@@ -10,25 +10,8 @@ use throng_scan::Task;
 use super::{Census, Kind, Limit, Survey, Tally};
 use crate::columns::cgroup;
 use crate::origin::{self, Origin};
+use crate::recording::{Cgroup, Cgroups};
 use crate::text::counted;
-
-/// The cgroups that have a limit.
-pub struct Hierarchy {
-    limited: Vec<Cgroup>,
-    /// Whether there are cgroups above those that are mounted.
-    is_subtree: bool,
-    /// Directories that could not be listed.
-    closed: u64,
-}
-
-struct Cgroup {
-    /// As a task's `cgroup` file has it.
-    path: PathBuf,
-    directory: PathBuf,
-    current: u64,
-    most: u64,
-    failures: Option<u64>,
-}
 
 /// Where a hierarchy is mounted, and the path of the cgroup that is there.
 type Mount = (PathBuf, PathBuf);
@@ -100,127 +83,136 @@ fn mount_in(directory: &Path) -> Option<Mount> {
     Some((version_2.or_else(version_1)?, "/".into()))
 }
 
-impl Hierarchy {
-    /// # Errors
-    /// Why the controller cannot be found.
-    pub fn read(origin: &Origin, directory: Option<&Path>) -> Result<Self, String> {
-        let beside = origin.root().join("../sys/fs/cgroup");
-        let (top, root) = match directory {
-            Some(directory) => mount_in(directory).ok_or_else(|| {
-                format!("{directory:?} has no pids controller (name a directory that is laid out like /sys/fs/cgroup)")
-            }),
-            None if origin.is_local() => own_mount().ok_or_else(|| "no pids controller of cgroups is mounted here".into()),
-            None => mount_in(&beside).ok_or_else(|| "the cgroups of that procfs (name them with --cgroups)".into()),
-        }?;
-        let mut hierarchy = Self {
+/// Those of the origin's host.
+pub fn find(origin: &Origin) -> Cgroups {
+    let mount = match origin {
+        Origin::File(recording) => return recording.facts.cgroups.clone(),
+        _ if origin.is_local() => {
+            own_mount().ok_or("no pids controller of cgroups is mounted here")
+        }
+        Origin::Procfs(root) => mount_in(&root.join("../sys/fs/cgroup"))
+            .ok_or("the cgroups of that procfs (name them with --cgroups)"),
+    };
+    mount.map_or_else(
+        |cause| Cgroups {
             limited: Vec::new(),
-            // The true root has no such file.
-            is_subtree: top.join("pids.max").exists(),
-            closed: 0,
-        };
-        let mut pending = vec![(top, root, None)];
-        while let Some((directory, path, above)) = pending.pop() {
-            let nearest = hierarchy.visit(&directory, &path, above);
-            let entries = match directory.read_dir() {
-                Ok(entries) => entries,
-                Err(error) => {
-                    hierarchy.closed += u64::from(error.kind() != std::io::ErrorKind::NotFound);
-                    continue;
-                }
-            };
-            let children = entries
-                .flatten()
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            pending.extend(
-                children.map(|child| (child.path(), path.join(child.file_name()), nearest)),
-            );
-        }
-        hierarchy.limited.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok(hierarchy)
-    }
+            unseen: vec![cause.into()],
+        },
+        walk,
+    )
+}
 
-    /// Returns the place in `limited` of the nearest limit at or above this cgroup.
-    fn visit(&mut self, directory: &Path, path: &Path, above: Option<usize>) -> Option<usize> {
-        let number = |name| text(directory, name)?.trim().parse().ok();
-        let mut nearest = above;
-        if let Some(most) = number("pids.max")
-            && let Some(current) = number("pids.current")
-        {
-            nearest = Some(self.limited.len());
-            self.limited.push(Cgroup {
-                path: path.into(),
-                directory: directory.into(),
-                current,
-                most,
-                failures: None,
-            });
-        }
-        // Without the first of these files, the kernel counts a failure where the fork was tried, which may be
-        // beneath the limit that refused it.
-        let limited = &mut self.limited[nearest?];
-        let events =
-            text(directory, "pids.events.local").or_else(|| text(directory, "pids.events"));
-        let failures = events.and_then(|events| {
-            events
-                .lines()
-                .find_map(|line| line.strip_prefix("max ")?.parse::<u64>().ok())
-        });
-        if let Some(failures) = failures {
-            limited.failures = Some(failures.saturating_add(limited.failures.unwrap_or(0)));
-        }
-        nearest
-    }
+pub fn find_in(directory: &Path) -> Result<Cgroups, String> {
+    mount_in(directory).map(walk).ok_or_else(|| {
+        format!("{directory:?} has no pids controller (name a directory that is laid out like /sys/fs/cgroup)")
+    })
+}
 
-    pub fn has_limits(&self) -> bool {
-        !self.limited.is_empty()
+fn walk((top, root): Mount) -> Cgroups {
+    let (mut cgroups, mut closed) = (Cgroups::default(), 0u64);
+    // The true root has no such file.
+    if top.join("pids.max").exists() {
+        let note = "the cgroups above those that are mounted here, which may have lower limits (run on the host)";
+        cgroups.unseen.push(note.into());
     }
-
-    pub fn add_to(&self, survey: &mut Survey, census: Census<'_>) {
-        let mut tallies: HashMap<&Path, Tally<'_>> = (self.limited.iter())
-            .map(|cgroup| (&*cgroup.path, Tally::default()))
-            .collect();
-        for task in census.processes.iter() {
-            for path in lineage(&task) {
-                tallies
-                    .get_mut(path)
-                    .into_iter()
-                    .for_each(|tally| tally.add(&task));
-            }
-        }
-        for cgroup in &self.limited {
-            if census
-                .victim
-                .is_some_and(|victim| lineage(victim).all(|path| path != cgroup.path))
-            {
+    let mut pending = vec![(top, root, None)];
+    while let Some((directory, path, above)) = pending.pop() {
+        let nearest = visit(&mut cgroups.limited, &directory, &path, above);
+        let entries = match directory.read_dir() {
+            Ok(entries) => entries,
+            Err(error) => {
+                closed += u64::from(error.kind() != std::io::ErrorKind::NotFound);
                 continue;
             }
-            let file = cgroup.directory.join("pids.max");
-            let lasting: &[u8] =
-                b" now; to last, TasksMax= in its unit, or its container's limit on PIDs";
-            survey.limits.push(Limit {
-                scope: cgroup.path.as_os_str().as_bytes().into(),
-                failures: cgroup.failures,
-                consumers: tallies[&*cgroup.path].largest(),
-                ..Limit::new(
-                    Kind::CgroupTasks,
-                    cgroup.current,
-                    cgroup.most,
-                    [file.as_os_str().as_bytes(), lasting].concat(),
-                )
-            });
-        }
-        if self.is_subtree {
-            let note = "the cgroups above those that are mounted here, which may have lower limits (run on the host)";
-            survey.unseen.push(("cgroups", note.into()));
-        }
-        if self.closed > 0 {
-            let note = format!(
-                "{} cannot be listed (run as root)",
-                counted(self.closed, "cgroup")
-            );
-            survey.unseen.push(("cgroups", note));
+        };
+        let children = entries
+            .flatten()
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        pending.extend(children.map(|child| (child.path(), path.join(child.file_name()), nearest)));
+    }
+    if closed > 0 {
+        cgroups.unseen.push(format!(
+            "{} cannot be listed (run as root)",
+            counted(closed, "cgroup")
+        ));
+    }
+    cgroups.limited.sort_by(|a, b| a.path.cmp(&b.path));
+    cgroups
+}
+
+/// Returns the place in `all` of the nearest limit at or above this cgroup.
+fn visit(
+    all: &mut Vec<Cgroup>,
+    directory: &Path,
+    path: &Path,
+    above: Option<usize>,
+) -> Option<usize> {
+    let number = |name| text(directory, name)?.trim().parse().ok();
+    let mut nearest = above;
+    if let Some(most) = number("pids.max")
+        && let Some(current) = number("pids.current")
+    {
+        nearest = Some(all.len());
+        all.push(Cgroup {
+            path: path.into(),
+            directory: directory.into(),
+            current,
+            most,
+            failures: None,
+        });
+    }
+    // Without the first of these files, the kernel counts a failure where the fork was tried, which may be
+    // beneath the limit that refused it.
+    let limited = &mut all[nearest?];
+    let events = text(directory, "pids.events.local").or_else(|| text(directory, "pids.events"));
+    let failures = events.and_then(|events| {
+        events
+            .lines()
+            .find_map(|line| line.strip_prefix("max ")?.parse::<u64>().ok())
+    });
+    if let Some(failures) = failures {
+        limited.failures = Some(failures.saturating_add(limited.failures.unwrap_or(0)));
+    }
+    nearest
+}
+
+pub fn add(survey: &mut Survey, cgroups: &Cgroups, census: Census<'_>) {
+    let mut tallies: HashMap<&Path, Tally<'_>> = (cgroups.limited.iter())
+        .map(|cgroup| (&*cgroup.path, Tally::default()))
+        .collect();
+    for task in census.processes.iter() {
+        for path in lineage(&task) {
+            tallies
+                .get_mut(path)
+                .into_iter()
+                .for_each(|tally| tally.add(&task));
         }
     }
+    for cgroup in &cgroups.limited {
+        if census
+            .victim
+            .is_some_and(|victim| lineage(victim).all(|path| path != cgroup.path))
+        {
+            continue;
+        }
+        let file = cgroup.directory.join("pids.max");
+        let lasting: &[u8] =
+            b" now; to last, TasksMax= in its unit, or its container's limit on PIDs";
+        survey.limits.push(Limit {
+            scope: cgroup.path.as_os_str().as_bytes().into(),
+            failures: cgroup.failures,
+            consumers: tallies[&*cgroup.path].largest(),
+            ..Limit::new(
+                Kind::CgroupTasks,
+                cgroup.current,
+                cgroup.most,
+                [file.as_os_str().as_bytes(), lasting].concat(),
+            )
+        });
+    }
+    survey
+        .unseen
+        .extend(cgroups.unseen.iter().map(|note| ("cgroups", note.clone())));
 }
 
 /// The task's cgroup, and those above it.

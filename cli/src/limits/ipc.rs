@@ -20,9 +20,14 @@ const LIMITS: [(Kind, &str, Option<&str>, &str, usize); 5] = [
 pub fn add(survey: &mut Survey, origin: &Origin) {
     for (kind, table, column, setting, word) in LIMITS {
         let table = format!("sysvipc/{table}");
+        let unit = if kind == Kind::SharedPages {
+            origin.page_bytes().into()
+        } else {
+            1
+        };
         let Some(by_user) = origin
             .text(&table)
-            .and_then(|text| use_by_user(kind, &text, column))
+            .and_then(|text| use_by_user(&text, column, unit))
         else {
             survey.lacks(origin, &table);
             continue;
@@ -49,17 +54,17 @@ pub fn add(survey: &mut Survey, origin: &Origin) {
     }
 }
 
-fn use_by_user(kind: Kind, table: &str, column: Option<&str>) -> Option<BTreeMap<u32, u64>> {
+/// The users who own the objects in a table of `sysvipc`.
+pub fn owners_in(table: &str) -> impl Iterator<Item = u32> + use<> {
+    use_by_user(table, None, 1).unwrap_or_default().into_keys()
+}
+
+fn use_by_user(table: &str, column: Option<&str>, unit: u64) -> Option<BTreeMap<u32, u64>> {
     let mut lines = table.lines().filter(|line| !line.trim().is_empty());
     let heading = lines.next()?;
     let read = |line: &str, name| {
         let mut cells = heading.split_whitespace().zip(line.split_whitespace());
         cells.find(|cell| cell.0 == name)?.1.parse::<u64>().ok()
-    };
-    let unit = if kind == Kind::SharedPages {
-        rustix::param::page_size() as u64
-    } else {
-        1
     };
     let mut by_user = BTreeMap::new();
     for line in lines {

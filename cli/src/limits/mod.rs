@@ -10,15 +10,17 @@ mod prometheus;
 mod report;
 mod tasks;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use throng_scan::{Fields, Pid, Snapshot, Task};
 
-use crate::origin::{self, Origin};
+use crate::origin::{self, Choice, Origin};
+use crate::recording::Cgroups;
 use crate::{Failure, arguments, locale, output};
-use cgroups::Hierarchy;
+pub use cgroups::find as cgroups;
 use consumers::{Consumer, Tally};
+pub use ipc::owners_in;
 
 /// What counting tasks against their limits takes.
 const COUNTED: Fields = Fields::THREAD_COUNT
@@ -47,9 +49,9 @@ struct Options {
     #[arg(long, conflicts_with = "json")]
     prometheus: bool,
     #[command(flatten)]
-    origin: Origin,
+    origin: Choice,
     /// Where the cgroups are mounted; with --proc DIR, DIR/../sys/fs/cgroup by default
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", conflicts_with = "from")]
     cgroups: Option<PathBuf>,
 }
 
@@ -158,14 +160,11 @@ struct Census<'a> {
 }
 
 impl Survey {
-    fn of_tasks(census: Census<'_>, cgroups: &Result<Hierarchy, String>) -> Result<Self, Failure> {
+    fn of_tasks(census: Census<'_>, cgroups: &Cgroups) -> Result<Self, Failure> {
         let mut survey = Self::default();
         tasks::add_host(&mut survey, census)?;
         tasks::add_users(&mut survey, census);
-        match cgroups {
-            Ok(hierarchy) => hierarchy.add_to(&mut survey, census),
-            Err(cause) => survey.unseen.push(("cgroups", cause.clone())),
-        }
+        cgroups::add(&mut survey, cgroups, census);
         Ok(survey)
     }
 
@@ -185,7 +184,10 @@ impl Survey {
     fn lacks(&mut self, origin: &Origin, name: &str) {
         let note = (
             "settings",
-            format!("{:?} cannot be read", origin.root().join(name)),
+            format!(
+                "{:?} cannot be read",
+                origin.root().unwrap_or(Path::new("/proc")).join(name)
+            ),
         );
         if !self.unseen.contains(&note) {
             self.unseen.push(note);
@@ -200,7 +202,7 @@ pub fn nearest(origin: &Origin) -> Option<Limit> {
         processes: &origin.scan(COUNTED).cores(1).run().ok()?,
         victim: None,
     };
-    let mut survey = Survey::of_tasks(census, &Hierarchy::read(origin, None)).ok()?;
+    let mut survey = Survey::of_tasks(census, &cgroups(origin)).ok()?;
     survey.rank();
     survey.limits.into_iter().next()
 }
@@ -208,13 +210,13 @@ pub fn nearest(origin: &Origin) -> Option<Limit> {
 pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     let charset = locale::adopt();
     let options: Options = arguments::parse(words, 2);
-    let origin = &options.origin;
-    let cgroups = Hierarchy::read(origin, options.cgroups.as_deref());
-    if let (Some(_), Err(cause)) = (&options.cgroups, &cgroups) {
-        return Err(cause.clone().into());
-    }
+    let origin = &options.origin.open()?;
+    let cgroups = options
+        .cgroups
+        .as_deref()
+        .map_or_else(|| Ok(cgroups(origin)), cgroups::find_in)?;
     let mut fields = COUNTED | Fields::STATE | Fields::PARENT | Fields::MAPPINGS;
-    if cgroups.as_ref().is_ok_and(Hierarchy::has_limits) {
+    if !cgroups.limited.is_empty() {
         fields |= Fields::CGROUP;
     }
     let processes = &origin.scan(fields).run()?;

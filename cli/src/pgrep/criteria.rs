@@ -297,10 +297,22 @@ impl<'a> Criteria<'a> {
         };
         let passes = |task: &Task<'_>| self.rules.iter().all(|rule| rule.matches(task));
 
-        let mut scan = self.origin.scan(fields | early);
-        if self.of_threads {
-            scan = scan.scope(Scope::Threads);
-        }
+        let scope = if self.of_threads {
+            Scope::Threads
+        } else {
+            Scope::Processes
+        };
+        let lacking = match self.origin.recording() {
+            Some(file) if filter.full && self.pattern.is_some() && !file.facts.has_arguments => {
+                Err(format!(
+                    "{} lacks command lines, which -f searches",
+                    file.title
+                ))
+            }
+            _ => self.origin.require(fields | early, scope),
+        };
+        lacking.map_err(|cause| Failure::Status(FATAL, cause))?;
+        let mut scan = self.origin.scan(fields | early).scope(scope);
         if let Some(pids) = only.map(|pid| vec![pid.0]).or(self.pids.clone()) {
             scan = scan.pids(pids.into_iter().map(Pid));
         }

@@ -43,7 +43,11 @@ pub fn list(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         (false, true) => Some(Command::Name),
         (false, false) => None,
     };
-    let mut criteria = Criteria::new(&options.filter, &options.origin, charset)?;
+    let origin = options
+        .origin
+        .open()
+        .map_err(|cause| Failure::Status(FATAL, cause))?;
+    let mut criteria = Criteria::new(&options.filter, &origin, charset)?;
     criteria.of_threads = options.lightweight;
     let matches = criteria.find(shown.map_or(Fields::empty(), needs), None)?;
     origin::warn_of_stuck(&matches.snapshot);
@@ -73,7 +77,7 @@ pub fn kill(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     if options.filter.version {
         return crate::version();
     }
-    let origin = Origin::default();
+    let origin = Origin::local();
     let criteria = Criteria::new(&options.filter, &origin, charset)?;
     let shown = if options.list_full {
         Command::Arguments

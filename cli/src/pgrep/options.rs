@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::origin::Origin;
+use crate::origin::Choice;
 use crate::signal::Signal;
 
 /// Lists the processes that meet every criterion. Lists have commas between their items.
@@ -39,7 +39,7 @@ pub struct List {
     #[command(flatten)]
     pub filter: Filter,
     #[command(flatten)]
-    pub origin: Origin,
+    pub origin: Choice,
 }
 
 /// Signals the processes that meet every criterion. Lists have commas between their items.

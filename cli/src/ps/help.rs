@@ -42,6 +42,7 @@ Output
   h, --no-headers       no header; --headers repeats it every --lines N
   w, ww, --cols N       132 columns, no limit, or N
   --proc DIR            read this procfs instead of /proc
+  --from FILE           read this snapshot; - is standard input
 ";
 
 pub fn keywords() -> String {

@@ -1,11 +1,10 @@
 //! From selection options to a [`Selection`].
 
-use throng_scan::{Device, Task};
-
 use super::options::Options;
-use crate::columns::terminal::Devices;
 use crate::locale::Accounts;
+use crate::origin::Origin;
 use crate::select::{Key, Rule, Selection};
+use crate::terminal::Devices;
 use crate::text::quote;
 
 /// What an option's argument lists.
@@ -69,17 +68,12 @@ fn number(key: Key, word: &[u8], devices: Devices) -> Result<u32, String> {
     }
 }
 
-fn own_terminal() -> Device {
-    let text = std::fs::read("/proc/self/stat").unwrap_or_default();
-    let mut task = Task::default();
-    task.parse_stat(&text).map_or(Device(0), |()| task.terminal)
-}
-
 /// The selection, and for `-q` the PIDs in the order given.
 pub fn selection(
     options: &Options<'_>,
-    devices: Devices,
+    origin: &Origin,
 ) -> Result<(Selection, Option<Vec<u32>>), String> {
+    let devices = origin.devices();
     let (mut rules, mut quick_pids) = (Vec::new(), None);
     for &(list, text) in &options.lists {
         let numbers = |key| -> Result<Vec<u32>, String> {
@@ -105,17 +99,19 @@ pub fn selection(
                     .map(|name| Rule::Named(name.into())),
             ),
             List::CgroupPrefix => rules.push(Rule::InCgroup(text.into())),
-            List::OwnTerminal => rules.push(Rule::among(Key::Terminal, vec![own_terminal().0])),
+            List::OwnTerminal => {
+                rules.push(Rule::among(Key::Terminal, vec![origin.own_terminal().0]))
+            }
         }
     }
 
-    let user = rustix::process::geteuid().as_raw();
+    let user = origin.own_user();
     let mut everything = options.unix.has(b'e');
     let (unix, bsd) = (options.unix.among("ad"), options.bsd.among("agx"));
     let by_kind = match (&unix[..], &bsd.replace('g', "")[..]) {
         ("", "") if everything || (bsd.is_empty() && !rules.is_empty()) => None,
         ("", "") if options.is_bsd => Some(Rule::OwnOnTerminal(user)),
-        ("", "") => Some(Rule::Beside(user, own_terminal())),
+        ("", "") => Some(Rule::Beside(user, origin.own_terminal())),
         ("", "a") => Some(Rule::OnTerminal),
         ("", "x") => Some(Rule::among(Key::EffectiveUser, vec![user])),
         ("", _) => {

@@ -70,7 +70,7 @@ pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
 
     let snapshot = scan(&plan)?;
     origin::warn_of_stuck(&snapshot);
-    let context = plan.origin.context(&snapshot, plan.modifiers, charset);
+    let context = Context::new(&plan.origin, snapshot.host(), plan.modifiers, charset);
     let rows = arrange(&plan, &snapshot, &context);
     if plan.is_json {
         json::write(&plan, &snapshot, &context, &rows)?;
@@ -86,25 +86,38 @@ pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     })
 }
 
-fn scan(plan: &Plan) -> Result<Snapshot, throng_scan::Error> {
-    let mut scan = plan.origin.scan(plan.fields());
-    if plan.threads != Threads::Hidden {
-        scan = scan.scope(Scope::ProcessesAndOtherThreads);
-    }
+/// Reads a command line, and lists nothing.
+#[cfg(any(fuzzing, test))]
+pub fn check(words: &[Vec<u8>]) -> Result<(), String> {
+    plan::make(words).map(drop)
+}
+
+fn scan(plan: &Plan) -> Result<Snapshot, Failure> {
+    let scope = if plan.threads == Threads::Hidden {
+        Scope::Processes
+    } else {
+        Scope::ProcessesAndOtherThreads
+    };
+    plan.origin.require(
+        plan.fields() | plan.selection.needs().unwrap_or_default(),
+        scope,
+    )?;
+    let mut scan = plan.origin.scan(plan.fields()).scope(scope);
     if let Some(pids) = plan.selection.pids() {
         scan = scan.pids(pids);
     }
     let Some(needs) = plan.selection.needs() else {
-        return scan.run();
+        return Ok(scan.run()?);
     };
-    let mut is_selected = false;
-    scan.run_where(needs, |task| {
+    let (mut is_selected, mut last) = (false, None);
+    let snapshot = scan.run_where(needs, |task| {
         // Threads that are shown beneath their process come and go with it.
-        if plan.threads != Threads::Beneath || task.subject == Subject::Process {
+        if plan.threads != Threads::Beneath || last.replace(task.pid) != Some(task.pid) {
             is_selected = plan.selection.matches(task);
         }
         is_selected
-    })
+    });
+    Ok(snapshot?)
 }
 
 fn arrange(plan: &Plan, snapshot: &Snapshot, context: &Context) -> Vec<Row> {

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::forest::TreeStyle;
 use super::lists::{self, List};
 use crate::columns::Modifiers;
-use crate::origin::Origin;
+use crate::origin::Choice;
 use crate::select::Key;
 use crate::text::quote;
 
@@ -84,7 +84,7 @@ pub struct Options<'a> {
     pub columns: Option<usize>,
     pub lines: Option<usize>,
     pub is_json: bool,
-    pub origin: Origin,
+    pub origin: Choice,
     pub errand: Option<Errand>,
 }
 
@@ -261,6 +261,7 @@ impl<'a> Parser<'a> {
             b"cols" | b"columns" | b"width" => Taker::Columns,
             b"lines" | b"rows" => Taker::Lines,
             b"proc" => Taker::ProcDir,
+            b"from" => Taker::File,
             b"help" => {
                 self.words.by_ref().for_each(drop);
                 self.options.errand = Some(Errand::Help);
@@ -342,6 +343,7 @@ impl<'a> Parser<'a> {
             Taker::Spec(spec) => self.options.specs.push(spec(argument)),
             Taker::Columns => self.options.columns = Some(size()?),
             Taker::Lines => self.options.lines = Some(size()?),
+            Taker::File => self.options.origin.from = Some(OsStr::from_bytes(argument).into()),
             Taker::ProcDir => {
                 self.options.origin.proc_dir = Some(OsStr::from_bytes(argument).into())
             }
@@ -357,4 +359,5 @@ enum Taker<'a> {
     Columns,
     Lines,
     ProcDir,
+    File,
 }

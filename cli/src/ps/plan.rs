@@ -72,7 +72,8 @@ fn settle(options: &Options<'_>) -> Result<(Request, Option<&'static str>), Stri
         Some(Errand::Version) => return Ok((Request::Version, None)),
         None => {}
     }
-    let (selection, quick_pids) = lists::selection(options, options.origin.devices())?;
+    let origin = options.origin.open()?;
+    let (selection, quick_pids) = lists::selection(options, &origin)?;
     let mut threads = threads(options)?;
     let (chosen, keys) = specs(&options.specs)?;
     let items = columns(options, chosen)?;
@@ -104,7 +105,7 @@ fn settle(options: &Options<'_>) -> Result<(Request, Option<&'static str>), Stri
         headers: options.headers,
         screen: Screen::of(options),
         is_json: options.is_json,
-        origin: options.origin.clone(),
+        origin,
     };
     Ok((Request::List(Box::new(plan)), conflict))
 }

@@ -6,32 +6,23 @@
 mod home;
 mod private;
 mod program;
-mod signals;
 mod strict;
-mod supervisor;
 mod users;
-mod witness;
 
 use std::env;
 use std::ffi::OsString;
-use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::process::ExitCode;
 
 use throng_preload::NAMESPACE_VARIABLE;
 use throng_sysv::Namespace;
 
 use self::home::Home;
 use self::private::Private;
+use crate::launch::{self, FAILED, signals, supervisor, witness};
 use crate::{Failure, arguments};
-
-// As env(1) has them.
-const FAILED: u8 = 125;
-const CANNOT_RUN: u8 = 126;
-const NOT_FOUND: u8 = 127;
 
 /// Runs a dynamically linked program and its children with System V IPC in user space.
 #[derive(clap::Parser)]
@@ -53,23 +44,8 @@ struct Options {
     command: Vec<OsString>,
 }
 
-static WAS_SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
-
-/// Rust's runtime ignores `SIGPIPE` before `main`, and the program must get what throng was given.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static NOTE_SIGPIPE: extern "C" fn() = {
-    extern "C" fn note() {
-        WAS_SIGPIPE_IGNORED.store(signals::is_ignored(libc::SIGPIPE), Relaxed);
-    }
-    note
-};
-
 pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
-    start(arguments::parse(words, FAILED.into())).map_err(|failure| match failure {
-        Failure::Said(cause) => Failure::Status(FAILED, cause),
-        other => other,
-    })
+    start(arguments::parse(words, FAILED.into())).map_err(|failure| failure.with_status(FAILED))
 }
 
 /// The private namespaces of this user that exist.
@@ -83,7 +59,7 @@ fn start(options: Options) -> Result<ExitCode, Failure> {
     let name = &options.command[0];
     let program = program::find(name)?;
     program::check(&program)?;
-    let mut command = Command::new(&program);
+    let mut command = launch::command(program.as_os_str());
     command
         .arg0(name)
         .args(&options.command[1..])
@@ -96,25 +72,11 @@ fn start(options: Options) -> Result<ExitCode, Failure> {
             format!("verify_asan_link_order=0:{sanitizer}"),
         );
     }
-    // SAFETY: the closure makes one system call.
-    unsafe {
-        command.pre_exec(|| {
-            signals::set_ignored(libc::SIGPIPE, WAS_SIGPIPE_IGNORED.load(Relaxed));
-            Ok(())
-        })
-    };
     if options.strict {
         strict::forbid_kernel_ipc()
             .map_err(|error| format!("cannot install the seccomp filter for --strict: {error}"))?;
     }
-    let cannot_run = |error: io::Error| {
-        let status = if error.kind() == io::ErrorKind::NotFound {
-            NOT_FOUND
-        } else {
-            CANNOT_RUN
-        };
-        Failure::Status(status, format!("cannot run {}: {error}", program.display()))
-    };
+    let cannot_run = |error| launch::cannot_run(program.as_os_str(), error);
 
     if let Some(directory) = options.namespace {
         // Joining shows now whether the program will be able to.

@@ -11,8 +11,8 @@ use rustix::fs::{Access, access, getxattr};
 use rustix::process::getuid;
 use throng_preload::LIBRARY;
 
-use super::{CANNOT_RUN, NOT_FOUND};
 use crate::Failure;
+use crate::launch::{CANNOT_RUN, NOT_FOUND};
 
 /// Linux follows so many `#!` lines.
 const MOST_SCRIPTS: usize = 5;

@@ -32,18 +32,29 @@ pub fn run(options: &Options, view: View, mut sampler: Sampler) -> Result<(), Fa
     } else {
         Default::default()
     };
-    let mut due = Instant::now() + FIRST_INTERVAL;
-    let start = sampler.take(Wants {
-        fields,
-        limit: Upkeep::Never,
-        ..wants
-    })?;
-    if view.by.is_some() {
-        view.arrange(&start, &mut grouper);
+    let (mut due, mut frames) = (Instant::now(), 1);
+    match sampler.origin.recording() {
+        Some(recording) if recording.facts.interval.is_none() => {
+            crate::warn(format_args!(
+                "{} lacks %CPU (snapshot -d SECONDS measures it)",
+                recording.title
+            ));
+        }
+        Some(_) => {}
+        None => {
+            (due, frames) = (due + FIRST_INTERVAL, u64::MAX);
+            let start = sampler.take(Wants {
+                fields,
+                limit: Upkeep::Never,
+                ..wants
+            })?;
+            if view.by.is_some() {
+                view.arrange(&start, &mut grouper);
+            }
+        }
     }
-    drop(start);
 
-    for number in 0..options.iterations.unwrap_or(u64::MAX) {
+    for number in 0..options.iterations.unwrap_or(frames) {
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
         let frame = sampler.take(wants)?;
         if frame
@@ -110,11 +121,7 @@ fn push_frame(options: &Options, view: &View, frame: &Frame, listing: &Listing, 
 
 fn summary(options: &Options, view: &View, frame: &Frame, width: usize) -> Vec<String> {
     let machine = &frame.machine;
-    let logins = if options.origin.is_local() {
-        locale::logins()
-    } else {
-        0
-    };
+    let logins = frame.context.origin.logins();
     let [one, five, fifteen] = machine.load;
     let mut lines = vec![format!(
         "top - {} up {}, {logins:2} user{},  load average: {one:.2}, {five:.2}, {fifteen:.2}",
@@ -208,10 +215,10 @@ pub fn uptime(frame: &Frame) -> String {
 }
 
 fn cpu_line(cpu: &Cpu<f32>) -> String {
-    let [us, ni, sy, id, wa, hi, si, st] = cpu.uses;
+    let [us, ni, sy, id, wa, hi, si, st] = cpu.uses.map(cells::percent);
     let number = cpu.number.map_or("(s)".into(), |number| number.to_string());
     format!(
-        "%Cpu{number:3}:{us:5.1} us,{sy:5.1} sy,{ni:5.1} ni,{id:5.1} id,{wa:5.1} wa,{hi:5.1} hi,{si:5.1} si,{st:5.1} st "
+        "%Cpu{number:3}:{us:>5} us,{sy:>5} sy,{ni:>5} ni,{id:>5} id,{wa:>5} wa,{hi:>5} hi,{si:>5} si,{st:>5} st "
     )
 }
 

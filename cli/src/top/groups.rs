@@ -164,7 +164,7 @@ fn gather<'a>(
 ) -> HashMap<Key, Members<'a>> {
     let mut places: HashMap<Key, usize> = HashMap::new();
     let mut all: Vec<Members<'a>> = Vec::new();
-    let (mut process, mut last) = ((&b""[..], 0), None);
+    let (mut process, mut last_pid, mut last) = ((&b""[..], 0), None, None);
     let mut key = match by {
         By::Name => Key::Name(None, Vec::new()),
         By::User => Key::User(0),
@@ -172,7 +172,7 @@ fn gather<'a>(
     };
     for (task, index) in frame.snapshot.iter().zip(0..) {
         let age = frame.snapshot.host().age(task.started).0;
-        if frame.is_process(index) {
+        if last_pid.replace(task.pid) != Some(task.pid) {
             process = (task.name, age);
         }
         if !frame.is_thread(index) || !selects(&task) {

@@ -66,7 +66,7 @@ impl Memory {
 }
 
 pub struct Machine {
-    /// In percent, over the interval.
+    /// In percent, over the interval, or NaN from a snapshot that has none.
     pub total: Cpu<f32>,
     pub cpus: Vec<Cpu<f32>>,
     pub memory: Memory,
@@ -78,8 +78,14 @@ impl Machine {
     /// `ticks` are those of the last reading, and become this one's.
     pub fn read(origin: &Origin, ticks: &mut Vec<Cpu<u64>>) -> Self {
         let text = |name| origin.text(name).unwrap_or_default();
-        let now: Vec<_> = text("stat").lines().filter_map(parse_cpu).collect();
-        let earlier = std::mem::replace(ticks, now);
+        let parse = |stat: &str| stat.lines().filter_map(parse_cpu).collect();
+        let mut earlier = std::mem::replace(ticks, parse(&text("stat")));
+        let interval = origin
+            .recording()
+            .map(|recording| &recording.facts.interval);
+        if let Some(Some(interval)) = interval {
+            earlier = std::mem::replace(ticks, parse(&String::from_utf8_lossy(&interval.stat)));
+        }
         let mut cpus: Vec<_> = (ticks.iter().enumerate())
             .map(|(index, cpu)| {
                 let is_same = |old: &&Cpu<u64>| old.number == cpu.number;
@@ -92,6 +98,9 @@ impl Machine {
                 )
             })
             .collect();
+        if let Some(None) = interval {
+            cpus.iter_mut().for_each(|cpu| cpu.uses = [f32::NAN; _]);
+        }
         let total = cpus
             .iter()
             .position(|cpu| cpu.number.is_none())

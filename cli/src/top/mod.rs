@@ -23,9 +23,11 @@ mod view;
 
 use std::process::ExitCode;
 
+use throng_scan::Scope;
+
 use crate::{Failure, arguments, heap, locale, output};
 use options::Options;
-use sample::Sampler;
+use sample::{Sampler, Upkeep};
 
 pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     heap::prepare();
@@ -42,8 +44,18 @@ pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
                 .collect::<String>(),
         );
     }
-    let view = options.view()?;
-    let sampler = Sampler::new(&options.origin, &view.pids, options.delay(), charset);
+    let origin = options.origin.open()?;
+    let view = options.view(&origin)?;
+    let wants = view.wants(Upkeep::Never);
+    origin.require(
+        wants.fields,
+        if wants.threads == Upkeep::Always {
+            Scope::Threads
+        } else {
+            Scope::Processes
+        },
+    )?;
+    let sampler = Sampler::new(&origin, &view.pids, options.delay(), charset);
     if options.is_batch() {
         batch::run(&options, view, sampler)?;
     } else {

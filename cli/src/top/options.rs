@@ -10,7 +10,7 @@ use super::groups::By;
 use super::view::{Order, View};
 use crate::arguments;
 use crate::locale::Accounts;
-use crate::origin::Origin;
+use crate::origin::{Choice, Origin};
 use crate::select::{Key, Rule, Selection};
 
 /// The widest line of procps's.
@@ -30,7 +30,7 @@ pub struct Options {
     /// Print one JSON object for each frame
     #[arg(long)]
     pub json: bool,
-    /// End after this many frames
+    /// End after this many frames; a batch from a snapshot has one by default
     #[arg(short = 'n', long, value_name = "NUMBER", value_parser = clap::value_parser!(u64).range(1..))]
     pub iterations: Option<u64>,
     /// The time between frames: 1.5 on the screen and 3 in batches by default
@@ -99,7 +99,7 @@ pub struct Options {
     #[arg(short, long)]
     pub secure_mode: bool,
     #[command(flatten)]
-    pub origin: Origin,
+    pub origin: Choice,
     /// Show the version
     #[arg(short = 'V', long)]
     pub version: bool,
@@ -115,7 +115,7 @@ impl Options {
         self.delay.unwrap_or(usual)
     }
 
-    pub fn view(&self) -> Result<View, String> {
+    pub fn view(&self, origin: &Origin) -> Result<View, String> {
         let mut view = View {
             shows_threads: self.threads_show,
             by: self.by,
@@ -131,7 +131,7 @@ impl Options {
             .filter(|word| !word.is_empty())
         {
             let pid = match word.parse() {
-                Ok(0) => self.origin.own_pid().unwrap_or_default(),
+                Ok(0) => origin.own_pid().unwrap_or_default(),
                 Ok(pid) => Pid(pid),
                 Err(_) => return Err(format!("{word:?} is not a process ID")),
             };

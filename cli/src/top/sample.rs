@@ -103,8 +103,11 @@ impl Frame {
 }
 
 fn stands_for_thread(snapshot: &Snapshot, index: usize) -> bool {
+    // A file can have threads whose process is missing.
+    let pid = |index| snapshot.get(index).map(|task| task.pid);
     snapshot.subject(index) == Some(Subject::Thread)
         || snapshot.subject(index + 1) != Some(Subject::Thread)
+        || pid(index) != pid(index + 1)
 }
 
 /// Work that is put off so that it takes a small share of the time, but is never put off for long.
@@ -128,7 +131,7 @@ impl Chore {
 }
 
 pub struct Sampler {
-    origin: Origin,
+    pub origin: Origin,
     pids: Vec<Pid>,
     shortest: Duration,
     charset: Charset,
@@ -216,15 +219,25 @@ impl Sampler {
         self.processes
             .measure(sample(process_marks), self.shortest, &mut percents);
 
+        if let Some(recording) = self.origin.recording() {
+            percents = snapshot
+                .iter()
+                .map(|task| recording.facts.percent(&task))
+                .collect();
+        }
+
         if self.finding_limit.is_wanted(wants.limit) {
             let began = Instant::now();
             self.nearest_limit = limits::nearest(&self.origin);
             self.finding_limit.did(began);
         }
         Ok(Frame {
-            context: self
-                .origin
-                .context(&snapshot, Modifiers::default(), self.charset),
+            context: Context::new(
+                &self.origin,
+                snapshot.host(),
+                Modifiers::default(),
+                self.charset,
+            ),
             snapshot,
             fields: wants.fields,
             has_threads,

@@ -13,10 +13,12 @@ use fuser::{
 use throng_procfs::{Cursor, Error, Facts, Kind, Node, Procfs, Tasks};
 
 use crate::visitor::Visited;
+use crate::{LIVE_SERIAL, Options};
 
 /// Each use of a path looks its names up again, which renews their attributes. Without this, each check of a
 /// mode would ask once more.
 const ATTRIBUTES_LAST: Duration = Duration::from_millis(100);
+const FROZEN_LASTS: Duration = Duration::from_secs(1 << 30);
 
 /// What the kernel has references to.
 #[derive(Default)]
@@ -30,6 +32,7 @@ struct Known {
 
 pub struct Served<V> {
     procfs: Procfs<V>,
+    is_frozen: bool,
     mounted: SystemTime,
     known: Mutex<Known>,
 }
@@ -47,9 +50,10 @@ fn file_type(kind: Kind) -> FileType {
 }
 
 impl<V: Tasks + Facts> Served<V> {
-    pub fn new(procfs: Procfs<V>) -> Self {
+    pub fn new(procfs: Procfs<V>, options: Options) -> Self {
         Self {
             procfs,
+            is_frozen: options.is_frozen,
             mounted: SystemTime::now(),
             known: Mutex::default(),
         }
@@ -79,9 +83,17 @@ impl<V: Tasks + Facts> Served<V> {
 
     fn attributes(&self, request: &Request, node: Node, ino: INodeNo) -> Result<FileAttr, Error> {
         let (ours, time) = (self.procfs(request).attributes(node)?, self.mounted);
+        let mut size = 0;
+        if self.is_frozen && ours.kind == Kind::File {
+            // So that the kernel still tries, and learns the error.
+            let read = self
+                .procfs(request)
+                .read(node, &mut |bytes: &[u8]| size += bytes.len() as u64);
+            size += u64::from(read.is_err());
+        }
         Ok(FileAttr {
             ino,
-            size: 0,
+            size,
             blocks: 0,
             atime: time,
             mtime: time,
@@ -107,6 +119,15 @@ impl<V: Tasks + Facts> Served<V> {
         Ok(text)
     }
 
+    /// How long the kernel may keep a node's attributes, and its name.
+    fn lasts(&self, node: Node) -> [Duration; 2] {
+        if self.is_frozen && node.task().is_none_or(|task| task.serial != LIVE_SERIAL) {
+            [FROZEN_LASTS; 2]
+        } else {
+            [ATTRIBUTES_LAST, Duration::ZERO]
+        }
+    }
+
     fn remember(&self, node: Node) -> INodeNo {
         let nodes = &mut self.known().nodes;
         // Its own number, unless that is another's too.
@@ -125,8 +146,8 @@ impl<V: Tasks + Facts + Send + Sync + 'static> Filesystem for Served<V> {
             .and_then(|parent| self.procfs(request).look_up(parent, name.as_bytes()));
         match node.and_then(|node| Ok((node, self.attributes(request, node, parent)?))) {
             Ok((node, attributes)) => reply.entry_with_ttls(
-                &ATTRIBUTES_LAST,
-                &Duration::ZERO,
+                &self.lasts(node)[0],
+                &self.lasts(node)[1],
                 &FileAttr {
                     ino: self.remember(node),
                     ..attributes
@@ -150,9 +171,9 @@ impl<V: Tasks + Facts + Send + Sync + 'static> Filesystem for Served<V> {
     fn getattr(&self, request: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         match self
             .node(inode)
-            .and_then(|node| self.attributes(request, node, inode))
+            .and_then(|node| Ok((node, self.attributes(request, node, inode)?)))
         {
-            Ok(attributes) => reply.attr(&ATTRIBUTES_LAST, &attributes),
+            Ok((node, attributes)) => reply.attr(&self.lasts(node)[0], &attributes),
             Err(error) => reply.error(errno(error)),
         }
     }
@@ -165,6 +186,10 @@ impl<V: Tasks + Facts + Send + Sync + 'static> Filesystem for Served<V> {
     }
 
     fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
+        // The kernel then opens and closes files by itself, and reads them through its cache.
+        if self.is_frozen {
+            return reply.error(Errno::ENOSYS);
+        }
         let mut known = self.known();
         known.last_handle += 1;
         // Or the kernel would believe the size.
@@ -193,7 +218,9 @@ impl<V: Tasks + Facts + Send + Sync + 'static> Filesystem for Served<V> {
                     .and_then(|offset| text.get(offset..))
                     .unwrap_or_default();
                 reply.data(&rest[..rest.len().min(size as usize)]);
-                self.known().texts.insert(handle.0, text);
+                if !self.is_frozen {
+                    self.known().texts.insert(handle.0, text);
+                }
             }
             Err(error) => reply.error(errno(error)),
         }

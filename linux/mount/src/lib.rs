@@ -11,7 +11,7 @@
 //! }
 //! ```
 //!
-//! The kernel is told to cache no name or contents, so a view may change. An open file keeps the version that was made at
+//! Unless a view is frozen, the kernel is told to cache no name or contents, so it may change. An open file keeps the version that was made at
 //! its last read from offset 0.
 //!
 //! procps reads its own process before any other. So unless the view has a reader, `self` is the real process
@@ -30,31 +30,83 @@ use fuser::{BackgroundSession, Config, MountOption, SessionACL};
 pub use throng_procfs as procfs;
 use throng_procfs::{Facts, Procfs, Tasks};
 
-/// A mounted view, served by a thread of its own. It is unmounted when this is dropped.
-#[derive(Debug)]
-pub struct Mount(BackgroundSession);
+/// In a [frozen](Options::frozen) view, the serial of the tasks that come, change and go all the same.
+pub const LIVE_SERIAL: u64 = u64::MAX;
 
-impl Mount {
-    /// Mounts it, read-only, for every user and with its modes enforced.
+/// How to mount a view. By default it is for every user, with its modes enforced, and may change.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Options {
+    is_frozen: bool,
+    is_private: bool,
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Promises that the view never changes, so that the kernel may keep its names and contents. Files then have
+    /// their true sizes.
+    pub fn frozen(self) -> Self {
+        Self {
+            is_frozen: true,
+            ..self
+        }
+    }
+
+    /// For the user who mounts it, and nobody else. `fusermount3` then needs no `user_allow_other`.
+    pub fn private(self) -> Self {
+        Self {
+            is_private: true,
+            ..self
+        }
+    }
+
+    /// Mounts it, read-only.
     ///
     /// # Errors
     /// It needs `/dev/fuse`, and either the right to mount or `fusermount3` with `user_allow_other`.
-    pub fn new<V>(procfs: Procfs<V>, directory: impl AsRef<Path>) -> io::Result<Self>
+    pub fn mount<V>(self, procfs: Procfs<V>, directory: impl AsRef<Path>) -> io::Result<Mount>
     where
         V: Tasks + Facts + Send + Sync + 'static,
     {
         let (directory, mut config) = (directory.as_ref(), Config::default());
-        config.acl = SessionACL::All;
+        config.acl = if self.is_private {
+            SessionACL::Owner
+        } else {
+            SessionACL::All
+        };
         config.mount_options = vec![
             MountOption::FSName("throng".into()),
             MountOption::RO,
             MountOption::DefaultPermissions,
             MountOption::NoExec,
         ];
-        fuser::spawn_mount(filesystem::Served::new(procfs), directory, &config).map(Self).map_err(|error| {
-            let cause = format!("cannot mount on {}: {error} (it needs a directory, /dev/fuse and the right to mount)", directory.display());
+        let served = filesystem::Served::new(procfs, self);
+        fuser::spawn_mount(served, directory, &config).map(Mount).map_err(|error| {
+            let (directory, said) = (directory.display(), error.to_string());
+            let cause = format!("cannot mount on {directory}: {} (it needs a directory, /dev/fuse and the right to mount)", said.trim());
             io::Error::new(error.kind(), cause)
         })
+    }
+}
+
+/// A mounted view, served by a thread of its own. It is unmounted when this is dropped.
+#[derive(Debug)]
+pub struct Mount(BackgroundSession);
+
+impl Mount {
+    /// Mounts it with the default [`Options`].
+    ///
+    /// # Errors
+    /// As for [`Options::mount`].
+    pub fn new<V>(procfs: Procfs<V>, directory: impl AsRef<Path>) -> io::Result<Self>
+    where
+        V: Tasks + Facts + Send + Sync + 'static,
+    {
+        Options::new().mount(procfs, directory)
     }
 
     /// Unmounts it, and waits for its thread.

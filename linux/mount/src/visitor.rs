@@ -13,18 +13,18 @@ pub struct Visited<'v, V> {
     pub gid: u32,
 }
 
-impl<V> Visited<'_, V> {
+impl<V: Tasks> Visited<'_, V> {
     fn visitor(&self) -> TaskId {
         TaskId {
             pid: Pid(self.pid),
             tid: Tid(self.pid),
-            serial: u64::MAX,
+            serial: crate::LIVE_SERIAL,
         }
     }
 
     /// The view is asked nothing about one that it does not have.
     fn is_known(&self, task: Option<TaskId>) -> bool {
-        task != Some(self.visitor())
+        task != Some(self.visitor()) || self.view.find(Tid(self.pid)).is_some()
     }
 }
 
@@ -71,7 +71,7 @@ impl<V: Tasks> Tasks for Visited<'_, V> {
     }
 }
 
-impl<V: Facts> Facts for Visited<'_, V> {
+impl<V: Tasks + Facts> Facts for Visited<'_, V> {
     fn page_bytes(&self) -> usize {
         self.view.page_bytes()
     }

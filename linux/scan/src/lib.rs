@@ -51,7 +51,9 @@ mod packed;
 mod pages;
 mod scan;
 mod snapshot;
-// For the `throng` binary, which formats on several cores too. Not part of the API.
+// These two are for the `throng` binary, and not part of the API.
+#[doc(hidden)]
+pub mod stored;
 #[doc(hidden)]
 pub mod workers;
 

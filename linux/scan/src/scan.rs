@@ -9,6 +9,7 @@ use crate::choice::{self, Choice, Reader};
 use crate::details::{self, MEMORY_BACKED};
 use crate::files::Root;
 use crate::snapshot::{Place, Snapshot, Table};
+use crate::stored::Stored;
 use crate::{Error, Host, bpf, census};
 
 /// Which records a scan makes.
@@ -61,6 +62,7 @@ pub struct Scan {
     directory: PathBuf,
     pub(crate) reader: Option<Reader>,
     cores: usize,
+    stored: Option<Arc<Stored>>,
 }
 
 type Filter<'a> = &'a mut dyn FnMut(&Task<'_>) -> bool;
@@ -76,6 +78,7 @@ impl Scan {
             directory: "/proc".into(),
             reader: None,
             cores: usize::MAX,
+            stored: None,
         }
     }
 
@@ -111,6 +114,13 @@ impl Scan {
     /// Works on at most this many cores. One takes the longest, and the least CPU time.
     pub fn cores(mut self, cores: usize) -> Self {
         self.cores = cores.max(1);
+        self
+    }
+
+    /// Runs over these records, with whatever fields they have, and not over a host.
+    #[doc(hidden)]
+    pub fn stored(mut self, stored: Arc<Stored>) -> Self {
+        self.stored = Some(stored);
         self
     }
 
@@ -154,11 +164,39 @@ impl Scan {
         self.take(Some((needs, &mut keep)), None)
     }
 
+    /// Takes the snapshot, and then reads of each record the further fields that `choose` gives for it.
+    #[doc(hidden)]
+    pub fn run_further(
+        &self,
+        choose: impl FnOnce(&Snapshot) -> Vec<Fields>,
+    ) -> Result<Snapshot, Error> {
+        let mut snapshot = self.run()?;
+        let wanted = choose(&snapshot)
+            .into_iter()
+            .enumerate()
+            .filter(|(_, fields)| !fields.is_empty());
+        let root = Arc::new(Root::open(&self.directory, self.cores)?);
+        details::correct(&mut snapshot.table, &root, wanted.collect())?;
+        snapshot.table.settle_stuck();
+        Ok(snapshot)
+    }
+
     fn take(
         &self,
         filter: Option<(Fields, Filter<'_>)>,
         earlier: Option<&Table>,
     ) -> Result<Snapshot, Error> {
+        if let Some(stored) = &self.stored {
+            let mut table = stored.table(self, self.fields);
+            if let Some((_, keep)) = filter {
+                table.filter(keep);
+            }
+            return Ok(Snapshot {
+                table,
+                host: stored.host.clone(),
+                reader: Reader::Proc,
+            });
+        }
         let root = Arc::new(Root::open(&self.directory, self.cores)?);
         let needs = filter.as_ref().map(|(needs, _)| *needs);
         let mut wanted = (self.fields | needs.unwrap_or_default()) & Fields::all();
@@ -208,15 +246,11 @@ impl Scan {
         if let Some((needs, keep)) = filter {
             details::add(&mut table, &root, kernel.as_ref(), (needs & wanted) - known)?;
             known |= needs;
-            let kept: Vec<_> = (0..table.entries.len())
-                .map(|i| keep(&table.task(i)))
-                .collect();
-            table.retain(&kept);
+            table.filter(keep);
         }
         details::add(&mut table, &root, kernel.as_ref(), wanted - known)?;
 
-        table.stuck.sort_unstable();
-        table.stuck.dedup();
+        table.settle_stuck();
         let reader = if kernel.is_some() {
             Reader::Bpf
         } else {

@@ -1,6 +1,7 @@
 //! The result of a scan.
 
 use std::fmt;
+use std::sync::Arc;
 
 use throng_procfs::{Fields, Pid, State, Subject, Task, Tid};
 
@@ -102,7 +103,7 @@ impl Place {
 pub(crate) struct Entry {
     pub place: Place,
     pub row: RowId,
-    /// In a BPF census, the row that holds what the process's threads share.
+    /// Unless rows are simply packed, the one that holds what the process's threads share.
     pub process_row: RowId,
     /// False for kernel threads and zombies. Only known when the virtual size was read.
     pub has_memory: bool,
@@ -115,13 +116,22 @@ pub(crate) struct Caller {
     pub threads: Vec<Tid>,
 }
 
+/// How to read the entries' rows.
+#[derive(Default)]
+pub(crate) enum Rows {
+    #[default]
+    Packed,
+    Bpf(Box<bpf::Layout>),
+    /// They are packed, and in these pages.
+    Stored(Arc<Pages>),
+}
+
 /// Rows, and which belong to each record.
 #[derive(Default)]
 pub(crate) struct Table {
     pub pages: Pages,
     pub entries: Vec<Entry>,
-    /// How to read the entries' rows if BPF wrote them. Otherwise they are packed.
-    pub layout: Option<Box<bpf::Layout>>,
+    pub rows: Rows,
     /// Packed rows that add to or correct the census. Each layer is as long as `entries`.
     pub layers: Vec<Vec<Option<RowId>>>,
     /// What is known to be zero or empty for a task without memory.
@@ -142,10 +152,17 @@ impl Table {
             subject: task.subject,
         } = entry.place;
 
-        let row = self.pages.get(entry.row);
-        match &self.layout {
-            Some(layout) => layout.decode(row, self.pages.get(entry.process_row), &mut task),
-            None => packed::unpack(row, &mut task),
+        match &self.rows {
+            Rows::Bpf(layout) => layout.decode(
+                self.pages.get(entry.row),
+                self.pages.get(entry.process_row),
+                &mut task,
+            ),
+            Rows::Packed => packed::unpack(self.pages.get(entry.row), &mut task),
+            Rows::Stored(pages) => {
+                packed::unpack(pages.get(entry.process_row), &mut task);
+                packed::unpack(pages.get(entry.row), &mut task);
+            }
         }
         for row in self.layers.iter().filter_map(|layer| layer[index]) {
             packed::unpack(self.pages.get(row), &mut task);
@@ -163,6 +180,19 @@ impl Table {
             }
         }
         task
+    }
+
+    pub fn settle_stuck(&mut self) {
+        self.stuck.sort_unstable();
+        self.stuck.dedup();
+    }
+
+    /// Drops the records that `keep` refuses. It is asked about each in order.
+    pub fn filter(&mut self, keep: &mut dyn FnMut(&Task<'_>) -> bool) {
+        let kept: Vec<_> = (0..self.entries.len())
+            .map(|index| keep(&self.task(index)))
+            .collect();
+        self.retain(&kept);
     }
 
     /// Drops the records whose place in `keep` is false.

@@ -4,9 +4,12 @@ use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 
 use super::theme::Theme;
-use crate::text::counted;
+use crate::columns::Context;
+use crate::locale;
+use crate::recording::Recording;
+use crate::text::{clean, counted};
 use crate::top::batch::{time_of_day, uptime};
-use crate::top::cells::brief_size;
+use crate::top::cells::{brief_size, percent};
 use crate::top::machine::{Cpu, IDLE, IO_WAIT, USES};
 use crate::top::sample::Frame;
 
@@ -62,8 +65,8 @@ fn cpu_meter(cpu: &Cpu<f32>, width: usize, theme: Theme) -> Line<'static> {
         .map(|(_, (percent, color))| (f64::from(percent) / 100.0, color))
         .collect();
     let text = format!(
-        "{:.1}%",
-        parts.iter().map(|part| part.0).sum::<f64>() * 100.0
+        "{}%",
+        percent(parts.iter().map(|part| part.0 as f32).sum::<f32>() * 100.0)
     );
     meter(
         &cpu.number
@@ -193,8 +196,31 @@ pub fn summary(frame: &Frame, width: usize, theme: Theme) -> Vec<Line<'static>> 
             counted(all.len(), "process")
         )),
     };
+    let frozen = frame
+        .context
+        .origin
+        .recording()
+        .map(|recording| title(recording, &frame.context));
     [cpu, mem, swap, limit]
         .into_iter()
+        .chain(frozen.map(|text| Line::styled(text, theme.ink(Color::Yellow))))
         .chain(stuck.map(|text| Line::styled(text, theme.alarm())))
         .collect()
+}
+
+/// Such as `Snapshot of web1, 2026-01-02 15:04:05, without %CPU`.
+fn title(Recording { facts, .. }: &Recording, context: &Context) -> String {
+    let mut text = [b"Snapshot of ", &facts.host_name[..], b", "].concat();
+    locale::local_time(context.now).inspect(|time| locale::format_time(time, c"%F %T", &mut text));
+    let parts = [
+        (facts.interval.is_some(), ", without %CPU"),
+        (facts.has_arguments, ", without command lines"),
+    ];
+    text.extend(
+        parts
+            .into_iter()
+            .filter(|part| !part.0)
+            .flat_map(|part| part.1.bytes()),
+    );
+    clean(&text, context.charset)
 }

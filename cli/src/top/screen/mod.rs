@@ -27,8 +27,8 @@ const SHORTEST_DELAY: Duration = Duration::from_millis(10);
 
 pub fn run(options: &Options, view: View, sampler: Sampler) -> Result<(), Failure> {
     let mut terminal = Terminal::enter()?;
+    let (mut viewer, mut keys) = (Viewer::new(options, &sampler.origin, view), Keys::default());
     let mut supplier = Supplier::start(sampler)?;
-    let (mut viewer, mut keys) = (Viewer::new(options, view), Keys::default());
     let (mut frames, mut due) = (0, Instant::now());
     loop {
         let mut wants = viewer.wants();

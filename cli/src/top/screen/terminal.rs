@@ -1,6 +1,5 @@
 //! The terminal: taking it over, waiting on it, drawing on it, and giving it back whatever happens.
 
-use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -14,6 +13,7 @@ use rustix::io::Errno;
 use rustix::stdio::{stdin, stdout};
 use rustix::termios::{self, InputModes, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
 
+use crate::launch::signals::{set_of, undergo};
 use crate::{Failure, output};
 
 /// The alternate screen, no cursor, no wrapping, and pastes in brackets; and the reverse.
@@ -72,29 +72,6 @@ fn give_back() {
     if let Some(modes) = SAVED.lock().unwrap_or_else(PoisonError::into_inner).take() {
         let _ = output::write(LEAVE);
         let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &modes);
-    }
-}
-
-fn set_of(signals: &[i32]) -> libc::sigset_t {
-    let mut set = MaybeUninit::uninit();
-    // SAFETY: `sigemptyset` fills the set before it is read.
-    unsafe {
-        libc::sigemptyset(set.as_mut_ptr());
-        signals
-            .iter()
-            .for_each(|&signal| _ = libc::sigaddset(set.as_mut_ptr(), signal));
-        set.assume_init()
-    }
-}
-
-/// Lets a blocked signal do what it would have done. That returns if it stops the process, or is ignored.
-fn suffer(signal: i32) {
-    let set = set_of(&[signal]);
-    // SAFETY: the set is alive, and this process has no handler for these signals.
-    unsafe {
-        libc::raise(signal);
-        libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, ptr::null_mut());
-        libc::pthread_sigmask(libc::SIG_BLOCK, &set, ptr::null_mut());
     }
 }
 
@@ -182,7 +159,7 @@ impl Terminal {
             libc::SIGCONT => {}
             _ => {
                 give_back();
-                suffer(signal);
+                undergo(signal);
             }
         }
         // In the background this stops the process again, and there `kill` must work.

@@ -94,7 +94,7 @@ pub struct Viewer {
 }
 
 impl Viewer {
-    pub fn new(options: &Options, view: View) -> Self {
+    pub fn new(options: &Options, origin: &Origin, view: View) -> Self {
         Self {
             selection_title: "by user".into(),
             view,
@@ -114,7 +114,7 @@ impl Viewer {
             followed: None,
             search: String::new(),
             grouper: Grouper::default(),
-            origin: options.origin.clone(),
+            origin: origin.clone(),
             is_secure: options.secure_mode,
         }
     }

@@ -97,8 +97,14 @@ impl Node {
         self.owner.map(|(task, _)| task)
     }
 
-    /// A number for `d_ino` and `st_ino`: a hash, which is never 0. The root's is 1.
+    /// A number for `d_ino` and `st_ino`: a hash or the host's choice, and never 0. The root's is 1.
     pub fn inode(self) -> u64 {
+        if let What::Extra(Extra {
+            inode: Some(inode), ..
+        }) = self.what
+        {
+            return inode.max(2);
+        }
         struct Mixer(u64);
         impl core::hash::Hasher for Mixer {
             fn write(&mut self, bytes: &[u8]) {
@@ -130,7 +136,10 @@ impl Node {
     }
 
     pub(crate) const fn child(self, what: What) -> Self {
-        Self { what, ..self }
+        match what {
+            What::Extra(Extra { inode: Some(_), .. }) => Self { what, owner: None },
+            _ => Self { what, ..self },
+        }
     }
 
     pub(crate) const fn place(self) -> Option<Place> {

@@ -72,12 +72,28 @@ pub struct Extra {
     pub kind: Kind,
     /// Its nine bits of permission.
     pub mode: u16,
+    /// Its inode number, if the host has chosen one.
+    pub inode: Option<u64>,
 }
 
 impl Extra {
     /// It belongs to its task's user, or to root.
     pub const fn new(id: u64, kind: Kind, mode: u16) -> Self {
-        Self { id, kind, mode }
+        Self {
+            id,
+            kind,
+            mode,
+            inode: None,
+        }
+    }
+
+    /// With this inode number, from 2 up, as the targets of `ns` links have. It is then one node wherever it is found,
+    /// and belongs to no task.
+    pub const fn with_inode(self, inode: u64) -> Self {
+        Self {
+            inode: Some(inode),
+            ..self
+        }
     }
 }
 

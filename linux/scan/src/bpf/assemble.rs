@@ -9,7 +9,7 @@ use super::harvest::{Harvest, TOTALS, Thread};
 use super::row::{Layout, NAME_BYTES, Value};
 use crate::Scan;
 use crate::pages::Pages;
-use crate::snapshot::{Entry, Place, Table};
+use crate::snapshot::{Entry, Place, Rows, Table};
 
 /// Bits of a task's flags.
 const WORKQUEUE_WORKER: u64 = 0x20;
@@ -106,7 +106,7 @@ pub(super) fn assemble(
     let table = Table {
         pages,
         entries,
-        layout: Some(Box::new(layout)),
+        rows: Rows::Bpf(Box::new(layout)),
         ..Table::default()
     };
     Ok(Census {

@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::ptr::{null, null_mut};
+use std::time::Duration;
 
 use libc::{SIGCHLD, c_int, sigset_t};
 
@@ -28,36 +29,40 @@ pub fn set_ignored(signal: c_int, is_ignored: bool) {
     };
 }
 
-/// All signals, or just this one.
-fn set_of(only: Option<c_int>) -> sigset_t {
+pub fn set_of(signals: &[c_int]) -> sigset_t {
     let mut set = MaybeUninit::uninit();
-    // SAFETY: either first call fills it in.
+    // SAFETY: `sigemptyset` fills the set before it is read.
     unsafe {
-        match only {
-            Some(signal) => {
-                libc::sigemptyset(set.as_mut_ptr()) | libc::sigaddset(set.as_mut_ptr(), signal)
-            }
-            None => libc::sigfillset(set.as_mut_ptr()),
-        };
+        libc::sigemptyset(set.as_mut_ptr());
+        signals
+            .iter()
+            .for_each(|&signal| _ = libc::sigaddset(set.as_mut_ptr(), signal));
         set.assume_init()
     }
+}
+
+fn all() -> sigset_t {
+    let mut set = set_of(&[]);
+    // SAFETY: the set outlives the call.
+    unsafe { libc::sigfillset(&mut set) };
+    set
 }
 
 /// Returns the old mask.
 fn mask(how: c_int, set: &sigset_t) -> sigset_t {
     let mut old = *set;
     // SAFETY: both sets outlive the call.
-    unsafe { libc::sigprocmask(how, set, &mut old) };
+    unsafe { libc::pthread_sigmask(how, set, &mut old) };
     old
 }
 
-/// Has the signal act on this process.
+/// Has a blocked signal act on this process. That returns if it stops the process, or is ignored.
 pub fn undergo(signal: c_int) {
     // SAFETY: it takes no pointer.
     unsafe { libc::raise(signal) };
     mask(
         libc::SIG_SETMASK,
-        &mask(libc::SIG_UNBLOCK, &set_of(Some(signal))),
+        &mask(libc::SIG_UNBLOCK, &set_of(&[signal])),
     );
 }
 
@@ -73,7 +78,7 @@ impl Signals {
         let are_children_ignored = is_ignored(SIGCHLD);
         set_ignored(SIGCHLD, false);
         Self {
-            mask: mask(libc::SIG_BLOCK, &set_of(None)),
+            mask: mask(libc::SIG_BLOCK, &all()),
             are_children_ignored,
         }
     }
@@ -89,20 +94,24 @@ impl Signals {
 pub fn next() -> Option<libc::siginfo_t> {
     let mut info = MaybeUninit::zeroed();
     // SAFETY: the pointers outlive the call, and zeros are valid information.
-    unsafe { (libc::sigwaitinfo(&set_of(None), info.as_mut_ptr()) > 0).then(|| info.assume_init()) }
+    unsafe { (libc::sigwaitinfo(&all(), info.as_mut_ptr()) > 0).then(|| info.assume_init()) }
+}
+
+fn take_any(set: &sigset_t, patience: Duration) -> Option<c_int> {
+    let patience = libc::timespec {
+        tv_sec: patience.as_secs() as _,
+        tv_nsec: patience.subsec_nanos() as _,
+    };
+    // SAFETY: the pointers outlive the call.
+    Some(unsafe { libc::sigtimedwait(set, null_mut(), &patience) }).filter(|&signal| signal > 0)
+}
+
+/// Waits a while for any that is blocked.
+pub fn next_within(patience: Duration) -> Option<c_int> {
+    take_any(&all(), patience)
 }
 
 /// Takes this one, if it is pending.
 pub fn take(signal: c_int) -> bool {
-    // SAFETY: the pointers outlive the call.
-    unsafe {
-        libc::sigtimedwait(
-            &set_of(Some(signal)),
-            null_mut(),
-            &libc::timespec {
-                tv_sec: 0,
-                tv_nsec: 0,
-            },
-        ) > 0
-    }
+    take_any(&set_of(&[signal]), Duration::ZERO).is_some()
 }

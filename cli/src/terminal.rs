@@ -1,5 +1,7 @@
 //! Terminals by name and by number.
 
+use std::collections::BTreeMap;
+
 use rustix::fs::FileType;
 use throng_scan::Device;
 
@@ -10,6 +12,8 @@ pub enum Devices {
     Local,
     /// Those of another host or container, of which `/dev` here says nothing.
     Foreign,
+    /// Those that a snapshot has names for.
+    Recorded(&'static BTreeMap<Device, String>),
 }
 
 const CONSOLES: u32 = 4;
@@ -31,6 +35,9 @@ fn device_at(path: &[u8]) -> Option<Option<Device>> {
 impl Devices {
     /// The terminal's path within `/dev`.
     pub fn name(self, device: Device) -> Option<String> {
+        if let Self::Recorded(names) = self {
+            return names.get(&device).cloned();
+        }
         let name = match (device.major(), device.minor()) {
             (0, _) => return None,
             (CONSOLES, minor @ ..FIRST_SERIAL) => format!("tty{minor}"),
@@ -57,7 +64,17 @@ impl Devices {
         if name == b"-" || name == b"?" {
             return Some(Device(0));
         }
-        if self == Self::Foreign {
+        if let Self::Recorded(names) = self {
+            let is_meant = |own: &str| {
+                ["/dev/pts/", "/dev/", "/dev/tty", ""].iter().any(|place| {
+                    [place.as_bytes(), name].concat() == format!("/dev/{own}").as_bytes()
+                })
+            };
+            if let Some((&device, _)) = names.iter().find(|entry| is_meant(entry.1)) {
+                return Some(device);
+            }
+        }
+        if self != Self::Local {
             let name = name.strip_prefix(b"/dev/").unwrap_or(name);
             let number = str::from_utf8(name.strip_prefix(b"pts/").unwrap_or(name));
             if let Some(minor) = number.ok().and_then(|number| number.parse().ok()) {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use libc::c_int;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
+use super::companion::Companion;
 use super::{signals, supervisor};
 
 /// `timeout` signals its child and then the group. Sent straight to the program, the two would be one.
@@ -17,31 +18,18 @@ const ECHO: Duration = Duration::from_millis(2);
 /// It may have been stopped.
 const PATIENCE: Duration = Duration::from_millis(200);
 
-pub struct Witness {
-    /// Until it is reaped.
-    pid: Option<Pid>,
-    line: UnixStream,
-}
+pub struct Witness(Companion);
 
 impl Witness {
     /// Every signal must be blocked, and the process must have one thread.
     pub fn start() -> Option<Self> {
-        let (line, other_end) = UnixStream::pair().ok()?;
-        line.set_read_timeout(Some(PATIENCE)).ok()?;
-        // SAFETY: there is no other thread, and the child ends with `_exit`.
-        unsafe {
-            match libc::fork() {
-                0 => {
-                    drop(line);
-                    testify(other_end);
-                    libc::_exit(0)
-                }
-                pid => (pid > 0).then(|| Self {
-                    pid: Pid::from_raw(pid),
-                    line,
-                }),
-            }
-        }
+        let witness = Self(Companion::start(testify).ok()?);
+        witness
+            .0
+            .line
+            .set_read_timeout(Some(PATIENCE))
+            .ok()
+            .map(|()| witness)
     }
 
     pub fn has_seen(&mut self, signal: c_int) -> bool {
@@ -51,20 +39,21 @@ impl Witness {
         }
         let mut answer = [0];
         let asked = self
+            .0
             .pid
             .ok_or(ErrorKind::NotConnected.into())
-            .and_then(|_| self.line.write_all(&[signal as u8]))
-            .and_then(|()| self.line.read_exact(&mut answer));
+            .and_then(|_| self.0.line.write_all(&[signal as u8]))
+            .and_then(|()| self.0.line.read_exact(&mut answer));
         // A late answer would be taken for that to the next question.
         asked.inspect_err(|_| self.dismiss()).is_ok() && answer == [1]
     }
 
     pub fn note_reaped(&mut self, pid: Pid) {
-        self.pid.take_if(|own| *own == pid);
+        self.0.pid.take_if(|own| *own == pid);
     }
 
     fn dismiss(&mut self) {
-        if let Some(pid) = self.pid.take() {
+        if let Some(pid) = self.0.pid.take() {
             let _ = (
                 kill_process(pid, Signal::KILL),
                 waitpid(Some(pid), WaitOptions::empty()),

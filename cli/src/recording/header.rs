@@ -1,0 +1,168 @@
+//! The first line.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, SystemTime};
+
+use throng_scan::{Device, Pid, stored};
+
+use super::line::{Line, Value};
+use super::{Cgroups, Facts};
+use crate::json::Object;
+use crate::locale::Names;
+
+const FORMAT: &str = "throng-snapshot";
+const VERSION: u64 = 1;
+/// Several times what Linux allows.
+const MOST_CPUS: u32 = 1 << 16;
+
+pub const FOREIGN: &str = "this is not the header of a throng snapshot";
+
+fn seconds(time: Duration) -> f64 {
+    time.as_millis() as f64 / 1000.0
+}
+
+pub fn put(facts: &Facts, object: &mut Object<'_>) {
+    let host = &facts.host;
+    // Cutting each part keeps the second of the boot exact.
+    let booted = host
+        .booted
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default();
+    object
+        .text("type", "header")
+        .text("format", FORMAT)
+        .number("version", VERSION);
+    object.text("host", &facts.host_name);
+    object
+        .decimal("time", seconds(booted) + seconds(host.uptime), 3)
+        .decimal("uptime", seconds(host.uptime), 3);
+    object
+        .number_or_null("memory", host.memory_kib)
+        .number("cpus", facts.cpus.min(MOST_CPUS));
+    object
+        .number("page_size", facts.page_bytes)
+        .number_or_null("pid_max", host.pid_max);
+    object
+        .number_or_null("taken_by", facts.taker.map(|pid| pid.0))
+        .number("logins", facts.logins);
+    object
+        .flag("has_args", facts.has_arguments)
+        .flag("has_pss", facts.has_proportional_sizes);
+    object.flag("has_thread_details", facts.has_thread_details);
+    object.decimal("watched", seconds(facts.watched), 3);
+    for (key, names) in [
+        ("users", &facts.names.users),
+        ("groups", &facts.names.groups),
+    ] {
+        object.object(key, |all| {
+            names
+                .iter()
+                .for_each(|(id, name)| _ = all.text(&id.to_string(), name))
+        });
+    }
+    object.object("terminals", |all| {
+        facts
+            .terminals
+            .iter()
+            .for_each(|(device, name)| _ = all.text(&device.0.to_string(), name));
+    });
+    object.objects("numa", &facts.numa_nodes, |run, (node, cpus)| {
+        run.number("node", *node)
+            .number("first", *cpus.start())
+            .number("last", *cpus.end());
+    });
+    object.numbers("blocked", facts.blocked.iter().map(|pid| pid.0));
+    object.strings("cgroups_unseen", &facts.cgroups.unseen);
+}
+
+/// The facts, with no evidence yet.
+pub fn take(line: &Line<'_>) -> Result<Facts, String> {
+    if !line
+        .bytes("format")
+        .is_ok_and(|format| format == FORMAT.as_bytes())
+    {
+        return Err(FOREIGN.into());
+    }
+    match line.get("version")?.number()? {
+        VERSION => {}
+        0 => return Err("there is no version 0".into()),
+        newer => {
+            return Err(format!(
+                "version {newer} is newer than this throng, which reads up to {VERSION} (upgrade it)"
+            ));
+        }
+    }
+    fn optional<T: TryFrom<i128>>(line: &Line<'_>, key: &str) -> Result<Option<T>, String> {
+        line.get(key)?.unless_null().map(Value::number).transpose()
+    }
+    let (time, cpus, page) = (line.get("time")?, line.get("cpus")?, line.get("page_size")?);
+    let host = stored::host(
+        time.time()?,
+        line.get("uptime")?.time()?,
+        optional(line, "memory")?,
+        optional(line, "pid_max")?,
+    );
+    let run = |run: Value<'_>| {
+        let run = run.object()?;
+        Ok((
+            run.get("node")?.number()?,
+            run.get("first")?.number()?..=run.get("last")?.number()?,
+        ))
+    };
+    let terminal =
+        |(device, name): (u32, Vec<u8>)| (Device(device), name.escape_ascii().to_string());
+    Ok(Facts {
+        host: host.ok_or_else(|| time.is_not("a time that a clock can hold"))?,
+        host_name: line.bytes("host")?.into(),
+        cpus: Some(cpus.number()?)
+            .filter(|&count| count <= MOST_CPUS)
+            .ok_or_else(|| cpus.is_not(format_args!("at most {MOST_CPUS}")))?,
+        page_bytes: Some(page.number::<u32>()?)
+            .filter(|&bytes| bytes.is_power_of_two() && bytes >= 1024)
+            .ok_or_else(|| page.is_not("a power of two from 1024 up"))?,
+        taker: optional(line, "taken_by")?.map(Pid),
+        logins: line.get("logins")?.number()?,
+        has_arguments: line.get("has_args")?.flag()?,
+        has_proportional_sizes: line.get("has_pss")?.flag()?,
+        has_thread_details: line.get("has_thread_details")?.flag()?,
+        names: Names {
+            users: by_number(line.get("users")?)?,
+            groups: by_number(line.get("groups")?)?,
+        },
+        terminals: by_number(line.get("terminals")?)?
+            .into_iter()
+            .map(terminal)
+            .collect(),
+        numa_nodes: line.get("numa")?.items(run)?,
+        blocked: line.get("blocked")?.items(|pid| pid.number().map(Pid))?,
+        files: BTreeMap::new(),
+        cgroups: Cgroups {
+            limited: Vec::new(),
+            unseen: line
+                .get("cgroups_unseen")?
+                .items(|note| Ok(note.text()?.replace(char::is_control, "?")))?,
+        },
+        watched: line.get("watched")?.time()?,
+        stuck: BTreeMap::new(),
+        interval: None,
+    })
+}
+
+/// An object of names, whose keys are numbers.
+fn by_number(names: Value<'_>) -> Result<BTreeMap<u32, Vec<u8>>, String> {
+    let names = names.object()?;
+    let exact = names
+        .values()
+        .filter_map(|value| Some((value.key().strip_suffix("_hex")?, value)));
+    let exact: HashMap<_, _> = exact.collect();
+    let numbered = names
+        .values()
+        .filter_map(|value| Some((value.key().parse().ok()?, value)));
+    let name = |value: Value<'_>| match exact.get(value.key()) {
+        Some(exact) => exact.hexadecimal(),
+        None => Ok(value.text()?.as_bytes().into()),
+    };
+    numbered
+        .map(|(number, value)| Ok((number, name(value)?)))
+        .collect()
+}
