@@ -77,6 +77,7 @@ pub(crate) fn with_bpf<T>(
     scan: &Scan,
     root: &Root,
     fields: Fields,
+    earlier: Option<&Arc<Kernel>>,
     census: impl FnOnce(&Arc<Kernel>, usize) -> Result<T, Refusal>,
 ) -> Result<Option<T>, Error> {
     let forced = forced(scan)?;
@@ -87,7 +88,7 @@ pub(crate) fn with_bpf<T>(
     if forced.is_none() && tasks < BPF_BREAK_EVEN {
         return Ok(None);
     }
-    match bpf::open(root, fields).and_then(|kernel| census(&Arc::new(kernel), tasks)) {
+    match bpf::open(root, fields, earlier).and_then(|kernel| census(&kernel, tasks)) {
         Ok(result) => Ok(Some(result)),
         Err(Refusal(cause)) if forced.is_some() => Err(Error::Bpf { cause }),
         Err(_) => Ok(None),
@@ -105,7 +106,7 @@ pub(crate) fn explain(scan: &Scan, root: &Root, fields: Fields) -> Result<Choice
     if forced == Some(Reader::Proc) {
         return choice(Reader::Proc, format!("forced by {forcer}"));
     }
-    let trial = bpf::open(root, fields).and_then(|kernel| bpf::trial(&kernel, fields, scan.scope));
+    let trial = bpf::open(root, fields, None).and_then(|kernel| bpf::trial(&kernel, fields, scan.scope));
     match (trial, forced) {
         (Err(Refusal(cause)), Some(_)) => Err(Error::Bpf { cause }),
         (Err(Refusal(cause)), None) => choice(Reader::Proc, format!("BPF is out: {cause}")),

@@ -143,7 +143,8 @@ impl Scan {
 
     /// Takes the next of a series of snapshots. Through `/proc`, a process that has not run since `earlier` has
     /// only its leader read, and its other threads are copied from there. What another process changes about
-    /// those, such as a nice value, shows within ten snapshots.
+    /// those, such as a nice value, shows within ten snapshots. Through BPF, the programs stay
+    /// loaded for the next, until the snapshot is dropped.
     ///
     /// # Errors
     /// As for [`run`](Self::run).
@@ -210,7 +211,7 @@ impl Scan {
         }
         let caller = root.caller();
 
-        let by_bpf = choice::with_bpf(self, &root, wanted, |kernel, tasks| {
+        let by_bpf = choice::with_bpf(self, &root, wanted, earlier.and_then(|table| table.kernel.as_ref()), |kernel, tasks| {
             Ok((
                 bpf::census(kernel, self, wanted, tasks, self.cores)?,
                 kernel.clone(),
@@ -256,6 +257,7 @@ impl Scan {
         } else {
             Reader::Proc
         };
+        table.kernel = kernel.filter(|_| earlier.is_some());
         Ok(Snapshot {
             table,
             host: Host::read(&root),

@@ -139,6 +139,8 @@ pub(crate) struct Table {
     pub caller: Option<Caller>,
     pub stuck: Vec<Pid>,
     pub memo: Memo,
+    /// In a series, what the next scan need not load again.
+    pub kernel: Option<Arc<bpf::Kernel>>,
 }
 
 impl Table {

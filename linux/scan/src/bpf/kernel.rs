@@ -2,6 +2,7 @@
 
 use std::os::fd::AsFd;
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use throng_procfs::{Fields, Task};
 
@@ -11,6 +12,8 @@ use super::asm::{FRAME, Helper, Op, R0, R1, R2, R3, R6, R7, Width};
 use super::btf::{Btf, Name, TypeId};
 use super::code::{Code, SCRATCH, WINDOW};
 use super::sys::{self, Sleep, Trigger};
+use super::walk::Walk;
+use crate::Scope;
 
 /// The probe's window.
 const LEVEL: i32 = 0;
@@ -48,9 +51,25 @@ pub(crate) struct Kernel {
     pub(super) cpu_offsets: Vec<u64>,
     /// One that was loaded ahead of need, on a core that had nothing else to do.
     pub(super) spare_reader: Mutex<Option<ArgumentReader>>,
+    /// The last that ran, with the fields, scope and workers that it was loaded for.
+    pub(super) spare_walk: Mutex<Option<(WalkKey, Walk)>>,
+    /// When it was probed, by which thread, and whether for resident sizes.
+    probed: (Instant, rustix::thread::Pid, bool),
 }
 
+pub(super) type WalkKey = (Fields, Scope, usize);
+
+const RESIDENT: Fields = Fields::RESIDENT.union(Fields::SHARED);
+/// CPUs can be added.
+const LIFE: Duration = Duration::from_secs(30);
+
 impl Kernel {
+    /// Whether a new probe for `fields` would find no more.
+    pub(super) fn serves(&self, fields: Fields) -> bool {
+        let (then, thread, for_resident) = self.probed;
+        then.elapsed() < LIFE && thread == rustix::thread::gettid() && (for_resident || !fields.intersects(RESIDENT))
+    }
+
     pub(super) fn probe(fields: Fields) -> Result<Self, Refusal> {
         let (btf, found) = Btf::open([
             Name::Struct("task_struct"),
@@ -71,7 +90,6 @@ impl Kernel {
             functions: Functions {
                 task_iterator,
                 cast,
-
                 find_task,
                 release_task,
             },
@@ -86,8 +104,10 @@ impl Kernel {
             boot_offset_ns: 0,
             cpu_offsets: Vec::new(),
             spare_reader: Mutex::new(None),
+            spare_walk: Mutex::new(None),
+            probed: (Instant::now(), rustix::thread::gettid(), fields.intersects(RESIDENT)),
         };
-        let sums = fields.intersects(Fields::RESIDENT | Fields::SHARED)
+        let sums = fields.intersects(RESIDENT)
             && kernel.btf.route(task, "mm->rss_stat[0].counters").is_ok()
             && proc_sums_resident_pages().ok_or("cannot tell how /proc counts resident pages")?;
         let cpus = if sums {

@@ -32,6 +32,8 @@ mod row;
 mod sys;
 mod walk;
 
+use std::sync::{Arc, PoisonError};
+
 use throng_procfs::Fields;
 
 pub(crate) use assemble::Census;
@@ -53,10 +55,14 @@ impl<T: Into<String>> From<T> for Refusal {
     }
 }
 
-/// Checks that BPF would show what `root` shows, and learns what reading `fields` takes.
-pub(crate) fn open(root: &Root, fields: Fields) -> Result<Kernel, Refusal> {
+/// Checks that BPF would show what `root` shows, and learns what reading `fields` takes, unless
+/// an `earlier` scan has.
+pub(crate) fn open(root: &Root, fields: Fields, earlier: Option<&Arc<Kernel>>) -> Result<Arc<Kernel>, Refusal> {
     access::check(root)?;
-    Kernel::probe(fields)
+    match earlier.filter(|kernel| kernel.serves(fields)) {
+        Some(kernel) => Ok(kernel.clone()),
+        None => Kernel::probe(fields).map(Arc::new),
+    }
 }
 
 /// Finds the tasks, of which there are about `tasks`, with as many of `fields` as BPF can give.
@@ -70,7 +76,10 @@ pub(crate) fn census(
     let layout = Layout::new(kernel, fields, scan.scope)?;
     let workers = workers::count(tasks, walk::SHARE).min(cores);
     let load = || Walk::load(kernel, &layout, workers);
-    let walk = if fields.contains(Fields::CMDLINE) && workers > 1 {
+    let (key, spare) = ((fields, scan.scope, workers), || kernel.spare_walk.lock().unwrap_or_else(PoisonError::into_inner));
+    let walk = if let Some((_, walk)) = spare().take_if(|spare| spare.0 == key) {
+        Ok(walk)
+    } else if fields.contains(Fields::CMDLINE) && workers > 1 {
         workers::beside(load, || {
             if let Ok(mut spare) = kernel.spare_reader.lock() {
                 *spare = arguments::ArgumentReader::load(kernel).ok();
@@ -79,7 +88,8 @@ pub(crate) fn census(
     } else {
         load()
     };
-    let harvests = walk?.run(&layout, tasks)?;
+    let (harvests, walk) = walk?.run(&layout, tasks)?;
+    *spare() = walk.map(|walk| (key, walk));
     assemble::assemble(layout, harvests, scan)
 }
 

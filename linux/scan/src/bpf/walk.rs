@@ -73,25 +73,25 @@ impl Walk {
         }
     }
 
-    /// Gathers the rows of about `tasks` threads.
-    pub fn run(self, layout: &Layout, tasks: usize) -> Result<Vec<Harvest>, Refusal> {
+    /// Gathers the rows of about `tasks` threads, and gives itself back if it can run again.
+    pub fn run(self, layout: &Layout, tasks: usize) -> Result<(Vec<Harvest>, Option<Self>), Refusal> {
         match self {
-            Self::Tree(programs) => walk_tree(programs, layout, tasks),
-            Self::Kernel(program) => iterate(program, layout),
+            Self::Tree(mut programs) => Ok((walk_tree(&mut programs, layout, tasks)?, Some(Self::Tree(programs)))),
+            Self::Kernel(program) => Ok((iterate(program, layout)?, None)),
         }
     }
 }
 
 fn walk_tree(
-    programs: Vec<Program>,
+    programs: &mut [Program],
     layout: &Layout,
     tasks: usize,
 ) -> Result<Vec<Harvest>, Refusal> {
     let next = AtomicU64::new(0);
-    let (workers, programs) = (programs.len(), Mutex::new(programs));
+    let (workers, programs) = (programs.len(), Mutex::new(programs.iter_mut()));
     let results = workers::share(workers, || {
-        let program = programs.lock().ok().and_then(|mut programs| programs.pop());
-        let mut program = program.ok_or("a worker has no iterator")?;
+        let program = programs.lock().ok().and_then(|mut programs| programs.next());
+        let program = program.ok_or("a worker has no iterator")?;
         let mut harvest = Harvest::with_capacity(tasks);
         loop {
             let mut cursor = next.fetch_add(STRETCH, Relaxed);
