@@ -18,6 +18,7 @@ mod ipc_ops;
 mod pid;
 mod procfs;
 mod ps;
+mod snapshot;
 mod strategies;
 mod top;
 mod zone;
@@ -49,6 +50,11 @@ const BENCHMARKS: &[Benchmark] = &[
         name: "top",
         about: "throng top against top and htop, and throng pgrep against pgrep, on 16,000 tasks",
         run: top::run,
+    },
+    Benchmark {
+        name: "snapshot",
+        about: "throng snapshot against ps -eLf, and loading files of up to 1,000,000 threads",
+        run: snapshot::run,
     },
     Benchmark {
         name: "pid",

@@ -96,8 +96,8 @@ mod tests {
             std::fs::read("/proc/self/stat").unwrap(),
             std::fs::read("/proc/self/status").unwrap(),
         );
-        let seeds: [(fn(&[u8]), &[u8]); 4] = [
-            (stat, &own_stat),
+        let seeds = [
+            (stat as fn(&[u8]), &own_stat[..]),
             (status, &own_status),
             (
                 ps_options,

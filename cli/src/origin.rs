@@ -130,6 +130,22 @@ impl Origin {
         }
     }
 
+    /// The process of the thread with this number, or else the number itself.
+    pub fn process_of(&self, id: u32) -> Pid {
+        let found = match self {
+            Self::File(recording) => recording
+                .all()
+                .iter()
+                .find(|task| task.tid.0 == id)
+                .map(|task| task.pid),
+            Self::Procfs(_) => self.bytes(&format!("{id}/status")).and_then(|text| {
+                let mut task = Task::default();
+                task.parse_status(&text).ok().map(|()| task.pid)
+            }),
+        };
+        found.unwrap_or(Pid(id))
+    }
+
     fn of_taker<T>(&self, read: impl FnOnce(Task<'_>) -> T) -> Option<T> {
         let scan = self.recording()?.scan(Fields::all()).pids(self.own_pid());
         scan.run().ok()?.get(0).map(read)

@@ -13,7 +13,8 @@ use crate::columns::cgroup;
 use crate::locale::{self, Charset};
 use crate::origin::{self, Choice};
 use crate::recording::Stayers;
-use crate::text::{clean, counted};
+use crate::select::NAME_BYTES;
+use crate::text::{self, clean, counted};
 use crate::{Failure, arguments, json, output};
 
 /// A group's threads that are listed without `--all`.
@@ -88,7 +89,11 @@ pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         output::write(&as_json(&groups))?;
         return Ok(ExitCode::SUCCESS);
     }
-    output::say(&as_text(&groups, &options, delay, charset))
+    let mut text = as_text(&groups, &options, delay, charset);
+    if origin.scan(Fields::STATE).pids([Pid(1)]).run()?.is_empty() {
+        text += "Other users' processes are hidden, and were not looked at (run as root).\n";
+    }
+    output::say(&text)
 }
 
 /// The threads that are in state D now.
@@ -211,6 +216,12 @@ fn as_text(groups: &[Group<'_>], options: &Options, delay: Duration, charset: Ch
         counted(waiters().count(), "thread"),
         delay
     );
+    let name = |name: &[u8]| {
+        let mut shown = name.to_vec();
+        let cells = text::fit(&mut shown, 0, usize::MAX, charset);
+        text::push_spaces(&mut shown, NAME_BYTES.saturating_sub(cells));
+        String::from_utf8_lossy(&shown).into_owned()
+    };
     for (place, waiters) in groups {
         let innermost = place
             .first()
@@ -239,11 +250,11 @@ fn as_text(groups: &[Group<'_>], options: &Options, delay: Duration, charset: Ch
             };
             let _ = writeln!(
                 out,
-                "{:9} {:7} {:15} {:15} {:15} {:3} {}",
+                "{:9} {:7} {} {} {:15} {:3} {}",
                 task.pid.0,
                 task.tid.0,
-                clean(process, charset),
-                clean(task.name, charset),
+                name(process),
+                name(task.name),
                 system_call(task).as_deref().unwrap_or(no_call),
                 has_run.map_or("?", |has_run| if has_run { "yes" } else { "no" }),
                 clean(cgroup::main_path(task.cgroup).unwrap_or(b"?"), charset),

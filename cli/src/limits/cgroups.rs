@@ -115,9 +115,9 @@ fn walk((top, root): Mount) -> Cgroups {
         let note = "the cgroups above those that are mounted here, which may have lower limits (run on the host)";
         cgroups.unseen.push(note.into());
     }
-    let mut pending = vec![(top, root, None)];
-    while let Some((directory, path, above)) = pending.pop() {
-        let nearest = visit(&mut cgroups.limited, &directory, &path, above);
+    let mut pending = vec![(top, root, Vec::new())];
+    while let Some((directory, path, mut bounds)) = pending.pop() {
+        visit(&mut cgroups.limited, &directory, &path, &mut bounds);
         let entries = match directory.read_dir() {
             Ok(entries) => entries,
             Err(error) => {
@@ -128,7 +128,9 @@ fn walk((top, root): Mount) -> Cgroups {
         let children = entries
             .flatten()
             .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        pending.extend(children.map(|child| (child.path(), path.join(child.file_name()), nearest)));
+        pending.extend(
+            children.map(|child| (child.path(), path.join(child.file_name()), bounds.clone())),
+        );
     }
     if closed > 0 {
         cgroups.unseen.push(format!(
@@ -140,19 +142,16 @@ fn walk((top, root): Mount) -> Cgroups {
     cgroups
 }
 
-/// Returns the place in `all` of the nearest limit at or above this cgroup.
-fn visit(
-    all: &mut Vec<Cgroup>,
-    directory: &Path,
-    path: &Path,
-    above: Option<usize>,
-) -> Option<usize> {
-    let number = |name| text(directory, name)?.trim().parse().ok();
-    let mut nearest = above;
+/// A limit at or above a cgroup: its place in the list of all, and whether it is known to have been reached.
+type Bound = (usize, bool);
+
+/// Adds this cgroup to `all` and to `bounds`, if it has a limit.
+fn visit(all: &mut Vec<Cgroup>, directory: &Path, path: &Path, bounds: &mut Vec<Bound>) {
+    let number = |name| text(directory, name)?.trim().parse::<u64>().ok();
     if let Some(most) = number("pids.max")
         && let Some(current) = number("pids.current")
     {
-        nearest = Some(all.len());
+        bounds.push((all.len(), number("pids.peak").unwrap_or(current) >= most));
         all.push(Cgroup {
             path: path.into(),
             directory: directory.into(),
@@ -161,19 +160,30 @@ fn visit(
             failures: None,
         });
     }
-    // Without the first of these files, the kernel counts a failure where the fork was tried, which may be
-    // beneath the limit that refused it.
-    let limited = &mut all[nearest?];
-    let events = text(directory, "pids.events.local").or_else(|| text(directory, "pids.events"));
-    let failures = events.and_then(|events| {
-        events
+    let Some(&nearest) = bounds.last() else {
+        return;
+    };
+    let count = |name| {
+        text(directory, name)?
             .lines()
             .find_map(|line| line.strip_prefix("max ")?.parse::<u64>().ok())
-    });
-    if let Some(failures) = failures {
-        limited.failures = Some(failures.saturating_add(limited.failures.unwrap_or(0)));
-    }
-    nearest
+    };
+    // Without the first of these files, the kernel counts a failure where the fork was tried, which may be
+    // beneath the limit that refused it.
+    let (failures, (culprit, _)) = match (count("pids.events.local"), count("pids.events")) {
+        (Some(failures), _) | (None, Some(failures @ 0)) => (failures, nearest),
+        (None, Some(failures)) => (
+            failures,
+            bounds
+                .iter()
+                .copied()
+                .rfind(|bound| bound.1)
+                .unwrap_or(nearest),
+        ),
+        (None, None) => return,
+    };
+    let sum = all[culprit].failures.get_or_insert(0);
+    *sum = sum.saturating_add(failures);
 }
 
 pub fn add(survey: &mut Survey, cgroups: &Cgroups, census: Census<'_>) {

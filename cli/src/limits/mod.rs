@@ -36,7 +36,7 @@ const COUNTED: Fields = Fields::THREAD_COUNT
 #[derive(clap::Parser)]
 #[command(bin_name = "throng limits")]
 struct Options {
-    /// Only the limits that bind this process
+    /// Only the limits that bind this process, or this thread
     #[arg(short, long)]
     pid: Option<u32>,
     /// List every limit, and not the nearest few
@@ -126,18 +126,29 @@ impl Limit {
         }
     }
 
+    /// What is used over the most. A limit of 0 refuses everything, and so is at least full.
+    fn fraction(&self) -> (u128, u128) {
+        (
+            self.used.max((self.most == 0).into()).into(),
+            self.most.max(1).into(),
+        )
+    }
+
     /// 1 is full. A limit can be lowered to beneath what is used.
     pub fn share(&self) -> f64 {
-        self.used as f64 / self.most.max(1) as f64
+        let (used, most) = self.fraction();
+        used as f64 / most as f64
     }
 
     pub fn is_near(&self) -> bool {
-        u128::from(self.used) * 10 > u128::from(self.most) * 9
+        let (used, most) = self.fraction();
+        used * 10 > most * 9
     }
 
     /// Rounded down, so that 100 means full.
     pub fn percent(&self) -> u128 {
-        u128::from(self.used) * 100 / u128::from(self.most.max(1))
+        let (used, most) = self.fraction();
+        used * 100 / most
     }
 }
 
@@ -221,8 +232,9 @@ pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     }
     let processes = &origin.scan(fields).run()?;
     origin::warn_of_stuck(processes);
-    let find = |pid| {
-        let found = processes.iter().find(|task| task.pid.0 == pid);
+    let find = |id| {
+        let pid = origin.process_of(id);
+        let found = processes.iter().find(|task| task.pid == pid);
         found.ok_or_else(|| format!("there is no process {pid} that you may see"))
     };
     let victim = options.pid.map(find).transpose()?;

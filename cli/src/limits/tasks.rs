@@ -116,7 +116,7 @@ pub fn add_users(survey: &mut Survey, census: Census<'_>) {
     for ((user, most), mut processes) in bound {
         processes.sort_unstable();
         let remedy = format!(
-            "prlimit --pid {} --nproc=N now; to last, LimitNPROC= in its unit, or nproc in /etc/security/limits.conf",
+            "prlimit --pid {} --nproc=N: now, or N:N past its hard limit; to last, LimitNPROC= in its unit, or nproc in /etc/security/limits.conf",
             processes[0].1
         );
         survey.limits.push(Limit {

@@ -93,6 +93,9 @@ impl View {
             if subject == Subject::Process {
                 (task.cpu, task.faults) = (first.cpu, first.faults);
             }
+            if !self.has_leader(&records) {
+                task.threads = records.len() as u32 + 1;
+            }
             Some(task)
         } else if !self.has_leader(&records) {
             // Threads are found only through a leader.

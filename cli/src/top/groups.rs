@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use throng_scan::{Fields, Pid, Task, Ticks};
 
-use super::names::{self, NUMBER};
+use super::names::{self, NUMBER, Radix};
 use super::sample::Frame;
 use super::view;
 use crate::columns::cgroup;
@@ -41,15 +41,16 @@ pub enum Key {
     Cgroup(Vec<u8>),
 }
 
-impl Key {
+impl Group {
     /// The rule that selects its tasks.
     pub fn rule(&self) -> Rule {
-        match self.clone() {
-            Self::User(user) => Rule::among(select::Key::EffectiveUser, vec![user]),
-            Self::Cgroup(path) => Rule::such(Fields::CGROUP, move |task| {
+        let radix = self.radix;
+        match self.key.clone() {
+            Key::User(user) => Rule::among(select::Key::EffectiveUser, vec![user]),
+            Key::Cgroup(path) => Rule::such(Fields::CGROUP, move |task| {
                 cgroup::main_path(task.cgroup) == Some(&path)
             }),
-            Self::Name(pid, pattern) => {
+            Key::Name(pid, pattern) => {
                 Rule::such(Fields::NAME | Fields::THREAD_COUNT, move |task| {
                     let folds = || {
                         let mut own = Vec::new();
@@ -57,7 +58,7 @@ impl Key {
                         own == pattern
                     };
                     pid.map_or(task.threads <= 1, |pid| pid == task.pid)
-                        && (names::fits(task.name, &pattern) || folds())
+                        && (names::fits(task.name, &pattern, radix) || folds())
                 })
             }
         }
@@ -66,6 +67,7 @@ impl Key {
 
 pub struct Group {
     pub key: Key,
+    radix: Radix,
     pub label: Vec<u8>,
     /// The name of the process that it lies within.
     pub process: Vec<u8>,
@@ -93,6 +95,8 @@ struct Members<'a> {
     /// One of their names, and whether any differs from it.
     name: &'a [u8],
     has_other_names: bool,
+    /// What the numbers in their names need.
+    radix: Radix,
     is_cut: bool,
     process: (&'a [u8], u64),
     last_pid: Option<Pid>,
@@ -107,6 +111,7 @@ impl<'a> Members<'a> {
     fn absorb(&mut self, other: Members<'a>) {
         self.ages.extend(other.ages);
         self.has_other_names = true;
+        self.radix = self.radix.max(other.radix);
         self.is_cut |= other.is_cut;
         self.processes += other.processes;
         self.percent += other.percent;
@@ -194,14 +199,19 @@ fn gather<'a>(
                         .unwrap_or(b"?")
                         .clone_into(path),
                 }
-                places.get(&key).copied().unwrap_or_else(|| {
+                let place = places.get(&key).copied().unwrap_or_else(|| {
                     all.push(Members {
                         name: task.name,
                         process,
                         ..Members::default()
                     });
                     *places.entry(key.clone()).or_insert(all.len() - 1)
-                })
+                });
+                if matches!(&key, Key::Name(_, pattern) if !names::fits(task.name, pattern, Radix::Ten))
+                {
+                    all[place].radix = Radix::Sixteen;
+                }
+                place
             }
         };
         last = Some((traits, place));
@@ -243,11 +253,12 @@ fn merge_patterns(mut all: Vec<(Key, Members<'_>)>) -> Vec<(Key, Members<'_>)> {
         }
         let mut candidates = merged[first..].iter_mut().take(MOST_CANDIDATES);
         let is_kin = |(other, others): &&mut (Key, Members<'_>)| {
-            names::fits(members.name, parts(other).1) || names::fits(others.name, pattern)
+            names::fits(members.name, parts(other).1, others.radix)
+                || names::fits(others.name, pattern, members.radix)
         };
         match candidates.find(is_kin) {
             Some((other, others)) => {
-                if !names::fits(members.name, parts(other).1) {
+                if !names::fits(members.name, parts(other).1, others.radix) {
                     (*other, others.name) = (key, members.name);
                 }
                 others.absorb(members);
@@ -301,6 +312,7 @@ fn summarize(key: Key, mut members: Members<'_>, watched_seconds: f64) -> Group 
             Key::Cgroup(path) => path.clone(),
         },
         key,
+        radix: members.radix,
         process: if is_within {
             members.process.0.into()
         } else {

@@ -43,6 +43,10 @@ pub struct History {
 }
 
 impl History {
+    pub fn is_empty(&self) -> bool {
+        self.newer.is_none()
+    }
+
     /// Sets each mark's place in `percents` to its share of one CPU. A sample that comes within `shortest` of the
     /// last, as after a key, would be mostly noise, and is held against the one before.
     pub fn measure(&mut self, mut sample: Sample, shortest: Duration, percents: &mut [f32]) {

@@ -60,25 +60,33 @@ pub fn is_full(name: &[u8]) -> bool {
     name.len() == NAME_BYTES
 }
 
+/// Which digits a pattern's numbers have. Where all are decimal, `db` and `feed` are words.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Radix {
+    #[default]
+    Ten = 10,
+    Sixteen = 16,
+}
+
 /// Whether `name` could have been made from `pattern`, as far as it goes if it may be cut.
-pub fn fits(name: &[u8], pattern: &[u8]) -> bool {
-    fn rest_fits(name: &[u8], pattern: &[u8], is_cut: bool) -> bool {
+pub fn fits(name: &[u8], pattern: &[u8], radix: Radix) -> bool {
+    fn rest_fits(name: &[u8], pattern: &[u8], radix: Radix, is_cut: bool) -> bool {
         match (name, pattern) {
             ([], _) => pattern.is_empty() || is_cut,
             (_, []) => false,
             (_, [NUMBER, rest @ ..]) => {
                 let digits = name
                     .iter()
-                    .take_while(|byte| byte.is_ascii_hexdigit())
+                    .take_while(|&&byte| char::from(byte).is_digit(radix as u32))
                     .count();
-                (1..=digits).any(|taken| rest_fits(&name[taken..], rest, is_cut))
+                (1..=digits).any(|taken| rest_fits(&name[taken..], rest, radix, is_cut))
             }
             ([first, name @ ..], [wanted, rest @ ..]) => {
-                first == wanted && rest_fits(name, rest, is_cut)
+                first == wanted && rest_fits(name, rest, radix, is_cut)
             }
         }
     }
-    rest_fits(name, pattern, is_full(name))
+    rest_fits(name, pattern, radix, is_full(name))
 }
 
 #[cfg(test)]
@@ -112,8 +120,18 @@ mod tests {
 
     #[test]
     fn only_a_name_of_fifteen_bytes_may_stop_short_of_its_pattern() {
-        let pattern = b"pool-\0-thread-\0";
+        let (pattern, fits) = (b"pool-\0-thread-\0", |name: &[u8], pattern| {
+            fits(name, pattern, Radix::Ten)
+        });
         assert!(fits(b"pool-12-thread-", pattern) && fits(b"pool-1234-threa", pattern));
         assert!(!fits(b"pool-1-thread", pattern) && !fits(b"pool-12-timeout", pattern));
+    }
+
+    #[test]
+    fn a_word_is_a_number_only_among_hexadecimal_ones() {
+        assert_eq!(
+            [Radix::Ten, Radix::Sixteen].map(|radix| fits(b"worker-db", b"worker-\0", radix)),
+            [false, true]
+        );
     }
 }

@@ -1,9 +1,8 @@
 //! The options of `top`.
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::time::Duration;
-
-use throng_scan::Pid;
 
 use super::cells::Scale;
 use super::groups::By;
@@ -48,7 +47,7 @@ pub struct Options {
     /// Leave out the tasks that used no CPU
     #[arg(short, long)]
     idle_toggle: bool,
-    /// Only these processes; 0 is this one
+    /// Only these processes, or those of these threads; 0 is this one
     #[arg(short, long, value_name = "PIDS", conflicts_with_all = ["filter_only_euser", "filter_any_user"])]
     pid: Vec<String>,
     /// Only this effective user's, or after ! all but those
@@ -101,13 +100,15 @@ pub struct Options {
     #[command(flatten)]
     pub origin: Choice,
     /// Show the version
-    #[arg(short = 'V', long)]
+    #[arg(short = 'V', short_alias = 'v', long)]
     pub version: bool,
 }
 
 impl Options {
     pub fn is_batch(&self) -> bool {
-        self.batch_mode || self.json
+        self.batch_mode
+            || self.json
+            || (self.iterations.is_some() && !std::io::stdout().is_terminal())
     }
 
     pub fn delay(&self) -> Duration {
@@ -132,7 +133,7 @@ impl Options {
         {
             let pid = match word.parse() {
                 Ok(0) => origin.own_pid().unwrap_or_default(),
-                Ok(pid) => Pid(pid),
+                Ok(id) => origin.process_of(id),
                 Err(_) => return Err(format!("{word:?} is not a process ID")),
             };
             view.pids.push(pid);

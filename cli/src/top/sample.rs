@@ -78,6 +78,10 @@ pub struct Frame {
     pub processes: Counts,
     /// In a frame without threads, their states are those of the last frame that had them.
     pub threads: Counts,
+    /// How long ago that was.
+    pub thread_states_age: Duration,
+    /// Whether some of its rows have no interval behind them yet.
+    pub is_first: bool,
     pub nearest_limit: Option<Limit>,
 }
 
@@ -141,6 +145,7 @@ pub struct Sampler {
     /// Of the last scan that had threads.
     with_threads: Option<Arc<Snapshot>>,
     thread_counts: Counts,
+    threads_counted: Instant,
     nearest_limit: Option<Limit>,
     counting_threads: Chore,
     finding_limit: Chore,
@@ -159,6 +164,7 @@ impl Sampler {
             cpu_ticks: Vec::new(),
             with_threads: None,
             thread_counts: Counts::default(),
+            threads_counted: Instant::now(),
             nearest_limit: None,
             counting_threads: Chore::default(),
             finding_limit: Chore::default(),
@@ -205,12 +211,17 @@ impl Sampler {
             marks,
         };
         let mut percents = vec![f32::NAN; snapshot.len()];
+        let is_first = self.processes.is_empty()
+            || (wants.threads == Upkeep::Always && self.threads.is_empty());
         if has_threads {
+            self.threads_counted = began;
             self.threads
                 .measure(sample(thread_marks), self.shortest, &mut percents);
             (self.with_threads, self.thread_counts) = (Some(snapshot.clone()), threads);
             self.counting_threads.did(began);
         } else {
+            // The next interval of threads must not reach back over this frame.
+            self.threads = History::default();
             threads = Counts {
                 total: all_threads,
                 ..self.thread_counts
@@ -245,7 +256,42 @@ impl Sampler {
             machine,
             processes,
             threads,
+            thread_states_age: began - self.threads_counted,
+            is_first,
             nearest_limit: self.nearest_limit.clone(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_interval_of_threads_does_not_reach_back_over_frames_without_them() {
+        let mut sampler = Sampler::new(
+            &Origin::local(),
+            &[Pid(std::process::id())],
+            Duration::ZERO,
+            Charset::Ascii,
+        );
+        let mut is_first = |threads| {
+            sampler
+                .take(Wants {
+                    fields: Fields::empty(),
+                    threads,
+                    limit: Upkeep::Never,
+                })
+                .unwrap()
+                .is_first
+        };
+        let frames = [
+            Upkeep::Always,
+            Upkeep::Always,
+            Upkeep::Never,
+            Upkeep::Always,
+            Upkeep::Always,
+        ];
+        assert_eq!(frames.map(&mut is_first), [true, false, false, true, false]);
     }
 }

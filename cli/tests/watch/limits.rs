@@ -342,3 +342,38 @@ fn promtool_accepts_the_metrics_which_are_few_and_name_no_pid() {
         );
     }
 }
+
+#[test]
+fn a_refusal_is_put_down_to_a_limit_that_was_reached_and_0_is_full() {
+    let directory = tempfile::tempdir().unwrap();
+    let (copy, limits) = made_up(directory.path());
+    let cgroups = directory.path().join("version-1");
+    for (file, contents) in [
+        ("max", "10"),
+        ("current", "4"),
+        ("peak", "10"),
+        ("child/max", "99"),
+        ("child/current", "4"),
+        ("child/events", "max 7"),
+    ] {
+        let (inner, name) = file.rsplit_once('/').unwrap_or(("", file));
+        write(
+            &cgroups
+                .join("pids/service")
+                .join(inner)
+                .join(format!("pids.{name}")),
+            contents,
+        );
+    }
+    copy.set("sys/kernel/msgmni", "0\n");
+    copy.set("sysvipc/msg", "key uid\n");
+    let (status, report) = run(limits().arg("--cgroups").arg(cgroups));
+    assert!(
+        report.contains("cgroup /service was reached earlier") && !report.contains("child was"),
+        "{report}"
+    );
+    assert!(
+        status == 1 && report.contains("msgmni is exhausted"),
+        "{report}"
+    );
+}

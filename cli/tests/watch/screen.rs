@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
-use throng_testkit::{Antic, Launch, Mayfly, Need, Stuck, Window, require};
+use throng_testkit::{Antic, Launch, Mayfly, Need, Shape, Stuck, Window, require};
 
 use crate::copy::{Copy, PLAIN};
 use crate::stage::{Reader, Run, Stage, command, rows};
@@ -127,6 +127,11 @@ fn keys_switch_views_sort_search_and_filter(stage: &Stage) {
     after(&format!("{DOWN}\r"), &|text| {
         text.contains("only visitor") && pids(text) == [2101, 2109]
     });
+    assert!(
+        after("\x1b", &|text| text.contains("groups by user")
+            && text.contains("  visitor"))
+        .ends_with("visitor")
+    );
 }
 
 fn a_signal_is_sent_only_after_confirming_and_only_to_the_chosen_process(stage: &Stage) {
@@ -235,7 +240,14 @@ fn no_color_means_none_and_the_cursor_still_shows() {
 #[test]
 fn a_signal_that_ends_it_restores_the_terminal() {
     Stage::run(Reader::Automatic, |stage| {
-        for signal in [Signal::TERM, Signal::HUP, Signal::INT, Signal::USR1] {
+        for signal in [
+            Signal::TERM,
+            Signal::HUP,
+            Signal::INT,
+            Signal::USR1,
+            Signal::POWER,
+            Signal::IO,
+        ] {
             let mut window = open(stage.line("top"));
             assert!(!window.is_restored());
             match signal {
@@ -299,5 +311,57 @@ fn the_screen_works_when_no_thread_can_start() {
         let mut window = open(top);
         assert!(window.text().contains("actor"));
         assert!(window.end().success() && window.is_restored());
+    });
+}
+
+#[test]
+fn narrowing_and_widening_is_no_growth_and_a_group_fits_80_columns() {
+    Stage::run(Reader::Automatic, |stage| {
+        let pid = Antic::start(stage.namespace, "leak", |_| {}).unwrap().pid();
+        let mut window = open(stage.line("top -d0.2 --by name"));
+        window.until_it_shows(&format!("pool-*-thread-*… in leaky ({pid})"));
+        window.press("u4100\r");
+        window.until_it_shows("0 of 0");
+        window.press("=");
+        let text = window.until_it_shows("http-exec");
+        assert!(!text.contains("+30"), "{text}");
+    });
+}
+
+#[test]
+fn old_counts_of_threads_show_their_age() {
+    Stage::run(Reader::Proc, |stage| {
+        stage.with_crowd(
+            Shape {
+                processes: 1,
+                threads: 5000,
+            },
+            |_| {
+                let mut window = open(stage.line("top -d0.2"));
+                window.until_it_shows("s ago");
+                window.press("H");
+                window.until(|text| !text.contains("s ago"));
+            },
+        );
+    });
+}
+
+#[test]
+fn the_last_of_a_number_of_frames_stays_on_the_terminal_or_goes_down_a_pipe() {
+    Stage::run(Reader::Automatic, |stage| {
+        stage.zoo(&["names", "threads"]);
+        let mut window = Window::open(stage.line("top -n1 -p 109"), 80, 24).unwrap();
+        assert!(window.end().success() && window.is_restored());
+        assert!(
+            window.text().starts_with("CPU  [") && window.text().trim_end().ends_with("日本語の名"),
+            "{}",
+            window.text()
+        );
+        // A thread's number stands for its process.
+        let frame = stage.line("top -n1 -H -p 1302").listing();
+        assert!(
+            frame.starts_with("top - ") && pids(&frame).len() == 7,
+            "{frame}"
+        );
     });
 }

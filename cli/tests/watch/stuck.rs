@@ -121,3 +121,17 @@ fn without_privilege_threads_are_grouped_by_wait_channel() {
         own.wait().unwrap();
     });
 }
+
+#[test]
+fn hidden_processes_get_no_all_clear() {
+    Stage::run(Reader::Proc, |stage| {
+        stage.namespace.remount_proc("hidepid=2").unwrap();
+        assert!(
+            stage
+                .line("stuck")
+                .by_visitor()
+                .listing()
+                .contains("processes are hidden")
+        );
+    });
+}

@@ -106,7 +106,8 @@ pub(crate) fn explain(scan: &Scan, root: &Root, fields: Fields) -> Result<Choice
     if forced == Some(Reader::Proc) {
         return choice(Reader::Proc, format!("forced by {forcer}"));
     }
-    let trial = bpf::open(root, fields, None).and_then(|kernel| bpf::trial(&kernel, fields, scan.scope));
+    let trial =
+        bpf::open(root, fields, None).and_then(|kernel| bpf::trial(&kernel, fields, scan.scope));
     match (trial, forced) {
         (Err(Refusal(cause)), Some(_)) => Err(Error::Bpf { cause }),
         (Err(Refusal(cause)), None) => choice(Reader::Proc, format!("BPF is out: {cause}")),

@@ -211,12 +211,18 @@ impl Scan {
         }
         let caller = root.caller();
 
-        let by_bpf = choice::with_bpf(self, &root, wanted, earlier.and_then(|table| table.kernel.as_ref()), |kernel, tasks| {
-            Ok((
-                bpf::census(kernel, self, wanted, tasks, self.cores)?,
-                kernel.clone(),
-            ))
-        })?;
+        let by_bpf = choice::with_bpf(
+            self,
+            &root,
+            wanted,
+            earlier.and_then(|table| table.kernel.as_ref()),
+            |kernel, tasks| {
+                Ok((
+                    bpf::census(kernel, self, wanted, tasks, self.cores)?,
+                    kernel.clone(),
+                ))
+            },
+        )?;
         let (mut table, mut known, kernel) = match by_bpf {
             Some((
                 bpf::Census {

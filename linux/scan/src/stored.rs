@@ -31,6 +31,7 @@ pub const INHERITED: Fields = Fields::all().difference(
         .union(Fields::INNER_IDS)
         .union(Fields::WCHAN)
         .union(Fields::IO)
+        .union(Fields::AUTOGROUP)
         .union(Fields::KERNEL_STACK)
         .union(Fields::SYSTEM_CALL)
         .union(Fields::SWITCHES),

@@ -3,7 +3,7 @@
 use ratatui::buffer::Buffer;
 use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
-use throng_scan::{State, Task};
+use throng_scan::{Fields, State, Task};
 
 use super::theme::Theme;
 use super::viewer::{Mode, Question, Viewer};
@@ -12,9 +12,9 @@ use crate::columns::Printer;
 use crate::locale::Charset;
 use crate::text::clean;
 use crate::top::cells::{self, Column, Pen, Sizes};
-use crate::top::groups::{self, Group};
+use crate::top::groups::{self, By, Group};
 use crate::top::sample::Frame;
-use crate::top::view::{Listing, Row};
+use crate::top::view::{Listing, Row, View};
 
 /// Under this width the command gets the room of the columns that matter least.
 const ROOMY: usize = 100;
@@ -83,7 +83,8 @@ fn status(viewer: &Viewer) -> Line<'static> {
     let what = match (view.by, view.shows_threads) {
         (Some(by), _) => format!("groups by {}", format!("{by:?}").to_lowercase()),
         (None, true) => "threads".into(),
-        (None, false) => "processes".into(),
+        (None, false) if view.expanded.is_empty() => "processes".into(),
+        (None, false) => "processes and threads".into(),
     };
     let len = viewer.listing.len();
     let mut line = Line::from(Span::styled(
@@ -147,7 +148,7 @@ fn table(viewer: &mut Viewer, width: usize) -> Vec<Line<'static>> {
 
     let mut lines = match &viewer.listing {
         Listing::Tasks(rows) => task_lines(viewer, frame, &places, rows, in_sight),
-        Listing::Groups(groups) => group_lines(viewer, &groups[in_sight]),
+        Listing::Groups(groups) => group_lines(viewer, &groups[in_sight], width),
     };
     if let Some(line) = lines.get_mut(1 + cursor - viewer.top) {
         line.spans
@@ -187,7 +188,15 @@ fn task_lines(
     rows: &[Row],
     in_sight: std::ops::Range<usize>,
 ) -> Vec<Line<'static>> {
-    let (view, theme) = (&viewer.view, viewer.theme);
+    // Names stand in until a scan has read the arguments.
+    let shows_arguments = viewer.view.shows_arguments && frame.fields.contains(Fields::CMDLINE);
+    let (view, theme) = (
+        &View {
+            shows_arguments,
+            ..viewer.view.clone()
+        },
+        viewer.theme,
+    );
     let title = |&(column, width): &(Column, usize)| {
         let is_sorted = column.facts().2 == view.order.0;
         (column.header(width), is_sorted.then_some(view.order.1))
@@ -210,7 +219,12 @@ fn task_lines(
             if column == Column::Command {
                 let guides = guides(rows, row, width, frame.context.charset);
                 line.push_span(Span::styled(guides, theme.label()));
-                pen.push((column, viewer.left + width + 1), &task, percent, &mut text);
+                pen.push(
+                    (column, 2 * viewer.left + width + 1),
+                    &task,
+                    percent,
+                    &mut text,
+                );
             } else {
                 pen.push((column, width), &task, percent, &mut text);
             }
@@ -276,16 +290,26 @@ fn guides(rows: &[Row], row: usize, room: usize, charset: Charset) -> String {
     levels.into_iter().rev().collect()
 }
 
-fn group_lines(viewer: &Viewer, groups: &[Group]) -> Vec<Line<'static>> {
+fn group_lines(viewer: &Viewer, groups: &[Group], width: usize) -> Vec<Line<'static>> {
     let ((sorted, is_rising), theme) = (viewer.view.group_order, viewer.theme);
-    let titles = groups::COLUMNS.map(|(column, header, width)| {
+    let is_minor = |column| {
+        viewer.view.by == Some(By::Name)
+            && column != sorted
+            && matches!(column, groups::Column::Processes | groups::Column::Resident)
+    };
+    let columns = || {
+        groups::COLUMNS
+            .into_iter()
+            .filter(|column| width >= ROOMY || !is_minor(column.0))
+    };
+    let titles = columns().map(|(column, header, width)| {
         (
             column.aligned(header, width),
             (column == sorted).then_some(is_rising),
         )
     });
     let line = |group: &Group| {
-        Line::from_iter(groups::COLUMNS.map(|(column, _, width)| {
+        Line::from_iter(columns().map(|(column, _, width)| {
             let mut text = column.text(group, charset(viewer));
             let style = match column {
                 _ if group.is_growing => theme.alarm(),
@@ -299,7 +323,7 @@ fn group_lines(viewer: &Viewer, groups: &[Group]) -> Vec<Line<'static>> {
             Span::styled(column.aligned(&text, width) + " ", style)
         }))
     };
-    [header(viewer, titles.into_iter())]
+    [header(viewer, titles)]
         .into_iter()
         .chain(groups.iter().map(line))
         .collect()

@@ -14,7 +14,7 @@ pub const KEYS: [(&str, &str); 20] = [
     ("V t F5", "tree"),
     (
         "g",
-        "group by name, by user, by cgroup, or not; ! marks steady growth",
+        "group by name, user or cgroup, or not; ! marks steady growth",
     ),
     ("c", "command lines or names"),
     ("P M T N", "sort by CPU, memory, time or PID"),
@@ -24,7 +24,7 @@ pub const KEYS: [(&str, &str); 20] = [
     ("\\ o F4", "show only the rows with some text"),
     ("u", "show only one user's, or after ! all others'"),
     ("i S", "hide the idle; count reaped children's time"),
-    ("= Esc", "show everything again"),
+    ("= Esc", "show everything again, or go back to the groups"),
     ("k F9", "signal the cursor's process, after asking"),
     ("1", "a meter for each CPU"),
     ("p Z", "pause"),
@@ -32,6 +32,14 @@ pub const KEYS: [(&str, &str); 20] = [
     ("h ? F1", "this page"),
     ("q F10", "quit"),
 ];
+
+const _: () = {
+    let mut index = 0;
+    while index < KEYS.len() {
+        assert!(KEYS[index].0.len() <= 16 && KEYS[index].1.len() <= 63);
+        index += 1;
+    }
+};
 
 /// For the last line, the most needed first.
 pub const HINTS: [(&str, &str); 10] = [

@@ -18,6 +18,8 @@ const CPU_COLORS: [Color; USES.len()] = {
     use Color::*;
     [Green, Blue, Red, Reset, Reset, Yellow, Magenta, Cyan]
 };
+/// Counts that are this old say so.
+const STALE_SECONDS: u64 = 2;
 const LABEL_CELLS: usize = 5;
 const NARROWEST_METER: usize = 13;
 /// What the texts beside the meters need.
@@ -142,7 +144,11 @@ pub fn summary(frame: &Frame, width: usize, theme: Theme) -> Vec<Line<'static>> 
     ) + label(" Threads ")
         + bold(threads.total.to_string())
         + count(threads.running, "running", theme.ink(Color::Green))
-        + count(threads.uninterruptible, "in D", theme.alarm());
+        + count(threads.uninterruptible, "in D", theme.alarm())
+        + match frame.thread_states_age.as_secs() {
+            ..STALE_SECONDS => Span::raw(""),
+            seconds => Span::styled(format!("  {seconds}s ago"), theme.ink(Color::Yellow)),
+        };
 
     let ([one, five, fifteen], used) = (machine.load, memory.swap_used_kib());
     let parts = [(share(used, memory.swap_total_kib), Color::Red)];

@@ -53,14 +53,15 @@ pub fn run(options: &Options, view: View, sampler: Sampler) -> Result<(), Failur
         )? {
             Event::Input(bytes) => keys.add(&bytes),
             Event::Bell => {
-                viewer.show(supplier.take()?);
-                frames += 1;
+                let frame = supplier.take()?;
                 due = Instant::now()
-                    + if frames == 1 {
+                    + if frame.is_first {
                         FIRST_INTERVAL
                     } else {
                         viewer.delay.max(SHORTEST_DELAY)
                     };
+                viewer.show(frame);
+                frames += 1;
             }
             Event::Timeout if keys.patience().is_none() => continue,
             Event::Timeout | Event::Redraw => {}
@@ -77,7 +78,7 @@ pub fn run(options: &Options, view: View, sampler: Sampler) -> Result<(), Failur
         terminal.draw(|buffer| draw::all(&mut viewer, buffer))?;
         // The very first frame has no percentages, and does not count.
         if options.iterations.is_some_and(|last| frames > last) {
-            return Ok(());
+            return terminal.leave_text();
         }
     }
 }

@@ -8,6 +8,7 @@ use std::{io, panic, ptr};
 use ratatui::backend::{Backend, CrosstermBackend};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
+use ratatui::text::Span;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::stdio::{stdin, stdout};
@@ -25,13 +26,15 @@ const CLEAR: &[u8] = b"\x1b[0m\x1b[2J";
 const MOST_CELLS: (u16, u16) = (1024, 512);
 
 /// Those that would end or stop the process, and those after which the screen must be drawn again.
-const SIGNALS: [i32; 13] = {
+fn signals() -> Vec<i32> {
     use libc::*;
-    [
-        SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGVTALRM, SIGPROF,
-        SIGTSTP, SIGCONT, SIGWINCH,
-    ]
-};
+    // A process in the background must stop on the first two, and Rust's runtime has its own use for the last three.
+    let others = [SIGTTIN, SIGTTOU, SIGCHLD, SIGURG, SIGPIPE, SIGSEGV, SIGBUS];
+    (1..32)
+        .chain(SIGRTMIN()..=SIGRTMAX())
+        .filter(|signal| !others.contains(signal))
+        .collect()
+}
 
 /// The modes to give back, while the terminal is taken.
 static SAVED: Mutex<Option<Termios>> = Mutex::new(None);
@@ -88,7 +91,7 @@ impl Terminal {
         }
         // Until this has returned, a process in the background must be open to signals.
         let _ = termios::tcdrain(stdin());
-        let set = set_of(&SIGNALS);
+        let set = set_of(&signals());
         // SAFETY: the set is alive, and a descriptor that `signalfd` returns belongs to nobody else.
         let signals = unsafe {
             libc::pthread_sigmask(libc::SIG_BLOCK, &set, ptr::null_mut());
@@ -172,6 +175,33 @@ impl Terminal {
             mask(libc::SIG_BLOCK);
         }
         take_over()
+    }
+
+    /// Gives the terminal back, with the text of the screen on it, but for the last line.
+    pub fn leave_text(self) -> Result<(), Failure> {
+        give_back();
+        let mut text = String::new();
+        for row in self
+            .shown
+            .content
+            .chunks(self.shown.area.width.max(1).into())
+            .rev()
+            .skip(1)
+            .rev()
+        {
+            let mut cells = row.iter().map(|cell| cell.symbol());
+            while let Some(symbol) = cells.next() {
+                text += symbol;
+                // A wide character hides the cell after it.
+                cells
+                    .by_ref()
+                    .take(Span::raw(symbol).width().saturating_sub(1))
+                    .for_each(drop);
+            }
+            text.truncate(text.trim_end_matches(' ').len());
+            text.push('\n');
+        }
+        output::write(format!("{}\n", text.trim_end()).as_bytes())
     }
 
     /// Makes the next drawing a whole one.

@@ -66,6 +66,14 @@ enum Identity {
     Group(groups::Key),
 }
 
+/// The groups, as they were when one of them was opened.
+struct Outside {
+    view: View,
+    selection_title: String,
+    grouper: Grouper,
+    opened: groups::Key,
+}
+
 pub struct Viewer {
     pub view: View,
     pub frame: Option<Frame>,
@@ -89,6 +97,7 @@ pub struct Viewer {
     followed: Option<Identity>,
     search: String,
     grouper: Grouper,
+    outside: Option<Outside>,
     origin: Origin,
     is_secure: bool,
 }
@@ -114,6 +123,7 @@ impl Viewer {
             followed: None,
             search: String::new(),
             grouper: Grouper::default(),
+            outside: None,
             origin: origin.clone(),
             is_secure: options.secure_mode,
         }
@@ -239,6 +249,15 @@ impl Viewer {
 
     /// The keys that change the rows. Returns whether it was one.
     fn change_view(&mut self, key: Key) -> bool {
+        if let Some(outside) = self
+            .outside
+            .take_if(|_| matches!(key, Key::Escape | Key::Char('g' | '=')))
+        {
+            (self.view, self.selection_title, self.grouper) =
+                (outside.view, outside.selection_title, outside.grouper);
+            self.followed = Some(Identity::Group(outside.opened));
+            return true;
+        }
         let view = &mut self.view;
         match key {
             Key::Char('H') => {
@@ -275,7 +294,10 @@ impl Viewer {
             }
             Key::Enter | Key::Char('+' | '-') => self.open(),
             Key::Char('=') | Key::Escape => {
-                (view.selection, view.hides_idle, self.left) = (None, false, 0);
+                if view.selection.take().is_some() {
+                    self.grouper = Grouper::default();
+                }
+                (view.hides_idle, self.left) = (false, 0);
                 view.filter.clear();
                 view.expanded.clear();
             }
@@ -334,11 +356,20 @@ impl Viewer {
                 let Some(group) = groups.get(self.cursor) else {
                     return;
                 };
+                let title = format!(
+                    "only {} (Esc goes back)",
+                    group.title(frame.context.charset)
+                );
+                self.outside = Some(Outside {
+                    view: view.clone(),
+                    selection_title: std::mem::replace(&mut self.selection_title, title),
+                    grouper: std::mem::take(&mut self.grouper),
+                    opened: group.key.clone(),
+                });
                 (view.by, view.shows_threads) = (None, group.pid().is_some());
-                self.selection_title = format!("only {}", group.title(frame.context.charset));
                 view.filter.clear();
                 view.selection = Some(Selection {
-                    rules: vec![group.key.rule()],
+                    rules: vec![group.rule()],
                     ..Selection::default()
                 });
                 self.go_to_top();
@@ -406,7 +437,9 @@ impl Viewer {
             Question::Search | Question::Filter => {}
             Question::User => {
                 self.view.selection = of_user(text.as_bytes(), &[select::Key::EffectiveUser])?;
-                self.selection_title = format!("user {text}");
+                // Groups of other tasks have another size, which is no growth.
+                (self.selection_title, self.grouper, self.outside) =
+                    (format!("user {text}"), Grouper::default(), None);
                 self.arrange();
             }
             Question::Delay if text.is_empty() => {}

@@ -1,7 +1,7 @@
 //! A task's files.
 
 use super::Sink;
-use crate::{CpuTime, Ids, Pid, State, Task, Tid};
+use crate::{Addresses, CpuTime, Ids, Pid, State, Task, Tid};
 
 const PF_KTHREAD: u32 = 0x20_0000;
 const SIGCHLD: i32 = 17;
@@ -146,13 +146,26 @@ impl Profile<'_> {
     pub fn write_statm(&self, page_bytes: usize, out: &mut dyn Sink) {
         let memory = self.task.memory;
         write!(out, "{}", pages(memory.virtual_kib, page_bytes));
+        // Linux counts the pages that the code spans, even those that are no longer mapped as code.
+        let (
+            Addresses {
+                code_start,
+                code_end,
+                ..
+            },
+            page,
+        ) = (self.task.addresses, (page_bytes as u64).max(1));
+        let text_kib = match code_end > code_start {
+            true => (code_end.div_ceil(page) - code_start / page).saturating_mul(page / 1024),
+            false => memory.text_kib,
+        };
         let data_kib = memory.data_kib.saturating_add(memory.stack_kib);
         put_all(
             out,
             &[
                 memory.resident_kib,
                 memory.shared_kib,
-                memory.text_kib,
+                text_kib,
                 0,
                 data_kib,
                 0,

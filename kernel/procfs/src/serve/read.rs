@@ -44,7 +44,7 @@ impl<V: Tasks + Facts> Procfs<V> {
     ) -> Result<(), Error> {
         let fields = match file {
             TaskFile::Stat => Fields::STAT | Fields::RESIDENT | Fields::SIGNALS,
-            TaskFile::Statm => Fields::STATM | Fields::SEGMENTS,
+            TaskFile::Statm => Fields::STATM | Fields::SEGMENTS | Fields::ADDRESSES,
             TaskFile::Status => Fields::STATUS | Fields::NAME | Fields::SESSION | Fields::FLAGS,
             TaskFile::Cmdline => Fields::CMDLINE,
             TaskFile::Comm => Fields::NAME,

@@ -67,7 +67,9 @@ impl Kernel {
     /// Whether a new probe for `fields` would find no more.
     pub(super) fn serves(&self, fields: Fields) -> bool {
         let (then, thread, for_resident) = self.probed;
-        then.elapsed() < LIFE && thread == rustix::thread::gettid() && (for_resident || !fields.intersects(RESIDENT))
+        then.elapsed() < LIFE
+            && thread == rustix::thread::gettid()
+            && (for_resident || !fields.intersects(RESIDENT))
     }
 
     pub(super) fn probe(fields: Fields) -> Result<Self, Refusal> {
@@ -105,7 +107,11 @@ impl Kernel {
             cpu_offsets: Vec::new(),
             spare_reader: Mutex::new(None),
             spare_walk: Mutex::new(None),
-            probed: (Instant::now(), rustix::thread::gettid(), fields.intersects(RESIDENT)),
+            probed: (
+                Instant::now(),
+                rustix::thread::gettid(),
+                fields.intersects(RESIDENT),
+            ),
         };
         let sums = fields.intersects(RESIDENT)
             && kernel.btf.route(task, "mm->rss_stat[0].counters").is_ok()

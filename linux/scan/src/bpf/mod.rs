@@ -57,7 +57,11 @@ impl<T: Into<String>> From<T> for Refusal {
 
 /// Checks that BPF would show what `root` shows, and learns what reading `fields` takes, unless
 /// an `earlier` scan has.
-pub(crate) fn open(root: &Root, fields: Fields, earlier: Option<&Arc<Kernel>>) -> Result<Arc<Kernel>, Refusal> {
+pub(crate) fn open(
+    root: &Root,
+    fields: Fields,
+    earlier: Option<&Arc<Kernel>>,
+) -> Result<Arc<Kernel>, Refusal> {
     access::check(root)?;
     match earlier.filter(|kernel| kernel.serves(fields)) {
         Some(kernel) => Ok(kernel.clone()),
@@ -76,7 +80,12 @@ pub(crate) fn census(
     let layout = Layout::new(kernel, fields, scan.scope)?;
     let workers = workers::count(tasks, walk::SHARE).min(cores);
     let load = || Walk::load(kernel, &layout, workers);
-    let (key, spare) = ((fields, scan.scope, workers), || kernel.spare_walk.lock().unwrap_or_else(PoisonError::into_inner));
+    let (key, spare) = ((fields, scan.scope, workers), || {
+        kernel
+            .spare_walk
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    });
     let walk = if let Some((_, walk)) = spare().take_if(|spare| spare.0 == key) {
         Ok(walk)
     } else if fields.contains(Fields::CMDLINE) && workers > 1 {

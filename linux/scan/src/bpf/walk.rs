@@ -74,9 +74,16 @@ impl Walk {
     }
 
     /// Gathers the rows of about `tasks` threads, and gives itself back if it can run again.
-    pub fn run(self, layout: &Layout, tasks: usize) -> Result<(Vec<Harvest>, Option<Self>), Refusal> {
+    pub fn run(
+        self,
+        layout: &Layout,
+        tasks: usize,
+    ) -> Result<(Vec<Harvest>, Option<Self>), Refusal> {
         match self {
-            Self::Tree(mut programs) => Ok((walk_tree(&mut programs, layout, tasks)?, Some(Self::Tree(programs)))),
+            Self::Tree(mut programs) => Ok((
+                walk_tree(&mut programs, layout, tasks)?,
+                Some(Self::Tree(programs)),
+            )),
             Self::Kernel(program) => Ok((iterate(program, layout)?, None)),
         }
     }
@@ -90,7 +97,10 @@ fn walk_tree(
     let next = AtomicU64::new(0);
     let (workers, programs) = (programs.len(), Mutex::new(programs.iter_mut()));
     let results = workers::share(workers, || {
-        let program = programs.lock().ok().and_then(|mut programs| programs.next());
+        let program = programs
+            .lock()
+            .ok()
+            .and_then(|mut programs| programs.next());
         let program = program.ok_or("a worker has no iterator")?;
         let mut harvest = Harvest::with_capacity(tasks);
         loop {
@@ -329,7 +339,7 @@ mod tests {
         )));
         for workers in [1, 3, 8] {
             let walk = Walk::load(&kernel, &layout, workers).unwrap();
-            assert_eq!(iterated, own_record(walk.run(&layout, 0).unwrap()));
+            assert_eq!(iterated, own_record(walk.run(&layout, 0).unwrap().0));
         }
     }
 }

@@ -1,0 +1,32 @@
+"""Prints what psutil makes of each process but this one."""
+
+import os
+
+import psutil
+
+STEADY: list[str] = [
+    "pid",
+    "ppid",
+    "name",
+    "exe",
+    "cmdline",
+    "status",
+    "username",
+    "uids",
+    "gids",
+    "num_threads",
+    "memory_info",
+    "cpu_times",
+    "create_time",
+    "threads",
+    "io_counters",
+]
+
+for process in psutil.process_iter():
+    known: dict[str, object] = process.as_dict(STEADY)
+    if known["status"] != psutil.STATUS_ZOMBIE:
+        # These are to be refused, and not to fail in some other way.
+        process.as_dict(["cwd", "environ", "num_fds", "open_files", "memory_maps"])
+    if process.pid != os.getpid():
+        print(ascii([known[key] for key in STEADY]))
+print(psutil.boot_time(), psutil.virtual_memory().total, psutil.swap_memory().total)

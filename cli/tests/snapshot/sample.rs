@@ -1,0 +1,155 @@
+//! The kept file of version 1, as it is and as other tools would leave it.
+
+use std::io::{Seek, Write};
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+use throng_testkit::{Need, require};
+
+use crate::objects;
+use crate::stage::{Reader, THRONG, command, listing_in};
+
+pub const SAMPLE: &str = include_str!("version-1.jsonl");
+
+fn piped(command: &mut Command, input: &[u8]) -> Output {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(input).and_then(|()| file.rewind()).unwrap();
+    command.stdin(file).output().unwrap()
+}
+
+pub fn throng(line: &str, file: impl AsRef<[u8]>) -> (Command, Output) {
+    let mut throng = command(THRONG, Reader::Automatic);
+    let output = piped(
+        throng.args(line.split(' ')).args(["--from", "-"]),
+        file.as_ref(),
+    );
+    (throng, output)
+}
+
+#[track_caller]
+pub fn listing(line: &str, file: impl AsRef<[u8]>) -> String {
+    let (command, output) = throng(line, file);
+    listing_in(&command, &output)
+}
+
+/// The sample after `edit`, which sees its objects.
+pub fn edited(edit: impl FnOnce(&mut Vec<Value>)) -> String {
+    let mut lines = objects(SAMPLE);
+    edit(&mut lines);
+    lines.iter().map(|line| format!("{line}\n")).collect()
+}
+
+/// The sample without some tasks, and with a count that fits.
+pub fn without(tids: &[u32]) -> String {
+    edited(|lines| {
+        lines.retain(|line| line["type"] != "task" || tids.iter().all(|tid| line["tid"] != *tid));
+        lines.last_mut().unwrap()["tasks"] = lines
+            .iter()
+            .filter(|line| line["type"] == "task")
+            .count()
+            .into();
+    })
+}
+
+#[test]
+fn version_1_is_read_whole() {
+    let again = objects(&listing("snapshot", SAMPLE));
+    let holds = |new: &Value, old: &Value| {
+        old.as_object()
+            .unwrap()
+            .iter()
+            .all(|(key, value)| key == "version" || new[key] == *value)
+    };
+    for old in objects(SAMPLE) {
+        assert!(again.iter().any(|new| holds(new, &old)), "{old}");
+    }
+}
+
+#[test]
+fn version_1_means_what_it_meant() {
+    let transcript = include_str!("version-1.txt");
+    for (line, expected) in transcript
+        .split("$ throng ")
+        .skip(1)
+        .filter_map(|part| part.split_once('\n'))
+    {
+        let (_, output) = throng(line, SAMPLE);
+        assert_eq!(
+            crate::stage::text(&[output.stderr, output.stdout].concat()),
+            expected,
+            "{line}"
+        );
+    }
+    assert_eq!(transcript.matches("$ throng ").count(), 6);
+}
+
+#[test]
+fn it_reads_the_same_after_an_editor_mail_or_jq() {
+    require!(Need::File("/usr/bin/jq"));
+    let through = |script| piped(Command::new("sh").args(["-c", script]), SAMPLE.as_bytes()).stdout;
+    let shuffled = edited(|lines| {
+        let last = lines.len() - 1;
+        fastrand::Rng::with_seed(3).shuffle(&mut lines[1..last]);
+    });
+    let extended = edited(|lines| {
+        lines
+            .iter_mut()
+            .for_each(|line| line["note"] = json!({"pid": [1, {"comm": null}]}));
+        lines.insert(5, json!({"type": "of a later release"}));
+        let count = &mut lines.last_mut().unwrap()["evidence"];
+        *count = (count.as_u64().unwrap() + 1).into();
+    });
+    let expected = listing("snapshot", SAMPLE);
+    for (what, file) in [
+        ("CRLF", SAMPLE.replace('\n', "\r\n").into_bytes()),
+        ("a byte-order mark", format!("\u{feff}{SAMPLE}").into()),
+        (
+            "blank lines",
+            format!("\n \r\n{}", SAMPLE.replace('\n', " \n\t\n  ")).into(),
+        ),
+        ("no last newline", SAMPLE.trim_end().into()),
+        ("another order", shuffled.into()),
+        ("unknown keys and types", extended.into()),
+        ("jq", through("jq -c .")),
+        ("sorted keys, in ASCII", through("jq -caS .")),
+        ("gzip", through("gzip")),
+    ] {
+        assert!(listing("snapshot", file) == expected, "{what}");
+    }
+}
+
+#[test]
+fn a_missing_parent_or_leader_is_normal() {
+    let file = without(&[1, 1100]);
+    assert_eq!(
+        listing("ps -L -p 1100 -o pid=,tid=,comm=", &file)
+            .split_whitespace()
+            .collect::<Vec<_>>(),
+        ["1100", "1101", "in-state-d"]
+    );
+    assert!(!listing("ps -e -o pid=", &file).contains("1100"));
+    for line in [
+        "ps -C in-state-d m -o tid,comm",
+        "top -bH -w200",
+        "top -b --by name",
+        "pgrep -lw in-",
+        "stuck",
+        "snapshot",
+    ] {
+        assert!(
+            listing(line, &file).contains(if line.starts_with("ps") {
+                "1101"
+            } else {
+                "in-state-d"
+            }),
+            "{line}"
+        );
+    }
+    // The process before it is still its own only thread.
+    let threads = |file: &str| listing("top -bH", file).lines().count();
+    assert_eq!(threads(&file), threads(SAMPLE) - 2);
+    assert_eq!(
+        listing("ps axf", &file).lines().count(),
+        listing("ps axf", SAMPLE).lines().count() - 2
+    );
+}
