@@ -6,7 +6,8 @@
 //!
 //! A benchmark is a function from [`Options`] to a [`Report`], and one row of [`BENCHMARKS`]. It
 //! samples its subjects in turns with [`harness::rounds`], and records each case as a comparison
-//! with an optional target. The harness prints those as tables or as JSON Lines.
+//! with an optional target. The harness prints those as tables or as JSON Lines, and [`publish`] puts
+//! them in the manual.
 //!
 //! A missed target is a result, and the exit status is still 0. A subject that fails, or that does
 //! different work from its peer, is an error, and no figures are printed.
@@ -18,15 +19,17 @@ mod ipc_ops;
 mod pid;
 mod procfs;
 mod ps;
+mod publish;
 mod snapshot;
 mod strategies;
 mod top;
 mod zone;
 
 use std::io::{self, Write};
-use std::process::ExitCode;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
@@ -39,6 +42,8 @@ struct Benchmark {
     about: &'static str,
     run: fn(&Options) -> Result<Report>,
 }
+
+const ALL: &str = "all";
 
 const BENCHMARKS: &[Benchmark] = &[
     Benchmark {
@@ -102,13 +107,18 @@ struct Arguments {
     #[arg(long)]
     json: bool,
 
+    /// Rewrite the tables and plots of DIR/performance.md; all does so in the workspace's docs by default
+    #[arg(long, value_name = "DIR", conflicts_with = "only")]
+    docs: Option<PathBuf>,
+
     #[command(flatten)]
     options: Options,
 }
 
 fn names() -> PossibleValuesParser {
     let name = |benchmark: &Benchmark| PossibleValue::new(benchmark.name).help(benchmark.about);
-    PossibleValuesParser::new(BENCHMARKS.iter().map(name))
+    let all = PossibleValue::new(ALL).help("each of those in turn, for the manual");
+    PossibleValuesParser::new(BENCHMARKS.iter().map(name).chain([all]))
 }
 
 fn main() -> ExitCode {
@@ -124,7 +134,44 @@ fn main() -> ExitCode {
     }
 }
 
+/// Each has a process of its own, since it may end up inside a namespace. One that fails leaves its tables as they are.
+fn run_all(arguments: &Arguments) -> Result<()> {
+    ensure!(
+        arguments.options.only.is_empty(),
+        "--only needs the name of one benchmark"
+    );
+    let docs = arguments
+        .docs
+        .clone()
+        .unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs").into());
+    publish::check(&docs)?;
+    let (throng, mut failed) = (arguments.options.throng()?, Vec::new());
+    for Benchmark { name, .. } in BENCHMARKS {
+        eprintln!("throng-bench: {name}");
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .args([name, "--docs"])
+            .arg(&docs)
+            .arg("--throng")
+            .arg(&throng);
+        command
+            .args(arguments.json.then_some("--json"))
+            .args(arguments.options.quick.then_some("--quick"));
+        failed.extend((!command.status()?.success()).then_some(*name));
+    }
+    ensure!(
+        failed.is_empty(),
+        "these failed, and keep their old tables: {}",
+        failed.join(", ")
+    );
+    Ok(())
+}
+
 fn run(arguments: &Arguments) -> Result<()> {
+    if arguments.name == ALL {
+        return run_all(arguments);
+    }
+    arguments.docs.as_deref().map(publish::check).transpose()?;
     let benchmark = BENCHMARKS
         .iter()
         .find(|benchmark| benchmark.name == arguments.name);
@@ -143,7 +190,14 @@ fn run(arguments: &Arguments) -> Result<()> {
     for part in &report.left_out {
         eprintln!("throng-bench: left out {part}");
     }
-    Ok(())
+    let host = if arguments.options.quick {
+        format!("{host}\nThis was a quick run")
+    } else {
+        host
+    };
+    arguments.docs.as_deref().map_or(Ok(()), |docs| {
+        publish::write(docs, benchmark.name, &host, report)
+    })
 }
 
 #[cfg(test)]

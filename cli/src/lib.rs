@@ -37,9 +37,12 @@ use std::os::unix::ffi::OsStringExt;
 use std::process::ExitCode;
 use std::{fmt, io};
 
+#[doc(hidden)]
+pub use ps::help::{USAGE as PS_HELP, keywords as ps_keywords};
 use throng_scan::{Fields, Scan, Scope};
 
-const HELP: &str = "\
+#[doc(hidden)]
+pub const HELP: &str = "\
 Process bookkeeping that stays fast in a crowd.
 
 Usage: throng ps [OPTIONS]      list processes, as procps's ps does
@@ -139,6 +142,25 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// The commands but `ps`, whose grammars clap cannot express. For the man pages and the completions.
+#[doc(hidden)]
+pub fn commands() -> Vec<clap::Command> {
+    use clap::CommandFactory;
+    let all = [
+        top::Options::command(),
+        pgrep::List::command(),
+        pgrep::Kill::command(),
+        limits::Options::command(),
+        stuck::Options::command(),
+        snapshot::Options::command(),
+        replay::Options::command(),
+        run::Options::command(),
+        ipc::Options::command(),
+        ipc::RemovalOptions::command(),
+    ];
+    all.into()
 }
 
 fn version() -> Result<ExitCode, Failure> {

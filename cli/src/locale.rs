@@ -177,12 +177,25 @@ impl Accounts {
     /// The account that a user means by a decimal number or a name.
     pub fn find(self, word: &[u8]) -> Result<u32, String> {
         let number = str::from_utf8(word).ok().and_then(|word| word.parse().ok());
-        let noun = if self == Self::Users { "user" } else { "group" };
-        (number.or_else(|| self.id_of(word)))
-            .ok_or_else(|| format!("unknown {noun} {}", quote(word)))
+        number.map_or_else(|| self.find_name(word), Ok)
     }
 
-    pub fn id_of(self, name: &[u8]) -> Option<u32> {
+    pub fn noun(self) -> &'static str {
+        if self == Self::Users { "user" } else { "group" }
+    }
+
+    pub fn find_name(self, name: &[u8]) -> Result<u32, String> {
+        self.id_of(name).ok_or_else(|| match self.adopted() {
+            Some(_) => format!(
+                "the snapshot has no task of the {} {}, and so lacks its number",
+                self.noun(),
+                quote(name)
+            ),
+            None => format!("unknown {} {}", self.noun(), quote(name)),
+        })
+    }
+
+    fn id_of(self, name: &[u8]) -> Option<u32> {
         if let Some(names) = self.adopted() {
             return names
                 .iter()

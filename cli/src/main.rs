@@ -1,5 +1,5 @@
 //! The `throng` command. Its code is a library, so that it can be fuzzed.
 
 fn main() -> std::process::ExitCode {
-    throng::main()
+    throng_cli::main()
 }

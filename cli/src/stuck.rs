@@ -3,6 +3,7 @@
 //! It reads no command line, environment or map, so it waits for no target's memory lock.
 
 use std::collections::{BTreeMap, HashMap};
+use std::env::consts::ARCH;
 use std::fmt::Write;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -36,7 +37,7 @@ pub const EVIDENCE: Fields = IDENTITY
 /// Lists the threads that are in uninterruptible sleep (state D) in two samples, by where they wait.
 #[derive(clap::Parser)]
 #[command(bin_name = "throng stuck")]
-struct Options {
+pub struct Options {
     /// The time between the samples: 1 by default
     #[arg(short, long, value_name = "SECONDS", value_parser = arguments::seconds)]
     delay: Option<Duration>,
@@ -53,6 +54,8 @@ struct Options {
 struct Waiter<'a> {
     task: Task<'a>,
     process: &'a [u8],
+    /// The name of the system call that it is in, if the caller may know.
+    call: Option<String>,
     /// Whether it had a CPU between the samples, if that is known. Then it is slow, and not hung.
     has_run: Option<bool>,
 }
@@ -84,7 +87,8 @@ pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         || stayers(first.iter(), &second),
         |facts| facts.stuck.clone(),
     );
-    let groups = group(&stayers, &second, &processes);
+    let architecture = recorded.map_or(ARCH, |facts| &facts.architecture);
+    let groups = group(&stayers, &second, &processes, architecture);
     if options.json {
         output::write(&as_json(&groups))?;
         return Ok(ExitCode::SUCCESS);
@@ -125,7 +129,12 @@ pub fn stayers<'a>(first: impl Iterator<Item = Task<'a>>, second: &Snapshot) -> 
 }
 
 /// The largest group comes first.
-fn group<'a>(stayers: &Stayers, second: &'a Snapshot, processes: &'a Snapshot) -> Vec<Group<'a>> {
+fn group<'a>(
+    stayers: &Stayers,
+    second: &'a Snapshot,
+    processes: &'a Snapshot,
+    architecture: &str,
+) -> Vec<Group<'a>> {
     let names: HashMap<Pid, _> = processes.iter().map(|task| (task.pid, task.name)).collect();
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for task in second.iter() {
@@ -140,6 +149,7 @@ fn group<'a>(stayers: &Stayers, second: &'a Snapshot, processes: &'a Snapshot) -
         groups.entry(place).or_default().push(Waiter {
             task,
             process: names.get(&task.pid).unwrap_or(&task.name),
+            call: system_call(&task, architecture),
             has_run,
         });
     }
@@ -169,14 +179,18 @@ fn wait_channel<'a>(task: &Task<'a>) -> Option<&'a [u8]> {
     Some(task.wchan).filter(|name| !name.is_empty())
 }
 
-/// Its name, if the thread is in one and the caller may know.
-fn system_call(task: &Task<'_>) -> Option<String> {
+fn system_call(task: &Task<'_>, architecture: &str) -> Option<String> {
     let number = task
         .system_call
-        .filter(|_| !crate::select::is_kernel_thread(task))?;
-    Some(
-        syscalls::Sysno::new(number as usize).map_or(number.to_string(), |call| call.name().into()),
-    )
+        .filter(|_| !crate::select::is_kernel_thread(task))? as usize;
+    let name = match architecture {
+        "x86_64" => syscalls::x86_64::Sysno::new(number).map(|call| call.name()),
+        "aarch64" => syscalls::aarch64::Sysno::new(number).map(|call| call.name()),
+        _ => syscalls::Sysno::new(number)
+            .filter(|_| architecture == ARCH)
+            .map(|call| call.name()),
+    };
+    Some(name.map_or(number.to_string(), String::from))
 }
 
 fn as_json(groups: &[Group<'_>]) -> Vec<u8> {
@@ -185,6 +199,7 @@ fn as_json(groups: &[Group<'_>]) -> Vec<u8> {
         for Waiter {
             task,
             process,
+            call,
             has_run,
         } in waiters
         {
@@ -194,7 +209,7 @@ fn as_json(groups: &[Group<'_>]) -> Vec<u8> {
                     .number("pid", task.pid.0)
                     .number("tid", task.tid.0);
                 object.text("process", process).text("thread", task.name);
-                object.text_or_null("syscall", system_call(task));
+                object.text_or_null("syscall", call.as_ref());
                 object.text_or_null("cgroup", cgroup::main_path(task.cgroup));
                 object.flag_or_null("ran", *has_run);
                 object
@@ -240,6 +255,7 @@ fn as_text(groups: &[Group<'_>], options: &Options, delay: Duration, charset: Ch
         for Waiter {
             task,
             process,
+            call,
             has_run,
         } in waiters.iter().take(most)
         {
@@ -255,7 +271,7 @@ fn as_text(groups: &[Group<'_>], options: &Options, delay: Duration, charset: Ch
                 task.tid.0,
                 name(process),
                 name(task.name),
-                system_call(task).as_deref().unwrap_or(no_call),
+                call.as_deref().unwrap_or(no_call),
                 has_run.map_or("?", |has_run| if has_run { "yes" } else { "no" }),
                 clean(cgroup::main_path(task.cgroup).unwrap_or(b"?"), charset),
             );

@@ -18,7 +18,13 @@ pub fn describe() -> String {
         "{}, {cores} {}, Linux {} on {}\nAn empty system call costs {:.0} ns",
         cpu_model(&cpuinfo).unwrap_or("Unnamed CPU"),
         if cores == 1 { "core" } else { "cores" },
-        uname.release().to_string_lossy(),
+        // Without its builder's suffix.
+        uname
+            .release()
+            .to_string_lossy()
+            .split(['-', '+'])
+            .next()
+            .unwrap_or_default(),
         uname.machine().to_string_lossy(),
         system_call_ns(),
     )

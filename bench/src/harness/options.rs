@@ -14,9 +14,9 @@ pub struct Options {
 
     /// Run just the cases whose "NAME, SIZE" contains TEXT; if repeated, all must match
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    only: Vec<String>,
+    pub only: Vec<String>,
 
-    /// Time this binary instead of building the workspace's
+    /// Time this binary, and the libthrong.a beside it, instead of building the workspace's
     #[arg(long, value_name = "PATH")]
     throng: Option<PathBuf>,
 }

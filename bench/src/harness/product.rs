@@ -1,4 +1,4 @@
-//! Building the `throng` binary, so that no figure comes from a stale one.
+//! Building the `throng` binary and the C library, so that no figure comes from a stale one.
 
 use std::env;
 use std::path::{self, Path, PathBuf};
@@ -7,12 +7,17 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-/// Builds the release binary and returns where cargo put it.
+/// Builds the release binary, with the C library beside it, and returns where cargo put it.
 pub fn build() -> Result<PathBuf> {
     const WAY_OUT: &str = "to time a binary that is already built, pass --throng PATH";
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo
-        .args(["build", "--release", "--package=throng", "--bin=throng"])
+        .args([
+            "build",
+            "--release",
+            "--package=throng",
+            "--package=throng-capi",
+        ])
         .arg("--message-format=json-render-diagnostics")
         // Cargo finds its configuration from the working directory, not from the manifest.
         .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))

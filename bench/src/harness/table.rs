@@ -27,7 +27,7 @@ pub fn render(host: &str, report: &Report) -> String {
 }
 
 /// The comparisons that can share a title and a header, in order of first appearance.
-fn groups(comparisons: &[Comparison]) -> Vec<Vec<&Comparison>> {
+pub fn groups(comparisons: &[Comparison]) -> Vec<Vec<&Comparison>> {
     let key = |c: &Comparison| (c.quantity.clone(), c.unit.clone(), header(c));
     let mut groups: Vec<Vec<&Comparison>> = Vec::new();
     for comparison in comparisons {
@@ -93,12 +93,12 @@ fn decimals(value: f64) -> u8 {
     }
 }
 
-fn number(value: f64) -> String {
+pub fn number(value: f64) -> String {
     format!("{value:.*}", decimals(value).into())
 }
 
 /// Rounds down, so that a near miss never reads as its target.
-fn ratio(value: f64) -> String {
+pub fn ratio(value: f64) -> String {
     let scale = 10f64.powi(decimals(value).into());
     format!("{}x", number((value * scale).floor() / scale))
 }

@@ -16,7 +16,7 @@ use crate::harness::report::{Comparison, OURS, Report, TIME, Target};
 use crate::harness::rounds::Effort;
 
 const SIZES: [usize; 13] = [
-    1, 2, 4, 8, 16, 32, 64, 100, 1_000, 10_000, 31_900, 100_000, 1_000_000,
+    1, 2, 4, 10, 16, 32, 64, 100, 1_000, 10_000, 31_900, 100_000, 1_000_000,
 ];
 /// Linux's default limit is just above it, and the scan takes seconds.
 const MOST_FOR_PEERS: usize = 31_900;

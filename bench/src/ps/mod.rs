@@ -12,7 +12,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use throng_testkit::{Namespace, Shape};
 
-use self::cases::{Case, MIXED_PROCESSES, TARGET_SIZE};
+pub use self::cases::TARGET_SIZE;
+use self::cases::{Case, MIXED_PROCESSES};
 use crate::harness::crowd;
 use crate::harness::options::Options;
 use crate::harness::procps::{Procps, Subjects};

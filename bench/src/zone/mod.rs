@@ -2,11 +2,13 @@
 
 mod allocators;
 mod buckets;
+mod from_c;
 mod subjects;
 mod worker;
 mod workloads;
 
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -25,6 +27,7 @@ use crate::harness::rounds::Effort;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 enum Case {
     Batch,
+    FromC,
     Filled,
     TwoThreads,
     HandOver,
@@ -34,8 +37,9 @@ enum Case {
 }
 
 impl Case {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Batch,
+        Self::FromC,
         Self::Filled,
         Self::TwoThreads,
         Self::HandOver,
@@ -49,6 +53,7 @@ impl Case {
             Self::Batch => {
                 "allocate SIZE objects of 512 bytes, writing a word to each, then free them"
             }
+            Self::FromC => "batch, in a C program that is linked with libthrong.a",
             Self::Filled => "as batch, but writing all 512 bytes",
             Self::TwoThreads => "batch on two CPUs at once",
             Self::HandOver => {
@@ -66,7 +71,9 @@ impl Case {
 
     fn sizes(self) -> &'static [usize] {
         match self {
-            Self::Batch | Self::Filled | Self::TwoThreads | Self::HandOver => &[1, 10, 100, 1_000],
+            Self::Batch | Self::FromC | Self::Filled | Self::TwoThreads | Self::HandOver => {
+                &[1, 10, 100, 1_000]
+            }
             Self::Mixed => &[1_000, 100_000],
             Self::Crowd => &[10_000],
             Self::Burst => &[1_024],
@@ -76,7 +83,7 @@ impl Case {
     fn target(self) -> Option<Target> {
         match self {
             Self::Batch => Some(Target::Ratio(1.25)),
-            Self::TwoThreads | Self::HandOver => Some(Target::Ratio(1.0)),
+            Self::FromC | Self::TwoThreads | Self::HandOver => Some(Target::Ratio(1.0)),
             Self::Crowd | Self::Burst => Some(Target::AtMost(4.0)),
             Self::Filled | Self::Mixed => None,
         }
@@ -95,6 +102,7 @@ impl Case {
         match subject {
             Subject::Ours => true,
             _ if self == Self::Burst => false,
+            _ if self == Self::FromC => subject.library().is_some(),
             Subject::Heap => !self.is_for_heap(),
             Subject::SplitBuckets | Subject::LifoBuckets => {
                 matches!(self, Self::Batch | Self::Filled)
@@ -108,6 +116,7 @@ impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Batch => "batch",
+            Self::FromC => "from C",
             Self::Filled => "filled",
             Self::TwoThreads => "two threads",
             Self::HandOver => "hand-over",
@@ -138,6 +147,15 @@ pub fn run(options: &Options) -> Result<Report> {
         .about
         .extend(cases.iter().map(|case| format!("{case}: {}", case.about())));
 
+    let directory = tempfile::tempdir()?;
+    let build = || {
+        from_c::build(
+            &options.throng()?.with_file_name("libthrong.a"),
+            directory.path(),
+        )
+    };
+    let in_c = cases.contains(&Case::FromC).then(build).transpose()?;
+
     let _namespace = (cases
         .contains(&Case::Crowd)
         .then(Namespace::enter)
@@ -145,9 +163,13 @@ pub fn run(options: &Options) -> Result<Report> {
     .context("cannot create a private PID namespace (run as root, or allow user namespaces)")?;
     let progress = Progress::new(cases.len());
     for case in cases {
-        report
-            .comparisons
-            .extend(measure(case, &subjects, options, &progress)?);
+        report.comparisons.extend(measure(
+            case,
+            &subjects,
+            in_c.as_deref(),
+            options,
+            &progress,
+        )?);
     }
     Ok(report)
 }
@@ -155,6 +177,7 @@ pub fn run(options: &Options) -> Result<Report> {
 fn measure(
     case: Case,
     subjects: &[Subject],
+    in_c: Option<&Path>,
     options: &Options,
     progress: &Progress,
 ) -> Result<Vec<Comparison>> {
@@ -162,15 +185,17 @@ fn measure(
     let mut entrants = Vec::new();
     for &size in case.sizes() {
         for &subject in subjects.iter().filter(|&&subject| case.admits(subject)) {
+            let in_c = in_c.filter(|_| case == Case::FromC).map(Path::to_owned);
             let sample = Box::new(move || {
-                Ok([Some(
-                    Job {
+                Ok([Some(match &in_c {
+                    Some(program) => from_c::sample(program, subject, size)?,
+                    None => Job {
                         case,
                         size,
                         subject,
                     }
                     .sample()?,
-                )])
+                })])
             });
             entrants.push(Entrant {
                 subject: subject.name(),

@@ -31,22 +31,27 @@ pub fn work_if_asked() -> Option<Result<()>> {
     )
 }
 
+/// Runs a program with the subject's allocator, and returns the number that it prints.
+pub fn figure(subject: Subject, command: &mut Command) -> Result<f64> {
+    subject.prepare(command);
+    let output = command.output()?;
+    let errors = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.success(),
+        "{command:?} failed ({}): {}",
+        output.status,
+        errors.trim_end()
+    );
+    Ok(String::from_utf8(output.stdout)?.trim_end().parse()?)
+}
+
 impl Job {
     pub fn sample(&self) -> Result<f64> {
         let mut command = Command::new(env::current_exe()?);
         command
             .env_clear()
             .env(VARIABLE, serde_json::to_string(self)?);
-        self.subject.prepare(&mut command);
-        let output = command.output()?;
-        let errors = String::from_utf8_lossy(&output.stderr);
-        ensure!(
-            output.status.success(),
-            "{self:?} failed ({}): {}",
-            output.status,
-            errors.trim_end()
-        );
-        Ok(String::from_utf8(output.stdout)?.trim_end().parse()?)
+        figure(self.subject, &mut command)
     }
 
     fn work(&self) -> Result<f64> {
@@ -80,7 +85,7 @@ impl Job {
 
     fn work_with<A: Allocator>(&self) -> Result<f64> {
         Ok(match self.case {
-            Case::Batch => workloads::batch::<A, 8>(self.size, 1),
+            Case::Batch | Case::FromC => workloads::batch::<A, 8>(self.size, 1),
             Case::Filled => workloads::batch::<A, 512>(self.size, 1),
             Case::TwoThreads => workloads::batch::<A, 8>(self.size, 2),
             Case::HandOver => workloads::hand_over::<A>(self.size),

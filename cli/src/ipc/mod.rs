@@ -15,7 +15,7 @@ use throng_sysv::ipc::Kind;
 
 use crate::{Failure, arguments, output, run};
 
-pub use removal::remove;
+pub use removal::{Options as RemovalOptions, remove};
 
 #[derive(clap::Args)]
 struct Place {
@@ -57,7 +57,7 @@ impl Place {
 /// Lists the objects in a namespace of throng run, who waits on them, and who holds undo entries.
 #[derive(clap::Parser)]
 #[command(bin_name = "throng ipcs")]
-struct Options {
+pub struct Options {
     #[command(flatten)]
     place: Place,
 

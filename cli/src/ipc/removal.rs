@@ -11,7 +11,7 @@ use crate::{Failure, arguments, warn};
 /// Removes objects from a namespace of throng run. Their waiters get EIDRM.
 #[derive(clap::Parser)]
 #[command(bin_name = "throng ipcrm", group = clap::ArgGroup::new("objects").required(true).multiple(true))]
-struct Options {
+pub struct Options {
     #[command(flatten)]
     place: Place,
 

@@ -35,7 +35,7 @@ const COUNTED: Fields = Fields::THREAD_COUNT
 /// The exit status is 1 if one is over 90% used, and 2 after an error.
 #[derive(clap::Parser)]
 #[command(bin_name = "throng limits")]
-struct Options {
+pub struct Options {
     /// Only the limits that bind this process, or this thread
     #[arg(short, long)]
     pid: Option<u32>,

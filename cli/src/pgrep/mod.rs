@@ -22,7 +22,7 @@ use crate::signal::Target;
 use crate::text::{self, push_number};
 use crate::{Failure, arguments, heap, output, warn};
 use criteria::{Criteria, Matches};
-use options::{Kill, List};
+pub use options::{Kill, List};
 
 /// procps's exit statuses.
 const NO_MATCH: u8 = 1;
@@ -78,6 +78,12 @@ pub fn kill(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         return crate::version();
     }
     let origin = Origin::local();
+    if !options.dry_run && !origin.is_live() {
+        return Err(Failure::Status(
+            FATAL,
+            "/proc is not the running kernel's, so no signal can reach its tasks".into(),
+        ));
+    }
     let criteria = Criteria::new(&options.filter, &origin, charset)?;
     let shown = if options.list_full {
         Command::Arguments

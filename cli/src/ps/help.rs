@@ -2,6 +2,7 @@
 
 use crate::columns::Column;
 
+/// For `--help`.
 pub const USAGE: &str = "\
 Usage: throng ps [OPTIONS]
 
@@ -45,6 +46,7 @@ Output
   --from FILE           read this snapshot; - is standard input
 ";
 
+/// For `L`: each keyword and its header.
 pub fn keywords() -> String {
     let line = |(keyword, column): (&str, &Column)| format!("{keyword:<12} {:<8}\n", column.header);
     Column::filled().into_iter().map(line).collect()

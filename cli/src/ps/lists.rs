@@ -46,12 +46,10 @@ pub fn items(list: &[u8]) -> Result<Vec<&[u8]>, String> {
 }
 
 fn number(key: Key, word: &[u8], devices: Devices) -> Result<u32, String> {
-    let account = |list: Accounts, noun: &str| match integer(word) {
+    let account = |list: Accounts| match integer(word) {
         Some(id) => (u32::try_from(id).ok().filter(|&id| id != u32::MAX))
-            .ok_or_else(|| format!("{noun} ID {} is out of range", quote(word))),
-        None => list
-            .id_of(word)
-            .ok_or_else(|| format!("unknown {noun} {}", quote(word))),
+            .ok_or_else(|| format!("{} ID {} is out of range", list.noun(), quote(word))),
+        None => list.find_name(word),
     };
     match key {
         Key::Pid | Key::Parent | Key::ProcessGroup | Key::Session => match integer(word) {
@@ -60,9 +58,9 @@ fn number(key: Key, word: &[u8], devices: Devices) -> Result<u32, String> {
             None => Err(format!("{} is not a process ID", quote(word))),
         },
         Key::RealUser | Key::EffectiveUser | Key::SavedUser | Key::FilesystemUser => {
-            account(Accounts::Users, "user")
+            account(Accounts::Users)
         }
-        Key::RealGroup | Key::EffectiveGroup => account(Accounts::Groups, "group"),
+        Key::RealGroup | Key::EffectiveGroup => account(Accounts::Groups),
         Key::Terminal => (devices.find(word).map(|device| device.0))
             .ok_or_else(|| format!("unknown terminal {}", quote(word))),
     }

@@ -9,7 +9,7 @@
 
 mod forest;
 mod format;
-mod help;
+pub mod help;
 mod json;
 mod layout;
 mod listing;

@@ -13,7 +13,7 @@ use crate::json::{self, Object};
 const MOST_FILES: usize = 4096;
 const MOST_PATH_BYTES: usize = 255;
 
-/// Appends them, and returns how many they are.
+/// Appends them, and returns how many they are. A type that is added later must not count, as older readers pass it over.
 pub fn put(facts: &Facts, out: &mut Vec<u8>) -> usize {
     let mut count = 0;
     let mut line = |kind: &str, fill: &dyn Fn(&mut Object<'_>)| {
@@ -58,8 +58,8 @@ pub fn put(facts: &Facts, out: &mut Vec<u8>) -> usize {
     count
 }
 
-/// Adds a line of this type to the facts, if the type is known.
-pub fn take(kind: &[u8], line: &Line<'_>, facts: &mut Facts) -> Result<(), String> {
+/// Adds a line of this type to the facts, and says whether the type is known.
+pub fn take(kind: &[u8], line: &Line<'_>, facts: &mut Facts) -> Result<bool, String> {
     let path = |key| {
         line.bytes(key)
             .map(|bytes| PathBuf::from(OsStr::from_bytes(bytes)))
@@ -108,9 +108,9 @@ pub fn take(kind: &[u8], line: &Line<'_>, facts: &mut Facts) -> Result<(), Strin
                 .percents
                 .insert(task, line.get("pcpu")?.decimal()? as f32);
         }
-        _ => {}
+        _ => return Ok(false),
     }
-    Ok(())
+    Ok(true)
 }
 
 /// `replay` serves these, so none may stand in for a task, or for the reader's own directory.

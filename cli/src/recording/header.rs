@@ -32,11 +32,14 @@ pub fn put(facts: &Facts, object: &mut Object<'_>) {
         .text("type", "header")
         .text("format", FORMAT)
         .number("version", VERSION);
-    object.text("host", &facts.host_name);
+    object
+        .text("host", &facts.host_name)
+        .text("arch", &facts.architecture);
     object
         .decimal("time", seconds(booted) + seconds(host.uptime), 3)
         .decimal("uptime", seconds(host.uptime), 3);
     object
+        .number("utc_offset", facts.utc_offset)
         .number_or_null("memory", host.memory_kib)
         .number("cpus", facts.cpus.min(MOST_CPUS));
     object
@@ -114,6 +117,8 @@ pub fn take(line: &Line<'_>) -> Result<Facts, String> {
     Ok(Facts {
         host: host.ok_or_else(|| time.is_not("a time that a clock can hold"))?,
         host_name: line.bytes("host")?.into(),
+        architecture: line.get("arch")?.text()?.into(),
+        utc_offset: line.get("utc_offset")?.number()?,
         cpus: Some(cpus.number()?)
             .filter(|&count| count <= MOST_CPUS)
             .ok_or_else(|| cpus.is_not(format_args!("at most {MOST_CPUS}")))?,
@@ -159,7 +164,7 @@ fn by_number(names: Value<'_>) -> Result<BTreeMap<u32, Vec<u8>>, String> {
         .values()
         .filter_map(|value| Some((value.key().parse().ok()?, value)));
     let name = |value: Value<'_>| match exact.get(value.key()) {
-        Some(exact) => exact.hexadecimal(),
+        Some(exact) => exact.exactly(value.text()?.as_bytes()),
         None => Ok(value.text()?.as_bytes().into()),
     };
     numbered

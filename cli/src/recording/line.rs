@@ -132,13 +132,14 @@ impl<'a> Line<'a> {
         decode: impl FnOnce(Value<'s>) -> Result<Cow<'s, [u8]>, String>,
     ) -> Result<&'s [u8], String> {
         let member = self.member(key)?;
+        let shown = decode(member.value())?;
         let exact = self
             .values()
             .find(|value| value.key.strip_suffix("_hex") == Some(key));
         Ok(
             match exact.map_or_else(
-                || decode(member.value()),
-                |exact| exact.hexadecimal().map(Cow::Owned),
+                || Ok(shown.clone()),
+                |exact| exact.exactly(&shown).map(Cow::Owned),
             )? {
                 Cow::Borrowed(bytes) => bytes,
                 Cow::Owned(bytes) => member.bytes.get_or_init(|| bytes),
@@ -234,6 +235,15 @@ impl<'a> Value<'a> {
         let byte = |pair: &[u8]| Some((digit(pair[0])? * 16 + digit(*pair.get(1)?)?) as u8);
         let bytes = text.as_bytes().chunks(2).map(byte).collect::<Option<_>>();
         bytes.ok_or_else(|| self.is_not("pairs of hexadecimal digits"))
+    }
+
+    /// The bytes of `KEY_hex`. If they are not what `KEY` shows, someone has edited that, perhaps to remove a secret.
+    pub fn exactly(self, shown: &[u8]) -> Result<Vec<u8>, String> {
+        let legible = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(['\u{fffd}', '\0'], "");
+        let exact = Some(self.hexadecimal()?).filter(|exact| legible(exact) == legible(shown));
+        exact.ok_or_else(|| {
+            self.is_not("what the key before it shows (after editing that, remove this one)")
+        })
     }
 
     pub fn object(self) -> Result<Line<'a>, String> {

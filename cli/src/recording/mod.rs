@@ -75,6 +75,10 @@ pub struct Recording {
 pub struct Facts {
     pub host: Host,
     pub host_name: Vec<u8>,
+    /// As Rust names it. System calls go by its numbers.
+    pub architecture: String,
+    /// Of the host's time zone, in seconds east.
+    pub utc_offset: i32,
     pub cpus: u32,
     pub page_bytes: u32,
     /// The process that took it, if that is among its tasks.

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use throng_scan::stored::Builder;
-use throng_scan::{Pid, Subject, Task, Tid};
+use throng_scan::{Fields, Pid, Subject, Task, Tid};
 
 use super::line::Line;
 use super::source::{self, Source};
@@ -43,8 +43,12 @@ pub fn parse(title: String, input: impl Read) -> Result<Recording, String> {
     let at = |(line, cause): Fault| format!("{title}, line {}: {cause}", line.max(1));
     let reading = Reading::of(&mut source).map_err(|cause| at((source.number, cause)))?;
     let Reading {
-        mut facts, tasks, ..
+        mut facts,
+        tasks,
+        has_arguments,
+        ..
     } = reading.checked(source.number).map_err(at)?;
+    facts.has_arguments &= has_arguments;
     facts.cgroups.limited.sort_by(|a, b| a.path.cmp(&b.path));
     let tasks = Arc::new(tasks.finish(facts.host.clone(), facts.blocked.clone()));
     Ok(Recording {
@@ -73,6 +77,9 @@ struct Reading {
     tasks: Builder,
     sightings: Vec<Sighting>,
     evidence: usize,
+    /// The first line of a type that is not known.
+    first_unknown: Option<u32>,
+    has_arguments: bool,
     end: Option<End>,
 }
 
@@ -91,6 +98,8 @@ fn object<'a>(source: &'a Source<'_>) -> Result<Line<'a>, String> {
                 .into()
         } else if text.trim_start().starts_with('[') {
             "it is an array, and a snapshot has one object a line (jq -c '.[]' restores it)".into()
+        } else if text.contains("}\r{") {
+            "its lines end in CR alone (tr '\\r' '\\n' restores it)".into()
         } else if error.is_eof() {
             if source.is_ended() {
                 "the line ends within its object: it was cut or wrapped"
@@ -127,6 +136,8 @@ impl Reading {
             tasks: Builder::default(),
             sightings: Vec::new(),
             evidence: 0,
+            first_unknown: None,
+            has_arguments: false,
             end: None,
         };
         while source.advance()? {
@@ -152,8 +163,11 @@ impl Reading {
                 "a snapshot has at most {MOST_EVIDENCE} lines of evidence"
             )),
             kind => {
-                self.evidence += 1;
-                evidence::take(kind, line, &mut self.facts)
+                match evidence::take(kind, line, &mut self.facts)? {
+                    true => self.evidence += 1,
+                    false => drop(self.first_unknown.get_or_insert(number)),
+                }
+                Ok(())
             }
         }
     }
@@ -168,16 +182,15 @@ impl Reading {
             id.map(i32::cast_unsigned)
                 .ok_or_else(|| value.is_not("a process ID"))
         };
-        let own = line
-            .has("own")
-            .then(|| line.get("own")?.object())
-            .transpose()?;
+        let inner = |key| line.has(key).then(|| line.get(key)?.object()).transpose();
+        let (own, others) = (inner("own")?, inner("others")?);
         let mut task = Task::default();
         (task.pid, task.tid) = (Pid(id("pid")?), Tid(id("tid")?));
         members::take(line, &mut task)?;
         if let Some(key) = members::first_key(members::REQUIRED - task.fields) {
             return Err(format!("the key {key:?} is missing"));
         }
+        self.has_arguments |= task.fields.contains(Fields::CMDLINE);
         self.sightings.push(Sighting {
             tid: task.tid,
             line: number,
@@ -191,6 +204,11 @@ impl Reading {
             return Ok(());
         }
         self.tasks.push(&task, 0);
+        if let Some(others) = &others {
+            let mut model = task;
+            members::take(others, &mut model)?;
+            self.tasks.push_model(&model);
+        }
         if let Some(own) = &own {
             members::take(own, &mut task)?;
             task.subject = Subject::Thread;
@@ -221,9 +239,15 @@ impl Reading {
             ("lines of evidence", end.evidence, self.evidence),
         ] {
             if counted != found {
+                let hint = self
+                    .first_unknown
+                    .map(|line| format!(" (line {line} has an unknown type)"))
+                    .unwrap_or_default();
                 return Err((
                     end.line,
-                    format!("the closing line counts {counted} {what}, and the file has {found}"),
+                    format!(
+                        "the closing line counts {counted} {what}, and the file has {found}{hint}"
+                    ),
                 ));
             }
         }

@@ -4,13 +4,15 @@ use std::collections::HashSet;
 use std::io::Write;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use throng_scan::stored::INHERITED;
-use throng_scan::{Fields, Pid, Snapshot, Subject, Task, Tid};
+use throng_scan::{Fields, Pid, Snapshot, State, Subject, Task, Tid};
 
-use super::{Facts, evidence, header, lineage, members};
+use super::{Facts, evidence, header, lineage, members, source};
+use crate::json::Object;
 use crate::{Failure, json, output};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,8 +41,10 @@ struct Draft {
     tid: Tid,
     parent: Pid,
     record: u32,
-    /// For a thread its process, and for a process its leader as a thread.
-    kin: Option<u32>,
+    /// For a process, its leader as a thread.
+    own: Option<u32>,
+    /// What the threads other than the leader inherit from: their process, or if its leader has exited, the first of them.
+    model: Option<u32>,
     /// Among its process's threads.
     place: u32,
 }
@@ -63,21 +67,54 @@ pub fn write(
     } else {
         Fields::CMDLINE.complement()
     };
+    let (record, bytes) = (
+        |index: u32| {
+            tasks
+                .get(index as usize)
+                .expect("drafts are made from the snapshot")
+        },
+        AtomicU64::new(0),
+    );
     output::write_rows_to(file, drafts.len(), || {
         |batch: Range<usize>, out: &mut Vec<u8>| {
-            for family in drafts[batch].chunk_by(|a, b| a.kin == b.kin) {
-                let kin = family[0].kin.and_then(|index| tasks.get(index as usize));
+            for family in drafts[batch].chunk_by(|a, b| a.model == b.model) {
+                let model = family[0].model.map(record);
                 for draft in family {
-                    let mut task = tasks
-                        .get(draft.record as usize)
-                        .expect("drafts are made from the snapshot");
+                    let mut task = record(draft.record);
                     task.parent = draft.parent;
-                    push_task(&task, kin.as_ref(), draft.place, fields, out);
+                    json::push_line(out, |object| {
+                        object
+                            .text("type", "task")
+                            .number("pid", task.pid.0)
+                            .number("tid", task.tid.0);
+                        match draft.place {
+                            0 => put_process(
+                                &task,
+                                draft.own.map(record),
+                                model.as_ref(),
+                                fields,
+                                object,
+                            ),
+                            place => put_thread(
+                                &task,
+                                model.as_ref(),
+                                fields,
+                                object.number("place", place),
+                            ),
+                        }
+                    });
                 }
             }
+            bytes.fetch_add(out.len() as u64, Relaxed);
             packing.apply(out);
         }
     })?;
+    if bytes.into_inner() > source::MOST_BYTES {
+        crate::warn(format_args!(
+            "throng will not read this file, since {} (try --no-args)",
+            source::too_large()
+        ));
+    }
 
     text.clear();
     let evidence = evidence::put(facts, &mut text);
@@ -91,40 +128,37 @@ pub fn write(
     output::write_to(file, &text)
 }
 
-fn push_task(
-    task: &Task<'_>,
-    kin: Option<&Task<'_>>,
-    place: u32,
-    fields: Fields,
-    out: &mut Vec<u8>,
-) {
-    json::push_line(out, |object| {
-        object
-            .text("type", "task")
-            .number("pid", task.pid.0)
-            .number("tid", task.tid.0);
-        if task.subject == Subject::Thread {
-            let own = kin.map_or(fields, |process| {
-                (fields - INHERITED) | members::differing(task, process, fields & INHERITED)
-            });
-            return members::put(task, own, object.number("place", place));
-        }
-        members::put(task, fields, object);
-        if let Some(leader) = kin {
-            object.object("own", |own| {
-                members::put(
-                    leader,
-                    members::differing(leader, task, fields - Fields::PARENT),
-                    own,
-                )
-            });
-        }
+fn put_thread(task: &Task<'_>, model: Option<&Task<'_>>, fields: Fields, object: &mut Object<'_>) {
+    let own = model.map_or(fields, |model| {
+        (fields - INHERITED) | members::differing(task, model, fields & INHERITED)
     });
+    members::put(task, own, object);
+}
+
+fn put_process(
+    task: &Task<'_>,
+    leader: Option<Task<'_>>,
+    model: Option<&Task<'_>>,
+    fields: Fields,
+    object: &mut Object<'_>,
+) {
+    members::put(task, fields, object);
+    for (key, other, fields) in [
+        ("own", leader.as_ref(), fields - Fields::PARENT),
+        ("others", model, fields & INHERITED),
+    ] {
+        if let Some((other, differing)) =
+            other.map(|other| (other, members::differing(other, task, fields)))
+            && !differing.is_empty()
+        {
+            object.object(key, |inner| members::put(other, differing, inner));
+        }
+    }
 }
 
 fn drafts(tasks: &Snapshot) -> Vec<Draft> {
     let mut drafts: Vec<Draft> = Vec::with_capacity(tasks.len());
-    let mut process = None;
+    let mut lacks_model = false;
     for (task, record) in tasks.iter().zip(0..) {
         let Task {
             pid, tid, parent, ..
@@ -133,31 +167,41 @@ fn drafts(tasks: &Snapshot) -> Vec<Draft> {
         if !task.fields.contains(members::REQUIRED) {
             continue;
         }
-        let earlier = drafts.last_mut().filter(|last| last.pid == pid);
-        let place = earlier.as_ref().map_or(1, |last| last.place + 1);
-        process = process.filter(|_| earlier.is_some());
-        match (task.subject, earlier) {
+        let draft = Draft {
+            pid,
+            tid,
+            parent,
+            record,
+            own: None,
+            model: None,
+            place: 1,
+        };
+        match (
+            task.subject,
+            drafts.last_mut().filter(|last| last.pid == pid),
+        ) {
             (Subject::Process, _) => {
-                process = Some(record);
+                lacks_model = task.state == State::ZOMBIE;
                 drafts.push(Draft {
-                    pid,
-                    tid,
-                    parent,
-                    record,
-                    kin: None,
+                    model: Some(record),
                     place: 0,
+                    ..draft
                 });
             }
-            (_, Some(leader)) if leader.tid == tid => leader.kin = Some(record),
+            (_, Some(leader)) if leader.tid == tid => leader.own = Some(record),
             _ if tid.0 == pid.0 => {}
-            _ => drafts.push(Draft {
-                pid,
-                tid,
-                parent,
-                record,
-                kin: process,
-                place,
-            }),
+            (_, Some(last)) => {
+                if last.place == 0 && lacks_model {
+                    last.model = Some(record);
+                }
+                let (model, place) = (last.model, last.place + 1);
+                drafts.push(Draft {
+                    model,
+                    place,
+                    ..draft
+                });
+            }
+            (_, None) => drafts.push(draft),
         }
     }
     drafts
@@ -195,7 +239,8 @@ mod tests {
             tid: Tid(tid),
             parent: Pid(parent),
             record: 0,
-            kin: None,
+            own: None,
+            model: None,
             place: u32::from(pid != tid),
         };
         let seen = [(5, 5, 7), (5, 7, 7), (5, 9, 7), (7, 7, 5), (7, 9, 5)];

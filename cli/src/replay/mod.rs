@@ -1,17 +1,17 @@
 //! `throng replay`: a snapshot as the `/proc` of any program.
 //!
 //! ```text
-//! replay --+-- witness                      outside
-//!          +-- server: PID 1, FUSE    \     in new mount, PID and time namespaces,
-//!          +-- COMMAND                /     and without root a user namespace
+//! replay --+-- server: PID 1, FUSE     in new mount, PID and time namespaces,
+//!          +-- COMMAND                 and without root a user namespace
 //! ```
 //!
 //! A [`View`](view::View) makes the tasks a procfs, with [`extras`] for the files that a record adds, a
 //! [`tree`] of the host's files, and [`viewers`] for the real processes inside. [`sandbox`] sets the scene, with [`owners`] and [`accounts`].
-//! [`mount`] only mounts.
+//! [`job`] runs the command. [`mount`] only mounts.
 
 mod accounts;
 mod extras;
+mod job;
 mod mount;
 mod owners;
 mod sandbox;
@@ -21,10 +21,12 @@ mod viewers;
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use throng_mount::procfs;
+use throng_scan::{Fields, Scope};
 
 use crate::launch::FAILED;
 use crate::{Failure, arguments, recording};
@@ -36,7 +38,7 @@ use crate::{Failure, arguments, recording};
     override_usage = "throng replay FILE -- COMMAND...\n       throng replay FILE --mount DIR [--layout dotted]",
     after_help = "The exit status is COMMAND's, or 125 if throng fails, 126 if COMMAND cannot be run, and 127 if it is not found."
 )]
-struct Options {
+pub struct Options {
     /// The snapshot; - is standard input
     file: PathBuf,
     /// Only mount it here, for you alone, until this command is interrupted
@@ -71,6 +73,13 @@ fn start(options: Options) -> Result<ExitCode, Failure> {
         Layout::Linux => procfs::Layout::Linux,
         Layout::Dotted => procfs::Layout::Dotted,
     };
+    // Which columns the command will show is unknown, so this is for people, and not for scripts.
+    if std::io::stderr().is_terminal() {
+        recording
+            .shortfall(Fields::CMDLINE | recording::DETAILS, Scope::Threads)?
+            .iter()
+            .for_each(crate::warn);
+    }
     let view = view::View::new(recording);
     match &options.mount {
         Some(directory) => mount::serve(view, layout, directory),

@@ -12,12 +12,13 @@ use throng_mount::procfs::{Layout, Procfs};
 
 use super::view::View;
 use crate::Failure;
+use crate::launch;
 use crate::launch::companion::{self, Companion};
 use crate::launch::signals::{self, Signals};
-use crate::launch::supervisor;
 
 /// How soon it notices that it has been unmounted.
 const GLANCE: Duration = Duration::from_millis(100);
+const FUSE_SUPER_MAGIC: rustix::fs::FsWord = 0x6573_5546;
 
 pub fn serve(view: View, layout: Layout, directory: &Path) -> Result<ExitCode, Failure> {
     let failed = |error| format!("cannot mount on {directory:?}: {error}");
@@ -25,6 +26,11 @@ pub fn serve(view: View, layout: Layout, directory: &Path) -> Result<ExitCode, F
         .canonicalize()
         .and_then(|path| path.read_dir().map(|_| path))
         .map_err(failed)?;
+    if rustix::fs::statfs(directory).is_ok_and(|found| found.f_type == FUSE_SUPER_MAGIC)
+        && directory.join("loadavg").exists()
+    {
+        return Err(format!("cannot mount on {directory:?}: a snapshot is there already").into());
+    }
     let device = || rustix::fs::stat(directory).map(|found| found.st_dev);
     let beneath = device();
 
@@ -32,7 +38,7 @@ pub fn serve(view: View, layout: Layout, directory: &Path) -> Result<ExitCode, F
     // For `SIGKILL`, which would leave a dead mount.
     let watchdog = Companion::start(|line| {
         let _ = rustix::process::setsid();
-        supervisor::let_go_of_descriptors();
+        launch::let_go_of_descriptors();
         companion::listen(&line);
         if let Err(Errno::NOTCONN | Errno::CONNABORTED) = rustix::fs::statfs(directory) {
             detach(directory);

@@ -22,40 +22,63 @@ use throng_scan::{Snapshot, Tid};
 use super::tree::REAL_PROC;
 use super::view::View;
 use super::viewers::Viewers;
-use super::{accounts, owners};
+use super::{accounts, job, owners};
 use crate::Failure;
 use crate::launch::companion::{self, Companion};
 use crate::launch::signals::{self, Signals};
-use crate::launch::witness::Witness;
-use crate::launch::{self, supervisor};
+use crate::launch::{
+    self,
+    filter::{self, Refusal},
+};
 
 /// The numbers that a namespace gives out again and again start here.
 const PID_FLOOR: u32 = 300;
 const FEWEST_VIEWER_PIDS: usize = 16;
-const READY: &str = "ready";
 
 pub fn run(view: View, layout: Layout, command: &[OsString]) -> Result<ExitCode, Failure> {
     let signals = Signals::hold();
-    let witness = Witness::start();
     owners::enter_namespaces(&view.tasks)?;
     set_boot_clock(view.facts.host.uptime);
+    let place = std::env::current_dir();
 
     let server = Companion::start(|line| serve(view, layout, line));
     let server = server.map_err(|error| format!("cannot start the server of /proc: {error}"))?;
-    match companion::listen(&server.line) {
-        said if said == READY => {}
-        said if said.is_empty() => return Err("the server of /proc has died".to_owned().into()),
-        cause => return Err(cause.into()),
+    let said = companion::listen(&server.line);
+    match said
+        .split_once("..")
+        .map(|(start, end)| (start.parse(), end.parse()))
+    {
+        Some((Ok(start), Ok(end))) => refuse_questions_outside(start..end),
+        _ if said.is_empty() => return Err("the server of /proc has died".to_owned().into()),
+        _ => return Err(said.into()),
     }
-    let ending = supervisor::run(
-        launch::command(&command[0]).args(&command[1..]),
-        &signals,
-        witness,
-    );
+    // It would stay on the mount beneath.
+    if let Some(place) = place.ok().filter(|place| place.starts_with("/proc")) {
+        let _ = std::env::set_current_dir(place).or_else(|_| std::env::set_current_dir("/"));
+    }
+    let status = job::run(launch::command(&command[0]).args(&command[1..]), &signals);
     drop(server);
-    Ok(ending
-        .map_err(|error| launch::cannot_run(&command[0], error))?
-        .pass_on())
+    Ok(launch::pass_on(
+        status.map_err(|error| launch::cannot_run(&command[0], error))?,
+    ))
+}
+
+/// Tools ask the kernel itself for a few things. psutil leaves out a process that it says is not there, and keeps one
+/// that it is refused.
+fn refuse_questions_outside(viewers: Range<u32>) {
+    let calls = [
+        (libc::SYS_getpriority, 1),
+        (libc::SYS_ioprio_get, 1),
+        (libc::SYS_sched_getaffinity, 0),
+    ];
+    if let Some([entrance, _]) = filter::ENTRANCES {
+        let _ = filter::install(calls.map(|(call, pid)| Refusal {
+            entrance,
+            call,
+            errno: libc::EPERM,
+            unless: Some((pid, viewers.clone())),
+        }));
+    }
 }
 
 /// Newer tools take ages from this clock, and not from `uptime`. Not every kernel can shift it.
@@ -74,16 +97,16 @@ fn set_boot_clock(uptime: Duration) {
     }
 }
 
+/// It answers with the viewers' numbers, or with why it cannot serve.
 fn serve(view: View, layout: Layout, mut line: UnixStream) {
     // Out of reach of the terminal, with every signal blocked, and with orphans that reap themselves.
     let _ = rustix::process::setsid();
     signals::set_ignored(libc::SIGCHLD, true);
     let mounted = furnish(view, layout);
-    let _ = line.write_all(
-        mounted
-            .as_ref()
-            .map_or_else(|cause| cause.as_bytes(), |_| READY.as_bytes()),
-    );
+    let _ = match &mounted {
+        Ok((_, viewers)) => write!(line, "{viewers:?}"),
+        Err(cause) => write!(line, "{cause}"),
+    };
     let _ = line.shutdown(Shutdown::Write);
     companion::listen(&line);
     // It goes with the namespace. Unmounting would wait for whoever still uses it.
@@ -100,7 +123,7 @@ fn mount_real_proc(directory: &Path) -> io::Result<()> {
     )?)
 }
 
-fn furnish(mut view: View, layout: Layout) -> Result<Mount, String> {
+fn furnish(mut view: View, layout: Layout) -> Result<(Mount, Range<u32>), String> {
     let proc = Path::new("/proc");
     mount_change(
         "/",
@@ -117,7 +140,7 @@ fn furnish(mut view: View, layout: Layout) -> Result<Mount, String> {
             "the names of users and groups are this host's: {error}"
         ));
     }
-    supervisor::let_go_of_descriptors();
+    launch::let_go_of_descriptors();
 
     // A container that hides parts of its procfs may mount no other.
     let real_proc = mount_real_proc(proc).and_then(|()| {
@@ -127,7 +150,8 @@ fn furnish(mut view: View, layout: Layout) -> Result<Mount, String> {
             Mode::empty(),
         )?)
     });
-    let first = move_pids_aside(&view.tasks)?;
+    let numbers = move_pids_aside(&view.tasks)?;
+    let first = Tid(numbers.start);
     let has_viewers = real_proc
         .map(|real_proc| view.admit(Viewers { real_proc, first }))
         .is_ok();
@@ -139,11 +163,11 @@ fn furnish(mut view: View, layout: Layout) -> Result<Mount, String> {
         mount_real_proc(&proc.join(REAL_PROC))
             .map_err(|error| format!("cannot mount the viewers' own procfs: {error}"))?;
     }
-    Ok(mount)
+    Ok((mount, numbers))
 }
 
 /// Has the namespace go on from the start of the longest run of numbers that the snapshot does not use.
-fn move_pids_aside(tasks: &Snapshot) -> Result<Tid, String> {
+fn move_pids_aside(tasks: &Snapshot) -> Result<Range<u32>, String> {
     let pid_max = fs::read_to_string("/proc/sys/kernel/pid_max")
         .ok()
         .and_then(|text| text.trim().parse().ok());
@@ -166,7 +190,7 @@ fn move_pids_aside(tasks: &Snapshot) -> Result<Tid, String> {
     }
     fs::write("/proc/sys/kernel/ns_last_pid", (gap.start - 1).to_string())
         .map_err(|error| format!("cannot choose the command's PID through kernel.ns_last_pid: {error} (--mount needs none)"))?;
-    Ok(Tid(gap.start))
+    Ok(gap)
 }
 
 fn longest_gap(used: impl Iterator<Item = u32>, within: Range<u32>) -> Range<u32> {

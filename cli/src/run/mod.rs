@@ -7,7 +7,9 @@ mod home;
 mod private;
 mod program;
 mod strict;
+mod supervisor;
 mod users;
+mod witness;
 
 use std::env;
 use std::ffi::OsString;
@@ -21,7 +23,7 @@ use throng_sysv::Namespace;
 
 use self::home::Home;
 use self::private::Private;
-use crate::launch::{self, FAILED, signals, supervisor, witness};
+use crate::launch::{self, FAILED, signals};
 use crate::{Failure, arguments};
 
 /// Runs a dynamically linked program and its children with System V IPC in user space.
@@ -30,7 +32,7 @@ use crate::{Failure, arguments};
     bin_name = "throng run",
     after_help = "The exit status is COMMAND's, or 125 if throng fails, 126 if COMMAND cannot be run, and 127 if it is not found.\nTHRONG_TMPDIR chooses where private namespaces and the library are kept."
 )]
-struct Options {
+pub struct Options {
     /// Use a lasting namespace, shared with whoever can write to DIR, instead of a private one
     #[arg(long, value_name = "DIR")]
     namespace: Option<PathBuf>,
@@ -104,7 +106,7 @@ fn start(options: Options) -> Result<ExitCode, Failure> {
             .as_ref()
             .map_or(Some(false), |ending| ending.has_descendants),
     );
-    Ok(ending.map_err(cannot_run)?.pass_on())
+    Ok(launch::pass_on(ending.map_err(cannot_run)?.status))
 }
 
 /// What was there stays first, as a sanitizer's runtime needs. The library of an outer run gives way.

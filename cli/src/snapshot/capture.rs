@@ -1,12 +1,12 @@
 //! Reading all that a file is to hold.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use throng_scan::{Fields, Scope, Snapshot, State, Subject, Task, Ticks};
 
 use super::Options;
-use crate::locale::{Accounts, Names};
+use crate::locale::{self, Accounts, Names};
 use crate::origin::Origin;
 use crate::recording::{DETAILS, Facts, Interval, Stayers};
 use crate::{Failure, limits, stuck, text};
@@ -76,6 +76,9 @@ pub fn take(origin: &Origin, options: &Options) -> Result<(Facts, Snapshot), Fai
     let terminals: BTreeSet<_> = processes
         .filter_map(|index| Some(tasks.get(index)?.terminal))
         .collect();
+    let now = SystemTime::now()
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .ok();
     let facts = Facts {
         host: tasks.host().clone(),
         host_name: text("sys/kernel/hostname").trim_ascii_end().into(),
@@ -83,6 +86,10 @@ pub fn take(origin: &Origin, options: &Options) -> Result<(Facts, Snapshot), Fai
             .split(|&byte| byte == b'\n')
             .filter(is_cpu)
             .count() as u32,
+        architecture: std::env::consts::ARCH.into(),
+        utc_offset: now
+            .and_then(|now| locale::local_time(now.as_secs() as i64))
+            .map_or(0, |time| time.tm_gmtoff as i32),
         page_bytes: origin.page_bytes(),
         taker: origin.own_pid(),
         logins: origin.logins(),

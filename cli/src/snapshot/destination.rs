@@ -15,7 +15,7 @@ use crate::{Failure, locale};
 
 pub enum Destination {
     Output,
-    /// A pipe or a device, which cannot be replaced.
+    /// A pipe, a device or an open descriptor, which cannot be replaced.
     Stream(PathBuf),
     File(PathBuf),
     /// A file whose name the user has yet to learn.
@@ -32,7 +32,13 @@ impl Destination {
         let destination = match path {
             None if io::stdout().is_terminal() => Self::NewFile(new_name()),
             None => Self::Output,
-            Some(path) if path == Path::new("-") => Self::Output,
+            Some(path)
+                if ["-", "/dev/stdout", "/dev/fd/1"]
+                    .map(Path::new)
+                    .contains(&path) =>
+            {
+                Self::Output
+            }
             Some(path) => Self::at(path).map_err(|error| cannot_write(path, error))?,
         };
         if let Self::File(path) | Self::NewFile(path) = &destination {
@@ -48,7 +54,7 @@ impl Destination {
             .custom_flags(libc::O_PATH)
             .open(path)
         {
-            Err(error) if error.kind() == ErrorKind::NotFound && path.file_name().is_some() => {
+            Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => {
                 return Ok(Self::File(path.into()));
             }
             found => found?,
@@ -56,7 +62,11 @@ impl Destination {
         let kind = found.metadata()?.file_type();
         if kind.is_dir() {
             Err(io::Error::from_raw_os_error(libc::EISDIR))
-        } else if !kind.is_file() {
+        } else if !kind.is_file()
+            || ["/dev/stderr", "/dev/fd", "/proc"]
+                .iter()
+                .any(|open| path.starts_with(open))
+        {
             Ok(Self::Stream(path.into()))
         } else if path.is_symlink() {
             // The kernel has followed it, by its rules for links in directories such as `/tmp`.
@@ -88,7 +98,7 @@ impl Destination {
             })
         };
         if let Self::Stream(_) = self {
-            return write(&File::options().write(true).open(path).map_err(failed)?);
+            return write(&File::options().append(true).open(path).map_err(failed)?);
         }
 
         // No signal but `SIGKILL` leaves a draft behind.

@@ -16,7 +16,7 @@ use destination::Destination;
 /// Command lines can hold secrets. Environments are never saved.
 #[derive(clap::Parser)]
 #[command(bin_name = "throng snapshot")]
-struct Options {
+pub struct Options {
     /// Write this file, packed if it ends in .gz. Without it, standard output, or from a terminal a new file here
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,

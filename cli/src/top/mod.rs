@@ -26,7 +26,7 @@ use std::process::ExitCode;
 use throng_scan::Scope;
 
 use crate::{Failure, arguments, heap, locale, output};
-use options::Options;
+pub use options::Options;
 use sample::{Sampler, Upkeep};
 
 pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {

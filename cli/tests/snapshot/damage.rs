@@ -70,6 +70,17 @@ fn each_kind_of_damage_is_named() {
     assert_refused(SAMPLE.split_once('\n').unwrap().1, 1, "not the header");
     assert_refused(with(0, "version", json!(2)), 1, "version 2 is newer");
     assert_refused(with(0, "page_size", json!(0)), 1, "page_size");
+    assert_refused(SAMPLE.replace('\n', "\r"), 1, "CR alone");
+    assert_refused(
+        with(task, "type", json!("Task")),
+        last,
+        &format!("line {} has an unknown type", task + 1),
+    );
+    assert_refused(
+        with(index_of(201), "args", json!(["redacted"])),
+        index_of(201) + 1,
+        "remove this one",
+    );
     assert_refused(SAMPLE.repeat(2), last + 1, "a second snapshot");
     assert_refused(
         format!("{SAMPLE}-- \nsent from a phone\n"),

@@ -25,8 +25,8 @@ STEADY: list[str] = [
 for process in psutil.process_iter():
     known: dict[str, object] = process.as_dict(STEADY)
     if known["status"] != psutil.STATUS_ZOMBIE:
-        # These are to be refused, and not to fail in some other way.
-        process.as_dict(["cwd", "environ", "num_fds", "open_files", "memory_maps"])
+        # What a snapshot lacks is to be refused, and not to fail in some other way.
+        process.as_dict()
     if process.pid != os.getpid():
         print(ascii([known[key] for key in STEADY]))
 print(psutil.boot_time(), psutil.virtual_memory().total, psutil.swap_memory().total)

@@ -66,6 +66,14 @@ fn either_layout_reads_as_the_file_does_and_only_for_its_owner() {
                     .complaint()
                     .contains("Permission denied")
             );
+            let mut second = stage.line("replay --mount");
+            assert!(
+                second
+                    .arg(&directory)
+                    .arg(saved(stage, SAMPLE))
+                    .complaint()
+                    .contains("there already")
+            );
             rustix::mount::unmount(&directory, rustix::mount::UnmountFlags::DETACH).unwrap();
             assert!(child.wait().unwrap().success());
         }

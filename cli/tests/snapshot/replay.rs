@@ -336,3 +336,76 @@ fn it_says_whether_fuse_or_user_namespaces_are_closed() {
         );
     });
 }
+
+#[test]
+fn a_kill_of_group_0_reaches_no_live_process_and_pkill_sends_nothing() {
+    on_stage(|stage| {
+        let file = saved(stage, SAMPLE);
+        let script = format!(
+            "sleep 999 & $0 replay {} -- sh -c 'kill $(ps -o ppid= -p 1)'; echo $?; kill -9 $!; wait $!; echo $?",
+            file.display()
+        );
+        let mut shell = command("/bin/sh", Reader::Automatic);
+        let output = shell
+            .args(["-c", &script])
+            .arg(stage.throng().get_program())
+            .new_session()
+            .output()
+            .unwrap();
+        assert_eq!(text(&output.stdout), "143\n137\n");
+        let pkill = format!("{} pkill actor", stage.throng().get_program().display());
+        assert!(
+            replay(stage, &file, &pkill)
+                .complaint()
+                .contains("no signal can reach")
+        );
+    });
+}
+
+#[test]
+fn a_shell_lends_it_the_terminal_and_gets_it_back() {
+    on_stage(|stage| {
+        let mut shell = command("/bin/bash", Reader::Automatic);
+        let replay = format!(
+            "{} replay {}",
+            stage.throng().get_program().display(),
+            saved(stage, SAMPLE).display()
+        );
+        shell
+            .arg("--norc")
+            .env("PS1", "outer> ")
+            .env("R", replay)
+            .env("PATH", "/usr/bin:/bin")
+            .env("HISTFILE", "");
+        let mut window = Window::open(shell, 200, 100).unwrap();
+        for (keys, shown) in [
+            ("", "outer> "),
+            // An interactive shell, under a script that reads the terminal afterwards.
+            (
+                "sh -c 'PS1=inner$((1 + 1)) $R -- sh; echo ended $?; read word; echo got $word'\r",
+                "inner2",
+            ),
+            ("exit\r", "ended 0"),
+            ("more\r", "got more"),
+            ("sh -c '$R -- sed s/^/said-/; echo over $?'\r", "over $?'"),
+            ("one\r", "said-one"),
+            ("\x1a", "Stopped"),
+            ("fg\rtwo\r", "said-two"),
+            ("\x04", "over 0"),
+            // A pager beside it keeps the terminal, and Ctrl-C still arrives.
+            (
+                "$R -- sh -c 'echo up; exec sleep 999' | { read it; echo is $it; read word </dev/tty; echo paged $word; }\r",
+                "is up",
+            ),
+            ("three\r", "paged three"),
+            ("\x03", "^C"),
+            ("echo statuses ${PIPESTATUS[0]}\r", "statuses 130"),
+            // It is given the terminal when it first needs it.
+            ("$R -- head -1 | sed s/^/piped-/\r", "piped-/"),
+            ("four\r", "piped-four"),
+        ] {
+            window.press(keys);
+            window.until_it_shows(shown);
+        }
+    });
+}

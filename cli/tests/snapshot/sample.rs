@@ -96,8 +96,6 @@ fn it_reads_the_same_after_an_editor_mail_or_jq() {
             .iter_mut()
             .for_each(|line| line["note"] = json!({"pid": [1, {"comm": null}]}));
         lines.insert(5, json!({"type": "of a later release"}));
-        let count = &mut lines.last_mut().unwrap()["evidence"];
-        *count = (count.as_u64().unwrap() + 1).into();
     });
     let expected = listing("snapshot", SAMPLE);
     for (what, file) in [
@@ -152,4 +150,56 @@ fn a_missing_parent_or_leader_is_normal() {
         listing("ps axf", &file).lines().count(),
         listing("ps axf", SAMPLE).lines().count() - 2
     );
+}
+
+#[test]
+fn system_calls_are_named_by_the_table_of_the_host_that_was_saved() {
+    let call = |arch: &str| {
+        objects(&listing(
+            "stuck --json",
+            edited(|lines| lines[0]["arch"] = arch.into()),
+        ))[0]["syscall"]
+            .clone()
+    };
+    assert_eq!(
+        ["x86_64", "aarch64", "vax"].map(call),
+        ["clone", "openat", "56"]
+    );
+}
+
+#[test]
+fn the_threads_of_a_dead_leader_share_one_copy_of_their_arguments() {
+    assert_eq!(
+        listing("snapshot", SAMPLE)
+            .matches(r#""exhibit","headless""#)
+            .count(),
+        1
+    );
+    assert_eq!(
+        listing("ps -L -p 700 -o args=", SAMPLE)
+            .matches("exhibit headless")
+            .count(),
+        2
+    );
+}
+
+#[test]
+fn what_was_edited_out_or_never_there_is_said() {
+    let bare = edited(|lines| {
+        lines.iter_mut().for_each(|line| {
+            line.as_object_mut()
+                .unwrap()
+                .retain(|key, _| !key.starts_with("args") && key != "others")
+        })
+    });
+    for (line, file, said) in [
+        ("pgrep -f zoo", &bare[..], "lacks command lines"),
+        ("ps -u daemon", SAMPLE, "has no task of the user"),
+    ] {
+        let (command, output) = throng(line, file);
+        assert!(
+            crate::stage::complaint_in(&command, &output).contains(said),
+            "{line}"
+        );
+    }
 }

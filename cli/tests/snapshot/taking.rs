@@ -72,6 +72,7 @@ fn links_pipes_and_packed_names_do_what_they_should() {
         for line in [
             "throng snapshot | throng ps -o pid= -p 1 --from -",
             "throng snapshot -o /dev/stdout | throng ps -o pid= -p 1 --from /dev/stdin",
+            "echo 1 >log; throng snapshot -o /dev/stdout >>log; throng snapshot -o /dev/fd/3 3>>log; head -1 log",
             "throng snapshot -o a.gz; gzip -dc a.gz | throng ps -o pid= -p 1 --from -",
         ] {
             assert_eq!(script(stage, line).listing().trim(), "1", "{line}");

@@ -3,6 +3,7 @@
 //! Each record has two rows. The first holds what its leader has of [`INHERITED`], and is shared by a whole
 //! process. The second holds the rest, and whatever a thread has that differs.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -10,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use throng_procfs::{Fields, Pid, Subject, Task};
 
 use crate::files::TAKES_MEMORY_LOCK;
-use crate::pages::Pages;
+use crate::pages::{Pages, RowId};
 use crate::snapshot::{Entry, Place, Rows, Table};
 use crate::{Host, Scan, Scope, packed};
 
@@ -60,6 +61,7 @@ pub struct Builder {
     pages: Pages,
     /// Each with its place among its process's threads.
     entries: Vec<(u32, Entry)>,
+    models: HashMap<Pid, RowId>,
     row: Vec<u8>,
 }
 
@@ -70,12 +72,8 @@ impl Builder {
             Subject::Process => task.fields & INHERITED,
             Subject::Thread => Fields::empty(),
         };
-        let [process_row, row] = [shared, task.fields - shared].map(|fields| {
-            self.row.clear();
-            packed::pack(task, fields, &mut self.row);
-            packed::finish(&mut self.row);
-            self.pages.push(&self.row)
-        });
+        let [process_row, row] =
+            [shared, task.fields - shared].map(|fields| self.pack(task, fields));
         let Task {
             pid, tid, subject, ..
         } = *task;
@@ -86,6 +84,19 @@ impl Builder {
             has_memory: true,
         };
         self.entries.push((place, entry));
+    }
+
+    /// Has the threads of this process, but for its leader, inherit from this record.
+    pub fn push_model(&mut self, model: &Task<'_>) {
+        let row = self.pack(model, model.fields & INHERITED);
+        self.models.insert(model.pid, row);
+    }
+
+    fn pack(&mut self, task: &Task<'_>, fields: Fields) -> RowId {
+        self.row.clear();
+        packed::pack(task, fields, &mut self.row);
+        packed::finish(&mut self.row);
+        self.pages.push(&self.row)
     }
 
     /// `stuck` are the processes that blocked a read.
@@ -116,9 +127,17 @@ impl Builder {
                 .next_if(|entry| entry.place == place)
                 .unwrap_or(Entry { place, ..first });
             entries.push(first);
-            let threads = threads.peek().map(|_| leader).into_iter().chain(threads);
-            entries.extend(threads.map(|entry| Entry {
+            entries.extend(threads.peek().map(|_| Entry {
                 process_row: first.process_row,
+                ..leader
+            }));
+            let process_row = self
+                .models
+                .get(&place.pid)
+                .copied()
+                .unwrap_or(first.process_row);
+            entries.extend(threads.map(|entry| Entry {
+                process_row,
                 ..entry
             }));
         }

@@ -84,7 +84,7 @@ impl Terminal {
         let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
         if !termios::isatty(stdin()) || !termios::isatty(stdout()) || is_dumb {
             return Err(
-                "the screen needs a terminal that can move its cursor (-b prints frames instead)"
+                "the screen needs a terminal that can move its cursor, as both input and output (-b prints frames instead)"
                     .to_owned()
                     .into(),
             );

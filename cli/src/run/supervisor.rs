@@ -3,32 +3,20 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::Command;
 
 use libc::{SIGCHLD, SIGSTOP, c_int};
 use rustix::io::Errno;
-use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions, WaitStatus};
+use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
-use super::signals::{self, Signals, set_ignored, undergo};
 use super::witness::Witness;
+use crate::launch::let_go_of_descriptors;
+use crate::launch::signals::{self, Signals, undergo};
 
 pub struct Ending {
-    status: WaitStatus,
+    pub status: WaitStatus,
     /// Whether any lives on, if that is known.
     pub has_descendants: Option<bool>,
-}
-
-impl Ending {
-    /// If a signal ended the program, the same ends this process, with no core of its own.
-    pub fn pass_on(self) -> ExitCode {
-        let Some(signal) = self.status.terminating_signal() else {
-            return ExitCode::from(self.status.exit_status().unwrap_or_default() as u8);
-        };
-        let _ = process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
-        set_ignored(signal, false);
-        undergo(signal);
-        ExitCode::from(128 + signal as u8)
-    }
 }
 
 /// Orphans become this process's children, so it knows whether any descendant is left.
@@ -83,37 +71,6 @@ fn stop_too(signal: c_int) {
     };
     if signal != SIGSTOP || is_in_foreground() {
         undergo(signal);
-    }
-}
-
-/// So that a reader or writer at the other end sees the program close them.
-pub fn let_go_of_descriptors() {
-    if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
-        let _ = [
-            rustix::stdio::dup2_stdin(&null),
-            rustix::stdio::dup2_stdout(&null),
-            rustix::stdio::dup2_stderr(&null),
-        ];
-    }
-    close_others();
-}
-
-/// Those that were inherited. This process's own are all close-on-exec.
-fn close_others() {
-    let names = std::fs::read_dir("/proc/self/fd")
-        .into_iter()
-        .flatten()
-        .flatten();
-    for fd in names
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .filter(|&fd: &c_int| fd > 2)
-    {
-        // SAFETY: nothing in this process owns a descriptor that lacks the flag.
-        unsafe {
-            if libc::fcntl(fd, libc::F_GETFD) == 0 {
-                libc::close(fd);
-            }
-        }
     }
 }
 

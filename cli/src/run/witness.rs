@@ -10,8 +10,8 @@ use std::time::Duration;
 use libc::c_int;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
-use super::companion::Companion;
-use super::{signals, supervisor};
+use crate::launch::companion::Companion;
+use crate::launch::{self, signals};
 
 /// `timeout` signals its child and then the group. Sent straight to the program, the two would be one.
 const ECHO: Duration = Duration::from_millis(2);
@@ -70,7 +70,7 @@ impl Drop for Witness {
 
 fn testify(mut line: UnixStream) {
     take_another_name();
-    supervisor::let_go_of_descriptors();
+    launch::let_go_of_descriptors();
     let mut signal = [0];
     while line.read_exact(&mut signal).is_ok()
         && line

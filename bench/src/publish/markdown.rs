@@ -1,0 +1,151 @@
+//! Tables for the manual.
+
+use std::collections::BTreeSet;
+
+use super::Panel;
+use super::figures::Figure;
+use crate::harness::report::{Comparison, Report};
+use crate::harness::table;
+
+/// With a comma between its thousands.
+pub fn grouped(number: &str) -> String {
+    let (whole, rest) = number.split_at(
+        number
+            .find(|c: char| !c.is_ascii_digit())
+            .unwrap_or(number.len()),
+    );
+    let groups: Vec<_> = whole
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .map(String::from_utf8_lossy)
+        .collect();
+    groups.join(",") + rest
+}
+
+fn number(value: f64) -> String {
+    grouped(&if value > 0.0 && value < 0.1 {
+        format!("{value:.3}")
+    } else {
+        table::number(value)
+    })
+}
+
+fn table(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String {
+    let (line, rule) = (
+        |cells: Vec<String>| format!("| {} |\n", cells.join(" | ")),
+        "|---".repeat(header.len()),
+    );
+    format!(
+        "{}{rule}|\n{}\n",
+        line(header),
+        rows.map(line).collect::<String>()
+    )
+}
+
+/// A table for each quantity, and then the machine.
+pub fn tables(host: &str, report: &Report) -> String {
+    let tables = table::groups(&report.comparisons)
+        .into_iter()
+        .map(|group| quantity(&group));
+    let left_out = report
+        .left_out
+        .iter()
+        .map(|part| format!(" Left out: {part}."));
+    format!(
+        "{}{}.{}",
+        tables.collect::<String>(),
+        host.replace('\n', ". "),
+        left_out.collect::<String>()
+    )
+}
+
+fn quantity(group: &[&Comparison]) -> String {
+    let first = group[0];
+    let (has_cpu, has_peers) = (first.ours.cpu.is_some(), !first.peers.is_empty());
+    let has_targets = group.iter().any(|one| one.target.is_some());
+    let mut header = vec![
+        format!("{} ({})", first.quantity, first.unit),
+        "Size".into(),
+    ];
+    header.extend(first.subjects().map(|(name, _)| name.into()));
+    let more = [
+        ("Our least", has_cpu),
+        ("Our CPU", has_cpu),
+        ("Ratio", has_peers),
+        ("Target", has_targets),
+    ];
+    header.extend(
+        more.iter()
+            .filter(|column| column.1)
+            .map(|column| column.0.into()),
+    );
+    let row = |one: &&Comparison| {
+        let mut cells = vec![one.case.replace('*', "\\*"), grouped(&one.size.to_string())];
+        cells.extend(
+            one.subjects()
+                .map(|(_, figures)| number(figures.value.median)),
+        );
+        cells.extend(
+            one.ours
+                .cpu
+                .iter()
+                .flat_map(|cpu| [number(one.ours.value.min), number(cpu.median)]),
+        );
+        cells.extend(has_peers.then(|| {
+            one.ratio()
+                .map(|ratio| grouped(&table::ratio(ratio)))
+                .unwrap_or_default()
+        }));
+        let verdict = if one.met() == Some(false) {
+            ", **unmet**"
+        } else {
+            ""
+        };
+        cells.extend(has_targets.then(|| {
+            one.target
+                .map(|target| format!("{target}{verdict}"))
+                .unwrap_or_default()
+        }));
+        cells
+    };
+    table(header, group.iter().map(row))
+}
+
+/// The published values and ours, by size.
+pub(super) fn beside(figure: &Figure, panels: &[Panel]) -> String {
+    let lines = || {
+        panels
+            .iter()
+            .flat_map(|panel| panel.lines.iter().map(move |line| (panel, line)))
+    };
+    let mut header = vec![figure.size.to_owned()];
+    for panel in panels {
+        let labels = panel.lines.iter().enumerate();
+        header.extend(labels.map(|(index, line)| {
+            if index == 0 {
+                format!("{} ({}): {}", panel.title, panel.unit, line.label)
+            } else {
+                line.label.clone()
+            }
+        }));
+    }
+    let sizes: BTreeSet<_> = lines()
+        .flat_map(|(_, line)| line.points.iter().map(|point| point.0))
+        .collect();
+    let row = |size: usize| {
+        let cells =
+            lines().map(
+                |(panel, line)| match line.points.iter().find(|point| point.0 == size) {
+                    Some((_, count)) if panel.unit == "searches" => grouped(&format!("{count:.0}")),
+                    Some(&(_, value)) => number(value),
+                    None => String::new(),
+                },
+            );
+        [grouped(&size.to_string())]
+            .into_iter()
+            .chain(cells)
+            .collect()
+    };
+    table(header, sizes.into_iter().map(row))
+}

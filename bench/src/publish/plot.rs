@@ -1,0 +1,186 @@
+//! A figure's panels, side by side, as SVG.
+
+use anyhow::Result;
+use plotters::coord::Shift;
+use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, ValueFormatter};
+use plotters::prelude::*;
+
+use super::Panel;
+use super::figures::Figure;
+use super::markdown::grouped;
+
+const PANEL: (u32, u32) = (480, 380);
+/// Beneath the chart, for three labels abreast.
+const LEGEND_HEIGHT: u32 = 44;
+const FONT: &str = "sans-serif";
+/// Okabe and Ito's, which most people with colour blindness can tell apart.
+const COLOURS: [RGBColor; 6] = [
+    RGBColor(213, 94, 0),
+    RGBColor(0, 114, 178),
+    RGBColor(0, 158, 115),
+    RGBColor(230, 159, 0),
+    RGBColor(204, 121, 167),
+    RGBColor(86, 180, 233),
+];
+
+/// A linear or logarithmic axis, from its first tick to its last.
+struct Axis {
+    is_logarithmic: bool,
+    ticks: Vec<f64>,
+}
+
+impl Axis {
+    fn of(values: impl Iterator<Item = f64>, is_logarithmic: bool) -> Self {
+        let mut axis = Self {
+            is_logarithmic,
+            ticks: Vec::new(),
+        };
+        let places: Vec<_> = values.map(|value| axis.place(value)).collect();
+        let least = places
+            .iter()
+            .copied()
+            .reduce(f64::min)
+            .filter(|_| is_logarithmic)
+            .unwrap_or(0.0)
+            .floor();
+        let most = places.iter().copied().fold(least + 1e-3, f64::max);
+        let step = if is_logarithmic {
+            1.0
+        } else {
+            let power = 10f64.powf((most / 7.0).log10().floor());
+            [1.0, 2.0, 5.0, 10.0]
+                .map(|factor| factor * power)
+                .into_iter()
+                .find(|step| step * 7.0 >= most)
+                .unwrap_or(power)
+        };
+        axis.ticks = (0..=((most - least) / step - 1e-9).ceil() as u32)
+            .map(|index| least + f64::from(index) * step)
+            .collect();
+        axis
+    }
+
+    fn place(&self, value: f64) -> f64 {
+        if self.is_logarithmic {
+            value.max(1e-9).log10()
+        } else {
+            value
+        }
+    }
+}
+
+impl Ranged for Axis {
+    type FormatOption = NoDefaultFormatting;
+    type ValueType = f64;
+
+    fn map(&self, &value: &f64, (from, to): (i32, i32)) -> i32 {
+        let (first, last) = (self.ticks[0], self.ticks[self.ticks.len() - 1]);
+        from + (f64::from(to - from) * (self.place(value) - first) / (last - first)).round() as i32
+    }
+
+    fn key_points<H: KeyPointHint>(&self, hint: H) -> Vec<f64> {
+        let ticks = self
+            .ticks
+            .iter()
+            .filter(|_| !hint.weight().allow_light_points());
+        ticks
+            .map(|&place| {
+                if self.is_logarithmic {
+                    10f64.powf(place)
+                } else {
+                    place
+                }
+            })
+            .collect()
+    }
+
+    fn range(&self) -> std::ops::Range<f64> {
+        let ticks = self.key_points(usize::MAX);
+        ticks[0]..ticks[ticks.len() - 1]
+    }
+}
+
+impl ValueFormatter<f64> for Axis {
+    fn format(value: &f64) -> String {
+        grouped(
+            format!("{value:.4}")
+                .trim_end_matches('0')
+                .trim_end_matches('.'),
+        )
+    }
+}
+
+pub(super) fn draw(figure: &Figure, panels: &[Panel]) -> Result<String> {
+    let mut svg = String::new();
+    let whole = SVGBackend::with_string(&mut svg, (PANEL.0 * panels.len() as u32, PANEL.1))
+        .into_drawing_area();
+    whole.fill(&WHITE)?;
+    for (area, panel) in whole.split_evenly((1, panels.len())).iter().zip(panels) {
+        draw_panel(figure, panel, area)?;
+    }
+    whole.present()?;
+    drop(whole);
+    Ok(svg)
+}
+
+fn draw_panel(
+    figure: &Figure,
+    panel: &Panel,
+    area: &DrawingArea<SVGBackend<'_>, Shift>,
+) -> Result<()> {
+    let lines = &panel.lines[..panel.drawn];
+    let points = || lines.iter().flat_map(|line| &line.points);
+    let mut x = Axis::of(
+        points().map(|point| point.0 as f64),
+        figure.is_logarithmic[0],
+    );
+    let y = Axis::of(points().map(|point| point.1), figure.is_logarithmic[1]);
+    // A few sizes are their own ticks.
+    if x.is_logarithmic
+        && (2..=5).contains(&lines[0].points.len())
+        && lines
+            .iter()
+            .all(|line| line.points.len() == lines[0].points.len())
+    {
+        x.ticks = lines[0]
+            .points
+            .iter()
+            .map(|point| x.place(point.0 as f64))
+            .collect();
+    }
+    let (above, legend) = area.split_vertically(PANEL.1 - LEGEND_HEIGHT);
+    let mut chart = ChartBuilder::on(&above)
+        .caption(panel.title, (FONT, 20))
+        .margin(8)
+        .margin_right(34)
+        .x_label_area_size(42)
+        .y_label_area_size(96)
+        .build_cartesian_2d(x, y)?;
+    chart
+        .configure_mesh()
+        .bold_line_style(BLACK.mix(0.1))
+        .label_style((FONT, 14))
+        .x_desc(figure.size)
+        .y_desc(panel.unit)
+        .draw()?;
+    for ((line, colour), index) in lines.iter().zip(COLOURS).zip(0..) {
+        let places = || {
+            line.points
+                .iter()
+                .map(|&(size, value)| (size as f64, value))
+        };
+        chart.draw_series(LineSeries::new(places(), colour.stroke_width(2)))?;
+        chart.draw_series(places().map(|place| Circle::new(place, 3, colour.filled())))?;
+        let (left, middle) = (50 + index % 3 * 140, 10 + index / 3 * 18);
+        legend.draw(&PathElement::new(
+            [(left, middle), (left + 16, middle)],
+            colour.stroke_width(3),
+        ))?;
+        legend.draw(&Text::new(
+            line.label.clone(),
+            (left + 22, middle - 5),
+            (FONT, 15),
+        ))?;
+    }
+    Ok(())
+}

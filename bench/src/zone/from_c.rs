@@ -1,0 +1,42 @@
+//! One program in C, linked with the static library, that times a zone or whichever malloc it has loaded.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::subjects::Subject;
+use super::worker;
+
+/// Compiles it into `directory`.
+pub fn build(library: &Path, directory: &Path) -> Result<PathBuf> {
+    let (source, program) = (
+        Path::new(env!("CARGO_MANIFEST_DIR")),
+        directory.join("batch"),
+    );
+    let mut compiler = Command::new("cc");
+    compiler
+        .args(["-O2", "-Wall", "-I"])
+        .arg(source.join("../capi/include"))
+        .arg(source.join("c/batch.c"));
+    let status = compiler
+        .arg(library)
+        .args(["-lpthread", "-ldl", "-lm", "-o"])
+        .arg(&program)
+        .status();
+    ensure!(
+        status.context("cannot run cc")?.success(),
+        "cannot build the C program with {}",
+        library.display()
+    );
+    Ok(program)
+}
+
+pub fn sample(program: &Path, subject: Subject, size: usize) -> Result<f64> {
+    let mut command = Command::new(program);
+    command.env_clear().args([
+        size.to_string().as_str(),
+        subject.library().map_or("zone", |library| library.0),
+    ]);
+    worker::figure(subject, &mut command)
+}

@@ -1,0 +1,235 @@
+//! Zones, with or without a constructor.
+
+use std::alloc::Layout;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::{NonNull, null};
+
+use throng_heap::{Error, Lifecycle, Linux, Options, Zone as RawZone};
+
+use crate::handle;
+
+/// Makes an object ready. It returns 0, or anything else to fail the allocation that needed it.
+pub type Constructor =
+    Option<unsafe extern "C" fn(object: *mut c_void, context: *mut c_void) -> c_int>;
+/// Undoes a constructor.
+pub type Destructor = Option<unsafe extern "C" fn(object: *mut c_void, context: *mut c_void)>;
+
+/// A cache of objects of one size.
+pub struct Zone {
+    kind: Kind,
+    /// With its NUL.
+    name: Vec<u8>,
+}
+
+/// A zone that constructs has smaller slabs, since it must construct a whole one at a time.
+#[repr(u8)]
+enum Kind {
+    Plain(RawZone),
+    Constructed(RawZone<Callbacks>),
+}
+
+macro_rules! either {
+    ($handle:expr, $zone:ident => $call:expr) => {
+        match &$handle.kind {
+            Kind::Plain($zone) => $call,
+            Kind::Constructed($zone) => $call,
+        }
+    };
+}
+
+struct Callbacks {
+    constructor: Constructor,
+    destructor: Destructor,
+    context: *mut c_void,
+}
+
+impl Lifecycle for Callbacks {
+    unsafe fn construct(&self, object: NonNull<u8>) -> Result<(), Error> {
+        let Some(construct) = self.constructor else {
+            return Ok(());
+        };
+        // SAFETY: whoever made the zone vouches for the function, and the zone for the object.
+        match unsafe { construct(object.as_ptr().cast(), self.context) } {
+            0 => Ok(()),
+            _ => Err(Error::OutOfMemory),
+        }
+    }
+
+    unsafe fn destroy(&self, object: NonNull<u8>) {
+        if let Some(destroy) = self.destructor {
+            // SAFETY: as above.
+            unsafe { destroy(object.as_ptr().cast(), self.context) }
+        }
+    }
+}
+
+/// A zone's counts. They are exact if no other call on the zone overlaps the reading. Later releases
+/// may add members at the end.
+#[repr(C)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Allocations that succeeded.
+    pub allocations: u64,
+    /// Frees.
+    pub frees: u64,
+    /// Allocations that failed.
+    pub failures: u64,
+    /// Allocations and frees that the CPU's own cache could not serve.
+    pub depot_trips: u64,
+    /// Objects allocated and not yet freed.
+    pub in_use: u64,
+    /// Free objects in caches. The other free ones are in slabs.
+    pub cached: u64,
+    /// Slabs of objects, with the empty ones.
+    pub slabs: u64,
+    /// All the memory that the zone holds.
+    pub bytes: u64,
+}
+
+/// Makes a zone of uninitialised objects. `name` is copied, and may be NULL. `align` is a power of
+/// two, or 0 for that of malloc. Neither it nor `size` may be over 256 MiB.
+///
+/// Returns NULL with EINVAL or ENOMEM.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn throng_zone_create(
+    name: *const c_char,
+    size: usize,
+    align: usize,
+) -> *mut Zone {
+    // SAFETY: the caller's conditions are the same.
+    unsafe { throng_zone_create_with(name, size, align, None, None, std::ptr::null_mut()) }
+}
+
+/// The same, for objects that are cached ready-made. Each is constructed when its slab is made, and
+/// destroyed when the slab is given back. In between the zone never touches it, so free it in a
+/// state that is fit for its next user.
+///
+/// Either function may be NULL. They run on any thread, with no lock held, and must return.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn throng_zone_create_with(
+    name: *const c_char,
+    size: usize,
+    align: usize,
+    constructor: Constructor,
+    destructor: Destructor,
+    context: *mut c_void,
+) -> *mut Zone {
+    let Ok(layout) = Layout::from_size_align(
+        size,
+        if align == 0 {
+            align_of::<libc::max_align_t>()
+        } else {
+            align
+        },
+    ) else {
+        return handle::fail(libc::EINVAL);
+    };
+    let options = Options::named("C");
+    let kind = match (constructor, destructor) {
+        (None, None) => Kind::Plain(RawZone::new(Linux, layout, options)),
+        _ => Kind::Constructed(RawZone::with_lifecycle(
+            Linux,
+            layout,
+            options,
+            Callbacks {
+                constructor,
+                destructor,
+                context,
+            },
+        )),
+    };
+    let mut zone = Zone {
+        kind,
+        name: Vec::new(),
+    };
+    // SAFETY: the caller passes a string.
+    let name = unsafe { CStr::from_ptr(if name.is_null() { c"".as_ptr() } else { name }) };
+    let name = name.to_bytes_with_nul();
+    if either!(zone, zone => zone.stats()).objects_per_slab == 0 {
+        return handle::fail(libc::EINVAL);
+    } else if zone.name.try_reserve_exact(name.len()).is_err() {
+        return handle::fail(libc::ENOMEM);
+    }
+    zone.name.extend_from_slice(name);
+    handle::create(zone)
+}
+
+/// Returns an object, or NULL with ENOMEM if there is no memory or a constructor failed. It takes
+/// constant time, unless it must make a slab.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn throng_zone_alloc(zone: *mut Zone) -> *mut c_void {
+    // SAFETY: the caller passes a handle.
+    let Some(zone) = (unsafe { zone.as_ref() }) else {
+        return handle::fail(libc::EINVAL);
+    };
+    match either!(zone, zone => zone.alloc()) {
+        Ok(object) => object.as_ptr().cast(),
+        Err(error) => handle::fail(error.errno()),
+    }
+}
+
+/// Frees an object of this zone's, on any thread, in constant time. NULL is ignored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn throng_zone_free(zone: *mut Zone, object: *mut c_void) {
+    // SAFETY: the caller passes a handle, and gives up an object that came from it.
+    unsafe {
+        if let (Some(zone), Some(object)) = (zone.as_ref(), NonNull::new(object.cast())) {
+            either!(zone, zone => zone.free(object));
+        }
+    }
+}
+
+/// Empties every CPU's cache, and gives the empty slabs back to the kernel. Returns their bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn throng_zone_reclaim(zone: *mut Zone) -> usize {
+    // SAFETY: the caller passes a handle.
+    unsafe { zone.as_ref() }.map_or(0, |zone| either!(zone, zone => zone.reclaim()))
+}
+
+/// Fills the `size` bytes at `stats`: pass `sizeof *stats`. Members that this library does not have
+/// become 0. Returns 0, or -EINVAL if a pointer is NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn throng_zone_stats(
+    zone: *const Zone,
+    stats: *mut Stats,
+    size: usize,
+) -> c_int {
+    // SAFETY: the caller passes a handle.
+    let Some(zone) = unsafe { zone.as_ref() }.filter(|_| !stats.is_null()) else {
+        return -libc::EINVAL;
+    };
+    let own = either!(zone, zone => zone.stats());
+    let all = Stats {
+        allocations: own.allocations,
+        frees: own.frees,
+        failures: own.failures,
+        depot_trips: own.depot_trips,
+        in_use: own.in_use as u64,
+        cached: own.cached as u64,
+        slabs: own.slabs as u64,
+        bytes: own.bytes as u64,
+    };
+    // SAFETY: the caller has `size` bytes there, and no more are read than `all` has.
+    unsafe {
+        stats.cast::<u8>().write_bytes(0, size);
+        stats
+            .cast::<u8>()
+            .copy_from_nonoverlapping((&raw const all).cast(), size.min(size_of::<Stats>()));
+    }
+    0
+}
+
+/// Returns the name that it was given, which lasts as long as the zone does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn throng_zone_name(zone: *const Zone) -> *const c_char {
+    // SAFETY: the caller passes a handle.
+    unsafe { zone.as_ref() }.map_or(null(), |zone| zone.name.as_ptr().cast())
+}
+
+/// Destroys the free objects, and frees the zone. Free the others first, or their slabs leak. No
+/// other call on it may overlap this one, or follow it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn throng_zone_destroy(zone: *mut Zone) {
+    // SAFETY: the caller gives the handle up.
+    unsafe { handle::destroy(zone) }
+}

@@ -1,0 +1,119 @@
+//! The header and both libraries, as a C compiler sees them.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use throng_testkit::{Need, require};
+
+const TOUR: &str = include_str!("../examples/tour.c");
+
+/// Cargo leaves the libraries beside the test.
+fn library(name: &str) -> PathBuf {
+    env::current_exe().unwrap().with_file_name(name)
+}
+
+fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(
+        output.status.success() && output.stderr.is_empty(),
+        "{command:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// The names that a text calls or declares.
+fn functions(text: &str) -> BTreeSet<&str> {
+    let called = text.split('(').filter_map(|before| {
+        before
+            .rsplit(|c: char| !c.is_alphanumeric() && c != '_')
+            .next()
+    });
+    called.filter(|name| name.starts_with("throng_")).collect()
+}
+
+#[test]
+fn the_header_is_what_the_source_generates() {
+    let config = cbindgen::Config::from_file("cbindgen.toml").unwrap();
+    let mut generated = Vec::new();
+    cbindgen::Builder::new()
+        .with_config(config)
+        .with_src("src/lib.rs")
+        .generate()
+        .unwrap()
+        .write(&mut generated);
+    if env::var_os("UPDATE").is_some() {
+        fs::write("include/throng.h", &generated).unwrap();
+    }
+    assert!(
+        fs::read("include/throng.h").unwrap() == generated,
+        "it is stale: run this test with UPDATE=1"
+    );
+    assert!(include_str!("../throng.pc").contains(concat!(
+        "Version: ",
+        env!("CARGO_PKG_VERSION"),
+        "\n"
+    )));
+}
+
+#[test]
+fn the_library_exports_what_is_declared_and_the_tour_calls_it_all() {
+    require!(Need::File("/usr/bin/nm"));
+    let header = fs::read_to_string("include/throng.h").unwrap();
+    let symbols = output(
+        Command::new("nm")
+            .args(["-D", "--defined-only", "-j"])
+            .arg(library("libthrong.so")),
+    );
+    assert_eq!(symbols.lines().collect::<BTreeSet<_>>(), functions(&header));
+    assert_eq!(functions(TOUR), functions(&header));
+}
+
+#[test]
+fn the_tour_is_clean_under_the_sanitizers_on_either_library_and_either_path() {
+    let directory = tempfile::tempdir().unwrap();
+    let program = directory.path().join("tour");
+    for name in ["libthrong.a", "libthrong.so"] {
+        let mut compiler = Command::new("cc");
+        compiler.args("-std=c11 -pedantic -Wall -Wextra -Werror -g -fsanitize=address,undefined -Iinclude examples/tour.c".split(' '));
+        output(
+            compiler
+                .arg(library(name))
+                .args(["-lpthread", "-ldl", "-lm", "-o"])
+                .arg(&program),
+        );
+        for tunables in ["", "glibc.pthread.rseq=0"] {
+            let mut tour = Command::new(&program);
+            assert_eq!(
+                output(
+                    tour.env("LD_LIBRARY_PATH", library(""))
+                        .env("GLIBC_TUNABLES", tunables)
+                ),
+                "ok\n",
+                "{name} {tunables}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_header_stands_alone_in_c99_and_in_cpp() {
+    require!(Need::File("/usr/bin/g++"));
+    for (language, standard) in [("c", "-std=c99"), ("c++", "-std=c++11")] {
+        output(
+            Command::new("cc")
+                .args([
+                    "-fsyntax-only",
+                    "-pedantic",
+                    "-Wall",
+                    "-Werror",
+                    standard,
+                    "-x",
+                    language,
+                ])
+                .arg(Path::new("include/throng.h")),
+        );
+    }
+}
