@@ -1,6 +1,6 @@
-//! Reading a command's arguments with clap. `ps` has grammars of its own.
+//! Reading a command's environment, and its arguments with clap. `ps` has grammars of its own.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 /// `words` starts with the command's name. Help ends the process, and so does a mistake, with this status.
@@ -13,6 +13,11 @@ pub fn parse<T: clap::Parser>(words: &[Vec<u8>], mistake_status: i32) -> T {
             0
         })
     })
+}
+
+/// An empty variable counts as unset.
+pub fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
 /// A length of time, with a point or a comma before its fraction.

@@ -51,7 +51,9 @@ pub fn line(Object { perm, stat, bonds }: &Object) -> String {
 
 fn describe(pid: u32, bond: Bond) -> Value {
     match bond {
-        Bond::Undo { number, adjustment } => {
+        Bond::Undo {
+            number, adjustment, ..
+        } => {
             json!({"pid": pid, "semnum": number, "adjustment": adjustment})
         }
         Bond::Attached(count) => json!({"pid": pid, "count": count}),

@@ -5,7 +5,6 @@ mod json;
 mod removal;
 mod tables;
 
-use std::env;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -26,11 +25,7 @@ struct Place {
 
 impl Place {
     fn open(self) -> Result<Namespace, Failure> {
-        let inherited = || {
-            env::var_os(NAMESPACE_VARIABLE)
-                .filter(|value| !value.is_empty())
-                .map(PathBuf::from)
-        };
+        let inherited = || arguments::variable(NAMESPACE_VARIABLE).map(PathBuf::from);
         let Some(directory) = self.namespace.or_else(inherited) else {
             let known = run::private_namespaces()
                 .into_iter()

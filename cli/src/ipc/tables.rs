@@ -89,7 +89,9 @@ fn abridge(values: &[u16]) -> String {
 
 fn describe(bond: Bond) -> String {
     match bond {
-        Bond::Undo { number, adjustment } => {
+        Bond::Undo {
+            number, adjustment, ..
+        } => {
             format!("holds an undo of {adjustment:+} on semaphore {number}")
         }
         Bond::Attached(1) => "is attached".into(),

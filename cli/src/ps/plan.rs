@@ -159,7 +159,7 @@ fn columns(options: &Options<'_>, mut chosen: Vec<Item>) -> Result<Vec<Item>, St
         standard::is_chosen(options) || !options.unix.among(standard::VARIATIONS).is_empty();
     if chosen.is_empty()
         && !is_standard
-        && let Some(format) = std::env::var_os("PS_FORMAT").filter(|format| !format.is_empty())
+        && let Some(format) = crate::arguments::variable("PS_FORMAT")
     {
         match format::parse(format.as_bytes()) {
             Ok(items) => chosen = items,

@@ -3,7 +3,6 @@
 //! The directory has mode 0711. So a program that becomes another user can still reach what it knows the name
 //! of, and no one else can learn a name.
 
-use std::env;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Write};
@@ -25,11 +24,7 @@ pub struct Home(pub PathBuf);
 
 /// Those that can be written to, the best first.
 fn parents() -> Vec<(PathBuf, StatVfs)> {
-    let given = |name| {
-        env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
+    let given = |name| crate::arguments::variable(name).map(PathBuf::from);
     let usual = || {
         [
             Some("/dev/shm".into()),
@@ -56,7 +51,7 @@ fn parents() -> Vec<(PathBuf, StatVfs)> {
 }
 
 fn no_place(need: &str) -> String {
-    match env::var_os(VARIABLE).filter(|value| !value.is_empty()) {
+    match crate::arguments::variable(VARIABLE) {
         Some(given) => format!(
             "{VARIABLE}={} must be a directory that you can write to{need}",
             given.display()

@@ -27,6 +27,7 @@ pub struct Holder {
 #[non_exhaustive]
 pub enum Bond {
     /// An undo adjustment that is not 0.
+    #[non_exhaustive]
     Undo {
         /// Which semaphore.
         number: u16,
@@ -38,6 +39,7 @@ pub enum Bond {
     /// So many attachments of a segment.
     Attached(u64),
     /// A `semop` that waits.
+    #[non_exhaustive]
     Operating {
         /// Who called.
         pid: u32,
@@ -45,6 +47,7 @@ pub enum Bond {
         op: SemOp,
     },
     /// A `msgsnd` that waits.
+    #[non_exhaustive]
     Sending {
         /// Who called.
         pid: u32,
@@ -52,6 +55,7 @@ pub enum Bond {
         length: u64,
     },
     /// A `msgrcv` that waits.
+    #[non_exhaustive]
     Receiving {
         /// Who called.
         pid: u32,

@@ -12,6 +12,7 @@ pub enum Attempt {
     /// The operations are applied.
     Done,
     /// They would have to wait.
+    #[non_exhaustive]
     MustWait {
         /// Whether another account has an adjustment on one of their semaphores.
         is_disputed: bool,

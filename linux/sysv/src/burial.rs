@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 use smallvec::SmallVec;
-use throng_ipc::{Account, Bond, Holder, Id, Ipc, Kind, SemOp};
+use throng_ipc::{Account, Bond, Holder, Id, Ipc, Key, Kind, SemOp};
 
 use crate::household::{Owner, attachments_key, voucher, waits_key};
 use crate::store::recover;
@@ -53,15 +53,12 @@ impl<'n> Member<'n> {
         count
     }
 
-    /// Buries the dead among those with a bond that matters, and says whether there were any.
+    /// Buries the dead among those with a bond that matters.
     #[doc(hidden)]
-    pub fn settle(&mut self, kind: Kind, id: Id, matters: impl Fn(Bond) -> bool) -> bool {
-        let suspects = self.suspects(kind, id, matters);
-        suspects
-            .into_iter()
-            .filter(|&holder| self.bury_if_dead(holder))
-            .count()
-            > 0
+    pub fn settle(&mut self, kind: Kind, id: Id, matters: impl Fn(Bond) -> bool) {
+        for holder in self.suspects(kind, id, matters) {
+            self.bury_if_dead(holder);
+        }
     }
 
     /// The process whose account it is.
@@ -74,12 +71,12 @@ impl<'n> Member<'n> {
     }
 
     /// Settles those with an adjustment that concerns these operations.
-    pub(crate) fn settle_for(&mut self, id: Id, ops: &[SemOp]) -> bool {
+    pub(crate) fn settle_for(&mut self, id: Id, ops: &[SemOp]) {
         self.settle(Kind::Set, id, |bond| matches!(bond, Bond::Undo { number, .. } if ops.iter().any(|op| op.sem_num == number)))
     }
 
     /// The same, for one of what may be thousands of waiters.
-    pub(crate) fn take_turn_to_settle(&mut self, id: Id, ops: &[SemOp]) -> bool {
+    pub(crate) fn take_turn_to_settle(&mut self, id: Id, ops: &[SemOp]) {
         let mix = |hash: u64, number: u64| {
             (hash ^ number)
                 .wrapping_mul(0x9e37_79b9_7f4a_7c15)
@@ -95,16 +92,14 @@ impl<'n> Member<'n> {
         let last = record.load(Relaxed);
         let is_fresh = (last >> 32) as u32 == subject
             && u128::from(now_ms.wrapping_sub(last as u32)) < FRESH_LOOK.as_millis();
-        !is_fresh
+        let this = u64::from(subject) << 32 | u64::from(now_ms);
+        if !is_fresh
             && record
-                .compare_exchange(
-                    last,
-                    u64::from(subject) << 32 | u64::from(now_ms),
-                    Relaxed,
-                    Relaxed,
-                )
+                .compare_exchange(last, this, Relaxed, Relaxed)
                 .is_ok()
-            && self.settle_for(id, ops)
+        {
+            self.settle_for(id, ops);
+        }
     }
 
     /// Enough for an attach or a detach: a removed segment goes if all who held it are dead. It stops
@@ -125,13 +120,14 @@ impl<'n> Member<'n> {
                 self.bury(account, seat.pid());
             }
         }
-        if let Some(holder) = self
-            .ipc()
-            .find_account(seat.undo_key())
-            .and_then(|account| self.ipc().holder(account).ok())
-        {
+        if let Some(holder) = self.holder_of(seat.undo_key()) {
             self.bury_if_dead(holder);
         }
+    }
+
+    pub(crate) fn holder_of(&mut self, key: Key) -> Option<Holder> {
+        let account = self.ipc().find_account(key)?;
+        self.ipc().holder(account).ok()
     }
 
     /// If the seat has a new member by now, that one has closed the account, and its id is stale.

@@ -138,11 +138,7 @@ impl Member<'_> {
         let (own, seat) = (Identity::own(self.process.pid), self.process.seat);
         let mut key = Key(!((own.pid_namespace % 511) << PID_BITS | own.pid) as i32);
         let mut adopted = None;
-        if let Some(holder) = self
-            .ipc()
-            .find_account(key)
-            .and_then(|account| self.ipc().holder(account).ok())
-        {
+        if let Some(holder) = self.holder_of(key) {
             match Owner::of(holder) {
                 Some(Owner::Process(earlier, _)) if !self.bury_if_dead(holder) => {
                     match earlier.is_in(own.pid_namespace) {

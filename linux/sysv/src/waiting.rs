@@ -192,8 +192,9 @@ impl<'n> Member<'n> {
             Attempt::MustWait {
                 is_disputed,
                 waiters,
+                ..
             } if !is_disputed || waiters >= CROWD => {}
-            _ => _ = self.settle_for(id, ops),
+            _ => self.settle_for(id, ops),
         }
         self.see_through(&wait, &mut [], &|mut ipc, _, _| ipc.semop(id, ops))
             .map(drop)
@@ -285,9 +286,7 @@ impl<'n> Member<'n> {
                 next_look = now + NAP;
                 match self.ipc().doze(ticket) {
                     true => how = Sleep::Doze,
-                    false if wait.kind == Kind::Set => {
-                        _ = self.take_turn_to_settle(wait.id, wait.ops)
-                    }
+                    false if wait.kind == Kind::Set => self.take_turn_to_settle(wait.id, wait.ops),
                     false => {}
                 }
             }

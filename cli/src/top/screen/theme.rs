@@ -10,7 +10,7 @@ pub struct Theme {
 impl Theme {
     pub fn of_environment() -> Self {
         Self {
-            has_color: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
+            has_color: crate::arguments::variable("NO_COLOR").is_none(),
         }
     }
 
