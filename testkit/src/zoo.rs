@@ -1,10 +1,12 @@
 //! Odd processes that hold still, so that two viewers can be expected to agree about them.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{self, Read};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::fs::{Mode, OFlags, openat};
 use rustix::mount::{MountFlags, mount};
 
 use crate::Namespace;
@@ -46,6 +48,7 @@ impl Zoo {
 
     /// Opens the named exhibits only.
     pub fn with(namespace: &Namespace, exhibits: &[&str]) -> io::Result<Zoo> {
+        pin_libraries(namespace)?;
         namespace.cover("/etc/passwd", PASSWD)?;
         namespace.cover("/etc/group", GROUP)?;
         let options = c"newinstance,ptmxmode=666";
@@ -75,6 +78,32 @@ impl Zoo {
         let pid = self.pids.get(exhibit);
         *pid.unwrap_or_else(|| panic!("no exhibit named {exhibit} is open"))
     }
+}
+
+/// A host that reclaims idle pages would shrink the exhibits between two looks. They share the caller's C library, and
+/// pages that anyone has locked stay mapped for all. Past `RLIMIT_MEMLOCK`, nothing is locked.
+fn pin_libraries(namespace: &Namespace) -> io::Result<()> {
+    let maps = openat(
+        &namespace.outer_proc,
+        "self/maps",
+        OFlags::CLOEXEC,
+        Mode::empty(),
+    )?;
+    let maps = io::read_to_string(File::from(maps))?;
+    let ranges = maps
+        .lines()
+        .filter(|line| line.contains(".so"))
+        .filter_map(|line| {
+            let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+            usize::from_str_radix(start, 16)
+                .ok()
+                .zip(usize::from_str_radix(end, 16).ok())
+        });
+    for (start, end) in ranges {
+        // SAFETY: locking changes no byte.
+        unsafe { libc::mlock(start as *const _, end - start) };
+    }
+    Ok(())
 }
 
 /// Waits until no task but the caller is runnable.

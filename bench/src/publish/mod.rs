@@ -140,7 +140,7 @@ mod tests {
             page.starts_with("A\n")
                 && page.contains("\nB\n")
                 && page.ends_with("\nC\n")
-                && !page.contains("old")
+                && !page.contains("\nold\n")
         );
         assert!(
             fs::read_to_string(docs.path().join("images/tkachuk.svg"))

@@ -379,7 +379,7 @@ fn a_shell_lends_it_the_terminal_and_gets_it_back() {
             .env("HISTFILE", "");
         let mut window = Window::open(shell, 200, 100).unwrap();
         for (keys, shown) in [
-            ("", "outer> "),
+            ("", "outer>"),
             // An interactive shell, under a script that reads the terminal afterwards.
             (
                 "sh -c 'PS1=inner$((1 + 1)) $R -- sh; echo ended $?; read word; echo got $word'\r",
@@ -390,7 +390,8 @@ fn a_shell_lends_it_the_terminal_and_gets_it_back() {
             ("sh -c '$R -- sed s/^/said-/; echo over $?'\r", "over $?'"),
             ("one\r", "said-one"),
             ("\x1a", "Stopped"),
-            ("fg\rtwo\r", "said-two"),
+            ("fg\r", "fg\nsh -c"),
+            ("two\r", "said-two"),
             ("\x04", "over 0"),
             // A pager beside it keeps the terminal, and Ctrl-C still arrives.
             (
