@@ -124,6 +124,7 @@ throng_zone *throng_zone_create(const char *name, size_t size, size_t align);
  * state that is fit for its next user.
  *
  * Either function may be NULL. They run on any thread, with no lock held, and must return.
+ * A constructor must not allocate from its own zone.
  */
 throng_zone *throng_zone_create_with(const char *name,
                                      size_t size,
@@ -144,7 +145,8 @@ void *throng_zone_alloc(throng_zone *zone);
 void throng_zone_free(throng_zone *zone, void *object);
 
 /**
- * Empties every CPU's cache, and gives the empty slabs back to the kernel. Returns their bytes.
+ * Empties every CPU's cache, and gives the empty slabs back to the kernel. Returns their bytes,
+ * or 0 for NULL.
  */
 size_t throng_zone_reclaim(throng_zone *zone);
 
@@ -160,8 +162,9 @@ int throng_zone_stats(const throng_zone *zone, throng_stats *stats, size_t size)
 const char *throng_zone_name(const throng_zone *zone);
 
 /**
- * Destroys the free objects, and frees the zone. Free the others first, or their slabs leak. No
- * other call on it may overlap this one, or follow it.
+ * Destroys the objects, and gives the zone's memory back to the kernel. Free them all first: a slab
+ * that has one in use leaks, and none of its objects is destroyed. No other call on the zone may
+ * overlap this one, or follow it.
  */
 void throng_zone_destroy(throng_zone *zone);
 

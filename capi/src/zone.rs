@@ -2,9 +2,10 @@
 
 use std::alloc::Layout;
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::ptr::{NonNull, null};
+use std::ptr::NonNull;
 
 use throng_heap::{Error, Lifecycle, Linux, Options, Zone as RawZone};
+use throng_zone::Host;
 
 use crate::handle;
 
@@ -105,6 +106,7 @@ pub unsafe extern "C" fn throng_zone_create(
 /// state that is fit for its next user.
 ///
 /// Either function may be NULL. They run on any thread, with no lock held, and must return.
+/// A constructor must not allocate from its own zone.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_zone_create_with(
     name: *const c_char,
@@ -179,7 +181,8 @@ pub unsafe extern "C" fn throng_zone_free(zone: *mut Zone, object: *mut c_void) 
     }
 }
 
-/// Empties every CPU's cache, and gives the empty slabs back to the kernel. Returns their bytes.
+/// Empties every CPU's cache, and gives the empty slabs back to the kernel. Returns their bytes,
+/// or 0 for NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_zone_reclaim(zone: *mut Zone) -> usize {
     // SAFETY: the caller passes a handle.
@@ -223,13 +226,18 @@ pub unsafe extern "C" fn throng_zone_stats(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_zone_name(zone: *const Zone) -> *const c_char {
     // SAFETY: the caller passes a handle.
-    unsafe { zone.as_ref() }.map_or(null(), |zone| zone.name.as_ptr().cast())
+    unsafe { zone.as_ref() }.map_or_else(
+        || handle::fail::<c_char>(libc::EINVAL).cast_const(),
+        |zone| zone.name.as_ptr().cast(),
+    )
 }
 
-/// Destroys the free objects, and frees the zone. Free the others first, or their slabs leak. No
-/// other call on it may overlap this one, or follow it.
+/// Destroys the objects, and gives the zone's memory back to the kernel. Free them all first: a slab
+/// that has one in use leaks, and none of its objects is destroyed. No other call on the zone may
+/// overlap this one, or follow it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_zone_destroy(zone: *mut Zone) {
     // SAFETY: the caller gives the handle up.
-    unsafe { handle::destroy(zone) }
+    unsafe { handle::destroy(zone) };
+    Linux.trim();
 }

@@ -24,6 +24,17 @@ fn output(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// The static library as it is installed.
+fn sealed(directory: &Path) -> PathBuf {
+    let sealed = directory.join("libthrong.a");
+    output(
+        Command::new("./seal")
+            .arg(library("libthrong.a"))
+            .arg(&sealed),
+    );
+    sealed
+}
+
 /// The names that a text calls or declares.
 fn functions(text: &str) -> BTreeSet<&str> {
     let called = text.split('(').filter_map(|before| {
@@ -59,15 +70,30 @@ fn the_header_is_what_the_source_generates() {
 }
 
 #[test]
-fn the_library_exports_what_is_declared_and_the_tour_calls_it_all() {
+fn the_libraries_export_what_is_declared_and_the_tour_calls_it_all() {
     require!(Need::File("/usr/bin/nm"));
     let header = fs::read_to_string("include/throng.h").unwrap();
-    let symbols = output(
-        Command::new("nm")
-            .args(["-D", "--defined-only", "-j"])
-            .arg(library("libthrong.so")),
+    let directory = tempfile::tempdir().unwrap();
+    for (table, library) in [
+        ("-D", library("libthrong.so")),
+        ("-g", sealed(directory.path())),
+    ] {
+        let symbols = output(
+            Command::new("nm")
+                .args([table, "--defined-only", "-j"])
+                .arg(library),
+        );
+        assert_eq!(symbols.lines().collect::<BTreeSet<_>>(), functions(&header));
+    }
+    // Without its constructor, a zone would not be safe across `fork`.
+    assert!(
+        output(
+            Command::new("objdump")
+                .arg("-h")
+                .arg(directory.path().join("libthrong.a"))
+        )
+        .contains(".init_array.00200")
     );
-    assert_eq!(symbols.lines().collect::<BTreeSet<_>>(), functions(&header));
     assert_eq!(functions(TOUR), functions(&header));
 }
 
@@ -75,13 +101,13 @@ fn the_library_exports_what_is_declared_and_the_tour_calls_it_all() {
 fn the_tour_is_clean_under_the_sanitizers_on_either_library_and_either_path() {
     let directory = tempfile::tempdir().unwrap();
     let program = directory.path().join("tour");
-    for name in ["libthrong.a", "libthrong.so"] {
+    for linked in [sealed(directory.path()), library("libthrong.so")] {
         let mut compiler = Command::new("cc");
         compiler.args("-std=c11 -pedantic -Wall -Wextra -Werror -g -fsanitize=address,undefined -Iinclude examples/tour.c".split(' '));
         output(
             compiler
-                .arg(library(name))
-                .args(["-lpthread", "-ldl", "-lm", "-o"])
+                .arg(&linked)
+                .args(["-lpthread", "-ldl", "-o"])
                 .arg(&program),
         );
         for tunables in ["", "glibc.pthread.rseq=0"] {
@@ -92,10 +118,25 @@ fn the_tour_is_clean_under_the_sanitizers_on_either_library_and_either_path() {
                         .env("GLIBC_TUNABLES", tunables)
                 ),
                 "ok\n",
-                "{name} {tunables}"
+                "{linked:?} {tunables}"
             );
         }
     }
+}
+
+#[test]
+fn a_destroyed_zone_leaves_no_memory_behind() {
+    let directory = tempfile::tempdir().unwrap();
+    let program = directory.path().join("destroy");
+    output(
+        Command::new("cc")
+            .args(["-Iinclude", "tests/destroy.c"])
+            .arg(sealed(directory.path()))
+            .args(["-lpthread", "-ldl", "-o"])
+            .arg(&program),
+    );
+    let kib: u32 = output(&mut Command::new(program)).parse().unwrap();
+    assert!(kib < 4096, "{kib} KiB");
 }
 
 #[test]

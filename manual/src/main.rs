@@ -2,15 +2,14 @@
 //!
 //! A page is a command's `--help` and then its page of the manual, so nothing is written twice.
 
+mod completion;
 mod roff;
 
 use std::path::Path;
 use std::process::ExitCode;
 use std::{env, fs, io};
 
-use clap::builder::PossibleValuesParser;
-use clap::{Arg, ArgAction, Command, ValueHint};
-use clap_complete::Shell;
+use completion::throng;
 
 macro_rules! page {
     ($name:literal) => {
@@ -49,51 +48,17 @@ const PAGES: [(&[&str], &str, &str); 7] = [
     ),
 ];
 
-/// As much of its grammar as a shell can use.
-fn ps() -> Command {
-    let keywords = throng_cli::ps_keywords();
-    let keywords = PossibleValuesParser::new(
-        keywords
-            .lines()
-            .filter_map(|line| line.split(' ').next().map(String::from)),
-    );
-    let words = throng_cli::PS_HELP
-        .split([' ', ',', '\n', ';'])
-        .filter_map(|word| word.strip_prefix("--"));
-    let long = |name: &'static str| match Arg::new(name).long(name) {
-        option if name == "sort" => option.value_parser(keywords.clone()),
-        option if name == "from" => option.value_hint(ValueHint::FilePath),
-        option if name == "proc" => option.value_hint(ValueHint::DirPath),
-        option if ["forest", "json", "no-headers", "headers"].contains(&name) => {
-            option.action(ArgAction::SetTrue)
-        }
-        option => option.value_hint(ValueHint::Other),
-    };
-    let format = Arg::new("format")
-        .short('o')
-        .long("format")
-        .value_parser(keywords.clone());
-    Command::new("ps")
-        .about("Lists processes")
-        .args(words.map(long))
-        .arg(format)
-}
-
-fn throng() -> Command {
-    let named = |command: Command| {
-        let name = command
-            .get_bin_name()
-            .unwrap_or_default()
-            .trim_start_matches("throng ")
-            .to_owned();
-        command.name(name)
-    };
-    let commands = throng_cli::commands().into_iter().map(named);
-    Command::new("throng")
-        .version(env!("CARGO_PKG_VERSION"))
-        .disable_help_subcommand(true)
-        .subcommand(ps())
-        .subcommands(commands)
+/// The header, without what is only for a compiler.
+fn declarations() -> String {
+    let header = include_str!("../../capi/include/throng.h");
+    let is_scaffold = |line: &&str| line.starts_with('#') || line.contains("extern \"C\"");
+    let lines = header
+        .lines()
+        .skip_while(|line| !line.starts_with("#include"))
+        .filter(|line| !is_scaffold(line));
+    let mut lines = Vec::from_iter(lines);
+    lines.dedup();
+    format!("#include <throng.h>\n{}", lines.join("\n"))
 }
 
 fn write_all(share: &Path) -> io::Result<()> {
@@ -115,7 +80,7 @@ fn write_all(share: &Path) -> io::Result<()> {
         );
         write(
             &format!("man/man1/{}.1", names[0]),
-            roff::page(1, &names, purpose, &synopses, manual, &["throng".into()]).as_bytes(),
+            roff::page(1, &names, purpose, &synopses, manual, &["throng(1)".into()]).as_bytes(),
         )?;
         for other in &names[1..] {
             write(
@@ -124,7 +89,13 @@ fn write_all(share: &Path) -> io::Result<()> {
             )?;
         }
     }
-    let (name, others) = (["throng".into()], PAGES.map(|page| full(&page.0[0])));
+    let name = ["throng".into()];
+    let others = Vec::from_iter(
+        PAGES
+            .iter()
+            .map(|page| full(&page.0[0]) + "(1)")
+            .chain(["libthrong(3)".into()]),
+    );
     let purpose = "process bookkeeping that stays fast in a crowd";
     write(
         "man/man1/throng.1",
@@ -138,7 +109,14 @@ fn write_all(share: &Path) -> io::Result<()> {
         )
         .as_bytes(),
     )?;
-    let header = [include_str!("../../capi/include/throng.h").into()];
+    let header = [declarations()];
+    for call in header[0]
+        .split('(')
+        .filter_map(|before| before.rsplit([' ', '*']).next())
+        .filter(|name| name.starts_with("throng_"))
+    {
+        write(&format!("man/man3/{call}.3"), b".so man3/libthrong.3\n")?;
+    }
     write(
         "man/man3/libthrong.3",
         roff::page(
@@ -147,18 +125,12 @@ fn write_all(share: &Path) -> io::Result<()> {
             "IDs and object zones for C",
             &header,
             page!("c"),
-            &name,
+            &["throng(1)".into()],
         )
         .as_bytes(),
     )?;
 
-    for (shell, path) in [
-        (Shell::Bash, "bash-completion/completions/throng"),
-        (Shell::Zsh, "zsh/vendor-completions/_throng"),
-        (Shell::Fish, "fish/vendor_completions.d/throng.fish"),
-    ] {
-        let mut script = Vec::new();
-        clap_complete::generate(shell, &mut throng, "throng", &mut script);
+    for (path, script) in completion::scripts() {
         write(path, &script)?;
     }
     Ok(())
@@ -203,7 +175,7 @@ mod tests {
             );
             for option in command
                 .get_arguments()
-                .filter_map(Arg::get_long)
+                .filter_map(clap::Arg::get_long)
                 .map(|long| format!("--{long}"))
             {
                 assert!(

@@ -7,6 +7,8 @@ struct Page {
     text: String,
     /// Within a title or a picture, which a man page does without.
     is_muted: bool,
+    /// Within a link, the page that it leads to.
+    link: Option<String>,
     header: Vec<String>,
     /// Within a table's header, the start of the current cell.
     header_cell: Option<usize>,
@@ -76,15 +78,22 @@ impl Page {
             }
             Event::End(TagEnd::TableHead) => {
                 self.header_cell = None;
-                let title = format!(
-                    ".PP\n\\fI{}\\fR",
-                    if self.header.len() > 2 {
-                        self.header[0].clone()
-                    } else {
-                        self.header.join(", ")
-                    }
-                );
-                self.request(title.trim_end_matches("\n\\fI\\fR"));
+                // A wider table's cells carry their own labels.
+                if let [first, second] = &self.header[..] {
+                    self.request(&format!(".TP\n\\fI{first}\\fR\n\\fI{second}\\fR"));
+                }
+            }
+            Event::Start(Tag::Link { dest_url, .. }) => {
+                self.link = dest_url
+                    .split('#')
+                    .next()
+                    .filter(|page| page.ends_with(".md"))
+                    .map(String::from)
+            }
+            Event::End(TagEnd::Link) => {
+                if let Some(page) = self.link.take() {
+                    self.words(&format!(" ({page})"));
+                }
             }
             Event::Start(Tag::TableRow) => self.column = 0,
             Event::Start(Tag::TableCell) if self.header_cell.is_none() => {
@@ -136,8 +145,8 @@ pub fn page(
     Parser::new_ext(markdown, Options::ENABLE_TABLES).for_each(|event| page.take(event));
     page.request(".SH \"SEE ALSO\"");
     page.words(&format!(
-        "{}(1), and the other pages in /usr/share/doc/throng\n",
-        related.join("(1), ")
+        "{}, and the other pages in /usr/share/doc/throng\n",
+        related.join(", ")
     ));
     page.text
 }

@@ -14,14 +14,24 @@ pub fn build(library: &Path, directory: &Path) -> Result<PathBuf> {
         Path::new(env!("CARGO_MANIFEST_DIR")),
         directory.join("batch"),
     );
+    let sealed = directory.join("libthrong.a");
+    let sealing = Command::new(source.join("../capi/seal"))
+        .arg(library)
+        .arg(&sealed)
+        .status();
+    ensure!(
+        sealing.context("cannot run capi/seal")?.success(),
+        "cannot seal {}",
+        library.display()
+    );
     let mut compiler = Command::new("cc");
     compiler
         .args(["-O2", "-Wall", "-I"])
         .arg(source.join("../capi/include"))
         .arg(source.join("c/batch.c"));
     let status = compiler
-        .arg(library)
-        .args(["-lpthread", "-ldl", "-lm", "-o"])
+        .arg(sealed)
+        .args(["-lpthread", "-ldl", "-o"])
         .arg(&program)
         .status();
     ensure!(

@@ -44,6 +44,7 @@ pub const NAMESPACE_VARIABLE: &str = match start::NAMESPACE_VARIABLE.to_str() {
 };
 
 /// If the directory has a file of this name, every process holds a shared `flock` on it from its start.
+#[doc(hidden)]
 pub const USERS_FILE: &str = "users";
 
 #[cfg(preloaded)]

@@ -38,26 +38,42 @@ pub struct IpcObject {
 
 /// What one kind has of its own. The names are the columns'.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "they are as in `sysvipc(7)`")]
 pub enum IpcDetail {
+    /// A set of semaphores.
     Set {
+        /// How many it has.
         nsems: u32,
+        /// When it was last operated on, in seconds since 1970, or 0.
         otime: i64,
     },
+    /// A message queue.
     Queue {
+        /// The bytes in its messages.
         cbytes: u64,
+        /// How many messages it holds.
         qnum: u64,
+        /// Who last sent.
         lspid: Pid,
+        /// Who last received.
         lrpid: Pid,
+        /// When it was last sent to, in seconds since 1970, or 0.
         stime: i64,
+        /// Likewise, received from.
         rtime: i64,
     },
+    /// A segment of shared memory.
     Segment {
+        /// Its bytes.
         size: u64,
+        /// Who created it.
         cpid: Pid,
+        /// Who last attached or detached it.
         lpid: Pid,
+        /// How many attachments it has.
         nattch: u64,
+        /// When it was last attached, in seconds since 1970, or 0.
         atime: i64,
+        /// Likewise, detached.
         dtime: i64,
     },
 }

@@ -12,8 +12,8 @@ use crate::sync::{AtomicPtr, AtomicUsize};
 /// A stack of free objects, its *rounds*, which follow it in memory.
 ///
 /// One word, the *state*, holds the number of rounds in its low byte and the number of pops above
-/// that. So one store commits a pop together with its statistic. The offsets are for a
-/// [`PerCpu`](super::PerCpu) written in assembly.
+/// that. So one store commits a pop together with its statistic. That layout may change:
+/// its offsets are hidden, and only for the assembly of `throng-heap`.
 // Fields are atomic so that statistics can read them from any CPU. There is one writer at a time.
 // What a hit reads is kept off the start of the cache line. Objects start there, and a load waits for
 // any earlier store to the same offset in another page.
@@ -56,15 +56,20 @@ loom::lazy_static! {
 
 impl Magazine {
     /// The offset of the state, a `usize`. A push adds 1 to it.
+    #[doc(hidden)]
     pub const STATE: usize = offset_of!(Self, state);
     /// What a pop adds to the state.
+    #[doc(hidden)]
     pub const POP: usize = (1 << u8::BITS) - 1;
     /// The offset of the capacity, a `usize` below 256.
+    #[doc(hidden)]
     pub const CAPACITY: usize = offset_of!(Self, capacity);
     /// The offset of the pointer from a loaded magazine to the previous one. Only in a loaded
     /// magazine does it mean anything.
+    #[doc(hidden)]
     pub const PREVIOUS: usize = offset_of!(Self, previous);
     /// The offset of the first round, a pointer.
+    #[doc(hidden)]
     pub const ROUNDS: usize = size_of::<Self>();
 
     /// What a rack has in place of a magazine. It is both empty and full, is its own previous, and

@@ -24,8 +24,10 @@ pub struct Rack {
 
 impl Rack {
     /// The offset of the pointer to the loaded magazine, which is never null.
+    #[doc(hidden)]
     pub const LOADED: usize = offset_of!(Self, loaded);
     /// The offset of the [`stop`](Self::stop) flag.
+    #[doc(hidden)]
     pub const STOP: usize = offset_of!(Self, stop);
 
     /// A flag for the [`PerCpu`](super::PerCpu)'s own use, which starts clear.
@@ -101,8 +103,10 @@ pub struct Racks {
 
 impl Racks {
     /// The offset of the number of racks, a `usize`. Read it first, with acquire ordering.
+    #[doc(hidden)]
     pub const COUNT: usize = offset_of!(Self, count);
     /// The offset of the pointer to the array of racks.
+    #[doc(hidden)]
     pub const FIRST: usize = offset_of!(Self, first);
 
     /// The rack of `cpu`.

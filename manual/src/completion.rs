@@ -1,0 +1,122 @@
+//! Completions for bash, zsh and fish.
+
+use clap::builder::PossibleValuesParser;
+use clap::{Arg, ArgAction, Command, ValueHint};
+use clap_complete::Shell;
+
+/// The generated script knows neither lists nor `-eo`.
+const BASH_LISTS: &str = r#"
+_throng_lists() {
+    if [[ ${COMP_WORDS[1]} == ps && $3 =~ ^(-[a-zA-Z]*[oO]|--sort|--format)$ ]]; then
+        local last=${2##*[,+-]}
+        COMPREPLY=($(compgen -P "${2%"$last"}" -W 'KEYWORDS' -- "$last"))
+    else
+        _throng "$@"
+    fi
+}
+complete -F _throng_lists -o bashdefault -o default throng
+"#;
+
+fn keywords() -> Vec<String> {
+    let table = throng_cli::ps_keywords();
+    Vec::from_iter(
+        table
+            .lines()
+            .filter_map(|line| line.split(' ').next().map(String::from)),
+    )
+}
+
+/// As much of its grammar as a shell can use.
+fn ps() -> Command {
+    let keywords = PossibleValuesParser::new(keywords());
+    let words = throng_cli::PS_HELP
+        .split([' ', ',', '\n', ';'])
+        .filter_map(|word| word.strip_prefix("--"));
+    let long = |name: &'static str| match Arg::new(name).long(name) {
+        option if name == "sort" => option.value_parser(keywords.clone()),
+        option if name == "from" => option.value_hint(ValueHint::FilePath),
+        option if name == "proc" => option.value_hint(ValueHint::DirPath),
+        option if ["forest", "json", "no-headers", "headers"].contains(&name) => {
+            option.action(ArgAction::SetTrue)
+        }
+        option => option.value_hint(ValueHint::Other),
+    };
+    let format = Arg::new("format")
+        .short('o')
+        .long("format")
+        .value_parser(keywords.clone());
+    Command::new("ps")
+        .about("Lists processes")
+        .disable_help_flag(true)
+        .arg(Arg::new("help").long("help").action(ArgAction::Help))
+        .args("AadeFfHjLlmNTw".chars().map(|letter| {
+            Arg::new(letter.to_string())
+                .short(letter)
+                .action(ArgAction::SetTrue)
+        }))
+        .args("CGgpqstUu".chars().map(|letter| {
+            Arg::new(letter.to_string())
+                .short(letter)
+                .value_hint(ValueHint::Other)
+        }))
+        .args(words.map(long))
+        .arg(format)
+}
+
+/// Every command, with its options.
+pub fn throng() -> Command {
+    let named = |command: Command| {
+        let name = command
+            .get_bin_name()
+            .unwrap_or_default()
+            .trim_start_matches("throng ")
+            .to_owned();
+        command.name(name)
+    };
+    let commands = throng_cli::commands().into_iter().map(named);
+    Command::new("throng")
+        .version(env!("CARGO_PKG_VERSION"))
+        .disable_help_subcommand(true)
+        .subcommand(ps())
+        .subcommands(commands)
+}
+
+/// Each with its place under `/usr/share`.
+pub fn scripts() -> [(&'static str, Vec<u8>); 3] {
+    let script = |shell: Shell| {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut throng(), "throng", &mut script);
+        script
+    };
+    let lists = BASH_LISTS.replace("KEYWORDS", &keywords().join(" "));
+    [
+        (
+            "bash-completion/completions/throng",
+            [script(Shell::Bash), lists.into()].concat(),
+        ),
+        ("zsh/vendor-completions/_throng", script(Shell::Zsh)),
+        ("fish/vendor_completions.d/throng.fish", script(Shell::Fish)),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn bash_completes_the_last_keyword_of_a_list() {
+        let script = String::from_utf8(super::scripts()[0].1.clone()).unwrap();
+        for (option, start, whole) in [
+            ("-eo", "pid,nlw", "pid,nlwp"),
+            ("--sort", "-pcp", "-pcpu"),
+            ("-e", "--fore", "--forest"),
+        ] {
+            let ask = format!(
+                "COMP_WORDS=(throng ps {option} {start}) COMP_CWORD=3; _throng_lists throng {start} {option}; printf %s ${{COMPREPLY[*]}}"
+            );
+            let output = std::process::Command::new("bash")
+                .args(["-c", &format!("{script}{ask}")])
+                .output()
+                .unwrap();
+            assert_eq!(String::from_utf8_lossy(&output.stdout), whole);
+        }
+    }
+}
