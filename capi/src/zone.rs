@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 
 use throng_heap::{Error, Lifecycle, Linux, Options, Zone as RawZone};
 use throng_zone::Host;
+use throng_zone::cpu::{PerCpu, Racks};
 
 use crate::handle;
 
@@ -36,6 +37,16 @@ macro_rules! either {
             Kind::Constructed($zone) => $call,
         }
     };
+}
+
+type Cpu = <Linux as Host>::PerCpu;
+
+impl Zone {
+    /// They are in the same place in either kind, so a hit need not ask which it has.
+    #[inline(always)]
+    fn racks(&self) -> &Racks {
+        either!(self, zone => zone.racks())
+    }
 }
 
 struct Callbacks {
@@ -161,7 +172,18 @@ pub unsafe extern "C" fn throng_zone_create_with(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_zone_alloc(zone: *mut Zone) -> *mut c_void {
     // SAFETY: the caller passes a handle.
-    let Some(zone) = (unsafe { zone.as_ref() }) else {
+    let zone = unsafe { zone.as_ref() };
+    match zone.and_then(|zone| Cpu::pop_inline(zone.racks())) {
+        Some(object) => object.as_ptr().cast(),
+        None => alloc_after_miss(zone),
+    }
+}
+
+/// It is apart, and cannot unwind, so that a hit needs no stack frame.
+#[cold]
+#[inline(never)]
+extern "C" fn alloc_after_miss(zone: Option<&Zone>) -> *mut c_void {
+    let Some(zone) = zone else {
         return handle::fail(libc::EINVAL);
     };
     match either!(zone, zone => zone.alloc()) {
@@ -175,10 +197,21 @@ pub unsafe extern "C" fn throng_zone_alloc(zone: *mut Zone) -> *mut c_void {
 pub unsafe extern "C" fn throng_zone_free(zone: *mut Zone, object: *mut c_void) {
     // SAFETY: the caller passes a handle, and gives up an object that came from it.
     unsafe {
-        if let (Some(zone), Some(object)) = (zone.as_ref(), NonNull::new(object.cast())) {
-            either!(zone, zone => zone.free(object));
+        if let (Some(zone), Some(object)) = (zone.as_ref(), NonNull::new(object.cast()))
+            && !Cpu::push_inline(zone.racks(), object)
+        {
+            free_after_miss(zone, object);
         }
     }
+}
+
+/// # Safety
+/// The object is this zone's, and is not used again.
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn free_after_miss(zone: &Zone, object: NonNull<u8>) {
+    // SAFETY: the caller's conditions are the same.
+    unsafe { either!(zone, zone => zone.free(object)) }
 }
 
 /// Empties every CPU's cache, and gives the empty slabs back to the kernel. Returns their bytes,

@@ -125,6 +125,13 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         self.layout
     }
 
+    /// For `throng-capi`, which serves hits on two kinds of zone with one piece of code.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn racks(&self) -> &Racks {
+        &self.racks
+    }
+
     #[inline(always)]
     pub(crate) fn pop(&self) -> Option<NonNull<u8>> {
         H::PerCpu::pop_inline(&self.racks)
