@@ -1,7 +1,7 @@
 //! `throng snapshot` against `ps -eLf`, and loading large files.
 
 use std::fs::{self, File};
-use std::io::{BufWriter, Write};
+use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -137,11 +137,10 @@ pub fn run(options: &Options) -> Result<Report> {
     Ok(report)
 }
 
-fn lines_of(file: &Path) -> Result<Vec<Value>> {
-    fs::read_to_string(file)?
-        .lines()
-        .map(|line| Ok(serde_json::from_str(line)?))
-        .collect()
+/// One at a time, since whatever we hold counts towards the peak memory of the programs that we start.
+fn lines_of(file: &Path) -> Result<impl Iterator<Item = Result<Value>>> {
+    let lines = BufReader::new(File::open(file)?).lines();
+    Ok(lines.map(|line| Ok(serde_json::from_str(&line?)?)))
 }
 
 impl Bench {
@@ -171,9 +170,8 @@ impl Bench {
         })?;
         // Each lists itself, and `ps` has a header.
         let saved = lines_of(&file)?
-            .iter()
-            .filter(|line| line["type"] == "task")
-            .count();
+            .map(|line| Ok(usize::from(line?["type"] == "task")))
+            .sum::<Result<usize>>()?;
         ensure!(
             saved > shape.tasks() as usize && runs[1].iter().all(|run| run.lines == saved + 1),
             "the file has {saved} tasks, and ps lists others"
@@ -195,7 +193,7 @@ impl Bench {
     fn load(&self) -> Result<Vec<Comparison>> {
         let (seed, mut runner) = (self.directory.join("seed.jsonl"), Runner::new()?);
         runner.time(&self.throng("snapshot -o", &seed))?;
-        let seed = lines_of(&seed)?;
+        let seed = lines_of(&seed)?.collect::<Result<Vec<_>>>()?;
         let mut programs = Vec::new();
         for size in SIZES {
             let file = self.directory.join(format!("{size}.jsonl"));
