@@ -387,7 +387,11 @@ fn a_shell_lends_it_the_terminal_and_gets_it_back() {
             ),
             ("exit\r", "ended 0"),
             ("more\r", "got more"),
-            ("sh -c '$R -- sed s/^/said-/; echo over $?'\r", "over $?'"),
+            // What is typed before the command starts may meet the line editor's modes, and lose its newline.
+            (
+                "sh -c 'echo go $((1 + 1)); $R -- sed s/^/said-/; echo over $?'\r",
+                "go 2",
+            ),
             ("one\r", "said-one"),
             ("\x1a", "Stopped"),
             ("fg\r", "fg\nsh -c"),
@@ -402,7 +406,10 @@ fn a_shell_lends_it_the_terminal_and_gets_it_back() {
             ("\x03", "^C"),
             ("echo statuses ${PIPESTATUS[0]}\r", "statuses 130"),
             // It is given the terminal when it first needs it.
-            ("$R -- head -1 | sed s/^/piped-/\r", "piped-/"),
+            (
+                "echo go $((1 + 2)); $R -- head -1 | sed s/^/piped-/\r",
+                "go 3",
+            ),
             ("four\r", "piped-four"),
         ] {
             window.press(keys);
