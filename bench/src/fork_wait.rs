@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use throng_task::*;
-use throng_testkit::Meter;
+use throng_testkit::CountingAllocator;
 
 use crate::harness::field::{self, Entrant};
 use crate::harness::options::Options;
@@ -159,8 +159,9 @@ fn memory(
 ) -> Result<Comparison> {
     const TASKS: usize = 1_000_000;
     let Family { mut table, parent } = Family::childless(Bitmap::new(Bounds::MAX_PIDS))?;
-    let (added, usage) =
-        Meter::measure(|| (0..TASKS).try_for_each(|_| add(&mut table, parent).map(drop)));
+    let (added, usage) = CountingAllocator::measure(|| {
+        (0..TASKS).try_for_each(|_| add(&mut table, parent).map(drop))
+    });
     added?;
     Ok(Comparison::alone(
         case,

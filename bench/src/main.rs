@@ -94,7 +94,7 @@ const BENCHMARKS: &[Benchmark] = &[
 ];
 
 #[global_allocator]
-static HEAP: throng_testkit::Meter = throng_testkit::Meter;
+static HEAP: throng_testkit::CountingAllocator = throng_testkit::CountingAllocator;
 
 /// Runs one of throng's benchmarks against its peers.
 #[derive(Debug, Parser)]

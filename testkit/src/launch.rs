@@ -13,7 +13,7 @@ use rustix::process::{Gid, Resource, Rlimit, Signal, Uid, WaitOptions};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType};
 
 use crate::namespace::unshare;
-use crate::seccomp::{Penalty, forbid};
+use crate::seccomp::{SeccompAction, forbid};
 
 /// Which `/proc` a program in a nested PID namespace finds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +93,9 @@ impl Launch for Command {
     }
 
     fn lacking(&mut self, call: libc::c_long) -> &mut Self {
-        before_exec(self, move || forbid(&[call], Penalty::Errno(libc::ENOSYS)))
+        before_exec(self, move || {
+            forbid(&[call], SeccompAction::Errno(libc::ENOSYS))
+        })
     }
 
     fn boot_clock_offset(&mut self, seconds: i64) -> &mut Self {
@@ -156,6 +158,6 @@ fn pass_on_exit_status() -> ! {
 fn refuse_clone() -> io::Result<()> {
     forbid(
         &[libc::SYS_clone, libc::SYS_clone3],
-        Penalty::Errno(libc::EAGAIN),
+        SeccompAction::Errno(libc::EAGAIN),
     )
 }

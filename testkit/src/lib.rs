@@ -6,9 +6,9 @@
 //! The [`Zoo`] fills it with odd ones that hold still; [`Stuck`], [`Mayfly`] and [`start_churn`]
 //! with ones that get in a viewer's way; an [`Antic`] with one that acts. One small C program, in `c/`, plays them all.
 //! [`Launch`], [`Shell`] and [`Namespace::trace`] start the viewer itself in odd circumstances, and a
-//! [`Window`] shows its screen.
-//! [`Puppets`] ask the kernel what it does, and the [`Meter`] watches a test's own heap.
-//! [`Rerun`] gives a test a process of its own, and [`Toy`] hosts a `throng-kernel`.
+//! [`VirtualTerminal`] shows its screen.
+//! [`RemoteThreads`] ask the kernel what it does, and the [`CountingAllocator`] watches a test's own heap.
+//! [`Rerun`] gives a test a process of its own, and [`MockHost`] hosts a `throng-kernel`.
 //! A test says what it [`Need`]s, and is skipped aloud where the machine lacks it.
 //!
 //! ```
@@ -26,42 +26,42 @@
 
 mod actor;
 mod antic;
+mod counting_allocator;
 mod cpus;
 mod crowd;
 mod launch;
-mod meter;
+mod mock_host;
 mod namespace;
 mod need;
-mod puppet;
 mod random;
+mod remote_threads;
 mod rerun;
 mod resident;
 mod seccomp;
 mod task;
 mod terminal;
 mod threads;
-mod toy;
 mod trace;
 mod trouble;
-mod window;
+mod virtual_terminal;
 mod zoo;
 
 pub use antic::Antic;
+pub use counting_allocator::{CountingAllocator, Usage};
 pub use cpus::{allowed_cpus, move_to};
 pub use crowd::{Crowd, CrowdLock, MAX_TASKS, Shape};
 pub use launch::{Launch, NestedProc};
-pub use meter::{Meter, Usage};
+pub use mock_host::{MockHost, MockThread};
 pub use namespace::Namespace;
 pub use need::{Need, procps, skip};
-pub use puppet::{Order, Puppets};
+pub use remote_threads::{RemoteThreads, Request};
 pub use rerun::Rerun;
 pub use resident::resident_bytes;
-pub use seccomp::{Penalty, SYSTEM_V, forbid};
+pub use seccomp::{SYSTEM_V, SeccompAction, forbid};
 pub use task::Task;
 pub use terminal::{Shell, output_in_window};
 pub use threads::growth_in_crowd;
-pub use toy::{Toy, ToyThread};
 pub use trace::Call;
 pub use trouble::{Mayfly, Stuck, start_churn};
-pub use window::Window;
+pub use virtual_terminal::VirtualTerminal;
 pub use zoo::{VISITOR, Zoo, settle};

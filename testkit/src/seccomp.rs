@@ -27,7 +27,7 @@ pub const SYSTEM_V: [c_long; 12] = {
 
 /// What a forbidden call gets.
 #[derive(Clone, Copy, Debug)]
-pub enum Penalty {
+pub enum SeccompAction {
     /// It fails with this number.
     Errno(i32),
     /// The process is killed.
@@ -39,7 +39,7 @@ pub enum Penalty {
 ///
 /// # Panics
 /// With more than 30 calls.
-pub fn forbid(calls: &[c_long], penalty: Penalty) -> io::Result<()> {
+pub fn forbid(calls: &[c_long], penalty: SeccompAction) -> io::Result<()> {
     let step = |code: u32, skip: usize, k| sock_filter {
         code: code as u16,
         jt: skip as u8,
@@ -52,8 +52,8 @@ pub fn forbid(calls: &[c_long], penalty: Penalty) -> io::Result<()> {
     }
     steps[calls.len() + 1] = step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ALLOW);
     let verdict = match penalty {
-        Penalty::Errno(number) => libc::SECCOMP_RET_ERRNO | number as u32,
-        Penalty::Death => libc::SECCOMP_RET_KILL_PROCESS,
+        SeccompAction::Errno(number) => libc::SECCOMP_RET_ERRNO | number as u32,
+        SeccompAction::Death => libc::SECCOMP_RET_KILL_PROCESS,
     };
     steps[calls.len() + 2] = step(BPF_RET | BPF_K, 0, verdict);
     let program = sock_fprog {

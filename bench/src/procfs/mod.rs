@@ -10,7 +10,7 @@ use throng_kernel::flags::THREAD;
 use throng_kernel::id::Bounds;
 use throng_kernel::procfs::{Cursor, Facts, Procfs, Task, Tasks, Ticks};
 use throng_kernel::{Kernel, procfs};
-use throng_testkit::{Toy, ToyThread};
+use throng_testkit::{MockHost, MockThread};
 
 use crate::harness::field::{self, Entrant};
 use crate::harness::options::Options;
@@ -25,14 +25,14 @@ const LEAST_SAMPLE: Duration = Duration::from_millis(20);
 const MOST_GROWTH: f64 = 1.5;
 
 /// A kernel whose init has so many threads, each of which has run for a tick.
-fn crowd(threads: usize) -> Result<&'static Kernel<Toy>> {
-    let kernel = Box::leak(Box::new(Kernel::new(Toy::default())?));
+fn crowd(threads: usize) -> Result<&'static Kernel<MockHost>> {
+    let kernel = Box::leak(Box::new(Kernel::new(MockHost::default())?));
     kernel.set_pid_bounds(None, Bounds::MAX_PIDS)?;
-    let leader = kernel.spawn(ToyThread::new("crowd", 0))?;
+    let leader = kernel.spawn(MockThread::new("crowd", 0))?;
     leader.charge_user(Ticks(1));
     for _ in 1..threads {
         kernel
-            .commit_clone(kernel.begin_clone(&leader, THREAD, ToyThread::new("crowd", 0))?)?
+            .commit_clone(kernel.begin_clone(&leader, THREAD, MockThread::new("crowd", 0))?)?
             .charge_user(Ticks(1));
     }
     Ok(kernel)
@@ -68,7 +68,7 @@ pub fn run(options: &Options) -> Result<Report> {
         .map(|size| Ok((size, crowd(size)?)))
         .collect::<Result<Vec<_>>>()?;
     for case in in_memory {
-        let enter_both = |&(size, kernel): &(usize, &'static Kernel<Toy>)| {
+        let enter_both = |&(size, kernel): &(usize, &'static Kernel<MockHost>)| {
             [
                 enter(OURS, case, size, kernel.procfs(None)),
                 enter(

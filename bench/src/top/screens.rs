@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use throng_testkit::Window;
+use throng_testkit::VirtualTerminal;
 
 use crate::harness::program::{ENVIRONMENT, Program};
 
@@ -24,7 +24,7 @@ pub fn htop() -> Option<(Program, String)> {
     Some((program, version.trim().into()))
 }
 
-fn open(program: &Program) -> Result<Window> {
+fn open(program: &Program) -> Result<VirtualTerminal> {
     let mut command = Command::new(&program.path);
     // With no home, neither peer finds settings, or saves any.
     command
@@ -32,7 +32,7 @@ fn open(program: &Program) -> Result<Window> {
         .env_clear()
         .envs(ENVIRONMENT)
         .env("HOME", "/proc/nowhere");
-    Window::open(command, 160, 50).with_context(|| format!("cannot start `{program}`"))
+    VirtualTerminal::open(command, 160, 50).with_context(|| format!("cannot start `{program}`"))
 }
 
 fn ms(time: Duration) -> f64 {
@@ -40,7 +40,7 @@ fn ms(time: Duration) -> f64 {
 }
 
 /// Of all its threads, with those that have ended.
-fn cpu_time(window: &Window) -> Result<Duration> {
+fn cpu_time(window: &VirtualTerminal) -> Result<Duration> {
     let (mut clock, mut time) = (
         0,
         libc::timespec {
@@ -61,7 +61,7 @@ fn cpu_time(window: &Window) -> Result<Duration> {
     Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
-fn await_refresh(window: &mut Window) -> Result<()> {
+fn await_refresh(window: &mut VirtualTerminal) -> Result<()> {
     ensure!(
         window.read(PATIENCE),
         "the screen stands still:\n{}",

@@ -11,23 +11,23 @@ use throng_kernel::ipc::{Key, SemOp};
 use throng_kernel::procfs::{Layout, Ticks};
 use throng_kernel::{Exit, Kernel, Task};
 use throng_mount::Mount;
-use throng_testkit::{Need, Toy, ToyThread, require};
+use throng_testkit::{MockHost, MockThread, Need, require};
 
 /// The viewers' own numbers are higher.
-fn table() -> (&'static Kernel<Toy>, Task<Toy>) {
-    let kernel = Box::leak(Box::new(Kernel::new(Toy::default()).unwrap()));
-    let init = kernel.spawn(ToyThread::new("init", 0)).unwrap();
-    let server = kernel.fork(&init, ToyThread::new("server", 1)).unwrap();
+fn table() -> (&'static Kernel<MockHost>, Task<MockHost>) {
+    let kernel = Box::leak(Box::new(Kernel::new(MockHost::default()).unwrap()));
+    let init = kernel.spawn(MockThread::new("init", 0)).unwrap();
+    let server = kernel.fork(&init, MockThread::new("server", 1)).unwrap();
     kernel.setsid(&server).unwrap();
     let worker = kernel
         .commit_clone(
             kernel
-                .begin_clone(&server, THREAD, ToyThread::new("worker", 1))
+                .begin_clone(&server, THREAD, MockThread::new("worker", 1))
                 .unwrap(),
         )
         .unwrap();
     let [odd, zombie] =
-        ["a) b", "zombie"].map(|name| kernel.fork(&server, ToyThread::new(name, 1)).unwrap());
+        ["a) b", "zombie"].map(|name| kernel.fork(&server, MockThread::new(name, 1)).unwrap());
     server.charge_user(Ticks(100));
     worker.charge_system(Ticks(6_200));
     let set = kernel.semget(&init, Key(42), 3, 0o1666).unwrap();
@@ -45,7 +45,7 @@ fn table() -> (&'static Kernel<Toy>, Task<Toy>) {
 }
 
 /// Runs `test` in each layout, on a thread whose `/proc` is that table.
-fn mounted(test: impl Fn(&Kernel<Toy>, &Task<Toy>, Layout) + Sync) {
+fn mounted(test: impl Fn(&Kernel<MockHost>, &Task<MockHost>, Layout) + Sync) {
     require!(Need::Fuse, Need::Procps);
     for layout in [Layout::Linux, Layout::Dotted] {
         let run = || {
@@ -174,7 +174,7 @@ fn the_mount_follows_the_table_and_keeps_an_open_file_whole() {
             (File::open("/proc/loadavg").unwrap(), [0; 15], String::new());
         file.read_exact(&mut start).unwrap();
         let children: Vec<_> = (0..200)
-            .map(|_| kernel.fork(init, ToyThread::new("child", 0)).unwrap())
+            .map(|_| kernel.fork(init, MockThread::new("child", 0)).unwrap())
             .collect();
         file.read_to_string(&mut text)
             .and_then(|_| file.rewind())

@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
-use throng_testkit::{Penalty, SYSTEM_V, forbid};
+use throng_testkit::{SYSTEM_V, SeccompAction, forbid};
 
 pub const THRONG: &str = env!("CARGO_BIN_EXE_throng");
 
@@ -72,10 +72,10 @@ impl Stage {
 /// As on Android.
 pub fn forbid_kernel_ipc() -> std::io::Result<()> {
     use libc::*;
-    forbid(&SYSTEM_V, Penalty::Death)?;
+    forbid(&SYSTEM_V, SeccompAction::Death)?;
     forbid(
         &[SYS_set_robust_list, SYS_pidfd_open],
-        Penalty::Errno(ENOSYS),
+        SeccompAction::Errno(ENOSYS),
     )
 }
 

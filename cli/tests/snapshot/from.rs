@@ -1,7 +1,7 @@
 //! `--from` prints what would have been printed live.
 
 use serde_json::Value;
-use throng_testkit::{Antic, Launch, Shape, VISITOR, Window, Zoo};
+use throng_testkit::{Antic, Launch, Shape, VISITOR, VirtualTerminal, Zoo};
 
 use crate::stage::{Reader, Run, Stage, text};
 use crate::{VIEWER, objects, others, take};
@@ -206,7 +206,7 @@ fn nothing_read_from_a_file_sends_a_signal() {
         );
         let mut top = stage.line(&format!("top -p {pid} --from"));
         top.arg(&file);
-        let mut window = Window::open(top, 100, 24).unwrap();
+        let mut window = VirtualTerminal::open(top, 100, 24).unwrap();
         assert!(
             window
                 .until_it_shows("Snapshot of")

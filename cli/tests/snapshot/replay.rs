@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use rustix::fs::{CWD, FileType, Mode};
 use rustix::process::{Pid, Signal, kill_process};
-use throng_testkit::{Launch, Need, VISITOR, Window, Zoo, require};
+use throng_testkit::{Launch, Need, VISITOR, VirtualTerminal, Zoo, require};
 
 use crate::sample::{SAMPLE, without};
 use crate::stage::{Reader, Run, Stage, command, rows, text};
@@ -209,7 +209,7 @@ fn a_kill_from_htop_reaches_no_live_process() {
     on_stage(|stage| {
         let pid = stage.zoo(&["threads", "users"]).pid("threads");
         let file = take(stage, "");
-        let mut window = Window::open(
+        let mut window = VirtualTerminal::open(
             replay(stage, &file, &format!("HOME=/nowhere exec htop -p {pid}")),
             120,
             30,
@@ -324,7 +324,7 @@ fn it_says_whether_fuse_or_user_namespaces_are_closed() {
             filtered.uid(VISITOR).pre_exec(|| {
                 throng_testkit::forbid(
                     &[libc::SYS_unshare],
-                    throng_testkit::Penalty::Errno(libc::EPERM),
+                    throng_testkit::SeccompAction::Errno(libc::EPERM),
                 )
             })
         };
@@ -377,7 +377,7 @@ fn a_shell_lends_it_the_terminal_and_gets_it_back() {
             .env("R", replay)
             .env("PATH", "/usr/bin:/bin")
             .env("HISTFILE", "");
-        let mut window = Window::open(shell, 200, 100).unwrap();
+        let mut window = VirtualTerminal::open(shell, 200, 100).unwrap();
         for (keys, shown) in [
             ("", "outer>"),
             // An interactive shell, under a script that reads the terminal afterwards.

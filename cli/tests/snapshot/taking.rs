@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::process::Command;
 
-use throng_testkit::{CrowdLock, Launch, Need, Stuck, Window, require, start_churn};
+use throng_testkit::{CrowdLock, Launch, Need, Stuck, VirtualTerminal, require, start_churn};
 
 use crate::stage::{Reader, Run, Stage, text};
 use crate::{objects, take};
@@ -77,7 +77,7 @@ fn links_pipes_and_packed_names_do_what_they_should() {
         ] {
             assert_eq!(script(stage, line).listing().trim(), "1", "{line}");
         }
-        let mut window = Window::open(
+        let mut window = VirtualTerminal::open(
             script(
                 stage,
                 "throng snapshot; throng snapshot; ls throng-*.jsonl | wc -l",

@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
-use throng_testkit::{Antic, Launch, Mayfly, Need, Shape, Stuck, Window, require};
+use throng_testkit::{Antic, Launch, Mayfly, Need, Shape, Stuck, VirtualTerminal, require};
 
 use crate::copy::{Copy, PLAIN};
 use crate::stage::{Reader, Run, Stage, command, rows};
@@ -18,8 +18,8 @@ on_both_readers!(
 const DOWN: &str = "\x1b[B";
 
 /// Waits until there are percentages.
-fn open(top: Command) -> Window {
-    let mut window = Window::open(top, 80, 24).unwrap();
+fn open(top: Command) -> VirtualTerminal {
+    let mut window = VirtualTerminal::open(top, 80, 24).unwrap();
     window.until(|text| text.contains("% of "));
     window
 }
@@ -34,7 +34,7 @@ fn pids(text: &str) -> Vec<u32> {
 }
 
 /// The row that the cursor is on.
-fn chosen(window: &Window) -> String {
+fn chosen(window: &VirtualTerminal) -> String {
     let is_marked = |&row: &u16| {
         window
             .screen()
@@ -257,7 +257,7 @@ fn a_signal_that_ends_it_restores_the_terminal() {
             assert_eq!(window.end().signal(), Some(signal.as_raw()));
             assert!(window.is_restored());
         }
-        let mut window = Window::open(stage.line("top --proc /nonesuch"), 80, 24).unwrap();
+        let mut window = VirtualTerminal::open(stage.line("top --proc /nonesuch"), 80, 24).unwrap();
         assert!(
             window.end().code() == Some(1)
                 && window.is_restored()
@@ -271,7 +271,7 @@ fn suspending_restores_the_terminal_and_resuming_takes_it_again() {
     Stage::run(Reader::Automatic, |stage| {
         let mut shell = command("/bin/sh", stage.reader);
         shell.arg("-i").env("PS1", "ready> ");
-        let mut window = Window::open(shell, 80, 24).unwrap();
+        let mut window = VirtualTerminal::open(shell, 80, 24).unwrap();
         window.press(&format!("{} top\n", stage.throng().get_program().display()));
         window.until_it_shows("% of ");
         window.press("\x1a");
@@ -350,7 +350,7 @@ fn old_counts_of_threads_show_their_age() {
 fn the_last_of_a_number_of_frames_stays_on_the_terminal_or_goes_down_a_pipe() {
     Stage::run(Reader::Automatic, |stage| {
         stage.zoo(&["names", "threads"]);
-        let mut window = Window::open(stage.line("top -n1 -p 109"), 80, 24).unwrap();
+        let mut window = VirtualTerminal::open(stage.line("top -n1 -p 109"), 80, 24).unwrap();
         assert!(window.end().success() && window.is_restored());
         assert!(
             window.text().starts_with("CPU  [") && window.text().trim_end().ends_with("日本語の名"),

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use proptest::prelude::{any, prop, proptest};
 use proptest::strategy::Strategy as Generator;
 use throng_id::*;
-use throng_testkit::Meter;
+use throng_testkit::CountingAllocator;
 
 #[global_allocator]
-static HEAP: Meter = Meter;
+static HEAP: CountingAllocator = CountingAllocator;
 
 /// The obvious allocator.
 struct Model {
@@ -66,7 +66,7 @@ struct Pair<S> {
 /// Runs a call with each of its requests for memory refused in turn, and then with none.
 fn despite_shortage<T>(mut call: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
     for ration in 0.. {
-        let (result, usage) = Meter::ration(ration, &mut call);
+        let (result, usage) = CountingAllocator::with_limit(ration, &mut call);
         assert!(usage.allocated < 64 << 10, "{usage:?}");
         assert_eq!(
             usage.requests > ration,
@@ -118,7 +118,7 @@ impl<S: Strategy> Pair<S> {
     }
 
     fn release(&mut self, number: u32) {
-        let (got, usage) = Meter::measure(|| self.ids.release(number, &self.model));
+        let (got, usage) = CountingAllocator::measure(|| self.ids.release(number, &self.model));
         assert_eq!(
             (got, usage.requests),
             (self.model.free(number), 0),
@@ -336,7 +336,7 @@ fn a_slot_counts_its_reuses_and_waits_its_turn() {
 fn tables_grow_to_the_largest_range_in_small_steps() {
     fn fill(mut ids: impl Strategy) {
         for expected in 1..Bounds::MAX_LIMIT {
-            let (number, usage) = Meter::measure(|| ids.allocate(&[][..]));
+            let (number, usage) = CountingAllocator::measure(|| ids.allocate(&[][..]));
             assert!(
                 number.is_ok() && usage.allocated < 64 << 10,
                 "{expected}: {usage:?}"
@@ -429,12 +429,14 @@ mod only_the_bitmap {
 
     #[test]
     fn memory_follows_use() {
-        let (mut ids, fresh) = Meter::measure(|| Box::new(Bitmap::new(Bounds::MAX_PIDS)));
+        let (mut ids, fresh) =
+            CountingAllocator::measure(|| Box::new(Bitmap::new(Bounds::MAX_PIDS)));
         assert!(fresh.allocated < 1024, "{fresh:?}");
 
-        let ((), crowd) = Meter::measure(|| (0..1_000_000).for_each(|_| _ = ids.alloc().unwrap()));
+        let ((), crowd) =
+            CountingAllocator::measure(|| (0..1_000_000).for_each(|_| _ = ids.alloc().unwrap()));
         assert!(crowd.net() < 140_000, "{crowd:?}");
-        let ((), quiet) = Meter::measure(|| {
+        let ((), quiet) = CountingAllocator::measure(|| {
             (2..=1_000_000).for_each(|number| ids.free(number).unwrap());
             (0..300_000).for_each(|_| ids.alloc().and_then(|number| ids.free(number)).unwrap());
         });

@@ -6,10 +6,10 @@ use std::thread;
 
 use throng_ipc::flags::*;
 use throng_ipc::{Account, Caller, Error, Id, Key, Kind, Limits, Outcome, Pick, SemOp, Ticket};
-use throng_testkit::Meter;
+use throng_testkit::CountingAllocator;
 
 #[global_allocator]
-static HEAP: Meter = Meter;
+static HEAP: CountingAllocator = CountingAllocator;
 
 type Namespace = throng_ipc::Namespace<spin::Mutex<()>>;
 
@@ -77,7 +77,7 @@ fn ticket(outcome: Result<Outcome, Error>) -> Ticket {
 
 #[test]
 fn an_empty_namespace_allocates_nothing() {
-    let ((), usage) = Meter::measure(|| {
+    let ((), usage) = CountingAllocator::measure(|| {
         let (namespace, root) = (Namespace::new([1, 2]), task(1));
         let mut ipc = namespace.call(&root);
         assert_eq!(
@@ -96,7 +96,8 @@ fn many_keys_are_found_and_no_call_allocates_64_kib() {
     let mut ipc = namespace.call(&root);
     assert_eq!(ipc.set_limits(Limits::MOST), Ok(()));
     let create = |key| {
-        let (id, usage) = Meter::measure(|| ipc.msgget(Key(key), NEW | IPC_EXCL).unwrap());
+        let (id, usage) =
+            CountingAllocator::measure(|| ipc.msgget(Key(key), NEW | IPC_EXCL).unwrap());
         assert!(usage.allocated < 64 << 10);
         id
     };
@@ -145,7 +146,7 @@ fn each_request_for_memory_can_fail_and_nothing_that_ends_things_needs_any() {
     for ration in 0.. {
         let namespace = Namespace::new([1, 2]);
         let mut tickets = Vec::with_capacity(200);
-        let ((root, outcome), _) = Meter::ration(ration, || {
+        let ((root, outcome), _) = CountingAllocator::with_limit(ration, || {
             let root = with_undo(&namespace, 1);
             let mut ipc = namespace.call(&root);
             let outcome: Result<(), Error> = (1..6).try_for_each(|key| {
@@ -166,7 +167,7 @@ fn each_request_for_memory_can_fail_and_nothing_that_ends_things_needs_any() {
         });
         let mut ipc = namespace.call(&root);
         ipc.audit().unwrap();
-        let ((), usage) = Meter::measure(|| {
+        let ((), usage) = CountingAllocator::measure(|| {
             let (first, second) = tickets.split_at(tickets.len() / 2);
             first.iter().for_each(|&ticket| {
                 assert_eq!(ipc.cancel(ticket, &mut []), Ok(Outcome::Cancelled))

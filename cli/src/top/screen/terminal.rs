@@ -248,7 +248,7 @@ impl Drop for Terminal {
 
 #[cfg(test)]
 mod tests {
-    use throng_testkit::{Rerun, Window};
+    use throng_testkit::{Rerun, VirtualTerminal};
 
     use super::*;
 
@@ -260,7 +260,8 @@ mod tests {
         }) else {
             return;
         };
-        let mut window = Window::open(rerun.command(&["prlimit", "--core=0"]), 200, 50).unwrap();
+        let mut window =
+            VirtualTerminal::open(rerun.command(&["prlimit", "--core=0"]), 200, 50).unwrap();
         assert!(!window.end().success());
         assert!(
             window.was_taken() && window.is_restored() && window.text().contains("on purpose"),

@@ -8,7 +8,7 @@ use super::VIEWER_PID;
 pub enum Setting {
     #[default]
     Pipe,
-    Window {
+    VirtualTerminal {
         columns: u16,
         rows: u16,
     },
@@ -60,7 +60,7 @@ impl Line {
                 (_, Some(("@window", size))) => {
                     let (columns, rows) = size.split_once('x').unwrap();
                     let (columns, rows) = (columns.parse().unwrap(), rows.parse().unwrap());
-                    line.setting = Setting::Window { columns, rows };
+                    line.setting = Setting::VirtualTerminal { columns, rows };
                 }
                 (_, Some((name, value))) => line.variables.push((name.into(), value.into())),
                 _ => panic!("{word} means nothing in: {text}"),

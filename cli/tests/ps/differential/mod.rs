@@ -195,7 +195,7 @@ impl Viewers<'_> {
         namespace.set_next_pid(VIEWER_PID).unwrap();
         let output = match line.setting {
             Setting::Pipe => command.output(),
-            Setting::Window { columns, rows } => output_in_window(command, columns, rows),
+            Setting::VirtualTerminal { columns, rows } => output_in_window(command, columns, rows),
             Setting::Terminal => self.shell.as_mut().unwrap().output(&command),
         };
         output.unwrap()

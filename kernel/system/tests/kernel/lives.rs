@@ -5,7 +5,7 @@ use std::task::Poll::{Pending, Ready};
 use throng_kernel::flags::*;
 use throng_kernel::ipc::flags::SEM_UNDO;
 use throng_kernel::{Error, Exit, Extent, Pid, Tid};
-use throng_testkit::ToyThread;
+use throng_testkit::MockThread;
 
 use crate::stage::*;
 
@@ -122,7 +122,7 @@ fn an_exec_waits_for_the_other_threads_and_takes_the_leaders_number() {
 fn contrary_flags_and_missing_privilege_are_refused() {
     let stage = Stage::new();
     let user = stage
-        .fork(&stage.init, ToyThread::new("user", 1_000))
+        .fork(&stage.init, MockThread::new("user", 1_000))
         .unwrap();
     let errno = |task, flags| stage.begin_clone(task, flags, root()).unwrap_err().errno();
     for flags in [

@@ -12,4 +12,4 @@ mod stress;
 mod waits;
 
 #[global_allocator]
-static HEAP: throng_testkit::Meter = throng_testkit::Meter;
+static HEAP: throng_testkit::CountingAllocator = throng_testkit::CountingAllocator;

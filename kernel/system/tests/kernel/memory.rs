@@ -4,7 +4,7 @@ use throng_kernel::flags::*;
 use throng_kernel::id::Bounds;
 use throng_kernel::ipc::flags::SEM_UNDO;
 use throng_kernel::{Error, Exit};
-use throng_testkit::Meter;
+use throng_testkit::CountingAllocator;
 
 use crate::stage::*;
 
@@ -39,7 +39,7 @@ fn each_refusal_is_an_error_that_changes_nothing() {
             (1..=2).for_each(|number| _ = stage.attach(&task, segment, number << 16).unwrap());
             (0..2).for_each(|page| stage.split_mapping(&task, 0x21000 + page * 4_096).unwrap());
             let before = (stage.census(), stage.attachments(segment));
-            let (result, _) = Meter::ration(granted, || call(&stage, &task));
+            let (result, _) = CountingAllocator::with_limit(granted, || call(&stage, &task));
             assert!(
                 result.is_ok()
                     || (result == Err(Error::OutOfMemory)
@@ -67,7 +67,7 @@ fn exec_exit_wait_and_abort_need_none() {
             && stage.add(&leader, set, -1, 0).unwrap().is_pending()
     );
     let birth = stage.begin_clone(&thread, CLONE_NEWIPC, root()).unwrap();
-    let ((), usage) = Meter::ration(0, || {
+    let ((), usage) = CountingAllocator::with_limit(0, || {
         stage.abort_clone(birth);
         assert!(
             stage.wait4(&stage.init, -1, 0).unwrap().is_pending()
@@ -91,7 +91,7 @@ fn no_fork_allocates_more_than_64_kib() {
     let stage = Stage::new();
     stage.set_pid_bounds(None, Bounds::MAX_PIDS).unwrap();
     let most = (0..300_000)
-        .map(|_| Meter::measure(|| stage.child()).1.allocated)
+        .map(|_| CountingAllocator::measure(|| stage.child()).1.allocated)
         .max();
     assert!(most <= Some(64 << 10), "{most:?}");
 }

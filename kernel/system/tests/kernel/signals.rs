@@ -5,7 +5,7 @@ use std::task::Poll::{Pending, Ready};
 use throng_kernel::flags::*;
 use throng_kernel::task::{Target, WaitOptions};
 use throng_kernel::{Exit, Extent, Pid, Tid};
-use throng_testkit::{Meter, ToyThread};
+use throng_testkit::{CountingAllocator, MockThread};
 
 use crate::stage::*;
 
@@ -92,7 +92,7 @@ fn tgkill_checks_the_process_and_the_sender() {
     let stage = Stage::new();
     let (inner, user) = (
         stage.clone_of(&stage.init, CLONE_NEWPID | SIGCHLD),
-        stage.fork(&stage.init, ToyThread::new("user", 9)).unwrap(),
+        stage.fork(&stage.init, MockThread::new("user", 9)).unwrap(),
     );
     let thread = stage.clone_of(&inner, THREAD);
     let (target, signal) = stage
@@ -156,7 +156,7 @@ fn a_terminal_keeps_a_group_and_a_pidfd_a_process() {
 
 #[test]
 fn a_kernel_that_is_dropped_with_waiters_leaks_nothing() {
-    let ((), usage) = Meter::measure(|| {
+    let ((), usage) = CountingAllocator::measure(|| {
         let stage = Stage::new();
         stage.child();
         assert!(

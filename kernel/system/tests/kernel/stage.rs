@@ -5,32 +5,32 @@ use std::task::Poll;
 
 use throng_kernel::ipc::{Id, Key, Pick, SemOp};
 use throng_kernel::{Error, Kernel};
-use throng_testkit::{Toy, ToyThread};
+use throng_testkit::{MockHost, MockThread};
 
-pub type Task = throng_kernel::Task<Toy>;
+pub type Task = throng_kernel::Task<MockHost>;
 
 pub struct Stage {
-    pub kernel: Kernel<Toy>,
+    pub kernel: Kernel<MockHost>,
     pub init: Task,
 }
 
 impl Deref for Stage {
-    type Target = Kernel<Toy>;
+    type Target = Kernel<MockHost>;
 
     fn deref(&self) -> &Self::Target {
         &self.kernel
     }
 }
 
-pub fn root() -> ToyThread {
-    ToyThread::new("task", 0)
+pub fn root() -> MockThread {
+    MockThread::new("task", 0)
 }
 
 impl Stage {
     pub fn new() -> Self {
-        let kernel = Kernel::new(Toy::default()).unwrap();
+        let kernel = Kernel::new(MockHost::default()).unwrap();
         Self {
-            init: kernel.spawn(ToyThread::new("init", 0)).unwrap(),
+            init: kernel.spawn(MockThread::new("init", 0)).unwrap(),
             kernel,
         }
     }

@@ -13,7 +13,7 @@ use throng_kernel::ipc::flags::*;
 use throng_kernel::ipc::{Id, Key, Kind, Pick, SemOp};
 use throng_kernel::procfs::{self, Cursor, Layout, Node, Ticks};
 use throng_kernel::{Error, Exit, Pid, Tid};
-use throng_testkit::Meter;
+use throng_testkit::CountingAllocator;
 
 use crate::stage::*;
 
@@ -345,7 +345,7 @@ static INIT: Mutex<()> = Mutex::new(());
 
 #[test]
 fn a_million_operations_from_several_threads_break_and_leak_nothing() {
-    let (world, setting_up) = Meter::measure(|| {
+    let (world, setting_up) = CountingAllocator::measure(|| {
         let stage = Stage::new();
         // Few, so that they wrap and run out.
         stage
@@ -372,13 +372,17 @@ fn a_million_operations_from_several_threads_break_and_leak_nothing() {
     let working: isize = thread::scope(|scope| {
         let world = &world;
         let workers: [_; THREADS] = std::array::from_fn(|seed| {
-            scope.spawn(move || Meter::measure(|| world.work(seed as u64)).1.net())
+            scope.spawn(move || {
+                CountingAllocator::measure(|| world.work(seed as u64))
+                    .1
+                    .net()
+            })
         });
         workers
             .into_iter()
             .map(|worker| worker.join().unwrap())
             .sum()
     });
-    let ((), ending) = Meter::measure(|| world.end());
+    let ((), ending) = CountingAllocator::measure(|| world.end());
     assert_eq!(setting_up.net() + working + ending.net(), 0);
 }

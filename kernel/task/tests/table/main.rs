@@ -7,4 +7,4 @@ mod memory;
 mod model;
 
 #[global_allocator]
-static HEAP: throng_testkit::Meter = throng_testkit::Meter;
+static HEAP: throng_testkit::CountingAllocator = throng_testkit::CountingAllocator;

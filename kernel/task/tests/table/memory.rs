@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use throng_task::*;
-use throng_testkit::Meter;
+use throng_testkit::CountingAllocator;
 
 use crate::host::Kernel;
 
@@ -12,7 +12,7 @@ const MOST_IN_A_CALL: usize = 64 << 10;
 /// Makes `count` tasks with `create`, and returns the bytes that each has cost.
 fn bytes_each(count: usize, mut create: impl FnMut()) -> usize {
     let step = |_| {
-        let ((), usage) = Meter::measure(&mut create);
+        let ((), usage) = CountingAllocator::measure(&mut create);
         assert!(usage.allocated <= MOST_IN_A_CALL, "{usage:?}");
         usage.net()
     };
@@ -37,7 +37,7 @@ fn a_million_sessions_come_in_small_steps_and_go_without_memory() {
         children.push(child);
     });
 
-    let (reaped, usage) = Meter::measure(|| {
+    let (reaped, usage) = CountingAllocator::measure(|| {
         children
             .iter()
             .rev()
@@ -81,7 +81,8 @@ fn the_deepest_namespaces_can_all_grow_at_once() {
             .set_bounds(namespace, Bounds::new(floor, floor + 9).unwrap())
             .unwrap();
     }
-    let (new, usage) = Meter::measure(|| kernel.table.reserve_process(inits[32], Fork::new()));
+    let (new, usage) =
+        CountingAllocator::measure(|| kernel.table.reserve_process(inits[32], Fork::new()));
     assert_eq!(new.unwrap().leader().global_tid(), Tid(floor));
     assert!(usage.allocated <= MOST_IN_A_CALL, "{usage:?}");
 }
@@ -95,7 +96,7 @@ fn a_tracer_can_attach_at_birth_with_no_memory() {
         .collect();
     for new in reserved {
         let data = Default::default();
-        let (attached, _) = Meter::ration(0, || {
+        let (attached, _) = CountingAllocator::with_limit(0, || {
             let child = table.commit_process(new, 0, data)?;
             table.attach(tracer, child)
         });

@@ -5,7 +5,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 
 use rustix::process::{Resource, Rlimit, setrlimit};
 use throng_heap::{Error, Heap, Linux, Options, Path, TypedZone};
-use throng_testkit::{Penalty, Rerun, forbid};
+use throng_testkit::{Rerun, SeccompAction, forbid};
 
 use crate::{HEAP, on_both_paths};
 
@@ -47,7 +47,7 @@ fn running_out_of_address_space_is_an_error_and_loses_nothing() {
 #[test]
 fn memory_that_cannot_be_purged_is_not_taken_for_zeros() {
     on_both_paths(|| {
-        forbid(&[libc::SYS_madvise], Penalty::Errno(libc::EINVAL)).unwrap();
+        forbid(&[libc::SYS_madvise], SeccompAction::Errno(libc::EINVAL)).unwrap();
         drop([(); 8].map(|()| std::hint::black_box(vec![1u8; 1 << 20])));
         HEAP.reclaim();
         let blocks = [(); 8].map(|()| std::hint::black_box(vec![0u8; 1 << 20]));
@@ -69,7 +69,7 @@ fn a_process_refused_rseq_or_barriers_takes_the_locked_path() {
         let mut command = rerun.command(&[]);
         // SAFETY: `forbid` makes only system calls.
         Rerun::pass(unsafe {
-            command.pre_exec(move || forbid(&[call], Penalty::Errno(libc::ENOSYS)))
+            command.pre_exec(move || forbid(&[call], SeccompAction::Errno(libc::ENOSYS)))
         });
     }
 }
@@ -86,7 +86,7 @@ fn barriers_forbidden_later_only_keep_caches_from_being_drained() {
             )
         };
         cycle();
-        forbid(&[libc::SYS_membarrier], Penalty::Errno(libc::EPERM)).unwrap();
+        forbid(&[libc::SYS_membarrier], SeccompAction::Errno(libc::EPERM)).unwrap();
         zone.reclaim();
         assert_eq!(zone.stats().cached > 0, Path::current() == Path::Rseq);
         cycle();

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use throng_ipc::flags::*;
 use throng_ipc::{Error, Id, Key, Kind, Pick, SemOp};
 use throng_sysv::{Member, Namespace};
-use throng_testkit::{Penalty, Rerun, SYSTEM_V, forbid};
+use throng_testkit::{Rerun, SYSTEM_V, SeccompAction, forbid};
 
 const NEW: i32 = IPC_CREAT | 0o600;
 
@@ -100,7 +100,7 @@ fn it_makes_no_system_v_system_call() {
     alone(|| {
         forbid(
             &[&SYSTEM_V[..], &[libc::SYS_pidfd_open]].concat(),
-            Penalty::Death,
+            SeccompAction::Death,
         )
         .unwrap();
         with_member(|_, member| {

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use throng_task::*;
-use throng_testkit::{Need, Order, Puppets, require};
+use throng_testkit::{Need, RemoteThreads, Request, require};
 
 use crate::host::{Dice, Labels};
 use mirror::Mirror;
@@ -51,12 +51,12 @@ fn play_scripts(theme: Theme, expected: &str) {
     let mut seen = BTreeSet::new();
     for seed in 0..crate::host::scripts(40) {
         seen.extend(throng_testkit::Namespace::run(|namespace| {
-            let mut puppets = Puppets::start(namespace).unwrap();
+            let mut puppets = RemoteThreads::start(namespace).unwrap();
             puppets
-                .ask(0, Order::Call(libc::SYS_setsid, [0; 4]))
+                .ask(0, Request::Call(libc::SYS_setsid, [0; 4]))
                 .unwrap();
             puppets
-                .ask(0, Order::Fork(1, libc::CLONE_NEWPID | libc::SIGCHLD))
+                .ask(0, Request::Fork(1, libc::CLONE_NEWPID | libc::SIGCHLD))
                 .unwrap();
             let log = vec![format!("script {seed}")];
             let mut script = Script {
@@ -79,7 +79,7 @@ fn play_scripts(theme: Theme, expected: &str) {
 }
 
 struct Script {
-    puppets: Puppets,
+    puppets: RemoteThreads,
     mirror: Mirror,
     dice: Dice,
     theme: Theme,
@@ -179,7 +179,7 @@ impl Script {
     }
 
     /// Logs an order, and returns the puppet's number.
-    fn address(&mut self, actor: ThreadHandle, order: Order) -> u32 {
+    fn address(&mut self, actor: ThreadHandle, order: Request) -> u32 {
         let thread = self.mirror.kernel.thread(actor);
         self.log.push(format!(
             "{}: {order:?}",
@@ -193,7 +193,7 @@ impl Script {
         &mut self,
         name: &str,
         actor: ThreadHandle,
-        order: Order,
+        order: Request,
         ours: impl FnOnce(&mut Mirror) -> [i32; 3],
     ) {
         let puppet = self.address(actor, order);
@@ -272,7 +272,7 @@ impl Script {
         self.compare(
             "fork",
             actor,
-            Order::Fork(label as u32, flags | signal),
+            Request::Fork(label as u32, flags | signal),
             |mirror| {
                 let mut fork = Fork::new().exit_signal(signal as u8);
                 match flags {
@@ -311,7 +311,7 @@ impl Script {
         }
         self.last_label += 1;
         let label = self.last_label;
-        self.compare("thread", actor, Order::Thread(label as u32), |mirror| {
+        self.compare("thread", actor, Request::Thread(label as u32), |mirror| {
             let thread = mirror.kernel.spawn(actor, label);
             raw(Ok(mirror.kernel.thread(thread).tid().0))
         });
@@ -329,7 +329,7 @@ impl Script {
         if self.would_pin_a_namespace(actor, pid, pgid) {
             return;
         }
-        let order = Order::Call(libc::SYS_setpgid, [pid as i32, pgid as i32, 0, 0]);
+        let order = Request::Call(libc::SYS_setpgid, [pid as i32, pgid as i32, 0, 0]);
         self.compare("setpgid", actor, order, |mirror| {
             raw(mirror
                 .kernel
@@ -367,7 +367,7 @@ impl Script {
         self.compare(
             "setsid",
             actor,
-            Order::Call(libc::SYS_setsid, [0; 4]),
+            Request::Call(libc::SYS_setsid, [0; 4]),
             |Mirror { kernel, .. }| {
                 raw(kernel
                     .table
@@ -385,7 +385,7 @@ impl Script {
         let is_whole =
             self.dice.one_in(2) && self.dies_in_one_way(self.mirror.kernel.process(actor));
         let code = self.dice.below(100) as u8;
-        let order = Order::Call(
+        let order = Request::Call(
             if is_whole {
                 libc::SYS_exit_group
             } else {
@@ -417,7 +417,7 @@ impl Script {
         if !thread.is_leader() {
             self.mirror.seen.insert("exec:follower".into());
         }
-        self.compare("exec", actor, Order::Exec, |mirror| {
+        self.compare("exec", actor, Request::Exec, |mirror| {
             mirror.exec(actor);
             [0; 3]
         });
@@ -429,7 +429,7 @@ impl Script {
             !self.dice.one_in(4),
         );
         if self.dice.one_in(2) {
-            let order = Order::Call(
+            let order = Request::Call(
                 libc::SYS_prctl,
                 [libc::PR_SET_CHILD_SUBREAPER, is_on.into(), 0, 0],
             );
@@ -441,7 +441,7 @@ impl Script {
                     .map(|()| 0))
             });
         } else {
-            self.compare("auto reap", actor, Order::AutoReap(is_on), |mirror| {
+            self.compare("auto reap", actor, Request::AutoReap(is_on), |mirror| {
                 mirror.set_auto_reap(process, is_on);
                 // Setting its action to the default, which is to ignore it, discards the signal.
                 *mirror.signals.entry(process).or_default() &= !(1 << (libc::SIGCHLD - 1));
@@ -451,7 +451,7 @@ impl Script {
     }
 
     fn take_signals(&mut self, actor: ThreadHandle) {
-        self.compare("take", actor, Order::TakeSignals, |mirror| {
+        self.compare("take", actor, Request::TakeSignals, |mirror| {
             mirror
                 .signals
                 .remove(&mirror.kernel.process(actor).handle());
@@ -488,7 +488,7 @@ impl Script {
         else {
             return;
         };
-        let order = Order::Call(
+        let order = Request::Call(
             libc::SYS_kill,
             [target.pid_in(own.namespace()).0 as i32, signal, 0, 0],
         );
@@ -530,7 +530,7 @@ impl Script {
             own == Some(tracee),
         );
         let (tracee, order) = (tracee.handle(), |request| {
-            Order::Call(libc::SYS_ptrace, [request as i32, tid, 0, 0])
+            Request::Call(libc::SYS_ptrace, [request as i32, tid, 0, 0])
         });
         let done = |result: Result<(), Error>| raw(result.map(|()| 0));
         if !is_own {
@@ -564,7 +564,7 @@ impl Script {
         self.compare(
             "wait",
             actor,
-            Order::WaitId(kind, number, options.bits()),
+            Request::WaitId(kind, number, options.bits()),
             |mirror| match mirror.call(|table, notify| {
                 table.wait(
                     actor,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use throng_task::*;
-use throng_testkit::Meter;
+use throng_testkit::CountingAllocator;
 
 use super::creation::Reservation;
 use super::naive::{Model, Note, Numbers, Space, number_in};
@@ -51,7 +51,7 @@ fn note<S: Strategy>(event: Event<'_, Labels<S>>) -> Note {
 impl<S: Strategy> Pair<S> {
     pub fn new(new_ids: fn(Bounds) -> S, seed: u64) -> Self {
         let new = |ration| {
-            Meter::ration(ration, || {
+            CountingAllocator::with_limit(ration, || {
                 Table::new(new_ids(Bounds::new(1, LIMIT).unwrap()), 0, 0, 0)
             })
             .0
@@ -86,8 +86,9 @@ impl<S: Strategy> Pair<S> {
         call: impl FnOnce(&mut Table<Labels<S>>, Notify<'_, S>) -> T,
     ) -> T {
         self.notes.reserve(1000);
-        let (result, usage) =
-            Meter::measure(|| call(&mut self.table, &mut |event| self.notes.push(note(event))));
+        let (result, usage) = CountingAllocator::measure(|| {
+            call(&mut self.table, &mut |event| self.notes.push(note(event)))
+        });
         assert_eq!(usage.requests, 0);
         result
     }
@@ -98,7 +99,7 @@ impl<S: Strategy> Pair<S> {
         call: impl Fn(&mut Table<Labels<S>>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         for ration in 0.. {
-            let (result, usage) = Meter::ration(ration, || call(&mut self.table));
+            let (result, usage) = CountingAllocator::with_limit(ration, || call(&mut self.table));
             assert!(usage.allocated <= 64 << 10, "{usage:?}");
             assert_eq!(
                 usage.requests > ration,

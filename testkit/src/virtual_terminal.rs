@@ -17,7 +17,7 @@ use crate::terminal::{open_pair, set_size};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Dropping it kills the program.
-pub struct Window {
+pub struct VirtualTerminal {
     master: File,
     terminal: OwnedFd,
     child: Child,
@@ -29,9 +29,9 @@ fn cells(count: u16) -> NonZero<u16> {
     NonZero::new(count).expect("a window has cells")
 }
 
-impl Window {
+impl VirtualTerminal {
     /// Starts `command` as the leader of a session on a new terminal.
-    pub fn open(mut command: Command, columns: u16, rows: u16) -> io::Result<Window> {
+    pub fn open(mut command: Command, columns: u16, rows: u16) -> io::Result<VirtualTerminal> {
         let (master, terminal) = open_pair(columns, rows)?;
         command
             .stdin(terminal.try_clone()?)
@@ -41,7 +41,7 @@ impl Window {
             rustix::process::setsid()?;
             Ok(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?)
         });
-        Ok(Window {
+        Ok(VirtualTerminal {
             master: master.into(),
             terminal,
             child: command.spawn()?,
@@ -174,7 +174,7 @@ impl Window {
     }
 }
 
-impl Drop for Window {
+impl Drop for VirtualTerminal {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();

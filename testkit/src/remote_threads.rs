@@ -10,9 +10,9 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::Namespace;
 
-/// What a puppet is to do. Puppets go by numbers that the test chooses.
+/// What a puppet is to do. RemoteThreads go by numbers that the test chooses.
 #[derive(Clone, Copy, Debug)]
-pub enum Order {
+pub enum Request {
     /// Make this puppet a process, with these flags of `clone`.
     Fork(u32, i32),
     /// Make this puppet a thread.
@@ -30,13 +30,13 @@ pub enum Order {
 }
 
 /// Puppet 0, and all that descend from it. They end with their namespace.
-pub struct Puppets {
+pub struct RemoteThreads {
     first: Child,
     directory: PathBuf,
     fifos: BTreeMap<u32, File>,
 }
 
-impl Puppets {
+impl RemoteThreads {
     /// Starts puppet 0.
     pub fn start(namespace: &Namespace) -> io::Result<Self> {
         let directory = namespace.scratch().join("puppets");
@@ -53,24 +53,24 @@ impl Puppets {
     }
 
     /// Gives an order that has no answer, such as to exit.
-    pub fn tell(&mut self, puppet: u32, order: Order) -> io::Result<()> {
-        if let Order::Fork(new, _) | Order::Thread(new) = order {
+    pub fn tell(&mut self, puppet: u32, order: Request) -> io::Result<()> {
+        if let Request::Fork(new, _) | Request::Thread(new) = order {
             self.fifos.insert(new, fifo(&self.directory, new)?);
         }
         let words = match order {
-            Order::Fork(new, flags) => [-1, new as i32, flags, 0, 0],
-            Order::Thread(new) => [-2, new as i32, 0, 0, 0],
-            Order::Exec => [-3, 0, 0, 0, 0],
-            Order::WaitId(kind, id, options) => [-4, kind as i32, id as i32, options as i32, 0],
-            Order::AutoReap(is_on) => [-5, is_on.into(), 0, 0, 0],
-            Order::TakeSignals => [-6, 0, 0, 0, 0],
-            Order::Call(number, [a, b, c, d]) => [number as i32, a, b, c, d],
+            Request::Fork(new, flags) => [-1, new as i32, flags, 0, 0],
+            Request::Thread(new) => [-2, new as i32, 0, 0, 0],
+            Request::Exec => [-3, 0, 0, 0, 0],
+            Request::WaitId(kind, id, options) => [-4, kind as i32, id as i32, options as i32, 0],
+            Request::AutoReap(is_on) => [-5, is_on.into(), 0, 0, 0],
+            Request::TakeSignals => [-6, 0, 0, 0, 0],
+            Request::Call(number, [a, b, c, d]) => [number as i32, a, b, c, d],
         };
         (&self.fifos[&puppet]).write_all(words.map(i32::to_ne_bytes).as_flattened())
     }
 
     /// Gives an order, and returns its result or minus its errno, and then any details.
-    pub fn ask(&mut self, puppet: u32, order: Order) -> io::Result<[i32; 3]> {
+    pub fn ask(&mut self, puppet: u32, order: Request) -> io::Result<[i32; 3]> {
         self.tell(puppet, order)?;
         self.answer()
     }

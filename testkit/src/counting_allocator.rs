@@ -28,19 +28,19 @@ thread_local! {
 }
 
 /// Make it the `#[global_allocator]`.
-pub struct Meter;
+pub struct CountingAllocator;
 
-impl Meter {
+impl CountingAllocator {
     /// Runs `body`, and says what it took.
     pub fn measure<T>(body: impl FnOnce() -> T) -> (T, Usage) {
-        Self::ration(usize::MAX, body)
+        Self::with_limit(usize::MAX, body)
     }
 
     /// The same, but refuses every request after the first `requests`.
     ///
     /// # Panics
     /// If this is not the global allocator.
-    pub fn ration<T>(requests: usize, body: impl FnOnce() -> T) -> (T, Usage) {
+    pub fn with_limit<T>(requests: usize, body: impl FnOnce() -> T) -> (T, Usage) {
         STATE.set(Some((Usage::default(), usize::MAX)));
         drop(std::hint::black_box(Box::new(0u8)));
         let probe = STATE.replace(Some((Usage::default(), requests)));
@@ -56,7 +56,7 @@ impl Meter {
 }
 
 // SAFETY: each call goes to the system's allocator unchanged, or fails with null.
-unsafe impl GlobalAlloc for Meter {
+unsafe impl GlobalAlloc for CountingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         if let Some((mut usage, ration)) = STATE.get() {
             usage.requests += 1;

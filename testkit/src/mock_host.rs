@@ -11,14 +11,14 @@ use throng_kernel::{Credentials, Host, Segment, Signal, Task};
 
 /// A machine with two CPUs and 1 GiB, that has been up for 100 seconds. Each process has an `exe`.
 #[derive(Debug, Default)]
-pub struct Toy {
+pub struct MockHost {
     /// How many segments have been released.
     pub released: AtomicUsize,
 }
 
 /// A living one shows as asleep, with 8 MiB mapped and 2 MiB resident.
 #[derive(Debug)]
-pub struct ToyThread {
+pub struct MockThread {
     name: &'static str,
     uid: u32,
     is_woken: AtomicBool,
@@ -27,7 +27,7 @@ pub struct ToyThread {
 
 const EXE: Extra = Extra::new(1, Kind::Link, 0o777);
 
-impl ToyThread {
+impl MockThread {
     /// Its group has its user's number.
     pub fn new(name: &'static str, uid: u32) -> Self {
         Self {
@@ -49,9 +49,9 @@ impl ToyThread {
     }
 }
 
-impl Host for Toy {
+impl Host for MockHost {
     type Lock = spin::mutex::Mutex<(), spin::Yield>;
-    type Thread = ToyThread;
+    type Thread = MockThread;
 
     fn boot_time(&self) -> i64 {
         1_700_000_000
