@@ -53,7 +53,7 @@ pub use crowd::{Crowd, CrowdLock, MAX_TASKS, Shape};
 pub use launch::{Launch, NestedProc};
 pub use mock_host::{MockHost, MockThread};
 pub use namespace::Namespace;
-pub use need::{Need, procps, skip};
+pub use need::{Need, procps, released_throng, skip};
 pub use remote_threads::{RemoteThreads, Request};
 pub use rerun::Rerun;
 pub use resident::resident_bytes;

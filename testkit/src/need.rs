@@ -32,6 +32,8 @@ pub enum Need {
     Procps,
     /// A path that exists.
     File(&'static str),
+    /// The last release's `throng` binary. See [`released_throng`].
+    Released,
 }
 
 impl Need {
@@ -51,6 +53,10 @@ impl Need {
             Need::Procps => procps().map(drop),
             Need::File(path) if Path::new(path).exists() => Ok(()),
             Need::File(path) => Err(format!("needs {path}")),
+            Need::Released if released_throng().is_file() => Ok(()),
+            Need::Released => {
+                Err("needs THRONG_RELEASED, the path of the last release's binary".into())
+            }
         }
     }
 
@@ -85,6 +91,12 @@ pub fn procps() -> Result<PathBuf, String> {
     found
         .map(PathBuf::from)
         .ok_or_else(|| "needs ps from procps-ng 4.0.2".into())
+}
+
+/// The path of the last release's `throng` binary, from the variable `THRONG_RELEASED`.
+/// `scripts/check-release` builds it. Require [`Need::Released`] first.
+pub fn released_throng() -> PathBuf {
+    env::var_os("THRONG_RELEASED").unwrap_or_default().into()
 }
 
 fn root() -> Result<(), String> {
