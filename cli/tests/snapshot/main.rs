@@ -10,6 +10,7 @@ mod stage;
 mod damage;
 mod from;
 mod mounting;
+mod released;
 mod replay;
 mod sample;
 mod taking;

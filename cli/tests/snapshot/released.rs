@@ -1,0 +1,138 @@
+//! A snapshot that the last release wrote reads exactly as it does in that release.
+//!
+//! The released binary takes each snapshot. Then it and this build run the same command lines with
+//! `--from`, and their exit status, standard output and standard error must be the same bytes.
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use throng_testkit::{Antic, Launch, Need, VISITOR, Zoo, released_throng, require};
+
+use crate::stage::{Reader, Run, Stage, command, text};
+
+/// Command lines that print something from a snapshot of any kind.
+const LINES: &str = "\
+    ps; ps -e; ps aux; ps auxww; ps -ef; ps -eLf; ps -elLF; ps axm; ps axs; ps axv S; ps axjf; \
+    ps -ejH; ps -eT --sort=-time,comm; ps aux --sort=-%cpu,-rss; ps axn --cols 70; ps -t pts/0; \
+    ps -u visitor,jürgen -f; ps -G visitors; ps -C zombie; ps -q 1300,100; ps -N --ppid 2; \
+    ps aux --json; ps -eLf --json; ps axf --json; \
+    top -b; top -b -w512 -c; top -bH -w200; top -b1 -w200; top -bS -o TIME+; top -b -o -RES -Eg -em; \
+    top -b -u visitor; top -bH -p 1100,700; top --json; top --json -H -c; \
+    top -b -w200 --by name; top -b -w200 --by user; top -b -w200 --by cgroup; \
+    top --json --by name; top --json --by user; top --json --by cgroup; \
+    pgrep -a .; pgrep -lw .; pgrep -f zoo; pgrep -n .; pgrep -o -u visitor; pgrep -t pts/0; \
+    pgrep -r D -w; pgrep --ns 1 -c; pgrep -P 2 -d,; \
+    limits; limits --all; limits --json; limits --prometheus; limits -p 1300; \
+    stuck; stuck --json";
+
+/// Command lines that fail, or that fail on a snapshot taken without `--full`.
+const FAILING_LINES: &str = "ps axe; ps -u nonesuch; pgrep nonesuch; ps -eL -o pid,pss,uss";
+
+/// Lines of `ps` that together show every column that the release has.
+fn column_lines(released: &Path) -> Vec<String> {
+    let table = command(released, Reader::Automatic)
+        .args(["ps", "L"])
+        .listing();
+    let keywords: Vec<_> = table
+        .lines()
+        .filter_map(|row| row.split(' ').next())
+        .filter(|keyword| !["pss", "uss"].contains(keyword))
+        .collect();
+    assert!(keywords.len() > 150, "{table}");
+    let keywords = keywords.join(",");
+    ["-e", "-eL", "axm", "-e --json", "-eL --json"]
+        .map(|mode| format!("ps {mode} -ww -o {keywords}"))
+        .into()
+}
+
+/// The first thing in which two runs differ.
+fn first_difference(released: &Output, current: &Output) -> Option<String> {
+    if released.status != current.status {
+        return Some(format!(
+            "  released: {}\n  current:  {}: {}",
+            released.status,
+            current.status,
+            text(&current.stderr)
+        ));
+    }
+    let [old, new] = [
+        [&released.stderr, &current.stderr],
+        [&released.stdout, &current.stdout],
+    ]
+    .into_iter()
+    .find(|[old, new]| old != new)?;
+    let offset = old.iter().zip(new).take_while(|(a, b)| a == b).count();
+    let excerpt = |bytes: &[u8]| {
+        let around = offset.saturating_sub(100)..bytes.len().min(offset + 100);
+        bytes[around].escape_ascii().to_string()
+    };
+    Some(format!(
+        "  near byte {offset}\n  released: {}\n  current:  {}",
+        excerpt(old),
+        excerpt(new)
+    ))
+}
+
+/// Has the release save the fixtures in `name`, and compares every command line on that file.
+fn assert_reads_as_released(options: &[&str], name: &str) {
+    require!(Need::Released);
+    Stage::run(Reader::Automatic, |stage| {
+        let namespace = stage.namespace;
+        let released = namespace.install(released_throng(), "released").unwrap();
+        Zoo::open(namespace).unwrap();
+        // One process has a limit on tasks for `limits` to show, and one uses CPU time for `top`.
+        let limit = |command: &mut Command| _ = command.uid(VISITOR + 1).task_limit(5000);
+        let _limited = Antic::start(namespace, "catch", limit).unwrap();
+        let busy = Antic::start(namespace, "half", |_| {}).unwrap();
+
+        let file = namespace.scratch().join(name);
+        command(&released, Reader::Automatic)
+            .arg("snapshot")
+            .args(options)
+            .arg("-o")
+            .arg(&file)
+            .listing();
+        busy.reap().unwrap();
+
+        let column_lines = column_lines(&released);
+        let printing = LINES
+            .split("; ")
+            .chain(column_lines.iter().map(String::as_str));
+        let lines = printing
+            .map(|line| (line, true))
+            .chain(FAILING_LINES.split("; ").map(|line| (line, false)));
+        let mut failures = Vec::new();
+        for (line, must_print) in lines {
+            let [old, new] =
+                [command(&released, Reader::Automatic), stage.throng()].map(|mut throng| {
+                    throng.arg0("throng").args(line.split(' '));
+                    throng.arg("--from").arg(&file).output().unwrap()
+                });
+            // Otherwise a mistyped line would pass, by failing in both binaries.
+            assert!(!must_print || !old.stdout.is_empty(), "{line}: {old:?}");
+            failures.extend(first_difference(&old, &new).map(|how| format!("{line:.80}\n{how}")));
+        }
+        assert!(failures.is_empty(), "{}", failures.join("\n"));
+    });
+}
+
+#[test]
+fn a_plain_snapshot_reads_as_it_did_in_the_release() {
+    assert_reads_as_released(&[], "plain.jsonl");
+}
+
+#[test]
+fn a_gzipped_snapshot_reads_as_it_did_in_the_release() {
+    assert_reads_as_released(&[], "compressed.jsonl.gz");
+}
+
+#[test]
+fn a_full_snapshot_reads_as_it_did_in_the_release() {
+    assert_reads_as_released(&["--full"], "full.jsonl");
+}
+
+#[test]
+fn a_snapshot_with_an_interval_reads_as_it_did_in_the_release() {
+    assert_reads_as_released(&["-d0.3"], "interval.jsonl");
+}
