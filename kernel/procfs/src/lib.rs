@@ -52,17 +52,17 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
-mod fields;
 mod format;
 mod serve;
 mod stat;
 mod statm;
 mod status;
+#[doc(hidden)]
+pub mod table;
 mod task;
 mod text;
 mod units;
 
-pub use fields::Fields;
 pub use format::{
     Activity, Cpu, IpcDetail, IpcKind, IpcObject, Load, Machine, MemoryInfo, Numbers, Profile,
     Settings, Sink, Slab, Window,
@@ -71,8 +71,6 @@ pub use serve::{
     Attributes, Cursor, Entry, Error, Extra, Facts, Kind, Layout, Node, Place, Procfs, TaskId,
     Tasks,
 };
-pub use task::{
-    Addresses, CpuTime, Faults, Ids, Io, Memory, Namespaces, Scheduling, Signals, Subject, Task,
-};
+pub use task::*;
 pub use text::ParseError;
 pub use units::{Device, Pid, State, Ticks, Tid};

@@ -1,26 +1,13 @@
-//! `/proc/PID/stat`.
+//! Parsing and printing `/proc/PID/stat`.
 
+use crate::format::{letter, pages, put_all};
+use crate::table::File;
 use crate::text::Words;
-use crate::{Device, Fields, ParseError, Pid, State, Task, Ticks, Tid};
+use crate::{CpuTime, Device, Fields, ParseError, Pid, Profile, Sink, State, Task, Ticks, Tid};
 
 impl Fields {
     /// What [`Task::parse_stat`] fills.
-    pub const STAT: Self = Self::NAME
-        .union(Self::STATE)
-        .union(Self::PARENT)
-        .union(Self::SESSION)
-        .union(Self::TERMINAL)
-        .union(Self::FLAGS)
-        .union(Self::FAULTS)
-        .union(Self::CPU_TIME)
-        .union(Self::CHILD_CPU_TIME)
-        .union(Self::SCHEDULING)
-        .union(Self::PROCESSOR)
-        .union(Self::THREAD_COUNT)
-        .union(Self::START_TIME)
-        .union(Self::VIRTUAL_SIZE)
-        .union(Self::RESIDENT_LIMIT)
-        .union(Self::ADDRESSES);
+    pub const STAT: Self = File::Stat.fields();
 }
 
 impl<'a> Task<'a> {
@@ -84,6 +71,106 @@ impl<'a> Task<'a> {
         *self = task;
         Ok(())
     }
+}
+
+impl Profile<'_> {
+    /// `stat`, with Linux's 52 values. `totals` are the process's own time and its children's, which the dotted
+    /// layout adds as values 53 to 56.
+    pub fn write_stat(&self, page_bytes: usize, totals: Option<[CpuTime; 2]>, out: &mut dyn Sink) {
+        let Task {
+            memory,
+            addresses: at,
+            scheduling,
+            signals,
+            faults,
+            child_faults,
+            ..
+        } = self.task;
+        let task = &self.task;
+        write!(out, "{} (", task.tid);
+        out.put(task.name);
+        let foreground = task.foreground_group.map_or(-1, |group| i64::from(group.0));
+        write!(
+            out,
+            ") {} {} {} {}",
+            letter(task.state),
+            task.parent,
+            task.process_group,
+            task.session
+        );
+        write!(
+            out,
+            " {} {foreground} {}",
+            task.terminal.0.cast_signed(),
+            task.flags
+        );
+        put_all(
+            out,
+            &[
+                faults.minor,
+                child_faults.minor,
+                faults.major,
+                child_faults.major,
+            ],
+        );
+        put_times(out, [task.cpu, task.child_cpu]);
+        write!(
+            out,
+            " {} {} {} 0 {}",
+            scheduling.priority, scheduling.nice, task.threads, task.started.0
+        );
+        put_all(
+            out,
+            &[
+                memory.virtual_kib.saturating_mul(1024),
+                pages(memory.resident_kib, page_bytes),
+                memory.resident_limit_bytes,
+            ],
+        );
+        put_all(
+            out,
+            &[
+                at.code_start,
+                at.code_end,
+                at.stack_start,
+                at.stack_pointer,
+                at.instruction_pointer,
+            ],
+        );
+        put_all(
+            out,
+            &[
+                signals.pending,
+                signals.blocked,
+                signals.ignored,
+                signals.caught,
+            ]
+            .map(|set| set & 0x7fff_ffff),
+        );
+        write!(
+            out,
+            " {} 0 0 {} {}",
+            u8::from(task.state != State::RUNNING),
+            self.exit_signal,
+            task.processor
+        );
+        write!(
+            out,
+            " {} {} 0 0 0 0 0 0 0 0 0 0 {}",
+            scheduling.realtime_priority, scheduling.policy, self.exit_status
+        );
+        if let Some(totals) = totals {
+            put_times(out, totals);
+        }
+        out.put(b"\n");
+    }
+}
+
+fn put_times(out: &mut dyn Sink, [own, children]: [CpuTime; 2]) {
+    put_all(
+        out,
+        &[own.user.0, own.system.0, children.user.0, children.system.0],
+    );
 }
 
 fn optional_pid(words: &mut Words<'_>, name: &'static str) -> Result<Option<Pid>, ParseError> {

@@ -1,11 +1,13 @@
-//! `/proc/PID/statm`.
+//! Parsing and printing `/proc/PID/statm`.
 
+use crate::format::{pages, put_all};
+use crate::table::File;
 use crate::text::Words;
-use crate::{Fields, ParseError, Task};
+use crate::{Addresses, Fields, ParseError, Profile, Sink, Task};
 
 impl Fields {
     /// What [`Task::parse_statm`] fills.
-    pub const STATM: Self = Self::VIRTUAL_SIZE.union(Self::RESIDENT).union(Self::SHARED);
+    pub const STATM: Self = File::Statm.fields();
 }
 
 impl Task<'_> {
@@ -28,5 +30,40 @@ impl Task<'_> {
         (memory.virtual_kib, memory.resident_kib, memory.shared_kib) = sizes;
         self.fields |= Fields::STATM;
         Ok(())
+    }
+}
+
+impl Profile<'_> {
+    /// `statm`.
+    pub fn write_statm(&self, page_bytes: usize, out: &mut dyn Sink) {
+        let memory = self.task.memory;
+        write!(out, "{}", pages(memory.virtual_kib, page_bytes));
+        // Linux counts the pages that the code spans, even those that are no longer mapped as code.
+        let (
+            Addresses {
+                code_start,
+                code_end,
+                ..
+            },
+            page,
+        ) = (self.task.addresses, (page_bytes as u64).max(1));
+        let text_kib = match code_end > code_start {
+            true => (code_end.div_ceil(page) - code_start / page).saturating_mul(page / 1024),
+            false => memory.text_kib,
+        };
+        let data_kib = memory.data_kib.saturating_add(memory.stack_kib);
+        put_all(
+            out,
+            &[
+                memory.resident_kib,
+                memory.shared_kib,
+                text_kib,
+                0,
+                data_kib,
+                0,
+            ]
+            .map(|kib| pages(kib, page_bytes)),
+        );
+        out.put(b"\n");
     }
 }

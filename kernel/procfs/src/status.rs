@@ -1,21 +1,15 @@
-//! `/proc/PID/status`.
+//! Parsing and printing `/proc/PID/status`.
 
+use crate::format::letter;
+use crate::table::File;
 use crate::text::Words;
-use crate::{Fields, Ids, ParseError, Pid, State, Task, Tid};
+use crate::{Fields, Ids, Numbers, ParseError, Pid, Profile, Sink, State, Task, Tid};
+
+const PF_KTHREAD: u32 = 0x20_0000;
 
 impl Fields {
     /// What [`Task::parse_status`] fills.
-    pub const STATUS: Self = Self::STATE
-        .union(Self::PARENT)
-        .union(Self::THREAD_COUNT)
-        .union(Self::STATM)
-        .union(Self::LOCKED)
-        .union(Self::SEGMENTS)
-        .union(Self::EFFECTIVE_USER)
-        .union(Self::CREDENTIALS)
-        .union(Self::GROUPS)
-        .union(Self::SIGNALS)
-        .union(Self::INNER_IDS);
+    pub const STATUS: Self = File::Status.fields();
 }
 
 /// The lines that every kernel writes for every task.
@@ -83,7 +77,7 @@ impl<'a> Task<'a> {
             {
                 seen[index] = true;
             } else if key == b"SigCgt" && !seen.contains(&false) {
-                // A third of the file follows, and none of it is known here.
+                // A third of the file follows. Only its last lines are wanted: see below.
                 break;
             }
         }
@@ -91,6 +85,8 @@ impl<'a> Task<'a> {
             return Err(ParseError::at(REQUIRED[index]));
         }
 
+        let [voluntary, involuntary] = switch_counts(text).unwrap_or_default();
+        task.switches = voluntary.saturating_add(involuntary);
         task.memory.shared_kib = file_kib.saturating_add(shmem_kib);
         // A kernel without PID namespaces has no such lines.
         task.inner_pid = inner_pid.unwrap_or(task.pid);
@@ -99,6 +95,16 @@ impl<'a> Task<'a> {
         *self = task;
         Ok(())
     }
+}
+
+/// The counts of voluntary and involuntary context switches, if the text has both. They are on
+/// consecutive lines near its end, so the search goes backwards.
+fn switch_counts(text: &[u8]) -> Option<[u64; 2]> {
+    let mut lines = text.rsplit(|&byte| byte == b'\n');
+    let involuntary = lines.find_map(|line| line.strip_prefix(b"nonvoluntary_ctxt_switches:"))?;
+    let voluntary = lines.next()?.strip_prefix(b"voluntary_ctxt_switches:")?;
+    let count = |value| Words(value).number("ctxt_switches").ok();
+    Some([count(voluntary)?, count(involuntary)?])
 }
 
 /// Where the first newline is, or else the text's length. It looks at eight bytes at a time.
@@ -127,4 +133,152 @@ fn ids(words: &mut Words<'_>, name: &'static str) -> Result<Ids, ParseError> {
 /// The last of a task's numbers, which run from the reader's namespace to its own.
 fn innermost(numbers: &[u8], name: &'static str) -> Result<u32, ParseError> {
     Words(Words(numbers).last().unwrap_or_default()).number(name)
+}
+
+impl Profile<'_> {
+    /// `status`, as far as the signal sets, and then the counts of context switches.
+    pub fn write_status(&self, out: &mut dyn Sink) {
+        let task = &self.task;
+        out.put(b"Name:\t");
+        for byte in task.name {
+            out.put(match byte {
+                b'\n' => b"\\n",
+                b'\\' => b"\\\\",
+                _ => core::slice::from_ref(byte),
+            });
+        }
+        write!(
+            out,
+            "\nState:\t{} ({})\n",
+            letter(task.state),
+            state_name(task.state)
+        );
+        write!(
+            out,
+            "Tgid:\t{}\nNgid:\t0\nPid:\t{}\nPPid:\t{}\nTracerPid:\t{}\n",
+            task.pid, task.tid, task.parent, self.tracer
+        );
+        for (
+            name,
+            Ids {
+                real,
+                effective,
+                saved,
+                filesystem,
+            },
+        ) in [("Uid", task.user), ("Gid", task.group)]
+        {
+            writeln!(out, "{name}:\t{real}\t{effective}\t{saved}\t{filesystem}");
+        }
+        out.put(b"FDSize:\t0\nGroups:\t");
+        out.put(task.groups);
+        out.put(b" \n");
+        self.write_nesting(out);
+        writeln!(out, "Kthread:\t{}", u8::from(task.flags & PF_KTHREAD != 0));
+        self.write_memory(out);
+        write!(out, "Threads:\t{}\nSigQ:\t0/0\n", task.threads);
+        let sets = task.signals;
+        for (name, set) in [
+            ("SigPnd", sets.pending),
+            ("ShdPnd", sets.shared_pending),
+            ("SigBlk", sets.blocked),
+            ("SigIgn", sets.ignored),
+            ("SigCgt", sets.caught),
+        ] {
+            writeln!(out, "{name}:\t{set:016x}");
+        }
+        out.put(b"voluntary_ctxt_switches:\t0\nnonvoluntary_ctxt_switches:\t0\n");
+    }
+
+    fn write_nesting(&self, out: &mut dyn Sink) {
+        let Task {
+            pid,
+            tid,
+            process_group,
+            session,
+            inner_pid,
+            inner_tid,
+            ..
+        } = self.task;
+        let is_inner =
+            self.nesting.is_empty() && inner_pid.0 != 0 && (inner_pid, inner_tid) != (pid, tid);
+        let inner = is_inner.then(|| Numbers {
+            pid: inner_pid,
+            tid: inner_tid,
+            ..Numbers::default()
+        });
+        for (column, name) in ["NStgid", "NSpid", "NSpgid", "NSsid"]
+            .into_iter()
+            .enumerate()
+        {
+            write!(out, "{name}:");
+            for level in [Numbers {
+                pid,
+                tid,
+                process_group,
+                session,
+            }]
+            .iter()
+            .chain(self.nesting)
+            .chain(&inner)
+            {
+                write!(
+                    out,
+                    "\t{}",
+                    [
+                        level.pid.0,
+                        level.tid.0,
+                        level.process_group.0,
+                        level.session.0
+                    ][column]
+                );
+            }
+            out.put(b"\n");
+        }
+    }
+
+    /// A task with no address space has no such lines.
+    fn write_memory(&self, out: &mut dyn Sink) {
+        let memory = self.task.memory;
+        let sizes = [
+            ("VmPeak", memory.virtual_kib),
+            ("VmSize", memory.virtual_kib),
+            ("VmLck", memory.locked_kib),
+            ("VmPin", 0),
+            ("VmHWM", memory.resident_kib),
+            ("VmRSS", memory.resident_kib),
+            (
+                "RssAnon",
+                memory.resident_kib.saturating_sub(memory.shared_kib),
+            ),
+            ("RssFile", memory.shared_kib),
+            ("RssShmem", 0),
+            ("VmData", memory.data_kib),
+            ("VmStk", memory.stack_kib),
+            ("VmExe", memory.text_kib),
+            ("VmLib", memory.library_kib),
+            ("VmPTE", 0),
+            ("VmSwap", memory.swapped_kib),
+        ];
+        if sizes.iter().any(|&(_, kib)| kib != 0) {
+            sizes
+                .iter()
+                .for_each(|(name, kib)| writeln!(out, "{name}:\t{kib:8} kB"));
+        }
+    }
+}
+
+fn state_name(state: State) -> &'static str {
+    match letter(state) {
+        'R' => "running",
+        'S' => "sleeping",
+        'D' => "disk sleep",
+        'T' => "stopped",
+        't' => "tracing stop",
+        'X' => "dead",
+        'Z' => "zombie",
+        'P' => "parked",
+        'I' => "idle",
+        _ => "unknown",
+    }
 }

@@ -1,6 +1,441 @@
-//! The record itself.
+//! The task record, declared as one table with a row for each field.
+//!
+//! # How to add a field
+//!
+//! 1. **Add a row** to the table below, after the last one that has keys. If its member is a
+//!    struct, define that in this file. The row alone gives the [`Fields`] flag, the [`Task`]
+//!    member, its storage in a `Snapshot` and its keys in snapshot files.
+//! 2. **Read it from `/proc`.** For `stat`, `statm` or `status`, extend the parser and the printer
+//!    in this crate's module of that name. For another file, add a line to `files!` in `table.rs`;
+//!    `throng-scan` then fails to compile until `files/reader.rs` says how to parse it.
+//! 3. **Read it through BPF**, if that is possible: add one entry to `bpf/fields.rs` in
+//!    `throng-scan`. Without one, the BPF reader takes the field from `/proc`.
+//!
+//! A missing column does not compile. Tests fail if a struct has a member that `values` omits, if
+//! a parser or a printer skips a value, or if the two readers disagree.
+//!
+//! | Column | Meaning |
+//! |---|---|
+//! | `bit` | The flag's bit, from 0 to 63. It never changes once released |
+//! | `files` | The [files](crate::table::File) of `/proc/PID` that each hold the whole field |
+//! | `threads` | [Whether a thread has its own value](crate::table::Threads) or its process's |
+//! | `idle` | [Whether it can change](crate::table::Idle) while the task does not run |
+//! | `saved` | [For which tasks](crate::table::Saved) `throng snapshot` reads it |
+//! | `pub ...` | The members that it adds to `Task`, if any. Each starts at its type's default |
+//! | `values` | Each number or string of the field: `path => "key" as Codec` |
+//!
+//! The key names the value in a snapshot file, and the codec, one of those in `members.rs` of
+//! `throng-archive`, says how it is written there. Files list their keys in the order of this
+//! table, so do not reorder the rows.
 
-use crate::{Device, Fields, Pid, State, Ticks, Tid};
+use crate::table::field_table;
+use crate::{Device, Pid, State, Ticks, Tid};
+
+field_table! {
+    $
+    /// One process or thread. Members outside [`fields`](Self::fields) are zero or empty.
+    pub struct Task<'a> {
+        /// The fields that are known.
+        pub fields: Fields,
+        /// Whether this is a process or a thread.
+        pub subject: Subject,
+        /// The process, or the one that the thread belongs to.
+        pub pid: Pid,
+        /// The thread, or the process's leader.
+        pub tid: Tid,
+        /// The sizes of its address space, which belong to several fields.
+        pub memory: Memory,
+    }
+
+    /// The parent process.
+    PARENT {
+        bit: 2, files: [Stat, Status], threads: Own, idle: Stable, saved: Always,
+        /// The parent's PID.
+        pub parent: Pid,
+        values: [parent => "ppid" as Number],
+    }
+
+    /// The task's short name.
+    NAME {
+        bit: 0, files: [Stat, Comm], threads: Own, idle: Stable, saved: Always,
+        /// Its `comm`: at most 15 bytes, or 63 for a kernel thread.
+        pub name: &'a [u8],
+        values: [name => "comm" as Name],
+    }
+
+    /// The scheduling state.
+    STATE {
+        bit: 1, files: [Stat, Status], threads: Own, idle: Stable, saved: Always,
+        /// Whether it is running, sleeping, stopped and so on.
+        pub state: State,
+        values: [state => "state" as Letter],
+    }
+
+    /// The four user IDs and the four group IDs.
+    CREDENTIALS {
+        bit: 22, files: [Status], threads: Own, idle: Stable, saved: Always,
+        /// Its user IDs. [`Fields::EFFECTIVE_USER`] fills the effective one alone.
+        pub user: Ids,
+        /// Its group IDs.
+        pub group: Ids,
+        values: [
+            user.real => "ruid" as Number,
+            user.effective => "euid" as Number,
+            user.saved => "suid" as Number,
+            user.filesystem => "fsuid" as Number,
+            group.real => "rgid" as Number,
+            group.effective => "egid" as Number,
+            group.saved => "sgid" as Number,
+            group.filesystem => "fsgid" as Number,
+        ],
+    }
+
+    /// The effective user ID alone. It is cheaper than [`CREDENTIALS`](Self::CREDENTIALS), since
+    /// one `stat(2)` of the task's directory gives it.
+    EFFECTIVE_USER {
+        bit: 21, files: [Status], threads: Own, idle: Stable, saved: Never,
+        values: [user.effective],
+    }
+
+    /// The kernel's flags for the task.
+    FLAGS {
+        bit: 5, files: [Stat], threads: Own, idle: Stable, saved: Always,
+        /// Its `PF_*` bits.
+        pub flags: u32,
+        values: [flags => "flags" as Number],
+    }
+
+    /// When the task started.
+    START_TIME {
+        bit: 12, files: [Stat], threads: Own, idle: Stable, saved: Always,
+        /// When it started, counted from boot in the reader's time namespace.
+        pub started: Ticks,
+        values: [started => "starttime" as Number],
+    }
+
+    /// CPU time.
+    CPU_TIME {
+        bit: 7, files: [Stat], threads: Own, idle: Stable, saved: Always,
+        /// The CPU time that it has used.
+        pub cpu: CpuTime,
+        values: [cpu.user => "utime" as Number, cpu.system => "stime" as Number],
+    }
+
+    /// Page faults.
+    FAULTS {
+        bit: 6, files: [Stat], threads: Own, idle: Stable, saved: Always,
+        /// Its own page faults.
+        pub faults: Faults,
+        /// The page faults of the children that the process has reaped.
+        pub child_faults: Faults,
+        values: [
+            faults.minor => "minflt" as Number,
+            faults.major => "majflt" as Number,
+            child_faults.minor => "cminflt" as Number,
+            child_faults.major => "cmajflt" as Number,
+        ],
+    }
+
+    /// The scheduling policy and priorities.
+    SCHEDULING {
+        bit: 9, files: [Stat], threads: Own, idle: Stable, saved: Always,
+        /// Its policy, priority and nice value.
+        pub scheduling: Scheduling,
+        values: [
+            scheduling.policy => "policy" as Number,
+            scheduling.priority => "priority" as Number,
+            scheduling.nice => "nice" as Number,
+            scheduling.realtime_priority => "rtprio" as Number,
+        ],
+    }
+
+    /// The CPU that the task last ran on.
+    PROCESSOR {
+        bit: 10, files: [Stat], threads: Own, idle: Stable, saved: Always,
+        /// The number of the CPU that it last ran on.
+        pub processor: u32,
+        values: [processor => "processor" as Number],
+    }
+
+    /// The command line.
+    CMDLINE {
+        bit: 26, files: [Cmdline], threads: AddressSpace, idle: Volatile, saved: Conditional,
+        /// The arguments, each ended by a NUL unless the program overwrote them. Empty for kernel
+        /// threads and zombies.
+        pub cmdline: &'a [u8],
+        values: [cmdline => "args" as Strings],
+    }
+
+    /// The number of threads.
+    THREAD_COUNT {
+        bit: 11, files: [Stat, Status], threads: Inherit, idle: Stable, saved: Always,
+        /// How many threads the process has.
+        pub threads: u32,
+        values: [threads => "threads" as Number],
+    }
+
+    /// The process group and the session.
+    SESSION {
+        bit: 3, files: [Stat], threads: Inherit, idle: Stable, saved: Always,
+        /// The ID of its process group.
+        pub process_group: Pid,
+        /// The ID of its session.
+        pub session: Pid,
+        values: [process_group => "pgid" as Number, session => "sid" as Number],
+    }
+
+    /// The controlling terminal.
+    TERMINAL {
+        bit: 4, files: [Stat], threads: Inherit, idle: Stable, saved: Always,
+        /// The device number of its controlling terminal.
+        pub terminal: Device,
+        /// That terminal's foreground process group, if there is a terminal.
+        pub foreground_group: Option<Pid>,
+        values: [terminal => "tty_nr" as Number, foreground_group => "tpgid" as Number],
+    }
+
+    /// The CPU time of reaped children.
+    CHILD_CPU_TIME {
+        bit: 8, files: [Stat], threads: Inherit, idle: Stable, saved: Always,
+        /// The CPU time of the children that the process has reaped.
+        pub child_cpu: CpuTime,
+        values: [child_cpu.user => "cutime" as Number, child_cpu.system => "cstime" as Number],
+    }
+
+    /// The size of the address space. It is read for each task, unlike the other sizes, because a
+    /// size of zero is how a scan recognises a task without an address space.
+    VIRTUAL_SIZE {
+        bit: 13, files: [Stat, Statm, Status], threads: Inherit, idle: Stable, saved: Always,
+        values: [memory.virtual_kib => "vsz" as Number],
+    }
+
+    /// The resident set size.
+    RESIDENT {
+        bit: 14, files: [Statm, Status], threads: AddressSpace, idle: Volatile, saved: Always,
+        values: [memory.resident_kib => "rss" as Number],
+    }
+
+    /// The resident memory that files or shared memory back.
+    SHARED {
+        bit: 15, files: [Statm, Status], threads: AddressSpace, idle: Volatile, saved: Always,
+        values: [memory.shared_kib => "shared" as Number],
+    }
+
+    /// Locked memory.
+    LOCKED {
+        bit: 16, files: [Status], threads: AddressSpace, idle: Stable, saved: Always,
+        values: [memory.locked_kib => "locked" as Number],
+    }
+
+    /// The sizes of data, stack and code, and the amount in swap.
+    SEGMENTS {
+        bit: 17, files: [Status], threads: AddressSpace, idle: Volatile, saved: Detail,
+        values: [
+            memory.data_kib => "data" as Number,
+            memory.stack_kib => "stack" as Number,
+            memory.text_kib => "text" as Number,
+            memory.library_kib => "lib" as Number,
+            memory.swapped_kib => "swap" as Number,
+        ],
+    }
+
+    /// The proportional and unique set sizes, PSS and USS.
+    PROPORTIONAL {
+        bit: 18, files: [SmapsRollup], threads: AddressSpace, idle: Volatile, saved: Conditional,
+        values: [memory.proportional_kib => "pss" as Number, memory.unique_kib => "uss" as Number],
+    }
+
+    /// The number of memory mappings.
+    MAPPINGS {
+        bit: 38, files: [Maps], threads: AddressSpace, idle: Stable, saved: Always,
+        values: [memory.mappings => "mappings" as Number],
+    }
+
+    /// The soft `RLIMIT_RSS`.
+    RESIDENT_LIMIT {
+        bit: 19, files: [Stat], threads: Inherit, idle: Stable, saved: Always,
+        values: [memory.resident_limit_bytes => "rss_limit" as Limit],
+    }
+
+    /// The soft `RLIMIT_NPROC`.
+    TASK_LIMIT {
+        bit: 37, files: [Limits], threads: Inherit, idle: Stable, saved: Conditional,
+        /// The soft `RLIMIT_NPROC`; `u64::MAX` is no limit.
+        pub task_limit: u64,
+        values: [task_limit => "nproc_limit" as Limit],
+    }
+
+    /// Addresses of code and stack.
+    ADDRESSES {
+        bit: 20, files: [Stat], threads: Inherit, idle: Stable, saved: Detail,
+        /// Where its code and its stack are.
+        pub addresses: Addresses,
+        values: [
+            addresses.code_start => "startcode" as Hex,
+            addresses.code_end => "endcode" as Hex,
+            addresses.stack_start => "startstack" as Hex,
+            addresses.stack_pointer => "esp" as Hex,
+            addresses.instruction_pointer => "eip" as Hex,
+        ],
+    }
+
+    /// The supplementary groups.
+    GROUPS {
+        bit: 23, files: [Status], threads: Inherit, idle: Stable, saved: Detail,
+        /// Its supplementary group IDs, in decimal, separated by spaces.
+        pub groups: &'a [u8],
+        values: [groups => "groups" as Numbers],
+    }
+
+    /// The executable.
+    EXE {
+        bit: 28, files: [Exe], threads: AddressSpace, idle: Volatile, saved: Detail,
+        /// The path of its executable.
+        pub exe: &'a [u8],
+        values: [exe => "exe" as Text],
+    }
+
+    /// Cgroup membership.
+    CGROUP {
+        bit: 29, files: [Cgroup], threads: Inherit, idle: Volatile, saved: Detail,
+        /// One `ID:CONTROLLERS:PATH` line for each cgroup hierarchy.
+        pub cgroup: &'a [u8],
+        values: [cgroup => "cgroup" as Text],
+    }
+
+    /// The security label.
+    LABEL {
+        bit: 31, files: [AttrCurrent], threads: Inherit, idle: Volatile, saved: Detail,
+        /// Its label under SELinux, AppArmor or Smack.
+        pub label: &'a [u8],
+        values: [label => "label" as Text],
+    }
+
+    /// The OOM killer's score, and the adjustment to it from `oom_score_adj`.
+    OOM {
+        bit: 32, files: [OomScore], threads: Inherit, idle: Volatile, saved: Detail,
+        /// The higher it is, the sooner the OOM killer chooses the process.
+        pub oom_score: i32,
+        /// Its `oom_score_adj`, from -1000 to 1000.
+        pub oom_score_adjust: i32,
+        values: [oom_score => "oom_score" as Number, oom_score_adjust => "oom_score_adj" as Number],
+    }
+
+    /// The namespaces that the task is in.
+    NAMESPACES {
+        bit: 34, files: [Ns], threads: Inherit, idle: Stable, saved: Detail,
+        /// The inode number of each of its namespaces.
+        pub namespaces: Namespaces,
+        values: [
+            namespaces.cgroup => "cgroupns" as Number,
+            namespaces.ipc => "ipcns" as Number,
+            namespaces.mount => "mntns" as Number,
+            namespaces.network => "netns" as Number,
+            namespaces.pid => "pidns" as Number,
+            namespaces.time => "timens" as Number,
+            namespaces.user => "userns" as Number,
+            namespaces.uts => "utsns" as Number,
+        ],
+    }
+
+    /// The audit login UID.
+    LOGIN_USER {
+        bit: 35, files: [Loginuid], threads: Inherit, idle: Stable, saved: Detail,
+        /// The user who logged in, if auditing recorded one.
+        pub login_user: Option<u32>,
+        values: [login_user => "loginuid" as Number],
+    }
+
+    /// The scheduler's autogroup. Linux shows it for processes only, so threads do not inherit it.
+    AUTOGROUP {
+        bit: 36, files: [Autogroup], threads: Own, idle: Volatile, saved: Detail,
+        /// The number of its autogroup, if it is in one.
+        pub autogroup: Option<u64>,
+        /// That autogroup's nice value.
+        pub autogroup_nice: i32,
+        values: [autogroup => "autogroup" as Number, autogroup_nice => "autogroup_nice" as Number],
+    }
+
+    /// The task's IDs in its own PID namespace: the last numbers of `NStgid` and `NSpid`.
+    INNER_IDS {
+        bit: 25, files: [Status], threads: Own, idle: Stable, saved: Detail,
+        /// Its PID in its own PID namespace.
+        pub inner_pid: Pid,
+        /// Its TID in its own PID namespace.
+        pub inner_tid: Tid,
+        values: [inner_pid => "nspid" as Number, inner_tid => "nstid" as Number],
+    }
+
+    /// The signal sets.
+    SIGNALS {
+        bit: 24, files: [Status], threads: Own, idle: Volatile, saved: Detail,
+        /// Its pending, blocked, ignored and caught signals.
+        pub signals: Signals,
+        values: [
+            signals.pending => "sigpnd" as Hex,
+            signals.shared_pending => "shdpnd" as Hex,
+            signals.blocked => "sigblk" as Hex,
+            signals.ignored => "sigign" as Hex,
+            signals.caught => "sigcgt" as Hex,
+        ],
+    }
+
+    /// I/O counters.
+    IO {
+        bit: 33, files: [Io], threads: Own, idle: Stable, saved: Detail,
+        /// How much it has read and written.
+        pub io: Io,
+        values: [
+            io.read_chars => "rchar" as Number,
+            io.written_chars => "wchar" as Number,
+            io.read_calls => "syscr" as Number,
+            io.write_calls => "syscw" as Number,
+            io.read_bytes => "read_bytes" as Number,
+            io.written_bytes => "write_bytes" as Number,
+            io.cancelled_bytes => "cancelled_write_bytes" as Number,
+        ],
+    }
+
+    /// The wait channel.
+    WCHAN {
+        bit: 30, files: [Wchan], threads: Own, idle: Volatile, saved: Detail,
+        /// The kernel function that it sleeps in, or empty.
+        pub wchan: &'a [u8],
+        values: [wchan => "wchan" as Text],
+    }
+
+    /// The kernel stack.
+    KERNEL_STACK {
+        bit: 39, files: [Stack], threads: Own, idle: Volatile, saved: Conditional,
+        /// The text of `stack`: a line for each kernel function, innermost first.
+        pub kernel_stack: &'a [u8],
+        values: [kernel_stack => "kernel_stack" as Text],
+    }
+
+    /// The system call in progress.
+    SYSTEM_CALL {
+        bit: 40, files: [Syscall], threads: Own, idle: Volatile, saved: Conditional,
+        /// The number of the system call that it sleeps in, if any.
+        pub system_call: Option<u32>,
+        values: [system_call => "syscall" as Number],
+    }
+
+    /// Context switches of both kinds, as one number.
+    SWITCHES {
+        bit: 41, files: [Status], threads: Own, idle: Stable, saved: Conditional,
+        /// How often the thread has left a CPU.
+        pub switches: u64,
+        values: [switches => "switches" as Number],
+    }
+
+    /// The environment.
+    ENVIRON {
+        bit: 27, files: [Environ], threads: AddressSpace, idle: Volatile, saved: Never,
+        /// Its initial environment, each entry ended by a NUL.
+        pub environ: &'a [u8],
+        values: [environ],
+    }
+}
 
 /// What a record describes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -11,103 +446,6 @@ pub enum Subject {
     Process,
     /// One thread, as `/proc/PID/task/TID` does.
     Thread,
-}
-
-/// One process or thread. Members outside [`fields`](Self::fields) are zero or empty.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Task<'a> {
-    /// The groups of members that are known.
-    pub fields: Fields,
-    /// Whether this is a process or a thread.
-    pub subject: Subject,
-    /// The process, or the one that the thread belongs to.
-    pub pid: Pid,
-    /// The thread, or the process's leader.
-    pub tid: Tid,
-    /// The short name: 15 bytes at most, or 63 for a kernel thread. [`Fields::NAME`]
-    pub name: &'a [u8],
-    /// [`Fields::STATE`]
-    pub state: State,
-    /// [`Fields::PARENT`]
-    pub parent: Pid,
-    /// [`Fields::SESSION`]
-    pub process_group: Pid,
-    /// [`Fields::SESSION`]
-    pub session: Pid,
-    /// The controlling terminal. [`Fields::TERMINAL`]
-    pub terminal: Device,
-    /// That terminal's foreground process group, if there is a terminal. [`Fields::TERMINAL`]
-    pub foreground_group: Option<Pid>,
-    /// The kernel's `PF_*` bits. [`Fields::FLAGS`]
-    pub flags: u32,
-    /// [`Fields::FAULTS`]
-    pub faults: Faults,
-    /// The faults of the children that the process has reaped. [`Fields::FAULTS`]
-    pub child_faults: Faults,
-    /// [`Fields::CPU_TIME`]
-    pub cpu: CpuTime,
-    /// The time of the children that the process has reaped. [`Fields::CHILD_CPU_TIME`]
-    pub child_cpu: CpuTime,
-    /// [`Fields::SCHEDULING`]
-    pub scheduling: Scheduling,
-    /// The CPU that it last ran on. [`Fields::PROCESSOR`]
-    pub processor: u32,
-    /// How many threads the process has. [`Fields::THREAD_COUNT`]
-    pub threads: u32,
-    /// When it started, counted from boot in the reader's time namespace. [`Fields::START_TIME`]
-    pub started: Ticks,
-    /// Sizes, in several groups.
-    pub memory: Memory,
-    /// [`Fields::ADDRESSES`]
-    pub addresses: Addresses,
-    /// User IDs. [`Fields::CREDENTIALS`], or [`Fields::EFFECTIVE_USER`] for the effective one
-    pub user: Ids,
-    /// Group IDs. [`Fields::CREDENTIALS`]
-    pub group: Ids,
-    /// Supplementary group IDs, in decimal with a space between them. [`Fields::GROUPS`]
-    pub groups: &'a [u8],
-    /// [`Fields::SIGNALS`]
-    pub signals: Signals,
-    /// The PID in the task's own PID namespace. [`Fields::INNER_IDS`]
-    pub inner_pid: Pid,
-    /// The TID in the task's own PID namespace. [`Fields::INNER_IDS`]
-    pub inner_tid: Tid,
-    /// The arguments, each ended by a NUL unless the program overwrote them. Empty for kernel
-    /// threads and zombies. [`Fields::CMDLINE`]
-    pub cmdline: &'a [u8],
-    /// The initial environment, each entry ended by a NUL. [`Fields::ENVIRON`]
-    pub environ: &'a [u8],
-    /// The path of the executable. [`Fields::EXE`]
-    pub exe: &'a [u8],
-    /// One `ID:CONTROLLERS:PATH` line for each cgroup hierarchy. [`Fields::CGROUP`]
-    pub cgroup: &'a [u8],
-    /// The kernel function that it sleeps in, or empty. [`Fields::WCHAN`]
-    pub wchan: &'a [u8],
-    /// Its security label. [`Fields::LABEL`]
-    pub label: &'a [u8],
-    /// [`Fields::OOM`]
-    pub oom_score: i32,
-    /// [`Fields::OOM`]
-    pub oom_score_adjust: i32,
-    /// [`Fields::IO`]
-    pub io: Io,
-    /// [`Fields::NAMESPACES`]
-    pub namespaces: Namespaces,
-    /// The user who logged in, if auditing recorded one. [`Fields::LOGIN_USER`]
-    pub login_user: Option<u32>,
-    /// The scheduler's autogroup, if it is in one. [`Fields::AUTOGROUP`]
-    pub autogroup: Option<u64>,
-    /// That autogroup's nice value. [`Fields::AUTOGROUP`]
-    pub autogroup_nice: i32,
-    /// The soft `RLIMIT_NPROC`; `u64::MAX` is no limit. [`Fields::TASK_LIMIT`]
-    pub task_limit: u64,
-    /// The text of `stack`: a line for each kernel function, innermost first. [`Fields::KERNEL_STACK`]
-    pub kernel_stack: &'a [u8],
-    /// The number of the system call that it sleeps in, if any. [`Fields::SYSTEM_CALL`]
-    pub system_call: Option<u32>,
-    /// How often the thread has left a CPU. [`Fields::SWITCHES`]
-    pub switches: u64,
 }
 
 /// Counts of page faults.

@@ -3,24 +3,13 @@
 use std::sync::Arc;
 
 use throng_procfs::Fields;
+use throng_procfs::table::{ADDRESS_SPACE, NEVER_BLOCKS, TAKES_MMAP_LOCK};
 
 use crate::bpf::{self, Kernel};
-use crate::files::{FileReader, Found, NEVER_BLOCKS, Root, TAKES_MEMORY_LOCK};
+use crate::files::{FileReader, Found, Root};
 use crate::guard::{self, Job, Outcome};
 use crate::snapshot::{Place, Table};
 use crate::{Error, Scope, packed};
-
-/// The fields of an address space: one value for all of a process's threads, and none for a
-/// kernel thread or a zombie.
-pub(crate) const MEMORY_BACKED: Fields = Fields::RESIDENT
-    .union(Fields::SHARED)
-    .union(Fields::LOCKED)
-    .union(Fields::SEGMENTS)
-    .union(Fields::PROPORTIONAL)
-    .union(Fields::MAPPINGS)
-    .union(Fields::CMDLINE)
-    .union(Fields::ENVIRON)
-    .union(Fields::EXE);
 
 /// Requests that one worker reads before a second is worth starting.
 const SHARE: usize = 48;
@@ -38,7 +27,7 @@ pub(crate) fn add(
     kernel: Option<&Arc<Kernel>>,
     fields: Fields,
 ) -> Result<(), Error> {
-    let (shared, own) = (fields & MEMORY_BACKED, fields - MEMORY_BACKED);
+    let (shared, own) = (fields & ADDRESS_SPACE, fields - ADDRESS_SPACE);
     if !own.is_empty() {
         let all = (0..table.entries.len()).map(|index| (index, own)).collect();
         correct(table, root, all)?;
@@ -225,7 +214,7 @@ impl Job for Reads {
         let Request { place, fields } = self.requests[item];
         let fields = match self.caution {
             Caution::None => fields,
-            Caution::AvoidMemoryLock => fields - TAKES_MEMORY_LOCK,
+            Caution::AvoidMemoryLock => fields - TAKES_MMAP_LOCK,
             // Asking for credentials has `status` supply whatever `stat` also holds.
             Caution::AvoidAllLocks => (fields & NEVER_BLOCKS) | Fields::CREDENTIALS,
         };

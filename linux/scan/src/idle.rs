@@ -5,16 +5,14 @@
 
 use std::ops::Range;
 
+use throng_procfs::table::STABLE_WHILE_IDLE;
 use throng_procfs::{Fields, Pid, State};
 
 use crate::snapshot::{Place, Table};
 use crate::{Scope, packed};
 
-/// The fields that others rarely change.
-const SETTLED: Fields = Fields::STAT
-    .union(Fields::EFFECTIVE_USER)
-    .union(Fields::CREDENTIALS);
-/// Even those are read again once in this many scans, each process in its turn.
+/// Another process can still change a few of the copied fields, as `renice` does. So each idle
+/// process is read in full once in this many scans.
 const ROUNDS: u32 = 10;
 
 /// What a census must leave for the next.
@@ -61,8 +59,8 @@ impl<'a> Idle<'a> {
                 clocks: Vec::new(),
             },
         };
-        let Some(earlier) =
-            earlier.filter(|_| SETTLED.contains(fields) && fields.contains(Fields::STATE))
+        let Some(earlier) = earlier
+            .filter(|_| STABLE_WHILE_IDLE.contains(fields) && fields.contains(Fields::STATE))
         else {
             return idle;
         };

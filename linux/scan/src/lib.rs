@@ -62,7 +62,7 @@ pub use error::Error;
 pub use host::Host;
 pub use scan::{Scan, Scope};
 pub use snapshot::Snapshot;
-pub use throng_procfs::{
-    Addresses, CpuTime, Device, Faults, Fields, Ids, Io, Memory, Namespaces, Pid, Scheduling,
-    Signals, State, Subject, Task, Ticks, Tid,
-};
+#[doc(inline)]
+pub use throng_procfs::table::record::*;
+#[doc(hidden)]
+pub use throng_procfs::{for_each_field, table};

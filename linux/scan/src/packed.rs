@@ -66,7 +66,7 @@ impl<'a> Member<'a> for &'a [u8] {
 }
 
 macro_rules! members {
-    ($($field:ident: $($($member:ident).+),+;)*) => {
+    ($($field:ident: $($($member:ident).+ $(=> $key:literal as $codec:ident)?),+;)*) => {
         /// Appends a segment with `fields` of `task`.
         pub(crate) fn pack(task: &Task<'_>, fields: Fields, row: &mut Vec<u8>) {
             if fields.is_empty() {
@@ -100,57 +100,7 @@ macro_rules! members {
     };
 }
 
-members! {
-    NAME: name;
-    STATE: state;
-    PARENT: parent;
-    SESSION: process_group, session;
-    TERMINAL: terminal, foreground_group;
-    FLAGS: flags;
-    FAULTS: faults.minor, faults.major, child_faults.minor, child_faults.major;
-    CPU_TIME: cpu.user, cpu.system;
-    CHILD_CPU_TIME: child_cpu.user, child_cpu.system;
-    SCHEDULING: scheduling.policy, scheduling.priority, scheduling.nice,
-        scheduling.realtime_priority;
-    PROCESSOR: processor;
-    THREAD_COUNT: threads;
-    START_TIME: started;
-    VIRTUAL_SIZE: memory.virtual_kib;
-    RESIDENT: memory.resident_kib;
-    SHARED: memory.shared_kib;
-    LOCKED: memory.locked_kib;
-    SEGMENTS: memory.data_kib, memory.stack_kib, memory.text_kib, memory.library_kib,
-        memory.swapped_kib;
-    PROPORTIONAL: memory.proportional_kib, memory.unique_kib;
-    RESIDENT_LIMIT: memory.resident_limit_bytes;
-    ADDRESSES: addresses.code_start, addresses.code_end, addresses.stack_start,
-        addresses.stack_pointer, addresses.instruction_pointer;
-    EFFECTIVE_USER: user.effective;
-    CREDENTIALS: user.real, user.effective, user.saved, user.filesystem,
-        group.real, group.effective, group.saved, group.filesystem;
-    GROUPS: groups;
-    SIGNALS: signals.pending, signals.shared_pending, signals.blocked, signals.ignored,
-        signals.caught;
-    INNER_IDS: inner_pid, inner_tid;
-    CMDLINE: cmdline;
-    ENVIRON: environ;
-    EXE: exe;
-    CGROUP: cgroup;
-    WCHAN: wchan;
-    LABEL: label;
-    OOM: oom_score, oom_score_adjust;
-    IO: io.read_chars, io.written_chars, io.read_calls, io.write_calls, io.read_bytes,
-        io.written_bytes, io.cancelled_bytes;
-    NAMESPACES: namespaces.cgroup, namespaces.ipc, namespaces.mount, namespaces.network,
-        namespaces.pid, namespaces.time, namespaces.user, namespaces.uts;
-    LOGIN_USER: login_user;
-    AUTOGROUP: autogroup, autogroup_nice;
-    TASK_LIMIT: task_limit;
-    MAPPINGS: memory.mappings;
-    KERNEL_STACK: kernel_stack;
-    SYSTEM_CALL: system_call;
-    SWITCHES: switches;
-}
+throng_procfs::for_each_field!(members);
 
 /// Ends a row.
 pub(crate) fn finish(row: &mut Vec<u8>) {

@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use throng_procfs::table::ADDRESS_SPACE;
 use throng_procfs::{Fields, Pid, Task, Tid};
 
 use crate::choice::{self, Choice, Reader};
-use crate::details::{self, MEMORY_BACKED};
 use crate::files::Root;
 use crate::snapshot::{Place, Snapshot, Table};
 use crate::stored::Stored;
-use crate::{Error, Host, bpf, census};
+use crate::{Error, Host, bpf, census, details};
 
 /// Which records a scan makes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -206,7 +206,7 @@ impl Scan {
         if wanted.contains(Fields::CMDLINE) {
             wanted |= census::STAND_IN;
         }
-        if wanted.intersects(MEMORY_BACKED) {
+        if wanted.intersects(ADDRESS_SPACE) {
             wanted |= Fields::VIRTUAL_SIZE;
         }
         let caller = root.caller();
@@ -275,7 +275,7 @@ impl Scan {
     /// filter no file that only the survivors need.
     fn census_fields(&self, wanted: Fields, needs: Option<Fields>) -> Fields {
         let later = if self.scope.has_threads() {
-            MEMORY_BACKED
+            ADDRESS_SPACE
         } else {
             Fields::empty()
         };

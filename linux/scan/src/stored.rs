@@ -8,35 +8,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+pub use throng_procfs::table::INHERITED;
+use throng_procfs::table::TAKES_MMAP_LOCK;
 use throng_procfs::{Fields, Pid, Subject, Task};
 
-use crate::files::TAKES_MEMORY_LOCK;
 use crate::pages::{Pages, RowId};
 use crate::snapshot::{Entry, Place, Rows, Table};
 use crate::{Host, Scan, Scope, packed};
-
-/// What a thread takes from its leader, unless it is given its own.
-pub const INHERITED: Fields = Fields::all().difference(
-    Fields::NAME
-        .union(Fields::STATE)
-        .union(Fields::PARENT)
-        .union(Fields::EFFECTIVE_USER)
-        .union(Fields::CREDENTIALS)
-        .union(Fields::FLAGS)
-        .union(Fields::FAULTS)
-        .union(Fields::CPU_TIME)
-        .union(Fields::SCHEDULING)
-        .union(Fields::PROCESSOR)
-        .union(Fields::START_TIME)
-        .union(Fields::SIGNALS)
-        .union(Fields::INNER_IDS)
-        .union(Fields::WCHAN)
-        .union(Fields::IO)
-        .union(Fields::AUTOGROUP)
-        .union(Fields::KERNEL_STACK)
-        .union(Fields::SYSTEM_CALL)
-        .union(Fields::SWITCHES),
-);
 
 /// A host that had been up for `uptime` at `time`, unless that is past what a clock holds.
 pub fn host(
@@ -198,7 +176,7 @@ impl Stored {
             .stuck
             .iter()
             .copied()
-            .filter(|pid| is_wanted(pid) && fields.intersects(TAKES_MEMORY_LOCK));
+            .filter(|pid| is_wanted(pid) && fields.intersects(TAKES_MMAP_LOCK));
         Table {
             entries,
             rows: Rows::Stored(self.pages.clone()),

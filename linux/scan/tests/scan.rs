@@ -1,10 +1,12 @@
 //! The library, as a program would use it.
 
 use std::io::Read;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::{fs, thread};
 
-use throng_scan::{Error, Fields, Pid, Reader, Scan, Scope, State, Subject};
+use throng_scan::table::File;
+use throng_scan::{Error, Fields, Pid, Reader, Scan, Scope, State, Subject, Task};
 use throng_testkit::{Need, require};
 
 /// A shell that has started, and sleeps until it is dropped.
@@ -76,8 +78,7 @@ fn a_record_holds_what_was_asked_for_and_reads_no_other_file() {
 fn both_readers_give_the_same_record() {
     require!(Need::Bpf);
     let sleeper = Sleeper::start();
-    // These move with other processes.
-    let fields = Fields::all() - Fields::PROPORTIONAL - Fields::OOM;
+    let fields = Fields::all() - UNSTEADY;
     for scope in [
         Scope::Processes,
         Scope::Threads,
@@ -96,6 +97,58 @@ fn both_readers_give_the_same_record() {
             (Reader::Bpf, Reader::Proc)
         );
         assert_eq!(by_bpf.get(0).unwrap(), by_proc.get(0).unwrap(), "{scope:?}");
+    }
+}
+
+/// A record with only the values that belong to `field`.
+fn only<'a>(field: Fields, task: &Task<'a>) -> Task<'a> {
+    let mut part = Task::default();
+    macro_rules! copy {
+        ($($name:ident: $($($path:ident).+ $(=> $key:literal as $codec:ident)?),+;)*) => {$(
+            if field == Fields::$name {
+                $(part.$($path).+ = task.$($path).+;)+
+            }
+        )*};
+    }
+    throng_scan::for_each_field!(copy);
+    part.fields = task.fields & field;
+    part
+}
+
+/// Fields that change when other processes do.
+const UNSTEADY: Fields = Fields::PROPORTIONAL.union(Fields::OOM);
+
+fn assert_each_field_alone_is_as_among_all(reader: Reader) {
+    let sleeper = Sleeper::start();
+    let all = sleeper.scan(Fields::all()).run().unwrap();
+    for field in Fields::all() - UNSTEADY {
+        let alone = sleeper.scan(field).reader(reader).run().unwrap();
+        let [alone, all] = [&alone, &all].map(|snapshot| only(field, &snapshot.get(0).unwrap()));
+        assert_eq!(alone, all, "{field:?}");
+    }
+}
+
+#[test]
+fn proc_gives_a_field_alone_as_it_does_among_all() {
+    assert_each_field_alone_is_as_among_all(Reader::Proc);
+}
+
+#[test]
+fn bpf_gives_a_field_alone_as_proc_does_among_all() {
+    require!(Need::Bpf);
+    assert_each_field_alone_is_as_among_all(Reader::Bpf);
+}
+
+#[test]
+fn every_field_is_read_if_its_file_can_be() {
+    let sleeper = Sleeper::start();
+    let snapshot = sleeper.scan(Fields::all()).run().unwrap();
+    for file in File::ALL {
+        let path = Path::new("/proc").join(format!("{}/{}", sleeper.0.id(), file.name()));
+        if path.is_dir() || fs::read(&path).is_ok() {
+            let missing = file.fields() - snapshot.get(0).unwrap().fields;
+            assert_eq!(missing, Fields::empty(), "{path:?}");
+        }
     }
 }
 

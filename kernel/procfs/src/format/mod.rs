@@ -9,6 +9,7 @@ use core::fmt;
 pub use ipc::{IpcDetail, IpcKind, IpcObject};
 pub use machine::{Activity, Cpu, Load, Machine, MemoryInfo, Settings, Slab};
 pub use profile::{Numbers, Profile};
+pub(crate) use profile::{letter, pages, put_all};
 
 /// Where a file's bytes go. Any closure that takes them is one.
 pub trait Sink {

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use throng_procfs::{Fields, Tid};
 
 use super::Refusal;
-use super::harvest::{Harvest, TOTALS, Thread};
-use super::row::{Layout, NAME_BYTES, Value};
+use super::fields::{SUMMED, TOTALS, Value};
+use super::harvest::{Harvest, Thread};
+use super::row::{Layout, NAME_BYTES};
 use crate::Scan;
 use crate::pages::Pages;
 use crate::snapshot::{Entry, Place, Rows, Table};
@@ -225,7 +226,7 @@ fn add_up<'a>(
     if is_whole {
         Fields::empty()
     } else {
-        layout.fields & (Fields::CPU_TIME | Fields::FAULTS)
+        layout.fields & SUMMED
     }
 }
 

@@ -1,14 +1,11 @@
 //! From raw values to what `/proc` would print.
 
-use throng_procfs::{CpuTime, Device, Fields, Pid, State, Subject, Task, Ticks};
+use throng_procfs::{CpuTime, State, Ticks};
 
-use super::row::{Layout, NAME_BYTES, Value, Value::*};
+use super::fields::{SOURCES, Value};
+use super::row::{Layout, NAME_BYTES, Part};
 
-const NANOSECONDS_PER_TICK: u64 = 1_000_000_000 / Ticks::PER_SECOND;
-
-/// What the kernel adds to a priority and to a nice value to make them one scale.
-const PRIORITY_BIAS: i32 = 100;
-const NICE_BIAS: i32 = 120;
+pub(super) const NANOSECONDS_PER_TICK: u64 = 1_000_000_000 / Ticks::PER_SECOND;
 
 impl Layout {
     /// A value, or 0 if the rows do not hold it.
@@ -38,7 +35,7 @@ impl Layout {
 
     pub(super) fn name<'a>(&self, row: &'a [u8]) -> &'a [u8] {
         const ONES: u128 = u128::MAX / 0xff;
-        let name = &row[usize::from(self.slots[Comm as usize].offset)..];
+        let name = &row[usize::from(self.slots[Value::Comm as usize].offset)..];
         let bytes = name
             .first_chunk()
             .map_or(0, |bytes| u128::from_le_bytes(*bytes));
@@ -46,123 +43,45 @@ impl Layout {
         let zeros = bytes.wrapping_sub(ONES) & !bytes & (ONES << 7);
         &name[..(zeros.trailing_zeros() as usize / 8).min(NAME_BYTES - 1)]
     }
+}
 
-    /// Fills `task`, whose subject is set, from its thread's row and its process's.
-    #[inline]
-    pub(crate) fn decode<'a>(&self, thread: &'a [u8], process: &[u8], task: &mut Task<'a>) {
-        let own = |value| self.get(thread, value);
-        let shared = |value| self.get(process, value);
-        let has = |fields| self.fields.intersects(fields);
-        let total = |value, others| own(value).wrapping_add(shared(others));
-        let is_process = task.subject == Subject::Process;
-        task.fields = self.fields;
+/// The raw values of one task: its thread's row, and the row that holds its process's parts.
+pub(super) struct Raw<'l, 't, 'p> {
+    pub layout: &'l Layout,
+    pub thread: &'t [u8],
+    pub process: &'p [u8],
+}
 
-        if has(Fields::NAME) {
-            task.name = self.name(thread);
+impl Raw<'_, '_, '_> {
+    /// A value, from whichever row holds it. `value` is a constant at each call, so the choice
+    /// is made at compile time.
+    #[inline(always)]
+    pub fn get(&self, value: Value) -> u64 {
+        match SOURCES[value as usize].part {
+            Part::Thread => self.layout.get(self.thread, value),
+            // An exited leader has no address space, even while its other threads do.
+            Part::Memory if self.layout.get(self.thread, Value::ExitState) != 0 => 0,
+            Part::Process | Part::Terminal | Part::Memory => self.layout.get(self.process, value),
         }
-        if has(Fields::STATE) {
-            task.state = state(own(RunState) as u32, own(ExitState) as u32);
-        }
-        if has(Fields::PARENT) {
-            task.parent = Pid(shared(Parent) as u32);
-        }
-        if has(Fields::SESSION) {
-            task.process_group = Pid(shared(Group) as u32);
-            task.session = Pid(shared(Session) as u32);
-        }
-        if has(Fields::TERMINAL) && shared(TerminalMajor) != 0 {
-            let minor = shared(TerminalFirstMinor) + shared(TerminalIndex);
-            task.terminal = Device::new(shared(TerminalMajor) as u32, minor as u32);
-            task.foreground_group = Some(Pid(shared(ForegroundGroup) as u32));
-        }
-        if has(Fields::FLAGS) {
-            task.flags = own(Flags) as u32;
-        }
-        if has(Fields::FAULTS) {
-            (task.faults.minor, task.faults.major) = if is_process {
-                (
-                    total(MinorFaults, TotalMinorFaults),
-                    total(MajorFaults, TotalMajorFaults),
-                )
-            } else {
-                (own(MinorFaults), own(MajorFaults))
-            };
-            task.child_faults.minor = shared(ChildMinorFaults);
-            task.child_faults.major = shared(ChildMajorFaults);
-        }
-        if has(Fields::CPU_TIME) {
-            task.cpu = cpu_time(if is_process {
-                let sampled = [
-                    total(UserTime, TotalUserTime),
-                    total(SystemTime, TotalSystemTime),
-                ];
-                let shown = [shared(ShownTotalUserTime), shared(ShownTotalSystemTime)];
-                split(total(Runtime, TotalRuntime), sampled, shown)
-            } else {
-                let shown = [own(ShownUserTime), own(ShownSystemTime)];
-                split(own(Runtime), [own(UserTime), own(SystemTime)], shown)
-            });
-        }
-        if has(Fields::CHILD_CPU_TIME) {
-            task.child_cpu = cpu_time([shared(ChildUserTime), shared(ChildSystemTime)]);
-        }
-        if has(Fields::SCHEDULING) {
-            task.scheduling.policy = own(Policy) as u32;
-            task.scheduling.priority = (own(Priority) as i32).wrapping_sub(PRIORITY_BIAS);
-            task.scheduling.nice = (own(StaticPriority) as i32).wrapping_sub(NICE_BIAS);
-            task.scheduling.realtime_priority = own(RealtimePriority) as u32;
-        }
-        if has(Fields::PROCESSOR) {
-            task.processor = own(Processor) as u32;
-        }
-        if has(Fields::THREAD_COUNT) {
-            task.threads = shared(Threads) as u32;
-        }
-        if has(Fields::START_TIME) {
-            let nanoseconds = own(Started).wrapping_add(self.boot_offset_ns);
-            task.started = Ticks(nanoseconds / NANOSECONDS_PER_TICK);
-        }
-        if has(Fields::EFFECTIVE_USER | Fields::CREDENTIALS) {
-            task.user.effective = own(EffectiveUser) as u32;
-        }
-        if has(Fields::CREDENTIALS) {
-            task.user.real = own(RealUser) as u32;
-            task.user.saved = own(SavedUser) as u32;
-            task.user.filesystem = own(FilesystemUser) as u32;
-            task.group.real = own(RealGroup) as u32;
-            task.group.effective = own(EffectiveGroup) as u32;
-            task.group.saved = own(SavedGroup) as u32;
-            task.group.filesystem = own(FilesystemGroup) as u32;
-        }
-        if has(Fields::RESIDENT_LIMIT) {
-            task.memory.resident_limit_bytes = shared(ResidentLimit);
-        }
-        if has(Fields::TASK_LIMIT) {
-            task.task_limit = shared(TaskLimit);
-        }
-        if own(ExitState) == 0 {
-            // A count can be negative for a moment, while its parts are in transit.
-            let kib = |value| {
-                let pages = shared(value).cast_signed().max(0).cast_unsigned();
-                pages.saturating_mul(self.page_kib)
-            };
-            task.memory.virtual_kib = kib(VirtualPages);
-            task.memory.locked_kib = kib(LockedPages);
-            let shared_kib = kib(FilePages).saturating_add(kib(ShmemPages));
-            if has(Fields::MAPPINGS) {
-                task.memory.mappings = shared(Mappings) as u32;
-            }
-            if has(Fields::SHARED) {
-                task.memory.shared_kib = shared_kib;
-            }
-            if has(Fields::RESIDENT) {
-                task.memory.resident_kib = shared_kib.saturating_add(kib(AnonymousPages));
-            }
-        }
+    }
+
+    /// The leader's own counter plus the total of its process's other threads.
+    #[inline(always)]
+    pub fn sum(&self, own: Value, others: Value) -> u64 {
+        self.get(own).wrapping_add(self.get(others))
+    }
+
+    /// A count of pages, in KiB. A per-CPU counter can be negative for a moment; that reads as 0.
+    #[inline(always)]
+    pub fn kib(&self, pages: Value) -> u64 {
+        let pages = self.get(pages).cast_signed().max(0).cast_unsigned();
+        pages.saturating_mul(self.layout.page_kib)
     }
 }
 
-fn state(run_state: u32, exit_state: u32) -> State {
+/// The state's letter, as `task_state_index` chooses it.
+#[inline]
+pub(super) fn state(run_state: u32, exit_state: u32) -> State {
     /// Uninterruptible, but not counted as load.
     const IDLE: u32 = 0x402;
     /// Waiting for a real-time lock, or frozen.
@@ -182,7 +101,8 @@ fn state(run_state: u32, exit_state: u32) -> State {
 
 /// Divides the scheduler's exact `runtime` into user and system time, in the proportion that
 /// timer ticks `sampled`, without letting either fall below what `/proc` has already `shown`.
-fn split(runtime: u64, sampled: [u64; 2], shown: [u64; 2]) -> [u64; 2] {
+#[inline]
+pub(super) fn split(runtime: u64, sampled: [u64; 2], shown: [u64; 2]) -> [u64; 2] {
     let [shown_user, shown_system] = shown;
     if shown_user.saturating_add(shown_system) >= runtime {
         return shown;
@@ -195,7 +115,8 @@ fn split(runtime: u64, sampled: [u64; 2], shown: [u64; 2]) -> [u64; 2] {
     [runtime - system, system]
 }
 
-fn cpu_time(nanoseconds: [u64; 2]) -> CpuTime {
+#[inline]
+pub(super) fn cpu_time(nanoseconds: [u64; 2]) -> CpuTime {
     let mut time = CpuTime::default();
     [time.user, time.system] = nanoseconds.map(|time| Ticks(time / NANOSECONDS_PER_TICK));
     time

@@ -5,17 +5,9 @@ use std::ops::Range;
 
 use throng_procfs::{Pid, Tid};
 
-use super::row::{LENGTH, Layout, PID, TID, Value};
+use super::fields::{TOTALS, Value};
+use super::row::{LENGTH, Layout, PID, TID};
 use crate::pages::{Pages, RowId};
-
-/// Each of a thread's counters, and the total of its process that it belongs in.
-pub(super) const TOTALS: [(Value, Value); 5] = [
-    (Value::UserTime, Value::TotalUserTime),
-    (Value::SystemTime, Value::TotalSystemTime),
-    (Value::Runtime, Value::TotalRuntime),
-    (Value::MinorFaults, Value::TotalMinorFaults),
-    (Value::MajorFaults, Value::TotalMajorFaults),
-];
 
 const NEIGHBOURS: usize = 16;
 

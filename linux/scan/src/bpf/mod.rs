@@ -25,6 +25,7 @@ mod btf;
 mod cmdlines;
 mod code;
 mod decode;
+mod fields;
 mod harvest;
 mod kernel;
 mod mappings;

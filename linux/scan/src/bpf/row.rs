@@ -10,6 +10,7 @@ use super::Refusal;
 use super::asm::{Label, Op, R0, R1, R2, R6, R7, R9, Reg, Test, Width};
 use super::btf::Route;
 use super::code::{Code, width_of};
+use super::fields::{ALWAYS, FOR_THREAD_ORDER, INPUTS, SOURCES, SUMMED, Value};
 use super::kernel::Kernel;
 use crate::Scope;
 
@@ -26,117 +27,39 @@ const HEAD_BYTES: i32 = 12;
 
 pub(super) const NAME_BYTES: usize = 16;
 
-/// When a value is gathered.
-#[derive(Clone, Copy)]
-enum Need {
-    Always,
-    For(Fields),
-    /// To put threads in order, or for these fields.
-    OrderOr(Fields),
+/// Where a raw value comes from.
+pub(super) struct Source {
+    pub value: Value,
+    pub part: Part,
+    pub how: How,
 }
 
-/// How a value is got, along a path from the `task_struct`.
+/// How a value is read. Each path starts at the `task_struct`.
 #[derive(Clone, Copy)]
-enum How {
+pub(super) enum How {
+    /// The integer or pointer at the end of the path.
     Load(&'static str),
-    /// The member's address.
+    /// The address of the member.
     Address(&'static str),
+    /// A string of [`NAME_BYTES`].
     Name(&'static str),
-    /// The caller's number for a `struct pid`.
-    Number(&'static str),
-    /// One of the address space's counts of resident pages.
-    Resident(u32),
+    /// The number of a `struct pid` in the caller's PID namespace, as `pid_nr_ns`.
+    PidNumber(&'static str),
+    /// The counter with this index in `mm->rss_stat`.
+    RssCounter(u32),
 }
 
-/// Who has a value. Within a row they come in this order.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Part {
+/// What a value belongs to. A row holds the parts in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Part {
+    /// The thread. Every row has these values; only a leader's row has the other parts.
     Thread,
+    /// The process.
     Process,
-    /// The process, if this pointer of its is not null. Otherwise the value is 0.
-    Behind(&'static str),
-}
-
-macro_rules! values {
-    ($($part:expr => { $($name:ident: $need:expr, $how:expr;)* })*) => {
-        /// A raw value. [`SOURCES`] has one line for each, in the same order.
-        #[derive(Clone, Copy)]
-        pub(super) enum Value { $($($name,)*)* }
-
-        const SOURCES: &[(Part, Need, How)] = {
-            use {How::*, Need::*};
-            &[$($(($part, $need, $how),)*)*]
-        };
-    };
-}
-
-const USER: Fields = Fields::EFFECTIVE_USER.union(Fields::CREDENTIALS);
-const RESIDENT: Fields = Fields::RESIDENT.union(Fields::SHARED);
-
-values! {
-    Part::Thread => {
-        RunState: Always, Load("__state|state");
-        ExitState: Always, Load("exit_state");
-        Flags: For(Fields::FLAGS.union(Fields::NAME)), Load("flags");
-        Comm: For(Fields::NAME), Name("comm");
-        Link: OrderOr(Fields::empty()), Address("thread_node");
-        PreviousLink: OrderOr(Fields::empty()), Load("thread_node.prev");
-        Started: OrderOr(Fields::START_TIME), Load("start_boottime");
-        UserTime: For(Fields::CPU_TIME), Load("utime");
-        SystemTime: For(Fields::CPU_TIME), Load("stime");
-        Runtime: For(Fields::CPU_TIME), Load("se.sum_exec_runtime");
-        ShownUserTime: For(Fields::CPU_TIME), Load("prev_cputime.utime");
-        ShownSystemTime: For(Fields::CPU_TIME), Load("prev_cputime.stime");
-        MinorFaults: For(Fields::FAULTS), Load("min_flt");
-        MajorFaults: For(Fields::FAULTS), Load("maj_flt");
-        Policy: For(Fields::SCHEDULING), Load("policy");
-        Priority: For(Fields::SCHEDULING), Load("prio");
-        StaticPriority: For(Fields::SCHEDULING), Load("static_prio");
-        RealtimePriority: For(Fields::SCHEDULING), Load("rt_priority");
-        Processor: For(Fields::PROCESSOR), Load("thread_info.cpu|cpu");
-        EffectiveUser: For(USER), Load("real_cred->euid.val");
-        RealUser: For(Fields::CREDENTIALS), Load("real_cred->uid.val");
-        SavedUser: For(Fields::CREDENTIALS), Load("real_cred->suid.val");
-        FilesystemUser: For(Fields::CREDENTIALS), Load("real_cred->fsuid.val");
-        EffectiveGroup: For(Fields::CREDENTIALS), Load("real_cred->egid.val");
-        RealGroup: For(Fields::CREDENTIALS), Load("real_cred->gid.val");
-        SavedGroup: For(Fields::CREDENTIALS), Load("real_cred->sgid.val");
-        FilesystemGroup: For(Fields::CREDENTIALS), Load("real_cred->fsgid.val");
-    }
-    Part::Process => {
-        Threads: Always, Load("signal->nr_threads");
-        Parent: For(Fields::PARENT), Number("real_parent->group_leader->thread_pid");
-        Group: For(Fields::SESSION), Number("signal->pids[2]");
-        Session: For(Fields::SESSION), Number("signal->pids[3]");
-        // The kernel's totals are of dead threads. Assembly adds the living, but the leader.
-        TotalUserTime: For(Fields::CPU_TIME), Load("signal->utime");
-        TotalSystemTime: For(Fields::CPU_TIME), Load("signal->stime");
-        TotalRuntime: For(Fields::CPU_TIME), Load("signal->sum_sched_runtime");
-        TotalMinorFaults: For(Fields::FAULTS), Load("signal->min_flt");
-        TotalMajorFaults: For(Fields::FAULTS), Load("signal->maj_flt");
-        ShownTotalUserTime: For(Fields::CPU_TIME), Load("signal->prev_cputime.utime");
-        ShownTotalSystemTime: For(Fields::CPU_TIME), Load("signal->prev_cputime.stime");
-        ChildUserTime: For(Fields::CHILD_CPU_TIME), Load("signal->cutime");
-        ChildSystemTime: For(Fields::CHILD_CPU_TIME), Load("signal->cstime");
-        ChildMinorFaults: For(Fields::FAULTS), Load("signal->cmin_flt");
-        ChildMajorFaults: For(Fields::FAULTS), Load("signal->cmaj_flt");
-        ResidentLimit: For(Fields::RESIDENT_LIMIT), Load("signal->rlim[5].rlim_cur");
-        TaskLimit: For(Fields::TASK_LIMIT), Load("signal->rlim[6].rlim_cur");
-    }
-    Part::Behind("signal->tty") => {
-        TerminalMajor: For(Fields::TERMINAL), Load("signal->tty->driver->major");
-        TerminalFirstMinor: For(Fields::TERMINAL), Load("signal->tty->driver->minor_start");
-        TerminalIndex: For(Fields::TERMINAL), Load("signal->tty->index");
-        ForegroundGroup: For(Fields::TERMINAL), Number("signal->tty->ctrl.pgrp");
-    }
-    Part::Behind("mm") => {
-        VirtualPages: For(Fields::VIRTUAL_SIZE), Load("mm->total_vm");
-        LockedPages: For(Fields::LOCKED), Load("mm->locked_vm");
-        Mappings: For(Fields::MAPPINGS), Load("mm->map_count");
-        FilePages: For(RESIDENT), Resident(0);
-        AnonymousPages: For(Fields::RESIDENT), Resident(1);
-        ShmemPages: For(RESIDENT), Resident(3);
-    }
+    /// The controlling terminal. Its values are 0 if there is none.
+    Terminal,
+    /// The address space. Its values are 0 if there is none.
+    Memory,
 }
 
 /// A value's place in a row. One that is not gathered has no width.
@@ -163,10 +86,10 @@ pub(crate) struct Layout {
 
 fn route_of(kernel: &Kernel, how: How) -> Result<Route, Refusal> {
     match how {
-        How::Load(path) | How::Address(path) | How::Name(path) | How::Number(path) => {
+        How::Load(path) | How::Address(path) | How::Name(path) | How::PidNumber(path) => {
             kernel.btf.route(kernel.task, path)
         }
-        How::Resident(n) => {
+        How::RssCounter(n) => {
             let paths = format!("mm->rss_stat[{n}].count|mm->rss_stat.count[{n}].counter");
             kernel.btf.route(kernel.task, &paths)
         }
@@ -175,21 +98,22 @@ fn route_of(kernel: &Kernel, how: How) -> Result<Route, Refusal> {
 
 impl Layout {
     pub(super) fn new(kernel: &Kernel, wanted: Fields, scope: Scope) -> Result<Self, Refusal> {
-        let mut given = Fields::STATE | Fields::THREAD_COUNT;
         let mut slots = [Slot::default(); SOURCES.len()];
         let mut steps = Vec::new();
         let (mut thread_bytes, mut end) = (HEAD_BYTES, HEAD_BYTES);
-        let mut unknown = Fields::empty();
+        let (mut given, mut unknown) = (Fields::empty(), Fields::empty());
 
-        for (slot, &(part, need, how)) in slots.iter_mut().zip(SOURCES) {
-            let (is_vital, serves) = match need {
-                Need::Always => (true, Fields::empty()),
-                Need::For(fields) => (false, fields),
-                Need::OrderOr(fields) => (scope.has_threads(), fields),
-            };
+        let mut sources: Vec<_> = SOURCES.iter().collect();
+        sources.sort_by_key(|source| source.part);
+        for &Source { value, part, how } in sources {
+            let is_vital = ALWAYS.contains(&value)
+                || (scope.has_threads() && FOR_THREAD_ORDER.contains(&value));
+            let users = INPUTS.iter().filter(|(_, values)| values.contains(&value));
+            let serves: Fields = users.map(|(field, _)| *field).collect();
             if !is_vital && !wanted.intersects(serves) {
                 continue;
             }
+            let slot = &mut slots[value as usize];
             let route = match route_of(kernel, how) {
                 Ok(route) => route,
                 Err(refusal) if is_vital => return Err(refusal),
@@ -200,8 +124,8 @@ impl Layout {
             };
             let bytes = match how {
                 How::Name(_) => NAME_BYTES as i32,
-                How::Number(_) => 4,
-                How::Address(_) | How::Resident(_) => 8,
+                How::PidNumber(_) => 4,
+                How::Address(_) | How::RssCounter(_) => 8,
                 How::Load(_) => width_of(&route)?.bytes().max(4),
             };
             end = aligned(end, bytes.min(8));
@@ -226,8 +150,7 @@ impl Layout {
             leader_bytes: aligned(end, 8).max(aligned(thread_bytes, 8) + 8),
             boot_offset_ns: kernel.boot_offset_ns,
             page_kib: rustix::param::page_size() as u64 / 1024,
-            has_followers: scope.has_threads()
-                || fields.intersects(Fields::CPU_TIME | Fields::FAULTS),
+            has_followers: scope.has_threads() || fields.intersects(SUMMED),
             steps,
         })
     }
@@ -276,10 +199,15 @@ impl Layout {
                     code.bind(is_long);
                     code.store(Width::U32, ROW, LENGTH, self.leader_bytes);
                 }
-                Part::Behind(pointer) => {
+                part @ (Part::Terminal | Part::Memory) => {
                     for (.., slot) in steps {
                         code.store(slot.width(), ROW, slot.offset.into(), 0);
                     }
+                    let pointer = if part == Part::Terminal {
+                        "signal->tty"
+                    } else {
+                        "mm"
+                    };
                     let pointer = code.kernel.btf.route(code.kernel.task, pointer)?;
                     code.follow(R0, TASK, &pointer)?;
                     code.jump_if(R0, Test::Equal, 0, next_part);
@@ -322,11 +250,11 @@ fn gather(code: &mut Code<'_>, how: How, route: &Route, slot: Slot) -> Result<()
             code.store(Width::U64, ROW, offset + 8, R0);
             code.load(Width::U64, R0, TASK, route.offset);
         }
-        How::Number(_) => {
+        How::PidNumber(_) => {
             code.follow(R9, TASK, route)?;
             code.pid_number()?;
         }
-        How::Resident(n) => {
+        How::RssCounter(n) => {
             let kernel = code.kernel;
             if !kernel.cpu_offsets.is_empty() {
                 code.fetch(

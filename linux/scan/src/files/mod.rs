@@ -7,7 +7,7 @@ mod small;
 
 use std::str::FromStr;
 
-pub(crate) use reader::{FileReader, Found, NEVER_BLOCKS, TAKES_MEMORY_LOCK};
+pub(crate) use reader::{FileReader, Found};
 pub(crate) use root::Root;
 
 /// The first word after `prefix`, on the first line that starts with it.

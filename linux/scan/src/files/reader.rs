@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rustix::fs::{AtFlags, Mode, OFlags, Stat};
 use rustix::io::Errno;
+use throng_procfs::table::{File, TAKES_MMAP_LOCK};
 use throng_procfs::{Fields, ParseError, Pid, Subject, Task};
 
 use super::root::{DIRECTORY, End, Kind, Root, is_fatal, read_file};
@@ -13,44 +14,7 @@ use super::{small, value_of};
 use crate::snapshot::Place;
 use crate::{Error, packed};
 
-/// Fields whose files wait for the target's memory lock.
-pub(crate) const TAKES_MEMORY_LOCK: Fields = Fields::CMDLINE
-    .union(Fields::ENVIRON)
-    .union(Fields::PROPORTIONAL)
-    .union(Fields::MAPPINGS);
-
-/// Fields that can be had without that lock, or the one that `stat` and `io` take against `exec`.
-pub(crate) const NEVER_BLOCKS: Fields = Fields::STATUS
-    .union(Fields::NAME)
-    .union(Fields::CGROUP)
-    .union(Fields::LABEL)
-    .union(Fields::OOM)
-    .union(Fields::EXE)
-    .union(Fields::NAMESPACES)
-    .union(Fields::LOGIN_USER)
-    .union(Fields::AUTOGROUP)
-    .union(Fields::TASK_LIMIT)
-    .union(Fields::SWITCHES);
-
 type Parser = for<'a> fn(&mut Task<'a>, &'a [u8]);
-
-/// The files that hold one group of fields each.
-const SMALL_FILES: [(Fields, &str, Parser); 14] = [
-    (Fields::NAME, "comm", small::comm),
-    (Fields::CGROUP, "cgroup", small::cgroup),
-    (Fields::WCHAN, "wchan", small::wchan),
-    (Fields::LABEL, "attr/current", small::label),
-    (Fields::LOGIN_USER, "loginuid", small::loginuid),
-    (Fields::AUTOGROUP, "autogroup", small::autogroup),
-    (Fields::IO, "io", small::io),
-    (Fields::TASK_LIMIT, "limits", small::limits),
-    (Fields::SWITCHES, "status", small::switches),
-    (Fields::SYSTEM_CALL, "syscall", small::syscall),
-    (Fields::KERNEL_STACK, "stack", small::stack),
-    (Fields::CMDLINE, "cmdline", small::cmdline),
-    (Fields::ENVIRON, "environ", small::environ),
-    (Fields::PROPORTIONAL, "smaps_rollup", small::smaps_rollup),
-];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Found {
@@ -152,17 +116,13 @@ fn path_of<'a>(number: u32, name: &str, path: &'a mut Vec<u8>) -> &'a [u8] {
     path
 }
 
-/// Those of a file's fields for which it had only stand-ins.
-fn unknown(task: &Task<'_>, holds: Fields, text: &[u8]) -> Fields {
-    // What `stat` tells a caller who may not trace the task.
+/// The fields that a parser has filled, less the addresses if they are hidden: `stat` shows 1 for
+/// the start and end of the code to a caller who may not trace the task.
+fn known_fields(task: &Task<'_>) -> Fields {
     if (task.addresses.code_start, task.addresses.code_end) == (1, 1) {
-        Fields::ADDRESSES
-    } else if holds == Fields::IO && value_of::<u64>(text, "rchar:").is_none() {
-        Fields::IO
-    } else if holds == Fields::TASK_LIMIT && small::task_limit(text).is_none() {
-        Fields::TASK_LIMIT
+        task.fields - Fields::ADDRESSES
     } else {
-        Fields::empty()
+        task.fields
     }
 }
 
@@ -186,25 +146,19 @@ impl Visit<'_> {
             elsewhere |= Fields::EFFECTIVE_USER;
         }
         if self.wanted.intersects(Fields::STATUS - elsewhere) {
-            self.parse("status", Fields::STATUS, |task, text| {
-                task.parse_status(text)
-            })?;
+            self.parse(File::Status, |task, text| task.parse_status(text))?;
         }
         if self.wanted.intersects(Fields::STAT - Fields::NAME)
             || (self.wanted.contains(Fields::NAME) && !self.root.is_live())
         {
-            self.parse("stat", Fields::STAT, |task, text| task.parse_stat(text))?;
+            self.parse(File::Stat, |task, text| task.parse_stat(text))?;
         }
         if self.wanted.intersects(Fields::STATM) {
             let page_bytes = rustix::param::page_size();
-            self.parse("statm", Fields::STATM, |task, text| {
-                task.parse_statm(text, page_bytes)
-            })?;
+            self.parse(File::Statm, |task, text| task.parse_statm(text, page_bytes))?;
         }
         if self.wanted.intersects(Fields::STATM) {
-            self.parse("status", Fields::STATUS, |task, text| {
-                task.parse_status(text)
-            })?;
+            self.parse(File::Status, |task, text| task.parse_status(text))?;
         }
         // The directory's owner, unlike its files', is right for an undumpable process too.
         if self.wanted.contains(Fields::EFFECTIVE_USER)
@@ -218,17 +172,49 @@ impl Visit<'_> {
         Ok(())
     }
 
+    /// Reads what `main_files` has left.
     fn other_files(&mut self) -> Result<(), Error> {
-        for (fields, name, parser) in SMALL_FILES {
-            if self.wanted.contains(fields) {
-                self.parse(name, fields, |task, text| {
-                    parser(task, text);
-                    Ok(())
-                })?;
+        for &file in File::ALL {
+            if self.wanted.is_empty() {
+                break;
+            }
+            if !self.wanted.intersects(file.fields()) {
+                continue;
+            }
+            match file {
+                File::Status | File::Stat | File::Statm => {}
+                File::Comm => self.small_file(file, small::comm)?,
+                File::Cgroup => self.small_file(file, small::cgroup)?,
+                File::Wchan => self.small_file(file, small::wchan)?,
+                File::AttrCurrent => self.small_file(file, small::label)?,
+                File::Loginuid => self.small_file(file, small::loginuid)?,
+                File::Autogroup => self.small_file(file, small::autogroup)?,
+                File::Io => self.small_file(file, small::io)?,
+                File::Limits => self.small_file(file, small::limits)?,
+                File::Syscall => self.small_file(file, small::syscall)?,
+                File::Stack => self.small_file(file, small::stack)?,
+                File::Cmdline => self.small_file(file, small::cmdline)?,
+                File::Environ => self.small_file(file, small::environ)?,
+                File::SmapsRollup => self.small_file(file, small::smaps_rollup)?,
+                File::OomScore => self.oom_score()?,
+                File::Exe => self.exe(),
+                File::Ns => self.namespaces(),
+                File::Maps => self.mappings()?,
             }
         }
-        if self.wanted.contains(Fields::OOM)
-            && self.load("oom_score")?
+        Ok(())
+    }
+
+    fn small_file(&mut self, file: File, parser: Parser) -> Result<(), Error> {
+        self.parse(file, |task, text| {
+            task.fields = file.fields();
+            parser(task, text);
+            Ok(())
+        })
+    }
+
+    fn oom_score(&mut self) -> Result<(), Error> {
+        if self.load("oom_score")?
             && let Some(score) = value_of(self.text, "")
             && self.load("oom_score_adj")?
             && let Some(adjustment) = value_of(self.text, "")
@@ -237,28 +223,28 @@ impl Visit<'_> {
             (task.oom_score, task.oom_score_adjust) = (score, adjustment);
             self.keep(&task, Fields::OOM);
         }
-        if self.wanted.contains(Fields::EXE) {
-            let mut target = [0; libc::PATH_MAX as usize];
-            let path = path_of(self.place.tid.0, "exe", self.path);
-            if let Ok(len) = rustix::fs::readlinkat_raw(self.directory, path, &mut target) {
+        Ok(())
+    }
+
+    fn exe(&mut self) {
+        let mut target = [0; libc::PATH_MAX as usize];
+        let path = path_of(self.place.tid.0, "exe", self.path);
+        if let Ok(len) = rustix::fs::readlinkat_raw(self.directory, path, &mut target) {
+            let mut task = Task::default();
+            task.exe = &target[..len];
+            self.keep(&task, Fields::EXE);
+        }
+    }
+
+    fn mappings(&mut self) -> Result<(), Error> {
+        match self.count_mappings() {
+            Ok(mappings) => {
                 let mut task = Task::default();
-                task.exe = &target[..len];
-                self.keep(&task, Fields::EXE);
+                task.memory.mappings = mappings;
+                self.keep(&task, Fields::MAPPINGS);
             }
-        }
-        if self.wanted.contains(Fields::NAMESPACES) {
-            self.namespaces();
-        }
-        if self.wanted.contains(Fields::MAPPINGS) {
-            match self.count_mappings() {
-                Ok(mappings) => {
-                    let mut task = Task::default();
-                    task.memory.mappings = mappings;
-                    self.keep(&task, Fields::MAPPINGS);
-                }
-                Err(errno) if is_fatal(errno) => return Err(self.error("maps", errno.into())),
-                Err(_) => {}
-            }
+            Err(errno) if is_fatal(errno) => return Err(self.error("maps", errno.into())),
+            Err(_) => {}
         }
         Ok(())
     }
@@ -340,25 +326,21 @@ impl Visit<'_> {
 
     fn parse(
         &mut self,
-        name: &str,
-        holds: Fields,
+        file: File,
         parser: impl for<'t> Fn(&mut Task<'t>, &'t [u8]) -> Result<(), ParseError>,
     ) -> Result<(), Error> {
+        let (name, holds) = (file.name(), file.fields());
         if !self.load(name)? {
             return Ok(());
         }
         let mut task = Task::default();
         match parser(&mut task, self.text) {
             Ok(()) => {
-                packed::pack(
-                    &task,
-                    (self.wanted & holds) - unknown(&task, holds, self.text),
-                    self.row,
-                );
+                packed::pack(&task, self.wanted & known_fields(&task), self.row);
                 self.wanted -= holds;
                 if holds.contains(Fields::VIRTUAL_SIZE) && task.memory.virtual_kib == 0 {
                     // A kernel thread's are empty.
-                    let empty = self.wanted & TAKES_MEMORY_LOCK;
+                    let empty = self.wanted & TAKES_MMAP_LOCK;
                     self.keep(&Task::default(), empty);
                 }
                 Ok(())

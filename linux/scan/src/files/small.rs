@@ -1,6 +1,9 @@
-//! Parsers for a task's lesser files. Each takes what it can of the text.
+//! Parsers for a task's files other than `stat`, `statm` and `status`.
+//!
+//! Each is given a record whose `fields` are those that the file supplies. None of them fails: a
+//! parser that does not find a field's value either leaves it 0 or removes the field.
 
-use throng_procfs::Task;
+use throng_procfs::{Fields, Task};
 
 use super::value_of;
 
@@ -52,6 +55,8 @@ pub(super) fn smaps_rollup(task: &mut Task<'_>, text: &[u8]) {
 }
 
 pub(super) fn io(task: &mut Task<'_>, text: &[u8]) {
+    task.fields
+        .set(Fields::IO, value_of::<u64>(text, "rchar:").is_some());
     let count = |key| value_of(text, key).unwrap_or(0);
     task.io.read_chars = count("rchar:");
     task.io.written_chars = count("wchar:");
@@ -62,21 +67,13 @@ pub(super) fn io(task: &mut Task<'_>, text: &[u8]) {
     task.io.cancelled_bytes = count("cancelled_write_bytes:");
 }
 
-pub(super) fn task_limit(limits: &[u8]) -> Option<u64> {
-    match value_of::<String>(limits, "Max processes")?.as_str() {
+pub(super) fn limits(task: &mut Task<'_>, text: &[u8]) {
+    let limit = value_of::<String>(text, "Max processes").and_then(|word| match word.as_str() {
         "unlimited" => Some(u64::MAX),
         number => number.parse().ok(),
-    }
-}
-
-pub(super) fn limits(task: &mut Task<'_>, text: &[u8]) {
-    task.task_limit = task_limit(text).unwrap_or(0);
-}
-
-pub(super) fn switches(task: &mut Task<'_>, status: &[u8]) {
-    let count = |key| value_of::<u64>(status, key).unwrap_or(0);
-    task.switches =
-        count("voluntary_ctxt_switches:").saturating_add(count("nonvoluntary_ctxt_switches:"));
+    });
+    task.fields.set(Fields::TASK_LIMIT, limit.is_some());
+    task.task_limit = limit.unwrap_or(0);
 }
 
 /// Outside a call the file starts with `-1` or `running`.
