@@ -1,4 +1,4 @@
-//! Blocking, waking and cancelling, in a make-believe kernel whose tasks are threads.
+//! Blocking, waking and cancelling, in a toy kernel whose tasks are threads.
 
 use std::sync::Mutex;
 use std::thread::{self, Thread};
@@ -9,7 +9,7 @@ use throng_ipc::{Account, Caller, Error, Id, Key, Kind, Namespace, Outcome, SemO
 
 // A real kernel would take the seed from its random source.
 static IPC: Namespace<spin::Mutex<()>> = Namespace::new([0x243f_6a88, 0x85a3_08d3]);
-/// By PID.
+/// Each task's thread, indexed by PID.
 static THREADS: Mutex<Vec<Thread>> = Mutex::new(Vec::new());
 
 struct Task {

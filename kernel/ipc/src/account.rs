@@ -1,109 +1,124 @@
-//! Accounts. Each is a cell of a table of its own, and is locked at its own level.
+//! Accounts: opening, sharing and closing them.
+//!
+//! An account has a header, as an object does, in a registry table of its own. Its lock is at
+//! [`Level::Account`].
 
-use crate::data::{Wide, Words};
+use crate::data::{FieldAccess, U64Field};
 use crate::error::{Result, ensure};
 use crate::registry::Table;
-use crate::{Account, Address, Caller, Error, Ipc, Key, Kind, Level, Store, object, tie};
+use crate::{Account, Address, Caller, Error, Ipc, Key, Kind, Level, Store, link, object};
 
-/// At 0 the account is closing, and takes no new tie.
-const SHARERS: Wide = Wide(object::OWN_WORDS.start);
+/// How many tasks share the account. At 0 it is being closed, and accepts no new link.
+const REFCOUNT: U64Field = U64Field(object::KIND_WORDS.start);
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
-    /// Opens an account with one sharer. A key other than [`Key::PRIVATE`] lets others find it if its
-    /// owner dies. Accounts have keys of their own, which guests never see.
+    /// Opens an account with a reference count of 1, as `get_undo_list`.
+    ///
+    /// With a key other than [`Key::PRIVATE`], others can [find](Self::find_account) the account
+    /// after its owner has died. These keys are separate from those of objects, and user programs
+    /// never see them.
     pub fn open_account(&mut self, key: Key) -> Result<Account> {
         self.open_labelled_account(key, [0; 2])
     }
 
-    /// The same, with a [label](Self::label_account) from the start.
+    /// Like [`open_account`](Self::open_account), and sets the [label](Self::label_account) in the
+    /// same transaction.
     pub fn open_labelled_account(&mut self, key: Key, label: [u64; 2]) -> Result<Account> {
-        self.alone(|ipc| {
+        self.transaction(|ipc| {
             ipc.lock_registry(Table::ACCOUNTS);
             ensure(ipc.find_key(Table::ACCOUNTS, key).is_none(), Error::Exists)?;
-            let cell = ipc.vacancy(Table::ACCOUNTS, key)?;
-            ipc.store.lock(Level::Account, cell + object::LOCK);
-            ipc.store.set(cell, SHARERS, 1);
-            ipc.put_label(cell, label);
-            Ok(Account(ipc.occupy(Table::ACCOUNTS, cell, key, 0)))
+            let header = ipc.reserve_slot(Table::ACCOUNTS, key)?;
+            ipc.store.lock(Level::Account, header + object::LOCK);
+            ipc.store.set(header, REFCOUNT, 1);
+            ipc.put_label(header, label);
+            Ok(Account(ipc.add_id(Table::ACCOUNTS, header, key, 0)))
         })
     }
 
     /// The account that has this key.
     pub fn find_account(&mut self, key: Key) -> Option<Account> {
-        self.alone(|ipc| {
+        self.transaction(|ipc| {
             ipc.lock_registry(Table::ACCOUNTS);
             ipc.find_key(Table::ACCOUNTS, key)
-                .map(|cell| Account(ipc.id_of(cell)))
+                .map(|header| Account(ipc.id_of(header)))
         })
     }
 
-    /// Adds a sharer, as `CLONE_SYSVSEM` does.
+    /// Adds a reference, for `clone` with `CLONE_SYSVSEM`. As `copy_semundo`.
     pub fn share_account(&mut self, account: Account) -> Result<()> {
-        self.alone(|ipc| {
+        self.transaction(|ipc| {
             ipc.lock_open_account(account)
-                .map(|cell| ipc.store.add(cell, SHARERS, 1))
+                .map(|header| ipc.store.add(header, REFCOUNT, 1))
         })
     }
 
-    /// Drops a sharer. After the last, it applies the adjustments in the caller's name, and drops the waits
-    /// and attachments. That costs as much as they do, and never allocates. If a killed caller began it,
-    /// this finishes it.
+    /// Drops a reference, as `exit_sem`.
+    ///
+    /// Dropping the last one applies the account's undo adjustments, with the caller's PID as
+    /// `sempid`, and removes its waiters and attachments. That takes time for each of them, and
+    /// never allocates. If a killed caller had begun closing the account, this finishes the job.
     pub fn close_account(&mut self, account: Account) -> Result<()> {
-        let (account_cell, sharers) = self.alone(|ipc| {
-            let cell = ipc.lock_account(account)?;
-            let sharers = ipc.store.get(cell, SHARERS).saturating_sub(1);
-            ipc.store.set(cell, SHARERS, sharers);
-            Ok((cell, sharers))
+        let (account_header, refcount) = self.transaction(|ipc| {
+            let header = ipc.lock_account(account)?;
+            let refcount = ipc.store.get(header, REFCOUNT).saturating_sub(1);
+            ipc.store.set(header, REFCOUNT, refcount);
+            Ok((header, refcount))
         })?;
-        if sharers > 0 {
+        if refcount > 0 {
             return Ok(());
         }
-        // An object is locked before an account, so the first tie is looked at twice.
-        while let Some((cell, _)) = self.alone(|ipc| ipc.first_tie(account)) {
-            self.alone(|ipc| {
-                if ipc.kind_of(cell) == Kind::Segment {
+        // The lock order is object, then account. So find the first link's object, lock that, and
+        // check that the link is still there.
+        while let Some((header, _)) = self.transaction(|ipc| ipc.first_link(account)) {
+            self.transaction(|ipc| {
+                if ipc.kind_of(header) == Kind::Segment {
                     ipc.lock_registry(Kind::Segment.into());
                 }
-                ipc.lock_object(cell);
-                if let Some((_, tie)) = ipc.first_tie(account).filter(|&(still, _)| still == cell) {
+                ipc.lock_object(header);
+                if let Some((_, link)) = ipc
+                    .first_link(account)
+                    .filter(|&(still, _)| still == header)
+                {
                     ipc.store.commit();
-                    ipc.end_tie(cell, tie);
+                    ipc.release_link(header, link);
                 }
             });
         }
-        self.alone(|ipc| {
+        self.transaction(|ipc| {
             ipc.lock_registry(Table::ACCOUNTS);
             if ipc.lock_account(account).is_ok() {
-                ipc.vacate(Table::ACCOUNTS, account_cell);
+                ipc.remove_id(Table::ACCOUNTS, account_header);
             }
         });
         Ok(())
     }
 
+    /// Like `lock_account`, but fails if the account is being closed.
     pub(crate) fn lock_open_account(&mut self, account: Account) -> Result<Address> {
-        let cell = self.lock_account(account)?;
-        ensure(self.store.get(cell, SHARERS) > 0, Error::Invalid).map(|()| cell)
+        let header = self.lock_account(account)?;
+        ensure(self.store.get(header, REFCOUNT) > 0, Error::Invalid).map(|()| header)
     }
 
     pub(crate) fn lock_account(&mut self, Account(id): Account) -> Result<Address> {
-        let cell = self
-            .cell_at(Table::ACCOUNTS, id.index())
+        let header = self
+            .header_at(Table::ACCOUNTS, id.index())
             .ok_or(Error::Invalid)?;
-        self.store.lock(Level::Account, cell + object::LOCK);
-        ensure(self.holds(cell, id), Error::Invalid).map(|()| cell)
+        self.store.lock(Level::Account, header + object::LOCK);
+        ensure(self.has_id(header, id), Error::Invalid).map(|()| header)
     }
 
-    /// With the cell of its object.
-    fn first_tie(&mut self, account: Account) -> Option<(Address, Address)> {
-        let tie = tie::account_ring(self.lock_account(account).ok()?).first(&self.store)?;
-        Some((self.store.get(tie, tie::CELL), tie))
+    /// The header of the object that the account's first link is on, and that link.
+    fn first_link(&mut self, account: Account) -> Option<(Address, Address)> {
+        let link = link::account_list(self.lock_account(account).ok()?).first(&self.store)?;
+        Some((self.store.get(link, link::HEADER), link))
     }
 
-    fn end_tie(&mut self, cell: Address, tie: Address) {
-        match self.kind_of(cell) {
-            _ if self.is_wait(tie) => self.drop_wait(cell, tie),
-            Kind::Segment => self.drop_attachments(cell, tie),
-            Kind::Set | Kind::Queue => self.begin_undo(cell, tie),
+    /// Removes a link of a closing account, and reverses its effect on the object.
+    fn release_link(&mut self, header: Address, link: Address) {
+        match self.kind_of(header) {
+            _ if self.is_waiter(link) => self.remove_waiter(header, link),
+            Kind::Segment => self.drop_attachments(header, link),
+            Kind::Set | Kind::Queue => self.begin_undo(header, link),
         }
     }
 }

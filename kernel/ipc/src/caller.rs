@@ -1,41 +1,45 @@
-//! What the rules need to know about a call, and how they reach back to the host.
+//! The [`Caller`] trait: what this crate asks the host about the calling task, and its callbacks.
 
 use crate::{Account, Id};
 
-/// A way round the rules, with Linux's capability for it.
+/// A permission check that a Linux capability overrides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Privilege {
     /// `CAP_IPC_OWNER`: ignore an object's mode.
     Access,
-    /// `CAP_SYS_ADMIN`: change or remove another's object.
+    /// `CAP_SYS_ADMIN`: change or remove another user's object.
     Control,
-    /// `CAP_SYS_RESOURCE`: make a queue larger than the limit.
+    /// `CAP_SYS_RESOURCE`: raise a queue's `msg_qbytes` above `msgmnb`.
     Resource,
-    /// `CAP_IPC_LOCK`: lock another's segment.
+    /// `CAP_IPC_LOCK`: use `SHM_LOCK` on another user's segment.
     Lock,
 }
 
-/// The task that makes a call, and its host.
+/// The task that makes a call. The host implements it.
 ///
-/// Any method may be called with the namespace's locks held, so none may call back into it.
+/// Any method may be called with the namespace's locks held, so none may call back into the
+/// namespace.
 pub trait Caller {
-    /// Its process, as it should be recorded.
+    /// The process ID to record in fields such as `sempid` and `msg_lspid`.
     fn pid(&self) -> u32;
 
-    /// Its effective user.
+    /// The effective user ID.
     fn uid(&self) -> u32;
 
-    /// Its effective group.
+    /// The effective group ID.
     fn gid(&self) -> u32;
 
     /// Seconds since 1970.
     fn now(&self) -> i64;
 
-    /// The wait made with `token` has a result. Its task should run, and collect it.
+    /// Wakes the task whose [`token`](Self::token) this is. It should then
+    /// [collect](crate::Ipc::collect) its result. The wake-up may come before that task has gone to
+    /// sleep.
     fn wake(&self, token: u64);
 
-    /// What `wake` is to be given if this call waits. Threads that share a PID must override it.
+    /// Identifies this task to [`wake`](Self::wake) if its call blocks. The default is the PID, so
+    /// a host whose threads share a PID must override it.
     fn token(&self) -> u64 {
         self.pid().into()
     }
@@ -46,31 +50,37 @@ pub trait Caller {
         false
     }
 
-    /// Whether it has a privilege. It is asked only when the answer matters.
+    /// Whether the task has a privilege, as `ns_capable`. It is asked only when the ordinary check
+    /// has failed. By default, user 0 has them all.
     fn may(&self, privilege: Privilege) -> bool {
         let _ = privilege;
         self.uid() == 0
     }
 
-    /// Where `SEM_UNDO` is recorded. Without one, that flag is invalid.
+    /// The account that records this task's `SEM_UNDO` operations. Without one, that flag gives
+    /// `EINVAL`.
     fn undo_account(&self) -> Option<Account> {
         None
     }
 
-    /// Where its waits and attachments are recorded, so that closing the account ends them.
+    /// The account that records this task's blocked calls and attachments, so that closing it
+    /// removes them. A host that cancels and detaches for an exiting task itself needs none.
     fn account(&self) -> Option<Account> {
         None
     }
 
-    /// Whether the task behind `token` has died or been stopped, and left its wait. It is then given
-    /// nothing, and is woken to find [`Error::Interrupted`](crate::Error::Interrupted).
+    /// Whether the waiting task with this token has died or been stopped. If so, its call is not
+    /// performed: it is completed with [`Error::Interrupted`](crate::Error::Interrupted), and the
+    /// task is woken.
     fn is_gone(&self, token: u64) -> bool {
         let _ = token;
         false
     }
 
-    /// The segment is destroyed, and its memory can go. That may have been this caller's doing or not,
-    /// and is said again if the first to say it was killed.
+    /// Tells the host that a segment has been destroyed, so its memory can be freed.
+    ///
+    /// The caller need not be the one that removed it. If a caller is killed during removal, the
+    /// next one repeats this call for the same segment.
     fn release(&self, segment: Id) {
         let _ = segment;
     }

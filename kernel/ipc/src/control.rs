@@ -1,19 +1,20 @@
-//! The commands that the three kinds share.
+//! The commands that `semctl`, `msgctl` and `shmctl` share: `IPC_RMID`, `IPC_STAT`, `IPC_SET` and
+//! `*_INFO`.
 
-use crate::data::Words;
+use crate::data::FieldAccess;
 use crate::error::{Result, ensure};
 use crate::flags::SHM_DEST;
 use crate::registry::{self, Table};
 use crate::{Address, Caller, Error, Id, Ipc, Key, Kind, Privilege, Store, object};
 
-/// Which object to describe.
+/// Which object a `*_stat` method describes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pick {
-    /// `IPC_STAT`.
+pub enum StatTarget {
+    /// `IPC_STAT`: the object with this id.
     Id(Id),
-    /// `*_STAT`: the one in this slot.
+    /// `SEM_STAT`, `MSG_STAT` or `SHM_STAT`: the object at this index of its table.
     Index(i32),
-    /// `*_STAT_ANY`: the same, even if the caller may not read it.
+    /// `*_STAT_ANY`: like `Index`, but without the check for read permission.
     AnyIndex(i32),
 }
 
@@ -21,9 +22,9 @@ pub enum Pick {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Permissions {
-    /// The object's.
+    /// The object's id.
     pub id: Id,
-    /// Private once a segment is removed.
+    /// Its key. That of a removed segment is [`Key::PRIVATE`].
     pub key: Key,
     /// The owner.
     pub uid: u32,
@@ -35,7 +36,7 @@ pub struct Permissions {
     pub cgid: u32,
     /// Nine bits of permission, and a segment's `SHM_DEST` and `SHM_LOCKED`.
     pub mode: u32,
-    /// The part of the id that counts the uses of its slot.
+    /// The sequence number in the id, which counts how often its slot has been used.
     pub seq: u32,
     /// When it was created or last changed.
     pub ctime: i64,
@@ -56,47 +57,49 @@ pub struct Ownership {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {
-    /// Objects of the kind.
+    /// How many objects of the kind exist.
     pub objects: u64,
     /// The highest slot in use, or 0. The `*_INFO` commands return it.
     pub highest_index: i32,
-    /// Their semaphores, messages or pages.
+    /// The total of their semaphores, messages or pages.
     pub units: u64,
-    /// The bytes of their messages.
+    /// For queues, the total bytes of their messages. Otherwise 0.
     pub bytes: u64,
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
-    /// `IPC_RMID`. Waiters get [`Error::Removed`]. An attached segment loses its key, and goes with its last
-    /// attachment. It costs as much as the object holds, and never allocates.
+    /// `IPC_RMID`, as `freeary`, `freeque` and `do_shm_rmid`. Waiters get [`Error::Removed`]. A
+    /// segment that is still attached loses its key, and is destroyed at its last detach.
+    ///
+    /// It takes time for each waiter, undo entry and message, and never allocates.
     pub fn remove(&mut self, kind: Kind, id: Id) -> Result<()> {
-        self.on_registered(kind, id, |ipc, cell| {
-            ipc.check_owner(cell, Privilege::Control)?;
-            if kind == Kind::Segment && ipc.attachments(cell) > 0 {
-                ipc.remove_key(kind.into(), cell);
+        self.with_registry_and_object(kind, id, |ipc, header| {
+            ipc.check_owner(header, Privilege::Control)?;
+            if kind == Kind::Segment && ipc.attachments(header) > 0 {
+                ipc.remove_key(kind.into(), header);
                 ipc.store.set(
-                    cell,
+                    header,
                     object::MODE,
-                    ipc.store.get(cell, object::MODE) | SHM_DEST,
+                    ipc.store.get(header, object::MODE) | SHM_DEST,
                 );
             } else {
-                ipc.destroy(cell);
+                ipc.destroy(header);
             }
             Ok(())
         })
     }
 
-    /// Tears the namespace down, whoever owns what: every waiter is woken, and every segment is
-    /// [released](Caller::release), attached or not. It never allocates.
+    /// Removes every object with no permission check, as `free_ipcs`. Every waiter is woken, and
+    /// every segment is [released](Caller::release), attached or not. It never allocates.
     pub fn remove_all(&mut self) {
         for table in Kind::ALL.map(Table::from) {
             let mut index = 0;
-            while let Some(cell) = self.cell_at(table, index) {
-                self.alone(|ipc| {
+            while let Some(header) = self.header_at(table, index) {
+                self.transaction(|ipc| {
                     ipc.lock_registry(table);
-                    ipc.lock_object(cell);
-                    if ipc.is_live(cell) {
-                        ipc.destroy(cell);
+                    ipc.lock_object(header);
+                    if ipc.is_live(header) {
+                        ipc.destroy(header);
                     }
                 });
                 index += 1;
@@ -104,18 +107,20 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
-    /// What one kind uses. It visits the vacant slots above the highest in use, and for queues every slot,
-    /// since a total kept as they go would make them all share a lock.
+    /// The totals for `SEM_INFO`, `MSG_INFO` or `SHM_INFO`.
+    ///
+    /// It visits the free slots above the highest one in use. For queues it visits every slot,
+    /// because keeping a running total would make all queues share a lock.
     pub fn usage(&mut self, kind: Kind) -> Usage {
         let table = Table::from(kind);
-        let mut usage = self.alone(|ipc| {
+        let mut usage = self.transaction(|ipc| {
             ipc.lock_registry(table);
             let is_used = |&index: &u32| {
-                ipc.cell_at(table, index)
-                    .is_some_and(|cell| ipc.is_live(cell))
+                ipc.header_at(table, index)
+                    .is_some_and(|header| ipc.is_live(header))
             };
             Usage {
-                objects: ipc.store.get(table.0, registry::LIVING),
+                objects: ipc.store.get(table.0, registry::IN_USE),
                 highest_index: (0..ipc.store.get(table.0, registry::SLOT_COUNT) as u32)
                     .rfind(is_used)
                     .unwrap_or(0) as i32,
@@ -125,7 +130,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         });
         if kind == Kind::Queue {
             for queue in (0..=usage.highest_index)
-                .filter_map(|index| self.msg_stat(Pick::AnyIndex(index)).ok())
+                .filter_map(|index| self.msg_stat(StatTarget::AnyIndex(index)).ok())
             {
                 usage.units += queue.qnum;
                 usage.bytes += queue.cbytes;
@@ -134,34 +139,36 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         usage
     }
 
+    /// Finds and locks the object, checks read permission, and lets `describe` build the result.
     pub(crate) fn stat<T>(
         &mut self,
         kind: Kind,
-        pick: Pick,
+        target: StatTarget,
         describe: impl FnOnce(&Self, Address, Permissions) -> T,
     ) -> Result<T> {
-        // As on Linux, an id serves as its own index.
-        let (Pick::Id(Id(number)) | Pick::Index(number) | Pick::AnyIndex(number)) = pick;
+        // As on Linux, `*_STAT` also accepts a whole id, and uses its index part.
+        let (StatTarget::Id(Id(number)) | StatTarget::Index(number) | StatTarget::AnyIndex(number)) =
+            target;
         ensure(number >= 0, Error::Invalid)?;
-        self.alone(|ipc| {
-            let is_plain =
-                !matches!(pick, Pick::Id(_)) && ipc.cell_at(kind.into(), number as u32).is_some();
-            let index = if is_plain {
+        self.transaction(|ipc| {
+            let is_index = !matches!(target, StatTarget::Id(_))
+                && ipc.header_at(kind.into(), number as u32).is_some();
+            let index = if is_index {
                 number as u32
             } else {
                 Id(number).index()
             };
-            let cell = ipc.cell_at(kind.into(), index).ok_or(Error::Invalid)?;
-            ipc.lock_object(cell);
-            let id = ipc.id_of(cell);
+            let header = ipc.header_at(kind.into(), index).ok_or(Error::Invalid)?;
+            ipc.lock_object(header);
+            let id = ipc.id_of(header);
             ensure(
-                ipc.is_live(cell) && !matches!(pick, Pick::Id(wanted) if wanted != id),
+                ipc.is_live(header) && !matches!(target, StatTarget::Id(wanted) if wanted != id),
                 Error::Invalid,
             )?;
-            if !matches!(pick, Pick::AnyIndex(_)) {
-                ipc.check_access(cell, object::READ)?;
+            if !matches!(target, StatTarget::AnyIndex(_)) {
+                ipc.check_access(header, object::READ)?;
             }
-            let get = |field| ipc.store.get(cell, field);
+            let get = |field| ipc.store.get(header, field);
             let permissions = Permissions {
                 id,
                 key: Key(get(object::KEY) as i32),
@@ -171,33 +178,34 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 cgid: get(object::CREATOR_GID),
                 mode: get(object::MODE) & !object::LIVE,
                 seq: id.sequence(),
-                ctime: ipc.store.get(cell, object::CHANGED) as i64,
+                ctime: ipc.store.get(header, object::CTIME) as i64,
             };
-            Ok(describe(ipc, cell, permissions))
+            Ok(describe(ipc, header, permissions))
         })
     }
 
     pub(crate) fn set_ownership(&mut self, kind: Kind, id: Id, ownership: Ownership) -> Result<()> {
-        self.on_registered(kind, id, |ipc, cell| {
-            ipc.check_owner(cell, Privilege::Control)?;
-            ipc.change_owner(cell, ownership)
+        self.with_registry_and_object(kind, id, |ipc, header| {
+            ipc.check_owner(header, Privilege::Control)?;
+            ipc.change_owner(header, ownership)
         })
     }
 
+    /// As `ipc_update_perm`.
     pub(crate) fn change_owner(
         &mut self,
-        cell: Address,
+        header: Address,
         Ownership { uid, gid, mode }: Ownership,
     ) -> Result<()> {
         ensure(uid != u32::MAX && gid != u32::MAX, Error::Invalid)?;
-        self.store.set(cell, object::UID, uid);
-        self.store.set(cell, object::GID, gid);
+        self.store.set(header, object::UID, uid);
+        self.store.set(header, object::GID, gid);
         self.store.set(
-            cell,
+            header,
             object::MODE,
-            self.store.get(cell, object::MODE) & !0o777 | mode & 0o777,
+            self.store.get(header, object::MODE) & !0o777 | mode & 0o777,
         );
-        self.stamp(cell, object::CHANGED);
+        self.set_time(header, object::CTIME);
         Ok(())
     }
 }

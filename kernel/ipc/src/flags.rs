@@ -1,14 +1,15 @@
-//! Linux's flag bits, so that a guest's can be passed on unchanged. Unknown bits are ignored.
+//! Linux's flag bits, so that a system call's flags can be passed on unchanged. Unknown bits are
+//! ignored.
 
-/// Create the object if its key has none.
+/// Create the object if none has this key.
 pub const IPC_CREAT: i32 = 0o1000;
-/// With `IPC_CREAT`, fail if it has one.
+/// With `IPC_CREAT`, fail if an object has this key.
 pub const IPC_EXCL: i32 = 0o2000;
 /// Fail instead of waiting.
 pub const IPC_NOWAIT: i32 = 0o4000;
 /// Reverse the operation when the caller's undo account closes.
 pub const SEM_UNDO: i32 = 0x1000;
-/// Cut a message that is too long.
+/// Truncate a message that is too long for the buffer.
 pub const MSG_NOERROR: i32 = 0o10000;
 /// Receive any type but the one given.
 pub const MSG_EXCEPT: i32 = 0o20000;
@@ -22,7 +23,7 @@ pub const SHM_RND: i32 = 0o20000;
 pub const SHM_REMAP: i32 = 0o40000;
 /// Attach for executing too.
 pub const SHM_EXEC: i32 = 0o100000;
-/// In a segment's mode: it goes with its last attachment.
+/// In a segment's mode: it has been removed, and is destroyed at its last detach.
 pub const SHM_DEST: u32 = 0o1000;
 /// In a segment's mode: it is locked in memory.
 pub const SHM_LOCKED: u32 = 0o2000;

@@ -1,102 +1,121 @@
-//! Work too long for one transaction. It is recorded in the cell, and done in steps that can be repeated.
+//! An intent log for work that is too long for one transaction.
+//!
+//! The work is first recorded in the object's header, and then done in steps. Each step is safe to
+//! repeat, so if the caller is killed, whoever locks the object next runs the intent again.
 
-use crate::data::Words;
-use crate::object::{INTENT, INTENT_SUBJECT};
-use crate::{Address, Caller, Error, Ipc, Kind, Store, tie};
+use crate::data::FieldAccess;
+use crate::object::{INTENT, INTENT_ARGUMENT};
+use crate::{Address, Caller, Error, Ipc, Kind, Store, link};
 
+/// Unfinished work on an object. Its number is stored in `INTENT`, and its parameters in
+/// `INTENT_ARGUMENT` and `INTENT_DATA`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Intent {
-    /// Take apart an object that has left the registry.
+    /// Free an object that has been taken out of the registry.
     Remove = 1,
-    /// Serve whichever of a set's waiters can go on.
-    Serve,
-    /// Apply the operations of the wait that is the subject. The detail counts those done.
+    /// Complete every blocked `semop` on the set that can now proceed.
+    CompletePending,
+    /// Apply a list of operations. The argument is the record that holds them, and the data counts
+    /// those already applied.
     Apply,
-    /// Clear every adjustment of the semaphore that is the subject.
-    Forget,
-    /// Set every semaphore from the block that is the subject. The detail is the PID.
+    /// For `SETVAL`, clear every undo adjustment of one semaphore. The argument is its number.
+    ClearAdjustments,
+    /// For `SETALL`, set every semaphore. The argument is a block of values, and the data is the
+    /// PID.
     SetAll,
-    /// Apply and drop the stake that is the subject. The detail is the PID.
+    /// Apply an undo entry and remove it. The argument is the entry, and the data is the PID.
     Undo,
-    /// Offer a queue's last message to its receivers.
-    Offer,
-    /// Wake the senders that now fit.
-    Admit,
-    /// Have every waiter on a queue try again.
-    Recall,
+    /// Hand the queue's newest message to a blocked receiver.
+    PipelinedSend,
+    /// Wake the blocked senders whose messages now fit.
+    WakeSenders,
+    /// After `IPC_SET`, make the queue's waiters repeat their calls.
+    RetryWaiters,
 }
 
 impl Intent {
     const ALL: [Self; 9] = {
         use Intent::*;
         [
-            Remove, Serve, Apply, Forget, SetAll, Undo, Offer, Admit, Recall,
+            Remove,
+            CompletePending,
+            Apply,
+            ClearAdjustments,
+            SetAll,
+            Undo,
+            PipelinedSend,
+            WakeSenders,
+            RetryWaiters,
         ]
     };
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
-    /// Ends a step, and records what must follow it.
-    pub(crate) fn intend(&mut self, cell: Address, intent: Intent, subject: u32) {
-        self.store.set_pair(cell, INTENT, intent as u32, subject);
-        self.step(cell);
+    /// Records the work that must follow, and ends the current step.
+    pub(crate) fn set_intent(&mut self, header: Address, intent: Intent, argument: u32) {
+        self.store.set_pair(header, INTENT, intent as u32, argument);
+        self.end_step(header);
     }
 
-    /// Ends a step of the intent. If that takes a commit, a kill would leave work to be finished, and
-    /// so the waiters must be awake.
-    pub(crate) fn step(&mut self, cell: Address) {
+    /// Ends a step, and commits if the transaction has no room for another.
+    pub(crate) fn end_step(&mut self, header: Address) {
         if !self.store.has_room() {
-            self.commit_step(cell);
+            self.commit_step(header);
         }
     }
 
-    pub(crate) fn commit_step(&mut self, cell: Address) {
-        self.rouse(cell, u64::MAX);
+    /// Commits in the middle of an intent. A kill from now on leaves work for the next caller, and
+    /// there may be none. So this wakes the waiters that have stopped polling.
+    pub(crate) fn commit_step(&mut self, header: Address) {
+        self.wake_blocked(header, u64::MAX);
         self.store.commit();
     }
 
-    /// Commits the last step.
-    pub(crate) fn fulfil(&mut self, cell: Address) {
-        self.store.set(cell, INTENT, 0);
+    /// Marks the work as finished, and commits.
+    pub(crate) fn clear_intent(&mut self, header: Address) {
+        self.store.set(header, INTENT, 0);
         self.store.commit();
     }
 
-    /// Each arm ends by recording the next intent, or none.
+    /// Runs the object's intent to its end. Each arm finishes by setting the next intent, or by
+    /// clearing it.
     #[inline(never)]
-    pub(crate) fn carry_out(&mut self, cell: Address) {
+    pub(crate) fn run_intent(&mut self, header: Address) {
         while let Some(&intent) =
-            Intent::ALL.get((self.store.get(cell, INTENT) as usize).wrapping_sub(1))
+            Intent::ALL.get((self.store.get(header, INTENT) as usize).wrapping_sub(1))
         {
-            let subject = self.store.get(cell, INTENT_SUBJECT);
+            let argument = self.store.get(header, INTENT_ARGUMENT);
             match intent {
-                Intent::Remove => self.dismantle(cell),
-                Intent::Serve => self.serve(cell, None),
-                Intent::Apply => self.apply_in_steps(cell, subject),
-                Intent::Forget => self.forget_adjustments(cell, subject),
-                Intent::SetAll => self.copy_values(cell, subject),
-                Intent::Undo => self.undo(cell, subject),
-                Intent::Offer => self.offer(cell),
-                Intent::Admit => self.admit_senders(cell),
-                Intent::Recall => self.recall_waiters(cell),
+                Intent::Remove => self.free_object(header),
+                Intent::CompletePending => self.complete_pending(header, None),
+                Intent::Apply => self.apply_in_steps(header, argument),
+                Intent::ClearAdjustments => self.clear_adjustments(header, argument),
+                Intent::SetAll => self.copy_values(header, argument),
+                Intent::Undo => self.undo(header, argument),
+                Intent::PipelinedSend => self.pipelined_send(header),
+                Intent::WakeSenders => self.wake_senders(header),
+                Intent::RetryWaiters => self.retry_waiters(header),
             }
         }
     }
 
-    fn dismantle(&mut self, cell: Address) {
-        self.for_each(tie::ring_of(cell), |ipc, tie| {
-            if !ipc.is_wait(tie) {
-                ipc.untie(cell, tie);
-            } else if ipc.is_pending(tie) {
-                ipc.conclude(cell, tie, Err(Error::Removed));
+    /// Fails the waiters with `EIDRM` and frees all but the header, as `freeary`, `freeque` and
+    /// `shm_destroy`.
+    fn free_object(&mut self, header: Address) {
+        self.for_each(link::list_of(header), |ipc, link| {
+            if !ipc.is_waiter(link) {
+                ipc.remove_link(header, link);
+            } else if ipc.is_pending(link) {
+                ipc.complete_waiter(header, link, Err(Error::Removed));
             }
             ipc.store.commit();
         });
-        match self.kind_of(cell) {
-            Kind::Set => self.free_semaphores(cell),
-            Kind::Queue => self.free_messages(cell),
-            Kind::Segment => self.caller.release(self.id_of(cell)),
+        match self.kind_of(header) {
+            Kind::Set => self.free_semaphores(header),
+            Kind::Queue => self.free_messages(header),
+            Kind::Segment => self.caller.release(self.id_of(header)),
         }
-        self.free_spares(cell);
-        self.fulfil(cell);
+        self.free_spares(header);
+        self.clear_intent(header);
     }
 }

@@ -1,46 +1,49 @@
-//! The key index: linear hashing, with chains through the cells. The registry's lock guards it.
+//! The hash table from keys to objects, guarded by the registry's lock. Its chains run through the
+//! objects' headers.
 //!
-//! With n buckets, a hash picks one by its low bits, using one bit fewer if that one does not exist yet. So
-//! the table grows by splitting a few buckets, and no call ever rebuilds it.
+//! It uses linear hashing. The low bits of a hash choose a bucket, with one bit fewer if that
+//! bucket does not exist yet. So the table grows by splitting a few buckets at a time, and no call
+//! ever rebuilds it.
 //!
-//! Each cell that is visited is a cache miss. So a bucket repeats its first cell's key, and says whether more
-//! follow. Most searches for a new key, and most splits, then visit none.
+//! Visiting a header costs a cache miss. So a bucket holds a copy of its first header's key, and a
+//! bit that says whether more may follow. Most searches for a new key, and most splits, then visit
+//! no header.
 
 use core::hash::Hasher;
 
 use siphasher::sip::SipHasher13;
 
-use crate::data::{Narrow, Wide, Words, radix};
+use crate::data::{FieldAccess, U32Field, U64Field, radix};
 use crate::error::Result;
 use crate::object::{KEY, NEXT};
 use crate::registry::Table;
 use crate::{Address, Caller, Error, Ipc, Key, Store};
 
-pub const KEY_COUNT: Wide = Wide(5);
-/// A bucket is two elements of this array, which share a word.
-pub const BUCKETS: Narrow = Narrow::low(6);
-const BUCKET_COUNT: Narrow = Narrow::high(6);
-/// Not 0 while cells may still have to move to the newest buckets.
-const IS_SPLITTING: Wide = Wide(7);
+pub const KEY_COUNT: U64Field = U64Field(5);
+/// The root of a radix array. A bucket is one word: two adjacent elements.
+pub const BUCKETS: U32Field = U32Field::low(6);
+const BUCKET_COUNT: U32Field = U32Field::high(6);
+/// Not 0 while headers may still have to move to the newest buckets.
+const IS_SPLITTING: U64Field = U64Field(7);
 
-/// Buckets for each key.
-const SPREAD: u64 = 3;
-/// Buckets are added so many at a time.
+const BUCKETS_PER_KEY: u64 = 3;
+/// How many buckets are added at a time.
 const BATCH: u32 = 64;
 
-/// The word of a bucket. Cells are aligned, which leaves the lowest bit to say that there may be more.
+/// The contents of a bucket: the first key in the high half, and the first header's address in the
+/// low half. Headers are aligned, so bit 0 is free to say that more may follow.
 #[derive(Clone, Copy)]
 struct Head(u64);
 
 impl Head {
     #[inline]
-    fn new(cell: Address, key: u32, may_have_more: bool) -> Self {
-        Self(u64::from(key) << 32 | u64::from(cell) | u64::from(may_have_more))
+    fn new(header: Address, key: u32, may_have_more: bool) -> Self {
+        Self(u64::from(key) << 32 | u64::from(header) | u64::from(may_have_more))
     }
 
     #[inline]
-    fn cell(self) -> Option<Address> {
-        Some(self.0 as Address & !1).filter(|&cell| cell != 0)
+    fn header(self) -> Option<Address> {
+        Some(self.0 as Address & !1).filter(|&header| header != 0)
     }
 
     #[inline]
@@ -55,6 +58,7 @@ impl Head {
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
+    /// As `ipc_findkey`.
     #[inline]
     pub(crate) fn find_key(&self, table: Table, key: Key) -> Option<Address> {
         if key == Key::PRIVATE || self.store.get(table.0, KEY_COUNT) == 0 {
@@ -62,10 +66,10 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
         let head = self.head(self.bucket_for(table, key.0 as u32));
         match head.key() == key.0 as u32 {
-            true => head.cell(),
+            true => head.header(),
             false => self
                 .rest(head)
-                .find(|&cell| self.store.get(cell, KEY) == key.0 as u32),
+                .find(|&header| self.store.get(header, KEY) == key.0 as u32),
         }
     }
 
@@ -73,13 +77,14 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     #[inline]
     pub(crate) fn make_room_for_key(&mut self, table: Table) -> Result<()> {
         let count = self.store.get(table.0, BUCKET_COUNT);
-        let is_crowded = (self.store.get(table.0, KEY_COUNT) + 1) * SPREAD > count.into();
+        let is_crowded = (self.store.get(table.0, KEY_COUNT) + 1) * BUCKETS_PER_KEY > count.into();
         match is_crowded && 2 * (count + BATCH) <= radix::CAPACITY {
             true => self.add_buckets(table, count),
             false => Ok(()),
         }
     }
 
+    /// Finishes a split that a killed caller began.
     #[inline]
     pub(crate) fn finish_split(&mut self, table: Table) {
         if self.store.get(table.0, IS_SPLITTING) != 0 {
@@ -88,35 +93,35 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     #[inline]
-    pub(crate) fn insert_key(&mut self, table: Table, cell: Address, key: Key) {
-        self.store.set(cell, KEY, key.0 as u32);
+    pub(crate) fn insert_key(&mut self, table: Table, header: Address, key: Key) {
+        self.store.set(header, KEY, key.0 as u32);
         if key != Key::PRIVATE {
-            self.chain(self.bucket_for(table, key.0 as u32), cell, key.0 as u32);
+            self.chain(self.bucket_for(table, key.0 as u32), header, key.0 as u32);
             self.store.add(table.0, KEY_COUNT, 1);
         }
     }
 
-    /// Makes the object private, if it is not.
-    pub(crate) fn remove_key(&mut self, table: Table, cell: Address) {
-        let key = self.store.get(cell, KEY);
+    /// Changes the object's key to `IPC_PRIVATE`, as `ipc_set_key_private`.
+    pub(crate) fn remove_key(&mut self, table: Table, header: Address) {
+        let key = self.store.get(header, KEY);
         if key != 0 {
-            self.unchain(self.bucket_for(table, key), cell);
-            self.store.set(cell, KEY, 0);
+            self.unchain(self.bucket_for(table, key), header);
+            self.store.set(header, KEY, 0);
             self.store.add(table.0, KEY_COUNT, -1);
         }
     }
 
-    /// How many cells the chains hold.
+    /// How many headers the chains hold.
     pub(crate) fn count_chained(&self, table: Table) -> u64 {
         let heads = (0..self.store.get(table.0, BUCKET_COUNT))
             .map(|number| self.head(self.bucket(table, number)));
         heads
-            .map(|head| head.cell().into_iter().chain(self.rest(head)).count() as u64)
+            .map(|head| head.header().into_iter().chain(self.rest(head)).count() as u64)
             .sum()
     }
 
     fn add_buckets(&mut self, table: Table, count: u32) -> Result<()> {
-        // No node is shorter than a batch.
+        // A batch spans at most two leaves of the array, so making its two ends makes all of it.
         for number in [count, count + BATCH - 1] {
             radix::make(&mut self.store, (table.0, BUCKETS), 2 * number)
                 .ok_or(Error::OutOfMemory)?;
@@ -130,11 +135,12 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         Ok(())
     }
 
-    /// Moves cells to the newest batch of buckets, from those that they were split from.
+    /// Moves headers to the newest batch of buckets, from those that they were split from.
     fn split(&mut self, table: Table) {
         let first = self.store.get(table.0, BUCKET_COUNT) - BATCH;
         let half = 1 << first.ilog2();
-        // Most are empty, and a branch on each would often be mispredicted.
+        // Most buckets are empty, and a branch on each would often be mispredicted. So build a
+        // bitmap of the others first.
         let is_occupied = |offset| self.store.load(self.bucket(table, first - half + offset)) != 0;
         let mut occupied = (0..BATCH).fold(0, |bits, offset| {
             bits | u64::from(is_occupied(offset)) << offset
@@ -148,19 +154,19 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 continue;
             }
             let target = self.bucket(table, number);
-            if !head.may_have_more() && self.head(target).cell().is_none() {
+            if !head.may_have_more() && self.head(target).header().is_none() {
                 self.store.store(target, head.0);
                 self.store.store(source, 0);
                 self.store.commit();
                 continue;
             }
-            let mut next = head.cell();
-            while let Some(cell) = next {
-                next = self.store.link(cell, NEXT);
-                let key = self.store.get(cell, KEY);
+            let mut next = head.header();
+            while let Some(header) = next {
+                next = self.store.pointer(header, NEXT);
+                let key = self.store.get(header, KEY);
                 if self.hash(key) & half != 0 {
-                    self.unchain(source, cell);
-                    self.chain(target, cell, key);
+                    self.unchain(source, header);
+                    self.chain(target, header, key);
                     self.store.commit();
                 }
             }
@@ -170,31 +176,31 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     #[inline]
-    fn chain(&mut self, bucket: Address, cell: Address, key: u32) {
-        let old = self.head(bucket).cell();
-        self.store.set(cell, NEXT, old.unwrap_or(0));
+    fn chain(&mut self, bucket: Address, header: Address, key: u32) {
+        let old = self.head(bucket).header();
+        self.store.set(header, NEXT, old.unwrap_or(0));
         self.store
-            .store(bucket, Head::new(cell, key, old.is_some()).0);
+            .store(bucket, Head::new(header, key, old.is_some()).0);
     }
 
-    fn unchain(&mut self, bucket: Address, cell: Address) {
-        let (head, next) = (self.head(bucket), self.store.link(cell, NEXT));
-        if head.cell() == Some(cell) {
+    fn unchain(&mut self, bucket: Address, header: Address) {
+        let (head, next) = (self.head(bucket), self.store.pointer(header, NEXT));
+        if head.header() == Some(header) {
             let new = |next| {
                 Head::new(
                     next,
                     self.store.get(next, KEY),
-                    self.store.link(next, NEXT).is_some(),
+                    self.store.pointer(next, NEXT).is_some(),
                 )
                 .0
             };
             return self.store.store(bucket, next.map_or(0, new));
         }
         let before = head
-            .cell()
+            .header()
             .into_iter()
             .chain(self.rest(head))
-            .find(|&other| self.store.get(other, NEXT) == cell);
+            .find(|&other| self.store.get(other, NEXT) == header);
         self.store
             .set(before.expect("it is in the chain"), NEXT, next.unwrap_or(0));
     }
@@ -204,19 +210,20 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         Head(self.store.load(bucket))
     }
 
-    /// The cells after the first.
+    /// The headers after the first.
     #[inline]
     fn rest(&self, head: Head) -> impl Iterator<Item = Address> {
-        let mut last = head.cell().filter(|_| head.may_have_more());
+        let mut last = head.header().filter(|_| head.may_have_more());
         core::iter::from_fn(move || {
-            last = self.store.link(last?, NEXT);
+            last = self.store.pointer(last?, NEXT);
             last
         })
     }
 
     #[inline]
     fn bucket(&self, table: Table, number: u32) -> Address {
-        let (node, Narrow(half_words)) = radix::place(&self.store, (table.0, BUCKETS), 2 * number);
+        let (node, U32Field(half_words)) =
+            radix::locate(&self.store, (table.0, BUCKETS), 2 * number);
         node + half_words / 2
     }
 

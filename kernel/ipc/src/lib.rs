@@ -1,13 +1,16 @@
 //! System V semaphores, message queues and shared memory, with Linux's rules and errno values.
 //!
-//! The rules are written once, as the methods of [`Ipc`], over two things that the host supplies:
+//! Each system call is a method of [`Ipc`]. The *host*, which is the kernel or sandbox that embeds
+//! this crate, supplies two things:
 //!
-//! - A [`Store`]: numbered words, locks, and transactions. A kernel uses [`Namespace`], whose words are
-//!   on its heap. `throng-sysv` keeps them in a shared file, where any user of it may be killed.
-//! - A [`Caller`]: who is calling, the time, and a way to wake a sleeper.
+//! - A [`Store`]: an array of 64-bit words, with locks and transactions. All state lives there. A
+//!   kernel uses [`Namespace`], which keeps the words on its heap. `throng-sysv` keeps them in a
+//!   file that processes share, any of which may be killed in the middle of a call.
+//! - A [`Caller`]: the calling task's IDs, the time, and a way to wake a sleeping task.
 //!
-//! Nothing here sleeps. A call that must wait returns a [`Ticket`]. Whoever makes it possible completes it
-//! and wakes its caller, who then [collects](Ipc::collect) the result, or [cancels](Ipc::cancel).
+//! Nothing here sleeps. A call that must wait returns a [`Ticket`]. The call that later makes it
+//! possible completes it and wakes its task. That task then [collects](Ipc::collect) the result.
+//! After a signal or a timeout it [cancels](Ipc::cancel) instead.
 //!
 //! ```
 //! use throng_ipc::{Caller, Error, Key, Namespace, Outcome, SemOp};
@@ -32,19 +35,38 @@
 //! # How the state is kept
 //!
 //! ```text
-//! registry --keys (linear hashing)--> cell --> semaphores | messages
-//!          --slots (radix array)----^   |
-//!                                       +-- ties: stakes and waits --> account
+//! registry --by key (hash table)---> header --> semaphores or messages
+//!          --by id (radix array)-----^  |
+//!                                       +-- links (entries and waiters) --> account
 //! ```
 //!
-//! Each object lives in a *cell*, which is never freed, so its lock can be taken with a stale id. A *tie*
-//! binds an object to an [`Account`]. It is a *stake* (undo adjustments, or attachments) or a *wait*.
+//! | Here | In Linux | What it is |
+//! |---|---|---|
+//! | object | | A semaphore set, a message queue or a shared memory segment |
+//! | registry | `ipc_ids` | Finds an object by key or by id. Each kind has a table in it |
+//! | header | `kern_ipc_perm` | An object's fixed-size record, with its lock. It is reused but never freed, so a stale id can safely lock it |
+//! | [`Account`] | `sem_undo_list` | Everything that must be cleaned up when one task exits |
+//! | entry | `sem_undo` | One account's `SEM_UNDO` adjustments on a set, or its count of attachments to a segment |
+//! | waiter | `sem_queue`, `msg_receiver`, `msg_sender` | A blocked call, and later its result |
+//! | link | | An entry or a waiter. It is on its object's list, and on its account's |
 //!
-//! Locks are taken in the order of [`Level`]. An operation takes its object's lock. It takes an account's
-//! only to make or end a tie, and that of the free space only when the object has no spare block.
+//! A record is a run of words, and its fields are constants that give their offsets. `throng-sysv`
+//! stores those words in files, so **changing an offset or an encoding changes a file format**.
 //!
-//! A transaction is short. Longer work first writes an *intent* in the cell, and whoever next locks the
-//! cell finishes it. So a store needs only to undo a dead caller's last transaction.
+//! # Locking
+//!
+//! Locks are taken in the order of [`Level`]. An operation takes its object's lock. It takes an
+//! account's lock only to add or remove a link, and the allocator's lock only when the object has
+//! no spare block of the right size.
+//!
+//! # Surviving a killed caller
+//!
+//! A store rolls back the last transaction of a caller that was killed. A transaction has at most
+//! [`MAX_WRITES`] writes. Longer work, such as waking a thousand waiters, first records an *intent*
+//! in the header, and then proceeds in steps. Whoever locks the header next finishes an intent that
+//! it finds there.
+//!
+//! "As `name`" in a comment gives the function in Linux's `ipc/` directory that does the same job.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -56,50 +78,54 @@ mod audit;
 mod caller;
 mod control;
 mod data;
+mod deprecated;
 mod error;
 pub mod flags;
-mod holders;
+mod ids;
+mod inspect;
 mod intent;
 mod keys;
 mod limits;
+mod link;
 mod msg;
 mod object;
+mod poll;
 mod registry;
 mod sem;
 mod shm;
 mod store;
-mod tie;
-mod units;
-mod vigil;
 mod wait;
 
-pub use audit::{Audit, Damage};
+pub use audit::{Audit, Corruption};
 pub use caller::{Caller, Privilege};
-pub use control::{Ownership, Permissions, Pick, Usage};
+pub use control::{Ownership, Permissions, StatTarget, Usage};
+#[allow(deprecated)]
+pub use deprecated::*;
 pub use error::Error;
-pub use holders::{Bond, Holder};
+pub use ids::{Account, Id, Key, Kind};
+pub use inspect::{AccountInfo, Link};
 pub use limits::Limits;
 pub use lock_api;
 pub use msg::QueueStat;
+pub use poll::Attempt;
 pub use sem::{SemOp, SemState, SetStat};
 pub use shm::{Attach, SegmentStat};
 pub use store::heap::{HeapStore, Namespace};
-pub use store::{Address, Level, MOST_STEP_WRITES, MOST_WRITES, ROOT_WORDS, Store};
-pub use units::{Account, Id, Key, Kind};
-pub use vigil::Attempt;
+pub use store::{Address, Level, MAX_STEP_WRITES, MAX_WRITES, ROOT_WORDS, Store};
 pub use wait::{Outcome, Ticket};
 
-/// A namespace, as one caller uses it. It holds no lock between calls.
+/// One caller's handle on a namespace, with a method for each system call. It holds no lock between
+/// calls.
 ///
-/// Unless a method says otherwise, its cost does not depend on how many objects there are. Any of them
-/// may first finish work that a killed caller left.
+/// Unless a method says otherwise, its cost does not depend on how many objects there are. Any
+/// method may first finish work that a killed caller left.
 pub struct Ipc<'c, S, C> {
     store: S,
     caller: &'c C,
 }
 
 impl<'c, S: Store, C: Caller> Ipc<'c, S, C> {
-    /// For a store other than the heap, which has [`Namespace::call`].
+    /// Makes a handle over any store. For the heap store, use [`Namespace::call`].
     pub fn new(store: S, caller: &'c C) -> Self {
         Self { store, caller }
     }

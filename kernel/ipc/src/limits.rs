@@ -6,12 +6,13 @@ use crate::{Address, Caller, Error, Ipc, Level, Store, store::space};
 
 const ROOT: Address = 96;
 
-/// A limit's place in the root, and its default. The root holds the two XORed, so that zeros are the defaults.
+/// A limit's address and its default. The stored word is the value XORed with the default, so that
+/// an all-zero store has the default limits.
 #[derive(Clone, Copy)]
 pub(crate) struct Limit(Address, u64);
 
 macro_rules! limits {
-    ($($index:literal $name:ident $constant:ident = $default:expr, $most:expr, $text:literal;)*) => {
+    ($($index:literal $name:ident $constant:ident = $default:expr, $max:expr, $text:literal;)*) => {
         /// A namespace's limits. The defaults are Linux's.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[non_exhaustive]
@@ -22,11 +23,12 @@ macro_rules! limits {
         $(pub(crate) const $constant: Limit = Limit(ROOT + $index, $default);)*
 
         impl Limits {
-            /// The highest that each can be.
-            pub const MOST: Self = Self { $($name: $most,)* };
+            /// The highest value that each limit can be set to.
+            pub const MAX: Self = Self { $($name: $max,)* };
 
+            /// Each limit's address, its field, and its highest value.
             fn each(&mut self) -> [(Limit, &mut u64, u64); 10] {
-                [$(($constant, &mut self.$name, $most),)*]
+                [$(($constant, &mut self.$name, $max),)*]
             }
         }
 
@@ -38,27 +40,27 @@ macro_rules! limits {
     };
 }
 
-pub(crate) const MOST_OBJECTS: u64 = 16_000_000;
-const _: () = assert!(MOST_OBJECTS <= radix::CAPACITY as u64);
-const INT: u64 = i32::MAX as u64;
+pub(crate) const MAX_OBJECTS: u64 = 16_000_000;
+const _: () = assert!(MAX_OBJECTS <= radix::CAPACITY as u64);
+const INT_MAX: u64 = i32::MAX as u64;
 
 limits! {
     0 semmsl SEMMSL = 32_000, 65_536, "Semaphores in a set.";
-    1 semmns SEMMNS = 1_024_000_000, INT, "Semaphores in all.";
+    1 semmns SEMMNS = 1_024_000_000, INT_MAX, "Semaphores in all sets together.";
     2 semopm SEMOPM = 500, 65_536, "Operations in one call.";
-    3 semmni SEMMNI = 32_000, MOST_OBJECTS, "Sets.";
+    3 semmni SEMMNI = 32_000, MAX_OBJECTS, "Sets.";
     4 msgmax MSGMAX = 8_192, 64 << 20, "Bytes in a message.";
-    5 msgmnb MSGMNB = 16_384, INT, "Bytes in a new queue, and in any that is set without privilege.";
-    6 msgmni MSGMNI = 32_000, MOST_OBJECTS, "Queues.";
+    5 msgmnb MSGMNB = 16_384, INT_MAX, "The capacity of a new queue in bytes, and the most that `IPC_SET` allows without privilege.";
+    6 msgmni MSGMNI = 32_000, MAX_OBJECTS, "Queues.";
     7 shmmax SHMMAX = u64::MAX - (1 << 24), u64::MAX, "Bytes in a segment.";
     8 shmall SHMALL = u64::MAX - (1 << 24), u64::MAX, "Pages in all segments.";
-    9 shmmni SHMMNI = 4_096, MOST_OBJECTS, "Segments.";
+    9 shmmni SHMMNI = 4_096, MAX_OBJECTS, "Segments.";
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// `IPC_INFO`.
     pub fn limits(&mut self) -> Limits {
-        self.alone(|ipc| {
+        self.transaction(|ipc| {
             ipc.store.lock(Level::Space, space::LOCK);
             let mut limits = Limits::default();
             limits
@@ -69,16 +71,13 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
-    /// Changes the limits, for later calls. The host decides who may. Any above [`Limits::MOST`] is invalid.
+    /// Changes the limits, for later calls. The host decides who may. Any above [`Limits::MAX`] is invalid.
     pub fn set_limits(&mut self, mut limits: Limits) -> Result<()> {
         ensure(
-            limits
-                .each()
-                .iter()
-                .all(|(_, value, most)| **value <= *most),
+            limits.each().iter().all(|(_, value, max)| **value <= *max),
             Error::Invalid,
         )?;
-        self.alone(|ipc| {
+        self.transaction(|ipc| {
             ipc.store.lock(Level::Space, space::LOCK);
             for (Limit(at, default), value, _) in limits.each() {
                 ipc.store.store(at, *value ^ default);

@@ -1,50 +1,51 @@
-//! Message queues.
+//! Message queues, as Linux's `ipc/msg.c`.
 //!
-//! A message that a waiting receiver wants is handed to it. A waiting sender keeps its message, and is told
-//! to try again when it would fit. Both are as on Linux.
+//! A new message that a blocked receiver wants is handed straight to it. A blocked sender keeps its
+//! message, and is told to try again when it would fit.
 
-use crate::data::{Narrow, Ring, Wide, Words};
+use crate::data::{FieldAccess, List, U32Field, U64Field};
 use crate::error::{Result, ensure};
 use crate::flags::{IPC_NOWAIT, MSG_COPY, MSG_EXCEPT, MSG_NOERROR};
 use crate::intent::Intent;
-use crate::wait::{self, Ending};
+use crate::wait::{self, Completion};
 use crate::{
-    Address, Bond, Caller, Error, Id, Ipc, Key, Kind, Outcome, Ownership, Permissions, Pick,
-    Privilege, Store,
+    Address, Caller, Error, Id, Ipc, Key, Kind, Link, Outcome, Ownership, Permissions, Privilege,
+    StatTarget, Store,
 };
 use crate::{limits, object};
 
-const OWN: u32 = object::OWN_WORDS.start;
-const MESSAGES: Narrow = Narrow::low(OWN);
-const RECEIVERS: Narrow = Narrow::low(OWN + 1);
-const SENDERS: Narrow = Narrow::high(OWN + 1);
-pub const COUNT: Wide = Wide(OWN + 2);
-pub const BYTES: Wide = Wide(OWN + 3);
-const CAPACITY: Wide = Wide(OWN + 4);
-const SENT: Wide = Wide(OWN + 5);
-const RECEIVED: Wide = Wide(OWN + 6);
-const SENDER: Narrow = Narrow::low(OWN + 7);
-const RECEIVER: Narrow = Narrow::high(OWN + 7);
+// Fields of a queue's header. The counters, times and PIDs are those of `struct msqid_ds`.
+const KIND_DATA: u32 = object::KIND_WORDS.start;
+const MESSAGES: U32Field = U32Field::low(KIND_DATA);
+const RECEIVERS: U32Field = U32Field::low(KIND_DATA + 1);
+const SENDERS: U32Field = U32Field::high(KIND_DATA + 1);
+pub const QNUM: U64Field = U64Field(KIND_DATA + 2);
+pub const CBYTES: U64Field = U64Field(KIND_DATA + 3);
+const QBYTES: U64Field = U64Field(KIND_DATA + 4);
+const STIME: U64Field = U64Field(KIND_DATA + 5);
+const RTIME: U64Field = U64Field(KIND_DATA + 6);
+const LSPID: U32Field = U32Field::low(KIND_DATA + 7);
+const LRPID: U32Field = U32Field::high(KIND_DATA + 7);
 
-// A message.
-const LINKS: u32 = 1;
-const TYPE: Wide = Wide(2);
-pub const LENGTH: Wide = Wide(3);
+// Fields of a message.
+const LIST_NODE: u32 = 1;
+const TYPE: U64Field = U64Field(2);
+pub const LENGTH: U64Field = U64Field(3);
 const TEXT: u32 = 4;
 
-// A wait's own words.
-/// A sender's length, or the most that a receiver takes.
-const WAIT_LENGTH: Wide = Wide(wait::OWN);
-const WAIT_TYPE: Wide = Wide(wait::OWN + 1);
-const WAIT_FLAGS: Wide = Wide(wait::OWN + 2);
+// Fields of a blocked sender or receiver.
+/// The length of a sender's message, or the longest message that a receiver accepts.
+const WAIT_LENGTH: U64Field = U64Field(wait::KIND_DATA);
+const WAIT_TYPE: U64Field = U64Field(wait::KIND_DATA + 1);
+const WAIT_FLAGS: U64Field = U64Field(wait::KIND_DATA + 2);
 
-pub fn messages(queue: Address) -> Ring {
-    Ring::new(queue, MESSAGES, LINKS)
+pub fn messages(queue: Address) -> List {
+    List::new(queue, MESSAGES, LIST_NODE)
 }
 
-/// Whether a receiver that asks for `wanted` could take a message of this type.
+/// Whether a receiver that asks for `wanted` accepts a message of this type, as `testmsg`.
 #[inline]
-fn suits(mtype: i64, wanted: i64, flags: i32) -> bool {
+fn matches_type(mtype: i64, wanted: i64, flags: i32) -> bool {
     match wanted {
         0 => true,
         ..0 => mtype <= wanted.saturating_neg(),
@@ -56,39 +57,40 @@ fn suits(mtype: i64, wanted: i64, flags: i32) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct QueueStat {
-    /// Whose it is.
+    /// Its owner, mode, key and id.
     pub perm: Permissions,
     /// When a message was last sent, or 0.
     pub stime: i64,
-    /// When one was last received, or 0.
+    /// When a message was last received, or 0.
     pub rtime: i64,
-    /// The bytes of its messages.
+    /// The total bytes of its messages.
     pub cbytes: u64,
-    /// How many there are.
+    /// How many messages it holds.
     pub qnum: u64,
-    /// The most that it holds, of either.
+    /// Its capacity, which limits both `cbytes` and `qnum`.
     pub qbytes: u64,
-    /// Who last sent.
+    /// The PID of the last sender.
     pub lspid: u32,
-    /// Who last received.
+    /// The PID of the last receiver.
     pub lrpid: u32,
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
-    /// `msgget`.
+    /// `msgget`, as `ksys_msgget` and `newque`.
     pub fn msgget(&mut self, key: Key, flags: i32) -> Result<Id> {
         self.get_object(
             (Kind::Queue, key, flags),
             0,
             |_| Ok(0),
             |ipc, queue| {
-                ipc.store.set(queue, CAPACITY, ipc.limit(limits::MSGMNB));
+                ipc.store.set(queue, QBYTES, ipc.limit(limits::MSGMNB));
                 Ok(())
             },
         )
     }
 
-    /// `msgsnd`. It costs time for each byte, and for each waiting receiver that it passes.
+    /// `msgsnd`, as `do_msgsnd`. It takes time for each byte, and for each blocked receiver that
+    /// does not want the message.
     #[inline]
     pub fn msgsnd(&mut self, id: Id, mtype: i64, text: &[u8], flags: i32) -> Result<Outcome> {
         let length = text.len() as u64;
@@ -96,15 +98,15 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             length <= self.limit(limits::MSGMAX) && mtype > 0,
             Error::Invalid,
         )?;
-        self.on(Kind::Queue, id, |ipc, queue| {
+        self.with_object(Kind::Queue, id, |ipc, queue| {
             ipc.check_access(queue, object::WRITE)?;
             if !ipc.fits(queue, length) {
                 ensure(flags & IPC_NOWAIT == 0, Error::WouldBlock)?;
-                let (wait, blocked) = ipc.begin_wait(queue, wait::queue(queue, SENDERS), 1)?;
-                ipc.store.set(wait, WAIT_LENGTH, length);
+                let (waiter, blocked) = ipc.add_waiter(queue, wait::queue(queue, SENDERS), 1)?;
+                ipc.store.set(waiter, WAIT_LENGTH, length);
                 return Ok(blocked);
             }
-            let message = ipc.take_block(queue, TEXT + text.len().div_ceil(8) as u32)?;
+            let message = ipc.alloc_block(queue, TEXT + text.len().div_ceil(8) as u32)?;
             let (whole, rest) = text.as_chunks();
             ipc.store
                 .fill(message + TYPE.0, [mtype as u64, length].into_iter());
@@ -119,19 +121,20 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             ipc.store
                 .fill(message + TEXT + whole.len() as u32, last.into_iter());
             messages(queue).push_back(&mut ipc.store, message);
-            ipc.store.add(queue, COUNT, 1);
-            ipc.store.add(queue, BYTES, length as i64);
-            ipc.store.set(queue, SENDER, ipc.caller.pid());
-            ipc.stamp(queue, SENT);
-            if ipc.store.link(queue, RECEIVERS).is_some() {
-                ipc.intend(queue, Intent::Offer, 0);
-                ipc.offer(queue);
+            ipc.store.add(queue, QNUM, 1);
+            ipc.store.add(queue, CBYTES, length as i64);
+            ipc.store.set(queue, LSPID, ipc.caller.pid());
+            ipc.set_time(queue, STIME);
+            if ipc.store.pointer(queue, RECEIVERS).is_some() {
+                ipc.set_intent(queue, Intent::PipelinedSend, 0);
+                ipc.pipelined_send(queue);
             }
             Ok(Outcome::Done)
         })
     }
 
-    /// `msgrcv`. It costs time for each byte, each message that it passes, and each waiting sender.
+    /// `msgrcv`, as `do_msgrcv`. `wanted` is `msgtyp`. It takes time for each byte, each message
+    /// that it skips, and each blocked sender.
     #[inline]
     pub fn msgrcv(
         &mut self,
@@ -145,26 +148,26 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             !is_copy || flags & (MSG_EXCEPT | IPC_NOWAIT) == IPC_NOWAIT,
             Error::Invalid,
         )?;
-        let most = if flags & MSG_NOERROR == 0 {
+        let max = if flags & MSG_NOERROR == 0 {
             buffer.len() as u64
         } else {
             u64::MAX
         };
-        self.on(Kind::Queue, id, |ipc, queue| {
+        self.with_object(Kind::Queue, id, |ipc, queue| {
             ipc.check_access(queue, object::READ)?;
-            let Some(message) = ipc.choose(queue, wanted, flags) else {
+            let Some(message) = ipc.find_message(queue, wanted, flags) else {
                 ensure(flags & IPC_NOWAIT == 0, Error::NoMessage)?;
-                let (wait, blocked) = ipc.begin_wait(queue, wait::queue(queue, RECEIVERS), 3)?;
+                let (waiter, blocked) = ipc.add_waiter(queue, wait::queue(queue, RECEIVERS), 3)?;
                 ipc.store.fill(
-                    wait + WAIT_LENGTH.0,
-                    [most, wanted as u64, flags as u64].into_iter(),
+                    waiter + WAIT_LENGTH.0,
+                    [max, wanted as u64, flags as u64].into_iter(),
                 );
                 return Ok(blocked);
             };
             let length = ipc.store.get(message, LENGTH);
-            ensure(length <= most, Error::TooBig)?;
+            ensure(length <= max, Error::TooBig)?;
             if is_copy {
-                // Linux never cuts a copy.
+                // Linux does not truncate under `MSG_COPY`, even with `MSG_NOERROR`.
                 ensure(
                     length <= ipc.limit(limits::MSGMAX).min(buffer.len() as u64),
                     Error::Invalid,
@@ -173,45 +176,47 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             }
             let received = ipc.copy_out(message, buffer);
             ipc.dequeue(queue, message, ipc.caller.pid());
-            ipc.give_block(queue, message);
-            if ipc.store.link(queue, SENDERS).is_some() {
-                ipc.intend(queue, Intent::Admit, 0);
-                ipc.admit_senders(queue);
+            ipc.free_block(queue, message);
+            if ipc.store.pointer(queue, SENDERS).is_some() {
+                ipc.set_intent(queue, Intent::WakeSenders, 0);
+                ipc.wake_senders(queue);
             }
             Ok(received)
         })
     }
 
-    /// `IPC_STAT`, `MSG_STAT` and `MSG_STAT_ANY`.
-    pub fn msg_stat(&mut self, pick: Pick) -> Result<QueueStat> {
-        self.stat(Kind::Queue, pick, |ipc, queue, perm| QueueStat {
+    /// `IPC_STAT`, `MSG_STAT` and `MSG_STAT_ANY`, as `msgctl_stat`.
+    pub fn msg_stat(&mut self, target: StatTarget) -> Result<QueueStat> {
+        self.stat(Kind::Queue, target, |ipc, queue, perm| QueueStat {
             perm,
-            stime: ipc.store.get(queue, SENT) as i64,
-            rtime: ipc.store.get(queue, RECEIVED) as i64,
-            cbytes: ipc.store.get(queue, BYTES),
-            qnum: ipc.store.get(queue, COUNT),
-            qbytes: ipc.store.get(queue, CAPACITY),
-            lspid: ipc.store.get(queue, SENDER),
-            lrpid: ipc.store.get(queue, RECEIVER),
+            stime: ipc.store.get(queue, STIME) as i64,
+            rtime: ipc.store.get(queue, RTIME) as i64,
+            cbytes: ipc.store.get(queue, CBYTES),
+            qnum: ipc.store.get(queue, QNUM),
+            qbytes: ipc.store.get(queue, QBYTES),
+            lspid: ipc.store.get(queue, LSPID),
+            lrpid: ipc.store.get(queue, LRPID),
         })
     }
 
-    /// `IPC_SET`. Waiting receivers, and senders that fit, try again under the new mode.
+    /// `IPC_SET`, as `msgctl_down`. Blocked receivers, and blocked senders whose messages fit,
+    /// repeat their calls under the new permissions.
     pub fn msg_set(&mut self, id: Id, ownership: Ownership, qbytes: u64) -> Result<()> {
-        self.on_registered(Kind::Queue, id, |ipc, queue| {
+        self.with_registry_and_object(Kind::Queue, id, |ipc, queue| {
             ipc.check_owner(queue, Privilege::Control)?;
             ensure(
                 qbytes <= ipc.limit(limits::MSGMNB) || ipc.caller.may(Privilege::Resource),
                 Error::NotPermitted,
             )?;
             ipc.change_owner(queue, ownership)?;
-            ipc.store.set(queue, CAPACITY, qbytes);
-            ipc.intend(queue, Intent::Recall, 0);
-            ipc.carry_out(queue);
+            ipc.store.set(queue, QBYTES, qbytes);
+            ipc.set_intent(queue, Intent::RetryWaiters, 0);
+            ipc.run_intent(queue);
             Ok(())
         })
     }
 
+    /// Copies as much of the message as fits, as `store_msg`.
     #[inline]
     pub(crate) fn copy_out(&self, message: Address, buffer: &mut [u8]) -> Outcome {
         let length = buffer.len().min(self.store.get(message, LENGTH) as usize);
@@ -230,52 +235,57 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
-    /// The first receiver that wants the last message gets it. Those before it with too small a buffer fail.
-    pub(crate) fn offer(&mut self, queue: Address) {
+    /// Hands the newest message to the first blocked receiver that wants it, as Linux's
+    /// `pipelined_send`. Earlier receivers that want it but have too small a buffer fail with
+    /// `E2BIG`.
+    pub(crate) fn pipelined_send(&mut self, queue: Address) {
         let receivers = wait::queue(queue, RECEIVERS);
         let message = messages(queue)
             .last(&self.store)
             .expect("a message was sent");
         let mtype = self.store.get(message, TYPE) as i64;
         let mut next = receivers.first(&self.store);
-        while let Some(wait) = next {
-            next = receivers.after(&self.store, wait);
+        while let Some(waiter) = next {
+            next = receivers.after(&self.store, waiter);
             let (wanted, flags) = (
-                self.store.get(wait, WAIT_TYPE) as i64,
-                self.store.get(wait, WAIT_FLAGS) as i32,
+                self.store.get(waiter, WAIT_TYPE) as i64,
+                self.store.get(waiter, WAIT_FLAGS) as i32,
             );
-            if !suits(mtype, wanted, flags) || self.pass_over_if_gone(queue, wait) {
+            if !matches_type(mtype, wanted, flags) || self.skip_if_gone(queue, waiter) {
                 continue;
             }
-            if self.store.get(message, LENGTH) > self.store.get(wait, WAIT_LENGTH) {
-                self.conclude(queue, wait, Err(Error::TooBig));
-                self.step(queue);
+            if self.store.get(message, LENGTH) > self.store.get(waiter, WAIT_LENGTH) {
+                self.complete_waiter(queue, waiter, Err(Error::TooBig));
+                self.end_step(queue);
                 continue;
             }
-            self.dequeue(queue, message, self.store.get(wait, wait::PID));
-            self.store.set(wait, wait::MESSAGE, message);
-            self.conclude(queue, wait, Ok(Ending::Done));
+            self.dequeue(queue, message, self.store.get(waiter, wait::PID));
+            self.store.set(waiter, wait::MESSAGE, message);
+            self.complete_waiter(queue, waiter, Ok(Completion::Done));
             break;
         }
-        self.fulfil(queue);
+        self.clear_intent(queue);
     }
 
-    pub(crate) fn admit_senders(&mut self, queue: Address) {
-        self.for_each(wait::queue(queue, SENDERS), |ipc, wait| {
-            if ipc.fits(queue, ipc.store.get(wait, WAIT_LENGTH)) {
-                ipc.conclude(queue, wait, Ok(Ending::Retry));
-                ipc.step(queue);
+    /// Tells each blocked sender whose message now fits to try again, as `ss_wakeup`.
+    pub(crate) fn wake_senders(&mut self, queue: Address) {
+        self.for_each(wait::queue(queue, SENDERS), |ipc, waiter| {
+            if ipc.fits(queue, ipc.store.get(waiter, WAIT_LENGTH)) {
+                ipc.complete_waiter(queue, waiter, Ok(Completion::Retry));
+                ipc.end_step(queue);
             }
         });
-        self.fulfil(queue);
+        self.clear_intent(queue);
     }
 
-    pub(crate) fn recall_waiters(&mut self, queue: Address) {
-        self.for_each(wait::queue(queue, RECEIVERS), |ipc, wait| {
-            ipc.conclude(queue, wait, Ok(Ending::Retry));
-            ipc.step(queue);
+    /// Tells every blocked receiver to try again, as `expunge_all` with `EAGAIN`. The senders come
+    /// next.
+    pub(crate) fn retry_waiters(&mut self, queue: Address) {
+        self.for_each(wait::queue(queue, RECEIVERS), |ipc, waiter| {
+            ipc.complete_waiter(queue, waiter, Ok(Completion::Retry));
+            ipc.end_step(queue);
         });
-        self.intend(queue, Intent::Admit, 0);
+        self.set_intent(queue, Intent::WakeSenders, 0);
     }
 
     pub(crate) fn free_messages(&mut self, queue: Address) {
@@ -286,37 +296,40 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         });
     }
 
-    pub(crate) fn describe_queue_wait(&self, wait: Address) -> Bond {
-        let pid = self.store.get(wait, wait::PID);
-        match self.queue_of(wait).head == SENDERS {
-            true => Bond::Sending {
+    pub(crate) fn describe_queue_waiter(&self, waiter: Address) -> Link {
+        let pid = self.store.get(waiter, wait::PID);
+        match self.queue_of(waiter).head == SENDERS {
+            true => Link::Sending {
                 pid,
-                length: self.store.get(wait, WAIT_LENGTH),
+                length: self.store.get(waiter, WAIT_LENGTH),
             },
-            false => Bond::Receiving {
+            false => Link::Receiving {
                 pid,
-                wanted: self.store.get(wait, WAIT_TYPE) as i64,
-                is_except: self.store.get(wait, WAIT_FLAGS) as i32 & MSG_EXCEPT != 0,
+                wanted: self.store.get(waiter, WAIT_TYPE) as i64,
+                is_except: self.store.get(waiter, WAIT_FLAGS) as i32 & MSG_EXCEPT != 0,
             },
         }
     }
 
-    /// Empty messages count too, or a queue could hold any number.
+    /// As `msg_fits_inqueue`. The capacity limits the number of messages too, or a queue could hold
+    /// any number of empty ones.
     #[inline]
     fn fits(&self, queue: Address, length: u64) -> bool {
-        let capacity = self.store.get(queue, CAPACITY);
-        self.store.get(queue, BYTES) + length <= capacity && self.store.get(queue, COUNT) < capacity
+        let capacity = self.store.get(queue, QBYTES);
+        self.store.get(queue, CBYTES) + length <= capacity && self.store.get(queue, QNUM) < capacity
     }
 
+    /// As `find_msg`.
     #[inline]
-    fn choose(&self, queue: Address, wanted: i64, flags: i32) -> Option<Address> {
+    fn find_message(&self, queue: Address, wanted: i64, flags: i32) -> Option<Address> {
         let mut all = messages(queue).iter(&self.store);
         if flags & MSG_COPY != 0 {
             return all.nth(usize::try_from(wanted).ok()?);
         }
         let mtype = |message| self.store.get(message, TYPE) as i64;
-        let mut best = all.find(|&message| suits(mtype(message), wanted, flags))?;
-        // A negative type asks for the lowest, and none is lower than 1.
+        let mut best = all.find(|&message| matches_type(mtype(message), wanted, flags))?;
+        // A negative `msgtyp` asks for the message of lowest type. No type is below 1, so the
+        // search can stop there.
         while let Some(message) = (wanted < 0 && mtype(best) > 1)
             .then(|| all.next())
             .flatten()
@@ -328,13 +341,14 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         Some(best)
     }
 
+    /// Takes a message off the queue and records its receiver. It does not free the message.
     #[inline]
     fn dequeue(&mut self, queue: Address, message: Address, receiver: u32) {
         messages(queue).remove(&mut self.store, message);
-        self.store.add(queue, COUNT, -1);
+        self.store.add(queue, QNUM, -1);
         self.store
-            .add(queue, BYTES, -(self.store.get(message, LENGTH) as i64));
-        self.store.set(queue, RECEIVER, receiver);
-        self.stamp(queue, RECEIVED);
+            .add(queue, CBYTES, -(self.store.get(message, LENGTH) as i64));
+        self.store.set(queue, LRPID, receiver);
+        self.set_time(queue, RTIME);
     }
 }

@@ -1,58 +1,65 @@
-//! A cell: what every object has, how it is locked, and who may use it.
+//! An object's header, which is Linux's `kern_ipc_perm`: its layout, its locking, the permission
+//! checks, and its cache of spare blocks.
 
-use crate::data::{Narrow, Ring, Wide, Words};
+use crate::data::{FieldAccess, List, U32Field, U64Field};
 use crate::error::{Result, ensure};
 use crate::registry::Table;
 use crate::store::space;
 use crate::{Address, Caller, Error, Id, Ipc, Kind, Level, Privilege, Store};
 
+/// The size of a header.
 pub const WORDS: u32 = 32;
 pub const LOCK: u32 = 1;
 
 // Written under the registry's lock.
-pub const KEY: Narrow = Narrow::low(2);
-/// The next cell in its bucket, or in the queue of vacant ones.
-pub const NEXT: Narrow = Narrow::high(2);
+pub const KEY: U32Field = U32Field::low(2);
+/// The next header in its hash chain, or in the list of free headers.
+pub const NEXT: U32Field = U32Field::high(2);
 
-// Written under both locks, so either serves to read them.
-pub const ID: Narrow = Narrow::low(3);
-pub const MODE: Narrow = Narrow::high(3);
-pub const UID: Narrow = Narrow::low(4);
-pub const GID: Narrow = Narrow::high(4);
-pub const CREATOR_UID: Narrow = Narrow::low(5);
-pub const CREATOR_GID: Narrow = Narrow::high(5);
-/// A set's semaphores, or a segment's bytes.
-pub const SIZE: Wide = Wide(6);
-/// What it counts toward its table's total: semaphores, or pages.
-pub const WEIGHT: Wide = Wide(28);
-pub const TABLE: Narrow = Narrow::low(29);
-pub const INDEX: Narrow = Narrow::high(29);
-pub const USES: Wide = Wide(30);
+// Written under both the registry's lock and the object's, so either is enough to read them.
+pub const ID: U32Field = U32Field::low(3);
+pub const MODE: U32Field = U32Field::high(3);
+pub const UID: U32Field = U32Field::low(4);
+pub const GID: U32Field = U32Field::high(4);
+pub const CREATOR_UID: U32Field = U32Field::low(5);
+pub const CREATOR_GID: U32Field = U32Field::high(5);
+/// The number of semaphores in a set, or of bytes in a segment.
+pub const SIZE: U64Field = U64Field(6);
+/// What the object adds to its table's `TOTAL`: semaphores for `semmns`, or pages for `shmall`.
+pub const UNITS: U64Field = U64Field(28);
+pub const TABLE: U32Field = U32Field::low(29);
+pub const INDEX: U32Field = U32Field::high(29);
+/// How many objects have used this header.
+pub const SEQUENCE: U64Field = U64Field(30);
 
-// Under its own lock.
-pub const INTENT: Narrow = Narrow::low(7);
-pub const INTENT_SUBJECT: Narrow = Narrow::high(7);
-pub const INTENT_DETAIL: Wide = Wide(27);
-/// The words that each kind uses in its own way. They are zeros in a new object.
-pub const OWN_WORDS: core::ops::Range<u32> = 8..17;
-/// How many waits have no result yet.
-pub const WAITING: Wide = Wide(17);
-/// Ties outlast the object while they have results to be collected, so these three pass to the next.
-pub const TIE_TREE: Narrow = Narrow::low(18);
-pub const TIES: Narrow = Narrow::high(18);
-pub const LAST_SERIAL: Wide = Wide(19);
-/// Not 0 if a waiter may be dozing. In a set, it has a bit for each kind of adjustment that one cares about.
-pub const DOZERS: Wide = Wide(31);
-pub const CHANGED: Wide = Wide(20);
-const SPARE_WORDS: Wide = Wide(21);
-/// A stack for each order that is kept.
-const SPARES: Narrow = Narrow::low(22);
-const SPARE_ORDERS: core::ops::Range<u32> = space::LEAST_ORDER..space::LEAST_ORDER + 10;
-const NEXT_SPARE: Wide = Wide(space::LINK);
+// Guarded by the object's lock.
+pub const INTENT: U32Field = U32Field::low(7);
+pub const INTENT_ARGUMENT: U32Field = U32Field::high(7);
+pub const INTENT_DATA: U64Field = U64Field(27);
+/// The words whose meaning depends on the kind of object. They are zero in a new object.
+pub const KIND_WORDS: core::ops::Range<u32> = 8..17;
+/// How many waiters have no result yet.
+pub const WAITING: U64Field = U64Field(17);
+/// The object's links, by key and in order of age, and the serial number of its newest waiter. A
+/// waiter stays until its result is collected, even if the object is removed, so these three fields
+/// are not reset when the header is reused.
+pub const LINK_TREE: U32Field = U32Field::low(18);
+pub const LINKS: U32Field = U32Field::high(18);
+pub const LAST_SERIAL: U64Field = U64Field(19);
+/// Not 0 if a waiter may have stopped polling. In a set, each bit stands for undo adjustments that
+/// must wake it. See [`Ipc::can_block`].
+pub const WAKE_MASK: U64Field = U64Field(31);
+pub const CTIME: U64Field = U64Field(20);
+/// The total size of the spare blocks: freed blocks that the object keeps for its next allocations.
+const SPARE_WORDS: U64Field = U64Field(21);
+/// An array of stacks of spare blocks, one for each order in `SPARE_ORDERS`.
+const SPARES: U32Field = U32Field::low(22);
+const SPARE_ORDERS: core::ops::Range<u32> = space::MIN_ORDER..space::MIN_ORDER + 10;
+const NEXT_SPARE: U64Field = U64Field(space::LIST_NODE);
 /// 64 KiB.
-const MOST_SPARE_WORDS: u64 = 8_192;
+const MAX_SPARE_WORDS: u64 = 8_192;
 
-/// In the mode.
+/// A bit of `MODE`: the header holds an object.
 pub const LIVE: u32 = 1 << 16;
 
 pub const READ: u32 = 4;
@@ -60,9 +67,9 @@ pub const WRITE: u32 = 2;
 pub const EXECUTE: u32 = 1;
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
-    /// Runs `work`, commits, and releases whatever it locked.
+    /// Runs `work`, commits, and releases every lock that it took.
     #[inline(always)]
-    pub(crate) fn alone<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+    pub(crate) fn transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         let result = work(self);
         self.store.commit();
         self.store.unlock(Level::Object);
@@ -70,177 +77,190 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         result
     }
 
-    /// Runs `work` on a living object, under its lock.
+    /// Locks the object with this id and runs `work` on its header, as a transaction. A stale id
+    /// gives `EINVAL`.
     #[inline(always)]
-    pub(crate) fn on<T>(
+    pub(crate) fn with_object<T>(
         &mut self,
         kind: Kind,
         id: Id,
         work: impl FnOnce(&mut Self, Address) -> Result<T>,
     ) -> Result<T> {
-        self.alone(
+        self.transaction(
             #[inline(always)]
             |ipc| {
-                let cell = ipc.cell_at(kind.into(), id.index()).ok_or(Error::Invalid)?;
-                ipc.lock_object(cell);
-                ensure(ipc.holds(cell, id), Error::Invalid)?;
-                work(ipc, cell)
+                let header = ipc
+                    .header_at(kind.into(), id.index())
+                    .ok_or(Error::Invalid)?;
+                ipc.lock_object(header);
+                ensure(ipc.has_id(header, id), Error::Invalid)?;
+                work(ipc, header)
             },
         )
     }
 
-    /// The same, under the registry's lock too.
-    pub(crate) fn on_registered<T>(
+    /// Like `with_object`, holding the registry's lock too.
+    pub(crate) fn with_registry_and_object<T>(
         &mut self,
         kind: Kind,
         id: Id,
         work: impl FnOnce(&mut Self, Address) -> Result<T>,
     ) -> Result<T> {
         self.lock_registry(kind.into());
-        self.on(kind, id, work)
+        self.with_object(kind, id, work)
     }
 
+    /// Locks a header, and finishes any intent that a killed caller left in it.
     #[inline(always)]
-    pub(crate) fn lock_object(&mut self, cell: Address) {
-        self.store.lock(Level::Object, cell + LOCK);
-        if self.store.get(cell, INTENT) != 0 {
-            self.carry_out(cell);
+    pub(crate) fn lock_object(&mut self, header: Address) {
+        self.store.lock(Level::Object, header + LOCK);
+        if self.store.get(header, INTENT) != 0 {
+            self.run_intent(header);
         }
     }
 
     #[inline]
-    pub(crate) fn is_live(&self, cell: Address) -> bool {
-        self.store.get(cell, MODE) & LIVE != 0
+    pub(crate) fn is_live(&self, header: Address) -> bool {
+        self.store.get(header, MODE) & LIVE != 0
     }
 
     #[inline]
-    pub(crate) fn id_of(&self, cell: Address) -> Id {
-        Id(self.store.get(cell, ID) as i32)
+    pub(crate) fn id_of(&self, header: Address) -> Id {
+        Id(self.store.get(header, ID) as i32)
     }
 
     #[inline(always)]
-    pub(crate) fn holds(&self, cell: Address, id: Id) -> bool {
-        self.is_live(cell) && self.id_of(cell) == id
+    pub(crate) fn has_id(&self, header: Address, id: Id) -> bool {
+        self.is_live(header) && self.id_of(header) == id
     }
 
-    pub(crate) fn kind_of(&self, cell: Address) -> Kind {
-        Table(self.store.get(cell, TABLE)).kind()
+    pub(crate) fn kind_of(&self, header: Address) -> Kind {
+        Table(self.store.get(header, TABLE)).kind()
     }
 
     #[inline(always)]
-    fn is_owner(&self, cell: Address) -> bool {
+    fn is_owner(&self, header: Address) -> bool {
         let uid = self.caller.uid();
-        uid == self.store.get(cell, UID) || uid == self.store.get(cell, CREATOR_UID)
+        uid == self.store.get(header, UID) || uid == self.store.get(header, CREATOR_UID)
     }
 
-    /// Only the first class that the caller is in counts: owner, group or other.
+    /// Checks the mode bits, as `ipcperms`. Only the first class that the caller is in counts:
+    /// owner, group or other.
     #[inline(always)]
-    pub(crate) fn check_access(&self, cell: Address, wanted: u32) -> Result<()> {
-        match self.is_owner(cell) && wanted & !(self.store.get(cell, MODE) >> 6) & 7 == 0 {
+    pub(crate) fn check_access(&self, header: Address, wanted: u32) -> Result<()> {
+        match self.is_owner(header) && wanted & !(self.store.get(header, MODE) >> 6) & 7 == 0 {
             true => Ok(()),
-            false => self.check_access_by_class(cell, wanted),
+            false => self.check_access_by_class(header, wanted),
         }
     }
 
-    fn check_access_by_class(&self, cell: Address, wanted: u32) -> Result<()> {
+    fn check_access_by_class(&self, header: Address, wanted: u32) -> Result<()> {
         let is_member = |field| {
-            let gid = self.store.get(cell, field);
+            let gid = self.store.get(header, field);
             gid == self.caller.gid() || self.caller.in_group(gid)
         };
-        let shift = match self.is_owner(cell) {
+        let shift = match self.is_owner(header) {
             true => 6,
             false if is_member(CREATOR_GID) || is_member(GID) => 3,
             false => 0,
         };
-        let granted = self.store.get(cell, MODE) >> shift;
+        let granted = self.store.get(header, MODE) >> shift;
         ensure(
             wanted & !granted & 7 == 0 || self.caller.may(Privilege::Access),
             Error::Denied,
         )
     }
 
-    pub(crate) fn check_owner(&self, cell: Address, privilege: Privilege) -> Result<()> {
+    /// Allows the owner, the creator and the privileged, as `ipcctl_obtain_check`.
+    pub(crate) fn check_owner(&self, header: Address, privilege: Privilege) -> Result<()> {
         ensure(
-            self.is_owner(cell) || self.caller.may(privilege),
+            self.is_owner(header) || self.caller.may(privilege),
             Error::NotPermitted,
         )
     }
 
-    /// Sets a time to now. It seldom changes, and a journal need not hear of it then.
+    /// Sets a time field to now. The second seldom changes between calls, and skipping the write
+    /// then saves a journal entry.
     #[inline(always)]
-    pub(crate) fn stamp(&mut self, cell: Address, field: Wide) {
+    pub(crate) fn set_time(&mut self, header: Address, field: U64Field) {
         let now = self.caller.now() as u64;
-        if self.store.get(cell, field) != now {
-            self.store.set(cell, field, now);
+        if self.store.get(header, field) != now {
+            self.store.set(header, field, now);
         }
     }
 
-    /// Visits the members of a ring in order. `visit` may remove the one that it is given.
-    pub(crate) fn for_each(&mut self, ring: Ring, mut visit: impl FnMut(&mut Self, Address)) {
-        let mut next = ring.first(&self.store);
+    /// Visits the elements of a list in order. `visit` may remove the one that it is given.
+    pub(crate) fn for_each(&mut self, list: List, mut visit: impl FnMut(&mut Self, Address)) {
+        let mut next = list.first(&self.store);
         while let Some(member) = next {
-            next = ring.after(&self.store, member);
+            next = list.after(&self.store, member);
             visit(self, member);
         }
     }
 
-    /// Allocates from the object's own spares if it can, so that a steady load takes no shared lock.
+    /// Allocates a block, from the object's spares if it can, so that a steady load does not take
+    /// the allocator's lock.
     #[inline]
-    pub(crate) fn take_block(&mut self, cell: Address, words: u32) -> Result<Address> {
-        self.take_spare(cell, space::order_for(words))
+    pub(crate) fn alloc_block(&mut self, header: Address, words: u32) -> Result<Address> {
+        self.take_spare(header, space::order_for(words))
             .or_else(|| self.store.allocate(words))
             .ok_or(Error::OutOfMemory)
     }
 
+    /// Keeps a block as a spare, or returns it to the allocator if it is too large or the cache is
+    /// full.
     #[inline]
-    pub(crate) fn give_block(&mut self, cell: Address, block: Address) {
+    pub(crate) fn free_block(&mut self, header: Address, block: Address) {
         let order = space::order_of(&self.store, block);
-        if self.store.get(cell, SPARE_WORDS) + (1 << order) > MOST_SPARE_WORDS
+        if self.store.get(header, SPARE_WORDS) + (1 << order) > MAX_SPARE_WORDS
             && SPARE_ORDERS.contains(&order)
         {
-            // Or sizes that are no longer wanted would keep this one out for good.
+            // Evict a block of another size. Otherwise sizes that are no longer used could fill the
+            // cache for ever.
             let mut others = SPARE_ORDERS.rev().filter(|&other| other != order);
-            if let Some(stale) = others.find_map(|other| self.take_spare(cell, other)) {
+            if let Some(stale) = others.find_map(|other| self.take_spare(header, other)) {
                 self.store.free(stale);
             }
         }
-        let words = self.store.get(cell, SPARE_WORDS) + (1 << order);
-        if !SPARE_ORDERS.contains(&order) || words > MOST_SPARE_WORDS || !self.is_live(cell) {
+        let words = self.store.get(header, SPARE_WORDS) + (1 << order);
+        if !SPARE_ORDERS.contains(&order) || words > MAX_SPARE_WORDS || !self.is_live(header) {
             return self.store.free(block);
         }
         let stack = SPARES.plus(order - SPARE_ORDERS.start);
         self.store
-            .set(block, NEXT_SPARE, self.store.get(cell, stack).into());
-        self.store.set(cell, stack, block);
-        self.store.set(cell, SPARE_WORDS, words);
+            .set(block, NEXT_SPARE, self.store.get(header, stack).into());
+        self.store.set(header, stack, block);
+        self.store.set(header, SPARE_WORDS, words);
     }
 
-    pub(crate) fn free_spares(&mut self, cell: Address) {
+    pub(crate) fn free_spares(&mut self, header: Address) {
         for order in SPARE_ORDERS {
-            while let Some(block) = self.take_spare(cell, order) {
+            while let Some(block) = self.take_spare(header, order) {
                 self.store.free(block);
                 self.store.commit();
             }
         }
     }
 
-    pub(crate) fn spares(&self, cell: Address) -> impl Iterator<Item = Address> {
-        let next = |&block: &Address| self.store.link(block, Narrow::low(NEXT_SPARE.0));
-        let stack =
-            move |index| core::iter::successors(self.store.link(cell, SPARES.plus(index)), next);
+    pub(crate) fn spares(&self, header: Address) -> impl Iterator<Item = Address> {
+        let next = |&block: &Address| self.store.pointer(block, U32Field::low(NEXT_SPARE.0));
+        let stack = move |index| {
+            core::iter::successors(self.store.pointer(header, SPARES.plus(index)), next)
+        };
         (0..SPARE_ORDERS.len() as u32).flat_map(stack)
     }
 
     #[inline]
-    fn take_spare(&mut self, cell: Address, order: u32) -> Option<Address> {
+    fn take_spare(&mut self, header: Address, order: u32) -> Option<Address> {
         let stack = SPARE_ORDERS
             .contains(&order)
             .then(|| SPARES.plus(order - SPARE_ORDERS.start))?;
-        let block = self.store.link(cell, stack)?;
+        let block = self.store.pointer(header, stack)?;
         self.store
-            .set(cell, stack, self.store.get(block, NEXT_SPARE) as Address);
-        self.store.add(cell, SPARE_WORDS, -(1 << order));
-        // Filling will overwrite the link, which an undo must bring back.
+            .set(header, stack, self.store.get(block, NEXT_SPARE) as Address);
+        self.store.add(header, SPARE_WORDS, -(1 << order));
+        // `Store::fill` will overwrite this word without journalling it. Writing it here journals
+        // the old value, so that a rollback restores the stack.
         self.store.set(block, NEXT_SPARE, 0);
         Some(block)
     }

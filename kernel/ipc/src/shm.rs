@@ -1,30 +1,34 @@
-//! Shared memory segments. The memory itself is the host's, which keeps it by id until
-//! [`Caller::release`], and may make it at the first attach.
+//! Shared memory segments, as Linux's `ipc/shm.c`.
+//!
+//! Only the bookkeeping is here. The host provides the memory, at the first attach if it likes, and
+//! keeps it by id until [`Caller::release`].
 
-use crate::data::{Narrow, Wide, Words};
+use crate::data::{FieldAccess, U32Field, U64Field};
 use crate::error::{Result, ensure};
 use crate::flags::{SHM_DEST, SHM_EXEC, SHM_LOCKED, SHM_RDONLY, SHM_REMAP, SHM_RND};
 use crate::registry::{self, Table};
 use crate::{
-    Address, Caller, Error, Id, Ipc, Key, Kind, Ownership, Permissions, Pick, Privilege, Store,
+    Address, Caller, Error, Id, Ipc, Key, Kind, Ownership, Permissions, Privilege, StatTarget,
+    Store,
 };
-use crate::{limits, object, tie};
+use crate::{limits, link, object};
 
-const OWN: u32 = object::OWN_WORDS.start;
-const ATTACHMENTS: Wide = Wide(OWN);
-const ATTACHED: Wide = Wide(OWN + 1);
-const DETACHED: Wide = Wide(OWN + 2);
-const CREATOR: Narrow = Narrow::low(OWN + 3);
-const LAST_USER: Narrow = Narrow::high(OWN + 3);
+// Fields of a segment's header, named as in `struct shmid_ds`.
+const KIND_DATA: u32 = object::KIND_WORDS.start;
+const NATTCH: U64Field = U64Field(KIND_DATA);
+const ATIME: U64Field = U64Field(KIND_DATA + 1);
+const DTIME: U64Field = U64Field(KIND_DATA + 2);
+const CPID: U32Field = U32Field::low(KIND_DATA + 3);
+const LPID: U32Field = U32Field::high(KIND_DATA + 3);
 
-/// In a stake: how many of the attachments are its account's.
-pub const SHARE: Wide = Wide(tie::BODY);
+/// A field of an entry: how many of the segment's attachments belong to the entry's account.
+pub const ATTACH_COUNT: U64Field = U64Field(link::BODY);
 
 /// `struct shmid_ds`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SegmentStat {
-    /// Whose it is.
+    /// Its owner, mode, key and id.
     pub perm: Permissions,
     /// Its size in bytes, as it was asked for.
     pub segsz: u64,
@@ -32,26 +36,28 @@ pub struct SegmentStat {
     pub atime: i64,
     /// When it was last detached, or 0.
     pub dtime: i64,
-    /// Who created it.
+    /// The PID of its creator.
     pub cpid: u32,
-    /// Who last attached or detached it.
+    /// The PID of the last process to attach or detach it.
     pub lpid: u32,
-    /// Its mappings, and attaches under way.
+    /// How many mappings it has, including attaches that are begun and not yet committed.
     pub nattch: u64,
 }
 
-/// An attach that is allowed, and what the host is to map. It keeps the segment until it is committed or aborted.
+/// What the host must map for an `shmat` that passed its checks. The segment cannot be destroyed
+/// until this is committed or aborted.
 #[derive(Debug, PartialEq, Eq)]
 #[must_use = "an attach must be committed or aborted"]
 #[non_exhaustive]
 pub struct Attach {
     /// The segment.
     pub id: Id,
-    /// Its size, in whole pages.
+    /// Its size in bytes, rounded up to whole pages.
     pub bytes: u64,
-    /// Exactly where, or `None` for anywhere.
+    /// The exact address to map it at, or `None` for any.
     pub address: Option<u64>,
-    /// Whether it may replace other mappings. If not, fail with `EINVAL` where there are any.
+    /// Whether it may replace existing mappings. If not, and there are any, the host fails with
+    /// `EINVAL`.
     pub may_replace: bool,
     /// Whether to map it for writing.
     pub is_writable: bool,
@@ -60,34 +66,40 @@ pub struct Attach {
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
-    /// `shmget`.
+    /// `shmget`, as `ksys_shmget` and `newseg`.
     pub fn shmget(&mut self, key: Key, size: u64, flags: i32) -> Result<Id> {
-        let weigh = |ipc: &Self| {
+        let check_new = |ipc: &Self| {
             ensure(
                 (1..=ipc.limit(limits::SHMMAX)).contains(&size),
                 Error::Invalid,
             )?;
             let page = ipc.caller.page_bytes();
-            let weight = size.checked_next_multiple_of(page).ok_or(Error::Limit)? / page;
+            let units = size.checked_next_multiple_of(page).ok_or(Error::Limit)? / page;
             let total = ipc
                 .store
                 .get(Table::from(Kind::Segment).0, registry::TOTAL)
-                .checked_add(weight);
+                .checked_add(units);
             ensure(
                 total.is_some_and(|total| total <= ipc.limit(limits::SHMALL)),
                 Error::Limit,
             )?;
-            // No file is larger.
+            // Linux backs a segment with a file, whose size is a signed 64-bit number.
             ensure(i64::try_from(size).is_ok(), Error::Invalid)?;
-            Ok(weight)
+            Ok(units)
         };
-        self.get_object((Kind::Segment, key, flags), size, weigh, |ipc, segment| {
-            ipc.store.set(segment, CREATOR, ipc.caller.pid());
-            Ok(())
-        })
+        self.get_object(
+            (Kind::Segment, key, flags),
+            size,
+            check_new,
+            |ipc, segment| {
+                ipc.store.set(segment, CPID, ipc.caller.pid());
+                Ok(())
+            },
+        )
     }
 
-    /// The first step of `shmat`: checks it, and pins the segment. `address` is the guest's, with 0 for any.
+    /// The first half of `shmat`, as `do_shmat` up to its `mmap`: checks the call, and counts the
+    /// attachment. `address` is the caller's `shmaddr`, with 0 for any.
     pub fn begin_attach(&mut self, id: Id, address: u64, flags: i32) -> Result<Attach> {
         let (page, may_replace) = (self.caller.page_bytes(), flags & SHM_REMAP != 0);
         let rounded = address & !(page - 1);
@@ -96,7 +108,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             Error::Invalid,
         )?;
         let (is_writable, is_executable) = (flags & SHM_RDONLY == 0, flags & SHM_EXEC != 0);
-        self.on(Kind::Segment, id, |ipc, segment| {
+        self.with_object(Kind::Segment, id, |ipc, segment| {
             let writes = if is_writable { object::WRITE } else { 0 };
             ipc.check_access(
                 segment,
@@ -109,7 +121,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 Error::Invalid,
             )?;
             rounded.checked_add(bytes).ok_or(Error::OutOfMemory)?;
-            ipc.pin(segment)?;
+            ipc.add_attachment(segment)?;
             Ok(Attach {
                 id,
                 bytes,
@@ -121,51 +133,54 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
-    /// The host has mapped it. The pin becomes that mapping's attachment.
+    /// Finishes `shmat` once the host has mapped the segment: sets `shm_atime` and `shm_lpid`.
     pub fn commit_attach(&mut self, attach: Attach) -> Result<()> {
-        self.on(Kind::Segment, attach.id, |ipc, segment| {
-            ipc.note_use(segment, ATTACHED);
+        self.with_object(Kind::Segment, attach.id, |ipc, segment| {
+            ipc.record_use(segment, ATIME);
             Ok(())
         })
     }
 
-    /// The host could not map it.
+    /// Takes the attachment back, because the host could not map the segment.
     pub fn abort_attach(&mut self, attach: Attach) -> Result<()> {
-        self.unpin(attach.id, None)
+        self.remove_attachment(attach.id, None)
     }
 
-    /// Another mapping of the segment exists: by `fork`, or by splitting one. It allocates only for a
-    /// caller with an [account](Caller::account).
+    /// Counts one more mapping of the segment, made by `fork` or by splitting a mapping. As
+    /// `shm_open`. It allocates only for a caller with an [account](Caller::account).
     pub fn mapping_opened(&mut self, id: Id) -> Result<()> {
-        self.on(Kind::Segment, id, |ipc, segment| {
-            ipc.pin(segment).map(|()| ipc.note_use(segment, ATTACHED))
+        self.with_object(Kind::Segment, id, |ipc, segment| {
+            ipc.add_attachment(segment)
+                .map(|()| ipc.record_use(segment, ATIME))
         })
     }
 
-    /// A mapping has gone: by `shmdt`, `munmap`, `exec` or exit. It never allocates.
+    /// Counts one mapping fewer, after `shmdt`, `munmap`, `exec` or exit. As `shm_close`. It never
+    /// allocates.
     pub fn mapping_closed(&mut self, id: Id) -> Result<()> {
-        self.unpin(id, Some(DETACHED))
+        self.remove_attachment(id, Some(DTIME))
     }
 
-    /// `IPC_STAT`, `SHM_STAT` and `SHM_STAT_ANY`.
-    pub fn shm_stat(&mut self, pick: Pick) -> Result<SegmentStat> {
-        self.stat(Kind::Segment, pick, |ipc, segment, perm| SegmentStat {
+    /// `IPC_STAT`, `SHM_STAT` and `SHM_STAT_ANY`, as `shmctl_stat`.
+    pub fn shm_stat(&mut self, target: StatTarget) -> Result<SegmentStat> {
+        self.stat(Kind::Segment, target, |ipc, segment, perm| SegmentStat {
             perm,
             segsz: ipc.store.get(segment, object::SIZE),
-            atime: ipc.store.get(segment, ATTACHED) as i64,
-            dtime: ipc.store.get(segment, DETACHED) as i64,
-            cpid: ipc.store.get(segment, CREATOR),
-            lpid: ipc.store.get(segment, LAST_USER),
+            atime: ipc.store.get(segment, ATIME) as i64,
+            dtime: ipc.store.get(segment, DTIME) as i64,
+            cpid: ipc.store.get(segment, CPID),
+            lpid: ipc.store.get(segment, LPID),
             nattch: ipc.attachments(segment),
         })
     }
 
-    /// `IPC_SET`.
+    /// `IPC_SET`, as `shmctl_down`.
     pub fn shm_set(&mut self, id: Id, ownership: Ownership) -> Result<()> {
         self.set_ownership(Kind::Segment, id, ownership)
     }
 
-    /// `SHM_LOCK`. It sets the flag. The pages and `RLIMIT_MEMLOCK` are the host's concern.
+    /// `SHM_LOCK`, as `shmctl_do_lock`. It only sets `SHM_LOCKED`. Locking the pages and checking
+    /// `RLIMIT_MEMLOCK` are left to the host.
     pub fn shm_lock(&mut self, id: Id) -> Result<()> {
         self.set_lock_flag(id, SHM_LOCKED)
     }
@@ -176,19 +191,20 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     pub(crate) fn attachments(&self, segment: Address) -> u64 {
-        self.store.get(segment, ATTACHMENTS)
+        self.store.get(segment, NATTCH)
     }
 
-    /// Drops all of a closing account's. Both of the segment's locks are held.
-    pub(crate) fn drop_attachments(&mut self, segment: Address, stake: Address) {
-        let count = self.store.get(stake, SHARE);
-        self.note_use(segment, DETACHED);
-        self.untie(segment, stake);
+    /// Drops all the attachments of a closing account. The caller holds the registry's lock and the
+    /// segment's.
+    pub(crate) fn drop_attachments(&mut self, segment: Address, entry: Address) {
+        let count = self.store.get(entry, ATTACH_COUNT);
+        self.record_use(segment, DTIME);
+        self.remove_link(segment, entry);
         self.detach(segment, count);
     }
 
     fn set_lock_flag(&mut self, id: Id, flag: u32) -> Result<()> {
-        self.on_registered(Kind::Segment, id, |ipc, segment| {
+        self.with_registry_and_object(Kind::Segment, id, |ipc, segment| {
             ipc.check_owner(segment, Privilege::Lock)?;
             ipc.store.set(
                 segment,
@@ -199,67 +215,69 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
-    fn pin(&mut self, segment: Address) -> Result<()> {
+    fn add_attachment(&mut self, segment: Address) -> Result<()> {
         if let Some(account) = self.caller.account() {
-            let stake = self.stake(segment, account, 1)?;
-            self.store.add(stake, SHARE, 1);
+            let entry = self.find_or_add_entry(segment, account, 1)?;
+            self.store.add(entry, ATTACH_COUNT, 1);
         }
-        self.store.add(segment, ATTACHMENTS, 1);
+        self.store.add(segment, NATTCH, 1);
         Ok(())
     }
 
-    /// Only the last attachment of a removed segment needs the registry, which is locked first.
-    fn unpin(&mut self, id: Id, time: Option<Wide>) -> Result<()> {
-        let is_done = self.on(Kind::Segment, id, |ipc, segment| {
-            match ipc.is_doomed(segment, 1) {
+    /// Tries under the segment's lock alone. The last detach of a removed segment needs the
+    /// registry's lock too, which comes first in the lock order, so that case starts again.
+    fn remove_attachment(&mut self, id: Id, time: Option<U64Field>) -> Result<()> {
+        let is_done = self.with_object(Kind::Segment, id, |ipc, segment| {
+            match ipc.would_destroy(segment, 1) {
                 true => Ok(false),
-                false => ipc.unpin_one(segment, time).map(|()| true),
+                false => ipc.remove_attachment_locked(segment, time).map(|()| true),
             }
         })?;
         if is_done {
             Ok(())
         } else {
-            self.on_registered(Kind::Segment, id, |ipc, segment| {
-                ipc.unpin_one(segment, time)
+            self.with_registry_and_object(Kind::Segment, id, |ipc, segment| {
+                ipc.remove_attachment_locked(segment, time)
             })
         }
     }
 
-    fn unpin_one(&mut self, segment: Address, time: Option<Wide>) -> Result<()> {
+    fn remove_attachment_locked(&mut self, segment: Address, time: Option<U64Field>) -> Result<()> {
         ensure(self.attachments(segment) > 0, Error::Invalid)?;
         if let Some(account) = self.caller.account() {
-            let stake = self.find_stake(segment, account).ok_or(Error::Invalid)?;
-            match self.store.get(stake, SHARE) {
-                1 => self.untie(segment, stake),
-                share => self.store.set(stake, SHARE, share - 1),
+            let entry = self.find_entry(segment, account).ok_or(Error::Invalid)?;
+            match self.store.get(entry, ATTACH_COUNT) {
+                1 => self.remove_link(segment, entry),
+                count => self.store.set(entry, ATTACH_COUNT, count - 1),
             }
         }
         if let Some(time) = time {
-            self.note_use(segment, time);
+            self.record_use(segment, time);
         }
         self.detach(segment, 1);
         Ok(())
     }
 
-    /// Whether losing `count` attachments destroys it.
-    fn is_doomed(&self, segment: Address, count: u64) -> bool {
+    /// Whether the segment must be destroyed once it loses `count` attachments, as
+    /// `shm_may_destroy`.
+    fn would_destroy(&self, segment: Address, count: u64) -> bool {
         self.attachments(segment) <= count && self.store.get(segment, object::MODE) & SHM_DEST != 0
     }
 
     fn detach(&mut self, segment: Address, count: u64) {
-        let is_doomed = self.is_doomed(segment, count);
+        let would_destroy = self.would_destroy(segment, count);
         self.store.set(
             segment,
-            ATTACHMENTS,
+            NATTCH,
             self.attachments(segment).saturating_sub(count),
         );
-        if is_doomed {
+        if would_destroy {
             self.destroy(segment);
         }
     }
 
-    fn note_use(&mut self, segment: Address, time: Wide) {
-        self.stamp(segment, time);
-        self.store.set(segment, LAST_USER, self.caller.pid());
+    fn record_use(&mut self, segment: Address, time: U64Field) {
+        self.set_time(segment, time);
+        self.store.set(segment, LPID, self.caller.pid());
     }
 }

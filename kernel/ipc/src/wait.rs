@@ -1,11 +1,12 @@
-//! A call that waits: its ticket, its place in a queue, and its result.
+//! Blocked calls. Each has a *waiter* record in the store, which sits in a wait queue until the
+//! call has a result, and then holds the result until it is collected.
 
-use crate::data::{Narrow, Ring, Wide, Words};
+use crate::data::{FieldAccess, List, U32Field, U64Field};
 use crate::error::{Result, ensure};
-use crate::tie::{self, BODY, WAIT_KEYS};
+use crate::link::{self, BODY, FIRST_WAITER_KEY};
 use crate::{Address, Caller, Error, Id, Ipc, Kind, Store, object};
 
-/// How far a call that can wait has got.
+/// The state of a call that can block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use = "a ticket must be collected or cancelled"]
 #[non_exhaustive]
@@ -21,14 +22,15 @@ pub enum Outcome {
     },
     /// Sleep until [`Caller::wake`], and then [collect](Ipc::collect).
     Blocked(Ticket),
-    /// Make the call again: the queue has room, or has been changed. If it then fails with
-    /// [`Error::Invalid`], Linux would say [`Error::Removed`].
+    /// Make the call again, because the queue now has room or was changed by `IPC_SET`. If it then
+    /// fails with [`Error::Invalid`], report [`Error::Removed`], as Linux would.
     Retry,
-    /// The wait is cancelled, and did nothing. Return `EINTR`, or `EAGAIN` for a timeout.
+    /// The call was cancelled, and had no effect. Return `EINTR`, or `EAGAIN` for a timeout.
     Cancelled,
 }
 
-/// A wait. Once it has given any outcome but `Blocked`, or its account has closed, it is invalid.
+/// Identifies a blocked call. It becomes invalid once it has given any outcome but `Blocked`, or
+/// when its account is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket {
     kind: Kind,
@@ -37,173 +39,188 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    /// What it waits on.
+    /// The object that the call is blocked on.
     pub fn object(self) -> (Kind, Id) {
         (self.kind, self.id)
     }
 }
 
-const QUEUE_LINKS: u32 = BODY;
-/// The queue that it is in while it is pending.
-const QUEUE_OWNER: Narrow = Narrow::low(BODY + 1);
-const QUEUE_HEAD: Narrow = Narrow::high(BODY + 1);
-pub const TOKEN: Wide = Wide(BODY + 2);
+// Fields of a waiter, after those that every link has.
+const QUEUE_NODE: u32 = BODY;
+/// The record and field that hold the head of its queue, while it is pending.
+const QUEUE_OWNER: U32Field = U32Field::low(BODY + 1);
+const QUEUE_HEAD: U32Field = U32Field::high(BODY + 1);
+pub const TOKEN: U64Field = U64Field(BODY + 2);
 /// `PENDING`, `DONE`, `RETRY` or an errno.
-const STATE: Narrow = Narrow::low(BODY + 3);
-pub const PID: Narrow = Narrow::high(BODY + 3);
-/// The message that it was given.
-pub const MESSAGE: Narrow = Narrow::low(BODY + 4);
-/// The first word that each kind uses in its own way.
-pub const OWN: u32 = BODY + 5;
+const STATE: U32Field = U32Field::low(BODY + 3);
+pub const PID: U32Field = U32Field::high(BODY + 3);
+/// The message that was handed to a blocked receiver.
+pub const MESSAGE: U32Field = U32Field::low(BODY + 4);
+/// Where the fields of a `semop`, `msgsnd` or `msgrcv` begin.
+pub const KIND_DATA: u32 = BODY + 5;
 
 const PENDING: u32 = 0;
 const DONE: u32 = 1_000;
 const RETRY: u32 = 1_001;
 
-/// How a wait can end well.
+/// The results of a blocked call that are not errors.
 #[derive(Clone, Copy)]
-pub enum Ending {
+pub enum Completion {
     Done,
     Retry,
 }
 
 #[inline]
-pub const fn queue(owner: Address, head: Narrow) -> Ring {
-    Ring::new(owner, head, QUEUE_LINKS)
+pub const fn queue(owner: Address, head: U32Field) -> List {
+    List::new(owner, head, QUEUE_NODE)
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
-    /// The result of a wait, or `Blocked` again if it has none. A receive needs a buffer as long as the one
-    /// that it began with. It never allocates.
+    /// Returns the result of a blocked call, or `Blocked` again if it has none yet. For `msgrcv`,
+    /// `buffer` must be as long as the one that the call began with. It never allocates.
     pub fn collect(&mut self, ticket: Ticket, buffer: &mut [u8]) -> Result<Outcome> {
-        self.redeem(ticket, buffer, Outcome::Blocked(ticket))
+        self.take_result(ticket, buffer, Outcome::Blocked(ticket))
     }
 
-    /// Ends a wait, after a signal or a timeout. If a result came first, this returns it, and it stands.
+    /// Cancels a blocked call, after a signal or a timeout. If the call has completed meanwhile,
+    /// this returns its result instead, which the host must report.
     pub fn cancel(&mut self, ticket: Ticket, buffer: &mut [u8]) -> Result<Outcome> {
-        self.redeem(ticket, buffer, Outcome::Cancelled)
+        self.take_result(ticket, buffer, Outcome::Cancelled)
     }
 
-    fn redeem(
+    fn take_result(
         &mut self,
         ticket: Ticket,
         buffer: &mut [u8],
         if_pending: Outcome,
     ) -> Result<Outcome> {
-        self.alone(|ipc| {
-            let (cell, wait) = ipc.lock_wait(ticket)?;
-            let result = match ipc.store.get(wait, STATE) {
+        self.transaction(|ipc| {
+            let (header, waiter) = ipc.lock_waiter(ticket)?;
+            let result = match ipc.store.get(waiter, STATE) {
                 PENDING if if_pending != Outcome::Cancelled => return Ok(if_pending),
                 PENDING => Ok(if_pending),
                 DONE => Ok(ipc
                     .store
-                    .link(wait, MESSAGE)
+                    .pointer(waiter, MESSAGE)
                     .map_or(Outcome::Done, |message| ipc.copy_out(message, buffer))),
                 RETRY => {
-                    ensure(ipc.holds(cell, ticket.id), Error::Removed).map(|()| Outcome::Retry)
+                    ensure(ipc.has_id(header, ticket.id), Error::Removed).map(|()| Outcome::Retry)
                 }
                 errno => Err(Error::from_errno(errno)),
             };
-            ipc.drop_wait(cell, wait);
+            ipc.remove_waiter(header, waiter);
             result
         })
     }
 
-    /// Returns its object's cell too.
-    pub(crate) fn lock_wait(&mut self, ticket: Ticket) -> Result<(Address, Address)> {
-        let cell = self
-            .cell_at(ticket.kind.into(), ticket.id.index())
+    /// Locks the ticket's object, and returns its header and the waiter.
+    pub(crate) fn lock_waiter(&mut self, ticket: Ticket) -> Result<(Address, Address)> {
+        let header = self
+            .header_at(ticket.kind.into(), ticket.id.index())
             .ok_or(Error::Invalid)?;
-        self.lock_object(cell);
-        let wait = tie::tree_of(cell).find(&self.store, ticket.key);
-        Ok((cell, wait.ok_or(Error::Invalid)?))
+        self.lock_object(header);
+        let waiter = link::tree_of(header).find(&self.store, ticket.key);
+        Ok((header, waiter.ok_or(Error::Invalid)?))
     }
 
-    /// Makes a pending wait with `own_words` of zeros, or fails before it has written anything.
-    pub(crate) fn begin_wait(
+    /// Adds a waiter with `kind_words` zeroed words at `KIND_DATA` to the back of the queue, or
+    /// fails before it has written anything.
+    pub(crate) fn add_waiter(
         &mut self,
-        cell: Address,
-        queue: Ring,
-        own_words: u32,
+        header: Address,
+        queue: List,
+        kind_words: u32,
     ) -> Result<(Address, Outcome)> {
-        let serial = self.store.get(cell, object::LAST_SERIAL) + 1;
-        let key = WAIT_KEYS + serial;
-        let wait = self.tie(cell, key, self.caller.account(), OWN + own_words)?;
-        self.store.set(cell, object::LAST_SERIAL, serial);
-        self.store.add(cell, object::WAITING, 1);
-        self.store.set(wait, TOKEN, self.caller.token());
-        self.store.set(wait, PID, self.caller.pid());
-        self.join(queue, wait, Ring::push_back);
+        let serial = self.store.get(header, object::LAST_SERIAL) + 1;
+        let key = FIRST_WAITER_KEY + serial;
+        let waiter = self.add_link(header, key, self.caller.account(), KIND_DATA + kind_words)?;
+        self.store.set(header, object::LAST_SERIAL, serial);
+        self.store.add(header, object::WAITING, 1);
+        self.store.set(waiter, TOKEN, self.caller.token());
+        self.store.set(waiter, PID, self.caller.pid());
+        self.enqueue_waiter(queue, waiter, List::push_back);
         Ok((
-            wait,
+            waiter,
             Outcome::Blocked(Ticket {
-                kind: self.kind_of(cell),
-                id: self.id_of(cell),
+                kind: self.kind_of(header),
+                id: self.id_of(header),
                 key,
             }),
         ))
     }
 
-    /// Puts a wait that is in no queue at one end of this one.
-    pub(crate) fn join(&mut self, queue: Ring, wait: Address, push: fn(Ring, &mut S, Address)) {
-        self.store.set(wait, QUEUE_OWNER, queue.owner);
-        self.store.set(wait, QUEUE_HEAD, queue.head.0);
-        push(queue, &mut self.store, wait);
+    /// Adds a waiter that is in no queue to this one, at the end that `push` chooses.
+    pub(crate) fn enqueue_waiter(
+        &mut self,
+        queue: List,
+        waiter: Address,
+        push: fn(List, &mut S, Address),
+    ) {
+        self.store.set(waiter, QUEUE_OWNER, queue.owner);
+        self.store.set(waiter, QUEUE_HEAD, queue.head.0);
+        push(queue, &mut self.store, waiter);
     }
 
-    pub(crate) fn queue_of(&self, wait: Address) -> Ring {
+    pub(crate) fn queue_of(&self, waiter: Address) -> List {
         queue(
-            self.store.get(wait, QUEUE_OWNER),
-            Narrow(self.store.get(wait, QUEUE_HEAD)),
+            self.store.get(waiter, QUEUE_OWNER),
+            U32Field(self.store.get(waiter, QUEUE_HEAD)),
         )
     }
 
-    pub(crate) fn is_pending(&self, wait: Address) -> bool {
-        self.store.get(wait, STATE) == PENDING
+    pub(crate) fn is_pending(&self, waiter: Address) -> bool {
+        self.store.get(waiter, STATE) == PENDING
     }
 
-    /// If its task has died, ends the wait so that nothing is spent on it, as one step.
-    pub(crate) fn pass_over_if_gone(&mut self, cell: Address, wait: Address) -> bool {
-        let is_gone = self.caller.is_gone(self.store.get(wait, TOKEN));
+    /// If the waiter's task has died or is stopped, fails its call, so that it consumes no
+    /// semaphore or message. Returns whether it did. This is one step of an intent.
+    pub(crate) fn skip_if_gone(&mut self, header: Address, waiter: Address) -> bool {
+        let is_gone = self.caller.is_gone(self.store.get(waiter, TOKEN));
         if is_gone {
-            self.conclude(cell, wait, Err(Error::Interrupted));
-            self.step(cell);
+            self.complete_waiter(header, waiter, Err(Error::Interrupted));
+            self.end_step(header);
         }
         is_gone
     }
 
-    /// Gives a pending wait its result. The wake-up comes before the commit, so a kill can cause a needless
-    /// one but cannot lose one.
-    pub(crate) fn conclude(&mut self, cell: Address, wait: Address, result: Result<Ending>) {
-        self.leave(cell, wait);
+    /// Gives a waiter its result and wakes its task. The wake-up comes before the commit, so a kill
+    /// can cause a spurious wake-up but cannot lose one.
+    pub(crate) fn complete_waiter(
+        &mut self,
+        header: Address,
+        waiter: Address,
+        result: Result<Completion>,
+    ) {
+        self.dequeue_waiter(header, waiter);
         let state = match result {
-            Ok(Ending::Done) => DONE,
-            Ok(Ending::Retry) => RETRY,
+            Ok(Completion::Done) => DONE,
+            Ok(Completion::Retry) => RETRY,
             Err(error) => error.errno() as u32,
         };
-        self.store.set(wait, STATE, state);
-        self.caller.wake(self.store.get(wait, TOKEN));
+        self.store.set(waiter, STATE, state);
+        self.caller.wake(self.store.get(waiter, TOKEN));
     }
 
-    pub(crate) fn drop_wait(&mut self, cell: Address, wait: Address) {
-        let (was_pending, message) = (self.is_pending(wait), self.store.link(wait, MESSAGE));
+    /// Frees a waiter, pending or complete, with any message that it was handed.
+    pub(crate) fn remove_waiter(&mut self, header: Address, waiter: Address) {
+        let (was_pending, message) = (self.is_pending(waiter), self.store.pointer(waiter, MESSAGE));
         if was_pending {
-            self.leave(cell, wait);
+            self.dequeue_waiter(header, waiter);
         }
-        self.untie(cell, wait);
+        self.remove_link(header, waiter);
         if let Some(message) = message {
-            self.give_block(cell, message);
+            self.free_block(header, message);
         }
-        if was_pending && self.kind_of(cell) == Kind::Set {
-            self.regroup(cell);
+        if was_pending && self.kind_of(header) == Kind::Set {
+            self.requeue_waiters(header);
         }
     }
 
-    fn leave(&mut self, cell: Address, wait: Address) {
-        self.queue_of(wait).remove(&mut self.store, wait);
-        self.store.add(cell, object::WAITING, -1);
-        if self.kind_of(cell) == Kind::Set {
-            self.count_compound(cell, wait, -1);
+    fn dequeue_waiter(&mut self, header: Address, waiter: Address) {
+        self.queue_of(waiter).remove(&mut self.store, waiter);
+        self.store.add(header, object::WAITING, -1);
+        if self.kind_of(header) == Kind::Set {
+            self.count_complex(header, waiter, -1);
         }
     }
 }

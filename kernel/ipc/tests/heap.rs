@@ -1,11 +1,14 @@
-//! What the comparison with Linux cannot see: memory, sizes, PIDs, teardown and real concurrency.
+//! Tests of the heap store for what the comparison with Linux in `throng-sysv` cannot see:
+//! allocation, sizes, PIDs, teardown and real concurrency.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use throng_ipc::flags::*;
-use throng_ipc::{Account, Caller, Error, Id, Key, Kind, Limits, Outcome, Pick, SemOp, Ticket};
+use throng_ipc::{
+    Account, Caller, Error, Id, Key, Kind, Limits, Outcome, SemOp, StatTarget, Ticket,
+};
 use throng_testkit::CountingAllocator;
 
 #[global_allocator]
@@ -19,7 +22,7 @@ const NEW: i32 = IPC_CREAT | 0o600;
 struct Task {
     pid: u32,
     undo: Option<Account>,
-    /// A bit for each token, and for each segment.
+    /// Bitmaps of the tokens passed to `wake`, and of the segments passed to `release`.
     woken: AtomicU64,
     released: AtomicU64,
 }
@@ -94,7 +97,7 @@ fn an_empty_namespace_allocates_nothing() {
 fn many_keys_are_found_and_no_call_allocates_64_kib() {
     let (namespace, root) = (Namespace::new([1, 2]), task(1));
     let mut ipc = namespace.call(&root);
-    assert_eq!(ipc.set_limits(Limits::MOST), Ok(()));
+    assert_eq!(ipc.set_limits(Limits::MAX), Ok(()));
     let create = |key| {
         let (id, usage) =
             CountingAllocator::measure(|| ipc.msgget(Key(key), NEW | IPC_EXCL).unwrap());
@@ -104,7 +107,7 @@ fn many_keys_are_found_and_no_call_allocates_64_kib() {
     let ids: Vec<_> = (1..=70_000).map(create).collect();
     for (index, &id) in (0..).zip(&ids) {
         assert_eq!(ipc.msgget(Key(index + 1), 0), Ok(id));
-        assert_eq!(ipc.msg_stat(Pick::Index(index)).unwrap().perm.id, id);
+        assert_eq!(ipc.msg_stat(StatTarget::Index(index)).unwrap().perm.id, id);
     }
     assert!(ipc.audit().unwrap().used_bytes < 70_000 * 290);
 
@@ -114,7 +117,7 @@ fn many_keys_are_found_and_no_call_allocates_64_kib() {
 }
 
 #[test]
-fn an_id_comes_back_only_after_32768_uses_of_its_slot() {
+fn an_id_repeats_only_after_32768_uses_of_its_slot() {
     let (namespace, root) = (Namespace::new([1, 2]), task(1));
     let mut ipc = namespace.call(&root);
     let cycle = |_| {
@@ -129,7 +132,7 @@ fn an_id_comes_back_only_after_32768_uses_of_its_slot() {
 #[test]
 fn limits_beyond_what_fits_are_refused() {
     let (namespace, root) = (Namespace::new([1, 2]), task(1));
-    let (mut ipc, mut limits) = (namespace.call(&root), Limits::MOST);
+    let (mut ipc, mut limits) = (namespace.call(&root), Limits::MAX);
     limits.semmsl += 1;
     assert_eq!(
         (ipc.set_limits(limits), ipc.limits()),
@@ -142,11 +145,11 @@ fn limits_beyond_what_fits_are_refused() {
 }
 
 #[test]
-fn each_request_for_memory_can_fail_and_nothing_that_ends_things_needs_any() {
-    for ration in 0.. {
+fn any_allocation_can_fail_and_cancel_close_and_remove_never_allocate() {
+    for allowed_requests in 0.. {
         let namespace = Namespace::new([1, 2]);
         let mut tickets = Vec::with_capacity(200);
-        let ((root, outcome), _) = CountingAllocator::with_limit(ration, || {
+        let ((root, outcome), _) = CountingAllocator::with_limit(allowed_requests, || {
             let root = with_undo(&namespace, 1);
             let mut ipc = namespace.call(&root);
             let outcome: Result<(), Error> = (1..6).try_for_each(|key| {
@@ -182,14 +185,14 @@ fn each_request_for_memory_can_fail_and_nothing_that_ends_things_needs_any() {
         });
         assert_eq!((usage.requests, ipc.audit().unwrap().ties), (0, 0));
         match outcome {
-            Ok(()) => return assert!(ration > 20),
+            Ok(()) => return assert!(allowed_requests > 20),
             Err(error) => assert_eq!(error, Error::OutOfMemory),
         }
     }
 }
 
 #[test]
-fn a_waiter_is_recorded_as_having_done_what_was_done_for_it() {
+fn a_call_completed_by_another_task_records_the_waiters_pid() {
     let (namespace, waiter, waker) = (Namespace::new([1, 2]), task(2), task(3));
     let (mut waits, mut wakes) = (namespace.call(&waiter), namespace.call(&waker));
     let (set, queue) = (
@@ -212,7 +215,7 @@ fn a_waiter_is_recorded_as_having_done_what_was_done_for_it() {
         [Ok(Outcome::Done); 2]
     );
 
-    let stat = wakes.msg_stat(Pick::Id(queue)).unwrap();
+    let stat = wakes.msg_stat(StatTarget::Id(queue)).unwrap();
     assert_eq!(
         (
             wakes.sem_state(set, 0).unwrap().pid,
@@ -223,7 +226,8 @@ fn a_waiter_is_recorded_as_having_done_what_was_done_for_it() {
         (2, 3, 2, 1 << 2)
     );
 
-    // The results stand, though a timeout and a removal follow, and the slots are used again.
+    // The results can still be collected after the objects are removed and their slots reused, and
+    // cancelling does not lose them.
     wakes.remove_all();
     wakes.msgget(Key(1), NEW).unwrap();
     let mut buffer = [0; 2];
@@ -283,7 +287,7 @@ fn a_shared_undo_list_is_applied_by_its_last_sharer() {
 }
 
 #[test]
-fn a_segment_is_released_when_its_last_pin_or_mapping_goes() {
+fn a_segment_is_released_when_its_last_attachment_goes() {
     let (namespace, root) = (Namespace::new([1, 2]), task(1));
     let mut ipc = namespace.call(&root);
     let ids = [(); 3].map(|()| ipc.shmget(Key::PRIVATE, 5_000, NEW).unwrap());
@@ -319,7 +323,7 @@ fn a_segment_is_released_when_its_last_pin_or_mapping_goes() {
 }
 
 #[test]
-fn threads_that_create_operate_remove_and_exit_leave_it_sound() {
+fn threads_that_create_operate_remove_and_exit_leave_it_consistent() {
     let namespace = Namespace::new([1, 2]);
     let work = |pid: u32| {
         for turn in 0..3_000 {

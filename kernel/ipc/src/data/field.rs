@@ -1,16 +1,18 @@
-//! The fields of a record. The two halves of a word are written together, so one lock must guard both.
+//! Typed access to the fields of a record, which is a run of words in the store.
+//!
+//! Writing half a word rewrites the whole word, so the same lock must guard both halves.
 
 use crate::{Address, Store};
 
-/// A whole word, by its offset in the record.
+/// A 64-bit field, given by its offset in words from the start of the record.
 #[derive(Clone, Copy)]
-pub struct Wide(pub u32);
+pub struct U64Field(pub u32);
 
-/// Half a word, by its offset in halves.
+/// A 32-bit field, given by its offset in half words.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Narrow(pub u32);
+pub struct U32Field(pub u32);
 
-impl Narrow {
+impl U32Field {
     pub const fn low(word: u32) -> Self {
         Self(2 * word)
     }
@@ -25,6 +27,7 @@ impl Narrow {
     }
 }
 
+/// How a field is read from, and merged into, the word that holds it.
 pub trait Field: Copy {
     type Value;
     fn word(self) -> u32;
@@ -32,7 +35,7 @@ pub trait Field: Copy {
     fn write(self, word: impl FnOnce() -> u64, value: Self::Value) -> u64;
 }
 
-impl Field for Wide {
+impl Field for U64Field {
     type Value = u64;
 
     #[inline(always)]
@@ -51,7 +54,7 @@ impl Field for Wide {
     }
 }
 
-impl Field for Narrow {
+impl Field for U32Field {
     type Value = u32;
 
     #[inline(always)]
@@ -71,7 +74,8 @@ impl Field for Narrow {
     }
 }
 
-pub trait Words: Store + Sized {
+/// Reads and writes fields on any [`Store`].
+pub trait FieldAccess: Store + Sized {
     #[inline(always)]
     fn get<F: Field>(&self, record: Address, field: F) -> F::Value {
         field.read(self.load(record + field.word()))
@@ -85,21 +89,21 @@ pub trait Words: Store + Sized {
 
     /// Sets both halves of the word whose low half is `field`, in one store.
     #[inline(always)]
-    fn set_pair(&mut self, record: Address, field: Narrow, low: u32, high: u32) {
+    fn set_pair(&mut self, record: Address, field: U32Field, low: u32, high: u32) {
         self.store(
             record + field.word(),
             u64::from(high) << 32 | u64::from(low),
         );
     }
 
-    /// A field that holds an address.
+    /// Reads a field that holds an address, where 0 is null.
     #[inline(always)]
-    fn link(&self, record: Address, field: Narrow) -> Option<Address> {
+    fn pointer(&self, record: Address, field: U32Field) -> Option<Address> {
         Some(self.get(record, field)).filter(|&address| address != 0)
     }
 
     #[inline(always)]
-    fn add(&mut self, record: Address, field: Wide, change: i64) {
+    fn add(&mut self, record: Address, field: U64Field, change: i64) {
         self.set(
             record,
             field,
@@ -107,19 +111,20 @@ pub trait Words: Store + Sized {
         );
     }
 
-    /// Fills a new block with zeros, to `words` in all.
+    /// Zeroes a newly allocated block of `words` words, except for the first, which is the
+    /// allocator's.
     fn clear(&mut self, block: Address, words: u32) {
         self.fill(block + 1, (1..words).map(|_| 0));
     }
 
     /// An element of an array of 16-bit numbers.
     #[inline]
-    fn short(&self, array: Address, index: u32) -> u16 {
+    fn get_u16(&self, array: Address, index: u32) -> u16 {
         (self.load(array + index / 4) >> (index % 4 * 16)) as u16
     }
 
     #[inline]
-    fn set_short(&mut self, array: Address, index: u32, value: u16) {
+    fn set_u16(&mut self, array: Address, index: u32, value: u16) {
         let (at, shift) = (array + index / 4, index % 4 * 16);
         self.store(
             at,
@@ -128,4 +133,4 @@ pub trait Words: Store + Sized {
     }
 }
 
-impl<S: Store> Words for S {}
+impl<S: Store> FieldAccess for S {}

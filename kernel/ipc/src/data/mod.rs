@@ -1,10 +1,10 @@
-//! Fields, lists, arrays and trees, made of a store's words. None knows a rule of System V.
+//! Fields, lists, arrays and trees built from a store's words. They know nothing of System V.
 
 mod field;
+mod list;
 pub mod radix;
-mod ring;
 mod tree;
 
-pub use field::{Narrow, Wide, Words};
-pub use ring::Ring;
+pub use field::{FieldAccess, U32Field, U64Field};
+pub use list::List;
 pub use tree::Tree;

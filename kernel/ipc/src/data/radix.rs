@@ -1,34 +1,36 @@
-//! An array of addresses, three nodes deep, that grows a node at a time and never shrinks.
+//! An array of addresses, kept as a radix tree of three levels. It grows a node at a time and never
+//! shrinks.
 
-use super::{Narrow, Words};
+use super::{FieldAccess, U32Field};
 use crate::{Address, Store};
 
-/// By depth. A leaf is a page, so that a large array needs few entries of the TLB.
+/// The size of a node at each level. A leaf is 4 KiB, so that a large array needs few TLB entries.
 const NODE_WORDS: [u32; 3] = [64, 64, 512];
-const ENTRIES: Narrow = Narrow::low(1);
-const FAN: u32 = fan(NODE_WORDS[1]);
-const LEAF_FAN: u32 = fan(NODE_WORDS[2]);
-pub const CAPACITY: u32 = FAN * FAN * LEAF_FAN;
+const ENTRIES: U32Field = U32Field::low(1);
+const FANOUT: u32 = fanout(NODE_WORDS[1]);
+const LEAF_FANOUT: u32 = fanout(NODE_WORDS[2]);
+pub const CAPACITY: u32 = FANOUT * FANOUT * LEAF_FANOUT;
 
-const fn fan(node_words: u32) -> u32 {
+/// A node holds two addresses in each word but the first, which is the allocator's.
+const fn fanout(node_words: u32) -> u32 {
     2 * (node_words - 1)
 }
 
-/// A record, and a field of it.
-pub type Place = (Address, Narrow);
+/// The address of a record, and one field of that record.
+pub type FieldRef = (Address, U32Field);
 
 #[inline(always)]
 fn digits(index: u32) -> [u32; 3] {
     [
-        index / (FAN * LEAF_FAN),
-        index / LEAF_FAN % FAN,
-        index % LEAF_FAN,
+        index / (FANOUT * LEAF_FANOUT),
+        index / LEAF_FANOUT % FANOUT,
+        index % LEAF_FANOUT,
     ]
 }
 
-/// Where the element at `index` is. It must have been made.
+/// Where the element at `index` is. [`make`] must have been called for it.
 #[inline(always)]
-pub fn place(store: &impl Store, root: Place, index: u32) -> Place {
+pub fn locate(store: &impl Store, root: FieldRef, index: u32) -> FieldRef {
     digits(index)
         .into_iter()
         .fold(root, |(record, field), digit| {
@@ -36,13 +38,13 @@ pub fn place(store: &impl Store, root: Place, index: u32) -> Place {
         })
 }
 
-/// Makes the element at `index` if need be. It commits each node that it adds.
-pub fn make(store: &mut impl Store, root: Place, index: u32) -> Option<Place> {
+/// Like [`locate`], but allocates any missing node on the way, and commits after each.
+pub fn make(store: &mut impl Store, root: FieldRef, index: u32) -> Option<FieldRef> {
     digits(index)
         .into_iter()
         .zip(NODE_WORDS)
         .try_fold(root, |(record, field), (digit, words)| {
-            if store.link(record, field).is_none() {
+            if store.pointer(record, field).is_none() {
                 let node = store.allocate(words)?;
                 store.clear(node, words);
                 store.set(record, field, node);
@@ -55,14 +57,14 @@ pub fn make(store: &mut impl Store, root: Place, index: u32) -> Option<Place> {
 /// Visits each node, with its depth from 1 to 3, and each element that is not 0, with a depth of 4.
 pub fn walk(
     store: &impl Store,
-    (record, field): Place,
+    (record, field): FieldRef,
     depth: u32,
     visit: &mut impl FnMut(Address, u32),
 ) {
-    if let Some(node) = store.link(record, field) {
+    if let Some(node) = store.pointer(record, field) {
         visit(node, depth);
         if depth < 4 {
-            (0..fan(NODE_WORDS[depth as usize - 1]))
+            (0..fanout(NODE_WORDS[depth as usize - 1]))
                 .for_each(|digit| walk(store, (node, ENTRIES.plus(digit)), depth + 1, visit));
         }
     }

@@ -1,78 +1,89 @@
-//! Undo adjustments, and what they could do to others. One below zero is a *debt*, and one above a *credit*.
+//! `SEM_UNDO` adjustments (`semadj`), and whether applying them could change another call's result.
+//!
+//! An undo entry has one adjustment for each semaphore of its set. Each semaphore also keeps two
+//! sums over all entries: that of the negative adjustments, and that of the positive ones. They
+//! bound how far exits can move its value, with no need to visit the entries.
 
-use super::operate::{Ops, SemOp};
-use super::serve::{Aim, set_queue};
-use super::{CREDIT, DEBT, MOST_VALUE};
-use crate::data::Words;
-use crate::{Address, Caller, Ipc, Store, object, tie};
+use super::pending::{QueueKind, set_queue};
+use super::semop::{Ops, SemOp};
+use super::{MAX_VALUE, NEGATIVE_SUM, POSITIVE_SUM};
+use crate::data::FieldAccess;
+use crate::{Address, Caller, Ipc, Store, link, object};
 
+/// What an adjustment contributes to the negative sum and to the positive sum, as magnitudes.
 #[inline(always)]
-fn debt_and_credit(adjustment: i16) -> [u32; 2] {
+fn split_by_sign(adjustment: i16) -> [u32; 2] {
     [-i32::from(adjustment), adjustment.into()].map(|part| part.max(0) as u32)
 }
 
-/// The bit of `DOZERS` for a semaphore's debts, or for its credits.
+/// The bit of `WAKE_MASK` for adjustments of this sign on this semaphore. Semaphores 32 apart share
+/// a bit.
 #[inline(always)]
-fn concern(number: u32, adjustment: i16) -> u64 {
+fn wake_bit(number: u32, adjustment: i16) -> u64 {
     1 << (number % 32 + if adjustment < 0 { 32 } else { 0 })
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
     #[inline(always)]
-    pub(super) fn adjustment(&self, stake: Address, number: u32) -> i16 {
-        self.store.short(stake + tie::BODY, number) as i16
+    pub(super) fn adjustment(&self, undo_entry: Address, number: u32) -> i16 {
+        self.store.get_u16(undo_entry + link::BODY, number) as i16
     }
 
+    /// Sets an adjustment, updates the semaphore's sums, and wakes the waiters that must now poll
+    /// for this account's death.
     #[inline(always)]
     pub(super) fn set_adjustment(
         &mut self,
         set: Address,
-        stake: Address,
+        undo_entry: Address,
         number: u32,
         adjustment: i16,
     ) {
-        let [debt, credit] = self.sums_without(set, Some(stake), number);
-        let [own_debt, own_credit] = debt_and_credit(adjustment);
+        let [negative, positive] = self.sums_without(set, Some(undo_entry), number);
+        let [own_negative, own_positive] = split_by_sign(adjustment);
         self.store.set_pair(
             self.semaphore(set, number),
-            DEBT,
-            debt.wrapping_add(own_debt),
-            credit.wrapping_add(own_credit),
+            NEGATIVE_SUM,
+            negative.wrapping_add(own_negative),
+            positive.wrapping_add(own_positive),
         );
         self.store
-            .set_short(stake + tie::BODY, number, adjustment as u16);
+            .set_u16(undo_entry + link::BODY, number, adjustment as u16);
         if adjustment != 0 {
-            self.rouse(set, concern(number, adjustment));
+            self.wake_blocked(set, wake_bit(number, adjustment));
         }
     }
 
-    /// Each that is not 0, with its semaphore.
+    /// The entry's nonzero adjustments, each after its semaphore's number.
     pub(crate) fn adjustments(
         &self,
         set: Address,
-        stake: Address,
+        undo_entry: Address,
     ) -> impl Iterator<Item = (u32, i16)> {
         let words = (0..self.set_size(set).div_ceil(4))
-            .filter(move |word| self.store.load(stake + tie::BODY + word) != 0);
+            .filter(move |word| self.store.load(undo_entry + link::BODY + word) != 0);
         words
             .flat_map(|word| 4 * word..4 * word + 4)
-            .map(move |number| (number, self.adjustment(stake, number)))
+            .map(move |number| (number, self.adjustment(undo_entry, number)))
             .filter(|&(_, adjustment)| adjustment != 0)
     }
 
-    /// Whether it matters if others' adjustments are applied before these operations or after. Where they
-    /// can go, it does not if no value comes within reach of a bound and no waiter is affected.
+    /// Whether it matters if other accounts' adjustments are applied before these operations or
+    /// after them.
+    ///
+    /// If the operations cannot proceed, any such adjustment on their semaphores matters. If they
+    /// can (`is_ready`), `undo_order_matters` decides.
     #[inline(always)]
-    pub(super) fn is_disputed(
+    pub(super) fn depends_on_undo(
         &self,
         set: Address,
         ops: &[SemOp],
-        stake: Option<Address>,
-        can_go: bool,
+        undo_entry: Option<Address>,
+        is_ready: bool,
     ) -> bool {
         for &op in ops {
-            if self.sums_without(set, stake, op.sem_num.into()) != [0, 0]
-                && self.is_op_disputed(set, ops, op, stake, can_go)
+            if self.sums_without(set, undo_entry, op.sem_num.into()) != [0, 0]
+                && self.op_depends_on_undo(set, ops, op, undo_entry, is_ready)
             {
                 return true;
             }
@@ -80,30 +91,32 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         false
     }
 
-    fn is_op_disputed(
+    fn op_depends_on_undo(
         &self,
         set: Address,
         ops: &[SemOp],
         op: SemOp,
-        stake: Option<Address>,
-        can_go: bool,
+        undo_entry: Option<Address>,
+        is_ready: bool,
     ) -> bool {
         match self.sums_without(
             set,
-            stake.or_else(|| self.own_stake(set)),
+            undo_entry.or_else(|| self.own_undo_entry(set)),
             op.sem_num.into(),
         ) {
             [0, 0] => false,
-            sums => !can_go || self.is_within_reach(set, ops, op, sums),
+            sums => !is_ready || self.undo_order_matters(set, ops, op, sums),
         }
     }
 
-    fn is_within_reach(
+    /// For operations that can proceed: whether `op` waits for zero, or others' adjustments could
+    /// push its semaphore past 0 or `MAX_VALUE`, or could change which waiter is unblocked.
+    fn undo_order_matters(
         &self,
         set: Address,
         ops: &[SemOp],
         op: SemOp,
-        [debt, credit]: [u32; 2],
+        [negative, positive]: [u32; 2],
     ) -> bool {
         let (number, start) = (op.sem_num.into(), self.value(set, op.sem_num.into()));
         let same = ops.iter().filter(|other| other.sem_num == op.sem_num);
@@ -111,53 +124,65 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             let value = value + i32::from(op.sem_op);
             (value, low.min(value), high.max(value))
         });
-        let could_serve = || {
-            let own = [Aim::Alter, Aim::Watch]
-                .map(|aim| [self.own_queue(set, number, aim), set_queue(set, aim)]);
+        let could_unblock = || {
+            let own = [QueueKind::Alter, QueueKind::Zero].map(|kind| {
+                [
+                    self.semaphore_queue(set, number, kind),
+                    set_queue(set, kind),
+                ]
+            });
             own.as_flattened()
                 .iter()
                 .flat_map(|queue| queue.iter(&self.store))
-                .any(|wait| {
-                    let wanted = self.stopping_op(wait);
+                .any(|waiter| {
+                    let wanted = self.blocking_op(waiter);
                     wanted.sem_num == op.sem_num
                         && match wanted.sem_op {
                             0 => low == 0,
-                            change => debt > 0 && high + i32::from(change) >= 0,
+                            change => negative > 0 && high + i32::from(change) >= 0,
                         }
                 })
         };
         op.sem_op == 0
-            || (low as u32) < debt
-            || ((MOST_VALUE - high) as u32) < credit
-            || (self.store.get(set, object::WAITING) > 0 && (debt > 0 || low == 0) && could_serve())
+            || (low as u32) < negative
+            || ((MAX_VALUE - high) as u32) < positive
+            || (self.store.get(set, object::WAITING) > 0
+                && (negative > 0 || low == 0)
+                && could_unblock())
     }
 
-    /// The bits of `DOZERS` for what could help a wait, or `None` if another account has such an adjustment.
-    pub(crate) fn concerns(&self, set: Address, wait: Address) -> Option<u64> {
-        let (ops, own) = (Ops::Kept(wait), self.own_stake(set));
+    /// The bits of `WAKE_MASK` for the adjustments that could unblock this waiter when applied, or
+    /// `None` if another account already has one.
+    pub(crate) fn wake_mask(&self, set: Address, waiter: Address) -> Option<u64> {
+        let (ops, own) = (Ops::Stored(waiter), self.own_undo_entry(set));
         (0..self.op_count(ops))
             .map(|index| self.op(ops, index))
             .try_fold(0, |bits, op| {
                 let number = op.sem_num.into();
                 match (op.sem_op, self.sums_without(set, own, number)) {
                     (1.., _) => Some(bits),
-                    (0, [0, _]) => Some(bits | concern(number, -1)),
-                    (..0, [_, 0]) => Some(bits | concern(number, 1)),
+                    (0, [0, _]) => Some(bits | wake_bit(number, -1)),
+                    (..0, [_, 0]) => Some(bits | wake_bit(number, 1)),
                     _ => None,
                 }
             })
     }
 
+    /// Whether each semaphore's two sums agree with the undo entries.
     pub(crate) fn are_adjustments_summed(&self, set: Address) -> bool {
         (0..self.set_size(set)).all(|number| {
-            let stakes = tie::ring_of(set)
+            let entries = link::list_of(set)
                 .iter(&self.store)
-                .filter(|&tie| !self.is_wait(tie));
-            let left = stakes.fold(
+                .filter(|&link| !self.is_waiter(link));
+            let left = entries.fold(
                 self.sums_without(set, None, number),
-                |[debt, credit], stake| {
-                    let [own_debt, own_credit] = debt_and_credit(self.adjustment(stake, number));
-                    [debt.wrapping_sub(own_debt), credit.wrapping_sub(own_credit)]
+                |[negative, positive], undo_entry| {
+                    let [own_negative, own_positive] =
+                        split_by_sign(self.adjustment(undo_entry, number));
+                    [
+                        negative.wrapping_sub(own_negative),
+                        positive.wrapping_sub(own_positive),
+                    ]
                 },
             );
             left == [0, 0]
@@ -165,19 +190,23 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     #[inline(always)]
-    fn own_stake(&self, set: Address) -> Option<Address> {
-        self.find_stake(set, self.caller.undo_account()?)
+    fn own_undo_entry(&self, set: Address) -> Option<Address> {
+        self.find_entry(set, self.caller.undo_account()?)
     }
 
-    /// A semaphore's debt and credit, less those of this stake.
+    /// A semaphore's negative and positive sums, leaving out this entry.
     #[inline(always)]
-    fn sums_without(&self, set: Address, stake: Option<Address>, number: u32) -> [u32; 2] {
-        let [debt, credit] =
-            debt_and_credit(stake.map_or(0, |stake| self.adjustment(stake, number)));
+    fn sums_without(&self, set: Address, undo_entry: Option<Address>, number: u32) -> [u32; 2] {
+        let [negative, positive] =
+            split_by_sign(undo_entry.map_or(0, |undo_entry| self.adjustment(undo_entry, number)));
         let semaphore = self.semaphore(set, number);
         [
-            self.store.get(semaphore, DEBT).wrapping_sub(debt),
-            self.store.get(semaphore, CREDIT).wrapping_sub(credit),
+            self.store
+                .get(semaphore, NEGATIVE_SUM)
+                .wrapping_sub(negative),
+            self.store
+                .get(semaphore, POSITIVE_SUM)
+                .wrapping_sub(positive),
         ]
     }
 }

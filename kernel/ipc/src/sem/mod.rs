@@ -1,51 +1,57 @@
-//! Semaphore sets: how they are laid out, made and described.
+//! Semaphore sets, as Linux's `ipc/sem.c`. This file has their layout, `semget`, `IPC_STAT` and
+//! `IPC_SET`.
 
 mod adjustments;
-mod judge;
-mod operate;
-mod serve;
+mod check;
+mod pending;
+mod semop;
 mod values;
 
-use crate::data::{Narrow, Wide, Words};
+use crate::data::{FieldAccess, U32Field, U64Field};
 use crate::error::{Result, ensure};
 use crate::registry::{self, Table};
 use crate::store::space;
 use crate::{
-    Address, Caller, Error, Id, Ipc, Key, Kind, Ownership, Permissions, Pick, Store, limits, object,
+    Address, Caller, Error, Id, Ipc, Key, Kind, Ownership, Permissions, StatTarget, Store, limits,
+    object,
 };
 
-pub use operate::SemOp;
+pub use semop::SemOp;
 pub use values::SemState;
 
-const MOST_VALUE: i32 = 32_767;
+/// `SEMVMX`.
+const MAX_VALUE: i32 = 32_767;
 
-const OWN: u32 = object::OWN_WORDS.start;
-/// The word before the first: a block's header, or `IN_CELL`.
-const SEMAPHORES: Narrow = Narrow::low(OWN);
-const OPERATED: Wide = Wide(OWN + 1);
-/// How many pending waits have more than one operation.
-const COMPOUND_WAITS: Wide = Wide(OWN + 2);
-/// The word of a set's two queues.
-const SET_QUEUES: u32 = OWN + 3;
-/// Most sets have one semaphore, which follows this word and needs no block.
-const IN_CELL: u32 = OWN + 3;
-const _: () = assert!(IN_CELL + SEMAPHORE_WORDS < object::OWN_WORDS.end);
+// Fields of a set's header.
+const KIND_DATA: u32 = object::KIND_WORDS.start;
+/// The address of the word before the first semaphore: the start of a block, or `INLINE_SEMAPHORE`
+/// in this header.
+const SEMAPHORES: U32Field = U32Field::low(KIND_DATA);
+const OTIME: U64Field = U64Field(KIND_DATA + 1);
+/// How many blocked calls have more than one operation. Linux calls those *complex*.
+const COMPLEX_COUNT: U64Field = U64Field(KIND_DATA + 2);
+/// The word that holds the heads of the set's two wait queues.
+const SET_QUEUES: u32 = KIND_DATA + 3;
+/// Most sets have one semaphore. It is stored in the header, after this word, and needs no block.
+const INLINE_SEMAPHORE: u32 = KIND_DATA + 3;
+const _: () = assert!(INLINE_SEMAPHORE + SEMAPHORE_WORDS < object::KIND_WORDS.end);
 
-// A semaphore.
+// Fields of a semaphore.
 const SEMAPHORE_WORDS: u32 = 3;
-const VALUE: Narrow = Narrow::low(0);
-const PID: Narrow = Narrow::high(0);
-/// The word of its two queues.
+const VALUE: U32Field = U32Field::low(0);
+const PID: U32Field = U32Field::high(0);
+/// The word that holds the heads of the semaphore's two wait queues.
 const QUEUES: u32 = 1;
-/// What undoing everything would take from it, and add to it. Both wrap, beyond 131,072 accounts.
-const DEBT: Narrow = Narrow::low(2);
-const CREDIT: Narrow = Narrow::high(2);
+/// What applying every undo entry would subtract from the semaphore, and what it would add. Either
+/// can wrap if more than 131,072 accounts have adjustments.
+const NEGATIVE_SUM: U32Field = U32Field::low(2);
+const POSITIVE_SUM: U32Field = U32Field::high(2);
 
 /// `struct semid_ds`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SetStat {
-    /// Whose it is.
+    /// Its owner, mode, key and id.
     pub perm: Permissions,
     /// When it was last operated on, or 0.
     pub otime: i64,
@@ -54,49 +60,50 @@ pub struct SetStat {
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
-    /// `semget`. Creating costs time in proportion to `nsems`.
+    /// `semget`, as `ksys_semget` and `newary`. Creating a set takes time in proportion to `nsems`.
     pub fn semget(&mut self, key: Key, nsems: i32, flags: i32) -> Result<Id> {
         let size = u64::try_from(nsems)
             .ok()
             .filter(|&size| size <= self.limit(limits::SEMMSL))
             .ok_or(Error::Invalid)?;
-        let weigh = |ipc: &Self| {
+        let check_new = |ipc: &Self| {
             ensure(size > 0, Error::Invalid)?;
             let total = ipc.store.get(Table::from(Kind::Set).0, registry::TOTAL);
             ensure(total + size <= ipc.limit(limits::SEMMNS), Error::Limit)?;
             Ok(size)
         };
-        self.get_object((Kind::Set, key, flags), size, weigh, |ipc, cell| {
+        self.get_object((Kind::Set, key, flags), size, check_new, |ipc, header| {
             if size == 1 {
-                ipc.store.set(cell, SEMAPHORES, cell + IN_CELL);
+                ipc.store.set(header, SEMAPHORES, header + INLINE_SEMAPHORE);
                 return Ok(());
             }
             let words = 1 + SEMAPHORE_WORDS * size as u32;
             let block = ipc.store.allocate(words).ok_or(Error::OutOfMemory)?;
             ipc.store.clear(block, words);
-            ipc.store.set(cell, SEMAPHORES, block);
+            ipc.store.set(header, SEMAPHORES, block);
             Ok(())
         })
     }
 
-    /// `IPC_STAT`, `SEM_STAT` and `SEM_STAT_ANY`.
-    pub fn sem_stat(&mut self, pick: Pick) -> Result<SetStat> {
-        self.stat(Kind::Set, pick, |ipc, set, perm| SetStat {
+    /// `IPC_STAT`, `SEM_STAT` and `SEM_STAT_ANY`, as `semctl_stat`.
+    pub fn sem_stat(&mut self, target: StatTarget) -> Result<SetStat> {
+        self.stat(Kind::Set, target, |ipc, set, perm| SetStat {
             perm,
-            otime: ipc.store.get(set, OPERATED) as i64,
+            otime: ipc.store.get(set, OTIME) as i64,
             nsems: ipc.set_size(set),
         })
     }
 
-    /// `IPC_SET`.
+    /// `IPC_SET`, as `semctl_down`.
     pub fn sem_set(&mut self, id: Id, ownership: Ownership) -> Result<()> {
         self.set_ownership(Kind::Set, id, ownership)
     }
 
+    /// The block that holds the set's semaphores, unless they are in the header.
     pub(crate) fn block_of_semaphores(&self, set: Address) -> Option<Address> {
         self.store
-            .link(set, SEMAPHORES)
-            .filter(|&start| start != set + IN_CELL)
+            .pointer(set, SEMAPHORES)
+            .filter(|&start| start != set + INLINE_SEMAPHORE)
     }
 
     pub(crate) fn free_semaphores(&mut self, set: Address) {
@@ -107,9 +114,10 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
-    /// A word that changes with the semaphore's value. It takes no lock, so the set may be going.
+    /// The word that holds the semaphore's value. It takes no lock, so the set may be being
+    /// removed, and the address is checked against the store's end.
     #[inline]
-    pub(crate) fn glance_at_semaphore(&self, set: Address, number: u32) -> u64 {
+    pub(crate) fn semaphore_change_hint(&self, set: Address, number: u32) -> u64 {
         let (block, offset) = (
             self.store.get(set, SEMAPHORES),
             1 + SEMAPHORE_WORDS * number,

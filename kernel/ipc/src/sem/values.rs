@@ -1,11 +1,11 @@
-//! Reading and setting values outright, and undoing a closed account's operations.
+//! The `semctl` commands that read and set values, and applying the undo entry of a closed account.
 
-use super::serve::{Aim, set_queue};
-use super::{DEBT, MOST_VALUE, OPERATED, PID};
-use crate::data::Words;
+use super::pending::{QueueKind, set_queue};
+use super::{MAX_VALUE, NEGATIVE_SUM, OTIME, PID};
+use crate::data::FieldAccess;
 use crate::error::{Result, ensure};
 use crate::intent::Intent;
-use crate::{Address, Caller, Error, Id, Ipc, Kind, Store, object, tie};
+use crate::{Address, Caller, Error, Id, Ipc, Kind, Store, link, object};
 
 /// One semaphore.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,35 +13,36 @@ use crate::{Address, Caller, Error, Id, Ipc, Kind, Store, object, tie};
 pub struct SemState {
     /// `GETVAL`.
     pub value: u16,
-    /// `GETPID`: who last operated on it or set it.
+    /// `GETPID`: the process that last operated on it or set it.
     pub pid: u32,
-    /// `GETNCNT`: the waits that it stopped by being too low.
+    /// `GETNCNT`: how many calls are waiting for it to increase.
     pub ncnt: u32,
-    /// `GETZCNT`: those that it stopped by not being zero.
+    /// `GETZCNT`: how many calls are waiting for it to become zero.
     pub zcnt: u32,
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// `GETVAL` and `GETPID`, in constant time.
     pub fn sem_value(&mut self, id: Id, number: i32) -> Result<(u16, u32)> {
-        self.on(Kind::Set, id, |ipc, set| {
+        self.with_object(Kind::Set, id, |ipc, set| {
             ipc.read_semaphore(set, number)
                 .map(|state| (state.value, state.pid))
         })
     }
 
-    /// Those, with `GETNCNT` and `GETZCNT`. It costs time for each waiter that may concern it.
+    /// `GETVAL`, `GETPID`, `GETNCNT` and `GETZCNT` together. As `count_semcnt`, it takes time for
+    /// each waiter queued at this semaphore or at the set.
     pub fn sem_state(&mut self, id: Id, number: i32) -> Result<SemState> {
-        self.on(Kind::Set, id, |ipc, set| {
+        self.with_object(Kind::Set, id, |ipc, set| {
             let (mut state, number) = (ipc.read_semaphore(set, number)?, number as u32);
-            let queues = [Aim::Alter, Aim::Watch]
-                .map(|aim| [ipc.own_queue(set, number, aim), set_queue(set, aim)]);
-            for wait in queues
+            let queues = [QueueKind::Alter, QueueKind::Zero]
+                .map(|kind| [ipc.semaphore_queue(set, number, kind), set_queue(set, kind)]);
+            for waiter in queues
                 .as_flattened()
                 .iter()
                 .flat_map(|queue| queue.iter(&ipc.store))
             {
-                let op = ipc.stopping_op(wait);
+                let op = ipc.blocking_op(waiter);
                 if u32::from(op.sem_num) == number {
                     *(if op.sem_op == 0 {
                         &mut state.zcnt
@@ -56,7 +57,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
 
     /// `GETALL`. It fills as much of `values` as it can, and returns the size of the set.
     pub fn sem_values(&mut self, id: Id, values: &mut [u16]) -> Result<usize> {
-        self.on(Kind::Set, id, |ipc, set| {
+        self.with_object(Kind::Set, id, |ipc, set| {
             ipc.check_access(set, object::READ)?;
             (0..ipc.set_size(set))
                 .zip(values)
@@ -65,117 +66,127 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
-    /// The size of a set that the caller may alter: how many values to fetch for `SETALL`.
+    /// How many values the host must copy from user memory for `SETALL`. It checks write
+    /// permission, where [`sem_stat`](Self::sem_stat) would need read permission.
     pub fn sem_size_to_set(&mut self, id: Id) -> Result<usize> {
-        self.on(Kind::Set, id, |ipc, set| {
+        self.with_object(Kind::Set, id, |ipc, set| {
             ipc.check_access(set, object::WRITE)
                 .map(|()| ipc.set_size(set) as usize)
         })
     }
 
-    /// `SETVAL`. It costs time for each account that has operated on the set with `SEM_UNDO`, and if there
-    /// are waiters, for each of them and each semaphore.
+    /// `SETVAL`, as `semctl_setval`. It takes time for each undo entry on the set. If there are
+    /// waiters, it also takes time for each of them and for each semaphore.
     pub fn sem_set_value(&mut self, id: Id, number: i32, value: i32) -> Result<()> {
         ensure(id.0 >= 0, Error::Invalid)?;
-        ensure((0..=MOST_VALUE).contains(&value), Error::OutOfRange)?;
-        self.on(Kind::Set, id, |ipc, set| {
+        ensure((0..=MAX_VALUE).contains(&value), Error::OutOfRange)?;
+        self.with_object(Kind::Set, id, |ipc, set| {
             let number = ipc.check_number(set, number)?;
             ipc.check_access(set, object::WRITE)?;
             ipc.put_value(set, number, value, ipc.caller.pid());
-            ipc.stamp(set, object::CHANGED);
-            ipc.intend(set, Intent::Forget, number);
-            ipc.carry_out(set);
+            ipc.set_time(set, object::CTIME);
+            ipc.set_intent(set, Intent::ClearAdjustments, number);
+            ipc.run_intent(set);
             Ok(())
         })
     }
 
-    /// `SETALL`, at the cost of a `SETVAL` for each semaphore. Too few values are invalid.
+    /// `SETALL`, as in `semctl_main`. It costs as much as a `SETVAL` for each semaphore. Fewer
+    /// values than semaphores give `EINVAL`.
     pub fn sem_set_values(&mut self, id: Id, values: &[u16]) -> Result<()> {
-        self.on(Kind::Set, id, |ipc, set| {
+        self.with_object(Kind::Set, id, |ipc, set| {
             ipc.check_access(set, object::WRITE)?;
             let values = values
                 .get(..ipc.set_size(set) as usize)
                 .ok_or(Error::Invalid)?;
             ensure(
-                values.iter().all(|&value| i32::from(value) <= MOST_VALUE),
+                values.iter().all(|&value| i32::from(value) <= MAX_VALUE),
                 Error::OutOfRange,
             )?;
-            let block = ipc.take_block(set, 1 + values.len().div_ceil(4) as u32)?;
+            let block = ipc.alloc_block(set, 1 + values.len().div_ceil(4) as u32)?;
             let pack = |four: &[u16]| {
                 four.iter()
                     .rfold(0, |word, &value| word << 16 | u64::from(value))
             };
             ipc.store.fill(block + 1, values.chunks(4).map(pack));
-            ipc.stamp(set, object::CHANGED);
+            ipc.set_time(set, object::CTIME);
             ipc.store
-                .set(set, object::INTENT_DETAIL, ipc.caller.pid().into());
-            ipc.intend(set, Intent::SetAll, block);
-            ipc.carry_out(set);
+                .set(set, object::INTENT_DATA, ipc.caller.pid().into());
+            ipc.set_intent(set, Intent::SetAll, block);
+            ipc.run_intent(set);
             Ok(())
         })
     }
 
-    pub(crate) fn forget_adjustments(&mut self, set: Address, number: u32) {
-        self.for_each_stake(set, |ipc, stake| {
-            if ipc.adjustment(stake, number) != 0 {
-                ipc.set_adjustment(set, stake, number, 0);
-                ipc.step(set);
+    pub(crate) fn clear_adjustments(&mut self, set: Address, number: u32) {
+        self.for_each_entry(set, |ipc, undo_entry| {
+            if ipc.adjustment(undo_entry, number) != 0 {
+                ipc.set_adjustment(set, undo_entry, number, 0);
+                ipc.end_step(set);
             }
         });
-        self.intend(set, Intent::Serve, 0);
+        self.set_intent(set, Intent::CompletePending, 0);
     }
 
+    /// The body of `SETALL`: sets every value from `block`, and clears every adjustment.
     pub(crate) fn copy_values(&mut self, set: Address, block: Address) {
         let (size, pid) = (
             self.set_size(set),
-            self.store.get(set, object::INTENT_DETAIL) as u32,
+            self.store.get(set, object::INTENT_DATA) as u32,
         );
         for number in 0..size {
-            self.put_value(set, number, self.store.short(block + 1, number).into(), pid);
-            self.store.set_pair(self.semaphore(set, number), DEBT, 0, 0);
-            self.step(set);
+            self.put_value(
+                set,
+                number,
+                self.store.get_u16(block + 1, number).into(),
+                pid,
+            );
+            self.store
+                .set_pair(self.semaphore(set, number), NEGATIVE_SUM, 0, 0);
+            self.end_step(set);
         }
-        self.for_each_stake(set, |ipc, stake| {
-            for at in (0..size.div_ceil(4)).map(|word| stake + tie::BODY + word) {
+        self.for_each_entry(set, |ipc, undo_entry| {
+            for at in (0..size.div_ceil(4)).map(|word| undo_entry + link::BODY + word) {
                 if ipc.store.load(at) != 0 {
                     ipc.store.store(at, 0);
-                    ipc.step(set);
+                    ipc.end_step(set);
                 }
             }
         });
-        self.give_block(set, block);
-        self.intend(set, Intent::Serve, 0);
+        self.free_block(set, block);
+        self.set_intent(set, Intent::CompletePending, 0);
     }
 
-    pub(crate) fn begin_undo(&mut self, set: Address, stake: Address) {
+    pub(crate) fn begin_undo(&mut self, set: Address, undo_entry: Address) {
         self.store
-            .set(set, object::INTENT_DETAIL, self.caller.pid().into());
-        self.stamp(set, OPERATED);
-        self.intend(set, Intent::Undo, stake);
-        self.carry_out(set);
+            .set(set, object::INTENT_DATA, self.caller.pid().into());
+        self.set_time(set, OTIME);
+        self.set_intent(set, Intent::Undo, undo_entry);
+        self.run_intent(set);
     }
 
-    /// As on Linux, an adjustment that would leave the range goes as far as it can.
-    pub(crate) fn undo(&mut self, set: Address, stake: Address) {
-        let pid = self.store.get(set, object::INTENT_DETAIL) as u32;
+    /// Applies an undo entry and removes it, as the loop in `exit_sem`. A value that would leave
+    /// its range is clamped.
+    pub(crate) fn undo(&mut self, set: Address, undo_entry: Address) {
+        let pid = self.store.get(set, object::INTENT_DATA) as u32;
         for number in 0..self.set_size(set) {
-            let adjustment = i32::from(self.adjustment(stake, number));
+            let adjustment = i32::from(self.adjustment(undo_entry, number));
             if adjustment != 0 {
                 self.put_value(
                     set,
                     number,
-                    (self.value(set, number) + adjustment).clamp(0, MOST_VALUE),
+                    (self.value(set, number) + adjustment).clamp(0, MAX_VALUE),
                     pid,
                 );
-                self.set_adjustment(set, stake, number, 0);
-                self.step(set);
+                self.set_adjustment(set, undo_entry, number, 0);
+                self.end_step(set);
             }
         }
-        self.untie(set, stake);
-        self.intend(set, Intent::Serve, 0);
+        self.remove_link(set, undo_entry);
+        self.set_intent(set, Intent::CompletePending, 0);
     }
 
-    /// With no waiter counted.
+    /// The value and the PID. The two counts are left at 0.
     fn read_semaphore(&self, set: Address, number: i32) -> Result<SemState> {
         self.check_access(set, object::READ)?;
         let number = self.check_number(set, number)?;

@@ -1,4 +1,7 @@
-//! The store for kernels: words on the heap, the host's locks, and no journal.
+//! The store for kernels: words on the heap, guarded by the host's locks. A kernel thread is never
+//! killed inside a call, so there is no journal.
+//!
+//! An address is translated through three levels, as by a page table: directory, table, page.
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
@@ -13,13 +16,13 @@ use super::{Address, Level, ROOT_WORDS, Store};
 use crate::{Caller, Ipc};
 
 const PAGE_WORDS: usize = 512;
-const PAGES_ON_SHELF: usize = 256;
-const SHELVES_IN_CASE: usize = 512;
-const CASES: usize = 64;
+const PAGES_PER_TABLE: usize = 256;
+const TABLES_PER_DIRECTORY: usize = 512;
+const DIRECTORIES: usize = 64;
 const WORDS_PER_LOCK: usize = 32;
 const WORDS_PER_ROOT_LOCK: usize = 16;
 
-/// Each has a cache line, so that unrelated objects share none.
+/// A lock on a cache line of its own, so that unrelated objects do not share one.
 #[repr(align(64))]
 struct Lock<R>(Mutex<R, ()>);
 
@@ -34,7 +37,7 @@ struct Page<R> {
     locks: OnceBox<[Lock<R>; PAGE_WORDS / WORDS_PER_LOCK]>,
 }
 
-type Shelf<R> = OnceBox<[Page<R>; PAGES_ON_SHELF]>;
+type PageTable<R> = OnceBox<[Page<R>; PAGES_PER_TABLE]>;
 
 /// One IPC namespace on the heap, with locks of type `R`.
 ///
@@ -43,25 +46,27 @@ type Shelf<R> = OnceBox<[Page<R>; PAGES_ON_SHELF]>;
 pub struct Namespace<R> {
     root: [AtomicU64; ROOT_WORDS as usize],
     root_locks: [Lock<R>; ROOT_WORDS as usize / WORDS_PER_ROOT_LOCK],
-    cases: [OnceBox<[Shelf<R>; SHELVES_IN_CASE]>; CASES],
-    /// With the root's.
+    directories: [OnceBox<[PageTable<R>; TABLES_PER_DIRECTORY]>; DIRECTORIES],
+    /// How many pages exist, counting `root` as the first.
     pages: AtomicU64,
     seed: [u64; 2],
 }
 
 impl<R: RawMutex> Namespace<R> {
-    /// `seed` must be random and kept from guests, or they can choose keys that collide.
+    /// Makes an empty namespace. `seed` keys the hash function. It must be random and secret, or
+    /// programs can choose IPC keys that collide.
     pub const fn new(seed: [u64; 2]) -> Self {
         Self {
             root: [const { AtomicU64::new(0) }; _],
             root_locks: [const { Lock::new() }; _],
-            cases: [const { OnceBox::new() }; _],
+            directories: [const { OnceBox::new() }; _],
             pages: AtomicU64::new(1),
             seed,
         }
     }
 
-    /// The namespace as `caller` uses it. This costs nothing, so call it for each system call.
+    /// A handle through which `caller` makes calls. It allocates and locks nothing, so make one for
+    /// each system call.
     #[inline]
     pub fn call<'c, C: Caller>(&self, caller: &'c C) -> Ipc<'c, HeapStore<'_, R>, C> {
         let recent = Cell::new((0, &self.root[..]));
@@ -77,32 +82,35 @@ impl<R: RawMutex> Namespace<R> {
 
     #[inline]
     fn page(&self, at: Address) -> Option<&Page<R>> {
-        let (page, shelf, case) = place(at as usize / PAGE_WORDS);
-        Some(&self.cases[case].get()?[shelf].get()?[page])
+        let (page, table, directory) = page_indices(at as usize / PAGE_WORDS);
+        Some(&self.directories[directory].get()?[table].get()?[page])
     }
 
     fn add_page(&self, number: usize) -> Option<()> {
-        let (page, shelf, case) = place(number);
-        let case = make(&self.cases[case], OnceBox::new)?;
-        let shelf = make(&case[shelf], || Page {
+        let (page, table, directory) = page_indices(number);
+        let directory = get_or_allocate(&self.directories[directory], OnceBox::new)?;
+        let table = get_or_allocate(&directory[table], || Page {
             words: OnceBox::new(),
             locks: OnceBox::new(),
         })?;
-        make(&shelf[page].words, || AtomicU64::new(0)).map(drop)
+        get_or_allocate(&table[page].words, || AtomicU64::new(0)).map(drop)
     }
 }
 
 #[inline]
-fn place(page: usize) -> (usize, usize, usize) {
-    let shelf = page / PAGES_ON_SHELF;
+fn page_indices(page: usize) -> (usize, usize, usize) {
+    let table = page / PAGES_PER_TABLE;
     (
-        page % PAGES_ON_SHELF,
-        shelf % SHELVES_IN_CASE,
-        shelf / SHELVES_IN_CASE % CASES,
+        page % PAGES_PER_TABLE,
+        table % TABLES_PER_DIRECTORY,
+        table / TABLES_PER_DIRECTORY % DIRECTORIES,
     )
 }
 
-fn make<T, const N: usize>(slot: &OnceBox<[T; N]>, element: impl FnMut() -> T) -> Option<&[T; N]> {
+fn get_or_allocate<T, const N: usize>(
+    slot: &OnceBox<[T; N]>,
+    element: impl FnMut() -> T,
+) -> Option<&[T; N]> {
     let made = slot.get_or_try_init(|| {
         let mut elements = Vec::new();
         elements.try_reserve_exact(N).map_err(drop)?;
@@ -112,10 +120,11 @@ fn make<T, const N: usize>(slot: &OnceBox<[T; N]>, element: impl FnMut() -> T) -
     made.ok()
 }
 
-/// One caller's way into a [`Namespace`].
+/// One caller's [`Store`] on a [`Namespace`]. [`Namespace::call`] makes it.
 pub struct HeapStore<'n, R: RawMutex> {
     namespace: &'n Namespace<R>,
-    /// The page last used, and its first address. Most words of a call are on one.
+    /// The first address and the words of the page used last. Most of a call's accesses are to one
+    /// page.
     recent: Cell<(Address, &'n [AtomicU64])>,
     held: [Option<MutexGuard<'n, R, ()>>; 4],
 }
@@ -126,11 +135,11 @@ impl<'n, R: RawMutex> HeapStore<'n, R> {
         let (start, words) = self.recent.get();
         words
             .get(at.wrapping_sub(start) as usize)
-            .unwrap_or_else(|| self.turn_to(at))
+            .unwrap_or_else(|| self.switch_page(at))
     }
 
     #[inline(never)]
-    fn turn_to(&self, at: Address) -> &'n AtomicU64 {
+    fn switch_page(&self, at: Address) -> &'n AtomicU64 {
         let offset = at as usize % PAGE_WORDS;
         let words = match at < ROOT_WORDS {
             true => &self.namespace.root[..],
@@ -181,7 +190,7 @@ impl<R: RawMutex> Store for HeapStore<'_, R> {
     fn make_lock(&mut self, at: Address) -> bool {
         self.namespace
             .page(at)
-            .and_then(|page| make(&page.locks, Lock::new))
+            .and_then(|page| get_or_allocate(&page.locks, Lock::new))
             .is_some()
     }
 

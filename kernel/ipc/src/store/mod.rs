@@ -1,37 +1,41 @@
-//! The seam between the rules and their memory.
+//! The [`Store`] trait: the memory, locks and transactions that the rest of the crate is written
+//! on.
 
 pub mod heap;
 pub mod space;
 
-/// The number of a word. 0 stands for none.
+/// The index of a 64-bit word in a store. In a pointer field, 0 is null.
 pub type Address = u32;
 
-/// So many words exist from the start. All zeros is an empty namespace.
+/// How many words a store has from the start. They hold the registry, the allocator and the limits.
+/// If they are all zero, the namespace is empty.
 pub const ROOT_WORDS: Address = 128;
 
-/// No transaction calls [`Store::store`] more often than this.
-pub const MOST_WRITES: usize = 480;
+/// The most calls of [`Store::store`] in one transaction.
+pub const MAX_WRITES: usize = 480;
 
-/// No step of an object's long work calls it more often than this.
-pub const MOST_STEP_WRITES: usize = 320;
+/// The most calls of [`Store::store`] in one step of work that spans transactions, such as waking
+/// many waiters.
+pub const MAX_STEP_WRITES: usize = 320;
 
 /// What a lock guards. A caller holds at most one of each level, and takes them in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
-    /// The keys and slots of one kind.
+    /// The keys and ids of one kind of object.
     Registry,
     /// One object.
     Object,
-    /// One account's list of ties. It is held until the commit.
+    /// One account's list of links. It is held until the commit.
     Account,
-    /// The free space. It is held until the commit.
+    /// The allocator of the store's free space. It is held until the commit.
     Space,
 }
 
-/// One caller's way into a namespace's words.
+/// One caller's access to the words of a namespace.
 ///
-/// A transaction is the stores since the last commit. If its caller can be killed, the store must undo
-/// them before it lets anyone else have that caller's locks. The rules themselves never abort one.
+/// A transaction is the writes since the last commit. If a caller can be killed, the store must
+/// roll those back before it lets anyone else take that caller's locks. This crate never aborts a
+/// transaction itself.
 pub trait Store {
     /// The key of the hash function: random, and the same for as long as the namespace lasts.
     fn seed(&self) -> [u64; 2];
@@ -42,37 +46,44 @@ pub trait Store {
     /// Writes a word as part of the transaction, with release ordering.
     fn store(&mut self, at: Address, value: u64);
 
-    /// Writes words of a block that this transaction allocated. They need not be undone.
+    /// Writes consecutive words of a block that this transaction allocated. A rollback need not
+    /// restore them, since it frees the block.
     fn fill(&mut self, from: Address, values: impl Iterator<Item = u64>);
 
-    /// Makes the words before `end` exist, for good, and says whether it could. The space lock is held.
+    /// Extends the store so that every word before `end` exists, and returns whether it could. A
+    /// rollback does not shrink it. The caller holds the [`Level::Space`] lock.
     fn grow(&mut self, end: Address) -> bool;
 
-    /// Prepares a lock named by the word at `at`, and says whether it could. The store may use that word,
-    /// which is 0. Such words are 32 apart or more, but for those of the root, which are 16 apart and
-    /// are never prepared.
+    /// Prepares the lock that the address `at` identifies, and returns whether it could. The word
+    /// at `at` is 0, and the store may use it for the lock.
+    ///
+    /// Lock addresses are at least 32 words apart. The exception is those below [`ROOT_WORDS`],
+    /// which are 16 apart and are used without this call.
     fn make_lock(&mut self, at: Address) -> bool {
         let _ = at;
         true
     }
 
-    /// Takes the lock named by `at`, unless this caller holds it already.
+    /// Takes the lock that `at` identifies, unless this caller holds it already.
     fn lock(&mut self, level: Level, at: Address);
 
-    /// Releases the lock of this level, if one is held. The transaction is empty.
+    /// Releases the lock of this level, if one is held. No write is uncommitted when this is
+    /// called.
     fn unlock(&mut self, level: Level);
 
     /// Ends the transaction, and releases the account and space locks.
     fn commit(&mut self);
 
-    /// Whether the transaction may go on through [one more step](MOST_STEP_WRITES) of an object's long work.
-    /// Work that ends within one transaction need not disturb those who [doze](crate::Ipc::doze).
+    /// Whether the transaction has room for [one more step](MAX_STEP_WRITES). If not, it is
+    /// committed first. Work that fits in one transaction need not wake the waiters that have
+    /// [stopped polling](crate::Ipc::can_block).
     fn has_room(&self) -> bool {
         false
     }
 
-    /// Allocates a block in the transaction. Its first word is the allocator's. The others are the
-    /// caller's, `words` in all, and hold anything. A transaction never allocates after it has freed.
+    /// Allocates a block of at least `words` words, as part of the transaction. The first word
+    /// belongs to the allocator, and the rest are uninitialized. A transaction never allocates
+    /// after it has freed.
     fn allocate(&mut self, words: u32) -> Option<Address>
     where
         Self: Sized,

@@ -1,29 +1,32 @@
-//! The free space: a buddy allocator whose own state is words of the store, so that it is undone with them.
+//! A buddy allocator for the store's words. Its own state is in the store too, so a rollback undoes
+//! allocations.
 //!
-//! A block has 2^order words, and is aligned to that. Its first word has its order, and whether it is free.
+//! A block has 2^order words, and is aligned to its size. Its first word holds its order, and
+//! whether it is free.
 
 use super::{Address, Level, Store};
-use crate::data::{Narrow, Ring, Wide, Words};
+use crate::data::{FieldAccess, List, U32Field, U64Field};
 
-/// Where its fields are in the root.
+/// The address of the allocator's own fields.
 const ROOT: Address = 64;
 pub const LOCK: Address = ROOT + 1;
-/// 0 before the first growth.
-const END: Wide = Wide(2);
-const FREE_LISTS: Narrow = Narrow::low(3);
+/// The address at which the store ends, or 0 before it has first grown.
+const END: U64Field = U64Field(2);
+const FREE_LISTS: U32Field = U32Field::low(3);
 
-pub const LEAST_ORDER: u32 = 3;
-pub const MOST_ORDER: u32 = 24;
-/// The store grows by whole blocks of at least this order. The first such block is the root's.
+pub const MIN_ORDER: u32 = 3;
+pub const MAX_ORDER: u32 = 24;
+/// The store grows by whole blocks of at least this order. The first such block holds the root
+/// words, and is never allocated.
 const GROWTH_ORDER: u32 = 9;
 pub const START: Address = 1 << GROWTH_ORDER;
 
 pub const FREE: u64 = 1 << 8;
-/// The word that links a block while it is free or spare.
-pub const LINK: u32 = 1;
+/// The word of a free or spare block that holds its list pointers.
+pub const LIST_NODE: u32 = 1;
 
 pub fn order_for(words: u32) -> u32 {
-    (u32::BITS - words.saturating_sub(1).leading_zeros()).max(LEAST_ORDER)
+    (u32::BITS - words.saturating_sub(1).leading_zeros()).max(MIN_ORDER)
 }
 
 pub fn order_of(store: &impl Store, block: Address) -> u32 {
@@ -34,15 +37,15 @@ pub fn end(store: &impl Store) -> Address {
     (store.get(ROOT, END) as Address).max(START)
 }
 
-pub fn free_list(order: u32) -> Ring {
-    Ring::new(ROOT, FREE_LISTS.plus(order - LEAST_ORDER), LINK)
+pub fn free_list(order: u32) -> List {
+    List::new(ROOT, FREE_LISTS.plus(order - MIN_ORDER), LIST_NODE)
 }
 
 pub fn allocate(store: &mut impl Store, words: u32) -> Option<Address> {
-    let wanted = Some(order_for(words)).filter(|&order| order <= MOST_ORDER)?;
+    let wanted = Some(order_for(words)).filter(|&order| order <= MAX_ORDER)?;
     store.lock(Level::Space, LOCK);
     let listed =
-        (wanted..=MOST_ORDER).find_map(|order| Some((free_list(order).first(store)?, order)));
+        (wanted..=MAX_ORDER).find_map(|order| Some((free_list(order).first(store)?, order)));
     let (block, order) = match listed {
         Some((block, order)) => {
             free_list(order).remove(store, block);
@@ -51,18 +54,19 @@ pub fn allocate(store: &mut impl Store, words: u32) -> Option<Address> {
         None => grow(store, wanted.max(GROWTH_ORDER))?,
     };
     for half in wanted..order {
-        list(store, block + (1 << half), half);
+        add_free(store, block + (1 << half), half);
     }
     store.store(block, wanted.into());
-    // Filling will overwrite the link, which an undo must bring back.
-    store.store(block + LINK, 0);
+    // `Store::fill` will overwrite this word without journalling it. Writing it here journals the
+    // old value, so that a rollback restores the free list.
+    store.store(block + LIST_NODE, 0);
     Some(block)
 }
 
 pub fn free(store: &mut impl Store, mut block: Address) {
     store.lock(Level::Space, LOCK);
     let mut order = order_of(store, block);
-    while order < MOST_ORDER {
+    while order < MAX_ORDER {
         let buddy = block ^ (1 << order);
         if !(START..end(store)).contains(&buddy) || store.load(buddy) != FREE | u64::from(order) {
             break;
@@ -71,16 +75,17 @@ pub fn free(store: &mut impl Store, mut block: Address) {
         block = block.min(buddy);
         order += 1;
     }
-    list(store, block, order);
+    add_free(store, block, order);
 }
 
 #[inline]
-fn list(store: &mut impl Store, block: Address, order: u32) {
+fn add_free(store: &mut impl Store, block: Address, order: u32) {
     store.store(block, FREE | u64::from(order));
     free_list(order).push_front(store, block);
 }
 
-/// Adds a block of this order at the end, and lists the gap that its alignment leaves.
+/// Adds a block of this order at the end of the store. Any gap that its alignment leaves goes on
+/// the free lists.
 fn grow(store: &mut impl Store, order: u32) -> Option<(Address, u32)> {
     let mut gap = end(store);
     let block = gap.checked_next_multiple_of(1 << order)?;
@@ -88,7 +93,7 @@ fn grow(store: &mut impl Store, order: u32) -> Option<(Address, u32)> {
         .checked_add(1 << order)
         .filter(|&end| store.grow(end))?;
     while gap < block {
-        list(store, gap, gap.trailing_zeros());
+        add_free(store, gap, gap.trailing_zeros());
         gap += 1 << gap.trailing_zeros();
     }
     store.set(ROOT, END, end.into());

@@ -1,0 +1,89 @@
+//! Support for a host that is not told when a task dies, and so must poll for deaths. A kernel
+//! needs none of this.
+//!
+//! A blocked `semop` may be waiting for a semaphore that a dead task took with `SEM_UNDO`. It
+//! proceeds only once someone notices the death and closes that task's account. These methods let
+//! the host poll only while that could happen.
+
+use crate::data::FieldAccess;
+use crate::object::WAKE_MASK;
+use crate::{Address, Caller, Id, Ipc, Kind, SemOp, Store, Ticket, link, msg, wait};
+
+/// The result of [`Ipc::try_semop`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+#[non_exhaustive]
+pub enum Attempt {
+    /// The operations are applied.
+    Done,
+    /// They would have to wait.
+    #[non_exhaustive]
+    MustWait {
+        /// Whether another account has an undo adjustment on one of their semaphores, so that a
+        /// death might unblock them.
+        is_disputed: bool,
+        /// How many calls wait on the set already.
+        waiters: u64,
+    },
+    /// Nothing was done, because the result depends on whether another task is alive. Close the
+    /// accounts of dead tasks, and call [`Ipc::semop`].
+    InDoubt,
+}
+
+impl<S: Store, C: Caller> Ipc<'_, S, C> {
+    /// Whether the waiter can sleep without polling, because no task's death could complete its
+    /// call.
+    ///
+    /// A result of true is recorded in the object. The waiter is then woken as soon as that may
+    /// have changed, even though its call has no result yet.
+    pub fn can_block(&mut self, ticket: Ticket) -> bool {
+        self.transaction(|ipc| {
+            let (header, waiter) = ipc
+                .lock_waiter(ticket)
+                .ok()
+                .filter(|&(_, waiter)| ipc.is_pending(waiter))?;
+            let wake_mask = match ticket.object() {
+                (Kind::Set, _) => ipc.wake_mask(header, waiter)?,
+                _ => 1,
+            };
+            ipc.store.set(
+                header,
+                WAKE_MASK,
+                ipc.store.get(header, WAKE_MASK) | wake_mask,
+            );
+            Some(())
+        })
+        .is_some()
+    }
+
+    /// A number that is likely to change when the semaphores in `ops` do, or when a queue's length
+    /// does. It takes no lock, so a caller can spin on it.
+    #[inline]
+    pub fn change_hint(&self, kind: Kind, id: Id, ops: &[SemOp]) -> u64 {
+        self.header_at(kind.into(), id.index())
+            .map_or(0, |header| match kind {
+                Kind::Set => ops.iter().fold(0, |sum: u64, op| {
+                    sum.rotate_left(7) ^ self.semaphore_change_hint(header, op.sem_num.into())
+                }),
+                _ => self.store.get(header, msg::QNUM),
+            })
+    }
+
+    /// Wakes every waiter, if one has stopped polling and asked to be woken for any of these bits.
+    #[inline(always)]
+    pub(crate) fn wake_blocked(&mut self, header: Address, wake_mask: u64) {
+        if self.store.get(header, WAKE_MASK) & wake_mask != 0 {
+            self.wake_all(header);
+        }
+    }
+
+    #[cold]
+    fn wake_all(&mut self, header: Address) {
+        self.store.set(header, WAKE_MASK, 0);
+        for link in link::list_of(header).iter(&self.store) {
+            if self.is_waiter(link) && self.is_pending(link) {
+                self.caller.wake(self.store.get(link, wait::TOKEN));
+            }
+        }
+    }
+}
