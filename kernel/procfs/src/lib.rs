@@ -1,14 +1,15 @@
-//! Linux's `/proc`: its task record, its text in both directions, and the file system itself.
+//! Linux's `/proc` without `std`: a task record, parsers and printers for its files, and the file
+//! system itself. Nothing here allocates, and there is no unsafe code.
 //!
-//! # Reading it
+//! # Parsing
 //!
 //! A [`Task`] describes one thread, or one whole process. It is plain data that borrows its
-//! strings from wherever they were read, so nothing here allocates. Names, arguments and paths
-//! are bytes: the kernel promises no encoding, and a name may hold `)`, a newline or 0xFF.
+//! strings from the text they were read from. Names, arguments and paths are bytes: the kernel
+//! promises no encoding, and a name may hold `)`, a newline or 0xFF.
 //!
-//! No single file fills a record. Its members come in groups, the [`Fields`], and
-//! [`Task::fields`] says which groups are known; the rest are zero or empty. Each parser adds
-//! the groups that its file holds, and leaves the record as it was when the text is malformed.
+//! No single file fills a `Task`. Its members come in groups called [`Fields`], and
+//! [`Task::fields`] says which are known; the other members are zero or empty. Each parser adds
+//! the fields that its file holds, and leaves the task unchanged if the text is malformed.
 //!
 //! ```
 //! use throng_procfs::{Fields, Pid, State, Task};
@@ -24,34 +25,39 @@
 //! # Ok::<(), throng_procfs::ParseError>(())
 //! ```
 //!
-//! # Serving it
+//! # Serving
 //!
 //! ```text
-//! Tasks (a table, a snapshot) --+                +-- look_up --> Node
-//!                               +--> Procfs<V> --+-- list ------> Entry, Cursor
-//! Facts (memory, CPUs, extras) -+                +-- read ------> Sink
+//! Tasks (a task table, a snapshot) --+                +-- look_up --> Node
+//!                                    +--> Procfs<V> --+-- list -----> Entry, Cursor
+//! SystemInfo (memory, CPUs, extras) -+                +-- read -----> Sink
 //! ```
 //!
-//! A [`Procfs`] is a pure function of a view. All state is the host's: a [`Node`] for each inode, and a
-//! [`Cursor`] for each open directory. Both are plain values that hold nothing alive. The host's VFS
-//! checks modes, follows links and buffers an open file.
+//! Three words recur in these pages. The *host* is the kernel or program that serves the file
+//! system. The *reader* is the process that is reading it. A *view* is the host's type that
+//! implements [`Tasks`] and [`SystemInfo`]; it supplies the data as one reader may see it.
 //!
-//! A kernel with a procfs of its own can take the parts alone: the cursor, and the `write` methods of
-//! [`Profile`], [`MemoryInfo`], [`Load`], [`Cpu`], [`Activity`], [`Slab`] and [`IpcObject`].
+//! A [`Procfs`] has no state of its own. The host keeps a [`Node`] for each inode and a [`Cursor`]
+//! for each open directory. Both are plain values that hold no reference to a task. The host's VFS
+//! checks permissions, follows links and buffers the contents of an open file.
+//!
+//! A kernel that already has a procfs can use the parts alone: [`Cursor`], and the `write` methods
+//! of [`TaskInfo`], [`MemoryInfo`], [`Load`], [`Cpu`], [`Activity`], [`Slab`] and [`IpcObject`].
 //!
 //! ```
-//! use throng_procfs::{Pid, Profile, Task, Tid};
+//! use throng_procfs::{Pid, TaskInfo, Task, Tid};
 //!
 //! let mut task = Task::default();
 //! (task.pid, task.tid, task.name) = (Pid(7), Tid(7), b"init");
 //! let mut text = Vec::new();
-//! Profile::from(task).write_stat(4_096, None, &mut |bytes: &[u8]| text.extend(bytes));
+//! TaskInfo::from(task).write_stat(4_096, None, &mut |bytes: &[u8]| text.extend(bytes));
 //! assert!(text.starts_with(b"7 (init) R 0 0 0 0 -1 "));
 //! ```
 
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod deprecated;
 mod format;
 mod serve;
 mod stat;
@@ -63,13 +69,15 @@ mod task;
 mod text;
 mod units;
 
+#[allow(deprecated)]
+pub use deprecated::*;
 pub use format::{
-    Activity, Cpu, IpcDetail, IpcKind, IpcObject, Load, Machine, MemoryInfo, Numbers, Profile,
-    Settings, Sink, Slab, Window,
+    Activity, Cpu, IpcDetail, IpcKind, IpcObject, Load, Machine, MemoryInfo, NamespaceIds,
+    RangeSink, Settings, Sink, Slab, TaskInfo,
 };
 pub use serve::{
-    Attributes, Cursor, Entry, Error, Extra, Facts, Kind, Layout, Node, Place, Procfs, TaskId,
-    Tasks,
+    Attributes, Cursor, Directory, Entry, Error, Extra, Kind, Layout, Node, Procfs, SystemInfo,
+    TaskId, Tasks,
 };
 pub use task::*;
 pub use text::ParseError;

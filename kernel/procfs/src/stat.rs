@@ -3,7 +3,7 @@
 use crate::format::{letter, pages, put_all};
 use crate::table::File;
 use crate::text::Words;
-use crate::{CpuTime, Device, Fields, ParseError, Pid, Profile, Sink, State, Task, Ticks, Tid};
+use crate::{CpuTime, Device, Fields, ParseError, Pid, Sink, State, Task, TaskInfo, Ticks, Tid};
 
 impl Fields {
     /// What [`Task::parse_stat`] fills.
@@ -14,7 +14,7 @@ impl<'a> Task<'a> {
     /// Fills `tid` and [`Fields::STAT`] from the text of a `stat` file, in time linear in its
     /// length. The file does not say which process a thread belongs to.
     ///
-    /// Its resident size is passed over: the kernel only estimates it there, by an error that
+    /// The resident size is skipped: the kernel only estimates it in this file, with an error that
     /// grows with the number of CPUs.
     ///
     /// # Errors
@@ -51,18 +51,18 @@ impl<'a> Task<'a> {
         task.scheduling.priority = words.number("priority")?;
         task.scheduling.nice = words.number("nice")?;
         task.threads = words.number("num_threads")?;
-        words.pass(1);
+        words.skip_words(1);
         task.started = Ticks(words.number("starttime")?);
         task.memory.virtual_kib = words.number::<u64>("vsize")? / 1024;
-        words.pass(1);
+        words.skip_words(1);
         task.memory.resident_limit_bytes = words.number("rsslim")?;
         task.addresses.code_start = words.number("startcode")?;
         task.addresses.code_end = words.number("endcode")?;
         task.addresses.stack_start = words.number("startstack")?;
         task.addresses.stack_pointer = words.number("kstkesp")?;
         task.addresses.instruction_pointer = words.number("kstkeip")?;
-        // Four signal sets cut to 31 bits, three obsolete values and the exit signal.
-        words.pass(8);
+        // Skip four signal sets that are cut to 31 bits, three obsolete values and the exit signal.
+        words.skip_words(8);
         task.processor = words.number("processor")?;
         task.scheduling.realtime_priority = words.number("rt_priority")?;
         task.scheduling.policy = words.number("policy")?;
@@ -73,9 +73,11 @@ impl<'a> Task<'a> {
     }
 }
 
-impl Profile<'_> {
-    /// `stat`, with Linux's 52 values. `totals` are the process's own time and its children's, which the dotted
-    /// layout adds as values 53 to 56.
+impl TaskInfo<'_> {
+    /// Writes `stat` with Linux's 52 values, as `do_task_stat` does.
+    ///
+    /// `totals`, if given, are the CPU time of the whole process and of its reaped children.
+    /// [`Layout::Dotted`](crate::Layout::Dotted) appends them as values 53 to 56.
     pub fn write_stat(&self, page_bytes: usize, totals: Option<[CpuTime; 2]>, out: &mut dyn Sink) {
         let Task {
             memory,

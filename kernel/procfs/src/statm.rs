@@ -3,7 +3,7 @@
 use crate::format::{pages, put_all};
 use crate::table::File;
 use crate::text::Words;
-use crate::{Addresses, Fields, ParseError, Profile, Sink, Task};
+use crate::{Addresses, Fields, ParseError, Sink, Task, TaskInfo};
 
 impl Fields {
     /// What [`Task::parse_statm`] fills.
@@ -33,12 +33,13 @@ impl Task<'_> {
     }
 }
 
-impl Profile<'_> {
-    /// `statm`.
+impl TaskInfo<'_> {
+    /// Writes `statm`, as `proc_pid_statm` does.
     pub fn write_statm(&self, page_bytes: usize, out: &mut dyn Sink) {
         let memory = self.task.memory;
         write!(out, "{}", pages(memory.virtual_kib, page_bytes));
-        // Linux counts the pages that the code spans, even those that are no longer mapped as code.
+        // Linux counts every page between the start and the end of the code, even those that are no
+        // longer mapped as code.
         let (
             Addresses {
                 code_start,

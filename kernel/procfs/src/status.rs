@@ -3,7 +3,7 @@
 use crate::format::letter;
 use crate::table::File;
 use crate::text::Words;
-use crate::{Fields, Ids, Numbers, ParseError, Pid, Profile, Sink, State, Task, Tid};
+use crate::{Fields, Ids, NamespaceIds, ParseError, Pid, Sink, State, Task, TaskInfo, Tid};
 
 const PF_KTHREAD: u32 = 0x20_0000;
 
@@ -17,7 +17,7 @@ const REQUIRED: [&str; 6] = ["State", "Tgid", "Pid", "PPid", "Uid", "Gid"];
 
 impl<'a> Task<'a> {
     /// Fills `pid`, `tid` and [`Fields::STATUS`] from the text of a `status` file, in time linear
-    /// in its length. Unknown lines are passed over, and so is the name, which is escaped here.
+    /// in its length. Unknown lines are skipped. So is the name, because this file escapes it.
     ///
     /// # Errors
     /// A known line is malformed, or the state, an ID or the credentials are missing.
@@ -29,7 +29,7 @@ impl<'a> Task<'a> {
 
         let mut rest = text;
         while !rest.is_empty() {
-            // Lines are too short for a vector search to pay for its start.
+            // Lines are so short that `memchr` would spend longer setting up than searching.
             let end = rest
                 .iter()
                 .position(|&byte| byte == b':' || byte == b'\n')
@@ -77,7 +77,8 @@ impl<'a> Task<'a> {
             {
                 seen[index] = true;
             } else if key == b"SigCgt" && !seen.contains(&false) {
-                // A third of the file follows. Only its last lines are wanted: see below.
+                // A third of the file follows. Only the counts of context switches are wanted from
+                // it, and they are found from the end.
                 break;
             }
         }
@@ -107,7 +108,7 @@ fn switch_counts(text: &[u8]) -> Option<[u64; 2]> {
     Some([count(voluntary)?, count(involuntary)?])
 }
 
-/// Where the first newline is, or else the text's length. It looks at eight bytes at a time.
+/// The index of the first newline, or else the text's length. It tests eight bytes at a time.
 fn line_end(text: &[u8]) -> usize {
     const ONES: u64 = u64::MAX / 255;
     let (words, tail) = text.as_chunks();
@@ -130,13 +131,14 @@ fn ids(words: &mut Words<'_>, name: &'static str) -> Result<Ids, ParseError> {
     })
 }
 
-/// The last of a task's numbers, which run from the reader's namespace to its own.
+/// The last ID of an `NSpid` or `NStgid` line: the one in the task's own PID namespace.
 fn innermost(numbers: &[u8], name: &'static str) -> Result<u32, ParseError> {
     Words(Words(numbers).last().unwrap_or_default()).number(name)
 }
 
-impl Profile<'_> {
-    /// `status`, as far as the signal sets, and then the counts of context switches.
+impl TaskInfo<'_> {
+    /// Writes `status`, as `proc_pid_status` does. It has the lines up to the signal sets, and then
+    /// the counts of context switches.
     pub fn write_status(&self, out: &mut dyn Sink) {
         let task = &self.task;
         out.put(b"Name:\t");
@@ -190,6 +192,7 @@ impl Profile<'_> {
         out.put(b"voluntary_ctxt_switches:\t0\nnonvoluntary_ctxt_switches:\t0\n");
     }
 
+    /// Writes `NStgid`, `NSpid`, `NSpgid` and `NSsid`, which have a column for each PID namespace.
     fn write_nesting(&self, out: &mut dyn Sink) {
         let Task {
             pid,
@@ -202,17 +205,17 @@ impl Profile<'_> {
         } = self.task;
         let is_inner =
             self.nesting.is_empty() && inner_pid.0 != 0 && (inner_pid, inner_tid) != (pid, tid);
-        let inner = is_inner.then(|| Numbers {
+        let inner = is_inner.then(|| NamespaceIds {
             pid: inner_pid,
             tid: inner_tid,
-            ..Numbers::default()
+            ..NamespaceIds::default()
         });
         for (column, name) in ["NStgid", "NSpid", "NSpgid", "NSsid"]
             .into_iter()
             .enumerate()
         {
             write!(out, "{name}:");
-            for level in [Numbers {
+            for level in [NamespaceIds {
                 pid,
                 tid,
                 process_group,
@@ -237,7 +240,8 @@ impl Profile<'_> {
         }
     }
 
-    /// A task with no address space has no such lines.
+    /// Writes the `Vm*` and `Rss*` lines, as `task_mem` does. A task without an address space has
+    /// none.
     fn write_memory(&self, out: &mut dyn Sink) {
         let memory = self.task.memory;
         let sizes = [

@@ -440,11 +440,11 @@ field_table! {
 /// What a record describes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Subject {
-    /// A whole process, as `/proc/PID` does: times, faults and I/O are totals over its threads,
-    /// dead ones too, and the other per-thread members are its leader's.
+    /// A whole process, as in `/proc/PID`. CPU times, faults and I/O are totals over its threads,
+    /// including those that have exited. The other per-thread members are those of its leader.
     #[default]
     Process,
-    /// One thread, as `/proc/PID/task/TID` does.
+    /// One thread, as in `/proc/PID/task/TID`.
     Thread,
 }
 
@@ -452,9 +452,9 @@ pub enum Subject {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Faults {
-    /// Served from memory.
+    /// Faults that needed no I/O.
     pub minor: u64,
-    /// Served from storage.
+    /// Faults that had to read a page from storage.
     pub major: u64,
 }
 
@@ -469,7 +469,7 @@ pub struct CpuTime {
 }
 
 impl CpuTime {
-    /// Both modes together.
+    /// User and system time together.
     pub const fn total(self) -> Ticks {
         Ticks(self.user.0.saturating_add(self.system.0))
     }
@@ -483,57 +483,59 @@ pub struct Scheduling {
     pub policy: u32,
     /// 20 plus the nice value for an ordinary task, and negative for a real-time one.
     pub priority: i32,
-    /// From -20, the most favoured, to 19.
+    /// From -20, the highest priority, to 19.
     pub nice: i32,
     /// From 1 to 99 for a real-time task, and otherwise 0.
     pub realtime_priority: u32,
 }
 
-/// The sizes of an address space. All are zero for kernel threads and zombies, but the limit.
+/// The sizes of an address space. For kernel threads and zombies, all but the limit are zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Memory {
-    /// All mappings. [`Fields::VIRTUAL_SIZE`]
+    /// The size of all mappings: `VmSize`. See [`Fields::VIRTUAL_SIZE`].
     pub virtual_kib: u64,
-    /// What is in memory. [`Fields::RESIDENT`]
+    /// The resident set size: `VmRSS`. See [`Fields::RESIDENT`].
     pub resident_kib: u64,
-    /// The resident part that files or shared memory back. [`Fields::SHARED`]
+    /// The resident part that files or shared memory back: `RssFile` plus `RssShmem`. See
+    /// [`Fields::SHARED`].
     pub shared_kib: u64,
-    /// What `mlock` holds. [`Fields::LOCKED`]
+    /// Memory locked by `mlock`: `VmLck`. See [`Fields::LOCKED`].
     pub locked_kib: u64,
-    /// Private writable mappings. [`Fields::SEGMENTS`]
+    /// Private writable mappings: `VmData`. See [`Fields::SEGMENTS`].
     pub data_kib: u64,
-    /// The main stack. [`Fields::SEGMENTS`]
+    /// The main stack: `VmStk`. See [`Fields::SEGMENTS`].
     pub stack_kib: u64,
-    /// The executable's code. [`Fields::SEGMENTS`]
+    /// The executable's code: `VmExe`. See [`Fields::SEGMENTS`].
     pub text_kib: u64,
-    /// Other code. [`Fields::SEGMENTS`]
+    /// The code of shared libraries: `VmLib`. See [`Fields::SEGMENTS`].
     pub library_kib: u64,
-    /// Private pages in swap. [`Fields::SEGMENTS`]
+    /// Private pages in swap: `VmSwap`. See [`Fields::SEGMENTS`].
     pub swapped_kib: u64,
-    /// Resident pages, each divided among its users. [`Fields::PROPORTIONAL`]
+    /// PSS: resident pages, each divided among the processes that map it. See
+    /// [`Fields::PROPORTIONAL`].
     pub proportional_kib: u64,
-    /// Resident pages that have no other user. [`Fields::PROPORTIONAL`]
+    /// USS: resident pages that no other process maps. See [`Fields::PROPORTIONAL`].
     pub unique_kib: u64,
-    /// The soft `RLIMIT_RSS`; `u64::MAX` is no limit. [`Fields::RESIDENT_LIMIT`]
+    /// The soft `RLIMIT_RSS`; `u64::MAX` is no limit. See [`Fields::RESIDENT_LIMIT`].
     pub resident_limit_bytes: u64,
-    /// How many mappings there are, as `vm.max_map_count` counts them. [`Fields::MAPPINGS`]
+    /// How many mappings there are, as `vm.max_map_count` counts them. See [`Fields::MAPPINGS`].
     pub mappings: u32,
 }
 
-/// Addresses in the task. A reader who may not trace it is given 0 or 1 for each.
+/// Addresses in the task's memory. Linux shows 0 or 1 for each to a reader who may not `ptrace` it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Addresses {
     /// Where the executable's code starts.
     pub code_start: u64,
-    /// Where it ends.
+    /// Where the executable's code ends.
     pub code_end: u64,
     /// The bottom of the main stack.
     pub stack_start: u64,
-    /// Zero unless the task is exiting or dumping core.
+    /// The user stack pointer. Zero unless the task is exiting or dumping core.
     pub stack_pointer: u64,
-    /// Zero unless the task is exiting or dumping core.
+    /// The user instruction pointer. Zero unless the task is exiting or dumping core.
     pub instruction_pointer: u64,
 }
 
@@ -541,13 +543,13 @@ pub struct Addresses {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Ids {
-    /// Who started it.
+    /// The real ID.
     pub real: u32,
-    /// Whose rights it has.
+    /// The effective ID.
     pub effective: u32,
-    /// Whose rights it may take back.
+    /// The saved set-user-ID or set-group-ID.
     pub saved: u32,
-    /// Whose rights it has over files.
+    /// The filesystem ID.
     pub filesystem: u32,
 }
 
@@ -555,15 +557,15 @@ pub struct Ids {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Signals {
-    /// Waiting for this thread.
+    /// Pending for this thread: `SigPnd`.
     pub pending: u64,
-    /// Waiting for any thread of the process.
+    /// Pending for the whole process: `ShdPnd`.
     pub shared_pending: u64,
-    /// Blocked by this thread.
+    /// Blocked by this thread: `SigBlk`.
     pub blocked: u64,
-    /// Ignored by the process.
+    /// Ignored by the process: `SigIgn`.
     pub ignored: u64,
-    /// Handled by the process.
+    /// Caught by a handler: `SigCgt`.
     pub caught: u64,
 }
 
@@ -571,23 +573,24 @@ pub struct Signals {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Io {
-    /// Bytes that `read` and its kin returned.
+    /// `rchar`: bytes returned by `read` and similar calls.
     pub read_chars: u64,
-    /// Bytes that `write` and its kin took.
+    /// `wchar`: bytes passed to `write` and similar calls.
     pub written_chars: u64,
-    /// Calls that read.
+    /// `syscr`: the number of calls that read.
     pub read_calls: u64,
-    /// Calls that wrote.
+    /// `syscw`: the number of calls that wrote.
     pub write_calls: u64,
-    /// Bytes fetched from storage.
+    /// `read_bytes`: bytes fetched from storage.
     pub read_bytes: u64,
-    /// Bytes bound for storage.
+    /// `write_bytes`: bytes sent to storage, or dirtied in the page cache.
     pub written_bytes: u64,
-    /// Of those, the bytes truncated before they got there.
+    /// `cancelled_write_bytes`: dirtied bytes that were truncated before they were written back.
     pub cancelled_bytes: u64,
 }
 
-/// The inode numbers that name a task's namespaces. Zero is one that the reader cannot see.
+/// The inode numbers that identify a task's namespaces. Zero means that the reader cannot see that
+/// one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Namespaces {

@@ -23,7 +23,7 @@ impl fmt::Display for ParseError {
 
 impl core::error::Error for ParseError {}
 
-/// The words of a text, between any white space.
+/// An iterator over the words of a text, which any white space separates.
 pub(crate) struct Words<'a>(pub &'a [u8]);
 
 impl<'a> Iterator for Words<'a> {
@@ -39,7 +39,7 @@ impl<'a> Iterator for Words<'a> {
 }
 
 impl<'a> Words<'a> {
-    /// Takes a decimal number that fits `T`.
+    /// Parses the next word as a decimal number that fits `T`. `name` is for the error.
     #[inline]
     pub fn number<T>(&mut self, name: &'static str) -> Result<T, ParseError>
     where
@@ -54,7 +54,7 @@ impl<'a> Words<'a> {
         value.ok_or(ParseError::at(name))
     }
 
-    /// Reads the word of digits that starts `text`, and goes on after it.
+    /// Parses the digits at the start of `text`, which must make a whole word, and moves past them.
     #[inline]
     fn decimal(&mut self, text: &'a [u8]) -> Option<u64> {
         let (mut value, mut rest) = (0u64, text);
@@ -67,7 +67,8 @@ impl<'a> Words<'a> {
             .then_some(value)
     }
 
-    /// Takes a hexadecimal signal set. Signals past 64, which MIPS has, are dropped.
+    /// Parses the next word as a hexadecimal signal set. Signals above 64, which MIPS has, are
+    /// dropped.
     pub fn mask(&mut self, name: &'static str) -> Result<u64, ParseError> {
         let word = self.next().ok_or(ParseError::at(name))?;
         let digits = &word[word.len().saturating_sub(16)..];
@@ -77,8 +78,8 @@ impl<'a> Words<'a> {
         mask.ok_or(ParseError::at(name))
     }
 
-    /// Passes over `count` words.
-    pub fn pass(&mut self, count: usize) {
+    /// Skips `count` words.
+    pub fn skip_words(&mut self, count: usize) {
         self.take(count).for_each(drop);
     }
 }

@@ -2,12 +2,12 @@
 
 use core::fmt;
 
-/// A process ID: the ID of a thread group, and of its leader. Zero stands for none, or for one
+/// A process ID: the ID of a thread group, and of its leader. Zero means no process, or a process
 /// outside the reader's PID namespace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pid(pub u32);
 
-/// A thread ID. A process's leader has the process's own number.
+/// A thread ID. The TID of a process's leader equals the PID.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tid(pub u32);
 
@@ -32,16 +32,17 @@ impl Ticks {
     pub const PER_SECOND: u64 = 100;
 }
 
-/// A scheduling state, as the letter that `/proc` shows. Kernels add letters, so any is kept.
+/// A scheduling state, as the letter that `/proc` shows. Kernels add letters over time, so any
+/// letter is accepted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct State(pub u8);
 
 impl State {
     /// On a CPU, or waiting for one.
     pub const RUNNING: Self = Self(b'R');
-    /// Waiting for an event or a signal.
+    /// In interruptible sleep.
     pub const SLEEPING: Self = Self(b'S');
-    /// Waiting, and deaf to ordinary signals.
+    /// In uninterruptible sleep.
     pub const UNINTERRUPTIBLE: Self = Self(b'D');
     /// Stopped by a signal.
     pub const STOPPED: Self = Self(b'T');
@@ -57,7 +58,8 @@ impl State {
     pub const IDLE: Self = Self(b'I');
 }
 
-/// A device number, in the 32-bit encoding of `/proc` and `stat(2)`. Zero stands for none.
+/// A device number, in the 32-bit encoding of `/proc` and `stat(2)` (Linux's `new_encode_dev`).
+/// Zero means no device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Device(pub u32);
 

@@ -3,7 +3,8 @@
 use proptest::prelude::*;
 use throng_procfs::{Device, Fields, Pid, State, Task, Ticks, Tid};
 
-/// Every value after the state is its own position in `proc_pid_stat(5)`, but for the size.
+/// Each value after the state equals its position in `proc_pid_stat(5)`. The exception is `vsize`,
+/// which is its position in KiB.
 const AFTER_NAME: &str = ") D 4 5 6 7 8 9 10 11 12 13 14 15 16 17 -18 -19 20 21 22 23552 24 25 \
                           26 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44\n";
 

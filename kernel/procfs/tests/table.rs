@@ -1,7 +1,7 @@
 //! Checks on the table of fields that catch a half-added field.
 
 use throng_procfs::table::{self, File};
-use throng_procfs::{Device, Fields, Pid, Profile, State, Subject, Task, Ticks, Tid};
+use throng_procfs::{Device, Fields, Pid, State, Subject, Task, TaskInfo, Ticks, Tid};
 
 /// A value other than the type's default, and valid in every file.
 trait Sample {
@@ -67,20 +67,20 @@ fn each_parser_reads_back_exactly_the_fields_that_list_its_file() {
     let mut task = sample(Fields::all());
     (task.pid, task.tid) = (Pid(7), Tid(7));
     for file in [File::Stat, File::Statm, File::Status] {
-        let (profile, mut text) = (Profile::from(task), Vec::new());
+        let (info, mut text) = (TaskInfo::from(task), Vec::new());
         let out = &mut |bytes: &[u8]| text.extend(bytes);
         let mut parsed = Task::default();
         match file {
             File::Stat => {
-                profile.write_stat(4_096, None, out);
+                info.write_stat(4_096, None, out);
                 parsed.parse_stat(&text)
             }
             File::Statm => {
-                profile.write_statm(4_096, out);
+                info.write_statm(4_096, out);
                 parsed.parse_statm(&text, 4_096)
             }
             _ => {
-                profile.write_status(out);
+                info.write_status(out);
                 parsed.parse_status(&text)
             }
         }

@@ -1,4 +1,4 @@
-//! FUSE's requests, as calls of a procfs.
+//! Answers FUSE requests by calling a `Procfs`.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -10,31 +10,33 @@ use fuser::{
     Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo, LockOwner,
     OpenFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, Request,
 };
-use throng_procfs::{Cursor, Error, Facts, Kind, Node, Procfs, Tasks};
+use throng_procfs::{Cursor, Error, Kind, Node, Procfs, SystemInfo, Tasks};
 
-use crate::visitor::Visited;
+use crate::requester::WithRequester;
 use crate::{LIVE_SERIAL, Options};
 
-/// Each use of a path looks its names up again, which renews their attributes. Without this, each check of a
-/// mode would ask once more.
-const ATTRIBUTES_LAST: Duration = Duration::from_millis(100);
-const FROZEN_LASTS: Duration = Duration::from_secs(1 << 30);
+/// How long the kernel may cache the attributes of a node that can change. Each use of a path looks
+/// its names up again, which refreshes them. With no caching at all, each permission check would
+/// cost one more request.
+const ATTRIBUTE_TTL: Duration = Duration::from_millis(100);
+/// How long the kernel may cache anything of a frozen view: in effect, for ever.
+const FROZEN_TTL: Duration = Duration::from_secs(1 << 30);
 
-/// What the kernel has references to.
+/// The inodes and open files that the kernel holds references to.
 #[derive(Default)]
-struct Known {
-    /// Each with how often it has been looked up and not forgotten.
+struct Handles {
+    /// By inode number: the node, and its FUSE lookup count.
     nodes: HashMap<u64, (Node, u64)>,
-    /// The contents of open files that have been read.
+    /// By file handle: the contents of each open file that has been read.
     texts: HashMap<u64, Vec<u8>>,
     last_handle: u64,
 }
 
-pub struct Served<V> {
+pub struct FuseProcfs<V> {
     procfs: Procfs<V>,
     is_frozen: bool,
     mounted: SystemTime,
-    known: Mutex<Known>,
+    handles: Mutex<Handles>,
 }
 
 fn errno(error: Error) -> Errno {
@@ -49,19 +51,19 @@ fn file_type(kind: Kind) -> FileType {
     }
 }
 
-impl<V: Tasks + Facts> Served<V> {
+impl<V: Tasks + SystemInfo> FuseProcfs<V> {
     pub fn new(procfs: Procfs<V>, options: Options) -> Self {
         Self {
             procfs,
             is_frozen: options.is_frozen,
             mounted: SystemTime::now(),
-            known: Mutex::default(),
+            handles: Mutex::default(),
         }
     }
 
-    fn procfs(&self, request: &Request) -> Procfs<Visited<'_, V>> {
+    fn procfs(&self, request: &Request) -> Procfs<WithRequester<'_, V>> {
         let (uid, gid) = (request.uid().unwrap_or(0), request.gid().unwrap_or(0));
-        Procfs::new(Visited {
+        Procfs::new(WithRequester {
             view: self.procfs.view(),
             pid: request.pid(),
             uid,
@@ -70,14 +72,14 @@ impl<V: Tasks + Facts> Served<V> {
         .with_layout(self.procfs.layout())
     }
 
-    fn known(&self) -> MutexGuard<'_, Known> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    fn handles(&self) -> MutexGuard<'_, Handles> {
+        self.handles.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn node(&self, inode: INodeNo) -> Result<Node, Error> {
         (inode == INodeNo::ROOT)
             .then_some(Node::ROOT)
-            .or_else(|| self.known().nodes.get(&inode.0).map(|&(node, _)| node))
+            .or_else(|| self.handles().nodes.get(&inode.0).map(|&(node, _)| node))
             .ok_or(Error::NotFound)
     }
 
@@ -85,7 +87,8 @@ impl<V: Tasks + Facts> Served<V> {
         let (ours, time) = (self.procfs(request).attributes(node)?, self.mounted);
         let mut size = 0;
         if self.is_frozen && ours.kind == Kind::File {
-            // So that the kernel still tries, and learns the error.
+            // The kernel does not read a file of size 0. A size of 1 makes it try, and get the
+            // error.
             let read = self
                 .procfs(request)
                 .read(node, &mut |bytes: &[u8]| size += bytes.len() as u64);
@@ -119,37 +122,38 @@ impl<V: Tasks + Facts> Served<V> {
         Ok(text)
     }
 
-    /// How long the kernel may keep a node's attributes, and its name.
-    fn lasts(&self, node: Node) -> [Duration; 2] {
+    /// How long the kernel may cache a node's attributes, and its directory entry.
+    fn ttls(&self, node: Node) -> [Duration; 2] {
         if self.is_frozen && node.task().is_none_or(|task| task.serial != LIVE_SERIAL) {
-            [FROZEN_LASTS; 2]
+            [FROZEN_TTL; 2]
         } else {
-            [ATTRIBUTES_LAST, Duration::ZERO]
+            [ATTRIBUTE_TTL, Duration::ZERO]
         }
     }
 
-    fn remember(&self, node: Node) -> INodeNo {
-        let nodes = &mut self.known().nodes;
-        // Its own number, unless that is another's too.
+    /// Counts a lookup of `node`, and returns its inode number.
+    fn count_lookup(&self, node: Node) -> INodeNo {
+        let nodes = &mut self.handles().nodes;
+        // Inode numbers are hashes. On a collision, take the next free number.
         let inode = (node.inode()..)
             .find(|inode| nodes.get(inode).is_none_or(|&(other, _)| other == node))
-            .expect("few are taken");
+            .expect("there are fewer nodes than inode numbers");
         nodes.entry(inode).or_insert((node, 0)).1 += 1;
         INodeNo(inode)
     }
 }
 
-impl<V: Tasks + Facts + Send + Sync + 'static> Filesystem for Served<V> {
+impl<V: Tasks + SystemInfo + Send + Sync + 'static> Filesystem for FuseProcfs<V> {
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let node = self
             .node(parent)
             .and_then(|parent| self.procfs(request).look_up(parent, name.as_bytes()));
         match node.and_then(|node| Ok((node, self.attributes(request, node, parent)?))) {
             Ok((node, attributes)) => reply.entry_with_ttls(
-                &self.lasts(node)[0],
-                &self.lasts(node)[1],
+                &self.ttls(node)[0],
+                &self.ttls(node)[1],
                 &FileAttr {
-                    ino: self.remember(node),
+                    ino: self.count_lookup(node),
                     ..attributes
                 },
                 Generation(0),
@@ -159,7 +163,7 @@ impl<V: Tasks + Facts + Send + Sync + 'static> Filesystem for Served<V> {
     }
 
     fn forget(&self, _: &Request, inode: INodeNo, count: u64) {
-        let nodes = &mut self.known().nodes;
+        let nodes = &mut self.handles().nodes;
         if let Some((_, left)) = nodes.get_mut(&inode.0) {
             *left = left.saturating_sub(count);
             if *left == 0 {
@@ -173,7 +177,7 @@ impl<V: Tasks + Facts + Send + Sync + 'static> Filesystem for Served<V> {
             .node(inode)
             .and_then(|node| Ok((node, self.attributes(request, node, inode)?)))
         {
-            Ok((node, attributes)) => reply.attr(&self.lasts(node)[0], &attributes),
+            Ok((node, attributes)) => reply.attr(&self.ttls(node)[0], &attributes),
             Err(error) => reply.error(errno(error)),
         }
     }
@@ -186,15 +190,16 @@ impl<V: Tasks + Facts + Send + Sync + 'static> Filesystem for Served<V> {
     }
 
     fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
-        // The kernel then opens and closes files by itself, and reads them through its cache.
+        // On `ENOSYS` the kernel stops sending open and release requests, and reads through its
+        // page cache.
         if self.is_frozen {
             return reply.error(Errno::ENOSYS);
         }
-        let mut known = self.known();
-        known.last_handle += 1;
-        // Or the kernel would believe the size.
+        let mut handles = self.handles();
+        handles.last_handle += 1;
+        // Without direct I/O the kernel would trust the size of 0, and read nothing.
         reply.opened(
-            FileHandle(known.last_handle),
+            FileHandle(handles.last_handle),
             FopenFlags::FOPEN_DIRECT_IO | FopenFlags::FOPEN_NOFLUSH,
         );
     }
@@ -210,7 +215,11 @@ impl<V: Tasks + Facts + Send + Sync + 'static> Filesystem for Served<V> {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        let kept = self.known().texts.remove(&handle.0).filter(|_| offset != 0);
+        let kept = self
+            .handles()
+            .texts
+            .remove(&handle.0)
+            .filter(|_| offset != 0);
         match kept.map_or_else(|| self.contents(request, inode), Ok) {
             Ok(text) => {
                 let rest = usize::try_from(offset)
@@ -219,7 +228,7 @@ impl<V: Tasks + Facts + Send + Sync + 'static> Filesystem for Served<V> {
                     .unwrap_or_default();
                 reply.data(&rest[..rest.len().min(size as usize)]);
                 if !self.is_frozen {
-                    self.known().texts.insert(handle.0, text);
+                    self.handles().texts.insert(handle.0, text);
                 }
             }
             Err(error) => reply.error(errno(error)),
@@ -236,7 +245,7 @@ impl<V: Tasks + Facts + Send + Sync + 'static> Filesystem for Served<V> {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        self.known().texts.remove(&handle.0);
+        self.handles().texts.remove(&handle.0);
         reply.ok();
     }
 

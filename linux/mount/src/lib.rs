@@ -1,39 +1,47 @@
-//! Any view of tasks as a FUSE `/proc`, so that stock tools can read it.
+//! Mounts a [`Procfs`] through FUSE, so that unmodified `ps`, `top` and psutil can read it.
+//!
+//! The data comes from a *view*: any type that implements the [`Tasks`] and [`SystemInfo`] traits
+//! of `throng-procfs`, such as a kernel's task table or a saved snapshot.
 //!
 //! ```no_run
 //! use throng_mount::Mount;
-//! use throng_mount::procfs::{Facts, Procfs, Tasks};
+//! use throng_mount::procfs::{SystemInfo, Procfs, Tasks};
 //!
-//! fn list(view: impl Tasks + Facts + Send + Sync + 'static) -> std::io::Result<()> {
-//!     // In a private mount namespace.
+//! fn list(view: impl Tasks + SystemInfo + Send + Sync + 'static) -> std::io::Result<()> {
+//!     // procps reads only /proc, so do this in a private mount namespace.
 //!     let _mount = Mount::new(Procfs::new(view), "/proc")?;
 //!     std::process::Command::new("ps").arg("-eLf").status().map(drop)
 //! }
 //! ```
 //!
-//! Unless a view is frozen, the kernel is told to cache no name or contents, so it may change. An open file keeps the version that was made at
-//! its last read from offset 0.
+//! The view may change while it is mounted, because the kernel is told to cache neither names nor
+//! contents. An open file keeps the contents from its last read at offset 0. For a view that
+//! never changes, [`Options::frozen`] turns the caching on.
 //!
-//! procps reads its own process before any other. So unless the view has a reader, `self` is the real process
-//! that asks. If the view has no task of that number, the asker alone finds a small one there, which is not listed.
+//! procps reads its own process before any other, so that process must exist. Unless the view
+//! names a [`reader`](Tasks::reader), `self` points to the PID of the real process that made the
+//! request. If the view has no task with that PID, that process, and no other, finds a placeholder
+//! task there. The placeholder is not listed.
 
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
 
 mod filesystem;
-mod visitor;
+mod requester;
 
 use std::io;
 use std::path::Path;
 
 use fuser::{BackgroundSession, Config, MountOption, SessionACL};
 pub use throng_procfs as procfs;
-use throng_procfs::{Facts, Procfs, Tasks};
+use throng_procfs::{Procfs, SystemInfo, Tasks};
 
-/// In a [frozen](Options::frozen) view, the serial of the tasks that come, change and go all the same.
+/// The [`serial`](procfs::TaskId::serial) that exempts a task from caching in a
+/// [frozen](Options::frozen) view. Give it to tasks that can still appear, change or exit.
 pub const LIVE_SERIAL: u64 = u64::MAX;
 
-/// How to mount a view. By default it is for every user, with its modes enforced, and may change.
+/// How to mount a view. By default every user may access it, subject to its permission bits, and it
+/// may change.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Options {
@@ -47,8 +55,8 @@ impl Options {
         Self::default()
     }
 
-    /// Promises that the view never changes, so that the kernel may keep its names and contents. Files then have
-    /// their true sizes.
+    /// Promises that the view never changes, so that the kernel may cache its names and contents.
+    /// Files then report their true sizes instead of 0.
     pub fn frozen(self) -> Self {
         Self {
             is_frozen: true,
@@ -56,7 +64,8 @@ impl Options {
         }
     }
 
-    /// For the user who mounts it, and nobody else. `fusermount3` then needs no `user_allow_other`.
+    /// Lets only the user who mounts it access it. `fusermount3` then works without
+    /// `user_allow_other`.
     pub fn private(self) -> Self {
         Self {
             is_private: true,
@@ -64,13 +73,14 @@ impl Options {
         }
     }
 
-    /// Mounts it, read-only.
+    /// Mounts `procfs` on `directory`, read-only.
     ///
     /// # Errors
-    /// It needs `/dev/fuse`, and either the right to mount or `fusermount3` with `user_allow_other`.
+    /// Mounting failed. It needs `/dev/fuse`, and either the privilege to mount or `fusermount3`
+    /// with `user_allow_other`.
     pub fn mount<V>(self, procfs: Procfs<V>, directory: impl AsRef<Path>) -> io::Result<Mount>
     where
-        V: Tasks + Facts + Send + Sync + 'static,
+        V: Tasks + SystemInfo + Send + Sync + 'static,
     {
         let (directory, mut config) = (directory.as_ref(), Config::default());
         config.acl = if self.is_private {
@@ -84,27 +94,27 @@ impl Options {
             MountOption::DefaultPermissions,
             MountOption::NoExec,
         ];
-        let served = filesystem::Served::new(procfs, self);
-        fuser::spawn_mount(served, directory, &config).map(Mount).map_err(|error| {
-            let (directory, said) = (directory.display(), error.to_string());
-            let cause = format!("cannot mount on {directory}: {} (it needs a directory, /dev/fuse and the right to mount)", said.trim());
+        let filesystem = filesystem::FuseProcfs::new(procfs, self);
+        fuser::spawn_mount(filesystem, directory, &config).map(Mount).map_err(|error| {
+            let (directory, message) = (directory.display(), error.to_string());
+            let cause = format!("cannot mount on {directory}: {} (it needs a directory, /dev/fuse and the right to mount)", message.trim());
             io::Error::new(error.kind(), cause)
         })
     }
 }
 
-/// A mounted view, served by a thread of its own. It is unmounted when this is dropped.
+/// A mounted view, filesystem by a thread of its own. It is unmounted when this is dropped.
 #[derive(Debug)]
 pub struct Mount(BackgroundSession);
 
 impl Mount {
-    /// Mounts it with the default [`Options`].
+    /// Mounts `procfs` on `directory` with the default [`Options`].
     ///
     /// # Errors
     /// As for [`Options::mount`].
     pub fn new<V>(procfs: Procfs<V>, directory: impl AsRef<Path>) -> io::Result<Self>
     where
-        V: Tasks + Facts + Send + Sync + 'static,
+        V: Tasks + SystemInfo + Send + Sync + 'static,
     {
         Options::new().mount(procfs, directory)
     }
@@ -112,7 +122,7 @@ impl Mount {
     /// Unmounts it, and waits for its thread.
     ///
     /// # Errors
-    /// Those of unmounting, which dropping ignores.
+    /// Unmounting failed. Dropping a `Mount` ignores such errors.
     pub fn unmount(self) -> io::Result<()> {
         self.0.umount_and_join()
     }

@@ -1,4 +1,4 @@
-//! The three tables of `sysvipc`.
+//! The files `sysvipc/sem`, `sysvipc/msg` and `sysvipc/shm`.
 
 use super::Sink;
 use crate::Pid;
@@ -6,15 +6,15 @@ use crate::Pid;
 /// A kind of System V object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum IpcKind {
-    /// `sem`.
+    /// A semaphore set, listed in `sem`.
     Set,
-    /// `msg`.
+    /// A message queue, listed in `msg`.
     Queue,
-    /// `shm`.
+    /// A shared memory segment, listed in `shm`.
     Segment,
 }
 
-/// One row. Times are seconds since 1970, or 0.
+/// One System V object: a row of its file. Times are in seconds since 1970, or 0 for never.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct IpcObject {
@@ -22,26 +22,26 @@ pub struct IpcObject {
     pub key: i32,
     /// Its id.
     pub id: i32,
-    /// Its mode, with a segment's flags.
+    /// Its permission bits and, for a segment, flags such as `SHM_DEST`.
     pub mode: u32,
-    /// Its owner's user and group, and then its creator's.
+    /// The columns `uid`, `gid`, `cuid` and `cgid`: its owner, and then its creator.
     pub owners: [u32; 4],
     /// When it was created or last changed.
     pub ctime: i64,
-    /// A segment's bytes that are in memory.
+    /// For a segment, the bytes that are in memory.
     pub resident_bytes: u64,
-    /// Those that are in swap.
+    /// For a segment, the bytes that are in swap.
     pub swapped_bytes: u64,
-    /// The rest.
+    /// The columns that depend on its kind.
     pub detail: IpcDetail,
 }
 
-/// What one kind has of its own. The names are the columns'.
+/// The columns that only one kind of object has, under their names in the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IpcDetail {
     /// A set of semaphores.
     Set {
-        /// How many it has.
+        /// How many semaphores it has.
         nsems: u32,
         /// When it was last operated on, in seconds since 1970, or 0.
         otime: i64,
@@ -52,34 +52,34 @@ pub enum IpcDetail {
         cbytes: u64,
         /// How many messages it holds.
         qnum: u64,
-        /// Who last sent.
+        /// The process that last sent a message.
         lspid: Pid,
-        /// Who last received.
+        /// The process that last received a message.
         lrpid: Pid,
         /// When it was last sent to, in seconds since 1970, or 0.
         stime: i64,
-        /// Likewise, received from.
+        /// When it was last received from, in seconds since 1970, or 0.
         rtime: i64,
     },
     /// A segment of shared memory.
     Segment {
-        /// Its bytes.
+        /// Its size in bytes.
         size: u64,
-        /// Who created it.
+        /// The process that created it.
         cpid: Pid,
-        /// Who last attached or detached it.
+        /// The process that last attached or detached it.
         lpid: Pid,
         /// How many attachments it has.
         nattch: u64,
         /// When it was last attached, in seconds since 1970, or 0.
         atime: i64,
-        /// Likewise, detached.
+        /// When it was last detached, in seconds since 1970, or 0.
         dtime: i64,
     },
 }
 
 impl IpcKind {
-    /// The first line of its table.
+    /// The first line of this kind's file, which names the columns.
     pub const fn heading(self) -> &'static str {
         match self {
             Self::Set => {
@@ -97,7 +97,7 @@ impl IpcKind {
 }
 
 impl IpcObject {
-    /// With zeros for the rest.
+    /// Creates an object whose other members are zero.
     pub const fn new(key: i32, id: i32, detail: IpcDetail) -> Self {
         Self {
             key,
@@ -111,7 +111,7 @@ impl IpcObject {
         }
     }
 
-    /// Its line.
+    /// Writes its row, as `sysvipc_sem_proc_show` and its `msg` and `shm` counterparts do.
     pub fn write(&self, out: &mut dyn Sink) {
         let Self {
             key,

@@ -3,7 +3,7 @@
 use super::{Hundredths, Sink};
 use crate::{Pid, Ticks};
 
-/// The facts behind the small files at the root.
+/// The data for `stat`, `uptime`, `loadavg`, `meminfo` and `sys/kernel`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Machine<'a> {
@@ -17,17 +17,17 @@ pub struct Machine<'a> {
     pub settings: Settings<'a>,
 }
 
-/// What the machine has done since it started.
+/// The machine's clock and counters since boot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Activity {
-    /// When that was, in seconds since 1970.
+    /// When it booted, in seconds since 1970.
     pub boot_time: i64,
-    /// How long ago.
+    /// The time since boot.
     pub uptime: Ticks,
     /// Interrupts served.
     pub interrupts: u64,
-    /// Switches from one thread to another.
+    /// Context switches.
     pub context_switches: u64,
     /// Threads created.
     pub forks: u64,
@@ -51,13 +51,13 @@ pub struct Cpu<'a> {
     pub system: Ticks,
     /// With nothing to do.
     pub idle: Ticks,
-    /// The same, while I/O was under way.
+    /// Idle, while a task that last ran there waited for I/O.
     pub io_wait: Ticks,
-    /// In interrupt handlers.
+    /// In hardware interrupt handlers.
     pub interrupt: Ticks,
-    /// In their deferred work.
+    /// In softirqs.
     pub soft_interrupt: Ticks,
-    /// Taken by a hypervisor.
+    /// Steal time: taken by a hypervisor.
     pub stolen: Ticks,
 }
 
@@ -65,15 +65,15 @@ pub struct Cpu<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Load {
-    /// The averages over 1, 5 and 15 minutes, in hundredths.
+    /// The load averages over 1, 5 and 15 minutes, in hundredths.
     pub averages: [u32; 3],
-    /// Threads that can run.
+    /// Threads that are running or runnable.
     pub running: u32,
     /// Threads that wait for I/O.
     pub blocked: u32,
     /// All threads.
     pub threads: u32,
-    /// The number last given in the reader's namespace.
+    /// The PID most recently allocated in the reader's namespace.
     pub last_pid: Pid,
 }
 
@@ -81,29 +81,29 @@ pub struct Load {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryInfo {
-    /// All that is usable.
+    /// `MemTotal`: all usable memory.
     pub total_kib: u64,
-    /// What nothing uses.
+    /// `MemFree`: unused memory.
     pub free_kib: u64,
-    /// What a new program could have without swapping.
+    /// `MemAvailable`: what a new program could have without swapping.
     pub available_kib: u64,
-    /// Cached blocks of devices.
+    /// `Buffers`: cached blocks of devices.
     pub buffers_kib: u64,
-    /// Cached pages of files.
+    /// `Cached`: cached pages of files.
     pub cached_kib: u64,
-    /// Pages that were used lately.
+    /// `Active`: pages that were used recently.
     pub active_kib: u64,
-    /// Pages that were not.
+    /// `Inactive`: pages that were not used recently.
     pub inactive_kib: u64,
-    /// All swap.
+    /// `SwapTotal`: all swap space.
     pub swap_total_kib: u64,
-    /// The unused part of it.
+    /// `SwapFree`: unused swap space.
     pub swap_free_kib: u64,
-    /// Shared memory and tmpfs.
+    /// `Shmem`: shared memory and tmpfs.
     pub shared_kib: u64,
-    /// The kernel's objects that could be freed.
+    /// `SReclaimable`: slab memory that can be reclaimed.
     pub reclaimable_slab_kib: u64,
-    /// Those that could not.
+    /// `SUnreclaim`: slab memory that cannot be reclaimed.
     pub unreclaimable_slab_kib: u64,
 }
 
@@ -144,17 +144,17 @@ impl Default for Settings<'_> {
     }
 }
 
-/// One cache of objects.
+/// One slab cache: a row of `slabinfo`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Slab<'a> {
-    /// One word.
+    /// Its name, without spaces.
     pub name: &'a str,
     /// Objects in use.
     pub in_use: usize,
-    /// The size of each.
+    /// The size of one object.
     pub object_bytes: usize,
-    /// How many a slab holds.
+    /// How many objects a slab holds.
     pub objects_per_slab: usize,
     /// The size of a slab.
     pub slab_bytes: usize,
@@ -163,7 +163,7 @@ pub struct Slab<'a> {
 }
 
 impl Cpu<'_> {
-    /// Adds another's times to its own.
+    /// Adds the times of `other` to this CPU's.
     pub fn add_times(&mut self, other: &Cpu<'_>) {
         let mut other = *other;
         for (sum, part) in self.times().into_iter().zip(other.times()) {
@@ -171,19 +171,19 @@ impl Cpu<'_> {
         }
     }
 
-    /// Its line of `stat`.
+    /// Writes this CPU's `cpuN` line of `stat`.
     pub fn write_times(&self, out: &mut dyn Sink) {
         write!(out, "cpu{}", self.number);
         self.finish_line(out);
     }
 
-    /// The first line of `stat`, if this is the sum of all.
+    /// Writes these times as the `cpu` line of `stat`, which is the sum over all CPUs.
     pub fn write_total(&self, out: &mut dyn Sink) {
         out.put(b"cpu ");
         self.finish_line(out);
     }
 
-    /// Its part of `cpuinfo`.
+    /// Writes this CPU's paragraph of `cpuinfo`.
     pub fn write_info(&self, out: &mut dyn Sink) {
         let Self {
             number,
@@ -230,7 +230,7 @@ impl Cpu<'_> {
 }
 
 impl Activity {
-    /// The lines of `stat` that follow the CPUs'.
+    /// Writes the lines of `stat` that follow the CPUs' lines, as `show_stat` does.
     pub fn write_counts(&self, load: &Load, out: &mut dyn Sink) {
         write!(
             out,
@@ -244,14 +244,14 @@ impl Activity {
         );
     }
 
-    /// `uptime`. `idle` is the sum over all CPUs.
+    /// Writes `uptime`. `idle` is the idle time summed over all CPUs.
     pub fn write_uptime(&self, idle: Ticks, out: &mut dyn Sink) {
         writeln!(out, "{} {}", Hundredths(self.uptime.0), Hundredths(idle.0));
     }
 }
 
 impl Load {
-    /// `loadavg`.
+    /// Writes `loadavg`, as `loadavg_proc_show` does.
     pub fn write(&self, out: &mut dyn Sink) {
         self.averages
             .iter()
@@ -261,7 +261,8 @@ impl Load {
 }
 
 impl MemoryInfo {
-    /// `meminfo`.
+    /// Writes the lines of `meminfo` that procps and psutil need, in the format of
+    /// `meminfo_proc_show`.
     pub fn write(&self, out: &mut dyn Sink) {
         for (name, kib) in [
             ("MemTotal:", self.total_kib),
@@ -294,7 +295,7 @@ impl Slab<'_> {
         # name            <active_objs> <num_objs> <objsize> <objperslab> <pagesperslab> : tunables <limit> <batchcount> \
         <sharedfactor> : slabdata <active_slabs> <num_slabs> <sharedavail>\n";
 
-    /// Its line. As with Linux's SLUB, every slab counts as active.
+    /// Writes its row of `slabinfo`. As with Linux's SLUB, every slab counts as active.
     pub fn write(&self, page_bytes: usize, out: &mut dyn Sink) {
         let Self {
             name,

@@ -1,22 +1,23 @@
-//! Linux's text, from plain structs. Each formatter takes time in proportion to what it writes.
+//! Printers for the files of `/proc`, from plain structs. Each takes time in proportion to what it
+//! writes. Those for `stat`, `statm` and `status` are beside their parsers.
 
 mod ipc;
 mod machine;
-mod profile;
+mod task_info;
 
 use core::fmt;
 
 pub use ipc::{IpcDetail, IpcKind, IpcObject};
 pub use machine::{Activity, Cpu, Load, Machine, MemoryInfo, Settings, Slab};
-pub use profile::{Numbers, Profile};
-pub(crate) use profile::{letter, pages, put_all};
+pub use task_info::{NamespaceIds, TaskInfo};
+pub(crate) use task_info::{letter, pages, put_all};
 
-/// Where a file's bytes go. Any closure that takes them is one.
+/// Receives the bytes of a file as they are printed. Any `FnMut(&[u8])` is a sink.
 pub trait Sink {
-    /// Takes the next bytes.
+    /// Appends `bytes`.
     fn put(&mut self, bytes: &[u8]);
 
-    /// So that `write!` works on it, with no result to check.
+    /// Lets `write!` be used on a sink, with no result to check.
     fn write_fmt(&mut self, text: fmt::Arguments<'_>) {
         struct Adapter<'s, S: ?Sized>(&'s mut S);
         impl<S: Sink + ?Sized> fmt::Write for Adapter<'_, S> {
@@ -35,16 +36,16 @@ impl<F: FnMut(&[u8])> Sink for F {
     }
 }
 
-/// A sink that keeps the part of a file that one `pread` asks for, with no allocation.
+/// A sink that keeps only the byte range that one `pread` asks for, without allocating.
 #[derive(Debug)]
-pub struct Window<'b> {
+pub struct RangeSink<'b> {
     to_skip: u64,
     buffer: &'b mut [u8],
     length: usize,
 }
 
-impl<'b> Window<'b> {
-    /// It fills `buffer` with the bytes from `offset` on.
+impl<'b> RangeSink<'b> {
+    /// Creates a sink that fills `buffer` with the file's bytes from `offset` on.
     pub fn new(offset: u64, buffer: &'b mut [u8]) -> Self {
         Self {
             to_skip: offset,
@@ -53,13 +54,13 @@ impl<'b> Window<'b> {
         }
     }
 
-    /// What it has kept.
+    /// The bytes kept so far.
     pub fn bytes(&self) -> &[u8] {
         &self.buffer[..self.length]
     }
 }
 
-impl Sink for Window<'_> {
+impl Sink for RangeSink<'_> {
     fn put(&mut self, bytes: &[u8]) {
         let skipped = self.to_skip.min(bytes.len() as u64);
         self.to_skip -= skipped;
@@ -70,7 +71,7 @@ impl Sink for Window<'_> {
     }
 }
 
-/// Hundredths, as `12.34`.
+/// A count of hundredths, displayed as `12.34`.
 struct Hundredths(u64);
 
 impl fmt::Display for Hundredths {

@@ -1,12 +1,12 @@
-//! Where a listing has got to.
+//! The position in a directory listing.
 
-/// The offsets of entries that have names, and not numbers, lie below this.
+/// The offset of the first numbered entry. Named entries, such as `meminfo`, have lower offsets.
 pub const FIRST_NUMBERED: u64 = 1_024;
 
-/// A directory's file offset. It is a number and never a task, so it stays valid whatever exits, and
-/// resuming from it costs the same anywhere.
+/// The file offset of an open directory. It is a number, not a reference to a task, so it stays
+/// valid when tasks exit, and resuming a listing costs the same at any offset.
 ///
-/// It serves any listing whose entries have rising numbers that do not change, such as PIDs:
+/// It suits any listing whose entries have fixed numbers in ascending order, such as PIDs:
 ///
 /// ```
 /// use throng_procfs::Cursor;
@@ -26,16 +26,17 @@ pub const FIRST_NUMBERED: u64 = 1_024;
 pub struct Cursor(pub u64);
 
 impl Cursor {
-    /// Where a directory is when it is opened or rewound.
+    /// The offset of a directory that has just been opened or rewound.
     pub const START: Self = Self(0);
 
-    /// The least number that is still to be listed.
+    /// The lowest number that is still to be listed.
     pub const fn next_number(self) -> u64 {
         self.0.saturating_sub(FIRST_NUMBERED)
     }
 
-    /// Offers the entry with this number to `take`, with the cursor that follows it. Only if that says that it
-    /// had room does the cursor move on. Returns what it said.
+    /// Calls `take` for the entry with this number, passing the cursor that follows the entry. Like
+    /// Linux's `dir_emit`, `take` returns whether the entry fitted in the reader's buffer. The
+    /// cursor advances only if it did. Returns what `take` returned.
     pub fn offer(&mut self, number: u64, take: impl FnOnce(Self) -> bool) -> bool {
         self.offer_at(number.saturating_add(FIRST_NUMBERED), take)
     }

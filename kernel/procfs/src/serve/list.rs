@@ -3,22 +3,24 @@
 //! | Offset | Entry |
 //! |---|---|
 //! | 0, 1 | `.` and `..` |
-//! | From 2 | Those that are built in |
-//! | From 64 | The host's, by position |
-//! | From 1,024, in the root | Processes, by PID. In the dotted layout, threads by PID and then by place |
-//! | From 1,024, in `task` | Threads, by place |
+//! | From 2 | Built-in entries |
+//! | From 64 | Extras, by position |
+//! | From 1,024, in the root | Processes, by PID. In the dotted layout, threads by PID and then by sequence number |
+//! | From 1,024, in `task` | Threads, by sequence number |
 
 use super::cursor::FIRST_NUMBERED;
-use super::node::{What, built_in};
+use super::node::{NodeType, built_in};
 use crate::{
-    Cursor, Error, Facts, Layout, Node, Pid, Place, Procfs, Sink, Subject, TaskId, Tasks, Window,
+    Cursor, Directory, Error, Layout, Node, Pid, Procfs, RangeSink, Sink, Subject, SystemInfo,
+    TaskId, Tasks,
 };
 
 const FIRST_BUILT_IN: u64 = 2;
 const FIRST_EXTRA: u64 = 64;
-const PLACE_BITS: u32 = 40;
-/// So that an offset stays below 2^63.
-const MOST_DOTTED_PID: u32 = (1 << 23) - 2;
+/// The low bits of an offset in the dotted root, which hold a thread's sequence number.
+const SEQUENCE_BITS: u32 = 40;
+/// The highest PID that the dotted root lists. It keeps offsets below 2^63.
+const MAX_DOTTED_PID: u32 = (1 << 23) - 2;
 
 /// One entry of a listing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,17 +28,18 @@ const MOST_DOTTED_PID: u32 = (1 << 23) - 2;
 pub struct Entry<'a> {
     /// Its name.
     pub name: &'a [u8],
-    /// What it names. For `..`, that is the directory itself, as only the host's VFS knows a parent.
+    /// The node that it names. For `..` this is the directory itself, because only the host's VFS
+    /// knows the parent.
     pub node: Node,
-    /// Where the listing goes on after it: `d_off`.
+    /// The offset at which the listing continues after this entry: `d_off`.
     pub next: Cursor,
 }
 
-type Take<'t> = &'t mut dyn FnMut(Entry<'_>) -> bool;
+type Emit<'t> = &'t mut dyn FnMut(Entry<'_>) -> bool;
 
-fn offer_task(cursor: &mut Cursor, number: u64, prefix: &str, node: Node, take: Take) -> bool {
+fn offer_task(cursor: &mut Cursor, number: u64, prefix: &str, node: Node, take: Emit) -> bool {
     let mut buffer = [0; 11];
-    let mut name = Window::new(0, &mut buffer);
+    let mut name = RangeSink::new(0, &mut buffer);
     write!(name, "{prefix}{}", node.task().map_or(0, |task| task.tid.0));
     cursor.offer(number, |next| {
         take(Entry {
@@ -47,27 +50,29 @@ fn offer_task(cursor: &mut Cursor, number: u64, prefix: &str, node: Node, take: 
     })
 }
 
-impl<V: Tasks + Facts> Procfs<V> {
-    /// Offers entries to `take`, from `cursor` on, until it returns false or they end. The cursor moves past
-    /// those that were taken. Every entry that exists from a listing's start to its end is given exactly once.
+impl<V: Tasks + SystemInfo> Procfs<V> {
+    /// Lists a directory, as `iterate_shared` does. It passes entries to `take`, from `cursor` on,
+    /// until `take` returns false or there are no more. The cursor moves past each entry that was
+    /// accepted. An entry that exists from the start of a listing to its end is listed exactly
+    /// once.
     ///
     /// `take` may run under the view's lock.
     ///
     /// # Errors
-    /// [`Error::NotADirectory`], or [`Error::NotFound`] once its task has gone.
+    /// [`Error::NotADirectory`], or [`Error::NotFound`] if the directory's task no longer exists.
     pub fn list(
         &self,
         directory: Node,
         cursor: &mut Cursor,
         mut take: impl FnMut(Entry<'_>) -> bool,
     ) -> Result<(), Error> {
-        let place = self.enter(directory)?;
-        if self.list_named(directory, place, cursor, &mut take) {
-            match (place, directory.task()) {
-                (Place::Root, _) if self.layout == Layout::Dotted => {
+        let which = self.directory_of(directory)?;
+        if self.list_named(directory, which, cursor, &mut take) {
+            match (which, directory.task()) {
+                (Directory::Root, _) if self.layout == Layout::Dotted => {
                     self.list_dotted(cursor, &mut take)
                 }
-                (Place::Root, _) => {
+                (Directory::Root, _) => {
                     if let Ok(from) = u32::try_from(cursor.next_number()) {
                         self.view.processes(Pid(from), &mut |task| {
                             offer_task(
@@ -80,12 +85,12 @@ impl<V: Tasks + Facts> Procfs<V> {
                         });
                     }
                 }
-                (Place::Threads, Some(member)) => {
+                (Directory::Threads, Some(member)) => {
                     self.view
-                        .threads(member, cursor.next_number(), &mut |place, task| {
+                        .threads(member, cursor.next_number(), &mut |sequence, task| {
                             offer_task(
                                 cursor,
-                                place,
+                                sequence,
                                 "",
                                 Node::of(task, Subject::Thread),
                                 &mut take,
@@ -98,16 +103,23 @@ impl<V: Tasks + Facts> Procfs<V> {
         Ok(())
     }
 
-    /// Says whether all were taken.
-    fn list_named(&self, directory: Node, place: Place, cursor: &mut Cursor, take: Take) -> bool {
-        let own = built_in(place);
+    /// Lists the entries that have names rather than numbers. Returns whether `take` accepted them
+    /// all.
+    fn list_named(
+        &self,
+        directory: Node,
+        which: Directory,
+        cursor: &mut Cursor,
+        take: Emit,
+    ) -> bool {
+        let fixed = built_in(which);
         let names = [".", ".."]
             .into_iter()
-            .chain(own.iter().map(|&(name, _)| name))
+            .chain(fixed.iter().map(|&(name, _)| name))
             .map(str::as_bytes);
         for (offset, name) in (0..).zip(names).skip(cursor.0.min(FIRST_EXTRA) as usize) {
             let node = (offset >= FIRST_BUILT_IN)
-                .then(|| self.named(directory, place, name))
+                .then(|| self.find_named(directory, which, name))
                 .flatten()
                 .unwrap_or(directory);
             if !cursor.offer_at(offset, |next| take(Entry { name, node, next })) {
@@ -115,7 +127,7 @@ impl<V: Tasks + Facts> Procfs<V> {
             }
         }
 
-        let end = if matches!(place, Place::Root | Place::Threads) {
+        let end = if matches!(which, Directory::Root | Directory::Threads) {
             FIRST_NUMBERED
         } else {
             i64::MAX as u64
@@ -123,16 +135,16 @@ impl<V: Tasks + Facts> Procfs<V> {
         let mut has_room = true;
         if cursor.0 < end {
             self.view.list_extras(
-                place,
+                which,
                 directory.task(),
                 cursor.0.saturating_sub(FIRST_EXTRA),
                 &mut |position, name, extra| {
                     let (offset, node) = (
                         position.saturating_add(FIRST_EXTRA),
-                        directory.child(What::Extra(extra)),
+                        directory.child(NodeType::Extra(extra)),
                     );
-                    // One that overrides has been listed already.
-                    if offset < end && !own.iter().any(|(own, _)| own.as_bytes() == name) {
+                    // An extra that replaces a built-in entry has been listed already.
+                    if offset < end && !fixed.iter().any(|(fixed, _)| fixed.as_bytes() == name) {
                         has_room = cursor.offer_at(offset, |next| take(Entry { name, node, next }));
                     }
                     offset < end && has_room
@@ -142,33 +154,42 @@ impl<V: Tasks + Facts> Procfs<V> {
         has_room
     }
 
-    fn list_dotted(&self, cursor: &mut Cursor, take: Take) {
-        let (mut from, mut from_place) = (
-            (cursor.next_number() >> PLACE_BITS) as u32,
-            cursor.next_number() % (1 << PLACE_BITS),
+    fn list_dotted(&self, cursor: &mut Cursor, take: Emit) {
+        let (mut from, mut from_sequence) = (
+            (cursor.next_number() >> SEQUENCE_BITS) as u32,
+            cursor.next_number() % (1 << SEQUENCE_BITS),
         );
         let mut has_room = true;
         while has_room
             && let Some(leader) = self
                 .first_process(Pid(from))
-                .filter(|leader| leader.pid.0 <= MOST_DOTTED_PID)
+                .filter(|leader| leader.pid.0 <= MAX_DOTTED_PID)
         {
-            let base = u64::from(leader.pid.0) << PLACE_BITS;
+            let base = u64::from(leader.pid.0) << SEQUENCE_BITS;
             self.view.threads(
                 leader,
-                if leader.pid.0 == from { from_place } else { 0 },
-                &mut |place, task| {
+                if leader.pid.0 == from {
+                    from_sequence
+                } else {
+                    0
+                },
+                &mut |sequence, task| {
                     let (prefix, subject) = if task.is_leader() {
                         ("", Subject::Process)
                     } else {
                         (".", Subject::Thread)
                     };
-                    has_room =
-                        offer_task(cursor, base + place, prefix, Node::of(task, subject), take);
+                    has_room = offer_task(
+                        cursor,
+                        base + sequence,
+                        prefix,
+                        Node::of(task, subject),
+                        take,
+                    );
                     has_room
                 },
             );
-            (from, from_place) = (leader.pid.0 + 1, 0);
+            (from, from_sequence) = (leader.pid.0 + 1, 0);
         }
     }
 

@@ -1,8 +1,8 @@
-//! `/proc` itself: looking up, listing and reading.
+//! The file system: looking up names, listing directories and reading files.
 
 mod cursor;
 mod list;
-mod look_up;
+mod lookup;
 mod node;
 mod read;
 mod view;
@@ -11,33 +11,35 @@ use core::fmt;
 
 pub use cursor::Cursor;
 pub use list::Entry;
-pub use look_up::Attributes;
-pub use node::{Node, Place};
-pub use view::{Extra, Facts, Kind, TaskId, Tasks};
+pub use lookup::Attributes;
+pub use node::{Directory, Node};
+pub use view::{Extra, Kind, SystemInfo, TaskId, Tasks};
 
 /// Where threads appear.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Layout {
-    /// In `PID/task` alone, as on Linux. Listing the root visits no thread.
+    /// Only in `PID/task`, as on Linux. Listing the root visits no thread.
     #[default]
     Linux,
-    /// Also at the root, as `.TID` after their leader, whose `stat` ends with the process's four totals.
-    /// The root's offsets then need 64 bits, and it lists no PID above 8,388,606.
+    /// Also in the root directory, as `.TID` after their leader. A leader's `stat` then ends with
+    /// four more values: the `utime`, `stime`, `cutime` and `cstime` of the whole process.
+    ///
+    /// Offsets in the root need 64 bits in this layout, and PIDs above 8,388,606 are not listed.
     Dotted,
 }
 
 /// A procfs, as one reader sees it. It has no state, and allocates nothing.
 ///
-/// Each method costs a few calls of the view, and one more for each entry or row that it gives.
+/// Each method costs a few calls to the view, and one more for each entry or row that it produces.
 #[derive(Clone, Copy, Debug)]
 pub struct Procfs<V> {
     view: V,
     layout: Layout,
 }
 
-impl<V: Tasks + Facts> Procfs<V> {
-    /// With Linux's layout.
+impl<V: Tasks + SystemInfo> Procfs<V> {
+    /// Creates a procfs over `view`, with Linux's layout.
     pub const fn new(view: V) -> Self {
         Self {
             view,
@@ -45,30 +47,30 @@ impl<V: Tasks + Facts> Procfs<V> {
         }
     }
 
-    /// With another.
+    /// Sets the layout.
     pub fn with_layout(self, layout: Layout) -> Self {
         Self { layout, ..self }
     }
 
-    /// Which it has.
+    /// Its layout.
     pub const fn layout(&self) -> Layout {
         self.layout
     }
 
-    /// What it shows.
+    /// The view that it serves.
     pub const fn view(&self) -> &V {
         &self.view
     }
 
-    /// The directory's place, if it is one and its task has not gone.
-    fn enter(&self, directory: Node) -> Result<Place, Error> {
-        let place = directory.place().ok_or(Error::NotADirectory)?;
-        self.is_present(directory)
-            .then_some(place)
+    /// Which directory `node` is. Fails if it is not a directory, or if its task no longer exists.
+    fn directory_of(&self, node: Node) -> Result<Directory, Error> {
+        let directory = node.directory().ok_or(Error::NotADirectory)?;
+        self.task_exists(node)
+            .then_some(directory)
             .ok_or(Error::NotFound)
     }
 
-    fn is_present(&self, node: Node) -> bool {
+    fn task_exists(&self, node: Node) -> bool {
         node.task()
             .is_none_or(|task| self.view.find(task.tid) == Some(task))
     }
@@ -78,22 +80,22 @@ impl<V: Tasks + Facts> Procfs<V> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
-    /// No entry has that name, or the directory's task has gone.
+    /// `ENOENT`: no entry has that name, or the directory's task no longer exists.
     NotFound,
-    /// The file's task has gone.
+    /// `ESRCH`: the file's task no longer exists.
     Gone,
-    /// The host forbids it.
+    /// `EACCES`: the host forbids it.
     Denied,
-    /// It is not a directory.
+    /// `ENOTDIR`: the node is not a directory.
     NotADirectory,
-    /// It is a directory.
+    /// `EISDIR`: the node is a directory.
     IsADirectory,
-    /// Any other errno of the host's.
+    /// Any other errno, which the host chose.
     Host(i32),
 }
 
 impl Error {
-    /// Linux's number for it, which is positive.
+    /// The errno value on Linux, as a positive number.
     pub const fn errno(self) -> i32 {
         match self {
             Self::NotFound => 2,

@@ -2,10 +2,10 @@
 
 use crate::{Extra, IpcKind, Kind, Subject, TaskId};
 
-/// Which directory.
+/// Identifies a directory. For one within `PID`, the task is passed separately.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Place {
+pub enum Directory {
     /// The root.
     Root,
     /// `sys`.
@@ -18,7 +18,7 @@ pub enum Place {
     Task(Subject),
     /// `PID/task`.
     Threads,
-    /// One of the host's, by its id.
+    /// A directory that the host added, by its [`Extra::id`].
     Extra(u64),
 }
 
@@ -33,6 +33,7 @@ pub enum TaskFile {
     Wchan,
 }
 
+/// A file that belongs to no task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RootFile {
     Stat,
@@ -45,6 +46,7 @@ pub enum RootFile {
     Setting(Setting),
 }
 
+/// A file of `sys/kernel`. The numbers are indices into the arrays of `Settings`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Setting {
     System,
@@ -58,55 +60,56 @@ pub enum Setting {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum What {
-    Directory(Place),
+pub enum NodeType {
+    Directory(Directory),
     OfTask(TaskFile),
     OfMachine(RootFile),
     /// `self` or `thread-self`.
-    Reader(Subject),
+    SelfLink(Subject),
     Extra(Extra),
 }
 
-/// A file, link or directory. It holds nothing alive: once its task has gone, it gives
-/// [`Error::Gone`](crate::Error::Gone), whoever has that number by then.
+/// A file, link or directory. It holds no reference to its task. Once the task no longer exists,
+/// reading the node gives [`Error::Gone`](crate::Error::Gone), even if the PID has been reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Node {
-    pub(crate) what: What,
+    pub(crate) node_type: NodeType,
     pub(crate) owner: Option<(TaskId, Subject)>,
 }
 
 impl Node {
-    /// Where every path starts.
+    /// The root directory.
     pub const ROOT: Self = Self {
-        what: What::Directory(Place::Root),
+        node_type: NodeType::Directory(Directory::Root),
         owner: None,
     };
 
-    /// What it is.
+    /// The file type.
     pub const fn kind(self) -> Kind {
-        match self.what {
-            What::Directory(_) => Kind::Directory,
-            What::OfTask(_) | What::OfMachine(_) => Kind::File,
-            What::Reader(_) => Kind::Link,
-            What::Extra(extra) => extra.kind,
+        match self.node_type {
+            NodeType::Directory(_) => Kind::Directory,
+            NodeType::OfTask(_) | NodeType::OfMachine(_) => Kind::File,
+            NodeType::SelfLink(_) => Kind::Link,
+            NodeType::Extra(extra) => extra.kind,
         }
     }
 
-    /// The task whose directory it is, or is within.
+    /// The task that it belongs to, if it is a task's directory or lies within one.
     pub fn task(self) -> Option<TaskId> {
         self.owner.map(|(task, _)| task)
     }
 
-    /// A number for `d_ino` and `st_ino`: a hash or the host's choice, and never 0. The root's is 1.
+    /// The inode number, for `d_ino` and `st_ino`. It is a hash of the node, unless the host chose
+    /// one with [`Extra::with_inode`]. The root's is 1, and none is 0.
     pub fn inode(self) -> u64 {
-        if let What::Extra(Extra {
+        if let NodeType::Extra(Extra {
             inode: Some(inode), ..
-        }) = self.what
+        }) = self.node_type
         {
             return inode.max(2);
         }
-        struct Mixer(u64);
-        impl core::hash::Hasher for Mixer {
+        struct InodeHasher(u64);
+        impl core::hash::Hasher for InodeHasher {
             fn write(&mut self, bytes: &[u8]) {
                 self.0 = bytes.iter().fold(self.0, |hash, &byte| {
                     (hash ^ u64::from(byte))
@@ -119,51 +122,54 @@ impl Node {
                 self.0
             }
         }
-        let mut mixer = Mixer(1);
-        core::hash::Hash::hash(&self, &mut mixer);
+        let mut hasher = InodeHasher(1);
+        core::hash::Hash::hash(&self, &mut hasher);
         if self == Self::ROOT {
             1
         } else {
-            (mixer.0 >> 1).max(2)
+            (hasher.0 >> 1).max(2)
         }
     }
 
     pub(crate) const fn of(task: TaskId, subject: Subject) -> Self {
         Self {
-            what: What::Directory(Place::Task(subject)),
+            node_type: NodeType::Directory(Directory::Task(subject)),
             owner: Some((task, subject)),
         }
     }
 
-    pub(crate) const fn child(self, what: What) -> Self {
-        match what {
-            What::Extra(Extra { inode: Some(_), .. }) => Self { what, owner: None },
-            _ => Self { what, ..self },
+    pub(crate) const fn child(self, node_type: NodeType) -> Self {
+        match node_type {
+            NodeType::Extra(Extra { inode: Some(_), .. }) => Self {
+                node_type,
+                owner: None,
+            },
+            _ => Self { node_type, ..self },
         }
     }
 
-    pub(crate) const fn place(self) -> Option<Place> {
-        match self.what {
-            What::Directory(place) => Some(place),
-            What::Extra(Extra {
+    pub(crate) const fn directory(self) -> Option<Directory> {
+        match self.node_type {
+            NodeType::Directory(directory) => Some(directory),
+            NodeType::Extra(Extra {
                 id,
                 kind: Kind::Directory,
                 ..
-            }) => Some(Place::Extra(id)),
+            }) => Some(Directory::Extra(id)),
             _ => None,
         }
     }
 }
 
-/// The entries that a directory has by name.
-pub fn built_in(place: Place) -> &'static [(&'static str, What)] {
-    use What::*;
-    const fn setting(setting: Setting) -> What {
+/// A directory's built-in entries, other than the directories of tasks.
+pub fn built_in(directory: Directory) -> &'static [(&'static str, NodeType)] {
+    use NodeType::{OfMachine, OfTask, SelfLink};
+    const fn setting(setting: Setting) -> NodeType {
         OfMachine(RootFile::Setting(setting))
     }
-    /// A thread's directory lacks the first.
-    const OF_PROCESS: &[(&str, What)] = &[
-        ("task", Directory(Place::Threads)),
+    /// A process's directory. A thread's has all of these but the first.
+    const OF_PROCESS: &[(&str, NodeType)] = &[
+        ("task", NodeType::Directory(Directory::Threads)),
         ("status", OfTask(TaskFile::Status)),
         ("comm", OfTask(TaskFile::Comm)),
         ("cmdline", OfTask(TaskFile::Cmdline)),
@@ -172,7 +178,7 @@ pub fn built_in(place: Place) -> &'static [(&'static str, What)] {
         ("wchan", OfTask(TaskFile::Wchan)),
         ("cgroup", OfTask(TaskFile::Cgroup)),
     ];
-    const SETTINGS: &[(&str, What)] = &[
+    const SETTINGS: &[(&str, NodeType)] = &[
         ("hostname", setting(Setting::HostName)),
         ("msgmax", setting(Setting::Queues(0))),
         ("msgmnb", setting(Setting::Queues(1))),
@@ -186,28 +192,28 @@ pub fn built_in(place: Place) -> &'static [(&'static str, What)] {
         ("shmmni", setting(Setting::Segments(2))),
         ("threads-max", setting(Setting::ThreadsMax)),
     ];
-    match place {
-        Place::Root => &[
-            ("sys", Directory(Place::Sys)),
+    match directory {
+        Directory::Root => &[
+            ("sys", NodeType::Directory(Directory::Sys)),
             ("stat", OfMachine(RootFile::Stat)),
             ("uptime", OfMachine(RootFile::Uptime)),
             ("cpuinfo", OfMachine(RootFile::CpuInfo)),
             ("loadavg", OfMachine(RootFile::LoadAvg)),
             ("meminfo", OfMachine(RootFile::MemInfo)),
-            ("sysvipc", Directory(Place::SysVIpc)),
+            ("sysvipc", NodeType::Directory(Directory::SysVIpc)),
             ("slabinfo", OfMachine(RootFile::SlabInfo)),
-            ("self", Reader(Subject::Process)),
-            ("thread-self", Reader(Subject::Thread)),
+            ("self", SelfLink(Subject::Process)),
+            ("thread-self", SelfLink(Subject::Thread)),
         ],
-        Place::Sys => &[("kernel", Directory(Place::SysKernel))],
-        Place::SysKernel => SETTINGS,
-        Place::SysVIpc => &[
+        Directory::Sys => &[("kernel", NodeType::Directory(Directory::SysKernel))],
+        Directory::SysKernel => SETTINGS,
+        Directory::SysVIpc => &[
             ("msg", OfMachine(RootFile::Ipc(IpcKind::Queue))),
             ("sem", OfMachine(RootFile::Ipc(IpcKind::Set))),
             ("shm", OfMachine(RootFile::Ipc(IpcKind::Segment))),
         ],
-        Place::Task(Subject::Process) => OF_PROCESS,
-        Place::Task(Subject::Thread) => &OF_PROCESS[1..],
-        Place::Threads | Place::Extra(_) => &[],
+        Directory::Task(Subject::Process) => OF_PROCESS,
+        Directory::Task(Subject::Thread) => &OF_PROCESS[1..],
+        Directory::Threads | Directory::Extra(_) => &[],
     }
 }

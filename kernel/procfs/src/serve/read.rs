@@ -1,29 +1,32 @@
 //! The contents of files and links.
 
-use super::node::{RootFile, Setting, TaskFile, What};
+use super::node::{NodeType, RootFile, Setting, TaskFile};
 use crate::{
-    Cpu, Error, Facts, Fields, Kind, Layout, Node, Procfs, Settings, Sink, Slab, Subject, TaskId,
-    Tasks,
+    Cpu, Error, Fields, Kind, Layout, Node, Procfs, Settings, Sink, Slab, Subject, SystemInfo,
+    TaskId, Tasks,
 };
 
-impl<V: Tasks + Facts> Procfs<V> {
-    /// Writes a whole file, or a link's target. To give an open file's reader one version of it, keep what
-    /// was written at offset 0. A process's files cost the same however many threads it has.
+impl<V: Tasks + SystemInfo> Procfs<V> {
+    /// Writes a whole file, or a link's target. A process's files cost the same however many
+    /// threads it has.
+    ///
+    /// So that a reader sees one consistent version of an open file, the host should call this for
+    /// a read at offset 0, and serve later reads from the saved text.
     ///
     /// # Errors
-    /// [`Error::Gone`], [`Error::IsADirectory`], [`Error::NotFound`] for `self` if the reader is not here, or
-    /// the host's.
+    /// [`Error::Gone`] or [`Error::IsADirectory`]; [`Error::NotFound`] for `self` if the view has
+    /// no reader; or the error from [`SystemInfo::read_extra`].
     pub fn read(&self, node: Node, out: &mut dyn Sink) -> Result<(), Error> {
-        match (node.what, node.owner) {
+        match (node.node_type, node.owner) {
             _ if node.kind() == Kind::Directory => return Err(Error::IsADirectory),
-            (What::OfTask(file), Some((task, subject))) => {
+            (NodeType::OfTask(file), Some((task, subject))) => {
                 return self.read_task(file, task, subject, out);
             }
-            (What::Extra(extra), _) if self.is_present(node) => {
+            (NodeType::Extra(extra), _) if self.task_exists(node) => {
                 return self.view.read_extra(extra.id, node.task(), out);
             }
-            (What::OfMachine(file), _) => self.read_machine(file, out),
-            (What::Reader(subject), _) => {
+            (NodeType::OfMachine(file), _) => self.read_machine(file, out),
+            (NodeType::SelfLink(subject), _) => {
                 let TaskId { pid, tid, .. } = self.view.reader().ok_or(Error::NotFound)?;
                 write!(out, "{pid}");
                 if subject == Subject::Thread {
@@ -62,19 +65,19 @@ impl<V: Tasks + Facts> Procfs<V> {
                 });
         }
         let (page_bytes, mut result) = (self.view.page_bytes(), Err(Error::Gone));
-        self.view.describe(task, subject, fields, &mut |profile| {
+        self.view.describe(task, subject, fields, &mut |info| {
             match file {
-                TaskFile::Stat => profile.write_stat(
+                TaskFile::Stat => info.write_stat(
                     page_bytes,
-                    totals.or(has_totals.then_some([profile.task.cpu, profile.task.child_cpu])),
+                    totals.or(has_totals.then_some([info.task.cpu, info.task.child_cpu])),
                     out,
                 ),
-                TaskFile::Statm => profile.write_statm(page_bytes, out),
-                TaskFile::Status => profile.write_status(out),
-                TaskFile::Cmdline => out.put(profile.task.cmdline),
-                TaskFile::Comm => profile.write_comm(out),
-                TaskFile::Cgroup => profile.write_cgroup(out),
-                TaskFile::Wchan => profile.write_wchan(out),
+                TaskFile::Statm => info.write_statm(page_bytes, out),
+                TaskFile::Status => info.write_status(out),
+                TaskFile::Cmdline => out.put(info.task.cmdline),
+                TaskFile::Comm => info.write_comm(out),
+                TaskFile::Cgroup => info.write_cgroup(out),
+                TaskFile::Wchan => info.write_wchan(out),
             }
             result = Ok(());
         });

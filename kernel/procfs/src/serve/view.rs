@@ -1,57 +1,69 @@
-//! What a procfs is a function of.
+//! The two traits through which the host supplies the contents of a procfs.
 
 use crate::{
-    Cpu, Error, Fields, IpcKind, IpcObject, Machine, Pid, Place, Profile, Sink, Slab, Subject, Tid,
+    Cpu, Directory, Error, Fields, IpcKind, IpcObject, Machine, Pid, Sink, Slab, Subject, TaskInfo,
+    Tid,
 };
 
-/// One thread, by the reader's numbers. A process goes by its leader.
+/// Identifies one thread, by its IDs in the reader's PID namespace. A process is identified by its
+/// leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TaskId {
-    /// Its process.
+    /// The ID of its process.
     pub pid: Pid,
-    /// Itself.
+    /// Its thread ID.
     pub tid: Tid,
-    /// Tells it from others that have had or will have its number. A leader's must outlast an `exec` by
-    /// another thread.
+    /// Distinguishes it from earlier and later tasks with the same TID. A leader's serial must stay
+    /// the same when another thread calls `execve` and becomes the leader.
     pub serial: u64,
 }
 
 impl TaskId {
-    /// Whether it has its process's number.
+    /// Whether it is its process's leader.
     pub const fn is_leader(self) -> bool {
         self.pid.0 == self.tid.0
     }
 }
 
-/// The tasks that one reader can see. Each method may lock and unlock for itself: no callback calls another.
+/// The tasks that one reader can see. Each method may hold a lock while it runs its callback,
+/// because no callback calls back into this trait.
 pub trait Tasks {
-    /// The thread with this number.
+    /// Finds the thread with this ID.
     fn find(&self, tid: Tid) -> Option<TaskId>;
 
-    /// Visits the leaders by rising PID, from the first that is at least `from`, until `visit` returns false.
+    /// Visits the leaders in ascending order of PID, starting at the first whose PID is at least
+    /// `from`, until `visit` returns false.
     fn processes(&self, from: Pid, visit: &mut dyn FnMut(TaskId) -> bool);
 
-    /// The same for the threads of `member`'s process, each with its *place*. Places rise in the order of
-    /// creation, from the leader's, which is 0. They lie below 2^40, and none is used twice.
-    fn threads(&self, member: TaskId, from_place: u64, visit: &mut dyn FnMut(u64, TaskId) -> bool);
+    /// Visits the threads of `member`'s process in order of creation, starting at the first whose
+    /// sequence number is at least `from_sequence`, until `visit` returns false.
+    ///
+    /// `visit` gets each thread with its sequence number. The leader's is 0, and each new thread
+    /// gets a higher one than any before it in the process. They must stay below 2^40.
+    fn threads(
+        &self,
+        member: TaskId,
+        from_sequence: u64,
+        visit: &mut dyn FnMut(u64, TaskId) -> bool,
+    );
 
-    /// Shows the task once, with at least `fields`, unless it has gone. For [`Subject::Process`] the times
-    /// are its process's totals.
+    /// Calls `show` once with at least `fields` of the task, or not at all if the task no longer
+    /// exists. For [`Subject::Process`], the CPU times must be the totals of the whole process.
     fn describe(
         &self,
         task: TaskId,
         subject: Subject,
         fields: Fields,
-        show: &mut dyn FnMut(&Profile<'_>),
+        show: &mut dyn FnMut(&TaskInfo<'_>),
     );
 
-    /// The reader itself, for `self` and `thread-self`.
+    /// The thread that is reading, which `self` and `thread-self` point to.
     fn reader(&self) -> Option<TaskId> {
         None
     }
 }
 
-/// What sort of thing a node is.
+/// The file type of a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
     /// A regular file.
@@ -62,22 +74,22 @@ pub enum Kind {
     Link,
 }
 
-/// An entry of the host's own.
+/// A file, link or directory that the host adds to the built-in ones, such as `exe` or `fd`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Extra {
-    /// Whatever the host knows it by.
+    /// Any number by which the host recognises it.
     pub id: u64,
-    /// What it is.
+    /// The file type.
     pub kind: Kind,
-    /// Its nine bits of permission.
+    /// The permission bits.
     pub mode: u16,
     /// Its inode number, if the host has chosen one.
     pub inode: Option<u64>,
 }
 
 impl Extra {
-    /// It belongs to its task's user, or to root.
+    /// Creates an entry. Its owner is the user of the task whose directory holds it, or else root.
     pub const fn new(id: u64, kind: Kind, mode: u16) -> Self {
         Self {
             id,
@@ -87,8 +99,8 @@ impl Extra {
         }
     }
 
-    /// With this inode number, from 2 up, as the targets of `ns` links have. It is then one node wherever it is found,
-    /// and belongs to no task.
+    /// Gives it a fixed inode number, which must be at least 2, as the targets of `ns` links have.
+    /// It is then the same node in every directory that has it, and belongs to no task.
     pub const fn with_inode(self, inode: u64) -> Self {
         Self {
             inode: Some(inode),
@@ -97,51 +109,57 @@ impl Extra {
     }
 }
 
-/// All that a procfs shows beside its tasks. Where an entry lies within a task's directory, `task` is that one.
+/// Everything in a procfs other than its tasks. Every method has a default.
+///
+/// In the methods for extras, `task` is the task whose directory holds the entry, if any.
 #[allow(unused_variables)]
-pub trait Facts {
+pub trait SystemInfo {
     /// The size of a page.
     fn page_bytes(&self) -> usize {
         4_096
     }
 
-    /// For the small files at the root.
+    /// The data for `stat`, `uptime`, `loadavg`, `meminfo` and `sys/kernel`.
     fn machine(&self) -> Machine<'_> {
         Machine::default()
     }
 
-    /// Visits each CPU. Stock tools need at least one.
+    /// Visits each CPU. Tools such as `top` need at least one.
     fn cpus(&self, visit: &mut dyn FnMut(&Cpu<'_>)) {
         visit(&Cpu::default());
     }
 
-    /// Visits each cache of objects.
+    /// Visits each slab cache, for `slabinfo`.
     fn slabs(&self, visit: &mut dyn FnMut(&Slab<'_>)) {}
 
     /// Visits each System V object of a kind in the reader's namespace.
     fn ipc_objects(&self, kind: IpcKind, visit: &mut dyn FnMut(&IpcObject)) {}
 
-    /// The host's entry with this name in a directory. It takes the place of any built-in file or link.
-    fn find_extra(&self, directory: Place, task: Option<TaskId>, name: &[u8]) -> Option<Extra> {
+    /// Finds the extra with this name in a directory. It replaces any built-in file or link of that
+    /// name.
+    fn find_extra(&self, directory: Directory, task: Option<TaskId>, name: &[u8]) -> Option<Extra> {
         None
     }
 
-    /// Visits the host's entries in a directory, each with its position and name, from the first whose
-    /// position is at least `from`, until `visit` returns false. Positions rise, and stay with their entries.
-    /// In the root and in `task`, those from 960 on are not listed.
+    /// Visits the extras in a directory, starting at the first whose position is at least `from`,
+    /// until `visit` returns false.
+    ///
+    /// `visit` gets each with its position and name. Positions must ascend, and an entry must keep
+    /// its position. In the root and in `task`, positions from 960 on are not listed, because the
+    /// offsets of tasks begin there.
     fn list_extras(
         &self,
-        directory: Place,
+        directory: Directory,
         task: Option<TaskId>,
         from: u64,
         visit: &mut dyn FnMut(u64, &[u8], Extra) -> bool,
     ) {
     }
 
-    /// Writes the contents of one.
+    /// Writes the contents of the extra with this `id`, or its target if it is a link.
     ///
     /// # Errors
-    /// Whatever the reader is to get.
+    /// Any error, which is passed on to the reader.
     fn read_extra(&self, id: u64, task: Option<TaskId>, out: &mut dyn Sink) -> Result<(), Error> {
         Err(Error::NotFound)
     }

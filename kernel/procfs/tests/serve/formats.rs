@@ -1,4 +1,4 @@
-//! The formatters, against the parsers and against the running kernel's text.
+//! The printers, against the parsers and against the running kernel's text.
 
 use std::fs;
 use std::process::Command;
@@ -10,11 +10,11 @@ use throng_testkit::{Need, require, seeded};
 use crate::model::text;
 
 fn files(task: Task, page_bytes: usize) -> [Vec<u8>; 3] {
-    let profile = Profile::from(task);
+    let info = TaskInfo::from(task);
     [
-        text(|out| profile.write_stat(page_bytes, None, out)),
-        text(|out| profile.write_statm(page_bytes, out)),
-        text(|out| profile.write_status(out)),
+        text(|out| info.write_stat(page_bytes, None, out)),
+        text(|out| info.write_statm(page_bytes, out)),
+        text(|out| info.write_status(out)),
     ]
 }
 
@@ -146,7 +146,8 @@ fn a_tasks_files_are_written_as_linux_writes_them() {
     let [real_stat, our_stat] =
         [&real, &ours].map(|files| lines(&files[0])[0].split(' ').collect::<Vec<_>>());
     assert_eq!(our_stat.len(), 52);
-    // But for an estimate of the resident size, and what a record lacks.
+    // All values match except the estimate of the resident size, and those that a `Task` does not
+    // hold.
     assert_eq!(
         [&our_stat[..23], &our_stat[24..41]],
         [&real_stat[..23], &real_stat[24..41]]
@@ -184,7 +185,7 @@ fn a_tasks_files_are_written_as_linux_writes_them() {
 #[test]
 fn the_machines_files_are_written_as_linux_writes_them() {
     require!(Need::File("/proc/meminfo"));
-    // The same, but for the values.
+    // Replaces each number with 9, so that only the format is compared.
     let shape = |text: &[u8]| {
         lines(text)
             .iter()

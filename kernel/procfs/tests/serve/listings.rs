@@ -1,4 +1,5 @@
-//! Listings under change, and the mistakes of the 2003 patch's cursor.
+//! Listings while tasks come and go, including the cases that the cursor of Ingo Molnar's 2003
+//! patch for threads in `/proc` got wrong.
 
 use std::collections::HashSet;
 
@@ -6,7 +7,7 @@ use throng_procfs::{Cursor, Layout, Node, Pid, Procfs, TaskId};
 
 use crate::model::*;
 
-/// Past the root's `.`, `..`, built-in entries and extra.
+/// A cursor past the root's `.`, `..`, built-in entries and extra.
 fn at_first_process(proc: &Proc) -> Cursor {
     let mut cursor = Cursor::START;
     assert!(names(proc, "", &mut cursor, 13).ends_with("self thread-self mine"));
@@ -45,7 +46,7 @@ fn the_cursor_outlives_the_task_that_it_stopped_at() {
 }
 
 #[test]
-fn a_reused_number_does_not_lead_the_cursor_astray() {
+fn a_reused_tid_does_not_move_the_cursor() {
     let proc = small(Layout::Dotted);
     let mut cursor = at_first_process(&proc);
     assert_eq!(names(&proc, "", &mut cursor, 3), "1 7 .9");
@@ -70,7 +71,7 @@ fn an_entry_that_does_not_fit_comes_next_time() {
 }
 
 #[test]
-fn a_seek_is_obeyed() {
+fn a_listing_resumes_from_any_offset() {
     for layout in [Layout::Linux, Layout::Dotted] {
         let proc = small(layout);
         for directory in [
@@ -92,7 +93,8 @@ fn a_seek_is_obeyed() {
     }
 }
 
-/// Numbers are few, so that they are reused all the time. Process 50 stays.
+/// Adds or removes a random task. IDs are below 100, so they are reused often. Process 50 is never
+/// removed.
 fn churn(model: &Model, random: &mut fastrand::Rng) {
     let all: Vec<TaskId> = model.threads.borrow().values().copied().collect();
     match random.u32(1..100) {

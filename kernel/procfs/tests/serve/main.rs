@@ -2,5 +2,5 @@
 
 mod formats;
 mod listings;
+mod lookups;
 mod model;
-mod names;

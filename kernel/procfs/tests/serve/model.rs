@@ -1,4 +1,4 @@
-//! An obviously right view, and ways to ask a procfs of it.
+//! A simple model of a task table, and helpers that query a procfs over it.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -7,7 +7,7 @@ use throng_procfs::*;
 
 #[derive(Default)]
 pub struct Model {
-    /// By PID and place.
+    /// Keyed by PID and sequence number.
     pub threads: RefCell<BTreeMap<(u32, u64), TaskId>>,
     serial: Cell<u64>,
     pub thread_visits: Cell<usize>,
@@ -22,7 +22,7 @@ fn descriptor(id: u64) -> Extra {
 }
 
 impl Model {
-    /// A process is added with its own number as `tid`.
+    /// Adds a thread. To add a process, pass its PID as `tid`.
     pub fn add(&self, pid: u32, tid: u32) -> TaskId {
         self.serial.set(self.serial.get() + 1);
         let task = TaskId {
@@ -36,7 +36,7 @@ impl Model {
         task
     }
 
-    /// A leader takes its process along.
+    /// Removes a thread, or the whole process if the thread is its leader.
     pub fn remove(&self, number: u32) {
         self.threads
             .borrow_mut()
@@ -65,7 +65,7 @@ impl Tasks for Model {
         self.threads
             .borrow()
             .range((member.pid.0, from)..=(member.pid.0, u64::MAX))
-            .all(|(&(_, place), &task)| visit(place, task));
+            .all(|(&(_, sequence), &task)| visit(sequence, task));
     }
 
     fn describe(
@@ -73,7 +73,7 @@ impl Tasks for Model {
         id: TaskId,
         subject: Subject,
         _: Fields,
-        show: &mut dyn FnMut(&Profile<'_>),
+        show: &mut dyn FnMut(&TaskInfo<'_>),
     ) {
         if self.find(id.tid) == Some(id) {
             let mut task = Task::default();
@@ -91,29 +91,29 @@ impl Tasks for Model {
     }
 }
 
-impl Facts for Model {
-    fn find_extra(&self, directory: Place, _: Option<TaskId>, name: &[u8]) -> Option<Extra> {
+impl SystemInfo for Model {
+    fn find_extra(&self, directory: Directory, _: Option<TaskId>, name: &[u8]) -> Option<Extra> {
         match (directory, name) {
-            (Place::Task(_), b"fd") => Some(FD),
-            (Place::Task(_), b"comm")
-            | (Place::Root, b"meminfo" | b"mine")
-            | (Place::SysKernel, b"mine") => Some(OTHER),
-            (Place::Extra(_), _) => str::from_utf8(name).ok()?.parse().ok().map(descriptor),
+            (Directory::Task(_), b"fd") => Some(FD),
+            (Directory::Task(_), b"comm")
+            | (Directory::Root, b"meminfo" | b"mine")
+            | (Directory::SysKernel, b"mine") => Some(OTHER),
+            (Directory::Extra(_), _) => str::from_utf8(name).ok()?.parse().ok().map(descriptor),
             _ => None,
         }
     }
 
     fn list_extras(
         &self,
-        directory: Place,
+        directory: Directory,
         _: Option<TaskId>,
         from: u64,
         visit: &mut dyn FnMut(u64, &[u8], Extra) -> bool,
     ) {
         let named: &[(&str, Extra)] = match directory {
-            Place::Task(_) => &[("comm", OTHER), ("fd", FD)],
-            Place::Root => &[("meminfo", OTHER), ("mine", OTHER)],
-            Place::Extra(_) => {
+            Directory::Task(_) => &[("comm", OTHER), ("fd", FD)],
+            Directory::Root => &[("meminfo", OTHER), ("mine", OTHER)],
+            Directory::Extra(_) => {
                 (from..2_000)
                     .all(|number| visit(number, number.to_string().as_bytes(), descriptor(number)));
                 &[]
@@ -142,7 +142,7 @@ pub fn small(layout: Layout) -> Proc {
     Procfs::new(model).with_layout(layout)
 }
 
-/// One `getdents`, with room for so many.
+/// One `getdents` call, with room for `room` entries.
 pub fn batch(
     proc: &Proc,
     directory: Node,

@@ -1,41 +1,42 @@
-//! A task's files.
+//! What a task's files are printed from, and the printers for the simplest of them.
 
 use super::Sink;
 use crate::{Pid, State, Task, Tid};
 
 const SIGCHLD: i32 = 17;
 
-/// A task's numbers in one PID namespace.
+/// A task's IDs in one PID namespace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Numbers {
-    /// Its process.
+pub struct NamespaceIds {
+    /// The ID of its process.
     pub pid: Pid,
-    /// Itself.
+    /// Its thread ID.
     pub tid: Tid,
-    /// Its process group.
+    /// The ID of its process group.
     pub process_group: Pid,
-    /// Its session.
+    /// The ID of its session.
     pub session: Pid,
 }
 
-/// A record, with what its files show beyond what a record keeps. What neither has is written as 0.
+/// All that a task's files are printed from: a [`Task`], and a few values that a `Task` has no
+/// member for. Any other value in those files is printed as 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Profile<'a> {
-    /// The record. Its `fields` are not consulted.
+pub struct TaskInfo<'a> {
+    /// The task. Every member is printed, whether or not its `fields` include it.
     pub task: Task<'a>,
     /// The thread that traces it, or 0.
     pub tracer: Tid,
-    /// What its parent is sent when it exits. -1 for a thread that is not a leader.
+    /// The signal that its parent gets when it exits, or -1 for a thread that is not a leader.
     pub exit_signal: i32,
     /// Once it has exited, the status that `wait4` would store.
     pub exit_status: i32,
-    /// Its numbers in each PID namespace below the reader's, down to its own. If there are none, the
-    /// record's inner IDs stand for them.
-    pub nesting: &'a [Numbers],
+    /// Its IDs in each PID namespace below the reader's, down to its own. If this is empty, the
+    /// task's `inner_pid` and `inner_tid` are used.
+    pub nesting: &'a [NamespaceIds],
 }
 
-impl<'a> From<Task<'a>> for Profile<'a> {
+impl<'a> From<Task<'a>> for TaskInfo<'a> {
     fn from(task: Task<'a>) -> Self {
         Self {
             task,
@@ -49,14 +50,14 @@ impl<'a> From<Task<'a>> for Profile<'a> {
     }
 }
 
-impl Profile<'_> {
-    /// `comm`.
+impl TaskInfo<'_> {
+    /// Writes `comm`.
     pub fn write_comm(&self, out: &mut dyn Sink) {
         out.put(self.task.name);
         out.put(b"\n");
     }
 
-    /// `cgroup`. A task with none is in the root of the unified hierarchy.
+    /// Writes `cgroup`. A task with no cgroup lines is shown in the root of the unified hierarchy.
     pub fn write_cgroup(&self, out: &mut dyn Sink) {
         let lines = self
             .task
@@ -67,7 +68,7 @@ impl Profile<'_> {
         out.put(b"\n");
     }
 
-    /// `wchan`.
+    /// Writes `wchan`.
     pub fn write_wchan(&self, out: &mut dyn Sink) {
         out.put(if self.task.wchan.is_empty() {
             b"0"
@@ -85,7 +86,7 @@ pub(crate) fn put_all(out: &mut dyn Sink, numbers: &[u64]) {
     numbers.iter().for_each(|number| write!(out, " {number}"));
 }
 
-/// A record that was given no state must still parse.
+/// The state's letter. An unset state prints as `R`, so that tools can still parse the file.
 pub(crate) fn letter(State(letter): State) -> char {
     if letter.is_ascii_alphabetic() {
         letter.into()

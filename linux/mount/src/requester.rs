@@ -1,11 +1,12 @@
-//! A view with the real process that is asking added to it.
+//! Adds the real process that made a FUSE request to a view, so that `self` exists.
 
 use throng_procfs::{
-    Cpu, Error, Extra, Facts, Fields, IpcKind, IpcObject, Machine, Pid, Place, Profile, Sink, Slab,
-    State, Subject, Task, TaskId, Tasks, Tid,
+    Cpu, Directory, Error, Extra, Fields, IpcKind, IpcObject, Machine, Pid, Sink, Slab, State,
+    Subject, SystemInfo, Task, TaskId, TaskInfo, Tasks, Tid,
 };
 
-pub struct Visited<'v, V> {
+/// A view, and the process that made the current request.
+pub struct WithRequester<'v, V> {
     pub view: &'v V,
     /// 0 if it is outside the mounter's PID namespace.
     pub pid: u32,
@@ -13,8 +14,8 @@ pub struct Visited<'v, V> {
     pub gid: u32,
 }
 
-impl<V: Tasks> Visited<'_, V> {
-    fn visitor(&self) -> TaskId {
+impl<V: Tasks> WithRequester<'_, V> {
+    fn requester(&self) -> TaskId {
         TaskId {
             pid: Pid(self.pid),
             tid: Tid(self.pid),
@@ -22,27 +23,32 @@ impl<V: Tasks> Visited<'_, V> {
         }
     }
 
-    /// The view is asked nothing about one that it does not have.
-    fn is_known(&self, task: Option<TaskId>) -> bool {
-        task != Some(self.visitor()) || self.view.find(Tid(self.pid)).is_some()
+    /// False for the placeholder task, which the underlying view must not be asked about.
+    fn is_in_view(&self, task: Option<TaskId>) -> bool {
+        task != Some(self.requester()) || self.view.find(Tid(self.pid)).is_some()
     }
 }
 
-impl<V: Tasks> Tasks for Visited<'_, V> {
+impl<V: Tasks> Tasks for WithRequester<'_, V> {
     fn find(&self, tid: Tid) -> Option<TaskId> {
         self.view
             .find(tid)
-            .or((tid.0 == self.pid && self.pid != 0).then(|| self.visitor()))
+            .or((tid.0 == self.pid && self.pid != 0).then(|| self.requester()))
     }
 
     fn processes(&self, from: Pid, visit: &mut dyn FnMut(TaskId) -> bool) {
         self.view.processes(from, visit);
     }
 
-    fn threads(&self, member: TaskId, from_place: u64, visit: &mut dyn FnMut(u64, TaskId) -> bool) {
-        if self.is_known(Some(member)) {
-            self.view.threads(member, from_place, visit);
-        } else if from_place == 0 {
+    fn threads(
+        &self,
+        member: TaskId,
+        from_sequence: u64,
+        visit: &mut dyn FnMut(u64, TaskId) -> bool,
+    ) {
+        if self.is_in_view(Some(member)) {
+            self.view.threads(member, from_sequence, visit);
+        } else if from_sequence == 0 {
             visit(0, member);
         }
     }
@@ -52,9 +58,9 @@ impl<V: Tasks> Tasks for Visited<'_, V> {
         id: TaskId,
         subject: Subject,
         fields: Fields,
-        show: &mut dyn FnMut(&Profile<'_>),
+        show: &mut dyn FnMut(&TaskInfo<'_>),
     ) {
-        if self.is_known(Some(id)) {
+        if self.is_in_view(Some(id)) {
             return self.view.describe(id, subject, fields, show);
         }
         let mut task = Task::default();
@@ -71,7 +77,7 @@ impl<V: Tasks> Tasks for Visited<'_, V> {
     }
 }
 
-impl<V: Tasks + Facts> Facts for Visited<'_, V> {
+impl<V: Tasks + SystemInfo> SystemInfo for WithRequester<'_, V> {
     fn page_bytes(&self) -> usize {
         self.view.page_bytes()
     }
@@ -92,19 +98,19 @@ impl<V: Tasks + Facts> Facts for Visited<'_, V> {
         self.view.ipc_objects(kind, visit);
     }
 
-    fn find_extra(&self, directory: Place, task: Option<TaskId>, name: &[u8]) -> Option<Extra> {
-        self.is_known(task)
+    fn find_extra(&self, directory: Directory, task: Option<TaskId>, name: &[u8]) -> Option<Extra> {
+        self.is_in_view(task)
             .then(|| self.view.find_extra(directory, task, name))?
     }
 
     fn list_extras(
         &self,
-        directory: Place,
+        directory: Directory,
         task: Option<TaskId>,
         from: u64,
         visit: &mut dyn FnMut(u64, &[u8], Extra) -> bool,
     ) {
-        if self.is_known(task) {
+        if self.is_in_view(task) {
             self.view.list_extras(directory, task, from, visit);
         }
     }

@@ -1,11 +1,11 @@
 //! Look-ups, attributes, and the host's own entries.
 
-use throng_procfs::{Cursor, Error, Kind, Layout, Window};
+use throng_procfs::{Cursor, Error, Kind, Layout, RangeSink};
 
 use crate::model::*;
 
 #[test]
-fn a_number_has_one_spelling() {
+fn only_the_plain_decimal_form_of_an_id_is_found() {
     let proc = small(Layout::Dotted);
     for path in [
         ".009",
@@ -36,7 +36,7 @@ fn a_number_has_one_spelling() {
 }
 
 #[test]
-fn a_threads_number_at_the_root_shows_its_processs_totals() {
+fn a_tid_in_the_root_shows_the_totals_of_its_process() {
     let proc = small(Layout::Linux);
     let utime = |path| read(&proc, path).split(' ').nth(13).unwrap().to_owned();
     assert_eq!(
@@ -80,7 +80,7 @@ fn self_is_the_reader() {
 }
 
 #[test]
-fn a_node_never_shows_a_later_owner_of_its_number() {
+fn a_node_never_shows_a_later_task_with_its_pid() {
     let proc = small(Layout::Linux);
     let [directory, file, extra] =
         ["20", "20/stat", "20/fd/3"].map(|path| proc.resolve(path.as_bytes()).unwrap());
@@ -118,7 +118,7 @@ fn the_host_adds_and_overrides_at_any_level() {
 }
 
 #[test]
-fn kinds_owners_and_errors_are_linuxs() {
+fn file_types_owners_and_errors_match_linux() {
     let proc = small(Layout::Linux);
     let stat = |path: &str| {
         proc.attributes(proc.resolve(path.as_bytes()).unwrap())
@@ -141,16 +141,15 @@ fn kinds_owners_and_errors_are_linuxs() {
 }
 
 #[test]
-fn a_window_keeps_any_part_of_a_file() {
+fn a_range_sink_keeps_any_part_of_a_file() {
     let proc = small(Layout::Linux);
     let (whole, mut buffer) = (read(&proc, "7/status"), [0; 7]);
     for offset in 0..whole.len() + 3 {
-        let mut window = Window::new(offset as u64, &mut buffer);
-        proc.read(proc.resolve(b"7/status").unwrap(), &mut window)
+        let mut sink = RangeSink::new(offset as u64, &mut buffer);
+        proc.read(proc.resolve(b"7/status").unwrap(), &mut sink)
             .unwrap();
         assert!(
-            window
-                .bytes()
+            sink.bytes()
                 .iter()
                 .eq(whole.as_bytes().iter().skip(offset).take(7))
         );
