@@ -33,7 +33,7 @@ impl Host for Kernel {
 }
 
 /// A real kernel would queue these signals and wake the waiters.
-fn act_on(event: Event<'_, Kernel>) {
+fn handle_event(event: Event<'_, Kernel>) {
     match event {
         Event::Changed {
             watcher,
@@ -77,7 +77,8 @@ impl Kernel {
             Some(parent) => self.table().reserve_process(parent, Fork::new())?,
             None => self.table().reserve_parentless(Uid(0))?,
         };
-        // The lock is free here, to copy an address space. If that failed: `abort_process(new)`.
+        // The lock is not held here, so a real kernel would copy the address space now.
+        // If that failed, it would call `abort_process(new)`.
         println!("{name} starts as {}", new.pid());
         let program = Arc::new(Program {
             name,
@@ -95,15 +96,16 @@ impl Kernel {
         {
             println!("  the process's files and semaphores are given up");
         }
-        self.table().finish_exit(thread, Exit::Code(code), act_on)?;
-        self.tidy();
+        self.table()
+            .finish_exit(thread, Exit::Code(code), handle_event)?;
+        self.release_dead();
         Ok(())
     }
 
-    fn tidy(&self) {
+    fn release_dead(&self) {
         loop {
-            // The lock is given up before the remains are dropped.
-            let Some(_remains) = self.table().release_next(act_on) else {
+            // The lock is released before the removed data is dropped.
+            let Some(_removed) = self.table().release_next(handle_event) else {
                 return;
             };
         }
@@ -111,8 +113,8 @@ impl Kernel {
 
     fn wait4(&self, waiter: ThreadHandle, pid: i32, options: u32) -> Result<(), Error> {
         let (target, options) = (Target::from_raw(pid)?, WaitOptions::from_wait4(options)?);
-        let waited = self.table().wait(waiter, target, options, act_on)?;
-        self.tidy();
+        let waited = self.table().wait(waiter, target, options, handle_event)?;
+        self.release_dead();
         match waited {
             Waited::Found(Report {
                 pid, change, cpu, ..
@@ -147,7 +149,7 @@ fn main() -> Result<(), Error> {
     let (editor, _) = kernel.fork(Some(shell), "editor")?;
     kernel.table().setpgid(editor, Pid(0), Pid(0), ())?;
     let editor = kernel.table().thread(editor)?.process().handle();
-    kernel.table().stop(editor, SIGTSTP, act_on)?;
+    kernel.table().stop(editor, SIGTSTP, handle_event)?;
     kernel.wait4(shell, -4, WaitOptions::STOPPED.bits())?;
 
     println!("the shell exits");

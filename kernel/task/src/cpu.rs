@@ -31,21 +31,21 @@ impl Add for CpuTime {
     }
 }
 
-/// The time of one process.
+/// The CPU time of one process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CpuTotals {
-    /// That of all its threads, living and dead: `utime` and `stime`.
+    /// The time of all its threads, including those that have exited: `utime` and `stime`.
     pub own: CpuTime,
-    /// That of the children it has reaped, and of theirs: `cutime` and `cstime`.
+    /// The time of the children it has reaped, and of those they reaped: `cutime` and `cstime`.
     pub children: CpuTime,
 }
 
 /// The counters that all of a process's threads charge, from any CPU.
 ///
-/// The host keeps one in each process's data, and shows it through [`Host::clock`]. Since it
-/// belongs to no thread, it loses nothing when one exits or takes over by `exec`. Every call takes
-/// constant time.
+/// The host keeps one in each process's data, and exposes it through [`Host::clock`]. It belongs to
+/// the process and not to a thread, so no time is lost when a thread exits or replaces the leader
+/// in an `exec`. Every call takes constant time.
 ///
 /// [`Host::clock`]: crate::Host::clock
 #[derive(Debug, Default)]
@@ -55,7 +55,7 @@ pub struct CpuClock {
 }
 
 impl CpuClock {
-    /// One that reads zero.
+    /// Creates a clock that reads zero.
     pub const fn new() -> Self {
         Self {
             user: AtomicU64::new(0),
@@ -75,7 +75,7 @@ impl CpuClock {
         self.system.fetch_add(ticks.0, Relaxed);
     }
 
-    /// The sums so far.
+    /// Returns the time charged so far.
     #[inline]
     pub fn read(&self) -> CpuTime {
         CpuTime {

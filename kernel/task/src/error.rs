@@ -1,34 +1,36 @@
-//! What can go wrong.
+//! Errors, and their errno values.
 
 use core::fmt;
 
-/// Why a call failed. It has changed nothing, though a failed creation can use up a turn of a number.
+/// Why a call failed. A failed call changes nothing, except that a failed fork can advance a
+/// namespace's PID cursor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
-    /// The heap had no room.
+    /// A memory allocation failed.
     OutOfMemory,
-    /// A namespace has no free number.
+    /// A namespace has no free PID.
     OutOfNumbers,
-    /// The table has as many tasks as it may.
+    /// The limit on tasks (`threads-max`) has been reached.
     TaskLimit,
-    /// The user has.
+    /// The user's limit on tasks (`RLIMIT_NPROC`) has been reached.
     UserLimit,
-    /// The number names nothing, the handle is stale, or the thread that acts has exited.
+    /// Nothing has that PID, the handle is stale, or the calling thread has exited.
     NotFound,
     /// There is no such child or tracee to wait for.
     NoChild,
     /// The rules of groups, sessions or tracing forbid it.
     NotPermitted,
-    /// The child has called `exec`, so its parent can no longer move it.
+    /// The child has called `exec`, so its parent can no longer change its process group.
     HasExeced,
-    /// The arguments make no sense, or not now.
+    /// The arguments are invalid, or the call is not valid in the current state.
     Invalid,
     /// Namespaces would nest more than 32 deep.
     TooDeep,
     /// The namespace's init has exited.
     NamespaceEnded,
-    /// The thread is to be killed, by an exit or an exec of its process.
+    /// The thread is being killed, because its process is exiting or another of its threads is in
+    /// `exec`.
     Dying,
     /// Another step must finish first: the creation of a namespace's init, or the exits that an
     /// exec waits for.
@@ -36,7 +38,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// Linux's number for it, which is positive.
+    /// Returns the Linux errno value, as a positive number.
     pub const fn errno(self) -> i32 {
         match self {
             Self::NotPermitted => 1,                        // EPERM
@@ -74,12 +76,12 @@ impl fmt::Display for Error {
 
 impl core::error::Error for Error {}
 
-/// A call that failed, with the data that it was offered.
+/// The error of a call that took ownership of host data, together with that data.
 #[non_exhaustive]
 pub struct Refused<D> {
-    /// Why.
+    /// Why the call failed.
     pub error: Error,
-    /// To be dropped outside the table's lock.
+    /// The data that was passed in. Drop it after releasing the table's lock.
     pub data: D,
 }
 

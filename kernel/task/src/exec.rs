@@ -1,13 +1,15 @@
-//! Exec, which leaves a process with one thread, and makes that thread the leader.
+//! Exec, as Linux's `de_thread`: the other threads exit, and the calling thread becomes the
+//! thread-group leader.
 
 use crate::records::{Flags, ThreadRecord};
 use crate::store::Ix;
-use crate::{Error, Event, Host, Remains, Table, Thread, ThreadHandle, ThreadState};
+use crate::{Error, Event, Host, Removed, Table, Thread, ThreadHandle, ThreadState};
 
 impl<H: Host> Table<H> {
-    /// Begins an exec, at its point of no return, and names the other threads to kill. Each of them
-    /// must [finish its exit](Self::finish_exit). Meanwhile the process can create no task.
-    /// Constant time for each thread.
+    /// Begins an exec, at its point of no return, and returns the other threads of the process.
+    /// This is the first half of Linux's `de_thread`. The host must kill those threads, and each
+    /// must [finish its exit](Self::finish_exit). Until the exec finishes, the process cannot
+    /// create tasks. Constant time for each thread.
     ///
     /// # Errors
     /// [`Error::Dying`] if an exit or an exec has begun, or [`Error::NotFound`].
@@ -15,17 +17,18 @@ impl<H: Host> Table<H> {
         &mut self,
         thread: ThreadHandle,
     ) -> Result<impl Iterator<Item = Thread<'_, H>> + use<'_, H>, Error> {
-        let thread = self.able_to_create(thread)?;
+        let thread = self.check_can_create(thread)?;
         let process = &mut self.processes[self.threads[thread].process];
         process.exec = Some(thread);
         let leader = process.leader;
-        Ok(self.victims(Some(leader), Some(thread)))
+        Ok(self.threads_to_kill(Some(leader), Some(thread)))
     }
 
-    /// Finishes an exec. A thread that was not the leader keeps its handle and its tracer, and
-    /// takes the leader's numbers. The old leader's data is then returned.
+    /// Finishes an exec, as the second half of Linux's `de_thread`. If the thread was not the
+    /// leader, it takes the leader's PID but keeps its own handle and tracer, and the old leader's
+    /// data is returned.
     ///
-    /// It needs no memory, and costs a step for each child and each namespace.
+    /// It does not allocate. It is linear in the thread's children and in the namespace depth.
     ///
     /// # Errors
     /// - [`Error::NotYet`] while other threads remain: sleep until [`Event::ExecReady`].
@@ -35,7 +38,7 @@ impl<H: Host> Table<H> {
         &mut self,
         thread: ThreadHandle,
         mut notify: impl FnMut(Event<'_, H>),
-    ) -> Result<Remains<H>, Error> {
+    ) -> Result<Removed<H>, Error> {
         let thread = self.living(thread)?;
         let (process, record) = (self.threads[thread].process, self.process_of(thread));
         if record.exec != Some(thread) {
@@ -45,14 +48,14 @@ impl<H: Host> Table<H> {
                 Error::Invalid
             });
         }
-        if !self.is_alone(thread) {
+        if !self.is_only_thread(thread) {
             return Err(Error::NotYet);
         }
         let record = &mut self.processes[process];
         (record.exec, record.exit_signal) = (None, H::SIGCHLD);
         record.flags |= Flags::HAS_EXECED;
 
-        let (old, mut remains) = (record.leader, Remains::default());
+        let (old, mut removed) = (record.leader, Removed::default());
         if old != thread {
             if let Some(tracer) = self.tracer_of(old) {
                 notify(Event::Detached {
@@ -60,38 +63,38 @@ impl<H: Host> Table<H> {
                     tracee: Thread::new(self, old),
                 });
             }
-            self.take_over(thread, old);
-            remains = self.release(old, &mut notify);
-            // With one thread left, no order by place can be upset.
-            self.threads[thread].place = 0;
+            self.exchange_tids(thread, old);
+            removed = self.release(old, &mut notify);
+            // Only one thread is left, so changing its key cannot break the order of any tree.
+            self.threads[thread].sequence = 0;
         }
-        self.refile_process(process);
+        self.reindex_process(process);
 
         let children = &self.threads[thread].children;
-        for tie in children.iter(&self.ties) {
-            self.processes[self.threads[self.ties[tie].target].process].flags |=
+        for link in children.iter(&self.wait_links) {
+            self.processes[self.threads[self.wait_links[link].target].process].flags |=
                 Flags::PARENT_HAS_EXECED;
         }
-        Ok(remains)
+        Ok(removed)
     }
 
-    /// Whether a living thread's process has no other, unless a zombie leader.
-    pub(crate) fn is_alone(&self, thread: Ix<ThreadRecord>) -> bool {
+    /// Whether a living thread is the only one in its process, not counting a zombie leader.
+    pub(crate) fn is_only_thread(&self, thread: Ix<ThreadRecord>) -> bool {
         let process = self.process_of(thread);
         let has_zombie_leader = self.threads[process.leader].state == Some(ThreadState::Zombie);
         process.thread_count == 1 + u32::from(has_zombie_leader)
     }
 
-    /// Swaps the names of two threads, and the lead with them.
-    fn take_over(&mut self, new: Ix<ThreadRecord>, old: Ix<ThreadRecord>) {
-        for (thread, name) in [(new, self.threads[old].name), (old, self.threads[new].name)] {
-            self.threads[thread].name = name;
-            self.names[name].thread = Some(thread);
+    /// Swaps the TIDs of two threads, as Linux's `exchange_tids`, and makes `new` the leader.
+    fn exchange_tids(&mut self, new: Ix<ThreadRecord>, old: Ix<ThreadRecord>) {
+        for (thread, upid) in [(new, self.threads[old].upid), (old, self.threads[new].upid)] {
+            self.threads[thread].upid = upid;
+            self.upids[upid].thread = Some(thread);
         }
         let process = &mut self.processes[self.threads[new].process];
         process.leader = new;
-        if let Some(tie) = process.tie {
-            self.ties[tie].target = new;
+        if let Some(link) = process.link {
+            self.wait_links[link].target = new;
         }
     }
 }

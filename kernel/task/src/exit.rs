@@ -1,30 +1,32 @@
-//! The end of a thread: living, then a zombie, then dead, then released.
+//! Exit: a thread goes from living to zombie to dead, and is then released.
 
 use crate::host::Notify;
-use crate::records::{Flags, Init, Job, ProcessRecord, ThreadRecord};
+use crate::records::{Flags, Init, JobState, ProcessRecord, ThreadRecord};
 use crate::store::{Ix, Tree};
 use crate::table::find;
 use crate::{
-    Change, Error, Event, Exit, Host, Process, ProcessHandle, Remains, Table, Thread, ThreadHandle,
+    Change, Error, Event, Exit, Host, Process, ProcessHandle, Removed, Table, Thread, ThreadHandle,
     ThreadState,
 };
 
-/// What [`Table::begin_thread_exit`] found.
+/// The result of [`Table::begin_thread_exit`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Leaving {
-    /// Whether every other thread of the process had begun to exit. It is so for exactly one.
+pub struct Exiting {
+    /// Whether every other thread of the process had already begun to exit. This is true for
+    /// exactly one thread of each process, like `group_dead` in Linux's `do_exit`.
     pub is_last: bool,
 }
 
 impl<H: Host> Table<H> {
-    /// Begins the exit of a thread's whole process, for `exit_group` or a fatal signal, and names
-    /// the other threads to kill. Each of them, and this one, must then
-    /// [finish](Self::finish_exit).
+    /// Begins the exit of a thread's whole process, for `exit_group` or a fatal signal, as Linux's
+    /// `do_group_exit`. It returns the other threads, which the host must kill. Each of them, and
+    /// the calling thread, must then call [`finish_exit`](Self::finish_exit).
     ///
-    /// The first exit to begin sets the status. If one has begun, or another thread's exec has,
-    /// the killing is under way and no thread is named. But [`Exit::Dumped`], here or in a later
-    /// step, replaces [`Exit::Killed`] by the same signal. Constant time for each thread.
+    /// The first exit to begin sets the exit status. If the process is already exiting, or another
+    /// thread has begun an exec, its threads are already being killed and none is returned. The
+    /// status can change in one way: [`Exit::Dumped`], passed here or in a later step, replaces
+    /// [`Exit::Killed`] with the same signal. Constant time for each thread.
     ///
     /// # Errors
     /// [`Error::NotFound`].
@@ -34,20 +36,21 @@ impl<H: Host> Table<H> {
         exit: Exit,
     ) -> Result<impl Iterator<Item = Thread<'_, H>> + use<'_, H>, Error> {
         let thread = self.living(thread)?;
-        let is_overtaken = self
+        let is_killed_by_exec = self
             .process_of(thread)
             .exec
             .is_some_and(|execer| execer != thread);
-        let first = if is_overtaken {
+        let first = if is_killed_by_exec {
             None
         } else {
-            self.doom(self.threads[thread].process, exit)
+            self.start_group_exit(self.threads[thread].process, exit)
         };
-        Ok(self.victims(first, Some(thread)))
+        Ok(self.threads_to_kill(first, Some(thread)))
     }
 
-    /// The same from outside a process, as for `SIGKILL`. It names every living thread, and cancels
-    /// any exec. Constant time for each thread.
+    /// Like [`begin_exit`](Self::begin_exit), but called from outside the process, as Linux's
+    /// `complete_signal` does for `SIGKILL`. It returns every living thread, and cancels any exec
+    /// in progress. Constant time for each thread.
     ///
     /// # Errors
     /// [`Error::NotFound`].
@@ -60,45 +63,49 @@ impl<H: Host> Table<H> {
         let first = if self.processes[process].living == 0 {
             None
         } else {
-            self.doom(process, exit)
+            self.start_group_exit(process, exit)
         };
-        Ok(self.victims(first, None))
+        Ok(self.threads_to_kill(first, None))
     }
 
-    /// Records that one thread is on its way out, and says whether it is the last of its process.
-    /// That one can then tear down what the process holds, before its parent hears of the exit.
+    /// Marks one thread as exiting, as at the start of Linux's `do_exit`, and reports whether it is
+    /// the last of its process. The last thread can then release the process's resources before the
+    /// parent is notified.
     ///
-    /// Unless an exit of the whole process has begun, the last thread's `exit` is its status. A
-    /// host with nothing to tear down can leave this to [`finish_exit`](Self::finish_exit).
-    /// Constant time.
+    /// Unless the whole process was already exiting, the last thread's `exit` becomes the process's
+    /// status. A host with no resources to release can skip this call and use
+    /// [`finish_exit`](Self::finish_exit) alone. Constant time.
     ///
     /// # Errors
-    /// [`Error::NotFound`], or [`Error::Invalid`] the second time.
+    /// [`Error::NotFound`], or [`Error::Invalid`] if the thread is already exiting.
     pub fn begin_thread_exit(
         &mut self,
         thread: ThreadHandle,
         exit: Exit,
-    ) -> Result<Leaving, Error> {
+    ) -> Result<Exiting, Error> {
         let thread = self.living(thread)?;
         if self.threads[thread].exit.is_some() {
             return Err(Error::Invalid);
         }
-        self.leave(thread, exit);
-        Ok(Leaving {
-            is_last: self.process_of(thread).staying == 0,
+        self.mark_exiting(thread, exit);
+        Ok(Exiting {
+            is_last: self.process_of(thread).not_exiting == 0,
         })
     }
 
-    /// Records that a thread has exited, alone or with its process. `exit` is as for
-    /// [`begin_thread_exit`](Self::begin_thread_exit), which is done here if it has not been.
+    /// Records that a thread has exited, alone or with its process, as Linux's `exit_notify`. It
+    /// does the work of [`begin_thread_exit`](Self::begin_thread_exit) first if that was not
+    /// called, and `exit` has the same meaning.
     ///
-    /// Its tracees are detached. Its children go to a thread that stays in its process, or else to the
-    /// nearest subreaper, or to its namespace's init. If it is the last thread of that init, the
-    /// namespace ends. Call [`release_next`](Self::release_next) afterwards.
+    /// The thread's tracees are detached. Its children are reparented to a surviving thread of its
+    /// process, or else to the nearest subreaper, or else to its namespace's init. If it is the
+    /// last thread of that init, the namespace ends. Call [`release_next`](Self::release_next)
+    /// afterwards.
     ///
-    /// It needs no memory. It costs a step for each child and tracee, and for each process of a
-    /// namespace that it ends. Finding the children's heir costs one for each unreleased zombie
-    /// among the heir's threads, and if the table has subreapers, for each ancestor.
+    /// It does not allocate. It is linear in the thread's children and tracees, and in the
+    /// processes of a namespace that it ends. Finding the new parent is linear in the unreleased
+    /// zombie threads of that parent's process and, if the table has any subreaper, in the
+    /// ancestors.
     ///
     /// # Errors
     /// [`Error::NotFound`].
@@ -110,7 +117,7 @@ impl<H: Host> Table<H> {
         mut notify: impl FnMut(Event<'_, H>),
     ) -> Result<(), Error> {
         let (thread, notify) = (self.living(thread)?, &mut notify);
-        self.leave(thread, exit);
+        self.mark_exiting(thread, exit);
         let record = &mut self.threads[thread];
         let (process, has_tracees) = (record.process, record.tracees.first.is_some());
         record.trap = None;
@@ -131,17 +138,17 @@ impl<H: Host> Table<H> {
         Ok(())
     }
 
-    /// Removes one thread that nothing will wait for, or one namespace that nothing needs, and
-    /// returns its data.
+    /// Removes one dead thread, as Linux's `release_task`, or one unused namespace, and returns the
+    /// host's data for it. A dead thread is one that has exited and that no one will wait for.
     ///
-    /// Exits leave such things behind, and so can a wait, a detach and whatever frees a number. So
-    /// after any call that changes the table, call this until it gives `None`. Until a thread is
+    /// An exit, a wait, a detach, or any call that frees a PID can leave these behind. So after any
+    /// call that changes the table, call this until it returns `None`. Until a dead thread is
     /// released, its process cannot be reaped or finish an exec, and its namespace cannot end.
     ///
-    /// It needs no memory. It costs a step for each namespace, and at worst the logarithm of the
+    /// It does not allocate. It is linear in the namespace depth, and at worst logarithmic in the
     /// process's threads.
     #[inline]
-    pub fn release_next(&mut self, mut notify: impl FnMut(Event<'_, H>)) -> Option<Remains<H>> {
+    pub fn release_next(&mut self, mut notify: impl FnMut(Event<'_, H>)) -> Option<Removed<H>> {
         let Some(thread) = self.dead else {
             return self
                 .dead_namespaces
@@ -151,9 +158,9 @@ impl<H: Host> Table<H> {
         Some(self.release(thread, &mut notify))
     }
 
-    /// Says whether a process's children that exit with `SIGCHLD` are reaped without a wait, as
-    /// when it ignores that signal or sets `SA_NOCLDWAIT`. Its zombies stay. A child does not
-    /// inherit this from the table. Constant time.
+    /// Sets whether a process's children that exit with `SIGCHLD` are reaped without a wait, as
+    /// they are when it ignores that signal or sets `SA_NOCLDWAIT`. Children that are already
+    /// zombies are not affected. The table does not copy this setting on fork. Constant time.
     ///
     /// # Errors
     /// [`Error::NotFound`].
@@ -169,49 +176,57 @@ impl<H: Host> Table<H> {
         Ok(())
     }
 
-    /// The living threads from `first` on, but for `spared`.
-    pub(crate) fn victims(
+    /// The living threads from `first` on, other than `except`. Linux's `zap_other_threads` signals
+    /// the same set.
+    pub(crate) fn threads_to_kill(
         &self,
         first: Option<Ix<ThreadRecord>>,
-        spared: Option<Ix<ThreadRecord>>,
+        except: Option<Ix<ThreadRecord>>,
     ) -> impl Iterator<Item = Thread<'_, H>> + use<'_, H> {
         self.threads_from(first)
-            .filter(move |&thread| Some(thread) != spared && self.is_living(thread))
+            .filter(move |&thread| Some(thread) != except && self.is_living(thread))
             .map(|thread| Thread::new(self, thread))
     }
 
+    /// Marks a thread as exiting, like `PF_EXITING`. The last thread to be marked starts the exit
+    /// of the process.
     #[inline]
-    fn leave(&mut self, thread: Ix<ThreadRecord>, exit: Exit) {
+    fn mark_exiting(&mut self, thread: Ix<ThreadRecord>, exit: Exit) {
         let record = &mut self.threads[thread];
         let (process, is_new) = (record.process, record.exit.is_none());
         record.exit.get_or_insert(exit);
         let record = &mut self.processes[process];
-        record.staying -= u32::from(is_new);
+        record.not_exiting -= u32::from(is_new);
         record.exec.take_if(|execer| *execer == thread);
-        if record.staying == 0 || record.exit.is_some() {
-            self.doom(process, exit);
+        if record.not_exiting == 0 || record.exit.is_some() {
+            self.start_group_exit(process, exit);
         }
     }
 
-    /// Settles a process's status, which cancels any exec and any stop. The first time, it returns
-    /// the first thread.
+    /// Sets a process's exit status, like `SIGNAL_GROUP_EXIT`, and cancels any exec and any stop.
+    /// Returns the leader if the process was not already exiting.
     #[inline]
-    fn doom(&mut self, process: Ix<ProcessRecord>, exit: Exit) -> Option<Ix<ThreadRecord>> {
+    fn start_group_exit(
+        &mut self,
+        process: Ix<ProcessRecord>,
+        exit: Exit,
+    ) -> Option<Ix<ThreadRecord>> {
         let record = &mut self.processes[process];
-        if let Some(settled) = &mut record.exit {
-            if matches!((*settled, exit), (Exit::Killed(a), Exit::Dumped(b)) if a == b) {
-                *settled = exit;
+        if let Some(status) = &mut record.exit {
+            if matches!((*status, exit), (Exit::Killed(a), Exit::Dumped(b)) if a == b) {
+                *status = exit;
             }
             return None;
         }
         (record.exit, record.exec) = (Some(exit), None);
         let leader = record.leader;
-        if record.job != Job::Running {
-            self.set_job(process, Job::Running);
+        if record.job != JobState::Running {
+            self.set_job_state(process, JobState::Running);
         }
         Some(leader)
     }
 
+    /// Makes a thread a zombie and sends the notifications, as the end of Linux's `exit_notify`.
     #[inline]
     pub(crate) fn become_zombie(&mut self, thread: Ix<ThreadRecord>, notify: &mut impl Notify<H>) {
         self.threads[thread].state = Some(ThreadState::Zombie);
@@ -222,30 +237,31 @@ impl<H: Host> Table<H> {
             flags,
             ..
         } = self.processes[process];
-        if living == 0 && flags.contains(Flags::ANCHOR) {
-            self.update_anchor_after_exit(process, notify);
+        if living == 0 && flags.contains(Flags::OUTSIDE_PARENT) {
+            self.notify_if_orphaned(process, notify);
         }
         if thread != leader {
-            return self.announce(thread, notify);
+            return self.notify_exit(thread, notify);
         }
         if let Some(exit) = self.threads[thread]
             .exit
             .filter(|_| !self.is_reapable(thread))
         {
-            self.refile_thread(thread);
-            // Linux tells its tracer now too, though no wait will report it yet.
-            self.tell(self.tracer_of(thread), thread, Change::Exited(exit), notify);
+            self.reindex_thread(thread);
+            // Linux notifies the tracer now too, although no wait will report the exit yet.
+            self.notify_change(self.tracer_of(thread), thread, Change::Exited(exit), notify);
         }
-        self.check_stragglers(process, notify);
+        self.notify_if_last_thread(process, notify);
     }
 
-    /// Moves on whatever was waiting for a process to be down to its leader.
+    /// Once a process's other threads are gone, wakes the thread that is in exec, or else reports
+    /// the exit of the zombie leader. Linux does these in `exit_notify` and `release_task`.
     #[inline]
-    fn check_stragglers(&mut self, process: Ix<ProcessRecord>, notify: &mut impl Notify<H>) {
+    fn notify_if_last_thread(&mut self, process: Ix<ProcessRecord>, notify: &mut impl Notify<H>) {
         let ProcessRecord {
             leader, exec, exit, ..
         } = self.processes[process];
-        if let Some(thread) = exec.filter(|&thread| self.is_alone(thread)) {
+        if let Some(thread) = exec.filter(|&thread| self.is_only_thread(thread)) {
             notify(Event::ExecReady {
                 thread: Thread::new(self, thread),
             });
@@ -254,20 +270,21 @@ impl<H: Host> Table<H> {
                 process: Process::new(self, process),
                 exit,
             });
-            self.announce(leader, notify);
+            self.notify_exit(leader, notify);
         }
     }
 
-    /// Tells its tracer of a zombie that can be reaped, or else its parent, or else buries it.
+    /// Notifies the tracer of a reapable zombie, or else its parent, as Linux's `do_notify_parent`.
+    /// If it has neither, or the parent reaps automatically, the zombie is marked dead.
     #[inline]
-    pub(crate) fn announce(&mut self, zombie: Ix<ThreadRecord>, notify: &mut impl Notify<H>) {
+    pub(crate) fn notify_exit(&mut self, zombie: Ix<ThreadRecord>, notify: &mut impl Notify<H>) {
         let (thread, process) = (&self.threads[zombie], self.process_of(zombie));
         let parent = self
             .parent_of(thread.process)
             .filter(|_| process.leader == zombie);
         let tracer = self.tracer_of(zombie);
         let (Some(watcher), Some(exit)) = (tracer.or(parent), process.exit.or(thread.exit)) else {
-            return self.bury(zombie);
+            return self.mark_dead(zombie);
         };
         let is_own_signal = !process.flags.contains(Flags::PARENT_HAS_EXECED)
             && parent.is_some_and(|parent| tracer.is_none() || self.is_traced_from(zombie, parent));
@@ -276,7 +293,7 @@ impl<H: Host> Table<H> {
         } else {
             H::SIGCHLD
         };
-        let is_unwanted = tracer.is_none()
+        let is_auto_reaped = tracer.is_none()
             && (self.threads[watcher].state == Some(ThreadState::Draining)
                 || (signal == H::SIGCHLD
                     && self.process_of(watcher).flags.contains(Flags::AUTO_REAP)));
@@ -287,50 +304,52 @@ impl<H: Host> Table<H> {
             change: Change::Exited(exit),
             signal: (signal != 0).then_some(signal),
         });
-        if is_unwanted {
-            self.bury(zombie);
+        if is_auto_reaped {
+            self.mark_dead(zombie);
         } else {
-            self.refile_thread(zombie);
+            self.reindex_thread(zombie);
         }
     }
 
-    /// Leaves an untraced zombie to [`release_next`](Self::release_next).
-    pub(crate) fn bury(&mut self, zombie: Ix<ThreadRecord>) {
-        self.cut_ties(zombie);
+    /// Marks an untraced zombie dead, like `EXIT_DEAD`, and queues it for
+    /// [`release_next`](Self::release_next).
+    pub(crate) fn mark_dead(&mut self, zombie: Ix<ThreadRecord>) {
+        self.unlink_from_watchers(zombie);
         let record = &mut self.threads[zombie];
         (record.state, record.next_dead) = (Some(ThreadState::Dead), self.dead.replace(zombie));
     }
 
     #[inline]
-    fn cut_ties(&mut self, thread: Ix<ThreadRecord>) {
-        for tie in self.ties_to(thread).into_iter().flatten() {
-            self.untie(tie);
+    fn unlink_from_watchers(&mut self, thread: Ix<ThreadRecord>) {
+        for link in self.links_to(thread).into_iter().flatten() {
+            self.unlink(link);
         }
     }
 
-    /// Removes a thread that has exited, and with a leader its process.
+    /// Removes a thread that has exited, as Linux's `release_task`. Removing a leader removes its
+    /// process too.
     #[inline]
     pub(crate) fn release(
         &mut self,
         thread: Ix<ThreadRecord>,
         notify: &mut impl Notify<H>,
-    ) -> Remains<H> {
-        self.cut_ties(thread);
+    ) -> Removed<H> {
+        self.unlink_from_watchers(thread);
         self.set_listed::<false>(thread);
         let ThreadRecord {
             process,
-            name,
+            upid,
             user,
             ..
         } = self.threads[thread];
-        let mut remains = Remains::default();
+        let mut removed = Removed::default();
         let record = &mut self.processes[process];
         let is_leader = record.leader == thread;
         if is_leader {
             self.subreapers -= u32::from(record.flags.contains(Flags::SUBREAPER));
             let group = self.leave_group(process);
-            self.collect_group(group, &mut remains);
-            remains.process = self.processes.remove(process);
+            self.remove_group_if_empty(group, &mut removed);
+            removed.process = self.processes.remove(process);
         } else {
             if record.last_thread == thread {
                 let previous = Tree::<ThreadRecord>::previous(&self.threads, thread);
@@ -339,20 +358,20 @@ impl<H: Host> Table<H> {
             record.threads.remove(&mut self.threads, thread);
             record.thread_count -= 1;
         }
-        remains.thread = self.threads.remove(thread);
-        self.refund(user);
+        removed.thread = self.threads.remove(thread);
+        self.uncharge_user(user);
 
         let is_draining =
             |&namespace: &Ix<_>| matches!(self.namespaces[namespace].init, Init::Draining(_));
-        let draining = self.lineage(self.names[name].namespace).find(is_draining);
-        self.names[name].thread = None;
-        self.free_name(name);
+        let draining = self.ancestors(self.upids[upid].namespace).find(is_draining);
+        self.upids[upid].thread = None;
+        self.free_pid(upid);
         if !is_leader {
-            self.check_stragglers(process, notify);
+            self.notify_if_last_thread(process, notify);
         }
         if let Some(namespace) = draining {
             self.finish_drain(namespace, notify);
         }
-        remains
+        removed
     }
 }

@@ -1,7 +1,7 @@
-//! Creating tasks: reserve, then commit or abort.
+//! Creating tasks, as Linux's `copy_process`, in two steps: reserve, then commit or abort.
 //!
-//! Reserving takes all the memory and numbers. Parent, group and session are settled only at the
-//! commit, since they can change while the host copies an address space.
+//! Reserving allocates all the memory and PIDs. The parent, group and session are chosen only at
+//! the commit, because they can change while the host copies the address space.
 
 use crate::records::{Flags, Init, NamespaceRecord, ProcessRecord, ThreadRecord};
 use crate::store::{Ix, Vacancy};
@@ -10,7 +10,7 @@ use crate::{
     Tid, Uid,
 };
 
-/// How to create a process. The default is as `fork` does.
+/// Options for creating a process. The defaults are those of `fork`.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Fork {
@@ -21,13 +21,14 @@ pub struct Fork {
 }
 
 impl Fork {
-    /// As `fork` does: a child of its creator, in the same namespace, that sends `SIGCHLD`.
+    /// The options of `fork`: the process is a child of its creator, is in the same namespace, and
+    /// sends `SIGCHLD` when it exits.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The signal for its parent when it exits, or 0 for none. With any but `SIGCHLD`, only a wait
-    /// with `__WCLONE` or `__WALL` sees it.
+    /// Sets the signal that the parent gets when the process exits, or 0 for none. With any signal
+    /// but `SIGCHLD`, only a wait with `__WCLONE` or `__WALL` sees the process.
     pub fn exit_signal(self, signal: u8) -> Self {
         Self {
             exit_signal: Some(signal),
@@ -43,7 +44,7 @@ impl Fork {
         }
     }
 
-    /// Puts it in this namespace, which must be its creator's or lie below that.
+    /// Creates the process in this namespace, which must be its creator's or a descendant of that.
     pub fn in_namespace(self, namespace: NamespaceHandle) -> Self {
         Self {
             namespace: Some(namespace),
@@ -51,7 +52,8 @@ impl Fork {
         }
     }
 
-    /// `RLIMIT_NPROC`: fail if the creator's user has this many tasks. `None` is for those exempt.
+    /// `RLIMIT_NPROC`: fail if the creator's user already has this many tasks. Pass `None` for a
+    /// creator that is exempt from the limit.
     pub fn user_limit(self, limit: Option<u64>) -> Self {
         Self {
             user_limit: limit,
@@ -60,9 +62,10 @@ impl Fork {
     }
 }
 
-/// A thread that has its numbers and counts against the limits, but that nothing can find.
+/// A reserved thread. It has its TIDs and counts against the limits, but no lookup finds it until
+/// it is committed.
 #[derive(Debug)]
-#[must_use = "a reservation holds its numbers until it is committed or aborted"]
+#[must_use = "a reservation holds its PIDs until it is committed or aborted"]
 pub struct NewThread {
     handle: ThreadHandle,
     creator: Option<ThreadHandle>,
@@ -77,20 +80,21 @@ impl NewThread {
         self.handle
     }
 
-    /// Its number in its own namespace.
+    /// Its TID in its own namespace.
     pub fn tid(&self) -> Tid {
         Tid(self.own)
     }
 
-    /// Its number in the root namespace.
+    /// Its TID in the root namespace.
     pub fn global_tid(&self) -> Tid {
         Tid(self.global)
     }
 }
 
-/// A process that has its numbers and counts against the limits, but that nothing can find.
+/// A reserved process. It has its PIDs and counts against the limits, but no lookup finds it until
+/// it is committed.
 #[derive(Debug)]
-#[must_use = "a reservation holds its numbers until it is committed or aborted"]
+#[must_use = "a reservation holds its PIDs until it is committed or aborted"]
 pub struct NewProcess {
     handle: ProcessHandle,
     leader: NewThread,
@@ -108,12 +112,12 @@ impl NewProcess {
         &self.leader
     }
 
-    /// Its number in its own namespace.
+    /// Its PID in its own namespace.
     pub fn pid(&self) -> Pid {
         Pid(self.leader.own)
     }
 
-    /// Its number in its creator's namespace, which is what `fork` returns.
+    /// Its PID in its creator's namespace, which is what `fork` returns.
     pub fn pid_for_creator(&self) -> Pid {
         Pid(self.leader.for_creator)
     }
@@ -121,34 +125,38 @@ impl NewProcess {
 
 type ProcessData<H> = (<H as Host>::Thread, <H as Host>::Process);
 
-/// A reservation is promised a tie for a tracer, so that attaching at birth needs no memory.
-const THREAD_TIES: u32 = 1;
-const PROCESS_TIES: u32 = 2;
+/// How many wait links a reservation sets aside: one for a tracer, so that attaching to a new task
+/// never allocates, and for a process one more for its parent.
+const THREAD_LINKS: u32 = 1;
+const PROCESS_LINKS: u32 = 2;
 
 impl<H: Host> Table<H> {
-    /// Reserves a process with no parent, in the root namespace and the first group. The first of
-    /// them is init. Nothing waits for one, so it is reaped as it exits. It costs as
-    /// [`reserve_process`](Self::reserve_process) and [`set_user`](Self::set_user) do.
+    /// Reserves a process with no parent, in the root namespace and the initial process group. The
+    /// first such process is init. No one can wait for these processes, so each is reaped when it
+    /// exits. The cost is that of [`reserve_process`](Self::reserve_process) plus
+    /// [`set_user`](Self::set_user).
     ///
     /// # Errors
     /// [`Error::OutOfMemory`], [`Error::OutOfNumbers`], [`Error::TaskLimit`],
-    /// [`Error::NamespaceEnded`], or [`Error::NotYet`] while init is only reserved.
+    /// [`Error::NamespaceEnded`], or [`Error::NotYet`] while init is not yet committed.
     pub fn reserve_parentless(&mut self, user: Uid) -> Result<NewProcess, Error> {
         self.processes.reserve(1)?;
         self.users.reserve(1)?;
-        let (thread, leader) = self.reserve_numbers(None, self.root, PROCESS_TIES)?;
+        let (thread, leader) = self.reserve_pids(None, self.root, PROCESS_LINKS)?;
         let user = self.add_user(user);
         self.users[user].threads += 1;
         self.threads[thread].user = user;
         Ok(self.add_process(thread, leader, Fork::new()))
     }
 
-    /// Reserves a process. It costs one allocation of a number in each namespace that will see it.
+    /// Reserves a process, as Linux's `copy_process` up to the point where it takes
+    /// `tasklist_lock`. It costs one PID allocation in the new process's namespace and one in each
+    /// ancestor of that.
     ///
     /// # Errors
     /// - [`Error::OutOfMemory`], [`Error::OutOfNumbers`], [`Error::TaskLimit`], [`Error::UserLimit`].
-    /// - [`Error::NotFound`] or [`Error::Dying`], of the creator.
-    /// - [`Error::NamespaceEnded`], or [`Error::NotYet`] while the namespace's init is only reserved.
+    /// - [`Error::NotFound`] or [`Error::Dying`], if the creator has exited or is being killed.
+    /// - [`Error::NamespaceEnded`], or [`Error::NotYet`] while the namespace's init is uncommitted.
     /// - [`Error::Invalid`] for a namespace that the creator cannot see, and for `CLONE_PARENT` from
     ///   an init or a process with no parent.
     #[inline]
@@ -157,12 +165,12 @@ impl<H: Host> Table<H> {
         creator: ThreadHandle,
         fork: Fork,
     ) -> Result<NewProcess, Error> {
-        let creator = self.able_to_create(creator)?;
+        let creator = self.check_can_create(creator)?;
         let own = self.namespace_of(creator);
         let namespace = fork
             .namespace
             .map_or(Ok(own), |handle| self.find_namespace(handle))?;
-        if namespace != own && !self.lineage(namespace).any(|above| above == own) {
+        if namespace != own && !self.ancestors(namespace).any(|above| above == own) {
             return Err(Error::Invalid);
         }
         let process = self.threads[creator].process;
@@ -173,33 +181,40 @@ impl<H: Host> Table<H> {
         }
         self.processes.reserve(1)?;
         let (thread, leader) =
-            self.reserve_for(creator, namespace, fork.user_limit, PROCESS_TIES)?;
+            self.reserve_for(creator, namespace, fork.user_limit, PROCESS_LINKS)?;
         Ok(self.add_process(thread, leader, fork))
     }
 
-    /// Reserves a thread in its creator's process. `user_limit` is as [`Fork::user_limit`], and the
-    /// cost as that of [`reserve_process`](Self::reserve_process).
+    /// Reserves a thread in its creator's process, for `CLONE_THREAD`. For `user_limit`, see
+    /// [`Fork::user_limit`]. The cost is that of [`reserve_process`](Self::reserve_process).
     ///
     /// # Errors
-    /// As for that, but for those about a chosen namespace or parent.
+    /// Those of `reserve_process`, except the ones caused by a chosen namespace or `CLONE_PARENT`.
     #[inline]
     pub fn reserve_thread(
         &mut self,
         creator: ThreadHandle,
         user_limit: Option<u64>,
     ) -> Result<NewThread, Error> {
-        let creator = self.able_to_create(creator)?;
+        let creator = self.check_can_create(creator)?;
         Ok(self
-            .reserve_for(creator, self.namespace_of(creator), user_limit, THREAD_TIES)?
+            .reserve_for(
+                creator,
+                self.namespace_of(creator),
+                user_limit,
+                THREAD_LINKS,
+            )?
             .1)
     }
 
-    /// Makes a reserved process exist, and returns its thread. It needs no memory. It costs a step
-    /// for each namespace, and the logarithm of the groups that the parent's children are in.
+    /// Makes a reserved process visible and returns its thread, as the part of Linux's
+    /// `copy_process` that holds `tasklist_lock`. It does not allocate. It is linear in the
+    /// namespace depth, and logarithmic in the number of process groups that the parent's children
+    /// are in.
     ///
     /// # Errors
-    /// [`Error::Dying`] or [`Error::NotFound`] if the creator has been overtaken by an exit or an
-    /// exec, or [`Error::NamespaceEnded`]. The reservation is then aborted.
+    /// [`Error::Dying`] or [`Error::NotFound`] if an exit or an exec has hit the creator since the
+    /// reservation, or [`Error::NamespaceEnded`]. The reservation is then aborted.
     #[inline]
     pub fn commit_process(
         &mut self,
@@ -217,16 +232,16 @@ impl<H: Host> Table<H> {
                 });
             }
         };
-        self.promised_ties -= PROCESS_TIES;
+        self.reserved_links -= PROCESS_LINKS;
         let process = self.threads[thread].process;
         self.processes.set_data(process, process_data);
         self.publish(thread, None, thread_data);
         let namespace = self.namespace_of(thread);
-        if let init @ Init::Awaited { .. } = &mut self.namespaces[namespace].init {
+        if let init @ Init::Pending { .. } = &mut self.namespaces[namespace].init {
             *init = Init::Living(process);
         }
 
-        let group = creator.map_or(self.first_group, |creator| self.process_of(creator).group);
+        let group = creator.map_or(self.initial_group, |creator| self.process_of(creator).group);
         self.join_group(process, group);
         let mut parent = creator;
         if let Some(creator) = creator.filter(|_| new.is_sibling) {
@@ -239,17 +254,17 @@ impl<H: Host> Table<H> {
             parent = self.parent_of(sibling);
         }
         if let Some(parent) = parent {
-            self.tie_child(parent, thread);
+            self.link_child(parent, thread);
         }
-        // In its parent's group, it is no anchor.
+        // An ordinary child starts in its parent's group, so it has no outside parent.
         if new.is_sibling {
-            self.update_anchor(process);
+            self.update_outside_parent(process);
         }
         Ok(new.leader.handle)
     }
 
-    /// Makes a reserved thread exist. It needs no memory. It costs a step for each namespace, and
-    /// at worst the logarithm of the process's threads.
+    /// Makes a reserved thread visible. It does not allocate. It is linear in the namespace depth,
+    /// and at worst logarithmic in the process's threads.
     ///
     /// # Errors
     /// As for [`commit_process`](Self::commit_process).
@@ -269,33 +284,33 @@ impl<H: Host> Table<H> {
                 return Err(Refused { error, data });
             }
         };
-        self.promised_ties -= THREAD_TIES;
+        self.reserved_links -= THREAD_LINKS;
         self.threads[thread].process = self.threads[creator].process;
         self.publish(thread, Some(self.process_of(creator).last_thread), data);
         Ok(new.handle)
     }
 
-    /// Gives back what a process had reserved. It costs a release of a number in each namespace.
+    /// Cancels the reservation of a process. It frees one PID in each namespace.
     pub fn abort_process(&mut self, new: NewProcess) {
         if let Some(thread) = self.reserved(&new.leader) {
             self.processes.remove(self.threads[thread].process);
-            self.abort(thread, PROCESS_TIES);
+            self.abort(thread, PROCESS_LINKS);
         }
     }
 
-    /// Gives back what a thread had reserved, at the same cost.
+    /// Cancels the reservation of a thread. It frees one TID in each namespace.
     pub fn abort_thread(&mut self, new: NewThread) {
         if let Some(thread) = self.reserved(&new) {
-            self.abort(thread, THREAD_TIES);
+            self.abort(thread, THREAD_LINKS);
         }
     }
 
-    fn abort(&mut self, thread: Ix<ThreadRecord>, ties: u32) {
-        let ThreadRecord { name, user, .. } = self.threads[thread];
-        self.promised_ties -= ties;
+    fn abort(&mut self, thread: Ix<ThreadRecord>, links: u32) {
+        let ThreadRecord { upid, user, .. } = self.threads[thread];
+        self.reserved_links -= links;
         self.threads.remove(thread);
-        self.refund(user);
-        self.free_name(name);
+        self.uncharge_user(user);
+        self.free_pid(upid);
     }
 
     #[inline]
@@ -306,7 +321,10 @@ impl<H: Host> Table<H> {
     }
 
     #[inline]
-    pub(crate) fn able_to_create(&self, creator: ThreadHandle) -> Result<Ix<ThreadRecord>, Error> {
+    pub(crate) fn check_can_create(
+        &self,
+        creator: ThreadHandle,
+    ) -> Result<Ix<ThreadRecord>, Error> {
         let creator = self.living(creator)?;
         let process = self.process_of(creator);
         if process.exit.is_some() || process.exec.is_some() || self.threads[creator].exit.is_some()
@@ -316,7 +334,7 @@ impl<H: Host> Table<H> {
         Ok(creator)
     }
 
-    /// The reserved thread and its creator.
+    /// Checks that a reservation can still be committed, and returns the thread and its creator.
     #[inline]
     fn check_commit(
         &self,
@@ -325,7 +343,7 @@ impl<H: Host> Table<H> {
         let thread = self.reserved(new).ok_or(Error::NotFound)?;
         let creator = new
             .creator
-            .map(|creator| self.able_to_create(creator))
+            .map(|creator| self.check_can_create(creator))
             .transpose()?;
         let has_ended = |namespace| {
             matches!(
@@ -333,7 +351,7 @@ impl<H: Host> Table<H> {
                 Init::Draining(_) | Init::Gone
             )
         };
-        if self.lineage(self.namespace_of(thread)).any(has_ended) {
+        if self.ancestors(self.namespace_of(thread)).any(has_ended) {
             return Err(Error::NamespaceEnded);
         }
         Ok((thread, creator))
@@ -345,43 +363,43 @@ impl<H: Host> Table<H> {
         creator: Ix<ThreadRecord>,
         namespace: Ix<NamespaceRecord>,
         user_limit: Option<u64>,
-        ties: u32,
+        links: u32,
     ) -> Result<(Ix<ThreadRecord>, NewThread), Error> {
         let user = self.threads[creator].user;
         if user_limit.is_some_and(|limit| u64::from(self.users[user].threads) >= limit) {
             return Err(Error::UserLimit);
         }
-        let (thread, new) = self.reserve_numbers(Some(creator), namespace, ties)?;
+        let (thread, new) = self.reserve_pids(Some(creator), namespace, links)?;
         self.users[user].threads += 1;
         self.threads[thread].user = user;
         Ok((thread, new))
     }
 
     #[inline]
-    fn reserve_numbers(
+    fn reserve_pids(
         &mut self,
         creator: Option<Ix<ThreadRecord>>,
         namespace: Ix<NamespaceRecord>,
-        ties: u32,
+        links: u32,
     ) -> Result<(Ix<ThreadRecord>, NewThread), Error> {
         if self.task_count() >= self.task_limit {
             return Err(Error::TaskLimit);
         }
         self.threads.reserve(1)?;
-        self.ties.reserve(self.promised_ties + ties)?;
-        let name = self.new_name(namespace)?;
-        self.promised_ties += ties;
+        self.wait_links.reserve(self.reserved_links + links)?;
+        let upid = self.alloc_pid(namespace)?;
+        self.reserved_links += links;
         let thread = self.threads.insert(ThreadRecord {
-            name,
+            upid,
             ..ThreadRecord::default()
         });
 
-        let own = self.names[name].number;
+        let own = self.upids[upid].number;
         let number_in = |outer| {
             if outer == namespace {
                 own
             } else {
-                self.number(Some(name), outer)
+                self.number(Some(upid), outer)
             }
         };
         let new = NewThread {
@@ -415,7 +433,7 @@ impl<H: Host> Table<H> {
         }
     }
 
-    /// Adds a thread to its process, after `last`, and lets it be found.
+    /// Adds a thread to its process, after `last`, and makes it visible to lookups.
     #[inline]
     fn publish(
         &mut self,
@@ -425,12 +443,12 @@ impl<H: Host> Table<H> {
     ) {
         let record = &mut self.threads[thread];
         let process = &mut self.processes[record.process];
-        (record.state, record.place) = (Some(ThreadState::Living), process.next_place);
-        self.names[record.name].thread = Some(thread);
-        process.next_place += 1;
+        (record.state, record.sequence) = (Some(ThreadState::Living), process.next_sequence);
+        self.upids[record.upid].thread = Some(thread);
+        process.next_sequence += 1;
         process.thread_count += 1;
         process.living += 1;
-        process.staying += 1;
+        process.not_exiting += 1;
         process.last_thread = thread;
         process
             .threads

@@ -1,26 +1,28 @@
 //! Process groups and sessions.
 //!
-//! A group is orphaned when no member has its parent in another group of the same session. Each
-//! group counts those members, its *anchors*, so an exit never has to look at the others.
+//! A process has an *outside parent* if its parent is in another group of the same session. A group
+//! is orphaned when none of its members has one. Linux's `will_become_orphaned_pgrp` scans the
+//! group to find out. Here each group counts such members, so an exit never looks at the other
+//! members.
 
 use core::fmt;
 
 use crate::host::Notify;
-use crate::records::{Flags, GroupRecord, Job, Name, ProcessRecord, SessionRecord};
+use crate::records::{Flags, GroupRecord, JobState, ProcessRecord, SessionRecord, Upid};
 use crate::store::Ix;
 use crate::{
-    Error, Event, Group, GroupHandle, Host, Pid, Refused, Remains, Table, ThreadHandle, ThreadState,
+    Error, Event, Group, GroupHandle, Host, Pid, Refused, Removed, Table, ThreadHandle, ThreadState,
 };
 
-/// What came of a `setpgid` or `setsid`.
+/// The result of a `setpgid` or `setsid`.
 #[non_exhaustive]
 pub struct Moved<H: Host> {
     /// The group that the process is now in.
     pub group: GroupHandle,
-    /// The data that was offered for a new group, if it joined one that existed.
+    /// The data that was passed for a new group, if the process joined an existing group instead.
     pub unused: Option<H::Group>,
-    /// What its leaving removed.
-    pub remains: Remains<H>,
+    /// The data of the old group and session, if the move left them empty.
+    pub remains: Removed<H>,
 }
 
 impl<H: Host> fmt::Debug for Moved<H> {
@@ -34,10 +36,11 @@ impl<H: Host> fmt::Debug for Moved<H> {
 type SessionData<H> = (<H as Host>::Group, <H as Host>::Session);
 
 impl<H: Host> Table<H> {
-    /// `setpgid(pid, pgid)`, with the caller's numbers and 0 as there. If that founds a group, it
-    /// gets `data`. A negative argument may be cast.
+    /// `setpgid(pid, pgid)`. Both IDs are in the caller's namespace, and 0 means what it does in
+    /// setpgid(2). A negative argument may be cast to `u32`. If the call creates a group, the group
+    /// gets `data`.
     ///
-    /// It costs a step for each thread and child of the process that moves.
+    /// It is linear in the threads and children of the process that moves.
     ///
     /// # Errors
     /// Those of setpgid(2), and [`Error::OutOfMemory`].
@@ -56,18 +59,19 @@ impl<H: Host> Table<H> {
             }),
             Ok((process, None)) => {
                 let group =
-                    self.add_group(Some(self.name_of(process)), self.session_of(process), data);
+                    self.add_group(Some(self.upid_of(process)), self.session_of(process), data);
                 Ok(self.move_to(process, group))
             }
         }
     }
 
-    /// `setsid()`. The new group and session have the caller's own PID, and this data.
+    /// `setsid()`, as Linux's `ksys_setsid`. The new group and session take the caller's PID as
+    /// their ID, and `group` and `session` as their data.
     ///
-    /// It costs a step for each thread and child of the caller's process.
+    /// It is linear in the threads and children of the caller's process.
     ///
     /// # Errors
-    /// [`Error::NotPermitted`] if a group has that number, [`Error::NotFound`], or
+    /// [`Error::NotPermitted`] if a group already has that ID, [`Error::NotFound`], or
     /// [`Error::OutOfMemory`].
     pub fn setsid(
         &mut self,
@@ -84,13 +88,14 @@ impl<H: Host> Table<H> {
                 });
             }
         };
-        let name = Some(self.name_of(process));
-        let session = self.add_session(name, session);
-        let group = self.add_group(name, session, group);
+        let upid = Some(self.upid_of(process));
+        let session = self.add_session(upid, session);
+        let group = self.add_group(upid, session, group);
         Ok(self.move_to(process, group))
     }
 
-    /// The process to move, and the group for it, unless room has been made for a new one.
+    /// Checks a `setpgid`, and returns the process to move and the group to join. If the group is
+    /// `None`, one must be created, and a slot has been reserved for it.
     fn prepare_setpgid(
         &mut self,
         caller: ThreadHandle,
@@ -104,14 +109,14 @@ impl<H: Host> Table<H> {
         let leader = match pid {
             Pid(0) => self.processes[own].leader,
             Pid(pid) => self
-                .look_up(namespace, pid)
-                .and_then(|name| name.thread)
+                .find_pid(namespace, pid)
+                .and_then(|upid| upid.thread)
                 .ok_or(Error::NotFound)?,
         };
         if !self.is_leader(leader) {
             return Err(Error::Invalid);
         }
-        let (process, name) = (self.threads[leader].process, self.threads[leader].name);
+        let (process, upid) = (self.threads[leader].process, self.threads[leader].upid);
         let session = self.session_of(own);
         if self
             .parent_of(process)
@@ -126,24 +131,25 @@ impl<H: Host> Table<H> {
         } else if process != own {
             return Err(Error::NotFound);
         }
-        if self.names[name].session.is_some() {
+        if self.upids[upid].session.is_some() {
             return Err(Error::NotPermitted);
         }
 
-        if pgid == Pid(0) || pgid.0 == self.number(Some(name), namespace) {
-            let group = self.names[name].group;
+        if pgid == Pid(0) || pgid.0 == self.number(Some(upid), namespace) {
+            let group = self.upids[upid].group;
             self.groups.reserve(group.is_none().into())?;
             return Ok((process, group));
         }
-        let group = self.look_up(namespace, pgid.0).and_then(|name| name.group);
+        let group = self.find_pid(namespace, pgid.0).and_then(|upid| upid.group);
         let group = group.filter(|&group| self.groups[group].session == session);
         Ok((process, Some(group.ok_or(Error::NotPermitted)?)))
     }
 
     fn prepare_setsid(&mut self, caller: ThreadHandle) -> Result<Ix<ProcessRecord>, Error> {
         let process = self.threads[self.living(caller)?].process;
-        // A session's leader can never leave the group that it founded with it.
-        if self.names[self.name_of(process)].group.is_some() {
+        // This covers a session leader too, which can never leave the group that its `setsid`
+        // created.
+        if self.upids[self.upid_of(process)].group.is_some() {
             return Err(Error::NotPermitted);
         }
         self.groups.reserve(1)?;
@@ -151,8 +157,8 @@ impl<H: Host> Table<H> {
         Ok(process)
     }
 
-    fn name_of(&self, process: Ix<ProcessRecord>) -> Ix<Name> {
-        self.threads[self.processes[process].leader].name
+    fn upid_of(&self, process: Ix<ProcessRecord>) -> Ix<Upid> {
+        self.threads[self.processes[process].leader].upid
     }
 
     fn session_of(&self, process: Ix<ProcessRecord>) -> Ix<SessionRecord> {
@@ -161,60 +167,62 @@ impl<H: Host> Table<H> {
 
     pub(crate) fn add_session(
         &mut self,
-        name: Option<Ix<Name>>,
+        upid: Option<Ix<Upid>>,
         data: H::Session,
     ) -> Ix<SessionRecord> {
         let session = self.sessions.insert(SessionRecord {
-            name,
+            upid,
             ..SessionRecord::default()
         });
         self.sessions.set_data(session, data);
-        if let Some(name) = name {
-            self.names[name].session = Some(session);
+        if let Some(upid) = upid {
+            self.upids[upid].session = Some(session);
         }
         session
     }
 
     pub(crate) fn add_group(
         &mut self,
-        name: Option<Ix<Name>>,
+        upid: Option<Ix<Upid>>,
         session: Ix<SessionRecord>,
         data: H::Group,
     ) -> Ix<GroupRecord> {
         let group = self.groups.insert(GroupRecord {
-            name,
+            upid,
             session,
             ..GroupRecord::default()
         });
         self.groups.set_data(group, data);
         self.sessions[session].groups.push(&mut self.groups, group);
-        if let Some(name) = name {
-            self.names[name].group = Some(group);
+        if let Some(upid) = upid {
+            self.upids[upid].group = Some(group);
         }
         group
     }
 
+    /// Moves a process to another group, as Linux's `change_pid`. That can change whether the
+    /// process, or any child of it, has an outside parent.
     fn move_to(&mut self, process: Ix<ProcessRecord>, group: Ix<GroupRecord>) -> Moved<H> {
-        let mut remains = Remains::default();
+        let mut removed = Removed::default();
         let old = self.leave_group(process);
         self.join_group(process, group);
-        self.refile_process(process);
-        self.collect_group(old, &mut remains);
+        self.reindex_process(process);
+        self.remove_group_if_empty(old, &mut removed);
 
-        self.update_anchor(process);
+        self.update_outside_parent(process);
         let mut next_thread = Some(self.processes[process].leader);
         while let Some(thread) = next_thread {
             let mut next = self.threads[thread].children.first;
-            while let Some(tie) = next {
-                self.update_anchor(self.threads[self.ties[tie].target].process);
-                next = self.threads[thread].children.after(&self.ties, tie);
+            while let Some(link) = next {
+                self.update_outside_parent(self.threads[self.wait_links[link].target].process);
+                next = self.threads[thread].children.after(&self.wait_links, link);
             }
             next_thread = self.next_thread(thread);
         }
         Moved {
             group: GroupHandle(self.groups.key(group)),
             unused: None,
-            remains,
+            remains: removed,
         }
     }
 
@@ -222,7 +230,7 @@ impl<H: Host> Table<H> {
     pub(crate) fn join_group(&mut self, process: Ix<ProcessRecord>, group: Ix<GroupRecord>) {
         let (record, new) = (&mut self.processes[process], &mut self.groups[group]);
         record.group = group;
-        new.stopped += u32::from(matches!(record.job, Job::Stopped(_)));
+        new.stopped += u32::from(matches!(record.job, JobState::Stopped(_)));
         new.members.push(&mut self.processes, process);
     }
 
@@ -231,39 +239,43 @@ impl<H: Host> Table<H> {
     pub(crate) fn leave_group(&mut self, process: Ix<ProcessRecord>) -> Ix<GroupRecord> {
         let record = &mut self.processes[process];
         let (group, old) = (record.group, &mut self.groups[record.group]);
-        old.stopped -= u32::from(matches!(record.job, Job::Stopped(_)));
-        old.anchors -= u32::from(record.flags.contains(Flags::ANCHOR));
-        record.flags -= Flags::ANCHOR;
+        old.stopped -= u32::from(matches!(record.job, JobState::Stopped(_)));
+        old.with_outside_parent -= u32::from(record.flags.contains(Flags::OUTSIDE_PARENT));
+        record.flags -= Flags::OUTSIDE_PARENT;
         old.members.remove(&mut self.processes, process);
         group
     }
 
     /// Removes a group that has no member, and then a session that has no group.
     #[inline]
-    pub(crate) fn collect_group(&mut self, group: Ix<GroupRecord>, remains: &mut Remains<H>) {
+    pub(crate) fn remove_group_if_empty(
+        &mut self,
+        group: Ix<GroupRecord>,
+        removed: &mut Removed<H>,
+    ) {
         let record = &self.groups[group];
-        let (None, Some(name), session) = (record.members.first, record.name, record.session)
+        let (None, Some(upid), session) = (record.members.first, record.upid, record.session)
         else {
             return;
         };
         self.sessions[session]
             .groups
             .remove(&mut self.groups, group);
-        remains.group = self.groups.remove(group);
-        self.names[name].group = None;
-        self.free_name(name);
+        removed.group = self.groups.remove(group);
+        self.upids[upid].group = None;
+        self.free_pid(upid);
 
         let record = &self.sessions[session];
-        if let (None, Some(name)) = (record.groups.first, record.name) {
-            remains.session = self.sessions.remove(session);
-            self.names[name].session = None;
-            self.free_name(name);
+        if let (None, Some(upid)) = (record.groups.first, record.upid) {
+            removed.session = self.sessions.remove(session);
+            self.upids[upid].session = None;
+            self.free_pid(upid);
         }
     }
 
-    /// Counts a process as an anchor or not, and says whether that has orphaned its group. As in
-    /// Linux, the root's init does not count as a parent.
-    pub(crate) fn update_anchor(&mut self, process: Ix<ProcessRecord>) -> bool {
+    /// Recomputes whether a process has an outside parent, and returns whether the change orphaned
+    /// its group. As in Linux, the root namespace's init does not count as a parent.
+    pub(crate) fn update_outside_parent(&mut self, process: Ix<ProcessRecord>) -> bool {
         let record = &self.processes[process];
         let is_draining = |thread| self.threads[thread].state == Some(ThreadState::Draining);
         let is_present =
@@ -271,7 +283,7 @@ impl<H: Host> Table<H> {
         let parent = self
             .parent_of(process)
             .map(|parent| self.threads[parent].process);
-        let is_anchor = is_present
+        let has_outside_parent = is_present
             && parent.is_some_and(|parent| {
                 self.processes[parent].group != record.group
                     && self.session_of(parent) == self.session_of(process)
@@ -279,21 +291,23 @@ impl<H: Host> Table<H> {
             });
 
         let record = &mut self.processes[process];
-        let (was_anchor, anchors) = (
-            record.flags.contains(Flags::ANCHOR),
-            &mut self.groups[record.group].anchors,
+        let (had_outside_parent, with_outside_parent) = (
+            record.flags.contains(Flags::OUTSIDE_PARENT),
+            &mut self.groups[record.group].with_outside_parent,
         );
-        record.flags.set(Flags::ANCHOR, is_anchor);
-        *anchors = *anchors + u32::from(is_anchor) - u32::from(was_anchor);
-        was_anchor && *anchors == 0
+        record.flags.set(Flags::OUTSIDE_PARENT, has_outside_parent);
+        *with_outside_parent =
+            *with_outside_parent + u32::from(has_outside_parent) - u32::from(had_outside_parent);
+        had_outside_parent && *with_outside_parent == 0
     }
 
-    pub(crate) fn update_anchor_after_exit(
+    /// Reports a process's group if an exit has just orphaned it, as Linux's `kill_orphaned_pgrp`.
+    pub(crate) fn notify_if_orphaned(
         &mut self,
         process: Ix<ProcessRecord>,
         notify: &mut impl Notify<H>,
     ) {
-        if self.update_anchor(process) {
+        if self.update_outside_parent(process) {
             notify(Event::Orphaned {
                 group: Group::new(self, self.processes[process].group),
             });

@@ -1,4 +1,4 @@
-//! What the table asks of the kernel around it, and what it gives back.
+//! The interface to the host: its types, the events it must act on, and the data returned to it.
 
 use core::fmt;
 
@@ -6,39 +6,41 @@ use throng_id::Strategy;
 
 use crate::{Change, CpuClock, Exit, Group, Process, Thread};
 
-/// The embedder's types.
+/// The types of the kernel that embeds the table.
 ///
-/// Data is stored in the table, 32 to an allocation. Keep each under 256 bytes, as a pointer is,
-/// and with [`Bitmap`](crate::Bitmap) no call allocates more than 64 KiB.
+/// The data is stored inside the table, 32 values to an allocation. If each type is smaller than
+/// 256 bytes (a pointer, for example) and `Ids` is [`Bitmap`](crate::Bitmap), no call allocates
+/// more than 64 KiB.
 pub trait Host: Sized {
-    /// How numbers are chosen. [`Bitmap`](crate::Bitmap) suits nearly everyone.
+    /// The PID allocator. Use [`Bitmap`](crate::Bitmap) unless you need another order of PIDs.
     type Ids: Strategy;
-    /// Its data on a thread.
+    /// The host's data for a thread.
     type Thread;
-    /// Its data on a process.
+    /// The host's data for a process.
     type Process;
-    /// Its data on a process group.
+    /// The host's data for a process group.
     type Group;
-    /// Its data on a session, such as the controlling terminal.
+    /// The host's data for a session, such as the controlling terminal.
     type Session;
-    /// Its data on a PID namespace, such as the user namespace that owns it.
+    /// The host's data for a PID namespace, such as the user namespace that owns it.
     type Namespace;
 
     /// The number of `SIGCHLD`.
     const SIGCHLD: u8 = 17;
 
-    /// The counters that the process's threads charge.
+    /// Returns the CPU time counters that the process's threads charge.
     fn clock(process: &Self::Process) -> &CpuClock;
 }
 
 /// Something that the host must act on.
 ///
-/// It comes to a callback, under the table's lock and part way through a call. The callback should
-/// read what it needs, and queue signals and wake-ups.
+/// An event is passed to a callback in the middle of a call, with the table's lock held. The
+/// callback should read what it needs, and queue any signals and wake-ups.
 #[non_exhaustive]
 pub enum Event<'a, H: Host> {
-    /// A child or tracee has changed. Wake the threads of `watcher`'s process that are waiting, and
-    /// send that process `signal`. `SA_NOCLDSTOP` and `SIG_IGN` are the host's to apply.
+    /// A child or tracee has changed state. Wake the threads of `watcher`'s process that are
+    /// blocked in a wait, and send that process `signal`. The host must apply `SA_NOCLDSTOP` and
+    /// `SIG_IGN` itself.
     #[non_exhaustive]
     Changed {
         /// The parent or tracer.
@@ -47,19 +49,20 @@ pub enum Event<'a, H: Host> {
         child: Thread<'a, H>,
         /// For the signal's `siginfo_t`.
         change: Change,
-        /// `None` for a child that was made with no exit signal.
+        /// `None` for a child that was created with no exit signal.
         signal: Option<u8>,
     },
-    /// A process has no thread left but its dead leader. Its pidfds become readable. If it leads a
-    /// session, its terminal hangs up.
+    /// A process has exited, and only its zombie leader remains. Its pidfds become readable. If it
+    /// is a session leader, hang up its terminal.
     #[non_exhaustive]
     Exited {
-        /// Which.
+        /// The process.
         process: Process<'a, H>,
-        /// How.
+        /// Its exit status.
         exit: Exit,
     },
-    /// The thread that was a process's parent has exited. Send it any `PR_SET_PDEATHSIG` signal.
+    /// The thread that was a process's parent has exited. Send the process its
+    /// `PR_SET_PDEATHSIG` signal, if it has one.
     #[non_exhaustive]
     Reparented {
         /// The process, which has its new parent.
@@ -69,13 +72,15 @@ pub enum Event<'a, H: Host> {
     /// each member `SIGHUP` and then `SIGCONT`.
     #[non_exhaustive]
     Orphaned {
-        /// Which.
+        /// The group.
         group: Group<'a, H>,
     },
-    /// A namespace's init has exited. Send `SIGKILL` to this process, which is in that namespace.
+    /// The init of this process's PID namespace has exited. Send the process `SIGKILL`, as Linux's
+    /// `zap_pid_ns_processes` does.
+    #[doc(alias = "zap_pid_ns_processes")]
     #[non_exhaustive]
     Doomed {
-        /// Which.
+        /// The process to kill.
         process: Process<'a, H>,
     },
     /// A tracer has exited, or an exec has replaced a traced leader. Resume the tracee if it is
@@ -87,11 +92,11 @@ pub enum Event<'a, H: Host> {
         /// The former tracee.
         tracee: Thread<'a, H>,
     },
-    /// The threads that an exec named are gone. Wake the thread, to
-    /// [finish](crate::Table::finish_exec) it.
+    /// The other threads of a process that is in exec are gone. Wake this thread, so that it can
+    /// call [`finish_exec`](crate::Table::finish_exec).
     #[non_exhaustive]
     ExecReady {
-        /// Which.
+        /// The thread that is in exec.
         thread: Thread<'a, H>,
     },
 }
@@ -117,27 +122,27 @@ impl<H: Host> fmt::Debug for Event<'_, H> {
     }
 }
 
-/// The callback, inside the crate.
+/// Shorthand for the type of the event callback.
 pub(crate) trait Notify<H: Host>: FnMut(Event<'_, H>) {}
 
 impl<H: Host, F: FnMut(Event<'_, H>)> Notify<H> for F {}
 
-/// The data of whatever a call removed, to be dropped outside the table's lock.
+/// The host's data for the objects that a call removed. Drop it after releasing the table's lock.
 #[non_exhaustive]
-pub struct Remains<H: Host> {
-    /// That of a thread.
+pub struct Removed<H: Host> {
+    /// The data of a thread.
     pub thread: Option<H::Thread>,
-    /// That of its process, if it was the last.
+    /// The data of its process, if it was the last thread.
     pub process: Option<H::Process>,
-    /// That of a group that lost its last member.
+    /// The data of a group that lost its last member.
     pub group: Option<H::Group>,
-    /// That of a session that lost its last group.
+    /// The data of a session that lost its last group.
     pub session: Option<H::Session>,
-    /// That of a namespace that is closed and empty.
+    /// The data of a namespace that is closed and empty.
     pub namespace: Option<H::Namespace>,
 }
 
-impl<H: Host> Default for Remains<H> {
+impl<H: Host> Default for Removed<H> {
     fn default() -> Self {
         Self {
             thread: None,
@@ -149,9 +154,9 @@ impl<H: Host> Default for Remains<H> {
     }
 }
 
-impl<H: Host> fmt::Debug for Remains<H> {
+impl<H: Host> fmt::Debug for Removed<H> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Remains")
+        f.debug_struct("Removed")
             .field("thread", &self.thread.is_some())
             .field("process", &self.process.is_some())
             .field("group", &self.group.is_some())

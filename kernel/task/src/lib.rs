@@ -1,27 +1,60 @@
 //! A Unix task table for kernels and sandboxes, with Linux's rules.
 //!
-//! A [`Table`] knows which threads make a process, who is whose parent or tracer, which groups and
-//! sessions there are, and what number each has in each PID namespace. The *host*, the kernel
-//! around it, does all else: it locks the table, runs and kills threads, delivers signals and
-//! sleeps. It keeps its own data in the table, as its [`Host`] implementation says.
+//! A [`Table`] is the part of Linux's `fork.c`, `exit.c` and `pid.c` that keeps records: which
+//! threads form a process, each task's parent and tracer, process groups, sessions, and the PID
+//! that each has in each PID namespace. The kernel that embeds the table is called the *host*. It
+//! schedules and kills threads, delivers signals and sleeps. It stores its own data in the table,
+//! with the types that its [`Host`] implementation names.
+//!
+//! # Objects
 //!
 //! ```text
-//!            Session --< Group --< Process --< Thread --< children and tracees
-//! Namespace:  each number is held as a thread's, a group's or a session's, and is free once none is
-//!
-//! reserved --commit--> living --finish_exit--> zombie --wait----------------------> gone
-//!    '--abort--> gone                            '--if none will--> dead --release_next--^
+//! Session --< Group --< Process --< Thread --< children and tracees        (--< is one to many)
 //! ```
 //!
-//! - **Handles and views.** The host keeps handles, such as [`ThreadHandle`], which go stale and
-//!   never name anything else. It reads through views, such as [`Thread`], which borrow the table.
-//! - **Two steps**, wherever the host must sleep between: reserve and commit, or begin and finish.
-//! - **Events.** What the host must do comes to a callback, as an [`Event`].
-//! - **Remains.** The host's data is never dropped here, but handed back as [`Remains`]. After a
-//!   change, call [`Table::release_next`] until it has no more.
-//! - **Memory.** Running out is an error that changes nothing. Committing, exiting, waiting and
-//!   releasing need none, and no call allocates more than 64 KiB.
-//! - **Cost.** No call looks at a task that it has no business with. Each states what it costs.
+//! A [`Thread`] corresponds to a `task_struct`, and a [`Process`] to a thread group with its
+//! `signal_struct`. A task has one PID in its own [`Namespace`] and one in each ancestor of it. As
+//! with `struct pid`, a PID stays allocated while a thread, a process group or a session uses it.
+//!
+//! The host stores *handles*, such as [`ThreadHandle`]. A handle is an index with a generation
+//! count, so once its object is gone it gives an error and never refers to another object. To read
+//! an object, the host turns its handle into a *view*, such as [`Thread`], which borrows the table.
+//!
+//! # The life of a thread
+//!
+//! ```text
+//! reserved --commit--> Living --finish_exit--> Zombie --wait--> removed
+//!    |                                           |
+//!    '--abort--> removed                         '--no one will wait--> Dead --release_next--> removed
+//! ```
+//!
+//! The table never sleeps. An operation during which the host may have to sleep is split in two,
+//! and the host can drop its lock between the halves.
+//!
+//! | Linux | Here |
+//! |---|---|
+//! | `copy_process` | [`Table::reserve_process`], then [`Table::commit_process`] |
+//! | `do_group_exit` | [`Table::begin_exit`] |
+//! | `do_exit`, `exit_notify` | [`Table::begin_thread_exit`], then [`Table::finish_exit`] |
+//! | `de_thread` | [`Table::begin_exec`], then [`Table::finish_exec`] |
+//! | `do_wait` | [`Table::wait`] |
+//! | `release_task` | [`Table::wait`], or [`Table::release_next`] if no one will wait |
+//!
+//! # Locking and invariants
+//!
+//! - **One lock.** The host holds one lock around the table, like `tasklist_lock`. Only CPU time is
+//!   charged without it, through [`CpuClock`].
+//! - **Events.** When the host must send a signal or wake a thread, the table passes an [`Event`]
+//!   to a callback, with the lock still held.
+//! - **Data is returned, not dropped.** The host's data on a removed object comes back in a
+//!   [`Removed`], to be dropped after unlocking. After any change to the table, call
+//!   [`Table::release_next`] until it returns `None`.
+//! - **Memory.** If an allocation fails, the call returns an error and changes nothing. Committing,
+//!   exiting, waiting and releasing never allocate, and no call allocates more than 64 KiB.
+//! - **Cost.** No call's cost depends on the number of unrelated tasks. In particular, a wait uses
+//!   an index and does not scan the children. Each method's documentation states its cost.
+//!
+//! # Example
 //!
 //! ```
 //! use throng_task::*;
@@ -55,7 +88,7 @@
 //!         woken = Some(*watcher.data());
 //!     }
 //! })?;
-//! while let Some(_remains) = table.release_next(|_| {}) {}
+//! while let Some(_removed) = table.release_next(|_| {}) {}
 //! assert_eq!(woken, Some("init"));
 //!
 //! let Waited::Found(report) = table.wait(init, Target::Any, WaitOptions::EXITED, |_| {})? else {
@@ -70,15 +103,17 @@
 #![forbid(unsafe_code)]
 
 mod cpu;
+mod deprecated;
 mod error;
 mod exec;
 mod exit;
 mod fork;
 mod groups;
 mod host;
+mod ids;
 mod limits;
-mod names;
 mod namespace;
+mod pids;
 mod records;
 mod reparent;
 mod status;
@@ -86,24 +121,25 @@ mod stop;
 mod store;
 mod table;
 mod target;
-mod ties;
 mod trace;
-mod units;
 mod view;
 mod wait;
+mod wait_index;
 
 pub use cpu::{CpuClock, CpuTime, CpuTotals, Ticks};
+#[expect(deprecated)]
+pub use deprecated::{Leaving, Remains};
 pub use error::{Error, Refused};
-pub use exit::Leaving;
+pub use exit::Exiting;
 pub use fork::{Fork, NewProcess, NewThread};
 pub use groups::Moved;
-pub use host::{Event, Host, Remains};
+pub use host::{Event, Host, Removed};
+pub use ids::{
+    GroupHandle, NamespaceHandle, Pid, ProcessHandle, SessionHandle, ThreadHandle, Tid, Uid,
+};
 pub use status::{Change, Exit};
 pub use table::Table;
 pub use target::Target;
 pub use throng_id::{Bitmap, Bounds, InUse, Strategy};
-pub use units::{
-    GroupHandle, NamespaceHandle, Pid, ProcessHandle, SessionHandle, ThreadHandle, Tid, Uid,
-};
 pub use view::{Group, Namespace, Process, Session, Thread, ThreadState};
 pub use wait::{Report, WaitOptions, Waited};

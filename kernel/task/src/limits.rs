@@ -1,33 +1,34 @@
-//! Counting tasks, in all and for each user. A thread counts from its reservation to its release.
+//! Task counts and limits, in total and for each user. A thread counts from its reservation until
+//! its release.
 
 use crate::records::UserRecord;
 use crate::store::{Ix, Vacancy};
 use crate::{Error, Host, Table, ThreadHandle, Uid};
 
 impl<H: Host> Table<H> {
-    /// How many threads there are, with those reserved and those not yet released. Constant time.
+    /// The number of threads, including those that are reserved or not yet released. Constant time.
     pub fn task_count(&self) -> usize {
         self.threads.len() as usize
     }
 
-    /// The most that there may be. At first there is no limit. Constant time.
+    /// The limit on [`task_count`](Self::task_count). A new table has no limit. Constant time.
     pub fn task_limit(&self) -> usize {
         self.task_limit
     }
 
-    /// Changes that, as `threads-max` does. No task is ended by it. Constant time.
+    /// Sets the limit, like `threads-max`. Existing tasks are not affected. Constant time.
     pub fn set_task_limit(&mut self, limit: usize) {
         self.task_limit = limit;
     }
 
-    /// How many of them count against `user`. Logarithmic in the users who have any.
+    /// The number of threads charged to `user`. Logarithmic in the users who have tasks.
     pub fn user_task_count(&self, user: Uid) -> usize {
         self.find_user(user)
             .map_or(0, |user| self.users[user].threads as usize)
     }
 
-    /// Counts a thread, and those that it goes on to create, against `user`. As with `setuid`, no
-    /// limit applies. Logarithmic in the users who have tasks.
+    /// Charges a thread, and the tasks that it creates from now on, to `user`. As with `setuid`, no
+    /// limit is checked. Logarithmic in the users who have tasks.
     ///
     /// # Errors
     /// [`Error::NotFound`], or [`Error::OutOfMemory`].
@@ -37,7 +38,7 @@ impl<H: Host> Table<H> {
         let new = self.add_user(user);
         self.users[new].threads += 1;
         let old = core::mem::replace(&mut self.threads[thread].user, new);
-        self.refund(old);
+        self.uncharge_user(old);
         Ok(())
     }
 
@@ -46,7 +47,8 @@ impl<H: Host> Table<H> {
             .find(&self.users, |user| user.uid.cmp(&uid))
     }
 
-    /// Finds a user, or adds one in a reserved slot. It must then be charged.
+    /// Finds a user's record, or adds one in a reserved slot. The caller must then charge a thread
+    /// to it.
     pub(crate) fn add_user(&mut self, uid: Uid) -> Ix<UserRecord> {
         self.find_user(uid).unwrap_or_else(|vacancy| {
             let user = self.users.insert(UserRecord {
@@ -59,7 +61,7 @@ impl<H: Host> Table<H> {
     }
 
     #[inline]
-    pub(crate) fn refund(&mut self, user: Ix<UserRecord>) {
+    pub(crate) fn uncharge_user(&mut self, user: Ix<UserRecord>) {
         self.users[user].threads -= 1;
         if self.users[user].threads == 0 {
             self.users_by_uid.remove(&mut self.users, user);

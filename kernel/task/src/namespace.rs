@@ -1,5 +1,5 @@
-//! The life of a PID namespace: made empty, given an init, ended by that init's exit, and removed
-//! when the host has closed it and no number in it is held.
+//! PID namespaces. A namespace is created empty, its first process becomes its init, and it ends
+//! when that init exits. It is removed once the host has closed it and none of its PIDs is in use.
 
 use throng_id::{Bitmap, Bounds};
 
@@ -7,16 +7,16 @@ use crate::host::Notify;
 use crate::records::{Init, NamespaceRecord, ProcessRecord, ThreadRecord};
 use crate::store::Ix;
 use crate::{
-    Error, Event, Host, Namespace, NamespaceHandle, Pid, Refused, Remains, Table, ThreadState,
-    names,
+    Error, Event, Host, Namespace, NamespaceHandle, Pid, Refused, Removed, Table, ThreadState, pids,
 };
 
-/// How many levels there can be below the root.
-const MOST_LEVELS: u32 = 32;
+/// The deepest level below the root, as Linux's `MAX_PID_NS_LEVEL`.
+const MAX_LEVEL: u32 = 32;
 
 impl<H: Host> Table<H> {
-    /// Makes a namespace below `parent`, with its numbers from `ids`, which must be new. The first
-    /// process [created in it](crate::Fork::in_namespace) is its init. Constant time.
+    /// Creates a child namespace of `parent`, as Linux's `create_pid_namespace`. Its PIDs come from
+    /// `ids`, which must be unused. The first process [created in it](crate::Fork::in_namespace) is
+    /// its init. Constant time.
     ///
     /// # Errors
     /// [`Error::TooDeep`], [`Error::OutOfMemory`], [`Error::NotFound`], or [`Error::Invalid`] if
@@ -31,10 +31,10 @@ impl<H: Host> Table<H> {
             self.find_namespace(parent)
                 .and_then(|parent| match self.namespaces[parent] {
                     NamespaceRecord {
-                        level: MOST_LEVELS, ..
+                        level: MAX_LEVEL, ..
                     } => Err(Error::TooDeep),
                     NamespaceRecord {
-                        init: Init::Awaited { .. },
+                        init: Init::Pending { .. },
                         ..
                     } => Err(Error::Invalid),
                     _ => Ok((parent, self.prepare_namespace(&mut ids)?)),
@@ -47,9 +47,10 @@ impl<H: Host> Table<H> {
         Ok(NamespaceHandle(self.namespaces.key(namespace)))
     }
 
-    /// Says that the host has no more use for a namespace. It lasts while any number in it is
-    /// held, and its tasks can still fork. Then it goes to [`release_next`](Self::release_next),
-    /// which drops its allocator and returns its data. Constant time.
+    /// Drops the host's reference to a namespace, like Linux's `put_pid_ns`. The namespace lasts
+    /// while any of its PIDs is in use, and its tasks can still fork. After that,
+    /// [`release_next`](Self::release_next) drops its allocator and returns its data. Constant
+    /// time.
     ///
     /// # Errors
     /// [`Error::NotFound`], or [`Error::Invalid`] for the root and for one that is closed.
@@ -58,14 +59,14 @@ impl<H: Host> Table<H> {
         if namespace == self.root || !core::mem::take(&mut self.namespaces[namespace].is_open) {
             return Err(Error::Invalid);
         }
-        self.collect_namespace(namespace);
+        self.queue_namespace_if_dead(namespace);
         Ok(())
     }
 
-    /// Makes room for one, and returns the number for its init.
+    /// Reserves a slot for a namespace, and allocates the PID for its init.
     pub(crate) fn prepare_namespace(&mut self, ids: &mut H::Ids) -> Result<u32, Error> {
         self.namespaces.reserve(1)?;
-        names::allocate(ids, &[][..])
+        pids::allocate(ids, &[][..])
     }
 
     pub(crate) fn add_namespace(
@@ -78,10 +79,10 @@ impl<H: Host> Table<H> {
             self.namespaces[parent].child_count += 1;
             self.namespaces[parent].level + 1
         });
-        // A namespace leaves its map and its counts empty.
+        // The slot needs no reset: a removed namespace leaves its map empty and its counts at zero.
         let (namespace, record) = self.namespaces.reuse();
         (record.parent, record.level, record.is_open) = (parent, level, true);
-        record.init = Init::Awaited {
+        record.init = Init::Pending {
             number,
             is_reserved: false,
         };
@@ -89,9 +90,10 @@ impl<H: Host> Table<H> {
         namespace
     }
 
-    /// Leaves a namespace to be released, if it has just lost the last thing that needed it.
+    /// Queues a namespace for release if it is closed, has no PID in use and has no child
+    /// namespace.
     #[inline]
-    pub(crate) fn collect_namespace(&mut self, namespace: Ix<NamespaceRecord>) {
+    pub(crate) fn queue_namespace_if_dead(&mut self, namespace: Ix<NamespaceRecord>) {
         let record = &mut self.namespaces[namespace];
         if record.is_dead() {
             record.next_dead = self.dead_namespaces.replace(namespace);
@@ -99,24 +101,24 @@ impl<H: Host> Table<H> {
     }
 
     #[cold]
-    pub(crate) fn release_namespace(&mut self, namespace: Ix<NamespaceRecord>) -> Remains<H> {
+    pub(crate) fn release_namespace(&mut self, namespace: Ix<NamespaceRecord>) -> Removed<H> {
         let NamespaceRecord {
             parent, next_dead, ..
         } = self.namespaces[namespace];
         self.dead_namespaces = next_dead;
         if let Some(parent) = parent {
             self.namespaces[parent].child_count -= 1;
-            self.collect_namespace(parent);
+            self.queue_namespace_if_dead(parent);
         }
         let namespace = self.namespaces.remove(namespace).map(|(_, data)| data);
-        Remains {
+        Removed {
             namespace,
-            ..Remains::default()
+            ..Removed::default()
         }
     }
 
-    /// A namespace and those above it.
-    pub(crate) fn lineage(
+    /// A namespace and then its ancestors, up to the root.
+    pub(crate) fn ancestors(
         &self,
         namespace: Ix<NamespaceRecord>,
     ) -> impl Iterator<Item = Ix<NamespaceRecord>> {
@@ -129,28 +131,30 @@ impl<H: Host> Table<H> {
         match self.namespaces[namespace].init {
             Init::Living(process) => Some(process),
             Init::Draining(thread) => Some(self.threads[thread].process),
-            Init::Awaited { .. } | Init::Gone => None,
+            Init::Pending { .. } | Init::Gone => None,
         }
     }
 
-    /// Ends the namespace of an init whose last thread this is. From now on it reaps every child.
+    /// Ends a namespace when the last thread of its init exits, as Linux's `zap_pid_ns_processes`.
+    /// Every other process in it is to be killed, and from now on init's children are reaped
+    /// automatically.
     #[cold]
     pub(crate) fn begin_drain(&mut self, thread: Ix<ThreadRecord>, notify: &mut impl Notify<H>) {
         let namespace = self.namespace_of(thread);
         self.namespaces[namespace].init = Init::Draining(thread);
         self.threads[thread].state = Some(ThreadState::Draining);
-        self.refile_thread(thread);
+        self.reindex_thread(thread);
         for process in Namespace::new(self, namespace).processes_from(Pid(0)) {
             if !process.has_exited() {
                 notify(Event::Doomed { process });
             }
         }
         let mut next = self.threads[thread].children.first;
-        while let Some(tie) = next {
-            next = self.threads[thread].children.after(&self.ties, tie);
-            let child = self.ties[tie].target;
+        while let Some(link) = next {
+            next = self.threads[thread].children.after(&self.wait_links, link);
+            let child = self.wait_links[link].target;
             if self.is_reapable(child) && self.threads[child].trace.is_none() {
-                self.bury(child);
+                self.mark_dead(child);
             }
         }
         self.finish_drain(namespace, notify);
@@ -174,7 +178,7 @@ impl<H: Host> Table<H> {
 }
 
 impl<H: Host<Ids = Bitmap>> Table<H> {
-    /// Changes a namespace's `pid_max`, and the floor that its numbers wrap to. Constant time.
+    /// Sets a namespace's `pid_max`, and the floor that its PIDs wrap to. Constant time.
     ///
     /// # Errors
     /// [`Error::NotFound`].

@@ -1,7 +1,8 @@
-//! What the table keeps, and how it is linked. The table's one lock guards all of it.
+//! The table's records, and the links between them. The host's lock on the table guards every
+//! field.
 
-use crate::store::{InRing, InTree, Ix, Radix, Ring, RingLinks, Tree, TreeLinks};
-use crate::ties::{Hope, Kind, News};
+use crate::store::{InList, InTree, Ix, List, ListLinks, Radix, Tree, TreeLinks};
+use crate::wait_index::{Eligibility, Kind, WaitEvent};
 use crate::{CpuTime, Exit, ThreadState, Uid};
 
 macro_rules! linked {
@@ -19,59 +20,60 @@ macro_rules! linked {
     )*};
 }
 
-/// A tie's rings.
+/// The lists that a wait link is in.
 pub(crate) const SIBLINGS: usize = 0;
-pub(crate) const MATES: usize = 1;
-/// A tie's trees.
-pub(crate) const BROODS: usize = 0;
-pub(crate) const NEWS: usize = 1;
-pub(crate) const NEWS_BY_GROUP: usize = 2;
+pub(crate) const BUCKET_MEMBERS: usize = 1;
+/// The trees that a wait link can be in.
+pub(crate) const BUCKETS: usize = 0;
+pub(crate) const EVENTS: usize = 1;
+pub(crate) const EVENTS_BY_GROUP: usize = 2;
 
 linked! {
     ThreadRecord.in_process: InTree<0> TreeLinks;
-    ProcessRecord.in_group: InRing<0> RingLinks;
-    GroupRecord.in_session: InRing<0> RingLinks;
+    ProcessRecord.in_group: InList<0> ListLinks;
+    GroupRecord.in_session: InList<0> ListLinks;
     UserRecord.in_table: InTree<0> TreeLinks;
-    Tie.siblings: InRing<SIBLINGS> RingLinks;
-    Tie.mates: InRing<MATES> RingLinks;
-    Tie.in_broods: InTree<BROODS> TreeLinks;
-    Tie.in_news: InTree<NEWS> TreeLinks;
-    Tie.in_news_by_group: InTree<NEWS_BY_GROUP> TreeLinks;
+    WaitLink.siblings: InList<SIBLINGS> ListLinks;
+    WaitLink.bucket_members: InList<BUCKET_MEMBERS> ListLinks;
+    WaitLink.in_buckets: InTree<BUCKETS> TreeLinks;
+    WaitLink.in_events: InTree<EVENTS> TreeLinks;
+    WaitLink.in_events_by_group: InTree<EVENTS_BY_GROUP> TreeLinks;
 }
 
+/// A thread, like the parts of Linux's `task_struct` that relate it to other tasks.
 #[derive(Default)]
 pub(crate) struct ThreadRecord {
     pub process: Ix<ProcessRecord>,
-    pub name: Ix<Name>,
+    pub upid: Ix<Upid>,
     pub user: Ix<UserRecord>,
     /// `None` while it is only reserved.
     pub state: Option<ThreadState>,
-    /// How it ends, once it has begun to.
+    /// Its exit status, once it has begun to exit.
     pub exit: Option<Exit>,
-    /// A stop that its tracer has not been told of by a wait.
+    /// The code of a ptrace stop that no wait has reported yet.
     pub trap: Option<u16>,
-    /// Its place in the order of creation within its process. The leader's is 0.
-    pub place: u64,
+    /// Its position in the order of creation within its process. The leader's is 0.
+    pub sequence: u64,
     pub in_process: TreeLinks<Self>,
-    /// In the order they were acquired.
-    pub children: Ring<Tie, SIBLINGS>,
-    pub tracees: Ring<Tie, SIBLINGS>,
-    /// How many of those, of each hope and kind, are in broods.
-    pub pending: [[u32; Kind::ALL.len()]; Hope::ALL.len()],
-    /// The tie to its tracer.
-    pub trace: Option<Ix<Tie>>,
-    /// The next that awaits release, once it is dead.
+    /// The links to its children and to its tracees, each oldest first.
+    pub children: List<WaitLink, SIBLINGS>,
+    pub tracees: List<WaitLink, SIBLINGS>,
+    /// How many of those links are in buckets, by eligibility and kind.
+    pub bucket_counts: [[u32; Kind::ALL.len()]; Eligibility::ALL.len()],
+    /// The link to its tracer.
+    pub trace: Option<Ix<WaitLink>>,
+    /// The next thread in the release queue, once this one is dead.
     pub next_dead: Option<Ix<Self>>,
 }
 
-/// Where a process stands with job control.
+/// A process's job-control state.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Job {
+pub(crate) enum JobState {
     #[default]
     Running,
-    /// Running, and no wait has collected that.
+    /// Running after a `SIGCONT` that no wait has reported yet.
     Continued,
-    /// With the signal, until a wait collects it.
+    /// Stopped. It holds the stop signal until a wait reports the stop.
     Stopped(Option<u8>),
 }
 
@@ -81,90 +83,99 @@ bitflags::bitflags! {
         const SUBREAPER = 1;
         const AUTO_REAP = 1 << 1;
         const HAS_EXECED = 1 << 2;
-        /// Its parent has called `exec` since, and is sent no signal but `SIGCHLD`.
+        /// Its parent has called `exec` since creating it, and so gets `SIGCHLD` whatever the exit
+        /// signal is.
         const PARENT_HAS_EXECED = 1 << 3;
-        /// It is one of its group's `anchors`.
-        const ANCHOR = 1 << 4;
+        /// It is counted in its group's `with_outside_parent`.
+        const OUTSIDE_PARENT = 1 << 4;
     }
 }
 
+/// A process, like Linux's `signal_struct`.
 #[derive(Default)]
 pub(crate) struct ProcessRecord {
-    /// It holds the process's number, and is released last.
+    /// The thread-group leader, whose TID is the process's PID. It is released last.
     pub leader: Ix<ThreadRecord>,
-    /// By place.
+    /// Ordered by sequence number.
     pub threads: Tree<ThreadRecord>,
     pub last_thread: Ix<ThreadRecord>,
-    pub next_place: u64,
-    /// Threads that have not been released, not finished an exit, and not begun one of their own.
+    pub next_sequence: u64,
+    /// The number of threads that have not been released.
     pub thread_count: u32,
+    /// The number that have not finished exiting.
     pub living: u32,
-    pub staying: u32,
-    /// Threads that are traced.
+    /// The number that have not begun their own exit, like `live` in Linux's `signal_struct`.
+    pub not_exiting: u32,
+    /// The number that are traced.
     pub traced: u32,
-    /// The tie to its parent.
-    pub tie: Option<Ix<Tie>>,
+    /// The link to its parent.
+    pub link: Option<Ix<WaitLink>>,
     pub group: Ix<GroupRecord>,
-    pub in_group: RingLinks<Self>,
-    /// The ties of all its threads: see [`crate::ties`].
-    pub broods: Tree<Tie, BROODS>,
-    pub news: Tree<Tie, NEWS>,
-    pub news_by_group: Tree<Tie, NEWS_BY_GROUP>,
+    pub in_group: ListLinks<Self>,
+    /// The index of all its threads' children and tracees: see [`crate::wait_index`].
+    pub buckets: Tree<WaitLink, BUCKETS>,
+    pub events: Tree<WaitLink, EVENTS>,
+    pub events_by_group: Tree<WaitLink, EVENTS_BY_GROUP>,
     pub children_cpu: CpuTime,
     /// Set when the whole process begins to exit.
     pub exit: Option<Exit>,
     /// The thread that has begun an exec.
     pub exec: Option<Ix<ThreadRecord>>,
-    pub job: Job,
+    pub job: JobState,
     /// 0 for none.
     pub exit_signal: u8,
     pub flags: Flags,
 }
 
-/// A thread's standing as parent of a process, or as tracer of a thread.
+/// The relation between a parent thread and a child process, or between a tracer and a tracee.
 #[derive(Default)]
-pub(crate) struct Tie {
+pub(crate) struct WaitLink {
+    /// The parent or tracer.
     pub watcher: Ix<ThreadRecord>,
     /// The tracee, or the child's leader.
     pub target: Ix<ThreadRecord>,
-    /// The target's group, and the kind of tie. Both are keys, and change only while it is unfiled.
+    /// The target's group, and the kind of link. Both are index keys, so they change only while the
+    /// link is out of the index.
     pub group: Ix<GroupRecord>,
     pub kind: Kind,
-    /// What it is filed under in the broods.
-    pub hope: Option<Hope>,
-    /// What it is filed under in the news.
-    pub news: Option<News>,
-    /// Its turn among its watcher's ties of the same role.
+    /// Its key in the bucket tree, or `None` if it is in no bucket.
+    pub eligibility: Option<Eligibility>,
+    /// Its key in the event trees, or `None` if it has nothing to report.
+    pub event: Option<WaitEvent>,
+    /// The order in which a wait reports it, among its watcher's children or among its tracees.
     pub serial: u64,
-    pub siblings: RingLinks<Self>,
-    pub mates: RingLinks<Self>,
-    pub in_broods: TreeLinks<Self>,
-    pub in_news: TreeLinks<Self>,
-    pub in_news_by_group: TreeLinks<Self>,
+    pub siblings: ListLinks<Self>,
+    pub bucket_members: ListLinks<Self>,
+    pub in_buckets: TreeLinks<Self>,
+    pub in_events: TreeLinks<Self>,
+    pub in_events_by_group: TreeLinks<Self>,
 }
 
 #[derive(Default)]
 pub(crate) struct GroupRecord {
-    /// The group that the table starts with has none, and is never removed.
-    pub name: Option<Ix<Name>>,
+    /// Its ID. The initial group has none, and is never removed.
+    pub upid: Option<Ix<Upid>>,
     pub session: Ix<SessionRecord>,
-    pub members: Ring<ProcessRecord>,
-    pub in_session: RingLinks<Self>,
-    /// Members that keep it from being orphaned, and members that are stopped.
-    pub anchors: u32,
+    pub members: List<ProcessRecord>,
+    pub in_session: ListLinks<Self>,
+    /// The number of members whose parent is in another group of the same session. At 0 the group
+    /// is orphaned.
+    pub with_outside_parent: u32,
+    /// The number of members that are stopped.
     pub stopped: u32,
 }
 
 #[derive(Default)]
 pub(crate) struct SessionRecord {
-    pub name: Option<Ix<Name>>,
-    pub groups: Ring<GroupRecord>,
+    pub upid: Option<Ix<Upid>>,
+    pub groups: List<GroupRecord>,
 }
 
-/// A number in a namespace. A task has a chain of these, from its own namespace out to the root.
-/// Every namespace's map leads to the first, which says who holds them all.
+/// One PID in one namespace, like Linux's `struct upid`. A task has a chain of these, from its own
+/// namespace out to the root, and the chain as a whole is Linux's `struct pid`. Every namespace's
+/// map points to the first entry, which records the thread, group and session that use the chain.
 #[derive(Default)]
-pub(crate) struct Name {
+pub(crate) struct Upid {
     pub number: u32,
     pub namespace: Ix<NamespaceRecord>,
     pub outer: Option<Ix<Self>>,
@@ -173,16 +184,17 @@ pub(crate) struct Name {
     pub session: Option<Ix<SessionRecord>>,
 }
 
-/// The life of a namespace, which is that of its init.
+/// The state of a namespace's init, and so of the namespace.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Init {
-    /// The number is set aside, so that no failed creation can use it up.
-    Awaited {
+    /// There is no init yet. Its PID is allocated in advance, so that a failed fork cannot use it
+    /// up.
+    Pending {
         number: u32,
         is_reserved: bool,
     },
     Living(Ix<ProcessRecord>),
-    /// Its last thread has exited, and stays until the rest of the namespace has gone.
+    /// Init's last thread has exited, and becomes a zombie once the rest of the namespace is gone.
     Draining(Ix<ThreadRecord>),
     #[default]
     Gone,
@@ -193,25 +205,26 @@ pub(crate) struct NamespaceRecord {
     pub parent: Option<Ix<Self>>,
     pub level: u32,
     pub init: Init,
-    /// Leaders' numbers are marked.
-    pub names: Radix,
-    pub name_count: u32,
+    /// The map from PID to chain. The PIDs of thread-group leaders are marked.
+    pub upids: Radix,
+    pub upid_count: u32,
     /// Threads here and in namespaces below, from commit to release.
     pub thread_count: u32,
     pub child_count: u32,
     /// Whether the host has yet to close it.
     pub is_open: bool,
-    /// The next that awaits release, once it is closed and empty.
+    /// The next namespace in the release queue, once this one is closed and empty.
     pub next_dead: Option<Ix<Self>>,
 }
 
 impl NamespaceRecord {
     #[inline]
     pub fn is_dead(&self) -> bool {
-        !self.is_open && self.name_count == 0 && self.child_count == 0
+        !self.is_open && self.upid_count == 0 && self.child_count == 0
     }
 }
 
+/// The number of threads charged to one user, for `RLIMIT_NPROC`.
 #[derive(Default)]
 pub(crate) struct UserRecord {
     pub uid: Uid,

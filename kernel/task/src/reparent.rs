@@ -1,4 +1,4 @@
-//! Who takes the children of a thread that exits.
+//! Reparenting the children of a thread that exits.
 
 use crate::host::Notify;
 use crate::records::{Flags, ProcessRecord, ThreadRecord};
@@ -7,7 +7,7 @@ use crate::table::find;
 use crate::{Error, Event, Host, Process, ProcessHandle, Table, ThreadState};
 
 impl<H: Host> Table<H> {
-    /// `PR_SET_CHILD_SUBREAPER`: says whether a process adopts its orphaned descendants, within its
+    /// `PR_SET_CHILD_SUBREAPER`: sets whether a process adopts its orphaned descendants, within its
     /// own namespace. Constant time.
     ///
     /// # Errors
@@ -25,34 +25,38 @@ impl<H: Host> Table<H> {
         Ok(())
     }
 
+    /// Gives all of a thread's children to a new parent, as Linux's `forget_original_parent` and
+    /// `reparent_leader`.
     pub(crate) fn reparent_children(
         &mut self,
         thread: Ix<ThreadRecord>,
         notify: &mut impl Notify<H>,
     ) {
-        let heir = self.heir(thread);
-        let is_stranger = self.threads[heir].process != self.threads[thread].process;
-        while let Some(tie) = self.threads[thread].children.first {
-            let leader = self.ties[tie].target;
+        let reaper = self.find_new_reaper(thread);
+        let is_other_process = self.threads[reaper].process != self.threads[thread].process;
+        while let Some(link) = self.threads[thread].children.first {
+            let leader = self.wait_links[link].target;
             let child = self.threads[leader].process;
-            if is_stranger {
-                // Its new parent never asked for another signal.
+            if is_other_process {
+                // The new parent did not choose the exit signal, so it gets `SIGCHLD`.
                 self.processes[child].exit_signal = H::SIGCHLD;
             }
-            self.hand_over(tie, heir);
+            self.reparent_link(link, reaper);
             notify(Event::Reparented {
                 child: Process::new(self, child),
             });
-            if is_stranger {
-                self.update_anchor_after_exit(child, notify);
+            if is_other_process {
+                self.notify_if_orphaned(child, notify);
                 if self.is_reapable(leader) && self.threads[leader].trace.is_none() {
-                    self.announce(leader, notify);
+                    self.notify_exit(leader, notify);
                 }
             }
         }
     }
 
-    fn heir(&self, thread: Ix<ThreadRecord>) -> Ix<ThreadRecord> {
+    /// Chooses the new parent for a thread's children, as Linux's `find_new_reaper`: another thread
+    /// of its process, or the nearest subreaper, or the namespace's init.
+    fn find_new_reaper(&self, thread: Ix<ThreadRecord>) -> Ix<ThreadRecord> {
         let first_living = |process: Ix<ProcessRecord>| {
             let process = &self.processes[process];
             let first = (process.living > 0).then_some(process.leader);
@@ -74,7 +78,7 @@ impl<H: Host> Table<H> {
             .expect("an init outlasts its namespace's threads");
         let is_draining =
             |&thread: &Ix<_>| self.threads[thread].state == Some(ThreadState::Draining);
-        // Threads that are all to die would pass their children from one to the next.
+        // Skip threads that are being killed, or the children would be reparented once for each.
         let ProcessRecord { exec, exit, .. } = self.processes[process];
         let own = exit.is_none().then_some(process);
         exec.or_else(|| {

@@ -1,4 +1,4 @@
-//! What a wait can learn of a child.
+//! Exit statuses, and the state changes that a wait reports.
 
 /// How a thread or process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,8 +51,9 @@ impl Change {
         }
     }
 
-    /// Their `si_status`. For [`Continued`](Self::Continued) it is 18, which is `SIGCONT` on every
-    /// architecture but Alpha, MIPS, PA-RISC and SPARC. Of a trap, `SIGCHLD` has only the low 7 bits.
+    /// The `si_status` of `waitid` and of `SIGCHLD`. For [`Continued`](Self::Continued) it is 18,
+    /// which is `SIGCONT` on every architecture but Alpha, MIPS, PA-RISC and SPARC. For a ptrace
+    /// stop, `SIGCHLD` carries only the low 7 bits of this value.
     pub const fn si_status(self) -> i32 {
         match self {
             Self::Exited(Exit::Code(value) | Exit::Killed(value) | Exit::Dumped(value))

@@ -1,17 +1,18 @@
 //! Stopping and continuing a whole process, for job control.
 
 use crate::host::Notify;
-use crate::records::{Job, ProcessRecord, ThreadRecord};
+use crate::records::{JobState, ProcessRecord, ThreadRecord};
 use crate::store::Ix;
 use crate::table::find;
 use crate::{Change, Error, Event, Host, ProcessHandle, Table, Thread};
 
 impl<H: Host> Table<H> {
-    /// Records that `signal` has stopped all of a process's threads, and tells its parent. Nothing
-    /// happens to one that is stopped or exiting. For a traced thread, call [`trap`](Self::trap) too.
+    /// Records that `signal` has stopped all of a process's threads, and notifies its parent, as at
+    /// the end of a group stop in Linux's `do_signal_stop`. It does nothing if the process is
+    /// already stopped or is exiting. For a traced thread, call [`trap`](Self::trap) too.
     ///
-    /// It needs no memory. It costs the logarithm of the parent's children that have news, and if
-    /// any thread is traced, a step for each thread.
+    /// It does not allocate. It is logarithmic in the parent's children that have an event to
+    /// report. If any thread of the process is traced, it is also linear in the threads.
     ///
     /// # Errors
     /// [`Error::NotFound`].
@@ -25,17 +26,18 @@ impl<H: Host> Table<H> {
         let ProcessRecord {
             job, exit, leader, ..
         } = self.processes[process];
-        if exit.is_none() && !matches!(job, Job::Stopped(_)) {
-            self.set_job(process, Job::Stopped(Some(signal)));
+        if exit.is_none() && !matches!(job, JobState::Stopped(_)) {
+            self.set_job_state(process, JobState::Stopped(Some(signal)));
 
             let parent = self.parent_unless_tracer(process);
-            self.tell(parent, leader, Change::Stopped(signal), &mut notify);
+            self.notify_change(parent, leader, Change::Stopped(signal), &mut notify);
         }
         Ok(())
     }
 
-    /// Records that `SIGCONT` has resumed a process, and tells its parent and its leader's tracer.
-    /// Nothing happens to one that is not stopped. It costs as [`stop`](Self::stop) does.
+    /// Records that `SIGCONT` has resumed a process, as Linux's `prepare_signal`, and notifies its
+    /// parent and its leader's tracer. It does nothing if the process is not stopped. The cost is
+    /// that of [`stop`](Self::stop).
     ///
     /// # Errors
     /// [`Error::NotFound`].
@@ -46,37 +48,39 @@ impl<H: Host> Table<H> {
     ) -> Result<(), Error> {
         let process = find(&self.processes, process.0)?;
         if let ProcessRecord {
-            job: Job::Stopped(_),
+            job: JobState::Stopped(_),
             leader,
             ..
         } = self.processes[process]
         {
-            self.set_job(process, Job::Continued);
+            self.set_job_state(process, JobState::Continued);
             let parent = self.parent_unless_tracer(process);
             for watcher in [parent, self.tracer_of(leader)] {
-                self.tell(watcher, leader, Change::Continued, &mut notify);
+                self.notify_change(watcher, leader, Change::Continued, &mut notify);
             }
         }
         Ok(())
     }
 
-    /// A parent that traces the leader hears as a tracer does instead.
+    /// The parent, unless it traces the leader, in which case it is notified as a tracer instead.
     fn parent_unless_tracer(&self, process: Ix<ProcessRecord>) -> Option<Ix<ThreadRecord>> {
         let leader = self.processes[process].leader;
         self.parent_of(process)
             .filter(|&parent| !self.is_traced_from(leader, parent))
     }
 
-    pub(crate) fn set_job(&mut self, process: Ix<ProcessRecord>, job: Job) {
+    pub(crate) fn set_job_state(&mut self, process: Ix<ProcessRecord>, job: JobState) {
         let record = &mut self.processes[process];
         let stopped = &mut self.groups[record.group].stopped;
-        *stopped += u32::from(matches!(job, Job::Stopped(_)));
-        *stopped -= u32::from(matches!(record.job, Job::Stopped(_)));
+        *stopped += u32::from(matches!(job, JobState::Stopped(_)));
+        *stopped -= u32::from(matches!(record.job, JobState::Stopped(_)));
         record.job = job;
-        self.refile_process(process);
+        self.reindex_process(process);
     }
 
-    pub(crate) fn tell(
+    /// Reports a change to a parent or tracer with `SIGCHLD`, as Linux's
+    /// `do_notify_parent_cldstop`.
+    pub(crate) fn notify_change(
         &self,
         watcher: Option<Ix<ThreadRecord>>,
         child: Ix<ThreadRecord>,

@@ -1,9 +1,10 @@
-//! The table itself, and ways into it by handle.
+//! The table, and lookup by handle.
 
 use core::fmt;
 
 use crate::records::{
-    GroupRecord, Name, NamespaceRecord, ProcessRecord, SessionRecord, ThreadRecord, Tie, UserRecord,
+    GroupRecord, NamespaceRecord, ProcessRecord, SessionRecord, ThreadRecord, Upid, UserRecord,
+    WaitLink,
 };
 use crate::store::{Arena, Ix, Key, Node, Tree};
 use crate::{
@@ -13,38 +14,39 @@ use crate::{
 
 /// Every thread, process, group, session and PID namespace of one kernel.
 ///
-/// It has no lock of its own. Its memory is that of its busiest moment, and is reused.
+/// It has no lock of its own. It keeps the memory that it needed at its peak, and reuses it.
 pub struct Table<H: Host> {
     pub(crate) threads: Arena<ThreadRecord, H::Thread>,
     pub(crate) processes: Arena<ProcessRecord, H::Process>,
     pub(crate) groups: Arena<GroupRecord, H::Group>,
     pub(crate) sessions: Arena<SessionRecord, H::Session>,
     pub(crate) namespaces: Arena<NamespaceRecord, (H::Ids, H::Namespace)>,
-    pub(crate) ties: Arena<Tie>,
-    pub(crate) names: Arena<Name>,
+    pub(crate) wait_links: Arena<WaitLink>,
+    pub(crate) upids: Arena<Upid>,
     pub(crate) nodes: Arena<Node>,
     pub(crate) users: Arena<UserRecord>,
     pub(crate) users_by_uid: Tree<UserRecord>,
     pub(crate) root: Ix<NamespaceRecord>,
-    pub(crate) first_group: Ix<GroupRecord>,
-    /// The threads and namespaces that await release.
+    pub(crate) initial_group: Ix<GroupRecord>,
+    /// The heads of the queues of threads and namespaces that await release.
     pub(crate) dead: Option<Ix<ThreadRecord>>,
     pub(crate) dead_namespaces: Option<Ix<NamespaceRecord>>,
-    /// How many ties are promised to reservations, and must stay vacant.
-    pub(crate) promised_ties: u32,
+    /// How many vacant slots of `wait_links` are set aside for uncommitted reservations.
+    pub(crate) reserved_links: u32,
     pub(crate) last_serial: u64,
     pub(crate) subreapers: u32,
     pub(crate) task_limit: usize,
 }
 
 impl<H: Host> Table<H> {
-    /// A table with no task, whose root namespace takes its numbers from `ids`, which must be new.
+    /// Creates an empty table. The root namespace takes its PIDs from `ids`, which must be unused.
     ///
-    /// As in Linux, the first processes are in a group and a session that have no number, and
-    /// never end. The other arguments are the data of those three, and on failure are dropped.
+    /// As in Linux, the first processes are in an initial group and session, whose ID reads as 0
+    /// and which never end. The other arguments are the host's data for the root namespace, that
+    /// group and that session. They are dropped if the call fails.
     ///
     /// # Errors
-    /// [`Error::OutOfMemory`], or [`Error::OutOfNumbers`] if `ids` gives none.
+    /// [`Error::OutOfMemory`], or [`Error::OutOfNumbers`] if `ids` has no free PID.
     pub fn new(
         mut ids: H::Ids,
         namespace: H::Namespace,
@@ -57,16 +59,16 @@ impl<H: Host> Table<H> {
             groups: Arena::new(),
             sessions: Arena::new(),
             namespaces: Arena::new(),
-            ties: Arena::new(),
-            names: Arena::new(),
+            wait_links: Arena::new(),
+            upids: Arena::new(),
             nodes: Arena::new(),
             users: Arena::new(),
             users_by_uid: Tree::default(),
             root: Ix::default(),
-            first_group: Ix::default(),
+            initial_group: Ix::default(),
             dead: None,
             dead_namespaces: None,
-            promised_ties: 0,
+            reserved_links: 0,
             last_serial: 0,
             subreapers: 0,
             task_limit: usize::MAX,
@@ -76,16 +78,16 @@ impl<H: Host> Table<H> {
         table.groups.reserve(1)?;
         table.sessions.reserve(1)?;
         let session = table.add_session(None, session);
-        table.first_group = table.add_group(None, session, group);
+        table.initial_group = table.add_group(None, session, group);
         Ok(table)
     }
 
-    /// The namespace in which every task has a number. Constant time.
+    /// The root namespace, in which every task has a PID. Constant time.
     pub fn root(&self) -> Namespace<'_, H> {
         Namespace::new(self, self.root)
     }
 
-    /// The thread that a caller acts as.
+    /// Resolves the handle of a calling thread, which must not have exited.
     #[inline]
     pub(crate) fn living(&self, thread: ThreadHandle) -> Result<Ix<ThreadRecord>, Error> {
         let thread = self.threads.find(thread.0);
@@ -112,13 +114,15 @@ impl<H: Host> Table<H> {
     #[inline]
     pub(crate) fn parent_of(&self, process: Ix<ProcessRecord>) -> Option<Ix<ThreadRecord>> {
         self.processes[process]
-            .tie
-            .map(|tie| self.ties[tie].watcher)
+            .link
+            .map(|link| self.wait_links[link].watcher)
     }
 
     #[inline]
     pub(crate) fn tracer_of(&self, thread: Ix<ThreadRecord>) -> Option<Ix<ThreadRecord>> {
-        self.threads[thread].trace.map(|tie| self.ties[tie].watcher)
+        self.threads[thread]
+            .trace
+            .map(|link| self.wait_links[link].watcher)
     }
 
     pub(crate) fn next_thread(&self, thread: Ix<ThreadRecord>) -> Option<Ix<ThreadRecord>> {
@@ -136,13 +140,13 @@ impl<H: Host> Table<H> {
 
 #[inline]
 pub(crate) fn find<R, D>(arena: &Arena<R, D>, key: Key) -> Result<Ix<R>, Error> {
-    arena.find_whole(key).ok_or(Error::NotFound)
+    arena.find_committed(key).ok_or(Error::NotFound)
 }
 
 macro_rules! by_handle {
     ($($arena:ident: $handle:ident, $view:ident, $get:ident, $get_mut:ident;)*) => {
         impl<H: Host> Table<H> {$(
-            #[doc = concat!("The ", stringify!($get), " that a handle names. Constant time.")]
+            #[doc = concat!("The ", stringify!($get), " that a handle refers to. Constant time.")]
             ///
             /// # Errors
             /// [`Error::NotFound`] before it is committed and after it is removed.
@@ -151,7 +155,7 @@ macro_rules! by_handle {
                 Ok($view::new(self, find(&self.$arena, handle.0)?))
             }
 
-            #[doc = concat!("The host's data on a ", stringify!($get), ". Constant time.")]
+            #[doc = concat!("The host's data for a ", stringify!($get), ". Constant time.")]
             ///
             /// # Errors
             /// [`Error::NotFound`].
@@ -172,7 +176,7 @@ by_handle! {
 }
 
 impl<H: Host> Table<H> {
-    /// The namespace that a handle names. Constant time.
+    /// The namespace that a handle refers to. Constant time.
     ///
     /// # Errors
     /// [`Error::NotFound`] once it is closed and empty.
@@ -181,7 +185,7 @@ impl<H: Host> Table<H> {
         Ok(Namespace::new(self, self.find_namespace(handle)?))
     }
 
-    /// The host's data on a namespace. Constant time.
+    /// The host's data for a namespace. Constant time.
     ///
     /// # Errors
     /// [`Error::NotFound`].
@@ -213,8 +217,8 @@ impl<H: Host> fmt::Debug for Table<H> {
             .field("groups", &self.groups.len())
             .field("sessions", &self.sessions.len())
             .field("namespaces", &self.namespaces.len())
-            .field("numbers", &self.names.len())
-            .field("ties", &self.ties.len())
+            .field("numbers", &self.upids.len())
+            .field("wait_links", &self.wait_links.len())
             .field("users", &self.users.len())
             .finish()
     }

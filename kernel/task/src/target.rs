@@ -1,18 +1,18 @@
-//! Whom `wait` and `kill` are aimed at.
+//! The targets of `wait` and `kill`.
 
 use crate::records::{GroupRecord, ThreadRecord};
 use crate::store::Ix;
 use crate::{Error, Group, Host, Namespace, Pid, Process, ProcessHandle, Table, ThreadHandle};
 
-/// Some processes, by the caller's numbers.
+/// The processes that a wait or a kill applies to. IDs are in the caller's namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Target {
-    /// For a wait, any child or tracee. For a kill, all that the caller can see but its init and
-    /// itself.
+    /// For a wait, any child or tracee. For a kill, every process that the caller can see, except
+    /// itself and its namespace's init.
     Any,
-    /// One process. Given the number of a thread that is not a leader, a wait is for that tracee,
-    /// and a kill for its process.
+    /// One process. Given the TID of a thread that is not a leader, a wait applies to that thread
+    /// as a tracee, and a kill applies to its process.
     Pid(Pid),
     /// The process that a pidfd stands for.
     Process(ProcessHandle),
@@ -23,10 +23,10 @@ pub enum Target {
 }
 
 impl Target {
-    /// Reads the first argument of `wait4` or `kill`. Constant time.
+    /// Parses the first argument of `wait4` or `kill`. Constant time.
     ///
     /// # Errors
-    /// [`Error::NotFound`] for the one value that cannot be negated.
+    /// [`Error::NotFound`] for `i32::MIN`, which cannot be negated.
     pub const fn from_raw(pid: i32) -> Result<Self, Error> {
         Ok(match pid {
             i32::MIN => return Err(Error::NotFound),
@@ -37,7 +37,7 @@ impl Target {
         })
     }
 
-    /// Reads the first two arguments of `waitid`. Constant time.
+    /// Parses the first two arguments of `waitid`. Constant time.
     ///
     /// # Errors
     /// [`Error::Invalid`], also for `P_PIDFD`, which the host turns into [`Target::Process`].
@@ -55,9 +55,9 @@ impl Target {
     }
 }
 
-/// A target that exists.
+/// A [`Target`] that has been looked up.
 #[derive(Clone, Copy)]
-pub(crate) enum Aim {
+pub(crate) enum ResolvedTarget {
     Any,
     Thread(Ix<ThreadRecord>),
     Group(Ix<GroupRecord>),
@@ -65,21 +65,26 @@ pub(crate) enum Aim {
 
 impl<H: Host> Table<H> {
     #[inline]
-    pub(crate) fn aim(&self, caller: Ix<ThreadRecord>, target: Target) -> Option<Aim> {
-        let name = |Pid(number)| self.look_up(self.namespace_of(caller), number);
+    pub(crate) fn resolve_target(
+        &self,
+        caller: Ix<ThreadRecord>,
+        target: Target,
+    ) -> Option<ResolvedTarget> {
+        let upid = |Pid(number)| self.find_pid(self.namespace_of(caller), number);
         Some(match target {
-            Target::Any => Aim::Any,
-            Target::Pid(pid) => Aim::Thread(name(pid)?.thread?),
-            Target::Process(handle) => {
-                Aim::Thread(self.processes[self.processes.find_whole(handle.0)?].leader)
-            }
-            Target::Group(pgid) => Aim::Group(name(pgid)?.group?),
-            Target::OwnGroup => Aim::Group(self.process_of(caller).group),
+            Target::Any => ResolvedTarget::Any,
+            Target::Pid(pid) => ResolvedTarget::Thread(upid(pid)?.thread?),
+            Target::Process(handle) => ResolvedTarget::Thread(
+                self.processes[self.processes.find_committed(handle.0)?].leader,
+            ),
+            Target::Group(pgid) => ResolvedTarget::Group(upid(pgid)?.group?),
+            Target::OwnGroup => ResolvedTarget::Group(self.process_of(caller).group),
         })
     }
 
-    /// The processes that kill(2) would signal, zombies among them. Permission and delivery are the
-    /// host's. Constant time for each process.
+    /// The processes that kill(2) would signal, including zombies, as Linux's `kill_something_info`
+    /// selects them. The host checks permission and delivers the signal. Constant time for each
+    /// process.
     ///
     /// # Errors
     /// [`Error::NotFound`] if there is none. [`Error::Invalid`] for the handle of a process that
@@ -92,19 +97,25 @@ impl<H: Host> Table<H> {
         let caller = self.living(caller)?;
         let (own, namespace) = (self.threads[caller].process, self.namespace_of(caller));
         let (mut one, mut group, mut all) = (None, None, None);
-        match self.aim(caller, target).ok_or(Error::NotFound)? {
-            Aim::Thread(thread) if self.number(Some(self.threads[thread].name), namespace) == 0 => {
+        match self.resolve_target(caller, target).ok_or(Error::NotFound)? {
+            ResolvedTarget::Thread(thread)
+                if self.number(Some(self.threads[thread].upid), namespace) == 0 =>
+            {
                 return Err(Error::Invalid);
             }
-            Aim::Thread(thread) => one = Some(Process::new(self, self.threads[thread].process)),
-            Aim::Group(members) => group = Some(Group::new(self, members).members()),
-            Aim::Any => all = Some(Namespace::new(self, namespace).processes_from(Pid(0))),
+            ResolvedTarget::Thread(thread) => {
+                one = Some(Process::new(self, self.threads[thread].process))
+            }
+            ResolvedTarget::Group(members) => group = Some(Group::new(self, members).members()),
+            ResolvedTarget::Any => {
+                all = Some(Namespace::new(self, namespace).processes_from(Pid(0)))
+            }
         }
-        let spared = [Some(own), self.init_of(namespace)];
+        let except = [Some(own), self.init_of(namespace)];
         let all = all
             .into_iter()
             .flatten()
-            .filter(move |process| !spared.contains(&Some(process.index)));
+            .filter(move |process| !except.contains(&Some(process.index)));
         let mut targets = one
             .into_iter()
             .chain(group.into_iter().flatten())

@@ -1,4 +1,5 @@
-//! Tracers, who hear of a thread's stops and exit before its parent does.
+//! ptrace. A tracer is notified of a thread's stops, and of its exit before the parent is. A *trap*
+//! is a ptrace stop.
 
 use crate::host::Notify;
 use crate::records::{Flags, ThreadRecord};
@@ -7,10 +8,11 @@ use crate::table::find;
 use crate::{Change, Error, Event, Host, Table, Thread, ThreadHandle};
 
 impl<H: Host> Table<H> {
-    /// Makes one thread the tracer of another. Whether it may be is the host's question.
+    /// Makes one thread the tracer of another, as Linux's `ptrace_attach`. The host checks
+    /// permission.
     ///
-    /// Straight after the tracee's commit it needs no memory, so `PTRACE_O_TRACEFORK` cannot fail.
-    /// It costs as a [commit](Self::commit_process) does.
+    /// It does not allocate if called straight after the tracee's commit, so `PTRACE_O_TRACEFORK`
+    /// cannot fail. The cost is that of [`commit_process`](Self::commit_process).
     ///
     /// # Errors
     /// [`Error::NotPermitted`] if the tracee has exited, has a tracer, or is in the tracer's own
@@ -24,14 +26,15 @@ impl<H: Host> Table<H> {
         {
             return Err(Error::NotPermitted);
         }
-        self.ties.reserve(self.promised_ties + 1)?;
-        self.tie_tracee(tracer, tracee);
+        self.wait_links.reserve(self.reserved_links + 1)?;
+        self.link_tracee(tracer, tracee);
         Ok(())
     }
 
-    /// Ends the tracing of a thread. Wake the tracer's waiters afterwards. A zombie passes to its
-    /// parent, or to [`release_next`](Self::release_next). It needs no memory, and costs as
-    /// `attach` does.
+    /// Ends the tracing of a thread, as Linux's `ptrace_detach`. Afterwards, wake the threads of
+    /// the tracer's process that are blocked in a wait. A zombie tracee passes to its parent, or to
+    /// [`release_next`](Self::release_next). It does not allocate, and the cost is that of
+    /// `attach`.
     ///
     /// # Errors
     /// [`Error::NotFound`], also if it has no tracer.
@@ -46,8 +49,9 @@ impl<H: Host> Table<H> {
         Ok(())
     }
 
-    /// Records that a thread has stopped for its tracer, and tells the tracer. `code` is as in
-    /// [`Change::Trapped`]. It needs no memory, and costs the logarithm of the tracer's news.
+    /// Records that a thread has entered a ptrace stop and notifies its tracer, as Linux's
+    /// `ptrace_stop`. `code` is as in [`Change::Trapped`]. It does not allocate, and is logarithmic
+    /// in the events that the tracer has yet to wait for.
     ///
     /// # Errors
     /// [`Error::NotFound`], also if it has no tracer.
@@ -58,7 +62,7 @@ impl<H: Host> Table<H> {
         mut notify: impl FnMut(Event<'_, H>),
     ) -> Result<(), Error> {
         let tracee = self.set_trap(tracee, Some(code))?;
-        self.tell(
+        self.notify_change(
             self.tracer_of(tracee),
             tracee,
             Change::Trapped(code),
@@ -67,8 +71,8 @@ impl<H: Host> Table<H> {
         Ok(())
     }
 
-    /// Records that a trapped thread runs again, so that no wait reports the trap. It costs as
-    /// [`trap`](Self::trap) does.
+    /// Records that a thread has left its ptrace stop, so that no wait reports the stop. The cost
+    /// is that of [`trap`](Self::trap).
     ///
     /// # Errors
     /// [`Error::NotFound`], also if it has no tracer.
@@ -84,30 +88,32 @@ impl<H: Host> Table<H> {
         let tracee = self.living(tracee)?;
         self.tracer_of(tracee).ok_or(Error::NotFound)?;
         self.threads[tracee].trap = trap;
-        self.refile_thread(tracee);
+        self.reindex_thread(tracee);
         Ok(tracee)
     }
 
+    /// Unlinks a tracee, and passes a zombie on to its parent, as Linux's `__ptrace_detach`.
     pub(crate) fn untrace(&mut self, tracee: Ix<ThreadRecord>, notify: &mut impl Notify<H>) {
-        // A parent that was the tracer too has heard of an exit already.
+        // A parent that was also the tracer has already been notified of an exit.
         let parent = self.parent_of(self.threads[tracee].process);
-        let told =
+        let notified =
             parent.filter(|&parent| self.is_leader(tracee) && self.is_traced_from(tracee, parent));
-        if let Some(tie) = self.threads[tracee].trace {
-            self.untie(tie);
+        if let Some(link) = self.threads[tracee].trace {
+            self.unlink(link);
         }
-        match (self.is_reapable(tracee), told) {
-            (true, None) => self.announce(tracee, notify),
+        match (self.is_reapable(tracee), notified) {
+            (true, None) => self.notify_exit(tracee, notify),
             (true, Some(parent)) if self.process_of(parent).flags.contains(Flags::AUTO_REAP) => {
-                self.bury(tracee)
+                self.mark_dead(tracee)
             }
-            _ => self.refile_thread(tracee),
+            _ => self.reindex_thread(tracee),
         }
     }
 
+    /// Detaches all the tracees of an exiting thread, as Linux's `exit_ptrace`.
     pub(crate) fn detach_all(&mut self, tracer: Ix<ThreadRecord>, notify: &mut impl Notify<H>) {
-        while let Some(tie) = self.threads[tracer].tracees.first {
-            let tracee = self.ties[tie].target;
+        while let Some(link) = self.threads[tracer].tracees.first {
+            let tracee = self.wait_links[link].target;
             notify(Event::Detached {
                 tracer: Thread::new(self, tracer),
                 tracee: Thread::new(self, tracee),

@@ -1,18 +1,19 @@
-//! Waiting, which here never sleeps: it finds news, or says that there may be some later.
+//! `wait4` and `waitid`. A wait never sleeps here: it returns an event, or tells the host to sleep
+//! and try again.
 
 use core::fmt;
 
 use crate::host::Notify;
-use crate::records::{GroupRecord, Job, ThreadRecord, Tie};
+use crate::records::{GroupRecord, JobState, ThreadRecord, WaitLink};
 use crate::store::Ix;
-use crate::target::Aim;
-use crate::ties::{Hope, Kind, News};
+use crate::target::ResolvedTarget;
+use crate::wait_index::{Eligibility, Kind, WaitEvent};
 use crate::{
-    Change, CpuTotals, Error, Event, Host, Pid, Process, Remains, Table, Target, ThreadHandle, Uid,
+    Change, CpuTotals, Error, Event, Host, Pid, Process, Removed, Table, Target, ThreadHandle, Uid,
 };
 
 bitflags::bitflags! {
-    /// What a wait is for. The bits are Linux's.
+    /// The options of a wait. The bit values are Linux's.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct WaitOptions: u32 {
         /// `WNOHANG`.
@@ -23,9 +24,9 @@ bitflags::bitflags! {
         const EXITED = 4;
         /// `WCONTINUED`.
         const CONTINUED = 8;
-        /// `WNOWAIT`: leave the news for a later wait.
+        /// `WNOWAIT`: leave the event for a later wait.
         const NO_WAIT = 0x0100_0000;
-        /// `__WNOTHREAD`: leave the children of the process's other threads.
+        /// `__WNOTHREAD`: ignore the children of the process's other threads.
         const NO_THREAD = 0x2000_0000;
         /// `__WALL`: children with any exit signal.
         const ALL = 0x4000_0000;
@@ -35,20 +36,20 @@ bitflags::bitflags! {
 }
 
 impl WaitOptions {
-    /// Reads the options of `wait4`, which is always for exits.
+    /// Parses the options of `wait4`, which always imply `WEXITED`.
     ///
     /// # Errors
-    /// [`Error::Invalid`] for a bit that it does not take.
+    /// [`Error::Invalid`] for a bit that `wait4` does not accept.
     pub fn from_wait4(bits: u32) -> Result<Self, Error> {
         let options = Self::from_bits(bits)
             .filter(|options| !options.intersects(Self::EXITED | Self::NO_WAIT));
         Ok(options.ok_or(Error::Invalid)? | Self::EXITED)
     }
 
-    /// Reads the options of `waitid`.
+    /// Parses the options of `waitid`.
     ///
     /// # Errors
-    /// [`Error::Invalid`] for an unknown bit, or if they are for nothing.
+    /// [`Error::Invalid`] for an unknown bit, or if no kind of state change is selected.
     pub fn from_waitid(bits: u32) -> Result<Self, Error> {
         let changes = Self::EXITED | Self::STOPPED | Self::CONTINUED;
         Self::from_bits(bits)
@@ -56,28 +57,32 @@ impl WaitOptions {
             .ok_or(Error::Invalid)
     }
 
+    /// Whether these options select targets of this kind, as Linux's `eligible_child`.
     #[inline]
-    fn takes(self, kind: Kind) -> bool {
+    fn selects(self, kind: Kind) -> bool {
         kind == Kind::Tracee
             || self.contains(Self::ALL)
             || self.contains(Self::CLONE) == (kind == Kind::Clone)
     }
 
+    /// Whether such a target makes this wait block rather than fail with `ECHILD`.
     #[inline]
-    fn awaits(self, hope: Hope, kind: Kind) -> bool {
-        self.takes(kind) && (hope == Hope::Any || self.intersects(Self::EXITED | Self::CONTINUED))
+    fn blocks_for(self, eligibility: Eligibility, kind: Kind) -> bool {
+        self.selects(kind)
+            && (eligibility == Eligibility::AnyWait
+                || self.intersects(Self::EXITED | Self::CONTINUED))
     }
 
-    /// The classes of news that it takes, as a set of bits.
+    /// The classes of event that these options select, as a bit mask.
     #[inline]
     fn classes(self) -> u32 {
-        let news = 1 << News::Trap as u32
-            | u32::from(self.contains(Self::EXITED)) << News::Exit as u32
-            | u32::from(self.contains(Self::STOPPED)) << News::Stop as u32
-            | u32::from(self.contains(Self::CONTINUED)) << News::Continue as u32;
+        let event = 1 << WaitEvent::Trap as u32
+            | u32::from(self.contains(Self::EXITED)) << WaitEvent::Exit as u32
+            | u32::from(self.contains(Self::STOPPED)) << WaitEvent::Stop as u32
+            | u32::from(self.contains(Self::CONTINUED)) << WaitEvent::Continue as u32;
         let of = |kind| {
-            if self.takes(kind) {
-                news << (kind as u32 * News::COUNT)
+            if self.selects(kind) {
+                event << (kind as u32 * WaitEvent::COUNT)
             } else {
                 0
             }
@@ -86,22 +91,22 @@ impl WaitOptions {
     }
 }
 
-/// What came of a wait.
+/// The result of a wait.
 #[must_use]
 pub enum Waited<H: Host> {
-    /// There was news.
+    /// A child or tracee had a state change to report.
     Found(Report<H>),
-    /// There was none, and [`WaitOptions::NO_HANG`] was set: return 0.
+    /// There was nothing to report, and [`WaitOptions::NO_HANG`] was set: return 0.
     Nothing,
-    /// There is none yet. Sleep until an [`Event`] says to wake this process's waiters, and ask
-    /// again. Join the wait queue before giving up the table's lock.
+    /// There is nothing to report yet. Sleep until an [`Event`] says to wake this process's
+    /// waiters, and call again. Join the wait queue before releasing the table's lock.
     Sleep,
 }
 
-/// News of a child or tracee.
+/// A state change of a child or tracee.
 #[non_exhaustive]
 pub struct Report<H: Host> {
-    /// The number of the child or tracee, in the waiter's namespace.
+    /// The PID of the child or tracee, in the waiter's namespace.
     pub pid: Pid,
     /// The child's leader, or the tracee. It is stale if this wait reaped it.
     pub thread: ThreadHandle,
@@ -109,13 +114,13 @@ pub struct Report<H: Host> {
     pub user: Uid,
     /// What happened.
     pub change: Change,
-    /// Its process's time. A `rusage` has the sum of both parts.
+    /// Its process's CPU time. A `rusage` holds the sum of `own` and `children`.
     pub cpu: CpuTotals,
-    /// What reaping it removed.
-    pub remains: Remains<H>,
+    /// The host's data for whatever reaping it removed.
+    pub remains: Removed<H>,
 }
 
-/// A wait, as it bears on the trees of ties.
+/// The parameters of a search in the wait index.
 #[derive(Clone, Copy)]
 struct Query {
     waiter: Ix<ThreadRecord>,
@@ -124,12 +129,14 @@ struct Query {
 }
 
 impl<H: Host> Table<H> {
-    /// `wait4` and `waitid`. Of several with news, it picks as Linux does: the waiter's own before
-    /// other threads', and of those the oldest child, or else the newest tracee.
+    /// `wait4` and `waitid`, as one pass of Linux's `do_wait`. If several tasks have something to
+    /// report, it picks the one that Linux would: the waiter's own before those of other threads,
+    /// and among those the oldest child, or else the newest tracee.
     ///
-    /// It needs no memory, and never looks at a child that has no news. It costs the logarithm of
-    /// those that have, and of the groups that the children are in. Reaping costs as
-    /// [`release_next`](Self::release_next) does. Call that afterwards.
+    /// It does not allocate, and never looks at a child that has nothing to report. It is
+    /// logarithmic in the children that do, and in the number of process groups that the children
+    /// are in. Reaping adds the cost of [`release_next`](Self::release_next), which must be called
+    /// afterwards.
     ///
     /// # Errors
     /// [`Error::NoChild`], or [`Error::NotFound`] if the waiter has exited.
@@ -147,142 +154,165 @@ impl<H: Host> Table<H> {
             options,
             group: None,
         };
-        let found = match self.aim(waiter, target).ok_or(Error::NoChild)? {
-            Aim::Thread(thread) => self.news_of(query, thread),
-            Aim::Group(group) => self.first_news(Query {
+        let found = match self.resolve_target(waiter, target).ok_or(Error::NoChild)? {
+            ResolvedTarget::Thread(thread) => self.event_of(query, thread),
+            ResolvedTarget::Group(group) => self.first_event(Query {
                 group: Some(group),
                 ..query
             }),
-            Aim::Any => self.first_news(query),
+            ResolvedTarget::Any => self.first_event(query),
         };
         Ok(match found? {
-            Some(tie) => Waited::Found(self.collect(query, tie, &mut notify)),
+            Some(link) => Waited::Found(self.consume_event(query, link, &mut notify)),
             None if options.contains(WaitOptions::NO_HANG) => Waited::Nothing,
             None => Waited::Sleep,
         })
     }
 
+    /// Finds the event for a wait on one task, as Linux's `do_wait_pid`.
     #[inline]
-    fn news_of(
+    fn event_of(
         &self,
         Query {
             waiter, options, ..
         }: Query,
         thread: Ix<ThreadRecord>,
-    ) -> Result<Option<Ix<Tie>>, Error> {
+    ) -> Result<Option<Ix<WaitLink>>, Error> {
         let mut result = Err(Error::NoChild);
-        for index in self.ties_to(thread).into_iter().flatten() {
-            let tie = &self.ties[index];
-            let is_ours = tie.watcher == waiter
+        for index in self.links_to(thread).into_iter().flatten() {
+            let link = &self.wait_links[index];
+            let is_ours = link.watcher == waiter
                 || (!options.contains(WaitOptions::NO_THREAD)
-                    && self.threads[tie.watcher].process == self.threads[waiter].process);
-            if is_ours && options.classes().unbounded_shr(tie.class()) & 1 == 1 {
+                    && self.threads[link.watcher].process == self.threads[waiter].process);
+            if is_ours && options.classes().unbounded_shr(link.class()) & 1 == 1 {
                 return Ok(Some(index));
             }
-            if is_ours && tie.hope.is_some_and(|hope| options.awaits(hope, tie.kind)) {
+            if is_ours
+                && link
+                    .eligibility
+                    .is_some_and(|eligibility| options.blocks_for(eligibility, link.kind))
+            {
                 result = Ok(None);
             }
         }
         result
     }
 
+    /// Finds the event that a wait on any child, or on a group, reports first.
     #[inline]
-    fn first_news(&self, query: Query) -> Result<Option<Ix<Tie>>, Error> {
+    fn first_event(&self, query: Query) -> Result<Option<Ix<WaitLink>>, Error> {
         let Query {
             waiter,
             options,
             group,
         } = query;
-        let ThreadRecord { process, place, .. } = self.threads[waiter];
+        let ThreadRecord {
+            process, sequence, ..
+        } = self.threads[waiter];
         let only = options.contains(WaitOptions::NO_THREAD).then_some(waiter);
-        // Linux goes round the threads, starting with the waiter.
-        let rank = |&tie: &Ix<Tie>| {
-            let tie = &self.ties[tie];
+        // Linux visits the threads in a circle, starting with the waiter.
+        let rank = |&link: &Ix<WaitLink>| {
+            let link = &self.wait_links[link];
             (
-                self.threads[tie.watcher].place.wrapping_sub(place),
-                tie.kind == Kind::Tracee,
-                tie.serial,
+                self.threads[link.watcher].sequence.wrapping_sub(sequence),
+                link.kind == Kind::Tracee,
+                link.serial,
             )
         };
 
         let (mut classes, mut best) = (options.classes(), None);
         while classes != 0
-            && let Some(first) = self.news_from(query, classes.trailing_zeros(), 0)
+            && let Some(first) = self.event_from(query, classes.trailing_zeros(), 0)
         {
-            let (class, watcher) = (self.ties[first].class(), self.ties[first].watcher);
+            let (class, watcher) = (
+                self.wait_links[first].class(),
+                self.wait_links[first].watcher,
+            );
             if classes >> class & 1 == 1 {
                 let later = (watcher != waiter)
-                    .then(|| self.news_from(query, class, place))
+                    .then(|| self.event_from(query, class, sequence))
                     .flatten();
-                let tie = later
-                    .filter(|&tie| self.ties[tie].class() == class)
+                let link = later
+                    .filter(|&link| self.wait_links[link].class() == class)
                     .unwrap_or(first);
-                if only.is_none_or(|only| self.ties[tie].watcher == only)
-                    && best.is_none_or(|best| rank(&tie) < rank(&best))
+                if only.is_none_or(|only| self.wait_links[link].watcher == only)
+                    && best.is_none_or(|best| rank(&link) < rank(&best))
                 {
-                    best = Some(tie);
+                    best = Some(link);
                 }
             }
             classes &= u32::MAX << (class + 1);
-            if self.ties[first].in_news.is_alone() {
+            if self.wait_links[first].in_events.is_only_node() {
                 break;
             }
         }
-        let has_brood = |(hope, kind)| {
-            options.awaits(hope, kind) && self.has_brood(process, (hope, kind), group, only)
+        let has_bucket = |(eligibility, kind)| {
+            options.blocks_for(eligibility, kind)
+                && self.has_bucket(process, (eligibility, kind), group, only)
         };
-        let mut broods = Hope::ALL
+        let mut buckets = Eligibility::ALL
             .into_iter()
-            .flat_map(|hope| Kind::ALL.map(|kind| (hope, kind)));
-        if best.is_none() && !broods.any(has_brood) {
+            .flat_map(|eligibility| Kind::ALL.map(|kind| (eligibility, kind)));
+        if best.is_none() && !buckets.any(has_bucket) {
             return Err(Error::NoChild);
         }
         Ok(best)
     }
 
-    /// The first tie with news in the query's group, from this class and watcher's place on.
+    /// The first link with an event in the query's group, starting at this class and at the watcher
+    /// with this sequence number.
     #[inline]
-    fn news_from(&self, query: Query, class: u32, place: u64) -> Option<Ix<Tie>> {
+    fn event_from(&self, query: Query, class: u32, sequence: u64) -> Option<Ix<WaitLink>> {
         let owner = self.process_of(query.waiter);
-        let is_before = |tie: &Tie| {
-            tie.class() < class
-                || (tie.class() == class && place > 0 && self.threads[tie.watcher].place < place)
+        let is_before = |link: &WaitLink| {
+            link.class() < class
+                || (link.class() == class
+                    && sequence > 0
+                    && self.threads[link.watcher].sequence < sequence)
         };
         let Some(group) = query.group else {
-            return owner.news.first_from(&self.ties, is_before);
+            return owner.events.first_from(&self.wait_links, is_before);
         };
-        let is_before =
-            |tie: &Tie| tie.group.get() < group.get() || (tie.group == group && is_before(tie));
+        let is_before = |link: &WaitLink| {
+            link.group.get() < group.get() || (link.group == group && is_before(link))
+        };
         owner
-            .news_by_group
-            .first_from(&self.ties, is_before)
-            .filter(|&tie| self.ties[tie].group == group)
+            .events_by_group
+            .first_from(&self.wait_links, is_before)
+            .filter(|&link| self.wait_links[link].group == group)
     }
 
+    /// Builds the report and, without `WNOWAIT`, consumes the event, as Linux's `wait_task_zombie`,
+    /// `wait_task_stopped` and `wait_task_continued`.
     #[inline]
-    fn collect(&mut self, query: Query, tie: Ix<Tie>, notify: &mut impl Notify<H>) -> Report<H> {
-        let thread = self.ties[tie].target;
+    fn consume_event(
+        &mut self,
+        query: Query,
+        link: Ix<WaitLink>,
+        notify: &mut impl Notify<H>,
+    ) -> Report<H> {
+        let thread = self.wait_links[link].target;
         let ThreadRecord {
             process,
-            name,
+            upid,
             user,
             ..
         } = self.threads[thread];
         let mut report = Report {
-            pid: Pid(self.number(Some(name), self.namespace_of(query.waiter))),
+            pid: Pid(self.number(Some(upid), self.namespace_of(query.waiter))),
             thread: ThreadHandle(self.threads.key(thread)),
             user: self.users[user].uid,
-            change: self.change(tie).expect("it is filed as news"),
+            change: self.change(link).expect("an indexed event has a change"),
             cpu: Process::new(self, process).cpu(),
-            remains: Remains::default(),
+            remains: Removed::default(),
         };
         match report.change {
             _ if query.options.contains(WaitOptions::NO_WAIT) => {}
-            Change::Stopped(_) => self.set_job(process, Job::Stopped(None)),
-            Change::Continued => self.set_job(process, Job::Running),
+            Change::Stopped(_) => self.set_job_state(process, JobState::Stopped(None)),
+            Change::Continued => self.set_job_state(process, JobState::Running),
             Change::Trapped(_) => {
                 self.threads[thread].trap = None;
-                self.refile_thread(thread);
+                self.reindex_thread(thread);
             }
             Change::Exited(_) if !self.is_leader(thread) => {
                 report.remains = self.release(thread, notify)
@@ -297,7 +327,7 @@ impl<H: Host> Table<H> {
                     *total = *total + report.cpu.own + report.cpu.children;
                     report.remains = self.release(thread, notify);
                 } else {
-                    // The tracer has had its turn.
+                    // The tracer has seen the exit, so the zombie now passes to its parent.
                     self.untrace(thread, notify);
                 }
             }

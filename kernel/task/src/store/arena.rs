@@ -1,4 +1,4 @@
-//! Slots for records, which are reused but never given back.
+//! An arena of records. Its slots are reused, and their memory is never freed.
 
 use core::marker::PhantomData;
 use core::num::NonZeroU32;
@@ -9,7 +9,7 @@ use throng_id::chunks::Chunks;
 
 use crate::Error;
 
-/// Where a record is. The table's own links are these, and are never stale.
+/// The index of a record. The table uses these for its internal links, which are never stale.
 pub(crate) struct Ix<R>(NonZeroU32, PhantomData<fn() -> R>);
 
 impl<R> Ix<R> {
@@ -41,7 +41,7 @@ impl<R> PartialEq for Ix<R> {
 
 impl<R> Eq for Ix<R> {}
 
-/// What a vacant slot's record holds. It leads nowhere.
+/// A placeholder for the records in vacant slots. It is not a valid index.
 impl<R> Default for Ix<R> {
     fn default() -> Self {
         Self(NonZeroU32::MAX, PhantomData)
@@ -54,7 +54,7 @@ impl<R> fmt::Debug for Ix<R> {
     }
 }
 
-/// A slot, and which of its tenants. The host's handles are these.
+/// A slot's index and generation. Each of the host's handles wraps one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, hash::Hash)]
 pub(crate) struct Key {
     index: NonZeroU32,
@@ -69,7 +69,7 @@ impl fmt::Debug for Key {
 
 struct Slot<R, D> {
     record: R,
-    /// Odd while the slot has a tenant.
+    /// Odd while the slot is occupied.
     generation: u32,
     next_vacant: u32,
     data: Option<D>,
@@ -128,7 +128,7 @@ impl<R: Default, D> Arena<R, D> {
 }
 
 impl<R, D> Arena<R, D> {
-    /// Takes a reserved slot, with the record that its last tenant left.
+    /// Takes a reserved slot without resetting the record that was last stored in it.
     #[inline(always)]
     pub fn reuse(&mut self) -> (Ix<R>, &mut R) {
         let index = Ix::new(self.first_vacant).expect("room was reserved");
@@ -140,11 +140,11 @@ impl<R, D> Arena<R, D> {
         (index, &mut slot.record)
     }
 
-    /// Takes a reserved slot.
+    /// Stores a record in a reserved slot.
     #[inline(always)]
     pub fn insert(&mut self, record: R) -> Ix<R> {
-        let (index, place) = self.reuse();
-        *place = record;
+        let (index, stored) = self.reuse();
+        *stored = record;
         index
     }
 
@@ -166,6 +166,7 @@ impl<R, D> Arena<R, D> {
         self.len
     }
 
+    /// The key that finds this record until it is removed.
     #[inline(always)]
     pub fn key(&self, index: Ix<R>) -> Key {
         Key {
@@ -183,7 +184,7 @@ impl<R, D> Arena<R, D> {
 
     /// The record, if it is still there and has been given its data.
     #[inline(always)]
-    pub fn find_whole(&self, key: Key) -> Option<Ix<R>> {
+    pub fn find_committed(&self, key: Key) -> Option<Ix<R>> {
         self.find(key)
             .filter(|index| self.slots[index.get()].data.is_some())
     }
@@ -198,7 +199,7 @@ impl<R, D> Arena<R, D> {
         self.slots[index.get()]
             .data
             .as_ref()
-            .expect("what can be reached has data")
+            .expect("a reachable record has data")
     }
 
     #[inline(always)]
@@ -206,12 +207,13 @@ impl<R, D> Arena<R, D> {
         self.both_mut(index).1
     }
 
+    /// A record and the host's data for it.
     #[inline(always)]
     pub fn both_mut(&mut self, index: Ix<R>) -> (&mut R, &mut D) {
         let slot = &mut self.slots[index.get()];
         (
             &mut slot.record,
-            slot.data.as_mut().expect("what can be reached has data"),
+            slot.data.as_mut().expect("a reachable record has data"),
         )
     }
 }

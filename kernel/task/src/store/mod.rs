@@ -1,11 +1,12 @@
-//! Where records are kept, and the structures that link them. Linking never needs memory.
+//! The arenas that hold records, and the intrusive lists and trees that link them. Linking never
+//! allocates.
 
 mod arena;
+mod list;
 mod radix;
-mod ring;
 mod tree;
 
 pub(crate) use arena::{Arena, Ix, Key};
+pub(crate) use list::{InList, List, ListLinks};
 pub(crate) use radix::{Node, Radix};
-pub(crate) use ring::{InRing, Ring, RingLinks};
 pub(crate) use tree::{InTree, Tree, TreeLinks, Vacancy};

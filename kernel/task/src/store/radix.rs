@@ -1,8 +1,9 @@
-//! A map from a namespace's numbers to records, in which some numbers are marked.
+//! A radix tree from a namespace's PIDs to records, with one mark bit for each entry, like a mark
+//! in Linux's XArray.
 //!
-//! Three levels of 32-way nodes hang from a top of 128. Each level knows which of its slots lead to
-//! a mark, so finding the next mark passes over no unmarked number. Every operation but a whole
-//! walk takes constant time.
+//! The root has 128 slots, and below it are three levels of 32-way nodes. Each level records which
+//! of its slots lead to a marked entry, so a search for the next mark skips the unmarked ones.
+//! Every operation but a full walk takes constant time.
 
 use throng_id::{Bounds, InUse};
 
@@ -14,8 +15,8 @@ const LEVELS: u32 = 3;
 const TOP_SHIFT: u32 = LEVELS * BITS;
 const TOP_WIDTH: usize = (Bounds::MAX_LIMIT >> TOP_SHIFT) as usize;
 
-/// A slot holds the index of a node below, or in a leaf that of a record, or 0. A vacant node is
-/// all zeros.
+/// A slot holds the index of a child node or, in a leaf, of a record. An empty slot is 0. A freed
+/// node is all zeros, so it can be reused without being reset.
 #[derive(Default)]
 pub(crate) struct Node {
     used: u32,
@@ -48,17 +49,17 @@ fn top_slot(number: u32) -> usize {
     (number >> TOP_SHIFT) as usize
 }
 
-/// The places of the set bits, from the lowest.
+/// The positions of the set bits, from the lowest.
 fn ones(mut bits: u32) -> impl Iterator<Item = u32> {
     core::iter::from_fn(move || {
-        let place = (bits != 0).then(|| bits.trailing_zeros())?;
+        let position = (bits != 0).then(|| bits.trailing_zeros())?;
         bits &= bits - 1;
-        Some(place)
+        Some(position)
     })
 }
 
 impl Radix {
-    /// The most that one insertion takes.
+    /// The most nodes that one insertion can add.
     pub const NODES: u32 = LEVELS;
 
     /// The nodes on the way to `number`, leaf first.
@@ -74,7 +75,7 @@ impl Radix {
         Ix::new(nodes[self.path(nodes, number)?[0]].slots[slot(number, 0)])
     }
 
-    /// Needs [`NODES`](Self::NODES) reserved.
+    /// Inserts a number. The caller must have reserved [`NODES`](Self::NODES) slots in `nodes`.
     #[inline(always)]
     pub fn insert<R>(&mut self, nodes: &mut Arena<Node>, number: u32, record: Ix<R>) {
         let mut node = *self.top[top_slot(number)].get_or_insert_with(|| nodes.reuse().0);
@@ -89,10 +90,10 @@ impl Radix {
         nodes[node].fill(slot(number, 0), record.get());
     }
 
-    /// Removes a number that is there, and is not marked.
+    /// Removes a number that is present, and is not marked.
     #[inline(always)]
     pub fn remove(&mut self, nodes: &mut Arena<Node>, number: u32) {
-        for (below, index) in (0..).zip(self.path(nodes, number).expect("it is there")) {
+        for (below, index) in (0..).zip(self.path(nodes, number).expect("the number is present")) {
             let node = &mut nodes[index];
             node.slots[slot(number, below)] = 0;
             node.used &= !(1 << slot(number, below));
@@ -104,10 +105,10 @@ impl Radix {
         self.top[top_slot(number)] = None;
     }
 
-    /// Marks or unmarks a number that is there.
+    /// Marks or unmarks a number that is present.
     #[inline(always)]
     pub fn set_mark<const IS_MARKED: bool>(&mut self, nodes: &mut Arena<Node>, number: u32) {
-        for (below, index) in (0..).zip(self.path(nodes, number).expect("it is there")) {
+        for (below, index) in (0..).zip(self.path(nodes, number).expect("the number is present")) {
             let (marked, bit) = (&mut nodes[index].marked, 1 << slot(number, below));
             let others = *marked & !bit;
             *marked = if IS_MARKED { others | bit } else { others };
@@ -138,7 +139,7 @@ impl Radix {
         None
     }
 
-    /// Its `len` numbers, as a strategy sees them.
+    /// Presents the tree's `len` numbers to an allocator, as the set in use.
     pub fn in_use<'a>(&'a self, nodes: &'a Arena<Node>, len: u32) -> impl InUse + 'a {
         Numbers {
             radix: self,
@@ -156,7 +157,8 @@ impl Node {
     }
 }
 
-/// Only the slot that holds `from` can fail, so at most two are tried.
+/// Searches one node. Only the slot that contains `from` can have all its marks before `from`, so
+/// at most two slots are tried.
 fn next_marked(nodes: &Arena<Node>, node: Ix<Node>, below: u32, from: u32) -> Option<(u32, u32)> {
     let (node, shift) = (&nodes[node], below * BITS);
     let start = from >> (shift + BITS) << (shift + BITS);
@@ -224,25 +226,25 @@ mod tests {
         #![proptest_config(throng_testkit::seeded!())]
 
         #[test]
-        fn it_is_a_map_with_marks(steps in prop::collection::vec((near_boundary(), near_boundary()), 0..200)) {
+        fn a_radix_tree_is_a_map_with_marks(steps in prop::collection::vec((near_boundary(), near_boundary()), 0..200)) {
             let (mut nodes, mut radix) = (Arena::<Node>::new(), Radix::default());
             let record = |number: u32| Ix::<()>::new(number + 1).unwrap();
-            // A number goes round: absent, new, marked, unmarked.
+            // Each number cycles through four states: absent, new, marked, unmarked.
             let mut model = BTreeMap::new();
             for (number, from) in steps {
-                let stage = model.entry(number).or_insert(0);
+                let state = model.entry(number).or_insert(0);
                 nodes.reserve(Radix::NODES).unwrap();
-                match *stage {
+                match *state {
                     0 => radix.insert(&mut nodes, number, record(number)),
                     1 => radix.set_mark::<true>(&mut nodes, number),
                     2 => radix.set_mark::<false>(&mut nodes, number),
                     _ => radix.remove(&mut nodes, number),
                 }
-                *stage += 1;
-                model.retain(|_, stage| *stage < 4);
+                *state += 1;
+                model.retain(|_, state| *state < 4);
 
                 prop_assert_eq!(radix.get(&nodes, from), model.get(&from).map(|_| record(from)));
-                let next = model.range(from..).find(|(_, stage)| **stage == 2);
+                let next = model.range(from..).find(|(_, state)| **state == 2);
                 prop_assert_eq!(radix.next_marked(&nodes, from), next.map(|(&n, _)| (n, record(n))));
                 prop_assert!(radix.in_use(&nodes, 0).numbers().eq(model.keys().copied()));
                 prop_assert!(nodes.len() <= Radix::NODES * model.len() as u32);

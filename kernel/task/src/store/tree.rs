@@ -1,7 +1,7 @@
-//! AVL trees of records, ordered by whatever the caller compares.
+//! Intrusive AVL trees of records, ordered by whatever the caller compares.
 //!
-//! A search is logarithmic at worst. Given its place, an insertion or removal usually touches only
-//! its neighbours.
+//! A search is logarithmic at worst. Given its position, an insertion or removal usually touches
+//! only its neighbours.
 
 use core::cmp::Ordering;
 
@@ -12,8 +12,8 @@ const RIGHT: usize = 1;
 
 pub(crate) struct TreeLinks<R> {
     children: [Option<Ix<R>>; 2],
-    /// The parent above the low byte, and in it the height, which is 0 outside a tree. No arena of
-    /// tree nodes comes near 2^24 slots, since there are at most 2^22 tasks.
+    /// The parent's index in the high 24 bits, and the height in the low 8. The height is 0 when
+    /// the record is in no tree. 24 bits are enough, since there are at most 2^22 tasks.
     up: u32,
 }
 
@@ -34,7 +34,7 @@ impl<R> TreeLinks<R> {
 
     /// Whether it is a root with no children.
     #[inline(always)]
-    pub fn is_alone(&self) -> bool {
+    pub fn is_only_node(&self) -> bool {
         self.up == 1
     }
 
@@ -54,7 +54,7 @@ impl<R> TreeLinks<R> {
     }
 }
 
-/// A record that can be in a tree. `N` tells its trees apart.
+/// A record that can be in a tree. `N` selects the tree, for a record that is in several.
 pub(crate) trait InTree<const N: usize>: Sized {
     fn links(&self) -> &TreeLinks<Self>;
     fn links_mut(&mut self) -> &mut TreeLinks<Self>;
@@ -81,7 +81,8 @@ impl<R, const N: usize> Default for Tree<R, N> {
 }
 
 impl<R: InTree<N>, const N: usize> Tree<R, N> {
-    /// The record for which `compare` says `Equal`, given how each stands to the one sought.
+    /// Finds the record for which `compare` returns `Equal`, or else where to insert it. `compare`
+    /// orders a record relative to the one sought.
     #[inline(always)]
     pub fn find<D>(
         &self,
@@ -101,7 +102,7 @@ impl<R: InTree<N>, const N: usize> Tree<R, N> {
         Err(Vacancy(vacancy))
     }
 
-    /// The first record that is not before the place sought.
+    /// The first record for which `is_before` is false.
     #[inline(always)]
     pub fn first_from<D>(
         &self,
@@ -145,11 +146,16 @@ impl<R: InTree<N>, const N: usize> Tree<R, N> {
     }
 
     #[inline(always)]
-    pub fn insert<D>(&mut self, arena: &mut Arena<R, D>, Vacancy(place): Vacancy<R>, new: Ix<R>) {
+    pub fn insert<D>(
+        &mut self,
+        arena: &mut Arena<R, D>,
+        Vacancy(position): Vacancy<R>,
+        new: Ix<R>,
+    ) {
         arena[new]
             .links_mut()
-            .set(place.map(|(parent, _)| parent), 1);
-        match place {
+            .set(position.map(|(parent, _)| parent), 1);
+        match position {
             None => self.root = Some(new),
             Some((parent, side)) => {
                 arena[parent].links_mut().children[side] = Some(new);
@@ -161,26 +167,26 @@ impl<R: InTree<N>, const N: usize> Tree<R, N> {
     #[inline(always)]
     pub fn remove<D>(&mut self, arena: &mut Arena<R, D>, old: Ix<R>) {
         let links = arena[old].links_mut();
-        if links.is_alone() {
+        if links.is_only_node() {
             (links.up, self.root) = (0, None);
         } else {
-            self.remove_among_others(arena, old);
+            self.remove_and_rebalance(arena, old);
         }
     }
 
-    fn remove_among_others<D>(&mut self, arena: &mut Arena<R, D>, old: Ix<R>) {
-        // One with two children gives its place to its successor, which has at most one.
-        let gone = match arena[old].links().children {
+    fn remove_and_rebalance<D>(&mut self, arena: &mut Arena<R, D>, old: Ix<R>) {
+        // A node with two children is replaced by its successor, which has at most one.
+        let unlinked = match arena[old].links().children {
             [Some(_), Some(_)] => Self::next(arena, old).unwrap_or(old),
             _ => old,
         };
-        let links = core::mem::take(arena[gone].links_mut());
+        let links = core::mem::take(arena[unlinked].links_mut());
         let (mut parent, [left, right]) = (links.parent(), links.children);
-        self.put(arena, parent, gone, left.or(right));
-        if gone != old {
-            self.replace(arena, old, gone);
+        self.replace_child(arena, parent, unlinked, left.or(right));
+        if unlinked != old {
+            self.replace(arena, old, unlinked);
             parent = if parent == Some(old) {
-                Some(gone)
+                Some(unlinked)
             } else {
                 parent
             };
@@ -188,19 +194,19 @@ impl<R: InTree<N>, const N: usize> Tree<R, N> {
         self.rebalance(arena, parent);
     }
 
-    /// Gives the place of `old` to `new`, which is in no tree and sorts as `old` does.
+    /// Replaces `old` with `new`, which must be in no tree and have the same key.
     pub fn replace<D>(&mut self, arena: &mut Arena<R, D>, old: Ix<R>, new: Ix<R>) {
         let links = core::mem::take(arena[old].links_mut());
         let (parent, children) = (links.parent(), links.children);
         *arena[new].links_mut() = links;
-        self.put(arena, parent, old, Some(new));
+        self.replace_child(arena, parent, old, Some(new));
         for side in [LEFT, RIGHT] {
-            Self::adopt(arena, new, side, children[side]);
+            Self::set_child(arena, new, side, children[side]);
         }
     }
 
-    /// Hangs `new` where `old` hung under `parent`.
-    fn put<D>(
+    /// Makes `new` the child of `parent` in place of `old`, or the root if there is no parent.
+    fn replace_child<D>(
         &mut self,
         arena: &mut Arena<R, D>,
         parent: Option<Ix<R>>,
@@ -209,7 +215,7 @@ impl<R: InTree<N>, const N: usize> Tree<R, N> {
     ) {
         if let Some(parent) = parent {
             let side = usize::from(arena[parent].links().children[RIGHT] == Some(old));
-            return Self::adopt(arena, parent, side, new);
+            return Self::set_child(arena, parent, side, new);
         }
         self.root = new;
         if let Some(new) = new {
@@ -218,7 +224,7 @@ impl<R: InTree<N>, const N: usize> Tree<R, N> {
         }
     }
 
-    fn adopt<D>(arena: &mut Arena<R, D>, parent: Ix<R>, side: usize, child: Option<Ix<R>>) {
+    fn set_child<D>(arena: &mut Arena<R, D>, parent: Ix<R>, side: usize, child: Option<Ix<R>>) {
         arena[parent].links_mut().children[side] = child;
         if let Some(child) = child {
             let links = arena[child].links_mut();
@@ -231,28 +237,28 @@ impl<R: InTree<N>, const N: usize> Tree<R, N> {
         children.map(|child| child.map_or(0, |child| arena[child].links().height()))
     }
 
-    fn measure<D>(arena: &mut Arena<R, D>, node: Ix<R>) {
+    fn update_height<D>(arena: &mut Arena<R, D>, node: Ix<R>) {
         let [left, right] = Self::heights(arena, node);
         let links = arena[node].links_mut();
         links.set(links.parent(), left.max(right) + 1);
     }
 
-    /// Lifts the child on `side` of `node` above it, and returns that child.
-    fn lift<D>(&mut self, arena: &mut Arena<R, D>, node: Ix<R>, side: usize) -> Ix<R> {
+    /// Rotates the child on `side` of `node` above it, and returns that child.
+    fn rotate<D>(&mut self, arena: &mut Arena<R, D>, node: Ix<R>, side: usize) -> Ix<R> {
         let child = arena[node].links().children[side].expect("the taller side has a child");
         let (parent, inner) = (
             arena[node].links().parent(),
             arena[child].links().children[1 - side],
         );
-        self.put(arena, parent, node, Some(child));
-        Self::adopt(arena, node, side, inner);
-        Self::adopt(arena, child, 1 - side, Some(node));
-        Self::measure(arena, node);
-        Self::measure(arena, child);
+        self.replace_child(arena, parent, node, Some(child));
+        Self::set_child(arena, node, side, inner);
+        Self::set_child(arena, child, 1 - side, Some(node));
+        Self::update_height(arena, node);
+        Self::update_height(arena, child);
         child
     }
 
-    /// Works upwards, as far as the first subtree that has kept its height.
+    /// Rebalances from `next` upwards, stopping at the first subtree whose height is unchanged.
     fn rebalance<D>(&mut self, arena: &mut Arena<R, D>, mut next: Option<Ix<R>>) {
         while let Some(mut node) = next {
             let before = arena[node].links().height();
@@ -262,11 +268,11 @@ impl<R: InTree<N>, const N: usize> Tree<R, N> {
                 Some(child) if left.abs_diff(right) > 1 => {
                     let below = Self::heights(arena, child);
                     if below[1 - side] > below[side] {
-                        self.lift(arena, child, 1 - side);
+                        self.rotate(arena, child, 1 - side);
                     }
-                    node = self.lift(arena, node, side);
+                    node = self.rotate(arena, node, side);
                 }
-                _ => Self::measure(arena, node),
+                _ => Self::update_height(arena, node),
             }
             let links = arena[node].links();
             next = links.parent().filter(|_| links.height() != before);

@@ -4,8 +4,7 @@ use crate::records::{GroupRecord, SessionRecord};
 use crate::store::Ix;
 use crate::{Host, Namespace, Pid, Process, Table};
 
-/// A process group. Each method takes constant time, or that for each item, unless it says
-/// otherwise.
+/// A process group. Unless noted, each method takes constant time (per item, for an iterator).
 pub struct Group<'a, H: Host> {
     pub(super) table: &'a Table<H>,
     pub(super) index: Ix<GroupRecord>,
@@ -17,9 +16,9 @@ impl<'a, H: Host> Group<'a, H> {
         self.table.groups.data(self.index)
     }
 
-    /// Its number in `namespace`, or 0 if it has none there. A step for each namespace between.
+    /// Its ID in `namespace`, or 0 if it has none there. Linear in the namespace depth.
     pub fn pgid_in(self, namespace: Namespace<'_, H>) -> Pid {
-        Pid(self.table.number(self.record().name, namespace.index))
+        Pid(self.table.number(self.record().upid, namespace.index))
     }
 
     /// Its session.
@@ -27,7 +26,7 @@ impl<'a, H: Host> Group<'a, H> {
         Session::new(self.table, self.record().session)
     }
 
-    /// Its processes, zombies among them, in the order they joined.
+    /// Its processes, including zombies, in the order they joined.
     pub fn members(self) -> impl Iterator<Item = Process<'a, H>> + use<'a, H> {
         let table = self.table;
         self.record()
@@ -36,19 +35,20 @@ impl<'a, H: Host> Group<'a, H> {
             .map(move |process| Process::new(table, process))
     }
 
-    /// Whether no member that has yet to exit has a parent in another group of the same session.
-    /// As in Linux, the root namespace's init does not count as a parent.
+    /// Whether the group is orphaned: no live member has a parent in another group of the same
+    /// session. As in Linux's `will_become_orphaned_pgrp`, the root namespace's init does not count
+    /// as a parent.
     pub fn is_orphaned(self) -> bool {
-        self.record().anchors == 0
+        self.record().with_outside_parent == 0
     }
 
-    /// Whether any member is stopped for job control.
+    /// Whether any member is stopped for job control, as Linux's `has_stopped_jobs`.
     pub fn has_stopped_member(self) -> bool {
         self.record().stopped > 0
     }
 }
 
-/// A session. Each method takes constant time, or that for each item, unless it says otherwise.
+/// A session. Unless noted, each method takes constant time (per item, for an iterator).
 pub struct Session<'a, H: Host> {
     pub(super) table: &'a Table<H>,
     pub(super) index: Ix<SessionRecord>,
@@ -60,18 +60,18 @@ impl<'a, H: Host> Session<'a, H> {
         self.table.sessions.data(self.index)
     }
 
-    /// Its number in `namespace`, or 0 if it has none there. A step for each namespace between.
+    /// Its ID in `namespace`, or 0 if it has none there. Linear in the namespace depth.
     pub fn sid_in(self, namespace: Namespace<'_, H>) -> Pid {
-        Pid(self.table.number(self.record().name, namespace.index))
+        Pid(self.table.number(self.record().upid, namespace.index))
     }
 
-    /// The process that founded it, until that is reaped.
+    /// The session leader, until that process is reaped.
     pub fn leader(self) -> Option<Process<'a, H>> {
-        let thread = self.table.names[self.record().name?].thread?;
+        let thread = self.table.upids[self.record().upid?].thread?;
         Some(Process::new(self.table, self.table.threads[thread].process))
     }
 
-    /// Its groups, in the order they were founded.
+    /// Its groups, in the order they were created.
     pub fn groups(self) -> impl Iterator<Item = Group<'a, H>> + use<'a, H> {
         let table = self.table;
         self.record()

@@ -1,4 +1,4 @@
-//! Reading the table. A view is a borrow of it and a place in it, and is free to copy.
+//! Read-only views. A view is a reference to the table and an index, and is cheap to copy.
 
 mod group;
 mod namespace;

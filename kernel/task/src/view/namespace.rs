@@ -1,29 +1,29 @@
-//! A view of a PID namespace, through which numbers are looked up.
+//! A view of a PID namespace, in which PIDs are looked up.
 
-use crate::records::{Init, Name, NamespaceRecord};
+use crate::records::{Init, NamespaceRecord, Upid};
 use crate::store::Ix;
 use crate::{Error, Group, Host, Pid, Process, Session, Table, Thread, Tid};
 
-/// A PID namespace. Each method takes constant time, or that for each item.
+/// A PID namespace. Each method takes constant time (per item, for an iterator).
 pub struct Namespace<'a, H: Host> {
     pub(super) table: &'a Table<H>,
     pub(super) index: Ix<NamespaceRecord>,
 }
 
 impl<'a, H: Host> Namespace<'a, H> {
-    /// The namespace above it.
+    /// Its parent namespace.
     pub fn parent(self) -> Option<Self> {
         self.record()
             .parent
             .map(|parent| Self::new(self.table, parent))
     }
 
-    /// How many lie above it.
+    /// Its depth. The root is at level 0.
     pub fn level(self) -> u32 {
         self.record().level
     }
 
-    /// Its first process, from its commit until it is a zombie.
+    /// Its init (Linux's `child_reaper`), from its commit until it is a zombie.
     pub fn init(self) -> Option<Process<'a, H>> {
         self.table
             .init_of(self.index)
@@ -35,7 +35,7 @@ impl<'a, H: Host> Namespace<'a, H> {
         matches!(self.record().init, Init::Draining(_) | Init::Gone)
     }
 
-    /// Its allocator.
+    /// Its PID allocator.
     pub fn ids(self) -> &'a H::Ids {
         &self.table.namespaces.data(self.index).0
     }
@@ -50,28 +50,28 @@ impl<'a, H: Host> Namespace<'a, H> {
         self.record().thread_count as usize
     }
 
-    fn find<T>(self, number: u32, holder: impl FnOnce(&Name) -> Option<T>) -> Result<T, Error> {
+    fn find<T>(self, number: u32, holder: impl FnOnce(&Upid) -> Option<T>) -> Result<T, Error> {
         self.table
-            .look_up(self.index, number)
+            .find_pid(self.index, number)
             .and_then(holder)
             .ok_or(Error::NotFound)
     }
 
-    /// The thread with this number here.
+    /// The thread with this ID in this namespace.
     ///
     /// # Errors
     /// [`Error::NotFound`].
     pub fn thread(self, tid: Tid) -> Result<Thread<'a, H>, Error> {
         Ok(Thread::new(
             self.table,
-            self.find(tid.0, |name| name.thread)?,
+            self.find(tid.0, |upid| upid.thread)?,
         ))
     }
 
-    /// The process with this number here.
+    /// The process with this ID in this namespace.
     ///
     /// # Errors
-    /// [`Error::NotFound`], also for the number of a thread that is not a leader.
+    /// [`Error::NotFound`], also for the TID of a thread that is not a leader.
     pub fn process(self, pid: Pid) -> Result<Process<'a, H>, Error> {
         let thread = self.thread(Tid(pid.0))?;
         thread
@@ -80,39 +80,40 @@ impl<'a, H: Host> Namespace<'a, H> {
             .ok_or(Error::NotFound)
     }
 
-    /// The group with this number here.
+    /// The group with this ID in this namespace.
     ///
     /// # Errors
     /// [`Error::NotFound`].
     pub fn group(self, pgid: Pid) -> Result<Group<'a, H>, Error> {
         Ok(Group::new(
             self.table,
-            self.find(pgid.0, |name| name.group)?,
+            self.find(pgid.0, |upid| upid.group)?,
         ))
     }
 
-    /// The session with this number here.
+    /// The session with this ID in this namespace.
     ///
     /// # Errors
     /// [`Error::NotFound`].
     pub fn session(self, sid: Pid) -> Result<Session<'a, H>, Error> {
         Ok(Session::new(
             self.table,
-            self.find(sid.0, |name| name.session)?,
+            self.find(sid.0, |upid| upid.session)?,
         ))
     }
 
-    /// The processes that it can see, by rising number here, from the first that is at least `pid`.
-    /// To resume a listing, pass one more than the last number listed. Other threads cost nothing.
+    /// The processes visible in this namespace whose PID is at least `pid`, in PID order, as
+    /// Linux's `next_tgid` finds them. To resume a listing, pass the last PID listed plus one.
+    /// Threads that are not leaders add nothing to the cost.
     pub fn processes_from(self, pid: Pid) -> impl Iterator<Item = Process<'a, H>> + use<'a, H> {
         let (table, mut from) = (self.table, pid.0);
         core::iter::from_fn(move || {
-            let (number, name) = self
+            let (number, upid) = self
                 .record()
-                .names
-                .next_marked::<Name>(&table.nodes, from)?;
+                .upids
+                .next_marked::<Upid>(&table.nodes, from)?;
             from = number + 1;
-            Some(Thread::new(table, table.names[name].thread?).process())
+            Some(Thread::new(table, table.upids[upid].thread?).process())
         })
     }
 }

@@ -1,10 +1,10 @@
 //! A view of a process.
 
-use crate::records::{Flags, Job, ProcessRecord};
+use crate::records::{Flags, JobState, ProcessRecord};
 use crate::store::Ix;
 use crate::{CpuTotals, Exit, Group, Host, Namespace, Pid, Session, Table, Thread};
 
-/// A process. Each method takes constant time, or that for each item, unless it says otherwise.
+/// A process. Unless noted, each method takes constant time (per item, for an iterator).
 pub struct Process<'a, H: Host> {
     pub(super) table: &'a Table<H>,
     pub(crate) index: Ix<ProcessRecord>,
@@ -16,18 +16,18 @@ impl<'a, H: Host> Process<'a, H> {
         self.table.processes.data(self.index)
     }
 
-    /// Its number in its own namespace, as `getpid` gives it.
+    /// Its PID in its own namespace, as `getpid` gives it.
     pub fn pid(self) -> Pid {
         Pid(self.leader().tid().0)
     }
 
-    /// Its number in `namespace`, or 0 if that cannot see it. A step for each namespace between.
+    /// Its PID in `namespace`, or 0 if it is not visible there. Linear in the namespace depth.
     pub fn pid_in(self, namespace: Namespace<'_, H>) -> Pid {
         Pid(self.leader().tid_in(namespace).0)
     }
 
-    /// Its parent's number in `namespace`, or 0. In its own, that is what `getppid` gives. A step
-    /// for each namespace between.
+    /// Its parent's PID in `namespace`, or 0. For its own namespace, this is what `getppid`
+    /// returns. Linear in the namespace depth.
     pub fn parent_pid_in(self, namespace: Namespace<'_, H>) -> Pid {
         self.parent()
             .map_or(Pid(0), |parent| parent.process().pid_in(namespace))
@@ -38,12 +38,12 @@ impl<'a, H: Host> Process<'a, H> {
         self.leader().namespace()
     }
 
-    /// The thread that has its number, which stays as a zombie if it exits first.
+    /// The thread-group leader. If that exits before the other threads, it remains as a zombie.
     pub fn leader(self) -> Thread<'a, H> {
         Thread::new(self.table, self.record().leader)
     }
 
-    /// The thread whose child it is.
+    /// Its parent thread, like Linux's `real_parent`.
     pub fn parent(self) -> Option<Thread<'a, H>> {
         self.table
             .parent_of(self.index)
@@ -60,38 +60,39 @@ impl<'a, H: Host> Process<'a, H> {
         self.group().session()
     }
 
-    /// Whether it founded its session.
+    /// Whether it is the leader of its session.
     pub fn is_session_leader(self) -> bool {
         self.session().leader() == Some(self)
     }
 
-    /// How many threads it has, with those that have exited and are not yet released.
+    /// How many threads it has, including those that have exited and are not yet released.
     pub fn thread_count(self) -> usize {
         self.record().thread_count as usize
     }
 
-    /// Those threads, in order of creation.
+    /// Its threads, in order of creation.
     pub fn threads(self) -> impl Iterator<Item = Thread<'a, H>> + use<'a, H> {
         self.threads_from(0)
     }
 
-    /// The same, from the first whose [place](Thread::place) is at least `place`. To resume a
-    /// listing, pass one more than the last place listed: whatever has come or gone meanwhile, no
-    /// other thread is missed or repeated. Finding the first is logarithmic in the process's threads.
-    pub fn threads_from(self, place: u64) -> impl Iterator<Item = Thread<'a, H>> + use<'a, H> {
+    /// Its threads whose [sequence number](Thread::sequence) is at least `sequence`, in order of
+    /// creation. To resume a listing, pass the last number listed plus one. Threads that start or
+    /// exit in between never cause another to be missed or repeated. Finding the first is
+    /// logarithmic in the process's threads.
+    pub fn threads_from(self, sequence: u64) -> impl Iterator<Item = Thread<'a, H>> + use<'a, H> {
         let (table, record) = (self.table, self.record());
-        let first = match place {
+        let first = match sequence {
             0 => Some(record.leader),
             _ => record
                 .threads
-                .first_from(&table.threads, |thread| thread.place < place),
+                .first_from(&table.threads, |thread| thread.sequence < sequence),
         };
         table
             .threads_from(first)
             .map(move |thread| Thread::new(table, thread))
     }
 
-    /// Its time so far.
+    /// Its CPU time so far.
     #[inline]
     pub fn cpu(self) -> CpuTotals {
         CpuTotals {
@@ -117,7 +118,7 @@ impl<'a, H: Host> Process<'a, H> {
 
     /// Whether it is stopped for job control.
     pub fn is_stopped(self) -> bool {
-        matches!(self.record().job, Job::Stopped(_))
+        matches!(self.record().job, JobState::Stopped(_))
     }
 
     /// Whether it has finished an exec since it was created.

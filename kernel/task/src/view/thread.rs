@@ -4,21 +4,23 @@ use crate::records::ThreadRecord;
 use crate::store::Ix;
 use crate::{Host, Namespace, Process, Table, Tid, Uid};
 
-/// How far a thread is through its life. Whether a living one runs or sleeps is the host's to know.
+/// A thread's state. Only the host knows whether a living thread is running or sleeping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ThreadState {
     /// It has not finished an exit.
     Living,
-    /// It was the last of a namespace's init, and stays until the namespace is otherwise empty.
+    /// It is the last thread of a namespace's init and has exited. It becomes a zombie once the
+    /// namespace is otherwise empty. In Linux such a thread sleeps in `zap_pid_ns_processes`.
     Draining,
-    /// It has exited, and awaits a wait or its process's other threads.
+    /// `EXIT_ZOMBIE`: it has exited, and remains until it is waited for or, for a leader, until the
+    /// other threads are gone.
     Zombie,
-    /// It awaits [`Table::release_next`].
+    /// `EXIT_DEAD`: no one will wait for it, and [`Table::release_next`] will remove it.
     Dead,
 }
 
-/// A thread. Each method takes constant time, or that for each item, unless it says otherwise.
+/// A thread. Unless noted, each method takes constant time (per item, for an iterator).
 pub struct Thread<'a, H: Host> {
     pub(super) table: &'a Table<H>,
     pub(super) index: Ix<ThreadRecord>,
@@ -30,14 +32,14 @@ impl<'a, H: Host> Thread<'a, H> {
         self.table.threads.data(self.index)
     }
 
-    /// Its number in its own namespace, as `gettid` gives it.
+    /// Its TID in its own namespace, as `gettid` gives it.
     pub fn tid(self) -> Tid {
-        Tid(self.table.names[self.record().name].number)
+        Tid(self.table.upids[self.record().upid].number)
     }
 
-    /// Its number in `namespace`, or 0 if that cannot see it. A step for each namespace between.
+    /// Its TID in `namespace`, or 0 if it is not visible there. Linear in the namespace depth.
     pub fn tid_in(self, namespace: Namespace<'_, H>) -> Tid {
-        Tid(self.table.number(Some(self.record().name), namespace.index))
+        Tid(self.table.number(Some(self.record().upid), namespace.index))
     }
 
     /// Its own namespace.
@@ -50,25 +52,25 @@ impl<'a, H: Host> Thread<'a, H> {
         Process::new(self.table, self.record().process)
     }
 
-    /// Whether it has its process's number.
+    /// Whether it is the thread-group leader.
     pub fn is_leader(self) -> bool {
         self.table.is_leader(self.index)
     }
 
-    /// Its place in the order of creation, for [`Process::threads_from`]. The leader's is 0, and no
-    /// other is used twice in a process.
-    pub fn place(self) -> u64 {
-        self.record().place
+    /// Its position in its process's order of creation, for [`Process::threads_from`]. The leader's
+    /// is 0, and no other value is used twice in a process.
+    pub fn sequence(self) -> u64 {
+        self.record().sequence
     }
 
-    /// How far it is through its life.
+    /// Its state.
     pub fn state(self) -> ThreadState {
         self.record()
             .state
             .expect("a reserved thread cannot be found")
     }
 
-    /// Whom it counts against.
+    /// The user that it is charged to.
     pub fn user(self) -> Uid {
         self.table.users[self.record().user].uid
     }
@@ -80,17 +82,17 @@ impl<'a, H: Host> Thread<'a, H> {
             .map(|tracer| Self::new(self.table, tracer))
     }
 
-    /// The threads that it traces, from the first attached.
+    /// The threads that it traces, in the order they were attached.
     pub fn tracees(self) -> impl Iterator<Item = Self> + use<'a, H> {
         let table = self.table;
-        let ties = self.record().tracees.iter(&table.ties);
-        ties.map(move |tie| Self::new(table, table.ties[tie].target))
+        let links = self.record().tracees.iter(&table.wait_links);
+        links.map(move |link| Self::new(table, table.wait_links[link].target))
     }
 
-    /// The processes whose parent it is, from the first created or adopted.
+    /// Its children, in the order they were created or adopted.
     pub fn children(self) -> impl Iterator<Item = Process<'a, H>> + use<'a, H> {
         let table = self.table;
-        let ties = self.record().children.iter(&table.ties);
-        ties.map(move |tie| Self::new(table, table.ties[tie].target).process())
+        let links = self.record().children.iter(&table.wait_links);
+        links.map(move |link| Self::new(table, table.wait_links[link].target).process())
     }
 }

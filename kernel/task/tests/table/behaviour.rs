@@ -1,18 +1,18 @@
-//! Rules that random calls seldom reach, or that a reader would look for by name.
+//! Rules that the random tests seldom reach, or that a reader would look for by name.
 
 use std::sync::Arc;
 
 use throng_task::*;
 
-use crate::host::{Kernel, Labels};
+use crate::host::{Kernel, LabelHost};
 
 #[test]
-fn a_number_waits_for_its_group_and_its_session_to_end() {
+fn a_pid_is_not_reused_until_its_group_and_its_session_end() {
     let mut kernel = Kernel::boot(Bounds::new(2, 4).unwrap());
-    let (init, founder) = (kernel.init, kernel.fork(kernel.init));
-    kernel.table.setsid(founder, 7, 8).unwrap();
-    let member = kernel.fork(founder);
-    kernel.exit(founder);
+    let (init, leader) = (kernel.init, kernel.fork(kernel.init));
+    kernel.table.setsid(leader, 7, 8).unwrap();
+    let member = kernel.fork(leader);
+    kernel.exit(leader);
     assert_eq!(kernel.reap(init).pid, Pid(2));
     assert_eq!(
         kernel.clone_process(init, Fork::new(), 0),
@@ -42,8 +42,8 @@ fn a_number_waits_for_its_group_and_its_session_to_end() {
         Some((Error::NotPermitted, (5, 6)))
     );
     kernel.exit(member);
-    let remains = kernel.reap(init).remains;
-    assert_eq!((remains.group, remains.session), (Some(9), Some(8)));
+    let removed = kernel.reap(init).remains;
+    assert_eq!((removed.group, removed.session), (Some(9), Some(8)));
     let child = kernel.fork(init);
     assert_eq!(kernel.process(child).pid(), Pid(2));
 }
@@ -63,9 +63,9 @@ fn namespaces_nest_32_deep() {
         Err(libc::ENOSPC)
     );
     let deepest = kernel.thread(init);
-    let lineage = std::iter::successors(Some(deepest.namespace()), |inner| inner.parent());
+    let ancestors = std::iter::successors(Some(deepest.namespace()), |inner| inner.parent());
     assert!(
-        lineage
+        ancestors
             .map(|namespace| deepest.tid_in(namespace).0)
             .eq(1..=33)
     );
@@ -78,21 +78,24 @@ fn namespaces_nest_32_deep() {
 #[test]
 fn an_init_is_not_reaped_before_a_process_that_was_put_in_its_namespace_from_outside() {
     let mut kernel = Kernel::boot(Bounds::PIDS);
-    let (outsider, namespace) = (kernel.init, kernel.unshare(kernel.init).unwrap());
+    let (outer_init, namespace) = (kernel.init, kernel.unshare(kernel.init).unwrap());
     let fork = Fork::new().in_namespace(namespace);
-    let [init, visitor] = [(); 2].map(|()| kernel.clone_process(outsider, fork, 0).unwrap());
+    let [init, joined] = [(); 2].map(|()| kernel.clone_process(outer_init, fork, 0).unwrap());
     kernel.exit(init);
     assert_eq!(
         kernel
-            .clone_process(outsider, fork, 0)
+            .clone_process(outer_init, fork, 0)
             .map_err(Error::errno),
         Err(libc::ENOMEM)
     );
-    kernel.exit(visitor);
+    kernel.exit(joined);
     assert_eq!(kernel.thread(init).state(), ThreadState::Draining);
     assert_eq!(
-        [kernel.reap(outsider).thread, kernel.reap(outsider).thread],
-        [visitor, init]
+        [
+            kernel.reap(outer_init).thread,
+            kernel.reap(outer_init).thread
+        ],
+        [joined, init]
     );
 }
 
@@ -100,7 +103,7 @@ fn an_init_is_not_reaped_before_a_process_that_was_put_in_its_namespace_from_out
 fn ticks_charged_from_many_cpus_survive_an_exec_and_reach_the_parent() {
     let mut kernel = Kernel::boot(Bounds::PIDS);
     let leader = kernel.fork(kernel.init);
-    let (follower, clock) = (
+    let (non_leader, clock) = (
         kernel.spawn(leader, 1),
         Arc::clone(&kernel.process(leader).data().1),
     );
@@ -108,12 +111,12 @@ fn ticks_charged_from_many_cpus_survive_an_exec_and_reach_the_parent() {
         for _ in 0..4 {
             cpus.spawn(|| (0..50_000).for_each(|_| clock.charge_user(Ticks(1))));
         }
-        assert_eq!(kernel.table.begin_exec(follower).unwrap().count(), 1);
+        assert_eq!(kernel.table.begin_exec(non_leader).unwrap().count(), 1);
         kernel.exit(leader);
-        kernel.table.finish_exec(follower, |_| {}).unwrap();
+        kernel.table.finish_exec(non_leader, |_| {}).unwrap();
     });
-    assert_eq!(kernel.thread(follower).tid(), Tid(2));
-    kernel.exit(follower);
+    assert_eq!(kernel.thread(non_leader).tid(), Tid(2));
+    kernel.exit(non_leader);
     assert_eq!(kernel.reap(kernel.init).cpu.own.user, Ticks(200_000));
     assert_eq!(
         kernel.process(kernel.init).cpu().children.user,
@@ -125,7 +128,7 @@ fn ticks_charged_from_many_cpus_survive_an_exec_and_reach_the_parent() {
 fn a_listing_of_threads_resumes_after_its_cursor_has_gone_and_numbers_have_wrapped() {
     let mut kernel = Kernel::boot(Bounds::new(2, 6).unwrap());
     let threads = [1, 2, 3, 4].map(|label| kernel.spawn(kernel.init, label));
-    let cursor = kernel.thread(threads[1]).place() + 1;
+    let cursor = kernel.thread(threads[1]).sequence() + 1;
     threads[..3].iter().for_each(|&thread| kernel.exit(thread));
     kernel.spawn(kernel.init, 5);
     let rest = kernel.process(kernel.init).threads_from(cursor);
@@ -224,7 +227,7 @@ fn statuses_are_what_the_c_library_decodes() {
 }
 
 #[test]
-fn an_init_that_is_killed_in_a_trap_has_no_trap_to_report() {
+fn an_init_that_is_killed_in_a_ptrace_stop_has_no_stop_to_report() {
     let mut kernel = Kernel::boot(Bounds::PIDS);
     let (tracer, namespace) = (kernel.init, kernel.unshare(kernel.init).unwrap());
     let init = kernel
@@ -263,7 +266,7 @@ fn a_core_dump_is_reported_though_the_exit_began_before_it() {
 }
 
 #[test]
-fn threads_that_die_together_hand_over_each_child_once() {
+fn a_group_exit_reparents_each_child_once() {
     let mut kernel = Kernel::boot(Bounds::PIDS);
     let leader = kernel.fork(kernel.init);
     let threads: Vec<_> = (0..100).map(|_| kernel.spawn(leader, 0)).collect();
@@ -290,9 +293,9 @@ fn threads_that_die_together_hand_over_each_child_once() {
 
 #[test]
 fn a_strategy_that_runs_past_the_limit_is_out_of_numbers() {
-    struct Leaps(u32);
+    struct Overshoots(u32);
 
-    impl Strategy for Leaps {
+    impl Strategy for Overshoots {
         fn allocate(&mut self, _: &(impl InUse + ?Sized)) -> Result<u32, throng_id::Error> {
             Ok(std::mem::replace(&mut self.0, Bounds::MAX_LIMIT))
         }
@@ -302,7 +305,7 @@ fn a_strategy_that_runs_past_the_limit_is_out_of_numbers() {
         }
     }
 
-    let mut table = Table::<Labels<Leaps>>::new(Leaps(1), 0, 0, 0).unwrap();
+    let mut table = Table::<LabelHost<Overshoots>>::new(Overshoots(1), 0, 0, 0).unwrap();
     let new = table.reserve_parentless(Uid(0)).unwrap();
     let init = table.commit_process(new, 0, Default::default()).unwrap();
     assert_eq!(

@@ -1,14 +1,15 @@
-//! A host for tests, and a source of repeatable choices.
+//! A host for tests, and a seeded random number generator.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use throng_task::*;
 
-/// Its data are labels, and a clock that can be charged from outside the table.
-pub struct Labels<S = Bitmap>(PhantomData<S>);
+/// A host whose data for each object is an integer label. A process also has a clock, which can be
+/// charged from outside the table.
+pub struct LabelHost<S = Bitmap>(PhantomData<S>);
 
-impl<S: Strategy> Host for Labels<S> {
+impl<S: Strategy> Host for LabelHost<S> {
     type Ids = S;
     type Thread = usize;
     type Process = (usize, Arc<CpuClock>);
@@ -23,7 +24,7 @@ impl<S: Strategy> Host for Labels<S> {
 
 /// A table with an init, and shorthand for calls that are expected to succeed.
 pub struct Kernel {
-    pub table: Table<Labels>,
+    pub table: Table<LabelHost>,
     pub init: ThreadHandle,
 }
 
@@ -56,7 +57,7 @@ impl Kernel {
         self.table.commit_thread(new, label).unwrap()
     }
 
-    /// A namespace below that of `creator`.
+    /// Creates a child of `creator`'s namespace.
     pub fn unshare(&mut self, creator: ThreadHandle) -> Result<NamespaceHandle, Error> {
         let parent = self.thread(creator).namespace().handle();
         Ok(self
@@ -71,7 +72,7 @@ impl Kernel {
         while self.table.release_next(|_| {}).is_some() {}
     }
 
-    pub fn reap(&mut self, waiter: ThreadHandle) -> Report<Labels> {
+    pub fn reap(&mut self, waiter: ThreadHandle) -> Report<LabelHost> {
         match self
             .table
             .wait(waiter, Target::Any, WaitOptions::EXITED, |_| {})
@@ -81,19 +82,19 @@ impl Kernel {
         }
     }
 
-    pub fn thread(&self, thread: ThreadHandle) -> Thread<'_, Labels> {
+    pub fn thread(&self, thread: ThreadHandle) -> Thread<'_, LabelHost> {
         self.table.thread(thread).unwrap()
     }
 
-    pub fn process(&self, thread: ThreadHandle) -> Process<'_, Labels> {
+    pub fn process(&self, thread: ThreadHandle) -> Process<'_, LabelHost> {
         self.thread(thread).process()
     }
 }
 
 /// SplitMix64.
-pub struct Dice(pub u64);
+pub struct Rng(pub u64);
 
-impl Dice {
+impl Rng {
     pub fn below(&mut self, count: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -110,7 +111,7 @@ impl Dice {
         (!items.is_empty()).then(|| items[self.below(items.len())])
     }
 
-    /// Options for a wait that is for something, with the commoner ones likelier.
+    /// Random wait options that select at least one kind of change. Common options are likelier.
     pub fn wait_options(&mut self) -> WaitOptions {
         let mut options = WaitOptions::empty();
         for (option, rarity) in [
@@ -129,7 +130,7 @@ impl Dice {
     }
 }
 
-/// How many random scripts to play.
+/// How many random scripts to run: `SCRIPTS` if it is set, or else `usual`.
 pub fn scripts(usual: u64) -> u64 {
     std::env::var("SCRIPTS").map_or(usual, |count| count.parse().unwrap())
 }

@@ -1,4 +1,4 @@
-//! What a crowd costs the heap.
+//! Heap use with very many tasks.
 
 use std::sync::Arc;
 
@@ -7,27 +7,27 @@ use throng_testkit::CountingAllocator;
 
 use crate::host::Kernel;
 
-const MOST_IN_A_CALL: usize = 64 << 10;
+const MAX_BYTES_PER_CALL: usize = 64 << 10;
 
 /// Makes `count` tasks with `create`, and returns the bytes that each has cost.
 fn bytes_each(count: usize, mut create: impl FnMut()) -> usize {
     let step = |_| {
         let ((), usage) = CountingAllocator::measure(&mut create);
-        assert!(usage.allocated <= MOST_IN_A_CALL, "{usage:?}");
+        assert!(usage.allocated <= MAX_BYTES_PER_CALL, "{usage:?}");
         usage.net()
     };
     (0..count).map(step).sum::<isize>() as usize / count
 }
 
 #[test]
-fn a_million_threads_come_in_small_steps_and_cost_under_256_bytes_each() {
+fn a_million_threads_allocate_in_small_steps_and_cost_under_256_bytes_each() {
     let mut kernel = Kernel::boot(Bounds::MAX_PIDS);
     let bytes = bytes_each(1_000_000, || _ = kernel.spawn(kernel.init, 0));
     assert!(bytes <= 256, "{bytes}");
 }
 
 #[test]
-fn a_million_sessions_come_in_small_steps_and_go_without_memory() {
+fn a_million_sessions_allocate_in_small_steps_and_exit_without_allocating() {
     let Kernel { mut table, init } = Kernel::boot(Bounds::MAX_PIDS);
     let (clock, mut children) = (Arc::<CpuClock>::default(), Vec::with_capacity(1_000_000));
     bytes_each(1_000_000, || {
@@ -68,7 +68,7 @@ fn the_deepest_namespaces_can_all_grow_at_once() {
                 .unwrap(),
         );
     }
-    // Every cursor goes beyond the limit that is then set, so they all wrap to one floor.
+    // Every cursor goes past the limit that is set next, so they all wrap to the same floor.
     let floor = 1 << 17;
     for _ in 0..2 * floor {
         let new = kernel.table.reserve_thread(inits[32], None).unwrap();
@@ -84,11 +84,11 @@ fn the_deepest_namespaces_can_all_grow_at_once() {
     let (new, usage) =
         CountingAllocator::measure(|| kernel.table.reserve_process(inits[32], Fork::new()));
     assert_eq!(new.unwrap().leader().global_tid(), Tid(floor));
-    assert!(usage.allocated <= MOST_IN_A_CALL, "{usage:?}");
+    assert!(usage.allocated <= MAX_BYTES_PER_CALL, "{usage:?}");
 }
 
 #[test]
-fn a_tracer_can_attach_at_birth_with_no_memory() {
+fn a_tracer_can_attach_to_a_new_task_without_allocating() {
     let mut kernel = Kernel::boot(Bounds::PIDS);
     let (tracer, table) = (kernel.fork(kernel.init), &mut kernel.table);
     let reserved: Vec<_> = (0..100)

@@ -1,4 +1,5 @@
-//! What Linux's `/proc` and the table each say of every task, in one form.
+//! The state of every task according to Linux's `/proc` and according to the table, in a common
+//! form.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -25,7 +26,7 @@ pub struct Row {
     signals: u64,
 }
 
-/// `None` if a task went while it was read.
+/// `None` if a task exited while it was being read.
 pub fn of_linux() -> Option<Listing> {
     let mut files = Vec::new();
     for process in fs::read_dir("/proc").ok()?.flatten() {
@@ -78,12 +79,13 @@ pub fn of_linux() -> Option<Listing> {
         .collect()
 }
 
-/// Leaves out what Linux does not settle. An exiting process takes or drops signals as it goes.
-pub fn forget_unsure_signals(listing: &mut Listing, mirror: &Mirror) {
+/// Clears the pending signals that vary from run to run or from kernel to kernel. An exiting
+/// process may or may not still have its signals, and see `Mirror::maybe_hung_up`.
+pub fn clear_unpredictable_signals(listing: &mut Listing, mirror: &Mirror) {
     for row in listing.values_mut() {
         match mirror.namespace().process(Pid(row.pid)) {
             Ok(process) if process.has_exited() => row.signals = 0,
-            Ok(process) if mirror.bystanders.contains(&process.handle()) => {
+            Ok(process) if mirror.maybe_hung_up.contains(&process.handle()) => {
                 row.signals &= !(1 << (libc::SIGHUP - 1))
             }
             _ => {}
@@ -96,8 +98,8 @@ pub fn of_table(mirror: &Mirror) -> Listing {
     let mut listing = Listing::new();
     for process in namespace.processes_from(Pid(0)) {
         for thread in process.threads() {
-            let lineage = std::iter::successors(Some(thread.namespace()), |inner| inner.parent());
-            let mut tids: Vec<_> = lineage
+            let ancestors = std::iter::successors(Some(thread.namespace()), |inner| inner.parent());
+            let mut tids: Vec<_> = ancestors
                 .map(|namespace| thread.tid_in(namespace).0)
                 .collect();
             tids.pop();
@@ -123,6 +125,6 @@ pub fn of_table(mirror: &Mirror) -> Listing {
             listing.insert(row.tids[0], row);
         }
     }
-    forget_unsure_signals(&mut listing, mirror);
+    clear_unpredictable_signals(&mut listing, mirror);
     listing
 }

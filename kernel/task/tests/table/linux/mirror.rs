@@ -1,10 +1,11 @@
-//! A small kernel around the table, which delivers signals as the puppets' dispositions have them.
+//! A small kernel around the table. It delivers signals according to the dispositions of the real
+//! threads that it is compared with.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use throng_task::*;
 
-use crate::host::{Kernel, Labels};
+use crate::host::{Kernel, LabelHost};
 
 pub struct Mirror {
     pub kernel: Kernel,
@@ -13,24 +14,24 @@ pub struct Mirror {
     pub signals: BTreeMap<ProcessHandle, u64>,
     /// Running members of groups that were hung up. setpgid(2) has them signalled, but some kernels
     /// signal only the stopped ones.
-    pub bystanders: BTreeSet<ProcessHandle>,
+    pub maybe_hung_up: BTreeSet<ProcessHandle>,
     pub trapped: BTreeSet<ThreadHandle>,
     pub auto_reapers: BTreeSet<ProcessHandle>,
-    /// How often each thing happened, to show that the scripts reach it.
+    /// The cases that have occurred, to check that the scripts cover them.
     pub seen: BTreeSet<String>,
 }
 
-/// What events call for, once the table is free again.
+/// The work that events ask for, deferred until the table is no longer borrowed.
 #[derive(Default)]
-struct Chores {
+struct Deferred {
     signals: Vec<(ProcessHandle, u8)>,
     resumes: Vec<ProcessHandle>,
     kills: Vec<ProcessHandle>,
     detached: Vec<ThreadHandle>,
 }
 
-impl Chores {
-    fn note(&mut self, event: Event<'_, Labels>) {
+impl Deferred {
+    fn record(&mut self, event: Event<'_, LabelHost>) {
         match event {
             Event::Changed {
                 watcher,
@@ -51,7 +52,8 @@ impl Chores {
 }
 
 impl Mirror {
-    /// Puppet 0 leads a session in the root namespace, and puppet 1 is the init of the script's.
+    /// Remote thread 0 leads a session in the root namespace, and remote thread 1 is the init of
+    /// the script's namespace.
     pub fn boot() -> Self {
         let mut kernel = Kernel::boot(Bounds::PIDS);
         let first = kernel.fork(kernel.init);
@@ -60,47 +62,47 @@ impl Mirror {
         kernel
             .clone_process(first, Fork::new().in_namespace(namespace), 1)
             .unwrap();
-        let (signals, bystanders, trapped, auto_reapers, seen) = Default::default();
+        let (signals, maybe_hung_up, trapped, auto_reapers, seen) = Default::default();
         Self {
             kernel,
             namespace,
             signals,
-            bystanders,
+            maybe_hung_up,
             trapped,
             auto_reapers,
             seen,
         }
     }
 
-    pub fn namespace(&self) -> Namespace<'_, Labels> {
+    pub fn namespace(&self) -> Namespace<'_, LabelHost> {
         self.kernel.table.namespace(self.namespace).unwrap()
     }
 
-    /// Makes a call, and then does all that its events call for.
+    /// Makes a call, and then handles its events.
     pub fn call<T>(
         &mut self,
-        call: impl FnOnce(&mut Table<Labels>, &mut dyn FnMut(Event<'_, Labels>)) -> T,
+        call: impl FnOnce(&mut Table<LabelHost>, &mut dyn FnMut(Event<'_, LabelHost>)) -> T,
     ) -> T {
-        let mut chores = Chores::default();
-        let result = call(&mut self.kernel.table, &mut |event| chores.note(event));
-        self.finish(chores);
+        let mut deferred = Deferred::default();
+        let result = call(&mut self.kernel.table, &mut |event| deferred.record(event));
+        self.finish(deferred);
         result
     }
 
-    fn finish(&mut self, mut chores: Chores) {
+    fn finish(&mut self, mut deferred: Deferred) {
         while self
             .kernel
             .table
-            .release_next(|event| chores.note(event))
+            .release_next(|event| deferred.record(event))
             .is_some()
         {}
 
-        for (process, signal) in chores.signals {
+        for (process, signal) in deferred.signals {
             *self.signals.entry(process).or_default() |= 1 << (signal - 1);
         }
         self.trapped
-            .retain(|thread| !chores.detached.contains(thread));
-        for process in chores.resumes {
+            .retain(|thread| !deferred.detached.contains(thread));
+        for process in deferred.resumes {
             self.seen.insert("hangup".into());
             if self
                 .kernel
@@ -108,12 +110,12 @@ impl Mirror {
                 .process(process)
                 .is_ok_and(|process| !process.is_stopped())
             {
-                self.bystanders.insert(process);
+                self.maybe_hung_up.insert(process);
             }
             _ = self.call(|table, notify| table.resume(process, notify));
         }
-        for process in chores.kills {
-            self.seen.insert("doom".into());
+        for process in deferred.kills {
+            self.seen.insert("zap".into());
             self.kill(process);
         }
     }

@@ -1,9 +1,9 @@
-//! Random scripts, played on real threads in a private PID namespace and on the table.
+//! Random scripts, run on real threads in a private PID namespace and on the table.
 //!
-//! Each call must give the same result or errno. After each, every task must come to show the same
-//! numbers, relatives, state and pending signals in `/proc` as in the table.
+//! Each call must give the same result or errno. After each, every task must eventually show the
+//! same IDs, parent, tracer, state and pending signals in `/proc` as in the table.
 //!
-//! `SCRIPTS=N` plays more of them.
+//! `SCRIPTS=N` runs `N` of them.
 
 mod listing;
 mod mirror;
@@ -14,60 +14,60 @@ use std::time::{Duration, Instant};
 use throng_task::*;
 use throng_testkit::{Need, RemoteThreads, Request, require};
 
-use crate::host::{Dice, Labels};
+use crate::host::{LabelHost, Rng};
 use mirror::Mirror;
 
 const STEPS: usize = 120;
-const MOST_THREADS: usize = 14;
-const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_THREADS: usize = 14;
+const TIMEOUT: Duration = Duration::from_secs(10);
 const INTERRUPTED: u16 = (libc::PTRACE_EVENT_STOP << 8 | libc::SIGTRAP) as u16;
 
-/// A stop signal traps a tracee on its way, which is the host's business. So a script has one or the
-/// other.
+/// A stop signal sent to a tracee first causes a signal-delivery stop, which the host handles and
+/// the table does not. So a script uses either job control or tracing, never both.
 #[derive(Clone, Copy, PartialEq)]
-enum Theme {
+enum Scenario {
     JobControl,
     Tracing,
 }
 
 #[test]
 fn job_control_scripts_give_what_linux_gives() {
-    let expected = "hangup doom setpgid:0 setpgid:-1 setpgid:-3 setpgid:-13 setpgid:-22 setsid:-1 \
-                    fork:-22 wait:-10 wait:0 code:1 code:2 code:5 code:6 exec:follower";
-    play_scripts(Theme::JobControl, expected);
+    let expected = "hangup zap setpgid:0 setpgid:-1 setpgid:-3 setpgid:-13 setpgid:-22 setsid:-1 \
+                    fork:-22 wait:-10 wait:0 code:1 code:2 code:5 code:6 exec:non-leader";
+    run_scripts(Scenario::JobControl, expected);
 }
 
 #[test]
 fn tracing_scripts_give_what_linux_gives() {
-    play_scripts(
-        Theme::Tracing,
+    run_scripts(
+        Scenario::Tracing,
         "attach:0 attach:-1 detach:0 code:1 code:4 draining",
     );
 }
 
-fn play_scripts(theme: Theme, expected: &str) {
+fn run_scripts(scenario: Scenario, expected: &str) {
     require!(Need::Root);
 
     let mut seen = BTreeSet::new();
     for seed in 0..crate::host::scripts(40) {
         seen.extend(throng_testkit::Namespace::run(|namespace| {
-            let mut puppets = RemoteThreads::start(namespace).unwrap();
-            puppets
+            let mut remote = RemoteThreads::start(namespace).unwrap();
+            remote
                 .ask(0, Request::Call(libc::SYS_setsid, [0; 4]))
                 .unwrap();
-            puppets
+            remote
                 .ask(0, Request::Fork(1, libc::CLONE_NEWPID | libc::SIGCHLD))
                 .unwrap();
             let log = vec![format!("script {seed}")];
             let mut script = Script {
-                puppets,
+                remote,
                 mirror: Mirror::boot(),
-                dice: Dice(seed),
-                theme,
+                rng: Rng(seed),
+                scenario,
                 last_label: 1,
                 log,
             };
-            script.play();
+            script.run();
             script.mirror.seen
         }));
     }
@@ -78,15 +78,18 @@ fn play_scripts(theme: Theme, expected: &str) {
     assert!(missing.is_empty(), "no script reached {missing:?}");
 }
 
+/// One random run. Each step picks a thread, the *actor*, to make a call.
 struct Script {
-    puppets: RemoteThreads,
+    remote: RemoteThreads,
     mirror: Mirror,
-    dice: Dice,
-    theme: Theme,
+    rng: Rng,
+    scenario: Scenario,
     last_label: usize,
     log: Vec<String>,
 }
 
+/// A result in the form that a remote thread reports: the return value or negated errno, and then
+/// the `si_code` and `si_status` of a wait.
 fn raw(result: Result<u32, Error>) -> [i32; 3] {
     [
         result.map_or_else(|error| -error.errno(), |number| number as i32),
@@ -96,7 +99,7 @@ fn raw(result: Result<u32, Error>) -> [i32; 3] {
 }
 
 impl Script {
-    fn play(&mut self) {
+    fn run(&mut self) {
         for step in 0..STEPS {
             let (trapped, awake) = (&self.mirror.trapped, |process: &Process<'_, _>| {
                 !process.is_stopped()
@@ -111,12 +114,12 @@ impl Script {
                 .filter(|thread| thread.state() == ThreadState::Living)
                 .map(Thread::handle);
             let Some(actor) = self
-                .dice
+                .rng
                 .pick(living.filter(|thread| !trapped.contains(thread)))
             else {
                 return;
             };
-            // The script's init may leave only near the end, since it takes everything with it.
+            // The script's init may exit only near the end, since that kills every other task.
             let may_exit = step > STEPS - 10
                 || self
                     .mirror
@@ -124,16 +127,16 @@ impl Script {
                     .process(actor)
                     .pid_in(self.mirror.namespace())
                     != Pid(1);
-            let has_room = self.mirror.namespace().thread_count() < MOST_THREADS;
-            match self.dice.below(32) {
+            let has_room = self.mirror.namespace().thread_count() < MAX_THREADS;
+            match self.rng.below(32) {
                 0..=5 if has_room => self.fork(actor),
                 6 | 7 if has_room => self.spawn(actor),
                 8..=11 => self.setpgid(actor),
                 12 => self.setsid(actor),
                 13..=15 if may_exit => self.exit(actor),
                 16 => self.exec(actor),
-                17 => self.adjust(actor),
-                18..=22 if self.theme == Theme::Tracing => self.trace(actor),
+                17 => self.change_settings(actor),
+                18..=22 if self.scenario == Scenario::Tracing => self.trace(actor),
                 18..=22 => self.signal(actor),
                 23 => self.take_signals(actor),
                 _ => self.wait(actor),
@@ -144,10 +147,10 @@ impl Script {
 
     fn await_agreement(&mut self) {
         let (namespace, expected) = (self.mirror.namespace(), listing::of_table(&self.mirror));
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             let mut linux = listing::of_linux().unwrap_or_default();
-            listing::forget_unsure_signals(&mut linux, &self.mirror);
+            listing::clear_unpredictable_signals(&mut linux, &self.mirror);
             if linux == expected {
                 break;
             }
@@ -178,28 +181,28 @@ impl Script {
         }
     }
 
-    /// Logs an order, and returns the puppet's number.
-    fn address(&mut self, actor: ThreadHandle, order: Request) -> u32 {
+    /// Logs a request, and returns the number of the remote thread that is to run it.
+    fn log_request(&mut self, actor: ThreadHandle, request: Request) -> u32 {
         let thread = self.mirror.kernel.thread(actor);
         self.log.push(format!(
-            "{}: {order:?}",
+            "{}: {request:?}",
             thread.tid_in(self.mirror.namespace())
         ));
         *thread.data() as u32
     }
 
-    /// Gives an order to the real thread, and makes the same call on the table.
+    /// Sends a request to the real thread, and makes the same call on the table.
     fn compare(
         &mut self,
         name: &str,
         actor: ThreadHandle,
-        order: Request,
+        request: Request,
         ours: impl FnOnce(&mut Mirror) -> [i32; 3],
     ) {
-        let puppet = self.address(actor, order);
+        let remote_thread = self.log_request(actor, request);
         let linux = self
-            .puppets
-            .ask(puppet, order)
+            .remote
+            .ask(remote_thread, request)
             .map_err(|error| error.to_string());
         let ours = ours(&mut self.mirror);
         assert_eq!(
@@ -214,40 +217,40 @@ impl Script {
             .extend([format!("{name}:{}", ours[0]), format!("code:{}", ours[1])]);
     }
 
-    /// A number that the actor might pass: often that of a child or of a group, or else any.
+    /// A PID for the actor to pass: often that of a child or of a group, and otherwise arbitrary.
     fn number(&mut self, actor: ThreadHandle) -> u32 {
         let actor = self.mirror.kernel.thread(actor);
         let namespace = actor.namespace();
         let children = actor.process().threads().flat_map(Thread::children);
-        let chosen = match self.dice.below(6) {
+        let chosen = match self.rng.below(6) {
             0 => None,
             1 | 2 => self
-                .dice
+                .rng
                 .pick(children.map(|child| child.pid_in(namespace).0)),
-            3 | 4 => self.dice.pick(
+            3 | 4 => self.rng.pick(
                 namespace
                     .processes_from(Pid(0))
                     .map(|any| any.group().pgid_in(namespace).0),
             ),
-            _ => {
-                Some((self.dice.below(namespace.ids().last() as usize + 3) as u32).wrapping_sub(1))
-            }
+            _ => Some((self.rng.below(namespace.ids().last() as usize + 3) as u32).wrapping_sub(1)),
         };
         chosen.unwrap_or(0)
     }
 
-    /// Threads that die together do so in any order, which shows if several have children, and in
-    /// which of an init's is left to drain its namespace.
-    fn dies_in_one_way(&self, process: Process<'_, Labels>) -> bool {
-        let has_charges =
+    /// Whether killing a whole process has only one possible outcome. Its threads exit in any order
+    /// on Linux. The order is visible if several of them have children or tracees, and for an init
+    /// it decides which thread waits for the namespace to empty.
+    fn exit_is_deterministic(&self, process: Process<'_, LabelHost>) -> bool {
+        let has_children_or_tracees =
             |thread: &Thread<'_, _>| thread.children().count() + thread.tracees().count() > 0;
-        process.threads().filter(has_charges).count() <= 1
+        process.threads().filter(has_children_or_tracees).count() <= 1
             && (process.pid() != Pid(1) || process.thread_count() == 1)
             && !self.would_hang_up_again(process)
     }
 
-    /// Linux hangs up a group that was orphaned already, on handing over a zombie that is in it.
-    fn would_hang_up_again(&self, process: Process<'_, Labels>) -> bool {
+    /// Linux sends `SIGHUP` to an already orphaned group when it reparents a zombie that is in it.
+    /// The table does not, so scripts avoid this case.
+    fn would_hang_up_again(&self, process: Process<'_, LabelHost>) -> bool {
         process.threads().flat_map(Thread::children).any(|child| {
             child.has_exited() && child.group().is_orphaned() && child.group().has_stopped_member()
         })
@@ -257,11 +260,11 @@ impl Script {
         self.last_label += 1;
         let label = self.last_label;
         let signal = self
-            .dice
+            .rng
             .pick([0, libc::SIGUSR1])
-            .filter(|_| self.dice.one_in(4))
+            .filter(|_| self.rng.one_in(4))
             .unwrap_or(libc::SIGCHLD);
-        let (is_sibling, is_nested) = (self.dice.one_in(8), self.dice.one_in(14));
+        let (is_sibling, is_nested) = (self.rng.one_in(8), self.rng.one_in(14));
         let flags = if is_sibling {
             libc::CLONE_PARENT
         } else if is_nested {
@@ -300,13 +303,16 @@ impl Script {
     }
 
     fn spawn(&mut self, actor: ThreadHandle) {
-        // The end of an outer namespace would kill an inner init's threads together.
+        // Keep a nested init single-threaded. When an outer namespace ends, Linux kills that init's
+        // threads in an unpredictable order.
         let process = self.mirror.kernel.process(actor);
         if process.pid() == Pid(1) && process.namespace() != self.mirror.namespace() {
             return;
         }
-        // Linux would send the tracer of its leader its exit signal.
-        if self.theme == Theme::Tracing && process.exit_signal() != Some(libc::SIGCHLD as u8) {
+        // Skipped because the two differ: Linux sends the leader's tracer the process's exit
+        // signal, and the table sends `SIGCHLD`.
+        if self.scenario == Scenario::Tracing && process.exit_signal() != Some(libc::SIGCHLD as u8)
+        {
             return;
         }
         self.last_label += 1;
@@ -320,7 +326,7 @@ impl Script {
     fn setpgid(&mut self, actor: ThreadHandle) {
         let (pid, pgid) = (
             self.number(actor),
-            if self.dice.one_in(2) {
+            if self.rng.one_in(2) {
                 0
             } else {
                 self.number(actor)
@@ -329,8 +335,8 @@ impl Script {
         if self.would_pin_a_namespace(actor, pid, pgid) {
             return;
         }
-        let order = Request::Call(libc::SYS_setpgid, [pid as i32, pgid as i32, 0, 0]);
-        self.compare("setpgid", actor, order, |mirror| {
+        let request = Request::Call(libc::SYS_setpgid, [pid as i32, pgid as i32, 0, 0]);
+        self.compare("setpgid", actor, request, |mirror| {
             raw(mirror
                 .kernel
                 .table
@@ -344,12 +350,12 @@ impl Script {
     /// If the init itself is in that group, it can never be killed or reaped.
     fn would_pin_a_namespace(&self, actor: ThreadHandle, pid: u32, pgid: u32) -> bool {
         let actor = self.mirror.kernel.process(actor);
-        let mover = if pid == 0 {
+        let moved = if pid == 0 {
             Ok(actor)
         } else {
             actor.namespace().process(Pid(pid))
         };
-        let (Ok(mover), Ok(group)) = (mover, actor.namespace().group(Pid(pgid))) else {
+        let (Ok(moved), Ok(group)) = (moved, actor.namespace().group(Pid(pgid))) else {
             return false;
         };
         let mut inits = self
@@ -359,7 +365,7 @@ impl Script {
             .filter(|any| any.pid() == Pid(1));
         inits.any(|init| {
             let namespace = init.namespace();
-            group.pgid_in(namespace) != Pid(0) && mover.pid_in(namespace) <= Pid(1)
+            group.pgid_in(namespace) != Pid(0) && moved.pid_in(namespace) <= Pid(1)
         })
     }
 
@@ -382,20 +388,20 @@ impl Script {
         if self.would_hang_up_again(self.mirror.kernel.process(actor)) {
             return;
         }
-        let is_whole =
-            self.dice.one_in(2) && self.dies_in_one_way(self.mirror.kernel.process(actor));
-        let code = self.dice.below(100) as u8;
-        let order = Request::Call(
-            if is_whole {
+        let is_group_exit =
+            self.rng.one_in(2) && self.exit_is_deterministic(self.mirror.kernel.process(actor));
+        let code = self.rng.below(100) as u8;
+        let request = Request::Call(
+            if is_group_exit {
                 libc::SYS_exit_group
             } else {
                 libc::SYS_exit
             },
             [code.into(), 0, 0, 0],
         );
-        let puppet = self.address(actor, order);
-        self.puppets.tell(puppet, order).unwrap();
-        match is_whole {
+        let remote_thread = self.log_request(actor, request);
+        self.remote.tell(remote_thread, request).unwrap();
+        match is_group_exit {
             true => self.mirror.exit_group(actor, Exit::Code(code)),
             false => self.mirror.exit(actor, Exit::Code(code)),
         }
@@ -406,16 +412,16 @@ impl Script {
             self.mirror.kernel.thread(actor),
             self.mirror.kernel.process(actor),
         );
-        // It would have to sleep until the tracer had waited.
+        // With another thread traced, the exec would block until the tracer had waited for it.
         if process
             .threads()
             .any(|other| other != thread && other.tracer().is_some())
-            || !self.dies_in_one_way(process)
+            || !self.exit_is_deterministic(process)
         {
             return;
         }
         if !thread.is_leader() {
-            self.mirror.seen.insert("exec:follower".into());
+            self.mirror.seen.insert("exec:non-leader".into());
         }
         self.compare("exec", actor, Request::Exec, |mirror| {
             mirror.exec(actor);
@@ -423,17 +429,17 @@ impl Script {
         });
     }
 
-    fn adjust(&mut self, actor: ThreadHandle) {
+    fn change_settings(&mut self, actor: ThreadHandle) {
         let (process, is_on) = (
             self.mirror.kernel.process(actor).handle(),
-            !self.dice.one_in(4),
+            !self.rng.one_in(4),
         );
-        if self.dice.one_in(2) {
-            let order = Request::Call(
+        if self.rng.one_in(2) {
+            let request = Request::Call(
                 libc::SYS_prctl,
                 [libc::PR_SET_CHILD_SUBREAPER, is_on.into(), 0, 0],
             );
-            self.compare("subreaper", actor, order, |mirror| {
+            self.compare("subreaper", actor, request, |mirror| {
                 raw(mirror
                     .kernel
                     .table
@@ -470,7 +476,7 @@ impl Script {
             libc::SIGKILL,
         ];
         let (signal, own) = (
-            self.dice.pick(signals).unwrap(),
+            self.rng.pick(signals).unwrap(),
             self.mirror.kernel.process(actor),
         );
         let targets = self
@@ -482,18 +488,18 @@ impl Script {
             .flatten();
         let targets = targets.filter(|target| signal != libc::SIGCONT || target.is_stopped());
         let Some(target) = self
-            .dice
+            .rng
             .pick(targets)
-            .filter(|&target| self.dies_in_one_way(target))
+            .filter(|&target| self.exit_is_deterministic(target))
         else {
             return;
         };
-        let order = Request::Call(
+        let request = Request::Call(
             libc::SYS_kill,
             [target.pid_in(own.namespace()).0 as i32, signal, 0, 0],
         );
         let target = target.handle();
-        self.compare("kill", actor, order, |mirror| {
+        self.compare("kill", actor, request, |mirror| {
             match signal {
                 libc::SIGSTOP => mirror
                     .call(|table, notify| table.stop(target, signal as u8, notify))
@@ -507,46 +513,46 @@ impl Script {
         });
     }
 
-    /// Takes some thread one step round: untraced, traced, trapped.
+    /// Moves a random thread to its next state in the cycle untraced, traced, ptrace-stopped.
     fn trace(&mut self, actor: ThreadHandle) {
         let tracer = self.mirror.kernel.thread(actor);
         let all = tracer
             .namespace()
             .processes_from(Pid(0))
             .flat_map(Process::threads);
-        let own = self.dice.pick(
+        let own = self.rng.pick(
             tracer
                 .tracees()
                 .filter(|tracee| tracee.state() == ThreadState::Living),
         );
         let any = self
-            .dice
+            .rng
             .pick(all.filter(|thread| thread.state() != ThreadState::Draining));
-        let Some(tracee) = own.filter(|_| !self.dice.one_in(4)).or(any) else {
+        let Some(tracee) = own.filter(|_| !self.rng.one_in(4)).or(any) else {
             return;
         };
         let (tid, is_own) = (
             tracee.tid_in(tracer.namespace()).0 as i32,
             own == Some(tracee),
         );
-        let (tracee, order) = (tracee.handle(), |request| {
-            Request::Call(libc::SYS_ptrace, [request as i32, tid, 0, 0])
+        let (tracee, request) = (tracee.handle(), |operation| {
+            Request::Call(libc::SYS_ptrace, [operation as i32, tid, 0, 0])
         });
         let done = |result: Result<(), Error>| raw(result.map(|()| 0));
         if !is_own {
-            self.compare("attach", actor, order(libc::PTRACE_SEIZE), |mirror| {
+            self.compare("attach", actor, request(libc::PTRACE_SEIZE), |mirror| {
                 done(mirror.kernel.table.attach(actor, tracee))
             });
         } else if self.mirror.trapped.insert(tracee) {
-            self.compare("trap", actor, order(libc::PTRACE_INTERRUPT), |mirror| {
+            self.compare("trap", actor, request(libc::PTRACE_INTERRUPT), |mirror| {
                 done(mirror.call(|table, notify| table.trap(tracee, INTERRUPTED, notify)))
             });
-        } else if self.mirror.trapped.remove(&tracee) && self.dice.one_in(2) {
-            self.compare("untrap", actor, order(libc::PTRACE_CONT), |mirror| {
+        } else if self.mirror.trapped.remove(&tracee) && self.rng.one_in(2) {
+            self.compare("untrap", actor, request(libc::PTRACE_CONT), |mirror| {
                 done(mirror.kernel.table.untrap(tracee))
             });
         } else {
-            self.compare("detach", actor, order(libc::PTRACE_DETACH), |mirror| {
+            self.compare("detach", actor, request(libc::PTRACE_DETACH), |mirror| {
                 done(mirror.call(|table, notify| table.detach(tracee, notify)))
             });
         }
@@ -554,11 +560,11 @@ impl Script {
 
     fn wait(&mut self, actor: ThreadHandle) {
         let (options, number) = (
-            self.dice.wait_options() | WaitOptions::NO_HANG,
+            self.rng.wait_options() | WaitOptions::NO_HANG,
             self.number(actor),
         );
         let kind = self
-            .dice
+            .rng
             .pick([libc::P_ALL, libc::P_ALL, libc::P_PID, libc::P_PGID])
             .unwrap();
         self.compare(

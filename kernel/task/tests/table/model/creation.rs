@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use throng_task::*;
 
-use super::naive::{self, Numbers, SIGCHLD, Space};
+use super::naive::{self, NamespaceState, Numbers, SIGCHLD};
 use super::pair::{LIMIT, Pair};
 
 pub struct Reservation {
@@ -13,7 +13,7 @@ pub struct Reservation {
     creator: Option<usize>,
     exit_signal: u8,
     is_sibling: bool,
-    pub space: usize,
+    pub ns: usize,
     pub user: u32,
 }
 
@@ -23,21 +23,21 @@ enum New {
 }
 
 impl<S: Strategy> Pair<S> {
-    /// Why no task can have a number in a namespace, if none can.
+    /// The error that allocating a PID in this namespace should give, if any.
     fn check_numbers(&self, target: usize) -> Result<(), Error> {
-        for space in self.model.lineage(target) {
+        for ns in self.model.ancestors(target) {
             let reserved = self
                 .reservations
                 .iter()
-                .filter(|new| self.model.lineage(new.space).contains(&space))
+                .filter(|new| self.model.ancestors(new.ns).contains(&ns))
                 .count();
-            let held: BTreeSet<_> = self.held().filter(|held| held.0 == space).collect();
-            match self.model.spaces[space] {
-                Space {
+            let pids_in_use: BTreeSet<_> = self.pids_in_use().filter(|pid| pid.0 == ns).collect();
+            match self.model.namespaces[ns] {
+                NamespaceState {
                     has_ended: true, ..
                 } => return Err(Error::NamespaceEnded),
-                Space { init: None, .. } if reserved > 0 => return Err(Error::NotYet),
-                _ if held.len() + reserved == LIMIT as usize - 1 => {
+                NamespaceState { init: None, .. } if reserved > 0 => return Err(Error::NotYet),
+                _ if pids_in_use.len() + reserved == LIMIT as usize - 1 => {
                     return Err(Error::OutOfNumbers);
                 }
                 _ => {}
@@ -57,11 +57,11 @@ impl<S: Strategy> Pair<S> {
 
     pub fn reserve_parentless(&mut self) {
         let (user, expected) = (
-            self.dice.below(3) as u32,
+            self.rng.below(3) as u32,
             self.check_task_limit().and(self.check_numbers(0)),
         );
         let new = self
-            .despite_shortage(|table| table.reserve_parentless(Uid(user)))
+            .with_failing_allocations(|table| table.reserve_parentless(Uid(user)))
             .map(New::Process);
         assert_eq!(new.as_ref().err(), expected.err().as_ref());
         let reservation = |new| Reservation {
@@ -69,7 +69,7 @@ impl<S: Strategy> Pair<S> {
             creator: None,
             exit_signal: SIGCHLD,
             is_sibling: false,
-            space: 0,
+            ns: 0,
             user,
         };
         self.reservations.extend(new.map(reservation));
@@ -77,40 +77,40 @@ impl<S: Strategy> Pair<S> {
 
     pub fn reserve(&mut self, creator: usize) {
         let (own, user) = (
-            self.model.space_of(creator),
+            self.model.namespace_of(creator),
             self.model.threads[&creator].user,
         );
-        let is_thread = self.dice.one_in(3);
-        let is_sibling = !is_thread && self.dice.one_in(6);
-        let recent = self.spaces.len().saturating_sub(1 + self.dice.below(3));
-        let space = if !is_thread && self.dice.one_in(4) {
+        let is_thread = self.rng.one_in(3);
+        let is_sibling = !is_thread && self.rng.one_in(6);
+        let recent = self.namespaces.len().saturating_sub(1 + self.rng.below(3));
+        let ns = if !is_thread && self.rng.one_in(4) {
             recent
         } else {
             own
         };
-        let exit_signal = self.dice.pick([0, 10, SIGCHLD, SIGCHLD, SIGCHLD]).unwrap();
-        let limit = self.dice.one_in(6).then(|| self.dice.below(12) as u64);
+        let exit_signal = self.rng.pick([0, 10, SIGCHLD, SIGCHLD, SIGCHLD]).unwrap();
+        let limit = self.rng.one_in(6).then(|| self.rng.below(12) as u64);
 
         let process = self.model.owner(creator);
-        let has_no_siblings = self.model.spaces[own].init == Some(process)
+        let has_no_siblings = self.model.namespaces[own].init == Some(process)
             || self.model.parent_process(process).is_none();
-        let fault = |is_so, error| if is_so { Err(error) } else { Ok(()) };
+        let error_if = |applies, error| if applies { Err(error) } else { Ok(()) };
         let expected = (self.model.check_creator(creator))
-            .and(fault(!self.space_exists(space), Error::NotFound))
-            .and(fault(
-                !self.model.lineage(space).contains(&own) || (is_sibling && has_no_siblings),
+            .and(error_if(!self.namespace_exists(ns), Error::NotFound))
+            .and(error_if(
+                !self.model.ancestors(ns).contains(&own) || (is_sibling && has_no_siblings),
                 Error::Invalid,
             ))
-            .and(fault(
+            .and(error_if(
                 limit.is_some_and(|limit| self.user_tasks(user) as u64 >= limit),
                 Error::UserLimit,
             ))
             .and(self.check_task_limit())
-            .and(self.check_numbers(space));
+            .and(self.check_numbers(ns));
 
         let fork = Fork::new()
             .exit_signal(exit_signal)
-            .in_namespace(self.spaces[space])
+            .in_namespace(self.namespaces[ns])
             .user_limit(limit);
         let (fork, handle) = (
             if is_sibling {
@@ -120,7 +120,7 @@ impl<S: Strategy> Pair<S> {
             },
             self.threads[&creator],
         );
-        let new = self.despite_shortage(|table| match is_thread {
+        let new = self.with_failing_allocations(|table| match is_thread {
             true => table.reserve_thread(handle, limit).map(New::Thread),
             false => table.reserve_process(handle, fork).map(New::Process),
         });
@@ -130,16 +130,16 @@ impl<S: Strategy> Pair<S> {
             creator: Some(creator),
             exit_signal,
             is_sibling,
-            space,
+            ns,
             user,
         };
         self.reservations.extend(new.map(reservation));
     }
 
     pub fn abort(&mut self) {
-        if let Some(index) = self.dice.pick(0..self.reservations.len()) {
+        if let Some(index) = self.rng.pick(0..self.reservations.len()) {
             let new = self.reservations.swap_remove(index).new;
-            self.frugally(|table, _| match new {
+            self.without_allocating(|table, _| match new {
                 New::Thread(new) => table.abort_thread(new),
                 New::Process(new) => table.abort_process(new),
             });
@@ -147,7 +147,7 @@ impl<S: Strategy> Pair<S> {
     }
 
     pub fn commit(&mut self) {
-        let Some(index) = self.dice.pick(0..self.reservations.len()) else {
+        let Some(index) = self.rng.pick(0..self.reservations.len()) else {
             return;
         };
         let Reservation {
@@ -155,13 +155,13 @@ impl<S: Strategy> Pair<S> {
             creator,
             exit_signal,
             is_sibling,
-            space,
+            ns,
             user,
         } = self.reservations.swap_remove(index);
-        let lineage = self.model.lineage(space);
-        let has_ended = lineage
+        let ancestors = self.model.ancestors(ns);
+        let has_ended = ancestors
             .iter()
-            .any(|&space| self.model.spaces[space].has_ended);
+            .any(|&ns| self.model.namespaces[ns].has_ended);
         let expected = creator.map_or(Ok(()), |creator| self.model.check_creator(creator));
         let expected = expected.and(if has_ended {
             Err(Error::NamespaceEnded)
@@ -169,8 +169,8 @@ impl<S: Strategy> Pair<S> {
             Ok(())
         });
 
-        let (label, clock) = (self.model.fresh(), Arc::<CpuClock>::default());
-        let (promised, new_process) = match &new {
+        let (label, clock) = (self.model.new_label(), Arc::<CpuClock>::default());
+        let (reserved_ids, new_process) = match &new {
             New::Thread(new) => ((new.handle(), new.tid(), new.global_tid()), None),
             New::Process(new) => (
                 (
@@ -182,10 +182,10 @@ impl<S: Strategy> Pair<S> {
             ),
         };
         assert!(
-            self.table.thread(promised.0).is_err(),
+            self.table.thread(reserved_ids.0).is_err(),
             "a reservation can be seen"
         );
-        let committed = self.frugally(|table, _| match new {
+        let committed = self.without_allocating(|table, _| match new {
             New::Thread(new) => table
                 .commit_thread(new, label)
                 .map_err(|refused| (refused.error, refused.data)),
@@ -196,30 +196,30 @@ impl<S: Strategy> Pair<S> {
         assert_eq!(
             committed,
             expected
-                .map(|()| promised.0)
+                .map(|()| reserved_ids.0)
                 .map_err(|error| (error, label))
         );
-        let Ok(view) = self.table.thread(promised.0) else {
+        let Ok(view) = self.table.thread(reserved_ids.0) else {
             return;
         };
 
-        let number_in = |&space: &usize| {
+        let number_in = |&ns: &usize| {
             (
-                space,
-                view.tid_in(self.table.namespace(self.spaces[space]).unwrap())
+                ns,
+                view.tid_in(self.table.namespace(self.namespaces[ns]).unwrap())
                     .0,
             )
         };
-        let numbers: Numbers = lineage.iter().map(number_in).collect();
+        let numbers: Numbers = ancestors.iter().map(number_in).collect();
         assert_eq!(
             (view.tid(), view.tid_in(self.table.root())),
-            (promised.1, promised.2)
+            (reserved_ids.1, reserved_ids.2)
         );
         assert!(
-            !self.held().any(|held| numbers.contains(&held)),
-            "{numbers:?} is held"
+            !self.pids_in_use().any(|pid| numbers.contains(&pid)),
+            "{numbers:?} is in use"
         );
-        self.threads.insert(label, promised.0);
+        self.threads.insert(label, reserved_ids.0);
         self.processes
             .extend(new_process.map(|handle| (label, (handle, clock))));
 
@@ -230,30 +230,32 @@ impl<S: Strategy> Pair<S> {
             model.owner(creator.unwrap())
         };
         if new_process.is_some() {
-            let maker = creator
+            let creator_process = creator
                 .map(|creator| model.process_of(creator).clone())
                 .unwrap_or_default();
             let mut record = naive::Process {
                 leader: label,
-                group: maker.group,
+                group: creator_process.group,
                 exit_signal,
                 ..Default::default()
             };
             record.parent = creator.zip(Some(label));
             if is_sibling {
-                record.parent = maker.parent.map(|(parent, _)| (parent, label));
-                (record.exit_signal, record.parent_has_execed) =
-                    (maker.exit_signal, maker.parent_has_execed);
+                record.parent = creator_process.parent.map(|(parent, _)| (parent, label));
+                (record.exit_signal, record.parent_has_execed) = (
+                    creator_process.exit_signal,
+                    creator_process.parent_has_execed,
+                );
             }
             model.processes.insert(label, record);
-            if *model.spaces[space].init.get_or_insert(label) == label {
+            if *model.namespaces[ns].init.get_or_insert(label) == label {
                 assert_eq!(
                     numbers[0].1, 1,
                     "an init is number 1, whatever failed before"
                 );
             }
         }
-        model.p(process).threads.push(label);
+        model.process_mut(process).threads.push(label);
         let state = ThreadState::Living;
         model.threads.insert(
             label,
@@ -270,33 +272,34 @@ impl<S: Strategy> Pair<S> {
     }
 
     pub fn create_namespace(&mut self, parent: usize) {
-        let (handle, new_ids, label) = (self.spaces[parent], self.new_ids, self.spaces.len());
+        let (handle, new_ids, label) =
+            (self.namespaces[parent], self.new_ids, self.namespaces.len());
         let bounds = Bounds::new(1, LIMIT).unwrap();
-        let made = self.despite_shortage(|table| {
+        let made = self.with_failing_allocations(|table| {
             Ok(table.create_namespace(handle, new_ids(bounds), label)?)
         });
-        self.spaces.push(made.unwrap());
-        self.model.spaces.push(Space {
+        self.namespaces.push(made.unwrap());
+        self.model.namespaces.push(NamespaceState {
             parent: Some(parent),
-            ..Space::default()
+            ..NamespaceState::default()
         });
     }
 
     pub fn close_namespace(&mut self) {
-        let space = self.dice.below(self.spaces.len());
-        let expected = match self.model.spaces[space] {
-            _ if !self.space_exists(space) => Err(Error::NotFound),
-            Space { parent: None, .. }
-            | Space {
+        let ns = self.rng.below(self.namespaces.len());
+        let expected = match self.model.namespaces[ns] {
+            _ if !self.namespace_exists(ns) => Err(Error::NotFound),
+            NamespaceState { parent: None, .. }
+            | NamespaceState {
                 is_closed: true, ..
             } => Err(Error::Invalid),
             _ => Ok(()),
         };
-        let handle = self.spaces[space];
+        let handle = self.namespaces[ns];
         assert_eq!(
-            self.frugally(|table, _| table.close_namespace(handle)),
+            self.without_allocating(|table, _| table.close_namespace(handle)),
             expected
         );
-        self.model.spaces[space].is_closed |= expected.is_ok();
+        self.model.namespaces[ns].is_closed |= expected.is_ok();
     }
 }

@@ -1,4 +1,4 @@
-//! A table and the model side by side: making a call on the one, and comparing the two.
+//! A table and the model side by side: making a call on the table, and comparing the two.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,29 +7,29 @@ use throng_task::*;
 use throng_testkit::CountingAllocator;
 
 use super::creation::Reservation;
-use super::naive::{Model, Note, Numbers, Space, number_in};
-use crate::host::{Dice, Labels};
+use super::naive::{LogEntry, Model, NamespaceState, Numbers, number_in};
+use crate::host::{LabelHost, Rng};
 
-/// Few enough that numbers wrap and run out.
+/// The `pid_max` of every namespace, low enough that PIDs wrap and run out.
 pub const LIMIT: u32 = 24;
 
 pub struct Pair<S: Strategy> {
-    pub table: Table<Labels<S>>,
+    pub table: Table<LabelHost<S>>,
     pub model: Model,
-    pub dice: Dice,
+    pub rng: Rng,
     pub new_ids: fn(Bounds) -> S,
-    /// By label, stale ones too.
+    /// Every handle that was issued, including stale ones, by the object's label.
     pub threads: BTreeMap<usize, ThreadHandle>,
     pub processes: BTreeMap<usize, (ProcessHandle, Arc<CpuClock>)>,
-    pub spaces: Vec<NamespaceHandle>,
+    pub namespaces: Vec<NamespaceHandle>,
     pub reservations: Vec<Reservation>,
-    /// What the table has said since the last comparison.
-    pub notes: Vec<Note>,
+    /// The events and data that the table has produced since the last comparison.
+    pub log: Vec<LogEntry>,
 }
 
-pub type Notify<'a, S> = &'a mut dyn FnMut(Event<'_, Labels<S>>);
+pub type Notify<'a, S> = &'a mut dyn FnMut(Event<'_, LabelHost<S>>);
 
-fn note<S: Strategy>(event: Event<'_, Labels<S>>) -> Note {
+fn log_entry<S: Strategy>(event: Event<'_, LabelHost<S>>) -> LogEntry {
     match event {
         Event::Changed {
             watcher,
@@ -37,26 +37,28 @@ fn note<S: Strategy>(event: Event<'_, Labels<S>>) -> Note {
             change,
             signal,
             ..
-        } => Note::Changed(*watcher.data(), *child.data(), change, signal),
-        Event::Exited { process, exit, .. } => Note::Exited(process.data().0, exit),
-        Event::Reparented { child, .. } => Note::Reparented(child.data().0),
-        Event::Orphaned { group, .. } => Note::Orphaned(*group.data()),
-        Event::Doomed { process, .. } => Note::Doomed(process.data().0),
-        Event::Detached { tracer, tracee, .. } => Note::Detached(*tracer.data(), *tracee.data()),
-        Event::ExecReady { thread, .. } => Note::ExecReady(*thread.data()),
+        } => LogEntry::Changed(*watcher.data(), *child.data(), change, signal),
+        Event::Exited { process, exit, .. } => LogEntry::Exited(process.data().0, exit),
+        Event::Reparented { child, .. } => LogEntry::Reparented(child.data().0),
+        Event::Orphaned { group, .. } => LogEntry::Orphaned(*group.data()),
+        Event::Doomed { process, .. } => LogEntry::Doomed(process.data().0),
+        Event::Detached { tracer, tracee, .. } => {
+            LogEntry::Detached(*tracer.data(), *tracee.data())
+        }
+        Event::ExecReady { thread, .. } => LogEntry::ExecReady(*thread.data()),
         _ => panic!("{event:?}"),
     }
 }
 
 impl<S: Strategy> Pair<S> {
     pub fn new(new_ids: fn(Bounds) -> S, seed: u64) -> Self {
-        let new = |ration| {
-            CountingAllocator::with_limit(ration, || {
+        let new = |allowed| {
+            CountingAllocator::with_limit(allowed, || {
                 Table::new(new_ids(Bounds::new(1, LIMIT).unwrap()), 0, 0, 0)
             })
             .0
         };
-        let table: Table<Labels<S>> = (0..)
+        let table: Table<LabelHost<S>> = (0..)
             .map(new)
             .find(|made| !matches!(made, Err(Error::OutOfMemory)))
             .unwrap()
@@ -64,48 +66,50 @@ impl<S: Strategy> Pair<S> {
         let mut model = Model::default();
         model.groups.insert(0, (Numbers::new(), 0));
         model.sessions.insert(0, Numbers::new());
-        model.spaces.push(Space::default());
-        let (threads, processes, reservations, notes) = Default::default();
-        let spaces = vec![table.root().handle()];
+        model.namespaces.push(NamespaceState::default());
+        let (threads, processes, reservations, log) = Default::default();
+        let namespaces = vec![table.root().handle()];
         Self {
             table,
             model,
-            dice: Dice(seed),
+            rng: Rng(seed),
             new_ids,
             threads,
             processes,
-            spaces,
+            namespaces,
             reservations,
-            notes,
+            log,
         }
     }
 
-    /// Makes a call that must not ask for memory.
-    pub fn frugally<T>(
+    /// Makes a call that must not allocate.
+    pub fn without_allocating<T>(
         &mut self,
-        call: impl FnOnce(&mut Table<Labels<S>>, Notify<'_, S>) -> T,
+        call: impl FnOnce(&mut Table<LabelHost<S>>, Notify<'_, S>) -> T,
     ) -> T {
-        self.notes.reserve(1000);
+        self.log.reserve(1000);
         let (result, usage) = CountingAllocator::measure(|| {
-            call(&mut self.table, &mut |event| self.notes.push(note(event)))
+            call(&mut self.table, &mut |event| {
+                self.log.push(log_entry(event))
+            })
         });
         assert_eq!(usage.requests, 0);
         result
     }
 
-    /// Makes a call with each of its requests for memory refused in turn, which must change nothing.
-    pub fn despite_shortage<T>(
+    /// Repeats a call, failing each of its allocations in turn. A failed call must change nothing.
+    pub fn with_failing_allocations<T>(
         &mut self,
-        call: impl Fn(&mut Table<Labels<S>>) -> Result<T, Error>,
+        call: impl Fn(&mut Table<LabelHost<S>>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        for ration in 0.. {
-            let (result, usage) = CountingAllocator::with_limit(ration, || call(&mut self.table));
+        for allowed in 0.. {
+            let (result, usage) = CountingAllocator::with_limit(allowed, || call(&mut self.table));
             assert!(usage.allocated <= 64 << 10, "{usage:?}");
             assert_eq!(
-                usage.requests > ration,
+                usage.requests > allowed,
                 matches!(result, Err(Error::OutOfMemory))
             );
-            if usage.requests <= ration {
+            if usage.requests <= allowed {
                 return result;
             }
             self.compare();
@@ -113,24 +117,24 @@ impl<S: Strategy> Pair<S> {
         unreachable!()
     }
 
-    pub fn take(&mut self, remains: Remains<Labels<S>>) {
-        let process = remains.process.map(|process| process.0);
+    pub fn log_removed(&mut self, removed: Removed<LabelHost<S>>) {
+        let process = removed.process.map(|process| process.0);
         let labels = [
-            ("thread", remains.thread),
+            ("thread", removed.thread),
             ("process", process),
-            ("group", remains.group),
-            ("session", remains.session),
-            ("namespace", remains.namespace),
+            ("group", removed.group),
+            ("session", removed.session),
+            ("namespace", removed.namespace),
         ];
-        self.notes.extend(
+        self.log.extend(
             labels
                 .into_iter()
-                .filter_map(|(kind, label)| Some(Note::Removed(kind, label?))),
+                .filter_map(|(kind, label)| Some(LogEntry::Removed(kind, label?))),
         );
     }
 
-    /// Every number that is held, for each holder.
-    pub fn held(&self) -> impl Iterator<Item = (usize, u32)> {
+    /// Every PID in use, once for each thread, group or session that uses it.
+    pub fn pids_in_use(&self) -> impl Iterator<Item = (usize, u32)> {
         let threads = self.model.threads.values().map(|thread| &thread.numbers);
         let groups = self.model.groups.values().map(|group| &group.0);
         threads
@@ -140,43 +144,43 @@ impl<S: Strategy> Pair<S> {
             .copied()
     }
 
-    pub fn space_exists(&self, space: usize) -> bool {
-        let is_within = |inner| self.model.lineage(inner).contains(&space);
-        !self.model.spaces[space].is_closed
+    pub fn namespace_exists(&self, ns: usize) -> bool {
+        let is_within = |inner| self.model.ancestors(inner).contains(&ns);
+        !self.model.namespaces[ns].is_closed
             || self
                 .model
-                .spaces
+                .namespaces
                 .iter()
-                .any(|inner| inner.parent == Some(space) && !inner.is_released)
-            || self.held().any(|(held, _)| held == space)
+                .any(|inner| inner.parent == Some(ns) && !inner.is_released)
+            || self.pids_in_use().any(|(other, _)| other == ns)
             || self
                 .reservations
                 .iter()
-                .any(|reservation| is_within(reservation.space))
+                .any(|reservation| is_within(reservation.ns))
     }
 
     /// Everything that can be read of the table must be as in the model.
     pub fn compare(&mut self) {
-        let sorted = |notes: &mut Vec<Note>| {
-            notes.sort_by_cached_key(|note| format!("{note:?}"));
-            std::mem::take(notes)
+        let sorted = |log: &mut Vec<LogEntry>| {
+            log.sort_by_cached_key(|log_entry| format!("{log_entry:?}"));
+            std::mem::take(log)
         };
         assert_eq!(
-            sorted(&mut self.notes),
-            sorted(&mut self.model.notes),
+            sorted(&mut self.log),
+            sorted(&mut self.model.log),
             "the table, then the model"
         );
         self.compare_threads();
         self.compare_processes();
-        for (space, &handle) in self.spaces.iter().enumerate() {
+        for (ns, &handle) in self.namespaces.iter().enumerate() {
             assert_eq!(
                 self.table.namespace(handle).is_ok(),
-                self.space_exists(space)
+                self.namespace_exists(ns)
             );
             self.table
                 .namespace(handle)
                 .into_iter()
-                .for_each(|view| self.compare_space(space, view));
+                .for_each(|view| self.compare_namespace(ns, view));
         }
         assert_eq!(
             self.table.task_count(),
@@ -223,7 +227,10 @@ impl<S: Strategy> Pair<S> {
                     .map(|tracee| *tracee.data())
                     .eq(self.model.tracees(label))
             );
-            assert_eq!(view.process().threads_from(view.place()).next(), Some(view));
+            assert_eq!(
+                view.process().threads_from(view.sequence()).next(),
+                Some(view)
+            );
         }
     }
 
@@ -244,7 +251,7 @@ impl<S: Strategy> Pair<S> {
                     .eq(&expected.threads)
             );
             assert_eq!(
-                (*view.leader().data(), view.leader().place()),
+                (*view.leader().data(), view.leader().sequence()),
                 (expected.leader, 0)
             );
             assert_eq!(
@@ -296,10 +303,10 @@ impl<S: Strategy> Pair<S> {
         }
     }
 
-    fn compare_space(&self, space: usize, view: Namespace<'_, Labels<S>>) {
+    fn compare_namespace(&self, ns: usize, view: Namespace<'_, LabelHost<S>>) {
         let (model, mut leaders) = (&self.model, Vec::new());
         for number in 0..=LIMIT {
-            let thread = model.find_thread(space, number);
+            let thread = model.find_thread(ns, number);
             assert_eq!(
                 view.thread(Tid(number))
                     .ok()
@@ -310,11 +317,11 @@ impl<S: Strategy> Pair<S> {
                 .group(Pid(number))
                 .ok()
                 .map(|found| (*found.data(), found.pgid_in(view).0));
-            assert_eq!(group, model.find_group(space, number).zip(Some(number)));
+            assert_eq!(group, model.find_group(ns, number).zip(Some(number)));
             let session = model
                 .sessions
                 .iter()
-                .find(|(_, numbers)| numbers.contains(&(space, number)));
+                .find(|(_, numbers)| numbers.contains(&(ns, number)));
             assert_eq!(
                 view.session(Pid(number)).ok().map(Session::data),
                 session.map(|session| session.0)
@@ -329,14 +336,14 @@ impl<S: Strategy> Pair<S> {
         let seen = model
             .threads
             .values()
-            .filter(|thread| number_in(&thread.numbers, space) != 0);
+            .filter(|thread| number_in(&thread.numbers, ns) != 0);
         assert_eq!(
             (view.thread_count(), view.has_ended()),
-            (seen.count(), model.spaces[space].has_ended)
+            (seen.count(), model.namespaces[ns].has_ended)
         );
         assert_eq!(
             view.init().map(|init| init.data().0),
-            model.spaces[space].init
+            model.namespaces[ns].init
         );
     }
 }

@@ -4,7 +4,7 @@ use super::*;
 
 impl Model {
     pub fn begin_kill(&mut self, label: usize, exit: Exit) -> Vec<usize> {
-        let (living, process) = (self.threads_in(label, &[Living]), self.p(label));
+        let (living, process) = (self.threads_in(label, &[Living]), self.process_mut(label));
         match (process.exit, exit) {
             _ if living.is_empty() => {}
             (None, _) => {
@@ -36,11 +36,13 @@ impl Model {
             .collect()
     }
 
-    /// Whether it is the last to.
-    pub fn leave(&mut self, thread: usize, exit: Exit) -> bool {
+    /// Marks a thread as exiting, and returns whether it is the last of its process.
+    pub fn mark_exiting(&mut self, thread: usize, exit: Exit) -> bool {
         let process = self.owner(thread);
-        self.t(thread).exit.get_or_insert(exit);
-        self.p(process).exec.take_if(|execer| *execer == thread);
+        self.thread_mut(thread).exit.get_or_insert(exit);
+        self.process_mut(process)
+            .exec
+            .take_if(|execer| *execer == thread);
         let is_last = self.processes[&process]
             .threads
             .iter()
@@ -51,44 +53,44 @@ impl Model {
         is_last
     }
 
-    /// Runs a part of an exit, and notes the groups that it orphans.
-    fn watching_groups(&mut self, change: impl FnOnce(&mut Self)) {
-        let anchored: Vec<_> = self
+    /// Runs a part of an exit, and records the groups that it orphans.
+    fn log_orphaned_groups(&mut self, change: impl FnOnce(&mut Self)) {
+        let not_orphaned: Vec<_> = self
             .groups
             .keys()
             .copied()
             .filter(|&group| !self.is_orphaned(group))
             .collect();
         change(self);
-        for group in anchored {
+        for group in not_orphaned {
             if self.is_orphaned(group) {
-                self.notes.push(Note::Orphaned(group));
+                self.log.push(LogEntry::Orphaned(group));
             }
         }
     }
 
     pub fn finish_exit(&mut self, thread: usize, exit: Exit) {
-        let (process, space) = (self.owner(thread), self.space_of(thread));
-        let is_last = self.victims(thread).is_empty();
-        self.leave(thread, exit);
-        self.t(thread).trap = None;
+        let (process, ns) = (self.owner(thread), self.namespace_of(thread));
+        let is_last = self.threads_to_kill(thread).is_empty();
+        self.mark_exiting(thread, exit);
+        self.thread_mut(thread).trap = None;
         for tracee in self.tracees(thread) {
-            self.notes.push(Note::Detached(thread, tracee));
+            self.log.push(LogEntry::Detached(thread, tracee));
             self.detach(tracee);
         }
-        if is_last && self.spaces[space].init == Some(process) {
-            return self.end_space(space, thread);
+        if is_last && self.namespaces[ns].init == Some(process) {
+            return self.end_namespace(ns, thread);
         }
-        self.watching_groups(|model| {
-            let heir = model.heir(thread);
+        self.log_orphaned_groups(|model| {
+            let reaper = model.find_new_reaper(thread);
             for child in model.children(thread) {
-                model.p(child).parent = Some((heir, model.fresh()));
-                model.notes.push(Note::Reparented(child));
+                model.process_mut(child).parent = Some((reaper, model.new_label()));
+                model.log.push(LogEntry::Reparented(child));
                 let leader = model.processes[&child].leader;
-                if model.owner(heir) != process {
-                    model.p(child).exit_signal = SIGCHLD;
+                if model.owner(reaper) != process {
+                    model.process_mut(child).exit_signal = SIGCHLD;
                     if model.is_reapable(leader) && model.threads[&leader].tracer.is_none() {
-                        model.announce(leader);
+                        model.notify_exit(leader);
                     }
                 }
             }
@@ -96,38 +98,41 @@ impl Model {
         });
     }
 
-    fn heir(&self, thread: usize) -> usize {
-        let space = self.space_of(thread);
+    fn find_new_reaper(&self, thread: usize) -> usize {
+        let ns = self.namespace_of(thread);
         let ancestors = std::iter::successors(self.parent_process(self.owner(thread)), |&above| {
             self.parent_process(above)
         });
         let subreapers = ancestors
-            .take_while(|above| self.space_of(self.processes[above].leader) == space)
+            .take_while(|above| self.namespace_of(self.processes[above].leader) == ns)
             .filter(|above| self.processes[above].is_subreaper);
         let mut candidates = Vec::from_iter(self.process_of(thread).exec);
         candidates.extend(
-            self.victims(thread)
+            self.threads_to_kill(thread)
                 .into_iter()
                 .filter(|_| self.process_of(thread).exit.is_none()),
         );
         candidates.extend(subreapers.flat_map(|above| self.threads_in(above, &[Living])));
-        candidates.extend(self.threads_in(self.spaces[space].init.unwrap(), &[Living, Draining]));
-        candidates.into_iter().find(|&heir| heir != thread).unwrap()
+        candidates.extend(self.threads_in(self.namespaces[ns].init.unwrap(), &[Living, Draining]));
+        candidates
+            .into_iter()
+            .find(|&reaper| reaper != thread)
+            .unwrap()
     }
 
-    fn end_space(&mut self, space: usize, thread: usize) {
-        (self.spaces[space].has_ended, self.t(thread).state) = (true, Draining);
+    fn end_namespace(&mut self, ns: usize, thread: usize) {
+        (self.namespaces[ns].has_ended, self.thread_mut(thread).state) = (true, Draining);
         for (&label, process) in &self.processes {
-            if number_in(&self.threads[&process.leader].numbers, space) != 0
+            if number_in(&self.threads[&process.leader].numbers, ns) != 0
                 && !self.threads_in(label, &[Living]).is_empty()
             {
-                self.notes.push(Note::Doomed(label));
+                self.log.push(LogEntry::Doomed(label));
             }
         }
         for child in self.children(thread) {
             let leader = self.processes[&child].leader;
             if self.is_reapable(leader) && self.threads[&leader].tracer.is_none() {
-                self.bury(leader);
+                self.mark_dead(leader);
             }
         }
         self.finish_drains();
@@ -140,20 +145,20 @@ impl Model {
             .into_iter()
             .filter(|(_, thread)| thread.state == Draining)
         {
-            let space = self.space_of(label);
+            let ns = self.namespace_of(label);
             if self
                 .threads
                 .values()
-                .all(|other| other.process == init.process || number_in(&other.numbers, space) == 0)
+                .all(|other| other.process == init.process || number_in(&other.numbers, ns) == 0)
             {
-                self.spaces[space].init = None;
-                self.watching_groups(|model| model.become_zombie(label));
+                self.namespaces[ns].init = None;
+                self.log_orphaned_groups(|model| model.become_zombie(label));
             }
         }
     }
 
     fn become_zombie(&mut self, thread: usize) {
-        self.t(thread).state = Zombie;
+        self.thread_mut(thread).state = Zombie;
         if let Thread {
             tracer: Some((tracer, _)),
             exit: Some(exit),
@@ -161,7 +166,7 @@ impl Model {
         } = self.threads[&thread]
             && !self.is_reapable(thread)
         {
-            self.notes.push(Note::Changed(
+            self.log.push(LogEntry::Changed(
                 tracer,
                 thread,
                 Change::Exited(exit),
@@ -169,33 +174,33 @@ impl Model {
             ));
         }
         match self.process_of(thread).leader == thread {
-            true => self.check_stragglers(self.owner(thread)),
-            false => self.announce(thread),
+            true => self.notify_if_last_thread(self.owner(thread)),
+            false => self.notify_exit(thread),
         }
     }
 
-    fn is_alone(&self, thread: usize) -> bool {
+    fn is_only_thread(&self, thread: usize) -> bool {
         let process = self.process_of(thread);
         process.threads.iter().all(|&other| {
             other == thread || (other == process.leader && self.threads[&other].state == Zombie)
         })
     }
 
-    fn check_stragglers(&mut self, process: usize) {
+    fn notify_if_last_thread(&mut self, process: usize) {
         let Process {
             leader, exec, exit, ..
         } = self.processes[&process];
-        self.notes.extend(
-            exec.filter(|&execer| self.is_alone(execer))
-                .map(Note::ExecReady),
+        self.log.extend(
+            exec.filter(|&execer| self.is_only_thread(execer))
+                .map(LogEntry::ExecReady),
         );
         if self.is_reapable(leader) {
-            self.notes.push(Note::Exited(process, exit.unwrap()));
-            self.announce(leader);
+            self.log.push(LogEntry::Exited(process, exit.unwrap()));
+            self.notify_exit(leader);
         }
     }
 
-    fn announce(&mut self, zombie: usize) {
+    fn notify_exit(&mut self, zombie: usize) {
         let (thread, process) = (
             self.threads[&zombie].clone(),
             self.process_of(zombie).clone(),
@@ -211,11 +216,11 @@ impl Model {
             thread.tracer,
             process.parent.filter(|_| process.leader == zombie),
         ) {
-            (None, None) => self.bury(zombie),
+            (None, None) => self.mark_dead(zombie),
             (Some((tracer, _)), parent) => {
                 let is_parent =
                     parent.is_some_and(|(parent, _)| self.owner(parent) == self.owner(tracer));
-                self.notes.push(Note::Changed(
+                self.log.push(LogEntry::Changed(
                     tracer,
                     zombie,
                     change,
@@ -223,34 +228,36 @@ impl Model {
                 ));
             }
             (None, Some((parent, _))) => {
-                self.notes
-                    .push(Note::Changed(parent, zombie, change, signal));
+                self.log
+                    .push(LogEntry::Changed(parent, zombie, change, signal));
                 if self.threads[&parent].state == Draining
                     || (signal == Some(SIGCHLD) && self.process_of(parent).auto_reaps)
                 {
-                    self.bury(zombie);
+                    self.mark_dead(zombie);
                 }
             }
         }
     }
 
-    fn bury(&mut self, zombie: usize) {
-        self.t(zombie).state = Dead;
+    fn mark_dead(&mut self, zombie: usize) {
+        self.thread_mut(zombie).state = Dead;
         if self.process_of(zombie).leader == zombie {
-            self.p(self.owner(zombie)).parent = None;
+            self.process_mut(self.owner(zombie)).parent = None;
         }
     }
 
     pub fn release(&mut self, thread: usize) {
         let process = self.threads.remove(&thread).unwrap().process;
-        self.notes.push(Note::Removed("thread", thread));
-        self.p(process).threads.retain(|&other| other != thread);
+        self.log.push(LogEntry::Removed("thread", thread));
+        self.process_mut(process)
+            .threads
+            .retain(|&other| other != thread);
         if self.processes[&process].threads.is_empty() {
             self.processes.remove(&process);
-            self.notes.push(Note::Removed("process", process));
+            self.log.push(LogEntry::Removed("process", process));
             self.drop_empty_groups();
         } else {
-            self.check_stragglers(process);
+            self.notify_if_last_thread(process);
         }
         self.finish_drains();
     }
@@ -259,12 +266,12 @@ impl Model {
         let parent = self
             .parent_process(self.owner(tracee))
             .filter(|_| self.process_of(tracee).leader == tracee);
-        let told = parent.filter(|_| parent == self.tracer_process(tracee));
-        (self.t(tracee).tracer, self.t(tracee).trap) = (None, None);
-        match told {
+        let notified = parent.filter(|_| parent == self.tracer_process(tracee));
+        (self.thread_mut(tracee).tracer, self.thread_mut(tracee).trap) = (None, None);
+        match notified {
             _ if !self.is_reapable(tracee) => {}
-            None => self.announce(tracee),
-            Some(parent) if self.processes[&parent].auto_reaps => self.bury(tracee),
+            None => self.notify_exit(tracee),
+            Some(parent) if self.processes[&parent].auto_reaps => self.mark_dead(tracee),
             Some(_) => {}
         }
     }
@@ -283,10 +290,10 @@ impl Model {
                 Error::Invalid
             });
         }
-        if !self.is_alone(thread) {
+        if !self.is_only_thread(thread) {
             return Err(Error::NotYet);
         }
-        let record = self.p(process);
+        let record = self.process_mut(process);
         (
             record.exec,
             record.exit_signal,
@@ -294,17 +301,17 @@ impl Model {
             record.leader,
         ) = (None, SIGCHLD, true, thread);
         if leader != thread {
-            self.notes.extend(
+            self.log.extend(
                 self.threads[&leader]
                     .tracer
-                    .map(|(tracer, _)| Note::Detached(tracer, leader)),
+                    .map(|(tracer, _)| LogEntry::Detached(tracer, leader)),
             );
-            self.t(thread).numbers = self.threads[&leader].numbers.clone();
+            self.thread_mut(thread).numbers = self.threads[&leader].numbers.clone();
             self.release(leader);
         }
         self.children(thread)
             .into_iter()
-            .for_each(|child| self.p(child).parent_has_execed = true);
+            .for_each(|child| self.process_mut(child).parent_has_execed = true);
         Ok(())
     }
 }

@@ -10,11 +10,11 @@ impl Model {
         pgid: u32,
         label: usize,
     ) -> Result<(), Error> {
-        let (own, space) = (self.owner(caller), self.space_of(caller));
+        let (own, ns) = (self.owner(caller), self.namespace_of(caller));
         let leader = if pid == 0 {
             Some(self.processes[&own].leader)
         } else {
-            self.find_thread(space, pid)
+            self.find_thread(ns, pid)
         };
         let leader = leader.ok_or(Error::NotFound)?;
         let Thread {
@@ -25,14 +25,14 @@ impl Model {
             self.session_of(own),
         );
         let pgid = if pgid == 0 {
-            number_in(&numbers, space)
+            number_in(&numbers, ns)
         } else {
             pgid
         };
         let existing = self
-            .find_group(space, pgid)
+            .find_group(ns, pgid)
             .filter(|group| self.groups[group].1 == session);
-        let faults = [
+        let errors = [
             (self.processes[&process].leader != leader, Error::Invalid),
             (
                 is_child && self.session_of(process) != session,
@@ -48,14 +48,14 @@ impl Model {
                 Error::NotPermitted,
             ),
             (
-                existing.is_none() && pgid != number_in(&numbers, space),
+                existing.is_none() && pgid != number_in(&numbers, ns),
                 Error::NotPermitted,
             ),
         ];
-        faults
+        errors
             .into_iter()
-            .try_for_each(|(is_so, error)| if is_so { Err(error) } else { Ok(()) })?;
-        self.p(process).group = existing.unwrap_or(label);
+            .try_for_each(|(applies, error)| if applies { Err(error) } else { Ok(()) })?;
+        self.process_mut(process).group = existing.unwrap_or(label);
         self.groups
             .entry(existing.unwrap_or(label))
             .or_insert((numbers, session));
@@ -72,13 +72,13 @@ impl Model {
             .values()
             .map(|group| &group.0)
             .chain(self.sessions.values())
-            .any(|held| *held == numbers)
+            .any(|pids_in_use| *pids_in_use == numbers)
         {
             return Err(Error::NotPermitted);
         }
         self.groups.insert(label, (numbers.clone(), label));
         self.sessions.insert(label, numbers);
-        self.p(self.owner(caller)).group = label;
+        self.process_mut(self.owner(caller)).group = label;
         self.drop_empty_groups();
         Ok(())
     }
@@ -91,17 +91,17 @@ impl Model {
                     .values()
                     .all(|process| process.group != group)
         };
-        self.notes.extend(
+        self.log.extend(
             self.groups
                 .extract_if(.., is_empty)
-                .map(|(group, _)| Note::Removed("group", group)),
+                .map(|(group, _)| LogEntry::Removed("group", group)),
         );
         let is_empty =
             |&session: &usize, _: &mut _| self.groups.values().all(|group| group.1 != session);
-        self.notes.extend(
+        self.log.extend(
             self.sessions
                 .extract_if(.., is_empty)
-                .map(|(session, _)| Note::Removed("session", session)),
+                .map(|(session, _)| LogEntry::Removed("session", session)),
         );
     }
 }

@@ -1,4 +1,4 @@
-//! The obvious task table: flat lists, and a scan for every question.
+//! A naive task table, simple enough to check by reading: flat maps, and a scan for every query.
 
 mod exit;
 mod groups;
@@ -23,7 +23,7 @@ pub struct Thread {
     pub user: u32,
     pub exit: Option<Exit>,
     pub trap: Option<u16>,
-    /// Who, and since when.
+    /// The tracer's label, and when it attached.
     pub tracer: Option<(usize, usize)>,
 }
 
@@ -32,7 +32,7 @@ pub struct Process {
     pub leader: usize,
     /// In order of creation.
     pub threads: Vec<usize>,
-    /// Who, and since when.
+    /// The parent's label, and when it became the parent.
     pub parent: Option<(usize, usize)>,
     pub group: usize,
     pub exit_signal: u8,
@@ -49,7 +49,7 @@ pub struct Process {
 }
 
 #[derive(Default)]
-pub struct Space {
+pub struct NamespaceState {
     pub parent: Option<usize>,
     pub init: Option<usize>,
     pub has_ended: bool,
@@ -57,9 +57,9 @@ pub struct Space {
     pub is_released: bool,
 }
 
-/// An event or the handing back of some data, with everything named by its label.
+/// An event, or the return of an object's data. Objects are identified by their labels.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Note {
+pub enum LogEntry {
     Changed(usize, usize, Change, Option<u8>),
     Exited(usize, Exit),
     Reparented(usize),
@@ -70,9 +70,9 @@ pub enum Note {
     Removed(&'static str, usize),
 }
 
-/// Whom a wait or kill is for.
+/// The target of a wait or a kill.
 #[derive(Clone, Copy)]
-pub enum Aim {
+pub enum ResolvedTarget {
     Any,
     Thread(usize),
     Group(usize),
@@ -85,30 +85,30 @@ pub struct Model {
     /// Each with its session.
     pub groups: BTreeMap<usize, (Numbers, usize)>,
     pub sessions: BTreeMap<usize, Numbers>,
-    pub spaces: Vec<Space>,
-    pub notes: Vec<Note>,
+    pub namespaces: Vec<NamespaceState>,
+    pub log: Vec<LogEntry>,
     last_label: usize,
 }
 
-pub fn number_in(numbers: &Numbers, space: usize) -> u32 {
+pub fn number_in(numbers: &Numbers, ns: usize) -> u32 {
     numbers
         .iter()
-        .find(|pair| pair.0 == space)
+        .find(|pair| pair.0 == ns)
         .map_or(0, |pair| pair.1)
 }
 
 impl Model {
     /// A number that has not been used as a label or a time.
-    pub fn fresh(&mut self) -> usize {
+    pub fn new_label(&mut self) -> usize {
         self.last_label += 1;
         self.last_label
     }
 
-    pub fn t(&mut self, thread: usize) -> &mut Thread {
+    pub fn thread_mut(&mut self, thread: usize) -> &mut Thread {
         self.threads.get_mut(&thread).unwrap()
     }
 
-    pub fn p(&mut self, process: usize) -> &mut Process {
+    pub fn process_mut(&mut self, process: usize) -> &mut Process {
         self.processes.get_mut(&process).unwrap()
     }
 
@@ -120,12 +120,12 @@ impl Model {
         &self.processes[&self.owner(thread)]
     }
 
-    pub fn space_of(&self, thread: usize) -> usize {
+    pub fn namespace_of(&self, thread: usize) -> usize {
         self.threads[&thread].numbers[0].0
     }
 
-    pub fn lineage(&self, space: usize) -> Vec<usize> {
-        std::iter::successors(Some(space), |&space| self.spaces[space].parent).collect()
+    pub fn ancestors(&self, ns: usize) -> Vec<usize> {
+        std::iter::successors(Some(ns), |&ns| self.namespaces[ns].parent).collect()
     }
 
     pub fn parent_process(&self, process: usize) -> Option<usize> {
@@ -146,7 +146,7 @@ impl Model {
     }
 
     pub fn children(&self, thread: usize) -> Vec<usize> {
-        Self::held_by(
+        Self::watched_by(
             thread,
             self.processes
                 .iter()
@@ -155,7 +155,7 @@ impl Model {
     }
 
     pub fn tracees(&self, thread: usize) -> Vec<usize> {
-        Self::held_by(
+        Self::watched_by(
             thread,
             self.threads
                 .iter()
@@ -163,26 +163,26 @@ impl Model {
         )
     }
 
-    fn held_by(
+    fn watched_by(
         thread: usize,
         all: impl Iterator<Item = (usize, Option<(usize, usize)>)>,
     ) -> Vec<usize> {
         let own =
-            all.filter_map(|(label, tie)| Some((tie.filter(|tie| tie.0 == thread)?.1, label)));
+            all.filter_map(|(label, link)| Some((link.filter(|link| link.0 == thread)?.1, label)));
         own.collect::<BTreeMap<_, _>>().into_values().collect()
     }
 
-    pub fn find_thread(&self, space: usize, number: u32) -> Option<usize> {
+    pub fn find_thread(&self, ns: usize, number: u32) -> Option<usize> {
         self.threads
             .iter()
-            .find(|(_, thread)| thread.numbers.contains(&(space, number)))
+            .find(|(_, thread)| thread.numbers.contains(&(ns, number)))
             .map(|(&label, _)| label)
     }
 
-    pub fn find_group(&self, space: usize, number: u32) -> Option<usize> {
+    pub fn find_group(&self, ns: usize, number: u32) -> Option<usize> {
         self.groups
             .iter()
-            .find(|(_, group)| group.0.contains(&(space, number)))
+            .find(|(_, group)| group.0.contains(&(ns, number)))
             .map(|(&label, _)| label)
     }
 
@@ -193,7 +193,7 @@ impl Model {
                 && self.parent_process(member).is_some_and(|parent| {
                     self.processes[&parent].group != group
                         && self.session_of(parent) == self.session_of(member)
-                        && self.spaces[0].init != Some(parent)
+                        && self.namespaces[0].init != Some(parent)
                 })
         })
     }
@@ -224,7 +224,7 @@ impl Model {
         }
     }
 
-    pub fn victims(&self, thread: usize) -> Vec<usize> {
+    pub fn threads_to_kill(&self, thread: usize) -> Vec<usize> {
         self.threads_in(self.owner(thread), &[Living])
             .into_iter()
             .filter(|&other| other != thread)

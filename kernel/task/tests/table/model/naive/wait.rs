@@ -4,7 +4,7 @@ use super::*;
 
 impl Model {
     pub fn stop_or_continue(&mut self, process: usize, change: Change) {
-        let (record, is_stop) = (self.p(process), change != Change::Continued);
+        let (record, is_stop) = (self.process_mut(process), change != Change::Continued);
         if record.exit.is_some() || record.is_stopped == is_stop {
             return;
         }
@@ -15,54 +15,54 @@ impl Model {
             .into_iter()
             .chain(self.threads[&leader].tracer.filter(|_| !is_stop))
         {
-            self.notes
-                .push(Note::Changed(watcher, leader, change, Some(SIGCHLD)));
+            self.log
+                .push(LogEntry::Changed(watcher, leader, change, Some(SIGCHLD)));
         }
     }
 
     /// Looks at every child and tracee of every thread, starting with the waiter's.
-    pub fn find_news(
+    pub fn find_event(
         &self,
         waiter: usize,
-        aim: Aim,
+        resolved: ResolvedTarget,
         options: WaitOptions,
     ) -> Result<Option<(usize, Change)>, Error> {
         let mut watchers = self.process_of(waiter).threads.clone();
-        let own_place = watchers
+        let own_index = watchers
             .iter()
             .position(|&thread| thread == waiter)
             .unwrap();
-        watchers.rotate_left(own_place);
+        watchers.rotate_left(own_index);
         watchers.truncate(if options.contains(WaitOptions::NO_THREAD) {
             1
         } else {
             usize::MAX
         });
-        let is_taken = |child: &Process| {
+        let is_selected = |child: &Process| {
             options.contains(WaitOptions::ALL)
                 || options.contains(WaitOptions::CLONE) == (child.exit_signal != SIGCHLD)
         };
-        let charges = watchers.into_iter().flat_map(|watcher| {
+        let candidates = watchers.into_iter().flat_map(|watcher| {
             let children = self
                 .children(watcher)
                 .into_iter()
                 .map(|child| &self.processes[&child]);
             children
-                .filter(|child| is_taken(child))
+                .filter(|child| is_selected(child))
                 .map(|child| child.leader)
                 .chain(self.tracees(watcher).into_iter().rev())
         });
 
         let mut result = Err(Error::NoChild);
-        for label in charges {
+        for label in candidates {
             let (thread, process) = (&self.threads[&label], self.process_of(label));
-            if matches!(aim, Aim::Thread(other) if other != label)
-                || matches!(aim, Aim::Group(group) if group != process.group)
+            if matches!(resolved, ResolvedTarget::Thread(other) if other != label)
+                || matches!(resolved, ResolvedTarget::Group(group) if group != process.group)
             {
                 continue;
             }
             let is_tracing = self.tracer_process(label) == Some(self.owner(waiter));
-            let (change, asks) = match (thread.trap, process.unreported) {
+            let (change, required) = match (thread.trap, process.unreported) {
                 _ if self.is_reapable(label) && (is_tracing || thread.tracer.is_none()) => (
                     process.exit.or(thread.exit).map(Change::Exited),
                     WaitOptions::EXITED,
@@ -77,7 +77,7 @@ impl Model {
                 ),
             };
             match change {
-                Some(change) if options.contains(asks) => return Ok(Some((label, change))),
+                Some(change) if options.contains(required) => return Ok(Some((label, change))),
                 Some(Change::Exited(_)) => {}
                 _ if is_tracing
                     && thread.state == Zombie
@@ -100,11 +100,12 @@ impl Model {
             Change::Exited(_) if leader != thread => self.release(thread),
             Change::Exited(_) if self.parent_process(process) != Some(own) => self.detach(thread),
             Change::Exited(_) => {
-                self.p(own).children_cpu = self.processes[&own].children_cpu + cpu + children_cpu;
+                self.process_mut(own).children_cpu =
+                    self.processes[&own].children_cpu + cpu + children_cpu;
                 self.release(thread);
             }
-            Change::Trapped(_) => self.t(thread).trap = None,
-            _ => self.p(process).unreported = None,
+            Change::Trapped(_) => self.thread_mut(thread).trap = None,
+            _ => self.process_mut(process).unreported = None,
         }
     }
 }

@@ -1,13 +1,14 @@
-//! Circular doubly linked lists of records. Every operation takes constant time.
+//! Intrusive circular doubly linked lists, like Linux's `list_head`. Every operation takes constant
+//! time.
 
 use super::{Arena, Ix};
 
-pub(crate) struct RingLinks<R> {
+pub(crate) struct ListLinks<R> {
     next: Ix<R>,
     previous: Ix<R>,
 }
 
-impl<R> Default for RingLinks<R> {
+impl<R> Default for ListLinks<R> {
     fn default() -> Self {
         Self {
             next: Ix::default(),
@@ -16,23 +17,23 @@ impl<R> Default for RingLinks<R> {
     }
 }
 
-/// A record that can be in a ring. `N` tells its rings apart.
-pub(crate) trait InRing<const N: usize>: Sized {
-    fn links(&self) -> &RingLinks<Self>;
-    fn links_mut(&mut self) -> &mut RingLinks<Self>;
+/// A record that can be in a list. `N` selects the list, for a record that is in several.
+pub(crate) trait InList<const N: usize>: Sized {
+    fn links(&self) -> &ListLinks<Self>;
+    fn links_mut(&mut self) -> &mut ListLinks<Self>;
 }
 
-pub(crate) struct Ring<R, const N: usize = 0> {
+pub(crate) struct List<R, const N: usize = 0> {
     pub first: Option<Ix<R>>,
 }
 
-impl<R, const N: usize> Default for Ring<R, N> {
+impl<R, const N: usize> Default for List<R, N> {
     fn default() -> Self {
         Self { first: None }
     }
 }
 
-impl<R: InRing<N>, const N: usize> Ring<R, N> {
+impl<R: InList<N>, const N: usize> List<R, N> {
     #[inline(always)]
     pub fn push<D>(&mut self, arena: &mut Arena<R, D>, new: Ix<R>) {
         let next = *self.first.get_or_insert(new);
@@ -42,12 +43,12 @@ impl<R: InRing<N>, const N: usize> Ring<R, N> {
             core::mem::replace(&mut arena[next].links_mut().previous, new)
         };
         arena[previous].links_mut().next = new;
-        *arena[new].links_mut() = RingLinks { next, previous };
+        *arena[new].links_mut() = ListLinks { next, previous };
     }
 
     #[inline(always)]
     pub fn remove<D>(&mut self, arena: &mut Arena<R, D>, old: Ix<R>) {
-        let RingLinks { next, previous } = *arena[old].links();
+        let ListLinks { next, previous } = *arena[old].links();
         arena[previous].links_mut().next = next;
         arena[next].links_mut().previous = previous;
         if self.first == Some(old) {

@@ -1,4 +1,4 @@
-//! Numbers and handles.
+//! Numeric IDs and handles.
 
 use core::fmt;
 
@@ -19,19 +19,20 @@ macro_rules! numbers {
 }
 
 numbers! {
-    /// The number of a process, group or session, in some namespace. As in Linux, 0 stands for one
-    /// that has no number there.
+    /// The ID of a process, group or session in some namespace. As in Linux, 0 means that it has no
+    /// ID in that namespace.
     Pid;
-    /// The number of a thread, in some namespace, or 0. A leader has its process's number.
+    /// The ID of a thread in some namespace, or 0. A leader's TID is its process's PID.
     Tid;
-    /// Whom a thread is counted against: its real user ID, unique across user namespaces.
+    /// The user that a thread is charged to: its real user ID, which must be unique across user
+    /// namespaces, like Linux's `kuid_t`.
     Uid;
 }
 
 macro_rules! handles {
     ($($name:ident: $what:literal;)*) => {$(
-        #[doc = concat!("Names one ", $what, ", in any namespace, and never another. It is for its own table only.")]
-        #[doc = "It holds nothing alive: once stale it gives [`NotFound`](crate::Error::NotFound)."]
+        #[doc = concat!("Identifies one ", $what, " in every namespace, and is never reused. It is valid only for the table that issued it.")]
+        #[doc = "It does not keep the object alive: once that is removed, lookups give [`NotFound`](crate::Error::NotFound)."]
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub(crate) Key);
     )*};
