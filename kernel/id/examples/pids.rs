@@ -1,9 +1,9 @@
-//! Hands out PIDs as a small kernel would: `cargo run -p throng-id --example pids`.
+//! Allocates PIDs as a small kernel would: `cargo run -p throng-id --example pids`.
 
 use throng_id::{Bitmap, Bounds, Error, Strategy, Sweep};
 
 fn main() -> Result<(), Error> {
-    // Numbers 1 and 2 are for daemons, and are given once. The rest go round.
+    // PIDs 1 and 2 are below the floor, so each is allocated only once. 3 to 7 are reused.
     let bounds = Bounds::new(3, 8)?;
     let mut pids = Bitmap::new(bounds);
     println!("init is {}", pids.alloc()?);
@@ -21,7 +21,7 @@ fn main() -> Result<(), Error> {
         println!("freeing 6 again: {error} (errno {})", error.errno());
     }
 
-    // A strategy that searches keeps no record, and reads the caller's.
+    // `Sweep` does not record which PIDs are in use. It searches the caller's list.
     let (mut sweep, mut tasks) = (Sweep::new(bounds), Vec::new());
     while let Ok(pid) = sweep.allocate(&tasks[..]) {
         tasks.push(pid);

@@ -1,34 +1,34 @@
-//! Franke's proposal: the cheaper search for the size of the crowd.
+//! Hubertus Franke's adaptive strategy, which chooses a search by the number of tasks.
 
-use crate::runs::Runs;
-use crate::sweep::Marks;
+use crate::free_range::FreeRange;
+use crate::sweep::ScanBitmap;
 use crate::{Bounds, Error, InUse, Strategy, lazy_sweep, retry};
 
-/// Searches as [`Retry`](crate::Retry) does up to a threshold of [`InUse::count`], and as
-/// [`LazySweep`](crate::LazySweep) does above it, at their costs.
+/// Searches as [`Retry`](crate::Retry) does while [`InUse::count`] is at most a threshold, and as
+/// [`LazySweep`](crate::LazySweep) does above it. The costs are theirs.
 #[derive(Debug)]
 pub struct Adaptive {
-    runs: Runs,
-    marks: Marks,
+    range: FreeRange,
+    bitmap: ScanBitmap,
     threshold: usize,
 }
 
 impl Adaptive {
-    /// One whose cursor is at 1, with the published threshold of 26,000.
+    /// Creates an allocator that starts at 1, with Franke's threshold of 26,000.
     pub const fn new(bounds: Bounds) -> Self {
         Self {
-            runs: Runs::new(bounds),
-            marks: Marks::NONE,
+            range: FreeRange::new(bounds),
+            bitmap: ScanBitmap::NONE,
             threshold: 26_000,
         }
     }
 
-    /// The most numbers in use at which it retries.
+    /// The highest count of numbers in use at which it searches as [`Retry`](crate::Retry) does.
     pub fn threshold(&self) -> usize {
         self.threshold
     }
 
-    /// Changes that, from the next search on.
+    /// Sets the threshold, for the next search and later ones.
     pub fn set_threshold(&mut self, threshold: usize) {
         self.threshold = threshold;
     }
@@ -36,20 +36,20 @@ impl Adaptive {
 
 impl Strategy for Adaptive {
     fn allocate(&mut self, in_use: &(impl InUse + ?Sized)) -> Result<u32, Error> {
-        self.runs.allocate(|lap| {
+        self.range.allocate(|order| {
             if in_use.count() <= self.threshold {
-                retry::search(lap, in_use)
+                retry::search(order, in_use)
             } else {
-                lazy_sweep::search(&mut self.marks, lap, in_use)
+                lazy_sweep::search(&mut self.bitmap, order, in_use)
             }
         })
     }
 
     fn release(&mut self, number: u32, in_use: &(impl InUse + ?Sized)) -> Result<(), Error> {
-        self.runs.release(number, in_use)
+        self.range.release(number, in_use)
     }
 
     fn searches(&self) -> u64 {
-        self.runs.searches
+        self.range.searches
     }
 }

@@ -1,58 +1,61 @@
-//! The default strategy.
+//! The default strategy: a hierarchical bitmap with a one-word cache.
 
 use core::fmt;
 
 use crate::bits::{BLOCK, Bits, FREE, Level, Masks, USED};
 use crate::{Bounds, Error, InUse, Strategy};
 
-/// A hierarchical bitmap, which gives numbers in the same order as Linux.
+/// A hierarchical bitmap. It allocates numbers in the same order as Linux's `alloc_pid`, which uses
+/// `idr_alloc_cyclic`.
 ///
-/// Every call takes constant time. A new one holds no heap memory. It takes 528 bytes for each
-/// block of 4,096 numbers that has one in use, and gives them back when the block empties.
+/// Every call takes constant time. A new bitmap holds no heap memory. It allocates 528 bytes for
+/// each block of 4,096 numbers that has one in use, and frees them when the block empties.
 pub struct Bitmap {
     bits: Bits,
     bounds: Bounds,
     masks: Masks,
-    /// The last number given. Its block is kept even when empty, since it is about to be used.
+    /// The cursor: the last number allocated. Its block is kept even when empty, since the next
+    /// allocation is likely to need it.
     last: u32,
-    /// The free numbers after `last` in its word. They are set in `bits` all at once, so that most
-    /// allocations touch nothing else.
-    ahead: u64,
+    /// The free numbers that follow `last` in its 64-bit word. They are already marked as used in
+    /// `bits`, so most allocations only take a bit from here.
+    cached: u64,
     /// The first number of that word.
     base: u32,
     len: u32,
 }
 
 impl Bitmap {
-    /// One with no number in use.
+    /// Creates an allocator with no number in use.
     pub const fn new(bounds: Bounds) -> Self {
         Self {
             bits: Bits::EMPTY,
             bounds,
             masks: Masks::new(bounds),
             last: 0,
-            ahead: 0,
+            cached: 0,
             base: 0,
             len: 0,
         }
     }
 
-    /// Gives the first free number after the last one given, wrapping to the floor.
+    /// Allocates the first free number after the last one allocated, wrapping to the floor.
     ///
     /// # Errors
     /// [`Error::Full`], or [`Error::OutOfMemory`].
     #[inline(always)]
     pub fn alloc(&mut self) -> Result<u32, Error> {
-        if self.ahead == 0 {
-            self.take_word()?;
+        if self.cached == 0 {
+            self.refill()?;
         }
-        self.last = self.base | self.ahead.trailing_zeros();
-        self.ahead &= self.ahead - 1;
+        self.last = self.base | self.cached.trailing_zeros();
+        self.cached &= self.cached - 1;
         self.len += 1;
         Ok(self.last)
     }
 
-    /// Takes a given number, which may be below the floor. The cursor stays where it is.
+    /// Allocates a specific number, like `clone3`'s `set_tid`. It may be below the floor. The
+    /// cursor does not move.
     ///
     /// # Errors
     /// [`Error::InUse`], [`Error::OutOfRange`] or [`Error::OutOfMemory`].
@@ -63,25 +66,27 @@ impl Bitmap {
         if self.contains(number) {
             return Err(Error::InUse);
         }
-        self.give_back_word();
+        self.flush_cache();
         self.bits.insert(number, 1 << (number % 64))?;
         self.len += 1;
         Ok(())
     }
 
-    /// Takes a number back, even one that a lowered limit has left out of bounds.
+    /// Frees a number. This works even if the limit has since been lowered below it.
     ///
     /// # Errors
     /// [`Error::NotInUse`], or [`Error::OutOfRange`].
     #[inline(always)]
     pub fn free(&mut self, number: u32) -> Result<(), Error> {
+        // A number just after the cursor may be in the cached word. Flush the cache, so that it is
+        // reused in order and a double free is detected.
         if number.wrapping_sub(self.last + 1) < 63 {
-            self.give_back_word();
+            self.flush_cache();
         }
         let removed = (number < Bits::SPAN).then(|| self.bits.remove(number, 1 << (number % 64)));
         let is_block_empty = removed
             .flatten()
-            .ok_or_else(|| self.bounds.refusal(number))?;
+            .ok_or_else(|| self.bounds.not_in_use_error(number))?;
         self.len -= 1;
         if is_block_empty && number / BLOCK != self.last / BLOCK {
             self.bits.prune(number);
@@ -97,10 +102,10 @@ impl Bitmap {
     /// The lowest number in use that is at least `from`.
     pub fn next_in_use(&self, from: u32) -> Option<u32> {
         let next = |from| (from < Bits::SPAN).then(|| self.bits.next::<USED>(from))?;
-        let is_ahead =
-            |number| number / 64 == self.last / 64 && self.ahead >> (number % 64) & 1 == 1;
+        let is_cached =
+            |number| number / 64 == self.last / 64 && self.cached >> (number % 64) & 1 == 1;
         core::iter::successors(next(from), |number| next(number + 1))
-            .find(|&number| !is_ahead(number))
+            .find(|&number| !is_cached(number))
     }
 
     /// How many numbers are in use.
@@ -108,12 +113,12 @@ impl Bitmap {
         self.len as usize
     }
 
-    /// Whether none is.
+    /// Whether no number is in use.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// The last number that [`alloc`](Self::alloc) gave, or 0.
+    /// The last number that [`alloc`](Self::alloc) returned, or 0, like Linux's `ns_last_pid`.
     pub fn last(&self) -> u32 {
         self.last
     }
@@ -123,30 +128,31 @@ impl Bitmap {
         self.bounds
     }
 
-    /// Changes the floor and limit. Numbers in use stay so until they are freed.
+    /// Changes the floor and limit. Numbers in use stay in use until they are freed.
     pub fn set_bounds(&mut self, bounds: Bounds) {
-        self.give_back_word();
+        self.flush_cache();
         (self.bounds, self.masks) = (bounds, Masks::new(bounds));
     }
 
-    /// Moves to the next word with a free number, and fills `ahead` from it.
+    /// Finds the next word with a free number, and moves its free numbers to `cached`.
     #[inline(always)]
-    fn take_word(&mut self) -> Result<(), Error> {
-        (self.base, self.ahead) = match self.bits.take_near(self.last, &self.masks) {
+    fn refill(&mut self) -> Result<(), Error> {
+        (self.base, self.cached) = match self.bits.take_next_word(self.last, &self.masks) {
             Some(found) => found,
-            None => self.take_far()?,
+            None => self.refill_slow()?,
         };
         Ok(())
     }
 
+    /// The general search. Returns the word's first number, and the bits taken from it.
     #[cold]
-    fn take_far(&mut self) -> Result<(u32, u64), Error> {
-        let lap = self
+    fn refill_slow(&mut self) -> Result<(u32, u64), Error> {
+        let order = self
             .bounds
-            .lap(self.last + 1)
+            .search_order(self.last + 1)
             .into_iter()
             .filter(|part| !part.is_empty());
-        let mut found = lap.filter_map(|part| {
+        let mut found = order.filter_map(|part| {
             self.bits
                 .next::<FREE>(part.start)
                 .filter(|number| part.contains(number))
@@ -160,10 +166,11 @@ impl Bitmap {
         Ok((first - first % 64, new))
     }
 
+    /// Marks the cached numbers as free in `bits` again.
     #[cold]
-    fn give_back_word(&mut self) {
+    fn flush_cache(&mut self) {
         self.bits
-            .remove(self.last, core::mem::take(&mut self.ahead));
+            .remove(self.last, core::mem::take(&mut self.cached));
     }
 }
 

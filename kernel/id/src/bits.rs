@@ -1,15 +1,15 @@
-//! A sparse set of numbers, as a tree of bits.
+//! A sparse set of numbers, as a four-level tree of bitmaps.
 //!
 //! ```text
-//! Bits    32 regions    in place
-//! Region  32 blocks     on the heap while one of them is
-//! Block   64 words      on the heap while in use
+//! Bits    32 regions    stored inline
+//! Region  32 blocks     on the heap while any of its blocks is
+//! Block   64 words      on the heap while any of its numbers is in use
 //! u64     64 numbers
 //! ```
 //!
-//! Each branch marks its children that are full and those that are not empty. So a search for the
-//! next free or used number goes down at most twice. A change goes above its block only when that
-//! starts or stops being full or empty.
+//! Each branch has one bitmap of its children that are full, and one of those that are not empty. A
+//! search for the next free or used number therefore descends at most twice. An update reaches the
+//! levels above a block only when the block becomes, or stops being, full or empty.
 
 use alloc::boxed::Box;
 use core::hint::select_unpredictable;
@@ -30,18 +30,19 @@ pub(crate) const BLOCK: u32 = Block::SPAN;
 
 const _: () = assert!(Bits::SPAN == crate::Bounds::MAX_LIMIT);
 
-/// What a search is for.
+/// The values of the `TARGET` parameter: whether a search looks for a used or a free number.
 pub(crate) const USED: bool = true;
 pub(crate) const FREE: bool = false;
 
-/// A set of the numbers below `SPAN`. Only such numbers may be passed to it.
+/// One level of the tree: a set of numbers below `SPAN`. Arguments must be below `SPAN` too.
 pub(crate) trait Level {
     const SPAN: u32;
     const EMPTY: Self;
 
-    /// The lowest such number, of which there must be one.
-    fn first<const SOUGHT: bool>(&self) -> u32;
-    fn next<const SOUGHT: bool>(&self, from: u32) -> Option<u32>;
+    /// The lowest used or free number. The caller must know that there is one.
+    fn first<const TARGET: bool>(&self) -> u32;
+    /// The lowest used or free number that is at least `from`.
+    fn next<const TARGET: bool>(&self, from: u32) -> Option<u32>;
 }
 
 impl Level for u64 {
@@ -49,13 +50,13 @@ impl Level for u64 {
     const EMPTY: Self = 0;
 
     #[inline(always)]
-    fn first<const SOUGHT: bool>(&self) -> u32 {
-        if SOUGHT == USED { *self } else { !*self }.trailing_zeros()
+    fn first<const TARGET: bool>(&self) -> u32 {
+        if TARGET == USED { *self } else { !*self }.trailing_zeros()
     }
 
     #[inline(always)]
-    fn next<const SOUGHT: bool>(&self, from: u32) -> Option<u32> {
-        let ahead = if SOUGHT == USED { *self } else { !*self } >> from;
+    fn next<const TARGET: bool>(&self, from: u32) -> Option<u32> {
+        let ahead = if TARGET == USED { *self } else { !*self } >> from;
         (ahead != 0).then(|| from + ahead.trailing_zeros())
     }
 }
@@ -65,15 +66,15 @@ impl<Inner: Level> Level for Lazy<Inner> {
     const EMPTY: Self = None;
 
     #[inline(always)]
-    fn first<const SOUGHT: bool>(&self) -> u32 {
-        self.as_ref().map_or(0, |inner| inner[0].first::<SOUGHT>())
+    fn first<const TARGET: bool>(&self) -> u32 {
+        self.as_ref().map_or(0, |inner| inner[0].first::<TARGET>())
     }
 
     #[inline(always)]
-    fn next<const SOUGHT: bool>(&self, from: u32) -> Option<u32> {
+    fn next<const TARGET: bool>(&self, from: u32) -> Option<u32> {
         match self {
-            Some(inner) => inner[0].next::<SOUGHT>(from),
-            None => (SOUGHT == FREE).then_some(from),
+            Some(inner) => inner[0].next::<TARGET>(from),
+            None => (TARGET == FREE).then_some(from),
         }
     }
 }
@@ -93,7 +94,7 @@ impl<Child: Level, const N: usize> Default for Branch<Child, N> {
 impl<Child: Level, const N: usize> Branch<Child, N> {
     const ALL: u64 = u64::MAX >> (64 - N);
 
-    /// The child that a number of the whole set lies in.
+    /// The index of the child that covers `number`. Bits above this level are ignored.
     #[inline(always)]
     fn index(number: u32) -> usize {
         (number / Child::SPAN) as usize % N
@@ -104,10 +105,10 @@ impl<Child: Level, const N: usize> Branch<Child, N> {
         &mut self.children[Self::index(number)]
     }
 
-    /// The children that hold what is sought.
+    /// A mask of the children that have a used, or a free, number.
     #[inline(always)]
-    fn candidates<const SOUGHT: bool>(&self) -> u64 {
-        if SOUGHT == USED {
+    fn candidates<const TARGET: bool>(&self) -> u64 {
+        if TARGET == USED {
             self.occupied
         } else {
             !self.full & Self::ALL
@@ -115,12 +116,13 @@ impl<Child: Level, const N: usize> Branch<Child, N> {
     }
 
     #[inline(always)]
-    fn first_among<const SOUGHT: bool>(&self, candidates: u64) -> u32 {
+    fn first_among<const TARGET: bool>(&self, candidates: u64) -> u32 {
         let index = candidates.trailing_zeros();
-        index * Child::SPAN + self.children[index as usize % N].first::<SOUGHT>()
+        index * Child::SPAN + self.children[index as usize % N].first::<TARGET>()
     }
 
-    /// Records whether the child for `number` is full and occupied, and says the same of itself.
+    /// Records whether the child that covers `number` is full and occupied, and returns the same
+    /// two facts for this branch.
     #[inline(always)]
     fn mark(&mut self, number: u32, (is_full, is_occupied): (bool, bool)) -> (bool, bool) {
         let index = Self::index(number);
@@ -139,40 +141,42 @@ impl<Child: Level, const N: usize> Level for Branch<Child, N> {
     };
 
     #[inline(always)]
-    fn first<const SOUGHT: bool>(&self) -> u32 {
-        self.first_among::<SOUGHT>(self.candidates::<SOUGHT>())
+    fn first<const TARGET: bool>(&self) -> u32 {
+        self.first_among::<TARGET>(self.candidates::<TARGET>())
     }
 
     #[inline(always)]
-    fn next<const SOUGHT: bool>(&self, from: u32) -> Option<u32> {
+    fn next<const TARGET: bool>(&self, from: u32) -> Option<u32> {
         let (index, within) = (Self::index(from), from % Child::SPAN);
-        if let Some(found) = self.children[index].next::<SOUGHT>(within) {
+        if let Some(found) = self.children[index].next::<TARGET>(within) {
             return Some(from - within + found);
         }
-        let later = self.candidates::<SOUGHT>() & (u64::MAX << 1) << index;
-        (later != 0).then(|| self.first_among::<SOUGHT>(later))
+        let later = self.candidates::<TARGET>() & (u64::MAX << 1) << index;
+        (later != 0).then(|| self.first_among::<TARGET>(later))
     }
 }
 
 impl Block {
-    /// Its words after that of `number` that have a free number. `None` if it is empty, or if that
-    /// word has one after `number`.
+    /// A mask of the words after the one that holds `number` that have a free number. Returns
+    /// `None` in the two cases that the fast path does not handle: the block is empty, or
+    /// `number`'s own word has a free number after it.
     #[inline(always)]
     fn words_after(&self, number: u32) -> Option<u64> {
         let index = Self::index(number);
-        let is_plain = !self.children[index] >> (number % 64) <= 1 && self.occupied != 0;
-        is_plain.then_some(!self.full & (u64::MAX << 1) << index)
+        let is_fast_path = !self.children[index] >> (number % 64) <= 1 && self.occupied != 0;
+        is_fast_path.then_some(!self.full & (u64::MAX << 1) << index)
     }
 }
 
-/// Bounds, as the masks that a search of the first region needs.
+/// The bounds, precomputed as masks of a region's blocks for [`Bits::take_next_word`].
 #[derive(Clone, Copy)]
 pub(crate) struct Masks {
     limit: u32,
     /// The last number below the floor.
     reserved: u32,
-    /// The blocks that start below the limit, and those of them that a wrap takes whole.
+    /// The blocks that start below the limit.
     blocks: u64,
+    /// Those of them that come after the block that holds `reserved`.
     above_floor: u64,
 }
 
@@ -195,8 +199,9 @@ impl Masks {
 }
 
 impl Region {
-    /// The start of the next block with a free number, in cyclic order, and its words that have
-    /// one. It wraps only if the bounds lie within this region.
+    /// Finds the next block with a free number, in cyclic order. Returns its first number and a
+    /// mask of its words that have a free number. It wraps to the floor only if the bounds lie
+    /// within this region.
     #[inline(always)]
     fn block_after(&self, cursor: u32, masks: &Masks) -> Option<(u32, u64)> {
         let mut blocks = !self.full & masks.blocks & (u64::MAX << 1) << Self::index(cursor);
@@ -205,7 +210,8 @@ impl Region {
             && let Some(block) = &self.children[lowest]
             && let Some(lowest_words) = block[0].words_after(masks.reserved)
         {
-            // Near exhaustion a wrap is as likely as not, so it must not be a branch.
+            // When almost every number is in use, about half of all searches wrap. A branch here
+            // would often be mispredicted.
             let from_floor =
                 !self.full & masks.above_floor | u64::from(lowest_words != 0) << lowest;
             words = select_unpredictable((blocks == 0) & (lowest_words != 0), lowest_words, words);
@@ -226,8 +232,8 @@ impl Bits {
         Some(&mut self.child(number).as_mut()?[0].child(number).as_mut()?[0])
     }
 
-    /// Adds those of `bits` that the word of `number` lacks, of which there must be one, and
-    /// returns them.
+    /// Sets `bits` in the word that holds `number`, and returns those that were clear. At least one
+    /// must be.
     pub fn insert(&mut self, number: u32, bits: u64) -> Result<u64, Error> {
         let block = match self.block(number) {
             Some(block) => block,
@@ -246,11 +252,13 @@ impl Bits {
         Ok(new)
     }
 
-    /// Fills the first word with a free number after `cursor`, in cyclic order, and returns its first
-    /// number and the bits added. This is the common case alone, with few branches: it gives up on
-    /// leaving the region, at a word that the cursor or the bounds cut, and at an empty block.
+    /// Marks as used all of the first word after `cursor` that has a free number, in cyclic order.
+    /// Returns the word's first number and the bits that were clear.
+    ///
+    /// This is the fast path. It returns `None` if the search would leave the region, reach an
+    /// empty block, or stop in a word that contains the cursor, the floor or the limit.
     #[inline(always)]
-    pub fn take_near(&mut self, cursor: u32, masks: &Masks) -> Option<(u32, u64)> {
+    pub fn take_next_word(&mut self, cursor: u32, masks: &Masks) -> Option<(u32, u64)> {
         let region = &mut self.child(cursor).as_mut()?[0];
         let own = &region.child(cursor).as_ref()?[0];
         let (mut start, mut words) = (cursor - cursor % BLOCK, own.words_after(cursor)?);
@@ -275,7 +283,8 @@ impl Bits {
         Some((base, new))
     }
 
-    /// Removes `bits` from the word of `number`, if it has them, and says if its block is empty.
+    /// Clears `bits` in the word that holds `number`, and returns whether its block is now empty.
+    /// Returns `None` if none of them was set.
     #[inline(always)]
     pub fn remove(&mut self, number: u32, bits: u64) -> Option<bool> {
         let region = &mut self.child(number).as_mut()?[0];
@@ -298,6 +307,7 @@ impl Bits {
         Some(false)
     }
 
+    /// Records in the upper levels whether a block is full and occupied.
     #[cold]
     fn mark_block(&mut self, number: u32, state: (bool, bool)) {
         if let Some(region) = self.child(number) {
@@ -316,7 +326,8 @@ impl Bits {
         Ok(&mut region[0].child(number).insert(block)[0])
     }
 
-    /// Gives back the memory of the block of `number` if it is empty, and then that of its region.
+    /// Frees the block that holds `number` if it is empty, and then its region if that has no
+    /// block.
     #[cold]
     pub fn prune(&mut self, number: u32) {
         self.child(number).take_if(|region| {

@@ -1,10 +1,13 @@
-//! Which numbers an allocator gives, and in what order it tries them.
+//! The range of numbers that an allocator uses, and the order in which it tries them.
 
 use core::ops::Range;
 
 use crate::Error;
 
-/// The numbers from 1 to `limit - 1`, of which those below `floor` are given only once.
+/// The numbers from 1 to `limit - 1`. Allocation wraps from the limit to the floor, so numbers
+/// below `floor` are allocated only once.
+///
+/// In Linux the floor is `RESERVED_PIDS` and the limit is `pid_max`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bounds {
     floor: u32,
@@ -12,7 +15,7 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// The highest limit, which is Linux's too.
+    /// The highest possible limit, equal to `PID_MAX_LIMIT` on 64-bit Linux.
     pub const MAX_LIMIT: u32 = 1 << 22;
 
     /// Linux's defaults for PIDs: a floor of 300 and a limit of 32,768.
@@ -40,7 +43,7 @@ impl Bounds {
         }
     }
 
-    /// The lowest number that is given again.
+    /// The number that allocation wraps to.
     pub const fn floor(self) -> u32 {
         self.floor
     }
@@ -55,9 +58,9 @@ impl Bounds {
         (1..self.limit).contains(&number)
     }
 
-    /// Why `number`, which is not in use, cannot be freed.
+    /// The error for freeing `number` when it is not in use.
     #[cold]
-    pub(crate) fn refusal(self, number: u32) -> Error {
+    pub(crate) fn not_in_use_error(self, number: u32) -> Error {
         if self.contains(number) {
             Error::NotInUse
         } else {
@@ -65,9 +68,10 @@ impl Bounds {
         }
     }
 
-    /// One lap from `cursor`: each candidate once, in order. Either part can be empty.
+    /// The candidates in cyclic order: from `cursor` to the limit, and then from the floor to
+    /// `cursor`. Either range can be empty.
     #[inline]
-    pub(crate) fn lap(self, cursor: u32) -> [Range<u32>; 2] {
+    pub(crate) fn search_order(self, cursor: u32) -> [Range<u32>; 2] {
         [cursor..self.limit, self.floor..cursor.min(self.limit)]
     }
 }

@@ -7,9 +7,10 @@ use alloc::collections::TryReserveError;
 use alloc::vec::Vec;
 use core::ops::{Index, IndexMut};
 
-/// Elements in a chunk, and chunks on a shelf.
+/// The number of elements in a chunk.
 pub const CHUNK: usize = 32;
-const SHELF: usize = 256;
+/// The number of chunks in a directory.
+const DIRECTORY: usize = 256;
 
 /// `Box::new`, but running out of memory is an error.
 pub(crate) fn try_box<T: Default, const N: usize>() -> Result<Box<[T; N]>, TryReserveError> {
@@ -19,12 +20,13 @@ pub(crate) fn try_box<T: Default, const N: usize>() -> Result<Box<[T; N]>, TryRe
     Ok(elements.try_into().unwrap_or_else(|_| unreachable!()))
 }
 
-type Shelf<T> = [Option<Box<[T; CHUNK]>>; SHELF];
+type Directory<T> = [Option<Box<[T; CHUNK]>>; DIRECTORY];
 
-/// Indexing past its length panics.
+/// A three-level array, like a page table: a vector of directories, each of which points to chunks
+/// of elements. Indexing past its capacity panics.
 pub struct Chunks<T> {
-    #[expect(clippy::vec_box, reason = "growing must not move the shelves")]
-    shelves: Vec<Box<Shelf<T>>>,
+    #[expect(clippy::vec_box, reason = "growing must not move the directories")]
+    directories: Vec<Box<Directory<T>>>,
     len: u32,
 }
 
@@ -35,10 +37,10 @@ impl<T> Default for Chunks<T> {
 }
 
 impl<T> Chunks<T> {
-    /// An empty one, which holds no memory.
+    /// Creates an empty array, which holds no memory.
     pub const fn new() -> Self {
         Self {
-            shelves: Vec::new(),
+            directories: Vec::new(),
             len: 0,
         }
     }
@@ -48,34 +50,44 @@ impl<T> Chunks<T> {
         self.len
     }
 
-    /// Adds one chunk of default elements.
+    /// Adds one chunk of default elements. It fails if there is no memory, or if the capacity would
+    /// overflow a `u32`.
     #[cold]
     pub fn grow(&mut self) -> Result<(), TryReserveError>
     where
         T: Default,
     {
-        let (shelf, chunk, _) = place(self.len);
-        if shelf == self.shelves.len() {
-            self.shelves.try_reserve(1)?;
-            self.shelves.push(try_box()?);
+        let Some(len) = self.len.checked_add(CHUNK as u32) else {
+            // Stable Rust has no other way to construct a capacity overflow error.
+            return Vec::<u8>::new().try_reserve(usize::MAX);
+        };
+        let (directory, chunk, _) = split_index(self.len);
+        if directory == self.directories.len() {
+            self.directories.try_reserve(1)?;
+            self.directories.push(try_box()?);
         }
-        self.shelves[shelf][chunk] = Some(try_box()?);
-        self.len += CHUNK as u32;
+        self.directories[directory][chunk] = Some(try_box()?);
+        self.len = len;
         Ok(())
     }
 
     /// The element at `index`, if there is one.
     #[inline(always)]
     pub fn get(&self, index: u32) -> Option<&T> {
-        let (shelf, chunk, element) = place(index);
-        Some(&self.shelves.get(shelf)?[chunk].as_ref()?[element])
+        let (directory, chunk, element) = split_index(index);
+        Some(&self.directories.get(directory)?[chunk].as_ref()?[element])
     }
 }
 
+/// Splits an index into those of its directory, its chunk and its element.
 #[inline(always)]
-fn place(index: u32) -> (usize, usize, usize) {
+fn split_index(index: u32) -> (usize, usize, usize) {
     let index = index as usize;
-    (index / CHUNK / SHELF, index / CHUNK % SHELF, index % CHUNK)
+    (
+        index / CHUNK / DIRECTORY,
+        index / CHUNK % DIRECTORY,
+        index % CHUNK,
+    )
 }
 
 impl<T> Index<u32> for Chunks<T> {
@@ -90,11 +102,24 @@ impl<T> Index<u32> for Chunks<T> {
 impl<T> IndexMut<u32> for Chunks<T> {
     #[inline(always)]
     fn index_mut(&mut self, index: u32) -> &mut T {
-        let (shelf, chunk, element) = place(index);
+        let (directory, chunk, element) = split_index(index);
         let chunk = self
-            .shelves
-            .get_mut(shelf)
-            .and_then(|shelf| shelf[chunk].as_mut());
+            .directories
+            .get_mut(directory)
+            .and_then(|directory| directory[chunk].as_mut());
         &mut chunk.expect("an index within the array")[element]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn growing_past_the_last_index_is_an_error() {
+        let mut chunks = Chunks::<u8>::new();
+        chunks.len = u32::MAX - (CHUNK as u32 - 1);
+        assert!(chunks.grow().is_err());
+        assert_eq!(chunks.capacity(), u32::MAX - (CHUNK as u32 - 1));
     }
 }

@@ -1,4 +1,4 @@
-//! What can go wrong.
+//! Errors, and their errno values.
 
 use alloc::collections::TryReserveError;
 use core::fmt;
@@ -7,20 +7,20 @@ use core::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
-    /// Every number that may be given is in use.
+    /// Every number that can be allocated is in use.
     Full,
-    /// The heap had no room.
+    /// A memory allocation failed.
     OutOfMemory,
     /// The number to claim is in use.
     InUse,
-    /// The number to free is not.
+    /// The number to free is not in use.
     NotInUse,
     /// A number, floor or limit is outside what is allowed.
     OutOfRange,
 }
 
 impl Error {
-    /// Linux's number for it, which is positive.
+    /// Returns the Linux errno value, as a positive number.
     pub const fn errno(self) -> i32 {
         match self {
             Self::Full => 11,                        // EAGAIN

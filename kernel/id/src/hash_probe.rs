@@ -3,83 +3,84 @@
 use core::fmt;
 
 use crate::chunks::Chunks;
-use crate::doubling::{donor, home};
+use crate::linear_hash::{bucket_of, split_source};
 use crate::{Bounds, Error, InUse, Strategy};
 
 /// The end of a chain.
 const END: u32 = u32::MAX;
 
-/// The table has as many buckets as links, so one array holds both.
+/// The table has as many buckets as chain nodes, so each array entry holds one of each. `bucket` is
+/// the head of a chain, and `number` and `next` are an unrelated node.
 #[derive(Default)]
-struct Row {
+struct Entry {
     bucket: u32,
     number: u32,
     next: u32,
 }
 
-/// Tries each number after the last in a hash table of those in use.
+/// Looks up each number after the cursor in a hash table of those in use, until one is absent.
 ///
-/// It gives numbers in cyclic order, and takes 12 bytes for each at the peak of its use. An
-/// allocation costs a probe for each number that it passes, and a release costs one.
+/// It allocates in cyclic order. An allocation costs one lookup for each used number that it skips,
+/// and a release costs one lookup. It keeps 12 bytes for each number that was in use at the peak.
 pub struct HashProbe {
     bounds: Bounds,
     cursor: u32,
-    rows: Chunks<Row>,
+    entries: Chunks<Entry>,
     len: u32,
-    /// The chain of links that hold no number.
-    spare: u32,
+    /// The first of the nodes that hold no number.
+    free_list: u32,
 }
 
 impl HashProbe {
-    /// One with no number in use.
+    /// Creates an allocator with no number in use.
     pub const fn new(bounds: Bounds) -> Self {
         Self {
             bounds,
             cursor: 1,
-            rows: Chunks::new(),
+            entries: Chunks::new(),
             len: 0,
-            spare: END,
+            free_list: END,
         }
     }
 
-    /// The link that holds `number`, and the one before it.
+    /// The node that holds `number`, and the previous node in its chain.
     fn find(&self, number: u32) -> Option<(u32, Option<u32>)> {
         if self.len == 0 {
             return None;
         }
-        let (mut link, mut before) = (self.rows[home(number, self.len)].bucket, None);
-        while link != END {
-            if self.rows[link].number == number {
-                return Some((link, before));
+        let (mut node, mut previous) = (self.entries[bucket_of(number, self.len)].bucket, None);
+        while node != END {
+            if self.entries[node].number == number {
+                return Some((node, previous));
             }
-            (link, before) = (self.rows[link].next, Some(link));
+            (node, previous) = (self.entries[node].next, Some(node));
         }
         None
     }
 
-    fn chain(&mut self, link: u32) {
-        let bucket = home(self.rows[link].number, self.len);
-        self.rows[link].next = core::mem::replace(&mut self.rows[bucket].bucket, link);
+    fn insert_node(&mut self, node: u32) {
+        let bucket = bucket_of(self.entries[node].number, self.len);
+        self.entries[node].next = core::mem::replace(&mut self.entries[bucket].bucket, node);
     }
 
-    /// Adds a bucket and a spare link.
+    /// Adds a bucket and a free node.
     fn grow(&mut self) -> Result<(), Error> {
         let new = self.len;
-        if new == self.rows.capacity() {
-            self.rows.grow()?;
+        if new == self.entries.capacity() {
+            self.entries.grow()?;
         }
-        self.rows[new] = Row {
+        self.entries[new] = Entry {
             bucket: END,
             number: 0,
             next: END,
         };
-        (self.len, self.spare) = (new + 1, new);
+        (self.len, self.free_list) = (new + 1, new);
         if new > 0 {
-            let mut link = core::mem::replace(&mut self.rows[donor(new)].bucket, END);
-            while link != END {
-                let next = self.rows[link].next;
-                self.chain(link);
-                link = next;
+            let mut node = core::mem::replace(&mut self.entries[split_source(new)].bucket, END);
+            while node != END {
+                let next = self.entries[node].next;
+                self.insert_node(node);
+                node = next;
             }
         }
         Ok(())
@@ -88,30 +89,30 @@ impl HashProbe {
 
 impl Strategy for HashProbe {
     fn allocate(&mut self, _: &(impl InUse + ?Sized)) -> Result<u32, Error> {
-        let mut lap = self.bounds.lap(self.cursor).into_iter().flatten();
-        let number = lap
+        let mut order = self.bounds.search_order(self.cursor).into_iter().flatten();
+        let number = order
             .find(|&number| self.find(number).is_none())
             .ok_or(Error::Full)?;
-        if self.spare == END {
+        if self.free_list == END {
             self.grow()?;
         }
-        let link = self.spare;
-        self.spare = self.rows[link].next;
-        self.rows[link].number = number;
-        self.chain(link);
+        let node = self.free_list;
+        self.free_list = self.entries[node].next;
+        self.entries[node].number = number;
+        self.insert_node(node);
         self.cursor = number + 1;
         Ok(number)
     }
 
     fn release(&mut self, number: u32, _: &(impl InUse + ?Sized)) -> Result<(), Error> {
-        let (link, before) = self
+        let (node, previous) = self
             .find(number)
-            .ok_or_else(|| self.bounds.refusal(number))?;
-        let next = core::mem::replace(&mut self.rows[link].next, self.spare);
-        self.spare = link;
-        match before {
-            Some(before) => self.rows[before].next = next,
-            None => self.rows[home(number, self.len)].bucket = next,
+            .ok_or_else(|| self.bounds.not_in_use_error(number))?;
+        let next = core::mem::replace(&mut self.entries[node].next, self.free_list);
+        self.free_list = node;
+        match previous {
+            Some(previous) => self.entries[previous].next = next,
+            None => self.entries[bucket_of(number, self.len)].bucket = next,
         }
         Ok(())
     }

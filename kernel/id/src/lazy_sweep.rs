@@ -1,40 +1,41 @@
-//! Franke's variant of his sweep.
+//! Hubertus Franke's variant of the sweep, which keeps its bitmap between searches.
 
 use core::ops::Range;
 
-use crate::runs::{Lap, Runs};
-use crate::sweep::Marks;
+use crate::free_range::{FreeRange, SearchOrder};
+use crate::sweep::ScanBitmap;
 use crate::{Bounds, Error, InUse, Strategy};
 
-/// A [`Sweep`](crate::Sweep) that clears its bitmap only when no free run is left in it.
+/// A [`Sweep`](crate::Sweep) that clears its bitmap only when the bitmap shows no free number.
 ///
-/// Old marks make it pass over numbers that have been freed since, so its order is not strictly
-/// cyclic. Its costs are the sweep's, and a search that must clear walks twice.
+/// Stale bits make it skip numbers that have been freed since, so its order is not strictly cyclic.
+/// Its costs are those of `Sweep`, except that a search that clears the bitmap walks the tasks
+/// twice.
 #[derive(Debug)]
 pub struct LazySweep {
-    runs: Runs,
-    marks: Marks,
+    range: FreeRange,
+    bitmap: ScanBitmap,
 }
 
 impl LazySweep {
-    /// One whose cursor is at 1.
+    /// Creates an allocator that starts at 1.
     pub const fn new(bounds: Bounds) -> Self {
         Self {
-            runs: Runs::new(bounds),
-            marks: Marks::NONE,
+            range: FreeRange::new(bounds),
+            bitmap: ScanBitmap::NONE,
         }
     }
 }
 
 pub(crate) fn search(
-    marks: &mut Marks,
-    lap: Lap,
+    bitmap: &mut ScanBitmap,
+    order: SearchOrder,
     in_use: &(impl InUse + ?Sized),
 ) -> Result<Range<u32>, Error> {
-    match marks.search(lap.clone(), in_use) {
+    match bitmap.search(order.clone(), in_use) {
         Err(Error::Full) => {
-            marks.forget();
-            marks.search(lap, in_use)
+            bitmap.clear();
+            bitmap.search(order, in_use)
         }
         found => found,
     }
@@ -42,15 +43,15 @@ pub(crate) fn search(
 
 impl Strategy for LazySweep {
     fn allocate(&mut self, in_use: &(impl InUse + ?Sized)) -> Result<u32, Error> {
-        self.runs
-            .allocate(|lap| search(&mut self.marks, lap, in_use))
+        self.range
+            .allocate(|order| search(&mut self.bitmap, order, in_use))
     }
 
     fn release(&mut self, number: u32, in_use: &(impl InUse + ?Sized)) -> Result<(), Error> {
-        self.runs.release(number, in_use)
+        self.range.release(number, in_use)
     }
 
     fn searches(&self) -> u64 {
-        self.runs.searches
+        self.range.searches
     }
 }

@@ -1,15 +1,18 @@
-//! Allocators of PIDs and other small numbers, for kernels and sandboxes.
+//! Allocators of PIDs and other small integer IDs, for kernels and sandboxes.
 //!
-//! Numbers lie within [`Bounds`]. They rise from 1, and on reaching the *limit* wrap to the
-//! *floor*, so those below the floor are given once and never again. A freed number waits for the
-//! cursor to come round, which keeps a stale PID from naming a new process for as long as can be.
+//! Allocation is cyclic, as in Linux. A *cursor* starts at 1 and moves up to the next free number.
+//! When it reaches the *limit* (`pid_max`) it wraps to the *floor* (`RESERVED_PIDS`), so numbers
+//! below the floor are allocated only once. A freed number is not reused until the cursor comes
+//! back to it, which makes it unlikely that a stale PID refers to a new process. [`Bounds`] holds
+//! the floor and the limit.
 //!
 //! ```text
 //! 0 | 1 .. floor - 1 | floor ........ cursor -> ........ limit - 1 |
-//!       given once     ^------------------------------------------'
+//!     allocated once   ^------------------------------------------'
 //! ```
 //!
-//! Use [`Bitmap`]. Its cost is bounded however full it is, and its memory follows use.
+//! Most callers want [`Bitmap`]. It takes constant time however full it is, and needs memory only
+//! for the parts of the range that are in use.
 //!
 //! ```
 //! use throng_id::{Bitmap, Bounds, Error};
@@ -24,22 +27,23 @@
 //! # Ok::<(), Error>(())
 //! ```
 //!
-//! The others are the designs that Unix kernels have used. All are a [`Strategy`].
+//! The other allocators are designs from other Unix kernels, and from Linux's past. All implement
+//! [`Strategy`].
 //!
-//! | Strategy | Finds a number by | Worst allocation |
+//! | Strategy | Finds a number by | Worst-case allocation |
 //! |---|---|---|
-//! | [`Bitmap`] | Descending four levels of bits | Constant |
-//! | [`SlotTable`] | Taking the slot that has been free longest | Constant |
-//! | [`HashProbe`] | Trying each in a hash table | Linear |
-//! | [`Sweep`], [`LazySweep`] | Marking the tasks' numbers in a bitmap | Linear |
-//! | [`Retry`] | Walking the tasks, again after each clash | Quadratic |
-//! | [`Adaptive`] | Retry in a small crowd, lazy sweep in a large one | Quadratic below its threshold |
+//! | [`Bitmap`] | Descending a four-level bitmap | Constant |
+//! | [`SlotTable`] | Taking the table slot that has been free longest | Constant |
+//! | [`HashProbe`] | Looking up each candidate in a hash table | Linear |
+//! | [`Sweep`], [`LazySweep`] | Marking every task's IDs in a bitmap | Linear |
+//! | [`Retry`] | Walking the task list once for each candidate | Quadratic |
+//! | [`Adaptive`] | `Retry` with few tasks, and `LazySweep` with many | Quadratic below its threshold |
 //!
-//! The first three remember which numbers they gave. The rest keep no record, and search the
-//! caller's own, through [`InUse`].
+//! The first three record which numbers are in use. The rest search the caller's own record, such
+//! as its task list, through [`InUse`].
 //!
-//! Nothing here locks, sleeps or panics. A call that fails changes no later answer. Freeing needs
-//! no memory, and no call allocates as much as 64 KiB.
+//! No call locks, sleeps or panics. A call that fails has no effect on later calls. Freeing a
+//! number never allocates memory, and every call allocates less than 64 KiB.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -52,12 +56,12 @@ mod bits;
 mod bounds;
 #[doc(hidden)]
 pub mod chunks;
-mod doubling;
 mod error;
+mod free_range;
 mod hash_probe;
 mod lazy_sweep;
+mod linear_hash;
 mod retry;
-mod runs;
 mod slot_table;
 mod strategy;
 mod sweep;

@@ -1,32 +1,38 @@
-//! The traditional Unix search.
+//! The traditional Unix search, as in Linux 2.4's `get_pid`.
 
 use core::ops::Range;
 
-use crate::runs::{Lap, Runs};
+use crate::free_range::{FreeRange, SearchOrder};
 use crate::{Bounds, Error, InUse, Strategy};
 
-/// Walks the tasks to see if a candidate is free, and starts over with the next if it is not.
+/// Walks the tasks to see whether a candidate is free, and restarts with the next candidate if it
+/// is not.
 ///
-/// It uses no memory, and gives numbers in cyclic order. A search walks the tasks once for each
-/// number that it passes, so near exhaustion it is quadratic. A release is one
+/// It uses no memory, and allocates in cyclic order. A search walks the tasks once for each used
+/// number that it skips, so it is quadratic when most numbers are in use. A release costs one
 /// [`InUse::contains`].
 #[derive(Debug)]
-pub struct Retry(Runs);
+pub struct Retry(FreeRange);
 
 impl Retry {
-    /// One whose cursor is at 1.
+    /// Creates an allocator that starts at 1.
     pub const fn new(bounds: Bounds) -> Self {
-        Self(Runs::new(bounds))
+        Self(FreeRange::new(bounds))
     }
 }
 
-pub(crate) fn search(lap: Lap, in_use: &(impl InUse + ?Sized)) -> Result<Range<u32>, Error> {
-    for part in lap {
+/// Finds the first free candidate, and returns the range from it to the next number in use.
+pub(crate) fn search(
+    order: SearchOrder,
+    in_use: &(impl InUse + ?Sized),
+) -> Result<Range<u32>, Error> {
+    for part in order {
         for candidate in part.clone() {
-            let end = in_use.numbers().try_fold(part.end, |end, held| {
-                // Less the candidate, those below it wrap round and are the largest.
-                let gap = held.wrapping_sub(candidate);
-                (gap != 0).then(|| if gap < end - candidate { held } else { end })
+            let end = in_use.numbers().try_fold(part.end, |end, used| {
+                // The subtraction wraps for a number below the candidate, which gives a gap too
+                // large to shorten the range.
+                let gap = used.wrapping_sub(candidate);
+                (gap != 0).then(|| if gap < end - candidate { used } else { end })
             });
             if let Some(end) = end {
                 return Ok(candidate..end);
@@ -38,7 +44,7 @@ pub(crate) fn search(lap: Lap, in_use: &(impl InUse + ?Sized)) -> Result<Range<u
 
 impl Strategy for Retry {
     fn allocate(&mut self, in_use: &(impl InUse + ?Sized)) -> Result<u32, Error> {
-        self.0.allocate(|lap| search(lap, in_use))
+        self.0.allocate(|order| search(order, in_use))
     }
 
     fn release(&mut self, number: u32, in_use: &(impl InUse + ?Sized)) -> Result<(), Error> {

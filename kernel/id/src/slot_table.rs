@@ -1,31 +1,32 @@
-//! A table of slots, as in NetBSD.
+//! A table of slots, like NetBSD's `pid_table`.
 
 use core::fmt;
 
 use crate::chunks::Chunks;
-use crate::doubling::{donor, home, stride};
+use crate::linear_hash::{bucket_of, split_source, stride};
 use crate::{Bitmap, Bounds, Error, InUse, Strategy};
 
-/// In place of a link: the slot is the queue's last, or is not in the queue.
+/// Special values of [`Slot::next`]: the slot is the last in the free queue, or is in use.
 const LAST: u32 = u32::MAX;
 const TAKEN: u32 = u32::MAX - 1;
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
-    /// A free slot gives its first offset from here on. A taken one holds the offset before.
+    /// Offsets are numbers minus the floor. A free slot will next allocate the first offset that
+    /// maps to it and is at least `from`. A slot in use holds the offset `from - 1`.
     from: u32,
     next: u32,
 }
 
-/// Makes a number from a slot, in the low bits of its offset from the floor, and a count of that
-/// slot's reuses, in the high bits. Free slots queue first in, first out.
+/// Allocates the slot that has been free longest. The number is the floor plus an offset, whose low
+/// bits are the slot's index and whose high bits count that slot's reuses.
 ///
-/// Both calls take constant time, but numbers from the floor on are not in order, and one can come
-/// back before the others have had a turn. The table doubles a slot at a time, to stay at most half
-/// full, and takes 16 bytes for each number at the peak of its use.
+/// Allocating and releasing take constant time. Numbers at or above the floor are not allocated in
+/// order, and one can be reused before all the others have been used. The table grows one slot at a
+/// time to stay at most half full, and keeps 16 bytes for each number that was in use at the peak.
 pub struct SlotTable {
     bounds: Bounds,
-    /// The numbers below the floor, which are given first.
+    /// The numbers below the floor, which are allocated first.
     reserved: Bitmap,
     slots: Chunks<Slot>,
     len: u32,
@@ -35,7 +36,7 @@ pub struct SlotTable {
 }
 
 impl SlotTable {
-    /// One with no number in use.
+    /// Creates an allocator with no number in use.
     pub const fn new(bounds: Bounds) -> Self {
         Self {
             bounds,
@@ -60,7 +61,8 @@ impl SlotTable {
         self.queue = Some((first, slot));
     }
 
-    /// Splits a slot in two. A number that it holds goes to the half that its next bit names.
+    /// Splits a slot in two. If it is in use, its number goes to the half that it now maps to, and
+    /// the other half is free.
     fn grow(&mut self) -> Result<(), Error> {
         let new = self.len;
         if new == self.slots.capacity() {
@@ -69,10 +71,10 @@ impl SlotTable {
         self.len += 1;
         let mut free = new;
         if new > 0 {
-            let old = self.slots[donor(new)];
+            let old = self.slots[split_source(new)];
             self.slots[new] = old;
-            if old.next == TAKEN && home(old.from - 1, self.len) == new {
-                free = donor(new);
+            if old.next == TAKEN && bucket_of(old.from - 1, self.len) == new {
+                free = split_source(new);
             }
         }
         self.enqueue(free);
@@ -92,8 +94,12 @@ impl Strategy for SlotTable {
         let Slot { from, next } = self.slots[slot];
         self.queue = (next != LAST).then_some((next, last));
 
-        let ahead = from + (slot.wrapping_sub(from) & (stride(slot, self.len) - 1));
-        let offset = if ahead < self.span() { ahead } else { slot };
+        let candidate = from + (slot.wrapping_sub(from) & (stride(slot, self.len) - 1));
+        let offset = if candidate < self.span() {
+            candidate
+        } else {
+            slot
+        };
         self.slots[slot] = Slot {
             from: offset + 1,
             next: TAKEN,
@@ -106,12 +112,12 @@ impl Strategy for SlotTable {
         let Some(offset) = number.checked_sub(self.bounds.floor()) else {
             return self.reserved.free(number);
         };
-        let slot = (self.len > 0).then(|| home(offset, self.len));
+        let slot = (self.len > 0).then(|| bucket_of(offset, self.len));
         let holds =
             |&slot: &u32| self.slots[slot].next == TAKEN && self.slots[slot].from - 1 == offset;
         let slot = slot
             .filter(holds)
-            .ok_or_else(|| self.bounds.refusal(number))?;
+            .ok_or_else(|| self.bounds.not_in_use_error(number))?;
         self.enqueue(slot);
         self.taken -= 1;
         Ok(())

@@ -1,22 +1,24 @@
-//! The interface that every allocator has.
+//! The interface that every allocator implements.
 
 use crate::Error;
 
-/// The caller's record of the numbers in use: for PIDs, those that any task holds as its own, its
-/// process's, its group's or its session's.
+/// The caller's record of the numbers in use. For PIDs, these are every task's TID, PID, process
+/// group ID and session ID.
 ///
-/// It must show a number from before the next [`allocate`](Strategy::allocate) until after its
-/// [`release`](Strategy::release), and must gain numbers in no other way once allocation has begun.
+/// The caller must add each allocated number before the next [`allocate`](Strategy::allocate), and
+/// remove it only after its [`release`](Strategy::release). Once allocation has begun, it must add
+/// no other number.
 pub trait InUse {
-    /// Each of them, in any order. Repeats and numbers out of bounds do no harm.
+    /// The numbers in use, in any order. Duplicates and numbers out of bounds are ignored.
     fn numbers(&self) -> impl Iterator<Item = u32>;
 
-    /// Whether `number` is one. The default walks them, which makes a release linear.
+    /// Whether `number` is in use. The default scans [`numbers`](Self::numbers), which makes a
+    /// release linear.
     fn contains(&self, number: u32) -> bool {
-        self.numbers().any(|held| held == number)
+        self.numbers().any(|used| used == number)
     }
 
-    /// About how many there are. The default walks them.
+    /// Approximately how many numbers are in use. The default counts [`numbers`](Self::numbers).
     fn count(&self) -> usize {
         self.numbers().count()
     }
@@ -32,16 +34,16 @@ impl InUse for [u32] {
     }
 }
 
-/// A way to choose numbers. Each implementation states its costs.
+/// An algorithm for allocating numbers. Each implementation states its costs.
 pub trait Strategy {
-    /// Gives a number from 1 to below [`Bounds::MAX_LIMIT`](crate::Bounds::MAX_LIMIT) that is not
-    /// in use. The first is 1.
+    /// Allocates a number that is not in use. It is at least 1, and below
+    /// [`Bounds::MAX_LIMIT`](crate::Bounds::MAX_LIMIT). The first call returns 1.
     ///
     /// # Errors
     /// [`Error::Full`], or [`Error::OutOfMemory`].
     fn allocate(&mut self, in_use: &(impl InUse + ?Sized)) -> Result<u32, Error>;
 
-    /// Takes back a number that `in_use` still shows. It needs no memory.
+    /// Frees a number, which must still be in `in_use`. It does not allocate memory.
     ///
     /// # Errors
     /// [`Error::NotInUse`], or [`Error::OutOfRange`].

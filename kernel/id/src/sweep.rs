@@ -1,4 +1,4 @@
-//! Hubertus Franke's search, of 2002.
+//! The mark-and-sweep search that Hubertus Franke proposed for Linux in 2002.
 
 use alloc::boxed::Box;
 use core::fmt;
@@ -6,72 +6,73 @@ use core::ops::Range;
 
 use crate::bits::{FREE, Level, USED};
 use crate::chunks::try_box;
-use crate::runs::{Lap, Runs};
+use crate::free_range::{FreeRange, SearchOrder};
 use crate::{Bounds, Error, InUse, Strategy};
 
-/// The numbers that one walk marks.
+/// How many numbers the bitmap covers. The range of numbers is searched in windows of this size.
 const WINDOW: u32 = 1 << 15;
 const WORDS: usize = WINDOW as usize / 64;
 
-/// Walks the tasks once, marks their numbers in a bitmap, and reads the next free run from it.
+/// Walks the tasks once, marks their numbers in a bitmap, and reads the next range of free numbers
+/// from it.
 ///
-/// It uses 4 KiB, and gives numbers in cyclic order. A search is linear in the tasks. The bitmap
-/// covers 32,768 numbers, so under a higher limit a search walks again for each such window that
-/// it enters. A release is one [`InUse::contains`].
+/// It uses 4 KiB, and allocates in cyclic order. A search is linear in the tasks. The bitmap covers
+/// a window of 32,768 numbers, so with a higher limit a search walks the tasks again for each
+/// window that it enters. A release costs one [`InUse::contains`].
 #[derive(Debug)]
 pub struct Sweep {
-    runs: Runs,
-    marks: Marks,
+    range: FreeRange,
+    bitmap: ScanBitmap,
 }
 
 impl Sweep {
-    /// One whose cursor is at 1.
+    /// Creates an allocator that starts at 1.
     pub const fn new(bounds: Bounds) -> Self {
         Self {
-            runs: Runs::new(bounds),
-            marks: Marks::NONE,
+            range: FreeRange::new(bounds),
+            bitmap: ScanBitmap::NONE,
         }
     }
 }
 
 impl Strategy for Sweep {
     fn allocate(&mut self, in_use: &(impl InUse + ?Sized)) -> Result<u32, Error> {
-        self.runs.allocate(|lap| {
-            self.marks.forget();
-            self.marks.search(lap, in_use)
+        self.range.allocate(|order| {
+            self.bitmap.clear();
+            self.bitmap.search(order, in_use)
         })
     }
 
     fn release(&mut self, number: u32, in_use: &(impl InUse + ?Sized)) -> Result<(), Error> {
-        self.runs.release(number, in_use)
+        self.range.release(number, in_use)
     }
 
     fn searches(&self) -> u64 {
-        self.runs.searches
+        self.range.searches
     }
 }
 
 /// The numbers of one window that have been seen in use.
-pub(crate) struct Marks {
+pub(crate) struct ScanBitmap {
     words: Option<Box<[u64; WORDS]>>,
-    /// The window's first number.
+    /// The window's first number, or `None` if the bits must be zeroed before the next search.
     window: Option<u32>,
 }
 
-impl Marks {
+impl ScanBitmap {
     pub const NONE: Self = Self {
         words: None,
         window: None,
     };
 
-    pub fn forget(&mut self) {
+    pub fn clear(&mut self) {
         self.window = None;
     }
 
-    /// Adds marks for the numbers in use, and finds the first run that has none.
+    /// Marks the numbers in use, and returns the first range of unmarked numbers.
     pub fn search(
         &mut self,
-        lap: Lap,
+        order: SearchOrder,
         in_use: &(impl InUse + ?Sized),
     ) -> Result<Range<u32>, Error> {
         let words = match &mut self.words {
@@ -79,14 +80,14 @@ impl Marks {
             none => none.insert(try_box()?),
         };
         let mut walked = None;
-        for mut part in lap {
+        for mut part in order {
             while !part.is_empty() {
                 let window = part.start - part.start % WINDOW;
                 if self.window.replace(window) != Some(window) {
                     words.fill(0);
                 }
                 if walked.replace(window) != Some(window) {
-                    let offsets = in_use.numbers().map(|held| held.wrapping_sub(window));
+                    let offsets = in_use.numbers().map(|used| used.wrapping_sub(window));
                     offsets
                         .filter(|&offset| offset < WINDOW)
                         .for_each(|offset| words[offset as usize / 64] |= 1 << (offset % 64));
@@ -103,11 +104,11 @@ impl Marks {
     }
 }
 
-/// The first such offset that is at least `from`, or [`WINDOW`].
-fn next<const SOUGHT: bool>(words: &[u64; WORDS], mut from: u32) -> u32 {
+/// The first used or free offset that is at least `from`, or [`WINDOW`] if there is none.
+fn next<const TARGET: bool>(words: &[u64; WORDS], mut from: u32) -> u32 {
     while let Some(word) = words.get(from as usize / 64) {
         let start = from - from % 64;
-        match word.next::<SOUGHT>(from % 64) {
+        match word.next::<TARGET>(from % 64) {
             Some(bit) => return start + bit,
             None => from = start + 64,
         }
@@ -115,9 +116,9 @@ fn next<const SOUGHT: bool>(words: &[u64; WORDS], mut from: u32) -> u32 {
     WINDOW
 }
 
-impl fmt::Debug for Marks {
+impl fmt::Debug for ScanBitmap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Marks")
+        f.debug_struct("ScanBitmap")
             .field("window", &self.window)
             .finish_non_exhaustive()
     }

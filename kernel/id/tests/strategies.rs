@@ -1,4 +1,4 @@
-//! Every strategy against a set and a cursor, on a heap that runs out at every chance.
+//! Every strategy compared with a naive model, with each of its memory allocations failing in turn.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use throng_testkit::CountingAllocator;
 #[global_allocator]
 static HEAP: CountingAllocator = CountingAllocator;
 
-/// The obvious allocator.
+/// A naive allocator: a set and a cursor.
 struct Model {
     used: BTreeSet<u32>,
     last: u32,
@@ -20,8 +20,9 @@ struct Model {
 impl Model {
     fn next(&self) -> Result<u32, Error> {
         let (floor, limit) = (self.bounds.floor(), self.bounds.limit());
-        let mut lap = (self.last + 1..limit).chain(floor..limit);
-        lap.find(|number| !self.used.contains(number))
+        let mut candidates = (self.last + 1..limit).chain(floor..limit);
+        candidates
+            .find(|number| !self.used.contains(number))
             .ok_or(Error::Full)
     }
 
@@ -36,7 +37,8 @@ impl Model {
 
 impl InUse for Model {
     fn numbers(&self) -> impl Iterator<Item = u32> {
-        // As tasks do, it names some twice, and a group of 0.
+        // A real task list repeats some numbers and includes a process group ID of 0, so this does
+        // too.
         self.used
             .iter()
             .rev()
@@ -63,16 +65,16 @@ struct Pair<S> {
     order: Order,
 }
 
-/// Runs a call with each of its requests for memory refused in turn, and then with none.
-fn despite_shortage<T>(mut call: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
-    for ration in 0.. {
-        let (result, usage) = CountingAllocator::with_limit(ration, &mut call);
+/// Repeats a call, failing each of its allocations in turn, until it runs with none failing.
+fn with_failing_allocations<T>(mut call: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
+    for allowed in 0.. {
+        let (result, usage) = CountingAllocator::with_limit(allowed, &mut call);
         assert!(usage.allocated < 64 << 10, "{usage:?}");
         assert_eq!(
-            usage.requests > ration,
+            usage.requests > allowed,
             matches!(result, Err(Error::OutOfMemory))
         );
-        if usage.requests <= ration {
+        if usage.requests <= allowed {
             return result;
         }
     }
@@ -95,7 +97,7 @@ impl<S: Strategy> Pair<S> {
 
     fn allocate(&mut self) -> Result<u32, Error> {
         let (got, expected) = (
-            despite_shortage(|| self.ids.allocate(&self.model)),
+            with_failing_allocations(|| self.ids.allocate(&self.model)),
             self.model.next(),
         );
         let (floor, limit) = (self.model.bounds.floor(), self.model.bounds.limit());
@@ -126,7 +128,7 @@ impl<S: Strategy> Pair<S> {
         );
     }
 
-    fn play(&mut self, step: Step) {
+    fn apply(&mut self, step: Step) {
         match step {
             Step::Allocate(count) => (0..count).for_each(|_| _ = self.allocate()),
             Step::Release(first, count) => {
@@ -140,7 +142,7 @@ impl<S: Strategy> Pair<S> {
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Allocate(u32),
-    /// Some numbers in a row, whether or not they are in use.
+    /// Releases a count of consecutive numbers from a first one, whether or not they are in use.
     Release(u32, u32),
 }
 
@@ -177,18 +179,18 @@ macro_rules! for_each_strategy {
                 #[test]
                 fn agrees_with_the_model((floor, limit) in small_bounds(), steps in steps()) {
                     let mut pair = pair(floor, limit);
-                    steps.into_iter().for_each(|step| pair.play(step));
+                    steps.into_iter().for_each(|step| pair.apply(step));
                 }
             }
 
             #[test]
-            fn reserved_numbers_never_come_back() {
-                reserved_numbers_stay_away(pair(300, 400));
+            fn numbers_below_the_floor_are_never_reused() {
+                check_reserved_numbers(pair(300, 400));
             }
 
             #[test]
             fn every_bit_of_a_word_is_its_own_number() {
-                each_number_comes_back_alone(pair(1, 131));
+                check_each_number_alone(pair(1, 131));
             }
 
             #[test]
@@ -201,7 +203,7 @@ macro_rules! for_each_strategy {
 
             #[test]
             fn numbers_past_the_first_window_and_block_are_right() {
-                crosses_large_boundaries(pair(300, 70_000));
+                check_large_boundaries(pair(300, 70_000));
             }
 
             #[test]
@@ -235,7 +237,7 @@ fn adaptive_at_40(bounds: Bounds) -> Adaptive {
 }
 
 /// The floor is in the middle of a word, whose lower bits a wrong mask would let through.
-fn reserved_numbers_stay_away(mut pair: Pair<impl Strategy>) {
+fn check_reserved_numbers(mut pair: Pair<impl Strategy>) {
     pair.fill();
     (1..300).for_each(|number| pair.release(number));
     assert_eq!(pair.allocate(), Err(Error::Full));
@@ -247,7 +249,7 @@ fn reserved_numbers_stay_away(mut pair: Pair<impl Strategy>) {
 }
 
 /// A 32-bit shift would confuse the halves of a word.
-fn each_number_comes_back_alone(mut pair: Pair<impl Strategy>) {
+fn check_each_number_alone(mut pair: Pair<impl Strategy>) {
     pair.fill();
     for number in (1..131).chain((1..131).rev()) {
         pair.release(number);
@@ -258,8 +260,9 @@ fn each_number_comes_back_alone(mut pair: Pair<impl Strategy>) {
     }
 }
 
-/// Goes round twice, keeping only numbers beside a power of two or a multiple of 32,768.
-fn crosses_large_boundaries(mut pair: Pair<impl Strategy>) {
+/// Allocates through the whole range twice, and keeps only the numbers next to a power of two or a
+/// multiple of 32,768.
+fn check_large_boundaries(mut pair: Pair<impl Strategy>) {
     let mut highest = 0;
     for _ in 0..140_000 {
         let number = pair.allocate().unwrap();
@@ -271,7 +274,7 @@ fn crosses_large_boundaries(mut pair: Pair<impl Strategy>) {
     assert!(highest > 69_900, "{highest}");
 }
 
-/// The guard against looping must not count on the cursor having passed the floor.
+/// A search of a full range must end even if the cursor has not yet reached the floor.
 #[test]
 fn a_search_from_below_the_floor_ends() {
     let bounds = Bounds::new(300, 400).unwrap();
@@ -287,7 +290,7 @@ fn a_search_from_below_the_floor_ends() {
 }
 
 #[test]
-fn a_search_is_counted_once_for_each_run_of_free_numbers() {
+fn a_search_is_counted_once_for_each_range_of_free_numbers() {
     fn searches(mut ids: impl Strategy) -> u64 {
         let mut in_use = vec![3, 4, 8];
         while let Ok(number) = ids.allocate(&in_use[..]) {
@@ -295,7 +298,7 @@ fn a_search_is_counted_once_for_each_run_of_free_numbers() {
         }
         ids.searches()
     }
-    // 1 and 2; 5 to 7; 9; and one that finds nothing.
+    // Three searches find 1 to 2, 5 to 7, and 9. The fourth finds nothing.
     let bounds = Bounds::new(1, 10).unwrap();
     assert_eq!(searches(Retry::new(bounds)), 4);
     assert_eq!(searches(Sweep::new(bounds)), 4);
@@ -303,7 +306,8 @@ fn a_search_is_counted_once_for_each_run_of_free_numbers() {
     assert_eq!(searches(Adaptive::new(bounds)), 4);
 }
 
-/// Number 2 is freed after a search has seen it, and a lazy sweep leaves it until nothing else is left.
+/// Number 2 is freed after a search has seen it in use. A retry finds it at once, and a lazy sweep
+/// only when no other number is free.
 #[test]
 fn adaptive_retries_up_to_its_threshold_and_sweeps_lazily_above() {
     for (threshold, expected) in [(2, [2, 3]), (0, [3, 2])] {
@@ -316,10 +320,12 @@ fn adaptive_retries_up_to_its_threshold_and_sweeps_lazily_above() {
 }
 
 #[test]
-fn a_slot_counts_its_reuses_and_waits_its_turn() {
+fn slots_are_reused_in_fifo_order_with_a_new_number() {
     let mut pair = Pair::new(SlotTable::new, 1, 1000, Order::Any);
-    let held: Vec<_> = (0..4).map(|_| pair.allocate().unwrap()).collect();
-    held.into_iter().for_each(|number| pair.release(number));
+    let allocated: Vec<_> = (0..4).map(|_| pair.allocate().unwrap()).collect();
+    allocated
+        .into_iter()
+        .for_each(|number| pair.release(number));
     let mut cycle = || {
         pair.allocate()
             .inspect(|&number| pair.release(number))
@@ -383,7 +389,7 @@ mod only_the_bitmap {
                             true => pair.model.used.insert(a).then_some(()).ok_or(Error::InUse),
                             false => Err(Error::OutOfRange),
                         };
-                        assert_eq!(despite_shortage(|| pair.ids.claim(a)), expected);
+                        assert_eq!(with_failing_allocations(|| pair.ids.claim(a)), expected);
                     }
                     _ => {
                         pair.model.bounds = Bounds::new(a, b).unwrap_or(Bounds::MAX_PIDS);
@@ -410,7 +416,7 @@ mod only_the_bitmap {
             for round in 0..300 {
                 let batch = round % 4 + 1;
                 (0..batch).for_each(|turn| pair.release((4 * round + turn) * stride % limit));
-                pair.play(Step::Allocate(batch));
+                pair.apply(Step::Allocate(batch));
             }
         }
     }
@@ -428,20 +434,20 @@ mod only_the_bitmap {
     }
 
     #[test]
-    fn memory_follows_use() {
+    fn memory_is_proportional_to_the_numbers_in_use() {
         let (mut ids, fresh) =
             CountingAllocator::measure(|| Box::new(Bitmap::new(Bounds::MAX_PIDS)));
         assert!(fresh.allocated < 1024, "{fresh:?}");
 
-        let ((), crowd) =
+        let ((), grown) =
             CountingAllocator::measure(|| (0..1_000_000).for_each(|_| _ = ids.alloc().unwrap()));
-        assert!(crowd.net() < 140_000, "{crowd:?}");
-        let ((), quiet) = CountingAllocator::measure(|| {
+        assert!(grown.net() < 140_000, "{grown:?}");
+        let ((), shrunk) = CountingAllocator::measure(|| {
             (2..=1_000_000).for_each(|number| ids.free(number).unwrap());
             (0..300_000).for_each(|_| ids.alloc().and_then(|number| ids.free(number)).unwrap());
         });
         // A block and a region for number 1, and the same for the cursor.
-        assert!(crowd.net() + quiet.net() <= 1600, "{crowd:?} {quiet:?}");
-        assert!(quiet.requests < 100, "{quiet:?}");
+        assert!(grown.net() + shrunk.net() <= 1600, "{grown:?} {shrunk:?}");
+        assert!(shrunk.requests < 100, "{shrunk:?}");
     }
 }

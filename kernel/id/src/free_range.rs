@@ -1,21 +1,23 @@
-//! What the strategies that search share: counting through a run of numbers known to be free.
+//! The state that the searching strategies share: a range of numbers known to be free. They
+//! allocate from it in order, and search for another when it is used up. Linux 2.4's `get_pid` kept
+//! the same range, as `last_pid` and `next_safe`.
 
 use core::ops::Range;
 
 use crate::{Bounds, Error, InUse};
 
 /// The candidates, in order: from the cursor to the limit, then from the floor to the cursor.
-pub(crate) type Lap = [Range<u32>; 2];
+pub(crate) type SearchOrder = [Range<u32>; 2];
 
 #[derive(Debug)]
-pub(crate) struct Runs {
+pub(crate) struct FreeRange {
     bounds: Bounds,
-    /// It starts at the cursor, even when empty.
+    /// Its start is the cursor, even when it is empty.
     free: Range<u32>,
     pub searches: u64,
 }
 
-impl Runs {
+impl FreeRange {
     pub const fn new(bounds: Bounds) -> Self {
         Self {
             bounds,
@@ -24,25 +26,25 @@ impl Runs {
         }
     }
 
-    /// Gives the run's next number. When the run is used up, `search` must find another.
+    /// Allocates the next number of the range. If the range is used up, `search` must find another.
     #[inline]
     pub fn allocate(
         &mut self,
-        search: impl FnOnce(Lap) -> Result<Range<u32>, Error>,
+        search: impl FnOnce(SearchOrder) -> Result<Range<u32>, Error>,
     ) -> Result<u32, Error> {
         if self.free.is_empty() {
             self.searches += 1;
-            self.free = search(self.bounds.lap(self.free.start))?;
+            self.free = search(self.bounds.search_order(self.free.start))?;
         }
         self.free.next().ok_or(Error::Full)
     }
 
-    /// The number becomes free by leaving `in_use`, so there is only the check to make.
+    /// Only checks the number. It becomes free when the caller removes it from `in_use`.
     pub fn release(&self, number: u32, in_use: &(impl InUse + ?Sized)) -> Result<(), Error> {
         if self.bounds.contains(number) && in_use.contains(number) {
             Ok(())
         } else {
-            Err(self.bounds.refusal(number))
+            Err(self.bounds.not_in_use_error(number))
         }
     }
 }
