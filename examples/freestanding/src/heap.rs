@@ -1,4 +1,4 @@
-//! Zones as the kernel's heap.
+//! The kernel's heap: `throng-zone`'s slab allocator, over the board's pages.
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
@@ -36,7 +36,7 @@ unsafe impl Host for Pages {
     const SLAB_BYTES: usize = 64 << 10;
 
     fn alloc_pages(&self, layout: Layout) -> Option<NonNull<u8>> {
-        board::take_pages(
+        board::map_pages(
             layout.size().next_multiple_of(PAGE),
             layout.align().max(PAGE),
         )
@@ -44,7 +44,7 @@ unsafe impl Host for Pages {
 
     unsafe fn free_pages(&self, block: NonNull<u8>, layout: Layout) {
         // SAFETY: it came from `alloc_pages`, with this layout.
-        unsafe { board::return_pages(block.addr().get(), layout.size().next_multiple_of(PAGE)) }
+        unsafe { board::unmap_pages(block.addr().get(), layout.size().next_multiple_of(PAGE)) }
     }
 }
 

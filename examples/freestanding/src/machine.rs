@@ -1,4 +1,4 @@
-//! All that `throng-kernel` asks of this kernel.
+//! The [`Host`] implementation: everything that `throng-kernel` needs from this kernel.
 
 use alloc::collections::VecDeque;
 use alloc::format;
@@ -17,10 +17,10 @@ pub type Task = throng_kernel::Task<Machine>;
 
 pub struct Thread {
     pub name: &'static str,
-    /// Where it has got to, while it is not running.
+    /// The saved context, while the thread is not running.
     pub context: Mutex<Option<Context>>,
     pub is_queued: AtomicBool,
-    /// Nothing handles them.
+    /// A mask of the signals it has been sent. This kernel never delivers them.
     pub pending_signals: AtomicU64,
 }
 
@@ -37,7 +37,7 @@ impl Thread {
 
 pub struct Machine {
     booted: u64,
-    /// A real kernel links it through its threads, so that waking needs no memory.
+    /// A real kernel would use an intrusive list, so that waking a thread never allocates.
     pub run_queue: Mutex<VecDeque<Task>>,
     pub switches: AtomicU64,
 }

@@ -4,13 +4,13 @@
 //! cd examples/freestanding && cargo run --release
 //! ```
 //!
-//! | File | Is |
+//! | File | Contents |
 //! |---|---|
-//! | `board.rs` | The hardware: a start, a console, a clock and pages |
-//! | `heap.rs` | Zones as the global allocator |
+//! | `board.rs` | The hardware: the entry point, a console, a clock and pages |
+//! | `heap.rs` | `throng-zone` as the global allocator |
 //! | `machine.rs` | The `Host` |
-//! | `scheduler.rs` | A run queue. A thread is a future, where a real one has a stack |
-//! | `programs.rs` | What the threads do. They assert their results |
+//! | `scheduler.rs` | A run queue. Each thread is a future, so there are no stacks to switch |
+//! | `programs.rs` | The programs that the threads run, which check their own results |
 
 #![no_std]
 #![no_main]

@@ -1,4 +1,4 @@
-//! The programs.
+//! The programs that run on this kernel, starting with [`init`]. Each checks its own results.
 
 use alloc::format;
 use alloc::string::String;
@@ -12,169 +12,193 @@ use throng_kernel::{Change, Error, Exit, Report, Tid};
 
 use crate::machine::Thread;
 use crate::println;
-use crate::scheduler::Me;
+use crate::scheduler::Current;
 
-const FOREMEN: u32 = 100;
-const HANDS: u32 = 999;
-const WORKERS: u32 = FOREMEN * HANDS;
+const PARENTS: u32 = 100;
+const WORKERS_PER_PARENT: u32 = 999;
+const WORKERS: u32 = PARENTS * WORKERS_PER_PARENT;
 const SIGTRAP: u16 = 5;
 
-// The semaphores.
+// The indices of the two semaphores. Workers wait on `GATE` until all have started, and then take
+// `LOCK` in turn.
 const GATE: u16 = 0;
 const LOCK: u16 = 1;
 
-async fn add(me: &Me, set: Id, number: u16, change: i16, flags: i32) -> Result<(), Error> {
-    me.block(|kernel, task| kernel.semop(task, set, &[SemOp::new(number, change, flags)]))
+async fn add(
+    current: &Current,
+    set: Id,
+    number: u16,
+    change: i16,
+    flags: i32,
+) -> Result<(), Error> {
+    current
+        .block(|kernel, task| kernel.semop(task, set, &[SemOp::new(number, change, flags)]))
         .await
 }
 
-async fn wait(me: &Me) -> Result<Report, Error> {
-    Ok(me
+async fn wait(current: &Current) -> Result<Report, Error> {
+    Ok(current
         .block(|kernel, task| kernel.wait4(task, -1, 0))
         .await?
-        .expect("it was willing to sleep"))
+        .expect("WNOHANG is not set"))
 }
 
-fn read(me: &Me, path: &str) -> Result<String, Error> {
-    let (proc, mut text) = (me.kernel.procfs(Some(&me.task)), Vec::new());
+fn read(current: &Current, path: &str) -> Result<String, Error> {
+    let (proc, mut text) = (current.kernel.procfs(Some(&current.task)), Vec::new());
     proc.read(proc.resolve(path.as_bytes())?, &mut |bytes: &[u8]| {
         text.extend(bytes)
     })?;
     Ok(String::from_utf8_lossy(&text).into())
 }
 
-pub async fn init(me: Me) -> Result<u8, Error> {
-    let set = me.kernel.semget(&me.task, Key(1), 2, IPC_CREAT | 0o600)?;
-    crowd(&me, set).await?;
-    aborted_fork(&me)?;
-    traced_child(&me).await?;
-    let switches = read(&me, "switches")?;
+pub async fn init(current: Current) -> Result<u8, Error> {
+    let set = current
+        .kernel
+        .semget(&current.task, Key(1), 2, IPC_CREAT | 0o600)?;
+    many_tasks(&current, set).await?;
+    aborted_fork(&current)?;
+    traced_child(&current).await?;
+    let switches = read(&current, "switches")?;
     println!("/proc/switches: {}", switches.trim());
     assert!(
         switches
             .trim()
             .parse::<u32>()
             .is_ok_and(|count| count > 3 * WORKERS)
-            && read(&me, "slabinfo")?.contains("\nheap-")
+            && read(&current, "slabinfo")?.contains("\nheap-")
     );
-    listing(&me, set).await?;
+    listing(&current, set).await?;
     Ok(0)
 }
 
-/// It dies holding the lock, so only its undo entry lets the next have it.
-async fn worker(me: Me, set: Id, queue: Id) -> Result<u8, Error> {
-    add(&me, set, GATE, -1, 0).await?;
-    add(&me, set, LOCK, -1, SEM_UNDO).await?;
-    me.pass().await;
-    assert_eq!(me.kernel.sem_value(&me.task, set, LOCK.into())?.0, 0);
-    me.block(|kernel, task| kernel.msgsnd(task, queue, task.getpid().0.into(), &[0; 4_000], 0))
+/// Exits while holding the lock, so the next worker can take it only if `SEM_UNDO` is applied.
+async fn worker(current: Current, set: Id, queue: Id) -> Result<u8, Error> {
+    add(&current, set, GATE, -1, 0).await?;
+    add(&current, set, LOCK, -1, SEM_UNDO).await?;
+    current.yield_now().await;
+    assert_eq!(
+        current.kernel.sem_value(&current.task, set, LOCK.into())?.0,
+        0
+    );
+    current
+        .block(|kernel, task| kernel.msgsnd(task, queue, task.getpid().0.into(), &[0; 4_000], 0))
         .await?;
     Ok(1)
 }
 
-async fn foreman(me: Me, set: Id, queue: Id) -> Result<u8, Error> {
-    for _ in 0..HANDS {
-        me.clone_to(SIGCHLD, "worker", async move |me| {
-            worker(me, set, queue).await
+async fn parent(current: Current, set: Id, queue: Id) -> Result<u8, Error> {
+    for _ in 0..WORKERS_PER_PARENT {
+        current.spawn(SIGCHLD, "worker", async move |current| {
+            worker(current, set, queue).await
         })?;
     }
-    for _ in 0..HANDS {
-        assert_eq!(wait(&me).await?.change, Change::Exited(Exit::Code(1)));
+    for _ in 0..WORKERS_PER_PARENT {
+        assert_eq!(wait(&current).await?.change, Change::Exited(Exit::Code(1)));
     }
     Ok(2)
 }
 
-async fn crowd(me: &Me, set: Id) -> Result<(), Error> {
-    let queue = me.kernel.msgget(&me.task, Key::PRIVATE, 0o600)?;
-    for _ in 0..FOREMEN {
-        me.clone_to(SIGCHLD, "foreman", async move |me| {
-            foreman(me, set, queue).await
+/// Runs 100,000 tasks at once: 100 parents, each with 999 workers.
+async fn many_tasks(current: &Current, set: Id) -> Result<(), Error> {
+    let queue = current.kernel.msgget(&current.task, Key::PRIVATE, 0o600)?;
+    for _ in 0..PARENTS {
+        current.spawn(SIGCHLD, "parent", async move |current| {
+            parent(current, set, queue).await
         })?;
     }
-    while me.kernel.sem_state(&me.task, set, GATE.into())?.ncnt < WORKERS {
-        me.pass().await;
+    while current
+        .kernel
+        .sem_state(&current.task, set, GATE.into())?
+        .ncnt
+        < WORKERS
+    {
+        current.yield_now().await;
     }
-    println!("{} tasks sleep", me.kernel.census().tasks - 1);
-    assert_eq!(me.kernel.census().tasks, 100_001);
-    add(me, set, LOCK, 1, 0).await?;
-    for _ in 0..FOREMEN {
-        add(me, set, GATE, HANDS as i16, 0).await?;
+    println!("{} tasks sleep", current.kernel.counts().tasks - 1);
+    assert_eq!(current.kernel.counts().tasks, 100_001);
+    add(current, set, LOCK, 1, 0).await?;
+    for _ in 0..PARENTS {
+        add(current, set, GATE, WORKERS_PER_PARENT as i16, 0).await?;
     }
 
-    // The queue holds four messages. Resting lets it fill, and so both sides wait.
+    // The queue holds four messages. Yielding now and then lets it fill, so that both senders and
+    // the receiver block.
     let (mut sum, mut text) = (0, [0; 4_000]);
-    for turn in 0..WORKERS {
-        sum += me
+    for received in 0..WORKERS {
+        sum += current
             .block(|kernel, task| kernel.msgrcv(task, queue, 0, &mut text, 0))
             .await?
             .0;
-        for _ in 0..if turn % 100 == 0 { 20 } else { 0 } {
-            me.pass().await;
+        for _ in 0..if received % 100 == 0 { 20 } else { 0 } {
+            current.yield_now().await;
         }
     }
-    assert_eq!(sum, (2 + i64::from(FOREMEN)..=100_001).sum());
-    for _ in 0..FOREMEN {
-        assert_eq!(wait(me).await?.change, Change::Exited(Exit::Code(2)));
+    assert_eq!(sum, (2 + i64::from(PARENTS)..=100_001).sum());
+    for _ in 0..PARENTS {
+        assert_eq!(wait(current).await?.change, Change::Exited(Exit::Code(2)));
     }
     assert_eq!(
         (
-            me.kernel.census().tasks,
-            me.kernel.sem_value(&me.task, set, LOCK.into())?.0
+            current.kernel.counts().tasks,
+            current.kernel.sem_value(&current.task, set, LOCK.into())?.0
         ),
         (1, 1)
     );
     println!(
         "{WORKERS} died holding the lock, and all were reaped after {} turns",
-        me.kernel.times(&me.task)?.children.user.0
+        current.kernel.times(&current.task)?.children.user.0
     );
     Ok(())
 }
 
-fn aborted_fork(me: &Me) -> Result<(), Error> {
-    let (before, birth) = (
-        me.kernel.census(),
-        me.kernel
-            .begin_clone(&me.task, SIGCHLD, Thread::new("unborn"))?,
+fn aborted_fork(current: &Current) -> Result<(), Error> {
+    let (before, pending) = (
+        current.kernel.counts(),
+        current
+            .kernel
+            .begin_clone(&current.task, SIGCHLD, Thread::new("aborted"))?,
     );
-    let tid = birth.tid_for_creator();
-    assert!(read(me, &format!("{tid}/stat")).is_err());
-    me.kernel.abort_clone(birth);
-    assert_eq!(me.kernel.census(), before);
+    let tid = pending.tid_for_creator();
+    assert!(read(current, &format!("{tid}/stat")).is_err());
+    current.kernel.abort_clone(pending);
+    assert_eq!(current.kernel.counts(), before);
     println!("the fork of {tid} was aborted, and left nothing");
     Ok(())
 }
 
-async fn traced_child(me: &Me) -> Result<(), Error> {
-    me.clone_to(SIGCHLD, "tracee", async |me: Me| {
-        me.kernel.trace_me(&me.task)?;
-        me.block(|kernel, task| kernel.trap(task, SIGTRAP))
+async fn traced_child(current: &Current) -> Result<(), Error> {
+    current.spawn(SIGCHLD, "tracee", async |current: Current| {
+        current.kernel.trace_me(&current.task)?;
+        current
+            .block(|kernel, task| kernel.trap(task, SIGTRAP))
             .await
             .map(|()| 3)
     })?;
-    let Report { pid, change, .. } = wait(me).await?;
+    let Report { pid, change, .. } = wait(current).await?;
     assert!(
         change == Change::Trapped(SIGTRAP)
-            && read(me, &format!("{pid}/status"))?.contains("\nTracerPid:\t1\n")
+            && read(current, &format!("{pid}/status"))?.contains("\nTracerPid:\t1\n")
     );
-    me.kernel.continue_tracee(&me.task, Tid(pid.0))?;
-    assert_eq!(wait(me).await?.change, Change::Exited(Exit::Code(3)));
+    current.kernel.continue_tracee(&current.task, Tid(pid.0))?;
+    assert_eq!(wait(current).await?.change, Change::Exited(Exit::Code(3)));
     println!("{pid} trapped, was continued, and exited");
     Ok(())
 }
 
-/// `ps -e`, of a few who are left behind. Init's exit kills them.
-async fn listing(me: &Me, set: Id) -> Result<(), Error> {
-    let sleep = async move |me: Me| add(&me, set, GATE, -1, 0).await.map(|()| 0);
-    me.clone_to(SIGCHLD, "zombie", async |_| Ok(0))?;
-    me.clone_to(SIGCHLD, "server", async move |me: Me| {
-        me.clone_to(THREAD, "helper", sleep)?;
-        sleep(me).await
+/// Starts a few processes, and lists them as `ps -e` would. They are killed when init exits.
+async fn listing(current: &Current, set: Id) -> Result<(), Error> {
+    let sleep = async move |current: Current| add(&current, set, GATE, -1, 0).await.map(|()| 0);
+    current.spawn(SIGCHLD, "zombie", async |_| Ok(0))?;
+    current.spawn(SIGCHLD, "server", async move |current: Current| {
+        current.spawn(THREAD, "helper", sleep)?;
+        sleep(current).await
     })?;
-    me.pass().await;
+    current.yield_now().await;
 
     let mut pids = Vec::new();
-    me.kernel
-        .procfs(Some(&me.task))
+    current
+        .kernel
+        .procfs(Some(&current.task))
         .list(Node::ROOT, &mut Cursor(0), |entry| {
             pids.extend(entry.node.task().map(|task| task.pid));
             true
@@ -182,13 +206,16 @@ async fn listing(me: &Me, set: Id) -> Result<(), Error> {
     println!("    PID PPID S NLWP WCHAN COMMAND");
     let mut summary = String::new();
     for pid in pids {
-        let (stat, mut task) = (read(me, &format!("{pid}/stat"))?, procfs::Task::default());
+        let (stat, mut task) = (
+            read(current, &format!("{pid}/stat"))?,
+            procfs::Task::default(),
+        );
         task.parse_stat(stat.as_bytes())
             .expect("it is in Linux's format");
         let (name, state, wchan) = (
             String::from_utf8_lossy(task.name),
             char::from(task.state.0),
-            read(me, &format!("{pid}/wchan"))?,
+            read(current, &format!("{pid}/wchan"))?,
         );
         println!(
             "{pid:7} {:4} {state} {:4} {wchan:5} {name}",

@@ -1,4 +1,4 @@
-//! Running threads in turn, and the system calls that switch between them.
+//! A round-robin scheduler, and the system calls that switch between threads.
 
 use alloc::boxed::Box;
 use core::future::poll_fn;
@@ -13,27 +13,27 @@ use crate::machine::{Machine, Task, Thread};
 
 pub type Context = Pin<Box<dyn Future<Output = Result<u8, Error>>>>;
 
-/// A running thread's way into the kernel.
+/// The running thread and its kernel, like Linux's `current`.
 #[derive(Clone)]
-pub struct Me {
+pub struct Current {
     pub kernel: &'static Kernel<Machine>,
     pub task: Task,
 }
 
-impl Me {
-    /// The child runs `program`, whose result is its exit code.
-    pub fn clone_to(
+impl Current {
+    /// `clone`. The child runs `program`, whose result is its exit code.
+    pub fn spawn(
         &self,
         flags: u64,
         name: &'static str,
-        program: impl AsyncFnOnce(Me) -> Result<u8, Error> + 'static,
+        program: impl AsyncFnOnce(Current) -> Result<u8, Error> + 'static,
     ) -> Result<Task, Error> {
-        let birth = self
+        let pending = self
             .kernel
             .begin_clone(&self.task, flags, Thread::new(name))?;
         // A real kernel copies page tables here, and aborts if it cannot.
-        let task = self.kernel.commit_clone(birth)?;
-        Me {
+        let task = self.kernel.commit_clone(pending)?;
+        Current {
             kernel: self.kernel,
             task: task.clone(),
         }
@@ -50,11 +50,11 @@ impl Me {
     }
 
     /// `sched_yield`.
-    pub async fn pass(&self) {
-        let mut has_passed = false;
+    pub async fn yield_now(&self) {
+        let mut has_yielded = false;
         self.kernel.host().wake(&self.task);
         poll_fn(|_| {
-            if core::mem::replace(&mut has_passed, true) {
+            if core::mem::replace(&mut has_yielded, true) {
                 Poll::Ready(())
             } else {
                 Poll::Pending
@@ -63,7 +63,7 @@ impl Me {
         .await;
     }
 
-    fn start(self, program: impl AsyncFnOnce(Me) -> Result<u8, Error> + 'static) {
+    fn start(self, program: impl AsyncFnOnce(Current) -> Result<u8, Error> + 'static) {
         self.kernel.host().wake(&self.task);
         *self.task.data().context.lock() = Some(Box::pin(program(self.clone())));
     }
@@ -72,12 +72,12 @@ impl Me {
 pub struct Scheduler;
 
 impl Scheduler {
-    /// Until no thread can run. By then there must be none.
+    /// Runs threads until none is runnable, and checks that all have exited.
     pub fn run(
         kernel: &'static Kernel<Machine>,
-        init: impl AsyncFnOnce(Me) -> Result<u8, Error> + 'static,
+        init: impl AsyncFnOnce(Current) -> Result<u8, Error> + 'static,
     ) -> Result<(), Error> {
-        Me {
+        Current {
             kernel,
             task: kernel.spawn(Thread::new("init"))?,
         }
@@ -89,22 +89,22 @@ impl Scheduler {
                 continue;
             };
             kernel.host().switches.fetch_add(1, Relaxed);
-            // Each turn counts as a tick.
+            // Charge one tick each time a thread is scheduled.
             task.charge_user(Ticks(1));
-            let turn = if task.is_killed() {
+            let step = if task.is_killed() {
                 Poll::Ready(Ok(0))
             } else {
                 context
                     .as_mut()
                     .poll(&mut task::Context::from_waker(Waker::noop()))
             };
-            match turn {
+            match step {
                 Poll::Pending => *task.data().context.lock() = Some(context),
                 Poll::Ready(code) => kernel.exit(&task, Exit::Code(code?))?,
             }
         }
-        let census = kernel.census();
-        assert_eq!((census.tasks, census.numbers), (0, 0), "a thread is stuck");
+        let counts = kernel.counts();
+        assert_eq!((counts.tasks, counts.numbers), (0, 0), "a thread is stuck");
         Ok(())
     }
 }

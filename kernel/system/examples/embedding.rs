@@ -1,4 +1,4 @@
-//! The kernel that docs/embedding.md builds. Its threads are the operating system's.
+//! The kernel that docs/embedding.md builds. It runs each task on a `std` thread.
 
 use std::sync::OnceLock;
 use std::task::Poll;
@@ -84,9 +84,9 @@ pub fn main() -> Result<(), Error> {
     let init = kernel.spawn(named("init"))?;
     let set = kernel.semget(&init, Key::PRIVATE, 1, 0o600)?;
 
-    let birth = kernel.begin_clone(&init, flags::SIGCHLD, named("child"))?;
-    // Copy page tables and files here. If that fails: kernel.abort_clone(birth).
-    let child = kernel.commit_clone(birth)?;
+    let pending = kernel.begin_clone(&init, flags::SIGCHLD, named("child"))?;
+    // Copy page tables and files here. If that fails: kernel.abort_clone(pending).
+    let child = kernel.commit_clone(pending)?;
     let pid = child.getpid();
     thread::spawn(move || {
         block(&child, || {
@@ -104,8 +104,8 @@ pub fn main() -> Result<(), Error> {
     print!("{}", String::from_utf8_lossy(&buffer[..length]));
 
     block(&init, || kernel.semop(&init, set, &[SemOp::new(0, 1, 0)]))?;
-    let report = block(&init, || kernel.wait4(&init, -1, 0))?.expect("it waits");
+    let report = block(&init, || kernel.wait4(&init, -1, 0))?.expect("WNOHANG is not set");
     assert_eq!((report.pid, report.change.wait_status()), (pid, 3 << 8));
-    assert_eq!(kernel.sem_value(&init, set, 0)?.0, 1); // the exit undid the child's
+    assert_eq!(kernel.sem_value(&init, set, 0)?.0, 1); // SEM_UNDO reversed the child's -1
     Ok(())
 }

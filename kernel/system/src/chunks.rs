@@ -1,4 +1,4 @@
-//! A vector that never moves more than one small chunk to grow.
+//! A vector stored in chunks, so that growing it never moves more than one chunk.
 
 use alloc::vec::Vec;
 use core::ops::{Index, IndexMut};
@@ -24,7 +24,7 @@ impl<T> Chunks<T> {
         self.length
     }
 
-    /// Lets so many more be pushed.
+    /// Makes sure that `more` pushes will succeed.
     pub fn reserve(&mut self, more: usize) -> Result<()> {
         let end = self.length + more;
         for number in self.length / CHUNK..end.div_ceil(CHUNK) {
@@ -41,7 +41,7 @@ impl<T> Chunks<T> {
         Ok(())
     }
 
-    /// Room has been reserved.
+    /// Appends an item. The caller must have reserved room for it.
     pub fn push(&mut self, item: T) {
         self.chunks[self.length / CHUNK].push(item);
         self.length += 1;

@@ -5,10 +5,10 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use lock_api::Mutex;
 
-use crate::error::{Error, INVALID, NOT_PERMITTED, Result, ensure, share};
+use crate::error::{Error, INVALID, NOT_PERMITTED, Result, ensure, try_arc};
 use crate::flags::*;
 use crate::kernel::Table;
-use crate::signals::LAST_SIGNAL;
+use crate::signals::MAX_SIGNAL;
 use crate::task::{Bitmap, CpuClock, Fork, NamespaceHandle, NewProcess, NewThread, Uid};
 use crate::thread::{Process, Thread};
 use crate::{Capability, Host, Kernel, Pid, Task, Tid};
@@ -18,21 +18,22 @@ enum Reserved {
     Thread(NewThread),
 }
 
-/// A task that has its numbers, its namespaces and its attachments, but that nothing can find yet.
-#[must_use = "a birth must be committed or aborted"]
-pub struct Birth<H: Host> {
+/// A task between [`Kernel::begin_clone`] and its commit or abort. It has its PIDs, namespaces and
+/// shared memory attachments, but no lookup finds it yet.
+#[must_use = "a pending clone must be committed or aborted"]
+pub struct PendingClone<H: Host> {
     task: Task<H>,
     creator: Option<Task<H>>,
     reserved: Reserved,
 }
 
-impl<H: Host> Birth<H> {
+impl<H: Host> PendingClone<H> {
     /// The new thread. It must make no call before the commit.
     pub fn task(&self) -> &Task<H> {
         &self.task
     }
 
-    /// Its number in its creator's namespace, which is what `clone` returns.
+    /// Its TID in its creator's PID namespace, which is what `clone` returns.
     pub fn tid_for_creator(&self) -> Tid {
         match &self.reserved {
             Reserved::Process(new) => Tid(new.pid_for_creator().0),
@@ -41,9 +42,9 @@ impl<H: Host> Birth<H> {
     }
 }
 
-impl<H: Host> fmt::Debug for Birth<H> {
+impl<H: Host> fmt::Debug for PendingClone<H> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Birth").field(&self.task).finish()
+        f.debug_tuple("PendingClone").field(&self.task).finish()
     }
 }
 
@@ -60,27 +61,38 @@ fn new_pid_namespace<H: Host>(table: &mut Table<H>, task: &Task<H>) -> Result<Na
 }
 
 impl<H: Host> Kernel<H> {
-    /// Makes a process of root's with no parent, in the first namespaces. The first is init, and the others
-    /// serve as kernel threads. Nothing waits for one.
+    /// Creates a process with no parent, charged to uid 0, in the initial namespaces. The first is
+    /// init, and later ones can serve as kernel threads. No one can wait for such a process, so it
+    /// is reaped when it exits.
     pub fn spawn(&self, data: H::Thread) -> Result<Task<H>> {
         let new = self.table.lock().reserve_parentless(Uid(0))?;
-        self.commit_clone(self.furnish(Reserved::Process(new), None, 0, data)?)
+        self.commit_clone(self.build_task(Reserved::Process(new), None, 0, data)?)
     }
 
-    /// `fork`, for a host with nothing to do between its two steps.
+    /// `fork` in one step, for a host that has nothing to do between
+    /// [`begin_clone`](Self::begin_clone) and [`commit_clone`](Self::commit_clone).
     pub fn fork(&self, task: &Task<H>, data: H::Thread) -> Result<Task<H>> {
         self.commit_clone(self.begin_clone(task, SIGCHLD, data)?)
     }
 
-    /// The first step of `clone`, with Linux's [flags](crate::flags). The host then copies what it must, and may
-    /// sleep. Without `CLONE_VM` it costs a step for each attachment. On failure `data` is dropped.
-    pub fn begin_clone(&self, task: &Task<H>, flags: u64, data: H::Thread) -> Result<Birth<H>> {
-        let for_children = task.0.holdings.lock().pid_namespace_for_children;
-        let is_contrary = (has(flags, CLONE_THREAD)
+    /// The first half of `clone`, as Linux's `copy_process` up to the point where it takes
+    /// `tasklist_lock`. It takes Linux's [flags](crate::flags). The host then copies page tables
+    /// and files, which may sleep, and commits or aborts.
+    ///
+    /// Without `CLONE_VM` it is linear in the creator's shared memory attachments. On failure
+    /// `data` is dropped.
+    pub fn begin_clone(
+        &self,
+        task: &Task<H>,
+        flags: u64,
+        data: H::Thread,
+    ) -> Result<PendingClone<H>> {
+        let for_children = task.0.resources.lock().pid_namespace_for_children;
+        let is_inconsistent = (has(flags, CLONE_THREAD)
             && (!has(flags, CLONE_SIGHAND) || has(flags, CLONE_NEWPID) || for_children.is_some()))
             || (has(flags, CLONE_SIGHAND) && !has(flags, CLONE_VM));
         ensure(
-            !is_contrary && flags & CSIGNAL <= LAST_SIGNAL.into(),
+            !is_inconsistent && flags & CSIGNAL <= MAX_SIGNAL.into(),
             INVALID,
         )?;
         self.check_namespace_flags(task, flags, for_children)?;
@@ -90,7 +102,7 @@ impl<H: Host> Kernel<H> {
         )?;
         let limit = self.host.task_limit(task);
 
-        let reserved = self.change(|table| {
+        let reserved = self.update_table(|table| {
             if has(flags, CLONE_THREAD) {
                 return Ok(Reserved::Thread(
                     table.reserve_thread(task.caller()?, limit)?,
@@ -102,31 +114,31 @@ impl<H: Host> Kernel<H> {
             if has(flags, CLONE_PARENT) {
                 fork = fork.clone_parent();
             }
-            let fresh = has(flags, CLONE_NEWPID)
+            let new_namespace = has(flags, CLONE_NEWPID)
                 .then(|| new_pid_namespace(table, task))
                 .transpose()?;
             let new = table.reserve_process(
                 task.caller()?,
-                fresh
+                new_namespace
                     .or(for_children)
                     .map_or(fork, |namespace| fork.in_namespace(namespace)),
             );
-            // Its tasks keep it from here on.
-            fresh.map(|namespace| table.close_namespace(namespace));
+            // From here on, the new namespace lasts as long as its PIDs are in use.
+            new_namespace.map(|namespace| table.close_namespace(namespace));
             Ok::<_, Error>(Reserved::Process(new?))
         })?;
-        self.furnish(reserved, Some(task), flags, data)
+        self.build_task(reserved, Some(task), flags, data)
     }
 
-    /// Makes the task exist. It needs no memory. It fails, and aborts the birth, if the creator has been
-    /// killed meanwhile or the namespace has ended.
-    pub fn commit_clone(&self, birth: Birth<H>) -> Result<Task<H>> {
-        let Birth {
+    /// The second half of `clone`: makes the task visible. It does not allocate. If the creator has
+    /// been killed in the meantime, or the PID namespace has ended, it aborts the clone and fails.
+    pub fn commit_clone(&self, pending: PendingClone<H>) -> Result<Task<H>> {
+        let PendingClone {
             task,
             creator,
             reserved,
-        } = birth;
-        let result = self.change(|table| match reserved {
+        } = pending;
+        let result = self.update_table(|table| match reserved {
             _ if creator.as_ref().is_some_and(Task::is_killed) => {
                 abort(table, reserved);
                 Err(Error::Interrupted)
@@ -138,25 +150,26 @@ impl<H: Host> Kernel<H> {
                 .commit_thread(new, task.clone())
                 .map_err(|refused| refused.error.into()),
         });
-        result.inspect_err(|_| self.give_up(&task))?;
+        result.inspect_err(|_| self.release_resources(&task))?;
         self.forks.fetch_add(1, Relaxed);
         Ok(task)
     }
 
-    /// Gives back all that the birth had taken. It needs no memory.
-    pub fn abort_clone(&self, birth: Birth<H>) {
-        self.give_up(&birth.task);
-        self.change(|table| abort(table, birth.reserved));
+    /// Cancels a clone, and releases its PIDs and resources. It does not allocate.
+    pub fn abort_clone(&self, pending: PendingClone<H>) {
+        self.release_resources(&pending.task);
+        self.update_table(|table| abort(table, pending.reserved));
     }
 
-    /// `unshare`, of `CLONE_SYSVSEM`, `CLONE_NEWIPC` and `CLONE_NEWPID`. Either of the first two applies the undo
-    /// list, if this thread is its last user.
+    /// `unshare`, as Linux's `ksys_unshare`, for `CLONE_SYSVSEM`, `CLONE_NEWIPC` and
+    /// `CLONE_NEWPID`. With either of the first two the thread leaves its `SEM_UNDO` list, which is
+    /// applied if no other thread shares it.
     pub fn unshare(&self, task: &Task<H>, flags: u64) -> Result<()> {
         let for_children = {
-            let holdings = task.0.holdings.lock();
-            holdings.ipc()?;
-            ensure(holdings.ticket.is_none(), INVALID)?;
-            holdings.pid_namespace_for_children
+            let resources = task.0.resources.lock();
+            resources.ipc()?;
+            ensure(resources.ticket.is_none(), INVALID)?;
+            resources.pid_namespace_for_children
         };
         self.check_namespace_flags(task, flags, for_children)?;
         let ipc = has(flags, CLONE_NEWIPC)
@@ -166,15 +179,15 @@ impl<H: Host> Kernel<H> {
             .then(|| new_pid_namespace(&mut self.table.lock(), task))
             .transpose();
         let pids =
-            pids.inspect_err(|_| ipc.iter().for_each(|unused| self.leave_ipc(task, unused)))?;
+            pids.inspect_err(|_| ipc.iter().for_each(|unused| self.put_ipc(task, unused)))?;
 
-        let holdings = &mut *task.0.holdings.lock();
-        holdings.pid_namespace_for_children = pids.or(for_children);
+        let resources = &mut *task.0.resources.lock();
+        resources.pid_namespace_for_children = pids.or(for_children);
         if has(flags, CLONE_SYSVSEM | CLONE_NEWIPC) {
-            self.drop_undo_list(task, holdings);
+            self.drop_undo_list(task, resources);
         }
-        if let Some(old) = ipc.and_then(|new| holdings.ipc.replace(new)) {
-            self.leave_ipc(task, &old);
+        if let Some(old) = ipc.and_then(|new| resources.ipc.replace(new)) {
+            self.put_ipc(task, &old);
         }
         Ok(())
     }
@@ -193,13 +206,15 @@ impl<H: Host> Kernel<H> {
         ensure(!has(flags, CLONE_NEWPID) || for_children.is_none(), INVALID)
     }
 
-    fn furnish(
+    /// Allocates the [`Task`] for a reservation, and gives it its resources. On failure the
+    /// reservation is aborted.
+    fn build_task(
         &self,
         reserved: Reserved,
         creator: Option<&Task<H>>,
         flags: u64,
         data: H::Thread,
-    ) -> Result<Birth<H>> {
+    ) -> Result<PendingClone<H>> {
         let (serial, started) = (self.next_serial(), self.host.uptime());
         let (new, process) = match &reserved {
             Reserved::Thread(new) => (
@@ -215,7 +230,7 @@ impl<H: Host> Kernel<H> {
                         || has(flags, CLONE_NEWPID)
                         || creator
                             .0
-                            .holdings
+                            .resources
                             .lock()
                             .pid_namespace_for_children
                             .is_some()
@@ -229,30 +244,30 @@ impl<H: Host> Kernel<H> {
                     started,
                     clock: CpuClock::new(),
                     first_waiter: Mutex::new(None),
-                    next_condemned: Mutex::new(None),
-                    is_condemned: false.into(),
+                    next_to_kill: Mutex::new(None),
+                    is_kill_queued: false.into(),
                 };
-                (new.leader(), share(process))
+                (new.leader(), try_arc(process))
             }
         };
         let task = match process
-            .and_then(|process| share(Thread::new(data, process, new, serial, started)))
+            .and_then(|process| try_arc(Thread::new(data, process, new, serial, started)))
         {
             Ok(thread) => Task(thread),
             Err(error) => {
-                self.change(|table| abort(table, reserved));
+                self.update_table(|table| abort(table, reserved));
                 return Err(error);
             }
         };
-        let birth = Birth {
+        let pending = PendingClone {
             task,
             creator: creator.cloned(),
             reserved,
         };
-        match self.endow(&birth.task, creator, flags) {
-            Ok(()) => Ok(birth),
+        match self.init_resources(&pending.task, creator, flags) {
+            Ok(()) => Ok(pending),
             Err(error) => {
-                self.abort_clone(birth);
+                self.abort_clone(pending);
                 Err(error)
             }
         }

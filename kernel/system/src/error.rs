@@ -1,4 +1,4 @@
-//! What can go wrong.
+//! Errors, and their errno values.
 
 use core::fmt;
 
@@ -10,20 +10,20 @@ use crate::{ipc, procfs, task};
 pub enum Error {
     /// The thread was interrupted or killed while the call waited, and the call did nothing.
     Interrupted,
-    /// The heap had no room.
+    /// A memory allocation failed.
     OutOfMemory,
-    /// The task table's rules.
+    /// An error from the task table.
     Task(task::Error),
-    /// System V's.
+    /// An error from System V IPC.
     Ipc(ipc::Error),
-    /// Those of `/proc`.
+    /// An error from `/proc`.
     Proc(procfs::Error),
-    /// The errno that a closure of the host's gave.
+    /// The errno that a closure passed by the host returned.
     Host(i32),
 }
 
 impl Error {
-    /// Linux's number for it, which is positive.
+    /// Returns the Linux errno value, as a positive number.
     pub const fn errno(self) -> i32 {
         match self {
             Self::Interrupted => 4,
@@ -87,7 +87,7 @@ pub(crate) fn ensure(condition: bool, error: Error) -> Result<()> {
     if condition { Ok(()) } else { Err(error) }
 }
 
-/// `alloc`'s `Arc` cannot fail.
-pub(crate) fn share<T>(value: T) -> Result<triomphe::Arc<T>> {
+/// Allocates an `Arc`. It is `triomphe`'s, because `alloc`'s cannot report running out of memory.
+pub(crate) fn try_arc<T>(value: T) -> Result<triomphe::Arc<T>> {
     triomphe::Arc::try_new(value).map_err(|_| Error::OutOfMemory)
 }

@@ -1,8 +1,9 @@
-//! Acting on what the task table reports. Its lock is held.
+//! Turning the task table's events into signals, wake-ups and kills. Everything here runs with the
+//! table's lock held.
 
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use crate::kernel::{Rows, Table};
+use crate::kernel::{Table, TableHost};
 use crate::signals::SIGKILL;
 use crate::task::{Event, Process, ProcessHandle, Thread, ThreadState};
 use crate::{Exit, Host, Kernel, Notice, Pid, Signal};
@@ -10,23 +11,23 @@ use crate::{Exit, Host, Kernel, Notice, Pid, Signal};
 const SIGHUP: u8 = 1;
 pub const SIGCONT: u8 = 18;
 
-/// So that no tracer finds a killed thread stopped.
-pub fn end_traps<H: Host>(table: &mut Table<H>, process: ProcessHandle) {
-    let next = |table: &Table<H>, place| {
-        let mut threads = table.process(process).ok()?.threads_from(place);
+/// Ends the ptrace stops of a process whose threads have been killed, so that no wait reports them.
+pub fn clear_traps<H: Host>(table: &mut Table<H>, process: ProcessHandle) {
+    let next = |table: &Table<H>, sequence| {
+        let mut threads = table.process(process).ok()?.threads_from(sequence);
         threads
             .find(|thread| thread.data().0.is_trapped.swap(false, Relaxed))
-            .map(|thread| (thread.handle(), thread.place()))
+            .map(|thread| (thread.handle(), thread.sequence()))
     };
     let mut from = 0;
-    while let Some((thread, place)) = next(table, from) {
+    while let Some((thread, sequence)) = next(table, from) {
         let _ = table.untrap(thread);
-        from = place + 1;
+        from = sequence + 1;
     }
 }
 
 impl<H: Host> Kernel<H> {
-    pub(crate) fn act_on(&self, event: Event<'_, Rows<H>>) {
+    pub(crate) fn handle_event(&self, event: Event<'_, TableHost<H>>) {
         match event {
             Event::Changed {
                 watcher,
@@ -38,7 +39,7 @@ impl<H: Host> Kernel<H> {
                 self.wake_waiters(watcher.process().data());
                 if signal == Some(SIGKILL) {
                     if watcher.namespace().init() != Some(watcher.process()) {
-                        self.condemn(watcher.process());
+                        self.queue_kill(watcher.process());
                     }
                 } else if let Some(number) = signal {
                     let pid = Pid(child.tid_in(watcher.namespace()).0);
@@ -72,9 +73,9 @@ impl<H: Host> Kernel<H> {
                         .for_each(|member| self.send(member, Signal::new(number)));
                 }
             }
-            Event::Doomed { process, .. } => self.condemn(process),
+            Event::Doomed { process, .. } => self.queue_kill(process),
             Event::Detached { tracer, tracee, .. } => {
-                self.let_run(tracee);
+                self.wake_tracee(tracee);
                 self.wake_waiters(tracer.process().data());
             }
             Event::ExecReady { thread, .. } => self.host.wake(thread.data()),
@@ -82,10 +83,11 @@ impl<H: Host> Kernel<H> {
         }
     }
 
-    /// A zombie gets nothing.
-    pub(crate) fn send(&self, process: Process<'_, Rows<H>>, signal: Signal) {
+    /// Sends a signal to a process, as Linux's `group_send_sig_info` after its permission check. A
+    /// process with no living thread is not signalled.
+    pub(crate) fn send(&self, process: Process<'_, TableHost<H>>, signal: Signal) {
         if signal.number == SIGKILL {
-            self.condemn(process);
+            self.queue_kill(process);
         } else if let Some(thread) = process
             .threads()
             .find(|thread| thread.state() == ThreadState::Living)
@@ -94,33 +96,37 @@ impl<H: Host> Kernel<H> {
         }
     }
 
-    pub(crate) fn condemn(&self, process: Process<'_, Rows<H>>) {
+    /// Queues a process to be killed before the table is unlocked. It cannot be killed at once,
+    /// because callers only have read access to the table.
+    pub(crate) fn queue_kill(&self, process: Process<'_, TableHost<H>>) {
         let process = process.data();
-        if !process.is_condemned.swap(true, Relaxed) {
-            let rest = self.condemned.lock().replace(process.clone());
-            *process.next_condemned.lock() = rest;
+        if !process.is_kill_queued.swap(true, Relaxed) {
+            let rest = self.kill_queue.lock().replace(process.clone());
+            *process.next_to_kill.lock() = rest;
         }
     }
 
-    pub(crate) fn kill_condemned(&self, table: &mut Table<H>) {
-        let first = self.condemned.lock().take();
-        for process in core::iter::successors(first, |process| process.next_condemned.lock().take())
-        {
+    /// Kills the queued processes with `SIGKILL`.
+    pub(crate) fn run_kill_queue(&self, table: &mut Table<H>) {
+        let first = self.kill_queue.lock().take();
+        for process in core::iter::successors(first, |process| process.next_to_kill.lock().take()) {
             let _ = table
                 .begin_kill(process.handle, Exit::Killed(SIGKILL))
-                .map(|threads| self.dismiss(threads));
-            end_traps(table, process.handle);
+                .map(|threads| self.kill_threads(threads));
+            clear_traps(table, process.handle);
         }
     }
 
-    /// [`end_traps`] must follow.
-    pub(crate) fn dismiss<'t>(&self, threads: impl Iterator<Item = Thread<'t, Rows<H>>>)
+    /// Marks threads as killed and wakes them, as Linux's `zap_other_threads`. The caller must then
+    /// call [`clear_traps`].
+    pub(crate) fn kill_threads<'t>(&self, threads: impl Iterator<Item = Thread<'t, TableHost<H>>>)
     where
         H: 't,
     {
         for task in threads.map(Thread::data) {
             task.0.is_killed.store(true, Release);
-            // All at once, or each would have to find itself in the list.
+            // Empty the process's whole wait queue now. Otherwise each thread would search the
+            // queue to remove itself, which is quadratic.
             if task.0.is_waiter.load(Relaxed) {
                 self.wake_waiters(&task.0.process);
             }
@@ -128,7 +134,8 @@ impl<H: Host> Kernel<H> {
         }
     }
 
-    pub(crate) fn let_run(&self, tracee: Thread<'_, Rows<H>>) {
+    /// Wakes a thread if it is in a ptrace stop.
+    pub(crate) fn wake_tracee(&self, tracee: Thread<'_, TableHost<H>>) {
         if tracee.data().0.is_trapped.swap(false, Relaxed) {
             self.host.wake(tracee.data());
         }

@@ -4,40 +4,44 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::task::Poll;
 
 use crate::error::{Error, INVALID, Result, ensure};
-use crate::events::end_traps;
+use crate::events::clear_traps;
 use crate::thread::Call;
 use crate::{Host, Kernel, Task, task};
 
 impl<H: Host> Kernel<H> {
-    /// `execve`, from its point of no return. It kills the other threads, and is pending until they have
-    /// gone. The thread then has its process's number. `leave_page_tables` runs, under no lock, and then its
-    /// attachments are dropped. It keeps its undo list.
+    /// `execve` from its point of no return, as Linux's `begin_new_exec`. It kills the other
+    /// threads, and is pending until they have exited. The caller's TID then becomes the process's
+    /// PID.
     ///
-    /// It needs no memory, and cannot be interrupted. If it fails, the thread has been killed.
-    pub fn exec(&self, task: &Task<H>, leave_page_tables: impl FnOnce()) -> Result<Poll<()>> {
-        ensure(task.0.may_make(Call::Exec), INVALID)?;
-        let old_leader = self.change(|table| {
+    /// Next it calls `switch_page_tables`, with no lock held, and detaches the thread's shared
+    /// memory. The `SEM_UNDO` list is kept.
+    ///
+    /// It does not allocate, and [`Task::interrupt`] has no effect on it. It fails if the thread
+    /// has been killed.
+    pub fn exec(&self, task: &Task<H>, switch_page_tables: impl FnOnce()) -> Result<Poll<()>> {
+        ensure(task.0.can_call(Call::Exec), INVALID)?;
+        let old_leader = self.update_table(|table| {
             let has_begun = task.0.blocked_in().is_some();
             task.0.set_blocked_in(None);
-            task.0.forget_interruption();
+            task.0.clear_interrupt();
             ensure(!task.is_killed(), Error::Interrupted)?;
             if !has_begun {
-                self.dismiss(table.begin_exec(task.caller()?)?);
-                end_traps(table, task.process());
+                self.kill_threads(table.begin_exec(task.caller()?)?);
+                clear_traps(table, task.process());
             }
-            match table.finish_exec(task.caller()?, |event| self.act_on(event)) {
+            match table.finish_exec(task.caller()?, |event| self.handle_event(event)) {
                 Err(task::Error::NotYet) => {
                     task.0.set_blocked_in(Some(Call::Exec));
                     Ok(Poll::Pending)
                 }
-                remains => Ok::<_, Error>(Poll::Ready(remains?)),
+                removed => Ok::<_, Error>(Poll::Ready(removed?)),
             }
         })?;
         Ok(old_leader.map(|_| {
             task.0.tid.store(task.getpid().0, Relaxed);
-            leave_page_tables();
-            let space = task.0.holdings.lock().space.take();
-            space.inspect(|space| self.leave_space(task, space));
+            switch_page_tables();
+            let address_space = task.0.resources.lock().address_space.take();
+            address_space.inspect(|address_space| self.put_address_space(task, address_space));
         }))
     }
 }

@@ -1,13 +1,13 @@
-//! `exit` and `exit_group`. None of it needs memory.
+//! `exit` and `exit_group`. Nothing here allocates.
 
 use core::fmt;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::error::{Error, Result};
-use crate::events::end_traps;
+use crate::events::clear_traps;
 use crate::{Exit, Host, Kernel, Task};
 
-/// Who exits.
+/// Whether one thread exits, or its whole process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extent {
     /// The thread alone, as for `exit`.
@@ -16,24 +16,26 @@ pub enum Extent {
     Process,
 }
 
-/// A thread that has given up what it held, and whose parent has not heard yet.
+/// A thread between [`Kernel::begin_exit`] and [`Kernel::finish_exit`]. It has released its IPC
+/// resources, and its parent has not been notified yet.
 #[must_use = "an exit must be finished"]
-pub struct Leaving<H: Host> {
+pub struct Exiting<H: Host> {
     task: Task<H>,
     exit: Exit,
     is_last: bool,
 }
 
-impl<H: Host> Leaving<H> {
-    /// Whether it is the one thread that is to tear down what its process holds.
+impl<H: Host> Exiting<H> {
+    /// Whether it is the last thread of its process to exit, like `group_dead` in Linux's
+    /// `do_exit`. That thread should release the process's resources.
     pub fn is_last(&self) -> bool {
         self.is_last
     }
 }
 
-impl<H: Host> fmt::Debug for Leaving<H> {
+impl<H: Host> fmt::Debug for Exiting<H> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Leaving")
+        f.debug_tuple("Exiting")
             .field(&self.task)
             .field(&self.exit)
             .finish()
@@ -41,48 +43,55 @@ impl<H: Host> fmt::Debug for Leaving<H> {
 }
 
 impl<H: Host> Kernel<H> {
-    /// `exit`, in one step. A thread that was [killed](Task::is_killed) calls it too, with any status.
+    /// `exit` in one step, as Linux's `do_exit`. A thread that was [killed](Task::is_killed) calls
+    /// this too. Its `exit` does not replace the status that its process was killed with.
     pub fn exit(&self, task: &Task<H>, exit: Exit) -> Result<()> {
         self.begin_exit(task, Extent::Thread, exit)
-            .map(|leaving| self.finish_exit(leaving))
+            .map(|exiting| self.finish_exit(exiting))
     }
 
-    /// `exit_group`, in one step.
+    /// `exit_group` in one step, as Linux's `do_group_exit`.
     pub fn exit_group(&self, task: &Task<H>, exit: Exit) -> Result<()> {
         self.begin_exit(task, Extent::Process, exit)
-            .map(|leaving| self.finish_exit(leaving))
+            .map(|exiting| self.finish_exit(exiting))
     }
 
-    /// The first step of either. It cancels any pending call. If the thread is their last user, it drops its
-    /// attachments, applies its undo list and ends its IPC namespace. So the thread must have let go of its page
-    /// tables. The host then closes files, and may sleep.
-    pub fn begin_exit(&self, task: &Task<H>, extent: Extent, exit: Exit) -> Result<Leaving<H>> {
-        let is_last = self.change(|table| {
+    /// The first half of `exit` or `exit_group`. It cancels any pending call. It then detaches the
+    /// thread's shared memory, applies its `SEM_UNDO` list and destroys its IPC namespace, except
+    /// for those that another thread still shares.
+    ///
+    /// Detaching can free a segment's memory, so the thread must already have stopped using its
+    /// page tables. Afterwards the host closes files, which may sleep, and calls
+    /// [`finish_exit`](Self::finish_exit).
+    pub fn begin_exit(&self, task: &Task<H>, extent: Extent, exit: Exit) -> Result<Exiting<H>> {
+        let is_last = self.update_table(|table| {
             let thread = task.caller()?;
-            // For one that is killed, that has been done.
+            // If this thread was killed, the other threads have been dealt with already.
             if extent == Extent::Process && !task.is_killed() {
-                self.dismiss(table.begin_exit(thread, exit)?);
-                end_traps(table, task.process());
+                self.kill_threads(table.begin_exit(thread, exit)?);
+                clear_traps(table, task.process());
             }
             self.stop_waiting(task);
             task.0.is_trapped.store(false, Relaxed);
             let _ = table.untrap(thread);
-            let leaving = table.begin_thread_exit(thread, exit)?;
-            task.0.has_left.store(true, Relaxed);
-            Ok::<_, Error>(leaving.is_last)
+            let exiting = table.begin_thread_exit(thread, exit)?;
+            task.0.is_exiting.store(true, Relaxed);
+            Ok::<_, Error>(exiting.is_last)
         })?;
         task.0.set_blocked_in(None);
-        self.give_up(task);
-        Ok(Leaving {
+        self.release_resources(task);
+        Ok(Exiting {
             task: task.clone(),
             exit,
             is_last,
         })
     }
 
-    /// The second. The thread's children are adopted, and its parent and tracer hear.
-    pub fn finish_exit(&self, Leaving { task, exit, .. }: Leaving<H>) {
-        let _ =
-            self.change(|table| table.finish_exit(task.0.handle, exit, |event| self.act_on(event)));
+    /// The second half of an exit, as Linux's `exit_notify`. It reparents the thread's children,
+    /// and notifies its parent and tracer.
+    pub fn finish_exit(&self, Exiting { task, exit, .. }: Exiting<H>) {
+        let _ = self.update_table(|table| {
+            table.finish_exit(task.0.handle, exit, |event| self.handle_event(event))
+        });
     }
 }

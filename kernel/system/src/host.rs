@@ -1,20 +1,21 @@
-//! What the kernel around this crate supplies.
+//! The interface to the host, which is the kernel or sandbox that embeds this crate.
 
 use lock_api::RawMutex;
 
 use crate::procfs::{self, Cpu, Extra, Fields, Machine, Place, Profile, Sink, Slab, Ticks};
 use crate::{Pid, Task, ipc};
 
-/// The embedder. It must supply two types and six methods.
+/// The kernel or sandbox that embeds this crate. It must supply two types and six methods.
 ///
-/// Unless a method says otherwise, it may be called under this crate's locks. So it must not sleep or call the
-/// [`Kernel`](crate::Kernel). The methods of [`Task`] are always safe to call.
+/// Unless noted, a method may be called with this crate's locks held, so it must not sleep or call
+/// the [`Kernel`](crate::Kernel). It can always call the methods of [`Task`].
 #[allow(unused_variables)]
 pub trait Host: Sized {
-    /// Its lock. No code of the host's that sleeps runs under one, so a spin lock serves.
+    /// The type of this crate's locks. Nothing sleeps while one is held, so a spin lock will do.
     type Lock: RawMutex;
 
-    /// Its data on a thread. It is dropped with the last clone of the [`Task`], and never under a lock.
+    /// The host's data for a thread. It is dropped with the last clone of the [`Task`], and never
+    /// under a lock.
     type Thread;
 
     /// The size of a page.
@@ -23,20 +24,24 @@ pub trait Host: Sized {
     /// When the machine started, in seconds since 1970.
     fn boot_time(&self) -> i64;
 
-    /// How long ago that was.
+    /// The time since boot.
     fn uptime(&self) -> Ticks;
 
-    /// Bits that guests cannot guess.
+    /// Returns random bits that user programs cannot guess. They seed the hash tables of IPC keys.
     fn random(&self) -> u64;
 
-    /// Whose the thread is.
+    /// The thread's user and group IDs.
     fn credentials(&self, task: &Task<Self>) -> Credentials;
 
-    /// The thread is to make its pending call again, or has been [killed](Task::is_killed). This can come
-    /// before the thread has gone to sleep, and must then keep it from sleeping. It can be needless.
+    /// Wakes a thread, because it should repeat its pending call or has been
+    /// [killed](Task::is_killed).
+    ///
+    /// This can be called before the thread has gone to sleep, and must then keep it from sleeping.
+    /// Wake-ups can be spurious.
     fn wake(&self, task: &Task<Self>);
 
-    /// Queue a signal for the thread's process. Dispositions and delivery are the host's. It is never `SIGKILL`.
+    /// Queues a signal for the thread's process. The host applies its disposition and delivers it.
+    /// The signal is never `SIGKILL`, which this crate handles itself.
     fn signal(&self, task: &Task<Self>, signal: Signal);
 
     /// Whether `gid` is one of the thread's supplementary groups.
@@ -44,24 +49,27 @@ pub trait Host: Sized {
         false
     }
 
-    /// Whether the thread has a capability. By default root has all.
+    /// Whether the thread has a capability. By default, effective uid 0 has them all.
     fn is_capable(&self, task: &Task<Self>, capability: Capability) -> bool {
         self.credentials(task).effective_uid == 0
     }
 
-    /// The thread's `RLIMIT_NPROC`, unless it has none or is exempt.
+    /// The thread's `RLIMIT_NPROC`, or `None` if it is unlimited or exempt.
     fn task_limit(&self, task: &Task<Self>) -> Option<u64> {
         None
     }
 
-    /// Something has happened to the process whose leader this is.
+    /// Reports that the process led by `leader` has exited or been reparented.
     fn notice(&self, leader: &Task<Self>, notice: Notice) {}
 
-    /// A segment is destroyed. Free its memory, if it was ever attached.
+    /// Reports that a shared memory segment has been destroyed. Free its memory, if any was
+    /// allocated.
     fn release_segment(&self, segment: Segment) {}
 
-    /// Shows a task to `/proc`, once, after filling in what only the host knows of `fields`: the name and
-    /// arguments, memory, the terminal, signals, and whether it sleeps in a call of the host's. It runs under no lock.
+    /// Adds to `profile` what only the host knows about a task, and passes it to `show` exactly
+    /// once, for a file of `/proc`. That is the name and arguments, memory use, the terminal,
+    /// signals, and whether the task sleeps in one of the host's calls. `fields` says which of
+    /// these the file needs. It is called with no lock held.
     fn describe(
         &self,
         task: &Task<Self>,
@@ -72,21 +80,25 @@ pub trait Host: Sized {
         show(&profile);
     }
 
-    /// Memory, load and names, for `/proc`. Times, counts of tasks and limits are filled in afterwards. This and
-    /// the methods below run under no lock, and are as in [`procfs::Facts`].
+    /// The machine's memory, load and names, for `/proc`. This crate then fills in the boot time,
+    /// uptime, task counts and limits.
+    ///
+    /// This and the methods below are called with no lock held. They are described in
+    /// [`procfs::Facts`].
     fn machine(&self) -> Machine<'_> {
         Machine::default()
     }
 
-    /// Visits each CPU.
+    /// Visits each CPU, for `/proc/stat` and `/proc/cpuinfo`.
     fn cpus(&self, visit: &mut dyn FnMut(&Cpu<'_>)) {
         visit(&Cpu::default());
     }
 
-    /// Visits each cache of objects.
+    /// Visits each slab cache, for `/proc/slabinfo`.
     fn slabs(&self, visit: &mut dyn FnMut(&Slab<'_>)) {}
 
-    /// The host's entry with this name in a directory of `/proc`, which may be within `task`'s.
+    /// Looks up an entry that the host adds to a directory of `/proc`. `task` is set for a
+    /// directory that belongs to a task.
     fn find_extra(
         &self,
         directory: Place,
@@ -96,7 +108,7 @@ pub trait Host: Sized {
         None
     }
 
-    /// Visits the host's entries in a directory.
+    /// Visits the entries that the host adds to a directory.
     fn list_extras(
         &self,
         directory: Place,
@@ -106,10 +118,10 @@ pub trait Host: Sized {
     ) {
     }
 
-    /// Writes the contents of one.
+    /// Writes the contents of an entry that the host has added.
     ///
     /// # Errors
-    /// Whatever the reader is to get.
+    /// Any error is returned to the file's reader.
     fn read_extra(
         &self,
         id: u64,
@@ -120,26 +132,26 @@ pub trait Host: Sized {
     }
 }
 
-/// A thread's IDs; see `credentials(7)`.
+/// A thread's user and group IDs; see `credentials(7)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Credentials {
-    /// Who started it.
+    /// The real user ID.
     pub real_uid: u32,
-    /// Whose rights it has.
+    /// The effective user ID.
     pub effective_uid: u32,
-    /// Whose rights it may take back.
+    /// The saved set-user-ID.
     pub saved_uid: u32,
-    /// The same, of groups.
+    /// The real group ID.
     pub real_gid: u32,
-    /// See `effective_uid`.
+    /// The effective group ID.
     pub effective_gid: u32,
-    /// See `saved_uid`.
+    /// The saved set-group-ID.
     pub saved_gid: u32,
 }
 
 impl Credentials {
-    /// With all three of each the same.
+    /// Credentials whose real, effective and saved IDs are equal.
     pub const fn new(uid: u32, gid: u32) -> Self {
         Self {
             real_uid: uid,
@@ -152,42 +164,42 @@ impl Credentials {
     }
 }
 
-/// Those that this crate asks about, with Linux's numbers.
+/// The capabilities that this crate checks, with Linux's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Capability {
-    /// Signal another user's process.
+    /// `CAP_KILL`: signal another user's process.
     Kill = 5,
-    /// Lock another's segment.
+    /// `CAP_IPC_LOCK`: lock another user's shared memory segment.
     IpcLock = 14,
-    /// Ignore an object's mode.
+    /// `CAP_IPC_OWNER`: ignore an IPC object's mode.
     IpcOwner = 15,
-    /// Trace another user's thread.
+    /// `CAP_SYS_PTRACE`: trace another user's thread.
     SysPtrace = 19,
-    /// Make a namespace, and change or remove another's object.
+    /// `CAP_SYS_ADMIN`: create a namespace, and change or remove another user's IPC object.
     SysAdmin = 21,
-    /// Make a queue larger than the limit.
+    /// `CAP_SYS_RESOURCE`: raise a message queue's size above `msgmnb`.
     SysResource = 24,
 }
 
-/// A signal, with what its `siginfo_t` is to hold.
+/// A signal, with the fields of its `siginfo_t`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Signal {
-    /// Which, by the numbers of x86, Arm and RISC-V.
+    /// `si_signo`. Signal numbers are those of x86, Arm and RISC-V.
     pub number: u8,
     /// `si_code`.
     pub code: i32,
-    /// The sender or the child, as the receiver numbers it, or 0.
+    /// `si_pid`: the sender's or the child's PID in the receiver's namespace, or 0.
     pub pid: Pid,
-    /// That one's real user.
+    /// `si_uid`: the sender's or the child's real user ID.
     pub uid: u32,
     /// A child's `si_status`.
     pub status: i32,
 }
 
 impl Signal {
-    /// One from the kernel, with `SI_KERNEL`.
+    /// A signal sent by the kernel itself, with the code `SI_KERNEL`.
     pub const fn new(number: u8) -> Self {
         Self {
             number,
@@ -199,7 +211,7 @@ impl Signal {
     }
 }
 
-/// What [`Host::notice`] tells.
+/// An event in a process's life, which [`Host::notice`] reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Notice {
@@ -209,11 +221,12 @@ pub enum Notice {
     Reparented,
 }
 
-/// What the host keeps a segment's memory by.
+/// Identifies a shared memory segment across IPC namespaces. The host uses it as the key to the
+/// segment's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Segment {
-    /// Its IPC namespace, by a number that no other ever has.
+    /// The serial number of its IPC namespace, which is never reused.
     pub namespace: u64,
-    /// Its id there.
+    /// Its `shmid` in that namespace.
     pub id: ipc::Id,
 }

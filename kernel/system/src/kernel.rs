@@ -1,4 +1,4 @@
-//! The whole, and its one lock.
+//! The [`Kernel`], and the lock around its task table.
 
 use core::fmt;
 use core::marker::PhantomData;
@@ -9,16 +9,16 @@ use portable_atomic::{AtomicU64, AtomicUsize};
 use triomphe::Arc;
 
 use crate::error::Result;
-use crate::sleepers::Sleepers;
 use crate::sysv::IpcNamespace;
 use crate::task::{self, Bitmap, Bounds, CpuClock};
 use crate::thread::Process;
+use crate::wake_tokens::WakeTokens;
 use crate::{Host, Task};
 
-/// What the task table keeps.
-pub struct Rows<H>(PhantomData<fn() -> H>);
+/// The types that this crate stores in the task table.
+pub struct TableHost<H>(PhantomData<fn() -> H>);
 
-impl<H: Host> task::Host for Rows<H> {
+impl<H: Host> task::Host for TableHost<H> {
     type Ids = Bitmap;
     type Thread = Task<H>;
     type Process = Arc<Process<H>>;
@@ -31,45 +31,48 @@ impl<H: Host> task::Host for Rows<H> {
     }
 }
 
-pub type Table<H> = task::Table<Rows<H>>;
+pub type Table<H> = task::Table<TableHost<H>>;
 
 /// One kernel's tasks and IPC. Share it between CPUs by reference.
 ///
-/// Each call costs what the call of [`task::Table`] or [`ipc::Ipc`](crate::ipc::Ipc) behind it does, unless it says
-/// otherwise, and has its errors.
+/// Unless noted, each call has the cost and the errors of the corresponding call of [`task::Table`]
+/// or [`ipc::Ipc`](crate::ipc::Ipc).
 pub struct Kernel<H: Host> {
     pub(crate) host: H,
     pub(crate) table: Mutex<H::Lock, Table<H>>,
-    /// Processes that are to be killed before the table is unlocked. A callback of the table's cannot change it.
-    pub(crate) condemned: Mutex<H::Lock, Option<Arc<Process<H>>>>,
-    pub(crate) sleepers: Sleepers<H>,
-    /// The kernel is one of its users, so it never ends.
-    pub(crate) first_ipc: Arc<IpcNamespace<H>>,
+    /// The head of the list of processes to kill before the table is unlocked. They are queued
+    /// because an event callback cannot change the table.
+    pub(crate) kill_queue: Mutex<H::Lock, Option<Arc<Process<H>>>>,
+    pub(crate) wake_tokens: WakeTokens<H>,
+    /// The initial IPC namespace, like Linux's `init_ipc_ns`. The kernel counts as a user, so it is
+    /// never destroyed.
+    pub(crate) init_ipc: Arc<IpcNamespace<H>>,
     pub(crate) ipc_namespaces: AtomicUsize,
     pub(crate) forks: AtomicU64,
     serial: AtomicU64,
 }
 
-/// What a kernel holds.
+/// How many tasks, PIDs and IPC namespaces a kernel has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Census {
-    /// Threads, with zombies and those not yet committed.
+pub struct Counts {
+    /// Threads, including zombies and those not yet committed.
     pub tasks: usize,
-    /// Numbers of the root namespace that a thread, group or session has.
+    /// PIDs of the root namespace that a thread, process group or session uses.
     pub numbers: usize,
-    /// IPC namespaces, with the first.
+    /// IPC namespaces, including the initial one.
     pub ipc_namespaces: usize,
 }
 
 impl<H: Host> Kernel<H> {
-    /// One with no task. PIDs stay below 32,768 until [`set_pid_bounds`](Self::set_pid_bounds).
+    /// Creates a kernel with no task. `pid_max` is 32,768 until
+    /// [`set_pid_bounds`](Self::set_pid_bounds) changes it.
     pub fn new(host: H) -> Result<Self> {
         Ok(Self {
             table: Mutex::new(Table::new(Bitmap::new(Bounds::PIDS), (), (), ())?),
-            condemned: Mutex::new(None),
-            sleepers: Sleepers::new(),
-            first_ipc: IpcNamespace::new(&host, 0)?,
+            kill_queue: Mutex::new(None),
+            wake_tokens: WakeTokens::new(),
+            init_ipc: IpcNamespace::new(&host, 0)?,
             ipc_namespaces: AtomicUsize::new(1),
             forks: AtomicU64::new(0),
             serial: AtomicU64::new(1),
@@ -77,23 +80,23 @@ impl<H: Host> Kernel<H> {
         })
     }
 
-    /// What it was given.
+    /// The host that was passed to [`new`](Self::new).
     pub fn host(&self) -> &H {
         &self.host
     }
 
-    /// Constant time.
-    pub fn census(&self) -> Census {
+    /// Counts the tasks, PIDs and IPC namespaces. Constant time.
+    pub fn counts(&self) -> Counts {
         let table = self.table.lock();
-        Census {
+        Counts {
             tasks: table.task_count(),
             numbers: table.root().ids().len(),
             ipc_namespaces: self.ipc_namespaces.load(Relaxed),
         }
     }
 
-    /// `pid_max`, and the floor that numbers wrap to, for the thread's namespace or else the root. A new
-    /// namespace starts with its parent's.
+    /// Sets `pid_max`, and the floor that PIDs wrap to, in the thread's PID namespace or, for
+    /// `None`, in the root namespace. A new namespace starts with its parent's values.
     pub fn set_pid_bounds(&self, task: Option<&Task<H>>, bounds: Bounds) -> Result<()> {
         let mut table = self.table.lock();
         let namespace = match task {
@@ -103,35 +106,37 @@ impl<H: Host> Kernel<H> {
         Ok(table.set_bounds(namespace, bounds)?)
     }
 
-    /// `threads-max`. At first there is no limit.
+    /// Sets `threads-max`. A new kernel has no limit.
     pub fn set_task_limit(&self, limit: usize) {
         self.table.lock().set_task_limit(limit);
     }
 
-    /// A number that nothing else gets.
+    /// Returns a serial number that is never reused.
     pub(crate) fn next_serial(&self) -> u64 {
         self.serial.fetch_add(1, Relaxed)
     }
 
-    /// Makes a change, and then releases whatever it left behind. All that is removed is dropped unlocked.
-    pub(crate) fn change<T>(&self, work: impl FnOnce(&mut Table<H>) -> T) -> T {
+    /// Runs `work` with the table locked, and then kills the queued processes and releases dead
+    /// threads. The data of each released object is dropped with the lock not held.
+    pub(crate) fn update_table<T>(&self, work: impl FnOnce(&mut Table<H>) -> T) -> T {
         let release = |table: &mut Table<H>| {
-            let remains = table.release_next(|event| self.act_on(event));
-            self.kill_condemned(table);
-            remains
+            let removed = table.release_next(|event| self.handle_event(event));
+            self.run_kill_queue(table);
+            removed
         };
         let mut table = self.table.lock();
-        let (result, mut remains) = (work(&mut table), release(&mut table));
+        let (result, mut removed) = (work(&mut table), release(&mut table));
         drop(table);
-        while remains.take().is_some() {
-            remains = release(&mut self.table.lock());
+        while removed.take().is_some() {
+            removed = release(&mut self.table.lock());
         }
         result
     }
 }
 
 impl<H: Host> Drop for Kernel<H> {
-    /// A waiter and its process refer to each other.
+    /// Empties the wait queues. A waiting thread and its process hold references to each other, and
+    /// would otherwise leak.
     fn drop(&mut self) {
         for process in self.table.get_mut().root().processes_from(task::Pid(0)) {
             process.data().take_waiters().for_each(drop);

@@ -1,20 +1,28 @@
 //! Tasks, PIDs, System V IPC and `/proc` as one kernel, behind calls shaped like Linux's.
 //!
+//! This crate connects the [task table](task), [System V IPC](ipc) and [`/proc`](procfs), so that
+//! `clone` inherits IPC state, an exit applies `SEM_UNDO`, and `/proc` shows both. The kernel or
+//! sandbox that embeds it is the [`Host`]. The host schedules threads, delivers signals and owns
+//! the page tables. It keeps a [`Task`] for each thread, and passes it to the [`Kernel`] method for
+//! each system call that the thread makes.
+//!
 //! ```text
 //! Kernel --one lock--> task table --> Task (a thread) --> its process's PID and CPU time
-//!                                       |--> IPC namespace, undo list, pending wait
+//!                                       |--> IPC namespace, SEM_UNDO list, pending call
 //!                                       '--> address space --> attached segments
 //! ```
 //!
-//! The [`Host`] runs threads and keeps a [`Task`] for each, which it passes to every call that the thread makes.
-//!
-//! - **Nothing sleeps.** A call that must wait returns [`Poll::Pending`](core::task::Poll). The host sleeps until
-//!   [`Host::wake`], and then makes the same call again. To give up, it calls [`Task::interrupt`] first.
-//! - **Nothing is killed from outside.** A thread that must die is woken with [`Task::is_killed`] set. Its
-//!   waits fail, and the host has it call [`Kernel::exit`].
-//! - **Locks.** One guards the task table. [`Task`]'s own methods do not take it, and nor does IPC, which locks
-//!   only the caller and the object. The order is: table, task, address space, IPC, the host's callbacks.
-//! - **Memory.** Running out is an error that changes nothing. Exiting, waiting and aborting need none.
+//! - **No call sleeps.** A call that would block returns [`Poll::Pending`](core::task::Poll). The
+//!   host puts the thread to sleep until [`Host::wake`], and then repeats the call. If a signal or
+//!   a timeout ends the sleep, it calls [`Task::interrupt`] before repeating the call.
+//! - **A killed thread exits by itself.** As in Linux, killing a thread only sets a flag,
+//!   [`Task::is_killed`], and wakes it. Its blocking calls fail from then on, and the host must
+//!   have it call [`Kernel::exit`].
+//! - **Locks.** One lock guards the task table, like `tasklist_lock`. [`Task`]'s methods do not
+//!   take it. Nor do IPC calls, which lock only the calling thread and the IPC object. The lock
+//!   order is: table, thread, address space, IPC, and last any lock that a [`Host`] method takes.
+//! - **Memory.** If an allocation fails, the call returns an error and changes nothing. Exiting,
+//!   waiting for a child and aborting a clone never allocate.
 //!
 //! ```
 //! use core::task::Poll;
@@ -59,28 +67,31 @@ extern crate alloc;
 
 mod chunks;
 mod clone;
+mod deprecated;
 mod error;
 mod events;
 mod exec;
 mod exit;
 pub mod flags;
-mod holdings;
 mod host;
 mod kernel;
 mod relations;
+mod resources;
 mod signals;
-mod sleepers;
 mod sysv;
 mod thread;
 mod trace;
 mod view;
 mod wait;
+mod wake_tokens;
 
-pub use clone::Birth;
+pub use clone::PendingClone;
+#[expect(deprecated)]
+pub use deprecated::{Birth, Census, Leaving};
 pub use error::Error;
-pub use exit::{Extent, Leaving};
+pub use exit::{Exiting, Extent};
 pub use host::{Capability, Credentials, Host, Notice, Segment, Signal};
-pub use kernel::{Census, Kernel};
+pub use kernel::{Counts, Kernel};
 pub use sysv::IpcCaller;
 pub use thread::Task;
 pub use throng_task::{Change, Exit, Pid, Tid};

@@ -1,12 +1,13 @@
-//! Parents, groups, sessions and users. Numbers are the caller's, and 0 is as in each system call.
+//! Parents, process groups, sessions and users. IDs are in the caller's PID namespace, and 0 means
+//! what it does in the corresponding system call.
 
 use crate::error::{NOT_PERMITTED, Result, ensure};
-use crate::kernel::Rows;
+use crate::kernel::TableHost;
 use crate::task::{CpuTotals, GroupHandle, Namespace, Process, Uid};
 use crate::{Host, Kernel, Pid, Task, Tid};
 
 impl<H: Host> Kernel<H> {
-    /// The thread with this number.
+    /// The thread with this TID in the caller's namespace, as Linux's `find_task_by_vpid`.
     pub fn find(&self, task: &Task<H>, tid: Tid) -> Result<Task<H>> {
         Ok(self
             .table
@@ -18,8 +19,8 @@ impl<H: Host> Kernel<H> {
             .clone())
     }
 
-    /// Visits the living threads of this one's process, the oldest first, until `visit` returns false. It runs
-    /// under the table's lock.
+    /// Visits the threads of `task`'s process that have not begun to exit, oldest first, until
+    /// `visit` returns false. `visit` runs with the table's lock held.
     pub fn threads(&self, task: &Task<H>, mut visit: impl FnMut(&Task<H>) -> bool) -> Result<()> {
         self.table
             .lock()
@@ -29,10 +30,10 @@ impl<H: Host> Kernel<H> {
         Ok(())
     }
 
-    /// The group with this number, or the caller's own, for a terminal to keep. It must be in the caller's
-    /// session, as for `tcsetpgrp`.
+    /// Looks up a process group, for a terminal to keep as its foreground group. A `pgid` of 0
+    /// means the caller's own. As with `tcsetpgrp`, the group must be in the caller's session.
     pub fn find_group(&self, task: &Task<H>, pgid: Pid) -> Result<GroupHandle> {
-        self.ask(task, Pid(0), |process, namespace| {
+        self.with_process(task, Pid(0), |process, namespace| {
             let group = if pgid == Pid(0) {
                 process.group()
             } else {
@@ -42,50 +43,51 @@ impl<H: Host> Kernel<H> {
         })?
     }
 
-    /// That group's number for the caller, as for `tcgetpgrp`.
-    pub fn number_of_group(&self, task: &Task<H>, group: GroupHandle) -> Result<Pid> {
+    /// A process group's ID in the caller's namespace, for `tcgetpgrp`, as Linux's `pid_vnr`.
+    pub fn pgid_of(&self, task: &Task<H>, group: GroupHandle) -> Result<Pid> {
         let table = self.table.lock();
         Ok(table
             .group(group)?
             .pgid_in(table.thread(task.caller()?)?.namespace()))
     }
 
-    /// Whether the caller's group is orphaned, so that a terminal must not stop it.
+    /// Whether the caller's process group is orphaned, as Linux's `is_current_pgrp_orphaned`. A
+    /// terminal must not stop such a group.
     pub fn is_orphaned(&self, task: &Task<H>) -> Result<bool> {
-        self.ask(task, Pid(0), |process, _| process.group().is_orphaned())
+        self.with_process(task, Pid(0), |process, _| process.group().is_orphaned())
     }
 
     /// `getppid`.
     pub fn getppid(&self, task: &Task<H>) -> Result<Pid> {
-        self.ask(task, Pid(0), |process, namespace| {
+        self.with_process(task, Pid(0), |process, namespace| {
             process.parent_pid_in(namespace)
         })
     }
 
     /// `getpgid`.
     pub fn getpgid(&self, task: &Task<H>, pid: Pid) -> Result<Pid> {
-        self.ask(task, pid, |process, namespace| {
+        self.with_process(task, pid, |process, namespace| {
             process.group().pgid_in(namespace)
         })
     }
 
     /// `getsid`.
     pub fn getsid(&self, task: &Task<H>, pid: Pid) -> Result<Pid> {
-        self.ask(task, pid, |process, namespace| {
+        self.with_process(task, pid, |process, namespace| {
             process.session().sid_in(namespace)
         })
     }
 
     /// `times`, in the ticks that were charged.
     pub fn times(&self, task: &Task<H>) -> Result<CpuTotals> {
-        self.ask(task, Pid(0), |process, _| process.cpu())
+        self.with_process(task, Pid(0), |process, _| process.cpu())
     }
 
     /// `setpgid`.
     pub fn setpgid(&self, task: &Task<H>, pid: Pid, pgid: Pid) -> Result<()> {
         let caller = task.caller()?;
         Ok(self
-            .change(|table| table.setpgid(caller, pid, pgid, ()))
+            .update_table(|table| table.setpgid(caller, pid, pgid, ()))
             .map(drop)
             .map_err(|refused| refused.error)?)
     }
@@ -94,7 +96,7 @@ impl<H: Host> Kernel<H> {
     pub fn setsid(&self, task: &Task<H>) -> Result<Pid> {
         let caller = task.caller()?;
         Ok(self
-            .change(|table| table.setsid(caller, (), ()))
+            .update_table(|table| table.setsid(caller, (), ()))
             .map(|_| task.getpid())
             .map_err(|refused| refused.error)?)
     }
@@ -108,17 +110,18 @@ impl<H: Host> Kernel<H> {
             .set_subreaper(task.0.process.handle, is_subreaper)?)
     }
 
-    /// Call it when the thread's real user changes. Waits and signals report that user, and
-    /// [`Host::task_limit`] counts by it.
+    /// Records a change of the thread's real user ID, as Linux's `set_user`. Waits and signals
+    /// report this user, and the thread counts against this user's [`Host::task_limit`].
     pub fn set_user(&self, task: &Task<H>, real_uid: u32) -> Result<()> {
         Ok(self.table.lock().set_user(task.caller()?, Uid(real_uid))?)
     }
 
-    fn ask<T>(
+    /// Calls `read` on the process that `pid` refers to, and on the caller's namespace.
+    fn with_process<T>(
         &self,
         task: &Task<H>,
         pid: Pid,
-        question: impl FnOnce(Process<'_, Rows<H>>, Namespace<'_, Rows<H>>) -> T,
+        read: impl FnOnce(Process<'_, TableHost<H>>, Namespace<'_, TableHost<H>>) -> T,
     ) -> Result<T> {
         let table = self.table.lock();
         let caller = table.thread(task.caller()?)?;
@@ -127,6 +130,6 @@ impl<H: Host> Kernel<H> {
         } else {
             caller.namespace().thread(Tid(pid.0))?
         };
-        Ok(question(subject.process(), caller.namespace()))
+        Ok(read(subject.process(), caller.namespace()))
     }
 }

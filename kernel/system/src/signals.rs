@@ -1,29 +1,30 @@
-//! `kill`, and job control. Dispositions, masks and delivery are the host's.
+//! `kill`, and job control. The host handles dispositions, masks and delivery.
 
 use crate::error::{INVALID, NOT_FOUND, NOT_PERMITTED, Result, ensure};
 use crate::events::SIGCONT;
-use crate::kernel::Rows;
+use crate::kernel::TableHost;
 use crate::task::{GroupHandle, Process, Target, Thread};
 use crate::{Capability, Host, Kernel, Pid, Signal, Task, Tid};
 
 pub const SIGKILL: u8 = 9;
 const SIGSTOP: u8 = 19;
-pub const LAST_SIGNAL: u8 = 64;
+pub const MAX_SIGNAL: u8 = 64;
 
 const SI_USER: i32 = 0;
 const SI_TKILL: i32 = -6;
 
-fn number_of(signal: i32) -> Result<u8> {
+fn parse_signal(signal: i32) -> Result<u8> {
     u8::try_from(signal)
         .ok()
-        .filter(|&number| number <= LAST_SIGNAL)
+        .filter(|&number| number <= MAX_SIGNAL)
         .ok_or(INVALID)
 }
 
-/// `None` if nothing is to be delivered.
-fn compose<H: Host>(
-    sender: Thread<'_, Rows<H>>,
-    receiver: Process<'_, Rows<H>>,
+/// Builds the signal that `receiver` gets. Returns `None` for signal 0, and for `SIGKILL` or
+/// `SIGSTOP` sent to an init from its own namespace.
+fn make_signal<H: Host>(
+    sender: Thread<'_, TableHost<H>>,
+    receiver: Process<'_, TableHost<H>>,
     number: u8,
     code: i32,
 ) -> Option<Signal> {
@@ -41,35 +42,37 @@ fn compose<H: Host>(
 }
 
 impl<H: Host> Kernel<H> {
-    /// `kill`, with its own arguments and its rules of permission. `SIGKILL` kills here. Others go to
-    /// [`Host::signal`]. An init gets no `SIGKILL` or `SIGSTOP` from its own namespace.
+    /// `kill`, with the system call's arguments and permission checks, as Linux's
+    /// `kill_something_info`. This crate carries out `SIGKILL` itself, and passes other signals to
+    /// [`Host::signal`]. An init ignores `SIGKILL` and `SIGSTOP` from its own namespace.
     pub fn kill(&self, task: &Task<H>, pid: i32, signal: i32) -> Result<()> {
         self.kill_target(task, Target::from_raw(pid)?, signal)
     }
 
-    /// The same for any target, such as the [process](Task::process) of a pidfd.
+    /// Like [`kill`](Self::kill), for any target, such as the [process](Task::process) of a pidfd.
     pub fn kill_target(&self, task: &Task<H>, target: Target, signal: i32) -> Result<()> {
-        self.change(|table| {
+        self.update_table(|table| {
             let (sender, targets) = (
                 table.thread(task.caller()?)?,
                 table.kill_targets(task.caller()?, target)?,
             );
-            let number = number_of(signal)?;
-            // As on Linux, being refused by everyone is no failure of -1.
-            let mut has_reached_any = target == Target::Any;
+            let number = parse_signal(signal)?;
+            // As on Linux, `kill(-1, ..)` succeeds even if permission is denied for every process.
+            let mut has_succeeded = target == Target::Any;
             for process in
                 targets.filter(|process| self.may_signal(sender, process.leader(), number))
             {
-                has_reached_any = true;
-                compose(sender, process, number, SI_USER)
+                has_succeeded = true;
+                make_signal(sender, process, number, SI_USER)
                     .inspect(|&signal| self.send(process, signal));
             }
-            ensure(has_reached_any, NOT_PERMITTED)
+            ensure(has_succeeded, NOT_PERMITTED)
         })
     }
 
-    /// `tgkill`, or without `pid`, `tkill`. If there is a signal for the host to queue for that thread, it
-    /// returns both.
+    /// `tgkill`, or `tkill` if `pid` is `None`, as Linux's `do_tkill`. It returns the target thread
+    /// and the signal, which the host must queue for that thread. It returns `None` if there is
+    /// nothing to queue: for signal 0, for `SIGKILL`, and for a signal that an init ignores.
     pub fn tgkill(
         &self,
         task: &Task<H>,
@@ -77,31 +80,34 @@ impl<H: Host> Kernel<H> {
         tid: Tid,
         signal: i32,
     ) -> Result<Option<(Task<H>, Signal)>> {
-        self.change(|table| {
+        self.update_table(|table| {
             let sender = table.thread(task.caller()?)?;
             let thread = sender.namespace().thread(tid)?;
             ensure(
                 pid.is_none_or(|pid| pid == thread.process().pid_in(sender.namespace())),
                 NOT_FOUND,
             )?;
-            let number = number_of(signal)?;
+            let number = parse_signal(signal)?;
             ensure(self.may_signal(sender, thread, number), NOT_PERMITTED)?;
-            Ok(match compose(sender, thread.process(), number, SI_TKILL) {
-                Some(Signal {
-                    number: SIGKILL, ..
-                }) => {
-                    self.condemn(thread.process());
-                    None
-                }
-                signal => signal.map(|signal| (thread.data().clone(), signal)),
-            })
+            Ok(
+                match make_signal(sender, thread.process(), number, SI_TKILL) {
+                    Some(Signal {
+                        number: SIGKILL, ..
+                    }) => {
+                        self.queue_kill(thread.process());
+                        None
+                    }
+                    signal => signal.map(|signal| (thread.data().clone(), signal)),
+                },
+            )
         })
     }
 
-    /// Signals each member of a group on the kernel's own account, as a terminal does.
+    /// Sends a signal from the kernel to each member of a process group, as a terminal does with
+    /// Linux's `kill_pgrp`.
     pub fn signal_group(&self, group: GroupHandle, number: u8) -> Result<()> {
-        ensure((1..=LAST_SIGNAL).contains(&number), INVALID)?;
-        self.change(|table| {
+        ensure((1..=MAX_SIGNAL).contains(&number), INVALID)?;
+        self.update_table(|table| {
             table
                 .group(group)?
                 .members()
@@ -110,29 +116,35 @@ impl<H: Host> Kernel<H> {
         })
     }
 
-    /// Kills the thread's process as `SIGKILL` does, on the kernel's own account. A step for each thread.
-    pub fn slay(&self, task: &Task<H>) -> Result<()> {
-        Ok(self.change(|table| {
+    /// Kills the thread's process with `SIGKILL` and no permission check, as the OOM killer would.
+    /// Linear in the process's threads.
+    pub fn force_kill(&self, task: &Task<H>) -> Result<()> {
+        Ok(self.update_table(|table| {
             table
                 .process(task.process())
-                .map(|process| self.condemn(process))
+                .map(|process| self.queue_kill(process))
         })?)
     }
 
-    /// Records that `signal` has stopped all the threads of this one's process, and tells its parent.
+    /// Records that `signal` has stopped all the threads of `task`'s process, and notifies its
+    /// parent.
     pub fn stop(&self, task: &Task<H>, signal: u8) -> Result<()> {
-        Ok(self.change(|table| {
-            table.stop(task.0.process.handle, signal, |event| self.act_on(event))
+        Ok(self.update_table(|table| {
+            table.stop(task.0.process.handle, signal, |event| {
+                self.handle_event(event)
+            })
         })?)
     }
 
-    /// Records that `SIGCONT` has resumed it.
+    /// Records that `SIGCONT` has resumed `task`'s process, and notifies its parent.
     pub fn resume(&self, task: &Task<H>) -> Result<()> {
-        Ok(self.change(|table| table.resume(task.0.process.handle, |event| self.act_on(event)))?)
+        Ok(self.update_table(|table| {
+            table.resume(task.0.process.handle, |event| self.handle_event(event))
+        })?)
     }
 
-    /// Whether the process's children are reaped without a wait, as when it ignores `SIGCHLD`. Call it after
-    /// `sigaction`, and after a fork or an exec that leaves that signal ignored.
+    /// Sets whether the process's children are reaped without a wait, as when it ignores `SIGCHLD`.
+    /// Call it after `sigaction`, and after a fork or an exec that leaves that signal ignored.
     pub fn set_auto_reap(&self, task: &Task<H>, is_automatic: bool) -> Result<()> {
         task.caller()?;
         Ok(self
@@ -141,10 +153,11 @@ impl<H: Host> Kernel<H> {
             .set_auto_reap(task.0.process.handle, is_automatic)?)
     }
 
+    /// The permission check of kill(2), as Linux's `check_kill_permission`.
     fn may_signal(
         &self,
-        sender: Thread<'_, Rows<H>>,
-        receiver: Thread<'_, Rows<H>>,
+        sender: Thread<'_, TableHost<H>>,
+        receiver: Thread<'_, TableHost<H>>,
         number: u8,
     ) -> bool {
         let process = receiver.process();

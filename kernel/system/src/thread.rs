@@ -1,4 +1,4 @@
-//! A thread, and what can be known of it without the task table.
+//! The state of a thread and of a process that can be read without locking the task table.
 
 use core::fmt;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -8,14 +8,16 @@ use portable_atomic::{AtomicBool, AtomicU8, AtomicU32};
 use triomphe::Arc;
 
 use crate::error::{NOT_FOUND, Result, ensure};
-use crate::holdings::Holdings;
 use crate::procfs::Ticks;
+use crate::resources::Resources;
 use crate::task::{self, CpuClock, ProcessHandle, ThreadHandle};
 use crate::{Host, Pid, Tid};
 
-/// One thread. Clones are cheap, and name the same. Its methods take constant time and no lock.
+/// A reference to one thread, like a counted pointer to Linux's `task_struct`. It is cheap to
+/// clone. Its methods take constant time and no lock.
 ///
-/// One thread makes one call at a time. Once it has begun to exit, its calls fail with `ESRCH`.
+/// The host must not make two [`Kernel`](crate::Kernel) calls for the same thread at once. Once a
+/// thread has begun to exit, its calls fail with `ESRCH`.
 pub struct Task<H: Host>(pub(crate) Arc<Thread<H>>);
 
 pub struct Thread<H: Host> {
@@ -25,14 +27,15 @@ pub struct Thread<H: Host> {
     pub serial: u64,
     pub started: Ticks,
     pub clock: CpuClock,
-    /// It changes if the thread takes over by `exec`.
+    /// Its TID in its own namespace. It changes if a thread other than the leader calls `exec`.
     pub tid: AtomicU32,
-    pub holdings: Mutex<H::Lock, Holdings<H>>,
+    pub resources: Mutex<H::Lock, Resources<H>>,
     pub is_killed: AtomicBool,
-    pub has_left: AtomicBool,
+    pub is_exiting: AtomicBool,
+    /// The pending [`Call`], or 0.
     blocked_in: AtomicU8,
     is_interrupted: AtomicBool,
-    // The table's lock guards these.
+    // The table's lock guards the remaining fields.
     pub is_trapped: AtomicBool,
     pub is_waiter: AtomicBool,
     pub next_waiter: Mutex<H::Lock, Option<Task<H>>>,
@@ -41,18 +44,20 @@ pub struct Thread<H: Host> {
 pub struct Process<H: Host> {
     pub handle: ProcessHandle,
     pub pid: Pid,
-    /// In the root namespace, which is how IPC records it.
+    /// Its PID in the root namespace, which is the one that IPC objects record.
     pub global_pid: Pid,
     /// Whether its PID namespace is not the root.
     pub is_nested: bool,
     pub serial: u64,
     pub started: Ticks,
     pub clock: CpuClock,
-    /// Of its threads that sleep in a wait. The table's lock guards the list.
+    /// The head of the list of its threads that are blocked in a wait, like Linux's
+    /// `wait_chldexit`. The table's lock guards the list.
     pub first_waiter: Mutex<H::Lock, Option<Task<H>>>,
-    /// Once it is condemned, the one that was before it. That lock guards these too.
-    pub next_condemned: Mutex<H::Lock, Option<Arc<Self>>>,
-    pub is_condemned: AtomicBool,
+    /// The next process in the kernel's kill queue. The table's lock guards this and
+    /// `is_kill_queued`.
+    pub next_to_kill: Mutex<H::Lock, Option<Arc<Self>>>,
+    pub is_kill_queued: AtomicBool,
 }
 
 /// A call that has returned `Pending`.
@@ -67,7 +72,7 @@ pub enum Call {
 }
 
 impl Call {
-    /// For `wchan`.
+    /// The name that `/proc/PID/wchan` shows.
     pub fn name(self) -> &'static [u8] {
         match self {
             Self::Wait => b"wait",
@@ -96,9 +101,9 @@ impl<H: Host> Thread<H> {
             started,
             clock: CpuClock::new(),
             tid: AtomicU32::new(new.tid().0),
-            holdings: Mutex::new(Holdings::none()),
+            resources: Mutex::new(Resources::none()),
             is_killed: AtomicBool::new(false),
-            has_left: AtomicBool::new(false),
+            is_exiting: AtomicBool::new(false),
             blocked_in: AtomicU8::new(0),
             is_interrupted: AtomicBool::new(false),
             is_trapped: AtomicBool::new(false),
@@ -107,13 +112,14 @@ impl<H: Host> Thread<H> {
         }
     }
 
-    /// It uses up any interruption.
-    pub fn gives_up(&self) -> bool {
+    /// Whether a call that would block must fail with `EINTR` instead, because the thread was
+    /// interrupted or killed. It clears the interrupt.
+    pub fn take_interrupt(&self) -> bool {
         (self.is_interrupted.load(Relaxed) && self.is_interrupted.swap(false, Relaxed))
             || self.is_killed.load(Acquire)
     }
 
-    pub fn forget_interruption(&self) {
+    pub fn clear_interrupt(&self) {
         self.is_interrupted.store(false, Relaxed);
     }
 
@@ -136,8 +142,8 @@ impl<H: Host> Thread<H> {
             .store(call.map_or(0, |call| call as u8), Relaxed);
     }
 
-    /// Whether no other call is pending.
-    pub fn may_make(&self, call: Call) -> bool {
+    /// Whether the thread can make `call`: it has no pending call, or that is the pending one.
+    pub fn can_call(&self, call: Call) -> bool {
         [0, call as u8].contains(&self.blocked_in.load(Relaxed))
     }
 }
@@ -158,40 +164,47 @@ impl<H: Host> Task<H> {
         Tid(self.0.tid.load(Relaxed))
     }
 
-    /// Its process, as a pidfd stands for it. It holds nothing alive.
+    /// A handle to its process, for a pidfd to hold. The handle does not keep the process from
+    /// being reaped.
     pub fn process(&self) -> ProcessHandle {
         self.0.process.handle
     }
 
-    /// Adds time spent in user mode, to the thread and its process. Any CPU may, from an interrupt too.
+    /// Adds time spent in user mode to the thread and its process. It can be called on any CPU, and
+    /// from an interrupt handler.
     pub fn charge_user(&self, Ticks(ticks): Ticks) {
         self.clocks()
             .into_iter()
             .for_each(|clock| clock.charge_user(task::Ticks(ticks)));
     }
 
-    /// The same for time spent in the kernel.
+    /// Like [`charge_user`](Self::charge_user), for time spent in the kernel.
     pub fn charge_system(&self, Ticks(ticks): Ticks) {
         self.clocks()
             .into_iter()
             .for_each(|clock| clock.charge_system(task::Ticks(ticks)));
     }
 
-    /// Whether it must exit. Look before each return to user mode.
+    /// Whether the thread has been killed and must exit, like Linux's `fatal_signal_pending`. Check
+    /// it before each return to user mode.
     pub fn is_killed(&self) -> bool {
         self.0.is_killed.load(Acquire)
     }
 
-    /// Makes its next call that can wait give up instead of returning `Pending`, though `exec` and `trap` go on. Call it
-    /// when a signal or a timeout has ended its sleep, and then make the pending call again. A result that
-    /// came first stands. Otherwise the call fails with [`Error::Interrupted`](crate::Error::Interrupted).
+    /// Interrupts a pending call. Call this when a signal or a timeout has ended the thread's
+    /// sleep, and then repeat the pending call. If that call has completed in the meantime, it
+    /// returns its result. Otherwise it fails with
+    /// [`Error::Interrupted`](crate::Error::Interrupted).
+    ///
+    /// If no call is pending, this applies to the next one that can block. `exec` and `trap` ignore
+    /// it.
     pub fn interrupt(&self) {
         self.0.is_interrupted.store(true, Relaxed);
     }
 
-    /// Its handle, if it may still make calls.
+    /// Its handle in the table, or `ESRCH` once it has begun to exit.
     pub(crate) fn caller(&self) -> Result<ThreadHandle> {
-        ensure(!self.0.has_left.load(Relaxed), NOT_FOUND).map(|()| self.0.handle)
+        ensure(!self.0.is_exiting.load(Relaxed), NOT_FOUND).map(|()| self.0.handle)
     }
 
     fn clocks(&self) -> [&CpuClock; 2] {

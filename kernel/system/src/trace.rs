@@ -1,29 +1,32 @@
-//! The bookkeeping of `ptrace`. Registers, memory and when to trap are the host's.
+//! The bookkeeping of `ptrace`. The host handles registers and memory, and decides when a tracee
+//! stops. A *trap* is a ptrace stop.
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::task::Poll;
 
 use crate::error::{Error, INVALID, NOT_FOUND, NOT_PERMITTED, Result, ensure};
-use crate::kernel::{Rows, Table};
+use crate::kernel::{Table, TableHost};
 use crate::task::{Thread, ThreadHandle};
 use crate::thread::Call;
 use crate::{Capability, Host, Kernel, Task, Tid};
 
+/// Finds a thread that `tracer` traces.
 fn traced<'t, H: Host>(
     table: &'t Table<H>,
     tracer: &Task<H>,
     tid: Tid,
-) -> Result<Thread<'t, Rows<H>>> {
+) -> Result<Thread<'t, TableHost<H>>> {
     let tracer = table.thread(tracer.caller()?)?;
     let tracee = tracer.namespace().thread(tid)?;
     ensure(tracee.tracer() == Some(tracer), NOT_FOUND).map(|()| tracee)
 }
 
+/// Finds a thread that `tracer` traces and that is in a ptrace stop.
 fn trapped<'t, H: Host>(
     table: &'t Table<H>,
     tracer: &Task<H>,
     tid: Tid,
-) -> Result<Thread<'t, Rows<H>>> {
+) -> Result<Thread<'t, TableHost<H>>> {
     let tracee = traced(table, tracer, tid)?;
     ensure(tracee.data().0.is_trapped.load(Relaxed), NOT_FOUND).map(|()| tracee)
 }
@@ -31,7 +34,7 @@ fn trapped<'t, H: Host>(
 impl<H: Host> Kernel<H> {
     /// `PTRACE_TRACEME`.
     pub fn trace_me(&self, task: &Task<H>) -> Result<()> {
-        self.change(|table| {
+        self.update_table(|table| {
             let parent = table
                 .thread(task.caller()?)?
                 .process()
@@ -42,20 +45,21 @@ impl<H: Host> Kernel<H> {
         })
     }
 
-    /// `PTRACE_SEIZE`. The tracer must have the tracee's every user and group ID as its real ones, or be
-    /// capable. Returns the tracee.
+    /// `PTRACE_SEIZE`, which returns the tracee. As in Linux's `ptrace_may_access`, the tracee's
+    /// real, effective and saved IDs must all equal the tracer's real ones, unless the tracer has
+    /// `CAP_SYS_PTRACE`.
     pub fn trace(&self, tracer: &Task<H>, tid: Tid) -> Result<Task<H>> {
-        self.change(|table| {
+        self.update_table(|table| {
             let tracee = table
                 .thread(tracer.caller()?)?
                 .namespace()
                 .thread(tid)?
                 .data();
             let own = self.host.credentials(tracer);
-            let is_kin = self.host.credentials(tracee)
+            let has_same_ids = self.host.credentials(tracee)
                 == crate::Credentials::new(own.real_uid, own.real_gid);
             ensure(
-                is_kin || self.host.is_capable(tracer, Capability::SysPtrace),
+                has_same_ids || self.host.is_capable(tracer, Capability::SysPtrace),
                 NOT_PERMITTED,
             )?;
             let tracee = tracee.clone();
@@ -64,10 +68,10 @@ impl<H: Host> Kernel<H> {
         })
     }
 
-    /// Gives a new child its creator's tracer, if that has one, as `PTRACE_O_TRACEFORK` asks. Call it straight
-    /// after the commit.
+    /// Attaches a new child to its creator's tracer, if there is one, for `PTRACE_O_TRACEFORK`, as
+    /// Linux's `ptrace_init_task`. Call it straight after the commit.
     pub fn inherit_tracer(&self, creator: &Task<H>, child: &Task<H>) -> Result<()> {
-        self.change(|table| {
+        self.update_table(|table| {
             let tracer = table
                 .thread(creator.caller()?)?
                 .tracer()
@@ -76,20 +80,21 @@ impl<H: Host> Kernel<H> {
         })
     }
 
-    /// Stops the thread for its tracer, with a code as in [`Change::Trapped`](crate::Change::Trapped). It is pending
-    /// until the tracer lets it go on, and is ready at once if there is none. Only being killed interrupts it.
+    /// Enters a ptrace stop, as Linux's `ptrace_stop`. `code` is as in
+    /// [`Change::Trapped`](crate::Change::Trapped). The call is pending until the tracer resumes
+    /// the thread, and is ready at once if there is no tracer. Only being killed interrupts it.
     pub fn trap(&self, task: &Task<H>, code: u16) -> Result<Poll<()>> {
-        ensure(task.0.may_make(Call::Trap), INVALID)?;
-        self.change(|table| {
+        ensure(task.0.can_call(Call::Trap), INVALID)?;
+        self.update_table(|table| {
             let (has_begun, is_traced) = (
                 task.0.blocked_in().is_some(),
                 table.thread(task.caller()?)?.tracer().is_some(),
             );
             task.0.set_blocked_in(None);
-            task.0.forget_interruption();
+            task.0.clear_interrupt();
             ensure(!task.is_killed(), Error::Interrupted)?;
             if is_traced && !has_begun {
-                table.trap(task.caller()?, code, |event| self.act_on(event))?;
+                table.trap(task.caller()?, code, |event| self.handle_event(event))?;
                 task.0.is_trapped.store(true, Relaxed);
             }
             let is_trapped = task.0.is_trapped.load(Relaxed);
@@ -102,26 +107,28 @@ impl<H: Host> Kernel<H> {
         })
     }
 
-    /// The thread with this number, if it has stopped for this tracer. Most requests of `ptrace` need that.
+    /// The tracee with this TID, if it is in a ptrace stop, as Linux's `ptrace_check_attach`. Most
+    /// `ptrace` requests need a stopped tracee.
     pub fn tracee(&self, tracer: &Task<H>, tid: Tid) -> Result<Task<H>> {
         trapped(&self.table.lock(), tracer, tid).map(|tracee| tracee.data().clone())
     }
 
-    /// The same whether it has stopped or not, as `PTRACE_INTERRUPT` and `PTRACE_KILL` need.
+    /// The tracee with this TID, whether or not it is stopped, for `PTRACE_INTERRUPT` and
+    /// `PTRACE_KILL`.
     pub fn any_tracee(&self, tracer: &Task<H>, tid: Tid) -> Result<Task<H>> {
         traced(&self.table.lock(), tracer, tid).map(|tracee| tracee.data().clone())
     }
 
     /// `PTRACE_CONT`.
     pub fn continue_tracee(&self, tracer: &Task<H>, tid: Tid) -> Result<()> {
-        self.change(|table| self.untrap(table, tracer, tid).map(drop))
+        self.update_table(|table| self.untrap(table, tracer, tid).map(drop))
     }
 
     /// `PTRACE_DETACH`.
     pub fn detach_tracee(&self, tracer: &Task<H>, tid: Tid) -> Result<()> {
-        self.change(|table| {
+        self.update_table(|table| {
             let tracee = self.untrap(table, tracer, tid)?;
-            table.detach(tracee, |event| self.act_on(event))?;
+            table.detach(tracee, |event| self.handle_event(event))?;
             self.wake_waiters(&tracer.0.process);
             Ok(())
         })
@@ -129,7 +136,7 @@ impl<H: Host> Kernel<H> {
 
     fn untrap(&self, table: &mut Table<H>, tracer: &Task<H>, tid: Tid) -> Result<ThreadHandle> {
         let tracee = trapped(table, tracer, tid)
-            .inspect(|&tracee| self.let_run(tracee))?
+            .inspect(|&tracee| self.wake_tracee(tracee))?
             .handle();
         Ok(table.untrap(tracee).map(|()| tracee)?)
     }

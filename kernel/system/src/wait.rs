@@ -8,21 +8,22 @@ use crate::task::{CpuTotals, Target, WaitOptions, Waited};
 use crate::thread::{Call, Process};
 use crate::{Change, Host, Kernel, Pid, Task};
 
-/// News of a child or tracee.
+/// A state change of a child or tracee.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
-    /// Its number, in the waiter's namespace.
+    /// Its PID, in the waiter's namespace.
     pub pid: Pid,
-    /// Its real user.
+    /// Its real user ID.
     pub uid: u32,
     /// What happened.
     pub change: Change,
-    /// Its process's time. A `rusage` has the sum of both parts.
+    /// Its process's CPU time. A `rusage` holds the sum of `own` and `children`.
     pub cpu: CpuTotals,
 }
 
 impl<H: Host> Process<H> {
+    /// Empties the wait queue, and yields the threads that were on it.
     pub fn take_waiters(&self) -> impl Iterator<Item = Task<H>> {
         core::iter::successors(self.first_waiter.lock().take(), |task| {
             task.0.is_waiter.store(false, Relaxed);
@@ -32,13 +33,15 @@ impl<H: Host> Process<H> {
 }
 
 impl<H: Host> Kernel<H> {
-    /// `wait4`, with its own arguments. `None` is the 0 of `WNOHANG`.
+    /// `wait4`, with the system call's arguments. `None` means that `WNOHANG` was set and there was
+    /// nothing to report.
     pub fn wait4(&self, task: &Task<H>, pid: i32, options: u32) -> Result<Poll<Option<Report>>> {
         let options = WaitOptions::from_wait4(options)?;
         self.wait(task, Target::from_raw(pid)?, options)
     }
 
-    /// `waitid`, with its own arguments. For `P_PIDFD`, give [`wait`](Self::wait) the [process](Task::process).
+    /// `waitid`, with the system call's arguments. For `P_PIDFD`, pass the pidfd's
+    /// [process](Task::process) to [`wait`](Self::wait) instead.
     pub fn waitid(
         &self,
         task: &Task<H>,
@@ -50,18 +53,19 @@ impl<H: Host> Kernel<H> {
         self.wait(task, Target::from_waitid(kind, id)?, options)
     }
 
-    /// Either. It needs no memory. Giving up costs a step for each other thread of the process that waits.
+    /// A wait with parsed arguments, as Linux's `do_wait`. It does not allocate. An interrupted
+    /// wait is linear in the process's other waiting threads.
     pub fn wait(
         &self,
         task: &Task<H>,
         target: Target,
         options: WaitOptions,
     ) -> Result<Poll<Option<Report>>> {
-        ensure(task.0.may_make(Call::Wait), INVALID)?;
-        let (waiter, gives_up) = (task.caller()?, task.0.gives_up());
-        let waited = self.change(|table| {
-            let waited = table.wait(waiter, target, options, |event| self.act_on(event));
-            let sleeps = matches!(waited, Ok(Waited::Sleep)) && !gives_up;
+        ensure(task.0.can_call(Call::Wait), INVALID)?;
+        let (waiter, is_interrupted) = (task.caller()?, task.0.take_interrupt());
+        let waited = self.update_table(|table| {
+            let waited = table.wait(waiter, target, options, |event| self.handle_event(event));
+            let sleeps = matches!(waited, Ok(Waited::Sleep)) && !is_interrupted;
             if sleeps {
                 self.start_waiting(task)
             } else {
@@ -78,11 +82,12 @@ impl<H: Host> Kernel<H> {
                 cpu: found.cpu,
             }))),
             Waited::Nothing => Ok(Poll::Ready(None)),
-            Waited::Sleep => ensure(!gives_up, Error::Interrupted).map(|()| Poll::Pending),
+            Waited::Sleep => ensure(!is_interrupted, Error::Interrupted).map(|()| Poll::Pending),
         }
     }
 
-    // The table's lock is held for these, and the table has a reference to each waiter.
+    // The functions below need the table's lock. The table holds a reference to each waiter, so
+    // none of them drops the last one.
 
     pub(crate) fn wake_waiters(&self, process: &Process<H>) {
         process

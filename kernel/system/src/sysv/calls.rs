@@ -1,8 +1,8 @@
-//! The System V calls, but for those that map. Flags are Linux's bits.
+//! The System V calls, except those that map memory. Flags have Linux's values.
 
 use core::task::Poll;
 
-use super::{IpcCaller, Rules};
+use super::{IpcCaller, IpcContext};
 use crate::error::{Error, INVALID, Result, ensure};
 use crate::ipc::flags::SEM_UNDO;
 use crate::ipc::{
@@ -13,7 +13,7 @@ use crate::task::NamespaceHandle;
 use crate::thread::Call;
 use crate::{Host, Kernel, Pid, Task};
 
-type Answer<T> = core::result::Result<T, ipc::Error>;
+type IpcResult<T> = core::result::Result<T, ipc::Error>;
 
 impl<H: Host> Kernel<H> {
     /// `semget`.
@@ -35,10 +35,10 @@ impl<H: Host> Kernel<H> {
     /// [`Error::Interrupted`].
     pub fn semop(&self, task: &Task<H>, id: Id, ops: &[SemOp]) -> Result<Poll<()>> {
         if ops.iter().any(|op| i32::from(op.sem_flg) & SEM_UNDO != 0) {
-            self.undo_list(task, &mut task.0.holdings.lock())?;
+            self.undo_list(task, &mut task.0.resources.lock())?;
         }
         Ok(self
-            .see_through(task, (Call::Semop, id), &mut [], |ipc, _| {
+            .poll_ipc(task, (Call::Semop, id), &mut [], |ipc, _| {
                 ipc.semop(id, ops)
             })?
             .map(drop))
@@ -54,13 +54,14 @@ impl<H: Host> Kernel<H> {
         flags: i32,
     ) -> Result<Poll<()>> {
         Ok(self
-            .see_through(task, (Call::Send, id), &mut [], |ipc, _| {
+            .poll_ipc(task, (Call::Send, id), &mut [], |ipc, _| {
                 ipc.msgsnd(id, mtype, text, flags)
             })?
             .map(drop))
     }
 
-    /// `msgrcv`. Gives the message's type and length. Each try needs a buffer as long as the first's.
+    /// `msgrcv`. Returns the message's type and length. When a pending call is repeated, its buffer
+    /// must be as long as the first time.
     pub fn msgrcv(
         &self,
         task: &Task<H>,
@@ -69,7 +70,7 @@ impl<H: Host> Kernel<H> {
         buffer: &mut [u8],
         flags: i32,
     ) -> Result<Poll<(i64, usize)>> {
-        match self.see_through(task, (Call::Receive, id), buffer, |ipc, buffer| {
+        match self.poll_ipc(task, (Call::Receive, id), buffer, |ipc, buffer| {
             ipc.msgrcv(id, mtype, buffer, flags)
         })? {
             Poll::Ready(Outcome::Received { mtype, length }) => Ok(Poll::Ready((mtype, length))),
@@ -77,36 +78,44 @@ impl<H: Host> Kernel<H> {
         }
     }
 
-    /// `GETVAL` and `GETPID`. In this and the next three, PIDs are the caller's. Outside the
-    /// root PID namespace that takes the table's lock, and a process that has been reaped shows as 0.
+    /// `semctl`'s `GETVAL` and `GETPID`.
+    ///
+    /// The PID is in the caller's namespace. For a caller outside the root PID namespace,
+    /// translating it takes the table's lock, and a process that has been reaped shows as 0.
     pub fn sem_value(&self, task: &Task<H>, id: Id, number: i32) -> Result<(u16, Pid)> {
         let (value, mut pid) = self.ipc(task, |ipc| ipc.sem_value(id, number))?;
         self.translate_for(task, [&mut pid])
             .map(|()| (value, Pid(pid)))
     }
 
-    /// Those, with `GETNCNT` and `GETZCNT`.
+    /// `semctl`'s `GETVAL`, `GETPID`, `GETNCNT` and `GETZCNT`. The PID is translated as by
+    /// [`sem_value`](Self::sem_value).
     pub fn sem_state(&self, task: &Task<H>, id: Id, number: i32) -> Result<SemState> {
         let mut state = self.ipc(task, |ipc| ipc.sem_state(id, number))?;
         self.translate_for(task, [&mut state.pid]).map(|()| state)
     }
 
-    /// `msgctl`'s `IPC_STAT`, `MSG_STAT` and `MSG_STAT_ANY`.
+    /// `msgctl`'s `IPC_STAT`, `MSG_STAT` and `MSG_STAT_ANY`. PIDs are translated as by
+    /// [`sem_value`](Self::sem_value).
     pub fn msg_stat(&self, task: &Task<H>, pick: Pick) -> Result<QueueStat> {
         let mut stat = self.ipc(task, |ipc| ipc.msg_stat(pick))?;
         self.translate_for(task, [&mut stat.lspid, &mut stat.lrpid])
             .map(|()| stat)
     }
 
-    /// The same for `shmctl`.
+    /// `shmctl`'s `IPC_STAT`, `SHM_STAT` and `SHM_STAT_ANY`. PIDs are translated as by
+    /// [`sem_value`](Self::sem_value).
     pub fn shm_stat(&self, task: &Task<H>, pick: Pick) -> Result<SegmentStat> {
         let mut stat = self.ipc(task, |ipc| ipc.shm_stat(pick))?;
         self.translate_for(task, [&mut stat.cpid, &mut stat.lpid])
             .map(|()| stat)
     }
 
-    /// Any other command of `semctl`, `msgctl` or `shmctl`, and limits, in the thread's namespace and name.
-    /// `command` runs under the thread's lock. It must not wait, attach or use accounts.
+    /// Runs `command` in the thread's IPC namespace and with its credentials. Use it for the other
+    /// commands of `semctl`, `msgctl` and `shmctl`, and to read or set limits.
+    ///
+    /// `command` runs with the thread's lock held. It must not block, attach a segment, or open or
+    /// close an undo list.
     pub fn ipc<T>(
         &self,
         task: &Task<H>,
@@ -114,28 +123,33 @@ impl<H: Host> Kernel<H> {
             &mut Ipc<'a, HeapStore<'a, H::Lock>, IpcCaller<'a, H>>,
         ) -> core::result::Result<T, ipc::Error>,
     ) -> Result<T> {
-        self.with_rules(task, &task.0.holdings.lock(), command)
+        self.with_ipc(task, &task.0.resources.lock(), command)
     }
 
-    /// Begins the call, or looks at its ticket if it is pending.
-    fn see_through(
+    /// Starts a call that can block or, if it is already pending, checks whether it has completed.
+    fn poll_ipc(
         &self,
         task: &Task<H>,
         (call, id): (Call, Id),
         buffer: &mut [u8],
-        begin: impl Fn(&mut Rules<'_, H>, &mut [u8]) -> Answer<Outcome>,
+        begin: impl Fn(&mut IpcContext<'_, H>, &mut [u8]) -> IpcResult<Outcome>,
     ) -> Result<Poll<Outcome>> {
-        let holdings = &mut *task.0.holdings.lock();
+        let resources = &mut *task.0.resources.lock();
         ensure(
-            task.0.may_make(call) && holdings.ticket.is_none_or(|ticket| ticket.object().1 == id),
+            task.0.can_call(call)
+                && resources
+                    .ticket
+                    .is_none_or(|ticket| ticket.object().1 == id),
             INVALID,
         )?;
-        let (pending, gives_up) = (holdings.ticket.take(), task.0.gives_up());
-        let outcome = self.with_rules(task, holdings, |ipc| {
+        let (pending, is_interrupted) = (resources.ticket.take(), task.0.take_interrupt());
+        let outcome = self.with_ipc(task, resources, |ipc| {
             let mut outcome = match pending {
                 Some(ticket) => ipc.collect(ticket, buffer),
                 None => begin(ipc, buffer),
             }?;
+            // The object existed when the call blocked, so an invalid ID now means that it was
+            // removed: `EIDRM`.
             if outcome == Outcome::Retry {
                 outcome = begin(ipc, buffer).map_err(|error| {
                     if error == ipc::Error::Invalid {
@@ -146,14 +160,14 @@ impl<H: Host> Kernel<H> {
                 })?;
             }
             match outcome {
-                Outcome::Blocked(ticket) if gives_up => ipc.cancel(ticket, buffer),
+                Outcome::Blocked(ticket) if is_interrupted => ipc.cancel(ticket, buffer),
                 outcome => Ok(outcome),
             }
         });
         if let Ok(Outcome::Blocked(ticket)) = outcome {
-            holdings.ticket = Some(ticket);
+            resources.ticket = Some(ticket);
         }
-        task.0.set_blocked_in(holdings.ticket.map(|_| call));
+        task.0.set_blocked_in(resources.ticket.map(|_| call));
         match outcome? {
             Outcome::Blocked(_) => Ok(Poll::Pending),
             Outcome::Cancelled | Outcome::Retry => Err(Error::Interrupted),
@@ -161,6 +175,7 @@ impl<H: Host> Kernel<H> {
         }
     }
 
+    /// Translates PIDs from the root namespace to the thread's.
     fn translate_for<const N: usize>(&self, task: &Task<H>, pids: [&mut u32; N]) -> Result<()> {
         if task.0.process.is_nested {
             let table = self.table.lock();
@@ -172,7 +187,8 @@ impl<H: Host> Kernel<H> {
     }
 }
 
-/// From the root namespace's number.
+/// Translates a PID from the root namespace to `namespace`. Outside the root, it returns 0 for a
+/// process that is gone or is not visible there.
 pub fn translate<H: Host>(table: &Table<H>, namespace: NamespaceHandle, global: u32) -> Pid {
     match table.namespace(namespace) {
         Ok(namespace) if namespace == table.root() => Pid(global),

@@ -1,7 +1,7 @@
-//! System V IPC: its namespaces, and a thread as the rules' caller.
+//! System V IPC: its namespaces, and the [`Caller`] through which `throng-ipc` sees a thread.
 
 mod calls;
-mod space;
+mod shm;
 
 use core::fmt;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
@@ -10,43 +10,46 @@ use portable_atomic::AtomicUsize;
 use triomphe::Arc;
 
 pub use calls::translate;
-pub use space::Space;
+pub use shm::AddressSpace;
 
-use crate::error::{Result, share};
-use crate::holdings::Holdings;
+use crate::error::{Result, try_arc};
 use crate::ipc::{self, Account, Caller, HeapStore, Id, Ipc, Privilege};
 use crate::procfs::Ticks;
+use crate::resources::Resources;
 use crate::{Capability, Credentials, Host, Kernel, Segment, Task};
 
-pub type Rules<'a, H> = Ipc<'a, HeapStore<'a, <H as Host>::Lock>, IpcCaller<'a, H>>;
+/// An IPC namespace and a caller, on which `throng-ipc`'s calls are made.
+pub type IpcContext<'a, H> = Ipc<'a, HeapStore<'a, <H as Host>::Lock>, IpcCaller<'a, H>>;
 
 pub struct IpcNamespace<H: Host> {
     pub serial: u64,
-    /// Its threads, and the attachments of its segments.
+    /// The number of threads in it, plus the number of attachments of its segments. At 0 its
+    /// objects are destroyed. A `/proc` view holds an `Arc` without counting here.
     users: AtomicUsize,
     objects: ipc::Namespace<H::Lock>,
 }
 
 impl<H: Host> IpcNamespace<H> {
-    /// It has one user.
+    /// Creates a namespace with one user.
     pub fn new(host: &H, serial: u64) -> Result<Arc<Self>> {
-        share(Self {
+        try_arc(Self {
             serial,
             users: AtomicUsize::new(1),
             objects: ipc::Namespace::new([host.random(), host.random()]),
         })
     }
 
-    pub fn another_user(this: &Arc<Self>) -> Arc<Self> {
+    /// Adds a user, as Linux's `get_ipc_ns`.
+    pub fn add_user(this: &Arc<Self>) -> Arc<Self> {
         this.users.fetch_add(1, Relaxed);
         this.clone()
     }
 }
 
-/// A thread, as the rules of IPC see it.
+/// A thread's identity and credentials, as `throng-ipc` needs them.
 pub struct IpcCaller<'a, H: Host> {
     kernel: &'a Kernel<H>,
-    /// Without one, it is the kernel.
+    /// `None` when the kernel itself is the caller, with every privilege.
     task: Option<&'a Task<H>>,
     credentials: Credentials,
     namespace: u64,
@@ -81,7 +84,7 @@ impl<H: Host> Caller for IpcCaller<'_, H> {
     }
 
     fn wake(&self, token: u64) {
-        self.kernel.sleepers.wake(&self.kernel.host, token);
+        self.kernel.wake_tokens.wake(&self.kernel.host, token);
     }
 
     fn token(&self) -> u64 {
@@ -126,36 +129,38 @@ impl<H: Host> Kernel<H> {
             .inspect(|_| _ = self.ipc_namespaces.fetch_add(1, Relaxed))
     }
 
-    /// The last user takes every object along.
-    pub(crate) fn leave_ipc(&self, task: &Task<H>, namespace: &IpcNamespace<H>) {
+    /// Drops one user of a namespace, as Linux's `put_ipc_ns`. Dropping the last destroys every
+    /// object in it.
+    pub(crate) fn put_ipc(&self, task: &Task<H>, namespace: &IpcNamespace<H>) {
         if namespace.users.fetch_sub(1, AcqRel) == 1 {
             self.in_namespace(Some(task), namespace, |ipc| ipc.remove_all());
             self.ipc_namespaces.fetch_sub(1, Relaxed);
         }
     }
 
-    /// In the thread's namespace, with its undo list and its token.
-    pub(crate) fn with_rules<T>(
+    /// Runs `call` in the thread's IPC namespace, with its undo list and its wake token.
+    pub(crate) fn with_ipc<T>(
         &self,
         task: &Task<H>,
-        holdings: &Holdings<H>,
-        call: impl FnOnce(&mut Rules<'_, H>) -> core::result::Result<T, ipc::Error>,
+        resources: &Resources<H>,
+        call: impl FnOnce(&mut IpcContext<'_, H>) -> core::result::Result<T, ipc::Error>,
     ) -> Result<T> {
-        let namespace = holdings.ipc()?;
+        let namespace = resources.ipc()?;
         let caller = IpcCaller {
-            undo: holdings.undo,
-            token: holdings.token.unwrap_or(0),
+            undo: resources.undo,
+            token: resources.token.unwrap_or(0),
             ..self.caller(Some(task), namespace)
         };
         Ok(call(&mut namespace.objects.call(&caller))?)
     }
 
-    /// For a call that cannot wait or be undone.
+    /// Runs `call` in the given namespace, with no undo list or wake token. It must not block or
+    /// use `SEM_UNDO`.
     pub(crate) fn in_namespace<T>(
         &self,
         task: Option<&Task<H>>,
         namespace: &IpcNamespace<H>,
-        call: impl FnOnce(&mut Rules<'_, H>) -> T,
+        call: impl FnOnce(&mut IpcContext<'_, H>) -> T,
     ) -> T {
         call(&mut namespace.objects.call(&self.caller(task, namespace)))
     }

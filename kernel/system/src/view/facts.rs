@@ -1,4 +1,5 @@
-//! The host's facts, with those that this crate knows better.
+//! The machine-wide files of `/proc`. The host supplies most values, and this crate adds the task
+//! counts, limits and IPC objects.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -12,7 +13,7 @@ use crate::sysv::{IpcNamespace, translate};
 use crate::task::Bounds;
 use crate::{Host, Task};
 
-/// A zone's row of `slabinfo`, for [`Host::slabs`].
+/// Converts a zone's statistics to a row of `/proc/slabinfo`, for [`Host::slabs`].
 #[cfg(feature = "zone")]
 pub fn slab_of(name: &str, object_bytes: usize, stats: crate::zone::Stats) -> Slab<'_> {
     let mut slab = Slab::default();
@@ -23,7 +24,8 @@ pub fn slab_of(name: &str, object_bytes: usize, stats: crate::zone::Stats) -> Sl
 }
 
 impl<H: Host> ProcView<'_, H> {
-    /// The outer `None` is for a task that has gone.
+    /// Finds the task that a `/proc` entry belongs to. Returns `Some(None)` if the entry belongs to
+    /// no task, and `None` if its task is gone.
     fn owner(&self, id: Option<TaskId>) -> Option<Option<Task<H>>> {
         id.map_or(Some(None), |id| self.task(id).map(Some))
     }

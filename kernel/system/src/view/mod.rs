@@ -1,4 +1,4 @@
-//! The kernel as `/proc` sees it.
+//! `/proc`: the traits of `throng-procfs`, implemented over the kernel.
 
 mod facts;
 mod file;
@@ -17,21 +17,25 @@ use crate::sysv::IpcNamespace;
 use crate::task::NamespaceHandle;
 use crate::{Host, Kernel, Task};
 
-/// The tasks of one PID namespace and the objects of one IPC namespace. It takes the table's lock anew for
-/// each question, and keeps no namespace from ending.
+/// The source of a `/proc`: the tasks of one PID namespace and the objects of one IPC namespace. It
+/// locks the table separately for each lookup, and does not keep either namespace alive.
 pub struct ProcView<'k, H: Host> {
     kernel: &'k Kernel<H>,
     reader: Option<Task<H>>,
-    /// `None` if the reader has gone.
+    /// The PID namespace, or `None` if the reader had been released before the view was created.
     pids: Option<NamespaceHandle>,
     ipc: Option<Arc<IpcNamespace<H>>>,
 }
 
 impl<H: Host> Kernel<H> {
-    /// `/proc` from the reader's namespaces, or without one from the first. Constant time. A node has the numbers
-    /// of the PID namespace that it was found in, so a mount keeps one view, and reads [for](ProcView::for_reader) each caller.
+    /// Returns a `/proc` for the reader's namespaces or, for `None`, the initial ones. Constant
+    /// time.
     ///
-    /// While a listing offers tasks it holds the table's lock, so let it fill one buffer at a time.
+    /// A node is valid only in the PID namespace that it was found in. So a mount should keep one
+    /// view, and call [`for_reader`](ProcView::for_reader) on it for each caller.
+    ///
+    /// A directory listing holds the table's lock while it visits tasks, so stop it after each
+    /// buffer.
     pub fn procfs(&self, reader: Option<&Task<H>>) -> Procfs<ProcView<'_, H>> {
         let table = self.table.lock();
         let pids = reader.map_or(Ok(table.root()), |reader| {
@@ -46,7 +50,8 @@ impl<H: Host> Kernel<H> {
 }
 
 impl<'k, H: Host> ProcView<'k, H> {
-    /// The same PID namespace, with another reader's `self` and IPC namespace, as a mount of Linux's has them.
+    /// Returns a `/proc` for the same PID namespace and another reader. As in a Linux mount, `self`
+    /// and the IPC namespace follow the reader.
     pub fn for_reader(&self, reader: Option<&Task<H>>) -> Procfs<Self> {
         Self::of(self.kernel, self.pids, reader)
     }
@@ -57,8 +62,8 @@ impl<'k, H: Host> ProcView<'k, H> {
         reader: Option<&Task<H>>,
     ) -> Procfs<Self> {
         let ipc = reader.map_or_else(
-            || Some(kernel.first_ipc.clone()),
-            |reader| reader.0.holdings.lock().ipc.clone(),
+            || Some(kernel.init_ipc.clone()),
+            |reader| reader.0.resources.lock().ipc.clone(),
         );
         Procfs::new(Self {
             kernel,

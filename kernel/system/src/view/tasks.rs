@@ -1,24 +1,26 @@
-//! The task table, as the records of `/proc`.
+//! The per-task files of `/proc`, from the task table.
 
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::ProcView;
-use crate::kernel::Rows;
+use crate::kernel::TableHost;
 use crate::procfs::{
     self, CpuTime, Fields, Ids, Numbers, Pid, Profile, State, Subject, TaskId, Tasks, Ticks, Tid,
 };
 use crate::task::{self, Namespace, Thread, ThreadState};
 use crate::{Change, Host, Task};
 
-const MOST_LEVELS: usize = 32;
+const MAX_LEVELS: usize = 32;
 const PF_EXITING: u32 = 0x4;
 const PF_FORKNOEXEC: u32 = 0x40;
 const DEFAULT_PRIORITY: i32 = 20;
 
-type Row<'t, H> = Thread<'t, Rows<H>>;
-type Pids<'t, H> = Namespace<'t, Rows<H>>;
+type ThreadView<'t, H> = Thread<'t, TableHost<H>>;
+type PidNamespace<'t, H> = Namespace<'t, TableHost<H>>;
 
-fn id_of<H: Host>(thread: Row<'_, H>, pids: Pids<'_, H>) -> TaskId {
+/// Identifies a thread in `/proc`. A leader uses its process's serial number, so that `/proc/PID`
+/// stays valid when another thread takes over as leader in an `exec`.
+fn id_of<H: Host>(thread: ThreadView<'_, H>, pids: PidNamespace<'_, H>) -> TaskId {
     let (own, tid) = (&thread.data().0, Tid(thread.tid_in(pids).0));
     match thread.is_leader() {
         true => TaskId {
@@ -34,13 +36,13 @@ fn id_of<H: Host>(thread: Row<'_, H>, pids: Pids<'_, H>) -> TaskId {
     }
 }
 
-fn row_of<H: Host>(id: TaskId, pids: Pids<'_, H>) -> Option<Row<'_, H>> {
+fn find_thread<H: Host>(id: TaskId, pids: PidNamespace<'_, H>) -> Option<ThreadView<'_, H>> {
     pids.thread(task::Tid(id.tid.0))
         .ok()
         .filter(|&thread| id_of(thread, pids) == id)
 }
 
-fn numbers<H: Host>(thread: Row<'_, H>, pids: Pids<'_, H>) -> Numbers {
+fn numbers<H: Host>(thread: ThreadView<'_, H>, pids: PidNamespace<'_, H>) -> Numbers {
     let (TaskId { pid, tid, .. }, process) = (id_of(thread, pids), thread.process());
     Numbers {
         pid,
@@ -62,7 +64,7 @@ fn ids(real: u32, effective: u32, saved: u32) -> Ids {
     ids
 }
 
-fn state<H: Host>(thread: Row<'_, H>) -> State {
+fn state<H: Host>(thread: ThreadView<'_, H>) -> State {
     let own = &thread.data().0;
     match thread.state() {
         ThreadState::Zombie => State::ZOMBIE,
@@ -76,8 +78,12 @@ fn state<H: Host>(thread: Row<'_, H>) -> State {
     }
 }
 
-/// All that the table knows.
-fn profile<H: Host>(thread: Row<'_, H>, pids: Pids<'_, H>, subject: Subject) -> Profile<'static> {
+/// Fills in every field that the task table knows.
+fn profile<H: Host>(
+    thread: ThreadView<'_, H>,
+    pids: PidNamespace<'_, H>,
+    subject: Subject,
+) -> Profile<'static> {
     let (own, process, mut record) = (&thread.data().0, thread.process(), procfs::Task::default());
     Numbers {
         pid: record.pid,
@@ -127,12 +133,15 @@ fn profile<H: Host>(thread: Row<'_, H>, pids: Pids<'_, H>, subject: Subject) -> 
 }
 
 impl<H: Host> ProcView<'_, H> {
-    /// The thread that a node belongs to, unless it has gone. Constant time.
+    /// The thread that a node belongs to, or `None` if it has been released. Constant time.
     pub fn task(&self, id: TaskId) -> Option<Task<H>> {
-        self.with_pids(|pids| row_of(id, pids).map(|thread| thread.data().clone()))
+        self.with_pids(|pids| find_thread(id, pids).map(|thread| thread.data().clone()))
     }
 
-    pub(super) fn with_pids<T>(&self, look: impl FnOnce(Pids<'_, H>) -> Option<T>) -> Option<T> {
+    pub(super) fn with_pids<T>(
+        &self,
+        look: impl FnOnce(PidNamespace<'_, H>) -> Option<T>,
+    ) -> Option<T> {
         look(self.kernel.table.lock().namespace(self.pids?).ok()?)
     }
 }
@@ -155,13 +164,18 @@ impl<H: Host> Tasks for ProcView<'_, H> {
         });
     }
 
-    fn threads(&self, member: TaskId, from_place: u64, visit: &mut dyn FnMut(u64, TaskId) -> bool) {
+    fn threads(
+        &self,
+        member: TaskId,
+        from_sequence: u64,
+        visit: &mut dyn FnMut(u64, TaskId) -> bool,
+    ) {
         self.with_pids(|pids| {
             Some(
-                row_of(member, pids)?
+                find_thread(member, pids)?
                     .process()
-                    .threads_from(from_place)
-                    .all(|thread| visit(thread.place(), id_of(thread, pids))),
+                    .threads_from(from_sequence)
+                    .all(|thread| visit(thread.sequence(), id_of(thread, pids))),
             )
         });
     }
@@ -173,9 +187,9 @@ impl<H: Host> Tasks for ProcView<'_, H> {
         fields: Fields,
         show: &mut dyn FnMut(&Profile<'_>),
     ) {
-        let mut nesting = [Numbers::default(); MOST_LEVELS];
+        let mut nesting = [Numbers::default(); MAX_LEVELS];
         let found = self.with_pids(|pids| {
-            let thread = row_of(id, pids)?;
+            let thread = find_thread(id, pids)?;
             let depth = (thread.namespace().level() - pids.level()) as usize;
             let upward = core::iter::successors(Some(thread.namespace()), |level| level.parent());
             nesting[..depth]

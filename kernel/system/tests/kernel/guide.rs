@@ -1,4 +1,4 @@
-//! The guide's code is the example's, and runs.
+//! The code in docs/embedding.md is that of the `embedding` example, and the example runs.
 
 #[path = "../../examples/embedding.rs"]
 mod embedding;

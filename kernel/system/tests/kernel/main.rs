@@ -1,13 +1,13 @@
-//! The parts together, under a host that runs nothing.
+//! The kernel under a mock host, which records wake-ups and signals and runs no threads.
 
 mod attachments;
+mod fixture;
 mod guide;
-mod lives;
+mod lifecycle;
 mod locking;
 mod memory;
 mod proc;
 mod signals;
-mod stage;
 mod stress;
 mod waits;
 

@@ -1,4 +1,5 @@
-//! A million random calls from four threads, each of which takes any task that the others are not using.
+//! A million random calls from four threads. Each call is made for a random task that no other
+//! thread is using.
 
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
@@ -15,18 +16,18 @@ use throng_kernel::procfs::{self, Cursor, Layout, Node, Ticks};
 use throng_kernel::{Error, Exit, Pid, Tid};
 use throng_testkit::CountingAllocator;
 
-use crate::stage::*;
+use crate::fixture::*;
 
 const OPERATIONS: usize = 1_000_000;
 const THREADS: usize = 4;
-const POPULATION: usize = 200;
+const TARGET_TASKS: usize = 200;
 const PERMITS: u16 = 3;
 const TOTAL: u16 = 100;
 const WALL: u32 = 0x4000_0000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Blocking {
-    Take,
+    Semop,
     Send(usize),
     Receive,
     Wait,
@@ -37,23 +38,23 @@ enum Blocking {
 struct Actor {
     task: Task,
     pending: Option<Blocking>,
-    /// Whether it is in the first IPC namespace, whose objects are checked.
-    is_home: bool,
+    /// Whether it is in the initial IPC namespace, whose objects are checked.
+    is_in_init_ipc: bool,
     has_permit: bool,
 }
 
 struct World {
-    stage: Stage,
+    kernel: Fixture,
     actors: Mutex<Vec<Actor>>,
     set: Id,
     queue: Id,
     segments_made: AtomicUsize,
-    /// Of each kind of blocking call, how many were pending and then succeeded.
-    wakings: [AtomicUsize; 6],
+    /// For each kind of blocking call, how many were pending and then succeeded.
+    wakeups: [AtomicUsize; 6],
 }
 
-/// Between them, the two semaphores always make `TOTAL`.
-fn trade(change: i16) -> [SemOp; 2] {
+/// Moves units between the two semaphores, so their sum is always `TOTAL`.
+fn transfer(change: i16) -> [SemOp; 2] {
     [
         SemOp::new(0, change, SEM_UNDO),
         SemOp::new(1, -change, SEM_UNDO),
@@ -63,10 +64,10 @@ fn trade(change: i16) -> [SemOp; 2] {
 impl World {
     /// Makes the call, for the first time or again.
     fn advance(&self, actor: &mut Actor, call: Blocking, is_interrupted: bool) {
-        let (kernel, task, mut buffer) = (&self.stage.kernel, &actor.task, [0; 4_000]);
+        let (kernel, task, mut buffer) = (&self.kernel, &actor.task, [0; 4_000]);
         let was_woken = task.data().take_wake();
         let (kind, result) = match call {
-            Blocking::Take => (0, kernel.semop(task, self.set, &trade(-1))),
+            Blocking::Semop => (0, kernel.semop(task, self.set, &transfer(-1))),
             Blocking::Send(length) => (
                 1,
                 kernel.msgsnd(
@@ -93,13 +94,13 @@ impl World {
             Blocking::Trap => (5, kernel.trap(task, 5)),
         };
         if result == Ok(Poll::Ready(())) {
-            actor.has_permit |= call == Blocking::Take;
+            actor.has_permit |= call == Blocking::Semop;
             if actor.pending.is_some() && !is_interrupted {
                 assert!(
                     was_woken || task.data().take_wake(),
                     "{call:?} ended with no wake-up"
                 );
-                self.wakings[kind].fetch_add(1, SeqCst);
+                self.wakeups[kind].fetch_add(1, SeqCst);
             }
         }
         assert!(
@@ -121,17 +122,18 @@ impl World {
             CLONE_NEWPID | SIGCHLD,
             CLONE_NEWIPC,
         ];
-        // Descendants stay in a new namespace, and would soon be everyone.
+        // The last two choices create a namespace. They are rare, because descendants inherit it
+        // and few tasks would be left in the initial one.
         let choices = if random.u8(..20) == 0 { 9 } else { 7 };
         let flags = flags[random.usize(..choices)];
-        match self.stage.begin_clone(&actor.task, flags, root()) {
-            Ok(birth) if random.u8(..10) == 0 => self.stage.abort_clone(birth),
-            birth => {
-                let born = birth.and_then(|birth| self.stage.commit_clone(birth));
-                let actor = born.map(|task| Actor {
+        match self.kernel.begin_clone(&actor.task, flags, root()) {
+            Ok(pending) if random.u8(..10) == 0 => self.kernel.abort_clone(pending),
+            pending => {
+                let child = pending.and_then(|pending| self.kernel.commit_clone(pending));
+                let actor = child.map(|task| Actor {
                     task,
                     pending: None,
-                    is_home: actor.is_home && flags != CLONE_NEWIPC,
+                    is_in_init_ipc: actor.is_in_init_ipc && flags != CLONE_NEWIPC,
                     has_permit: false,
                 });
                 self.actors.lock().unwrap().extend(actor);
@@ -140,7 +142,7 @@ impl World {
     }
 
     fn use_segments(&self, task: &Task, random: &mut Rng) {
-        let (kernel, address) = (&self.stage, random.u64(1..24) * 4_096);
+        let (kernel, address) = (&self.kernel, random.u64(1..24) * 4_096);
         match random.u8(..4) {
             0 => {
                 let id = kernel
@@ -160,13 +162,17 @@ impl World {
         }
     }
 
-    /// A listing rises, has its reader, and each file in it parses and is of the task that it is for.
+    /// Checks that `/proc` lists PIDs in ascending order and includes the reader, and that a sample
+    /// of `stat` files parse and describe the right task.
     fn check_proc(&self, task: &Task, random: &mut Rng) {
-        let proc = self.stage.procfs(Some(task)).with_layout(if random.bool() {
-            Layout::Dotted
-        } else {
-            Layout::Linux
-        });
+        let proc = self
+            .kernel
+            .procfs(Some(task))
+            .with_layout(if random.bool() {
+                Layout::Dotted
+            } else {
+                Layout::Linux
+            });
         let (mut cursor, mut nodes) = (Cursor::START, Vec::<Node>::new());
         loop {
             let (before, end) = (cursor, nodes.len() + 16);
@@ -208,10 +214,10 @@ impl World {
         }
     }
 
-    /// Says whether the actor lives on.
-    fn step(&self, actor: &mut Actor, random: &mut Rng, is_crowded: bool) -> bool {
-        let (kernel, task, anyone) = (&self.stage, &actor.task.clone(), random.u32(1..600));
-        if task.is_killed() || random.u8(..) < if is_crowded { 30 } else { 3 } {
+    /// Makes one random call, and returns whether the task is still alive.
+    fn step(&self, actor: &mut Actor, random: &mut Rng, has_too_many: bool) -> bool {
+        let (kernel, task, any_pid) = (&self.kernel, &actor.task.clone(), random.u32(1..600));
+        if task.is_killed() || random.u8(..) < if has_too_many { 30 } else { 3 } {
             let exit = if random.u8(..4) == 0 && !task.is_killed() {
                 throng_kernel::Kernel::exit_group
             } else {
@@ -227,19 +233,19 @@ impl World {
             self.advance(actor, call, is_interrupted);
             return true;
         }
-        // So that the queue is full and empty by turns.
-        let is_flood = self.segments_made.load(SeqCst) % 40 < 20;
+        // Alternate between sending and receiving, so that the queue becomes both full and empty.
+        let is_filling = self.segments_made.load(SeqCst) % 40 < 20;
         match random.u8(..100) {
             0..18 => self.clone(actor, random),
             18..30 if actor.has_permit => {
-                actor.has_permit = kernel.semop(task, self.set, &trade(1)) != Ok(Poll::Ready(()))
+                actor.has_permit = kernel.semop(task, self.set, &transfer(1)) != Ok(Poll::Ready(()))
             }
-            18..21 if actor.is_home => self.advance(actor, Blocking::Take, false),
-            30..44 if actor.is_home && is_flood => {
+            18..21 if actor.is_in_init_ipc => self.advance(actor, Blocking::Semop, false),
+            30..44 if actor.is_in_init_ipc && is_filling => {
                 self.advance(actor, Blocking::Send(random.usize(1..4_000)), false)
             }
-            30..44 if actor.is_home => self.advance(actor, Blocking::Receive, false),
-            44..48 if actor.is_home => {
+            30..44 if actor.is_in_init_ipc => self.advance(actor, Blocking::Receive, false),
+            44..48 if actor.is_in_init_ipc => {
                 let mut values = [0; 2];
                 kernel
                     .ipc(task, |ipc| ipc.sem_values(self.set, &mut values))
@@ -253,8 +259,8 @@ impl World {
             58..60 => self.advance(actor, Blocking::Exec, false),
             60..72 => self.use_segments(task, random),
             72 => _ = kernel.setsid(task),
-            73..75 => _ = kernel.setpgid(task, Pid(0), Pid(anyone * random.u32(..2))),
-            75..77 => _ = kernel.kill(task, anyone as i32, 9),
+            73..75 => _ = kernel.setpgid(task, Pid(0), Pid(any_pid * random.u32(..2))),
+            75..77 => _ = kernel.kill(task, any_pid as i32, 9),
             77 => {
                 _ = if random.bool() {
                     kernel.stop(task, 19)
@@ -262,9 +268,9 @@ impl World {
                     kernel.resume(task)
                 }
             }
-            78..80 if anyone != 1 => _ = kernel.trace(task, Tid(anyone)),
+            78..80 if any_pid != 1 => _ = kernel.trace(task, Tid(any_pid)),
             80..84 => self.advance(actor, Blocking::Trap, false),
-            84 => _ = kernel.detach_tracee(task, Tid(anyone)),
+            84 => _ = kernel.detach_tracee(task, Tid(any_pid)),
             85 if random.u8(..4) == 0 => _ = kernel.unshare(task, CLONE_NEWPID),
             86 if random.u8(..4) == 0 => self.check_proc(task, random),
             _ => task.charge_user(Ticks(1)),
@@ -282,17 +288,17 @@ impl World {
             drop(actors);
             if let Some(mut actor) = actor {
                 done += 1;
-                if self.step(&mut actor, &mut random, count > POPULATION) {
+                if self.step(&mut actor, &mut random, count > TARGET_TASKS) {
                     self.actors.lock().unwrap().push(actor);
                 }
             }
-            if count < POPULATION / 4 {
+            if count < TARGET_TASKS / 4 {
                 let _one_at_a_time = INIT.lock().unwrap();
-                let task = self.stage.fork(&self.stage.init, root());
+                let task = self.kernel.fork(&self.kernel.init, root());
                 self.actors.lock().unwrap().extend(task.map(|task| Actor {
                     task,
                     pending: None,
-                    is_home: true,
+                    is_in_init_ipc: true,
                     has_permit: false,
                 }));
             }
@@ -304,69 +310,69 @@ impl World {
 
     fn reap_orphans(&self) {
         let _one_at_a_time = INIT.lock().unwrap();
-        while let Ok(Poll::Ready(Some(_))) = self.stage.wait4(&self.stage.init, -1, WALL | 1) {}
+        while let Ok(Poll::Ready(Some(_))) = self.kernel.wait4(&self.kernel.init, -1, WALL | 1) {}
     }
 
     fn end(self) {
         for actor in self.actors.lock().unwrap().drain(..) {
-            self.stage.exit(&actor.task, Exit::Code(0)).unwrap();
+            self.kernel.exit(&actor.task, Exit::Code(0)).unwrap();
         }
         self.reap_orphans();
-        let (stage, census) = (&self.stage, self.stage.census());
+        let (kernel, counts) = (&self.kernel, self.kernel.counts());
         assert_eq!(
             (
-                census.tasks,
-                census.numbers,
-                census.ipc_namespaces,
-                stage.value(self.set)
+                counts.tasks,
+                counts.numbers,
+                counts.ipc_namespaces,
+                kernel.value(self.set)
             ),
             (1, 1, 1, PERMITS)
         );
         assert_eq!(
-            stage.host().released.load(SeqCst),
+            kernel.host().released.load(SeqCst),
             self.segments_made.load(SeqCst)
         );
-        assert!(stage.shm_stat(&stage.init, Pick::AnyIndex(0)).is_err());
-        let audit = stage
-            .ipc(&stage.init, |ipc| Ok(ipc.audit()))
+        assert!(kernel.shm_stat(&kernel.init, Pick::AnyIndex(0)).is_err());
+        let audit = kernel
+            .ipc(&kernel.init, |ipc| Ok(ipc.audit()))
             .unwrap()
             .unwrap();
         assert_eq!((audit.accounts, audit.ties), (0, 0));
         assert!(
-            self.wakings.iter().all(|count| count.load(SeqCst) > 10),
+            self.wakeups.iter().all(|count| count.load(SeqCst) > 10),
             "{:?}",
-            self.wakings
+            self.wakeups
         );
     }
 }
 
-/// One thread makes one call at a time.
+/// Serialises the calls made for init, since a task can make only one call at a time.
 static INIT: Mutex<()> = Mutex::new(());
 
 #[test]
 fn a_million_operations_from_several_threads_break_and_leak_nothing() {
     let (world, setting_up) = CountingAllocator::measure(|| {
-        let stage = Stage::new();
-        // Few, so that they wrap and run out.
-        stage
+        let kernel = Fixture::new();
+        // Use few PIDs, so that they wrap and run out.
+        kernel
             .set_pid_bounds(None, Bounds::new(10, 600).unwrap())
             .unwrap();
         let (set, queue) = (
-            stage.set(0),
-            stage.msgget(&stage.init, Key::PRIVATE, 0o600).unwrap(),
+            kernel.set(0),
+            kernel.msgget(&kernel.init, Key::PRIVATE, 0o600).unwrap(),
         );
-        stage
-            .ipc(&stage.init, |ipc| {
+        kernel
+            .ipc(&kernel.init, |ipc| {
                 ipc.sem_set_values(set, &[PERMITS, TOTAL - PERMITS])
             })
             .unwrap();
         World {
-            stage,
+            kernel,
             actors: Mutex::default(),
             set,
             queue,
             segments_made: AtomicUsize::new(0),
-            wakings: Default::default(),
+            wakeups: Default::default(),
         }
     });
     let working: isize = thread::scope(|scope| {

@@ -1,4 +1,5 @@
-//! From the token of an IPC wait back to its thread, without the task table's lock.
+//! A map from tokens to threads. `throng-ipc` identifies a blocked thread by an integer token, and
+//! this map finds the thread to wake without taking the task table's lock.
 
 use lock_api::Mutex;
 
@@ -6,12 +7,12 @@ use crate::chunks::Chunks;
 use crate::error::Result;
 use crate::{Host, Task};
 
-/// So that wake-ups on unrelated objects seldom meet.
+/// The map is sharded, so that wake-ups on unrelated IPC objects seldom contend for a lock.
 const SHARDS: u64 = 32;
 
 enum Slot<H: Host> {
     Taken(Task<H>),
-    /// With the next that is.
+    /// Holds the index of the next vacant slot.
     Vacant(Option<u32>),
 }
 
@@ -20,10 +21,11 @@ struct Shard<H: Host> {
     first_vacant: Option<u32>,
 }
 
-/// Every thread that has not begun to exit has a slot, so going to sleep needs no memory.
-pub struct Sleepers<H: Host>([Mutex<H::Lock, Shard<H>>; SHARDS as usize]);
+/// Every thread has a slot from its creation until it begins to exit, so blocking does not allocate
+/// here.
+pub struct WakeTokens<H: Host>([Mutex<H::Lock, Shard<H>>; SHARDS as usize]);
 
-impl<H: Host> Sleepers<H> {
+impl<H: Host> WakeTokens<H> {
     pub fn new() -> Self {
         Self(core::array::from_fn(|_| {
             Mutex::new(Shard {
@@ -33,7 +35,7 @@ impl<H: Host> Sleepers<H> {
         }))
     }
 
-    /// Returns its token.
+    /// Adds a thread, and returns its token.
     pub fn add(&self, task: &Task<H>) -> Result<u64> {
         let number = task.0.serial % SHARDS;
         let shard = &mut *self.0[number as usize].lock();
@@ -53,7 +55,8 @@ impl<H: Host> Sleepers<H> {
         Ok(index as u64 * SHARDS + number)
     }
 
-    /// The caller has another reference to the task.
+    /// Removes a thread. The caller must hold another reference to it, so that the host's data is
+    /// not dropped under the shard's lock.
     pub fn remove(&self, token: u64) {
         let (shard, index) = (
             &mut *self.0[(token % SHARDS) as usize].lock(),

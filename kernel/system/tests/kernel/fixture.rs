@@ -1,4 +1,4 @@
-//! A kernel with an init, and short ways to call it.
+//! A kernel with an init, and shorthand for calls that are expected to succeed.
 
 use std::ops::Deref;
 use std::task::Poll;
@@ -9,12 +9,12 @@ use throng_testkit::{MockHost, MockThread};
 
 pub type Task = throng_kernel::Task<MockHost>;
 
-pub struct Stage {
+pub struct Fixture {
     pub kernel: Kernel<MockHost>,
     pub init: Task,
 }
 
-impl Deref for Stage {
+impl Deref for Fixture {
     type Target = Kernel<MockHost>;
 
     fn deref(&self) -> &Self::Target {
@@ -26,7 +26,7 @@ pub fn root() -> MockThread {
     MockThread::new("task", 0)
 }
 
-impl Stage {
+impl Fixture {
     pub fn new() -> Self {
         let kernel = Kernel::new(MockHost::default()).unwrap();
         Self {
@@ -44,6 +44,7 @@ impl Stage {
         self.fork(&self.init, root()).unwrap()
     }
 
+    /// Creates a set of two semaphores, the first with this value.
     pub fn set(&self, value: i32) -> Id {
         let set = self.semget(&self.init, Key::PRIVATE, 2, 0o666).unwrap();
         self.ipc(&self.init, |ipc| ipc.sem_set_value(set, 0, value))
@@ -51,6 +52,7 @@ impl Stage {
             .unwrap()
     }
 
+    /// A `semop` on the set's first semaphore.
     pub fn add(&self, task: &Task, set: Id, change: i16, flags: i32) -> Result<Poll<()>, Error> {
         self.semop(task, set, &[SemOp::new(0, change, flags)])
     }
@@ -74,7 +76,7 @@ impl Stage {
             .map(|stat| stat.nattch)
     }
 
-    /// The number and status of a child that has news.
+    /// Waits for a child that has already changed state, and returns its PID and wait status.
     pub fn reap(&self, parent: &Task) -> (u32, i32) {
         let Ok(Poll::Ready(Some(report))) = self.wait4(parent, -1, 0) else {
             panic!("no child has news")
@@ -92,12 +94,12 @@ impl Stage {
         String::from_utf8(text).unwrap()
     }
 
-    /// Values of a `stat` file, by their places in `proc_pid_stat(5)`.
-    pub fn stat(&self, reader: &Task, directory: &str, places: &[usize]) -> String {
+    /// Fields of a `stat` file, by their numbers in `proc_pid_stat(5)`.
+    pub fn stat(&self, reader: &Task, directory: &str, fields: &[usize]) -> String {
         let text = self.read(reader, &format!("{directory}/stat"));
-        places
+        fields
             .iter()
-            .map(|place| text.split_whitespace().nth(place - 1).unwrap())
+            .map(|field| text.split_whitespace().nth(field - 1).unwrap())
             .collect::<Vec<_>>()
             .join(" ")
     }

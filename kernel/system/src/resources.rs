@@ -1,0 +1,142 @@
+//! A thread's resources outside the task table: how a child inherits them, and how they are
+//! released.
+
+use triomphe::Arc;
+
+use crate::error::{NOT_FOUND, Result};
+use crate::flags::{CLONE_NEWIPC, CLONE_SYSVSEM, CLONE_VM};
+use crate::ipc::{Account, Key, Ticket};
+use crate::sysv::{AddressSpace, IpcNamespace};
+use crate::task::NamespaceHandle;
+use crate::{Host, Kernel, Task};
+
+/// Like the `nsproxy`, `sysvsem` and `mm` fields of Linux's `task_struct`. It counts as one user of
+/// its IPC namespace, its undo list and its address space. The thread's own lock guards it.
+pub struct Resources<H: Host> {
+    /// `None` once the thread has begun to exit.
+    pub ipc: Option<Arc<IpcNamespace<H>>>,
+    /// The `SEM_UNDO` list. It is created when it is first used or shared.
+    pub undo: Option<Account>,
+    /// The shared memory attachments. They too are created when first used or shared.
+    pub address_space: Option<Arc<AddressSpace<H>>>,
+    /// The IPC call that the thread is blocked in.
+    pub ticket: Option<Ticket>,
+    /// Its entry in [`WakeTokens`](crate::wake_tokens::WakeTokens).
+    pub token: Option<u64>,
+    /// Set by `unshare(CLONE_NEWPID)`, like Linux's `pid_ns_for_children`.
+    pub pid_namespace_for_children: Option<NamespaceHandle>,
+}
+
+impl<H: Host> Resources<H> {
+    pub fn none() -> Self {
+        Self {
+            ipc: None,
+            undo: None,
+            address_space: None,
+            ticket: None,
+            token: None,
+            pid_namespace_for_children: None,
+        }
+    }
+
+    pub fn ipc(&self) -> Result<&Arc<IpcNamespace<H>>> {
+        self.ipc.as_ref().ok_or(NOT_FOUND)
+    }
+
+    pub fn address_space(&mut self) -> Result<&Arc<AddressSpace<H>>> {
+        self.ipc()?;
+        match &mut self.address_space {
+            Some(address_space) => Ok(address_space),
+            none => Ok(none.insert(AddressSpace::new()?)),
+        }
+    }
+}
+
+impl<H: Host> Kernel<H> {
+    /// Gives a new task its resources. On failure it may have some of them, which the caller must
+    /// [release](Self::release_resources).
+    pub(crate) fn init_resources(
+        &self,
+        child: &Task<H>,
+        creator: Option<&Task<H>>,
+        flags: u64,
+    ) -> Result<()> {
+        let mut new = Resources::none();
+        let result = match creator {
+            Some(creator) => self.inherit(&mut new, creator, flags),
+            None => {
+                new.ipc = Some(IpcNamespace::add_user(&self.init_ipc));
+                Ok(())
+            }
+        };
+        let result = result.and_then(|()| {
+            self.wake_tokens
+                .add(child)
+                .map(|token| new.token = Some(token))
+        });
+        *child.0.resources.lock() = new;
+        result
+    }
+
+    /// Cancels a thread's IPC wait, and then releases its address space, undo list and namespaces,
+    /// in the order of Linux's `exit_mm`, `exit_sem` and `exit_task_namespaces`. It does not
+    /// allocate.
+    pub(crate) fn release_resources(&self, task: &Task<H>) {
+        let mut old = core::mem::replace(&mut *task.0.resources.lock(), Resources::none());
+        if let Some(ticket) = old.ticket.take() {
+            let _ = self.with_ipc(task, &old, |ipc| ipc.cancel(ticket, &mut []));
+        }
+        old.token.inspect(|&token| self.wake_tokens.remove(token));
+        old.address_space
+            .take()
+            .inspect(|address_space| self.put_address_space(task, address_space));
+        self.drop_undo_list(task, &mut old);
+        old.ipc.inspect(|namespace| self.put_ipc(task, namespace));
+        old.pid_namespace_for_children
+            .inspect(|&namespace| _ = self.update_table(|table| table.close_namespace(namespace)));
+    }
+
+    /// Returns the thread's undo list, creating it if need be, as Linux's `get_undo_list`.
+    pub(crate) fn undo_list(
+        &self,
+        task: &Task<H>,
+        resources: &mut Resources<H>,
+    ) -> Result<Account> {
+        match resources.undo {
+            Some(account) => Ok(account),
+            None => self
+                .with_ipc(task, resources, |ipc| ipc.open_account(Key::PRIVATE))
+                .inspect(|&account| resources.undo = Some(account)),
+        }
+    }
+
+    /// Leaves the thread's undo list, and applies it if no other thread shares it, as Linux's
+    /// `exit_sem`.
+    pub(crate) fn drop_undo_list(&self, task: &Task<H>, resources: &mut Resources<H>) {
+        if let Some(account) = resources.undo.take() {
+            let _ = self.with_ipc(task, resources, |ipc| ipc.close_account(account));
+        }
+    }
+
+    /// Shares or copies the creator's resources, as Linux's `copy_ipcs`, `copy_semundo` and
+    /// `copy_mm`.
+    fn inherit(&self, new: &mut Resources<H>, creator: &Task<H>, flags: u64) -> Result<()> {
+        let own = &mut *creator.0.resources.lock();
+        new.ipc = Some(if flags & CLONE_NEWIPC == 0 {
+            IpcNamespace::add_user(own.ipc()?)
+        } else {
+            self.new_ipc()?
+        });
+        if flags & CLONE_SYSVSEM != 0 {
+            let account = self.undo_list(creator, own)?;
+            self.with_ipc(creator, own, |ipc| ipc.share_account(account))?;
+            new.undo = Some(account);
+        }
+        if flags & CLONE_VM != 0 {
+            new.address_space = Some(AddressSpace::add_user(own.address_space()?));
+        } else if let Some(address_space) = &own.address_space {
+            new.address_space = self.dup_address_space(creator, address_space)?;
+        }
+        Ok(())
+    }
+}

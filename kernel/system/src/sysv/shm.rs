@@ -1,0 +1,282 @@
+//! The shared memory segments that are attached to an address space.
+//!
+//! The host owns the page tables. It must hold its own lock (Linux's `mmap_lock`) around these
+//! calls, so that the two stay consistent. Each call is linear in the address space's attachments.
+
+use core::ops::Range;
+use core::sync::atomic::Ordering::{AcqRel, Relaxed};
+
+use lock_api::Mutex;
+use portable_atomic::AtomicUsize;
+use triomphe::Arc;
+
+use super::IpcNamespace;
+use crate::chunks::Chunks;
+use crate::error::{Error, Result, try_arc};
+use crate::ipc::{self, Attach, Id};
+use crate::{Host, Kernel, Segment, Task};
+
+/// An attach adds one mapping, and can split an existing one in two.
+const VMAS_PER_ATTACH: usize = 2;
+
+/// One mapping of all or part of a segment, like a `vm_area_struct`. It counts once in
+/// `shm_nattch`, and as one user of the segment's namespace.
+struct Vma<H: Host> {
+    namespace: Arc<IpcNamespace<H>>,
+    id: Id,
+    /// The address that `shmat` returned, even if that page has since been unmapped.
+    base: u64,
+    range: Range<u64>,
+}
+
+struct VmaList<H: Host> {
+    all: Chunks<Vma<H>>,
+    /// The number of spare entries set aside for calls that have dropped the lock to run the host's
+    /// closure.
+    reserved: usize,
+}
+
+impl<H: Host> VmaList<H> {
+    fn reserve(&mut self, more: usize) -> Result<()> {
+        self.all.reserve(self.reserved + more)
+    }
+
+    /// Sets aside an entry for each mapping that unmapping `hole` would split in two, and returns
+    /// how many.
+    fn reserve_for_unmap(&mut self, hole: &Range<u64>) -> Result<usize> {
+        let splits = self
+            .all
+            .iter()
+            .filter(|vma| vma.range.start < hole.start && hole.end < vma.range.end)
+            .count();
+        self.reserve(splits)?;
+        self.reserved += splits;
+        Ok(splits)
+    }
+}
+
+/// The part of Linux's `mm_struct` that System V shared memory needs.
+pub struct AddressSpace<H: Host> {
+    users: AtomicUsize,
+    vmas: Mutex<H::Lock, VmaList<H>>,
+}
+
+impl<H: Host> AddressSpace<H> {
+    /// Creates an empty address space with one user.
+    pub fn new() -> Result<Arc<Self>> {
+        try_arc(Self {
+            users: AtomicUsize::new(1),
+            vmas: Mutex::new(VmaList {
+                all: Chunks::new(),
+                reserved: 0,
+            }),
+        })
+    }
+
+    pub fn add_user(this: &Arc<Self>) -> Arc<Self> {
+        this.users.fetch_add(1, Relaxed);
+        this.clone()
+    }
+}
+
+impl<H: Host> Kernel<H> {
+    /// `shmat`, as Linux's `do_shmat`. If the checks pass, it calls `map` with no lock held. `map`
+    /// must map the segment as the [`Attach`] describes, allocating its memory on first use, and
+    /// return the address or an errno.
+    pub fn shmat(
+        &self,
+        task: &Task<H>,
+        id: Id,
+        address: u64,
+        flags: i32,
+        map: impl FnOnce(Segment, &Attach) -> core::result::Result<u64, i32>,
+    ) -> Result<u64> {
+        let (address_space, namespace) = {
+            let resources = &mut *task.0.resources.lock();
+            (resources.address_space()?.clone(), resources.ipc()?.clone())
+        };
+        let attach = self.in_namespace(Some(task), &namespace, |ipc| {
+            ipc.begin_attach(id, address, flags)
+        })?;
+        let reservation = {
+            let vmas = &mut *address_space.vmas.lock();
+            vmas.reserve(VMAS_PER_ATTACH)
+                .map(|()| vmas.reserved += VMAS_PER_ATTACH)
+        };
+        let mapped = reservation.and_then(|()| {
+            map(
+                Segment {
+                    namespace: namespace.serial,
+                    id,
+                },
+                &attach,
+            )
+            .map_err(Error::Host)
+        });
+
+        let vmas = &mut *address_space.vmas.lock();
+        vmas.reserved -= reservation.map_or(0, |()| VMAS_PER_ATTACH);
+        let bytes = attach.bytes;
+        self.in_namespace(Some(task), &namespace, |ipc| {
+            if mapped.is_ok() {
+                ipc.commit_attach(attach)
+            } else {
+                ipc.abort_attach(attach)
+            }
+        })?;
+        mapped.inspect(|&base| {
+            let range = base..base.saturating_add(bytes);
+            self.remove_range(task, vmas, &range);
+            vmas.all.push(Vma {
+                namespace: IpcNamespace::add_user(&namespace),
+                id,
+                base,
+                range,
+            });
+        })
+    }
+
+    /// `shmdt`, as Linux's `ksys_shmdt`. It calls `unmap`, with no lock held, on each range of the
+    /// attachment that is still mapped. It does not allocate.
+    pub fn shmdt(
+        &self,
+        task: &Task<H>,
+        address: u64,
+        mut unmap: impl FnMut(Range<u64>),
+    ) -> Result<()> {
+        let (address_space, mut first) = (self.address_space_of(task)?, None);
+        let mut take_next = || {
+            let vmas = &mut address_space.as_ref()?.vmas.lock().all;
+            let name = |vma: &Vma<H>| (vma.namespace.serial, vma.id);
+            let is_part =
+                |vma: &Vma<H>| vma.base == address && first.is_none_or(|first| first == name(vma));
+            let (index, _) = vmas
+                .iter()
+                .enumerate()
+                .filter(|(_, vma)| is_part(vma))
+                .min_by_key(|(_, vma)| vma.range.start)?;
+            first = Some(name(&vmas[index]));
+            Some(vmas.swap_remove(index))
+        };
+        while let Some(vma) = take_next() {
+            unmap(vma.range.clone());
+            self.close(task, vma);
+        }
+        first.map(drop).ok_or(ipc::Error::Invalid.into())
+    }
+
+    /// `munmap`, or an `mmap` that replaces existing pages. `range` must be whole pages. `unmap`
+    /// must unmap them or return an errno. It is called with no lock held, and before any segment
+    /// is released. This allocates only to split a mapping in two.
+    pub fn munmap(
+        &self,
+        task: &Task<H>,
+        range: Range<u64>,
+        unmap: impl FnOnce() -> core::result::Result<(), i32>,
+    ) -> Result<()> {
+        let Some(address_space) = self.address_space_of(task)?.filter(|_| !range.is_empty()) else {
+            return unmap().map_err(Error::Host);
+        };
+        let reservation = address_space.vmas.lock().reserve_for_unmap(&range)?;
+        let unmapped = unmap();
+        let vmas = &mut *address_space.vmas.lock();
+        vmas.reserved -= reservation;
+        unmapped.map_err(Error::Host)?;
+        self.try_remove_range(task, vmas, &range)
+    }
+
+    /// Records that `mprotect` or a similar call has split a mapping at this page, as Linux's
+    /// `split_vma`. As on Linux, each half counts in `shm_nattch`.
+    pub fn split_mapping(&self, task: &Task<H>, address: u64) -> Result<()> {
+        let Some(address_space) = self.address_space_of(task)? else {
+            return Ok(());
+        };
+        self.try_remove_range(task, &mut address_space.vmas.lock(), &(address..address))
+    }
+
+    /// Copies the attachments for `fork`, as Linux's `dup_mmap`. Returns `None` if there are none.
+    pub(crate) fn dup_address_space(
+        &self,
+        task: &Task<H>,
+        address_space: &AddressSpace<H>,
+    ) -> Result<Option<Arc<AddressSpace<H>>>> {
+        let originals = &address_space.vmas.lock().all;
+        if originals.len() == 0 {
+            return Ok(None);
+        }
+        let mut all = Chunks::new();
+        all.reserve(originals.len())?;
+        let copy = AddressSpace::new()?;
+        originals
+            .iter()
+            .for_each(|vma| all.push(self.duplicate(task, vma, vma.range.clone())));
+        copy.vmas.lock().all = all;
+        Ok(Some(copy))
+    }
+
+    /// Drops one user, as Linux's `mmput`. Dropping the last detaches every segment.
+    pub(crate) fn put_address_space(&self, task: &Task<H>, address_space: &AddressSpace<H>) {
+        if address_space.users.fetch_sub(1, AcqRel) == 1 {
+            let vmas = &mut address_space.vmas.lock().all;
+            core::iter::from_fn(|| vmas.pop()).for_each(|vma| self.close(task, vma));
+        }
+    }
+
+    fn address_space_of(&self, task: &Task<H>) -> Result<Option<Arc<AddressSpace<H>>>> {
+        let resources = task.0.resources.lock();
+        resources.ipc().map(|_| resources.address_space.clone())
+    }
+
+    /// Like [`remove_range`](Self::remove_range), but reserves its own room.
+    fn try_remove_range(
+        &self,
+        task: &Task<H>,
+        vmas: &mut VmaList<H>,
+        hole: &Range<u64>,
+    ) -> Result<()> {
+        let reservation = vmas.reserve_for_unmap(hole)?;
+        vmas.reserved -= reservation;
+        self.remove_range(task, vmas, hole);
+        Ok(())
+    }
+
+    /// Trims, splits or closes each mapping that overlaps `hole`. The caller must have reserved
+    /// room for a split.
+    fn remove_range(
+        &self,
+        task: &Task<H>,
+        VmaList { all, .. }: &mut VmaList<H>,
+        hole: &Range<u64>,
+    ) {
+        for index in (0..all.len()).rev() {
+            let Range { start, end } = all[index].range;
+            match (start < hole.start, hole.end < end) {
+                _ if end <= hole.start || hole.end <= start => {}
+                (true, true) => {
+                    all.push(self.duplicate(task, &all[index], hole.end..end));
+                    all[index].range.end = hole.start;
+                }
+                (true, false) => all[index].range.end = hole.start,
+                (false, true) => all[index].range.start = hole.end,
+                (false, false) => self.close(task, all.swap_remove(index)),
+            }
+        }
+    }
+
+    /// Adds another mapping of the same segment, as Linux's `shm_open`.
+    fn duplicate(&self, task: &Task<H>, vma: &Vma<H>, range: Range<u64>) -> Vma<H> {
+        // This cannot fail: the existing mapping keeps the segment alive, and nothing is allocated.
+        let _ = self.in_namespace(Some(task), &vma.namespace, |ipc| ipc.mapping_opened(vma.id));
+        Vma {
+            namespace: IpcNamespace::add_user(&vma.namespace),
+            range,
+            ..*vma
+        }
+    }
+
+    /// Drops a mapping, as Linux's `shm_close`.
+    fn close(&self, task: &Task<H>, vma: Vma<H>) {
+        let _ = self.in_namespace(Some(task), &vma.namespace, |ipc| ipc.mapping_closed(vma.id));
+        self.put_ipc(task, &vma.namespace);
+    }
+}
