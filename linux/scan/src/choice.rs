@@ -1,18 +1,19 @@
-//! Which reader takes the census.
+//! Choosing between the BPF and `/proc` readers for the first pass.
 
 use std::fmt;
 use std::sync::Arc;
 
 use throng_procfs::Fields;
 
-use crate::bpf::{self, Kernel, Refusal};
+use crate::bpf::{self, Kernel, Unsupported};
 use crate::files::Root;
 use crate::{Error, Scan};
 
-/// Below this many tasks, reading their files is over before BPF has loaded.
+/// With fewer tasks than this, reading their files takes less time than loading the BPF programs.
 const BPF_BREAK_EVEN: usize = 300;
-/// With this many tasks, loading BPF in vain costs little beside the listing itself.
-const WORTH_COUNTING: usize = 3000;
+/// Below this estimate, processes are counted before BPF is chosen, since the estimate can be far
+/// too high. Above it, a needless load of BPF costs little beside the listing.
+const COUNT_EXACTLY_BELOW: usize = 3000;
 
 /// A way to find the host's tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,9 +38,9 @@ impl fmt::Display for Reader {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Choice {
-    /// Which.
+    /// The reader.
     pub reader: Reader,
-    /// Why, in words for a person.
+    /// Why it was chosen, as a message for a person.
     pub reason: String,
 }
 
@@ -65,20 +66,20 @@ fn size(scan: &Scan, root: &Root) -> usize {
         Some(pids) => pids.len(),
         None if scan.scope.has_threads() => root.task_estimate().unwrap_or(BPF_BREAK_EVEN),
         None => match root.process_estimate() {
-            // In a container these may be its own threads, or another's processes.
-            BPF_BREAK_EVEN..WORTH_COUNTING => root.count_processes(BPF_BREAK_EVEN),
+            // In a container the estimate may count its threads, or processes outside it.
+            BPF_BREAK_EVEN..COUNT_EXACTLY_BELOW => root.count_processes(BPF_BREAK_EVEN),
             processes => processes,
         },
     }
 }
 
-/// Runs `census` if BPF is the reader to use. `None` means that `/proc` is.
+/// Runs `first_pass` if BPF is the reader to use. Returns `None` if `/proc` is.
 pub(crate) fn with_bpf<T>(
     scan: &Scan,
     root: &Root,
     fields: Fields,
     earlier: Option<&Arc<Kernel>>,
-    census: impl FnOnce(&Arc<Kernel>, usize) -> Result<T, Refusal>,
+    first_pass: impl FnOnce(&Arc<Kernel>, usize) -> Result<T, Unsupported>,
 ) -> Result<Option<T>, Error> {
     let forced = forced(scan)?;
     if forced == Some(Reader::Proc) {
@@ -88,9 +89,9 @@ pub(crate) fn with_bpf<T>(
     if forced.is_none() && tasks < BPF_BREAK_EVEN {
         return Ok(None);
     }
-    match bpf::open(root, fields, earlier).and_then(|kernel| census(&kernel, tasks)) {
+    match bpf::open(root, fields, earlier).and_then(|kernel| first_pass(&kernel, tasks)) {
         Ok(result) => Ok(Some(result)),
-        Err(Refusal(cause)) if forced.is_some() => Err(Error::Bpf { cause }),
+        Err(Unsupported(cause)) if forced.is_some() => Err(Error::Bpf { cause }),
         Err(_) => Ok(None),
     }
 }
@@ -106,11 +107,11 @@ pub(crate) fn explain(scan: &Scan, root: &Root, fields: Fields) -> Result<Choice
     if forced == Some(Reader::Proc) {
         return choice(Reader::Proc, format!("forced by {forcer}"));
     }
-    let trial =
-        bpf::open(root, fields, None).and_then(|kernel| bpf::trial(&kernel, fields, scan.scope));
-    match (trial, forced) {
-        (Err(Refusal(cause)), Some(_)) => Err(Error::Bpf { cause }),
-        (Err(Refusal(cause)), None) => choice(Reader::Proc, format!("BPF is out: {cause}")),
+    let try_load =
+        bpf::open(root, fields, None).and_then(|kernel| bpf::try_load(&kernel, fields, scan.scope));
+    match (try_load, forced) {
+        (Err(Unsupported(cause)), Some(_)) => Err(Error::Bpf { cause }),
+        (Err(Unsupported(cause)), None) => choice(Reader::Proc, format!("BPF is out: {cause}")),
         (Ok(how), Some(_)) => choice(Reader::Bpf, format!("forced by {forcer}; it {how}")),
         (Ok(how), None) => match size(scan, root) {
             tasks @ ..BPF_BREAK_EVEN => choice(

@@ -1,4 +1,4 @@
-//! Reading fields of tasks that are already known, under the guard.
+//! The second pass: reading more fields of tasks that the first pass found.
 
 use std::sync::Arc;
 
@@ -7,16 +7,17 @@ use throng_procfs::table::{ADDRESS_SPACE, NEVER_BLOCKS, TAKES_MMAP_LOCK};
 
 use crate::bpf::{self, Kernel};
 use crate::files::{FileReader, Found, Root};
-use crate::guard::{self, Job, Outcome};
-use crate::snapshot::{Place, Table};
+use crate::snapshot::{Table, TaskKey};
+use crate::watchdog::{self, Job, Outcome};
 use crate::{Error, Scope, packed};
 
-/// Requests that one worker reads before a second is worth starting.
-const SHARE: usize = 48;
+/// Reading uses one worker for each this many requests.
+const REQUESTS_PER_WORKER: usize = 48;
 
+/// The fields to read of one task.
 #[derive(Clone, Copy)]
 pub(crate) struct Request {
-    pub place: Place,
+    pub key: TaskKey,
     pub fields: Fields,
 }
 
@@ -30,17 +31,18 @@ pub(crate) fn add(
     let (shared, own) = (fields & ADDRESS_SPACE, fields - ADDRESS_SPACE);
     if !own.is_empty() {
         let all = (0..table.entries.len()).map(|index| (index, own)).collect();
-        correct(table, root, all)?;
+        read_fields(table, root, all)?;
     }
     if shared.is_empty() {
         return Ok(());
     }
     table.memory_fields |= shared;
 
-    // The first record of each address space reads for all.
+    // Fields of an address space are read through its first record, its "owner", for all its
+    // threads.
     let (mut owners, mut last) = (Vec::new(), None);
     let owner_of = table.entries.iter().zip(0..).map(|(entry, index)| {
-        if entry.has_memory && last.replace(entry.place.pid) != Some(entry.place.pid) {
+        if entry.has_memory && last.replace(entry.key.pid) != Some(entry.key.pid) {
             owners.push(index);
         }
         entry.has_memory.then(|| owners.len() as u32 - 1)
@@ -65,9 +67,9 @@ pub(crate) fn add(
             shared
         };
         (!fields.is_empty()).then(|| {
-            let Place { pid, tid, .. } = table.entries[index as usize].place;
+            let TaskKey { pid, tid, .. } = table.entries[index as usize].key;
             requests.push(Request {
-                place: Scope::Processes.place(pid, tid),
+                key: Scope::Processes.key(pid, tid),
                 fields,
             });
             requests.len() as u32 - 1
@@ -84,8 +86,9 @@ pub(crate) fn add(
     Ok(())
 }
 
-/// Reads the given fields of the records at the given indices from `/proc`.
-pub(crate) fn correct(
+/// Reads fields of some records from `/proc`. `wanted` has each record's index and its fields. The
+/// values replace any that the record had.
+pub(crate) fn read_fields(
     table: &mut Table,
     root: &Arc<Root>,
     wanted: Vec<(usize, Fields)>,
@@ -100,7 +103,7 @@ pub(crate) fn correct(
         .map(|((index, fields), request)| {
             request_of[index] = Some(request);
             Request {
-                place: table.entries[index].place,
+                key: table.entries[index].key,
                 fields,
             }
         });
@@ -110,6 +113,8 @@ pub(crate) fn correct(
     Ok(())
 }
 
+/// Adds the rows that were read as a new layer, and drops the records of tasks that have exited.
+/// `request_of` maps each record to its index in `outcomes`.
 fn add_layer(table: &mut Table, outcomes: &[Outcome], request_of: &[Option<u32>]) {
     let each = || {
         request_of
@@ -130,76 +135,84 @@ fn add_layer(table: &mut Table, outcomes: &[Outcome], request_of: &[Option<u32>]
     }
 }
 
-/// Reads each request into a row. Of a task that is stuck, it reads what it can.
+/// Reads each request into a row. If a read hangs, it tries again without the files that take
+/// locks.
 pub(crate) fn read(
     table: &mut Table,
     root: &Arc<Root>,
     mut requests: Vec<Request>,
 ) -> Result<Vec<Outcome>, Error> {
-    // A helper would find the caller asleep, or with every signal blocked to start it.
+    // The calling thread reads its own files. A helper would see it asleep, or with all signals
+    // blocked by `pthread_create`.
     let is_own = |request: &Request| {
         table
             .caller
             .as_ref()
-            .is_some_and(|own| own.tid == request.place.tid)
+            .is_some_and(|own| own.tid == request.key.tid)
     };
     let mut own = None;
     if let Some(index) = requests.iter().position(is_own) {
         let (mut row, fields) = (Vec::new(), std::mem::take(&mut requests[index].fields));
-        FileReader::new(root.clone()).read(requests[index].place, fields, &mut row)?;
+        FileReader::new(root.clone()).read(requests[index].key, fields, &mut row)?;
         packed::finish(&mut row);
-        own = Some((index, table.pages.push(&row)));
+        own = Some((index, table.arena.push(&row)));
     }
 
     let requests = Arc::new(requests);
 
-    let job = Reads {
+    let job = FileJob {
         root: root.clone(),
-
         requests: requests.clone(),
-        caution: Caution::None,
+        avoid: Avoid::Nothing,
     };
-    let mut outcomes = guard::run(job, root.workers(requests.len(), SHARE), &mut table.pages)?;
+    let mut outcomes = watchdog::run(
+        job,
+        root.workers(requests.len(), REQUESTS_PER_WORKER),
+        &mut table.arena,
+    )?;
 
     if let Some((index, row)) = own {
         outcomes[index] = Outcome::Read(row);
     }
 
-    for caution in [Caution::AvoidMemoryLock, Caution::AvoidAllLocks] {
+    for avoid in [Avoid::MmapLock, Avoid::AllLocks] {
         let stuck: Vec<_> = (0..outcomes.len())
             .filter(|&i| outcomes[i] == Outcome::Stuck)
             .collect();
         table
             .stuck
-            .extend(stuck.iter().map(|&index| requests[index].place.pid));
+            .extend(stuck.iter().map(|&index| requests[index].key.pid));
         let requests = Arc::new(stuck.iter().map(|&index| requests[index]).collect());
-        let job = Reads {
+        let job = FileJob {
             root: root.clone(),
             requests,
-            caution,
+            avoid,
         };
-        for (index, outcome) in stuck.into_iter().zip(guard::run(job, 1, &mut table.pages)?) {
+        for (index, outcome) in stuck
+            .into_iter()
+            .zip(watchdog::run(job, 1, &mut table.arena)?)
+        {
             outcomes[index] = outcome;
         }
     }
     Ok(outcomes)
 }
 
+/// Which locks of the target task a read must not wait for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Caution {
-    None,
-    AvoidMemoryLock,
-    AvoidAllLocks,
+enum Avoid {
+    Nothing,
+    MmapLock,
+    AllLocks,
 }
 
-struct Reads {
+struct FileJob {
     root: Arc<Root>,
-
     requests: Arc<Vec<Request>>,
-    caution: Caution,
+    avoid: Avoid,
 }
 
-impl Job for Reads {
+impl Job for FileJob {
     type Worker = FileReader;
 
     fn len(&self) -> usize {
@@ -211,14 +224,15 @@ impl Job for Reads {
     }
 
     fn read(&self, files: &mut FileReader, item: usize, row: &mut Vec<u8>) -> Result<(), Error> {
-        let Request { place, fields } = self.requests[item];
-        let fields = match self.caution {
-            Caution::None => fields,
-            Caution::AvoidMemoryLock => fields - TAKES_MMAP_LOCK,
-            // Asking for credentials has `status` supply whatever `stat` also holds.
-            Caution::AvoidAllLocks => (fields & NEVER_BLOCKS) | Fields::CREDENTIALS,
+        let Request { key, fields } = self.requests[item];
+        let fields = match self.avoid {
+            Avoid::Nothing => fields,
+            Avoid::MmapLock => fields - TAKES_MMAP_LOCK,
+            // Asking for credentials makes the reader open `status`, which then also supplies the
+            // fields that it shares with `stat`, and takes no lock.
+            Avoid::AllLocks => (fields & NEVER_BLOCKS) | Fields::CREDENTIALS,
         };
-        match files.read(place, fields, row)? {
+        match files.read(key, fields, row)? {
             Found::Present => packed::finish(row),
             Found::Gone => row.clear(),
         }

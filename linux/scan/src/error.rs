@@ -11,21 +11,21 @@ pub enum Error {
     /// A file or directory could not be read, or was not in Linux's format.
     #[non_exhaustive]
     Read {
-        /// Which.
+        /// The file or directory.
         path: PathBuf,
-        /// Why.
+        /// The cause.
         source: io::Error,
     },
     /// The BPF reader was forced, and cannot be used.
     #[non_exhaustive]
     Bpf {
-        /// Why not.
+        /// Why it cannot be used.
         cause: String,
     },
     /// `THRONG_READER` names no reader.
     #[non_exhaustive]
     UnknownReader {
-        /// Its value.
+        /// The variable's value.
         name: OsString,
     },
 }

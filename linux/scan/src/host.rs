@@ -1,4 +1,4 @@
-//! The facts about a host that give a task's numbers their meaning.
+//! The host's clocks and limits, which are needed to interpret a task's values.
 
 use std::time::{Duration, SystemTime};
 
@@ -11,7 +11,7 @@ use crate::files::{Root, value_of};
 /// than the namespace's boot has a start time just short of this.
 const WRAPPED_TICKS: u64 = u64::MAX / (1_000_000_000 / Ticks::PER_SECOND);
 
-/// A host at the end of a scan.
+/// The host's clocks and limits at the end of a scan.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Host {
@@ -29,8 +29,9 @@ impl Host {
     pub(crate) fn read(root: &Root) -> Self {
         let now = SystemTime::now();
         let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
-        // A container's `uptime` may count from its own start, while its tasks' start times do
-        // not. So for this kernel's tasks, the files are believed only about an earlier boot.
+        // A container's `/proc/uptime` may count from the container's start, while its tasks' start
+        // times count from boot. So on a live procfs the file is trusted only if it shows an
+        // earlier boot than the clock does.
         let (booted, uptime) = recorded_uptime(root)
             .filter(|&recorded| !root.is_live() || recorded > uptime + Duration::from_secs(1))
             .and_then(|recorded| Some((recorded_boot(root, recorded)?, recorded)))
@@ -47,8 +48,8 @@ impl Host {
         }
     }
 
-    /// How long a task that [`started`](throng_procfs::Task::started) then had lived. Shifted
-    /// clocks never make this negative.
+    /// The age of a task with this [start time](throng_procfs::Task::started). It is never
+    /// negative, even in a time namespace with a shifted boot clock.
     pub fn age(&self, started: Ticks) -> Ticks {
         let uptime = (self.uptime.as_millis() * u128::from(Ticks::PER_SECOND) / 1000) as u64;
         if started.0 > WRAPPED_TICKS / 2 && started.0 <= WRAPPED_TICKS {

@@ -1,42 +1,45 @@
-//! Sparing the files of threads that have not run.
+//! Skipping the files of threads that have not run since the previous scan.
 //!
-//! A process's CPU clock counts nanoseconds, and anyone may read it. While it stands still none of its threads
-//! runs, so none starts, ends, or changes its own times, name, state or owner.
+//! A process's CPU-time clock counts nanoseconds, and anyone may read it. If it has not moved, none
+//! of the process's threads has run. So none has started, exited, or changed a field that the table
+//! of fields marks as stable, and their records can be copied.
 
 use std::ops::Range;
 
 use throng_procfs::table::STABLE_WHILE_IDLE;
 use throng_procfs::{Fields, Pid, State};
 
-use crate::snapshot::{Place, Table};
+use crate::snapshot::{Table, TaskKey};
 use crate::{Scope, packed};
 
 /// Another process can still change a few of the copied fields, as `renice` does. So each idle
 /// process is read in full once in this many scans.
-const ROUNDS: u32 = 10;
+const FULL_READ_PERIOD: u32 = 10;
 
-/// What a census must leave for the next.
+/// What one scan records so that the next can tell which processes were idle.
 #[derive(Default)]
-pub(crate) struct Memo {
+pub(crate) struct IdleHistory {
     round: u32,
     scope: Scope,
     fields: Fields,
-    /// Of the processes with several threads, by rising PID. Each was read before its threads were.
+    /// The CPU clock of each multithreaded process, in ascending order of PID. Each was read before
+    /// the process's threads were, so a thread that ran in between is not missed.
     clocks: Vec<(Pid, u64)>,
 }
 
-/// The processes of an earlier table whose threads, other than the leader, need not be read.
-pub(crate) struct Idle<'a> {
+/// The processes whose threads, other than the leader, can be copied from an earlier scan.
+pub(crate) struct IdleProcesses<'a> {
     earlier: Option<&'a Table>,
-    /// By rising PID, with the earlier records of those threads.
+    /// In ascending order of PID, each with the indices of those threads in `earlier`.
     processes: Vec<(Pid, Range<usize>)>,
-    pub memo: Memo,
+    pub idle_history: IdleHistory,
 }
 
 fn cpu_clock(pid: Pid) -> Option<u64> {
-    // As `clock_getcpuclockid` makes it, without its own system call.
-    const SCHEDULER: libc::clockid_t = 2;
-    let clock = (!(pid.0 as libc::clockid_t) << 3) | SCHEDULER;
+    // The clock ID, as the kernel's `make_process_cpuclock` builds it. `clock_getcpuclockid` would
+    // cost another system call.
+    const CPUCLOCK_SCHED: libc::clockid_t = 2;
+    let clock = (!(pid.0 as libc::clockid_t) << 3) | CPUCLOCK_SCHED;
     let mut time = libc::timespec {
         tv_sec: 0,
         tv_nsec: 0,
@@ -46,13 +49,14 @@ fn cpu_clock(pid: Pid) -> Option<u64> {
     is_read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
-impl<'a> Idle<'a> {
-    /// For a census of `fields`, in the procfs of the caller's own PID namespace.
+impl<'a> IdleProcesses<'a> {
+    /// Finds the idle processes, for a first pass that reads `fields`. `earlier` must come from the
+    /// procfs of the caller's own PID namespace, because the clocks go by PID.
     pub fn find(earlier: Option<&'a Table>, scope: Scope, fields: Fields) -> Self {
         let mut idle = Self {
             earlier,
             processes: Vec::new(),
-            memo: Memo {
+            idle_history: IdleHistory {
                 round: 0,
                 scope,
                 fields,
@@ -64,31 +68,33 @@ impl<'a> Idle<'a> {
         else {
             return idle;
         };
-        let memo = &earlier.memo;
-        idle.memo.round = (memo.round + 1) % ROUNDS;
-        let is_usable = memo.scope == scope && memo.fields.contains(fields);
+        let idle_history = &earlier.idle_history;
+        idle.idle_history.round = (idle_history.round + 1) % FULL_READ_PERIOD;
+        let is_usable = idle_history.scope == scope && idle_history.fields.contains(fields);
         let mut end = 0;
-        for records in earlier.entries.chunk_by(|a, b| a.place.pid == b.place.pid) {
+        for records in earlier.entries.chunk_by(|a, b| a.key.pid == b.key.pid) {
             end += records.len();
-            let pid = records[0].place.pid;
+            let pid = records[0].key.pid;
             let others = end
                 - records
                     .iter()
-                    .filter(|entry| entry.place.tid.0 != pid.0)
+                    .filter(|entry| entry.key.tid.0 != pid.0)
                     .count()..end;
             let Some(clock) = (!others.is_empty()).then(|| cpu_clock(pid)).flatten() else {
                 continue;
             };
-            idle.memo.clocks.push((pid, clock));
+            idle.idle_history.clocks.push((pid, clock));
             let is_asleep = |index| {
                 let task = earlier.task(index);
                 task.state == State::SLEEPING && task.fields.contains(fields)
             };
-            // Neighbours often have PIDs a fixed step apart, so turns go by their order.
-            let has_turn = idle.memo.clocks.len() as u32 % ROUNDS == idle.memo.round;
+            // Processes take turns to be read in full. Turns go by position and not by PID, because
+            // related processes often have PIDs a fixed step apart.
+            let is_due =
+                idle.idle_history.clocks.len() as u32 % FULL_READ_PERIOD == idle.idle_history.round;
             if is_usable
-                && !has_turn
-                && memo.clocks.binary_search(&(pid, clock)).is_ok()
+                && !is_due
+                && idle_history.clocks.binary_search(&(pid, clock)).is_ok()
                 && others.clone().all(is_asleep)
             {
                 idle.processes.push((pid, others));
@@ -98,29 +104,30 @@ impl<'a> Idle<'a> {
     }
 
     fn others(&self, pid: Pid) -> Option<Range<usize>> {
-        let place = self
+        let index = self
             .processes
             .binary_search_by_key(&pid, |process| process.0)
             .ok()?;
-        Some(self.processes[place].1.clone())
+        Some(self.processes[index].1.clone())
     }
 
     pub fn includes(&self, pid: Pid) -> bool {
         self.others(pid).is_some()
     }
 
-    /// Passes on a row for each thread of this process that was spared.
-    pub fn rows(&self, pid: Pid, mut add: impl FnMut(Place, &[u8], bool)) {
+    /// Calls `add` with the key, a copied row and `has_memory` for each skipped thread of this
+    /// process.
+    pub fn rows(&self, pid: Pid, mut add: impl FnMut(TaskKey, &[u8], bool)) {
         let (Some(earlier), Some(others)) = (self.earlier, self.others(pid)) else {
             return;
         };
         let mut row = Vec::new();
         for index in others {
             row.clear();
-            packed::pack(&earlier.task(index), self.memo.fields, &mut row);
+            packed::pack(&earlier.task(index), self.idle_history.fields, &mut row);
             packed::finish(&mut row);
             add(
-                earlier.entries[index].place,
+                earlier.entries[index].key,
                 &row,
                 earlier.entries[index].has_memory,
             );

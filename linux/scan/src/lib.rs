@@ -14,44 +14,46 @@
 //! # Ok::<(), throng_scan::Error>(())
 //! ```
 //!
-//! # How a scan goes
+//! # How a scan works
 //!
 //! ```text
-//!            census                        details
+//!          first pass                      second pass
 //! BPF walk of the PID tree --+             arguments, through BPF --+
 //!                            +-> filter ->                          +-> Snapshot
 //! /proc/PID/stat ------------+             other files of /proc ----+
 //! ```
 //!
-//! The *census* finds the tasks and reads what is cheap to know of them. One of two
-//! [`Reader`]s takes it, and both give the same values. The *details* are the remaining fields,
-//! read only for the tasks that pass the caller's filter, and only once for each address space.
+//! The *first pass* finds the tasks and reads the fields that are cheap. It uses one of two
+//! [`Reader`]s, BPF or `/proc`, and both give the same values. The *second pass* reads the
+//! remaining fields, and only for the tasks that the caller's filter accepts. Fields of an address
+//! space, such as the command line, are read once for each process.
 //!
-//! Both steps leave *rows*: a few dozen bytes that hold only the fields asked for. A snapshot
-//! keeps the rows where the workers wrote them, and builds a `Task` from them on each access.
+//! Both passes produce *rows*: a few dozen bytes that hold only the fields asked for. A snapshot
+//! keeps the rows where the worker threads wrote them, and builds a `Task` from them on each access.
 //!
-//! Some reads wait for a lock that the target holds, perhaps for ever. They run on helper threads
-//! under a *guard*, which leaves a stuck helper behind and reports the process in
-//! [`Snapshot::stuck`]. Where no thread can start, the caller's own does the work, unguarded.
-//! The scan's helpers never appear in its result.
+//! Some files of `/proc` wait for a lock that the target process holds, and may wait for ever. So
+//! helper threads do the reading while the calling thread acts as a watchdog. If a helper is
+//! blocked for a second, the scan abandons it and reports the process in [`Snapshot::stuck`]. If no
+//! thread can be started, the calling thread does the reading itself, and can hang. The helper
+//! threads never appear in the result.
 //!
-//! A snapshot is not atomic. A task that lives throughout the scan appears exactly once; one that
-//! starts or ends meanwhile may not, so a parent can be missing.
+//! A snapshot is not atomic. A task that lives throughout the scan appears exactly once. One that
+//! starts or exits during the scan may be missing, even if its children are listed.
 
+mod arena;
 mod bpf;
-mod census;
 mod choice;
 mod details;
 mod error;
 mod files;
-mod guard;
+mod first_pass;
 mod host;
 mod idle;
 mod packed;
-mod pages;
 mod scan;
 mod snapshot;
-// These two are for the `throng` binary, and not part of the API.
+mod watchdog;
+// The hidden items are for the other throng crates, and are not part of the stable API.
 #[doc(hidden)]
 pub mod stored;
 #[doc(hidden)]

@@ -1,10 +1,12 @@
-//! Rows made from files: chosen fields of a record, packed end to end.
+//! The row format for values read from files: some fields of a `Task`, packed end to end.
 //!
-//! A row is a run of segments, one for each file read. A segment is a set of fields and then
-//! their members, and an empty set ends the row.
+//! A row is a series of segments, one for each file that was read. A segment is a `Fields` set
+//! followed by the values of those fields, in the order of the table of fields. An empty set ends
+//! the row.
 
 use throng_procfs::{Device, Fields, Pid, State, Task, Ticks, Tid};
 
+/// A value that can be appended to a row, and taken from the front of one.
 trait Member<'a>: Sized {
     fn put(self, row: &mut Vec<u8>);
     fn take(row: &mut &'a [u8]) -> Self;
@@ -87,7 +89,7 @@ macro_rules! members {
                     return;
                 }
                 task.fields |= fields;
-                // Under BPF, most rows hold this alone.
+                // A fast path: with the BPF reader, most packed rows hold only the command line.
                 if fields == Fields::CMDLINE {
                     task.cmdline = Member::take(row);
                     continue;

@@ -1,4 +1,4 @@
-//! What to read, and the order of the steps.
+//! The `Scan` builder, and the order of a scan's steps.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,9 +8,9 @@ use throng_procfs::{Fields, Pid, Task, Tid};
 
 use crate::choice::{self, Choice, Reader};
 use crate::files::Root;
-use crate::snapshot::{Place, Snapshot, Table};
+use crate::snapshot::{Snapshot, Table, TaskKey};
 use crate::stored::Stored;
-use crate::{Error, Host, bpf, census, details};
+use crate::{Error, Host, bpf, details, first_pass};
 
 /// Which records a scan makes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,16 +32,16 @@ impl Scope {
         self != Self::Threads
     }
 
-    /// The record that this scope makes for a thread.
-    pub(crate) fn place(self, pid: Pid, tid: Tid) -> Place {
+    /// The record that this scope makes for a thread. A leader's may be its process's.
+    pub(crate) fn key(self, pid: Pid, tid: Tid) -> TaskKey {
         if self.has_processes() && tid.0 == pid.0 {
-            Place::process(pid)
+            TaskKey::process(pid)
         } else {
-            Place::thread(pid, tid)
+            TaskKey::thread(pid, tid)
         }
     }
 
-    /// Whether the leader of several threads has a thread's record after its process's.
+    /// Whether the leader of a multithreaded process gets a thread record after its process record.
     pub(crate) fn repeats_leader(self) -> bool {
         self == Self::ProcessesAndThreads
     }
@@ -57,7 +57,7 @@ impl Scope {
 pub struct Scan {
     fields: Fields,
     pub(crate) scope: Scope,
-    /// Rising, without repeats.
+    /// Sorted, without duplicates.
     pub(crate) pids: Option<Vec<Pid>>,
     directory: PathBuf,
     pub(crate) reader: Option<Reader>,
@@ -68,8 +68,9 @@ pub struct Scan {
 type Filter<'a> = &'a mut dyn FnMut(&Task<'_>) -> bool;
 
 impl Scan {
-    /// Asks for `fields` of every process. A record's IDs are always filled, and one that has no
-    /// arguments to give has its name and state instead.
+    /// Asks for `fields` of every process. The PID and TID are always filled. If
+    /// [`Fields::CMDLINE`] is asked for, a task without arguments also gets its name and state,
+    /// which is what `ps` shows for it.
     pub fn new(fields: Fields) -> Self {
         Self {
             fields,
@@ -88,8 +89,8 @@ impl Scan {
         self
     }
 
-    /// Asks for these processes only, at a cost that does not depend on the others. A number
-    /// that is no process's is passed over.
+    /// Asks for these processes only, at a cost that does not depend on how many others there are.
+    /// A PID that belongs to no process is ignored.
     pub fn pids(mut self, pids: impl IntoIterator<Item = Pid>) -> Self {
         let mut pids: Vec<_> = pids.into_iter().collect();
         pids.sort_unstable();
@@ -104,28 +105,28 @@ impl Scan {
         self
     }
 
-    /// Forces a reader. Otherwise the environment's `THRONG_READER` (`bpf` or `proc`) may, and
-    /// failing that the quicker one that works is used.
+    /// Forces a reader. Without this, the environment variable `THRONG_READER` (`bpf` or `proc`)
+    /// chooses. If that is unset, the scan uses the quicker of the readers that work.
     pub fn reader(mut self, reader: Reader) -> Self {
         self.reader = Some(reader);
         self
     }
 
-    /// Works on at most this many cores. One takes the longest, and the least CPU time.
+    /// Uses at most this many cores. One core takes the longest, but uses the least CPU time.
     pub fn cores(mut self, cores: usize) -> Self {
         self.cores = cores.max(1);
         self
     }
 
-    /// Runs over these records, with whatever fields they have, and not over a host.
+    /// Scans these stored records instead of a live host. They have whatever fields were stored.
     #[doc(hidden)]
     pub fn stored(mut self, stored: Arc<Stored>) -> Self {
         self.stored = Some(stored);
         self
     }
 
-    /// Says which reader a run would use now, and why. To be sure, it loads the BPF reader
-    /// unless the other is forced.
+    /// Says which reader a run would use now, and why. Unless `/proc` is forced, it loads the BPF
+    /// program to check that it works.
     ///
     /// # Errors
     /// As for [`run`](Self::run).
@@ -141,10 +142,14 @@ impl Scan {
         self.take(None, None)
     }
 
-    /// Takes the next of a series of snapshots. Through `/proc`, a process that has not run since `earlier` has
-    /// only its leader read, and its other threads are copied from there. What another process changes about
-    /// those, such as a nice value, shows within ten snapshots. Through BPF, the programs stay
-    /// loaded for the next, until the snapshot is dropped.
+    /// Takes the next of a series of snapshots, reusing what it can from `earlier`.
+    ///
+    /// With the `/proc` reader, only the leader of a process that has not run since `earlier` is
+    /// read, and its other threads are copied. A change that another process makes to those
+    /// threads, such as a new nice value, shows within ten snapshots.
+    ///
+    /// With the BPF reader, the programs stay loaded for the next call, until the returned snapshot
+    /// is dropped.
     ///
     /// # Errors
     /// As for [`run`](Self::run).
@@ -152,8 +157,8 @@ impl Scan {
         self.take(None, Some(&earlier.table))
     }
 
-    /// Takes a snapshot of the tasks that `keep` accepts, and reads little of the others. `keep`
-    /// is asked about each record in order, and sees at least the fields in `needs`.
+    /// Takes a snapshot of the tasks that `keep` accepts, and reads as little as it can of the
+    /// others. `keep` is called for each record in order, and sees at least the fields in `needs`.
     ///
     /// # Errors
     /// As for [`run`](Self::run).
@@ -165,7 +170,8 @@ impl Scan {
         self.take(Some((needs, &mut keep)), None)
     }
 
-    /// Takes the snapshot, and then reads of each record the further fields that `choose` gives for it.
+    /// Takes the snapshot, and then reads more fields of some records from `/proc`. `choose`
+    /// returns the further fields for each record, in order.
     #[doc(hidden)]
     pub fn run_further(
         &self,
@@ -177,8 +183,8 @@ impl Scan {
             .enumerate()
             .filter(|(_, fields)| !fields.is_empty());
         let root = Arc::new(Root::open(&self.directory, self.cores)?);
-        details::correct(&mut snapshot.table, &root, wanted.collect())?;
-        snapshot.table.settle_stuck();
+        details::read_fields(&mut snapshot.table, &root, wanted.collect())?;
+        snapshot.table.sort_stuck();
         Ok(snapshot)
     }
 
@@ -204,7 +210,7 @@ impl Scan {
         let is_arguments_only =
             wanted == Fields::CMDLINE && self.scope == Scope::Processes && root.is_live();
         if wanted.contains(Fields::CMDLINE) {
-            wanted |= census::STAND_IN;
+            wanted |= first_pass::CMDLINE_FALLBACK;
         }
         if wanted.intersects(ADDRESS_SPACE) {
             wanted |= Fields::VIRTUAL_SIZE;
@@ -218,37 +224,39 @@ impl Scan {
             earlier.and_then(|table| table.kernel.as_ref()),
             |kernel, tasks| {
                 Ok((
-                    bpf::census(kernel, self, wanted, tasks, self.cores)?,
+                    bpf::first_pass(kernel, self, wanted, tasks, self.cores)?,
                     kernel.clone(),
                 ))
             },
         )?;
         let (mut table, mut known, kernel) = match by_bpf {
             Some((
-                bpf::Census {
+                bpf::FirstPass {
                     mut table,
                     fields,
-                    doubts,
+                    refetch,
                 },
                 kernel,
             )) => {
                 table.caller = caller;
-                details::correct(&mut table, &root, doubts)?;
+                details::read_fields(&mut table, &root, refetch)?;
                 (table, fields, Some(kernel))
             }
-            None if is_arguments_only => {
-                (census::take_arguments(&root, self, caller)?, wanted, None)
-            }
+            None if is_arguments_only => (
+                first_pass::take_arguments(&root, self, caller)?,
+                wanted,
+                None,
+            ),
             None => {
-                let first = self.census_fields(wanted, needs);
+                let first = self.first_pass_fields(wanted, needs);
                 (
-                    census::take(&root, self, first, caller, earlier)?,
+                    first_pass::take(&root, self, first, caller, earlier)?,
                     first,
                     None,
                 )
             }
         };
-        census::drop_helpers(&mut table, self.scope);
+        first_pass::drop_helpers(&mut table, self.scope);
 
         if let Some((needs, keep)) = filter {
             details::add(&mut table, &root, kernel.as_ref(), (needs & wanted) - known)?;
@@ -257,7 +265,7 @@ impl Scan {
         }
         details::add(&mut table, &root, kernel.as_ref(), wanted - known)?;
 
-        table.settle_stuck();
+        table.sort_stuck();
         let reader = if kernel.is_some() {
             Reader::Bpf
         } else {
@@ -271,9 +279,9 @@ impl Scan {
         })
     }
 
-    /// What a census through files should read: nothing that threads can share, and under a
-    /// filter no file that only the survivors need.
-    fn census_fields(&self, wanted: Fields, needs: Option<Fields>) -> Fields {
+    /// The fields that a first pass through `/proc` should read. It leaves for the second pass
+    /// those that threads share and, under a filter, those in files that the filter does not need.
+    fn first_pass_fields(&self, wanted: Fields, needs: Option<Fields>) -> Fields {
         let later = if self.scope.has_threads() {
             ADDRESS_SPACE
         } else {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use throng_procfs::{Fields, Pid, State, Subject, Task, Tid};
 
-use crate::idle::Memo;
-use crate::pages::{Pages, RowId};
+use crate::arena::{Arena, RowId};
+use crate::idle::IdleHistory;
 use crate::{Host, Reader, bpf, packed};
 
-/// The tasks that a [`Scan`](crate::Scan) found: processes by rising PID, and the threads of each
-/// in the order they were created.
+/// The tasks that a [`Scan`](crate::Scan) found: processes in ascending order of PID, and the
+/// threads of each in the order they were created.
 pub struct Snapshot {
     pub(crate) table: Table,
     pub(crate) host: Host,
@@ -29,7 +29,7 @@ impl Snapshot {
     }
 
     /// Builds the record at `index`, in constant time and without allocating. Its
-    /// [`fields`](Task::fields) lack any that the kernel kept from the caller, and may include
+    /// [`fields`](Task::fields) lack any that the caller was not permitted to read, and may include
     /// some that were not asked for.
     #[inline]
     pub fn get(&self, index: usize) -> Option<Task<'_>> {
@@ -38,10 +38,7 @@ impl Snapshot {
 
     /// What the record at `index` describes, without building it.
     pub fn subject(&self, index: usize) -> Option<Subject> {
-        self.table
-            .entries
-            .get(index)
-            .map(|entry| entry.place.subject)
+        self.table.entries.get(index).map(|entry| entry.key.subject)
     }
 
     /// The records, in order.
@@ -59,8 +56,8 @@ impl Snapshot {
         self.reader
     }
 
-    /// The processes that blocked a read for a second, by rising PID. Their records lack the
-    /// fields that needed it.
+    /// The processes for which a read hung for a second, in ascending order of PID. Their records
+    /// lack the fields that those reads would have given.
     pub fn stuck(&self) -> &[Pid] {
         &self.table.stuck
     }
@@ -72,15 +69,15 @@ impl fmt::Debug for Snapshot {
     }
 }
 
-/// Which task a record is of.
+/// Identifies a record: its task, and whether it describes the process or the thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct TaskKey {
     pub pid: Pid,
     pub tid: Tid,
     pub subject: Subject,
 }
 
-impl Place {
+impl TaskKey {
     pub fn process(pid: Pid) -> Self {
         Self {
             pid,
@@ -98,48 +95,52 @@ impl Place {
     }
 }
 
-/// One task, as the census found it.
+/// One record, as the first pass found it.
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
-    pub place: Place,
+    pub key: TaskKey,
     pub row: RowId,
-    /// Unless rows are simply packed, the one that holds what the process's threads share.
+    /// The row that holds the values shared by the process's threads. Unused with [`Rows::Packed`].
     pub process_row: RowId,
     /// False for kernel threads and zombies. Only known when the virtual size was read.
     pub has_memory: bool,
 }
 
-/// The scanning process, as it was before it started helpers.
+/// The calling process, as it was before the scan started any helper thread.
 pub(crate) struct Caller {
     pub pid: Pid,
     pub tid: Tid,
     pub threads: Vec<Tid>,
 }
 
-/// How to read the entries' rows.
+/// The format of the entries' rows.
 #[derive(Default)]
 pub(crate) enum Rows {
+    /// Packed rows, in the table's own arena.
     #[default]
     Packed,
+    /// Raw rows from the BPF program, in the table's own arena.
     Bpf(Box<bpf::Layout>),
-    /// They are packed, and in these pages.
-    Stored(Arc<Pages>),
+    /// Packed rows of stored records, in this shared arena.
+    Stored(Arc<Arena>),
 }
 
-/// Rows, and which belong to each record.
+/// The contents of a snapshot: the rows, and which of them make up each record.
 #[derive(Default)]
 pub(crate) struct Table {
-    pub pages: Pages,
+    pub arena: Arena,
     pub entries: Vec<Entry>,
     pub rows: Rows,
-    /// Packed rows that add to or correct the census. Each layer is as long as `entries`.
+    /// Packed rows from later reads, which add to or replace the values of the first pass. Each
+    /// layer has one element for each entry.
     pub layers: Vec<Vec<Option<RowId>>>,
-    /// What is known to be zero or empty for a task without memory.
+    /// The fields that are known to be zero or empty for a task without an address space, and so
+    /// were not read.
     pub memory_fields: Fields,
     pub caller: Option<Caller>,
     pub stuck: Vec<Pid>,
-    pub memo: Memo,
-    /// In a series, what the next scan need not load again.
+    pub idle_history: IdleHistory,
+    /// In a series of scans, the loaded BPF state that the next scan can reuse.
     pub kernel: Option<Arc<bpf::Kernel>>,
 }
 
@@ -148,32 +149,33 @@ impl Table {
     pub fn task(&self, index: usize) -> Task<'_> {
         let entry = &self.entries[index];
         let mut task = Task::default();
-        Place {
+        TaskKey {
             pid: task.pid,
             tid: task.tid,
             subject: task.subject,
-        } = entry.place;
+        } = entry.key;
 
         match &self.rows {
             Rows::Bpf(layout) => layout.decode(
-                self.pages.get(entry.row),
-                self.pages.get(entry.process_row),
+                self.arena.get(entry.row),
+                self.arena.get(entry.process_row),
                 &mut task,
             ),
-            Rows::Packed => packed::unpack(self.pages.get(entry.row), &mut task),
-            Rows::Stored(pages) => {
-                packed::unpack(pages.get(entry.process_row), &mut task);
-                packed::unpack(pages.get(entry.row), &mut task);
+            Rows::Packed => packed::unpack(self.arena.get(entry.row), &mut task),
+            Rows::Stored(arena) => {
+                packed::unpack(arena.get(entry.process_row), &mut task);
+                packed::unpack(arena.get(entry.row), &mut task);
             }
         }
         for row in self.layers.iter().filter_map(|layer| layer[index]) {
-            packed::unpack(self.pages.get(row), &mut task);
+            packed::unpack(self.arena.get(row), &mut task);
         }
         if !entry.has_memory {
             task.fields |= self.memory_fields;
         }
         if let Some(caller) = self.caller.as_ref().filter(|caller| caller.pid == task.pid) {
-            // The caller may have been asleep, waiting for helpers that it does not count.
+            // Hide the scan's effect on its own process: the helper threads, and that the caller
+            // slept while they worked.
             if task.fields.contains(Fields::THREAD_COUNT) {
                 task.threads = caller.threads.len() as u32;
             }
@@ -184,12 +186,12 @@ impl Table {
         task
     }
 
-    pub fn settle_stuck(&mut self) {
+    pub fn sort_stuck(&mut self) {
         self.stuck.sort_unstable();
         self.stuck.dedup();
     }
 
-    /// Drops the records that `keep` refuses. It is asked about each in order.
+    /// Drops the records that `keep` rejects. It is called for each in order.
     pub fn filter(&mut self, keep: &mut dyn FnMut(&Task<'_>) -> bool) {
         let kept: Vec<_> = (0..self.entries.len())
             .map(|index| keep(&self.task(index)))
@@ -197,15 +199,15 @@ impl Table {
         self.retain(&kept);
     }
 
-    /// Drops the records whose place in `keep` is false.
+    /// Drops the records whose element of `keep` is false.
     pub fn retain(&mut self, keep: &[bool]) {
-        fn sift<T>(items: &mut Vec<T>, keep: &[bool]) {
+        fn retain_by_mask<T>(items: &mut Vec<T>, keep: &[bool]) {
             let mut keep = keep.iter();
             items.retain(|_| keep.next() == Some(&true));
         }
-        sift(&mut self.entries, keep);
+        retain_by_mask(&mut self.entries, keep);
         for layer in &mut self.layers {
-            sift(layer, keep);
+            retain_by_mask(layer, keep);
         }
     }
 }

@@ -1,7 +1,8 @@
-//! Records that were taken earlier, kept so that a [`Scan`] can run over them.
+//! Records that were loaded from a snapshot file, in a form that a [`Scan`] can run over.
 //!
-//! Each record has two rows. The first holds what its leader has of [`INHERITED`], and is shared by a whole
-//! process. The second holds the rest, and whatever a thread has that differs.
+//! Each record has two rows. The first holds its process's [`INHERITED`] fields, and all threads of
+//! the process share it. The second holds the other fields, and any inherited field in which this
+//! thread differs.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -12,11 +13,12 @@ pub use throng_procfs::table::INHERITED;
 use throng_procfs::table::TAKES_MMAP_LOCK;
 use throng_procfs::{Fields, Pid, Subject, Task};
 
-use crate::pages::{Pages, RowId};
-use crate::snapshot::{Entry, Place, Rows, Table};
+use crate::arena::{Arena, RowId};
+use crate::snapshot::{Entry, Rows, Table, TaskKey};
 use crate::{Host, Scan, Scope, packed};
 
-/// A host that had been up for `uptime` at `time`, unless that is past what a clock holds.
+/// Describes a host that had been up for `uptime` at the Unix time `time`. Returns `None` if its
+/// boot time is out of range.
 pub fn host(
     time: Duration,
     uptime: Duration,
@@ -33,19 +35,20 @@ pub fn host(
     })
 }
 
-/// Takes records in any order.
+/// Collects records, in any order, into a [`Stored`].
 #[derive(Default)]
 pub struct Builder {
-    pages: Pages,
-    /// Each with its place among its process's threads.
+    arena: Arena,
+    /// Each with its position among its process's threads.
     entries: Vec<(u32, Entry)>,
-    models: HashMap<Pid, RowId>,
+    thread_defaults: HashMap<Pid, RowId>,
     row: Vec<u8>,
 }
 
 impl Builder {
-    /// Adds a record. A leader is added as a process, and then as a thread if it differs as one.
-    pub fn push(&mut self, task: &Task<'_>, place: u32) {
+    /// Adds a record. `position` orders a thread among those of its process. Add a leader as a
+    /// process, and again as a thread only if its values as a thread differ.
+    pub fn push(&mut self, task: &Task<'_>, position: u32) {
         let shared = match task.subject {
             Subject::Process => task.fields & INHERITED,
             Subject::Thread => Fields::empty(),
@@ -56,62 +59,71 @@ impl Builder {
             pid, tid, subject, ..
         } = *task;
         let entry = Entry {
-            place: Place { pid, tid, subject },
+            key: TaskKey { pid, tid, subject },
             row,
             process_row,
             has_memory: true,
         };
-        self.entries.push((place, entry));
+        self.entries.push((position, entry));
     }
 
-    /// Has the threads of this process, but for its leader, inherit from this record.
-    pub fn push_model(&mut self, model: &Task<'_>) {
-        let row = self.pack(model, model.fields & INHERITED);
-        self.models.insert(model.pid, row);
+    /// Makes the threads of this process, other than its leader, inherit from `defaults` and not
+    /// from the process's record. This is needed once the leader has exited.
+    pub fn push_thread_defaults(&mut self, defaults: &Task<'_>) {
+        let row = self.pack(defaults, defaults.fields & INHERITED);
+        self.thread_defaults.insert(defaults.pid, row);
+    }
+
+    /// The former name of [`push_thread_defaults`](Self::push_thread_defaults).
+    #[deprecated(note = "renamed to `push_thread_defaults`")]
+    pub fn push_model(&mut self, defaults: &Task<'_>) {
+        self.push_thread_defaults(defaults);
     }
 
     fn pack(&mut self, task: &Task<'_>, fields: Fields) -> RowId {
         self.row.clear();
         packed::pack(task, fields, &mut self.row);
         packed::finish(&mut self.row);
-        self.pages.push(&self.row)
+        self.arena.push(&self.row)
     }
 
-    /// `stuck` are the processes that blocked a read.
+    /// Sorts the records into the order of a scan. `stuck` are the processes for which a read hung.
     pub fn finish(mut self, host: Host, mut stuck: Vec<Pid>) -> Stored {
         self.entries
-            .sort_unstable_by_key(|&(order, Entry { place, .. })| {
+            .sort_unstable_by_key(|&(position, Entry { key, .. })| {
                 (
-                    place.pid,
-                    place.subject == Subject::Thread,
-                    place.tid.0 != place.pid.0,
-                    order,
-                    place.tid,
+                    key.pid,
+                    key.subject == Subject::Thread,
+                    key.tid.0 != key.pid.0,
+                    position,
+                    key.tid,
                 )
             });
         let mut entries = Vec::with_capacity(self.entries.len());
-        for family in self.entries.chunk_by(|a, b| a.1.place.pid == b.1.place.pid) {
-            let (first, mut threads) =
-                (family[0].1, family.iter().map(|thread| thread.1).peekable());
+        for records in self.entries.chunk_by(|a, b| a.1.key.pid == b.1.key.pid) {
+            let (first, mut threads) = (
+                records[0].1,
+                records.iter().map(|thread| thread.1).peekable(),
+            );
             if threads
-                .next_if(|entry| entry.place.subject == Subject::Process)
+                .next_if(|entry| entry.key.subject == Subject::Process)
                 .is_none()
             {
                 entries.extend(threads);
                 continue;
             }
-            let place = Place::thread(first.place.pid, first.place.tid);
+            let key = TaskKey::thread(first.key.pid, first.key.tid);
             let leader = threads
-                .next_if(|entry| entry.place == place)
-                .unwrap_or(Entry { place, ..first });
+                .next_if(|entry| entry.key == key)
+                .unwrap_or(Entry { key, ..first });
             entries.push(first);
             entries.extend(threads.peek().map(|_| Entry {
                 process_row: first.process_row,
                 ..leader
             }));
             let process_row = self
-                .models
-                .get(&place.pid)
+                .thread_defaults
+                .get(&key.pid)
                 .copied()
                 .unwrap_or(first.process_row);
             entries.extend(threads.map(|entry| Entry {
@@ -122,16 +134,17 @@ impl Builder {
         stuck.sort_unstable();
         Stored {
             entries,
-            pages: Arc::new(self.pages),
+            arena: Arc::new(self.arena),
             host,
             stuck,
         }
     }
 }
 
-/// The records, as [`Scope::ProcessesAndThreads`] has them. A thread's leader may be missing.
+/// Stored records, in the order of [`Scope::ProcessesAndThreads`]. A thread's leader may be
+/// missing.
 pub struct Stored {
-    pages: Arc<Pages>,
+    arena: Arc<Arena>,
     entries: Vec<Entry>,
     pub(crate) host: Host,
     stuck: Vec<Pid>,
@@ -144,7 +157,7 @@ impl fmt::Debug for Stored {
 }
 
 impl Stored {
-    /// What `scan` would have found.
+    /// The records that `scan` would have found on the original host.
     pub(crate) fn table(&self, scan: &Scan, fields: Fields) -> Table {
         let is_wanted = |pid: &Pid| {
             scan.pids
@@ -152,24 +165,21 @@ impl Stored {
                 .is_none_or(|pids| pids.binary_search(pid).is_ok())
         };
         let mut entries = Vec::new();
-        for family in self.entries.chunk_by(|a, b| a.place.pid == b.place.pid) {
-            if !is_wanted(&family[0].place.pid) {
+        for records in self.entries.chunk_by(|a, b| a.key.pid == b.key.pid) {
+            if !is_wanted(&records[0].key.pid) {
                 continue;
             }
-            entries.extend(family.iter().filter_map(|&entry| {
-                let Place { pid, tid, subject } = entry.place;
-                let place = match (scan.scope, subject) {
+            entries.extend(records.iter().filter_map(|&entry| {
+                let TaskKey { pid, tid, subject } = entry.key;
+                let key = match (scan.scope, subject) {
                     (Scope::Processes, Subject::Thread) => None,
                     (Scope::ProcessesAndOtherThreads, Subject::Thread) if tid.0 == pid.0 => None,
                     (Scope::Threads, Subject::Process) => {
-                        (family.len() == 1).then(|| Place::thread(pid, tid))
+                        (records.len() == 1).then(|| TaskKey::thread(pid, tid))
                     }
-                    _ => Some(entry.place),
+                    _ => Some(entry.key),
                 };
-                Some(Entry {
-                    place: place?,
-                    ..entry
-                })
+                Some(Entry { key: key?, ..entry })
             }));
         }
         let stuck = self
@@ -179,7 +189,7 @@ impl Stored {
             .filter(|pid| is_wanted(pid) && fields.intersects(TAKES_MMAP_LOCK));
         Table {
             entries,
-            rows: Rows::Stored(self.pages.clone()),
+            rows: Rows::Stored(self.arena.clone()),
             stuck: stuck.collect(),
             ..Table::default()
         }

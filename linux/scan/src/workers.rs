@@ -4,21 +4,24 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-/// Past this the kernel's own locks leave little to gain, and a troubled host needs its cores.
-const MOST_WORKERS: usize = 8;
+/// With more workers, contention on the kernel's locks leaves little to gain, and an overloaded
+/// host needs its cores.
+const MAX_WORKERS: usize = 8;
 
-/// How many workers `items` deserve, if it takes `share` of them to pay for starting one.
-pub fn count(items: usize, share: usize) -> usize {
-    let wanted = (items / share).clamp(1, MOST_WORKERS);
+/// How many workers to use for `items`, given that a worker is worth starting for each `per_worker`
+/// items. It is at least one, and at most the number of CPUs that the caller may use.
+pub fn count(items: usize, per_worker: usize) -> usize {
+    let wanted = (items / per_worker).clamp(1, MAX_WORKERS);
     if wanted == 1 {
         return 1;
     }
     sched_getaffinity(None).map_or(wanted, |cpus| wanted.min(cpus.count() as usize))
 }
 
-/// Runs `work` here and on up to `workers - 1` helpers, as many as will start. It must draw its
-/// items from a shared supply, so that any number of runs does them all.
-pub fn share<T: Send>(workers: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
+/// Runs `work` on this thread and on up to `workers - 1` helper threads, and returns each result.
+/// Helpers may fail to start, so `work` must take its items from a shared queue until that is
+/// empty.
+pub fn run<T: Send>(workers: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
     thread::scope(|scope| {
         let helpers: Vec<_> = (1..workers).map_while(|_| start(scope, &work)).collect();
         let mut results = vec![work()];
@@ -33,8 +36,14 @@ pub fn share<T: Send>(workers: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
     })
 }
 
-/// Runs `work` here, and meanwhile `optional` on a helper, if one will start.
-pub(crate) fn beside<T>(work: impl FnOnce() -> T, optional: impl FnOnce() + Send) -> T {
+/// The former name of [`run`].
+#[deprecated(note = "renamed to `run`")]
+pub fn share<T: Send>(workers: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
+    run(workers, work)
+}
+
+/// Runs `work` on this thread, and meanwhile `optional` on a helper thread, if one can be started.
+pub(crate) fn run_with_helper<T>(work: impl FnOnce() -> T, optional: impl FnOnce() + Send) -> T {
     thread::scope(|scope| {
         let helper = start(scope, optional);
         let result = work();
@@ -52,13 +61,14 @@ fn start<'s, T: Send + 's>(
         leave_cpu(starter);
         work()
     });
-    // If it was queued on this CPU, it must run before it can leave.
+    // If the helper was queued on this CPU, it has to run before it can move itself to another.
     thread::yield_now();
     helper.ok()
 }
 
-/// Moves the calling thread off `cpu`, if it is there. A new thread is often queued behind its
-/// starter, and the balancer can take milliseconds to notice, which here is the whole job.
+/// Moves the calling thread off `cpu`, if it is there. A new thread is often queued behind the
+/// thread that created it, and the load balancer can take milliseconds to notice, which is as long
+/// as a whole scan.
 pub(crate) fn leave_cpu(cpu: usize) {
     if cpu < CpuSet::MAX_CPU
         && sched_getcpu() == cpu

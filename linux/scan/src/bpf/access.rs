@@ -1,19 +1,19 @@
-//! Whether BPF may stand in for a procfs.
+//! Checks that BPF would show the caller no more than a procfs does.
 //!
-//! A program in the kernel sees every task, so it is used only where the directory would show the
-//! caller every task too, under the same numbers. Fields that `/proc` guards task by task, such as
+//! A BPF program sees every task. So it is used only if the procfs would also show the caller every
+//! task, with the same PIDs. Fields for which `/proc` checks `ptrace` access to each task, such as
 //! addresses and the environment, never come from BPF.
 
 use rustix::fs::{AtFlags, StatxFlags};
 use rustix::thread::CapabilitySet;
 
-use super::Refusal;
+use super::Unsupported;
 use crate::files::Root;
 
-/// The inode of the initial user namespace, which is part of Linux's ABI.
+/// `PROC_USER_INIT_INO`: the inode of the initial user namespace, which is part of Linux's ABI.
 const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
 
-pub(super) fn check(root: &Root) -> Result<(), Refusal> {
+pub(super) fn check(root: &Root) -> Result<(), Unsupported> {
     if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
         return Err("it is written for x86-64 and AArch64".into());
     }
@@ -25,7 +25,7 @@ pub(super) fn check(root: &Root) -> Result<(), Refusal> {
     }
 
     let path = root.path();
-    if !root.is_live() || !root.has_own_numbers() {
+    if !root.is_live() || !root.is_callers_pid_namespace() {
         return Err(format!("{path:?} is not the procfs of this PID namespace").into());
     }
     let user_namespace = rustix::fs::statat(root, "self/ns/user", AtFlags::empty());
@@ -47,7 +47,8 @@ pub(super) fn check(root: &Root) -> Result<(), Refusal> {
         Some(Hiding::Untraceable) => held.contains(CapabilitySet::SYS_PTRACE),
         Some(Hiding::Covered) | None => false,
     };
-    // A sandbox that this knows nothing of would keep init from the caller too.
+    // As a last check, read a file of init. A sandbox that the checks above missed would probably
+    // hide it.
     if !sees_all || root.text("1/comm").is_none() {
         return Err(format!("{path:?} hides some processes from this user").into());
     }
@@ -58,15 +59,16 @@ pub(super) fn check(root: &Root) -> Result<(), Refusal> {
 fn is_confined(label: &[u8]) -> bool {
     let label = String::from_utf8_lossy(label);
     let label = label.trim_end_matches(['\0', '\n']);
-    let is_free = matches!(label, "" | "kernel" | "unconfined")
+    let is_unconfined = matches!(label, "" | "kernel" | "unconfined")
         || label.ends_with(" (unconfined)")
         || matches!(
             label.split(':').nth(2),
             Some("unconfined_t" | "unconfined_service_t" | "spc_t")
         );
-    !is_free
+    !is_unconfined
 }
 
+/// What a mount of procfs hides.
 #[derive(Debug, PartialEq, Eq)]
 enum Hiding {
     Nothing,
@@ -77,7 +79,7 @@ enum Hiding {
 }
 
 impl Hiding {
-    /// Judges the mount `id` by the text of `mountinfo`.
+    /// What the mount with this `id` hides, according to the text of `mountinfo`.
     fn of(id: u64, table: &[u8]) -> Option<Self> {
         let (id, table) = (id.to_string(), String::from_utf8_lossy(table));
         let word = |line, index| str::split(line, ' ').nth(index).unwrap_or_default();
@@ -126,7 +128,7 @@ mod tests {
     }
 
     #[test]
-    fn only_labels_known_to_be_free_count_as_unconfined() {
+    fn only_known_labels_count_as_unconfined() {
         for label in [
             "unconfined\n",
             "kernel\0",

@@ -1,21 +1,21 @@
-//! Reading a command line from its process's memory, by the rules of `/proc/PID/cmdline`.
+//! Reading a command line from its process's memory, by the rules of Linux's `get_mm_cmdline`.
 //!
-//! This is only a short cut. Whenever anything is unusual the reader declines, and the file is
-//! read instead.
+//! This is only a fast path. If anything is unusual, the program declines, and the caller reads
+//! `/proc/PID/cmdline` instead.
 
 use rustix::io::Errno;
 use throng_procfs::Tid;
 
-use super::Refusal;
+use super::Unsupported;
 use super::asm::{Helper, Op, R0, R1, R2, R3, R4, R5, R6, R7, R9, Reg, Test, Width};
-use super::code::{Code, WINDOW};
+use super::code::{Code, SHARED_ARRAY};
 use super::kernel::{Functions, Kernel};
-use super::mappings;
 use super::sys::{PAUSE, Program, Sleep, Trigger};
+use super::vma;
 
-/// The window. The caller sets the first three words.
-const WANTED_TID: i32 = mappings::WINDOW_BYTES;
-/// 0 asks for the arguments as they are delimited.
+/// Offsets in the shared array. The caller sets the first three words before each run.
+const WANTED_TID: i32 = vma::ARRAY_BYTES;
+/// How many bytes to copy. 0 means from `arg_start` to `arg_end`.
 const WANTED_BYTES: i32 = WANTED_TID + 8;
 const ANSWER: i32 = WANTED_BYTES + 8;
 const ARGUMENTS_START: i32 = ANSWER + 8;
@@ -23,16 +23,16 @@ const ARGUMENTS_END: i32 = ARGUMENTS_START + 8;
 const ENVIRONMENT_START: i32 = ARGUMENTS_END + 8;
 const ENVIRONMENT_END: i32 = ENVIRONMENT_START + 8;
 const TEXT: i32 = ENVIRONMENT_END + 8;
-const WINDOW_BYTES: i32 = 32 * 1024;
+const ARRAY_BYTES: i32 = 32 * 1024;
 
-/// Answers other than a length.
+/// Values of `ANSWER` other than the number of bytes copied.
 const UNANSWERED: i32 = -1;
 const DECLINED: i32 = -2;
 
 const TASK: Reg = R6;
-const MEMORY: Reg = R7;
+const MM: Reg = R7;
 
-/// Bits of the count of a lock that a writer holds, or that someone waits for.
+/// `RWSEM_WRITER_LOCKED` and `RWSEM_FLAG_WAITERS`, in the count of an `rw_semaphore`.
 const CONTENDED: i32 = 0b11;
 
 pub(super) struct ArgumentReader {
@@ -41,12 +41,12 @@ pub(super) struct ArgumentReader {
 }
 
 impl ArgumentReader {
-    pub fn load(kernel: &Kernel) -> Result<Self, Refusal> {
+    pub fn load(kernel: &Kernel) -> Result<Self, Unsupported> {
         Self::by_lookup(kernel).or_else(|_| Self::by_iteration(kernel))
     }
 
-    /// Linux 6.13 lets a program find a task by its number.
-    fn by_lookup(kernel: &Kernel) -> Result<Self, Refusal> {
+    /// Loads a program that finds the task with `bpf_task_from_vpid`, which Linux 6.13 added.
+    fn by_lookup(kernel: &Kernel) -> Result<Self, Unsupported> {
         let Functions {
             find_task: Some(find),
             release_task: Some(release),
@@ -55,9 +55,9 @@ impl ArgumentReader {
         else {
             return Err("this kernel cannot look up a task".into());
         };
-        let mut code = Code::new(kernel, WINDOW_BYTES as usize)?;
+        let mut code = Code::new(kernel, ARRAY_BYTES as usize)?;
         let done = code.label();
-        code.load(Width::U64, R1, WINDOW, WANTED_TID);
+        code.load(Width::U64, R1, SHARED_ARRAY, WANTED_TID);
         code.call_kfunc(find.0);
         code.jump_if(R0, Test::Equal, 0, done);
         code.set(TASK, R0);
@@ -72,18 +72,18 @@ impl ArgumentReader {
         })
     }
 
-    /// Otherwise the task iterator runs up to the wanted task and pauses on it, so one pass serves
-    /// all requests as long as their numbers rise.
-    fn by_iteration(kernel: &Kernel) -> Result<Self, Refusal> {
-        let mut code = Code::new(kernel, WINDOW_BYTES as usize)?;
+    /// Loads a program for older kernels. The task iterator runs up to the wanted task and pauses
+    /// on it, so one iteration serves all requests, provided that their TIDs ascend.
+    fn by_iteration(kernel: &Kernel) -> Result<Self, Unsupported> {
+        let mut code = Code::new(kernel, ARRAY_BYTES as usize)?;
         let (pause, go_on) = (code.label(), code.label());
         code.load(Width::U64, TASK, R1, 8);
         code.jump_if(TASK, Test::Equal, 0, go_on);
         code.fetch(R9, TASK, kernel.task, "thread_pid")?;
         code.own_pid_number()?;
-        code.load(Width::U64, R1, WINDOW, WANTED_TID);
+        code.load(Width::U64, R1, SHARED_ARRAY, WANTED_TID);
         code.jump_if(R0, Test::Below, R1, go_on);
-        code.store(Width::U64, WINDOW, ANSWER, DECLINED);
+        code.store(Width::U64, SHARED_ARRAY, ANSWER, DECLINED);
         code.jump_if(R0, Test::NotEqual, R1, pause);
         copy_arguments(&mut code)?;
         code.bind(pause);
@@ -97,12 +97,14 @@ impl ArgumentReader {
         })
     }
 
-    /// What the thread's `cmdline` holds. This can wait for a page to come back from swap.
+    /// The contents of the thread's `cmdline`, or `None` if the program declined. This can wait for
+    /// a page to be swapped in.
     pub fn read(&mut self, tid: Tid) -> Option<&[u8]> {
         let mut len = self.request(tid, 0)?;
-        if self.program.window()[TEXT as usize + len - 1] != 0 {
-            // The program wrote a title over its arguments. It is one string of at most a page,
-            // and may run on into the environment.
+        if self.program.shared()[TEXT as usize + len - 1] != 0 {
+            // The process has overwritten its arguments, as `setproctitle` does. As in
+            // `get_mm_proctitle`, the title is one string of at most a page, and may run on into
+            // the environment.
             let word = |offset| self.program.word(offset);
             let is_joined = word(ENVIRONMENT_START) == word(ARGUMENTS_END);
             let end = word(if is_joined {
@@ -110,15 +112,16 @@ impl ArgumentReader {
             } else {
                 ARGUMENTS_END
             });
-            let room = end.max(word(ARGUMENTS_END)) - word(ARGUMENTS_START);
-            len = self.request(tid, room.min(rustix::param::page_size() as u64))?;
-            let title = &self.program.window()[TEXT as usize..][..len];
+            let max_bytes = end.max(word(ARGUMENTS_END)) - word(ARGUMENTS_START);
+            len = self.request(tid, max_bytes.min(rustix::param::page_size() as u64))?;
+            let title = &self.program.shared()[TEXT as usize..][..len];
             len = memchr::memchr(0, title).map_or(len, |nul| nul + 1);
         }
-        Some(&self.program.window()[TEXT as usize..][..len])
+        Some(&self.program.shared()[TEXT as usize..][..len])
     }
 
-    /// Has the program copy some bytes to `TEXT`, and returns how many: at least one.
+    /// Runs the program to copy `bytes` bytes to `TEXT`. Returns how many it copied, which is at
+    /// least one.
     fn request(&mut self, tid: Tid, bytes: u64) -> Option<usize> {
         let program = &mut self.program;
         program.set_word(WANTED_TID, tid.0.into());
@@ -136,67 +139,66 @@ impl ArgumentReader {
     }
 }
 
-/// Copies from the arguments of [`TASK`] to `TEXT`, and on success sets `ANSWER`.
-fn copy_arguments(code: &mut Code<'_>) -> Result<(), Refusal> {
+/// Emits the code that copies the arguments of [`TASK`] to `TEXT`, and on success sets `ANSWER`.
+fn copy_arguments(code: &mut Code<'_>) -> Result<(), Unsupported> {
     let kernel = code.kernel;
-    let (memory, mapping) = mappings::types(kernel)?;
+    let (mm, vma) = vma::types(kernel)?;
     let (has_length, decline) = (code.label(), code.label());
 
-    code.fetch(MEMORY, TASK, kernel.task, "mm")?;
+    code.fetch(MM, TASK, kernel.task, "mm")?;
     for (slot, member) in [
         (ARGUMENTS_START, "arg_start"),
         (ARGUMENTS_END, "arg_end"),
         (ENVIRONMENT_START, "env_start"),
         (ENVIRONMENT_END, "env_end"),
     ] {
-        code.fetch(R0, MEMORY, memory, member)?;
+        code.fetch(R0, MM, mm, member)?;
         // An `exec` is under way, or there is no address space.
         code.jump_if(R0, Test::Equal, 0, decline);
-        code.store(Width::U64, WINDOW, slot, R0);
+        code.store(Width::U64, SHARED_ARRAY, slot, R0);
     }
 
-    // A wait is better left to a read that holds up no other task's.
-    if code
-        .fetch(R0, MEMORY, memory, "mmap_lock.count.counter")
-        .is_ok()
-    {
+    // Decline if `mmap_lock` is contended. Waiting here would hold up the whole batch, while a read
+    // of the file holds up only this process.
+    if code.fetch(R0, MM, mm, "mmap_lock.count.counter").is_ok() {
         code.op(Op::And, R0, CONTENDED);
         code.jump_if(R0, Test::NotEqual, 0, decline);
     }
 
-    // `/proc` reads anonymous memory only: a file's page could hang on a dead server, beyond the
-    // reach of any signal. These checks hold however the search went.
-    code.fetch(R9, MEMORY, memory, "mm_mt.ma_root")?;
-    mappings::find(code, ARGUMENTS_START, decline);
-    code.fetch(R0, R9, mapping, "vm_mm")?;
-    code.jump_if(R0, Test::NotEqual, MEMORY, decline);
-    code.fetch(R0, R9, mapping, "vm_ops")?;
+    // Like `/proc`, read only anonymous memory: faulting in a file's page could hang on a dead NFS
+    // or FUSE server, where no signal interrupts it. The search for the VMA takes no lock, so these
+    // checks also verify what it found.
+    code.fetch(R9, MM, mm, "mm_mt.ma_root")?;
+    vma::find(code, ARGUMENTS_START, decline);
+    code.fetch(R0, R9, vma, "vm_mm")?;
+    code.jump_if(R0, Test::NotEqual, MM, decline);
+    code.fetch(R0, R9, vma, "vm_ops")?;
     code.jump_if(R0, Test::NotEqual, 0, decline);
-    code.fetch(R0, R9, mapping, "vm_start")?;
-    code.load(Width::U64, R3, WINDOW, ARGUMENTS_START);
+    code.fetch(R0, R9, vma, "vm_start")?;
+    code.load(Width::U64, R3, SHARED_ARRAY, ARGUMENTS_START);
     code.jump_if(R0, Test::Above, R3, decline);
-    code.fetch(R0, R9, mapping, "vm_end")?;
+    code.fetch(R0, R9, vma, "vm_end")?;
 
     let bytes = R9;
-    code.load(Width::U64, R3, WINDOW, ARGUMENTS_START);
-    code.load(Width::U64, bytes, WINDOW, WANTED_BYTES);
+    code.load(Width::U64, R3, SHARED_ARRAY, ARGUMENTS_START);
+    code.load(Width::U64, bytes, SHARED_ARRAY, WANTED_BYTES);
     code.jump_if(bytes, Test::NotEqual, 0, has_length);
-    code.load(Width::U64, bytes, WINDOW, ARGUMENTS_END);
+    code.load(Width::U64, bytes, SHARED_ARRAY, ARGUMENTS_END);
     code.op(Op::Sub, bytes, R3);
     code.bind(has_length);
     code.jump_if(bytes, Test::Below, 1, decline);
-    code.jump_if(bytes, Test::Above, WINDOW_BYTES - TEXT, decline);
+    code.jump_if(bytes, Test::Above, ARRAY_BYTES - TEXT, decline);
     code.set(R1, R3);
     code.op(Op::Add, R1, bytes);
     code.jump_if(R1, Test::Above, R0, decline);
 
-    code.set_address(R1, WINDOW, TEXT);
+    code.set_address(R1, SHARED_ARRAY, TEXT);
     code.set(R2, bytes);
     code.set(R4, TASK);
     code.set(R5, 0);
     code.call(Helper::CopyFromUserTask);
     code.jump_if(R0, Test::NotEqual, 0, decline);
-    code.store(Width::U64, WINDOW, ANSWER, bytes);
+    code.store(Width::U64, SHARED_ARRAY, ANSWER, bytes);
     code.bind(decline);
     Ok(())
 }
@@ -210,7 +212,7 @@ mod tests {
 
     /// A reader that always declined would go unnoticed, since `/proc` stands in for it.
     #[test]
-    fn both_ways_read_what_proc_shows() {
+    fn both_programs_read_what_proc_shows() {
         require!(Need::Bpf);
         let kernel = Kernel::probe(Fields::CMDLINE).unwrap();
         let mut child = std::process::Command::new("sh");

@@ -2,7 +2,8 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-/// A call takes its arguments in `R1` to `R5`, spoils them, and answers in `R0`.
+/// A register. A call takes its arguments in `R1` to `R5`, clobbers them, and returns its result in
+/// `R0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Reg(u8);
 
@@ -85,7 +86,7 @@ pub(super) enum Test {
     Below = 0xa0,
 }
 
-/// Kernel functions with fixed numbers; see `bpf-helpers(7)`.
+/// BPF helper functions, by their fixed numbers; see `bpf-helpers(7)`.
 #[derive(Clone, Copy)]
 pub(super) enum Helper {
     GetCurrentTask = 35,
@@ -95,7 +96,7 @@ pub(super) enum Helper {
     MapLookupPercpuElem = 195,
 }
 
-/// A place in the program, which can be jumped to before it is [bound](Assembler::bind).
+/// A jump target. It can be used before it is [bound](Assembler::bind) to an instruction.
 #[derive(Clone, Copy)]
 pub(super) struct Label(usize);
 
@@ -119,7 +120,8 @@ const EXIT: u8 = 0x95;
 const MAY_GOTO: u8 = 0xe5;
 const FROM_REGISTER: u8 = 0x08;
 
-/// In the source register's place, these say what the immediate names.
+/// `BPF_PSEUDO_MAP_FD`, `BPF_PSEUDO_MAP_VALUE` and `BPF_PSEUDO_KFUNC_CALL`. They go in the source
+/// register's field, and say what the immediate refers to.
 const MAP: Reg = Reg(1);
 const MAP_VALUE: Reg = Reg(2);
 const KFUNC: Reg = Reg(2);
@@ -224,9 +226,9 @@ impl Assembler {
         self.push_binary(JUMP | test as u8, left, right.into());
     }
 
-    /// Jumps once the kernel's budget for loops is spent, which lets a loop pass the verifier
-    /// without being unrolled. Linux 6.9 added it.
-    pub fn jump_if_out_of_time(&mut self, to: Label) {
+    /// Emits `may_goto`, which jumps once the kernel's budget for loops is spent. It lets a loop
+    /// pass the verifier without being unrolled. Linux 6.9 added it.
+    pub fn may_goto(&mut self, to: Label) {
         self.jumps.push((self.instructions.len(), to));
         self.push(MAY_GOTO, R0, R0, 0, 0);
     }
@@ -235,7 +237,7 @@ impl Assembler {
         self.push(CALL, R0, R0, 0, helper as i32);
     }
 
-    /// Calls a kernel function by its BTF number.
+    /// Calls a kfunc, by its BTF ID.
     pub fn call_kfunc(&mut self, id: u32) {
         self.push(CALL, R0, KFUNC, 0, id as i32);
     }

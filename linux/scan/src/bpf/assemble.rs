@@ -1,40 +1,42 @@
-//! From rows by rising TID to records in the order of `/proc`.
+//! Turning the workers' rows, which are in TID order, into records in the order of `/proc`.
 
 use std::collections::HashMap;
 
 use throng_procfs::{Fields, Tid};
 
-use super::Refusal;
+use super::Unsupported;
+use super::batch::{Batch, Thread};
 use super::fields::{SUMMED, TOTALS, Value};
-use super::harvest::{Harvest, Thread};
 use super::row::{Layout, NAME_BYTES};
 use crate::Scan;
-use crate::pages::Pages;
-use crate::snapshot::{Entry, Place, Rows, Table};
+use crate::arena::Arena;
+use crate::snapshot::{Entry, Rows, Table, TaskKey};
 
 /// Bits of a task's flags.
-const WORKQUEUE_WORKER: u64 = 0x20;
-const KERNEL_THREAD: u64 = 0x20_0000;
+const PF_WQ_WORKER: u64 = 0x20;
+const PF_KTHREAD: u64 = 0x20_0000;
 
-pub(crate) struct Census {
+/// The result of a first pass through BPF.
+pub(crate) struct FirstPass {
     pub table: Table,
-    /// What the records hold.
+    /// The fields that the records have.
     pub fields: Fields,
-    /// Records, by index, with fields that must be read again from `/proc`.
-    pub doubts: Vec<(usize, Fields)>,
+    /// The records whose BPF values may be wrong: the index of each, and the fields to read again
+    /// from `/proc`.
+    pub refetch: Vec<(usize, Fields)>,
 }
 
 pub(super) fn assemble(
     layout: Layout,
-    harvests: Vec<Harvest>,
+    batches: Vec<Batch>,
     scan: &Scan,
-) -> Result<Census, Refusal> {
-    let Harvest {
-        mut pages,
+) -> Result<FirstPass, Unsupported> {
+    let Batch {
+        mut arena,
         mut threads,
         mut sums,
         ..
-    } = merge(harvests);
+    } = merge(batches);
     sums.sort_unstable_by_key(|&(pid, _)| pid);
     let own = Tid(std::process::id());
     if threads
@@ -49,54 +51,54 @@ pub(super) fn assemble(
     let mut threads = group(threads);
 
     let mut entries = Vec::with_capacity(threads.len());
-    let mut doubts = Vec::new();
+    let mut refetch = Vec::new();
     for threads in threads.chunk_by_mut(|a, b| a.pid == b.pid) {
         let leader = threads[0];
-        let mut doubt = Fields::empty();
-        if leader.has_pages == Some(false) {
-            doubt |= name_doubt(&layout, pages.get(leader.row));
+        let mut unsure = Fields::empty();
+        if leader.has_mm == Some(false) {
+            unsure |= name_to_refetch(&layout, arena.get(leader.row));
         }
-        if scan.scope.has_processes() && (leader.has_company || threads.len() > 1) {
+        if scan.scope.has_processes() && (leader.is_multithreaded || threads.len() > 1) {
             let first = sums.partition_point(|&(pid, _)| pid < leader.pid);
             let sums = sums[first..]
                 .iter()
                 .take_while(|&&(pid, _)| pid == leader.pid);
-            doubt |= add_up(
+            unsure |= add_thread_totals(
                 &layout,
-                pages.get_mut(leader.row),
+                arena.get_mut(leader.row),
                 sums.map(|(_, sums)| sums),
                 threads.len(),
             );
         }
-        if !doubt.is_empty() {
-            doubts.push((entries.len(), doubt));
+        if !unsure.is_empty() {
+            refetch.push((entries.len(), unsure));
         }
         let listed = if scan.scope.has_threads() {
             threads
         } else {
             &mut threads[..1]
         };
-        put_in_order(&layout, &pages, listed);
+        put_in_order(&layout, &arena, listed);
         let first = entries.len();
         entries.extend(listed.iter().map(|thread| {
-            let speaker = if thread.has_pages.is_some() {
+            let with_process_parts = if thread.has_mm.is_some() {
                 thread
             } else {
                 &leader
             };
             Entry {
-                place: scan.scope.place(thread.pid, thread.tid),
+                key: scan.scope.key(thread.pid, thread.tid),
                 row: thread.row,
-                process_row: speaker.row,
-                has_memory: !thread.has_exited && speaker.has_pages == Some(true),
+                process_row: with_process_parts.row,
+                has_memory: !thread.has_exited && with_process_parts.has_mm == Some(true),
             }
         }));
         if scan.scope.repeats_leader() && listed.len() > 1 {
-            let place = Place::thread(leader.pid, leader.tid);
+            let key = TaskKey::thread(leader.pid, leader.tid);
             entries.insert(
                 first + 1,
                 Entry {
-                    place,
+                    key,
                     ..entries[first]
                 },
             );
@@ -105,27 +107,27 @@ pub(super) fn assemble(
 
     let fields = layout.fields;
     let table = Table {
-        pages,
+        arena,
         entries,
         rows: Rows::Bpf(Box::new(layout)),
         ..Table::default()
     };
-    Ok(Census {
+    Ok(FirstPass {
         table,
         fields,
-        doubts,
+        refetch,
     })
 }
 
-/// Joins the workers' harvests into one, by rising TID.
-fn merge(mut harvests: Vec<Harvest>) -> Harvest {
-    let mut all = Harvest::with_capacity(harvests.iter().map(|own| own.threads.len()).sum());
-    let renumberings: Vec<_> = harvests
+/// Merges the workers' batches into one, in ascending order of TID.
+fn merge(mut batches: Vec<Batch>) -> Batch {
+    let mut all = Batch::with_capacity(batches.iter().map(|own| own.threads.len()).sum());
+    let renumberings: Vec<_> = batches
         .iter_mut()
-        .map(|own| all.pages.adopt(std::mem::take(&mut own.pages)))
+        .map(|own| all.arena.adopt(std::mem::take(&mut own.arena)))
         .collect();
     let mut runs = Vec::new();
-    for (own, renumber) in harvests.iter().zip(&renumberings) {
+    for (own, renumber) in batches.iter().zip(&renumberings) {
         all.sums.extend_from_slice(&own.sums);
         runs.extend(
             own.runs
@@ -142,7 +144,8 @@ fn merge(mut harvests: Vec<Harvest>) -> Harvest {
             ..thread
         }));
     }
-    // A thread that calls `exec` takes over its leader's number, and can be met under both.
+    // A thread that calls `execve` takes over its leader's TID, so the walk can meet that TID
+    // twice.
     if !threads.is_sorted_by(|a, b| a.tid < b.tid) {
         threads.sort_by_key(|thread| thread.tid);
         threads.dedup_by_key(|thread| thread.tid);
@@ -150,8 +153,8 @@ fn merge(mut harvests: Vec<Harvest>) -> Harvest {
     all
 }
 
-/// Puts each leader's threads after it, in the order they came. Threads without a leader belong to
-/// a process that began behind the walk's cursor, or that is ending, and are dropped.
+/// Moves each process's threads directly after its leader, keeping their order. Threads without a
+/// leader are dropped: their process is exiting, or got a PID that the walk had already passed.
 fn group(threads: Vec<Thread>) -> Vec<Thread> {
     let is_leader = |thread: &Thread| thread.tid.0 == thread.pid.0;
     let is_grouped = threads.first().is_none_or(is_leader)
@@ -186,24 +189,24 @@ fn group(threads: Vec<Thread>) -> Vec<Thread> {
         let Some(group) = group.map(|group| group as usize) else {
             continue;
         };
-        let place = if is_leader(&thread) {
+        let index = if is_leader(&thread) {
             starts[group]
         } else {
             ends[group] += 1;
             ends[group]
         };
-        grouped[place] = thread;
+        grouped[index] = thread;
     }
     grouped
 }
 
-/// `/proc` gives a workqueue's worker and a long-named kernel thread more than their `comm`, by
-/// rules that change from one kernel to the next.
-fn name_doubt(layout: &Layout, row: &[u8]) -> Fields {
+/// The name, if it must be read from `/proc`. `proc_task_name` gives workqueue workers and kernel
+/// threads with long names more than their `comm`, by rules that differ between kernels.
+fn name_to_refetch(layout: &Layout, row: &[u8]) -> Fields {
     let flags = layout.get(row, Value::Flags);
     let is_longer = layout.fields.contains(Fields::NAME)
-        && flags & KERNEL_THREAD != 0
-        && (flags & WORKQUEUE_WORKER != 0 || layout.name(row).len() == NAME_BYTES - 1);
+        && flags & PF_KTHREAD != 0
+        && (flags & PF_WQ_WORKER != 0 || layout.name(row).len() == NAME_BYTES - 1);
     if is_longer {
         Fields::NAME
     } else {
@@ -211,9 +214,12 @@ fn name_doubt(layout: &Layout, row: &[u8]) -> Fields {
     }
 }
 
-/// Adds the other threads' counters to the totals in their leader's row. A thread that ended during
-/// the walk may be in those already, or in neither, so if the count has moved they are in doubt.
-fn add_up<'a>(
+/// Adds the other threads' counters to the totals in their leader's row, and returns the fields
+/// that must be read again from `/proc`.
+///
+/// A thread that exited during the walk may have been counted twice or not at all. So the totals
+/// are trusted only if the walk found as many threads as the process says it has.
+fn add_thread_totals<'a>(
     layout: &Layout,
     leader: &mut [u8],
     sums: impl Iterator<Item = &'a [u64; TOTALS.len()]>,
@@ -222,37 +228,39 @@ fn add_up<'a>(
     for (&sum, (_, total)) in sums.flat_map(|sums| sums.iter().zip(TOTALS)) {
         layout.add(leader, total, sum);
     }
-    let is_whole = layout.get(leader, Value::Threads) == threads as u64;
-    if is_whole {
+    let saw_every_thread = layout.get(leader, Value::Threads) == threads as u64;
+    if saw_every_thread {
         Fields::empty()
     } else {
         layout.fields & SUMMED
     }
 }
 
-/// Orders one process's threads, leader first, as the kernel's list of them does.
-fn put_in_order(layout: &Layout, pages: &Pages, threads: &mut [Thread]) {
-    let get = |thread: &Thread, value| layout.get(pages.get(thread.row), value);
+/// Sorts one process's threads, leader first, into the order of the kernel's list
+/// `signal->thread_head`.
+fn put_in_order(layout: &Layout, arena: &Arena, threads: &mut [Thread]) {
+    let get = |thread: &Thread, value| layout.get(arena.get(thread.row), value);
     if threads.is_sorted_by(|a, b| a.links[0] == b.links[1]) {
         return;
     }
-    // PIDs have wrapped. Start times nearly tell the order, and the links settle close calls for
-    // as far as the list held still.
+    // PIDs have wrapped around, so TID order is not creation order. Sort by start time, which is
+    // nearly right. Then follow the list's links, which are exact for as far as the list did not
+    // change during the walk.
     threads[1..].sort_by_cached_key(|thread| get(thread, Value::Started));
-    let mut followers: HashMap<u64, usize> = (1..threads.len())
+    let mut successors: HashMap<u64, usize> = (1..threads.len())
         .map(|index| (get(&threads[index], Value::PreviousLink), index))
         .collect();
     let mut rank = vec![usize::MAX; threads.len()];
     let mut current = Some(0);
-    for place in 0.. {
+    for position in 0.. {
         let Some(index) = current else { break };
-        rank[index] = place;
-        current = followers.remove(&get(&threads[index], Value::Link));
+        rank[index] = position;
+        current = successors.remove(&get(&threads[index], Value::Link));
     }
     let mut ranked: Vec<_> = rank.into_iter().zip(threads.iter().copied()).collect();
     ranked.sort_by_key(|&(rank, _)| rank);
-    for (place, (_, thread)) in threads.iter_mut().zip(ranked) {
-        *place = thread;
+    for (slot, (_, thread)) in threads.iter_mut().zip(ranked) {
+        *slot = thread;
     }
 }
 
@@ -270,15 +278,15 @@ mod tests {
         fn grouping_is_a_stable_sort_that_drops_threads_without_a_leader(
             pids in prop::collection::vec(prop::option::of(1..12u32), 0..12),
         ) {
-            let row = Pages::default().push(&[]);
+            let row = Arena::default().push(&[]);
             let threads: Vec<_> = (1..).zip(pids).map(|(tid, pid)| Thread {
                 pid: Pid(pid.unwrap_or(tid)),
                 tid: Tid(tid),
                 row,
                 links: [0; 2],
-                has_pages: None,
+                has_mm: None,
                 has_exited: false,
-                has_company: false,
+                is_multithreaded: false,
             }).collect();
             let ids = |threads: &[Thread]| threads.iter().map(|t| (t.pid.0, t.tid.0)).collect::<Vec<_>>();
 

@@ -1,13 +1,13 @@
 //! Finding members and functions in the kernel's BTF, the table of its own types.
 //!
-//! The table has over 100,000 entries of varying length and no index. General loaders parse them
-//! all. This hops over them once, only as far as the last name it wants, and remembers the place
-//! of every sixteenth.
+//! The table has over 100,000 entries of varying length, and no index. General BPF loaders parse
+//! them all. This module skips through them once, only as far as the last name that it needs, and
+//! records the offset of every sixteenth entry.
 
 use std::ops::Range;
 
-use super::Refusal;
-use super::sys::TypeData;
+use super::Unsupported;
+use super::sys::BtfData;
 
 const MAGIC: u16 = 0xeb9f;
 const STRIDE: u32 = 16;
@@ -23,14 +23,15 @@ const RESTRICT: u32 = 11;
 const FUNCTION: u32 = 12;
 const TYPE_TAG: u32 = 18;
 
-/// For each kind of entry, the bytes after its 12-byte head: a fixed part, and a part per item.
+/// For each `BTF_KIND_*`, the bytes that follow its 12-byte `btf_type`: a fixed size, and a size
+/// for each of its `vlen` items.
 #[rustfmt::skip]
 const TAILS: [(u8, u8); 20] = [
     (0, 0), (4, 0), (0, 0), (12, 0), (0, 12), (0, 12), (0, 8), (0, 0), (0, 0), (0, 0),
     (0, 0), (0, 0), (0, 0), (0, 8), (4, 0), (0, 12), (0, 0), (4, 0), (0, 0), (0, 12),
 ];
 
-/// The number of an entry.
+/// A BTF type ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct TypeId(pub u32);
 
@@ -41,24 +42,25 @@ pub(super) enum Name {
     Function(&'static str),
 }
 
-/// How to get from a pointer to something that it leads to.
+/// A path such as `signal->tty->index`, resolved into offsets.
 #[derive(Clone, Debug)]
 pub(super) struct Route {
     /// The offset of each pointer to follow on the way.
     pub hops: Vec<i32>,
-    /// Where the thing lies after the last hop.
+    /// The offset of the final member, from the last pointer followed.
     pub offset: i32,
     pub bytes: u32,
     pub kind: TypeId,
 }
 
+/// A `struct btf_type`, and its offset in the table.
 #[derive(Clone, Copy)]
 struct Entry {
     at: usize,
     name: u32,
     kind: u32,
     items: usize,
-    /// A size, or the number of another entry.
+    /// A size or a type ID, depending on the kind.
     operand: u32,
 }
 
@@ -95,7 +97,7 @@ fn is_named(strings: &[u8], at: u32, name: &str) -> bool {
 }
 
 pub(super) struct Btf {
-    data: TypeData,
+    data: BtfData,
     types: Range<usize>,
     strings: Range<usize>,
     /// Where entries 1, 17, 33 and so on start.
@@ -104,8 +106,10 @@ pub(super) struct Btf {
 
 impl Btf {
     /// Opens the running kernel's table, and looks up `names`.
-    pub fn open<const N: usize>(names: [Name; N]) -> Result<(Self, [Option<TypeId>; N]), Refusal> {
-        let data = TypeData::open().map_err(|error| format!("the kernel has no BTF: {error}"))?;
+    pub fn open<const N: usize>(
+        names: [Name; N],
+    ) -> Result<(Self, [Option<TypeId>; N]), Unsupported> {
+        let data = BtfData::open().map_err(|error| format!("the kernel has no BTF: {error}"))?;
         let section = |at| {
             let start = word(&data, 4)? as usize + word(&data, at)? as usize;
             let range = start..start + word(&data, at + 4)? as usize;
@@ -133,7 +137,7 @@ impl Btf {
             Name::Struct(name) => (STRUCT, name),
             Name::Function(name) => (FUNCTION, name),
         });
-        // Four bytes rule out nearly every entry.
+        // Comparing the first four bytes of the name rules out nearly every entry.
         let starts = names.map(|(_, name)| word(name.as_bytes(), 0).unwrap_or(0));
         let mut found = [None; N];
         let (mut id, mut next) = (0, Entry::at(types, 0));
@@ -198,7 +202,8 @@ impl Btf {
         }
     }
 
-    /// A member's offset and type. The members of nameless members count; bit fields do not.
+    /// A member's offset and type. It looks inside anonymous structs and unions, and ignores bit
+    /// fields.
     fn member(&self, parent: TypeId, name: &str) -> Option<(u32, TypeId)> {
         let (_, entry) = self
             .resolve(parent)
@@ -217,9 +222,9 @@ impl Btf {
         })
     }
 
-    /// Follows a path such as `signal->rlim[5].rlim_cur` from a pointer to `from`. Where kernels
-    /// differ, `|` separates the paths to try.
-    pub fn route(&self, from: TypeId, paths: &str) -> Result<Route, Refusal> {
+    /// Resolves a path such as `signal->rlim[5].rlim_cur`, starting at a pointer to `from`. Where
+    /// kernels differ, `|` separates the paths to try.
+    pub fn route(&self, from: TypeId, paths: &str) -> Result<Route, Unsupported> {
         let route = paths.split('|').find_map(|path| self.follow(from, path));
         route.ok_or_else(|| format!("this kernel's structures have no `{paths}`").into())
     }

@@ -1,4 +1,4 @@
-//! Reading many command lines, a batch at a time, under the guard.
+//! Reading many command lines through BPF, a batch at a time, under the watchdog.
 
 use std::sync::Arc;
 
@@ -6,21 +6,21 @@ use throng_procfs::{Fields, Task, Tid};
 
 use super::arguments::ArgumentReader;
 use super::kernel::Kernel;
-use crate::guard::{self, Job, Outcome};
-use crate::pages::RowId;
+use crate::arena::RowId;
 use crate::snapshot::Table;
+use crate::watchdog::{self, Job, Outcome};
 use crate::{Error, packed, workers};
 
 const BATCH: usize = 64;
-/// Processes that one worker reads before a second is worth starting.
-const SHARE: usize = 256;
+/// Reading uses one worker for each this many processes.
+const PROCESSES_PER_WORKER: usize = 256;
 
-struct Batches {
+struct CmdlineJob {
     kernel: Arc<Kernel>,
     tasks: Vec<Tid>,
 }
 
-impl Job for Batches {
+impl Job for CmdlineJob {
     type Worker = Option<ArgumentReader>;
 
     fn len(&self) -> usize {
@@ -28,16 +28,17 @@ impl Job for Batches {
     }
 
     fn worker(&self) -> Self::Worker {
-        let spare = self
+        let preloaded = self
             .kernel
-            .spare_reader
+            .preloaded_reader
             .lock()
             .ok()
-            .and_then(|mut spare| spare.take());
-        spare.or_else(|| ArgumentReader::load(&self.kernel).ok())
+            .and_then(|mut preloaded| preloaded.take());
+        preloaded.or_else(|| ArgumentReader::load(&self.kernel).ok())
     }
 
-    /// Appends a 32-bit length for each task, and a packed row of that length: 0 if declined.
+    /// For each task of the batch, appends a 32-bit length and a packed row of that length. The
+    /// length is 0 if the program declined.
     fn read(
         &self,
         worker: &mut Self::Worker,
@@ -64,8 +65,8 @@ impl Job for Batches {
     }
 }
 
-/// Reads the command lines of the records at `indices` into packed rows. Those that it leaves out
-/// must be read from `/proc`.
+/// Reads the command lines of the records at `indices` into packed rows. For each `None` in the
+/// result, the caller must read `/proc`.
 pub(crate) fn read(
     kernel: &Arc<Kernel>,
     table: &mut Table,
@@ -74,15 +75,15 @@ pub(crate) fn read(
 ) -> Result<Vec<Option<RowId>>, Error> {
     let tasks = indices
         .iter()
-        .map(|&index| table.entries[index as usize].place.tid);
-    let job = Batches {
+        .map(|&index| table.entries[index as usize].key.tid);
+    let job = CmdlineJob {
         kernel: kernel.clone(),
         tasks: tasks.collect(),
     };
-    let outcomes = guard::run(
+    let outcomes = watchdog::run(
         job,
-        workers::count(indices.len(), SHARE).min(cores),
-        &mut table.pages,
+        workers::count(indices.len(), PROCESSES_PER_WORKER).min(cores),
+        &mut table.arena,
     )?;
 
     let mut rows = vec![None; indices.len()];
@@ -92,7 +93,7 @@ pub(crate) fn read(
         };
         for row in rows {
             let len = table
-                .pages
+                .arena
                 .get(next)
                 .first_chunk()
                 .map_or(0, |len| u32::from_ne_bytes(*len));

@@ -1,28 +1,29 @@
-//! Instructions that read the kernel's structures.
+//! Generating instructions that read the kernel's structures.
 //!
-//! There are two ways. [`Code::follow`] loads through pointers whose types the verifier knows,
-//! which is the quickest. [`Code::peek`] and [`Code::fetch`] take plain numbers as addresses, and
-//! so allow arithmetic; they cost a helper call before Linux 6.2, and little since.
+//! There are two ways to read. [`Code::follow`] loads through pointers whose types the verifier
+//! knows, which is the quickest. [`Code::peek`] and [`Code::fetch`] take plain integers as
+//! addresses, and so allow pointer arithmetic. Before Linux 6.2 each of those costs a call to
+//! `bpf_probe_read_kernel`; since then `bpf_rdonly_cast` makes it cheap.
 
 use std::ops::{Deref, DerefMut};
 use std::os::fd::AsFd;
 
-use super::Refusal;
+use super::Unsupported;
 use super::asm::{Assembler, FRAME, Helper, Op, R0, R1, R2, R3, R8, R9, Reg, Test, Width};
 use super::btf::{Route, TypeId};
 use super::kernel::Kernel;
-use super::sys::{Program, Trigger, Window};
+use super::sys::{MmapArray, Program, Trigger};
 
-/// Points at the program's window throughout.
-pub(super) const WINDOW: Reg = R8;
+/// Points at the program's shared array throughout.
+pub(super) const SHARED_ARRAY: Reg = R8;
 
-/// The stack slot that probe reads land in.
+/// The stack slot that `bpf_probe_read_kernel` writes to.
 pub(super) const SCRATCH: i32 = -8;
 
-/// A program being written.
+/// A program being generated.
 pub(super) struct Code<'k> {
     asm: Assembler,
-    window: Window,
+    shared: MmapArray,
     pub kernel: &'k Kernel,
 }
 
@@ -40,31 +41,32 @@ impl DerefMut for Code<'_> {
     }
 }
 
-pub(super) fn width_of(route: &Route) -> Result<Width, Refusal> {
+pub(super) fn width_of(route: &Route) -> Result<Width, Unsupported> {
     Width::of(route.bytes).ok_or_else(|| "a kernel member is not the size of a number".into())
 }
 
 impl<'k> Code<'k> {
-    pub fn new(kernel: &'k Kernel, window_bytes: usize) -> Result<Self, Refusal> {
-        let (mut asm, window) = (Assembler::default(), Window::new(window_bytes)?);
-        asm.set_map_value(WINDOW, window.as_fd());
+    pub fn new(kernel: &'k Kernel, array_bytes: usize) -> Result<Self, Unsupported> {
+        let (mut asm, shared) = (Assembler::default(), MmapArray::new(array_bytes)?);
+        asm.set_map_value(SHARED_ARRAY, shared.as_fd());
         Ok(Self {
             asm,
-            window,
+            shared,
             kernel,
         })
     }
 
-    pub fn load_program(self, trigger: Trigger) -> Result<Program, Refusal> {
+    pub fn load_program(self, trigger: Trigger) -> Result<Program, Unsupported> {
         let code = self
             .asm
             .finish()
             .ok_or("a program is too large for this machine")?;
-        Program::load(&code, trigger, self.window)
+        Program::load(&code, trigger, self.shared)
     }
 
-    /// Loads the end of `route` from the typed pointer `base`. Spoils no other register.
-    pub fn follow(&mut self, to: Reg, mut base: Reg, route: &Route) -> Result<(), Refusal> {
+    /// Loads the member at the end of `route`, starting from the typed pointer `base`. It clobbers
+    /// no other register.
+    pub fn follow(&mut self, to: Reg, mut base: Reg, route: &Route) -> Result<(), Unsupported> {
         for &hop in &route.hops {
             self.load(Width::U64, to, base, hop);
             base = to;
@@ -73,8 +75,11 @@ impl<'k> Code<'k> {
         Ok(())
     }
 
-    /// Makes `R0` an untrusted pointer to `kind` at the address in `R1`, if the kernel can. The
-    /// verifier searches its whole BTF for each pointer loaded through a trusted one.
+    /// Makes `R0` an untrusted pointer to `kind` at the address in `R1`, if the kernel has
+    /// `bpf_rdonly_cast`. Otherwise it copies `R1`.
+    ///
+    /// This also speeds up loading the program, because the verifier searches its whole BTF for
+    /// each pointer that is loaded through a trusted one.
     pub fn cast(&mut self, kind: TypeId) {
         match self.kernel.functions.cast {
             Some(cast) => {
@@ -85,11 +90,11 @@ impl<'k> Code<'k> {
         }
     }
 
-    /// Loads from the address `base + offset`, as a plain number. It counts as a call.
+    /// Loads an integer from the address `base + offset`. Like a call, it clobbers `R0` to `R5`.
     pub fn peek(&mut self, width: Width, to: Reg, base: Reg, offset: i32) {
         if self.kernel.functions.cast.is_some() {
             self.set_address(R1, base, offset);
-            self.cast(self.kernel.plain_words);
+            self.cast(self.kernel.u64_struct);
             self.load(width, to, R0, 0);
         } else {
             self.set_address(R3, base, offset);
@@ -100,13 +105,20 @@ impl<'k> Code<'k> {
         }
     }
 
-    /// Peeks along `path` from the `kind` at the address `base`.
-    pub fn fetch(&mut self, to: Reg, base: Reg, kind: TypeId, path: &str) -> Result<(), Refusal> {
+    /// Loads the member at the end of `path` with [`peek`](Self::peek), starting from a `kind` at
+    /// the address `base`.
+    pub fn fetch(
+        &mut self,
+        to: Reg,
+        base: Reg,
+        kind: TypeId,
+        path: &str,
+    ) -> Result<(), Unsupported> {
         self.peek_along(to, base, &self.kernel.btf.route(kind, path)?)
     }
 
-    /// As [`fetch`](Self::fetch), along a route that has been found.
-    pub fn peek_along(&mut self, to: Reg, mut base: Reg, route: &Route) -> Result<(), Refusal> {
+    /// As [`fetch`](Self::fetch), for a path that is already resolved.
+    pub fn peek_along(&mut self, to: Reg, mut base: Reg, route: &Route) -> Result<(), Unsupported> {
         for &hop in &route.hops {
             self.peek(Width::U64, R0, base, hop);
             base = R0;
@@ -115,9 +127,9 @@ impl<'k> Code<'k> {
         Ok(())
     }
 
-    /// Leaves in `R0` the number that the caller's namespace has for the `struct pid` in `R9`,
-    /// or 0 if it has none. It counts as a call.
-    pub fn pid_number(&mut self) -> Result<(), Refusal> {
+    /// As `pid_nr_ns`: sets `R0` to the ID that the `struct pid` in `R9` has in the caller's PID
+    /// namespace, or 0 if it has none there. It clobbers `R1` to `R5`.
+    pub fn pid_number(&mut self) -> Result<(), Unsupported> {
         let kernel = self.kernel;
         let level = kernel.namespace_level;
         if level == 0 {
@@ -137,15 +149,18 @@ impl<'k> Code<'k> {
         Ok(())
     }
 
-    /// As [`pid_number`](Self::pid_number), for one that is null or known to have a number there.
-    pub fn own_pid_number(&mut self) -> Result<(), Refusal> {
+    /// As [`pid_number`](Self::pid_number), for a `struct pid` that is null or known to have an ID
+    /// in that namespace.
+    pub fn own_pid_number(&mut self) -> Result<(), Unsupported> {
         let path = format!("numbers[{}].nr", self.kernel.namespace_level);
         self.fetch(R0, R9, self.kernel.pid, &path)
     }
 
-    /// Replaces `value`, which is not 0, with its count of trailing zeros. Spoils `R1` and `R2`.
+    /// Replaces `value`, which must not be 0, with its count of trailing zeros. It clobbers `R1`
+    /// and `R2`.
     pub fn trailing_zeros(&mut self, value: Reg) {
-        // Set exactly those bits, then add them up: in pairs, nibbles and bytes.
+        // Turn the trailing zeros into the only set bits, then count them: in pairs, nibbles and
+        // bytes.
         self.set_address(R1, value, -1);
         self.op(Op::Xor, value, -1);
         self.op(Op::And, value, R1);

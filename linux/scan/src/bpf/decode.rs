@@ -1,4 +1,4 @@
-//! From raw values to what `/proc` would print.
+//! Reading raw values from rows, and the calculations that `/proc` applies to them.
 
 use throng_procfs::{CpuTime, State, Ticks};
 
@@ -82,14 +82,14 @@ impl Raw<'_, '_, '_> {
 /// The state's letter, as `task_state_index` chooses it.
 #[inline]
 pub(super) fn state(run_state: u32, exit_state: u32) -> State {
-    /// Uninterruptible, but not counted as load.
+    /// `TASK_IDLE`: uninterruptible, but not counted in the load average.
     const IDLE: u32 = 0x402;
-    /// Waiting for a real-time lock, or frozen.
-    const HELD: u32 = 0x1000 | 0x8000;
-    /// The states of the seven low bits, of which the highest set counts.
+    /// `TASK_RTLOCK_WAIT` and `TASK_FROZEN`, which both show as uninterruptible.
+    const SHOWN_AS_D: u32 = 0x1000 | 0x8000;
+    /// The letters for no bit and for each of the seven low bits. The highest bit that is set wins.
     const BY_BIT: &[u8; 8] = b"RSDTtXZP";
 
-    if run_state & HELD != 0 {
+    if run_state & SHOWN_AS_D != 0 {
         State::UNINTERRUPTIBLE
     } else if run_state & IDLE == IDLE {
         State::IDLE
@@ -99,8 +99,8 @@ pub(super) fn state(run_state: u32, exit_state: u32) -> State {
     }
 }
 
-/// Divides the scheduler's exact `runtime` into user and system time, in the proportion that
-/// timer ticks `sampled`, without letting either fall below what `/proc` has already `shown`.
+/// As `cputime_adjust`: divides the scheduler's exact `runtime` into user and system time, in the
+/// proportion that timer ticks `sampled`. Neither may fall below what `/proc` has already `shown`.
 #[inline]
 pub(super) fn split(runtime: u64, sampled: [u64; 2], shown: [u64; 2]) -> [u64; 2] {
     let [shown_user, shown_system] = shown;

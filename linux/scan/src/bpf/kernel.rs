@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 
 use throng_procfs::{Fields, Task};
 
-use super::Refusal;
+use super::Unsupported;
 use super::arguments::ArgumentReader;
 use super::asm::{FRAME, Helper, Op, R0, R1, R2, R3, R6, R7, Width};
 use super::btf::{Btf, Name, TypeId};
-use super::code::{Code, SCRATCH, WINDOW};
+use super::code::{Code, SCRATCH, SHARED_ARRAY};
 use super::sys::{self, Sleep, Trigger};
 use super::walk::Walk;
 use crate::Scope;
 
-/// The probe's window.
+/// Offsets of the probe's results in its shared array.
 const LEVEL: i32 = 0;
 const NAMESPACE: i32 = 8;
 const BOOT_SECONDS: i32 = 16;
@@ -23,7 +23,7 @@ const BOOT_NANOSECONDS: i32 = 24;
 const PER_CPU_BASE: i32 = 32;
 const PER_CPU_ADDRESSES: i32 = 40;
 
-/// Functions that only some kernels have.
+/// The BTF IDs of kernel functions that only some kernels have.
 pub(super) struct Functions {
     pub task_iterator: Option<TypeId>,
     pub cast: Option<TypeId>,
@@ -31,15 +31,17 @@ pub(super) struct Functions {
     pub release_task: Option<TypeId>,
 }
 
+/// What is known of the running kernel: its types, the probe's results, and programs that are
+/// already loaded.
 pub(crate) struct Kernel {
     pub(super) btf: Btf,
     pub(super) functions: Functions,
     pub(super) task: TypeId,
     pub(super) pid: TypeId,
     tree_node: Option<TypeId>,
-    pub(super) mapping: Option<TypeId>,
-    /// Any structure that starts with a 64-bit number.
-    pub(super) plain_words: TypeId,
+    pub(super) vma: Option<TypeId>,
+    /// Any struct type that starts with a 64-bit integer. `Code::peek` casts addresses to it.
+    pub(super) u64_struct: TypeId,
     /// The address of the caller's PID namespace.
     pub(super) namespace: u64,
     /// How many namespaces lie above it.
@@ -49,10 +51,10 @@ pub(crate) struct Kernel {
     /// What to add to a per-CPU pointer for each CPU. Empty unless resident sizes are wanted and
     /// `/proc` sums them.
     pub(super) cpu_offsets: Vec<u64>,
-    /// One that was loaded ahead of need, on a core that had nothing else to do.
-    pub(super) spare_reader: Mutex<Option<ArgumentReader>>,
-    /// The last that ran, with the fields, scope and workers that it was loaded for.
-    pub(super) spare_walk: Mutex<Option<(WalkKey, Walk)>>,
+    /// A command line reader that was loaded in advance, on a core that had nothing else to do.
+    pub(super) preloaded_reader: Mutex<Option<ArgumentReader>>,
+    /// The walk that ran last, with the fields, scope and number of workers that it was loaded for.
+    pub(super) cached_walk: Mutex<Option<(WalkKey, Walk)>>,
     /// When it was probed, by which thread, and whether for resident sizes.
     probed: (Instant, rustix::thread::Pid, bool),
 }
@@ -60,19 +62,19 @@ pub(crate) struct Kernel {
 pub(super) type WalkKey = (Fields, Scope, usize);
 
 const RESIDENT: Fields = Fields::RESIDENT.union(Fields::SHARED);
-/// CPUs can be added.
-const LIFE: Duration = Duration::from_secs(30);
+/// How long a probe's results are reused. CPU hotplug can make `cpu_offsets` out of date.
+const MAX_AGE: Duration = Duration::from_secs(30);
 
 impl Kernel {
-    /// Whether a new probe for `fields` would find no more.
-    pub(super) fn serves(&self, fields: Fields) -> bool {
+    /// Whether this probe's results can be reused for a scan of `fields`.
+    pub(super) fn is_valid_for(&self, fields: Fields) -> bool {
         let (then, thread, for_resident) = self.probed;
-        then.elapsed() < LIFE
+        then.elapsed() < MAX_AGE
             && thread == rustix::thread::gettid()
             && (for_resident || !fields.intersects(RESIDENT))
     }
 
-    pub(super) fn probe(fields: Fields) -> Result<Self, Refusal> {
+    pub(super) fn probe(fields: Fields) -> Result<Self, Unsupported> {
         let (btf, found) = Btf::open([
             Name::Struct("task_struct"),
             Name::Struct("xa_node"),
@@ -83,7 +85,7 @@ impl Kernel {
             Name::Function("bpf_task_from_vpid"),
             Name::Function("bpf_task_release"),
         ])?;
-        let [task, tree_node, mapping, array, functions @ ..] = found;
+        let [task, tree_node, vma, array, functions @ ..] = found;
         let [task_iterator, cast, find_task, release_task] = functions;
         let task = task.ok_or("the kernel's BTF has no `task_struct`")?;
         let pid = btf.target(btf.route(task, "thread_pid")?.kind);
@@ -98,15 +100,15 @@ impl Kernel {
             task,
             pid: pid.ok_or("the kernel's BTF has no `pid`")?,
             tree_node,
-            mapping,
-            plain_words: btf.route(task, "prev_cputime")?.kind,
+            vma,
+            u64_struct: btf.route(task, "prev_cputime")?.kind,
             btf,
             namespace: 0,
             namespace_level: 0,
             boot_offset_ns: 0,
             cpu_offsets: Vec::new(),
-            spare_reader: Mutex::new(None),
-            spare_walk: Mutex::new(None),
+            preloaded_reader: Mutex::new(None),
+            cached_walk: Mutex::new(None),
             probed: (
                 Instant::now(),
                 rustix::thread::gettid(),
@@ -125,14 +127,14 @@ impl Kernel {
         Ok(kernel)
     }
 
-    fn run_probe(&mut self, cpus: &[u32], array: Option<TypeId>) -> Result<(), Refusal> {
+    fn run_probe(&mut self, cpus: &[u32], array: Option<TypeId>) -> Result<(), Unsupported> {
         let address_of = |index: usize| PER_CPU_ADDRESSES + 8 * index as i32;
         let mut code = Code::new(self, address_of(cpus.len()) as usize)?;
         code.call(Helper::GetCurrentTask);
         code.set(R6, R0);
 
         code.fetch(R7, R6, self.task, "thread_pid->level")?;
-        code.store(Width::U64, WINDOW, LEVEL, R7);
+        code.store(Width::U64, SHARED_ARRAY, LEVEL, R7);
         code.op(
             Op::Mul,
             R7,
@@ -141,18 +143,19 @@ impl Kernel {
         code.fetch(R0, R6, self.task, "thread_pid")?;
         code.op(Op::Add, R7, R0);
         code.fetch(R0, R7, self.pid, "numbers[0].ns")?;
-        code.store(Width::U64, WINDOW, NAMESPACE, R0);
+        code.store(Width::U64, SHARED_ARRAY, NAMESPACE, R0);
 
         for (slot, member) in [(BOOT_SECONDS, "tv_sec"), (BOOT_NANOSECONDS, "tv_nsec")] {
             // A kernel without time namespaces has no offset.
             let path = format!("nsproxy->time_ns->offsets.boottime.{member}");
             if code.fetch(R0, R6, self.task, &path).is_ok() {
-                code.store(Width::U64, WINDOW, slot, R0);
+                code.store(Width::U64, SHARED_ARRAY, slot, R0);
             }
         }
 
-        // No helper gives a CPU's offset, but one gives a CPU's element of a per-CPU map, and the
-        // map holds the pointer that the offset was added to.
+        // No helper returns a CPU's per-CPU offset. But `bpf_map_lookup_percpu_elem` returns the
+        // address of a CPU's element of a per-CPU map, and the map's `pptrs[0]` is the base that
+        // the offset was added to.
         let map = if cpus.is_empty() {
             None
         } else {
@@ -161,15 +164,15 @@ impl Kernel {
         if let Some(map) = &map {
             code.set_map(R7, map.as_fd());
             // The verifier allows no arithmetic on a map's address until it has been in memory.
-            code.store(Width::U64, WINDOW, PER_CPU_BASE, R7);
-            code.load(Width::U64, R0, WINDOW, PER_CPU_BASE);
+            code.store(Width::U64, SHARED_ARRAY, PER_CPU_BASE, R7);
+            code.load(Width::U64, R0, SHARED_ARRAY, PER_CPU_BASE);
             code.fetch(
                 R0,
                 R0,
                 array.ok_or("the kernel's BTF has no `bpf_array`")?,
                 "pptrs[0]",
             )?;
-            code.store(Width::U64, WINDOW, PER_CPU_BASE, R0);
+            code.store(Width::U64, SHARED_ARRAY, PER_CPU_BASE, R0);
             code.store(Width::U64, FRAME, SCRATCH, 0);
         }
         for (index, &cpu) in cpus.iter().enumerate() {
@@ -177,7 +180,7 @@ impl Kernel {
             code.set_address(R2, FRAME, SCRATCH);
             code.set(R3, cpu as i32);
             code.call(Helper::MapLookupPercpuElem);
-            code.store(Width::U64, WINDOW, address_of(index), R0);
+            code.store(Width::U64, SHARED_ARRAY, address_of(index), R0);
         }
         code.exit_with(0);
 
@@ -195,14 +198,14 @@ impl Kernel {
         Ok(())
     }
 
-    /// The type of a node of the PID tree.
-    pub(super) fn tree_node(&self) -> Result<TypeId, Refusal> {
+    /// The type of a node of the radix tree in which a PID namespace keeps its PIDs.
+    pub(super) fn tree_node(&self) -> Result<TypeId, Unsupported> {
         self.tree_node
             .ok_or_else(|| "the kernel's BTF has no `xa_node`".into())
     }
 
-    /// How to run a program for each task, on kernels that offer nothing quicker.
-    pub(super) fn task_iterator(&self, sleep: Sleep) -> Result<Trigger, Refusal> {
+    /// The trigger that runs a program from the kernel's task iterator.
+    pub(super) fn task_iterator(&self, sleep: Sleep) -> Result<Trigger, Unsupported> {
         let target = self
             .functions
             .task_iterator
@@ -214,9 +217,12 @@ impl Kernel {
     }
 }
 
-/// Since Linux 6.2 each CPU keeps back up to 32 or more of a process's pages from its shared
-/// count. Later kernels add those parts in `/proc`, and distributions have backported that, so
-/// the version does not tell. Touching one page does: only a sum moves by so little.
+/// Whether `/proc` reports exact resident sizes.
+///
+/// Since Linux 6.2 the counts are `percpu_counter`s, and each CPU holds back a batch of 32 or more
+/// pages from the shared count. Later kernels sum the per-CPU parts for `/proc`. Distributions have
+/// backported that, so the kernel version does not tell. Instead this touches one page: only an
+/// exact sum changes by less than a batch.
 fn proc_sums_resident_pages() -> Option<bool> {
     let shared_pages = || {
         let mut task = Task::default();

@@ -1,43 +1,43 @@
 //! The BPF reader.
 //!
-//! Its programs are written at run time, by the functions here, for the running kernel and the
-//! fields asked for. So there is no compiler to install and no object to relocate, and the
-//! verifier sees a few hundred instructions with every offset already a constant.
+//! Its programs are generated at run time, for the running kernel and the fields asked for. So
+//! there is no compiler to install and no object to relocate, and the verifier sees a few hundred
+//! instructions in which every offset is already a constant.
 //!
-//! | Program | Runs | Gives |
+//! | Program | Runs | Produces |
 //! |---|---|---|
-//! | [`kernel`]'s probe | once | the caller's namespaces, and where each CPU's data lies |
-//! | [`walk`] | on each worker, from one load | a [`row`] of raw values for each thread |
-//! | [`arguments`] | on each guarded helper | one process's command line at a time |
+//! | The probe in [`kernel`] | once | the caller's namespaces, and each CPU's per-CPU offset |
+//! | [`walk`] | on each worker thread, loaded once | a [`row`] of raw values for each thread |
+//! | [`arguments`] | on each helper thread | one process's command line at a time |
 //!
-//! [`assemble`] puts the rows in order, and [`decode`] makes of them what `/proc` would print.
-//! Below all these are [`code`], which turns paths such as `signal->tty->index` into loads, and
-//! [`btf`], [`asm`] and [`sys`].
+//! [`fields`] declares the raw values behind each field, and how to compute what `/proc` would
+//! print from them. [`assemble`] puts the rows in order. [`code`] turns paths such as
+//! `signal->tty->index` into load instructions, using [`btf`], [`asm`] and [`sys`].
 //!
-//! The programs only read, and a bad pointer reads as zero. Whatever they cannot be sure of is
-//! left to `/proc`.
+//! The programs never write to kernel structures, and a load through a bad pointer gives zero. Any
+//! value that they cannot be sure of is read from `/proc` instead.
 
 mod access;
 mod arguments;
 mod asm;
 mod assemble;
+mod batch;
 mod btf;
 mod cmdlines;
 mod code;
 mod decode;
 mod fields;
-mod harvest;
 mod kernel;
-mod mappings;
 mod row;
 mod sys;
+mod vma;
 mod walk;
 
 use std::sync::{Arc, PoisonError};
 
 use throng_procfs::Fields;
 
-pub(crate) use assemble::Census;
+pub(crate) use assemble::FirstPass;
 pub(crate) use cmdlines::read as read_cmdlines;
 pub(crate) use kernel::Kernel;
 pub(crate) use row::Layout;
@@ -46,68 +46,69 @@ use walk::Walk;
 use crate::files::Root;
 use crate::{Scan, Scope, workers};
 
-/// Why BPF cannot be used, in words for a person.
+/// Why BPF cannot be used, as a message for a person.
 #[derive(Debug)]
-pub(crate) struct Refusal(pub String);
+pub(crate) struct Unsupported(pub String);
 
-impl<T: Into<String>> From<T> for Refusal {
+impl<T: Into<String>> From<T> for Unsupported {
     fn from(cause: T) -> Self {
         Self(cause.into())
     }
 }
 
-/// Checks that BPF would show what `root` shows, and learns what reading `fields` takes, unless
-/// an `earlier` scan has.
+/// Checks that BPF would show the same tasks as `root`, and probes the kernel for what reading
+/// `fields` needs. The result of an `earlier` probe is reused if it is still valid.
 pub(crate) fn open(
     root: &Root,
     fields: Fields,
     earlier: Option<&Arc<Kernel>>,
-) -> Result<Arc<Kernel>, Refusal> {
+) -> Result<Arc<Kernel>, Unsupported> {
     access::check(root)?;
-    match earlier.filter(|kernel| kernel.serves(fields)) {
+    match earlier.filter(|kernel| kernel.is_valid_for(fields)) {
         Some(kernel) => Ok(kernel.clone()),
         None => Kernel::probe(fields).map(Arc::new),
     }
 }
 
-/// Finds the tasks, of which there are about `tasks`, with as many of `fields` as BPF can give.
-pub(crate) fn census(
+/// The first pass: finds the tasks, and reads as many of `fields` as BPF can. `tasks` is an
+/// estimate of their number.
+pub(crate) fn first_pass(
     kernel: &Kernel,
     scan: &Scan,
     fields: Fields,
     tasks: usize,
     cores: usize,
-) -> Result<Census, Refusal> {
+) -> Result<FirstPass, Unsupported> {
     let layout = Layout::new(kernel, fields, scan.scope)?;
-    let workers = workers::count(tasks, walk::SHARE).min(cores);
+    let workers = workers::count(tasks, walk::TASKS_PER_WORKER).min(cores);
     let load = || Walk::load(kernel, &layout, workers);
-    let (key, spare) = ((fields, scan.scope, workers), || {
+    let (key, cached) = ((fields, scan.scope, workers), || {
         kernel
-            .spare_walk
+            .cached_walk
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
     });
-    let walk = if let Some((_, walk)) = spare().take_if(|spare| spare.0 == key) {
+    let walk = if let Some((_, walk)) = cached().take_if(|cached| cached.0 == key) {
         Ok(walk)
     } else if fields.contains(Fields::CMDLINE) && workers > 1 {
-        workers::beside(load, || {
-            if let Ok(mut spare) = kernel.spare_reader.lock() {
-                *spare = arguments::ArgumentReader::load(kernel).ok();
+        workers::run_with_helper(load, || {
+            if let Ok(mut cached) = kernel.preloaded_reader.lock() {
+                *cached = arguments::ArgumentReader::load(kernel).ok();
             }
         })
     } else {
         load()
     };
-    let (harvests, walk) = walk?.run(&layout, tasks)?;
-    *spare() = walk.map(|walk| (key, walk));
-    assemble::assemble(layout, harvests, scan)
+    let (batches, walk) = walk?.run(&layout, tasks)?;
+    *cached() = walk.map(|walk| (key, walk));
+    assemble::assemble(layout, batches, scan)
 }
 
-/// Loads the census program, and says how it would find tasks.
-pub(crate) fn trial(
+/// Loads the program of the first pass without running it, and says how it would find tasks.
+pub(crate) fn try_load(
     kernel: &Kernel,
     fields: Fields,
     scope: Scope,
-) -> Result<&'static str, Refusal> {
+) -> Result<&'static str, Unsupported> {
     Ok(Walk::load(kernel, &Layout::new(kernel, fields, scope)?, 1)?.describe())
 }

@@ -1,12 +1,12 @@
-//! The row that the census program writes for a thread: which raw values it holds, where each
-//! comes from, and the instructions that gather them.
+//! The row that the walk's program writes for a thread: its layout, and the instructions that fill
+//! it.
 //!
-//! A row has the thread's own values and then, for a leader, the ones that its process shares.
-//! Only the values behind the fields asked for are there.
+//! A row has the thread's own values and then, for a leader, the values that its process shares. It
+//! holds only the values behind the fields asked for. [`super::fields`] lists them all.
 
 use throng_procfs::Fields;
 
-use super::Refusal;
+use super::Unsupported;
 use super::asm::{Label, Op, R0, R1, R2, R6, R7, R9, Reg, Test, Width};
 use super::btf::Route;
 use super::code::{Code, width_of};
@@ -19,7 +19,7 @@ pub(super) const TASK: Reg = R6;
 /// Where the row goes.
 pub(super) const ROW: Reg = R7;
 
-/// Every row starts with three 32-bit words.
+/// Every row starts with three 32-bit words: its length, the TID and the PID.
 pub(super) const LENGTH: i32 = 0;
 pub(super) const TID: i32 = 4;
 pub(super) const PID: i32 = 8;
@@ -62,17 +62,17 @@ pub(super) enum Part {
     Memory,
 }
 
-/// A value's place in a row. One that is not gathered has no width.
+/// A value's position in a row. `bytes` is 0 for a value that the rows do not hold.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Slot {
     pub offset: u16,
     pub bytes: u8,
 }
 
-/// The shape of the rows of one census.
+/// The layout of the rows of one scan.
 pub(crate) struct Layout {
-    /// The fields that the rows give: those asked for, less those that this kernel keeps in a way
-    /// unknown here.
+    /// The fields that the rows provide: those asked for, less those whose members were not found
+    /// in this kernel's BTF.
     pub fields: Fields,
     pub(super) slots: [Slot; SOURCES.len()],
     pub(super) thread_bytes: i32,
@@ -80,11 +80,11 @@ pub(crate) struct Layout {
     pub(super) boot_offset_ns: u64,
     pub(super) page_kib: u64,
     /// Whether threads other than leaders have rows.
-    pub(super) has_followers: bool,
+    pub(super) has_other_threads: bool,
     steps: Vec<(Part, How, Route, Slot)>,
 }
 
-fn route_of(kernel: &Kernel, how: How) -> Result<Route, Refusal> {
+fn route_of(kernel: &Kernel, how: How) -> Result<Route, Unsupported> {
     match how {
         How::Load(path) | How::Address(path) | How::Name(path) | How::PidNumber(path) => {
             kernel.btf.route(kernel.task, path)
@@ -97,28 +97,28 @@ fn route_of(kernel: &Kernel, how: How) -> Result<Route, Refusal> {
 }
 
 impl Layout {
-    pub(super) fn new(kernel: &Kernel, wanted: Fields, scope: Scope) -> Result<Self, Refusal> {
+    pub(super) fn new(kernel: &Kernel, wanted: Fields, scope: Scope) -> Result<Self, Unsupported> {
         let mut slots = [Slot::default(); SOURCES.len()];
         let mut steps = Vec::new();
         let (mut thread_bytes, mut end) = (HEAD_BYTES, HEAD_BYTES);
-        let (mut given, mut unknown) = (Fields::empty(), Fields::empty());
+        let (mut found, mut unknown) = (Fields::empty(), Fields::empty());
 
         let mut sources: Vec<_> = SOURCES.iter().collect();
         sources.sort_by_key(|source| source.part);
         for &Source { value, part, how } in sources {
-            let is_vital = ALWAYS.contains(&value)
+            let is_required = ALWAYS.contains(&value)
                 || (scope.has_threads() && FOR_THREAD_ORDER.contains(&value));
             let users = INPUTS.iter().filter(|(_, values)| values.contains(&value));
-            let serves: Fields = users.map(|(field, _)| *field).collect();
-            if !is_vital && !wanted.intersects(serves) {
+            let used_by: Fields = users.map(|(field, _)| *field).collect();
+            if !is_required && !wanted.intersects(used_by) {
                 continue;
             }
             let slot = &mut slots[value as usize];
             let route = match route_of(kernel, how) {
                 Ok(route) => route,
-                Err(refusal) if is_vital => return Err(refusal),
+                Err(unsupported) if is_required => return Err(unsupported),
                 Err(_) => {
-                    unknown |= serves;
+                    unknown |= used_by;
                     continue;
                 }
             };
@@ -137,26 +137,28 @@ impl Layout {
             if part == Part::Thread {
                 thread_bytes = end;
             }
-            given |= serves;
+            found |= used_by;
             steps.push((part, how, route, *slot));
         }
 
-        let fields = (wanted & given) - unknown;
+        let fields = (wanted & found) - unknown;
         Ok(Self {
             fields,
             slots,
             thread_bytes: aligned(thread_bytes, 8),
-            // Longer than a follower's even when padding would hold the process's part.
+            // A row's length tells whether it has the process's parts. So a leader's row must be
+            // longer, even when those parts would fit in the padding.
             leader_bytes: aligned(end, 8).max(aligned(thread_bytes, 8) + 8),
             boot_offset_ns: kernel.boot_offset_ns,
             page_kib: rustix::param::page_size() as u64 / 1024,
-            has_followers: scope.has_threads() || fields.intersects(SUMMED),
+            has_other_threads: scope.has_threads() || fields.intersects(SUMMED),
             steps,
         })
     }
 
-    /// Writes the row of [`TASK`] at [`ROW`], which has its [`TID`] already, or jumps to `no_row`.
-    pub(super) fn emit(&self, code: &mut Code<'_>, no_row: Label) -> Result<(), Refusal> {
+    /// Emits the code that writes the row of [`TASK`] at [`ROW`], whose [`TID`] is already set.
+    /// That code jumps to `no_row` if the thread needs no row.
+    pub(super) fn emit(&self, code: &mut Code<'_>, no_row: Label) -> Result<(), Unsupported> {
         let route = |path| code.kernel.btf.route(code.kernel.task, path);
         let [tid, pid, leader_pid, leader_memory] = [
             "pid",
@@ -167,13 +169,13 @@ impl Layout {
         .map(route);
         let (tid, pid, leader_pid, leader_memory) = (tid?, pid?, leader_pid?, leader_memory?);
 
-        // A leader's PID is at hand, and saves a cache miss.
+        // A leader's PID equals its TID, which saves a cache miss.
         let has_pid = code.label();
         code.follow(R1, TASK, &tid)?;
         code.follow(R2, TASK, &pid)?;
         code.load(Width::U32, R0, ROW, TID);
         code.jump_if(R1, Test::Equal, R2, has_pid);
-        if self.has_followers {
+        if self.has_other_threads {
             code.follow(R9, TASK, &leader_pid)?;
             code.own_pid_number()?;
             code.jump_if(R0, Test::NotEqual, 0, has_pid);
@@ -189,14 +191,15 @@ impl Layout {
             match steps[0].0 {
                 Part::Thread => {}
                 Part::Process => {
-                    // A leader that has exited cannot speak for its threads' memory.
-                    let is_long = code.label();
+                    // A leader that has exited has no `mm`. Each of its threads then gets the
+                    // process's parts in its own row.
+                    let has_process_parts = code.label();
                     code.load(Width::U32, R0, ROW, PID);
                     code.load(Width::U32, R1, ROW, TID);
-                    code.jump_if(R0, Test::Equal, R1, is_long);
+                    code.jump_if(R0, Test::Equal, R1, has_process_parts);
                     code.follow(R0, TASK, &leader_memory)?;
                     code.jump_if(R0, Test::NotEqual, 0, done);
-                    code.bind(is_long);
+                    code.bind(has_process_parts);
                     code.store(Width::U32, ROW, LENGTH, self.leader_bytes);
                 }
                 part @ (Part::Terminal | Part::Memory) => {
@@ -237,7 +240,8 @@ fn aligned(offset: i32, to: i32) -> i32 {
     (offset + to - 1) / to * to
 }
 
-fn gather(code: &mut Code<'_>, how: How, route: &Route, slot: Slot) -> Result<(), Refusal> {
+/// Emits the code that reads one value and stores it in its slot.
+fn gather(code: &mut Code<'_>, how: How, route: &Route, slot: Slot) -> Result<(), Unsupported> {
     let offset = i32::from(slot.offset);
     match how {
         How::Load(_) => code.follow(R0, TASK, route)?,
@@ -267,7 +271,8 @@ fn gather(code: &mut Code<'_>, how: How, route: &Route, slot: Slot) -> Result<()
             if kernel.functions.cast.is_some() {
                 code.follow(R0, TASK, route)?;
             } else {
-                // The verifier of Linux 6.1 cannot see into an array of typedefs, as this is there.
+                // On Linux 6.1 this is an array of typedefs, which that verifier cannot follow a
+                // pointer into.
                 code.peek_along(R0, TASK, route)?;
             }
             for &cpu_offset in &kernel.cpu_offsets {

@@ -1,5 +1,5 @@
-//! The `bpf()` system call, and the memory shared with the kernel. All of the crate's unsafe code
-//! is here.
+//! The `bpf()` system call, and the memory shared with the kernel. All of the BPF reader's unsafe
+//! code is here.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags};
 
-use super::Refusal;
+use super::Unsupported;
 use super::asm::Instruction;
 
 const MAP_CREATE: i32 = 0;
@@ -53,12 +53,12 @@ unsafe fn create<T>(command: i32, attributes: &mut T) -> io::Result<OwnedFd> {
     unsafe { bpf(command, attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
-fn failed(action: &str) -> impl Fn(io::Error) -> Refusal {
+fn failed(action: &str) -> impl Fn(io::Error) -> Unsupported {
     move |error| format!("the kernel refused to {action}: {error}").into()
 }
 
 /// A map with one entry.
-fn create_map(kind: u32, value_bytes: usize, flags: u32) -> Result<OwnedFd, Refusal> {
+fn create_map(kind: u32, value_bytes: usize, flags: u32) -> Result<OwnedFd, Unsupported> {
     let (key_bytes, entries) = (4, 1);
     // SAFETY: these five words are the command's first attributes, and hold no address.
     unsafe {
@@ -71,10 +71,11 @@ fn create_map(kind: u32, value_bytes: usize, flags: u32) -> Result<OwnedFd, Refu
 }
 
 /// A map with a word for each CPU.
-pub(super) fn create_per_cpu_map() -> Result<OwnedFd, Refusal> {
+pub(super) fn create_per_cpu_map() -> Result<OwnedFd, Unsupported> {
     create_map(MAP_TYPE_PERCPU_ARRAY, 8, 0)
 }
 
+/// A range from `mmap`, which is unmapped when this is dropped.
 pub(super) struct Mapping {
     start: *mut u8,
     len: usize,
@@ -82,7 +83,8 @@ pub(super) struct Mapping {
 
 // SAFETY: a mapping owns its memory, as a `Box<[u8]>` does.
 unsafe impl Send for Mapping {}
-// SAFETY: likewise; it is written only through `&mut`.
+// SAFETY: `&Mapping` gives only shared slices. A writable mapping is reached only through
+// `MmapArray`, whose handles cover disjoint regions and write through `&mut`.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
@@ -123,14 +125,14 @@ pub(super) fn touch_shared_page() -> io::Result<Mapping> {
     })
 }
 
-/// The kernel's description of its own types.
-pub(super) enum TypeData {
+/// The contents of `/sys/kernel/btf/vmlinux`.
+pub(super) enum BtfData {
     /// Linux 6.16 lets the file be mapped, which is ten times quicker.
     Mapped(Mapping),
     Copied(Vec<u8>),
 }
 
-impl TypeData {
+impl BtfData {
     pub fn open() -> io::Result<Self> {
         let mut file = File::open("/sys/kernel/btf/vmlinux")?;
         let len = file.metadata()?.len() as usize;
@@ -143,7 +145,7 @@ impl TypeData {
     }
 }
 
-impl Deref for TypeData {
+impl Deref for BtfData {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -154,51 +156,56 @@ impl Deref for TypeData {
     }
 }
 
-/// Memory that one program shares with its caller, for requests and results.
-pub(super) struct Window {
+/// A `BPF_F_MMAPABLE` array map with one value: the memory that a program shares with its caller,
+/// for requests and results.
+pub(super) struct MmapArray {
     memory: Arc<(OwnedFd, Mapping)>,
-    /// The part that is this caller's alone.
-    lane: Range<usize>,
+    /// The bytes that this handle may use. Handles to one map have disjoint regions.
+    region: Range<usize>,
 }
 
-impl Window {
-    pub fn new(len: usize) -> Result<Self, Refusal> {
+impl MmapArray {
+    pub fn new(len: usize) -> Result<Self, Unsupported> {
         let map = create_map(MAP_TYPE_ARRAY, len, MAP_MMAPABLE)?;
         let access = ProtFlags::READ | ProtFlags::WRITE;
         let mapping = Mapping::new(map.as_fd(), len, access, MapFlags::SHARED);
         let mapping = mapping.map_err(failed("share a map"))?;
         Ok(Self {
             memory: Arc::new((map, mapping)),
-            lane: 0..len,
+            region: 0..len,
         })
     }
 
     fn bytes(&self) -> &[u8] {
-        // SAFETY: the lane lies within the mapping, and is written only through its `Program`,
+        // SAFETY: the region lies within the mapping, and is written only through its `Program`,
         // mutably borrowed.
         unsafe {
-            std::slice::from_raw_parts(self.memory.1.start.add(self.lane.start), self.lane.len())
+            std::slice::from_raw_parts(
+                self.memory.1.start.add(self.region.start),
+                self.region.len(),
+            )
         }
     }
 
     fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: a window is mapped writable, and `&mut self` keeps readers and the program out
-        // of its lane.
+        // SAFETY: the array is mapped writable, and `&mut self` keeps readers and the program out
+        // of its region.
         unsafe {
             std::slice::from_raw_parts_mut(
-                self.memory.1.start.add(self.lane.start),
-                self.lane.len(),
+                self.memory.1.start.add(self.region.start),
+                self.region.len(),
             )
         }
     }
 }
 
-impl AsFd for Window {
+impl AsFd for MmapArray {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.memory.0.as_fd()
     }
 }
 
+/// Whether a program is loaded as sleepable.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Sleep {
     Never,
@@ -206,7 +213,8 @@ pub(super) enum Sleep {
     Allowed,
 }
 
-/// What an iterator's program returns to end the read, and be run for the same task in the next.
+/// What an iterator's program returns to end the current `read`. The next `read` runs it for the
+/// same task again.
 pub(super) const PAUSE: i32 = 1;
 
 /// What makes a program run.
@@ -214,14 +222,16 @@ pub(super) const PAUSE: i32 = 1;
 pub(super) enum Trigger {
     /// [`Program::call`] runs it once.
     Call,
-    /// [`Program::read`] runs it for each task of the caller's PID namespace, by rising TID.
+    /// [`Program::read`] runs it for each task of the caller's PID namespace, in ascending order of
+    /// TID.
     TaskIterator {
-        /// The BTF number of `bpf_iter_task`.
+        /// The BTF ID of `bpf_iter_task`.
         target: u32,
         sleep: Sleep,
     },
 }
 
+/// The `BPF_PROG_LOAD` member of `union bpf_attr`, as far as `attach_btf_id`.
 #[derive(Default)]
 #[repr(C)]
 struct LoadAttributes {
@@ -241,17 +251,21 @@ struct LoadAttributes {
     attach_target: u32,
 }
 
-/// A loaded program, with its window.
+/// A loaded program, with its shared array.
 pub(super) struct Program {
     /// The program itself, or an iterator over it.
     fd: OwnedFd,
-    /// What makes more such iterators.
+    /// The BPF link, from which more iterators can be created.
     link: Option<OwnedFd>,
-    window: Window,
+    shared: MmapArray,
 }
 
 impl Program {
-    pub fn load(code: &[Instruction], trigger: Trigger, window: Window) -> Result<Self, Refusal> {
+    pub fn load(
+        code: &[Instruction],
+        trigger: Trigger,
+        shared: MmapArray,
+    ) -> Result<Self, Unsupported> {
         let mut attributes = LoadAttributes {
             kind: PROG_TYPE_SYSCALL,
             instruction_count: code.len() as u32,
@@ -282,39 +296,46 @@ impl Program {
                 (iterator(&link)?, Some(link))
             }
         };
-        Ok(Self { fd, link, window })
+        Ok(Self { fd, link, shared })
     }
 
-    /// Makes an iterator for each of the window's equal `lanes`, for a program that keeps to the
-    /// lane of its iterator. A first run must leave a mark at the start of that lane.
-    pub fn split(self, lanes: usize) -> Result<Vec<Self>, Refusal> {
-        let link = self.link.ok_or("only an iterator has lanes")?;
-        let bytes = self.window.lane.len() / lanes;
-        let lane = |index| Window {
-            memory: self.window.memory.clone(),
-            lane: index * bytes..(index + 1) * bytes,
+    /// Divides the shared array into `regions` equal regions, and creates an iterator for each.
+    ///
+    /// The program must choose its region from the iterator's `session_id`, and touch no other.
+    /// That ID is not visible from here, so the program's first run must write a nonzero word at
+    /// the start of its region.
+    pub fn split(self, regions: usize) -> Result<Vec<Self>, Unsupported> {
+        let link = self.link.ok_or("only an iterator can be split")?;
+        let bytes = self.shared.region.len() / regions;
+        let region = |index| MmapArray {
+            memory: self.shared.memory.clone(),
+            region: index * bytes..(index + 1) * bytes,
         };
-        let mut vacant: Vec<_> = (0..lanes).map(lane).collect();
+        let mut unclaimed: Vec<_> = (0..regions).map(region).collect();
         let mut programs = Vec::new();
-        // Another process that makes an iterator meanwhile can cost a try.
-        for _ in 0..4 * lanes {
+        // Session IDs are global. If another process creates an iterator meanwhile, one of ours can
+        // land on a region that is taken, so allow extra attempts.
+        for _ in 0..4 * regions {
             let fd = iterator(&link)?;
             let _ = rustix::io::read(&fd, &mut [0]);
-            if let Some(index) = vacant.iter().position(|lane| lane.bytes()[..8] != [0; 8]) {
+            if let Some(index) = unclaimed
+                .iter()
+                .position(|region| region.bytes()[..8] != [0; 8])
+            {
                 programs.push(Self {
                     fd,
                     link: None,
-                    window: vacant.swap_remove(index),
+                    shared: unclaimed.swap_remove(index),
                 });
             }
-            if vacant.is_empty() {
+            if unclaimed.is_empty() {
                 break;
             }
         }
         Ok(programs)
     }
 
-    pub fn call(&mut self) -> Result<(), Refusal> {
+    pub fn call(&mut self) -> Result<(), Unsupported> {
         let mut attributes = [0; 20];
         attributes[0] = self.fd.as_raw_fd();
         // SAFETY: the first attribute is the program. The kernel writes results over later ones,
@@ -324,39 +345,39 @@ impl Program {
             .map_err(failed("run a program"))
     }
 
-    /// Moves an iterator on. `AGAIN` means that it has paused; 0 bytes, that it has ended.
+    /// Advances an iterator. `AGAIN` means that it has paused, and 0 bytes that it has ended.
     pub fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Errno> {
         rustix::io::read(&self.fd, buffer)
     }
 
-    pub fn window(&self) -> &[u8] {
-        self.window.bytes()
+    pub fn shared(&self) -> &[u8] {
+        self.shared.bytes()
     }
 
     pub fn word(&self, offset: i32) -> u64 {
-        let bytes = self.window()[offset as usize..].first_chunk();
-        u64::from_ne_bytes(*bytes.expect("words lie within the window"))
+        let bytes = self.shared()[offset as usize..].first_chunk();
+        u64::from_ne_bytes(*bytes.expect("words lie within the shared array"))
     }
 
     pub fn set_word(&mut self, offset: i32, value: u64) {
-        self.window.bytes_mut()[offset as usize..][..8].copy_from_slice(&value.to_ne_bytes());
+        self.shared.bytes_mut()[offset as usize..][..8].copy_from_slice(&value.to_ne_bytes());
     }
 }
 
-fn attach(program: &OwnedFd) -> Result<OwnedFd, Refusal> {
+fn attach(program: &OwnedFd) -> Result<OwnedFd, Unsupported> {
     let mut attributes = [program.as_raw_fd() as u32, 0, ATTACH_TRACE_ITER, 0];
     // SAFETY: program, target, attach type and flags; no address.
     unsafe { create(LINK_CREATE, &mut attributes) }.map_err(failed("iterate"))
 }
 
-fn iterator(link: &OwnedFd) -> Result<OwnedFd, Refusal> {
+fn iterator(link: &OwnedFd) -> Result<OwnedFd, Unsupported> {
     // SAFETY: link and flags; no address.
     unsafe { create(ITER_CREATE, &mut [link.as_raw_fd() as u32, 0]) }.map_err(failed("iterate"))
 }
 
-/// Loads the program again, to learn the verifier's objection.
+/// Loads the program again with the verifier's log on, to learn why it was rejected.
 #[cold]
-fn explain_rejection(mut attributes: LoadAttributes, error: io::Error) -> Refusal {
+fn explain_rejection(mut attributes: LoadAttributes, error: io::Error) -> Unsupported {
     let mut log = vec![0u8; 1 << 20];
     attributes.log_level = 1;
     attributes.log_len = log.len() as u32;
@@ -367,7 +388,7 @@ fn explain_rejection(mut attributes: LoadAttributes, error: io::Error) -> Refusa
 
     let log = String::from_utf8_lossy(&log[..memchr::memchr(0, &log).unwrap_or(0)]);
     match log.lines().rfind(|line| !line.starts_with("processed ")) {
-        Some(objection) => format!("the kernel rejected a program: {objection}").into(),
+        Some(reason) => format!("the kernel rejected a program: {reason}").into(),
         None => failed("load a program")(error),
     }
 }

@@ -1,35 +1,36 @@
-//! Visiting every thread of the caller's PID namespace, by rising TID.
+//! Visiting every thread of the caller's PID namespace, in ascending order of TID.
 //!
-//! Both ways are task iterators. Left to itself the kernel's runs on one core, with a look-up and
-//! two atomic operations for each task. From Linux 6.9 the program can instead hold it on its first
-//! task and step through the radix tree of PIDs, so that workers take a stretch of numbers each.
+//! There are two programs, and both are attached as task iterators. The simple one lets the
+//! kernel's iterator step from task to task. That runs on one core, with a lookup and two atomic
+//! operations for each task.
+//!
+//! The other needs Linux 6.9. It keeps the iterator paused on its first task, and itself steps
+//! through the namespace's radix tree of PIDs. Several workers can then each take a range of PIDs.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::io::Errno;
 
-use super::Refusal;
+use super::Unsupported;
 use super::asm::{FRAME, Helper, Label, Op, R0, R1, R2, R3, R6, R7, R9, Reg, Test, Width};
-
-use super::code::{Code, WINDOW};
-use super::harvest::Harvest;
+use super::batch::Batch;
+use super::code::{Code, SHARED_ARRAY};
 use super::kernel::Kernel;
 use super::row::{LENGTH, Layout, ROW, TASK, TID};
 use super::sys::{PAUSE, Program, Sleep};
-
 use crate::workers;
 
-/// A worker's lane of the window: the next number to look at, the number to stop before, the bytes of
-/// rows written, and the rows.
+/// Offsets in a worker's region of the shared array: the next PID to look at, the PID to stop
+/// before, the number of bytes of rows written, and the rows.
 const CURSOR: i32 = 0;
 const END: i32 = 8;
 const USED: i32 = 16;
 const ROWS: i32 = 24;
-const LANE_BYTES: i32 = 32 * 1024;
+const REGION_BYTES: i32 = 32 * 1024;
 
-/// `PID_MAX_LIMIT`. Four levels of 64 slots cover it.
-const NUMBERS: i32 = 1 << 22;
+/// Four levels of 64 slots cover every PID below this limit.
+const PID_MAX_LIMIT: i32 = 1 << 22;
 const TREE_LEVELS: usize = 4;
 const SLOT_BITS: i32 = 6;
 const SLOT_MASK: i32 = 63;
@@ -37,27 +38,28 @@ const SLOT_MASK: i32 = 63;
 const NODE_TAG: i32 = 2;
 
 /// `session_id` in `struct bpf_iter_meta`, which the context's first word points to.
-const ITERATOR_NUMBER: i32 = 8;
+const SESSION_ID: i32 = 8;
 
-const NUMBER: Reg = R6;
+const PID_NR: Reg = R6;
 const NODE: Reg = R9;
 
-/// The numbers that a worker takes at a time.
-const STRETCH: u64 = 512;
-/// Tasks that one worker visits before a second is worth starting.
-pub(super) const SHARE: usize = 1500;
+/// The range of PIDs that a worker takes at a time.
+const CHUNK_PIDS: u64 = 512;
+/// The walk uses one worker for each this many tasks.
+pub(super) const TASKS_PER_WORKER: usize = 1500;
 
 /// A loaded program, ready to run.
 pub(super) enum Walk {
-    /// With an iterator for each worker.
+    /// Steps through the PID tree, with an iterator for each worker.
     Tree(Vec<Program>),
+    /// Lets the kernel's task iterator do the stepping.
     Kernel(Program),
 }
 
 impl Walk {
-    pub fn load(kernel: &Kernel, layout: &Layout, workers: usize) -> Result<Self, Refusal> {
-        let lanes = workers.next_power_of_two();
-        match tree_program(kernel, layout, lanes).and_then(|program| program.split(lanes)) {
+    pub fn load(kernel: &Kernel, layout: &Layout, workers: usize) -> Result<Self, Unsupported> {
+        let regions = workers.next_power_of_two();
+        match tree_program(kernel, layout, regions).and_then(|program| program.split(regions)) {
             Ok(mut programs) if !programs.is_empty() => {
                 programs.truncate(workers);
                 Ok(Self::Tree(programs))
@@ -73,12 +75,13 @@ impl Walk {
         }
     }
 
-    /// Gathers the rows of about `tasks` threads, and gives itself back if it can run again.
+    /// Collects a row for each thread; `tasks` is an estimate of their number. Returns the walk
+    /// too, if it can run again.
     pub fn run(
         self,
         layout: &Layout,
         tasks: usize,
-    ) -> Result<(Vec<Harvest>, Option<Self>), Refusal> {
+    ) -> Result<(Vec<Batch>, Option<Self>), Unsupported> {
         match self {
             Self::Tree(mut programs) => Ok((
                 walk_tree(&mut programs, layout, tasks)?,
@@ -93,85 +96,87 @@ fn walk_tree(
     programs: &mut [Program],
     layout: &Layout,
     tasks: usize,
-) -> Result<Vec<Harvest>, Refusal> {
+) -> Result<Vec<Batch>, Unsupported> {
     let next = AtomicU64::new(0);
     let (workers, programs) = (programs.len(), Mutex::new(programs.iter_mut()));
-    let results = workers::share(workers, || {
+    let results = workers::run(workers, || {
         let program = programs
             .lock()
             .ok()
             .and_then(|mut programs| programs.next());
         let program = program.ok_or("a worker has no iterator")?;
-        let mut harvest = Harvest::with_capacity(tasks);
+        let mut batch = Batch::with_capacity(tasks);
         loop {
-            let mut cursor = next.fetch_add(STRETCH, Relaxed);
-            if cursor >= NUMBERS as u64 {
-                return Ok(harvest);
+            let mut cursor = next.fetch_add(CHUNK_PIDS, Relaxed);
+            if cursor >= PID_MAX_LIMIT as u64 {
+                return Ok(batch);
             }
-            let end = cursor + STRETCH;
+            let end = cursor + CHUNK_PIDS;
             program.set_word(CURSOR, cursor);
             program.set_word(END, end);
-            while cursor < end.min(NUMBERS as u64) {
+            while cursor < end.min(PID_MAX_LIMIT as u64) {
                 program.set_word(USED, 0);
                 if program.read(&mut [0]) != Err(Errno::AGAIN) {
                     return Err("the walk of the PID tree was cut short".into());
                 }
                 let bytes = program.word(USED) as usize;
-                harvest.add(layout, &program.window()[ROWS as usize..][..bytes]);
+                batch.add(layout, &program.shared()[ROWS as usize..][..bytes]);
                 cursor = program.word(CURSOR);
             }
-            // The program has run on to the next number in use, so nobody need look before it.
+            // The program has advanced to the next PID in use, so no worker needs to look below it.
             next.fetch_max(cursor, Relaxed);
         }
     });
     results.into_iter().collect()
 }
 
-/// Writes rows from `CURSOR` on, and leaves it at a number in use that is at or past `END`, or
-/// that there is no room for.
-fn tree_program(kernel: &Kernel, layout: &Layout, lanes: usize) -> Result<Program, Refusal> {
+/// Loads the program that steps through the PID tree. Each run writes rows from `CURSOR` on. It
+/// leaves `CURSOR` at the first PID in use that is at or past `END`, or whose row does not fit.
+fn tree_program(kernel: &Kernel, layout: &Layout, regions: usize) -> Result<Program, Unsupported> {
     kernel
         .functions
         .cast
         .ok_or("this kernel cannot type a pointer")?;
     let pid_link = kernel.btf.route(kernel.task, "pid_links[0]")?.offset;
-    let mut code = Code::new(kernel, lanes * LANE_BYTES as usize)?;
+    let mut code = Code::new(kernel, regions * REGION_BYTES as usize)?;
     let (next, done) = (code.label(), code.label());
 
-    // Verifying costs as much as visiting thousands of tasks, so the workers share one program.
-    // The kernel numbers iterators as they are made, and the low bits of that choose a lane.
+    // Verifying a program costs as much as visiting thousands of tasks, so the workers share one.
+    // The kernel numbers iterators as they are created, and the low bits of that number choose a
+    // worker's region.
     code.load(Width::U64, R0, R1, 0);
-    code.load(Width::U64, R0, R0, ITERATOR_NUMBER);
-    code.op(Op::And, R0, lanes as i32 - 1);
-    code.op(Op::ShiftLeft, R0, LANE_BYTES.ilog2() as i32);
-    code.op(Op::Add, WINDOW, R0);
+    code.load(Width::U64, R0, R0, SESSION_ID);
+    code.op(Op::And, R0, regions as i32 - 1);
+    code.op(Op::ShiftLeft, R0, REGION_BYTES.ilog2() as i32);
+    code.op(Op::Add, SHARED_ARRAY, R0);
 
-    // The loop's state lives in the window, where the verifier does not follow it, so one round
-    // shows it all there is to see.
+    // The loop keeps its state in the shared array, where the verifier does not track it. So the
+    // verifier has to check only one iteration.
     code.bind(next);
-    code.jump_if_out_of_time(done);
-    find_number_in_use(&mut code, next, done)?;
-    code.load(Width::U64, R1, WINDOW, END);
-    code.jump_if(NUMBER, Test::AtLeast, R1, done);
-    code.load(Width::U64, R1, WINDOW, USED);
+    code.may_goto(done);
+    find_pid_in_use(&mut code, next, done)?;
+    code.load(Width::U64, R1, SHARED_ARRAY, END);
+    code.jump_if(PID_NR, Test::AtLeast, R1, done);
+    code.load(Width::U64, R1, SHARED_ARRAY, USED);
     code.jump_if(
         R1,
         Test::Above,
-        LANE_BYTES - ROWS - layout.leader_bytes,
+        REGION_BYTES - ROWS - layout.leader_bytes,
         done,
     );
-    code.set_address(ROW, WINDOW, ROWS);
+    code.set_address(ROW, SHARED_ARRAY, ROWS);
     code.op(Op::Add, ROW, R1);
-    code.set_address(R1, NUMBER, 1);
-    code.store(Width::U64, WINDOW, CURSOR, R1);
+    code.set_address(R1, PID_NR, 1);
+    code.store(Width::U64, SHARED_ARRAY, CURSOR, R1);
 
-    // A number can be in use with no thread: reserved by a fork, or naming a group or session.
-    code.store(Width::U32, ROW, TID, NUMBER);
-    // The wait for a later number's `struct pid` overlaps the wait for this task.
-    code.set_address(R1, NUMBER, 2);
+    // A PID can be in use without a thread: reserved by a fork in progress, or kept for a process
+    // group or session.
+    code.store(Width::U32, ROW, TID, PID_NR);
+    // Prefetch the `struct pid` two slots ahead, so that its cache miss overlaps this task's.
+    code.set_address(R1, PID_NR, 2);
     load_slot(&mut code, R0)?;
     code.fetch(R0, R0, kernel.pid, "tasks[0].first")?;
-    code.set(R1, NUMBER);
+    code.set(R1, PID_NR);
     load_slot(&mut code, NODE)?;
     code.jump_if(NODE, Test::Equal, 0, next);
     code.fetch(R1, NODE, kernel.pid, "tasks[0].first")?;
@@ -182,20 +187,22 @@ fn tree_program(kernel: &Kernel, layout: &Layout, lanes: usize) -> Result<Progra
 
     layout.emit(&mut code, next)?;
     code.load(Width::U32, R0, ROW, LENGTH);
-    code.load(Width::U64, R1, WINDOW, USED);
+    code.load(Width::U64, R1, SHARED_ARRAY, USED);
     code.op(Op::Add, R1, R0);
-    code.store(Width::U64, WINDOW, USED, R1);
+    code.store(Width::U64, SHARED_ARRAY, USED, R1);
     code.jump(next);
 
     code.bind(done);
     code.exit_with(PAUSE);
-    // One that may not sleep runs under RCU, which keeps the tree and the tasks from being freed.
+    // A program that is not sleepable runs under RCU, which keeps the tree and the tasks from being
+    // freed.
     code.load_program(kernel.task_iterator(Sleep::Never)?)
 }
 
-/// Moves `CURSOR` and [`NUMBER`] to the next number in use, with its leaf in [`NODE`]. Having only
-/// passed over an empty part of the tree, it jumps to `again`; past the tree's end, to `done`.
-fn find_number_in_use(code: &mut Code<'_>, again: Label, done: Label) -> Result<(), Refusal> {
+/// As `idr_get_next`: emits code that moves `CURSOR` and [`PID_NR`] to the next PID in use, with
+/// its leaf in [`NODE`]. If that code only skipped an empty part of the tree, it jumps to `again`.
+/// Past the end of the tree it jumps to `done`.
+fn find_pid_in_use(code: &mut Code<'_>, again: Label, done: Label) -> Result<(), Unsupported> {
     let kernel = code.kernel;
     let node = kernel.tree_node()?;
     let root = kernel
@@ -205,13 +212,13 @@ fn find_number_in_use(code: &mut Code<'_>, again: Label, done: Label) -> Result<
     let shift = R7;
     let [leaf, skip, exhausted] = [(); 3].map(|()| code.label());
 
-    code.load(Width::U64, NUMBER, WINDOW, CURSOR);
+    code.load(Width::U64, PID_NR, SHARED_ARRAY, CURSOR);
     code.set_wide(R1, kernel.namespace);
     code.peek(Width::U64, NODE, R1, root);
     for level in 0..TREE_LEVELS {
         code.op(Op::Sub, NODE, NODE_TAG);
         code.fetch(shift, NODE, node, "shift")?;
-        code.set(R1, NUMBER);
+        code.set(R1, PID_NR);
         code.op(Op::ShiftRight, R1, shift);
         if level == 0 {
             code.jump_if(R1, Test::Above, SLOT_MASK, exhausted);
@@ -223,72 +230,74 @@ fn find_number_in_use(code: &mut Code<'_>, again: Label, done: Label) -> Result<
         }
     }
     code.bind(exhausted);
-    code.store(Width::U64, WINDOW, CURSOR, NUMBERS);
+    code.store(Width::U64, SHARED_ARRAY, CURSOR, PID_MAX_LIMIT);
     code.jump(done);
 
     // Nothing is in use up to the next multiple of 2^shift.
     code.bind(skip);
-    code.op(Op::ShiftRight, NUMBER, shift);
-    code.op(Op::Add, NUMBER, 1);
-    code.op(Op::ShiftLeft, NUMBER, shift);
-    code.store(Width::U64, WINDOW, CURSOR, NUMBER);
+    code.op(Op::ShiftRight, PID_NR, shift);
+    code.op(Op::Add, PID_NR, 1);
+    code.op(Op::ShiftLeft, PID_NR, shift);
+    code.store(Width::U64, SHARED_ARRAY, CURSOR, PID_NR);
     code.jump(again);
 
-    // A leaf's first bitmap marks its free slots.
+    // A leaf's first bitmap, `IDR_FREE`, marks its free slots.
     code.bind(leaf);
     code.fetch(R0, NODE, node, "marks[0]")?;
     code.op(Op::Xor, R0, -1);
-    code.set(R1, NUMBER);
+    code.set(R1, PID_NR);
     code.op(Op::And, R1, SLOT_MASK);
     code.op(Op::ShiftRight, R0, R1);
     code.set(shift, SLOT_BITS);
     code.jump_if(R0, Test::Equal, 0, skip);
     code.trailing_zeros(R0);
-    code.op(Op::Add, NUMBER, R0);
-    code.store(Width::U64, WINDOW, CURSOR, NUMBER);
+    code.op(Op::Add, PID_NR, R0);
+    code.store(Width::U64, SHARED_ARRAY, CURSOR, PID_NR);
     Ok(())
 }
 
 /// Loads the slot of [`NODE`] whose index is in the low bits of `R1`.
-fn load_slot(code: &mut Code<'_>, to: Reg) -> Result<(), Refusal> {
+fn load_slot(code: &mut Code<'_>, to: Reg) -> Result<(), Unsupported> {
     code.op(Op::And, R1, SLOT_MASK);
     code.op(Op::ShiftLeft, R1, 3);
     code.op(Op::Add, R1, NODE);
     code.fetch(to, R1, code.kernel.tree_node()?, "slots[0]")
 }
 
-fn iterate(mut program: Program, layout: &Layout) -> Result<Vec<Harvest>, Refusal> {
-    let mut harvest = Harvest::default();
+fn iterate(mut program: Program, layout: &Layout) -> Result<Vec<Batch>, Unsupported> {
+    let mut batch = Batch::default();
     // As large as the kernel's own buffer, so that no read ends inside a row.
     let mut buffer = vec![0; 8 * rustix::param::page_size()];
     loop {
         match program.read(&mut buffer) {
-            Ok(0) => return Ok(vec![harvest]),
-            Ok(bytes) => harvest.add(layout, &buffer[..bytes]),
+            Ok(0) => return Ok(vec![batch]),
+            Ok(bytes) => batch.add(layout, &buffer[..bytes]),
             Err(Errno::AGAIN | Errno::INTR) => {}
             Err(errno) => return Err(format!("the task iterator failed: {errno}").into()),
         }
     }
 }
 
-/// Builds one row in the window and hands it to the iterator. It keeps no state, so running it
-/// again for a row that did not fit does no harm.
-fn iterator_program(kernel: &Kernel, layout: &Layout) -> Result<Program, Refusal> {
+/// Loads the simple program, which builds one row in the shared array and writes it to the
+/// iterator's `seq_file`. The kernel runs it again for a row that did not fit, which does no harm
+/// because it keeps no state.
+fn iterator_program(kernel: &Kernel, layout: &Layout) -> Result<Program, Unsupported> {
     const OUTPUT: i32 = -16;
     let mut code = Code::new(kernel, layout.leader_bytes as usize)?;
     let done = code.label();
 
-    // The context points to the iterator's state, whose first member is its output, and the task.
+    // The context holds two pointers: to `bpf_iter_meta`, whose first member is the `seq_file`, and
+    // to the task.
     code.load(Width::U64, R0, R1, 0);
     code.store(Width::U64, FRAME, OUTPUT, R0);
     code.load(Width::U64, R1, R1, 8);
     code.jump_if(R1, Test::Equal, 0, done);
     code.cast(kernel.task);
     code.set(TASK, R0);
-    code.set(ROW, WINDOW);
+    code.set(ROW, SHARED_ARRAY);
     code.follow(R9, TASK, &kernel.btf.route(kernel.task, "thread_pid")?)?;
     code.own_pid_number()?;
-    // It is being reaped.
+    // A task without a TID is being reaped.
     code.jump_if(R0, Test::Equal, 0, done);
     code.store(Width::U32, ROW, TID, R0);
     layout.emit(&mut code, done)?;
@@ -312,20 +321,20 @@ mod tests {
     use super::*;
     use crate::Scope;
 
-    /// On a recent kernel nothing else runs the way that older ones take.
+    /// On a recent kernel, no other test runs the program that older kernels use.
     #[test]
     fn the_kernels_own_walk_gives_the_same_row() {
         require!(Need::Bpf);
         let fields = Fields::NAME | Fields::PARENT | Fields::SESSION | Fields::CREDENTIALS;
         let kernel = Kernel::probe(fields).unwrap();
         let layout = Layout::new(&kernel, fields, Scope::Processes).unwrap();
-        let own_record = |harvests: Vec<Harvest>| {
-            let found = harvests.iter().find_map(|harvest| {
-                let own = harvest
+        let own_record = |batches: Vec<Batch>| {
+            let found = batches.iter().find_map(|batch| {
+                let own = batch
                     .threads
                     .iter()
                     .find(|thread| thread.tid.0 == std::process::id())?;
-                let (row, mut task) = (harvest.pages.get(own.row), Default::default());
+                let (row, mut task) = (batch.arena.get(own.row), Default::default());
                 layout.decode(row, row, &mut task);
                 Some(format!("{task:?}"))
             });

@@ -13,38 +13,41 @@ use super::root::{DIRECTORY, Kind, Root, is_fatal};
 use super::value_of;
 use crate::{Error, workers};
 
-/// The most that a `dirent64` with a numeric name takes.
+/// The largest size of a `dirent64` with a numeric name.
 const ENTRY_BYTES: usize = 32;
 
 /// A directory's link count, less this, is its number of subdirectories.
 const DOT_ENTRIES: usize = 2;
 
-/// Processes that one worker lists before a second is worth starting, and the PIDs it takes at once.
-const LISTING_SHARE: usize = 2000;
-const STRETCH: u32 = 1024;
+/// Listing uses one worker for each this many processes.
+const PROCESSES_PER_WORKER: usize = 2000;
+/// The range of PIDs that a worker takes at a time.
+const CHUNK_PIDS: u32 = 1024;
+/// `PID_MAX_LIMIT`.
 const PID_LIMIT: u32 = 1 << 22;
-/// The offset of PID 0 in a live procfs has been at least this since Linux 2.6. It is 258 today,
-/// so a stretch starts with up to two PIDs of the one before, and sorting drops the repeats.
+/// In a live procfs, a process's directory offset is its PID plus `TGID_OFFSET`. That has been at
+/// least this since Linux 2.6, and is 258 today. So a chunk may start with up to two PIDs of the
+/// previous chunk, which are removed as duplicates.
 const FIRST_PID_OFFSET: u64 = 256;
 
-/// How often to list a process whose threads keep ending.
-const MOST_PASSES: usize = 4;
+/// How many times to list the threads of a process whose threads keep exiting.
+const MAX_PASSES: usize = 4;
 
 impl Root {
-    /// Every process, by rising PID.
+    /// Every process, in ascending order of PID.
     pub fn processes(&self) -> Result<Vec<Pid>, Error> {
         let mut pids = Vec::new();
         let mut buffer = Vec::with_capacity(2048 * ENTRY_BYTES);
-        let crowd = if self.is_live() {
+        let estimate = if self.is_live() {
             self.process_estimate()
         } else {
             0
         };
-        let listed = match self.workers(crowd, LISTING_SHARE) {
-            1 => self
-                .reopen()
-                .and_then(|root| numbers(&root, &mut buffer, |pid| pids.push(Pid(pid))).map(drop)),
-            workers => self.list_in_stretches(workers).map(|all| pids = all),
+        let listed = match self.workers(estimate, PROCESSES_PER_WORKER) {
+            1 => self.reopen().and_then(|root| {
+                numeric_entries(&root, &mut buffer, |pid| pids.push(Pid(pid))).map(drop)
+            }),
+            workers => self.list_in_chunks(workers).map(|all| pids = all),
         };
         listed.map_err(|errno| self.error("", errno))?;
         if pids.is_empty() && !self.has("self") && !self.has("uptime") {
@@ -60,15 +63,15 @@ impl Root {
         rustix::fs::openat(self, ".", DIRECTORY, Mode::empty())
     }
 
-    /// Lists on several cores, which the kernel allows because an offset here is a PID plus a
-    /// constant.
-    fn list_in_stretches(&self, workers: usize) -> Result<Vec<Pid>, Errno> {
+    /// Lists the processes on several cores. Each worker can seek to its own range of PIDs, because
+    /// `proc_pid_readdir` uses the PID plus a constant as the offset.
+    fn list_in_chunks(&self, workers: usize) -> Result<Vec<Pid>, Errno> {
         let next = AtomicU32::new(0);
-        let lists = workers::share(workers, || {
+        let lists = workers::run(workers, || {
             let (root, mut pids) = (self.reopen()?, Vec::new());
-            // Small, since all that is read past a stretch's end is wasted.
+            // The buffer is small, because whatever is read past the end of a chunk is wasted.
             let mut buffer = Vec::with_capacity(64 * ENTRY_BYTES);
-            while let start @ ..PID_LIMIT = next.fetch_add(STRETCH, Relaxed) {
+            while let start @ ..PID_LIMIT = next.fetch_add(CHUNK_PIDS, Relaxed) {
                 let offset = if start == 0 {
                     0
                 } else {
@@ -78,7 +81,7 @@ impl Root {
                 let mut entries = RawDir::new(&root, buffer.spare_capacity_mut());
                 let following = loop {
                     match entries.next().transpose()?.map(|entry| number_of(&entry)) {
-                        Some(Some(pid)) if pid >= start + STRETCH => break pid,
+                        Some(Some(pid)) if pid >= start + CHUNK_PIDS => break pid,
                         Some(pid) => pids.extend(pid.map(Pid)),
                         None => break PID_LIMIT,
                     }
@@ -93,21 +96,21 @@ impl Root {
             .concat())
     }
 
-    /// No fewer processes than there are, found without listing them. The link count is of the
-    /// whole host's.
+    /// An upper bound on the number of processes, found without listing them. The root's link count
+    /// includes the processes of every PID namespace.
     pub fn process_estimate(&self) -> usize {
         let on_host = rustix::fs::fstat(self).map_or(0, |stat| stat.st_nlink as usize);
         self.task_estimate()
             .map_or(on_host, |tasks| tasks.min(on_host))
     }
 
-    /// How many processes there are, counting to about `most`.
-    pub fn count_processes(&self, most: usize) -> usize {
+    /// Counts the processes, and stops at `max`.
+    pub fn count_processes(&self, max: usize) -> usize {
         let Ok(root) = self.reopen() else { return 0 };
         let mut buffer = Vec::with_capacity(64 * ENTRY_BYTES);
         let mut entries = RawDir::new(&root, buffer.spare_capacity_mut());
         let mut count = 0;
-        while count < most
+        while count < max
             && let Some(Ok(entry)) = entries.next()
         {
             count += usize::from(number_of(&entry).is_some());
@@ -115,8 +118,9 @@ impl Root {
         count
     }
 
-    /// Those of `pids` that are processes. A thread has a directory too, though it is not listed.
-    pub fn among(&self, pids: &[Pid]) -> Result<Vec<Pid>, Error> {
+    /// Those of `pids` that are not the TIDs of other threads. `/proc/TID` exists for every thread,
+    /// though it is not listed.
+    pub fn processes_among(&self, pids: &[Pid]) -> Result<Vec<Pid>, Error> {
         if !self.is_live() {
             let mut all = self.processes()?;
             all.retain(|pid| pids.binary_search(pid).is_ok());
@@ -140,8 +144,8 @@ impl Root {
         })
     }
 
-    /// Replaces `tids` with a process's threads in the order they were created. Some may have
-    /// ended, but none that lasts is missed.
+    /// Replaces `tids` with a process's threads in the order they were created. It may include
+    /// threads that have since exited, but misses none that lived throughout the call.
     pub fn threads(
         &self,
         pid: Pid,
@@ -171,25 +175,28 @@ impl Root {
         Ok(())
     }
 
-    /// When the thread under its cursor ends, the kernel stops, and resumes by counting from the
-    /// start, which skips as many threads as have ended. So a pass is trusted only if it came in
-    /// one piece, with the right count and a living last thread; other passes are pooled.
+    /// Lists a `task` directory, working around a race in `proc_task_readdir`. If the thread at its
+    /// cursor exits, the call stops early, and the next call finds its position by counting from
+    /// the start. That skips one live thread for each thread that has exited.
+    ///
+    /// So a pass is trusted only if it took one call, found the right number of threads, and its
+    /// last thread is still alive. If no pass is trusted, the result is the union of them all.
     fn list_threads(
         &self,
         directory: &OwnedFd,
         buffer: &mut Vec<u8>,
         tids: &mut Vec<Tid>,
     ) -> Result<(), Errno> {
-        let mut doubtful = Vec::new();
-        for _ in 0..MOST_PASSES {
-            doubtful.append(tids);
-            let pieces = numbers(directory, buffer, |tid| tids.push(Tid(tid)))?;
+        let mut untrusted = Vec::new();
+        for _ in 0..MAX_PASSES {
+            untrusted.append(tids);
+            let calls = numeric_entries(directory, buffer, |tid| tids.push(Tid(tid)))?;
             let is_alive = |tid: &Tid| {
                 rustix::fs::accessat(directory, tid.to_string(), Access::EXISTS, AtFlags::EACCESS)
                     .is_ok()
             };
             if !self.is_live()
-                || (pieces == 1
+                || (calls == 1
                     && rustix::fs::fstat(directory)?.st_nlink as usize == tids.len() + DOT_ENTRIES
                     && tids.last().is_some_and(is_alive))
             {
@@ -197,26 +204,27 @@ impl Root {
             }
             rustix::fs::seek(directory, SeekFrom::Start(0))?;
         }
-        tids.append(&mut doubtful);
+        tids.append(&mut untrusted);
         let mut seen = HashSet::new();
         tids.retain(|&tid| seen.insert(tid));
         Ok(())
     }
 }
 
-/// Passes on each entry whose name is a number, and returns how many reads gave entries.
-fn numbers(
+/// Calls `found` for each entry whose name is a number. Returns how many `getdents` calls gave
+/// entries.
+fn numeric_entries(
     directory: &OwnedFd,
     buffer: &mut Vec<u8>,
     mut found: impl FnMut(u32),
 ) -> Result<usize, Errno> {
     let mut entries = RawDir::new(directory, buffer.spare_capacity_mut());
-    let mut pieces = 0;
+    let mut calls = 0;
     while let Some(entry) = entries.next() {
         number_of(&entry?).into_iter().for_each(&mut found);
-        pieces += usize::from(entries.is_buffer_empty());
+        calls += usize::from(entries.is_buffer_empty());
     }
-    Ok(pieces)
+    Ok(calls)
 }
 
 fn number_of(entry: &RawDirEntry<'_>) -> Option<u32> {

@@ -11,7 +11,7 @@ use throng_procfs::{Fields, ParseError, Pid, Subject, Task};
 
 use super::root::{DIRECTORY, End, Kind, Root, is_fatal, read_file};
 use super::{small, value_of};
-use crate::snapshot::Place;
+use crate::snapshot::TaskKey;
 use crate::{Error, packed};
 
 type Parser = for<'a> fn(&mut Task<'a>, &'a [u8]);
@@ -22,10 +22,12 @@ pub(crate) enum Found {
     Gone,
 }
 
-/// One worker's buffers, which spare it any allocation for each file.
+/// One worker's state for reading tasks. It reuses its buffers, so reading a file does not
+/// allocate.
 pub(crate) struct FileReader {
     root: Arc<Root>,
-    /// The same directory. Workers that share a descriptor fight over its reference count.
+    /// This worker's own descriptor for the root. Workers that share a descriptor contend on its
+    /// reference count.
     own_root: Option<OwnedFd>,
     /// The `task` directory of the process last visited, which shortens its threads' paths.
     threads: Option<(Pid, OwnedFd)>,
@@ -48,7 +50,7 @@ impl FileReader {
     /// Appends to `row` those of `fields` that the caller is allowed to read.
     pub fn read(
         &mut self,
-        place: Place,
+        key: TaskKey,
         fields: Fields,
         row: &mut Vec<u8>,
     ) -> Result<Found, Error> {
@@ -56,52 +58,48 @@ impl FileReader {
             return Ok(Found::Present);
         }
         let root = &*self.root;
-        let is_thread = place.subject == Subject::Thread;
-        if is_thread
-            && self
-                .threads
-                .as_ref()
-                .is_none_or(|(pid, _)| *pid != place.pid)
-        {
-            let name = path_of(place.pid.0, "task", &mut self.path);
+        let is_thread = key.subject == Subject::Thread;
+        if is_thread && self.threads.as_ref().is_none_or(|(pid, _)| *pid != key.pid) {
+            let name = path_of(key.pid.0, "task", &mut self.path);
             let opened = rustix::fs::openat(root, name, DIRECTORY | OFlags::PATH, Mode::empty());
             self.threads = match opened {
                 Err(errno) if is_fatal(errno) => {
-                    return Err(root.error(place.pid.to_string(), errno));
+                    return Err(root.error(key.pid.to_string(), errno));
                 }
-                opened => opened.ok().map(|directory| (place.pid, directory)),
+                opened => opened.ok().map(|directory| (key.pid, directory)),
             };
         }
-        // A copy without `task` directories still has its leaders.
-        let (directory, place) = match &self.threads {
-            Some((_, directory)) if is_thread => (directory.as_fd(), place),
-            _ if place.tid.0 == place.pid.0 => (
+        // A copied procfs may have no `task` directories. A leader can then still be read from
+        // `PID`.
+        let (directory, key) = match &self.threads {
+            Some((_, directory)) if is_thread => (directory.as_fd(), key),
+            _ if key.tid.0 == key.pid.0 => (
                 self.own_root.as_ref().map_or(root.as_fd(), AsFd::as_fd),
-                Place::process(place.pid),
+                TaskKey::process(key.pid),
             ),
             _ => return Ok(Found::Gone),
         };
 
         let (path, text) = (&mut self.path, &mut self.text);
-        let mut visit = Visit {
+        let mut task_read = TaskRead {
             root,
             directory,
-            place,
+            key,
             path,
             text,
             row,
             wanted: fields,
         };
-        visit.main_files()?;
-        if visit
+        task_read.main_files()?;
+        if task_read
             .wanted
             .intersects((Fields::STAT - Fields::NAME) | Fields::STATUS)
             && root.kind == Kind::Copied
         {
             return Ok(Found::Gone);
         }
-        visit.other_files()?;
-        let is_gone = !visit.wanted.is_empty() && visit.stat("").is_err();
+        task_read.other_files()?;
+        let is_gone = !task_read.wanted.is_empty() && task_read.stat("").is_err();
         Ok(if is_gone { Found::Gone } else { Found::Present })
     }
 }
@@ -126,12 +124,12 @@ fn known_fields(task: &Task<'_>) -> Fields {
     }
 }
 
-/// The reading of one task.
-struct Visit<'a> {
+/// The state of reading one task.
+struct TaskRead<'a> {
     root: &'a Root,
-    /// Where the task's own directory is.
+    /// The directory that contains the task's directory: the root, or `PID/task`.
     directory: BorrowedFd<'a>,
-    place: Place,
+    key: TaskKey,
     path: &'a mut Vec<u8>,
     text: &'a mut Vec<u8>,
     row: &'a mut Vec<u8>,
@@ -139,7 +137,10 @@ struct Visit<'a> {
     wanted: Fields,
 }
 
-impl Visit<'_> {
+impl TaskRead<'_> {
+    /// Reads `status`, `stat` and `statm`. Their fields overlap, so it opens as few of them as it
+    /// can. `status` costs the most, and is read only for a field that the others lack, or if
+    /// `statm` is missing.
     fn main_files(&mut self) -> Result<(), Error> {
         let mut elsewhere = Fields::STAT | Fields::STATM;
         if self.root.is_live() {
@@ -160,7 +161,8 @@ impl Visit<'_> {
         if self.wanted.intersects(Fields::STATM) {
             self.parse(File::Status, |task, text| task.parse_status(text))?;
         }
-        // The directory's owner, unlike its files', is right for an undumpable process too.
+        // The directory is owned by the effective user. Its files are not, if the process is not
+        // dumpable.
         if self.wanted.contains(Fields::EFFECTIVE_USER)
             && self.root.kind != Kind::Copied
             && let Ok(stat) = self.stat("")
@@ -228,7 +230,7 @@ impl Visit<'_> {
 
     fn exe(&mut self) {
         let mut target = [0; libc::PATH_MAX as usize];
-        let path = path_of(self.place.tid.0, "exe", self.path);
+        let path = path_of(self.key.tid.0, "exe", self.path);
         if let Ok(len) = rustix::fs::readlinkat_raw(self.directory, path, &mut target) {
             let mut task = Task::default();
             task.exe = &target[..len];
@@ -251,22 +253,23 @@ impl Visit<'_> {
 
     /// `maps` can run to hundreds of megabytes, so it is counted as it comes.
     fn count_mappings(&mut self) -> Result<u32, Errno> {
-        /// The last line on x86-64, which is of no mapping.
-        const GATE: &[u8] = b" [vsyscall]\n";
-        /// More than a kernel allows. It ends a read of something endless.
-        const MOST_READS: u32 = 1 << 20;
-        let path = path_of(self.place.tid.0, "maps", self.path);
+        /// The last line on x86-64, which `map_count` does not count.
+        const VSYSCALL: &[u8] = b" [vsyscall]\n";
+        /// More reads than any real `maps` needs. It stops the reading of an endless file in a fake
+        /// procfs.
+        const MAX_READS: u32 = 1 << 20;
+        let path = path_of(self.key.tid.0, "maps", self.path);
         let flags = OFlags::CLOEXEC | OFlags::NOCTTY;
         let file = rustix::fs::openat(self.directory, path, flags, Mode::empty())?;
         let mut lines = 0u32;
-        for _ in 0..MOST_READS {
+        for _ in 0..MAX_READS {
             self.text.clear();
             self.text.reserve(4096);
             if rustix::io::read(&file, rustix::buffer::spare_capacity(self.text))? == 0 {
                 return Ok(lines);
             }
             let more = memchr::memchr_iter(b'\n', self.text).count();
-            lines = lines.saturating_add(more as u32 - u32::from(self.text.ends_with(GATE)));
+            lines = lines.saturating_add(more as u32 - u32::from(self.text.ends_with(VSYSCALL)));
         }
         Err(Errno::FBIG)
     }
@@ -286,7 +289,7 @@ impl Visit<'_> {
         ] {
             // The link reads `ipc:[4026531839]`. Following it would cost an inode.
             let mut target = [0; 48];
-            let path = path_of(self.place.tid.0, name, self.path);
+            let path = path_of(self.key.tid.0, name, self.path);
             let len = rustix::fs::readlinkat_raw(self.directory, path, &mut target).unwrap_or(0);
             let number = target[..len].split(|byte| b"[]".contains(byte)).nth(1);
             *inode = number.and_then(|number| value_of(number, "")).unwrap_or(0);
@@ -297,18 +300,18 @@ impl Visit<'_> {
     }
 
     fn stat(&mut self, name: &str) -> Result<Stat, Errno> {
-        let path = path_of(self.place.tid.0, name, self.path);
+        let path = path_of(self.key.tid.0, name, self.path);
         rustix::fs::statat(self.directory, path, AtFlags::empty())
     }
 
-    /// Reads a file into `text`, and says whether it could.
+    /// Reads a file into `text`, and returns whether it could.
     fn load(&mut self, name: &str) -> Result<bool, Error> {
         let end = if self.root.is_live() {
             End::ShortRead
         } else {
             End::EmptyRead
         };
-        let path = path_of(self.place.tid.0, name, self.path);
+        let path = path_of(self.key.tid.0, name, self.path);
         match read_file(self.directory, path, OFlags::empty(), end, self.text) {
             Err(errno) if is_fatal(errno) => Err(self.error(name, errno.into())),
             Err(errno) if self.is_damage(name, errno) => Err(self.error(name, errno.into())),
@@ -316,14 +319,16 @@ impl Visit<'_> {
         }
     }
 
-    /// Whether a copy lacks a file without which owners, times and states would be invented. A task
-    /// with no `stat` ended while the copy was made.
+    /// Whether the error means that a copied procfs is damaged: `stat` or `status` cannot be read,
+    /// so the task's owner, times or state would be made up. A task that has no `stat` at all is
+    /// not damage: it exited while the copy was made.
     fn is_damage(&mut self, name: &str, errno: Errno) -> bool {
         self.root.kind == Kind::Copied
             && matches!(name, "stat" | "status")
             && (errno != Errno::NOENT || self.stat("stat").is_ok())
     }
 
+    /// Reads and parses a file, and appends the wanted fields from it to the row.
     fn parse(
         &mut self,
         file: File,
@@ -339,13 +344,14 @@ impl Visit<'_> {
                 packed::pack(&task, self.wanted & known_fields(&task), self.row);
                 self.wanted -= holds;
                 if holds.contains(Fields::VIRTUAL_SIZE) && task.memory.virtual_kib == 0 {
-                    // A kernel thread's are empty.
+                    // A task without an address space has no command line, environment or mappings,
+                    // so those files need not be opened.
                     let empty = self.wanted & TAKES_MMAP_LOCK;
                     self.keep(&Task::default(), empty);
                 }
                 Ok(())
             }
-            // What a copy holds of a task that ended while it was made.
+            // A copied procfs has empty files for a task that exited while the copy was made.
             Err(_) if self.text.is_empty() => Ok(()),
             Err(cause) => Err(self.error(name, io::Error::new(io::ErrorKind::InvalidData, cause))),
         }
@@ -358,7 +364,7 @@ impl Visit<'_> {
 
     #[cold]
     fn error(&self, name: &str, source: io::Error) -> Error {
-        let Place { pid, tid, subject } = self.place;
+        let TaskKey { pid, tid, subject } = self.key;
         match subject {
             Subject::Process => self.root.error(format!("{pid}/{name}"), source),
             Subject::Thread => self.root.error(format!("{pid}/task/{tid}/{name}"), source),

@@ -13,35 +13,40 @@ use crate::snapshot::Caller;
 
 const FUSE_SUPER_MAGIC: rustix::fs::FsWord = 0x6573_5546;
 
-/// More than Linux puts in any file that is read here. It ends a read of something endless in a
+/// More than Linux puts in any file that is read here. It stops the reading of an endless file in a
 /// directory that only looks like a procfs.
-const MOST_FILE_BYTES: usize = 64 << 20;
+const MAX_FILE_BYTES: usize = 64 << 20;
 
 pub(super) const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
+/// What sort of file system the directory is on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// The running kernel's.
+    /// The running kernel's procfs.
     Live,
-    /// Served by a program, which lists threads in their order but may not know owners.
-    Served,
-    /// Ordinary files.
+    /// A FUSE file system. It lists threads in order of creation, but its files may not have the
+    /// right owners.
+    Fuse,
+    /// Ordinary files: a copy of a procfs.
     Copied,
 }
 
 /// How to know that a file has been read whole.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum End {
-    /// The kernel fills the buffer if it can, so a second call would be wasted.
+    /// A read that does not fill the buffer. procfs fills it if it can, so a second call would be
+    /// wasted.
     ShortRead,
+    /// A read that returns 0.
     EmptyRead,
 }
 
+/// The root directory of a procfs.
 pub(crate) struct Root {
     fd: OwnedFd,
     path: PathBuf,
     pub(super) kind: Kind,
-    /// The most that may work on it.
+    /// The most cores that a scan may use.
     pub cores: usize,
 }
 
@@ -60,7 +65,7 @@ impl Root {
         let fd = rustix::fs::open(path, DIRECTORY, Mode::empty()).map_err(failed)?;
         let kind = match rustix::fs::fstatfs(&fd).map_err(failed)?.f_type {
             rustix::fs::PROC_SUPER_MAGIC => Kind::Live,
-            FUSE_SUPER_MAGIC => Kind::Served,
+            FUSE_SUPER_MAGIC => Kind::Fuse,
             _ => Kind::Copied,
         };
         Ok(Self {
@@ -71,9 +76,9 @@ impl Root {
         })
     }
 
-    /// How many workers `items` deserve, if it takes `share` of them to pay for starting one.
-    pub fn workers(&self, items: usize, share: usize) -> usize {
-        crate::workers::count(items, share).min(self.cores)
+    /// As [`workers::count`](crate::workers::count), within the limit on cores.
+    pub fn workers(&self, items: usize, per_worker: usize) -> usize {
+        crate::workers::count(items, per_worker).min(self.cores)
     }
 
     /// Whether the tasks here are the running kernel's.
@@ -95,7 +100,7 @@ impl Root {
     /// A whole file, if it can be read.
     pub fn text(&self, name: &str) -> Option<Vec<u8>> {
         let mut text = Vec::new();
-        // Nothing guards this read, and a copy could have a FIFO here.
+        // No watchdog covers this read, and a copied procfs could have a FIFO here.
         read_file(
             self.as_fd(),
             name,
@@ -107,7 +112,7 @@ impl Root {
         .map(|()| text)
     }
 
-    /// The calling thread's numbers here, if it is here at all.
+    /// The calling thread's PID and TID in this procfs, if it appears there.
     pub fn own_ids(&self) -> Option<(Pid, Tid)> {
         let link = rustix::fs::readlinkat(self, "thread-self", Vec::new()).ok()?;
         let (pid, tid) = link.to_str().ok()?.split_once("/task/")?;
@@ -115,9 +120,9 @@ impl Root {
             .then_some((Pid(pid.parse().ok()?), Tid(tid.parse().ok()?)))
     }
 
-    /// Whether its numbers are those of the caller's system calls. `NSpid` has one for each namespace
-    /// from the procfs's down to the caller's.
-    pub fn has_own_numbers(&self) -> bool {
+    /// Whether this procfs belongs to the caller's PID namespace, so that its PIDs can be passed to
+    /// system calls. `NSpid` has one ID for each namespace from the procfs's down to the caller's.
+    pub fn is_callers_pid_namespace(&self) -> bool {
         self.text("self/status").is_some_and(|text| {
             let mut lines = text.split(|&byte| byte == b'\n');
             let numbers = lines.find_map(|line| line.strip_prefix(b"NSpid:"));
@@ -133,8 +138,9 @@ impl Root {
         Some(Caller { pid, tid, threads })
     }
 
-    /// About how many tasks there are, without listing them. `loadavg` counts the whole host's,
-    /// but its last PID is the namespace's own, which tells a small container from its host.
+    /// Estimates the number of tasks without listing them. `loadavg` counts the whole host's tasks,
+    /// but its last PID is that of the caller's namespace, which is much lower in a small
+    /// container.
     pub fn task_estimate(&self) -> Option<usize> {
         let text = self.text("loadavg")?;
         let (tasks, last_pid) = str::from_utf8(&text)
@@ -164,7 +170,7 @@ pub(super) fn read_file(
         Mode::empty(),
     )?;
     text.clear();
-    while text.len() < MOST_FILE_BYTES {
+    while text.len() < MAX_FILE_BYTES {
         text.reserve(4096);
         match rustix::io::read(&file, rustix::buffer::spare_capacity(text)) {
             Ok(0) => return Ok(()),
@@ -176,8 +182,8 @@ pub(super) fn read_file(
     Err(Errno::FBIG)
 }
 
-/// Whether an error is the reader's own trouble, and not news of the task. Passing over such a
-/// task would make a wrong listing look right.
+/// Whether an error is this process's own failure, such as running out of descriptors, and says
+/// nothing about the task. Skipping the task would then make an incomplete listing look complete.
 pub(super) fn is_fatal(errno: Errno) -> bool {
     matches!(
         errno,

@@ -76,7 +76,7 @@ pub(super) fn limits(task: &mut Task<'_>, text: &[u8]) {
     task.task_limit = limit.unwrap_or(0);
 }
 
-/// Outside a call the file starts with `-1` or `running`.
+/// Outside a system call the file starts with `-1` or `running`.
 pub(super) fn syscall(task: &mut Task<'_>, text: &[u8]) {
     task.system_call = value_of(text, "");
 }

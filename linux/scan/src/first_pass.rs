@@ -1,4 +1,4 @@
-//! The census through `/proc`: list the tasks, then read a file or two of each.
+//! The first pass through `/proc`: list the tasks, then read a file or two of each.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -7,17 +7,19 @@ use throng_procfs::{Fields, Pid, Subject, Task, Tid};
 
 use crate::details::{self, Request};
 use crate::files::Root;
-use crate::guard::Outcome;
-use crate::idle::Idle;
-use crate::snapshot::{Caller, Entry, Place, Table};
+use crate::idle::IdleProcesses;
+use crate::snapshot::{Caller, Entry, Table, TaskKey};
+use crate::watchdog::Outcome;
 use crate::{Error, Scan, Scope, packed, workers};
 
-/// Processes whose threads one worker lists before a second is worth starting.
-const LISTING_SHARE: usize = 32;
+/// Listing threads uses one worker for each this many processes.
+const PROCESSES_PER_WORKER: usize = 32;
 
-/// What is shown of a task that has no arguments.
-pub(crate) const STAND_IN: Fields = Fields::NAME.union(Fields::STATE);
+/// What `ps` shows for a task that has no arguments, as in `[kthreadd]` or `[sh] <defunct>`.
+pub(crate) const CMDLINE_FALLBACK: Fields = Fields::NAME.union(Fields::STATE);
 
+/// Finds the tasks of `scan`, and reads `fields` of each. Threads that have not run since the
+/// `earlier` scan are copied from it.
 pub(crate) fn take(
     root: &Arc<Root>,
     scan: &Scan,
@@ -25,85 +27,82 @@ pub(crate) fn take(
     caller: Option<Caller>,
     earlier: Option<&Table>,
 ) -> Result<Table, Error> {
-    // Only a read shows whether the caller may see a task: `hidepid=1` lists them all.
+    // Under `hidepid=1` every task is listed, and only a read shows whether the caller may see it.
+    // So always read at least one file.
     if !fields.intersects(Fields::STAT) {
         fields |= Fields::NAME;
     }
-    let earlier =
-        earlier.filter(|_| scan.scope.has_threads() && root.is_live() && root.has_own_numbers());
-    let idle = Idle::find(earlier, scan.scope, fields);
+    let earlier = earlier
+        .filter(|_| scan.scope.has_threads() && root.is_live() && root.is_callers_pid_namespace());
+    let idle = IdleProcesses::find(earlier, scan.scope, fields);
     read(root, scan, fields, caller, idle, |task| {
         task.fields.intersects(Fields::STAT)
     })
 }
 
-/// Reads one file of each process that has arguments, which halves the cost of searching them.
+/// The first pass for a scan of command lines alone, as in `pgrep -f`. It reads only `cmdline`, and
+/// a second file only if that is empty, which halves the cost.
 pub(crate) fn take_arguments(
     root: &Arc<Root>,
     scan: &Scan,
     caller: Option<Caller>,
 ) -> Result<Table, Error> {
-    let idle = Idle::find(None, scan.scope, Fields::CMDLINE);
+    let idle = IdleProcesses::find(None, scan.scope, Fields::CMDLINE);
     let mut table = read(root, scan, Fields::CMDLINE, caller, idle, |_| true)?;
     let without = (0..table.entries.len()).filter(|&index| table.task(index).cmdline.is_empty());
-    let without = without.map(|index| (index, STAND_IN)).collect();
-    details::correct(&mut table, root, without)?;
+    let without = without.map(|index| (index, CMDLINE_FALLBACK)).collect();
+    details::read_fields(&mut table, root, without)?;
     let is_seen = |index| !table.task(index).fields.is_empty();
     let seen: Vec<_> = (0..table.entries.len()).map(is_seen).collect();
     table.retain(&seen);
     Ok(table)
 }
 
+/// Lists the tasks and reads `fields` of each. Keeps the tasks that `is_seen` accepts.
 fn read(
     root: &Arc<Root>,
     scan: &Scan,
     fields: Fields,
     caller: Option<Caller>,
-    idle: Idle<'_>,
+    idle: IdleProcesses<'_>,
     is_seen: impl Fn(&Task<'_>) -> bool,
 ) -> Result<Table, Error> {
     let pids = match &scan.pids {
-        Some(pids) => root.among(pids)?,
+        Some(pids) => root.processes_among(pids)?,
         None => root.processes()?,
     };
-    let places = match scan.scope {
-        Scope::Processes => pids.into_iter().map(Place::process).collect(),
-        scope => with_threads(root, &pids, scope, &idle)?,
+    let keys = match scan.scope {
+        Scope::Processes => pids.into_iter().map(TaskKey::process).collect(),
+        scope => list_threads(root, &pids, scope, &idle)?,
     };
 
-    let requests = places
-        .iter()
-        .map(|&place| Request { place, fields })
-        .collect();
+    let requests = keys.iter().map(|&key| Request { key, fields }).collect();
     let mut table = Table {
         caller,
         ..Table::default()
     };
     let outcomes = details::read(&mut table, root, requests)?;
 
-    table.entries.reserve_exact(places.len());
-    for (index, (&place, outcome)) in places.iter().zip(outcomes).enumerate() {
+    table.entries.reserve_exact(keys.len());
+    for (index, (&key, outcome)) in keys.iter().zip(outcomes).enumerate() {
         let Outcome::Read(row) = outcome else {
             continue;
         };
         let mut task = Task::default();
-        packed::unpack(table.pages.get(row), &mut task);
+        packed::unpack(table.arena.get(row), &mut task);
         if is_seen(&task) {
             let has_memory = task.memory.virtual_kib != 0;
             table.entries.push(Entry {
-                place,
+                key,
                 row,
                 process_row: row,
                 has_memory,
             });
-            if places
-                .get(index + 1)
-                .is_none_or(|next| next.pid != place.pid)
-            {
-                idle.rows(place.pid, |place, row, has_memory| {
-                    let row = table.pages.push(row);
+            if keys.get(index + 1).is_none_or(|next| next.pid != key.pid) {
+                idle.rows(key.pid, |key, row, has_memory| {
+                    let row = table.arena.push(row);
                     table.entries.push(Entry {
-                        place,
+                        key,
                         row,
                         process_row: row,
                         has_memory,
@@ -112,19 +111,20 @@ fn read(
             }
         }
     }
-    table.memo = idle.memo;
+    table.idle_history = idle.idle_history;
     Ok(table)
 }
 
-fn with_threads(
+/// The records that `scope` calls for, for these processes. Of an idle process, only the leader's.
+fn list_threads(
     root: &Root,
     pids: &[Pid],
     scope: Scope,
-    idle: &Idle<'_>,
-) -> Result<Vec<Place>, Error> {
+    idle: &IdleProcesses<'_>,
+) -> Result<Vec<TaskKey>, Error> {
     let next = AtomicUsize::new(0);
-    let lists = workers::share(root.workers(pids.len(), LISTING_SHARE), || {
-        let (mut places, mut tids, mut buffer) = (Vec::new(), Vec::new(), Vec::new());
+    let lists = workers::run(root.workers(pids.len(), PROCESSES_PER_WORKER), || {
+        let (mut keys, mut tids, mut buffer) = (Vec::new(), Vec::new(), Vec::new());
         while let Some(&pid) = pids.get(next.fetch_add(1, Relaxed)) {
             let is_idle = idle.includes(pid);
             if is_idle {
@@ -133,31 +133,32 @@ fn with_threads(
             } else {
                 root.threads(pid, &mut buffer, &mut tids)?;
             }
-            let first = places.len();
-            places.extend(tids.iter().map(|&tid| scope.place(pid, tid)));
+            let first = keys.len();
+            keys.extend(tids.iter().map(|&tid| scope.key(pid, tid)));
             if scope.repeats_leader() && (is_idle || tids.len() > 1) {
-                places.insert(first + 1, Place::thread(pid, Tid(pid.0)));
+                keys.insert(first + 1, TaskKey::thread(pid, Tid(pid.0)));
             }
         }
-        Ok(places)
+        Ok(keys)
     });
-    let mut places = lists
+    let mut keys = lists
         .into_iter()
         .collect::<Result<Vec<_>, Error>>()?
         .concat();
-    places.sort_by_key(|place| place.pid);
-    Ok(places)
+    keys.sort_by_key(|key| key.pid);
+    Ok(keys)
 }
 
-/// Drops the threads that the caller's process has gained since the scan began.
+/// Drops the threads that the calling process has started since the scan began: the scan's own
+/// helpers.
 pub(crate) fn drop_helpers(table: &mut Table, scope: Scope) {
     let Some(caller) = &table.caller else { return };
     let entries = &table.entries;
-    let first = entries.partition_point(|entry| entry.place.pid < caller.pid);
-    let end = entries.partition_point(|entry| entry.place.pid <= caller.pid);
+    let first = entries.partition_point(|entry| entry.key.pid < caller.pid);
+    let end = entries.partition_point(|entry| entry.key.pid <= caller.pid);
     let was_alone = scope.has_processes() && caller.threads.len() == 1;
     for index in (first..end).rev() {
-        let Place { tid, subject, .. } = table.entries[index].place;
+        let TaskKey { tid, subject, .. } = table.entries[index].key;
         if caller.threads.binary_search(&tid).is_err() || (was_alone && subject == Subject::Thread)
         {
             table.entries.remove(index);

@@ -1,9 +1,10 @@
-//! Running reads that may never return.
+//! Running reads that may never return, under a watchdog.
 //!
-//! Helpers draw one item at a time and hand in each row at once, so a stuck helper holds nothing
-//! but its item. The caller's thread only watches. When a helper stalls it starts others, so the
-//! waits for many stuck processes overlap, and it leaves once every helper still out has been
-//! blocked for [`PATIENCE_BEATS`]. A helper left behind ends when its read does.
+//! Helper threads take one item at a time and store each result at once, so a stuck helper loses
+//! only its current item. The calling thread is the watchdog and does no reading. When a helper
+//! blocks, the watchdog starts more helpers, so that the waits for many stuck processes overlap. It
+//! returns when every remaining helper has been blocked for [`TIMEOUT_POLLS`] polls. An abandoned
+//! helper exits when its read returns.
 
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -13,31 +14,31 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, getrlimit};
 use throng_procfs::{State, Task};
 
-use crate::pages::{Pages, RowId};
+use crate::arena::{Arena, RowId};
 use crate::{Error, workers};
 
-/// How often the helpers are looked at. Patience is counted in beats and not in elapsed time, so
-/// that being suspended is not mistaken for being stuck.
-const BEAT: Duration = Duration::from_millis(20);
-const PATIENCE_BEATS: u32 = 50;
+/// How often the watchdog checks the helpers. The timeout is counted in polls and not in elapsed
+/// time, so that time spent stopped by `SIGSTOP` is not mistaken for being stuck.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const TIMEOUT_POLLS: u32 = 50;
 
-/// Each stuck process costs a thread and some descriptors. When either runs short, the items not yet
-/// read count as stuck.
-const MOST_HELPERS: u64 = 1024;
+/// Each stuck process costs a thread and a few file descriptors. When either runs short, the items
+/// not yet read are reported as stuck.
+const MAX_HELPERS: u64 = 1024;
 const DESCRIPTORS_EACH: u64 = 3;
 const SPARE_DESCRIPTORS: u64 = 128;
 
-/// Helpers that have not ended, with those that earlier runs left behind.
-static HELPERS_OUT: AtomicUsize = AtomicUsize::new(0);
+/// The number of helpers that have not exited, including those that earlier runs abandoned.
+static LIVE_HELPERS: AtomicUsize = AtomicUsize::new(0);
 
-/// How many more helpers may be started for stalled ones.
-fn room() -> usize {
+/// How many more helpers may be started to replace blocked ones.
+fn helper_budget() -> usize {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let most = MOST_HELPERS.min(descriptors.saturating_sub(SPARE_DESCRIPTORS) / DESCRIPTORS_EACH);
-    (most as usize).saturating_sub(HELPERS_OUT.load(Relaxed))
+    let max = MAX_HELPERS.min(descriptors.saturating_sub(SPARE_DESCRIPTORS) / DESCRIPTORS_EACH);
+    (max as usize).saturating_sub(LIVE_HELPERS.load(Relaxed))
 }
 
-/// Items to be read into rows.
+/// A numbered list of items, each of which is read into a row.
 pub(crate) trait Job: Send + Sync + 'static {
     /// What a worker keeps from one item to the next.
     type Worker;
@@ -46,11 +47,12 @@ pub(crate) trait Job: Send + Sync + 'static {
 
     fn worker(&self) -> Self::Worker;
 
-    /// Appends the item's row, or nothing if its task is gone. Each worker sees rising items.
+    /// Appends the item's row, or nothing if its task has exited. Each worker gets its items in
+    /// ascending order.
     fn read(&self, worker: &mut Self::Worker, item: usize, row: &mut Vec<u8>) -> Result<(), Error>;
 }
 
-/// What came of an item.
+/// The result of reading one item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
     Read(RowId),
@@ -63,13 +65,13 @@ struct Shared<J> {
     next: AtomicUsize,
 }
 
-/// One worker's results, and what the watcher needs to judge it. Aligned so that no two workers
-/// write to one cache line.
+/// One worker's results, and what the watchdog needs to tell whether it is stuck. Aligned so that
+/// no two workers write to one cache line.
 #[derive(Default)]
 #[repr(align(128))]
-struct Desk {
+struct WorkerState {
     tid: AtomicI32,
-    /// Items begun, or [`FINISHED`].
+    /// The number of items begun, or [`FINISHED`].
     progress: AtomicUsize,
     /// Never held across a read.
     output: Mutex<Output>,
@@ -79,12 +81,12 @@ const FINISHED: usize = usize::MAX;
 
 #[derive(Default)]
 struct Output {
-    pages: Pages,
+    arena: Arena,
     rows: Vec<(u32, Option<RowId>)>,
     error: Option<Error>,
 }
 
-impl Desk {
+impl WorkerState {
     fn output(&self) -> std::sync::MutexGuard<'_, Output> {
         self.output.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -108,12 +110,12 @@ impl Desk {
                 shared.next.fetch_max(shared.job.len(), Relaxed);
                 break;
             }
-            let row = (!row.is_empty()).then(|| output.pages.push(&row));
+            let row = (!row.is_empty()).then(|| output.arena.push(&row));
             output.rows.push((item as u32, row));
         }
     }
 
-    /// Whether the helper only lacks a CPU, which is common on a host in trouble.
+    /// Whether the helper is only waiting for a CPU, which is common on an overloaded host.
     fn is_runnable(&self) -> bool {
         let tid = self.tid.load(Relaxed);
         tid == 0
@@ -125,59 +127,60 @@ impl Desk {
 }
 
 struct Helper {
-    desk: Arc<Desk>,
+    state: Arc<WorkerState>,
     thread: JoinHandle<()>,
     last_progress: usize,
-    blocked_beats: u32,
+    blocked_polls: u32,
 }
 
 impl Helper {
-    fn start<J: Job>(shared: &Arc<Shared<J>>, taken_cpu: Option<usize>) -> Option<Self> {
-        let desk = Arc::new(Desk::default());
-        let (shared, own_desk, watcher) = (shared.clone(), desk.clone(), thread::current());
-        HELPERS_OUT.fetch_add(1, Relaxed);
+    fn start<J: Job>(shared: &Arc<Shared<J>>, cpu_to_leave: Option<usize>) -> Option<Self> {
+        let state = Arc::new(WorkerState::default());
+        let (shared, own_state, watchdog) = (shared.clone(), state.clone(), thread::current());
+        LIVE_HELPERS.fetch_add(1, Relaxed);
         let thread = thread::Builder::new().spawn(move || {
-            taken_cpu.into_iter().for_each(workers::leave_cpu);
-            own_desk.work(&shared);
-            HELPERS_OUT.fetch_sub(1, Relaxed);
-            own_desk.progress.store(FINISHED, Relaxed);
-            watcher.unpark();
+            cpu_to_leave.into_iter().for_each(workers::leave_cpu);
+            own_state.work(&shared);
+            LIVE_HELPERS.fetch_sub(1, Relaxed);
+            own_state.progress.store(FINISHED, Relaxed);
+            watchdog.unpark();
         });
-        let thread = thread.inspect_err(|_| _ = HELPERS_OUT.fetch_sub(1, Relaxed));
+        let thread = thread.inspect_err(|_| _ = LIVE_HELPERS.fetch_sub(1, Relaxed));
         Some(Self {
-            desk,
+            state,
             thread: thread.ok()?,
             last_progress: 0,
-            blocked_beats: 0,
+            blocked_polls: 0,
         })
     }
 
     fn is_finished(&self) -> bool {
-        self.desk.progress.load(Relaxed) == FINISHED || self.thread.is_finished()
+        self.state.progress.load(Relaxed) == FINISHED || self.thread.is_finished()
     }
 
-    fn is_expected(&self) -> bool {
-        !self.is_finished() && self.blocked_beats < PATIENCE_BEATS
+    fn is_worth_waiting_for(&self) -> bool {
+        !self.is_finished() && self.blocked_polls < TIMEOUT_POLLS
     }
 
-    /// Counts a beat, and says whether the helper has just stalled.
-    fn beat(&mut self) -> bool {
-        let progress = self.desk.progress.load(Relaxed);
+    /// Checks the helper's progress. Returns true the first time that it is found blocked on an
+    /// item.
+    fn poll(&mut self) -> bool {
+        let progress = self.state.progress.load(Relaxed);
         if progress != self.last_progress || self.is_finished() {
-            (self.last_progress, self.blocked_beats) = (progress, 0);
-        } else if !self.desk.is_runnable() {
-            self.blocked_beats += 1;
-            return self.blocked_beats == 1;
+            (self.last_progress, self.blocked_polls) = (progress, 0);
+        } else if !self.state.is_runnable() {
+            self.blocked_polls += 1;
+            return self.blocked_polls == 1;
         }
         false
     }
 }
 
-/// Reads every item on `workers` helpers, and adds the rows to `pages`.
+/// Reads every item on `workers` helpers, and adds the rows to `arena`.
 pub(crate) fn run<J: Job>(
     job: J,
     workers: usize,
-    pages: &mut Pages,
+    arena: &mut Arena,
 ) -> Result<Vec<Outcome>, Error> {
     let len = job.len();
     if len == 0 {
@@ -189,30 +192,32 @@ pub(crate) fn run<J: Job>(
     });
     let unclaimed = || len.saturating_sub(shared.next.load(Relaxed));
 
-    // The watcher is about to sleep, and leaves its CPU to the last helper.
+    // The watchdog is about to sleep, so the last helper may stay on this CPU. The others move off
+    // it.
     let cpu = rustix::thread::sched_getcpu();
     let start = |number| Helper::start(&shared, (number < workers).then_some(cpu));
     let mut helpers: Vec<_> = (1..=workers).map_while(start).collect();
-    let mut next_beat = Instant::now() + BEAT;
-    while helpers.iter().any(Helper::is_expected) {
-        thread::park_timeout(next_beat.saturating_duration_since(Instant::now()));
-        if Instant::now() >= next_beat {
-            next_beat = Instant::now() + BEAT;
-            let stalled: usize = helpers
+    let mut next_poll = Instant::now() + POLL_INTERVAL;
+    while helpers.iter().any(Helper::is_worth_waiting_for) {
+        thread::park_timeout(next_poll.saturating_duration_since(Instant::now()));
+        if Instant::now() >= next_poll {
+            next_poll = Instant::now() + POLL_INTERVAL;
+            let newly_blocked: usize = helpers
                 .iter_mut()
-                .map(|helper| usize::from(helper.beat()))
+                .map(|helper| usize::from(helper.poll()))
                 .sum();
-            let more = (2 * stalled).min(unclaimed()).min(room());
+            let more = (2 * newly_blocked).min(unclaimed()).min(helper_budget());
             helpers.extend((0..more).map_while(|_| Helper::start(&shared, None)));
         }
     }
 
-    let mut desks = Vec::new();
-    if unclaimed() > 0 && (helpers.is_empty() || room() > 0) {
-        // The host has no thread to spare. A listing that might hang beats none.
-        let desk = Arc::new(Desk::default());
-        desk.work(&shared);
-        desks.push(desk);
+    let mut states = Vec::new();
+    if unclaimed() > 0 && (helpers.is_empty() || helper_budget() > 0) {
+        // No thread could be started. Read on this thread: a listing that might hang is better than
+        // none.
+        let state = Arc::new(WorkerState::default());
+        state.work(&shared);
+        states.push(state);
     }
     shared.next.fetch_max(len, Relaxed);
     for helper in helpers {
@@ -222,16 +227,16 @@ pub(crate) fn run<J: Job>(
                 .join()
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         }
-        desks.push(helper.desk);
+        states.push(helper.state);
     }
 
     let mut outcomes = vec![Outcome::Stuck; len];
-    for desk in desks {
-        let output = std::mem::take(&mut *desk.output());
+    for state in states {
+        let output = std::mem::take(&mut *state.output());
         if let Some(error) = output.error {
             return Err(error);
         }
-        let renumber = pages.adopt(output.pages);
+        let renumber = arena.adopt(output.arena);
         for (item, row) in output.rows {
             outcomes[item as usize] = row.map_or(Outcome::Gone, |row| Outcome::Read(renumber(row)));
         }
@@ -261,12 +266,12 @@ mod tests {
 
     #[test]
     fn only_reads_that_never_return_are_given_up() {
-        let times = [Duration::ZERO, Duration::MAX, BEAT * 5];
+        let times = [Duration::ZERO, Duration::MAX, POLL_INTERVAL * 5];
         let job = Sleeps(times.into_iter().cycle().take(60).collect());
-        let mut pages = Pages::default();
-        for (item, outcome) in run(job, 1, &mut pages).unwrap().into_iter().enumerate() {
+        let mut arena = Arena::default();
+        for (item, outcome) in run(job, 1, &mut arena).unwrap().into_iter().enumerate() {
             match outcome {
-                Outcome::Read(row) => assert_eq!(usize::from(pages.get(row)[0]), item),
+                Outcome::Read(row) => assert_eq!(usize::from(arena.get(row)[0]), item),
                 outcome => assert_eq!((item % 3, outcome), (1, Outcome::Stuck)),
             }
         }

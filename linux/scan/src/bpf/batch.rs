@@ -1,5 +1,7 @@
-//! What one worker of the walk keeps: its rows, and a digest of each. Assembly runs on one core,
-//! so all that it needs is taken from a row while the row is still in the worker's cache.
+//! What one worker of the walk collects: its rows, and a summary of each.
+//!
+//! `assemble` runs on one core. So the worker copies out all that it will need from a row while the
+//! row is still in this CPU's cache.
 
 use std::ops::Range;
 
@@ -7,35 +9,38 @@ use throng_procfs::{Pid, Tid};
 
 use super::fields::{TOTALS, Value};
 use super::row::{LENGTH, Layout, PID, TID};
-use crate::pages::{Pages, RowId};
+use crate::arena::{Arena, RowId};
 
-const NEIGHBOURS: usize = 16;
+/// How many of the latest `sums` are searched for a thread's process before a new one is added.
+const RECENT_SUMS: usize = 16;
 
+/// The summary of one thread's row.
 #[derive(Clone, Copy)]
 pub(super) struct Thread {
     pub pid: Pid,
     pub tid: Tid,
     pub row: RowId,
-    /// The low bits of its place in its process's list, and of the place before.
+    /// The low 32 bits of the address of its `thread_node`, and of the previous node in the list.
     pub links: [u32; 2],
-    /// In a row with the process's part, whether there is an address space.
-    pub has_pages: Option<bool>,
+    /// Whether it has an address space, or `None` if its row lacks the process's parts.
+    pub has_mm: Option<bool>,
     pub has_exited: bool,
     /// Whether its process has other threads.
-    pub has_company: bool,
+    pub is_multithreaded: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Harvest {
-    pub pages: Pages,
+pub(super) struct Batch {
+    pub arena: Arena,
     pub threads: Vec<Thread>,
-    /// Stretches of `threads` that have rising TIDs, none overlapping another worker's.
+    /// Ranges of `threads` with ascending TIDs. No range overlaps another worker's in TIDs.
     pub runs: Vec<Range<usize>>,
-    /// The summed counters of neighbouring threads of one process, other than its leader.
+    /// Partial sums of the counters in [`TOTALS`], over a process's threads other than its leader.
+    /// A process can have several.
     pub sums: Vec<(Pid, [u64; TOTALS.len()])>,
 }
 
-impl Harvest {
+impl Batch {
     pub fn with_capacity(threads: usize) -> Self {
         Self {
             threads: Vec::with_capacity(threads),
@@ -43,12 +48,12 @@ impl Harvest {
         }
     }
 
-    /// Takes rows that lie end to end.
+    /// Adds rows that lie end to end, as the program wrote them.
     pub fn add(&mut self, layout: &Layout, rows: &[u8]) {
         if rows.is_empty() {
             return;
         }
-        let (start, first, mut offset) = (self.pages.push(rows), self.threads.len(), 0);
+        let (start, first, mut offset) = (self.arena.push(rows), self.threads.len(), 0);
         while offset < rows.len() {
             let row = &rows[offset..];
             let head = |word: i32| {
@@ -58,15 +63,15 @@ impl Harvest {
             };
             let get = |value| layout.get(row, value);
             let (pid, tid) = (Pid(head(PID)), Tid(head(TID)));
-            let is_long = head(LENGTH) as i32 == layout.leader_bytes;
+            let has_process_parts = head(LENGTH) as i32 == layout.leader_bytes;
             self.threads.push(Thread {
                 pid,
                 tid,
                 row: start.advance(offset),
                 links: [get(Value::Link) as u32, get(Value::PreviousLink) as u32],
-                has_pages: is_long.then(|| get(Value::VirtualPages) != 0),
+                has_mm: has_process_parts.then(|| get(Value::VirtualPages) != 0),
                 has_exited: get(Value::ExitState) != 0,
-                has_company: !is_long || get(Value::Threads) != 1,
+                is_multithreaded: !has_process_parts || get(Value::Threads) != 1,
             });
             if tid.0 != pid.0 {
                 let counters = TOTALS.map(|(value, _)| get(value));
@@ -75,7 +80,7 @@ impl Harvest {
                     .sums
                     .iter_mut()
                     .rev()
-                    .take(NEIGHBOURS)
+                    .take(RECENT_SUMS)
                     .find(|(near, _)| *near == pid)
                 {
                     Some((_, sums)) => {
@@ -84,7 +89,7 @@ impl Harvest {
                     None => self.sums.push((pid, counters)),
                 }
             }
-            offset += if is_long {
+            offset += if has_process_parts {
                 layout.leader_bytes
             } else {
                 layout.thread_bytes
