@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use spin::Mutex;
-use throng_kernel::procfs::{self, Extra, Fields, Kind, Place, Profile, Sink, Slab, Ticks};
+use throng_kernel::procfs::{self, Directory, Extra, Fields, Kind, Sink, Slab, TaskInfo, Ticks};
 use throng_kernel::{Credentials, Host, Signal, slab_of};
 
 use crate::board;
@@ -91,12 +91,12 @@ impl Host for Machine {
         &self,
         task: &Task,
         _: Fields,
-        mut profile: Profile<'_>,
-        show: &mut dyn FnMut(&Profile<'_>),
+        mut info: TaskInfo<'_>,
+        show: &mut dyn FnMut(&TaskInfo<'_>),
     ) {
-        profile.task.name = task.data().name.as_bytes();
-        profile.task.signals.shared_pending = task.data().pending_signals.load(Relaxed);
-        show(&profile);
+        info.task.name = task.data().name.as_bytes();
+        info.task.signals.shared_pending = task.data().pending_signals.load(Relaxed);
+        show(&info);
     }
 
     fn slabs(&self, visit: &mut dyn FnMut(&Slab<'_>)) {
@@ -109,18 +109,18 @@ impl Host for Machine {
         }
     }
 
-    fn find_extra(&self, directory: Place, _: Option<&Task>, name: &[u8]) -> Option<Extra> {
-        (directory == Place::Root && name == b"switches").then_some(SWITCHES)
+    fn find_extra(&self, directory: Directory, _: Option<&Task>, name: &[u8]) -> Option<Extra> {
+        (directory == Directory::Root && name == b"switches").then_some(SWITCHES)
     }
 
     fn list_extras(
         &self,
-        directory: Place,
+        directory: Directory,
         _: Option<&Task>,
         from: u64,
         visit: &mut dyn FnMut(u64, &[u8], Extra) -> bool,
     ) {
-        if directory == Place::Root && from == 0 {
+        if directory == Directory::Root && from == 0 {
             visit(0, b"switches", SWITCHES);
         }
     }

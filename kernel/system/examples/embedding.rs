@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use throng_kernel::ipc::flags::SEM_UNDO;
 use throng_kernel::ipc::{Key, SemOp};
-use throng_kernel::procfs::{Fields, Profile, Ticks};
+use throng_kernel::procfs::{Fields, TaskInfo, Ticks};
 use throng_kernel::{Credentials, Error, Exit, Host, Kernel, ProcFile, Signal, Task, flags};
 
 struct Machine {
@@ -48,11 +48,11 @@ impl Host for Machine {
         &self,
         task: &Task<Self>,
         _: Fields,
-        mut profile: Profile<'_>,
-        show: &mut dyn FnMut(&Profile<'_>),
+        mut info: TaskInfo<'_>,
+        show: &mut dyn FnMut(&TaskInfo<'_>),
     ) {
-        profile.task.name = task.data().name.as_bytes();
-        show(&profile);
+        info.task.name = task.data().name.as_bytes();
+        show(&info);
     }
 }
 

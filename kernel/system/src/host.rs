@@ -2,7 +2,7 @@
 
 use lock_api::RawMutex;
 
-use crate::procfs::{self, Cpu, Extra, Fields, Machine, Place, Profile, Sink, Slab, Ticks};
+use crate::procfs::{self, Cpu, Directory, Extra, Fields, Machine, Sink, Slab, TaskInfo, Ticks};
 use crate::{Pid, Task, ipc};
 
 /// The kernel or sandbox that embeds this crate. It must supply two types and six methods.
@@ -66,7 +66,7 @@ pub trait Host: Sized {
     /// allocated.
     fn release_segment(&self, segment: Segment) {}
 
-    /// Adds to `profile` what only the host knows about a task, and passes it to `show` exactly
+    /// Adds to `info` what only the host knows about a task, and passes it to `show` exactly
     /// once, for a file of `/proc`. That is the name and arguments, memory use, the terminal,
     /// signals, and whether the task sleeps in one of the host's calls. `fields` says which of
     /// these the file needs. It is called with no lock held.
@@ -74,17 +74,17 @@ pub trait Host: Sized {
         &self,
         task: &Task<Self>,
         fields: Fields,
-        profile: Profile<'_>,
-        show: &mut dyn FnMut(&Profile<'_>),
+        info: TaskInfo<'_>,
+        show: &mut dyn FnMut(&TaskInfo<'_>),
     ) {
-        show(&profile);
+        show(&info);
     }
 
     /// The machine's memory, load and names, for `/proc`. This crate then fills in the boot time,
     /// uptime, task counts and limits.
     ///
     /// This and the methods below are called with no lock held. They are described in
-    /// [`procfs::Facts`].
+    /// [`procfs::SystemInfo`].
     fn machine(&self) -> Machine<'_> {
         Machine::default()
     }
@@ -101,7 +101,7 @@ pub trait Host: Sized {
     /// directory that belongs to a task.
     fn find_extra(
         &self,
-        directory: Place,
+        directory: Directory,
         task: Option<&Task<Self>>,
         name: &[u8],
     ) -> Option<Extra> {
@@ -111,7 +111,7 @@ pub trait Host: Sized {
     /// Visits the entries that the host adds to a directory.
     fn list_extras(
         &self,
-        directory: Place,
+        directory: Directory,
         task: Option<&Task<Self>>,
         from: u64,
         visit: &mut dyn FnMut(u64, &[u8], Extra) -> bool,

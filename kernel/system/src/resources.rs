@@ -79,8 +79,7 @@ impl<H: Host> Kernel<H> {
     }
 
     /// Cancels a thread's IPC wait, and then releases its address space, undo list and namespaces,
-    /// in the order of Linux's `exit_mm`, `exit_sem` and `exit_task_namespaces`. It does not
-    /// allocate.
+    /// in the same order as Linux's `do_exit`. It does not allocate.
     pub(crate) fn release_resources(&self, task: &Task<H>) {
         let mut old = core::mem::replace(&mut *task.0.resources.lock(), Resources::none());
         if let Some(ticket) = old.ticket.take() {

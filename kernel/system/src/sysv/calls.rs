@@ -6,7 +6,7 @@ use super::{IpcCaller, IpcContext};
 use crate::error::{Error, INVALID, Result, ensure};
 use crate::ipc::flags::SEM_UNDO;
 use crate::ipc::{
-    self, HeapStore, Id, Ipc, Key, Outcome, Pick, QueueStat, SegmentStat, SemOp, SemState,
+    self, HeapStore, Id, Ipc, Key, Outcome, QueueStat, SegmentStat, SemOp, SemState, StatTarget,
 };
 use crate::kernel::Table;
 use crate::task::NamespaceHandle;
@@ -97,16 +97,16 @@ impl<H: Host> Kernel<H> {
 
     /// `msgctl`'s `IPC_STAT`, `MSG_STAT` and `MSG_STAT_ANY`. PIDs are translated as by
     /// [`sem_value`](Self::sem_value).
-    pub fn msg_stat(&self, task: &Task<H>, pick: Pick) -> Result<QueueStat> {
-        let mut stat = self.ipc(task, |ipc| ipc.msg_stat(pick))?;
+    pub fn msg_stat(&self, task: &Task<H>, target: StatTarget) -> Result<QueueStat> {
+        let mut stat = self.ipc(task, |ipc| ipc.msg_stat(target))?;
         self.translate_for(task, [&mut stat.lspid, &mut stat.lrpid])
             .map(|()| stat)
     }
 
     /// `shmctl`'s `IPC_STAT`, `SHM_STAT` and `SHM_STAT_ANY`. PIDs are translated as by
     /// [`sem_value`](Self::sem_value).
-    pub fn shm_stat(&self, task: &Task<H>, pick: Pick) -> Result<SegmentStat> {
-        let mut stat = self.ipc(task, |ipc| ipc.shm_stat(pick))?;
+    pub fn shm_stat(&self, task: &Task<H>, target: StatTarget) -> Result<SegmentStat> {
+        let mut stat = self.ipc(task, |ipc| ipc.shm_stat(target))?;
         self.translate_for(task, [&mut stat.cpid, &mut stat.lpid])
             .map(|()| stat)
     }

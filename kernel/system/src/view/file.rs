@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use crate::error::{Error, Result, ensure};
-use crate::procfs::{Facts, Node, Procfs, Tasks};
+use crate::procfs::{Node, Procfs, SystemInfo, Tasks};
 
 /// An open `/proc` file. It buffers the contents, like Linux's `seq_file`, so that successive reads
 /// see one version of them.
@@ -20,7 +20,7 @@ impl ProcFile {
     }
 
     /// `pread`. The first read, and any read at offset 0, regenerates the whole file.
-    pub fn read_at<V: Tasks + Facts>(
+    pub fn read_at<V: Tasks + SystemInfo>(
         &mut self,
         procfs: &Procfs<V>,
         offset: u64,

@@ -1,16 +1,16 @@
 //! `/proc`: the traits of `throng-procfs`, implemented over the kernel.
 
-mod facts;
 mod file;
+mod system_info;
 mod tasks;
 
 use core::fmt;
 
 use triomphe::Arc;
 
-#[cfg(feature = "zone")]
-pub use facts::slab_of;
 pub use file::ProcFile;
+#[cfg(feature = "zone")]
+pub use system_info::slab_of;
 
 use crate::procfs::Procfs;
 use crate::sysv::IpcNamespace;

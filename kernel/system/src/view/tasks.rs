@@ -5,7 +5,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::ProcView;
 use crate::kernel::TableHost;
 use crate::procfs::{
-    self, CpuTime, Fields, Ids, Numbers, Pid, Profile, State, Subject, TaskId, Tasks, Ticks, Tid,
+    self, CpuTime, Fields, Ids, NamespaceIds, Pid, State, Subject, TaskId, TaskInfo, Tasks, Ticks,
+    Tid,
 };
 use crate::task::{self, Namespace, Thread, ThreadState};
 use crate::{Change, Host, Task};
@@ -42,9 +43,9 @@ fn find_thread<H: Host>(id: TaskId, pids: PidNamespace<'_, H>) -> Option<ThreadV
         .filter(|&thread| id_of(thread, pids) == id)
 }
 
-fn numbers<H: Host>(thread: ThreadView<'_, H>, pids: PidNamespace<'_, H>) -> Numbers {
+fn namespace_ids<H: Host>(thread: ThreadView<'_, H>, pids: PidNamespace<'_, H>) -> NamespaceIds {
     let (TaskId { pid, tid, .. }, process) = (id_of(thread, pids), thread.process());
-    Numbers {
+    NamespaceIds {
         pid,
         tid,
         process_group: Pid(process.group().pgid_in(pids).0),
@@ -79,18 +80,18 @@ fn state<H: Host>(thread: ThreadView<'_, H>) -> State {
 }
 
 /// Fills in every field that the task table knows.
-fn profile<H: Host>(
+fn task_info<H: Host>(
     thread: ThreadView<'_, H>,
     pids: PidNamespace<'_, H>,
     subject: Subject,
-) -> Profile<'static> {
+) -> TaskInfo<'static> {
     let (own, process, mut record) = (&thread.data().0, thread.process(), procfs::Task::default());
-    Numbers {
+    NamespaceIds {
         pid: record.pid,
         tid: record.tid,
         process_group: record.process_group,
         session: record.session,
-    } = numbers(thread, pids);
+    } = namespace_ids(thread, pids);
     (record.inner_pid, record.inner_tid) = (Pid(process.pid().0), Tid(thread.tid().0));
     (record.subject, record.state, record.parent) =
         (subject, state(thread), Pid(process.parent_pid_in(pids).0));
@@ -121,15 +122,15 @@ fn profile<H: Host>(
         record.memory.resident_limit_bytes,
     ) = (DEFAULT_PRIORITY, u64::MAX);
 
-    let mut profile = Profile::from(record);
-    profile.tracer = Tid(thread.tracer().map_or(0, |tracer| tracer.tid_in(pids).0));
-    profile.exit_status = process
+    let mut info = TaskInfo::from(record);
+    info.tracer = Tid(thread.tracer().map_or(0, |tracer| tracer.tid_in(pids).0));
+    info.exit_status = process
         .exit()
         .map_or(0, |exit| Change::Exited(exit).wait_status());
     if thread.is_leader() {
-        profile.exit_signal = process.exit_signal().map_or(0, i32::from);
+        info.exit_signal = process.exit_signal().map_or(0, i32::from);
     }
-    profile
+    info
 }
 
 impl<H: Host> ProcView<'_, H> {
@@ -185,9 +186,9 @@ impl<H: Host> Tasks for ProcView<'_, H> {
         id: TaskId,
         subject: Subject,
         fields: Fields,
-        show: &mut dyn FnMut(&Profile<'_>),
+        show: &mut dyn FnMut(&TaskInfo<'_>),
     ) {
-        let mut nesting = [Numbers::default(); MAX_LEVELS];
+        let mut nesting = [NamespaceIds::default(); MAX_LEVELS];
         let found = self.with_pids(|pids| {
             let thread = find_thread(id, pids)?;
             let depth = (thread.namespace().level() - pids.level()) as usize;
@@ -196,15 +197,19 @@ impl<H: Host> Tasks for ProcView<'_, H> {
                 .iter_mut()
                 .rev()
                 .zip(upward)
-                .for_each(|(slot, level)| *slot = numbers(thread, level));
-            Some((thread.data().clone(), profile(thread, pids, subject), depth))
+                .for_each(|(slot, level)| *slot = namespace_ids(thread, level));
+            Some((
+                thread.data().clone(),
+                task_info(thread, pids, subject),
+                depth,
+            ))
         });
         if let Some((task, known, depth)) = found {
-            let (mut profile, own): (Profile<'_>, _) = (known, self.kernel.host.credentials(&task));
-            profile.nesting = &nesting[..depth];
-            profile.task.user = ids(own.real_uid, own.effective_uid, own.saved_uid);
-            profile.task.group = ids(own.real_gid, own.effective_gid, own.saved_gid);
-            self.kernel.host.describe(&task, fields, profile, show);
+            let (mut info, own): (TaskInfo<'_>, _) = (known, self.kernel.host.credentials(&task));
+            info.nesting = &nesting[..depth];
+            info.task.user = ids(own.real_uid, own.effective_uid, own.saved_uid);
+            info.task.group = ids(own.real_gid, own.effective_gid, own.saved_gid);
+            self.kernel.host.describe(&task, fields, info, show);
         }
     }
 

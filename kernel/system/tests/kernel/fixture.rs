@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::task::Poll;
 
-use throng_kernel::ipc::{Id, Key, Pick, SemOp};
+use throng_kernel::ipc::{Id, Key, SemOp, StatTarget};
 use throng_kernel::{Error, Kernel};
 use throng_testkit::{MockHost, MockThread};
 
@@ -71,7 +71,7 @@ impl Fixture {
     }
 
     pub fn attachments(&self, id: Id) -> Option<u64> {
-        self.shm_stat(&self.init, Pick::Id(id))
+        self.shm_stat(&self.init, StatTarget::Id(id))
             .ok()
             .map(|stat| stat.nattch)
     }

@@ -51,7 +51,7 @@ fn getpid_ticks_and_ipc_need_neither_the_table_nor_another_object() {
                 finished = result.recv_timeout(Duration::from_secs(30)).ok();
             };
             kernel
-                .ipc(&kernel.init, |ipc| ipc.bonds(Kind::Set, busy, hold))
+                .ipc(&kernel.init, |ipc| ipc.for_each_link(Kind::Set, busy, hold))
                 .is_err()
         });
     });

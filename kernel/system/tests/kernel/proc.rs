@@ -1,7 +1,7 @@
 //! What `/proc` shows of the kernel.
 
 use throng_kernel::flags::*;
-use throng_kernel::ipc::{Key, Pick};
+use throng_kernel::ipc::{Key, StatTarget};
 use throng_kernel::procfs::Ticks;
 use throng_kernel::{Exit, ProcFile};
 
@@ -100,7 +100,7 @@ fn every_pid_is_in_the_readers_namespace() {
     );
     assert_eq!(
         kernel
-            .shm_stat(&inner, Pick::Id(segment))
+            .shm_stat(&inner, StatTarget::Id(segment))
             .map(|stat| (stat.cpid, stat.lpid)),
         Ok((1, 0))
     );

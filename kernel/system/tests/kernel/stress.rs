@@ -11,7 +11,7 @@ use fastrand::Rng;
 use throng_kernel::flags::*;
 use throng_kernel::id::Bounds;
 use throng_kernel::ipc::flags::*;
-use throng_kernel::ipc::{Id, Key, Kind, Pick, SemOp};
+use throng_kernel::ipc::{Id, Key, Kind, SemOp, StatTarget};
 use throng_kernel::procfs::{self, Cursor, Layout, Node, Ticks};
 use throng_kernel::{Error, Exit, Pid, Tid};
 use throng_testkit::CountingAllocator;
@@ -332,7 +332,11 @@ impl World {
             kernel.host().released.load(SeqCst),
             self.segments_made.load(SeqCst)
         );
-        assert!(kernel.shm_stat(&kernel.init, Pick::AnyIndex(0)).is_err());
+        assert!(
+            kernel
+                .shm_stat(&kernel.init, StatTarget::AnyIndex(0))
+                .is_err()
+        );
         let audit = kernel
             .ipc(&kernel.init, |ipc| Ok(ipc.audit()))
             .unwrap()

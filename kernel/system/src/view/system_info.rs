@@ -4,10 +4,10 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::ProcView;
-use crate::ipc::{Kind, Permissions, Pick};
+use crate::ipc::{Kind, Permissions, StatTarget};
 use crate::procfs::{
-    Cpu, Error, Extra, Facts, IpcDetail, IpcKind, IpcObject, Machine, Pid, Place, Sink, Slab,
-    TaskId,
+    Cpu, Directory, Error, Extra, IpcDetail, IpcKind, IpcObject, Machine, Pid, Sink, Slab,
+    SystemInfo, TaskId,
 };
 use crate::sysv::{IpcNamespace, translate};
 use crate::task::Bounds;
@@ -36,7 +36,7 @@ impl<H: Host> ProcView<'_, H> {
         kind: IpcKind,
         index: i32,
     ) -> Option<(Permissions, IpcDetail)> {
-        let (kernel, pick) = (self.kernel, Pick::AnyIndex(index));
+        let (kernel, target) = (self.kernel, StatTarget::AnyIndex(index));
         let pid = |global| {
             Pid(self
                 .pids
@@ -45,7 +45,7 @@ impl<H: Host> ProcView<'_, H> {
         Some(match kind {
             IpcKind::Set => {
                 let set = kernel
-                    .in_namespace(None, namespace, |ipc| ipc.sem_stat(pick))
+                    .in_namespace(None, namespace, |ipc| ipc.sem_stat(target))
                     .ok()?;
                 (
                     set.perm,
@@ -57,7 +57,7 @@ impl<H: Host> ProcView<'_, H> {
             }
             IpcKind::Queue => {
                 let q = kernel
-                    .in_namespace(None, namespace, |ipc| ipc.msg_stat(pick))
+                    .in_namespace(None, namespace, |ipc| ipc.msg_stat(target))
                     .ok()?;
                 (
                     q.perm,
@@ -73,7 +73,7 @@ impl<H: Host> ProcView<'_, H> {
             }
             IpcKind::Segment => {
                 let s = kernel
-                    .in_namespace(None, namespace, |ipc| ipc.shm_stat(pick))
+                    .in_namespace(None, namespace, |ipc| ipc.shm_stat(target))
                     .ok()?;
                 (
                     s.perm,
@@ -91,7 +91,7 @@ impl<H: Host> ProcView<'_, H> {
     }
 }
 
-impl<H: Host> Facts for ProcView<'_, H> {
+impl<H: Host> SystemInfo for ProcView<'_, H> {
     fn page_bytes(&self) -> usize {
         H::PAGE_BYTES
     }
@@ -157,7 +157,7 @@ impl<H: Host> Facts for ProcView<'_, H> {
         }
     }
 
-    fn find_extra(&self, directory: Place, task: Option<TaskId>, name: &[u8]) -> Option<Extra> {
+    fn find_extra(&self, directory: Directory, task: Option<TaskId>, name: &[u8]) -> Option<Extra> {
         self.kernel
             .host
             .find_extra(directory, self.owner(task)?.as_ref(), name)
@@ -165,7 +165,7 @@ impl<H: Host> Facts for ProcView<'_, H> {
 
     fn list_extras(
         &self,
-        directory: Place,
+        directory: Directory,
         task: Option<TaskId>,
         from: u64,
         visit: &mut dyn FnMut(u64, &[u8], Extra) -> bool,
