@@ -1,11 +1,12 @@
-//! Completions for bash, zsh and fish.
+//! Completion scripts for bash, zsh and fish, generated from the commands' `clap` definitions.
 
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, Command, ValueHint};
 use clap_complete::Shell;
 
-/// The generated script knows neither lists nor `-eo`.
-const BASH_LISTS: &str = r#"
+/// Appended to the bash script. The generated part cannot complete an item of a comma-separated list
+/// (`-o pid,nl`), or the argument of `-o` when it is combined with other letters (`-eo`).
+const BASH_LIST_COMPLETION: &str = r#"
 _throng_lists() {
     if [[ ${COMP_WORDS[1]} == ps && $3 =~ ^(-[a-zA-Z]*[oO]|--sort|--format)$ ]]; then
         local last=${2##*[,+-]}
@@ -17,6 +18,7 @@ _throng_lists() {
 complete -F _throng_lists -o bashdefault -o default throng
 "#;
 
+/// The keywords of `ps -o`: the first word of each line of `ps L`.
 fn keywords() -> Vec<String> {
     let table = throng_cli::ps_keywords();
     Vec::from_iter(
@@ -26,13 +28,14 @@ fn keywords() -> Vec<String> {
     )
 }
 
-/// As much of its grammar as a shell can use.
-fn ps() -> Command {
+/// An approximation of `ps` as a `clap` command, for completion only. The real `ps` has its own
+/// parser, because `clap` cannot express BSD options. The long options are taken from its help text.
+fn ps_command() -> Command {
     let keywords = PossibleValuesParser::new(keywords());
-    let words = throng_cli::PS_HELP
+    let long_names = throng_cli::PS_HELP
         .split([' ', ',', '\n', ';'])
         .filter_map(|word| word.strip_prefix("--"));
-    let long = |name: &'static str| match Arg::new(name).long(name) {
+    let long_option = |name: &'static str| match Arg::new(name).long(name) {
         option if name == "sort" => option.value_parser(keywords.clone()),
         option if name == "from" => option.value_hint(ValueHint::FilePath),
         option if name == "proc" => option.value_hint(ValueHint::DirPath),
@@ -59,13 +62,14 @@ fn ps() -> Command {
                 .short(letter)
                 .value_hint(ValueHint::Other)
         }))
-        .args(words.map(long))
+        .args(long_names.map(long_option))
         .arg(format)
 }
 
-/// Every command, with its options.
-pub fn throng() -> Command {
-    let named = |command: Command| {
+/// The `throng` command with all its subcommands and their options.
+pub fn root_command() -> Command {
+    // Each command is defined on its own, with a `bin_name` such as `throng top`.
+    let as_subcommand = |command: Command| {
         let name = command
             .get_bin_name()
             .unwrap_or_default()
@@ -73,26 +77,26 @@ pub fn throng() -> Command {
             .to_owned();
         command.name(name)
     };
-    let commands = throng_cli::commands().into_iter().map(named);
+    let commands = throng_cli::commands().into_iter().map(as_subcommand);
     Command::new("throng")
         .version(env!("CARGO_PKG_VERSION"))
         .disable_help_subcommand(true)
-        .subcommand(ps())
+        .subcommand(ps_command())
         .subcommands(commands)
 }
 
-/// Each with its place under `/usr/share`.
+/// Each shell's script, with its path relative to `/usr/share`.
 pub fn scripts() -> [(&'static str, Vec<u8>); 3] {
     let script = |shell: Shell| {
         let mut script = Vec::new();
-        clap_complete::generate(shell, &mut throng(), "throng", &mut script);
+        clap_complete::generate(shell, &mut root_command(), "throng", &mut script);
         script
     };
-    let lists = BASH_LISTS.replace("KEYWORDS", &keywords().join(" "));
+    let list_completion = BASH_LIST_COMPLETION.replace("KEYWORDS", &keywords().join(" "));
     [
         (
             "bash-completion/completions/throng",
-            [script(Shell::Bash), lists.into()].concat(),
+            [script(Shell::Bash), list_completion.into()].concat(),
         ),
         ("zsh/vendor-completions/_throng", script(Shell::Zsh)),
         ("fish/vendor_completions.d/throng.fish", script(Shell::Fish)),
@@ -104,19 +108,19 @@ mod tests {
     #[test]
     fn bash_completes_the_last_keyword_of_a_list() {
         let script = String::from_utf8(super::scripts()[0].1.clone()).unwrap();
-        for (option, start, whole) in [
+        for (option, prefix, expected) in [
             ("-eo", "pid,nlw", "pid,nlwp"),
             ("--sort", "-pcp", "-pcpu"),
             ("-e", "--fore", "--forest"),
         ] {
-            let ask = format!(
-                "COMP_WORDS=(throng ps {option} {start}) COMP_CWORD=3; _throng_lists throng {start} {option}; printf %s ${{COMPREPLY[*]}}"
+            let query = format!(
+                "COMP_WORDS=(throng ps {option} {prefix}) COMP_CWORD=3; _throng_lists throng {prefix} {option}; printf %s ${{COMPREPLY[*]}}"
             );
             let output = std::process::Command::new("bash")
-                .args(["-c", &format!("{script}{ask}")])
+                .args(["-c", &format!("{script}{query}")])
                 .output()
                 .unwrap();
-            assert_eq!(String::from_utf8_lossy(&output.stdout), whole);
+            assert_eq!(String::from_utf8_lossy(&output.stdout), expected);
         }
     }
 }

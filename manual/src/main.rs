@@ -1,6 +1,12 @@
-//! Writes the man pages and the shell completions into a directory that is laid out like `/usr/share`.
+//! Generates throng's man pages and shell completions, in a directory laid out like `/usr/share`:
 //!
-//! A page is a command's `--help` and then its page of the manual, so nothing is written twice.
+//! ```sh
+//! cargo run -p throng-manual -- /usr/local/share
+//! ```
+//!
+//! A man page has no text of its own. Its SYNOPSIS is the command's `--help`, and the rest is the
+//! command's page in `docs/`, which [`roff`] converts from Markdown. [`completion`] makes the scripts
+//! for bash, zsh and fish.
 
 mod completion;
 mod roff;
@@ -9,141 +15,160 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::{env, fs, io};
 
-use completion::throng;
+use completion::root_command;
 
-macro_rules! page {
+/// The text of `docs/NAME.md`.
+macro_rules! markdown {
     ($name:literal) => {
         include_str!(concat!("../../docs/", $name, ".md"))
     };
 }
 
-/// The commands that share each page, and what they do.
-const PAGES: [(&[&str], &str, &str); 7] = [
-    (&["ps"], "list processes", page!("ps")),
-    (&["top"], "watch processes and threads", page!("top")),
-    (
-        &["pgrep", "pkill"],
-        "find or signal processes",
-        page!("pgrep"),
-    ),
-    (
-        &["limits"],
-        "rank the limits that make fork fail",
-        page!("limits"),
-    ),
-    (
-        &["stuck"],
-        "show the threads that stay in state D",
-        page!("stuck"),
-    ),
-    (
-        &["snapshot", "replay"],
-        "freeze the process table, and study it later",
-        page!("snapshots"),
-    ),
-    (
-        &["run", "ipcs", "ipcrm"],
-        "System V IPC in user space",
-        page!("run"),
-    ),
+/// A page in section 1 of the manual.
+struct CommandPage {
+    /// The subcommands that it documents. The page is named after the first, and the others link to it.
+    commands: &'static [&'static str],
+    /// The one-line description in its NAME section.
+    summary: &'static str,
+    markdown: &'static str,
+}
+
+const COMMAND_PAGES: [CommandPage; 7] = [
+    CommandPage {
+        commands: &["ps"],
+        summary: "list processes",
+        markdown: markdown!("ps"),
+    },
+    CommandPage {
+        commands: &["top"],
+        summary: "watch processes and threads",
+        markdown: markdown!("top"),
+    },
+    CommandPage {
+        commands: &["pgrep", "pkill"],
+        summary: "find or signal processes",
+        markdown: markdown!("pgrep"),
+    },
+    CommandPage {
+        commands: &["limits"],
+        summary: "find the limit that makes fork fail",
+        markdown: markdown!("limits"),
+    },
+    CommandPage {
+        commands: &["stuck"],
+        summary: "show the threads that stay in uninterruptible sleep",
+        markdown: markdown!("stuck"),
+    },
+    CommandPage {
+        commands: &["snapshot", "replay"],
+        summary: "save the state of all processes in a file, and examine it later",
+        markdown: markdown!("snapshots"),
+    },
+    CommandPage {
+        commands: &["run", "ipcs", "ipcrm"],
+        summary: "System V IPC in user space",
+        markdown: markdown!("run"),
+    },
 ];
 
-/// The header, without what is only for a compiler.
-fn declarations() -> String {
+/// Writes the file at `path` relative to `share`, and creates its directory if needed.
+fn write_file(share: &Path, path: &str, contents: impl AsRef<[u8]>) -> io::Result<()> {
+    let path = share.join(path);
+    path.parent().map(fs::create_dir_all).transpose()?;
+    fs::write(path, contents)
+}
+
+/// Writes `throng-ps(1)` and the pages of the other subcommands.
+fn write_command_pages(share: &Path) -> io::Result<()> {
+    let mut root = root_command();
+    for page in COMMAND_PAGES {
+        // The `clap` definition of `ps` is only good for completion, so its help is not used.
+        let help = |&name: &&str| match root.find_subcommand_mut(name) {
+            Some(command) if name != "ps" => command.render_help().to_string(),
+            _ => throng_cli::PS_HELP.into(),
+        };
+        let synopses = Vec::from_iter(page.commands.iter().map(help));
+        let names = Vec::from_iter(page.commands.iter().map(|name| format!("throng-{name}")));
+        let see_also = ["throng(1)".into()];
+        let text = roff::page(1, &names, page.summary, &synopses, page.markdown, &see_also);
+        write_file(share, &format!("man/man1/{}.1", names[0]), text)?;
+        for alias in &names[1..] {
+            let link = format!(".so man1/{}.1\n", names[0]);
+            write_file(share, &format!("man/man1/{alias}.1"), link)?;
+        }
+    }
+    Ok(())
+}
+
+/// Writes `throng(1)`, which lists the subcommands and the privileges that they need.
+fn write_overview_page(share: &Path) -> io::Result<()> {
+    let command_pages = COMMAND_PAGES.map(|page| format!("throng-{}(1)", page.commands[0]));
+    let see_also = [&command_pages[..], &["libthrong(3)".into()]].concat();
+    let text = roff::page(
+        1,
+        &["throng".into()],
+        "process tools for hosts with many threads",
+        &[throng_cli::HELP.into()],
+        markdown!("privileges"),
+        &see_also,
+    );
+    write_file(share, "man/man1/throng.1", text)
+}
+
+/// The declarations in `throng.h`, without its preprocessor lines and its `extern "C"` block.
+fn c_declarations() -> String {
     let header = include_str!("../../capi/include/throng.h");
-    let is_scaffold = |line: &&str| line.starts_with('#') || line.contains("extern \"C\"");
+    let is_boilerplate = |line: &&str| line.starts_with('#') || line.contains("extern \"C\"");
     let lines = header
         .lines()
         .skip_while(|line| !line.starts_with("#include"))
-        .filter(|line| !is_scaffold(line));
+        .filter(|line| !is_boilerplate(line));
     let mut lines = Vec::from_iter(lines);
+    // Removing lines leaves runs of blank ones.
     lines.dedup();
     format!("#include <throng.h>\n{}", lines.join("\n"))
 }
 
-fn write_all(share: &Path) -> io::Result<()> {
-    let write = |path: &str, contents: &[u8]| {
-        let path = share.join(path);
-        path.parent().map(fs::create_dir_all).transpose()?;
-        fs::write(path, contents)
-    };
-    let mut throng = throng();
-    let full = |name: &&str| format!("throng-{name}");
-    for (names, purpose, manual) in PAGES {
-        let help = |&name: &&str| match throng.find_subcommand_mut(name) {
-            Some(command) if name != "ps" => command.render_help().to_string(),
-            _ => throng_cli::PS_HELP.into(),
-        };
-        let (synopses, names) = (
-            Vec::from_iter(names.iter().map(help)),
-            Vec::from_iter(names.iter().map(full)),
-        );
-        write(
-            &format!("man/man1/{}.1", names[0]),
-            roff::page(1, &names, purpose, &synopses, manual, &["throng(1)".into()]).as_bytes(),
-        )?;
-        for other in &names[1..] {
-            write(
-                &format!("man/man1/{other}.1"),
-                format!(".so man1/{}.1\n", names[0]).as_bytes(),
-            )?;
-        }
-    }
-    let name = ["throng".into()];
-    let others = Vec::from_iter(
-        PAGES
-            .iter()
-            .map(|page| full(&page.0[0]) + "(1)")
-            .chain(["libthrong(3)".into()]),
-    );
-    let purpose = "process bookkeeping that stays fast in a crowd";
-    write(
-        "man/man1/throng.1",
-        roff::page(
-            1,
-            &name,
-            purpose,
-            &[throng_cli::HELP.into()],
-            page!("privileges"),
-            &others,
-        )
-        .as_bytes(),
-    )?;
-    let header = [declarations()];
-    for call in header[0]
+/// Writes `libthrong(3)`, and a link to it under the name of each C function.
+fn write_library_pages(share: &Path) -> io::Result<()> {
+    let declarations = c_declarations();
+    let functions = declarations
         .split('(')
         .filter_map(|before| before.rsplit([' ', '*']).next())
-        .filter(|name| name.starts_with("throng_"))
-    {
-        write(&format!("man/man3/{call}.3"), b".so man3/libthrong.3\n")?;
+        .filter(|name| name.starts_with("throng_"));
+    for function in functions {
+        let path = format!("man/man3/{function}.3");
+        write_file(share, &path, ".so man3/libthrong.3\n")?;
     }
-    write(
-        "man/man3/libthrong.3",
-        roff::page(
-            3,
-            &["libthrong".into()],
-            "IDs and object zones for C",
-            &header,
-            page!("c"),
-            &["throng(1)".into()],
-        )
-        .as_bytes(),
-    )?;
+    let text = roff::page(
+        3,
+        &["libthrong".into()],
+        "ID allocators and object caches for C",
+        &[declarations],
+        markdown!("c"),
+        &["throng(1)".into()],
+    );
+    write_file(share, "man/man3/libthrong.3", text)
+}
 
+fn write_all(share: &Path) -> io::Result<()> {
+    write_command_pages(share)?;
+    write_overview_page(share)?;
+    write_library_pages(share)?;
     for (path, script) in completion::scripts() {
-        write(path, &script)?;
+        write_file(share, path, script)?;
     }
     Ok(())
 }
 
 fn main() -> ExitCode {
-    let outcome = match &env::args_os().collect::<Vec<_>>()[..] {
+    let result = match &env::args_os().collect::<Vec<_>>()[..] {
         [_, share] if !share.as_encoded_bytes().starts_with(b"-") => write_all(Path::new(share)),
         _ => Err(io::Error::other(
             "name a directory, such as /usr/local/share",
         )),
     };
-    outcome.map_or_else(
+    result.map_or_else(
         |error| {
             eprintln!("throng-manual: {error}");
             ExitCode::FAILURE
@@ -162,7 +187,7 @@ mod tests {
         write_all(share.path()).unwrap();
         let read = |path: String| fs::read_to_string(share.path().join(path)).unwrap();
         let completion = read("bash-completion/completions/throng".into());
-        for command in throng().get_subcommands() {
+        for command in root_command().get_subcommands() {
             let name = command.get_name();
             let page = read(format!("man/man1/throng-{name}.1"));
             let page = page
@@ -186,7 +211,7 @@ mod tests {
             }
         }
         assert_eq!(
-            throng().get_subcommands().count(),
+            root_command().get_subcommands().count(),
             throng_cli::HELP
                 .lines()
                 .filter(|line| line.contains(" throng ")

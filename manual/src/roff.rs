@@ -1,24 +1,31 @@
-//! From Markdown to a man page.
+//! Converts Markdown to a man page, written with the macros of `man(7)`.
 
 use pulldown_cmark::{Event, HeadingLevel, Options, Parser, Tag, TagEnd};
 
+/// A man page that is being built from a stream of Markdown events.
 #[derive(Default)]
 struct Page {
+    /// The roff source so far.
     text: String,
-    /// Within a title or a picture, which a man page does without.
-    is_muted: bool,
-    /// Within a link, the page that it leads to.
-    link: Option<String>,
+    /// Set inside the top-level heading and inside images, which a man page leaves out.
+    is_skipping: bool,
+    /// Inside a link to another Markdown page, that page's file name. It is printed after the link text.
+    link_target: Option<String>,
+    /// The header cells of the current table, as roff.
     header: Vec<String>,
-    /// Within a table's header, the start of the current cell.
-    header_cell: Option<usize>,
+    /// Inside a table's header row, the offset in `text` at which each cell is written before it is
+    /// moved to `header`.
+    header_start: Option<usize>,
+    /// The index of the current cell in its row.
     column: usize,
-    /// Where the current cell starts, and where its contents do.
-    cell: (usize, usize),
+    /// The offset in `text` of the current cell's macro and label.
+    cell_start: usize,
+    /// The offset in `text` of the current cell's contents.
+    content_start: usize,
 }
 
 impl Page {
-    /// Adds a line of its own.
+    /// Appends a roff request or macro call, which must be on a line of its own.
     fn request(&mut self, line: &str) {
         if !self.text.is_empty() && !self.text.ends_with('\n') {
             self.text.push('\n');
@@ -27,8 +34,9 @@ impl Page {
         self.text.push('\n');
     }
 
-    fn words(&mut self, words: &str) {
-        for character in words.chars() {
+    /// Appends text, escaping what roff would interpret or would print as another character.
+    fn push_text(&mut self, text: &str) {
+        for character in text.chars() {
             match character {
                 '.' if self.text.ends_with('\n') => self.text += "\\&.",
                 '\\' => self.text += "\\e",
@@ -41,14 +49,18 @@ impl Page {
         }
     }
 
-    fn verbatim(&mut self, lines: &str) {
+    /// Appends lines that roff must not fill or wrap.
+    fn push_verbatim(&mut self, lines: &str) {
         self.request(".PP\n.nf");
-        self.words(lines.trim_end());
+        self.push_text(lines.trim_end());
         self.request(".fi");
     }
 
-    /// A table's row becomes a paragraph that hangs from its first cell, since wide tables do not fit a terminal.
-    fn take(&mut self, event: Event<'_>) {
+    /// Appends the roff for one Markdown event.
+    ///
+    /// Wide tables do not fit a terminal, so each row becomes a tagged paragraph (`.TP`). Its first
+    /// cell is the tag, and each other cell is a line of the body.
+    fn push_event(&mut self, event: Event<'_>) {
         match event {
             Event::Start(
                 Tag::Heading {
@@ -56,9 +68,11 @@ impl Page {
                     ..
                 }
                 | Tag::Image { .. },
-            ) => self.is_muted = true,
-            Event::End(TagEnd::Heading(HeadingLevel::H1) | TagEnd::Image) => self.is_muted = false,
-            _ if self.is_muted => {}
+            ) => self.is_skipping = true,
+            Event::End(TagEnd::Heading(HeadingLevel::H1) | TagEnd::Image) => {
+                self.is_skipping = false
+            }
+            _ if self.is_skipping => {}
             Event::Start(Tag::Heading { level, .. }) => {
                 self.request(if level == HeadingLevel::H2 {
                     ".SH"
@@ -74,63 +88,69 @@ impl Page {
             Event::Start(Tag::Emphasis) => self.text += "\\fI",
             Event::End(TagEnd::Strong | TagEnd::Emphasis) => self.text += "\\fR",
             Event::Start(Tag::TableHead) => {
-                (self.header, self.header_cell) = (Vec::new(), Some(self.text.len()))
+                (self.header, self.header_start) = (Vec::new(), Some(self.text.len()))
             }
             Event::End(TagEnd::TableHead) => {
-                self.header_cell = None;
-                // A wider table's cells carry their own labels.
+                self.header_start = None;
+                // Only a two-column table prints its header. In a wider one, each cell is labelled
+                // with the name of its column instead.
                 if let [first, second] = &self.header[..] {
                     self.request(&format!(".TP\n\\fI{first}\\fR\n\\fI{second}\\fR"));
                 }
             }
             Event::Start(Tag::Link { dest_url, .. }) => {
-                self.link = dest_url
+                self.link_target = dest_url
                     .split('#')
                     .next()
                     .filter(|page| page.ends_with(".md"))
                     .map(String::from)
             }
             Event::End(TagEnd::Link) => {
-                if let Some(page) = self.link.take() {
-                    self.words(&format!(" ({page})"));
+                if let Some(page) = self.link_target.take() {
+                    self.push_text(&format!(" ({page})"));
                 }
             }
             Event::Start(Tag::TableRow) => self.column = 0,
-            Event::Start(Tag::TableCell) if self.header_cell.is_none() => {
-                let start = self.text.len();
+            Event::Start(Tag::TableCell) if self.header_start.is_none() => {
+                self.cell_start = self.text.len();
                 self.request(if self.column == 0 { ".TP" } else { ".br" });
                 self.text += "\\&";
                 if self.column > 0 && self.header.len() > 2 {
                     self.text += &format!("\\fI{}:\\fR ", self.header[self.column]);
                 }
-                self.cell = (start, self.text.len());
+                self.content_start = self.text.len();
             }
-            Event::End(TagEnd::TableCell) => match self.header_cell {
+            Event::End(TagEnd::TableCell) => match self.header_start {
                 Some(start) => self.header.push(self.text.split_off(start)),
-                None if self.text.len() == self.cell.1 && self.column > 0 => {
-                    (_, self.column) = (self.text.truncate(self.cell.0), self.column + 1)
+                None => {
+                    // An empty cell would leave a label with nothing after it.
+                    if self.column > 0 && self.text.len() == self.content_start {
+                        self.text.truncate(self.cell_start);
+                    }
+                    self.column += 1;
                 }
-                None => self.column += 1,
             },
             Event::Code(code) => {
                 self.text += "\\fB";
-                self.words(&code);
+                self.push_text(&code);
                 self.text += "\\fR";
             }
-            Event::Text(text) => self.words(&text),
+            Event::Text(text) => self.push_text(&text),
             Event::SoftBreak => self.text.push(' '),
             _ => {}
         }
     }
 }
 
+/// Returns the roff source of a man page. `names` and `summary` form its NAME section, and `markdown`
+/// its DESCRIPTION and any further sections.
 pub fn page(
     section: u8,
     names: &[String],
-    purpose: &str,
+    summary: &str,
     synopses: &[String],
     markdown: &str,
-    related: &[String],
+    see_also: &[String],
 ) -> String {
     let mut page = Page::default();
     page.request(&format!(
@@ -138,15 +158,17 @@ pub fn page(
         names[0].to_uppercase(),
         env!("CARGO_PKG_VERSION")
     ));
-    page.words(&format!("{} - {purpose}", names.join(", ")));
+    page.push_text(&format!("{} - {summary}", names.join(", ")));
     page.request(".SH SYNOPSIS");
-    synopses.iter().for_each(|synopsis| page.verbatim(synopsis));
+    synopses
+        .iter()
+        .for_each(|synopsis| page.push_verbatim(synopsis));
     page.request(".SH DESCRIPTION");
-    Parser::new_ext(markdown, Options::ENABLE_TABLES).for_each(|event| page.take(event));
+    Parser::new_ext(markdown, Options::ENABLE_TABLES).for_each(|event| page.push_event(event));
     page.request(".SH \"SEE ALSO\"");
-    page.words(&format!(
+    page.push_text(&format!(
         "{}, and the other pages in /usr/share/doc/throng\n",
-        related.join(", ")
+        see_also.join(", ")
     ));
     page.text
 }
