@@ -1,4 +1,4 @@
-//! Links with nothing of the system's.
+//! Links a static executable with no libc and no C start-up files.
 
 fn main() {
     for argument in ["-nostdlib", "-static", "-no-pie"] {

@@ -41,7 +41,8 @@ impl Current {
         Ok(task)
     }
 
-    /// Makes a call that can wait. While it is pending, the thread stays off the run queue until it is woken.
+    /// Makes a call that can block. While it is pending, the thread stays off the run queue until
+    /// it is woken.
     pub async fn block<T>(
         &self,
         mut call: impl FnMut(&Kernel<Machine>, &Task) -> Result<Poll<T>, Error>,

@@ -1,4 +1,4 @@
-//! A rising counter over a hash table, as in illumos.
+//! A cursor, and a hash table of the numbers in use, as in illumos.
 
 use core::fmt;
 

@@ -446,7 +446,7 @@ mod only_the_bitmap {
             (2..=1_000_000).for_each(|number| ids.free(number).unwrap());
             (0..300_000).for_each(|_| ids.alloc().and_then(|number| ids.free(number)).unwrap());
         });
-        // A block and a region for number 1, and the same for the cursor.
+        // What remains is one block and one region for number 1, and the same for the cursor.
         assert!(grown.net() + shrunk.net() <= 1600, "{grown:?} {shrunk:?}");
         assert!(shrunk.requests < 100, "{shrunk:?}");
     }

@@ -76,7 +76,7 @@ fn block<T>(
     }
 }
 
-/// Forks a child that waits on a semaphore, reads its `stat`, lets it go on, and reaps it.
+/// Forks a child that blocks on a semaphore, reads its `stat`, wakes it, and reaps it.
 pub fn main() -> Result<(), Error> {
     let kernel = &*Box::leak(Box::new(Kernel::new(Machine {
         booted: Instant::now(),

@@ -215,9 +215,11 @@ impl Signal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Notice {
-    /// Its last thread has exited. Wake the pollers of its pidfds, and hang up its terminal if it leads a session.
+    /// The process's last thread has exited. Wake whatever polls its pidfds. If it is a session
+    /// leader, hang up its terminal.
     Exited,
-    /// The thread that was its parent has exited. Send it any `PR_SET_PDEATHSIG` signal.
+    /// The process's parent thread has exited. Send the process its `PR_SET_PDEATHSIG` signal, if
+    /// it has one.
     Reparented,
 }
 

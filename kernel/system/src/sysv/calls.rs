@@ -31,8 +31,8 @@ impl<H: Host> Kernel<H> {
         self.ipc(task, |ipc| ipc.shmget(key, size, flags))
     }
 
-    /// `semop`. For `semtimedop`, [interrupt](Task::interrupt) it when the time is up, and return `EAGAIN` for
-    /// [`Error::Interrupted`].
+    /// `semop`. To implement `semtimedop`, [interrupt](Task::interrupt) the call when the timeout
+    /// expires, and then return `EAGAIN` in place of [`Error::Interrupted`].
     pub fn semop(&self, task: &Task<H>, id: Id, ops: &[SemOp]) -> Result<Poll<()>> {
         if ops.iter().any(|op| i32::from(op.sem_flg) & SEM_UNDO != 0) {
             self.undo_list(task, &mut task.0.resources.lock())?;
