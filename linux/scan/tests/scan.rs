@@ -26,15 +26,16 @@ impl Sleeper {
             .unwrap();
         child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         let sleeper = Self(child);
-        while sleeper
-            .scan(Fields::STATE)
-            .run()
-            .unwrap()
-            .get(0)
-            .unwrap()
-            .state
-            != State::SLEEPING
-        {
+        let is = |test: fn(Task<'_>) -> bool| {
+            let snapshot = sleeper.scan(Fields::STATE | Fields::WCHAN).run().unwrap();
+            test(snapshot.get(0).unwrap())
+        };
+        while !is(|task| task.state == State::SLEEPING) {
+            thread::yield_now();
+        }
+        // `wchan` stays empty until the task is off its run queue, and on some kernels for ever.
+        let began = std::time::Instant::now();
+        while is(|task| task.wchan.is_empty()) && began.elapsed().as_secs() < 5 {
             thread::yield_now();
         }
         sleeper
