@@ -111,7 +111,7 @@ fn read(
             }
         }
     }
-    table.idle_history = idle.idle_history;
+    table.idle_history = idle.history;
     Ok(table)
 }
 

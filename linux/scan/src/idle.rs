@@ -19,6 +19,7 @@ const FULL_READ_PERIOD: u32 = 10;
 /// What one scan records so that the next can tell which processes were idle.
 #[derive(Default)]
 pub(crate) struct IdleHistory {
+    /// Counts scans, modulo [`FULL_READ_PERIOD`].
     round: u32,
     scope: Scope,
     fields: Fields,
@@ -32,9 +33,11 @@ pub(crate) struct IdleProcesses<'a> {
     earlier: Option<&'a Table>,
     /// In ascending order of PID, each with the indices of those threads in `earlier`.
     processes: Vec<(Pid, Range<usize>)>,
-    pub idle_history: IdleHistory,
+    /// What this scan leaves for the next.
+    pub history: IdleHistory,
 }
 
+/// The CPU time that a process has used, in nanoseconds.
 fn cpu_clock(pid: Pid) -> Option<u64> {
     // The clock ID, as the kernel's `make_process_cpuclock` builds it. `clock_getcpuclockid` would
     // cost another system call.
@@ -56,7 +59,7 @@ impl<'a> IdleProcesses<'a> {
         let mut idle = Self {
             earlier,
             processes: Vec::new(),
-            idle_history: IdleHistory {
+            history: IdleHistory {
                 round: 0,
                 scope,
                 fields,
@@ -68,13 +71,14 @@ impl<'a> IdleProcesses<'a> {
         else {
             return idle;
         };
-        let idle_history = &earlier.idle_history;
-        idle.idle_history.round = (idle_history.round + 1) % FULL_READ_PERIOD;
-        let is_usable = idle_history.scope == scope && idle_history.fields.contains(fields);
+        let previous = &earlier.idle_history;
+        idle.history.round = (previous.round + 1) % FULL_READ_PERIOD;
+        let is_usable = previous.scope == scope && previous.fields.contains(fields);
         let mut end = 0;
         for records in earlier.entries.chunk_by(|a, b| a.key.pid == b.key.pid) {
             end += records.len();
             let pid = records[0].key.pid;
+            // The leader's records come first, and the other threads' follow.
             let others = end
                 - records
                     .iter()
@@ -83,18 +87,17 @@ impl<'a> IdleProcesses<'a> {
             let Some(clock) = (!others.is_empty()).then(|| cpu_clock(pid)).flatten() else {
                 continue;
             };
-            idle.idle_history.clocks.push((pid, clock));
+            idle.history.clocks.push((pid, clock));
             let is_asleep = |index| {
                 let task = earlier.task(index);
                 task.state == State::SLEEPING && task.fields.contains(fields)
             };
             // Processes take turns to be read in full. Turns go by position and not by PID, because
             // related processes often have PIDs a fixed step apart.
-            let is_due =
-                idle.idle_history.clocks.len() as u32 % FULL_READ_PERIOD == idle.idle_history.round;
+            let is_due = idle.history.clocks.len() as u32 % FULL_READ_PERIOD == idle.history.round;
             if is_usable
                 && !is_due
-                && idle_history.clocks.binary_search(&(pid, clock)).is_ok()
+                && previous.clocks.binary_search(&(pid, clock)).is_ok()
                 && others.clone().all(is_asleep)
             {
                 idle.processes.push((pid, others));
@@ -124,7 +127,7 @@ impl<'a> IdleProcesses<'a> {
         let mut row = Vec::new();
         for index in others {
             row.clear();
-            packed::pack(&earlier.task(index), self.idle_history.fields, &mut row);
+            packed::pack(&earlier.task(index), self.history.fields, &mut row);
             packed::finish(&mut row);
             add(
                 earlier.entries[index].key,

@@ -109,6 +109,7 @@ impl Builder {
                 .next_if(|entry| entry.key.subject == Subject::Process)
                 .is_none()
             {
+                // The leader is missing, so these threads have nothing to inherit from.
                 entries.extend(threads);
                 continue;
             }
@@ -117,6 +118,7 @@ impl Builder {
                 .next_if(|entry| entry.key == key)
                 .unwrap_or(Entry { key, ..first });
             entries.push(first);
+            // The leader gets a thread record only if its process has other threads.
             entries.extend(threads.peek().map(|_| Entry {
                 process_row: first.process_row,
                 ..leader
@@ -174,6 +176,7 @@ impl Stored {
                 let key = match (scan.scope, subject) {
                     (Scope::Processes, Subject::Thread) => None,
                     (Scope::ProcessesAndOtherThreads, Subject::Thread) if tid.0 == pid.0 => None,
+                    // A single-threaded process has no thread record, so this one serves as it.
                     (Scope::Threads, Subject::Process) => {
                         (records.len() == 1).then(|| TaskKey::thread(pid, tid))
                     }

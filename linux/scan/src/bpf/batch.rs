@@ -75,13 +75,13 @@ impl Batch {
             });
             if tid.0 != pid.0 {
                 let counters = TOTALS.map(|(value, _)| get(value));
-                // The threads of processes that grew at the same time are interleaved.
+                // The threads of processes that grew at the same time have interleaved TIDs.
                 match self
                     .sums
                     .iter_mut()
                     .rev()
                     .take(RECENT_SUMS)
-                    .find(|(near, _)| *near == pid)
+                    .find(|(owner, _)| *owner == pid)
                 {
                     Some((_, sums)) => {
                         *sums = std::array::from_fn(|i| sums[i].wrapping_add(counters[i]));

@@ -91,6 +91,7 @@ pub(crate) fn first_pass(
     let walk = if let Some((_, walk)) = cached().take_if(|cached| cached.0 == key) {
         Ok(walk)
     } else if fields.contains(Fields::CMDLINE) && workers > 1 {
+        // While the verifier checks the walk, another core loads the command line reader.
         workers::run_with_helper(load, || {
             if let Ok(mut cached) = kernel.preloaded_reader.lock() {
                 *cached = arguments::ArgumentReader::load(kernel).ok();

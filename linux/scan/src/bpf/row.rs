@@ -75,12 +75,15 @@ pub(crate) struct Layout {
     /// in this kernel's BTF.
     pub fields: Fields,
     pub(super) slots: [Slot; SOURCES.len()],
+    /// The length of a row that has only the thread's part.
     pub(super) thread_bytes: i32,
+    /// The length of a row that has every part.
     pub(super) leader_bytes: i32,
     pub(super) boot_offset_ns: u64,
     pub(super) page_kib: u64,
     /// Whether threads other than leaders have rows.
     pub(super) has_other_threads: bool,
+    /// The values to gather, in the order of the row.
     steps: Vec<(Part, How, Route, Slot)>,
 }
 
