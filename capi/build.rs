@@ -1,5 +1,7 @@
-//! Names the shared library. The name has no version, since no release takes a symbol away.
-//! `dlclose` leaves it loaded, since loading it again would abandon the memory that it had mapped.
+//! Sets the shared library's soname, which has no version because no release removes a symbol.
+//!
+//! It also links with `-z nodelete`, so that `dlclose` leaves the library loaded. Unloading it
+//! would leak the memory that it had mapped.
 
 fn main() {
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libthrong.so,-z,nodelete");

@@ -1,4 +1,4 @@
-/* Every call of throng.h, with what it returns. */
+/* Calls every function of throng.h, and asserts what it returns. */
 #undef NDEBUG
 #include <assert.h>
 #include <errno.h>
@@ -50,7 +50,7 @@ static void a_zone_counts_its_objects_and_gives_memory_back(void)
     throng_zone_destroy(lines);
 }
 
-/* It keeps its buffer from one user to the next. */
+/* The constructor allocates the buffer once, and the zone keeps it from one use to the next. */
 struct request {
     char *buffer;
     int32_t id;
@@ -59,7 +59,7 @@ struct request {
 static struct server {
     throng_ids *ids;
     throng_zone *requests;
-    atomic_int buffers, most_buffers;
+    atomic_int buffers, max_buffers;
 } server;
 
 static int add_buffer(void *object, void *context)
@@ -67,7 +67,7 @@ static int add_buffer(void *object, void *context)
     struct request *request = object;
     struct server *owner = context;
 
-    if (owner->buffers >= owner->most_buffers || !(request->buffer = malloc(256)))
+    if (owner->buffers >= owner->max_buffers || !(request->buffer = malloc(256)))
         return -ENOMEM;
     owner->buffers++;
     return 0;
@@ -99,10 +99,10 @@ static void threads_share_ids_and_constructed_objects(void)
     server.ids = throng_ids_create(1, 8);
     server.requests = throng_zone_create_with("request", sizeof(struct request), 0, add_buffer, drop_buffer, &server);
 
-    server.most_buffers = 3;
+    server.max_buffers = 3;
     assert(!throng_zone_alloc(server.requests) && errno == ENOMEM && server.buffers == 0);
 
-    server.most_buffers = 1000000;
+    server.max_buffers = 1000000;
     for (int i = 0; i < 4; i++)
         assert(pthread_create(&threads[i], NULL, serve, NULL) == 0);
     for (int i = 0; i < 4; i++)

@@ -1,14 +1,14 @@
 /* throng: an allocator of IDs, and object zones with a cache for each CPU.
  *
- * Any thread may make any call, but no signal handler. An error is a negative errno value, or
- * NULL with errno set. A NULL handle is such an error, and is ignored where nothing is returned.
+ * Every function is thread-safe, and none is async-signal-safe. An error is a negative errno value,
+ * or NULL with errno set. A NULL handle gives EINVAL, and is ignored where nothing is returned.
  *
  * SPDX-License-Identifier: MIT OR Apache-2.0 */
 
 #ifndef THRONG_H
 #define THRONG_H
 
-/* Generated from the Rust source. To renew it: UPDATE=1 cargo test -p throng-capi header */
+/* Generated from the Rust source. To regenerate it: UPDATE=1 cargo test -p throng-capi header */
 
 #include <stddef.h>
 #include <stdint.h>
@@ -24,7 +24,8 @@ typedef struct throng_ids throng_ids;
 typedef struct throng_zone throng_zone;
 
 /**
- * Makes an object ready. It returns 0, or anything else to fail the allocation that needed it.
+ * Initialises an object. It returns 0, or anything else to fail the allocation that needed the
+ * object.
  */
 typedef int (*throng_constructor)(void *object, void *context);
 
@@ -63,7 +64,7 @@ typedef struct {
    */
   uint64_t cached;
   /**
-   * Slabs of objects, with the empty ones.
+   * Slabs of objects, including the empty ones.
    */
   uint64_t slabs;
   /**
@@ -77,26 +78,27 @@ extern "C" {
 #endif // __cplusplus
 
 /**
- * Makes an allocator of the IDs from 1 to `limit - 1`. They are given in rising order and then wrap
- * to `floor`, so those below it are given once. The highest `limit` is 4194304.
+ * Creates an allocator of the IDs from 1 to `limit - 1`. As with Linux's PIDs, they are allocated
+ * in rising order, and after the last the search wraps around to `floor`. So an ID below `floor`
+ * is allocated only once. `limit` can be at most 4194304.
  *
- * Returns NULL with EINVAL unless `limit` is over 1 and over `floor`, or with ENOMEM.
+ * Returns NULL with EINVAL unless `limit` is greater than both 1 and `floor`, or with ENOMEM.
  */
 throng_ids *throng_ids_create(uint32_t floor, uint32_t limit);
 
 /**
- * Returns the next free ID, in constant time, or -EAGAIN if none may be given, or -ENOMEM.
+ * Returns the next free ID, in constant time. Returns -EAGAIN if none is left, or -ENOMEM.
  */
 int32_t throng_ids_alloc(throng_ids *ids);
 
 /**
- * Takes this very ID, even one below the floor. Returns 0, -EEXIST if it is in use, -EINVAL if it
- * is out of range, or -ENOMEM.
+ * Allocates this particular ID, which may be below the floor. Returns 0, -EEXIST if it is in use,
+ * -EINVAL if it is out of range, or -ENOMEM.
  */
 int throng_ids_claim(throng_ids *ids, uint32_t id);
 
 /**
- * Returns 0, or -EINVAL if the ID is not in use. It needs no memory.
+ * Frees an ID. Returns 0, or -EINVAL if the ID is not in use. It never allocates memory.
  */
 int throng_ids_free(throng_ids *ids, uint32_t id);
 
@@ -111,20 +113,21 @@ int32_t throng_ids_count(const throng_ids *ids);
 void throng_ids_destroy(throng_ids *ids);
 
 /**
- * Makes a zone of uninitialised objects. `name` is copied, and may be NULL. `align` is a power of
- * two, or 0 for that of malloc. Neither it nor `size` may be over 256 MiB.
+ * Creates a zone of uninitialised objects, like Linux's `kmem_cache_create`. `name` is copied, and
+ * may be NULL. `align` is a power of two, or 0 for malloc's alignment. Neither it nor `size` may
+ * be over 256 MiB.
  *
  * Returns NULL with EINVAL or ENOMEM.
  */
 throng_zone *throng_zone_create(const char *name, size_t size, size_t align);
 
 /**
- * The same, for objects that are cached ready-made. Each is constructed when its slab is made, and
- * destroyed when the slab is given back. In between the zone never touches it, so free it in a
- * state that is fit for its next user.
+ * Like `throng_zone_create`, for objects that stay initialised while they are free. Each is
+ * constructed when its slab is made, and destroyed when the slab is released. In between the zone
+ * never touches it, so free it in a state that suits its next user.
  *
- * Either function may be NULL. They run on any thread, with no lock held, and must return.
- * A constructor must not allocate from its own zone.
+ * Either function may be NULL, and both are passed `context`. They may run on any thread, with no
+ * lock held, and must return normally. A constructor must not allocate from its own zone.
  */
 throng_zone *throng_zone_create_with(const char *name,
                                      size_t size,
@@ -140,7 +143,7 @@ throng_zone *throng_zone_create_with(const char *name,
 void *throng_zone_alloc(throng_zone *zone);
 
 /**
- * Frees an object of this zone's, on any thread, in constant time. NULL is ignored.
+ * Frees an object that came from this zone, on any thread, in constant time. NULL is ignored.
  */
 void throng_zone_free(throng_zone *zone, void *object);
 
@@ -151,13 +154,14 @@ void throng_zone_free(throng_zone *zone, void *object);
 size_t throng_zone_reclaim(throng_zone *zone);
 
 /**
- * Fills the `size` bytes at `stats`: pass `sizeof *stats`. Members that this library does not have
- * become 0. Returns 0, or -EINVAL if a pointer is NULL.
+ * Writes the zone's statistics to the `size` bytes at `stats`: pass `sizeof *stats`. If the
+ * program was built with a newer header, members that this library lacks are set to 0. Returns 0,
+ * or -EINVAL if a pointer is NULL.
  */
 int throng_zone_stats(const throng_zone *zone, throng_stats *stats, size_t size);
 
 /**
- * Returns the name that it was given, which lasts as long as the zone does.
+ * Returns the zone's name, which is valid until the zone is destroyed.
  */
 const char *throng_zone_name(const throng_zone *zone);
 

@@ -1,4 +1,5 @@
-//! Handles, for which there may be no memory.
+//! Allocates the opaque handles that C callers hold. Unlike `Box::new`, it returns `ENOMEM` instead
+//! of aborting.
 
 use std::alloc::{Layout, alloc};
 use std::ffi::c_int;
@@ -7,7 +8,7 @@ use std::ptr::null_mut;
 /// Sets `errno`, and returns `NULL`.
 #[cold]
 pub fn fail<T>(errno: c_int) -> *mut T {
-    // SAFETY: it points to the calling thread's own.
+    // SAFETY: the pointer is to the calling thread's `errno`.
     unsafe { *libc::__errno_location() = errno };
     null_mut()
 }

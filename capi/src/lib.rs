@@ -1,4 +1,5 @@
-//! throng's IDs and zones for C, as `include/throng.h` declares them. Rust programs use `throng-id` and `throng-heap`.
+//! The C library: an allocator of IDs such as PIDs, and zones, which are caches of objects of one
+//! size. `include/throng.h` declares it. Rust programs use `throng-id` and `throng-heap` instead.
 //!
 //! ```c
 //! throng_zone *points = throng_zone_create("point", sizeof(struct point), _Alignof(struct point));
@@ -7,8 +8,9 @@
 //! throng_zone_destroy(points);
 //! ```
 //!
-//! The header is generated from this crate, so the comments on its items are written for C. Nothing beneath these
-//! calls panics, and Rust would abort before it let a panic leave one.
+//! The header is generated from this crate, so the comments on its public items are written for C
+//! programmers. The code under these calls is not expected to panic. If it did, the process would
+//! abort instead of unwinding into C.
 
 #![cfg(target_os = "linux")]
 // Each comment says what its pointers must be, in words that read well in the header.

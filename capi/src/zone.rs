@@ -6,11 +6,12 @@ use std::ptr::NonNull;
 
 use throng_heap::{Error, Lifecycle, Linux, Options, Zone as RawZone};
 use throng_zone::Host;
-use throng_zone::cpu::{PerCpu, Racks};
+use throng_zone::cpu::{CpuCaches, PerCpu};
 
 use crate::handle;
 
-/// Makes an object ready. It returns 0, or anything else to fail the allocation that needed it.
+/// Initialises an object. It returns 0, or anything else to fail the allocation that needed the
+/// object.
 pub type Constructor =
     Option<unsafe extern "C" fn(object: *mut c_void, context: *mut c_void) -> c_int>;
 /// Undoes a constructor.
@@ -19,18 +20,20 @@ pub type Destructor = Option<unsafe extern "C" fn(object: *mut c_void, context: 
 /// A cache of objects of one size.
 pub struct Zone {
     kind: Kind,
-    /// With its NUL.
+    /// A C string, including its NUL.
     name: Vec<u8>,
 }
 
-/// A zone that constructs has smaller slabs, since it must construct a whole one at a time.
+/// The two are different types because a zone with a constructor uses smaller slabs: it must
+/// construct a whole slab at a time.
 #[repr(u8)]
 enum Kind {
     Plain(RawZone),
     Constructed(RawZone<Callbacks>),
 }
 
-macro_rules! either {
+/// Evaluates `$call` with `$zone` bound to the handle's zone, whichever kind it is.
+macro_rules! with_zone {
     ($handle:expr, $zone:ident => $call:expr) => {
         match &$handle.kind {
             Kind::Plain($zone) => $call,
@@ -42,10 +45,11 @@ macro_rules! either {
 type Cpu = <Linux as Host>::PerCpu;
 
 impl Zone {
-    /// They are in the same place in either kind, so a hit need not ask which it has.
+    /// The CPU caches are at the same offset in both kinds, so the `match` compiles to no branch.
     #[inline(always)]
-    fn racks(&self) -> &Racks {
-        either!(self, zone => zone.racks())
+    fn cpu_caches(&self) -> &CpuCaches {
+        // SAFETY: this is private to the module, which passes the result only to `Cpu`, the host's own.
+        unsafe { with_zone!(self, zone => zone.cpu_caches()) }
     }
 }
 
@@ -60,7 +64,8 @@ impl Lifecycle for Callbacks {
         let Some(construct) = self.constructor else {
             return Ok(());
         };
-        // SAFETY: whoever made the zone vouches for the function, and the zone for the object.
+        // SAFETY: the zone's creator guarantees that the function is valid, and the zone that the
+        // object is.
         match unsafe { construct(object.as_ptr().cast(), self.context) } {
             0 => Ok(()),
             _ => Err(Error::OutOfMemory),
@@ -92,14 +97,15 @@ pub struct Stats {
     pub in_use: u64,
     /// Free objects in caches. The other free ones are in slabs.
     pub cached: u64,
-    /// Slabs of objects, with the empty ones.
+    /// Slabs of objects, including the empty ones.
     pub slabs: u64,
     /// All the memory that the zone holds.
     pub bytes: u64,
 }
 
-/// Makes a zone of uninitialised objects. `name` is copied, and may be NULL. `align` is a power of
-/// two, or 0 for that of malloc. Neither it nor `size` may be over 256 MiB.
+/// Creates a zone of uninitialised objects, like Linux's `kmem_cache_create`. `name` is copied, and
+/// may be NULL. `align` is a power of two, or 0 for malloc's alignment. Neither it nor `size` may
+/// be over 256 MiB.
 ///
 /// Returns NULL with EINVAL or ENOMEM.
 #[unsafe(no_mangle)]
@@ -112,12 +118,12 @@ pub unsafe extern "C" fn throng_zone_create(
     unsafe { throng_zone_create_with(name, size, align, None, None, std::ptr::null_mut()) }
 }
 
-/// The same, for objects that are cached ready-made. Each is constructed when its slab is made, and
-/// destroyed when the slab is given back. In between the zone never touches it, so free it in a
-/// state that is fit for its next user.
+/// Like `throng_zone_create`, for objects that stay initialised while they are free. Each is
+/// constructed when its slab is made, and destroyed when the slab is released. In between the zone
+/// never touches it, so free it in a state that suits its next user.
 ///
-/// Either function may be NULL. They run on any thread, with no lock held, and must return.
-/// A constructor must not allocate from its own zone.
+/// Either function may be NULL, and both are passed `context`. They may run on any thread, with no
+/// lock held, and must return normally. A constructor must not allocate from its own zone.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_zone_create_with(
     name: *const c_char,
@@ -158,7 +164,7 @@ pub unsafe extern "C" fn throng_zone_create_with(
     // SAFETY: the caller passes a string.
     let name = unsafe { CStr::from_ptr(if name.is_null() { c"".as_ptr() } else { name }) };
     let name = name.to_bytes_with_nul();
-    if either!(zone, zone => zone.stats()).objects_per_slab == 0 {
+    if with_zone!(zone, zone => zone.stats()).objects_per_slab == 0 {
         return handle::fail(libc::EINVAL);
     } else if zone.name.try_reserve_exact(name.len()).is_err() {
         return handle::fail(libc::ENOMEM);
@@ -173,32 +179,33 @@ pub unsafe extern "C" fn throng_zone_create_with(
 pub unsafe extern "C" fn throng_zone_alloc(zone: *mut Zone) -> *mut c_void {
     // SAFETY: the caller passes a handle.
     let zone = unsafe { zone.as_ref() };
-    match zone.and_then(|zone| Cpu::pop_inline(zone.racks())) {
+    match zone.and_then(|zone| Cpu::pop_inline(zone.cpu_caches())) {
         Some(object) => object.as_ptr().cast(),
         None => alloc_after_miss(zone),
     }
 }
 
-/// It is apart, and cannot unwind, so that a hit needs no stack frame.
+/// The slow path. It is a separate function that cannot unwind, so that the fast path needs no
+/// stack frame.
 #[cold]
 #[inline(never)]
 extern "C" fn alloc_after_miss(zone: Option<&Zone>) -> *mut c_void {
     let Some(zone) = zone else {
         return handle::fail(libc::EINVAL);
     };
-    match either!(zone, zone => zone.alloc()) {
+    match with_zone!(zone, zone => zone.alloc()) {
         Ok(object) => object.as_ptr().cast(),
         Err(error) => handle::fail(error.errno()),
     }
 }
 
-/// Frees an object of this zone's, on any thread, in constant time. NULL is ignored.
+/// Frees an object that came from this zone, on any thread, in constant time. NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_zone_free(zone: *mut Zone, object: *mut c_void) {
-    // SAFETY: the caller passes a handle, and gives up an object that came from it.
+    // SAFETY: the caller passes a handle, and an object from that zone that it does not use again.
     unsafe {
         if let (Some(zone), Some(object)) = (zone.as_ref(), NonNull::new(object.cast()))
-            && !Cpu::push_inline(zone.racks(), object)
+            && !Cpu::push_inline(zone.cpu_caches(), object)
         {
             free_after_miss(zone, object);
         }
@@ -211,7 +218,7 @@ pub unsafe extern "C" fn throng_zone_free(zone: *mut Zone, object: *mut c_void) 
 #[inline(never)]
 unsafe extern "C" fn free_after_miss(zone: &Zone, object: NonNull<u8>) {
     // SAFETY: the caller's conditions are the same.
-    unsafe { either!(zone, zone => zone.free(object)) }
+    unsafe { with_zone!(zone, zone => zone.free(object)) }
 }
 
 /// Empties every CPU's cache, and gives the empty slabs back to the kernel. Returns their bytes,
@@ -219,11 +226,12 @@ unsafe extern "C" fn free_after_miss(zone: &Zone, object: NonNull<u8>) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_zone_reclaim(zone: *mut Zone) -> usize {
     // SAFETY: the caller passes a handle.
-    unsafe { zone.as_ref() }.map_or(0, |zone| either!(zone, zone => zone.reclaim()))
+    unsafe { zone.as_ref() }.map_or(0, |zone| with_zone!(zone, zone => zone.reclaim()))
 }
 
-/// Fills the `size` bytes at `stats`: pass `sizeof *stats`. Members that this library does not have
-/// become 0. Returns 0, or -EINVAL if a pointer is NULL.
+/// Writes the zone's statistics to the `size` bytes at `stats`: pass `sizeof *stats`. If the
+/// program was built with a newer header, members that this library lacks are set to 0. Returns 0,
+/// or -EINVAL if a pointer is NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_zone_stats(
     zone: *const Zone,
@@ -234,7 +242,7 @@ pub unsafe extern "C" fn throng_zone_stats(
     let Some(zone) = unsafe { zone.as_ref() }.filter(|_| !stats.is_null()) else {
         return -libc::EINVAL;
     };
-    let own = either!(zone, zone => zone.stats());
+    let own = with_zone!(zone, zone => zone.stats());
     let all = Stats {
         allocations: own.allocations,
         frees: own.frees,
@@ -255,7 +263,7 @@ pub unsafe extern "C" fn throng_zone_stats(
     0
 }
 
-/// Returns the name that it was given, which lasts as long as the zone does.
+/// Returns the zone's name, which is valid until the zone is destroyed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_zone_name(zone: *const Zone) -> *const c_char {
     // SAFETY: the caller passes a handle.
@@ -270,7 +278,7 @@ pub unsafe extern "C" fn throng_zone_name(zone: *const Zone) -> *const c_char {
 /// overlap this one, or follow it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_zone_destroy(zone: *mut Zone) {
-    // SAFETY: the caller gives the handle up.
+    // SAFETY: the caller passes a handle, and does not use it again.
     unsafe { handle::destroy(zone) };
     Linux.trim();
 }

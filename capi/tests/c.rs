@@ -24,18 +24,18 @@ fn output(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// The static library as it is installed.
-fn sealed(directory: &Path) -> PathBuf {
-    let sealed = directory.join("libthrong.a");
+/// The static library as it is installed, with only throng's symbols left global.
+fn localized(directory: &Path) -> PathBuf {
+    let localized = directory.join("libthrong.a");
     output(
-        Command::new("./seal")
+        Command::new("./localize-symbols")
             .arg(library("libthrong.a"))
-            .arg(&sealed),
+            .arg(&localized),
     );
-    sealed
+    localized
 }
 
-/// The names that a text calls or declares.
+/// The `throng_` functions that some C source calls or declares.
 fn functions(text: &str) -> BTreeSet<&str> {
     let called = text.split('(').filter_map(|before| {
         before
@@ -76,7 +76,7 @@ fn the_libraries_export_what_is_declared_and_the_tour_calls_it_all() {
     let directory = tempfile::tempdir().unwrap();
     for (table, library) in [
         ("-D", library("libthrong.so")),
-        ("-g", sealed(directory.path())),
+        ("-g", localized(directory.path())),
     ] {
         let symbols = output(
             Command::new("nm")
@@ -85,7 +85,7 @@ fn the_libraries_export_what_is_declared_and_the_tour_calls_it_all() {
         );
         assert_eq!(symbols.lines().collect::<BTreeSet<_>>(), functions(&header));
     }
-    // Without its constructor, a zone would not be safe across `fork`.
+    // This section holds the ELF constructor that registers the `fork` handlers.
     assert!(
         output(
             Command::new("objdump")
@@ -101,7 +101,7 @@ fn the_libraries_export_what_is_declared_and_the_tour_calls_it_all() {
 fn the_tour_is_clean_under_the_sanitizers_on_either_library_and_either_path() {
     let directory = tempfile::tempdir().unwrap();
     let program = directory.path().join("tour");
-    for linked in [sealed(directory.path()), library("libthrong.so")] {
+    for linked in [localized(directory.path()), library("libthrong.so")] {
         let mut compiler = Command::new("cc");
         compiler.args("-std=c11 -pedantic -Wall -Wextra -Werror -g -fsanitize=address,undefined -Iinclude examples/tour.c".split(' '));
         output(
@@ -131,7 +131,7 @@ fn a_destroyed_zone_leaves_no_memory_behind() {
     output(
         Command::new("cc")
             .args(["-Iinclude", "tests/destroy.c"])
-            .arg(sealed(directory.path()))
+            .arg(localized(directory.path()))
             .args(["-lpthread", "-ldl", "-o"])
             .arg(&program),
     );

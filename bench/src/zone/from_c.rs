@@ -15,12 +15,12 @@ pub fn build(library: &Path, directory: &Path) -> Result<PathBuf> {
         directory.join("batch"),
     );
     let sealed = directory.join("libthrong.a");
-    let sealing = Command::new(source.join("../capi/seal"))
+    let sealing = Command::new(source.join("../capi/localize-symbols"))
         .arg(library)
         .arg(&sealed)
         .status();
     ensure!(
-        sealing.context("cannot run capi/seal")?.success(),
+        sealing.context("cannot run capi/localize-symbols")?.success(),
         "cannot seal {}",
         library.display()
     );

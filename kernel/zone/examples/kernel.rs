@@ -1,4 +1,5 @@
-//! Zones inside a make-believe kernel, whose CPUs are threads and whose pages come from the system.
+//! Zones inside a simulated kernel, whose CPUs are threads and whose pages come from the system
+//! allocator.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -16,8 +17,8 @@ struct Kernel;
 thread_local!(static THIS_CPU: Cell<usize> = const { Cell::new(0) });
 static GUARDS: [Mutex<()>; CPUS] = [const { Mutex::new(()) }; CPUS];
 
-// SAFETY: work for a CPU is done under its lock. A real kernel would mask interrupts in `pinned`, and
-// make a cross-call in `visit`.
+// SAFETY: work for a CPU is done under its lock. A real kernel would mask interrupts in `pinned`,
+// and send an inter-processor interrupt in `visit`.
 unsafe impl CpuGuard for Kernel {
     fn count() -> usize {
         CPUS

@@ -1,60 +1,67 @@
-//! The depot: all that a zone's lock guards, and each step taken under it.
+//! The depot: the magazines that no CPU holds, and everything else that the zone's lock guards.
 //!
-//! Nothing here calls the page source or a constructor. A step that needs one says so, and the zone
-//! comes back with it.
+//! Nothing here calls the page allocator or a constructor, since the lock is held. A step that
+//! needs one returns a [`Shortage`]. The zone deals with it after unlocking, and calls again.
 
 use core::ptr::NonNull;
 
 use crate::Stats;
 use crate::cpu::magazine::Handle;
-use crate::cpu::{Magazine, PerCpu, Racks};
-use crate::debug::Index;
-use crate::geometry::{Fences, Geometry, max, min};
+use crate::cpu::{CpuCaches, Magazine, PerCpu};
+use crate::debug::SlabTree;
+use crate::geometry::{Geometry, RedZones, max, min};
 use crate::list::List;
-use crate::slabs::Slabs;
+use crate::slab_lists::SlabLists;
 
-/// A magazine holds about this much, so that a CPU keeps twice that of a zone at most.
+/// A magazine holds about this many bytes of objects, so a CPU caches about twice that for each
+/// zone.
 const MAGAZINE_BYTES: usize = 64 << 10;
-/// With its header, a magazine is then 1 KiB.
-const MOST_ROUNDS: usize = 122;
-/// The bounds of [`Depot::allowance`].
-const LEAST_STOCK: usize = 4;
-const MOST_STOCK: usize = 64;
+/// With its header, a magazine of this many rounds takes 1 KiB.
+const MAX_ROUNDS: usize = 122;
+/// The bounds of [`Depot::max_full`].
+const MIN_FULL_MAGAZINES: usize = 4;
+const MAX_FULL_MAGAZINES: usize = 64;
 
-/// Why the depot has no object to give.
-pub enum Lack {
-    /// Every slab is full.
+/// Why the depot could not allocate an object.
+pub enum Shortage {
+    /// No slab has a free object, so the zone must add a slab.
     Slab,
-    /// The limit is reached, but CPUs may hold free objects.
+    /// The limit is reached, counting objects in CPU caches, so the zone must drain those.
     Drain,
     /// The limit is reached.
     Limit,
 }
 
 pub struct Depot {
-    pub objects: Slabs,
-    /// The memory of magazines. An empty magazine that is not on loan is a free object here.
-    pub shells: Slabs,
-    pub index: Index,
-    /// Magazines with rounds in them, the newest first.
-    stock: List<Magazine>,
-    /// How many may be in stock before the oldest spills into the slabs. It grows by one for each
-    /// spill that proves a mistake, so a burst leaves little behind and a steady cycle stays cached.
-    allowance: usize,
-    /// Spills not yet regretted.
-    spills: usize,
-    /// Magazines in racks, loaded, previous or parked.
-    on_loan: usize,
+    /// The slabs that the zone's objects come from.
+    pub objects: SlabLists,
+    /// The slabs that magazines come from. The depot keeps no list of empty magazines: it frees
+    /// them here.
+    pub magazine_slabs: SlabLists,
+    /// In debug mode, the slabs of `objects` by address.
+    pub slab_tree: SlabTree,
+    /// Magazines with at least one round, the newest first. Most are full.
+    full: List<Magazine>,
+    /// How long `full` may get before its oldest magazine is flushed to the slabs. It grows by one
+    /// each time that a flush is followed by a refill from the slabs. So a single burst leaves
+    /// little cached, and a repeated one is soon served from the depot.
+    max_full: usize,
+    /// Flushes that no refill has followed yet.
+    unmatched_flushes: usize,
+    /// How many magazines the CPU caches hold: loaded, previous, or drained and not yet collected.
+    on_cpus: usize,
+    /// How many rounds fit in a magazine.
     capacity: usize,
     limit: usize,
-    /// Whether the limit was reached lately. No magazine is lent meanwhile.
-    is_tight: bool,
-    /// Allocations that are draining the CPUs before they fail. No magazine is lent meanwhile either.
-    pub scavengers: usize,
-    /// Without the pops that magazines on loan have counted.
+    /// Set when the limit is reached, and cleared once a quarter of it is free. No CPU gets a
+    /// magazine meanwhile.
+    is_near_limit: bool,
+    /// How many allocations are draining the CPUs as a last try. No CPU gets a magazine meanwhile.
+    pub draining_allocs: usize,
+    /// Does not include the pops that are still counted in the CPUs' magazines.
     pub allocations: u64,
     pub failures: u64,
-    pub trips: u64,
+    pub misses: u64,
 }
 
 // SAFETY: it owns the slabs and magazines that it points to, and none is tied to a thread.
@@ -64,163 +71,166 @@ impl Depot {
     pub const fn new(geometry: Geometry, limit: usize, page_bytes: usize) -> Self {
         let capacity = max(
             1,
-            min(
-                min(MAGAZINE_BYTES / geometry.stride, MOST_ROUNDS),
-                limit / 8,
-            ),
+            min(min(MAGAZINE_BYTES / geometry.stride, MAX_ROUNDS), limit / 8),
         );
-        let shell = Geometry::new(
+        let magazine_geometry = Geometry::new(
             Magazine::layout(capacity),
             page_bytes,
             usize::MAX,
-            Fences::Without,
+            RedZones::Without,
         );
         Self {
-            objects: Slabs::new(geometry),
-            shells: Slabs::new(shell),
-            index: Index::new(),
-            stock: List::new(),
-            allowance: LEAST_STOCK,
-            spills: 0,
-            on_loan: 0,
+            objects: SlabLists::new(geometry),
+            magazine_slabs: SlabLists::new(magazine_geometry),
+            slab_tree: SlabTree::new(),
+            full: List::new(),
+            max_full: MIN_FULL_MAGAZINES,
+            unmatched_flushes: 0,
+            on_cpus: 0,
             capacity,
             limit,
-            is_tight: false,
-            scavengers: 0,
+            is_near_limit: false,
+            draining_allocs: 0,
             allocations: 0,
             failures: 0,
-            trips: 0,
+            misses: 0,
         }
     }
 
-    /// Allocates one object, and loads the caller's CPU with more.
-    pub fn withdraw<C: PerCpu>(&mut self, racks: &Racks) -> Result<NonNull<u8>, Lack> {
+    /// Allocates one object, and loads the rest of its magazine into the current CPU's cache.
+    pub fn alloc<C: PerCpu>(&mut self, caches: &CpuCaches) -> Result<NonNull<u8>, Shortage> {
         let Some(magazine) = self
-            .stock
+            .full
             .pop_front()
             .map(Handle)
-            .or_else(|| self.fill(racks))
+            .or_else(|| self.refill(caches))
         else {
-            return self.withdraw_one();
+            return self.alloc_from_slabs();
         };
         let object = magazine.pop().expect("the depot keeps no empty magazine");
-        self.lend::<C>(magazine, racks);
-        self.trips += 1;
+        self.load::<C>(magazine, caches);
+        self.misses += 1;
         Ok(object)
     }
 
     /// Allocates one object straight from the slabs.
-    pub fn withdraw_one(&mut self) -> Result<NonNull<u8>, Lack> {
-        if self.objects.out() >= self.limit {
-            self.is_tight = true;
-            return Err(if self.on_loan > 0 {
-                Lack::Drain
+    pub fn alloc_from_slabs(&mut self) -> Result<NonNull<u8>, Shortage> {
+        if self.objects.taken() >= self.limit {
+            self.is_near_limit = true;
+            return Err(if self.on_cpus > 0 {
+                Shortage::Drain
             } else {
-                Lack::Limit
+                Shortage::Limit
             });
         }
-        let object = self.objects.take_one().ok_or(Lack::Slab)?;
+        let object = self.objects.take_one().ok_or(Shortage::Slab)?;
         self.allocations += 1;
-        self.trips += 1;
+        self.misses += 1;
         Ok(object)
     }
 
-    /// Frees one object, and gives the caller's CPU room for more.
+    /// Frees one object into a new magazine, and loads that into the current CPU's cache. If no
+    /// magazine can be had, the object goes back to its slab.
     ///
     /// # Safety
     /// `object` is this zone's, and in use until now.
-    pub unsafe fn deposit<C: PerCpu>(&mut self, object: NonNull<u8>, racks: &Racks) {
-        self.trips += 1;
-        if self.shells.free() == 0 {
-            self.spill_oldest();
+    pub unsafe fn free<C: PerCpu>(&mut self, object: NonNull<u8>, caches: &CpuCaches) {
+        self.misses += 1;
+        if self.magazine_slabs.free() == 0 {
+            self.flush_oldest();
         }
-        match self.new_magazine(racks) {
+        match self.new_magazine(caches) {
             Some(magazine) => {
                 magazine.push(object);
-                self.lend::<C>(magazine, racks);
+                self.load::<C>(magazine, caches);
             }
             // SAFETY: it came from these slabs.
             None => unsafe { self.objects.put(object) },
         }
-        self.is_tight &= self.objects.out() >= self.limit - self.limit / 4;
+        self.is_near_limit &= self.objects.taken() >= self.limit - self.limit / 4;
     }
 
-    /// Whether to get magazines now, so that the frees to come find some. A free cannot get any.
-    pub fn wants_shells(&self) -> bool {
-        let wanted = (self.objects.out() / self.capacity).min(self.allowance) + 2;
-        !self.is_tight && self.shells.free() + self.stock.len() < wanted
+    /// Whether to allocate memory for more magazines now. Later frees will need them, and may not
+    /// allocate.
+    pub fn needs_magazines(&self) -> bool {
+        let wanted = (self.objects.taken() / self.capacity).min(self.max_full) + 2;
+        !self.is_near_limit && self.magazine_slabs.free() + self.full.len() < wanted
     }
 
     /// Takes back the magazines that were drained from the CPUs.
-    pub fn collect(&mut self, racks: &Racks) {
-        for rack in racks.all() {
-            rack.collect(|magazine| self.take_back(magazine));
+    pub fn collect(&mut self, caches: &CpuCaches) {
+        for cache in caches.all() {
+            cache.collect(|magazine| self.take_back(magazine));
         }
     }
 
-    /// Returns every round in stock to its slab, and forgets how much stock was wanted.
+    /// Flushes every magazine in the depot to the slabs, and resets `max_full`.
     pub fn clear(&mut self) {
-        while self.stock.len() > 0 {
-            self.spill_oldest();
+        while self.full.len() > 0 {
+            self.flush_oldest();
         }
-        (self.allowance, self.spills) = (LEAST_STOCK, 0);
+        (self.max_full, self.unmatched_flushes) = (MIN_FULL_MAGAZINES, 0);
     }
 
-    /// Leaves the racks' own bytes to the caller.
-    pub fn stats(&mut self, racks: &Racks) -> Stats {
-        self.collect(racks);
+    /// `bytes` does not include the array of CPU caches, which the caller adds.
+    pub fn stats(&mut self, caches: &CpuCaches) -> Stats {
+        self.collect(caches);
         let mut allocations = self.allocations;
         let mut cached: usize = self
-            .stock
+            .full
             .iter()
             .map(|magazine| Handle(magazine).rounds())
             .sum();
-        // Their CPUs may be using these, but a magazine is unmade only under the lock that we hold.
-        for loaded in racks.all().iter().map(|rack| rack.loaded()) {
+        // Their CPUs may be using these magazines, but one is freed only under the lock that we
+        // hold.
+        for loaded in caches.all().iter().map(|cache| cache.loaded()) {
             for magazine in [loaded, loaded.previous()] {
                 allocations += magazine.pops();
                 cached += magazine.rounds();
             }
         }
-        let in_use = self.objects.out().saturating_sub(cached);
+        let in_use = self.objects.taken().saturating_sub(cached);
         Stats {
             allocations,
             frees: allocations.saturating_sub(in_use as u64),
             failures: self.failures,
-            depot_trips: self.trips,
+            depot_trips: self.misses,
             in_use,
             cached,
             slabs: self.objects.count(),
             objects_per_slab: self.objects.geometry.objects,
             slab_bytes: self.objects.geometry.slab_bytes,
-            bytes: self.objects.bytes() + self.shells.bytes(),
+            bytes: self.objects.bytes() + self.magazine_slabs.bytes(),
         }
     }
 
-    fn is_withholding(&self) -> bool {
-        self.is_tight || self.scavengers > 0
+    fn is_caching_suspended(&self) -> bool {
+        self.is_near_limit || self.draining_allocs > 0
     }
 
-    fn new_magazine(&mut self, racks: &Racks) -> Option<Handle> {
-        if self.is_withholding() || racks.all().is_empty() {
+    fn new_magazine(&mut self, caches: &CpuCaches) -> Option<Handle> {
+        if self.is_caching_suspended() || caches.all().is_empty() {
             return None;
         }
-        // SAFETY: a shell has a magazine's layout.
-        self.shells
+        // SAFETY: the objects of these slabs have a magazine's layout.
+        self.magazine_slabs
             .take_one()
-            .map(|shell| unsafe { Handle::new(shell, self.capacity) })
+            .map(|memory| unsafe { Handle::new(memory, self.capacity) })
     }
 
-    /// A magazine of at least one round from the slabs, to be popped in rising order of address.
-    /// It brings those out to whole magazines, so that a working set that fits in one does not straddle two.
-    fn fill(&mut self, racks: &Racks) -> Option<Handle> {
-        let rounds = (self.capacity - self.objects.out() % self.capacity)
+    /// Fills a new magazine from the slabs, with at least one round, to be popped in rising order
+    /// of address.
+    ///
+    /// It takes only as many as bring the number of objects out of the slabs to a multiple of the
+    /// capacity. That way a working set that fits in one magazine is not split over two.
+    fn refill(&mut self, caches: &CpuCaches) -> Option<Handle> {
+        let rounds = (self.capacity - self.objects.taken() % self.capacity)
             .min(self.objects.free())
-            .min(self.limit - self.objects.out());
+            .min(self.limit - self.objects.taken());
         if rounds == 0 {
             return None;
         }
-        let magazine = self.new_magazine(racks)?;
+        let magazine = self.new_magazine(caches)?;
         let mut index = rounds;
         self.objects.take(rounds, |object| {
             index -= 1;
@@ -228,55 +238,60 @@ impl Depot {
             unsafe { magazine.slot(index).write(object) };
         });
         magazine.reset(rounds);
-        if self.spills > 0 {
-            self.spills -= 1;
-            self.allowance = (self.allowance + 1).min(MOST_STOCK);
+        if self.unmatched_flushes > 0 {
+            self.unmatched_flushes -= 1;
+            self.max_full = (self.max_full + 1).min(MAX_FULL_MAGAZINES);
         }
         Some(magazine)
     }
 
-    fn lend<C: PerCpu>(&mut self, magazine: Handle, racks: &Racks) {
-        self.on_loan += 1;
-        let returned = match self.is_withholding() {
+    /// Loads `magazine` into the current CPU's cache, and takes the magazine that this displaces.
+    /// If the CPU cannot or may not have it, `magazine` itself comes back.
+    fn load<C: PerCpu>(&mut self, magazine: Handle, caches: &CpuCaches) {
+        self.on_cpus += 1;
+        let returned = match self.is_caching_suspended() {
             true => magazine,
             // SAFETY: the magazine is ours, and so is the lock.
-            false => Handle(unsafe { C::exchange(racks, magazine.0) }),
+            false => Handle(unsafe { C::exchange(caches, magazine.0) }),
         };
         self.take_back(returned);
     }
 
-    /// It may have any number of rounds: its holder can have moved to another CPU since it missed.
+    /// Takes a magazine back from a CPU. It may have any number of rounds, because the thread can
+    /// have moved to another CPU since it found both magazines empty or full.
     fn take_back(&mut self, magazine: Handle) {
         if magazine.capacity() == 0 {
             return;
         }
-        self.on_loan -= 1;
+        self.on_cpus -= 1;
         self.allocations += magazine.pops();
         magazine.reset(magazine.rounds());
-        if self.is_withholding() || magazine.rounds() == 0 {
-            return self.unmake(magazine);
+        if self.is_caching_suspended() || magazine.rounds() == 0 {
+            return self.flush(magazine);
         }
-        // SAFETY: no rack has it now, and it is in no list.
-        unsafe { self.stock.push_front(magazine.0) };
-        if self.stock.len() > self.allowance {
-            self.spill_oldest();
-        }
-    }
-
-    fn spill_oldest(&mut self) {
-        if let Some(magazine) = self.stock.pop_back() {
-            self.spills = (self.spills + 1).min(MOST_STOCK);
-            self.unmake(Handle(magazine));
+        // SAFETY: no CPU cache has it now, and it is in no list.
+        unsafe { self.full.push_front(magazine.0) };
+        if self.full.len() > self.max_full {
+            self.flush_oldest();
         }
     }
 
-    fn unmake(&mut self, magazine: Handle) {
-        // SAFETY: the magazine is ours. It came from the shells, and its rounds from the objects.
+    fn flush_oldest(&mut self) {
+        if let Some(magazine) = self.full.pop_back() {
+            self.unmatched_flushes = (self.unmatched_flushes + 1).min(MAX_FULL_MAGAZINES);
+            self.flush(Handle(magazine));
+        }
+    }
+
+    /// Returns each round to its slab, and frees the magazine.
+    fn flush(&mut self, magazine: Handle) {
+        // SAFETY: we own the magazine. It came from `magazine_slabs`, and its rounds from
+        // `objects`.
         unsafe {
             for index in 0..magazine.rounds() {
                 self.objects.put(magazine.slot(index).read());
             }
-            self.shells.put(magazine.0.cast());
+            self.magazine_slabs.put(magazine.0.cast());
         }
     }
 }

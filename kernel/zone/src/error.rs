@@ -1,4 +1,4 @@
-//! What can go wrong.
+//! The errors of allocation.
 
 use core::fmt;
 
@@ -6,16 +6,17 @@ use core::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
-    /// The page source had no room.
+    /// The page allocator had no memory, or a constructor failed for lack of it.
     OutOfMemory,
-    /// As many objects are in use as the zone's limit allows, or cached on a CPU that refused a visit.
+    /// The zone has reached its [limit](crate::Options::limit). Free objects count towards it if
+    /// they are cached on a CPU that [could not be drained](crate::CpuGuard::visit).
     Limit,
     /// The zone's objects are larger than 256 MiB, or more aligned than that.
     TooLarge,
 }
 
 impl Error {
-    /// Linux's number for it, which is positive.
+    /// The Linux errno value, as a positive number.
     pub const fn errno(self) -> i32 {
         match self {
             Self::OutOfMemory | Self::Limit => 12, // ENOMEM
@@ -27,7 +28,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::OutOfMemory => "out of memory",
+            Self::OutOfMemory => "taken of memory",
             Self::Limit => "the zone is at its limit",
             Self::TooLarge => "the size or alignment is over a zone's 256 MiB",
         })

@@ -1,28 +1,31 @@
-//! How a slab is cut up.
+//! The layout of a slab.
 //!
 //! ```text
-//! | header | bitmaps | colour | fence object fence | fence object fence | ... | slack |
-//!                             '------ stride ------'
+//! | header | bitmaps | colour | red zone, object, red zone | next stride | ... | slack |
+//!                             '---------- stride ----------'
 //! ```
 //!
-//! A slab is aligned to its size, so an object's address gives its header. The colour differs from
-//! slab to slab, so that their objects fall in different cache sets. Only debug mode has fences.
+//! A slab is aligned to its size, so masking an object's address gives its header. Only debug mode
+//! has red zones. The *colour* is padding that differs from slab to slab, so that the objects of
+//! different slabs fall in different sets of the hardware cache. It is taken from the slack, the
+//! bytes left over at the end.
 //!
-//! Where the stride is a multiple of two cache lines, even one slab's objects crowd into a few sets. The
-//! slack then goes between runs of objects instead, a line at a time. It adds up to less than a stride.
+//! If the stride is a multiple of two cache lines, even the objects of one slab fall in only a few
+//! sets. Such a slab is *staggered* instead of coloured: it skips one cache line after each run of
+//! objects. The skipped lines add up to less than a stride.
 
 use core::alloc::Layout;
 
 use crate::slab::Header;
 
 pub const CACHE_LINE: usize = 64;
-const MOST_OBJECT_BYTES: usize = 256 << 20;
-/// A slab this large is doubled only to make room for a first object.
-const AMPLE_SLAB_BYTES: usize = 512 << 10;
-const FENCE_BYTES: usize = 16;
+const MAX_OBJECT_BYTES: usize = 256 << 20;
+/// A slab of this size is not doubled to reduce waste, only to make room for one object.
+const LARGE_SLAB_BYTES: usize = 512 << 10;
+const RED_ZONE_BYTES: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fences {
+pub enum RedZones {
     Without,
     With,
 }
@@ -30,64 +33,68 @@ pub enum Fences {
 #[derive(Clone, Copy)]
 pub struct Geometry {
     pub slab_bytes: usize,
-    /// In a slab. 0 if they are too large for any.
+    /// How many objects a slab holds, or 0 if they are too large for any slab.
     pub objects: usize,
+    /// The bytes from one object to the next, with alignment and red zones.
     pub stride: usize,
-    /// The bytes of a stride that come before the object.
-    pub lead: usize,
-    /// In one bitmap.
+    /// The size of the red zone before an object, or 0.
+    pub left_red_zone: usize,
+    /// The length of one bitmap, in words.
     pub words: usize,
-    pub fences: Fences,
+    pub red_zones: RedZones,
     /// Where the first stride starts, before colouring.
     start: usize,
     colour_step: usize,
     colours: usize,
-    /// A line is skipped after each 2^this objects.
+    /// A staggered slab skips a cache line after every `1 << run_order` objects.
     run_order: u32,
-    /// 2^32 over the stride, rounded up.
+    /// 2^32 divided by the stride, rounded up, so that `strides_in` can multiply instead of
+    /// dividing.
     reciprocal: u64,
 }
 
 impl Geometry {
-    /// The least slab that wastes at most an eighth, or that holds `most_objects`.
+    /// Picks the smallest slab, from `min_slab_bytes` up, that wastes at most an eighth of its
+    /// bytes or that holds `max_objects`.
     pub const fn new(
         object: Layout,
-        least_slab: usize,
-        most_objects: usize,
-        fences: Fences,
+        min_slab_bytes: usize,
+        max_objects: usize,
+        red_zones: RedZones,
     ) -> Self {
-        if object.size() > MOST_OBJECT_BYTES || object.align() > MOST_OBJECT_BYTES {
+        if object.size() > MAX_OBJECT_BYTES || object.align() > MAX_OBJECT_BYTES {
             return Self {
                 objects: 0,
-                ..Self::new(Layout::new::<u8>(), least_slab, 1, fences)
+                ..Self::new(Layout::new::<u8>(), min_slab_bytes, 1, red_zones)
             };
         }
         let align = object.align();
-        let (lead, tail, bitmaps) = match fences {
-            Fences::Without => (0, 0, 1),
-            Fences::With => (max(FENCE_BYTES, align), FENCE_BYTES, 2),
+        let (left_red_zone, right_red_zone, bitmaps) = match red_zones {
+            RedZones::Without => (0, 0, 1),
+            RedZones::With => (max(RED_ZONE_BYTES, align), RED_ZONE_BYTES, 2),
         };
-        let stride = (lead + max(object.size(), 1) + tail).next_multiple_of(align);
+        let stride =
+            (left_red_zone + max(object.size(), 1) + right_red_zone).next_multiple_of(align);
         let colour_step = max(align, CACHE_LINE);
-        let most_objects = max(most_objects, 1);
+        let max_objects = max(max_objects, 1);
 
-        let mut slab_bytes = least_slab;
+        let mut slab_bytes = min_slab_bytes;
         loop {
-            let words = min(slab_bytes / stride, most_objects).div_ceil(usize::BITS as usize);
+            let words = min(slab_bytes / stride, max_objects).div_ceil(usize::BITS as usize);
             let header = size_of::<Header>() + bitmaps * words * size_of::<usize>();
             let start = header.next_multiple_of(colour_step);
             let room = slab_bytes.saturating_sub(start);
-            let objects = min(room / stride, most_objects);
-            let is_thrifty = slab_bytes - objects * stride <= slab_bytes / 8;
-            if is_thrifty
-                || objects == most_objects
-                || (objects > 0 && slab_bytes >= AMPLE_SLAB_BYTES)
+            let objects = min(room / stride, max_objects);
+            let is_low_waste = slab_bytes - objects * stride <= slab_bytes / 8;
+            if is_low_waste
+                || objects == max_objects
+                || (objects > 0 && slab_bytes >= LARGE_SLAB_BYTES)
             {
                 let colours = (room - objects * stride) / colour_step + 1;
                 let is_staggered = stride.is_multiple_of(2 * colour_step)
                     && colour_step == CACHE_LINE
                     && colours <= min(objects, stride / CACHE_LINE)
-                    && slab_bytes <= AMPLE_SLAB_BYTES;
+                    && slab_bytes <= LARGE_SLAB_BYTES;
                 let run = if is_staggered {
                     objects.div_ceil(colours)
                 } else {
@@ -97,9 +104,9 @@ impl Geometry {
                     slab_bytes,
                     objects,
                     stride,
-                    lead,
+                    left_red_zone,
                     words,
-                    fences,
+                    red_zones,
                     start,
                     colour_step,
                     colours: if is_staggered { 1 } else { colours },
@@ -119,7 +126,7 @@ impl Geometry {
     /// The offset of the first object in the slab at `address`.
     pub fn first_object(&self, address: usize) -> usize {
         let colour = address / self.slab_bytes % self.colours;
-        self.start + colour * self.colour_step + self.lead
+        self.start + colour * self.colour_step + self.left_red_zone
     }
 
     /// How far an object is from the first.
@@ -128,8 +135,9 @@ impl Geometry {
         index * self.stride + (index >> self.run_order) * CACHE_LINE
     }
 
-    /// Undoes `offset_of`. The rounding is harmless for a multiple of the stride below 2^32, which no slab
-    /// reaches, and in a staggered slab it is less than a line.
+    /// The inverse of `offset_of`. The multiplication is exact for any multiple of the stride below
+    /// 2^32, and no slab is that large. In a staggered slab the skipped lines and the rounding
+    /// error together stay below one stride, so they do not change the result.
     #[inline]
     pub fn strides_in(&self, bytes: usize) -> usize {
         ((bytes as u64 * self.reciprocal) >> 32) as usize

@@ -1,4 +1,5 @@
-//! A general heap: a zone for each size class, and the page source for the rest.
+//! A general heap, as `kmalloc`: a zone for each size class, and the page allocator for larger
+//! blocks.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::fmt;
@@ -9,14 +10,14 @@ use crate::classes::{self, class_of, layout_of};
 use crate::host::in_pages;
 use crate::{Error, Fault, Host, Options, Stats, Zone};
 
-/// A [`GlobalAlloc`] over zones. Blocks over 32 KiB come straight from the page source.
+/// A [`GlobalAlloc`] over zones. Blocks over 32 KiB come straight from the host's page allocator.
 ///
-/// Each class keeps one empty slab, and gives back the others as they empty. When the page source
-/// fails, the heap reclaims every class and tries once more.
+/// Each size class keeps one empty slab, and releases the others as they become empty. When the
+/// page allocator fails, the heap reclaims every class and tries once more.
 pub struct Heap<H: Host> {
     zones: [Zone<H>; classes::COUNT],
     host: H,
-    is_checked: bool,
+    is_debug: bool,
 }
 
 impl<H: Host + Copy> Heap<H> {
@@ -49,7 +50,7 @@ impl<H: Host + Copy> Heap<H> {
         Self {
             zones,
             host,
-            is_checked: options.report.is_some(),
+            is_debug: options.report.is_some(),
         }
     }
 }
@@ -78,7 +79,8 @@ impl<H: Host> Heap<H> {
     #[cold]
     #[inline(never)]
     extern "C" fn alloc_small(&self, zone: &Zone<H>, size: usize) -> *mut u8 {
-        let block = self.insist(|| zone.alloc_after_miss(size, &mut Error::OutOfMemory));
+        let block =
+            self.retry_after_reclaim(|| zone.alloc_after_miss(size, &mut Error::OutOfMemory));
         if block.is_null() {
             zone.count_failure();
         }
@@ -101,7 +103,9 @@ impl<H: Host> Heap<H> {
         layout: Layout,
         get: fn(&H, Layout) -> Option<NonNull<u8>>,
     ) -> *mut u8 {
-        in_pages::<H>(layout).map_or(null_mut(), |pages| self.insist(|| get(&self.host, pages)))
+        in_pages::<H>(layout).map_or(null_mut(), |pages| {
+            self.retry_after_reclaim(|| get(&self.host, pages))
+        })
     }
 
     /// # Safety
@@ -131,7 +135,7 @@ impl<H: Host> Heap<H> {
         }
     }
 
-    fn insist(&self, attempt: impl Fn() -> Option<NonNull<u8>>) -> *mut u8 {
+    fn retry_after_reclaim(&self, attempt: impl Fn() -> Option<NonNull<u8>>) -> *mut u8 {
         let block = attempt().or_else(|| {
             self.reclaim();
             attempt()
@@ -140,7 +144,7 @@ impl<H: Host> Heap<H> {
     }
 }
 
-// SAFETY: a layout always picks the same zone, whose objects fit it, or else the page source.
+// SAFETY: a layout always picks the same zone, whose objects fit it, or always the page allocator.
 unsafe impl<H: Host> GlobalAlloc for Heap<H> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
@@ -181,13 +185,13 @@ unsafe impl<H: Host> GlobalAlloc for Heap<H> {
     }
 
     unsafe fn realloc(&self, block: *mut u8, old: Layout, size: usize) -> *mut u8 {
-        // SAFETY: the caller vouches for the block and for the new layout. A new block is distinct
-        // from the old, and both hold the bytes copied.
+        // SAFETY: the caller guarantees that the block and the new layout are valid. A new block
+        // does not overlap the old one, and both hold the bytes copied.
         unsafe {
             let new = Layout::from_size_align_unchecked(size, old.align());
             let kept = match (class_of(old), class_of(new)) {
                 (None, None) => self.resize_large(NonNull::new_unchecked(block), old, new),
-                (from, to) if from == to && !self.is_checked => return block,
+                (from, to) if from == to && !self.is_debug => return block,
                 _ => None,
             };
             if let Some(block) = kept {

@@ -6,37 +6,41 @@ use core::ptr::NonNull;
 use crate::Error;
 use crate::cpu::PerCpu;
 
-/// A lock type, a way to reach the current CPU's cache, and a source of pages.
+/// What the embedding system supplies: a lock type, access to the current CPU's cache, and a page
+/// allocator.
 ///
-/// The page source is never called with a zone's lock or the CPU guard held. So it may sleep, and it
-/// may reclaim zones when it runs short.
+/// The page allocator is never called with a zone's lock or the CPU guard held. So it may sleep,
+/// and it may reclaim zones when memory is short.
 ///
 /// # Safety
-/// A block from the page source must fit its layout, and stay valid and untouched until it is freed.
+/// A block from the page allocator must fit its layout, and nothing else may use it until it is
+/// freed.
 pub unsafe trait Host {
-    /// Guards a zone's depot and slabs. If interrupt handlers use the zone, it must keep them out.
+    /// The lock of a zone's depot and slabs. If interrupt handlers use the zone, it must also mask
+    /// interrupts, as `spin_lock_irqsave` does.
     type Lock: lock_api::RawMutex;
 
-    /// Usually [`Guarded`](crate::Guarded).
+    /// How the current CPU's cache is reached. Usually [`Guarded`](crate::Guarded).
     type PerCpu: PerCpu;
 
-    /// The unit of the page source, a power of two.
+    /// The page size, a power of two.
     const PAGE_BYTES: usize = 4096;
 
-    /// The least slab for objects with no constructor, a power of two.
+    /// The smallest slab for objects with no constructor, a power of two. With a constructor it is
+    /// one page, since a whole slab is constructed at once.
     const SLAB_BYTES: usize = Self::PAGE_BYTES;
 
-    /// Gives a block of whole pages, aligned to a page at least. For a slab, the size is a power of
-    /// two and the alignment equals it.
+    /// Allocates a block of whole pages, aligned to a page at least. For a slab, the size is a
+    /// power of two and the alignment equals it.
     fn alloc_pages(&self, layout: Layout) -> Option<NonNull<u8>>;
 
-    /// Takes a block back.
+    /// Frees a block.
     ///
     /// # Safety
-    /// It came from this page source with this layout, and is not used again.
+    /// It came from this page allocator with this layout, and is not used again.
     unsafe fn free_pages(&self, block: NonNull<u8>, layout: Layout);
 
-    /// Gives a block of zeros, for the heap.
+    /// Allocates a zeroed block. Only the heap calls it.
     fn alloc_zeroed_pages(&self, layout: Layout) -> Option<NonNull<u8>> {
         let block = self.alloc_pages(layout)?;
         // SAFETY: the block is ours, and this long.
@@ -44,11 +48,11 @@ pub unsafe trait Host {
         Some(block)
     }
 
-    /// Resizes a block of the heap's and keeps its contents, if that can be done without copying.
-    /// After `None` the block is as it was. The two layouts have one alignment.
+    /// Resizes one of the heap's large blocks and keeps its contents, if that can be done without
+    /// copying. After `None` the block is unchanged. The two layouts have the same alignment.
     ///
     /// # Safety
-    /// The block came from this page source with the layout `old`.
+    /// The block came from this page allocator with the layout `old`.
     unsafe fn resize_pages(
         &self,
         block: NonNull<u8>,
@@ -58,25 +62,28 @@ pub unsafe trait Host {
         (old == new).then_some(block)
     }
 
-    /// Ends each `reclaim`. A page source with a cache of its own empties it here.
+    /// Called at the end of each `reclaim`. A page allocator with a cache of its own empties it
+    /// here.
     fn trim(&self) {}
 }
 
-/// A constructor and a destructor, so that objects are cached ready-made.
+/// A constructor and a destructor, so that objects stay initialised while they are free.
 ///
-/// Each object is constructed when its slab is made, and destroyed when the slab is given back. In
-/// between, the zone never touches it: whoever frees it leaves it fit for the next user. Neither
-/// call is made with a lock or the CPU guard held. If one panics, its slab leaks, or in debug mode its
-/// object stays in use.
+/// Each object is constructed when its slab is made, and destroyed when the slab is released. In
+/// between, the zone never touches it, so it must be freed in a state that suits its next user.
+///
+/// Neither call is made with a lock or the CPU guard held. If one panics, its slab leaks. In debug
+/// mode, its object stays in use instead.
 pub trait Lifecycle {
-    /// Whether there is anything to do.
+    /// `false` only for `()`. Overriding it is safe: it skips that implementation's own two
+    /// methods, and the zone never reads an object.
     #[doc(hidden)]
     const CONSTRUCTS: bool = true;
 
     /// Makes an object. An error fails the allocation that needed the slab.
     ///
     /// # Safety
-    /// The memory fits the zone's layout, and is the callee's to write.
+    /// The memory fits the zone's layout, and nothing else uses it during the call.
     unsafe fn construct(&self, object: NonNull<u8>) -> Result<(), Error>;
 
     /// Undoes `construct`.
@@ -97,7 +104,7 @@ impl Lifecycle for () {
     }
 }
 
-/// `layout` in whole pages.
+/// Rounds the size and alignment of `layout` up to whole pages.
 pub(crate) fn in_pages<H: Host>(layout: Layout) -> Option<Layout> {
     let size = layout
         .size()

@@ -1,32 +1,43 @@
-//! Object caches for kernels and sandboxes, with memory that follows the CPUs and not the threads.
+//! A slab allocator with per-CPU caches, for kernels and sandboxes. It needs neither `std` nor
+//! `alloc`.
 //!
-//! A [`Zone`] holds objects of one size, in the three layers of Bonwick and Adams's allocator:
+//! A [`Zone`] is a cache of objects of one size, like Linux's `kmem_cache` or a zone in FreeBSD. It
+//! has the three layers of Bonwick and Adams's allocator ("Magazines and Vmem", 2001):
 //!
 //! ```text
-//!   rack of CPU 0           rack of CPU 1         no lock: the host's CPU guard
+//!   cache of CPU 0          cache of CPU 1        no lock: the host's CPU guard
 //! [loaded][previous]      [loaded][previous]
 //!          |                       |              whole magazines
 //!          +------- depot ---------+              the zone's lock
 //!                     |                           single objects
 //!                   slabs                         the zone's lock
 //!                     |
-//!           the host's page source                no lock
+//!           the host's page allocator             no lock
 //! ```
 //!
-//! A *magazine* is a stack of free objects, its *rounds*. A CPU pops from and pushes to its *loaded*
-//! one, and swaps it with the *previous* one only when it is empty or full. When neither serves, it
-//! trades the previous one at the *depot*, itself a stack. So on one CPU the object allocated is always
-//! the last one freed, and a whole magazine's worth of calls lies between trips. The depot's stock is
-//! bounded, and its oldest magazine spills into the *slabs*.
+//! - A *magazine* is a fixed-size stack of pointers to free objects, which are called its *rounds*.
+//! - Each CPU has two magazines. It allocates from and frees to the *loaded* one. When that is
+//!   empty (or full, for a free), it swaps it with the *previous* one. This is the fast path.
+//! - When neither can serve the call, the CPU exchanges its previous magazine at the *depot*, a
+//!   stack of magazines that all CPUs share. That happens at most once for each magazine's worth of
+//!   calls.
+//! - The depot keeps a bounded number of magazines. Beyond that, it flushes the oldest: each object
+//!   goes back to its *slab*, the block of pages that it was cut from.
+//!
+//! So a CPU first reuses the object that it freed last, and the memory held in caches grows
+//! with the number of CPUs, not of threads. To *drain* a CPU is to move its two magazines to the
+//! depot.
 //!
 //! | For | Use |
 //! |---|---|
 //! | Memory of one size and alignment, with or without a [constructor](Lifecycle) | [`Zone`] |
 //! | Values of one type, with an owning handle | [`TypedZone`] |
-//! | Values of one type, cached ready-made | [`Pool`] |
+//! | Values of one type, kept constructed between uses | [`Pool`] |
 //! | The global allocator | [`Heap`] |
 //!
-//! Each needs a [`Host`]: a lock type, a [`CpuGuard`] and pages. On Linux, `throng-heap` has one.
+//! Each needs a [`Host`], through which the embedding system supplies a lock type, a page allocator
+//! and a [`CpuGuard`]: a way to use a CPU's data undisturbed, such as masking interrupts.
+//! `throng-heap` has a host for Linux processes.
 //!
 //! ```
 //! use core::{alloc::Layout, ptr::NonNull};
@@ -71,11 +82,14 @@
 //!
 //! # Invariants
 //!
-//! - Every object is in one place: with a user, in one magazine, or free in its slab.
-//! - The zone's lock is taken before the CPU guard, and never while another zone's is held. The page
-//!   source, constructors, destructors and fault reports are called with neither.
-//! - Magazines are got while allocating. A free that finds none puts its object in the slab.
-//! - Only pops are counted on a CPU. Frees follow from allocations and from where the objects are.
+//! - Every object is in exactly one place: in use, in one magazine, or free in its slab.
+//! - The zone's lock is taken before the CPU guard, and never while another zone's lock is held.
+//!   Neither is held during a call to the page allocator, a constructor, a destructor or a debug
+//!   report.
+//! - Only an allocation asks the page allocator for memory, so it also sets magazines aside for
+//!   later frees. A free that finds no magazine puts its object straight back in the slab.
+//! - The fast path counts allocations only. The number of frees is derived: allocations less
+//!   objects in use.
 
 #![no_std]
 
@@ -96,7 +110,7 @@ mod models;
 mod options;
 mod pool;
 mod slab;
-mod slabs;
+mod slab_lists;
 mod stats;
 mod sync;
 mod typed;
@@ -111,5 +125,9 @@ pub use lock_api;
 pub use options::Options;
 pub use pool::{Lease, Pool};
 pub use stats::Stats;
-pub use typed::{Owned, Refused, TypedZone};
+pub use typed::{AllocError, Owned, TypedZone};
 pub use zone::Zone;
+
+/// The old name of [`AllocError`].
+#[deprecated(note = "renamed to `AllocError`")]
+pub type Refused<T> = AllocError<T>;

@@ -1,17 +1,18 @@
-//! A doubly linked list through its members, so that listing one needs no memory.
+//! An intrusive doubly linked list, like Linux's `list_head`, so that adding a member needs no
+//! memory.
 
 use core::ptr::NonNull;
 
 /// A member's place in a list.
 pub struct Links<T> {
-    before: Option<NonNull<T>>,
-    after: Option<NonNull<T>>,
+    prev: Option<NonNull<T>>,
+    next: Option<NonNull<T>>,
 }
 
 impl<T> Links<T> {
     pub const NONE: Self = Self {
-        before: None,
-        after: None,
+        prev: None,
+        next: None,
     };
 }
 
@@ -43,21 +44,18 @@ impl<T: Linked> List<T> {
 
     pub fn iter(&self) -> impl Iterator<Item = NonNull<T>> {
         // SAFETY: members are valid.
-        core::iter::successors(self.front, |&member| unsafe { (*links(member)).after })
+        core::iter::successors(self.front, |&member| unsafe { (*links(member)).next })
     }
 
     /// # Safety
     /// `member` is valid, in no list, and stays so while it is in this one.
     pub unsafe fn push_front(&mut self, member: NonNull<T>) {
-        let after = self.front.replace(member);
+        let next = self.front.replace(member);
         // SAFETY: the new member and the old front are valid.
         unsafe {
-            *links(member) = Links {
-                before: None,
-                after,
-            };
-            match after {
-                Some(after) => (*links(after)).before = Some(member),
+            *links(member) = Links { prev: None, next };
+            match next {
+                Some(next) => (*links(next)).prev = Some(member),
                 None => self.back = Some(member),
             }
         }
@@ -69,14 +67,14 @@ impl<T: Linked> List<T> {
     pub unsafe fn remove(&mut self, member: NonNull<T>) {
         // SAFETY: it and its neighbours are members.
         unsafe {
-            let Links { before, after } = *links(member);
-            match before {
-                Some(before) => (*links(before)).after = after,
-                None => self.front = after,
+            let Links { prev, next } = *links(member);
+            match prev {
+                Some(prev) => (*links(prev)).next = next,
+                None => self.front = next,
             }
-            match after {
-                Some(after) => (*links(after)).before = before,
-                None => self.back = before,
+            match next {
+                Some(next) => (*links(next)).prev = prev,
+                None => self.back = prev,
             }
         }
         self.len -= 1;

@@ -1,6 +1,8 @@
-//! loom's models of the depot, and of racks guarded by a lock for each CPU.
+//! Tests under loom, a model checker that tries each interleaving of threads. They cover the depot,
+//! and CPU caches that are guarded by a lock for each CPU.
 //!
-//! Each object is a loom cell, so two users of one object, or a hand-over with no ordering, fail.
+//! Each object is a loom `UnsafeCell`. So a test fails if two threads use one object at once, or if
+//! one passes it to another without the memory ordering that this needs.
 
 use core::alloc::Layout;
 use core::cell::Cell;
@@ -48,14 +50,14 @@ unsafe impl lock_api::RawMutex for DepotLock {
     }
 }
 
-/// Counts the blocks that it has out, and grants only so many more.
-struct Machine {
+/// A host that counts its allocated blocks, and fails once `allocations_left` is 0.
+struct MockHost {
     blocks: AtomicIsize,
-    ration: AtomicUsize,
+    allocations_left: AtomicUsize,
 }
 
 // SAFETY: work for a CPU is done under its lock.
-unsafe impl CpuGuard for Machine {
+unsafe impl CpuGuard for MockHost {
     fn count() -> usize {
         2
     }
@@ -74,12 +76,12 @@ unsafe impl CpuGuard for Machine {
 }
 
 // SAFETY: the blocks are the system allocator's.
-unsafe impl Host for Arc<Machine> {
+unsafe impl Host for Arc<MockHost> {
     type Lock = DepotLock;
-    type PerCpu = Guarded<Machine>;
+    type PerCpu = Guarded<MockHost>;
 
     fn alloc_pages(&self, layout: Layout) -> Option<NonNull<u8>> {
-        self.ration
+        self.allocations_left
             .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
             .ok()?;
         self.blocks.fetch_add(1, Relaxed);
@@ -120,15 +122,15 @@ fn mark(object: NonNull<u8>, is_in_use: bool) -> bool {
 }
 
 struct Model {
-    zone: Zone<Arc<Machine>, Flags>,
-    machine: Arc<Machine>,
+    zone: Zone<Arc<MockHost>, Flags>,
+    host: Arc<MockHost>,
     allocations: AtomicUsize,
 }
 
 impl Model {
     fn alloc(&self) -> NonNull<u8> {
         let object = self.zone.alloc().unwrap();
-        assert!(!mark(object, true), "handed out twice");
+        assert!(!mark(object, true), "handed taken twice");
         self.allocations.fetch_add(1, Relaxed);
         object
     }
@@ -147,38 +149,39 @@ impl Model {
 }
 
 /// A CPU number, and what a thread does there.
-type Actor = (usize, fn(&Model));
+type ThreadSpec = (usize, fn(&Model));
 
-/// Magazines hold one round, so that a few calls reach the depot.
-fn check(options: Options, prepare: fn(&Model), actors: &'static [Actor]) {
+/// Runs `prepare`, and then each interleaving of `threads`. The objects are so large that a
+/// magazine holds one, so a few calls reach the depot.
+fn check(options: Options, prepare: fn(&Model), threads: &'static [ThreadSpec]) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(if actors.len() > 2 { 2 } else { 3 });
+    builder.preemption_bound = Some(if threads.len() > 2 { 2 } else { 3 });
     builder.max_branches = 10_000;
     builder.check(move || {
-        let machine = Arc::new(Machine {
+        let host = Arc::new(MockHost {
             blocks: 0.into(),
-            ration: usize::MAX.into(),
+            allocations_left: usize::MAX.into(),
         });
         let layout = Layout::from_size_align(40 << 10, 8).unwrap();
-        let zone = Zone::with_lifecycle(machine.clone(), layout, options, Flags);
+        let zone = Zone::with_lifecycle(host.clone(), layout, options, Flags);
         let model = Arc::new(Model {
             zone,
-            machine: machine.clone(),
+            host: host.clone(),
             allocations: 0.into(),
         });
         // What loom makes at first use must be made before the threads start.
-        let _ = (&*CPUS, Magazine::blank(), model.zone.stats());
+        let _ = (&*CPUS, Magazine::sentinel(), model.zone.stats());
         prepare(&model);
 
-        let start = |&(cpu, act): &Actor| {
+        let start = |&(cpu, body): &ThreadSpec| {
             let model = model.clone();
             thread::spawn(move || {
                 CPU.with(|current| current.set(cpu));
-                act(&model);
+                body(&model);
             })
         };
-        let threads: Vec<_> = actors.iter().map(start).collect();
-        threads
+        let handles: Vec<_> = threads.iter().map(start).collect();
+        handles
             .into_iter()
             .for_each(|thread| thread.join().unwrap());
 
@@ -191,7 +194,7 @@ fn check(options: Options, prepare: fn(&Model), actors: &'static [Actor]) {
         model.zone.reclaim();
         assert_eq!(model.zone.stats().slabs, 0);
         drop(model);
-        assert_eq!(machine.blocks.load(Relaxed), 0);
+        assert_eq!(host.blocks.load(Relaxed), 0);
     });
 }
 
@@ -216,7 +219,7 @@ fn two_cpus_trade_magazines_through_the_depot() {
 }
 
 #[test]
-fn two_threads_share_one_rack() {
+fn two_threads_share_one_cpu_cache() {
     check(
         PLAIN,
         |model| model.cycle(2),
@@ -226,7 +229,7 @@ fn two_threads_share_one_rack() {
 
 #[test]
 fn a_thread_moves_between_cpus() {
-    fn wander(model: &Model) {
+    fn migrate(model: &Model) {
         let objects = [model.alloc(), model.alloc()];
         CPU.with(|cpu| cpu.set(1));
         objects.into_iter().for_each(|object| model.free(object));
@@ -234,7 +237,7 @@ fn a_thread_moves_between_cpus() {
     check(
         PLAIN,
         |model| model.cycle(2),
-        &[(0, wander), (1, |model| model.cycle(2))],
+        &[(0, migrate), (1, |model| model.cycle(2))],
     );
 }
 
@@ -263,7 +266,7 @@ fn a_free_gives_back_slabs_beside_a_user() {
 
 #[test]
 fn nothing_fails_below_the_limit_while_a_third_thread_drains() {
-    const ACTORS: [Actor; 3] = [
+    const THREADS: [ThreadSpec; 3] = [
         (1, |model| model.cycle(1)),
         (1, |model| model.cycle(1)),
         (0, |model| _ = model.zone.reclaim()),
@@ -272,7 +275,7 @@ fn nothing_fails_below_the_limit_while_a_third_thread_drains() {
         model.cycle(2);
         assert_eq!(model.zone.stats().cached, 2);
     }
-    check(PLAIN.limit(2), cache_both, &ACTORS);
+    check(PLAIN.limit(2), cache_both, &THREADS);
 }
 
 #[test]
@@ -280,7 +283,7 @@ fn another_cpus_cache_serves_when_pages_run_out() {
     fn exhaust(model: &Model) {
         model.cycle(1);
         model.cycle(model.zone.stats().objects_per_slab);
-        model.machine.ration.store(0, Relaxed);
+        model.host.allocations_left.store(0, Relaxed);
     }
     fn take_all_but_one(model: &Model) {
         model.cycle(model.zone.stats().objects_per_slab - 1);

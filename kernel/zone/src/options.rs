@@ -13,7 +13,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// No limit, no checks, and every slab kept until `reclaim`.
+    /// The defaults: no limit, no debug checks, and empty slabs are kept until `reclaim`.
     pub const fn named(name: &'static str) -> Self {
         Self {
             name,
@@ -23,9 +23,11 @@ impl Options {
         }
     }
 
-    /// Allows this many objects in use at once. The limit is exact, and costs a hit nothing: a zone
-    /// that reaches it drains every CPU, and works under its lock until a quarter is free again.
-    /// An allocation fails early only if a CPU [cannot be visited](crate::CpuGuard::visit).
+    /// Allows at most this many objects in use at once.
+    ///
+    /// The limit is exact, and adds nothing to the fast path. A zone that reaches it drains every
+    /// CPU, and then takes its lock for every call until a quarter of the limit is free again. An
+    /// allocation fails below the limit only if a CPU [cannot be drained](crate::CpuGuard::visit).
     pub const fn limit(self, objects: usize) -> Self {
         Self {
             limit: objects,
@@ -33,7 +35,7 @@ impl Options {
         }
     }
 
-    /// Keeps only this many empty slabs. A free may then run destructors and give pages back.
+    /// Keeps at most this many empty slabs. A free may then run destructors and release pages.
     pub const fn keep_empty_slabs(self, slabs: usize) -> Self {
         Self {
             empty_slabs: slabs,
@@ -41,8 +43,9 @@ impl Options {
         }
     }
 
-    /// Checks every call, and passes each [`Fault`] to `report`, with no lock held. If that returns,
-    /// the zone carries on: a bad free is ignored, and damaged padding is repaired.
+    /// Turns on debug mode, which checks objects with red zones and poisoning, as Linux's
+    /// `slab_debug` does. Each [`Fault`] is passed to `report`, with no lock held. If `report`
+    /// returns, the zone carries on: it ignores a bad free, and rewrites damaged poison.
     ///
     /// Nothing is cached, so every call takes the zone's lock. The constructor runs at each
     /// allocation and the destructor at each free, so that a free object can be filled with a pattern.

@@ -1,4 +1,4 @@
-//! A zone of one type, whose objects are cached ready-made.
+//! A zone of one type, whose objects stay constructed while they are free.
 
 use core::alloc::Layout;
 use core::cell::Cell;
@@ -7,24 +7,26 @@ use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
-use crate::typed::points_to_object;
+use crate::typed::impl_deref;
 use crate::{Error, Host, Lifecycle, Options, Stats, Zone};
 
-/// A zone of `T` that are made with their slab and dropped with it, and lent out in between.
+/// An object pool. Each `T` is constructed when its slab is made and dropped when the slab is
+/// released. In between it is reused as it is, through a [`Lease`].
 pub struct Pool<T, H: Host> {
-    zone: Zone<H, Maker<T>>,
+    zone: Zone<H, Constructor<T>>,
 }
 
-struct Maker<T> {
+struct Constructor<T> {
     make: fn() -> Result<T, Error>,
-    /// The zone owns `T`s, which its users can replace.
+    /// The zone owns `T`s. `Cell` makes it invariant in `T`, since users can replace them through a
+    /// shared pool.
     objects: PhantomData<Cell<T>>,
 }
 
 // SAFETY: a shared pool passes each `T` from thread to thread, and never shares one.
-unsafe impl<T: Send> Sync for Maker<T> {}
+unsafe impl<T: Send> Sync for Constructor<T> {}
 
-impl<T> Lifecycle for Maker<T> {
+impl<T> Lifecycle for Constructor<T> {
     unsafe fn construct(&self, object: NonNull<u8>) -> Result<(), Error> {
         // SAFETY: the zone has the layout of `T`.
         (self.make)().map(|value| unsafe { object.cast().write(value) })
@@ -39,16 +41,16 @@ impl<T> Lifecycle for Maker<T> {
 impl<T, H: Host> Pool<T, H> {
     /// `make` is the constructor, and `T`'s own `Drop` the destructor.
     pub const fn new(host: H, options: Options, make: fn() -> Result<T, Error>) -> Self {
-        let maker = Maker {
+        let constructor = Constructor {
             make,
             objects: PhantomData,
         };
         Self {
-            zone: Zone::with_lifecycle(host, Layout::new::<T>(), options, maker),
+            zone: Zone::with_lifecycle(host, Layout::new::<T>(), options, constructor),
         }
     }
 
-    /// Lends a `T`, new or as its last user left it, at the cost of [`Zone::alloc`].
+    /// Takes a `T`, either new or as its last user left it. It costs the same as [`Zone::alloc`].
     #[inline]
     pub fn alloc(&self) -> Result<Lease<'_, T, H>, Error> {
         Ok(Lease {
@@ -74,7 +76,8 @@ impl<T, H: Host> fmt::Debug for Pool<T, H> {
     }
 }
 
-/// A `T` from a [`Pool`]. Dropping it returns the value as it is.
+/// A `T` from a [`Pool`]. Dropping the lease returns the value to the pool, without dropping or
+/// resetting it.
 pub struct Lease<'p, T, H: Host> {
     object: NonNull<T>,
     pool: &'p Pool<T, H>,
@@ -93,4 +96,4 @@ impl<T, H: Host> Drop for Lease<'_, T, H> {
     }
 }
 
-points_to_object!(Lease);
+impl_deref!(Lease);

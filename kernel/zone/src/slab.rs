@@ -1,12 +1,12 @@
 //! One slab: a header, a bitmap of its free objects, and the objects.
 //!
-//! Free objects are not linked through themselves, since they may be constructed.
+//! A free list through the objects themselves would overwrite constructed ones, hence the bitmap.
 
 use core::mem::offset_of;
 use core::ptr::NonNull;
 use core::slice;
 
-use crate::geometry::{Fences, Geometry};
+use crate::geometry::{Geometry, RedZones};
 use crate::list::{Linked, Links};
 
 const BITS: usize = usize::BITS as usize;
@@ -14,7 +14,7 @@ const BITS: usize = usize::BITS as usize;
 #[repr(C)]
 pub struct Header {
     links: Links<Header>,
-    /// In debug mode, its place in the index.
+    /// In debug mode, its children in the zone's `SlabTree`.
     pub children: [Option<Slab>; 2],
     /// The offset of the first object.
     first: u32,
@@ -28,8 +28,9 @@ unsafe impl Linked for Header {
     const LINKS: usize = offset_of!(Header, links);
 }
 
-/// A valid slab. Its header and bitmaps belong to whoever holds the zone's lock, or, while it is in
-/// no zone, to whoever has this. Each method takes the geometry that it was made with.
+/// A pointer to a valid slab. The zone's lock guards its header and bitmaps. While the slab is in
+/// no zone, they belong to the holder of this pointer. Each method must be passed the geometry that
+/// the slab was made with.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Slab(pub NonNull<Header>);
 
@@ -37,7 +38,7 @@ impl Slab {
     /// Makes a slab with every object free.
     ///
     /// # Safety
-    /// `block` has the geometry's slab layout, and is given up to the slab.
+    /// `block` has the geometry's slab layout, and the slab takes ownership of it.
     pub unsafe fn new(block: NonNull<u8>, geometry: &Geometry) -> Self {
         let slab = Self(block.cast());
         let header = Header {
@@ -55,7 +56,7 @@ impl Slab {
                 let bits = usize::MAX.unbounded_shr((BITS - objects) as u32);
                 slab.bitmap().add(word).write(bits);
             }
-            if geometry.fences == Fences::With {
+            if geometry.red_zones == RedZones::With {
                 slab.bitmap()
                     .add(geometry.words)
                     .write_bytes(0, geometry.words);
@@ -101,15 +102,15 @@ impl Slab {
         (index < geometry.objects && offset == geometry.offset_of(index)).then_some(index)
     }
 
-    /// Takes up to `most` free objects, lowest first, and says how many.
+    /// Passes up to `max` free objects to `give`, lowest address first, and returns how many.
     #[inline]
     pub fn take(
         mut self,
-        most: usize,
+        max: usize,
         geometry: &Geometry,
         mut give: impl FnMut(NonNull<u8>),
     ) -> usize {
-        let count = most.min(self.free_count());
+        let count = max.min(self.free_count());
         // SAFETY: the header and bitmap are ours. `count` bits are set at or after the cursor, so
         // the scan stays within the bitmap.
         unsafe {
@@ -153,15 +154,16 @@ impl Slab {
         bitmap[index / BITS] >> (index % BITS) & 1 == 1
     }
 
-    /// In debug mode, a second bitmap marks the objects that a user holds. Returns the old mark.
-    pub fn replace_held(self, index: usize, is_held: bool, geometry: &Geometry) -> bool {
-        assert!(geometry.fences == Fences::With && index < geometry.objects);
+    /// In debug mode, a second bitmap marks the objects in use. This sets an object's bit, and
+    /// returns its old value.
+    pub fn replace_in_use(self, index: usize, is_in_use: bool, geometry: &Geometry) -> bool {
+        assert!(geometry.red_zones == RedZones::With && index < geometry.objects);
         // SAFETY: the second bitmap exists, is ours, and covers the index.
         let word = unsafe { self.bitmap().add(geometry.words + index / BITS).as_mut() };
         let bit = 1 << (index % BITS);
-        let was_held = *word & bit != 0;
-        *word = if is_held { *word | bit } else { *word & !bit };
-        was_held
+        let was_in_use = *word & bit != 0;
+        *word = if is_in_use { *word | bit } else { *word & !bit };
+        was_in_use
     }
 
     #[inline]

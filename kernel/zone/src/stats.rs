@@ -1,4 +1,4 @@
-//! What a zone has done, and what it holds.
+//! A zone's statistics.
 
 /// A zone's counts. They are exact if no other call on the zone overlaps the reading.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -10,18 +10,18 @@ pub struct Stats {
     pub frees: u64,
     /// Allocations that failed.
     pub failures: u64,
-    /// Allocations and frees that the CPU's two magazines could not serve.
+    /// Allocations and frees that missed the CPU's cache, and so took the zone's lock.
     pub depot_trips: u64,
     /// Objects allocated and not yet freed.
     pub in_use: usize,
     /// Free objects in magazines, on CPUs or in the depot. The other free objects are in slabs.
     pub cached: usize,
-    /// Slabs of objects, with the empty ones.
+    /// Slabs of objects, including the empty ones.
     pub slabs: usize,
     /// How many objects a slab holds.
     pub objects_per_slab: usize,
     /// The size of a slab.
     pub slab_bytes: usize,
-    /// All that the zone has from the page source: slabs, magazines and racks.
+    /// All the memory that the zone holds: slabs, magazines and the array of CPU caches.
     pub bytes: usize,
 }

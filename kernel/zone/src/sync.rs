@@ -1,4 +1,5 @@
-//! The atomics of racks and magazines. This crate's own tests are loom models, and get loom's.
+//! The atomic types of CPU caches and magazines. In this crate's unit tests they are those of loom,
+//! a model checker that tries each interleaving of threads.
 
 #[cfg(not(test))]
 pub use core::sync::atomic::{AtomicPtr, AtomicUsize, AtomicUsize as ConstAtomicUsize};
@@ -6,7 +7,7 @@ pub use core::sync::atomic::{AtomicPtr, AtomicUsize, AtomicUsize as ConstAtomicU
 #[cfg(test)]
 pub use loom::sync::atomic::{AtomicPtr, AtomicUsize};
 
-/// loom's cannot be made in a constant, so this one is made at its first use.
+/// loom's `AtomicUsize` has no `const` constructor, so this wrapper creates it on first use.
 #[cfg(test)]
 pub struct ConstAtomicUsize(usize, std::sync::OnceLock<AtomicUsize>);
 

@@ -1,4 +1,4 @@
-//! A zone of one type, whose objects are made by their users.
+//! A zone of one type, whose values are moved in by the caller.
 
 use core::alloc::Layout;
 use core::fmt;
@@ -9,7 +9,7 @@ use core::ptr::NonNull;
 
 use crate::{Error, Host, Options, Stats, Zone};
 
-/// A zone of `T`, with [`Owned`] as its `Box`.
+/// A zone of `T`. Allocating from it gives an [`Owned`], which works like a `Box`.
 pub struct TypedZone<T, H: Host> {
     zone: Zone<H>,
     /// It holds only memory, so it is `Send` and `Sync` whatever `T` is.
@@ -25,16 +25,17 @@ impl<T, H: Host> TypedZone<T, H> {
         }
     }
 
-    /// Moves `value` into an object, at the cost of [`Zone::alloc`]. A failure hands it back.
+    /// Moves `value` into a new object. It costs the same as [`Zone::alloc`]. On failure, the error
+    /// holds the value.
     #[inline]
-    pub fn alloc(&self, value: T) -> Result<Owned<'_, T, H>, Refused<T>> {
+    pub fn alloc(&self, value: T) -> Result<Owned<'_, T, H>, AllocError<T>> {
         match self.zone.alloc().map(NonNull::cast) {
             // SAFETY: the object is new, and has the layout of `T`.
             Ok(object) => unsafe {
                 object.write(value);
                 Ok(Owned::from_raw(object, self))
             },
-            Err(error) => Err(Refused { error, value }),
+            Err(error) => Err(AllocError { error, value }),
         }
     }
 
@@ -71,12 +72,12 @@ impl<'z, T, H: Host> Owned<'z, T, H> {
     /// Moves the value out, and frees the object.
     pub fn into_inner(this: Self) -> T {
         let this = ManuallyDrop::new(this);
-        let _memory = Vacated(&this.zone.zone, this.object.cast());
+        let _memory = FreeOnDrop(&this.zone.zone, this.object.cast());
         // SAFETY: the value is valid, and is not dropped in place.
         unsafe { this.object.read() }
     }
 
-    /// Gives up the handle, and leaves the value in use.
+    /// Consumes the handle without dropping the value or freeing the object, as `Box::into_raw`.
     pub fn into_raw(this: Self) -> NonNull<T> {
         ManuallyDrop::new(this).object
     }
@@ -97,25 +98,25 @@ impl<'z, T, H: Host> Owned<'z, T, H> {
 impl<T, H: Host> Drop for Owned<'_, T, H> {
     #[inline]
     fn drop(&mut self) {
-        let _memory = Vacated(&self.zone.zone, self.object.cast());
+        let _memory = FreeOnDrop(&self.zone.zone, self.object.cast());
         // SAFETY: the value is valid, and ours.
         unsafe { self.object.drop_in_place() }
     }
 }
 
 /// Frees an object, even if its value panics while being dropped.
-struct Vacated<'z, H: Host>(&'z Zone<H>, NonNull<u8>);
+struct FreeOnDrop<'z, H: Host>(&'z Zone<H>, NonNull<u8>);
 
-impl<H: Host> Drop for Vacated<'_, H> {
+impl<H: Host> Drop for FreeOnDrop<'_, H> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: it is made only from an `Owned` that is ending.
+        // SAFETY: it is made only from an `Owned` that is being dropped or consumed.
         unsafe { self.0.free(self.1) }
     }
 }
 
-/// Makes a handle with a field `object` act as the `T` that it points to.
-macro_rules! points_to_object {
+/// Implements `Deref`, `DerefMut` and `Debug` for a handle whose field `object` points to a `T`.
+macro_rules! impl_deref {
     ($handle:ident) => {
         impl<T, H: Host> Deref for $handle<'_, T, H> {
             type Target = T;
@@ -142,37 +143,38 @@ macro_rules! points_to_object {
         }
     };
 }
-pub(crate) use points_to_object;
+pub(crate) use impl_deref;
 
-points_to_object!(Owned);
+impl_deref!(Owned);
 
-/// A value for which there was no object. `?` turns it into its [`Error`].
+/// The error of [`TypedZone::alloc`], with the value that could not be stored. `?` converts it to
+/// an [`Error`].
 #[non_exhaustive]
-pub struct Refused<T> {
+pub struct AllocError<T> {
     /// The cause.
     pub error: Error,
     /// The value, to be used again or dropped.
     pub value: T,
 }
 
-impl<T> From<Refused<T>> for Error {
-    fn from(refused: Refused<T>) -> Self {
-        refused.error
+impl<T> From<AllocError<T>> for Error {
+    fn from(failure: AllocError<T>) -> Self {
+        failure.error
     }
 }
 
-impl<T> fmt::Debug for Refused<T> {
+impl<T> fmt::Debug for AllocError<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Refused")
+        f.debug_struct("AllocError")
             .field("error", &self.error)
             .finish_non_exhaustive()
     }
 }
 
-impl<T> fmt::Display for Refused<T> {
+impl<T> fmt::Display for AllocError<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.error.fmt(f)
     }
 }
 
-impl<T> core::error::Error for Refused<T> {}
+impl<T> core::error::Error for AllocError<T> {}

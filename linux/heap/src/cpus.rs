@@ -1,4 +1,4 @@
-//! How many CPUs there can be, and the guard of the locked path.
+//! The number of possible CPUs, and the per-CPU locks that are used without restartable sequences.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,7 +8,8 @@ use throng_zone::CpuGuard;
 
 use crate::locks;
 
-/// A lock for each CPU. A thread that moves while it holds one merely uses another CPU's rack.
+/// A lock for each CPU. If a thread migrates while it holds one, it finishes on the old CPU's
+/// cache, which is still correct.
 pub struct Locked;
 
 // SAFETY: work for a CPU number is done under the lock for that number.
@@ -19,24 +20,26 @@ unsafe impl CpuGuard for Locked {
 
     #[inline]
     fn pinned<R>(work: impl FnOnce(usize) -> R) -> R {
-        // SAFETY: it takes no arguments. Where it fails, all threads share the first rack.
+        // SAFETY: it takes no arguments. If it fails, all threads share the cache of CPU 0.
         let cpu = usize::try_from(unsafe { libc::sched_getcpu() }).unwrap_or(0);
-        let _guard = locks::of_cpu(cpu).hold();
+        let _guard = locks::cpu_lock(cpu).lock();
         work(cpu)
     }
 
     fn visit(cpu: usize, work: &(dyn Fn() + Sync)) -> bool {
-        let _guard = locks::of_cpu(cpu).hold();
+        let _guard = locks::cpu_lock(cpu).lock();
         work();
         true
     }
 }
 
-/// One more than the highest number that a CPU can have. Affinity and hotplug do not change it.
+/// One more than the highest possible CPU number, as `nr_cpu_ids`. Affinity and hotplug do not
+/// change it.
 pub fn count() -> usize {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
     if COUNT.load(Relaxed) == 0 {
-        // A static library's object file is linked only if something in it is used.
+        // The linker takes an object file from a static library only if something refers to it.
+        // This reference keeps the constructor in.
         std::hint::black_box(&crate::AT_LOAD);
         COUNT.store(possible().unwrap_or_else(mask_bits), Relaxed);
     }
@@ -51,7 +54,8 @@ fn possible() -> Option<usize> {
     count_in(&buffer[..length])
 }
 
-/// The list is in order, as in `0-3,8-11`.
+/// One more than the last number of a sorted CPU list, such as `0-3,8-11`. A list with no final
+/// newline was cut short, and gives `None`.
 fn count_in(list: &[u8]) -> Option<usize> {
     let last = str::from_utf8(list)
         .ok()?
@@ -61,7 +65,8 @@ fn count_in(list: &[u8]) -> Option<usize> {
     Some(usize::from(last.parse::<u16>().ok()?) + 1)
 }
 
-/// Without `/sys`: the size of the kernel's affinity masks, which the raw call returns.
+/// The fallback without `/sys`: the bits in the kernel's CPU masks. The raw `sched_getaffinity`
+/// system call returns their size.
 fn mask_bits() -> usize {
     let mut mask = [0u64; 128];
     // SAFETY: the pointer and size describe `mask`.

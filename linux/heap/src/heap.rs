@@ -21,8 +21,8 @@ impl Heap {
         Self(throng_zone::Heap::debug(Linux, abort_on_fault))
     }
 
-    /// Empties every CPU's cache, and returns all free pages to the kernel. Any thread may call it at
-    /// any time. The result is the bytes that the size classes gave up.
+    /// Empties every CPU's cache, and returns all free pages to the kernel, like `malloc_trim`. Any
+    /// thread may call it at any time. Returns the bytes that the size classes released.
     pub fn reclaim(&self) -> usize {
         self.0.reclaim()
     }

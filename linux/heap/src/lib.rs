@@ -1,4 +1,5 @@
-//! A global allocator and object caches for Linux, whose memory follows the CPUs and not the threads.
+//! A global allocator and object caches for Linux. Free objects are cached for each CPU, not for
+//! each thread, so a program with thousands of threads keeps little memory.
 //!
 //! ```
 //! #[global_allocator]
@@ -9,7 +10,10 @@
 //! assert!(HEAP.reclaim() > 0);
 //! ```
 //!
-//! This is `throng-zone` with [`Linux`] as its host. A zone of one type skips the size classes:
+//! This is the slab allocator `throng-zone`, whose documentation explains zones, magazines and the
+//! depot. This crate supplies its host, [`Linux`]: the locks, a page allocator over `mmap`, and
+//! access to the current CPU's cache. For values of one type, a zone is faster than the heap, since
+//! it need not look up a size class:
 //!
 //! ```
 //! use throng_heap::{Linux, Options, TypedZone};
@@ -21,16 +25,19 @@
 //! # Ok::<(), throng_heap::Error>(())
 //! ```
 //!
-//! A process takes one of two [`Path`]s to its CPU's cache, chosen once:
+//! A process reaches the current CPU's cache in one of two ways. [`Path`] tells which, and it is
+//! chosen once, at start-up:
 //!
-//! - **Restartable sequences.** An operation is a few plain instructions that end in one store. If the
-//!   thread is preempted, moved or signalled before that store, the kernel starts it again.
-//! - **A lock for each CPU**, wherever those cannot be had.
+//! - **Restartable sequences** (`rseq`). An operation is a few plain instructions that end in one
+//!   store. If the thread is preempted, migrated or signalled before that store, the kernel
+//!   restarts the operation.
+//! - **A lock for each CPU**, where restartable sequences are not available.
 //!
 //! There is no thread-local state, so a thread costs nothing, and nothing happens when it ends.
 //!
-//! Every lock is in one of three static tables, taken in this order: depots, CPUs, pages. `fork` takes
-//! them all, so a child finds every zone whole. As with `malloc`, a signal handler must not allocate.
+//! All locks are static, and are taken in this order: a zone's, a CPU's, the page allocator's. A
+//! `fork` handler takes them all, so the child finds every zone in a consistent state. As with
+//! `malloc`, a signal handler must not allocate.
 
 #![cfg(target_os = "linux")]
 
@@ -51,7 +58,11 @@ use std::ptr::NonNull;
 
 pub use heap::{Heap, abort_on_fault};
 pub use path::Path;
-pub use throng_zone::{Error, Fault, FaultKind, Lifecycle, Options, Refused, Stats};
+pub use throng_zone::{AllocError, Error, Fault, FaultKind, Lifecycle, Options, Stats};
+
+/// The old name of [`AllocError`].
+#[deprecated(note = "renamed to `AllocError`")]
+pub type Refused<T> = AllocError<T>;
 
 /// A cache of objects of one size. See [`throng_zone::Zone`].
 pub type Zone<L = ()> = throng_zone::Zone<Linux, L>;
@@ -59,19 +70,20 @@ pub type Zone<L = ()> = throng_zone::Zone<Linux, L>;
 pub type TypedZone<T> = throng_zone::TypedZone<T, Linux>;
 /// A value in a [`TypedZone`].
 pub type Owned<'z, T> = throng_zone::Owned<'z, T, Linux>;
-/// A cache of ready-made values. See [`throng_zone::Pool`].
+/// A cache of values that stay constructed between uses. See [`throng_zone::Pool`].
 pub type Pool<T> = throng_zone::Pool<T, Linux>;
 /// A value from a [`Pool`].
 pub type Lease<'p, T> = throng_zone::Lease<'p, T, Linux>;
 
-/// The host of zones in a Linux process. All of them share one source of pages.
+/// The [`Host`](throng_zone::Host) of zones in a Linux process. All of them share one page
+/// allocator.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Linux;
 
 // SAFETY: the pages are private mappings, and each block is given to one holder at a time.
 unsafe impl throng_zone::Host for Linux {
     type Lock = locks::DepotLock;
-    type PerCpu = path::Chosen;
+    type PerCpu = path::Dispatch;
 
     const SLAB_BYTES: usize = 64 << 10;
 
@@ -108,14 +120,18 @@ unsafe impl throng_zone::Host for Linux {
     }
 }
 
-/// Runs when the program or library is loaded. Fork handlers registered this early are the last to
-/// prepare and the first to finish, so those registered later may allocate. And the kernel registers a process for
-/// barriers at once while it has one thread, but takes milliseconds afterwards.
+/// An ELF constructor, which runs when the program or library is loaded. Two things need to be
+/// early:
+///
+/// - The first fork handlers to be registered run last before a fork and first after it. So
+///   handlers that are registered later may allocate.
+/// - Registering for `membarrier` is immediate while the process has one thread, and takes
+///   milliseconds afterwards.
 #[used]
 #[unsafe(link_section = ".init_array.00200")]
 static AT_LOAD: extern "C" fn() = {
     extern "C" fn at_load() {
-        locks::hold_across_fork();
+        locks::register_fork_handlers();
         Path::current();
     }
     at_load

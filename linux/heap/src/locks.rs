@@ -1,4 +1,5 @@
-//! Every lock in the crate. They are static, so that `fork` can take them all with no list of zones.
+//! Every lock in the crate. They are static, so that the `fork` handler can take them all without a
+//! list of zones.
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,7 +15,8 @@ static DEPOTS: [Lock; DEPOT_COUNT] = [Lock::INIT; DEPOT_COUNT];
 static CPUS: [Lock; CPU_COUNT] = [Lock::INIT; CPU_COUNT];
 static PAGES: Lock = Lock::INIT;
 
-/// The standard mutex, a futex that never allocates, with its guard kept beside it.
+/// The standard mutex, which is a futex and never allocates. Its guard can be stored beside it, for
+/// callers that lock and unlock in separate functions.
 #[repr(align(64))]
 pub struct Lock {
     mutex: Mutex<()>,
@@ -34,15 +36,20 @@ impl Lock {
         guard: UnsafeCell::new(None),
     };
 
-    /// Holds it until the result is dropped. A poisoned lock guards nothing that a panic can break.
+    /// Locks it until the result is dropped. Poisoning is ignored, since a panic cannot leave the
+    /// guarded data inconsistent.
     #[inline]
-    pub fn hold(&self) -> MutexGuard<'_, ()> {
-        self.mutex.try_lock().ok().unwrap_or_else(|| self.wait())
+    pub fn lock(&self) -> MutexGuard<'_, ()> {
+        self.mutex
+            .try_lock()
+            .ok()
+            .unwrap_or_else(|| self.lock_contended())
     }
 
-    /// A free between a failed call and the reading of its `errno` must not change that.
+    /// Blocks, and preserves `errno`. A program may free memory between a failed call and reading
+    /// its `errno`.
     #[cold]
-    fn wait(&self) -> MutexGuard<'_, ()> {
+    fn lock_contended(&self) -> MutexGuard<'_, ()> {
         // SAFETY: the pointer is to this thread's `errno`.
         unsafe {
             let errno = libc::__errno_location();
@@ -54,70 +61,71 @@ impl Lock {
     }
 
     #[inline]
-    fn keep(&'static self, guard: MutexGuard<'static, ()>) {
+    fn store_guard(&'static self, guard: MutexGuard<'static, ()>) {
         // SAFETY: the guard shows that we hold the mutex. The cell is empty, so nothing leaks.
         unsafe { self.guard.get().write(Some(guard)) }
     }
 
     /// # Safety
-    /// This thread holds it through `keep`.
+    /// This thread locked it, and passed the guard to `store_guard`.
     #[inline]
-    unsafe fn release(&self) {
+    unsafe fn unlock(&self) {
         // SAFETY: the guard leaves the cell before it unlocks.
         drop(unsafe { (*self.guard.get()).take() });
     }
 }
 
-/// On the locked path, it guards the racks of `cpu`. On the other, it keeps their drains apart.
+/// Without restartable sequences, this guards the caches of `cpu` in all zones. With them, it only
+/// serialises drains of that CPU.
 #[inline]
-pub fn of_cpu(cpu: usize) -> &'static Lock {
+pub fn cpu_lock(cpu: usize) -> &'static Lock {
     &CPUS[cpu % CPU_COUNT]
 }
 
-pub fn of_pages() -> &'static Lock {
+pub fn page_lock() -> &'static Lock {
     &PAGES
 }
 
-/// A zone's lock: one of a table, dealt in turn at first use. Zones that come to share one cannot
-/// deadlock, since none holds its lock while it calls out.
+/// A zone's lock: an index into `DEPOTS`, assigned round-robin on first use. Two zones that share a
+/// lock cannot deadlock, since a zone never calls other code while it holds its lock.
 pub struct DepotLock(AtomicU8);
 
 impl DepotLock {
-    const UNDEALT: u8 = u8::MAX;
+    const UNASSIGNED: u8 = u8::MAX;
 
     #[inline]
-    fn dealt(&self) -> &'static Lock {
+    fn assigned(&self) -> &'static Lock {
         DEPOTS
             .get(usize::from(self.0.load(Relaxed)))
-            .unwrap_or_else(|| self.deal())
+            .unwrap_or_else(|| self.assign())
     }
 
     #[cold]
-    fn deal(&self) -> &'static Lock {
+    fn assign(&self) -> &'static Lock {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
-        let offer = (NEXT.fetch_add(1, Relaxed) % DEPOT_COUNT) as u8;
-        let rival = self
+        let candidate = (NEXT.fetch_add(1, Relaxed) % DEPOT_COUNT) as u8;
+        let existing = self
             .0
-            .compare_exchange(Self::UNDEALT, offer, Relaxed, Relaxed)
+            .compare_exchange(Self::UNASSIGNED, candidate, Relaxed, Relaxed)
             .err();
-        &DEPOTS[usize::from(rival.unwrap_or(offer))]
+        &DEPOTS[usize::from(existing.unwrap_or(candidate))]
     }
 }
 
-// SAFETY: once dealt it always names the same mutex.
+// SAFETY: once assigned, the index always names the same mutex.
 unsafe impl RawMutex for DepotLock {
-    const INIT: Self = Self(AtomicU8::new(Self::UNDEALT));
+    const INIT: Self = Self(AtomicU8::new(Self::UNASSIGNED));
     type GuardMarker = GuardNoSend;
 
     #[inline]
     fn lock(&self) {
-        let lock = self.dealt();
-        lock.keep(lock.hold());
+        let lock = self.assigned();
+        lock.store_guard(lock.lock());
     }
 
     fn try_lock(&self) -> bool {
-        let lock = self.dealt();
-        lock.keep(match lock.mutex.try_lock() {
+        let lock = self.assigned();
+        lock.store_guard(match lock.mutex.try_lock() {
             Ok(guard) => guard,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
             Err(TryLockError::WouldBlock) => return false,
@@ -128,23 +136,24 @@ unsafe impl RawMutex for DepotLock {
     #[inline]
     unsafe fn unlock(&self) {
         // SAFETY: the caller holds it.
-        unsafe { self.dealt().release() }
+        unsafe { self.assigned().unlock() }
     }
 }
 
-/// Has each `fork` take every lock first, and release them in parent and child. Call it once.
-pub fn hold_across_fork() {
+/// Registers handlers that take every lock before a `fork`, and release them in parent and child.
+/// Call it once.
+pub fn register_fork_handlers() {
     fn all() -> impl Iterator<Item = &'static Lock> {
         DEPOTS.iter().chain(&CPUS).chain([&PAGES])
     }
-    extern "C" fn take() {
-        all().for_each(|lock| lock.keep(lock.hold()));
+    extern "C" fn lock_all() {
+        all().for_each(|lock| lock.store_guard(lock.lock()));
     }
-    unsafe extern "C" fn release() {
-        // SAFETY: `take` ran on this thread, or on the one that it is a copy of.
-        all().for_each(|lock| unsafe { lock.release() });
+    unsafe extern "C" fn unlock_all() {
+        // SAFETY: `lock_all` ran on this thread or, in the child, on the thread that forked.
+        all().for_each(|lock| unsafe { lock.unlock() });
     }
     // SAFETY: the C library forgets the handlers if this code is unloaded.
-    let error = unsafe { libc::pthread_atfork(Some(take), Some(release), Some(release)) };
+    let error = unsafe { libc::pthread_atfork(Some(lock_all), Some(unlock_all), Some(unlock_all)) };
     assert_eq!(error, 0, "no memory to register fork handlers");
 }

@@ -1,26 +1,26 @@
-//! Which way this process reaches its CPU's cache.
+//! The choice between restartable sequences and per-CPU locks, and the dispatch on it.
 
 #[cfg(all(
     target_arch = "x86_64",
     target_pointer_width = "64",
     target_env = "gnu"
 ))]
-pub use either::Chosen;
+pub use dispatch::Dispatch;
 
-/// Only the locked path exists here.
+/// This target has no restartable sequences, so it always uses locks.
 #[cfg(not(all(
     target_arch = "x86_64",
     target_pointer_width = "64",
     target_env = "gnu"
 )))]
-pub type Chosen = throng_zone::Guarded<crate::cpus::Locked>;
+pub type Dispatch = throng_zone::Guarded<crate::cpus::Locked>;
 
-/// A way to the current CPU's cache.
+/// How a process reaches the current CPU's cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Path {
-    /// Restartable sequences: no lock and no atomic instruction. They need x86-64, glibc 2.35 and
-    /// Linux 5.10, and that neither `rseq` nor `membarrier` is refused.
+    /// Restartable sequences: no lock and no atomic instruction. They need x86-64, glibc 2.35 or
+    /// later and Linux 5.10 or later, and the system calls `rseq` and `membarrier` must be allowed.
     Rseq,
     /// A lock for each CPU. `GLIBC_TUNABLES=glibc.pthread.rseq=0` forces it.
     Locked,
@@ -34,7 +34,7 @@ impl Path {
             target_pointer_width = "64",
             target_env = "gnu"
         ))]
-        if crate::rseq::Area::settle().is_some() {
+        if crate::rseq::Area::get().is_some() {
             return Self::Rseq;
         }
         Self::Locked
@@ -46,88 +46,93 @@ impl Path {
     target_pointer_width = "64",
     target_env = "gnu"
 ))]
-mod either {
+mod dispatch {
     use std::ptr::NonNull;
 
     use throng_zone::Guarded;
-    use throng_zone::cpu::{Magazine, PerCpu, Racks};
+    use throng_zone::cpu::{CpuCaches, Magazine, PerCpu};
 
     use crate::cpus;
     use crate::rseq::{Area, Want};
 
     type Locked = Guarded<cpus::Locked>;
 
-    /// The path that was chosen for the process.
-    pub struct Chosen;
+    /// Forwards each operation to the path that was chosen for the process.
+    pub struct Dispatch;
 
-    // SAFETY: each path is sound alone, and none is taken before the choice is settled for good.
-    unsafe impl PerCpu for Chosen {
+    // SAFETY: each path is sound by itself, and they are never mixed: neither is used before the
+    // choice is made, and the choice is final.
+    unsafe impl PerCpu for Dispatch {
         fn count() -> usize {
             cpus::count()
         }
 
         #[inline(always)]
-        fn pop_inline(racks: &Racks) -> Option<NonNull<u8>> {
-            Area::known()?.pop(racks)
+        fn pop_inline(caches: &CpuCaches) -> Option<NonNull<u8>> {
+            Area::get_if_chosen()?.pop(caches)
         }
 
         #[inline(always)]
-        unsafe fn push_inline(racks: &Racks, object: NonNull<u8>) -> bool {
+        unsafe fn push_inline(caches: &CpuCaches, object: NonNull<u8>) -> bool {
             // SAFETY: the caller's conditions are the same.
-            Area::known().is_some_and(|area| unsafe { area.push(racks, object) })
+            Area::get_if_chosen().is_some_and(|area| unsafe { area.push(caches, object) })
         }
 
         #[inline]
-        fn pop(racks: &Racks) -> Option<NonNull<u8>> {
-            match Area::known() {
+        fn pop(caches: &CpuCaches) -> Option<NonNull<u8>> {
+            match Area::get_if_chosen() {
                 Some(area) => area
-                    .pop(racks)
-                    .or_else(|| area.swap(racks, Want::Round).then(|| area.pop(racks))?),
-                None => pop_locked(racks),
+                    .pop(caches)
+                    .or_else(|| area.swap(caches, Want::Round).then(|| area.pop(caches))?),
+                None => pop_locked(caches),
             }
         }
 
         #[inline]
-        unsafe fn push(racks: &Racks, object: NonNull<u8>) -> bool {
+        unsafe fn push(caches: &CpuCaches, object: NonNull<u8>) -> bool {
             // SAFETY: the caller's conditions are the same.
             unsafe {
-                match Area::known() {
+                match Area::get_if_chosen() {
                     Some(area) => {
-                        area.push(racks, object)
-                            || (area.swap(racks, Want::Room) && area.push(racks, object))
+                        area.push(caches, object)
+                            || (area.swap(caches, Want::Room) && area.push(caches, object))
                     }
-                    None => push_locked(racks, object),
+                    None => push_locked(caches, object),
                 }
             }
         }
 
         #[inline]
-        unsafe fn exchange(racks: &Racks, magazine: NonNull<Magazine>) -> NonNull<Magazine> {
+        unsafe fn exchange(caches: &CpuCaches, magazine: NonNull<Magazine>) -> NonNull<Magazine> {
             // SAFETY: the caller's conditions are the same.
             unsafe {
-                match Area::settle() {
-                    Some(area) => area.exchange(racks, magazine),
-                    None => Locked::exchange(racks, magazine),
+                match Area::get() {
+                    Some(area) => area.exchange(caches, magazine),
+                    None => Locked::exchange(caches, magazine),
                 }
             }
         }
 
-        fn drain(racks: &Racks, cpu: usize) -> bool {
-            match Area::settle() {
-                Some(area) => area.drain(racks, cpu),
-                None => Locked::drain(racks, cpu),
+        fn drain(caches: &CpuCaches, cpu: usize) -> bool {
+            match Area::get() {
+                Some(area) => area.drain(caches, cpu),
+                None => Locked::drain(caches, cpu),
             }
         }
     }
 
+    /// The caller saw no rseq area, but the choice may not have been made yet. If it turns out to
+    /// be restartable sequences, this fails instead of locking.
     #[inline(never)]
-    fn pop_locked(racks: &Racks) -> Option<NonNull<u8>> {
-        Area::settle().map_or_else(|| Locked::pop(racks), |_| None)
+    fn pop_locked(caches: &CpuCaches) -> Option<NonNull<u8>> {
+        Area::get().map_or_else(|| Locked::pop(caches), |_| None)
     }
 
+    /// # Safety
+    /// As for `PerCpu::push`.
     #[inline(never)]
-    unsafe fn push_locked(racks: &Racks, object: NonNull<u8>) -> bool {
+    unsafe fn push_locked(caches: &CpuCaches, object: NonNull<u8>) -> bool {
         // SAFETY: the conditions are those of `push`.
-        Area::settle().is_none() && unsafe { Locked::push(racks, object) }
+        Area::get().is_none() && unsafe { Locked::push(caches, object) }
     }
 }

@@ -1,9 +1,13 @@
 //! The per-CPU operations as restartable sequences, on x86-64.
 //!
-//! glibc registers an *area* for each thread, at one offset from the thread pointer. There the kernel
-//! keeps the thread's CPU number, and the thread names the sequence that it is in. If the thread is
-//! preempted, moved or signalled inside it, the kernel resumes it at the sequence's abort handler,
-//! which starts again. So a sequence that reaches its last instruction ran alone on its CPU.
+//! glibc registers a `struct rseq` for each thread, the *area*, at a fixed offset from the thread
+//! pointer. The kernel keeps the thread's CPU number in its `cpu_id` (offset 4). The thread points
+//! its `rseq_cs` (offset 8) to a *descriptor*, which gives the address range of a sequence and its
+//! abort handler.
+//!
+//! If the thread is preempted, migrated or signalled inside that range, the kernel resumes it at
+//! the abort handler, which starts the sequence again. So a sequence that reaches its last
+//! instruction, the *commit*, ran without anything else running on its CPU.
 
 use std::arch::asm;
 use std::num::NonZero;
@@ -12,25 +16,31 @@ use std::sync::atomic::AtomicIsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use rustix::thread::{Cpuid, MembarrierCommand, membarrier, membarrier_cpu};
-use throng_zone::cpu::{Magazine, Rack, Racks};
+use throng_zone::cpu::{CpuCache, CpuCaches, Magazine};
 
 use crate::locks;
 
-/// The area's offset, or 0 while there is none.
+/// The area's offset, or 0 if the process does not use it or has not chosen yet. The fast path
+/// reads this instead of `CHOICE`, so that one test is enough.
 static OFFSET: AtomicIsize = AtomicIsize::new(0);
-/// The area's offset, `REFUSED`, or 0 before the choice.
+/// The area's offset, `UNAVAILABLE`, or 0 before the choice.
 static CHOICE: AtomicIsize = AtomicIsize::new(0);
-/// No area is so aligned.
-const REFUSED: isize = 1;
+/// This cannot be a real offset, since the area is aligned to 32 bytes.
+const UNAVAILABLE: isize = 1;
 
-/// Runs `$body` as a sequence, with `{rack}` pointing to the current CPU's rack. Its last instruction
-/// is the commit, and it jumps to `7f` to give up. `$miss` runs then, or if the CPU has no rack. An
-/// unregistered thread has a negative CPU number, and so no rack.
+/// Runs `$body` as a restartable sequence, with `{cache}` pointing to the current CPU's cache. The
+/// last instruction of `$body` is the commit. To fail, it jumps to `7f`, which runs `$miss`.
 ///
-/// The area is cleared on the way out, as the kernel would else go on reading the descriptor, and kill
-/// the thread if this code had been unloaded.
+/// `$miss` also runs if the CPU has no cache. That covers a thread that is not registered for rseq,
+/// whose CPU number is negative.
+///
+/// The labels are: 2, the (re)start; 3 and 4, the bounds of the sequence; 5, the exit; 7, failure;
+/// 8, the abort handler; 9, the descriptor.
+///
+/// `rseq_cs` is cleared on the way out. Otherwise the kernel would go on reading the descriptor,
+/// and would kill the thread if this code had been unloaded.
 macro_rules! sequence {
-    ($area:expr, $racks:expr, [$($body:literal),* $(,)?], [$($miss:literal),* $(,)?], $($operands:tt)*) => {
+    ($area:expr, $caches:expr, [$($body:literal),* $(,)?], [$($miss:literal),* $(,)?], $($operands:tt)*) => {
         asm!(
             ".pushsection .data.rel.ro.throng_rseq, \"aw?\", @progbits",
             ".balign 32",
@@ -40,21 +50,22 @@ macro_rules! sequence {
             ".popsection",
 
             "2:",
-            "lea {rack}, [rip + 9b]",
-            "mov qword ptr fs:[{area} + 8], {rack}",
+            "lea {cache}, [rip + 9b]",
+            "mov qword ptr fs:[{area} + 8], {cache}",
             "3:",
-            "mov {rack:e}, dword ptr fs:[{area} + 4]",
-            "cmp {rack}, qword ptr [{racks} + {COUNT}]",
+            "mov {cache:e}, dword ptr fs:[{area} + 4]",
+            "cmp {cache}, qword ptr [{caches} + {COUNT}]",
             "jae 7f",
-            "shl {rack}, {RACK_SHIFT}",
-            "add {rack}, qword ptr [{racks} + {FIRST}]",
+            "shl {cache}, {CACHE_SHIFT}",
+            "add {cache}, qword ptr [{caches} + {FIRST}]",
             $($body,)*
             "4:",
             "mov qword ptr fs:[{area} + 8], 0",
             "5:",
 
             ".pushsection .text.unlikely.throng_rseq, \"ax?\", @progbits",
-            // glibc's signature must precede the handler. It is the operand of an invalid opcode.
+            // The kernel checks that glibc's `RSEQ_SIG` precedes the handler. It is encoded as the
+            // operand of an invalid instruction (`ud1`), so that it is never executed.
             ".byte 0x0f, 0xb9, 0x3d",
             ".long 0x53053053",
             "8:",
@@ -66,79 +77,82 @@ macro_rules! sequence {
             ".popsection",
 
             area = in(reg) $area.0.get(),
-            racks = in(reg) $racks,
-            rack = out(reg) _,
-            COUNT = const Racks::COUNT,
-            FIRST = const Racks::FIRST,
-            RACK_SHIFT = const size_of::<Rack>().ilog2(),
-            LOADED = const Rack::LOADED,
+            caches = in(reg) $caches,
+            cache = out(reg) _,
+            COUNT = const CpuCaches::COUNT,
+            FIRST = const CpuCaches::FIRST,
+            CACHE_SHIFT = const size_of::<CpuCache>().ilog2(),
+            LOADED = const CpuCache::LOADED,
             $($operands)*
             options(nostack),
         )
     };
 }
 
-const _: () = assert!(size_of::<Rack>().is_power_of_two());
+const _: () = assert!(size_of::<CpuCache>().is_power_of_two());
 
-/// What a swap is for.
+/// What the caller needs from the previous magazine: an object to pop, or room to push one.
 #[derive(Clone, Copy)]
 pub enum Want {
     Round,
     Room,
 }
 
-/// The offset of every thread's area, and proof that the process may use barriers.
+/// The offset of each thread's area from its thread pointer. Having one also proves that the
+/// process is registered for `membarrier`.
 #[derive(Clone, Copy)]
 pub struct Area(NonZero<isize>);
 
 impl Area {
     /// The area, if the process is already known to use it.
     #[inline(always)]
-    pub fn known() -> Option<Self> {
+    pub fn get_if_chosen() -> Option<Self> {
         NonZero::new(OFFSET.load(Relaxed)).map(Self)
     }
 
-    /// The area, if the process uses it. The first answer stands. It takes no lock, which a fork
-    /// could leave held.
+    /// The area, if the process uses it. The first call makes the choice, which is final. Racing
+    /// calls agree by compare-and-swap instead of a lock, which a `fork` could leave held.
     #[inline]
-    pub fn settle() -> Option<Self> {
+    pub fn get() -> Option<Self> {
         let choice = match CHOICE.load(Relaxed) {
             0 => Self::choose(),
             choice => choice,
         };
-        NonZero::new(choice).filter(|_| choice != REFUSED).map(Self)
+        NonZero::new(choice)
+            .filter(|_| choice != UNAVAILABLE)
+            .map(Self)
     }
 
     #[cold]
     fn choose() -> isize {
         let can_drain =
             |_: &isize| membarrier(MembarrierCommand::RegisterPrivateExpeditedRseq).is_ok();
-        let found = glibc_offset().filter(can_drain).unwrap_or(REFUSED);
+        let found = glibc_offset().filter(can_drain).unwrap_or(UNAVAILABLE);
         let choice = CHOICE
             .compare_exchange(0, found, SeqCst, SeqCst)
             .err()
             .unwrap_or(found);
-        if choice != REFUSED {
+        if choice != UNAVAILABLE {
             OFFSET.store(choice, SeqCst);
         }
         choice
     }
 
     #[inline(always)]
-    pub fn pop(self, racks: &Racks) -> Option<NonNull<u8>> {
+    pub fn pop(self, caches: &CpuCaches) -> Option<NonNull<u8>> {
         let object: *mut u8;
-        // SAFETY: the rack is within the count, its loaded magazine is valid, and the round read is
-        // below that magazine's count. The one store is the commit.
+        // SAFETY: the CPU number is within the array, its loaded magazine is valid, and the round
+        // that is read is below that magazine's count. The only store is the commit.
         unsafe {
-            sequence!(self, racks, [
-                "mov {rack}, qword ptr [{rack} + {LOADED}]",
-                "mov {state}, qword ptr [{rack} + {STATE}]",
+            sequence!(self, caches, [
+                "mov {cache}, qword ptr [{cache} + {LOADED}]",
+                "mov {state}, qword ptr [{cache} + {STATE}]",
                 "movzx {object:e}, {state:l}",
                 "test {object:e}, {object:e}",
                 "jz 7f",
-                "mov {object}, qword ptr [{rack} + {object} * 8 + {TOP}]",
+                "mov {object}, qword ptr [{cache} + {object} * 8 + {TOP}]",
                 "add {state}, {POP}",
-                "mov qword ptr [{rack} + {STATE}], {state}",
+                "mov qword ptr [{cache} + {STATE}], {state}",
             ], ["xor {object:e}, {object:e}"],
                 object = out(reg) object,
                 state = out(reg) _,
@@ -153,19 +167,19 @@ impl Area {
     /// # Safety
     /// As for `PerCpu::push`.
     #[inline(always)]
-    pub unsafe fn push(self, racks: &Racks, object: NonNull<u8>) -> bool {
+    pub unsafe fn push(self, caches: &CpuCaches, object: NonNull<u8>) -> bool {
         // SAFETY: as for `pop`. The slot written before the commit is above the count and below the
         // capacity, so nothing reads it if the sequence starts again.
         unsafe {
-            sequence!(self, racks, [
-                "mov {rack}, qword ptr [{rack} + {LOADED}]",
-                "mov {state}, qword ptr [{rack} + {STATE}]",
+            sequence!(self, caches, [
+                "mov {cache}, qword ptr [{cache} + {LOADED}]",
+                "mov {state}, qword ptr [{cache} + {STATE}]",
                 "movzx {rounds:e}, {state:l}",
-                "cmp {rounds}, qword ptr [{rack} + {CAPACITY}]",
+                "cmp {rounds}, qword ptr [{cache} + {CAPACITY}]",
                 "jae 7f",
-                "mov qword ptr [{rack} + {rounds} * 8 + {ROUNDS}], {object}",
+                "mov qword ptr [{cache} + {rounds} * 8 + {ROUNDS}], {object}",
                 "inc {state}",
-                "mov qword ptr [{rack} + {STATE}], {state}",
+                "mov qword ptr [{cache} + {STATE}], {state}",
             ], ["jmp {full}"],
                 object = in(reg) object.as_ptr(),
                 state = out(reg) _,
@@ -179,37 +193,41 @@ impl Area {
         true
     }
 
+    /// Swaps the loaded and the previous magazine, if the previous one has what the caller wants
+    /// and the CPU is not being drained. Returns whether it did.
     #[inline]
-    pub fn swap(self, racks: &Racks, want: Want) -> bool {
-        // The previous magazine is of no use with this many rounds: none, or its capacity.
+    pub fn swap(self, caches: &CpuCaches, want: Want) -> bool {
+        // The swap is useless if the previous magazine has `capacity & mask` rounds: none for a
+        // pop, or its capacity for a push.
         let mask: isize = match want {
             Want::Round => 0,
             Want::Room => -1,
         };
-        // SAFETY: both magazines are valid. The blank has no rounds and no capacity, so it is never
-        // written. The pointer written before the commit means nothing until its magazine is loaded.
+        // SAFETY: both magazines are valid. The sentinel has no rounds and no capacity, so it is
+        // never written. The pointer that is written before the commit is not read until its
+        // magazine is loaded.
         unsafe {
-            sequence!(self, racks, [
-                "cmp byte ptr [{rack} + {STOP}], 0",
+            sequence!(self, caches, [
+                "cmp byte ptr [{cache} + {STOP}], 0",
                 "jne 7f",
-                "mov {loaded}, qword ptr [{rack} + {LOADED}]",
+                "mov {loaded}, qword ptr [{cache} + {LOADED}]",
                 "mov {previous}, qword ptr [{loaded} + {PREVIOUS}]",
                 "mov {useless}, qword ptr [{previous} + {CAPACITY}]",
                 "and {useless}, {mask}",
                 "cmp {useless:l}, byte ptr [{previous} + {STATE}]",
                 "je 7f",
                 "mov qword ptr [{previous} + {PREVIOUS}], {loaded}",
-                "mov qword ptr [{rack} + {LOADED}], {previous}",
-            ], ["jmp {refused}"],
+                "mov qword ptr [{cache} + {LOADED}], {previous}",
+            ], ["jmp {failed}"],
                 mask = in(reg) mask,
                 loaded = out(reg) _,
                 previous = out(reg) _,
                 useless = out(reg) _,
-                STOP = const Rack::STOP,
+                STOP = const CpuCache::STOP,
                 STATE = const Magazine::STATE,
                 CAPACITY = const Magazine::CAPACITY,
                 PREVIOUS = const Magazine::PREVIOUS,
-                refused = label { return false },
+                failed = label { return false },
             );
         }
         true
@@ -218,59 +236,73 @@ impl Area {
     /// # Safety
     /// As for `PerCpu::exchange`.
     #[inline]
-    pub unsafe fn exchange(self, racks: &Racks, magazine: NonNull<Magazine>) -> NonNull<Magazine> {
+    pub unsafe fn exchange(
+        self,
+        caches: &CpuCaches,
+        magazine: NonNull<Magazine>,
+    ) -> NonNull<Magazine> {
         let returned: *mut Magazine;
         // SAFETY: only the caller's magazine is written before the commit. Any thread that was using
         // the one returned has been preempted, and will start again. No magazine pointer is null.
         unsafe {
-            sequence!(self, racks, [
-                "cmp byte ptr [{rack} + {STOP}], 0",
+            sequence!(self, caches, [
+                "cmp byte ptr [{cache} + {STOP}], 0",
                 "jne 7f",
-                "mov {returned}, qword ptr [{rack} + {LOADED}]",
+                "mov {returned}, qword ptr [{cache} + {LOADED}]",
                 "mov qword ptr [{magazine} + {PREVIOUS}], {returned}",
                 "mov {returned}, qword ptr [{returned} + {PREVIOUS}]",
-                "mov qword ptr [{rack} + {LOADED}], {magazine}",
+                "mov qword ptr [{cache} + {LOADED}], {magazine}",
             ], ["mov {returned}, {magazine}"],
                 magazine = in(reg) magazine.as_ptr(),
                 returned = out(reg) returned,
-                STOP = const Rack::STOP,
+                STOP = const CpuCache::STOP,
                 PREVIOUS = const Magazine::PREVIOUS,
             );
             NonNull::new_unchecked(returned)
         }
     }
 
-    /// A barrier restarts whatever sequence `cpu` is in. After the first, swaps and exchanges see the
-    /// stop flag, so the loaded pointer is ours. After the second, pops and pushes see the blank, so the
-    /// magazines are ours too. That spares a hit from testing the flag.
+    /// Takes the magazines of `cpu`, from any CPU. A `membarrier` call restarts whatever sequence
+    /// that CPU is in, and the drain makes two:
     ///
-    /// It refuses if barriers have since been forbidden, as by a seccomp filter.
-    pub fn drain(self, racks: &Racks, cpu: usize) -> bool {
-        let Some(rack) = racks.get(cpu) else {
+    /// 1. It sets the stop flag, and calls `membarrier`. From then on every swap and exchange sees
+    ///    the flag and fails, so only this thread changes which magazine is loaded.
+    /// 2. It loads the sentinel, and calls `membarrier` again. From then on every pop and push sees
+    ///    the sentinel, so nothing else uses the old magazines.
+    ///
+    /// The second call is what lets pop and push, the fast path, skip testing the flag.
+    ///
+    /// Returns `false` if `membarrier` has been forbidden since start-up, for example by a seccomp
+    /// filter.
+    pub fn drain(self, caches: &CpuCaches, cpu: usize) -> bool {
+        let Some(cache) = caches.get(cpu) else {
             return false;
         };
-        // SAFETY: it has a rack, so it is a possible CPU. The kernel passes over any other.
+        // SAFETY: it has a cache, so it is a possible CPU. The kernel ignores a CPU that is
+        // offline.
         let target = unsafe { Cpuid::from_raw(cpu as u32) };
         let barrier = || membarrier_cpu(MembarrierCommand::PrivateExpeditedRseq, target).is_ok();
-        let _only_drainer = locks::of_cpu(cpu).hold();
-        rack.stop().store(true, SeqCst);
-        // SAFETY: as above. If the second barrier fails, the magazines go back untouched.
+        let _guard = locks::cpu_lock(cpu).lock();
+        cache.stop().store(true, SeqCst);
+        // SAFETY: the first barrier makes `replace` safe, and the second `push_drained`, as
+        // explained above. If the second fails, the magazines are put back untouched.
         let is_drained = barrier()
             && unsafe {
-                let loaded = rack.replace(Magazine::blank());
+                let loaded = cache.replace(Magazine::sentinel());
                 let is_ours = barrier();
                 match is_ours {
-                    true => rack.park(loaded),
-                    false => _ = rack.replace(loaded),
+                    true => cache.push_drained(loaded),
+                    false => _ = cache.replace(loaded),
                 }
                 is_ours
             };
-        rack.stop().store(false, SeqCst);
+        cache.stop().store(false, SeqCst);
         is_drained
     }
 }
 
-/// Where glibc keeps the area, if it registered one. The symbols are weak, as they date from 2.35.
+/// The area's offset, if glibc registered one. The symbols are weak, since glibc before 2.35 lacks
+/// them.
 fn glibc_offset() -> Option<isize> {
     let (offset, size): (*const isize, *const u32);
     // SAFETY: it reads two entries of the global offset table. Each is null, or points to a constant.
@@ -297,7 +329,7 @@ mod tests {
 
     #[test]
     fn no_descriptor_is_left_for_the_kernel_to_read_after_an_unload() {
-        let Some(area) = Area::settle() else {
+        let Some(area) = Area::get() else {
             return throng_testkit::skip("needs restartable sequences");
         };
         let assert_cleared = || {

@@ -1,100 +1,108 @@
-//! The per-CPU layer for a host that can keep a CPU to itself for a moment.
+//! The per-CPU layer for a host that can briefly get exclusive use of a CPU's data.
 
 use core::marker::PhantomData;
 use core::ptr::NonNull;
 
 use super::magazine::Handle;
-use super::{Magazine, PerCpu, Rack, Racks};
+use super::{CpuCache, CpuCaches, Magazine, PerCpu};
 
-/// The host's CPU guard: masked interrupts, disabled preemption, or a lock for each CPU.
+/// How the host gets exclusive use of a CPU's data: by masking interrupts (as `local_irq_save`), by
+/// disabling preemption, or with a lock for each CPU.
 ///
 /// The work done under it is a few loads and stores, and takes no lock. It may be entered with a
 /// zone's lock held.
 ///
 /// # Safety
-/// No two pieces of work for one CPU number overlap, and each happens before the next. No method
-/// unwinds, since a global allocator must not.
+/// Two `work` closures for the same CPU number never overlap, and each happens before the next, in
+/// the sense of the memory model. No method unwinds, since a global allocator must not.
 pub unsafe trait CpuGuard {
-    /// One more than the highest CPU number. A CPU beyond that works, but without a cache.
+    /// One more than the highest CPU number, as `nr_cpu_ids`. A CPU with a higher number can still
+    /// allocate and free, but has no cache.
     fn count() -> usize;
 
     /// Runs `work` under the guard, with the number of the current CPU.
     fn pinned<R>(work: impl FnOnce(usize) -> R) -> R;
 
-    /// Runs `work` under the guard of `cpu`, by a cross-call or by taking its lock, and waits for it.
+    /// Runs `work` under the guard of `cpu`, and waits for it to finish. Either send that CPU an
+    /// interrupt, as `smp_call_function_single` does, or take its lock.
     ///
-    /// Where the caller cannot wait, return `false` without running it. That CPU then keeps its
-    /// cache: `reclaim` finds less, and an allocation may fail though objects are free there.
+    /// If the caller cannot wait, return `false` without running `work`. That CPU then keeps its
+    /// cache, so `reclaim` releases less, and an allocation may fail although that cache holds free
+    /// objects.
     fn visit(cpu: usize, work: &(dyn Fn() + Sync)) -> bool;
 }
 
 /// The per-CPU layer over a [`CpuGuard`].
 pub struct Guarded<G>(PhantomData<G>);
 
-// SAFETY: each operation touches one rack, wholly under the guard of its CPU.
+// SAFETY: each operation touches one CPU's cache, and only under that CPU's guard.
 unsafe impl<G: CpuGuard> PerCpu for Guarded<G> {
     fn count() -> usize {
         G::count()
     }
 
     #[inline]
-    fn pop(racks: &Racks) -> Option<NonNull<u8>> {
+    fn pop(caches: &CpuCaches) -> Option<NonNull<u8>> {
         G::pinned(|cpu| {
-            let rack = racks.get(cpu)?;
-            rack.loaded().pop().or_else(|| {
-                let object = rack.loaded().previous().pop()?;
-                // SAFETY: we hold the guard, and the blank has nothing to pop.
-                unsafe { swap(rack) };
+            let cache = caches.get(cpu)?;
+            cache.loaded().pop().or_else(|| {
+                let object = cache.loaded().previous().pop()?;
+                // SAFETY: we hold the guard. The pop succeeded, so the previous magazine is not the
+                // sentinel.
+                unsafe { swap(cache) };
                 Some(object)
             })
         })
     }
 
     #[inline]
-    unsafe fn push(racks: &Racks, object: NonNull<u8>) -> bool {
+    unsafe fn push(caches: &CpuCaches, object: NonNull<u8>) -> bool {
         G::pinned(|cpu| {
-            let Some(rack) = racks.get(cpu) else {
+            let Some(cache) = caches.get(cpu) else {
                 return false;
             };
-            if rack.loaded().push(object) {
+            if cache.loaded().push(object) {
                 return true;
             }
-            let is_pushed = rack.loaded().previous().push(object);
+            let is_pushed = cache.loaded().previous().push(object);
             if is_pushed {
-                // SAFETY: we hold the guard, and the blank has no room.
-                unsafe { swap(rack) };
+                // SAFETY: we hold the guard. The push succeeded, so the previous magazine is not
+                // the sentinel.
+                unsafe { swap(cache) };
             }
             is_pushed
         })
     }
 
-    unsafe fn exchange(racks: &Racks, magazine: NonNull<Magazine>) -> NonNull<Magazine> {
+    unsafe fn exchange(caches: &CpuCaches, magazine: NonNull<Magazine>) -> NonNull<Magazine> {
         G::pinned(|cpu| {
-            let Some(rack) = racks.get(cpu) else {
+            let Some(cache) = caches.get(cpu) else {
                 return magazine;
             };
-            Handle(magazine).set_previous(rack.loaded());
+            Handle(magazine).set_previous(cache.loaded());
             // SAFETY: we hold the guard, and the magazine is the caller's.
-            Handle(unsafe { rack.replace(magazine) }).previous().0
+            Handle(unsafe { cache.replace(magazine) }).previous().0
         })
     }
 
-    fn drain(racks: &Racks, cpu: usize) -> bool {
-        racks.get(cpu).is_some_and(|rack| {
-            // SAFETY: under that CPU's guard, nothing else uses the rack or its magazines.
+    fn drain(caches: &CpuCaches, cpu: usize) -> bool {
+        caches.get(cpu).is_some_and(|cache| {
+            // SAFETY: under that CPU's guard, nothing else uses the cache or its magazines.
             G::visit(cpu, &|| unsafe {
-                rack.park(rack.replace(Magazine::blank()))
+                cache.push_drained(cache.replace(Magazine::sentinel()))
             })
         })
     }
 }
 
+/// Swaps the loaded and the previous magazine.
+///
 /// # Safety
-/// The guard of the rack's CPU is held, and its previous magazine is not the blank.
+/// The guard of the cache's CPU is held, and the previous magazine is not the sentinel.
 #[inline]
-unsafe fn swap(rack: &Rack) {
-    let previous = rack.loaded().previous();
-    previous.set_previous(rack.loaded());
-    // SAFETY: the rack and both its magazines are ours.
-    unsafe { rack.replace(previous.0) };
+unsafe fn swap(cache: &CpuCache) {
+    let previous = cache.loaded().previous();
+    previous.set_previous(cache.loaded());
+    // SAFETY: under the guard, nothing else uses the cache or its magazines.
+    unsafe { cache.replace(previous.0) };
 }

@@ -1,4 +1,4 @@
-//! A magazine: a stack of free objects, its rounds.
+//! A magazine: a fixed-size stack of pointers to free objects.
 
 use core::alloc::Layout;
 use core::mem::offset_of;
@@ -9,21 +9,24 @@ use crate::geometry::CACHE_LINE;
 use crate::list::{Linked, Links};
 use crate::sync::{AtomicPtr, AtomicUsize};
 
-/// A stack of free objects, its *rounds*, which follow it in memory.
+/// A stack of pointers to free objects, its *rounds*. This is the header: the array of rounds
+/// follows it in memory.
 ///
-/// One word, the *state*, holds the number of rounds in its low byte and the number of pops above
-/// that. So one store commits a pop together with its statistic. That layout may change:
-/// its offsets are hidden, and only for the assembly of `throng-heap`.
-// Fields are atomic so that statistics can read them from any CPU. There is one writer at a time.
-// What a hit reads is kept off the start of the cache line. Objects start there, and a load waits for
-// any earlier store to the same offset in another page.
+/// One word, the *state*, holds the number of rounds in its low byte, and counts pops in the other
+/// bytes. So a single store both commits a pop and counts it for the statistics. This layout may
+/// change in any release: the hidden offsets are only for the assembly code of `throng-heap`.
+// There is one writer at a time. The fields are atomic so that `stats` can read them from any CPU.
+//
+// The fields that the fast path reads come last, to avoid 4K aliasing: objects tend to start at the
+// beginning of a cache line, and an x86 load waits for an earlier store to the same offset in
+// another page.
 #[repr(C)]
 pub struct Magazine {
     links: Links<Magazine>,
-    /// While this is loaded, the rack's other magazine.
+    /// While this magazine is loaded, the CPU's other magazine.
     pub(crate) previous: AtomicPtr<Magazine>,
-    /// While this is parked, the one parked before it.
-    pub(crate) next_parked: AtomicPtr<Magazine>,
+    /// While this magazine is on a CPU cache's drained list, the next entry of that list.
+    pub(crate) next_drained: AtomicPtr<Magazine>,
     capacity: usize,
     state: AtomicUsize,
 }
@@ -37,20 +40,20 @@ unsafe impl Linked for Magazine {
 unsafe impl Sync for Magazine {}
 
 #[cfg(not(test))]
-static BLANK: Magazine = Magazine {
+static SENTINEL: Magazine = Magazine {
     state: AtomicUsize::new(0),
     capacity: 0,
-    previous: AtomicPtr::new((&raw const BLANK).cast_mut()),
-    next_parked: AtomicPtr::new(core::ptr::null_mut()),
+    previous: AtomicPtr::new((&raw const SENTINEL).cast_mut()),
+    next_drained: AtomicPtr::new(core::ptr::null_mut()),
     links: Links::NONE,
 };
 
 #[cfg(test)]
 loom::lazy_static! {
-    static ref BLANK: std::boxed::Box<Magazine> = {
-        let blank = std::boxed::Box::new(Magazine::new(0, core::ptr::null_mut()));
-        blank.previous.store((&raw const *blank).cast_mut(), Relaxed);
-        blank
+    static ref SENTINEL: std::boxed::Box<Magazine> = {
+        let sentinel = std::boxed::Box::new(Magazine::new(0, core::ptr::null_mut()));
+        sentinel.previous.store((&raw const *sentinel).cast_mut(), Relaxed);
+        sentinel
     };
 }
 
@@ -58,7 +61,7 @@ impl Magazine {
     /// The offset of the state, a `usize`. A push adds 1 to it.
     #[doc(hidden)]
     pub const STATE: usize = offset_of!(Self, state);
-    /// What a pop adds to the state.
+    /// What a pop adds to the state: one more pop, and one round fewer.
     #[doc(hidden)]
     pub const POP: usize = (1 << u8::BITS) - 1;
     /// The offset of the capacity, a `usize` below 256.
@@ -72,12 +75,20 @@ impl Magazine {
     #[doc(hidden)]
     pub const ROUNDS: usize = size_of::<Self>();
 
-    /// What a rack has in place of a magazine. It is both empty and full, is its own previous, and
-    /// must never be written.
+    /// The placeholder that a CPU cache points to when it has no magazine, which saves the fast
+    /// path a null check. Its capacity is 0, so both pop and push fail on it. It is its own
+    /// previous magazine, and must never be written.
+    #[inline]
+    pub fn sentinel() -> NonNull<Self> {
+        let sentinel: &Self = &SENTINEL;
+        NonNull::from(sentinel)
+    }
+
+    /// The old name of [`sentinel`](Self::sentinel).
+    #[deprecated(note = "renamed to `sentinel`")]
     #[inline]
     pub fn blank() -> NonNull<Self> {
-        let blank: &Self = &BLANK;
-        NonNull::from(blank)
+        Self::sentinel()
     }
 
     pub(crate) const fn layout(capacity: usize) -> Layout {
@@ -92,23 +103,23 @@ impl Magazine {
             state: AtomicUsize::new(0),
             capacity,
             previous: AtomicPtr::new(previous),
-            next_parked: AtomicPtr::new(core::ptr::null_mut()),
+            next_drained: AtomicPtr::new(core::ptr::null_mut()),
             links: Links::NONE,
         }
     }
 }
 
-/// A valid magazine. Only one holder at a time may change it: the depot, or a rack's CPU.
+/// A pointer to a valid magazine. Only its current owner may change it: the depot, or one CPU.
 #[derive(Clone, Copy)]
 pub(crate) struct Handle(pub NonNull<Magazine>);
 
 impl Handle {
     /// # Safety
-    /// `memory` has `Magazine::layout(capacity)`, and is given up to the magazine.
+    /// `memory` has `Magazine::layout(capacity)`, and the magazine takes ownership of it.
     pub unsafe fn new(memory: NonNull<u8>, capacity: usize) -> Self {
         let magazine = memory.cast();
         // SAFETY: the layout has room for it.
-        unsafe { magazine.write(Magazine::new(capacity, Magazine::blank().as_ptr())) };
+        unsafe { magazine.write(Magazine::new(capacity, Magazine::sentinel().as_ptr())) };
         Self(magazine)
     }
 
@@ -133,7 +144,7 @@ impl Handle {
         (self.state().load(Relaxed) >> u8::BITS) as u64
     }
 
-    /// Sets the number of rounds, and clears that of pops.
+    /// Sets the number of rounds, and zeroes the count of pops.
     #[inline]
     pub fn reset(self, rounds: usize) {
         self.state().store(rounds, Relaxed);
@@ -164,7 +175,8 @@ impl Handle {
             .wrapping_add(index)
     }
 
-    /// Also fails when the count of pops is full, which happens in 32 bits. The depot clears it.
+    /// Fails if the magazine is empty, or if the count of pops would overflow, which can happen on
+    /// a 32-bit machine. The caller then goes to the depot, which collects the count and zeroes it.
     #[inline]
     pub fn pop(self) -> Option<NonNull<u8>> {
         let state = self.state().load(Relaxed);

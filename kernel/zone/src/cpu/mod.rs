@@ -1,47 +1,61 @@
-//! The per-CPU layer, for those who bring their own. Most hosts need only [`Guarded`](crate::Guarded).
+//! The per-CPU layer, for a host that implements [`PerCpu`] itself. Most hosts can use
+//! [`Guarded`](crate::Guarded) and skip this module.
 //!
 //! ```text
-//! Racks --> Rack (CPU 0) --loaded--> Magazine --previous--> Magazine
-//!           Rack (CPU 1) --loaded--> blank
+//! CpuCaches --> CpuCache (CPU 0) --loaded--> Magazine --previous--> Magazine
+//!               CpuCache (CPU 1) --loaded--> sentinel
 //! ```
 //!
-//! A pop, push, swap or exchange takes effect in one store: to a magazine's state, or to a rack's loaded pointer.
-//! Whatever it writes before that is harmless if it starts again, so it can be a restartable sequence.
+//! Each operation takes effect in a single store, either to a magazine's state or to a cache's
+//! pointer to its loaded magazine. Whatever it writes before that store is harmless if the
+//! operation starts over. So each can be written as a restartable sequence (Linux's `rseq`).
 
+mod cache;
 pub(crate) mod guarded;
 pub(crate) mod magazine;
-mod rack;
 
 use core::ptr::NonNull;
 
+pub use cache::{CpuCache, CpuCaches};
 pub use magazine::Magazine;
-pub use rack::{Rack, Racks};
 
-/// Operations on the rack of whichever CPU the caller is on. Any of them may refuse, as when that CPU
-/// has no rack: the zone then works under its lock.
+/// The old name of [`CpuCache`].
+#[deprecated(note = "renamed to `CpuCache`")]
+pub type Rack = CpuCache;
+/// The old name of [`CpuCaches`].
+#[deprecated(note = "renamed to `CpuCaches`")]
+pub type Racks = CpuCaches;
+
+/// Operations on the cache of the CPU that the caller is running on. Any of them may fail, for
+/// example because that CPU has no cache. The zone then falls back on its lock.
 ///
 /// # Safety
-/// Each does just what it says, or nothing. Those on one rack are atomic with respect to each other,
-/// and each happens before the next. None unwinds.
+/// Each operation does exactly what its documentation says, or nothing. Operations on one CPU's
+/// cache are atomic with respect to each other, and each happens before the next. None unwinds.
+///
+/// That covers every use of the [`CpuCaches`] that the zone passes in. An implementation must not
+/// let other code have that reference, since safe code could pass it to a second implementation,
+/// which would race with the first.
 pub unsafe trait PerCpu {
-    /// How many racks a zone should have.
+    /// How many CPU caches a zone should have: one more than the highest CPU number.
     fn count() -> usize;
 
     /// Takes the top round of the loaded magazine. If that is empty and the previous one is not, it
     /// swaps the two first.
-    fn pop(racks: &Racks) -> Option<NonNull<u8>>;
+    fn pop(caches: &CpuCaches) -> Option<NonNull<u8>>;
 
     /// Puts `object` on top of the loaded magazine, and says whether it did. If that is full and the
     /// previous one is not, it swaps the two first.
     ///
     /// # Safety
-    /// `object` is a free object of the racks' zone.
-    unsafe fn push(racks: &Racks, object: NonNull<u8>) -> bool;
+    /// `object` is a free object of the zone that owns `caches`.
+    unsafe fn push(caches: &CpuCaches, object: NonNull<u8>) -> bool;
 
-    /// The part of `pop` that is worth inlining into every caller. If it refuses, `pop` is tried.
+    /// The part of `pop` that is worth inlining into every caller. If it fails, the zone calls
+    /// `pop`.
     #[inline(always)]
-    fn pop_inline(racks: &Racks) -> Option<NonNull<u8>> {
-        Self::pop(racks)
+    fn pop_inline(caches: &CpuCaches) -> Option<NonNull<u8>> {
+        Self::pop(caches)
     }
 
     /// The same for `push`.
@@ -49,19 +63,20 @@ pub unsafe trait PerCpu {
     /// # Safety
     /// As for `push`.
     #[inline(always)]
-    unsafe fn push_inline(racks: &Racks, object: NonNull<u8>) -> bool {
+    unsafe fn push_inline(caches: &CpuCaches, object: NonNull<u8>) -> bool {
         // SAFETY: the conditions are the same.
-        unsafe { Self::push(racks, object) }
+        unsafe { Self::push(caches, object) }
     }
 
-    /// Loads `magazine`. The loaded one becomes the previous, and the previous one is returned. To
-    /// refuse, it returns `magazine` itself.
+    /// Makes `magazine` the loaded one. The loaded one becomes the previous, and the previous one
+    /// is returned. On failure, `magazine` itself is returned.
     ///
     /// # Safety
-    /// `magazine` is the caller's, and of the racks' zone, whose lock is held.
-    unsafe fn exchange(racks: &Racks, magazine: NonNull<Magazine>) -> NonNull<Magazine>;
+    /// The caller owns `magazine` and holds the lock of the zone that it and `caches` belong to.
+    unsafe fn exchange(caches: &CpuCaches, magazine: NonNull<Magazine>) -> NonNull<Magazine>;
 
-    /// From any CPU, loads the blank in the rack of `cpu` and [parks](Rack::park) what was there. Says
-    /// whether it did. The zone's lock is not held.
-    fn drain(racks: &Racks, cpu: usize) -> bool;
+    /// Empties the cache of `cpu`, from any CPU: loads the [sentinel](Magazine::sentinel), and
+    /// passes the magazine that was loaded to [`CpuCache::push_drained`]. Returns whether it did.
+    /// The zone's lock is not held.
+    fn drain(caches: &CpuCaches, cpu: usize) -> bool;
 }

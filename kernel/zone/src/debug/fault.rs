@@ -6,7 +6,7 @@ use core::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Fault<'a> {
-    /// What was done.
+    /// The kind of misuse.
     pub kind: FaultKind,
     /// The zone's name.
     pub zone: &'a str,

@@ -1,9 +1,10 @@
-//! What debug mode knows: its faults, the patterns that show them, and which slabs are a zone's.
+//! The parts of debug mode: the faults that it reports, poisoning and red zones, and the set of
+//! slabs.
 
 mod fault;
-mod index;
-mod paint;
+mod poison;
+mod slab_tree;
 
 pub use fault::{Fault, FaultKind};
-pub use index::Index;
-pub use paint::{broken_fence, paint_free, paint_in_use, paint_slab, repair_free};
+pub use poison::{check_poison, check_red_zones, poison_free, poison_in_use, poison_slab};
+pub use slab_tree::SlabTree;

@@ -1,6 +1,6 @@
-//! The raw zone: its hits, and its trips to the depot.
+//! The untyped zone: its fast paths, and its slow paths through the depot.
 
-mod checked;
+mod debug_mode;
 mod pages;
 
 use core::alloc::Layout;
@@ -11,25 +11,28 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use lock_api::Mutex;
 
-use crate::cpu::{Magazine, PerCpu, Racks};
-use crate::depot::{Depot, Lack};
-use crate::geometry::{Fences, Geometry};
+use crate::cpu::{CpuCaches, Magazine, PerCpu};
+use crate::depot::{Depot, Shortage};
+use crate::geometry::{Geometry, RedZones};
 use crate::{Error, Host, Lifecycle, Options, Stats};
 
 /// A cache of objects of one size and alignment.
 ///
-/// Dropping it gives back all its memory, but for slabs with an object still in use, which leak.
-// What a hit reads is on a cache line that no depot shares, and off its start, like a magazine's state.
+/// Dropping it releases all its memory, except slabs that still have an object in use. Those are
+/// leaked.
+// The fast path reads only `cpu_caches`. The field order keeps that off the cache line of the
+// depot, which other CPUs write, and off the start of a line, to avoid 4K aliasing (see
+// `Magazine`).
 #[repr(C, align(64))]
 pub struct Zone<H: Host, L: Lifecycle = ()> {
     layout: Layout,
-    racks: Racks,
+    cpu_caches: CpuCaches,
     options: Options,
     geometry: Geometry,
     host: H,
     lifecycle: L,
     /// How many slabs have been added. It is written under the lock, and read without it as a hint.
-    growths: AtomicUsize,
+    slabs_added: AtomicUsize,
     depot: Mutex<H::Lock, Depot>,
 }
 
@@ -45,32 +48,34 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     pub const fn with_lifecycle(host: H, layout: Layout, options: Options, lifecycle: L) -> Self {
         const { assert!(H::PAGE_BYTES.is_power_of_two() && H::SLAB_BYTES.is_power_of_two()) };
         const { assert!(H::PAGE_BYTES <= H::SLAB_BYTES && H::SLAB_BYTES <= 1 << 30) };
-        let least_slab = if L::CONSTRUCTS {
+        let min_slab_bytes = if L::CONSTRUCTS {
             H::PAGE_BYTES
         } else {
             H::SLAB_BYTES
         };
-        let fences = if options.report.is_some() {
-            Fences::With
+        let red_zones = if options.report.is_some() {
+            RedZones::With
         } else {
-            Fences::Without
+            RedZones::Without
         };
-        let geometry = Geometry::new(layout, least_slab, options.limit, fences);
+        let geometry = Geometry::new(layout, min_slab_bytes, options.limit, red_zones);
         Self {
-            racks: Racks::none(),
+            cpu_caches: CpuCaches::empty(),
             layout,
             options,
             geometry,
             host,
             lifecycle,
-            growths: AtomicUsize::new(0),
+            slabs_added: AtomicUsize::new(0),
             depot: Mutex::new(Depot::new(geometry, options.limit, H::PAGE_BYTES)),
         }
     }
 
-    /// Allocates the object that was last freed on this CPU, or failing that another.
+    /// Allocates an object, as `kmem_cache_alloc`: the one that was last freed on this CPU, if it
+    /// is still cached.
     ///
-    /// It takes constant time, unless it must make a slab. Before it fails, it drains every CPU.
+    /// It takes constant time, unless it must make a slab. It drains every CPU's cache before it
+    /// fails.
     #[inline]
     pub fn alloc(&self) -> Result<NonNull<u8>, Error> {
         match self.pop() {
@@ -83,14 +88,15 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         }
     }
 
-    /// Frees an object, on any CPU, in constant time. It never asks for memory.
+    /// Frees an object, as `kmem_cache_free`. It works on any CPU, takes constant time and never
+    /// allocates.
     ///
     /// # Safety
     /// `object` came from this zone and is not used again. In debug mode, any pointer may be passed
     /// that is not an object in use by someone else.
     #[inline]
     pub unsafe fn free(&self, object: NonNull<u8>) {
-        // SAFETY: the caller gives the object up.
+        // SAFETY: the caller does not use the object again.
         unsafe {
             if !self.push(object) {
                 self.free_after_miss(object, self.layout.size());
@@ -98,7 +104,8 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         }
     }
 
-    /// Empties every CPU's cache and the depot, and gives the empty slabs back. Returns their bytes.
+    /// Empties every CPU's cache and the depot, and releases the empty slabs, as
+    /// `kmem_cache_shrink`. Returns the bytes released.
     ///
     /// It takes time in proportion to the CPUs and those slabs. In debug mode it also checks every
     /// free object.
@@ -108,10 +115,12 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         bytes
     }
 
-    /// The counts, in time proportional to the CPUs. It disturbs no cache.
+    /// The statistics, in time proportional to the number of CPUs. It drains no cache.
     pub fn stats(&self) -> Stats {
-        let mut stats = self.depot.lock().stats(&self.racks);
-        stats.bytes += self.rack_pages().map_or(0, |(_, layout)| layout.size());
+        let mut stats = self.depot.lock().stats(&self.cpu_caches);
+        stats.bytes += self
+            .cpu_cache_pages()
+            .map_or(0, |(_, layout)| layout.size());
         stats
     }
 
@@ -125,32 +134,53 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         self.layout
     }
 
-    /// For `throng-capi`, which serves hits on two kinds of zone with one piece of code.
+    /// For `throng-capi`, which has one fast path for zones with and without a constructor.
+    ///
+    /// # Safety
+    /// The result is passed only to `H::PerCpu`. Any other [`PerCpu`] would race with that one, and
+    /// could hand out an object twice. So safe code cannot make this call:
+    ///
+    /// ```compile_fail,E0133
+    /// fn expose<H: throng_zone::Host>(zone: &throng_zone::Zone<H>) {
+    ///     zone.cpu_caches();
+    /// }
+    /// ```
+    ///
+    /// The same code compiles in an `unsafe` block:
+    ///
+    /// ```
+    /// fn expose<H: throng_zone::Host>(zone: &throng_zone::Zone<H>) {
+    ///     unsafe { zone.cpu_caches() };
+    /// }
+    /// ```
     #[doc(hidden)]
     #[inline(always)]
-    pub fn racks(&self) -> &Racks {
-        &self.racks
+    pub unsafe fn cpu_caches(&self) -> &CpuCaches {
+        &self.cpu_caches
     }
 
     #[inline(always)]
     pub(crate) fn pop(&self) -> Option<NonNull<u8>> {
-        H::PerCpu::pop_inline(&self.racks)
+        H::PerCpu::pop_inline(&self.cpu_caches)
     }
 
     /// # Safety
     /// As for `free`.
     #[inline(always)]
     pub(crate) unsafe fn push(&self, object: NonNull<u8>) -> bool {
-        // SAFETY: the object is this zone's, or else this is debug mode and there is no rack.
-        unsafe { H::PerCpu::push_inline(&self.racks, object) }
+        // SAFETY: the object is this zone's, or else this is debug mode and there is no CPU cache.
+        unsafe { H::PerCpu::push_inline(&self.cpu_caches, object) }
     }
 
-    /// In debug mode, the fence starts after `used` bytes of the object. A `Result` would come back
-    /// through memory, and cost every hit a second test.
+    /// The slow path of allocation. `used` is the size that the caller asked for: in debug mode,
+    /// the red zone starts there.
+    ///
+    /// The error is an out parameter because a `Result` would be returned through memory, which
+    /// would add a second test to the fast path.
     #[cold]
     #[inline(never)]
     pub(crate) fn alloc_after_miss(&self, used: usize, error: &mut Error) -> Option<NonNull<u8>> {
-        H::PerCpu::pop(&self.racks).or_else(|| self.alloc_from_depot(used, error))
+        H::PerCpu::pop(&self.cpu_caches).or_else(|| self.alloc_from_depot(used, error))
     }
 
     /// # Safety
@@ -158,9 +188,9 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     #[cold]
     #[inline(never)]
     pub(crate) unsafe fn free_after_miss(&self, object: NonNull<u8>, used: usize) {
-        // SAFETY: the caller gives the object up, and it goes to one place.
+        // SAFETY: the caller does not use the object again, and it goes to one place.
         unsafe {
-            if !H::PerCpu::push(&self.racks, object) {
+            if !H::PerCpu::push(&self.cpu_caches, object) {
                 self.free_to_depot(object, used);
             }
         }
@@ -169,8 +199,8 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     #[inline(never)]
     fn alloc_from_depot(&self, used: usize, error: &mut Error) -> Option<NonNull<u8>> {
         let outcome = match self.options.report {
-            None => self.withdraw(),
-            Some(report) => self.alloc_checked(used, report),
+            None => self.alloc_with_retries(),
+            Some(report) => self.alloc_debug(used, report),
         };
         outcome.map_err(|cause| *error = cause).ok()
     }
@@ -180,53 +210,56 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     #[inline(never)]
     unsafe fn free_to_depot(&self, object: NonNull<u8>, used: usize) {
         if let Some(report) = self.options.report {
-            // SAFETY: the caller gives the object up.
-            return unsafe { self.free_checked(object, used, report) };
+            // SAFETY: the caller does not use the object again.
+            return unsafe { self.free_debug(object, used, report) };
         }
         let mut depot = self.depot.lock();
         // SAFETY: as above.
-        unsafe { depot.deposit::<H::PerCpu>(object, &self.racks) };
+        unsafe { depot.free::<H::PerCpu>(object, &self.cpu_caches) };
         if depot.objects.empty_count() > self.options.empty_slabs {
             drop(depot);
             self.release_slabs(self.options.empty_slabs);
         }
     }
 
-    /// Goes to the depot, and fetches whatever it lacks, until there is an object or no hope of one.
-    fn withdraw(&self) -> Result<NonNull<u8>, Error> {
+    /// Allocates from the depot. While the depot is short of something, this supplies it with the
+    /// lock released, and tries again.
+    fn alloc_with_retries(&self) -> Result<NonNull<u8>, Error> {
         loop {
             let mut depot = self.depot.lock();
-            let outcome = depot.withdraw::<H::PerCpu>(&self.racks);
-            let is_equipped = !depot.wants_shells() && !self.racks.all().is_empty();
-            let growths = self.growths.load(Relaxed);
+            let outcome = depot.alloc::<H::PerCpu>(&self.cpu_caches);
+            let has_metadata = !depot.needs_magazines() && !self.cpu_caches.all().is_empty();
+            let slabs_added = self.slabs_added.load(Relaxed);
             drop(depot);
-            let remedy = match outcome {
+            let retry = match outcome {
                 Ok(object) => {
-                    // Only now, as a page source that reclaims would take back a slab not yet in use.
-                    if !is_equipped {
-                        self.equip();
+                    // This waits until the object is ours. A page allocator may reclaim zones,
+                    // which would release a new slab that had no object in use yet.
+                    if !has_metadata {
+                        self.alloc_metadata();
                     }
                     return Ok(object);
                 }
-                Err(Lack::Limit) => return Err(Error::Limit),
-                Err(Lack::Drain) => self.drain().then_some(()).ok_or(Error::Limit),
-                Err(Lack::Slab) => self.add_slab(growths),
+                Err(Shortage::Limit) => return Err(Error::Limit),
+                Err(Shortage::Drain) => self.drain().then_some(()).ok_or(Error::Limit),
+                Err(Shortage::Slab) => self.add_slab(slabs_added),
             };
-            if let Err(error) = remedy {
-                return self.scavenge().ok_or(error);
+            if let Err(error) = retry {
+                return self.alloc_after_drain().ok_or(error);
             }
         }
     }
 
-    /// The last resort: any free object, from any CPU. Nothing is lent meanwhile, or a magazine could
-    /// go back to a CPU that had been visited.
+    /// The last try before an allocation fails: drains every CPU, and takes any free object. The
+    /// depot gives out no magazine meanwhile, or free objects could go back to a CPU that was
+    /// already drained.
     #[cold]
-    fn scavenge(&self) -> Option<NonNull<u8>> {
-        self.depot.lock().scavengers += 1;
+    fn alloc_after_drain(&self) -> Option<NonNull<u8>> {
+        self.depot.lock().draining_allocs += 1;
         self.drain();
         let mut depot = self.depot.lock();
-        let object = depot.withdraw::<H::PerCpu>(&self.racks).ok();
-        depot.scavengers -= 1;
+        let object = depot.alloc::<H::PerCpu>(&self.cpu_caches).ok();
+        depot.draining_allocs -= 1;
         object
     }
 
@@ -235,40 +268,40 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         self.depot.lock().failures += 1;
     }
 
-    /// Brings every CPU's magazines back to the depot, and says whether all came.
+    /// Moves every CPU's magazines to the depot. Returns `false` if some CPU could not be drained.
     fn drain(&self) -> bool {
         let mut is_complete = true;
-        for (cpu, rack) in self.racks.all().iter().enumerate() {
-            is_complete &= rack.drain_with(|| H::PerCpu::drain(&self.racks, cpu));
+        for (cpu, cache) in self.cpu_caches.all().iter().enumerate() {
+            is_complete &= cache.drain_with(|| H::PerCpu::drain(&self.cpu_caches, cpu));
         }
-        self.depot.lock().collect(&self.racks);
+        self.depot.lock().collect(&self.cpu_caches);
         is_complete
     }
 
-    /// `reclaim`, without troubling the page source's own cache.
+    /// `reclaim` without the call to [`Host::trim`], which the heap makes once for all its zones.
     pub(crate) fn shrink(&self) -> usize {
         if let Some(report) = self.options.report {
             self.check_free_objects(report);
         }
         self.drain();
         self.depot.lock().clear();
-        self.release_slabs(0) + self.release_shells()
+        self.release_slabs(0) + self.release_magazines()
     }
 }
 
 impl<H: Host, L: Lifecycle> Drop for Zone<H, L> {
     fn drop(&mut self) {
-        for rack in self.racks.all() {
+        for cache in self.cpu_caches.all() {
             // SAFETY: no one else has the zone.
-            unsafe { rack.park(rack.replace(Magazine::blank())) };
+            unsafe { cache.push_drained(cache.replace(Magazine::sentinel())) };
         }
-        self.depot.get_mut().collect(&self.racks);
+        self.depot.get_mut().collect(&self.cpu_caches);
         if let Some(report) = self.options.report {
             self.check_free_objects(report);
         }
         self.depot.get_mut().clear();
         self.release_slabs(0);
-        self.release_equipment();
+        self.release_metadata();
     }
 }
 

@@ -1,32 +1,33 @@
-//! A zone's dealings with the page source, all outside its lock.
+//! A zone's calls to the page allocator. None is made with the zone's lock held.
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::Zone;
-use crate::cpu::{PerCpu, Rack};
-use crate::geometry::{Fences, Geometry};
+use crate::cpu::{CpuCache, PerCpu};
+use crate::geometry::{Geometry, RedZones};
 use crate::host::in_pages;
 use crate::slab::Slab;
 use crate::{Error, Host, Lifecycle, debug};
 
 impl<H: Host, L: Lifecycle> Zone<H, L> {
-    /// Makes a slab of objects, and gives it to the depot, which had none free after `growths` slabs.
+    /// Makes a slab of objects, and adds it to the depot. `slabs_added` is the value of that
+    /// counter when the caller found no free object.
     ///
-    /// A whole crowd can find the depot empty before any of them has filled it. So whoever finds that
-    /// another got there first makes no slab, or gives it back.
-    pub(super) fn add_slab(&self, growths: usize) -> Result<(), Error> {
+    /// Many threads can find the depot empty at once. So a thread that sees that another has added
+    /// a slab since then makes none, or releases the one that it made.
+    pub(super) fn add_slab(&self, slabs_added: usize) -> Result<(), Error> {
         let geometry = &self.geometry;
-        if self.growths.load(Relaxed) != growths {
+        if self.slabs_added.load(Relaxed) != slabs_added {
             return Ok(());
         }
         if geometry.objects == 0 {
             return Err(Error::TooLarge);
         }
         let slab = self.new_slab(geometry).ok_or(Error::OutOfMemory)?;
-        if geometry.fences == Fences::With {
-            debug::paint_slab(slab, geometry);
+        if geometry.red_zones == RedZones::With {
+            debug::poison_slab(slab, geometry);
         }
         for index in 0..self.constructed_per_slab() {
             // SAFETY: the slab is ours alone, and the objects before `index` are constructed.
@@ -42,44 +43,46 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
             unsafe { self.destroy_slab(slab, self.constructed_per_slab()) };
             return Ok(());
         }
-        self.growths
-            .store(self.growths.load(Relaxed).wrapping_add(1), Relaxed);
+        self.slabs_added
+            .store(self.slabs_added.load(Relaxed).wrapping_add(1), Relaxed);
         // SAFETY: it is new, and of the zone's geometry.
         unsafe { depot.objects.add(slab) };
-        if geometry.fences == Fences::With {
-            depot.index.insert(slab);
+        if geometry.red_zones == RedZones::With {
+            depot.slab_tree.insert(slab);
         }
         Ok(())
     }
 
-    /// Gets racks, and more magazines. The zone works without either, so failure is no error.
-    pub(super) fn equip(&self) {
-        if self.racks.all().is_empty() && self.open_racks().is_none() {
+    /// Allocates the CPU caches, and memory for more magazines. The zone works without either, only
+    /// more slowly, so a failure is ignored.
+    pub(super) fn alloc_metadata(&self) {
+        if self.cpu_caches.all().is_empty() && self.alloc_cpu_caches().is_none() {
             return;
         }
         loop {
             let depot = self.depot.lock();
-            if !depot.wants_shells() {
+            if !depot.needs_magazines() {
                 return;
             }
-            let geometry = depot.shells.geometry;
+            let geometry = depot.magazine_slabs.geometry;
             drop(depot);
             let Some(slab) = self.new_slab(&geometry) else {
                 return;
             };
             let mut depot = self.depot.lock();
-            // SAFETY: it is new, and of the shells' geometry. Unused, it goes back as it came.
+            // SAFETY: the slab is new, and has the geometry of the magazine slabs. If it is not
+            // needed, it is freed with the layout that it was allocated with.
             unsafe {
-                if !depot.wants_shells() {
+                if !depot.needs_magazines() {
                     drop(depot);
                     return self.host.free_pages(slab.0.cast(), geometry.slab_layout());
                 }
-                depot.shells.add(slab);
+                depot.magazine_slabs.add(slab);
             }
         }
     }
 
-    /// Gives back the empty slabs beyond `keep`, and returns their bytes.
+    /// Releases all but `keep` of the empty slabs, and returns the bytes released.
     pub(super) fn release_slabs(&self, keep: usize) -> usize {
         let mut bytes = 0;
         loop {
@@ -87,8 +90,8 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
             let Some(slab) = depot.objects.remove_empty(keep) else {
                 return bytes;
             };
-            if self.geometry.fences == Fences::With {
-                depot.index.remove(slab);
+            if self.geometry.red_zones == RedZones::With {
+                depot.slab_tree.remove(slab);
             }
             drop(depot);
             // SAFETY: it has left the zone, with every object free.
@@ -97,46 +100,49 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         }
     }
 
-    /// Gives back unused magazines, but for a few while there are objects yet to be freed.
-    pub(super) fn release_shells(&self) -> usize {
-        let keep = usize::from(self.depot.lock().objects.out() > 0);
-        self.release_shells_beyond(keep)
+    /// Releases the empty slabs of magazines. One is kept while objects are in use, since freeing
+    /// them cannot allocate a magazine.
+    pub(super) fn release_magazines(&self) -> usize {
+        let keep = usize::from(self.depot.lock().objects.taken() > 0);
+        self.release_magazine_slabs(keep)
     }
 
-    /// Gives back the magazines and racks, which must all be unused.
-    pub(super) fn release_equipment(&mut self) {
-        self.release_shells_beyond(0);
-        if let Some((memory, layout)) = self.rack_pages() {
+    /// Releases the memory of the magazines and CPU caches, which must all be unused.
+    pub(super) fn release_metadata(&mut self) {
+        self.release_magazine_slabs(0);
+        if let Some((memory, layout)) = self.cpu_cache_pages() {
             // SAFETY: that is how they were allocated, and the zone is being dropped.
             unsafe { self.host.free_pages(memory, layout) };
         }
     }
 
-    pub(super) fn rack_pages(&self) -> Option<(NonNull<u8>, Layout)> {
-        let count = Some(self.racks.all().len()).filter(|&count| count > 0)?;
-        let first = self.racks.first()?;
-        // SAFETY: the racks start within their block's first page.
+    /// The block that holds the CPU caches, and its layout.
+    pub(super) fn cpu_cache_pages(&self) -> Option<(NonNull<u8>, Layout)> {
+        let count = Some(self.cpu_caches.all().len()).filter(|&count| count > 0)?;
+        let first = self.cpu_caches.first()?;
+        // SAFETY: the array starts within the first page of its block.
         let memory = unsafe { first.sub(first.addr().get() % H::PAGE_BYTES) };
-        Some((memory, Self::rack_layout(count)?))
+        Some((memory, Self::cpu_cache_layout(count)?))
     }
 
-    /// The spare half page is for colouring. Were the racks of all zones at the start of a page, a
-    /// CPU's would all compete for one cache set.
-    fn rack_layout(count: usize) -> Option<Layout> {
+    /// The extra half page lets each zone start its array at a different offset. If all started at
+    /// a page boundary, a CPU's entries in all zones would compete for one set of the hardware
+    /// cache.
+    fn cpu_cache_layout(count: usize) -> Option<Layout> {
         let bytes = count
-            .checked_mul(size_of::<Rack>())?
+            .checked_mul(size_of::<CpuCache>())?
             .checked_add(H::PAGE_BYTES / 2)?;
-        in_pages::<H>(Layout::from_size_align(bytes, align_of::<Rack>()).ok()?)
+        in_pages::<H>(Layout::from_size_align(bytes, align_of::<CpuCache>()).ok()?)
     }
 
-    fn release_shells_beyond(&self, keep: usize) -> usize {
+    fn release_magazine_slabs(&self, keep: usize) -> usize {
         let mut bytes = 0;
         loop {
             let mut depot = self.depot.lock();
-            let Some(slab) = depot.shells.remove_empty(keep) else {
+            let Some(slab) = depot.magazine_slabs.remove_empty(keep) else {
                 return bytes;
             };
-            let layout = depot.shells.geometry.slab_layout();
+            let layout = depot.magazine_slabs.geometry.slab_layout();
             drop(depot);
             // SAFETY: that is how it was allocated, and it holds no magazine.
             unsafe { self.host.free_pages(slab.0.cast(), layout) };
@@ -144,19 +150,20 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         }
     }
 
-    fn open_racks(&self) -> Option<()> {
+    fn alloc_cpu_caches(&self) -> Option<()> {
         let count = H::PerCpu::count().max(1);
-        let layout = Self::rack_layout(count)?;
+        let layout = Self::cpu_cache_layout(count)?;
         let memory = self.host.alloc_pages(layout)?;
-        let colours =
-            (layout.size() / size_of::<Rack>() - count).min(H::PAGE_BYTES / size_of::<Rack>());
+        let colours = (layout.size() / size_of::<CpuCache>() - count)
+            .min(H::PAGE_BYTES / size_of::<CpuCache>());
         let colour = memory.addr().get() / H::PAGE_BYTES % colours.max(1);
         let depot = self.depot.lock();
-        // SAFETY: the memory is new and fits, and the lock is held. Unused, it goes back as it came.
+        // SAFETY: the memory is new and large enough, and the lock is held. If another thread was
+        // first, it is freed with the layout that it was allocated with.
         unsafe {
-            if self.racks.all().is_empty() {
-                self.racks
-                    .open(memory.add(colour * size_of::<Rack>()), count);
+            if self.cpu_caches.all().is_empty() {
+                self.cpu_caches
+                    .init(memory.add(colour * size_of::<CpuCache>()), count);
             } else {
                 drop(depot);
                 self.host.free_pages(memory, layout);
@@ -168,15 +175,15 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     fn new_slab(&self, geometry: &Geometry) -> Option<Slab> {
         let block = self.host.alloc_pages(geometry.slab_layout())?;
         let is_aligned = block.addr().get().is_multiple_of(geometry.slab_bytes);
-        assert!(is_aligned, "the page source ignored a slab's alignment");
+        assert!(is_aligned, "the page allocator ignored a slab's alignment");
         // SAFETY: the block is new, and has that layout.
         Some(unsafe { Slab::new(block, geometry) })
     }
 
     /// In debug mode an object is constructed only while it is in use.
     fn constructed_per_slab(&self) -> usize {
-        match self.geometry.fences {
-            Fences::Without if L::CONSTRUCTS => self.geometry.objects,
+        match self.geometry.red_zones {
+            RedZones::Without if L::CONSTRUCTS => self.geometry.objects,
             _ => 0,
         }
     }
@@ -184,7 +191,8 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     /// # Safety
     /// The slab is the caller's alone, and just its first `constructed` objects are constructed.
     unsafe fn destroy_slab(&self, slab: Slab, constructed: usize) {
-        // SAFETY: as the caller says.
+        // SAFETY: only constructed objects are destroyed, and the slab was allocated with this
+        // layout.
         unsafe {
             for index in 0..constructed {
                 self.lifecycle.destroy(slab.object(index, &self.geometry));

@@ -1,4 +1,4 @@
-//! What the documentation promises of a raw zone.
+//! What the documentation promises of an untyped `Zone`.
 
 use std::alloc::Layout;
 use std::collections::HashSet;
@@ -7,22 +7,22 @@ use std::thread;
 
 use throng_zone::{Error, Zone};
 
-use crate::machine::*;
+use crate::host::*;
 
 #[test]
 fn an_unused_zone_takes_nothing() {
-    let machine = Machine::default();
-    let zone = machine.zone(512, PLAIN);
+    let host = MockHost::default();
+    let zone = host.zone(512, PLAIN);
     assert_eq!(
-        (zone.reclaim(), zone.stats().bytes, machine.requests()),
+        (zone.reclaim(), zone.stats().bytes, host.requests()),
         (0, 0, 0)
     );
 }
 
 #[test]
 fn objects_come_back_last_in_first_out_through_both_magazines_and_the_depot() {
-    let machine = Machine::default();
-    let zone = machine.zone(512, PLAIN);
+    let host = MockHost::default();
+    let zone = host.zone(512, PLAIN);
     let mut held = alloc_many(&zone, 600);
     for batch in [1, 10, 121, 122, 123, 244, 245, 600] {
         let freed = held.split_off(600 - batch);
@@ -35,25 +35,25 @@ fn objects_come_back_last_in_first_out_through_both_magazines_and_the_depot() {
 }
 
 #[test]
-fn hovering_at_a_magazines_edge_takes_no_lock() {
-    let machine = Machine::default();
-    let zone = machine.zone(512, PLAIN);
+fn alternating_across_a_magazine_boundary_takes_no_lock() {
+    let host = MockHost::default();
+    let zone = host.zone(512, PLAIN);
     let mut held = Vec::new();
     for _ in 0..200 {
         held.extend(alloc_many(&zone, 1));
         free_all(&zone, alloc_many(&zone, 3));
         free_all(&zone, alloc_many(&zone, 3));
-        let before = LOCKINGS.get();
+        let before = LOCK_ATTEMPTS.get();
         (0..10).for_each(|_| free_all(&zone, alloc_many(&zone, 3)));
-        assert_eq!(LOCKINGS.get(), before);
+        assert_eq!(LOCK_ATTEMPTS.get(), before);
     }
     free_all(&zone, held);
 }
 
 #[test]
 fn a_cpu_that_only_frees_fills_both_its_magazines_and_feeds_one_that_only_allocates() {
-    let machine = Machine::default();
-    let zone = machine.zone(512, PLAIN);
+    let host = MockHost::default();
+    let zone = host.zone(512, PLAIN);
     let [(warm_trips, warm_bytes), (trips, bytes)] = [(); 2].map(|()| {
         for _ in 0..50 {
             CPU.set(0);
@@ -71,8 +71,8 @@ fn a_cpu_that_only_frees_fills_both_its_magazines_and_feeds_one_that_only_alloca
 
 #[test]
 fn a_burst_leaves_little_cached_and_a_repeated_one_is_kept() {
-    let machine = Machine::default();
-    let zone = machine.zone(512, PLAIN);
+    let host = MockHost::default();
+    let zone = host.zone(512, PLAIN);
     let cached_after_burst = || {
         free_all(&zone, alloc_many(&zone, 2_000));
         zone.stats().cached
@@ -86,16 +86,16 @@ fn a_burst_leaves_little_cached_and_a_repeated_one_is_kept() {
 
 #[test]
 fn reclaim_gives_back_just_the_empty_slabs_of_every_cpu() {
-    let machine = Machine::default();
-    let zone = machine.zone(200, PLAIN);
+    let host = MockHost::default();
+    let zone = host.zone(200, PLAIN);
     let mut objects = alloc_many(&zone, 900);
     let kept = objects.pop();
     for (cpu, share) in objects.chunks(300).enumerate() {
         CPU.set(cpu);
         free_all(&zone, share.iter().copied());
     }
-    let before = machine.bytes();
-    assert_eq!(zone.reclaim(), before - machine.bytes());
+    let before = host.bytes();
+    assert_eq!(zone.reclaim(), before - host.bytes());
     let stats = zone.stats();
     assert_eq!((stats.slabs, stats.cached, stats.in_use), (1, 0, 1));
     free_all(&zone, kept);
@@ -103,9 +103,9 @@ fn reclaim_gives_back_just_the_empty_slabs_of_every_cpu() {
 
 #[test]
 fn frees_give_back_slabs_only_if_asked_to() {
-    let machine = Machine::default();
+    let host = MockHost::default();
     let slabs_left = |options| {
-        let zone = machine.zone(512, options);
+        let zone = host.zone(512, options);
         free_all(&zone, alloc_many(&zone, 7_000));
         zone.stats().slabs
     };
@@ -115,9 +115,9 @@ fn frees_give_back_slabs_only_if_asked_to() {
 
 #[test]
 fn the_limit_counts_objects_in_use_wherever_the_free_ones_are_cached() {
-    let machine = Machine::default();
+    let host = MockHost::default();
     for limit in [0, 1, 2, 7, 100, 1_000] {
-        let zone = machine.zone(64, PLAIN.limit(limit));
+        let zone = host.zone(64, PLAIN.limit(limit));
         for round in 0..2 * CPUS {
             CPU.set(round % CPUS);
             let objects = alloc_many(&zone, limit);
@@ -130,20 +130,20 @@ fn the_limit_counts_objects_in_use_wherever_the_free_ones_are_cached() {
 
 #[test]
 fn a_zone_that_falls_back_from_its_limit_caches_again() {
-    let machine = Machine::default();
-    let zone = machine.zone(64, PLAIN.limit(1_000));
+    let host = MockHost::default();
+    let zone = host.zone(64, PLAIN.limit(1_000));
     let objects = alloc_many(&zone, 1_000);
     assert_eq!(zone.alloc(), Err(Error::Limit));
     free_all(&zone, objects);
-    let before = LOCKINGS.get();
+    let before = LOCK_ATTEMPTS.get();
     free_all(&zone, alloc_many(&zone, 50));
-    assert_eq!(LOCKINGS.get(), before);
+    assert_eq!(LOCK_ATTEMPTS.get(), before);
 }
 
 #[test]
 fn threads_that_together_stay_within_the_limit_never_fail() {
-    let machine = Machine::default();
-    let zone = machine.zone(64, PLAIN.limit(6 * 8));
+    let host = MockHost::default();
+    let zone = host.zone(64, PLAIN.limit(6 * 8));
     thread::scope(|scope| {
         for index in 0..6 {
             let zone = &zone;
@@ -159,25 +159,25 @@ fn threads_that_together_stay_within_the_limit_never_fail() {
 }
 
 #[test]
-fn a_cpu_that_cannot_be_visited_keeps_its_cache_and_loses_nothing() {
-    let machine = Machine::default();
-    let zone = machine.zone(64, PLAIN.limit(16));
+fn a_cpu_that_cannot_be_drained_keeps_its_cache_and_loses_nothing() {
+    let host = MockHost::default();
+    let zone = host.zone(64, PLAIN.limit(16));
     free_all(&zone, alloc_many(&zone, 16));
-    REFUSES_VISITS.set(true);
+    FAIL_REMOTE_CALLS.set(true);
     CPU.set(1);
     zone.reclaim();
     let mut objects: Vec<_> = std::iter::from_fn(|| zone.alloc().ok()).collect();
     assert!(objects.len() < 16);
-    REFUSES_VISITS.set(false);
+    FAIL_REMOTE_CALLS.set(false);
     objects.extend(alloc_many(&zone, 16 - objects.len()));
     free_all(&zone, objects);
-    REFUSES_VISITS.set(true);
+    FAIL_REMOTE_CALLS.set(true);
 }
 
 #[test]
 fn a_cpu_beyond_the_count_works_without_a_cache() {
-    let machine = Machine::default();
-    let zone = machine.zone(64, PLAIN);
+    let host = MockHost::default();
+    let zone = host.zone(64, PLAIN);
     CPU.set(CPUS);
     for _ in 0..3 {
         let objects = alloc_many(&zone, 500);
@@ -190,9 +190,9 @@ fn a_cpu_beyond_the_count_works_without_a_cache() {
 #[test]
 fn each_request_for_pages_can_fail_with_nothing_lost() {
     let run = |rule: Box<dyn Fn(usize, usize) -> bool + Send>| {
-        let machine = Machine::default();
-        machine.refuse(rule);
-        let zone = machine.zone(1_000, PLAIN);
+        let host = MockHost::default();
+        host.fail_when(rule);
+        let zone = host.zone(1_000, PLAIN);
         let attempts: Vec<_> = (0..300).map(|_| zone.alloc()).collect();
         assert!(
             attempts
@@ -205,10 +205,10 @@ fn each_request_for_pages_can_fail_with_nothing_lost() {
             (stats.in_use, stats.failures as usize),
             (objects.len(), 300 - objects.len())
         );
-        assert_eq!(stats.bytes, machine.bytes());
+        assert_eq!(stats.bytes, host.bytes());
         CPU.set((CPU.get() + 1) % CPUS);
         free_all(&zone, objects);
-        machine.requests()
+        host.requests()
     };
     for failing in 0..run(Box::new(|_, _| false)) {
         run(Box::new(move |request, _| request == failing));
@@ -218,10 +218,10 @@ fn each_request_for_pages_can_fail_with_nothing_lost() {
 
 #[test]
 fn with_no_pages_left_every_free_object_can_still_be_had() {
-    let machine = Machine::default();
-    let zone = machine.zone(512, PLAIN);
+    let host = MockHost::default();
+    let zone = host.zone(512, PLAIN);
     free_all(&zone, alloc_many(&zone, 200));
-    machine.refuse(|_, _| true);
+    host.fail_when(|_, _| true);
     CPU.set(1);
     let objects = alloc_many(&zone, zone.stats().slabs * zone.stats().objects_per_slab);
     assert_eq!(zone.alloc(), Err(Error::OutOfMemory));
@@ -229,10 +229,10 @@ fn with_no_pages_left_every_free_object_can_still_be_had() {
 }
 
 #[test]
-fn a_page_source_that_reclaims_does_not_take_back_the_slab_just_made() {
-    static MACHINE: LazyLock<Machine> = LazyLock::new(Machine::default);
-    static ZONE: LazyLock<Zone<&Machine>> = LazyLock::new(|| MACHINE.zone(64, PLAIN));
-    MACHINE.refuse(|request, bytes| bytes > 4_096 || request > 100);
+fn a_page_allocator_that_reclaims_does_not_take_back_the_slab_just_made() {
+    static HOST: LazyLock<MockHost> = LazyLock::new(MockHost::default);
+    static ZONE: LazyLock<Zone<&MockHost>> = LazyLock::new(|| HOST.zone(64, PLAIN));
+    HOST.fail_when(|request, bytes| bytes > 4_096 || request > 100);
     BEFORE_PAGES.set(|| _ = ZONE.reclaim());
     free_all(&ZONE, alloc_many(&ZONE, 10));
     assert_eq!(ZONE.stats().failures, 0);
@@ -240,15 +240,15 @@ fn a_page_source_that_reclaims_does_not_take_back_the_slab_just_made() {
 
 #[test]
 fn slabs_waste_at_most_an_eighth_and_are_coloured() {
-    let machine = Machine::default();
+    let host = MockHost::default();
     for size in (8..33_000).step_by(if cfg!(miri) { 4_000 } else { 8 }) {
-        let stats = machine.zone(size, PLAIN).stats();
+        let stats = host.zone(size, PLAIN).stats();
         assert!(
             stats.objects_per_slab * size * 8 >= stats.slab_bytes * 7,
             "{size}: {stats:?}"
         );
     }
-    let zone = machine.zone(512, PLAIN);
+    let zone = host.zone(512, PLAIN);
     let objects = alloc_many(&zone, 700);
     let colours: HashSet<_> = objects
         .iter()
@@ -260,20 +260,16 @@ fn slabs_waste_at_most_an_eighth_and_are_coloured() {
 
 #[test]
 fn absurd_layouts_are_errors() {
-    let machine = Machine::default();
+    let host = MockHost::default();
     for (size, align) in [((256 << 20) + 1, 1), (isize::MAX as usize, 1), (8, 1 << 29)] {
-        let zone = Zone::new(
-            &machine,
-            Layout::from_size_align(size, align).unwrap(),
-            PLAIN,
-        );
+        let zone = Zone::new(&host, Layout::from_size_align(size, align).unwrap(), PLAIN);
         assert_eq!(zone.alloc(), Err(Error::TooLarge));
     }
-    machine.refuse(|_, _| true);
+    host.fail_when(|_, _| true);
     let largest = Layout::from_size_align(256 << 20, 256 << 20).unwrap();
     for options in [PLAIN, PLAIN.debug(|_| {})] {
         assert_eq!(
-            Zone::new(&machine, largest, options).alloc(),
+            Zone::new(&host, largest, options).alloc(),
             Err(Error::OutOfMemory)
         );
     }
@@ -281,13 +277,13 @@ fn absurd_layouts_are_errors() {
 
 #[test]
 fn dropping_a_zone_leaves_objects_in_use_valid() {
-    let machine = Box::leak(Box::<Machine>::default());
-    let zone = machine.zone(512, PLAIN);
+    let host = Box::leak(Box::<MockHost>::default());
+    let zone = host.zone(512, PLAIN);
     let mut objects = alloc_many(&zone, 100);
     let kept = objects.pop().unwrap();
     free_all(&zone, objects);
     let slab_bytes = zone.stats().slab_bytes;
     drop(zone);
-    assert!(machine.owns(kept.addr().get(), 512));
-    assert_eq!(machine.bytes(), slab_bytes);
+    assert!(host.owns(kept.addr().get(), 512));
+    assert_eq!(host.bytes(), slab_bytes);
 }

@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use throng_zone::FaultKind::{self, *};
 use throng_zone::{Fault, Heap, Options};
 
-use crate::machine::*;
+use crate::host::*;
 
 thread_local! {
     static FAULTS: RefCell<Vec<(FaultKind, usize, isize)>> = const { RefCell::new(Vec::new()) };
@@ -18,22 +18,22 @@ fn record(fault: &Fault) {
     FAULTS.with_borrow_mut(|faults| faults.push((fault.kind, fault.address, fault.offset)));
 }
 
-const CHECKED: Options = PLAIN.debug(record);
+const DEBUG: Options = PLAIN.debug(record);
 
 #[track_caller]
 fn assert_fault(kind: FaultKind, object: NonNull<u8>, offset: isize) {
     assert_eq!(FAULTS.take(), [(kind, object.addr().get(), offset)]);
 }
 
-fn scribble(object: NonNull<u8>, offset: isize) {
+fn overwrite(object: NonNull<u8>, offset: isize) {
     // SAFETY: the tests stay within the object's stride, in a slab that still exists.
     unsafe { object.offset(offset).write(0) }
 }
 
 #[test]
 fn a_double_free_is_ignored() {
-    let machine = Machine::default();
-    let zone = machine.zone(40, CHECKED);
+    let host = MockHost::default();
+    let zone = host.zone(40, DEBUG);
     let objects = alloc_many(&zone, 2);
     free_all(&zone, [objects[0], objects[1], objects[0]]);
     assert_fault(DoubleFree, objects[0], 0);
@@ -44,14 +44,14 @@ fn a_double_free_is_ignored() {
 }
 
 #[test]
-fn a_foreign_pointer_is_never_followed() {
-    let machine = Machine::default();
-    let (zone, other) = (machine.zone(40, CHECKED), machine.zone(40, CHECKED));
+fn a_foreign_pointer_is_never_dereferenced() {
+    let host = MockHost::default();
+    let (zone, other) = (host.zone(40, DEBUG), host.zone(40, DEBUG));
     let (ours, theirs) = (alloc_many(&zone, 1), alloc_many(&other, 1));
     let at = |address: usize| ours[0].with_addr(address.try_into().unwrap());
     let (start, slab_bytes) = (ours[0].addr().get(), zone.stats().slab_bytes);
     let slab = start & !(slab_bytes - 1);
-    let strays = [
+    let foreign = [
         theirs[0],
         at(1),
         at(usize::MAX),
@@ -59,9 +59,9 @@ fn a_foreign_pointer_is_never_followed() {
         at(slab),
         at(slab + slab_bytes - 1),
     ];
-    for stray in strays {
-        free_all(&zone, [stray]);
-        assert_fault(ForeignPointer, stray, 0);
+    for pointer in foreign {
+        free_all(&zone, [pointer]);
+        assert_fault(ForeignPointer, pointer, 0);
     }
     free_all(&zone, ours);
     free_all(&other, theirs);
@@ -70,14 +70,14 @@ fn a_foreign_pointer_is_never_followed() {
 
 #[test]
 fn slabs_are_known_as_others_come_and_go() {
-    let machine = Machine::default();
-    let zone = machine.zone(1_000, CHECKED);
+    let host = MockHost::default();
+    let zone = host.zone(1_000, DEBUG);
     let mut objects = alloc_many(&zone, 2_000);
     let slab_bytes = zone.stats().slab_bytes;
     for step in [7, 5, 3, 2, 1] {
-        let in_doomed_slab =
+        let in_chosen_slab =
             |object: &mut NonNull<u8>| (object.addr().get() / slab_bytes / 2).is_multiple_of(step);
-        let freed: Vec<_> = objects.extract_if(.., in_doomed_slab).collect();
+        let freed: Vec<_> = objects.extract_if(.., in_chosen_slab).collect();
         free_all(&zone, freed.iter().copied());
         zone.reclaim();
         assert_eq!(FAULTS.take(), []);
@@ -91,11 +91,11 @@ fn slabs_are_known_as_others_come_and_go() {
 
 #[test]
 fn one_byte_past_either_end_is_an_overrun() {
-    let machine = Machine::default();
-    let zone = machine.zone(37, CHECKED);
+    let host = MockHost::default();
+    let zone = host.zone(37, DEBUG);
     for offset in [37, 52, -1, -16] {
         let object = zone.alloc().unwrap();
-        scribble(object, offset);
+        overwrite(object, offset);
         free_all(&zone, [object]);
         assert_fault(Overrun, object, offset);
     }
@@ -105,34 +105,34 @@ fn one_byte_past_either_end_is_an_overrun() {
 
 #[test]
 fn a_write_after_free_is_found_by_reuse_by_reclaim_or_by_drop() {
-    let machine = Machine::default();
-    let zone = machine.zone(40, CHECKED);
+    let host = MockHost::default();
+    let zone = host.zone(40, DEBUG);
     let (object, neighbour) = (zone.alloc().unwrap(), zone.alloc().unwrap());
     free_all(&zone, [object]);
-    scribble(object, 39);
+    overwrite(object, 39);
     free_all(&zone, alloc_many(&zone, 1));
     assert_fault(WriteAfterFree, object, 39);
 
-    scribble(object, 5);
+    overwrite(object, 5);
     zone.reclaim();
     assert_fault(WriteAfterFree, object, 5);
 
     free_all(&zone, [neighbour]);
-    scribble(neighbour, 0);
+    overwrite(neighbour, 0);
     drop(zone);
     assert_fault(WriteAfterFree, neighbour, 0);
 }
 
 #[test]
 fn the_heap_finds_an_overrun_within_a_classs_slack() {
-    let machine = Machine::default();
-    let heap = Heap::debug(&machine, record);
+    let host = MockHost::default();
+    let heap = Heap::debug(&host, record);
     let layout = Layout::from_size_align(129, 1).unwrap();
     // SAFETY: the layouts match.
     unsafe {
         let block = NonNull::new(heap.realloc(heap.alloc(layout), layout, 130)).unwrap();
-        scribble(block, 129);
-        scribble(block, 130);
+        overwrite(block, 129);
+        overwrite(block, 130);
         heap.dealloc(block.as_ptr(), Layout::from_size_align(130, 1).unwrap());
         assert_fault(Overrun, block, 130);
     }
@@ -141,9 +141,9 @@ fn the_heap_finds_an_overrun_within_a_classs_slack() {
 #[test]
 #[should_panic = "zone test (40 bytes): free of 0x1, which is not one of its objects"]
 fn a_fault_names_the_zone_and_the_pointer() {
-    let machine = Machine::default();
+    let host = MockHost::default();
     free_all(
-        &machine.zone(40, PLAIN.debug(|fault| panic!("{fault}"))),
+        &host.zone(40, PLAIN.debug(|fault| panic!("{fault}"))),
         [NonNull::dangling()],
     );
 }

@@ -7,13 +7,13 @@ use proptest::prelude::*;
 use throng_testkit::seeded;
 use throng_zone::Heap;
 
-use crate::machine::*;
+use crate::host::*;
 
 #[test]
 #[cfg_attr(miri, ignore)]
-fn each_layout_gets_the_least_class_that_fits() {
-    let machine = Machine::default();
-    let heap = Heap::new(&machine);
+fn each_layout_gets_the_smallest_class_that_fits() {
+    let host = MockHost::default();
+    let heap = Heap::new(&host);
     let classes: Vec<_> = heap.stats().map(|(class, _)| class).collect();
     let edges = classes
         .iter()
@@ -27,7 +27,7 @@ fn each_layout_gets_the_least_class_that_fits() {
             // SAFETY: the layouts match.
             unsafe {
                 let block = heap.alloc(layout);
-                assert!(block.addr().is_multiple_of(align) && machine.owns(block.addr(), size));
+                assert!(block.addr().is_multiple_of(align) && host.owns(block.addr(), size));
                 let used = heap.stats().find(|(_, stats)| stats.in_use == 1);
                 assert_eq!(
                     used.map(|(class, _)| class.size()),
@@ -42,9 +42,9 @@ fn each_layout_gets_the_least_class_that_fits() {
 
 #[test]
 fn memory_cached_by_one_class_goes_to_another_before_the_heap_fails() {
-    let machine = Machine::default();
-    machine.refuse(|_, bytes| bytes > 512 << 10);
-    let heap = Heap::new(&machine);
+    let host = MockHost::default();
+    host.fail_when(|_, bytes| bytes > 512 << 10);
+    let heap = Heap::new(&host);
     for size in [1_000, 300, 5_000, 100_000, 1_000] {
         let layout = Layout::from_size_align(size, 8).unwrap();
         // SAFETY: the layouts match.
@@ -79,8 +79,8 @@ proptest! {
         sizes in prop::collection::vec(prop_oneof![1..200usize, 1..5_000usize, 30_000..70_000usize], 2..12),
         order in 0..14u32,
     ) {
-        let machine = Machine::default();
-        let heap = Heap::new(&machine);
+        let host = MockHost::default();
+        let heap = Heap::new(&host);
         let layout = |size| Layout::from_size_align(size, 1 << order).unwrap();
         // SAFETY: the layouts match, and only initialised bytes are read.
         unsafe {
@@ -89,7 +89,7 @@ proptest! {
             for (turn, pair) in sizes.windows(2).enumerate() {
                 block.write_bytes(turn as u8, pair[0]);
                 block = heap.realloc(block, layout(pair[0]), pair[1]);
-                assert!(block.addr().is_multiple_of(1 << order) && machine.owns(block.addr(), pair[1]));
+                assert!(block.addr().is_multiple_of(1 << order) && host.owns(block.addr(), pair[1]));
                 let kept = pair[0].min(pair[1]);
                 assert!(slice::from_raw_parts(block, kept) == vec![turn as u8; kept]);
             }

@@ -1,8 +1,8 @@
-//! Zones and the heap, on a machine whose CPUs and pages are make-believe.
+//! Zones and the heap, on a mock host.
 
 mod behaviour;
 mod debug;
 mod heap;
-mod machine;
+mod host;
 mod model;
 mod typed;

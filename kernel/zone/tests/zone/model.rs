@@ -1,4 +1,4 @@
-//! Random calls, against a map of what is in use.
+//! Random calls, checked against a simple set of the objects in use.
 
 use std::alloc::Layout;
 use std::collections::BTreeSet;
@@ -9,17 +9,17 @@ use proptest::prelude::*;
 use throng_testkit::seeded;
 use throng_zone::{Error, Zone};
 
-use crate::machine::*;
+use crate::host::*;
 
 #[derive(Clone, Debug)]
 enum Call {
     Alloc(usize),
-    /// How many, and the step between victims.
+    /// How many objects to free, and the step by which they are picked from those in use.
     Free(usize, usize),
     Move(usize),
     Reclaim,
-    /// Of every so many requests for pages, refuse one.
-    Refuse(usize),
+    /// Fail every nth page allocation.
+    FailPages(usize),
 }
 
 fn calls() -> impl Strategy<Value = Vec<Call>> {
@@ -29,7 +29,7 @@ fn calls() -> impl Strategy<Value = Vec<Call>> {
         6 => (count(), 0..9usize).prop_map(|(count, step)| Call::Free(count, step)),
         3 => (0..=CPUS).prop_map(Call::Move),
         1 => Just(Call::Reclaim),
-        1 => prop_oneof![1..4usize, Just(usize::MAX)].prop_map(Call::Refuse),
+        1 => prop_oneof![1..4usize, Just(usize::MAX)].prop_map(Call::FailPages),
     ];
     prop::collection::vec(call, 1..40)
 }
@@ -48,14 +48,14 @@ proptest! {
         layout in layouts(),
         limit in prop_oneof![Just(usize::MAX), 0..600usize],
         empty_slabs in prop_oneof![Just(usize::MAX), 0..3usize],
-        is_checked in prop::bool::weighted(0.2),
+        is_debug in prop::bool::weighted(0.2),
         calls in calls(),
     ) {
-        let machine = Machine::default();
+        let host = MockHost::default();
         let options = PLAIN.limit(limit).keep_empty_slabs(empty_slabs);
-        let options = if is_checked { options.debug(|fault| panic!("{fault}")) } else { options };
-        let zone = Zone::new(&machine, layout, options);
-        let stamp = |object: NonNull<u8>| (object.addr().get() % 251) as u8;
+        let options = if is_debug { options.debug(|fault| panic!("{fault}")) } else { options };
+        let zone = Zone::new(&host, layout, options);
+        let pattern = |object: NonNull<u8>| (object.addr().get() % 251) as u8;
         let (mut held, mut starts) = (Vec::new(), BTreeSet::<usize>::new());
         let (mut allocations, mut failures) = (0, 0);
 
@@ -65,11 +65,11 @@ proptest! {
                     match zone.alloc() {
                         Ok(object) => {
                             let (start, size) = (object.addr().get(), layout.size().max(1));
-                            assert!(start.is_multiple_of(layout.align()) && machine.owns(start, size));
+                            assert!(start.is_multiple_of(layout.align()) && host.owns(start, size));
                             assert_eq!(starts.range(start + 1 - size..start + size).next(), None);
                             assert!(held.len() < limit);
                             // SAFETY: it is ours.
-                            unsafe { object.write_bytes(stamp(object), layout.size()) };
+                            unsafe { object.write_bytes(pattern(object), layout.size()) };
                             starts.insert(start);
                             held.push(object);
                             allocations += 1;
@@ -85,16 +85,16 @@ proptest! {
                     }
                 },
                 Call::Free(count, step) => {
-                    let requests = machine.requests();
+                    let requests = host.requests();
                     for turn in 0..count.min(held.len()) {
                         let object = held.swap_remove(turn * step % held.len());
                         // SAFETY: it is ours, and was filled.
                         let bytes = unsafe { slice::from_raw_parts(object.as_ptr(), layout.size()) };
-                        assert!(bytes == vec![stamp(object); layout.size()]);
+                        assert!(bytes == vec![pattern(object); layout.size()]);
                         starts.remove(&object.addr().get());
                         free_all(&zone, [object]);
                     }
-                    assert_eq!(machine.requests(), requests, "a free asked for pages");
+                    assert_eq!(host.requests(), requests, "a free asked for pages");
                 }
                 Call::Move(cpu) => CPU.set(cpu),
                 Call::Reclaim => {
@@ -103,12 +103,12 @@ proptest! {
                     let slabs: BTreeSet<_> = starts.iter().map(|start| start / stats.slab_bytes).collect();
                     assert_eq!((stats.cached, stats.slabs), (0, slabs.len()));
                 }
-                Call::Refuse(period) => machine.refuse(move |request, _| request % period == period - 1),
+                Call::FailPages(period) => host.fail_when(move |request, _| request % period == period - 1),
             }
             let stats = zone.stats();
             assert_eq!(
                 (stats.allocations, stats.frees, stats.in_use, stats.failures, stats.bytes),
-                (allocations, allocations - held.len() as u64, held.len(), failures, machine.bytes())
+                (allocations, allocations - held.len() as u64, held.len(), failures, host.bytes())
             );
         }
     }

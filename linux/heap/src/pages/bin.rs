@@ -1,13 +1,16 @@
-//! The free blocks of one size.
+//! A bin: the free blocks of one size.
 //!
-//! Blocks are cut from *regions*, which are aligned to their size. A region's first block holds only
-//! its header. A free block is *dirty* if it is still resident, and then it is linked through its own
-//! first word. Otherwise it is *clean*: zeros, untouched, and a bit in its region's header.
+//! Blocks are cut from *regions*: mappings that are aligned to their size. A region's first block
+//! holds only its header. A free block is one of two kinds:
+//!
+//! - *Dirty*: still resident, and on a list that is linked through each block's first word.
+//! - *Clean*: never touched, or purged with `MADV_DONTNEED`, so it reads as zeros. It is recorded
+//!   as a bit in the region's header, since writing a link would fault it in.
 
 use std::ptr::NonNull;
 
-/// A region has 64 blocks, or as many as fit in this, but at least 4.
-const USUAL_REGION_BYTES: usize = 4 << 20;
+/// A region has as many blocks as fit in this size, but at least 4 and at most 64.
+const TARGET_REGION_BYTES: usize = 4 << 20;
 
 pub struct Region {
     /// A bit for each clean block.
@@ -15,7 +18,7 @@ pub struct Region {
     next: Option<NonNull<Region>>,
 }
 
-/// A block's size, as a power of two.
+/// The base-2 logarithm of a block's size in bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Order(pub u32);
 
@@ -25,7 +28,7 @@ impl Order {
     }
 
     pub fn region_bytes(self) -> usize {
-        USUAL_REGION_BYTES.clamp(self.block_bytes() * 4, self.block_bytes() * 64)
+        TARGET_REGION_BYTES.clamp(self.block_bytes() * 4, self.block_bytes() * 64)
     }
 
     /// The bits of all blocks but the header's.
@@ -34,16 +37,16 @@ impl Order {
     }
 }
 
-/// Every method takes the order of this bin.
+/// A bin does not store its order. A method that takes one must be passed this bin's.
 pub struct Bin {
-    /// The newest first.
+    /// The list of dirty blocks, most recently freed first.
     dirty: Option<NonNull<u8>>,
-    /// Just those that have a clean block.
+    /// The list of regions that have a clean block.
     regions: Option<NonNull<Region>>,
-    /// With those that have none.
+    /// How many regions the bin has, including those with no clean block.
     pub region_count: usize,
-    /// When a block was last taken, by a count of takings from all bins.
-    pub last_taken: u64,
+    /// The value of `Pages::clock` at the last allocation from this bin.
+    pub last_used: u64,
 }
 
 impl Bin {
@@ -51,7 +54,7 @@ impl Bin {
         dirty: None,
         regions: None,
         region_count: 0,
-        last_taken: 0,
+        last_used: 0,
     };
 
     pub fn has_dirty(&self) -> bool {
@@ -66,7 +69,7 @@ impl Bin {
     }
 
     /// # Safety
-    /// The block came from this bin, and is given up.
+    /// The block came from this bin, and is not used again.
     pub unsafe fn put_dirty(&mut self, block: NonNull<u8>) {
         // SAFETY: it is ours, and aligned.
         unsafe { block.cast().write(self.dirty.replace(block)) }
@@ -87,7 +90,7 @@ impl Bin {
     }
 
     /// # Safety
-    /// The block came from this bin, has been purged, and is given up.
+    /// The block came from this bin, has been purged, and is not used again.
     pub unsafe fn put_clean(&mut self, block: NonNull<u8>, order: Order) {
         let offset = block.addr().get() % order.region_bytes();
         // SAFETY: that is the start of its region, whose header is ours.
@@ -101,7 +104,7 @@ impl Bin {
     }
 
     /// # Safety
-    /// `start` is a new mapping of a region's size and alignment, and is given up.
+    /// `start` is a new mapping of a region's size and alignment. The bin takes ownership of it.
     pub unsafe fn add_region(&mut self, start: NonNull<u8>, order: Order) {
         let region = Region {
             clean: order.all_blocks(),
@@ -112,7 +115,7 @@ impl Bin {
         self.region_count += 1;
     }
 
-    /// Forgets the regions that are wholly clean, and hands them over.
+    /// Removes the regions whose blocks are all clean, and returns them for the caller to unmap.
     pub fn remove_unused(&mut self, order: Order) -> impl Iterator<Item = NonNull<u8>> + use<> {
         let mut unused = None;
         let mut link = &mut self.regions;
@@ -129,7 +132,7 @@ impl Bin {
         }
         std::iter::from_fn(move || {
             let start = unused?;
-            // SAFETY: it has not been handed over yet.
+            // SAFETY: the caller has not been given this region yet, so it is still mapped.
             unused = unsafe { start.as_ref().next };
             Some(start.cast())
         })

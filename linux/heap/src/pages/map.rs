@@ -1,4 +1,5 @@
-//! The kernel's calls. Sizes are rounded to its pages, which may be larger than a zone's.
+//! `mmap` and its relatives. Sizes are rounded up to the kernel's page size, which may be larger
+//! than the 4 KiB that zones assume.
 
 use std::ptr::{NonNull, null_mut};
 
@@ -9,8 +10,9 @@ pub fn page_bytes() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
-/// Zeroed memory. Where mappings of one size follow each other, the first try is aligned, and the
-/// kernel merges them into one.
+/// Maps zeroed memory with this alignment. It first tries a mapping of the exact size: after an
+/// aligned mapping of the same size, that is aligned too, and the kernel merges the two. If it is
+/// not aligned, it maps `align` bytes more and trims both ends.
 pub fn map(bytes: usize, align: usize) -> Option<NonNull<u8>> {
     let bytes = bytes.checked_next_multiple_of(page_bytes())?;
     let first = map_anywhere(bytes)?;
@@ -20,13 +22,13 @@ pub fn map(bytes: usize, align: usize) -> Option<NonNull<u8>> {
     // SAFETY: all that is unmapped is part of a mapping made here, and unused.
     unsafe {
         unmap(first, bytes);
-        let wide = map_anywhere(bytes.checked_add(align)?)?;
-        let lead = align - wide.addr().get() % align;
-        unmap(wide, lead);
-        if lead < align {
-            unmap(wide.add(lead + bytes), align - lead);
+        let padded = map_anywhere(bytes.checked_add(align)?)?;
+        let head = align - padded.addr().get() % align;
+        unmap(padded, head);
+        if head < align {
+            unmap(padded.add(head + bytes), align - head);
         }
-        Some(wide.add(lead))
+        Some(padded.add(head))
     }
 }
 
@@ -46,35 +48,37 @@ fn map_anywhere(bytes: usize) -> Option<NonNull<u8>> {
 /// # Safety
 /// The range is mapped, is the caller's, and is not used again.
 pub unsafe fn unmap(start: NonNull<u8>, bytes: usize) {
-    // SAFETY: as the caller says.
+    // SAFETY: the caller's conditions are the same.
     unsafe {
-        // Splitting a mapping fails at `max_map_count`. Then only the addresses are lost.
+        // Splitting a mapping fails at `vm.max_map_count`. Then release the memory, and leak the
+        // addresses.
         if mm::munmap(start.as_ptr().cast(), bytes).is_err() {
             purge(start, bytes);
         }
     }
 }
 
-/// Gives the memory back, so that it reads as zeros. That fails if it is locked.
+/// Releases the memory with `MADV_DONTNEED`, so that it reads as zeros. That fails under `mlock`.
 ///
 /// # Safety
 /// The range is whole pages, and the caller's.
 pub unsafe fn purge(start: NonNull<u8>, bytes: usize) -> bool {
-    // SAFETY: as the caller says.
+    // SAFETY: the caller's conditions are the same.
     unsafe { mm::madvise(start.as_ptr().cast(), bytes, Advice::LinuxDontNeed) }.is_ok()
 }
 
 /// # Safety
 /// The range is mapped, and the caller's.
 pub unsafe fn forbid_huge_pages(start: NonNull<u8>, bytes: usize) {
-    // SAFETY: it changes no contents. A kernel without huge pages refuses, which is as good.
+    // SAFETY: it changes no contents. It fails on a kernel without huge pages, where it is not
+    // needed.
     let _ = unsafe { mm::madvise(start.as_ptr().cast(), bytes, Advice::LinuxNoHugepage) };
 }
 
 /// # Safety
 /// The range is the caller's. On success it is replaced by the result, which is aligned to a page.
 pub unsafe fn remap(start: NonNull<u8>, old_bytes: usize, new_bytes: usize) -> Option<NonNull<u8>> {
-    // SAFETY: as the caller says.
+    // SAFETY: the caller's conditions are the same.
     let moved = unsafe {
         mm::mremap(
             start.as_ptr().cast(),

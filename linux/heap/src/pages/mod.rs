@@ -1,11 +1,13 @@
-//! The page source that all zones share.
+//! The page allocator that all zones share.
 //!
-//! A block of up to 4 MiB is rounded to a power of two, which costs addresses but no memory, and comes
-//! from that size's bin. A larger one is a mapping of its own.
+//! A block of up to 4 MiB is rounded up to a power of two, and comes from the bin for that size.
+//! The rounding costs address space but no memory, since the excess is never touched. A larger
+//! block is a mapping of its own.
 //!
-//! A freed block stays resident while the dirty ones total less than an allowance. That starts small,
-//! and grows each time that memory is faulted in after some was purged. So a burst is given back at
-//! once, and a cycle of allocating and freeing soon stops faulting.
+//! A freed block stays resident (*dirty*) as long as all such blocks total no more than the *dirty
+//! limit*. Otherwise a block is *purged* with `MADV_DONTNEED`. The limit starts small, and grows
+//! each time that memory must be faulted in after a purge. So a single burst is released at once,
+//! and a repeated cycle of allocating and freeing soon stops causing page faults.
 
 mod bin;
 mod map;
@@ -17,23 +19,25 @@ use std::ptr::NonNull;
 use self::bin::{Bin, Order};
 use crate::locks;
 
-const MOST_ORDER: u32 = 22;
-const LEAST_ALLOWANCE: usize = 1 << 20;
-const MOST_ALLOWANCE: usize = 64 << 20;
+const MAX_ORDER: u32 = 22;
+const MIN_DIRTY_LIMIT: usize = 1 << 20;
+const MAX_DIRTY_LIMIT: usize = 64 << 20;
 
 pub struct Block {
     pub start: NonNull<u8>,
-    /// If not, it is all zeros.
+    /// Whether it may hold old data. Otherwise it is all zeros.
     pub is_dirty: bool,
 }
 
 struct Pages {
-    bins: [Bin; MOST_ORDER as usize + 1],
+    bins: [Bin; MAX_ORDER as usize + 1],
     dirty_bytes: usize,
-    allowance: usize,
-    /// Bytes purged, and not yet regretted.
+    dirty_limit: usize,
+    /// Bytes that were purged and have not been faulted in again. The dirty limit can grow by this
+    /// much.
     purged_bytes: usize,
-    takings: u64,
+    /// Counts allocations from all bins, to tell which bin was used least recently.
+    clock: u64,
 }
 
 impl Pages {
@@ -48,19 +52,21 @@ impl Pages {
     }
 
     /// # Safety
-    /// The block is of this order, and is given up.
+    /// The block is of this order, and is not used again.
     unsafe fn put_dirty(&mut self, block: NonNull<u8>, order: Order) {
         self.dirty_bytes += order.block_bytes();
-        // SAFETY: as the caller says.
+        // SAFETY: the caller's conditions are the same.
         unsafe { self.bin(order).put_dirty(block) }
     }
 
-    /// Done under the lock, or else a crowd that found the bin empty would each map a region.
+    /// Maps a new region, and allocates from it. The lock is held across `mmap`, or else many
+    /// threads that found the bin empty would each map a region.
     fn grow(&mut self, order: Order) -> Option<Block> {
         let region = map::map(order.region_bytes(), order.region_bytes())?;
         // SAFETY: the region is new, and has that size and alignment.
         unsafe {
-            // Else, where huge pages are always on, a small program would pay 2 MiB for each bin.
+            // Otherwise, with transparent huge pages set to `always`, a small program would pay 2
+            // MiB for each bin.
             if self.bin(order).region_count == 0 {
                 map::forbid_huge_pages(region, order.region_bytes());
             }
@@ -69,14 +75,19 @@ impl Pages {
         self.take(order)
     }
 
-    /// Keeps the block if there is room. If not, returns one to purge: from the bin that has been
-    /// idle longest, so that a size no longer wanted cannot hold the allowance.
+    /// Keeps the block as dirty, if that stays within the limit. Otherwise returns a block for the
+    /// caller to purge, which may be this one. It comes from the least recently used bin, so that a
+    /// size that is no longer in use cannot take up the whole limit.
     ///
     /// # Safety
     /// As for `put_dirty`, unless the block itself is returned.
-    unsafe fn keep(&mut self, block: NonNull<u8>, order: Order) -> Option<(NonNull<u8>, Order)> {
-        if self.dirty_bytes + order.block_bytes() <= self.allowance {
-            // SAFETY: as the caller says.
+    unsafe fn keep_or_evict(
+        &mut self,
+        block: NonNull<u8>,
+        order: Order,
+    ) -> Option<(NonNull<u8>, Order)> {
+        if self.dirty_bytes + order.block_bytes() <= self.dirty_limit {
+            // SAFETY: the caller's conditions are the same.
             unsafe { self.put_dirty(block, order) };
             return None;
         }
@@ -84,20 +95,21 @@ impl Pages {
             .map(Order)
             .zip(&self.bins)
             .filter(|(other, bin)| bin.has_dirty() || *other == order);
-        let idlest = bins
-            .min_by_key(|(_, bin)| bin.last_taken)
+        let least_recent = bins
+            .min_by_key(|(_, bin)| bin.last_used)
             .map(|(other, _)| other);
-        let other = idlest.filter(|&other| other != order && order.block_bytes() <= self.allowance);
+        let other =
+            least_recent.filter(|&other| other != order && order.block_bytes() <= self.dirty_limit);
         let victim = other
             .and_then(|other| Some((self.take_dirty(other)?, other)))
             .unwrap_or((block, order));
-        self.purged_bytes = (self.purged_bytes + victim.1.block_bytes()).min(MOST_ALLOWANCE);
+        self.purged_bytes = (self.purged_bytes + victim.1.block_bytes()).min(MAX_DIRTY_LIMIT);
         Some(victim)
     }
 
     fn take(&mut self, order: Order) -> Option<Block> {
-        self.takings += 1;
-        self.bin(order).last_taken = self.takings;
+        self.clock += 1;
+        self.bin(order).last_used = self.clock;
         if let Some(start) = self.take_dirty(order) {
             return Some(Block {
                 start,
@@ -105,9 +117,9 @@ impl Pages {
             });
         }
         let start = self.bin(order).take_clean(order)?;
-        let regret = self.purged_bytes.min(order.block_bytes());
-        self.purged_bytes -= regret;
-        self.allowance = (self.allowance + regret).min(MOST_ALLOWANCE);
+        let refaulted = self.purged_bytes.min(order.block_bytes());
+        self.purged_bytes -= refaulted;
+        self.dirty_limit = (self.dirty_limit + refaulted).min(MAX_DIRTY_LIMIT);
         Some(Block {
             start,
             is_dirty: false,
@@ -122,11 +134,11 @@ fn with_pages<R>(work: impl FnOnce(&mut Pages) -> R) -> R {
     static PAGES: Shared = Shared(UnsafeCell::new(Pages {
         bins: [Bin::EMPTY; _],
         dirty_bytes: 0,
-        allowance: LEAST_ALLOWANCE,
+        dirty_limit: MIN_DIRTY_LIMIT,
         purged_bytes: 0,
-        takings: 0,
+        clock: 0,
     }));
-    let _guard = locks::of_pages().hold();
+    let _guard = locks::page_lock().lock();
     // SAFETY: we hold the lock.
     work(unsafe { &mut *PAGES.0.get() })
 }
@@ -134,7 +146,7 @@ fn with_pages<R>(work: impl FnOnce(&mut Pages) -> R) -> R {
 /// The bin for `layout`, or `None` if it takes a mapping of its own.
 fn order_of(layout: Layout) -> Option<Order> {
     let bytes = layout.size().max(layout.align()).max(map::page_bytes());
-    (bytes <= 1 << MOST_ORDER).then(|| Order(bytes.next_power_of_two().ilog2()))
+    (bytes <= 1 << MAX_ORDER).then(|| Order(bytes.next_power_of_two().ilog2()))
 }
 
 pub fn alloc(layout: Layout) -> Option<Block> {
@@ -154,9 +166,10 @@ pub unsafe fn free(block: NonNull<u8>, layout: Layout) {
         // SAFETY: it is a mapping of its own.
         return unsafe { map::unmap(block, layout.size()) };
     };
-    // SAFETY: each block is of its order, and is given up once.
+    // SAFETY: each block is of its order, and is freed once.
     unsafe {
-        while let Some((victim, its_order)) = with_pages(|pages| pages.keep(block, order)) {
+        while let Some((victim, its_order)) = with_pages(|pages| pages.keep_or_evict(block, order))
+        {
             purge(victim, its_order);
             if victim == block {
                 break;
@@ -165,12 +178,13 @@ pub unsafe fn free(block: NonNull<u8>, layout: Layout) {
     }
 }
 
-/// Returns the block to its bin, clean. Locked memory cannot be purged, and is cleared by hand.
+/// Purges the block, and returns it to its bin. Memory under `mlock` cannot be purged, and is
+/// zeroed instead.
 ///
 /// # Safety
-/// The block is of this order, and is given up.
+/// The block is of this order, and is not used again.
 unsafe fn purge(block: NonNull<u8>, order: Order) {
-    // SAFETY: as the caller says.
+    // SAFETY: the caller's conditions are the same.
     unsafe {
         if !map::purge(block, order.block_bytes()) {
             block.write_bytes(0, order.block_bytes());
@@ -192,10 +206,11 @@ pub unsafe fn resize(block: NonNull<u8>, old: Layout, new: Layout) -> Option<Non
     }
 }
 
-/// Purges the dirty blocks, unmaps the unused regions, and starts the allowance again.
+/// Purges the dirty blocks, unmaps the unused regions, and resets the dirty limit.
 pub fn trim() {
-    for order in (map::page_bytes().ilog2()..=MOST_ORDER).map(Order) {
-        // The bound keeps other threads' frees from holding us here.
+    for order in (map::page_bytes().ilog2()..=MAX_ORDER).map(Order) {
+        // The count is fixed beforehand, or other threads' frees could keep this loop going for
+        // ever.
         for _ in 0..with_pages(|pages| pages.dirty_bytes >> order.0) {
             let Some(block) = with_pages(|pages| pages.take_dirty(order)) else {
                 break;
@@ -208,5 +223,5 @@ pub fn trim() {
             unsafe { map::unmap(region, order.region_bytes()) };
         }
     }
-    with_pages(|pages| (pages.allowance, pages.purged_bytes) = (LEAST_ALLOWANCE, 0));
+    with_pages(|pages| (pages.dirty_limit, pages.purged_bytes) = (MIN_DIRTY_LIMIT, 0));
 }

@@ -1,4 +1,4 @@
-//! A kernel that says no, and a program that misbehaves.
+//! System calls that fail, and a program that misuses the heap.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -26,14 +26,14 @@ fn running_out_of_address_space_is_an_error_and_loses_nothing() {
         )
         .unwrap();
 
-        let counts = [1u8, 2].map(|stamp| {
-            held.extend(std::iter::from_fn(|| zone.alloc([stamp; 2_000]).ok()));
+        let counts = [1u8, 2].map(|pattern| {
+            held.extend(std::iter::from_fn(|| zone.alloc([pattern; 2_000]).ok()));
             assert_eq!(
                 zone.alloc([0; 2_000]).unwrap_err().error,
                 Error::OutOfMemory
             );
             assert!(Vec::<u8>::new().try_reserve(32 << 20).is_err());
-            assert!(held.iter().all(|object| **object == [stamp; 2_000]));
+            assert!(held.iter().all(|object| **object == [pattern; 2_000]));
             let count = held.len();
             held.clear();
             zone.reclaim();
@@ -56,7 +56,7 @@ fn memory_that_cannot_be_purged_is_not_taken_for_zeros() {
 }
 
 #[test]
-fn a_process_refused_rseq_or_barriers_takes_the_locked_path() {
+fn a_process_denied_rseq_or_membarrier_takes_the_locked_path() {
     let Some(rerun) = Rerun::of(|| {
         assert_eq!(Path::current(), Path::Locked);
         let zone = TypedZone::new(Linux, Options::named("word"));
@@ -75,7 +75,7 @@ fn a_process_refused_rseq_or_barriers_takes_the_locked_path() {
 }
 
 #[test]
-fn barriers_forbidden_later_only_keep_caches_from_being_drained() {
+fn denying_membarrier_later_only_keeps_caches_from_being_drained() {
     on_both_paths(|| {
         let zone = TypedZone::new(Linux, Options::named("word"));
         let cycle = || {
@@ -98,7 +98,7 @@ fn barriers_forbidden_later_only_keep_caches_from_being_drained() {
 #[test]
 fn the_debug_heap_says_what_was_done_and_aborts() {
     let Some(rerun) = Rerun::of(|| {
-        static CHECKED: Heap = Heap::debug();
+        static DEBUG_HEAP: Heap = Heap::debug();
         setrlimit(
             Resource::Core,
             Rlimit {
@@ -110,9 +110,9 @@ fn the_debug_heap_says_what_was_done_and_aborts() {
         let layout = Layout::new::<[u8; 40]>();
         // SAFETY: debug mode catches the second free.
         unsafe {
-            let block = CHECKED.alloc(layout);
-            CHECKED.dealloc(block, layout);
-            CHECKED.dealloc(block, layout);
+            let block = DEBUG_HEAP.alloc(layout);
+            DEBUG_HEAP.dealloc(block, layout);
+            DEBUG_HEAP.dealloc(block, layout);
         }
     }) else {
         return;

@@ -1,4 +1,5 @@
-//! The heap as this program's global allocator. Most tests run in a process of their own, on each path.
+//! The heap as this program's global allocator. Most tests run twice, in a process of their own:
+//! with per-CPU locks, and with restartable sequences.
 
 mod limits;
 mod memory;
@@ -16,7 +17,7 @@ static HEAP: Heap = Heap::new();
 
 const TUNABLES: &str = "GLIBC_TUNABLES";
 
-/// See [`Rerun::of`].
+/// Runs `body` in a new process for each [`Path`]. See [`Rerun::of`].
 fn on_both_paths(body: impl FnOnce()) {
     on_both_paths_by(body, Rerun::pass);
 }

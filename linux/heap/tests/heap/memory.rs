@@ -1,4 +1,4 @@
-//! How much stays resident.
+//! How much memory stays resident.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::hint::black_box;
@@ -53,7 +53,7 @@ fn a_burst_of_1_gib_is_given_back() {
 }
 
 #[test]
-fn a_burst_is_given_back_unasked_and_a_cycle_stops_faulting() {
+fn a_burst_is_released_without_reclaim_and_a_cycle_stops_faulting() {
     on_both_paths(|| {
         let faults_in_burst = || {
             faults_in(|| {
@@ -68,7 +68,7 @@ fn a_burst_is_given_back_unasked_and_a_cycle_stops_faulting() {
         let last = (0..4).map(|_| faults_in_burst()).min().unwrap();
         assert!(last * 10 < first, "{last} after {first}");
 
-        // The burst's pages must not keep another size from settling.
+        // The burst's dirty pages must not use up the limit, so that another size keeps faulting.
         (0..3).for_each(|_| {
             drop(black_box(
                 (0..200_000)

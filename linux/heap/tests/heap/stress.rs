@@ -1,4 +1,4 @@
-//! Many more threads than cores, interrupted, moved, drained and forked.
+//! Many more threads than CPUs, under signals, migration, drains and `fork`.
 
 use std::alloc::Layout;
 use std::os::unix::thread::JoinHandleExt;
@@ -14,14 +14,14 @@ use throng_testkit::{allowed_cpus, move_to};
 use crate::{HEAP, on_both_paths};
 
 const FREE: u64 = 0;
-const IN_MAIL: u64 = 1;
+const IN_MAILBOX: u64 = 1;
 
-/// Makes each object a stamp, which says who has it.
-struct Stamps;
+/// Makes each object a word that names its owner: `FREE`, `IN_MAILBOX`, or a thread's number.
+struct OwnerTags;
 
 static CONSTRUCTED: AtomicIsize = AtomicIsize::new(0);
 
-impl Lifecycle for Stamps {
+impl Lifecycle for OwnerTags {
     unsafe fn construct(&self, object: NonNull<u8>) -> Result<(), Error> {
         // SAFETY: it is large enough, and aligned.
         unsafe { object.cast().write(AtomicU64::new(FREE)) };
@@ -30,62 +30,63 @@ impl Lifecycle for Stamps {
     }
 
     unsafe fn destroy(&self, object: NonNull<u8>) {
-        restamp(object, FREE, u64::MAX);
+        change_owner(object, FREE, u64::MAX);
         CONSTRUCTED.fetch_sub(1, Relaxed);
     }
 }
 
-fn restamp(object: NonNull<u8>, from: u64, to: u64) {
+fn change_owner(object: NonNull<u8>, from: u64, to: u64) {
     // SAFETY: it is a constructed object.
     let found = unsafe { object.cast::<AtomicU64>().as_ref() }.swap(to, Relaxed);
     assert_eq!(found, from, "{object:?} has two holders");
 }
 
 const THREADS: usize = 32;
-const MOST_HELD: usize = 40;
-const MAILBOXES: usize = 16;
+const MAX_HELD: usize = 40;
+const MAILBOX_COUNT: usize = 16;
 
-const fn stamped(size: usize, options: Options) -> Zone<Stamps> {
+const fn tagged_zone(size: usize, options: Options) -> Zone<OwnerTags> {
     match Layout::from_size_align(size, 8) {
-        Ok(layout) => Zone::with_lifecycle(Linux, layout, options, Stamps),
+        Ok(layout) => Zone::with_lifecycle(Linux, layout, options, OwnerTags),
         Err(_) => unreachable!(),
     }
 }
 
-/// Large magazines, magazines of two rounds, and a limit that the threads can just reach.
-static ZONES: [Zone<Stamps>; 3] = [
-    stamped(64, Options::named("small")),
-    stamped(16_000, Options::named("large").keep_empty_slabs(2)),
-    stamped(
+/// One zone with large magazines, one with magazines of a few rounds, and one with a limit that the
+/// threads can just reach.
+static ZONES: [Zone<OwnerTags>; 3] = [
+    tagged_zone(64, Options::named("small")),
+    tagged_zone(16_000, Options::named("large").keep_empty_slabs(2)),
+    tagged_zone(
         4_000,
-        Options::named("limited").limit(THREADS * MOST_HELD + MAILBOXES),
+        Options::named("limited").limit(THREADS * MAX_HELD + MAILBOX_COUNT),
     ),
 ];
-static MAIL: [[AtomicPtr<u8>; MAILBOXES]; 3] =
+static MAILBOXES: [[AtomicPtr<u8>; MAILBOX_COUNT]; 3] =
     [const { [const { AtomicPtr::new(null_mut()) }; _] }; _];
-static IS_OVER: AtomicBool = AtomicBool::new(false);
+static STOP: AtomicBool = AtomicBool::new(false);
 
 /// Allocates, frees, and swaps objects with other threads. Returns its allocations in each zone.
 fn churn(name: u64) -> [u64; 3] {
     let mut random = fastrand::Rng::with_seed(name);
     let mut allocations = [0; 3];
-    while !IS_OVER.load(Relaxed) {
+    while !STOP.load(Relaxed) {
         let index = random.usize(..ZONES.len());
         let zone = &ZONES[index];
-        let mut held = [None; MOST_HELD];
-        let held = &mut held[..random.usize(1..=MOST_HELD)];
+        let mut held = [None; MAX_HELD];
+        let held = &mut held[..random.usize(1..=MAX_HELD)];
         for slot in held.iter_mut() {
-            *slot = Some(zone.alloc().unwrap()).inspect(|&object| restamp(object, FREE, name));
+            *slot = Some(zone.alloc().unwrap()).inspect(|&object| change_owner(object, FREE, name));
         }
         allocations[index] += held.len() as u64;
 
         let sent = held[0]
-            .inspect(|&object| restamp(object, name, IN_MAIL))
+            .inspect(|&object| change_owner(object, name, IN_MAILBOX))
             .unwrap();
-        let received = MAIL[index][random.usize(..MAILBOXES)].swap(sent.as_ptr(), AcqRel);
-        held[0] = NonNull::new(received).inspect(|&object| restamp(object, IN_MAIL, name));
+        let received = MAILBOXES[index][random.usize(..MAILBOX_COUNT)].swap(sent.as_ptr(), AcqRel);
+        held[0] = NonNull::new(received).inspect(|&object| change_owner(object, IN_MAILBOX, name));
         for &object in held.iter().flatten() {
-            restamp(object, name, FREE);
+            change_owner(object, name, FREE);
             // SAFETY: it is this zone's, and ours. So is `errno`.
             unsafe {
                 *libc::__errno_location() = libc::EDOM;
@@ -97,14 +98,15 @@ fn churn(name: u64) -> [u64; 3] {
     allocations
 }
 
-/// Signals a random thread, or moves it, again and again.
-fn harass<T>(threads: &[JoinHandle<T>], time: Duration) {
-    /// Lets another thread use the rack at the very instruction that was interrupted.
-    extern "C" fn give_way(_: libc::c_int) {
+/// Repeatedly moves a random thread to a random CPU, and signals every thread.
+fn interrupt<T>(threads: &[JoinHandle<T>], time: Duration) {
+    /// Yields, so that another thread uses the CPU's cache while this one is stopped at an
+    /// arbitrary instruction.
+    extern "C" fn yield_cpu(_: libc::c_int) {
         thread::yield_now();
     }
     // SAFETY: the handler makes only a system call.
-    unsafe { libc::signal(libc::SIGUSR1, give_way as *const () as libc::sighandler_t) };
+    unsafe { libc::signal(libc::SIGUSR1, yield_cpu as *const () as libc::sighandler_t) };
     let cpus = allowed_cpus();
     let mut random = fastrand::Rng::with_seed(0);
     let start = Instant::now();
@@ -130,7 +132,7 @@ fn start_churn() -> Vec<JoinHandle<[u64; 3]>> {
         std::process::abort()
     }));
     let drain = || {
-        while !IS_OVER.load(Relaxed) {
+        while !STOP.load(Relaxed) {
             for zone in &ZONES {
                 zone.reclaim();
                 zone.stats();
@@ -146,17 +148,17 @@ fn start_churn() -> Vec<JoinHandle<[u64; 3]>> {
 }
 
 fn end_churn(threads: Vec<JoinHandle<[u64; 3]>>) {
-    IS_OVER.store(true, Relaxed);
+    STOP.store(true, Relaxed);
     let counts: Vec<_> = threads
         .into_iter()
         .map(|thread| thread.join().unwrap())
         .collect();
     for (index, zone) in ZONES.iter().enumerate() {
-        for object in MAIL[index]
+        for object in MAILBOXES[index]
             .iter()
             .filter_map(|mailbox| NonNull::new(mailbox.load(Relaxed)))
         {
-            restamp(object, IN_MAIL, FREE);
+            change_owner(object, IN_MAILBOX, FREE);
             // SAFETY: it is this zone's, and no one else wants it.
             unsafe { zone.free(object) };
         }
@@ -178,13 +180,13 @@ fn no_object_is_handed_out_twice_or_lost() {
     on_both_paths(|| {
         let seconds = std::env::var("STRESS_SECONDS").map_or(4, |text| text.parse().unwrap());
         let threads = start_churn();
-        harass(&threads, Duration::from_secs(seconds));
+        interrupt(&threads, Duration::from_secs(seconds));
         end_churn(threads);
     });
 }
 
 #[test]
-fn a_child_of_a_busy_process_finds_every_zone_whole() {
+fn a_child_of_a_busy_process_finds_every_zone_consistent() {
     on_both_paths(|| {
         extern "C" fn allocate() {
             drop(std::hint::black_box(vec![0u8; 100_000]));
@@ -202,7 +204,7 @@ fn a_child_of_a_busy_process_finds_every_zone_whole() {
                         let objects: Vec<_> = (0..300).map(|_| zone.alloc().unwrap()).collect();
                         objects
                             .iter()
-                            .for_each(|&object| restamp(object, FREE, IN_MAIL));
+                            .for_each(|&object| change_owner(object, FREE, IN_MAILBOX));
                         zone.reclaim();
                         assert_eq!(zone.stats().cached, 0);
                     }
@@ -222,7 +224,7 @@ fn a_child_of_a_busy_process_finds_every_zone_whole() {
 fn a_cpu_in_full_use_is_drained_again_and_again() {
     on_both_paths(|| {
         // Its magazines hold one round, so that most calls swap.
-        let zone = stamped(40_000, Options::named("busy"));
+        let zone = tagged_zone(40_000, Options::named("busy"));
         let (cpus, mut allocations) = (allowed_cpus(), 0);
         let _pinned = [(); 2].map(|()| zone.alloc().unwrap());
         thread::scope(|scope| {
@@ -238,10 +240,10 @@ fn a_cpu_in_full_use_is_drained_again_and_again() {
                 let objects = [(); 2].map(|()| zone.alloc().unwrap());
                 objects
                     .iter()
-                    .for_each(|&object| restamp(object, FREE, IN_MAIL));
+                    .for_each(|&object| change_owner(object, FREE, IN_MAILBOX));
                 objects
                     .iter()
-                    .for_each(|&object| restamp(object, IN_MAIL, FREE));
+                    .for_each(|&object| change_owner(object, IN_MAILBOX, FREE));
                 // SAFETY: they are this zone's, and ours.
                 objects
                     .into_iter()
@@ -257,7 +259,7 @@ fn a_cpu_in_full_use_is_drained_again_and_again() {
 #[test]
 fn an_object_freed_on_one_cpu_is_found_from_another() {
     on_both_paths(|| {
-        let zone = stamped(64, Options::named("one").limit(64));
+        let zone = tagged_zone(64, Options::named("one").limit(64));
         for cpu in allowed_cpus().into_iter().cycle().take(8) {
             move_to(cpu);
             let objects: Vec<_> = (0..64).map(|_| zone.alloc().unwrap()).collect();

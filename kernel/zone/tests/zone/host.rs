@@ -1,4 +1,4 @@
-//! A host whose current CPU is the test's choice, and whose page source can fail.
+//! A mock host. Each test chooses the current CPU, and can make the page allocator fail.
 
 use std::alloc::{self, Layout};
 use std::cell::Cell;
@@ -15,21 +15,22 @@ pub const PLAIN: Options = Options::named("test");
 
 thread_local! {
     pub static CPU: Cell<usize> = const { Cell::new(0) };
-    pub static REFUSES_VISITS: Cell<bool> = const { Cell::new(false) };
-    pub static LOCKINGS: Cell<usize> = const { Cell::new(0) };
-    /// What the page source does before it answers.
+    pub static FAIL_REMOTE_CALLS: Cell<bool> = const { Cell::new(false) };
+    /// How often this thread has tried to take a zone's lock.
+    pub static LOCK_ATTEMPTS: Cell<usize> = const { Cell::new(0) };
+    /// Called at the start of each page allocation.
     pub static BEFORE_PAGES: Cell<fn()> = const { Cell::new(|| {}) };
-    /// Locks and guards held.
-    static DEPTH: Cell<usize> = const { Cell::new(0) };
+    /// How many zone locks and CPU guards this thread holds.
+    static LOCKS_HELD: Cell<usize> = const { Cell::new(0) };
 }
 
 pub fn assert_unlocked() {
-    assert_eq!(DEPTH.get(), 0, "called out under a lock");
+    assert_eq!(LOCKS_HELD.get(), 0, "called out under a lock");
 }
 
 pub struct Lock(spin::Mutex<()>);
 
-// SAFETY: it only counts around a real one.
+// SAFETY: it wraps a real lock, and only adds counting.
 unsafe impl RawMutex for Lock {
     const INIT: Self = Self(RawMutex::INIT);
     type GuardMarker = GuardNoSend;
@@ -43,37 +44,38 @@ unsafe impl RawMutex for Lock {
 
     fn try_lock(&self) -> bool {
         let is_taken = RawMutex::try_lock(&self.0);
-        DEPTH.set(DEPTH.get() + usize::from(is_taken));
-        LOCKINGS.set(LOCKINGS.get() + 1);
+        LOCKS_HELD.set(LOCKS_HELD.get() + usize::from(is_taken));
+        LOCK_ATTEMPTS.set(LOCK_ATTEMPTS.get() + 1);
         is_taken
     }
 
     unsafe fn unlock(&self) {
-        DEPTH.set(DEPTH.get() - 1);
+        LOCKS_HELD.set(LOCKS_HELD.get() - 1);
         // SAFETY: the caller holds it.
         unsafe { RawMutex::unlock(&self.0) }
     }
 }
 
-/// When it is dropped, every block must be back.
+/// Dropping it asserts that every block has been freed.
 #[derive(Default)]
-pub struct Machine(Mutex<Pages>);
+pub struct MockHost(Mutex<Pages>);
 
 #[derive(Default)]
 struct Pages {
     blocks: BTreeMap<usize, Layout>,
     requests: usize,
-    refused: Option<Box<dyn Fn(usize, usize) -> bool + Send>>,
+    should_fail: Option<Box<dyn Fn(usize, usize) -> bool + Send>>,
 }
 
-impl Machine {
+impl MockHost {
     pub fn zone(&self, size: usize, options: Options) -> Zone<&Self> {
         Zone::new(self, Layout::from_size_align(size, 8).unwrap(), options)
     }
 
-    /// `rule` gets the number of the request, and the bytes that would then be out.
-    pub fn refuse(&self, rule: impl Fn(usize, usize) -> bool + Send + 'static) {
-        self.0.lock().unwrap().refused = Some(Box::new(rule));
+    /// Fails each page allocation for which `rule` is true. `rule` gets the request's number, from
+    /// 0, and the total bytes that would be allocated if it succeeded.
+    pub fn fail_when(&self, rule: impl Fn(usize, usize) -> bool + Send + 'static) {
+        self.0.lock().unwrap().should_fail = Some(Box::new(rule));
     }
 
     pub fn requests(&self) -> usize {
@@ -97,25 +99,25 @@ impl Machine {
     }
 }
 
-impl Drop for Machine {
+impl Drop for MockHost {
     fn drop(&mut self) {
         assert!(thread::panicking() || self.bytes() == 0, "pages leaked");
     }
 }
 
-/// One more than there are CPUs, for a CPU that comes late.
+/// The extra one is for a CPU beyond `count()`, as after hotplug.
 static GUARDS: [Mutex<()>; CPUS + 1] = [const { Mutex::new(()) }; _];
 
 fn guarded<R>(cpu: usize, work: impl FnOnce() -> R) -> R {
     let _guard = GUARDS[cpu].lock();
-    DEPTH.set(DEPTH.get() + 1);
+    LOCKS_HELD.set(LOCKS_HELD.get() + 1);
     let result = work();
-    DEPTH.set(DEPTH.get() - 1);
+    LOCKS_HELD.set(LOCKS_HELD.get() - 1);
     result
 }
 
 // SAFETY: work for a CPU is done under its lock.
-unsafe impl CpuGuard for Machine {
+unsafe impl CpuGuard for MockHost {
     fn count() -> usize {
         CPUS
     }
@@ -126,17 +128,17 @@ unsafe impl CpuGuard for Machine {
 
     fn visit(cpu: usize, work: &(dyn Fn() + Sync)) -> bool {
         assert_unlocked();
-        if !REFUSES_VISITS.get() {
+        if !FAIL_REMOTE_CALLS.get() {
             guarded(cpu, work);
         }
-        !REFUSES_VISITS.get()
+        !FAIL_REMOTE_CALLS.get()
     }
 }
 
 // SAFETY: the blocks are the system allocator's.
-unsafe impl Host for &Machine {
+unsafe impl Host for &MockHost {
     type Lock = Lock;
-    type PerCpu = Guarded<Machine>;
+    type PerCpu = Guarded<MockHost>;
 
     fn alloc_pages(&self, layout: Layout) -> Option<NonNull<u8>> {
         assert_unlocked();
@@ -146,7 +148,7 @@ unsafe impl Host for &Machine {
         pages.requests += 1;
         let bytes = || pages.blocks.values().map(Layout::size).sum::<usize>() + layout.size();
         if pages
-            .refused
+            .should_fail
             .as_ref()
             .is_some_and(|rule| rule(pages.requests - 1, bytes()))
         {
@@ -171,13 +173,13 @@ unsafe impl Host for &Machine {
     }
 }
 
-pub fn alloc_many<L: Lifecycle>(zone: &Zone<&Machine, L>, count: usize) -> Vec<NonNull<u8>> {
+pub fn alloc_many<L: Lifecycle>(zone: &Zone<&MockHost, L>, count: usize) -> Vec<NonNull<u8>> {
     (0..count).map(|_| zone.alloc().unwrap()).collect()
 }
 
 /// The objects must be the zone's, and in use.
 pub fn free_all<L: Lifecycle>(
-    zone: &Zone<&Machine, L>,
+    zone: &Zone<&MockHost, L>,
     objects: impl IntoIterator<Item = NonNull<u8>>,
 ) {
     for object in objects {

@@ -1,65 +1,65 @@
-//! Allocating and freeing in debug mode, where there are no racks and so every call is a miss.
+//! Allocating and freeing in debug mode. The zone then has no CPU caches, so every call comes here.
 
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::Zone;
 use crate::debug::{self, Fault, FaultKind};
-use crate::depot::Lack;
+use crate::depot::Shortage;
 use crate::slab::Slab;
 use crate::{Error, Host, Lifecycle};
 
 type Report = fn(&Fault);
 
 impl<H: Host, L: Lifecycle> Zone<H, L> {
-    pub(super) fn alloc_checked(&self, used: usize, report: Report) -> Result<NonNull<u8>, Error> {
+    pub(super) fn alloc_debug(&self, used: usize, report: Report) -> Result<NonNull<u8>, Error> {
         let geometry = &self.geometry;
         let object = loop {
-            let growths = self.growths.load(Relaxed);
-            let outcome = self.depot.lock().withdraw_one();
+            let slabs_added = self.slabs_added.load(Relaxed);
+            let outcome = self.depot.lock().alloc_from_slabs();
             match outcome {
                 Ok(object) => break object,
-                Err(Lack::Slab) => self.add_slab(growths)?,
-                Err(Lack::Drain | Lack::Limit) => return Err(Error::Limit),
+                Err(Shortage::Slab) => self.add_slab(slabs_added)?,
+                Err(Shortage::Drain | Shortage::Limit) => return Err(Error::Limit),
             }
         };
-        // SAFETY: the object has just left the zone's slabs, and is ours with its fences.
+        // SAFETY: the object has just left the zone's slabs, so we own it and its red zones.
         unsafe {
-            let damage = debug::repair_free(object, geometry);
+            let damage = debug::check_poison(object, geometry);
             if let Some(offset) = damage {
                 report(&self.fault(FaultKind::WriteAfterFree, object, offset));
             }
-            debug::paint_in_use(object, used, geometry);
+            debug::poison_in_use(object, used, geometry);
             let made = self.lifecycle.construct(object);
             let mut depot = self.depot.lock();
             if made.is_err() {
-                debug::paint_free(object, geometry);
+                debug::poison_free(object, geometry);
                 depot.objects.put(object);
                 depot.allocations -= 1;
                 return made.map(|()| object);
             }
             let slab = Slab::of(object, geometry);
             let index = slab.index_of(object.addr().get(), geometry);
-            slab.replace_held(index.expect("it is an object"), true, geometry);
+            slab.replace_in_use(index.expect("it is an object"), true, geometry);
         }
         Ok(object)
     }
 
     /// # Safety
-    /// If `pointer` is an object in use, the caller gives it up.
-    pub(super) unsafe fn free_checked(&self, pointer: NonNull<u8>, used: usize, report: Report) {
-        let object = match self.claim(pointer.addr().get()) {
+    /// If `pointer` is an object in use, the caller does not use it again.
+    pub(super) unsafe fn free_debug(&self, pointer: NonNull<u8>, used: usize, report: Report) {
+        let object = match self.mark_freed(pointer.addr().get()) {
             Ok(object) => object,
             Err(kind) => return report(&self.fault(kind, pointer, 0)),
         };
         // SAFETY: it is an object of this zone, which was in use and is now ours.
         let damage = unsafe {
-            let damage = debug::broken_fence(object, used, &self.geometry);
+            let damage = debug::check_red_zones(object, used, &self.geometry);
             self.lifecycle.destroy(object);
-            debug::paint_free(object, &self.geometry);
+            debug::poison_free(object, &self.geometry);
             let mut depot = self.depot.lock();
             depot.objects.put(object);
-            depot.trips += 1;
+            depot.misses += 1;
             damage
         };
         if let Some(offset) = damage {
@@ -73,30 +73,33 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         }
     }
 
-    /// Marks the object at `address` as no longer held, without touching memory that is not ours.
-    fn claim(&self, address: usize) -> Result<NonNull<u8>, FaultKind> {
+    /// Marks the object at `address` as no longer in use. The address is looked up among the zone's
+    /// slabs, so a foreign pointer is never dereferenced.
+    fn mark_freed(&self, address: usize) -> Result<NonNull<u8>, FaultKind> {
         let geometry = &self.geometry;
         let mut depot = self.depot.lock();
-        let slab = depot.index.find(address & !(geometry.slab_bytes - 1));
+        let slab = depot.slab_tree.find(address & !(geometry.slab_bytes - 1));
         let slab = slab.ok_or(FaultKind::ForeignPointer)?;
         let index = slab
             .index_of(address, geometry)
             .ok_or(FaultKind::ForeignPointer)?;
-        match slab.replace_held(index, false, geometry) {
+        match slab.replace_in_use(index, false, geometry) {
             true => Ok(slab.object(index, geometry)),
             false => Err(FaultKind::DoubleFree),
         }
     }
 
+    /// Finds a free object that was written to, and poisons it again. Returns it with the offset of
+    /// the write, so that the caller can report it after the lock is released.
     fn repair_first_damage(&self) -> Option<(NonNull<u8>, isize)> {
         let geometry = &self.geometry;
         let depot = self.depot.lock();
-        depot.objects.unfilled().find_map(|slab| {
+        depot.objects.with_free_objects().find_map(|slab| {
             let mut free = (0..geometry.objects).filter(|&index| slab.is_free(index, geometry));
             free.find_map(|index| {
                 let object = slab.object(index, geometry);
                 // SAFETY: a free object belongs to the holder of the lock.
-                Some((object, unsafe { debug::repair_free(object, geometry) }?))
+                Some((object, unsafe { debug::check_poison(object, geometry) }?))
             })
         })
     }

@@ -1,4 +1,4 @@
-//! The slab layer: all the slabs of one geometry.
+//! The slab layer: the lists of slabs that share one geometry.
 
 use core::ptr::NonNull;
 
@@ -6,24 +6,25 @@ use crate::geometry::Geometry;
 use crate::list::List;
 use crate::slab::{Header, Slab};
 
-/// A slab is in `empty` if all its objects are free, in `partial` if some are, and else in no list.
-pub struct Slabs {
+/// A slab is in `empty` if all its objects are free, and in `partial` if some are. A slab with no
+/// free object is in no list.
+pub struct SlabLists {
     pub geometry: Geometry,
     partial: List<Header>,
     empty: List<Header>,
     count: usize,
-    /// Objects taken and not put back.
-    out: usize,
+    /// Objects that are out of their slabs, whether in use or in a magazine.
+    taken: usize,
 }
 
-impl Slabs {
+impl SlabLists {
     pub const fn new(geometry: Geometry) -> Self {
         Self {
             geometry,
             partial: List::new(),
             empty: List::new(),
             count: 0,
-            out: 0,
+            taken: 0,
         }
     }
 
@@ -39,16 +40,16 @@ impl Slabs {
         self.count * self.geometry.slab_bytes
     }
 
-    pub fn out(&self) -> usize {
-        self.out
+    pub fn taken(&self) -> usize {
+        self.taken
     }
 
     pub fn free(&self) -> usize {
-        self.count * self.geometry.objects - self.out
+        self.count * self.geometry.objects - self.taken
     }
 
-    /// Those that have a free object.
-    pub fn unfilled(&self) -> impl Iterator<Item = Slab> {
+    /// The slabs that have a free object.
+    pub fn with_free_objects(&self) -> impl Iterator<Item = Slab> {
         self.partial.iter().chain(self.empty.iter()).map(Slab)
     }
 
@@ -60,7 +61,7 @@ impl Slabs {
         self.count += 1;
     }
 
-    /// Hands over the slab that has been empty longest, if more than `keep` are.
+    /// Removes the slab that has been empty longest, if more than `keep` are empty.
     pub fn remove_empty(&mut self, keep: usize) -> Option<Slab> {
         if self.empty.len() <= keep {
             return None;
@@ -69,16 +70,16 @@ impl Slabs {
         self.empty.pop_back().map(Slab)
     }
 
-    /// Takes up to `most` objects. Slabs in use go first, so that empty ones stay empty.
+    /// Passes up to `max` objects to `give`. Partial slabs go first, so that empty ones stay empty.
     #[inline]
-    pub fn take(&mut self, mut most: usize, mut give: impl FnMut(NonNull<u8>)) {
-        while most > 0 {
+    pub fn take(&mut self, mut max: usize, mut give: impl FnMut(NonNull<u8>)) {
+        while max > 0 {
             let Some(slab) = self.partial.pop_front().or_else(|| self.empty.pop_front()) else {
                 return;
             };
-            let taken = Slab(slab).take(most, &self.geometry, &mut give);
-            self.out += taken;
-            most -= taken;
+            let taken = Slab(slab).take(max, &self.geometry, &mut give);
+            self.taken += taken;
+            max -= taken;
             if Slab(slab).free_count() > 0 {
                 // SAFETY: it has just left a list.
                 unsafe { self.partial.push_front(slab) };
@@ -108,6 +109,6 @@ impl Slabs {
                 self.empty.push_front(slab.0);
             }
         }
-        self.out -= 1;
+        self.taken -= 1;
     }
 }
