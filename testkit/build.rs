@@ -1,4 +1,4 @@
-//! Compiles `c/*.c` into the one program that plays every process a test needs.
+//! Compiles `c/*.c` into `testproc`, the one program behind every process that the tests start.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -26,7 +26,10 @@ fn main() {
         command.arg("-Werror");
     }
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    command.args(sources).arg("-o").arg(out_dir.join("actor"));
+    command
+        .args(sources)
+        .arg("-o")
+        .arg(out_dir.join("testproc"));
 
     let output = command.output().expect("run the C compiler");
     for line in String::from_utf8_lossy(&output.stderr).lines() {

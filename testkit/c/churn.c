@@ -1,7 +1,7 @@
 /* `churn`: one pool of processes and one of threads, whose members are replaced in tight loops.
- * Lifetimes run from microseconds to for ever, so deaths fall before, between and after the
- * tasks that outlast any one listing. */
-#include "actor.h"
+ * Lifetimes range from microseconds to unlimited. So in any listing, tasks exit at positions
+ * before, between and after those of the tasks that remain. */
+#include "testproc.h"
 
 #include <semaphore.h>
 #include <signal.h>
@@ -11,7 +11,7 @@
 
 enum { POOL = 300 };
 
-/* Favours low slots heavily, and never picks an odd one. */
+/* Picks an even slot, with a strong bias toward low ones. */
 static int pick_slot(void)
 {
     int bound = POOL;
@@ -30,32 +30,32 @@ static pid_t start_process(void)
     return child;
 }
 
-static void *await_dismissal(void *dismissed)
+static void *wait_for_stop(void *stop)
 {
-    sem_wait(dismissed);
+    sem_wait(stop);
     return NULL;
 }
 
 static _Noreturn void churn_threads(pid_t parent)
 {
     static pthread_t threads[POOL];
-    static sem_t dismissed[POOL];
+    static sem_t stop[POOL];
 
     for (int slot = 0; slot < POOL; slot++) {
-        sem_init(&dismissed[slot], 0, 0);
-        threads[slot] = start_thread(await_dismissal, &dismissed[slot]);
+        sem_init(&stop[slot], 0, 0);
+        threads[slot] = start_thread(wait_for_stop, &stop[slot]);
     }
-    announce(parent);
+    print_number(parent);
     for (;;) {
         int slot = pick_slot();
 
-        sem_post(&dismissed[slot]);
+        sem_post(&stop[slot]);
         pthread_join(threads[slot], NULL);
-        threads[slot] = start_thread(await_dismissal, &dismissed[slot]);
+        threads[slot] = start_thread(wait_for_stop, &stop[slot]);
     }
 }
 
-void role_churn(char **args)
+void mode_churn(char **args)
 {
     static pid_t processes[POOL];
 

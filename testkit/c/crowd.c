@@ -1,5 +1,5 @@
-/* `crowd PROCESSES THREADS`: exactly that many sleeping tasks, this process among them. */
-#include "actor.h"
+/* `crowd PROCESSES THREADS`: PROCESSES sleeping processes of THREADS threads each, including this one. */
+#include "testproc.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -11,19 +11,20 @@ static void start_sleepers(int threads)
         start_thread(sleeper, NULL);
 }
 
-static void stir(int signal)
+/* SIGURG has a handler only so that it wakes one thread of each process. */
+static void on_wakeup(int signal)
 {
     (void)signal;
 }
 
-void role_crowd(char **args)
+void mode_crowd(char **args)
 {
     int processes = atoi(args[0]), threads = atoi(args[1]);
     int done[2];
     char byte = 0;
 
     set_name("crowd");
-    signal(SIGURG, stir);
+    signal(SIGURG, on_wakeup);
     MUST(pipe(done));
     for (int i = 1; i < processes; i++) {
         if (MUST(fork()) == 0) {
@@ -36,11 +37,11 @@ void role_crowd(char **args)
     }
     close(done[1]);
     start_sleepers(threads);
-    /* End of file before the last byte means that a member died. */
+    /* End of file before the last byte means that one of the processes died. */
     for (int i = 1; i < processes; i++) {
         if (MUST(read(done[0], &byte, 1)) == 0)
             _exit(1);
     }
-    announce(getpid());
+    print_number(getpid());
     sleep_forever();
 }

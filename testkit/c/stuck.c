@@ -1,13 +1,13 @@
 /* `stuck DIRECTORY`: a process named `stuck` whose cmdline cannot be read.
  *
  * One thread reads a file from a FUSE server that never answers, which leaves a page locked. Another
- * maps the file through a descriptor opened for direct I/O, which waits for that page with the memory
- * lock held for writing. It maps over unused stack, so that the mapping that holds the arguments is
- * locked too.
+ * maps the file through a descriptor opened for direct I/O, which waits for that page with mmap_lock
+ * held for writing. It maps over unused stack, so that the per-VMA lock of the mapping that holds the
+ * arguments is taken too.
  *
- * This process is the server, and its death frees everything. The host's own `ps` would hang on
- * the victim too, so it lives for a limited time whatever becomes of the test. */
-#include "actor.h"
+ * This process is the server, and its exit unblocks everything. The host's own `ps` would hang on
+ * the stuck process too, so the server exits after a fixed time, whatever happens to the test. */
+#include "testproc.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -64,7 +64,7 @@ static void serve_until_read(void)
             break;
         case FUSE_OPEN:
             reply(request, 0, &opened, sizeof opened);
-            opened.open_flags = FOPEN_DIRECT_IO; /* for the second opening */
+            opened.open_flags = FOPEN_DIRECT_IO; /* for the second open */
             break;
         default:
             reply(request, ENOSYS, NULL, 0);
@@ -80,7 +80,7 @@ static void *lock_page(void *file)
     _exit(read(*(int *)file, &byte, 1) < 0);
 }
 
-static _Noreturn void be_victim(const char *directory)
+static _Noreturn void run_stuck_process(const char *directory)
 {
     close(fuse);
     set_name("stuck");
@@ -120,14 +120,14 @@ static bool stays_blocked(pid_t pid)
     return true;
 }
 
-static bool cmdline_blocks(pid_t victim)
+static bool cmdline_blocks(pid_t stuck)
 {
     char byte;
     pid_t reader = MUST(fork());
 
     if (reader == 0) {
         close(fuse);
-        _exit(read(open_proc(victim, "cmdline"), &byte, 1) < 0);
+        _exit(read(open_proc(stuck, "cmdline"), &byte, 1) < 0);
     }
     bool blocked = stays_blocked(reader);
     kill(reader, SIGKILL);
@@ -135,28 +135,28 @@ static bool cmdline_blocks(pid_t victim)
     return blocked;
 }
 
-void role_stuck(char **args)
+void mode_stuck(char **args)
 {
     char options[96];
 
     alarm(LIFETIME_SECONDS);
-    set_name("mute-server");
+    set_name("hung-server");
     read_is_waiting = (sem_t *)MUST(
         mmap(NULL, sizeof(sem_t), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
     sem_init(read_is_waiting, 1, 0);
     fuse = MUST(open("/dev/fuse", O_RDWR));
     snprintf(options, sizeof options, "fd=%d,rootmode=40000,user_id=0,group_id=0", fuse);
-    MUST(mount("mute", args[0], "fuse", MS_NOSUID | MS_NODEV, options));
+    MUST(mount("hung", args[0], "fuse", MS_NOSUID | MS_NODEV, options));
 
-    pid_t victim = MUST(fork());
-    if (victim == 0)
-        be_victim(args[0]);
+    pid_t stuck = MUST(fork());
+    if (stuck == 0)
+        run_stuck_process(args[0]);
     serve_until_read();
     sem_post(read_is_waiting);
-    if (!stays_blocked(victim) || !cmdline_blocks(victim)) {
-        fputs("actor: the victim's cmdline can still be read\n", stderr);
+    if (!stays_blocked(stuck) || !cmdline_blocks(stuck)) {
+        fputs("testproc: the stuck process's cmdline can still be read\n", stderr);
         _exit(1);
     }
-    announce(victim);
+    print_number(stuck);
     sleep_forever();
 }

@@ -1,4 +1,4 @@
-//! A heap that counts what the calling thread takes, and can be told to run out.
+//! An allocator that counts the calling thread's allocations, and can be told to fail them.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -7,16 +7,16 @@ use std::ptr::null_mut;
 /// What some code did to the heap. Growing a block counts as allocating and freeing whole ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
-    /// Requests for memory, with those refused.
+    /// Allocation requests, including those that failed.
     pub requests: usize,
-    /// Bytes given.
+    /// Bytes allocated.
     pub allocated: usize,
-    /// Bytes taken back.
+    /// Bytes freed.
     pub freed: usize,
 }
 
 impl Usage {
-    /// Bytes given and not taken back.
+    /// Bytes allocated and not freed.
     pub fn net(self) -> isize {
         self.allocated as isize - self.freed as isize
     }
@@ -27,11 +27,11 @@ thread_local! {
     static STATE: Cell<Option<(Usage, usize)>> = const { Cell::new(None) };
 }
 
-/// Make it the `#[global_allocator]`.
+/// Wraps the system's allocator. Install it as the `#[global_allocator]`.
 pub struct CountingAllocator;
 
 impl CountingAllocator {
-    /// Runs `body`, and says what it took.
+    /// Runs `body`, and returns its result and what it allocated.
     pub fn measure<T>(body: impl FnOnce() -> T) -> (T, Usage) {
         Self::with_limit(usize::MAX, body)
     }
@@ -49,7 +49,7 @@ impl CountingAllocator {
         assert_eq!(
             probe.unwrap_or_default().0.requests,
             1,
-            "the meter is not installed"
+            "CountingAllocator is not the global allocator"
         );
         (result, usage)
     }
@@ -58,12 +58,12 @@ impl CountingAllocator {
 // SAFETY: each call goes to the system's allocator unchanged, or fails with null.
 unsafe impl GlobalAlloc for CountingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        if let Some((mut usage, ration)) = STATE.get() {
+        if let Some((mut usage, limit)) = STATE.get() {
             usage.requests += 1;
-            // A panic needs memory to say what went wrong.
-            let is_granted = usage.requests <= ration || std::thread::panicking();
+            // A panic needs memory to format its message.
+            let is_granted = usage.requests <= limit || std::thread::panicking();
             usage.allocated += if is_granted { layout.size() } else { 0 };
-            STATE.set(Some((usage, ration)));
+            STATE.set(Some((usage, limit)));
             if !is_granted {
                 return null_mut();
             }
@@ -73,9 +73,9 @@ unsafe impl GlobalAlloc for CountingAllocator {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        if let Some((mut usage, ration)) = STATE.get() {
+        if let Some((mut usage, limit)) = STATE.get() {
             usage.freed += layout.size();
-            STATE.set(Some((usage, ration)));
+            STATE.set(Some((usage, limit)));
         }
         // SAFETY: the block came from `System`, with this layout.
         unsafe { System.dealloc(block, layout) }

@@ -10,7 +10,7 @@ pub fn allowed_cpus() -> Vec<usize> {
         .collect()
 }
 
-/// Keeps this thread on `cpu`.
+/// Pins this thread to `cpu`.
 pub fn move_to(cpu: usize) {
     let mut only = CpuSet::new();
     only.set(cpu);

@@ -1,4 +1,4 @@
-//! Many sleeping tasks, and the lock that keeps it to one crowd on the machine.
+//! Crowds, which are large sets of sleeping tasks, and the lock that allows one at a time on a machine.
 
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind};
@@ -11,14 +11,14 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, WaitOptions, geteuid};
 use rustix::process::{kill_process_group, test_kill_process_group, waitpgid};
 
-use crate::{Namespace, actor};
+use crate::{Namespace, testproc};
 
 /// The largest crowd. Its tasks use the host's PIDs too, of which there may be only 32,768.
 pub const MAX_TASKS: u32 = 20_000;
 
 const LOCK_PATH: &str = "/tmp/throng-crowd.lock";
 
-/// The machine-wide right to run a crowd, held until dropped.
+/// The machine-wide lock that must be held to run a crowd. Dropping it releases it.
 pub struct CrowdLock {
     _file: File,
 }
@@ -26,7 +26,7 @@ pub struct CrowdLock {
 impl CrowdLock {
     /// Waits until no one else, of any uid, holds the lock.
     pub fn acquire() -> io::Result<CrowdLock> {
-        // Only reading is asked of an existing file: flock needs no more, and in a sticky
+        // An existing file is opened read-only: flock needs no more, and in a sticky
         // directory even root may be refused `O_CREAT` on another user's file.
         let file = match File::create_new(LOCK_PATH) {
             Ok(file) => {
@@ -59,7 +59,8 @@ impl Shape {
 
 /// Sleeping tasks, all named `crowd`. Dropping it ends them and waits until their PIDs are free.
 pub struct Crowd<'a> {
-    /// As the caller numbers it, which under [`Namespace::run`] is not what `/proc` shows.
+    /// The process group, as numbered in the caller's PID namespace. Under [`Namespace::run`] that is
+    /// not the number that `/proc` shows.
     group: Pid,
     pid: u32,
     held: PhantomData<(&'a Namespace, &'a mut CrowdLock)>,
@@ -77,7 +78,7 @@ impl<'a> Crowd<'a> {
             let cause = format!("a crowd has 1 to {MAX_TASKS} tasks, not {}", shape.tasks());
             return Err(io::Error::new(ErrorKind::InvalidInput, cause));
         }
-        let mut command = namespace.actor("crowd");
+        let mut command = namespace.testproc("crowd");
         command.args([shape.processes, shape.threads].map(|count| count.to_string()));
         if let Some(uid) = owner.filter(|&uid| uid != geteuid().as_raw()) {
             command.uid(uid).gid(uid);
@@ -88,7 +89,7 @@ impl<'a> Crowd<'a> {
             pid: 0,
             held: PhantomData,
         };
-        crowd.pid = actor::read_number(&mut first)?;
+        crowd.pid = testproc::read_number(&mut first)?;
         Ok(crowd)
     }
 
@@ -97,8 +98,8 @@ impl<'a> Crowd<'a> {
         self.pid
     }
 
-    /// What wakes one thread of each process for a moment, from any thread.
-    pub fn stirrer(&self) -> impl Fn() + Send + use<> {
+    /// Returns a function that briefly wakes one thread of each process. Any thread may call it.
+    pub fn waker(&self) -> impl Fn() + Send + use<> {
         let group = self.group;
         move || _ = kill_process_group(group, Signal::URG)
     }
@@ -107,7 +108,7 @@ impl<'a> Crowd<'a> {
 impl Drop for Crowd<'_> {
     fn drop(&mut self) {
         let _ = kill_process_group(self.group, Signal::KILL);
-        // Orphans fall to PID 1, which may or may not be this process.
+        // Orphans are reparented to PID 1, which may or may not be this process.
         while test_kill_process_group(self.group).is_ok() {
             while waitpgid(self.group, WaitOptions::empty()).is_ok() {}
             thread::sleep(Duration::from_millis(2));

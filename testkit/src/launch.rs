@@ -1,4 +1,4 @@
-//! Unusual circumstances to start a program in.
+//! Starts a program with unusual credentials, limits or namespaces.
 //!
 //! Each is set up between fork and exec, where only system calls are safe: nothing allocates.
 
@@ -26,18 +26,18 @@ pub enum NestedProc {
 
 /// Ways to start a [`Command`]. They apply in the order they are called, after `Command::uid`.
 pub trait Launch {
-    /// Ends it with `SIGALRM` after this long, so that a hang fails instead of waiting for ever.
+    /// Ends it with `SIGALRM` after this long, so that a hang fails instead of waiting forever.
     fn time_limit(&mut self, seconds: u32) -> &mut Self;
     /// In a session of its own, with no controlling terminal.
     fn new_session(&mut self) -> &mut Self;
     /// As an ordinary user who holds `CAP_BPF` and `CAP_PERFMON` and nothing else.
     fn bpf_user(&mut self, id: u32) -> &mut Self;
-    /// With this `RLIMIT_NPROC`, which binds everyone but root.
+    /// With this `RLIMIT_NPROC`, which applies to everyone but root.
     fn task_limit(&mut self, tasks: u64) -> &mut Self;
-    /// With every `clone` failing as on a host that is out of PIDs. This binds root too.
+    /// With every `clone` failing as on a host that is out of PIDs. This applies to root too.
     fn out_of_pids(&mut self) -> &mut Self;
-    /// On a kernel that lacks this system call.
-    fn lacking(&mut self, call: libc::c_long) -> &mut Self;
+    /// With this system call failing with `ENOSYS`, as on a kernel that lacks it.
+    fn without_syscall(&mut self, call: libc::c_long) -> &mut Self;
     /// In a time namespace whose boot clock is this far ahead.
     fn boot_clock_offset(&mut self, seconds: i64) -> &mut Self;
     /// As PID 1 of a nested PID namespace, under a parent that passes its exit status on.
@@ -92,7 +92,7 @@ impl Launch for Command {
         before_exec(self, refuse_clone)
     }
 
-    fn lacking(&mut self, call: libc::c_long) -> &mut Self {
+    fn without_syscall(&mut self, call: libc::c_long) -> &mut Self {
         before_exec(self, move || {
             forbid(&[call], SeccompAction::Errno(libc::ENOSYS))
         })
@@ -120,13 +120,13 @@ impl Launch for Command {
     fn nested(&mut self, proc: NestedProc) -> &mut Self {
         before_exec(self, move || {
             unshare(libc::CLONE_NEWPID | libc::CLONE_NEWNS)?;
-            // SAFETY: this process is itself fresh from a fork, so it has one thread.
+            // SAFETY: this process has just been forked, so it has one thread.
             match unsafe { libc::fork() } {
                 -1 => return Err(io::Error::last_os_error()),
                 0 => {}
                 _ => pass_on_exit_status(),
             }
-            // A time limit stays with the parent, so it must reach the program this way.
+            // The alarm of `time_limit` stays with the parent, so the program must die when the parent does.
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
             if proc == NestedProc::Own {
                 mount(c"proc", c"/proc", c"proc", MountFlags::empty(), None)?;

@@ -1,15 +1,28 @@
-//! What throng's tests and benchmarks stand on.
+//! Shared support for throng's tests and benchmarks.
 //!
-//! Everything happens in a [`Namespace`]: a private PID and mount namespace with its own `/proc`.
-//! It holds only what was started there, and the kernel ends all of that when its owner dies.
-//! A [`Crowd`] fills it with sleeping tasks, under the machine-wide [`CrowdLock`].
-//! The [`Zoo`] fills it with odd ones that hold still; [`Stuck`], [`Mayfly`] and [`start_churn`]
-//! with ones that get in a viewer's way; an [`Antic`] with one that acts. One small C program, in `c/`, plays them all.
-//! [`Launch`], [`Shell`] and [`Namespace::trace`] start the viewer itself in odd circumstances, and a
-//! [`VirtualTerminal`] shows its screen.
-//! [`RemoteThreads`] ask the kernel what it does, and the [`CountingAllocator`] watches a test's own heap.
-//! [`Rerun`] gives a test a process of its own, and [`MockHost`] hosts a `throng-kernel`.
-//! A test says what it [`Need`]s, and is skipped aloud where the machine lacks it.
+//! Tests start processes in a [`Namespace`]: a private PID and mount namespace with its own `/proc`.
+//! It holds only what was started there, and the kernel kills all of that when its owner dies.
+//! One small C program, `testproc` in `c/`, is behind all of these processes:
+//!
+//! | Item | What it starts |
+//! |---|---|
+//! | [`Crowd`] | Up to 20,000 sleeping tasks, under the machine-wide [`CrowdLock`] |
+//! | [`Fixtures`] | Processes with unusual names, states and credentials, which do not change |
+//! | [`Workload`] | A process that uses CPU time, leaks threads, reaches a limit or receives signals |
+//! | [`Stuck`], [`ShortLived`], [`start_churn`] | Processes that block a reader of `/proc`, or exit while it reads |
+//! | [`RemoteThreads`] | Threads that make system calls on request, to compare a model with Linux |
+//!
+//! The rest runs and observes the code under test:
+//!
+//! | Item | What it does |
+//! |---|---|
+//! | [`Launch`], [`Shell`] | Start a program with unusual limits or namespaces, or from a shell |
+//! | [`Namespace::trace`] | Reports a program's calls to `open` and `bpf` |
+//! | [`VirtualTerminal`] | Emulates the terminal of a full-screen program |
+//! | [`CountingAllocator`] | Counts a test's allocations, and can fail them |
+//! | [`Rerun`] | Runs a test in a process of its own |
+//! | [`MockHost`] | Implements `throng-kernel`'s `Host`, and records its callbacks |
+//! | [`require!`], [`Need`] | Skip a test, with a message, on a machine that lacks what it needs |
 //!
 //! ```
 //! use throng_testkit::{Crowd, CrowdLock, Namespace, Need, Shape, require};
@@ -24,11 +37,11 @@
 //! });
 //! ```
 
-mod actor;
-mod antic;
 mod counting_allocator;
 mod cpus;
 mod crowd;
+mod faults;
+mod fixtures;
 mod launch;
 mod mock_host;
 mod namespace;
@@ -40,16 +53,17 @@ mod resident;
 mod seccomp;
 mod task;
 mod terminal;
+mod testproc;
 mod threads;
 mod trace;
-mod trouble;
 mod virtual_terminal;
-mod zoo;
+mod workload;
 
-pub use antic::Antic;
 pub use counting_allocator::{CountingAllocator, Usage};
 pub use cpus::{allowed_cpus, move_to};
 pub use crowd::{Crowd, CrowdLock, MAX_TASKS, Shape};
+pub use faults::{ShortLived, Stuck, start_churn};
+pub use fixtures::{Fixtures, USER_ID, wait_until_idle};
 pub use launch::{Launch, NestedProc};
 pub use mock_host::{MockHost, MockThread};
 pub use namespace::Namespace;
@@ -59,9 +73,8 @@ pub use rerun::Rerun;
 pub use resident::resident_bytes;
 pub use seccomp::{SYSTEM_V, SeccompAction, forbid};
 pub use task::Task;
-pub use terminal::{Shell, output_in_window};
+pub use terminal::{Shell, output_on_terminal};
 pub use threads::growth_in_crowd;
 pub use trace::Call;
-pub use trouble::{Mayfly, Stuck, start_churn};
 pub use virtual_terminal::VirtualTerminal;
-pub use zoo::{VISITOR, Zoo, settle};
+pub use workload::Workload;

@@ -1,4 +1,4 @@
-//! A host for `throng-kernel` that runs nothing, and notes what it is told.
+//! A host for `throng-kernel` that runs nothing, and records the kernel's callbacks.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -16,7 +16,7 @@ pub struct MockHost {
     pub released: AtomicUsize,
 }
 
-/// A living one shows as asleep, with 8 MiB mapped and 2 MiB resident.
+/// The host's data for a thread. Unless it is a zombie it shows as asleep, with 8 MiB mapped and 2 MiB resident.
 #[derive(Debug)]
 pub struct MockThread {
     name: &'static str,
@@ -28,7 +28,7 @@ pub struct MockThread {
 const EXE: Extra = Extra::new(1, Kind::Link, 0o777);
 
 impl MockThread {
-    /// Its group has its user's number.
+    /// A thread whose gid is the same as its uid.
     pub fn new(name: &'static str, uid: u32) -> Self {
         Self {
             name,
@@ -90,7 +90,7 @@ impl Host for MockHost {
     ) {
         let name = task.data().name;
         let cmdline = if fields.contains(Fields::CMDLINE) {
-            format!("/bin/{name}\0--toy\0")
+            format!("/bin/{name}\0--mock\0")
         } else {
             String::new()
         };
@@ -125,7 +125,7 @@ impl Host for MockHost {
         for number in 0..2 {
             let mut cpu = Cpu::default();
             (cpu.number, cpu.model, cpu.user, cpu.idle) =
-                (number, "toy", Ticks(1_000), Ticks(9_000));
+                (number, "mock", Ticks(1_000), Ticks(9_000));
             visit(&cpu);
         }
     }

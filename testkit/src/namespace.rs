@@ -13,22 +13,22 @@ use rustix::mount::{
 };
 use rustix::process::{Signal, getegid, geteuid, set_parent_process_death_signal};
 
-use crate::actor;
+use crate::testproc;
 
 /// Stays empty on the host: each namespace mounts its own tmpfs here.
 const SCRATCH: &str = "/tmp/throng-private";
 
 /// Proof that this thread's mounts are private, and that its children start in a private PID
-/// namespace which `/proc` shows. Plain [`Command`]s and file operations then do the right thing.
+/// namespace which `/proc` shows. Plain [`Command`]s and file operations need no further set-up.
 pub struct Namespace {
-    /// The `/proc` that was covered, which numbers tasks as the owner's system calls do.
+    /// The `/proc` from before ours was mounted over it. It has the PIDs of the owner's own namespace.
     pub(crate) outer_proc: File,
     /// Namespaces belong to a thread, so the proof must not leave it.
     thread_bound: PhantomData<*const ()>,
 }
 
 impl Namespace {
-    /// Runs `body` on a thread whose children live in a new namespace, then ends them all.
+    /// Runs `body` on a thread whose children live in a new namespace, then kills them all.
     ///
     /// The thread itself has no PID there, so it never shows in a listing and `/proc/self` does
     /// not resolve for it. The kernel lets it start processes but not threads.
@@ -40,7 +40,7 @@ impl Namespace {
         thread::scope(|scope| {
             let inside = thread::Builder::new().name(name).spawn_scoped(scope, || {
                 unshare(libc::CLONE_NEWNS | libc::CLONE_NEWPID).expect("create a namespace");
-                let namespace = Namespace::furnish().expect("furnish the namespace");
+                let namespace = Namespace::set_up().expect("set up the namespace");
                 let _init = Init::start(&namespace).expect("start the namespace's PID 1");
                 body(&namespace)
             });
@@ -49,8 +49,9 @@ impl Namespace {
         })
     }
 
-    /// Carries on as PID 1 of a new namespace. The original process waits, and exits with the
-    /// same status. An ordinary user gets a user namespace too, and keeps their uid in it.
+    /// Forks, and returns in the child, which is PID 1 of a new namespace.
+    /// The original process waits, and exits with the child's status. An ordinary user gets a user
+    /// namespace too, and keeps their uid in it.
     ///
     /// Call it before starting any thread, and not from a test: see [`Namespace::run`].
     pub fn enter() -> io::Result<Namespace> {
@@ -63,7 +64,7 @@ impl Namespace {
             enter_user_namespace()?;
         }
         unshare(libc::CLONE_NEWNS | libc::CLONE_NEWPID)?;
-        let namespace = Namespace::furnish()?;
+        let namespace = Namespace::set_up()?;
         io::stdout().flush()?;
         // SAFETY: the process has one thread, so the child inherits no held lock.
         match unsafe { libc::fork() } {
@@ -77,7 +78,7 @@ impl Namespace {
         Ok(namespace)
     }
 
-    /// A directory that every user can read, and that goes with the namespace.
+    /// A directory that every user can read, and that is removed with the namespace.
     pub fn scratch(&self) -> &'static Path {
         Path::new(SCRATCH)
     }
@@ -87,7 +88,7 @@ impl Namespace {
         self.install_bytes(&fs::read(program)?, name)
     }
 
-    /// Makes the file at `path` read as `contents`, in this namespace alone.
+    /// Bind-mounts a file that holds `contents` over `path`, in this namespace only.
     pub fn cover(&self, path: &str, contents: &str) -> io::Result<()> {
         let cover = self.scratch().join(path.replace('/', "-"));
         fs::write(&cover, contents)?;
@@ -108,15 +109,15 @@ impl Namespace {
 
     /// Makes `pid` the number of the next task to start here, if it is free.
     pub fn set_next_pid(&self, pid: u32) -> io::Result<()> {
-        let status = self.actor("next-pid").arg(pid.to_string()).status()?;
+        let status = self.testproc("next-pid").arg(pid.to_string()).status()?;
         match status.success() {
             true => Ok(()),
             false => Err(io::Error::other("cannot choose the next PID")),
         }
     }
 
-    pub(crate) fn actor(&self, role: &str) -> Command {
-        actor::command(&self.scratch().join("actor"), role)
+    pub(crate) fn testproc(&self, mode: &str) -> Command {
+        testproc::command(&self.scratch().join("testproc"), mode)
     }
 
     fn install_bytes(&self, program: &[u8], name: &str) -> io::Result<PathBuf> {
@@ -125,14 +126,15 @@ impl Namespace {
         file.write_all(program)?;
         file.set_permissions(Permissions::from_mode(0o755))?;
         // A child that another thread forked just now shares this descriptor until it execs, and
-        // running the program meanwhile fails with ETXTBSY. The lock goes with the last copy.
+        // running the program meanwhile fails with ETXTBSY. The lock is released when the last
+        // copy is closed, so waiting for it is waiting for that.
         file.lock()?;
         drop(file);
         File::open(&path)?.lock_shared()?;
         Ok(path)
     }
 
-    fn furnish() -> io::Result<Namespace> {
+    fn set_up() -> io::Result<Namespace> {
         let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
         mount_change("/", private)?;
         match fs::create_dir(SCRATCH) {
@@ -145,18 +147,18 @@ impl Namespace {
             outer_proc: File::open("/proc")?,
             thread_bound: PhantomData,
         };
-        namespace.install_bytes(actor::PROGRAM, "actor")?;
+        namespace.install_bytes(testproc::PROGRAM, "testproc")?;
         Ok(namespace)
     }
 }
 
-/// PID 1 for [`Namespace::run`]. Its death takes the namespace along.
+/// PID 1 for [`Namespace::run`]. When it dies, the kernel kills the rest of the namespace.
 struct Init(Child);
 
 impl Init {
     fn start(namespace: &Namespace) -> io::Result<Init> {
-        let mut init = Init(namespace.actor("init").stdin(Stdio::piped()).spawn()?);
-        actor::read_number(&mut init.0)?;
+        let mut init = Init(namespace.testproc("init").stdin(Stdio::piped()).spawn()?);
+        testproc::read_number(&mut init.0)?;
         Ok(init)
     }
 }
@@ -164,7 +166,7 @@ impl Init {
 impl Drop for Init {
     fn drop(&mut self) {
         let _ = self.0.kill();
-        // PID 1 cannot finish dying until this thread has reaped its other children.
+        // PID 1 cannot finish exiting until this thread has reaped its other children.
         let own_children = libc::__WALL | libc::__WNOTHREAD;
         // SAFETY: a null status pointer is allowed.
         while unsafe { libc::waitpid(-1, std::ptr::null_mut(), own_children) } > 0 {}

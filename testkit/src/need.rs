@@ -1,4 +1,4 @@
-//! What a test needs from the machine, judged without asking the product.
+//! What a test needs from the machine, checked without using the code under test.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -37,7 +37,7 @@ pub enum Need {
 }
 
 impl Need {
-    /// Why the machine falls short, if it does.
+    /// Checks the need. The error says what the machine lacks.
     pub fn check(self) -> Result<(), String> {
         match self {
             Need::Root => root(),

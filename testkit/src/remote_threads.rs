@@ -10,14 +10,14 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::Namespace;
 
-/// What a puppet is to do. RemoteThreads go by numbers that the test chooses.
+/// What a remote thread is to do. Threads are identified by labels, which the test chooses.
 #[derive(Clone, Copy, Debug)]
 pub enum Request {
-    /// Make this puppet a process, with these flags of `clone`.
+    /// Create a process with this label, and with these flags of `clone`.
     Fork(u32, i32),
-    /// Make this puppet a thread.
+    /// Create a thread with this label.
     Thread(u32),
-    /// Exec, and stay the same puppet.
+    /// Exec, and keep the same label.
     Exec,
     /// `waitid`, with a type, a number and options. The answer is a PID, `si_code` and `si_status`.
     WaitId(u32, u32, u32),
@@ -29,7 +29,7 @@ pub enum Request {
     Call(libc::c_long, [i32; 4]),
 }
 
-/// Puppet 0, and all that descend from it. They end with their namespace.
+/// The thread with label 0, and all its descendants. They are killed with their namespace.
 pub struct RemoteThreads {
     first: Child,
     directory: PathBuf,
@@ -37,27 +37,31 @@ pub struct RemoteThreads {
 }
 
 impl RemoteThreads {
-    /// Starts puppet 0.
+    /// Starts the thread with label 0.
     pub fn start(namespace: &Namespace) -> io::Result<Self> {
-        let directory = namespace.scratch().join("puppets");
+        let directory = namespace.scratch().join("remote-threads");
         fs::create_dir(&directory)?;
         let fifos = BTreeMap::from([(0, fifo(&directory, 0)?)]);
-        let first = namespace.actor("puppet").arg(&directory).arg("0").spawn()?;
-        let mut puppets = Self {
+        let first = namespace
+            .testproc("remote")
+            .arg(&directory)
+            .arg("0")
+            .spawn()?;
+        let mut threads = Self {
             first,
             directory,
             fifos,
         };
-        puppets.answer()?;
-        Ok(puppets)
+        threads.answer()?;
+        Ok(threads)
     }
 
-    /// Gives an order that has no answer, such as to exit.
-    pub fn tell(&mut self, puppet: u32, order: Request) -> io::Result<()> {
-        if let Request::Fork(new, _) | Request::Thread(new) = order {
+    /// Sends a request that has no answer, such as `exit`.
+    pub fn tell(&mut self, label: u32, request: Request) -> io::Result<()> {
+        if let Request::Fork(new, _) | Request::Thread(new) = request {
             self.fifos.insert(new, fifo(&self.directory, new)?);
         }
-        let words = match order {
+        let words = match request {
             Request::Fork(new, flags) => [-1, new as i32, flags, 0, 0],
             Request::Thread(new) => [-2, new as i32, 0, 0, 0],
             Request::Exec => [-3, 0, 0, 0, 0],
@@ -66,12 +70,12 @@ impl RemoteThreads {
             Request::TakeSignals => [-6, 0, 0, 0, 0],
             Request::Call(number, [a, b, c, d]) => [number as i32, a, b, c, d],
         };
-        (&self.fifos[&puppet]).write_all(words.map(i32::to_ne_bytes).as_flattened())
+        (&self.fifos[&label]).write_all(words.map(i32::to_ne_bytes).as_flattened())
     }
 
-    /// Gives an order, and returns its result or minus its errno, and then any details.
-    pub fn ask(&mut self, puppet: u32, order: Request) -> io::Result<[i32; 3]> {
-        self.tell(puppet, order)?;
+    /// Sends a request, and returns its result or its negated errno, followed by any details.
+    pub fn ask(&mut self, label: u32, request: Request) -> io::Result<[i32; 3]> {
+        self.tell(label, request)?;
         self.answer()
     }
 
@@ -80,12 +84,12 @@ impl RemoteThreads {
             .first
             .stdout
             .as_mut()
-            .expect("an actor's output is piped");
-        let patience = Timespec {
+            .expect("testproc's output is piped");
+        let timeout = Timespec {
             tv_sec: 20,
             tv_nsec: 0,
         };
-        if rustix::event::poll(&mut [PollFd::new(output, PollFlags::IN)], Some(&patience))? == 0 {
+        if rustix::event::poll(&mut [PollFd::new(output, PollFlags::IN)], Some(&timeout))? == 0 {
             return Err(io::ErrorKind::TimedOut.into());
         }
         let mut line = [0; 80];
@@ -94,12 +98,12 @@ impl RemoteThreads {
         let numbers: Vec<_> = line.split_whitespace().flat_map(str::parse).collect();
         numbers
             .try_into()
-            .map_err(|_| io::Error::other(format!("a puppet said {line:?}")))
+            .map_err(|_| io::Error::other(format!("a remote thread answered {line:?}")))
     }
 }
 
-fn fifo(directory: &std::path::Path, puppet: u32) -> io::Result<File> {
-    let path = directory.join(puppet.to_string());
+fn fifo(directory: &std::path::Path, label: u32) -> io::Result<File> {
+    let path = directory.join(label.to_string());
     rustix::fs::mkfifoat(rustix::fs::CWD, &path, 0o600.into())?;
     File::options().read(true).write(true).open(path)
 }

@@ -1,4 +1,4 @@
-//! Taking system calls away.
+//! Forbids system calls with a seccomp filter.
 
 use std::io;
 
@@ -25,12 +25,12 @@ pub const SYSTEM_V: [c_long; 12] = {
     ]
 };
 
-/// What a forbidden call gets.
+/// What happens on a forbidden call.
 #[derive(Clone, Copy, Debug)]
 pub enum SeccompAction {
-    /// It fails with this number.
+    /// It fails with this errno, as `SECCOMP_RET_ERRNO`.
     Errno(i32),
-    /// The process is killed.
+    /// The process is killed, as `SECCOMP_RET_KILL_PROCESS`.
     Death,
 }
 
@@ -39,29 +39,30 @@ pub enum SeccompAction {
 ///
 /// # Panics
 /// With more than 30 calls.
-pub fn forbid(calls: &[c_long], penalty: SeccompAction) -> io::Result<()> {
-    let step = |code: u32, skip: usize, k| sock_filter {
+pub fn forbid(calls: &[c_long], action: SeccompAction) -> io::Result<()> {
+    let instruction = |code: u32, skip: usize, k| sock_filter {
         code: code as u16,
         jt: skip as u8,
         jf: 0,
         k,
     };
-    let mut steps = [step(BPF_LD | BPF_W | BPF_ABS, 0, 0); 33];
+    let mut instructions = [instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0); 33];
     for (index, &call) in calls.iter().enumerate() {
-        steps[1 + index] = step(BPF_JMP | BPF_JEQ | BPF_K, calls.len() - index, call as u32);
+        instructions[1 + index] =
+            instruction(BPF_JMP | BPF_JEQ | BPF_K, calls.len() - index, call as u32);
     }
-    steps[calls.len() + 1] = step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ALLOW);
-    let verdict = match penalty {
+    instructions[calls.len() + 1] = instruction(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ALLOW);
+    let result = match action {
         SeccompAction::Errno(number) => libc::SECCOMP_RET_ERRNO | number as u32,
         SeccompAction::Death => libc::SECCOMP_RET_KILL_PROCESS,
     };
-    steps[calls.len() + 2] = step(BPF_RET | BPF_K, 0, verdict);
+    instructions[calls.len() + 2] = instruction(BPF_RET | BPF_K, 0, result);
     let program = sock_fprog {
         len: calls.len() as u16 + 3,
-        filter: steps.as_mut_ptr(),
+        filter: instructions.as_mut_ptr(),
     };
     rustix::thread::set_no_new_privs(true)?;
-    // SAFETY: the program and its steps outlive the call.
+    // SAFETY: the program and its instructions outlive the call.
     match unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),

@@ -1,4 +1,4 @@
-//! A naive reading of `/proc`, to hold the product's against.
+//! A naive reader of `/proc`, to check throng's readers against.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use crate::Namespace;
 pub struct Task {
     /// Its process.
     pub pid: u32,
-    /// Its own number.
+    /// Its thread ID.
     pub tid: u32,
 }
 

@@ -13,9 +13,9 @@ use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 
-use crate::{Namespace, actor};
+use crate::{Namespace, testproc};
 
-/// A new terminal of this size: its master, and itself.
+/// Opens a pseudo-terminal of this size, and returns its master and slave ends.
 pub(crate) fn open_pair(columns: u16, rows: u16) -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let master = openpt(flags)?;
@@ -36,7 +36,7 @@ pub(crate) fn set_size(terminal: impl AsFd, columns: u16, rows: u16) -> io::Resu
 }
 
 /// Runs `command` with its standard output on a raw terminal of this size.
-pub fn output_in_window(mut command: Command, columns: u16, rows: u16) -> io::Result<Output> {
+pub fn output_on_terminal(mut command: Command, columns: u16, rows: u16) -> io::Result<Output> {
     let (master, terminal) = open_pair(columns, rows)?;
     let mut modes = tcgetattr(&terminal)?;
     modes.make_raw();
@@ -63,15 +63,15 @@ pub struct Shell {
 }
 
 impl Shell {
-    /// Starts one with this uid and gid. It lives until dropped.
+    /// Starts a shell whose uid and gid are `id`. It lives until dropped.
     pub fn start(namespace: &Namespace, id: u32) -> io::Result<Shell> {
         let outputs = ["shell.out", "shell.err"].map(|name| namespace.scratch().join(name));
         for path in &outputs {
             File::create(path)?.set_permissions(Permissions::from_mode(0o666))?;
         }
-        let mut command = namespace.actor("shell");
+        let mut command = namespace.testproc("shell");
         let mut process = command.arg(id.to_string()).stdin(Stdio::piped()).spawn()?;
-        actor::read_number(&mut process)?;
+        testproc::read_number(&mut process)?;
         Ok(Shell { process, outputs })
     }
 
@@ -108,7 +108,7 @@ impl Shell {
             .expect("piped by `start`")
             .write_all(&line)?;
 
-        let code = actor::read_number(&mut self.process)?;
+        let code = testproc::read_number(&mut self.process)?;
         Ok(Output {
             status: ExitStatus::from_raw((code as i32) << 8),
             stdout: fs::read(stdout)?,
@@ -117,7 +117,7 @@ impl Shell {
     }
 }
 
-/// One word for the shell, and the space after it.
+/// Quotes one word for the shell, and appends a space.
 fn quoted(word: &OsStr) -> Vec<u8> {
     let pieces: Vec<&[u8]> = word.as_bytes().split(|&byte| byte == b'\'').collect();
     [b"'", &pieces.join(&b"'\\''"[..])[..], b"' "].concat()

@@ -1,4 +1,4 @@
-//! What an allocator keeps for a crowd of threads.
+//! Measures how much memory an allocator keeps for many threads.
 
 use std::ffi::c_void;
 use std::sync::Barrier;
@@ -6,30 +6,31 @@ use std::{io, mem, process, ptr};
 
 use crate::{MAX_TASKS, resident_bytes};
 
-struct Plan<'a> {
+struct Shared<'a> {
     work: &'a (dyn Fn() + Sync),
-    /// All meet here before the first reading, before the work, after it, and after the second reading.
-    meeting: Barrier,
+    /// Every thread waits here four times: before the first measurement, before the work, after the
+    /// work, and after the second measurement.
+    barrier: Barrier,
 }
 
 /// Starts `count` threads, lets them all run `work` at once, and returns how much resident memory that
-/// added, while they still live. Their stacks are touched beforehand, and do not count. They are bare
-/// C threads, since Rust's would each use the allocator before the first reading.
+/// added, while they still live. Their stacks are touched beforehand, and do not count. They are plain
+/// pthreads, because each of Rust's would use the allocator before the first measurement.
 ///
 /// It is a crowd: the caller must be in a private PID namespace, under the [`CrowdLock`](crate::CrowdLock).
 pub fn growth_in_crowd(count: usize, work: impl Fn() + Sync) -> usize {
     assert!(count <= MAX_TASKS as usize);
-    let plan = Plan {
+    let shared = Shared {
         work: &work,
-        meeting: Barrier::new(count + 1),
+        barrier: Barrier::new(count + 1),
     };
-    let threads: Vec<_> = (0..count).map(|_| start(&plan)).collect();
-    plan.meeting.wait();
+    let threads: Vec<_> = (0..count).map(|_| start(&shared)).collect();
+    shared.barrier.wait();
     let before = resident_bytes();
-    plan.meeting.wait();
-    plan.meeting.wait();
+    shared.barrier.wait();
+    shared.barrier.wait();
     let after = resident_bytes();
-    plan.meeting.wait();
+    shared.barrier.wait();
     for thread in threads {
         // SAFETY: it is joinable, and joined once.
         unsafe { libc::pthread_join(thread, ptr::null_mut()) };
@@ -37,9 +38,9 @@ pub fn growth_in_crowd(count: usize, work: impl Fn() + Sync) -> usize {
     after.saturating_sub(before)
 }
 
-fn start(plan: &Plan) -> libc::pthread_t {
-    // SAFETY: the attributes are initialised before use. The caller joins the thread before the plan
-    // goes, or else the process ends.
+fn start(shared: &Shared) -> libc::pthread_t {
+    // SAFETY: the attributes are initialised before use. The caller joins the thread before `shared` is
+    // dropped, or else the process exits.
     unsafe {
         let (mut thread, mut attributes) = (mem::zeroed(), mem::zeroed());
         libc::pthread_attr_init(&mut attributes);
@@ -47,8 +48,8 @@ fn start(plan: &Plan) -> libc::pthread_t {
         let error = libc::pthread_create(
             &mut thread,
             &attributes,
-            follow,
-            ptr::from_ref(plan).cast_mut().cast(),
+            thread_main,
+            ptr::from_ref(shared).cast_mut().cast(),
         );
         if error != 0 {
             eprintln!(
@@ -62,18 +63,18 @@ fn start(plan: &Plan) -> libc::pthread_t {
     }
 }
 
-extern "C" fn follow(plan: *mut c_void) -> *mut c_void {
+extern "C" fn thread_main(shared: *mut c_void) -> *mut c_void {
     #[inline(never)]
     fn touch_stack() {
         std::hint::black_box(&mut [0u8; 12 << 10]);
     }
-    // SAFETY: `start` passed a plan that outlives this thread.
-    let plan = unsafe { &*plan.cast::<Plan>() };
+    // SAFETY: `start` passed a pointer to a `Shared` that outlives this thread.
+    let shared = unsafe { &*shared.cast::<Shared>() };
     touch_stack();
-    plan.meeting.wait();
-    plan.meeting.wait();
-    (plan.work)();
-    plan.meeting.wait();
-    plan.meeting.wait();
+    shared.barrier.wait();
+    shared.barrier.wait();
+    (shared.work)();
+    shared.barrier.wait();
+    shared.barrier.wait();
     ptr::null_mut()
 }

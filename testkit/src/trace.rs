@@ -14,7 +14,7 @@ use libc::{c_int, c_long, pid_t};
 use crate::Namespace;
 use crate::launch::before_exec;
 
-/// A system call that has just returned. The thread that made it waits while it is looked at.
+/// A system call that has just returned. The thread that made it stays stopped while the callback runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Call {
     /// Any kind of `open`, with the full path of the file if it succeeded.
@@ -53,7 +53,7 @@ const OPENS: &[c_long] = &[
 ];
 
 impl Namespace {
-    /// Runs `command` to its end, and shows `watch` the [`Call`]s of all its threads and children.
+    /// Runs `command` to its end, and passes `watch` the [`Call`]s of all its threads and children.
     ///
     /// Only for [`Namespace::run`]. Any other child of this thread that ends meanwhile is reaped.
     pub fn trace(&self, command: &mut Command, mut watch: impl FnMut(Call)) -> io::Result<Output> {
@@ -86,8 +86,8 @@ impl Namespace {
                         watch(call);
                     }
                 }
-                // The stops of exec, of clone, and of a newborn tracee.
-                libc::SIGTRAP | libc::SIGSTOP => follow_offspring(tid),
+                // The stops of exec, of clone, and of a new tracee.
+                libc::SIGTRAP | libc::SIGSTOP => follow_children(tid),
                 other => signal = other as usize,
             }
             // A tracee may be killed at any moment, and then there is nothing to resume.
@@ -115,7 +115,7 @@ impl Namespace {
     }
 }
 
-fn follow_offspring(tid: pid_t) {
+fn follow_children(tid: pid_t) {
     let options = libc::PTRACE_O_TRACESYSGOOD
         | libc::PTRACE_O_TRACECLONE
         | libc::PTRACE_O_TRACEFORK

@@ -1,4 +1,4 @@
-//! A full-screen program on a terminal of its own, seen as a user would see it.
+//! Runs a full-screen program on a pseudo-terminal, and emulates the screen that a user would see.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -14,9 +14,9 @@ use crate::launch::before_exec;
 use crate::terminal::{open_pair, set_size};
 
 /// Far longer than any screen takes.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Dropping it kills the program.
+/// A program and its emulated terminal. Dropping it kills the program.
 pub struct VirtualTerminal {
     master: File,
     terminal: OwnedFd,
@@ -26,7 +26,7 @@ pub struct VirtualTerminal {
 }
 
 fn cells(count: u16) -> NonZero<u16> {
-    NonZero::new(count).expect("a window has cells")
+    NonZero::new(count).expect("a terminal has at least one cell")
 }
 
 impl VirtualTerminal {
@@ -50,7 +50,7 @@ impl VirtualTerminal {
         })
     }
 
-    /// The program, as the caller numbers it.
+    /// The program's PID, in the caller's PID namespace.
     pub fn id(&self) -> u32 {
         self.child.id()
     }
@@ -70,9 +70,9 @@ impl VirtualTerminal {
         set_size(&self.master, columns, rows).expect("resize the terminal");
     }
 
-    /// Takes in what the program writes next, and says whether that came in time.
-    pub fn read(&mut self, patience: Duration) -> bool {
-        let timeout = Timespec::try_from(patience).expect("a short time");
+    /// Reads the program's next output. Returns false if none came within `timeout`.
+    pub fn read(&mut self, timeout: Duration) -> bool {
+        let timeout = Timespec::try_from(timeout).expect("a short time");
         if poll(
             &mut [PollFd::new(&self.master, PollFlags::IN)],
             Some(&timeout),
@@ -87,13 +87,13 @@ impl VirtualTerminal {
         true
     }
 
-    /// Reads until the text on the screen passes, and returns it.
+    /// Reads until `passes` accepts the text on the screen, and returns that text.
     ///
     /// # Panics
     /// If it never does.
     #[track_caller]
     pub fn until(&mut self, passes: impl Fn(&str) -> bool) -> String {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             // A screen can come in pieces.
             while self.read(Duration::ZERO) && Instant::now() < deadline {}
@@ -134,12 +134,13 @@ impl VirtualTerminal {
         &self.bytes
     }
 
-    /// Whether the program has ever turned to the alternate screen.
+    /// Whether the program has ever switched to the alternate screen.
     pub fn was_taken(&self) -> bool {
         self.bytes.windows(8).any(|bytes| bytes == b"\x1b[?1049h")
     }
 
-    /// Whether the terminal is as a shell would want it.
+    /// Whether the terminal is back in its normal state: canonical mode with echo, the main screen, a
+    /// visible cursor and no bracketed paste.
     pub fn is_restored(&self) -> bool {
         let (screen, modes) = (
             self.screen(),
@@ -151,13 +152,13 @@ impl VirtualTerminal {
             && !(screen.alternate_screen() || screen.hide_cursor() || screen.bracketed_paste())
     }
 
-    /// Reads until the program has ended.
+    /// Reads until the program has exited, and returns its status.
     ///
     /// # Panics
     /// If it never does.
     #[track_caller]
     pub fn end(&mut self) -> ExitStatus {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             let status = self.child.try_wait().expect("wait for the program");
             if !self.read(Duration::from_millis(20))

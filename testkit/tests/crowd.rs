@@ -1,4 +1,4 @@
-//! The promises that keep crowds from harming the machine.
+//! The limits that keep crowds from harming the machine.
 
 use std::fs::{self, File};
 

@@ -1,4 +1,4 @@
-//! A program really starts in the circumstances that a test asks for.
+//! A program really starts in the environment that a test asks for.
 
 use std::process::Command;
 

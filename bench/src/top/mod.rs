@@ -60,7 +60,7 @@ fn cases(options: &Options) -> Vec<Case> {
             shape(16_000, 1),
         ),
         (
-            Job::Pgrep(&["-f", "actor crowd"], 16_000, [20.0, 6.0]),
+            Job::Pgrep(&["-f", "testproc crowd"], 16_000, [20.0, 6.0]),
             shape(16_000, 1),
         ),
         (
@@ -184,7 +184,7 @@ pub fn run(options: &Options) -> Result<Report> {
             progress.show(&case.to_string());
             let measure = || case.caller.run(|| bench.measure(case));
             let measured = if case.job == Job::WatchRestless {
-                stirring(crowd.stirrer(), measure)
+                stirring(crowd.waker(), measure)
             } else {
                 measure()
             };

@@ -1,4 +1,4 @@
-"""Prints what psutil makes of the machine, and of process 2."""
+"""Prints what psutil reports for the machine, and for process 2."""
 
 import psutil
 

@@ -13,7 +13,7 @@ use throng_kernel::{Exit, Kernel, Task};
 use throng_mount::Mount;
 use throng_testkit::{MockHost, MockThread, Need, require};
 
-/// The viewers' own numbers are higher.
+/// A table with PIDs 1 to 5. The real PIDs of the tools that read it are higher.
 fn table() -> (&'static Kernel<MockHost>, Task<MockHost>) {
     let kernel = Box::leak(Box::new(Kernel::new(MockHost::default()).unwrap()));
     let init = kernel.spawn(MockThread::new("init", 0)).unwrap();
@@ -66,7 +66,7 @@ fn mounted(test: impl Fn(&Kernel<MockHost>, &Task<MockHost>, Layout) + Sync) {
     }
 }
 
-/// Its lines, with single spaces.
+/// The output of a shell script, with runs of spaces reduced to one.
 fn output(script: &str) -> String {
     let mut command = Command::new("sh");
     let output = command
@@ -96,9 +96,9 @@ fn procps_and_throng_print_the_tables_values() {
                 output(&format!(
                     "{ps} -eo pid=,ppid=,sid=,user=,stat=,nlwp=,time=,vsz=,rss=,pmem=,args="
                 )),
-                "1 0 0 root S 1 00:00:00 8192 2048 0.1 /bin/init --toy\n\
-                 2 1 2 daemon Ssl 2 00:01:03 8192 2048 0.1 /bin/server --toy\n\
-                 4 2 2 daemon T 1 00:00:00 8192 2048 0.1 /bin/a) b --toy\n\
+                "1 0 0 root S 1 00:00:00 8192 2048 0.1 /bin/init --mock\n\
+                 2 1 2 daemon Ssl 2 00:01:03 8192 2048 0.1 /bin/server --mock\n\
+                 4 2 2 daemon T 1 00:00:00 8192 2048 0.1 /bin/a) b --mock\n\
                  5 2 2 daemon Z 1 00:00:00 0 0 0.0 [zombie] <defunct>\n"
             );
             // On Linux too, procps gives a leader its process's time here.
@@ -117,7 +117,7 @@ fn procps_and_throng_print_the_tables_values() {
 }
 
 #[test]
-fn top_pgrep_and_ipcs_do() {
+fn top_pgrep_and_ipcs_print_the_tables_values() {
     mounted(|_, _, _| {
         let top = output("top -b -n1 -w200");
         for part in [
@@ -133,7 +133,7 @@ fn top_pgrep_and_ipcs_do() {
                 .contains("\n3 daemon 20 0 8192 2048 0 S 0.0 0.2 1:02.00 worker\n")
         );
         assert_eq!(
-            output("pgrep -l -u daemon; pgrep -w worker; pgrep -f -- 'init --toy'"),
+            output("pgrep -l -u daemon; pgrep -w worker; pgrep -f -- 'init --mock'"),
             "2 server\n4 a) b\n5 zombie\n3\n1\n"
         );
         assert!(output("unshare --ipc ipcs -s").contains("\n0x0000002a 0 root 666 3\n"));
@@ -141,7 +141,7 @@ fn top_pgrep_and_ipcs_do() {
 }
 
 #[test]
-fn psutil_does() {
+fn psutil_reports_the_tables_values() {
     require!(Need::File("/usr/lib/python3/dist-packages/psutil"));
     mounted(|_, _, _| {
         assert_eq!(
@@ -151,7 +151,7 @@ fn psutil_does() {
                 "/tests/mount/inspect_table.py"
             )),
             "[1, 2, 4, 5] 1700000000.0 1073741824 2\n\
-             server 1 daemon sleeping ['/bin/server', '--toy'] /bin/server\n\
+             server 1 daemon sleeping ['/bin/server', '--mock'] /bin/server\n\
              1.0 62.0 2097152 1700000100.0\n\
              [(2, 1.0, 0.0), (3, 0.0, 62.0)]\n\
              [('a) b', 'stopped'), ('zombie', 'zombie')]\n"
@@ -160,7 +160,7 @@ fn psutil_does() {
 }
 
 #[test]
-fn the_mount_follows_the_table_and_keeps_an_open_file_whole() {
+fn the_mount_follows_the_table_and_an_open_file_keeps_its_text_until_rewound() {
     mounted(|kernel, init, layout| {
         assert_eq!(
             output("ls -A /proc | grep '[0-9]' | xargs"),

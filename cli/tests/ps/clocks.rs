@@ -4,16 +4,16 @@ use std::process::Command;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use std::{fs, thread};
 
-use throng_testkit::{Launch, Mayfly, Need, require};
+use throng_testkit::{Launch, Need, ShortLived, require};
 
 use crate::differential::assert_agreement;
-use crate::stage::{Run, Stage};
+use crate::sandbox::{Run, Sandbox};
 
 const TIME_NAMESPACES: Need = Need::File("/proc/1/ns/time");
 const DAY: i64 = 86_400;
 
-/// Boot time and start time are each cut to whole seconds.
-const SLACK: i64 = 2;
+/// In seconds. Boot time and start time are each truncated to whole seconds.
+const TOLERANCE: i64 = 2;
 
 on_both_readers!(
     a_time_namespace_changes_no_start_time_or_age,
@@ -26,11 +26,11 @@ on_both_readers!(
 /// A process whose true times are known.
 struct Subject {
     pid: u32,
-    born: Instant,
-    born_unix: i64,
+    started: Instant,
+    started_unix: i64,
 }
 
-/// What a listing says of it.
+/// The times that a listing shows for a [`Subject`].
 #[derive(Debug)]
 struct Times {
     start_unix: i64,
@@ -38,19 +38,19 @@ struct Times {
 }
 
 impl Subject {
-    fn start(stage: &Stage) -> Subject {
-        let (born, born_unix) = (Instant::now(), now_unix());
+    fn start(sandbox: &Sandbox) -> Subject {
+        let (started, started_unix) = (Instant::now(), now_unix());
         Subject {
-            pid: Mayfly::start(stage.namespace).unwrap().pid(),
-            born,
-            born_unix,
+            pid: ShortLived::start(sandbox.namespace).unwrap().pid(),
+            started,
+            started_unix,
         }
     }
 
     /// Fails if the start is in the future, or the age is negative or more than the truth.
-    fn sane_times(&self, stage: &Stage, shift: impl Fn(&mut Command) -> &mut Command) -> Times {
+    fn sane_times(&self, sandbox: &Sandbox, shift: impl Fn(&mut Command) -> &mut Command) -> Times {
         let arguments = format!("-o etimes=,etime=,pcpu=,lstart= -p {}", self.pid);
-        let row = shift(&mut stage.ps(&arguments)).listing();
+        let row = shift(&mut sandbox.ps(&arguments)).listing();
         let words: Vec<&str> = row.split_whitespace().collect();
         let [age, elapsed, cpu, _, month, day, clock, year] = words[..] else {
             panic!("unexpected row: {row}");
@@ -61,13 +61,13 @@ impl Subject {
             age: age.parse().unwrap(),
         };
 
-        let true_age = self.born.elapsed().as_secs() as i64;
+        let true_age = self.started.elapsed().as_secs() as i64;
         assert!(
             times.start_unix <= now_unix(),
             "starts in the future: {row}"
         );
         assert!(
-            (0..=true_age + SLACK).contains(&times.age),
+            (0..=true_age + TOLERANCE).contains(&times.age),
             "{true_age} s old: {row}"
         );
         assert_eq!(seconds(elapsed), times.age, "{row}");
@@ -91,7 +91,7 @@ fn uptime() -> i64 {
     text.split('.').next().unwrap().parse().unwrap()
 }
 
-/// Of `[HH:]MM:SS`.
+/// Parses `[HH:]MM:SS`.
 fn seconds(clock: &str) -> i64 {
     let parts = clock
         .split(':')
@@ -120,14 +120,14 @@ fn days_since_1970(year: i64, month: &str, day: i64) -> i64 {
     past_years + lengths[..month].iter().sum::<i64>() + day - 1
 }
 
-fn cover_uptime(stage: &Stage, seconds: i64) {
-    stage
+fn fake_uptime(sandbox: &Sandbox, seconds: i64) {
+    sandbox
         .namespace
         .cover("/proc/uptime", &format!("{seconds}.00 0.00\n"))
         .unwrap();
 }
 
-fn cover_boot_time(stage: &Stage, unix: i64) {
+fn fake_boot_time(sandbox: &Sandbox, unix: i64) {
     let edit = |line: &str| match line.starts_with("btime ") {
         true => format!("btime {unix}\n"),
         false => format!("{line}\n"),
@@ -137,64 +137,64 @@ fn cover_boot_time(stage: &Stage, unix: i64) {
         .lines()
         .map(edit)
         .collect();
-    stage.namespace.cover("/proc/stat", &stat).unwrap();
+    sandbox.namespace.cover("/proc/stat", &stat).unwrap();
 }
 
-fn a_time_namespace_changes_no_start_time_or_age(stage: &Stage) {
+fn a_time_namespace_changes_no_start_time_or_age(sandbox: &Sandbox) {
     require!(TIME_NAMESPACES);
     let behind = -uptime() / 2;
-    let subject = Subject::start(stage);
-    let latest_birth = now_unix();
+    let subject = Subject::start(sandbox);
+    let latest_start = now_unix();
     thread::sleep(Duration::from_millis(1100));
     for offset in [400 * DAY, behind] {
-        let times = subject.sane_times(stage, |command| command.boot_clock_offset(offset));
-        let birth = subject.born_unix - SLACK..=latest_birth;
+        let times = subject.sane_times(sandbox, |command| command.boot_clock_offset(offset));
+        let start_range = subject.started_unix - TOLERANCE..=latest_start;
         assert!(
-            birth.contains(&times.start_unix),
-            "{offset}: {times:?}, not in {birth:?}"
+            start_range.contains(&times.start_unix),
+            "{offset}: {times:?}, not in {start_range:?}"
         );
         assert!(times.age >= 1, "{offset}: {times:?}");
     }
 }
 
 /// Its start time in `stat` is then a negative number, printed as an unsigned one.
-fn a_process_older_than_its_viewers_boot_has_sane_times(stage: &Stage) {
+fn a_process_older_than_its_viewers_boot_has_sane_times(sandbox: &Sandbox) {
     require!(TIME_NAMESPACES);
-    let subject = Subject::start(stage);
+    let subject = Subject::start(sandbox);
     thread::sleep(Duration::from_millis(1100));
-    subject.sane_times(stage, |command| command.boot_clock_offset(-uptime()));
+    subject.sane_times(sandbox, |command| command.boot_clock_offset(-uptime()));
 }
 
-fn a_short_uptime_gives_no_negative_age(stage: &Stage) {
-    let subject = Subject::start(stage);
+fn a_short_uptime_gives_no_negative_age(sandbox: &Sandbox) {
+    let subject = Subject::start(sandbox);
     for seconds in [1, 0] {
-        cover_uptime(stage, seconds);
-        subject.sane_times(stage, |command| command);
+        fake_uptime(sandbox, seconds);
+        subject.sane_times(sandbox, |command| command);
     }
 }
 
-fn a_late_boot_time_gives_no_start_in_the_future(stage: &Stage) {
-    let subject = Subject::start(stage);
-    cover_boot_time(stage, now_unix());
-    subject.sane_times(stage, |command| command);
-    cover_uptime(stage, 1);
-    subject.sane_times(stage, |command| command);
+fn a_late_boot_time_gives_no_start_in_the_future(sandbox: &Sandbox) {
+    let subject = Subject::start(sandbox);
+    fake_boot_time(sandbox, now_unix());
+    subject.sane_times(sandbox, |command| command);
+    fake_uptime(sandbox, 1);
+    subject.sane_times(sandbox, |command| command);
 }
 
 /// Moving boot back and uptime forward by one amount makes every process that much older.
-fn old_processes_are_dated_as_procps_dates_them(stage: &Stage) {
+fn old_processes_are_dated_as_procps_dates_them(sandbox: &Sandbox) {
     require!(Need::Procps);
-    let zoo = stage.zoo(&["burner"]);
+    let fixtures = sandbox.fixtures(&["cpu-time"]);
     let (now, uptime) = (now_unix(), uptime());
     for age in [100, 2 * 3600, DAY + 3600, 45 * DAY, 400 * DAY] {
-        cover_boot_time(stage, now - uptime - age);
-        cover_uptime(stage, uptime + age);
+        fake_boot_time(sandbox, now - uptime - age);
+        fake_uptime(sandbox, uptime + age);
         let lines = [
             "ps -ef",
             "ps aux",
             "ps -eL -o pid,lstart,start,stime,bsdstart,start_time,etime,etimes,pcpu,cuu,cp,c",
             "TZ=Pacific/Kiritimati ps -e -o pid,lstart,start,stime,bsdstart",
         ];
-        assert_agreement(stage, &zoo, 0, &lines);
+        assert_agreement(sandbox, &fixtures, 0, &lines);
     }
 }

@@ -1,37 +1,41 @@
-//! Where throng differs from procps on purpose, as docs/ps.md lists: the right results.
+//! Where throng differs from procps on purpose, as docs/ps.md lists. These check the correct results.
 
 use throng_testkit::{Need, procps, require};
 
 use crate::differential::UNSUPPORTED;
-use crate::stage::{Reader, Run, Stage, command, host_ps, numbers, rows};
+use crate::sandbox::{Reader, Run, Sandbox, command, host_ps, numbers, rows};
 
 on_both_readers!(
     vsize_fgid_and_tty4_sort_by_what_they_show,
     a_sorted_tree_loses_no_process,
-    threads_beneath_a_process_show_their_own_values,
-    a_process_is_selected_with_its_threads_beneath,
+    thread_rows_under_m_show_their_own_values,
+    selection_under_m_is_by_process,
 );
 
-fn vsize_fgid_and_tty4_sort_by_what_they_show(stage: &Stage) {
-    let zoo = stage.zoo(&["memory", "ids", "terminal"]);
+fn vsize_fgid_and_tty4_sort_by_what_they_show(sandbox: &Sandbox) {
+    let fixtures = sandbox.fixtures(&["memory", "ids", "terminal"]);
     for key in ["vsize", "fgid"] {
-        let values = numbers(&stage.ps(&format!("-e -o {key}= --sort={key}")).listing());
+        let values = numbers(&sandbox.ps(&format!("-e -o {key}= --sort={key}")).listing());
         assert!(
             values.is_sorted() && values[0] != values[values.len() - 1],
             "{key}: {values:?}"
         );
     }
-    let terminal = zoo.pid("terminal");
-    let listing = stage
+    let terminal = fixtures.pid("terminal");
+    let listing = sandbox
         .ps(&format!("-o pid= -p 1,{terminal} --sort=-tty4"))
         .listing();
     assert_eq!(numbers(&listing), [terminal, 1]);
 }
 
-fn a_sorted_tree_loses_no_process(stage: &Stage) {
-    stage.zoo(&["tree", "orphans", "names"]);
+fn a_sorted_tree_loses_no_process(sandbox: &Sandbox) {
+    sandbox.fixtures(&["tree", "orphans", "names"]);
     let pids = |order: &str| {
-        let mut pids = numbers(&stage.ps(&format!("-N -C throng -o pid= {order}")).listing());
+        let mut pids = numbers(
+            &sandbox
+                .ps(&format!("-N -C throng -o pid= {order}"))
+                .listing(),
+        );
         pids.sort_unstable();
         pids
     };
@@ -46,33 +50,37 @@ fn a_sorted_tree_loses_no_process(stage: &Stage) {
     }
 }
 
-fn threads_beneath_a_process_show_their_own_values(stage: &Stage) {
-    let pid = stage.zoo(&["threads"]).pid("threads");
+fn thread_rows_under_m_show_their_own_values(sandbox: &Sandbox) {
+    let pid = sandbox.fixtures(&["threads"]).pid("threads");
     let listed = |mode| {
         let columns = "tid=,cls=,ni=,pri=,rtprio=,psr=,oom=,wchan:30=";
-        rows(&stage.ps(&format!("{mode} -p {pid} -o {columns}")).listing())
+        rows(
+            &sandbox
+                .ps(&format!("{mode} -p {pid} -o {columns}"))
+                .listing(),
+        )
     };
     let beneath = listed("m");
     assert_eq!(beneath[0], "- - - - - - - -");
     assert_eq!(beneath[1..], listed("-L"));
 }
 
-/// procps loops for ever here: only a thread that is not the leader matches.
-fn a_process_is_selected_with_its_threads_beneath(stage: &Stage) {
-    stage.zoo(&["threads"]);
-    let by_thread = stage.ps("m -C own-ids -o tid=").output().unwrap();
+/// procps loops forever when the only match is a thread that is not the leader.
+fn selection_under_m_is_by_process(sandbox: &Sandbox) {
+    sandbox.fixtures(&["threads"]);
+    let by_thread = sandbox.ps("m -C own-ids -o tid=").output().unwrap();
     assert_eq!(
         (by_thread.status.code(), by_thread.stdout),
         (Some(1), vec![])
     );
     assert_eq!(
-        rows(&stage.ps("m -C threads -o tid=").listing()).len(),
+        rows(&sandbox.ps("m -C threads -o tid=").listing()).len(),
         1 + 7
     );
 }
 
 #[test]
-fn the_keywords_are_those_of_procps_that_can_be_filled_and_four_more() {
+fn the_keywords_are_the_supported_ones_of_procps_and_four_more() {
     require!(Need::Procps);
     let keyword_is_in = |line: &str, list: &str| {
         list.split(' ')

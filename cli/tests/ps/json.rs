@@ -4,13 +4,13 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::stage::{Run, Stage, listing_in};
+use crate::sandbox::{Run, Sandbox, listing_of};
 
 on_both_readers!(
     numbers_are_numbers_and_absent_values_are_null,
     every_row_of_a_standard_format_is_one_object,
-    text_is_neither_cut_nor_cleaned,
-    invalid_bytes_are_kept_in_a_hex_sibling,
+    text_is_neither_truncated_nor_sanitized,
+    invalid_bytes_are_kept_in_a_hex_field,
 );
 
 pub fn objects(command: &mut Command) -> Vec<Value> {
@@ -20,27 +20,27 @@ pub fn objects(command: &mut Command) -> Vec<Value> {
         "{command:?} is not UTF-8"
     );
     let parse = |line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"));
-    listing_in(command, &output).lines().map(parse).collect()
+    listing_of(command, &output).lines().map(parse).collect()
 }
 
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn numbers_are_numbers_and_absent_values_are_null(stage: &Stage) {
-    let parent = stage.zoo(&["scheduling"]).pid("scheduling");
-    let shown = objects(&mut stage.ps("-C nice-minus-20 -o pid,ppid,ni,user,tty,args"));
+fn numbers_are_numbers_and_absent_values_are_null(sandbox: &Sandbox) {
+    let parent = sandbox.fixtures(&["scheduling"]).pid("scheduling");
+    let shown = objects(&mut sandbox.ps("-C nice-minus-20 -o pid,ppid,ni,user,tty,args"));
     let expected = json!({
         "pid": parent + 3,
         "ppid": parent,
         "ni": -20,
         "user": "root",
         "tty": null,
-        "args": "/usr/bin/zoo exhibit scheduling",
+        "args": "/usr/bin/app fixture scheduling",
     });
     assert_eq!(shown, [expected]);
 
-    let sizes = objects(&mut stage.ps("-p 1 -o rss,vsz,pcpu,pmem,etimes,nlwp,uid"));
+    let sizes = objects(&mut sandbox.ps("-p 1 -o rss,vsz,pcpu,pmem,etimes,nlwp,uid"));
     let sizes = sizes[0].as_object().unwrap();
     assert!(
         sizes.len() == 7 && sizes.values().all(Value::is_number),
@@ -48,16 +48,16 @@ fn numbers_are_numbers_and_absent_values_are_null(stage: &Stage) {
     );
 }
 
-fn every_row_of_a_standard_format_is_one_object(stage: &Stage) {
-    stage.zoo(&["names", "arguments", "threads", "zombie"]);
+fn every_row_of_a_standard_format_is_one_object(sandbox: &Sandbox) {
+    sandbox.fixtures(&["names", "arguments", "threads", "zombie"]);
     for arguments in ["-e", "aux", "-eLf", "axf"] {
-        let rows = stage
+        let rows = sandbox
             .ps(arguments)
             .arg("--no-headers")
             .listing()
             .lines()
             .count();
-        let objects = objects(&mut stage.ps(arguments));
+        let objects = objects(&mut sandbox.ps(arguments));
         assert_eq!(objects.len(), rows, "ps {arguments}");
         assert!(
             objects.iter().all(|object| object["pid"].is_u64()),
@@ -66,16 +66,16 @@ fn every_row_of_a_standard_format_is_one_object(stage: &Stage) {
     }
 }
 
-fn text_is_neither_cut_nor_cleaned(stage: &Stage) {
-    let zoo = stage.zoo(&["names", "long", "users"]);
+fn text_is_neither_truncated_nor_sanitized(sandbox: &Sandbox) {
+    let fixtures = sandbox.fixtures(&["names", "long", "users"]);
     let shown =
-        |arguments: &str| objects(stage.ps(arguments).env("COLUMNS", "20").env("LANG", "C"));
+        |arguments: &str| objects(sandbox.ps(arguments).env("COLUMNS", "20").env("LANG", "C"));
     for (offset, name) in [
         (3, "a) R 1\nb) S 2"),
         (7, "tab\tback\\slash"),
         (9, "日本語の名"),
     ] {
-        let pid = zoo.pid("names") + offset;
+        let pid = fixtures.pid("names") + offset;
         assert_eq!(shown(&format!("-o comm -p {pid}")), [json!({"comm": name})]);
     }
     let owner = json!({"user": "a-twenty-letter-name", "comm": "twenty"});
@@ -87,21 +87,21 @@ fn text_is_neither_cut_nor_cleaned(stage: &Stage) {
     );
 }
 
-fn invalid_bytes_are_kept_in_a_hex_sibling(stage: &Stage) {
-    let zoo = stage.zoo(&["names", "arguments"]);
-    let shown = |column, pid: u32| objects(&mut stage.ps(&format!("-o {column} -p {pid}")));
+fn invalid_bytes_are_kept_in_a_hex_field(sandbox: &Sandbox) {
+    let fixtures = sandbox.fixtures(&["names", "arguments"]);
+    let shown = |column, pid: u32| objects(&mut sandbox.ps(&format!("-o {column} -p {pid}")));
 
     let name = json!({"comm": "bad\u{fffd}byte", "comm_hex": hex(b"bad\xffbyte")});
-    assert_eq!(shown("comm", zoo.pid("names") + 4), [name]);
+    assert_eq!(shown("comm", fixtures.pid("names") + 4), [name]);
 
     // Two bytes of a three-byte character: each is replaced.
     let cut = &"cut-日本語の".as_bytes()[..15];
     let name = json!({"comm": "cut-日本語\u{fffd}\u{fffd}", "comm_hex": hex(cut)});
-    assert_eq!(shown("comm", zoo.pid("names") + 10), [name]);
+    assert_eq!(shown("comm", fixtures.pid("names") + 10), [name]);
 
     let arguments = json!({
         "args": "arg-ff before\u{fffd}after café",
         "args_hex": hex(b"arg-ff before\xffafter caf\xc3\xa9"),
     });
-    assert_eq!(shown("args", zoo.pid("arguments") + 1), [arguments]);
+    assert_eq!(shown("args", fixtures.pid("arguments") + 1), [arguments]);
 }

@@ -1,9 +1,10 @@
-//! `throng ps`, tested from outside: against procps, and against the inputs that break viewers.
+//! `throng ps`, tested from outside: against procps, and on inputs that have broken other tools.
 //!
+//! In these tests the *viewer* is the program that lists the processes: throng, or procps.
 //! Most tests need root, for a private PID namespace. They say so when they skip.
 
 #[macro_use]
-mod stage;
+mod sandbox;
 
 mod clocks;
 mod containers;

@@ -5,15 +5,15 @@ use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use throng_testkit::{Launch, Mayfly, NestedProc};
+use throng_testkit::{Launch, NestedProc, ShortLived};
 
-use crate::stage::{LARGE, Reader, Run, Stage, host_ps, numbers};
+use crate::sandbox::{LARGE, Reader, Run, Sandbox, host_ps, numbers};
 
-const STEADY_COLUMNS: &str = "-o pid,tid,ppid,user,stat,ni,nlwp,rss,vsz,lstart,time,comm,args";
+const STABLE_COLUMNS: &str = "-o pid,tid,ppid,user,stat,ni,nlwp,rss,vsz,lstart,time,comm,args";
 
-/// Copies the files that describe the stage's processes into a plain directory.
-pub fn copy_proc(stage: &Stage) -> PathBuf {
-    let root = stage.namespace.scratch().join("copy");
+/// Copies the files that describe the sandbox's processes into a plain directory.
+pub fn copy_proc(sandbox: &Sandbox) -> PathBuf {
+    let root = sandbox.namespace.scratch().join("copy");
     let copy = |file: &Path| {
         let (from, to) = (Path::new("/proc").join(file), root.join(file));
         fs::create_dir_all(to.parent().unwrap()).unwrap();
@@ -27,12 +27,12 @@ pub fn copy_proc(stage: &Stage) -> PathBuf {
     for file in ["stat", "uptime", "meminfo", "loadavg", "sys/kernel/pid_max"] {
         copy(Path::new(file));
     }
-    // It belongs to its reader's PID namespace, and this thread is outside the stage's.
+    // `pid_max` depends on the PID namespace of its reader, and this thread is outside the sandbox's.
     let pid_max = Command::new("cat")
         .arg("/proc/sys/kernel/pid_max")
         .listing();
     fs::write(root.join("sys/kernel/pid_max"), pid_max).unwrap();
-    for task in stage.namespace.tasks() {
+    for task in sandbox.namespace.tasks() {
         for directory in [
             format!("{}", task.pid),
             format!("{}/task/{}", task.pid, task.tid),
@@ -47,22 +47,22 @@ pub fn copy_proc(stage: &Stage) -> PathBuf {
 
 #[test]
 fn a_directory_of_copied_files_lists_as_the_original_did() {
-    Stage::run(Reader::Automatic, |stage| {
-        stage.zoo(&["names", "arguments", "zombie", "threads", "users"]);
-        let copy = copy_proc(stage);
+    Sandbox::run(Reader::Automatic, |sandbox| {
+        sandbox.fixtures(&["names", "arguments", "zombie", "threads", "users"]);
+        let copy = copy_proc(sandbox);
         let live = ["", "-L"].map(|mode| {
             (
                 mode,
-                stage
-                    .ps(&format!("-N -C throng {mode} {STEADY_COLUMNS}"))
+                sandbox
+                    .ps(&format!("-N -C throng {mode} {STABLE_COLUMNS}"))
                     .listing(),
             )
         });
-        // Newcomers show up if the live host is read by mistake.
-        stage.with_crowd(LARGE, |_| {
+        // The crowd is not in the copy, so it would show if the live host were read by mistake.
+        sandbox.with_crowd(LARGE, |_| {
             for (mode, live) in live {
-                let arguments = format!("-e {mode} {STEADY_COLUMNS} --proc {}", copy.display());
-                assert_eq!(stage.ps(&arguments).listing(), live, "ps {arguments}");
+                let arguments = format!("-e {mode} {STABLE_COLUMNS} --proc {}", copy.display());
+                assert_eq!(sandbox.ps(&arguments).listing(), live, "ps {arguments}");
             }
         });
     });
@@ -70,18 +70,18 @@ fn a_directory_of_copied_files_lists_as_the_original_did() {
 
 #[test]
 fn a_container_can_list_its_hosts_proc() {
-    Stage::run(Reader::Automatic, |stage| {
-        stage.zoo(&["threads", "users"]);
-        let host = stage.namespace.scratch().join("host");
-        stage.namespace.bind_proc(&host).unwrap();
-        let inside = |arguments: &str| stage.ps(arguments).nested(NestedProc::Own).listing();
+    Sandbox::run(Reader::Automatic, |sandbox| {
+        sandbox.fixtures(&["threads", "users"]);
+        let host = sandbox.namespace.scratch().join("host");
+        sandbox.namespace.bind_proc(&host).unwrap();
+        let inside = |arguments: &str| sandbox.ps(arguments).nested(NestedProc::Own).listing();
         assert_eq!(numbers(&inside("-e -o pid=")), [1]);
 
-        stage.with_crowd(LARGE, |_| {
-            throng_testkit::settle(stage.namespace).unwrap();
+        sandbox.with_crowd(LARGE, |_| {
+            throng_testkit::wait_until_idle(sandbox.namespace).unwrap();
             // PID 1 is the viewer's number in its own namespace, and another process's here.
-            let arguments = format!("-L -p 1,2 -C crowd,guest,threads {STEADY_COLUMNS}");
-            let outside = stage.ps(&arguments).listing();
+            let arguments = format!("-L -p 1,2 -C crowd,guest,threads {STABLE_COLUMNS}");
+            let outside = sandbox.ps(&arguments).listing();
             assert!(outside.lines().count() > LARGE.tasks() as usize);
             assert_eq!(
                 inside(&format!("{arguments} --proc {}", host.display())),
@@ -92,14 +92,14 @@ fn a_container_can_list_its_hosts_proc() {
 }
 
 #[test]
-fn a_proc_of_another_pid_namespace_is_listed_as_it_stands() {
-    Stage::run(Reader::Automatic, |stage| {
-        stage.with_crowd(LARGE, |_| {
+fn a_proc_of_another_pid_namespace_is_listed_with_that_namespaces_pids() {
+    Sandbox::run(Reader::Automatic, |sandbox| {
+        sandbox.with_crowd(LARGE, |_| {
             // The viewer's parent in the outer namespace, then the viewer.
-            let mut expected = stage.namespace.processes();
+            let mut expected = sandbox.namespace.processes();
             expected.extend([9000, 9001]);
-            stage.namespace.set_next_pid(9000).unwrap();
-            let listing = stage.ps("-e -o pid=").nested(NestedProc::Outer).listing();
+            sandbox.namespace.set_next_pid(9000).unwrap();
+            let listing = sandbox.ps("-e -o pid=").nested(NestedProc::Outer).listing();
             assert_eq!(numbers(&listing), expected);
         });
     });
@@ -107,16 +107,16 @@ fn a_proc_of_another_pid_namespace_is_listed_as_it_stands() {
 
 #[test]
 fn a_missing_proc_directory_is_an_error() {
-    let complaint = host_ps("-e --proc /no/such/procfs").complaint();
-    assert!(complaint.contains("/no/such/procfs"), "{complaint}");
+    let error_line = host_ps("-e --proc /no/such/procfs").error_line();
+    assert!(error_line.contains("/no/such/procfs"), "{error_line}");
 }
 
 #[test]
-fn an_incomplete_copy_invents_no_value() {
-    Stage::run(Reader::Automatic, |stage| {
-        let pid = Mayfly::start(stage.namespace).unwrap().pid();
-        let copy = copy_proc(stage);
-        let ps = |format: &str| stage.ps(&format!("-e --proc {} {format}", copy.display()));
+fn an_incomplete_copy_gives_nulls_errors_or_fewer_rows() {
+    Sandbox::run(Reader::Automatic, |sandbox| {
+        let pid = ShortLived::start(sandbox.namespace).unwrap().pid();
+        let copy = copy_proc(sandbox);
+        let ps = |format: &str| sandbox.ps(&format!("-e --proc {} {format}", copy.display()));
         let file = |name: &str| copy.join(format!("{pid}/{name}"));
 
         for name in ["io", "oom_score", "oom_score_adj"] {
@@ -128,11 +128,11 @@ fn an_incomplete_copy_invents_no_value() {
         fs::remove_file(file("status")).unwrap();
         assert!(
             ps("-o pid,user")
-                .complaint()
+                .error_line()
                 .contains(&format!("{pid}/status"))
         );
 
-        // It ended while the copy was made.
+        // As if the process had exited while the copy was being made.
         fs::write(file("stat"), "").unwrap();
         assert_eq!(numbers(&ps("-o pid= --sort start_time").listing()), [1]);
         fs::remove_file(file("stat")).unwrap();

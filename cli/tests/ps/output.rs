@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::os::unix::process::{ExitStatusExt, parent_id};
 use std::{io, process};
 
-use crate::stage::{Reader, Run, THRONG, command, host_ps, numbers, text};
+use crate::sandbox::{Reader, Run, THRONG, command, host_ps, numbers, text};
 
 const SIGPIPE: i32 = 13;
 
@@ -51,39 +51,39 @@ fn a_closed_pipe_ends_it_quietly() {
 fn a_full_disk_is_an_error() {
     for arguments in [own_row(), own_row() + " --json"] {
         let full = File::options().write(true).open("/dev/full").unwrap();
-        let complaint = host_ps(&arguments).stdout(full).complaint();
-        assert!(complaint.contains("No space left"), "{complaint}");
+        let error_line = host_ps(&arguments).stdout(full).error_line();
+        assert!(error_line.contains("No space left"), "{error_line}");
     }
 }
 
 #[test]
-fn a_complaint_names_what_was_not_understood() {
+fn an_error_names_what_was_not_understood() {
     for arguments in [
         "--nonesuch",
         "-o pid,nonesuch",
         "--sort=nonesuch",
         "-u nonesuch",
     ] {
-        let complaint = host_ps(arguments).complaint();
+        let error_line = host_ps(arguments).error_line();
         assert!(
-            complaint.contains("nonesuch"),
-            "ps {arguments}: {complaint}"
+            error_line.contains("nonesuch"),
+            "ps {arguments}: {error_line}"
         );
     }
 }
 
 #[test]
-fn an_error_beside_dashed_bsd_letters_names_its_own_cause() {
+fn an_error_beside_bsd_options_with_a_dash_names_the_bad_argument() {
     for arguments in [
         "-aux --sort=nonesuch",
         "-axo nonesuch",
         "-ax -p nonesuch",
         "-u nonesuch",
     ] {
-        let complaint = host_ps(arguments).complaint();
+        let error_line = host_ps(arguments).error_line();
         assert!(
-            complaint.contains("nonesuch"),
-            "ps {arguments}: {complaint}"
+            error_line.contains("nonesuch"),
+            "ps {arguments}: {error_line}"
         );
     }
 }

@@ -4,16 +4,16 @@ use std::process::Command;
 
 use throng_testkit::{Call, Need, require};
 
-use crate::stage::{LARGE, Reader, Run, Stage, THRONG, command, host_ps, listing_in};
+use crate::sandbox::{LARGE, Reader, Run, Sandbox, THRONG, command, host_ps, listing_of};
 
 /// The calls of a successful run, and the number of rows that it printed.
-fn calls_of(stage: &Stage, command: &mut Command) -> (Vec<Call>, usize) {
+fn calls_of(sandbox: &Sandbox, command: &mut Command) -> (Vec<Call>, usize) {
     let mut calls = Vec::new();
-    let output = stage
+    let output = sandbox
         .namespace
         .trace(command, |call| calls.push(call))
         .unwrap();
-    (calls, listing_in(command, &output).lines().count())
+    (calls, listing_of(command, &output).lines().count())
 }
 
 fn count_opens(calls: &[Call]) -> usize {
@@ -45,24 +45,25 @@ fn assert_names_with_reason(line: &str, reader: &str) {
 
 #[test]
 fn bpf_opens_no_file_for_each_task() {
-    Stage::run(Reader::Bpf, |stage| {
-        stage.with_crowd(LARGE, |_| {
+    Sandbox::run(Reader::Bpf, |sandbox| {
+        sandbox.with_crowd(LARGE, |_| {
             for arguments in ["-eLf", "aux"] {
-                stage.namespace.set_next_pid(20_000).unwrap();
-                let (mut calls, rows) = calls_of(stage, &mut stage.ps(arguments));
-                // While its helpers are slow, as under emulation, it looks at them and starts more.
+                sandbox.namespace.set_next_pid(20_000).unwrap();
+                let (mut calls, rows) = calls_of(sandbox, &mut sandbox.ps(arguments));
+                // When its worker threads are slow, as under emulation, throng's watchdog reads their
+                // state and starts more. Those opens do not count.
                 calls.retain(|call| !matches!(call, Call::Open(Some(path)) if path.starts_with("/proc/20000/task") || path.as_os_str() == "/proc"));
-                assert!( rows > LARGE.processes as usize,
+                assert!(rows > LARGE.processes as usize,
                     "ps {arguments} has {rows} rows"
                 );
                 // The loader, the locale and the user database account for a few dozen.
                 assert!(count_opens(&calls) < 100, "ps {arguments}: {calls:#?}");
 
-                let mut control = stage.ps(arguments);
-                let (calls, _) = calls_of(stage, control.env("THRONG_READER", "proc"));
+                let mut control = sandbox.ps(arguments);
+                let (calls, _) = calls_of(sandbox, control.env("THRONG_READER", "proc"));
                 assert!(
                     count_opens(&calls) >= LARGE.processes as usize,
-                    "opens go unseen"
+                    "the tracer misses opens"
                 );
             }
         });
@@ -72,9 +73,9 @@ fn bpf_opens_no_file_for_each_task() {
 #[test]
 fn root_gets_bpf_for_a_large_crowd() {
     require!(Need::Bpf);
-    Stage::run(Reader::Automatic, |stage| {
-        stage.with_crowd(LARGE, |_| {
-            let (calls, _) = calls_of(stage, &mut stage.ps("aux"));
+    Sandbox::run(Reader::Automatic, |sandbox| {
+        sandbox.with_crowd(LARGE, |_| {
+            let (calls, _) = calls_of(sandbox, &mut sandbox.ps("aux"));
             assert!(calls.contains(&Call::START_ITERATOR));
         });
     });
@@ -82,11 +83,11 @@ fn root_gets_bpf_for_a_large_crowd() {
 
 #[test]
 fn the_proc_reader_never_calls_bpf() {
-    Stage::run(Reader::Proc, |stage| {
-        stage.with_crowd(LARGE, |_| {
+    Sandbox::run(Reader::Proc, |sandbox| {
+        sandbox.with_crowd(LARGE, |_| {
             for arguments in ["ps -eLf", "ps aux", "--version"] {
-                let (calls, _) = calls_of(stage, stage.throng().args(arguments.split(' ')));
-                assert!(count_opens(&calls) > 0, "calls go unseen");
+                let (calls, _) = calls_of(sandbox, sandbox.throng().args(arguments.split(' ')));
+                assert!(count_opens(&calls) > 0, "the tracer misses calls");
                 let call = calls.iter().find(|call| matches!(call, Call::Bpf(_)));
                 assert_eq!(call, None, "throng {arguments}");
             }
@@ -96,21 +97,21 @@ fn the_proc_reader_never_calls_bpf() {
 
 #[test]
 fn forcing_bpf_on_an_ordinary_user_fails_in_one_line() {
-    Stage::run(Reader::Automatic, |stage| {
-        let complaint = stage
+    Sandbox::run(Reader::Automatic, |sandbox| {
+        let error_line = sandbox
             .ps("-e")
             .env("THRONG_READER", "bpf")
-            .by_visitor()
-            .complaint();
-        assert!(complaint.contains("BPF"), "{complaint}");
+            .unprivileged()
+            .error_line();
+        assert!(error_line.contains("BPF"), "{error_line}");
     });
 }
 
 #[test]
 fn an_ordinary_user_falls_back_silently() {
-    Stage::run(Reader::Automatic, |stage| {
-        stage.with_crowd(LARGE, |_| {
-            let listing = stage.ps("-eL -o comm=").by_visitor().listing();
+    Sandbox::run(Reader::Automatic, |sandbox| {
+        sandbox.with_crowd(LARGE, |_| {
+            let listing = sandbox.ps("-eL -o comm=").unprivileged().listing();
             assert_eq!(listing.matches("crowd\n").count(), LARGE.tasks() as usize);
         });
     });
@@ -118,8 +119,8 @@ fn an_ordinary_user_falls_back_silently() {
 
 #[test]
 fn an_unknown_reader_is_an_error() {
-    let complaint = host_ps("-e").env("THRONG_READER", "sysfs").complaint();
-    assert!(complaint.contains("THRONG_READER"), "{complaint}");
+    let error_line = host_ps("-e").env("THRONG_READER", "sysfs").error_line();
+    assert!(error_line.contains("THRONG_READER"), "{error_line}");
 }
 
 #[test]
@@ -129,17 +130,17 @@ fn version_names_a_forced_reader() {
 
 #[test]
 fn version_says_why_an_ordinary_user_gets_proc() {
-    Stage::run(Reader::Automatic, |stage| {
-        assert_names_with_reason(&reader_line(stage.throng().by_visitor()), "proc");
+    Sandbox::run(Reader::Automatic, |sandbox| {
+        assert_names_with_reason(&reader_line(sandbox.throng().unprivileged()), "proc");
     });
 }
 
 #[test]
 fn version_says_why_root_gets_bpf() {
     require!(Need::Bpf);
-    Stage::run(Reader::Automatic, |stage| {
-        stage.with_crowd(LARGE, |_| {
-            assert_names_with_reason(&reader_line(&mut stage.throng()), "bpf");
+    Sandbox::run(Reader::Automatic, |sandbox| {
+        sandbox.with_crowd(LARGE, |_| {
+            assert_names_with_reason(&reader_line(&mut sandbox.throng()), "bpf");
         });
     });
 }

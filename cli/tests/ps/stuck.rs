@@ -1,25 +1,26 @@
-//! Processes whose arguments cannot be read, because their memory lock is held.
+//! Processes whose arguments cannot be read, because their `mmap_lock` is held.
 
 use std::os::unix::process::CommandExt;
 
 use rustix::process::{Resource, Rlimit, setrlimit};
-use throng_testkit::{Mayfly, Need, Stuck, require};
+use throng_testkit::{Need, ShortLived, Stuck, require};
 
-use crate::stage::{LARGE, Run, Stage, rows, text};
+use crate::sandbox::{LARGE, Run, Sandbox, rows, text};
 
 const FUSE: Need = Need::File("/dev/fuse");
 
 on_both_readers!(
     a_stuck_process_is_shown_by_name_with_one_warning,
     several_stuck_processes_are_each_named_once,
-    a_stuck_process_in_a_crowd_costs_no_other_row,
-    a_stuck_process_that_is_not_read_draws_no_warning,
-    more_stuck_processes_than_descriptors_cost_no_row,
+    a_stuck_process_in_a_crowd_loses_no_other_row,
+    a_stuck_process_that_is_not_read_causes_no_warning,
+    more_stuck_processes_than_descriptors_lose_no_row,
 );
 
-/// Each row of `arguments` must start with a PID and end with a command. Returns the rows.
-fn list_past(stage: &Stage, stuck: &[u32], arguments: &str) -> Vec<String> {
-    let output = stage.ps(arguments).output().unwrap();
+/// Runs `ps`, checks that each stuck process is shown by name with one warning, and returns the rows.
+/// `arguments` must give rows that start with a PID and end with a command.
+fn list_with_stuck(sandbox: &Sandbox, stuck: &[u32], arguments: &str) -> Vec<String> {
+    let output = sandbox.ps(arguments).output().unwrap();
     let (rows, stderr) = (rows(&text(&output.stdout)), text(&output.stderr));
     assert!(
         output.status.success(),
@@ -46,24 +47,24 @@ fn list_past(stage: &Stage, stuck: &[u32], arguments: &str) -> Vec<String> {
     rows
 }
 
-/// Its PID is unlike any other number that a warning might hold.
-fn start_stuck(stage: &Stage, near: u32) -> u32 {
-    stage.namespace.set_next_pid(near).unwrap();
-    Stuck::start(stage.namespace).unwrap().pid()
+/// Starts a stuck process with a PID near `near`, unlike any other number that a warning might hold.
+fn start_stuck(sandbox: &Sandbox, near: u32) -> u32 {
+    sandbox.namespace.set_next_pid(near).unwrap();
+    Stuck::start(sandbox.namespace).unwrap().pid()
 }
 
 fn count_with_arguments(rows: &[String]) -> usize {
     rows.iter()
-        .filter(|row| row.contains("actor crowd"))
+        .filter(|row| row.contains("testproc crowd"))
         .count()
 }
 
-fn a_stuck_process_is_shown_by_name_with_one_warning(stage: &Stage) {
+fn a_stuck_process_is_shown_by_name_with_one_warning(sandbox: &Sandbox) {
     require!(FUSE);
-    let pid = start_stuck(stage, 7310);
-    Mayfly::start(stage.namespace).unwrap();
+    let pid = start_stuck(sandbox, 7310);
+    ShortLived::start(sandbox.namespace).unwrap();
     for (arguments, bystanders) in [("ax", 1), ("axe", 1), ("-eL -o pid,rss,args", 2)] {
-        let rows = list_past(stage, &[pid], arguments);
+        let rows = list_with_stuck(sandbox, &[pid], arguments);
         assert_eq!(
             count_with_arguments(&rows),
             bystanders,
@@ -71,57 +72,57 @@ fn a_stuck_process_is_shown_by_name_with_one_warning(stage: &Stage) {
         );
     }
     assert_eq!(
-        list_past(stage, &[pid], &format!("-o pid=,args= -p {pid}")).len(),
+        list_with_stuck(sandbox, &[pid], &format!("-o pid=,args= -p {pid}")).len(),
         1
     );
 }
 
-fn several_stuck_processes_are_each_named_once(stage: &Stage) {
+fn several_stuck_processes_are_each_named_once(sandbox: &Sandbox) {
     require!(FUSE);
     let stuck = [7310, 7320, 7330, 7340, 7350].map(|near| {
-        let pid = start_stuck(stage, near);
-        Mayfly::start(stage.namespace).unwrap();
+        let pid = start_stuck(sandbox, near);
+        ShortLived::start(sandbox.namespace).unwrap();
         pid
     });
     assert_eq!(
-        count_with_arguments(&list_past(stage, &stuck, "ax")),
+        count_with_arguments(&list_with_stuck(sandbox, &stuck, "ax")),
         stuck.len()
     );
 }
 
-fn a_stuck_process_in_a_crowd_costs_no_other_row(stage: &Stage) {
+fn a_stuck_process_in_a_crowd_loses_no_other_row(sandbox: &Sandbox) {
     require!(FUSE);
-    stage.namespace.set_next_pid(8000).unwrap();
-    stage.with_crowd(LARGE, |_| {
-        let stuck = [7310, 17_310].map(|near| start_stuck(stage, near));
-        let rows = list_past(stage, &stuck, "-eL -o pid,args");
+    sandbox.namespace.set_next_pid(8000).unwrap();
+    sandbox.with_crowd(LARGE, |_| {
+        let stuck = [7310, 17_310].map(|near| start_stuck(sandbox, near));
+        let rows = list_with_stuck(sandbox, &stuck, "-eL -o pid,args");
         assert_eq!(count_with_arguments(&rows), LARGE.tasks() as usize);
     });
 }
 
-fn a_stuck_process_that_is_not_read_draws_no_warning(stage: &Stage) {
+fn a_stuck_process_that_is_not_read_causes_no_warning(sandbox: &Sandbox) {
     require!(FUSE);
-    let pid = start_stuck(stage, 7310);
-    Mayfly::start(stage.namespace).unwrap();
+    let pid = start_stuck(sandbox, 7310);
+    ShortLived::start(sandbox.namespace).unwrap();
     for selection in ["-C crowd".into(), format!("-N -p {pid}")] {
-        let rows = rows(&stage.ps(&format!("-f {selection}")).listing());
+        let rows = rows(&sandbox.ps(&format!("-f {selection}")).listing());
         assert_eq!(
             count_with_arguments(&rows),
             1,
             "ps -f {selection}: {rows:#?}"
         );
     }
-    let without_arguments = rows(&stage.ps("-e -o pid,comm").listing());
+    let without_arguments = rows(&sandbox.ps("-e -o pid,comm").listing());
     assert!(
         without_arguments.contains(&format!("{pid} stuck")),
         "{without_arguments:#?}"
     );
 }
 
-fn more_stuck_processes_than_descriptors_cost_no_row(stage: &Stage) {
+fn more_stuck_processes_than_descriptors_lose_no_row(sandbox: &Sandbox) {
     require!(FUSE);
-    let stuck = Stuck::start_many(stage.namespace, 90).unwrap();
-    let mut ps = stage.ps("-e -o pid=,args=");
+    let stuck = Stuck::start_many(sandbox.namespace, 90).unwrap();
+    let mut ps = sandbox.ps("-e -o pid=,args=");
     let limit = Rlimit {
         current: Some(160),
         maximum: Some(160),

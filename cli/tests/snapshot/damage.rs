@@ -1,4 +1,4 @@
-//! A file that is wrong gets the line and the cause.
+//! A damaged file is refused, with the line number and the cause.
 
 use std::io::Write;
 
@@ -6,15 +6,15 @@ use serde_json::{Value, json};
 
 use crate::objects;
 use crate::sample::{SAMPLE, edited, throng};
-use crate::stage::{Run, complaint_in, host_ps};
+use crate::sandbox::{Run, error_line_of, host_ps};
 
 #[track_caller]
 fn assert_refused(file: impl AsRef<[u8]>, line: usize, cause: &str) {
     let (command, output) = throng("ps -e", file);
-    let said = complaint_in(&command, &output);
+    let message = error_line_of(&command, &output);
     assert!(
-        said.contains(&format!("line {line}: ")) && said.contains(cause),
-        "not line {line} and {cause:?}: {said}"
+        message.contains(&format!("line {line}: ")) && message.contains(cause),
+        "not line {line} and {cause:?}: {message}"
     );
 }
 
@@ -158,7 +158,7 @@ fn each_kind_of_damage_is_named() {
     }
 }
 
-fn packed(text: &[u8]) -> Vec<u8> {
+fn gzipped(text: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder
         .write_all(text)
@@ -168,7 +168,7 @@ fn packed(text: &[u8]) -> Vec<u8> {
 
 #[test]
 fn a_damaged_gzip_stream_is_refused_even_if_its_lines_are_whole() {
-    let (mut whole, last) = (packed(SAMPLE.as_bytes()), SAMPLE.lines().count());
+    let (mut whole, last) = (gzipped(SAMPLE.as_bytes()), SAMPLE.lines().count());
     assert_refused(&whole[..whole.len() - 3], last + 1, "gzip stream");
     let checksum = whole.len() - 6;
     whole[checksum] ^= 1;
@@ -176,14 +176,14 @@ fn a_damaged_gzip_stream_is_refused_even_if_its_lines_are_whole() {
 }
 
 #[test]
-fn limits_are_kept_without_reading_on() {
+fn size_limits_stop_the_reading() {
     assert!(
         host_ps("-e --from /dev/zero")
-            .complaint()
+            .error_line()
             .contains("line 1: a line has at most 64 MiB")
     );
     assert_refused(
-        packed(&[b'\n'; 1 << 16]).repeat(1 << 12),
+        gzipped(&[b'\n'; 1 << 16]).repeat(1 << 12),
         (1 << 24) + 1,
         "at most 16777216 lines",
     );
@@ -192,7 +192,7 @@ fn limits_are_kept_without_reading_on() {
     assert!(
         host_ps("-e --from")
             .arg(sparse.path())
-            .complaint()
+            .error_line()
             .contains("at most 2 GiB")
     );
 }
@@ -209,19 +209,19 @@ fn each_command_fails_with_its_own_status() {
     ] {
         let (command, output) = throng(line, "{}\n");
         assert!(
-            complaint_in(&command, &output).contains("standard input, line 1")
+            error_line_of(&command, &output).contains("standard input, line 1")
                 && output.status.code() == Some(status),
             "{line}"
         );
     }
     assert!(
         host_ps("--from /nowhere")
-            .complaint()
+            .error_line()
             .contains("No such file")
     );
     assert!(
         host_ps("--from a --proc b")
-            .complaint()
+            .error_line()
             .contains("cannot be combined")
     );
 }

@@ -1,10 +1,10 @@
-"""Prints what psutil makes of each process but this one."""
+"""Prints what psutil reports for each process but this one."""
 
 import os
 
 import psutil
 
-STEADY: list[str] = [
+STABLE: list[str] = [
     "pid",
     "ppid",
     "name",
@@ -23,10 +23,10 @@ STEADY: list[str] = [
 ]
 
 for process in psutil.process_iter():
-    known: dict[str, object] = process.as_dict(STEADY)
+    known: dict[str, object] = process.as_dict(STABLE)
     if known["status"] != psutil.STATUS_ZOMBIE:
-        # What a snapshot lacks is to be refused, and not to fail in some other way.
+        # What a snapshot lacks must give AccessDenied, which as_dict ignores, and no other error.
         process.as_dict()
     if process.pid != os.getpid():
-        print(ascii([known[key] for key in STEADY]))
+        print(ascii([known[key] for key in STABLE]))
 print(psutil.boot_time(), psutil.virtual_memory().total, psutil.swap_memory().total)

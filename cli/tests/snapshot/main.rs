@@ -1,11 +1,12 @@
 //! `throng snapshot`, `--from` and `throng replay`, tested from outside.
 //!
-//! `version-1.jsonl` is a file as the first release wrote it. It never changes, and every release must read it whole.
+//! `version-1.jsonl` is a file as the first release wrote it. It never changes, and every release must
+//! read all of it. `version-1.txt` is what some commands print from it.
 
 #[macro_use]
 #[allow(dead_code)]
-#[path = "../ps/stage.rs"]
-mod stage;
+#[path = "../ps/sandbox.rs"]
+mod sandbox;
 
 mod damage;
 mod from;
@@ -17,17 +18,17 @@ mod taking;
 
 use std::path::PathBuf;
 
+use sandbox::{Run, Sandbox};
 use serde_json::Value;
-use stage::{Run, Stage};
 
-/// Whatever lists or saves the zoo has this number, so that its own row can be told apart.
+/// The PID of the viewer: the program that lists or saves the fixtures. It identifies its own row.
 const VIEWER: u32 = 29_999;
 
-/// Saves the stage in a file that anyone can read.
-fn take(stage: &Stage, options: &str) -> PathBuf {
-    let file = stage.namespace.scratch().join("taken.jsonl");
-    stage.namespace.set_next_pid(VIEWER).unwrap();
-    stage
+/// Takes a snapshot of the sandbox, in a file that anyone can read.
+fn take(sandbox: &Sandbox, options: &str) -> PathBuf {
+    let file = sandbox.namespace.scratch().join("taken.jsonl");
+    sandbox.namespace.set_next_pid(VIEWER).unwrap();
+    sandbox
         .line(&format!("snapshot {options} -o"))
         .arg(&file)
         .listing();
@@ -43,7 +44,7 @@ fn objects(lines: &str) -> Vec<Value> {
         .collect()
 }
 
-/// The rows of a listing but the viewer's, and under `m` its thread's.
+/// The rows of a listing, without the viewer's own row or, under `m`, the row of its thread.
 fn others(listing: &[u8]) -> Vec<String> {
     let (viewer, mut column) = (VIEWER.to_string(), None);
     let rows = listing

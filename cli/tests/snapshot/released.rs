@@ -7,21 +7,21 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Output};
 
-use throng_testkit::{Antic, Launch, Need, VISITOR, Zoo, released_throng, require};
+use throng_testkit::{Fixtures, Launch, Need, USER_ID, Workload, released_throng, require};
 
-use crate::stage::{Reader, Run, Stage, command, text};
+use crate::sandbox::{Reader, Run, Sandbox, command, text};
 
 /// Command lines that print something from a snapshot of any kind.
 const LINES: &str = "\
     ps; ps -e; ps aux; ps auxww; ps -ef; ps -eLf; ps -elLF; ps axm; ps axs; ps axv S; ps axjf; \
     ps -ejH; ps -eT --sort=-time,comm; ps aux --sort=-%cpu,-rss; ps axn --cols 70; ps -t pts/0; \
-    ps -u visitor,jürgen -f; ps -G visitors; ps -C zombie; ps -q 1300,100; ps -N --ppid 2; \
+    ps -u regular,jürgen -f; ps -G regulars; ps -C zombie; ps -q 1300,100; ps -N --ppid 2; \
     ps aux --json; ps -eLf --json; ps axf --json; \
     top -b; top -b -w512 -c; top -bH -w200; top -b1 -w200; top -bS -o TIME+; top -b -o -RES -Eg -em; \
-    top -b -u visitor; top -bH -p 1100,700; top --json; top --json -H -c; \
+    top -b -u regular; top -bH -p 1100,700; top --json; top --json -H -c; \
     top -b -w200 --by name; top -b -w200 --by user; top -b -w200 --by cgroup; \
     top --json --by name; top --json --by user; top --json --by cgroup; \
-    pgrep -a .; pgrep -lw .; pgrep -f zoo; pgrep -n .; pgrep -o -u visitor; pgrep -t pts/0; \
+    pgrep -a .; pgrep -lw .; pgrep -f fixture; pgrep -n .; pgrep -o -u regular; pgrep -t pts/0; \
     pgrep -r D -w; pgrep --ns 1 -c; pgrep -P 2 -d,; \
     limits; limits --all; limits --json; limits --prometheus; limits -p 1300; \
     stuck; stuck --json";
@@ -77,14 +77,14 @@ fn first_difference(released: &Output, current: &Output) -> Option<String> {
 /// Has the release save the fixtures in `name`, and compares every command line on that file.
 fn assert_reads_as_released(options: &[&str], name: &str) {
     require!(Need::Released);
-    Stage::run(Reader::Automatic, |stage| {
-        let namespace = stage.namespace;
+    Sandbox::run(Reader::Automatic, |sandbox| {
+        let namespace = sandbox.namespace;
         let released = namespace.install(released_throng(), "released").unwrap();
-        Zoo::open(namespace).unwrap();
+        Fixtures::start_all(namespace).unwrap();
         // One process has a limit on tasks for `limits` to show, and one uses CPU time for `top`.
-        let limit = |command: &mut Command| _ = command.uid(VISITOR + 1).task_limit(5000);
-        let _limited = Antic::start(namespace, "catch", limit).unwrap();
-        let busy = Antic::start(namespace, "half", |_| {}).unwrap();
+        let limit = |command: &mut Command| _ = command.uid(USER_ID + 1).task_limit(5000);
+        let _limited = Workload::start(namespace, "catch", limit).unwrap();
+        let busy = Workload::start(namespace, "half", |_| {}).unwrap();
 
         let file = namespace.scratch().join(name);
         command(&released, Reader::Automatic)
@@ -105,7 +105,7 @@ fn assert_reads_as_released(options: &[&str], name: &str) {
         let mut failures = Vec::new();
         for (line, must_print) in lines {
             let [old, new] =
-                [command(&released, Reader::Automatic), stage.throng()].map(|mut throng| {
+                [command(&released, Reader::Automatic), sandbox.throng()].map(|mut throng| {
                     throng.arg0("throng").args(line.split(' '));
                     throng.arg("--from").arg(&file).output().unwrap()
                 });

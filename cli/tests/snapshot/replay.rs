@@ -8,46 +8,48 @@ use std::process::{Command, Stdio};
 
 use rustix::fs::{CWD, FileType, Mode};
 use rustix::process::{Pid, Signal, kill_process};
-use throng_testkit::{Launch, Need, VISITOR, VirtualTerminal, Zoo, require};
+use throng_testkit::{Fixtures, Launch, Need, USER_ID, VirtualTerminal, require};
 
 use crate::sample::{SAMPLE, without};
-use crate::stage::{Reader, Run, Stage, command, rows, text};
+use crate::sandbox::{Reader, Run, Sandbox, command, rows, text};
 use crate::{VIEWER, others, take};
 
 on_both_readers!(stock_tools_print_what_they_printed_live);
 
-/// None has a column that goes by the clock.
+/// Options of `ps` that print no column which changes with time.
 const FORMATS: &str = "-e; ax; -ej; axj; -ejH; axf; axjf; -eH; -eL; -eT; axH; axm; -em; axs; axl; axX; axZ; -eM; -eLj; -eP; -ec; \
-    -u visitor; -U root -j; -G visitors; -C zombie; -p 1100 -L; -N --ppid 1; -t pts/0; ax --sort=-rss,pid -o pid,rss,vsz,sz,%mem,trs,drs,size; \
+    -u regular; -U root -j; -G regulars; -C zombie; -p 1100 -L; -N --ppid 1; -t pts/0; ax --sort=-rss,pid -o pid,rss,vsz,sz,%mem,trs,drs,size; \
     axww -o pid,user:24,ruser,suser,fuser,group,rgroup,supgrp,supgid,luid,args; -eL -o pid,tid,nlwp,stat,cls,pri,ni,rtprio,psr,wchan:24,comm; \
     -eL -o pid,tid,min_flt,maj_flt,time,lstart,pending,blocked,rchars,wops; -eo pid,exe,cgroup,oomadj,ag_id,ag_nice,pidns,mntns,netns,userns,rsz; \
     axf -o pid,ppid,pgid,sid,tpgid,tty,f,stat,cputimes,cmd; axS -o pid,bsdtime,min_flt";
 
-/// Those that need no owner of a directory.
+/// Options whose columns do not depend on who owns `/proc/PID`.
 const OWNERLESS: &str = "-e; axf -o pid,ppid,ruid,ruser,stat,args; -eL";
 
-pub fn on_stage(test: impl FnOnce(&Stage) + Send) {
+/// Runs `test` in a sandbox, if FUSE and procps are available.
+pub fn with_fuse(test: impl FnOnce(&Sandbox) + Send) {
     require!(Need::Fuse, Need::Procps);
-    Stage::run(Reader::Automatic, test);
+    Sandbox::run(Reader::Automatic, test);
 }
 
-/// Lets ordinary users open `/dev/fuse` on this stage, as most hosts do.
-pub fn set_fuse_mode(stage: &Stage, mode: u32) {
-    let node = stage.namespace.scratch().join(format!("fuse-{mode:o}"));
+/// Sets the mode of `/dev/fuse`, in this sandbox only. Most hosts have 0666.
+pub fn set_fuse_mode(sandbox: &Sandbox, mode: u32) {
+    let node = sandbox.namespace.scratch().join(format!("fuse-{mode:o}"));
     let device = rustix::fs::stat("/dev/fuse").unwrap().st_rdev;
     rustix::fs::mknodat(CWD, &node, FileType::CharacterDevice, Mode::empty(), device).unwrap();
     rustix::fs::chmod(&node, Mode::from_raw_mode(mode)).unwrap();
     rustix::mount::mount_bind(node, "/dev/fuse").unwrap();
 }
 
-pub fn saved(stage: &Stage, file: &str) -> std::path::PathBuf {
-    let path = stage.namespace.scratch().join("saved.jsonl");
+/// Writes `file` into the sandbox, and returns its path.
+pub fn saved(sandbox: &Sandbox, file: &str) -> std::path::PathBuf {
+    let path = sandbox.namespace.scratch().join("saved.jsonl");
     fs::write(&path, file).unwrap();
     path
 }
 
-fn replay(stage: &Stage, file: &Path, script: &str) -> Command {
-    let mut replay = stage.line("replay");
+fn replay(sandbox: &Sandbox, file: &Path, script: &str) -> Command {
+    let mut replay = sandbox.line("replay");
     replay
         .env("PATH", "/usr/bin:/bin")
         .arg(file)
@@ -55,8 +57,8 @@ fn replay(stage: &Stage, file: &Path, script: &str) -> Command {
     replay
 }
 
-fn live(stage: &Stage, script: &str) -> Vec<u8> {
-    stage.namespace.set_next_pid(VIEWER).unwrap();
+fn live(sandbox: &Sandbox, script: &str) -> Vec<u8> {
+    sandbox.namespace.set_next_pid(VIEWER).unwrap();
     let output = command("/bin/sh", Reader::Automatic)
         .args(["-c", &format!("exec {script}")])
         .output()
@@ -68,9 +70,10 @@ fn live(stage: &Stage, script: &str) -> Vec<u8> {
     output.stdout
 }
 
-/// `prepare` makes each replay someone's, who may be warned once with this text.
+/// Compares procps's `ps` under replay with the live one. `prepare` sets the user who replays, and
+/// `warning` is the one warning that they must get, if any.
 fn assert_ps_agrees(
-    stage: &Stage,
+    sandbox: &Sandbox,
     file: &Path,
     formats: &str,
     prepare: fn(&mut Command) -> &mut Command,
@@ -78,15 +81,17 @@ fn assert_ps_agrees(
 ) {
     for format in formats.split("; ") {
         let script = format!("ps {format}");
-        let replayed = prepare(&mut replay(stage, file, &script)).output().unwrap();
-        let said = text(&replayed.stderr);
+        let replayed = prepare(&mut replay(sandbox, file, &script))
+            .output()
+            .unwrap();
+        let message = text(&replayed.stderr);
         assert!(
             replayed.status.success()
-                && said.lines().count() == warning.iter().count()
-                && said.contains(warning.unwrap_or("")),
-            "{script}: {said}"
+                && message.lines().count() == warning.iter().count()
+                && message.contains(warning.unwrap_or("")),
+            "{script}: {message}"
         );
-        let (replayed, live) = (others(&replayed.stdout), others(&live(stage, &script)));
+        let (replayed, live) = (others(&replayed.stdout), others(&live(sandbox, &script)));
         assert!(live.len() > 2, "{script}");
         assert_eq!(
             replayed
@@ -100,15 +105,15 @@ fn assert_ps_agrees(
     }
 }
 
-fn stock_tools_print_what_they_printed_live(stage: &Stage) {
+fn stock_tools_print_what_they_printed_live(sandbox: &Sandbox) {
     require!(
         Need::File("/dev/fuse"),
         Need::Procps,
         Need::File("/usr/lib/python3/dist-packages/psutil")
     );
-    Zoo::open(stage.namespace).unwrap();
-    let file = take(stage, "");
-    assert_ps_agrees(stage, &file, FORMATS, |root| root, None);
+    Fixtures::start_all(sandbox.namespace).unwrap();
+    let file = take(sandbox, "");
+    assert_ps_agrees(sandbox, &file, FORMATS, |root| root, None);
 
     let inspect = format!(
         "/usr/bin/python3 {}/tests/snapshot/list_processes.py",
@@ -116,16 +121,16 @@ fn stock_tools_print_what_they_printed_live(stage: &Stage) {
     );
     for (script, header) in [
         ("pgrep -a .", 0),
-        ("pgrep -lw -u visitor,0", 0),
+        ("pgrep -lw -u regular,0", 0),
         ("top -bH -n1 -c -w200 -o PID", 6),
         (&inspect, 0),
     ] {
         let [replayed, live] = [
-            replay(stage, &file, &format!("exec {script}"))
+            replay(sandbox, &file, &format!("exec {script}"))
                 .output()
                 .unwrap()
                 .stdout,
-            live(stage, script),
+            live(sandbox, script),
         ]
         .map(|output| {
             let mut rows = others(&output).split_off(header);
@@ -148,37 +153,37 @@ fn stock_tools_print_what_they_printed_live(stage: &Stage) {
 #[test]
 fn an_ordinary_user_has_exact_owners_with_subordinate_ids_and_a_warning_without() {
     require!(Need::File("/usr/bin/newuidmap"));
-    on_stage(|stage| {
-        Zoo::open(stage.namespace).unwrap();
-        set_fuse_mode(stage, 0o666);
-        let file = take(stage, "");
+    with_fuse(|sandbox| {
+        Fixtures::start_all(sandbox.namespace).unwrap();
+        set_fuse_mode(sandbox, 0o666);
+        let file = take(sandbox, "");
         for (line, formats, warning) in [
             ("", OWNERLESS, Some("owners may be wrong")),
-            ("visitor:200000:65536\n", FORMATS, None),
+            ("regular:200000:65536\n", FORMATS, None),
         ] {
-            stage
+            sandbox
                 .namespace
                 .cover("/etc/subuid", line)
-                .and_then(|()| stage.namespace.cover("/etc/subgid", line))
+                .and_then(|()| sandbox.namespace.cover("/etc/subgid", line))
                 .unwrap();
-            assert_ps_agrees(stage, &file, formats, Command::by_visitor, warning);
+            assert_ps_agrees(sandbox, &file, formats, Command::unprivileged, warning);
         }
     });
 }
 
 #[test]
-fn names_and_ages_are_the_snapshots_on_any_host() {
-    on_stage(|stage| {
-        let file = saved(stage, SAMPLE);
+fn user_names_and_ages_come_from_the_snapshot() {
+    with_fuse(|sandbox| {
+        let file = saved(sandbox, SAMPLE);
         let line = "ps -eo pid,user:24,group:24,lstart,etimes,pmem,args";
         assert_eq!(
-            replay(stage, &file, line).listing(),
+            replay(sandbox, &file, line).listing(),
             crate::sample::listing(line, SAMPLE)
         );
-        // Time goes on from the snapshot's moment.
+        // The boot clock continues from the snapshot's uptime.
         let uptime = crate::objects(SAMPLE)[0]["uptime"].as_f64().unwrap();
         let clock = replay(
-            stage,
+            sandbox,
             &file,
             "/usr/bin/python3 -c 'import time; print(time.clock_gettime(time.CLOCK_BOOTTIME))'",
         )
@@ -191,11 +196,11 @@ fn names_and_ages_are_the_snapshots_on_any_host() {
 }
 
 #[test]
-fn threads_whose_leader_is_missing_are_listed_beneath_a_dead_one() {
-    on_stage(|stage| {
+fn threads_whose_leader_is_missing_get_a_leader_in_state_x() {
+    with_fuse(|sandbox| {
         let listing = replay(
-            stage,
-            &saved(stage, &without(&[1100])),
+            sandbox,
+            &saved(sandbox, &without(&[1100])),
             "ps -L -p 1100 -o tid=,s=",
         )
         .listing();
@@ -206,69 +211,69 @@ fn threads_whose_leader_is_missing_are_listed_beneath_a_dead_one() {
 #[test]
 fn a_kill_from_htop_reaches_no_live_process() {
     require!(Need::File("/usr/bin/htop"));
-    on_stage(|stage| {
-        let pid = stage.zoo(&["threads", "users"]).pid("threads");
-        let file = take(stage, "");
-        let mut window = VirtualTerminal::open(
-            replay(stage, &file, &format!("HOME=/nowhere exec htop -p {pid}")),
+    with_fuse(|sandbox| {
+        let pid = sandbox.fixtures(&["threads", "users"]).pid("threads");
+        let file = take(sandbox, "");
+        let mut terminal = VirtualTerminal::open(
+            replay(sandbox, &file, &format!("HOME=/nowhere exec htop -p {pid}")),
             120,
             30,
         )
         .unwrap();
-        window.until_it_shows(&format!("{pid} root"));
-        window.press("k");
-        window.until_it_shows("SIGKILL");
-        window.press("\r");
-        window.until(|screen| !screen.contains("SIGKILL"));
-        window.press("q");
-        assert!(window.end().success());
+        terminal.until_it_shows(&format!("{pid} root"));
+        terminal.press("k");
+        terminal.until_it_shows("SIGKILL");
+        terminal.press("\r");
+        terminal.until(|screen| !screen.contains("SIGKILL"));
+        terminal.press("q");
+        assert!(terminal.end().success());
 
         let script = "for pid in $(ps -eL -o tid=); do [ $pid = 1 ] || ! kill -0 $pid 2>&- || echo $pid; done; kill -9 1; ps -o comm= -p 1";
         assert_eq!(
-            replay(stage, &file, script).listing(),
-            stage.ps("-o comm= -p 1").listing()
+            replay(sandbox, &file, script).listing(),
+            sandbox.ps("-o comm= -p 1").listing()
         );
-        assert_eq!(stage.ps(&format!("-o s= -p {pid}")).listing(), "S\n");
+        assert_eq!(sandbox.ps(&format!("-o s= -p {pid}")).listing(), "S\n");
     });
 }
 
 #[test]
 fn viewers_have_their_own_directories_and_numbers_that_the_snapshot_does_not_use() {
-    on_stage(|stage| {
-        let script = "echo $$; readlink /proc/self/exe; echo said >/dev/stdout; true & wait; ls -d /proc/$! 2>&1; grep -c ^throng /proc/mounts";
-        let said = replay(stage, &saved(stage, SAMPLE), script).listing();
-        let lines: Vec<_> = said.lines().collect();
+    with_fuse(|sandbox| {
+        let script = "echo $$; readlink /proc/self/exe; echo message >/dev/stdout; true & wait; ls -d /proc/$! 2>&1; grep -c ^throng /proc/mounts";
+        let output = replay(sandbox, &saved(sandbox, SAMPLE), script).listing();
+        let lines: Vec<_> = output.lines().collect();
         assert!(
             !SAMPLE.contains(&format!("id\":{},", lines[0]))
                 && lines[0].parse::<u32>().unwrap() >= 300,
-            "{said}"
+            "{output}"
         );
         assert!(
             lines[1].ends_with("/readlink")
-                && lines[2] == "said"
+                && lines[2] == "message"
                 && lines[3].contains("No such file")
                 && lines[4] != "0",
-            "{said}"
+            "{output}"
         );
     });
 }
 
 #[test]
 fn status_and_signals_are_the_commands_and_nothing_outlives_it() {
-    on_stage(|stage| {
-        let file = saved(stage, SAMPLE);
+    with_fuse(|sandbox| {
+        let file = saved(sandbox, SAMPLE);
         let before = (
-            stage.namespace.tasks().len(),
+            sandbox.namespace.tasks().len(),
             fs::read("/proc/1/mounts").unwrap(),
         );
         assert_eq!(
-            replay(stage, &file, "sleep 999 >&- 2>&- & exit 7")
+            replay(sandbox, &file, "sleep 999 >&- 2>&- & exit 7")
                 .status()
                 .unwrap()
                 .code(),
             Some(7)
         );
-        assert_eq!(stage.namespace.tasks().len(), before.0);
+        assert_eq!(sandbox.namespace.tasks().len(), before.0);
         for (line, status) in [
             ("-- /nowhere", 127),
             ("-- /etc/passwd", 126),
@@ -276,7 +281,7 @@ fn status_and_signals_are_the_commands_and_nothing_outlives_it() {
             ("--mount /nowhere", 125),
         ] {
             assert_eq!(
-                stage
+                sandbox
                     .line(&format!("replay {} {line}", file.display()))
                     .output()
                     .unwrap()
@@ -288,7 +293,7 @@ fn status_and_signals_are_the_commands_and_nothing_outlives_it() {
         }
         for signal in [Signal::TERM, Signal::KILL] {
             let mut child = replay(
-                stage,
+                sandbox,
                 &file,
                 "setsid sleep 999 & echo ready; exec sleep 999",
             )
@@ -307,21 +312,21 @@ fn status_and_signals_are_the_commands_and_nothing_outlives_it() {
 }
 
 #[test]
-fn it_says_whether_fuse_or_user_namespaces_are_closed() {
-    on_stage(|stage| {
-        let file = saved(stage, SAMPLE);
-        set_fuse_mode(stage, 0o600);
+fn it_says_whether_fuse_or_user_namespaces_are_unavailable() {
+    with_fuse(|sandbox| {
+        let file = saved(sandbox, SAMPLE);
+        set_fuse_mode(sandbox, 0o600);
         assert!(
-            replay(stage, &file, "true")
-                .by_visitor()
-                .complaint()
+            replay(sandbox, &file, "true")
+                .unprivileged()
+                .error_line()
                 .contains("FUSE is closed")
         );
-        set_fuse_mode(stage, 0o666);
-        let mut filtered = replay(stage, &file, "true");
+        set_fuse_mode(sandbox, 0o666);
+        let mut filtered = replay(sandbox, &file, "true");
         // SAFETY: it makes only system calls.
         unsafe {
-            filtered.uid(VISITOR).pre_exec(|| {
+            filtered.uid(USER_ID).pre_exec(|| {
                 throng_testkit::forbid(
                     &[libc::SYS_unshare],
                     throng_testkit::SeccompAction::Errno(libc::EPERM),
@@ -331,7 +336,7 @@ fn it_says_whether_fuse_or_user_namespaces_are_closed() {
         assert!(
             filtered
                 .time_limit(60)
-                .complaint()
+                .error_line()
                 .contains("user namespaces are closed")
         );
     });
@@ -339,8 +344,8 @@ fn it_says_whether_fuse_or_user_namespaces_are_closed() {
 
 #[test]
 fn a_kill_of_group_0_reaches_no_live_process_and_pkill_sends_nothing() {
-    on_stage(|stage| {
-        let file = saved(stage, SAMPLE);
+    with_fuse(|sandbox| {
+        let file = saved(sandbox, SAMPLE);
         let script = format!(
             "sleep 999 & $0 replay {} -- sh -c 'kill $(ps -o ppid= -p 1)'; echo $?; kill -9 $!; wait $!; echo $?",
             file.display()
@@ -348,28 +353,29 @@ fn a_kill_of_group_0_reaches_no_live_process_and_pkill_sends_nothing() {
         let mut shell = command("/bin/sh", Reader::Automatic);
         let output = shell
             .args(["-c", &script])
-            .arg(stage.throng().get_program())
+            .arg(sandbox.throng().get_program())
             .new_session()
             .output()
             .unwrap();
         assert_eq!(text(&output.stdout), "143\n137\n");
-        let pkill = format!("{} pkill actor", stage.throng().get_program().display());
+        // The sample has a process named `actor`.
+        let pkill = format!("{} pkill actor", sandbox.throng().get_program().display());
         assert!(
-            replay(stage, &file, &pkill)
-                .complaint()
+            replay(sandbox, &file, &pkill)
+                .error_line()
                 .contains("no signal can reach")
         );
     });
 }
 
 #[test]
-fn a_shell_lends_it_the_terminal_and_gets_it_back() {
-    on_stage(|stage| {
+fn it_takes_the_terminal_from_a_shell_and_gives_it_back() {
+    with_fuse(|sandbox| {
         let mut shell = command("/bin/bash", Reader::Automatic);
         let replay = format!(
             "{} replay {}",
-            stage.throng().get_program().display(),
-            saved(stage, SAMPLE).display()
+            sandbox.throng().get_program().display(),
+            saved(sandbox, SAMPLE).display()
         );
         shell
             .arg("--norc")
@@ -377,7 +383,7 @@ fn a_shell_lends_it_the_terminal_and_gets_it_back() {
             .env("R", replay)
             .env("PATH", "/usr/bin:/bin")
             .env("HISTFILE", "");
-        let mut window = VirtualTerminal::open(shell, 200, 100).unwrap();
+        let mut terminal = VirtualTerminal::open(shell, 200, 100).unwrap();
         for (keys, shown) in [
             ("", "outer>"),
             // An interactive shell, under a script that reads the terminal afterwards.
@@ -387,17 +393,18 @@ fn a_shell_lends_it_the_terminal_and_gets_it_back() {
             ),
             ("exit\r", "ended 0"),
             ("more\r", "got more"),
-            // What is typed before the command starts may meet the line editor's modes, and lose its newline.
+            // Wait for the command to start. Text typed while bash's line editor has the terminal in raw
+            // mode would lose its newline.
             (
-                "sh -c 'echo go $((1 + 1)); $R -- sed s/^/said-/; echo over $?'\r",
+                "sh -c 'echo go $((1 + 1)); $R -- sed s/^/read-/; echo over $?'\r",
                 "go 2",
             ),
-            ("one\r", "said-one"),
+            ("one\r", "read-one"),
             ("\x1a", "Stopped"),
             ("fg\r", "fg\nsh -c"),
-            ("two\r", "said-two"),
+            ("two\r", "read-two"),
             ("\x04", "over 0"),
-            // A pager beside it keeps the terminal, and Ctrl-C still arrives.
+            // A pager in the same pipeline keeps the terminal, and Ctrl-C still reaches the command.
             (
                 "$R -- sh -c 'echo up; exec sleep 999' | { read it; echo is $it; read word </dev/tty; echo paged $word; }\r",
                 "is up",
@@ -405,15 +412,15 @@ fn a_shell_lends_it_the_terminal_and_gets_it_back() {
             ("three\r", "paged three"),
             ("\x03", "^C"),
             ("echo statuses ${PIPESTATUS[0]}\r", "statuses 130"),
-            // It is given the terminal when it first needs it.
+            // In a pipeline, the command is given the terminal when it first reads from it.
             (
                 "echo go $((1 + 2)); $R -- head -1 | sed s/^/piped-/\r",
                 "go 3",
             ),
             ("four\r", "piped-four"),
         ] {
-            window.press(keys);
-            window.until_it_shows(shown);
+            terminal.press(keys);
+            terminal.until_it_shows(shown);
         }
     });
 }

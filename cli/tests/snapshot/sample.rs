@@ -1,4 +1,6 @@
-//! The kept file of version 1, as it is and as other tools would leave it.
+//! The stored sample of format version 1: as it is, and after other tools have changed it.
+//!
+//! The sample never changes, so these tests use the process names that it holds.
 
 use std::io::{Seek, Write};
 use std::process::{Command, Output};
@@ -7,7 +9,7 @@ use serde_json::{Value, json};
 use throng_testkit::{Need, require};
 
 use crate::objects;
-use crate::stage::{Reader, THRONG, command, listing_in};
+use crate::sandbox::{Reader, THRONG, command, listing_of};
 
 pub const SAMPLE: &str = include_str!("version-1.jsonl");
 
@@ -29,7 +31,7 @@ pub fn throng(line: &str, file: impl AsRef<[u8]>) -> (Command, Output) {
 #[track_caller]
 pub fn listing(line: &str, file: impl AsRef<[u8]>) -> String {
     let (command, output) = throng(line, file);
-    listing_in(&command, &output)
+    listing_of(&command, &output)
 }
 
 /// The sample after `edit`, which sees its objects.
@@ -39,7 +41,7 @@ pub fn edited(edit: impl FnOnce(&mut Vec<Value>)) -> String {
     lines.iter().map(|line| format!("{line}\n")).collect()
 }
 
-/// The sample without some tasks, and with a count that fits.
+/// The sample without some tasks, and with the count of tasks in its last line corrected.
 pub fn without(tids: &[u32]) -> String {
     edited(|lines| {
         lines.retain(|line| line["type"] != "task" || tids.iter().all(|tid| line["tid"] != *tid));
@@ -52,7 +54,7 @@ pub fn without(tids: &[u32]) -> String {
 }
 
 #[test]
-fn version_1_is_read_whole() {
+fn every_field_of_version_1_is_read() {
     let again = objects(&listing("snapshot", SAMPLE));
     let holds = |new: &Value, old: &Value| {
         old.as_object()
@@ -66,7 +68,7 @@ fn version_1_is_read_whole() {
 }
 
 #[test]
-fn version_1_means_what_it_meant() {
+fn commands_print_the_stored_transcript_from_version_1() {
     let transcript = include_str!("version-1.txt");
     for (line, expected) in transcript
         .split("$ throng ")
@@ -75,7 +77,7 @@ fn version_1_means_what_it_meant() {
     {
         let (_, output) = throng(line, SAMPLE);
         assert_eq!(
-            crate::stage::text(&[output.stderr, output.stdout].concat()),
+            crate::sandbox::text(&[output.stderr, output.stdout].concat()),
             expected,
             "{line}"
         );
@@ -143,7 +145,7 @@ fn a_missing_parent_or_leader_is_normal() {
             "{line}"
         );
     }
-    // The process before it is still its own only thread.
+    // The thread without a leader is not attached to the process before it.
     let threads = |file: &str| listing("top -bH", file).lines().count();
     assert_eq!(threads(&file), threads(SAMPLE) - 2);
     assert_eq!(
@@ -153,7 +155,7 @@ fn a_missing_parent_or_leader_is_normal() {
 }
 
 #[test]
-fn system_calls_are_named_by_the_table_of_the_host_that_was_saved() {
+fn system_calls_are_named_for_the_architecture_of_the_snapshot() {
     let call = |arch: &str| {
         objects(&listing(
             "stuck --json",
@@ -184,7 +186,7 @@ fn the_threads_of_a_dead_leader_share_one_copy_of_their_arguments() {
 }
 
 #[test]
-fn what_was_edited_out_or_never_there_is_said() {
+fn what_was_edited_out_or_never_there_is_reported() {
     let bare = edited(|lines| {
         lines.iter_mut().for_each(|line| {
             line.as_object_mut()
@@ -192,13 +194,13 @@ fn what_was_edited_out_or_never_there_is_said() {
                 .retain(|key, _| !key.starts_with("args") && key != "others")
         })
     });
-    for (line, file, said) in [
+    for (line, file, message) in [
         ("pgrep -f zoo", &bare[..], "lacks command lines"),
         ("ps -u daemon", SAMPLE, "has no task of the user"),
     ] {
         let (command, output) = throng(line, file);
         assert!(
-            crate::stage::complaint_in(&command, &output).contains(said),
+            crate::sandbox::error_line_of(&command, &output).contains(message),
             "{line}"
         );
     }

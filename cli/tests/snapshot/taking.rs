@@ -1,4 +1,4 @@
-//! How the file is written, on a well host and a troubled one.
+//! How the file is written, on a healthy host and on one with stuck or exiting processes.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
@@ -6,23 +6,23 @@ use std::process::Command;
 
 use throng_testkit::{CrowdLock, Launch, Need, Stuck, VirtualTerminal, require, start_churn};
 
-use crate::stage::{Reader, Run, Stage, text};
+use crate::sandbox::{Reader, Run, Sandbox, text};
 use crate::{objects, take};
 
 on_both_readers!(
     a_stuck_process_is_saved_without_its_arguments,
     files_taken_during_churn_load,
-    no_thread_is_needed
+    it_works_when_no_thread_can_start
 );
 
-/// A program in a directory of its own, with `throng` on its path.
-fn script(stage: &Stage, script: &str) -> Command {
-    let directory = stage.namespace.scratch().join("out");
+/// A shell script that runs in a directory of its own, with `throng` on its path.
+fn script(sandbox: &Sandbox, script: &str) -> Command {
+    let directory = sandbox.namespace.scratch().join("out");
     let _ = fs::create_dir(&directory);
-    let mut shell = crate::stage::command("/bin/sh", stage.reader);
+    let mut shell = crate::sandbox::command("/bin/sh", sandbox.reader);
     shell.env(
         "PATH",
-        format!("{}:/usr/bin:/bin", stage.namespace.scratch().display()),
+        format!("{}:/usr/bin:/bin", sandbox.namespace.scratch().display()),
     );
     shell.current_dir(directory).args(["-c", script]);
     shell
@@ -30,13 +30,13 @@ fn script(stage: &Stage, script: &str) -> Command {
 
 #[test]
 fn a_file_is_private_and_appears_whole_or_not_at_all() {
-    Stage::run(Reader::Proc, |stage| {
-        let run = |line| script(stage, line);
+    Sandbox::run(Reader::Proc, |sandbox| {
+        let run = |line| script(sandbox, line);
         assert_eq!(run("echo old >a; chmod 666 a; ln a b; umask 777; throng snapshot -o a; stat -c %a a; cat b").listing(), "600\nold\n");
-        let said = run("ulimit -f 1; throng snapshot -o b").complaint();
+        let message = run("ulimit -f 1; throng snapshot -o b").error_line();
         assert!(
-            said.contains("cannot write \"b\": File too large"),
-            "{said}"
+            message.contains("cannot write \"b\": File too large"),
+            "{message}"
         );
         assert_eq!(run("cat b; ls -A").listing(), "old\na\nb\n");
         for (line, cause) in [
@@ -46,8 +46,8 @@ fn a_file_is_private_and_appears_whole_or_not_at_all() {
             ("-o a/", "Not a directory"),
         ] {
             assert!(
-                script(stage, &format!("throng snapshot {line}"))
-                    .complaint()
+                script(sandbox, &format!("throng snapshot {line}"))
+                    .error_line()
                     .contains(cause),
                 "{line}"
             );
@@ -56,12 +56,12 @@ fn a_file_is_private_and_appears_whole_or_not_at_all() {
 }
 
 #[test]
-fn links_pipes_and_packed_names_do_what_they_should() {
-    Stage::run(Reader::Proc, |stage| {
-        let directory = stage.namespace.scratch();
+fn output_can_go_to_a_symlink_a_pipe_a_gz_file_or_a_default_name() {
+    Sandbox::run(Reader::Proc, |sandbox| {
+        let directory = sandbox.namespace.scratch();
         fs::write(directory.join("target"), "old").unwrap();
         symlink("target", directory.join("link")).unwrap();
-        stage
+        sandbox
             .line("snapshot -o")
             .arg(directory.join("link"))
             .listing();
@@ -75,59 +75,62 @@ fn links_pipes_and_packed_names_do_what_they_should() {
             "echo 1 >log; throng snapshot -o /dev/stdout >>log; throng snapshot -o /dev/fd/3 3>>log; head -1 log",
             "throng snapshot -o a.gz; gzip -dc a.gz | throng ps -o pid= -p 1 --from -",
         ] {
-            assert_eq!(script(stage, line).listing().trim(), "1", "{line}");
+            assert_eq!(script(sandbox, line).listing().trim(), "1", "{line}");
         }
-        let mut window = VirtualTerminal::open(
+        let mut terminal = VirtualTerminal::open(
             script(
-                stage,
+                sandbox,
                 "throng snapshot; throng snapshot; ls throng-*.jsonl | wc -l",
             ),
             80,
             24,
         )
         .unwrap();
-        assert!(window.end().success());
+        assert!(terminal.end().success());
         assert!(
-            window.text().contains("saved \"throng-2") && window.text().trim().ends_with("\n2"),
+            terminal.text().contains("saved \"throng-2") && terminal.text().trim().ends_with("\n2"),
             "{}",
-            window.text()
+            terminal.text()
         );
     });
 }
 
 #[test]
 fn no_environment_is_saved_and_no_args_leaves_out_command_lines() {
-    Stage::run(Reader::Proc, |stage| {
-        let mut keeper = Command::new("/bin/sleep")
+    Sandbox::run(Reader::Proc, |sandbox| {
+        let mut sleeper = Command::new("/bin/sleep")
             .arg("777")
             .env("TOKEN", "hush-hush")
             .spawn()
             .unwrap();
-        let whole = fs::read_to_string(take(stage, "--full")).unwrap();
+        let whole = fs::read_to_string(take(sandbox, "--full")).unwrap();
         assert!(whole.contains(r#""args":["/bin/sleep","777"]"#) && !whole.contains("hush"));
-        let again = stage
+        let again = sandbox
             .line("snapshot --no-args --from")
-            .arg(take(stage, ""))
+            .arg(take(sandbox, ""))
             .listing();
-        for saved in [again, fs::read_to_string(take(stage, "--no-args")).unwrap()] {
+        for saved in [
+            again,
+            fs::read_to_string(take(sandbox, "--no-args")).unwrap(),
+        ] {
             assert!(
                 saved.contains(r#""comm":"sleep""#)
                     && !saved.contains(r#""args"#)
                     && !saved.contains("\"777\"")
             );
         }
-        keeper.kill().and_then(|()| keeper.wait()).unwrap();
+        sleeper.kill().and_then(|()| sleeper.wait()).unwrap();
     });
 }
 
-fn a_stuck_process_is_saved_without_its_arguments(stage: &Stage) {
+fn a_stuck_process_is_saved_without_its_arguments(sandbox: &Sandbox) {
     require!(Need::File("/dev/fuse"));
     let (pid, file) = (
-        Stuck::start(stage.namespace).unwrap().pid(),
-        stage.namespace.scratch().join("file"),
+        Stuck::start(sandbox.namespace).unwrap().pid(),
+        sandbox.namespace.scratch().join("file"),
     );
-    let taken = stage.line("snapshot -o").arg(&file).output().unwrap();
-    let shown = stage
+    let taken = sandbox.line("snapshot -o").arg(&file).output().unwrap();
+    let shown = sandbox
         .ps(&format!("-o args= -p {pid} --from"))
         .arg(&file)
         .output()
@@ -141,34 +144,34 @@ fn a_stuck_process_is_saved_without_its_arguments(stage: &Stage) {
     }
     assert_eq!(text(&shown.stdout), "[stuck]\n");
     assert!(
-        objects(&stage.line("stuck --json --from").arg(&file).listing())
+        objects(&sandbox.line("stuck --json --from").arg(&file).listing())
             .iter()
             .any(|thread| thread["pid"] == pid)
     );
 }
 
-fn files_taken_during_churn_load(stage: &Stage) {
+fn files_taken_during_churn_load(sandbox: &Sandbox) {
     let mut lock = CrowdLock::acquire().unwrap();
-    start_churn(stage.namespace, &mut lock).unwrap();
+    start_churn(sandbox.namespace, &mut lock).unwrap();
     for _ in 0..5 {
-        let count = stage
+        let count = sandbox
             .line("pgrep -cw churn --from")
-            .arg(take(stage, "-d0"))
+            .arg(take(sandbox, "-d0"))
             .listing();
         assert!(count.trim().parse::<u32>().unwrap() >= 300, "{count}");
     }
 }
 
-fn no_thread_is_needed(stage: &Stage) {
-    stage.zoo(&["threads", "vfork"]);
-    let file = stage.namespace.scratch().join("file");
-    stage
+fn it_works_when_no_thread_can_start(sandbox: &Sandbox) {
+    sandbox.fixtures(&["threads", "vfork"]);
+    let file = sandbox.namespace.scratch().join("file");
+    sandbox
         .line("snapshot -d0 -o")
         .arg(&file)
         .out_of_pids()
         .listing();
     assert!(
-        stage
+        sandbox
             .line("stuck --from")
             .arg(&file)
             .out_of_pids()

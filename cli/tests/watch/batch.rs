@@ -4,14 +4,14 @@ use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use rustix::mount::mount_bind;
-use throng_testkit::{Need, Zoo, require};
+use throng_testkit::{Fixtures, Need, require};
 
-use crate::copy::{Copy, PLAIN, Process};
-use crate::stage::{Reader, Run, Stage, command, rows, text};
+use crate::fake_proc::{FakeProc, PLAIN, Process};
+use crate::sandbox::{Reader, Run, Sandbox, command, rows, text};
 
 on_both_readers!(frames_are_those_of_procps);
 
-/// Words with `=` are variables.
+/// Options of `top`. A word of the form `NAME=VALUE` sets an environment variable.
 const LINES: &[&str] = &[
     "",
     "-w512",
@@ -32,10 +32,10 @@ const LINES: &[&str] = &[
     "-p 2,1,1800,99999",
     "-p 1100 -p 700 -H",
     "-p 1801",
-    "-u visitor",
+    "-u regular",
     "-u !root",
     "-U 4100",
-    "-U !visitor",
+    "-U !regular",
     "-o PID",
     "-o -PID",
     "-o +COMMAND",
@@ -78,7 +78,7 @@ fn top(mut command: Command, line: &str) -> Vec<u8> {
     output.stdout
 }
 
-/// The lines, without the viewer's own row, and with the summary's passing figures blanked.
+/// The lines, without the viewer's own row, and with the figures of the summary that change over time blanked.
 fn stable(frames: &[u8], viewer: u32) -> Vec<String> {
     let frames = text(frames);
     let lines = frames
@@ -95,31 +95,31 @@ fn stable(frames: &[u8], viewer: u32) -> Vec<String> {
 }
 
 /// What differs on purpose: see docs/top.md.
-fn is_excused(line: &str, theirs: &str) -> bool {
+fn is_known_difference(line: &str, theirs: &str) -> bool {
     let pid = theirs.split_whitespace().next().unwrap_or_default();
     // procps gives a leader its whole process's time.
     (line.contains("-H") && pid == "1800") || theirs.contains(|c: char| c.is_control())
 }
 
-fn frames_are_those_of_procps(stage: &Stage) {
+fn frames_are_those_of_procps(sandbox: &Sandbox) {
     require!(Need::Procps);
-    Zoo::open(stage.namespace).unwrap();
-    let link = stage.link().with_file_name("top");
+    Fixtures::start_all(sandbox.namespace).unwrap();
+    let link = sandbox.link().with_file_name("top");
     symlink("throng", &link).unwrap();
     let mut failures = Vec::new();
     for line in LINES {
         let run = |program| {
-            // The last of the PIDs, so that it can neither displace nor reorder others.
-            stage.namespace.set_next_pid(31_500).unwrap();
+            // The viewer gets the highest PID, so that its row can neither displace nor reorder others.
+            sandbox.namespace.set_next_pid(31_500).unwrap();
             stable(&top(program, line), 31_500)
         };
         let agree = || {
             let (mut ours, mut theirs) = (
-                run(command(&link, stage.reader)),
-                run(command("/usr/bin/top", stage.reader)),
+                run(command(&link, sandbox.reader)),
+                run(command("/usr/bin/top", sandbox.reader)),
             );
             if line.contains("LINES") {
-                // The viewer's row may or may not be among them.
+                // The viewer's own row, which is removed, may or may not have been among the 30.
                 assert!((29..=30).contains(&ours.len()));
                 ours.truncate(29);
                 theirs.truncate(29);
@@ -127,7 +127,7 @@ fn frames_are_those_of_procps(stage: &Stage) {
             match ours
                 .iter()
                 .zip(&theirs)
-                .find(|(ours, theirs)| ours != theirs && !is_excused(line, theirs))
+                .find(|(ours, theirs)| ours != theirs && !is_known_difference(line, theirs))
             {
                 Some((ours, theirs)) => Err(format!(
                     "top {line}\n  ours:   {ours:?}\n  procps: {theirs:?}"
@@ -149,8 +149,8 @@ fn frames_are_those_of_procps(stage: &Stage) {
 #[test]
 fn huge_sizes_and_times_are_scaled_as_procps_scales_them() {
     require!(Need::Procps);
-    Stage::run(Reader::Automatic, |stage| {
-        let copy = Copy::new(stage.namespace.scratch().join("copy"));
+    Sandbox::run(Reader::Automatic, |sandbox| {
+        let fake = FakeProc::new(sandbox.namespace.scratch().join("fake"));
         let minutes = [
             0,
             59,
@@ -179,7 +179,7 @@ fn huge_sizes_and_times_are_scaled_as_procps_scales_them() {
         ];
         for (pid, (minutes, kib)) in (1..).zip(minutes.into_iter().zip(sizes)) {
             let state = "RSDTtZXIP".chars().cycle().nth(pid as usize).unwrap();
-            copy.add(
+            fake.add(
                 pid,
                 Process {
                     ticks: minutes * 6000 + 5999,
@@ -190,17 +190,17 @@ fn huge_sizes_and_times_are_scaled_as_procps_scales_them() {
                 },
             );
         }
-        symlink("1", copy.root.join("self")).unwrap();
-        mount_bind(&copy.root, "/proc").unwrap();
+        symlink("1", fake.root.join("self")).unwrap();
+        mount_bind(&fake.root, "/proc").unwrap();
         for (uptime, kib) in [
             (59, 24_000_000),
             (3700, 2_400_000_000_000),
             (90_000, 240_000_000),
             (173_000, 1000),
         ] {
-            copy.set("uptime", format!("{uptime}.00 1.00\n"));
-            copy.set_memory(kib);
-            let [ours, theirs] = [stage.line("top"), command("/usr/bin/top", stage.reader)]
+            fake.set("uptime", format!("{uptime}.00 1.00\n"));
+            fake.set_memory(kib);
+            let [ours, theirs] = [sandbox.line("top"), command("/usr/bin/top", sandbox.reader)]
                 .map(|program| text(&top(program, "-o -PID")["top - 00:00:00".len()..]));
             assert!(ours == theirs, "ours:\n{ours}\nprocps:\n{theirs}");
         }
@@ -210,16 +210,16 @@ fn huge_sizes_and_times_are_scaled_as_procps_scales_them() {
 #[test]
 fn each_cpu_has_a_line_where_two_do_not_fit() {
     let directory = tempfile::tempdir().unwrap();
-    let copy = Copy::new(directory.path().into());
-    copy.add(1, PLAIN);
-    copy.set(
+    let fake = FakeProc::new(directory.path().into());
+    fake.add(1, PLAIN);
+    fake.set(
         "stat",
         "cpu  1 0 1 9\ncpu0 1 0 1 9\ncpu2 1 0 1 9\ncpu10 1 0 1 9\n",
     );
-    let mut top = command(crate::stage::THRONG, Reader::Automatic);
+    let mut top = command(crate::sandbox::THRONG, Reader::Automatic);
     let frame = top
         .args(["top", "-bn1", "-1", "--proc"])
-        .arg(&copy.root)
+        .arg(&fake.root)
         .listing();
     let starts: Vec<_> = frame
         .lines()
@@ -244,7 +244,7 @@ fn each_cpu_has_a_line_where_two_do_not_fit() {
 }
 
 #[test]
-fn mistakes_are_named_and_end_with_1() {
+fn usage_errors_are_named_and_exit_with_1() {
     for (line, cause) in [
         ("-b -o nonesuch", "nonesuch"),
         ("-b --by user -o VIRT", "COUNT"),
@@ -258,7 +258,7 @@ fn mistakes_are_named_and_end_with_1() {
         ("-b --proc /nonesuch", "/nonesuch"),
         ("", "needs a terminal"),
     ] {
-        let output = command(crate::stage::THRONG, Reader::Automatic)
+        let output = command(crate::sandbox::THRONG, Reader::Automatic)
             .arg("top")
             .args(line.split_whitespace())
             .output()

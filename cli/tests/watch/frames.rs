@@ -1,4 +1,4 @@
-//! What `top` makes of the change from one frame to the next, and of groups.
+//! What `top` computes from the change between two frames, and its groups.
 
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
@@ -6,19 +6,19 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use serde_json::Value;
-use throng_testkit::{Antic, Mayfly};
+use throng_testkit::{ShortLived, Workload};
 
-use crate::stage::{Run, Stage, rows};
+use crate::sandbox::{Run, Sandbox, rows};
 use crate::{objects, with};
 
 on_both_readers!(
-    a_thread_that_is_busy_half_the_time_reads_50,
+    a_thread_that_is_busy_half_the_time_shows_50_percent,
     time_used_before_the_interval_does_not_count,
     exec_changes_the_name_and_the_arguments,
-    an_heir_to_a_pid_inherits_no_time,
+    a_process_that_reuses_a_pid_inherits_no_time,
     changes_to_a_process_that_was_idle_show,
     a_thread_in_d_under_a_sleeping_leader_is_counted,
-    a_leak_is_one_group_with_its_rate_and_pools_are_not_growing,
+    leaked_threads_are_one_growing_group_and_fixed_pools_do_not_grow,
     users_and_cgroups_are_groups,
 );
 
@@ -36,7 +36,7 @@ impl Frames {
         serde_json::from_str(&self.1.next().unwrap().unwrap()).unwrap()
     }
 
-    /// The first row of this process that passes.
+    /// Reads frames until this process's row satisfies `passes`, and returns that row.
     fn row_when(&mut self, pid: u32, passes: impl Fn(&Value) -> bool) -> Value {
         let row = |frame: Value| {
             frame["tasks"]
@@ -58,10 +58,10 @@ impl Drop for Frames {
     }
 }
 
-fn a_thread_that_is_busy_half_the_time_reads_50(stage: &Stage) {
-    let half = Antic::start(stage.namespace, "half", |_| {}).unwrap();
+fn a_thread_that_is_busy_half_the_time_shows_50_percent(sandbox: &Sandbox) {
+    let half = Workload::start(sandbox.namespace, "half", |_| {}).unwrap();
     let percents = |options: &str| -> Vec<(String, f64)> {
-        let frames = stage
+        let frames = sandbox
             .line(&format!("top -b -n2 -d2 -w100 -p {} {options}", half.pid()))
             .listing();
         let last = rows(frames.rsplit("COMMAND\n").next().unwrap());
@@ -82,25 +82,25 @@ fn a_thread_that_is_busy_half_the_time_reads_50(stage: &Stage) {
     );
 }
 
-fn time_used_before_the_interval_does_not_count(stage: &Stage) {
-    let burner = stage.zoo(&["burner"]).pid("burner");
-    let frame = &objects(&stage.line("top --json -n1").listing())[0];
-    let row = with(&frame["tasks"], "pid", burner);
+fn time_used_before_the_interval_does_not_count(sandbox: &Sandbox) {
+    let pid = sandbox.fixtures(&["cpu-time"]).pid("cpu-time");
+    let frame = &objects(&sandbox.line("top --json -n1").listing())[0];
+    let row = with(&frame["tasks"], "pid", pid);
     assert!(
         row["time"].as_f64().unwrap() > 0.9 && row["pcpu"] == 0.0,
         "{row}"
     );
 }
 
-fn exec_changes_the_name_and_the_arguments(stage: &Stage) {
-    stage.namespace.set_next_pid(500).unwrap();
+fn exec_changes_the_name_and_the_arguments(sandbox: &Sandbox) {
+    sandbox.namespace.set_next_pid(500).unwrap();
     let mut shell = Command::new("sh");
     let mut shell = shell
         .args(["-c", "read line; exec sleep 99"])
         .stdin(Stdio::piped())
         .spawn()
         .unwrap();
-    let mut frames = Frames::start(stage.line("top --json -c -d0.05"));
+    let mut frames = Frames::start(sandbox.line("top --json -c -d0.05"));
     assert_eq!(
         frames.row_when(500, |_| true)["args"],
         "sh -c read line; exec sleep 99"
@@ -113,25 +113,25 @@ fn exec_changes_the_name_and_the_arguments(stage: &Stage) {
     shell.wait().unwrap();
 }
 
-fn an_heir_to_a_pid_inherits_no_time(stage: &Stage) {
-    stage.namespace.set_next_pid(500).unwrap();
-    let half = Antic::start(stage.namespace, "half", |_| {}).unwrap();
+fn a_process_that_reuses_a_pid_inherits_no_time(sandbox: &Sandbox) {
+    sandbox.namespace.set_next_pid(500).unwrap();
+    let half = Workload::start(sandbox.namespace, "half", |_| {}).unwrap();
     sleep(Duration::from_millis(500));
-    let mut frames = Frames::start(stage.line("top --json -d1"));
+    let mut frames = Frames::start(sandbox.line("top --json -d1"));
     assert!(frames.row_when(500, |_| true)["pcpu"].as_f64().unwrap() > 0.0);
     half.reap().unwrap();
-    stage.namespace.set_next_pid(500).unwrap();
-    assert_eq!(Mayfly::start(stage.namespace).unwrap().pid(), 500);
-    let heir = frames.row_when(500, |row| row["comm"] == "crowd");
+    sandbox.namespace.set_next_pid(500).unwrap();
+    assert_eq!(ShortLived::start(sandbox.namespace).unwrap().pid(), 500);
+    let successor = frames.row_when(500, |row| row["comm"] == "crowd");
     assert!(
-        heir["pcpu"].as_f64().unwrap() < 2.0 && heir["time"].as_f64().unwrap() < 0.02,
-        "{heir}"
+        successor["pcpu"].as_f64().unwrap() < 2.0 && successor["time"].as_f64().unwrap() < 0.02,
+        "{successor}"
     );
 }
 
-fn changes_to_a_process_that_was_idle_show(stage: &Stage) {
-    let pid = stage.zoo(&["threads"]).pid("threads");
-    let mut frames = Frames::start(stage.line(&format!("top --json -H -d0.02 -o -PID -p {pid}")));
+fn changes_to_a_process_that_was_idle_show(sandbox: &Sandbox) {
+    let pid = sandbox.fixtures(&["threads"]).pid("threads");
+    let mut frames = Frames::start(sandbox.line(&format!("top --json -H -d0.02 -o -PID -p {pid}")));
     let first = frames.next()["tasks"].clone();
     for _ in 0..12 {
         assert_eq!(frames.next()["tasks"], first);
@@ -140,16 +140,16 @@ fn changes_to_a_process_that_was_idle_show(stage: &Stage) {
     let renice = Command::new("renice").args(["17", &last]).output().unwrap();
     assert!(renice.status.success());
     frames.row_when(pid, |row| row["nice"] == 17);
-    stage.line("pkill -STOP -x threads").listing();
+    sandbox.line("pkill -STOP -x threads").listing();
     frames.row_when(pid, |row| row["state"] == "T");
-    // A frame may have caught it halfway.
+    // That frame may have been taken when only some threads had stopped.
     frames.next();
     assert_eq!(frames.next()["threads"]["stopped"], 7);
 }
 
-fn a_thread_in_d_under_a_sleeping_leader_is_counted(stage: &Stage) {
-    stage.zoo(&["blocked"]);
-    let frame = &objects(&stage.line("top --json -n1").listing())[0];
+fn a_thread_in_d_under_a_sleeping_leader_is_counted(sandbox: &Sandbox) {
+    sandbox.fixtures(&["blocked"]);
+    let frame = &objects(&sandbox.line("top --json -n1").listing())[0];
     assert_eq!(
         [
             &frame["processes"]["uninterruptible"],
@@ -167,11 +167,11 @@ fn a_thread_in_d_under_a_sleeping_leader_is_counted(stage: &Stage) {
     );
 }
 
-fn a_leak_is_one_group_with_its_rate_and_pools_are_not_growing(stage: &Stage) {
-    let leaky = Antic::start(stage.namespace, "leak", |_| {}).unwrap();
+fn leaked_threads_are_one_growing_group_and_fixed_pools_do_not_grow(sandbox: &Sandbox) {
+    let leaky = Workload::start(sandbox.namespace, "leak", |_| {}).unwrap();
     sleep(Duration::from_secs(4));
     let frames = objects(
-        &stage
+        &sandbox
             .line(&format!("top --json --by name -n2 -d1 -p {}", leaky.pid()))
             .listing(),
     );
@@ -206,7 +206,7 @@ fn a_leak_is_one_group_with_its_rate_and_pools_are_not_growing(stage: &Stage) {
         frames[1]
     );
 
-    let text = stage.line("top -bn1 -w100 --by name").listing();
+    let text = sandbox.line("top -bn1 -w100 --by name").listing();
     let first = text.lines().nth(7).unwrap();
     assert!(
         first.ends_with(&format!("█! pool-*-thread-*… in leaky ({})", leaky.pid())),
@@ -214,12 +214,13 @@ fn a_leak_is_one_group_with_its_rate_and_pools_are_not_growing(stage: &Stage) {
     );
 }
 
-fn users_and_cgroups_are_groups(stage: &Stage) {
-    stage.zoo(&["users"]);
-    let frame = |by| objects(&stage.line(&format!("top --json -n1 --by {by}")).listing()).remove(0);
+fn users_and_cgroups_are_groups(sandbox: &Sandbox) {
+    sandbox.fixtures(&["users"]);
+    let frame =
+        |by| objects(&sandbox.line(&format!("top --json -n1 --by {by}")).listing()).remove(0);
     let users = frame("user");
-    let visitor = with(&users["groups"], "name", "visitor");
-    assert_eq!([&visitor["count"], &visitor["processes"]], [3, 2]);
+    let regular = with(&users["groups"], "name", "regular");
+    assert_eq!([&regular["count"], &regular["processes"]], [3, 2]);
     assert_eq!(with(&users["groups"], "name", "4199")["count"], 1);
     let cgroups = frame("cgroup");
     assert_eq!(cgroups["groups"][0]["count"], cgroups["threads"]["total"]);

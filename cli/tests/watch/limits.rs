@@ -1,4 +1,4 @@
-//! `throng limits`, on limits that are really reached, and on hosts that are made up.
+//! `throng limits`, on limits that are really reached, and on fake hosts.
 
 use std::fs;
 use std::io::Write;
@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
-use throng_testkit::{Antic, Launch, Mayfly, Need, require, settle, skip};
+use throng_testkit::{Launch, Need, ShortLived, Workload, require, skip, wait_until_idle};
 
-use crate::copy::{Copy, PLAIN, Process, write};
-use crate::stage::{Reader, Run, Stage, THRONG, command, rows, text};
-use crate::{assert_harmless, objects, with};
+use crate::fake_proc::{FakeProc, PLAIN, Process, write};
+use crate::sandbox::{Reader, Run, Sandbox, THRONG, command, rows, text};
+use crate::{assert_no_control_bytes, objects, with};
 
 on_both_readers!(
-    an_exhausted_rlimit_is_named_with_its_hog_and_its_zombies,
+    an_exhausted_rlimit_is_named_with_its_largest_consumer_and_its_zombies,
     an_exhausted_cgroup_is_named_with_its_failures,
     mappings_are_counted_as_the_kernel_counts_them,
 );
@@ -26,25 +26,25 @@ const PROMTOOL: &str = "/usr/local/bin/promtool";
 fn run(command: &mut Command) -> (i32, String) {
     let output = command.output().unwrap();
     assert_eq!(text(&output.stderr), "");
-    assert_harmless(&output.stdout);
+    assert_no_control_bytes(&output.stdout);
     (output.status.code().unwrap(), text(&output.stdout))
 }
 
-fn survey(command: &mut Command) -> Value {
+fn json_report(command: &mut Command) -> Value {
     objects(&run(command.arg("--json")).1).remove(0)
 }
 
-fn exhaust(stage: &Stage, hog: &mut Antic) {
-    hog.nudge().unwrap();
+fn exhaust(sandbox: &Sandbox, hog: &mut Workload) {
+    hog.resume().unwrap();
     assert_eq!(hog.next_number().unwrap(), libc::EAGAIN as u32);
-    settle(stage.namespace).unwrap();
+    wait_until_idle(sandbox.namespace).unwrap();
 }
 
-fn an_exhausted_rlimit_is_named_with_its_hog_and_its_zombies(stage: &Stage) {
+fn an_exhausted_rlimit_is_named_with_its_largest_consumer_and_its_zombies(sandbox: &Sandbox) {
     // A user's tasks are counted over the whole machine, so each run has a user of its own.
-    let user = 1_000_000 + 2 * std::process::id() + u32::from(stage.reader == Reader::Bpf);
-    let start = |role, limit, arguments: &[&str]| {
-        Antic::start(stage.namespace, role, |command| {
+    let user = 1_000_000 + 2 * std::process::id() + u32::from(sandbox.reader == Reader::Bpf);
+    let start = |mode, limit, arguments: &[&str]| {
+        Workload::start(sandbox.namespace, mode, |command| {
             _ = command
                 .args(arguments)
                 .uid(user)
@@ -53,11 +53,11 @@ fn an_exhausted_rlimit_is_named_with_its_hog_and_its_zombies(stage: &Stage) {
         })
         .unwrap()
     };
-    let (roomy, _sandboxed) = (start("catch", 1000, &[]), start("catch", 0, &[]));
+    let (high_limit, _sandboxed) = (start("catch", 1000, &[]), start("catch", 0, &[]));
     let mut hog = start("hog", 40, &["7", "hog\x1b[2J"]);
-    exhaust(stage, &mut hog);
+    exhaust(sandbox, &mut hog);
 
-    let (status, report) = run(&mut stage.line("limits"));
+    let (status, report) = run(&mut sandbox.line("limits"));
     let (lines, pid) = (rows(&report), hog.pid());
     assert_eq!(
         (status, &lines[1]),
@@ -78,17 +78,17 @@ fn an_exhausted_rlimit_is_named_with_its_hog_and_its_zombies(stage: &Stage) {
         "{report}"
     );
 
-    let own = survey(&mut stage.line(&format!("limits -p {}", roomy.pid())));
+    let own = json_report(&mut sandbox.line(&format!("limits -p {}", high_limit.pid())));
     let limit = with(&own["limits"], "limit", "RLIMIT_NPROC");
     assert_eq!(
         [&limit["used"], &limit["max"], &limit["binds"][0]],
-        [40, 1000, roomy.pid()]
+        [40, 1000, high_limit.pid()]
     );
-    let frame = &objects(&stage.line("top --json -n1").listing())[0];
+    let frame = &objects(&sandbox.line("top --json -n1").listing())[0];
     assert_eq!(frame["nearest_limit"]["scope"], user.to_string());
 }
 
-/// A cgroup beneath the test's own, which goes when it is dropped.
+/// A cgroup beneath the test's own, which is removed when it is dropped.
 struct Cgroup(PathBuf);
 
 impl Cgroup {
@@ -108,7 +108,7 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        // After a failure its tasks are still there. They go back to where they came from.
+        // After a failed test its tasks are still there, so move them to the parent cgroup.
         for pid in fs::read_to_string(self.0.join("cgroup.procs"))
             .unwrap_or_default()
             .lines()
@@ -119,8 +119,8 @@ impl Drop for Cgroup {
     }
 }
 
-fn an_exhausted_cgroup_is_named_with_its_failures(stage: &Stage) {
-    // Every test that runs `limits` would see it.
+fn an_exhausted_cgroup_is_named_with_its_failures(sandbox: &Sandbox) {
+    // Any other test that ran `limits` meanwhile would see this cgroup.
     let _alone = throng_testkit::CrowdLock::acquire().unwrap();
     let name = format!("throng-test-{}", std::process::id());
     let Some(outer) = Cgroup::make(&name) else {
@@ -129,14 +129,14 @@ fn an_exhausted_cgroup_is_named_with_its_failures(stage: &Stage) {
     let _ = fs::write(outer.0.join("cgroup.subtree_control"), "+pids");
     let inner = Cgroup::make(&format!("{name}/inner")).unwrap();
     fs::write(outer.0.join("pids.max"), "25").unwrap();
-    let mut hog = Antic::start(stage.namespace, "hog", |command| {
+    let mut hog = Workload::start(sandbox.namespace, "hog", |command| {
         _ = command.args(["0", "hog"])
     })
     .unwrap();
     fs::write(inner.0.join("cgroup.procs"), hog.outer_pid().to_string()).unwrap();
-    exhaust(stage, &mut hog);
+    exhaust(sandbox, &mut hog);
 
-    let (status, report) = run(&mut stage.line("limits"));
+    let (status, report) = run(&mut sandbox.line("limits"));
     assert!(
         status == 1 && report.contains(&format!("{name} is exhausted: 25 of 25 tasks")),
         "{report}"
@@ -146,16 +146,20 @@ fn an_exhausted_cgroup_is_named_with_its_failures(stage: &Stage) {
             && report.contains(&format!("{}/pids.max", outer.0.display())),
         "{report}"
     );
-    let nearest = &survey(&mut stage.line(&format!("limits -p {}", hog.pid())))["limits"][0];
+    let nearest = &json_report(&mut sandbox.line(&format!("limits -p {}", hog.pid())))["limits"][0];
     assert!(
         nearest["limit"] == "pids.max" && nearest["consumers"][0]["pid"] == hog.pid(),
         "{nearest}"
     );
-    assert!(!run(&mut stage.line("limits --all -p 1")).1.contains(&name));
+    assert!(
+        !run(&mut sandbox.line("limits --all -p 1"))
+            .1
+            .contains(&name)
+    );
 
     hog.reap().unwrap();
     assert!(
-        run(&mut stage.line("limits"))
+        run(&mut sandbox.line("limits"))
             .1
             .contains(&format!("{name} was reached earlier"))
     );
@@ -164,11 +168,11 @@ fn an_exhausted_cgroup_is_named_with_its_failures(stage: &Stage) {
     assert!(!path.exists());
 }
 
-fn mappings_are_counted_as_the_kernel_counts_them(stage: &Stage) {
-    let pid = Mayfly::start(stage.namespace).unwrap().pid();
-    settle(stage.namespace).unwrap();
+fn mappings_are_counted_as_the_kernel_counts_them(sandbox: &Sandbox) {
+    let pid = ShortLived::start(sandbox.namespace).unwrap().pid();
+    wait_until_idle(sandbox.namespace).unwrap();
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
-    let own = survey(&mut stage.line(&format!("limits -p {pid}")));
+    let own = json_report(&mut sandbox.line(&format!("limits -p {pid}")));
     let count = maps
         .lines()
         .filter(|line| !line.ends_with("[vsyscall]"))
@@ -182,13 +186,13 @@ fn mappings_are_counted_as_the_kernel_counts_them(stage: &Stage) {
 #[test]
 fn system_v_objects_are_counted_in_a_private_namespace() {
     require!(Need::File("/usr/bin/ipcmk"), Need::File("/usr/bin/unshare"));
-    Stage::run(Reader::Proc, |stage| {
+    Sandbox::run(Reader::Proc, |sandbox| {
         let script = format!(
             "echo 2 >/proc/sys/kernel/msgmni && (ipcmk -Q && ipcmk -Q && ipcmk -S 7 && ipcmk -M 4097) >/dev/null && {} limits --json",
-            stage.throng().get_program().display()
+            sandbox.throng().get_program().display()
         );
         let (status, report) =
-            run(command("/usr/bin/unshare", stage.reader).args(["--ipc", "sh", "-ec", &script]));
+            run(command("/usr/bin/unshare", sandbox.reader).args(["--ipc", "sh", "-ec", &script]));
         let limits = &objects(&report)[0]["limits"];
         let used = ["msgmni", "semmni", "semmns", "shmmni", "shmall"]
             .map(|name| &with(limits, "limit", name)["used"]);
@@ -204,11 +208,11 @@ fn system_v_objects_are_counted_in_a_private_namespace() {
 }
 
 /// A host with cgroups of version 2, of which 40 have limits and odd names.
-fn made_up(directory: &Path) -> (Copy, impl Fn() -> Command) {
-    let copy = Copy::new(directory.join("proc"));
+fn fake_host(directory: &Path) -> (FakeProc, impl Fn() -> Command) {
+    let fake = FakeProc::new(directory.join("proc"));
     let cgroups = directory.join("sys/fs/cgroup");
     write(&cgroups.join("cgroup.controllers"), "cpu pids\n");
-    copy.add(1, PLAIN);
+    fake.add(1, PLAIN);
     for number in 10..50 {
         let name = [b"/a\"b\\c \x1b\xfe", &[0x80 + number as u8][..]].concat();
         let cgroup = cgroups.join(std::ffi::OsStr::from_bytes(&name[1..]));
@@ -223,7 +227,7 @@ fn made_up(directory: &Path) -> (Copy, impl Fn() -> Command) {
                 format!("{contents}\n"),
             );
         }
-        copy.add(
+        fake.add(
             number,
             Process {
                 name: b"w\n\xff",
@@ -235,8 +239,8 @@ fn made_up(directory: &Path) -> (Copy, impl Fn() -> Command) {
             },
         );
     }
-    let root = copy.root.clone();
-    (copy, move || {
+    let root = fake.root.clone();
+    (fake, move || {
         let mut limits = command(THRONG, Reader::Automatic);
         limits.args(["limits", "--proc"]).arg(&root);
         limits
@@ -244,9 +248,9 @@ fn made_up(directory: &Path) -> (Copy, impl Fn() -> Command) {
 }
 
 #[test]
-fn the_status_is_1_only_over_90_percent_and_what_is_missing_is_said() {
+fn the_status_is_1_only_over_90_percent_and_what_is_missing_is_reported() {
     let directory = tempfile::tempdir().unwrap();
-    let (copy, limits) = made_up(directory.path());
+    let (fake, limits) = fake_host(directory.path());
     let (status, report) = run(&mut limits());
     assert!(
         status == 0 && rows(&report)[1].starts_with("49% 49 100 pids.max cgroup /a\"b"),
@@ -257,49 +261,49 @@ fn the_status_is_1_only_over_90_percent_and_what_is_missing_is_said() {
         "{report}"
     );
     for (tasks, expected) in [(90_000, 0), (90_001, 1)] {
-        copy.set("sys/kernel/pid_max", "4194304\n");
-        copy.set("loadavg", format!("0 0 0 1/{tasks} 5\n"));
+        fake.set("sys/kernel/pid_max", "4194304\n");
+        fake.set("loadavg", format!("0 0 0 1/{tasks} 5\n"));
         let (status, report) = run(&mut limits());
         assert!(
             status == expected && report.contains("sysctl kernel.threads-max"),
             "{report}"
         );
     }
-    for mistake in [
+    for usage_error in [
         ["-p", "99999"],
         ["-p", "x"],
         ["--cgroups", "/nonesuch"],
         ["--json", "--prometheus"],
     ] {
         assert_eq!(
-            limits().args(mistake).output().unwrap().status.code(),
+            limits().args(usage_error).output().unwrap().status.code(),
             Some(2),
-            "{mistake:?}"
+            "{usage_error:?}"
         );
     }
 }
 
 #[test]
-fn numbers_beneath_the_floor_cannot_relieve_pid_max() {
+fn free_pids_below_300_do_not_count_toward_pid_max() {
     let directory = tempfile::tempdir().unwrap();
-    let copy = Copy::new(directory.path().into());
-    copy.add(1, PLAIN);
-    copy.add(
+    let fake = FakeProc::new(directory.path().into());
+    fake.add(1, PLAIN);
+    fake.add(
         300,
         Process {
             threads: 700,
             ..PLAIN
         },
     );
-    copy.set("sys/kernel/pid_max", "1000\n");
-    let survey = survey(
+    fake.set("sys/kernel/pid_max", "1000\n");
+    let report = json_report(
         command(THRONG, Reader::Automatic)
             .args(["limits", "--proc"])
-            .arg(&copy.root),
+            .arg(&fake.root),
     );
     assert!(
-        survey["limits"][0]["limit"] == "pid_max" && survey["limits"][0]["used"] == 1000,
-        "{survey}"
+        report["limits"][0]["limit"] == "pid_max" && report["limits"][0]["used"] == 1000,
+        "{report}"
     );
 }
 
@@ -307,7 +311,7 @@ fn numbers_beneath_the_floor_cannot_relieve_pid_max() {
 fn promtool_accepts_the_metrics_which_are_few_and_name_no_pid() {
     require!(Need::File(PROMTOOL));
     let directory = tempfile::tempdir().unwrap();
-    let (_copy, limits) = made_up(directory.path());
+    let (_fake, limits) = fake_host(directory.path());
     let (_, odd) = run(limits().arg("--prometheus"));
     let ratios: Vec<_> = odd
         .lines()
@@ -344,9 +348,9 @@ fn promtool_accepts_the_metrics_which_are_few_and_name_no_pid() {
 }
 
 #[test]
-fn a_refusal_is_put_down_to_a_limit_that_was_reached_and_0_is_full() {
+fn a_failed_fork_is_attributed_to_the_limit_reached_and_a_limit_of_0_is_exhausted() {
     let directory = tempfile::tempdir().unwrap();
-    let (copy, limits) = made_up(directory.path());
+    let (fake, limits) = fake_host(directory.path());
     let cgroups = directory.path().join("version-1");
     for (file, contents) in [
         ("max", "10"),
@@ -365,8 +369,8 @@ fn a_refusal_is_put_down_to_a_limit_that_was_reached_and_0_is_full() {
             contents,
         );
     }
-    copy.set("sys/kernel/msgmni", "0\n");
-    copy.set("sysvipc/msg", "key uid\n");
+    fake.set("sys/kernel/msgmni", "0\n");
+    fake.set("sysvipc/msg", "key uid\n");
     let (status, report) = run(limits().arg("--cgroups").arg(cgroups));
     assert!(
         report.contains("cgroup /service was reached earlier") && !report.contains("child was"),

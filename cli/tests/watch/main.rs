@@ -4,22 +4,22 @@
 
 #[macro_use]
 #[allow(dead_code)]
-#[path = "../ps/stage.rs"]
-mod stage;
+#[path = "../ps/sandbox.rs"]
+mod sandbox;
 
 mod batch;
-mod copy;
+mod fake_proc;
 mod frames;
-mod hardship;
 mod limits;
 mod pgrep;
 mod pkill;
+mod robustness;
 mod screen;
 mod stuck;
 
 use serde_json::Value;
 
-/// Each line of a command's output.
+/// Parses each line of a command's output as JSON.
 #[track_caller]
 fn objects(lines: &str) -> Vec<Value> {
     lines
@@ -39,7 +39,7 @@ fn with<'a>(array: &'a Value, key: &str, value: impl Into<Value>) -> &'a Value {
 }
 
 #[track_caller]
-fn assert_harmless(output: &[u8]) {
+fn assert_no_control_bytes(output: &[u8]) {
     let text = str::from_utf8(output).expect("the output is UTF-8");
     assert!(
         !text.contains(|c: char| c.is_control() && c != '\n'),

@@ -4,23 +4,23 @@ use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use throng_testkit::{Launch, Need, Stuck, Zoo, require};
+use throng_testkit::{Fixtures, Launch, Need, Stuck, require};
 
-use crate::stage::{Reader, Run, Stage, command, numbers, text};
+use crate::sandbox::{Reader, Run, Sandbox, command, numbers, text};
 
 on_both_readers!(
     command_lines_give_what_procps_gives,
     it_matches_neither_itself_nor_on_request_its_ancestors,
-    options_of_later_releases_work,
+    options_newer_than_procps_4_0_2_work,
     a_stuck_process_is_matched_by_its_name,
 );
 
-fn command_lines_give_what_procps_gives(stage: &Stage) {
+fn command_lines_give_what_procps_gives(sandbox: &Sandbox) {
     require!(Need::Procps);
-    Zoo::open(stage.namespace).unwrap();
+    Fixtures::start_all(sandbox.namespace).unwrap();
     let (link, pidfile) = (
-        stage.link().with_file_name("pgrep"),
-        stage.link().with_file_name("pid"),
+        sandbox.link().with_file_name("pgrep"),
+        sandbox.link().with_file_name("pid"),
     );
     symlink("throng", &link).unwrap();
     fs::write(&pidfile, "1800\n").unwrap();
@@ -36,11 +36,11 @@ fn command_lines_give_what_procps_gives(stage: &Stage) {
                 .replace('@', pidfile.to_str().unwrap())
         };
         let [ours, theirs] = [link.as_path(), "/usr/bin/pgrep".as_ref()].map(|program| {
-            let output = command(program, stage.reader)
+            let output = command(program, sandbox.reader)
                 .args(line.split(' ').map(word))
                 .output()
                 .unwrap();
-            // After a mistake procps prints its usage.
+            // After a usage error procps prints its usage.
             let code = output.status.code();
             (
                 code,
@@ -68,14 +68,14 @@ fn command_lines_give_what_procps_gives(stage: &Stage) {
     );
 }
 
-fn it_matches_neither_itself_nor_on_request_its_ancestors(stage: &Stage) {
+fn it_matches_neither_itself_nor_on_request_its_ancestors(sandbox: &Sandbox) {
     let in_shell = |options: &str| {
         let script = format!(
             "{} pgrep {options}; echo $$",
-            stage.throng().get_program().display()
+            sandbox.throng().get_program().display()
         );
         let mut pids = numbers(
-            &command("/bin/sh", stage.reader)
+            &command("/bin/sh", sandbox.reader)
                 .args(["-c", &script])
                 .new_session()
                 .listing(),
@@ -83,15 +83,15 @@ fn it_matches_neither_itself_nor_on_request_its_ancestors(stage: &Stage) {
         let shell = pids.pop().unwrap();
         pids.into_iter().map(|pid| pid == shell).collect::<Vec<_>>()
     };
-    for options in ["-f pgrep", "-wf pgrep", "-s 0", "-g 0", "-v -x actor"] {
+    for options in ["-f pgrep", "-wf pgrep", "-s 0", "-g 0", "-v -x testproc"] {
         assert_eq!(in_shell(options), [true], "{options}");
         assert!(in_shell(&format!("-A {options}")).is_empty(), "{options}");
     }
 }
 
-fn options_of_later_releases_work(stage: &Stage) {
-    let handler = stage.zoo(&["signals"]).pid("signals");
-    stage.namespace.set_next_pid(500).unwrap();
+fn options_newer_than_procps_4_0_2_work(sandbox: &Sandbox) {
+    let handler = sandbox.fixtures(&["signals"]).pid("signals");
+    sandbox.namespace.set_next_pid(500).unwrap();
     let mut sleeper = Command::new("sleep")
         .arg("99")
         .env("COLOUR", "deep blue")
@@ -99,7 +99,7 @@ fn options_of_later_releases_work(stage: &Stage) {
         .unwrap();
     let found = |words: &[&str]| {
         numbers(&text(
-            &stage.line("pgrep").args(words).output().unwrap().stdout,
+            &sandbox.line("pgrep").args(words).output().unwrap().stdout,
         ))
     };
     assert_eq!(found(&["-H", "--signal", "INT"]), [handler]);
@@ -112,43 +112,43 @@ fn options_of_later_releases_work(stage: &Stage) {
     sleeper.wait().unwrap();
 }
 
-fn a_stuck_process_is_matched_by_its_name(stage: &Stage) {
+fn a_stuck_process_is_matched_by_its_name(sandbox: &Sandbox) {
     require!(Need::File("/dev/fuse"));
-    let pid = Stuck::start(stage.namespace).unwrap().pid();
-    let output = stage.line(r"pgrep -af ^\[stuck").output().unwrap();
+    let pid = Stuck::start(sandbox.namespace).unwrap().pid();
+    let output = sandbox.line(r"pgrep -af ^\[stuck").output().unwrap();
     assert_eq!(text(&output.stdout), format!("{pid} [stuck]\n"));
     assert!(text(&output.stderr).contains(&format!("process {pid} is stuck")));
 }
 
 #[test]
 fn a_pidfile_may_have_been_edited_and_may_need_a_lock() {
-    Stage::run(Reader::Automatic, |stage| {
-        let path = stage.namespace.scratch().join("pid");
+    Sandbox::run(Reader::Automatic, |sandbox| {
+        let path = sandbox.namespace.scratch().join("pid");
         for contents in ["1", "1\r\n", "\u{feff}1\n", "\n  1\n/var/lib/db\n"] {
             fs::write(&path, contents).unwrap();
             assert_eq!(
-                stage.line("pgrep -F").arg(&path).listing(),
+                sandbox.line("pgrep -F").arg(&path).listing(),
                 "1\n",
                 "{contents:?}"
             );
         }
         assert!(
-            stage
+            sandbox
                 .line("pgrep -L -F")
                 .arg(&path)
-                .complaint()
+                .error_line()
                 .contains("locked")
         );
         let file = File::open(&path).unwrap();
         file.lock().unwrap();
-        assert_eq!(stage.line("pgrep -L -F").arg(&path).listing(), "1\n");
+        assert_eq!(sandbox.line("pgrep -L -F").arg(&path).listing(), "1\n");
         for contents in ["", "0", "-1", "1x", "99999999999"] {
             fs::write(&path, contents).unwrap();
             assert!(
-                stage
+                sandbox
                     .line("pgrep -F")
                     .arg(&path)
-                    .complaint()
+                    .error_line()
                     .contains("not valid"),
                 "{contents:?}"
             );

@@ -1,48 +1,49 @@
-//! Whom `pkill` signals. Every test runs in a private PID namespace.
+//! Which processes `pkill` signals. Every test runs in a private PID namespace.
 
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
-use throng_testkit::{Antic, Call, Launch, Mayfly};
+use throng_testkit::{Call, Launch, ShortLived, Workload};
 
-use crate::stage::{Run, Stage, command, text};
+use crate::sandbox::{Run, Sandbox, command, text};
 
 on_both_readers!(
-    signals_go_by_name_and_number_with_a_value,
-    a_dry_run_and_a_mistake_send_nothing,
-    an_heir_to_a_matched_pid_is_not_signalled,
-    it_spares_itself_and_reports_those_it_may_not_signal,
+    signals_can_be_given_by_name_or_number_and_with_a_value,
+    a_dry_run_and_a_usage_error_send_nothing,
+    a_process_that_reuses_a_matched_pid_is_not_signalled,
+    it_skips_itself_and_reports_those_it_may_not_signal,
 );
 
-fn catcher(stage: &Stage) -> Antic {
-    Antic::start(stage.namespace, "catch", |_| {}).unwrap()
+fn catcher(sandbox: &Sandbox) -> Workload {
+    Workload::start(sandbox.namespace, "catch", |_| {}).unwrap()
 }
 
-/// Signals come lowest first, so any that was sent before the highest would show.
-fn assert_untouched(stage: &Stage, catcher: &mut Antic) {
-    stage.line("pkill -RTMAX catcher").listing();
+/// Checks that the catcher has had no signal, by sending it the highest one. Pending signals are
+/// delivered lowest first, so it would report any other before that.
+fn assert_untouched(sandbox: &Sandbox, catcher: &mut Workload) {
+    sandbox.line("pkill -RTMAX catcher").listing();
     assert_eq!(catcher.next_number().unwrap(), 64);
 }
 
-fn signals_go_by_name_and_number_with_a_value(stage: &Stage) {
-    let mut catcher = catcher(stage);
-    let link = stage.link().with_file_name("pkill");
+fn signals_can_be_given_by_name_or_number_and_with_a_value(sandbox: &Sandbox) {
+    let mut catcher = catcher(sandbox);
+    let link = sandbox.link().with_file_name("pkill");
     symlink("throng", &link).unwrap();
     let echo = format!("catcher killed (pid {})\n", catcher.pid());
     for (line, number, output) in [
         ("catcher", 15, ""),
         ("-HUP -e catcher", 1, &echo),
         ("catcher -sigusr1 -c", 10, "1\n"),
-        ("-12 -ecf actor.catch", 12, &format!("{echo}1\n")),
+        ("-12 -ecf testproc.catch", 12, &format!("{echo}1\n")),
         ("--signal RTMIN+1 -q 7 catcher", 735, ""),
-        ("--signal=3 --inverse actor", 3, ""),
+        ("--signal=3 --inverse testproc", 3, ""),
     ] {
-        for has_descriptors in [true, false] {
-            let mut pkill = command(&link, stage.reader);
-            if !has_descriptors {
-                pkill.lacking(libc::SYS_pidfd_send_signal);
+        for has_pidfd in [true, false] {
+            let mut pkill = command(&link, sandbox.reader);
+            if !has_pidfd {
+                pkill.without_syscall(libc::SYS_pidfd_send_signal);
             }
             assert_eq!(pkill.args(line.split(' ')).listing(), output, "{line}");
             assert_eq!(catcher.next_number().unwrap(), number, "{line}");
@@ -50,24 +51,24 @@ fn signals_go_by_name_and_number_with_a_value(stage: &Stage) {
     }
 }
 
-fn a_dry_run_and_a_mistake_send_nothing(stage: &Stage) {
-    let mut catcher = catcher(stage);
-    let said = stage.line("pkill -9 --dry-run catcher").listing();
+fn a_dry_run_and_a_usage_error_send_nothing(sandbox: &Sandbox) {
+    let mut catcher = catcher(sandbox);
+    let message = sandbox.line("pkill -9 --dry-run catcher").listing();
     assert_eq!(
-        said,
+        message,
         format!("catcher would be killed (pid {})\n", catcher.pid())
     );
     for line in [
         "",
         "-9",
-        "-v actor",
+        "-v testproc",
         "-99 catcher",
         "--signal nonesuch catcher",
         "-O soon catcher",
         "--proc /proc catcher",
     ] {
         assert_eq!(
-            stage
+            sandbox
                 .line(&format!("pkill {line}"))
                 .output()
                 .unwrap()
@@ -78,50 +79,57 @@ fn a_dry_run_and_a_mistake_send_nothing(stage: &Stage) {
         );
     }
     assert_eq!(
-        stage.line("pkill nonesuch").output().unwrap().status.code(),
+        sandbox
+            .line("pkill nonesuch")
+            .output()
+            .unwrap()
+            .status
+            .code(),
         Some(1)
     );
-    assert_untouched(stage, &mut catcher);
+    assert_untouched(sandbox, &mut catcher);
 }
 
-/// The number changes hands at each step between the scan and the signal.
-fn an_heir_to_a_matched_pid_is_not_signalled(stage: &Stage) {
-    for (moment, skipped) in [
+/// Reuses the PID at each of the steps between the scan and the signal.
+fn a_process_that_reuses_a_matched_pid_is_not_signalled(sandbox: &Sandbox) {
+    // The PID is reused once `pkill` has opened `trigger`, but not before it has opened `prior`.
+    for (trigger, prior) in [
         ("/proc/meminfo", None),
         ("/proc/500", None),
         ("/proc/500/stat", Some("/proc/500")),
     ] {
-        stage.namespace.set_next_pid(500).unwrap();
-        let (mut matched, mut heir) = (Some(Mayfly::start(stage.namespace).unwrap()), None);
-        stage.namespace.set_next_pid(600).unwrap();
+        sandbox.namespace.set_next_pid(500).unwrap();
+        let (mut matched, mut successor) =
+            (Some(ShortLived::start(sandbox.namespace).unwrap()), None);
+        sandbox.namespace.set_next_pid(600).unwrap();
         sleep(Duration::from_millis(20));
-        let mut awaited = skipped;
-        let output = stage
+        let mut awaited = prior;
+        let output = sandbox
             .namespace
-            .trace(&mut stage.line("pkill -e -x crowd"), |call| {
+            .trace(&mut sandbox.line("pkill -e -x crowd"), |call| {
                 let is = |path: &str| call == Call::Open(Some(Path::new(path).into()));
                 awaited.take_if(|path| is(path));
-                if let Some(matched) = matched.take_if(|_| awaited.is_none() && is(moment)) {
+                if let Some(matched) = matched.take_if(|_| awaited.is_none() && is(trigger)) {
                     matched.reap().unwrap();
-                    stage.namespace.set_next_pid(500).unwrap();
-                    heir = Some(catcher(stage));
+                    sandbox.namespace.set_next_pid(500).unwrap();
+                    successor = Some(catcher(sandbox));
                 }
             });
-        let (output, mut heir) = (output.unwrap(), heir.expect(moment));
+        let (output, mut successor) = (output.unwrap(), successor.expect(trigger));
         assert_eq!(
-            (heir.pid(), output.status.code(), text(&output.stdout)),
+            (successor.pid(), output.status.code(), text(&output.stdout)),
             (500, Some(1), String::new()),
-            "{moment}"
+            "{trigger}"
         );
-        assert_untouched(stage, &mut heir);
-        heir.reap().unwrap();
+        assert_untouched(sandbox, &mut successor);
+        successor.reap().unwrap();
     }
 }
 
-fn it_spares_itself_and_reports_those_it_may_not_signal(stage: &Stage) {
-    let mut catcher = catcher(stage);
+fn it_skips_itself_and_reports_those_it_may_not_signal(sandbox: &Sandbox) {
+    let mut catcher = catcher(sandbox);
     assert_eq!(
-        stage
+        sandbox
             .line("pkill -9 -f pkill")
             .output()
             .unwrap()
@@ -129,17 +137,17 @@ fn it_spares_itself_and_reports_those_it_may_not_signal(stage: &Stage) {
             .code(),
         Some(1)
     );
-    let complaint = stage
+    let error_line = sandbox
         .line("pkill catcher")
-        .by_visitor()
+        .unprivileged()
         .env("THRONG_READER", "proc")
-        .complaint();
+        .error_line();
     assert!(
-        complaint.contains(&format!(
+        error_line.contains(&format!(
             "killing pid {} failed: Operation not permitted",
             catcher.pid()
         )),
-        "{complaint}"
+        "{error_line}"
     );
-    assert_untouched(stage, &mut catcher);
+    assert_untouched(sandbox, &mut catcher);
 }

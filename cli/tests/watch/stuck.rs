@@ -2,24 +2,24 @@
 
 use std::os::unix::process::CommandExt;
 
-use throng_testkit::{Call, Need, Stuck, VISITOR, require};
+use throng_testkit::{Call, Need, Stuck, USER_ID, require};
 
 use crate::objects;
-use crate::stage::{Reader, Run, Stage, listing_in, rows};
+use crate::sandbox::{Reader, Run, Sandbox, listing_of, rows};
 
 on_both_readers!(
     threads_in_vfork_are_one_group_with_their_stack,
     a_thread_that_leaves_d_between_the_samples_is_not_listed,
-    it_takes_no_memory_lock,
+    it_takes_no_mmap_lock,
 );
 
-fn threads_in_vfork_are_one_group_with_their_stack(stage: &Stage) {
+fn threads_in_vfork_are_one_group_with_their_stack(sandbox: &Sandbox) {
     assert_eq!(
-        stage.line("stuck").listing(),
+        sandbox.line("stuck").listing(),
         "No thread stays in state D.\n"
     );
-    stage.zoo(&["vfork", "blocked", "stopped", "zombie"]);
-    let found = objects(&stage.line("stuck --json -d0.05").listing());
+    sandbox.fixtures(&["vfork", "blocked", "stopped", "zombie"]);
+    let found = objects(&sandbox.line("stuck --json -d0.05").listing());
     let names: Vec<_> = found
         .iter()
         .map(|thread| [&thread["process"], &thread["thread"]])
@@ -35,7 +35,7 @@ fn threads_in_vfork_are_one_group_with_their_stack(stage: &Stage) {
             "{thread}"
         );
     }
-    let text = stage.line("stuck -d0.05").listing();
+    let text = sandbox.line("stuck -d0.05").listing();
     assert!(
         text.starts_with("2 threads in state D") && text.contains("\n    from "),
         "{text}"
@@ -48,18 +48,18 @@ fn threads_in_vfork_are_one_group_with_their_stack(stage: &Stage) {
     );
 }
 
-fn a_thread_that_leaves_d_between_the_samples_is_not_listed(stage: &Stage) {
-    stage.zoo(&["vfork", "blocked"]);
-    let (mut stuck, mut is_freed) = (stage.line("stuck --json -d0.2"), false);
-    // That file is the last that a scan reads.
-    let output = stage.namespace.trace(&mut stuck, |call| {
+fn a_thread_that_leaves_d_between_the_samples_is_not_listed(sandbox: &Sandbox) {
+    sandbox.fixtures(&["vfork", "blocked"]);
+    let (mut stuck, mut is_unblocked) = (sandbox.line("stuck --json -d0.2"), false);
+    // A scan reads `meminfo` last, so its first open is the end of the first sample.
+    let output = sandbox.namespace.trace(&mut stuck, |call| {
         if call == Call::Open(Some("/proc/meminfo".into()))
-            && !std::mem::replace(&mut is_freed, true)
+            && !std::mem::replace(&mut is_unblocked, true)
         {
-            stage.line("pkill -9 -P 1000").listing();
+            sandbox.line("pkill -9 -P 1000").listing();
         }
     });
-    let found = objects(&listing_in(&stuck, &output.unwrap()));
+    let found = objects(&listing_of(&stuck, &output.unwrap()));
     assert_eq!(
         found
             .iter()
@@ -69,20 +69,20 @@ fn a_thread_that_leaves_d_between_the_samples_is_not_listed(stage: &Stage) {
     );
 }
 
-fn it_takes_no_memory_lock(stage: &Stage) {
+fn it_takes_no_mmap_lock(sandbox: &Sandbox) {
     require!(Need::File("/dev/fuse"));
-    let pid = Stuck::start(stage.namespace).unwrap().pid();
+    let pid = Stuck::start(sandbox.namespace).unwrap().pid();
     // Had a read blocked, there would be a warning.
-    let found = objects(&stage.line("stuck --json -d0.05").listing());
+    let found = objects(&sandbox.line("stuck --json -d0.05").listing());
     assert!(found.iter().any(|thread| thread["pid"] == pid), "{found:?}");
 }
 
 #[test]
 fn without_privilege_threads_are_grouped_by_wait_channel() {
-    Stage::run(Reader::Proc, |stage| {
-        stage.zoo(&["vfork"]);
+    Sandbox::run(Reader::Proc, |sandbox| {
+        sandbox.fixtures(&["vfork"]);
         // `vfork` suspends the parent while its child waits to open a FIFO.
-        let fifo = stage.namespace.scratch().join("fifo");
+        let fifo = sandbox.namespace.scratch().join("fifo");
         rustix::fs::mkfifoat(
             rustix::fs::CWD,
             &fifo,
@@ -95,13 +95,13 @@ fn without_privilege_threads_are_grouped_by_wait_channel() {
         require!(Need::File("/usr/bin/python3"));
         let mut own = std::process::Command::new("/usr/bin/python3")
             .args(["-c", &script])
-            .uid(VISITOR)
-            .gid(VISITOR)
+            .uid(USER_ID)
+            .gid(USER_ID)
             .spawn()
             .unwrap();
         let is_both = |text: &String| text.starts_with("2 threads");
         let text = (0..200)
-            .map(|_| stage.line("stuck -d0.05").by_visitor().listing())
+            .map(|_| sandbox.line("stuck -d0.05").unprivileged().listing())
             .find(is_both)
             .unwrap();
         assert!(
@@ -123,13 +123,13 @@ fn without_privilege_threads_are_grouped_by_wait_channel() {
 }
 
 #[test]
-fn hidden_processes_get_no_all_clear() {
-    Stage::run(Reader::Proc, |stage| {
-        stage.namespace.remount_proc("hidepid=2").unwrap();
+fn it_says_when_processes_are_hidden() {
+    Sandbox::run(Reader::Proc, |sandbox| {
+        sandbox.namespace.remount_proc("hidepid=2").unwrap();
         assert!(
-            stage
+            sandbox
                 .line("stuck")
-                .by_visitor()
+                .unprivileged()
                 .listing()
                 .contains("processes are hidden")
         );

@@ -1,36 +1,40 @@
 //! One command line, in the notation that `lines.txt` describes.
 
-use throng_testkit::Zoo;
+use throng_testkit::Fixtures;
 
 use super::VIEWER_PID;
 
+/// What terminal the viewer has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Setting {
+pub enum TerminalUse {
+    /// It has no terminal, and writes to a pipe.
     #[default]
-    Pipe,
-    VirtualTerminal {
-        columns: u16,
-        rows: u16,
-    },
-    Terminal,
+    None,
+    /// It writes to a terminal of this size.
+    Output { columns: u16, rows: u16 },
+    /// It runs from a shell that has a controlling terminal, and writes to a file.
+    Controlling,
 }
 
 /// How the viewer's own row is compared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum OwnRow {
+    /// Its numbers and paths may differ.
     #[default]
     Masked,
+    /// Nothing may differ.
     Exact,
-    Unplaced,
+    /// As `Masked`, and its place in the listing may differ too.
+    Anywhere,
 }
 
-/// What procps is expected to do, so that a mistyped line cannot pass by failing twice.
+/// What procps is expected to do, so that a mistyped line cannot pass by failing in both viewers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Premise {
+pub enum Expected {
     #[default]
     Lists,
     SelectsNothing,
-    Complains,
+    Fails,
 }
 
 #[derive(Debug, Default)]
@@ -38,29 +42,29 @@ pub struct Line {
     pub text: String,
     pub variables: Vec<(String, String)>,
     pub arguments: Vec<String>,
-    pub setting: Setting,
+    pub terminal: TerminalUse,
     pub own_row: OwnRow,
-    pub premise: Premise,
+    pub expected: Expected,
 }
 
 impl Line {
-    pub fn parse(text: &str, zoo: &Zoo) -> Line {
+    pub fn parse(text: &str, fixtures: &Fixtures) -> Line {
         let mut line = Line {
-            text: fill_in_pids(text, zoo),
+            text: fill_in_pids(text, fixtures),
             ..Line::default()
         };
         let mut words = split(&line.text).into_iter();
         for word in words.by_ref().take_while(|word| word != "ps") {
             match (word.as_str(), word.split_once('=')) {
-                ("@terminal", _) => line.setting = Setting::Terminal,
+                ("@terminal", _) => line.terminal = TerminalUse::Controlling,
                 ("@exact", _) => line.own_row = OwnRow::Exact,
-                ("@unplaced", _) => line.own_row = OwnRow::Unplaced,
-                ("@nothing", _) => line.premise = Premise::SelectsNothing,
-                ("@error", _) => line.premise = Premise::Complains,
+                ("@anywhere", _) => line.own_row = OwnRow::Anywhere,
+                ("@nothing", _) => line.expected = Expected::SelectsNothing,
+                ("@error", _) => line.expected = Expected::Fails,
                 (_, Some(("@window", size))) => {
                     let (columns, rows) = size.split_once('x').unwrap();
                     let (columns, rows) = (columns.parse().unwrap(), rows.parse().unwrap());
-                    line.setting = Setting::VirtualTerminal { columns, rows };
+                    line.terminal = TerminalUse::Output { columns, rows };
                 }
                 (_, Some((name, value))) => line.variables.push((name.into(), value.into())),
                 _ => panic!("{word} means nothing in: {text}"),
@@ -71,7 +75,7 @@ impl Line {
     }
 }
 
-fn fill_in_pids(text: &str, zoo: &Zoo) -> String {
+fn fill_in_pids(text: &str, fixtures: &Fixtures) -> String {
     let Some((head, rest)) = text.split_once('{') else {
         return text.into();
     };
@@ -80,10 +84,10 @@ fn fill_in_pids(text: &str, zoo: &Zoo) -> String {
     let first = if name == "self" {
         VIEWER_PID
     } else {
-        zoo.pid(name)
+        fixtures.pid(name)
     };
     let pid = first + offset.parse::<u32>().unwrap();
-    format!("{head}{pid}{}", fill_in_pids(tail, zoo))
+    format!("{head}{pid}{}", fill_in_pids(tail, fixtures))
 }
 
 fn split(text: &str) -> Vec<String> {

@@ -1,5 +1,5 @@
-/* Exhibits that use threads, the scheduler, memory, CPU time and I/O. */
-#include "zoo.h"
+/* Fixtures that use threads, the scheduler, memory, CPU time and I/O. */
+#include "fixtures.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,7 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
-/* On Linux these reach the calling thread alone. */
+/* On Linux these affect only the calling thread. */
 static void nice_5(void) { MUST(setpriority(PRIO_PROCESS, 0, 5)); }
 static void nice_19(void) { MUST(setpriority(PRIO_PROCESS, 0, 19)); }
 static void nice_minus_20(void) { MUST(setpriority(PRIO_PROCESS, 0, -20)); }
@@ -37,10 +37,10 @@ static void round_robin(void) { nice_5(); set_policy(SCHED_RR | SCHED_RESET_ON_F
 static void own_ids(void)
 {
     MUST(syscall(SYS_setresgid, EIGHT_LETTERS, EIGHT_LETTERS, EIGHT_LETTERS));
-    MUST(syscall(SYS_setresuid, VISITOR, VISITOR, VISITOR));
+    MUST(syscall(SYS_setresuid, USER_ID, USER_ID, USER_ID));
 }
 
-void show_threads(void)
+void setup_threads(void)
 {
     add_thread("pool-9-thread-1", NULL);
     add_thread("pool-12-thread-3", nice_5);
@@ -50,7 +50,7 @@ void show_threads(void)
     add_thread("t) S\n\xff\033[0m", NULL);
 }
 
-void show_wrapped_threads(void)
+void setup_wrapped_threads(void)
 {
     static const struct {
         const char *name;
@@ -61,7 +61,7 @@ void show_wrapped_threads(void)
         set_next_pid(getpid() + threads[i].offset);
         add_thread(threads[i].name, NULL);
     }
-    /* A process between two of the threads, and older by number than its parent. */
+    /* A process whose PID is between two of the TIDs, and lower than its parent's. */
     set_next_pid(getpid() - 10);
     add_child("between", NULL);
 }
@@ -75,7 +75,7 @@ static void adjusted(void)
     write_text("/proc/self/loginuid", "4100");
 }
 
-void show_scheduling(void)
+void setup_scheduling(void)
 {
     add_child("nice-5", nice_5);
     add_child("nice-19", nice_19);
@@ -125,7 +125,7 @@ static void every_flag(void)
     add_thread("flagged", NULL);
 }
 
-void show_memory(void)
+void setup_memory(void)
 {
     add_child("locked", lock_page);
     add_child("resident", fill_memory);
@@ -134,9 +134,9 @@ void show_memory(void)
     add_child("every-flag", every_flag);
 }
 
-/* Copies every page of its program and libraries, so that no outsider moves its PSS or USS.
- * A child then shares the copies, which sets both apart from RSS. */
-void show_hermit(void)
+/* Copies every page of its program and libraries, so that no other process changes its PSS or USS.
+ * A child then shares the copies, which makes both differ from RSS. */
+void setup_unshared(void)
 {
     static char maps[1 << 16];
     int fd = MUST(open("/proc/self/maps", O_RDONLY));
@@ -157,7 +157,7 @@ void show_hermit(void)
         for (volatile char *byte = (char *)start; byte < (char *)end; byte += page)
             *byte = *byte;
     }
-    add_child("hermit-child", NULL);
+    add_child("unshared-child", NULL);
 }
 
 /* Spends time in both user and kernel mode. */
@@ -182,7 +182,7 @@ static void *burn_and_exit(void *unused)
 }
 
 /* The total passes one second only if the dead thread is counted. */
-void show_cpu_time(void)
+void setup_cpu_time(void)
 {
     pthread_t dead = start_thread(burn_and_exit, NULL);
 
@@ -191,9 +191,9 @@ void show_cpu_time(void)
     pthread_join(dead, NULL);
 }
 
-void show_reaped_time(void)
+void setup_reaped_time(void)
 {
-    pid_t child = add_child("spent", burn_a_second);
+    pid_t child = add_child("reaped-child", burn_a_second);
 
     MUST(kill(child, SIGKILL));
     MUST(waitpid(child, NULL, 0));
@@ -210,7 +210,7 @@ static void copy_bytes(void)
     }
 }
 
-void show_io(void)
+void setup_io(void)
 {
     copy_bytes();
     add_thread("copier", copy_bytes);

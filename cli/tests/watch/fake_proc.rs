@@ -1,13 +1,13 @@
-//! A directory that stands for the `/proc` of a host that no test could make.
+//! A directory of plain files that imitates `/proc`, for hosts that a test cannot really create.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-pub struct Copy {
+pub struct FakeProc {
     pub root: PathBuf,
 }
 
-/// What varies between its processes.
+/// The fields that differ between its processes.
 #[derive(Clone, Copy)]
 pub struct Process<'a> {
     pub name: &'a [u8],
@@ -38,9 +38,9 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) {
     fs::write(path, contents).unwrap();
 }
 
-impl Copy {
+impl FakeProc {
     pub fn new(root: PathBuf) -> Self {
-        let copy = Self { root };
+        let fake = Self { root };
         for (name, contents) in [
             (
                 "stat",
@@ -53,10 +53,10 @@ impl Copy {
             ("sys/kernel/pid_max", "32768\n"),
             ("sys/kernel/threads-max", "100000\n"),
         ] {
-            copy.set(name, contents);
+            fake.set(name, contents);
         }
-        copy.set_memory(24_000_000);
-        copy
+        fake.set_memory(24_000_000);
+        fake
     }
 
     pub fn set(&self, name: &str, contents: impl AsRef<[u8]>) {

@@ -1,5 +1,5 @@
-/* One program that plays every process a test needs: `actor ROLE ARGUMENT...`. */
-#include "actor.h"
+/* `testproc MODE ARGUMENT...`: the one program behind every process that the tests start. */
+#include "testproc.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,15 +17,15 @@
 long must(long result, const char *what)
 {
     if (result == -1) {
-        fprintf(stderr, "actor: %s: %s\n", what, strerror(errno));
+        fprintf(stderr, "testproc: %s: %s\n", what, strerror(errno));
         _exit(1);
     }
     return result;
 }
 
-void announce(pid_t pid)
+void print_number(int number)
 {
-    MUST(dprintf(STDOUT_FILENO, "%d\n", pid));
+    MUST(dprintf(STDOUT_FILENO, "%d\n", number));
 }
 
 void sleep_forever(void)
@@ -44,11 +44,11 @@ pthread_t start_thread(void *(*body)(void *), void *argument)
 {
     pthread_attr_t attributes;
     pthread_t thread;
-    size_t least = PTHREAD_STACK_MIN, wanted = 64 * 1024;
+    size_t minimum = PTHREAD_STACK_MIN, wanted = 64 * 1024;
 
     /* A guard page would double the number of mappings in a crowd. */
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, least > wanted ? least : wanted);
+    pthread_attr_setstacksize(&attributes, minimum > wanted ? minimum : wanted);
     pthread_attr_setguardsize(&attributes, 0);
     errno = pthread_create(&thread, &attributes, body, argument);
     must(errno ? -1 : 0, "pthread_create");
@@ -79,7 +79,7 @@ void set_name(const char *name)
     MUST(prctl(PR_SET_NAME, name));
 }
 
-void become(uid_t id)
+void switch_user(uid_t id)
 {
     MUST(setgroups(0, NULL));
     MUST(setresgid(id, id, id));
@@ -90,7 +90,7 @@ void become(uid_t id)
 int open_session(void)
 {
     struct winsize window = {.ws_row = 24, .ws_col = 100};
-    /* The master stays open in every member, so the terminal never hangs up. */
+    /* The master stays open in every process of the session, so the terminal never hangs up. */
     int master = MUST(posix_openpt(O_RDWR | O_NOCTTY));
 
     MUST(unlockpt(master));
@@ -101,14 +101,14 @@ int open_session(void)
     return terminal;
 }
 
-/* `next-pid PID`: the kernel takes this only from inside the namespace. */
-void role_next_pid(char **args)
+/* `next-pid PID`: sets ns_last_pid, which only a process inside the namespace can do. */
+void mode_next_pid(char **args)
 {
     set_next_pid(atoi(args[0]));
 }
 
-/* PID 1: mounts the namespace's /proc and reaps orphans until its parent goes. */
-void role_init(char **args)
+/* `init`: PID 1. It mounts the namespace's /proc, and reaps orphans until its parent exits. */
+void mode_init(char **args)
 {
     char byte;
 
@@ -117,40 +117,40 @@ void role_init(char **args)
     MUST(setsid());
     MUST(mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL));
     signal(SIGCHLD, SIG_IGN);
-    announce(getpid());
-    /* End of file covers a parent that died before the death signal was armed. */
+    print_number(getpid());
+    /* If the parent died before PR_SET_PDEATHSIG, this read returns end of file. */
     MUST(read(STDIN_FILENO, &byte, 1));
 }
 
 static const struct {
     const char *name;
-    void (*play)(char **args);
-} roles[] = {
-    {"init", role_init},
-    {"next-pid", role_next_pid},
-    {"crowd", role_crowd},
-    {"churn", role_churn},
-    {"stuck", role_stuck},
-    {"shell", role_shell},
-    {"zoo", role_zoo},
-    {"exhibit", role_exhibit},
-    {"puppet", role_puppet},
-    {"half", role_half},
-    {"leak", role_leak},
-    {"hog", role_hog},
-    {"catch", role_catch},
+    void (*run)(char **args);
+} modes[] = {
+    {"init", mode_init},
+    {"next-pid", mode_next_pid},
+    {"crowd", mode_crowd},
+    {"churn", mode_churn},
+    {"stuck", mode_stuck},
+    {"shell", mode_shell},
+    {"launcher", mode_launcher},
+    {"fixture", mode_fixture},
+    {"remote", mode_remote},
+    {"half", mode_half},
+    {"leak", mode_leak},
+    {"hog", mode_hog},
+    {"catch", mode_catch},
 };
 
 int main(int argc, char **argv)
 {
-    if (getenv(POSE_VARIABLE))
-        pose(getenv(POSE_VARIABLE));
-    for (size_t i = 0; argc > 1 && i < sizeof roles / sizeof *roles; i++) {
-        if (strcmp(argv[1], roles[i].name) == 0) {
-            roles[i].play(argv + 2);
+    if (getenv(SLEEP_AS_VARIABLE))
+        sleep_as(getenv(SLEEP_AS_VARIABLE));
+    for (size_t i = 0; argc > 1 && i < sizeof modes / sizeof *modes; i++) {
+        if (strcmp(argv[1], modes[i].name) == 0) {
+            modes[i].run(argv + 2);
             return 0;
         }
     }
-    fputs("actor: unknown role\n", stderr);
+    fputs("testproc: unknown mode\n", stderr);
     return 2;
 }

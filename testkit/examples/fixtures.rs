@@ -1,19 +1,19 @@
-//! Runs a command, or a shell, inside the zoo. Needs root.
+//! Runs a command, or a shell, in a private namespace that holds every fixture. Needs root.
 //!
-//! `cargo run -p throng-testkit --example zoo -- ps axf`
+//! `cargo run -p throng-testkit --example fixtures -- ps axf`
 
 use std::process::{Command, ExitCode};
 use std::{env, io};
 
-use throng_testkit::{Namespace, Need, Zoo};
+use throng_testkit::{Fixtures, Namespace, Need};
 
-fn visit() -> io::Result<ExitCode> {
+fn run() -> io::Result<ExitCode> {
     Need::Root.check().map_err(io::Error::other)?;
     let mut words = env::args_os().skip(1);
     let mut command = Command::new(words.next().unwrap_or_else(|| "sh".into()));
     command.args(words);
     let status = Namespace::run(|namespace| {
-        Zoo::open(namespace)?;
+        Fixtures::start_all(namespace)?;
         namespace.set_next_pid(20_000)?;
         command.status()
     })?;
@@ -21,8 +21,8 @@ fn visit() -> io::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    visit().unwrap_or_else(|error| {
-        eprintln!("zoo: {error}");
+    run().unwrap_or_else(|error| {
+        eprintln!("fixtures: {error}");
         ExitCode::FAILURE
     })
 }

@@ -1,37 +1,39 @@
-//! Where a test runs throng, and what it expects of any run.
+//! The private namespace in which a test runs throng, and the checks that apply to any run.
 
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
-use throng_testkit::{Crowd, CrowdLock, Launch, Namespace, Need, Shape, VISITOR, Zoo, require};
+use throng_testkit::{
+    Crowd, CrowdLock, Fixtures, Launch, Namespace, Need, Shape, USER_ID, require,
+};
 
 pub const THRONG: &str = env!("CARGO_BIN_EXE_throng");
 
 /// Far longer than any listing takes, even under emulation.
 const TIME_LIMIT_SECONDS: u32 = 120;
 
-/// Enough tasks that throng would rather use BPF, or several cores.
+/// Enough tasks that throng chooses BPF, or several cores.
 pub const LARGE: Shape = Shape {
     processes: 1000,
     threads: 2,
 };
 
-/// Turns each `fn NAME(&Stage)` into the tests `NAME::proc` and `NAME::bpf`.
+/// Turns each `fn NAME(&Sandbox)` into the tests `NAME::proc` and `NAME::bpf`.
 macro_rules! on_both_readers {
     ($($name:ident),+ $(,)?) => {$(
         mod $name {
-            use $crate::stage::{Reader, Stage};
+            use $crate::sandbox::{Reader, Sandbox};
 
             #[test]
             fn proc() {
-                Stage::run(Reader::Proc, super::$name);
+                Sandbox::run(Reader::Proc, super::$name);
             }
 
             #[test]
             fn bpf() {
-                Stage::run(Reader::Bpf, super::$name);
+                Sandbox::run(Reader::Bpf, super::$name);
             }
         }
     )+};
@@ -45,15 +47,15 @@ pub enum Reader {
 }
 
 /// A private namespace that holds a copy of throng which any user can run.
-pub struct Stage<'a> {
+pub struct Sandbox<'a> {
     pub namespace: &'a Namespace,
     pub reader: Reader,
     program: PathBuf,
 }
 
-impl Stage<'_> {
-    /// Runs `test` on a new stage, or skips it if the machine cannot offer one with this reader.
-    pub fn run(reader: Reader, test: impl FnOnce(&Stage) + Send) {
+impl Sandbox<'_> {
+    /// Runs `test` in a new sandbox, or skips it if the machine cannot provide one with this reader.
+    pub fn run(reader: Reader, test: impl FnOnce(&Sandbox) + Send) {
         require!(if reader == Reader::Bpf {
             Need::Bpf
         } else {
@@ -62,7 +64,7 @@ impl Stage<'_> {
         Namespace::run(|namespace| {
             let program = namespace.install(THRONG, "throng").unwrap();
             symlink(&program, program.with_file_name("ps")).unwrap();
-            test(&Stage {
+            test(&Sandbox {
                 namespace,
                 reader,
                 program,
@@ -70,7 +72,7 @@ impl Stage<'_> {
         });
     }
 
-    /// `throng`, on the stage's reader.
+    /// `throng`, set to use the sandbox's reader.
     pub fn throng(&self) -> Command {
         command(&self.program, self.reader)
     }
@@ -92,18 +94,19 @@ impl Stage<'_> {
         self.program.with_file_name("ps")
     }
 
-    pub fn zoo(&self, exhibits: &[&str]) -> Zoo {
-        Zoo::with(self.namespace, exhibits).unwrap()
+    /// Starts the named fixtures of `testkit/c/fixtures.c`.
+    pub fn fixtures(&self, names: &[&str]) -> Fixtures {
+        Fixtures::start(self.namespace, names).unwrap()
     }
 
-    /// Runs `test` while a crowd of root's sleeps.
+    /// Runs `test` beside a crowd of sleeping tasks that root owns.
     pub fn with_crowd(&self, shape: Shape, test: impl FnOnce(&Crowd)) {
         let mut lock = CrowdLock::acquire().unwrap();
         test(&Crowd::start(self.namespace, &mut lock, shape, None).unwrap());
     }
 }
 
-/// `program`, with nothing of the test's environment.
+/// `program`, with a fixed environment and a time limit.
 pub fn command(program: impl AsRef<Path>, reader: Reader) -> Command {
     let mut command = Command::new(program.as_ref());
     command.env_clear().env("LANG", "C.UTF-8").env("TZ", "UTC");
@@ -117,7 +120,7 @@ pub fn command(program: impl AsRef<Path>, reader: Reader) -> Command {
     command
 }
 
-/// `throng ps` outside any stage, for tests that need no privilege.
+/// `throng ps` outside any sandbox, for tests that need no privilege.
 pub fn host_ps(arguments: &str) -> Command {
     let mut command = command(THRONG, Reader::Automatic);
     command.arg("ps").args(arguments.split_whitespace());
@@ -126,34 +129,34 @@ pub fn host_ps(arguments: &str) -> Command {
 
 pub trait Run {
     /// As an ordinary user.
-    fn by_visitor(&mut self) -> &mut Self;
-    /// The output of a run that must succeed without a word on standard error.
+    fn unprivileged(&mut self) -> &mut Self;
+    /// The output of a run that must succeed and print nothing on standard error.
     fn listing(&mut self) -> String;
     /// The one line on standard error of a run that must fail and print nothing else.
-    fn complaint(&mut self) -> String;
+    fn error_line(&mut self) -> String;
 }
 
 impl Run for Command {
-    fn by_visitor(&mut self) -> &mut Self {
-        self.uid(VISITOR).gid(VISITOR)
+    fn unprivileged(&mut self) -> &mut Self {
+        self.uid(USER_ID).gid(USER_ID)
     }
 
     #[track_caller]
     fn listing(&mut self) -> String {
         let output = self.output().unwrap();
-        listing_in(self, &output)
+        listing_of(self, &output)
     }
 
     #[track_caller]
-    fn complaint(&mut self) -> String {
+    fn error_line(&mut self) -> String {
         let output = self.output().unwrap();
-        complaint_in(self, &output)
+        error_line_of(self, &output)
     }
 }
 
-/// [`Run::listing`], for a run that is already over.
+/// [`Run::listing`], for a run that has already finished.
 #[track_caller]
-pub fn listing_in(command: &Command, output: &Output) -> String {
+pub fn listing_of(command: &Command, output: &Output) -> String {
     let (status, stderr) = (output.status, text(&output.stderr));
     assert!(
         status.success() && stderr.is_empty(),
@@ -162,9 +165,9 @@ pub fn listing_in(command: &Command, output: &Output) -> String {
     text(&output.stdout)
 }
 
-/// [`Run::complaint`], for a run that is already over.
+/// [`Run::error_line`], for a run that has already finished.
 #[track_caller]
-pub fn complaint_in(command: &Command, output: &Output) -> String {
+pub fn error_line_of(command: &Command, output: &Output) -> String {
     let (status, stderr) = (output.status, text(&output.stderr));
     let failed = status.code().is_some_and(|code| code != 0);
     assert!(

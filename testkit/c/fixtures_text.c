@@ -1,5 +1,5 @@
-/* Exhibits with odd names and arguments. */
-#include "zoo.h"
+/* Fixtures with odd names and arguments. */
+#include "fixtures.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -9,7 +9,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-void show_names(void)
+void setup_names(void)
 {
     static const char *const names[] = {
         "nap (2) .sh",
@@ -33,40 +33,40 @@ void show_names(void)
 }
 
 static char **next_argv;
-static char next_pose[32];
+static char next_variable[32];
 
-static void exec_posing(void)
+static void exec_with_argv(void)
 {
-    char *environment[] = {next_pose, "ODD=\033[1m\xff\n\xc3\xa9", NULL};
+    char *environment[] = {next_variable, "ODD=\033[1m\xff\n\xc3\xa9", NULL};
 
     MUST(execve("/proc/self/exe", next_argv, environment));
 }
 
-static void add_posing(const char *name, char **argv)
+static void add_with_argv(const char *name, char **argv)
 {
-    snprintf(next_pose, sizeof next_pose, POSE_VARIABLE "=%s", name);
+    snprintf(next_variable, sizeof next_variable, SLEEP_AS_VARIABLE "=%s", name);
     next_argv = argv;
-    add_child(name, exec_posing);
+    add_child(name, exec_with_argv);
 }
 
-#define POSING(name, ...) add_posing(name, (char *[]){__VA_ARGS__, NULL})
+#define WITH_ARGV(name, ...) add_with_argv(name, (char *[]){__VA_ARGS__, NULL})
 
-void show_arguments(void)
+void setup_arguments(void)
 {
-    POSING("arg-ff", "arg-ff", "before\xff" "after", "caf\xc3\xa9");
-    POSING("arg-escape", "\033[2J\033]0;title\a", "\r\b\x7f", "\xc2\x9b" "31m");
-    POSING("arg-newline", "arg-newline", "one\ntwo", "tab\there");
-    POSING("arg-wide", "arg-wide", "naïve", "e\xcc\x81", "🦀", "zero\xe2\x80\x8b" "width",
+    WITH_ARGV("arg-ff", "arg-ff", "before\xff" "after", "caf\xc3\xa9");
+    WITH_ARGV("arg-escape", "\033[2J\033]0;title\a", "\r\b\x7f", "\xc2\x9b" "31m");
+    WITH_ARGV("arg-newline", "arg-newline", "one\ntwo", "tab\there");
+    WITH_ARGV("arg-wide", "arg-wide", "naïve", "e\xcc\x81", "🦀", "zero\xe2\x80\x8b" "width",
            "全角の文字は端末で二桁を使うので行の終わりで切るときに半分だけ残してはいけない");
-    POSING("arg-broken", "arg-broken", "\xc0\xaf", "\xed\xa0\x80", "\xf4\x90\x80\x80", "\xe6\x97");
-    POSING("arg-gaps", "arg-gaps", "", "a  b", " ", "\"quoted\\\"", "", "");
-    POSING("arg-blank", "", "second");
-    POSING("arg-none", NULL);
-    POSING("login", "-login");
-    POSING("renamed", "/opt/some/where/else", "--flag=value");
+    WITH_ARGV("arg-broken", "arg-broken", "\xc0\xaf", "\xed\xa0\x80", "\xf4\x90\x80\x80", "\xe6\x97");
+    WITH_ARGV("arg-gaps", "arg-gaps", "", "a  b", " ", "\"quoted\\\"", "", "");
+    WITH_ARGV("arg-blank", "", "second");
+    WITH_ARGV("arg-none", NULL);
+    WITH_ARGV("login", "-login");
+    WITH_ARGV("renamed", "/opt/some/where/else", "--flag=value");
 }
 
-/* Numbered throughout, so that a cut in the wrong place shows. */
+/* Text that holds its own offsets, so that truncation in the wrong place is visible. */
 static char *filler(size_t length)
 {
     char *text = malloc(length + 16);
@@ -77,41 +77,41 @@ static char *filler(size_t length)
     return text;
 }
 
-void show_long_arguments(void)
+void setup_long_arguments(void)
 {
-    POSING("long-200", "long-200", filler(200), "end");
-    POSING("long-page", "long-page", filler(4096 - sizeof "long-page" - 1));
-    POSING("long-5k", "long-5k", filler(5000), "end");
-    POSING("long-40k", "long-40k", filler(40000), "end");
-    POSING("long-150k", "long-150k", filler(75000), filler(75000), "end");
+    WITH_ARGV("long-200", "long-200", filler(200), "end");
+    WITH_ARGV("long-page", "long-page", filler(4096 - sizeof "long-page" - 1));
+    WITH_ARGV("long-5k", "long-5k", filler(5000), "end");
+    WITH_ARGV("long-40k", "long-40k", filler(40000), "end");
+    WITH_ARGV("long-150k", "long-150k", filler(75000), filler(75000), "end");
 }
 
 static size_t argv_bytes(void)
 {
-    return strchr(exhibit_argv[2], 0) + 1 - exhibit_argv[0];
+    return strchr(fixture_argv[2], 0) + 1 - fixture_argv[0];
 }
 
 static void pad_title(void)
 {
-    memset(exhibit_argv[0], 0, argv_bytes());
-    strcpy(exhibit_argv[0], "db: idle");
+    memset(fixture_argv[0], 0, argv_bytes());
+    strcpy(fixture_argv[0], "db: idle");
 }
 
 /* With argv's last NUL gone, the kernel reads on into the environment, to the first NUL. */
 static void overflow_title(void)
 {
-    strcpy(exhibit_argv[0], "db: a title that outgrew its argv area");
+    strcpy(fixture_argv[0], "db: a title that outgrew its argv area");
 }
 
 static void unterminated_title(void)
 {
     size_t length = argv_bytes();
 
-    memset(exhibit_argv[0], 'x', length);
-    strcpy(exhibit_argv[0], "db: early end");
+    memset(fixture_argv[0], 'x', length);
+    strcpy(fixture_argv[0], "db: early end");
 }
 
-void show_titles(void)
+void setup_titles(void)
 {
     add_child("title-padded", pad_title);
     add_child("title-overflow", overflow_title);
@@ -164,10 +164,10 @@ static void argv_on_heap(void)
 
 static void argv_of_no_bytes(void)
 {
-    move_argv(exhibit_argv[0], 0);
+    move_argv(fixture_argv[0], 0);
 }
 
-void show_moved_arguments(void)
+void setup_moved_arguments(void)
 {
     add_child("argv-in-file", argv_in_file);
     add_child("argv-on-heap", argv_on_heap);

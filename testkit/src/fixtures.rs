@@ -1,4 +1,5 @@
-//! Odd processes that hold still, so that two viewers can be expected to agree about them.
+//! Processes with unusual names, states and credentials. They do not change once started, so two
+//! programs that list them can be expected to print the same.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -11,12 +12,12 @@ use rustix::mount::{MountFlags, mount};
 
 use crate::Namespace;
 
-/// The uid and gid of `visitor`, an ordinary user who owns a few of the exhibits.
-pub const VISITOR: u32 = 4100;
+/// The uid and gid of `regular`, an unprivileged user who owns a few of the fixtures.
+pub const USER_ID: u32 = 4100;
 
 const PASSWD: &str = "\
 root:x:0:0::/:/bin/sh
-visitor:x:4100:4100::/:/bin/sh
+regular:x:4100:4100::/:/bin/sh
 a-twenty-letter-name:x:4101:4101::/:/bin/sh
 eightchr:x:4102:4102::/:/bin/sh
 ninechars:x:4103:4103::/:/bin/sh
@@ -25,63 +26,64 @@ jürgen:x:4104:4104::/:/bin/sh
 
 const GROUP: &str = "\
 root:x:0:
-visitors:x:4100:
+regulars:x:4100:
 a-twenty-letter-gang:x:4101:
 octet:x:4102:
 ninefolks:x:4103:
 grüppe:x:4104:
 ";
 
-/// The exhibits of `c/zoo.c`, which live until their namespace ends.
+/// The fixtures of `c/fixtures.c`, which live until their namespace ends.
 ///
 /// The namespace also gets its own users, groups and `/dev/pts`, so names are the same on every
-/// machine. An exhibit's tasks take consecutive PIDs after its first.
-pub struct Zoo {
+/// machine. A fixture's tasks take consecutive PIDs, starting from [`Fixtures::pid`].
+pub struct Fixtures {
     pids: BTreeMap<String, u32>,
 }
 
-impl Zoo {
-    /// Opens every exhibit. Two of them burn a second of CPU time each.
-    pub fn open(namespace: &Namespace) -> io::Result<Zoo> {
-        Zoo::with(namespace, &[])
+impl Fixtures {
+    /// Starts every fixture. Two of them use a second of CPU time each.
+    pub fn start_all(namespace: &Namespace) -> io::Result<Fixtures> {
+        Fixtures::start(namespace, &[])
     }
 
-    /// Opens the named exhibits only.
-    pub fn with(namespace: &Namespace, exhibits: &[&str]) -> io::Result<Zoo> {
+    /// Starts only the named fixtures.
+    pub fn start(namespace: &Namespace, names: &[&str]) -> io::Result<Fixtures> {
         pin_libraries(namespace)?;
         namespace.cover("/etc/passwd", PASSWD)?;
         namespace.cover("/etc/group", GROUP)?;
         let options = c"newinstance,ptmxmode=666";
         mount("devpts", "/dev/pts", "devpts", MountFlags::empty(), options)?;
 
-        let mut keeper = namespace.actor("zoo").args(exhibits).spawn()?;
+        let mut launcher = namespace.testproc("launcher").args(names).spawn()?;
         let mut report = String::new();
-        let mut output = keeper.stdout.take().expect("piped by `actor`");
+        let mut output = launcher.stdout.take().expect("piped by `testproc`");
         output.read_to_string(&mut report)?;
         let pids: BTreeMap<String, u32> = report
             .lines()
             .filter_map(|line| line.split_once(' '))
             .filter_map(|(name, pid)| Some((name.to_owned(), pid.parse().ok()?)))
             .collect();
-        settle(namespace)?;
-        if keeper.try_wait()?.is_some() {
-            return Err(io::Error::other("an exhibit failed to open"));
+        wait_until_idle(namespace)?;
+        if launcher.try_wait()?.is_some() {
+            return Err(io::Error::other("a fixture failed to start"));
         }
-        Ok(Zoo { pids })
+        Ok(Fixtures { pids })
     }
 
-    /// The first process of an exhibit.
+    /// The first process of a fixture.
     ///
     /// # Panics
-    /// If it is not open.
-    pub fn pid(&self, exhibit: &str) -> u32 {
-        let pid = self.pids.get(exhibit);
-        *pid.unwrap_or_else(|| panic!("no exhibit named {exhibit} is open"))
+    /// If it was not started.
+    pub fn pid(&self, fixture: &str) -> u32 {
+        let pid = self.pids.get(fixture);
+        *pid.unwrap_or_else(|| panic!("no fixture named {fixture} was started"))
     }
 }
 
-/// A host that reclaims idle pages would shrink the exhibits between two looks. They share the caller's C library, and
-/// pages that anyone has locked stay mapped for all. Past `RLIMIT_MEMLOCK`, nothing is locked.
+/// Locks the caller's shared libraries in memory. Otherwise a host that reclaims idle pages could
+/// change a fixture's RSS between two listings. The fixtures use the same C library, and a page that
+/// any process has locked stays mapped in all of them. Beyond `RLIMIT_MEMLOCK`, nothing is locked.
 fn pin_libraries(namespace: &Namespace) -> io::Result<()> {
     let maps = openat(
         &namespace.outer_proc,
@@ -107,13 +109,13 @@ fn pin_libraries(namespace: &Namespace) -> io::Result<()> {
 }
 
 /// Waits until no task but the caller is runnable.
-pub fn settle(namespace: &Namespace) -> io::Result<()> {
+pub fn wait_until_idle(namespace: &Namespace) -> io::Result<()> {
     let deadline = Instant::now() + Duration::from_secs(60);
     let own_pid = std::fs::read_link("/proc/self").unwrap_or_default();
     let is_running = |task: &crate::Task| {
         task.pid.to_string() != own_pid.to_string_lossy() && task.state() == Some('R')
     };
-    // One quiet pass could miss a task woken by one that it had yet to visit.
+    // A single pass can miss a task that it has already visited, if a later one then wakes it.
     let mut quiet_passes = 0;
     while quiet_passes < 2 {
         if Instant::now() > deadline {

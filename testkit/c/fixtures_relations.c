@@ -1,5 +1,5 @@
-/* Exhibits of owners, sessions and families. */
-#include "zoo.h"
+/* Fixtures for credentials, sessions, process trees and PID namespaces. */
+#include "fixtures.h"
 
 #include <grp.h>
 #include <sched.h>
@@ -12,32 +12,32 @@
 
 static uid_t next_id;
 
-static void become_next(void)
+static void switch_to_next_id(void)
 {
-    become(next_id);
+    switch_user(next_id);
 }
 
 static pid_t add_owned(const char *name, uid_t id)
 {
     next_id = id;
-    return add_child(name, become_next);
+    return add_child(name, switch_to_next_id);
 }
 
 static void undumpable(void)
 {
-    become(VISITOR);
+    switch_user(USER_ID);
     MUST(prctl(PR_SET_DUMPABLE, 0));
 }
 
-static void threaded_visitor(void)
+static void threaded_user(void)
 {
-    become(VISITOR);
+    switch_user(USER_ID);
     add_thread("guest-thread", NULL);
 }
 
-void show_users(void)
+void setup_users(void)
 {
-    add_child("guest", threaded_visitor);
+    add_child("guest", threaded_user);
     add_owned("twenty", TWENTY_LETTERS);
     add_owned("eight", EIGHT_LETTERS);
     add_owned("nine", NINE_LETTERS);
@@ -54,24 +54,24 @@ static void four_ids(void)
 
     MUST(prctl(PR_SET_SECUREBITS, no_setuid_fixup));
     MUST(setresgid(EIGHT_LETTERS, NINE_LETTERS, NAMELESS));
-    MUST(setresuid(VISITOR, TWENTY_LETTERS, EIGHT_LETTERS));
-    setfsgid(VISITOR);
+    MUST(setresuid(USER_ID, TWENTY_LETTERS, EIGHT_LETTERS));
+    setfsgid(USER_ID);
     setfsuid(NINE_LETTERS);
 }
 
 static void setuid_root(void)
 {
-    MUST(setresuid(VISITOR, 0, 0));
+    MUST(setresuid(USER_ID, 0, 0));
 }
 
 static void dropped_root(void)
 {
-    MUST(setresuid(0, VISITOR, 0));
+    MUST(setresuid(0, USER_ID, 0));
 }
 
 static void few_groups(void)
 {
-    gid_t groups[] = {0, VISITOR, TWENTY_LETTERS, NAMELESS};
+    gid_t groups[] = {0, USER_ID, TWENTY_LETTERS, NAMELESS};
 
     MUST(setgroups(sizeof groups / sizeof *groups, groups));
 }
@@ -86,7 +86,7 @@ static void many_groups(void)
     MUST(setgroups(sizeof groups / sizeof *groups, groups));
 }
 
-void show_mixed_ids(void)
+void setup_mixed_ids(void)
 {
     add_child("four-ids", four_ids);
     add_child("setuid-root", setuid_root);
@@ -108,50 +108,50 @@ static void add_jobs(int terminal)
     MUST(tcsetpgrp(terminal, add_child("foreground", lead_pipeline)));
 }
 
-void show_terminal(void)
+void setup_terminal(void)
 {
     add_jobs(open_session());
 }
 
-void show_visitor_terminal(void)
+void setup_user_terminal(void)
 {
     int terminal = open_session();
 
-    become(VISITOR);
+    switch_user(USER_ID);
     add_jobs(terminal);
 }
 
 /* `shell UID`: a session with other jobs in it, whose leader runs the commands on its input.
  * Only a descendant of a session can share its terminal. */
-void role_shell(char **args)
+void mode_shell(char **args)
 {
     uid_t id = atoi(args[0]);
 
     open_session();
     add_owned("neighbour", EIGHT_LETTERS);
-    become(id);
+    switch_user(id);
     add_child("job", lead_pipeline);
-    announce(getpid());
+    print_number(getpid());
     MUST(execl("/bin/sh", "sh", NULL));
 }
 
 static int depth;
 
-/* Leaves before and after each branch call for every kind of line in a drawn tree. */
-static void grow(void)
+/* Adds leaves before and after the branches, so that a drawn tree has every kind of line. */
+static void add_subtree(void)
 {
     depth++;
     if (depth % 5 == 1)
         add_child("elder-leaf", NULL);
     if (depth < 24)
-        add_child("branch", grow);
+        add_child("branch", add_subtree);
     if (depth % 4 == 2)
         add_child("younger-leaf", NULL);
 }
 
-void show_tree(void)
+void setup_tree(void)
 {
-    grow();
+    add_subtree();
 }
 
 static void add_grandchild(void)
@@ -159,7 +159,7 @@ static void add_grandchild(void)
     add_child("orphan-child", NULL);
 }
 
-static void lead_doomed_session(void)
+static void lead_session_with_children(void)
 {
     MUST(setsid());
     add_child("orphan", add_grandchild);
@@ -167,9 +167,9 @@ static void lead_doomed_session(void)
 }
 
 /* Children of PID 1, in a session and a group whose leader is gone. */
-void show_orphans(void)
+void setup_orphans(void)
 {
-    pid_t leader = add_child("doomed", lead_doomed_session);
+    pid_t leader = add_child("killed-leader", lead_session_with_children);
 
     MUST(kill(leader, SIGKILL));
     MUST(waitpid(leader, NULL, 0));
@@ -188,7 +188,7 @@ static void inner_init(void)
     add_thread("inner-thread", NULL);
 }
 
-void show_nested(void)
+void setup_nested(void)
 {
     MUST(unshare(CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWNET));
     add_child("inner-init", inner_init);

@@ -1,12 +1,12 @@
-//! Processes that make a listing hard to take.
+//! Processes that block a reader of `/proc`, or exit while it reads.
 
 use std::{fs, io};
 
-use crate::{Antic, CrowdLock, Namespace, actor};
+use crate::{CrowdLock, Namespace, Workload, testproc};
 
-/// A process named `stuck` whose memory lock is held, so that reading its `cmdline` blocks.
+/// A process named `stuck` whose `mmap_lock` is held, so that reading its `cmdline` blocks.
 ///
-/// It needs `/dev/fuse`. It comes free when its namespace ends, or after 40 seconds.
+/// It needs `/dev/fuse`. It is unblocked when its namespace ends, or after 40 seconds.
 pub struct Stuck {
     pid: u32,
 }
@@ -17,16 +17,16 @@ impl Stuck {
         Ok(Self::start_many(namespace, 1)?.remove(0))
     }
 
-    /// The same for several, which get stuck side by side.
+    /// Starts several, in parallel.
     pub fn start_many(namespace: &Namespace, count: usize) -> io::Result<Vec<Stuck>> {
         let spawn = |_| {
             let unused_number = fs::read_dir(namespace.scratch())?.count();
-            let mount_point = namespace.scratch().join(format!("mute-{unused_number}"));
+            let mount_point = namespace.scratch().join(format!("hung-{unused_number}"));
             fs::create_dir(&mount_point)?;
-            namespace.actor("stuck").arg(mount_point).spawn()
+            namespace.testproc("stuck").arg(mount_point).spawn()
         };
         let mut servers = (0..count).map(spawn).collect::<io::Result<Vec<_>>>()?;
-        let ready = |server| actor::read_number(server).map(|pid| Stuck { pid });
+        let ready = |server| testproc::read_number(server).map(|pid| Stuck { pid });
         servers.iter_mut().map(ready).collect()
     }
 
@@ -36,13 +36,13 @@ impl Stuck {
     }
 }
 
-/// One sleeping process of two threads that can be made to vanish.
-pub struct Mayfly(Antic);
+/// A sleeping process of two threads, which the test kills and reaps at a moment of its choice.
+pub struct ShortLived(Workload);
 
-impl Mayfly {
+impl ShortLived {
     /// Starts one.
-    pub fn start(namespace: &Namespace) -> io::Result<Mayfly> {
-        Antic::start(namespace, "crowd", |command| _ = command.args(["1", "2"])).map(Mayfly)
+    pub fn start(namespace: &Namespace) -> io::Result<ShortLived> {
+        Workload::start(namespace, "crowd", |command| _ = command.args(["1", "2"])).map(ShortLived)
     }
 
     /// Its PID.
@@ -59,5 +59,5 @@ impl Mayfly {
 /// Starts 300 processes and 300 threads named `churn`. Until the namespace ends, half of each are
 /// replaced in tight loops while the other half stay.
 pub fn start_churn(namespace: &Namespace, _lock: &mut CrowdLock) -> io::Result<()> {
-    actor::read_number(&mut namespace.actor("churn").spawn()?).map(drop)
+    testproc::read_number(&mut namespace.testproc("churn").spawn()?).map(drop)
 }

@@ -1,28 +1,29 @@
-//! Processes that do something for a viewer to catch them at. `c/antics.c` describes each.
+//! Processes that use CPU time, leak threads, reach a limit or receive signals, for a test to observe.
+//! `c/workloads.c` describes each mode.
 
 use std::io::{self, Write};
 use std::process::{Child, Command, Stdio};
 
-use crate::{Namespace, actor};
+use crate::{Namespace, testproc};
 
-/// One of them. It lives until it is reaped, or its namespace ends.
-pub struct Antic {
+/// A running workload. It lives until it is reaped, or its namespace ends.
+pub struct Workload {
     process: Child,
     pid: u32,
 }
 
-impl Antic {
-    /// Starts a role, with the arguments and circumstances that `prepare` adds.
+impl Workload {
+    /// Starts `testproc` in this mode. `prepare` can add arguments, credentials and limits.
     pub fn start(
         namespace: &Namespace,
-        role: &str,
+        mode: &str,
         prepare: impl FnOnce(&mut Command),
-    ) -> io::Result<Antic> {
-        let mut command = namespace.actor(role);
+    ) -> io::Result<Workload> {
+        let mut command = namespace.testproc(mode);
         prepare(command.stdin(Stdio::piped()));
         let mut process = command.spawn()?;
-        let pid = actor::read_number(&mut process)?;
-        Ok(Antic { process, pid })
+        let pid = testproc::read_number(&mut process)?;
+        Ok(Workload { process, pid })
     }
 
     /// Its PID in the namespace.
@@ -30,13 +31,13 @@ impl Antic {
         self.pid
     }
 
-    /// Its PID as the caller's system calls have it.
+    /// Its PID in the caller's own PID namespace.
     pub fn outer_pid(&self) -> u32 {
         self.process.id()
     }
 
-    /// Tells one that waits for input to go on.
-    pub fn nudge(&mut self) -> io::Result<()> {
+    /// Sends the byte of input that the mode `hog` waits for.
+    pub fn resume(&mut self) -> io::Result<()> {
         self.process
             .stdin
             .as_mut()
@@ -46,7 +47,7 @@ impl Antic {
 
     /// Waits for the next number that it prints.
     pub fn next_number(&mut self) -> io::Result<u32> {
-        actor::read_number(&mut self.process)
+        testproc::read_number(&mut self.process)
     }
 
     /// Kills and reaps it.

@@ -1,4 +1,4 @@
-//! Whether throng's output is procps's. Bytes must be equal, with two allowances.
+//! Compares throng's output with procps's. Bytes must be equal, with two allowances.
 //!
 //! - The viewer lists itself, and the two are different programs. In a row that shows the viewer's
 //!   PID, the other words that hold a digit or a slash (sizes, times, masks, its path) may differ.
@@ -8,30 +8,36 @@
 use std::process::Output;
 
 use super::VIEWER_PID;
-use super::line::{Line, OwnRow, Premise};
-use crate::stage::{is_one_line, text};
+use super::line::{Expected, Line, OwnRow};
+use crate::sandbox::{is_one_line, text};
 
 const ROWS_SHOWN: usize = 2;
 
-pub fn check_premise(line: &Line, procps: &Output) -> Result<(), String> {
+/// Checks that procps does what the line says it does.
+pub fn check_expected(line: &Line, procps: &Output) -> Result<(), String> {
     let seen = match (procps.status.code(), procps.stderr.is_empty()) {
-        (Some(0), _) if !procps.stdout.is_empty() => Some(Premise::Lists),
-        (Some(1), true) => Some(Premise::SelectsNothing),
-        (Some(1), false) => Some(Premise::Complains),
+        (Some(0), _) if !procps.stdout.is_empty() => Some(Expected::Lists),
+        (Some(1), true) => Some(Expected::SelectsNothing),
+        (Some(1), false) => Some(Expected::Fails),
         _ => None,
     };
-    if seen == Some(line.premise) {
+    if seen == Some(line.expected) {
         return Ok(());
     }
-    let expected = line.premise;
+    let expected = line.expected;
     Err(format!(
         "  the line is wrong: not {expected:?} but {}",
         summary(procps)
     ))
 }
 
-/// Describes the difference, if there is one.
-pub fn judge(line: &Line, before: &Output, ours: &Output, after: &Output) -> Result<(), String> {
+/// Compares our run with the runs of procps before and after it. The error describes the difference.
+pub fn check_outputs(
+    line: &Line,
+    before: &Output,
+    ours: &Output,
+    after: &Output,
+) -> Result<(), String> {
     let stderr_fits = match before.stderr.is_empty() {
         true => ours.stderr.is_empty(),
         false => is_one_line(&ours.stderr),
@@ -75,7 +81,7 @@ fn compare_listings(own_row: OwnRow, listings: [&[u8]; 3]) -> Result<(), String>
 /// The rows, each with its newline, and with the viewer's own masked.
 fn comparable_rows(listing: &[u8], own_row: OwnRow) -> Vec<Vec<u8>> {
     let pid = VIEWER_PID.to_string();
-    let (mut rows, mut unplaced) = (Vec::new(), Vec::new());
+    let (mut rows, mut anywhere) = (Vec::new(), Vec::new());
     let mut pid_position = None;
     for row in listing.split_inclusive(|&byte| byte == b'\n') {
         let row_words = || words(row).map(|(_, word)| word);
@@ -86,10 +92,10 @@ fn comparable_rows(listing: &[u8], own_row: OwnRow) -> Vec<Vec<u8>> {
             _ if pid_position.is_none() && !own_thread => rows.push(row.to_vec()),
             OwnRow::Exact => rows.push(row.to_vec()),
             OwnRow::Masked => rows.push(mask(row, &pid)),
-            OwnRow::Unplaced => unplaced.push(mask(row, &pid)),
+            OwnRow::Anywhere => anywhere.push(mask(row, &pid)),
         }
     }
-    rows.extend(unplaced);
+    rows.extend(anywhere);
     rows
 }
 
@@ -105,7 +111,7 @@ fn mask(row: &[u8], pid: &str) -> Vec<u8> {
     masked.collect::<Vec<_>>().join(&b' ')
 }
 
-/// Each word, after the offset of its end.
+/// The offset of the end of each word, and the word.
 fn words(row: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     let mut next = 0;
     let pieces = row.split(|&byte| byte == b' ' || byte == b'\n');
@@ -116,6 +122,7 @@ fn words(row: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     placed.filter(|(_, word)| !word.is_empty())
 }
 
+/// Whether each word of our row equals that in one of procps's rows, or is a number between the two.
 fn is_bracketed(before: &[u8], ours: &[u8], after: &[u8]) -> bool {
     if ours == before || ours == after {
         return true;
@@ -175,7 +182,7 @@ fn agree(own_row: OwnRow, listings: [&str; 3]) -> bool {
 }
 
 #[test]
-fn only_numbers_in_the_viewers_own_row_are_excused() {
+fn only_numbers_in_the_viewers_own_row_may_differ() {
     let procps = "    1  8 S\n29999 12 R\n";
     let accepts = |own_row, ours| agree(own_row, [procps, ours, procps]);
     assert!(accepts(OwnRow::Masked, "    1  8 S\n29999 4 R\n"));
@@ -184,12 +191,12 @@ fn only_numbers_in_the_viewers_own_row_are_excused() {
     assert!(!accepts(OwnRow::Masked, "    1  9 S\n29999 12 R\n"));
     assert!(!accepts(OwnRow::Masked, "    1  8 S \n29999 12 R\n"));
     assert!(!accepts(OwnRow::Masked, "29999 12 R\n    1  8 S\n"));
-    assert!(accepts(OwnRow::Unplaced, "29999 12 R\n    1  8 S\n"));
-    assert!(!accepts(OwnRow::Unplaced, "    1  8 S\n"));
+    assert!(accepts(OwnRow::Anywhere, "29999 12 R\n    1  8 S\n"));
+    assert!(!accepts(OwnRow::Anywhere, "    1  8 S\n"));
 }
 
 #[test]
-fn only_numbers_between_two_runs_of_procps_are_excused() {
+fn only_numbers_between_two_runs_of_procps_may_differ() {
     let accepts = |ours| agree(OwnRow::Masked, ["10.2 00:58 7\n", ours, " 9.7 01:01 7\n"]);
     assert!(accepts(" 9.9 01:00 7\n"));
     assert!(!accepts(" 9.6 01:00 7\n"));

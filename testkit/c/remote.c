@@ -1,9 +1,10 @@
-/* `puppet DIRECTORY NUMBER`: a thread that makes whatever system calls it is told to.
+/* `remote DIRECTORY NUMBER`: a thread that makes whatever system calls it is told to.
  *
  * It reads commands, five ints each, from the FIFO DIRECTORY/NUMBER, and answers each with a line of
- * three numbers. The first is the call's result, or minus its errno. The tasks that it creates are
- * puppets too. They are made with bare clones and share one errno, so only one may act at a time. */
-#include "actor.h"
+ * three numbers. The first is the call's result, or minus its errno. The tasks that it creates
+ * take commands in the same way. Threads are made with raw clone() and share one errno, so only one
+ * may run a command at a time. */
+#include "testproc.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -38,7 +39,7 @@ static long wait_id(const int *command, long *details)
     return info.si_pid;
 }
 
-static long obey(intptr_t own, const int *command, long *details)
+static long execute(intptr_t own, const int *command, long *details)
 {
     const int thread = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD;
     void *other = (void *)(intptr_t)command[1];
@@ -54,7 +55,7 @@ static long obey(intptr_t own, const int *command, long *details)
         return clone(serve, (char *)result + STACK_BYTES, thread, other);
     case EXEC:
         snprintf(number, sizeof number, "%ld", (long)own);
-        return execl("/proc/thread-self/exe", "actor", "puppet", directory, number, NULL);
+        return execl("/proc/thread-self/exe", "testproc", "remote", directory, number, NULL);
     case WAITID:
         return wait_id(command, details);
     case AUTO_REAP:
@@ -84,15 +85,15 @@ static int serve(void *number)
     int fifo = MUST(open(path, O_RDWR | O_CLOEXEC));
     while (MUST(read(fifo, command, sizeof command)) == sizeof command) {
         long details[2] = {0};
-        long result = obey((intptr_t)number, command, details);
+        long result = execute((intptr_t)number, command, details);
 
         answer(result == -1 ? -errno : result, details);
     }
     _exit(1);
 }
 
-/* It answers once on starting, which is the answer to an exec too. */
-void role_puppet(char **args)
+/* Answers once at startup. After an exec, that is the answer to the EXEC command. */
+void mode_remote(char **args)
 {
     directory = args[0];
     sigemptyset(&watched);

@@ -1,5 +1,5 @@
-/* Exhibits in states other than plain sleep, and with signals. */
-#include "zoo.h"
+/* Fixtures in states other than plain sleep, and with signals. */
+#include "fixtures.h"
 
 #include <sched.h>
 #include <signal.h>
@@ -23,18 +23,18 @@ static void add_zombie(const char *name, void (*setup)(void))
     await_child(child, WEXITED);
 }
 
-static void become_visitor(void)
+static void switch_to_user(void)
 {
-    become(VISITOR);
+    switch_user(USER_ID);
 }
 
-void show_zombie(void)
+void setup_zombie(void)
 {
     add_zombie("dead", NULL);
-    add_zombie("dead-fifteen-ch", become_visitor);
+    add_zombie("dead-fifteen-ch", switch_to_user);
 }
 
-void show_zombie_leader(void)
+void setup_zombie_leader(void)
 {
     add_thread("survivor-1", NULL);
     add_thread("survivor-2", NULL);
@@ -42,20 +42,20 @@ void show_zombie_leader(void)
     syscall(SYS_exit, 0);
 }
 
-static void add_companion(void)
+static void add_second_thread(void)
 {
-    add_thread("companion", NULL);
+    add_thread("second-thread", NULL);
 }
 
-void show_stopped(void)
+void setup_stopped(void)
 {
-    pid_t child = add_child("halted", add_companion);
+    pid_t child = add_child("halted", add_second_thread);
 
     MUST(kill(child, SIGSTOP));
     await_child(child, WSTOPPED);
 }
 
-void show_traced(void)
+void setup_traced(void)
 {
     pid_t child = add_child("tracee", NULL);
 
@@ -66,11 +66,11 @@ void show_traced(void)
 static int never_exec(void *unused)
 {
     (void)unused;
-    pose("vfork-child");
+    sleep_as("vfork-child");
 }
 
-/* Waits in state D for good. The child shares the descriptors, and so declares both in place. */
-void show_vfork(void)
+/* Stays in state D forever. The child shares the descriptor table, so its report covers both. */
+void setup_vfork(void)
 {
     static _Alignas(16) char stack[64 * 1024];
     int flags = CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD;
@@ -81,11 +81,11 @@ void show_vfork(void)
 static void *block_in_vfork(void *unused)
 {
     set_name("in-state-d");
-    show_vfork();
+    setup_vfork();
     return unused;
 }
 
-void show_blocked_thread(void)
+void setup_blocked_thread(void)
 {
     start_thread(block_in_vfork, NULL);
     sleep_forever();
@@ -111,7 +111,7 @@ static void hold_own_signal(void)
     raise(SIGWINCH);
 }
 
-void show_signals(void)
+void setup_signals(void)
 {
     signal(SIGHUP, SIG_IGN);
     signal(SIGRTMIN + 3, SIG_IGN);
@@ -121,7 +121,7 @@ void show_signals(void)
     block(SIGUSR2);
     block(SIGRTMIN + 7);
     add_thread("own-signal", hold_own_signal);
-    /* Two wait for the process, and one for its leader alone. */
+    /* Two signals are pending for the process, and one for its leader alone. */
     MUST(kill(getpid(), SIGUSR1));
     MUST(kill(getpid(), SIGRTMIN + 7));
     raise(SIGUSR2);
