@@ -13,7 +13,7 @@
 
 static void *volatile held[1000];
 
-/* One copy for each allocator, so that neither pays for a test. */
+/* Inlined into each of its two callers, so that the timed loop has no branch on `zone`. */
 static inline __attribute__((always_inline)) double time_pairs(throng_zone *zone, long size, long pairs)
 {
     struct timespec start, end;

@@ -9,25 +9,25 @@ use anyhow::{Result, bail};
 use throng_task::*;
 use throng_testkit::CountingAllocator;
 
-use crate::harness::field::{self, Entrant};
+use crate::harness::by_size::{self, Sampler};
 use crate::harness::options::Options;
 use crate::harness::progress::Progress;
 use crate::harness::report::{self, Comparison, Report, TIME};
-use crate::harness::rounds::Effort;
-use crate::strategies::{self, Manner, Visitor};
+use crate::harness::rounds::Budget;
+use crate::strategies::{self, Lookup, Visitor};
 
 const SIZES: [usize; 5] = [100, 1_000, 10_000, 100_000, 1_000_000];
 /// Past this, a strategy that searches takes milliseconds for each fork.
-const MOST_SEARCHED: usize = 100_000;
-/// The least that one sample of the mean lasts.
-const SPELL: Duration = Duration::from_millis(30);
-/// Cycles timed one by one for each sample of the tail: by a strategy that remembers, and by one
-/// that searches, which gives none at its largest size.
-const SINGLES: [usize; 2] = [50_000, 2_000];
+const MAX_SEARCHING_SIZE: usize = 100_000;
+/// The minimum duration of one sample of the mean.
+const MIN_SAMPLE_TIME: Duration = Duration::from_millis(30);
+/// How many cycles are timed individually for one sample of the 99.9th percentile: for an indexed
+/// strategy, and for a searching one. A searching one is too slow to give any at its largest size.
+const TAIL_CYCLES: [usize; 2] = [50_000, 2_000];
 
-struct Bare<S>(PhantomData<S>);
+struct MinimalHost<S>(PhantomData<S>);
 
-impl<S: Strategy> Host for Bare<S> {
+impl<S: Strategy> Host for MinimalHost<S> {
     type Ids = S;
     type Thread = ();
     type Process = CpuClock;
@@ -40,12 +40,13 @@ impl<S: Strategy> Host for Bare<S> {
     }
 }
 
-struct Family<S: Strategy> {
-    table: Table<Bare<S>>,
+/// A task table, and the parent that forks in it.
+struct Workload<S: Strategy> {
+    table: Table<MinimalHost<S>>,
     parent: ThreadHandle,
 }
 
-impl<S: Strategy> Family<S> {
+impl<S: Strategy> Workload<S> {
     fn childless(ids: S) -> Result<Self, Error> {
         let mut table = Table::new(ids, (), (), ())?;
         let new = table.reserve_parentless(Uid(0))?;
@@ -53,25 +54,27 @@ impl<S: Strategy> Family<S> {
         Ok(Self { table, parent })
     }
 
-    /// Goes once through a range of twice `size`, and keeps children on a random `size` of its numbers.
+    /// Allocates every number in a range of twice `size`, and keeps children on a random `size` of them.
     fn new(new_ids: fn(Bounds) -> S, size: usize) -> Result<Self> {
         let limit = (2 * size).max(Bounds::PIDS.limit() as usize);
-        let mut family =
+        let mut workload =
             Self::childless(new_ids(Bounds::new(Bounds::PIDS.floor(), limit as u32)?))?;
         let (mut random, mut wanted) = (fastrand::Rng::with_seed(1), size);
         for left in (1..limit - 1).rev() {
-            let new = family.table.reserve_process(family.parent, Fork::new())?;
+            let new = workload
+                .table
+                .reserve_process(workload.parent, Fork::new())?;
             if random.usize(..left) < wanted {
-                family
+                workload
                     .table
                     .commit_process(new, (), CpuClock::new())
                     .map_err(Error::from)?;
                 wanted -= 1;
             } else {
-                family.table.abort_process(new);
+                workload.table.abort_process(new);
             }
         }
-        Ok(family)
+        Ok(workload)
     }
 
     /// Every call that a kernel makes for `fork`, `_exit` and `wait`.
@@ -93,7 +96,7 @@ impl<S: Strategy> Family<S> {
 
     fn mean_ns(&mut self) -> Result<f64> {
         let (start, mut cycles) = (Instant::now(), 0);
-        while start.elapsed() < SPELL {
+        while start.elapsed() < MIN_SAMPLE_TIME {
             let batch = (cycles / 4 + 1).min(4096);
             (0..batch).try_for_each(|_| self.cycle())?;
             cycles += batch;
@@ -101,53 +104,54 @@ impl<S: Strategy> Family<S> {
         Ok(start.elapsed().as_secs_f64() * 1e9 / f64::from(cycles))
     }
 
-    /// It includes one reading of the clock.
-    fn tail_ns(&mut self, singles: usize) -> Result<f64> {
-        let (mut times, mut last) = (vec![Duration::MAX; singles], Instant::now());
+    /// The 99.9th percentile of the time of a cycle, which includes one reading of the clock.
+    fn tail_ns(&mut self, cycles: usize) -> Result<f64> {
+        let (mut times, mut last) = (vec![Duration::MAX; cycles], Instant::now());
         for time in &mut times {
             self.cycle()?;
             let now = Instant::now();
             (*time, last) = (now - last, now);
         }
         Ok(times
-            .select_nth_unstable(singles - singles / 1000)
+            .select_nth_unstable(cycles - cycles / 1000)
             .1
             .as_secs_f64()
             * 1e9)
     }
 }
 
-struct Crowds {
+struct Samplers {
     size: usize,
-    entrants: Vec<Result<Entrant<2>>>,
+    samplers: Vec<Result<Sampler<2>>>,
 }
 
-impl Visitor for Crowds {
+impl Visitor for Samplers {
     fn visit<S: Strategy + 'static>(
         &mut self,
         subject: &'static str,
-        manner: Manner,
+        lookup: Lookup,
         new: fn(Bounds) -> S,
     ) {
-        let (size, is_quick) = (self.size, manner == Manner::Remembers);
-        let (has_tail, singles) = (
-            is_quick || size < MOST_SEARCHED,
-            SINGLES[usize::from(!is_quick)],
+        let (size, is_indexed) = (self.size, lookup == Lookup::Indexed);
+        let (has_tail, cycles) = (
+            is_indexed || size < MAX_SEARCHING_SIZE,
+            TAIL_CYCLES[usize::from(!is_indexed)],
         );
-        if is_quick || size <= MOST_SEARCHED {
-            self.entrants.push(Family::new(new, size).map(|mut family| {
-                let sample = move || {
-                    Ok([
-                        Some(family.mean_ns()?),
-                        has_tail.then(|| family.tail_ns(singles)).transpose()?,
-                    ])
-                };
-                Entrant {
-                    subject,
-                    size,
-                    sample: Box::new(sample),
-                }
-            }));
+        if is_indexed || size <= MAX_SEARCHING_SIZE {
+            self.samplers
+                .push(Workload::new(new, size).map(|mut workload| {
+                    let sample = move || {
+                        Ok([
+                            Some(workload.mean_ns()?),
+                            has_tail.then(|| workload.tail_ns(cycles)).transpose()?,
+                        ])
+                    };
+                    Sampler {
+                        subject,
+                        size,
+                        sample: Box::new(sample),
+                    }
+                }));
         }
     }
 }
@@ -155,15 +159,15 @@ impl Visitor for Crowds {
 /// The heap that each of a million tasks takes, with its number and its share of every index.
 fn memory(
     case: &str,
-    add: impl Fn(&mut Table<Bare<Bitmap>>, ThreadHandle) -> Result<ThreadHandle, Error>,
+    add: impl Fn(&mut Table<MinimalHost<Bitmap>>, ThreadHandle) -> Result<ThreadHandle, Error>,
 ) -> Result<Comparison> {
     const TASKS: usize = 1_000_000;
-    let Family { mut table, parent } = Family::childless(Bitmap::new(Bounds::MAX_PIDS))?;
+    let Workload { mut table, parent } = Workload::childless(Bitmap::new(Bounds::MAX_PIDS))?;
     let (added, usage) = CountingAllocator::measure(|| {
         (0..TASKS).try_for_each(|_| add(&mut table, parent).map(drop))
     });
     added?;
-    Ok(Comparison::alone(
+    Ok(Comparison::of_ours(
         case,
         TASKS,
         ("memory", "bytes"),
@@ -174,40 +178,37 @@ fn memory(
 pub fn run(options: &Options) -> Result<Report> {
     let names = options.select(SIZES.map(|size| format!("cycle, {size}")).into())?;
     let progress = Progress::new(1);
-    let mut crowds = Crowds {
+    let mut collected = Samplers {
         size: 0,
-        entrants: Vec::new(),
+        samplers: Vec::new(),
     };
     for size in SIZES
         .into_iter()
         .filter(|size| names.contains(&format!("cycle, {size}")))
     {
         progress.show(&format!("starting {size} children"));
-        crowds.size = size;
-        strategies::for_each(&mut crowds);
+        collected.size = size;
+        strategies::for_each(&mut collected);
     }
-    let entrants = crowds.entrants.into_iter().collect::<Result<_>>()?;
-    let effort = Effort {
+    let samplers = collected.samplers.into_iter().collect::<Result<_>>()?;
+    let budget = Budget {
         rounds: if options.quick { 11 } else { 41 },
         time: Duration::ZERO,
     };
-    let mut comparisons = field::compare(
+    let mut comparisons = by_size::compare(
         "cycle",
         [(TIME, "ns"), ("p99.9", "ns")],
-        entrants,
-        effort,
+        samplers,
+        budget,
         &progress,
     )?;
-    comparisons.extend(field::growth(&comparisons, 2.0));
+    comparisons.extend(by_size::growth(&comparisons, 2.0));
 
     let thread = memory("thread", |table, creator| {
         let new = table.reserve_thread(creator, None)?;
         Ok(table.commit_thread(new, ())?)
     })?;
-    comparisons.push(Comparison {
-        target: Some(report::Target::AtMost(256.0)),
-        ..thread
-    });
+    comparisons.push(thread.with_target(Some(report::Target::AtMost(256.0))));
     comparisons.push(memory("process", |table, creator| {
         let new = table.reserve_process(creator, Fork::new())?;
         Ok(table.commit_process(new, (), CpuClock::new())?)
@@ -216,7 +217,7 @@ pub fn run(options: &Options) -> Result<Report> {
         "cycle: fork, exit and wait for any child, beside SIZE sleeping children on random PIDs"
             .into(),
         format!(
-            "The range is 2 x SIZE, and 32,768 at least. Strategies that search stop at {MOST_SEARCHED}"
+            "The range is 2 x SIZE, and 32,768 at least. Strategies that search stop at {MAX_SEARCHING_SIZE}"
         ),
     ];
     Ok(Report {

@@ -4,10 +4,13 @@
 //! cargo run --release -p throng-bench -- ps --quick
 //! ```
 //!
+//! A *subject* is one of the things that a benchmark measures. A *peer* is a subject that throng
+//! competes with, and every ratio is against the best peer. A *crowd* is a large set of sleeping tasks.
+//!
 //! A benchmark is a function from [`Options`] to a [`Report`], and one row of [`BENCHMARKS`]. It
 //! samples its subjects in turns with [`harness::rounds`], and records each case as a comparison
 //! with an optional target. The harness prints those as tables or as JSON Lines, and [`publish`] puts
-//! them in the manual.
+//! them in the docs.
 //!
 //! A missed target is a result, and the exit status is still 0. A subject that fails, or that does
 //! different work from its peer, is an error, and no figures are printed.
@@ -45,11 +48,19 @@ struct Benchmark {
 
 const ALL: &str = "all";
 
+/// The benchmarks that run the `throng` binary, and so can run an earlier one too.
+const TAKE_BASELINE: [&str; 5] = ["ps", "ps-pid", "top", "snapshot", "ipc-ops"];
+
 const BENCHMARKS: &[Benchmark] = &[
     Benchmark {
         name: "ps",
         about: "throng ps against procps, on crowds of 10 to 16,000 tasks",
         run: ps::run,
+    },
+    Benchmark {
+        name: "ps-pid",
+        about: "throng ps -p against procps's ps -p and ps -q, among 1,000 to 16,000 processes",
+        run: ps::run_one_pid,
     },
     Benchmark {
         name: "top",
@@ -107,8 +118,8 @@ struct Arguments {
     #[arg(long)]
     json: bool,
 
-    /// Rewrite the tables and plots of DIR/performance.md; all does so in the workspace's docs by default
-    #[arg(long, value_name = "DIR", conflicts_with = "only")]
+    /// Rewrite the benchmark's tables and plots in DIR; for all, the default is the workspace's docs
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["only", "baseline"])]
     docs: Option<PathBuf>,
 
     #[command(flatten)]
@@ -117,13 +128,13 @@ struct Arguments {
 
 fn names() -> PossibleValuesParser {
     let name = |benchmark: &Benchmark| PossibleValue::new(benchmark.name).help(benchmark.about);
-    let all = PossibleValue::new(ALL).help("each of those in turn, for the manual");
+    let all = PossibleValue::new(ALL).help("each of those in turn, to update the docs");
     PossibleValuesParser::new(BENCHMARKS.iter().map(name).chain([all]))
 }
 
 fn main() -> ExitCode {
-    match zone::work_if_asked()
-        .or_else(ipc_ops::work_if_asked)
+    match zone::run_as_worker()
+        .or_else(ipc_ops::run_as_worker)
         .unwrap_or_else(|| run(&Arguments::parse()))
     {
         Ok(()) => ExitCode::SUCCESS,
@@ -134,7 +145,8 @@ fn main() -> ExitCode {
     }
 }
 
-/// Each has a process of its own, since it may end up inside a namespace. One that fails leaves its tables as they are.
+/// Runs each benchmark in its own process, because a benchmark may enter a namespace and never leave
+/// it. One that fails leaves its tables unchanged.
 fn run_all(arguments: &Arguments) -> Result<()> {
     ensure!(
         arguments.options.only.is_empty(),
@@ -168,6 +180,11 @@ fn run_all(arguments: &Arguments) -> Result<()> {
 }
 
 fn run(arguments: &Arguments) -> Result<()> {
+    ensure!(
+        arguments.options.baseline.is_none() || TAKE_BASELINE.contains(&arguments.name.as_str()),
+        "--baseline works only with these benchmarks: {}",
+        TAKE_BASELINE.join(", ")
+    );
     if arguments.name == ALL {
         return run_all(arguments);
     }
@@ -211,6 +228,19 @@ mod tests {
         assert!(
             text.contains("'nonesuch'") && text.contains("possible values: ps"),
             "{text}"
+        );
+    }
+
+    #[test]
+    fn a_comparison_with_the_baseline_is_never_published() {
+        let parse = |line: &str| Arguments::try_parse_from(line.split(' '));
+        let error = parse("throng-bench ps --baseline old --docs docs").unwrap_err();
+        assert_eq!(error.kind(), clap::error::ErrorKind::ArgumentConflict);
+        // `all` publishes even without `--docs`.
+        let error = run(&parse("throng-bench all --baseline old").unwrap()).unwrap_err();
+        assert!(
+            error.to_string().contains("--baseline works only"),
+            "{error}"
         );
     }
 

@@ -9,15 +9,15 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use throng_testkit::Shape;
 
-use crate::harness::listing::times;
+use crate::harness::listing::named_times;
 use crate::harness::options::Options;
 use crate::harness::procps::{Procps, Subjects};
 use crate::harness::program::{Program, Runner};
 use crate::harness::progress::Progress;
-use crate::harness::report::{Comparison, Report, TIME, Target};
-use crate::harness::rounds::{Effort, interleave};
-use crate::harness::user::{Caller, within_reach};
-use crate::harness::{crowd, field};
+use crate::harness::report::{Comparison, Measurement, Report, TIME, Target, WALL_TIME};
+use crate::harness::rounds::interleave;
+use crate::harness::user::{Caller, runnable_cases};
+use crate::harness::{by_size, crowd};
 
 const CROWD: Shape = Shape {
     processes: 200,
@@ -27,10 +27,10 @@ const PROCESSES: Shape = Shape {
     processes: 16_000,
     threads: 1,
 };
-/// Threads in a file that is loaded.
+/// The number of threads in each file that is loaded.
 const SIZES: [u32; 3] = [100_000, 300_000, 1_000_000];
-/// Of the time for each thread.
-const MOST_GROWTH: f64 = 1.5;
+/// How much the time to load one thread may grow, from the smallest file to the largest.
+const MAX_GROWTH: f64 = 1.5;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Case {
@@ -53,11 +53,11 @@ impl std::fmt::Display for Case {
     }
 }
 
-struct Bench {
+struct Bench<'a> {
     subjects: Subjects,
     /// On the file system that holds temporary files, which is usually a disk.
     directory: PathBuf,
-    is_quick: bool,
+    options: &'a Options,
 }
 
 /// Runs the benchmark. It returns inside the namespace.
@@ -78,17 +78,15 @@ pub fn run(options: &Options) -> Result<Report> {
             Caller::User
         }
     };
-    let cases = within_reach(
+    let cases = runnable_cases(
         options.select(takes.chain([Case::Load]).collect())?,
         caller,
         &mut report,
     )?;
     let (ps, throng) = (Procps::find("ps")?, options.throng()?);
     report.about = vec![
-        format!(
-            "snapshot -o FILE, with its fdatasync, against ps -eLf of {}",
-            ps.version
-        ),
+        options.against(&format!("ps -eLf of {}", ps.version)),
+        "snapshot is snapshot -o FILE, including its fdatasync".into(),
         format!(
             "load is ps -eL -o tid= --from FILE, on copies of a process of {} threads; its time is for each thread",
             CROWD.threads
@@ -102,9 +100,9 @@ pub fn run(options: &Options) -> Result<Report> {
         std::os::unix::fs::PermissionsExt::from_mode(0o777),
     )?;
     let bench = Bench {
-        subjects: Subjects::install(&namespace, &throng, &ps)?,
+        subjects: Subjects::install(&namespace, &throng, &ps, options)?,
         directory: directory.path().into(),
-        is_quick: options.quick,
+        options,
     };
     let progress = Progress::new(cases.len());
     let mut lock = crowd::lock(&progress)?;
@@ -137,108 +135,110 @@ pub fn run(options: &Options) -> Result<Report> {
     Ok(report)
 }
 
-/// One at a time, since whatever we hold counts towards the peak memory of the programs that we start.
+/// Reads one line at a time, because our own memory counts toward the peak of the programs we start.
 fn lines_of(file: &Path) -> Result<impl Iterator<Item = Result<Value>>> {
     let lines = BufReader::new(File::open(file)?).lines();
     Ok(lines.map(|line| Ok(serde_json::from_str(&line?)?)))
 }
 
-impl Bench {
-    fn throng(&self, words: &str, file: &Path) -> Program {
-        let [mut program, _] = self.subjects.programs(Vec::new());
-        program.args = words
-            .split(' ')
-            .map(String::from)
-            .chain([file.display().to_string()])
-            .collect();
-        program
-    }
-
-    fn effort(&self, rounds: usize, quick_rounds: usize) -> Effort {
-        Effort {
-            rounds: if self.is_quick { quick_rounds } else { rounds },
-            time: Duration::ZERO,
-        }
+impl Bench<'_> {
+    /// `throng WORDS FILE`, for this build and then for the baseline.
+    fn builds(&self, words: &str, file: &Path) -> Vec<Program> {
+        let file = file.to_string_lossy();
+        let args: Vec<_> = words.split(' ').chain([&*file]).collect();
+        self.subjects.builds(&args)
     }
 
     fn take(&self, case: Case, shape: Shape) -> Result<Comparison> {
         let file = self.directory.join("taken.jsonl");
-        let [_, ps] = self.subjects.programs(vec!["-eLf".into()]);
-        let (programs, mut runner) = ([self.throng("snapshot -o", &file), ps], Runner::new()?);
-        let runs = interleave(2, self.effort(15, 3), |subject| {
+        let mut programs = self.builds("snapshot -o", &file);
+        let builds = programs.len();
+        programs.extend(self.subjects.peer("ps -eLf", &["-eLf"]));
+        let mut runner = Runner::new()?;
+        let runs = interleave(programs.len(), self.options.rounds(15, 3), |subject| {
             runner.time(&programs[subject]).map(|run| (run.wall, run))
         })?;
-        // Each lists itself, and `ps` has a header.
-        let saved = lines_of(&file)?
-            .map(|line| Ok(usize::from(line?["type"] == "task")))
-            .sum::<Result<usize>>()?;
+
+        // Every subject must have seen the same tasks, itself among them. `ps` also prints a header.
+        let mut counts: Vec<_> = runs[builds..]
+            .iter()
+            .flatten()
+            .map(|run| run.lines.saturating_sub(1))
+            .collect();
+        for program in &programs[..builds] {
+            runner.time(program)?;
+            let tasks = lines_of(&file)?.map(|line| Ok(usize::from(line?["type"] == "task")));
+            counts.push(tasks.sum::<Result<usize>>()?);
+        }
+        counts.dedup();
         ensure!(
-            saved > shape.tasks() as usize && runs[1].iter().all(|run| run.lines == saved + 1),
-            "the file has {saved} tasks, and ps lists others"
+            counts.len() == 1 && counts[0] > shape.tasks() as usize,
+            "the subjects found these numbers of tasks, in a crowd of {}: {counts:?}",
+            shape.tasks()
         );
+
         let target = (case == Case::Take(CROWD, Caller::Root)).then_some(Target::Ratio(10.0));
-        Ok(Comparison {
-            ours: times(&runs[0]),
-            peers: vec![("ps -eLf".into(), times(&runs[1]))],
-            target,
-            ..Comparison::alone(
-                &case.to_string(),
-                shape.tasks() as usize,
-                ("wall time", "ms"),
-                [0.0],
-            )
-        })
+        let (name, size) = (case.to_string(), shape.tasks() as usize);
+        let times = named_times(&programs, &runs);
+        Ok(Comparison::new(&name, size, (WALL_TIME, "ms"), times).with_target(target))
     }
 
     fn load(&self) -> Result<Vec<Comparison>> {
         let (seed, mut runner) = (self.directory.join("seed.jsonl"), Runner::new()?);
-        runner.time(&self.throng("snapshot -o", &seed))?;
+        // The baseline writes the seed if there is one, since only its files are sure to open in both.
+        let writers = self.builds("snapshot -o", &seed);
+        runner.time(&writers[writers.len() - 1])?;
         let seed = lines_of(&seed)?.collect::<Result<Vec<_>>>()?;
-        let mut programs = Vec::new();
-        for size in SIZES {
+        let mut loads = Vec::new();
+        // A quick comparison with the baseline has many rounds of the smallest file.
+        let (sizes, budget) = match self.options.quick && self.options.baseline.is_some() {
+            true => (&SIZES[..1], self.options.rounds(11, 11)),
+            false => (&SIZES[..], self.options.rounds(5, 1)),
+        };
+        for &size in sizes {
             let file = self.directory.join(format!("{size}.jsonl"));
             multiply(&seed, size, &file)?;
-            programs.push(self.throng("ps -eL -o tid= --from", &file));
+            let programs = self.builds("ps -eL -o tid= --from", &file);
+            loads.extend(programs.into_iter().map(|program| (size as usize, program)));
         }
-        let runs = interleave(SIZES.len(), self.effort(5, 1), |subject| {
-            let run = runner.time(&programs[subject])?;
+        let runs = interleave(loads.len(), budget, |index| {
+            let (size, program) = &loads[index];
+            let run = runner.time(program)?;
             ensure!(
-                run.lines == SIZES[subject] as usize,
-                "`{}` lists {} threads",
-                programs[subject],
+                run.lines == *size,
+                "`{program}` lists {} threads",
                 run.lines
             );
-            // Equal turns, however long each takes.
+            // Report equal times, so that each runs once a round however long it takes.
             Ok((Duration::from_secs(1), run))
         })?;
-        let (mut each, mut peaks) = (Vec::new(), Vec::new());
-        for ((size, program), runs) in SIZES.into_iter().zip(&programs).zip(&runs) {
-            let micros = runs
-                .iter()
-                .map(|run| run.wall.as_secs_f64() * 1e6 / f64::from(size));
-            each.push(Comparison::alone(
-                "load",
-                size as usize,
-                (TIME, "us"),
-                micros,
-            ));
-            let peak = Comparison::alone(
-                "load",
-                size as usize,
-                ("peak memory", "MiB"),
-                runner.peaks_mib(program, runs)?,
+
+        let (mut times, mut peaks) = (Vec::new(), Vec::new());
+        for (loads, runs) in loads.chunks(writers.len()).zip(runs.chunks(writers.len())) {
+            let size = loads[0].0;
+            let (mut time, mut peak) = (Vec::new(), Vec::new());
+            for ((_, program), runs) in loads.iter().zip(runs) {
+                let micros = runs
+                    .iter()
+                    .map(|run| run.wall.as_secs_f64() * 1e6 / size as f64);
+                time.push((program.subject, Measurement::of(micros)));
+                peak.push((
+                    program.subject,
+                    Measurement::of(runner.peaks_mib(program, runs)?),
+                ));
+            }
+            times.push(Comparison::new("load", size, (TIME, "us"), time));
+            let target = (size == 1_000_000).then_some(Target::AtMost(1024.0));
+            peaks.push(
+                Comparison::new("load", size, ("peak memory", "MiB"), peak).with_target(target),
             );
-            peaks.push(Comparison {
-                target: (size == 1_000_000).then_some(Target::AtMost(1024.0)),
-                ..peak
-            });
         }
-        let growth = field::growth(&each, MOST_GROWTH);
-        Ok(each.into_iter().chain(growth).chain(peaks).collect())
+        let growth = by_size::growth(&times, MAX_GROWTH);
+        Ok(times.into_iter().chain(growth).chain(peaks).collect())
     }
 }
 
-/// Writes the seed's header, and its crowd again and again under new numbers.
+/// Writes a snapshot of `threads` threads: the seed's header, then copies of its crowd with new PIDs.
 fn multiply(seed: &[Value], threads: u32, file: &Path) -> Result<()> {
     let mut out = BufWriter::new(File::create(file)?);
     let mut process: Vec<_> = seed
@@ -252,9 +252,9 @@ fn multiply(seed: &[Value], threads: u32, file: &Path) -> Result<()> {
     );
     writeln!(out, "{}", seed[0])?;
     for index in 0..threads {
-        let place = index % CROWD.threads;
-        let line = &mut process[place as usize];
-        (line["pid"], line["tid"]) = (json!(1000 + index - place), json!(1000 + index));
+        let offset = index % CROWD.threads;
+        let line = &mut process[offset as usize];
+        (line["pid"], line["tid"]) = (json!(1000 + index - offset), json!(1000 + index));
         writeln!(out, "{line}")?;
     }
     writeln!(

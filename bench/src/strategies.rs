@@ -6,29 +6,31 @@ use throng_id::{
 
 use crate::harness::report::OURS;
 
-/// Whether a strategy walks the tasks.
+/// How a strategy finds a free number.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Manner {
-    Remembers,
-    Searches,
+pub enum Lookup {
+    /// It keeps its own record of the numbers in use.
+    Indexed,
+    /// It walks the tasks.
+    Searching,
 }
 
 pub trait Visitor {
     fn visit<S: Strategy + 'static>(
         &mut self,
         name: &'static str,
-        manner: Manner,
+        lookup: Lookup,
         new: fn(Bounds) -> S,
     );
 }
 
-/// The default comes first.
+/// Visits every strategy, the default first.
 pub fn for_each(visitor: &mut impl Visitor) {
-    visitor.visit(OURS, Manner::Remembers, Bitmap::new);
-    visitor.visit("slot-table", Manner::Remembers, SlotTable::new);
-    visitor.visit("hash-probe", Manner::Remembers, HashProbe::new);
-    visitor.visit("retry", Manner::Searches, Retry::new);
-    visitor.visit("sweep", Manner::Searches, Sweep::new);
-    visitor.visit("lazy-sweep", Manner::Searches, LazySweep::new);
-    visitor.visit("adaptive", Manner::Searches, Adaptive::new);
+    visitor.visit(OURS, Lookup::Indexed, Bitmap::new);
+    visitor.visit("slot-table", Lookup::Indexed, SlotTable::new);
+    visitor.visit("hash-probe", Lookup::Indexed, HashProbe::new);
+    visitor.visit("retry", Lookup::Searching, Retry::new);
+    visitor.visit("sweep", Lookup::Searching, Sweep::new);
+    visitor.visit("lazy-sweep", Lookup::Searching, LazySweep::new);
+    visitor.visit("adaptive", Lookup::Searching, Adaptive::new);
 }

@@ -6,18 +6,19 @@ use throng_testkit::{Crowd, CrowdLock, Namespace, Shape};
 use super::progress::Progress;
 use super::user;
 
-/// Carries on as PID 1 of a private namespace.
+/// Creates a private PID namespace, and returns in its PID 1.
 pub fn enter_namespace() -> Result<Namespace> {
     Namespace::enter()
         .context("cannot create a private PID namespace (run as root, or allow user namespaces)")
 }
 
+/// Waits for the machine-wide lock that allows one crowd at a time.
 pub fn lock(progress: &Progress) -> Result<CrowdLock> {
     progress.show("waiting until no other crowd runs");
     CrowdLock::acquire().context("cannot take the crowd lock")
 }
 
-/// One that an ordinary user owns.
+/// Starts a crowd that an ordinary user owns.
 pub fn start<'a>(
     namespace: &'a Namespace,
     lock: &'a mut CrowdLock,

@@ -1,4 +1,4 @@
-//! The machine that the figures belong to.
+//! Describes the machine that a benchmark ran on.
 
 use std::hint::black_box;
 use std::time::Instant;
@@ -8,7 +8,7 @@ use super::stats::Summary;
 
 /// Two lines: the hardware and kernel, and what a system call costs on them.
 ///
-/// That cost varies severalfold between machines, and a high one flatters whichever subject makes
+/// That cost varies severalfold between machines, and a high cost favors whichever subject makes
 /// fewer calls, so no ratio should be quoted without it.
 pub fn describe() -> String {
     let uname = rustix::system::uname();
@@ -18,7 +18,7 @@ pub fn describe() -> String {
         "{}, {cores} {}, Linux {} on {}\nAn empty system call costs {:.0} ns",
         cpu_model(&cpuinfo).unwrap_or("Unnamed CPU"),
         if cores == 1 { "core" } else { "cores" },
-        // Without its builder's suffix.
+        // The release, without the distribution's suffix.
         uname
             .release()
             .to_string_lossy()
@@ -39,7 +39,7 @@ fn cpu_model(cpuinfo: &str) -> Option<&str> {
 /// Times `getppid`, which does next to nothing and which no library caches.
 fn system_call_ns() -> f64 {
     const BATCHES: u32 = 31;
-    // Few enough that most batches escape being preempted.
+    // A batch is short enough that most are not preempted.
     const CALLS: u32 = 2_000;
     let batch = |_| {
         let start = Instant::now();

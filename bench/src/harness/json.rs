@@ -17,13 +17,14 @@ struct Line<'a> {
     max: f64,
 }
 
-/// The lines of the benchmark named `bench`. A quantity other than [`TIME`] ends its case's name.
+/// Renders the report of the benchmark named `bench`. Any quantity other than [`TIME`] is appended
+/// to the name of its case.
 pub fn render(bench: &str, report: &Report) -> serde_json::Result<String> {
     let mut text = String::new();
     for comparison in &report.comparisons {
-        for (subject, figures) in comparison.subjects() {
-            let value = (comparison.quantity.as_str(), figures.value);
-            let cpu = figures.cpu.map(|cpu| ("CPU time", cpu));
+        for (subject, measurement) in comparison.subjects() {
+            let value = (comparison.quantity.as_str(), measurement.value);
+            let cpu = measurement.cpu.map(|cpu| ("CPU time", cpu));
             for (
                 quantity,
                 Summary {

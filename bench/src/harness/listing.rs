@@ -5,53 +5,63 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::program::{Program, Run, Runner};
-use super::report::Figures;
-use super::rounds::{Effort, interleave};
+use super::report::Measurement;
+use super::rounds::{Budget, interleave};
 use super::stats::Summary;
 
-/// Each program's runs. Every one prints as many lines as the first, and at least `fewest_lines`.
+/// Runs the programs in turns, and returns the runs of each. It is an error unless every run prints
+/// the same number of lines, and at least `min_lines`.
 pub fn run_in_turns(
     runner: &mut Runner,
     programs: &[Program],
-    fewest_lines: usize,
-    effort: Effort,
+    min_lines: usize,
+    budget: Budget,
 ) -> Result<Vec<Vec<Run>>> {
-    let mut lines = LineCheck::new(fewest_lines);
-    interleave(programs.len(), effort, |subject| {
+    let mut lines = LineCheck::new(min_lines);
+    interleave(programs.len(), budget, |subject| {
         let run = runner.time(&programs[subject])?;
         lines.check(&programs[subject], run.lines)?;
         Ok((run.wall, run))
     })
 }
 
-/// In milliseconds.
-pub fn times(runs: &[Run]) -> Figures {
+/// The wall time and CPU time of the runs, in milliseconds.
+fn times(runs: &[Run]) -> Measurement {
     let ms = |time: Duration| time.as_nanos() as f64 / 1e6;
-    Figures {
+    Measurement {
         value: Summary::of(runs.iter().map(|run| ms(run.wall))),
         cpu: Some(Summary::of(runs.iter().map(|run| ms(run.cpu)))),
     }
 }
 
-/// Holds every run of a case to the same number of lines, since listing less is an easy way to win.
+/// Each program's name, with the [`times`] of its runs.
+pub fn named_times<'a>(
+    programs: &'a [Program],
+    runs: &'a [Vec<Run>],
+) -> impl Iterator<Item = (&'static str, Measurement)> + 'a {
+    let names = programs.iter().map(|program| program.subject);
+    names.zip(runs.iter().map(|runs| times(runs)))
+}
+
+/// Checks that every run prints the same number of lines, so that none is faster by listing less.
 struct LineCheck<'a> {
-    fewest: usize,
+    min_lines: usize,
     first: Option<(&'a Program, usize)>,
 }
 
 impl<'a> LineCheck<'a> {
-    fn new(fewest: usize) -> Self {
+    fn new(min_lines: usize) -> Self {
         Self {
-            fewest,
+            min_lines,
             first: None,
         }
     }
 
     fn check(&mut self, program: &'a Program, lines: usize) -> Result<()> {
-        let fewest = self.fewest;
+        let min_lines = self.min_lines;
         ensure!(
-            lines >= fewest,
-            "`{program}` printed {lines} lines, but the crowd needs {fewest}"
+            lines >= min_lines,
+            "`{program}` printed {lines} lines, but the crowd needs {min_lines}"
         );
         let (first, expected) = *self.first.get_or_insert((program, lines));
         ensure!(

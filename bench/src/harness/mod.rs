@@ -1,13 +1,13 @@
-//! What every benchmark shares: taking samples, summing them up and printing them.
+//! What every benchmark shares: taking samples, summarizing them and printing the results.
 
+pub mod binary;
+pub mod by_size;
 pub mod crowd;
-pub mod field;
 pub mod host;
 pub mod json;
 pub mod listing;
 pub mod options;
 pub mod procps;
-pub mod product;
 pub mod program;
 pub mod progress;
 pub mod report;

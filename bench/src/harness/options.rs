@@ -1,14 +1,16 @@
 //! The command-line options that a benchmark acts on.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::product;
+use super::binary;
+use super::rounds::Budget;
 
 #[derive(Debug, Default, clap::Args)]
 pub struct Options {
-    /// End within a minute: fewer rounds, and only the sizes that a target names
+    /// Run fewer sizes, cases and rounds, for about a minute in all
     #[arg(long)]
     pub quick: bool,
 
@@ -19,10 +21,15 @@ pub struct Options {
     /// Time this binary, and the libthrong.a beside it, instead of building the workspace's
     #[arg(long, value_name = "PATH")]
     throng: Option<PathBuf>,
+
+    /// Compare with this earlier release's binary instead of the peers (ps, ps-pid, top, snapshot
+    /// and ipc-ops). With --quick there are fewer cases, but not fewer rounds
+    #[arg(long, value_name = "PATH")]
+    pub baseline: Option<PathBuf>,
 }
 
 impl Options {
-    /// The cases that `--only` picks, by how they display. Picking none is an error.
+    /// The cases whose text matches `--only`. It is an error if none does.
     pub fn select<Case: ToString>(&self, mut cases: Vec<Case>) -> Result<Vec<Case>> {
         let example = cases.last().map(Case::to_string).unwrap_or_default();
         cases.retain(|case| self.only.iter().all(|text| case.to_string().contains(text)));
@@ -36,7 +43,25 @@ impl Options {
 
     /// The `throng` binary to time, built now unless one was given.
     pub fn throng(&self) -> Result<PathBuf> {
-        self.throng.clone().map_or_else(product::build, Ok)
+        self.throng.clone().map_or_else(binary::build, Ok)
+    }
+
+    /// A budget of `full` rounds, or of `quick` rounds in a quick run. A comparison with the
+    /// baseline looks for small differences and has no slow peers, so it always gets `full`.
+    pub fn rounds(&self, full: usize, quick: usize) -> Budget {
+        let is_short = self.quick && self.baseline.is_none();
+        Budget {
+            rounds: if is_short { quick } else { full },
+            time: Duration::ZERO,
+        }
+    }
+
+    /// The line of a report's heading that says what throng is compared with.
+    pub fn against(&self, peers: &str) -> String {
+        match &self.baseline {
+            Some(path) => format!("Against the baseline {}, without peers", path.display()),
+            None => format!("Against {peers}"),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! throng and one of procps's tools, and where they run from.
+//! Finds one of procps's tools, and installs it beside throng.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -7,6 +7,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use throng_testkit::Namespace;
 
+use super::binary;
+use super::options::Options;
 use super::program::Program;
 
 /// A tool of the installed procps, of whatever release.
@@ -18,7 +20,7 @@ pub struct Procps {
 }
 
 impl Procps {
-    /// Looks in the system's directories before `PATH`, where the name may well be a link to throng.
+    /// Searches the system's directories before `PATH`, where the name may be a symlink to throng.
     pub fn find(tool: &'static str) -> Result<Self> {
         let search = env::var_os("PATH").unwrap_or_default();
         let system = ["/usr/bin", "/bin"].map(PathBuf::from);
@@ -47,36 +49,54 @@ impl Procps {
     }
 }
 
-/// Copies of both programs that any user can run.
-///
-/// A build directory is often under a home that only its owner may enter. procps is copied too, so
-/// that both are loaded from the same file system.
+/// Copies of throng and of what it is compared with, which any user can run.
 pub struct Subjects {
     tool: &'static str,
-    throng: PathBuf,
-    procps: PathBuf,
+    /// This build, and then the baseline if there is one.
+    builds: Vec<Program>,
+    /// Absent under `--baseline`.
+    procps: Option<Program>,
 }
 
 impl Subjects {
-    pub fn install(namespace: &Namespace, throng: &Path, procps: &Procps) -> Result<Self> {
-        let install = |from: &Path, name| {
-            let copy = namespace.install(from, name);
-            copy.with_context(|| format!("cannot copy {}", from.display()))
+    /// procps is copied too, so that every subject is loaded from the same file system.
+    pub fn install(
+        namespace: &Namespace,
+        throng: &Path,
+        procps: &Procps,
+        options: &Options,
+    ) -> Result<Self> {
+        let copy = namespace.install(&procps.path, procps.tool);
+        let copy = Program {
+            subject: "procps",
+            path: copy.with_context(|| format!("cannot copy {}", procps.path.display()))?,
+            args: Vec::new(),
         };
         Ok(Self {
             tool: procps.tool,
-            throng: install(throng, "throng")?,
-            procps: install(&procps.path, procps.tool)?,
+            builds: binary::install(namespace, throng, options)?,
+            procps: options.baseline.is_none().then_some(copy),
         })
     }
 
-    /// `TOOL ARGS` as throng and as procps, in that order.
-    pub fn programs(&self, args: Vec<String>) -> [Program; 2] {
-        let ours = Program {
-            path: self.throng.clone(),
-            args: [&[self.tool.to_owned()], args.as_slice()].concat(),
-        };
-        let path = self.procps.clone();
-        [ours, Program { path, args }]
+    /// `throng ARGS`, for this build and then for the baseline.
+    pub fn builds(&self, args: &[&str]) -> Vec<Program> {
+        let with_args = |build: &Program| build.with_args(args);
+        self.builds.iter().map(with_args).collect()
+    }
+
+    /// procps's `TOOL ARGS`, as a peer with the given name. `None` under `--baseline`.
+    pub fn peer(&self, subject: &'static str, args: &[&str]) -> Option<Program> {
+        Some(Program {
+            subject,
+            ..self.procps.as_ref()?.with_args(args)
+        })
+    }
+
+    /// `TOOL ARGS` for this build, and then for procps or the baseline.
+    pub fn programs(&self, args: &[&str]) -> Vec<Program> {
+        let mut programs = self.builds(&[&[self.tool], args].concat());
+        programs.extend(self.peer("procps", args));
+        programs
     }
 }

@@ -1,6 +1,6 @@
 //! Measuring a whole process, from spawn to reaped, with its output going to a pipe.
 //!
-//! Subjects can be over in a millisecond, so the timed region holds only `posix_spawn`, reads into
+//! A subject can finish in a millisecond, so the timed region holds only `posix_spawn`, reads into
 //! one reused buffer, and `wait4`.
 
 use std::fs::{self, File};
@@ -14,7 +14,7 @@ use std::{fmt, mem};
 use anyhow::{Context, Result, bail};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-/// All that any subject finds in its environment: nothing of the caller's may steer one.
+/// The whole environment of every subject, so that the caller's variables affect none of them.
 pub const ENVIRONMENT: [(&str, &str); 2] = [("PATH", "/usr/bin:/bin"), ("LC_ALL", "C")];
 
 /// Enough to empty a default pipe several times over, and small enough to stay in cache.
@@ -23,6 +23,8 @@ const BUFFER_BYTES: usize = 256 << 10;
 /// A command line to measure.
 #[derive(Clone, Debug)]
 pub struct Program {
+    /// Its name in the report.
+    pub subject: &'static str,
     pub path: PathBuf,
     pub args: Vec<String>,
 }
@@ -64,12 +66,12 @@ impl Runner {
         self.run(program, Start::Spawn)
     }
 
-    /// Samples of the peak resident size of `program`, of which `timed` are runs.
+    /// Samples of the peak resident size of `program`, whose timed runs are `timed`.
     ///
     /// `exec` folds the peak of the address space it leaves into `ru_maxrss`, and under
-    /// `posix_spawn` that space is the harness's. So the timed runs serve only if they all stand
-    /// well clear of our own peak. Otherwise the program runs again, untimed, through `fork`. That
-    /// child starts with only our private pages, which the caller must keep few.
+    /// `posix_spawn` that space is the harness's. So the timed runs are used only if they are all
+    /// well above our own peak. Otherwise the program runs again, untimed, through `fork`. That
+    /// child starts with only our private pages, so the caller must not hold many.
     pub fn peaks_mib(&mut self, program: &Program, timed: &[Run]) -> Result<Vec<f64>> {
         const FORKED_RUNS: usize = 5;
         const FORKED_TIME: Duration = Duration::from_millis(200);
@@ -144,6 +146,16 @@ impl Runner {
     }
 }
 
+impl Program {
+    /// The same program with other arguments.
+    pub fn with_args(&self, args: &[&str]) -> Self {
+        Self {
+            args: args.iter().map(|&arg| arg.into()).collect(),
+            ..self.clone()
+        }
+    }
+}
+
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = self.path.file_name().unwrap_or_default();
@@ -186,6 +198,7 @@ mod tests {
 
     fn shell(script: &str) -> Program {
         Program {
+            subject: "sh",
             path: "/bin/sh".into(),
             args: vec!["-c".into(), script.into()],
         }
@@ -211,7 +224,7 @@ mod tests {
     }
 
     #[test]
-    fn a_failure_is_an_error_that_quotes_only_its_own_complaint() {
+    fn a_failure_is_an_error_that_quotes_only_its_own_stderr() {
         let mut runner = Runner::new().unwrap();
         runner
             .time(&shell("echo an earlier, longer warning >&2"))
@@ -226,6 +239,7 @@ mod tests {
     #[test]
     fn the_callers_environment_does_not_reach_a_subject() {
         let env = Program {
+            subject: "env",
             path: "/usr/bin/env".into(),
             args: Vec::new(),
         };

@@ -7,16 +7,36 @@ use super::stats::Summary;
 /// The name of our own subject in every benchmark.
 pub const OURS: &str = "throng";
 
-/// The quantity that goes without saying: the time of one operation.
+/// The name of the earlier release that `--baseline` adds. It is never a peer.
+pub const BASELINE: &str = "baseline";
+
+/// The store of System V objects in shared memory, where [`OURS`] is the store on the heap.
+pub const SHARED_STORE: &str = "shared store";
+/// Our heap, where [`OURS`] is a zone.
+pub const HEAP: &str = "throng-heap";
+/// Our single-threaded model of the design that Tkachuk's experiment replaced.
+pub const SPLIT_BUCKETS: &str = "split buckets";
+/// Our single-threaded model of the design that it introduced.
+pub const LIFO_BUCKETS: &str = "LIFO buckets";
+
+/// Variants of our own code, which are shown beside the peers and count toward no ratio.
+///
+/// Every other subject is a peer. A benchmark has no way to leave a peer out of its ratios.
+const VARIANTS: [&str; 4] = [SHARED_STORE, HEAP, SPLIT_BUCKETS, LIFO_BUCKETS];
+
+/// The default quantity: the time of one operation.
 pub const TIME: &str = "time";
 
-/// Everything that one benchmark has to say.
+/// The time of a whole process, from spawn to exit.
+pub const WALL_TIME: &str = "wall time";
+
+/// The results of one benchmark.
 #[derive(Debug, Default)]
 pub struct Report {
     /// Lines for the heading: the peers' versions, and how to read the case names.
     pub about: Vec<String>,
     pub comparisons: Vec<Comparison>,
-    /// What could not be measured here, and why.
+    /// What could not be measured on this machine, and why.
     pub left_out: Vec<String>,
 }
 
@@ -29,17 +49,15 @@ pub struct Comparison {
     /// What was measured, such as `wall time`. Each quantity gets a table of its own.
     pub quantity: String,
     pub unit: String,
-    pub ours: Figures,
-    /// Each peer's name and figures.
-    pub peers: Vec<(String, Figures)>,
-    /// Subjects shown beside the peers, which count toward no ratio.
-    pub extras: Vec<(String, Figures)>,
+    pub ours: Measurement,
+    /// Every subject but ours, by name. [`Comparison::add`] fills it.
+    others: Vec<(String, Measurement)>,
     pub target: Option<Target>,
 }
 
-/// One subject's side of a [`Comparison`].
+/// One subject's result in a [`Comparison`].
 #[derive(Clone, Copy, Debug)]
-pub struct Figures {
+pub struct Measurement {
     pub value: Summary,
     /// Where the value is wall time: user and system time of the same runs, in the same unit.
     pub cpu: Option<Summary>,
@@ -55,56 +73,111 @@ pub enum Target {
 }
 
 impl Comparison {
-    /// Our samples of a quantity, which has a name and a unit, with no peer or target yet.
-    pub fn alone(
+    /// Compares named subjects, of which ours must be the first. `quantity` is a name and a unit.
+    pub fn new<'a>(
         case: &str,
         size: usize,
         (quantity, unit): (&str, &str),
-        samples: impl IntoIterator<Item = f64>,
+        subjects: impl IntoIterator<Item = (&'a str, Measurement)>,
     ) -> Self {
+        let mut subjects = subjects.into_iter();
+        let Some((OURS, ours)) = subjects.next() else {
+            panic!("the first subject of {case} is not ours");
+        };
         Self {
             case: case.into(),
             size,
             quantity: quantity.into(),
             unit: unit.into(),
-            ours: Figures::of(samples),
-            peers: Vec::new(),
-            extras: Vec::new(),
+            ours,
+            others: subjects.map(|(name, other)| (name.into(), other)).collect(),
             target: None,
         }
     }
 
-    /// The best peer's median over ours, or `None` without a peer or if ours is 0.
-    pub fn ratio(&self) -> Option<f64> {
-        let medians = self.peers.iter().map(|(_, peer)| peer.value.median);
-        Some(medians.min_by(f64::total_cmp)? / self.ours.value.median)
-            .filter(|ratio| ratio.is_finite())
+    /// A comparison that holds only our own samples so far.
+    pub fn of_ours(
+        case: &str,
+        size: usize,
+        quantity: (&str, &str),
+        samples: impl IntoIterator<Item = f64>,
+    ) -> Self {
+        Self::new(case, size, quantity, [(OURS, Measurement::of(samples))])
     }
 
-    /// Whether the target is met, or `None` without a target.
+    pub fn with_target(self, target: Option<Target>) -> Self {
+        Self { target, ..self }
+    }
+
+    /// Adds a subject. Its name alone decides whether it is a peer.
+    pub fn add(&mut self, name: &str, measurement: Measurement) {
+        self.others.push((name.into(), measurement));
+    }
+
+    /// Removes the variants of our own code that `is_unwanted` picks by name. Peers always stay.
+    pub fn remove_variants(&mut self, is_unwanted: impl Fn(&str) -> bool) {
+        self.others
+            .retain(|(name, _)| !(VARIANTS.contains(&name.as_str()) && is_unwanted(name)));
+    }
+
+    fn others(&self) -> impl Iterator<Item = (&str, &Measurement)> {
+        self.others
+            .iter()
+            .map(|(name, other)| (name.as_str(), other))
+    }
+
+    /// The subjects that we are compared with: all but our own variants and the baseline.
+    pub fn peers(&self) -> impl Iterator<Item = (&str, &Measurement)> {
+        self.others().filter(|(name, _)| is_peer(name))
+    }
+
+    /// Each subject's name and result: ours, then the peers, then the rest.
+    pub fn subjects(&self) -> impl Iterator<Item = (&str, &Measurement)> {
+        std::iter::once((OURS, &self.ours))
+            .chain(self.peers())
+            .chain(self.others().filter(|(name, _)| !is_peer(name)))
+    }
+
+    /// The earlier release's result, under `--baseline`.
+    pub fn baseline(&self) -> Option<&Measurement> {
+        let (_, baseline) = self.others().find(|(name, _)| *name == BASELINE)?;
+        Some(baseline)
+    }
+
+    /// The peer with the lowest median.
+    pub fn best_peer(&self) -> Option<(&str, &Measurement)> {
+        self.peers()
+            .min_by(|(_, a), (_, b)| a.value.median.total_cmp(&b.value.median))
+    }
+
+    /// The best peer's name, if there are several peers to choose from.
+    pub fn best_of_several(&self) -> Option<&str> {
+        let (name, _) = self.best_peer().filter(|_| self.peers().count() > 1)?;
+        Some(name)
+    }
+
+    /// The best peer's median over ours, or `None` without a peer or if ours is 0.
+    pub fn ratio(&self) -> Option<f64> {
+        let (_, best) = self.best_peer()?;
+        Some(best.value.median / self.ours.value.median).filter(|ratio| ratio.is_finite())
+    }
+
+    /// Whether the target is met. `None` without a target, and in a comparison with the baseline,
+    /// which runs no peers.
     pub fn met(&self) -> Option<bool> {
-        Some(match self.target? {
+        Some(match self.target.filter(|_| self.baseline().is_none())? {
             Target::Ratio(floor) => self.ratio().is_some_and(|ratio| ratio >= floor),
             Target::AtMost(cap) => self.ours.value.max <= cap,
         })
     }
-
-    /// Each subject's name and figures, ours first.
-    pub fn subjects(&self) -> impl Iterator<Item = (&str, &Figures)> {
-        let others = self.peers.iter().chain(&self.extras);
-        std::iter::once((OURS, &self.ours))
-            .chain(others.map(|(name, other)| (name.as_str(), other)))
-    }
-
-    /// Makes extras of the peers that `is_extra` picks by name.
-    pub fn set_aside(&mut self, is_extra: impl Fn(&str) -> bool) {
-        self.extras
-            .extend(self.peers.extract_if(.., |(name, _)| is_extra(name)));
-    }
 }
 
-impl Figures {
-    /// Figures with no CPU time beside them.
+fn is_peer(name: &str) -> bool {
+    name != BASELINE && !VARIANTS.contains(&name)
+}
+
+impl Measurement {
+    /// A measurement without CPU time.
     pub fn of(samples: impl IntoIterator<Item = f64>) -> Self {
         Self {
             value: Summary::of(samples),
@@ -128,16 +201,9 @@ pub mod tests {
 
     /// A comparison of wall time with one peer.
     pub fn comparison(ours: &[f64], peer: &[f64], target: Option<Target>) -> Comparison {
-        Comparison {
-            case: "walk".into(),
-            size: 16_000,
-            quantity: "wall time".into(),
-            unit: "ms".into(),
-            ours: Figures::of(ours.iter().copied()),
-            peers: vec![("peer".into(), Figures::of(peer.iter().copied()))],
-            extras: Vec::new(),
-            target,
-        }
+        let subjects = [(OURS, ours), ("peer", peer)]
+            .map(|(name, samples)| (name, Measurement::of(samples.iter().copied())));
+        Comparison::new("walk", 16_000, (WALL_TIME, "ms"), subjects).with_target(target)
     }
 
     #[test]
@@ -157,10 +223,33 @@ pub mod tests {
     #[test]
     fn the_ratio_is_to_the_best_peer() {
         let mut both = comparison(&[2.0], &[100.0], None);
-        both.peers.push(("quick".into(), Figures::of([6.0])));
+        both.add("quick", Measurement::of([6.0]));
         assert_eq!(both.ratio(), Some(3.0));
         assert_eq!(both.met(), None);
-        both.set_aside(|name| name == "quick");
-        assert_eq!((both.ratio(), both.subjects().count()), (Some(50.0), 3));
+        let mut with_variant = comparison(&[2.0], &[100.0], None);
+        with_variant.add(HEAP, Measurement::of([6.0]));
+        assert_eq!(
+            (with_variant.ratio(), with_variant.subjects().count()),
+            (Some(50.0), 3)
+        );
+    }
+
+    #[test]
+    fn no_peer_can_be_left_out_of_the_ratio() {
+        let subjects = [(OURS, 40.0), ("top", 1200.0), ("htop", 2800.0)]
+            .map(|(name, time)| (name, Measurement::of([time])));
+        let mut first_screen = Comparison::new("top -H", 16_000, ("first screen", "ms"), subjects);
+        first_screen.remove_variants(|_| true);
+        assert_eq!(
+            (first_screen.ratio(), first_screen.best_of_several()),
+            (Some(30.0), Some("top"))
+        );
+    }
+
+    #[test]
+    fn the_baseline_is_not_a_peer() {
+        let mut walk = comparison(&[2.0], &[100.0], None);
+        walk.add(BASELINE, Measurement::of([1.0]));
+        assert_eq!((walk.ratio(), walk.best_of_several()), (Some(50.0), None));
     }
 }

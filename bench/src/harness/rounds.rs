@@ -1,4 +1,4 @@
-//! Interleaving: subjects take turns, so that a slow spell of the machine falls on all of them.
+//! Interleaving: subjects take turns, so that a slow period of the machine affects them all.
 
 use std::time::Duration;
 
@@ -6,31 +6,31 @@ use anyhow::Result;
 
 /// How long to keep sampling one case.
 #[derive(Clone, Copy, Debug)]
-pub struct Effort {
-    /// The fewest rounds, however long they take.
+pub struct Budget {
+    /// The minimum number of rounds, however long they take.
     pub rounds: usize,
     /// Further rounds follow until the samples add up to this.
     pub time: Duration,
 }
 
-/// A subject much cheaper than the dearest runs up to this many times in its turn. That steadies
+/// A subject much faster than the slowest runs up to this many times in its turn. That stabilizes
 /// its median at little cost, while its samples stay spread over the whole case.
-const MOST_RUNS_IN_A_TURN: u32 = 5;
+const MAX_RUNS_PER_TURN: u32 = 5;
 
 /// Samples `subjects` subjects in rounds, and returns the samples of each.
 ///
 /// `run` runs the subject with the given index once, and returns the time that took and the sample.
-/// The subject that opens a round rotates, so that none always follows the same other.
+/// The first subject of a round rotates, so that no subject always runs after the same one.
 pub fn interleave<S>(
     subjects: usize,
-    effort: Effort,
+    budget: Budget,
     mut run: impl FnMut(usize) -> Result<(Duration, S)>,
 ) -> Result<Vec<Vec<S>>> {
     let mut samples: Vec<Vec<S>> = (0..subjects).map(|_| Vec::new()).collect();
     let mut fastest: Vec<Option<Duration>> = vec![None; subjects];
     let mut spent = Duration::ZERO;
     let mut round = 0;
-    while round < effort.rounds || spent < effort.time {
+    while round < budget.rounds || spent < budget.time {
         for subject in (0..subjects).map(|turn| (round + turn) % subjects) {
             for _ in 0..runs_in_turn(subject, &fastest) {
                 let (took, sample) = run(subject)?;
@@ -44,11 +44,11 @@ pub fn interleave<S>(
     Ok(samples)
 }
 
-/// As many runs as fit in a quarter of the dearest subject's one.
+/// As many runs as fit in a quarter of one run of the slowest subject.
 fn runs_in_turn(subject: usize, fastest: &[Option<Duration>]) -> u32 {
     match (fastest[subject], fastest.iter().flatten().max()) {
-        (Some(own), Some(&dearest)) => {
-            ((dearest / 4).div_duration_f64(own) as u32).clamp(1, MOST_RUNS_IN_A_TURN)
+        (Some(own), Some(&slowest)) => {
+            ((slowest / 4).div_duration_f64(own) as u32).clamp(1, MAX_RUNS_PER_TURN)
         }
         _ => 1,
     }
@@ -62,7 +62,7 @@ mod tests {
     fn order(costs_ms: &[u64], rounds: usize, time_ms: u64) -> Vec<usize> {
         let time = Duration::from_millis(time_ms);
         let mut order = Vec::new();
-        let samples = interleave(costs_ms.len(), Effort { rounds, time }, |subject| {
+        let samples = interleave(costs_ms.len(), Budget { rounds, time }, |subject| {
             order.push(subject);
             Ok((Duration::from_millis(costs_ms[subject]), subject))
         });
@@ -90,11 +90,11 @@ mod tests {
 
     #[test]
     fn a_failed_run_gives_no_samples() {
-        let effort = Effort {
+        let budget = Budget {
             rounds: 3,
             time: Duration::ZERO,
         };
-        let failed = interleave::<()>(2, effort, |_| anyhow::bail!("broken"));
+        let failed = interleave::<()>(2, budget, |_| anyhow::bail!("broken"));
         assert_eq!(failed.unwrap_err().to_string(), "broken");
     }
 }

@@ -2,10 +2,12 @@
 //!
 //! There is no mean: beside a large crowd a single run can stall for many times its usual length.
 
-/// The middle and both ends of a set of samples.
+/// The median, quartiles and extremes of a set of samples.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Summary {
     pub median: f64,
+    /// The first and third quartiles. At least half of the samples lie between them.
+    pub quartiles: [f64; 2],
     pub min: f64,
     pub max: f64,
     /// How many samples there were.
@@ -13,7 +15,7 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// Sums up `samples`.
+    /// Summarizes `samples`.
     ///
     /// # Panics
     ///
@@ -25,6 +27,7 @@ impl Summary {
         let runs = sorted.len();
         Self {
             median: f64::midpoint(sorted[(runs - 1) / 2], sorted[runs / 2]),
+            quartiles: [sorted[runs / 4], sorted[runs - 1 - runs / 4]],
             min: sorted[0],
             max: sorted[runs - 1],
             runs,
@@ -46,6 +49,12 @@ mod tests {
     #[test]
     fn an_even_count_has_its_median_between_the_middle_two() {
         assert_eq!(Summary::of([8.0, 1.0, 2.0, 3.0]).median, 2.5);
+    }
+
+    #[test]
+    fn the_quartiles_leave_out_a_quarter_at_each_end() {
+        assert_eq!(Summary::of((1..=8).map(f64::from)).quartiles, [3.0, 6.0]);
+        assert_eq!(Summary::of([7.0]).quartiles, [7.0, 7.0]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! A report as text for people: one table for each quantity.
 
-use super::report::{Comparison, Report};
+use super::report::{Comparison, Measurement, Report};
 
 /// The heading, the tables and a count of the targets met.
 pub fn render(host: &str, report: &Report) -> String {
@@ -14,14 +14,14 @@ pub fn render(host: &str, report: &Report) -> String {
         rows.extend(group.into_iter().map(row));
         text += &align(&rows);
     }
-    let verdicts: Vec<bool> = report
+    let outcomes: Vec<bool> = report
         .comparisons
         .iter()
         .filter_map(Comparison::met)
         .collect();
-    if !verdicts.is_empty() {
-        let met = verdicts.iter().filter(|&&met| met).count();
-        text += &format!("\nTargets met: {met} of {}\n", verdicts.len());
+    if !outcomes.is_empty() {
+        let met = outcomes.iter().filter(|&&met| met).count();
+        text += &format!("\nTargets met: {met} of {}\n", outcomes.len());
     }
     text
 }
@@ -43,23 +43,31 @@ pub fn groups(comparisons: &[Comparison]) -> Vec<Vec<&Comparison>> {
 }
 
 /// With this many subjects, a line has room for their medians only.
-fn is_crowded(comparison: &Comparison) -> bool {
+fn has_many_subjects(comparison: &Comparison) -> bool {
     comparison.subjects().count() > 2
 }
 
-/// Two rows: each subject's name stands over its first column.
+/// Two rows: each subject's name is above its first column.
 fn header(comparison: &Comparison) -> [Vec<String>; 2] {
+    let is_with_baseline = comparison.baseline().is_some();
     let mut columns = vec![("", "case"), ("", "size")];
-    for (name, figures) in comparison.subjects() {
+    for (name, measurement) in comparison.subjects() {
         columns.push((name, "median"));
-        if is_crowded(comparison) {
+        if has_many_subjects(comparison) {
             continue;
         }
+        columns.extend(is_with_baseline.then_some(("", "quartiles")));
         columns.push(("", "min"));
-        columns.extend(figures.cpu.map(|_| ("", "CPU")));
+        columns.extend(measurement.cpu.map(|_| ("", "CPU")));
         columns.push(("", "runs"));
     }
-    columns.extend([("", "ratio"), ("", "target")]);
+    if is_with_baseline {
+        columns.extend([("new/old", "median"), ("", "min")]);
+        columns.extend(comparison.ours.cpu.map(|_| ("", "CPU")));
+    } else {
+        columns.extend(comparison.best_of_several().map(|_| ("", "best peer")));
+        columns.extend([("", "ratio"), ("", "target")]);
+    }
     let owned = columns
         .into_iter()
         .map(|(over, name)| (over.to_owned(), name.to_owned()));
@@ -68,20 +76,43 @@ fn header(comparison: &Comparison) -> [Vec<String>; 2] {
 
 fn row(comparison: &Comparison) -> Vec<String> {
     let mut cells = vec![comparison.case.clone(), comparison.size.to_string()];
-    for (_, figures) in comparison.subjects() {
-        cells.push(number(figures.value.median));
-        if is_crowded(comparison) {
+    for (_, measurement) in comparison.subjects() {
+        cells.push(number(measurement.value.median));
+        if has_many_subjects(comparison) {
             continue;
         }
-        cells.push(number(figures.value.min));
-        cells.extend(figures.cpu.map(|cpu| number(cpu.median)));
-        cells.push(figures.value.runs.to_string());
+        let quartiles = comparison.baseline().map(|_| measurement.value.quartiles);
+        cells.extend(quartiles.map(|ends| ends.map(number).join("-")));
+        cells.push(number(measurement.value.min));
+        cells.extend(measurement.cpu.map(|cpu| number(cpu.median)));
+        cells.push(measurement.value.runs.to_string());
     }
+    if let Some(baseline) = comparison.baseline() {
+        cells.extend(over_baseline(&comparison.ours, baseline));
+        return cells;
+    }
+    cells.extend(comparison.best_of_several().map(String::from));
     cells.push(comparison.ratio().map(ratio).unwrap_or_default());
     if let (Some(target), Some(met)) = (comparison.target, comparison.met()) {
         cells.extend([target.to_string(), if met { "met" } else { "UNMET" }.into()]);
     }
     cells
+}
+
+/// This build's median, minimum and median CPU time, each divided by the baseline's. Above 1, this
+/// build is the worse one.
+fn over_baseline(new: &Measurement, old: &Measurement) -> impl Iterator<Item = String> {
+    let cpu = new.cpu.zip(old.cpu);
+    [
+        (new.value.median, old.value.median),
+        (new.value.min, old.value.min),
+    ]
+    .into_iter()
+    .chain(cpu.map(|(new, old)| (new.median, old.median)))
+    .map(|(new, old)| match new / old {
+        quotient if quotient.is_finite() => format!("{quotient:.2}"),
+        _ => "-".into(),
+    })
 }
 
 /// Enough decimals for three digits, but at most two.
@@ -103,7 +134,7 @@ pub fn ratio(value: f64) -> String {
     format!("{}x", number((value * scale).floor() / scale))
 }
 
-/// Sets the first column flush left and the rest flush right.
+/// Aligns the first column to the left and the others to the right.
 fn align(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
         let cells = rows.iter().filter_map(|row| row.get(column));
@@ -124,23 +155,28 @@ fn align(rows: &[Vec<String>]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::harness::report::{Target, tests::comparison};
+    use crate::harness::report::{BASELINE, OURS, Target, WALL_TIME, tests::comparison};
     use crate::harness::stats::Summary;
 
+    fn with_cpu(samples: &[f64], cpu: f64) -> Measurement {
+        Measurement {
+            value: Summary::of(samples.iter().copied()),
+            cpu: Some(Summary::of([cpu])),
+        }
+    }
+
     fn timed(ours: &[f64], peer: &[f64], target: Option<Target>) -> Comparison {
-        let mut timed = comparison(ours, peer, target);
-        timed.ours.cpu = Some(Summary::of([18.0]));
-        timed.peers[0].1.cpu = Some(Summary::of([990.0]));
-        timed
+        let subjects = [
+            (OURS, with_cpu(ours, 18.0)),
+            ("peer", with_cpu(peer, 990.0)),
+        ];
+        Comparison::new("walk", 16_000, (WALL_TIME, "ms"), subjects).with_target(target)
     }
 
     #[test]
-    fn each_quantity_gets_an_aligned_table_with_verdicts() {
-        let memory = Comparison {
-            quantity: "peak memory".into(),
-            unit: "MiB".into(),
-            ..comparison(&[4.0], &[50.0], Some(Target::AtMost(16.0)))
-        };
+    fn each_quantity_gets_an_aligned_table_with_its_targets() {
+        let mut memory = comparison(&[4.0], &[50.0], Some(Target::AtMost(16.0)));
+        (memory.quantity, memory.unit) = ("peak memory".into(), "MiB".into());
         let report = Report {
             about: vec!["peer 1.0".into()],
             comparisons: vec![
@@ -172,6 +208,50 @@ Targets met: 2 of 3
         assert_eq!(render("a host", &report), expected);
     }
 
+    fn table_of(comparison: Comparison) -> String {
+        let report = Report {
+            comparisons: vec![comparison],
+            ..Report::default()
+        };
+        render("a host", &report)
+    }
+
+    #[test]
+    fn the_best_of_several_peers_is_named() {
+        let mut walk = comparison(&[2.0], &[100.0], None);
+        walk.add("quick", Measurement::of([6.0]));
+        let expected = "\
+a host
+
+wall time (ms)
+             throng    peer   quick
+case   size  median  median  median  best peer  ratio  target
+walk  16000    2.00     100    6.00      quick  3.00x
+";
+        assert_eq!(table_of(walk), expected);
+    }
+
+    #[test]
+    fn a_baseline_gets_spreads_and_quotients_and_no_target() {
+        let subjects = [
+            (OURS, with_cpu(&[9.0, 11.0, 12.0, 13.0, 40.0], 18.0)),
+            (BASELINE, with_cpu(&[10.0], 20.0)),
+        ];
+        let walk = Comparison::new("walk", 16_000, (WALL_TIME, "ms"), subjects);
+        let expected = "\
+a host
+
+wall time (ms)
+             throng                               baseline                               new/old
+case   size  median  quartiles   min   CPU  runs    median  quartiles   min   CPU  runs   median   min   CPU
+walk  16000    12.0  11.0-13.0  9.00  18.0     5      10.0  10.0-10.0  10.0  20.0     1     1.20  0.90  0.90
+";
+        assert_eq!(
+            table_of(walk.with_target(Some(Target::Ratio(50.0)))),
+            expected
+        );
+    }
+
     #[test]
     fn a_near_miss_does_not_round_up_to_its_target() {
         assert_eq!(
@@ -182,8 +262,8 @@ Targets met: 2 of 3
 
     #[test]
     fn different_peers_do_not_share_a_header() {
-        let mut other = comparison(&[1.0], &[2.0], None);
-        other.peers[0].0 = "other".into();
+        let mut other = Comparison::of_ours("walk", 16_000, (WALL_TIME, "ms"), [1.0]);
+        other.add("other", Measurement::of([2.0]));
         assert_eq!(groups(&[comparison(&[1.0], &[2.0], None), other]).len(), 2);
     }
 }

@@ -1,6 +1,6 @@
 //! Acting as an ordinary user, with nothing added to the timed region.
 //!
-//! Linux keeps credentials for each thread. One thread gives up root for good, and whatever it
+//! Linux keeps credentials for each thread. One thread drops root permanently, and whatever it
 //! spawns is an ordinary user's from the start, with no wrapper program in between.
 
 use std::path::Path;
@@ -15,7 +15,7 @@ use super::report::Report;
 /// `nobody`: it has a name for `ps` to look up on nearly every system.
 const NOBODY: u32 = 65_534;
 
-/// Who runs a command. An ordinary user owns the crowd either way.
+/// Who runs a command. In both cases an ordinary user owns the crowd.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Caller {
     Root,
@@ -39,7 +39,7 @@ impl Caller {
 }
 
 /// Without root, drops the cases that need it, and says so in the report.
-pub fn within_reach<T>(
+pub fn runnable_cases<T>(
     mut cases: Vec<T>,
     caller: fn(&T) -> Caller,
     report: &mut Report,
@@ -73,7 +73,7 @@ pub fn as_ordinary<T: Send>(body: impl FnOnce() -> Result<T> + Send) -> Result<T
         return body();
     }
     let joined = thread::scope(|scope| {
-        let worker = scope.spawn(|| (gettid(), give_up_root().and_then(|()| body())));
+        let worker = scope.spawn(|| (gettid(), drop_root().and_then(|()| body())));
         worker.join()
     });
     let (tid, outcome) = joined.unwrap_or_else(|payload| panic::resume_unwind(payload));
@@ -84,7 +84,7 @@ pub fn as_ordinary<T: Send>(body: impl FnOnce() -> Result<T> + Send) -> Result<T
     outcome
 }
 
-fn give_up_root() -> Result<()> {
+fn drop_root() -> Result<()> {
     let (uid, gid) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
     set_thread_groups(&[])
         .and_then(|()| set_thread_res_gid(gid, gid, gid))

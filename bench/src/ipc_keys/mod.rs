@@ -9,27 +9,27 @@ use anyhow::{Context, Result, ensure};
 use throng_testkit::Namespace;
 
 use self::registries::{Heap, Kernel, Registry, Scan, Shared};
-use crate::harness::field::{self, Entrant};
+use crate::harness::by_size::{self, Sampler};
 use crate::harness::options::Options;
 use crate::harness::progress::Progress;
-use crate::harness::report::{Comparison, OURS, Report, TIME, Target};
-use crate::harness::rounds::Effort;
+use crate::harness::report::{Comparison, OURS, Report, SHARED_STORE, TIME, Target};
+use crate::harness::rounds::Budget;
 
 const SIZES: [usize; 13] = [
     1, 2, 4, 10, 16, 32, 64, 100, 1_000, 10_000, 31_900, 100_000, 1_000_000,
 ];
-/// Linux's default limit is just above it, and the scan takes seconds.
-const MOST_FOR_PEERS: usize = 31_900;
+/// The largest size for the peers. Linux's default limit on sets is 32,000, and the scan already
+/// takes seconds.
+const MAX_PEER_SIZE: usize = 31_900;
 const FIRST_KEY: i32 = 0x42_4242;
 /// Small sizes are repeated until they make this many calls.
-const LEAST_CALLS: usize = 4_000;
+const MIN_CALLS: usize = 4_000;
 
 const SLOWEST: &str = "slowest call";
 const CASES: [&str; 3] = ["create", "lookup", "churn"];
-const SHARED: &str = "shared store";
 
 pub fn run(options: &Options) -> Result<Report> {
-    let is_wanted = |size: &usize| !options.quick || *size <= 1_000 || *size == MOST_FOR_PEERS;
+    let is_wanted = |size: &usize| !options.quick || *size <= 1_000 || *size == MAX_PEER_SIZE;
     let sizes = options.select(SIZES.into_iter().filter(is_wanted).collect())?;
     let _namespace = Namespace::enter()
         .context("cannot create a private namespace (run as root, or allow user namespaces)")?;
@@ -37,23 +37,27 @@ pub fn run(options: &Options) -> Result<Report> {
     let is_private = unsafe { libc::unshare(libc::CLONE_NEWIPC) } == 0;
     ensure!(is_private, "cannot create a private IPC namespace");
 
-    let mut entrants = Vec::new();
+    let mut samplers = Vec::new();
     for size in sizes {
-        entrants.extend([enter::<Heap>(OURS, size), enter::<Shared>(SHARED, size)]);
-        if size <= MOST_FOR_PEERS {
-            entrants.extend([
-                enter::<Kernel>("kernel", size),
-                enter::<Scan>("linear scan", size),
+        samplers.extend([
+            sampler::<Heap>(OURS, size),
+            sampler::<Shared>(SHARED_STORE, size),
+        ]);
+        if size <= MAX_PEER_SIZE {
+            samplers.extend([
+                sampler::<Kernel>("kernel", size),
+                sampler::<Scan>("linear scan", size),
             ]);
         }
     }
-    let effort = Effort {
+    let budget = Budget {
         rounds: if options.quick { 3 } else { 7 },
         time: Duration::ZERO,
     };
     let quantities =
         std::array::from_fn::<_, 6, _>(|index| (CASES[index % 3], ["ns", "us"][index / 3]));
-    let mut comparisons = field::compare("keys", quantities, entrants, effort, &Progress::new(1))?;
+    let mut comparisons =
+        by_size::compare("keys", quantities, samplers, budget, &Progress::new(1))?;
     for comparison in &mut comparisons {
         let quantity = if comparison.unit == "ns" {
             TIME
@@ -61,9 +65,8 @@ pub fn run(options: &Options) -> Result<Report> {
             SLOWEST
         };
         comparison.case = std::mem::replace(&mut comparison.quantity, quantity.into());
-        comparison.set_aside(|name| name == SHARED);
     }
-    comparisons.extend(flatness(&comparisons));
+    comparisons.extend(lookup_growth(&comparisons));
 
     let about = [
         "throng is the heap store; times are of one call; ratios are to the better of the kernel and the scan",
@@ -78,40 +81,40 @@ pub fn run(options: &Options) -> Result<Report> {
     })
 }
 
-/// For each store, a look-up among 31,900 keys over one among 100.
-fn flatness(comparisons: &[Comparison]) -> Vec<Comparison> {
+/// For each store, the time of a look-up among 31,900 keys divided by that among 100.
+fn lookup_growth(comparisons: &[Comparison]) -> Vec<Comparison> {
     let factor = |subject: &str| {
-        let [few, many] = [100, MOST_FOR_PEERS].map(|size| {
+        let [few, many] = [100, MAX_PEER_SIZE].map(|size| {
             let found = comparisons.iter().find(|found| {
                 (&*found.case, &*found.quantity, found.size) == ("lookup", TIME, size)
             });
             found?
                 .subjects()
                 .find(|(name, _)| *name == subject)
-                .map(|(_, figures)| figures.value.median)
+                .map(|(_, measurement)| measurement.value.median)
         });
         Some(many? / few?)
     };
     let compare = |(subject, case)| {
-        let growth = Comparison::alone(
+        let growth = Comparison::of_ours(
             case,
-            MOST_FOR_PEERS,
+            MAX_PEER_SIZE,
             ("time over that at 100", "x"),
             [factor(subject)?],
         );
-        Some(Comparison {
-            target: Some(Target::AtMost(3.0)),
-            ..growth
-        })
+        Some(growth.with_target(Some(Target::AtMost(3.0))))
     };
-    [(OURS, "lookup"), (SHARED, "lookup in the shared store")]
-        .into_iter()
-        .filter_map(compare)
-        .collect()
+    [
+        (OURS, "lookup"),
+        (SHARED_STORE, "lookup in the shared store"),
+    ]
+    .into_iter()
+    .filter_map(compare)
+    .collect()
 }
 
 /// The means come from one pass. The slowest calls come from another, which reads the clock at every call.
-fn enter<R: Registry>(subject: &'static str, size: usize) -> Entrant<6> {
+fn sampler<R: Registry>(subject: &'static str, size: usize) -> Sampler<6> {
     let sample = move || {
         let (means, slowest) = (pass::<R, false>(size)?, pass::<R, true>(size)?);
         Ok(std::array::from_fn(|index| {
@@ -122,7 +125,7 @@ fn enter<R: Registry>(subject: &'static str, size: usize) -> Entrant<6> {
             })
         }))
     };
-    Entrant {
+    Sampler {
         subject,
         size,
         sample: Box::new(sample),
@@ -130,13 +133,13 @@ fn enter<R: Registry>(subject: &'static str, size: usize) -> Entrant<6> {
 }
 
 #[derive(Default)]
-struct Watch<const EACH_CALL: bool> {
+struct Stopwatch<const EACH_CALL: bool> {
     total: Duration,
     slowest: Duration,
     calls: usize,
 }
 
-impl<const EACH_CALL: bool> Watch<EACH_CALL> {
+impl<const EACH_CALL: bool> Stopwatch<EACH_CALL> {
     fn time(&mut self, calls: usize, mut call: impl FnMut(usize) -> Result<()>) -> Result<()> {
         let start = Instant::now();
         let mut last = start;
@@ -161,11 +164,12 @@ impl<const EACH_CALL: bool> Watch<EACH_CALL> {
     }
 }
 
-/// The three cases, in a new namespace.
+/// Runs the three cases in a new namespace.
 fn pass<R: Registry, const EACH_CALL: bool>(size: usize) -> Result<[f64; 3]> {
     R::with(|registry| {
-        let [mut create, mut lookup, mut churn] = [(); 3].map(|()| Watch::<EACH_CALL>::default());
-        let (mut ids, repeats) = (vec![0; size], LEAST_CALLS.div_ceil(size));
+        let [mut create, mut lookup, mut churn] =
+            [(); 3].map(|()| Stopwatch::<EACH_CALL>::default());
+        let (mut ids, repeats) = (vec![0; size], MIN_CALLS.div_ceil(size));
         for repeat in 0..repeats {
             if repeat > 0 {
                 ids.iter().try_for_each(|&id| registry.remove(id))?;
@@ -188,7 +192,7 @@ fn pass<R: Registry, const EACH_CALL: bool>(size: usize) -> Result<[f64; 3]> {
         })?;
 
         let (mut random, mut victim) = (fastrand::Rng::with_seed(1), 0);
-        churn.time(LEAST_CALLS, |turn| {
+        churn.time(MIN_CALLS, |turn| {
             if turn % 2 == 0 {
                 victim = random.usize(..size);
                 return registry.remove(ids[victim]);
@@ -198,6 +202,6 @@ fn pass<R: Registry, const EACH_CALL: bool>(size: usize) -> Result<[f64; 3]> {
                 .map(|id| ids[victim] = id)
         })?;
         registry.clear(&ids)?;
-        Ok([create, lookup, churn].map(|watch| watch.nanoseconds()))
+        Ok([create, lookup, churn].map(|stopwatch| stopwatch.nanoseconds()))
     })
 }

@@ -1,4 +1,4 @@
-//! The four places to keep keys.
+//! The four subjects that map keys to semaphore sets: our two stores, the kernel and a linear scan.
 
 use std::io;
 use std::sync::Mutex;
@@ -14,18 +14,18 @@ pub trait Keys {
     fn get(&mut self, key: i32) -> Result<i32>;
     fn remove(&mut self, id: i32) -> Result<()>;
 
-    /// Removes what would outlast the namespace.
+    /// Removes the sets that would otherwise remain for the next sample.
     fn clear(&mut self, _ids: &[i32]) -> Result<()> {
         Ok(())
     }
 }
 
 pub trait Registry: 'static {
-    /// Runs `work` on an empty one.
+    /// Runs `work` on an empty registry.
     fn with<T>(work: impl FnOnce(&mut dyn Keys) -> Result<T>) -> Result<T>;
 }
 
-fn roomy() -> Limits {
+fn high_limits() -> Limits {
     let mut limits = Limits::default();
     limits.semmni = Limits::MOST.semmni;
     limits
@@ -61,7 +61,7 @@ impl Registry for Heap {
             fastrand::u64(..),
             fastrand::u64(..),
         ]));
-        heap.0.call(&Task).set_limits(roomy())?;
+        heap.0.call(&Task).set_limits(high_limits())?;
         work(&mut heap)
     }
 }
@@ -84,7 +84,7 @@ impl Registry for Shared {
             tempfile::tempdir_in("/dev/shm").context("cannot make a directory in /dev/shm")?;
         let namespace = throng_sysv::Namespace::open(directory.path())?;
         let mut member = namespace.join()?;
-        member.ipc().set_limits(roomy())?;
+        member.ipc().set_limits(high_limits())?;
         work(&mut member)
     }
 }
@@ -132,14 +132,14 @@ impl Keys for Kernel {
     }
 }
 
-/// The design that the hash replaced: a locked table of pointers to sets, each followed to read its key. It
-/// checks no permission and counts nothing, which is in its favour.
+/// The design that the hash replaced: a locked table of pointers to sets, each dereferenced to read its
+/// key. It checks no permission and keeps no statistics, which works in its favor.
 #[derive(Default)]
 pub struct Scan(Mutex<Vec<Option<Box<Set>>>>);
 
 struct Set {
     key: i32,
-    /// As large as one of our cells.
+    /// Pads a set to the size of one of our object headers.
     _rest: [u64; 31],
 }
 

@@ -44,7 +44,7 @@ impl Set {
     }
 }
 
-/// Counters in a segment, which children inherit.
+/// Counters in a shared memory segment, which children inherit.
 pub fn shared_counters() -> io::Result<&'static [AtomicU64; 64]> {
     // SAFETY: the segment is long enough, starts as zeros, and is never detached.
     unsafe {
@@ -58,7 +58,7 @@ pub fn shared_counters() -> io::Result<&'static [AtomicU64; 64]> {
     }
 }
 
-/// The process must have one thread.
+/// Runs `work` in a child process. The caller must be single-threaded.
 pub fn fork(work: impl FnOnce() -> Result<()>) -> io::Result<()> {
     // SAFETY: there is no other thread, and the child ends with `_exit`.
     unsafe {

@@ -1,4 +1,6 @@
-//! One program, natively and under `throng run`. Each sample is a new process in a new namespace.
+//! One program's System V calls, on the kernel and under `throng run`.
+//!
+//! Each sample is a new process in a new namespace.
 
 mod calls;
 mod workloads;
@@ -8,29 +10,29 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use throng_testkit::{CrowdLock, Namespace, allowed_cpus};
 
-use crate::harness::field::{self, Entrant};
+use crate::harness::binary;
+use crate::harness::by_size::{self, Sampler};
 use crate::harness::options::Options;
 use crate::harness::progress::Progress;
-use crate::harness::report::{OURS, Report, TIME, Target};
-use crate::harness::rounds::Effort;
+use crate::harness::report::{Report, TIME, Target};
 
-/// Holds the name of the case that this process is to be.
+/// Set in a worker process, to the name of the case that it is to run.
 const VARIABLE: &str = "THRONG_BENCH_IPC_CASE";
 const FAKEROOT: &str = "/usr/bin/fakeroot-sysv";
 const FILES: usize = 10_000;
-const AT_MOST_HALF_SLOWER: Option<f64> = Some(0.67);
+const UP_TO_50_PERCENT_SLOWER: Option<f64> = Some(0.67);
 
 #[derive(Clone, Copy)]
 struct Case {
     name: &'static str,
     size: usize,
     target: Option<f64>,
-    /// Returns nanoseconds for one unit of the work. Without it, the case is fakeroot's.
+    /// Returns the nanoseconds for one unit of work. `None` means that the case runs fakeroot instead.
     work: Option<fn() -> Result<f64>>,
 }
 
@@ -55,11 +57,19 @@ const fn case(
 }
 
 const TWO_CORES: &str = "round trip, two cores";
+const IN_A_CROWD: &str = "semop in a crowd";
 
 const CASES: [Case; 13] = {
     use self::calls::SEM_UNDO;
     use self::workloads::*;
     [
+        // A real program comes first, so that it is read beside the best case.
+        Case {
+            name: "fakeroot find, each file",
+            size: FILES,
+            target: None,
+            work: None,
+        },
         case("semop", 1, Some(20.0), || up_and_down(0)),
         case("semop with SEM_UNDO", 1, Some(20.0), || {
             up_and_down(SEM_UNDO)
@@ -72,37 +82,31 @@ const CASES: [Case; 13] = {
             keys().map(|[create, _]| create)
         }),
         case(TWO_CORES, 2, Some(5.0), || round_trip(1)),
-        case("round trip, one core", 2, AT_MOST_HALF_SLOWER, || {
+        case("round trip, one core", 2, UP_TO_50_PERCENT_SLOWER, || {
             round_trip(0)
         }),
-        case("one semaphore", CONTENDERS, AT_MOST_HALF_SLOWER, || {
+        case("one semaphore", CONTENDERS, UP_TO_50_PERCENT_SLOWER, || {
             contend(0, 0)
         }),
         case(
             "one semaphore with SEM_UNDO",
             CONTENDERS,
-            AT_MOST_HALF_SLOWER,
+            UP_TO_50_PERCENT_SLOWER,
             || contend(SEM_UNDO, 0),
         ),
         case(
             "one semaphore, held for 2 us",
             CONTENDERS,
-            AT_MOST_HALF_SLOWER,
+            UP_TO_50_PERCENT_SLOWER,
             || contend(0, 2),
         ),
         case("semget in a new process", 1, None, first_call),
-        case("semop in a crowd", ATTACHED, None, among_attached),
-        Case {
-            name: "fakeroot find, each file",
-            size: FILES,
-            target: None,
-            work: None,
-        },
+        case(IN_A_CROWD, ATTACHED, None, among_attached),
     ]
 };
 
 /// Runs a case, if that is what this process was started for.
-pub fn work_if_asked() -> Option<Result<()>> {
+pub fn run_as_worker() -> Option<Result<()>> {
     let name = env::var(VARIABLE).ok()?;
     let work = CASES
         .iter()
@@ -116,46 +120,51 @@ pub fn work_if_asked() -> Option<Result<()>> {
 }
 
 pub fn run(options: &Options) -> Result<Report> {
-    let (mut cases, throng) = (options.select(CASES.to_vec())?, options.throng()?);
+    let mut cases = CASES.to_vec();
+    // A quick run leaves out the case in which each sample forks thousands of processes.
+    cases.retain(|case| !(options.quick && case.name == IN_A_CROWD));
+    let (mut cases, throng) = (options.select(cases)?, options.throng()?);
     let mut report = Report::default();
     cases.retain(|case| {
-        let lack = match () {
+        let reason = match () {
             () if case.work.is_none() && !Path::new(FAKEROOT).exists() => {
                 "it needs Debian's package fakeroot"
             }
             () if case.name == TWO_CORES && allowed_cpus().len() < 2 => "it needs two cores",
             () => return true,
         };
-        report.left_out.push(format!("{}: {lack}", case.name));
+        report.left_out.push(format!("{}: {reason}", case.name));
         false
     });
     let _lock = CrowdLock::acquire()?;
     let namespace = Namespace::enter()
         .context("cannot create a private namespace (run as root, or allow user namespaces)")?;
-    let (throng, scratch) = (namespace.install(throng, "throng")?, namespace.scratch());
+    let scratch = namespace.scratch();
+    // Each subject's name, and the `throng` that runs the program. The kernel's has none.
+    let builds = binary::install(&namespace, &throng, options)?.into_iter();
+    let subjects: Vec<_> = builds
+        .map(|build| (build.subject, Some(build.path)))
+        .chain(options.baseline.is_none().then_some(("kernel", None)))
+        .collect();
     fs::create_dir(scratch.join("files"))?;
     (0..FILES)
         .try_for_each(|number| File::create(scratch.join(format!("files/{number}"))).map(drop))?;
 
-    let effort = Effort {
-        rounds: if options.quick { 3 } else { 15 },
-        time: Duration::ZERO,
-    };
+    let budget = options.rounds(15, 3);
     let progress = Progress::new(cases.len());
     for case in cases {
-        let entrants =
-            [(OURS, Some(throng.clone())), ("kernel", None)].map(|(subject, throng)| Entrant {
-                subject,
-                size: case.size,
-                sample: Box::new(move || {
-                    sample(case, throng.as_deref(), scratch).map(|time| [Some(time)])
-                }),
-            });
-        for mut comparison in field::compare(
+        let samplers = subjects.iter().cloned().map(|(subject, throng)| Sampler {
+            subject,
+            size: case.size,
+            sample: Box::new(move || {
+                sample(case, throng.as_deref(), scratch).map(|time| [Some(time)])
+            }),
+        });
+        for mut comparison in by_size::compare(
             case.name,
             [(TIME, "ns")],
-            entrants.into(),
-            effort,
+            samplers.collect(),
+            budget,
             &progress,
         )? {
             comparison.target = case.target.map(Target::Ratio);
@@ -163,9 +172,11 @@ pub fn run(options: &Options) -> Result<Report> {
         }
     }
     report.about = [
-        "times are of one call, or of what the name says; on one semaphore, of one take and give by anyone",
+        &options.against("the kernel"),
+        "A time is for one call, or for the calls in the case's name",
+        "one semaphore: one down and one up, among SIZE processes that use it as a mutex",
         "semop in a crowd: SIZE sleeping processes hold an undo entry on the semaphore, and a segment",
-        "fakeroot find: the whole command, throng run included, over SIZE",
+        "fakeroot find: the whole command, including throng run, divided by SIZE files",
     ]
     .map(Into::into)
     .into();
@@ -196,7 +207,7 @@ fn sample(case: Case, throng: Option<&Path>, scratch: &Path) -> Result<f64> {
     let start = Instant::now();
     let output = command.env(VARIABLE, case.name).output()?;
     let took = start.elapsed();
-    // This process is the namespace's first, and so inherits fakeroot's daemon.
+    // This process is the namespace's PID 1, so it must reap fakeroot's daemon.
     while let Ok(Some(_)) = rustix::process::wait(rustix::process::WaitOptions::empty()) {}
     ensure!(
         output.status.success(),

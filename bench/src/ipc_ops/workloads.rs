@@ -1,4 +1,4 @@
-//! The program. It uses only the C library, and does not know whose IPC it has.
+//! The workloads. They call only the C library, so the same code runs on the kernel's IPC and on ours.
 
 use std::io::{Read, Write};
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +17,7 @@ pub const ATTACHED: usize = 5_000;
 const FIRST_KEY: i32 = 0x42_4242;
 const SAMPLE_TIME: Duration = Duration::from_millis(150);
 
-/// The mean over as many batches as fit in a sample, after one that is not timed.
+/// The mean nanoseconds for `once`, over as many batches as fit in a sample, after a warm-up batch.
 fn repeat(mut once: impl FnMut() -> Result<()>) -> Result<f64> {
     const BATCH: u32 = 1_000;
     let mut batch = || (0..BATCH).try_for_each(|_| once());
@@ -39,7 +39,7 @@ pub fn up_and_down(flags: i16) -> Result<f64> {
 }
 
 pub fn send_and_receive() -> Result<f64> {
-    // A type, and 64 bytes.
+    // A message is its type followed by 64 bytes of text.
     let (mut sent, mut received) = ([1i64; 9], [0i64; 9]);
     // SAFETY: each buffer is as long as its call is told.
     unsafe {
@@ -54,7 +54,7 @@ pub fn send_and_receive() -> Result<f64> {
     }
 }
 
-/// Creating every key, and then looking each up.
+/// The nanoseconds to create one of [`KEYS`] sets, and then to look one up.
 pub fn keys() -> Result<[f64; 2]> {
     let mut sets = vec![Set::get(libc::IPC_PRIVATE, 1)?; KEYS];
     let start = Instant::now();
@@ -68,14 +68,15 @@ pub fn keys() -> Result<[f64; 2]> {
     Ok([created, start.elapsed() - created].map(|time| time.as_nanos() as f64 / KEYS as f64))
 }
 
-/// This process is on the first core, and its partner on the one with this index.
+/// Two processes wake each other in turn. This one runs on the first core, and the other on the core
+/// with index `partner_core`.
 pub fn round_trip(partner_core: usize) -> Result<f64> {
-    let (set, cores, [is_over, ..]) = (Set::get(FIRST_KEY, 2)?, allowed_cpus(), shared_counters()?);
+    let (set, cores, [is_done, ..]) = (Set::get(FIRST_KEY, 2)?, allowed_cpus(), shared_counters()?);
     fork(|| {
         move_to(cores[partner_core]);
         loop {
             set.add(0, -1, 0)?;
-            if is_over.load(Relaxed) != 0 {
+            if is_done.load(Relaxed) != 0 {
                 return Ok(());
             }
             set.add(1, 1, 0)?;
@@ -83,27 +84,28 @@ pub fn round_trip(partner_core: usize) -> Result<f64> {
     })?;
     move_to(cores[0]);
     let time = repeat(|| Ok(set.add(0, 1, 0).and_then(|()| set.add(1, -1, 0))?))?;
-    is_over.store(1, Relaxed);
+    is_done.store(1, Relaxed);
     set.add(0, 1, 0)?;
     reap_all().map(|()| time)
 }
 
-/// Each takes the semaphore, counts under it without an atomic step, and gives it back.
+/// Many processes use one semaphore as a mutex. Each increments a counter under it with a separate
+/// load and store, so that a failure of mutual exclusion loses counts.
 pub fn contend(flags: i16, held_us: u64) -> Result<f64> {
-    let (set, [guarded, turns, started, .., is_over]) =
+    let (set, [counter, turns, started, .., is_done]) =
         (Set::get(FIRST_KEY, 1)?, shared_counters()?);
     for _ in 0..CONTENDERS {
         fork(|| {
             started.fetch_add(1, Relaxed);
             let mut own = 0;
-            while is_over.load(Relaxed) == 0 {
+            while is_done.load(Relaxed) == 0 {
                 set.add(0, -1, flags)?;
-                let count = guarded.load(Relaxed);
+                let count = counter.load(Relaxed);
                 if held_us > 0 {
                     let start = Instant::now();
                     while start.elapsed() < Duration::from_micros(held_us) {}
                 }
-                guarded.store(count + 1, Relaxed);
+                counter.store(count + 1, Relaxed);
                 set.add(0, 1, flags)?;
                 own += 1;
             }
@@ -116,19 +118,19 @@ pub fn contend(flags: i16, held_us: u64) -> Result<f64> {
     }
     set.add(0, 1, 0)?;
     thread::sleep(SAMPLE_TIME / 3);
-    let (start, before) = (Instant::now(), guarded.load(Relaxed));
+    let (start, before) = (Instant::now(), counter.load(Relaxed));
     thread::sleep(2 * SAMPLE_TIME);
-    let (took, count) = (start.elapsed(), guarded.load(Relaxed) - before);
-    is_over.store(1, Relaxed);
+    let (took, count) = (start.elapsed(), counter.load(Relaxed) - before);
+    is_done.store(1, Relaxed);
     reap_all()?;
     ensure!(
-        guarded.load(Relaxed) == turns.load(Relaxed),
+        counter.load(Relaxed) == turns.load(Relaxed),
         "two held the semaphore at once"
     );
     Ok(took.as_nanos() as f64 / count as f64)
 }
 
-/// The call alone, in children of a process that has made none.
+/// The time of a process's first `semget`, in children of a process that has made no IPC call.
 pub fn first_call() -> Result<f64> {
     const PROCESSES: i32 = 200;
     let ((mut reader, writer), mut total) = (std::io::pipe()?, 0);
@@ -146,12 +148,13 @@ pub fn first_call() -> Result<f64> {
     Ok(total as f64 / f64::from(PROCESSES))
 }
 
+/// `semop` on a semaphore for which [`ATTACHED`] sleeping processes have undo entries.
 pub fn among_attached() -> Result<f64> {
     let (set, _segment) = (Set::get(FIRST_KEY, 2)?, shared_counters()?);
     for _ in 0..ATTACHED {
         fork(|| Ok(set.add(0, 1, SEM_UNDO).and_then(|()| set.add(1, -1, 0))?))?;
     }
-    // Until all have come, and have gone to sleep.
+    // Wait until every child has made its undo entry and gone to sleep.
     set.add(0, -(ATTACHED as i16), 0)?;
     set.add(0, ATTACHED as i16, 0)?;
     thread::sleep(SAMPLE_TIME);

@@ -1,4 +1,4 @@
-//! The default against the bitmap crate that Rust kernels use.
+//! Our default allocator, `Bitmap`, against `bitmap-allocator`, the crate that Rust kernels use.
 
 use std::time::{Duration, Instant};
 
@@ -6,36 +6,37 @@ use anyhow::{Context, Result, ensure};
 use bitmap_allocator::{BitAlloc, BitAlloc64K};
 use throng_id::{Bitmap, Bounds};
 
-use crate::harness::field::{self, Entrant};
+use crate::harness::by_size::{self, Sampler};
 use crate::harness::options::Options;
 use crate::harness::progress::Progress;
 use crate::harness::report::{Comparison, OURS, TIME, Target};
-use crate::harness::rounds::Effort;
+use crate::harness::rounds::Budget;
 
 const SIZES: [usize; 6] = [100, 1_000, 10_000, 26_000, 32_000, 32_767];
 const FLOOR: usize = Bounds::PIDS.floor() as usize;
 const LIMIT: usize = Bounds::PIDS.limit() as usize;
-/// In each sample. The cursor goes round several times.
+/// The frees and allocations in each sample: enough for the cursor to wrap several times.
 const PAIRS: usize = 200_000;
 
-trait Cyclic: 'static {
-    fn take(&mut self) -> Option<u32>;
-    fn give_back(&mut self, number: u32) -> bool;
+trait CyclicAllocator: 'static {
+    fn alloc_id(&mut self) -> Option<u32>;
+    fn free_id(&mut self, number: u32) -> bool;
 }
 
-impl Cyclic for Bitmap {
+impl CyclicAllocator for Bitmap {
     #[inline(always)]
-    fn take(&mut self) -> Option<u32> {
+    fn alloc_id(&mut self) -> Option<u32> {
         self.alloc().ok()
     }
 
     #[inline(always)]
-    fn give_back(&mut self, number: u32) -> bool {
+    fn free_id(&mut self, number: u32) -> bool {
         self.free(number).is_ok()
     }
 }
 
-/// Its smallest size that covers the range. On its own it would give the lowest free number.
+/// The smallest of the crate's bitmaps that covers the range. On its own it would return the lowest
+/// free number, so a cursor is added to make it cyclic.
 struct Peer {
     free: Box<BitAlloc64K>,
     cursor: usize,
@@ -49,9 +50,9 @@ impl Peer {
     }
 }
 
-impl Cyclic for Peer {
+impl CyclicAllocator for Peer {
     #[inline(always)]
-    fn take(&mut self) -> Option<u32> {
+    fn alloc_id(&mut self) -> Option<u32> {
         let number = self
             .free
             .next(self.cursor)
@@ -62,28 +63,28 @@ impl Cyclic for Peer {
     }
 
     #[inline(always)]
-    fn give_back(&mut self, number: u32) -> bool {
+    fn free_id(&mut self, number: u32) -> bool {
         self.free.dealloc(number as usize)
     }
 }
 
 struct Churn<A> {
     ids: A,
-    /// The live numbers from the floor on.
+    /// The allocated numbers at or above the floor.
     live: Vec<u32>,
     random: fastrand::Rng,
 }
 
-impl<A: Cyclic> Churn<A> {
-    /// Holds `size` numbers. Reserved ones are among them only when there are no others.
+impl<A: CyclicAllocator> Churn<A> {
+    /// Starts with `size` numbers allocated. Those below the floor are used only when the rest are taken.
     fn new(mut ids: A, size: usize) -> Result<Self> {
-        let all: Option<Vec<_>> = (1..LIMIT).map(|_| ids.take()).collect();
+        let all: Option<Vec<_>> = (1..LIMIT).map(|_| ids.alloc_id()).collect();
         let mut live = all.context("the range is short")?;
         let mut random = fastrand::Rng::with_seed(1);
         live.reverse();
         random.shuffle(&mut live[..LIMIT - FLOOR]);
         ensure!(
-            live.drain(size..).all(|number| ids.give_back(number)),
+            live.drain(size..).all(|number| ids.free_id(number)),
             "a free failed"
         );
         live.truncate(LIMIT - FLOOR);
@@ -101,14 +102,14 @@ impl<A: Cyclic> Churn<A> {
         let start = Instant::now();
         for victim in victims {
             let number = &mut self.live[usize::from(victim)];
-            ensure!(self.ids.give_back(*number), "a free failed");
-            *number = self.ids.take().context("an allocation failed")?;
+            ensure!(self.ids.free_id(*number), "a free failed");
+            *number = self.ids.alloc_id().context("an allocation failed")?;
         }
         Ok(start.elapsed().as_secs_f64() * 1e9 / PAIRS as f64)
     }
 
-    fn enter(mut self, subject: &'static str, size: usize) -> Entrant<1> {
-        Entrant {
+    fn sampler(mut self, subject: &'static str, size: usize) -> Sampler<1> {
+        Sampler {
             subject,
             size,
             sample: Box::new(move || Ok([Some(self.sample()?)])),
@@ -117,23 +118,26 @@ impl<A: Cyclic> Churn<A> {
 }
 
 pub fn measure(options: &Options, progress: &Progress) -> Result<Vec<Comparison>> {
-    let mut entrants = Vec::new();
+    let mut samplers = Vec::new();
     for size in SIZES {
         let (ours, peer) = (
             Churn::new(Bitmap::new(Bounds::PIDS), size)?,
             Churn::new(Peer::new(), size)?,
         );
         ensure!(ours.live == peer.live, "the two gave different numbers");
-        entrants.extend([ours.enter(OURS, size), peer.enter("bitmap-allocator", size)]);
+        samplers.extend([
+            ours.sampler(OURS, size),
+            peer.sampler("bitmap-allocator", size),
+        ]);
     }
-    let effort = Effort {
+    let budget = Budget {
         rounds: if options.quick { 15 } else { 60 },
         time: Duration::ZERO,
     };
-    let mut comparisons = field::compare("churn", [(TIME, "ns")], entrants, effort, progress)?;
+    let mut comparisons = by_size::compare("churn", [(TIME, "ns")], samplers, budget, progress)?;
     comparisons
         .iter_mut()
         .for_each(|comparison| comparison.target = Some(Target::Ratio(3.0)));
-    comparisons.extend(field::growth(&comparisons, 3.0));
+    comparisons.extend(by_size::growth(&comparisons, 3.0));
     Ok(comparisons)
 }

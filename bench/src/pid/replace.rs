@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use throng_id::{Bounds, InUse, Strategy};
 
-use crate::harness::field::{self, Entrant};
+use crate::harness::by_size::{self, Sampler};
 use crate::harness::options::Options;
 use crate::harness::progress::Progress;
 use crate::harness::report::{Comparison, TIME};
-use crate::harness::rounds::Effort;
-use crate::strategies::{self, Manner, Visitor};
+use crate::harness::rounds::Budget;
+use crate::strategies::{self, Lookup, Visitor};
 
-/// His rows of tasks and batches, with two more where retry and sweep break even.
+/// Franke's numbers of tasks and batch sizes, with two more rows near where retry and sweep break even.
 pub const ROWS: [(usize, usize); 11] = [
     (100, 50),
     (2_000, 1_000),
@@ -32,7 +32,7 @@ pub fn is_quick((tasks, _): (usize, usize)) -> bool {
     tasks <= 10_000 || tasks == 32_000
 }
 
-/// Each task has a PID, a TGID, a group and a session, and all four are looked at.
+/// Each task has a PID, a TGID, a group and a session, and a search examines all four.
 struct Tasks(Vec<[u32; 4]>);
 
 impl InUse for Tasks {
@@ -40,7 +40,7 @@ impl InUse for Tasks {
         self.0.iter().flatten().copied()
     }
 
-    /// Victims are moved to the end before they are released.
+    /// Searches from the end, because a task is moved there before its number is released.
     fn contains(&self, number: u32) -> bool {
         self.0.iter().rev().any(|task| task.contains(&number))
     }
@@ -57,7 +57,7 @@ struct Experiment<S> {
 }
 
 impl<S: Strategy> Experiment<S> {
-    /// Starts as a host that has been up for long: tasks in no order, on random numbers.
+    /// Starts like a host with a long uptime: the tasks have random numbers, in random order.
     fn new(ids: S, size: usize) -> Result<Self> {
         let mut experiment = Self {
             ids,
@@ -79,15 +79,15 @@ impl<S: Strategy> Experiment<S> {
         Ok(())
     }
 
-    /// Deletes tasks at random, of those with numbers from `least` on.
-    fn delete(&mut self, count: usize, least: u32) -> Result<()> {
+    /// Deletes `count` random tasks whose numbers are at least `min_pid`.
+    fn delete(&mut self, count: usize, min_pid: u32) -> Result<()> {
         let left = self.tasks.0.len() - count;
         while let [.., _] = self.tasks.0[left..] {
             let (victim, last) = (
                 self.random.usize(..self.tasks.0.len()),
                 self.tasks.0.len() - 1,
             );
-            if self.tasks.0[victim][0] >= least {
+            if self.tasks.0[victim][0] >= min_pid {
                 self.tasks.0.swap(victim, last);
                 self.ids.release(self.tasks.0[last][0], &self.tasks)?;
                 self.tasks.0.pop();
@@ -100,7 +100,7 @@ impl<S: Strategy> Experiment<S> {
     fn run(mut self, batch: usize) -> Result<[Option<f64>; 2]> {
         let (mut spent, before) = (Duration::ZERO, self.ids.searches());
         for _ in 0..BATCHES {
-            // A reserved number could not be replaced.
+            // A number below the floor would never be allocated again.
             self.delete(batch, Bounds::PIDS.floor())?;
             let start = Instant::now();
             self.allocate(batch)?;
@@ -114,19 +114,19 @@ impl<S: Strategy> Experiment<S> {
 struct Row {
     size: usize,
     batch: usize,
-    entrants: Vec<Entrant<2>>,
+    samplers: Vec<Sampler<2>>,
 }
 
 impl Visitor for Row {
     fn visit<S: Strategy + 'static>(
         &mut self,
         subject: &'static str,
-        _: Manner,
+        _: Lookup,
         new: fn(Bounds) -> S,
     ) {
         let (size, batch) = (self.size, self.batch);
         let sample = Box::new(move || Experiment::new(new(Bounds::PIDS), size)?.run(batch));
-        self.entrants.push(Entrant {
+        self.samplers.push(Sampler {
             subject,
             size,
             sample,
@@ -143,19 +143,19 @@ pub fn measure(
     let mut row = Row {
         size,
         batch,
-        entrants: Vec::new(),
+        samplers: Vec::new(),
     };
     strategies::for_each(&mut row);
-    let effort = Effort {
+    let budget = Budget {
         rounds: if options.quick { 2 } else { 3 },
         time: Duration::ZERO,
     };
     let quantities = [(TIME, "ns"), ("searches", "count")];
-    field::compare(
+    by_size::compare(
         &format!("replace {batch}"),
         quantities,
-        row.entrants,
-        effort,
+        row.samplers,
+        budget,
         progress,
     )
 }

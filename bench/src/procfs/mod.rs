@@ -1,6 +1,6 @@
 //! Ingo Molnar's experiment: reading `/proc` while one process has very many threads.
 
-mod baseline;
+mod skip_and_sum;
 mod tools;
 
 use std::time::{Duration, Instant};
@@ -12,19 +12,19 @@ use throng_kernel::procfs::{Cursor, Facts, Procfs, Task, Tasks, Ticks};
 use throng_kernel::{Kernel, procfs};
 use throng_testkit::{MockHost, MockThread};
 
-use crate::harness::field::{self, Entrant};
+use crate::harness::by_size::{self, Sampler};
 use crate::harness::options::Options;
 use crate::harness::progress::Progress;
 use crate::harness::report::{OURS, Report, TIME};
-use crate::harness::rounds::Effort;
+use crate::harness::rounds::Budget;
 
 const SIZES: [usize; 4] = [1_000, 10_000, 100_000, 1_000_000];
-/// As in the 32 KiB that the C library reads at a time.
+/// About as many directory entries as fit in the 32 KiB that the C library's `readdir` reads at a time.
 const ENTRIES_IN_BUFFER: usize = 1_024;
-const LEAST_SAMPLE: Duration = Duration::from_millis(20);
-const MOST_GROWTH: f64 = 1.5;
+const MIN_SAMPLE_TIME: Duration = Duration::from_millis(20);
+const MAX_GROWTH: f64 = 1.5;
 
-/// A kernel whose init has so many threads, each of which has run for a tick.
+/// A kernel whose init has `threads` threads, each of which has run for a tick.
 fn crowd(threads: usize) -> Result<&'static Kernel<MockHost>> {
     let kernel = Box::leak(Box::new(Kernel::new(MockHost::default())?));
     kernel.set_pid_bounds(None, Bounds::MAX_PIDS)?;
@@ -49,7 +49,7 @@ pub fn run(options: &Options) -> Result<Report> {
         .iter()
         .partition(|case| tools::COMMANDS.contains(case));
     let (mut report, progress) = (Report::default(), Progress::new(cases.len()));
-    let effort = Effort {
+    let budget = Budget {
         rounds: if options.quick { 3 } else { 7 },
         time: Duration::ZERO,
     };
@@ -57,9 +57,9 @@ pub fn run(options: &Options) -> Result<Report> {
         match tools::prepare() {
             Ok(namespace) => {
                 report.comparisons =
-                    tools::compare(&namespace, &commands, options, effort, &progress)?
+                    tools::compare(&namespace, &commands, options, budget, &progress)?
             }
-            Err(cause) => report.left_out.push(format!("the stock tools: {cause}")),
+            Err(cause) => report.left_out.push(format!("procps's tools: {cause}")),
         }
     }
     let kernels = SIZES
@@ -68,45 +68,46 @@ pub fn run(options: &Options) -> Result<Report> {
         .map(|size| Ok((size, crowd(size)?)))
         .collect::<Result<Vec<_>>>()?;
     for case in in_memory {
-        let enter_both = |&(size, kernel): &(usize, &'static Kernel<MockHost>)| {
+        let both_samplers = |&(size, kernel): &(usize, &'static Kernel<MockHost>)| {
             [
-                enter(OURS, case, size, kernel.procfs(None)),
-                enter(
+                sampler(OURS, case, size, kernel.procfs(None)),
+                sampler(
                     "skip and sum",
                     case,
                     size,
-                    Procfs::new(baseline::List(vec![Ticks(1); size])),
+                    Procfs::new(skip_and_sum::List(vec![Ticks(1); size])),
                 ),
             ]
         };
-        let comparisons = field::compare(
+        let comparisons = by_size::compare(
             case,
             [(TIME, "ns")],
-            kernels.iter().flat_map(enter_both).collect(),
-            effort,
+            kernels.iter().flat_map(both_samplers).collect(),
+            budget,
             &progress,
         )?;
-        let growth = field::growth(&comparisons, MOST_GROWTH);
+        let growth = by_size::growth(&comparisons, MAX_GROWTH);
         report
             .comparisons
             .extend(comparisons.into_iter().chain(growth));
     }
     report.about = [
         "one process has SIZE threads",
-        "processes: list the root, and read each stat; threads: the same in task, for each thread",
-        "the commands are procps's, on a throng-mount of that table",
+        "processes: list the root directory, and read each stat",
+        "threads: the same in the task directory; the time is for one thread",
+        "the commands are procps's, with a FUSE mount of the task table as their /proc",
     ]
     .map(Into::into)
     .into();
     Ok(report)
 }
 
-fn enter<V: Tasks + Facts + 'static>(
+fn sampler<V: Tasks + Facts + 'static>(
     subject: &'static str,
     case: &str,
     size: usize,
     proc: Procfs<V>,
-) -> Entrant<1> {
+) -> Sampler<1> {
     let (path, tasks) = if case == "threads" {
         ("1/task", size)
     } else {
@@ -114,7 +115,7 @@ fn enter<V: Tasks + Facts + 'static>(
     };
     let sample = move || {
         let (start, mut passes) = (Instant::now(), 0);
-        while start.elapsed() < LEAST_SAMPLE {
+        while start.elapsed() < MIN_SAMPLE_TIME {
             ensure!(
                 read_all(&proc, path)? == (tasks, size as u64),
                 "{subject} listed the wrong tasks or times"
@@ -125,7 +126,7 @@ fn enter<V: Tasks + Facts + 'static>(
             start.elapsed().as_nanos() as f64 / (passes * tasks) as f64,
         )])
     };
-    Entrant {
+    Sampler {
         subject,
         size,
         sample: Box::new(sample),

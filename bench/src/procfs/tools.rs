@@ -1,4 +1,4 @@
-//! The experiment's three columns: stock tools, whose `/proc` is a mount of the table.
+//! The experiment's three commands: procps's tools, with a FUSE mount of the task table as their `/proc`.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -10,20 +10,20 @@ use anyhow::{Context, Result, ensure};
 use throng_mount::Mount;
 use throng_testkit::{Namespace, Need};
 
-use super::{MOST_GROWTH, crowd};
-use crate::harness::field::{self, Entrant};
+use super::{MAX_GROWTH, crowd};
+use crate::harness::by_size::{self, Sampler};
 use crate::harness::options::Options;
 use crate::harness::progress::Progress;
 use crate::harness::report::{Comparison, OURS, TIME};
-use crate::harness::rounds::Effort;
+use crate::harness::rounds::Budget;
 
 const WITH_THREADS: &str = "ps axm";
 pub const COMMANDS: [&str; 3] = ["ps -e", WITH_THREADS, "top -b -n1"];
 const SIZES: [usize; 5] = [1_000, 2_000, 4_000, 8_000, 16_000];
 
-/// No thread may have been started.
+/// Enters a private namespace. The caller must be single-threaded.
 pub fn prepare() -> Result<Namespace> {
-    // Each check of root starts a thread, and ends it.
+    // Checking for root starts a short-lived thread, which must be gone before the namespace is entered.
     [Need::Fuse, Need::Procps]
         .into_iter()
         .try_for_each(Need::check)
@@ -38,7 +38,7 @@ pub fn compare(
     namespace: &Namespace,
     commands: &[&'static str],
     options: &Options,
-    effort: Effort,
+    budget: Budget,
     progress: &Progress,
 ) -> Result<Vec<Comparison>> {
     let sizes = if options.quick {
@@ -47,35 +47,37 @@ pub fn compare(
         SIZES.into()
     };
     let scratch = namespace.scratch();
-    let place = move |size: usize| scratch.join(size.to_string());
+    let mount_point = move |size: usize| scratch.join(size.to_string());
     let mount = |&size: &usize| -> Result<Mount> {
-        fs::create_dir(place(size))?;
-        Ok(Mount::new(crowd(size)?.procfs(None), place(size))?)
+        fs::create_dir(mount_point(size))?;
+        Ok(Mount::new(crowd(size)?.procfs(None), mount_point(size))?)
     };
     let _mounts = sizes.iter().map(mount).collect::<Result<Vec<_>>>()?;
     let mut all = Vec::new();
     for &command in commands {
-        let enter = |&size: &usize| Entrant {
+        let sampler = |&size: &usize| Sampler {
             subject: OURS,
             size,
-            sample: Box::new(move || time(command, size, &place(size)).map(|time| [Some(time)])),
+            sample: Box::new(move || {
+                time(command, size, &mount_point(size)).map(|time| [Some(time)])
+            }),
         };
-        let effort = Effort {
+        let budget = Budget {
             rounds: if command == WITH_THREADS {
-                effort.rounds / 2
+                budget.rounds / 2
             } else {
-                5 * effort.rounds
+                5 * budget.rounds
             },
-            ..effort
+            ..budget
         };
-        let comparisons = field::compare(
+        let comparisons = by_size::compare(
             command,
             [(TIME, "ms")],
-            sizes.iter().map(enter).collect(),
-            effort,
+            sizes.iter().map(sampler).collect(),
+            budget,
             progress,
         )?;
-        let growth = field::growth(&comparisons, MOST_GROWTH).filter(|_| command != WITH_THREADS);
+        let growth = by_size::growth(&comparisons, MAX_GROWTH).filter(|_| command != WITH_THREADS);
         all.extend(comparisons.into_iter().chain(growth));
     }
     Ok(all)
@@ -84,15 +86,20 @@ pub fn compare(
 fn time(line: &str, size: usize, mount: &Path) -> Result<f64> {
     let (mut words, mount) = (line.split(' '), mount.to_owned());
     let mut command = Command::new(words.next().unwrap_or_default());
-    let cover_proc = move || {
+    let mount_over_proc = move || {
         // SAFETY: it takes no pointer.
         if unsafe { libc::unshare(libc::CLONE_NEWNS) } != 0 {
             return Err(std::io::Error::last_os_error());
         }
         Ok(rustix::mount::mount_bind(&mount, "/proc")?)
     };
-    // SAFETY: the closure makes only system calls, as the path is short.
-    unsafe { command.args(words).env("LC_ALL", "C").pre_exec(cover_proc) };
+    // SAFETY: the closure makes only system calls, and a path this short needs no allocation.
+    unsafe {
+        command
+            .args(words)
+            .env("LC_ALL", "C")
+            .pre_exec(mount_over_proc)
+    };
     let start = Instant::now();
     let output = command.output()?;
     let (took, text) = (start.elapsed(), String::from_utf8_lossy(&output.stdout));

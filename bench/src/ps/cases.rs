@@ -7,14 +7,14 @@ use crate::harness::user::Caller;
 
 /// The number of tasks that the ratio targets name.
 pub const TARGET_SIZE: usize = 16_000;
-/// Where start-up cost decides, and the choice of reader changes.
+/// At these sizes start-up cost dominates, and throng switches between its readers.
 const SMALL_SIZES: [usize; 3] = [10, 100, 300];
 /// These only show the trend, so a quick run does without them.
 const MIDDLE_SIZES: [usize; 4] = [1_000, 2_000, 4_000, 8_000];
 /// How many processes share the tasks of a [`Shape::Mixed`] crowd.
 pub const MIXED_PROCESSES: usize = 200;
 
-const NEVER_SLOWER: Target = Target::Ratio(1.0);
+pub const NEVER_SLOWER: Target = Target::Ratio(1.0);
 const PEAK_MIB: Target = Target::AtMost(16.0);
 
 /// How a crowd's tasks are divided among processes.
@@ -88,7 +88,7 @@ impl Layout {
         self.tasks / self.processes()
     }
 
-    /// The one that touches most files comes first, since it also warms the crowd up.
+    /// The listing that opens the most files comes first, because it also warms the kernel's caches.
     fn listings(self) -> &'static [Listing] {
         use Listing::*;
         match (self.shape, SMALL_SIZES.contains(&self.tasks)) {
@@ -102,15 +102,14 @@ impl Layout {
 
 impl Listing {
     /// The arguments, with `pid` for the process to pick out.
-    pub fn args(self, pid: &str) -> Vec<String> {
-        let args: &[&str] = match self {
-            Self::FullThreads => &["-eLf"],
-            Self::BsdThreads => &["axm"],
-            Self::Every => &["-e"],
-            Self::Aux => &["aux"],
-            Self::OnePid => &["-p", pid],
-        };
-        args.iter().map(|&arg| arg.to_owned()).collect()
+    pub fn args(self, pid: &str) -> Vec<&str> {
+        match self {
+            Self::FullThreads => vec!["-eLf"],
+            Self::BsdThreads => vec!["axm"],
+            Self::Every => vec!["-e"],
+            Self::Aux => vec!["aux"],
+            Self::OnePid => vec!["-p", pid],
+        }
     }
 }
 
@@ -134,7 +133,7 @@ impl Case {
     }
 
     /// How many lines the header and the crowd account for. The harness and `ps` itself add a few.
-    pub fn fewest_lines(self) -> usize {
+    pub fn min_lines(self) -> usize {
         1 + match self.listing {
             Listing::FullThreads => self.layout.tasks,
             Listing::BsdThreads => self.layout.tasks + self.layout.processes(),
@@ -150,8 +149,8 @@ impl Case {
             (BsdThreads, _, TARGET_SIZE) => (40.0, 4.0),
             (Every, Shape::Processes, TARGET_SIZE) => (40.0, 5.0),
             (Aux, Shape::Processes, TARGET_SIZE) => (20.0, 2.5),
-            (OnePid, _, TARGET_SIZE) => (100.0, 100.0),
-            (Every | Aux, ..) => return Some(NEVER_SLOWER),
+            // The best peer of `ps -p` is procps's `ps -q`, which also reads only one process.
+            (OnePid, _, TARGET_SIZE) | (Every | Aux, ..) => return Some(NEVER_SLOWER),
             _ => return None,
         };
         Some(Target::Ratio(match self.caller {
@@ -160,10 +159,11 @@ impl Case {
         }))
     }
 
-    /// Whether the target asks for more than being never slower.
+    /// Whether the case is always published: `ps -p` with a target, and any other whose target asks
+    /// for more than being never slower.
     pub fn is_headline(self) -> bool {
         self.time_target()
-            .is_some_and(|target| target != NEVER_SLOWER)
+            .is_some_and(|target| target != NEVER_SLOWER || self.listing == Listing::OnePid)
     }
 
     pub fn memory_target(self) -> Option<Target> {

@@ -1,37 +1,33 @@
-//! Measuring one case on a crowd that is already there.
+//! Measures one case on a crowd that is already running.
 
 use anyhow::Result;
 
 use super::cases::Case;
-use crate::harness::listing::{run_in_turns, times};
+use crate::harness::listing::{named_times, run_in_turns};
 use crate::harness::program::{Program, Runner};
-use crate::harness::report::{Comparison, Figures};
-use crate::harness::rounds::Effort;
+use crate::harness::report::{Comparison, Measurement, WALL_TIME};
+use crate::harness::rounds::Budget;
 
-/// The case's times and its peak memory. `programs` are throng and procps, in that order.
+/// The case's times and its peak memory. The first of `programs` is ours.
 pub fn compare(
     runner: &mut Runner,
     case: Case,
-    programs: &[Program; 2],
-    effort: Effort,
+    programs: &[Program],
+    budget: Budget,
 ) -> Result<[Comparison; 2]> {
-    let runs = run_in_turns(runner, programs, case.fewest_lines(), effort)?;
-    let mut peaks = |subject: usize| runner.peaks_mib(&programs[subject], &runs[subject]);
-    let comparison = |quantity: &str, unit: &str, ours, procps, target| Comparison {
-        case: case.name(),
-        size: case.layout.tasks,
-        quantity: quantity.into(),
-        unit: unit.into(),
-        ours,
-        extras: Vec::new(),
-        peers: vec![("procps".into(), procps)],
-        target,
-    };
-    let (ours, procps) = (Figures::of(peaks(0)?), Figures::of(peaks(1)?));
-    let memory = comparison("peak memory", "MiB", ours, procps, case.memory_target());
-    let (ours, procps) = (times(&runs[0]), times(&runs[1]));
-    let time = comparison("wall time", "ms", ours, procps, case.time_target());
-    Ok([time, memory])
+    let runs = run_in_turns(runner, programs, case.min_lines(), budget)?;
+    let mut peaks = Vec::new();
+    for (program, runs) in programs.iter().zip(&runs) {
+        let samples = runner.peaks_mib(program, runs)?;
+        peaks.push((program.subject, Measurement::of(samples)));
+    }
+    let (name, size) = (case.name(), case.layout.tasks);
+    let time = Comparison::new(&name, size, (WALL_TIME, "ms"), named_times(programs, &runs));
+    let memory = Comparison::new(&name, size, ("peak memory", "MiB"), peaks);
+    Ok([
+        time.with_target(case.time_target()),
+        memory.with_target(case.memory_target()),
+    ])
 }
 
 #[cfg(test)]
@@ -39,12 +35,14 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::harness::report::OURS;
     use crate::harness::user::Caller;
     use crate::ps::cases::{Layout, Listing, Shape};
 
-    /// Compares two stand-ins that print the given numbers of lines for ten processes.
+    /// Compares two fake programs that print the given numbers of lines for ten processes.
     fn compare_lines(lines: [usize; 2]) -> Result<[Comparison; 2]> {
-        let programs = lines.map(|lines| Program {
+        let programs = [(OURS, lines[0]), ("procps", lines[1])].map(|(subject, lines)| Program {
+            subject,
             path: "/usr/bin/seq".into(),
             args: vec![lines.to_string()],
         });
@@ -56,11 +54,11 @@ mod tests {
             },
             caller: Caller::User,
         };
-        let effort = Effort {
+        let budget = Budget {
             rounds: 1,
             time: Duration::ZERO,
         };
-        compare(&mut Runner::new()?, case, &programs, effort)
+        compare(&mut Runner::new()?, case, &programs, budget)
     }
 
     #[test]

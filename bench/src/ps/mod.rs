@@ -12,27 +12,39 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use throng_testkit::{Namespace, Shape};
 
-pub use self::cases::TARGET_SIZE;
-use self::cases::{Case, MIXED_PROCESSES};
+use self::cases::{Case, Listing, MIXED_PROCESSES};
+pub use self::cases::{NEVER_SLOWER, TARGET_SIZE};
 use crate::harness::crowd;
 use crate::harness::options::Options;
 use crate::harness::procps::{Procps, Subjects};
 use crate::harness::program::Runner;
 use crate::harness::progress::Progress;
 use crate::harness::report::{Comparison, Report};
-use crate::harness::rounds::Effort;
-use crate::harness::user::within_reach;
+use crate::harness::rounds::Budget;
+use crate::harness::user::runnable_cases;
 
-/// Runs the benchmark. It returns inside the namespace.
+/// The benchmark `ps`: the listings of every task.
 pub fn run(options: &Options) -> Result<Report> {
+    run_listings(options, |listing| listing != Listing::OnePid)
+}
+
+/// The benchmark `ps-pid`: the listing of one process.
+pub fn run_one_pid(options: &Options) -> Result<Report> {
+    run_listings(options, |listing| listing == Listing::OnePid)
+}
+
+/// Returns inside the namespace.
+fn run_listings(options: &Options, is_wanted: fn(Listing) -> bool) -> Result<Report> {
     let mut report = Report::default();
-    let cases = choose_cases(options, &mut report)?;
+    let mut cases = cases::all();
+    cases.retain(|case| is_wanted(case.listing) && (!options.quick || case.in_quick_run()));
+    let cases = runnable_cases(options.select(cases)?, |case| case.caller, &mut report)?;
     let procps = Procps::find("ps")?;
     let throng = options.throng()?;
     report.about = vec![
         format!(
-            "Against {}: whole processes, output to a pipe",
-            procps.version
+            "{}: whole processes, output to a pipe",
+            options.against(&procps.version)
         ),
         format!(
             "A crowd has SIZE tasks: in 1 process (threads), in {MIXED_PROCESSES} (mixed) \
@@ -42,7 +54,7 @@ pub fn run(options: &Options) -> Result<Report> {
 
     let namespace = crowd::enter_namespace()?;
     let mut bench = Bench {
-        subjects: Subjects::install(&namespace, &throng, &procps)?,
+        subjects: Subjects::install(&namespace, &throng, &procps, options)?,
         namespace,
         options,
         runner: Runner::new()?,
@@ -52,12 +64,6 @@ pub fn run(options: &Options) -> Result<Report> {
         report.comparisons.extend(bench.measure(on_one_crowd)?);
     }
     Ok(report)
-}
-
-fn choose_cases(options: &Options, report: &mut Report) -> Result<Vec<Case>> {
-    let mut cases = cases::all();
-    cases.retain(|case| !options.quick || case.in_quick_run());
-    within_reach(options.select(cases)?, |case| case.caller, report)
 }
 
 struct Bench<'a> {
@@ -83,16 +89,20 @@ impl Bench<'_> {
         let mut comparisons = Vec::new();
         for (index, &case) in cases.iter().enumerate() {
             self.progress.show(&case.to_string());
-            let programs = self.subjects.programs(case.listing.args(&pid));
-            let (runner, effort) = (&mut self.runner, effort(self.options, case));
+            let mut programs = self.subjects.programs(&case.listing.args(&pid));
+            if case.listing == Listing::OnePid {
+                // procps's `ps -p` reads every process. Its `ps -q` reads only the ones named.
+                programs.extend(self.subjects.peer("procps -q", &["-q", &pid]));
+            }
+            let (runner, budget) = (&mut self.runner, budget(self.options, case));
             let compare = || {
-                // Whoever first opens a task's files in `/proc` pays for making their inodes.
+                // Warm up: the first open of a task's files in `/proc` has to create their inodes.
                 if index == 0 {
                     for program in &programs {
                         runner.time(program)?;
                     }
                 }
-                measure::compare(runner, case, &programs, effort)
+                measure::compare(runner, case, &programs, budget)
             };
             let measured = case.caller.run(compare);
             comparisons.extend(measured.with_context(|| case.to_string())?);
@@ -103,9 +113,12 @@ impl Bench<'_> {
     }
 }
 
-fn effort(options: &Options, case: Case) -> Effort {
+fn budget(options: &Options, case: Case) -> Budget {
     let (rounds, ms) = match (options.quick, case.layout.tasks) {
-        // Fourteen of these must fit in the minute, even where procps takes over a second a run.
+        // Without procps, many rounds are cheap, and a small difference needs them.
+        (_, TARGET_SIZE) if options.baseline.is_some() => (15, 2_000),
+        _ if options.baseline.is_some() => (15, 500),
+        // A dozen of these must fit in a minute, even where procps takes over a second a run.
         (true, _) if case.is_headline() => (2, 1_800),
         (true, _) => (2, 120),
         // Beside a crowd this large, stalls are common enough to move the median of a few.
@@ -113,5 +126,5 @@ fn effort(options: &Options, case: Case) -> Effort {
         (false, _) => (5, 500),
     };
     let time = Duration::from_millis(ms);
-    Effort { rounds, time }
+    Budget { rounds, time }
 }

@@ -1,18 +1,18 @@
-//! Each plot and each table that sets a published experiment beside ours, with its author's figures.
+//! The plots, and the tables that put a published experiment's results beside those of our rerun.
 
 use super::{Line, Panel};
-use crate::harness::report::{Comparison, OURS, Report, TIME, Target};
+use crate::harness::report::{Comparison, OURS, Report, TIME, WALL_TIME};
 
 pub struct Figure {
     pub name: &'static str,
     pub bench: &'static str,
-    /// Of its plot, if it has one.
+    /// The caption of its plot. `None` means that it has only a table.
     pub caption: Option<&'static str>,
     /// What a size counts.
     pub size: &'static str,
     /// Whether the sizes, and the values, are drawn on a logarithmic scale.
     pub is_logarithmic: [bool; 2],
-    /// With this it has a table too.
+    /// The author's results. A figure that has them also gets a table.
     pub published: Option<Published>,
     ours: Ours,
 }
@@ -29,10 +29,12 @@ pub struct Published {
 struct Ours {
     title: &'static str,
     quantity: &'static str,
-    /// What it is shown in, and how many of the report's units that is.
+    /// The unit to show, and how many of the report's units make one of it.
     unit: (&'static str, f64),
-    /// A label, the start of a case's name, and a subject. Each has the colour of the published line in its place.
+    /// Each line's label, the start of its case's name, and its subject. A line gets the color of the
+    /// published line with the same index.
     lines: &'static [(&'static str, &'static str, &'static str)],
+    /// How many of the lines are plotted.
     drawn: usize,
 }
 
@@ -46,7 +48,7 @@ pub const FIGURES: [Figure; 7] = [
     Figure {
         name: "ps-threads", bench: "ps", caption: Some("ps -eLf on one process, by its threads"),
         size: "Threads", is_logarithmic: [true, true], published: None,
-        ours: Ours { title: "ps -eLf", quantity: "wall time", unit: ("ms", 1.0), drawn: 3, lines: &[
+        ours: Ours { title: "ps -eLf", quantity: WALL_TIME, unit: ("ms", 1.0), drawn: 3, lines: &[
             ("procps", "ps -eLf, threads, root", "procps"),
             ("throng, as a user", "ps -eLf, threads, user", OURS),
             ("throng, as root", "ps -eLf, threads, root", OURS),
@@ -156,7 +158,12 @@ pub const FIGURES: [Figure; 7] = [
 ];
 
 impl Figure {
-    fn is_on(&self, line: &(&str, &str, &str), comparison: &Comparison, subject: &str) -> bool {
+    fn belongs_to_line(
+        &self,
+        line: &(&str, &str, &str),
+        comparison: &Comparison,
+        subject: &str,
+    ) -> bool {
         comparison.quantity == self.ours.quantity
             && comparison.case.starts_with(line.1)
             && subject == line.2
@@ -166,10 +173,10 @@ impl Figure {
         self.ours
             .lines
             .iter()
-            .any(|line| self.is_on(line, comparison, subject))
+            .any(|line| self.belongs_to_line(line, comparison, subject))
     }
 
-    /// The published one, if any, and ours.
+    /// The published panel, if there is one, and then ours.
     pub(super) fn panels(&self, report: &Report) -> Vec<Panel> {
         let theirs = self.published.as_ref().map(
             |Published {
@@ -210,10 +217,10 @@ impl Figure {
         } = self.ours;
         let line = |line: &(&str, &str, &str)| {
             let points = report.comparisons.iter().filter_map(|comparison| {
-                let (_, figures) = comparison
+                let (_, measurement) = comparison
                     .subjects()
-                    .find(|(subject, _)| self.is_on(line, comparison, subject))?;
-                Some((comparison.size, figures.value.median / scale))
+                    .find(|(subject, _)| self.belongs_to_line(line, comparison, subject))?;
+                Some((comparison.size, measurement.value.median / scale))
             });
             Line {
                 label: line.0.into(),
@@ -235,17 +242,17 @@ impl Figure {
 /// Leaves out the rows that only a full report needs.
 pub fn condense(bench: &str, comparisons: &mut Vec<Comparison>) {
     match bench {
-        // Of the many that must only be no slower than procps, the closest stands for those that are.
+        // Many cases must only be no slower than procps. Of those that pass, only the closest is kept.
         "ps" => {
-            let is_modest = |comparison: &Comparison| {
-                comparison.target == Some(Target::Ratio(1.0)) && comparison.met() == Some(true)
+            let is_just_not_slower = |comparison: &Comparison| {
+                comparison.target == Some(crate::ps::NEVER_SLOWER) && comparison.met() == Some(true)
             };
             let closest = comparisons
                 .iter()
-                .filter(|one| is_modest(one))
+                .filter(|one| is_just_not_slower(one))
                 .filter_map(Comparison::ratio)
                 .min_by(f64::total_cmp);
-            comparisons.retain(|one| match is_modest(one) {
+            comparisons.retain(|one| match is_just_not_slower(one) {
                 true => one.ratio() == closest,
                 false => {
                     one.target.is_some()
@@ -253,6 +260,7 @@ pub fn condense(bench: &str, comparisons: &mut Vec<Comparison>) {
                 }
             });
         }
+        "ps-pid" => comparisons.retain(|one| one.quantity == WALL_TIME),
         "pid" => comparisons.retain(|one| one.quantity != "searches"),
         "ipc-keys" => comparisons.retain(|one| [100, 31_900, 1_000_000].contains(&one.size)),
         _ => {}

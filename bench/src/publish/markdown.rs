@@ -1,4 +1,4 @@
-//! Tables for the manual.
+//! Markdown tables for the docs.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use super::figures::Figure;
 use crate::harness::report::{Comparison, Report};
 use crate::harness::table;
 
-/// With a comma between its thousands.
+/// Inserts a comma between the thousands of a number.
 pub fn grouped(number: &str) -> String {
     let (whole, rest) = number.split_at(
         number
@@ -43,7 +43,7 @@ fn table(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String
     )
 }
 
-/// A table for each quantity, and then the machine.
+/// A table for each quantity, and then a description of the machine.
 pub fn tables(host: &str, report: &Report) -> String {
     let tables = table::groups(&report.comparisons)
         .into_iter()
@@ -62,7 +62,7 @@ pub fn tables(host: &str, report: &Report) -> String {
 
 fn quantity(group: &[&Comparison]) -> String {
     let first = group[0];
-    let (has_cpu, has_peers) = (first.ours.cpu.is_some(), !first.peers.is_empty());
+    let (has_cpu, has_peers) = (first.ours.cpu.is_some(), first.best_peer().is_some());
     let has_targets = group.iter().any(|one| one.target.is_some());
     let mut header = vec![
         format!("{} ({})", first.quantity, first.unit),
@@ -70,8 +70,9 @@ fn quantity(group: &[&Comparison]) -> String {
     ];
     header.extend(first.subjects().map(|(name, _)| name.into()));
     let more = [
-        ("Our least", has_cpu),
+        ("Our min", has_cpu),
         ("Our CPU", has_cpu),
+        ("Best peer", first.best_of_several().is_some()),
         ("Ratio", has_peers),
         ("Target", has_targets),
     ];
@@ -81,10 +82,10 @@ fn quantity(group: &[&Comparison]) -> String {
             .map(|column| column.0.into()),
     );
     let row = |one: &&Comparison| {
-        let mut cells = vec![one.case.replace('*', "\\*"), grouped(&one.size.to_string())];
+        let mut cells = vec![one.case.clone(), grouped(&one.size.to_string())];
         cells.extend(
             one.subjects()
-                .map(|(_, figures)| number(figures.value.median)),
+                .map(|(_, measurement)| number(measurement.value.median)),
         );
         cells.extend(
             one.ours
@@ -92,19 +93,20 @@ fn quantity(group: &[&Comparison]) -> String {
                 .iter()
                 .flat_map(|cpu| [number(one.ours.value.min), number(cpu.median)]),
         );
+        cells.extend(one.best_of_several().map(String::from));
         cells.extend(has_peers.then(|| {
             one.ratio()
                 .map(|ratio| grouped(&table::ratio(ratio)))
                 .unwrap_or_default()
         }));
-        let verdict = if one.met() == Some(false) {
+        let outcome = if one.met() == Some(false) {
             ", **unmet**"
         } else {
             ""
         };
         cells.extend(has_targets.then(|| {
             one.target
-                .map(|target| format!("{target}{verdict}"))
+                .map(|target| format!("{target}{outcome}"))
                 .unwrap_or_default()
         }));
         cells
@@ -112,7 +114,7 @@ fn quantity(group: &[&Comparison]) -> String {
     table(header, group.iter().map(row))
 }
 
-/// The published values and ours, by size.
+/// A table of the published values beside ours, with a row for each size.
 pub(super) fn beside(figure: &Figure, panels: &[Panel]) -> String {
     let lines = || {
         panels

@@ -10,11 +10,11 @@ use super::figures::Figure;
 use super::markdown::grouped;
 
 const PANEL: (u32, u32) = (480, 380);
-/// Beneath the chart, for three labels abreast.
+/// The legend is beneath the chart, with three labels in a row.
 const LEGEND_HEIGHT: u32 = 44;
 const FONT: &str = "sans-serif";
-/// Okabe and Ito's, which most people with colour blindness can tell apart.
-const COLOURS: [RGBColor; 6] = [
+/// Okabe and Ito's palette, which most people with color blindness can tell apart.
+const COLORS: [RGBColor; 6] = [
     RGBColor(213, 94, 0),
     RGBColor(0, 114, 178),
     RGBColor(0, 158, 115),
@@ -35,32 +35,32 @@ impl Axis {
             is_logarithmic,
             ticks: Vec::new(),
         };
-        let places: Vec<_> = values.map(|value| axis.place(value)).collect();
-        let least = places
+        let positions: Vec<_> = values.map(|value| axis.position(value)).collect();
+        let min = positions
             .iter()
             .copied()
             .reduce(f64::min)
             .filter(|_| is_logarithmic)
             .unwrap_or(0.0)
             .floor();
-        let most = places.iter().copied().fold(least + 1e-3, f64::max);
+        let max = positions.iter().copied().fold(min + 1e-3, f64::max);
         let step = if is_logarithmic {
             1.0
         } else {
-            let power = 10f64.powf((most / 7.0).log10().floor());
+            let power = 10f64.powf((max / 7.0).log10().floor());
             [1.0, 2.0, 5.0, 10.0]
                 .map(|factor| factor * power)
                 .into_iter()
-                .find(|step| step * 7.0 >= most)
+                .find(|step| step * 7.0 >= max)
                 .unwrap_or(power)
         };
-        axis.ticks = (0..=((most - least) / step - 1e-9).ceil() as u32)
-            .map(|index| least + f64::from(index) * step)
+        axis.ticks = (0..=((max - min) / step - 1e-9).ceil() as u32)
+            .map(|index| min + f64::from(index) * step)
             .collect();
         axis
     }
 
-    fn place(&self, value: f64) -> f64 {
+    fn position(&self, value: f64) -> f64 {
         if self.is_logarithmic {
             value.max(1e-9).log10()
         } else {
@@ -75,7 +75,8 @@ impl Ranged for Axis {
 
     fn map(&self, &value: &f64, (from, to): (i32, i32)) -> i32 {
         let (first, last) = (self.ticks[0], self.ticks[self.ticks.len() - 1]);
-        from + (f64::from(to - from) * (self.place(value) - first) / (last - first)).round() as i32
+        from + (f64::from(to - from) * (self.position(value) - first) / (last - first)).round()
+            as i32
     }
 
     fn key_points<H: KeyPointHint>(&self, hint: H) -> Vec<f64> {
@@ -84,11 +85,11 @@ impl Ranged for Axis {
             .iter()
             .filter(|_| !hint.weight().allow_light_points());
         ticks
-            .map(|&place| {
+            .map(|&position| {
                 if self.is_logarithmic {
-                    10f64.powf(place)
+                    10f64.powf(position)
                 } else {
-                    place
+                    position
                 }
             })
             .collect()
@@ -135,7 +136,7 @@ fn draw_panel(
         figure.is_logarithmic[0],
     );
     let y = Axis::of(points().map(|point| point.1), figure.is_logarithmic[1]);
-    // A few sizes are their own ticks.
+    // With only a few sizes, the ticks are at those sizes.
     if x.is_logarithmic
         && (2..=5).contains(&lines[0].points.len())
         && lines
@@ -145,7 +146,7 @@ fn draw_panel(
         x.ticks = lines[0]
             .points
             .iter()
-            .map(|point| x.place(point.0 as f64))
+            .map(|point| x.position(point.0 as f64))
             .collect();
     }
     let (above, legend) = area.split_vertically(PANEL.1 - LEGEND_HEIGHT);
@@ -163,18 +164,18 @@ fn draw_panel(
         .x_desc(figure.size)
         .y_desc(panel.unit)
         .draw()?;
-    for ((line, colour), index) in lines.iter().zip(COLOURS).zip(0..) {
-        let places = || {
+    for ((line, color), index) in lines.iter().zip(COLORS).zip(0..) {
+        let positions = || {
             line.points
                 .iter()
                 .map(|&(size, value)| (size as f64, value))
         };
-        chart.draw_series(LineSeries::new(places(), colour.stroke_width(2)))?;
-        chart.draw_series(places().map(|place| Circle::new(place, 3, colour.filled())))?;
+        chart.draw_series(LineSeries::new(positions(), color.stroke_width(2)))?;
+        chart.draw_series(positions().map(|position| Circle::new(position, 3, color.filled())))?;
         let (left, middle) = (50 + index % 3 * 140, 10 + index / 3 * 18);
         legend.draw(&PathElement::new(
             [(left, middle), (left + 16, middle)],
-            colour.stroke_width(3),
+            color.stroke_width(3),
         ))?;
         legend.draw(&Text::new(
             line.label.clone(),

@@ -10,14 +10,14 @@ use anyhow::{Context, Result};
 use throng_testkit::{Shape, start_churn};
 
 use crate::harness::crowd;
-use crate::harness::listing::{run_in_turns, times};
+use crate::harness::listing::{named_times, run_in_turns};
 use crate::harness::options::Options;
 use crate::harness::procps::{Procps, Subjects};
 use crate::harness::program::{Program, Runner};
 use crate::harness::progress::Progress;
-use crate::harness::report::{Comparison, Figures, Report, Target};
-use crate::harness::rounds::{Effort, interleave};
-use crate::harness::user::{Caller, within_reach};
+use crate::harness::report::{Comparison, Measurement, Report, Target, WALL_TIME};
+use crate::harness::rounds::interleave;
+use crate::harness::user::{Caller, runnable_cases};
 
 const fn shape(processes: u32, threads: u32) -> Shape {
     Shape { processes, threads }
@@ -27,11 +27,11 @@ const fn shape(processes: u32, threads: u32) -> Shape {
 enum Job {
     /// The first screen, and the refreshes after it.
     Watch,
-    /// The same, while a thread of each process runs now and then.
-    WatchRestless,
-    /// Keys during scans that never pause.
+    /// The same, while one thread of each process wakes five times a second.
+    WatchActive,
+    /// The delay in answering a key, while scans run back to back.
     Keys,
-    /// Its arguments, how many lines it must print, and its targets as root and otherwise.
+    /// `pgrep`: its arguments, how many processes match, and its targets as root and as a user.
     Pgrep(&'static [&'static str], usize, [f64; 2]),
     /// A thousand refreshes, while tasks come and go.
     Churn,
@@ -44,11 +44,11 @@ struct Case {
     caller: Caller,
 }
 
-/// Those that share a crowd are adjacent. Churn cannot be stopped, so it comes last.
+/// Cases that share a crowd are adjacent. Churn cannot be stopped, so it comes last.
 fn cases(options: &Options) -> Vec<Case> {
     let mut jobs = vec![
         (Job::Watch, shape(200, 80)),
-        (Job::WatchRestless, shape(200, 80)),
+        (Job::WatchActive, shape(200, 80)),
         (Job::Keys, shape(200, 80)),
         (Job::Watch, shape(1, 16_000)),
         (
@@ -86,9 +86,17 @@ impl Case {
     fn name(self) -> String {
         let what = match self.job {
             Job::Watch => "top -H".into(),
-            Job::WatchRestless => "top -H, restless".into(),
+            Job::WatchActive => "top -H, active".into(),
             Job::Keys => "top -H -d0".into(),
-            Job::Pgrep(arguments, ..) => format!("pgrep {}", arguments.join(" ")),
+            Job::Pgrep(arguments, matches, _) => format!(
+                "pgrep {}, {}",
+                if arguments[0] == "-f" { "-f" } else { "NAME" },
+                if matches == 1 {
+                    "one match"
+                } else {
+                    "all match"
+                }
+            ),
             Job::Churn => "top -H with churn".into(),
         };
         format!(
@@ -99,16 +107,23 @@ impl Case {
         )
     }
 
-    fn comparison(
+    /// Compares the programs by one number that `read` takes from each of their samples.
+    fn compare<S>(
         self,
         quantity: (&str, &str),
-        samples: impl IntoIterator<Item = f64>,
-        target: Option<Target>,
+        programs: &[Program],
+        samples: &[Vec<S>],
+        read: impl Fn(&S) -> f64,
     ) -> Comparison {
-        Comparison {
-            target,
-            ..Comparison::alone(&self.name(), self.shape.tasks() as usize, quantity, samples)
-        }
+        let subjects = programs.iter().zip(samples).map(|(program, samples)| {
+            (program.subject, Measurement::of(samples.iter().map(&read)))
+        });
+        Comparison::new(
+            &self.name(),
+            self.shape.tasks() as usize,
+            quantity,
+            subjects,
+        )
     }
 
     fn ratio(self, [as_root, as_user]: [f64; 2]) -> Option<Target> {
@@ -126,17 +141,17 @@ impl fmt::Display for Case {
     }
 }
 
-struct Bench {
+struct Bench<'a> {
     top: Subjects,
     pgrep: Subjects,
     htop: Option<Program>,
-    is_quick: bool,
+    options: &'a Options,
 }
 
 /// Runs the benchmark. It returns inside the namespace.
 pub fn run(options: &Options) -> Result<Report> {
     let mut report = Report::default();
-    let cases = within_reach(
+    let cases = runnable_cases(
         options.select(cases(options))?,
         |case| case.caller,
         &mut report,
@@ -146,30 +161,25 @@ pub fn run(options: &Options) -> Result<Report> {
         Procps::find("pgrep")?,
         options.throng()?,
     );
-    let htop = screens::htop();
-    if htop.is_none() {
+    let htop = screens::htop().filter(|_| options.baseline.is_none());
+    if htop.is_none() && options.baseline.is_none() {
         report.left_out.push("htop (install it to have it)".into());
     }
-    let peers = [Some(&top.version), htop.as_ref().map(|htop| &htop.1)];
+    let peers = match &htop {
+        Some((_, version)) => format!("{} and {version}", top.version),
+        None => top.version.clone(),
+    };
     report.about = vec![
-        format!(
-            "Against {}",
-            peers
-                .into_iter()
-                .flatten()
-                .cloned()
-                .collect::<Vec<_>>()
-                .join(" and ")
-        ),
+        options.against(&peers),
         "A crowd is PROCESSES x THREADS. Screens show threads, on a terminal of 160 x 50".into(),
     ];
 
     let namespace = crowd::enter_namespace()?;
     let bench = Bench {
-        top: Subjects::install(&namespace, &throng, &top)?,
-        pgrep: Subjects::install(&namespace, &throng, &pgrep)?,
+        top: Subjects::install(&namespace, &throng, &top, options)?,
+        pgrep: Subjects::install(&namespace, &throng, &pgrep, options)?,
         htop: htop.map(|htop| htop.0),
-        is_quick: options.quick,
+        options,
     };
     let progress = Progress::new(cases.len());
     let (mut lock, mut is_churning) = (crowd::lock(&progress)?, false);
@@ -183,8 +193,8 @@ pub fn run(options: &Options) -> Result<Report> {
         for &case in on_one_crowd {
             progress.show(&case.to_string());
             let measure = || case.caller.run(|| bench.measure(case));
-            let measured = if case.job == Job::WatchRestless {
-                stirring(crowd.waker(), measure)
+            let measured = if case.job == Job::WatchActive {
+                while_waking(crowd.waker(), measure)
             } else {
                 measure()
             };
@@ -197,110 +207,107 @@ pub fn run(options: &Options) -> Result<Report> {
     Ok(report)
 }
 
-/// Calls `stir` five times a second, for as long as `body` takes.
-fn stirring<T>(stir: impl Fn() + Send, body: impl FnOnce() -> T) -> T {
+/// Calls `wake` five times a second, for as long as `body` takes.
+fn while_waking<T>(wake: impl Fn() + Send, body: impl FnOnce() -> T) -> T {
     std::thread::scope(|scope| {
-        let (_running, over) = mpsc::channel::<()>();
+        let (_running, done) = mpsc::channel::<()>();
         scope.spawn(move || {
-            while over.recv_timeout(Duration::from_millis(200))
+            while done.recv_timeout(Duration::from_millis(200))
                 == Err(mpsc::RecvTimeoutError::Timeout)
             {
-                stir();
+                wake();
             }
         });
         body()
     })
 }
 
-impl Bench {
-    fn effort(&self, rounds: usize, quick_rounds: usize) -> Effort {
-        Effort {
-            rounds: if self.is_quick { quick_rounds } else { rounds },
-            time: Duration::ZERO,
+impl Bench<'_> {
+    fn measure(&self, case: Case) -> Result<Vec<Comparison>> {
+        match case.job {
+            Job::Watch | Job::WatchActive => self.watch(case),
+            Job::Keys => self.keys(case),
+            Job::Churn => self.churn(case),
+            Job::Pgrep(arguments, matches, ratios) => {
+                let comparison = self.pgrep(case, arguments, matches)?;
+                Ok(vec![comparison.with_target(case.ratio(ratios))])
+            }
         }
     }
 
-    fn tops(&self, arguments: &[&str]) -> [Program; 2] {
-        self.top
-            .programs(arguments.iter().map(|&word| word.into()).collect())
-    }
-
-    fn measure(&self, case: Case) -> Result<Vec<Comparison>> {
-        Ok(match case.job {
-            Job::Watch | Job::WatchRestless => self.watch(case)?,
-            Job::Keys => {
-                let delays = screens::key_delays_ms(&self.tops(&["-H", "-d0"])[0])?;
-                vec![case.comparison(
-                    ("answer to a key", "ms"),
-                    delays,
-                    Some(Target::AtMost(50.0)),
-                )]
-            }
-            Job::Churn => {
-                let (early, late) = screens::resident_mib(&self.tops(&["-H", "-d0", "-n1000"])[0])?;
-                vec![
-                    case.comparison(("peak memory", "MiB"), [early.max(late)], None),
-                    case.comparison(
-                        ("growth in memory", "MiB"),
-                        [(late - early).max(0.0)],
-                        Some(Target::AtMost(1.0)),
-                    ),
-                ]
-            }
-            Job::Pgrep(arguments, lines, ratios) => {
-                let programs = self
-                    .pgrep
-                    .programs(arguments.iter().map(|&word| word.into()).collect());
-                let mut runner = Runner::new()?;
-                // Whoever first opens a task's files in `/proc` pays for making their inodes.
-                run_in_turns(&mut runner, &programs, lines, self.effort(1, 1))?;
-                let runs = run_in_turns(&mut runner, &programs, lines, self.effort(15, 2))?;
-                vec![Comparison {
-                    ours: times(&runs[0]),
-                    peers: vec![("procps".into(), times(&runs[1]))],
-                    ..case.comparison(("wall time", "ms"), [0.0], case.ratio(ratios))
-                }]
-            }
+    /// Samples each program once a round, however long a sample takes.
+    fn sample<S>(
+        &self,
+        programs: &[Program],
+        [rounds, quick_rounds]: [usize; 2],
+        sample: impl Fn(&Program) -> Result<S>,
+    ) -> Result<Vec<Vec<S>>> {
+        let budget = self.options.rounds(rounds, quick_rounds);
+        interleave(programs.len(), budget, |subject| {
+            Ok((Duration::from_secs(1), sample(&programs[subject])?))
         })
     }
 
     fn watch(&self, case: Case) -> Result<Vec<Comparison>> {
-        let programs: Vec<_> = self
-            .tops(&["-H", "-d1"])
-            .into_iter()
-            .chain(self.htop.clone())
-            .collect();
-        let refreshes = if self.is_quick { 2 } else { 6 };
-        let watches = interleave(programs.len(), self.effort(3, 1), |subject| {
-            let watch = screens::watch(&programs[subject], case.shape.tasks(), refreshes)?;
-            Ok((Duration::from_secs(1), watch))
-        })?;
-        let compare = |quantity, read: fn(&screens::Watch) -> f64, target| {
-            let figures = watches[1..]
-                .iter()
-                .map(|watches| Figures::of(watches.iter().map(read)));
-            Comparison {
-                peers: ["top".into(), "htop".into()]
-                    .into_iter()
-                    .zip(figures)
-                    .collect(),
-                ..case.comparison((quantity, "ms"), watches[0].iter().map(read), target)
-            }
+        let mut programs = self.top.builds(&["top", "-H", "-d1"]);
+        programs.extend(self.top.peer("top", &["-H", "-d1"]));
+        programs.extend(self.htop.clone());
+        let refreshes = if self.options.quick { 2 } else { 6 };
+        let rounds = if self.options.baseline.is_some() {
+            7
+        } else {
+            3
         };
-        let has_target = case.caller == Caller::Root && self.htop.is_some();
-        let mut first = compare(
-            "first screen",
-            |watch| watch.first_screen_ms,
-            has_target.then_some(Target::Ratio(10.0)),
-        );
-        first.set_aside(|name| name == "top");
+        let watches = self.sample(&programs, [rounds, 1], |program| {
+            screens::watch(program, case.shape.tasks(), refreshes)
+        })?;
+        let compare = |quantity, read: fn(&screens::Watch) -> f64| {
+            case.compare((quantity, "ms"), &programs, &watches, read)
+        };
         Ok(vec![
-            compare(
-                "CPU for each refresh",
-                |watch| watch.cpu_ms,
-                case.ratio([20.0, 2.5]),
-            ),
-            first,
+            compare("CPU for each refresh", |watch| watch.cpu_ms)
+                .with_target(case.ratio([20.0, 2.5])),
+            compare("first screen", |watch| watch.first_screen_ms)
+                .with_target((case.caller == Caller::Root).then_some(Target::Ratio(10.0))),
         ])
+    }
+
+    fn keys(&self, case: Case) -> Result<Vec<Comparison>> {
+        const KEYS: usize = 100;
+        let programs = self.top.builds(&["top", "-H", "-d0"]);
+        // One program gets all its keys in one run. Two take turns.
+        let rounds = if programs.len() == 1 { 1 } else { 4 };
+        let runs = self.sample(&programs, [rounds; 2], |program| {
+            screens::key_delays_ms(program, KEYS / rounds)
+        })?;
+        let delays: Vec<_> = runs.iter().map(|runs| runs.concat()).collect();
+        let comparison = case.compare(("answer to a key", "ms"), &programs, &delays, |&ms| ms);
+        Ok(vec![comparison.with_target(Some(Target::AtMost(50.0)))])
+    }
+
+    fn churn(&self, case: Case) -> Result<Vec<Comparison>> {
+        let programs = self.top.builds(&["top", "-H", "-d0", "-n1000"]);
+        let sizes = self.sample(&programs, [1, 1], screens::resident_mib)?;
+        let compare = |quantity, read: fn(&(f64, f64)) -> f64| {
+            case.compare((quantity, "MiB"), &programs, &sizes, read)
+        };
+        Ok(vec![
+            compare("peak memory", |&(early, late)| early.max(late)),
+            compare("growth in memory", |&(early, late)| (late - early).max(0.0))
+                .with_target(Some(Target::AtMost(1.0))),
+        ])
+    }
+
+    fn pgrep(&self, case: Case, arguments: &[&str], matches: usize) -> Result<Comparison> {
+        let (programs, mut runner) = (self.pgrep.programs(arguments), Runner::new()?);
+        // Warm up: the first open of a task's files in `/proc` has to create their inodes.
+        run_in_turns(&mut runner, &programs, matches, self.options.rounds(1, 1))?;
+        let runs = run_in_turns(&mut runner, &programs, matches, self.options.rounds(15, 2))?;
+        Ok(Comparison::new(
+            &case.name(),
+            case.shape.tasks() as usize,
+            (WALL_TIME, "ms"),
+            named_times(&programs, &runs),
+        ))
     }
 }

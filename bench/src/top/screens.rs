@@ -8,16 +8,17 @@ use throng_testkit::VirtualTerminal;
 
 use crate::harness::program::{ENVIRONMENT, Program};
 
-/// A refresh is over when the program has written nothing for this long.
+/// A refresh is complete when the program has written nothing for this long.
 const QUIET: Duration = Duration::from_millis(150);
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// With a delay of one second, and its version. It shows threads by default.
+/// htop with a delay of one second, and its version. It shows threads by default.
 pub fn htop() -> Option<(Program, String)> {
     let path = "/usr/bin/htop";
     let version =
         String::from_utf8(Command::new(path).arg("--version").output().ok()?.stdout).ok()?;
     let program = Program {
+        subject: "htop",
         path: path.into(),
         args: vec!["--delay=10".into(), "--readonly".into()],
     };
@@ -26,7 +27,7 @@ pub fn htop() -> Option<(Program, String)> {
 
 fn open(program: &Program) -> Result<VirtualTerminal> {
     let mut command = Command::new(&program.path);
-    // With no home, neither peer finds settings, or saves any.
+    // Without a home directory, neither peer loads or saves settings.
     command
         .args(&program.args)
         .env_clear()
@@ -39,8 +40,8 @@ fn ms(time: Duration) -> f64 {
     time.as_secs_f64() * 1000.0
 }
 
-/// Of all its threads, with those that have ended.
-fn cpu_time(window: &VirtualTerminal) -> Result<Duration> {
+/// The CPU time of all the program's threads, including those that have exited.
+fn cpu_time(terminal: &VirtualTerminal) -> Result<Duration> {
     let (mut clock, mut time) = (
         0,
         libc::timespec {
@@ -50,24 +51,24 @@ fn cpu_time(window: &VirtualTerminal) -> Result<Duration> {
     );
     // SAFETY: both pointers are to live locals.
     let is_read = unsafe {
-        libc::clock_getcpuclockid(window.id() as i32, &mut clock) == 0
+        libc::clock_getcpuclockid(terminal.id() as i32, &mut clock) == 0
             && libc::clock_gettime(clock, &mut time) == 0
     };
     ensure!(
         is_read,
         "cannot read the CPU clock of process {}",
-        window.id()
+        terminal.id()
     );
     Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
-fn await_refresh(window: &mut VirtualTerminal) -> Result<()> {
+fn await_refresh(terminal: &mut VirtualTerminal) -> Result<()> {
     ensure!(
-        window.read(PATIENCE),
-        "the screen stands still:\n{}",
-        window.text()
+        terminal.read(TIMEOUT),
+        "the screen does not refresh:\n{}",
+        terminal.text()
     );
-    while window.read(QUIET) {}
+    while terminal.read(QUIET) {}
     Ok(())
 }
 
@@ -77,21 +78,22 @@ pub struct Watch {
     pub cpu_ms: f64,
 }
 
-/// Every viewer's refresh changes its screen, if only in its clock or in its own row.
+/// Times the first screen, and then the CPU used by `refreshes` refreshes. A refresh is seen by its
+/// output: each one changes the screen, if only in the clock or in the program's own row.
 pub fn watch(program: &Program, threads: u32, refreshes: u32) -> Result<Watch> {
     let start = Instant::now();
-    let mut window = open(program)?;
-    window.until_it_shows("crowd");
+    let mut terminal = open(program)?;
+    terminal.until_it_shows("crowd");
     let first_screen_ms = ms(start.elapsed());
-    while window.read(QUIET) {}
-    await_refresh(&mut window)?;
+    while terminal.read(QUIET) {}
+    await_refresh(&mut terminal)?;
 
-    let before = cpu_time(&window)?;
-    (0..refreshes).try_for_each(|_| await_refresh(&mut window))?;
-    let cpu_ms = ms(cpu_time(&window)? - before) / f64::from(refreshes);
+    let before = cpu_time(&terminal)?;
+    (0..refreshes).try_for_each(|_| await_refresh(&mut terminal))?;
+    let cpu_ms = ms(cpu_time(&terminal)? - before) / f64::from(refreshes);
 
-    // Counting less is an easy way to win. htop leaves the leaders out of its count.
-    let text = window.text();
+    // Check that the program saw every thread. htop leaves the leaders out of its count.
+    let text = terminal.text();
     let counts = text
         .lines()
         .filter(|line| line.contains("Threads") || line.contains(" thr"));
@@ -108,10 +110,10 @@ pub fn watch(program: &Program, threads: u32, refreshes: u32) -> Result<Watch> {
     })
 }
 
-/// From each key that sorts every row anew, to the screen that shows it.
-pub fn key_delays_ms(throng: &Program) -> Result<Vec<f64>> {
-    let mut window = open(throng)?;
-    window.until_it_shows("% of ");
+/// Presses `count` keys that re-sort every row, and times each until the screen shows the new order.
+pub fn key_delays_ms(throng: &Program, count: usize) -> Result<Vec<f64>> {
+    let mut terminal = open(throng)?;
+    terminal.until_it_shows("% of ");
     let keys = [
         ("N", "PIDv"),
         ("P", "%CPUv"),
@@ -121,17 +123,17 @@ pub fn key_delays_ms(throng: &Program) -> Result<Vec<f64>> {
     let time = |(key, shown)| {
         std::thread::sleep(Duration::from_millis(fastrand::u64(10..50)));
         let start = Instant::now();
-        window.press(key);
-        window.until_it_shows(shown);
+        terminal.press(key);
+        terminal.until_it_shows(shown);
         ms(start.elapsed())
     };
-    Ok(keys.into_iter().cycle().take(100).map(time).collect())
+    Ok(keys.into_iter().cycle().take(count).map(time).collect())
 }
 
 /// The highest resident size in the second fifth of the program's run, and in the last.
 pub fn resident_mib(throng: &Program) -> Result<(f64, f64)> {
-    let mut window = open(throng)?;
-    let status = format!("/proc/{}/status", window.id());
+    let mut terminal = open(throng)?;
+    let status = format!("/proc/{}/status", terminal.id());
     let resident_kib = || {
         let text = std::fs::read_to_string(&status).ok()?;
         text.split_once("VmRSS:")?
@@ -145,12 +147,12 @@ pub fn resident_mib(throng: &Program) -> Result<(f64, f64)> {
     while let Some(kib) = resident_kib() {
         sizes.push(kib / 1024.0);
         std::thread::sleep(Duration::from_millis(20));
-        while window.read(Duration::ZERO) {}
+        while terminal.read(Duration::ZERO) {}
     }
     ensure!(
-        window.end().success() && sizes.len() >= 5,
+        terminal.end().success() && sizes.len() >= 5,
         "`{throng}` failed:\n{}",
-        window.text()
+        terminal.text()
     );
     let fifth = sizes.len() / 5;
     let peak = |sizes: &[f64]| sizes.iter().copied().fold(0.0, f64::max);

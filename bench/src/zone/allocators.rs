@@ -7,7 +7,7 @@ use throng_heap::{Heap, Linux, Options, Zone};
 
 pub const OBJECT_BYTES: usize = 512;
 
-/// Blocks are aligned to 8. Those that know one size ignore `size`, and get only `OBJECT_BYTES`.
+/// Blocks are aligned to 8. A fixed-size allocator ignores `size`, which is then `OBJECT_BYTES`.
 pub trait Allocator {
     fn alloc(size: usize) -> *mut u8;
 
@@ -18,7 +18,7 @@ pub trait Allocator {
     fn reclaim() {}
 }
 
-/// Whichever the process has loaded.
+/// The `malloc` that the process has loaded.
 pub struct Malloc;
 
 impl Allocator for Malloc {
@@ -78,7 +78,7 @@ impl Allocator for OurHeap {
     }
 }
 
-/// The heap as a program built without link-time optimisation has it.
+/// The heap through function pointers, as in a program built without link-time optimization.
 pub struct CalledHeap;
 
 impl Allocator for CalledHeap {
@@ -113,7 +113,7 @@ pub mod google {
         safe fn MallocExtension_Internal_GetPerCpuCachesActive() -> bool;
     }
 
-    /// Through its quickest calls, which are told the size.
+    /// Google's TCMalloc, through its fastest calls: those that are passed the size.
     pub struct Google;
 
     impl Google {

@@ -1,6 +1,6 @@
-//! The two sides of Andriy Tkachuk's experiment, for one thread and with no guard or lock.
+//! The two designs in Andriy Tkachuk's experiment, for one thread and with no synchronization.
 //!
-//! Both have two buckets and a store of full ones. *Split* buckets allocate from one and free into the
+//! Both have two buckets and a depot of full ones. *Split* buckets allocate from one and free into the
 //! other, and swap when the first is empty and the second is fuller. *LIFO* buckets use one for both.
 
 use std::cell::UnsafeCell;
@@ -13,8 +13,10 @@ const CAPACITY: usize = 64;
 type Bucket = Vec<*mut u8>;
 
 struct Cache {
+    /// The bucket that objects are allocated from.
     from: Bucket,
     other: Bucket,
+    /// The depot's full and empty buckets.
     full: Vec<Bucket>,
     empty: Vec<Bucket>,
 }
@@ -88,7 +90,7 @@ fn with_cache<R>(work: impl FnOnce(&mut Cache) -> R) -> R {
             UnsafeCell::new(ManuallyDrop::new(cache))
         };
     }
-    // SAFETY: it is this thread's, and no `work` comes back here.
+    // SAFETY: the cache is this thread's, and no `work` calls this function again.
     CACHE.with(|cache| work(unsafe { &mut *cache.get() }))
 }
 
@@ -121,7 +123,7 @@ mod tests {
 
     use super::*;
 
-    /// How many objects serve batches of one. Larger batches must reuse theirs too.
+    /// How many distinct objects are used by batches of one. It also checks that large batches reuse theirs.
     fn working_set<A: Allocator>() -> usize {
         let cycle = |count| {
             let objects: HashSet<_> = (0..count).map(|_| A::alloc(OBJECT_BYTES)).collect();
@@ -138,7 +140,7 @@ mod tests {
     }
 
     #[test]
-    fn split_buckets_go_round_many_objects_where_lifo_reuses_one() {
+    fn split_buckets_cycle_through_many_objects_and_lifo_reuses_one() {
         assert_eq!(working_set::<Split>(), CAPACITY);
         assert_eq!(working_set::<Lifo>(), 1);
     }

@@ -8,7 +8,8 @@ use anyhow::{Context, Result, ensure};
 use super::subjects::Subject;
 use super::worker;
 
-/// Compiles it into `directory`.
+/// Compiles the program into `directory`. It is linked with the library as it is installed, which
+/// is after `capi/seal` has hidden Rust's own symbols.
 pub fn build(library: &Path, directory: &Path) -> Result<PathBuf> {
     let (source, program) = (
         Path::new(env!("CARGO_MANIFEST_DIR")),
@@ -48,5 +49,5 @@ pub fn sample(program: &Path, subject: Subject, size: usize) -> Result<f64> {
         size.to_string().as_str(),
         subject.library().map_or("zone", |library| library.0),
     ]);
-    worker::figure(subject, &mut command)
+    worker::run_and_parse(subject, &mut command)
 }

@@ -17,12 +17,12 @@ use throng_testkit::{CrowdLock, Namespace, allowed_cpus};
 
 use self::subjects::Subject;
 use self::worker::Job;
-pub use self::worker::work_if_asked;
-use crate::harness::field::{self, Entrant};
+pub use self::worker::run_as_worker;
+use crate::harness::by_size::{self, Sampler};
 use crate::harness::options::Options;
 use crate::harness::progress::Progress;
 use crate::harness::report::{Comparison, Report, TIME, Target};
-use crate::harness::rounds::Effort;
+use crate::harness::rounds::Budget;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 enum Case {
@@ -30,7 +30,7 @@ enum Case {
     FromC,
     Filled,
     TwoThreads,
-    HandOver,
+    ProducerConsumer,
     Mixed,
     Crowd,
     Burst,
@@ -42,7 +42,7 @@ impl Case {
         Self::FromC,
         Self::Filled,
         Self::TwoThreads,
-        Self::HandOver,
+        Self::ProducerConsumer,
         Self::Mixed,
         Self::Crowd,
         Self::Burst,
@@ -56,7 +56,7 @@ impl Case {
             Self::FromC => "batch, in a C program that is linked with libthrong.a",
             Self::Filled => "as batch, but writing all 512 bytes",
             Self::TwoThreads => "batch on two CPUs at once",
-            Self::HandOver => {
+            Self::ProducerConsumer => {
                 "one CPU allocates and writes SIZE at a time, and another reads and frees"
             }
             Self::Mixed => {
@@ -71,9 +71,11 @@ impl Case {
 
     fn sizes(self) -> &'static [usize] {
         match self {
-            Self::Batch | Self::FromC | Self::Filled | Self::TwoThreads | Self::HandOver => {
-                &[1, 10, 100, 1_000]
-            }
+            Self::Batch
+            | Self::FromC
+            | Self::Filled
+            | Self::TwoThreads
+            | Self::ProducerConsumer => &[1, 10, 100, 1_000],
             Self::Mixed => &[1_000, 100_000],
             Self::Crowd => &[10_000],
             Self::Burst => &[1_024],
@@ -83,7 +85,7 @@ impl Case {
     fn target(self) -> Option<Target> {
         match self {
             Self::Batch => Some(Target::Ratio(1.25)),
-            Self::FromC | Self::TwoThreads | Self::HandOver => Some(Target::Ratio(1.0)),
+            Self::FromC | Self::TwoThreads | Self::ProducerConsumer => Some(Target::Ratio(1.0)),
             Self::Crowd | Self::Burst => Some(Target::AtMost(4.0)),
             Self::Filled | Self::Mixed => None,
         }
@@ -98,7 +100,7 @@ impl Case {
         matches!(self, Self::Mixed | Self::Crowd | Self::Burst)
     }
 
-    fn admits(self, subject: Subject) -> bool {
+    fn includes(self, subject: Subject) -> bool {
         match subject {
             Subject::Ours => true,
             _ if self == Self::Burst => false,
@@ -119,7 +121,7 @@ impl fmt::Display for Case {
             Self::FromC => "from C",
             Self::Filled => "filled",
             Self::TwoThreads => "two threads",
-            Self::HandOver => "hand-over",
+            Self::ProducerConsumer => "producer-consumer",
             Self::Mixed => "mixed",
             Self::Crowd => "crowd",
             Self::Burst => "burst",
@@ -131,7 +133,7 @@ pub fn run(options: &Options) -> Result<Report> {
     let mut report = Report::default();
     let mut cases = options.select(Case::ALL.into())?;
     if allowed_cpus().len() < 2 {
-        let needs_two = |case: &mut Case| matches!(case, Case::TwoThreads | Case::HandOver);
+        let needs_two = |case: &mut Case| matches!(case, Case::TwoThreads | Case::ProducerConsumer);
         report.left_out.extend(
             cases
                 .extract_if(.., needs_two)
@@ -140,8 +142,7 @@ pub fn run(options: &Options) -> Result<Report> {
     }
     let subjects = Subject::available(&mut report.left_out)?;
     report.about.push(
-        "times are of one allocation and one free; ratios are to the best of the four mallocs"
-            .into(),
+        "times are of one allocation and one free; ratios are to the best of the mallocs".into(),
     );
     report
         .about
@@ -182,9 +183,9 @@ fn measure(
     progress: &Progress,
 ) -> Result<Vec<Comparison>> {
     let _lock = (case == Case::Crowd).then(CrowdLock::acquire).transpose()?;
-    let mut entrants = Vec::new();
+    let mut samplers = Vec::new();
     for &size in case.sizes() {
-        for &subject in subjects.iter().filter(|&&subject| case.admits(subject)) {
+        for &subject in subjects.iter().filter(|&&subject| case.includes(subject)) {
             let in_c = in_c.filter(|_| case == Case::FromC).map(Path::to_owned);
             let sample = Box::new(move || {
                 Ok([Some(match &in_c {
@@ -197,7 +198,7 @@ fn measure(
                     .sample()?,
                 })])
             });
-            entrants.push(Entrant {
+            samplers.push(Sampler {
                 subject: subject.name(),
                 size,
                 sample,
@@ -208,14 +209,13 @@ fn measure(
         true => ((TIME, "ns"), if options.quick { 3 } else { 15 }),
         false => (("memory kept", "MiB"), if options.quick { 1 } else { 5 }),
     };
-    let effort = Effort {
+    let budget = Budget {
         rounds,
         time: Duration::ZERO,
     };
     let mut comparisons =
-        field::compare(&case.to_string(), [quantity], entrants, effort, progress)?;
+        by_size::compare(&case.to_string(), [quantity], samplers, budget, progress)?;
     for comparison in &mut comparisons {
-        comparison.set_aside(|name| !Subject::MALLOCS.iter().any(|malloc| malloc.name() == name));
         comparison.target = case.target();
     }
     Ok(comparisons)

@@ -1,4 +1,4 @@
-//! Who takes part, and what each one's process needs.
+//! The allocators that are measured, and the environment that each one's process needs.
 
 use std::process::Command;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Case;
 use super::worker::Job;
-use crate::harness::report::OURS;
+use crate::harness::report::{HEAP, LIFO_BUCKETS, OURS, SPLIT_BUCKETS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Subject {
@@ -24,7 +24,7 @@ pub enum Subject {
 }
 
 impl Subject {
-    /// The peers of the targets.
+    /// The peers that every run needs. Google's TCMalloc is a peer too, if it is built in.
     pub const MALLOCS: [Self; 4] = [
         Self::Glibc,
         Self::Mimalloc,
@@ -40,9 +40,9 @@ impl Subject {
             Self::Jemalloc => "jemalloc",
             Self::Gperftools => "tcmalloc",
             Self::Google => "google-tcmalloc",
-            Self::Heap => "throng-heap",
-            Self::SplitBuckets => "split buckets",
-            Self::LifoBuckets => "LIFO buckets",
+            Self::Heap => HEAP,
+            Self::SplitBuckets => SPLIT_BUCKETS,
+            Self::LifoBuckets => LIFO_BUCKETS,
         }
     }
 
@@ -67,7 +67,7 @@ impl Subject {
         }
     }
 
-    /// Ours comes first. A missing malloc is an error, since a ratio without it would flatter us.
+    /// Ours comes first. A missing malloc is an error, because a ratio without it could be too high.
     pub fn available(left_out: &mut Vec<String>) -> Result<Vec<Self>> {
         for subject in Self::MALLOCS {
             let package = subject.library().map_or("", |(_, package)| package);
@@ -87,13 +87,13 @@ impl Subject {
                 "Google's TCMalloc (build with --features google-tcmalloc to have it)".into(),
             );
         }
-        let extras = google
+        let others = google
             .into_iter()
             .chain([Self::Heap, Self::SplitBuckets, Self::LifoBuckets]);
         Ok([Self::Ours]
             .into_iter()
             .chain(Self::MALLOCS)
-            .chain(extras)
+            .chain(others)
             .collect())
     }
 }

@@ -1,4 +1,4 @@
-//! One sample: this program, started again with a job in its environment.
+//! Takes each sample in a new process: this program, run again with a job in its environment.
 
 use std::env;
 use std::ffi::CStr;
@@ -21,18 +21,18 @@ pub struct Job {
     pub subject: Subject,
 }
 
-/// Does the job and prints its figure, if this process was started for one.
-pub fn work_if_asked() -> Option<Result<()>> {
+/// Does the job and prints its result, if this process was started for one.
+pub fn run_as_worker() -> Option<Result<()>> {
     let job = serde_json::from_str::<Job>(&env::var(VARIABLE).ok()?);
     Some(
         job.context("cannot read the job")
             .and_then(|job| job.work())
-            .map(|figure| println!("{figure}")),
+            .map(|result| println!("{result}")),
     )
 }
 
 /// Runs a program with the subject's allocator, and returns the number that it prints.
-pub fn figure(subject: Subject, command: &mut Command) -> Result<f64> {
+pub fn run_and_parse(subject: Subject, command: &mut Command) -> Result<f64> {
     subject.prepare(command);
     let output = command.output()?;
     let errors = String::from_utf8_lossy(&output.stderr);
@@ -51,7 +51,7 @@ impl Job {
         command
             .env_clear()
             .env(VARIABLE, serde_json::to_string(self)?);
-        figure(self.subject, &mut command)
+        run_and_parse(self.subject, &mut command)
     }
 
     fn work(&self) -> Result<f64> {
@@ -71,12 +71,12 @@ impl Job {
             #[cfg(feature = "google-tcmalloc")]
             Subject::Google => {
                 use super::allocators::google::Google;
-                let figure = self.work_with::<Google>();
+                let result = self.work_with::<Google>();
                 ensure!(
                     Google::is_per_cpu(),
                     "Google's TCMalloc has no per-CPU caches here"
                 );
-                figure
+                result
             }
             subject if subject.library().is_some() => self.work_with::<Malloc>(),
             subject => bail!("{} is not built in", subject.name()),
@@ -88,7 +88,7 @@ impl Job {
             Case::Batch | Case::FromC => workloads::batch::<A, 8>(self.size, 1),
             Case::Filled => workloads::batch::<A, 512>(self.size, 1),
             Case::TwoThreads => workloads::batch::<A, 8>(self.size, 2),
-            Case::HandOver => workloads::hand_over::<A>(self.size),
+            Case::ProducerConsumer => workloads::producer_consumer::<A>(self.size),
             Case::Mixed => workloads::mixed::<A>(self.size),
             Case::Crowd => workloads::crowd::<A>(self.size),
             Case::Burst => workloads::burst::<A>(self.size),

@@ -1,4 +1,4 @@
-//! What the allocators are made to do. Every block's address goes through memory that the compiler
+//! The workloads of the allocators. Every block's address goes through memory that the compiler
 //! must write and read, so that no pair of calls is optimised away.
 
 use std::hint::{black_box, spin_loop};
@@ -13,7 +13,7 @@ use throng_testkit::{allowed_cpus, growth_in_crowd, move_to, resident_bytes};
 
 use super::allocators::{Allocator, OBJECT_BYTES};
 
-/// Allocations and frees that warm up, and then that are timed.
+/// The number of allocation and free pairs in the warm-up, and in the timed run.
 const PAIRS: [usize; 2] = [100_000, 1_000_000];
 const MIB: f64 = (1 << 20) as f64;
 
@@ -31,7 +31,7 @@ fn time(threads: usize, work: impl Fn(usize, usize) + Sync) -> f64 {
         });
         timed
     };
-    // The first is the main thread, so a single-threaded malloc keeps its short cuts.
+    // The first is the main thread, so a single-threaded malloc keeps its fast paths.
     thread::scope(|scope| {
         let others: Vec<_> = (1..threads)
             .map(|index| scope.spawn(move || run(index)))
@@ -44,11 +44,12 @@ fn time(threads: usize, work: impl Fn(usize, usize) + Sync) -> f64 {
     })
 }
 
+/// Allocates a block, and writes its first `WRITTEN` bytes. Its first word is `stamp`.
 #[inline(always)]
-fn make<A: Allocator, const WRITTEN: usize>(size: usize, stamp: usize) -> *mut u8 {
+fn alloc_and_write<A: Allocator, const WRITTEN: usize>(size: usize, stamp: usize) -> *mut u8 {
     let block = A::alloc(size);
     assert!(!block.is_null(), "out of memory");
-    // SAFETY: the block is ours, aligned, and at least `WRITTEN` long.
+    // SAFETY: the block is ours, aligned, and at least `WRITTEN` bytes long.
     unsafe {
         if WRITTEN > 8 {
             block.write_bytes(stamp as u8, WRITTEN);
@@ -58,12 +59,13 @@ fn make<A: Allocator, const WRITTEN: usize>(size: usize, stamp: usize) -> *mut u
     block
 }
 
+/// Allocates an object for each slot, and then frees them all.
 #[inline(always)]
 fn cycle<A: Allocator, const WRITTEN: usize>(held: &mut [*mut u8]) {
     // SAFETY: the slots are references, and each block is freed once.
     unsafe {
         for (index, slot) in held.iter_mut().enumerate() {
-            (&raw mut *slot).write_volatile(make::<A, WRITTEN>(OBJECT_BYTES, index));
+            (&raw mut *slot).write_volatile(alloc_and_write::<A, WRITTEN>(OBJECT_BYTES, index));
         }
         for slot in held {
             A::free((&raw const *slot).read_volatile(), OBJECT_BYTES);
@@ -81,12 +83,12 @@ pub fn batch<A: Allocator, const WRITTEN: usize>(size: usize, threads: usize) ->
     })
 }
 
-pub fn hand_over<A: Allocator>(size: usize) -> f64 {
+pub fn producer_consumer<A: Allocator>(size: usize) -> f64 {
     const SLOTS: usize = 4_096;
     #[repr(align(128))]
     struct Count(AtomicUsize);
     static RING: [AtomicPtr<u8>; SLOTS] = [const { AtomicPtr::new(null_mut()) }; _];
-    /// How many each side has done.
+    /// How many objects the producer and the consumer have each handled.
     static COUNTS: [Count; 2] = [const { Count(AtomicUsize::new(0)) }; _];
 
     time(2, |side, pairs| {
@@ -101,15 +103,15 @@ pub fn hand_over<A: Allocator>(size: usize) -> f64 {
             for number in first..first + size {
                 let slot = &RING[number % SLOTS];
                 if side == 0 {
-                    slot.store(make::<A, 8>(OBJECT_BYTES, number), Relaxed);
+                    slot.store(alloc_and_write::<A, 8>(OBJECT_BYTES, number), Relaxed);
                     continue;
                 }
                 let block = slot.load(Relaxed);
-                // SAFETY: the other side wrote it, and gave it up.
+                // SAFETY: the producer wrote it, and does not use it again.
                 unsafe {
                     assert!(
                         block.cast::<usize>().read() == number,
-                        "an object has two holders"
+                        "an object was allocated twice"
                     );
                     A::free(block, OBJECT_BYTES);
                 }
@@ -123,14 +125,17 @@ pub fn mixed<A: Allocator>(live: usize) -> f64 {
     let mut random = fastrand::Rng::with_seed(1);
     // Each doubling of size is as likely as the next.
     let mut step = || {
-        let least = 8 << random.u32(..8);
-        (random.u32(..live as u32), random.u32(least..=2 * least))
+        let min_size = 8 << random.u32(..8);
+        (
+            random.u32(..live as u32),
+            random.u32(min_size..=2 * min_size),
+        )
     };
     let steps: Vec<_> = (0..PAIRS[1]).map(|_| step()).collect();
     let block = |_| {
         let size = step().1 as usize;
         (
-            AtomicPtr::new(make::<A, 8>(size, 0)),
+            AtomicPtr::new(alloc_and_write::<A, 8>(size, 0)),
             AtomicUsize::new(size),
         )
     };
@@ -140,18 +145,18 @@ pub fn mixed<A: Allocator>(live: usize) -> f64 {
             let (block, size) = &blocks[victim as usize];
             // SAFETY: it is live, and is replaced at once.
             unsafe { A::free(block.load(Relaxed), size.load(Relaxed)) };
-            block.store(make::<A, 8>(new_size as usize, 0), Relaxed);
+            block.store(alloc_and_write::<A, 8>(new_size as usize, 0), Relaxed);
             size.store(new_size as usize, Relaxed);
         }
     })
 }
 
-/// MiB kept.
+/// The MiB that stay resident after each of `threads` live threads has allocated and freed 64 objects.
 pub fn crowd<A: Allocator>(threads: usize) -> f64 {
     growth_in_crowd(threads, || cycle::<A, OBJECT_BYTES>(&mut [null_mut(); 64])) as f64 / MIB
 }
 
-/// MiB kept.
+/// The MiB that stay resident after `mib` MiB of objects are allocated, freed and reclaimed.
 pub fn burst<A: Allocator>(mib: usize) -> f64 {
     let mut held = black_box(vec![std::ptr::dangling_mut(); (mib << 20) / OBJECT_BYTES]);
     let start = resident_bytes();

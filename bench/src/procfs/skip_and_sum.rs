@@ -1,5 +1,6 @@
-//! One process's threads as Linux kept them before 2003: in one list, which every listing skips along from its
-//! start. Totals are summed when they are read. It shares throng's formatting.
+//! The peer: one process's threads, as Linux kept them before 2003. They are in one list, and every
+//! read of a directory skips from the head of that list to its position. A process's totals are
+//! summed each time they are read. The text is formatted by throng's own code.
 
 use std::hint::black_box;
 
@@ -7,7 +8,7 @@ use throng_kernel::procfs::{
     Facts, Fields, Pid, Profile, Subject, Task, TaskId, Tasks, Ticks, Tid,
 };
 
-/// Each thread's time. Its number is its index plus one.
+/// The CPU time of each thread. A thread's TID is its index plus one.
 pub struct List(pub Vec<Ticks>);
 
 fn id(index: usize) -> TaskId {
@@ -42,7 +43,7 @@ impl Tasks for List {
     fn threads(&self, _: TaskId, from: u64, visit: &mut dyn FnMut(u64, TaskId) -> bool) {
         (0..)
             .zip(self.walk())
-            .all(|(place, task)| place < from || visit(place, task));
+            .all(|(position, task)| position < from || visit(position, task));
     }
 
     fn describe(

@@ -1,43 +1,43 @@
-//! Subjects that run in this process, at several sizes. All take turns in the same rounds, so that
-//! sizes can be compared as fairly as subjects.
+//! Compares subjects at several sizes. Every subject and size takes turns in the same rounds, so
+//! two sizes can be compared as fairly as two subjects.
 
 use std::time::Instant;
 
 use anyhow::Result;
 
 use super::progress::Progress;
-use super::report::{Comparison, Figures, OURS, TIME, Target};
-use super::rounds::{Effort, interleave};
+use super::report::{Comparison, Measurement, OURS, TIME, Target};
+use super::rounds::{Budget, interleave};
 
-/// Takes one sample of each quantity, or `None` of one that it cannot give.
-pub type Sampler<const N: usize> = Box<dyn FnMut() -> Result<[Option<f64>; N]>>;
+/// Takes one sample of each of `N` quantities. `None` stands for one that it cannot measure.
+pub type SampleFn<const N: usize> = Box<dyn FnMut() -> Result<[Option<f64>; N]>>;
 
-/// One subject at one size. Within a size, ours comes first.
-pub struct Entrant<const N: usize> {
+/// Samples one subject at one size. Within a size, ours must come first.
+pub struct Sampler<const N: usize> {
     pub subject: &'static str,
     pub size: usize,
-    pub sample: Sampler<N>,
+    pub sample: SampleFn<N>,
 }
 
-/// Compares the entrants at each size, in each quantity, which has a name and a unit.
+/// Returns a comparison for each size and quantity. A quantity is a name and a unit.
 pub fn compare<const N: usize>(
     case: &str,
     quantities: [(&str, &str); N],
-    mut entrants: Vec<Entrant<N>>,
-    effort: Effort,
+    mut samplers: Vec<Sampler<N>>,
+    budget: Budget,
     progress: &Progress,
 ) -> Result<Vec<Comparison>> {
     progress.show(case);
-    let samples = interleave(entrants.len(), effort, |index| {
+    let samples = interleave(samplers.len(), budget, |index| {
         let start = Instant::now();
-        let sample = (entrants[index].sample)()?;
+        let sample = (samplers[index].sample)()?;
         Ok((start.elapsed(), sample))
     })?;
     progress.advance();
 
     let mut comparisons = Vec::<Comparison>::new();
     for (index, (quantity, unit)) in quantities.into_iter().enumerate() {
-        for (entrant, samples) in entrants.iter().zip(&samples) {
+        for (sampler, samples) in samplers.iter().zip(&samples) {
             let Some(values) = samples
                 .iter()
                 .map(|sample| sample[index])
@@ -45,13 +45,11 @@ pub fn compare<const N: usize>(
             else {
                 continue;
             };
-            match comparisons.last_mut().filter(|_| entrant.subject != OURS) {
-                Some(comparison) => comparison
-                    .peers
-                    .push((entrant.subject.into(), Figures::of(values))),
-                None => comparisons.push(Comparison::alone(
+            match comparisons.last_mut().filter(|_| sampler.subject != OURS) {
+                Some(comparison) => comparison.add(sampler.subject, Measurement::of(values)),
+                None => comparisons.push(Comparison::of_ours(
                     case,
-                    entrant.size,
+                    sampler.size,
                     (quantity, unit),
                     values,
                 )),
@@ -61,19 +59,16 @@ pub fn compare<const N: usize>(
     Ok(comparisons)
 }
 
-/// Our median time at the largest size over that at the smallest, if there are two sizes.
-pub fn growth(comparisons: &[Comparison], most: f64) -> Option<Comparison> {
+/// Our median time at the largest size divided by that at the smallest, if there are two sizes.
+pub fn growth(comparisons: &[Comparison], max_factor: f64) -> Option<Comparison> {
     let mut times = comparisons
         .iter()
         .filter(|comparison| comparison.quantity == TIME);
     let (smallest, largest) = (times.next()?, times.next_back()?);
     let quantity = format!("time over that at {}", smallest.size);
     let factor = largest.ours.value.median / smallest.ours.value.median;
-    let growth = Comparison::alone(&largest.case, largest.size, (&quantity, "x"), [factor]);
-    Some(Comparison {
-        target: Some(Target::AtMost(most)),
-        ..growth
-    })
+    let growth = Comparison::of_ours(&largest.case, largest.size, (&quantity, "x"), [factor]);
+    Some(growth.with_target(Some(Target::AtMost(max_factor))))
 }
 
 #[cfg(test)]
@@ -83,26 +78,26 @@ mod tests {
     use super::*;
 
     #[test]
-    fn entrants_are_compared_by_size_and_growth_is_ours_alone() {
-        let entrant = |subject, size, sample: [Option<f64>; 2]| Entrant {
+    fn subjects_are_compared_by_size_and_growth_is_ours_alone() {
+        let sampler = |subject, size, sample: [Option<f64>; 2]| Sampler {
             subject,
             size,
             sample: Box::new(move || Ok(sample)),
         };
-        let entrants = vec![
-            entrant(OURS, 1, [Some(2.0), Some(7.0)]),
-            entrant("slow", 1, [Some(20.0), None]),
-            entrant(OURS, 9, [Some(5.0), Some(70.0)]),
+        let samplers = vec![
+            sampler(OURS, 1, [Some(2.0), Some(7.0)]),
+            sampler("slow", 1, [Some(20.0), None]),
+            sampler(OURS, 9, [Some(5.0), Some(70.0)]),
         ];
-        let effort = Effort {
+        let budget = Budget {
             rounds: 1,
             time: Duration::ZERO,
         };
         let found = compare(
             "case",
             [(TIME, "ns"), ("tail", "ns")],
-            entrants,
-            effort,
+            samplers,
+            budget,
             &Progress::new(1),
         )
         .unwrap();

@@ -1,15 +1,23 @@
-//! Building the `throng` binary and the C library, so that no figure comes from a stale one.
+//! Builds and installs the `throng` binary. It is rebuilt for every run, so that no figure comes
+//! from a stale one.
 
 use std::env;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use throng_testkit::Namespace;
+
+use super::options::Options;
+use super::program::Program;
+use super::report::{BASELINE, OURS};
 
 /// Builds the release binary, with the C library beside it, and returns where cargo put it.
 pub fn build() -> Result<PathBuf> {
-    const WAY_OUT: &str = "to time a binary that is already built, pass --throng PATH";
+    const HINT: &str = "to time a binary that is already built, pass --throng PATH";
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo
         .args([
@@ -27,13 +35,37 @@ pub fn build() -> Result<PathBuf> {
     }
     let output = cargo
         .output()
-        .with_context(|| format!("cannot run cargo ({WAY_OUT})"))?;
+        .with_context(|| format!("cannot run cargo ({HINT})"))?;
     ensure!(
         output.status.success(),
-        "cargo could not build throng ({WAY_OUT})"
+        "cargo could not build throng ({HINT})"
     );
     executable(&String::from_utf8_lossy(&output.stdout))
-        .with_context(|| format!("cargo named no throng binary ({WAY_OUT})"))
+        .with_context(|| format!("cargo named no throng binary ({HINT})"))
+}
+
+/// Copies `throng`, and then the baseline if there is one, to where any user can run them. A build
+/// directory is often under a home directory that only its owner may enter.
+///
+/// Both copies are named `throng`, in directories whose names have the same length, so that they
+/// look alike in a listing and start with the same stack layout.
+pub fn install(namespace: &Namespace, throng: &Path, options: &Options) -> Result<Vec<Program>> {
+    let baseline = options.baseline.as_deref();
+    let binaries = [(OURS, "new", Some(throng)), (BASELINE, "old", baseline)];
+    let mut programs = Vec::new();
+    for (subject, directory, binary) in binaries {
+        let Some(binary) = binary else { continue };
+        let parent = namespace.scratch().join(directory);
+        fs::create_dir_all(&parent)?;
+        fs::set_permissions(&parent, Permissions::from_mode(0o755))?;
+        let copy = namespace.install(binary, &format!("{directory}/throng"));
+        programs.push(Program {
+            subject,
+            path: copy.with_context(|| format!("cannot copy {}", binary.display()))?,
+            args: Vec::new(),
+        });
+    }
+    Ok(programs)
 }
 
 fn executable(messages: &str) -> Option<PathBuf> {
