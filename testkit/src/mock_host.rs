@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use spin::Mutex;
 use throng_kernel::procfs::{
-    self, Cpu, Extra, Fields, Kind, Machine, Place, Profile, Sink, State, Subject, Ticks,
+    self, Cpu, Directory, Extra, Fields, Kind, Machine, Sink, State, Subject, TaskInfo, Ticks,
 };
 use throng_kernel::{Credentials, Host, Segment, Signal, Task};
 
@@ -85,8 +85,8 @@ impl Host for MockHost {
         &self,
         task: &Task<Self>,
         fields: Fields,
-        profile: Profile<'_>,
-        show: &mut dyn FnMut(&Profile<'_>),
+        info: TaskInfo<'_>,
+        show: &mut dyn FnMut(&TaskInfo<'_>),
     ) {
         let name = task.data().name;
         let cmdline = if fields.contains(Fields::CMDLINE) {
@@ -94,8 +94,8 @@ impl Host for MockHost {
         } else {
             String::new()
         };
-        let mut profile: Profile<'_> = profile;
-        let record = &mut profile.task;
+        let mut info: TaskInfo<'_> = info;
+        let record = &mut info.task;
         record.name = name.as_bytes();
         if record.state != State::ZOMBIE {
             (
@@ -107,7 +107,7 @@ impl Host for MockHost {
         if record.state == State::RUNNING {
             record.state = State::SLEEPING;
         }
-        show(&profile);
+        show(&info);
     }
 
     fn machine(&self) -> Machine<'_> {
@@ -130,18 +130,23 @@ impl Host for MockHost {
         }
     }
 
-    fn find_extra(&self, directory: Place, _: Option<&Task<Self>>, name: &[u8]) -> Option<Extra> {
-        (directory == Place::Task(Subject::Process) && name == b"exe").then_some(EXE)
+    fn find_extra(
+        &self,
+        directory: Directory,
+        _: Option<&Task<Self>>,
+        name: &[u8],
+    ) -> Option<Extra> {
+        (directory == Directory::Task(Subject::Process) && name == b"exe").then_some(EXE)
     }
 
     fn list_extras(
         &self,
-        directory: Place,
+        directory: Directory,
         _: Option<&Task<Self>>,
         from: u64,
         visit: &mut dyn FnMut(u64, &[u8], Extra) -> bool,
     ) {
-        if directory == Place::Task(Subject::Process) && from == 0 {
+        if directory == Directory::Task(Subject::Process) && from == 0 {
             visit(0, b"exe", EXE);
         }
     }

@@ -27,7 +27,7 @@ pub trait Registry: 'static {
 
 fn high_limits() -> Limits {
     let mut limits = Limits::default();
-    limits.semmni = Limits::MOST.semmni;
+    limits.semmni = Limits::MAX.semmni;
     limits
 }
 

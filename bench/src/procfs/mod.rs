@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use throng_kernel::flags::THREAD;
 use throng_kernel::id::Bounds;
-use throng_kernel::procfs::{Cursor, Facts, Procfs, Task, Tasks, Ticks};
+use throng_kernel::procfs::{Cursor, Procfs, SystemInfo, Task, Tasks, Ticks};
 use throng_kernel::{Kernel, procfs};
 use throng_testkit::{MockHost, MockThread};
 
@@ -102,7 +102,7 @@ pub fn run(options: &Options) -> Result<Report> {
     Ok(report)
 }
 
-fn sampler<V: Tasks + Facts + 'static>(
+fn sampler<V: Tasks + SystemInfo + 'static>(
     subject: &'static str,
     case: &str,
     size: usize,
@@ -134,7 +134,7 @@ fn sampler<V: Tasks + Facts + 'static>(
 }
 
 /// Returns how many tasks a directory has, and the sum of their times.
-fn read_all<V: Tasks + Facts>(proc: &Procfs<V>, path: &str) -> Result<(usize, u64)> {
+fn read_all<V: Tasks + SystemInfo>(proc: &Procfs<V>, path: &str) -> Result<(usize, u64)> {
     let (directory, mut cursor) = (proc.resolve(path.as_bytes())?, Cursor::START);
     let (mut buffer, mut text, mut found) = (Vec::new(), Vec::new(), (0, 0));
     loop {

@@ -5,7 +5,7 @@
 use std::hint::black_box;
 
 use throng_kernel::procfs::{
-    Facts, Fields, Pid, Profile, Subject, Task, TaskId, Tasks, Ticks, Tid,
+    Fields, Pid, Subject, SystemInfo, Task, TaskId, TaskInfo, Tasks, Ticks, Tid,
 };
 
 /// The CPU time of each thread. A thread's TID is its index plus one.
@@ -40,10 +40,10 @@ impl Tasks for List {
             .all(|task| !task.is_leader() || task.pid < from || visit(task));
     }
 
-    fn threads(&self, _: TaskId, from: u64, visit: &mut dyn FnMut(u64, TaskId) -> bool) {
+    fn threads(&self, _: TaskId, from_sequence: u64, visit: &mut dyn FnMut(u64, TaskId) -> bool) {
         (0..)
             .zip(self.walk())
-            .all(|(position, task)| position < from || visit(position, task));
+            .all(|(sequence, task)| sequence < from_sequence || visit(sequence, task));
     }
 
     fn describe(
@@ -51,7 +51,7 @@ impl Tasks for List {
         id: TaskId,
         subject: Subject,
         _: Fields,
-        show: &mut dyn FnMut(&Profile<'_>),
+        show: &mut dyn FnMut(&TaskInfo<'_>),
     ) {
         let mut task = Task::default();
         (task.pid, task.tid, task.name, task.threads) =
@@ -64,4 +64,4 @@ impl Tasks for List {
     }
 }
 
-impl Facts for List {}
+impl SystemInfo for List {}

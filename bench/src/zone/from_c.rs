@@ -9,20 +9,22 @@ use super::subjects::Subject;
 use super::worker;
 
 /// Compiles the program into `directory`. It is linked with the library as it is installed, which
-/// is after `capi/seal` has hidden Rust's own symbols.
+/// is after `capi/localize-symbols` has hidden the symbols of Rust's standard library.
 pub fn build(library: &Path, directory: &Path) -> Result<PathBuf> {
     let (source, program) = (
         Path::new(env!("CARGO_MANIFEST_DIR")),
         directory.join("batch"),
     );
-    let sealed = directory.join("libthrong.a");
-    let sealing = Command::new(source.join("../capi/localize-symbols"))
+    let installed = directory.join("libthrong.a");
+    let localized = Command::new(source.join("../capi/localize-symbols"))
         .arg(library)
-        .arg(&sealed)
+        .arg(&installed)
         .status();
     ensure!(
-        sealing.context("cannot run capi/localize-symbols")?.success(),
-        "cannot seal {}",
+        localized
+            .context("cannot run capi/localize-symbols")?
+            .success(),
+        "cannot localize the symbols of {}",
         library.display()
     );
     let mut compiler = Command::new("cc");
@@ -31,7 +33,7 @@ pub fn build(library: &Path, directory: &Path) -> Result<PathBuf> {
         .arg(source.join("../capi/include"))
         .arg(source.join("c/batch.c"));
     let status = compiler
-        .arg(sealed)
+        .arg(installed)
         .args(["-lpthread", "-ldl", "-o"])
         .arg(&program)
         .status();
