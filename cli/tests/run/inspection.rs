@@ -5,10 +5,10 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::stage::*;
+use crate::test_dir::*;
 
-fn objects(stage: &Stage) -> Vec<Value> {
-    let lines = succeed(&mut stage.throng(&["ipcs", "--namespace=ipc", "--json"]));
+fn objects(dir: &TestDir) -> Vec<Value> {
+    let lines = succeed(&mut dir.throng(&["ipcs", "--namespace=ipc", "--json"]));
     lines
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
@@ -17,9 +17,9 @@ fn objects(stage: &Stage) -> Vec<Value> {
 
 #[test]
 fn waiters_and_holders_are_shown_and_removal_wakes_them() {
-    let stage = Stage::new();
-    succeed(&mut stage.shell("$throng run --namespace=ipc $scenario make_the_set"));
-    let mut run = stage
+    let dir = TestDir::new();
+    succeed(&mut dir.shell("$throng run --namespace=ipc $scenario make_the_set"));
+    let mut run = dir
         .shell("exec $throng run --namespace=ipc $scenario hold_and_wait")
         .stdout(Stdio::piped())
         .spawn()
@@ -32,12 +32,12 @@ fn waiters_and_holders_are_shown_and_removal_wakes_them() {
     let [holder, receiver] =
         [0, 1].map(|index| line.split(' ').nth(index).unwrap().parse::<u32>().unwrap());
     until(|| {
-        objects(&stage)
+        objects(&dir)
             .iter()
             .all(|object| object["waiters"] != json!([]))
     });
 
-    let [queue, segment, set] = objects(&stage).try_into().unwrap();
+    let [queue, segment, set] = objects(&dir).try_into().unwrap();
     let pick = |object: &Value, keys: &str| {
         Value::from_iter(keys.split(' ').map(|key| object[key].clone()))
     };
@@ -53,7 +53,7 @@ fn waiters_and_holders_are_shown_and_removal_wakes_them() {
         pick(&set, "kind mode values waiters undo"),
         json!(["set", 0o644, [5, 0], [{"pid": holder, "call": "semop", "semnum": 1, "op": -4}], [{"pid": holder, "semnum": 0, "adjustment": 2}]])
     );
-    let text = succeed(&mut stage.throng(&["ipcs", "--namespace=ipc", "-s"]));
+    let text = succeed(&mut dir.throng(&["ipcs", "--namespace=ipc", "-s"]));
     let ending = format!(
         "644        2          5 0\n    pid {holder} holds an undo of +2 on semaphore 0\n    pid {holder} waits to take 4 from semaphore 1\n"
     );
@@ -62,9 +62,9 @@ fn waiters_and_holders_are_shown_and_removal_wakes_them() {
         "{text}"
     );
 
-    // The failure stops nothing else.
+    // The first removal fails, and the other three still happen.
     fail(
-        &mut stage.throng(&[
+        &mut dir.throng(&[
             "ipcrm",
             "--namespace=ipc",
             "-q",
@@ -80,36 +80,36 @@ fn waiters_and_holders_are_shown_and_removal_wakes_them() {
         "the message queue with id 5: there is none",
     );
     assert!(run.wait().unwrap().success());
-    assert_eq!(objects(&stage), [] as [Value; 0]);
+    assert_eq!(objects(&dir), [] as [Value; 0]);
 }
 
 #[test]
-fn within_a_run_they_use_its_namespace() {
+fn inside_a_run_ipcs_and_ipcrm_use_its_namespace() {
     let script =
         "ipcmk -Q; ipcmk -S 1; ipcmk -M 1; count() { echo left $($throng ipcs --json | wc -l); }
         count; $throng ipcrm --all=shm; count; $throng ipcrm -a; count";
-    let output = succeed(&mut Stage::new().throng(&["run", "sh", "-ec", script]));
+    let output = succeed(&mut TestDir::new().throng(&["run", "sh", "-ec", script]));
     assert!(output.ends_with("left 3\nleft 2\nleft 0\n"), "{output}");
 }
 
 #[test]
-fn mistakes_are_explained_and_make_nothing() {
-    let stage = Stage::new();
-    fail(&mut stage.throng(&["ipcs"]), 1, "--namespace DIR");
+fn usage_errors_are_explained_and_create_nothing() {
+    let dir = TestDir::new();
+    fail(&mut dir.throng(&["ipcs"]), 1, "--namespace DIR");
     fail(
-        &mut stage.throng(&["ipcs", "--namespace=ipc"]),
+        &mut dir.throng(&["ipcs", "--namespace=ipc"]),
         1,
         "ipc holds no namespace",
     );
     fail(
-        &mut stage.throng(&["ipcrm", "--namespace=ipc"]),
+        &mut dir.throng(&["ipcrm", "--namespace=ipc"]),
         1,
         "required",
     );
     fail(
-        &mut stage.throng(&["ipcrm", "--namespace=ipc", "-S", "0"]),
+        &mut dir.throng(&["ipcrm", "--namespace=ipc", "-S", "0"]),
         1,
         "private objects have no key",
     );
-    assert!(!stage.path("ipc").exists());
+    assert!(!dir.path("ipc").exists());
 }

@@ -8,60 +8,59 @@ use std::process::Stdio;
 
 use throng_testkit::{Need, require};
 
-use crate::stage::*;
+use crate::test_dir::*;
 
 #[test]
 fn the_status_is_the_commands_in_either_kind_of_namespace() {
-    let stage = Stage::new();
+    let dir = TestDir::new();
     for option in ["--", "--namespace=ipc"] {
         let status = |script| {
-            stage
-                .throng(&["run", option, "sh", "-c", script])
+            dir.throng(&["run", option, "sh", "-c", script])
                 .status()
                 .unwrap()
         };
         assert_eq!(status("exit 42").code(), Some(42));
         assert_eq!(status("kill -USR1 $$").signal(), Some(libc::SIGUSR1));
         assert_eq!(
-            succeed(&mut stage.throng(&["run", option, "echo", "--strict", "-h"])),
+            succeed(&mut dir.throng(&["run", option, "echo", "--strict", "-h"])),
             "--strict -h\n"
         );
         fail(
-            &mut stage.throng(&["run", option, "nonesuch"]),
+            &mut dir.throng(&["run", option, "nonesuch"]),
             127,
             "not on PATH",
         );
         fail(
-            &mut stage.throng(&["run", option, "./nonesuch"]),
+            &mut dir.throng(&["run", option, "./nonesuch"]),
             127,
             "No such file",
         );
         fail(
-            &mut stage.throng(&["run", option, "/etc/passwd"]),
+            &mut dir.throng(&["run", option, "/etc/passwd"]),
             126,
             "Permission denied",
         );
     }
-    fail(&mut stage.throng(&["run"]), 125, "<COMMAND>");
+    fail(&mut dir.throng(&["run"]), 125, "<COMMAND>");
     fail(
-        &mut stage.throng(&["run", "--nonesuch", "true"]),
+        &mut dir.throng(&["run", "--nonesuch", "true"]),
         125,
         "--nonesuch",
     );
     fail(
-        &mut stage.throng(&["run", "--namespace=/etc/passwd", "true"]),
+        &mut dir.throng(&["run", "--namespace=/etc/passwd", "true"]),
         125,
         "/etc/passwd",
     );
-    assert_eq!(stage.private_namespaces(), 0);
+    assert_eq!(dir.private_namespaces(), 0);
 }
 
 #[test]
 fn signals_are_passed_on() {
-    let stage = Stage::new();
+    let dir = TestDir::new();
     let script =
         "trap 'echo hup' HUP; trap 'exit 9' TERM; echo ready; while :; do sleep 0.01; done";
-    let mut run = stage
+    let mut run = dir
         .throng(&["run", "sh", "-c", script])
         .stdout(Stdio::piped())
         .spawn()
@@ -69,19 +68,19 @@ fn signals_are_passed_on() {
     let mut lines = BufReader::new(run.stdout.take().unwrap()).lines();
     for (line, signal) in [("ready", libc::SIGHUP), ("hup", libc::SIGTERM)] {
         assert_eq!(lines.next().unwrap().unwrap(), line);
-        // SAFETY: it takes no pointer, and the process is not reaped yet.
+        // SAFETY: `kill` takes no pointer, and the process is not reaped yet.
         unsafe { libc::kill(run.id() as i32, signal) };
     }
     assert_eq!(
-        (run.wait().unwrap().code(), stage.private_namespaces()),
+        (run.wait().unwrap().code(), dir.private_namespaces()),
         (Some(9), 0)
     );
 }
 
 #[test]
 fn a_signal_for_the_group_arrives_once() {
-    let stage = Stage::new();
-    let mut run = stage
+    let dir = TestDir::new();
+    let mut run = dir
         .shell("exec $throng run $scenario count_signals")
         .process_group(0)
         .stdout(Stdio::piped())
@@ -93,7 +92,7 @@ fn a_signal_for_the_group_arrives_once() {
     );
     lines.next();
     for (target, offset) in [(-pid, 0), (pid, 0), (-pid, 0), (pid, 1)] {
-        // SAFETY: it takes no pointer, and the process is not reaped yet.
+        // SAFETY: `kill` takes no pointer, and the process is not reaped yet.
         unsafe { libc::kill(target, libc::SIGRTMIN() + offset) };
     }
     assert_eq!(lines.next().unwrap().unwrap(), "3");
@@ -101,28 +100,27 @@ fn a_signal_for_the_group_arrives_once() {
 }
 
 #[test]
-fn it_stops_with_the_command_and_takes_it_along_when_killed() {
+fn run_stops_when_the_command_does_and_killing_it_kills_the_command() {
     let script = "set -m +e; $throng run sh -c 'kill -TSTP $$; echo continued'; echo stopped $?; kill -CONT %1; wait -f %1
         $throng run sh -c 'kill -KILL $PPID; sleep 1; echo survived' | cat";
     assert_eq!(
-        succeed(&mut Stage::new().shell(script)),
+        succeed(&mut TestDir::new().shell(script)),
         "stopped 148\ncontinued\n"
     );
 }
 
 #[test]
 fn the_command_inherits_ignored_signals_and_other_preloads() {
-    let stage = Stage::new();
+    let dir = TestDir::new();
     for traps in ["", "trap '' PIPE CHLD HUP;"] {
         let [native, private, shared] =
             ["", "$throng run", "$throng run --namespace=ipc"].map(|run| {
-                succeed(&mut stage.shell(&format!("{traps} exec {run} $scenario show_signals")))
+                succeed(&mut dir.shell(&format!("{traps} exec {run} $scenario show_signals")))
             });
         assert_eq!([&private, &shared], [&native; 2]);
     }
-    let preloads = succeed(
-        &mut stage.shell("LD_PRELOAD=libm.so.6 $throng run $throng run printenv LD_PRELOAD"),
-    );
+    let preloads =
+        succeed(&mut dir.shell("LD_PRELOAD=libm.so.6 $throng run $throng run printenv LD_PRELOAD"));
     assert!(
         preloads.starts_with("libm.so.6:/") && preloads.matches(':').count() == 1,
         "{preloads}"
@@ -131,20 +129,20 @@ fn the_command_inherits_ignored_signals_and_other_preloads() {
 
 #[test]
 fn a_private_namespace_is_private_and_a_named_one_lasts() {
-    let stage = Stage::new();
+    let dir = TestDir::new();
     let script = "$throng run sh -c '$scenario make_the_set; $scenario print_the_value; $throng run $scenario print_the_value'
         $throng run $scenario print_the_value
         $throng run --namespace 'a b:c' $scenario make_the_set
         $throng run --namespace 'a b:c' sh -c 'cd /; $scenario print_the_value'";
-    assert_eq!(succeed(&mut stage.shell(script)), "7\nENOENT\nENOENT\n7\n");
-    assert_eq!(stage.private_namespaces(), 0);
+    assert_eq!(succeed(&mut dir.shell(script)), "7\nENOENT\nENOENT\n7\n");
+    assert_eq!(dir.private_namespaces(), 0);
 }
 
 #[test]
 fn a_descendant_keeps_the_namespace_and_a_later_run_removes_it() {
     for _ in 0..10 {
-        let stage = Stage::new();
-        let mut command = stage.throng(&[
+        let dir = TestDir::new();
+        let mut command = dir.throng(&[
             "run",
             "sh",
             "-c",
@@ -157,24 +155,23 @@ fn a_descendant_keeps_the_namespace_and_a_later_run_removes_it() {
             .unwrap();
         let (mut input, mut output) = (run.stdin.take().unwrap(), String::new());
         assert!(run.wait().unwrap().success());
-        succeed(&mut stage.throng(&["run", "true"]));
-        assert_eq!(stage.private_namespaces(), 1);
+        succeed(&mut dir.throng(&["run", "true"]));
+        assert_eq!(dir.private_namespaces(), 1);
         input.write_all(b"\n").unwrap();
         run.stdout.unwrap().read_to_string(&mut output).unwrap();
         assert_eq!(output, "7\n");
         until(|| {
-            succeed(&mut stage.throng(&["run", "true"])).is_empty()
-                && stage.private_namespaces() == 0
+            succeed(&mut dir.throng(&["run", "true"])).is_empty() && dir.private_namespaces() == 0
         });
     }
 }
 
 #[test]
 fn a_descendant_without_the_library_counts_as_a_user() {
-    let stage = Stage::new();
+    let dir = TestDir::new();
     let script = "$scenario make_the_set; exec 3<&0; kept=$LD_PRELOAD; unset LD_PRELOAD
         sh -c \"echo; read line <&3; LD_PRELOAD=$kept $scenario print_the_value\" &";
-    let mut run = stage
+    let mut run = dir
         .throng(&["run", "sh", "-c", script])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -185,57 +182,56 @@ fn a_descendant_without_the_library_counts_as_a_user() {
         BufReader::new(run.stdout.take().unwrap()).lines(),
     );
     assert!(run.wait().unwrap().success() && lines.next().is_some());
-    succeed(&mut stage.throng(&["run", "true"]));
+    succeed(&mut dir.throng(&["run", "true"]));
     drop(input);
     assert_eq!(lines.next().unwrap().unwrap(), "7");
 }
 
 #[test]
-fn a_killed_runs_namespace_goes_with_a_later_run() {
-    let stage = Stage::new();
+fn a_later_run_removes_the_namespace_of_a_killed_one() {
+    let dir = TestDir::new();
     assert!(
-        !stage
-            .throng(&["run", "sh", "-c", "kill -KILL $PPID"])
+        !dir.throng(&["run", "sh", "-c", "kill -KILL $PPID"])
             .status()
             .unwrap()
             .success()
     );
-    assert_eq!(stage.private_namespaces(), 1);
+    assert_eq!(dir.private_namespaces(), 1);
     until(|| {
-        succeed(&mut stage.throng(&["run", "true"])).is_empty() && stage.private_namespaces() == 0
+        succeed(&mut dir.throng(&["run", "true"])).is_empty() && dir.private_namespaces() == 0
     });
 }
 
 #[test]
-fn a_location_that_another_prepared_is_refused() {
-    let stage = Stage::new();
-    let refused = |cause| fail(&mut stage.throng(&["run", "true"]), 125, cause);
-    symlink(stage.path(""), stage.home()).unwrap();
+fn a_home_directory_that_another_user_could_control_is_refused() {
+    let dir = TestDir::new();
+    let refused = |cause| fail(&mut dir.throng(&["run", "true"]), 125, cause);
+    symlink(dir.path(""), dir.home()).unwrap();
     refused("is not a directory");
-    fs::remove_file(stage.home()).unwrap();
-    fs::create_dir(stage.home()).unwrap();
-    set_mode(stage.home(), 0o777);
+    fs::remove_file(dir.home()).unwrap();
+    fs::create_dir(dir.home()).unwrap();
+    set_mode(dir.home(), 0o777);
     refused("can be written by others");
     require!(Need::Root);
-    set_mode(stage.home(), 0o711);
-    chown(stage.home(), Some(1000), None).unwrap();
+    set_mode(dir.home(), 0o711);
+    chown(dir.home(), Some(1000), None).unwrap();
     refused("belongs to user 1000");
-    assert_eq!(fs::read_dir(stage.home()).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(dir.home()).unwrap().count(), 0);
 }
 
 #[test]
 fn a_damaged_library_is_replaced_and_a_bad_place_for_it_is_explained() {
-    let stage = Stage::new();
-    let library = succeed(&mut stage.throng(&["run", "printenv", "LD_PRELOAD"]));
+    let dir = TestDir::new();
+    let library = succeed(&mut dir.throng(&["run", "printenv", "LD_PRELOAD"]));
     set_mode(library.trim(), 0o644);
     fs::write(library.trim(), "damage").unwrap();
     assert_eq!(
-        succeed(&mut stage.shell("$throng run $scenario print_the_value")),
+        succeed(&mut dir.shell("$throng run $scenario print_the_value")),
         "ENOENT\n"
     );
-    fs::create_dir(stage.path("a b")).unwrap();
+    fs::create_dir(dir.path("a b")).unwrap();
     fail(
-        stage.throng(&["run", "true"]).env("THRONG_TMPDIR", "a b"),
+        dir.throng(&["run", "true"]).env("THRONG_TMPDIR", "a b"),
         125,
         "no space",
     );
@@ -244,10 +240,10 @@ fn a_damaged_library_is_replaced_and_a_bad_place_for_it_is_explained() {
 #[test]
 fn the_directorys_permissions_say_who_may_join() {
     require!(Need::Root);
-    let stage = Stage::new();
-    succeed(&mut stage.shell("cp $throng $scenario .; chmod 1777 .; mkdir -m 770 ipc; chgrp 1000 ipc; chmod g+s ipc; ./throng run --namespace=ipc ./scenario make_the_set"));
+    let dir = TestDir::new();
+    succeed(&mut dir.shell("cp $throng $scenario .; chmod 1777 .; mkdir -m 770 ipc; chgrp 1000 ipc; chmod g+s ipc; ./throng run --namespace=ipc ./scenario make_the_set"));
     let as_user = |id| {
-        let mut command = stage.command("./throng");
+        let mut command = dir.command("./throng");
         without_kernel_ipc(
             command
                 .args(["run", "--namespace=ipc", "./scenario", "print_the_value"])
@@ -262,21 +258,21 @@ fn the_directorys_permissions_say_who_may_join() {
 
 #[test]
 fn a_static_or_setuid_command_is_refused() {
-    let stage = Stage::new();
-    compile(&["-static"], &stage.path("static"));
-    succeed(&mut stage.shell("cp /bin/true setuid; chmod u+s setuid; echo \"#! $PWD/static x\" > script; chmod +x script"));
+    let dir = TestDir::new();
+    compile(&["-static"], &dir.path("static"));
+    succeed(&mut dir.shell("cp /bin/true setuid; chmod u+s setuid; echo \"#! $PWD/static x\" > script; chmod +x script"));
     fail(
-        &mut stage.throng(&["run", "./static"]),
+        &mut dir.throng(&["run", "./static"]),
         126,
         "it is statically linked",
     );
     fail(
-        &mut stage.throng(&["run", "./script"]),
+        &mut dir.throng(&["run", "./script"]),
         126,
         "/static is statically linked",
     );
     fail(
-        stage.throng(&["run", "setuid"]).env("PATH", stage.path("")),
+        dir.throng(&["run", "setuid"]).env("PATH", dir.path("")),
         126,
         "it is setuid",
     );
@@ -285,12 +281,12 @@ fn a_static_or_setuid_command_is_refused() {
 #[test]
 fn strict_keeps_an_escaped_descendant_from_the_kernel() {
     require!(Need::Root);
-    let stage = Stage::new();
+    let dir = TestDir::new();
     let script = "$scenario make_the_set
         for option in -- --strict; do $throng run $option sh -c '$scenario print_the_value; LD_PRELOAD= $scenario print_the_value'; done";
     assert_eq!(
         succeed(with_private_kernel_ipc(
-            stage.command("sh").args(["-ec", script])
+            dir.command("sh").args(["-ec", script])
         )),
         "ENOENT\n7\nENOENT\nENOSYS\n"
     );
@@ -298,9 +294,9 @@ fn strict_keeps_an_escaped_descendant_from_the_kernel() {
 
 #[test]
 fn a_program_that_has_lost_its_namespace_is_told_why() {
-    let stage = Stage::new();
+    let dir = TestDir::new();
     let said = succeed(
-        &mut stage.shell("$throng run env -u THRONG_NAMESPACE $scenario print_the_value 2>&1"),
+        &mut dir.shell("$throng run env -u THRONG_NAMESPACE $scenario print_the_value 2>&1"),
     );
     assert!(
         said.contains("THRONG_NAMESPACE does not name") && said.ends_with("ENOSYS\n"),

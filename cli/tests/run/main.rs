@@ -4,4 +4,4 @@ mod inspection;
 mod launching;
 mod programs;
 mod scenarios;
-mod stage;
+mod test_dir;

@@ -1,8 +1,9 @@
-//! Real programs, in a private PID namespace, where the kernel's System V calls would kill them.
+//! Runs real programs under `throng run`, in a private PID namespace. A seccomp filter kills any
+//! that makes one of the kernel's System V calls.
 
 use throng_testkit::{Namespace, Need, require};
 
-use crate::stage::{Stage, THRONG, succeed};
+use crate::test_dir::{THRONG, TestDir, succeed};
 
 /// The script runs in a directory that any user can write to, and has `throng` on its `PATH`.
 fn run(script: &str) -> String {
@@ -13,7 +14,7 @@ fn run(script: &str) -> String {
             namespace.scratch().display()
         );
         succeed(
-            Stage::new()
+            TestDir::new()
                 .shell(&format!("{preamble}\n{script}"))
                 .env("LC_ALL", "C"),
         )

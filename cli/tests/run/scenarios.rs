@@ -1,24 +1,23 @@
-//! The scenarios in `c/`. Each checks itself, under `throng run` and on the kernel.
+//! Runs the scenarios in `c/`. Each checks its own results, once under `throng run` and once on the
+//! kernel.
 
 use throng_sysv::Namespace;
 use throng_testkit::{Need, require};
 
-use crate::stage::{Stage, scenario_program, succeed, with_private_kernel_ipc};
+use crate::test_dir::{TestDir, scenario_program, succeed, with_private_kernel_ipc};
 
-/// A copy, which any user can run again.
-fn stage_with_program() -> Stage {
-    let stage = Stage::new();
-    succeed(stage.command("cp").arg(scenario_program()).arg("scenario"));
-    stage
+/// A directory with a copy of the scenario program, which any user can execute.
+fn dir_with_program() -> TestDir {
+    let dir = TestDir::new();
+    succeed(dir.command("cp").arg(scenario_program()).arg("scenario"));
+    dir
 }
 
-fn play(name: &str) {
-    let stage = stage_with_program();
-    succeed(&mut stage.throng(&["run", "./scenario", name]));
+fn run_scenario(name: &str) {
+    let dir = dir_with_program();
+    succeed(&mut dir.throng(&["run", "./scenario", name]));
     require!(Need::Root);
-    succeed(with_private_kernel_ipc(
-        stage.command("./scenario").arg(name),
-    ));
+    succeed(with_private_kernel_ipc(dir.command("./scenario").arg(name)));
 }
 
 macro_rules! scenarios {
@@ -26,7 +25,7 @@ macro_rules! scenarios {
         $(#[test]
         fn $name() {
             $(require!($need);)?
-            play(stringify!($name));
+            run_scenario(stringify!($name));
         })*
     };
 }
@@ -70,20 +69,16 @@ scenarios! {
 
 #[test]
 fn calls_that_neither_wait_nor_wake_make_no_system_call() {
-    succeed(&mut stage_with_program().throng(&[
-        "run",
-        "./scenario",
-        "steady_calls_under_a_filter",
-    ]));
+    succeed(&mut dir_with_program().throng(&["run", "./scenario", "steady_calls_under_a_filter"]));
 }
 
 #[test]
 fn ten_thousand_kills_break_nothing() {
-    let stage = stage_with_program();
-    succeed(&mut stage.throng(&["run", "--namespace=ipc", "./scenario", "ten_thousand_kills"]));
-    let namespace = Namespace::open(stage.path("ipc")).unwrap();
+    let dir = dir_with_program();
+    succeed(&mut dir.throng(&["run", "--namespace=ipc", "./scenario", "ten_thousand_kills"]));
+    let namespace = Namespace::open(dir.path("ipc")).unwrap();
     let mut member = namespace.join().unwrap();
-    member.bury_the_dead();
+    member.reap_dead();
     let audit = member.ipc().audit().unwrap();
     assert_eq!((audit.accounts, audit.ties), (1, 0));
 }

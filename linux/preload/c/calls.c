@@ -15,26 +15,28 @@ DECLARE_NEXT(pthread_cancel)
 
 __thread struct thread self __attribute__((tls_model("initial-exec")));
 
-/* The cancellation of a thread that is blocked reaches us as this. */
+/* What the Rust half returns when pthread_cancel interrupts a blocked call. */
 #define CANCELLED (-ECANCELED)
 
-int cancels_under_way;
+/* How many threads are inside our pthread_cancel. */
+int cancels_in_progress;
 
-/* The thread is told before libc is, so it waits for that. */
-static void heed_cancellation(void)
+/* Our pthread_cancel sets is_cancelled before it calls libc's. Wait for that call, so that pthread_testcancel sees
+ * the request. */
+static void wait_for_cancellation(void)
 {
     __atomic_store_n(&self.is_cancelled, 0, __ATOMIC_SEQ_CST);
-    while (__atomic_load_n(&cancels_under_way, __ATOMIC_SEQ_CST))
+    while (__atomic_load_n(&cancels_in_progress, __ATOMIC_SEQ_CST))
         usleep(50);
 }
 
-/* The unwinding starts here, with no frame of Rust's on the stack. If cancellation is disabled, the call
- * is made again. */
+/* Makes a call that is a cancellation point. Unwinding starts here, with no Rust frame on the stack. If cancellation
+ * is disabled, the call is repeated. */
 #define CANCELLABLE(call) ({ \
     long outcome_; \
     do { \
         if (unlikely(__atomic_load_n(&self.is_cancelled, __ATOMIC_RELAXED))) \
-            heed_cancellation(); \
+            wait_for_cancellation(); \
         pthread_testcancel(); \
         outcome_ = call; \
     } while (unlikely(outcome_ == CANCELLED)); \
@@ -56,7 +58,7 @@ EXPORT int semtimedop(int id, struct sembuf *ops, size_t count, const struct tim
     return with_errno(CALL(throng_semtimedop, id, ops, count, timeout));
 }
 
-/* A command that takes no argument ignores whatever is read for it. */
+/* Reading an argument that was not passed is harmless, as such a command ignores it. */
 EXPORT int semctl(int id, int number, int command, ...)
 {
     va_list rest;
@@ -106,8 +108,10 @@ EXPORT int shmctl(int id, int command, struct shmid_ds *buffer)
     return with_errno(CALL(throng_shmctl, id, command, buffer));
 }
 
-/* libc disturbs only a thread that is in one of its own cancellation points. Initial-exec variables are at
- * one distance from every thread's descriptor, which may be freed as soon as libc has been told. */
+/* libc interrupts only a thread that is in one of its own cancellation points, so this wakes one that is in ours.
+ *
+ * An initial-exec variable is at the same offset from every thread's descriptor, which locates the other thread's
+ * `self`. That is read before libc's pthread_cancel, after which the thread may be joined and its storage freed. */
 EXPORT int pthread_cancel(pthread_t thread)
 {
     if (pthread_equal(thread, pthread_self()))
@@ -115,14 +119,14 @@ EXPORT int pthread_cancel(pthread_t thread)
     struct thread *other = (void *)((uintptr_t)&self - (uintptr_t)pthread_self() + (uintptr_t)thread);
     int state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-    __atomic_fetch_add(&cancels_under_way, 1, __ATOMIC_SEQ_CST);
+    __atomic_fetch_add(&cancels_in_progress, 1, __ATOMIC_SEQ_CST);
     __atomic_store_n(&other->is_cancelled, 1, __ATOMIC_SEQ_CST);
-    uint32_t *bell = __atomic_load_n(&other->bell, __ATOMIC_SEQ_CST);
+    uint32_t *wake_futex = __atomic_load_n(&other->wake_futex, __ATOMIC_SEQ_CST);
     int error = NEXT(pthread_cancel)(thread);
-    __atomic_fetch_sub(&cancels_under_way, 1, __ATOMIC_SEQ_CST);
-    if (bell) {
-        __atomic_fetch_or(bell, 1, __ATOMIC_SEQ_CST);
-        NEXT(syscall)(SYS_futex, bell, FUTEX_WAKE, 1);
+    __atomic_fetch_sub(&cancels_in_progress, 1, __ATOMIC_SEQ_CST);
+    if (wake_futex) {
+        __atomic_fetch_or(wake_futex, 1, __ATOMIC_SEQ_CST);
+        NEXT(syscall)(SYS_futex, wake_futex, FUTEX_WAKE, 1);
     }
     pthread_setcancelstate(state, NULL);
     return error;
@@ -133,7 +137,7 @@ long next_system_call(long number, const long *a)
     return NEXT(syscall)(number, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 
-/* syscall() is no cancellation point. */
+/* syscall() is not a cancellation point, so an interrupted call is repeated. */
 #define UNCANCELLABLE(call) ({ \
     long outcome_; \
     while (unlikely((outcome_ = call) == CANCELLED)) \

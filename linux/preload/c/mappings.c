@@ -10,6 +10,7 @@ DECLARE_NEXT(mmap)
 DECLARE_NEXT(munmap)
 DECLARE_NEXT(mremap)
 
+/* Makes a system call, and returns its result or a negated errno. */
 static long without_errno(long number, const long *arguments)
 {
     long result = next_system_call(number, arguments);

@@ -1,4 +1,4 @@
-/* A process's life: its start, forks, changes of credentials, and its end. */
+/* Hooks for start-up, fork, changes of credentials, and exit. */
 
 #include "shim.h"
 
@@ -49,33 +49,34 @@ static void after_fork_in_parent(void)
 
 static void after_fork_in_child(void)
 {
-    cancels_under_way = 0;
+    cancels_in_progress = 0;
     throng_after_fork_in_child(&self);
     leave(IN_FORK);
 }
 
-/* Asynchronous cancellation can end a thread within a call. */
-static void thread_ends(void *unused __attribute__((unused)))
+/* With asynchronous cancellation, a thread can exit in the middle of a call. */
+static void on_thread_exit(void *unused __attribute__((unused)))
 {
-    bool is_in_call = self.depth & IN_CALL;
+    bool is_in_call = self.busy & IN_CALL;
     enter(IN_CALL);
-    throng_thread_ends(&self, is_in_call);
+    throng_thread_exit(&self, is_in_call);
     leave(IN_CALL);
 }
 
-/* Others would find a death by themselves, but later. Another thread might still rely on what is undone. */
-static bool can_leave_early(void)
+/* Cleaning up at exit only saves others from detecting the death later. It is skipped if there may be other threads,
+ * which could still rely on a semaphore that would be released. */
+static bool can_clean_up_at_exit(void)
 {
-    return &__libc_single_threaded && __libc_single_threaded && !self.depth && throng_has_joined();
+    return &__libc_single_threaded && __libc_single_threaded && !self.busy && throng_has_joined();
 }
 
-/* It is registered before main's libc starts, so it runs after every destructor. Output that a semaphore
- * guards must be written first. */
-static void process_exits(void *unused __attribute__((unused)))
+/* This is registered before libc starts main, so it runs after every destructor. Buffered output is flushed first,
+ * since a semaphore that is about to be released may guard it. */
+static void on_process_exit(void *unused __attribute__((unused)))
 {
-    if (can_leave_early()) {
+    if (can_clean_up_at_exit()) {
         fflush(NULL);
-        CALL(throng_process_ends);
+        CALL(throng_process_exit);
     }
 }
 
@@ -83,8 +84,8 @@ DECLARE_NEXT(_exit)
 
 EXPORT void _exit(int status)
 {
-    if (can_leave_early())
-        CALL(throng_process_ends);
+    if (can_clean_up_at_exit())
+        CALL(throng_process_exit);
     NEXT(_exit)(status);
     __builtin_unreachable();
 }
@@ -93,9 +94,9 @@ __attribute__((constructor)) static void start(void)
 {
     pthread_key_t key;
     int saved = errno;
-    if (pthread_key_create(&key, thread_ends) == 0)
+    if (pthread_key_create(&key, on_thread_exit) == 0)
         throng_start(key);
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-    __cxa_atexit(process_exits, NULL, NULL);
+    __cxa_atexit(on_process_exit, NULL, NULL);
     errno = saved;
 }

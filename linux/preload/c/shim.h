@@ -1,4 +1,4 @@
-/* What the C half shares, and what it calls of the Rust half. src/lib.rs has the theory. */
+/* What the C files share, and the Rust functions that they call. src/lib.rs explains the design. */
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -10,32 +10,37 @@
 #define EXPORT __attribute__((visibility("default")))
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 
-/* The definition that ours hides. dlsym is not for signal handlers, so a constructor looks it up. */
+/* NEXT(name) is the libc function that ours overrides. dlsym is not async-signal-safe, so a constructor looks it up. */
 #define DECLARE_NEXT(name) \
     static __typeof__(name) *next_##name; \
     __attribute__((constructor)) static void find_##name(void) { next_##name = dlsym(RTLD_NEXT, #name); }
 #define NEXT(name) (unlikely(!next_##name) ? find_##name() : (void)0, next_##name)
 
-/* `Thread` in src/thread.rs. */
+/* Must match `Thread` in src/thread.rs. */
 struct thread {
-    uint32_t depth;
+    /* IN_* bits: what this thread is doing in the library. Signal handlers are deferred while any is set. */
+    uint32_t busy;
+    /* Set by pthread_cancel. */
     uint32_t is_cancelled;
+    /* A bit for each signal that has been blocked and queued again. */
     uint64_t deferred_signals;
-    uint32_t *bell;
+    /* The futex that a blocked call sleeps on. Setting bit 0 ends the sleep. */
+    uint32_t *wake_futex;
+    /* The remaining fields are Rust's. */
     void *member;
     uint64_t epoch;
-    void *bequest;
+    void *reservation;
     bool is_forking;
 };
 
-/* In `depth`. */
+/* The bits of `busy`: in a System V call, in fork, or in affects_attachments. */
 enum { IN_CALL = 1, IN_FORK = 2, IN_CHECK = 4 };
 
 extern __thread struct thread self __attribute__((tls_model("initial-exec")));
 
-extern int cancels_under_way;
+extern int cancels_in_progress;
 
-/* Each returns a result, or an errno below zero. */
+/* Each returns a result, or a negated errno. */
 long throng_semget(struct thread *, int key, int nsems, int flags);
 long throng_semtimedop(struct thread *, int id, const void *ops, size_t count, const void *timeout);
 long throng_semctl(struct thread *, int id, int number, int command, uintptr_t argument);
@@ -55,9 +60,9 @@ void throng_credentials_changed(void);
 void throng_before_fork(struct thread *);
 void throng_after_fork_in_parent(struct thread *);
 void throng_after_fork_in_child(struct thread *);
-void throng_thread_ends(struct thread *, bool is_in_call);
+void throng_thread_exit(struct thread *, bool is_in_call);
 bool throng_has_joined(void);
-long throng_process_ends(struct thread *);
+long throng_process_exit(struct thread *);
 
 void deliver_deferred_signals(void);
 long next_system_call(long number, const long *arguments);
@@ -66,27 +71,27 @@ long remap(long number, const long *arguments);
 
 static inline void enter(uint32_t state)
 {
-    self.depth |= state;
+    self.busy |= state;
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
 }
 
 static inline void leave(uint32_t state)
 {
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
-    self.depth &= ~state;
+    self.busy &= ~state;
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
-    if (unlikely(self.deferred_signals) && !self.depth)
+    if (unlikely(self.deferred_signals) && !self.busy)
         deliver_deferred_signals();
 }
 
-/* Calls Rust with signals deferred. A handler that we do not know of can still interrupt a call, and its
- * own calls then borrow another member. */
+/* Calls Rust with signal handlers deferred. A handler that was installed behind our back can still interrupt a call.
+ * Its own calls then use a temporary `struct thread`, and so another member. */
 #define CALL(function, ...) ({ \
     long result_; \
-    if (unlikely(self.depth & IN_CALL)) { \
-        struct thread guest = { .depth = self.depth }; \
-        result_ = function(&guest, ##__VA_ARGS__); \
-        throng_thread_ends(&guest, false); \
+    if (unlikely(self.busy & IN_CALL)) { \
+        struct thread nested = { .busy = self.busy }; \
+        result_ = function(&nested, ##__VA_ARGS__); \
+        throng_thread_exit(&nested, false); \
     } else { \
         enter(IN_CALL); \
         result_ = function(&self, ##__VA_ARGS__); \

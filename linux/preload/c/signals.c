@@ -1,8 +1,9 @@
-/* Signal handlers run only between calls, as they do with a system call.
+/* Makes signal handlers run only between System V calls, as they do when those are system calls.
  *
- * Masking would cost more than a call does. So every handler is installed behind a relay. Within a call, the
- * relay blocks the signal, queues it again for this thread, and rings the thread's bell. When the call
- * ends, the signal is unblocked, and the kernel delivers it with its mask, stack and context. */
+ * Masking signals around each call would cost more than the call. So every handler is installed behind a trampoline.
+ * During a call, the trampoline blocks the signal, queues it again for this thread, and sets the thread's wake
+ * futex. When the call ends the signal is unblocked, and the kernel delivers it with the right mask, stack and
+ * context. */
 
 #include "shim.h"
 
@@ -17,7 +18,7 @@ typedef void simple_handler(int);
 DECLARE_NEXT(sigaction)
 
 static handler *handlers[NSIG];
-/* Those that siginterrupt has taken SA_RESTART from. */
+/* The signals for which siginterrupt has turned SA_RESTART off. */
 static uint64_t interrupting;
 
 static uint64_t bit(int number)
@@ -25,14 +26,15 @@ static uint64_t bit(int number)
     return 1ULL << (number - 1);
 }
 
-/* The instruction would only fault again. */
+/* A fault cannot be deferred, since the instruction would only fault again. */
 static bool is_fault(int number, const siginfo_t *info)
 {
     uint64_t faults = bit(SIGSEGV) | bit(SIGBUS) | bit(SIGFPE) | bit(SIGILL) | bit(SIGTRAP) | bit(SIGSYS);
     return faults & bit(number) && info->si_code > 0;
 }
 
-static bool defer(int number, siginfo_t *info, ucontext_t *context, handler *relay)
+/* Blocks the signal and queues it again. Returns whether that worked. */
+static bool defer(int number, siginfo_t *info, ucontext_t *context, handler *trampoline)
 {
     int saved = errno;
     sigset_t only;
@@ -45,35 +47,35 @@ static bool defer(int number, siginfo_t *info, ucontext_t *context, handler *rel
     if (is_queued) {
         struct sigaction action;
         if (!NEXT(sigaction)(number, NULL, &action) && action.sa_flags & SA_RESETHAND && action.sa_handler == SIG_DFL) {
-            action.sa_sigaction = relay;
+            action.sa_sigaction = trampoline;
             NEXT(sigaction)(number, &action, NULL);
         }
         sigaddset(&context->uc_sigmask, number);
         __atomic_fetch_or(&self.deferred_signals, bit(number), __ATOMIC_SEQ_CST);
-        if (self.bell)
-            __atomic_fetch_or(self.bell, 1, __ATOMIC_SEQ_CST);
+        if (self.wake_futex)
+            __atomic_fetch_or(self.wake_futex, 1, __ATOMIC_SEQ_CST);
     }
     errno = saved;
     return is_queued;
 }
 
-/* A handler that takes one argument ignores the others, on every 64-bit ABI. */
-static void relay(int number, siginfo_t *info, void *context, handler *entry)
+/* Every handler is called with three arguments. One that takes one ignores the others, on every 64-bit ABI. */
+static void trampoline(int number, siginfo_t *info, void *context, handler *entry)
 {
-    if ((self.depth || self.deferred_signals) && !is_fault(number, info) && defer(number, info, context, entry))
+    if ((self.busy || self.deferred_signals) && !is_fault(number, info) && defer(number, info, context, entry))
         return;
     __atomic_load_n(&handlers[number], __ATOMIC_ACQUIRE)(number, info, context);
 }
 
-/* Which of the two is installed remembers whether the program asked for SA_SIGINFO. */
-static void relay_simple(int number, siginfo_t *info, void *context)
+/* There are two trampolines, so that the installed one records whether the program asked for SA_SIGINFO. */
+static void trampoline_simple(int number, siginfo_t *info, void *context)
 {
-    relay(number, info, context, relay_simple);
+    trampoline(number, info, context, trampoline_simple);
 }
 
-static void relay_informed(int number, siginfo_t *info, void *context)
+static void trampoline_siginfo(int number, siginfo_t *info, void *context)
 {
-    relay(number, info, context, relay_informed);
+    trampoline(number, info, context, trampoline_siginfo);
 }
 
 void deliver_deferred_signals(void)
@@ -87,28 +89,29 @@ void deliver_deferred_signals(void)
     pthread_sigmask(SIG_SETMASK, &mask, NULL);
 }
 
-static bool is_relay(const struct sigaction *action)
+static bool is_trampoline(const struct sigaction *action)
 {
-    return action->sa_sigaction == relay_simple || action->sa_sigaction == relay_informed;
+    return action->sa_sigaction == trampoline_simple || action->sa_sigaction == trampoline_siginfo;
 }
 
-/* Only a new handler writes to the table, which a child of vfork shares with its parent. */
+/* sigaction, with the trampoline hidden from the program. `handlers` is written only when a handler is installed,
+ * because a child of vfork shares it with its parent, and usually resets signals to SIG_DFL. */
 static int install(int number, const struct sigaction *action, struct sigaction *old)
 {
     if (number < 1 || number >= NSIG)
         return NEXT(sigaction)(number, action, old);
-    struct sigaction relayed;
+    struct sigaction wrapped;
     handler *previous = __atomic_load_n(&handlers[number], __ATOMIC_ACQUIRE);
-    if (action && action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN && !is_relay(action)) {
+    if (action && action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN && !is_trampoline(action)) {
         previous = __atomic_exchange_n(&handlers[number], action->sa_sigaction, __ATOMIC_ACQ_REL);
-        relayed = *action;
-        relayed.sa_sigaction = action->sa_flags & SA_SIGINFO ? relay_informed : relay_simple;
-        relayed.sa_flags |= SA_SIGINFO;
-        action = &relayed;
+        wrapped = *action;
+        wrapped.sa_sigaction = action->sa_flags & SA_SIGINFO ? trampoline_siginfo : trampoline_simple;
+        wrapped.sa_flags |= SA_SIGINFO;
+        action = &wrapped;
     }
     int result = NEXT(sigaction)(number, action, old);
-    if (!result && old && is_relay(old)) {
-        if (old->sa_sigaction == relay_simple)
+    if (!result && old && is_trampoline(old)) {
+        if (old->sa_sigaction == trampoline_simple)
             old->sa_flags &= ~SA_SIGINFO;
         old->sa_sigaction = previous;
     }
@@ -130,8 +133,8 @@ static simple_handler *install_simple(int number, simple_handler *function, int 
     return install(number, &action, &old) ? SIG_ERR : old.sa_handler;
 }
 
-/* libc's own versions of these reach its sigaction directly. The assembler names keep its headers from
- * redirecting one to another. */
+/* libc's signal() and its relatives call its sigaction directly, so each must be overridden too. The assembler names
+ * keep libc's headers from redirecting one to another. */
 #define DEFINE(symbol, type, name, ...) \
     EXPORT type name(__VA_ARGS__) __asm__(symbol); \
     type name(__VA_ARGS__)

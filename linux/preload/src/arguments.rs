@@ -1,8 +1,8 @@
-//! Between C's arguments and results, and the rules'.
+//! Converts between C's arguments and results and `throng-ipc`'s types.
 
 use std::ffi::{c_int, c_long};
 
-use throng_ipc::{Error, Id, Kind, Ownership, Permissions, Pick};
+use throng_ipc::{Error, Id, Kind, Ownership, Permissions, StatTarget};
 use throng_sysv::{Member, ipc as throng_ipc};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,16 +17,18 @@ impl From<Error> for Errno {
     }
 }
 
-pub type Answer = Result<c_long, Errno>;
+pub type CallResult = Result<c_long, Errno>;
 
+/// The result, or a negated errno, as a system call returns it.
 #[inline(always)]
-pub fn to_c(answer: Answer) -> c_long {
-    answer.unwrap_or_else(|Errno(number)| (-number).into())
+pub fn to_c(result: CallResult) -> c_long {
+    result.unwrap_or_else(|Errno(number)| (-number).into())
 }
 
-/// It refuses what no process can have mapped: the first page, and the kernel's half.
+/// Gives `EFAULT` for addresses that no process can have mapped: the first page, and the kernel's
+/// half.
 #[inline(always)]
-pub fn check<T>(pointer: *const T) -> Result<(), Errno> {
+pub fn check_pointer<T>(pointer: *const T) -> Result<(), Errno> {
     if pointer.addr() as isize >= 4_096 {
         Ok(())
     } else {
@@ -34,22 +36,26 @@ pub fn check<T>(pointer: *const T) -> Result<(), Errno> {
     }
 }
 
-/// # Safety
-/// If the pointer passes [`check`], it can be read.
-#[inline(always)]
-pub unsafe fn fetch<T>(pointer: *const T) -> Result<T, Errno> {
-    // SAFETY: as the caller says.
-    check(pointer).map(|()| unsafe { pointer.read_unaligned() })
-}
-
-/// Writes a C structure, with zeros wherever `fill` leaves it.
+/// Reads a value, which need not be aligned.
 ///
 /// # Safety
-/// `T` is plain integers. If the pointer passes [`check`], it can be written.
-pub unsafe fn report<T>(pointer: *mut T, fill: impl FnOnce(&mut T)) -> Result<(), Errno> {
-    check(pointer)?;
+/// If the pointer passes [`check_pointer`], it must be valid for reading a `T`.
+#[inline(always)]
+pub unsafe fn copy_from_user<T>(pointer: *const T) -> Result<T, Errno> {
+    // SAFETY: the caller guarantees that a pointer which passes the check can be read.
+    check_pointer(pointer).map(|()| unsafe { pointer.read_unaligned() })
+}
+
+/// Writes a C structure, with zeros wherever `fill` sets nothing.
+///
+/// # Safety
+/// `T` must consist of integers. If the pointer passes [`check_pointer`], it must be valid for
+/// writing a `T`.
+pub unsafe fn copy_to_user<T>(pointer: *mut T, fill: impl FnOnce(&mut T)) -> Result<(), Errno> {
+    check_pointer(pointer)?;
     let mut value = std::mem::MaybeUninit::<T>::zeroed();
-    // SAFETY: as the caller says. Bytes are copied, so that the padding stays zero.
+    // SAFETY: zeros are a valid `T`, and the caller guarantees that the pointer can be written.
+    // Copying bytes keeps the padding zero.
     unsafe {
         fill(value.assume_init_mut());
         pointer
@@ -59,7 +65,7 @@ pub unsafe fn report<T>(pointer: *mut T, fill: impl FnOnce(&mut T)) -> Result<()
     Ok(())
 }
 
-pub fn describe(perm: &mut libc::ipc_perm, ours: Permissions) {
+pub fn fill_ipc_perm(perm: &mut libc::ipc_perm, ours: Permissions) {
     (perm.__key, perm.__seq, perm.mode) = (ours.key.0, ours.seq as _, ours.mode as _);
     (perm.uid, perm.gid, perm.cuid, perm.cgid) = (ours.uid, ours.gid, ours.cuid, ours.cgid);
 }
@@ -72,23 +78,27 @@ pub fn ownership(perm: libc::ipc_perm) -> Ownership {
     }
 }
 
-/// A count, as far as an `int` goes.
+/// A count as an `int`, saturating.
 pub fn clamp(count: u64) -> c_int {
     count.try_into().unwrap_or(c_int::MAX)
 }
 
 /// Which object `command` describes, if it is `IPC_STAT` or one of this kind's `*_STAT` and `*_STAT_ANY`.
-pub fn pick(id: c_int, command: c_int, [by_index, by_any_index]: [c_int; 2]) -> Option<Pick> {
+pub fn stat_target(
+    id: c_int,
+    command: c_int,
+    [by_index, by_any_index]: [c_int; 2],
+) -> Option<StatTarget> {
     match command {
-        libc::IPC_STAT => Some(Pick::Id(Id(id))),
-        _ if command == by_index => Some(Pick::Index(id)),
-        _ => (command == by_any_index).then_some(Pick::AnyIndex(id)),
+        libc::IPC_STAT => Some(StatTarget::Id(Id(id))),
+        _ if command == by_index => Some(StatTarget::Index(id)),
+        _ => (command == by_any_index).then_some(StatTarget::AnyIndex(id)),
     }
 }
 
-/// What those commands return.
-pub fn picked(pick: Pick, perm: Permissions) -> c_long {
-    if let Pick::Id(_) = pick {
+/// What a `*_STAT` command returns: 0 for `IPC_STAT`, and otherwise the object's id.
+pub fn stat_result(target: StatTarget, perm: Permissions) -> c_long {
+    if let StatTarget::Id(_) = target {
         0
     } else {
         perm.id.0.into()
@@ -96,15 +106,16 @@ pub fn picked(pick: Pick, perm: Permissions) -> c_long {
 }
 
 /// `IPC_RMID`.
-pub fn remove(member: &mut Member, kind: Kind, id: c_int) -> Answer {
+pub fn remove(member: &mut Member, kind: Kind, id: c_int) -> CallResult {
     if kind == Kind::Segment {
-        member.settle(kind, Id(id), |_| true);
+        member.reap_linked(kind, Id(id), |_| true);
     }
     member.ipc().remove(kind, Id(id))?;
     Ok(0)
 }
 
-pub fn filled<T: Clone>(count: usize, value: T) -> Result<Vec<T>, Errno> {
+/// `vec![value; count]`, with `ENOMEM` in place of an abort.
+pub fn try_vec<T: Clone>(count: usize, value: T) -> Result<Vec<T>, Errno> {
     let mut values = Vec::new();
     values
         .try_reserve_exact(count)

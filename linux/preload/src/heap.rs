@@ -1,5 +1,7 @@
-//! A heap with no lock. The few blocks that most processes need come from a static arena, and the rest are
-//! each a mapping.
+//! A lock-free allocator, which is safe to use from a signal handler or from inside `malloc`.
+//!
+//! The few blocks that most processes need come from a static arena, and are never reused. Each
+//! further block is a mapping of its own.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::UnsafeCell;
@@ -15,7 +17,8 @@ const ALIGNMENT: usize = 64;
 #[repr(align(64))]
 struct Arena(UnsafeCell<[u8; ARENA_BYTES]>);
 
-// SAFETY: each byte is given out once.
+// SAFETY: the arena is reached only through `alloc`, which hands out each byte at most once by an
+// atomic update of `USED`.
 unsafe impl Sync for Arena {}
 
 static ARENA: Arena = Arena(UnsafeCell::new([0; ARENA_BYTES]));
@@ -23,7 +26,8 @@ static USED: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Heap;
 
-// SAFETY: blocks are disjoint, and aligned to 64 bytes. More is refused.
+// SAFETY: blocks do not overlap, and are aligned to 64 bytes. A request for a larger alignment
+// fails.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         if layout.align() > ALIGNMENT {

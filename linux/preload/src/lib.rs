@@ -1,24 +1,34 @@
-//! The library that `throng run` preloads. It gives a program libc's System V functions on a
-//! [`throng_sysv::Namespace`], which the variable [`NAMESPACE_VARIABLE`] names.
+//! The library that `throng run` preloads with `LD_PRELOAD`. It replaces libc's System V functions
+//! with ones that use a [`throng_sysv::Namespace`], in the directory that the variable
+//! [`NAMESPACE_VARIABLE`] names.
 //!
-//! As an ordinary dependency, this crate is just the bytes of that library.
+//! As an ordinary dependency, this crate provides the bytes of that shared library, which its build
+//! script makes.
 //!
 //! ```
 //! assert!(throng_preload::LIBRARY.starts_with(b"\x7fELF"));
 //! ```
 //!
+//! # Structure
+//!
 //! ```text
-//! program --> c/: libc's names, signals, cancellation --> sets, queues, segments --> throng-sysv
-//!                                                                 |
-//!                                               thread: its member;  process: what they share
+//! program --> c/*.c --> sets.rs, queues.rs, segments.rs --> throng-sysv
+//!                                    |
+//!                        thread.rs, process.rs
 //! ```
 //!
-//! Each thread is a *member*, and a process's members are one *household*. A thread joins at its first call,
-//! and leaves its member for the next thread when it ends. After that, a call checks one number, the *epoch*,
-//! which changes with the credentials and is wiped by `fork`.
+//! The C half exports libc's names, and does what Rust cannot: variadic functions, and unwinding
+//! for `pthread_cancel`. It also defers signal handlers until a call has ended. The Rust half
+//! copies arguments and results, and calls `throng-sysv`.
 //!
-//! The library may be entered from a signal handler, from within `malloc`, or from another preloaded library's
-//! wrapper. So it has a heap of its own, makes raw system calls, and keeps no descriptor.
+//! Each thread has its own [`Member`](throng_sysv::Member) of the namespace. It joins at its first
+//! call, and when it exits its member is kept for a later thread. Every other call compares just
+//! one number, the process's *epoch*, with the thread's copy. The epoch changes when the
+//! credentials do, and the kernel zeroes it in the child of a `fork`.
+//!
+//! The library may be entered from a signal handler, from inside `malloc`, or from another
+//! preloaded library's wrapper. So it has its own allocator, makes raw system calls, and keeps no
+//! file descriptor open.
 
 #![cfg(all(target_os = "linux", target_pointer_width = "64"))]
 
@@ -43,7 +53,8 @@ pub const NAMESPACE_VARIABLE: &str = match start::NAMESPACE_VARIABLE.to_str() {
     Err(_) => unreachable!(),
 };
 
-/// If the directory has a file of this name, every process holds a shared `flock` on it from its start.
+/// If the namespace's directory has a file of this name, every process holds a shared `flock` on it
+/// from the time it starts. So `throng run` can tell when a private namespace is unused.
 #[doc(hidden)]
 pub const USERS_FILE: &str = "users";
 

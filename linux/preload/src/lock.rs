@@ -1,4 +1,5 @@
-//! A lock that is free when its word is zero, as it is in a page that `fork` has wiped.
+//! A futex lock that is free when its word is zero, so that `MADV_WIPEONFORK` releases it in a
+//! child.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};

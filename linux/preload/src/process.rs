@@ -1,4 +1,4 @@
-//! What a process's threads share, and what becomes of it at a fork and at exit.
+//! The state that a process's threads share, and what happens to it at `fork` and at exit.
 
 use std::cell::UnsafeCell;
 use std::ffi::c_long;
@@ -10,87 +10,97 @@ use std::time::{Duration, Instant};
 
 use rustix::mm::{self, Advice};
 use rustix::thread::futex::{self, Flags, Timespec};
-use throng_sysv::{Attachments, Heir, Household, Member, Namespace, OpenError};
+use throng_sysv::{Attachments, ChildSlot, Member, Namespace, OpenError, ThreadGroup};
 
 use crate::arguments::Errno;
 use crate::lock::Lock;
 use crate::start;
 use crate::thread::Thread;
 
-/// What the kernel clears in a child, even one that libc does not know of.
+/// State in pages marked `MADV_WIPEONFORK`. The kernel zeroes it in every child, even one from a
+/// raw `clone` that runs no `pthread_atfork` handler.
 #[repr(C)]
-struct Wiped {
-    /// 0 until the process joins. Its high half tells this process from its ancestors, and its low half
-    /// counts changes of credentials.
+struct WipeOnFork {
+    /// 0 until the process joins the namespace. The high half is a generation, which tells this
+    /// process from its ancestors. The low half counts changes of credentials.
     epoch: AtomicU64,
-    /// Guards `PROCESS` and `ATTACHMENTS`. It is never held while code that is not ours runs.
+    /// Guards `PROCESS` and `ATTACHMENTS`. It is never held while the program's own code runs.
     lock: Lock,
     /// How many threads are in `fork`.
     forks: AtomicU32,
 }
 
-/// A join or an attach waits for a fork to end, or the child could inherit half of it. But the fork may be
-/// waiting for a lock that the caller holds, such as `malloc`'s under a signal handler.
-const MOST_WAIT_FOR_FORK: Duration = Duration::from_millis(10);
+/// A join or an attach waits for a `fork` in another thread to finish, or the child could inherit
+/// half of it. The wait is bounded, because the fork may need a lock that the caller holds, such as
+/// `malloc`'s if the caller is a signal handler.
+const MAX_FORK_WAIT: Duration = Duration::from_millis(10);
 
-/// No page is larger.
-const WIPED_BYTES: usize = 1 << 16;
+/// The largest page size. A range of this size and alignment is whole pages on any machine.
+const WIPE_ON_FORK_BYTES: usize = 1 << 16;
 
 struct Guarded<T>(UnsafeCell<T>);
 
 // SAFETY: each says what guards it.
 unsafe impl<T> Sync for Guarded<T> {}
 
-static ROOM_FOR_WIPED: Guarded<[u8; 2 * WIPED_BYTES]> = Guarded(UnsafeCell::new([0; _]));
+/// Twice the size, so that it contains an aligned range.
+static WIPE_ON_FORK_AREA: Guarded<[u8; 2 * WIPE_ON_FORK_BYTES]> = Guarded(UnsafeCell::new([0; _]));
 static PROCESS: Guarded<Process> = Guarded(UnsafeCell::new(Process {
     namespace: None,
-    household: None,
+    thread_group: None,
     spare_members: Vec::new(),
     generation: 0,
 }));
 static ATTACHMENTS: Guarded<Attachments> = Guarded(UnsafeCell::new(Attachments::new()));
 static HAS_ATTACHMENTS: AtomicBool = AtomicBool::new(false);
 /// Odd while the attachments are being changed.
-static VERSION: AtomicU32 = AtomicU32::new(0);
-/// Of the process that joined. A child of `vfork` shares everything else.
+static ATTACHMENTS_VERSION: AtomicU32 = AtomicU32::new(0);
+/// The PID of the process that joined. It tells a child of `vfork`, which shares this memory, from
+/// its parent.
 static PID: AtomicU32 = AtomicU32::new(0);
 
 #[inline(always)]
-fn wiped() -> &'static Wiped {
-    let start = ROOM_FOR_WIPED
+fn wipe_on_fork() -> &'static WipeOnFork {
+    let start = WIPE_ON_FORK_AREA
         .0
         .get()
-        .map_addr(|address| (address + WIPED_BYTES - 1) & !(WIPED_BYTES - 1));
-    // SAFETY: it lies within the room, is aligned, and is made of atomics that start as zeros.
+        .map_addr(|address| (address + WIPE_ON_FORK_BYTES - 1) & !(WIPE_ON_FORK_BYTES - 1));
+    // SAFETY: the address is aligned and lies within the area. The area starts as zeros, which are
+    // a valid `WipeOnFork`, and is accessed only through its atomics.
     unsafe { &*start.cast() }
 }
 
 #[inline(always)]
 pub fn epoch() -> u64 {
-    wiped().epoch.load(Acquire)
+    wipe_on_fork().epoch.load(Acquire)
 }
 
+/// Whether an epoch was read in this process, and not in an ancestor before a fork.
 pub fn is_of_this_process(earlier_epoch: u64) -> bool {
     earlier_epoch >> 32 == epoch() >> 32
 }
 
-/// A seat for a child, and the version of the attachments that it counts.
-pub struct Bequest(Heir<'static>, u32);
+/// A slot reserved for the child of a `fork`, and the `ATTACHMENTS_VERSION` of the attachments that
+/// are counted in it.
+pub struct ForkReservation(ChildSlot<'static>, u32);
 
 pub struct Process {
     namespace: Option<&'static Namespace>,
-    household: Option<Household>,
+    thread_group: Option<ThreadGroup>,
+    /// The members of threads that have exited.
     spare_members: Vec<NonNull<Member<'static>>>,
     generation: u32,
 }
 
 impl Process {
+    /// Runs `work` under the process's lock, after waiting briefly for any `fork` in another
+    /// thread.
     pub fn with<T>(thread: &Thread, work: impl FnOnce(&mut Self) -> T) -> T {
-        let (Wiped { lock, forks, .. }, mut since) = (wiped(), None);
+        let (WipeOnFork { lock, forks, .. }, mut since) = (wipe_on_fork(), None);
         lock.acquire();
         while let count @ 1.. = forks.load(Acquire)
             && !thread.is_forking()
-            && since.get_or_insert_with(Instant::now).elapsed() < MOST_WAIT_FOR_FORK
+            && since.get_or_insert_with(Instant::now).elapsed() < MAX_FORK_WAIT
         {
             lock.release();
             let _ = futex::wait(
@@ -104,69 +114,78 @@ impl Process {
             );
             lock.acquire();
         }
-        // SAFETY: the lock is held. `work` never comes here again.
+        // SAFETY: the lock is held, so this is the only reference. The lock is not recursive, so
+        // `work` cannot get a second.
         let result = work(unsafe { &mut *PROCESS.0.get() });
         lock.release();
         result
     }
 
-    /// Says too whether it has just joined. Members are never dropped, so each keeps its seat.
+    /// Returns a member for the calling thread, and whether it is new. Members are never dropped,
+    /// so each keeps its slot until the process exits or calls `exec`.
     pub fn take_member(
         &mut self,
-        bequest: Option<Box<Bequest>>,
+        reservation: Option<Box<ForkReservation>>,
     ) -> Result<(NonNull<Member<'static>>, bool), Errno> {
         let namespace = self.namespace()?;
-        let member = match self.household.filter(|_| epoch() != 0) {
-            Some(household) => match self.spare_members.pop() {
+        let member = match self.thread_group.filter(|_| epoch() != 0) {
+            Some(thread_group) => match self.spare_members.pop() {
                 Some(spare) => return Ok((spare, false)),
-                None => namespace.join_household(household).map_err(complain)?,
+                None => namespace
+                    .join_thread_group(thread_group)
+                    .map_err(report_open_error)?,
             },
             None => {
-                let (heir, outdated) = match bequest.map(|bequest| *bequest) {
-                    Some(Bequest(heir, version)) if version == VERSION.load(Acquire) => {
-                        (Some(heir), None)
+                let (child_slot, outdated) = match reservation.map(|reservation| *reservation) {
+                    Some(ForkReservation(child_slot, version))
+                        if version == ATTACHMENTS_VERSION.load(Acquire) =>
+                    {
+                        (Some(child_slot), None)
                     }
                     other => (None, other),
                 };
-                let founder = namespace.found(heir, self.attachments()).map_err(complain);
+                let leader = namespace
+                    .join_as_leader(child_slot, self.attachments())
+                    .map_err(report_open_error);
                 outdated
                     .into_iter()
-                    .for_each(|Bequest(heir, _)| heir.renounce());
-                let founder = founder?;
-                // A fork may have caught it half changed.
+                    .for_each(|ForkReservation(child_slot, _)| child_slot.release_in_child());
+                let leader = leader?;
+                // These are the parent's members, and the fork may have copied the list in the
+                // middle of a change.
                 std::mem::forget(std::mem::take(&mut self.spare_members));
-                (self.household, self.generation) =
-                    (Some(founder.household()), self.generation + 1);
+                (self.thread_group, self.generation) =
+                    (Some(leader.thread_group()), self.generation + 1);
                 PID.store(std::process::id(), Relaxed);
-                wiped()
+                wipe_on_fork()
                     .epoch
                     .store(u64::from(self.generation) << 32, Release);
-                founder
+                leader
             }
         };
         Ok((Box::leak(Box::new(member)).into(), true))
     }
 
-    pub fn give_back(&mut self, member: NonNull<Member<'static>>) {
+    pub fn return_member(&mut self, member: NonNull<Member<'static>>) {
         if self.spare_members.try_reserve(1).is_ok() {
             self.spare_members.push(member);
         }
     }
 
     pub fn change_attachments<T>(&mut self, work: impl FnOnce(&mut Attachments) -> T) -> T {
-        // SAFETY: the lock is held while `self` is borrowed.
-        let attachments = unsafe { whole_attachments() };
-        VERSION.fetch_add(1, AcqRel);
+        // SAFETY: only `with` gives out a `Process`, so the lock is held while `self` is borrowed.
+        let attachments = unsafe { consistent_attachments() };
+        ATTACHMENTS_VERSION.fetch_add(1, AcqRel);
         HAS_ATTACHMENTS.store(true, Release);
         let result = work(attachments);
         HAS_ATTACHMENTS.store(attachments.ranges().next().is_some(), Release);
-        VERSION.fetch_add(1, AcqRel);
+        ATTACHMENTS_VERSION.fetch_add(1, AcqRel);
         result
     }
 
     fn attachments(&mut self) -> &Attachments {
-        // SAFETY: the lock is held while `self` is borrowed.
-        unsafe { whole_attachments() }
+        // SAFETY: only `with` gives out a `Process`, so the lock is held while `self` is borrowed.
+        unsafe { consistent_attachments() }
     }
 
     fn namespace(&mut self) -> Result<&'static Namespace, Errno> {
@@ -174,20 +193,20 @@ impl Process {
             return Ok(namespace);
         }
         let Some(directory) = start::directory() else {
-            say_once(&format_args!(
+            warn_once(&format_args!(
                 "{} does not name a directory (start the program with throng run)",
                 crate::NAMESPACE_VARIABLE
             ));
             return Err(Errno(libc::ENOSYS));
         };
         let namespace = Box::leak(Box::new(
-            Namespace::open_existing(directory).map_err(complain)?,
+            Namespace::open_existing(directory).map_err(report_open_error)?,
         ));
-        // SAFETY: only `Wiped` is there, and zeros are its start.
+        // SAFETY: the range holds only `WipeOnFork`, for which zeros are valid.
         let _ = unsafe {
             mm::madvise(
-                std::ptr::from_ref(wiped()).cast_mut().cast(),
-                WIPED_BYTES,
+                std::ptr::from_ref(wipe_on_fork()).cast_mut().cast(),
+                WIPE_ON_FORK_BYTES,
                 Advice::LinuxWipeOnFork,
             )
         };
@@ -195,31 +214,34 @@ impl Process {
     }
 }
 
-/// Those that a fork caught half changed are forgotten.
+/// The process's attachments. If a `fork` copied them in the middle of a change, they are replaced
+/// with an empty list.
 ///
 /// # Safety
-/// The lock is held for as long as the result is used, and there is no other.
-unsafe fn whole_attachments() -> &'static mut Attachments {
-    // SAFETY: as the caller says.
+/// The process's lock must be held while the result is used, and no other reference to the
+/// attachments may exist.
+unsafe fn consistent_attachments() -> &'static mut Attachments {
+    // SAFETY: the caller guarantees exclusive access.
     unsafe {
-        if VERSION.load(Acquire) % 2 == 1 {
+        if ATTACHMENTS_VERSION.load(Acquire) % 2 == 1 {
             ATTACHMENTS.0.get().write(Attachments::new());
-            VERSION.fetch_add(1, AcqRel);
+            ATTACHMENTS_VERSION.fetch_add(1, AcqRel);
         }
         &mut *ATTACHMENTS.0.get()
     }
 }
 
-/// Whether `test` holds for the attachments, if there are any. An allocator may call it, so it waits for no fork.
-pub fn attachments_are(test: impl FnOnce(&Attachments) -> bool) -> bool {
-    // SAFETY: the lock is held.
-    let guarded = || test(unsafe { whole_attachments() });
-    HAS_ATTACHMENTS.load(Acquire) && wiped().lock.hold(guarded)
+/// Whether there are attachments and `test` holds for them. An allocator's `munmap` may get here
+/// with a lock that `fork` needs, so this does not wait for forks.
+pub fn test_attachments(test: impl FnOnce(&Attachments) -> bool) -> bool {
+    // SAFETY: the closure runs only under the lock, just below.
+    let guarded = || test(unsafe { consistent_attachments() });
+    HAS_ATTACHMENTS.load(Acquire) && wipe_on_fork().lock.hold(guarded)
 }
 
-/// No errno of a System V call can say why the namespace is out of reach.
-fn complain(error: OpenError) -> Errno {
-    say_once(&error);
+/// Prints the cause, which no errno of a System V call could convey, and picks the nearest errno.
+fn report_open_error(error: OpenError) -> Errno {
+    warn_once(&error);
     Errno(match error {
         OpenError::Io(_, cause) => match cause.raw_os_error() {
             Some(libc::EACCES | libc::EPERM) => libc::EACCES,
@@ -238,9 +260,9 @@ fn complain(error: OpenError) -> Errno {
     })
 }
 
-fn say_once(cause: &dyn std::fmt::Display) {
-    static HAS_SPOKEN: AtomicBool = AtomicBool::new(false);
-    if !HAS_SPOKEN.swap(true, Relaxed) {
+fn warn_once(cause: &dyn std::fmt::Display) {
+    static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+    if !HAS_WARNED.swap(true, Relaxed) {
         let _ = rustix::io::write(
             rustix::stdio::stderr(),
             format!("throng: {cause}\n").as_bytes(),
@@ -250,54 +272,59 @@ fn say_once(cause: &dyn std::fmt::Display) {
 
 #[unsafe(no_mangle)]
 extern "C" fn throng_credentials_changed() {
-    let _ = wiped().epoch.fetch_update(Release, Relaxed, |epoch| {
-        (epoch != 0).then_some(epoch & !0xffff_ffff | u64::from((epoch as u32).wrapping_add(1)))
-    });
+    let _ = wipe_on_fork()
+        .epoch
+        .fetch_update(Release, Relaxed, |epoch| {
+            (epoch != 0).then_some(epoch & !0xffff_ffff | u64::from((epoch as u32).wrapping_add(1)))
+        });
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn throng_before_fork(thread: &Thread) {
     Process::with(thread, |process| {
-        wiped().forks.fetch_add(1, AcqRel);
+        wipe_on_fork().forks.fetch_add(1, AcqRel);
         thread.set_forking(true);
         if let Some(namespace) = process.namespace.filter(|_| HAS_ATTACHMENTS.load(Acquire)) {
-            let heir = namespace
-                .prepare_heir(process.attachments())
-                .map_err(complain);
-            thread.bequest.set(
-                heir.ok()
-                    .map(|heir| Box::new(Bequest(heir, VERSION.load(Acquire)))),
-            );
+            let child_slot = namespace
+                .reserve_child_slot(process.attachments())
+                .map_err(report_open_error);
+            thread.reservation.set(child_slot.ok().map(|child_slot| {
+                Box::new(ForkReservation(
+                    child_slot,
+                    ATTACHMENTS_VERSION.load(Acquire),
+                ))
+            }));
         }
     });
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn throng_after_fork_in_parent(thread: &Thread) {
-    drop(thread.bequest.take());
+    drop(thread.reservation.take());
     thread.set_forking(false);
-    wiped().forks.fetch_sub(1, AcqRel);
+    wipe_on_fork().forks.fetch_sub(1, AcqRel);
     if epoch() != 0 {
-        let _ = futex::wake(&wiped().forks, Flags::PRIVATE, i32::MAX as u32);
+        let _ = futex::wake(&wipe_on_fork().forks, Flags::PRIVATE, i32::MAX as u32);
     }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn throng_after_fork_in_child(thread: &Thread) {
     thread.set_forking(false);
-    // If the kernel has wiped it, an earlier handler may have joined since.
-    if wiped().forks.swap(0, AcqRel) != 0 {
-        wiped().epoch.store(0, Release);
-        wiped().lock.release();
+    // Reset by hand if the kernel has not wiped the page. If it has, leave it: an earlier
+    // `pthread_atfork` handler may have joined since.
+    if wipe_on_fork().forks.swap(0, AcqRel) != 0 {
+        wipe_on_fork().epoch.store(0, Release);
+        wipe_on_fork().lock.release();
     }
     if HAS_ATTACHMENTS.load(Acquire) {
-        let _ = thread.renew();
+        let _ = thread.refresh();
     }
     thread
-        .bequest
+        .reservation
         .take()
         .into_iter()
-        .for_each(|bequest| bequest.0.renounce());
+        .for_each(|reservation| reservation.0.release_in_child());
 }
 
 #[unsafe(no_mangle)]
@@ -305,12 +332,13 @@ extern "C" fn throng_has_joined() -> bool {
     epoch() != 0 && PID.load(Relaxed) == std::process::id()
 }
 
-/// If the process makes another call after all, it joins again.
+/// Applies the process's undo entries and drops its attachments. If it makes another call after
+/// all, it joins again.
 #[unsafe(no_mangle)]
-extern "C" fn throng_process_ends(thread: &Thread) -> c_long {
+extern "C" fn throng_process_exit(thread: &Thread) -> c_long {
     thread.call(|member| {
-        member.dissolve_household();
-        wiped().epoch.store(0, Release);
+        member.close_group_accounts();
+        wipe_on_fork().epoch.store(0, Release);
         Ok(0)
     })
 }

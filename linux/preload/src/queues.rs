@@ -1,4 +1,7 @@
-//! `msgget`, `msgsnd`, `msgrcv` and `msgctl`. Their pointers are as the man pages say, or fail [`check`].
+//! `msgget`, `msgsnd`, `msgrcv` and `msgctl`.
+//!
+//! The unsafe functions here require what the man pages do: each pointer is valid for its command,
+//! or else fails [`check_pointer`].
 
 use std::ffi::{c_int, c_long, c_void};
 use std::slice;
@@ -13,11 +16,12 @@ const MSG_STAT: c_int = 11;
 const MSG_INFO: c_int = 12;
 const MSG_STAT_ANY: c_int = 13;
 
-const LONGEST: usize = Limits::MOST.msgmax as usize;
+const MAX_MESSAGE_BYTES: usize = Limits::MAX.msgmax as usize;
 
-/// The C half acts on a cancellation, and makes the call again if that is disabled.
+/// Reports an interruption by `pthread_cancel` as `ECANCELED`. The C half then unwinds the thread,
+/// or repeats the call if cancellation is disabled.
 #[cold]
-fn explain(thread: &Thread, error: Error) -> Errno {
+fn to_errno(thread: &Thread, error: Error) -> Errno {
     match error {
         Error::Interrupted if thread.is_cancelled() && !thread.is_signalled() => {
             Errno(libc::ECANCELED)
@@ -40,17 +44,17 @@ unsafe extern "C" fn throng_msgsnd(
     flags: c_int,
 ) -> c_long {
     thread.call(|member| {
-        // SAFETY: it points to a type.
-        let mtype = unsafe { fetch(message) }?;
-        if length > LONGEST {
+        // SAFETY: a `struct msgbuf` starts with its `long` type.
+        let mtype = unsafe { copy_from_user(message) }?;
+        if length > MAX_MESSAGE_BYTES {
             return Err(INVALID);
         }
-        // SAFETY: the text follows the type.
+        // SAFETY: the caller's `struct msgbuf` has `length` bytes of text after the type.
         let text = unsafe { slice::from_raw_parts(message.add(1).cast(), length) };
         let is_interrupted = || thread.is_signalled() || thread.is_cancelled();
         member
-            .msgsnd_unless(Id(id), mtype, text, flags, &is_interrupted)
-            .map_err(|error| explain(thread, error))?;
+            .msgsnd_interruptible(Id(id), mtype, text, flags, &is_interrupted)
+            .map_err(|error| to_errno(thread, error))?;
         Ok(0)
     })
 }
@@ -68,24 +72,25 @@ unsafe extern "C" fn throng_msgrcv(
         if length > isize::MAX as usize {
             return Err(INVALID);
         }
-        // Linux finds the message, or waits for it, before it finds the fault.
+        // With a bad pointer, Linux still waits for a message and consumes it, and only then fails
+        // with `EFAULT`.
         let mut discard;
-        let buffer = match check(message) {
-            // SAFETY: room for the text follows the type.
+        let buffer = match check_pointer(message) {
+            // SAFETY: the caller's `struct msgbuf` has room for `length` bytes after the type.
             Ok(()) => unsafe {
-                slice::from_raw_parts_mut(message.add(1).cast(), length.min(LONGEST))
+                slice::from_raw_parts_mut(message.add(1).cast(), length.min(MAX_MESSAGE_BYTES))
             },
             Err(_) => {
-                discard = filled(length.min(member.ipc().limits().msgmax as usize), 0)?;
+                discard = try_vec(length.min(member.ipc().limits().msgmax as usize), 0)?;
                 &mut discard[..]
             }
         };
         let is_interrupted = || thread.is_signalled() || thread.is_cancelled();
         let (mtype, length) = member
-            .msgrcv_unless(Id(id), wanted, buffer, flags, &is_interrupted)
-            .map_err(|error| explain(thread, error))?;
-        // SAFETY: it points to a type.
-        unsafe { report(message, |slot| *slot = mtype) }?;
+            .msgrcv_interruptible(Id(id), wanted, buffer, flags, &is_interrupted)
+            .map_err(|error| to_errno(thread, error))?;
+        // SAFETY: a `struct msgbuf` starts with its `long` type.
+        unsafe { copy_to_user(message, |slot| *slot = mtype) }?;
         Ok(length as c_long)
     })
 }
@@ -101,22 +106,22 @@ unsafe extern "C" fn throng_msgctl(
         _ if id < 0 => Err(INVALID),
         libc::IPC_RMID => remove(member, Kind::Queue, id),
         libc::IPC_SET => {
-            // SAFETY: it points to a `msqid_ds`.
-            let ds: libc::msqid_ds = unsafe { fetch(buffer.cast()) }?;
+            // SAFETY: for this command, the argument points to a `msqid_ds`.
+            let ds: libc::msqid_ds = unsafe { copy_from_user(buffer.cast()) }?;
             member
                 .ipc()
                 .msg_set(Id(id), ownership(ds.msg_perm), ds.msg_qbytes)?;
             Ok(0)
         }
-        // SAFETY: it points to a `msginfo`.
+        // SAFETY: for this command, the argument points to a `msginfo`.
         libc::IPC_INFO | MSG_INFO => unsafe { info(member, command, buffer.cast()) },
         _ => {
-            let pick = pick(id, command, [MSG_STAT, MSG_STAT_ANY]).ok_or(INVALID)?;
-            let queue = member.ipc().msg_stat(pick)?;
-            // SAFETY: it points to a `msqid_ds`.
+            let target = stat_target(id, command, [MSG_STAT, MSG_STAT_ANY]).ok_or(INVALID)?;
+            let queue = member.ipc().msg_stat(target)?;
+            // SAFETY: for this command, the argument points to a `msqid_ds`.
             unsafe {
-                report(buffer.cast(), |ds: &mut libc::msqid_ds| {
-                    describe(&mut ds.msg_perm, queue.perm);
+                copy_to_user(buffer.cast(), |ds: &mut libc::msqid_ds| {
+                    fill_ipc_perm(&mut ds.msg_perm, queue.perm);
                     (ds.msg_stime, ds.msg_rtime, ds.msg_ctime) =
                         (queue.stime, queue.rtime, queue.perm.ctime);
                     (ds.__msg_cbytes, ds.msg_qnum, ds.msg_qbytes) =
@@ -124,22 +129,26 @@ unsafe extern "C" fn throng_msgctl(
                     (ds.msg_lspid, ds.msg_lrpid) = (queue.lspid as _, queue.lrpid as _);
                 })
             }?;
-            Ok(picked(pick, queue.perm))
+            Ok(stat_result(target, queue.perm))
         }
     })
 }
 
-/// The constants are ones that Linux reports and does not use.
-unsafe fn info(member: &mut Member, command: c_int, info: *mut libc::msginfo) -> Answer {
+/// `IPC_INFO` and `MSG_INFO`, as `msgctl_info`. The literal numbers are constants that Linux
+/// reports and does not use.
+///
+/// # Safety
+/// As for [`copy_to_user`].
+unsafe fn info(member: &mut Member, command: c_int, info: *mut libc::msginfo) -> CallResult {
     let (limits, usage) = (member.ipc().limits(), member.ipc().usage(Kind::Queue));
     let varying = if command == MSG_INFO {
         [usage.objects, usage.units, usage.bytes]
     } else {
         [512_000, 16_384, 16_384]
     };
-    // SAFETY: as the caller says.
+    // SAFETY: this function has the same requirement on the pointer.
     unsafe {
-        report(info, |info| {
+        copy_to_user(info, |info| {
             [info.msgpool, info.msgmap, info.msgtql] = varying.map(clamp);
             [info.msgmax, info.msgmnb, info.msgmni] =
                 [limits.msgmax, limits.msgmnb, limits.msgmni].map(clamp);

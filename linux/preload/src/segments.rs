@@ -1,5 +1,8 @@
-//! `shmget`, `shmat`, `shmdt` and `shmctl`, and the other calls that can unmap a segment. Their pointers are
-//! as the man pages say, or fail [`check`].
+//! `shmget`, `shmat`, `shmdt` and `shmctl`, and the `mmap`, `munmap` and `mremap` calls that can
+//! unmap a segment.
+//!
+//! The unsafe functions here require what the man pages do: each pointer is valid for its command,
+//! or else fails [`check_pointer`].
 
 use std::ffi::{c_int, c_long, c_void};
 use std::ops::Range;
@@ -8,20 +11,21 @@ use throng_sysv::ipc::{Error, Id, Key, Kind};
 use throng_sysv::{Attachments, Member, page_bytes};
 
 use crate::arguments::*;
-use crate::process::{Process, attachments_are};
+use crate::process::{Process, test_attachments};
 use crate::thread::Thread;
 
 const SHM_STAT: c_int = 13;
 const SHM_INFO: c_int = 14;
 const SHM_STAT_ANY: c_int = 15;
 
-/// Removed segments whose last users were killed still take room, until someone looks.
-fn with_room<T>(
+/// Repeats a call that ran out of room, after reaping dead members. A removed segment whose last
+/// users were killed takes up room until they are reaped.
+fn retry_after_reaping<T>(
     member: &mut Member,
     mut call: impl FnMut(&mut Member) -> Result<T, Error>,
 ) -> Result<T, Error> {
     match call(member) {
-        Err(Error::Limit | Error::OutOfMemory) if member.bury_the_dead() > 0 => call(member),
+        Err(Error::Limit | Error::OutOfMemory) if member.reap_dead() > 0 => call(member),
         result => result,
     }
 }
@@ -30,7 +34,7 @@ fn with_room<T>(
 extern "C" fn throng_shmget(thread: &Thread, key: c_int, size: u64, flags: c_int) -> c_long {
     thread.call(|member| {
         Ok(
-            with_room(member, |member| member.shmget(Key(key), size, flags))?
+            retry_after_reaping(member, |member| member.shmget(Key(key), size, flags))?
                 .0
                 .into(),
         )
@@ -45,12 +49,13 @@ unsafe extern "C" fn throng_shmat(
     flags: c_int,
 ) -> c_long {
     thread.call(|member| {
-        // SAFETY: what `SHM_REMAP` replaces is the program's concern.
+        // SAFETY: a program that passes `SHM_REMAP` gives up whatever was mapped there.
         let attach = |all: &mut Attachments, member: &mut Member| unsafe {
             all.attach(member, Id(id), address, flags)
         };
         let start = Process::with(thread, |process| {
-            process.change_attachments(|all| with_room(member, |member| attach(all, member)))
+            process
+                .change_attachments(|all| retry_after_reaping(member, |member| attach(all, member)))
         })?;
         Ok(start.as_ptr().expose_provenance() as c_long)
     })
@@ -59,7 +64,7 @@ unsafe extern "C" fn throng_shmat(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn throng_shmdt(thread: &Thread, address: usize) -> c_long {
     thread.call(|member| {
-        // SAFETY: the program has done with the segment.
+        // SAFETY: a program that calls `shmdt` no longer uses the segment.
         let detach = |all: &mut Attachments| unsafe { all.detach(member, address) };
         Process::with(thread, |process| process.change_attachments(detach))?;
         Ok(0)
@@ -79,41 +84,56 @@ unsafe extern "C" fn throng_shmctl(
             libc::IPC_RMID => return remove(member, Kind::Segment, id),
             libc::IPC_SET => {
                 // SAFETY: a `shmid_ds` starts with its permissions.
-                let ownership = ownership(unsafe { fetch(buffer.cast()) }?);
+                let ownership = ownership(unsafe { copy_from_user(buffer.cast()) }?);
                 member
-                    .settled(Kind::Segment, Id(id))
+                    .ipc_after_reaping(Kind::Segment, Id(id))
                     .shm_set(Id(id), ownership)?;
             }
-            libc::SHM_LOCK => member.settled(Kind::Segment, Id(id)).shm_lock(Id(id))?,
-            libc::SHM_UNLOCK => member.settled(Kind::Segment, Id(id)).shm_unlock(Id(id))?,
-            // SAFETY: it points to what the command writes.
+            libc::SHM_LOCK => member
+                .ipc_after_reaping(Kind::Segment, Id(id))
+                .shm_lock(Id(id))?,
+            libc::SHM_UNLOCK => member
+                .ipc_after_reaping(Kind::Segment, Id(id))
+                .shm_unlock(Id(id))?,
+            // SAFETY: the argument points to the structure that the command writes.
             libc::IPC_INFO | SHM_INFO => return unsafe { info(member, command, buffer) },
-            // SAFETY: it points to a `shmid_ds`.
+            // SAFETY: for this command, the argument points to a `shmid_ds`.
             _ => return unsafe { stat(member, id, command, buffer.cast()) },
         }
         Ok(0)
     })
 }
 
-unsafe fn stat(member: &mut Member, id: c_int, command: c_int, ds: *mut libc::shmid_ds) -> Answer {
-    let pick = pick(id, command, [SHM_STAT, SHM_STAT_ANY]).ok_or(INVALID)?;
+/// `IPC_STAT`, `SHM_STAT` and `SHM_STAT_ANY`.
+///
+/// # Safety
+/// As for [`copy_to_user`].
+unsafe fn stat(
+    member: &mut Member,
+    id: c_int,
+    command: c_int,
+    ds: *mut libc::shmid_ds,
+) -> CallResult {
+    let target = stat_target(id, command, [SHM_STAT, SHM_STAT_ANY]).ok_or(INVALID)?;
     let id = if command == libc::IPC_STAT {
         Id(id)
     } else {
-        member.ipc().shm_stat(pick)?.perm.id
+        member.ipc().shm_stat(target)?.perm.id
     };
-    let segment = member.settled(Kind::Segment, id).shm_stat(pick)?;
-    // SAFETY: as the caller says.
+    let segment = member
+        .ipc_after_reaping(Kind::Segment, id)
+        .shm_stat(target)?;
+    // SAFETY: this function has the same requirement on the pointer.
     unsafe {
-        report(ds, |ds| {
-            describe(&mut ds.shm_perm, segment.perm);
+        copy_to_user(ds, |ds| {
+            fill_ipc_perm(&mut ds.shm_perm, segment.perm);
             (ds.shm_atime, ds.shm_dtime, ds.shm_ctime) =
                 (segment.atime, segment.dtime, segment.perm.ctime);
             (ds.shm_segsz, ds.shm_nattch) = (segment.segsz as _, segment.nattch as _);
             (ds.shm_cpid, ds.shm_lpid) = (segment.cpid as _, segment.lpid as _);
         })
     }?;
-    Ok(picked(pick, segment.perm))
+    Ok(stat_result(target, segment.perm))
 }
 
 /// `struct shm_info`.
@@ -121,21 +141,25 @@ unsafe fn stat(member: &mut Member, id: c_int, command: c_int, ds: *mut libc::sh
 struct Totals {
     segments: c_int,
     pages: u64,
-    /// Resident and swapped pages, and two that Linux does not use.
+    /// The counts of resident and swapped pages, and two unused fields. All are reported as 0.
     unknown: [u64; 4],
 }
 
-unsafe fn info(member: &mut Member, command: c_int, buffer: *mut c_void) -> Answer {
-    member.bury_the_dead();
+/// `IPC_INFO` and `SHM_INFO`, as `shmctl_ipc_info` and `shmctl_shm_info`.
+///
+/// # Safety
+/// As for [`copy_to_user`], with the structure that the command writes.
+unsafe fn info(member: &mut Member, command: c_int, buffer: *mut c_void) -> CallResult {
+    member.reap_dead();
     let (limits, usage) = (member.ipc().limits(), member.ipc().usage(Kind::Segment));
-    // SAFETY: as the caller says.
+    // SAFETY: this function has the same requirement on the pointer.
     unsafe {
         match command {
-            SHM_INFO => report(buffer.cast(), |totals: &mut Totals| {
+            SHM_INFO => copy_to_user(buffer.cast(), |totals: &mut Totals| {
                 (totals.segments, totals.pages) = (clamp(usage.objects), usage.units)
             }),
             // `struct shminfo`.
-            _ => report(buffer.cast(), |info| {
+            _ => copy_to_user(buffer.cast(), |info| {
                 *info = [
                     limits.shmmax,
                     1,
@@ -168,10 +192,10 @@ extern "C" fn throng_affects_attachments(
     &[address, length, new_length, flags, target, _]: &[usize; 6],
 ) -> bool {
     (number != libc::SYS_mmap || flags as c_int & libc::MAP_FIXED != 0)
-        && attachments_are(|all| {
+        && test_attachments(|all| {
             let touches = |other: Range<usize>| {
                 all.ranges()
-                    .any(|piece| piece.start < other.end && other.start < piece.end)
+                    .any(|vma| vma.start < other.end && other.start < vma.end)
             };
             touches(pages(address, length.max(1)))
                 || (number == libc::SYS_mremap
@@ -180,7 +204,8 @@ extern "C" fn throng_affects_attachments(
         })
 }
 
-/// Makes such a call with `make`, and counts what is left.
+/// Makes an `mmap`, `munmap` or `mremap` call through `make`, and updates the attachments that it
+/// affected.
 #[unsafe(no_mangle)]
 extern "C" fn throng_remap(
     thread: &Thread,
@@ -212,6 +237,6 @@ extern "C" fn throng_remap(
         });
         Ok(0)
     });
-    // The program's memory does not depend on the namespace.
+    // Make the call even if this thread could not join the namespace.
     result.unwrap_or_else(|| make(number, arguments))
 }

@@ -1,11 +1,14 @@
-//! `semget`, `semtimedop` and `semctl`. Their pointers are as the man pages say, or fail [`check`].
+//! `semget`, `semtimedop` and `semctl`.
+//!
+//! The unsafe functions here require what the man pages do: each pointer is valid for its command,
+//! or else fails [`check_pointer`].
 
 use std::ffi::{c_int, c_long, c_void};
 use std::time::Duration;
 use std::{ptr, slice};
 
 use throng_sysv::Member;
-use throng_sysv::ipc::{Bond, Error, Id, Key, Kind, Pick, SemOp};
+use throng_sysv::ipc::{Error, Id, Key, Kind, Link, SemOp, StatTarget};
 
 use crate::arguments::*;
 use crate::thread::Thread;
@@ -38,31 +41,38 @@ unsafe extern "C" fn throng_semtimedop(
         #[inline(always)]
         |member| {
             if count != 1 || !timeout.is_null() || !ops.is_aligned() {
-                // SAFETY: the conditions are the same.
-                return unsafe { operate(thread, member, Id(id), ops, count, timeout) };
+                // SAFETY: the pointers are this function's own, with the same requirements.
+                return unsafe { semtimedop_slow(thread, member, Id(id), ops, count, timeout) };
             }
-            // SAFETY: it points to one operation.
-            member.semop_unless(Id(id), &[unsafe { fetch(ops) }?], None, &|| {
-                thread.is_signalled()
-            })?;
+            // SAFETY: `ops` points to one operation, as `count` is 1.
+            member.semop_interruptible(
+                Id(id),
+                &[unsafe { copy_from_user(ops) }?],
+                None,
+                &|| thread.is_signalled(),
+            )?;
             Ok(0)
         },
     )
 }
 
-/// The general case, with Linux's order of checks.
+/// Any call but a single operation with no timeout. The checks come in the order of Linux's
+/// `ksys_semtimedop`.
+///
+/// # Safety
+/// `ops` and `timeout` must be as `semtimedop` requires, or fail [`check_pointer`].
 #[inline(never)]
-unsafe fn operate(
+unsafe fn semtimedop_slow(
     thread: &Thread,
     member: &mut Member,
     id: Id,
     ops: *const SemOp,
     count: usize,
     timeout: *const libc::timespec,
-) -> Answer {
-    // SAFETY: it points to a time.
+) -> CallResult {
+    // SAFETY: a `timeout` that is not null points to a `timespec`.
     let timeout = (!timeout.is_null())
-        .then(|| unsafe { fetch(timeout) })
+        .then(|| unsafe { copy_from_user(timeout) })
         .transpose()?;
     let timeout = timeout.map(|time| {
         let nanoseconds = u32::try_from(time.tv_nsec)
@@ -77,7 +87,7 @@ unsafe fn operate(
     // The kernel takes an `unsigned int`.
     let count = count as u32 as usize;
     let mut few = [SemOp::new(0, 0, 0); 32];
-    if (count > few.len() || check(ops).is_err() || matches!(timeout, Some(Err(_))))
+    if (count > few.len() || check_pointer(ops).is_err() || matches!(timeout, Some(Err(_))))
         && count as u64 > member.ipc().limits().semopm
     {
         return Err(Error::TooBig.into());
@@ -85,17 +95,18 @@ unsafe fn operate(
     if count == 0 {
         return Err(INVALID);
     }
-    check(ops)?;
-    // A copy cannot change under the rules, and is aligned.
+    check_pointer(ops)?;
+    // Copy the operations, since they may be unaligned, and another thread could change them during
+    // the call.
     let mut many;
     let copy = match few.get_mut(..count) {
         Some(few) => few,
         None => {
-            many = filled(count, SemOp::new(0, 0, 0))?;
+            many = try_vec(count, SemOp::new(0, 0, 0))?;
             &mut many[..]
         }
     };
-    // SAFETY: it points to `count` operations.
+    // SAFETY: `ops` points to `count` operations, and `copy` has that length.
     unsafe {
         ptr::copy_nonoverlapping(
             ops.cast::<u8>(),
@@ -103,7 +114,7 @@ unsafe fn operate(
             size_of_val(copy),
         )
     };
-    member.semop_unless(id, copy, timeout.transpose()?, &|| thread.is_signalled())?;
+    member.semop_interruptible(id, copy, timeout.transpose()?, &|| thread.is_signalled())?;
     Ok(0)
 }
 
@@ -115,13 +126,13 @@ unsafe extern "C" fn throng_semctl(
     command: c_int,
     argument: *mut c_void,
 ) -> c_long {
-    let is_undo = |bond| matches!(bond, Bond::Undo { .. });
+    let is_undo = |link| matches!(link, Link::Undo { .. });
     let is_own_undo =
-        |bond| matches!(bond, Bond::Undo { number: of, .. } if c_int::from(of) == number);
+        |link| matches!(link, Link::Undo { number: of, .. } if c_int::from(of) == number);
     thread.call(|member| match command {
         _ if id < 0 => Err(INVALID),
         GETVAL | GETPID => {
-            member.settle(Kind::Set, Id(id), is_own_undo);
+            member.reap_linked(Kind::Set, Id(id), is_own_undo);
             let (value, pid) = member.ipc().sem_value(Id(id), number)?;
             Ok(if command == GETVAL {
                 value.into()
@@ -130,7 +141,7 @@ unsafe extern "C" fn throng_semctl(
             })
         }
         GETNCNT | GETZCNT => {
-            member.settle(Kind::Set, Id(id), |bond| bond != Bond::Even);
+            member.reap_linked(Kind::Set, Id(id), |link| link != Link::Even);
             let state = member.ipc().sem_state(Id(id), number)?;
             Ok(if command == GETNCNT {
                 state.ncnt
@@ -140,8 +151,8 @@ unsafe extern "C" fn throng_semctl(
             .into())
         }
         SETVAL => {
-            member.settle(Kind::Set, Id(id), is_own_undo);
-            // The `int` of a union that is passed in a register.
+            member.reap_linked(Kind::Set, Id(id), is_own_undo);
+            // The `val` member of `union semun`, which is passed in one register.
             let value = if cfg!(target_endian = "big") {
                 argument.addr() >> 32
             } else {
@@ -151,39 +162,44 @@ unsafe extern "C" fn throng_semctl(
             Ok(0)
         }
         GETALL | SETALL => {
-            member.settle(Kind::Set, Id(id), is_undo);
-            // SAFETY: it points to a value for each semaphore.
+            member.reap_linked(Kind::Set, Id(id), is_undo);
+            // SAFETY: for this command, the argument points to a value for each semaphore.
             unsafe { transfer_all(member, Id(id), command, argument.cast()) }.map(|()| 0)
         }
         libc::IPC_RMID => remove(member, Kind::Set, id),
         libc::IPC_SET => {
             // SAFETY: a `semid_ds` starts with its permissions.
-            let perm = unsafe { fetch(argument.cast()) }?;
+            let perm = unsafe { copy_from_user(argument.cast()) }?;
             member.ipc().sem_set(Id(id), ownership(perm))?;
             Ok(0)
         }
-        // SAFETY: it points to a `seminfo`.
+        // SAFETY: for this command, the argument points to a `seminfo`.
         libc::IPC_INFO | SEM_INFO => unsafe { info(member, command, argument.cast()) },
         _ => {
-            let pick = pick(id, command, [SEM_STAT, SEM_STAT_ANY]).ok_or(INVALID)?;
-            let mut set = member.ipc().sem_stat(pick)?;
+            let target = stat_target(id, command, [SEM_STAT, SEM_STAT_ANY]).ok_or(INVALID)?;
+            let mut set = member.ipc().sem_stat(target)?;
             if set.otime == 0 {
-                set = member.settled(Kind::Set, set.perm.id).sem_stat(pick)?;
+                set = member
+                    .ipc_after_reaping(Kind::Set, set.perm.id)
+                    .sem_stat(target)?;
             }
-            // SAFETY: it points to a `semid_ds`.
+            // SAFETY: for this command, the argument points to a `semid_ds`.
             unsafe {
-                report(argument.cast(), |ds: &mut libc::semid_ds| {
-                    describe(&mut ds.sem_perm, set.perm);
+                copy_to_user(argument.cast(), |ds: &mut libc::semid_ds| {
+                    fill_ipc_perm(&mut ds.sem_perm, set.perm);
                     (ds.sem_otime, ds.sem_ctime, ds.sem_nsems) =
                         (set.otime, set.perm.ctime, set.nsems as _);
                 })
             }?;
-            Ok(picked(pick, set.perm))
+            Ok(stat_result(target, set.perm))
         }
     })
 }
 
 /// `GETALL` or `SETALL`.
+///
+/// # Safety
+/// `given` must point to an `unsigned short` for each semaphore, or fail [`check_pointer`].
 unsafe fn transfer_all(
     member: &mut Member,
     id: Id,
@@ -194,14 +210,14 @@ unsafe fn transfer_all(
     let count = if command == SETALL {
         ipc.sem_size_to_set(id)?
     } else {
-        ipc.sem_stat(Pick::Id(id))?.nsems as usize
+        ipc.sem_stat(StatTarget::Id(id))?.nsems as usize
     };
-    check(given)?;
+    check_pointer(given)?;
     // SAFETY: it points to so many values, which nothing else uses meanwhile.
     let bytes = unsafe { slice::from_raw_parts_mut(given, 2 * count) };
     let (mut few, mut many) = ([0; 256], Vec::new());
     if count > few.len() {
-        many = filled(count, 0)?;
+        many = try_vec(count, 0)?;
     }
     let values = few.get_mut(..count).unwrap_or(&mut many);
     let pairs = bytes.as_chunks_mut().0.iter_mut();
@@ -219,8 +235,12 @@ unsafe fn transfer_all(
     Ok(())
 }
 
-/// `struct seminfo`. The constants are ones that Linux reports and does not use.
-unsafe fn info(member: &mut Member, command: c_int, info: *mut [c_int; 10]) -> Answer {
+/// `IPC_INFO` and `SEM_INFO`, as `semctl_info`. The array is a `struct seminfo`, and the literal
+/// numbers are constants that Linux reports and does not use.
+///
+/// # Safety
+/// As for [`copy_to_user`].
+unsafe fn info(member: &mut Member, command: c_int, info: *mut [c_int; 10]) -> CallResult {
     let (limits, usage) = (member.ipc().limits(), member.ipc().usage(Kind::Set));
     let [sets, semaphores] = if command == SEM_INFO {
         [usage.objects, usage.units]
@@ -239,7 +259,7 @@ unsafe fn info(member: &mut Member, command: c_int, info: *mut [c_int; 10]) -> A
         32_767,
         semaphores,
     ];
-    // SAFETY: as the caller says.
-    unsafe { report(info, |info| *info = fields.map(clamp)) }?;
+    // SAFETY: this function has the same requirement on the pointer.
+    unsafe { copy_to_user(info, |info| *info = fields.map(clamp)) }?;
     Ok(usage.highest_index.into())
 }

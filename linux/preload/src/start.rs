@@ -1,4 +1,5 @@
-//! What is done when the library is loaded, whether or not the program will use it.
+//! Initialization when the library is loaded, whether or not the program goes on to make a System V
+//! call.
 
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
@@ -13,14 +14,16 @@ use throng_sysv::Descriptor;
 
 pub const NAMESPACE_VARIABLE: &CStr = c"THRONG_NAMESPACE";
 
-/// Its destructor tells of a thread's end.
+/// A thread-specific key whose destructor calls `throng_thread_exit`.
 pub static THREAD_KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
 
-/// As the environment had it at the start, since a program may clear that.
+/// The namespace's directory. It is read once at start-up, since a program may clear its
+/// environment.
 pub fn directory() -> Option<&'static Path> {
     static DIRECTORY: OnceLock<Option<PathBuf>> = OnceLock::new();
     let read = || {
-        // SAFETY: it returns null or a string. This runs before `main`, so no thread changes the environment.
+        // SAFETY: `getenv` returns null or a C string. This runs before `main`, so no thread is
+        // changing the environment.
         let value = unsafe {
             libc::getenv(NAMESPACE_VARIABLE.as_ptr())
                 .as_ref()
@@ -39,7 +42,8 @@ extern "C" fn throng_start(thread_key: libc::pthread_key_t) {
     }
 }
 
-/// The mapping keeps the lock, in children too, until `exec` or death.
+/// Takes a shared `flock` on the file. A mapping keeps it without a descriptor, in children too,
+/// until `exec` or death.
 fn count_as_user(path: &Path) -> Result<(), Errno> {
     let file = Descriptor::open(path, OFlags::RDONLY, Mode::empty())?;
     retry_on_intr(|| flock(&file, FlockOperation::LockShared))?;

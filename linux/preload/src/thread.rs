@@ -1,4 +1,4 @@
-//! A thread's way to its member.
+//! Each thread's state, and the fast path from a call to that thread's member.
 
 use std::cell::Cell;
 use std::ffi::c_long;
@@ -8,33 +8,36 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
 use throng_sysv::Member;
 
-use crate::arguments::{Answer, Errno, to_c};
-use crate::process::{self, Bequest, Process};
+use crate::arguments::{CallResult, Errno, to_c};
+use crate::process::{self, ForkReservation, Process};
 use crate::start::THREAD_KEY;
 
-/// `struct thread` in `c/shim.h`. It starts as zeros.
+/// `struct thread` in `c/shim.h`, which describes the fields that C uses. It lives in C's
+/// thread-local storage, and starts as zeros.
 #[repr(C)]
 pub struct Thread {
-    depth: AtomicU32,
+    busy: AtomicU32,
     is_cancelled: AtomicU32,
     deferred_signals: AtomicU64,
-    bell: AtomicPtr<AtomicU32>,
+    wake_futex: AtomicPtr<AtomicU32>,
     member: Cell<Option<NonNull<Member<'static>>>>,
-    /// The process's, when the member was last known to be right.
+    /// The process's epoch when `member` was last refreshed.
     epoch: Cell<u64>,
-    pub bequest: Cell<Option<Box<Bequest>>>,
+    /// The child's slot, while this thread is in `fork`.
+    pub reservation: Cell<Option<Box<ForkReservation>>>,
     is_forking: Cell<bool>,
 }
 
 impl Thread {
-    /// Makes a call, and returns what C is to be given.
+    /// Runs `work` with the thread's member, and returns its result or a negated errno.
     #[inline(always)]
-    pub fn call(&self, work: impl FnOnce(&mut Member<'static>) -> Answer) -> c_long {
+    pub fn call(&self, work: impl FnOnce(&mut Member<'static>) -> CallResult) -> c_long {
         let member = match self.member.get() {
             Some(member) if self.epoch.get() == process::epoch() => Ok(member),
-            _ => self.renew(),
+            _ => self.refresh(),
         };
-        // SAFETY: it is this thread's alone, and the C half lets only one call at a time use a `Thread`.
+        // SAFETY: the member belongs to this `Thread`, and the C half lets only one call at a time
+        // use a `Thread`.
         to_c(member.and_then(
             #[inline(always)]
             |mut member| work(unsafe { member.as_mut() }),
@@ -57,24 +60,24 @@ impl Thread {
         self.is_forking.set(is_forking);
     }
 
-    /// The first call of a thread, or its first since a fork or a change of credentials.
+    /// The slow path: a thread's first call, or its first since a fork or a change of credentials.
     #[cold]
-    pub fn renew(&self) -> Result<NonNull<Member<'static>>, Errno> {
+    pub fn refresh(&self) -> Result<NonNull<Member<'static>>, Errno> {
         Process::with(self, |process| {
-            let own = self.give_up_member();
+            let own = self.take_own_member();
             let (mut member, is_new) = match own {
                 Some(member) => (member, false),
-                None => process.take_member(self.bequest.take())?,
+                None => process.take_member(self.reservation.take())?,
             };
             self.epoch.set(process::epoch());
             self.member.set(Some(member));
-            // SAFETY: no other thread has it.
+            // SAFETY: the member belongs to this `Thread`, and no call is using it.
             let member_now = unsafe { member.as_mut() };
             if !is_new {
                 member_now.refresh_credentials();
             }
-            self.bell
-                .store(ptr::from_ref(member_now.bell()).cast_mut(), SeqCst);
+            self.wake_futex
+                .store(ptr::from_ref(member_now.wake_futex()).cast_mut(), SeqCst);
             if let Some(&key) = THREAD_KEY.get() {
                 // SAFETY: the key exists, and the value is never used.
                 unsafe { libc::pthread_setspecific(key, ptr::dangling()) };
@@ -83,21 +86,24 @@ impl Thread {
         })
     }
 
-    /// One from before a fork is the parent's.
-    fn give_up_member(&self) -> Option<NonNull<Member<'static>>> {
-        self.bell.store(null_mut(), SeqCst);
+    /// Takes the thread's member, unless it was inherited through a fork and so belongs to the
+    /// parent.
+    fn take_own_member(&self) -> Option<NonNull<Member<'static>>> {
+        self.wake_futex.store(null_mut(), SeqCst);
         self.member
             .take()
             .filter(|_| process::is_of_this_process(self.epoch.get()))
     }
 }
 
+/// Keeps an exiting thread's member for a later thread.
 #[unsafe(no_mangle)]
-extern "C" fn throng_thread_ends(thread: &Thread, is_in_call: bool) {
-    if let Some(mut member) = thread.give_up_member()
-        // SAFETY: no other thread has it, and any call that was using it will never go on.
+extern "C" fn throng_thread_exit(thread: &Thread, is_in_call: bool) {
+    if let Some(mut member) = thread.take_own_member()
+        // SAFETY: the member belongs to this `Thread`, and a call that was using it has been
+        // cancelled and will never resume.
         && (!is_in_call || unsafe { member.as_mut() }.recover().is_ok())
     {
-        Process::with(thread, |process| process.give_back(member));
+        Process::with(thread, |process| process.return_member(member));
     }
 }

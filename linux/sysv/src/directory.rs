@@ -1,7 +1,8 @@
-//! A namespace's files. They are opened by name each time, so no descriptor is kept for a program to close.
+//! The files of a namespace. They are opened by name each time, so there is no descriptor for a
+//! program to close by accident.
 //!
-//! These are raw system calls. The C library's may be cancellation points, or be wrapped by the like of
-//! fakeroot, whose wrappers make System V calls.
+//! All calls here are raw system calls. The C library's functions may be cancellation points, or
+//! may be wrapped by a library such as fakeroot's, whose wrappers themselves make System V calls.
 
 use std::ffi::OsStr;
 use std::io::Write;
@@ -15,15 +16,16 @@ use rustix::process::{Resource, getrlimit};
 use smallvec::SmallVec;
 use throng_ipc::Id;
 
+/// A file in the directory. The table in the crate's documentation says what each holds.
 #[derive(Clone, Copy)]
 pub enum Name {
     State,
-    /// The state, until it is whole.
+    /// `State` while it is being initialized.
     NewState,
-    Seats,
-    Tokens(u32),
+    Slots,
+    Liveness(u32),
     Segment(Id),
-    /// A segment that this seat is making, until it has its mode.
+    /// A segment's file while the member in this slot is creating it and setting its mode.
     NewSegment(u32),
 }
 
@@ -31,7 +33,7 @@ pub enum Name {
 pub struct Descriptor(RawFd);
 
 impl Descriptor {
-    /// It follows no link at the end of the path.
+    /// Opens a file with `O_CLOEXEC` and `O_NOFOLLOW`.
     pub fn open(path: &Path, flags: OFlags, mode: Mode) -> Result<Self> {
         let opened: OwnedFd = retry_on_intr(|| {
             fs::openat(CWD, path, flags | OFlags::CLOEXEC | OFlags::NOFOLLOW, mode)
@@ -43,19 +45,20 @@ impl Descriptor {
         fs::fstat(self).map(|status| status.st_size as u64)
     }
 
-    pub(crate) fn lengthen(&self, length: u64) -> Result<()> {
+    pub(crate) fn set_length(&self, length: u64) -> Result<()> {
         check_length(length)?;
         retry_on_intr(|| fs::ftruncate(self, length))
     }
 
-    /// Gives a range of the file real blocks, so that using it through a mapping cannot raise `SIGBUS`.
-    pub(crate) fn back(&self, start: u64, length: u64) -> Result<()> {
+    /// `fallocate`: reserves blocks for a range of the file, so that using it through a mapping
+    /// cannot raise `SIGBUS`.
+    pub(crate) fn allocate(&self, start: u64, length: u64) -> Result<()> {
         check_length(start.saturating_add(length))?;
         retry_on_intr(|| fs::fallocate(self, FallocateFlags::empty(), start, length))
     }
 }
 
-/// Going past the limit would raise `SIGXFSZ`.
+/// Checks `RLIMIT_FSIZE` first, because exceeding it would raise `SIGXFSZ`.
 fn check_length(length: u64) -> Result<()> {
     match getrlimit(Resource::Fsize).current {
         Some(limit) if length > limit => Err(Errno::FBIG),
@@ -65,22 +68,23 @@ fn check_length(length: u64) -> Result<()> {
 
 impl AsFd for Descriptor {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: it is open until this is dropped.
+        // SAFETY: the descriptor stays open until `self` is dropped.
         unsafe { BorrowedFd::borrow_raw(self.0) }
     }
 }
 
 impl Drop for Descriptor {
     fn drop(&mut self) {
-        // SAFETY: it is ours, and is not used again.
+        // SAFETY: `self` owns the descriptor, which is not used again.
         unsafe { rustix::io::close(self.0) };
     }
 }
 
 pub struct Directory {
     pub root: PathBuf,
-    /// Ends the name of every file but the state. So a namespace made in the place of another shares no
-    /// file with it, and the members of neither can take those of the other for dead.
+    /// The suffix of every file's name but `state`. If a namespace is replaced by a new one in the
+    /// same directory, the two share no lock file, so the members of one cannot mistake those of
+    /// the other for dead.
     pub tag: u64,
 }
 
@@ -95,7 +99,8 @@ impl Directory {
         })
     }
 
-    /// Opens the file, or makes it for whoever may write to the directory.
+    /// Opens the file, or creates it with read and write permission for whoever may write to the
+    /// directory.
     pub fn open_or_make(&self, name: Name) -> Result<Descriptor> {
         loop {
             let writers = fs::stat(&self.root)?.st_mode & 0o222;
@@ -112,18 +117,19 @@ impl Directory {
         }
     }
 
-    /// The same, but no one can find the file while the umask still narrows its mode.
-    pub fn open_or_publish(&self, name: Name, draft: Name) -> Result<Descriptor> {
+    /// Like `open_or_make`, but creates the file as `temporary` and renames it. So no one can find
+    /// it before `fchmod` has undone the umask.
+    pub fn open_or_publish(&self, name: Name, temporary: Name) -> Result<Descriptor> {
         match self.open(name) {
             Err(Errno::NOENT) => {}
             opened => return opened,
         }
-        let published = self.open_or_make(draft).and_then(|file| {
-            self.rename(draft, name, RenameFlags::NOREPLACE)
+        let published = self.open_or_make(temporary).and_then(|file| {
+            self.rename(temporary, name, RenameFlags::NOREPLACE)
                 .map(|()| file)
         });
         published.or_else(|_| {
-            let _ = self.remove(draft);
+            let _ = self.remove(temporary);
             self.open_or_make(name)
         })
     }
@@ -149,10 +155,10 @@ impl Directory {
         let _ = match name {
             Name::State => write!(path, "/state"),
             Name::NewState => write!(path, "/throng-state.new"),
-            Name::Seats => write!(path, "/seats.{tag:016x}"),
-            Name::Tokens(number) => write!(path, "/token-{number}.{tag:016x}"),
+            Name::Slots => write!(path, "/seats.{tag:016x}"),
+            Name::Liveness(number) => write!(path, "/token-{number}.{tag:016x}"),
             Name::Segment(Id(id)) => write!(path, "/segment-{id}.{tag:016x}"),
-            Name::NewSegment(seat) => write!(path, "/draft-{seat}.{tag:016x}"),
+            Name::NewSegment(slot) => write!(path, "/draft-{slot}.{tag:016x}"),
         };
         work(Path::new(OsStr::from_bytes(&path)))
     }

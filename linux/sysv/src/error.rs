@@ -13,7 +13,7 @@ pub enum OpenError {
     Version(PathBuf, u64),
     /// The file is damaged, or is not a namespace's. The text says how.
     Damaged(PathBuf, &'static str),
-    /// Every seat is taken.
+    /// The namespace has 65,536 members already.
     Full(PathBuf),
 }
 
@@ -43,7 +43,7 @@ impl fmt::Display for OpenError {
                 f,
                 "{} has {} members already",
                 path.display(),
-                crate::seat::SEATS
+                crate::slot::SLOTS
             ),
         }
     }

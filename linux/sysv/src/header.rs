@@ -1,6 +1,7 @@
-//! The start of the `state` file, in words of the machine's own byte order.
+//! The header of the `state` file: 64-bit words in the machine's byte order.
 //!
-//! Every version of the layout is to keep the first two words as they are.
+//! Words 0 to 4 are the magic number, the version, two words of hash seed, and their checksum.
+//! Every future version must keep the first two where they are.
 
 use std::io;
 use std::path::Path;
@@ -11,25 +12,25 @@ use crate::OpenError;
 use crate::directory::Descriptor;
 
 const MAGIC: u64 = u64::from_ne_bytes(*b"throngSV");
-/// It covers this crate's files, and how `throng-ipc` uses the words.
+/// The version of the layout. It covers this crate's files, and how `throng-ipc` uses the store's
+/// words.
 pub const VERSION: u64 = 1;
 
-// After the magic, the version, the two words of the seed and their checksum:
-/// How many of the store's words the file has blocks for.
-pub const BACKED: usize = 5;
-/// The next seat to look at for a dead member.
-pub const HAND: usize = 8;
-/// How many seats, from the first, their file has blocks for.
-pub const BACKED_SEATS: usize = 9;
-/// When waiters last looked for the dead, by a hash of what they wait for.
-pub const LOOKS: std::ops::Range<usize> = 512..1024;
-/// A bit for each seat that is thought to be taken. Only its token can say for sure.
+/// How many of the store's words have blocks allocated in the file.
+pub const ALLOCATED_WORDS: usize = 5;
+/// The next taken slot that a joining member checks for a dead owner.
+pub const NEXT_PROBE: usize = 8;
+/// How many slots, from slot 0, have blocks allocated in their file.
+pub const ALLOCATED_SLOTS: usize = 9;
+/// When a polling waiter last checked for dead members, indexed by a hash of what it waits for.
+pub const REAP_TIMES: std::ops::Range<usize> = 512..1024;
+/// A bitmap of the slots that are taken. It is a hint: only a slot's OFD lock says for sure.
 pub const TAKEN: usize = 1024;
-/// The store's words follow these.
+/// The size of the header. The store's words follow it.
 pub const WORDS: usize = 2048;
 
-/// So that a small program's first calls need not grow the file.
-const FIRST_BACKED: u64 = 1 << 14;
+/// The store's size in a new file: enough that a small program need not grow it.
+const INITIAL_WORDS: u64 = 1 << 14;
 
 pub fn checksum([first, second]: [u64; 2]) -> u64 {
     (first ^ MAGIC)
@@ -39,34 +40,34 @@ pub fn checksum([first, second]: [u64; 2]) -> u64 {
 }
 
 pub fn write(file: &Descriptor, seed: [u64; 2]) -> io::Result<()> {
-    file.back(0, (WORDS as u64 + FIRST_BACKED) * 8)?;
+    file.allocate(0, (WORDS as u64 + INITIAL_WORDS) * 8)?;
     let words = [
         MAGIC,
         VERSION,
         seed[0],
         seed[1],
         checksum(seed),
-        FIRST_BACKED,
+        INITIAL_WORDS,
     ];
     rustix::io::pwrite(file, words.map(u64::to_ne_bytes).as_flattened(), 0)?;
     Ok(())
 }
 
-/// Checks it, and returns the seed.
+/// Validates the header, and returns the seed.
 pub fn read(file: &Descriptor, path: &Path) -> Result<[u64; 2], OpenError> {
     let damaged = |cause| Err(OpenError::Damaged(path.into(), cause));
     let failed = |errno: rustix::io::Errno| OpenError::Io(path.into(), errno.into());
-    let mut words = [[0; 8]; BACKED + 1];
+    let mut words = [[0; 8]; ALLOCATED_WORDS + 1];
     if rustix::io::pread(file, words.as_flattened_mut(), 0).map_err(failed)? < size_of_val(&words) {
         return damaged("it is too short for a header");
     }
-    let [magic, version, first, second, sum, backed] = words.map(u64::from_ne_bytes);
+    let [magic, version, first, second, sum, allocated] = words.map(u64::from_ne_bytes);
     let length = file.length().map_err(failed)? / 8;
     match () {
         () if magic != MAGIC => damaged("it does not start as a throng namespace does"),
         () if version != VERSION => Err(OpenError::Version(path.into(), version)),
         () if sum != checksum([first, second]) => damaged("its header's checksum is wrong"),
-        () if backed < ROOT_WORDS.into() || length.saturating_sub(WORDS as u64) < backed => {
+        () if allocated < ROOT_WORDS.into() || length.saturating_sub(WORDS as u64) < allocated => {
             damaged("its length is not what its header says")
         }
         () => Ok([first, second]),

@@ -1,4 +1,5 @@
-//! Telling `exec` from death. Both lose a process its tokens, but only death ends its undo entries.
+//! Tells an `exec` from a death. Both release a process's liveness locks, but only death applies
+//! its undo entries.
 
 use std::io::Write;
 use std::path::Path;
@@ -15,14 +16,14 @@ const PF_EXITING: u64 = 4;
 /// The unit of times in `/proc`.
 const TICK_MS: u64 = 10;
 
-/// One process, among all that have had or will have its PID.
+/// Identifies a process, even after its PID has been reused.
 #[derive(Clone, Copy)]
 pub struct Identity {
     pub pid: u32,
     /// The inode of its PID namespace, or 0 without `/proc`.
     pub pid_namespace: u32,
-    /// Milliseconds since boot. A later owner of the PID starts after this, and so it spares reading the
-    /// true start time.
+    /// A time at which it was alive, in milliseconds since boot. Any later process with this PID
+    /// starts after that. This is cheaper to get than the true start time, which is in `/proc`.
     pub alive_at_ms: u64,
 }
 
@@ -36,12 +37,14 @@ impl Identity {
         }
     }
 
+    /// Whether it is in this PID namespace. If either is unknown, it is assumed to be.
     pub fn is_in(self, pid_namespace: u32) -> bool {
         self.pid_namespace == pid_namespace || self.pid_namespace == 0 || pid_namespace == 0
     }
 
-    /// A process of another PID namespace cannot be seen, and so is not.
-    pub fn is_seen_alive(self) -> bool {
+    /// Whether it is running, and not a zombie. A process in another PID namespace cannot be looked
+    /// up, and counts as dead.
+    pub fn is_visibly_alive(self) -> bool {
         let Some(pid) = Pid::from_raw(self.pid as i32) else {
             return false;
         };
@@ -62,12 +65,13 @@ impl Identity {
     }
 }
 
-/// By a signal or a debugger.
+/// Whether a signal or a debugger has stopped the process.
 pub fn is_stopped(pid: u32) -> bool {
     matches!(stat(pid), Some((b'T' | b't', _)))
 }
 
-/// The state, flags, thread count and start time of whoever has the PID, if `/proc` is this namespace's.
+/// The state, flags, thread count and start time from `/proc/PID/stat`. It is `None` if `/proc` is
+/// missing or belongs to another PID namespace.
 fn stat(pid: u32) -> Option<(u8, [u64; 3])> {
     let mut text = [0; 512];
     let length = fs::readlinkat_raw(CWD, c"/proc/self", &mut text).ok()?;

@@ -1,5 +1,8 @@
-//! System V IPC in a directory of shared files, with no daemon. Any user of it may be killed at any
-//! instruction. The rules are `throng-ipc`'s, and this crate holds none.
+//! System V IPC for Linux processes, kept in a directory of shared files. It needs no daemon and
+//! none of the kernel's System V calls, and any process may be killed at any instruction.
+//!
+//! The semantics are all in [`throng_ipc`]. This crate gives it a store in shared memory, sleeps
+//! and wakes callers with futexes, maps segments, and cleans up after processes that die.
 //!
 //! ```
 //! use throng_ipc::{Key, Kind, SemOp, flags::IPC_CREAT};
@@ -9,56 +12,68 @@
 //! let mut member = namespace.join()?;
 //! let set = member.ipc().semget(Key(42), 1, IPC_CREAT | 0o600)?;
 //! member.semop(set, &[SemOp::new(0, 3, 0)], None)?;
-//! assert_eq!(member.settled(Kind::Set, set).sem_state(set, 0)?.value, 3);
+//! assert_eq!(member.ipc_after_reaping(Kind::Set, set).sem_state(set, 0)?.value, 3);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! Each thread that uses a [`Namespace`] joins it as a [`Member`], and takes a numbered *slot*.
+//!
+//! # Files
+//!
 //! | File | Holds |
 //! |---|---|
-//! | `state` | A header, and then the store's words |
-//! | `seats` | For each member, a *seat*: its journal, the locks that it holds, and its bell |
-//! | `token-N` | Nothing. A member holds a lock on two bytes, its *token*, for as long as it lives |
-//! | `segment-ID` | A segment's memory |
+//! | `state` | A file header, and then the words of the store |
+//! | `seats.TAG` | The slots. Each has its member's undo journal, the locks that it holds, and the futex that it sleeps on |
+//! | `token-N.TAG` | No data. Each member holds an open file description (OFD) lock on one of these files, its *liveness lock*. The kernel releases it at death or `exec` |
+//! | `segment-ID.TAG` | The memory of a shared memory segment |
 //!
-//! All but `state` have a suffix that is this namespace's alone.
+//! `TAG` is a random number, different for each namespace.
 //!
-//! A lock's word names the seat that holds it. Before each store, the seat's journal gets the old value, and a
-//! commit empties the journal. Whoever waits long for a lock tries to take its holder's token. Getting it
-//! proves the holder dead, and makes the taker the only one to roll the journal back and release the locks.
-//! Both can be done twice, so it does not matter if the taker dies too.
+//! # When a member dies holding a lock
 //!
-//! Undo adjustments, waits and attachments are kept in accounts. No one is told of a death, so whoever is
-//! about to get a result that one could change first closes the accounts of the dead that are tied to the object.
+//! A lock word holds the number of its owner's slot. Before each write, the old value goes into
+//! that slot's journal, and a commit empties the journal. A member that has waited long for a lock
+//! tries to claim the owner's slot, by taking its OFD lock. Success proves that the owner is dead,
+//! and makes the claimer the only one to roll back the journal and release the locks. Both steps
+//! can be repeated, so the claimer may die too.
+//!
+//! # When a member dies holding a semaphore
+//!
+//! A member's `SEM_UNDO` entries, blocked calls and attachments are recorded in
+//! [accounts](throng_ipc::Account). To *reap* a dead member is to close its accounts, as the kernel
+//! would have at its exit. No one is notified of a death. So before a call returns a result that
+//! reaping could change, it reaps the dead among the users of that object.
 
 #![cfg(all(target_os = "linux", target_pointer_width = "64"))]
 
-mod bell;
-mod burial;
 #[cfg(test)]
-mod crashes;
+mod crash_tests;
+mod deprecated;
 mod directory;
 mod error;
+mod futex;
 mod header;
-mod household;
 mod identity;
+mod liveness;
 mod mapping;
 mod member;
 mod namespace;
 mod process;
-mod seat;
+mod reap;
 mod segment;
+mod slot;
 mod store;
-mod token;
+mod thread_group;
 mod waiting;
 
 pub use error::OpenError;
-// For the preload library, which is released with this crate.
+// For throng-preload, which depends on this exact version.
 #[doc(hidden)]
 pub use {
     directory::Descriptor,
-    household::{Heir, Household},
     process::page_bytes,
     segment::Attachments,
+    thread_group::{ChildSlot, ThreadGroup},
 };
 
 pub use member::Member;

@@ -10,15 +10,16 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use crate::directory::Descriptor;
 use crate::page_bytes;
 
-/// It may reach far past the end of its file, to leave room for growth.
+/// A shared mapping of a file. It may extend far past the end of the file, so that the file can
+/// grow without remapping.
 pub struct Mapping {
     start: NonNull<AtomicU64>,
     words: usize,
 }
 
-// SAFETY: it gives out only atomics.
+// SAFETY: it owns the mapping, which is not tied to a thread.
 unsafe impl Send for Mapping {}
-// SAFETY: as above.
+// SAFETY: a shared reference gives access to the memory only as atomics.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
@@ -33,8 +34,9 @@ impl Mapping {
         })
     }
 
-    /// One that is mostly past the end of its file. A core dump would otherwise walk all of it.
-    pub fn vast(file: &Descriptor, words: usize) -> io::Result<Self> {
+    /// A mapping that lies mostly past the end of its file. It is left out of core dumps, which
+    /// would otherwise walk all of it.
+    pub fn sparse(file: &Descriptor, words: usize) -> io::Result<Self> {
         let mapping = match Self::new(file, words) {
             Err(Errno::AGAIN) => Self::unlocked(file, words),
             mapped => mapped,
@@ -42,11 +44,12 @@ impl Mapping {
         mapping.advise(Advice::LinuxDontDump).map(|()| mapping)
     }
 
-    /// After `mlockall`, a new mapping is locked, and must fit a limit. One that grows stays as it is.
+    /// After `mlockall(MCL_FUTURE)`, a new mapping is locked and must fit `RLIMIT_MEMLOCK`. So this
+    /// maps one page, unlocks it, and grows it with `mremap`, which leaves it unlocked.
     fn unlocked(file: &Descriptor, words: usize) -> io::Result<Self> {
         let mut mapping = Self::new(file, 1)?;
         let start = mapping.start.as_ptr().cast();
-        // SAFETY: it is ours, and nothing borrows it yet.
+        // SAFETY: the mapping was made just above, and nothing borrows it yet.
         let start = unsafe {
             mm::munlock(start, 8)
                 .and_then(|()| mm::mremap(start, 8, words * 8, mm::MremapFlags::MAYMOVE))
@@ -55,14 +58,15 @@ impl Mapping {
         Ok(mapping)
     }
 
-    pub fn keep_from_children(&self) -> io::Result<()> {
+    pub fn dont_fork(&self) -> io::Result<()> {
         self.advise(Advice::LinuxDontFork)
     }
 
-    /// One call for many pages is cheaper than a fault for each. It is only advice.
+    /// Faults in these words' pages with one call, which is cheaper than a fault for each. A
+    /// failure is ignored.
     pub fn fault_in(&self, words: Range<usize>) {
         let start = words.start * 8 / page_bytes() * page_bytes();
-        // SAFETY: it changes no contents.
+        // SAFETY: this advice changes no memory's contents.
         let _ = unsafe {
             mm::madvise(
                 self.start.as_ptr().wrapping_byte_add(start).cast(),
@@ -72,7 +76,7 @@ impl Mapping {
         };
     }
 
-    /// A word past the end of the file raises `SIGBUS`.
+    /// The whole mapping. Touching a word past the end of the file raises `SIGBUS`.
     #[inline(always)]
     pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is this long, and every process uses it only through atomics.

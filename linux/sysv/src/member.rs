@@ -1,4 +1,4 @@
-//! A member: joining and leaving.
+//! A member of a namespace: joining and leaving.
 
 use std::io;
 use std::mem::ManuallyDrop;
@@ -6,53 +6,55 @@ use std::sync::atomic::AtomicU32;
 
 use throng_ipc::{Error, Ipc};
 
-use crate::household::waits_key;
+use crate::liveness::block_forks;
 use crate::mapping::Mapping;
 use crate::store::{recover, roll_back};
-use crate::token::hold_off_forks;
-use crate::waiting::Habits;
+use crate::thread_group::waits_key;
+use crate::waiting::SpinBackoff;
 use crate::{Attachments, Namespace, OpenError, Process, SharedStore};
 
-/// One user of a namespace, for one thread at a time.
+/// One thread's membership of a namespace, through which it makes calls.
 ///
-/// When it is dropped, or its process dies or calls `exec`, its `SEM_UNDO` operations are reversed and its
-/// attachments dropped. The child of a `fork` must not use it, and joins for itself.
+/// When it is dropped, or its process dies or calls `exec`, its `SEM_UNDO` operations are reversed
+/// and its attachments stop counting. The child of a `fork` must not use its parent's member, and
+/// must join for itself.
 pub struct Member<'n> {
     pub(crate) process: Process<'n>,
     pub(crate) attachments: Attachments,
-    pub(crate) habits: Habits,
-    token: ManuallyDrop<Mapping>,
-    /// Until then, a child inherits the token, and so the seat may be that child's.
-    is_settled_in: bool,
+    pub(crate) spin_backoff: SpinBackoff,
+    liveness_lock: ManuallyDrop<Mapping>,
+    /// Whether `bind_to_process` has run. Until then a child inherits the liveness lock, so the
+    /// slot may be in use by that child.
+    is_bound: bool,
 }
 
 impl Namespace {
-    /// Takes one of the 65,536 seats.
+    /// Joins the namespace. It can have 65,536 members at once.
     pub fn join(&self) -> Result<Member<'_>, OpenError> {
-        let _no_forks = hold_off_forks();
-        let mut member = self.seat_member()?;
-        member.settle_in().map(|()| member)
+        let _no_forks = block_forks();
+        let mut member = self.new_member()?;
+        member.bind_to_process().map(|()| member)
     }
 
-    /// Takes a seat, and clears up after its last member.
-    pub(crate) fn seat_member(&self) -> Result<Member<'_>, OpenError> {
-        let (seat, token) = self.take_seat()?;
-        recover(self, seat, &token);
-        let token = ManuallyDrop::new(
-            token
-                .keep()
+    /// Claims a slot, and cleans up after its previous member.
+    pub(crate) fn new_member(&self) -> Result<Member<'_>, OpenError> {
+        let (slot, claim) = self.claim_slot()?;
+        recover(self, slot, &claim);
+        let liveness_lock = ManuallyDrop::new(
+            claim
+                .into_liveness_lock()
                 .map_err(|errno| OpenError::Io(self.directory.root.clone(), errno.into()))?,
         );
-        let process = Process::new(self, seat);
+        let process = Process::new(self, slot);
         let mut member = Member {
             process,
             attachments: Attachments::new(),
-            habits: Habits::default(),
-            token,
-            is_settled_in: false,
+            spin_backoff: SpinBackoff::default(),
+            liveness_lock,
+            is_bound: false,
         };
-        member.bury_seat(seat);
-        self.seat(seat).occupy(member.process.pid);
+        member.reap_slot(slot);
+        self.slot(slot).occupy(member.process.pid);
         member
             .open_waits_account()
             .map_err(|error| self.cannot_join(error))?;
@@ -68,11 +70,15 @@ impl Namespace {
 }
 
 impl<'n> Member<'n> {
-    /// The rules. To read an object use [`settled`](Self::settled), and to wait, the methods below.
+    /// The System V calls, with this member as the caller.
+    ///
+    /// They neither sleep nor look for dead members. To read an object, use
+    /// [`ipc_after_reaping`](Self::ipc_after_reaping). For a call that may block, use
+    /// [`semop`](Self::semop), [`msgsnd`](Self::msgsnd) or [`msgrcv`](Self::msgrcv).
     #[inline(always)]
     pub fn ipc(&mut self) -> Ipc<'_, SharedStore<'_>, Process<'n>> {
         Ipc::new(
-            SharedStore::new(self.process.namespace, self.process.seat),
+            SharedStore::new(self.process.namespace, self.process.slot),
             &self.process,
         )
     }
@@ -85,41 +91,47 @@ impl<'n> Member<'n> {
     /// For tests that bring their own callers. Only one may be in use at a time.
     #[doc(hidden)]
     pub fn store(&self) -> SharedStore<'n> {
-        SharedStore::new(self.process.namespace, self.process.seat)
+        SharedStore::new(self.process.namespace, self.process.slot)
     }
 
-    /// The futex that it sleeps on. Setting the lowest bit cuts a sleep short.
+    /// The futex that the member sleeps on. To cut a sleep short, set its lowest bit and wake it.
     #[doc(hidden)]
-    pub fn bell(&self) -> &'n AtomicU32 {
-        self.process.namespace.seat(self.process.seat).bell().0
+    pub fn wake_futex(&self) -> &'n AtomicU32 {
+        self.process
+            .namespace
+            .slot(self.process.slot)
+            .wake_futex()
+            .0
     }
 
-    /// Makes a member of a household usable again after its thread ended within a call.
+    /// Makes a thread group's member usable again after its thread was cancelled inside a call.
     #[doc(hidden)]
     pub fn recover(&mut self) -> Result<(), Error> {
-        roll_back(self.process.namespace, self.process.seat);
-        self.process.pay_owed_wake();
-        self.bell().store(0, std::sync::atomic::Ordering::SeqCst);
+        roll_back(self.process.namespace, self.process.slot);
+        self.process.flush_deferred_wake();
+        self.wake_futex()
+            .store(0, std::sync::atomic::Ordering::SeqCst);
         if let Some(account) = self.process.account.take() {
             let _ = self.ipc().close_account(account);
         }
         self.open_waits_account()
     }
 
-    /// Makes the seat this process's alone.
-    pub(crate) fn settle_in(&mut self) -> Result<(), OpenError> {
+    /// Records this process's PID in the slot, and keeps children from inheriting the liveness
+    /// lock.
+    pub(crate) fn bind_to_process(&mut self) -> Result<(), OpenError> {
         let namespace = self.process.namespace;
-        self.token
-            .keep_from_children()
+        self.liveness_lock
+            .dont_fork()
             .map_err(|errno| OpenError::Io(namespace.directory.root.clone(), errno.into()))?;
         self.process.pid = std::process::id();
-        namespace.seat(self.process.seat).set_pid(self.process.pid);
-        self.is_settled_in = true;
+        namespace.slot(self.process.slot).set_pid(self.process.pid);
+        self.is_bound = true;
         Ok(())
     }
 
     fn open_waits_account(&mut self) -> Result<(), Error> {
-        let key = waits_key(self.process.seat);
+        let key = waits_key(self.process.slot);
         self.process.account = Some(self.ipc().open_account(key)?);
         Ok(())
     }
@@ -127,18 +139,20 @@ impl<'n> Member<'n> {
 
 impl Drop for Member<'_> {
     fn drop(&mut self) {
-        // After a fork, the seat is still the parent's, and something else may be where the token was.
+        // In a forked child the slot is still the parent's. The liveness lock's mapping was not
+        // inherited, so something else may be at its address.
         if std::process::id() != self.process.pid {
             return;
         }
-        let (namespace, seat) = (self.process.namespace, self.process.seat);
-        // A panic within a call may have left a transaction, which only recovery can undo.
-        if self.is_settled_in && !std::thread::panicking() {
-            self.bury_seat(seat);
-            namespace.mark_free(seat);
+        let (namespace, slot) = (self.process.namespace, self.process.slot);
+        // A panic inside a call may have left a transaction open. Leave the slot as a death would,
+        // for the next member to roll back.
+        if self.is_bound && !std::thread::panicking() {
+            self.reap_slot(slot);
+            namespace.mark_free(slot);
         }
-        // SAFETY: it is not used again.
-        unsafe { ManuallyDrop::drop(&mut self.token) };
+        // SAFETY: the field is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.liveness_lock) };
     }
 }
 

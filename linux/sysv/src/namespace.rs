@@ -1,4 +1,4 @@
-//! Opening a namespace, and what all its members in a process share.
+//! Creating, opening and growing a namespace, and choosing a slot in it.
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -13,23 +13,24 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use throng_ipc::Address;
 
 use crate::directory::{Descriptor, Directory, Name};
+use crate::liveness::{self, SlotClaim};
 use crate::mapping::Mapping;
-use crate::seat::{self, SEATS, Seat};
-use crate::token::{self, Token};
+use crate::slot::{self, SLOTS, Slot};
 use crate::{OpenError, header};
 
-/// The file grows by this much more than is needed, at most.
-const MOST_SPARE_WORDS: u64 = 1 << 15;
+/// When the file grows, it gets at most this many words more than are needed.
+const MAX_SPARE_WORDS: u64 = 1 << 15;
 
-/// A word for every address, so that none needs a check.
+/// The store. It has a word for every possible address, so that indexing needs no bounds check.
 pub type Words = [AtomicU64; 1 << Address::BITS];
 
-/// A namespace, mapped into this process. It holds no descriptor, and takes 33 GiB of addresses.
+/// A namespace, mapped into this process. It keeps no file descriptor open, and takes 33 GiB of
+/// address space.
 pub struct Namespace {
     pub(crate) directory: Directory,
     pub(crate) seed: [u64; 2],
     state: Mapping,
-    seats: Mapping,
+    slots: Mapping,
 }
 
 impl Namespace {
@@ -54,17 +55,17 @@ impl Namespace {
             .map_err(failure(&directory, Name::State))?;
         let seed = directory.with_path(Name::State, |path| header::read(&state, path))?;
         directory.tag = header::checksum(seed);
-        let state = Mapping::vast(&state, header::WORDS + size_of::<Words>() / 8)
+        let state = Mapping::sparse(&state, header::WORDS + size_of::<Words>() / 8)
             .map_err(failure(&directory, Name::State))?;
-        let seats = directory
-            .open(Name::Seats)
-            .and_then(|file| Mapping::vast(&file, SEATS as usize * seat::WORDS));
-        let seats = seats.map_err(failure(&directory, Name::Seats))?;
+        let slots = directory
+            .open(Name::Slots)
+            .and_then(|file| Mapping::sparse(&file, SLOTS as usize * slot::WORDS));
+        let slots = slots.map_err(failure(&directory, Name::Slots))?;
         Ok(Self {
             directory,
             seed,
             state,
-            seats,
+            slots,
         })
     }
 
@@ -75,29 +76,32 @@ impl Namespace {
             .expect("they are all mapped")
     }
 
-    /// It must have been taken at some time, and so have blocks.
+    /// The slot must have been taken at some time. Otherwise it may lie past the end of its file.
     #[inline]
-    pub(crate) fn seat(&self, number: u32) -> Seat<'_> {
-        Seat(&self.seats.words().as_chunks().0[number as usize])
+    pub(crate) fn slot(&self, number: u32) -> Slot<'_> {
+        Slot(&self.slots.words().as_chunks().0[number as usize])
     }
 
-    /// Whether the seat's member has died or left. In doubt, it has not.
+    /// Whether the slot's member has died or left. If the lock file cannot be opened, the member
+    /// counts as alive.
     pub(crate) fn is_gone(&self, number: u32) -> bool {
-        // A newcomer marks the seat as vacated before it keeps the token.
-        let seat = self.seat(number);
-        seat.is_vacated()
-            || Token::is_kept(&self.directory, number) == Ok(false)
-            || seat.is_vacated()
+        // A new member marks the slot as vacated before it takes the liveness lock. Checking the
+        // mark again afterwards keeps that lock from being mistaken for the old member's.
+        let slot = self.slot(number);
+        slot.is_vacated()
+            || liveness::is_alive(&self.directory, number) == Ok(false)
+            || slot.is_vacated()
     }
 
-    pub(crate) fn last_look(&self, hash: u32) -> &AtomicU64 {
-        &self.state.words()[header::LOOKS][hash as usize % header::LOOKS.len()]
+    pub(crate) fn last_reap(&self, hash: u32) -> &AtomicU64 {
+        &self.state.words()[header::REAP_TIMES][hash as usize % header::REAP_TIMES.len()]
     }
 
-    /// The caller holds the space lock.
+    /// Makes the file long enough for the store's words before `end`. The caller holds the
+    /// allocator's lock.
     pub(crate) fn grow(&self, end: Address) -> io::Result<()> {
-        let (backed, end) = (&self.state.words()[header::BACKED], u64::from(end));
-        let old = backed.load(Acquire);
+        let (allocated, end) = (&self.state.words()[header::ALLOCATED_WORDS], u64::from(end));
+        let old = allocated.load(Acquire);
         if end > old {
             let file = self.directory.open(Name::State)?;
             if !header::read(&file, &self.directory.root)
@@ -106,13 +110,13 @@ impl Namespace {
                 return Err(io::Error::other("the namespace has been replaced"));
             }
             let extend = |new: u64| {
-                file.back((header::WORDS as u64 + old) * 8, (new - old) * 8)
+                file.allocate((header::WORDS as u64 + old) * 8, (new - old) * 8)
                     .map(|()| new)
             };
-            let new = extend(end + (end / 4).min(MOST_SPARE_WORDS)).or_else(|_| extend(end))?;
-            backed.store(new, Release);
-            // A large block may never be touched in full.
-            if end - old < MOST_SPARE_WORDS {
+            let new = extend(end + (end / 4).min(MAX_SPARE_WORDS)).or_else(|_| extend(end))?;
+            allocated.store(new, Release);
+            // Prefault small growths only, as a large block may never be touched in full.
+            if end - old < MAX_SPARE_WORDS {
                 self.state
                     .fault_in(header::WORDS + old as usize..header::WORDS + new as usize);
             }
@@ -120,57 +124,57 @@ impl Namespace {
         Ok(())
     }
 
-    /// Takes the token of a seat that has blocks. A few taken ones are tried first, so that the seats of the
-    /// dead are reused even if no one else notices them.
-    pub(crate) fn take_seat(&self) -> Result<(u32, Token), OpenError> {
-        let hand = &self.state.words()[header::HAND];
-        let suspects = (0..2).filter_map(|_| {
-            let from = hand.load(Relaxed) as u32;
+    /// Claims a slot, and allocates its blocks. Two slots that are marked as taken are tried first,
+    /// so that those of dead members are reused even if no one else notices the deaths.
+    pub(crate) fn claim_slot(&self) -> Result<(u32, SlotClaim), OpenError> {
+        let next_probe = &self.state.words()[header::NEXT_PROBE];
+        let candidates = (0..2).filter_map(|_| {
+            let from = next_probe.load(Relaxed) as u32;
             let next = self
-                .seats_marked(true, from)
-                .chain(self.seats_marked(true, 0))
+                .slots_marked(true, from)
+                .chain(self.slots_marked(true, 0))
                 .next();
-            next.inspect(|&number| hand.store(u64::from(number) + 1, Relaxed))
+            next.inspect(|&number| next_probe.store(u64::from(number) + 1, Relaxed))
         });
-        for number in suspects
-            .chain(self.seats_marked(false, 0))
-            .chain(self.seats_marked(true, 0))
+        for number in candidates
+            .chain(self.slots_marked(false, 0))
+            .chain(self.slots_marked(true, 0))
         {
-            let token = Token::take(&self.directory, number)
-                .map_err(failure(&self.directory, token::file_of(number)))?;
-            if let Some(token) = token {
-                self.back_seats(u64::from(number) + 1)
-                    .map_err(failure(&self.directory, Name::Seats))?;
-                self.marks()[number as usize / 64].fetch_or(1 << (number % 64), Relaxed);
-                return Ok((number, token));
+            let claim = SlotClaim::try_claim(&self.directory, number)
+                .map_err(failure(&self.directory, liveness::file_of(number)))?;
+            if let Some(claim) = claim {
+                self.allocate_slots(u64::from(number) + 1)
+                    .map_err(failure(&self.directory, Name::Slots))?;
+                self.taken_bitmap()[number as usize / 64].fetch_or(1 << (number % 64), Relaxed);
+                return Ok((number, claim));
             }
         }
         Err(OpenError::Full(self.directory.root.clone()))
     }
 
-    pub(crate) fn back_seats(&self, count: u64) -> Result<(), Errno> {
-        let (backed, bytes) = (
-            &self.state.words()[header::BACKED_SEATS],
-            seat::WORDS as u64 * 8,
+    pub(crate) fn allocate_slots(&self, count: u64) -> Result<(), Errno> {
+        let (allocated, bytes) = (
+            &self.state.words()[header::ALLOCATED_SLOTS],
+            slot::WORDS as u64 * 8,
         );
-        let old = backed.load(Acquire);
+        let old = allocated.load(Acquire);
         if count > old {
             self.directory
-                .open(Name::Seats)?
-                .back(old * bytes, (count - old) * bytes)?;
-            backed.fetch_max(count, Release);
+                .open(Name::Slots)?
+                .allocate(old * bytes, (count - old) * bytes)?;
+            allocated.fetch_max(count, Release);
         }
         Ok(())
     }
 
-    /// The caller holds its token.
+    /// The caller has claimed the slot.
     pub(crate) fn mark_free(&self, number: u32) {
-        self.marks()[number as usize / 64].fetch_and(!(1 << (number % 64)), Relaxed);
+        self.taken_bitmap()[number as usize / 64].fetch_and(!(1 << (number % 64)), Relaxed);
     }
 
-    /// The seats from `from` on that are marked as taken, or those that are not.
-    pub(crate) fn seats_marked(&self, is_taken: bool, from: u32) -> impl Iterator<Item = u32> {
-        let words = (0..).zip(self.marks()).skip(from as usize / 64);
+    /// The slots from `from` on that are marked as taken, or those that are not.
+    pub(crate) fn slots_marked(&self, is_taken: bool, from: u32) -> impl Iterator<Item = u32> {
+        let words = (0..).zip(self.taken_bitmap()).skip(from as usize / 64);
         let marked = words.flat_map(move |(index, word): (u32, _)| {
             let bits = if is_taken {
                 word.load(Relaxed)
@@ -184,8 +188,8 @@ impl Namespace {
         marked.filter(move |&number| number >= from)
     }
 
-    fn marks(&self) -> &[AtomicU64] {
-        &self.state.words()[header::TAKEN..][..SEATS as usize / 64]
+    fn taken_bitmap(&self) -> &[AtomicU64] {
+        &self.state.words()[header::TAKEN..][..SLOTS as usize / 64]
     }
 }
 
@@ -201,7 +205,7 @@ fn failure(directory: &Directory, name: Name) -> impl FnOnce(Errno) -> OpenError
     move |errno| OpenError::Io(directory.path(name), errno.into())
 }
 
-/// `state` gets its name last, so a namespace that has one is whole.
+/// Creates the files. `state` gets its name last, so a directory that has one is complete.
 fn create(root: &Path) -> io::Result<()> {
     match DirBuilder::new().recursive(true).mode(0o700).create(root) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -213,24 +217,27 @@ fn create(root: &Path) -> io::Result<()> {
         root: root.into(),
         tag: 0,
     };
-    let draft = directory.open_or_make(Name::NewState)?;
-    retry_on_intr(|| flock(&draft, FlockOperation::LockExclusive))?;
+    let temporary = directory.open_or_make(Name::NewState)?;
+    retry_on_intr(|| flock(&temporary, FlockOperation::LockExclusive))?;
     let made = match fs::exists(directory.path(Name::State))? {
         true => directory.remove(Name::NewState).or(Ok(())),
-        false => furnish(&mut directory, &draft),
+        false => initialize(&mut directory, &temporary),
     };
-    flock(&draft, FlockOperation::Unlock)?;
+    flock(&temporary, FlockOperation::Unlock)?;
     made
 }
 
-fn furnish(directory: &mut Directory, draft: &Descriptor) -> io::Result<()> {
+fn initialize(directory: &mut Directory, temporary: &Descriptor) -> io::Result<()> {
     let mut seed = [[0; 8]; 2];
     retry_on_intr(|| getrandom(seed.as_flattened_mut(), GetRandomFlags::empty()))?;
     let seed = seed.map(u64::from_ne_bytes);
     directory.tag = header::checksum(seed);
-    for name in (0..token::FILES).map(token::file_of).chain([Name::Seats]) {
+    for name in (0..liveness::FILES)
+        .map(liveness::file_of)
+        .chain([Name::Slots])
+    {
         directory.open_or_make(name)?;
     }
-    header::write(draft, seed)?;
+    header::write(temporary, seed)?;
     Ok(directory.rename(Name::NewState, Name::State, RenameFlags::empty())?)
 }

@@ -1,4 +1,4 @@
-//! This process, as the rules' caller.
+//! This process as a [`Caller`]: its credentials, and the callbacks that `throng-ipc` makes.
 
 use std::cell::Cell;
 
@@ -8,17 +8,19 @@ use smallvec::SmallVec;
 use throng_ipc::{Account, Caller, Id, Privilege};
 
 use crate::Namespace;
-use crate::bell::{Sleep, wake_one};
 use crate::directory::Name;
+use crate::futex::{SleepMode, wake_one};
 use crate::identity::is_stopped;
 
-/// A wake-up that waits for the object to be unlocked. On one core, the woken would otherwise run at once,
-/// only to sleep on the lock.
+/// A `FUTEX_WAKE` that is put off until the object is unlocked. On one core, the woken task would
+/// otherwise run at once, only to sleep on that lock.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Owed {
-    /// No one would pay it.
-    Refused,
+enum DeferredWake {
+    /// The current call will not flush one, so wake at once.
+    Disabled,
+    /// One may be deferred.
     Nothing,
+    /// One is due to the member in this slot.
     To(u32),
 }
 
@@ -26,12 +28,12 @@ enum Owed {
 #[derive(Clone, Debug)]
 pub struct Process<'n> {
     pub(crate) namespace: &'n Namespace,
-    pub(crate) seat: u32,
+    pub(crate) slot: u32,
     pub(crate) pid: u32,
     pub(crate) account: Option<Account>,
     pub(crate) undo_account: Option<Account>,
     pub(crate) attachments_account: Option<Account>,
-    owed: Cell<Owed>,
+    deferred_wake: Cell<DeferredWake>,
     uid: u32,
     gid: u32,
     capabilities: CapabilitySet,
@@ -39,15 +41,15 @@ pub struct Process<'n> {
 }
 
 impl<'n> Process<'n> {
-    pub(crate) fn new(namespace: &'n Namespace, seat: u32) -> Self {
+    pub(crate) fn new(namespace: &'n Namespace, slot: u32) -> Self {
         let mut process = Self {
             namespace,
-            seat,
+            slot,
             pid: std::process::id(),
             account: None,
             undo_account: None,
             attachments_account: None,
-            owed: Cell::new(Owed::Refused),
+            deferred_wake: Cell::new(DeferredWake::Disabled),
             uid: 0,
             gid: 0,
             capabilities: CapabilitySet::empty(),
@@ -67,7 +69,7 @@ impl<'n> Process<'n> {
             }
         };
         self.capabilities = capabilities(None).map_or_else(|_| by_uid(), |sets| sets.effective);
-        // SAFETY: the second call is told how much room there is.
+        // SAFETY: the first call writes nothing, and the second is given the buffer's length.
         unsafe {
             self.groups
                 .resize(libc::getgroups(0, std::ptr::null_mut()).max(0) as usize, 0);
@@ -78,16 +80,16 @@ impl<'n> Process<'n> {
         }
     }
 
-    /// Until `pay_owed_wake`.
+    /// Lets one wake-up be deferred until `flush_deferred_wake`.
     #[inline(always)]
-    pub(crate) fn allow_owed_wake(&self) {
-        self.owed.set(Owed::Nothing);
+    pub(crate) fn begin_deferring_wake(&self) {
+        self.deferred_wake.set(DeferredWake::Nothing);
     }
 
     #[inline(always)]
-    pub(crate) fn pay_owed_wake(&self) {
-        if let Owed::To(seat) = self.owed.replace(Owed::Refused) {
-            wake_one(self.namespace.seat(seat).bell().0);
+    pub(crate) fn flush_deferred_wake(&self) {
+        if let DeferredWake::To(slot) = self.deferred_wake.replace(DeferredWake::Disabled) {
+            wake_one(self.namespace.slot(slot).wake_futex().0);
         }
     }
 }
@@ -110,24 +112,24 @@ impl Caller for Process<'_> {
 
     #[inline]
     fn now(&self) -> i64 {
-        // SAFETY: a null pointer is allowed.
+        // SAFETY: `time` accepts a null pointer.
         unsafe { libc::time(std::ptr::null_mut()) }
     }
 
     fn wake(&self, token: u64) {
-        let bell = self.namespace.seat(token as u32).bell();
-        match bell.ring() {
-            Some(Sleep::Nap) if self.owed.get() == Owed::Nothing => {
-                self.owed.set(Owed::To(token as u32))
+        let wake_futex = self.namespace.slot(token as u32).wake_futex();
+        match wake_futex.set_woken() {
+            Some(SleepMode::Polling) if self.deferred_wake.get() == DeferredWake::Nothing => {
+                self.deferred_wake.set(DeferredWake::To(token as u32))
             }
-            Some(_) => wake_one(bell.0),
+            Some(_) => wake_one(wake_futex.0),
             None => {}
         }
     }
 
     #[inline]
     fn token(&self) -> u64 {
-        self.seat.into()
+        self.slot.into()
     }
 
     fn in_group(&self, gid: u32) -> bool {
@@ -154,16 +156,17 @@ impl Caller for Process<'_> {
     }
 
     fn is_gone(&self, token: u64) -> bool {
-        let (number, seat) = (token as u32, self.namespace.seat(token as u32));
-        number != self.seat
-            && !seat.bell().has_sleeper()
+        let (number, slot) = (token as u32, self.namespace.slot(token as u32));
+        number != self.slot
+            && !slot.wake_futex().has_sleeper()
             && (self.namespace.is_gone(number)
-                || (seat.bell().is_listened_to() && is_stopped(seat.pid())))
+                || (slot.wake_futex().is_waited_on() && is_stopped(slot.pid())))
     }
 
     fn release(&self, id: Id) {
         let (directory, name) = (&self.namespace.directory, Name::Segment(id));
-        // A sticky directory keeps others' files, and the id will come back.
+        // In a sticky directory, another user's file cannot be removed. Empty it instead, as a
+        // later segment may get the same id.
         if directory.remove(name) == Err(rustix::io::Errno::PERM) {
             let _ = directory
                 .open(name)
@@ -178,6 +181,6 @@ impl Caller for Process<'_> {
 
 /// The size of a page.
 pub fn page_bytes() -> usize {
-    // SAFETY: it takes no pointer.
+    // SAFETY: `sysconf` takes no pointer.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }

@@ -1,4 +1,5 @@
-//! Mapping segments. Each is a file, made at its first attach.
+//! Maps shared memory segments, and keeps track of this process's mappings. Each segment is a file,
+//! created at its first attach.
 
 use std::ops::Range;
 use std::ptr::{self, NonNull};
@@ -12,25 +13,29 @@ use throng_ipc::{Attach, Error, Id, Ipc, Key};
 use crate::directory::{Descriptor, Name};
 use crate::{Member, Process, SharedStore};
 
-/// With so much room to spare, a segment's pages come as they are touched, as the kernel's do. With less,
-/// they are all taken at once, since a page that cannot be had raises `SIGBUS`.
-const AMPLE_BYTES: u64 = 1 << 30;
+/// If the file system has this much free beyond a segment's size, its pages are allocated as they
+/// are touched, as the kernel's are. Otherwise they are all allocated at once, since touching a
+/// page that cannot be allocated raises `SIGBUS`.
+const PLENTY_FREE_BYTES: u64 = 1 << 30;
 
-/// Creating a smaller segment makes no system call.
+/// A smaller segment is not checked against the file system's size, so creating it makes no system
+/// call.
 const LARGE_BYTES: u64 = 1 << 20;
 
-/// What is left of an attachment. As on Linux, each piece counts as one.
+/// One contiguous mapping of a segment. Unmapping the middle of an attachment leaves two, and as on
+/// Linux each counts in `shm_nattch`.
 #[derive(Clone)]
-struct Piece {
+struct Vma {
     id: Id,
-    /// Where the segment's first byte is, or would be.
+    /// The address that the segment's first byte has, or would have if it were mapped. `shmdt` is
+    /// given this.
     base: usize,
     range: Range<usize>,
 }
 
-/// The segments in an address space.
+/// The mappings of segments in one address space.
 #[derive(Default)]
-pub struct Attachments(Vec<Piece>);
+pub struct Attachments(Vec<Vma>);
 
 impl Member<'_> {
     /// `shmat`. A full disk is [`Error::OutOfMemory`]. The mapping stays if the member is dropped, but no
@@ -44,7 +49,7 @@ impl Member<'_> {
         address: usize,
         flags: i32,
     ) -> Result<NonNull<u8>, Error> {
-        // SAFETY: the caller's conditions are the same.
+        // SAFETY: this function has the same requirements as the one that it calls.
         self.with_own_attachments(|own, member| unsafe { own.attach(member, id, address, flags) })
     }
 
@@ -54,7 +59,7 @@ impl Member<'_> {
     /// If this member attached a segment at `address`, nothing may still use it, and nothing but
     /// [`shmat`](Self::shmat) may have replaced any of it.
     pub unsafe fn shmdt(&mut self, address: *const u8) -> Result<(), Error> {
-        // SAFETY: the caller's conditions are the same.
+        // SAFETY: this function has the same requirements as the one that it calls.
         self.with_own_attachments(|own, member| unsafe { own.detach(member, address.addr()) })
     }
 
@@ -91,8 +96,11 @@ impl Member<'_> {
         result
     }
 
-    /// Makes a call with the account that attachments are in.
-    fn attaching<T>(&mut self, call: impl FnOnce(&mut Ipc<SharedStore, Process>) -> T) -> T {
+    /// Makes a call with the account that records attachments as the caller's account.
+    fn with_attachments_account<T>(
+        &mut self,
+        call: impl FnOnce(&mut Ipc<SharedStore, Process>) -> T,
+    ) -> T {
         let own = self.process.account;
         self.process.account = self.process.attachments_account.or(own);
         let result = call(&mut self.ipc());
@@ -106,7 +114,7 @@ impl Member<'_> {
         let directory = &self.process.namespace.directory;
         let mut file = directory.open_or_publish(
             Name::Segment(attach.id),
-            Name::NewSegment(self.process.seat),
+            Name::NewSegment(self.process.slot),
         )?;
         if file.length()? < attach.bytes {
             make_room(&file, attach.bytes)?;
@@ -127,7 +135,8 @@ impl Member<'_> {
             Some(_) => MapFlags::FIXED_NOREPLACE,
         };
         let address = ptr::without_provenance_mut(attach.address.unwrap_or(0) as usize);
-        // SAFETY: it replaces a mapping only under `SHM_REMAP`.
+        // SAFETY: this replaces a mapping only under `SHM_REMAP`, and then the caller guarantees
+        // that it is unused.
         let start = unsafe {
             mm::mmap(
                 address,
@@ -149,24 +158,25 @@ fn make_room(file: &Descriptor, bytes: u64) -> Result<(), Errno> {
         .saturating_mul(system.f_frsize)
         .checked_sub(bytes)
     {
-        Some(AMPLE_BYTES..) => file.lengthen(bytes),
-        // It would fill the file system before it failed. Another member may be taking the room for it.
+        Some(PLENTY_FREE_BYTES..) => file.set_length(bytes),
+        // There is too little room, and `fallocate` would fill the file system before it failed.
+        // But if the file has blocks, another member may be allocating it just now.
         None if system.f_blocks != 0 && rustix::fs::fstat(file)?.st_blocks == 0 => {
             Err(Errno::NOSPC)
         }
-        _ => file.back(0, bytes),
+        _ => file.allocate(0, bytes),
     }
 }
 
 impl Attachments {
-    /// None yet.
+    /// An empty list.
     pub const fn new() -> Self {
         Self(Vec::new())
     }
 
-    /// The addresses that each piece takes.
+    /// The address range of each mapping.
     pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
-        self.0.iter().map(|piece| piece.range.clone())
+        self.0.iter().map(|vma| vma.range.clone())
     }
 
     /// # Safety
@@ -179,20 +189,21 @@ impl Attachments {
         flags: i32,
     ) -> Result<NonNull<u8>, Error> {
         self.0.try_reserve(2).map_err(|_| Error::OutOfMemory)?;
-        member.settle_segment(id);
-        let attach = member.attaching(|ipc| ipc.begin_attach(id, address as u64, flags))?;
-        // SAFETY: the caller's conditions are the same.
+        member.reap_attachers(id);
+        let attach =
+            member.with_attachments_account(|ipc| ipc.begin_attach(id, address as u64, flags))?;
+        // SAFETY: this function has the same requirements as the one that it calls.
         match unsafe { member.map(&attach) } {
             Ok(start) => {
                 let base = start.addr().get();
                 let range = base..base + attach.bytes as usize;
                 member.ipc().commit_attach(attach)?;
                 self.note_unmapped(member, range.clone());
-                self.0.push(Piece { id, base, range });
+                self.0.push(Vma { id, base, range });
                 Ok(start)
             }
             Err(errno) => {
-                member.attaching(|ipc| ipc.abort_attach(attach))?;
+                member.with_attachments_account(|ipc| ipc.abort_attach(attach))?;
                 Err(match errno {
                     Errno::EXIST | Errno::INVAL => Error::Invalid,
                     Errno::ACCESS | Errno::PERM => Error::Denied,
@@ -205,43 +216,44 @@ impl Attachments {
     /// # Safety
     /// As for [`Member::shmdt`].
     pub unsafe fn detach(&mut self, member: &mut Member, base: usize) -> Result<(), Error> {
-        let based_here = self.0.iter().filter(|piece| piece.base == base);
+        let based_here = self.0.iter().filter(|vma| vma.base == base);
         let id = based_here
-            .min_by_key(|piece| piece.range.start)
+            .min_by_key(|vma| vma.range.start)
             .ok_or(Error::Invalid)?
             .id;
-        member.settle_segment(id);
-        for Piece { range, .. } in self
+        member.reap_attachers(id);
+        for Vma { range, .. } in self
             .0
-            .extract_if(.., |piece| (piece.base, piece.id) == (base, id))
+            .extract_if(.., |vma| (vma.base, vma.id) == (base, id))
         {
-            // SAFETY: as the caller says.
+            // SAFETY: the range is a mapping of this segment, which the caller guarantees is
+            // unused.
             let _ = unsafe { mm::munmap(ptr::without_provenance_mut(range.start), range.len()) };
-            let _ = member.attaching(|ipc| ipc.mapping_closed(id));
+            let _ = member.with_attachments_account(|ipc| ipc.mapping_closed(id));
         }
         Ok(())
     }
 
-    /// Whatever was in these whole pages has gone.
+    /// Records that this page-aligned range has been unmapped, and updates the attach counts.
     pub fn note_unmapped(&mut self, member: &mut Member, gone: Range<usize>) {
         let mut split_off = None;
-        self.0.retain_mut(|piece| {
-            let Range { start, end } = piece.range;
+        self.0.retain_mut(|vma| {
+            let Range { start, end } = vma.range;
             match (start < gone.start, gone.end < end) {
                 _ if gone.is_empty() || end <= gone.start || gone.end <= start => {}
                 (true, true) => {
-                    let _ = member.attaching(|ipc| ipc.mapping_opened(piece.id));
-                    split_off = Some(Piece {
+                    let _ = member.with_attachments_account(|ipc| ipc.mapping_opened(vma.id));
+                    split_off = Some(Vma {
                         range: gone.end..end,
-                        ..*piece
+                        ..*vma
                     });
-                    piece.range.end = gone.start;
+                    vma.range.end = gone.start;
                 }
-                (true, false) => piece.range.end = gone.start,
-                (false, true) => piece.range.start = gone.end,
+                (true, false) => vma.range.end = gone.start,
+                (false, true) => vma.range.start = gone.end,
                 (false, false) => {
-                    member.settle_segment(piece.id);
-                    let _ = member.attaching(|ipc| ipc.mapping_closed(piece.id));
+                    member.reap_attachers(vma.id);
+                    let _ = member.with_attachments_account(|ipc| ipc.mapping_closed(vma.id));
                     return false;
                 }
             }
@@ -252,24 +264,24 @@ impl Attachments {
 
     /// `mremap` has mapped at `new` what begins at `old`, and unmapped `old`, which may be empty.
     pub fn note_remapped(&mut self, member: &mut Member, old: Range<usize>, new: Range<usize>) {
-        let source = self.0.iter().find(|piece| piece.range.contains(&old.start));
-        let moved = source.map(|piece| Piece {
-            id: piece.id,
-            base: new.start.wrapping_sub(old.start.wrapping_sub(piece.base)),
+        let source = self.0.iter().find(|vma| vma.range.contains(&old.start));
+        let moved = source.map(|vma| Vma {
+            id: vma.id,
+            base: new.start.wrapping_sub(old.start.wrapping_sub(vma.base)),
             range: new.clone(),
         });
-        if let Some(piece) = &moved {
-            let _ = member.attaching(|ipc| ipc.mapping_opened(piece.id));
+        if let Some(vma) = &moved {
+            let _ = member.with_attachments_account(|ipc| ipc.mapping_opened(vma.id));
         }
         self.note_unmapped(member, old);
         self.note_unmapped(member, new);
         self.0.extend(moved);
     }
 
-    /// Counts every piece once more, in the name of a process that has inherited them.
+    /// Counts every mapping once more, for the child of a `fork` that inherits them.
     pub(crate) fn count_for(&self, member: &mut Member) {
-        for piece in &self.0 {
-            let _ = member.attaching(|ipc| ipc.mapping_opened(piece.id));
+        for vma in &self.0 {
+            let _ = member.with_attachments_account(|ipc| ipc.mapping_opened(vma.id));
         }
     }
 }

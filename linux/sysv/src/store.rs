@@ -1,47 +1,49 @@
-//! The shared store: journalled words, and locks that outlive their holders.
+//! The store in shared memory: writes are journalled, and a dead member's locks can be recovered.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use rustix::io::Errno;
-use throng_ipc::{Address, Level, MOST_STEP_WRITES, MOST_WRITES, Store};
+use throng_ipc::{Address, Level, MAX_STEP_WRITES, MAX_WRITES, Store};
 
 use crate::Namespace;
-use crate::bell;
+use crate::futex;
+use crate::liveness::SlotClaim;
 use crate::mapping::futex_in;
 use crate::namespace::Words;
-use crate::seat::{Seat, may_die};
-use crate::token::Token;
+use crate::slot::{Slot, failpoint};
 
-/// A lock is 0, or its holder's seat plus one, with this bit if anyone may be asleep on it.
+/// A lock word is 0 when free, and otherwise its owner's slot number plus one. This bit is added if
+/// anyone may be asleep on it.
 const CONTENDED: u32 = 1 << 31;
 const SPINS: u32 = if cfg!(test) { 1 } else { 100 };
-/// How long to sleep on a lock before asking whether its holder lives. It doubles each time, or a crowd's
-/// asking would starve a holder that has long work.
-const PATIENCE: Duration = Duration::from_millis(if cfg!(test) { 0 } else { 5 });
+/// How long to sleep on a lock before checking whether its owner is alive. It doubles each time, or
+/// the checks of many waiters would starve an owner that has much to do.
+const FIRST_LOCK_TIMEOUT: Duration = Duration::from_millis(if cfg!(test) { 0 } else { 5 });
 
-const MOST_PATIENCE: Duration = Duration::from_secs(1);
+const MAX_LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// One member's way into a namespace's words.
+/// One member's [`Store`] on a namespace's shared memory.
 pub struct SharedStore<'m> {
     namespace: &'m Namespace,
     words: &'m Words,
-    seat: Seat<'m>,
+    slot: Slot<'m>,
+    /// What this member writes in a lock word.
     holder: u32,
     journal_length: usize,
     held: [Address; 4],
 }
 
 impl<'m> SharedStore<'m> {
-    /// The caller holds the seat's token, and makes no other store of it meanwhile.
+    /// The caller has claimed the slot, and uses no other store on it meanwhile.
     #[inline]
     pub(crate) fn new(namespace: &'m Namespace, number: u32) -> Self {
-        let (words, seat) = (namespace.words(), namespace.seat(number));
+        let (words, slot) = (namespace.words(), namespace.slot(number));
         Self {
             namespace,
             words,
-            seat,
+            slot,
             holder: number + 1,
             journal_length: 0,
             held: [0; 4],
@@ -65,8 +67,8 @@ impl<'m> SharedStore<'m> {
                 return;
             }
         }
-        let mut patience = PATIENCE;
-        // Signals may cut every sleep short, so each fruitless one leads to a check.
+        let mut timeout = FIRST_LOCK_TIMEOUT;
+        // Check the owner after an interrupted sleep too, as signals could cut every sleep short.
         while let Err(seen) = lock.compare_exchange(0, self.holder | CONTENDED, Acquire, Relaxed) {
             let marked = seen | CONTENDED;
             if lock
@@ -76,42 +78,43 @@ impl<'m> SharedStore<'m> {
                 continue;
             }
             let number = (seen & !CONTENDED) - 1;
-            let slept = if patience.is_zero() {
+            let slept = if timeout.is_zero() {
                 Err(Errno::TIMEDOUT)
             } else {
-                bell::sleep(lock, marked, patience)
+                futex::sleep(lock, marked, timeout)
             };
             if slept == Err(Errno::TIMEDOUT) {
-                patience = MOST_PATIENCE.min(2 * patience);
+                timeout = MAX_LOCK_TIMEOUT.min(2 * timeout);
             }
             if slept.is_err()
                 && lock.load(Relaxed) == marked
-                && let Ok(Some(token)) = Token::take(&self.namespace.directory, number)
+                && let Ok(Some(claim)) = SlotClaim::try_claim(&self.namespace.directory, number)
             {
-                recover(self.namespace, number, &token);
+                recover(self.namespace, number, &claim);
             }
         }
     }
 }
 
-/// Undoes whatever the seat's last member left unfinished, and releases its locks.
-pub fn recover(namespace: &Namespace, number: u32, _: &Token) {
-    namespace.seat(number).vacate();
+/// Marks a dead member's slot as vacated, and rolls it back. The claim proves that the caller may.
+pub fn recover(namespace: &Namespace, number: u32, _: &SlotClaim) {
+    namespace.slot(number).vacate();
     roll_back(namespace, number);
 }
 
-/// The caller has the seat's token, or is its member.
+/// Undoes the slot's uncommitted writes, and releases its locks. The caller has claimed the slot,
+/// or is its member.
 pub fn roll_back(namespace: &Namespace, number: u32) {
-    let (seat, words) = (namespace.seat(number), namespace.words());
-    for (at, old) in seat.journal() {
+    let (slot, words) = (namespace.slot(number), namespace.words());
+    for (at, old) in slot.journal() {
         words[at as usize].store(old, Release);
-        may_die();
+        failpoint();
     }
-    seat.clear_journal();
-    for lock in seat.locks().map(|at| futex_in(&words[at as usize])) {
+    slot.clear_journal();
+    for lock in slot.locks().map(|at| futex_in(&words[at as usize])) {
         if lock.load(Relaxed) & !CONTENDED == number + 1 {
             release(lock);
-            may_die();
+            failpoint();
         }
     }
 }
@@ -119,7 +122,7 @@ pub fn roll_back(namespace: &Namespace, number: u32) {
 #[inline(always)]
 fn release(lock: &AtomicU32) {
     if lock.swap(0, Release) & CONTENDED != 0 {
-        bell::wake_one(lock);
+        futex::wake_one(lock);
     }
 }
 
@@ -137,11 +140,11 @@ impl Store for SharedStore<'_> {
     #[inline(always)]
     fn store(&mut self, at: Address, value: u64) {
         let word = self.word(at);
-        self.seat
+        self.slot
             .record(self.journal_length, at, word.load(Relaxed));
         self.journal_length += 1;
         word.store(value, Release);
-        may_die();
+        failpoint();
     }
 
     #[inline]
@@ -149,7 +152,7 @@ impl Store for SharedStore<'_> {
         values
             .zip(from..)
             .for_each(|(value, at)| self.word(at).store(value, Release));
-        may_die();
+        failpoint();
     }
 
     fn grow(&mut self, end: Address) -> bool {
@@ -162,7 +165,7 @@ impl Store for SharedStore<'_> {
             return;
         }
         self.held[level as usize] = at;
-        self.seat.note_lock(level as usize, at);
+        self.slot.note_lock(level as usize, at);
         let lock = futex_in(self.word(at));
         if lock
             .compare_exchange(0, self.holder, AcqRel, Relaxed)
@@ -171,7 +174,7 @@ impl Store for SharedStore<'_> {
             self.wait_for(lock);
         }
         #[cfg(test)]
-        crate::crashes::note_locking(level);
+        crate::crash_tests::note_locking(level);
     }
 
     #[inline(always)]
@@ -186,16 +189,16 @@ impl Store for SharedStore<'_> {
     #[inline]
     fn has_room(&self) -> bool {
         #[cfg(test)]
-        if crate::crashes::commits_every_step() {
+        if crate::crash_tests::commits_every_step() {
             return false;
         }
-        self.journal_length + MOST_STEP_WRITES <= MOST_WRITES
+        self.journal_length + MAX_STEP_WRITES <= MAX_WRITES
     }
 
     #[inline(always)]
     fn commit(&mut self) {
         if std::mem::take(&mut self.journal_length) > 0 {
-            self.seat.clear_journal();
+            self.slot.clear_journal();
         }
         self.unlock(Level::Space);
         self.unlock(Level::Account);

@@ -1,7 +1,11 @@
-//! The calls that can wait.
+//! The calls that can block: `semop`, `msgsnd` and `msgrcv`.
 //!
-//! One that cannot go on first *spins* on the object, unqueued, as if it had been made a little later. Then
-//! it queues and *naps*, and looks for the dead after each nap. Once no death could help it, it *dozes*.
+//! A call that cannot proceed goes through three stages:
+//!
+//! - It *spins* briefly without queueing, as if it had been made a little later.
+//! - It queues and *polls*: it sleeps for `POLL_INTERVAL` at a time, and then reaps any dead member
+//!   whose undo entries could unblock it.
+//! - Once no death could unblock it, it *blocks*: it sleeps until it is woken.
 
 use std::time::{Duration, Instant};
 
@@ -9,20 +13,21 @@ use rustix::io::Errno;
 use throng_ipc::flags::IPC_NOWAIT;
 use throng_ipc::{Attempt, Error, Id, Ipc, Kind, Outcome, SemOp, Ticket};
 
-use crate::bell::Sleep;
+use crate::futex::SleepMode;
 use crate::{Member, Process, SharedStore};
 
-/// Long enough for a sleeping partner to wake and answer.
+/// How long to spin: enough for a sleeping peer to wake and reply.
 const SPIN: Duration = Duration::from_micros(25);
-const MOST_SKIPPED_SPINS: u32 = 512;
-/// One who joins so many waiters naps before its first look for the dead, as a look passes them all.
-const CROWD: u64 = 8;
-const NAP: Duration = Duration::from_millis(40);
+const MAX_SKIPPED_SPINS: u32 = 512;
+/// With this many waiters on the set already, a call sleeps once before it checks for dead members,
+/// since that check walks past them all.
+const MANY_WAITERS: u64 = 8;
+const POLL_INTERVAL: Duration = Duration::from_millis(40);
 
-/// What a member has learned from its waits.
+/// Exponential backoff for spinning. Each spin that fails doubles how many are skipped, as the peer
+/// may be waiting for this very CPU.
 #[derive(Default)]
-pub struct Habits {
-    /// Each spin in vain doubles how many are skipped: the partner may need this very core.
+pub struct SpinBackoff {
     spins_to_skip: u32,
     last_skip: u32,
 }
@@ -48,8 +53,8 @@ impl<'a> Wait<'a> {
     }
 }
 
-/// The object was there when the call began.
-fn since_begun(error: Error) -> Error {
+/// For a repeated attempt. The id was valid when the call began, so `EINVAL` now means `EIDRM`.
+fn invalid_to_removed(error: Error) -> Error {
     if error == Error::Invalid {
         Error::Removed
     } else {
@@ -68,13 +73,13 @@ impl<'n> Member<'n> {
     /// `semop`, or with a timeout `semtimedop`. A signal handler ends its sleep with [`Error::Interrupted`].
     #[inline]
     pub fn semop(&mut self, id: Id, ops: &[SemOp], timeout: Option<Duration>) -> Result<(), Error> {
-        self.semop_unless(id, ops, timeout, &|| false)
+        self.semop_interruptible(id, ops, timeout, &|| false)
     }
 
     /// `msgsnd`.
     #[inline]
     pub fn msgsnd(&mut self, id: Id, mtype: i64, text: &[u8], flags: i32) -> Result<(), Error> {
-        self.msgsnd_unless(id, mtype, text, flags, &|| false)
+        self.msgsnd_interruptible(id, mtype, text, flags, &|| false)
     }
 
     /// `msgrcv`. Returns the message's type and length.
@@ -86,31 +91,32 @@ impl<'n> Member<'n> {
         buffer: &mut [u8],
         flags: i32,
     ) -> Result<(i64, usize), Error> {
-        self.msgrcv_unless(id, mtype, buffer, flags, &|| false)
+        self.msgrcv_interruptible(id, mtype, buffer, flags, &|| false)
     }
 
-    /// Whoever makes `is_interrupted` true then rings the [bell](Self::bell).
+    /// Like [`semop`](Self::semop), but also fails with `EINTR` once `is_interrupted` returns true.
+    /// Whoever makes it true must then set the [futex](Self::wake_futex).
     #[doc(hidden)]
     #[inline(always)]
-    pub fn semop_unless(
+    pub fn semop_interruptible(
         &mut self,
         id: Id,
         ops: &[SemOp],
         timeout: Option<Duration>,
         is_interrupted: &dyn Fn() -> bool,
     ) -> Result<(), Error> {
-        match self.waking(
+        match self.with_deferred_wake(
             #[inline(always)]
             |mut ipc| ipc.try_semop(id, ops),
         )? {
             Attempt::Done => Ok(()),
-            attempt => self.semop_slowly(attempt, id, ops, timeout, is_interrupted),
+            attempt => self.semop_slow(attempt, id, ops, timeout, is_interrupted),
         }
     }
 
     #[doc(hidden)]
     #[inline(always)]
-    pub fn msgsnd_unless(
+    pub fn msgsnd_interruptible(
         &mut self,
         id: Id,
         mtype: i64,
@@ -118,8 +124,8 @@ impl<'n> Member<'n> {
         flags: i32,
         is_interrupted: &dyn Fn() -> bool,
     ) -> Result<(), Error> {
-        match self.waking(|mut ipc| ipc.msgsnd(id, mtype, text, flags | IPC_NOWAIT)) {
-            Err(Error::WouldBlock) if flags & IPC_NOWAIT == 0 => self.persist(
+        match self.with_deferred_wake(|mut ipc| ipc.msgsnd(id, mtype, text, flags | IPC_NOWAIT)) {
+            Err(Error::WouldBlock) if flags & IPC_NOWAIT == 0 => self.wait_on_queue(
                 &Wait::on_queue(id, is_interrupted),
                 &mut [],
                 &|mut ipc, _, nowait| ipc.msgsnd(id, mtype, text, flags | nowait),
@@ -131,7 +137,7 @@ impl<'n> Member<'n> {
 
     #[doc(hidden)]
     #[inline(always)]
-    pub fn msgrcv_unless(
+    pub fn msgrcv_interruptible(
         &mut self,
         id: Id,
         mtype: i64,
@@ -139,14 +145,14 @@ impl<'n> Member<'n> {
         flags: i32,
         is_interrupted: &dyn Fn() -> bool,
     ) -> Result<(i64, usize), Error> {
-        // A copy that would wait is invalid.
+        // `MSG_COPY` without `IPC_NOWAIT` must fail with `EINVAL`, so do not add the flag to it.
         let nowait = if flags & throng_ipc::flags::MSG_COPY == 0 {
             IPC_NOWAIT
         } else {
             0
         };
-        match self.waking(|mut ipc| ipc.msgrcv(id, mtype, buffer, flags | nowait)) {
-            Err(Error::NoMessage) if flags & IPC_NOWAIT == 0 => self.persist(
+        match self.with_deferred_wake(|mut ipc| ipc.msgrcv(id, mtype, buffer, flags | nowait)) {
+            Err(Error::NoMessage) if flags & IPC_NOWAIT == 0 => self.wait_on_queue(
                 &Wait::on_queue(id, is_interrupted),
                 buffer,
                 &|mut ipc, buffer, nowait| ipc.msgrcv(id, mtype, buffer, flags | nowait),
@@ -156,16 +162,17 @@ impl<'n> Member<'n> {
         .map(received)
     }
 
+    /// Makes a call, and then the `FUTEX_WAKE` that it put off.
     #[inline(always)]
-    fn waking<T>(&mut self, call: impl FnOnce(Rules<'_, 'n>) -> T) -> T {
-        self.process.allow_owed_wake();
+    fn with_deferred_wake<T>(&mut self, call: impl FnOnce(SharedIpc<'_, 'n>) -> T) -> T {
+        self.process.begin_deferring_wake();
         let result = call(self.ipc());
-        self.process.pay_owed_wake();
+        self.process.flush_deferred_wake();
         result
     }
 
     #[inline(never)]
-    fn semop_slowly(
+    fn semop_slow(
         &mut self,
         mut attempt: Attempt,
         id: Id,
@@ -183,7 +190,7 @@ impl<'n> Member<'n> {
         };
         if attempt != Attempt::InDoubt {
             self.spin(&wait, |member| {
-                attempt = member.waking(|mut ipc| ipc.try_semop(id, ops))?;
+                attempt = member.with_deferred_wake(|mut ipc| ipc.try_semop(id, ops))?;
                 Ok((!matches!(attempt, Attempt::MustWait { .. })).then_some(()))
             })?;
         }
@@ -193,31 +200,33 @@ impl<'n> Member<'n> {
                 is_disputed,
                 waiters,
                 ..
-            } if !is_disputed || waiters >= CROWD => {}
-            _ => self.settle_for(id, ops),
+            } if !is_disputed || waiters >= MANY_WAITERS => {}
+            _ => self.reap_for_ops(id, ops),
         }
-        self.see_through(&wait, &mut [], &|mut ipc, _, _| ipc.semop(id, ops))
+        self.call_until_done(&wait, &mut [], &|mut ipc, _, _| ipc.semop(id, ops))
             .map(drop)
     }
 
-    /// Makes a call on a queue until it need not be made again. `call` is given a flag to add.
+    /// The slow path of `msgsnd` and `msgrcv`. The last argument of `call` is `IPC_NOWAIT` or 0, to
+    /// add to its flags.
     #[inline(never)]
-    fn persist(
+    fn wait_on_queue(
         &mut self,
         wait: &Wait,
         buffer: &mut [u8],
         call: &Call<'_, 'n>,
     ) -> Result<Outcome, Error> {
         let spun = self.spin(wait, |member| {
-            match member.waking(|ipc| call(ipc, buffer, IPC_NOWAIT)) {
+            match member.with_deferred_wake(|ipc| call(ipc, buffer, IPC_NOWAIT)) {
                 Err(Error::WouldBlock | Error::NoMessage) => Ok(None),
                 outcome => outcome.map(Some),
             }
         })?;
-        spun.map_or_else(|| self.see_through(wait, buffer, call), Ok)
+        spun.map_or_else(|| self.call_until_done(wait, buffer, call), Ok)
     }
 
-    fn see_through(
+    /// Makes the call, sleeps while it is blocked, and repeats it when it is told to.
+    fn call_until_done(
         &mut self,
         wait: &Wait,
         buffer: &mut [u8],
@@ -227,22 +236,22 @@ impl<'n> Member<'n> {
         loop {
             outcome = match outcome {
                 Outcome::Retry => self
-                    .waking(|ipc| call(ipc, buffer, 0))
-                    .map_err(since_begun)?,
+                    .with_deferred_wake(|ipc| call(ipc, buffer, 0))
+                    .map_err(invalid_to_removed)?,
                 Outcome::Blocked(ticket) => self.sleep(wait, ticket, buffer)?,
                 outcome => return Ok(outcome),
             };
         }
     }
 
-    /// For a moment, makes the attempt again whenever the object changes.
+    /// For up to `SPIN`, repeats the attempt whenever the object seems to have changed.
     fn spin<T>(
         &mut self,
         wait: &Wait,
         mut attempt: impl FnMut(&mut Self) -> Result<Option<T>, Error>,
     ) -> Result<Option<T>, Error> {
-        if let Some(left) = self.habits.spins_to_skip.checked_sub(1) {
-            self.habits.spins_to_skip = left;
+        if let Some(left) = self.spin_backoff.spins_to_skip.checked_sub(1) {
+            self.spin_backoff.spins_to_skip = left;
             return Ok(None);
         }
         let end = Instant::now() + SPIN;
@@ -250,25 +259,26 @@ impl<'n> Member<'n> {
         let mut seen = None;
         while !(wait.is_interrupted)() && Instant::now() < end {
             for _ in 0..8 {
-                let glance = Some(self.ipc().glance(wait.kind, wait.id, wait.ops));
-                if std::mem::replace(&mut seen, glance) != glance
-                    && let Some(result) = attempt(self).map_err(since_begun)?
+                let hint = Some(self.ipc().change_hint(wait.kind, wait.id, wait.ops));
+                if std::mem::replace(&mut seen, hint) != hint
+                    && let Some(result) = attempt(self).map_err(invalid_to_removed)?
                 {
-                    self.habits.last_skip = 0;
+                    self.spin_backoff.last_skip = 0;
                     return Ok(Some(result));
                 }
                 std::hint::spin_loop();
             }
         }
-        self.habits.spins_to_skip = self.habits.last_skip;
-        self.habits.last_skip = (2 * self.habits.last_skip).clamp(1, MOST_SKIPPED_SPINS);
+        self.spin_backoff.spins_to_skip = self.spin_backoff.last_skip;
+        self.spin_backoff.last_skip = (2 * self.spin_backoff.last_skip).clamp(1, MAX_SKIPPED_SPINS);
         Ok(None)
     }
 
-    /// Each look at the ticket also takes the object's lock, which finishes whatever a killed waker began.
+    /// Sleeps until the call has a result, is interrupted or times out. Each check of the ticket
+    /// takes the object's lock, and so finishes any work that a killed waker left.
     fn sleep(&mut self, wait: &Wait, ticket: Ticket, buffer: &mut [u8]) -> Result<Outcome, Error> {
-        let bell = self.process.namespace.seat(self.process.seat).bell();
-        let mut next_look = Instant::now() + NAP;
+        let wake_futex = self.process.namespace.slot(self.process.slot).wake_futex();
+        let mut next_poll = Instant::now() + POLL_INTERVAL;
         let reason = loop {
             if (wait.is_interrupted)() {
                 break Error::Interrupted;
@@ -278,34 +288,39 @@ impl<'n> Member<'n> {
                 deadline.saturating_duration_since(now)
             });
             if left.is_zero() {
-                self.settle_for(wait.id, wait.ops);
+                self.reap_for_ops(wait.id, wait.ops);
                 break Error::WouldBlock;
             }
-            let mut how = Sleep::Nap;
-            if now >= next_look {
-                next_look = now + NAP;
-                match self.ipc().doze(ticket) {
-                    true => how = Sleep::Doze,
-                    false if wait.kind == Kind::Set => self.take_turn_to_settle(wait.id, wait.ops),
+            let mut mode = SleepMode::Polling;
+            if now >= next_poll {
+                next_poll = now + POLL_INTERVAL;
+                match self.ipc().can_block(ticket) {
+                    true => mode = SleepMode::Blocking,
+                    false if wait.kind == Kind::Set => {
+                        self.reap_for_ops_throttled(wait.id, wait.ops)
+                    }
                     false => {}
                 }
             }
-            let time = if how == Sleep::Doze {
+            let time = if mode == SleepMode::Blocking {
                 left
             } else {
-                left.min(next_look - now)
+                left.min(next_poll - now)
             };
-            if bell.listen(how, time) == Err(Errno::INTR) {
+            if wake_futex.wait(mode, time) == Err(Errno::INTR) {
                 break Error::Interrupted;
             }
             let collected = self.ipc().collect(ticket, buffer);
             if collected == Err(Error::Interrupted) {
-                // It was passed over while it was stopped.
+                // A waker skipped this call because the process was stopped.
                 return Ok(Outcome::Retry);
             }
             match collected? {
-                // Otherwise each call on a busy object could rouse it anew.
-                Outcome::Blocked(_) if how == Sleep::Doze => next_look = Instant::now() + NAP,
+                // Poll for a while before blocking again. Otherwise every call on a busy object
+                // could wake this member.
+                Outcome::Blocked(_) if mode == SleepMode::Blocking => {
+                    next_poll = Instant::now() + POLL_INTERVAL
+                }
                 Outcome::Blocked(_) => {}
                 outcome => return Ok(outcome),
             }
@@ -317,5 +332,5 @@ impl<'n> Member<'n> {
     }
 }
 
-type Rules<'m, 'n> = Ipc<'m, SharedStore<'m>, Process<'n>>;
-type Call<'a, 'n> = dyn Fn(Rules<'_, 'n>, &mut [u8], i32) -> Result<Outcome, Error> + 'a;
+type SharedIpc<'m, 'n> = Ipc<'m, SharedStore<'m>, Process<'n>>;
+type Call<'a, 'n> = dyn Fn(SharedIpc<'_, 'n>, &mut [u8], i32) -> Result<Outcome, Error> + 'a;

@@ -24,7 +24,7 @@ SCENARIO(every_call_works_through_syscall)
     CHECK(syscall(SYS_getppid) == getppid());
     FAILS(syscall(SYS_close, -1), EBADF);
     errno = EDOM;
-    finish(CHILD(CHECK(new_set(1) >= 0 && errno == EDOM)));
+    expect_success(CHILD(CHECK(new_set(1) >= 0 && errno == EDOM)));
 }
 
 SCENARIO(null_pointers_and_bad_arguments_fail_in_linuxs_order)
@@ -102,7 +102,7 @@ SCENARIO(a_timeout_that_races_a_wake_up_applies_nothing)
         usleep(1);
     }
     words[0] = 1;
-    finish(taker);
+    expect_success(taker);
     CHECK(words[1] + value_of(set) == 5000);
 }
 
@@ -143,16 +143,16 @@ SCENARIO(a_killed_waiter_is_not_counted_and_gets_nothing)
     struct message message = { 1, "" };
     pid_t taker = CHILD(add(set, 0, -2, 0)), watcher = CHILD(add(set, 0, 0, 0));
     UNTIL(semctl(set, 0, GETNCNT) == 1 && semctl(set, 0, GETZCNT) == 1);
-    murder(taker);
-    murder(watcher);
+    kill_and_reap(taker);
+    kill_and_reap(watcher);
     CHECK(waiters_on(set) == 0);
 
     pid_t receiver = CHILD(msgrcv(queue, &message, 0, 0, 0));
     taker = CHILD(add(set, 0, -2, 0));
     UNTIL(waiters_on(set) == 1);
     usleep(100000);
-    murder(taker);
-    murder(receiver);
+    kill_and_reap(taker);
+    kill_and_reap(receiver);
     CHECK(!add(set, 0, 1, 0) && value_of(set) == 2);
     CHECK(!msgsnd(queue, &message, 0, 0) && msgrcv(queue, &message, 0, 0, IPC_NOWAIT) == 0);
 }
@@ -170,11 +170,12 @@ SCENARIO(a_stopped_waiter_gets_nothing_until_it_is_continued)
     CHECK(!msgsnd(queue, &message, 0, 0) && !msgrcv(queue, &message, 0, 0, IPC_NOWAIT) && !msgsnd(queue, &message, 0, 0));
     for (int index = 0; index < 2; index++) {
         kill(waiters[index], SIGCONT);
-        finish(waiters[index]);
+        expect_success(waiters[index]);
     }
 }
 
-/* Another process has adjustments on the set, as the users of a lock with a usage count have. */
+/* Any system call but exit kills this scenario. Another process has undo adjustments on the set meanwhile, as is
+ * usual when a semaphore counts a lock's users. */
 SCENARIO(steady_calls_under_a_filter)
 {
     int set = new_set(5), queue = msgget(7, IPC_CREAT | 0600);

@@ -7,7 +7,7 @@ enum { WORKERS = 6, KILLS = 10000, PERMITS = 2, TOTAL = 100 };
 static int set, queue, segment;
 static volatile long *turns;
 
-/* Between them, the first two semaphores always make TOTAL. */
+/* Moves units between the first two semaphores, which always add up to TOTAL. */
 static void trade(int change)
 {
     CHECK(!semop(set, (struct sembuf[]){ { 0, change, SEM_UNDO }, { 1, -change, SEM_UNDO } }, 2));
@@ -69,9 +69,10 @@ SCENARIO(ten_thousand_kills)
     for (int kills = 1; kills <= KILLS; kills++) {
         int victim = rand() % WORKERS;
         usleep(rand() % 600);
-        murder(workers[victim]);
+        kill_and_reap(workers[victim]);
         workers[victim] = CHILD(work(victim));
-        /* Reading would settle the dead for the workers, so it is seldom done. */
+        /* Reading the values reaps dead workers, which the other workers must manage by themselves. So it is done
+         * seldom. */
         if (kills % 50 == 0)
             for (int number = 0; number < WORKERS; number++) {
                 long before = turns[number];
@@ -82,7 +83,7 @@ SCENARIO(ten_thousand_kills)
     }
 
     for (int number = 0; number < WORKERS; number++)
-        murder(workers[number]);
+        kill_and_reap(workers[number]);
     CHECK(!semctl(set, 0, GETALL, values) && values[0] == PERMITS && values[1] == TOTAL - PERMITS && values[2] == 1);
     CHECK(waiters_on(set) == 0 && attachments_of(segment) == 0);
     struct msqid_ds status;

@@ -14,7 +14,7 @@ int main(int count, char **words)
     alarm(240);
     for (const struct scenario *each = __start_scenarios; each < __stop_scenarios; each++)
         if (!strcmp(each->name, words[1])) {
-            each->play();
+            each->run();
             return 0;
         }
     CHECK(!"there is such a scenario");
@@ -33,7 +33,7 @@ double now(void)
     return time.tv_sec + time.tv_nsec / 1e9;
 }
 
-pid_t fork_bound(void)
+pid_t fork_child(void)
 {
     pid_t pid = fork();
     CHECK(pid >= 0);
@@ -49,12 +49,12 @@ static int reap(pid_t pid)
     return status;
 }
 
-void finish(pid_t pid)
+void expect_success(pid_t pid)
 {
     CHECK(reap(pid) == 0);
 }
 
-void murder(pid_t pid)
+void kill_and_reap(pid_t pid)
 {
     kill(pid, SIGKILL);
     CHECK(reap(pid) == SIGKILL);
@@ -66,7 +66,7 @@ void sleep_for_ever(void)
         pause();
 }
 
-void become(const char *name, int number)
+void exec_scenario(const char *name, int number)
 {
     char text[16];
     sprintf(text, "%d", number);

@@ -1,4 +1,4 @@
-/* Scenarios that check themselves, and do not know whose System V IPC they have. */
+/* Scenarios that check their own results, and run unchanged on the kernel's System V IPC and on throng's. */
 
 #include <errno.h>
 #include <pthread.h>
@@ -18,7 +18,7 @@
 
 struct scenario {
     const char *name;
-    void (*play)(void);
+    void (*run)(void);
 };
 
 #define SCENARIO(name) \
@@ -33,7 +33,7 @@ struct scenario {
         CHECK(now() - start_ < 30)
 /* Runs the statements in a child, and gives its PID. */
 #define CHILD(...) ({ \
-    pid_t pid_ = fork_bound(); \
+    pid_t pid_ = fork_child(); \
     if (!pid_) { \
         __VA_ARGS__; \
         _exit(0); \
@@ -51,17 +51,18 @@ extern char *program, *argument;
 
 _Noreturn void failed(const char *file, int line, const char *condition);
 double now(void);
-/* The child dies with its parent. */
-pid_t fork_bound(void);
-void finish(pid_t);
-void murder(pid_t);
+/* Forks a child that is killed when its parent dies. */
+pid_t fork_child(void);
+/* Waits for a child, and checks that it exited with status 0. */
+void expect_success(pid_t);
+void kill_and_reap(pid_t);
 _Noreturn void sleep_for_ever(void);
-/* Becomes another scenario. */
-_Noreturn void become(const char *name, int number);
-/* Zeros that children share. */
+/* Executes this program again, to run another scenario with this argument. */
+_Noreturn void exec_scenario(const char *name, int number);
+/* A page of zeros that is shared with children. */
 volatile long *shared_words(void);
 
-/* Of four semaphores, the first with this value. */
+/* Creates a set of four semaphores, the first with this value. */
 int new_set(int value);
 int new_queue(void);
 int add(int set, int number, int change, int flags);

@@ -1,4 +1,4 @@
-/* Attachments belong to mappings. */
+/* Attach counts follow mappings: through fork, exec, munmap, mremap and death. */
 
 #include "scenario.h"
 
@@ -18,17 +18,17 @@ SCENARIO(attachments_follow_fork_exec_and_death)
 {
     char *start;
     int segment = new_segment(1, &start), set = new_set(0);
-    pid_t child = CHILD(*start = 7, add(set, 0, -1, 0), become("just_sleep", 0));
+    pid_t child = CHILD(*start = 7, add(set, 0, -1, 0), exec_scenario("just_sleep", 0));
     CHECK(attachments_of(segment) == 2 && !add(set, 0, 1, 0));
     UNTIL(attachments_of(segment) == 1);
     CHECK(*start == 7);
-    murder(child);
-    finish(CHILD(CHECK(!shmdt(start) && attachments_of(segment) == 1)));
+    kill_and_reap(child);
+    expect_success(CHILD(CHECK(!shmdt(start) && attachments_of(segment) == 1)));
     CHECK(!system("true") && attachments_of(segment) == 1);
 
     child = CHILD(sleep_for_ever());
     CHECK(!shmctl(segment, IPC_RMID, NULL) && !shmdt(start) && attachments_of(segment) == 1);
-    murder(child);
+    kill_and_reap(child);
     FAILS(shmat(segment, NULL, 0), EINVAL);
 }
 
@@ -64,7 +64,7 @@ static void *attach_and_detach(void *segment)
         CHECK(!shmdt(shmat((long)segment, NULL, 0)));
 }
 
-/* The parent lets go at once, so the child's is the only attachment. */
+/* The parent detaches at once, so only the child's attachment keeps the removed segment. */
 SCENARIO(a_child_counts_as_attached_before_it_has_run)
 {
     pthread_t thread;
@@ -75,7 +75,7 @@ SCENARIO(a_child_counts_as_attached_before_it_has_run)
         CHECK(!shmctl(segment, IPC_RMID, NULL));
         pid_t child = CHILD(sleep_for_ever());
         CHECK(!shmdt(start) && attachments_of(segment) == 1);
-        murder(child);
+        kill_and_reap(child);
         CHECK(attachments_of(segment) == -1);
     }
 }
@@ -83,7 +83,7 @@ SCENARIO(a_child_counts_as_attached_before_it_has_run)
 SCENARIO(a_segment_outlives_its_creator)
 {
     pid_t creator = CHILD(strcpy(shmat(shmget(42, 9, IPC_CREAT | 0600), NULL, 0), "kept"));
-    finish(creator);
+    expect_success(creator);
     struct shmid_ds status;
     CHECK(!shmctl(shmget(42, 0, 0), IPC_STAT, &status) && status.shm_cpid == creator && status.shm_lpid == creator && !status.shm_nattch);
     CHECK(!strcmp(shmat(shmget(42, 0, 0), NULL, SHM_RDONLY), "kept"));

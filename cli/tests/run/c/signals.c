@@ -85,7 +85,7 @@ SCENARIO(handlers_can_make_calls)
         CHECK(!msgsnd(queue, &message, 9, 0) && msgrcv(queue, &message, 9, 1, 0) == 9);
         free(malloc(5000));
     }
-    finish(sender);
+    expect_success(sender);
     CHECK(semctl(set, 1, GETVAL) == 3000);
 }
 
@@ -109,7 +109,7 @@ SCENARIO(a_handler_can_jump_out_of_a_wait)
     CHECK(waiters_on(set) == 0 && !add(set, 0, 1, 0) && value_of(set) == 1);
 }
 
-static void check_surroundings(int number)
+static void check_stack_and_mask(int number)
 {
     stack_t stack;
     sigset_t mask;
@@ -120,7 +120,7 @@ static void check_surroundings(int number)
 
 SCENARIO(handlers_are_installed_and_reported_as_libc_does)
 {
-    struct sigaction old, action = { .sa_handler = check_surroundings, .sa_flags = SA_ONSTACK | SA_NODEFER };
+    struct sigaction old, action = { .sa_handler = check_stack_and_mask, .sa_flags = SA_ONSTACK | SA_NODEFER };
     CHECK(signal(SIGUSR1, count) == SIG_DFL && !sigaction(SIGUSR1, NULL, &old));
     CHECK(old.sa_handler == count && (old.sa_flags & (SA_RESTART | SA_SIGINFO)) == SA_RESTART);
     CHECK(!siginterrupt(SIGUSR1, 1) && signal(SIGUSR1, jump) == count && !sigaction(SIGUSR1, NULL, &old) && !(old.sa_flags & SA_RESTART));
@@ -203,7 +203,7 @@ static void *join(void *thread)
     return result_of((pthread_t)thread);
 }
 
-/* So large a stack is unmapped by the join. */
+/* The stack is too large for libc's cache, so the join unmaps it, and the thread's TLS with it. */
 SCENARIO(a_cancelled_thread_can_be_joined_at_once)
 {
     pthread_attr_t large;
@@ -220,7 +220,7 @@ SCENARIO(a_cancelled_thread_can_be_joined_at_once)
 static int segment;
 static void *volatile attached;
 
-static void attach_anew(int number __attribute__((unused)))
+static void reattach(int number __attribute__((unused)))
 {
     void *old = attached;
     attached = shmat(segment, NULL, 0);
@@ -237,15 +237,15 @@ static void *allocate(void *unused __attribute__((unused)))
     return NULL;
 }
 
-/* The fork wants malloc's lock, which the handler's thread may hold. */
+/* fork takes malloc's lock, which the thread that runs the handler may hold. */
 SCENARIO(a_fork_can_wait_for_a_handler_that_attaches)
 {
     attached = shmat(segment = shmget(IPC_PRIVATE, 1, 0600), NULL, 0);
-    signal(SIGUSR1, attach_anew);
+    signal(SIGUSR1, reattach);
     pthread_t thread = start(allocate, 0);
     for (int turn = 0; turn < 300; turn++) {
         pthread_kill(thread, SIGUSR1);
-        finish(CHILD(CHECK(attachments_of(segment) >= 1)));
+        expect_success(CHILD(CHECK(attachments_of(segment) >= 1)));
         UNTIL(runs > turn);
     }
     CHECK(attachments_of(segment) == 1);

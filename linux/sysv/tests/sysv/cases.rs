@@ -1,4 +1,4 @@
-//! Inputs that have broken other implementations. Each runs on Linux and in every other world.
+//! Inputs that have broken other implementations. Each runs on Linux and on every other backend.
 
 use libc::{EINVAL, ENOENT, EPERM, ERANGE};
 use throng_ipc::Kind::{self, Queue, Segment, Set};
@@ -6,16 +6,16 @@ use throng_ipc::SemOp;
 use throng_ipc::flags::*;
 use throng_testkit::{Need, require};
 
+use crate::backends::Backends;
 use crate::script::Call::{self, *};
 use crate::script::Step;
-use crate::worlds::Worlds;
 
 const NEW: i32 = IPC_CREAT | 0o666;
 
 enum Expect {
     /// The caller's answer starts with these numbers.
     Gives(&'static [i64]),
-    /// It ends with these.
+    /// The caller's answer ends with these numbers.
     Ends(&'static [i64]),
     Fails(i32),
     Blocks,
@@ -26,10 +26,10 @@ use Expect::*;
 
 const WORKS: Expect = Gives(&[]);
 
-/// Every call is on the first object.
+/// Runs the calls, each by the numbered actor, on the first object that they create.
 fn case<const N: usize>(kind: Kind, calls: [(usize, Call, Expect); N]) {
     require!(Need::Root);
-    Worlds::run(|worlds| {
+    Backends::run(|backends| {
         for (actor, call, expected) in calls {
             let step = Step {
                 actor,
@@ -37,7 +37,7 @@ fn case<const N: usize>(kind: Kind, calls: [(usize, Call, Expect); N]) {
                 object: 0,
                 call,
             };
-            let answers = worlds.play(&step);
+            let answers = backends.run_step(&step);
             let is_right = match (expected, &answers[..]) {
                 (Gives(start), [(_, Ok(numbers))]) => numbers.starts_with(start),
                 (Ends(end), [(_, Ok(numbers))]) => numbers.ends_with(end),

@@ -1,4 +1,4 @@
-//! The namespace's directory: damage, versions, a full disk, and room that is used again.
+//! The namespace's directory: corruption, versions, a full disk, and reuse of space.
 
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
@@ -28,8 +28,8 @@ fn named(directory: &Path, name: &str) -> Option<std::path::PathBuf> {
 
 #[test]
 fn another_version_or_a_damaged_header_is_refused_and_left_untouched() {
-    type Harm = fn(&fs::File);
-    let harms: [(Harm, &str); 6] = [
+    type Corrupt = fn(&fs::File);
+    let corruptions: [(Corrupt, &str); 6] = [
         (
             |file| file.write_all_at(&2u64.to_ne_bytes(), 8).unwrap(),
             "has layout version 2, and this release knows 1",
@@ -52,10 +52,10 @@ fn another_version_or_a_damaged_header_is_refused_and_left_untouched() {
         ),
         (|file| file.set_len(0).unwrap(), "too short"),
     ];
-    for (harm, cause) in harms {
+    for (corrupt, cause) in corruptions {
         let directory = tempfile::tempdir().unwrap();
         drop(Namespace::open(directory.path()).unwrap().join().unwrap());
-        harm(
+        corrupt(
             &fs::File::options()
                 .write(true)
                 .open(directory.path().join("state"))
@@ -69,11 +69,11 @@ fn another_version_or_a_damaged_header_is_refused_and_left_untouched() {
 }
 
 #[test]
-fn those_who_make_a_namespace_at_once_share_it_and_it_lasts() {
-    (0..200).for_each(|_| make_at_once());
+fn threads_that_create_a_namespace_concurrently_share_one_that_persists() {
+    (0..200).for_each(|_| create_concurrently());
 }
 
-fn make_at_once() {
+fn create_concurrently() {
     let parent = tempfile::tempdir().unwrap();
     let directory = parent.path().join("new");
     let get = || {
@@ -99,7 +99,7 @@ fn make_at_once() {
 }
 
 #[test]
-fn freed_room_serves_objects_of_another_size_and_seats_are_reused() {
+fn freed_space_is_reused_for_other_sizes_and_slots_are_reused() {
     let directory = tempfile::tempdir().unwrap();
     let namespace = Namespace::open(directory.path()).unwrap();
     let sizes = [(2_000, 100), (8, 20_000), (500, 400), (2_000, 100)].map(|(count, nsems)| {
@@ -142,7 +142,7 @@ fn a_full_disk_is_an_error_that_loses_nothing() {
             member.ipc().shmget(Key::PRIVATE, 1 << 20, 0o600).unwrap(),
         );
         member.msgsnd(queue, 1, b"kept", 0).unwrap();
-        // SAFETY: nothing is replaced.
+        // SAFETY: without `SHM_REMAP`, no mapping is replaced.
         let attached = unsafe { member.shmat(segment, 0, 0) };
         assert_eq!(attached, Err(Error::OutOfMemory));
 
@@ -180,12 +180,12 @@ fn a_full_disk_is_an_error_that_loses_nothing() {
 }
 
 #[test]
-fn a_destroyed_segment_takes_its_file_along() {
+fn destroying_a_segment_removes_its_file() {
     let directory = tempfile::tempdir().unwrap();
     let namespace = Namespace::open(directory.path()).unwrap();
     let mut member = namespace.join().unwrap();
     let id = member.ipc().shmget(Key::PRIVATE, 1, 0o600).unwrap();
-    // SAFETY: nothing is replaced.
+    // SAFETY: without `SHM_REMAP`, no mapping is replaced.
     unsafe { member.shmat(id, 0, SHM_RDONLY) }.unwrap();
     member.ipc().remove(Kind::Segment, id).unwrap();
     assert!(named(directory.path(), "segment-0").is_some());
@@ -197,7 +197,7 @@ fn a_destroyed_segment_takes_its_file_along() {
 fn a_namespace_made_in_the_place_of_another_shares_nothing_with_it() {
     let directory = tempfile::tempdir().unwrap();
     let old = Namespace::open(directory.path()).unwrap();
-    let [mut holder, mut rival] = [(); 2].map(|()| old.join().unwrap());
+    let [mut holder, mut other] = [(); 2].map(|()| old.join().unwrap());
     let set = holder.ipc().semget(Key(1), 1, IPC_CREAT | 0o600).unwrap();
     holder.ipc().sem_set_value(set, 0, 1).unwrap();
     let take = [SemOp::new(0, -1, SEM_UNDO | IPC_NOWAIT)];
@@ -211,15 +211,15 @@ fn a_namespace_made_in_the_place_of_another_shares_nothing_with_it() {
     );
     fs::remove_dir_all(directory.path()).unwrap();
     let _third = Namespace::open(directory.path()).unwrap();
-    assert_eq!(rival.semop(set, &take, None), Err(Error::WouldBlock));
+    assert_eq!(other.semop(set, &take, None), Err(Error::WouldBlock));
     assert_eq!(
-        rival.ipc().semget(Key(2), 30_000, IPC_CREAT),
+        other.ipc().semget(Key(2), 30_000, IPC_CREAT),
         Err(Error::OutOfMemory)
     );
 }
 
 #[test]
-fn files_are_for_those_who_can_write_to_the_directory() {
+fn file_modes_follow_the_directorys_write_permission() {
     for (given, expected) in [(0o755, 0o600), (0o770, 0o660), (0o777, 0o666)] {
         let directory = tempfile::tempdir().unwrap();
         fs::set_permissions(directory.path(), fs::Permissions::from_mode(given)).unwrap();
@@ -237,7 +237,7 @@ fn the_largest_objects_fit_the_journal() {
     let namespace = Namespace::open(directory.path()).unwrap();
     let mut member = namespace.join().unwrap();
     let mut ipc = member.ipc();
-    ipc.set_limits(throng_ipc::Limits::MOST).unwrap();
+    ipc.set_limits(throng_ipc::Limits::MAX).unwrap();
     let queue = ipc.msgget(Key::PRIVATE, 0o600).unwrap();
     let text: Vec<u8> = (0..9_000_000)
         .map(|index: u32| (index % 251) as u8)

@@ -1,5 +1,5 @@
-//! The running kernel as a world. Each actor is a thread with its own credentials and undo list, in a private
-//! IPC namespace.
+//! The running kernel as a backend. Each actor is a thread with its own credentials and undo list,
+//! in a private IPC namespace.
 
 use std::fs;
 use std::os::unix::thread::JoinHandleExt;
@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::calls::{become_actor, catch_interruptions, perform};
+use super::libc_calls::{become_actor, catch_interruptions, perform};
 use super::script::*;
 
 struct Actor {
@@ -15,7 +15,8 @@ struct Actor {
     thread: JoinHandle<()>,
     tid: i32,
     is_busy: bool,
-    /// Even a timeout of zero sleeps for a moment.
+    /// False for a call with a timeout of zero. That sleeps for a moment too, and must not be
+    /// mistaken for blocked.
     may_block: bool,
 }
 
@@ -28,7 +29,7 @@ impl Linux {
     /// Moves the calling thread to a new IPC namespace.
     pub fn new() -> Self {
         catch_interruptions();
-        // SAFETY: it takes no pointer.
+        // SAFETY: `unshare` takes no pointer.
         assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWIPC) }, 0);
         let sem = format!("{SEMMSL} {SEMMNS} {SEMOPM} {OBJECTS}");
         let others = [
@@ -69,7 +70,7 @@ impl Linux {
 
 /// Whether the task at this path in `/proc` sleeps, in a system call whose number and arguments pass `test`.
 pub fn is_asleep_in(task: &str, test: impl Fn(i64, &[&str]) -> bool) -> bool {
-    // The file says "running" from the moment that it is woken.
+    // The `syscall` file says "running" from the moment that the task is woken.
     let [call, stat] =
         ["syscall", "stat"].map(|name| fs::read_to_string(format!("{task}/{name}")).unwrap());
     let words: Vec<_> = call.split(' ').collect();
@@ -79,34 +80,37 @@ pub fn is_asleep_in(task: &str, test: impl Fn(i64, &[&str]) -> bool) -> bool {
         && stat.contains(") S ")
 }
 
-/// Gathers answers until every actor is idle or blocked. `is_calm` is told who has answered.
+/// Collects answers until `is_quiet`, which is given the answers so far, finds every actor idle or
+/// blocked twice in a row.
 pub fn gather(
     from: &Receiver<(usize, Answer)>,
-    mut is_calm: impl FnMut(&[(usize, Answer)]) -> bool,
+    mut is_quiet: impl FnMut(&[(usize, Answer)]) -> bool,
 ) -> Vec<(usize, Answer)> {
     let (mut answers, start) = (Vec::new(), Instant::now());
-    let mut calm_passes = 0;
-    while calm_passes < 2 {
-        calm_passes = if is_calm(&answers) {
-            calm_passes + 1
+    let mut quiet_passes = 0;
+    while quiet_passes < 2 {
+        quiet_passes = if is_quiet(&answers) {
+            quiet_passes + 1
         } else {
             0
         };
-        if let Ok(answer) =
-            from.recv_timeout(Duration::from_micros(if calm_passes > 0 { 0 } else { 100 }))
-        {
-            calm_passes = 0;
+        if let Ok(answer) = from.recv_timeout(Duration::from_micros(if quiet_passes > 0 {
+            0
+        } else {
+            100
+        })) {
+            quiet_passes = 0;
             answers.push(answer);
         }
         assert!(
             start.elapsed() < Duration::from_secs(60),
-            "the actors do not settle"
+            "the actors neither answer nor block"
         );
     }
     answers
 }
 
-impl World for Linux {
+impl Backend for Linux {
     fn start(&mut self, step: &Step) {
         self.actors[step.actor].is_busy = true;
         self.actors[step.actor].steps.send(step.clone()).unwrap();
@@ -149,7 +153,7 @@ impl Drop for Linux {
 }
 
 fn act(number: usize, steps: &Receiver<Step>, answers: &Sender<(usize, Answer)>) {
-    // SAFETY: it takes no pointer.
+    // SAFETY: `unshare` takes no pointer.
     assert_eq!(unsafe { libc::unshare(libc::CLONE_SYSVSEM) }, 0);
     let tid = become_actor(number);
     answers.send((number, Ok(vec![tid.into()]))).unwrap();

@@ -1,11 +1,12 @@
-//! Both stores against the running kernel, and the shared store among real processes.
+//! Compares the heap store and the shared store with the running kernel, and tests the shared store
+//! among real processes.
 
-mod calls;
+mod backends;
 mod cases;
+mod direct;
 mod files;
+mod libc_calls;
 mod linux;
 mod processes;
 mod random;
-mod rules;
 mod script;
-mod worlds;

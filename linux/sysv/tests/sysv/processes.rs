@@ -7,14 +7,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use throng_ipc::flags::*;
-use throng_ipc::{Error, Id, Key, Kind, Pick, SemOp};
+use throng_ipc::{Error, Id, Key, Kind, SemOp, StatTarget};
 use throng_sysv::{Member, Namespace};
 use throng_testkit::{Rerun, SYSTEM_V, SeccompAction, forbid};
 
 const NEW: i32 = IPC_CREAT | 0o600;
 
-/// In a process of its own, so that no other test's thread is at work when it forks.
-fn alone(body: impl FnOnce()) {
+/// Runs the test in a process of its own, so that no other test's thread is running when it forks.
+fn in_own_process(body: impl FnOnce()) {
     if let Some(rerun) = Rerun::of(body) {
         Rerun::pass(&mut rerun.command(&[]));
     }
@@ -25,16 +25,17 @@ fn with_member(test: impl FnOnce(&Namespace, &mut Member)) {
     let namespace = Namespace::open(directory.path()).unwrap();
     let mut member = namespace.join().unwrap();
     test(&namespace, &mut member);
-    member.bury_the_dead();
+    member.reap_dead();
     let audit = member.ipc().audit().unwrap();
     assert_eq!(audit.accounts, 1);
 }
 
-/// It is killed when this is dropped.
+/// A child process, which is killed when this is dropped.
 struct Child(i32);
 
 impl Child {
-    /// It ends without leaving the namespace.
+    /// Starts a child that joins, does `work`, and exits without dropping its member, as if it had
+    /// been killed.
     fn start(namespace: &Namespace, work: impl FnOnce(&mut Member)) -> Self {
         Self::run(|| work(Box::leak(Box::new(namespace.join().unwrap()))))
     }
@@ -85,7 +86,10 @@ fn until(mut holds: impl FnMut() -> bool) {
 }
 
 fn state(member: &mut Member, set: Id) -> (u16, u32, u32) {
-    let state = member.settled(Kind::Set, set).sem_state(set, 0).unwrap();
+    let state = member
+        .ipc_after_reaping(Kind::Set, set)
+        .sem_state(set, 0)
+        .unwrap();
     (state.value, state.ncnt, state.zcnt)
 }
 
@@ -97,7 +101,7 @@ fn change(member: &mut Member, set: Id, change: i16, flags: i32) {
 
 #[test]
 fn it_makes_no_system_v_system_call() {
-    alone(|| {
+    in_own_process(|| {
         forbid(
             &[&SYSTEM_V[..], &[libc::SYS_pidfd_open]].concat(),
             SeccompAction::Death,
@@ -120,7 +124,7 @@ fn it_makes_no_system_v_system_call() {
 
 #[test]
 fn a_killed_waiter_is_not_counted_and_is_given_nothing() {
-    alone(|| {
+    in_own_process(|| {
         with_member(|namespace, member| {
             let (set, queue) = (
                 member.ipc().semget(Key(1), 1, NEW).unwrap(),
@@ -140,7 +144,7 @@ fn a_killed_waiter_is_not_counted_and_is_given_nothing() {
                 let mut receivers = 0;
                 member
                     .ipc()
-                    .bonds(Kind::Queue, queue, |_, _| receivers += 1)
+                    .for_each_link(Kind::Queue, queue, |_, _| receivers += 1)
                     .unwrap();
                 (state(member, set).1, receivers) == (1, 1)
             });
@@ -160,7 +164,7 @@ fn a_killed_waiter_is_not_counted_and_is_given_nothing() {
 
 #[test]
 fn a_death_releases_what_it_held_to_a_sleeping_waiter() {
-    alone(|| {
+    in_own_process(|| {
         with_member(|namespace, member| {
             let set = member.ipc().semget(Key(1), 1, NEW).unwrap();
             change(member, set, 2, 0);
@@ -174,17 +178,21 @@ fn a_death_releases_what_it_held_to_a_sleeping_waiter() {
             let pid = waiter.0 as u32;
             drop(holder);
             waiter.finish();
-            let state = member.settled(Kind::Set, set).sem_state(set, 0).unwrap();
+            let state = member
+                .ipc_after_reaping(Kind::Set, set)
+                .sem_state(set, 0)
+                .unwrap();
             assert_eq!((state.value, state.pid), (2, pid));
         });
     });
 }
 
 #[test]
-fn an_operation_does_not_succeed_on_what_the_dead_would_undo() {
-    alone(|| {
+fn an_operation_sees_the_undo_entries_of_dead_processes_applied() {
+    in_own_process(|| {
         with_member(|namespace, member| {
-            // What a dead member did from a value of 1, and what must then fail or leave this value.
+            // The value starts at 1. Each row has what a member adds before it dies, what is then
+            // tried, its result, and the final value.
             for (done, tried, result, value) in [
                 (1, -2, Err(Error::WouldBlock), 1),
                 (-1, 0, Err(Error::WouldBlock), 1),
@@ -204,8 +212,8 @@ fn an_operation_does_not_succeed_on_what_the_dead_would_undo() {
 }
 
 #[test]
-fn a_fork_during_a_join_keeps_no_token_alive() {
-    alone(|| {
+fn a_fork_during_a_join_does_not_leak_a_liveness_lock() {
+    in_own_process(|| {
         with_member(|namespace, member| {
             let is_over = AtomicBool::new(false);
             let _children: Vec<_> = thread::scope(|scope| {
@@ -219,11 +227,11 @@ fn a_fork_during_a_join_keeps_no_token_alive() {
                 is_over.store(true, Relaxed);
                 children
             });
-            member.bury_the_dead();
+            member.reap_dead();
             let members: Vec<_> = (0..4).map(|_| namespace.join().unwrap()).collect();
             assert!(
-                format!("{members:?}").contains("seat: 1,")
-                    && !format!("{members:?}").contains("seat: 5,")
+                format!("{members:?}").contains("slot: 1,")
+                    && !format!("{members:?}").contains("slot: 5,")
             );
         });
     });
@@ -231,14 +239,14 @@ fn a_fork_during_a_join_keeps_no_token_alive() {
 
 #[test]
 fn a_segment_outlives_its_creator_and_goes_with_its_last_attacher() {
-    alone(|| {
+    in_own_process(|| {
         with_member(|namespace, member| {
             let attach = |member: &mut Member| {
                 let id = member.ipc().shmget(Key(1), 5_000, NEW).unwrap();
-                // SAFETY: nothing is replaced.
+                // SAFETY: without `SHM_REMAP`, no mapping is replaced.
                 (id, unsafe { member.shmat(id, 0, 0) }.unwrap())
             };
-            // SAFETY: the segment is that long.
+            // SAFETY: the segment has 5,000 bytes.
             Child::start(namespace, |member| unsafe {
                 attach(member).1.add(4_999).write(42)
             })
@@ -246,8 +254,8 @@ fn a_segment_outlives_its_creator_and_goes_with_its_last_attacher() {
             let (id, start) = attach(member);
             let count = |member: &mut Member| {
                 member
-                    .settled(Kind::Segment, id)
-                    .shm_stat(Pick::Id(id))
+                    .ipc_after_reaping(Kind::Segment, id)
+                    .shm_stat(StatTarget::Id(id))
                     .map(|stat| stat.nattch)
             };
             let other = Child::start(namespace, |member| {
@@ -255,7 +263,7 @@ fn a_segment_outlives_its_creator_and_goes_with_its_last_attacher() {
             });
             until(|| count(member) == Ok(2));
             member.ipc().remove(Kind::Segment, id).unwrap();
-            // SAFETY: the segment is that long, and is not used once it is replaced.
+            // SAFETY: the segment has 5,000 bytes, and is not used once it is replaced.
             unsafe {
                 assert_eq!((start.read(), start.add(4_999).read()), (0, 42));
                 assert_eq!(member.shmat(id, start.addr().get(), 0), Err(Error::Invalid));
@@ -363,7 +371,7 @@ fn a_signal_ends_a_wait_even_under_sa_restart() {
 
 #[test]
 fn busy_workers_are_killed_at_random_and_nothing_breaks() {
-    alone(|| {
+    in_own_process(|| {
         with_member(|namespace, member| {
             let (set, queue) = (
                 member.ipc().semget(Key(1), 2, NEW).unwrap(),
@@ -373,7 +381,7 @@ fn busy_workers_are_killed_at_random_and_nothing_breaks() {
             let work = |member: &mut Member| {
                 let mut random = fastrand::Rng::with_seed(std::process::id().into());
                 loop {
-                    // Between them the two always make 102.
+                    // The two semaphores always add up to 102.
                     let trade = |change: i16| {
                         [
                             SemOp::new(0, change, SEM_UNDO),
@@ -412,7 +420,10 @@ fn busy_workers_are_killed_at_random_and_nothing_breaks() {
             }
             drop(workers);
             assert_eq!(state(member, set), (2, 0, 0));
-            assert_ne!(member.ipc().msg_stat(Pick::Id(queue)).unwrap().rtime, 0);
+            assert_ne!(
+                member.ipc().msg_stat(StatTarget::Id(queue)).unwrap().rtime,
+                0
+            );
         });
     });
 }

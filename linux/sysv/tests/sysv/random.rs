@@ -1,25 +1,25 @@
-//! Random scripts, on which every world must agree with Linux.
+//! Random scripts, on which every backend must agree with Linux.
 
 use std::collections::BTreeSet;
 
 use throng_ipc::Kind;
 use throng_testkit::{Need, require};
 
+use crate::backends::Backends;
 use crate::script;
-use crate::worlds::Worlds;
 
-/// The scripts must between them meet each of these errors, and wake someone.
-fn play_scripts(theme: Kind, usual_count: u64, errors: &[i32]) {
+/// Together, the scripts must produce each of these errors, and at least one wake-up.
+fn run_scripts(main_kind: Kind, usual_count: u64, errors: &[i32]) {
     require!(Need::Root);
-    let (mut met, mut wakings) = (BTreeSet::new(), 0);
+    let (mut seen, mut wake_ups) = (BTreeSet::new(), 0);
     for seed in 0..script::count(usual_count) {
-        Worlds::run(|worlds| {
+        Backends::run(|backends| {
             let mut random = fastrand::Rng::with_seed(seed);
             for _ in 0..400 {
-                let step = worlds.linux.choose(&mut random, theme);
-                for (actor, answer) in worlds.play(&step) {
-                    wakings += usize::from(actor != step.actor && answer.is_ok());
-                    met.extend(answer.err());
+                let step = backends.linux.choose(&mut random, main_kind);
+                for (actor, answer) in backends.run_step(&step) {
+                    wake_ups += usize::from(actor != step.actor && answer.is_ok());
+                    seen.extend(answer.err());
                 }
             }
         });
@@ -32,16 +32,19 @@ fn play_scripts(theme: Kind, usual_count: u64, errors: &[i32]) {
         libc::EINVAL,
     ];
     assert!(
-        common.iter().chain(errors).all(|error| met.contains(error)),
-        "{met:?}"
+        common
+            .iter()
+            .chain(errors)
+            .all(|error| seen.contains(error)),
+        "{seen:?}"
     );
-    assert!(wakings > 0);
+    assert!(wake_ups > 0);
 }
 
 #[test]
 fn semaphores_behave_as_on_linux() {
     use libc::*;
-    play_scripts(
+    run_scripts(
         Kind::Set,
         60,
         &[EINTR, E2BIG, EAGAIN, EFBIG, ENOSPC, ERANGE, EIDRM],
@@ -51,10 +54,10 @@ fn semaphores_behave_as_on_linux() {
 #[test]
 fn queues_behave_as_on_linux() {
     use libc::*;
-    play_scripts(Kind::Queue, 30, &[EINTR, E2BIG, EAGAIN, ENOMSG, EIDRM]);
+    run_scripts(Kind::Queue, 30, &[EINTR, E2BIG, EAGAIN, ENOMSG, EIDRM]);
 }
 
 #[test]
 fn segments_behave_as_on_linux() {
-    play_scripts(Kind::Segment, 20, &[libc::ENOSPC]);
+    run_scripts(Kind::Segment, 20, &[libc::ENOSPC]);
 }

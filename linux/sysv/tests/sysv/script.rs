@@ -1,4 +1,8 @@
-//! Calls that any implementation can be given, and a referee that chooses them.
+//! Scripts of System V calls that any implementation, or *backend*, can run, and a driver that
+//! generates them.
+//!
+//! Each step is made by an *actor*, which stands for a process with its own credentials and undo
+//! list.
 
 use fastrand::Rng;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -16,7 +20,7 @@ pub const CREDENTIALS: [[u32; 3]; ACTORS] = [
 ];
 pub const ACTORS: usize = 6;
 
-// Limits that scripts can reach.
+// Limits low enough for a script to reach.
 pub const SEMMSL: i64 = 300;
 pub const SEMMNS: u64 = 310;
 pub const SEMOPM: usize = 40;
@@ -35,7 +39,7 @@ pub fn limits() -> Limits {
     limits
 }
 
-/// How many random scripts to play.
+/// How many random scripts to run. The variable `SCRIPTS` overrides it.
 pub fn count(usual: u64) -> u64 {
     std::env::var("SCRIPTS").map_or(usual, |text| text.parse().unwrap())
 }
@@ -79,7 +83,7 @@ pub struct Step {
     pub actor: usize,
     #[serde(with = "KindName")]
     pub kind: Kind,
-    /// To the referee, which of the ids given so far. To a world, the id.
+    /// For the driver, an index into the ids returned so far. For a backend, the id itself.
     pub object: i32,
     pub call: Call,
 }
@@ -109,10 +113,10 @@ impl Step {
     }
 }
 
-/// Numbers, or an errno. Times and PIDs are given as whether they are set.
+/// A call's results as numbers, or its errno. A time or a PID is reduced to whether it is set.
 pub type Answer = Result<Vec<i64>, i32>;
 
-pub trait World {
+pub trait Backend {
     fn start(&mut self, step: &Step);
     fn interrupt(&mut self, actor: usize);
     /// Runs until nothing more can happen, and says whose calls have ended.
@@ -135,44 +139,46 @@ pub fn received(mtype: i64, text: &[u8]) -> Vec<i64> {
     ]
 }
 
-pub struct Referee<W> {
-    pub world: W,
+/// Runs steps on a backend, and translates ids so that different backends can be compared.
+pub struct Driver<W> {
+    pub backend: W,
     ids: [Vec<i32>; 3],
-    /// Which of those are thought to exist still.
+    /// The indices of the ids that have not been removed.
     living: [Vec<i32>; 3],
     blocked: [Option<Step>; ACTORS],
 }
 
-impl<W: World> Referee<W> {
-    pub fn new(world: W) -> Self {
+impl<W: Backend> Driver<W> {
+    pub fn new(backend: W) -> Self {
         Self {
-            world,
+            backend,
             ids: Default::default(),
             living: Default::default(),
             blocked: Default::default(),
         }
     }
 
-    /// The answers are in order of actor, and name ids by when they first appeared.
-    pub fn play(&mut self, step: &Step) -> Vec<(usize, Answer)> {
+    /// Runs a step, and returns the answers in order of actor. An id is given as its index in order
+    /// of first appearance.
+    pub fn run_step(&mut self, step: &Step) -> Vec<(usize, Answer)> {
         let (ids, living) = (
             &mut self.ids[step.kind as usize],
             &mut self.living[step.kind as usize],
         );
         if let Call::Interrupt = step.call {
-            self.world.interrupt(step.actor);
+            self.backend.interrupt(step.actor);
         } else {
             assert!(
                 self.blocked[step.actor].replace(step.clone()).is_none(),
                 "{step:?} is blocked"
             );
             let unknown = if step.object < 0 { step.object } else { 20_000 };
-            self.world.start(&Step {
+            self.backend.start(&Step {
                 object: ids.get(step.object as usize).copied().unwrap_or(unknown),
                 ..step.clone()
             });
         }
-        let mut answers = self.world.answers();
+        let mut answers = self.backend.answers();
         answers.sort();
         for (actor, answer) in &mut answers {
             match (
@@ -196,12 +202,13 @@ impl<W: World> Referee<W> {
         answers
     }
 
-    /// A step that cannot race. Linux wakes senders, and those that `IPC_SET` recalls, to compete.
-    pub fn choose(&self, random: &mut Rng, theme: Kind) -> Step {
+    /// Picks a random step whose outcome cannot depend on a race. Linux makes woken senders
+    /// compete, and likewise all that `IPC_SET` wakes, so at most one of those may be blocked.
+    pub fn choose(&self, random: &mut Rng, main_kind: Kind) -> Step {
         let kind = if random.u8(..10) == 0 {
             Kind::ALL[random.usize(..3)]
         } else {
-            theme
+            main_kind
         };
         let living = &self.living[kind as usize];
         let object = match random.u8(..40) {
@@ -259,7 +266,7 @@ fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
 }
 
-/// Mostly `usual`.
+/// Returns `usual`, or one time in 14 one of `odd`.
 fn rarely<T: Copy>(random: &mut Rng, usual: T, odd: &[T]) -> T {
     if random.u8(..14) == 0 {
         pick(random, odd)

@@ -5,38 +5,39 @@ use std::thread;
 use throng_ipc::{HeapStore, Ipc};
 use throng_sysv::{Member, SharedStore};
 
+use crate::direct::{Actor, Direct, OpenStore, Tracking};
 use crate::linux::Linux;
-use crate::rules::{Actor, Door, Rules, Ties};
-use crate::script::{Answer, Referee, Step};
+use crate::script::{Answer, Driver, Step};
 
 type Heap = throng_ipc::Namespace<spin::Mutex<()>>;
 
-impl<'n> Door for &'n Heap {
+impl<'n> OpenStore for &'n Heap {
     type Store = HeapStore<'n, spin::Mutex<()>>;
 
-    fn enter<'c>(self, caller: &'c Actor) -> Ipc<'c, Self::Store, Actor<'c>> {
+    fn ipc<'c>(self, caller: &'c Actor) -> Ipc<'c, Self::Store, Actor<'c>> {
         self.call(caller)
     }
 }
 
-impl<'n> Door for &Member<'n> {
+impl<'n> OpenStore for &Member<'n> {
     type Store = SharedStore<'n>;
 
-    fn enter<'c>(self, caller: &'c Actor) -> Ipc<'c, Self::Store, Actor<'c>> {
+    fn ipc<'c>(self, caller: &'c Actor) -> Ipc<'c, Self::Store, Actor<'c>> {
         Ipc::new(self.store(), caller)
     }
 }
 
-pub struct Worlds<'a> {
-    pub linux: Referee<Linux>,
-    heap: Referee<Rules<&'a Heap>>,
-    shared: Referee<Rules<&'a Member<'a>>>,
+pub struct Backends<'a> {
+    pub linux: Driver<Linux>,
+    heap: Driver<Direct<&'a Heap>>,
+    shared: Driver<Direct<&'a Member<'a>>>,
     log: Vec<String>,
 }
 
-impl Worlds<'_> {
-    /// Runs `play` on a thread of its own, which Linux's world moves to another namespace.
-    pub fn run(play: impl FnOnce(&mut Worlds) + Send) {
+impl Backends<'_> {
+    /// Runs `body` on a thread of its own, because the Linux backend moves its thread to a new IPC
+    /// namespace.
+    pub fn run(body: impl FnOnce(&mut Backends) + Send) {
         let run = || {
             let directory = tempfile::tempdir().unwrap();
             let (heap, shared) = (
@@ -44,10 +45,10 @@ impl Worlds<'_> {
                 throng_sysv::Namespace::open(directory.path()).unwrap(),
             );
             let member = shared.join().unwrap();
-            let shared = Referee::new(Rules::new(&member, Ties::InAccounts));
-            play(&mut Worlds {
-                linux: Referee::new(Linux::new()),
-                heap: Referee::new(Rules::new(&heap, Ties::InHost)),
+            let shared = Driver::new(Direct::new(&member, Tracking::InAccounts));
+            body(&mut Backends {
+                linux: Driver::new(Linux::new()),
+                heap: Driver::new(Direct::new(&heap, Tracking::InHost)),
                 shared,
                 log: Vec::new(),
             });
@@ -56,33 +57,34 @@ impl Worlds<'_> {
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     }
 
-    /// Linux's answers, which the others must match.
-    pub fn play(&mut self, step: &Step) -> Vec<(usize, Answer)> {
-        let answers = self.linux.play(step);
+    /// Runs a step on every backend, checks that each answers as Linux does, and returns those
+    /// answers.
+    pub fn run_step(&mut self, step: &Step) -> Vec<(usize, Answer)> {
+        let answers = self.linux.run_step(step);
         self.log.push(format!("{step:?} -> {answers:?}"));
         let recent = || self.log[self.log.len().saturating_sub(40)..].join("\n");
         assert_eq!(
-            self.heap.play(step),
+            self.heap.run_step(step),
             answers,
             "the heap store, after\n{}",
             recent()
         );
         assert_eq!(
-            self.shared.play(step),
+            self.shared.run_step(step),
             answers,
             "the shared store, after\n{}",
             recent()
         );
         self.heap
-            .world
-            .door
-            .enter(&self.heap.world.actor(0))
+            .backend
+            .store
+            .ipc(&self.heap.backend.actor(0))
             .audit()
             .unwrap();
         self.shared
-            .world
-            .door
-            .enter(&self.shared.world.actor(0))
+            .backend
+            .store
+            .ipc(&self.shared.backend.actor(0))
             .audit()
             .unwrap();
         answers

@@ -1,4 +1,4 @@
-//! A script's calls, made through the C library.
+//! Makes a script's calls through the C library.
 
 use std::{io, mem, ptr};
 
@@ -45,7 +45,7 @@ fn check(result: impl Into<c_long>) -> Result<i64, i32> {
 /// # Safety
 /// `argument` is what the command needs.
 unsafe fn control(kind: Kind, id: i32, command: i32, argument: *mut c_void) -> Result<i64, i32> {
-    // SAFETY: as the caller says.
+    // SAFETY: the caller guarantees that `argument` suits the command.
     check(unsafe {
         match kind {
             Kind::Set => libc::semctl(id, 0, command, argument),
@@ -55,7 +55,7 @@ unsafe fn control(kind: Kind, id: i32, command: i32, argument: *mut c_void) -> R
     })
 }
 
-/// Each of the three starts with its permissions.
+/// The buffer of any `*ctl` command. Each `*id_ds` structure starts with an `ipc_perm`.
 #[repr(C)]
 union Status {
     perm: libc::ipc_perm,
@@ -244,7 +244,7 @@ pub unsafe fn perform(step: &Step, attachments: &mut Vec<*const c_void>) -> Answ
                     .for_each(|address| _ = libc::shmdt(address));
                 check(libc::unshare(libc::CLONE_SYSVSEM)).map(nothing)
             }
-            Call::Interrupt => unreachable!("the referee signals"),
+            Call::Interrupt => unreachable!("the driver sends the signal"),
         }
     }
 }

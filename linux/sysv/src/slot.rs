@@ -1,61 +1,62 @@
-//! One member's part of the `seats` file.
+//! A slot: one member's 8 KiB of the `seats` file.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use throng_ipc::{Address, Key, MOST_WRITES};
+use throng_ipc::{Address, Key, MAX_WRITES};
 
-use crate::bell::Bell;
+use crate::futex::WakeFutex;
 use crate::mapping::futex_in;
 
-pub const SEATS: u32 = 1 << 16;
+pub const SLOTS: u32 = 1 << 16;
 pub const WORDS: usize = 1024;
 
+// Offsets of a slot's words.
 const JOURNAL_LENGTH: usize = 0;
-/// For each level, the lock that it last went for.
+/// For each lock level, the address of the lock that the member last tried to take.
 const LOCKS: usize = 1;
-/// Others read these, so they have a cache line of their own.
+/// Other members read this and the next four words, so they have a cache line of their own.
 const IS_VACATED: usize = 8;
 const PID: usize = 9;
-const BELL: usize = 10;
-/// If its member founded a household: the key of its undo account, and whose that is.
+const WAKE_FUTEX: usize = 10;
+/// If the member leads a thread group: the key of the group's undo account, and its owner's cookie.
 const UNDO_KEY: usize = 11;
-const VOUCHER: usize = 12;
+const OWNER_COOKIE: usize = 12;
 /// Pairs of an address and its old value.
 const JOURNAL: usize = 16;
-const _: () = assert!(JOURNAL + 2 * MOST_WRITES <= WORDS);
+const _: () = assert!(JOURNAL + 2 * MAX_WRITES <= WORDS);
 
-/// A place where a test can stop the caller, as a kill would.
+/// A point at which the crash tests can stop the caller, as a kill would.
 #[inline(always)]
-pub fn may_die() {
+pub fn failpoint() {
     #[cfg(test)]
-    crate::crashes::burn_fuse();
+    crate::crash_tests::count_write();
 }
 
-/// Its journal and locks are written only by the holder of its token.
+/// The journal and the lock addresses are written only by whoever has claimed the slot.
 #[derive(Clone, Copy)]
-pub struct Seat<'n>(pub &'n [AtomicU64; WORDS]);
+pub struct Slot<'n>(pub &'n [AtomicU64; WORDS]);
 
-impl<'n> Seat<'n> {
-    /// Adds the entry that follows `length` others.
+impl<'n> Slot<'n> {
+    /// Appends an address and its old value to the journal, which has `length` entries.
     #[inline(always)]
     pub fn record(self, length: usize, at: Address, old: u64) {
-        assert!(length < MOST_WRITES, "a transaction is too long");
+        assert!(length < MAX_WRITES, "a transaction is too long");
         self.0[JOURNAL + 2 * length].store(at.into(), Relaxed);
         self.0[JOURNAL + 2 * length + 1].store(old, Relaxed);
         self.0[JOURNAL_LENGTH].store(length as u64 + 1, Release);
-        may_die();
+        failpoint();
     }
 
     #[inline(always)]
     pub fn clear_journal(self) {
         self.0[JOURNAL_LENGTH].store(0, Release);
-        may_die();
+        failpoint();
     }
 
-    /// The newest first.
+    /// The journal's entries, newest first.
     pub fn journal(self) -> impl Iterator<Item = (Address, u64)> {
-        let length = (self.0[JOURNAL_LENGTH].load(Acquire) as usize).min(MOST_WRITES);
+        let length = (self.0[JOURNAL_LENGTH].load(Acquire) as usize).min(MAX_WRITES);
         let entries = self.0[JOURNAL..].as_chunks().0[..length].iter().rev();
         entries.map(|[at, old]: &[AtomicU64; 2]| (at.load(Relaxed) as Address, old.load(Relaxed)))
     }
@@ -65,7 +66,7 @@ impl<'n> Seat<'n> {
         self.0[LOCKS + level].store(at.into(), Release);
     }
 
-    /// Those that it may hold.
+    /// The locks that the member may hold, innermost first.
     pub fn locks(self) -> impl Iterator<Item = Address> {
         self.0[LOCKS..LOCKS + 4]
             .iter()
@@ -74,7 +75,7 @@ impl<'n> Seat<'n> {
             .filter(|&at| at != 0)
     }
 
-    /// Its member is gone, whoever may hold its token just now.
+    /// Whether the member is known to be gone, even if someone else has claimed the slot just now.
     pub fn is_vacated(self) -> bool {
         self.0[IS_VACATED].load(SeqCst) != 0
     }
@@ -85,8 +86,8 @@ impl<'n> Seat<'n> {
 
     pub fn occupy(self, pid: u32) {
         self.set_pid(pid);
-        self.vouch(Key::PRIVATE, 0);
-        self.bell().0.store(0, SeqCst);
+        self.set_undo_owner(Key::PRIVATE, 0);
+        self.wake_futex().0.store(0, SeqCst);
         self.0[IS_VACATED].store(0, SeqCst);
     }
 
@@ -98,20 +99,20 @@ impl<'n> Seat<'n> {
         self.0[PID].load(Relaxed) as u32
     }
 
-    pub fn vouch(self, undo_key: Key, voucher: u64) {
+    pub fn set_undo_owner(self, undo_key: Key, owner_cookie: u64) {
         self.0[UNDO_KEY].store(undo_key.0 as u64, Relaxed);
-        self.0[VOUCHER].store(voucher, SeqCst);
+        self.0[OWNER_COOKIE].store(owner_cookie, SeqCst);
     }
 
     pub fn undo_key(self) -> Key {
         Key(self.0[UNDO_KEY].load(Relaxed) as i32)
     }
 
-    pub fn voucher(self) -> u64 {
-        self.0[VOUCHER].load(SeqCst)
+    pub fn owner_cookie(self) -> u64 {
+        self.0[OWNER_COOKIE].load(SeqCst)
     }
 
-    pub fn bell(self) -> Bell<'n> {
-        Bell(futex_in(&self.0[BELL]))
+    pub fn wake_futex(self) -> WakeFutex<'n> {
+        WakeFutex(futex_in(&self.0[WAKE_FUTEX]))
     }
 }

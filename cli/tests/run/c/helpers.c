@@ -1,4 +1,4 @@
-/* Small parts for the tests of the commands. */
+/* Small programs that the tests of `throng run`, `ipcs` and `ipcrm` use. */
 
 #include "scenario.h"
 
@@ -13,7 +13,7 @@ SCENARIO(print_the_value)
     set < 0 ? puts(strerrorname_np(errno)) : printf("%d\n", value_of(set));
 }
 
-/* The child holds nothing that would show it, and waits for a line before its first call. */
+/* Leaves a child that has closed its descriptors, and that waits for a line of input before its first System V call. */
 SCENARIO(leave_a_daemon)
 {
     if (fork())
@@ -22,7 +22,8 @@ SCENARIO(leave_a_daemon)
     execl("/bin/sh", "sh", "-c", "read line; exec \"$0\" print_the_value", program, NULL);
 }
 
-/* It prints the PIDs, and ends when the set is removed. */
+/* Holds an undo entry and an attachment, and blocks, as does a child. Prints both PIDs, and ends when the objects
+ * are removed. */
 SCENARIO(hold_and_wait)
 {
     int set = semget(42, 0, 0), queue = msgget(-7, IPC_CREAT | 0600), segment = shmget(9, 5000, IPC_CREAT | 0600);
@@ -32,7 +33,7 @@ SCENARIO(hold_and_wait)
     printf("%d %d\n", getpid(), receiver);
     fflush(stdout);
     FAILS(add(set, 1, -4, 0), EIDRM);
-    finish(receiver);
+    expect_success(receiver);
 }
 
 SCENARIO(show_signals)
@@ -43,7 +44,7 @@ SCENARIO(show_signals)
             fputs(line, stdout);
 }
 
-/* Real-time signals queue, so none is lost in another. */
+/* Real-time signals are queued, so a duplicate would be counted. */
 SCENARIO(count_signals)
 {
     sigset_t both;

@@ -1,9 +1,11 @@
-//! Stops every call of many scripts after each of its writes, and then each recovery after each of its own.
+//! Simulates a kill after each write of each call in many scripts, and then after each write of the
+//! recovery from that kill.
 //!
-//! The seats here have no tokens, so whoever meets one's lock finds it dead.
+//! No one holds a liveness lock on the slots here. So whoever finds a lock held takes its owner for
+//! dead, and recovers it.
 
-#[path = "../tests/sysv/rules.rs"]
-mod rules;
+#[path = "../tests/sysv/direct.rs"]
+mod direct;
 #[path = "../tests/sysv/script.rs"]
 #[allow(dead_code, reason = "the other tests use the rest")]
 mod script;
@@ -16,58 +18,61 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use throng_ipc::flags::*;
-use throng_ipc::{Ipc, Key, Kind, Level, Outcome, Pick, SemOp};
+use throng_ipc::{Ipc, Key, Kind, Level, Outcome, SemOp, StatTarget};
 
-use self::rules::{Actor, Door, Events, Rules};
-use self::script::{ACTORS, Call, Referee, Step, World};
+use self::direct::{Actor, Direct, Events, OpenStore};
+use self::script::{ACTORS, Backend, Call, Driver, Step};
 use crate::{Namespace, SharedStore};
 
 thread_local! {
-    /// How many more writes are allowed.
-    static FUSE: Cell<Option<usize>> = const { Cell::new(None) };
+    /// How many more writes happen before the simulated kill.
+    static WRITES_LEFT: Cell<Option<usize>> = const { Cell::new(None) };
     static COMMITS_EVERY_STEP: Cell<bool> = const { Cell::new(false) };
-    static LOCKINGS: RefCell<BTreeSet<Level>> = const { RefCell::new(BTreeSet::new()) };
+    static LEVELS_LOCKED: RefCell<BTreeSet<Level>> = const { RefCell::new(BTreeSet::new()) };
 }
 
 struct Killed;
 
-pub fn burn_fuse() {
-    match FUSE.get() {
+pub fn count_write() {
+    match WRITES_LEFT.get() {
         Some(0) => resume_unwind(Box::new(Killed)),
-        left => FUSE.set(left.map(|left| left - 1)),
+        left => WRITES_LEFT.set(left.map(|left| left - 1)),
     }
 }
 
-/// As happens when the work is too long for the journal.
+/// Whether to commit after every step of an intent, as happens when the work is too long for the
+/// journal.
 pub fn commits_every_step() -> bool {
     COMMITS_EVERY_STEP.get()
 }
 
 pub fn note_locking(level: Level) {
-    LOCKINGS.with_borrow_mut(|levels| levels.insert(level));
+    LEVELS_LOCKED.with_borrow_mut(|levels| levels.insert(level));
 }
 
 /// Says whether `work` was stopped before it ended.
 fn is_killed_after(writes: usize, work: impl FnOnce()) -> bool {
-    FUSE.set(Some(writes));
+    WRITES_LEFT.set(Some(writes));
     let outcome = catch_unwind(AssertUnwindSafe(work));
-    FUSE.set(None);
+    WRITES_LEFT.set(None);
     outcome
         .map_err(|panic| panic.downcast::<Killed>().map_err(resume_unwind))
         .is_err()
 }
 
+/// The slots of the caller that is killed, of the one that recovers and is killed in turn, and of
+/// the one that checks the result.
 const VICTIM: u32 = 0;
-const RESCUER: u32 = 1;
-const WITNESS: u32 = 2;
+const RECOVERER: u32 = 1;
+const CHECKER: u32 = 2;
 
 #[derive(Clone, Copy)]
-struct Seated<'n>(&'n Namespace, u32);
+struct InSlot<'n>(&'n Namespace, u32);
 
-impl<'n> Door for Seated<'n> {
+impl<'n> OpenStore for InSlot<'n> {
     type Store = SharedStore<'n>;
 
-    fn enter<'c>(self, caller: &'c Actor) -> Ipc<'c, Self::Store, Actor<'c>> {
+    fn ipc<'c>(self, caller: &'c Actor) -> Ipc<'c, Self::Store, Actor<'c>> {
         Ipc::new(SharedStore::new(self.0, self.1), caller)
     }
 }
@@ -78,59 +83,61 @@ fn with_namespace(test: impl FnOnce(&Namespace)) {
         .unwrap();
     let mut namespace = Namespace::open(directory.path()).unwrap();
     namespace.seed = [1, 2];
-    namespace.back_seats(3).unwrap();
+    namespace.allocate_slots(3).unwrap();
     test(&namespace);
 }
 
-/// All that a call can change: the words so far, two seats, and what the host has been told.
+/// All that a call can change: the store's words, the victim's and the recoverer's slots, and the
+/// callbacks made.
 #[derive(Hash)]
 struct Snapshot(Vec<u64>, Vec<u64>, Events);
 
-fn seat_words(namespace: &Namespace) -> impl Iterator<Item = &AtomicU64> {
-    [VICTIM, RESCUER]
+fn slot_words(namespace: &Namespace) -> impl Iterator<Item = &AtomicU64> {
+    [VICTIM, RECOVERER]
         .into_iter()
-        .flat_map(|number| namespace.seat(number).0)
+        .flat_map(|number| namespace.slot(number).0)
 }
 
 impl Snapshot {
-    fn take(world: &Rules<Seated>, words: usize) -> Self {
+    fn take(backend: &Direct<InSlot>, words: usize) -> Self {
         let load = |word: &AtomicU64| word.load(Relaxed);
-        let state = world.door.0.words()[..words].iter().map(load).collect();
+        let state = backend.store.0.words()[..words].iter().map(load).collect();
         Self(
             state,
-            seat_words(world.door.0).map(load).collect(),
-            world.events.borrow().clone(),
+            slot_words(backend.store.0).map(load).collect(),
+            backend.events.borrow().clone(),
         )
     }
 
-    fn restore<'n>(&self, world: &Rules<Seated<'n>>, seat: u32) -> Rules<Seated<'n>> {
-        let words = world
-            .door
+    fn restore<'n>(&self, backend: &Direct<InSlot<'n>>, slot: u32) -> Direct<InSlot<'n>> {
+        let words = backend
+            .store
             .0
             .words()
             .iter()
             .zip(&self.0)
-            .chain(seat_words(world.door.0).zip(&self.1));
+            .chain(slot_words(backend.store.0).zip(&self.1));
         words.for_each(|(word, &value)| word.store(value, Relaxed));
-        Rules {
-            door: Seated(world.door.0, seat),
+        Direct {
+            store: InSlot(backend.store.0, slot),
             events: self.2.clone().into(),
-            ..world.clone()
+            ..backend.clone()
         }
     }
 }
 
-/// Everything that can be seen, before and after the accounts close. It uses the namespace up.
-fn observe(world: &Rules<Seated>) -> String {
-    let root = world.actor(0);
-    let mut ipc = world.door.enter(&root);
+/// Describes everything that a caller can see, before and after closing the accounts. It leaves the
+/// namespace empty.
+fn observe(backend: &Direct<InSlot>) -> String {
+    let root = backend.actor(0);
+    let mut ipc = backend.store.ipc(&root);
     ipc.audit().unwrap();
     let mut seen = String::new();
-    for (actor, pending) in world.pending.iter().enumerate() {
+    for (actor, pending) in backend.pending.iter().enumerate() {
         if let Some(pending) = pending {
             let mut buffer = [0; 700];
             let outcome = ipc.collect(pending.ticket, &mut buffer);
-            let is_woken = world.events.borrow().woken.contains(&actor);
+            let is_woken = backend.events.borrow().woken.contains(&actor);
             assert!(
                 is_woken || matches!(outcome, Ok(Outcome::Blocked(_))),
                 "a wake-up is lost"
@@ -148,14 +155,15 @@ fn observe(world: &Rules<Seated>) -> String {
             .max()
             .unwrap()
         {
-            if let Ok(set) = ipc.sem_stat(Pick::Index(index)) {
+            if let Ok(set) = ipc.sem_stat(StatTarget::Index(index)) {
                 let states =
                     (0..set.nsems as i32).map(|number| ipc.sem_state(set.perm.id, number).unwrap());
                 let states: Vec<_> = states.map(|state| (state.value, state.pid)).collect();
-                // A call that is stopped once it has its stake makes the closing of its account set the time.
+                // Ignore `otime` in the second round: a call that is killed after adding its undo
+                // entry makes closing its account set that time.
                 seen += &format!("{:?} {} {states:?}\n", set.perm, set.otime * (1 - round));
             }
-            if let Ok(queue) = ipc.msg_stat(Pick::Index(index)) {
+            if let Ok(queue) = ipc.msg_stat(StatTarget::Index(index)) {
                 seen += &format!("{queue:?}\n");
                 for position in 0..queue.qnum as i64 {
                     let mut buffer = [0; 700];
@@ -168,12 +176,12 @@ fn observe(world: &Rules<Seated>) -> String {
                 }
             }
             seen.extend(
-                ipc.shm_stat(Pick::Index(index))
+                ipc.shm_stat(StatTarget::Index(index))
                     .map(|segment| format!("{segment:?}\n")),
             );
         }
-        seen += &format!("{:?}\n", world.events.borrow().released);
-        for key in (0..ACTORS).map(rules::account_key) {
+        seen += &format!("{:?}\n", backend.events.borrow().released);
+        for key in (0..ACTORS).map(direct::account_key) {
             if let Some(account) = ipc.find_account(key) {
                 ipc.close_account(account).unwrap();
             }
@@ -185,77 +193,83 @@ fn observe(world: &Rules<Seated>) -> String {
     seen
 }
 
-/// If no one comes after a kill, one who dozes and was not woken by then sleeps for ever.
-fn assert_none_oversleeps(world: &Rules<Seated>, at_kill: &Events, recovered: &Rules<Seated>) {
-    for (actor, pending) in world.pending.iter().enumerate() {
+/// A blocking waiter that was not woken before the kill may sleep for ever, since no one may come
+/// to recover. So recovery must not be what completes its call.
+fn assert_no_wake_up_is_lost(
+    backend: &Direct<InSlot>,
+    at_kill: &Events,
+    recovered: &Direct<InSlot>,
+) {
+    for (actor, pending) in backend.pending.iter().enumerate() {
         if let Some(pending) = pending
             .as_ref()
-            .filter(|pending| pending.is_dozing && !at_kill.woken.contains(&actor))
+            .filter(|pending| pending.is_blocking && !at_kill.woken.contains(&actor))
         {
             let outcome = recovered
-                .door
-                .enter(&recovered.actor(actor))
+                .store
+                .ipc(&recovered.actor(actor))
                 .collect(pending.ticket, &mut [0; 700]);
             assert_eq!(outcome, Ok(Outcome::Blocked(pending.ticket)));
         }
     }
 }
 
-/// A world in which each call is first tried with every kill.
-struct Gauntlet<'n> {
-    world: Rules<Seated<'n>>,
+/// A backend that first tries each call with a kill at every write, and then makes it normally.
+struct KillTester<'n> {
+    backend: Direct<InSlot<'n>>,
     stops: usize,
 }
 
-impl Gauntlet<'_> {
-    /// `is_one_step` calls must be wholly done or not at all. The others must end well when made again.
-    fn try_kills(&mut self, is_one_step: bool, call: impl Fn(&mut Rules<Seated>)) {
-        let world = &self.world;
-        let words = world.door.enter(&world.actor(0)).audit().unwrap().bytes as usize / 8;
-        world.door.0.grow(words as u32).unwrap();
-        let start = Snapshot::take(world, words);
-        let before = observe(&start.restore(world, WITNESS));
-        let mut whole = start.restore(world, WITNESS);
+impl KillTester<'_> {
+    /// If `is_one_step`, a killed call must have had all of its effect or none. Otherwise, making
+    /// it again must give the full effect.
+    fn try_kills(&mut self, is_one_step: bool, call: impl Fn(&mut Direct<InSlot>)) {
+        let backend = &self.backend;
+        let words = backend.store.ipc(&backend.actor(0)).audit().unwrap().bytes as usize / 8;
+        backend.store.0.grow(words as u32).unwrap();
+        let start = Snapshot::take(backend, words);
+        let before = observe(&start.restore(backend, CHECKER));
+        let mut whole = start.restore(backend, CHECKER);
         call(&mut whole);
-        let words = whole.door.enter(&whole.actor(0)).audit().unwrap().bytes as usize / 8;
-        let after = observe(&Rules {
-            pending: world.pending.clone(),
+        let words = whole.store.ipc(&whole.actor(0)).audit().unwrap().bytes as usize / 8;
+        let after = observe(&Direct {
+            pending: backend.pending.clone(),
             ..whole
         });
 
         let (hasher, mut known) = (RandomState::new(), HashSet::new());
         for writes in 0.. {
-            let mut victim = start.restore(world, VICTIM);
+            let mut victim = start.restore(backend, VICTIM);
             if !is_killed_after(writes, || call(&mut victim)) {
                 break;
             }
-            let wreck = Snapshot::take(&victim, words);
-            for rescuer_writes in 0.. {
-                let rescuer = wreck.restore(world, RESCUER);
-                let is_killed = is_killed_after(rescuer_writes, || {
-                    _ = rescuer.door.enter(&rescuer.actor(0)).audit().unwrap()
+            let after_kill = Snapshot::take(&victim, words);
+            for recoverer_writes in 0.. {
+                let recoverer = after_kill.restore(backend, RECOVERER);
+                let is_killed = is_killed_after(recoverer_writes, || {
+                    _ = recoverer.store.ipc(&recoverer.actor(0)).audit().unwrap()
                 });
                 self.stops += 1;
-                let mut witness = Rules {
-                    door: Seated(world.door.0, WITNESS),
-                    ..rescuer
+                let mut checker = Direct {
+                    store: InSlot(backend.store.0, CHECKER),
+                    ..recoverer
                 };
-                witness.door.enter(&witness.actor(0)).audit().unwrap();
-                assert_none_oversleeps(world, &wreck.2, &witness);
-                // Most stops recover to the same words.
-                let Snapshot(recovered, _, events) = Snapshot::take(&witness, words);
+                checker.store.ipc(&checker.actor(0)).audit().unwrap();
+                assert_no_wake_up_is_lost(backend, &after_kill.2, &checker);
+                // Most kills recover to the same state, which need be checked only once.
+                let Snapshot(recovered, _, events) = Snapshot::take(&checker, words);
                 if known.insert(hasher.hash_one((recovered, events))) {
                     if !is_one_step {
-                        call(&mut witness);
+                        call(&mut checker);
                     }
-                    let seen = observe(&Rules {
-                        pending: world.pending.clone(),
-                        ..witness
+                    let seen = observe(&Direct {
+                        pending: backend.pending.clone(),
+                        ..checker
                     });
                     let is_whole = seen == after || (is_one_step && seen == before);
                     assert!(
                         is_whole,
-                        "after {writes} and {rescuer_writes} writes:\n{seen}\nbefore:\n{before}\nafter:\n{after}"
+                        "after {writes} and {recoverer_writes} writes:\n{seen}\nbefore:\n{before}\nafter:\n{after}"
                     );
                 }
                 if !is_killed {
@@ -263,64 +277,65 @@ impl Gauntlet<'_> {
                 }
             }
         }
-        self.world = start.restore(world, WITNESS);
+        self.backend = start.restore(backend, CHECKER);
     }
 }
 
-impl World for Gauntlet<'_> {
+impl Backend for KillTester<'_> {
     fn start(&mut self, step: &Step) {
         match step.call {
-            Call::Exit => self.try_kills(false, |world| world.exit(step.actor)),
-            // Its pin and its commit are two steps, and so are a call and its timeout.
-            Call::Attach(address, flags) => self.try_kills(true, |world| {
-                _ = world.door.enter(&world.actor(step.actor)).begin_attach(
+            Call::Exit => self.try_kills(false, |backend| backend.exit(step.actor)),
+            // An attach is two transactions, and so is a call that times out. Test the first of
+            // each.
+            Call::Attach(address, flags) => self.try_kills(true, |backend| {
+                _ = backend.store.ipc(&backend.actor(step.actor)).begin_attach(
                     step.id(),
                     address,
                     flags,
                 );
             }),
-            Call::TimedOp(ref ops) => self.try_kills(true, |world| {
-                world.start(&Step {
+            Call::TimedOp(ref ops) => self.try_kills(true, |backend| {
+                backend.start(&Step {
                     call: Call::Op(ops.clone()),
                     ..*step
                 })
             }),
-            _ => self.try_kills(true, |world| world.start(step)),
+            _ => self.try_kills(true, |backend| backend.start(step)),
         }
-        self.world.start(step);
-        let woken = self.world.events.borrow().woken.clone();
+        self.backend.start(step);
+        let woken = self.backend.events.borrow().woken.clone();
         woken
             .into_iter()
-            .for_each(|actor| self.try_redeeming(actor));
+            .for_each(|actor| self.try_cancelling(actor));
     }
 
     fn interrupt(&mut self, actor: usize) {
-        self.try_redeeming(actor);
-        self.world.interrupt(actor);
+        self.try_cancelling(actor);
+        self.backend.interrupt(actor);
     }
 
     fn answers(&mut self) -> Vec<(usize, script::Answer)> {
-        self.world.answers()
+        self.backend.answers()
     }
 }
 
-impl Gauntlet<'_> {
-    fn try_redeeming(&mut self, actor: usize) {
-        if let Some(pending) = self.world.pending[actor].take() {
-            self.try_kills(true, |world| {
-                _ = world
-                    .door
-                    .enter(&world.actor(actor))
+impl KillTester<'_> {
+    fn try_cancelling(&mut self, actor: usize) {
+        if let Some(pending) = self.backend.pending[actor].take() {
+            self.try_kills(true, |backend| {
+                _ = backend
+                    .store
+                    .ipc(&backend.actor(actor))
                     .cancel(pending.ticket, &mut [0; 700])
             });
-            self.world.pending[actor] = Some(pending);
+            self.backend.pending[actor] = Some(pending);
         }
     }
 }
 
-impl Referee<Gauntlet<'_>> {
+impl Driver<KillTester<'_>> {
     fn call(&mut self, actor: usize, kind: Kind, call: Call) {
-        self.play(&Step {
+        self.run_step(&Step {
             actor,
             kind,
             object: 0,
@@ -329,32 +344,32 @@ impl Referee<Gauntlet<'_>> {
     }
 }
 
-fn run_gauntlet(play: impl Fn(&mut Referee<Gauntlet>)) {
+fn run_with_kills(script_body: impl Fn(&mut Driver<KillTester>)) {
     for is_on in [false, true] {
         COMMITS_EVERY_STEP.set(is_on);
-        run_gauntlet_once(&play);
+        run_with_kills_once(&script_body);
     }
 }
 
-fn run_gauntlet_once(play: impl FnOnce(&mut Referee<Gauntlet>)) {
+fn run_with_kills_once(script_body: impl FnOnce(&mut Driver<KillTester>)) {
     with_namespace(|namespace| {
-        let world = Rules::new(Seated(namespace, WITNESS), rules::Ties::InAccounts);
-        let mut referee = Referee::new(Gauntlet { world, stops: 0 });
-        play(&mut referee);
-        referee.world.try_kills(false, |world| {
-            world.door.enter(&world.actor(0)).remove_all()
+        let backend = Direct::new(InSlot(namespace, CHECKER), direct::Tracking::InAccounts);
+        let mut driver = Driver::new(KillTester { backend, stops: 0 });
+        script_body(&mut driver);
+        driver.backend.try_kills(false, |backend| {
+            backend.store.ipc(&backend.actor(0)).remove_all()
         });
-        assert!(referee.world.stops > 1_000, "{}", referee.world.stops);
+        assert!(driver.backend.stops > 1_000, "{}", driver.backend.stops);
     });
 }
 
 #[test]
 fn random_calls_survive_a_kill_at_every_write() {
     for seed in 0..script::count(3) {
-        run_gauntlet(|referee| {
+        run_with_kills(|driver| {
             let mut random = fastrand::Rng::with_seed(seed);
             for _ in 0..120 {
-                referee.play(&referee.choose(&mut random, Kind::ALL[seed as usize % 3]));
+                driver.run_step(&driver.choose(&mut random, Kind::ALL[seed as usize % 3]));
             }
         });
     }
@@ -385,11 +400,11 @@ fn long_work_on_a_set_survives_a_kill_at_every_write() {
         (3, Call::Op(vec![op(1, -1, 0), op(0, -1, 0)])),
         (0, Call::Remove),
     ];
-    run_gauntlet(|referee| {
+    run_with_kills(|driver| {
         calls
             .iter()
             .cloned()
-            .for_each(|(actor, call)| referee.call(actor, Kind::Set, call))
+            .for_each(|(actor, call)| driver.call(actor, Kind::Set, call))
     });
 }
 
@@ -417,28 +432,28 @@ fn long_work_on_a_queue_and_a_segment_survives_a_kill_at_every_write() {
         (1, Call::Exit),
         (2, Call::Detach),
     ];
-    run_gauntlet(|referee| {
+    run_with_kills(|driver| {
         queue
             .iter()
             .cloned()
-            .for_each(|(actor, call)| referee.call(actor, Kind::Queue, call));
+            .for_each(|(actor, call)| driver.call(actor, Kind::Queue, call));
         segment
             .iter()
             .cloned()
-            .for_each(|(actor, call)| referee.call(actor, Kind::Segment, call));
+            .for_each(|(actor, call)| driver.call(actor, Kind::Segment, call));
     });
 }
 
 #[test]
 fn growth_of_the_index_and_of_the_store_survives_a_kill_at_every_write() {
-    run_gauntlet(|referee| {
-        (1..12).for_each(|key| referee.call(0, Kind::Queue, Call::Get(key, 0, IPC_CREAT)));
-        referee.call(0, Kind::Set, Call::Get(1, script::SEMMSL, IPC_CREAT));
-        referee.world.try_kills(true, |world| {
-            _ = world
-                .door
-                .enter(&world.actor(0))
-                .open_account(rules::account_key(0))
+    run_with_kills(|driver| {
+        (1..12).for_each(|key| driver.call(0, Kind::Queue, Call::Get(key, 0, IPC_CREAT)));
+        driver.call(0, Kind::Set, Call::Get(1, script::SEMMSL, IPC_CREAT));
+        driver.backend.try_kills(true, |backend| {
+            _ = backend
+                .store
+                .ipc(&backend.actor(0))
+                .open_account(direct::account_key(0))
         });
     });
 }
@@ -446,14 +461,14 @@ fn growth_of_the_index_and_of_the_store_survives_a_kill_at_every_write() {
 #[test]
 fn steady_operations_lock_only_their_object() {
     with_namespace(|namespace| {
-        let world = Rules::new(Seated(namespace, WITNESS), rules::Ties::InAccounts);
-        let actor = world.actor(1);
-        let mut ipc = world.door.enter(&actor);
+        let backend = Direct::new(InSlot(namespace, CHECKER), direct::Tracking::InAccounts);
+        let actor = backend.actor(1);
+        let mut ipc = backend.store.ipc(&actor);
         let (set, queue) = (
             ipc.semget(Key::PRIVATE, 2, 0o600).unwrap(),
             ipc.msgget(Key::PRIVATE, 0o600).unwrap(),
         );
-        // Their blocks are left as spares, and must give way.
+        // Fill the queue's cache with spare blocks of one size. The sizes below must evict them.
         (0..1_000).for_each(|_| _ = ipc.msgsnd(queue, 1, &[], 0).unwrap());
         (0..1_000).for_each(|_| _ = ipc.msgrcv(queue, 0, &mut [], IPC_NOWAIT).unwrap());
         let [.., levels] = [(); 20].map(|()| {
@@ -470,7 +485,7 @@ fn steady_operations_lock_only_their_object() {
                 .into_iter()
                 .for_each(|length| _ = ipc.msgsnd(queue, 1, &[7; 300][..length], 0).unwrap());
             (0..3).for_each(|_| _ = ipc.msgrcv(queue, 0, &mut [0; 300], IPC_NOWAIT).unwrap());
-            LOCKINGS.take()
+            LEVELS_LOCKED.take()
         });
         assert_eq!(levels, [Level::Object].into());
     });

@@ -1,4 +1,4 @@
-/* Undo entries, through the lives of processes and threads. */
+/* SEM_UNDO across threads, fork, exec and death. */
 
 #include "scenario.h"
 
@@ -24,18 +24,18 @@ static void take_one_in_a_thread(int set)
 SCENARIO(undo_is_shared_by_threads_and_not_inherited)
 {
     int set = new_set(300);
-    finish(CHILD({
+    expect_success(CHILD({
         for (int turn = 0; turn < 200; turn++)
             take_one_in_a_thread(set);
         CHECK(value_of(set) == 100);
-        finish(CHILD(take_one((void *)(long)set), exit(0)));
+        expect_success(CHILD(take_one((void *)(long)set), exit(0)));
         CHECK(value_of(set) == 100 && !add(set, 0, 50, SEM_UNDO));
     }));
     CHECK(value_of(set) == 300);
 }
 
-/* Gives back what it took before the exec, and takes five. The two must share one list, or the undoing of
- * the first would stop at zero. */
+/* Runs after an exec. Gives back the two that it took before, and takes five. Both must be in one undo entry:
+ * applied separately, the -2 would be clamped at zero. */
 SCENARIO(trade_and_sleep)
 {
     int set = atoi(argument);
@@ -46,18 +46,19 @@ SCENARIO(trade_and_sleep)
 SCENARIO(undo_lasts_across_exec_until_death)
 {
     int set = new_set(10);
-    pid_t child = CHILD(add(set, 0, -2, SEM_UNDO), become("trade_and_sleep", set));
+    pid_t child = CHILD(add(set, 0, -2, SEM_UNDO), exec_scenario("trade_and_sleep", set));
     UNTIL(value_of(set) == 5);
     CHECK(!add(set, 0, -5, 0));
-    murder(child);
+    kill_and_reap(child);
     CHECK(value_of(set) == 5);
 
-    /* This one has no library. Others come and go, and reuse what it had. */
+    /* This child executes a program without the preload library. Meanwhile other processes join and exit, and reuse
+     * its slot. */
     child = CHILD(add(set, 0, -2, SEM_UNDO), execle("/bin/sleep", "sleep", "100", NULL, (char *[]){ NULL }));
     UNTIL(value_of(set) == 3);
     for (double start = now(); now() - start < 0.2;)
-        finish(CHILD(CHECK(value_of(set) == 3)));
-    murder(child);
+        expect_success(CHILD(CHECK(value_of(set) == 3)));
+    kill_and_reap(child);
     CHECK(value_of(set) == 5);
 }
 
@@ -69,7 +70,8 @@ SCENARIO(a_zombie_is_undone)
     CHECK(value_of(set) == 1 && semctl(set, 0, GETPID) == child);
 }
 
-/* The waiter falls asleep when no one holds anything. A busy machine can make any one try late. */
+/* The waiter goes to sleep before anyone has an undo entry. It gets several tries, as a busy machine can delay any
+ * one. */
 static void unblock_by_death(int start, int change, int wanted)
 {
     double delay = 1;
@@ -87,7 +89,7 @@ static void unblock_by_death(int start, int change, int wanted)
         CHECK(waiters_on(set) == 1);
         double death = now();
         kill(holder, SIGKILL);
-        finish(waiter);
+        expect_success(waiter);
         delay = words[0] / 1e6 - death;
     }
 }
@@ -98,7 +100,7 @@ SCENARIO(a_death_unblocks_a_waiter_within_100_ms)
     unblock_by_death(1, 1, 0);
 }
 
-static void sleeps_through(int set, int queue)
+static void check_few_wake_ups(int set, int queue)
 {
     struct rusage before, after;
     getrusage(RUSAGE_SELF, &before);
@@ -110,18 +112,19 @@ static void sleeps_through(int set, int queue)
 SCENARIO(a_waiter_that_no_death_can_help_does_not_poll)
 {
     int set = new_set(0), queue = new_queue();
-    pid_t taker = CHILD(value_of(set), sleeps_through(set, -1)), receiver = CHILD(value_of(set), sleeps_through(set, queue));
+    pid_t taker = CHILD(value_of(set), check_few_wake_ups(set, -1)), receiver = CHILD(value_of(set), check_few_wake_ups(set, queue));
     CHECK(!add(set, 1, 2, 0));
     for (int turn = 0; turn < 100; turn++) {
         CHECK(!add(set, 1, turn % 2 ? 1 : -1, SEM_UNDO));
         usleep(10000);
     }
     CHECK(!add(set, 0, 1, 0) && !msgsnd(queue, &(struct message){ 1, "" }, 0, 0));
-    finish(taker);
-    finish(receiver);
+    expect_success(taker);
+    expect_success(receiver);
 }
 
-/* From this value, a process does `undone` with SEM_UNDO and `kept` without, and is killed. */
+/* Returns a set that started at `value`, after a process added `undone` with SEM_UNDO and `kept` without, and was
+ * killed. */
 static int after_death(int value, int undone, int kept)
 {
     int set = new_set(value);
@@ -162,7 +165,7 @@ SCENARIO(closing_every_descriptor_changes_nothing)
         sleep_for_ever();
     });
     CHECK(!add(set, 1, -1, 0) && value_of(set) == 0 && attachments_of(segment) == 2);
-    murder(child);
+    kill_and_reap(child);
     CHECK(value_of(set) == 1 && attachments_of(segment) == 0);
 }
 
@@ -181,15 +184,15 @@ SCENARIO(spawned_and_cloned_children_are_processes_of_their_own)
     argument = text;
     take_one((void *)(long)set);
     CHECK(!posix_spawn(&child, program, NULL, NULL, (char *[]){ program, "take_and_exit", text, NULL }, environ));
-    finish(child);
+    expect_success(child);
     if (!(child = vfork()))
         _exit(0);
-    finish(child);
+    expect_success(child);
     if (!(child = syscall(SYS_clone, SIGCHLD, 0L, 0L, 0L, 0L))) {
         take_and_exit();
         _exit(0);
     }
-    finish(child);
+    expect_success(child);
     CHECK(value_of(set) == 4);
     take_and_exit();
 }
@@ -204,7 +207,7 @@ SCENARIO(dropped_privileges_count_at_once)
     CHECK(!seteuid(0) && !setgroups(1, &(gid_t){ 0 }) && !setuid(1000));
     take_one_in_a_thread(open);
     CHECK(shmat(segment, NULL, 0) != (void *)-1);
-    finish(CHILD(CHECK(attachments_of(segment) == 2), become("take_and_exit", open)));
+    expect_success(CHILD(CHECK(attachments_of(segment) == 2), exec_scenario("take_and_exit", open)));
     CHECK(value_of(open) == 1 && attachments_of(segment) == 1);
     FAILS(semctl(open, 0, IPC_RMID), EPERM);
 }
@@ -218,7 +221,7 @@ static void choose_next_pid(pid_t pid)
 SCENARIO(a_later_owner_of_a_pid_keeps_no_undo_alive)
 {
     CHECK(!unshare(CLONE_NEWPID | CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
-    finish(CHILD({
+    expect_success(CHILD({
         CHECK(!mount("proc", "/proc", "proc", 0, NULL));
         for (int joins = 0; joins < 2; joins++) {
             int set = new_set(2);
@@ -228,7 +231,7 @@ SCENARIO(a_later_owner_of_a_pid_keeps_no_undo_alive)
             choose_next_pid(first);
             pid_t second = CHILD(CHECK(!joins || !add(set, 1, 1, SEM_UNDO)), sleep_for_ever());
             CHECK(second == first && (!joins || !add(set, 1, -1, 0)) && value_of(set) == 2);
-            murder(second);
+            kill_and_reap(second);
         }
     }));
 }

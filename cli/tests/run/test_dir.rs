@@ -1,4 +1,4 @@
-//! A directory for one test, and commands that keep to it.
+//! A temporary directory for one test, and commands that keep their files in it.
 
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
@@ -14,14 +14,14 @@ use throng_testkit::{SYSTEM_V, SeccompAction, forbid};
 
 pub const THRONG: &str = env!("CARGO_BIN_EXE_throng");
 
-/// Any user can reach what is in it.
-pub struct Stage(TempDir);
+/// A temporary directory that every user can read.
+pub struct TestDir(TempDir);
 
 pub fn set_mode(path: impl AsRef<Path>, mode: u32) {
     fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
 }
 
-impl Stage {
+impl TestDir {
     pub fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
         set_mode(directory.path(), 0o755);
@@ -32,6 +32,7 @@ impl Stage {
         self.0.path().join(name)
     }
 
+    /// Where `throng run` keeps its library and its private namespaces.
     pub fn home(&self) -> PathBuf {
         self.path(&format!("throng-{}", rustix::process::geteuid().as_raw()))
     }
@@ -43,7 +44,8 @@ impl Stage {
             .count()
     }
 
-    /// It runs here, with no seccomp filter. `$throng` and `$scenario` name those programs.
+    /// A command that runs in this directory, with no seccomp filter. `$throng` and `$scenario`
+    /// hold the paths of those programs.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command
@@ -69,7 +71,8 @@ impl Stage {
     }
 }
 
-/// As on Android.
+/// Installs a seccomp filter like Android's: System V calls kill, and `set_robust_list` and
+/// `pidfd_open` fail.
 pub fn forbid_kernel_ipc() -> std::io::Result<()> {
     use libc::*;
     forbid(&SYSTEM_V, SeccompAction::Death)?;
@@ -80,7 +83,7 @@ pub fn forbid_kernel_ipc() -> std::io::Result<()> {
 }
 
 pub fn without_kernel_ipc(command: &mut Command) -> &mut Command {
-    // SAFETY: it makes only system calls.
+    // SAFETY: the hook makes only system calls, so it is safe between `fork` and `exec`.
     unsafe { command.pre_exec(forbid_kernel_ipc) }
 }
 
@@ -97,7 +100,7 @@ pub fn with_private_kernel_ipc(command: &mut Command) -> &mut Command {
     }
 }
 
-/// Its output.
+/// Runs the command, asserts that it succeeds, and returns its standard output.
 #[track_caller]
 pub fn succeed(command: &mut Command) -> String {
     let Output {
@@ -114,6 +117,7 @@ pub fn succeed(command: &mut Command) -> String {
     stdout.into()
 }
 
+/// Runs the command, and asserts its exit status and that its standard error contains `complaint`.
 #[track_caller]
 pub fn fail(command: &mut Command, status: i32, complaint: &str) {
     let output = command.output().unwrap();
@@ -134,7 +138,7 @@ pub fn until(mut holds: impl FnMut() -> bool) {
     }
 }
 
-/// Compiles `c/`.
+/// Compiles the files in `c/` into one program.
 pub fn compile(flags: &[&str], to: &Path) {
     let sources = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/run/c"))
         .unwrap()
@@ -161,13 +165,13 @@ pub fn compile(flags: &[&str], to: &Path) {
 pub fn scenario_program() -> &'static Path {
     static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
     PROGRAM.get_or_init(|| {
-        let [draft, program] = [
+        let [temporary, program] = [
             format!("scenario-{}", std::process::id()),
             "scenario".into(),
         ]
         .map(|name| Path::new(env!("CARGO_TARGET_TMPDIR")).join(name));
-        compile(&[], &draft);
-        fs::rename(draft, &program).unwrap();
+        compile(&[], &temporary);
+        fs::rename(temporary, &program).unwrap();
         program
     })
 }

@@ -1,4 +1,5 @@
-//! Linux beside a world whose actors are processes under `throng run`, and exit by being killed.
+//! Compares Linux with a backend whose actors are processes under `throng run`. An actor exits by
+//! being killed.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Stdio};
@@ -7,28 +8,28 @@ use std::{env, fs, io, thread};
 
 use throng_sysv::{Member, Namespace};
 
-use crate::calls::{become_actor, catch_interruptions, perform};
+use crate::libc_calls::{become_actor, catch_interruptions, perform};
 use crate::linux::{Linux, gather, is_asleep_in};
-use crate::script::{self, ACTORS, Answer, Call, Referee, Step, World};
-use crate::stage::{Stage, THRONG, forbid_kernel_ipc, set_mode};
+use crate::script::{self, ACTORS, Answer, Backend, Call, Driver, Step};
+use crate::test_dir::{THRONG, TestDir, forbid_kernel_ipc, set_mode};
 
 const ACTOR: &str = "THRONG_TEST_ACTOR";
-/// Sets an actor's answers apart from what the test harness prints.
+/// Distinguishes an actor's answers from what the test harness prints.
 const MARK: &str = "answer: ";
 
-/// It is the actors' program too.
+/// With `THRONG_TEST_ACTOR` set, this test is an actor's main loop.
 #[test]
 fn an_actor_answers_through_the_library() {
     let Ok(number) = env::var(ACTOR) else {
         throng_testkit::require!(throng_testkit::Need::Root);
-        return Worlds::run(|worlds| {
+        return Backends::run(|backends| {
             let step = Step {
                 actor: 1,
                 kind: throng_ipc::Kind::Set,
                 object: 0,
                 call: Call::Stat,
             };
-            assert_eq!(worlds.play(&step), [(1, Err(libc::EINVAL))]);
+            assert_eq!(backends.run_step(&step), [(1, Err(libc::EINVAL))]);
         });
     };
     forbid_kernel_ipc().unwrap();
@@ -60,8 +61,8 @@ impl Drop for Actor {
 }
 
 struct Preloaded<'a> {
-    stage: &'a Stage,
-    undertaker: Member<'a>,
+    dir: &'a TestDir,
+    reaper: Member<'a>,
     /// Each is started when it is first needed.
     actors: [Option<Actor>; ACTORS],
     answer: Sender<(usize, Answer)>,
@@ -69,12 +70,12 @@ struct Preloaded<'a> {
 }
 
 impl Preloaded<'_> {
-    fn hire(&self, number: usize) -> Actor {
-        let mut command = self.stage.command(THRONG);
+    fn spawn_actor(&self, number: usize) -> Actor {
+        let mut command = self.dir.command(THRONG);
         command.args(["run", "--namespace=ipc"]);
         command.arg(env::current_exe().unwrap()).args([
             "--exact",
-            "worlds::an_actor_answers_through_the_library",
+            "backends::an_actor_answers_through_the_library",
             "--nocapture",
         ]);
         let mut process = command
@@ -101,19 +102,20 @@ impl Preloaded<'_> {
     }
 }
 
-impl World for Preloaded<'_> {
+impl Backend for Preloaded<'_> {
     fn start(&mut self, step: &Step) {
         if let Call::Exit = step.call {
             self.actors[step.actor] = None;
-            // A waiter would take its time to notice. Any other call must do so at once.
+            // A blocked actor would notice the death only at its next poll, so reap now. With none
+            // blocked, the next call must notice by itself.
             if self.actors.iter().flatten().any(|actor| actor.is_busy) {
-                self.undertaker.bury_the_dead();
+                self.reaper.reap_dead();
             }
             return self.answer.send((step.actor, Ok(Vec::new()))).unwrap();
         }
         let mut actor = self.actors[step.actor]
             .take()
-            .unwrap_or_else(|| self.hire(step.actor));
+            .unwrap_or_else(|| self.spawn_actor(step.actor));
         actor
             .process
             .stdin
@@ -127,7 +129,7 @@ impl World for Preloaded<'_> {
 
     fn interrupt(&mut self, actor: usize) {
         let actor = self.actors[actor].as_ref().unwrap();
-        // SAFETY: it takes no pointer, and the process is not reaped yet.
+        // SAFETY: `tgkill` takes no pointer, and the process is not reaped yet.
         unsafe {
             libc::syscall(
                 libc::SYS_tgkill,
@@ -139,10 +141,11 @@ impl World for Preloaded<'_> {
     }
 
     fn answers(&mut self) -> Vec<(usize, Answer)> {
-        // A shared futex, with the value of a bell whose member naps or dozes.
+        // `FUTEX_WAIT` on a shared futex at the offset of a slot's wake futex, with the value for
+        // polling or blocking.
         let is_blocking = |number, arguments: &[&str]| {
             number == libc::SYS_futex
-                && matches!(arguments, [bell, "0x0", "0x2" | "0x4", ..] if bell.ends_with("050"))
+                && matches!(arguments, [address, "0x0", "0x2" | "0x4", ..] if address.ends_with("050"))
         };
         gather(&self.answers, |answers| {
             for (number, _) in answers {
@@ -157,51 +160,53 @@ impl World for Preloaded<'_> {
     }
 }
 
-pub struct Worlds<'a> {
-    pub linux: Referee<Linux>,
-    preloaded: Referee<Preloaded<'a>>,
+pub struct Backends<'a> {
+    pub linux: Driver<Linux>,
+    preloaded: Driver<Preloaded<'a>>,
     log: Vec<String>,
 }
 
-impl Worlds<'_> {
-    /// Runs `play` on a thread of its own, which Linux's world moves to another namespace.
-    pub fn run(play: impl FnOnce(&mut Worlds) + Send) {
+impl Backends<'_> {
+    /// Runs `body` on a thread of its own, because the Linux backend moves its thread to a new IPC
+    /// namespace.
+    pub fn run(body: impl FnOnce(&mut Backends) + Send) {
         let run = || {
-            let stage = Stage::new();
-            fs::create_dir(stage.path("ipc")).unwrap();
-            set_mode(stage.path("ipc"), 0o777);
-            let namespace = Namespace::open(stage.path("ipc")).unwrap();
-            let (mut undertaker, (answer, answers)) = (namespace.join().unwrap(), mpsc::channel());
-            undertaker.ipc().set_limits(script::limits()).unwrap();
-            let preloaded = Referee::new(Preloaded {
-                stage: &stage,
-                undertaker,
+            let dir = TestDir::new();
+            fs::create_dir(dir.path("ipc")).unwrap();
+            set_mode(dir.path("ipc"), 0o777);
+            let namespace = Namespace::open(dir.path("ipc")).unwrap();
+            let (mut reaper, (answer, answers)) = (namespace.join().unwrap(), mpsc::channel());
+            reaper.ipc().set_limits(script::limits()).unwrap();
+            let preloaded = Driver::new(Preloaded {
+                dir: &dir,
+                reaper,
                 actors: Default::default(),
                 answer,
                 answers,
             });
-            let mut worlds = Worlds {
-                linux: Referee::new(Linux::new()),
+            let mut backends = Backends {
+                linux: Driver::new(Linux::new()),
                 preloaded,
                 log: Vec::new(),
             };
-            play(&mut worlds);
-            worlds.preloaded.world.actors = Default::default();
-            let undertaker = &mut worlds.preloaded.world.undertaker;
-            undertaker.bury_the_dead();
-            let audit = undertaker.ipc().audit().unwrap();
+            body(&mut backends);
+            backends.preloaded.backend.actors = Default::default();
+            let reaper = &mut backends.preloaded.backend.reaper;
+            reaper.reap_dead();
+            let audit = reaper.ipc().audit().unwrap();
             assert_eq!((audit.accounts, audit.ties), (1, 0));
         };
         thread::scope(|scope| scope.spawn(run).join())
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     }
 
-    /// Linux's answers, which ours must match.
-    pub fn play(&mut self, step: &Step) -> Vec<(usize, Answer)> {
-        let answers = self.linux.play(step);
+    /// Runs a step on every backend, checks that each answers as Linux does, and returns those
+    /// answers.
+    pub fn run_step(&mut self, step: &Step) -> Vec<(usize, Answer)> {
+        let answers = self.linux.run_step(step);
         self.log.push(format!("{step:?} -> {answers:?}"));
         assert_eq!(
-            self.preloaded.play(step),
+            self.preloaded.run_step(step),
             answers,
             "after\n{}",
             self.log[self.log.len().saturating_sub(40)..].join("\n")

@@ -1,31 +1,33 @@
-//! Our rules as a world, on any store. It looks at a wait only when it was woken.
+//! A backend that calls `throng-ipc` directly, on any store, from one thread. It collects a blocked
+//! call only after its wake-up, so a lost wake-up shows as a wrong answer.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use rustix::thread::{CapabilitySet, capabilities};
 use throng_ipc::{
-    Account, Caller, Error, Id, Ipc, Key, Kind, Outcome, Ownership, Permissions, Pick, Privilege,
-    Store, Ticket,
+    Account, Caller, Error, Id, Ipc, Key, Kind, Outcome, Ownership, Permissions, Privilege,
+    StatTarget, Store, Ticket,
 };
 
-use super::script::{self, ACTORS, Answer, CREDENTIALS, Call, Step, World};
+use super::script::{self, ACTORS, Answer, Backend, CREDENTIALS, Call, Step};
 
-pub trait Door: Copy {
+/// Makes a handle on some store for an actor.
+pub trait OpenStore: Copy {
     type Store: Store;
-    fn enter<'c>(self, caller: &'c Actor) -> Ipc<'c, Self::Store, Actor<'c>>;
+    fn ipc<'c>(self, caller: &'c Actor) -> Ipc<'c, Self::Store, Actor<'c>>;
 }
 
-/// What the host has been told.
+/// The callbacks that `throng-ipc` has made.
 #[derive(Clone, Default, Hash)]
 pub struct Events {
     pub woken: BTreeSet<usize>,
     pub released: BTreeSet<Id>,
 }
 
-/// Who keeps track of waits and attachments.
+/// Who keeps track of blocked calls and attachments.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Ties {
+pub enum Tracking {
     InAccounts,
     InHost,
 }
@@ -33,7 +35,7 @@ pub enum Ties {
 pub struct Actor<'w> {
     number: usize,
     account: Option<Account>,
-    ties: Ties,
+    tracking: Tracking,
     events: &'w RefCell<Events>,
 }
 
@@ -54,7 +56,8 @@ impl Caller for Actor<'_> {
         gid == CREDENTIALS[self.number][2]
     }
 
-    /// In a container, root may lack this one.
+    /// In a container, root may lack `CAP_SYS_RESOURCE`, and the backends must agree with the
+    /// kernel.
     fn may(&self, privilege: Privilege) -> bool {
         let held = || capabilities(None).unwrap().effective;
         self.uid() == 0
@@ -74,7 +77,8 @@ impl Caller for Actor<'_> {
     }
 
     fn account(&self) -> Option<Account> {
-        self.account.filter(|_| self.ties == Ties::InAccounts)
+        self.account
+            .filter(|_| self.tracking == Tracking::InAccounts)
     }
 
     fn release(&self, segment: Id) {
@@ -87,13 +91,13 @@ pub struct Pending {
     pub ticket: Ticket,
     pub step: Step,
     #[allow(dead_code, reason = "the crash tests read it")]
-    pub is_dozing: bool,
+    pub is_blocking: bool,
 }
 
 #[derive(Clone)]
-pub struct Rules<D> {
-    pub door: D,
-    pub ties: Ties,
+pub struct Direct<D> {
+    pub store: D,
+    pub tracking: Tracking,
     pub accounts: [Option<Account>; ACTORS],
     pub attachments: [Vec<Id>; ACTORS],
     pub pending: [Option<Pending>; ACTORS],
@@ -116,7 +120,11 @@ fn buffer_for(step: &Step) -> Vec<u8> {
     ]
 }
 
-fn describe<S: Store>(ipc: &mut Ipc<S, Actor>, kind: Kind, pick: Pick) -> Result<Vec<i64>, Error> {
+fn describe<S: Store>(
+    ipc: &mut Ipc<S, Actor>,
+    kind: Kind,
+    pick: StatTarget,
+) -> Result<Vec<i64>, Error> {
     let with = |perm: Permissions, rest: &[i64]| {
         let owners = [perm.uid, perm.gid, perm.cuid, perm.cgid, perm.mode].map(i64::from);
         [&[perm.key.0.into(), perm.ctime], &owners[..], rest].concat()
@@ -156,29 +164,30 @@ fn describe<S: Store>(ipc: &mut Ipc<S, Actor>, kind: Kind, pick: Pick) -> Result
     }
 }
 
-impl<D: Door> Rules<D> {
-    pub fn new(door: D, ties: Ties) -> Self {
-        let mut world = Self {
-            door,
-            ties,
+impl<D: OpenStore> Direct<D> {
+    pub fn new(store: D, tracking: Tracking) -> Self {
+        let mut backend = Self {
+            store,
+            tracking,
             accounts: [None; _],
             attachments: Default::default(),
             pending: Default::default(),
             events: Default::default(),
             answers: Vec::new(),
         };
-        door.enter(&world.actor(0))
+        store
+            .ipc(&backend.actor(0))
             .set_limits(script::limits())
             .unwrap();
-        (0..ACTORS).for_each(|actor| world.exit(actor));
-        world
+        (0..ACTORS).for_each(|actor| backend.exit(actor));
+        backend
     }
 
     pub fn actor(&self, number: usize) -> Actor<'_> {
         Actor {
             number,
             account: self.accounts[number],
-            ties: self.ties,
+            tracking: self.tracking,
             events: &self.events,
         }
     }
@@ -187,8 +196,8 @@ impl<D: Door> Rules<D> {
     pub fn exit(&mut self, number: usize) {
         let attachments = std::mem::take(&mut self.attachments[number]);
         let actor = self.actor(number);
-        let mut ipc = self.door.enter(&actor);
-        if self.ties == Ties::InHost {
+        let mut ipc = self.store.ipc(&actor);
+        if self.tracking == Tracking::InHost {
             attachments
                 .into_iter()
                 .for_each(|id| ipc.mapping_closed(id).unwrap());
@@ -203,7 +212,7 @@ impl<D: Door> Rules<D> {
 
     fn perform(&self, step: &Step, attachments: &mut Vec<Id>) -> Result<Vec<i64>, Error> {
         let (actor, kind, id) = (self.actor(step.actor), step.kind, step.id());
-        let mut ipc = self.door.enter(&actor);
+        let mut ipc = self.store.ipc(&actor);
         let nothing = |()| Vec::new();
         match step.call {
             Call::Get(key, size, flags) => match kind {
@@ -213,12 +222,12 @@ impl<D: Door> Rules<D> {
             }
             .map(|Id(id)| vec![id.into()]),
             Call::Remove => ipc.remove(kind, id).map(nothing),
-            Call::Stat => describe(&mut ipc, kind, Pick::Id(id)),
+            Call::Stat => describe(&mut ipc, kind, StatTarget::Id(id)),
             Call::List(is_any) => {
                 let picks = (0..=ipc.usage(kind).highest_index).map(if is_any {
-                    Pick::AnyIndex
+                    StatTarget::AnyIndex
                 } else {
-                    Pick::Index
+                    StatTarget::Index
                 });
                 let mut rows: Vec<_> = picks
                     .filter_map(|pick| describe(&mut ipc, kind, pick).ok())
@@ -274,22 +283,22 @@ impl<D: Door> Rules<D> {
         self.advance(step, |ipc, buffer| ipc.cancel(ticket, buffer));
     }
 
-    /// Makes a call that can block, or looks at its ticket.
+    /// Makes a call that can block, or collects or cancels one, and records the outcome.
     fn advance(
         &mut self,
         step: &Step,
         act: impl FnOnce(&mut Ipc<D::Store, Actor>, &mut [u8]) -> Result<Outcome, Error>,
     ) {
         let mut buffer = buffer_for(step);
-        let outcome = act(&mut self.door.enter(&self.actor(step.actor)), &mut buffer);
+        let outcome = act(&mut self.store.ipc(&self.actor(step.actor)), &mut buffer);
         let is_timed = matches!(step.call, Call::TimedOp(_));
         let answer = match outcome {
             Ok(Outcome::Blocked(ticket)) if is_timed => return self.cancel(ticket, step),
             Ok(Outcome::Blocked(ticket)) => {
-                let is_dozing = self.door.enter(&self.actor(step.actor)).doze(ticket);
+                let is_blocking = self.store.ipc(&self.actor(step.actor)).can_block(ticket);
                 return self.pending[step.actor] = Some(Pending {
                     ticket,
-                    is_dozing,
+                    is_blocking,
                     step: step.clone(),
                 });
             }
@@ -305,7 +314,7 @@ impl<D: Door> Rules<D> {
     }
 }
 
-impl<D: Door> World for Rules<D> {
+impl<D: OpenStore> Backend for Direct<D> {
     fn start(&mut self, step: &Step) {
         let id = step.id();
         match step.call {
@@ -336,7 +345,7 @@ impl<D: Door> World for Rules<D> {
 
     fn answers(&mut self) -> Vec<(usize, Answer)> {
         while let Some(actor) = self.events.get_mut().woken.pop_first() {
-            // One whose own call roused the dozers may have given up since.
+            // An actor can be woken by its own call, and may have cancelled that call since.
             let Some(Pending { ticket, step, .. }) = self.pending[actor].take() else {
                 continue;
             };

@@ -1,0 +1,75 @@
+//! The futex on which a blocked member sleeps until it is woken.
+//!
+//! A waker sets the `WOKEN` bit before it commits. A *polling* sleeper wakes by itself before long,
+//! so the `FUTEX_WAKE` for it can be put off until the object is unlocked: if the waker dies first,
+//! little is lost. A *blocking* sleeper does not, so its `FUTEX_WAKE` is made at once.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::thread::futex::{self, Flags, Timespec};
+
+/// The preload library's C code sets this bit too, for a signal or a thread's cancellation.
+const WOKEN: u32 = 1;
+
+/// How a member is sleeping. The value is a bit of its futex.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SleepMode {
+    Polling = 2,
+    Blocking = 4,
+}
+
+/// `FUTEX_WAIT` for at most `time`. There is always a timeout, because a futex wait without one is
+/// restarted under `SA_RESTART`, and System V calls never are.
+pub fn sleep(futex: &AtomicU32, value: u32, time: Duration) -> Result<(), Errno> {
+    let time = Timespec {
+        tv_sec: time.as_secs().min(1 << 30) as i64,
+        tv_nsec: time.subsec_nanos().into(),
+    };
+    futex::wait(futex, Flags::empty(), value, Some(&time))
+}
+
+pub fn wake_one(futex: &AtomicU32) {
+    let _ = futex::wake(futex, Flags::empty(), 1);
+}
+
+/// A slot's futex. Only the sleeper clears it. So if a waker dies before its system call, the next
+/// waker still sees that one is needed.
+#[derive(Clone, Copy)]
+pub struct WakeFutex<'n>(pub &'n AtomicU32);
+
+impl WakeFutex<'_> {
+    /// Sets `WOKEN`. If the member is asleep, returns how, and the caller must call [`wake_one`].
+    pub fn set_woken(self) -> Option<SleepMode> {
+        let state = self.0.fetch_or(WOKEN, SeqCst);
+        [SleepMode::Polling, SleepMode::Blocking]
+            .into_iter()
+            .find(|&sleep| state & sleep as u32 != 0)
+    }
+
+    /// Whether its member has gone to sleep on it, and has not run since.
+    pub fn is_waited_on(self) -> bool {
+        self.0.load(Relaxed) & !WOKEN != 0
+    }
+
+    /// Whether the kernel has a task asleep on it, which proves that task alive. Requeueing the
+    /// sleepers from this futex to itself counts them without waking them.
+    pub fn has_sleeper(self) -> bool {
+        let state = self.0.load(Relaxed);
+        state & !WOKEN != 0
+            && futex::cmp_requeue(self.0, Flags::empty(), 0, 1, self.0, state) == Ok(1)
+    }
+
+    /// Sleeps until `WOKEN` is set or the time is up, and then clears the futex. The bit may be
+    /// left from an earlier wake-up, so the caller must check its condition again.
+    pub fn wait(self, mode: SleepMode, time: Duration) -> Result<(), Errno> {
+        let slept = self
+            .0
+            .compare_exchange(0, mode as u32, SeqCst, SeqCst)
+            .map_or(Ok(()), |_| sleep(self.0, mode as u32, time));
+        self.0.swap(0, SeqCst);
+        slept
+    }
+}

@@ -1,0 +1,209 @@
+//! Reaping: finding members that have died, and closing their accounts. That applies their
+//! `SEM_UNDO` entries, and removes their blocked calls and attachments.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use smallvec::SmallVec;
+use throng_ipc::{Account, AccountInfo, Id, Ipc, Key, Kind, Link, SemOp};
+
+use crate::liveness::SlotClaim;
+use crate::store::recover;
+use crate::thread_group::{Owner, attachments_key, owner_cookie, waits_key};
+use crate::{Member, Process, SharedStore};
+
+/// A polling waiter skips its check if another waiter for the same semaphores made one this
+/// recently.
+const MIN_REAP_INTERVAL: Duration = Duration::from_millis(20);
+
+impl<'n> Member<'n> {
+    /// Like [`ipc`](Self::ipc), but first cleans up after each dead member that had an undo entry,
+    /// a blocked call or an attachment on this object. Use it to read the object's values or
+    /// counts.
+    ///
+    /// It makes three system calls for each other member that has one of those.
+    pub fn ipc_after_reaping(
+        &mut self,
+        kind: Kind,
+        id: Id,
+    ) -> Ipc<'_, SharedStore<'_>, Process<'n>> {
+        self.reap_linked(kind, id, |_| true);
+        self.ipc()
+    }
+
+    /// Cleans up after every dead member of the namespace, and frees their slots. Returns how many
+    /// there were.
+    pub fn reap_dead(&mut self) -> usize {
+        let namespace = self.process.namespace;
+        let dead = |slot| {
+            Some((
+                slot,
+                SlotClaim::try_claim(&namespace.directory, slot).ok()??,
+            ))
+        };
+        let reap = |(slot, claim)| {
+            recover(namespace, slot, &claim);
+            self.reap_slot(slot);
+            namespace.mark_free(slot);
+        };
+        let count = namespace
+            .slots_marked(true, 0)
+            .filter_map(dead)
+            .map(reap)
+            .count();
+        // A process that called `exec` lost its slot and kept its undo account. It may have died
+        // since.
+        let mut last = None;
+        while let Some(account) = self.ipc().next_account(last) {
+            if let Some(info) = self
+                .ipc()
+                .account_info(account)
+                .ok()
+                .filter(|info| info.key.0 <= 0)
+            {
+                self.reap_if_dead(info);
+            }
+            last = Some(account);
+        }
+        count
+    }
+
+    /// Reaps the dead among those that have a link to this object for which `matters` is true.
+    #[doc(hidden)]
+    pub fn reap_linked(&mut self, kind: Kind, id: Id, matters: impl Fn(Link) -> bool) {
+        for info in self.candidates(kind, id, matters) {
+            self.reap_if_dead(info);
+        }
+    }
+
+    /// The PID of the process that owns the account.
+    #[doc(hidden)]
+    pub fn pid_of(&self, info: AccountInfo) -> Option<u32> {
+        Owner::of(info).map(|owner| match owner {
+            Owner::Slot(slot) => self.process.namespace.slot(slot).pid(),
+            Owner::Process(identity, _) => identity.pid,
+        })
+    }
+
+    /// Reaps the dead among those with an undo adjustment on a semaphore in `ops`.
+    pub(crate) fn reap_for_ops(&mut self, id: Id, ops: &[SemOp]) {
+        self.reap_linked(Kind::Set, id, |link| matches!(link, Link::Undo { number, .. } if ops.iter().any(|op| op.sem_num == number)))
+    }
+
+    /// Like `reap_for_ops`, unless another waiter has just done the same. Thousands may be polling.
+    pub(crate) fn reap_for_ops_throttled(&mut self, id: Id, ops: &[SemOp]) {
+        let mix = |hash: u64, number: u64| {
+            (hash ^ number)
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                .rotate_left(32)
+        };
+        let hash_of_wait = ops
+            .iter()
+            .fold(mix(0, id.0 as u64), |hash, op| mix(hash, op.sem_num.into()))
+            as u32;
+        let now = clock_gettime(ClockId::Monotonic);
+        let now_ms = (now.tv_sec * 1_000 + now.tv_nsec / 1_000_000) as u32;
+        let record = self.process.namespace.last_reap(hash_of_wait);
+        let last = record.load(Relaxed);
+        let is_recent = (last >> 32) as u32 == hash_of_wait
+            && u128::from(now_ms.wrapping_sub(last as u32)) < MIN_REAP_INTERVAL.as_millis();
+        let this = u64::from(hash_of_wait) << 32 | u64::from(now_ms);
+        if !is_recent
+            && record
+                .compare_exchange(last, this, Relaxed, Relaxed)
+                .is_ok()
+        {
+            self.reap_for_ops(id, ops);
+        }
+    }
+
+    /// Reaps enough for an attach or a detach, which needs to know only whether a removed segment
+    /// has a living user. It stops at the third living one, so its system calls do not grow with
+    /// their number.
+    pub(crate) fn reap_attachers(&mut self, id: Id) {
+        let candidates = self.candidates(Kind::Segment, id, |_| true);
+        candidates
+            .into_iter()
+            .filter(|&info| !self.reap_if_dead(info))
+            .nth(2);
+    }
+
+    /// Closes the accounts of a slot's last member. The caller has claimed the slot.
+    pub(crate) fn reap_slot(&mut self, number: u32) {
+        let slot = self.process.namespace.slot(number);
+        for key in [waits_key(number), attachments_key(number)] {
+            if let Some(account) = self.ipc().find_account(key) {
+                self.close_account_of(account, slot.pid());
+            }
+        }
+        if let Some(info) = self.account_with_key(slot.undo_key()) {
+            self.reap_if_dead(info);
+        }
+    }
+
+    pub(crate) fn account_with_key(&mut self, key: Key) -> Option<AccountInfo> {
+        let account = self.ipc().find_account(key)?;
+        self.ipc().account_info(account).ok()
+    }
+
+    /// Closes the account if its owner is dead, and returns whether it is. If the slot has a new
+    /// member by now, that one has already closed the account, whose id is then stale and harmless.
+    pub(crate) fn reap_if_dead(&mut self, info: AccountInfo) -> bool {
+        let namespace = self.process.namespace;
+        let dead_pid = match Owner::of(info) {
+            Some(Owner::Slot(slot)) if namespace.is_gone(slot) => namespace.slot(slot).pid(),
+            Some(Owner::Process(identity, slot)) => {
+                let is_in_slot = !namespace.is_gone(slot)
+                    && namespace.slot(slot).owner_cookie() == owner_cookie(identity);
+                // After an `exec`, the process may have just taken another slot and relabelled the
+                // account.
+                if is_in_slot
+                    || identity.is_visibly_alive()
+                    || self
+                        .ipc()
+                        .account_info(info.account)
+                        .is_ok_and(|now| now != info)
+                {
+                    return false;
+                }
+                identity.pid
+            }
+            _ => return false,
+        };
+        self.close_account_of(info.account, dead_pid);
+        true
+    }
+
+    /// The accounts of others that have a link to this object for which `matters` is true.
+    fn candidates(
+        &mut self,
+        kind: Kind,
+        id: Id,
+        matters: impl Fn(Link) -> bool,
+    ) -> SmallVec<[AccountInfo; 16]> {
+        let own = [
+            self.process.account,
+            self.process.undo_account,
+            self.process.attachments_account,
+        ];
+        let mut candidates = SmallVec::new();
+        let _ = self.ipc().for_each_link(kind, id, |link, info| {
+            let is_new = |info: &AccountInfo| {
+                !own.contains(&Some(info.account)) && candidates.last() != Some(info)
+            };
+            if let Some(info) = info.filter(is_new).filter(|_| matters(link)) {
+                candidates.push(info);
+            }
+        });
+        candidates
+    }
+
+    /// Closes a dead process's account, recording its PID as the one that acted. Another member may
+    /// be doing the same.
+    fn close_account_of(&mut self, account: Account, dead_pid: u32) {
+        let own_pid = std::mem::replace(&mut self.process.pid, dead_pid);
+        let _ = self.ipc().close_account(account);
+        self.process.pid = own_pid;
+    }
+}

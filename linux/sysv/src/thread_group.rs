@@ -1,0 +1,186 @@
+//! The accounts that the threads of one process share, when each thread is a member. The preload
+//! library uses this.
+//!
+//! The first member of a process is its *leader*. The three kinds of account end at different
+//! times:
+//!
+//! | Account | Key | Ends |
+//! |---|---|---|
+//! | A thread's blocked calls | Its slot, plus 1 | When its liveness lock is released |
+//! | The process's attachments | The leader's slot, plus 65,537 | When the leader's liveness lock is released, so at `exec` too |
+//! | The process's undo entries | Negative, made from its PID | When the process dies. It survives `exec` |
+//!
+//! A member from [`Namespace::join`] has no thread group, and keeps all three in the first account.
+
+use throng_ipc::{Account, AccountInfo, Error, Key};
+
+use crate::identity::Identity;
+use crate::slot::SLOTS;
+use crate::{Attachments, Member, Namespace, OpenError};
+
+/// Every PID is below `PID_MAX_LIMIT`, which is 2^22.
+const PID_BITS: u32 = 22;
+
+/// The accounts that a process's members share.
+#[derive(Clone, Copy, Debug)]
+pub struct ThreadGroup {
+    attachments: Option<Account>,
+    undo: Option<Account>,
+}
+
+pub fn waits_key(slot: u32) -> Key {
+    Key(slot as i32 + 1)
+}
+
+pub fn attachments_key(slot: u32) -> Key {
+    waits_key(SLOTS + slot)
+}
+
+/// The owner of an account, decoded from its key and label.
+pub enum Owner {
+    /// The member in this slot.
+    Slot(u32),
+    /// A process, and the slot that its leader had when it last labelled the account.
+    Process(Identity, u32),
+}
+
+impl Owner {
+    pub fn of(info: AccountInfo) -> Option<Self> {
+        let [place, owner_cookie] = info.label;
+        match info.key {
+            Key(key @ 1..) => Some(Self::Slot((key as u32 - 1) % SLOTS)),
+            _ if owner_cookie == 0 => None,
+            _ => {
+                let identity = Identity {
+                    pid: owner_cookie as u32 % (1 << PID_BITS),
+                    pid_namespace: (place >> 32) as u32,
+                    alive_at_ms: owner_cookie >> PID_BITS,
+                };
+                Some(Self::Process(identity, place as u32 % SLOTS))
+            }
+        }
+    }
+}
+
+/// A word that identifies one process. It is both in the undo account's label and in the leader's
+/// slot, so a match shows that the slot still belongs to that process.
+pub fn owner_cookie(identity: Identity) -> u64 {
+    identity.alive_at_ms << PID_BITS | u64::from(identity.pid)
+}
+
+/// A slot that a parent reserves before `fork`, so that the child counts in `shm_nattch` from the
+/// moment it exists. The parent drops it after the fork. The child passes it to
+/// [`Namespace::join_as_leader`].
+pub struct ChildSlot<'n>(Member<'n>);
+
+impl ChildSlot<'_> {
+    /// Gives up the slot in a child that will not use it. Dropping is not enough, as a member's
+    /// `drop` does nothing in a process other than the one that made it.
+    pub fn release_in_child(mut self) {
+        self.0.process.pid = std::process::id();
+    }
+}
+
+#[doc(hidden)]
+impl Namespace {
+    /// Makes this process's first member, which must never be dropped. It takes over the undo
+    /// entries that the process had before an `exec`. No thread may fork meanwhile.
+    pub fn join_as_leader<'n>(
+        &'n self,
+        child_slot: Option<ChildSlot<'n>>,
+        attachments: &Attachments,
+    ) -> Result<Member<'n>, OpenError> {
+        let ChildSlot(mut member) =
+            child_slot.map_or_else(|| self.reserve_child_slot(attachments), Ok)?;
+        member.bind_to_process()?;
+        member.process.undo_account = Some(
+            member
+                .open_undo_account()
+                .map_err(|error| self.cannot_join(error))?,
+        );
+        Ok(member)
+    }
+
+    /// Makes a member for another thread of the process. No thread may fork meanwhile.
+    pub fn join_thread_group(&self, thread_group: ThreadGroup) -> Result<Member<'_>, OpenError> {
+        let mut member = self.new_member()?;
+        member.bind_to_process()?;
+        (
+            member.process.attachments_account,
+            member.process.undo_account,
+        ) = (thread_group.attachments, thread_group.undo);
+        Ok(member)
+    }
+
+    /// Takes a slot, and counts each of `attachments` once more in its name.
+    pub fn reserve_child_slot(
+        &self,
+        attachments: &Attachments,
+    ) -> Result<ChildSlot<'_>, OpenError> {
+        let mut member = self.new_member()?;
+        let key = attachments_key(member.process.slot);
+        member.process.attachments_account = Some(
+            member
+                .ipc()
+                .open_account(key)
+                .map_err(|error| self.cannot_join(error))?,
+        );
+        attachments.count_for(&mut member);
+        Ok(ChildSlot(member))
+    }
+}
+
+#[doc(hidden)]
+impl Member<'_> {
+    pub fn thread_group(&self) -> ThreadGroup {
+        ThreadGroup {
+            attachments: self.process.attachments_account,
+            undo: self.process.undo_account,
+        }
+    }
+
+    /// Applies the process's undo entries and drops its attachments just before it exits, so that
+    /// no one has to detect its death.
+    pub fn close_group_accounts(&mut self) {
+        let ThreadGroup { attachments, undo } = self.thread_group();
+        for account in [undo, attachments].into_iter().flatten() {
+            let _ = self.ipc().close_account(account);
+        }
+    }
+
+    /// Opens this process's undo account, or adopts the one that it had before an `exec`. If a
+    /// living process of another PID namespace has the key, the account gets none.
+    fn open_undo_account(&mut self) -> Result<Account, Error> {
+        let (own, slot) = (Identity::own(self.process.pid), self.process.slot);
+        let mut key = Key(!((own.pid_namespace % 511) << PID_BITS | own.pid) as i32);
+        let mut adopted = None;
+        if let Some(info) = self.account_with_key(key) {
+            match Owner::of(info) {
+                Some(Owner::Process(earlier, _)) if !self.reap_if_dead(info) => {
+                    match earlier.is_in(own.pid_namespace) {
+                        true => adopted = Some(info.account),
+                        false => key = Key::PRIVATE,
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.process
+            .namespace
+            .slot(slot)
+            .set_undo_owner(key, owner_cookie(own));
+        let label = [
+            u64::from(own.pid_namespace) << 32 | u64::from(slot),
+            owner_cookie(own),
+        ];
+        if let Some(account) =
+            adopted.filter(|&account| self.ipc().label_account(account, label).is_ok())
+        {
+            return Ok(account);
+        }
+        match self.ipc().open_labelled_account(key, label) {
+            Err(Error::Exists) => self.ipc().open_labelled_account(Key::PRIVATE, label),
+            opened => opened,
+        }
+    }
+}
