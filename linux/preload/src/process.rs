@@ -2,10 +2,8 @@
 
 use std::cell::UnsafeCell;
 use std::ffi::c_long;
-use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use rustix::mm::{self, Advice};
@@ -38,13 +36,16 @@ const MAX_FORK_WAIT: Duration = Duration::from_millis(10);
 /// The largest page size. A range of this size and alignment is whole pages on any machine.
 const WIPE_ON_FORK_BYTES: usize = 1 << 16;
 
+/// A static that may be accessed only under [`WipeOnFork::lock`]. It is a `Mutex` whose lock is kept
+/// elsewhere, so that `fork` can reset the lock and keep the data.
 struct Guarded<T>(UnsafeCell<T>);
 
-// SAFETY: each says what guards it.
-unsafe impl<T> Sync for Guarded<T> {}
+// SAFETY: the contents are reached only through a raw pointer, whose users hold the lock. So one
+// thread at a time has them, which is sound if they can be sent between threads.
+unsafe impl<T: Send> Sync for Guarded<T> {}
 
 /// Twice the size, so that it contains an aligned range.
-static WIPE_ON_FORK_AREA: Guarded<[u8; 2 * WIPE_ON_FORK_BYTES]> = Guarded(UnsafeCell::new([0; _]));
+static WIPE_ON_FORK_AREA: [AtomicU8; 2 * WIPE_ON_FORK_BYTES] = [const { AtomicU8::new(0) }; _];
 static PROCESS: Guarded<Process> = Guarded(UnsafeCell::new(Process {
     namespace: None,
     thread_group: None,
@@ -62,8 +63,7 @@ static PID: AtomicU32 = AtomicU32::new(0);
 #[inline(always)]
 fn wipe_on_fork() -> &'static WipeOnFork {
     let start = WIPE_ON_FORK_AREA
-        .0
-        .get()
+        .as_ptr()
         .map_addr(|address| (address + WIPE_ON_FORK_BYTES - 1) & !(WIPE_ON_FORK_BYTES - 1));
     // SAFETY: the address is aligned and lies within the area. The area starts as zeros, which are
     // a valid `WipeOnFork`, and is accessed only through its atomics.
@@ -88,7 +88,7 @@ pub struct Process {
     namespace: Option<&'static Namespace>,
     thread_group: Option<ThreadGroup>,
     /// The members of threads that have exited.
-    spare_members: Vec<NonNull<Member<'static>>>,
+    spare_members: Vec<&'static mut Member<'static>>,
     generation: u32,
 }
 
@@ -126,7 +126,7 @@ impl Process {
     pub fn take_member(
         &mut self,
         reservation: Option<Box<ForkReservation>>,
-    ) -> Result<(NonNull<Member<'static>>, bool), Errno> {
+    ) -> Result<(&'static mut Member<'static>, bool), Errno> {
         let namespace = self.namespace()?;
         let member = match self.thread_group.filter(|_| epoch() != 0) {
             Some(thread_group) => match self.spare_members.pop() {
@@ -163,10 +163,10 @@ impl Process {
                 leader
             }
         };
-        Ok((Box::leak(Box::new(member)).into(), true))
+        Ok((Box::leak(Box::new(member)), true))
     }
 
-    pub fn return_member(&mut self, member: NonNull<Member<'static>>) {
+    pub fn return_member(&mut self, member: &'static mut Member<'static>) {
         if self.spare_members.try_reserve(1).is_ok() {
             self.spare_members.push(member);
         }

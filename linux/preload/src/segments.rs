@@ -225,11 +225,14 @@ extern "C" fn throng_remap(
                         } else {
                             0
                         };
-                        all.note_remapped(
-                            member,
-                            pages(address, unmapped),
-                            pages(start as usize, new_length),
-                        );
+                        // SAFETY: `mremap` has just succeeded with these arguments.
+                        unsafe {
+                            all.note_remapped(
+                                member,
+                                pages(address, unmapped),
+                                pages(start as usize, new_length),
+                            )
+                        };
                     }
                     _ => all.note_unmapped(member, pages(address, length)),
                 }

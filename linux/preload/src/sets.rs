@@ -4,8 +4,8 @@
 //! or else fails [`check_pointer`].
 
 use std::ffi::{c_int, c_long, c_void};
+use std::ptr;
 use std::time::Duration;
-use std::{ptr, slice};
 
 use throng_sysv::Member;
 use throng_sysv::ipc::{Error, Id, Key, Kind, Link, SemOp, StatTarget};
@@ -213,24 +213,21 @@ unsafe fn transfer_all(
         ipc.sem_stat(StatTarget::Id(id))?.nsems as usize
     };
     check_pointer(given)?;
-    // SAFETY: it points to so many values, which nothing else uses meanwhile.
-    let bytes = unsafe { slice::from_raw_parts_mut(given, 2 * count) };
     let (mut few, mut many) = ([0; 256], Vec::new());
     if count > few.len() {
         many = try_vec(count, 0)?;
     }
     let values = few.get_mut(..count).unwrap_or(&mut many);
-    let pairs = bytes.as_chunks_mut().0.iter_mut();
+    // The program's array may be unaligned, read-only for `SETALL`, or uninitialized for `GETALL`. So
+    // it is copied as bytes, and no reference to it is made.
     if command == SETALL {
-        pairs
-            .zip(&mut *values)
-            .for_each(|(pair, value)| *value = u16::from_ne_bytes(*pair));
+        // SAFETY: both arrays have `count` values, and `values` is this function's own.
+        unsafe { given.copy_to_nonoverlapping(values.as_mut_ptr().cast(), size_of_val(values)) };
         ipc.sem_set_values(id, values)?;
     } else {
         ipc.sem_values(id, values)?;
-        pairs
-            .zip(values)
-            .for_each(|(pair, value)| *pair = value.to_ne_bytes());
+        // SAFETY: both arrays have `count` values, and `values` is this function's own.
+        unsafe { given.copy_from_nonoverlapping(values.as_ptr().cast(), size_of_val(values)) };
     }
     Ok(())
 }

@@ -67,7 +67,10 @@ impl Thread {
             let own = self.take_own_member();
             let (mut member, is_new) = match own {
                 Some(member) => (member, false),
-                None => process.take_member(self.reservation.take())?,
+                None => {
+                    let (member, is_new) = process.take_member(self.reservation.take())?;
+                    (NonNull::from(member), is_new)
+                }
             };
             self.epoch.set(process::epoch());
             self.member.set(Some(member));
@@ -99,11 +102,13 @@ impl Thread {
 /// Keeps an exiting thread's member for a later thread.
 #[unsafe(no_mangle)]
 extern "C" fn throng_thread_exit(thread: &Thread, is_in_call: bool) {
-    if let Some(mut member) = thread.take_own_member()
-        // SAFETY: the member belongs to this `Thread`, and a call that was using it has been
-        // cancelled and will never resume.
-        && (!is_in_call || unsafe { member.as_mut() }.recover().is_ok())
-    {
+    let Some(mut member) = thread.take_own_member() else {
+        return;
+    };
+    // SAFETY: the member is never freed, and this was the only pointer to it. A call that was using
+    // it has been cancelled, and will never resume.
+    let member = unsafe { member.as_mut() };
+    if !is_in_call || member.recover().is_ok() {
         Process::with(thread, |process| process.return_member(member));
     }
 }

@@ -55,6 +55,7 @@ mod futex;
 mod header;
 mod identity;
 mod liveness;
+mod lock_word;
 mod mapping;
 mod member;
 mod namespace;

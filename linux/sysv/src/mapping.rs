@@ -96,9 +96,13 @@ impl Drop for Mapping {
     }
 }
 
-/// The first half of a word that is only ever used as a futex.
+/// The first four bytes of a word, as a futex.
+///
+/// # Safety
+/// No access that this program makes through the result may race with one through `word`.
 #[inline(always)]
-pub fn futex_in(word: &AtomicU64) -> &AtomicU32 {
-    // SAFETY: it is aligned, and no access of another size overlaps one of these in time.
+pub unsafe fn futex_in(word: &AtomicU64) -> &AtomicU32 {
+    // SAFETY: the address is aligned and lives as long as `word`. The caller rules out races between
+    // accesses of different sizes.
     unsafe { AtomicU32::from_ptr(word.as_ptr().cast()) }
 }

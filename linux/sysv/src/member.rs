@@ -88,9 +88,14 @@ impl<'n> Member<'n> {
         self.process.refresh_credentials();
     }
 
-    /// For tests that bring their own callers. Only one may be in use at a time.
+    /// This member's store, for tests that bring their own callers.
+    ///
+    /// # Safety
+    /// It may be used only through [`Ipc`], since an address past the end of the file raises
+    /// `SIGBUS`. It must not be used after the member is dropped, or during another call of the
+    /// member's, since they share one journal.
     #[doc(hidden)]
-    pub fn store(&self) -> SharedStore<'n> {
+    pub unsafe fn store(&self) -> SharedStore<'n> {
         SharedStore::new(self.process.namespace, self.process.slot)
     }
 

@@ -82,6 +82,11 @@ impl Namespace {
         Slot(&self.slots.words().as_chunks().0[number as usize])
     }
 
+    /// Whether the slot lies within its file.
+    pub(crate) fn has_slot(&self, number: u32) -> bool {
+        u64::from(number) < self.state.words()[header::ALLOCATED_SLOTS].load(Acquire)
+    }
+
     /// Whether the slot's member has died or left. If the lock file cannot be opened, the member
     /// counts as alive.
     pub(crate) fn is_gone(&self, number: u32) -> bool {

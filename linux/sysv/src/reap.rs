@@ -80,7 +80,7 @@ impl<'n> Member<'n> {
     /// The PID of the process that owns the account.
     #[doc(hidden)]
     pub fn pid_of(&self, info: AccountInfo) -> Option<u32> {
-        Owner::of(info).map(|owner| match owner {
+        Owner::of(info, self.process.namespace).map(|owner| match owner {
             Owner::Slot(slot) => self.process.namespace.slot(slot).pid(),
             Owner::Process(identity, _) => identity.pid,
         })
@@ -151,7 +151,7 @@ impl<'n> Member<'n> {
     /// member by now, that one has already closed the account, whose id is then stale and harmless.
     pub(crate) fn reap_if_dead(&mut self, info: AccountInfo) -> bool {
         let namespace = self.process.namespace;
-        let dead_pid = match Owner::of(info) {
+        let dead_pid = match Owner::of(info, namespace) {
             Some(Owner::Slot(slot)) if namespace.is_gone(slot) => namespace.slot(slot).pid(),
             Some(Owner::Process(identity, slot)) => {
                 let is_in_slot = !namespace.is_gone(slot)

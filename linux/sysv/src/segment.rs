@@ -108,8 +108,10 @@ impl Member<'_> {
         result
     }
 
+    /// Maps a segment, creating its file if need be.
+    ///
     /// # Safety
-    /// As for `shmat`.
+    /// As for [`shmat`](Self::shmat).
     unsafe fn map(&self, attach: &Attach) -> Result<NonNull<u8>, Errno> {
         let directory = &self.process.namespace.directory;
         let mut file = directory.open_or_publish(
@@ -179,6 +181,8 @@ impl Attachments {
         self.0.iter().map(|vma| vma.range.clone())
     }
 
+    /// `shmat`, recorded in this list.
+    ///
     /// # Safety
     /// As for [`Member::shmat`].
     pub unsafe fn attach(
@@ -213,8 +217,11 @@ impl Attachments {
         }
     }
 
+    /// `shmdt`, as `ksys_shmdt`: unmaps every part of the segment that was attached at `base`.
+    ///
     /// # Safety
-    /// As for [`Member::shmdt`].
+    /// Nothing may still use that segment, and this list must have been told of every change to
+    /// its mappings.
     pub unsafe fn detach(&mut self, member: &mut Member, base: usize) -> Result<(), Error> {
         let based_here = self.0.iter().filter(|vma| vma.base == base);
         let id = based_here
@@ -262,8 +269,17 @@ impl Attachments {
         self.0.extend(split_off);
     }
 
-    /// `mremap` has mapped at `new` what begins at `old`, and unmapped `old`, which may be empty.
-    pub fn note_remapped(&mut self, member: &mut Member, old: Range<usize>, new: Range<usize>) {
+    /// Records that `mremap` has mapped at `new` what began at `old.start`, and has unmapped `old`,
+    /// which may be empty.
+    ///
+    /// # Safety
+    /// That must be what happened, because [`detach`](Self::detach) will unmap `new`.
+    pub unsafe fn note_remapped(
+        &mut self,
+        member: &mut Member,
+        old: Range<usize>,
+        new: Range<usize>,
+    ) {
         let source = self.0.iter().find(|vma| vma.range.contains(&old.start));
         let moved = source.map(|vma| Vma {
             id: vma.id,

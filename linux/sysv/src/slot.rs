@@ -113,6 +113,7 @@ impl<'n> Slot<'n> {
     }
 
     pub fn wake_futex(self) -> WakeFutex<'n> {
-        WakeFutex(futex_in(&self.0[WAKE_FUTEX]))
+        // SAFETY: this word of a slot is used only through this function.
+        WakeFutex(unsafe { futex_in(&self.0[WAKE_FUTEX]) })
     }
 }

@@ -1,16 +1,15 @@
 //! The store in shared memory: writes are journalled, and a dead member's locks can be recovered.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use rustix::io::Errno;
 use throng_ipc::{Address, Level, MAX_STEP_WRITES, MAX_WRITES, Store};
 
 use crate::Namespace;
-use crate::futex;
 use crate::liveness::SlotClaim;
-use crate::mapping::futex_in;
+use crate::lock_word::LockWord;
 use crate::namespace::Words;
 use crate::slot::{Slot, failpoint};
 
@@ -30,7 +29,7 @@ pub struct SharedStore<'m> {
     words: &'m Words,
     slot: Slot<'m>,
     /// What this member writes in a lock word.
-    holder: u32,
+    owner: u32,
     journal_length: usize,
     held: [Address; 4],
 }
@@ -44,7 +43,7 @@ impl<'m> SharedStore<'m> {
             namespace,
             words,
             slot,
-            holder: number + 1,
+            owner: number + 1,
             journal_length: 0,
             held: [0; 4],
         }
@@ -56,38 +55,31 @@ impl<'m> SharedStore<'m> {
     }
 
     #[cold]
-    fn wait_for(&self, lock: &AtomicU32) {
+    fn wait_for(&self, lock: LockWord) {
         for _ in 0..SPINS {
             std::hint::spin_loop();
-            if lock.load(Relaxed) == 0
-                && lock
-                    .compare_exchange(0, self.holder, Acquire, Relaxed)
-                    .is_ok()
-            {
+            if lock.load() == 0 && lock.compare_exchange(0, self.owner, Acquire).is_ok() {
                 return;
             }
         }
         let mut timeout = FIRST_LOCK_TIMEOUT;
         // Check the owner after an interrupted sleep too, as signals could cut every sleep short.
-        while let Err(seen) = lock.compare_exchange(0, self.holder | CONTENDED, Acquire, Relaxed) {
+        while let Err(seen) = lock.compare_exchange(0, self.owner | CONTENDED, Acquire) {
             let marked = seen | CONTENDED;
-            if lock
-                .compare_exchange(seen, marked, Relaxed, Relaxed)
-                .is_err()
-            {
+            if lock.compare_exchange(seen, marked, Relaxed).is_err() {
                 continue;
             }
             let number = (seen & !CONTENDED) - 1;
             let slept = if timeout.is_zero() {
                 Err(Errno::TIMEDOUT)
             } else {
-                futex::sleep(lock, marked, timeout)
+                lock.sleep(marked, timeout)
             };
             if slept == Err(Errno::TIMEDOUT) {
                 timeout = MAX_LOCK_TIMEOUT.min(2 * timeout);
             }
             if slept.is_err()
-                && lock.load(Relaxed) == marked
+                && lock.load() == marked
                 && let Ok(Some(claim)) = SlotClaim::try_claim(&self.namespace.directory, number)
             {
                 recover(self.namespace, number, &claim);
@@ -111,8 +103,8 @@ pub fn roll_back(namespace: &Namespace, number: u32) {
         failpoint();
     }
     slot.clear_journal();
-    for lock in slot.locks().map(|at| futex_in(&words[at as usize])) {
-        if lock.load(Relaxed) & !CONTENDED == number + 1 {
+    for lock in slot.locks().map(|at| LockWord(&words[at as usize])) {
+        if lock.load() & !CONTENDED == number + 1 {
             release(lock);
             failpoint();
         }
@@ -120,9 +112,9 @@ pub fn roll_back(namespace: &Namespace, number: u32) {
 }
 
 #[inline(always)]
-fn release(lock: &AtomicU32) {
-    if lock.swap(0, Release) & CONTENDED != 0 {
-        futex::wake_one(lock);
+fn release(lock: LockWord) {
+    if lock.clear() & CONTENDED != 0 {
+        lock.wake_one();
     }
 }
 
@@ -166,11 +158,8 @@ impl Store for SharedStore<'_> {
         }
         self.held[level as usize] = at;
         self.slot.note_lock(level as usize, at);
-        let lock = futex_in(self.word(at));
-        if lock
-            .compare_exchange(0, self.holder, AcqRel, Relaxed)
-            .is_err()
-        {
+        let lock = LockWord(self.word(at));
+        if lock.compare_exchange(0, self.owner, AcqRel).is_err() {
             self.wait_for(lock);
         }
         #[cfg(test)]
@@ -182,7 +171,7 @@ impl Store for SharedStore<'_> {
         debug_assert_eq!(self.journal_length, 0);
         let at = std::mem::take(&mut self.held[level as usize]);
         if at != 0 {
-            release(futex_in(self.word(at)));
+            release(LockWord(self.word(at)));
         }
     }
 

@@ -45,7 +45,14 @@ pub enum Owner {
 }
 
 impl Owner {
-    pub fn of(info: AccountInfo) -> Option<Self> {
+    /// Anyone can open an account with any key and label. One that names a slot which was never
+    /// taken has no owner, as reading that slot would raise `SIGBUS`.
+    pub fn of(info: AccountInfo, namespace: &Namespace) -> Option<Self> {
+        Self::decode(info)
+            .filter(|&(Self::Slot(slot) | Self::Process(_, slot))| namespace.has_slot(slot))
+    }
+
+    fn decode(info: AccountInfo) -> Option<Self> {
         let [place, owner_cookie] = info.label;
         match info.key {
             Key(key @ 1..) => Some(Self::Slot((key as u32 - 1) % SLOTS)),
@@ -155,7 +162,7 @@ impl Member<'_> {
         let mut key = Key(!((own.pid_namespace % 511) << PID_BITS | own.pid) as i32);
         let mut adopted = None;
         if let Some(info) = self.account_with_key(key) {
-            match Owner::of(info) {
+            match Owner::of(info, self.process.namespace) {
                 Some(Owner::Process(earlier, _)) if !self.reap_if_dead(info) => {
                     match earlier.is_in(own.pid_namespace) {
                         true => adopted = Some(info.account),

@@ -23,7 +23,9 @@ impl<'n> OpenStore for &Member<'n> {
     type Store = SharedStore<'n>;
 
     fn ipc<'c>(self, caller: &'c Actor) -> Ipc<'c, Self::Store, Actor<'c>> {
-        Ipc::new(self.store(), caller)
+        // SAFETY: it goes straight into an `Ipc`. The backend borrows the member, and makes one call at
+        // a time.
+        Ipc::new(unsafe { self.store() }, caller)
     }
 }
 

@@ -265,3 +265,18 @@ fn the_largest_objects_fit_the_journal() {
         3
     );
 }
+
+#[test]
+fn an_account_that_names_a_slot_past_the_end_of_the_file_has_no_owner() {
+    let directory = tempfile::tempdir().unwrap();
+    let namespace = Namespace::open(directory.path()).unwrap();
+    let mut member = namespace.join().unwrap();
+    // A positive key names a slot, and so does the label of an account with a negative key.
+    for (key, label) in [(60_000, [0, 0]), (-1, [60_000, 1])] {
+        let account = member.ipc().open_labelled_account(Key(key), label).unwrap();
+        let info = member.ipc().account_info(account).unwrap();
+        assert_eq!(member.pid_of(info), None);
+    }
+    assert_eq!(member.reap_dead(), 0);
+    assert_eq!(member.ipc().audit().unwrap().accounts, 3);
+}
