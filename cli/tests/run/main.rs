@@ -3,5 +3,6 @@
 mod inspection;
 mod launching;
 mod programs;
+mod released;
 mod scenarios;
 mod test_dir;
