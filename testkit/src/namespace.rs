@@ -1,7 +1,7 @@
 //! A private PID and mount namespace that dies with its owner.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::marker::PhantomData;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -85,7 +85,9 @@ impl Namespace {
 
     /// Copies `program` to `name` under [`scratch`](Self::scratch), where any user can run it.
     pub fn install(&self, program: impl AsRef<Path>, name: &str) -> io::Result<PathBuf> {
-        self.install_bytes(&fs::read(program)?, name)
+        // The program is not read into memory. malloc could keep that buffer, and it would count
+        // toward the peak resident size of every child that a benchmark forks.
+        self.install_from(File::open(program)?, name)
     }
 
     /// Bind-mounts a file that holds `contents` over `path`, in this namespace only.
@@ -120,10 +122,10 @@ impl Namespace {
         testproc::command(&self.scratch().join("testproc"), mode)
     }
 
-    fn install_bytes(&self, program: &[u8], name: &str) -> io::Result<PathBuf> {
+    fn install_from(&self, mut program: impl Read, name: &str) -> io::Result<PathBuf> {
         let path = self.scratch().join(name);
         let mut file = File::create(&path)?;
-        file.write_all(program)?;
+        io::copy(&mut program, &mut file)?;
         file.set_permissions(Permissions::from_mode(0o755))?;
         // A child that another thread forked just now shares this descriptor until it execs, and
         // running the program meanwhile fails with ETXTBSY. The lock is released when the last
@@ -147,7 +149,7 @@ impl Namespace {
             outer_proc: File::open("/proc")?,
             thread_bound: PhantomData,
         };
-        namespace.install_bytes(testproc::PROGRAM, "testproc")?;
+        namespace.install_from(testproc::PROGRAM, "testproc")?;
         Ok(namespace)
     }
 }

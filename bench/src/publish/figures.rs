@@ -260,7 +260,8 @@ pub fn condense(bench: &str, comparisons: &mut Vec<Comparison>) {
                 }
             });
         }
-        "ps-pid" => comparisons.retain(|one| one.quantity == WALL_TIME),
+        "ps-pid" => comparisons
+            .retain(|one| one.quantity == WALL_TIME || one.size == crate::ps::TARGET_SIZE),
         "pid" => comparisons.retain(|one| one.quantity != "searches"),
         "ipc-keys" => comparisons.retain(|one| [100, 31_900, 1_000_000].contains(&one.size)),
         _ => {}
