@@ -1,8 +1,10 @@
 //! Running a user's program as if it had been started directly, for `run` and `replay`.
 
-pub mod companion;
-pub mod filter;
+pub mod helper;
+pub mod seccomp;
 pub mod signals;
+#[cfg(feature = "run")]
+pub mod temp_dir;
 
 use std::ffi::{OsStr, c_int};
 use std::fs::File;
@@ -13,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::process::{DumpableBehavior, WaitStatus};
 
-use crate::Failure;
+use crate::view::Failure;
 
 // As env(1) has them.
 pub const FAILED: u8 = 125;

@@ -42,6 +42,7 @@
 
 mod arena;
 mod bpf;
+mod cgroups;
 mod choice;
 mod details;
 mod error;
@@ -52,18 +53,23 @@ mod idle;
 mod packed;
 mod scan;
 mod snapshot;
+mod source;
 mod watchdog;
 // The hidden items are for the other throng crates, and are not part of the stable API.
+#[doc(hidden)]
+pub mod batches;
 #[doc(hidden)]
 pub mod stored;
 #[doc(hidden)]
 pub mod workers;
 
+pub use cgroups::{Cgroup, Cgroups};
 pub use choice::{Choice, Reader};
 pub use error::Error;
 pub use host::Host;
 pub use scan::{Scan, Scope};
 pub use snapshot::Snapshot;
+pub use source::{DataSource, ProcDir};
 #[doc(inline)]
 pub use throng_procfs::table::record::*;
 #[doc(hidden)]

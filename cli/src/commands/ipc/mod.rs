@@ -1,0 +1,121 @@
+//! `throng ipcs` and `throng ipcrm`: inspecting and cleaning a namespace of `throng run`.
+
+mod inventory;
+mod json;
+mod removal;
+mod tables;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use throng_preload::NAMESPACE_VARIABLE;
+use throng_sysv::Namespace;
+use throng_sysv::ipc::Kind;
+
+use crate::launch::temp_dir::TempDir;
+use crate::view::{Failure, arguments, output};
+
+pub use removal::{Options as RemovalOptions, remove};
+
+#[derive(clap::Args)]
+struct Place {
+    /// The namespace's directory; within throng run, that run's by default
+    #[arg(long, value_name = "DIR")]
+    namespace: Option<PathBuf>,
+}
+
+impl Place {
+    fn open(self) -> Result<Namespace, Failure> {
+        let inherited = || arguments::variable(NAMESPACE_VARIABLE).map(PathBuf::from);
+        let Some(directory) = self.namespace.or_else(inherited) else {
+            let known = TempDir::for_namespaces()
+                .iter()
+                .flat_map(TempDir::namespaces)
+                .map(|path| format!("\n  {}", path.display()))
+                .collect::<String>();
+            let hint = if known.is_empty() {
+                ""
+            } else {
+                "; your private ones are:"
+            };
+            return Err(format!("no namespace is named (pass --namespace DIR, or use this within throng run){hint}{known}").into());
+        };
+        match directory.join("state").try_exists() {
+            Ok(false) => Err(format!(
+                "{} holds no namespace (throng run --namespace DIR makes one)",
+                directory.display()
+            )
+            .into()),
+            _ => Ok(Namespace::open_existing(directory)?),
+        }
+    }
+}
+
+/// Lists the objects in a namespace of throng run, who waits on them, and who holds undo entries.
+#[derive(clap::Parser)]
+#[command(bin_name = "throng ipcs")]
+pub struct Options {
+    #[command(flatten)]
+    place: Place,
+
+    /// List message queues
+    #[arg(short, long)]
+    queues: bool,
+
+    /// List shared memory segments
+    #[arg(short = 'm', long)]
+    shmems: bool,
+
+    /// List semaphore sets
+    #[arg(short, long)]
+    semaphores: bool,
+
+    /// List all three kinds, as by default
+    #[arg(short, long)]
+    all: bool,
+
+    /// Print one JSON object for each line
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn list(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+    let Options {
+        place,
+        queues,
+        shmems,
+        semaphores,
+        all,
+        json,
+    } = arguments::parse(words, 1);
+    let is_all = all || !(queues || shmems || semaphores);
+    let kinds = [
+        (Kind::Queue, queues),
+        (Kind::Segment, shmems),
+        (Kind::Set, semaphores),
+    ];
+    let namespace = place.open()?;
+    let mut member = namespace.join()?;
+    member.reap_dead();
+    let mut sections = Vec::new();
+    for (kind, _) in kinds
+        .into_iter()
+        .filter(|&(_, is_asked)| is_asked || is_all)
+    {
+        let objects = inventory::take(&mut member, kind);
+        sections.push(if json {
+            objects.iter().map(json::line).collect()
+        } else {
+            tables::section(kind, &objects)
+        });
+    }
+    output::print(&sections.join(if json { "" } else { "\n" }))
+}
+
+fn noun(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Queue => "message queue",
+        Kind::Segment => "shared memory segment",
+        Kind::Set => "semaphore set",
+    }
+}

@@ -1,0 +1,123 @@
+//! Objects as tables, with the columns of util-linux's `ipcs`. Those bound to an object are listed under it.
+
+use std::fmt::Write;
+
+use throng_sysv::ipc::flags::{SHM_DEST, SHM_LOCKED};
+use throng_sysv::ipc::{Kind, Link};
+
+use super::inventory::{Object, Stat};
+use crate::view::accounts::{AccountKind, Accounts};
+
+const MAX_VALUES_SHOWN: usize = 16;
+
+pub fn section(kind: Kind, objects: &[Object]) -> String {
+    let (title, headers): (_, &[_]) = match kind {
+        Kind::Queue => (
+            "Message Queues",
+            &["key", "msqid", "owner", "perms", "used-bytes", "messages"],
+        ),
+        Kind::Segment => (
+            "Shared Memory Segments",
+            &[
+                "key", "shmid", "owner", "perms", "bytes", "nattch", "status",
+            ],
+        ),
+        Kind::Set => (
+            "Semaphore Arrays",
+            &["key", "semid", "owner", "perms", "nsems", "values"],
+        ),
+    };
+    let mut text = format!("------ {title} --------\n");
+    push_row(&mut text, headers);
+    let mut owners = std::collections::HashMap::new();
+    for Object { perm, stat, links } in objects {
+        let name = || {
+            Accounts::local(AccountKind::User)
+                .name_of(perm.uid)
+                .map_or_else(
+                    || perm.uid.to_string(),
+                    |name| String::from_utf8_lossy(&name).into(),
+                )
+        };
+        let owner = owners.entry(perm.uid).or_insert_with(name).clone();
+        let mut cells = vec![
+            format!("{:#010x}", perm.key.0),
+            perm.id.0.to_string(),
+            owner,
+            format!("{:o}", perm.mode & 0o777),
+        ];
+        match stat {
+            Stat::Queue(queue) => {
+                cells.extend([queue.cbytes, queue.qnum].map(|count| count.to_string()))
+            }
+            Stat::Segment(segment) => {
+                let flags = [(SHM_DEST, "dest"), (SHM_LOCKED, "locked")]
+                    .into_iter()
+                    .filter(|(flag, _)| perm.mode & flag != 0);
+                cells.extend([
+                    segment.segsz.to_string(),
+                    segment.nattch.to_string(),
+                    flags.map(|(_, word)| word).collect::<Vec<_>>().join(" "),
+                ]);
+            }
+            Stat::Set(set, values) => cells.extend([
+                set.nsems.to_string(),
+                values.as_deref().map_or_else(|| "?".into(), abridge),
+            ]),
+        }
+        push_row(&mut text, &cells);
+        for &(pid, link) in links {
+            let _ = writeln!(text, "    pid {pid} {}", describe(link));
+        }
+    }
+    text
+}
+
+fn push_row(text: &mut String, cells: &[impl AsRef<str>]) {
+    let row: String = cells
+        .iter()
+        .map(|cell| format!("{:10} ", cell.as_ref()))
+        .collect();
+    let _ = writeln!(text, "{}", row.trim_end());
+}
+
+fn abridge(values: &[u16]) -> String {
+    let shown = values.iter().take(MAX_VALUES_SHOWN).map(u16::to_string);
+    shown
+        .chain((values.len() > MAX_VALUES_SHOWN).then(|| "...".into()))
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+fn describe(link: Link) -> String {
+    match link {
+        Link::Undo {
+            number, adjustment, ..
+        } => {
+            format!("holds an undo of {adjustment:+} on semaphore {number}")
+        }
+        Link::Attached(1) => "is attached".into(),
+        Link::Attached(count) => format!("is attached {count} times"),
+        Link::Operating { op, .. } if op.sem_op == 0 => {
+            format!("waits for semaphore {} to be 0", op.sem_num)
+        }
+        Link::Operating { op, .. } => format!(
+            "waits to take {} from semaphore {}",
+            op.sem_op.unsigned_abs(),
+            op.sem_num
+        ),
+        Link::Sending { length, .. } => format!("waits to send {length} bytes"),
+        Link::Receiving { wanted: 0, .. } => "waits to receive any type".into(),
+        Link::Receiving {
+            wanted: wanted @ ..0,
+            ..
+        } => format!("waits to receive a type up to {}", wanted.unsigned_abs()),
+        Link::Receiving {
+            wanted,
+            is_except: true,
+            ..
+        } => format!("waits to receive any type but {wanted}"),
+        Link::Receiving { wanted, .. } => format!("waits to receive type {wanted}"),
+        other => format!("{other:?}"),
+    }
+}

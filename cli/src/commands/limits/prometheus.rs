@@ -1,0 +1,101 @@
+//! A report in Prometheus's text format.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt::Write;
+
+use throng_analysis::limits::{Kind, Limit, Report};
+
+/// Only this many users, and this many cgroups, have series: the nearest to their limits.
+const MAX_SCOPES: usize = 10;
+
+pub fn metrics(report: &Report) -> String {
+    let mut scopes: HashMap<Kind, BTreeSet<String>> = HashMap::new();
+    let series: Vec<_> = (report.limits.iter())
+        .filter_map(|limit| {
+            // A process's name would make a new series whenever another took the lead.
+            let scope = if limit.kind == Kind::Mappings {
+                String::new()
+            } else {
+                label(&limit.scope)
+            };
+            let labels = format!("limit=\"{}\",scope=\"{scope}\"", limit.kind.name());
+            let known = scopes.entry(limit.kind).or_default();
+            (known.len() < MAX_SCOPES && known.insert(scope)).then_some((labels, limit))
+        })
+        .collect();
+
+    let mut out = String::new();
+    let mut family = |name: &str, help: &str, samples: Vec<(String, String)>| {
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        let _ = writeln!(
+            out,
+            "# HELP throng_{name} {help}\n# TYPE throng_{name} {kind}"
+        );
+        for (labels, value) in samples {
+            let _ = writeln!(out, "throng_{name}{labels} {value}");
+        }
+    };
+    let each = |value: fn(&Limit) -> Option<String>| {
+        let sample =
+            |(labels, limit): &(String, &Limit)| Some((format!("{{{labels}}}"), value(limit)?));
+        series.iter().filter_map(sample).collect()
+    };
+    family(
+        "limit_used",
+        "How much of a limit is in use.",
+        each(|limit| Some(limit.used.to_string())),
+    );
+    family(
+        "limit_max",
+        "The limit's value.",
+        each(|limit| Some(limit.max.to_string())),
+    );
+    family(
+        "limit_usage_ratio",
+        "The share of a limit that is in use.",
+        each(|limit| Some(format!("{:.6}", limit.ratio()))),
+    );
+    family(
+        "limit_failures_total",
+        "Forks that a cgroup's limit has refused.",
+        each(|limit| Some(limit.failures?.to_string())),
+    );
+    family(
+        "zombies",
+        "Processes that have exited and are not reaped.",
+        vec![(String::new(), report.zombies.to_string())],
+    );
+    let unseen: BTreeSet<_> = report.unseen.iter().map(|note| note.0).collect();
+    let unseen = unseen
+        .into_iter()
+        .map(|what| (format!("{{what=\"{what}\"}}"), "1".into()));
+    family("limits_unseen", "What could not be seen.", unseen.collect());
+    out
+}
+
+/// A label's value must be UTF-8. Controls and stray bytes become `\xNN`, as systemd spells them.
+fn label(bytes: &[u8]) -> String {
+    let mut out = String::new();
+    let spell = |bytes: &[u8], out: &mut String| {
+        bytes
+            .iter()
+            .for_each(|byte| _ = write!(out, "\\\\x{byte:02x}"))
+    };
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match character {
+                '"' | '\\' => out.extend(['\\', character]),
+                _ if character.is_control() => {
+                    spell(character.encode_utf8(&mut [0; 4]).as_bytes(), &mut out)
+                }
+                _ => out.push(character),
+            }
+        }
+        spell(chunk.invalid(), &mut out);
+    }
+    out
+}

@@ -1,0 +1,168 @@
+//! Lists of columns, to show or to sort by, as the user writes them.
+
+use super::lists;
+use crate::view::columns::{Column, sources};
+use crate::view::sort::SortKey;
+use crate::view::text::quote;
+
+/// The letters that follow `%` in an AIX format, and their columns.
+const AIX_CODES: &str = "C=pcpu G=group P=ppid U=user a=args c=comm g=rgroup n=nice p=pid r=pgid \
+                         t=etime u=ruser x=time y=tname z=vsz";
+
+/// The one-letter sort keys of BSD's `O`, but for `J` and `K`, which have no column.
+const SORT_LETTERS: &str = "C=pcpu G=tpgid M=maj_flt N=cmaj_flt P=ppid R=resident \
+                            S=share T=start_time U=uid c=cmd f=flags g=pgrp j=cutime k=utime \
+                            m=min_flt n=cmin_flt o=session p=pid r=rss s=size t=tty u=user \
+                            v=vsize y=priority";
+
+/// One column of a listing, or some fixed text between columns.
+#[derive(Clone)]
+pub struct Item {
+    /// Its name in JSON.
+    pub key: &'static str,
+    pub column: Option<&'static Column>,
+    pub header: Vec<u8>,
+    pub width: Width,
+}
+
+#[derive(Clone, Copy)]
+pub enum Width {
+    /// The column's usual width, or this many cells if that is more.
+    AtLeast(usize),
+    Exactly(usize),
+}
+
+impl Item {
+    pub fn named(keyword: &[u8]) -> Result<Self, String> {
+        let (key, column) = find(keyword)?;
+        Ok(Self {
+            key,
+            column: Some(column),
+            header: column.header.into(),
+            width: Width::AtLeast(0),
+        })
+    }
+}
+
+fn find(keyword: &[u8]) -> Result<(&'static str, &'static Column), String> {
+    Column::find(keyword)
+        .ok_or_else(|| format!("unknown column {} (ps L lists them)", quote(keyword)))
+}
+
+fn keyword_for(letter: u8, table: &'static str) -> Option<&'static [u8]> {
+    table
+        .split(' ')
+        .find_map(|entry| entry.as_bytes().strip_prefix(&[letter, b'=']))
+}
+
+/// As [`lists::items`], but one separator may end the list.
+fn items(list: &[u8]) -> Result<Vec<&[u8]>, String> {
+    match list {
+        [rest @ .., b',' | b' ' | b'\t' | b'\n'] if !rest.is_empty() => lists::items(rest),
+        _ => lists::items(list),
+    }
+}
+
+/// Reads `KEYWORD[:WIDTH][=HEADER],...`, or an AIX format such as `%p %c`.
+pub fn parse(format: &[u8]) -> Result<Vec<Item>, String> {
+    parse_keywords(format).or_else(|cause| parse_aix(format).ok_or(cause))
+}
+
+fn parse_keywords(format: &[u8]) -> Result<Vec<Item>, String> {
+    let mut all = Vec::new();
+    for word in items(format)? {
+        let (word, header) = split_once(word, b'=');
+        let (keyword, width) = split_once(word, b':');
+        if let Some(columns) = super::standard::by_name(keyword) {
+            all.extend(columns);
+            continue;
+        }
+        let mut item = Item::named(keyword)?;
+        if let Some(header) = header {
+            (item.header, item.width) = (header.into(), Width::AtLeast(header.len()));
+        }
+        if let Some(width) = width {
+            let cells = str::from_utf8(width)
+                .ok()
+                .filter(|_| matches!(width, [b'1'..=b'9', ..]));
+            let cells = cells.and_then(|cells| cells.parse::<i32>().ok());
+            let cells = cells
+                .ok_or_else(|| format!("the width in {} is not a positive number", quote(word)))?;
+            item.width = Width::Exactly(cells as usize);
+        }
+        all.push(item);
+    }
+    Ok(all)
+}
+
+fn split_once(word: &[u8], mark: u8) -> (&[u8], Option<&[u8]>) {
+    memchr::memchr(mark, word).map_or((word, None), |at| (&word[..at], Some(&word[at + 1..])))
+}
+
+/// Only spaces may stand between the codes, though the first byte may be anything.
+fn parse_aix(format: &[u8]) -> Option<Vec<Item>> {
+    let mut all = Vec::new();
+    let pieces: Vec<_> = format.split(|&byte| byte == b'%').collect();
+    for (index, &piece) in pieces.iter().enumerate() {
+        let text = if index == 0 { piece } else { piece.get(1..)? };
+        if index > 0 {
+            all.push(Item::named(keyword_for(piece[0], AIX_CODES)?).ok()?);
+        }
+        if piece.iter().skip(1).any(|&byte| byte != b' ') {
+            return None;
+        }
+        // Text always ends the line, so even the last column keeps its width.
+        if !text.is_empty() || index + 1 == pieces.len() {
+            all.push(Item {
+                key: "",
+                column: None,
+                header: text.into(),
+                width: Width::Exactly(text.len()),
+            });
+        }
+    }
+    format.contains(&b'%').then_some(all)
+}
+
+pub fn sort_key(keyword: &[u8], sign: u8) -> Result<SortKey, String> {
+    Ok(SortKey {
+        source: find(keyword)?.1.order,
+        is_descending: sign == b'-',
+    })
+}
+
+/// Reads `[+|-]KEYWORD,...`.
+pub fn parse_sort(list: &[u8]) -> Result<Vec<SortKey>, String> {
+    let keys = items(list)?.into_iter().map(|word| match word {
+        [sign @ (b'+' | b'-'), keyword @ ..] => sort_key(keyword, *sign),
+        keyword => sort_key(keyword, b'+'),
+    });
+    keys.collect()
+}
+
+/// Reads `[+|-]LETTER...`, if the text is that: each letter known, and given once.
+pub fn parse_sort_letters(letters: &[u8]) -> Option<Vec<SortKey>> {
+    let (mut keys, mut rest) = (Vec::new(), letters);
+    while !rest.is_empty() {
+        let sign = if let [sign @ (b'+' | b'-'), ..] = *rest {
+            rest.split_off_first();
+            sign
+        } else {
+            b'+'
+        };
+        let &letter = rest.split_off_first()?;
+        if rest.contains(&letter) {
+            return None;
+        }
+        let source = match letter {
+            b'J' => &sources::CHILD_SYSTEM_TICKS,
+            b'K' => &sources::SYSTEM_TICKS,
+            _ => find(keyword_for(letter, SORT_LETTERS)?).ok()?.1.order,
+        };
+        keys.push(SortKey {
+            source,
+            is_descending: sign == b'-',
+        });
+    }
+    Some(keys)
+}

@@ -1,0 +1,137 @@
+//! From selection options to a [`Selection`].
+
+use super::options::Options;
+use crate::view::accounts::Accounts;
+use crate::view::origin::Origin;
+use crate::view::select::{Key, Rule, Selection};
+use crate::view::text::quote;
+
+/// What an option's argument lists.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum List {
+    Numbers(Key),
+    /// Exactly one.
+    Number(Key),
+    /// PIDs, to be shown in that order.
+    QuickPids,
+    /// Sessions if all are numbers, and otherwise effective groups.
+    SessionsOrGroups,
+    Names,
+    CgroupPrefix,
+    OwnTerminal,
+}
+
+/// A number as C reads it: decimal, `0x` hexadecimal or `0` octal, with an optional sign.
+pub fn integer(word: &[u8]) -> Option<i128> {
+    let word = str::from_utf8(word).ok()?.trim_start();
+    let digits = word.strip_prefix(['+', '-']).unwrap_or(word);
+    let (digits, radix) = match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
+        Some(digits) => (digits, 16),
+        None => (digits, if digits.starts_with('0') { 8 } else { 10 }),
+    };
+    let size = i128::from_str_radix(digits, radix)
+        .ok()
+        .filter(|_| !digits.starts_with(['+', '-']))?;
+    Some(if word.starts_with('-') { -size } else { size })
+}
+
+/// The items of a list, which has one comma or blank between each two.
+pub fn items(list: &[u8]) -> Result<Vec<&[u8]>, String> {
+    let items: Vec<_> = list.split(|byte| b", \t\n".contains(byte)).collect();
+    if items.iter().any(|item| item.is_empty()) {
+        return Err(format!("the list {} has an empty item", quote(list)));
+    }
+    Ok(items)
+}
+
+fn number(key: Key, word: &[u8], origin: &Origin) -> Result<u32, String> {
+    let account = |list: Accounts<'_>| match integer(word) {
+        Some(id) => (u32::try_from(id).ok().filter(|&id| id != u32::MAX))
+            .ok_or_else(|| format!("{} ID {} is out of range", list.noun(), quote(word))),
+        None => list.find_name(word),
+    };
+    match key {
+        Key::Pid | Key::Parent | Key::ProcessGroup | Key::Session => match integer(word) {
+            Some(pid @ 1..=0x7fff_ffff) => Ok(pid as u32),
+            Some(_) => Err(format!("process ID {} is out of range", quote(word))),
+            None => Err(format!("{} is not a process ID", quote(word))),
+        },
+        Key::RealUser | Key::EffectiveUser | Key::SavedUser | Key::FilesystemUser => {
+            account(origin.users())
+        }
+        Key::RealGroup | Key::EffectiveGroup => account(origin.groups()),
+        Key::Terminal => (origin.devices().find(word).map(|device| device.0))
+            .ok_or_else(|| format!("unknown terminal {}", quote(word))),
+    }
+}
+
+/// The selection, and for `-q` the PIDs in the order given.
+pub fn selection(
+    options: &Options<'_>,
+    origin: &Origin,
+) -> Result<(Selection, Option<Vec<u32>>), String> {
+    let (mut rules, mut quick_pids) = (Vec::new(), None);
+    for &(list, text) in &options.lists {
+        let numbers = |key| -> Result<Vec<u32>, String> {
+            items(text)?
+                .into_iter()
+                .map(|word| number(key, word, origin))
+                .collect()
+        };
+        let among = |key| numbers(key).map(|numbers| Rule::among(key, numbers));
+        match list {
+            List::Numbers(key) => rules.push(among(key)?),
+            List::Number(key) => rules.push(Rule::among(key, vec![number(key, text, origin)?])),
+            List::QuickPids => {
+                quick_pids = Some(numbers(Key::Pid)?);
+                rules.push(among(Key::Pid)?);
+            }
+            List::SessionsOrGroups => {
+                rules.push(among(Key::Session).or_else(|_| among(Key::EffectiveGroup))?);
+            }
+            List::Names => rules.extend(
+                items(text)?
+                    .into_iter()
+                    .map(|name| Rule::Named(name.into())),
+            ),
+            List::CgroupPrefix => rules.push(Rule::InCgroup(text.into())),
+            List::OwnTerminal => {
+                rules.push(Rule::among(Key::Terminal, vec![origin.own_terminal().0]))
+            }
+        }
+    }
+
+    let user = origin.own_user();
+    let mut everything = options.unix.has(b'e');
+    let (unix, bsd) = (options.unix.among("ad"), options.bsd.among("agx"));
+    let by_kind = match (&unix[..], &bsd.replace('g', "")[..]) {
+        ("", "") if everything || (bsd.is_empty() && !rules.is_empty()) => None,
+        ("", "") if options.is_bsd => Some(Rule::OwnOnTerminal(user)),
+        ("", "") => Some(Rule::Beside(user, origin.own_terminal())),
+        ("", "a") => Some(Rule::OnTerminal),
+        ("", "x") => Some(Rule::among(Key::EffectiveUser, vec![user])),
+        ("", _) => {
+            everything = true;
+            None
+        }
+        _ if !bsd.is_empty() => return Err(format!("-{unix} cannot be combined with {bsd}")),
+        ("a", _) => Some(Rule::OnTerminalAndNotLeader),
+        ("d", _) => Some(Rule::NotLeader),
+        _ => Some(Rule::OnTerminalOrNotLeader),
+    };
+    if quick_pids.is_some() {
+        everything = false;
+    } else {
+        rules.extend(by_kind);
+    }
+    let (only_running, negated) = (options.bsd.has(b'r'), options.unix.has(b'N'));
+    Ok((
+        Selection {
+            everything,
+            rules,
+            only_running,
+            negated,
+        },
+        quick_pids,
+    ))
+}

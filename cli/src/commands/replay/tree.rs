@@ -1,0 +1,92 @@
+//! The snapshot's files about the whole host, in their directories.
+
+use std::collections::BTreeMap;
+
+use throng_mount::procfs::{Directory, Error, Extra, Kind, Sink};
+
+/// Where the viewers' real procfs is mounted. It is not listed.
+pub const REAL_PROC: &str = ".viewers";
+
+enum Contents {
+    Directory,
+    File(&'static [u8]),
+    Link(&'static str),
+}
+
+/// Each entry by its directory's path and its name, in that order. Its index is its id.
+pub struct Tree(Vec<((&'static str, &'static str), &'static str, Contents)>);
+
+fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
+impl Tree {
+    pub fn new(files: &'static BTreeMap<String, Vec<u8>>) -> Self {
+        let mut all = BTreeMap::new();
+        for (path, text) in files {
+            all.insert(&path[..], Contents::File(text));
+            all.extend(
+                path.match_indices('/')
+                    .map(|(end, _)| (&path[..end], Contents::Directory)),
+            );
+        }
+        let mut entries: Vec<_> = all
+            .into_iter()
+            .map(|(path, contents)| (split(path), path, contents))
+            .collect();
+        entries.sort_by_key(|entry| entry.0);
+        Self(entries)
+    }
+
+    /// Adds what leads to the viewers' real procfs.
+    pub fn add_real_proc(&mut self) {
+        self.0.retain(|entry| entry.1 != "mounts");
+        self.0
+            .push((split(REAL_PROC), REAL_PROC, Contents::Directory));
+        self.0
+            .push((split("mounts"), "mounts", Contents::Link("self/mounts")));
+        self.0.sort_by_key(|entry| entry.0);
+    }
+
+    fn entries(&self, directory: Directory) -> impl Iterator<Item = (&'static str, Extra)> {
+        let path = match directory {
+            Directory::Root => Some(""),
+            Directory::Sys => Some("sys"),
+            Directory::SysKernel => Some("sys/kernel"),
+            Directory::SysVIpc => Some("sysvipc"),
+            Directory::Extra(id) => self.0.get(id as usize).map(|entry| entry.1),
+            _ => None,
+        };
+        let first = self.0.partition_point(|entry| Some(entry.0.0) < path);
+        let inside = (first as u64..)
+            .zip(&self.0[first..])
+            .take_while(move |(_, entry)| Some(entry.0.0) == path);
+        inside.map(|(id, ((_, name), _, contents))| match contents {
+            Contents::Directory => (*name, Extra::new(id, Kind::Directory, 0o555)),
+            Contents::File(_) => (*name, Extra::new(id, Kind::File, 0o444)),
+            Contents::Link(_) => (*name, Extra::new(id, Kind::Link, 0o777)),
+        })
+    }
+
+    pub fn find(&self, directory: Directory, name: &[u8]) -> Option<Extra> {
+        self.entries(directory)
+            .find(|entry| entry.0.as_bytes() == name)
+            .map(|entry| entry.1)
+    }
+
+    pub fn list(&self, directory: Directory) -> Vec<(&'static str, Extra)> {
+        self.entries(directory)
+            .filter(|entry| entry.0 != REAL_PROC)
+            .collect()
+    }
+
+    /// A namespace's file has no entry here, and is empty.
+    pub fn read(&self, id: u64, out: &mut dyn Sink) -> Result<(), Error> {
+        match self.0.get(id as usize).map(|entry| &entry.2) {
+            Some(Contents::File(text)) => out.put(text),
+            Some(Contents::Link(target)) => out.put(target.as_bytes()),
+            _ => {}
+        }
+        Ok(())
+    }
+}

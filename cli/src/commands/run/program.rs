@@ -1,0 +1,138 @@
+//! Finding the program, and refusing one that the library cannot be loaded into.
+
+use std::env;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, access, getxattr};
+use rustix::process::getuid;
+use throng_preload::LIBRARY;
+
+use crate::launch::{CANNOT_RUN, NOT_FOUND};
+use crate::view::Failure;
+
+/// Linux follows so many `#!` lines.
+const MAX_SCRIPTS: usize = 5;
+const PT_INTERP: u32 = 3;
+
+/// As `execvp` would.
+pub fn find(name: &OsStr) -> Result<PathBuf, Failure> {
+    if name.as_bytes().contains(&b'/') {
+        return Ok(name.into());
+    }
+    let path = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+    let in_place = |place: PathBuf| {
+        if place.as_os_str().is_empty() {
+            Path::new(".").join(name)
+        } else {
+            place.join(name)
+        }
+    };
+    let files: Vec<_> = env::split_paths(&path)
+        .map(in_place)
+        .filter(|file| file.is_file())
+        .collect();
+    let found = files
+        .iter()
+        .find(|file| access(*file, Access::EXEC_OK).is_ok())
+        .or(files.first());
+    found.cloned().ok_or_else(|| {
+        Failure::Status(
+            NOT_FOUND,
+            format!("cannot run {}: it is not on PATH", name.display()),
+        )
+    })
+}
+
+/// Whatever else is wrong with it is for `exec` to say.
+pub fn check(program: &Path) -> Result<(), Failure> {
+    let mut path = program.to_path_buf();
+    for _ in 0..=MAX_SCRIPTS {
+        let mut start = [0; 256];
+        let file = fs::metadata(&path)
+            .is_ok_and(|found| found.is_file())
+            .then(|| File::open(&path).ok())
+            .flatten();
+        let length = file
+            .as_ref()
+            .and_then(|file| file.read_at(&mut start, 0).ok())
+            .unwrap_or(0);
+        if let Some(line) = start[..length].strip_prefix(b"#!") {
+            let interpreter = line
+                .trim_ascii_start()
+                .split(|byte| b" \t\n\0".contains(byte))
+                .next();
+            path = OsStr::from_bytes(interpreter.unwrap_or_default()).into();
+        } else if let Some(flaw) =
+            privilege(&path).or_else(|| linkage(&file.filter(|_| !is_loader(&path))?, &start))
+        {
+            let subject = if path == program {
+                "it".into()
+            } else {
+                format!("its interpreter {}", path.display())
+            };
+            let cause = format!(
+                "cannot run {}: {subject} {flaw}, so throng's library cannot be preloaded into it",
+                program.display()
+            );
+            return Err(Failure::Status(CANNOT_RUN, cause));
+        } else {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// It has no interpreter, being one.
+fn is_loader(path: &Path) -> bool {
+    path.canonicalize().is_ok_and(|path| {
+        path.file_name()
+            .is_some_and(|name| name.as_bytes().starts_with(b"ld-linux"))
+    })
+}
+
+fn privilege(path: &Path) -> Option<&'static str> {
+    let mode = fs::metadata(path)
+        .ok()
+        .filter(|found| found.is_file())?
+        .mode();
+    match () {
+        () if mode & 0o4000 != 0 => Some("is setuid"),
+        () if mode & 0o2010 == 0o2010 => Some("is setgid"),
+        () => (!getuid().is_root()
+            && getxattr(path, "security.capability", &mut [0u8; 64]).is_ok())
+        .then_some("has file capabilities"),
+    }
+}
+
+/// `header` is the file's start.
+fn linkage(file: &File, header: &[u8; 256]) -> Option<&'static str> {
+    fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
+        *bytes[at..].first_chunk().expect("it is within the header")
+    }
+    header.starts_with(b"\x7fELF").then_some(())?;
+    // The word size and byte order, and the machine.
+    if header[4..6] != LIBRARY[4..6] || header[18..20] != LIBRARY[18..20] {
+        return Some("is built for another architecture");
+    }
+    let (table, count) = (
+        u64::from_ne_bytes(field(header, 32)),
+        u16::from_ne_bytes(field(header, 56)),
+    );
+    let mut entries = vec![[0; 56]; count.into()];
+    file.read_exact_at(entries.as_flattened_mut(), table).ok()?;
+    let Some(entry) = entries
+        .iter()
+        .find(|entry| u32::from_ne_bytes(field(*entry, 0)) == PT_INTERP)
+    else {
+        return Some("is statically linked");
+    };
+    let mut loader = vec![0; u64::from_ne_bytes(field(entry, 32)).min(4_096) as usize];
+    file.read_exact_at(&mut loader, u64::from_ne_bytes(field(entry, 8)))
+        .ok()?;
+    (memchr::memmem::find(&loader, b"ld-musl").is_some() != cfg!(target_env = "musl"))
+        .then_some("uses another C library")
+}

@@ -1,0 +1,212 @@
+//! Reading everything that goes into a snapshot file.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::time::{Duration, Instant, SystemTime};
+
+use throng_analysis::delta::{Delta, Sample};
+use throng_analysis::limits;
+use throng_analysis::stuck::{self, HungTasks};
+use throng_archive::{Interval, Metadata};
+use throng_scan::table::{SAVED_ALWAYS, SAVED_AS_DETAIL};
+use throng_scan::{DataSource, Fields, Scope, Snapshot, State, Subject, Task};
+
+use super::Options;
+use crate::view::accounts::Accounts;
+use crate::view::locale::Locale;
+use crate::view::origin::Origin;
+use crate::view::{Failure, text};
+
+/// With more threads than this, reading [`SAVED_AS_DETAIL`] of each would take over 0.1 s, and so needs `--full`.
+const MAX_DETAILED_THREADS: usize = 1000;
+
+/// The files of `/proc` that are saved: those that `top` and `limits` read, or that other programs read
+/// under `replay`.
+const FILES: &str = "stat meminfo loadavg uptime vmstat version tty/drivers pressure/cpu pressure/io pressure/memory \
+    sys/kernel/ostype sys/kernel/osrelease sys/kernel/hostname sys/kernel/pid_max sys/kernel/threads-max sys/kernel/sem \
+    sys/kernel/msgmax sys/kernel/msgmnb sys/kernel/msgmni sys/kernel/shmmax sys/kernel/shmall sys/kernel/shmmni \
+    sys/vm/max_map_count sys/fs/file-nr sysvipc/sem sysvipc/msg sysvipc/shm";
+
+/// The times after the scan at which its threads in state D are sampled again. Most leave that state at
+/// once, and sampling stops when none is left.
+const RECHECKS: [Duration; 4] = [
+    Duration::from_millis(5),
+    Duration::from_millis(30),
+    Duration::from_millis(200),
+    stuck::DEFAULT_DELAY,
+];
+
+pub fn take(
+    origin: &Origin,
+    options: &Options,
+    locale: Locale,
+) -> Result<(Metadata, Snapshot), Failure> {
+    // These come first, so that their counts of tasks leave out the scan's own helper threads.
+    let files = FILES
+        .split(' ')
+        .filter_map(|path| Some((path.to_owned(), origin.file(path)?)));
+    let files: BTreeMap<_, _> = files.collect();
+    let cgroups = origin.cgroups();
+
+    let mut fields = SAVED_ALWAYS;
+    fields.set(Fields::CMDLINE, !options.no_args);
+    fields.set(Fields::PROPORTIONAL, options.full);
+    let (began, mut has_thread_details) = (Instant::now(), true);
+    let tasks = origin
+        .scan(fields)
+        .scope(Scope::ProcessesAndThreads)
+        .run_further(|basic| {
+            let threads =
+                (0..basic.len()).filter(|&index| basic.subject(index) == Some(Subject::Thread));
+            has_thread_details = options.full || threads.count() <= MAX_DETAILED_THREADS;
+            basic
+                .iter()
+                .map(|task| details(&task, has_thread_details))
+                .collect()
+        })?;
+
+    let interval = options
+        .delay
+        .map(|delay| measure(origin, &tasks, began, delay))
+        .transpose()?;
+    let (stuck_delay, stuck) = match options.delay {
+        Some(delay) => (delay, hung_tasks(origin, &tasks, &[Duration::ZERO])?),
+        None => (stuck::DEFAULT_DELAY, hung_tasks(origin, &tasks, &RECHECKS)?),
+    };
+    let text = |path| files.get(path).map_or(&[][..], Vec::as_slice);
+    let is_cpu = |line: &&[u8]| matches!(line, [b'c', b'p', b'u', b'0'..=b'9', ..]);
+    let processes =
+        (0..tasks.len()).filter(|&index| tasks.subject(index) == Some(Subject::Process));
+    let terminals: BTreeSet<_> = processes
+        .filter_map(|index| Some(tasks.get(index)?.terminal))
+        .collect();
+    let now = SystemTime::now()
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .ok();
+    let mut metadata = Metadata::new(tasks.host().clone());
+    metadata.host_name = text("sys/kernel/hostname").trim_ascii_end().into();
+    metadata.cpus = text("stat")
+        .split(|&byte| byte == b'\n')
+        .filter(is_cpu)
+        .count() as u32;
+    metadata.utc_offset = now
+        .and_then(|now| locale.local_time(now.as_secs() as i64))
+        .map_or(0, |time| time.tm_gmtoff as i32);
+    metadata.taken_by = origin.own_pid();
+    metadata.logins = origin.logins();
+    metadata.has_arguments = !options.no_args;
+    metadata.has_proportional_sizes = options.full;
+    metadata.has_thread_details = has_thread_details;
+    let (users, groups) = account_ids(&tasks, &files);
+    (metadata.users, metadata.groups) =
+        (names(origin.users(), users), names(origin.groups(), groups));
+    metadata.terminals = terminals
+        .into_iter()
+        .filter_map(|device| Some((device, origin.devices().name(device)?)))
+        .collect();
+    metadata.numa_nodes = origin.numa_nodes();
+    metadata.blocked = tasks.stuck().into();
+    (metadata.files, metadata.cgroups, metadata.interval) = (files, cgroups, interval);
+    (metadata.stuck, metadata.stuck_delay) = (stuck, stuck_delay);
+    Ok((metadata, tasks))
+}
+
+/// The fields to read of one task beyond [`SAVED_ALWAYS`].
+fn details(task: &Task<'_>, of_all: bool) -> Fields {
+    let is_waiting = task.state == State::UNINTERRUPTIBLE;
+    let mut fields = Fields::empty();
+    fields.set(
+        SAVED_AS_DETAIL,
+        task.subject == Subject::Process || of_all || is_waiting,
+    );
+    fields.set(Fields::TASK_LIMIT, task.subject == Subject::Process);
+    if is_waiting {
+        fields | (stuck::SECOND_FIELDS - SAVED_ALWAYS)
+    } else {
+        fields
+    }
+}
+
+/// The threads that are still in state D at the last of these times from now.
+fn hung_tasks(
+    origin: &Origin,
+    tasks: &Snapshot,
+    rechecks: &[Duration],
+) -> Result<HungTasks, Failure> {
+    let waiters: Vec<_> = tasks
+        .iter()
+        .filter(|task| task.state == State::UNINTERRUPTIBLE)
+        .collect();
+    let (began, mut hung) = (Instant::now(), HungTasks::new());
+    for recheck in rechecks.iter().take_while(|_| !waiters.is_empty()) {
+        std::thread::sleep(recheck.saturating_sub(began.elapsed()));
+        let again = stuck::sample(
+            origin
+                .scan(stuck::FIRST_FIELDS)
+                .pids(waiters.iter().map(|task| task.pid)),
+        )?;
+        hung = stuck::hung_tasks(waiters.iter().copied(), &again);
+        if hung.is_empty() {
+            break;
+        }
+    }
+    Ok(hung)
+}
+
+/// Measures CPU usage, by scanning again `delay` after the scan of `tasks` began.
+fn measure(
+    origin: &Origin,
+    tasks: &Snapshot,
+    began: Instant,
+    delay: Duration,
+) -> Result<Interval, Failure> {
+    std::thread::sleep(delay.saturating_sub(began.elapsed()));
+    let (stat, began_again) = (origin.file("stat").unwrap_or_default(), Instant::now());
+    let scope = Scope::ProcessesAndThreads;
+    let later = origin.scan(Delta::FIELDS).scope(scope).run()?;
+    let sample = |snapshot, began| Sample::new(snapshot, scope).timed(began, Duration::ZERO);
+    let delta = Delta::new(&sample(tasks, began), &sample(&later, began_again));
+
+    // A task that has started since the first scan is not in the file.
+    let identity = |task: &Task<'_>| (task.tid, task.subject, task.started);
+    let saved: HashSet<_> = tasks.iter().map(|task| identity(&task)).collect();
+    let mut interval = Interval::default();
+    (interval.length, interval.stat) = (delta.interval(), stat);
+    interval.percents = (later.iter().zip(delta.cpu_percents()))
+        .filter(|&(ref task, &percent)| percent > 0.0 && saved.contains(&identity(task)))
+        .map(|(task, &percent)| (Interval::key(&task), percent))
+        .collect();
+    Ok(interval)
+}
+
+/// The user IDs and the group IDs that a task or a System V object has.
+fn account_ids(
+    tasks: &Snapshot,
+    files: &BTreeMap<String, Vec<u8>>,
+) -> (BTreeSet<u32>, BTreeSet<u32>) {
+    let (mut users, mut groups, mut last) = (BTreeSet::new(), BTreeSet::new(), None);
+    for Task {
+        user,
+        group,
+        groups: others,
+        ..
+    } in tasks.iter()
+    {
+        if last.replace((user, group, others)) != Some((user, group, others)) {
+            users.extend([user.real, user.effective, user.saved, user.filesystem]);
+            groups.extend(
+                [group.real, group.effective, group.saved, group.filesystem]
+                    .into_iter()
+                    .chain(text::parse_numbers(others)),
+            );
+        }
+    }
+    for (_, table) in files.iter().filter(|file| file.0.starts_with("sysvipc/")) {
+        users.extend(limits::ipc_owners(&String::from_utf8_lossy(table)));
+    }
+    (users, groups)
+}
+
+fn names(accounts: Accounts<'_>, ids: BTreeSet<u32>) -> BTreeMap<u32, Vec<u8>> {
+    let named = |id| Some((id, accounts.name_of(id)?));
+    ids.into_iter().filter_map(named).collect()
+}

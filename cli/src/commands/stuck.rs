@@ -1,0 +1,177 @@
+//! `throng stuck`: the threads that are in state D in two samples, by where they wait.
+
+use std::env::consts::ARCH;
+use std::fmt::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use throng_analysis::stuck::{self, Group, Thread};
+use throng_analysis::{MAX_NAME_BYTES, cgroup};
+use throng_archive::SnapshotFile;
+use throng_scan::{DataSource, Fields, Pid};
+
+use crate::view::locale::{Charset, Locale};
+use crate::view::origin::OriginOptions;
+use crate::view::text::{self, clean, counted};
+use crate::view::{Failure, arguments, json, output};
+
+/// How many threads of each group are listed without `--all`.
+const MAX_SHOWN: usize = 10;
+
+/// Lists the threads that are in uninterruptible sleep (state D) in two samples, by where they wait.
+#[derive(clap::Parser)]
+#[command(bin_name = "throng stuck")]
+pub struct Options {
+    /// The time between the samples: 1 by default
+    #[arg(short, long, value_name = "SECONDS", value_parser = arguments::seconds)]
+    delay: Option<Duration>,
+    /// List every thread, and not ten of each group
+    #[arg(short, long)]
+    all: bool,
+    /// Print one JSON object for each thread
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    origin: OriginOptions,
+}
+
+pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+    let locale = Locale::from_environment();
+    let options: Options = arguments::parse(words, 2);
+    let origin = options.origin.open()?;
+    let first = stuck::sample(origin.scan(stuck::FIRST_FIELDS))?;
+    let pids: Vec<_> = first.iter().map(|task| task.pid).collect();
+    let saved = origin.snapshot_file().map(SnapshotFile::metadata);
+    let delay = saved.map_or(options.delay.unwrap_or(stuck::DEFAULT_DELAY), |metadata| {
+        metadata.stuck_delay
+    });
+    if options.delay.is_some_and(|wanted| wanted != delay) {
+        output::warn(format_args!(
+            "-d is ignored: the snapshot's samples are {delay:?} apart"
+        ));
+    }
+    if !first.is_empty() && saved.is_none() {
+        std::thread::sleep(delay);
+    }
+    let second = stuck::sample(origin.scan(stuck::SECOND_FIELDS).pids(pids.iter().copied()))?;
+    let processes = origin.scan(Fields::NAME).pids(pids).run()?;
+    output::warn_of_stuck(second.stuck());
+
+    let hung = saved.map_or_else(
+        || stuck::hung_tasks(first.iter(), &second),
+        |metadata| metadata.stuck.clone(),
+    );
+    let architecture = saved.map_or(ARCH, |metadata| &metadata.architecture);
+    let groups = stuck::group(&hung, &second, &processes, architecture);
+    if options.json {
+        output::write(&as_json(&groups))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut text = as_text(&groups, &options, delay, locale.charset);
+    if origin.scan(Fields::STATE).pids([Pid(1)]).run()?.is_empty() {
+        text += "Other users' processes are hidden, and were not looked at (run as root).\n";
+    }
+    output::print(&text)
+}
+
+fn as_json(groups: &[Group<'_>]) -> Vec<u8> {
+    let mut out = Vec::new();
+    for (index, group) in groups.iter().enumerate() {
+        for thread in &group.threads {
+            let Thread {
+                task,
+                process,
+                system_call,
+                has_run,
+                ..
+            } = thread;
+            json::push_line(&mut out, |object| {
+                object
+                    .number("group", index)
+                    .number("pid", task.pid.0)
+                    .number("tid", task.tid.0);
+                object.text("process", process).text("thread", task.name);
+                object.text_or_null("syscall", system_call.as_ref());
+                object.text_or_null("cgroup", cgroup::main_path(task.cgroup));
+                object.flag_or_null("ran", *has_run);
+                object
+                    .text_or_null("wchan", thread.wchan())
+                    .strings("stack", thread.stack());
+            });
+        }
+    }
+    out
+}
+
+fn as_text(groups: &[Group<'_>], options: &Options, delay: Duration, charset: Charset) -> String {
+    let all_threads = || groups.iter().flat_map(|group| &group.threads);
+    if groups.is_empty() {
+        return "No thread stays in state D.\n".into();
+    }
+    let mut out = format!(
+        "{} in state D in two samples, {:?} apart.\n",
+        counted(all_threads().count(), "thread"),
+        delay
+    );
+    let name = |name: &[u8]| {
+        let mut shown = name.to_vec();
+        let cells = text::fit(&mut shown, 0, usize::MAX, charset);
+        text::push_spaces(&mut shown, MAX_NAME_BYTES.saturating_sub(cells));
+        String::from_utf8_lossy(&shown).into_owned()
+    };
+    for Group {
+        functions, threads, ..
+    } in groups
+    {
+        let innermost = functions
+            .first()
+            .map_or("a place that is hidden from you", String::as_str);
+        let _ = writeln!(
+            out,
+            "\n{} in {}",
+            counted(threads.len(), "thread"),
+            clean(innermost.as_bytes(), charset)
+        );
+        for caller in functions.iter().skip(1) {
+            let _ = writeln!(out, "    from {}", clean(caller.as_bytes(), charset));
+        }
+        out += "      PID     TID PROCESS         THREAD          SYSCALL         RAN CGROUP\n";
+        let max = if options.all { usize::MAX } else { MAX_SHOWN };
+        for Thread {
+            task,
+            process,
+            system_call,
+            has_run,
+            ..
+        } in threads.iter().take(max)
+        {
+            let no_call = if task.fields.contains(Fields::SYSTEM_CALL) {
+                "-"
+            } else {
+                "?"
+            };
+            let _ = writeln!(
+                out,
+                "{:9} {:7} {} {} {:15} {:3} {}",
+                task.pid.0,
+                task.tid.0,
+                name(process),
+                name(task.name),
+                system_call.as_deref().unwrap_or(no_call),
+                has_run.map_or("?", |has_run| if has_run { "yes" } else { "no" }),
+                clean(cgroup::main_path(task.cgroup).unwrap_or(b"?"), charset),
+            );
+        }
+        if threads.len() > max {
+            let _ = writeln!(
+                out,
+                "    and {} more (--all lists them)",
+                threads.len() - max
+            );
+        }
+    }
+    if all_threads().any(|thread| !thread.task.fields.contains(Fields::KERNEL_STACK)) {
+        out += "\nKernel stacks could not be read, which takes root. Wait channels stand in for them.\n";
+    }
+    out
+}

@@ -1,0 +1,281 @@
+//! Laying out a task's row, and showing its values as procps's `top` does.
+
+use std::io::Write;
+
+use throng_scan::{Task, Ticks};
+
+use super::sample::Frame;
+use super::settings::{Row, Settings};
+use crate::view::columns::top::*;
+use crate::view::columns::{Align, Column, Printer, Value};
+use crate::view::locale::Charset;
+use crate::view::text::{self, push_number, push_spaces};
+
+/// The columns that are shown by default, before those of `--fields` and the command.
+static DEFAULT_COLUMNS: [&Column; 12] = [
+    &PID, &USER, &PRIORITY, &NICE, &VIRTUAL, &RESIDENT, &SHARED, &STATE, &CPU, &MEMORY, &TIME_PLUS,
+    &THREADS,
+];
+/// A column of `--fields` is as wide as its widest value, up to this.
+const MAX_EXTRA_WIDTH: usize = 40;
+/// A column of PIDs is at least this wide.
+const MIN_PID_WIDTH: usize = 5;
+
+/// A column and its width.
+pub type Place = (&'static Column, usize);
+
+/// A unit of memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Scale {
+    K,
+    M,
+    G,
+    T,
+    P,
+    E,
+}
+
+pub const UNITS: [char; 6] = ['K', 'M', 'G', 'T', 'P', 'E'];
+
+/// How sizes are shown.
+#[derive(Clone, Copy)]
+pub enum Sizes {
+    /// As procps does: in the first unit from this one on that fits.
+    From(Scale),
+    Brief,
+}
+
+pub fn is_left(column: &Column) -> bool {
+    matches!(
+        column.align,
+        Align::Left | Align::Elastic | Align::Account | Align::Symbol
+    )
+}
+
+/// The column's header, padded to its width.
+pub fn header((column, width): Place) -> String {
+    let header = column.header;
+    if is_left(column) {
+        format!("{header:width$}")
+    } else {
+        format!("{header:>width$}")
+    }
+}
+
+/// The columns of a row: the default ones that `is_shown` accepts, then `extra`, then the command. It stops
+/// at the first that does not fit in `line` cells with a space after it. The command takes the rest.
+pub fn layout(
+    is_shown: impl Fn(&Column) -> bool,
+    extra: &[Place],
+    pid_digits: usize,
+    line: usize,
+) -> Vec<Place> {
+    let usual_width = |column: &Column| {
+        column
+            .width
+            .map_or(pid_digits.max(MIN_PID_WIDTH), usize::from)
+    };
+    let shown = DEFAULT_COLUMNS
+        .into_iter()
+        .filter(|column| is_shown(column));
+    let mut places: Vec<Place> = shown.map(|column| (column, usual_width(column))).collect();
+    for &place in extra {
+        if place.0 != &COMMAND && places.iter().all(|other| other.0 != place.0) {
+            places.push(place);
+        }
+    }
+    let rest = line.saturating_sub(total_width(&places) + 1);
+    places.push((&COMMAND, rest.max(usual_width(&COMMAND))));
+    while total_width(&places) > line {
+        places.pop();
+    }
+    places
+}
+
+/// The cells that these columns take, with a space after each.
+pub fn total_width(places: &[Place]) -> usize {
+    places.iter().map(|(_, width)| width + 1).sum()
+}
+
+/// Turns tasks into cells.
+pub struct RowFormatter<'a> {
+    pub settings: &'a Settings,
+    pub printer: Printer<'a>,
+    pub sizes: Sizes,
+}
+
+impl RowFormatter<'_> {
+    /// The columns of `--fields`, each as wide as it must be for these rows.
+    pub fn extra_places(&mut self, frame: &Frame, rows: &[Row]) -> Vec<Place> {
+        let (mut places, mut text) = (Vec::new(), Vec::new());
+        for &column in &self.settings.extra_columns {
+            let mut width = column.header.len();
+            for &(index, _) in rows {
+                text.clear();
+                let task = frame.task(index);
+                let value = self.value(column, &task, frame.cpu_percents[index as usize]);
+                width = width.max(self.push_value(value, &task, MAX_EXTRA_WIDTH, &mut text));
+            }
+            places.push((column, width));
+        }
+        places
+    }
+
+    #[inline]
+    pub fn value<'t>(
+        &self,
+        column: &'static Column,
+        task: &Task<'t>,
+        cpu_percent: f32,
+    ) -> Value<'t> {
+        match (self.settings.resolve(column.source).read)(task, self.printer.context) {
+            Value::IntervalCpu => Value::Percent(cpu_percent),
+            value => value,
+        }
+    }
+
+    /// Appends a cell. It is padded to its width, unless it is the command.
+    pub fn push(
+        &mut self,
+        (column, width): Place,
+        task: &Task<'_>,
+        cpu_percent: f32,
+        out: &mut Vec<u8>,
+    ) {
+        let start = out.len();
+        if *column == COMMAND {
+            self.settings.command().push_shown(task, out);
+            cut(out, start, width, self.printer.context.locale.charset);
+            return;
+        }
+        let mut cells = self.push_value(self.value(column, task, cpu_percent), task, width, out);
+        if cells > width {
+            out.truncate(start);
+            out.push(b'?');
+            cells = 1;
+        }
+        push_spaces(out, width - cells);
+        if !is_left(column) {
+            out[start..].rotate_right(width - cells);
+        }
+    }
+
+    /// Appends a value, and returns the cells that it takes. Text is cut to `width`, but a number can exceed it.
+    #[inline]
+    fn push_value(
+        &mut self,
+        value: Value<'_>,
+        task: &Task<'_>,
+        width: usize,
+        out: &mut Vec<u8>,
+    ) -> usize {
+        let start = out.len();
+        match value {
+            Value::Number(number) => push_number(out, number),
+            Value::Kib(kib) => self.push_size(kib, width, out),
+            Value::Percent(percent) => push_percent(percent, out),
+            Value::Ticks(ticks) => push_time(ticks, width, out),
+            Value::Account(kind, id) => {
+                self.printer.push_account(kind, id, usize::MAX, out);
+                return cut(out, start, width, self.printer.context.locale.charset);
+            }
+            value => return self.printer.push_shown(value, task, width, out),
+        }
+        out.len() - start
+    }
+
+    fn push_size(&self, kib: u64, width: usize, out: &mut Vec<u8>) {
+        let Sizes::From(least) = self.sizes else {
+            return out.extend_from_slice(brief_size(kib).as_bytes());
+        };
+        let start = out.len();
+        for (power, unit) in UNITS
+            .into_iter()
+            .enumerate()
+            .take(Scale::E as usize)
+            .skip(least as usize)
+        {
+            out.truncate(start);
+            match power {
+                0 => push_number(out, kib),
+                _ => drop(write!(
+                    out,
+                    "{:.1}{}",
+                    kib as f32 / 1024f32.powi(power as i32),
+                    unit.to_ascii_lowercase()
+                )),
+            }
+            if out.len() - start <= width {
+                return;
+            }
+        }
+    }
+}
+
+/// Cleans what `out` holds from `start` on. If it is too wide, it ends in `+`. Returns its cells.
+pub fn cut(out: &mut Vec<u8>, start: usize, width: usize, charset: Charset) -> usize {
+    // A wide character that would straddle the edge must show as an excess too.
+    let cells = text::fit(out, start, width + 2, charset);
+    if cells <= width {
+        return cells;
+    }
+    let cells = text::fit(out, start, width.saturating_sub(1), charset);
+    out.extend((width > 0).then_some(b'+'));
+    cells + usize::from(width > 0)
+}
+
+/// Appends a percentage in at most five cells, or `-` for NaN.
+fn push_percent(percent: f32, out: &mut Vec<u8>) {
+    match percent {
+        ..0.05 => out.extend_from_slice(b"0.0"),
+        ..999.95 => drop(write!(out, "{percent:.1}")),
+        999.95.. => drop(write!(out, "{percent:.0}")),
+        _ => out.push(b'-'),
+    }
+}
+
+pub fn percent(percent: f32) -> String {
+    let mut text = Vec::new();
+    push_percent(percent, &mut text);
+    String::from_utf8_lossy(&text).into_owned()
+}
+
+/// In five cells, such as `996K`, `12.3M` or `123G`.
+pub fn brief_size(kib: u64) -> String {
+    let (mut size, mut unit) = (kib as f64, 0);
+    while size >= 999.5 && unit + 1 < UNITS.len() {
+        (size, unit) = (size / 1024.0, unit + 1);
+    }
+    match kib {
+        0 => "0".into(),
+        _ => format!(
+            "{size:.*}{}",
+            usize::from(unit > 0 && size < 99.95),
+            UNITS[unit]
+        ),
+    }
+}
+
+/// Minutes and seconds up to six hours, hours and minutes up to four days, then days, then weeks.
+fn push_time(ticks: u64, width: usize, out: &mut Vec<u8>) {
+    let seconds = ticks / Ticks::PER_SECOND;
+    let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
+    let two_digits =
+        |mark, number: u64| [mark, b'0' + (number / 10) as u8, b'0' + (number % 10) as u8];
+    if minutes <= 360 {
+        push_number(out, minutes);
+        out.extend_from_slice(&two_digits(b':', seconds % 60));
+        out.extend_from_slice(&two_digits(b'.', ticks % Ticks::PER_SECOND));
+    } else if hours <= 96 {
+        push_number(out, hours);
+        out.extend_from_slice(&two_digits(b',', minutes % 60));
+    } else if days <= 14 {
+        drop(write!(out, "{days}d+{}h", hours % 24));
+    } else {
+        let (weeks, rest) = (format!("{}w", days / 7), format!("+{}d", days % 7));
+        out.extend_from_slice(weeks.as_bytes());
+        if weeks.len() + rest.len() <= width {
+            out.extend_from_slice(rest.as_bytes());
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! A frame as one line of JSON.
+
+use throng_analysis::delta::{CpuUsage, StateCounts};
+use throng_analysis::groups::Group;
+
+use super::cells::{RowFormatter, Sizes};
+use super::sample::Frame;
+use super::settings::{Listing, Row, Settings};
+use crate::view::accounts::AccountKind;
+use crate::view::columns::{Command, Printer, Value, top};
+use crate::view::json::{self, Object};
+use crate::view::limit;
+
+pub fn push_frame(settings: &Settings, frame: &Frame, listing: &Listing, out: &mut Vec<u8>) {
+    let system = &frame.system;
+    json::push_line(out, |all| {
+        all.number("time", frame.context.now)
+            .number("uptime", frame.context.host.uptime.as_secs());
+        all.object("load", |load| {
+            for (key, average) in ["1m", "5m", "15m"].into_iter().zip(system.load) {
+                load.decimal(key, average, 2);
+            }
+        });
+        all.object("cpu", |object| cpu(object, &system.total))
+            .objects("cpus", &system.cpus, cpu);
+        all.object("memory", |object| {
+            let memory = system.memory;
+            object
+                .number("total", memory.total_kib)
+                .number("used", memory.used_kib())
+                .number("free", memory.free_kib);
+            object
+                .number("cache", memory.cache_kib)
+                .number("available", memory.available_kib);
+            object
+                .number("swap_total", memory.swap_total_kib)
+                .number("swap_used", memory.swap_used_kib());
+        });
+        all.object("processes", |object| counts(object, frame.processes));
+        all.object("threads", |object| counts(object, frame.threads));
+        match &frame.nearest_limit {
+            Some(nearest) => {
+                all.object("nearest_limit", |object| limit::push_json(nearest, object))
+            }
+            None => all.null("nearest_limit"),
+        };
+        match listing {
+            Listing::Tasks(rows) => tasks(all, settings, frame, rows),
+            Listing::Groups(groups) => drop(all.objects("groups", groups, group)),
+        }
+    });
+}
+
+fn cpu(object: &mut Object<'_>, cpu: &CpuUsage) {
+    if let Some(number) = cpu.number {
+        object.number("number", number);
+    }
+    for (key, percent) in CpuUsage::MODES.into_iter().zip(cpu.percents) {
+        object.decimal(key, percent, 1);
+    }
+}
+
+fn counts(object: &mut Object<'_>, counts: StateCounts) {
+    object
+        .number("total", counts.total)
+        .number("running", counts.running);
+    object
+        .number("sleeping", counts.sleeping() - counts.uninterruptible)
+        .number("uninterruptible", counts.uninterruptible);
+    object
+        .number("stopped", counts.stopped)
+        .number("zombie", counts.zombie);
+}
+
+fn tasks(all: &mut Object<'_>, settings: &Settings, frame: &Frame, rows: &[Row]) {
+    let mut formatter = RowFormatter {
+        settings,
+        printer: Printer::new(&frame.context),
+        sizes: Sizes::Brief,
+    };
+    let mut text = Vec::new();
+    all.objects("tasks", rows, |object, &(index, _)| {
+        let task = frame.task(index);
+        object
+            .number("pid", task.pid.0)
+            .number("tid", task.tid.0)
+            .number("ppid", task.parent.0);
+        text.clear();
+        formatter.printer.push_account(
+            AccountKind::User,
+            task.user.effective,
+            usize::MAX,
+            &mut text,
+        );
+        object
+            .number("uid", task.user.effective)
+            .text("user", &text)
+            .text("state", [task.state.0]);
+        object
+            .number("priority", task.scheduling.priority)
+            .number("nice", task.scheduling.nice);
+        object
+            .number("vsz", task.memory.virtual_kib)
+            .number("rss", task.memory.resident_kib);
+        object
+            .number("shared", task.memory.shared_kib)
+            .number("nlwp", task.threads);
+        let cpu_percent = frame.cpu_percents[index as usize];
+        for (key, column) in [
+            ("pcpu", &top::CPU),
+            ("pmem", &top::MEMORY),
+            ("time", &top::TIME),
+        ] {
+            let value = formatter.value(column, &task, cpu_percent);
+            formatter
+                .printer
+                .push_json(key, value, &task, object.key(key));
+        }
+        object.text("comm", task.name);
+        if settings.shows_arguments {
+            text.clear();
+            Command::Arguments.push_exact(&task, &mut text);
+            object.text("args", &text);
+        }
+        if !settings.extra_columns.is_empty() {
+            object.object("fields", |object| {
+                for &column in &settings.extra_columns {
+                    let is_known = task.fields.contains(column.source.fields);
+                    let value = if is_known {
+                        formatter.value(column, &task, cpu_percent)
+                    } else {
+                        Value::Absent
+                    };
+                    let key = column.keyword();
+                    formatter
+                        .printer
+                        .push_json(key, value, &task, object.key(key));
+                }
+            });
+        }
+    });
+}
+
+fn group(object: &mut Object<'_>, group: &Group) {
+    object
+        .text("name", &group.label)
+        .flag("cut", group.is_truncated);
+    object.number_or_null("pid", group.pid().map(|pid| pid.0));
+    object.text_or_null("process", group.pid().map(|_| &group.process));
+    object
+        .number("count", group.count)
+        .number("processes", group.processes)
+        .decimal("pcpu", group.cpu_percent, 1);
+    object
+        .number_or_null("rss", group.resident_kib)
+        .number("growth", group.growth);
+    object
+        .decimal("new_per_minute", group.new_per_minute, 2)
+        .numbers("history", group.history)
+        .flag("growing", group.is_growing);
+}

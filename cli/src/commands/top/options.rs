@@ -1,0 +1,206 @@
+//! The options of `top`.
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use super::cells::Scale;
+use super::groups::{self, ByOption};
+use super::settings::Settings;
+use crate::view::arguments;
+use crate::view::columns::{sources, top};
+use crate::view::origin::{Origin, OriginOptions};
+use crate::view::select::{Key, Rule, Selection};
+
+/// The widest line of procps's.
+pub const MAX_WIDTH: u16 = 512;
+
+/// Watches processes and threads. On the screen, h lists the keys.
+#[derive(clap::Parser)]
+#[command(
+    bin_name = "throng top",
+    args_override_self = true,
+    infer_long_args = true
+)]
+pub struct Options {
+    /// Print frames one after another, in procps's layout
+    #[arg(short, long)]
+    batch_mode: bool,
+    /// Print one JSON object for each frame
+    #[arg(long)]
+    pub json: bool,
+    /// End after this many frames; a batch from a snapshot has one by default
+    #[arg(short = 'n', long, value_name = "NUMBER", value_parser = clap::value_parser!(u64).range(1..))]
+    pub iterations: Option<u64>,
+    /// The time between frames: 1.5 on the screen and 3 in batches by default
+    #[arg(short, long, value_name = "SECONDS", value_parser = arguments::seconds, allow_hyphen_values = true)]
+    delay: Option<Duration>,
+    /// Show threads
+    #[arg(short = 'H', long)]
+    threads_show: bool,
+    /// Show groups of tasks, and how fast each grows
+    #[arg(long, value_name = "WHAT")]
+    by: Option<ByOption>,
+    /// Show command lines
+    #[arg(short, long)]
+    cmdline_toggle: bool,
+    /// Leave out the tasks that used no CPU
+    #[arg(short, long)]
+    idle_toggle: bool,
+    /// Only these processes, or those of these threads; 0 is this one
+    #[arg(short, long, value_name = "PIDS", conflicts_with_all = ["filter_only_euser", "filter_any_user"])]
+    pid: Vec<String>,
+    /// Only this effective user's, or after ! all but those
+    #[arg(
+        short = 'u',
+        long,
+        value_name = "USER",
+        conflicts_with = "filter_any_user"
+    )]
+    filter_only_euser: Option<OsString>,
+    /// The same for a real, effective, saved or file system user
+    #[arg(short = 'U', long, value_name = "USER")]
+    filter_any_user: Option<OsString>,
+    /// Sort by this field, highest first, or after - lowest first
+    #[arg(short = 'o', long, value_name = "FIELD", allow_hyphen_values = true)]
+    sort_override: Option<String>,
+    /// Also show these fields, by their names from -O or from ps L
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        conflicts_with = "by"
+    )]
+    fields: Vec<String>,
+    /// List the fields
+    #[arg(short = 'O', long)]
+    pub list_fields: bool,
+    /// The width of a batch; with no number, $COLUMNS or 512
+    #[arg(short, long, value_name = "COLUMNS", value_parser = clap::value_parser!(u16).range(3..=i64::from(MAX_WIDTH)))]
+    pub width: Option<Option<u16>>,
+    /// Show each CPU
+    #[arg(short = '1', long)]
+    pub single_cpu_toggle: bool,
+    /// Count reaped children's time with their parent's
+    #[arg(short = 'S', long)]
+    accum_time_toggle: bool,
+    /// The unit of a batch's summary
+    #[arg(
+        short = 'E',
+        long,
+        value_name = "UNIT",
+        default_value = "m",
+        ignore_case = true
+    )]
+    pub scale_summary_mem: Scale,
+    /// The least unit of a batch's rows
+    #[arg(
+        short = 'e',
+        long,
+        value_name = "UNIT",
+        default_value = "k",
+        ignore_case = true
+    )]
+    pub scale_task_mem: Scale,
+    /// Send no signals
+    #[arg(short, long)]
+    pub secure_mode: bool,
+    #[command(flatten)]
+    pub origin: OriginOptions,
+    /// Show the version
+    #[arg(short = 'V', short_alias = 'v', long)]
+    pub version: bool,
+}
+
+impl Options {
+    pub fn is_batch(&self) -> bool {
+        self.batch_mode
+            || self.json
+            || (self.iterations.is_some() && !std::io::stdout().is_terminal())
+    }
+
+    pub fn delay(&self) -> Duration {
+        let usual = Duration::from_millis(if self.is_batch() { 3000 } else { 1500 });
+        self.delay.unwrap_or(usual)
+    }
+
+    pub fn settings(&self, origin: &Origin) -> Result<Settings, String> {
+        let mut settings = Settings {
+            shows_threads: self.threads_show,
+            by: self.by.map(Into::into),
+            shows_arguments: self.cmdline_toggle,
+            hides_idle: self.idle_toggle,
+            with_children: self.accum_time_toggle,
+            ..Settings::default()
+        };
+        for word in self
+            .pid
+            .iter()
+            .flat_map(|list| list.split([',', ' ']))
+            .filter(|word| !word.is_empty())
+        {
+            let pid = match word.parse() {
+                Ok(0) => origin.own_pid().unwrap_or_default(),
+                Ok(id) => origin.process_of(id),
+                Err(_) => return Err(format!("{word:?} is not a process ID")),
+            };
+            settings.pids.push(pid);
+        }
+        if !self.pid.is_empty() && settings.pids.is_empty() {
+            return Err("-p has no process ID".into());
+        }
+        if let Some(user) = &self.filter_only_euser {
+            settings.selection = of_user(origin, user.as_encoded_bytes(), &[Key::EffectiveUser])?;
+        }
+        if let Some(user) = &self.filter_any_user {
+            let keys = [
+                Key::RealUser,
+                Key::EffectiveUser,
+                Key::SavedUser,
+                Key::FilesystemUser,
+            ];
+            settings.selection = of_user(origin, user.as_encoded_bytes(), &keys)?;
+        }
+        if let Some(field) = &self.sort_override {
+            let (name, is_ascending) = (
+                field.strip_prefix(['+', '-']).unwrap_or(field),
+                field.starts_with('-'),
+            );
+            if self.by.is_some() {
+                settings.group_order = (groups::Column::named(name)?, is_ascending);
+            } else {
+                let column = top::find(name).filter(|column| *column.order != sources::NOTHING);
+                let column = column
+                    .ok_or_else(|| format!("cannot sort by {name:?} (-O lists the fields)"))?;
+                settings.order = (column.order, is_ascending);
+            }
+        }
+        for name in &self.fields {
+            let column = top::find(name).filter(|column| *column.source != sources::NOTHING);
+            let column = column
+                .ok_or_else(|| format!("cannot show {name:?} (-O and ps L list the fields)"))?;
+            if !settings.extra_columns.contains(&column) {
+                settings.extra_columns.push(column);
+            }
+        }
+        Ok(settings)
+    }
+}
+
+/// The tasks that have this user under any of `keys`, or after `!` the others.
+pub fn of_user(origin: &Origin, word: &[u8], keys: &[Key]) -> Result<Option<Selection>, String> {
+    if word.is_empty() {
+        return Ok(None);
+    }
+    let user = origin
+        .users()
+        .find(word.strip_prefix(b"!").unwrap_or(word))?;
+    Ok(Some(Selection {
+        rules: keys
+            .iter()
+            .map(|&key| Rule::among(key, vec![user]))
+            .collect(),
+        negated: word.starts_with(b"!"),
+        ..Selection::default()
+    }))
+}

@@ -1,0 +1,400 @@
+//! Putting the viewer on the screen: meters, the table, and a last line for the user.
+
+use ratatui::buffer::Buffer;
+use ratatui::style::{Color, Style};
+use ratatui::text::{Line, Span};
+use throng_analysis::groups::{By, Group};
+use throng_scan::{Fields, State, Task};
+
+use super::theme::Theme;
+use super::viewer::{Mode, Question, Viewer};
+use super::{help, meters};
+use crate::commands::top::cells::{self, Place, RowFormatter, Sizes};
+use crate::commands::top::groups;
+use crate::commands::top::sample::Frame;
+use crate::commands::top::settings::{Listing, Row, Settings};
+use crate::view::columns::{Column, Printer, top};
+use crate::view::locale::Charset;
+use crate::view::text::clean;
+
+/// Under this width the command gets the room of the columns that matter least.
+const WIDE: usize = 100;
+/// The table keeps at least this many lines, with its header, before the meters get any.
+const MIN_TABLE_LINES: usize = 4;
+
+pub fn all(viewer: &mut Viewer, buffer: &mut Buffer) {
+    let (width, height) = (
+        usize::from(buffer.area.width),
+        usize::from(buffer.area.height),
+    );
+    let mut lines = match (&viewer.mode, &viewer.frame) {
+        (Mode::Helping, _) => help_page(viewer.theme),
+        (_, None) => Vec::new(),
+        (_, Some(frame)) => {
+            let each = viewer
+                .shows_each_cpu
+                .then(|| meters::each_cpu(frame, width, height / 3, viewer.theme));
+            let mut lines = each.unwrap_or_default();
+            lines.extend(meters::summary(frame, width, viewer.theme));
+            lines.truncate(height.saturating_sub(MIN_TABLE_LINES + 2));
+            lines.push(status(viewer));
+            viewer.page = height.saturating_sub(lines.len() + 2).max(1);
+            lines.extend(table(viewer, width));
+            lines
+        }
+    };
+    lines.resize(height - 1, Line::default());
+    lines.push(last_line(viewer, width));
+    for (line, y) in lines.iter().zip(0..) {
+        buffer.set_style(
+            ratatui::layout::Rect::new(0, y, buffer.area.width, 1),
+            line.style,
+        );
+        buffer.set_line(0, y, line, buffer.area.width);
+    }
+}
+
+fn charset(viewer: &Viewer) -> Charset {
+    viewer
+        .frame
+        .as_ref()
+        .map_or(Charset::Ascii, |frame| frame.context.locale.charset)
+}
+
+fn help_page(theme: Theme) -> Vec<Line<'static>> {
+    let key = |(keys, what)| {
+        Line::from_iter([
+            Span::styled(format!("{keys:>16} "), theme.label().bold()),
+            Span::raw(what),
+        ])
+    };
+    let title = Line::styled(
+        concat!("throng top ", env!("CARGO_PKG_VERSION")),
+        theme.header(),
+    );
+    [title, Line::default()]
+        .into_iter()
+        .chain(help::KEYS.map(key))
+        .collect()
+}
+
+/// What the rows are, and what narrows them.
+fn status(viewer: &Viewer) -> Line<'static> {
+    let settings = &viewer.settings;
+    let what = match (settings.by, settings.shows_threads) {
+        (Some(by), _) => format!("groups by {}", format!("{by:?}").to_lowercase()),
+        (None, true) => "threads".into(),
+        (None, false) if settings.expanded.is_empty() => "processes".into(),
+        (None, false) => "processes and threads".into(),
+    };
+    let len = viewer.listing.len();
+    let mut line = Line::from(Span::styled(
+        format!("{} of {len} {what}", len.min(viewer.cursor + 1)),
+        viewer.theme.faint(),
+    ));
+    let notes = [
+        viewer.is_paused.then(|| "PAUSED".into()),
+        viewer.is_waiting().then(|| {
+            if viewer.is_paused {
+                "this view needs a scan"
+            } else {
+                "scanning"
+            }
+            .into()
+        }),
+        settings
+            .selection
+            .as_ref()
+            .map(|_| viewer.selection_title.clone()),
+        (!settings.filter.is_empty()).then(|| format!("filter: {}", settings.filter)),
+        settings.hides_idle.then(|| "idle hidden".into()),
+    ];
+    let note = |text: String| {
+        Span::styled(
+            format!("  {}", clean(text.as_bytes(), charset(viewer))),
+            viewer.theme.color(Color::Yellow).bold(),
+        )
+    };
+    line.extend(notes.into_iter().flatten().map(note));
+    line
+}
+
+fn table(viewer: &mut Viewer, width: usize) -> Vec<Line<'static>> {
+    let Some(frame) = &viewer.frame else {
+        return Vec::new();
+    };
+    let (len, page, cursor) = (viewer.listing.len(), viewer.page, viewer.cursor);
+    viewer.top = viewer
+        .top
+        .min(len.saturating_sub(page))
+        .clamp((cursor + 1).saturating_sub(page), cursor);
+    let visible = viewer.top..len.min(viewer.top + page);
+
+    let mut formatter = RowFormatter {
+        settings: &viewer.settings,
+        printer: Printer::new(&frame.context),
+        sizes: Sizes::Brief,
+    };
+    let extra = match &viewer.listing {
+        Listing::Tasks(rows) => formatter.extra_places(frame, &rows[visible.clone()]),
+        Listing::Groups(_) => Vec::new(),
+    };
+    // The space after the last column may fall off the edge.
+    let layout = |is_shown: &dyn Fn(&Column) -> bool| {
+        cells::layout(is_shown, &extra, frame.context.pid_digits(), width + 1)
+    };
+    let is_wide = width >= WIDE + cells::total_width(&extra);
+    let mut places = layout(&|column| {
+        is_wide || ![&top::PRIORITY, &top::VIRTUAL, &top::SHARED].contains(&column)
+    });
+    if places.last().is_none_or(|place| *place.0 != top::COMMAND) {
+        places = layout(&|column| [&top::PID, &top::CPU].contains(&column));
+    }
+    viewer.columns = places.iter().map(|place| place.0).collect();
+
+    let mut lines = match &viewer.listing {
+        Listing::Tasks(rows) => task_lines(viewer, frame, &places, rows, visible),
+        Listing::Groups(groups) => group_lines(viewer, &groups[visible], width),
+    };
+    if let Some(line) = lines.get_mut(1 + cursor - viewer.top) {
+        line.spans
+            .iter_mut()
+            .for_each(|span| span.style = Style::new());
+        line.style = viewer.theme.chosen();
+    }
+    lines
+}
+
+/// Each cell is padded already, and has a space after it, where the sorted column shows its direction.
+fn header(viewer: &Viewer, cells: impl Iterator<Item = (String, Option<bool>)>) -> Line<'static> {
+    let span = |(text, is_ascending): (String, Option<bool>)| {
+        let Some(is_ascending) = is_ascending else {
+            return Span::raw(text + " ");
+        };
+        let marks = if charset(viewer) == Charset::Utf8 {
+            ['▽', '△']
+        } else {
+            ['v', '^']
+        };
+        let name = text.trim_end();
+        let text = format!(
+            "{name}{}{}",
+            marks[usize::from(is_ascending)],
+            &text[name.len()..]
+        );
+        Span::styled(text, viewer.theme.chosen())
+    };
+    Line::from_iter(cells.map(span)).style(viewer.theme.header())
+}
+
+fn task_lines(
+    viewer: &Viewer,
+    frame: &Frame,
+    places: &[Place],
+    rows: &[Row],
+    visible: std::ops::Range<usize>,
+) -> Vec<Line<'static>> {
+    // Names stand in until a scan has read the arguments.
+    let shows_arguments = viewer.settings.shows_arguments && frame.fields.contains(Fields::CMDLINE);
+    let (settings, theme) = (
+        &Settings {
+            shows_arguments,
+            ..viewer.settings.clone()
+        },
+        viewer.theme,
+    );
+    let title = |&(column, width): &Place| {
+        let is_sorted = column.order == settings.order.0;
+        (
+            cells::header((column, width)),
+            is_sorted.then_some(settings.order.1),
+        )
+    };
+    let mut lines = vec![header(viewer, places.iter().map(title))];
+    let mut formatter = RowFormatter {
+        settings,
+        printer: Printer::new(&frame.context),
+        sizes: Sizes::Brief,
+    };
+    for row in visible {
+        let index = rows[row].0;
+        let (task, percent, mut line) = (
+            frame.task(index),
+            frame.cpu_percents[index as usize],
+            Line::default(),
+        );
+        for &(column, width) in places {
+            let mut text = Vec::new();
+            if *column == top::COMMAND {
+                let guides = guides(rows, row, width, frame.context.locale.charset);
+                line.push_span(Span::styled(guides, theme.label()));
+                formatter.push(
+                    (column, 2 * viewer.left + width + 1),
+                    &task,
+                    percent,
+                    &mut text,
+                );
+            } else {
+                formatter.push((column, width), &task, percent, &mut text);
+            }
+            let skipped = if *column == top::COMMAND {
+                viewer.left
+            } else {
+                0
+            };
+            let mut text: String = String::from_utf8_lossy(&text)
+                .chars()
+                .skip(skipped)
+                .collect();
+            let is_other_thread =
+                !frame.is_process(index) && (task.tid.0 != task.pid.0 || !settings.shows_threads);
+            if *column == top::COMMAND && is_other_thread && settings.shows_arguments {
+                text = format!(
+                    "{{{}}} {text}",
+                    clean(task.name, frame.context.locale.charset)
+                );
+            }
+            line.push_span(Span::styled(
+                text + " ",
+                style(column, &task, percent, is_other_thread, theme),
+            ));
+        }
+        lines.push(line);
+    }
+    lines
+}
+
+fn style(
+    column: &Column,
+    task: &Task<'_>,
+    percent: f32,
+    is_other_thread: bool,
+    theme: Theme,
+) -> Style {
+    match (column.keyword(), task.state) {
+        ("S", State::RUNNING) => theme.color(Color::Green).bold(),
+        ("S", State::UNINTERRUPTIBLE | State::ZOMBIE) => theme.alarm(),
+        ("S", State::SLEEPING | State::IDLE) => theme.faint(),
+        ("%CPU", _) if percent >= 50.0 => Style::new().bold(),
+        ("%CPU", _) if percent < 0.05 => theme.faint(),
+        ("NI", _) if task.scheduling.nice == 0 => theme.faint(),
+        ("nTH", _) if task.threads == 1 || is_other_thread => theme.faint(),
+        ("nTH", _) if task.threads >= 1000 => theme.color(Color::Yellow).bold(),
+        ("VIRT" | "RES" | "SHR", _) => theme.label(),
+        ("COMMAND", _) if is_other_thread => theme.color(Color::Green),
+        _ => Style::new(),
+    }
+}
+
+/// The lines of a tree before a row's command. Those of a deep row lose their left, to leave it half of `room`.
+fn guides(rows: &[Row], row: usize, room: usize, charset: Charset) -> String {
+    let pieces = if charset == Charset::Utf8 {
+        [["  ", "│ "], ["└ ", "├ "]]
+    } else {
+        [["  ", "| "], ["`-", "|-"]]
+    };
+    let above = |&row: &usize| rows[row].1.parent.map(|parent| parent as usize);
+    let branches = std::iter::successors(Some(row), above)
+        .map(|row| rows[row].1)
+        .filter(|branch| branch.parent.is_some());
+    let piece = |(level, branch): (usize, crate::view::tree::Branch)| {
+        pieces[usize::from(level == 0)][usize::from(branch.has_later_sibling)]
+    };
+    let levels: Vec<_> = branches
+        .enumerate()
+        .take((room / 4).max(1))
+        .map(piece)
+        .collect();
+    levels.into_iter().rev().collect()
+}
+
+fn group_lines(viewer: &Viewer, groups: &[Group], width: usize) -> Vec<Line<'static>> {
+    let ((sorted, is_ascending), theme) = (viewer.settings.group_order, viewer.theme);
+    let is_minor = |column| {
+        viewer.settings.by == Some(By::Name)
+            && column != sorted
+            && matches!(column, groups::Column::Processes | groups::Column::Resident)
+    };
+    let columns = || {
+        groups::COLUMNS
+            .into_iter()
+            .filter(|column| width >= WIDE || !is_minor(column.0))
+    };
+    let titles = columns().map(|(column, header, width)| {
+        (
+            column.aligned(header, width),
+            (column == sorted).then_some(is_ascending),
+        )
+    });
+    let line = |group: &Group| {
+        Line::from_iter(columns().map(|(column, _, width)| {
+            let mut text = column.text(group, charset(viewer));
+            let style = match column {
+                _ if group.is_growing => theme.alarm(),
+                groups::Column::History => theme.faint(),
+                _ if matches!(&text[..], "0" | "0.0" | "-") => theme.faint(),
+                _ => Style::new(),
+            };
+            if column == groups::Column::Title {
+                text = text.chars().skip(viewer.left).collect();
+            }
+            Span::styled(column.aligned(&text, width) + " ", style)
+        }))
+    };
+    [header(viewer, titles)]
+        .into_iter()
+        .chain(groups.iter().map(line))
+        .collect()
+}
+
+fn last_line(viewer: &Viewer, width: usize) -> Line<'static> {
+    let theme = viewer.theme;
+    let safe = |text: &str| clean(text.as_bytes(), charset(viewer));
+    let message = viewer
+        .message
+        .as_deref()
+        .map(|text| Span::styled(safe(text), theme.color(Color::Yellow).bold()));
+    match (&viewer.mode, message) {
+        (Mode::Asking(question, text), message) => {
+            let prompt = match question {
+                Question::Search => "Search:".into(),
+                Question::Filter => "Filter:".into(),
+                Question::User => "User (none for all):".into(),
+                Question::Delay => format!(
+                    "Seconds between frames (now {}):",
+                    viewer.delay.as_secs_f32()
+                ),
+                Question::Signal(recipient) => {
+                    format!("Signal for {} (none for TERM):", recipient.title)
+                }
+            };
+            let caret = Span::styled(" ", Style::new().reversed());
+            let spans = [
+                Span::styled(prompt, theme.chosen()),
+                Span::raw(format!(" {}", safe(text))),
+                caret,
+                " ".into(),
+            ];
+            spans.into_iter().chain(message).collect()
+        }
+        (Mode::Confirming(recipient, signal), _) => Line::styled(
+            format!("Send {signal} to {}? y/n", recipient.title),
+            theme.alarm(),
+        ),
+        (Mode::Helping, _) => Line::styled("Any key goes back.", theme.label()),
+        (Mode::Browsing, Some(message)) => message.into(),
+        (Mode::Browsing, None) => {
+            let mut left = width + 1;
+            let fitting = help::HINTS.iter().map_while(|&(key, what)| {
+                left = left.checked_sub(key.len() + what.len() + 2)?;
+                Some([
+                    Span::styled(key, Style::new().bold()),
+                    " ".into(),
+                    Span::styled(what, theme.chosen()),
+                    " ".into(),
+                ])
+            });
+            fitting.flatten().collect()
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Colours, and what stands in for them.
+
+use ratatui::style::{Color, Style};
+
+#[derive(Clone, Copy)]
+pub struct Theme {
+    has_color: bool,
+}
+
+impl Theme {
+    pub fn of_environment() -> Self {
+        Self {
+            has_color: crate::view::arguments::variable("NO_COLOR").is_none(),
+        }
+    }
+
+    fn or_plain(self, colored: Style, plain: Style) -> Style {
+        if self.has_color { colored } else { plain }
+    }
+
+    pub fn color(self, color: Color) -> Style {
+        self.or_plain(Style::new().fg(color), Style::new())
+    }
+
+    pub fn label(self) -> Style {
+        self.color(Color::Cyan)
+    }
+
+    pub fn faint(self) -> Style {
+        Style::new().dim()
+    }
+
+    pub fn alarm(self) -> Style {
+        self.color(Color::LightRed).bold()
+    }
+
+    pub fn header(self) -> Style {
+        self.or_plain(
+            Style::new().fg(Color::Black).bg(Color::Green),
+            Style::new().reversed(),
+        )
+    }
+
+    /// The cursor's row, the sorted column's header, and the hints.
+    pub fn chosen(self) -> Style {
+        self.or_plain(
+            Style::new().fg(Color::Black).bg(Color::Cyan),
+            Style::new().reversed().bold(),
+        )
+    }
+}

@@ -1,0 +1,279 @@
+//! The user's choices, and the rows that they make of a frame.
+
+use throng_analysis::groups::{By, Group, Grouper, Key};
+use throng_scan::{Fields, Pid, Task};
+
+use super::groups;
+use super::sample::{Frame, Refresh, Request};
+use crate::view::accounts::AccountKind;
+use crate::view::columns::sources::{
+    BARE_ARGUMENTS, SHORT_NAME, TOP_COMMAND, TOP_CPU, TOP_TIME, TOP_TIME_WITH_CHILDREN,
+};
+use crate::view::columns::{Column, Command, Modifiers, Printer, Source};
+use crate::view::select::Selection;
+use crate::view::sort::{self, SortKey};
+use crate::view::text::push_number;
+use crate::view::tree::{self, Branch};
+
+#[derive(Clone)]
+pub struct Settings {
+    pub shows_threads: bool,
+    pub shows_arguments: bool,
+    pub hides_idle: bool,
+    pub with_children: bool,
+    pub is_tree: bool,
+    pub by: Option<By>,
+    /// What tasks and groups are sorted by, each with whether the lowest comes first.
+    pub order: (&'static Source, bool),
+    pub group_order: (groups::Column, bool),
+    /// The only processes to scan, in the order that breaks ties. None means all.
+    pub pids: Vec<Pid>,
+    pub selection: Option<Selection>,
+    /// A text that each row must hold, in lower case.
+    pub filter: String,
+    /// The processes whose threads are shown beneath them.
+    pub expanded: Vec<Pid>,
+    /// Those of `--fields`.
+    pub extra_columns: Vec<&'static Column>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            shows_threads: false,
+            shows_arguments: false,
+            hides_idle: false,
+            with_children: false,
+            is_tree: false,
+            by: None,
+            order: (&TOP_CPU, false),
+            group_order: (groups::Column::Count, false),
+            pids: Vec::new(),
+            selection: None,
+            filter: String::new(),
+            expanded: Vec::new(),
+            extra_columns: Vec::new(),
+        }
+    }
+}
+
+/// The index of a record in the frame, and its place in the tree.
+pub type Row = (u32, Branch);
+
+pub enum Listing {
+    Tasks(Vec<Row>),
+    Groups(Vec<Group>),
+}
+
+impl Listing {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Tasks(rows) => rows.len(),
+            Self::Groups(groups) => groups.len(),
+        }
+    }
+}
+
+impl Settings {
+    pub fn command(&self) -> Command {
+        if self.shows_arguments {
+            Command::Arguments
+        } else {
+            Command::Name
+        }
+    }
+
+    /// What a column's source stands for under these settings. TIME and COMMAND depend on them.
+    pub fn resolve(&self, source: &'static Source) -> &'static Source {
+        if *source == TOP_TIME && self.with_children {
+            &TOP_TIME_WITH_CHILDREN
+        } else if *source == TOP_COMMAND && self.shows_arguments {
+            &BARE_ARGUMENTS
+        } else if *source == TOP_COMMAND {
+            &SHORT_NAME
+        } else {
+            source
+        }
+    }
+
+    /// `summary` says how often to refresh the counts of threads' states and the nearest limit.
+    pub fn request(&self, summary: Refresh) -> Request {
+        // All but the last are in the files that give the CPU times, which every frame reads.
+        let mut fields = Fields::NAME
+            | Fields::PARENT
+            | Fields::SCHEDULING
+            | Fields::STATM
+            | Fields::EFFECTIVE_USER;
+        fields |= self
+            .selection
+            .as_ref()
+            .and_then(Selection::needs)
+            .unwrap_or_default();
+        match self.by {
+            Some(By::Cgroup) => fields |= Fields::CGROUP,
+            Some(_) => {}
+            None => {
+                let extra = self.extra_columns.iter().map(|column| column.source);
+                for source in [self.order.0, &TOP_TIME, &TOP_COMMAND]
+                    .into_iter()
+                    .chain(extra)
+                {
+                    fields |= self.resolve(source).needs(Modifiers::default());
+                }
+            }
+        }
+        let has_threads = self.shows_threads || self.by.is_some() || !self.expanded.is_empty();
+        Request {
+            fields,
+            threads: if has_threads {
+                Refresh::Always
+            } else {
+                summary
+            },
+            limit: summary,
+        }
+    }
+
+    fn selects(&self, task: &Task<'_>) -> bool {
+        self.selection
+            .as_ref()
+            .is_none_or(|selection| selection.matches(task))
+    }
+
+    /// Whether a task's number, user or command holds `text`, which is in lower case.
+    pub fn matches_text(
+        &self,
+        text: &str,
+        task: &Task<'_>,
+        printer: &mut Printer<'_>,
+        buffer: &mut Vec<u8>,
+    ) -> bool {
+        buffer.clear();
+        push_number(buffer, task.tid.0);
+        buffer.push(0);
+        printer.push_account(AccountKind::User, task.user.effective, usize::MAX, buffer);
+        buffer.push(0);
+        self.command().push_shown(task, buffer);
+        contains(buffer, text)
+    }
+
+    pub fn arrange(&self, frame: &Frame, grouper: &mut Grouper) -> Listing {
+        let Some(by) = self.by else {
+            return Listing::Tasks(self.rows(frame));
+        };
+        let mut groups = grouper.group(&frame.snapshot, &frame.cpu_percents, by, |task| {
+            self.selects(task)
+        });
+        for group in &mut groups {
+            if let Key::User(user) = group.key {
+                group.label = frame.context.origin.users().name_or_id(user);
+            }
+        }
+        groups.retain(|group| {
+            !(self.hides_idle && group.cpu_percent == 0.0)
+                && groups::matches_text(group, &self.filter)
+        });
+        groups::sort(&mut groups, self.group_order);
+        Listing::Groups(groups)
+    }
+
+    fn rows(&self, frame: &Frame) -> Vec<Row> {
+        let (mut printer, mut buffer) = (Printer::new(&frame.context), Vec::new());
+        let is_narrowed = self.selection.is_some() || !self.filter.is_empty();
+        let is_expanding = !self.shows_threads && !self.expanded.is_empty();
+        // The record of each expanded process that is shown.
+        let mut expanded = None;
+        let mut is_shown = |index: u32| {
+            let is_idle = self.hides_idle && frame.cpu_percents[index as usize] == 0.0;
+            let is_own_row = if self.shows_threads {
+                frame.is_thread(index)
+            } else {
+                frame.is_process(index)
+            };
+            if !is_own_row {
+                return is_expanding && !is_idle && expanded == Some(frame.task(index).pid);
+            }
+            let is_shown = !is_idle
+                && (!is_narrowed || {
+                    let task = frame.task(index);
+                    self.selects(&task)
+                        && (self.filter.is_empty()
+                            || self.matches_text(&self.filter, &task, &mut printer, &mut buffer))
+                });
+            if is_expanding && is_shown {
+                expanded = Some(frame.task(index).pid).filter(|pid| self.expanded.contains(pid));
+            }
+            is_shown
+        };
+        let mut shown: Vec<u32> = (0..frame.snapshot.len() as u32)
+            .filter(|&index| is_shown(index))
+            .collect();
+        let parents = (self.is_tree || is_expanding).then(|| self.parents(frame, &shown));
+        if self.pids.len() > 1 {
+            shown.sort_by_cached_key(|&index| {
+                self.pids
+                    .iter()
+                    .position(|&pid| pid == frame.task(index).pid)
+            });
+        }
+
+        let (order, is_ascending) = self.order;
+        match Some(self.resolve(order)).filter(|source| **source != TOP_CPU) {
+            Some(source) => {
+                let key = SortKey {
+                    source,
+                    is_descending: !is_ascending,
+                };
+                shown = sort::order(&frame.snapshot, shown, &[key], &frame.context);
+            }
+            None => shown.sort_by(|&a, &b| {
+                let ordering =
+                    frame.cpu_percents[a as usize].total_cmp(&frame.cpu_percents[b as usize]);
+                if is_ascending {
+                    ordering
+                } else {
+                    ordering.reverse()
+                }
+            }),
+        }
+        match parents {
+            Some(parents) => tree::arrange(&parents, &shown, shown.iter()),
+            None => shown
+                .into_iter()
+                .map(|index| (index, Branch::ROOT))
+                .collect(),
+        }
+    }
+
+    /// For each record, the one among `shown` that it hangs from: a thread's first row, or in a tree its parent's.
+    fn parents(&self, frame: &Frame, shown: &[u32]) -> Vec<Option<u32>> {
+        let links: Vec<_> = shown
+            .iter()
+            .map(|&index| frame.task(index))
+            .map(|task| (task.pid, task.parent))
+            .collect();
+        let first_row_of = |pid| {
+            let place = links.partition_point(|link| link.0 < pid);
+            links
+                .get(place)
+                .filter(|link| link.0 == pid)
+                .map(|_| shown[place])
+        };
+        let mut parents = vec![None; frame.snapshot.len()];
+        for (&index, &(pid, parent)) in shown.iter().zip(&links) {
+            let first = first_row_of(pid).filter(|&first| first != index);
+            parents[index as usize] =
+                first.or_else(|| first_row_of(parent).filter(|_| self.is_tree));
+        }
+        parents
+    }
+}
+
+/// Whether `bytes` hold `text` in either case, if `text` is in lower case.
+pub fn contains(bytes: &mut [u8], text: &str) -> bool {
+    if !text.is_ascii() {
+        return String::from_utf8_lossy(bytes).to_lowercase().contains(text);
+    }
+    bytes.make_ascii_lowercase();
+    memchr::memmem::find(bytes, text.as_bytes()).is_some()
+}

@@ -1,0 +1,43 @@
+//! The whole host's CPUs, memory and load, for the summary above the tasks.
+
+use throng_analysis::delta::{CpuTimes, CpuUsage};
+use throng_analysis::memory::Memory;
+use throng_scan::DataSource;
+
+use crate::view::origin::Origin;
+
+pub struct System {
+    /// All CPUs together, and each one. The percentages are NaN for a snapshot file without an interval.
+    pub total: CpuUsage,
+    pub cpus: Vec<CpuUsage>,
+    pub memory: Memory,
+    pub load: [f64; 3],
+    pub uptime_seconds: Option<f64>,
+}
+
+impl System {
+    /// `times` are the CPUs' counters from the last call, and are replaced by those of this one.
+    pub fn read(origin: &Origin, times: &mut Vec<CpuTimes>) -> Self {
+        let text = |path| origin.text(path).unwrap_or_default();
+        let earlier = std::mem::replace(times, CpuTimes::parse(&text("stat")));
+        let mut cpus = CpuUsage::between(&earlier, times);
+        match origin.snapshot_file().map(|file| &file.metadata().interval) {
+            Some(Some(interval)) => {
+                let later = CpuTimes::parse(&String::from_utf8_lossy(&interval.stat));
+                cpus = CpuUsage::between(times, &later);
+            }
+            Some(None) => cpus.iter_mut().for_each(|cpu| cpu.percents = [f32::NAN; _]),
+            None => {}
+        }
+        let total = cpus.iter().position(|cpu| cpu.number.is_none());
+        let number = |text: &str, index| text.split_whitespace().nth(index)?.parse().ok();
+        let load = text("loadavg");
+        Self {
+            total: total.map(|index| cpus.remove(index)).unwrap_or_default(),
+            cpus,
+            memory: Memory::parse(&text("meminfo")),
+            load: [0, 1, 2].map(|index| number(&load, index).unwrap_or(0.0)),
+            uptime_seconds: number(&text("uptime"), 0),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Times as text.
+
+use std::io::Write;
+
+use super::Context;
+use super::value::{MomentStyle, SpanStyle};
+use crate::view::text::Word;
+
+const DAY: i64 = 24 * 60 * 60;
+
+/// Three styles are in English whatever the locale, as `ctime` is.
+const MONTHS: &str = "JanFebMarAprMayJunJulAugSepOctNovDec";
+const WEEKDAYS: &str = "SunMonTueWedThuFriSat";
+
+fn digits(number: u64) -> [u8; 2] {
+    [b'0' + (number / 10 % 10) as u8, b'0' + (number % 10) as u8]
+}
+
+/// A span as text, unless it has too many days or minutes.
+#[inline]
+pub fn span_word(seconds: u64, style: SpanStyle) -> Option<Word> {
+    let (minutes, [s, ss]) = (seconds / 60, digits(seconds % 60));
+    let ([h, hh], [m, mm]) = (digits(minutes / 60), digits(minutes % 60));
+    match style {
+        SpanStyle::Minutes => Some(
+            Word::of_number(minutes, 3)?
+                .padded(3)
+                .and(b':')
+                .and(s)
+                .and(ss),
+        ),
+        SpanStyle::Shortest if minutes < 60 => Some(Word::of(&[m, mm, b':', s, ss])),
+        _ => (seconds < DAY as u64).then(|| Word::of(&[h, hh, b':', m, mm, b':', s, ss])),
+    }
+}
+
+pub fn push_span(seconds: u64, style: SpanStyle, out: &mut Vec<u8>) {
+    match (span_word(seconds, style), style) {
+        (Some(word), _) => word.push_onto(out),
+        (None, SpanStyle::Minutes) => drop(write!(out, "{}:{:02}", seconds / 60, seconds % 60)),
+        (None, _) => {
+            drop(write!(out, "{}-", seconds / DAY as u64));
+            push_span(seconds % DAY as u64, SpanStyle::Hours, out);
+        }
+    }
+}
+
+/// Formats moments, and remembers the last: neighbouring tasks tend to start in the same second.
+#[derive(Default)]
+pub struct Calendar {
+    last: Option<(i64, MomentStyle)>,
+    text: Vec<u8>,
+}
+
+impl Calendar {
+    pub fn text(&mut self, moment: i64, style: MomentStyle, context: &Context) -> &[u8] {
+        if self.last.replace((moment, style)) != Some((moment, style)) {
+            self.text.clear();
+            if push_moment(moment, style, context, &mut self.text).is_none() {
+                self.text.push(b'?');
+            }
+        }
+        &self.text
+    }
+}
+
+fn push_moment(
+    moment: i64,
+    style: MomentStyle,
+    context: &Context,
+    out: &mut Vec<u8>,
+) -> Option<()> {
+    let (locale, now) = (context.locale, context.now);
+    let time = locale.local_time(moment)?;
+    let name = |names: &'static str, index: i32| &names[3 * index as usize..][..3];
+    let (month, day) = (name(MONTHS, time.tm_mon), time.tm_mday);
+    let (hour, minute, second) = (time.tm_hour, time.tm_min, time.tm_sec);
+    let text = match style {
+        MomentStyle::Full => {
+            let (weekday, year) = (name(WEEKDAYS, time.tm_wday), i64::from(time.tm_year) + 1900);
+            format!("{weekday} {month} {day:2} {hour:02}:{minute:02}:{second:02} {year}")
+        }
+        MomentStyle::Seconds if now - moment < DAY => format!("{hour:02}:{minute:02}:{second:02}"),
+        MomentStyle::Seconds => format!("  {month} {day:02}"),
+        MomentStyle::Minutes if now - moment <= DAY => format!(" {hour:02}:{minute:02}"),
+        MomentStyle::Minutes => format!("{month} {day:2}"),
+        MomentStyle::Coarse => {
+            let today = locale.local_time(now)?;
+            let format = match (time.tm_year == today.tm_year, time.tm_yday == today.tm_yday) {
+                (true, true) => c"%H:%M",
+                (true, false) => c"%b%d",
+                (false, _) => c"%Y",
+            };
+            locale.format_time(&time, format, out);
+            return Some(());
+        }
+    };
+    out.extend_from_slice(text.as_bytes());
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_spans_grow_to_the_left() {
+        let text = |seconds, style| {
+            let mut out = Vec::new();
+            push_span(seconds, style, &mut out);
+            String::from_utf8(out).unwrap()
+        };
+        assert_eq!(text(59, SpanStyle::Hours), "00:00:59");
+        assert_eq!(text(90_061, SpanStyle::Hours), "1-01:01:01");
+        assert_eq!(text(3599, SpanStyle::Shortest), "59:59");
+        assert_eq!(text(86_400, SpanStyle::Shortest), "1-00:00:00");
+        assert_eq!(text(61, SpanStyle::Minutes), "  1:01");
+        assert_eq!(text(90_061, SpanStyle::Minutes), "1501:01");
+    }
+}

@@ -1,0 +1,52 @@
+//! The text of the columns `cgroup`, `cgname` and `pod`, from a task's `/proc/PID/cgroup`.
+
+use memchr::memmem;
+
+/// Appends the lines that are not a hierarchy's root, with commas between them.
+pub fn summary(file: &[u8], out: &mut Vec<u8>) {
+    let lines = file.split(|&byte| byte == b'\n');
+    for (index, line) in lines
+        .filter(|line| !line.is_empty() && !line.ends_with(b"/"))
+        .enumerate()
+    {
+        out.extend((index > 0).then_some(b','));
+        out.extend_from_slice(line);
+    }
+}
+
+/// Appends the summary, from its first named hierarchy on if it has one.
+pub fn named_summary(file: &[u8], out: &mut Vec<u8>) {
+    const MARK: &[u8] = b":name=";
+    let start = out.len();
+    summary(file, out);
+    if let Some(at) = memmem::find(&out[start..], MARK) {
+        out.drain(start..start + at + MARK.len());
+    }
+}
+
+/// Appends the UID of the Kubernetes pod, if the task is in one.
+pub fn pod(file: &[u8], out: &mut Vec<u8>) {
+    out.extend(
+        throng_analysis::cgroup::pod(file)
+            .unwrap_or_default()
+            .bytes(),
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use throng_analysis::cgroup::lxc;
+
+    use super::*;
+
+    #[test]
+    fn summaries_leave_out_roots() {
+        let file = b"3:pids:/\n2:cpu:/lxc/web/x\n1:name=systemd:/a\n0::/b\n";
+        let (mut all, mut named) = (Vec::new(), Vec::new());
+        summary(file, &mut all);
+        named_summary(file, &mut named);
+        assert_eq!(all, b"2:cpu:/lxc/web/x,1:name=systemd:/a,0::/b");
+        assert_eq!(named, b"systemd:/a,0::/b");
+        assert_eq!(lxc(file), Some(&b"web"[..]));
+    }
+}

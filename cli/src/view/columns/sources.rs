@@ -1,0 +1,339 @@
+//! How each column's value comes from a task.
+
+use throng_analysis::cgroup::{container, lxc};
+use throng_scan::{DataSource, Fields as F, State, Subject, Task, Ticks};
+
+use super::value::{Command, MomentStyle, SpanStyle, TerminalStyle, Value, Value::*};
+use super::{Context, Source, cgroup};
+use crate::view::accounts::AccountKind::{self, Group, User};
+use crate::view::text::Word;
+
+macro_rules! sources {
+    ($($name:ident [$($field:ident)*] |$task:pat_param, $context:pat_param| $value:expr;)*) => {$(
+        pub static $name: Source = Source {
+            fields: F::empty()$(.union(F::$field))*,
+            read: |$task, $context| $value,
+        };
+    )*};
+}
+
+sources! {
+    NOTHING [] |_, _| Absent;
+
+    PID [] |t, _| number(t.pid.0);
+    TID [] |t, _| number(t.tid.0);
+    INNER_PID [INNER_IDS] |t, _| positive(t.inner_pid.0.into());
+    INNER_TID [INNER_IDS] |t, _| positive(t.inner_tid.0.into());
+    PARENT [PARENT] |t, _| number(t.parent.0);
+    PROCESS_GROUP [SESSION] |t, _| number(t.process_group.0);
+    SESSION [SESSION] |t, _| number(t.session.0);
+    FOREGROUND [TERMINAL] |t, _| t.foreground_group.map_or(Number(-1), |pid| number(pid.0));
+    TERMINAL [TERMINAL] |t, _| Terminal(t.terminal, TerminalStyle::Full);
+    SHORT_TERMINAL [TERMINAL] |t, _| Terminal(t.terminal, TerminalStyle::Short);
+    THREADS [THREAD_COUNT] |t, _| number(t.threads);
+
+    // What else these two need depends on the modifiers: see `Source::needs`.
+    ARGUMENTS [] |_, c| {
+        Value::Command(if c.modifiers.name_for_arguments { Command::Name } else { Command::Arguments })
+    };
+    NAME [] |_, c| {
+        Value::Command(if c.modifiers.arguments_for_name { Command::Arguments } else { Command::Name })
+    };
+    SHORT_NAME [NAME] |_, _| Value::Command(Command::ShortName);
+    BARE_ARGUMENTS [NAME STATE CMDLINE] |_, _| Value::Command(Command::Arguments);
+    EXE [EXE] |t, _| text(t.exe);
+
+    STATE [STATE] |t, _| Value::Word(Word::of(&[t.state.0]));
+    STATE_AND_MARKS [STATE SCHEDULING LOCKED SESSION THREAD_COUNT TERMINAL] |t, _| marked_state(t);
+    // Forked without exec, and used privilege.
+    FLAGS [FLAGS] |t, _| number((t.flags >> 6) & 7);
+    ALL_FLAGS [FLAGS] |t, _| number(t.flags);
+    WCHAN [WCHAN] |t, _| {
+        let name = t.wchan.strip_prefix(b".").unwrap_or(t.wchan);
+        text(&name[name.iter().take_while(|&&byte| byte == b'_').count()..])
+    };
+
+    REAL_UID [CREDENTIALS] |t, _| Id(t.user.real);
+    EFFECTIVE_UID [EFFECTIVE_USER] |t, _| Id(t.user.effective);
+    SAVED_UID [CREDENTIALS] |t, _| Id(t.user.saved);
+    FILESYSTEM_UID [CREDENTIALS] |t, _| Id(t.user.filesystem);
+    REAL_GID [CREDENTIALS] |t, _| Id(t.group.real);
+    EFFECTIVE_GID [CREDENTIALS] |t, _| Id(t.group.effective);
+    SAVED_GID [CREDENTIALS] |t, _| Id(t.group.saved);
+    FILESYSTEM_GID [CREDENTIALS] |t, _| Id(t.group.filesystem);
+    REAL_USER [CREDENTIALS] |t, c| account(User, t.user.real, c);
+    EFFECTIVE_USER [EFFECTIVE_USER] |t, c| account(User, t.user.effective, c);
+    SAVED_USER [CREDENTIALS] |t, c| account(User, t.user.saved, c);
+    FILESYSTEM_USER [CREDENTIALS] |t, c| account(User, t.user.filesystem, c);
+    REAL_GROUP [CREDENTIALS] |t, c| account(Group, t.group.real, c);
+    EFFECTIVE_GROUP [CREDENTIALS] |t, c| account(Group, t.group.effective, c);
+    SAVED_GROUP [CREDENTIALS] |t, c| account(Group, t.group.saved, c);
+    FILESYSTEM_GROUP [CREDENTIALS] |t, c| account(Group, t.group.filesystem, c);
+    GROUP_IDS [GROUPS] |t, _| Derived(t.groups, |groups, out| {
+        out.extend(groups.iter().map(|&byte| if byte == b' ' { b',' } else { byte }));
+    });
+    GROUP_NAMES [GROUPS] |t, _| if t.groups.is_empty() { Absent } else { GroupNames(t.groups) };
+    LOGIN_UID [LOGIN_USER] |t, _| t.login_user.map_or(Absent, Id);
+    LABEL [LABEL] |t, _| Label(t.label);
+
+    CPU_TIME [CPU_TIME] |t, _| Span(seconds(t.cpu.total().0), SpanStyle::Hours);
+    CPU_SECONDS [CPU_TIME] |t, _| number(seconds(t.cpu.total().0));
+    CPU_TICKS [CPU_TIME] |t, _| number(t.cpu.total().0);
+    USER_TICKS [CPU_TIME] |t, _| number(t.cpu.user.0);
+    CHILD_USER_TICKS [CHILD_CPU_TIME] |t, _| number(t.child_cpu.user.0);
+    SYSTEM_TICKS [CPU_TIME] |t, _| number(t.cpu.system.0);
+    CHILD_SYSTEM_TICKS [CHILD_CPU_TIME] |t, _| number(t.child_cpu.system.0);
+    CPU_MINUTES [CPU_TIME] |t, c| Span(seconds(cpu_ticks(t, c)), SpanStyle::Minutes);
+    CPU_PERCENT [CPU_TIME START_TIME] |t, c| number((cpu_per_mille(t, c) / 10).min(99));
+    CPU_PER_MILLE [CPU_TIME START_TIME] |t, c| number(cpu_per_mille(t, c).min(999));
+    CPU_TENTHS [CPU_TIME START_TIME] |t, c| Tenths(cpu_per_mille(t, c));
+    CPU_SHARE [CPU_TIME START_TIME] |t, c| Fine(percent(t.cpu.total().0, c.age(t)));
+    CPU_FINE [CPU_TIME START_TIME] |t, c| Fine(percent(t.cpu.total().0, c.age(t)).min(99.999));
+    FAMILY_CPU_FINE [CPU_TIME CHILD_CPU_TIME START_TIME] |t, c| {
+        Fine(percent(family_ticks(t), c.age(t)).min(999.999))
+    };
+    AGE [START_TIME] |t, c| Span(seconds(c.age(t)), SpanStyle::Shortest);
+    AGE_SECONDS [START_TIME] |t, c| number(seconds(c.age(t)));
+    AGE_TICKS [START_TIME] |t, c| number(c.age(t));
+    START_TICKS [START_TIME] |t, c| Number((c.age(t) as i64).saturating_neg());
+    START_FULL [START_TIME] |t, c| Moment(c.started(t), MomentStyle::Full);
+    START_SECONDS [START_TIME] |t, c| Moment(c.started(t), MomentStyle::Seconds);
+    START_MINUTES [START_TIME] |t, c| Moment(c.started(t), MomentStyle::Minutes);
+    START_COARSE [START_TIME] |t, c| Moment(c.started(t), MomentStyle::Coarse);
+
+    POLICY [SCHEDULING] |t, _| number(t.scheduling.policy);
+    POLICY_NAME [SCHEDULING] |t, _| {
+        let names = ["TS", "FF", "RR", "B", "ISO", "IDL", "DLN", "#7", "#8", "#9"];
+        Value::Word(Word::of(names.get(t.scheduling.policy as usize).unwrap_or(&"?").as_bytes()))
+    };
+    // Only the ordinary and batch policies heed it.
+    NICE [SCHEDULING] |t, _| match t.scheduling.policy {
+        0 | 3 => Number(t.scheduling.nice.into()),
+        _ => Absent,
+    };
+    RAW_NICE [SCHEDULING] |t, _| Number(t.scheduling.nice.into());
+    REALTIME_PRIORITY [SCHEDULING] |t, _| match t.scheduling.policy {
+        0 => Absent,
+        _ => number(t.scheduling.realtime_priority),
+    };
+    RAW_REALTIME_PRIORITY [SCHEDULING] |t, _| number(t.scheduling.realtime_priority);
+    // One priority, on the scales of several Unixes.
+    PRIORITY [SCHEDULING] |t, _| Number(priority(t));
+    PRIORITY_RISING [SCHEDULING] |t, _| Number(39 - priority(t));
+    PRIORITY_API [SCHEDULING] |t, _| Number(-1 - priority(t));
+    PRIORITY_FROM_MINUS_20 [SCHEDULING] |t, _| Number(priority(t) - 20);
+    PRIORITY_FROM_1 [SCHEDULING] |t, _| Number(priority(t) + 1);
+    PRIORITY_FROM_60 [SCHEDULING] |t, _| Number(priority(t) + 60);
+    PRIORITY_FROM_100 [SCHEDULING] |t, _| Number(priority(t) + 100);
+    PROCESSOR [PROCESSOR] |t, _| number(t.processor);
+    PROCESSOR_IF_RUNNING [PROCESSOR STATE] |t, _| match t.state {
+        State::RUNNING => number(t.processor),
+        _ => Value::Word(Word::of(b"*")),
+    };
+    NUMA_NODE [PROCESSOR] |t, c| c.numa_node(t.processor).map_or(Number(-1), number);
+    AUTOGROUP [AUTOGROUP] |t, _| t.autogroup.map_or(Number(-1), number);
+    AUTOGROUP_NICE [AUTOGROUP] |t, _| Number(t.autogroup_nice.into());
+
+    VIRTUAL_KIB [VIRTUAL_SIZE] |t, _| number(t.memory.virtual_kib);
+    VIRTUAL_BYTES [VIRTUAL_SIZE] |t, _| number(t.memory.virtual_kib.saturating_mul(1024));
+    VIRTUAL_PAGES [VIRTUAL_SIZE] |t, c| number(t.memory.virtual_kib / u64::from(c.origin.page_bytes() / 1024));
+    RESIDENT [RESIDENT] |t, _| number(t.memory.resident_kib);
+    RESIDENT_TENTHS [RESIDENT] |t, c| match c.host.memory_kib {
+        Some(total @ 1..) => Tenths((t.memory.resident_kib.saturating_mul(1000) / total).min(999)),
+        _ => Absent,
+    };
+    RESIDENT_LIMIT [RESIDENT_LIMIT] |t, _| match t.memory.resident_limit_bytes {
+        u64::MAX => Unlimited,
+        bytes => number(bytes / 1024),
+    };
+    SHARED [SHARED] |t, _| number(t.memory.shared_kib);
+    PROPORTIONAL [PROPORTIONAL] |t, _| number(t.memory.proportional_kib);
+    UNIQUE [PROPORTIONAL] |t, _| number(t.memory.unique_kib);
+    SWAPPED [SEGMENTS] |t, _| number(t.memory.swapped_kib);
+    WRITABLE [SEGMENTS] |t, _| number(t.memory.data_kib.saturating_add(t.memory.stack_kib));
+    CODE [VIRTUAL_SIZE ADDRESSES] |t, _| number(code_bytes(t) / 1024);
+    NOT_CODE [VIRTUAL_SIZE ADDRESSES] |t, _| {
+        number(t.memory.virtual_kib.saturating_mul(1024).saturating_sub(code_bytes(t)) / 1024)
+    };
+    STACK_START [ADDRESSES] |t, _| Address(t.addresses.stack_start);
+    STACK_POINTER [ADDRESSES] |t, _| Address(t.addresses.stack_pointer);
+    INSTRUCTION_POINTER [ADDRESSES] |t, _| Address(t.addresses.instruction_pointer);
+    MINOR_FAULTS [FAULTS] |t, c| number(with_children(t.faults.minor, t.child_faults.minor, c));
+    MAJOR_FAULTS [FAULTS] |t, c| number(with_children(t.faults.major, t.child_faults.major, c));
+    OWN_MINOR_FAULTS [FAULTS] |t, _| number(t.faults.minor);
+    OWN_MAJOR_FAULTS [FAULTS] |t, _| number(t.faults.major);
+    FAMILY_MINOR_FAULTS [FAULTS] |t, _| number(t.faults.minor.saturating_add(t.child_faults.minor));
+    FAMILY_MAJOR_FAULTS [FAULTS] |t, _| number(t.faults.major.saturating_add(t.child_faults.major));
+    OOM_SCORE [OOM] |t, _| Number(t.oom_score.into());
+    OOM_ADJUST [OOM] |t, _| Number(t.oom_score_adjust.into());
+
+    PENDING [SIGNALS] |t, _| Signals(match t.subject {
+        Subject::Process => t.signals.shared_pending,
+        Subject::Thread => t.signals.pending,
+    });
+    THREAD_PENDING [SIGNALS] |t, _| Signals(t.signals.pending);
+    BLOCKED [SIGNALS] |t, _| Signals(t.signals.blocked);
+    IGNORED [SIGNALS] |t, _| Signals(t.signals.ignored);
+    CAUGHT [SIGNALS] |t, _| Signals(t.signals.caught);
+
+    READ_CHARS [IO] |t, _| number(t.io.read_chars);
+    WRITTEN_CHARS [IO] |t, _| number(t.io.written_chars);
+    READ_CALLS [IO] |t, _| number(t.io.read_calls);
+    WRITE_CALLS [IO] |t, _| number(t.io.write_calls);
+    READ_BYTES [IO] |t, _| number(t.io.read_bytes);
+    WRITTEN_BYTES [IO] |t, _| number(t.io.written_bytes);
+    CANCELLED_BYTES [IO] |t, _| number(t.io.cancelled_bytes);
+
+    CGROUPS [CGROUP] |t, _| Derived(t.cgroup, cgroup::summary);
+    NAMED_CGROUPS [CGROUP] |t, _| Derived(t.cgroup, cgroup::named_summary);
+    LXC [CGROUP] |t, _| lxc(t.cgroup).map_or(Absent, text);
+    CONTAINER [CGROUP] |t, _| container(t.cgroup).map_or(Absent, Container);
+    POD [CGROUP] |t, _| Derived(t.cgroup, cgroup::pod);
+    CGROUP_NAMESPACE [NAMESPACES] |t, _| positive(t.namespaces.cgroup);
+    IPC_NAMESPACE [NAMESPACES] |t, _| positive(t.namespaces.ipc);
+    MOUNT_NAMESPACE [NAMESPACES] |t, _| positive(t.namespaces.mount);
+    NETWORK_NAMESPACE [NAMESPACES] |t, _| positive(t.namespaces.network);
+    PID_NAMESPACE [NAMESPACES] |t, _| positive(t.namespaces.pid);
+    TIME_NAMESPACE [NAMESPACES] |t, _| positive(t.namespaces.time);
+    USER_NAMESPACE [NAMESPACES] |t, _| positive(t.namespaces.user);
+    UTS_NAMESPACE [NAMESPACES] |t, _| positive(t.namespaces.uts);
+
+    // The values that `top` shows differently from `ps`.
+    TOP_CPU [] |_, _| IntervalCpu;
+    TOP_TIME [CPU_TIME] |t, _| Value::Ticks(t.cpu.total().0.min(i64::MAX as u64));
+    TOP_TIME_WITH_CHILDREN [CPU_TIME CHILD_CPU_TIME] |t, _| Value::Ticks(family_ticks(t).min(i64::MAX as u64));
+    TOP_COMMAND [NAME] |_, _| Value::Command(Command::Name);
+    TOP_PRIORITY [SCHEDULING] |t, _| match priority(t) {
+        ..-99 => Value::Word(Word::of(b"rt")),
+        priority => Number(priority),
+    };
+    TOP_VIRTUAL [VIRTUAL_SIZE] |t, _| Kib(t.memory.virtual_kib);
+    TOP_RESIDENT [RESIDENT] |t, _| Kib(t.memory.resident_kib);
+    TOP_SHARED [SHARED] |t, _| Kib(t.memory.shared_kib);
+    TOP_MEMORY [RESIDENT] |t, c| Percent(percent(t.memory.resident_kib, c.host.memory_kib.unwrap_or(0)));
+    // It sorts as `RESIDENT` does. It is a source of its own so that the screen can mark one column as sorted.
+    TOP_MEMORY_ORDER [RESIDENT] |t, _| number(t.memory.resident_kib);
+}
+
+impl Source {
+    /// Whether the value is the same for each thread of a process.
+    pub fn is_process_wide(&self) -> bool {
+        let wide = F::PARENT | F::SESSION | F::TERMINAL | F::THREAD_COUNT;
+        *self == PID || (!self.fields.is_empty() && wide.contains(self.fields))
+    }
+
+    /// The fields to read, given what the user has asked for.
+    pub fn needs(&self, modifiers: super::Modifiers) -> F {
+        let mut fields = self.fields;
+        if modifiers.with_children && fields.contains(F::CPU_TIME) {
+            fields |= F::CHILD_CPU_TIME;
+        }
+        let has_arguments = if *self == ARGUMENTS {
+            !modifiers.name_for_arguments
+        } else if *self == NAME {
+            modifiers.arguments_for_name
+        } else {
+            return fields;
+        };
+        fields |= if has_arguments {
+            BARE_ARGUMENTS.fields
+        } else {
+            F::NAME
+        };
+        if modifiers.with_environment {
+            fields | F::ENVIRON
+        } else {
+            fields
+        }
+    }
+}
+
+fn number<'a>(number: impl Into<u64>) -> Value<'a> {
+    Number(i64::try_from(number.into()).unwrap_or(i64::MAX))
+}
+
+fn positive<'a>(value: u64) -> Value<'a> {
+    if value == 0 { Absent } else { number(value) }
+}
+
+fn text(bytes: &[u8]) -> Value<'_> {
+    if bytes.is_empty() {
+        Absent
+    } else {
+        Text(bytes)
+    }
+}
+
+fn account<'a>(kind: AccountKind, id: u32, context: &Context) -> Value<'a> {
+    if context.modifiers.numeric {
+        number(id)
+    } else {
+        Account(kind, id)
+    }
+}
+
+fn seconds(ticks: u64) -> u64 {
+    ticks / Ticks::PER_SECOND
+}
+
+fn priority(task: &Task<'_>) -> i64 {
+    task.scheduling.priority.into()
+}
+
+fn with_children(own: u64, children: u64, context: &Context) -> u64 {
+    if context.modifiers.with_children {
+        own.saturating_add(children)
+    } else {
+        own
+    }
+}
+
+fn family_ticks(task: &Task<'_>) -> u64 {
+    task.cpu.total().0.saturating_add(task.child_cpu.total().0)
+}
+
+fn cpu_ticks(task: &Task<'_>, context: &Context) -> u64 {
+    with_children(task.cpu.total().0, task.child_cpu.total().0, context)
+}
+
+/// Of one CPU, over the task's whole life.
+fn cpu_per_mille(task: &Task<'_>, context: &Context) -> u64 {
+    match cpu_ticks(task, context) {
+        0 => 0,
+        ticks => ticks
+            .saturating_mul(1000)
+            .checked_div(context.age(task))
+            .unwrap_or(0),
+    }
+}
+
+fn percent(part: u64, whole: u64) -> f32 {
+    if whole == 0 {
+        0.0
+    } else {
+        part as f32 * 100.0 / whole as f32
+    }
+}
+
+fn code_bytes(task: &Task<'_>) -> u64 {
+    task.addresses
+        .code_end
+        .saturating_sub(task.addresses.code_start)
+}
+
+fn marked_state<'a>(task: &Task<'_>) -> Value<'a> {
+    let mut word = Word::of(&[task.state.0]);
+    for (holds, mark) in [
+        (task.scheduling.nice < 0, b'<'),
+        (task.scheduling.nice > 0, b'N'),
+        (task.memory.locked_kib > 0, b'L'),
+        (task.session == task.pid, b's'),
+        (task.threads > 1, b'l'),
+        (task.foreground_group == Some(task.process_group), b'+'),
+    ] {
+        if holds {
+            word = word.and(mark);
+        }
+    }
+    Value::Word(word)
+}

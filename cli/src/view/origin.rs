@@ -1,0 +1,280 @@
+//! Where a command's data comes from: a procfs, or a snapshot file.
+
+use std::io::{self, IsTerminal};
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use throng_archive::SnapshotFile;
+use throng_scan::table::SAVED_AS_DETAIL;
+use throng_scan::{Cgroups, DataSource, Device, Fields, Pid, ProcDir, Scan, Scope, Task};
+
+use super::accounts::{self, AccountKind, Accounts};
+use super::output::warn;
+use super::terminal::Devices;
+
+/// Those of [`SAVED_AS_DETAIL`] in which a thread can differ from its process's main thread.
+const THREAD_DETAILS: Fields = SAVED_AS_DETAIL.difference(
+    Fields::ADDRESSES
+        .union(Fields::SEGMENTS)
+        .union(Fields::EXE)
+        .union(Fields::OOM)
+        .union(Fields::AUTOGROUP),
+);
+
+/// The number of a NUMA node, and a range of its CPUs.
+pub type NumaCpus = (u32, RangeInclusive<u32>);
+
+/// The options that choose the origin.
+#[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
+pub struct OriginOptions {
+    /// Read this procfs, or a copy of one, instead of /proc
+    #[arg(long = "proc", value_name = "DIR")]
+    pub proc_dir: Option<PathBuf>,
+    /// Read this snapshot instead; - is standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "proc_dir")]
+    pub from: Option<PathBuf>,
+}
+
+impl OriginOptions {
+    pub fn open(&self) -> Result<Origin, String> {
+        match (&self.proc_dir, &self.from) {
+            (None, None) => Ok(Origin::local()),
+            (Some(directory), None) => Ok(Origin::Procfs(ProcDir::new(directory))),
+            (None, Some(path)) => Ok(Origin::File(Arc::new(open_file(path)?))),
+            (Some(_), Some(_)) => Err("--from cannot be combined with --proc".into()),
+        }
+    }
+}
+
+/// Reads a snapshot file, or for `-` standard input.
+pub fn open_file(path: &Path) -> Result<SnapshotFile, String> {
+    let file = if path != Path::new("-") {
+        SnapshotFile::open(path)
+    } else if io::stdin().is_terminal() {
+        return Err("cannot read a snapshot from a terminal (name a file)".into());
+    } else {
+        SnapshotFile::read("standard input", io::stdin().lock())
+    };
+    file.map_err(|error| error.to_string())
+}
+
+/// Warns of each thing that `file` lacks for a listing with these fields and this scope.
+///
+/// # Errors
+/// It lacks a field that nothing can be shown instead of.
+pub fn check_fields(file: &SnapshotFile, fields: Fields, scope: Scope) -> Result<(), String> {
+    let (metadata, lacks) = (file.metadata(), |what| {
+        format!("{} lacks {what}", file.name())
+    });
+    if fields.contains(Fields::ENVIRON) {
+        return Err(lacks("environments, which no snapshot holds"));
+    }
+    if fields.contains(Fields::PROPORTIONAL) && !metadata.has_proportional_sizes {
+        return Err(lacks("pss and uss (snapshot --full takes them)"));
+    }
+    if fields.contains(Fields::CMDLINE) && !metadata.has_arguments {
+        warn(lacks("command lines, so names stand in for them"));
+    }
+    if fields.intersects(THREAD_DETAILS)
+        && scope != Scope::Processes
+        && !metadata.has_thread_details
+    {
+        warn(lacks(
+            "some columns of threads, which show their leader's value or none (snapshot --full takes them)",
+        ));
+    }
+    Ok(())
+}
+
+/// A [`DataSource`], with the other things that commands need to know of its host. It is cheap to clone.
+#[derive(Clone, Debug)]
+pub enum Origin {
+    Procfs(ProcDir),
+    File(Arc<SnapshotFile>),
+}
+
+impl DataSource for Origin {
+    fn scan(&self, fields: Fields) -> Scan {
+        if let Self::Procfs(_) = self {
+            // A scan holds a few descriptors for each process that blocks it. The usual soft limit is
+            // enough for only 300 such processes.
+            let limit = getrlimit(Resource::Nofile);
+            let current = limit.maximum;
+            let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+        }
+        self.source().scan(fields)
+    }
+
+    fn file(&self, path: &str) -> Option<Vec<u8>> {
+        self.source().file(path)
+    }
+
+    fn page_bytes(&self) -> u32 {
+        self.source().page_bytes()
+    }
+
+    fn cgroups(&self) -> Cgroups {
+        self.source().cgroups()
+    }
+
+    fn proc_dir(&self) -> &Path {
+        self.source().proc_dir()
+    }
+}
+
+impl Origin {
+    pub fn local() -> Self {
+        Self::Procfs(ProcDir::default())
+    }
+
+    fn source(&self) -> &dyn DataSource {
+        match self {
+            Self::Procfs(directory) => directory,
+            Self::File(file) => &**file,
+        }
+    }
+
+    /// The directory, unless it is a snapshot file.
+    pub fn root(&self) -> Option<&Path> {
+        self.snapshot_file().is_none().then(|| self.proc_dir())
+    }
+
+    pub fn snapshot_file(&self) -> Option<&SnapshotFile> {
+        match self {
+            Self::Procfs(_) => None,
+            Self::File(file) => Some(file),
+        }
+    }
+
+    /// Whether this process's `/dev`, `/sys` and `/run` describe the same host.
+    fn is_local(&self) -> bool {
+        self.root() == Some(Path::new("/proc"))
+    }
+
+    /// Whether the tasks are the running kernel's, and not a copy.
+    pub fn is_live(&self) -> bool {
+        let kind = self.root().and_then(|root| rustix::fs::statfs(root).ok());
+        kind.is_some_and(|fs| fs.f_type == rustix::fs::PROC_SUPER_MAGIC)
+    }
+
+    pub fn devices(&self) -> Devices<'_> {
+        match self {
+            Self::File(file) => Devices::Saved(&file.metadata().terminals),
+            _ if self.is_local() => Devices::Local,
+            _ => Devices::Foreign,
+        }
+    }
+
+    pub fn accounts(&self, kind: AccountKind) -> Accounts<'_> {
+        match (self, kind) {
+            (Self::Procfs(_), _) => Accounts::local(kind),
+            (Self::File(file), AccountKind::User) => Accounts::saved(kind, &file.metadata().users),
+            (Self::File(file), AccountKind::Group) => {
+                Accounts::saved(kind, &file.metadata().groups)
+            }
+        }
+    }
+
+    pub fn users(&self) -> Accounts<'_> {
+        self.accounts(AccountKind::User)
+    }
+
+    pub fn groups(&self) -> Accounts<'_> {
+        self.accounts(AccountKind::Group)
+    }
+
+    /// As [`check_fields`], if it is a snapshot file.
+    pub fn require(&self, fields: Fields, scope: Scope) -> Result<(), String> {
+        self.snapshot_file()
+            .map_or(Ok(()), |file| check_fields(file, fields, scope))
+    }
+
+    /// This process's PID there, if it has one. For a snapshot file, it is the process that took it.
+    pub fn own_pid(&self) -> Option<Pid> {
+        if let Self::File(file) = self {
+            return file.metadata().taken_by;
+        }
+        let link = self.proc_dir().join("self").read_link().ok()?;
+        let pid = link.to_str()?.parse().ok();
+        pid.map(Pid).filter(|_| self.is_live())
+    }
+
+    /// The PID of the process that has the thread `id`. If there is no such thread, it is `id`.
+    pub fn process_of(&self, id: u32) -> Pid {
+        let found = match self {
+            Self::File(file) => (file.snapshot().iter())
+                .find(|task| task.tid.0 == id)
+                .map(|task| task.pid),
+            Self::Procfs(_) => self.file(&format!("{id}/status")).and_then(|text| {
+                let mut task = Task::default();
+                task.parse_status(&text).ok().map(|()| task.pid)
+            }),
+        };
+        found.unwrap_or(Pid(id))
+    }
+
+    /// Reads something of the process that took the snapshot file.
+    fn of_saved_self<T>(&self, read: impl FnOnce(Task<'_>) -> T) -> Option<T> {
+        let scan = self
+            .snapshot_file()?
+            .scan(Fields::all())
+            .pids(self.own_pid());
+        scan.run().ok()?.get(0).map(read)
+    }
+
+    /// The effective user of the process that [`own_pid`](Self::own_pid) means.
+    pub fn own_user(&self) -> u32 {
+        self.of_saved_self(|task| task.user.effective)
+            .unwrap_or_else(|| rustix::process::geteuid().as_raw())
+    }
+
+    /// The controlling terminal of that process.
+    pub fn own_terminal(&self) -> Device {
+        if let Self::File(_) = self {
+            return self.of_saved_self(|task| task.terminal).unwrap_or_default();
+        }
+        let text = std::fs::read("/proc/self/stat").unwrap_or_default();
+        let mut task = Task::default();
+        task.parse_stat(&text).map_or(Device(0), |()| task.terminal)
+    }
+
+    /// How many login sessions there are. Call it from one thread only.
+    pub fn logins(&self) -> u32 {
+        match self {
+            Self::File(file) => file.metadata().logins,
+            _ if self.is_local() => accounts::logins() as u32,
+            _ => 0,
+        }
+    }
+
+    pub fn numa_nodes(&self) -> Vec<NumaCpus> {
+        self.snapshot_file().map_or_else(
+            || own_numa_nodes().unwrap_or_default(),
+            |file| file.metadata().numa_nodes.clone(),
+        )
+    }
+}
+
+fn own_numa_nodes() -> Option<Vec<NumaCpus>> {
+    let mut nodes = Vec::new();
+    for entry in std::fs::read_dir("/sys/devices/system/node")
+        .ok()?
+        .flatten()
+    {
+        let name = entry.file_name();
+        let Some(node) = name
+            .to_str()
+            .and_then(|name| name.strip_prefix("node")?.parse().ok())
+        else {
+            continue;
+        };
+        let list = std::fs::read_to_string(entry.path().join("cpulist")).ok()?;
+        nodes.extend(list.trim().split(',').filter_map(|run| {
+            let (first, last) = run.split_once('-').unwrap_or((run, run));
+            Some((node, first.parse().ok()?..=last.parse().ok()?))
+        }));
+    }
+    Some(nodes)
+}

@@ -1,0 +1,170 @@
+//! What changed between two snapshots. Every rate over an interval is computed here.
+//!
+//! [`Delta::between`] compares two snapshots. A monitor that scans again and again need not keep
+//! whole snapshots: it reduces each to a [`Sample`] and pushes that onto a [`Series`].
+//!
+//! A task is identified by its TID and its start time, so a reused TID is never mistaken for the
+//! task that had it before.
+
+mod cpus;
+mod sample;
+mod series;
+
+use std::fmt;
+use std::time::Duration;
+
+use throng_scan::{Fields, Scope, Snapshot, Subject, Task, Ticks};
+
+pub use cpus::{CpuTimes, CpuUsage};
+use sample::Counters;
+pub use sample::{Sample, StateCounts};
+pub use series::Series;
+
+/// The CPU usage of each task of a snapshot, since an earlier snapshot.
+///
+/// %CPU is as `top` shows it: 100 is one whole CPU, and a process can reach 100 for each of its
+/// threads. A task that started during the interval is charged all its CPU time. One that is older,
+/// but missing from the earlier snapshot, is charged none. One that has exited is not listed.
+#[derive(Clone, Debug)]
+pub struct Delta {
+    interval: Duration,
+    cpu_percents: Vec<f32>,
+}
+
+/// Why two snapshots cannot be compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// The second was not taken after the first.
+    NotLater,
+    /// The second's host booted after the first was taken.
+    Rebooted,
+    /// No task of one of them has [`Delta::FIELDS`].
+    MissingFields,
+}
+
+impl Delta {
+    /// The fields that both snapshots need.
+    pub const FIELDS: Fields = Fields::CPU_TIME
+        .union(Fields::START_TIME)
+        .union(Fields::THREAD_COUNT);
+
+    /// Compares two snapshots of one host, over the difference of their uptimes.
+    ///
+    /// # Errors
+    /// They are in the wrong order, are of different boots, or lack [`FIELDS`](Self::FIELDS).
+    pub fn between(earlier: &Snapshot, later: &Snapshot) -> Result<Self, Error> {
+        let (then, now) = (earlier.host(), later.host());
+        if now
+            .booted
+            .duration_since(then.booted)
+            .is_ok_and(|gap| gap > then.uptime)
+        {
+            return Err(Error::Rebooted);
+        }
+        if now.uptime <= then.uptime {
+            return Err(Error::NotLater);
+        }
+        let sample = |snapshot: &Snapshot| {
+            let has_fields = |task: Task<'_>| task.fields.contains(Self::FIELDS);
+            if !snapshot.is_empty() && !snapshot.iter().any(has_fields) {
+                return Err(Error::MissingFields);
+            }
+            Ok(Sample::new(snapshot, scope_of(snapshot)))
+        };
+        Ok(Self::new(&sample(earlier)?, &sample(later)?))
+    }
+
+    /// Compares two samples, which must be of one boot and in this order.
+    pub fn new(earlier: &Sample, later: &Sample) -> Self {
+        let mut delta = Self::unmeasured(later.records);
+        if let (Some(earlier), Some(later)) = (&earlier.threads, &later.threads) {
+            delta.measure(earlier, later);
+        }
+        delta.measure(&earlier.processes, &later.processes);
+        delta
+    }
+
+    fn unmeasured(records: usize) -> Self {
+        Self {
+            interval: Duration::ZERO,
+            cpu_percents: vec![f32::NAN; records],
+        }
+    }
+
+    /// Fills in the tasks of `later`. Both lists are sorted by TID.
+    fn measure(&mut self, earlier: &Counters, later: &Counters) {
+        self.interval = later.time.since(earlier.time);
+        let interval = self.interval.as_secs_f32() * Ticks::PER_SECOND as f32;
+        let mut rest = earlier.tasks.iter().peekable();
+        for now in &later.tasks {
+            while rest.next_if(|then| then.tid < now.tid).is_some() {}
+            let then = rest
+                .peek()
+                .filter(|then| (then.tid, then.started) == (now.tid, now.started));
+            let ticks = match then {
+                Some(then) => now.cpu_time.0.saturating_sub(then.cpu_time.0),
+                None if now.started >= earlier.time.scan_began() => now.cpu_time.0,
+                // The earlier scan could not see it, so when it used its time is unknown.
+                None => 0,
+            };
+            // Times are whole ticks, so over a short interval the quotient can exceed what is possible.
+            let max_cpus = now.threads.max(then.map_or(1, |then| then.threads));
+            self.cpu_percents[now.index as usize] = (ticks as f32 * 100.0
+                / interval.max(f32::MIN_POSITIVE))
+            .min(max_cpus as f32 * 100.0);
+        }
+    }
+
+    /// The time between the snapshots.
+    pub fn interval(&self) -> Duration {
+        self.interval
+    }
+
+    /// The %CPU of each record of the later snapshot, by its index. It is NaN where the earlier
+    /// snapshot gives nothing to compare with, as for a thread if that has only processes.
+    pub fn cpu_percents(&self) -> &[f32] {
+        &self.cpu_percents
+    }
+
+    /// Each process of `later`, which must be the later snapshot, with its %CPU.
+    pub fn processes<'a>(&'a self, later: &'a Snapshot) -> impl Iterator<Item = (Task<'a>, f32)> {
+        let all = later.iter().zip(self.cpu_percents.iter().copied());
+        all.filter(|(task, _)| task.subject == Subject::Process)
+    }
+
+    /// Each thread of `later`, which must be the later snapshot, with its %CPU. Both snapshots need
+    /// [`Scope::ProcessesAndThreads`] or [`Scope::Threads`], or threads are left out.
+    pub fn threads<'a>(&'a self, later: &'a Snapshot) -> impl Iterator<Item = (Task<'a>, f32)> {
+        let has_threads = scope_of(later) != Scope::Processes;
+        let all = later.iter().zip(self.cpu_percents.iter().copied());
+        all.enumerate()
+            .filter(move |&(index, (_, percent))| {
+                has_threads && crate::is_thread(later, index) && !percent.is_nan()
+            })
+            .map(|(_, thread)| thread)
+    }
+}
+
+/// A snapshot lists threads unless it has processes of several threads, and no record of any thread.
+fn scope_of(snapshot: &Snapshot) -> Scope {
+    let has_thread =
+        (0..snapshot.len()).any(|index| snapshot.subject(index) == Some(Subject::Thread));
+    if has_thread || snapshot.iter().all(|task| task.threads <= 1) {
+        Scope::ProcessesAndThreads
+    } else {
+        Scope::Processes
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotLater => "the second snapshot was not taken after the first",
+            Self::Rebooted => "the snapshots are of different boots, or of different hosts",
+            Self::MissingFields => "a snapshot lacks CPU times, start times or thread counts",
+        })
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,165 @@
+//! The part of a snapshot that rates are computed from.
+
+use std::time::{Duration, Instant};
+
+use throng_scan::{Scope, Snapshot, State, Subject, Task, Ticks, Tid};
+
+/// A snapshot's counters, in 32 bytes a task, and how many of its tasks were in each state.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    /// The snapshot's length.
+    pub(super) records: usize,
+    pub(super) processes: Counters,
+    pub(super) threads: Option<Counters>,
+    process_states: StateCounts,
+    thread_states: StateCounts,
+}
+
+/// How many tasks are in each state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StateCounts {
+    /// In any state.
+    pub total: u32,
+    /// In state R.
+    pub running: u32,
+    /// In state D.
+    pub uninterruptible: u32,
+    /// In state T or t.
+    pub stopped: u32,
+    /// In state Z.
+    pub zombie: u32,
+}
+
+/// The counters of all processes, or of all threads.
+#[derive(Clone, Debug)]
+pub(super) struct Counters {
+    pub time: ScanTime,
+    /// Sorted by TID.
+    pub tasks: Vec<TaskCounters>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct TaskCounters {
+    pub tid: Tid,
+    /// The index of its record in the snapshot.
+    pub index: u32,
+    pub started: Ticks,
+    pub cpu_time: Ticks,
+    pub threads: u32,
+}
+
+/// When a scan ran.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ScanTime {
+    /// The host's uptime at its end.
+    pub uptime: Duration,
+    /// When it began and how long it took, if the caller timed it.
+    pub timed: Option<(Instant, Duration)>,
+}
+
+impl Sample {
+    /// Reduces a snapshot that a scan with this scope took. It needs
+    /// [`Delta::FIELDS`](super::Delta::FIELDS), and for the counts of states `Fields::STATE`.
+    pub fn new(snapshot: &Snapshot, scope: Scope) -> Self {
+        let has_threads = scope != Scope::Processes;
+        let (mut process_states, mut thread_states) = <(StateCounts, StateCounts)>::default();
+        let (mut processes, mut threads) = (Vec::new(), Vec::new());
+        for (index, task) in snapshot.iter().enumerate() {
+            if task.subject == Subject::Process {
+                process_states.add(task.state);
+                processes.push(TaskCounters::new(&task, index, task.threads));
+                if !has_threads {
+                    thread_states.total = thread_states.total.saturating_add(task.threads);
+                }
+            }
+            if has_threads && crate::is_thread(snapshot, index) {
+                thread_states.add(task.state);
+                threads.push(TaskCounters::new(&task, index, 1));
+            }
+        }
+        let counters = |mut tasks: Vec<TaskCounters>| {
+            tasks.sort_by_key(|task| task.tid);
+            let (uptime, timed) = (snapshot.host().uptime, None);
+            Counters {
+                time: ScanTime { uptime, timed },
+                tasks,
+            }
+        };
+        Self {
+            records: snapshot.len(),
+            processes: counters(processes),
+            threads: has_threads.then(|| counters(threads)),
+            process_states,
+            thread_states,
+        }
+    }
+
+    /// Says when the scan began and how long it took. The interval between two timed samples runs from
+    /// the middle of one scan to the middle of the other, which is more exact than their uptimes if
+    /// scans are slow.
+    pub fn timed(mut self, began: Instant, took: Duration) -> Self {
+        for counters in std::iter::once(&mut self.processes).chain(&mut self.threads) {
+            counters.time.timed = Some((began, took));
+        }
+        self
+    }
+
+    /// The processes, by the state of their main threads.
+    pub fn process_states(&self) -> StateCounts {
+        self.process_states
+    }
+
+    /// The threads, by state. With [`Scope::Processes`] only their total is known, and the rest is 0.
+    pub fn thread_states(&self) -> StateCounts {
+        self.thread_states
+    }
+}
+
+impl StateCounts {
+    fn add(&mut self, state: State) {
+        self.total += 1;
+        match state {
+            State::RUNNING => self.running += 1,
+            State::UNINTERRUPTIBLE => self.uninterruptible += 1,
+            State::STOPPED | State::TRACED => self.stopped += 1,
+            State::ZOMBIE => self.zombie += 1,
+            _ => {}
+        }
+    }
+
+    /// Those that are not running, stopped or zombies. As in `top`, that includes state D.
+    pub fn sleeping(&self) -> u32 {
+        self.total
+            .saturating_sub(self.running + self.stopped + self.zombie)
+    }
+}
+
+impl TaskCounters {
+    pub fn new(task: &Task<'_>, index: usize, threads: u32) -> Self {
+        Self {
+            tid: task.tid,
+            index: index as u32,
+            started: task.started,
+            cpu_time: task.cpu.total(),
+            threads,
+        }
+    }
+}
+
+impl ScanTime {
+    pub fn since(self, earlier: Self) -> Duration {
+        let middle = |(began, took): (Instant, Duration)| began + took / 2;
+        match (self.timed, earlier.timed) {
+            (Some(now), Some(then)) => middle(now) - middle(then),
+            _ => self.uptime.saturating_sub(earlier.uptime),
+        }
+    }
+
+    /// The uptime before the scan, in the unit of tasks' start times.
+    pub fn scan_began(self) -> Ticks {
+        let took = self.timed.map_or(Duration::ZERO, |(_, took)| took);
+        let uptime = self.uptime.saturating_sub(took);
+        Ticks((uptime.as_millis() * u128::from(Ticks::PER_SECOND) / 1000) as u64)
+    }
+}

@@ -1,0 +1,138 @@
+//! Folding names that differ only in their numbers into one pattern.
+//!
+//! `pool-9-thread-1` becomes `pool-*-thread-*`. Each name is first folded alone. That cannot tell a
+//! short word such as `db` from a hexadecimal number, or restore what the kernel truncated after 15
+//! bytes. So two patterns are then merged if the names of one also match the other.
+
+use crate::MAX_NAME_BYTES;
+
+/// The wildcard for a number in a pattern. A name cannot contain a NUL.
+pub const NUMBER: u8 = 0;
+
+/// A word of hexadecimal digits, at least one of them decimal, is a number from this length on. `C2` is not.
+const MIN_HEX_DIGITS: usize = 4;
+/// A word of only the letters a to f is a number from this length on. `decade` is not.
+const MIN_HEX_LETTERS: usize = 8;
+
+/// Replaces the contents of `pattern` with the pattern of `name`.
+pub fn fold(name: &[u8], pattern: &mut Vec<u8>) {
+    pattern.clear();
+    // Whether the last word was a long number, which the other parts of a UUID may follow.
+    let mut is_in_uuid = false;
+    for word in name.chunk_by(|a, b| a.is_ascii_alphanumeric() == b.is_ascii_alphanumeric()) {
+        if !word[0].is_ascii_alphanumeric() {
+            is_in_uuid &= word == b"-";
+            pattern.extend_from_slice(word);
+            continue;
+        }
+        let is_hex = |text: &[u8]| text.iter().all(u8::is_ascii_hexdigit);
+        let first_digit = word.iter().position(u8::is_ascii_digit);
+        let shortest = if first_digit.is_some() {
+            MIN_HEX_DIGITS
+        } else {
+            MIN_HEX_LETTERS
+        };
+        if is_in_uuid && is_hex(word) {
+            pattern.pop();
+        } else if is_hex(word) && word.len() >= shortest {
+            pattern.push(NUMBER);
+            is_in_uuid = word.len() >= MIN_HEX_LETTERS;
+        } else {
+            is_in_uuid = false;
+            let (stem, rest) = word.split_at(first_digit.unwrap_or(word.len()));
+            pattern.extend_from_slice(stem);
+            if !rest.is_empty() && is_hex(rest) {
+                pattern.push(NUMBER);
+                continue;
+            }
+            for run in rest.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
+                pattern.extend_from_slice(if run[0].is_ascii_digit() {
+                    &[NUMBER]
+                } else {
+                    run
+                });
+            }
+        }
+    }
+}
+
+/// Whether the kernel may have truncated it.
+pub fn may_be_truncated(name: &[u8]) -> bool {
+    name.len() == MAX_NAME_BYTES
+}
+
+/// Which digits a pattern's numbers have. Where all are decimal, `db` and `feed` are words.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Radix {
+    #[default]
+    Ten = 10,
+    Sixteen = 16,
+}
+
+/// Whether `name` matches `pattern`. A name that may be truncated need only match the pattern's start.
+pub fn matches(name: &[u8], pattern: &[u8], radix: Radix) -> bool {
+    fn rest_matches(name: &[u8], pattern: &[u8], radix: Radix, is_truncated: bool) -> bool {
+        match (name, pattern) {
+            ([], _) => pattern.is_empty() || is_truncated,
+            (_, []) => false,
+            (_, [NUMBER, rest @ ..]) => {
+                let digits = name
+                    .iter()
+                    .take_while(|&&byte| char::from(byte).is_digit(radix as u32))
+                    .count();
+                (1..=digits).any(|taken| rest_matches(&name[taken..], rest, radix, is_truncated))
+            }
+            ([first, name @ ..], [wanted, rest @ ..]) => {
+                first == wanted && rest_matches(name, rest, radix, is_truncated)
+            }
+        }
+    }
+    rest_matches(name, pattern, radix, may_be_truncated(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn folded(name: &str) -> String {
+        let mut pattern = Vec::new();
+        fold(name.as_bytes(), &mut pattern);
+        String::from_utf8(pattern).unwrap().replace('\0', "*")
+    }
+
+    #[test]
+    fn numbers_and_hexadecimal_runs_are_folded_and_words_are_not() {
+        for (name, pattern) in [
+            ("pool-9-thread-1", "pool-*-thread-*"),
+            ("GC Thread#12", "GC Thread#*"),
+            ("thread1234", "thread*"),
+            ("job-3f2a9c1b-ab", "job-*"),
+            ("job-deadbeef-12", "job-*"),
+            ("conn-a3f9", "conn-*"),
+            ("C2 CompilerThre", "C* CompilerThre"),
+            ("kworker/u8:1-io", "kworker/u*:*-io"),
+            ("l2tp4x", "l*tp*x"),
+            ("facade-feed", "facade-feed"),
+            ("", ""),
+        ] {
+            assert_eq!(folded(name), pattern);
+        }
+    }
+
+    #[test]
+    fn only_a_name_of_fifteen_bytes_may_stop_short_of_its_pattern() {
+        let (pattern, matches) = (b"pool-\0-thread-\0", |name: &[u8], pattern| {
+            matches(name, pattern, Radix::Ten)
+        });
+        assert!(matches(b"pool-12-thread-", pattern) && matches(b"pool-1234-threa", pattern));
+        assert!(!matches(b"pool-1-thread", pattern) && !matches(b"pool-12-timeout", pattern));
+    }
+
+    #[test]
+    fn a_word_is_a_number_only_among_hexadecimal_ones() {
+        assert_eq!(
+            [Radix::Ten, Radix::Sixteen].map(|radix| matches(b"worker-db", b"worker-\0", radix)),
+            [false, true]
+        );
+    }
+}

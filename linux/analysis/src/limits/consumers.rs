@@ -1,0 +1,72 @@
+//! Who uses the most of something.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use throng_scan::{Pid, Task};
+
+/// How many consumers a limit lists, at most.
+pub const MAX_CONSUMERS: usize = 5;
+
+/// Something that uses part of a limit: the processes that have one name, or a user.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Consumer {
+    /// The name of the processes, or of the user.
+    pub name: Vec<u8>,
+    /// How much it uses.
+    pub amount: u64,
+    /// How many processes have the name. It is 0 for a user.
+    pub processes: u64,
+    /// The one of those processes that uses the most, and how much that is.
+    pub largest: Option<(Pid, u64)>,
+}
+
+impl Consumer {
+    pub(super) fn process(task: &Task<'_>, amount: u64) -> Self {
+        Self {
+            name: task.name.into(),
+            amount,
+            processes: 1,
+            largest: Some((task.pid, amount)),
+        }
+    }
+}
+
+/// Keeps the largest few, in order.
+pub fn largest(all: impl IntoIterator<Item = Consumer>) -> Vec<Consumer> {
+    let mut all: Vec<_> = all.into_iter().collect();
+    all.sort_by(|a, b| {
+        (Reverse(a.amount), &a.name, a.largest).cmp(&(Reverse(b.amount), &b.name, b.largest))
+    });
+    all.truncate(MAX_CONSUMERS);
+    all
+}
+
+/// Counts tasks by the name of their process, so that thousands of small processes with one name
+/// stand out as much as one large process does.
+#[derive(Default)]
+pub struct TaskCounts<'a> {
+    by_name: HashMap<&'a [u8], Consumer>,
+    pub tasks: u64,
+}
+
+impl<'a> TaskCounts<'a> {
+    pub fn add(&mut self, process: &Task<'a>) {
+        let tasks = u64::from(process.threads);
+        self.tasks += tasks;
+        let consumer = self.by_name.entry(process.name).or_default();
+        consumer.amount += tasks;
+        consumer.processes += 1;
+        if consumer.largest.is_none_or(|(_, max)| tasks > max) {
+            consumer.largest = Some((process.pid, tasks));
+        }
+    }
+
+    pub fn largest(&self) -> Vec<Consumer> {
+        largest(self.by_name.iter().map(|(&name, consumer)| Consumer {
+            name: name.into(),
+            ..*consumer
+        }))
+    }
+}

@@ -1,0 +1,123 @@
+//! One limit, and how much of it is used.
+
+use throng_scan::Pid;
+
+use super::Consumer;
+
+/// Which setting a limit comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Kind {
+    /// `kernel.pid_max`.
+    PidMax,
+    /// `kernel.threads-max`.
+    ThreadsMax,
+    /// `RLIMIT_NPROC`: the tasks of one real user.
+    UserTasks,
+    /// A cgroup's `pids.max`.
+    CgroupTasks,
+    /// `vm.max_map_count`: the memory mappings of one process.
+    Mappings,
+    /// `SEMMNI`: System V semaphore sets.
+    Sets,
+    /// `SEMMNS`: the semaphores in all sets.
+    Semaphores,
+    /// `kernel.msgmni`: System V message queues.
+    Queues,
+    /// `kernel.shmmni`: System V shared memory segments.
+    Segments,
+    /// `kernel.shmall`: the pages in all segments.
+    SharedPages,
+}
+
+impl Kind {
+    /// The setting's usual name.
+    pub fn name(self) -> &'static str {
+        self.words().0
+    }
+
+    /// What it counts, in the singular.
+    pub fn unit(self) -> &'static str {
+        self.words().1
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::PidMax => ("pid_max", "PID"),
+            Self::ThreadsMax => ("threads-max", "task"),
+            Self::UserTasks => ("RLIMIT_NPROC", "task"),
+            Self::CgroupTasks => ("pids.max", "task"),
+            Self::Mappings => ("max_map_count", "mapping"),
+            Self::Sets => ("semmni", "semaphore set"),
+            Self::Semaphores => ("semmns", "semaphore"),
+            Self::Queues => ("msgmni", "message queue"),
+            Self::Segments => ("shmmni", "segment"),
+            Self::SharedPages => ("shmall", "page"),
+        }
+    }
+}
+
+/// A limit, and how much of it is used.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Limit {
+    /// The setting that it comes from.
+    pub kind: Kind,
+    /// What it applies to: a user's name, a cgroup's path or a process's name. It is empty for a limit
+    /// on the whole host.
+    pub scope: Vec<u8>,
+    /// How much is used, in [`Kind::unit`]s.
+    pub used: u64,
+    /// The limit's value.
+    pub max: u64,
+    /// How many forks it has refused, where the kernel counts them.
+    pub failures: Option<u64>,
+    /// For a limit that each process has its own value of, the PIDs and names of the processes that
+    /// have this value. The one with the most threads comes first.
+    pub processes: Vec<(Pid, Vec<u8>)>,
+    /// Who uses the most of it, the largest first.
+    pub consumers: Vec<Consumer>,
+    /// How to raise it, for people. It can contain a cgroup's path, and so any bytes.
+    pub remedy: Vec<u8>,
+}
+
+impl Limit {
+    pub(super) fn new(kind: Kind, used: u64, max: u64, remedy: impl Into<Vec<u8>>) -> Self {
+        Self {
+            kind,
+            scope: Vec::new(),
+            used,
+            max,
+            failures: None,
+            processes: Vec::new(),
+            consumers: Vec::new(),
+            remedy: remedy.into(),
+        }
+    }
+
+    /// `used` and `max`, except that a limit of 0 refuses everything, and so counts as at least full.
+    fn fraction(&self) -> (u128, u128) {
+        (
+            self.used.max((self.max == 0).into()).into(),
+            self.max.max(1).into(),
+        )
+    }
+
+    /// The part that is used, where 1 is all. It is more if the limit was lowered below what is used.
+    pub fn ratio(&self) -> f64 {
+        let (used, max) = self.fraction();
+        used as f64 / max as f64
+    }
+
+    /// Whether more than 90% is used.
+    pub fn is_near(&self) -> bool {
+        let (used, max) = self.fraction();
+        used * 10 > max * 9
+    }
+
+    /// The ratio as a percentage. It is rounded down, so 100 means that the limit is reached.
+    pub fn percent(&self) -> u128 {
+        let (used, max) = self.fraction();
+        used * 100 / max
+    }
+}

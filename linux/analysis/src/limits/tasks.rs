@@ -1,0 +1,210 @@
+//! The limits whose usage is counted from a scan of the processes.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use throng_scan::{Fields, Pid, Scope, State, Task};
+
+use super::consumers::{self, Consumer};
+use super::{Error, Input, Kind, Limit, Report, TaskCounts};
+use crate::is_kernel_thread;
+
+/// As in Linux's `alloc_pid`: once PIDs have passed this number, none below it is allocated again.
+const RESERVED_PIDS: u32 = 300;
+
+/// `pid_max` and `threads-max`.
+pub fn add_host(report: &mut Report, input: Input<'_>) -> Result<(), Error> {
+    let Input {
+        source, processes, ..
+    } = input;
+    let mut counts = TaskCounts::default();
+    processes.iter().for_each(|task| counts.add(&task));
+    let is_partial = processes.get(0).is_none_or(|first| first.pid != Pid(1));
+    let is_nested = !is_partial && !processes.iter().any(|task| is_kernel_thread(&task));
+    if is_partial {
+        report.unseen.push((
+            "processes",
+            "other users' processes are hidden, and so are their limits (run as root)".into(),
+        ));
+    } else if is_nested {
+        let note = "this is a nested PID namespace: the tasks outside it count toward a user's limit too, and the \
+            outer pid_max also binds (run on the host)";
+        report.unseen.push(("namespace", note.into()));
+    }
+    // `loadavg` counts the tasks of the whole host, whichever PID namespace reads it.
+    let load = source.text("loadavg").unwrap_or_default();
+    let on_host = load
+        .split_whitespace()
+        .nth(3)
+        .and_then(|tasks| tasks.split_once('/')?.1.parse::<u64>().ok());
+    let on_host = on_host.unwrap_or_else(|| {
+        report.note_unreadable(source, "loadavg");
+        0
+    });
+    let on_host = on_host.max(counts.tasks);
+
+    let mut add = |kind, setting: &str, used: &dyn Fn(u64) -> Result<u64, Error>| {
+        if let Some(max) = report.setting(source, &format!("sys/kernel/{setting}"), 0) {
+            report.limits.push(Limit {
+                consumers: counts.largest(),
+                ..Limit::new(kind, used(max)?, max, format!("sysctl kernel.{setting}"))
+            });
+        }
+        Ok::<_, Error>(())
+    };
+    add(Kind::PidMax, "pid_max", &|max| {
+        let has_own =
+            is_nested && has_pid_max_for_each_namespace(source.text("sys/kernel/osrelease"));
+        let used = if has_own { counts.tasks } else { on_host } + pids_without_tasks(input);
+        // Free PIDs below `RESERVED_PIDS` cannot be allocated, so they count as used. Finding them
+        // takes a scan of every thread, which is done only if the limit is half used.
+        if used.saturating_add(RESERVED_PIDS.into()) > max / 2 {
+            let threads = source.scan(Fields::empty()).scope(Scope::Threads).run()?;
+            let low = threads
+                .iter()
+                .filter(|task| task.tid.0 < RESERVED_PIDS)
+                .count() as u64;
+            return Ok((used + u64::from(RESERVED_PIDS))
+                .saturating_sub(low)
+                .min(max.max(used)));
+        }
+        Ok(used)
+    })?;
+    add(Kind::ThreadsMax, "threads-max", &|_| Ok(on_host))
+}
+
+fn count_processes(count: usize) -> String {
+    format!("{count} process{}", if count == 1 { "" } else { "es" })
+}
+
+/// Since Linux 6.14.
+fn has_pid_max_for_each_namespace(release: Option<String>) -> bool {
+    let release = release.unwrap_or_default();
+    let numbers = release.split(|c: char| !c.is_ascii_digit()).take(2);
+    numbers
+        .filter_map(|number| number.parse::<u32>().ok())
+        .ge([6, 14])
+}
+
+/// How many PIDs are still in use as the ID of a process group or session whose leader has been reaped.
+fn pids_without_tasks(input: Input<'_>) -> u64 {
+    let all = input
+        .processes
+        .iter()
+        .flat_map(|task| [task.process_group, task.session]);
+    let mut numbers: BTreeSet<_> = all.filter(|&number| number != Pid(0)).collect();
+    for task in input.processes.iter() {
+        numbers.remove(&task.pid);
+    }
+    numbers.len() as u64
+}
+
+/// `RLIMIT_NPROC`: a user's tasks are counted together, against the value of the process that forks.
+pub fn add_users(report: &mut Report, input: Input<'_>) {
+    let mut counts: HashMap<u32, TaskCounts<'_>> = HashMap::new();
+    let mut by_limit: BTreeMap<(u32, u64), Vec<_>> = BTreeMap::new();
+    let mut unread = 0;
+    // Root is exempt.
+    for task in input.processes.iter().filter(|task| task.user.real != 0) {
+        counts.entry(task.user.real).or_default().add(&task);
+        let is_wanted = match input.target {
+            Some(target) => target.pid == task.pid,
+            // A limit of 0 is on purpose: sandboxes set it to forbid forking. And a zombie cannot fork.
+            None => task.task_limit != 0 && (task.state != State::ZOMBIE || task.threads > 1),
+        };
+        if !task.fields.contains(Fields::TASK_LIMIT) {
+            unread += 1;
+        } else if is_wanted && task.task_limit != u64::MAX {
+            let key = (task.user.real, task.task_limit);
+            by_limit
+                .entry(key)
+                .or_default()
+                .push((Reverse(task.threads), task.pid, task.name));
+        }
+    }
+    for ((user, max), mut processes) in by_limit {
+        processes.sort_unstable();
+        let remedy = format!(
+            "prlimit --pid {} --nproc=N: now, or N:N past its hard limit; to last, LimitNPROC= in its unit, or nproc in /etc/security/limits.conf",
+            processes[0].1
+        );
+        report.limits.push(Limit {
+            scope: (input.user_name)(user),
+            processes: processes
+                .into_iter()
+                .map(|(_, pid, name)| (pid, name.into()))
+                .collect(),
+            consumers: counts[&user].largest(),
+            ..Limit::new(Kind::UserTasks, counts[&user].tasks, max, remedy)
+        });
+    }
+    if unread > 0 {
+        let note = format!(
+            "RLIMIT_NPROC cannot be read for {}",
+            count_processes(unread)
+        );
+        report.unseen.push(("rlimits", note));
+    }
+}
+
+/// `max_map_count`, for the processes that are nearest to it. Each thread's stack takes two mappings.
+pub fn add_mappings(report: &mut Report, input: Input<'_>) {
+    let Some(max) = report.setting(input.source, "sys/vm/max_map_count", 0) else {
+        return;
+    };
+    let wanted = || {
+        (input.processes.iter())
+            .filter(|task| input.target.is_none_or(|target| target.pid == task.pid))
+    };
+    let consumer = |task: Task<'_>| Consumer::process(&task, task.memory.mappings.into());
+    let largest = consumers::largest(
+        wanted()
+            .filter(|task| task.memory.mappings > 0)
+            .map(consumer),
+    );
+    for (rank, process) in largest.into_iter().enumerate() {
+        let limit = Limit {
+            scope: process.name.clone(),
+            processes: process
+                .largest
+                .iter()
+                .map(|&(pid, _)| (pid, process.name.clone()))
+                .collect(),
+            ..Limit::new(
+                Kind::Mappings,
+                process.amount,
+                max,
+                "sysctl vm.max_map_count",
+            )
+        };
+        if rank == 0 || limit.ratio() > 0.5 {
+            report.limits.push(limit);
+        }
+    }
+    let unread = wanted()
+        .filter(|task| !task.fields.contains(Fields::MAPPINGS))
+        .count();
+    if unread > 0 {
+        let note = format!(
+            "the mappings of {} cannot be read (others' take root)",
+            count_processes(unread)
+        );
+        report.unseen.push(("mappings", note));
+    }
+}
+
+/// A zombie counts toward every limit on tasks until its parent reaps it.
+pub fn add_zombies(report: &mut Report, input: Input<'_>) {
+    let mut counts: HashMap<Pid, u64> = HashMap::new();
+    // A leader that has exited before its other threads is not its parent's to reap yet.
+    for task in input
+        .processes
+        .iter()
+        .filter(|task| task.state == State::ZOMBIE && task.threads <= 1)
+    {
+        *counts.entry(task.parent).or_default() += 1;
+        report.zombies += 1;
+    }
+    let parent = |task: Task<'_>| Some(Consumer::process(&task, *counts.get(&task.pid)?));
+    report.zombie_parents = consumers::largest(input.processes.iter().filter_map(parent));
+}

@@ -1,0 +1,177 @@
+//! Threads that stay in uninterruptible sleep (state D), grouped by where in the kernel they wait.
+//!
+//! Most threads leave state D within milliseconds, so it takes two samples to find the stuck ones:
+//!
+//! ```
+//! use throng_analysis::stuck;
+//! use throng_scan::{Fields, Scan};
+//!
+//! let first = stuck::sample(Scan::new(stuck::FIRST_FIELDS))?;
+//! std::thread::sleep(std::time::Duration::from_millis(100));
+//! let second = stuck::sample(Scan::new(stuck::SECOND_FIELDS))?;
+//! let processes = Scan::new(Fields::NAME).pids(second.iter().map(|task| task.pid)).run()?;
+//!
+//! let hung = stuck::hung_tasks(first.iter(), &second);
+//! for group in stuck::group(&hung, &second, &processes, std::env::consts::ARCH) {
+//!     println!("{} in {:?}", group.threads.len(), group.functions.first());
+//! }
+//! # Ok::<(), throng_scan::Error>(())
+//! ```
+//!
+//! None of these fields takes a process's `mmap_lock`, so a stuck process cannot block the scan.
+
+use std::collections::{BTreeMap, HashMap};
+use std::env::consts::ARCH;
+use std::time::Duration;
+
+use throng_scan::{Fields, Pid, Scan, Scope, Snapshot, State, Task, Tid};
+
+/// The time between the samples that `throng stuck` uses by default.
+pub const DEFAULT_DELAY: Duration = Duration::from_secs(1);
+
+/// The fields that [`hung_tasks`] needs of both samples.
+pub const FIRST_FIELDS: Fields = Fields::STATE
+    .union(Fields::START_TIME)
+    .union(Fields::SWITCHES);
+/// The fields that [`group`] needs of the second sample.
+pub const SECOND_FIELDS: Fields = FIRST_FIELDS
+    .union(Fields::NAME)
+    .union(Fields::FLAGS)
+    .union(Fields::CGROUP)
+    .union(Fields::WCHAN)
+    .union(Fields::KERNEL_STACK)
+    .union(Fields::SYSTEM_CALL);
+
+/// The threads that were in state D in both samples. Each has whether it ran in between, if that is
+/// known. As for Linux's hung task detector, it ran if its count of context switches has changed.
+pub type HungTasks = BTreeMap<Tid, Option<bool>>;
+
+/// Threads that wait at the same place.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Group<'a> {
+    /// Their kernel stack, innermost function first. Where stacks cannot be read it is only their
+    /// wait channel (`wchan`), and where that cannot be read either it is empty.
+    pub functions: Vec<String>,
+    /// The threads, in the order of the snapshot.
+    pub threads: Vec<Thread<'a>>,
+}
+
+/// A thread that stays in state D.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Thread<'a> {
+    /// Its record in the second sample.
+    pub task: Task<'a>,
+    /// The name of its process.
+    pub process: &'a [u8],
+    /// The name of the system call that it is in, or the number of one that has no known name.
+    pub system_call: Option<String>,
+    /// Whether it ran between the samples, if that is known. If it did, it is slow rather than hung.
+    pub has_run: Option<bool>,
+}
+
+impl<'a> Thread<'a> {
+    /// The functions of its kernel stack, innermost first, such as `nfs_wait [nfs]`.
+    pub fn stack(&self) -> Vec<String> {
+        // A line is such as `[<0>] nfs_wait+0x1f/0x90 [nfs]`.
+        let name = |line: &str| {
+            let mut words = line.split(' ').skip(1);
+            let function = words.next()?.split('+').next()?;
+            let module = words.next();
+            Some(module.map_or(function.into(), |module| format!("{function} {module}")))
+        };
+        let text = String::from_utf8_lossy(self.task.kernel_stack);
+        text.lines().filter_map(name).collect()
+    }
+
+    /// Its wait channel, if that could be read.
+    pub fn wchan(&self) -> Option<&'a [u8]> {
+        Some(self.task.wchan).filter(|name| !name.is_empty())
+    }
+}
+
+/// Runs a scan for only the threads that are in state D.
+///
+/// # Errors
+/// As for [`Scan::run`].
+pub fn sample(scan: Scan) -> Result<Snapshot, throng_scan::Error> {
+    (scan.scope(Scope::Threads))
+        .run_where(Fields::STATE, |task| task.state == State::UNINTERRUPTIBLE)
+}
+
+/// The threads that are in both samples.
+pub fn hung_tasks<'a>(first: impl Iterator<Item = Task<'a>>, second: &Snapshot) -> HungTasks {
+    let switches = |task: &Task<'_>| {
+        task.fields
+            .contains(Fields::SWITCHES)
+            .then_some(task.switches)
+    };
+    let earlier: HashMap<_, _> = first
+        .map(|task| ((task.tid, task.started), switches(&task)))
+        .collect();
+    let in_both = |task: Task<'_>| {
+        let before = earlier.get(&(task.tid, task.started))?;
+        Some((
+            task.tid,
+            before
+                .zip(switches(&task))
+                .map(|(before, now)| before != now),
+        ))
+    };
+    second.iter().filter_map(in_both).collect()
+}
+
+/// Groups the hung tasks by where they wait, the largest group first.
+///
+/// `processes` gives the names of their processes. `architecture` is the host's, as
+/// [`std::env::consts::ARCH`] names it, and says what system call numbers mean.
+pub fn group<'a>(
+    hung: &HungTasks,
+    second: &'a Snapshot,
+    processes: &'a Snapshot,
+    architecture: &str,
+) -> Vec<Group<'a>> {
+    let names: HashMap<Pid, _> = processes.iter().map(|task| (task.pid, task.name)).collect();
+    let mut by_functions: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for task in second.iter() {
+        let Some(&has_run) = hung.get(&task.tid) else {
+            continue;
+        };
+        let thread = Thread {
+            task,
+            process: names.get(&task.pid).unwrap_or(&task.name),
+            system_call: system_call(&task, architecture),
+            has_run,
+        };
+        let mut functions = thread.stack();
+        if functions.is_empty() {
+            functions.extend(
+                thread
+                    .wchan()
+                    .map(|name| String::from_utf8_lossy(name).into_owned()),
+            );
+        }
+        by_functions.entry(functions).or_default().push(thread);
+    }
+    let groups = by_functions
+        .into_iter()
+        .map(|(functions, threads)| Group { functions, threads });
+    let mut groups: Vec<_> = groups.collect();
+    groups.sort_by_key(|group| std::cmp::Reverse(group.threads.len()));
+    groups
+}
+
+fn system_call(task: &Task<'_>, architecture: &str) -> Option<String> {
+    let number = task
+        .system_call
+        .filter(|_| !crate::is_kernel_thread(task))? as usize;
+    let name = match architecture {
+        "x86_64" => syscalls::x86_64::Sysno::new(number).map(|call| call.name()),
+        "aarch64" => syscalls::aarch64::Sysno::new(number).map(|call| call.name()),
+        _ => syscalls::Sysno::new(number)
+            .filter(|_| architecture == ARCH)
+            .map(|call| call.name()),
+    };
+    Some(name.map_or(number.to_string(), String::from))
+}

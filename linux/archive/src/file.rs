@@ -1,0 +1,132 @@
+//! A snapshot file that has been read.
+
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use throng_scan::stored::Stored;
+use throng_scan::{Cgroups, DataSource, Fields, Scan, Scope, Snapshot};
+
+use crate::{MAX_FILE_BYTES, Metadata, input, read};
+
+/// The contents of a snapshot file, checked and held in memory.
+#[derive(Debug)]
+pub struct SnapshotFile {
+    name: String,
+    metadata: Metadata,
+    tasks: Arc<Stored>,
+}
+
+/// Why a snapshot file cannot be read. Its text is one line, which names the file and the cause.
+#[derive(Clone, Debug)]
+pub struct Error {
+    name: String,
+    line: Option<u32>,
+    cause: String,
+}
+
+impl SnapshotFile {
+    /// Reads a whole file, which may be compressed with gzip.
+    ///
+    /// # Errors
+    /// The file cannot be read, is no snapshot, is damaged or truncated, has a newer version than
+    /// this crate knows, or is larger than [`MAX_FILE_BYTES`].
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let name = format!("{:?}", path.as_ref());
+        let file = File::open(path).map_err(|error| Error::unreadable(&name, error))?;
+        if file
+            .metadata()
+            .is_ok_and(|found| found.len() > MAX_FILE_BYTES)
+        {
+            return Err(Error::unreadable(&name, input::too_large()));
+        }
+        Self::read(name, file)
+    }
+
+    /// Reads a snapshot from a stream. `name` is what messages call it.
+    ///
+    /// # Errors
+    /// As for [`open`](Self::open).
+    pub fn read(name: impl Into<String>, stream: impl Read) -> Result<Self, Error> {
+        let name = name.into();
+        let input = input::Input::new(stream).map_err(|error| Error::unreadable(&name, error))?;
+        match read::parse(input) {
+            Ok((metadata, tasks)) => Ok(Self {
+                name,
+                metadata,
+                tasks: Arc::new(tasks),
+            }),
+            Err((line, cause)) => Err(Error {
+                name,
+                line: Some(line.max(1)),
+                cause,
+            }),
+        }
+    }
+
+    /// What messages call it: its path in quotes, or the name that [`read`](Self::read) was given.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Everything that it holds besides its tasks.
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    /// All its tasks, as [`Scope::ProcessesAndThreads`] lists them: each process, followed by its
+    /// threads if it has several. [`DataSource::scan`] gives other scopes, or chosen processes.
+    pub fn snapshot(&self) -> Snapshot {
+        let scan = self.scan(Fields::all()).scope(Scope::ProcessesAndThreads);
+        scan.run()
+            .expect("a scan of stored records only copies them")
+    }
+}
+
+impl DataSource for SnapshotFile {
+    /// The records have the fields that were saved, whichever are asked for.
+    fn scan(&self, fields: Fields) -> Scan {
+        Scan::new(fields).stored(self.tasks.clone())
+    }
+
+    fn file(&self, path: &str) -> Option<Vec<u8>> {
+        self.metadata.files.get(path).cloned()
+    }
+
+    fn page_bytes(&self) -> u32 {
+        self.metadata.page_bytes
+    }
+
+    fn cgroups(&self) -> Cgroups {
+        self.metadata.cgroups.clone()
+    }
+}
+
+impl Error {
+    fn unreadable(name: &str, cause: impl fmt::Display) -> Self {
+        Self {
+            name: name.into(),
+            line: None,
+            cause: cause.to_string(),
+        }
+    }
+
+    /// The line that is wrong, counted from 1. It is `None` if the file could not be read at all.
+    pub fn line(&self) -> Option<u32> {
+        self.line
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, line, cause } = self;
+        match line {
+            Some(line) => write!(f, "{name}, line {line}: {cause}"),
+            None => write!(f, "cannot read {name}: {cause}"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,265 @@
+//! Parsing a whole file, and checking that its lines agree with each other.
+
+use throng_scan::stored::{Builder, Stored};
+use throng_scan::{Fields, Pid, Subject, Task, Tid};
+
+use crate::input::Input;
+use crate::line::Line;
+use crate::{Metadata, cycles, header, host_lines, members};
+
+/// Linux's `PID_MAX_LIMIT`.
+const MAX_TASKS: usize = 1 << 22;
+/// A task can have two `busy` lines: one as a thread, and one as a process.
+const MAX_HOST_LINES: usize = 2 * MAX_TASKS;
+
+/// A line's number, and what is wrong there.
+type LineError = (u32, String);
+
+pub fn parse(mut input: Input<'_>) -> Result<(Metadata, Stored), LineError> {
+    let parser = Parser::run(&mut input).map_err(|cause| (input.number, cause))?;
+    let Parser {
+        mut metadata,
+        tasks,
+        has_arguments,
+        ..
+    } = parser.checked(input.number)?;
+    metadata.has_arguments &= has_arguments;
+    metadata.cgroups.limited.sort_by(|a, b| a.path.cmp(&b.path));
+    let tasks = tasks.finish(metadata.host.clone(), metadata.blocked.clone());
+    Ok((metadata, tasks))
+}
+
+/// A task's IDs and the number of its line, for the checks across lines.
+struct TaskLine {
+    tid: Tid,
+    line: u32,
+    pid: Pid,
+    parent: Pid,
+}
+
+/// The closing line: its number, and the counts that it gives.
+struct End {
+    line: u32,
+    tasks: usize,
+    host_lines: usize,
+}
+
+struct Parser {
+    metadata: Metadata,
+    tasks: Builder,
+    task_lines: Vec<TaskLine>,
+    host_lines: usize,
+    /// The first line of a type that is not known.
+    first_unknown: Option<u32>,
+    has_arguments: bool,
+    end: Option<End>,
+}
+
+/// Parses the current line. If it is no JSON object, the message says what probably happened to the file.
+fn object<'a>(input: &'a Input<'_>) -> Result<Line<'a>, String> {
+    const TRUNCATED: &str = "the file is cut short here";
+    let text = input.text().map_err(|cause| {
+        if input.has_newline() || input.number == 1 {
+            cause
+        } else {
+            TRUNCATED.into()
+        }
+    })?;
+    Line::parse(text).map_err(|error| {
+        if text.trim() == "{" && input.has_newline() {
+            "it is pretty-printed, and a snapshot has one object a line (jq -c . restores it)"
+                .into()
+        } else if text.trim_start().starts_with('[') {
+            "it is an array, and a snapshot has one object a line (jq -c '.[]' restores it)".into()
+        } else if text.contains("}\r{") {
+            "its lines end in CR alone (tr '\\r' '\\n' restores it)".into()
+        } else if error.is_eof() {
+            if input.has_newline() {
+                "the line ends within its object: it was cut or wrapped"
+            } else {
+                TRUNCATED
+            }
+            .into()
+        } else if !text.trim_start().starts_with('{') {
+            "it is not a JSON object".into()
+        } else {
+            format!(
+                "it is not valid JSON: {}",
+                error.to_string().replace("line 1 ", "")
+            )
+        }
+    })
+}
+
+impl Parser {
+    fn run(input: &mut Input<'_>) -> Result<Self, String> {
+        if !input.advance()? {
+            return Err("the file is empty".into());
+        }
+        let is_text = input
+            .text()
+            .is_ok_and(|text| text.trim_start().starts_with(['{', '[']));
+        let metadata = if is_text {
+            header::decode(&object(input)?)?
+        } else {
+            return Err(header::NOT_A_HEADER.into());
+        };
+        let mut parser = Self {
+            metadata,
+            tasks: Builder::default(),
+            task_lines: Vec::new(),
+            host_lines: 0,
+            first_unknown: None,
+            has_arguments: false,
+            end: None,
+        };
+        while input.advance()? {
+            parser.add_line(&object(input)?, input.number)?;
+        }
+        Ok(parser)
+    }
+
+    fn add_line(&mut self, line: &Line<'_>, number: u32) -> Result<(), String> {
+        match line.bytes("type")? {
+            b"task" => self.add_task(line, number),
+            b"header" => Err("a second snapshot starts here, and a file holds one".into()),
+            b"end" if self.end.is_some() => Err("this is a second closing line".into()),
+            b"end" => {
+                self.end = Some(End {
+                    line: number,
+                    tasks: line.get("tasks")?.number()?,
+                    host_lines: line.get("evidence")?.number()?,
+                });
+                Ok(())
+            }
+            _ if self.host_lines == MAX_HOST_LINES => Err(format!(
+                "a snapshot has at most {MAX_HOST_LINES} lines of evidence"
+            )),
+            kind => {
+                match host_lines::decode(kind, line, &mut self.metadata)? {
+                    true => self.host_lines += 1,
+                    false => drop(self.first_unknown.get_or_insert(number)),
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn add_task(&mut self, line: &Line<'_>, number: u32) -> Result<(), String> {
+        if self.task_lines.len() == MAX_TASKS {
+            return Err(format!("a snapshot has at most {MAX_TASKS} tasks"));
+        }
+        let id = |key| {
+            let value = line.get(key)?;
+            let id = value.number::<i32>().ok().filter(|&id| id > 0);
+            id.map(i32::cast_unsigned)
+                .ok_or_else(|| value.expected("a process ID"))
+        };
+        let inner = |key| line.has(key).then(|| line.get(key)?.object()).transpose();
+        let (own, others) = (inner("own")?, inner("others")?);
+        let mut task = Task::default();
+        (task.pid, task.tid) = (Pid(id("pid")?), Tid(id("tid")?));
+        members::decode(line, &mut task)?;
+        if let Some(key) = members::first_key(members::REQUIRED - task.fields) {
+            return Err(format!("the key {key:?} is missing"));
+        }
+        self.has_arguments |= task.fields.contains(Fields::CMDLINE);
+        self.task_lines.push(TaskLine {
+            tid: task.tid,
+            line: number,
+            pid: task.pid,
+            parent: task.parent,
+        });
+
+        if task.tid.0 != task.pid.0 {
+            task.subject = Subject::Thread;
+            self.tasks.push(&task, line.get("place")?.number()?);
+            return Ok(());
+        }
+        self.tasks.push(&task, 0);
+        if let Some(others) = &others {
+            let mut template = task;
+            members::decode(others, &mut template)?;
+            self.tasks.push_thread_defaults(&template);
+        }
+        if let Some(own) = &own {
+            members::decode(own, &mut task)?;
+            task.subject = Subject::Thread;
+            self.tasks.push(&task, 0);
+        }
+        Ok(())
+    }
+
+    /// Checks what no single line shows. `last` is the number of the file's last line.
+    fn checked(mut self, last: u32) -> Result<Self, LineError> {
+        let end = self.end.as_ref().ok_or((
+            last,
+            "the file is cut short here: it has no closing line".into(),
+        ))?;
+        let all = &mut self.task_lines;
+        all.sort_unstable_by_key(|task| (task.tid, task.line));
+        if let Some([first, second]) = all.array_windows().find(|[a, b]| a.tid == b.tid) {
+            return Err((
+                second.line,
+                format!(
+                    "the ID {} is a duplicate of that on line {}",
+                    second.tid, first.line
+                ),
+            ));
+        }
+        for (what, counted, found) in [
+            ("tasks", end.tasks, all.len()),
+            ("lines of evidence", end.host_lines, self.host_lines),
+        ] {
+            if counted != found {
+                let hint = self
+                    .first_unknown
+                    .map(|line| format!(" (line {line} has an unknown type)"))
+                    .unwrap_or_default();
+                return Err((
+                    end.line,
+                    format!(
+                        "the closing line counts {counted} {what}, and the file has {found}{hint}"
+                    ),
+                ));
+            }
+        }
+
+        let find = |pid: Pid| {
+            all.binary_search_by_key(&pid.0, |task| task.tid.0)
+                .ok()
+                .map(|index| &all[index])
+        };
+        for process in all.chunk_by(|a, b| a.pid == b.pid) {
+            let TaskLine { pid, line, .. } = process[0];
+            if let Some(other) = find(pid).filter(|leader| leader.pid != pid) {
+                return Err((
+                    line,
+                    format!(
+                        "the PID {pid} is a duplicate of the thread's ID on line {}",
+                        other.line
+                    ),
+                ));
+            }
+        }
+        // Where a process's main thread is missing, another of its threads gives the parent.
+        let mut processes: Vec<_> = all
+            .iter()
+            .filter(|task| task.tid.0 == task.pid.0 || find(task.pid).is_none())
+            .collect();
+        processes.sort_by_key(|task| task.pid);
+        processes.dedup_by_key(|task| task.pid);
+        let links: Vec<_> = processes
+            .iter()
+            .map(|task| (task.pid, task.parent))
+            .collect();
+        if let Some(&pid) = cycles::find(&links).first() {
+            let line = processes[processes.partition_point(|task| task.pid < pid)].line;
+            return Err((
+                line,
+                format!("process {pid} is its own ancestor, in a cycle of parents"),
+            ));
+        }
+        Ok(self)
+    }
+}

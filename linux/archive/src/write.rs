@@ -1,0 +1,279 @@
+//! Writing a whole file.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+
+use flate2::write::GzEncoder;
+use throng_scan::stored::INHERITED;
+use throng_scan::{Fields, Pid, Snapshot, State, Subject, Task, Tid, batches};
+
+use crate::json::{self, Object};
+use crate::{Metadata, cycles, header, host_lines, members};
+
+/// The size of the largest file that can be read, before any compression.
+pub const MAX_FILE_BYTES: u64 = 2 << 30;
+
+/// How a file is compressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compression {
+    /// Plain JSON Lines.
+    None,
+    /// gzip. Each batch of lines is a gzip member of its own, so that several cores can compress.
+    Gzip,
+}
+
+impl Compression {
+    fn apply(self, text: &mut Vec<u8>) {
+        if self == Self::Gzip {
+            let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+            *text = encoder
+                .write_all(text)
+                .and_then(|()| encoder.finish())
+                .expect("writing to a Vec cannot fail");
+        }
+    }
+}
+
+/// What will go on a task's line. Records are named by their indices in the snapshot.
+#[derive(Clone, Copy)]
+struct LinePlan {
+    pid: Pid,
+    tid: Tid,
+    parent: Pid,
+    record: u32,
+    /// For a process of several threads, the record of its main thread. What differs there from the
+    /// process's record goes under the key `own`.
+    own: Option<u32>,
+    /// The record whose [`INHERITED`] fields the other threads' lines need not repeat: the process's,
+    /// or if the main thread has exited, that of the first other thread. What differs there from the
+    /// process's record goes under the key `others`.
+    template: Option<u32>,
+    /// Its position among its process's threads. The main thread's is 0.
+    place: u32,
+}
+
+/// Writes a snapshot file to `out`, and returns its size before compression. A file that is larger
+/// than [`MAX_FILE_BYTES`] is written whole, but cannot be read back.
+///
+/// `tasks` should come from a scan with [`Scope::ProcessesAndThreads`](throng_scan::Scope). A record
+/// is left out unless it has the fields `NAME`, `STATE`, `PARENT` and `CREDENTIALS`: a task that
+/// exits during the scan can lack them. Environments are never written.
+///
+/// # Errors
+/// `out` fails, or no record has those four fields, which is [`io::ErrorKind::InvalidInput`].
+pub fn write(
+    metadata: &Metadata,
+    tasks: &Snapshot,
+    compression: Compression,
+    out: impl Write + Send,
+) -> io::Result<u64> {
+    let plans = &without_conflicts(plans(tasks));
+    if plans.is_empty() && !tasks.is_empty() {
+        let cause = "no task has a name, a state, a parent and credentials";
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
+    }
+    let (out, bytes) = (Mutex::new(out), AtomicU64::new(0));
+    let lock = || out.lock().unwrap_or_else(PoisonError::into_inner);
+    let finish_batch = |text: &mut Vec<u8>| {
+        bytes.fetch_add(text.len() as u64, Relaxed);
+        compression.apply(text);
+    };
+
+    let mut text = Vec::new();
+    json::push_line(&mut text, |object| header::encode(metadata, object));
+    finish_batch(&mut text);
+    lock().write_all(&text)?;
+
+    let fields = if metadata.has_arguments {
+        Fields::all()
+    } else {
+        Fields::CMDLINE.complement()
+    };
+    let record = |index: u32| {
+        tasks
+            .get(index as usize)
+            .expect("plans are made from the snapshot")
+    };
+    let formatter = || {
+        |batch: Range<usize>, out: &mut Vec<u8>| {
+            for process in plans[batch].chunk_by(|a, b| a.template == b.template) {
+                let template = process[0].template.map(record);
+                for plan in process {
+                    let mut task = record(plan.record);
+                    task.parent = plan.parent;
+                    json::push_line(out, |object| {
+                        object
+                            .text("type", "task")
+                            .number("pid", task.pid.0)
+                            .number("tid", task.tid.0);
+                        match plan.place {
+                            0 => encode_process(
+                                &task,
+                                plan.own.map(record),
+                                template.as_ref(),
+                                fields,
+                                object,
+                            ),
+                            place => encode_thread(
+                                &task,
+                                template.as_ref(),
+                                fields,
+                                object.number("place", place),
+                            ),
+                        }
+                    });
+                }
+            }
+            finish_batch(out);
+        }
+    };
+    batches::write_rows(plans.len(), formatter, |text| lock().write_all(text))?;
+
+    text.clear();
+    let host_lines = host_lines::encode(metadata, &mut text);
+    json::push_line(&mut text, |object| {
+        _ = object
+            .text("type", "end")
+            .number("tasks", plans.len())
+            .number("evidence", host_lines)
+    });
+    finish_batch(&mut text);
+    lock().write_all(&text)?;
+    lock().flush()?;
+    Ok(bytes.into_inner())
+}
+
+fn encode_thread(
+    task: &Task<'_>,
+    template: Option<&Task<'_>>,
+    fields: Fields,
+    object: &mut Object<'_>,
+) {
+    let own = template.map_or(fields, |template| {
+        (fields - INHERITED) | members::differing(task, template, fields & INHERITED)
+    });
+    members::encode(task, own, object);
+}
+
+fn encode_process(
+    task: &Task<'_>,
+    leader: Option<Task<'_>>,
+    template: Option<&Task<'_>>,
+    fields: Fields,
+    object: &mut Object<'_>,
+) {
+    members::encode(task, fields, object);
+    for (key, other, fields) in [
+        ("own", leader.as_ref(), fields - Fields::PARENT),
+        ("others", template, fields & INHERITED),
+    ] {
+        if let Some((other, differing)) =
+            other.map(|other| (other, members::differing(other, task, fields)))
+            && !differing.is_empty()
+        {
+            object.object(key, |inner| members::encode(other, differing, inner));
+        }
+    }
+}
+
+fn plans(tasks: &Snapshot) -> Vec<LinePlan> {
+    let mut plans: Vec<LinePlan> = Vec::with_capacity(tasks.len());
+    let mut leader_has_exited = false;
+    for (task, record) in tasks.iter().zip(0..) {
+        let Task {
+            pid, tid, parent, ..
+        } = task;
+        // The task exited during the scan.
+        if !task.fields.contains(members::REQUIRED) {
+            continue;
+        }
+        let plan = LinePlan {
+            pid,
+            tid,
+            parent,
+            record,
+            own: None,
+            template: None,
+            place: 1,
+        };
+        match (
+            task.subject,
+            plans.last_mut().filter(|last| last.pid == pid),
+        ) {
+            (Subject::Process, _) => {
+                leader_has_exited = task.state == State::ZOMBIE;
+                plans.push(LinePlan {
+                    template: Some(record),
+                    place: 0,
+                    ..plan
+                });
+            }
+            (_, Some(leader)) if leader.tid == tid => leader.own = Some(record),
+            _ if tid.0 == pid.0 => {}
+            (_, Some(last)) => {
+                if last.place == 0 && leader_has_exited {
+                    last.template = Some(record);
+                }
+                let (template, place) = (last.template, last.place + 1);
+                plans.push(LinePlan {
+                    template,
+                    place,
+                    ..plan
+                });
+            }
+            (_, None) => plans.push(plan),
+        }
+    }
+    plans
+}
+
+/// Removes what a reader would refuse. An ID that is reused during a scan can be seen twice: then the
+/// thread is dropped, and the process kept. It can also make a process its own ancestor: then one
+/// process of the cycle gets the parent 0.
+fn without_conflicts(mut plans: Vec<LinePlan>) -> Vec<LinePlan> {
+    let processes = || {
+        plans
+            .chunk_by(|a, b| a.pid == b.pid)
+            .map(|process| (process[0].pid, process[0].parent))
+    };
+    let mut seen_ids = HashSet::with_capacity(plans.len());
+    seen_ids.extend(processes().map(|process| process.0.0));
+    let in_cycles: HashSet<_> = cycles::find(&processes().collect::<Vec<_>>())
+        .into_iter()
+        .collect();
+    plans.retain_mut(|plan| {
+        if in_cycles.contains(&plan.pid) {
+            plan.parent = Pid(0);
+        }
+        plan.place == 0 || seen_ids.insert(plan.tid.0)
+    });
+    plans
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reused_id_leaves_no_duplicate_and_no_cycle() {
+        let plan = |(pid, tid, parent)| LinePlan {
+            pid: Pid(pid),
+            tid: Tid(tid),
+            parent: Pid(parent),
+            record: 0,
+            own: None,
+            template: None,
+            place: u32::from(pid != tid),
+        };
+        let seen = [(5, 5, 7), (5, 7, 7), (5, 9, 7), (7, 7, 5), (7, 9, 5)];
+        let kept: Vec<_> = without_conflicts(seen.map(plan).into())
+            .iter()
+            .map(|d| (d.pid.0, d.tid.0, d.parent.0))
+            .collect();
+        assert_eq!(kept, [(5, 5, 0), (5, 9, 0), (7, 7, 5)]);
+    }
+}

@@ -1,0 +1,110 @@
+//! One interface to a live host and to a saved one.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use throng_procfs::Fields;
+
+use crate::{Cgroups, Scan};
+
+/// More than Linux puts in any file that is read here.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+/// Where a host's tasks and its system-wide files come from: a [`ProcDir`], or a snapshot file that
+/// `throng-archive` has opened. Code that takes one works on live and saved hosts alike.
+pub trait DataSource {
+    /// Starts a request for these fields of its tasks.
+    fn scan(&self, fields: Fields) -> Scan;
+
+    /// The contents of a system-wide file, by its path within `/proc`, such as `sys/kernel/pid_max`.
+    /// It is `None` if the file cannot be read, or was not saved.
+    fn file(&self, path: &str) -> Option<Vec<u8>>;
+
+    /// The host's page size.
+    fn page_bytes(&self) -> u32;
+
+    /// The cgroups that limit the number of tasks.
+    fn cgroups(&self) -> Cgroups;
+
+    /// The directory that [`file`](Self::file)'s paths are relative to, for messages.
+    fn proc_dir(&self) -> &Path {
+        Path::new("/proc")
+    }
+
+    /// As [`file`](Self::file), with bytes that are not UTF-8 replaced.
+    fn text(&self, path: &str) -> Option<String> {
+        self.file(path)
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
+
+/// A mounted procfs, or a directory that is laid out like one. The default is `/proc`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProcDir(PathBuf);
+
+impl ProcDir {
+    /// Nothing is opened until it is read.
+    pub fn new(directory: impl Into<PathBuf>) -> Self {
+        Self(directory.into())
+    }
+}
+
+impl Default for ProcDir {
+    fn default() -> Self {
+        Self::new("/proc")
+    }
+}
+
+impl DataSource for ProcDir {
+    fn scan(&self, fields: Fields) -> Scan {
+        Scan::new(fields).proc_dir(&self.0)
+    }
+
+    fn file(&self, path: &str) -> Option<Vec<u8>> {
+        read_file(&self.0.join(path))
+    }
+
+    fn page_bytes(&self) -> u32 {
+        rustix::param::page_size() as u32
+    }
+
+    /// For `/proc`, those that this process has mounted. For another directory, those in
+    /// `../sys/fs/cgroup` from there.
+    fn cgroups(&self) -> Cgroups {
+        let (found, otherwise) = if *self == Self::default() {
+            (
+                Cgroups::read_own_mount(),
+                "no pids controller of cgroups is mounted here",
+            )
+        } else {
+            (
+                Cgroups::read(&self.0.join("../sys/fs/cgroup")),
+                "the cgroups of that procfs (name them with --cgroups)",
+            )
+        };
+        found.unwrap_or_else(|| Cgroups {
+            limited: Vec::new(),
+            unseen: vec![otherwise.into()],
+        })
+    }
+
+    fn proc_dir(&self) -> &Path {
+        &self.0
+    }
+}
+
+/// Reads a whole file without blocking, up to a limit: in a directory that only looks like the
+/// kernel's, it could be a FIFO or endless.
+pub(crate) fn read_file(path: &Path) -> Option<Vec<u8>> {
+    let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+    let file = File::options()
+        .read(true)
+        .custom_flags(flags)
+        .open(path)
+        .ok()?;
+    let mut bytes = Vec::with_capacity(4096);
+    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
