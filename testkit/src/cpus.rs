@@ -11,7 +11,7 @@ pub fn allowed_cpus() -> Vec<usize> {
 }
 
 /// Pins this thread to `cpu`.
-pub fn move_to(cpu: usize) {
+pub fn pin_to_cpu(cpu: usize) {
     let mut only = CpuSet::new();
     only.set(cpu);
     sched_setaffinity(None, &only).expect("set the affinity");

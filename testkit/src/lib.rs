@@ -60,7 +60,7 @@ mod virtual_terminal;
 mod workload;
 
 pub use counting_allocator::{CountingAllocator, Usage};
-pub use cpus::{allowed_cpus, move_to};
+pub use cpus::{allowed_cpus, pin_to_cpu};
 pub use crowd::{Crowd, CrowdLock, MAX_TASKS, Shape};
 pub use faults::{ShortLived, Stuck, start_churn};
 pub use fixtures::{Fixtures, USER_ID, wait_until_idle};

@@ -31,7 +31,7 @@ pub enum SeccompAction {
     /// It fails with this errno, as `SECCOMP_RET_ERRNO`.
     Errno(i32),
     /// The process is killed, as `SECCOMP_RET_KILL_PROCESS`.
-    Death,
+    KillProcess,
 }
 
 /// Forbids `calls` to this thread and to all that it starts. It allocates nothing, so it may run between
@@ -54,7 +54,7 @@ pub fn forbid(calls: &[c_long], action: SeccompAction) -> io::Result<()> {
     instructions[calls.len() + 1] = instruction(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ALLOW);
     let result = match action {
         SeccompAction::Errno(number) => libc::SECCOMP_RET_ERRNO | number as u32,
-        SeccompAction::Death => libc::SECCOMP_RET_KILL_PROCESS,
+        SeccompAction::KillProcess => libc::SECCOMP_RET_KILL_PROCESS,
     };
     instructions[calls.len() + 2] = instruction(BPF_RET | BPF_K, 0, result);
     let program = sock_fprog {

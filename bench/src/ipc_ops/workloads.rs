@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use throng_testkit::{allowed_cpus, move_to};
+use throng_testkit::{allowed_cpus, pin_to_cpu};
 
 use super::calls::{SEM_UNDO, Set, check, fork, reap_all, shared_counters};
 
@@ -73,7 +73,7 @@ pub fn keys() -> Result<[f64; 2]> {
 pub fn round_trip(partner_core: usize) -> Result<f64> {
     let (set, cores, [is_done, ..]) = (Set::get(FIRST_KEY, 2)?, allowed_cpus(), shared_counters()?);
     fork(|| {
-        move_to(cores[partner_core]);
+        pin_to_cpu(cores[partner_core]);
         loop {
             set.add(0, -1, 0)?;
             if is_done.load(Relaxed) != 0 {
@@ -82,7 +82,7 @@ pub fn round_trip(partner_core: usize) -> Result<f64> {
             set.add(1, 1, 0)?;
         }
     })?;
-    move_to(cores[0]);
+    pin_to_cpu(cores[0]);
     let time = repeat(|| Ok(set.add(0, 1, 0).and_then(|()| set.add(1, -1, 0))?))?;
     is_done.store(1, Relaxed);
     set.add(0, 1, 0)?;

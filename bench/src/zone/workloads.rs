@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use std::thread;
 use std::time::Instant;
 
-use throng_testkit::{allowed_cpus, growth_in_crowd, move_to, resident_bytes};
+use throng_testkit::{allowed_cpus, growth_in_crowd, pin_to_cpu, resident_bytes};
 
 use super::allocators::{Allocator, OBJECT_BYTES};
 
@@ -22,7 +22,7 @@ const MIB: f64 = (1 << 20) as f64;
 fn time(threads: usize, work: impl Fn(usize, usize) + Sync) -> f64 {
     let (start, cpus) = (Barrier::new(threads), allowed_cpus());
     let run = |index: usize| {
-        move_to(cpus[index]);
+        pin_to_cpu(cpus[index]);
         let [_, timed] = PAIRS.map(|pairs| {
             start.wait();
             let start = Instant::now();

@@ -75,7 +75,7 @@ impl TestDir {
 /// `pidfd_open` fail.
 pub fn forbid_kernel_ipc() -> std::io::Result<()> {
     use libc::*;
-    forbid(&SYSTEM_V, SeccompAction::Death)?;
+    forbid(&SYSTEM_V, SeccompAction::KillProcess)?;
     forbid(
         &[SYS_set_robust_list, SYS_pidfd_open],
         SeccompAction::Errno(ENOSYS),

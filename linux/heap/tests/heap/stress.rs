@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use throng_heap::{Error, Lifecycle, Linux, Options, Zone};
-use throng_testkit::{allowed_cpus, move_to};
+use throng_testkit::{allowed_cpus, pin_to_cpu};
 
 use crate::{HEAP, on_both_paths};
 
@@ -229,13 +229,13 @@ fn a_cpu_in_full_use_is_drained_again_and_again() {
         let _pinned = [(); 2].map(|()| zone.alloc().unwrap());
         thread::scope(|scope| {
             let drainer = scope.spawn(|| {
-                move_to(cpus[cpus.len() - 1]);
+                pin_to_cpu(cpus[cpus.len() - 1]);
                 let start = Instant::now();
                 while start.elapsed() < Duration::from_secs(2) {
                     zone.reclaim();
                 }
             });
-            move_to(cpus[0]);
+            pin_to_cpu(cpus[0]);
             while !drainer.is_finished() {
                 let objects = [(); 2].map(|()| zone.alloc().unwrap());
                 objects
@@ -261,7 +261,7 @@ fn an_object_freed_on_one_cpu_is_found_from_another() {
     on_both_paths(|| {
         let zone = tagged_zone(64, Options::named("one").limit(64));
         for cpu in allowed_cpus().into_iter().cycle().take(8) {
-            move_to(cpu);
+            pin_to_cpu(cpu);
             let objects: Vec<_> = (0..64).map(|_| zone.alloc().unwrap()).collect();
             // SAFETY: they are this zone's, and ours.
             objects

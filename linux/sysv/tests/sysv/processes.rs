@@ -104,7 +104,7 @@ fn it_makes_no_system_v_system_call() {
     in_own_process(|| {
         forbid(
             &[&SYSTEM_V[..], &[libc::SYS_pidfd_open]].concat(),
-            SeccompAction::Death,
+            SeccompAction::KillProcess,
         )
         .unwrap();
         with_member(|_, member| {
