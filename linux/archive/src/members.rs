@@ -1,15 +1,18 @@
-//! The keys of a task's line. They come in groups, the record's [`Fields`], and a group is there whole or not at all.
+//! Writing and reading the members of a `Task` as the keys of its line.
+//!
+//! The keys, their order and their codecs come from the table of fields in `throng-procfs`. A line
+//! has either all the keys of a field or none of them.
 
+use throng_scan::table::NEVER_SAVED;
 use throng_scan::{Device, Fields, Pid, State, Task, Ticks, Tid};
 
-use crate::json::Object;
-use crate::json::push_number;
+use crate::json::{Object, push_number};
 use crate::line::{Line, Value};
 
-/// Several times what any kernel allows.
+/// The longest task name that a file may hold. It is several times what any kernel allows.
 const MAX_NAME_BYTES: usize = 255;
 
-/// One way to put a member of type `T` in a line.
+/// A way to represent a member of type `T` in JSON.
 trait Codec<'a, T> {
     fn encode(object: &mut Object<'_>, key: &str, member: T);
     fn decode(line: &'a Line<'_>, key: &str) -> Result<T, String>;
@@ -20,13 +23,16 @@ struct Number;
 /// A number, or `null` for no limit.
 struct Limit;
 /// Sixteen hexadecimal digits.
-struct Bits;
+struct Hex;
+/// A string of one letter.
 struct Letter;
+/// A string. Bytes that are not UTF-8 are also written exactly, under `KEY_hex`.
 struct Text;
+/// As [`Text`], but with no NUL and at most [`MAX_NAME_BYTES`] long.
 struct Name;
-/// An array of the numbers that have a space between them.
+/// An array of numbers, for a member that is decimal numbers separated by spaces.
 struct Numbers;
-/// An array of the strings that each end in a NUL.
+/// An array of strings, for a member that is strings each ended by a NUL.
 struct Strings;
 
 macro_rules! numbers {
@@ -86,7 +92,7 @@ impl Codec<'_, u64> for Limit {
     }
 }
 
-impl Codec<'_, u64> for Bits {
+impl Codec<'_, u64> for Hex {
     fn encode(object: &mut Object<'_>, key: &str, member: u64) {
         object.hexadecimal(key, &member.to_be_bytes());
     }
@@ -123,7 +129,7 @@ impl<'a> Codec<'a, &'a [u8]> for Text {
 
 impl<'a> Codec<'a, &'a [u8]> for Name {
     fn encode(object: &mut Object<'_>, key: &str, member: &[u8]) {
-        // Only a copy of a procfs can have more.
+        // Only a name from a copied procfs can be too long, or hold a NUL.
         let name = member.split(|&byte| byte == 0).next().unwrap_or_default();
         object.text(key, &name[..name.len().min(MAX_NAME_BYTES)]);
     }
@@ -179,116 +185,75 @@ impl<'a> Codec<'a, &'a [u8]> for Strings {
     }
 }
 
-/// Equality that does not compare a long command line with itself for each thread.
-trait Same: PartialEq + Sized {
-    fn is_same(&self, other: &Self) -> bool {
+/// Equality that compares addresses first. The threads of a process share one command line, which
+/// would otherwise be compared with itself for each of them.
+trait FastEq: PartialEq + Sized {
+    fn fast_eq(&self, other: &Self) -> bool {
         self == other
     }
 }
-impl Same for &[u8] {
-    fn is_same(&self, other: &Self) -> bool {
+impl FastEq for &[u8] {
+    fn fast_eq(&self, other: &Self) -> bool {
         std::ptr::eq(*self, *other) || self == other
     }
 }
-impl<T: Same> Same for Option<T> {}
-macro_rules! plainly_same {
-    ($($type:ty),*) => { $(impl Same for $type {})* };
+impl<T: FastEq> FastEq for Option<T> {}
+macro_rules! compared_by_value {
+    ($($type:ty),*) => { $(impl FastEq for $type {})* };
 }
-plainly_same!(u32, i32, u64, Pid, Tid, Ticks, Device, State);
+compared_by_value!(u32, i32, u64, Pid, Tid, Ticks, Device, State);
 
 macro_rules! members {
-    ($($field:ident: $($key:literal $codec:ident $($member:ident).+),+;)*) => {
+    ($($field:ident: $($($member:ident).+ $(=> $key:literal as $codec:ident)?),+;)*) => {
+        /// Each field with its keys, in the order in which they are written.
+        const KEYS: &[(Fields, &[&str])] = &[$((Fields::$field, &[$($($key,)?)+]),)*];
+
         /// Writes those of `fields` that the task has.
         pub fn encode(task: &Task<'_>, fields: Fields, object: &mut Object<'_>) {
             let fields = fields & task.fields;
-            $(if fields.contains(Fields::$field) {
-                $($codec::encode(object, $key, task.$($member).+);)+
-            })*
+            $(if fields.contains(Fields::$field) {$(
+                let _value = task.$($member).+;
+                $($codec::encode(object, $key, _value);)?
+            )+})*
         }
 
-        /// Sets the groups that the line has.
+        /// Sets the fields for which the line has keys. It is an error if it has only some of a
+        /// field's keys.
         pub fn decode<'a>(line: &'a Line<'_>, task: &mut Task<'a>) -> Result<(), String> {
-            $(if $(line.has($key))||+ {
-                $(task.$($member).+ = $codec::decode(line, $key)?;)+
+            $(if false $($(|| line.has($key))?)+ {
+                $(
+                    let _member = &mut task.$($member).+;
+                    $(*_member = $codec::decode(line, $key)?;)?
+                )+
                 task.fields |= Fields::$field;
             })*
+            // This field has no key of its own: its one value is among the credentials.
             task.fields.set(Fields::EFFECTIVE_USER, task.fields.contains(Fields::CREDENTIALS));
             Ok(())
         }
 
-        /// Those of `fields` that `task` has, and that `template` lacks or has otherwise.
+        /// Those of `fields` that `task` has, less the saved ones that are equal in `template`.
         pub fn differing(task: &Task<'_>, template: &Task<'_>, fields: Fields) -> Fields {
             let mut fields = fields & task.fields;
-            let common = fields & template.fields;
-            $(if common.contains(Fields::$field) $(&& task.$($member).+.is_same(&template.$($member).+))+ {
+            let common = (fields & template.fields) - NEVER_SAVED;
+            $(if common.contains(Fields::$field)
+                $(&& task.$($member).+.fast_eq(&template.$($member).+))+
+            {
                 fields -= Fields::$field;
             })*
             fields
         }
-
-        /// The first key of the first of these groups.
-        pub fn first_key(fields: Fields) -> Option<&'static str> {
-            [$((Fields::$field, [$($key),+][0])),*].into_iter().find(|group| fields.contains(group.0)).map(|group| group.1)
-        }
     };
 }
+throng_scan::for_each_field!(members);
 
-members! {
-    PARENT: "ppid" Number parent;
-    NAME: "comm" Name name;
-    STATE: "state" Letter state;
-    CREDENTIALS: "ruid" Number user.real, "euid" Number user.effective, "suid" Number user.saved,
-        "fsuid" Number user.filesystem, "rgid" Number group.real, "egid" Number group.effective,
-        "sgid" Number group.saved, "fsgid" Number group.filesystem;
-    FLAGS: "flags" Number flags;
-    START_TIME: "starttime" Number started;
-    CPU_TIME: "utime" Number cpu.user, "stime" Number cpu.system;
-    FAULTS: "minflt" Number faults.minor, "majflt" Number faults.major,
-        "cminflt" Number child_faults.minor, "cmajflt" Number child_faults.major;
-    SCHEDULING: "policy" Number scheduling.policy, "priority" Number scheduling.priority,
-        "nice" Number scheduling.nice, "rtprio" Number scheduling.realtime_priority;
-    PROCESSOR: "processor" Number processor;
-    CMDLINE: "args" Strings cmdline;
-    THREAD_COUNT: "threads" Number threads;
-    SESSION: "pgid" Number process_group, "sid" Number session;
-    TERMINAL: "tty_nr" Number terminal, "tpgid" Number foreground_group;
-    CHILD_CPU_TIME: "cutime" Number child_cpu.user, "cstime" Number child_cpu.system;
-    VIRTUAL_SIZE: "vsz" Number memory.virtual_kib;
-    RESIDENT: "rss" Number memory.resident_kib;
-    SHARED: "shared" Number memory.shared_kib;
-    LOCKED: "locked" Number memory.locked_kib;
-    SEGMENTS: "data" Number memory.data_kib, "stack" Number memory.stack_kib, "text" Number memory.text_kib,
-        "lib" Number memory.library_kib, "swap" Number memory.swapped_kib;
-    PROPORTIONAL: "pss" Number memory.proportional_kib, "uss" Number memory.unique_kib;
-    MAPPINGS: "mappings" Number memory.mappings;
-    RESIDENT_LIMIT: "rss_limit" Limit memory.resident_limit_bytes;
-    TASK_LIMIT: "nproc_limit" Limit task_limit;
-    ADDRESSES: "startcode" Bits addresses.code_start, "endcode" Bits addresses.code_end,
-        "startstack" Bits addresses.stack_start, "esp" Bits addresses.stack_pointer,
-        "eip" Bits addresses.instruction_pointer;
-    GROUPS: "groups" Numbers groups;
-    EXE: "exe" Text exe;
-    CGROUP: "cgroup" Text cgroup;
-    LABEL: "label" Text label;
-    OOM: "oom_score" Number oom_score, "oom_score_adj" Number oom_score_adjust;
-    NAMESPACES: "cgroupns" Number namespaces.cgroup, "ipcns" Number namespaces.ipc, "mntns" Number namespaces.mount,
-        "netns" Number namespaces.network, "pidns" Number namespaces.pid, "timens" Number namespaces.time,
-        "userns" Number namespaces.user, "utsns" Number namespaces.uts;
-    LOGIN_USER: "loginuid" Number login_user;
-    AUTOGROUP: "autogroup" Number autogroup, "autogroup_nice" Number autogroup_nice;
-    INNER_IDS: "nspid" Number inner_pid, "nstid" Number inner_tid;
-    SIGNALS: "sigpnd" Bits signals.pending, "shdpnd" Bits signals.shared_pending, "sigblk" Bits signals.blocked,
-        "sigign" Bits signals.ignored, "sigcgt" Bits signals.caught;
-    IO: "rchar" Number io.read_chars, "wchar" Number io.written_chars, "syscr" Number io.read_calls,
-        "syscw" Number io.write_calls, "read_bytes" Number io.read_bytes, "write_bytes" Number io.written_bytes,
-        "cancelled_write_bytes" Number io.cancelled_bytes;
-    WCHAN: "wchan" Text wchan;
-    KERNEL_STACK: "kernel_stack" Text kernel_stack;
-    SYSTEM_CALL: "syscall" Number system_call;
-    SWITCHES: "switches" Number switches;
+/// The first key that would be written for `fields`, to name it in an error.
+pub fn first_key(fields: Fields) -> Option<&'static str> {
+    let mut wanted = KEYS.iter().filter(|(field, _)| fields.contains(*field));
+    wanted.find_map(|(_, keys)| keys.first().copied())
 }
 
-/// What every task's line has.
+/// The fields that every task's line must have.
 pub const REQUIRED: Fields = Fields::NAME
     .union(Fields::STATE)
     .union(Fields::PARENT)
@@ -305,6 +270,22 @@ mod tests {
             .filter(|&field| first_key(field).is_none())
             .collect();
         assert_eq!(without, Fields::ENVIRON | Fields::EFFECTIVE_USER);
+    }
+
+    #[test]
+    fn the_keys_of_the_first_release_keep_their_order() {
+        let released = "\
+            ppid comm state ruid euid suid fsuid rgid egid sgid fsgid flags starttime utime \
+            stime minflt majflt cminflt cmajflt policy priority nice rtprio processor args \
+            threads pgid sid tty_nr tpgid cutime cstime vsz rss shared locked data stack text \
+            lib swap pss uss mappings rss_limit nproc_limit startcode endcode startstack esp eip \
+            groups exe cgroup label oom_score oom_score_adj cgroupns ipcns mntns netns pidns \
+            timens userns utsns loginuid autogroup autogroup_nice nspid nstid sigpnd shdpnd \
+            sigblk sigign sigcgt rchar wchar syscr syscw read_bytes write_bytes \
+            cancelled_write_bytes wchan kernel_stack syscall switches";
+        let keys: Vec<_> = KEYS.iter().flat_map(|(_, keys)| *keys).copied().collect();
+        let released: Vec<_> = released.split(' ').collect();
+        assert_eq!(keys[..released.len()], released);
     }
 
     #[test]
