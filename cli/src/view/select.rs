@@ -58,7 +58,7 @@ impl Key {
 #[derive(Clone)]
 pub enum Rule {
     /// The numbers are sorted.
-    Among(Key, Vec<u32>),
+    OneOf(Key, Vec<u32>),
     Named(Vec<u8>),
     /// Some cgroup's path starts so.
     InCgroup(Vec<u8>),
@@ -72,23 +72,26 @@ pub enum Rule {
     /// It does not lead its session.
     NotLeader,
     /// Any other test, of these fields.
-    Such(Fields, Arc<dyn Fn(&Task<'_>) -> bool + Send + Sync>),
+    Predicate(Fields, Arc<dyn Fn(&Task<'_>) -> bool + Send + Sync>),
 }
 
 impl Rule {
-    pub fn among(key: Key, mut numbers: Vec<u32>) -> Self {
+    pub fn one_of(key: Key, mut numbers: Vec<u32>) -> Self {
         numbers.sort_unstable();
-        Self::Among(key, numbers)
+        Self::OneOf(key, numbers)
     }
 
-    pub fn such(fields: Fields, test: impl Fn(&Task<'_>) -> bool + Send + Sync + 'static) -> Self {
-        Self::Such(fields, Arc::new(test))
+    pub fn predicate(
+        fields: Fields,
+        test: impl Fn(&Task<'_>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self::Predicate(fields, Arc::new(test))
     }
 
     pub fn needs(&self) -> Fields {
         match self {
-            Self::Such(fields, _) => *fields,
-            Self::Among(key, _) => key.field(),
+            Self::Predicate(fields, _) => *fields,
+            Self::OneOf(key, _) => key.field(),
             Self::Named(_) => Fields::NAME,
             Self::InCgroup(_) => Fields::CGROUP,
             Self::Beside(..) | Self::OwnOnTerminal(_) => Fields::EFFECTIVE_USER | Fields::TERMINAL,
@@ -102,7 +105,7 @@ impl Rule {
     pub fn matches(&self, task: &Task<'_>) -> bool {
         let (on_terminal, leads) = (task.terminal != Device(0), task.session == task.pid);
         match self {
-            Self::Among(key, numbers) => numbers.binary_search(&key.of(task)).is_ok(),
+            Self::OneOf(key, numbers) => numbers.binary_search(&key.of(task)).is_ok(),
             Self::Named(name) if task.name.len() == MAX_NAME_BYTES => name.starts_with(task.name),
             Self::Named(name) => name == task.name,
             Self::InCgroup(prefix) => {
@@ -116,7 +119,7 @@ impl Rule {
             Self::OnTerminalAndNotLeader => on_terminal && !leads,
             Self::OnTerminalOrNotLeader => on_terminal || !leads,
             Self::NotLeader => !leads,
-            Self::Such(_, test) => test(task),
+            Self::Predicate(_, test) => test(task),
         }
     }
 }
@@ -135,7 +138,7 @@ impl Selection {
     /// The only processes that can match, if they are known by number.
     pub fn pids(&self) -> Option<Vec<Pid>> {
         let lists = self.rules.iter().map(|rule| match rule {
-            Rule::Among(Key::Pid, pids) => Some(pids.iter().copied().map(Pid)),
+            Rule::OneOf(Key::Pid, pids) => Some(pids.iter().copied().map(Pid)),
             _ => None,
         });
         let lists: Vec<_> = lists.collect::<Option<_>>()?;

@@ -91,7 +91,7 @@ struct Sender {
 
 impl Target {
     /// Whichever process has the number now. `ESRCH` says that none has.
-    pub fn hold(origin: &Origin, pid: Pid) -> Result<Self, Errno> {
+    pub fn open(origin: &Origin, pid: Pid) -> Result<Self, Errno> {
         let (root, flags) = (
             origin.root().ok_or(Errno::SRCH)?,
             OFlags::DIRECTORY | OFlags::CLOEXEC,
@@ -104,8 +104,8 @@ impl Target {
     }
 
     /// The same, but only if it is the one that started then.
-    pub fn hold_since(origin: &Origin, pid: Pid, started: Ticks) -> Result<Self, Errno> {
-        let target = Self::hold(origin, pid)?;
+    pub fn open_if_started_at(origin: &Origin, pid: Pid, started: Ticks) -> Result<Self, Errno> {
+        let target = Self::open(origin, pid)?;
         let mut text = [0; 2048];
         let file = rustix::fs::openat(&target.directory, "stat", OFlags::CLOEXEC, Mode::empty());
         let len = match file.and_then(|file| rustix::io::read(file, &mut text)) {
@@ -133,7 +133,7 @@ impl Target {
         let own = Pid(std::process::id());
         let is_closed = || {
             origin.own_pid() == Some(own)
-                && Self::hold(origin, own)
+                && Self::open(origin, own)
                     .is_ok_and(|own| own.send_by_descriptor(Signal(0), None).is_err())
         };
         match self.send_by_descriptor(signal, info.as_ref()) {

@@ -28,28 +28,28 @@ impl Rank {
     fn of(value: Value<'_>, task: &Task<'_>, printer: &mut Printer<'_>) -> Self {
         let mut shown = Vec::new();
         match value {
-            Value::Number(number) | Value::Moment(number, _) => return Self::Number(number),
+            Value::Number(number) | Value::Timestamp(number, _) => return Self::Number(number),
             Value::Id(id) => return Self::Number(id.into()),
             Value::Tenths(n)
             | Value::Kib(n)
             | Value::Ticks(n)
-            | Value::Span(n, _)
+            | Value::Duration(n, _)
             | Value::Address(n)
             | Value::Signals(n) => {
                 // Flipping the top bit keeps the order of unsigned numbers.
                 return Self::Number((n ^ (1 << 63)).cast_signed());
             }
             // Floats that are not negative are ordered as their bits are.
-            Value::Fine(percent) | Value::Percent(percent) => {
+            Value::FinePercent(percent) | Value::Percent(percent) => {
                 return Self::Number(percent.to_bits().into());
             }
             Value::Unlimited => return Self::Number(i64::MAX),
-            Value::Word(word) => {
+            Value::Short(word) => {
                 word.push_onto(&mut shown);
                 return Self::Numbered(shown, 0);
             }
-            Value::Command(command) => command.push_shown(task, &mut shown),
-            _ => drop(printer.push_shown(value, task, usize::MAX, &mut shown)),
+            Value::Command(command) => command.push_display(task, &mut shown),
+            _ => drop(printer.push_display(value, task, usize::MAX, &mut shown)),
         }
         if let Value::Terminal(..) = value {
             let digits = shown

@@ -11,24 +11,24 @@ pub fn quote(word: &[u8]) -> String {
 /// Up to eight printable ASCII bytes, in a register. Most of a listing is such words, and they can
 /// be built and copied without a call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Word {
+pub struct ShortStr {
     /// The first byte is the lowest.
     bytes: u64,
     len: usize,
 }
 
-impl Word {
+impl ShortStr {
     const CAPACITY: usize = 8;
 
     /// Takes text that is known to fit.
     #[inline]
-    pub fn of(text: &[u8]) -> Self {
+    pub fn new(text: &[u8]) -> Self {
         text.iter()
-            .fold(Self::default(), |word, &byte| word.and(byte))
+            .fold(Self::default(), |word, &byte| word.append(byte))
     }
 
     pub fn if_fits(text: &[u8]) -> Option<Self> {
-        (text.len() <= Self::CAPACITY && is_plain(text)).then(|| Self::of(text))
+        (text.len() <= Self::CAPACITY && is_plain(text)).then(|| Self::new(text))
     }
 
     /// The digits of a number, if they leave room for `spare` more bytes.
@@ -50,7 +50,7 @@ impl Word {
 
     /// With one more byte at the end.
     #[inline]
-    pub fn and(self, byte: u8) -> Self {
+    pub fn append(self, byte: u8) -> Self {
         Self {
             bytes: self.bytes | u64::from(byte) << (8 * self.len),
             len: self.len + 1,

@@ -139,14 +139,14 @@ impl<'a> Criteria<'a> {
     }
 
     fn add(&mut self, fields: Fields, test: impl Fn(&Task<'_>) -> bool + Send + Sync + 'static) {
-        self.rules.push(Rule::such(fields, test));
+        self.rules.push(Rule::predicate(fields, test));
     }
 
     fn among(&mut self, key: Key, numbers: Vec<u32>) {
         if key == Key::Pid && !self.filter.inverse {
             self.pids = Some(numbers.clone());
         }
-        self.rules.push(Rule::among(key, numbers));
+        self.rules.push(Rule::one_of(key, numbers));
     }
 
     fn add_numbers(&mut self) -> Result<(), String> {
@@ -292,7 +292,7 @@ impl<'a> Criteria<'a> {
         let mut holds_pattern = |task: &Task<'_>| {
             self.pattern.as_ref().is_none_or(|pattern| {
                 buffer.clear();
-                searched.push_shown(task, &mut buffer);
+                searched.push_display(task, &mut buffer);
                 text::mask(&mut buffer, self.charset);
                 pattern.is_in(&mut buffer)
             })

@@ -131,10 +131,10 @@ fn hold(
     began: Ticks,
 ) -> Result<Target, Errno> {
     if task.fields.contains(Fields::START_TIME) && task.started < began {
-        return Target::hold_since(origin, task.pid, task.started);
+        return Target::open_if_started_at(origin, task.pid, task.started);
     }
     // If this one lives to be signalled, it is the one that the second look saw.
-    let target = Target::hold(origin, task.pid)?;
+    let target = Target::open(origin, task.pid)?;
     let again = criteria.find(Fields::START_TIME, Some(task.pid));
     let is_same = |again: Matches| again.iter().any(|same| same.started == task.started);
     again
@@ -158,7 +158,7 @@ fn needs(command: Command) -> Fields {
 
 fn push_command(command: Command, task: &Task<'_>, charset: Charset, out: &mut Vec<u8>) {
     let start = out.len();
-    command.push_shown(task, out);
+    command.push_display(task, out);
     text::fit(out, start, usize::MAX, charset);
 }
 

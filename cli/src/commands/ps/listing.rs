@@ -14,7 +14,7 @@ use super::layout::{Layout, Place};
 use super::plan::{Order, Plan};
 use super::screen::UNLIMITED;
 use crate::view::columns::{Column, Context, Printer, Rows, Value};
-use crate::view::text::{Word, push_spaces};
+use crate::view::text::{ShortStr, push_spaces};
 use crate::view::{Failure, output};
 
 pub fn write(
@@ -66,7 +66,7 @@ pub fn write(
 
 /// A word in a line.
 struct Mark {
-    word: Word,
+    word: ShortStr,
     /// Where it ends. Up to here the line is ASCII, so this counts both bytes and cells.
     end: usize,
 }
@@ -131,7 +131,7 @@ impl Pen<'_> {
                     (Value::Command(_), Some(drawing)) => drawing.push(row.branch, room, out),
                     _ => 0,
                 };
-                let cells = drawn + self.printer.push_shown(value, task, room - drawn, out);
+                let cells = drawn + self.printer.push_display(value, task, room - drawn, out);
                 cells + indent(out, start, least_cells(place, &value).saturating_sub(cells))
             });
         }
@@ -150,7 +150,12 @@ fn value<'t>(column: &Column, row: Row, task: &Task<'t>, context: &Context) -> V
 }
 
 #[inline(always)]
-fn word(place: &Place<'_>, row: Row, task: &Task<'_>, printer: &mut Printer<'_>) -> Option<Word> {
+fn word(
+    place: &Place<'_>,
+    row: Row,
+    task: &Task<'_>,
+    printer: &mut Printer<'_>,
+) -> Option<ShortStr> {
     let value = value(place.column?, row, task, printer.context);
     Some(
         printer

@@ -78,10 +78,10 @@ pub fn selection(
                 .map(|word| number(key, word, origin))
                 .collect()
         };
-        let among = |key| numbers(key).map(|numbers| Rule::among(key, numbers));
+        let among = |key| numbers(key).map(|numbers| Rule::one_of(key, numbers));
         match list {
             List::Numbers(key) => rules.push(among(key)?),
-            List::Number(key) => rules.push(Rule::among(key, vec![number(key, text, origin)?])),
+            List::Number(key) => rules.push(Rule::one_of(key, vec![number(key, text, origin)?])),
             List::QuickPids => {
                 quick_pids = Some(numbers(Key::Pid)?);
                 rules.push(among(Key::Pid)?);
@@ -96,7 +96,7 @@ pub fn selection(
             ),
             List::CgroupPrefix => rules.push(Rule::InCgroup(text.into())),
             List::OwnTerminal => {
-                rules.push(Rule::among(Key::Terminal, vec![origin.own_terminal().0]))
+                rules.push(Rule::one_of(Key::Terminal, vec![origin.own_terminal().0]))
             }
         }
     }
@@ -109,7 +109,7 @@ pub fn selection(
         ("", "") if options.is_bsd => Some(Rule::OwnOnTerminal(user)),
         ("", "") => Some(Rule::Beside(user, origin.own_terminal())),
         ("", "a") => Some(Rule::OnTerminal),
-        ("", "x") => Some(Rule::among(Key::EffectiveUser, vec![user])),
+        ("", "x") => Some(Rule::one_of(Key::EffectiveUser, vec![user])),
         ("", _) => {
             everything = true;
             None

@@ -144,7 +144,7 @@ impl RowFormatter<'_> {
     ) {
         let start = out.len();
         if *column == COMMAND {
-            self.settings.command().push_shown(task, out);
+            self.settings.command().push_display(task, out);
             cut(out, start, width, self.printer.context.locale.charset);
             return;
         }
@@ -179,7 +179,7 @@ impl RowFormatter<'_> {
                 self.printer.push_account(kind, id, usize::MAX, out);
                 return cut(out, start, width, self.printer.context.locale.charset);
             }
-            value => return self.printer.push_shown(value, task, width, out),
+            value => return self.printer.push_display(value, task, width, out),
         }
         out.len() - start
     }

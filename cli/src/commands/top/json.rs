@@ -119,7 +119,7 @@ fn tasks(all: &mut Object<'_>, settings: &Settings, frame: &Frame, rows: &[Row])
         object.text("comm", task.name);
         if settings.shows_arguments {
             text.clear();
-            Command::Arguments.push_exact(&task, &mut text);
+            Command::Arguments.push_raw(&task, &mut text);
             object.text("args", &text);
         }
         if !settings.extra_columns.is_empty() {

@@ -198,7 +198,7 @@ pub fn of_user(origin: &Origin, word: &[u8], keys: &[Key]) -> Result<Option<Sele
     Ok(Some(Selection {
         rules: keys
             .iter()
-            .map(|&key| Rule::among(key, vec![user]))
+            .map(|&key| Rule::one_of(key, vec![user]))
             .collect(),
         negated: word.starts_with(b"!"),
         ..Selection::default()

@@ -153,7 +153,7 @@ impl Settings {
         buffer.push(0);
         printer.push_account(AccountKind::User, task.user.effective, usize::MAX, buffer);
         buffer.push(0);
-        self.command().push_shown(task, buffer);
+        self.command().push_display(task, buffer);
         contains(buffer, text)
     }
 

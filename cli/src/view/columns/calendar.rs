@@ -3,8 +3,8 @@
 use std::io::Write;
 
 use super::Context;
-use super::value::{MomentStyle, SpanStyle};
-use crate::view::text::Word;
+use super::value::{DurationStyle, TimestampStyle};
+use crate::view::text::ShortStr;
 
 const DAY: i64 = 24 * 60 * 60;
 
@@ -18,29 +18,29 @@ fn digits(number: u64) -> [u8; 2] {
 
 /// A span as text, unless it has too many days or minutes.
 #[inline]
-pub fn span_word(seconds: u64, style: SpanStyle) -> Option<Word> {
+pub fn span_word(seconds: u64, style: DurationStyle) -> Option<ShortStr> {
     let (minutes, [s, ss]) = (seconds / 60, digits(seconds % 60));
     let ([h, hh], [m, mm]) = (digits(minutes / 60), digits(minutes % 60));
     match style {
-        SpanStyle::Minutes => Some(
-            Word::of_number(minutes, 3)?
+        DurationStyle::Minutes => Some(
+            ShortStr::of_number(minutes, 3)?
                 .padded(3)
-                .and(b':')
-                .and(s)
-                .and(ss),
+                .append(b':')
+                .append(s)
+                .append(ss),
         ),
-        SpanStyle::Shortest if minutes < 60 => Some(Word::of(&[m, mm, b':', s, ss])),
-        _ => (seconds < DAY as u64).then(|| Word::of(&[h, hh, b':', m, mm, b':', s, ss])),
+        DurationStyle::Shortest if minutes < 60 => Some(ShortStr::new(&[m, mm, b':', s, ss])),
+        _ => (seconds < DAY as u64).then(|| ShortStr::new(&[h, hh, b':', m, mm, b':', s, ss])),
     }
 }
 
-pub fn push_span(seconds: u64, style: SpanStyle, out: &mut Vec<u8>) {
+pub fn push_span(seconds: u64, style: DurationStyle, out: &mut Vec<u8>) {
     match (span_word(seconds, style), style) {
         (Some(word), _) => word.push_onto(out),
-        (None, SpanStyle::Minutes) => drop(write!(out, "{}:{:02}", seconds / 60, seconds % 60)),
+        (None, DurationStyle::Minutes) => drop(write!(out, "{}:{:02}", seconds / 60, seconds % 60)),
         (None, _) => {
             drop(write!(out, "{}-", seconds / DAY as u64));
-            push_span(seconds % DAY as u64, SpanStyle::Hours, out);
+            push_span(seconds % DAY as u64, DurationStyle::Hours, out);
         }
     }
 }
@@ -48,12 +48,12 @@ pub fn push_span(seconds: u64, style: SpanStyle, out: &mut Vec<u8>) {
 /// Formats moments, and remembers the last: neighbouring tasks tend to start in the same second.
 #[derive(Default)]
 pub struct Calendar {
-    last: Option<(i64, MomentStyle)>,
+    last: Option<(i64, TimestampStyle)>,
     text: Vec<u8>,
 }
 
 impl Calendar {
-    pub fn text(&mut self, moment: i64, style: MomentStyle, context: &Context) -> &[u8] {
+    pub fn text(&mut self, moment: i64, style: TimestampStyle, context: &Context) -> &[u8] {
         if self.last.replace((moment, style)) != Some((moment, style)) {
             self.text.clear();
             if push_moment(moment, style, context, &mut self.text).is_none() {
@@ -66,7 +66,7 @@ impl Calendar {
 
 fn push_moment(
     moment: i64,
-    style: MomentStyle,
+    style: TimestampStyle,
     context: &Context,
     out: &mut Vec<u8>,
 ) -> Option<()> {
@@ -76,15 +76,17 @@ fn push_moment(
     let (month, day) = (name(MONTHS, time.tm_mon), time.tm_mday);
     let (hour, minute, second) = (time.tm_hour, time.tm_min, time.tm_sec);
     let text = match style {
-        MomentStyle::Full => {
+        TimestampStyle::Full => {
             let (weekday, year) = (name(WEEKDAYS, time.tm_wday), i64::from(time.tm_year) + 1900);
             format!("{weekday} {month} {day:2} {hour:02}:{minute:02}:{second:02} {year}")
         }
-        MomentStyle::Seconds if now - moment < DAY => format!("{hour:02}:{minute:02}:{second:02}"),
-        MomentStyle::Seconds => format!("  {month} {day:02}"),
-        MomentStyle::Minutes if now - moment <= DAY => format!(" {hour:02}:{minute:02}"),
-        MomentStyle::Minutes => format!("{month} {day:2}"),
-        MomentStyle::Coarse => {
+        TimestampStyle::Seconds if now - moment < DAY => {
+            format!("{hour:02}:{minute:02}:{second:02}")
+        }
+        TimestampStyle::Seconds => format!("  {month} {day:02}"),
+        TimestampStyle::Minutes if now - moment <= DAY => format!(" {hour:02}:{minute:02}"),
+        TimestampStyle::Minutes => format!("{month} {day:2}"),
+        TimestampStyle::Coarse => {
             let today = locale.local_time(now)?;
             let format = match (time.tm_year == today.tm_year, time.tm_yday == today.tm_yday) {
                 (true, true) => c"%H:%M",
@@ -110,11 +112,11 @@ mod tests {
             push_span(seconds, style, &mut out);
             String::from_utf8(out).unwrap()
         };
-        assert_eq!(text(59, SpanStyle::Hours), "00:00:59");
-        assert_eq!(text(90_061, SpanStyle::Hours), "1-01:01:01");
-        assert_eq!(text(3599, SpanStyle::Shortest), "59:59");
-        assert_eq!(text(86_400, SpanStyle::Shortest), "1-00:00:00");
-        assert_eq!(text(61, SpanStyle::Minutes), "  1:01");
-        assert_eq!(text(90_061, SpanStyle::Minutes), "1501:01");
+        assert_eq!(text(59, DurationStyle::Hours), "00:00:59");
+        assert_eq!(text(90_061, DurationStyle::Hours), "1-01:01:01");
+        assert_eq!(text(3599, DurationStyle::Shortest), "59:59");
+        assert_eq!(text(86_400, DurationStyle::Shortest), "1-00:00:00");
+        assert_eq!(text(61, DurationStyle::Minutes), "  1:01");
+        assert_eq!(text(90_061, DurationStyle::Minutes), "1501:01");
     }
 }

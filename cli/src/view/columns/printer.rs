@@ -7,10 +7,10 @@ use throng_scan::{Device, Subject, Task, Ticks};
 
 use super::Context;
 use super::calendar::{self, Calendar};
-use super::value::{self, Command, MomentStyle, TerminalStyle, Value};
+use super::value::{self, Command, TerminalStyle, TimestampStyle, Value};
 use crate::view::accounts::AccountKind;
 use crate::view::json;
-use crate::view::text::{self, Word, push_number};
+use crate::view::text::{self, ShortStr, push_number};
 
 /// As many digits of a container's ID as its runtime shows.
 const SHORT_ID_DIGITS: usize = 12;
@@ -26,8 +26,8 @@ pub struct Printer<'c> {
     terminals: BTreeMap<Device, Option<String>>,
     calendar: Calendar,
     /// The last account and the last moment that were words.
-    account: Option<((AccountKind, u32), Word)>,
-    moment: Option<((i64, MomentStyle), Word)>,
+    account: Option<((AccountKind, u32), ShortStr)>,
+    moment: Option<((i64, TimestampStyle), ShortStr)>,
     /// The last arguments shown, by the address of their bytes and their room; their cells; and
     /// their text. A process's threads all have the same.
     arguments: ((usize, usize), usize, Vec<u8>),
@@ -97,7 +97,7 @@ impl<'c> Printer<'c> {
 
     /// Appends a value's text, whole and uncleaned, and says whether it has any. Numbers, spans
     /// and moments have none: they are their own exact form.
-    pub fn push_exact(&mut self, value: Value<'_>, task: &Task<'_>, out: &mut Vec<u8>) -> bool {
+    pub fn push_raw(&mut self, value: Value<'_>, task: &Task<'_>, out: &mut Vec<u8>) -> bool {
         let start = out.len();
         match value {
             Value::Address(bits) | Value::Signals(bits) => drop(write!(out, "{bits:016x}")),
@@ -106,16 +106,16 @@ impl<'c> Printer<'c> {
             Value::Terminal(device, style) => {
                 out.extend_from_slice(self.terminal_name(device, style).unwrap_or("").as_bytes());
             }
-            Value::Word(word) => word.push_onto(out),
+            Value::Short(word) => word.push_onto(out),
             Value::Text(bytes) | Value::Label(bytes) | Value::Container(bytes) => {
                 out.extend_from_slice(bytes)
             }
             Value::Derived(bytes, derive) => derive(bytes, out),
             Value::Command(command) => {
-                command.push_exact(task, out);
+                command.push_raw(task, out);
                 if self.shows_environment(command, task) {
                     out.push(b' ');
-                    value::push_exact_list(task.environ, out);
+                    value::push_raw_list(task.environ, out);
                 }
                 return true;
             }
@@ -129,7 +129,7 @@ impl<'c> Printer<'c> {
     pub fn push_json(&mut self, key: &str, value: Value<'_>, task: &Task<'_>, out: &mut Vec<u8>) {
         let mut text = std::mem::take(&mut self.json_text);
         text.clear();
-        if self.push_exact(value, task, &mut text) {
+        if self.push_raw(value, task, &mut text) {
             json::push_text(key, &text, out);
         } else {
             push_json_number(value, out);
@@ -145,19 +145,19 @@ impl<'c> Printer<'c> {
 
     /// What [`push_shown`](Self::push_shown) would append, if that is a word that comes cheaply.
     #[inline(always)]
-    pub fn word(&mut self, value: &Value<'_>, room: usize) -> Option<Word> {
+    pub fn word(&mut self, value: &Value<'_>, room: usize) -> Option<ShortStr> {
         match *value {
-            Value::Absent => Some(Word::of(b"-")),
-            Value::Number(number) => Word::of_number(number.cast_unsigned(), 0),
-            Value::Id(id) => Word::of_number(id.into(), 0),
+            Value::Absent => Some(ShortStr::new(b"-")),
+            Value::Number(number) => ShortStr::of_number(number.cast_unsigned(), 0),
+            Value::Id(id) => ShortStr::of_number(id.into(), 0),
             Value::Tenths(tenths @ ..1000) => Some(
-                Word::of_number(tenths / 10, 2)?
-                    .and(b'.')
-                    .and(b'0' + (tenths % 10) as u8),
+                ShortStr::of_number(tenths / 10, 2)?
+                    .append(b'.')
+                    .append(b'0' + (tenths % 10) as u8),
             ),
-            Value::Span(seconds, style) => calendar::span_word(seconds, style),
-            Value::Terminal(Device(0), _) => Some(Word::of(b"?")),
-            Value::Word(word) => Some(word),
+            Value::Duration(seconds, style) => calendar::span_word(seconds, style),
+            Value::Terminal(Device(0), _) => Some(ShortStr::new(b"?")),
+            Value::Short(word) => Some(word),
             Value::Account(kind, id) => {
                 if self.account.is_none_or(|(key, _)| key != (kind, id)) {
                     self.account = Some(((kind, id), self.account_word(kind, id)?));
@@ -166,10 +166,10 @@ impl<'c> Printer<'c> {
                     .map(|(_, word)| word)
                     .filter(|word| word.len() <= room)
             }
-            Value::Moment(moment, style) => {
+            Value::Timestamp(moment, style) => {
                 if self.moment.is_none_or(|(key, _)| key != (moment, style)) {
                     let text = self.calendar.text(moment, style, self.context);
-                    self.moment = Some(((moment, style), Word::if_fits(text)?));
+                    self.moment = Some(((moment, style), ShortStr::if_fits(text)?));
                 }
                 self.moment.map(|(_, word)| word)
             }
@@ -177,15 +177,15 @@ impl<'c> Printer<'c> {
         }
     }
 
-    fn account_word(&mut self, kind: AccountKind, id: u32) -> Option<Word> {
+    fn account_word(&mut self, kind: AccountKind, id: u32) -> Option<ShortStr> {
         self.account_name(kind, id)
-            .map_or(Word::of_number(id.into(), 0), Word::if_fits)
+            .map_or(ShortStr::of_number(id.into(), 0), ShortStr::if_fits)
     }
 
     /// Appends a value as a listing shows it, and returns the cells used. Text is cut to `room`
     /// cells; numbers and times never are.
     #[inline]
-    pub fn push_shown(
+    pub fn push_display(
         &mut self,
         value: Value<'_>,
         task: &Task<'_>,
@@ -203,15 +203,15 @@ impl<'c> Printer<'c> {
                     out.extend_from_slice(&[b'.', b'0' + (tenths % 10) as u8]);
                 }
             }
-            Value::Fine(percent) => drop(write!(out, "{percent:.3}")),
+            Value::FinePercent(percent) => drop(write!(out, "{percent:.3}")),
             Value::Kib(number) | Value::Ticks(number) => push_number(out, number),
             Value::Percent(percent) => drop(write!(out, "{percent:.1}")),
             Value::Unlimited => out.extend_from_slice(b"xx"),
-            Value::Span(seconds, style) => calendar::push_span(seconds, style, out),
-            Value::Moment(moment, style) => {
+            Value::Duration(seconds, style) => calendar::push_span(seconds, style, out),
+            Value::Timestamp(moment, style) => {
                 out.extend_from_slice(self.calendar.text(moment, style, self.context));
             }
-            Value::Word(word) => word.push_onto(out),
+            Value::Short(word) => word.push_onto(out),
             Value::Account(kind, id) => return self.push_fitted_account(kind, id, room, out),
             Value::Command(command) => return self.push_command(command, task, room, out),
             Value::Label(label) => {
@@ -226,9 +226,9 @@ impl<'c> Printer<'c> {
             Value::Terminal(device, style) => {
                 out.extend_from_slice(self.terminal_name(device, style).unwrap_or("?").as_bytes());
             }
-            Value::Address(_) | Value::Signals(_) => drop(self.push_exact(value, task, out)),
+            Value::Address(_) | Value::Signals(_) => drop(self.push_raw(value, task, out)),
             Value::Text(_) | Value::Derived(..) => {
-                if !self.push_exact(value, task, out) {
+                if !self.push_raw(value, task, out) {
                     out.push(b'-');
                 }
                 return text::fit(out, start, room, charset);
@@ -284,19 +284,19 @@ impl<'c> Printer<'c> {
             if *key != (task.cmdline.as_ptr().addr(), room) {
                 *key = (task.cmdline.as_ptr().addr(), room);
                 text.clear();
-                command.push_shown(task, text);
+                command.push_display(task, text);
                 *known_cells = text::fit(text, 0, room, charset);
             }
             out.extend_from_slice(text);
             cells = *known_cells;
         } else {
-            command.push_shown(task, out);
+            command.push_display(task, out);
             cells = text::fit(out, start, room, charset);
         }
         if self.shows_environment(command, task) && room - cells > 1 {
             out.push(b' ');
             let start = out.len();
-            value::push_shown_list(task.environ, out);
+            value::push_display_list(task.environ, out);
             cells += 1 + text::fit(out, start, room - cells - 1, charset);
         }
         cells
@@ -305,9 +305,9 @@ impl<'c> Printer<'c> {
 
 fn push_json_number(value: Value<'_>, out: &mut Vec<u8>) {
     match value {
-        Value::Number(number) | Value::Moment(number, _) => push_number(out, number),
+        Value::Number(number) | Value::Timestamp(number, _) => push_number(out, number),
         Value::Id(id) => push_number(out, id),
-        Value::Span(number, _) | Value::Kib(number) => push_number(out, number),
+        Value::Duration(number, _) | Value::Kib(number) => push_number(out, number),
         Value::Ticks(ticks) => drop(write!(
             out,
             "{:.2}",
@@ -318,7 +318,7 @@ fn push_json_number(value: Value<'_>, out: &mut Vec<u8>) {
             push_number(out, tenths / 10);
             out.extend_from_slice(&[b'.', b'0' + (tenths % 10) as u8]);
         }
-        Value::Fine(percent) => drop(write!(out, "{percent:.3}")),
+        Value::FinePercent(percent) => drop(write!(out, "{percent:.3}")),
         _ => out.extend_from_slice(b"null"),
     }
 }

@@ -3,10 +3,10 @@
 use throng_analysis::cgroup::{container, lxc};
 use throng_scan::{DataSource, Fields as F, State, Subject, Task, Ticks};
 
-use super::value::{Command, MomentStyle, SpanStyle, TerminalStyle, Value, Value::*};
+use super::value::{Command, DurationStyle, TerminalStyle, TimestampStyle, Value, Value::*};
 use super::{Context, Source, cgroup};
 use crate::view::accounts::AccountKind::{self, Group, User};
-use crate::view::text::Word;
+use crate::view::text::ShortStr;
 
 macro_rules! sources {
     ($($name:ident [$($field:ident)*] |$task:pat_param, $context:pat_param| $value:expr;)*) => {$(
@@ -43,7 +43,7 @@ sources! {
     BARE_ARGUMENTS [NAME STATE CMDLINE] |_, _| Value::Command(Command::Arguments);
     EXE [EXE] |t, _| text(t.exe);
 
-    STATE [STATE] |t, _| Value::Word(Word::of(&[t.state.0]));
+    STATE [STATE] |t, _| Value::Short(ShortStr::new(&[t.state.0]));
     STATE_AND_MARKS [STATE SCHEDULING LOCKED SESSION THREAD_COUNT TERMINAL] |t, _| marked_state(t);
     // Forked without exec, and used privilege.
     FLAGS [FLAGS] |t, _| number((t.flags >> 6) & 7);
@@ -76,35 +76,35 @@ sources! {
     LOGIN_UID [LOGIN_USER] |t, _| t.login_user.map_or(Absent, Id);
     LABEL [LABEL] |t, _| Label(t.label);
 
-    CPU_TIME [CPU_TIME] |t, _| Span(seconds(t.cpu.total().0), SpanStyle::Hours);
+    CPU_TIME [CPU_TIME] |t, _| Duration(seconds(t.cpu.total().0), DurationStyle::Hours);
     CPU_SECONDS [CPU_TIME] |t, _| number(seconds(t.cpu.total().0));
     CPU_TICKS [CPU_TIME] |t, _| number(t.cpu.total().0);
     USER_TICKS [CPU_TIME] |t, _| number(t.cpu.user.0);
     CHILD_USER_TICKS [CHILD_CPU_TIME] |t, _| number(t.child_cpu.user.0);
     SYSTEM_TICKS [CPU_TIME] |t, _| number(t.cpu.system.0);
     CHILD_SYSTEM_TICKS [CHILD_CPU_TIME] |t, _| number(t.child_cpu.system.0);
-    CPU_MINUTES [CPU_TIME] |t, c| Span(seconds(cpu_ticks(t, c)), SpanStyle::Minutes);
+    CPU_MINUTES [CPU_TIME] |t, c| Duration(seconds(cpu_ticks(t, c)), DurationStyle::Minutes);
     CPU_PERCENT [CPU_TIME START_TIME] |t, c| number((cpu_per_mille(t, c) / 10).min(99));
     CPU_PER_MILLE [CPU_TIME START_TIME] |t, c| number(cpu_per_mille(t, c).min(999));
     CPU_TENTHS [CPU_TIME START_TIME] |t, c| Tenths(cpu_per_mille(t, c));
-    CPU_SHARE [CPU_TIME START_TIME] |t, c| Fine(percent(t.cpu.total().0, c.age(t)));
-    CPU_FINE [CPU_TIME START_TIME] |t, c| Fine(percent(t.cpu.total().0, c.age(t)).min(99.999));
+    CPU_SHARE [CPU_TIME START_TIME] |t, c| FinePercent(percent(t.cpu.total().0, c.age(t)));
+    CPU_FINE [CPU_TIME START_TIME] |t, c| FinePercent(percent(t.cpu.total().0, c.age(t)).min(99.999));
     FAMILY_CPU_FINE [CPU_TIME CHILD_CPU_TIME START_TIME] |t, c| {
-        Fine(percent(family_ticks(t), c.age(t)).min(999.999))
+        FinePercent(percent(family_ticks(t), c.age(t)).min(999.999))
     };
-    AGE [START_TIME] |t, c| Span(seconds(c.age(t)), SpanStyle::Shortest);
+    AGE [START_TIME] |t, c| Duration(seconds(c.age(t)), DurationStyle::Shortest);
     AGE_SECONDS [START_TIME] |t, c| number(seconds(c.age(t)));
     AGE_TICKS [START_TIME] |t, c| number(c.age(t));
     START_TICKS [START_TIME] |t, c| Number((c.age(t) as i64).saturating_neg());
-    START_FULL [START_TIME] |t, c| Moment(c.started(t), MomentStyle::Full);
-    START_SECONDS [START_TIME] |t, c| Moment(c.started(t), MomentStyle::Seconds);
-    START_MINUTES [START_TIME] |t, c| Moment(c.started(t), MomentStyle::Minutes);
-    START_COARSE [START_TIME] |t, c| Moment(c.started(t), MomentStyle::Coarse);
+    START_FULL [START_TIME] |t, c| Timestamp(c.started(t), TimestampStyle::Full);
+    START_SECONDS [START_TIME] |t, c| Timestamp(c.started(t), TimestampStyle::Seconds);
+    START_MINUTES [START_TIME] |t, c| Timestamp(c.started(t), TimestampStyle::Minutes);
+    START_COARSE [START_TIME] |t, c| Timestamp(c.started(t), TimestampStyle::Coarse);
 
     POLICY [SCHEDULING] |t, _| number(t.scheduling.policy);
     POLICY_NAME [SCHEDULING] |t, _| {
         let names = ["TS", "FF", "RR", "B", "ISO", "IDL", "DLN", "#7", "#8", "#9"];
-        Value::Word(Word::of(names.get(t.scheduling.policy as usize).unwrap_or(&"?").as_bytes()))
+        Value::Short(ShortStr::new(names.get(t.scheduling.policy as usize).unwrap_or(&"?").as_bytes()))
     };
     // Only the ordinary and batch policies heed it.
     NICE [SCHEDULING] |t, _| match t.scheduling.policy {
@@ -128,7 +128,7 @@ sources! {
     PROCESSOR [PROCESSOR] |t, _| number(t.processor);
     PROCESSOR_IF_RUNNING [PROCESSOR STATE] |t, _| match t.state {
         State::RUNNING => number(t.processor),
-        _ => Value::Word(Word::of(b"*")),
+        _ => Value::Short(ShortStr::new(b"*")),
     };
     NUMA_NODE [PROCESSOR] |t, c| c.numa_node(t.processor).map_or(Number(-1), number);
     AUTOGROUP [AUTOGROUP] |t, _| t.autogroup.map_or(Number(-1), number);
@@ -204,7 +204,7 @@ sources! {
     TOP_TIME_WITH_CHILDREN [CPU_TIME CHILD_CPU_TIME] |t, _| Value::Ticks(family_ticks(t).min(i64::MAX as u64));
     TOP_COMMAND [NAME] |_, _| Value::Command(Command::Name);
     TOP_PRIORITY [SCHEDULING] |t, _| match priority(t) {
-        ..-99 => Value::Word(Word::of(b"rt")),
+        ..-99 => Value::Short(ShortStr::new(b"rt")),
         priority => Number(priority),
     };
     TOP_VIRTUAL [VIRTUAL_SIZE] |t, _| Kib(t.memory.virtual_kib);
@@ -322,7 +322,7 @@ fn code_bytes(task: &Task<'_>) -> u64 {
 }
 
 fn marked_state<'a>(task: &Task<'_>) -> Value<'a> {
-    let mut word = Word::of(&[task.state.0]);
+    let mut word = ShortStr::new(&[task.state.0]);
     for (holds, mark) in [
         (task.scheduling.nice < 0, b'<'),
         (task.scheduling.nice > 0, b'N'),
@@ -332,8 +332,8 @@ fn marked_state<'a>(task: &Task<'_>) -> Value<'a> {
         (task.foreground_group == Some(task.process_group), b'+'),
     ] {
         if holds {
-            word = word.and(mark);
+            word = word.append(mark);
         }
     }
-    Value::Word(word)
+    Value::Short(word)
 }

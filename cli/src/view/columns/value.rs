@@ -3,7 +3,7 @@
 use throng_scan::{Device, State, Task};
 
 use crate::view::accounts::AccountKind;
-use crate::view::text::Word;
+use crate::view::text::ShortStr;
 
 /// procps shows no more of a command line or an environment.
 const MAX_SHOWN_BYTES: usize = 128 * 1024 - 1;
@@ -18,7 +18,7 @@ pub enum Value<'a> {
     /// A percentage, in tenths.
     Tenths(u64),
     /// A percentage, to three places.
-    Fine(f32),
+    FinePercent(f32),
     /// An amount of memory, which `top` scales to fit its column.
     Kib(u64),
     /// CPU time, which `top` shows to a hundredth of a second.
@@ -32,13 +32,13 @@ pub enum Value<'a> {
     Address(u64),
     Signals(u64),
     /// A length of time in seconds.
-    Span(u64, SpanStyle),
+    Duration(u64, DurationStyle),
     /// A Unix time.
-    Moment(i64, MomentStyle),
+    Timestamp(i64, TimestampStyle),
     Account(AccountKind, u32),
     Terminal(Device, TerminalStyle),
     /// Plain ASCII, which is never cut.
-    Word(Word),
+    Short(ShortStr),
     /// Any bytes, which are cut to fit.
     Text(&'a [u8]),
     /// A security label: shown as far as it is plain ASCII, and never cut.
@@ -54,7 +54,7 @@ pub enum Value<'a> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum SpanStyle {
+pub enum DurationStyle {
     /// `[DD-]HH:MM:SS`
     Hours,
     /// `MMM:SS`
@@ -64,7 +64,7 @@ pub enum SpanStyle {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MomentStyle {
+pub enum TimestampStyle {
     /// `Fri Dec  5 07:08:12 2026`
     Full,
     /// `07:08:12` within a day, else `  Dec 05`.
@@ -94,16 +94,16 @@ pub enum Command {
 impl Command {
     /// Appends the text as procps assembles it, not yet cleaned.
     #[inline]
-    pub fn push_shown(self, task: &Task<'_>, out: &mut Vec<u8>) {
+    pub fn push_display(self, task: &Task<'_>, out: &mut Vec<u8>) {
         if self == Self::Arguments && !task.cmdline.is_empty() {
-            push_shown_list(task.cmdline, out);
+            push_display_list(task.cmdline, out);
         } else {
-            self.push_exact(task, out);
+            self.push_raw(task, out);
         }
     }
 
     /// Appends the text whole, with a space between arguments.
-    pub fn push_exact(self, task: &Task<'_>, out: &mut Vec<u8>) {
+    pub fn push_raw(self, task: &Task<'_>, out: &mut Vec<u8>) {
         if self != Self::Arguments {
             out.extend_from_slice(task.name);
         } else if task.cmdline.is_empty() {
@@ -116,7 +116,7 @@ impl Command {
             out.extend_from_slice(task.name);
             out.extend_from_slice(end);
         } else {
-            push_exact_list(task.cmdline, out);
+            push_raw_list(task.cmdline, out);
         }
     }
 }
@@ -129,7 +129,7 @@ fn without_final_nuls(list: &[u8]) -> &[u8] {
 }
 
 /// Appends NUL-ended strings with a space between them.
-pub fn push_exact_list(list: &[u8], out: &mut Vec<u8>) {
+pub fn push_raw_list(list: &[u8], out: &mut Vec<u8>) {
     out.extend(
         without_final_nuls(list)
             .iter()
@@ -138,7 +138,7 @@ pub fn push_exact_list(list: &[u8], out: &mut Vec<u8>) {
 }
 
 /// The same on one line, and never empty.
-pub fn push_shown_list(list: &[u8], out: &mut Vec<u8>) {
+pub fn push_display_list(list: &[u8], out: &mut Vec<u8>) {
     let list = &list[..list.len().min(MAX_SHOWN_BYTES)];
     let text = match list {
         [text @ .., b' ' | b'\n'] => text,

@@ -382,7 +382,7 @@ impl Viewer {
                 (settings.by, settings.shows_threads) = (None, group.pid().is_some());
                 settings.filter.clear();
                 settings.selection = Some(Selection {
-                    rules: vec![Rule::such(fields, move |task| group.contains(task))],
+                    rules: vec![Rule::predicate(fields, move |task| group.contains(task))],
                     ..Selection::default()
                 });
                 self.go_to_top();
@@ -507,7 +507,7 @@ impl Viewer {
     }
 
     fn send(&mut self, recipient: &Recipient, signal: Signal) -> Flow {
-        let target = Target::hold_since(&self.origin, recipient.pid, recipient.started);
+        let target = Target::open_if_started_at(&self.origin, recipient.pid, recipient.started);
         self.message = Some(
             match target.and_then(|target| target.send(&self.origin, signal, None)) {
                 Ok(()) => format!("Sent {signal} to {}.", recipient.title),
