@@ -135,7 +135,7 @@ impl VirtualTerminal {
     }
 
     /// Whether the program has ever switched to the alternate screen.
-    pub fn was_taken(&self) -> bool {
+    pub fn used_alternate_screen(&self) -> bool {
         self.bytes.windows(8).any(|bytes| bytes == b"\x1b[?1049h")
     }
 

@@ -264,7 +264,9 @@ mod tests {
             VirtualTerminal::open(rerun.command(&["prlimit", "--core=0"]), 200, 50).unwrap();
         assert!(!window.end().success());
         assert!(
-            window.was_taken() && window.is_restored() && window.text().contains("on purpose"),
+            window.used_alternate_screen()
+                && window.is_restored()
+                && window.text().contains("on purpose"),
             "{}",
             window.text()
         );
