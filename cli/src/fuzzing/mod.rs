@@ -1,9 +1,11 @@
-//! What the fuzz targets in `fuzz/` call. Each takes any bytes, and panics if they show a fault.
+//! The bodies of the fuzz targets in `fuzz/`. Each accepts arbitrary bytes, and panics if they
+//! expose a bug.
 
 use throng_archive::{Compression, SnapshotFile};
 use throng_mount::procfs::{Task, TaskInfo};
 
-/// What parses is printed again, and must then parse to the same record.
+/// Checks that text that parses can be printed and parsed again to the same record, and that a
+/// failed parse leaves the record unchanged.
 fn round_trip(
     text: &[u8],
     parse: for<'a> fn(&mut Task<'a>, &'a [u8]) -> bool,
@@ -15,11 +17,13 @@ fn round_trip(
     }
     print(&task, &mut printed);
     assert!(parse(&mut again, &printed), "{}", printed.escape_ascii());
-    // These the printer may spell otherwise.
+    // The PID and TID in the task's own PID namespace need not survive printing, so they are not
+    // compared.
     (again.inner_pid, again.inner_tid) = (task.inner_pid, task.inner_tid);
     assert_eq!(task, again);
 }
 
+/// Fuzzes the parser and printer of `/proc/PID/stat`.
 pub fn stat(text: &[u8]) {
     round_trip(
         text,
@@ -30,6 +34,7 @@ pub fn stat(text: &[u8]) {
     );
 }
 
+/// Fuzzes the parser and printer of `/proc/PID/status`.
 pub fn status(text: &[u8]) {
     round_trip(
         text,
@@ -38,22 +43,24 @@ pub fn status(text: &[u8]) {
     );
 }
 
-/// Words with a NUL between them. No file is opened.
-pub fn ps_options(words: &[u8]) {
-    let words: Vec<_> = words.split(|&byte| byte == 0).map(Vec::from).collect();
-    if words.iter().all(|word| !word.starts_with(b"--from"))
-        && let Err(cause) = crate::commands::ps::check(&words)
+/// Fuzzes the option parser of `ps` with NUL-separated arguments. Input with `--from` is skipped,
+/// since that would open a file.
+pub fn ps_options(args: &[u8]) {
+    let args: Vec<_> = args.split(|&byte| byte == 0).map(Vec::from).collect();
+    if args.iter().all(|arg| !arg.starts_with(b"--from"))
+        && let Err(message) = crate::commands::ps::check(&args)
     {
-        assert_is_one_clean_line(&cause);
+        assert_is_one_printable_line(&message);
     }
 }
 
-/// What loads is written again, and must then load to the same tasks.
+/// Fuzzes the snapshot reader. A file that loads must, when written out and read again, give the
+/// same tasks.
 pub fn snapshot(file: &[u8]) {
     let load = |file: &[u8]| SnapshotFile::read("it", file);
     let first = match load(file) {
         Ok(first) => first,
-        Err(error) => return assert_is_one_clean_line(&error.to_string()),
+        Err(error) => return assert_is_one_printable_line(&error.to_string()),
     };
     let (mut metadata, tasks, mut written) =
         (first.metadata().clone(), first.snapshot(), Vec::new());
@@ -62,9 +69,11 @@ pub fn snapshot(file: &[u8]) {
     let again = load(&written).unwrap().snapshot();
     assert_eq!(tasks.len(), again.len());
     for (task, mut again) in tasks.iter().zip(again.iter()) {
-        // The writer gives a leader its process's parent.
+        // The file stores one parent for a process and its leader thread, so the leader's may
+        // change.
         again.parent = task.parent;
-        // A thread that lacks what its fellows share is given it.
+        // A non-leader thread that lacked process-wide fields inherits them from its process on
+        // reloading.
         if task.fields != again.fields
             && again.fields.contains(task.fields)
             && task.tid.0 != task.pid.0
@@ -75,9 +84,10 @@ pub fn snapshot(file: &[u8]) {
     }
 }
 
-fn assert_is_one_clean_line(cause: &str) {
+/// Checks that an error message is not empty, and has no newline or other control character.
+fn assert_is_one_printable_line(message: &str) {
     assert!(
-        !cause.is_empty() && !cause.contains(char::is_control),
+        !message.is_empty() && !message.contains(char::is_control),
         "{cause:?}"
     );
 }
@@ -86,9 +96,10 @@ fn assert_is_one_clean_line(cause: &str) {
 mod tests {
     use super::*;
 
-    /// Each seed, and a few hundred with bytes changed, cut out or repeated.
+    /// Runs each target on a valid input, and on 300 copies with a few bytes replaced, removed or
+    /// inserted.
     #[test]
-    fn the_targets_pass_on_their_seeds_and_near_them() {
+    fn the_targets_pass_on_their_seeds_and_on_mutations_of_them() {
         let mut random = fastrand::Rng::with_seed(1);
         let (own_stat, own_status) = (
             std::fs::read("/proc/self/stat").unwrap(),

@@ -1,4 +1,5 @@
-//! Running a user's program as if it had been started directly, for `run` and `replay`.
+//! Starting a user's program for `run` and `replay`, so that it behaves as if the shell had started
+//! it directly: it gets the same signal dispositions, and its exit status becomes throng's.
 
 pub mod helper;
 pub mod seccomp;
@@ -17,26 +18,32 @@ use rustix::process::{DumpableBehavior, WaitStatus};
 
 use crate::view::Failure;
 
-// As env(1) has them.
+/// The exit status if throng itself fails. This and the next two are those of env(1).
 pub const FAILED: u8 = 125;
+/// The exit status if the program exists but cannot be executed.
 pub const CANNOT_RUN: u8 = 126;
+/// The exit status if the program does not exist.
 pub const NOT_FOUND: u8 = 127;
 
 static WAS_SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
 
-/// Rust's runtime ignores `SIGPIPE` before `main`, and the program must get what throng was given.
+/// Records the `SIGPIPE` disposition that throng inherited, so that the program can inherit it too.
+/// This has to be an ELF constructor, because Rust's runtime sets `SIGPIPE` to ignored before
+/// `main`.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static NOTE_SIGPIPE: extern "C" fn() = {
-    extern "C" fn note() {
+static RECORD_SIGPIPE: extern "C" fn() = {
+    extern "C" fn record() {
         WAS_SIGPIPE_IGNORED.store(signals::is_ignored(libc::SIGPIPE), Relaxed);
     }
-    note
+    record
 };
 
+/// A [`Command`] whose program starts with the `SIGPIPE` disposition that throng inherited.
 pub fn command(program: &OsStr) -> Command {
     let mut command = Command::new(program);
-    // SAFETY: the closure makes one system call.
+    // SAFETY: the closure runs between `fork` and `exec`, where it must be async-signal-safe. It
+    // only loads an atomic and calls `signal`.
     unsafe {
         command.pre_exec(|| {
             signals::set_ignored(libc::SIGPIPE, WAS_SIGPIPE_IGNORED.load(Relaxed));
@@ -46,6 +53,7 @@ pub fn command(program: &OsStr) -> Command {
     command
 }
 
+/// The message and exit status for a failure to execute `program`.
 pub fn cannot_run(program: &OsStr, error: io::Error) -> Failure {
     let status = if error.kind() == io::ErrorKind::NotFound {
         NOT_FOUND
@@ -55,19 +63,22 @@ pub fn cannot_run(program: &OsStr, error: io::Error) -> Failure {
     Failure::Status(status, format!("cannot run {}: {error}", program.display()))
 }
 
-/// If a signal ended the program, the same ends this process, with no core of its own.
-pub fn pass_on(status: WaitStatus) -> ExitCode {
+/// Returns the program's exit status, for throng to exit with. If a signal killed the program, this
+/// kills throng with the same signal instead, but without a second core dump.
+pub fn propagate_status(status: WaitStatus) -> ExitCode {
     let Some(signal) = status.terminating_signal() else {
         return ExitCode::from(status.exit_status().unwrap_or_default() as u8);
     };
     let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
     signals::set_ignored(signal, false);
-    signals::undergo(signal);
+    signals::raise_unblocked(signal);
     ExitCode::from(128 + signal as u8)
 }
 
-/// So that a reader or writer at the other end sees the program close them.
-pub fn let_go_of_descriptors() {
+/// Redirects standard input, output and error to `/dev/null`, and closes every other inherited
+/// descriptor. If this process kept a pipe open, its other end would not notice when the program
+/// closes it.
+pub fn close_inherited_descriptors() {
     if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
         let _ = [
             rustix::stdio::dup2_stdin(&null),
@@ -75,20 +86,22 @@ pub fn let_go_of_descriptors() {
             rustix::stdio::dup2_stderr(&null),
         ];
     }
-    close_others();
+    close_inherited_above_stderr();
 }
 
-/// Those that were inherited. This process's own are all close-on-exec.
-fn close_others() {
-    let names = std::fs::read_dir("/proc/self/fd")
+/// Closes the inherited descriptors above 2. They are the ones without `FD_CLOEXEC`, which throng
+/// sets on everything that it opens.
+fn close_inherited_above_stderr() {
+    let entries = std::fs::read_dir("/proc/self/fd")
         .into_iter()
         .flatten()
         .flatten();
-    for fd in names
+    for fd in entries
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
         .filter(|&fd: &c_int| fd > 2)
     {
-        // SAFETY: nothing in this process owns a descriptor that lacks the flag.
+        // SAFETY: only a descriptor without `FD_CLOEXEC` is closed. It was inherited, so no `File`
+        // or `OwnedFd` in this process owns it.
         unsafe {
             if libc::fcntl(fd, libc::F_GETFD) == 0 {
                 libc::close(fd);

@@ -1,4 +1,4 @@
-//! An object as a line of JSON.
+//! The output of `ipcs --json`.
 
 use serde_json::{Value, json};
 use throng_sysv::ipc::Link;
@@ -6,6 +6,7 @@ use throng_sysv::ipc::flags::{SHM_DEST, SHM_LOCKED};
 
 use super::inventory::{Object, Stat};
 
+/// One IPC object as a line of JSON: the keys that all kinds share, and then those of its kind.
 pub fn line(Object { perm, stat, links }: &Object) -> String {
     let list = |is_wanted: fn(&Link) -> bool| {
         Value::from_iter(
@@ -15,7 +16,7 @@ pub fn line(Object { perm, stat, links }: &Object) -> String {
                 .map(|&(pid, link)| describe(pid, link)),
         )
     };
-    let (kind, own) = match stat {
+    let (kind, kind_fields) = match stat {
         Stat::Queue(queue) => (
             "queue",
             json!({
@@ -43,12 +44,13 @@ pub fn line(Object { perm, stat, links }: &Object) -> String {
         "kind": kind, "id": perm.id.0, "key": perm.key.0, "uid": perm.uid, "gid": perm.gid, "cuid": perm.cuid, "cgid": perm.cgid,
         "mode": perm.mode & 0o777, "ctime": perm.ctime,
     });
-    for (key, value) in own.as_object().into_iter().flatten() {
+    for (key, value) in kind_fields.as_object().into_iter().flatten() {
         object[key] = value.clone();
     }
     format!("{object}\n")
 }
 
+/// A waiter, an attachment or an undo entry as a JSON object.
 fn describe(pid: u32, link: Link) -> Value {
     match link {
         Link::Undo {

@@ -1,4 +1,5 @@
-//! `throng ipcs` and `throng ipcrm`: inspecting and cleaning a namespace of `throng run`.
+//! `throng ipcs` and `throng ipcrm`: listing and removing the System V objects in a namespace of
+//! `throng run`. Neither touches the kernel's objects.
 
 mod inventory;
 mod json;
@@ -17,14 +18,17 @@ use crate::view::{Failure, arguments, output};
 
 pub use removal::{Options as RemovalOptions, remove};
 
+// The option that both commands share. A doc comment here would become part of `--help`.
 #[derive(clap::Args)]
-struct Place {
+struct NamespaceOption {
     /// The namespace's directory; within throng run, that run's by default
     #[arg(long, value_name = "DIR")]
     namespace: Option<PathBuf>,
 }
 
-impl Place {
+impl NamespaceOption {
+    /// Opens the namespace that `--namespace` names, or else that of the enclosing `throng run`. It
+    /// never creates one.
     fn open(self) -> Result<Namespace, Failure> {
         let inherited = || arguments::variable(NAMESPACE_VARIABLE).map(PathBuf::from);
         let Some(directory) = self.namespace.or_else(inherited) else {
@@ -56,7 +60,7 @@ impl Place {
 #[command(bin_name = "throng ipcs")]
 pub struct Options {
     #[command(flatten)]
-    place: Place,
+    namespace_option: NamespaceOption,
 
     /// List message queues
     #[arg(short, long)]
@@ -79,30 +83,32 @@ pub struct Options {
     json: bool,
 }
 
-pub fn list(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+/// Runs `throng ipcs`. `args` starts with the command's name.
+pub fn list(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     let Options {
-        place,
+        namespace_option,
         queues,
         shmems,
         semaphores,
         all,
         json,
-    } = arguments::parse(words, 1);
+    } = arguments::parse(args, 1);
     let is_all = all || !(queues || shmems || semaphores);
     let kinds = [
         (Kind::Queue, queues),
         (Kind::Segment, shmems),
         (Kind::Set, semaphores),
     ];
-    let namespace = place.open()?;
+    let namespace = namespace_option.open()?;
     let mut member = namespace.join()?;
+    // Release what exited processes still hold, such as undo entries, so that it is not listed.
     member.reap_dead();
     let mut sections = Vec::new();
     for (kind, _) in kinds
         .into_iter()
-        .filter(|&(_, is_asked)| is_asked || is_all)
+        .filter(|&(_, is_selected)| is_selected || is_all)
     {
-        let objects = inventory::take(&mut member, kind);
+        let objects = inventory::list(&mut member, kind);
         sections.push(if json {
             objects.iter().map(json::line).collect()
         } else {
@@ -112,6 +118,7 @@ pub fn list(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     output::print(&sections.join(if json { "" } else { "\n" }))
 }
 
+/// The name of a kind of object in messages.
 fn noun(kind: Kind) -> &'static str {
     match kind {
         Kind::Queue => "message queue",

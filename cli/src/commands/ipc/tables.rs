@@ -1,4 +1,5 @@
-//! Objects as tables, with the columns of util-linux's `ipcs`. Those bound to an object are listed under it.
+//! The default output of `ipcs`: tables with the columns of util-linux's `ipcs`. Under each
+//! object's row is a line for each of its waiters, attachments and undo entries.
 
 use std::fmt::Write;
 
@@ -8,8 +9,10 @@ use throng_sysv::ipc::{Kind, Link};
 use super::inventory::{Object, Stat};
 use crate::view::accounts::{AccountKind, Accounts};
 
+/// How many of a set's semaphore values its row shows.
 const MAX_VALUES_SHOWN: usize = 16;
 
+/// The table for one kind of object, with its title and column headers.
 pub fn section(kind: Kind, objects: &[Object]) -> String {
     let (title, headers): (_, &[_]) = match kind {
         Kind::Queue => (
@@ -62,7 +65,7 @@ pub fn section(kind: Kind, objects: &[Object]) -> String {
             }
             Stat::Set(set, values) => cells.extend([
                 set.nsems.to_string(),
-                values.as_deref().map_or_else(|| "?".into(), abridge),
+                values.as_deref().map_or_else(|| "?".into(), format_values),
             ]),
         }
         push_row(&mut text, &cells);
@@ -81,7 +84,8 @@ fn push_row(text: &mut String, cells: &[impl AsRef<str>]) {
     let _ = writeln!(text, "{}", row.trim_end());
 }
 
-fn abridge(values: &[u16]) -> String {
+/// The first semaphore values of a set, followed by `...` if there are more.
+fn format_values(values: &[u16]) -> String {
     let shown = values.iter().take(MAX_VALUES_SHOWN).map(u16::to_string);
     shown
         .chain((values.len() > MAX_VALUES_SHOWN).then(|| "...".into()))
@@ -89,6 +93,7 @@ fn abridge(values: &[u16]) -> String {
         .join(" ")
 }
 
+/// What a process is doing with an object, worded to follow "pid N".
 fn describe(link: Link) -> String {
     match link {
         Link::Undo {

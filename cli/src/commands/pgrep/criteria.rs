@@ -1,4 +1,4 @@
-//! What a task must be to match, and the scan that finds those which do.
+//! The criteria that a task must meet to match, and the scan that finds the matching tasks.
 
 use std::ffi::OsString;
 
@@ -9,7 +9,7 @@ use throng_scan::{DataSource, Fields, Host, Namespaces, Pid, Scope, Snapshot, Ta
 use super::options::{Filter, Namespace};
 use super::pattern::{Case, Pattern};
 use super::pidfile::{self, Lock};
-use super::{FATAL, MISTAKE, NO_MATCH, needs};
+use super::{FATAL, NO_MATCH, USAGE_ERROR, fields_for};
 use crate::view::Failure;
 use crate::view::columns::Command;
 use crate::view::locale::Charset;
@@ -17,20 +17,23 @@ use crate::view::origin::Origin;
 use crate::view::select::{Key, Rule};
 use crate::view::text::{self, quote};
 
+/// The selection options of `pgrep` or `pkill`, parsed and ready to test tasks against.
 pub struct Criteria<'a> {
     filter: &'a Filter,
     origin: &'a Origin,
     charset: Charset,
-    pub of_threads: bool,
-    /// A match obeys them all.
+    /// Whether to match threads instead of processes (`-w`).
+    pub matches_threads: bool,
+    /// A task must satisfy all of these.
     rules: Vec<Rule>,
     pattern: Option<Pattern>,
-    /// The only processes that can obey the rules, if they are known by number.
+    /// If the options name PIDs, the only processes that need scanning.
     pids: Option<Vec<u32>>,
-    /// This command, and perhaps its ancestors. They never match, even inversely.
-    exempt: Vec<Pid>,
+    /// This process and, with `-A`, its ancestors. They never match, even with `--inverse`.
+    excluded: Vec<Pid>,
 }
 
+/// A scan's result, and which of its records matched.
 pub struct Matches {
     pub snapshot: Snapshot,
     indices: Vec<usize>,
@@ -48,32 +51,36 @@ impl Matches {
     }
 }
 
+/// The items of a comma-separated list.
 fn items(list: &OsString) -> impl Iterator<Item = &[u8]> {
     list.as_encoded_bytes().split(|&byte| byte == b',')
 }
 
-/// A list of numbers. Those that no task can have are dropped.
-fn numbers(
+/// Parses a comma-separated list of IDs. `resolve_name` gives the ID for an item that is not a
+/// number. A number that no task can have, such as a negative one, is dropped.
+fn parse_ids(
     list: &OsString,
-    read: impl Fn(&[u8]) -> Result<u32, String>,
+    resolve_name: impl Fn(&[u8]) -> Result<u32, String>,
 ) -> Result<Vec<u32>, String> {
     if list.is_empty() {
         return Err("a list has no items".into());
     }
-    let number = |item: &[u8]| match str::from_utf8(item).map(str::parse::<i64>) {
-        Ok(Ok(number)) => u32::try_from(number).ok().map(Ok),
-        _ => Some(read(item)),
+    let parse_item = |item: &[u8]| match str::from_utf8(item).map(str::parse::<i64>) {
+        Ok(Ok(id)) => u32::try_from(id).ok().map(Ok),
+        _ => Some(resolve_name(item)),
     };
     items(list)
         .filter(|item| !item.is_empty())
-        .filter_map(number)
+        .filter_map(parse_item)
         .collect()
 }
 
-fn no_name(item: &[u8]) -> Result<u32, String> {
+/// The `resolve_name` for a list that may contain only numbers.
+fn reject_name(item: &[u8]) -> Result<u32, String> {
     Err(format!("{} is not a number", quote(item)))
 }
 
+/// The inode number that identifies a task's namespace of this kind.
 fn inode(kind: Namespace, all: &Namespaces) -> u64 {
     match kind {
         Namespace::Ipc => all.ipc,
@@ -91,11 +98,11 @@ impl<'a> Criteria<'a> {
             filter,
             origin,
             charset,
-            of_threads: false,
+            matches_threads: false,
             rules: Vec::new(),
             pattern: None,
             pids: None,
-            exempt: origin.own_pid().into_iter().collect(),
+            excluded: origin.own_pid().into_iter().collect(),
         };
         if let Some(path) = &filter.pidfile {
             let lock = if filter.logpidfile {
@@ -105,31 +112,38 @@ impl<'a> Criteria<'a> {
             };
             let pid =
                 pidfile::read(path, lock).map_err(|cause| Failure::Status(NO_MATCH, cause))?;
-            criteria.among(Key::Pid, vec![pid]);
+            criteria.add_id_rule(Key::Pid, vec![pid]);
         }
-        let mistake = |cause| Failure::Status(MISTAKE, cause);
-        criteria.add_numbers().map_err(mistake)?;
-        criteria.add_attributes();
-        criteria.pattern = criteria.compile().map_err(mistake)?;
-        let picks = filter.newest || filter.oldest || filter.older.is_some();
-        if criteria.rules.is_empty() && criteria.pattern.is_none() && !picks {
-            return Err(mistake(
+        let usage_error = |cause| Failure::Status(USAGE_ERROR, cause);
+        criteria.add_id_rules().map_err(usage_error)?;
+        criteria.add_attribute_rules();
+        criteria.pattern = criteria.compile_pattern().map_err(usage_error)?;
+        let selects_by_age = filter.newest || filter.oldest || filter.older.is_some();
+        if criteria.rules.is_empty() && criteria.pattern.is_none() && !selects_by_age {
+            return Err(usage_error(
                 "no pattern or other criterion is given (see --help)".into(),
             ));
         }
         while filter.ignore_ancestors
             && let Some(parent) = criteria
-                .exempt
+                .excluded
                 .last()
-                .and_then(|&pid| criteria.look_at(pid, Fields::PARENT, |task| task.parent))
-            && !criteria.exempt.contains(&parent)
+                .and_then(|&pid| criteria.read_process(pid, Fields::PARENT, |task| task.parent))
+            && !criteria.excluded.contains(&parent)
         {
-            criteria.exempt.push(parent);
+            criteria.excluded.push(parent);
         }
         Ok(criteria)
     }
 
-    fn look_at<T>(&self, pid: Pid, fields: Fields, read: impl Fn(&Task<'_>) -> T) -> Option<T> {
+    /// Scans a single process and applies `read` to it. Returns `None` if it does not exist or
+    /// `fields` cannot be read.
+    fn read_process<T>(
+        &self,
+        pid: Pid,
+        fields: Fields,
+        read: impl Fn(&Task<'_>) -> T,
+    ) -> Option<T> {
         let snapshot = self.origin.scan(fields).pids([pid]).run().ok()?;
         snapshot
             .get(0)
@@ -138,22 +152,30 @@ impl<'a> Criteria<'a> {
             .map(read)
     }
 
-    fn add(&mut self, fields: Fields, test: impl Fn(&Task<'_>) -> bool + Send + Sync + 'static) {
+    /// Adds a rule that a task must pass `test`, which reads `fields`.
+    fn add_rule(
+        &mut self,
+        fields: Fields,
+        test: impl Fn(&Task<'_>) -> bool + Send + Sync + 'static,
+    ) {
         self.rules.push(Rule::predicate(fields, test));
     }
 
-    fn among(&mut self, key: Key, numbers: Vec<u32>) {
+    /// Adds a rule that the task's `key` must be one of `ids`.
+    fn add_id_rule(&mut self, key: Key, ids: Vec<u32>) {
         if key == Key::Pid && !self.filter.inverse {
-            self.pids = Some(numbers.clone());
+            self.pids = Some(ids.clone());
         }
-        self.rules.push(Rule::one_of(key, numbers));
+        self.rules.push(Rule::one_of(key, ids));
     }
 
-    fn add_numbers(&mut self) -> Result<(), String> {
+    /// Adds the rules for the options that list IDs: of processes, process groups, sessions, users,
+    /// groups and terminals.
+    fn add_id_rules(&mut self) -> Result<(), String> {
         let (filter, origin) = (self.filter, self.origin);
         for (key, list) in [(Key::Pid, &filter.pid), (Key::Parent, &filter.parent)] {
             if let Some(list) = list {
-                self.among(key, numbers(list, no_name)?);
+                self.add_id_rule(key, parse_ids(list, reject_name)?);
             }
         }
         for (key, list) in [
@@ -161,11 +183,15 @@ impl<'a> Criteria<'a> {
             (Key::Session, &filter.session),
         ] {
             let Some(list) = list else { continue };
-            let own = || self.look_at(*self.exempt.first()?, Fields::SESSION, |task| key.of(task));
-            let numbers = numbers(list, no_name)?.into_iter();
-            let numbers =
-                numbers.filter_map(|number| if number == 0 { own() } else { Some(number) });
-            self.among(key, numbers.collect());
+            // 0 stands for this process's own process group or session.
+            let own = || {
+                self.read_process(*self.excluded.first()?, Fields::SESSION, |task| {
+                    key.of(task)
+                })
+            };
+            let ids = parse_ids(list, reject_name)?.into_iter();
+            let ids = ids.filter_map(|id| if id == 0 { own() } else { Some(id) });
+            self.add_id_rule(key, ids.collect());
         }
         for (key, accounts, list) in [
             (Key::EffectiveUser, origin.users(), &filter.euid),
@@ -173,26 +199,27 @@ impl<'a> Criteria<'a> {
             (Key::RealGroup, origin.groups(), &filter.group),
         ] {
             if let Some(list) = list {
-                self.among(key, numbers(list, |name| accounts.find(name))?);
+                self.add_id_rule(key, parse_ids(list, |name| accounts.find(name))?);
             }
         }
         if let Some(list) = &filter.terminal {
             let devices = origin.devices();
-            // Unlike `ps`, it takes only a terminal's whole name.
+            // Unlike `ps`, `pgrep` takes only a terminal's full name, such as `tty1` and not `1`.
             let find = |name| {
                 let device = devices.find(name)?;
                 (devices.name(device).as_deref().unwrap_or("?").as_bytes() == name)
                     .then_some(device.0)
             };
-            self.among(Key::Terminal, items(list).filter_map(find).collect());
+            self.add_id_rule(Key::Terminal, items(list).filter_map(find).collect());
         }
         Ok(())
     }
 
-    fn add_attributes(&mut self) {
+    /// Adds the rules for state, signal handler, cgroup, environment and namespaces.
+    fn add_attribute_rules(&mut self) {
         let filter = self.filter;
         if let Some(states) = filter.runstates.clone() {
-            self.add(Fields::STATE, move |task| {
+            self.add_rule(Fields::STATE, move |task| {
                 states.as_bytes().contains(&task.state.0)
             });
         }
@@ -202,16 +229,16 @@ impl<'a> Criteria<'a> {
             } else {
                 0
             };
-            self.add(Fields::SIGNALS, move |task| task.signals.caught & bit != 0);
+            self.add_rule(Fields::SIGNALS, move |task| task.signals.caught & bit != 0);
         }
         if let Some(list) = filter.cgroup.clone() {
-            self.add(Fields::CGROUP, move |task| {
+            self.add_rule(Fields::CGROUP, move |task| {
                 cgroup::path_under(task.cgroup, "")
                     .is_some_and(|own| items(&list).any(|path| path == own))
             });
         }
         if let Some(list) = filter.env.clone() {
-            self.add(Fields::ENVIRON, move |task| {
+            self.add_rule(Fields::ENVIRON, move |task| {
                 let is_wanted = |entry: &[u8]| {
                     let name = entry.split(|&byte| byte == b'=').next();
                     !entry.is_empty()
@@ -226,26 +253,27 @@ impl<'a> Criteria<'a> {
                 kinds => kinds,
             }
             .to_vec();
-            let model = self.look_at(Pid(pid), Fields::NAMESPACES, |task| task.namespaces);
-            self.add(Fields::NAMESPACES, move |task| {
-                model.is_some_and(|model| {
+            let reference = self.read_process(Pid(pid), Fields::NAMESPACES, |task| task.namespaces);
+            self.add_rule(Fields::NAMESPACES, move |task| {
+                reference.is_some_and(|reference| {
                     kinds
                         .iter()
-                        .all(|&kind| inode(kind, &model) == inode(kind, &task.namespaces))
+                        .all(|&kind| inode(kind, &reference) == inode(kind, &task.namespaces))
                 })
             });
         }
     }
 
-    fn compile(&self) -> Result<Option<Pattern>, String> {
+    /// Compiles the pattern, if there is one.
+    fn compile_pattern(&self) -> Result<Option<Pattern>, String> {
         let Some(expression) = &self.filter.pattern else {
             return Ok(None);
         };
         let expression = expression.as_encoded_bytes();
         let case = if self.filter.ignore_case {
-            Case::Ignored
+            Case::Insensitive
         } else {
-            Case::Heeded
+            Case::Sensitive
         };
         if self.filter.exact {
             Pattern::new(&[b"^(", expression, b")$"].concat(), case).map(Some)
@@ -254,8 +282,9 @@ impl<'a> Criteria<'a> {
         }
     }
 
-    /// Whether the pattern is a plain text that no ordinary name could hold.
-    pub fn outgrows_names(&self) -> bool {
+    /// Whether the pattern is matched against process names, but is too long for one. A pattern
+    /// with operators that could make it match a shorter text does not count.
+    pub fn is_pattern_too_long(&self) -> bool {
         let pattern = self
             .filter
             .pattern
@@ -268,7 +297,8 @@ impl<'a> Criteria<'a> {
             })
     }
 
-    /// Finds the matches, among all processes or `only` one, with at least the `wanted` fields.
+    /// Scans every process, or `only` one, and returns the matches. Their records have at least the
+    /// `wanted` fields.
     pub fn find(&self, wanted: Fields, only: Option<Pid>) -> Result<Matches, Failure> {
         let filter = self.filter;
         let searched = if filter.full {
@@ -276,35 +306,40 @@ impl<'a> Criteria<'a> {
         } else {
             Command::Name
         };
-        let mut early = self
+        // `filter_fields` are read for every task, and `fields` only for those that pass the rules.
+        let mut filter_fields = self
             .rules
             .iter()
             .fold(Fields::empty(), |all, rule| all | rule.needs());
         let mut fields = wanted;
         if self.pattern.is_some() {
-            *(if filter.full { &mut fields } else { &mut early }) |= needs(searched);
+            *(if filter.full {
+                &mut fields
+            } else {
+                &mut filter_fields
+            }) |= fields_for(searched);
         }
         if filter.newest || filter.oldest || filter.older.is_some() {
             fields |= Fields::START_TIME;
         }
 
         let mut buffer = Vec::new();
-        let mut holds_pattern = |task: &Task<'_>| {
+        let mut matches_pattern = |task: &Task<'_>| {
             self.pattern.as_ref().is_none_or(|pattern| {
                 buffer.clear();
                 searched.push_display(task, &mut buffer);
                 text::mask(&mut buffer, self.charset);
-                pattern.is_in(&mut buffer)
+                pattern.is_match(&mut buffer)
             })
         };
-        let passes = |task: &Task<'_>| self.rules.iter().all(|rule| rule.matches(task));
+        let passes_rules = |task: &Task<'_>| self.rules.iter().all(|rule| rule.matches(task));
 
-        let scope = if self.of_threads {
+        let scope = if self.matches_threads {
             Scope::Threads
         } else {
             Scope::Processes
         };
-        let lacking = match self.origin.snapshot_file() {
+        let available = match self.origin.snapshot_file() {
             Some(file)
                 if filter.full && self.pattern.is_some() && !file.metadata().has_arguments =>
             {
@@ -313,18 +348,19 @@ impl<'a> Criteria<'a> {
                     file.name()
                 ))
             }
-            _ => self.origin.require(fields | early, scope),
+            _ => self.origin.require(fields | filter_fields, scope),
         };
-        lacking.map_err(|cause| Failure::Status(FATAL, cause))?;
-        let mut scan = self.origin.scan(fields | early).scope(scope);
+        available.map_err(|cause| Failure::Status(FATAL, cause))?;
+        let mut scan = self.origin.scan(fields | filter_fields).scope(scope);
         if let Some(pids) = only.map(|pid| vec![pid.0]).or(self.pids.clone()) {
             scan = scan.pids(pids.into_iter().map(Pid));
         }
-        // Command lines are dear, so they are read only of the tasks that are still in question.
-        let is_sifted = !filter.inverse && !early.is_empty();
-        let snapshot = if is_sifted {
-            scan.run_where(early, |task| {
-                passes(task) && (filter.full || holds_pattern(task))
+        // Command lines are expensive to read, so filter on the cheap fields during the scan. That
+        // is impossible with `--inverse`, which wants the tasks that fail.
+        let is_prefiltered = !filter.inverse && !filter_fields.is_empty();
+        let snapshot = if is_prefiltered {
+            scan.run_where(filter_fields, |task| {
+                passes_rules(task) && (filter.full || matches_pattern(task))
             })
         } else {
             scan.run()
@@ -332,16 +368,16 @@ impl<'a> Criteria<'a> {
         let snapshot = snapshot.map_err(|error| Failure::from(error).with_status(FATAL))?;
 
         let mut is_match = |task: &Task<'_>| {
-            let is_known = is_sifted && !filter.full;
+            let is_already_tested = is_prefiltered && !filter.full;
             let meets_all = self.is_old_enough(task, snapshot.host())
-                && (is_known || (passes(task) && holds_pattern(task)));
-            meets_all != filter.inverse && !self.exempt.contains(&task.pid)
+                && (is_already_tested || (passes_rules(task) && matches_pattern(task)));
+            meets_all != filter.inverse && !self.excluded.contains(&task.pid)
         };
         let matches = snapshot
             .iter()
             .enumerate()
             .filter(|(_, task)| is_match(task));
-        let birth = |(_, task): &(usize, Task<'_>)| {
+        let start_order = |(_, task): &(usize, Task<'_>)| {
             (
                 std::cmp::Reverse(snapshot.host().age(task.started)),
                 task.tid,
@@ -349,12 +385,12 @@ impl<'a> Criteria<'a> {
         };
         let indices = match (filter.newest, filter.oldest) {
             (true, _) => matches
-                .max_by_key(birth)
+                .max_by_key(start_order)
                 .iter()
                 .map(|found| found.0)
                 .collect(),
             (_, true) => matches
-                .min_by_key(birth)
+                .min_by_key(start_order)
                 .iter()
                 .map(|found| found.0)
                 .collect(),
@@ -363,6 +399,7 @@ impl<'a> Criteria<'a> {
         Ok(Matches { snapshot, indices })
     }
 
+    /// Whether the task satisfies `--older`.
     fn is_old_enough(&self, task: &Task<'_>, host: &Host) -> bool {
         let age = || (host.age(task.started).0 / Ticks::PER_SECOND).cast_signed();
         self.filter.older.is_none_or(|seconds| age() >= seconds)

@@ -1,7 +1,7 @@
 //! `throng pgrep` and `throng pkill`.
 //!
-//! [`options`] become [`Criteria`], which make a scan and pick its records. What is then printed or signalled
-//! is here.
+//! The [`options`] are compiled into [`Criteria`], which scan the tasks and return those that
+//! match. This file prints the matches or signals them.
 
 mod criteria;
 mod options;
@@ -24,15 +24,18 @@ use crate::view::{Failure, arguments, malloc, output};
 use criteria::{Criteria, Matches};
 pub use options::{Kill, List};
 
-/// procps's exit statuses.
+/// The exit status if nothing matched or was signalled. This and the next two are those of procps.
 const NO_MATCH: u8 = 1;
-const MISTAKE: u8 = 2;
+/// The exit status for an invalid command line.
+const USAGE_ERROR: u8 = 2;
+/// The exit status for any other failure.
 const FATAL: u8 = 3;
 
-pub fn list(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+/// Runs `pgrep`. `args` starts with the command's name.
+pub fn list(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     malloc::prepare();
     let charset = Locale::from_environment().charset;
-    let mut options: List = arguments::parse(words, MISTAKE.into());
+    let mut options: List = arguments::parse(args, USAGE_ERROR.into());
     if options.filter.version {
         return crate::view::version::print();
     }
@@ -48,8 +51,8 @@ pub fn list(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         .open()
         .map_err(|cause| Failure::Status(FATAL, cause))?;
     let mut criteria = Criteria::new(&options.filter, &origin, charset)?;
-    criteria.of_threads = options.lightweight;
-    let matches = criteria.find(shown.map_or(Fields::empty(), needs), None)?;
+    criteria.matches_threads = options.lightweight;
+    let matches = criteria.find(shown.map_or(Fields::empty(), fields_for), None)?;
     output::warn_of_stuck(matches.snapshot.stuck());
 
     let mut out = Vec::new();
@@ -70,10 +73,11 @@ pub fn list(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     finish(&criteria, matches, out, options.filter.count, found)
 }
 
-pub fn kill(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+/// Runs `pkill`. `args` starts with the command's name.
+pub fn kill(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     malloc::prepare();
     let charset = Locale::from_environment().charset;
-    let options: Kill = arguments::parse(&options::with_long_signal(words), MISTAKE.into());
+    let options: Kill = arguments::parse(&options::with_long_signal(args), USAGE_ERROR.into());
     if options.filter.version {
         return crate::view::version::print();
     }
@@ -90,8 +94,8 @@ pub fn kill(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     } else {
         Command::Name
     };
-    let began = now();
-    let matches = criteria.find(needs(shown) | Fields::START_TIME, None)?;
+    let scan_start = now();
+    let matches = criteria.find(fields_for(shown) | Fields::START_TIME, None)?;
     output::warn_of_stuck(matches.snapshot.stuck());
 
     let (mut out, mut signalled) = (Vec::new(), 0);
@@ -101,7 +105,7 @@ pub fn kill(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         } else {
             let send = |target: Target| target.send(&origin, options.filter.signal, options.queue);
             (
-                hold(&criteria, &origin, &task, began).and_then(send),
+                open_target(&criteria, &origin, &task, scan_start).and_then(send),
                 "killed",
             )
         };
@@ -122,18 +126,22 @@ pub fn kill(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     finish(&criteria, matches, out, options.filter.count, signalled)
 }
 
-/// Gets hold of the process that a scan matched, and of no heir to its number. Start times tell them apart,
-/// unless both could have started in the tick in which the scan saw the first.
-fn hold(
+/// Opens a handle for signalling the process that the scan matched. It fails with `ESRCH` if that
+/// process has exited, even if another has reused its PID.
+///
+/// Start times tell the two apart, but only to the nearest clock tick. So a process that started no
+/// earlier than the tick `scan_start` is also checked against the criteria again.
+fn open_target(
     criteria: &Criteria,
     origin: &Origin,
     task: &Task<'_>,
-    began: Ticks,
+    scan_start: Ticks,
 ) -> Result<Target, Errno> {
-    if task.fields.contains(Fields::START_TIME) && task.started < began {
+    if task.fields.contains(Fields::START_TIME) && task.started < scan_start {
         return Target::open_if_started_at(origin, task.pid, task.started);
     }
-    // If this one lives to be signalled, it is the one that the second look saw.
+    // Open the handle first. If its process is still alive when it is signalled, then it had the
+    // PID throughout, and so is the one that the second scan matched.
     let target = Target::open(origin, task.pid)?;
     let again = criteria.find(Fields::START_TIME, Some(task.pid));
     let is_same = |again: Matches| again.iter().any(|same| same.started == task.started);
@@ -143,25 +151,30 @@ fn hold(
         .ok_or(Errno::SRCH)
 }
 
+/// The time since boot, in the same unit as a task's start time.
 fn now() -> Ticks {
     let time = clock_gettime(ClockId::Boottime);
     let nanoseconds = time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64;
     Ticks(nanoseconds / (1_000_000_000 / Ticks::PER_SECOND))
 }
 
-fn needs(command: Command) -> Fields {
+/// The fields that a scan must read to show a task's name or command line.
+fn fields_for(command: Command) -> Fields {
     match command {
         Command::Arguments => Fields::CMDLINE,
         _ => Fields::NAME,
     }
 }
 
+/// Appends the task's name or command line, with unprintable characters replaced.
 fn push_command(command: Command, task: &Task<'_>, charset: Charset, out: &mut Vec<u8>) {
     let start = out.len();
     command.push_display(task, out);
     text::fit(out, start, usize::MAX, charset);
 }
 
+/// Prints `out`, followed by the number of matches if `with_count` is set, and returns the exit
+/// status. `successes` is the number of tasks that were listed or signalled.
 fn finish(
     criteria: &Criteria,
     matches: Matches,
@@ -172,12 +185,12 @@ fn finish(
     if with_count {
         drop(writeln!(out, "{}", matches.len()));
     }
-    if matches.len() == 0 && criteria.outgrows_names() {
+    if matches.len() == 0 && criteria.is_pattern_too_long() {
         output::warn(
             "a process's name has 15 bytes at most, and the pattern more (-f matches the command line)",
         );
     }
-    // The process is about to end, which frees it faster.
+    // The process is about to exit, which releases the memory faster than dropping it would.
     std::mem::forget(matches);
     match output::write(&out) {
         Ok(()) | Err(Failure::ClosedPipe) => Ok(if successes > 0 { 0 } else { NO_MATCH }.into()),

@@ -163,26 +163,27 @@ pub enum Namespace {
     Uts,
 }
 
-/// Spells the first `-SIGNAL` among the words as `--signal`.
-pub fn with_long_signal(words: &[Vec<u8>]) -> Vec<Vec<u8>> {
-    let is_signal = |word: &Vec<u8>| {
-        let name = word
+/// Rewrites the first argument of the form `-SIGNAL`, such as `-9` or `-HUP`, as `--signal=SIGNAL`,
+/// which clap can parse. The value of `--queue` and anything after `--` are left alone.
+pub fn with_long_signal(args: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    let is_signal = |arg: &Vec<u8>| {
+        let name = arg
             .strip_prefix(b"-")
             .and_then(|name| str::from_utf8(name).ok());
         name.is_some_and(|name| Signal::parse(name).is_ok())
     };
-    let is_value = |index: usize| matches!(&words[index - 1][..], b"-q" | b"--queue");
-    let options = words
+    let is_value = |index: usize| matches!(&args[index - 1][..], b"-q" | b"--queue");
+    let options = args
         .iter()
         .enumerate()
         .skip(1)
-        .take_while(|(_, word)| *word != b"--");
-    let mut words = words.to_vec();
-    if let Some((index, word)) = options
+        .take_while(|(_, arg)| *arg != b"--");
+    let mut args = args.to_vec();
+    if let Some((index, arg)) = options
         .into_iter()
-        .find(|&(index, word)| is_signal(word) && !is_value(index))
+        .find(|&(index, arg)| is_signal(arg) && !is_value(index))
     {
-        words[index] = [b"--signal=", &word[1..]].concat();
+        args[index] = [b"--signal=", &arg[1..]].concat();
     }
-    words
+    args
 }

@@ -1,4 +1,4 @@
-//! The file in which a daemon leaves its number.
+//! Reading a daemon's PID file, for `--pidfile`.
 
 use std::fs::File;
 use std::io::Read;
@@ -7,16 +7,17 @@ use std::path::Path;
 use rustix::fs::{FlockOperation, fcntl_lock, flock};
 use rustix::io::Errno;
 
-/// Far more than a number and the space around it.
+/// How much of the file is read: far more than a PID and the whitespace around it.
 const MAX_BYTES: u64 = 256;
 
+/// Whether some process must hold a lock on the file, as `--logpidfile` demands.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lock {
     Optional,
     Required,
 }
 
-/// The file's first word.
+/// Returns the PID that is the file's first word. The path `-` means standard input.
 pub fn read(path: &Path, lock: Lock) -> Result<u32, String> {
     let invalid =
         |cause: &dyn std::fmt::Display| format!("the pidfile {path:?} is not valid: {cause}");
@@ -44,8 +45,9 @@ pub fn read(path: &Path, lock: Lock) -> Result<u32, String> {
     .ok_or_else(|| invalid(&"it does not start with a process ID"))
 }
 
+/// Whether another process holds an exclusive lock on the file, through either `flock` or `fcntl`.
 fn is_locked(file: &File) -> bool {
     let shared = FlockOperation::NonBlockingLockShared;
-    let is_refused = |result| matches!(result, Err(Errno::AGAIN | Errno::ACCESS));
-    is_refused(flock(file, shared)) || is_refused(fcntl_lock(file, shared))
+    let would_block = |result| matches!(result, Err(Errno::AGAIN | Errno::ACCESS));
+    would_block(flock(file, shared)) || would_block(fcntl_lock(file, shared))
 }

@@ -1,4 +1,5 @@
-//! Giving the C library the snapshot's users and groups, in this mount namespace alone.
+//! Making the C library resolve UIDs and GIDs to the names in the snapshot. Generated files are
+//! bind-mounted over those in `/etc`, in the sandbox's mount namespace only.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -12,30 +13,33 @@ use throng_archive::Metadata;
 
 use crate::view::accounts::{AccountKind, Accounts};
 
-/// Its daemon would answer before any file is read.
-const CACHE: &str = "/var/run/nscd";
+/// The directory of nscd's socket. It is hidden, since glibc asks that daemon before it reads any
+/// file.
+const NSCD_DIRECTORY: &str = "/var/run/nscd";
 
-/// `bench` is any directory that can be covered for a moment.
-pub fn cover(metadata: &Metadata, bench: &Path) -> io::Result<()> {
+/// Mounts generated files over `/etc/passwd`, `/etc/group` and `/etc/nsswitch.conf`.
+///
+/// They are written to a tmpfs that is briefly mounted on `staging`, which can be any directory.
+pub fn mount_over_etc(metadata: &Metadata, staging: &Path) -> io::Result<()> {
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
     let home = std::env::var_os("HOME").unwrap_or("/".into());
-    let passwd = table(&metadata.users, AccountKind::User, user, |id| {
+    let passwd = account_file(&metadata.users, AccountKind::User, user, |id| {
         match id == user {
             true => [
                 format!("{group}::").as_bytes(),
-                &plain(home.as_encoded_bytes()),
+                &sanitize(home.as_encoded_bytes()),
                 b":/bin/sh",
             ]
             .concat(),
             false => format!("{id}::/:/bin/sh").into(),
         }
     });
-    let groups = table(&metadata.groups, AccountKind::Group, group, |_| Vec::new());
-    let sources = fs::read_to_string("/etc/nsswitch.conf").map(|text| {
+    let groups = account_file(&metadata.groups, AccountKind::Group, group, |_| Vec::new());
+    let nsswitch = fs::read_to_string("/etc/nsswitch.conf").map(|text| {
         let others = text.lines().filter(|line| {
             !["passwd", "group"]
                 .iter()
-                .any(|list| line.trim_start().starts_with(list))
+                .any(|database| line.trim_start().starts_with(database))
         });
         others
             .chain(["passwd: files", "group: files", ""])
@@ -45,31 +49,32 @@ pub fn cover(metadata: &Metadata, bench: &Path) -> io::Result<()> {
     });
 
     let tmpfs = |directory: &Path| mount("throng", directory, "tmpfs", MountFlags::empty(), None);
-    tmpfs(bench)?;
+    tmpfs(staging)?;
     let files = [("passwd", passwd), ("group", groups)]
         .into_iter()
-        .chain(sources.map(|text| ("nsswitch.conf", text)));
-    let covered = files.into_iter().try_for_each(|(name, text)| {
-        let (file, place) = (bench.join(name), Path::new("/etc").join(name));
+        .chain(nsswitch.map(|text| ("nsswitch.conf", text)));
+    let mounted = files.into_iter().try_for_each(|(name, text)| {
+        let (file, target) = (staging.join(name), Path::new("/etc").join(name));
         fs::write(&file, text)?;
         fs::set_permissions(&file, Permissions::from_mode(0o444))?;
-        mount_bind(&file, &place).map_err(|errno| {
+        mount_bind(&file, &target).map_err(|errno| {
             io::Error::other(format!(
                 "cannot cover {}: {}",
-                place.display(),
+                target.display(),
                 io::Error::from(errno)
             ))
         })
     });
-    unmount(bench, UnmountFlags::DETACH)?;
-    match tmpfs(Path::new(CACHE)).map_err(io::Error::from) {
+    unmount(staging, UnmountFlags::DETACH)?;
+    match tmpfs(Path::new(NSCD_DIRECTORY)).map_err(io::Error::from) {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-        _ => covered,
+        _ => mounted,
     }
 }
 
-/// So that a name cannot end its field or its line.
-fn plain(name: &[u8]) -> Vec<u8> {
+/// Replaces colons and control characters with `?`, so that a name cannot end its field or its
+/// line.
+fn sanitize(name: &[u8]) -> Vec<u8> {
     name.iter()
         .map(|&byte| {
             if byte == b':' || byte.is_ascii_control() {
@@ -81,20 +86,25 @@ fn plain(name: &[u8]) -> Vec<u8> {
         .collect()
 }
 
-/// A line for each name, and one for the caller unless the snapshot has that number or name. Shells want it.
-fn table(
+/// The text of `passwd` or `group`. `rest` gives the fields of a line that follow the ID.
+///
+/// Shells expect to find their own user, so the caller gets a line too, unless the snapshot already
+/// uses that ID or name.
+fn account_file(
     names: &BTreeMap<u32, Vec<u8>>,
     kind: AccountKind,
-    own: u32,
+    own_id: u32,
     rest: impl Fn(u32) -> Vec<u8>,
 ) -> Vec<u8> {
     let own_name = Accounts::local(kind)
-        .name_of(own)
-        .filter(|name| !names.contains_key(&own) && names.values().all(|other| other != name));
-    let all = names.iter().chain(own_name.iter().map(|name| (&own, name)));
+        .name_of(own_id)
+        .filter(|name| !names.contains_key(&own_id) && names.values().all(|other| other != name));
+    let all = names
+        .iter()
+        .chain(own_name.iter().map(|name| (&own_id, name)));
     all.flat_map(|(&id, name)| {
         [
-            plain(name),
+            sanitize(name),
             format!(":x:{id}:").into(),
             rest(id),
             b"\n".into(),

@@ -1,8 +1,12 @@
-//! Running the command as a job of its own.
+//! Running the command in a process group of its own, with job control.
 //!
-//! A PID namespace does not fence a process group. In its caller's, the command's `kill(0)` would reach live processes,
-//! and snapshots are full of zeros. So it leads a group, and `replay` stands in for it toward the shell: it passes on
-//! signals, lends it the terminal, and stops when it stops.
+//! A process group can span PID namespaces. If the command stayed in its caller's group, `kill(0,
+//! ...)` would signal real processes outside the sandbox. That is an easy mistake, since many PIDs
+//! in a snapshot are 0, such as the parent of PID 1.
+//!
+//! So the command leads a new group, which the shell knows nothing of. `replay` acts for it: it
+//! forwards signals, makes the command's group the terminal's foreground group, and stops when the
+//! command stops.
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
@@ -13,55 +17,64 @@ use std::process::Command;
 use libc::{SI_KERNEL, SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU, c_int, pid_t};
 use rustix::process::{self, Pid, WaitOptions, WaitStatus};
 
-use crate::launch::signals::{self, Signals};
+use crate::launch::signals::{self, SavedSignals};
 
-/// The controlling terminal, if there is one. With every signal blocked, these calls work from the background too.
+/// The controlling terminal, if there is one. `SIGTTOU` is blocked, so a background process can
+/// change its foreground group too.
 #[derive(Clone, Copy)]
 struct Terminal(Option<RawFd>);
 
 impl Terminal {
-    fn front(self) -> Option<pid_t> {
-        // SAFETY: it takes no pointer.
+    /// The terminal's foreground process group.
+    fn foreground_group(self) -> Option<pid_t> {
+        // SAFETY: `tcgetpgrp` takes only a descriptor, which `run` keeps open.
         self.0.map(|fd| unsafe { libc::tcgetpgrp(fd) })
     }
 
-    fn bring_to_front(self, group: pid_t) -> bool {
-        // SAFETY: it takes no pointer.
+    /// Makes `group` the foreground process group, and returns whether that worked.
+    fn set_foreground_group(self, group: pid_t) -> bool {
+        // SAFETY: `tcsetpgrp` takes only integers, and `run` keeps the descriptor open.
         self.0
             .is_some_and(|fd| unsafe { libc::tcsetpgrp(fd, group) } == 0)
     }
 }
 
 struct Job {
-    /// The command, and its group.
+    /// The command's PID, which is also its process group ID.
     leader: pid_t,
+    /// The process group of `replay`, which is the job that the shell knows.
     own_group: pid_t,
     terminal: Terminal,
-    /// Whether it is to be in front whenever `replay` is. Otherwise a pager beside it in a pipeline may need the terminal.
+    /// Whether the command should be in the foreground whenever the shell puts `replay` there. In a
+    /// pipeline this starts false, because a pager in `replay`'s group may need the terminal. It
+    /// becomes true if the command stops on `SIGTTIN` or `SIGTTOU`.
     wants_terminal: bool,
+    /// Whether `replay` has made the command's group the foreground group, and must undo that.
     has_terminal: bool,
 }
 
+/// kill(2): a negative `target` is a process group, and 0 is this process's own group.
 fn send(target: pid_t, signal: c_int) {
-    // SAFETY: it takes no pointer.
+    // SAFETY: `kill` takes only integers, and touches none of this process's memory.
     unsafe { libc::kill(target, signal) };
 }
 
-/// Every signal must be blocked.
-pub fn run(command: &mut Command, &before: &Signals) -> io::Result<WaitStatus> {
+/// Starts the command and waits for it to exit. Every signal must be blocked.
+pub fn run(command: &mut Command, &saved_signals: &SavedSignals) -> io::Result<WaitStatus> {
     let device = File::open("/dev/tty").ok();
     let terminal = Terminal(device.as_ref().map(File::as_raw_fd));
-    // SAFETY: it takes nothing.
+    // SAFETY: `getpgrp` has no arguments and cannot fail.
     let own_group = unsafe { libc::getpgrp() };
     let wants_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
-    let has_terminal = wants_terminal && terminal.front() == Some(own_group);
-    // SAFETY: the closure makes only system calls.
+    let has_terminal = wants_terminal && terminal.foreground_group() == Some(own_group);
+    // SAFETY: the closure runs between `fork` and `exec`, where it must be async-signal-safe. It
+    // only calls `getpid`, `tcsetpgrp`, `signal` and `pthread_sigmask`.
     unsafe {
         command.process_group(0).pre_exec(move || {
             if has_terminal {
-                terminal.bring_to_front(libc::getpid());
+                terminal.set_foreground_group(libc::getpid());
             }
-            before.restore();
+            saved_signals.restore();
             Ok(())
         })
     };
@@ -74,23 +87,25 @@ pub fn run(command: &mut Command, &before: &Signals) -> io::Result<WaitStatus> {
     };
     let status = command
         .spawn()
-        .and_then(|child| job.follow(Pid::from_child(&child)));
-    job.take_terminal_back();
+        .and_then(|child| job.supervise(Pid::from_child(&child)));
+    job.reclaim_terminal();
     status
 }
 
 impl Job {
-    fn follow(&mut self, child: Pid) -> io::Result<WaitStatus> {
+    /// Forwards signals and handles stops until the command exits.
+    fn supervise(&mut self, child: Pid) -> io::Result<WaitStatus> {
         self.leader = child.as_raw_pid();
         loop {
             match process::waitpid(Some(child), WaitOptions::NOHANG | WaitOptions::UNTRACED)? {
                 Some((_, status)) => match status.stopping_signal() {
-                    Some(signal) => self.heed_stop(signal),
+                    Some(signal) => self.handle_stop(signal),
                     None => return Ok(status),
                 },
-                None => match signals::next().map(|info| (info.si_signo, info.si_code)) {
+                None => match signals::wait().map(|info| (info.si_signo, info.si_code)) {
                     None | Some((SIGCHLD, _)) => {}
                     Some((SIGCONT, _)) => self.resume(),
+                    // The terminal sends signals such as Ctrl-C's to a whole process group.
                     Some((signal, SI_KERNEL)) => send(-self.leader, signal),
                     Some((signal, _)) => send(self.leader, signal),
                 },
@@ -98,34 +113,45 @@ impl Job {
         }
     }
 
-    fn is_in_front(&self) -> bool {
-        self.terminal.front() == Some(self.own_group)
+    /// Whether `replay`'s own group is the terminal's foreground group.
+    fn is_in_foreground(&self) -> bool {
+        self.terminal.foreground_group() == Some(self.own_group)
     }
 
+    /// Continues the command's group, in the foreground if it wants the terminal and `replay` has
+    /// it.
     fn resume(&mut self) {
-        self.has_terminal |=
-            self.wants_terminal && self.is_in_front() && self.terminal.bring_to_front(self.leader);
+        self.has_terminal |= self.wants_terminal
+            && self.is_in_foreground()
+            && self.terminal.set_foreground_group(self.leader);
         send(-self.leader, SIGCONT);
     }
 
-    fn take_terminal_back(&mut self) -> bool {
-        std::mem::take(&mut self.has_terminal) && self.terminal.bring_to_front(self.own_group)
+    /// If the command was given the terminal, returns it to `replay`'s group. True if it did so.
+    fn reclaim_terminal(&mut self) -> bool {
+        std::mem::take(&mut self.has_terminal) && self.terminal.set_foreground_group(self.own_group)
     }
 
-    fn heed_stop(&mut self, signal: c_int) {
+    /// Handles the command being stopped by `signal`. If the command only needs the terminal and
+    /// `replay` has it, the command gets it and continues. Otherwise `replay` stops too, for the
+    /// shell to see.
+    fn handle_stop(&mut self, signal: c_int) {
         if let SIGTTIN | SIGTTOU = signal {
             self.wants_terminal = true;
-            if self.is_in_front() {
+            if self.is_in_foreground() {
                 return self.resume();
             }
         }
-        // Ctrl-Z reached the command alone, and the shell waits for the whole of its own job.
-        if self.take_terminal_back() && signal == SIGTSTP {
+        // Ctrl-Z reached only the command's group. The shell waits until every process in its own
+        // job has stopped, so stop the rest of the pipeline as well.
+        if self.reclaim_terminal() && signal == SIGTSTP {
             send(0, signal);
         }
-        signals::undergo(signal);
-        // If nobody could have continued this process, it did not stop.
-        if signals::take(SIGCONT) || signal == SIGTSTP {
+        signals::raise_unblocked(signal);
+        // A pending `SIGCONT` means that this process stopped and was continued. In an orphaned
+        // process group the kernel discards `SIGTSTP`, so no `SIGCONT` will come, and the command
+        // must not stay stopped either.
+        if signals::take_pending(SIGCONT) || signal == SIGTSTP {
             self.resume();
         }
     }

@@ -1,23 +1,31 @@
-//! `throng replay`: a snapshot as the `/proc` of any program.
+//! `throng replay`: runs any program with a snapshot file as its `/proc`, served through FUSE.
 //!
 //! ```text
 //! replay --+-- server: PID 1, FUSE     in new mount, PID and time namespaces,
 //!          +-- COMMAND                 and without root a user namespace
 //! ```
 //!
-//! A [`View`](view::View) makes the tasks a procfs, with [`extras`] for the files that a record adds, a
-//! [`tree`] of the host's files, and [`viewers`] for the real processes inside. [`sandbox`] sets the scene, with [`owners`] and [`accounts`].
-//! [`job`] runs the command. [`mount`] only mounts.
+//! | Module | Job |
+//! |---|---|
+//! | [`snapshot_view`] | presents the snapshot to `throng-procfs`, which formats `stat`, `status` and so on |
+//! | [`task_files`] | the other files in `/proc/PID`, such as `io` and `ns/pid` |
+//! | [`host_files`] | the saved system-wide files, such as `meminfo` |
+//! | [`live_tasks`] | `/proc/PID` for the command's own processes, which are not in the snapshot |
+//! | [`sandbox`] | starts the server and the command |
+//! | [`namespaces`] | creates the namespaces, and maps the snapshot's UIDs and GIDs |
+//! | [`accounts`] | replaces `/etc/passwd` and `/etc/group` with the snapshot's names |
+//! | [`job`] | does job control for the command |
+//! | [`mount`] | `--mount`, which serves a directory and runs no command |
 
 mod accounts;
-mod extras;
+mod host_files;
 mod job;
+mod live_tasks;
 mod mount;
-mod owners;
+mod namespaces;
 mod sandbox;
-mod tree;
-mod view;
-mod viewers;
+mod snapshot_view;
+mod task_files;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -61,12 +69,13 @@ enum Layout {
     Dotted,
 }
 
-pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
-    start(arguments::parse(words, FAILED.into())).map_err(|failure| failure.with_status(FAILED))
+/// Runs `throng replay`. `args` starts with the command's name.
+pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+    start(arguments::parse(args, FAILED.into())).map_err(|failure| failure.with_status(FAILED))
 }
 
 fn start(options: Options) -> Result<ExitCode, Failure> {
-    // The threads that serve FUSE borrow from it until the process exits.
+    // Leaked, because the FUSE server's threads borrow from it until the process exits.
     let file = Box::leak(Box::new(origin::open_file(&options.file)?));
     if let Err(error) = File::options().read(true).write(true).open("/dev/fuse") {
         return Err(format!("FUSE is closed: cannot open /dev/fuse: {error} (throng's own commands take --from FILE without it)").into());
@@ -75,11 +84,12 @@ fn start(options: Options) -> Result<ExitCode, Failure> {
         Layout::Linux => procfs::Layout::Linux,
         Layout::Dotted => procfs::Layout::Dotted,
     };
-    // Which columns the command will show is unknown, so this is for people, and not for scripts.
+    // Warn of fields that the snapshot lacks. The command may not need them at all, so the warning
+    // goes only to a terminal, and stays out of a script's output.
     if std::io::stderr().is_terminal() {
         origin::check_fields(file, Fields::CMDLINE | SAVED_AS_DETAIL, Scope::Threads)?;
     }
-    let view = view::View::new(file);
+    let view = snapshot_view::SnapshotView::new(file);
     match &options.mount {
         Some(directory) => mount::serve(view, layout, directory),
         None => sandbox::run(view, layout, &options.command),

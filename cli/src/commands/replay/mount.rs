@@ -1,4 +1,5 @@
-//! `replay --mount`: serving a directory until a signal comes, or someone unmounts it.
+//! `replay --mount`: serves the snapshot on a directory until a signal arrives or someone unmounts
+//! it.
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -10,36 +11,39 @@ use rustix::mount::{UnmountFlags, unmount};
 use throng_mount::Options;
 use throng_mount::procfs::{Layout, Procfs};
 
-use super::view::View;
+use super::snapshot_view::SnapshotView;
 use crate::launch;
 use crate::launch::helper::{self, HelperProcess};
-use crate::launch::signals::{self, Signals};
+use crate::launch::signals::{self, SavedSignals};
 use crate::view::Failure;
 
-/// How soon it notices that it has been unmounted.
-const GLANCE: Duration = Duration::from_millis(100);
+/// How often to check whether the directory has been unmounted.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const FUSE_SUPER_MAGIC: rustix::fs::FsWord = 0x6573_5546;
 
-pub fn serve(view: View, layout: Layout, directory: &Path) -> Result<ExitCode, Failure> {
+/// Mounts the view on `directory`, and returns once it is unmounted.
+pub fn serve(view: SnapshotView, layout: Layout, directory: &Path) -> Result<ExitCode, Failure> {
     let failed = |error| format!("cannot mount on {directory:?}: {error}");
     let directory = &directory
         .canonicalize()
         .and_then(|path| path.read_dir().map(|_| path))
         .map_err(failed)?;
-    if rustix::fs::statfs(directory).is_ok_and(|found| found.f_type == FUSE_SUPER_MAGIC)
+    if rustix::fs::statfs(directory).is_ok_and(|stat| stat.f_type == FUSE_SUPER_MAGIC)
         && directory.join("loadavg").exists()
     {
         return Err(format!("cannot mount on {directory:?}: a snapshot is there already").into());
     }
-    let device = || rustix::fs::stat(directory).map(|found| found.st_dev);
-    let beneath = device();
+    // When the directory has this device number again, the mount is gone.
+    let device = || rustix::fs::stat(directory).map(|stat| stat.st_dev);
+    let underlying_device = device();
 
-    Signals::hold();
-    // For `SIGKILL`, which would leave a dead mount.
-    let watchdog = HelperProcess::start(|line| {
+    SavedSignals::block_all();
+    // If this process is killed by `SIGKILL`, its mount stays behind and fails every access with
+    // `ENOTCONN`. The watchdog waits for this process to exit, and detaches such a mount.
+    let watchdog = HelperProcess::start(|socket| {
         let _ = rustix::process::setsid();
-        launch::let_go_of_descriptors();
-        helper::listen(&line);
+        launch::close_inherited_descriptors();
+        helper::read_until_eof(&socket);
         if let Err(Errno::NOTCONN | Errno::CONNABORTED) = rustix::fs::statfs(directory) {
             detach(directory);
         }
@@ -49,14 +53,15 @@ pub fn serve(view: View, layout: Layout, directory: &Path) -> Result<ExitCode, F
         .frozen()
         .private()
         .mount(Procfs::new(view).with_layout(layout), directory);
-    // Its own unmounting waits for whoever is still inside.
+    // Dropping the mount would block for as long as any process uses it. It is detached below
+    // instead.
     std::mem::forget(mount.map_err(|error| error.to_string())?);
 
-    while device() != beneath {
-        match signals::next_within(GLANCE) {
+    while device() != underlying_device {
+        match signals::wait_timeout(POLL_INTERVAL) {
             None | Some(SIGCHLD | SIGCONT | SIGURG | SIGWINCH) => {}
             Some(signal) if signals::is_ignored(signal) => {}
-            Some(signal @ (SIGTSTP | SIGTTIN | SIGTTOU)) => signals::undergo(signal),
+            Some(signal @ (SIGTSTP | SIGTTIN | SIGTTOU)) => signals::raise_unblocked(signal),
             Some(_) if detach(directory) => break,
             Some(_) => return Err(format!("cannot unmount {directory:?}").into()),
         }
@@ -64,14 +69,16 @@ pub fn serve(view: View, layout: Layout, directory: &Path) -> Result<ExitCode, F
     Ok(ExitCode::SUCCESS)
 }
 
+/// Unmounts lazily, as `umount -l` does, and returns whether that worked. An unprivileged user
+/// needs `fusermount` for it.
 fn detach(directory: &Path) -> bool {
-    let through = |helper| {
-        Command::new(helper)
+    let unmount_with = |program| {
+        Command::new(program)
             .args(["-uqz", "--"])
             .arg(directory)
             .status()
             .is_ok_and(|status| status.success())
     };
     unmount(directory, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).is_ok()
-        || ["fusermount3", "fusermount"].into_iter().any(through)
+        || ["fusermount3", "fusermount"].into_iter().any(unmount_with)
 }

@@ -1,7 +1,8 @@
-//! The namespaces that a command runs in, and their first process, which serves `/proc`.
+//! The sandbox that the command runs in: new namespaces whose PID 1 is the FUSE server for `/proc`.
 //!
-//! The command is a child of `replay` itself, which can so pass on signals, stops and the exit status. The server ends
-//! when `replay` hangs up or dies, and the kernel then ends all that is left inside.
+//! The command is a child of `replay`, not of the server, so that `replay` can forward signals to
+//! it and see it stop or exit. The server exits when `replay` closes their socket or dies. As the
+//! server is PID 1, the kernel then kills every process that is left in the namespace.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -19,69 +20,82 @@ use throng_mount::procfs::{Layout, Procfs};
 use throng_mount::{Mount, Options};
 use throng_scan::{Snapshot, Tid};
 
-use super::tree::REAL_PROC;
-use super::view::View;
-use super::viewers::Viewers;
-use super::{accounts, job, owners};
+use super::host_files::REAL_PROC;
+use super::live_tasks::LiveTasks;
+use super::snapshot_view::SnapshotView;
+use super::{accounts, job, namespaces};
 use crate::launch::helper::{self, HelperProcess};
-use crate::launch::signals::{self, Signals};
+use crate::launch::signals::{self, SavedSignals};
 use crate::launch::{
     self,
-    seccomp::{self, Refusal},
+    seccomp::{self, DenyRule},
 };
 use crate::view::Failure;
 
-/// The numbers that a namespace gives out again and again start here.
-const PID_FLOOR: u32 = 300;
-const FEWEST_VIEWER_PIDS: usize = 16;
+/// As Linux's `RESERVED_PIDS`: when PID allocation wraps around, it restarts here.
+const RESERVED_PIDS: u32 = 300;
+/// The fewest consecutive PIDs that the snapshot must leave free for the command and its
+/// descendants.
+const MIN_LIVE_PIDS: usize = 16;
 
-pub fn run(view: View, layout: Layout, command: &[OsString]) -> Result<ExitCode, Failure> {
-    let signals = Signals::hold();
-    owners::enter_namespaces(&view.tasks)?;
+/// Runs `command` with `view` as its `/proc`, and returns its exit status.
+pub fn run(view: SnapshotView, layout: Layout, command: &[OsString]) -> Result<ExitCode, Failure> {
+    let saved_signals = SavedSignals::block_all();
+    namespaces::enter_namespaces(&view.tasks)?;
     set_boot_clock(view.metadata.host.uptime);
-    let place = std::env::current_dir();
+    let cwd = std::env::current_dir();
 
-    let server = HelperProcess::start(|line| serve(view, layout, line));
+    let server = HelperProcess::start(|socket| serve(view, layout, socket));
     let server = server.map_err(|error| format!("cannot start the server of /proc: {error}"))?;
-    let said = helper::listen(&server.line);
-    match said
+    let reply = helper::read_until_eof(&server.socket);
+    match reply
         .split_once("..")
         .map(|(start, end)| (start.parse(), end.parse()))
     {
-        Some((Ok(start), Ok(end))) => refuse_questions_outside(start..end),
-        _ if said.is_empty() => return Err("the server of /proc has died".to_owned().into()),
-        _ => return Err(said.into()),
+        Some((Ok(start), Ok(end))) => deny_queries_outside(start..end),
+        _ if reply.is_empty() => return Err("the server of /proc has died".to_owned().into()),
+        _ => return Err(reply.into()),
     }
-    // It would stay on the mount beneath.
-    if let Some(place) = place.ok().filter(|place| place.starts_with("/proc")) {
-        let _ = std::env::set_current_dir(place).or_else(|_| std::env::set_current_dir("/"));
+    // A working directory under `/proc` still refers to the host's procfs, beneath the new mount.
+    // Look its path up again.
+    if let Some(cwd) = cwd.ok().filter(|cwd| cwd.starts_with("/proc")) {
+        let _ = std::env::set_current_dir(cwd).or_else(|_| std::env::set_current_dir("/"));
     }
-    let status = job::run(launch::command(&command[0]).args(&command[1..]), &signals);
+    let status = job::run(
+        launch::command(&command[0]).args(&command[1..]),
+        &saved_signals,
+    );
     drop(server);
-    Ok(launch::pass_on(
+    Ok(launch::propagate_status(
         status.map_err(|error| launch::cannot_run(&command[0], error))?,
     ))
 }
 
-/// Tools ask the kernel itself for a few things. psutil leaves out a process that it says is not there, and keeps one
-/// that it is refused.
-fn refuse_questions_outside(viewers: Range<u32>) {
-    let calls = [
+/// Makes the system calls that query a process's priority or CPU affinity fail with `EPERM`, for
+/// any PID but 0 and those in `live_pids`.
+///
+/// The kernel does not know the snapshot's PIDs, and would fail with `ESRCH`. psutil then omits the
+/// process as having exited, but after `EPERM` it keeps it.
+fn deny_queries_outside(live_pids: Range<u32>) {
+    // Each call with the index of its PID argument.
+    let syscalls = [
         (libc::SYS_getpriority, 1),
         (libc::SYS_ioprio_get, 1),
         (libc::SYS_sched_getaffinity, 0),
     ];
-    if let Some([entrance, _]) = seccomp::ENTRANCES {
-        let _ = seccomp::install(calls.map(|(call, pid)| Refusal {
-            entrance,
-            call,
+    if let Some([arch, _]) = seccomp::AUDIT_ARCHES {
+        let _ = seccomp::install(syscalls.map(|(syscall, pid_index)| DenyRule {
+            arch,
+            syscall,
             errno: libc::EPERM,
-            unless: Some((pid, viewers.clone())),
+            except: Some((pid_index, live_pids.clone())),
         }));
     }
 }
 
-/// Newer tools take ages from this clock, and not from `uptime`. Not every kernel can shift it.
+/// Creates a time namespace for later children, in which `CLOCK_BOOTTIME` starts at the snapshot's
+/// uptime. Newer tools compute a process's age from that clock, not from `/proc/uptime`. On a
+/// kernel without time namespaces it does nothing.
 fn set_boot_clock(uptime: Duration) {
     let now = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
     let offset = uptime.as_nanos() as i128 - now.as_nanos() as i128;
@@ -89,7 +103,7 @@ fn set_boot_clock(uptime: Duration) {
         offset.div_euclid(1_000_000_000),
         offset.rem_euclid(1_000_000_000),
     );
-    if owners::unshare(libc::CLONE_NEWTIME).is_ok() {
+    if namespaces::unshare(libc::CLONE_NEWTIME).is_ok() {
         let _ = fs::write(
             "/proc/self/timens_offsets",
             format!("boottime {seconds} {nanoseconds}"),
@@ -97,22 +111,27 @@ fn set_boot_clock(uptime: Duration) {
     }
 }
 
-/// It answers with the viewers' numbers, or with why it cannot serve.
-fn serve(view: View, layout: Layout, mut line: UnixStream) {
-    // Out of reach of the terminal, with every signal blocked, and with orphans that reap themselves.
+/// The server process. It mounts `/proc`, and writes to `socket` either the range of PIDs for live
+/// tasks, as `START..END`, or an error message. Then it waits for `replay` to close the socket,
+/// while other threads serve FUSE.
+fn serve(view: SnapshotView, layout: Layout, mut socket: UnixStream) {
+    // A new session detaches it from the terminal, and every signal is still blocked from before
+    // the fork. As PID 1 it adopts orphans, which the kernel reaps for it if `SIGCHLD` is ignored.
     let _ = rustix::process::setsid();
     signals::set_ignored(libc::SIGCHLD, true);
-    let mounted = furnish(view, layout);
+    let mounted = set_up_mounts(view, layout);
     let _ = match &mounted {
-        Ok((_, viewers)) => write!(line, "{viewers:?}"),
-        Err(cause) => write!(line, "{cause}"),
+        Ok((_, live_pids)) => write!(socket, "{live_pids:?}"),
+        Err(cause) => write!(socket, "{cause}"),
     };
-    let _ = line.shutdown(Shutdown::Write);
-    helper::listen(&line);
-    // It goes with the namespace. Unmounting would wait for whoever still uses it.
+    let _ = socket.shutdown(Shutdown::Write);
+    helper::read_until_eof(&socket);
+    // Dropping the mount would block for as long as any process uses it. It disappears with the
+    // mount namespace anyway.
     std::mem::forget(mounted);
 }
 
+/// Mounts the kernel's procfs for the sandbox's PID namespace.
 fn mount_real_proc(directory: &Path) -> io::Result<()> {
     Ok(mount(
         "proc",
@@ -123,7 +142,9 @@ fn mount_real_proc(directory: &Path) -> io::Result<()> {
     )?)
 }
 
-fn furnish(mut view: View, layout: Layout) -> Result<(Mount, Range<u32>), String> {
+/// Makes all the sandbox's mounts. Returns the FUSE mount on `/proc`, and the range of PIDs for
+/// live tasks.
+fn set_up_mounts(mut view: SnapshotView, layout: Layout) -> Result<(Mount, Range<u32>), String> {
     let proc = Path::new("/proc");
     mount_change(
         "/",
@@ -135,14 +156,15 @@ fn furnish(mut view: View, layout: Layout) -> Result<(Mount, Range<u32>), String
             io::Error::from(errno)
         )
     })?;
-    if let Err(error) = accounts::cover(view.metadata, proc) {
+    if let Err(error) = accounts::mount_over_etc(view.metadata, proc) {
         crate::view::output::warn(format_args!(
             "the names of users and groups are this host's: {error}"
         ));
     }
-    launch::let_go_of_descriptors();
+    launch::close_inherited_descriptors();
 
-    // A container that hides parts of its procfs may mount no other.
+    // This fails in a container that masks parts of its `/proc`, where the kernel allows no new
+    // procfs mount. The replay then goes on without directories for live tasks.
     let real_proc = mount_real_proc(proc).and_then(|()| {
         Ok(rustix::fs::open(
             proc,
@@ -150,24 +172,30 @@ fn furnish(mut view: View, layout: Layout) -> Result<(Mount, Range<u32>), String
             Mode::empty(),
         )?)
     });
-    let numbers = move_pids_aside(&view.tasks)?;
-    let first = Tid(numbers.start);
-    let has_viewers = real_proc
-        .map(|real_proc| view.admit(Viewers { real_proc, first }))
+    let live_pids = choose_live_pids(&view.tasks)?;
+    let first_tid = Tid(live_pids.start);
+    let has_live_tasks = real_proc
+        .map(|real_proc| {
+            view.add_live_tasks(LiveTasks {
+                real_proc,
+                first_tid,
+            })
+        })
         .is_ok();
     let mount = Options::new()
         .frozen()
         .mount(Procfs::new(view).with_layout(layout), proc);
     let mount = mount.map_err(|error| format!("FUSE is closed: {error}"))?;
-    if has_viewers {
+    if has_live_tasks {
         mount_real_proc(&proc.join(REAL_PROC))
             .map_err(|error| format!("cannot mount the viewers' own procfs: {error}"))?;
     }
-    Ok((mount, numbers))
+    Ok((mount, live_pids))
 }
 
-/// Has the namespace go on from the start of the longest run of numbers that the snapshot does not use.
-fn move_pids_aside(tasks: &Snapshot) -> Result<Range<u32>, String> {
+/// Finds the longest range of PIDs that the snapshot does not use, and makes the namespace allocate
+/// its next PID at the start of it. So the command's PIDs do not collide with the snapshot's.
+fn choose_live_pids(tasks: &Snapshot) -> Result<Range<u32>, String> {
     let pid_max = fs::read_to_string("/proc/sys/kernel/pid_max")
         .ok()
         .and_then(|text| text.trim().parse().ok());
@@ -181,8 +209,8 @@ fn move_pids_aside(tasks: &Snapshot) -> Result<Range<u32>, String> {
             task.foreground_group.unwrap_or_default().0,
         ]
     });
-    let gap = longest_gap(used, PID_FLOOR..pid_max.unwrap_or(32_768));
-    if gap.len() < FEWEST_VIEWER_PIDS {
+    let gap = longest_gap(used, RESERVED_PIDS..pid_max.unwrap_or(32_768));
+    if gap.len() < MIN_LIVE_PIDS {
         return Err(
             "the snapshot leaves no PIDs for the command (raise kernel.pid_max, or use --mount)"
                 .into(),
@@ -193,10 +221,11 @@ fn move_pids_aside(tasks: &Snapshot) -> Result<Range<u32>, String> {
     Ok(gap)
 }
 
+/// The longest range in `within` that contains none of `used`.
 fn longest_gap(used: impl Iterator<Item = u32>, within: Range<u32>) -> Range<u32> {
     let mut is_used = vec![false; within.len()];
-    used.filter(|number| within.contains(number))
-        .for_each(|number| is_used[(number - within.start) as usize] = true);
+    used.filter(|pid| within.contains(pid))
+        .for_each(|pid| is_used[(pid - within.start) as usize] = true);
     let (mut longest, mut start) = (0..0, within.start);
     for run in is_used.chunk_by(|a, b| a == b) {
         if !run[0] && run.len() > longest.len() {

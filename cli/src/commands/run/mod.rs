@@ -1,14 +1,19 @@
-//! `throng run`: a program and its descendants, on throng's System V IPC.
+//! `throng run`: runs a program and its descendants on throng's user-space System V IPC.
 //!
-//! With `--namespace`, throng becomes the program. Otherwise it stays as its parent, to remove the private
-//! namespace afterwards.
+//! The program is started with throng's library in `LD_PRELOAD`, and with an environment variable
+//! that names its IPC namespace. Such a namespace is a directory of shared files, not a kernel
+//! namespace.
+//!
+//! With `--namespace DIR`, throng simply executes the program. Otherwise it creates a
+//! [`private_namespace`], and stays as the program's parent (see [`supervisor`]) to remove that
+//! afterwards.
 
-mod private;
+mod environ;
+mod group_probe;
+mod private_namespace;
 mod program;
 mod strict;
 mod supervisor;
-mod users;
-mod witness;
 
 use std::env;
 use std::ffi::OsString;
@@ -20,7 +25,7 @@ use std::process::ExitCode;
 use throng_preload::NAMESPACE_VARIABLE;
 use throng_sysv::Namespace;
 
-use self::private::Private;
+use self::private_namespace::PrivateNamespace;
 use crate::launch::temp_dir::{self, TempDir};
 use crate::launch::{self, FAILED, signals};
 use crate::view::{Failure, arguments};
@@ -45,8 +50,9 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
-pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
-    start(arguments::parse(words, FAILED.into())).map_err(|failure| failure.with_status(FAILED))
+/// Runs `throng run`. `args` starts with the command's name.
+pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+    start(arguments::parse(args, FAILED.into())).map_err(|failure| failure.with_status(FAILED))
 }
 
 fn start(options: Options) -> Result<ExitCode, Failure> {
@@ -57,13 +63,14 @@ fn start(options: Options) -> Result<ExitCode, Failure> {
     command
         .arg0(name)
         .args(&options.command[1..])
-        .env("LD_PRELOAD", preload_list(&temp_dir::unpack_library()?));
-    // A program that is linked with AddressSanitizer would refuse to start behind another library.
-    let sanitizer = env::var("ASAN_OPTIONS").unwrap_or_default();
-    if !sanitizer.contains("verify_asan_link_order") {
+        .env("LD_PRELOAD", preload_list(&temp_dir::extract_library()?));
+    // By default, a program linked with AddressSanitizer refuses to start if another library is
+    // loaded before the sanitizer's runtime.
+    let asan_options = env::var("ASAN_OPTIONS").unwrap_or_default();
+    if !asan_options.contains("verify_asan_link_order") {
         command.env(
             "ASAN_OPTIONS",
-            format!("verify_asan_link_order=0:{sanitizer}"),
+            format!("verify_asan_link_order=0:{asan_options}"),
         );
     }
     if options.strict {
@@ -73,7 +80,8 @@ fn start(options: Options) -> Result<ExitCode, Failure> {
     let cannot_run = |error| launch::cannot_run(program.as_os_str(), error);
 
     if let Some(directory) = options.namespace {
-        // Joining shows now whether the program will be able to.
+        // Join once and leave, so that a namespace that cannot be used is reported before the
+        // program starts.
         drop(Namespace::open(&directory)?.join()?);
         let directory = directory
             .canonicalize()
@@ -82,26 +90,30 @@ fn start(options: Options) -> Result<ExitCode, Failure> {
             command.env(NAMESPACE_VARIABLE, directory).exec(),
         ));
     }
-    let signals = signals::Signals::hold();
-    // Before anything is open that it would keep.
-    let witness = witness::Witness::start();
-    let home = TempDir::for_namespaces()?;
-    private::sweep(&home);
-    let namespace = Private::create(&home)?;
-    let ending = supervisor::run(
+    let saved_signals = signals::SavedSignals::block_all();
+    // Fork the probe before the namespace's files are opened. It would inherit their descriptors,
+    // and with them the lock that marks the namespace as in use.
+    let probe = group_probe::GroupProbe::start();
+    let temp_dir = TempDir::for_namespaces()?;
+    private_namespace::remove_stale(&temp_dir);
+    let namespace = PrivateNamespace::create(&temp_dir)?;
+    let outcome = supervisor::run(
         command.env(NAMESPACE_VARIABLE, namespace.directory()),
-        &signals,
-        witness,
+        &saved_signals,
+        probe,
     );
-    namespace.finish(
-        ending
+    namespace.release(
+        outcome
             .as_ref()
-            .map_or(Some(false), |ending| ending.has_descendants),
+            .map_or(Some(false), |outcome| outcome.has_descendants),
     );
-    Ok(launch::pass_on(ending.map_err(cannot_run)?.status))
+    Ok(launch::propagate_status(
+        outcome.map_err(cannot_run)?.status,
+    ))
 }
 
-/// What was there stays first, as a sanitizer's runtime needs. The library of an outer run gives way.
+/// The program's `LD_PRELOAD`. Existing entries stay in front, because a sanitizer's runtime must
+/// come first. The library of an enclosing `throng run` is dropped in favour of this one.
 fn preload_list(library: &Path) -> OsString {
     let old = env::var_os("LD_PRELOAD").unwrap_or_default();
     let kept = old

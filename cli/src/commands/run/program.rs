@@ -1,4 +1,5 @@
-//! Finding the program, and refusing one that the library cannot be loaded into.
+//! Finding the program on `PATH`, and rejecting one into which the library cannot be preloaded.
+//! Such a program would silently use the kernel's System V IPC.
 
 use std::env;
 use std::ffi::OsStr;
@@ -14,25 +15,27 @@ use throng_preload::LIBRARY;
 use crate::launch::{CANNOT_RUN, NOT_FOUND};
 use crate::view::Failure;
 
-/// Linux follows so many `#!` lines.
-const MAX_SCRIPTS: usize = 5;
+/// The longest chain of `#!` interpreters that Linux follows.
+const MAX_INTERPRETER_DEPTH: usize = 5;
+/// The type of the ELF program header that names the dynamic loader.
 const PT_INTERP: u32 = 3;
 
-/// As `execvp` would.
+/// Searches `PATH` as `execvp` does. If no match is executable it returns the first, so that `exec`
+/// reports the error.
 pub fn find(name: &OsStr) -> Result<PathBuf, Failure> {
     if name.as_bytes().contains(&b'/') {
         return Ok(name.into());
     }
     let path = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
-    let in_place = |place: PathBuf| {
-        if place.as_os_str().is_empty() {
+    let in_directory = |directory: PathBuf| {
+        if directory.as_os_str().is_empty() {
             Path::new(".").join(name)
         } else {
-            place.join(name)
+            directory.join(name)
         }
     };
     let files: Vec<_> = env::split_paths(&path)
-        .map(in_place)
+        .map(in_directory)
         .filter(|file| file.is_file())
         .collect();
     let found = files
@@ -47,27 +50,28 @@ pub fn find(name: &OsStr) -> Result<PathBuf, Failure> {
     })
 }
 
-/// Whatever else is wrong with it is for `exec` to say.
+/// Fails if the library cannot be preloaded into the program or, for a script, into its
+/// interpreter. Any other problem, such as a missing file, is left for `exec` to report.
 pub fn check(program: &Path) -> Result<(), Failure> {
     let mut path = program.to_path_buf();
-    for _ in 0..=MAX_SCRIPTS {
-        let mut start = [0; 256];
+    for _ in 0..=MAX_INTERPRETER_DEPTH {
+        let mut header = [0; 256];
         let file = fs::metadata(&path)
-            .is_ok_and(|found| found.is_file())
+            .is_ok_and(|metadata| metadata.is_file())
             .then(|| File::open(&path).ok())
             .flatten();
         let length = file
             .as_ref()
-            .and_then(|file| file.read_at(&mut start, 0).ok())
+            .and_then(|file| file.read_at(&mut header, 0).ok())
             .unwrap_or(0);
-        if let Some(line) = start[..length].strip_prefix(b"#!") {
+        if let Some(line) = header[..length].strip_prefix(b"#!") {
             let interpreter = line
                 .trim_ascii_start()
                 .split(|byte| b" \t\n\0".contains(byte))
                 .next();
             path = OsStr::from_bytes(interpreter.unwrap_or_default()).into();
-        } else if let Some(flaw) =
-            privilege(&path).or_else(|| linkage(&file.filter(|_| !is_loader(&path))?, &start))
+        } else if let Some(problem) = privilege_problem(&path)
+            .or_else(|| elf_problem(&file.filter(|_| !is_loader(&path))?, &header))
         {
             let subject = if path == program {
                 "it".into()
@@ -75,7 +79,7 @@ pub fn check(program: &Path) -> Result<(), Failure> {
                 format!("its interpreter {}", path.display())
             };
             let cause = format!(
-                "cannot run {}: {subject} {flaw}, so throng's library cannot be preloaded into it",
+                "cannot run {}: {subject} {problem}, so throng's library cannot be preloaded into it",
                 program.display()
             );
             return Err(Failure::Status(CANNOT_RUN, cause));
@@ -86,7 +90,8 @@ pub fn check(program: &Path) -> Result<(), Failure> {
     Ok(())
 }
 
-/// It has no interpreter, being one.
+/// Whether this is the dynamic loader itself. It has no `PT_INTERP`, like a static program, but it
+/// does honour `LD_PRELOAD`.
 fn is_loader(path: &Path) -> bool {
     path.canonicalize().is_ok_and(|path| {
         path.file_name()
@@ -94,10 +99,12 @@ fn is_loader(path: &Path) -> bool {
     })
 }
 
-fn privilege(path: &Path) -> Option<&'static str> {
+/// Says how the file gains privileges on `exec`, if it does. The loader then runs in
+/// secure-execution mode, and ignores paths in `LD_PRELOAD`.
+fn privilege_problem(path: &Path) -> Option<&'static str> {
     let mode = fs::metadata(path)
         .ok()
-        .filter(|found| found.is_file())?
+        .filter(|metadata| metadata.is_file())?
         .mode();
     match () {
         () if mode & 0o4000 != 0 => Some("is setuid"),
@@ -108,28 +115,31 @@ fn privilege(path: &Path) -> Option<&'static str> {
     }
 }
 
-/// `header` is the file's start.
-fn linkage(file: &File, header: &[u8; 256]) -> Option<&'static str> {
+/// Says why an ELF file cannot load the library, if it cannot. `header` is the start of the file.
+fn elf_problem(file: &File, header: &[u8; 256]) -> Option<&'static str> {
     fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
         *bytes[at..].first_chunk().expect("it is within the header")
     }
     header.starts_with(b"\x7fELF").then_some(())?;
-    // The word size and byte order, and the machine.
+    // `EI_CLASS` and `EI_DATA` (word size and byte order), then `e_machine`.
     if header[4..6] != LIBRARY[4..6] || header[18..20] != LIBRARY[18..20] {
         return Some("is built for another architecture");
     }
-    let (table, count) = (
+    // `e_phoff` and `e_phnum` of `Elf64_Ehdr`. Each `Elf64_Phdr` has 56 bytes.
+    let (table_offset, count) = (
         u64::from_ne_bytes(field(header, 32)),
         u16::from_ne_bytes(field(header, 56)),
     );
     let mut entries = vec![[0; 56]; count.into()];
-    file.read_exact_at(entries.as_flattened_mut(), table).ok()?;
+    file.read_exact_at(entries.as_flattened_mut(), table_offset)
+        .ok()?;
     let Some(entry) = entries
         .iter()
         .find(|entry| u32::from_ne_bytes(field(*entry, 0)) == PT_INTERP)
     else {
         return Some("is statically linked");
     };
+    // The loader's path is `p_filesz` bytes at `p_offset`.
     let mut loader = vec![0; u64::from_ne_bytes(field(entry, 32)).min(4_096) as usize];
     file.read_exact_at(&mut loader, u64::from_ne_bytes(field(entry, 8)))
         .ok()?;

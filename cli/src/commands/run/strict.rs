@@ -1,12 +1,14 @@
-//! The seccomp filter of `--strict`.
+//! The seccomp filter of `--strict`. It makes the kernel's System V calls fail with `ENOSYS`, so
+//! that a descendant without the preload library cannot use them unnoticed.
 
 use std::io;
 
 use libc::c_long;
 
-use crate::launch::seccomp::{self, ENTRANCES, Refusal};
+use crate::launch::seccomp::{self, AUDIT_ARCHES, DenyRule};
 
-const NATIVE: &[c_long] = {
+/// The System V system calls of the native ABI.
+const NATIVE_SYSCALLS: &[c_long] = {
     use libc::*;
     &[
         SYS_semget,
@@ -24,8 +26,9 @@ const NATIVE: &[c_long] = {
     ]
 };
 
-/// Those of a 32-bit program.
-const NARROW: &[c_long] = if cfg!(target_arch = "x86_64") {
+/// The same calls in the 32-bit compat ABI, for which `libc` has no constants here: i386 on x86-64,
+/// and otherwise Arm. 117 is i386's `ipc` multiplexer, and 420 is `semtimedop_time64`.
+const COMPAT_SYSCALLS: &[c_long] = if cfg!(target_arch = "x86_64") {
     &[117, 393, 394, 395, 396, 397, 398, 399, 400, 401, 402, 420]
 } else {
     &[
@@ -33,22 +36,22 @@ const NARROW: &[c_long] = if cfg!(target_arch = "x86_64") {
     ]
 };
 
-/// For this process and all its descendants.
+/// Installs the filter, for this process and all its later descendants.
 pub fn forbid_kernel_ipc() -> io::Result<()> {
-    let entrances =
-        ENTRANCES.ok_or_else(|| io::Error::other("it knows only x86-64 and AArch64"))?;
-    let refusals = |(entrance, calls): (u32, &'static [c_long])| {
-        calls.iter().map(move |&call| Refusal {
-            entrance,
-            call,
+    let arches =
+        AUDIT_ARCHES.ok_or_else(|| io::Error::other("it knows only x86-64 and AArch64"))?;
+    let rules = |(arch, syscalls): (u32, &'static [c_long])| {
+        syscalls.iter().map(move |&syscall| DenyRule {
+            arch,
+            syscall,
             errno: libc::ENOSYS,
-            unless: None,
+            except: None,
         })
     };
     seccomp::install(
-        entrances
+        arches
             .into_iter()
-            .zip([NATIVE, NARROW])
-            .flat_map(refusals),
+            .zip([NATIVE_SYSCALLS, COMPAT_SYSCALLS])
+            .flat_map(rules),
     )
 }

@@ -1,4 +1,5 @@
-//! Being the program's parent: passing signals on to it, and its status back.
+//! Running the program as a child: forwarding signals to it, stopping when it stops, and collecting
+//! its status.
 
 use std::fs::File;
 use std::io;
@@ -9,84 +10,100 @@ use libc::{SIGCHLD, SIGSTOP, c_int};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
-use super::witness::Witness;
-use crate::launch::let_go_of_descriptors;
-use crate::launch::signals::{self, Signals, undergo};
+use super::group_probe::GroupProbe;
+use crate::launch::close_inherited_descriptors;
+use crate::launch::signals::{self, SavedSignals, raise_unblocked};
 
-pub struct Ending {
+/// How the program ended.
+pub struct Outcome {
     pub status: WaitStatus,
-    /// Whether any lives on, if that is known.
+    /// Whether any of its descendants is still alive. `None` if this process could not become a
+    /// subreaper, and so cannot tell.
     pub has_descendants: Option<bool>,
 }
 
-/// Orphans become this process's children, so it knows whether any descendant is left.
+/// Starts the program and waits for it to exit. Every signal must be blocked.
+///
+/// This process becomes a child subreaper, so orphaned descendants become its children and it can
+/// tell whether any is left.
 pub fn run(
     command: &mut Command,
-    &before: &Signals,
-    mut witness: Option<Witness>,
-) -> io::Result<Ending> {
-    let adopts_orphans = process::set_child_subreaper(Some(process::getpid())).is_ok();
-    // SAFETY: the closure makes only system calls.
+    &saved_signals: &SavedSignals,
+    mut probe: Option<GroupProbe>,
+) -> io::Result<Outcome> {
+    let is_subreaper = process::set_child_subreaper(Some(process::getpid())).is_ok();
+    // SAFETY: the closure runs between `fork` and `exec`, where it must be async-signal-safe. It
+    // only calls `prctl`, `signal` and `pthread_sigmask`.
     unsafe {
         command.pre_exec(move || {
-            // This is how `SIGKILL` is passed on.
+            // `SIGKILL` cannot be caught and forwarded, so have the kernel kill the program when
+            // this process dies.
             let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
-            before.restore();
+            saved_signals.restore();
             Ok(())
         })
     };
     let child = Pid::from_child(&command.spawn()?);
-    let_go_of_descriptors();
+    close_inherited_descriptors();
     let status = loop {
         match process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
             Ok(Some((pid, status))) if pid == child => match status.stopping_signal() {
-                Some(signal) => stop_too(signal),
+                Some(signal) => stop_with_child(signal),
                 None => break status,
             },
-            Ok(Some((pid, status))) => witness
+            // An adopted orphan, or the probe.
+            Ok(Some((pid, status))) => probe
                 .iter_mut()
                 .filter(|_| !status.stopped())
-                .for_each(|witness| witness.note_reaped(pid)),
-            _ => relay_one_signal(child, &mut witness),
+                .for_each(|probe| probe.forget_if_reaped(pid)),
+            _ => forward_one_signal(child, &mut probe),
         }
     };
-    drop(witness);
+    drop(probe);
     let has_children = loop {
         match process::wait(WaitOptions::NOHANG) {
             Ok(Some(_)) => {}
             waited => break !matches!(waited, Err(Errno::CHILD)),
         }
     };
-    Ok(Ending {
+    Ok(Outcome {
         status,
-        has_descendants: adopts_orphans.then_some(has_children),
+        has_descendants: is_subreaper.then_some(has_children),
     })
 }
 
-/// So that a shell gets its terminal back. Elsewhere, whoever sent `SIGSTOP` would continue the program alone.
-fn stop_too(signal: c_int) {
+/// Stops this process with the signal that stopped the program, so that the shell sees its job stop
+/// and takes the terminal back.
+///
+/// The exception is `SIGSTOP` outside the terminal's foreground group. Its sender would later
+/// continue only the program, and leave this process stopped.
+fn stop_with_child(signal: c_int) {
     let is_in_foreground = || {
         File::open("/dev/tty")
             .is_ok_and(|tty| rustix::termios::tcgetpgrp(tty) == Ok(process::getpgrp()))
     };
     if signal != SIGSTOP || is_in_foreground() {
-        undergo(signal);
+        raise_unblocked(signal);
     }
 }
 
-fn relay_one_signal(child: Pid, witness: &mut Option<Witness>) {
-    let Some(info) = signals::next().filter(|info| info.si_signo != SIGCHLD) else {
+/// Waits for one signal and forwards it to the program. It does not forward `SIGCHLD`, a signal
+/// that the program itself sent, or one that the program has also received as a member of the
+/// process group.
+fn forward_one_signal(child: Pid, probe: &mut Option<GroupProbe>) {
+    let Some(info) = signals::wait().filter(|info| info.si_signo != SIGCHLD) else {
         return;
     };
     let (signal, pid) = (info.si_signo, child.as_raw_pid());
-    let was_for_group = witness
+    let was_for_group = probe
         .as_mut()
-        .is_some_and(|witness| witness.has_seen(signal));
-    // SAFETY: the members of the information are integers. The child is not reaped yet.
+        .is_some_and(|probe| probe.has_received(signal));
+    // SAFETY: every member of the `siginfo_t` union is plain, initialized data, so any may be read.
+    // The calls dereference no pointer. The child is not yet reaped, so `pid` still refers to it.
     unsafe {
-        let is_its_own = info.si_code <= 0 && info.si_pid() == pid;
+        let is_from_child = info.si_code <= 0 && info.si_pid() == pid;
         match info.si_code {
-            _ if is_its_own || (was_for_group && libc::getpgid(pid) == libc::getpgrp()) => 0,
+            _ if is_from_child || (was_for_group && libc::getpgid(pid) == libc::getpgrp()) => 0,
             libc::SI_QUEUE => libc::sigqueue(pid, signal, info.si_value()),
             _ => libc::kill(pid, signal),
         };

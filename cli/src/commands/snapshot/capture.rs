@@ -26,16 +26,18 @@ const FILES: &str = "stat meminfo loadavg uptime vmstat version tty/drivers pres
     sys/kernel/msgmax sys/kernel/msgmnb sys/kernel/msgmni sys/kernel/shmmax sys/kernel/shmall sys/kernel/shmmni \
     sys/vm/max_map_count sys/fs/file-nr sysvipc/sem sysvipc/msg sysvipc/shm";
 
-/// The times after the scan at which its threads in state D are sampled again. Most leave that state at
-/// once, and sampling stops when none is left.
-const RECHECKS: [Duration; 4] = [
+/// When to sample the threads in state D again, measured from the end of the scan. Most leave that
+/// state at once, and sampling stops as soon as none is left.
+const RECHECK_DELAYS: [Duration; 4] = [
     Duration::from_millis(5),
     Duration::from_millis(30),
     Duration::from_millis(200),
     stuck::DEFAULT_DELAY,
 ];
 
-pub fn take(
+/// Scans every process and thread, and collects the host's metadata. With `--delay` it also
+/// measures CPU usage.
+pub fn read_host(
     origin: &Origin,
     options: &Options,
     locale: Locale,
@@ -50,7 +52,7 @@ pub fn take(
     let mut fields = SAVED_ALWAYS;
     fields.set(Fields::CMDLINE, !options.no_args);
     fields.set(Fields::PROPORTIONAL, options.full);
-    let (began, mut has_thread_details) = (Instant::now(), true);
+    let (start, mut has_thread_details) = (Instant::now(), true);
     let tasks = origin
         .scan(fields)
         .scope(Scope::ProcessesAndThreads)
@@ -60,17 +62,20 @@ pub fn take(
             has_thread_details = options.full || threads.count() <= MAX_DETAILED_THREADS;
             basic
                 .iter()
-                .map(|task| details(&task, has_thread_details))
+                .map(|task| extra_fields(&task, has_thread_details))
                 .collect()
         })?;
 
     let interval = options
         .delay
-        .map(|delay| measure(origin, &tasks, began, delay))
+        .map(|delay| measure_cpu(origin, &tasks, start, delay))
         .transpose()?;
     let (stuck_delay, stuck) = match options.delay {
         Some(delay) => (delay, hung_tasks(origin, &tasks, &[Duration::ZERO])?),
-        None => (stuck::DEFAULT_DELAY, hung_tasks(origin, &tasks, &RECHECKS)?),
+        None => (
+            stuck::DEFAULT_DELAY,
+            hung_tasks(origin, &tasks, &RECHECK_DELAYS)?,
+        ),
     };
     let text = |path| files.get(path).map_or(&[][..], Vec::as_slice);
     let is_cpu = |line: &&[u8]| matches!(line, [b'c', b'p', b'u', b'0'..=b'9', ..]);
@@ -110,13 +115,14 @@ pub fn take(
     Ok((metadata, tasks))
 }
 
-/// The fields to read of one task beyond [`SAVED_ALWAYS`].
-fn details(task: &Task<'_>, of_all: bool) -> Fields {
+/// The fields to read for one task beyond [`SAVED_ALWAYS`]. Processes and threads in state D always
+/// get [`SAVED_AS_DETAIL`], and other threads only if `for_all_threads` is set.
+fn extra_fields(task: &Task<'_>, for_all_threads: bool) -> Fields {
     let is_waiting = task.state == State::UNINTERRUPTIBLE;
     let mut fields = Fields::empty();
     fields.set(
         SAVED_AS_DETAIL,
-        task.subject == Subject::Process || of_all || is_waiting,
+        task.subject == Subject::Process || for_all_threads || is_waiting,
     );
     fields.set(Fields::TASK_LIMIT, task.subject == Subject::Process);
     if is_waiting {
@@ -126,7 +132,8 @@ fn details(task: &Task<'_>, of_all: bool) -> Fields {
     }
 }
 
-/// The threads that are still in state D at the last of these times from now.
+/// Samples the threads in state D again after each delay in `rechecks`, counted from now. Returns
+/// those that are still in that state at the last sample.
 fn hung_tasks(
     origin: &Origin,
     tasks: &Snapshot,
@@ -136,9 +143,9 @@ fn hung_tasks(
         .iter()
         .filter(|task| task.state == State::UNINTERRUPTIBLE)
         .collect();
-    let (began, mut hung) = (Instant::now(), HungTasks::new());
+    let (start, mut hung) = (Instant::now(), HungTasks::new());
     for recheck in rechecks.iter().take_while(|_| !waiters.is_empty()) {
-        std::thread::sleep(recheck.saturating_sub(began.elapsed()));
+        std::thread::sleep(recheck.saturating_sub(start.elapsed()));
         let again = stuck::sample(
             origin
                 .scan(stuck::FIRST_FIELDS)
@@ -153,18 +160,18 @@ fn hung_tasks(
 }
 
 /// Measures CPU usage, by scanning again `delay` after the scan of `tasks` began.
-fn measure(
+fn measure_cpu(
     origin: &Origin,
     tasks: &Snapshot,
-    began: Instant,
+    start: Instant,
     delay: Duration,
 ) -> Result<Interval, Failure> {
-    std::thread::sleep(delay.saturating_sub(began.elapsed()));
-    let (stat, began_again) = (origin.file("stat").unwrap_or_default(), Instant::now());
+    std::thread::sleep(delay.saturating_sub(start.elapsed()));
+    let (stat, second_start) = (origin.file("stat").unwrap_or_default(), Instant::now());
     let scope = Scope::ProcessesAndThreads;
     let later = origin.scan(Delta::FIELDS).scope(scope).run()?;
-    let sample = |snapshot, began| Sample::new(snapshot, scope).timed(began, Duration::ZERO);
-    let delta = Delta::new(&sample(tasks, began), &sample(&later, began_again));
+    let sample = |snapshot, start| Sample::new(snapshot, scope).timed(start, Duration::ZERO);
+    let delta = Delta::new(&sample(tasks, start), &sample(&later, second_start));
 
     // A task that has started since the first scan is not in the file.
     let identity = |task: &Task<'_>| (task.tid, task.subject, task.started);
@@ -187,16 +194,17 @@ fn account_ids(
     for Task {
         user,
         group,
-        groups: others,
+        groups: supplementary,
         ..
     } in tasks.iter()
     {
-        if last.replace((user, group, others)) != Some((user, group, others)) {
+        // Consecutive tasks mostly have the same credentials, which need adding only once.
+        if last.replace((user, group, supplementary)) != Some((user, group, supplementary)) {
             users.extend([user.real, user.effective, user.saved, user.filesystem]);
             groups.extend(
                 [group.real, group.effective, group.saved, group.filesystem]
                     .into_iter()
-                    .chain(text::parse_numbers(others)),
+                    .chain(text::parse_numbers(supplementary)),
             );
         }
     }
@@ -206,6 +214,7 @@ fn account_ids(
     (users, groups)
 }
 
+/// Looks up the name of each ID, and leaves out the IDs that have none.
 fn names(accounts: Accounts<'_>, ids: BTreeSet<u32>) -> BTreeMap<u32, Vec<u8>> {
     let named = |id| Some((id, accounts.name_of(id)?));
     ids.into_iter().filter_map(named).collect()

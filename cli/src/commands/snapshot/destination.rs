@@ -1,4 +1,5 @@
-//! Where a snapshot goes. A file appears whole or not at all, and only its owner can read it.
+//! Where a snapshot is written. A regular file is written under a temporary name and then renamed,
+//! so it is never seen incomplete. It has mode 0600, because command lines can hold secrets.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, IsTerminal};
@@ -10,17 +11,20 @@ use std::time::SystemTime;
 use tempfile::NamedTempFile;
 use throng_archive::Compression;
 
-use crate::launch::signals::{self, Signals};
+use crate::launch::signals::{self, SavedSignals};
 use crate::view::locale::Locale;
 use crate::view::{Failure, output};
 
 pub enum Destination {
-    Output,
-    /// A pipe, a device or an open descriptor, which cannot be replaced.
+    Stdout,
+    /// A pipe, a device or a path such as `/dev/fd/3`. It cannot be replaced by a rename, so it is
+    /// appended to.
     Stream(PathBuf),
+    /// A regular file that the user named. It is replaced if it exists.
     File(PathBuf),
-    /// A file whose name the user has yet to learn.
-    NewFile(PathBuf),
+    /// A file whose name throng chose. It never replaces another, and its name is printed
+    /// afterwards.
+    AutoNamed(PathBuf),
 }
 
 fn cannot_write(path: &Path, cause: impl std::fmt::Display) -> Failure {
@@ -28,29 +32,31 @@ fn cannot_write(path: &Path, cause: impl std::fmt::Display) -> Failure {
 }
 
 impl Destination {
-    /// Fails now if it can tell that writing would.
+    /// Chooses the destination for the `--output` option `path`. It checks that a file's directory
+    /// is writable, so as to fail before the scan and not after it.
     pub fn choose(path: Option<&Path>, locale: Locale) -> Result<Self, Failure> {
         let destination = match path {
-            None if io::stdout().is_terminal() => Self::NewFile(new_name(locale)),
-            None => Self::Output,
+            None if io::stdout().is_terminal() => Self::AutoNamed(unused_name(locale)),
+            None => Self::Stdout,
             Some(path)
                 if ["-", "/dev/stdout", "/dev/fd/1"]
                     .map(Path::new)
                     .contains(&path) =>
             {
-                Self::Output
+                Self::Stdout
             }
-            Some(path) => Self::at(path).map_err(|error| cannot_write(path, error))?,
+            Some(path) => Self::for_path(path).map_err(|error| cannot_write(path, error))?,
         };
-        if let Self::File(path) | Self::NewFile(path) = &destination {
+        if let Self::File(path) | Self::AutoNamed(path) = &destination {
             rustix::fs::access(directory_of(path), rustix::fs::Access::WRITE_OK)
                 .map_err(|errno| cannot_write(path, io::Error::from(errno)))?;
         }
         Ok(destination)
     }
 
-    fn at(path: &Path) -> io::Result<Self> {
-        let found = match File::options()
+    /// Classifies a path that the user gave by what is there now.
+    fn for_path(path: &Path) -> io::Result<Self> {
+        let opened = match File::options()
             .read(true)
             .custom_flags(libc::O_PATH)
             .open(path)
@@ -58,33 +64,36 @@ impl Destination {
             Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => {
                 return Ok(Self::File(path.into()));
             }
-            found => found?,
+            opened => opened?,
         };
-        let kind = found.metadata()?.file_type();
+        let kind = opened.metadata()?.file_type();
         if kind.is_dir() {
             Err(io::Error::from_raw_os_error(libc::EISDIR))
         } else if !kind.is_file()
             || ["/dev/stderr", "/dev/fd", "/proc"]
                 .iter()
-                .any(|open| path.starts_with(open))
+                .any(|prefix| path.starts_with(prefix))
         {
             Ok(Self::Stream(path.into()))
         } else if path.is_symlink() {
-            // The kernel has followed it, by its rules for links in directories such as `/tmp`.
-            fs::read_link(format!("/proc/self/fd/{}", found.as_raw_fd())).map(Self::File)
+            // Replace the link's target, not the link. Ask the kernel which file it opened, since
+            // resolving the link here would bypass `fs.protected_symlinks`.
+            fs::read_link(format!("/proc/self/fd/{}", opened.as_raw_fd())).map(Self::File)
         } else {
             Ok(Self::File(path.into()))
         }
     }
 
-    pub fn fill(
+    /// Opens the destination and calls `write` with its descriptor. The compression is gzip if the
+    /// name ends in `.gz`.
+    pub fn write(
         self,
         write: impl FnOnce(BorrowedFd<'_>, Compression) -> io::Result<()>,
     ) -> Result<(), Failure> {
-        let (Self::Stream(path) | Self::File(path) | Self::NewFile(path)) = &self else {
+        let (Self::Stream(path) | Self::File(path) | Self::AutoNamed(path)) = &self else {
             return write(io::stdout().as_fd(), Compression::None).map_err(output::write_failure);
         };
-        let compression = if path.extension().is_some_and(|ending| ending == "gz") {
+        let compression = if path.extension().is_some_and(|extension| extension == "gz") {
             Compression::Gzip
         } else {
             Compression::None
@@ -100,21 +109,25 @@ impl Destination {
             return write(&File::options().append(true).open(path).map_err(failed)?);
         }
 
-        // No signal but `SIGKILL` leaves a draft behind.
+        // Block signals until the temporary file is renamed or removed, so that only `SIGKILL` can
+        // leave it behind. With `SIGXFSZ` ignored, exceeding `RLIMIT_FSIZE` is an ordinary write
+        // error.
         signals::set_ignored(libc::SIGXFSZ, true);
-        let signals = Signals::hold();
-        let result = draft(path).map_err(failed).and_then(|draft| {
-            write(draft.as_file())?;
-            draft.as_file().sync_data().map_err(failed)?;
-            let kept = if let Self::NewFile(_) = self {
-                draft.persist_noclobber(path)
-            } else {
-                draft.persist(path)
-            };
-            kept.map(drop).map_err(|error| failed(error.error))
-        });
-        signals.restore();
-        if let (Self::NewFile(_), Ok(())) = (&self, &result) {
+        let saved_signals = SavedSignals::block_all();
+        let result = create_temp_file(path)
+            .map_err(failed)
+            .and_then(|temp_file| {
+                write(temp_file.as_file())?;
+                temp_file.as_file().sync_data().map_err(failed)?;
+                let renamed = if let Self::AutoNamed(_) = self {
+                    temp_file.persist_noclobber(path)
+                } else {
+                    temp_file.persist(path)
+                };
+                renamed.map(drop).map_err(|error| failed(error.error))
+            });
+        saved_signals.restore();
+        if let (Self::AutoNamed(_), Ok(())) = (&self, &result) {
             output::warn(format_args!("saved {path:?}"));
         }
         result
@@ -127,7 +140,8 @@ fn directory_of(path: &Path) -> &Path {
         .unwrap_or(Path::new("."))
 }
 
-fn draft(path: &Path) -> io::Result<NamedTempFile> {
+/// Creates a temporary file with mode 0600 in the same directory as `path`.
+fn create_temp_file(path: &Path) -> io::Result<NamedTempFile> {
     let create = |name: &Path| {
         File::options()
             .write(true)
@@ -135,18 +149,19 @@ fn draft(path: &Path) -> io::Result<NamedTempFile> {
             .mode(0o600)
             .open(name)
     };
-    let draft = tempfile::Builder::new()
+    let temp_file = tempfile::Builder::new()
         .prefix(".throng-")
         .make_in(directory_of(path), create)?;
-    // Whatever the umask took away. Some file systems keep no modes.
-    let _ = draft
+    // Restore any bits that the umask cleared. This may fail, since some file systems have no
+    // modes.
+    let _ = temp_file
         .as_file()
         .set_permissions(Permissions::from_mode(0o600));
-    Ok(draft)
+    Ok(temp_file)
 }
 
-/// One that is free, such as `throng-20260102-150405.jsonl`.
-fn new_name(locale: Locale) -> PathBuf {
+/// A name that is not taken in the working directory, such as `throng-20260102-150405.jsonl`.
+fn unused_name(locale: Locale) -> PathBuf {
     let now = SystemTime::now()
         .duration_since(SystemTime::UNIX_EPOCH)
         .unwrap_or_default();

@@ -1,4 +1,6 @@
-//! `throng snapshot`: [`capture`] a host, and write the file to a [`destination`].
+//! `throng snapshot`: reads the host's state ([`capture`]) and writes it as a snapshot file
+//! ([`destination`]). With `--from` it rewrites an existing file instead. The file format belongs
+//! to `throng-archive`.
 
 mod capture;
 mod destination;
@@ -37,19 +39,20 @@ pub struct Options {
     origin: OriginOptions,
 }
 
-pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+/// Runs `throng snapshot`. `args` starts with the command's name.
+pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     malloc::prepare();
     let locale = Locale::from_environment();
-    let options: Options = arguments::parse(words, 1);
+    let options: Options = arguments::parse(args, 1);
     let destination = Destination::choose(options.output.as_deref(), locale)?;
     let origin = options.origin.open()?;
     let (mut metadata, tasks) = match origin.snapshot_file() {
         Some(file) => (file.metadata().clone(), file.snapshot()),
-        None => capture::take(&origin, &options, locale)?,
+        None => capture::read_host(&origin, &options, locale)?,
     };
     metadata.has_arguments &= !options.no_args;
     output::warn_of_stuck(tasks.stuck());
-    destination.fill(|file, compression| {
+    destination.write(|file, compression| {
         let out = Descriptor(file).reserve(tasks.len());
         if throng_archive::write(&metadata, &tasks, compression, out)? > MAX_FILE_BYTES {
             output::warn(format_args!(
@@ -59,7 +62,7 @@ pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         }
         Ok(())
     })?;
-    // The process is about to end, which frees it faster.
+    // The process is about to exit, which releases the memory faster than dropping it would.
     std::mem::forget(tasks);
     Ok(ExitCode::SUCCESS)
 }

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::stdio::{stdin, stdout};
 use rustix::termios::{self, InputModes, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
 
-use crate::launch::signals::{set_of, undergo};
+use crate::launch::signals::{raise_unblocked, set_of};
 use crate::view::{Failure, output};
 
 /// The alternate screen, no cursor, no wrapping, and pastes in brackets; and the reverse.
@@ -162,7 +162,7 @@ impl Terminal {
             libc::SIGCONT => {}
             _ => {
                 restore();
-                undergo(signal);
+                raise_unblocked(signal);
             }
         }
         // In the background this stops the process again, and there `kill` must work.

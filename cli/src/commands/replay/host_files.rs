@@ -1,10 +1,12 @@
-//! The snapshot's files about the whole host, in their directories.
+//! The system-wide files that a snapshot saved, such as `meminfo` and `sys/kernel/pid_max`,
+//! arranged in their directories.
 
 use std::collections::BTreeMap;
 
 use throng_mount::procfs::{Directory, Error, Extra, Kind, Sink};
 
-/// Where the viewers' real procfs is mounted. It is not listed.
+/// The directory in the replayed `/proc` on which a real procfs is mounted, for the links of
+/// [`live_tasks`](super::live_tasks) to point into. It is hidden from listings.
 pub const REAL_PROC: &str = ".viewers";
 
 enum Contents {
@@ -13,14 +15,18 @@ enum Contents {
     Link(&'static str),
 }
 
-/// Each entry by its directory's path and its name, in that order. Its index is its id.
-pub struct Tree(Vec<((&'static str, &'static str), &'static str, Contents)>);
+/// Every file and directory, as `((parent's path, name), path, contents)`. They are sorted, so the
+/// entries of one directory are adjacent. An entry's index is its ID as an [`Extra`].
+pub struct HostFiles(Vec<((&'static str, &'static str), &'static str, Contents)>);
 
+/// Splits a path into its parent's path and its last component.
 fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
 }
 
-impl Tree {
+impl HostFiles {
+    /// Arranges `files`, whose keys are paths relative to `/proc`, and adds their parent
+    /// directories.
     pub fn new(files: &'static BTreeMap<String, Vec<u8>>) -> Self {
         let mut all = BTreeMap::new();
         for (path, text) in files {
@@ -38,7 +44,7 @@ impl Tree {
         Self(entries)
     }
 
-    /// Adds what leads to the viewers' real procfs.
+    /// Adds the mount point [`REAL_PROC`], and the usual link from `mounts` to `self/mounts`.
     pub fn add_real_proc(&mut self) {
         self.0.retain(|entry| entry.1 != "mounts");
         self.0
@@ -48,6 +54,7 @@ impl Tree {
         self.0.sort_by_key(|entry| entry.0);
     }
 
+    /// The entries of a directory, hidden ones included.
     fn entries(&self, directory: Directory) -> impl Iterator<Item = (&'static str, Extra)> {
         let path = match directory {
             Directory::Root => Some(""),
@@ -80,7 +87,8 @@ impl Tree {
             .collect()
     }
 
-    /// A namespace's file has no entry here, and is empty.
+    /// Writes a file's contents or a link's target. An unknown `id` reads as empty. That serves the
+    /// targets of namespace links, which [`task_files::find`](super::task_files::find) makes up.
     pub fn read(&self, id: u64, out: &mut dyn Sink) -> Result<(), Error> {
         match self.0.get(id as usize).map(|entry| &entry.2) {
             Some(Contents::File(text)) => out.put(text),

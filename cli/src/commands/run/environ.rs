@@ -1,4 +1,5 @@
-//! Finding the processes whose environment names a namespace.
+//! Finding out which IPC namespaces are in use, by searching `/proc/PID/environ` of every process
+//! for the variable that names one.
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -7,9 +8,10 @@ use std::time::Duration;
 
 use throng_preload::NAMESPACE_VARIABLE;
 
-/// Keeps the directories that no process is seen to name.
-pub fn retain_unnamed(directories: &mut Vec<PathBuf>) {
-    let own = std::process::id().to_string();
+/// Keeps only the directories that no other process names in its environment. If some process stays
+/// in the middle of `exec`, it could be using any of them, so none is kept.
+pub fn retain_unreferenced(directories: &mut Vec<PathBuf>) {
+    let own_pid = std::process::id().to_string();
     let Ok(entries) = fs::read_dir("/proc") else {
         return;
     };
@@ -17,25 +19,27 @@ pub fn retain_unnamed(directories: &mut Vec<PathBuf>) {
         let name = entry.file_name();
         if directories.is_empty() {
             return;
-        } else if name == *own || !name.as_bytes()[0].is_ascii_digit() {
+        } else if name == *own_pid || !name.as_bytes()[0].is_ascii_digit() {
             continue;
         }
         let Some(environment) = environment_of(&entry.path()) else {
             return directories.clear();
         };
         for variable in environment.split(|&byte| byte == 0) {
-            if let Some(named) = variable
+            if let Some(value) = variable
                 .strip_prefix(NAMESPACE_VARIABLE.as_bytes())
                 .and_then(|rest| rest.strip_prefix(b"="))
             {
-                directories.retain(|directory| directory.as_os_str().as_bytes() != named);
+                directories.retain(|directory| directory.as_os_str().as_bytes() != value);
             }
         }
     }
 }
 
-/// Empty if it is out of reach. `None` if the process stays in the moment of `exec` when it has a program, but
-/// neither arguments nor an environment.
+/// Reads the environment from a `/proc/PID` directory. It is empty if it cannot be read.
+///
+/// For a moment during `exec`, a process has an executable but neither arguments nor an
+/// environment. This waits about 50 ms for that to pass, and returns `None` if it does not.
 fn environment_of(process: &Path) -> Option<Vec<u8>> {
     for _ in 0..50 {
         let read = |name| fs::read(process.join(name));
@@ -45,6 +49,7 @@ fn environment_of(process: &Path) -> Option<Vec<u8>> {
             environment => return Some(environment.unwrap_or_default()),
         }
         let has_arguments = !read("cmdline").is_ok_and(|arguments| arguments.is_empty());
+        // The environment is really empty, or `exec` has finished since the first read.
         if has_arguments {
             return Some(read("environ").unwrap_or_default());
         }

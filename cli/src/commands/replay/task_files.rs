@@ -1,13 +1,14 @@
-//! The files of a task that a record can fill, beyond those that every procfs has.
+//! The entries of `/proc/PID` that `throng-procfs` does not provide itself, such as `io`, `limits`
+//! and `ns`, filled in from the task's record in the snapshot.
 
 use throng_mount::procfs::{Directory as ProcDirectory, Error, Extra, Kind, Sink, TaskId};
 use throng_scan::{Fields, Namespaces, Subject, Task};
 
-use super::view::View;
+use super::snapshot_view::SnapshotView;
 
-/// Which directory an entry is in.
+/// The directory that an entry is in: `/proc/PID` itself, its `attr`, or its `ns`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Within {
+enum Parent {
     Task,
     Attributes,
     Namespaces,
@@ -15,21 +16,24 @@ enum Within {
 
 #[derive(Clone, Copy)]
 enum Contents {
-    Directory(Within),
-    /// It is closed to all unless the record has these fields.
+    Directory(Parent),
+    /// A file and the function that writes it. Access is denied unless the record has these fields.
     File(Fields, fn(&Task<'_>, &mut dyn Sink)),
+    /// The link to the executable.
     Exe,
+    /// A link in `ns`, and the function that picks the namespace's inode number.
     Namespace(fn(&Namespaces) -> u64),
-    /// No snapshot has it. Tools expect to be refused such things, but not to find them missing.
-    Closed,
+    /// An entry that snapshots never save. Access is denied, because tools handle `EACCES` on such
+    /// entries but do not expect `ENOENT`.
+    Denied,
 }
 
-/// An entry's id is its index, doubled, and one more in a thread's directory.
-const ENTRIES: [(Within, &str, Contents); 31] = {
-    use {Contents::*, Fields as F, Within::Task as T};
+/// Every entry. Its ID as an [`Extra`] is twice its index here, plus 1 under `/proc/PID/task/TID`.
+const ENTRIES: [(Parent, &str, Contents); 31] = {
+    use {Contents::*, Fields as F, Parent::Task as T};
     [
-        (T, "attr", Directory(Within::Attributes)),
-        (T, "ns", Directory(Within::Namespaces)),
+        (T, "attr", Directory(Parent::Attributes)),
+        (T, "ns", Directory(Parent::Namespaces)),
         (T, "exe", Exe),
         (T, "io", File(F::IO, io)),
         (T, "limits", File(F::TASK_LIMIT, limits)),
@@ -64,25 +68,25 @@ const ENTRIES: [(Within, &str, Contents); 31] = {
                 writeln!(out, "{}", t.system_call.map_or(-1, i64::from))
             }),
         ),
-        (T, "cwd", Closed),
-        (T, "root", Closed),
-        (T, "environ", Closed),
-        (T, "fd", Closed),
-        (T, "fdinfo", Closed),
-        (T, "maps", Closed),
-        (T, "smaps", Closed),
-        (T, "mountinfo", Closed),
-        (T, "mounts", Closed),
-        (T, "net", Closed),
-        (Within::Attributes, "current", File(F::LABEL, label)),
-        (Within::Namespaces, "cgroup", Namespace(|all| all.cgroup)),
-        (Within::Namespaces, "ipc", Namespace(|all| all.ipc)),
-        (Within::Namespaces, "mnt", Namespace(|all| all.mount)),
-        (Within::Namespaces, "net", Namespace(|all| all.network)),
-        (Within::Namespaces, "pid", Namespace(|all| all.pid)),
-        (Within::Namespaces, "time", Namespace(|all| all.time)),
-        (Within::Namespaces, "user", Namespace(|all| all.user)),
-        (Within::Namespaces, "uts", Namespace(|all| all.uts)),
+        (T, "cwd", Denied),
+        (T, "root", Denied),
+        (T, "environ", Denied),
+        (T, "fd", Denied),
+        (T, "fdinfo", Denied),
+        (T, "maps", Denied),
+        (T, "smaps", Denied),
+        (T, "mountinfo", Denied),
+        (T, "mounts", Denied),
+        (T, "net", Denied),
+        (Parent::Attributes, "current", File(F::LABEL, label)),
+        (Parent::Namespaces, "cgroup", Namespace(|all| all.cgroup)),
+        (Parent::Namespaces, "ipc", Namespace(|all| all.ipc)),
+        (Parent::Namespaces, "mnt", Namespace(|all| all.mount)),
+        (Parent::Namespaces, "net", Namespace(|all| all.network)),
+        (Parent::Namespaces, "pid", Namespace(|all| all.pid)),
+        (Parent::Namespaces, "time", Namespace(|all| all.time)),
+        (Parent::Namespaces, "user", Namespace(|all| all.user)),
+        (Parent::Namespaces, "uts", Namespace(|all| all.uts)),
     ]
 };
 
@@ -100,7 +104,7 @@ fn io(task: &Task<'_>, out: &mut dyn Sink) {
     );
 }
 
-/// Only the soft limit on tasks is known.
+/// Writes `limits` with a single row, since the soft `RLIMIT_NPROC` is all that it has a value for.
 fn limits(task: &Task<'_>, out: &mut dyn Sink) {
     let soft = if task.task_limit == u64::MAX {
         "unlimited".into()
@@ -121,6 +125,8 @@ fn autogroup(task: &Task<'_>, out: &mut dyn Sink) {
     }
 }
 
+/// Writes `smaps_rollup`. A snapshot has only the sum of private clean and dirty memory, which is
+/// all shown as dirty.
 fn smaps_rollup(task: &Task<'_>, out: &mut dyn Sink) {
     let memory = task.memory;
     if memory.virtual_kib != 0 {
@@ -138,11 +144,14 @@ fn smaps_rollup(task: &Task<'_>, out: &mut dyn Sink) {
     }
 }
 
+/// Writes `attr/current`, the task's security label.
 fn label(task: &Task<'_>, out: &mut dyn Sink) {
     out.put(task.label);
     out.put(if task.label.is_empty() { b"" } else { b"\n" });
 }
 
+/// Decodes an entry's ID into its name, its contents, and whether it describes a process or a
+/// thread.
 fn entry(id: u64) -> Option<(&'static str, Contents, Subject)> {
     let &(_, name, contents) = ENTRIES.get(usize::try_from(id / 2).ok()?)?;
     Some((
@@ -156,11 +165,12 @@ fn entry(id: u64) -> Option<(&'static str, Contents, Subject)> {
     ))
 }
 
-fn place(directory: ProcDirectory) -> Option<(Within, Subject)> {
+/// Which of a task's directories this is, and whether it describes a process or a thread.
+fn classify(directory: ProcDirectory) -> Option<(Parent, Subject)> {
     match directory {
-        ProcDirectory::Task(subject) => Some((Within::Task, subject)),
+        ProcDirectory::Task(subject) => Some((Parent::Task, subject)),
         ProcDirectory::Extra(id) => match entry(id)? {
-            (_, Contents::Directory(within), subject) => Some((within, subject)),
+            (_, Contents::Directory(parent), subject) => Some((parent, subject)),
             _ => None,
         },
         _ => None,
@@ -168,20 +178,22 @@ fn place(directory: ProcDirectory) -> Option<(Within, Subject)> {
 }
 
 fn entries(
-    view: &View,
+    view: &SnapshotView,
     directory: ProcDirectory,
     task: TaskId,
 ) -> Option<impl Iterator<Item = (&'static str, Extra)>> {
-    let (within, subject) = place(directory)?;
+    let (parent, subject) = classify(directory)?;
     let record = view.record(task, subject)?;
     let inside = (0..)
         .zip(ENTRIES)
-        .filter(move |(_, entry)| entry.0 == within);
+        .filter(move |(_, entry)| entry.0 == parent);
     Some(inside.map(move |(index, (_, name, contents))| {
         let (kind, mode) = match contents {
             Contents::Directory(_) => (Kind::Directory, 0o555),
             Contents::File(fields, _) if record.fields.contains(fields) => (Kind::File, 0o444),
-            // A link that cannot be read refuses root too, and at once.
+            // Besides the real links, a denied entry is a link too, whose `readlink` fails. Unlike
+            // a file with mode 0, that stops root as well, and it fails in `open` and not in
+            // `read`.
             _ => (Kind::Link, 0o777),
         };
         (
@@ -195,38 +207,49 @@ fn entries(
     }))
 }
 
-pub fn list(view: &View, directory: ProcDirectory, task: TaskId) -> Vec<(&'static str, Extra)> {
+pub fn list(
+    view: &SnapshotView,
+    directory: ProcDirectory,
+    task: TaskId,
+) -> Vec<(&'static str, Extra)> {
     entries(view, directory, task)
         .into_iter()
         .flatten()
         .collect()
 }
 
-pub fn find(view: &View, directory: ProcDirectory, task: TaskId, name: &[u8]) -> Option<Extra> {
+pub fn find(
+    view: &SnapshotView,
+    directory: ProcDirectory,
+    task: TaskId,
+    name: &[u8],
+) -> Option<Extra> {
     let listed = entries(view, directory, task)?.find(|entry| entry.0.as_bytes() == name);
     listed.map(|entry| entry.1).or_else(|| {
-        // procps follows `ns/ipc` to `ipc:[NUMBER]`, and takes the inode number of what it finds.
-        let number = str::from_utf8(name)
+        // procps calls `stat` on `ns/ipc`, which follows the link to `ipc:[INODE]`, and uses the
+        // inode number of the result. So such a name resolves to a file with that inode number.
+        let inode = str::from_utf8(name)
             .ok()?
             .split_once(":[")?
             .1
             .strip_suffix(']')?
             .parse()
             .ok()?;
-        (place(directory)?.0 == Within::Namespaces)
-            .then(|| Extra::new(u64::MAX, Kind::File, 0o444).with_inode(number))
+        (classify(directory)?.0 == Parent::Namespaces)
+            .then(|| Extra::new(u64::MAX, Kind::File, 0o444).with_inode(inode))
     })
 }
 
-pub fn read(view: &View, id: u64, task: TaskId, out: &mut dyn Sink) -> Result<(), Error> {
+/// Writes the contents of the entry with this `id`, or its target if it is a link.
+pub fn read(view: &SnapshotView, id: u64, task: TaskId, out: &mut dyn Sink) -> Result<(), Error> {
     let (name, contents, subject) = entry(id).ok_or(Error::NotFound)?;
     let task = view.record(task, subject).ok_or(Error::Gone)?;
     match contents {
         Contents::File(fields, write) if task.fields.contains(fields) => write(&task, out),
         Contents::Exe if task.memory.virtual_kib == 0 => return Err(Error::NotFound),
         Contents::Exe if !task.exe.is_empty() => out.put(task.exe),
-        Contents::Namespace(number) if number(&task.namespaces) != 0 => {
-            write!(out, "{name}:[{}]", number(&task.namespaces))
+        Contents::Namespace(inode_of) if inode_of(&task.namespaces) != 0 => {
+            write!(out, "{name}:[{}]", inode_of(&task.namespaces))
         }
         _ => return Err(Error::Denied),
     }
