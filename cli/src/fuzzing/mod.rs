@@ -88,7 +88,7 @@ pub fn snapshot(file: &[u8]) {
 fn assert_is_one_printable_line(message: &str) {
     assert!(
         !message.is_empty() && !message.contains(char::is_control),
-        "{cause:?}"
+        "{message:?}"
     );
 }
 

@@ -1,8 +1,8 @@
 //! Running the command in a process group of its own, with job control.
 //!
-//! A process group can span PID namespaces. If the command stayed in its caller's group, `kill(0,
-//! ...)` would signal real processes outside the sandbox. That is an easy mistake, since many PIDs
-//! in a snapshot are 0, such as the parent of PID 1.
+//! A process group can span PID namespaces. If the command stayed in its caller's group, calling
+//! `kill` with PID 0 would signal real processes outside the sandbox. That is an easy mistake,
+//! since many PIDs in a snapshot are 0, such as the parent of PID 1.
 //!
 //! So the command leads a new group, which the shell knows nothing of. `replay` acts for it: it
 //! forwards signals, makes the command's group the terminal's foreground group, and stops when the
