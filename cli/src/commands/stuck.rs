@@ -1,4 +1,5 @@
-//! `throng stuck`: the threads that are in state D in two samples, by where they wait.
+//! `throng stuck`: lists the threads that are in uninterruptible sleep (state D) in two consecutive
+//! scans, grouped by where in the kernel they wait.
 
 use std::env::consts::ARCH;
 use std::fmt::Write;
@@ -35,12 +36,13 @@ pub struct Options {
     origin: OriginOptions,
 }
 
-pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     let locale = Locale::from_environment();
-    let options: Options = arguments::parse(words, 2);
+    let options: Options = arguments::parse(args, 2);
     let origin = options.origin.open()?;
     let first = stuck::sample(origin.scan(stuck::FIRST_FIELDS))?;
     let pids: Vec<_> = first.iter().map(|task| task.pid).collect();
+    // A snapshot file has the result of two scans that were made when it was taken.
     let saved = origin.snapshot_file().map(SnapshotFile::metadata);
     let delay = saved.map_or(options.delay.unwrap_or(stuck::DEFAULT_DELAY), |metadata| {
         metadata.stuck_delay
@@ -68,12 +70,14 @@ pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         return Ok(ExitCode::SUCCESS);
     }
     let mut text = as_text(&groups, &options, delay, locale.charset);
+    // If PID 1 is not visible, `/proc` is mounted with `hidepid`.
     if origin.scan(Fields::STATE).pids([Pid(1)]).run()?.is_empty() {
         text += "Other users' processes are hidden, and were not looked at (run as root).\n";
     }
     output::print(&text)
 }
 
+/// Formats one line of JSON for each thread.
 fn as_json(groups: &[Group<'_>]) -> Vec<u8> {
     let mut out = Vec::new();
     for (index, group) in groups.iter().enumerate() {
@@ -103,6 +107,7 @@ fn as_json(groups: &[Group<'_>]) -> Vec<u8> {
     out
 }
 
+/// Formats each group's kernel stack, followed by a table of its threads.
 fn as_text(groups: &[Group<'_>], options: &Options, delay: Duration, charset: Charset) -> String {
     let all_threads = || groups.iter().flat_map(|group| &group.threads);
     if groups.is_empty() {

@@ -1,4 +1,5 @@
-//! The names of users and groups, from the C library or from a snapshot.
+//! The names of users and groups, from the C library or from a snapshot file. An *account* is a
+//! user or a group.
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int};
@@ -13,21 +14,21 @@ pub enum AccountKind {
     Group,
 }
 
-/// One host's users, or its groups.
+/// Maps between the IDs and names of one host's users, or of its groups.
 #[derive(Clone, Copy, Debug)]
 pub struct Accounts<'a> {
     kind: AccountKind,
-    /// The names that a snapshot has. Without them the C library is asked, as procps asks it.
+    /// The names that a snapshot file holds. If `None`, look-ups go to the C library, as in procps.
     saved: Option<&'a BTreeMap<u32, Vec<u8>>>,
 }
 
 impl<'a> Accounts<'a> {
-    /// This host's.
+    /// The accounts of this host.
     pub fn local(kind: AccountKind) -> Self {
         Self { kind, saved: None }
     }
 
-    /// A snapshot's.
+    /// The accounts that a snapshot file holds.
     pub fn saved(kind: AccountKind, names: &'a BTreeMap<u32, Vec<u8>>) -> Self {
         Self {
             kind,
@@ -35,6 +36,7 @@ impl<'a> Accounts<'a> {
         }
     }
 
+    /// `user` or `group`, for messages.
     pub fn noun(self) -> &'static str {
         match self.kind {
             AccountKind::User => "user",
@@ -46,7 +48,8 @@ impl<'a> Accounts<'a> {
         if let Some(names) = self.saved {
             return names.get(&id).cloned();
         }
-        // SAFETY: any number is a valid key, and an entry's name is a C string.
+        // SAFETY: `getpwuid_r` and `getgrgid_r` accept any ID. The name in the entry is a
+        // NUL-terminated string in `look_up`'s buffer, which is alive while the closure copies it.
         unsafe {
             let copy = |name| CStr::from_ptr(name).to_bytes().to_vec();
             match self.kind {
@@ -62,12 +65,13 @@ impl<'a> Accounts<'a> {
             .unwrap_or_else(|| id.to_string().into_bytes())
     }
 
-    /// The ID that an option's argument means, which is a decimal number or a name.
+    /// Converts an option's argument, which is a decimal ID or a name, to an ID.
     pub fn find(self, word: &[u8]) -> Result<u32, String> {
         let number = str::from_utf8(word).ok().and_then(|word| word.parse().ok());
         number.map_or_else(|| self.find_name(word), Ok)
     }
 
+    /// Converts a name to an ID. The error is a message for the user.
     pub fn find_name(self, name: &[u8]) -> Result<u32, String> {
         self.id_of(name).ok_or_else(|| match self.saved {
             Some(_) => format!(
@@ -87,7 +91,8 @@ impl<'a> Accounts<'a> {
                 .map(|entry| *entry.0);
         }
         let name = CString::new(name).ok()?;
-        // SAFETY: the key is a C string that outlives the call.
+        // SAFETY: `getpwnam_r` and `getgrnam_r` need a NUL-terminated name, and `name` is one that
+        // outlives the call.
         unsafe {
             match self.kind {
                 AccountKind::User => look_up(libc::getpwnam_r, name.as_ptr(), |user| user.pw_uid),
@@ -99,12 +104,15 @@ impl<'a> Accounts<'a> {
     }
 }
 
+/// The signature that `getpwuid_r`, `getpwnam_r`, `getgrgid_r` and `getgrnam_r` share.
 type Lookup<K, T> = unsafe extern "C" fn(K, *mut T, *mut c_char, usize, *mut *mut T) -> c_int;
 
-/// Runs `getpwuid_r` or a function like it, and passes the entry to `read` while its strings are valid.
+/// Calls `function` with a growing buffer until the entry fits, and passes the entry to `read`
+/// while its strings are valid.
 ///
 /// # Safety
-/// `key` must be valid for `function`.
+/// `function` must be one of the four that [`Lookup`] names. If it takes a name, `key` must point
+/// to a NUL-terminated string.
 unsafe fn look_up<K: Copy, T, R>(
     function: Lookup<K, T>,
     key: K,
@@ -113,7 +121,8 @@ unsafe fn look_up<K: Copy, T, R>(
     let mut buffer = vec![0; 1024];
     loop {
         let (mut entry, mut found) = (MaybeUninit::uninit(), ptr::null_mut());
-        // SAFETY: the buffer is as long as is claimed; `found` becomes null or the filled `entry`.
+        // SAFETY: the caller guarantees `key`. `entry` and `found` are writable, and the length is
+        // the buffer's. The function leaves `found` null, or points it at `entry` after filling it.
         unsafe {
             let error = function(
                 key,
@@ -130,9 +139,12 @@ unsafe fn look_up<K: Copy, T, R>(
     }
 }
 
-/// How many sessions `utmp` records. Call it from one thread only.
+/// Counts the login sessions in `utmp`. Call it from one thread only, because `getutxent` is not
+/// thread-safe.
 pub fn logins() -> usize {
-    // SAFETY: no other thread reads `utmp`, and each entry is looked at before the next call.
+    // SAFETY: only one thread calls this, and nothing else in the program reads `utmp`. `getutxent`
+    // returns null or a pointer to a static entry, which is read before the next call overwrites
+    // it.
     unsafe {
         libc::setutxent();
         let is_login =

@@ -1,32 +1,33 @@
-//! Reading a command's environment, and its arguments with clap. `ps` has grammars of its own.
+//! Reading a command's arguments with clap, and its environment variables.
+//!
+//! `ps` has its own parser, because clap cannot express its option syntaxes.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-/// `words` starts with the command's name. Help ends the process, and so does a mistake, with this status.
-pub fn parse<T: clap::Parser>(words: &[Vec<u8>], mistake_status: i32) -> T {
-    T::try_parse_from(words.iter().map(|word| OsStr::from_bytes(word))).unwrap_or_else(|error| {
+/// Parses `args`, of which the first is the command's name.
+///
+/// It exits the process with status 0 after printing help, and with `usage_status` after a usage
+/// error.
+pub fn parse<T: clap::Parser>(args: &[Vec<u8>], usage_status: i32) -> T {
+    T::try_parse_from(args.iter().map(|arg| OsStr::from_bytes(arg))).unwrap_or_else(|error| {
         let _ = error.print();
-        std::process::exit(if error.use_stderr() {
-            mistake_status
-        } else {
-            0
-        })
+        std::process::exit(if error.use_stderr() { usage_status } else { 0 })
     })
 }
 
-/// An empty variable counts as unset.
+/// Returns an environment variable. An empty one counts as unset.
 pub fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
-/// A length of time, with a point or a comma before its fraction.
-pub fn seconds(word: &str) -> Result<std::time::Duration, String> {
-    /// So that no clock overflows.
-    const MOST: f64 = 1e9;
-    let seconds = word.replace(',', ".").parse::<f64>().ok();
+/// Parses a number of seconds. The decimal separator can be a point or a comma.
+pub fn seconds(arg: &str) -> Result<std::time::Duration, String> {
+    /// About 31 years. Adding a much longer duration to an `Instant` could overflow.
+    const MAX_SECONDS: f64 = 1e9;
+    let seconds = arg.replace(',', ".").parse::<f64>().ok();
     (seconds
-        .filter(|seconds| (0.0..=MOST).contains(seconds))
+        .filter(|seconds| (0.0..=MAX_SECONDS).contains(seconds))
         .map(|seconds| std::time::Duration::from_secs_f64(seconds.abs())))
     .ok_or_else(|| "it must be a number of seconds, from 0 up".into())
 }

@@ -3,11 +3,12 @@
 /// Why a command stopped early.
 #[derive(Debug)]
 pub enum Failure {
-    /// One line for the user. The exit status is 1.
+    /// An error to print on standard error. The exit status is 1.
     Message(String),
-    /// An exit status, and one line for the user.
+    /// An exit status, and an error to print on standard error.
     Status(u8, String),
-    /// The reader of standard output has closed it, as `head` does. That is no error.
+    /// The reader of standard output has closed it, as `head` does. This is not reported as an
+    /// error.
     ClosedPipe,
 }
 

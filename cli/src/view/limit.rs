@@ -1,4 +1,4 @@
-//! How a limit is named, in `limits` and in `top`.
+//! Describing a resource limit, in the same way for `limits` and for `top`.
 
 use throng_analysis::limits::{Kind, Limit};
 
@@ -6,7 +6,7 @@ use super::json::Object;
 use super::locale::Charset;
 use super::text::clean;
 
-/// Such as `RLIMIT_NPROC of user www`.
+/// The limit's name and scope, such as `RLIMIT_NPROC of user www`.
 pub fn title(limit: &Limit, charset: Charset) -> String {
     match scope(limit, charset) {
         Some(scope) => format!("{} of {scope}", limit.kind.name()),
@@ -14,7 +14,7 @@ pub fn title(limit: &Limit, charset: Charset) -> String {
     }
 }
 
-/// What it applies to, such as `user www`, unless that is the whole host.
+/// What the limit applies to, such as `user www`, or `None` if that is the whole host.
 pub fn scope(limit: &Limit, charset: Charset) -> Option<String> {
     let scope = clean(&limit.scope, charset);
     match limit.kind {

@@ -1,5 +1,5 @@
-//! The user's locale and time zone. They come from the C library, as procps's do, so the two agree on
-//! any host.
+//! The user's locale and time zone. They come from the C library, as in procps, so that both
+//! programs format and sort text in the same way on any host.
 
 use std::cmp::Ordering;
 use std::ffi::{CStr, c_int, c_uint};
@@ -11,11 +11,11 @@ unsafe extern "C" {
     fn tzset();
 }
 
-/// The locale and time zone that the environment names. Each command gets it once, and passes it to
-/// whatever formats or compares text.
+/// The locale and time zone that the environment names. Each command loads it once, and passes it
+/// to whatever formats or compares text.
 ///
-/// The C library keeps their tables itself, since `wcwidth` and `regcomp` take no `locale_t`. They are
-/// loaded once, and never change.
+/// The tables themselves are global state in the C library, because `wcwidth` and `regcomp` have no
+/// variants that take a `locale_t`. They do not change after they are loaded.
 #[derive(Clone, Copy, Debug)]
 pub struct Locale {
     pub charset: Charset,
@@ -25,15 +25,17 @@ pub struct Locale {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Charset {
     Utf8,
-    /// Any other. Only its ASCII characters are printed.
+    /// Any other encoding. Only ASCII characters are printed.
     Ascii,
 }
 
 impl Locale {
-    /// Call it before starting any thread.
+    /// Loads the locale and the time zone. Call it before starting any thread, because `setlocale`
+    /// is not thread-safe.
     pub fn from_environment() -> Self {
-        // SAFETY: no other thread is using the locale, and the name that `nl_langinfo` returns is a
-        // C string that is valid until the locale next changes.
+        // SAFETY: commands call this before they start threads, so nothing else is using the locale
+        // or the time zone. `nl_langinfo` returns a C string that stays valid until the next
+        // `setlocale`.
         let is_utf8 = unsafe {
             libc::setlocale(libc::LC_ALL, c"".as_ptr());
             tzset();
@@ -48,15 +50,18 @@ impl Locale {
         }
     }
 
+    /// Compares two strings in the locale's collation order.
     pub fn collate(self, left: &CStr, right: &CStr) -> Ordering {
-        // SAFETY: both are C strings, and the locale no longer changes.
+        // SAFETY: both pointers are to NUL-terminated strings, and no thread changes the locale
+        // after `from_environment`.
         unsafe { libc::strcoll(left.as_ptr(), right.as_ptr()) }.cmp(&0)
     }
 
     /// Converts a Unix time to the local date and time.
     pub fn local_time(self, seconds: i64) -> Option<libc::tm> {
         let mut time = MaybeUninit::uninit();
-        // SAFETY: both pointers are valid, and `time` is filled when the result is not null.
+        // SAFETY: `localtime_r` is given a readable `time_t` and a writable `tm`. It returns null,
+        // or a pointer to that `tm` after initializing it.
         unsafe {
             libc::localtime_r(&(seconds as _), time.as_mut_ptr())
                 .as_ref()
@@ -64,10 +69,12 @@ impl Locale {
         }
     }
 
-    /// Appends `time` as `strftime` formats it.
+    /// Appends `time`, which must come from [`local_time`](Self::local_time), as `strftime` formats
+    /// it.
     pub fn format_time(self, time: &libc::tm, format: &CStr, out: &mut Vec<u8>) {
         let mut buffer = [0u8; 64];
-        // SAFETY: the length passed is the buffer's, and `time` came from `localtime_r`.
+        // SAFETY: `strftime` writes at most `buffer.len()` bytes, and `format` is NUL-terminated.
+        // `time` came from `localtime_r`, so its `tm_zone` points to a valid string.
         let len = unsafe {
             libc::strftime(
                 buffer.as_mut_ptr().cast(),

@@ -1,26 +1,32 @@
-//! Tuning the C library's heap for one short burst of work.
+//! Tuning glibc's `malloc` for a short-lived command.
 //!
-//! Listing a crowd fills a few megabytes once. Left alone, glibc gets them in small steps and in a
-//! separate arena for each thread, and the page faults and remappings then cost as much as a fifth
-//! of the whole listing.
+//! Listing tens of thousands of tasks allocates a few megabytes, once. By default glibc gets that
+//! memory in small steps, and in a separate arena for each thread. The page faults and remappings
+//! then take as much as a fifth of the listing's time.
 
-/// Grows the heap in one step, and asks for huge pages for all but its start, which is as far as a
-/// small listing gets. Call it before starting any thread.
+/// Makes all threads share one arena, grows it in one step, and asks for transparent huge pages.
+/// The start of the arena keeps small pages, so that a small listing does not pay to zero a huge
+/// one.
+///
+/// Call it before starting any thread.
 #[cfg(target_env = "gnu")]
 pub fn prepare() {
-    const RESERVED: usize = 16 << 20;
-    const SMALL: usize = 512 << 10;
+    /// How much to grow the heap by.
+    const RESERVED_BYTES: usize = 16 << 20;
+    /// About as much as a small listing allocates. It is a multiple of the page size.
+    const SMALL_BYTES: usize = 512 << 10;
 
-    // SAFETY: `mallopt` takes any values. The advice is for whole pages within a live block, and
-    // changes no contents; the block is then freed, once.
+    // SAFETY: `mallopt` takes no pointers and checks its values. `start` is at most `2 *
+    // SMALL_BYTES` into the block, so the advised range lies within it, and `MADV_HUGEPAGE` does
+    // not change memory's contents. The block comes from `malloc` and is freed once.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 * RESERVED as i32);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 * RESERVED as i32);
-        let block = std::hint::black_box(libc::malloc(RESERVED));
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 * RESERVED_BYTES as i32);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 * RESERVED_BYTES as i32);
+        let block = std::hint::black_box(libc::malloc(RESERVED_BYTES));
         if !block.is_null() {
-            let start = block.map_addr(|at| (at + SMALL).next_multiple_of(SMALL));
-            libc::madvise(start, RESERVED - 2 * SMALL, libc::MADV_HUGEPAGE);
+            let start = block.map_addr(|at| (at + SMALL_BYTES).next_multiple_of(SMALL_BYTES));
+            libc::madvise(start, RESERVED_BYTES - 2 * SMALL_BYTES, libc::MADV_HUGEPAGE);
             libc::free(block);
         }
     }

@@ -14,7 +14,8 @@ use super::accounts::{self, AccountKind, Accounts};
 use super::output::warn;
 use super::terminal::Devices;
 
-/// Those of [`SAVED_AS_DETAIL`] in which a thread can differ from its process's main thread.
+/// The fields that can differ between a process's threads, but that only `snapshot --full` saves
+/// for each thread.
 const THREAD_DETAILS: Fields = SAVED_AS_DETAIL.difference(
     Fields::ADDRESSES
         .union(Fields::SEGMENTS)
@@ -38,6 +39,7 @@ pub struct OriginOptions {
 }
 
 impl OriginOptions {
+    /// Returns the origin that the options name. A snapshot file is read whole.
     pub fn open(&self) -> Result<Origin, String> {
         match (&self.proc_dir, &self.from) {
             (None, None) => Ok(Origin::local()),
@@ -48,7 +50,7 @@ impl OriginOptions {
     }
 }
 
-/// Reads a snapshot file, or for `-` standard input.
+/// Reads a snapshot file. The path `-` means standard input.
 pub fn open_file(path: &Path) -> Result<SnapshotFile, String> {
     let file = if path != Path::new("-") {
         SnapshotFile::open(path)
@@ -60,10 +62,11 @@ pub fn open_file(path: &Path) -> Result<SnapshotFile, String> {
     file.map_err(|error| error.to_string())
 }
 
-/// Warns of each thing that `file` lacks for a listing with these fields and this scope.
+/// Checks that `file` has the data for a listing with these fields and this scope. It prints a
+/// warning for missing data that has a substitute, such as names for command lines.
 ///
 /// # Errors
-/// It lacks a field that nothing can be shown instead of.
+/// A field is missing and has no substitute.
 pub fn check_fields(file: &SnapshotFile, fields: Fields, scope: Scope) -> Result<(), String> {
     let (metadata, lacks) = (file.metadata(), |what| {
         format!("{} lacks {what}", file.name())
@@ -88,18 +91,21 @@ pub fn check_fields(file: &SnapshotFile, fields: Fields, scope: Scope) -> Result
     Ok(())
 }
 
-/// A [`DataSource`], with the other things that commands need to know of its host. It is cheap to clone.
+/// Where tasks are read from. It is a [`DataSource`] that also knows the host's user names,
+/// terminals and NUMA nodes. It is cheap to clone.
 #[derive(Clone, Debug)]
 pub enum Origin {
+    /// `/proc`, or the directory that `--proc` names.
     Procfs(ProcDir),
+    /// The snapshot that `--from` names.
     File(Arc<SnapshotFile>),
 }
 
 impl DataSource for Origin {
     fn scan(&self, fields: Fields) -> Scan {
         if let Self::Procfs(_) = self {
-            // A scan holds a few descriptors for each process that blocks it. The usual soft limit is
-            // enough for only 300 such processes.
+            // A scan keeps a few descriptors open for each process whose `/proc` files block. The
+            // usual soft `RLIMIT_NOFILE` is enough for only 300 such processes, so raise it.
             let limit = getrlimit(Resource::Nofile);
             let current = limit.maximum;
             let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
@@ -125,6 +131,7 @@ impl DataSource for Origin {
 }
 
 impl Origin {
+    /// This host's `/proc`.
     pub fn local() -> Self {
         Self::Procfs(ProcDir::default())
     }
@@ -136,7 +143,7 @@ impl Origin {
         }
     }
 
-    /// The directory, unless it is a snapshot file.
+    /// The procfs directory, or `None` for a snapshot file.
     pub fn root(&self) -> Option<&Path> {
         self.snapshot_file().is_none().then(|| self.proc_dir())
     }
@@ -148,17 +155,19 @@ impl Origin {
         }
     }
 
-    /// Whether this process's `/dev`, `/sys` and `/run` describe the same host.
+    /// Whether this is `/proc`, so that `/dev`, `/sys` and `/run` describe the same host as it
+    /// does.
     fn is_local(&self) -> bool {
         self.root() == Some(Path::new("/proc"))
     }
 
-    /// Whether the tasks are the running kernel's, and not a copy.
+    /// Whether this is a real procfs, rather than a copy of one or a snapshot file.
     pub fn is_live(&self) -> bool {
         let kind = self.root().and_then(|root| rustix::fs::statfs(root).ok());
         kind.is_some_and(|fs| fs.f_type == rustix::fs::PROC_SUPER_MAGIC)
     }
 
+    /// How to find the names of the tasks' terminals.
     pub fn devices(&self) -> Devices<'_> {
         match self {
             Self::File(file) => Devices::Saved(&file.metadata().terminals),
@@ -167,6 +176,7 @@ impl Origin {
         }
     }
 
+    /// How to find the names of the tasks' users or groups.
     pub fn accounts(&self, kind: AccountKind) -> Accounts<'_> {
         match (self, kind) {
             (Self::Procfs(_), _) => Accounts::local(kind),
@@ -185,13 +195,14 @@ impl Origin {
         self.accounts(AccountKind::Group)
     }
 
-    /// As [`check_fields`], if it is a snapshot file.
+    /// Calls [`check_fields`] for a snapshot file. A procfs always passes.
     pub fn require(&self, fields: Fields, scope: Scope) -> Result<(), String> {
         self.snapshot_file()
             .map_or(Ok(()), |file| check_fields(file, fields, scope))
     }
 
-    /// This process's PID there, if it has one. For a snapshot file, it is the process that took it.
+    /// The PID of this process as the origin numbers it, or `None` if it is not visible there. For
+    /// a snapshot file, it is the PID of the process that took the snapshot.
     pub fn own_pid(&self) -> Option<Pid> {
         if let Self::File(file) = self {
             return file.metadata().taken_by;
@@ -201,7 +212,7 @@ impl Origin {
         pid.map(Pid).filter(|_| self.is_live())
     }
 
-    /// The PID of the process that has the thread `id`. If there is no such thread, it is `id`.
+    /// The PID of the process that has the thread `id`, or `id` itself if there is no such thread.
     pub fn process_of(&self, id: u32) -> Pid {
         let found = match self {
             Self::File(file) => (file.snapshot().iter())
@@ -215,8 +226,8 @@ impl Origin {
         found.unwrap_or(Pid(id))
     }
 
-    /// Reads something of the process that took the snapshot file.
-    fn of_saved_self<T>(&self, read: impl FnOnce(Task<'_>) -> T) -> Option<T> {
+    /// Calls `read` on the record of the process that took the snapshot file, if there is one.
+    fn read_snapshot_author<T>(&self, read: impl FnOnce(Task<'_>) -> T) -> Option<T> {
         let scan = self
             .snapshot_file()?
             .scan(Fields::all())
@@ -224,23 +235,25 @@ impl Origin {
         scan.run().ok()?.get(0).map(read)
     }
 
-    /// The effective user of the process that [`own_pid`](Self::own_pid) means.
+    /// The effective user of this process, or of the one that took the snapshot file.
     pub fn own_user(&self) -> u32 {
-        self.of_saved_self(|task| task.user.effective)
+        self.read_snapshot_author(|task| task.user.effective)
             .unwrap_or_else(|| rustix::process::geteuid().as_raw())
     }
 
-    /// The controlling terminal of that process.
+    /// The controlling terminal of this process, or of the one that took the snapshot file.
     pub fn own_terminal(&self) -> Device {
         if let Self::File(_) = self {
-            return self.of_saved_self(|task| task.terminal).unwrap_or_default();
+            return self
+                .read_snapshot_author(|task| task.terminal)
+                .unwrap_or_default();
         }
         let text = std::fs::read("/proc/self/stat").unwrap_or_default();
         let mut task = Task::default();
         task.parse_stat(&text).map_or(Device(0), |()| task.terminal)
     }
 
-    /// How many login sessions there are. Call it from one thread only.
+    /// The number of login sessions. Call it from one thread only: see [`accounts::logins`].
     pub fn logins(&self) -> u32 {
         match self {
             Self::File(file) => file.metadata().logins,
@@ -249,15 +262,17 @@ impl Origin {
         }
     }
 
+    /// The CPUs of each NUMA node. A node appears once for each range in its `cpulist`.
     pub fn numa_nodes(&self) -> Vec<NumaCpus> {
         self.snapshot_file().map_or_else(
-            || own_numa_nodes().unwrap_or_default(),
+            || local_numa_nodes().unwrap_or_default(),
             |file| file.metadata().numa_nodes.clone(),
         )
     }
 }
 
-fn own_numa_nodes() -> Option<Vec<NumaCpus>> {
+/// Reads this host's NUMA nodes from sysfs.
+fn local_numa_nodes() -> Option<Vec<NumaCpus>> {
     let mut nodes = Vec::new();
     for entry in std::fs::read_dir("/sys/devices/system/node")
         .ok()?

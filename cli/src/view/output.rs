@@ -13,7 +13,8 @@ use throng_scan::{Pid, batches};
 
 use super::Failure;
 
-/// The default of `fs.pipe-max-size`, which is the most that an ordinary user may ask for.
+/// The default of `fs.pipe-max-size`, which is the largest pipe buffer that an unprivileged user
+/// can ask for.
 const PIPE_BYTES: usize = 1 << 20;
 
 /// An unbuffered writer that also works if another program has left the descriptor non-blocking.
@@ -21,8 +22,8 @@ const PIPE_BYTES: usize = 1 << 20;
 pub struct Descriptor<'a>(pub BorrowedFd<'a>);
 
 impl Descriptor<'_> {
-    /// Enlarges a pipe if many rows are coming. With the usual 64 KiB, writer and reader would wake
-    /// each other for every batch.
+    /// Enlarges the buffer if this is a pipe and many rows are about to be written. With the
+    /// default of 64 KiB, the writer and the reader would wake each other for every batch of rows.
     pub fn reserve(self, rows: usize) -> Self {
         if rows >= batches::ROWS_PER_WORKER {
             let _ = rustix::pipe::fcntl_setpipe_size(self.0, PIPE_BYTES);
@@ -48,7 +49,7 @@ impl Write for Descriptor<'_> {
     }
 }
 
-/// What a failed write to standard output means for the command.
+/// Converts an error from writing to standard output. `EPIPE` ends the command quietly.
 pub fn write_failure(error: io::Error) -> Failure {
     match error.kind() {
         io::ErrorKind::BrokenPipe => Failure::ClosedPipe,
@@ -56,6 +57,7 @@ pub fn write_failure(error: io::Error) -> Failure {
     }
 }
 
+/// Writes all of `bytes` to standard output.
 pub fn write(bytes: &[u8]) -> Result<(), Failure> {
     Descriptor(stdout()).write_all(bytes).map_err(write_failure)
 }
@@ -65,7 +67,10 @@ pub fn print(text: &str) -> Result<ExitCode, Failure> {
     write(text.as_bytes()).map(|()| ExitCode::SUCCESS)
 }
 
-/// Writes rows `0..count` in order, formatting them on several cores as [`batches::write_rows`] does.
+/// Writes rows `0..count` to standard output in order, formatting them on several cores.
+///
+/// Each worker thread calls `formatter` once, to get a closure that appends a range of rows to a
+/// buffer. See [`batches::write_rows`].
 pub fn write_rows<F>(count: usize, formatter: impl Fn() -> F + Sync) -> Result<(), Failure>
 where
     F: FnMut(Range<usize>, &mut Vec<u8>),
@@ -74,12 +79,12 @@ where
     batches::write_rows(count, formatter, |bytes| { out }.write_all(bytes)).map_err(write_failure)
 }
 
-/// Writes a line to standard error, and ignores a failure to.
+/// Writes a line to standard error. If that fails, the error is ignored.
 pub fn warn(message: impl fmt::Display) {
     let _ = io::stderr().write_all(format!("throng: {message}\n").as_bytes());
 }
 
-/// Warns of each process that blocked a scan's read.
+/// Warns of each process that a scan gave up on because a read of its `/proc` files blocked.
 pub fn warn_of_stuck(pids: &[Pid]) {
     for pid in pids {
         warn(format_args!(

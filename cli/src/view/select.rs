@@ -1,11 +1,11 @@
-//! Which tasks to show.
+//! Selecting the tasks to show.
 
 use std::sync::Arc;
 
 use throng_analysis::{MAX_NAME_BYTES, cgroup};
 use throng_scan::{Device, Fields, Pid, State, Task};
 
-/// A number that a task can be selected by.
+/// A numeric attribute that tasks can be selected by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
     Pid,
@@ -22,6 +22,7 @@ pub enum Key {
 }
 
 impl Key {
+    /// The fields that a scan must read to know this attribute.
     fn field(self) -> Fields {
         match self {
             Self::Pid => Fields::empty(),
@@ -37,6 +38,7 @@ impl Key {
         }
     }
 
+    /// Returns this attribute of `task`.
     pub fn of(self, task: &Task<'_>) -> u32 {
         match self {
             Self::Pid => task.pid.0,
@@ -54,24 +56,29 @@ impl Key {
     }
 }
 
-/// One reason to show a task.
+/// A condition on a task.
 #[derive(Clone)]
 pub enum Rule {
-    /// The numbers are sorted.
+    /// The attribute has one of these values, which are sorted.
     OneOf(Key, Vec<u32>),
+    /// The task has this name (`comm`). A name that the kernel may have truncated matches as a
+    /// prefix.
     Named(Vec<u8>),
-    /// Some cgroup's path starts so.
+    /// The path of one of the task's cgroups starts with this prefix.
     InCgroup(Vec<u8>),
-    /// It is this user's, on this terminal.
-    Beside(u32, Device),
-    /// It is this user's, on any terminal.
-    OwnOnTerminal(u32),
+    /// The task has this effective user and this controlling terminal. This is the default of `ps`.
+    UserAndTerminal(u32, Device),
+    /// The task has this effective user, and has a controlling terminal.
+    UserWithTerminal(u32),
+    /// The task has a controlling terminal (`ps a`).
     OnTerminal,
+    /// It has a controlling terminal and is not a session leader (`ps -a`).
     OnTerminalAndNotLeader,
+    /// It has a controlling terminal or is not a session leader (`ps -ad`).
     OnTerminalOrNotLeader,
-    /// It does not lead its session.
+    /// It is not a session leader (`ps -d`).
     NotLeader,
-    /// Any other test, of these fields.
+    /// Any other test, with the fields that it reads.
     Predicate(Fields, Arc<dyn Fn(&Task<'_>) -> bool + Send + Sync>),
 }
 
@@ -88,13 +95,16 @@ impl Rule {
         Self::Predicate(fields, Arc::new(test))
     }
 
+    /// The fields that [`matches`](Self::matches) reads.
     pub fn needs(&self) -> Fields {
         match self {
             Self::Predicate(fields, _) => *fields,
             Self::OneOf(key, _) => key.field(),
             Self::Named(_) => Fields::NAME,
             Self::InCgroup(_) => Fields::CGROUP,
-            Self::Beside(..) | Self::OwnOnTerminal(_) => Fields::EFFECTIVE_USER | Fields::TERMINAL,
+            Self::UserAndTerminal(..) | Self::UserWithTerminal(_) => {
+                Fields::EFFECTIVE_USER | Fields::TERMINAL
+            }
             Self::OnTerminal => Fields::TERMINAL,
             Self::OnTerminalAndNotLeader | Self::OnTerminalOrNotLeader | Self::NotLeader => {
                 Fields::TERMINAL | Fields::SESSION
@@ -103,7 +113,7 @@ impl Rule {
     }
 
     pub fn matches(&self, task: &Task<'_>) -> bool {
-        let (on_terminal, leads) = (task.terminal != Device(0), task.session == task.pid);
+        let (on_terminal, is_leader) = (task.terminal != Device(0), task.session == task.pid);
         match self {
             Self::OneOf(key, numbers) => numbers.binary_search(&key.of(task)).is_ok(),
             Self::Named(name) if task.name.len() == MAX_NAME_BYTES => name.starts_with(task.name),
@@ -111,31 +121,34 @@ impl Rule {
             Self::InCgroup(prefix) => {
                 cgroup::paths(task.cgroup).any(|path| path.starts_with(prefix))
             }
-            Self::Beside(user, terminal) => {
+            Self::UserAndTerminal(user, terminal) => {
                 task.user.effective == *user && task.terminal == *terminal
             }
-            Self::OwnOnTerminal(user) => task.user.effective == *user && on_terminal,
+            Self::UserWithTerminal(user) => task.user.effective == *user && on_terminal,
             Self::OnTerminal => on_terminal,
-            Self::OnTerminalAndNotLeader => on_terminal && !leads,
-            Self::OnTerminalOrNotLeader => on_terminal || !leads,
-            Self::NotLeader => !leads,
+            Self::OnTerminalAndNotLeader => on_terminal && !is_leader,
+            Self::OnTerminalOrNotLeader => on_terminal || !is_leader,
+            Self::NotLeader => !is_leader,
             Self::Predicate(_, test) => test(task),
         }
     }
 }
 
-/// The tasks that match any rule, perhaps narrowed to the running and then turned inside out.
+/// A set of tasks: those that match any of the rules, then narrowed by `only_running`, and then
+/// inverted if `negated` is set.
 #[derive(Clone, Default)]
 pub struct Selection {
+    /// Whether every task counts as matching, whatever the rules.
     pub everything: bool,
     pub rules: Vec<Rule>,
-    /// Running, or in an uninterruptible wait.
+    /// Whether to keep only the tasks in state R or D (`ps r`).
     pub only_running: bool,
+    /// Whether to select the other tasks instead (`ps -N`).
     pub negated: bool,
 }
 
 impl Selection {
-    /// The only processes that can match, if they are known by number.
+    /// If the selection only lists PIDs, returns them, so that a scan can skip all other processes.
     pub fn pids(&self) -> Option<Vec<Pid>> {
         let lists = self.rules.iter().map(|rule| match rule {
             Rule::OneOf(Key::Pid, pids) => Some(pids.iter().copied().map(Pid)),
@@ -145,7 +158,8 @@ impl Selection {
         (!self.everything && !self.negated).then(|| lists.into_iter().flatten().collect())
     }
 
-    /// What [`matches`](Self::matches) looks at, or `None` if it accepts all there is to scan.
+    /// The fields that [`matches`](Self::matches) reads. `None` means that there is no need to call
+    /// it, because it accepts every task of a scan that is limited to [`pids`](Self::pids).
     pub fn needs(&self) -> Option<Fields> {
         let state = if self.only_running {
             Fields::STATE

@@ -1,4 +1,4 @@
-//! Signals by name, and sending one to the very process that a scan saw.
+//! Parsing signal names, and sending a signal without being misled by PID reuse.
 
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::{fmt, io, ptr};
@@ -13,21 +13,21 @@ macro_rules! names {
     ($($name:ident)*) => { &[$((stringify!($name), libc::$name)),*] };
 }
 
-/// Of two names for one number, the first is shown.
+/// The standard signals. Where a number has two names, the first is the one that is printed.
 const NAMES: &[(&str, i32)] = names![
     SIGHUP SIGINT SIGQUIT SIGILL SIGTRAP SIGABRT SIGBUS SIGFPE SIGKILL SIGUSR1 SIGSEGV SIGUSR2 SIGPIPE
     SIGALRM SIGTERM SIGSTKFLT SIGCHLD SIGCONT SIGSTOP SIGTSTP SIGTTIN SIGTTOU SIGURG SIGXCPU SIGXFSZ
     SIGVTALRM SIGPROF SIGWINCH SIGIO SIGPWR SIGSYS SIGIOT SIGPOLL
 ];
 
-/// A signal's number, or 0, which only checks that one could be sent.
+/// A signal number. As for kill(2), 0 sends nothing and only checks that a signal could be sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Signal(pub i32);
 
 impl Signal {
     pub const TERM: Self = Self(libc::SIGTERM);
 
-    /// A number, or a name in either case, with or without `SIG`.
+    /// Parses a number, or a name in upper or lower case, with or without `SIG`.
     pub fn parse(word: &str) -> Result<Self, String> {
         let upper = word.to_ascii_uppercase();
         let name = upper.strip_prefix("SIG").unwrap_or(&upper);
@@ -35,16 +35,16 @@ impl Signal {
             let number = text.parse::<u8>().ok().filter(|_| !text.starts_with('+'));
             number.map(i32::from)
         };
-        let (least, most) = (libc::SIGRTMIN(), libc::SIGRTMAX());
+        let (rt_min, rt_max) = (libc::SIGRTMIN(), libc::SIGRTMAX());
         let number = match (name, name.split_at_checked(6)) {
             ("EXIT" | "NULL", _) => Some(0),
             ("CLD", _) => Some(libc::SIGCHLD),
-            ("RTMIN", _) => Some(least),
-            ("RTMAX", _) => Some(most),
-            (_, Some(("RTMIN+", offset))) => digits(offset).map(|offset| least + offset),
+            ("RTMIN", _) => Some(rt_min),
+            ("RTMAX", _) => Some(rt_max),
+            (_, Some(("RTMIN+", offset))) => digits(offset).map(|offset| rt_min + offset),
             (_, Some(("RTMAX-", offset))) => digits(offset)
-                .map(|offset| most - offset)
-                .filter(|&n| n >= least),
+                .map(|offset| rt_max - offset)
+                .filter(|&n| n >= rt_min),
             _ => digits(name).or_else(|| {
                 NAMES
                     .iter()
@@ -52,7 +52,7 @@ impl Signal {
                     .map(|known| known.1)
             }),
         };
-        (number.filter(|&number| number <= most).map(Self))
+        (number.filter(|&number| number <= rt_max).map(Self))
             .ok_or_else(|| format!("unknown signal {word:?} (kill -l lists them)"))
     }
 }
@@ -66,31 +66,36 @@ impl fmt::Display for Signal {
     }
 }
 
-/// A process's open directory, which names that process and never a later owner of its number.
+/// A process to signal, held by a descriptor of its `/proc/PID` directory.
+///
+/// pidfd_send_signal(2) accepts such a descriptor. It keeps referring to the same process even if
+/// the PID is reused.
 pub struct Target {
     directory: OwnedFd,
     pid: Pid,
 }
 
-/// The kernel's `siginfo_t`, as `sigqueue` fills it.
+/// The kernel's `siginfo_t`, as sigqueue(3) fills it in.
 #[repr(C)]
-struct Queued {
+struct SigInfo {
     number: i32,
     errno: i32,
     code: i32,
-    sender: Sender,
-    rest: [u64; 16],
+    rt: RtFields,
+    /// Makes the struct at least as large as the 128 bytes that the kernel copies.
+    padding: [u64; 16],
 }
 
+/// The `_rt` member of the union in `siginfo_t`.
 #[repr(C)]
-struct Sender {
+struct RtFields {
     pid: u32,
     uid: u32,
     value: isize,
 }
 
 impl Target {
-    /// Whichever process has the number now. `ESRCH` says that none has.
+    /// Opens the process that has this PID now. It fails with `ESRCH` if there is none.
     pub fn open(origin: &Origin, pid: Pid) -> Result<Self, Errno> {
         let (root, flags) = (
             origin.root().ok_or(Errno::SRCH)?,
@@ -103,7 +108,8 @@ impl Target {
         }
     }
 
-    /// The same, but only if it is the one that started then.
+    /// As [`open`](Self::open), but it also fails with `ESRCH` if the process's start time is not
+    /// `started`, which means that the PID has been reused.
     pub fn open_if_started_at(origin: &Origin, pid: Pid, started: Ticks) -> Result<Self, Errno> {
         let target = Self::open(origin, pid)?;
         let mut text = [0; 2048];
@@ -117,46 +123,51 @@ impl Target {
         is_same.then_some(target).ok_or(Errno::SRCH)
     }
 
-    /// Sends it as `kill` does, or with a value as `sigqueue` does.
+    /// Sends a signal as kill(2) does, or with a `value` as sigqueue(3) does.
     pub fn send(&self, origin: &Origin, signal: Signal, value: Option<i32>) -> Result<(), Errno> {
-        let info = value.map(|value| Queued {
+        let info = value.map(|value| SigInfo {
             number: signal.0,
             errno: 0,
             code: libc::SI_QUEUE,
-            sender: Sender {
+            rt: RtFields {
                 pid: std::process::id(),
                 uid: rustix::process::getuid().as_raw(),
                 value: value as isize,
             },
-            rest: [0; 16],
+            padding: [0; 16],
         });
         let own = Pid(std::process::id());
-        let is_closed = || {
+        // If even signal 0 to this process fails, the system call itself is unavailable. The
+        // fallback also needs the origin's PIDs to be those of this process's PID namespace.
+        let lacks_pidfd_send_signal = || {
             origin.own_pid() == Some(own)
                 && Self::open(origin, own)
-                    .is_ok_and(|own| own.send_by_descriptor(Signal(0), None).is_err())
+                    .is_ok_and(|own| own.send_by_pidfd(Signal(0), None).is_err())
         };
-        match self.send_by_descriptor(signal, info.as_ref()) {
-            // Before Linux 5.1, or under a filter, a number just checked is the best there is.
-            Err(Errno::NOSYS | Errno::PERM) if is_closed() => {
-                self.send_by_number(signal, info.as_ref())
+        match self.send_by_pidfd(signal, info.as_ref()) {
+            // Before Linux 5.1, or under a seccomp filter that denies the call, fall back to the
+            // PID. It was checked just now, so the window for reuse is short.
+            Err(Errno::NOSYS | Errno::PERM) if lacks_pidfd_send_signal() => {
+                self.send_by_pid(signal, info.as_ref())
             }
             result => result,
         }
     }
 
-    fn send_by_descriptor(&self, signal: Signal, info: Option<&Queued>) -> Result<(), Errno> {
+    fn send_by_pidfd(&self, signal: Signal, info: Option<&SigInfo>) -> Result<(), Errno> {
         let (fd, info) = (
             self.directory.as_raw_fd(),
             info.map_or(ptr::null(), ptr::from_ref),
         );
-        // SAFETY: `info` is null, or at least as long as a `siginfo_t` and alive.
-        outcome(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, signal.0, info, 0) })
+        // SAFETY: the kernel only reads `info`, which is either null or points to a borrowed,
+        // initialized `SigInfo` that is at least as large as a `siginfo_t`.
+        syscall_result(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, signal.0, info, 0) })
     }
 
-    fn send_by_number(&self, signal: Signal, info: Option<&Queued>) -> Result<(), Errno> {
-        // SAFETY: `info` is at least as long as a `siginfo_t`, and alive.
-        outcome(unsafe {
+    fn send_by_pid(&self, signal: Signal, info: Option<&SigInfo>) -> Result<(), Errno> {
+        // SAFETY: `kill` takes no pointer. `rt_sigqueueinfo` only reads `info`, which is a
+        // borrowed, initialized `SigInfo` that is at least as large as a `siginfo_t`.
+        syscall_result(unsafe {
             match info {
                 Some(info) => libc::syscall(
                     libc::SYS_rt_sigqueueinfo,
@@ -170,7 +181,8 @@ impl Target {
     }
 }
 
-fn outcome(result: libc::c_long) -> Result<(), Errno> {
+/// Converts the return value of a raw system call, taking the error from `errno`.
+fn syscall_result(result: libc::c_long) -> Result<(), Errno> {
     match result {
         0 => Ok(()),
         _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
@@ -182,7 +194,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn signals_are_known_by_name_and_number_and_nothing_else_is_one() {
+    fn signal_names_and_numbers_parse_and_other_words_do_not() {
         let known = [
             ("9", 9),
             ("kill", 9),

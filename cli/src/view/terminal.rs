@@ -1,28 +1,32 @@
-//! Terminals by name and by number.
+//! Converting between a terminal's name and its device number.
 
 use std::collections::BTreeMap;
 
 use rustix::fs::FileType;
 use throng_scan::Device;
 
-/// Whose devices the tasks' terminals are.
+/// Where the names of the tasks' terminals come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Devices<'a> {
-    /// The viewer's own. A terminal has a name only if `/dev` has it under that name.
+    /// The tasks are this host's. A terminal has a name only if `/dev` has the device under that
+    /// name.
     Local,
-    /// Those of another host or container, of which `/dev` here says nothing.
+    /// The tasks may be another host's or container's, so names are not checked against `/dev`.
     Foreign,
-    /// Those that a snapshot has names for.
+    /// The tasks are from a snapshot file, which holds these names.
     Saved(&'a BTreeMap<Device, String>),
 }
 
-const CONSOLES: u32 = 4;
-/// Minor numbers of that driver from here on are serial ports.
-const FIRST_SERIAL: u32 = 64;
-const FIRST_PSEUDO: u32 = 136;
-const LAST_PSEUDO: u32 = 143;
+/// The major number of virtual consoles and serial ports.
+const TTY_MAJOR: u32 = 4;
+/// Under `TTY_MAJOR`, this minor number and higher ones are serial ports.
+const FIRST_SERIAL_MINOR: u32 = 64;
+/// The range of major numbers of `/dev/pts/*`.
+const FIRST_PTS_MAJOR: u32 = 136;
+const LAST_PTS_MAJOR: u32 = 143;
 
-/// What is at a path: `Some(None)` if it is no character device.
+/// The character device at `path`. It returns `None` if the path does not exist, and `Some(None)`
+/// if it is another kind of file.
 fn device_at(path: &[u8]) -> Option<Option<Device>> {
     let stat = rustix::fs::stat(path).ok()?;
     let device = Device::new(
@@ -33,44 +37,45 @@ fn device_at(path: &[u8]) -> Option<Option<Device>> {
 }
 
 impl Devices<'_> {
-    /// The terminal's path within `/dev`.
+    /// The terminal's path relative to `/dev`, such as `pts/1`.
     pub fn name(self, device: Device) -> Option<String> {
         if let Self::Saved(names) = self {
             return names.get(&device).cloned();
         }
         let name = match (device.major(), device.minor()) {
             (0, _) => return None,
-            (CONSOLES, minor @ ..FIRST_SERIAL) => format!("tty{minor}"),
-            (CONSOLES, minor) => format!("ttyS{}", minor - FIRST_SERIAL),
-            (major @ FIRST_PSEUDO..=LAST_PSEUDO, minor) => {
-                format!("pts/{}", (major - FIRST_PSEUDO) * 256 + minor)
+            (TTY_MAJOR, minor @ ..FIRST_SERIAL_MINOR) => format!("tty{minor}"),
+            (TTY_MAJOR, minor) => format!("ttyS{}", minor - FIRST_SERIAL_MINOR),
+            (major @ FIRST_PTS_MAJOR..=LAST_PTS_MAJOR, minor) => {
+                format!("pts/{}", (major - FIRST_PTS_MAJOR) * 256 + minor)
             }
             (major, minor) => {
-                let facts =
+                let uevent =
                     std::fs::read_to_string(format!("/sys/dev/char/{major}:{minor}/uevent"));
-                facts
+                uevent
                     .ok()?
                     .lines()
                     .find_map(|line| line.strip_prefix("DEVNAME="))?
                     .to_owned()
             }
         };
-        let is_there = || device_at(format!("/dev/{name}").as_bytes()) == Some(Some(device));
-        (self == Self::Foreign || is_there()).then_some(name)
+        let exists = || device_at(format!("/dev/{name}").as_bytes()) == Some(Some(device));
+        (self == Self::Foreign || exists()).then_some(name)
     }
 
-    /// The terminal that a user means by `/dev/pts/1`, `pts/1`, `1` or `S0`; `-` or `?` is none.
+    /// Finds the terminal that an argument such as `/dev/pts/1`, `pts/1`, `1` or `S0` names. `-`
+    /// and `?` mean no terminal, which is device 0.
     pub fn find(self, name: &[u8]) -> Option<Device> {
         if name == b"-" || name == b"?" {
             return Some(Device(0));
         }
         if let Self::Saved(names) = self {
-            let is_meant = |own: &str| {
-                ["/dev/pts/", "/dev/", "/dev/tty", ""].iter().any(|place| {
-                    [place.as_bytes(), name].concat() == format!("/dev/{own}").as_bytes()
+            let matches = |saved: &str| {
+                ["/dev/pts/", "/dev/", "/dev/tty", ""].iter().any(|prefix| {
+                    [prefix.as_bytes(), name].concat() == format!("/dev/{saved}").as_bytes()
                 })
             };
-            if let Some((&device, _)) = names.iter().find(|entry| is_meant(entry.1)) {
+            if let Some((&device, _)) = names.iter().find(|entry| matches(entry.1)) {
                 return Some(device);
             }
         }
@@ -78,19 +83,20 @@ impl Devices<'_> {
             let name = name.strip_prefix(b"/dev/").unwrap_or(name);
             let number = str::from_utf8(name.strip_prefix(b"pts/").unwrap_or(name));
             if let Some(minor) = number.ok().and_then(|number| number.parse().ok()) {
-                return Some(Device::new(FIRST_PSEUDO, minor));
+                return Some(Device::new(FIRST_PTS_MAJOR, minor));
             }
         }
         if name.starts_with(b"/") {
             return device_at(name)?;
         }
-        let places = ["/dev/pts/", "/dev/", "/dev/tty", "/dev/pty"];
-        match places
+        let prefixes = ["/dev/pts/", "/dev/", "/dev/tty", "/dev/pty"];
+        match prefixes
             .iter()
-            .find_map(|place| device_at(&[place.as_bytes(), name].concat()))
+            .find_map(|prefix| device_at(&[prefix.as_bytes(), name].concat()))
         {
             Some(found) => found,
-            // The shell has taken an unquoted `?` for a file's name.
+            // The shell expands an unquoted `?` to any file with a one-character name. As procps
+            // does, take such a name to mean `?`.
             None => (name.len() == 1 && device_at(name).is_some()).then_some(Device(0)),
         }
     }

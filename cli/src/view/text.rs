@@ -1,18 +1,23 @@
-//! Making a task's bytes safe for a terminal, with the same marks as procps.
+//! Building text for a terminal.
+//!
+//! A task's name and arguments can hold any bytes, including escape sequences. [`fit`] and
+//! [`clean`] replace the unprintable ones with `?` or `.`, as procps does.
 
 pub use super::json::{parse_numbers, push_number};
 use super::locale::Charset;
 
-/// A word of the user's, quoted for a message.
-pub fn quote(word: &[u8]) -> String {
-    format!("{:?}", String::from_utf8_lossy(word))
+/// Quotes and escapes a command-line argument for an error message.
+pub fn quote(arg: &[u8]) -> String {
+    format!("{:?}", String::from_utf8_lossy(arg))
 }
 
-/// Up to eight printable ASCII bytes, in a register. Most of a listing is such words, and they can
-/// be built and copied without a call.
+/// A string of up to eight printable ASCII bytes, packed into a `u64`.
+///
+/// Most values in a listing are this short. In this form they can be built, compared and copied
+/// without a loop over memory or a call to `memcpy`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ShortStr {
-    /// The first byte is the lowest.
+    /// The first character is the least significant byte.
     bytes: u64,
     len: usize,
 }
@@ -20,35 +25,36 @@ pub struct ShortStr {
 impl ShortStr {
     const CAPACITY: usize = 8;
 
-    /// Takes text that is known to fit.
+    /// The caller must know that `text` is printable ASCII of at most eight bytes.
     #[inline]
     pub fn new(text: &[u8]) -> Self {
         text.iter()
-            .fold(Self::default(), |word, &byte| word.append(byte))
+            .fold(Self::default(), |short, &byte| short.append(byte))
     }
 
+    /// Returns `None` if `text` is too long, or is not printable ASCII.
     pub fn if_fits(text: &[u8]) -> Option<Self> {
-        (text.len() <= Self::CAPACITY && is_plain(text)).then(|| Self::new(text))
+        (text.len() <= Self::CAPACITY && is_printable_ascii(text)).then(|| Self::new(text))
     }
 
-    /// The digits of a number, if they leave room for `spare` more bytes.
+    /// Formats a number in decimal, or returns `None` if that would not leave `spare` bytes free.
     #[inline]
     pub fn of_number(number: u64, spare: u32) -> Option<Self> {
         let limit = 10u32.pow(Self::CAPACITY as u32 - spare);
         let mut rest = u32::try_from(number)
             .ok()
             .filter(|&number| number < limit)?;
-        let mut word = Self::default();
+        let mut short = Self::default();
         loop {
-            word = word.after(b'0' + (rest % 10) as u8);
+            short = short.prepend(b'0' + (rest % 10) as u8);
             rest /= 10;
             if rest == 0 {
-                return Some(word);
+                return Some(short);
             }
         }
     }
 
-    /// With one more byte at the end.
+    /// Adds a byte at the end. The string must not be full.
     #[inline]
     pub fn append(self, byte: u8) -> Self {
         Self {
@@ -57,19 +63,20 @@ impl ShortStr {
         }
     }
 
+    /// Adds a byte at the start. The string must not be full.
     #[inline]
-    fn after(self, byte: u8) -> Self {
+    fn prepend(self, byte: u8) -> Self {
         Self {
             bytes: self.bytes << 8 | u64::from(byte),
             len: self.len + 1,
         }
     }
 
-    /// With spaces in front, up to `cells`, which is at most eight.
+    /// Adds spaces at the start until the length is `cells`, which must be at most eight.
     #[inline]
     pub fn padded(mut self, cells: usize) -> Self {
         while self.len < cells {
-            self = self.after(b' ');
+            self = self.prepend(b' ');
         }
         self
     }
@@ -78,22 +85,24 @@ impl ShortStr {
         self.len
     }
 
-    /// Fills `place`, which is as long as the word.
+    /// Copies the string to `dest`, which must have the same length.
     #[inline]
-    pub fn write_over(self, place: &mut [u8]) {
-        place
-            .iter_mut()
+    pub fn write_over(self, dest: &mut [u8]) {
+        dest.iter_mut()
             .zip(self.bytes.to_le_bytes())
             .for_each(|(old, new)| *old = new);
     }
 
+    /// Appends the string to `out`.
     #[inline]
     pub fn push_onto(self, out: &mut Vec<u8>) {
+        // Copying all eight bytes and truncating is faster than a copy of variable length.
         out.extend_from_slice(&self.bytes.to_le_bytes());
         out.truncate(out.len() - Self::CAPACITY + self.len);
     }
 }
 
+/// Appends `count` spaces. For a small count it makes one copy of fixed size, and truncates.
 #[inline]
 pub fn push_spaces(out: &mut Vec<u8>, count: usize) {
     const BLOCK: [u8; 16] = [b' '; 16];
@@ -106,30 +115,33 @@ pub fn push_spaces(out: &mut Vec<u8>, count: usize) {
     }
 }
 
-fn is_plain(text: &[u8]) -> bool {
-    // Without an early exit, this is vectorised.
-    text.iter()
-        .fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'))
+/// Whether every byte is printable ASCII.
+fn is_printable_ascii(text: &[u8]) -> bool {
+    // Unlike `all`, `fold` has no early exit, so the compiler can vectorize it.
+    text.iter().fold(true, |printable, byte| {
+        printable & matches!(byte, b' '..=b'~')
+    })
 }
 
-/// Cleans what `out` holds from `start` on, cuts it to `room` cells, and returns the cells used.
+/// Replaces the unprintable characters in `out[start..]`, truncates that text to `max_cells` cells,
+/// and returns its width in cells.
 #[inline]
-pub fn fit(out: &mut Vec<u8>, start: usize, room: usize, charset: Charset) -> usize {
-    if is_plain(&out[start..]) {
-        out.truncate(start.saturating_add(room));
+pub fn fit(out: &mut Vec<u8>, start: usize, max_cells: usize, charset: Charset) -> usize {
+    if is_printable_ascii(&out[start..]) {
+        out.truncate(start.saturating_add(max_cells));
         return out.len() - start;
     }
-    fit_unusual(out, start, room, charset)
+    fit_slow(out, start, max_cells, charset)
 }
 
-/// The whole text, cleaned.
+/// Returns `text` with its unprintable characters replaced.
 pub fn clean(text: &[u8], charset: Charset) -> String {
     let mut out = text.to_vec();
     fit(&mut out, 0, usize::MAX, charset);
     String::from_utf8(out).expect("cleaned text is UTF-8")
 }
 
-/// A count and its noun, such as `1 thread` or `2 processes`.
+/// A count followed by a noun in the singular or plural, such as `1 thread` or `2 processes`.
 pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
     let ending = match count {
@@ -140,8 +152,9 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     format!("{count} {noun}{ending}")
 }
 
+/// The slow path of [`fit`], for text that is not all printable ASCII.
 #[cold]
-fn fit_unusual(out: &mut Vec<u8>, start: usize, room: usize, charset: Charset) -> usize {
+fn fit_slow(out: &mut Vec<u8>, start: usize, max_cells: usize, charset: Charset) -> usize {
     let mut text = out.split_off(start);
     mask(&mut text, charset);
     let characters = text.utf8_chunks().flat_map(|chunk| {
@@ -158,7 +171,7 @@ fn fit_unusual(out: &mut Vec<u8>, start: usize, room: usize, charset: Charset) -
                 .width(character)
                 .map_or(('?', 1), |cells| (character, cells)),
         };
-        if used >= room || used + cells > room {
+        if used >= max_cells || used + cells > max_cells {
             break;
         }
         out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
@@ -167,8 +180,11 @@ fn fit_unusual(out: &mut Vec<u8>, start: usize, room: usize, charset: Charset) -
     used
 }
 
-/// Replaces control bytes with `?`. From the first byte that cannot start a character, the text is
-/// no longer trusted: controls become `.`, and all that is not ASCII `?`.
+/// Replaces control bytes in place, by procps's rules.
+///
+/// In UTF-8 text a control byte becomes `?`. From the first byte that cannot start a complete UTF-8
+/// character, and throughout in any other locale, a control byte becomes `.` and a byte that is not
+/// ASCII becomes `?`.
 pub fn mask(text: &mut [u8], charset: Charset) {
     let mut at = 0;
     while charset == Charset::Utf8 && at < text.len() {
@@ -201,7 +217,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_pair_of_bytes_gets_a_control_through() {
+    fn fit_never_leaves_a_control_character() {
         for charset in [Charset::Utf8, Charset::Ascii] {
             for pair in (0..=u16::MAX).map(u16::to_le_bytes) {
                 let mut out = [b"\xe2", &pair[..], b" ", &pair[..]].concat();

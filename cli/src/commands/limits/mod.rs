@@ -1,4 +1,7 @@
-//! `throng limits`: how close the host is to each limit on tasks, mappings and System V objects.
+//! `throng limits`: how close the host is to each limit on tasks, memory mappings and System V IPC
+//! objects.
+//!
+//! [`throng_analysis::limits`] computes the report. This module only formats it.
 
 mod prometheus;
 mod report;
@@ -38,9 +41,9 @@ pub struct Options {
     cgroups: Option<PathBuf>,
 }
 
-pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     let locale = Locale::from_environment();
-    let options: Options = arguments::parse(words, 2);
+    let options: Options = arguments::parse(args, 2);
     let origin = options.origin.open()?;
 
     let user_name = |user| origin.users().name_or_id(user);
@@ -64,6 +67,7 @@ pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         report::text(&report, &options, locale.charset).into_bytes()
     };
     match output::write(&text) {
+        // The exit status tells whether a limit is near, even if the reader has closed the pipe.
         Ok(()) | Err(Failure::ClosedPipe) => {
             Ok(u8::from(report.limits.iter().any(Limit::is_near)).into())
         }

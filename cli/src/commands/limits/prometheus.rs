@@ -1,18 +1,21 @@
-//! A report in Prometheus's text format.
+//! The report of `limits` in Prometheus's text exposition format.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Write;
 
 use throng_analysis::limits::{Kind, Limit, Report};
 
-/// Only this many users, and this many cgroups, have series: the nearest to their limits.
+/// The most users, and the most cgroups, that get a time series. Those nearest to their limits are
+/// kept.
 const MAX_SCOPES: usize = 10;
 
+/// Formats the report as metrics whose names start with `throng_`.
 pub fn metrics(report: &Report) -> String {
     let mut scopes: HashMap<Kind, BTreeSet<String>> = HashMap::new();
     let series: Vec<_> = (report.limits.iter())
         .filter_map(|limit| {
-            // A process's name would make a new series whenever another took the lead.
+            // This limit's scope is the name of the process with the most mappings. As a label, it
+            // would start a new time series whenever that process changed.
             let scope = if limit.kind == Kind::Mappings {
                 String::new()
             } else {
@@ -77,10 +80,11 @@ pub fn metrics(report: &Report) -> String {
     out
 }
 
-/// A label's value must be UTF-8. Controls and stray bytes become `\xNN`, as systemd spells them.
+/// Escapes a label's value, which must be UTF-8. Control characters and invalid bytes become
+/// `\xNN`, as in systemd's unit names.
 fn label(bytes: &[u8]) -> String {
     let mut out = String::new();
-    let spell = |bytes: &[u8], out: &mut String| {
+    let escape_hex = |bytes: &[u8], out: &mut String| {
         bytes
             .iter()
             .for_each(|byte| _ = write!(out, "\\\\x{byte:02x}"))
@@ -90,12 +94,12 @@ fn label(bytes: &[u8]) -> String {
             match character {
                 '"' | '\\' => out.extend(['\\', character]),
                 _ if character.is_control() => {
-                    spell(character.encode_utf8(&mut [0; 4]).as_bytes(), &mut out)
+                    escape_hex(character.encode_utf8(&mut [0; 4]).as_bytes(), &mut out)
                 }
                 _ => out.push(character),
             }
         }
-        spell(chunk.invalid(), &mut out);
+        escape_hex(chunk.invalid(), &mut out);
     }
     out
 }

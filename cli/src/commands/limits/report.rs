@@ -1,4 +1,4 @@
-//! A report for people, and as JSON.
+//! The report of `limits` as text and as JSON.
 
 use std::fmt::Write;
 
@@ -10,20 +10,23 @@ use crate::view::limit::{push_json, scope, title};
 use crate::view::locale::Charset;
 use crate::view::text::{clean, counted};
 
-/// The rows of the table without `--all`, beside those that call for attention.
-const ROWS: usize = 8;
-/// How many of those are explained.
-const EXPLAINED: usize = 5;
+/// How many limits the table lists without `--all`. Any others that are nearly exhausted, or that
+/// have caused a failure, are listed too.
+const DEFAULT_ROWS: usize = 8;
+/// The most limits that get a paragraph of explanation after the table.
+const MAX_EXPLAINED: usize = 5;
 
+/// Whether the limit has made a `fork` fail.
 fn has_failed(limit: &Limit) -> bool {
     limit.failures.is_some_and(|count| count > 0)
 }
 
+/// Formats the table of limits, the explanations, the zombies, and what could not be read.
 pub fn text(report: &Report, options: &Options, charset: Charset) -> String {
     let is_notable = |rank: usize, limit: &Limit| rank == 0 || limit.is_near() || has_failed(limit);
     let ranked = || report.limits.iter().enumerate();
     let rows: Vec<_> = ranked()
-        .filter(|&(rank, limit)| options.all || rank < ROWS || is_notable(rank, limit))
+        .filter(|&(rank, limit)| options.all || rank < DEFAULT_ROWS || is_notable(rank, limit))
         .collect();
     let digits = |number: u64| number.to_string().len();
     let width = rows
@@ -37,8 +40,8 @@ pub fn text(report: &Report, options: &Options, charset: Charset) -> String {
         "USED", "MAX"
     );
     for (_, limit) in &rows {
-        // The default of `shmall` has twenty digits.
-        let most = if digits(limit.max) > width {
+        // A wide value is shown in scientific notation. The default of `shmall` has twenty digits.
+        let max = if digits(limit.max) > width {
             format!("{:.1e}", limit.max)
         } else {
             limit.max.to_string()
@@ -46,7 +49,7 @@ pub fn text(report: &Report, options: &Options, charset: Charset) -> String {
         let scope = scope(limit, charset).unwrap_or("-".into());
         let _ = writeln!(
             out,
-            "{:3}% {:width$} {most:>width$}  {:14} {scope}",
+            "{:3}% {:width$} {max:>width$}  {:14} {scope}",
             limit.percent(),
             limit.used,
             limit.kind.name()
@@ -61,7 +64,7 @@ pub fn text(report: &Report, options: &Options, charset: Charset) -> String {
     }
     for (_, limit) in ranked()
         .filter(|&(rank, limit)| is_notable(rank, limit))
-        .take(EXPLAINED)
+        .take(MAX_EXPLAINED)
     {
         explain(limit, charset, &mut out);
     }
@@ -82,6 +85,7 @@ pub fn text(report: &Report, options: &Options, charset: Charset) -> String {
     out
 }
 
+/// Appends a paragraph on one limit: how full it is, what uses it, and how to raise it.
 fn explain(limit: &Limit, charset: Charset, out: &mut String) {
     let verdict = match limit.percent() {
         100.. => "is exhausted",
@@ -115,6 +119,7 @@ fn explain(limit: &Limit, charset: Charset, out: &mut String) {
     let _ = writeln!(out, "  Change   {}", clean(&limit.remedy, charset));
 }
 
+/// Appends a line for each consumer. Only the first line has the label.
 fn push_consumers(mut label: &str, consumers: &[Consumer], charset: Charset, out: &mut String) {
     let width = consumers
         .first()
@@ -138,6 +143,7 @@ fn push_consumers(mut label: &str, consumers: &[Consumer], charset: Charset, out
     }
 }
 
+/// Formats the whole report as one line of JSON.
 pub fn json(report: &Report) -> Vec<u8> {
     let consumer = |object: &mut Object<'_>, consumer: &Consumer| {
         object

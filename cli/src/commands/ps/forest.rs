@@ -1,20 +1,20 @@
-//! Process trees.
+//! Ordering and drawing process trees, for `f`, `--forest` and `-H`.
 
 use throng_scan::{Pid, Snapshot};
 
 use super::Row;
-use crate::view::tree::{self, Branch};
+use crate::view::tree::{self, TreePosition};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TreeStyle {
-    /// With `\_` and `|`.
+    /// `f` and `--forest`: lines made of `\_` and `|`.
     Drawn,
-    /// With two spaces for each level.
+    /// `-H`: two spaces for each level.
     Indented,
 }
 
-/// Puts each process before its children. Siblings come in the given `order`, and roots in its
-/// reverse, as in procps.
+/// Puts each process before its children. As in procps, siblings come in `order` and roots in the
+/// reverse of it.
 pub fn arrange(snapshot: &Snapshot, order: &[u32]) -> Vec<Row> {
     let links: Vec<(Pid, Pid)> = snapshot
         .iter()
@@ -26,24 +26,25 @@ pub fn arrange(snapshot: &Snapshot, order: &[u32]) -> Vec<Row> {
         .map(|&(_, parent)| index_of(parent).map(|index| index as u32))
         .collect();
     let placed = tree::arrange(&parents, order, order.iter().rev());
-    let row = |(index, branch)| Row {
-        branch,
+    let row = |(index, position)| Row {
+        position,
         ..Row::new(index)
     };
     placed.into_iter().map(row).collect()
 }
 
-/// Draws the lines before rows' commands.
-pub struct Drawing<'a> {
+/// Draws the part of the tree that precedes each row's command.
+pub struct TreeDrawer<'a> {
     style: TreeStyle,
     rows: &'a [Row],
-    /// The row that is init's, whose children are drawn as roots.
+    /// The row of PID 1. As in procps, its children are drawn as roots.
     init: Option<u32>,
-    /// For the row being drawn and each ancestor but the root, whether a sibling follows.
+    /// For the row being drawn and then each ancestor below the root, whether it has a later
+    /// sibling.
     levels: Vec<bool>,
 }
 
-impl<'a> Drawing<'a> {
+impl<'a> TreeDrawer<'a> {
     pub fn new(style: TreeStyle, rows: &'a [Row], snapshot: &Snapshot) -> Self {
         let has_init =
             style == TreeStyle::Drawn && snapshot.get(0).is_some_and(|task| task.pid == Pid(1));
@@ -59,22 +60,27 @@ impl<'a> Drawing<'a> {
         }
     }
 
-    /// Appends as many whole levels as fit in `room` cells, and returns the cells used.
-    pub fn push(&mut self, mut branch: Branch, room: usize, out: &mut Vec<u8>) -> usize {
+    /// Appends as many whole levels as fit in `max_cells`, and returns their width.
+    pub fn push(
+        &mut self,
+        mut position: TreePosition,
+        max_cells: usize,
+        out: &mut Vec<u8>,
+    ) -> usize {
         self.levels.clear();
-        while let Some(parent) = branch.parent.filter(|&parent| Some(parent) != self.init) {
-            self.levels.push(branch.has_later_sibling);
-            branch = self.rows[parent as usize].branch;
+        while let Some(parent) = position.parent.filter(|&parent| Some(parent) != self.init) {
+            self.levels.push(position.has_later_sibling);
+            position = self.rows[parent as usize].position;
         }
         let start = out.len();
-        for (above, &goes_on) in self.levels.iter().enumerate().rev() {
-            let piece: &[u8] = match (self.style, above, goes_on) {
+        for (levels_below, &has_later_sibling) in self.levels.iter().enumerate().rev() {
+            let piece: &[u8] = match (self.style, levels_below, has_later_sibling) {
                 (TreeStyle::Indented, ..) => b"  ",
                 (TreeStyle::Drawn, 0, _) => b" \\_ ",
                 (TreeStyle::Drawn, _, true) => b" |  ",
                 (TreeStyle::Drawn, _, false) => b"    ",
             };
-            if out.len() - start + piece.len() > room {
+            if out.len() - start + piece.len() > max_cells {
                 break;
             }
             out.extend_from_slice(piece);

@@ -1,4 +1,5 @@
-//! Lists of columns, to show or to sort by, as the user writes them.
+//! Parsing the arguments of `-o`, `-O`, `O`, `k` and `--sort`: lists of columns to show or to sort
+//! by.
 
 use super::lists;
 use crate::view::columns::{Column, sources};
@@ -9,17 +10,19 @@ use crate::view::text::quote;
 const AIX_CODES: &str = "C=pcpu G=group P=ppid U=user a=args c=comm g=rgroup n=nice p=pid r=pgid \
                          t=etime u=ruser x=time y=tname z=vsz";
 
-/// The one-letter sort keys of BSD's `O`, but for `J` and `K`, which have no column.
+/// The one-letter sort keys of BSD's `O`, and their columns. `J` and `K` have no column, so
+/// [`parse_sort_letters`] handles them itself.
 const SORT_LETTERS: &str = "C=pcpu G=tpgid M=maj_flt N=cmaj_flt P=ppid R=resident \
                             S=share T=start_time U=uid c=cmd f=flags g=pgrp j=cutime k=utime \
                             m=min_flt n=cmin_flt o=session p=pid r=rss s=size t=tty u=user \
                             v=vsize y=priority";
 
-/// One column of a listing, or some fixed text between columns.
+/// One column of a listing, or literal text between the columns of an AIX format.
 #[derive(Clone)]
 pub struct Item {
-    /// Its name in JSON.
+    /// The column's key in JSON.
     pub key: &'static str,
+    /// `None` for literal text, which is then in `header`.
     pub column: Option<&'static Column>,
     pub header: Vec<u8>,
     pub width: Width,
@@ -27,12 +30,13 @@ pub struct Item {
 
 #[derive(Clone, Copy)]
 pub enum Width {
-    /// The column's usual width, or this many cells if that is more.
+    /// The column's default width, or this many cells if that is more.
     AtLeast(usize),
     Exactly(usize),
 }
 
 impl Item {
+    /// The column with this keyword, with its default header and width.
     pub fn named(keyword: &[u8]) -> Result<Self, String> {
         let (key, column) = find(keyword)?;
         Ok(Self {
@@ -49,13 +53,14 @@ fn find(keyword: &[u8]) -> Result<(&'static str, &'static Column), String> {
         .ok_or_else(|| format!("unknown column {} (ps L lists them)", quote(keyword)))
 }
 
+/// Looks up a letter in a table of `LETTER=KEYWORD` entries.
 fn keyword_for(letter: u8, table: &'static str) -> Option<&'static [u8]> {
     table
         .split(' ')
         .find_map(|entry| entry.as_bytes().strip_prefix(&[letter, b'=']))
 }
 
-/// As [`lists::items`], but one separator may end the list.
+/// As [`lists::items`], but one trailing separator is allowed.
 fn items(list: &[u8]) -> Result<Vec<&[u8]>, String> {
     match list {
         [rest @ .., b',' | b' ' | b'\t' | b'\n'] if !rest.is_empty() => lists::items(rest),
@@ -63,9 +68,9 @@ fn items(list: &[u8]) -> Result<Vec<&[u8]>, String> {
     }
 }
 
-/// Reads `KEYWORD[:WIDTH][=HEADER],...`, or an AIX format such as `%p %c`.
+/// Parses `KEYWORD[:WIDTH][=HEADER],...`, or an AIX format such as `%p %c`.
 pub fn parse(format: &[u8]) -> Result<Vec<Item>, String> {
-    parse_keywords(format).or_else(|cause| parse_aix(format).ok_or(cause))
+    parse_keywords(format).or_else(|error| parse_aix(format).ok_or(error))
 }
 
 fn parse_keywords(format: &[u8]) -> Result<Vec<Item>, String> {
@@ -95,11 +100,12 @@ fn parse_keywords(format: &[u8]) -> Result<Vec<Item>, String> {
     Ok(all)
 }
 
-fn split_once(word: &[u8], mark: u8) -> (&[u8], Option<&[u8]>) {
-    memchr::memchr(mark, word).map_or((word, None), |at| (&word[..at], Some(&word[at + 1..])))
+fn split_once(word: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
+    memchr::memchr(separator, word).map_or((word, None), |at| (&word[..at], Some(&word[at + 1..])))
 }
 
-/// Only spaces may stand between the codes, though the first byte may be anything.
+/// Parses an AIX format. As in procps, the literal text can only be spaces, except for the first
+/// byte of the format.
 fn parse_aix(format: &[u8]) -> Option<Vec<Item>> {
     let mut all = Vec::new();
     let pieces: Vec<_> = format.split(|&byte| byte == b'%').collect();
@@ -111,7 +117,8 @@ fn parse_aix(format: &[u8]) -> Option<Vec<Item>> {
         if piece.iter().skip(1).any(|&byte| byte != b' ') {
             return None;
         }
-        // Text always ends the line, so even the last column keeps its width.
+        // The format always ends with literal text, even if that is empty, so that the last column
+        // keeps its width and does not take the rest of the line.
         if !text.is_empty() || index + 1 == pieces.len() {
             all.push(Item {
                 key: "",
@@ -131,7 +138,7 @@ pub fn sort_key(keyword: &[u8], sign: u8) -> Result<SortKey, String> {
     })
 }
 
-/// Reads `[+|-]KEYWORD,...`.
+/// Parses `[+|-]KEYWORD,...`.
 pub fn parse_sort(list: &[u8]) -> Result<Vec<SortKey>, String> {
     let keys = items(list)?.into_iter().map(|word| match word {
         [sign @ (b'+' | b'-'), keyword @ ..] => sort_key(keyword, *sign),
@@ -140,7 +147,7 @@ pub fn parse_sort(list: &[u8]) -> Result<Vec<SortKey>, String> {
     keys.collect()
 }
 
-/// Reads `[+|-]LETTER...`, if the text is that: each letter known, and given once.
+/// Parses `[+|-]LETTER...`. It returns `None` if a letter is unknown or is repeated.
 pub fn parse_sort_letters(letters: &[u8]) -> Option<Vec<SortKey>> {
     let (mut keys, mut rest) = (Vec::new(), letters);
     while !rest.is_empty() {

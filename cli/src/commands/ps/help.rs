@@ -1,4 +1,4 @@
-//! What `ps` says about itself.
+//! The text of `ps --help` and `ps L`.
 
 use crate::view::columns::Column;
 
@@ -49,5 +49,5 @@ Output
 /// For `L`: each keyword and its header.
 pub fn keywords() -> String {
     let line = |(keyword, column): (&str, &Column)| format!("{keyword:<12} {:<8}\n", column.header);
-    Column::filled().into_iter().map(line).collect()
+    Column::supported().into_iter().map(line).collect()
 }

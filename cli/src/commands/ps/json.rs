@@ -9,12 +9,14 @@ use super::plan::Plan;
 use crate::view::columns::{Column, Context, Printer, Value};
 use crate::view::{Failure, output};
 
+/// Writes one object for each row to standard output.
 pub fn write(
     plan: &Plan,
     snapshot: &Snapshot,
     context: &Context,
     rows: &[Row],
 ) -> Result<(), Failure> {
+    // A keyword that is given twice appears once, so that an object's keys are unique.
     let mut members: Vec<(&str, &Column)> = Vec::new();
     for item in &plan.items {
         let is_new = members.iter().all(|&(key, _)| key != item.key);
@@ -36,7 +38,8 @@ pub fn write(
                     out.extend_from_slice(key.as_bytes());
                     out.extend_from_slice(b"\":");
 
-                    // Where a listing has a stand-in 0 for what could not be read, this has null.
+                    // A field that could not be read is `null` here, although a text listing shows
+                    // 0.
                     let is_known =
                         row.shows(column.rows) && task.fields.contains(column.source.fields);
                     let value = if is_known {

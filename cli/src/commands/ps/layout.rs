@@ -1,7 +1,7 @@
 //! Where each column goes on the line.
 //!
-//! A value that overflows its place pushes its neighbours along, one space apart, until padding
-//! absorbs the excess and the line is back in step.
+//! As in procps, a value that is too wide for its column shifts the later values to the right. They
+//! stay one space apart until their padding has absorbed the excess, and are then aligned again.
 
 use super::format::{Item, Width};
 use super::options::Headers;
@@ -9,37 +9,42 @@ use super::plan::Plan;
 use super::screen::UNLIMITED;
 use crate::view::columns::{Align, Column, Context};
 
-/// procps puts no more than this between two values.
+/// procps puts at most this many spaces between two values.
 const MAX_PADDING: usize = 144;
-/// The cells of a signal set in its short form, and how many more the whole set takes.
-const SHORT_SIGNALS: usize = 9;
-const WHOLE_SIGNALS_EXTRA: usize = 7;
+/// The width of an abbreviated signal mask.
+const SHORT_SIGNALS_WIDTH: usize = 9;
+/// How much wider a full signal mask is.
+const FULL_SIGNALS_EXTRA_WIDTH: usize = 7;
 
-/// A column's place on the line.
-pub struct Place<'p> {
+/// The position and alignment of one column on the line.
+pub struct Slot<'p> {
+    /// `None` for literal text, which is then in `header`.
     pub column: Option<&'static Column>,
     pub header: &'p [u8],
+    /// The cell at which the column starts if no earlier value has overflowed.
     pub start: usize,
     pub width: usize,
-    /// The least space before it.
+    /// The minimum number of spaces before the value.
     pub gap: usize,
-    /// The cells that it is right-aligned in; 0 for left.
-    pub aligned_in: usize,
-    /// The cells that a number is padded to, wherever it falls.
-    pub least_cells: usize,
-    /// Whether it shrinks to one character when it starts past the line's end.
-    pub yields: bool,
-    /// Whether all threads of a process show the same word here.
-    pub is_shared: bool,
+    /// The width within which the value is right-aligned, or 0 if it is left-aligned.
+    pub right_align_width: usize,
+    /// The width to which a number is always padded. It is 0 except for [`Align::Padded`].
+    pub min_number_width: usize,
+    /// Whether the value is truncated to one character if it starts past the end of the line.
+    pub truncates_past_end: bool,
+    /// Whether the value is the same for all threads of a process.
+    pub is_process_wide: bool,
 }
 
+/// The positions of all the columns.
 pub struct Layout<'p> {
-    pub places: Vec<Place<'p>>,
-    /// The screen's width, or the least multiple of it that holds the columns.
-    pub line: usize,
-    pub has_whole_signals: bool,
-    /// The rows under each header; 0 for no header at all.
-    pub page: usize,
+    pub slots: Vec<Slot<'p>>,
+    /// The screen's width, or the smallest multiple of it that is wide enough for the columns.
+    pub line_width: usize,
+    /// Whether the line is wide enough to show signal masks in full.
+    pub has_full_signals: bool,
+    /// How many rows follow each header, or 0 if there is no header.
+    pub rows_per_page: usize,
 }
 
 impl<'p> Layout<'p> {
@@ -60,27 +65,27 @@ impl<'p> Layout<'p> {
             )
         };
 
-        // A last column that can stretch is given three cells to start with.
-        let least = |(index, item)| match align_of(item) {
+        // An elastic last column counts as only three cells, since it takes whatever is left.
+        let min_width = |(index, item)| match align_of(item) {
             Some(Align::Elastic) if index + 1 == items.len() => gap_before(index) + 3,
             _ => gap_before(index) + width_of(item),
         };
-        let total: usize = items.iter().enumerate().map(least).sum();
+        let total: usize = items.iter().enumerate().map(min_width).sum();
         let screen = plan.screen.columns;
-        let line = total.clamp(1, UNLIMITED / 2).next_multiple_of(screen);
+        let line_width = total.clamp(1, UNLIMITED / 2).next_multiple_of(screen);
         let signals = items
             .iter()
             .filter(|item| align_of(item) == Some(Align::Signals))
             .count();
-        let has_whole_signals = total + signals * WHOLE_SIGNALS_EXTRA <= line;
-        let extra = if has_whole_signals {
-            WHOLE_SIGNALS_EXTRA
+        let has_full_signals = total + signals * FULL_SIGNALS_EXTRA_WIDTH <= line_width;
+        let extra = if has_full_signals {
+            FULL_SIGNALS_EXTRA_WIDTH
         } else {
             0
         };
 
         let mut end = 0;
-        let places = items.iter().enumerate().map(|(index, item)| {
+        let slots = items.iter().enumerate().map(|(index, item)| {
             let (gap, width, align) = (gap_before(index), width_of(item), align_of(item));
             let start = end + gap;
             end = start
@@ -90,26 +95,26 @@ impl<'p> Layout<'p> {
                 } else {
                     0
                 };
-            let (aligned_in, yields) = match align {
+            let (right_align_width, truncates_past_end) = match align {
                 Some(Align::Right | Align::Padded) => (width, false),
                 Some(Align::Account | Align::Symbol) if plan.modifiers.numeric => (width, false),
-                Some(Align::Signals) => (SHORT_SIGNALS + extra, false),
+                Some(Align::Signals) => (SHORT_SIGNALS_WIDTH + extra, false),
                 Some(Align::Elastic | Align::Symbol) => (0, true),
                 Some(Align::Left | Align::Account) | None => (0, false),
             };
             let padded = item.column.filter(|column| column.align == Align::Padded);
-            Place {
+            Slot {
                 column: item.column,
                 header: &item.header,
                 start,
                 width,
                 gap,
-                aligned_in,
-                least_cells: padded
+                right_align_width,
+                min_number_width: padded
                     .and_then(|column| column.width)
                     .map_or(0, usize::from),
-                yields,
-                is_shared: item
+                truncates_past_end,
+                is_process_wide: item
                     .column
                     .is_some_and(|column| column.source.is_process_wide()),
             }
@@ -118,26 +123,27 @@ impl<'p> Layout<'p> {
         let has_header = items
             .iter()
             .any(|item| item.column.is_some() && !item.header.is_empty());
-        let page = match plan.headers {
+        let rows_per_page = match plan.headers {
             Some(Headers::EachPage) if plan.screen.lines > 1 => plan.screen.lines - 1,
             Some(Headers::EachPage) => usize::MAX,
             None if has_header => usize::MAX,
             None | Some(Headers::Never) => 0,
         };
         Self {
-            places: places.collect(),
-            line,
-            has_whole_signals,
-            page,
+            slots: slots.collect(),
+            line_width,
+            has_full_signals,
+            rows_per_page,
         }
     }
 }
 
-impl Place<'_> {
-    /// The spaces to put before a value of some `cells`, when `used` cells of the line are.
+impl Slot<'_> {
+    /// The number of spaces to put before a value that is `cells` wide, when the line so far is
+    /// `used` cells wide.
     #[inline]
     pub fn padding(&self, used: usize, cells: usize) -> usize {
-        let start = self.start + self.aligned_in.saturating_sub(cells);
+        let start = self.start + self.right_align_width.saturating_sub(cells);
         start.saturating_sub(used).max(self.gap).min(MAX_PADDING)
     }
 }

@@ -1,22 +1,23 @@
 //! The listing as text.
 //!
-//! In a crowd, a line is much like the one before. So each worker keeps its last line, overwrites
-//! the words that have changed but kept their length, and lays out afresh only from the first
-//! value that has not.
+//! In a long listing, most lines differ little from the line before. So each worker thread keeps
+//! its last line, and overwrites the short values that have changed but kept their length. It
+//! formats the line anew only from the first value that cannot be updated in this way.
 
 use std::ops::Range;
 
 use throng_scan::{Pid, Snapshot, Task};
 
 use super::Row;
-use super::forest::Drawing;
-use super::layout::{Layout, Place};
+use super::forest::TreeDrawer;
+use super::layout::{Layout, Slot};
 use super::plan::{Order, Plan};
 use super::screen::UNLIMITED;
 use crate::view::columns::{Column, Context, Printer, Rows, Value};
 use crate::view::text::{ShortStr, push_spaces};
 use crate::view::{Failure, output};
 
+/// Writes the header and the rows to standard output.
 pub fn write(
     plan: &Plan,
     snapshot: &Snapshot,
@@ -25,11 +26,11 @@ pub fn write(
 ) -> Result<(), Failure> {
     let layout = &Layout::new(plan, context);
     let mut header = Vec::new();
-    if layout.page > 0 {
+    if layout.rows_per_page > 0 {
         let mut used = 0;
-        for index in 0..layout.places.len() {
-            used += push_text(layout, index, used, &mut header, |place, _, out| {
-                push_header(place, out)
+        for index in 0..layout.slots.len() {
+            used += push_text(layout, index, used, &mut header, |slot, _, out| {
+                push_header(slot, out)
             });
         }
         header.push(b'\n');
@@ -40,106 +41,124 @@ pub fn write(
 
     let header = &header;
     output::write_rows(rows.len(), || {
-        let mut pen = Pen {
+        let mut formatter = RowFormatter {
             layout,
             printer: Printer::new(context),
-            drawing: match plan.order {
-                Order::Tree(_, style) => Some(Drawing::new(style, rows, snapshot)),
+            tree: match plan.order {
+                Order::Tree(_, style) => Some(TreeDrawer::new(style, rows, snapshot)),
                 _ => None,
             },
             line: Vec::new(),
-            marks: Vec::new(),
+            cached: Vec::new(),
             last: (Pid(0), Rows::Both),
         };
         move |batch: Range<usize>, out: &mut Vec<u8>| {
             for number in batch {
-                if number == 0 || (number >= layout.page && number.is_multiple_of(layout.page)) {
+                if number == 0
+                    || (number >= layout.rows_per_page
+                        && number.is_multiple_of(layout.rows_per_page))
+                {
                     out.extend_from_slice(header);
                 }
                 if let Some(task) = &snapshot.get(rows[number].index as usize) {
-                    out.extend_from_slice(pen.line(rows[number], task));
+                    out.extend_from_slice(formatter.format(rows[number], task));
                 }
             }
         }
     })
 }
 
-/// A word in a line.
-struct Mark {
-    word: ShortStr,
-    /// Where it ends. Up to here the line is ASCII, so this counts both bytes and cells.
+/// A short value in the last line, and where it is.
+struct CachedValue {
+    text: ShortStr,
+    /// The offset of its end. The line is ASCII up to here, so this counts both bytes and cells.
     end: usize,
 }
 
-/// One worker's means of making rows into lines.
-struct Pen<'a> {
+/// Formats rows as lines. Each worker thread has its own.
+struct RowFormatter<'a> {
     layout: &'a Layout<'a>,
     printer: Printer<'a>,
-    drawing: Option<Drawing<'a>>,
-    /// The last line, the words that it starts with, and whose row it was.
+    tree: Option<TreeDrawer<'a>>,
+    /// The last line.
     line: Vec<u8>,
-    marks: Vec<Mark>,
+    /// The values of that line's first columns, up to the first one that is not a [`ShortStr`].
+    cached: Vec<CachedValue>,
+    /// The process that the last line was for, and which columns it showed.
     last: (Pid, Rows),
 }
 
-impl Pen<'_> {
+impl RowFormatter<'_> {
+    /// Formats a row, and returns the line with its newline.
     #[inline]
-    fn line(&mut self, row: Row, task: &Task<'_>) -> &[u8] {
+    fn format(&mut self, row: Row, task: &Task<'_>) -> &[u8] {
         let layout = self.layout;
         let is_same_process =
-            std::mem::replace(&mut self.last, (task.pid, row.fills)) == (task.pid, row.fills);
+            std::mem::replace(&mut self.last, (task.pid, row.kind)) == (task.pid, row.kind);
+        // Update the leading values in place, for as long as their lengths stay the same.
         let mut kept = 0;
-        for (mark, place) in self.marks.iter_mut().zip(&layout.places) {
-            if !(place.is_shared && is_same_process) {
-                match word(place, row, task, &mut self.printer) {
-                    Some(word) if word == mark.word => {}
-                    Some(word) if word.len() == mark.word.len() => {
-                        word.write_over(&mut self.line[mark.end - word.len()..mark.end]);
-                        mark.word = word;
+        for (cached, slot) in self.cached.iter_mut().zip(&layout.slots) {
+            if !(slot.is_process_wide && is_same_process) {
+                match short_text(slot, row, task, &mut self.printer) {
+                    Some(text) if text == cached.text => {}
+                    Some(text) if text.len() == cached.text.len() => {
+                        text.write_over(&mut self.line[cached.end - text.len()..cached.end]);
+                        cached.text = text;
                     }
                     _ => break,
                 }
             }
             kept += 1;
         }
-        self.marks.truncate(kept);
-        let mut used = self.marks.last().map_or(0, |mark| mark.end);
+        self.cached.truncate(kept);
+        let mut used = self.cached.last().map_or(0, |cached| cached.end);
         self.line.truncate(used);
 
-        for (index, place) in layout.places.iter().enumerate().skip(kept) {
-            // What fits the last column depends on the rest of the line.
-            let is_last = index + 1 == layout.places.len();
-            if !is_last && let Some(word) = word(place, row, task, &mut self.printer) {
-                let padding = place.padding(used, word.len());
+        for (index, slot) in layout.slots.iter().enumerate().skip(kept) {
+            // The last column takes the slow path, because its width depends on the rest of the
+            // line.
+            let is_last = index + 1 == layout.slots.len();
+            if !is_last && let Some(text) = short_text(slot, row, task, &mut self.printer) {
+                let padding = slot.padding(used, text.len());
                 push_spaces(&mut self.line, padding);
-                word.push_onto(&mut self.line);
-                used += padding + word.len();
-                if self.marks.len() == index {
-                    self.marks.push(Mark { word, end: used });
+                text.push_onto(&mut self.line);
+                used += padding + text.len();
+                if self.cached.len() == index {
+                    self.cached.push(CachedValue { text, end: used });
                 }
                 continue;
             }
-            used += push_text(layout, index, used, &mut self.line, |place, room, out| {
-                let Some(column) = place.column else {
-                    return push_header(place, out);
+            let push = |slot: &Slot<'_>, max_cells, out: &mut Vec<u8>| {
+                let Some(column) = slot.column else {
+                    return push_header(slot, out);
                 };
                 let (start, value) = (out.len(), value(column, row, task, self.printer.context));
-                let drawn = match (value, &mut self.drawing) {
-                    (Value::Signals(set), _) if !layout.has_whole_signals => {
+                let drawn = match (value, &mut self.tree) {
+                    (Value::Signals(set), _) if !layout.has_full_signals => {
                         return push_short_signals(set, out);
                     }
-                    (Value::Command(_), Some(drawing)) => drawing.push(row.branch, room, out),
+                    (Value::Command(_), Some(tree)) => tree.push(row.position, max_cells, out),
                     _ => 0,
                 };
-                let cells = drawn + self.printer.push_display(value, task, room - drawn, out);
-                cells + indent(out, start, least_cells(place, &value).saturating_sub(cells))
-            });
+                let cells = drawn
+                    + self
+                        .printer
+                        .push_display(value, task, max_cells - drawn, out);
+                cells
+                    + indent(
+                        out,
+                        start,
+                        min_number_width(slot, &value).saturating_sub(cells),
+                    )
+            };
+            used += push_text(layout, index, used, &mut self.line, push);
         }
         self.line.push(b'\n');
         &self.line
     }
 }
 
+/// A column's value in this row.
 #[inline(always)]
 fn value<'t>(column: &Column, row: Row, task: &Task<'t>, context: &Context) -> Value<'t> {
     if row.shows(column.rows) {
@@ -149,72 +168,77 @@ fn value<'t>(column: &Column, row: Row, task: &Task<'t>, context: &Context) -> V
     }
 }
 
+/// A column's text in this row, if the fast path can produce it.
 #[inline(always)]
-fn word(
-    place: &Place<'_>,
+fn short_text(
+    slot: &Slot<'_>,
     row: Row,
     task: &Task<'_>,
     printer: &mut Printer<'_>,
 ) -> Option<ShortStr> {
-    let value = value(place.column?, row, task, printer.context);
+    let value = value(slot.column?, row, task, printer.context);
     Some(
         printer
-            .word(&value, place.width)?
-            .padded(least_cells(place, &value)),
+            .short_str(&value, slot.width)?
+            .padded(min_number_width(slot, &value)),
     )
 }
 
+/// The width to which this value must be padded, or 0.
 #[inline(always)]
-fn least_cells(place: &Place<'_>, value: &Value<'_>) -> usize {
-    if place.least_cells > 0 && matches!(value, Value::Number(_) | Value::Tenths(_)) {
-        place.least_cells
+fn min_number_width(slot: &Slot<'_>, value: &Value<'_>) -> usize {
+    if slot.min_number_width > 0 && matches!(value, Value::Number(_) | Value::Tenths(_)) {
+        slot.min_number_width
     } else {
         0
     }
 }
 
-/// Fills a place, when `used` cells of the line are, and returns how many more that took. `push`
-/// appends the text within some room, if it can be cut, and returns its cells.
+/// Appends the padding and the text of column `index` to a line that is `used` cells wide, and
+/// returns the width that it added.
+///
+/// `push` appends the text, truncated to the width that it is given if it can be, and returns the
+/// text's width.
 #[inline]
 fn push_text(
     layout: &Layout<'_>,
     index: usize,
     used: usize,
     out: &mut Vec<u8>,
-    push: impl FnOnce(&Place<'_>, usize, &mut Vec<u8>) -> usize,
+    push: impl FnOnce(&Slot<'_>, usize, &mut Vec<u8>) -> usize,
 ) -> usize {
-    let (place, is_last) = (&layout.places[index], index + 1 == layout.places.len());
-    let left = layout.line.saturating_sub(if is_last {
-        place.start.max(used + place.gap)
+    let (slot, is_last) = (&layout.slots[index], index + 1 == layout.slots.len());
+    let remaining = layout.line_width.saturating_sub(if is_last {
+        slot.start.max(used + slot.gap)
     } else {
         used
     });
-    let least = place.padding(used, usize::MAX);
-    push_spaces(out, least);
+    let min_padding = slot.padding(used, usize::MAX);
+    push_spaces(out, min_padding);
 
     let start = out.len();
     let cells = push(
-        place,
+        slot,
         if is_last {
-            left.min(UNLIMITED - 1)
+            remaining.min(UNLIMITED - 1)
         } else {
-            place.width
+            slot.width
         },
         out,
     );
-    let more = indent(out, start, place.padding(used, cells) - least);
-    if place.yields && left == 0 {
-        keep_first_character(out, start + more);
+    let extra_padding = indent(out, start, slot.padding(used, cells) - min_padding);
+    if slot.truncates_past_end && remaining == 0 {
+        keep_first_character(out, start + extra_padding);
     }
-    least + more + cells
+    min_padding + extra_padding + cells
 }
 
-fn push_header(place: &Place<'_>, out: &mut Vec<u8>) -> usize {
-    out.extend_from_slice(place.header);
-    place.header.len()
+fn push_header(slot: &Slot<'_>, out: &mut Vec<u8>) -> usize {
+    out.extend_from_slice(slot.header);
+    slot.header.len()
 }
 
-/// Puts `spaces` before what `out` holds from `start` on, and returns how many.
+/// Inserts `spaces` spaces at `start`, and returns that number.
 fn indent(out: &mut Vec<u8>, start: usize, spaces: usize) -> usize {
     if spaces > 0 {
         let end = out.len();
@@ -225,6 +249,7 @@ fn indent(out: &mut Vec<u8>, start: usize, spaces: usize) -> usize {
     spaces
 }
 
+/// Truncates `out[start..]` to its first UTF-8 character.
 #[cold]
 fn keep_first_character(out: &mut Vec<u8>, start: usize) {
     let continuations = out[start..]
@@ -234,7 +259,8 @@ fn keep_first_character(out: &mut Vec<u8>, start: usize) {
     out.truncate(start + 1 + continuations.count());
 }
 
-/// The low 32 signals, after a `<` if any higher one is set.
+/// Appends the low 32 bits of a signal mask, after a `<` if any higher bit is set. Returns the
+/// width.
 fn push_short_signals(set: u64, out: &mut Vec<u8>) -> usize {
     let text = format!(
         "{}{:08x}",

@@ -1,4 +1,4 @@
-//! From selection options to a [`Selection`].
+//! Turning the selection options, such as `-e`, `-u LIST` and `ax`, into a [`Selection`].
 
 use super::options::Options;
 use crate::view::accounts::Accounts;
@@ -6,22 +6,27 @@ use crate::view::origin::Origin;
 use crate::view::select::{Key, Rule, Selection};
 use crate::view::text::quote;
 
-/// What an option's argument lists.
+/// What the argument of a selection option contains.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum List {
+    /// A list of values of one attribute. Users, groups and terminals can be given by name.
     Numbers(Key),
-    /// Exactly one.
+    /// A single value of one attribute.
     Number(Key),
-    /// PIDs, to be shown in that order.
+    /// `-q`: PIDs, which are shown in the order given.
     QuickPids,
-    /// Sessions if all are numbers, and otherwise effective groups.
+    /// `-g`: session IDs if every item is a number, and otherwise effective groups.
     SessionsOrGroups,
+    /// `-C`: command names.
     Names,
+    /// `--cgroup`: the start of a cgroup's path.
     CgroupPrefix,
+    /// `T`, or `t` without an argument: this process's terminal.
     OwnTerminal,
 }
 
-/// A number as C reads it: decimal, `0x` hexadecimal or `0` octal, with an optional sign.
+/// Parses an integer as strtol(3) does with base 0: decimal, `0x` hexadecimal or `0` octal, with an
+/// optional sign.
 pub fn integer(word: &[u8]) -> Option<i128> {
     let word = str::from_utf8(word).ok()?.trim_start();
     let digits = word.strip_prefix(['+', '-']).unwrap_or(word);
@@ -35,7 +40,7 @@ pub fn integer(word: &[u8]) -> Option<i128> {
     Some(if word.starts_with('-') { -size } else { size })
 }
 
-/// The items of a list, which has one comma or blank between each two.
+/// Splits a list whose items are separated by one comma or one whitespace character.
 pub fn items(list: &[u8]) -> Result<Vec<&[u8]>, String> {
     let items: Vec<_> = list.split(|byte| b", \t\n".contains(byte)).collect();
     if items.iter().any(|item| item.is_empty()) {
@@ -44,6 +49,7 @@ pub fn items(list: &[u8]) -> Result<Vec<&[u8]>, String> {
     Ok(items)
 }
 
+/// Parses one item of a list as a value of `key`.
 fn number(key: Key, word: &[u8], origin: &Origin) -> Result<u32, String> {
     let account = |list: Accounts<'_>| match integer(word) {
         Some(id) => (u32::try_from(id).ok().filter(|&id| id != u32::MAX))
@@ -65,7 +71,7 @@ fn number(key: Key, word: &[u8], origin: &Origin) -> Result<u32, String> {
     }
 }
 
-/// The selection, and for `-q` the PIDs in the order given.
+/// Returns the selection, and for `-q` the PIDs in the order given.
 pub fn selection(
     options: &Options<'_>,
     origin: &Origin,
@@ -78,16 +84,16 @@ pub fn selection(
                 .map(|word| number(key, word, origin))
                 .collect()
         };
-        let among = |key| numbers(key).map(|numbers| Rule::one_of(key, numbers));
+        let one_of = |key| numbers(key).map(|numbers| Rule::one_of(key, numbers));
         match list {
-            List::Numbers(key) => rules.push(among(key)?),
+            List::Numbers(key) => rules.push(one_of(key)?),
             List::Number(key) => rules.push(Rule::one_of(key, vec![number(key, text, origin)?])),
             List::QuickPids => {
                 quick_pids = Some(numbers(Key::Pid)?);
-                rules.push(among(Key::Pid)?);
+                rules.push(one_of(Key::Pid)?);
             }
             List::SessionsOrGroups => {
-                rules.push(among(Key::Session).or_else(|_| among(Key::EffectiveGroup))?);
+                rules.push(one_of(Key::Session).or_else(|_| one_of(Key::EffectiveGroup))?);
             }
             List::Names => rules.extend(
                 items(text)?
@@ -103,11 +109,15 @@ pub fn selection(
 
     let user = origin.own_user();
     let mut everything = options.unix.has(b'e');
-    let (unix, bsd) = (options.unix.among("ad"), options.bsd.among("agx"));
-    let by_kind = match (&unix[..], &bsd.replace('g', "")[..]) {
+    let (unix, bsd) = (
+        options.unix.intersection("ad"),
+        options.bsd.intersection("agx"),
+    );
+    // The rule for the options without an argument, or the default rule if nothing else selects.
+    let implicit_rule = match (&unix[..], &bsd.replace('g', "")[..]) {
         ("", "") if everything || (bsd.is_empty() && !rules.is_empty()) => None,
-        ("", "") if options.is_bsd => Some(Rule::OwnOnTerminal(user)),
-        ("", "") => Some(Rule::Beside(user, origin.own_terminal())),
+        ("", "") if options.is_bsd => Some(Rule::UserWithTerminal(user)),
+        ("", "") => Some(Rule::UserAndTerminal(user, origin.own_terminal())),
         ("", "a") => Some(Rule::OnTerminal),
         ("", "x") => Some(Rule::one_of(Key::EffectiveUser, vec![user])),
         ("", _) => {
@@ -122,7 +132,7 @@ pub fn selection(
     if quick_pids.is_some() {
         everything = false;
     } else {
-        rules.extend(by_kind);
+        rules.extend(implicit_rule);
     }
     let (only_running, negated) = (options.bsd.has(b'r'), options.unix.has(b'N'));
     Ok((

@@ -1,11 +1,12 @@
 //! `throng ps`.
 //!
 //! ```text
-//! words -> options -> plan -> scan -> rows in order -> listing or json
+//! arguments -> options -> plan -> scan -> ordered rows -> listing or json
 //! ```
 //!
-//! [`options`] reads the three grammars and judges nothing. [`plan`] checks the combination, and
-//! with [`format`] and [`lists`] settles the columns, the selection and the order.
+//! [`options`] parses the three option syntaxes. [`plan`] checks that the options are compatible,
+//! and decides on the columns (with [`mod@format`] and [`standard`]), the selection (with
+//! [`lists`]) and the order. [`listing`] or [`json`] then prints the rows.
 
 mod forest;
 mod format;
@@ -25,26 +26,26 @@ use throng_scan::{DataSource, Fields, Scope, Snapshot, Subject, Task};
 
 use crate::view::columns::{Context, Rows};
 use crate::view::locale::Locale;
-use crate::view::tree::Branch;
+use crate::view::tree::TreePosition;
 use crate::view::{Failure, malloc, output, sort};
 use plan::{Order, Plan, Request, Threads};
 
 /// One line of output.
 #[derive(Clone, Copy)]
 struct Row {
-    /// Its record in the snapshot.
+    /// The index of the task's record in the snapshot.
     index: u32,
-    /// Which columns it fills.
-    fills: Rows,
-    branch: Branch,
+    /// Whether it shows the columns of a process, those of a thread, or both.
+    kind: Rows,
+    position: TreePosition,
 }
 
 impl Row {
     fn new(index: u32) -> Self {
         Self {
             index,
-            fills: Rows::Both,
-            branch: Branch::ROOT,
+            kind: Rows::Both,
+            position: TreePosition::ROOT,
         }
     }
 
@@ -54,15 +55,18 @@ impl Row {
             .expect("rows are made from the snapshot")
     }
 
+    /// Whether this row has a value in a column that is meant for these rows.
     fn shows(self, column: Rows) -> bool {
-        self.fills == Rows::Both || column == Rows::Both || self.fills == column
+        self.kind == Rows::Both || column == Rows::Both || self.kind == column
     }
 }
 
-pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+/// Runs the command with the arguments after `ps`. As in procps, the exit status is 1 if no task is
+/// listed.
+pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     malloc::prepare();
     let locale = Locale::from_environment();
-    let plan = match plan::make(words)? {
+    let plan = match plan::parse(args)? {
         Request::List(plan) => plan,
         Request::Help => return output::print(help::USAGE),
         Request::Keywords => return output::print(&help::keywords()),
@@ -78,7 +82,7 @@ pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     } else {
         listing::write(&plan, &snapshot, &context, &rows)?;
     }
-    // The process is about to end, which frees it faster.
+    // The process is about to exit, which releases the memory faster than dropping it would.
     std::mem::forget(snapshot);
     Ok(if rows.is_empty() {
         ExitCode::FAILURE
@@ -87,12 +91,13 @@ pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     })
 }
 
-/// Reads a command line, and lists nothing.
+/// Parses and checks a command line without listing anything, for the fuzzer.
 #[cfg(any(fuzzing, test))]
-pub fn check(words: &[Vec<u8>]) -> Result<(), String> {
-    plan::make(words).map(drop)
+pub fn check(args: &[Vec<u8>]) -> Result<(), String> {
+    plan::parse(args).map(drop)
 }
 
+/// Reads the selected tasks, with only the fields that the plan needs.
 fn scan(plan: &Plan) -> Result<Snapshot, Failure> {
     let scope = if plan.threads == Threads::Hidden {
         Scope::Processes
@@ -112,8 +117,9 @@ fn scan(plan: &Plan) -> Result<Snapshot, Failure> {
     };
     let (mut is_selected, mut last) = (false, None);
     let snapshot = scan.run_where(needs, |task| {
-        // Threads that are shown beneath their process come and go with it.
-        if plan.threads != Threads::Beneath || last.replace(task.pid) != Some(task.pid) {
+        // Under `-m`, threads are shown if their process is, so only a process's first record is
+        // tested.
+        if plan.threads != Threads::UnderProcess || last.replace(task.pid) != Some(task.pid) {
             is_selected = plan.selection.matches(task);
         }
         is_selected
@@ -121,18 +127,20 @@ fn scan(plan: &Plan) -> Result<Snapshot, Failure> {
     Ok(snapshot?)
 }
 
+/// Turns the snapshot's records into rows, in the order of output.
 fn arrange(plan: &Plan, snapshot: &Snapshot, context: &Context) -> Vec<Row> {
     let all = 0..snapshot.len() as u32;
     let sorted = |keys| sort::order(snapshot, all.clone().collect(), keys, context);
     let rows: Vec<Row> = match &plan.order {
-        Order::Natural => all.map(Row::new).collect(),
+        Order::ByPid => all.map(Row::new).collect(),
         Order::Sorted(keys) => sorted(keys).into_iter().map(Row::new).collect(),
         Order::Tree(keys, _) => forest::arrange(snapshot, &sorted(keys)),
         Order::AsListed(pids) => {
             let all: Vec<_> = snapshot.iter().map(|task| task.pid.0).collect();
-            let of = |&pid| all.partition_point(|&p| p < pid)..all.partition_point(|&p| p <= pid);
+            let indices_of =
+                |&pid| all.partition_point(|&p| p < pid)..all.partition_point(|&p| p <= pid);
             pids.iter()
-                .flat_map(of)
+                .flat_map(indices_of)
                 .map(|index| Row::new(index as u32))
                 .collect()
         }
@@ -140,17 +148,18 @@ fn arrange(plan: &Plan, snapshot: &Snapshot, context: &Context) -> Vec<Row> {
     if !plan.splits_rows {
         return rows;
     }
+    // A process's record also stands for its main thread, so it can give two rows.
     let mut split = Vec::with_capacity(2 * rows.len());
     for row in rows {
         if snapshot.subject(row.index as usize) == Some(Subject::Process) {
             split.push(Row {
-                fills: Rows::Process,
+                kind: Rows::Process,
                 ..row
             });
         }
-        if plan.threads == Threads::Beneath {
+        if plan.threads == Threads::UnderProcess {
             split.push(Row {
-                fills: Rows::Thread,
+                kind: Rows::Thread,
                 ..row
             });
         }
@@ -159,7 +168,7 @@ fn arrange(plan: &Plan, snapshot: &Snapshot, context: &Context) -> Vec<Row> {
 }
 
 impl Plan {
-    /// What the columns and the order need to know of a task.
+    /// The fields that the columns and the order need.
     fn fields(&self) -> Fields {
         let shown = self
             .items
@@ -168,15 +177,15 @@ impl Plan {
             .map(|column| column.source);
         let keys = match &self.order {
             Order::Sorted(keys) | Order::Tree(keys, _) => &keys[..],
-            Order::Natural | Order::AsListed(_) => &[],
+            Order::ByPid | Order::AsListed(_) => &[],
         };
-        let links = if let Order::Tree(..) = self.order {
+        let tree_fields = if let Order::Tree(..) = self.order {
             Fields::PARENT
         } else {
             Fields::empty()
         };
         let sources = shown.chain(keys.iter().map(|key| key.source));
-        sources.fold(links, |fields, source| {
+        sources.fold(tree_fields, |fields, source| {
             fields | source.needs(self.modifiers)
         })
     }

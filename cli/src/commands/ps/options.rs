@@ -1,4 +1,4 @@
-//! The three option grammars: UNIX letters after a dash, BSD letters without one, and GNU words.
+//! Parsing the three option syntaxes of `ps`: UNIX (`-ef`), BSD (`aux`) and GNU (`--forest`).
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -10,15 +10,16 @@ use crate::view::origin::OriginOptions;
 use crate::view::select::Key;
 use crate::view::text::quote;
 
-/// How to read letters that follow one dash.
+/// How to parse letters that follow a single dash.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dashes {
+    /// As UNIX options. This is tried first.
     Unix,
-    /// The second chance, which is how `ps -aux` comes to mean `ps aux`.
+    /// As BSD options, ignoring the dash. This is the fallback that makes `ps -aux` mean `ps aux`.
     Bsd,
 }
 
-/// A set of option letters.
+/// A set of option letters, with one bit for each ASCII code.
 #[derive(Clone, Copy, Default)]
 pub struct Letters(u128);
 
@@ -31,8 +32,8 @@ impl Letters {
         self.0 & (1 << letter) != 0
     }
 
-    /// Those of `letters` that are in the set.
-    pub fn among(self, letters: &str) -> String {
+    /// Returns those of `letters` that are in the set.
+    pub fn intersection(self, letters: &str) -> String {
         letters
             .chars()
             .filter(|&letter| self.has(letter as u8))
@@ -40,52 +41,63 @@ impl Letters {
     }
 }
 
-/// An option that names columns. They are taken in order, since BSD's `O` depends on the others.
+/// A format or sort option, with its argument. They are interpreted later and in order, because the
+/// meaning of BSD's `O` depends on the options before it.
 #[derive(Clone, Copy)]
 pub enum Spec<'a> {
+    /// `-o`, `o` or `--format`: columns to show.
     Format(&'a [u8]),
-    /// `-O`: a format between some default columns.
-    Framed(&'a [u8]),
-    /// `O`: one-letter sort keys, or else as `-O`.
-    LettersOrFramed(&'a [u8]),
+    /// `-O`: columns to show between the default ones.
+    WithDefaults(&'a [u8]),
+    /// `O`: one-letter sort keys if the argument parses as such, and otherwise as `-O`.
+    SortOrWithDefaults(&'a [u8]),
+    /// `k` or `--sort`: columns to sort by.
     Sort(&'a [u8]),
 }
 
+/// When to print the header, if not once at the start.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Headers {
     Never,
     EachPage,
 }
 
-/// An option that stands for a command of its own.
+/// Something to print instead of a listing.
 #[derive(Clone, Copy)]
-pub enum Errand {
+pub enum Action {
     Help,
     Keywords,
     Version,
 }
 
-/// What was said, before any check of whether it makes sense together.
+/// The parsed options. [`plan`](super::plan) checks whether they are compatible.
 #[derive(Default)]
 pub struct Options<'a> {
-    /// Letters without an argument. A GNU word that has a letter counts as that letter.
+    /// The UNIX options that have no argument. A GNU option that has an equivalent letter is
+    /// recorded as that letter, here or in `bsd`.
     pub unix: Letters,
+    /// The BSD options that have no argument.
     pub bsd: Letters,
-    /// Any BSD option, or a bare PID, changes the default selection and columns.
+    /// Whether there was a BSD option or a bare PID. Either changes the default selection and
+    /// columns.
     pub is_bsd: bool,
-    /// `m` on the second chance, where it is an old format and not threads.
+    /// Whether `m` was given under [`Dashes::Bsd`]. There, as in procps, it selects an old format
+    /// with memory columns, and does not show threads.
     pub wants_memory_format: bool,
+    /// Whether `--context` was given.
     pub wants_context: bool,
+    /// The selection options and their arguments.
     pub lists: Vec<(List, &'a [u8])>,
     pub specs: Vec<Spec<'a>>,
     pub tree: Option<TreeStyle>,
     pub headers: Option<Headers>,
-    pub widenings: usize,
+    /// How many times `w` or `-w` was given.
+    pub wide_count: usize,
     pub columns: Option<usize>,
     pub lines: Option<usize>,
     pub is_json: bool,
     pub origin: OriginOptions,
-    pub errand: Option<Errand>,
+    pub action: Option<Action>,
 }
 
 impl Options<'_> {
@@ -101,58 +113,62 @@ impl Options<'_> {
 }
 
 struct Parser<'a> {
-    words: std::slice::Iter<'a, Vec<u8>>,
+    args: std::slice::Iter<'a, Vec<u8>>,
     dashes: Dashes,
     options: Options<'a>,
 }
 
-pub fn parse(words: &[Vec<u8>], dashes: Dashes) -> Result<Options<'_>, String> {
+/// Parses the arguments that follow `ps`.
+pub fn parse(args: &[Vec<u8>], dashes: Dashes) -> Result<Options<'_>, String> {
     let options = Options {
         is_bsd: dashes == Dashes::Bsd,
         ..Options::default()
     };
     let mut parser = Parser {
-        words: words.iter(),
+        args: args.iter(),
         dashes,
         options,
     };
-    while let Some(word) = parser.words.next() {
-        match (&word[..], dashes) {
+    while let Some(arg) = parser.args.next() {
+        match (&arg[..], dashes) {
             ([b'-', b'-', name @ ..], _) if starts_with_letter(name) => parser.gnu(name)?,
             ([b'-', rest @ ..], Dashes::Unix) if starts_with_letter(rest) => parser.unix(rest)?,
             ([b'-', rest @ ..], Dashes::Bsd) if starts_with_letter(rest) => parser.bsd(rest)?,
             (letters, Dashes::Unix) if starts_with_letter(letters) => parser.bsd(letters)?,
-            ([b'0'..=b'9' | b'+', ..] | [b'-', b'0'..=b'9', ..], _) => parser.numbers(word),
-            _ => return Err(format!("unknown option {}", quote(word))),
+            ([b'0'..=b'9' | b'+', ..] | [b'-', b'0'..=b'9', ..], _) => parser.numbers(arg),
+            _ => return Err(format!("unknown option {}", quote(arg))),
         }
     }
-    match parser.options.errand {
-        Some(Errand::Keywords | Errand::Version) if words.len() > 1 || !is_lone(&words[0]) => {
+    match parser.options.action {
+        Some(Action::Keywords | Action::Version) if args.len() > 1 || !must_be_alone(&args[0]) => {
             Err("L, V, -V and --version take no other option".into())
         }
         _ => Ok(parser.options),
     }
 }
 
-fn starts_with_letter(word: &[u8]) -> bool {
-    word.first().is_some_and(u8::is_ascii_alphabetic)
+fn starts_with_letter(arg: &[u8]) -> bool {
+    arg.first().is_some_and(u8::is_ascii_alphabetic)
 }
 
-fn is_lone(word: &[u8]) -> bool {
-    matches!(word, b"L" | b"V" | b"-V" | b"--version" | b"--info")
+/// Whether this is an option that must be the only one, with no other letter attached.
+fn must_be_alone(arg: &[u8]) -> bool {
+    matches!(arg, b"L" | b"V" | b"-V" | b"--version" | b"--info")
 }
 
 impl<'a> Parser<'a> {
-    /// The rest of the word, or else the next one.
+    /// Returns an option's argument: `rest` if there is text after the option's letter, and
+    /// otherwise the next command-line argument.
     fn argument(&mut self, rest: &'a [u8]) -> Option<&'a [u8]> {
         let argument = if rest.is_empty() {
-            self.words.next()?
+            self.args.next()?
         } else {
             rest
         };
         (!argument.is_empty()).then_some(argument)
     }
 
+    /// Parses a cluster of UNIX options, without its dash.
     fn unix(&mut self, mut letters: &'a [u8]) -> Result<(), String> {
         while let [letter, rest @ ..] = letters {
             let name = || quote(&[b'-', *letter]);
@@ -168,25 +184,25 @@ impl<'a> Parser<'a> {
                     options.unix.add(*letter);
                 }
                 b'H' => options.tree = Some(TreeStyle::Indented),
-                b'V' => options.errand = Some(Errand::Version),
-                b'w' => options.widenings += 1,
+                b'V' => options.action = Some(Action::Version),
+                b'w' => options.wide_count += 1,
                 _ => {
-                    let taker = match *letter {
-                        b'C' => Taker::List(List::Names),
-                        b'G' => Taker::List(List::Numbers(Key::RealGroup)),
-                        b'U' => Taker::List(List::Numbers(Key::RealUser)),
-                        b'g' => Taker::List(List::SessionsOrGroups),
-                        b'p' => Taker::List(List::Numbers(Key::Pid)),
-                        b'q' => Taker::List(List::QuickPids),
-                        b's' => Taker::List(List::Numbers(Key::Session)),
-                        b't' => Taker::List(List::Numbers(Key::Terminal)),
-                        b'u' => Taker::List(List::Numbers(Key::EffectiveUser)),
-                        b'o' => Taker::Spec(Spec::Format),
-                        b'O' => Taker::Spec(Spec::Framed),
+                    let destination = match *letter {
+                        b'C' => Destination::List(List::Names),
+                        b'G' => Destination::List(List::Numbers(Key::RealGroup)),
+                        b'U' => Destination::List(List::Numbers(Key::RealUser)),
+                        b'g' => Destination::List(List::SessionsOrGroups),
+                        b'p' => Destination::List(List::Numbers(Key::Pid)),
+                        b'q' => Destination::List(List::QuickPids),
+                        b's' => Destination::List(List::Numbers(Key::Session)),
+                        b't' => Destination::List(List::Numbers(Key::Terminal)),
+                        b'u' => Destination::List(List::Numbers(Key::EffectiveUser)),
+                        b'o' => Destination::Spec(Spec::Format),
+                        b'O' => Destination::Spec(Spec::WithDefaults),
                         _ => return Err(format!("unknown option {}", name())),
                     };
                     let argument = self.argument(rest);
-                    return self.give(taker, argument, name);
+                    return self.store_argument(destination, argument, name);
                 }
             }
             letters = rest;
@@ -194,6 +210,7 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
+    /// Parses a cluster of BSD options.
     fn bsd(&mut self, mut letters: &'a [u8]) -> Result<(), String> {
         self.options.is_bsd = true;
         while let [letter, rest @ ..] = letters {
@@ -206,31 +223,35 @@ impl<'a> Parser<'a> {
                 | b's' | b'u' | b'v' | b'x' => options.bsd.add(*letter),
                 b'Z' => options.unix.add(b'M'),
                 b'T' => options.lists.push((List::OwnTerminal, b"")),
-                b'L' => options.errand = Some(Errand::Keywords),
-                b'V' => options.errand = Some(Errand::Version),
+                b'L' => options.action = Some(Action::Keywords),
+                b'V' => options.action = Some(Action::Version),
                 b'f' => options.tree = Some(TreeStyle::Drawn),
                 b'h' => self.headers(Headers::Never)?,
-                b'w' => options.widenings += 1,
+                b'w' => options.wide_count += 1,
                 b'0'..=b'9' => {
                     options.lists.push((List::Numbers(Key::Pid), letters));
                     return Ok(());
                 }
                 _ => {
-                    let taker = match *letter {
-                        b'U' => Taker::List(List::Numbers(Key::EffectiveUser)),
-                        b'p' => Taker::List(List::Numbers(Key::Pid)),
-                        b'q' => Taker::List(List::QuickPids),
-                        b't' => Taker::List(List::Numbers(Key::Terminal)),
-                        b'o' => Taker::Spec(Spec::Format),
-                        b'O' => Taker::Spec(Spec::LettersOrFramed),
-                        b'k' => Taker::Spec(Spec::Sort),
+                    let destination = match *letter {
+                        b'U' => Destination::List(List::Numbers(Key::EffectiveUser)),
+                        b'p' => Destination::List(List::Numbers(Key::Pid)),
+                        b'q' => Destination::List(List::QuickPids),
+                        b't' => Destination::List(List::Numbers(Key::Terminal)),
+                        b'o' => Destination::Spec(Spec::Format),
+                        b'O' => Destination::Spec(Spec::SortOrWithDefaults),
+                        b'k' => Destination::Spec(Spec::Sort),
                         _ => return Err(format!("unknown option {}", name())),
                     };
-                    if *letter == b't' && rest.is_empty() && self.words.len() == 0 {
-                        return self.give(Taker::List(List::OwnTerminal), Some(b""), name);
+                    if *letter == b't' && rest.is_empty() && self.args.len() == 0 {
+                        return self.store_argument(
+                            Destination::List(List::OwnTerminal),
+                            Some(b""),
+                            name,
+                        );
                     }
                     let argument = self.argument(rest);
-                    return self.give(taker, argument, name);
+                    return self.store_argument(destination, argument, name);
                 }
             }
             letters = rest;
@@ -238,33 +259,35 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn gnu(&mut self, word: &'a [u8]) -> Result<(), String> {
-        let (key, value) = word.split_at(
-            word.iter()
+    /// Parses a GNU option, without its dashes. Its argument can follow `=` or `:`, or come
+    /// separately.
+    fn gnu(&mut self, arg: &'a [u8]) -> Result<(), String> {
+        let (key, value) = arg.split_at(
+            arg.iter()
                 .position(|b| b"=:".contains(b))
-                .unwrap_or(word.len()),
+                .unwrap_or(arg.len()),
         );
         let name = || quote(&[b"--", key].concat());
-        let taker = match key {
-            b"Group" => Taker::List(List::Numbers(Key::RealGroup)),
-            b"User" => Taker::List(List::Numbers(Key::RealUser)),
-            b"group" => Taker::List(List::Numbers(Key::EffectiveGroup)),
-            b"user" => Taker::List(List::Numbers(Key::EffectiveUser)),
-            b"pid" => Taker::List(List::Numbers(Key::Pid)),
-            b"ppid" => Taker::List(List::Numbers(Key::Parent)),
-            b"quick-pid" => Taker::List(List::QuickPids),
-            b"sid" => Taker::List(List::Numbers(Key::Session)),
-            b"tty" => Taker::List(List::Numbers(Key::Terminal)),
-            b"cgroup" => Taker::List(List::CgroupPrefix),
-            b"format" => Taker::Spec(Spec::Format),
-            b"sort" => Taker::Spec(Spec::Sort),
-            b"cols" | b"columns" | b"width" => Taker::Columns,
-            b"lines" | b"rows" => Taker::Lines,
-            b"proc" => Taker::ProcDir,
-            b"from" => Taker::File,
+        let destination = match key {
+            b"Group" => Destination::List(List::Numbers(Key::RealGroup)),
+            b"User" => Destination::List(List::Numbers(Key::RealUser)),
+            b"group" => Destination::List(List::Numbers(Key::EffectiveGroup)),
+            b"user" => Destination::List(List::Numbers(Key::EffectiveUser)),
+            b"pid" => Destination::List(List::Numbers(Key::Pid)),
+            b"ppid" => Destination::List(List::Numbers(Key::Parent)),
+            b"quick-pid" => Destination::List(List::QuickPids),
+            b"sid" => Destination::List(List::Numbers(Key::Session)),
+            b"tty" => Destination::List(List::Numbers(Key::Terminal)),
+            b"cgroup" => Destination::List(List::CgroupPrefix),
+            b"format" => Destination::Spec(Spec::Format),
+            b"sort" => Destination::Spec(Spec::Sort),
+            b"cols" | b"columns" | b"width" => Destination::Columns,
+            b"lines" | b"rows" => Destination::Lines,
+            b"proc" => Destination::ProcDir,
+            b"from" => Destination::File,
             b"help" => {
-                self.words.by_ref().for_each(drop);
-                self.options.errand = Some(Errand::Help);
+                self.args.by_ref().for_each(drop);
+                self.options.action = Some(Action::Help);
                 return Ok(());
             }
             _ => {
@@ -279,12 +302,13 @@ impl<'a> Parser<'a> {
             [] => self.argument(b""),
             [_, attached @ ..] => (!attached.is_empty()).then_some(attached),
         };
-        self.give(taker, argument, name)
+        self.store_argument(destination, argument, name)
     }
 
+    /// Parses a GNU option that takes no argument.
     fn gnu_flag(&mut self, key: &[u8]) -> Result<(), String> {
         let is_headers =
-            |word: &[u8]| matches!(word, b"header" | b"headers" | b"heading" | b"headings");
+            |arg: &[u8]| matches!(arg, b"header" | b"headers" | b"heading" | b"headings");
         let options = &mut self.options;
         match key {
             b"context" => options.wants_context = true,
@@ -292,7 +316,7 @@ impl<'a> Parser<'a> {
             b"deselect" => options.unix.add(b'N'),
             b"forest" => options.tree = Some(TreeStyle::Drawn),
             b"json" => options.is_json = true,
-            b"version" | b"info" => options.errand = Some(Errand::Version),
+            b"version" | b"info" => options.action = Some(Action::Version),
             [b'n', b'o', b'-', rest @ ..] | [b'n', b'o', rest @ ..] if is_headers(rest) => {
                 self.headers(Headers::Never)?;
             }
@@ -302,11 +326,12 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    /// A number ends the options: it and all after it are PIDs, `-`groups and `+`sessions.
+    /// Parses `first` and all the remaining arguments as IDs: `123` is a process, `-123` a process
+    /// group, and `+123` a session.
     fn numbers(&mut self, first: &'a [u8]) {
         self.options.is_bsd = true;
-        for word in std::iter::once(first).chain(self.words.by_ref().map(Vec::as_slice)) {
-            self.options.lists.push(match word {
+        for arg in std::iter::once(first).chain(self.args.by_ref().map(Vec::as_slice)) {
+            self.options.lists.push(match arg {
                 [b'-', number @ ..] => (List::Number(Key::ProcessGroup), number),
                 [b'+', number @ ..] => (List::Number(Key::Session), number),
                 number => (List::Number(Key::Pid), number),
@@ -321,9 +346,10 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn give(
+    /// Stores an option's argument. `name` returns the option's name, for an error message.
+    fn store_argument(
         &mut self,
-        taker: Taker<'a>,
+        destination: Destination<'a>,
         argument: Option<&'a [u8]>,
         name: impl Fn() -> String,
     ) -> Result<(), String> {
@@ -338,13 +364,15 @@ impl<'a> Parser<'a> {
                 )
             })
         };
-        match taker {
-            Taker::List(list) => self.options.lists.push((list, argument)),
-            Taker::Spec(spec) => self.options.specs.push(spec(argument)),
-            Taker::Columns => self.options.columns = Some(size()?),
-            Taker::Lines => self.options.lines = Some(size()?),
-            Taker::File => self.options.origin.from = Some(OsStr::from_bytes(argument).into()),
-            Taker::ProcDir => {
+        match destination {
+            Destination::List(list) => self.options.lists.push((list, argument)),
+            Destination::Spec(spec) => self.options.specs.push(spec(argument)),
+            Destination::Columns => self.options.columns = Some(size()?),
+            Destination::Lines => self.options.lines = Some(size()?),
+            Destination::File => {
+                self.options.origin.from = Some(OsStr::from_bytes(argument).into())
+            }
+            Destination::ProcDir => {
                 self.options.origin.proc_dir = Some(OsStr::from_bytes(argument).into())
             }
         }
@@ -352,8 +380,8 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// Where an option's argument goes.
-enum Taker<'a> {
+/// Where in [`Options`] an option's argument is stored.
+enum Destination<'a> {
     List(List),
     Spec(fn(&'a [u8]) -> Spec<'a>),
     Columns,

@@ -1,10 +1,10 @@
-//! From what was said to what is to be done.
+//! Checking the options of `ps`, and turning them into a [`Plan`] of what to list.
 
 use std::os::unix::ffi::OsStrExt;
 
 use super::forest::TreeStyle;
 use super::format::{self, Item};
-use super::options::{self, Dashes, Errand, Headers, Options, Spec};
+use super::options::{self, Action, Dashes, Headers, Options, Spec};
 use super::screen::Screen;
 use super::{lists, standard};
 use crate::view::columns::Modifiers;
@@ -12,6 +12,7 @@ use crate::view::origin::{Origin, OriginOptions};
 use crate::view::select::Selection;
 use crate::view::sort::SortKey;
 
+/// What the command line asks for.
 pub enum Request {
     List(Box<Plan>),
     Help,
@@ -19,30 +20,37 @@ pub enum Request {
     Version,
 }
 
+/// How threads are shown.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Threads {
+    /// Only processes are shown.
     Hidden,
-    /// Each is selected and shown as a process would be.
-    Alone,
-    /// They follow their process.
-    Beneath,
+    /// `-L`, `-T` or `H`: each thread is selected and shown as if it were a process.
+    Flat,
+    /// `-m` or `m`: each selected process is followed by its threads.
+    UnderProcess,
 }
 
+/// The order of the rows.
 pub enum Order {
-    /// That of `/proc`.
-    Natural,
+    /// By PID, as `/proc` lists them.
+    ByPid,
+    /// In the order of these PIDs, for `-q`.
     AsListed(Vec<u32>),
     Sorted(Vec<SortKey>),
-    /// Parents before children, and siblings by the keys.
+    /// Parents before their children, and siblings sorted by the keys.
     Tree(Vec<SortKey>, TreeStyle),
 }
 
+/// Everything that is needed to produce a listing.
 pub struct Plan {
     pub selection: Selection,
+    /// The columns to show.
     pub items: Vec<Item>,
     pub modifiers: Modifiers,
     pub threads: Threads,
-    /// Whether a process's row leaves the columns of threads empty, and theirs its.
+    /// Whether a process's row shows `-` in the columns for threads, and a thread's row shows `-`
+    /// in the columns for processes.
     pub splits_rows: bool,
     pub order: Order,
     pub headers: Option<Headers>,
@@ -51,35 +59,41 @@ pub struct Plan {
     pub origin: Origin,
 }
 
-/// The origin that the first reading of the options opened. The second must not open it again, because
-/// a pipe can be read only once.
+/// The origin that the first attempt at parsing opened. The BSD fallback reuses it, because a
+/// snapshot on a pipe can be read only once.
 type Opened = (OriginOptions, Result<Origin, String>);
 
-pub fn make(words: &[Vec<u8>]) -> Result<Request, String> {
-    let unix = options::parse(words, Dashes::Unix);
+/// Parses and checks a command line. As procps does, it retries a failed one with the letters after
+/// each dash taken as BSD options.
+pub fn parse(args: &[Vec<u8>]) -> Result<Request, String> {
+    let unix = options::parse(args, Dashes::Unix);
     let is_aux =
         |word: &Vec<u8>| word.starts_with(b"-") && memchr::memmem::find(word, b"ux").is_some();
-    // When both readings fail, the one that was meant has the cause.
-    let means_bsd = unix.is_err() || words.iter().any(is_aux);
+    // If both attempts fail, report the error for the syntax that the user probably meant.
+    let means_bsd = unix.is_err() || args.iter().any(is_aux);
     let mut opened = None;
     let (request, conflict) = unix
-        .and_then(|options| settle(&options, &mut opened))
-        .or_else(|cause| {
-            let options = options::parse(words, Dashes::Bsd).map_err(|_| cause.clone())?;
-            settle(&options, &mut opened).map_err(|second| if means_bsd { second } else { cause })
+        .and_then(|options| build_request(&options, &mut opened))
+        .or_else(|error| {
+            let options = options::parse(args, Dashes::Bsd).map_err(|_| error.clone())?;
+            build_request(&options, &mut opened)
+                .map_err(|second| if means_bsd { second } else { error })
         })?;
-    conflict.map_or(Ok(request), |cause| Err(cause.into()))
+    conflict.map_or(Ok(request), |error| Err(error.into()))
 }
 
-/// The request, and any fault in it that a second chance must not be allowed to mend.
-fn settle(
+/// Checks the options and builds the request.
+///
+/// An `Err` makes the caller try the BSD fallback. An error that must be reported without trying
+/// that is returned beside the request instead.
+fn build_request(
     options: &Options<'_>,
     opened: &mut Option<Opened>,
 ) -> Result<(Request, Option<&'static str>), String> {
-    match options.errand {
-        Some(Errand::Help) => return Ok((Request::Help, None)),
-        Some(Errand::Keywords) => return Ok((Request::Keywords, None)),
-        Some(Errand::Version) => return Ok((Request::Version, None)),
+    match options.action {
+        Some(Action::Help) => return Ok((Request::Help, None)),
+        Some(Action::Keywords) => return Ok((Request::Keywords, None)),
+        Some(Action::Version) => return Ok((Request::Version, None)),
         None => {}
     }
     opened.take_if(|(earlier, _)| *earlier != options.origin);
@@ -95,8 +109,8 @@ fn settle(
         && (options.lists.len() > 1 || selection.negated || is_ordered))
         .then_some("-q cannot be combined with another list, -N, a sort or a tree");
 
-    let splits_rows = threads == Threads::Beneath;
-    // Only H keeps threads in a sorted listing of procps 4.0.2.
+    let splits_rows = threads == Threads::UnderProcess;
+    // In procps 4.0.2, sorting hides the threads unless they were asked for with `H`.
     if keys.is_some() && !options.bsd.has(b'H') {
         threads = Threads::Hidden;
     }
@@ -105,7 +119,7 @@ fn settle(
         (Some(style), None, _) => Order::Tree(format::parse_sort(b"ppid,start_time")?, style),
         (None, Some(keys), _) => Order::Sorted(keys),
         (None, None, Some(pids)) if !splits_rows => Order::AsListed(pids),
-        (None, None, _) => Order::Natural,
+        (None, None, _) => Order::ByPid,
     };
     let plan = Plan {
         selection,
@@ -115,15 +129,19 @@ fn settle(
         splits_rows,
         order,
         headers: options.headers,
-        screen: Screen::of(options),
+        screen: Screen::new(options),
         is_json: options.is_json,
         origin,
     };
     Ok((Request::List(Box::new(plan)), conflict))
 }
 
+/// Decides how threads are shown, and rejects conflicting options.
 fn threads(options: &Options<'_>) -> Result<Threads, String> {
-    let (unix, bsd) = (options.unix.among("LTm"), options.bsd.among("Hm"));
+    let (unix, bsd) = (
+        options.unix.intersection("LTm"),
+        options.bsd.intersection("Hm"),
+    );
     if unix.is_empty() && bsd.is_empty() {
         Ok(Threads::Hidden)
     } else if options.tree.is_some() {
@@ -131,18 +149,18 @@ fn threads(options: &Options<'_>) -> Result<Threads, String> {
     } else if unix.starts_with("LT") || bsd.len() + usize::from(unix.contains('m')) > 1 {
         Err("the thread options conflict: choose one of -L and -T, and one of H, m and -m".into())
     } else if unix.contains('m') || bsd.contains('m') {
-        Ok(Threads::Beneath)
+        Ok(Threads::UnderProcess)
     } else {
-        Ok(Threads::Alone)
+        Ok(Threads::Flat)
     }
 }
 
-/// The columns and the sort keys that were spelled out.
+/// Returns the columns and the sort keys that the user listed.
 fn specs(specs: &[Spec<'_>]) -> Result<(Vec<Item>, Option<Vec<SortKey>>), String> {
     let (mut items, mut keys) = (Vec::new(), None);
     for &spec in specs {
         let letters = match spec {
-            Spec::LettersOrFramed(text) => format::parse_sort_letters(text),
+            Spec::SortOrWithDefaults(text) => format::parse_sort_letters(text),
             _ => None,
         };
         match (spec, letters) {
@@ -152,13 +170,13 @@ fn specs(specs: &[Spec<'_>]) -> Result<(Vec<Item>, Option<Vec<SortKey>>), String
             (_, Some(letters)) => keys = Some(letters),
             (Spec::Sort(text), _) => keys = Some(format::parse_sort(text)?),
             (Spec::Format(text), _) => items.extend(format::parse(text)?),
-            (Spec::Framed(text) | Spec::LettersOrFramed(text), _) if items.is_empty() => {
-                let last = if let Spec::Framed(_) = spec {
+            (Spec::WithDefaults(text) | Spec::SortOrWithDefaults(text), _) if items.is_empty() => {
+                let last = if let Spec::WithDefaults(_) = spec {
                     "args"
                 } else {
                     "comm"
                 };
-                items = standard::frame(format::parse(text)?, last);
+                items = standard::with_default_columns(format::parse(text)?, last);
             }
             _ => return Err("-O and O must be the first format option".into()),
         }
@@ -166,20 +184,25 @@ fn specs(specs: &[Spec<'_>]) -> Result<(Vec<Item>, Option<Vec<SortKey>>), String
     Ok((items, keys))
 }
 
+/// Returns the columns to show: `chosen` if the user listed any, or else those of `PS_FORMAT` or of
+/// a predefined format.
 fn columns(options: &Options<'_>, mut chosen: Vec<Item>) -> Result<Vec<Item>, String> {
-    let is_standard =
-        standard::is_chosen(options) || !options.unix.among(standard::VARIATIONS).is_empty();
+    let is_standard = standard::is_chosen(options)
+        || !options
+            .unix
+            .intersection(standard::MODIFIER_LETTERS)
+            .is_empty();
     if chosen.is_empty()
         && !is_standard
         && let Some(format) = crate::view::arguments::variable("PS_FORMAT")
     {
         match format::parse(format.as_bytes()) {
             Ok(items) => chosen = items,
-            Err(cause) => crate::view::output::warn(format_args!("PS_FORMAT is ignored: {cause}")),
+            Err(error) => crate::view::output::warn(format_args!("PS_FORMAT is ignored: {error}")),
         }
     }
-    let adds_thread_column = !options.unix.among("LT").is_empty()
-        && (options.unix.has(b'm') || !options.bsd.among("Hm").is_empty());
+    let adds_thread_column = !options.unix.intersection("LT").is_empty()
+        && (options.unix.has(b'm') || !options.bsd.intersection("Hm").is_empty());
     if chosen.is_empty() {
         standard::columns(options)
     } else if is_standard {

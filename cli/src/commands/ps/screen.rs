@@ -1,4 +1,4 @@
-//! How wide and how tall the output may be.
+//! The width and height of the output.
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -9,11 +9,12 @@ use rustix::stdio::{stderr, stdin, stdout};
 use super::lists;
 use super::options::{Headers, Options};
 
-/// The width that stands for no limit.
+/// The width that is used when there is no limit.
 pub const UNLIMITED: usize = 128 * 1024;
-/// What one `w` gives at least.
+/// The minimum width under a single `w`.
 const WIDE: usize = 132;
 
+/// The size of the output, in cells.
 #[derive(Clone, Copy)]
 pub struct Screen {
     pub columns: usize,
@@ -21,33 +22,40 @@ pub struct Screen {
 }
 
 impl Screen {
-    pub fn of(options: &Options<'_>) -> Self {
+    /// Takes the size from the options, or else from `COLUMNS` and `LINES`, or else from the
+    /// terminal. The width is unlimited by default if standard output is not a terminal.
+    pub fn new(options: &Options<'_>) -> Self {
         let is_terminal = rustix::termios::isatty(stdout());
-        let matters = is_terminal || options.headers == Some(Headers::EachPage);
-        let window = matters.then(Self::of_window).flatten().unwrap_or(Self {
-            columns: 80,
-            lines: 24,
-        });
+        let needs_terminal_size = is_terminal || options.headers == Some(Headers::EachPage);
+        let window = needs_terminal_size
+            .then(Self::terminal_size)
+            .flatten()
+            .unwrap_or(Self {
+                columns: 80,
+                lines: 24,
+            });
 
-        let columns = (options.columns.or_else(|| variable("COLUMNS"))).unwrap_or(if is_terminal {
-            window.columns
-        } else {
-            UNLIMITED
-        });
+        let columns =
+            (options.columns.or_else(|| size_from_env("COLUMNS"))).unwrap_or(if is_terminal {
+                window.columns
+            } else {
+                UNLIMITED
+            });
         Self {
-            columns: match options.widenings {
+            columns: match options.wide_count {
                 0 => columns,
                 1 => columns.max(WIDE),
                 _ => UNLIMITED,
             },
             lines: options
                 .lines
-                .or_else(|| variable("LINES"))
+                .or_else(|| size_from_env("LINES"))
                 .unwrap_or(window.lines),
         }
     }
 
-    fn of_window() -> Option<Self> {
+    /// The window size of the first standard stream that has one, or else of `/dev/tty`.
+    fn terminal_size() -> Option<Self> {
         let size = |fd: BorrowedFd<'_>| {
             let size = rustix::termios::tcgetwinsize(fd).ok()?;
             let (columns, lines) = (size.ws_col.into(), size.ws_row.into());
@@ -58,7 +66,8 @@ impl Screen {
     }
 }
 
-fn variable(name: &str) -> Option<usize> {
+/// Reads a size from an environment variable, ignoring an invalid one.
+fn size_from_env(name: &str) -> Option<usize> {
     let size = usize::try_from(lists::integer(std::env::var_os(name)?.as_bytes())?).ok()?;
     (1..UNLIMITED).contains(&size).then_some(size)
 }

@@ -1,8 +1,9 @@
-//! The columns that format letters such as `-f` and `u` stand for.
+//! The predefined formats: the columns that options such as `-f`, `-l` and `u` select.
 
 use super::format::Item;
 use super::options::Options;
 
+/// Each BSD format letter, and the keywords of its columns.
 const BSD_FORMATS: [(u8, &str); 6] = [
     (b'j', "ppid pid pgid sid tname tpgid stat uid bsdtime args"),
     (
@@ -26,17 +27,20 @@ const BSD_FORMATS: [(u8, &str); 6] = [
         "pid stackp esp eip tmout alarm stat tname bsdtime args",
     ),
 ];
+/// The format of `m` when dashes are ignored. See [`Options::wants_memory_format`].
 const MEMORY_FORMAT: &str =
     "pid tname majflt minflt m_trs m_drs m_size m_swap rss m_share vm_lib m_dt args";
+/// The format of `--context`.
 const CONTEXT_FORMAT: &str = "pid context args";
 
-/// Letters that add columns to a standard format, or take them away.
-pub const VARIATIONS: &str = "FMPcjy";
+/// The UNIX options that add columns to a predefined format, or remove some.
+pub const MODIFIER_LETTERS: &str = "FMPcjy";
 
 fn items<'a>(keywords: impl IntoIterator<Item = &'a str>) -> Vec<Item> {
     let item = |keyword: &str| {
         let mut item = Item::named(keyword.as_bytes()).expect("standard formats use real columns");
-        // Many keywords exist only for their header. JSON has the well-known name.
+        // Some keywords differ from a better-known one only in header or layout. JSON uses the
+        // better-known one.
         item.key = match item.key {
             "uid_hack" => "user",
             "tname" => "tty",
@@ -52,7 +56,7 @@ fn items<'a>(keywords: impl IntoIterator<Item = &'a str>) -> Vec<Item> {
     keywords.into_iter().map(item).collect()
 }
 
-/// A whole format that can stand where a keyword does.
+/// Looks up a format that `-o` accepts by name, in place of a keyword.
 pub fn by_name(name: &[u8]) -> Option<Vec<Item>> {
     match name {
         b"DefBSD" => Some(items("pid tname stat bsdtime args".split(' '))),
@@ -61,8 +65,9 @@ pub fn by_name(name: &[u8]) -> Option<Vec<Item>> {
     }
 }
 
-/// What `-O` and `O` put around the user's columns.
-pub fn frame(middle: Vec<Item>, last: &str) -> Vec<Item> {
+/// Surrounds the columns of `-O` or `O` with the default ones. `last` is the keyword for the
+/// command.
+pub fn with_default_columns(middle: Vec<Item>, last: &str) -> Vec<Item> {
     [
         items(["pid"]),
         middle,
@@ -71,6 +76,7 @@ pub fn frame(middle: Vec<Item>, last: &str) -> Vec<Item> {
     .concat()
 }
 
+/// The formats with a fixed list of columns that the options select. More than one is a conflict.
 fn fixed_formats(options: &Options<'_>) -> Vec<&'static str> {
     let bsd = BSD_FORMATS
         .iter()
@@ -81,29 +87,41 @@ fn fixed_formats(options: &Options<'_>) -> Vec<&'static str> {
         .collect()
 }
 
-/// Whether any option picks a standard format.
+/// Whether any option selects a predefined format.
 pub fn is_chosen(options: &Options<'_>) -> bool {
-    !fixed_formats(options).is_empty() || !options.unix.among("fl").is_empty()
+    !fixed_formats(options).is_empty() || !options.unix.intersection("fl").is_empty()
 }
 
+/// The columns to show when the user has listed none.
 pub fn columns(options: &Options<'_>) -> Result<Vec<Item>, String> {
     match fixed_formats(options)[..] {
         [] => unix_format(options),
-        [format] if options.unix.among("fl").is_empty() => varied(format, options),
+        [format] if options.unix.intersection("fl").is_empty() => apply_modifiers(format, options),
         _ => Err("the format options conflict: choose one".into()),
     }
 }
 
+/// Builds the default format, with the columns that UNIX options such as `-f` and `-l` add to it.
 fn unix_format(options: &Options<'_>) -> Result<Vec<Item>, String> {
-    let [full, extra, long, lean, jobs, class, cpu, label, lwp, spid] =
-        b"fFlyjcPMLT".map(|letter| options.unix.has(letter));
+    let [
+        full,
+        extra,
+        long,
+        no_flags,
+        jobs,
+        class,
+        cpu,
+        label,
+        lwp,
+        spid,
+    ] = b"fFlyjcPMLT".map(|letter| options.unix.has(letter));
     let bsd = options.is_bsd;
-    if lean && !long {
+    if no_flags && !long {
         return Err("-y needs -l".into());
     }
     let columns = [
         ("label", label),
-        ("f", long && !lean),
+        ("f", long && !no_flags),
         ("s", long),
         ("uid_hack", full),
         ("uid", long && !full),
@@ -120,11 +138,11 @@ fn unix_format(options: &Options<'_>) -> Result<Vec<Item>, String> {
         ("pri", class),
         ("opri", long && !class),
         ("ni", long && !class),
-        ("addr_1", long && !lean),
-        ("rss", lean),
+        ("addr_1", long && !no_flags),
+        ("rss", no_flags),
         ("sz", long || extra),
         ("wchan", long),
-        ("rss", extra && !lean),
+        ("rss", extra && !no_flags),
         ("psr", extra && !cpu),
         ("stime", full),
         ("tname", true),
@@ -143,8 +161,9 @@ fn unix_format(options: &Options<'_>) -> Result<Vec<Item>, String> {
     ))
 }
 
-/// A fixed format, changed by any UNIX letters.
-fn varied(format: &'static str, options: &Options<'_>) -> Result<Vec<Item>, String> {
+/// Applies the UNIX options that add or remove columns to a fixed format.
+fn apply_modifiers(format: &'static str, options: &Options<'_>) -> Result<Vec<Item>, String> {
+    /// Inserts `added` after the first of `anchors` that is present, if any is.
     fn add_after(keywords: &mut Vec<&'static str>, anchors: &[&str], added: &[&'static str]) {
         let anchor = anchors
             .iter()

@@ -1,10 +1,10 @@
-//! Frames one after another, in procps's layout.
+//! Batch mode: printing frames in sequence, in the layout of procps's `top -b` or as JSON.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 
-use super::cells::{self, RowFormatter, Scale, Sizes, UNITS};
+use super::cells::{self, RowFormatter, Scale, SizeFormat, UNITS};
 use super::groups;
 use super::options::{MAX_WIDTH, Options};
 use super::sample::{FIRST_INTERVAL, Frame, Refresh, Request, Sampler};
@@ -14,20 +14,23 @@ use crate::view::{Failure, output, text};
 use throng_analysis::delta::CpuUsage;
 use throng_analysis::groups::{Group, Grouper};
 
-/// Two lines of the summary fit side by side from this width on.
-const TWO_PER_LINE: usize = 160;
+/// With `-1`, at this width or more, the CPU and memory lines of the summary are printed in pairs.
+const TWO_PER_LINE_WIDTH: usize = 160;
 
+/// Prints frames until `-n` is reached. Without `-n` it goes on forever, or prints one for a
+/// snapshot file.
 pub fn run(options: &Options, settings: Settings, mut sampler: Sampler) -> Result<(), Failure> {
     let mut request = settings.request(if options.json {
         Refresh::Always
     } else {
         Refresh::Never
     });
+    // Finding the nearest limit is too costly to repeat for every frame.
     request.limit = request.limit.min(Refresh::Throttled);
     let (mut grouper, mut stuck, mut out) = (Grouper::default(), BTreeSet::new(), Vec::new());
 
-    // The first scan is only the start of the first interval, so it reads nothing but times, unless it is also
-    // the start of the groups' growth.
+    // The first scan is not printed. It is the baseline for %CPU, so it needs only CPU times. With
+    // `--by` it is also the baseline for the groups' growth, and needs all the fields.
     let fields = if settings.by.is_some() {
         request.fields
     } else {
@@ -58,6 +61,7 @@ pub fn run(options: &Options, settings: Settings, mut sampler: Sampler) -> Resul
     for number in 0..options.iterations.unwrap_or(frames) {
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
         let frame = sampler.take(request)?;
+        // Warn again only if there is a process that was not stuck before.
         if frame
             .snapshot
             .stuck()
@@ -80,7 +84,7 @@ pub fn run(options: &Options, settings: Settings, mut sampler: Sampler) -> Resul
     Ok(())
 }
 
-/// The width of a line, and the most lines in a frame.
+/// Returns the width of a line and the maximum number of lines in a frame.
 fn size(options: &Options) -> (usize, usize) {
     let variable = |name| {
         std::env::var(name)
@@ -106,6 +110,7 @@ fn size(options: &Options) -> (usize, usize) {
     )
 }
 
+/// Appends a frame as text: the summary, and then the table.
 fn push_frame(
     options: &Options,
     settings: &Settings,
@@ -119,13 +124,14 @@ fn push_frame(
         out.extend_from_slice(&line.as_bytes()[..line.len().min(width)]);
         out.push(b'\n');
     }
-    let most = lines.saturating_sub(summary.len() + 1).min(listing.len());
+    let max_rows = lines.saturating_sub(summary.len() + 1).min(listing.len());
     match listing {
-        Listing::Tasks(rows) => push_tasks(options, settings, frame, &rows[..most], width, out),
-        Listing::Groups(groups) => push_groups(frame, &groups[..most], width, out),
+        Listing::Tasks(rows) => push_tasks(options, settings, frame, &rows[..max_rows], width, out),
+        Listing::Groups(groups) => push_groups(frame, &groups[..max_rows], width, out),
     }
 }
 
+/// The lines above the table, ending with an empty one.
 fn summary(options: &Options, settings: &Settings, frame: &Frame, width: usize) -> Vec<String> {
     let system = &frame.system;
     let logins = frame.context.origin.logins();
@@ -155,7 +161,7 @@ fn summary(options: &Options, settings: &Settings, frame: &Frame, width: usize) 
     } else {
         &[system.total]
     };
-    let per_line = if options.single_cpu_toggle && width >= TWO_PER_LINE {
+    let per_line = if options.single_cpu_toggle && width >= TWO_PER_LINE_WIDTH {
         2
     } else {
         1
@@ -184,7 +190,7 @@ fn summary(options: &Options, settings: &Settings, frame: &Frame, width: usize) 
         memory.swap_used_kib(),
         memory.available_kib,
     ]
-    .map(|kib| amount(kib, scale));
+    .map(|kib| memory_amount(kib, scale));
     let unit = UNITS[scale as usize];
     add(&[
         format!("{unit}iB Mem : {total}total, {free}free, {used}used, {cache}buff/cache     "),
@@ -196,6 +202,7 @@ fn summary(options: &Options, settings: &Settings, frame: &Frame, width: usize) 
     lines
 }
 
+/// The local time of the scan, as `HH:MM:SS`.
 pub fn time_of_day(frame: &Frame) -> String {
     let time = frame.context.locale.local_time(frame.context.now);
     time.map_or("??:??:??".into(), |time| {
@@ -203,7 +210,7 @@ pub fn time_of_day(frame: &Frame) -> String {
     })
 }
 
-/// Such as `2 days,  7:33` or `5 min`.
+/// The host's uptime, such as `2 days,  7:33` or `5 min`.
 pub fn uptime(frame: &Frame) -> String {
     let recorded = frame
         .system
@@ -229,10 +236,11 @@ fn cpu_line(cpu: &CpuUsage) -> String {
     )
 }
 
-/// In nine cells, with the space after it.
-fn amount(kib: u64, scale: Scale) -> String {
-    let places = usize::from(scale != Scale::K);
-    let text = format!("{:8.places$} ", kib as f32 / 1024f32.powi(scale as i32));
+/// Formats an amount of memory for the summary, in eight cells and a space. If it is too wide, it
+/// is truncated and a `+` replaces the space.
+fn memory_amount(kib: u64, scale: Scale) -> String {
+    let decimals = usize::from(scale != Scale::K);
+    let text = format!("{:8.decimals$} ", kib as f32 / 1024f32.powi(scale as i32));
     if text.len() > 9 {
         format!("{}+", &text[..8])
     } else {
@@ -240,6 +248,7 @@ fn amount(kib: u64, scale: Scale) -> String {
     }
 }
 
+/// Removes trailing spaces and appends a newline.
 fn end_line(out: &mut Vec<u8>) {
     while out.pop_if(|byte| *byte == b' ').is_some() {}
     out.push(b'\n');
@@ -256,21 +265,21 @@ fn push_tasks(
     let mut formatter = RowFormatter {
         settings,
         printer: Printer::new(&frame.context),
-        sizes: Sizes::From(options.scale_task_mem),
+        sizes: SizeFormat::From(options.scale_task_mem),
     };
-    let extra = formatter.extra_places(frame, rows);
+    let extra = formatter.size_extra_columns(frame, rows);
     // The default columns fill a line of 80, so unless `-w` sets the width, extra ones make the line longer.
     let width = width + options.width.map_or(cells::total_width(&extra), |_| 0);
     let is_shown = |column: &Column| *column != top::THREADS;
-    let places = cells::layout(is_shown, &extra, frame.context.pid_digits(), width);
-    for &place in &places {
-        out.extend(cells::header(place).bytes().chain([b' ']));
+    let columns = cells::layout(is_shown, &extra, frame.context.pid_digits(), width);
+    for &column in &columns {
+        out.extend(cells::header(column).bytes().chain([b' ']));
     }
     end_line(out);
     for &(index, _) in rows {
         let task = frame.task(index);
-        for &place in &places {
-            formatter.push(place, &task, frame.cpu_percents[index as usize], out);
+        for &column in &columns {
+            formatter.push(column, &task, frame.cpu_percents[index as usize], out);
             out.push(b' ');
         }
         end_line(out);
@@ -290,7 +299,7 @@ fn push_groups(frame: &Frame, groups: &[Group], width: usize, out: &mut Vec<u8>)
             );
         }
         out.pop();
-        cells::cut(out, start, width, charset);
+        cells::truncate_with_plus(out, start, width, charset);
         end_line(out);
     };
     push_line(&|_, header| header.into());

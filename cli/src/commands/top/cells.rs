@@ -1,4 +1,4 @@
-//! Laying out a task's row, and showing its values as procps's `top` does.
+//! Laying out a task's row, and formatting its values as procps's `top` does.
 
 use std::io::Write;
 
@@ -16,13 +16,13 @@ static DEFAULT_COLUMNS: [&Column; 12] = [
     &PID, &USER, &PRIORITY, &NICE, &VIRTUAL, &RESIDENT, &SHARED, &STATE, &CPU, &MEMORY, &TIME_PLUS,
     &THREADS,
 ];
-/// A column of `--fields` is as wide as its widest value, up to this.
+/// A column of `--fields` is as wide as its widest value, but text is truncated to this width.
 const MAX_EXTRA_WIDTH: usize = 40;
 /// A column of PIDs is at least this wide.
 const MIN_PID_WIDTH: usize = 5;
 
 /// A column and its width.
-pub type Place = (&'static Column, usize);
+pub type SizedColumn = (&'static Column, usize);
 
 /// A unit of memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -35,17 +35,20 @@ pub enum Scale {
     E,
 }
 
+/// The letter for each [`Scale`].
 pub const UNITS: [char; 6] = ['K', 'M', 'G', 'T', 'P', 'E'];
 
-/// How sizes are shown.
+/// How amounts of memory are formatted.
 #[derive(Clone, Copy)]
-pub enum Sizes {
-    /// As procps does: in the first unit from this one on that fits.
+pub enum SizeFormat {
+    /// As in procps: in this unit, or in the first larger one in which the value fits its column.
     From(Scale),
+    /// As [`brief_size`] formats them.
     Brief,
 }
 
-pub fn is_left(column: &Column) -> bool {
+/// Whether the column is left-aligned, which means that it holds text.
+pub fn is_left_aligned(column: &Column) -> bool {
     matches!(
         column.align,
         Align::Left | Align::Elastic | Align::Account | Align::Symbol
@@ -53,24 +56,27 @@ pub fn is_left(column: &Column) -> bool {
 }
 
 /// The column's header, padded to its width.
-pub fn header((column, width): Place) -> String {
+pub fn header((column, width): SizedColumn) -> String {
     let header = column.header;
-    if is_left(column) {
+    if is_left_aligned(column) {
         format!("{header:width$}")
     } else {
         format!("{header:>width$}")
     }
 }
 
-/// The columns of a row: the default ones that `is_shown` accepts, then `extra`, then the command. It stops
-/// at the first that does not fit in `line` cells with a space after it. The command takes the rest.
+/// Chooses the columns of a row and their widths: the default columns that `is_shown` accepts, then
+/// `extra`, then the command, which takes the rest of the line.
+///
+/// Each column is followed by a space. Those at the end that do not fit in `line_width` are
+/// dropped.
 pub fn layout(
     is_shown: impl Fn(&Column) -> bool,
-    extra: &[Place],
+    extra: &[SizedColumn],
     pid_digits: usize,
-    line: usize,
-) -> Vec<Place> {
-    let usual_width = |column: &Column| {
+    line_width: usize,
+) -> Vec<SizedColumn> {
+    let default_width = |column: &Column| {
         column
             .width
             .map_or(pid_digits.max(MIN_PID_WIDTH), usize::from)
@@ -78,36 +84,38 @@ pub fn layout(
     let shown = DEFAULT_COLUMNS
         .into_iter()
         .filter(|column| is_shown(column));
-    let mut places: Vec<Place> = shown.map(|column| (column, usual_width(column))).collect();
-    for &place in extra {
-        if place.0 != &COMMAND && places.iter().all(|other| other.0 != place.0) {
-            places.push(place);
+    let mut columns: Vec<SizedColumn> = shown
+        .map(|column| (column, default_width(column)))
+        .collect();
+    for &sized in extra {
+        if sized.0 != &COMMAND && columns.iter().all(|other| other.0 != sized.0) {
+            columns.push(sized);
         }
     }
-    let rest = line.saturating_sub(total_width(&places) + 1);
-    places.push((&COMMAND, rest.max(usual_width(&COMMAND))));
-    while total_width(&places) > line {
-        places.pop();
+    let rest = line_width.saturating_sub(total_width(&columns) + 1);
+    columns.push((&COMMAND, rest.max(default_width(&COMMAND))));
+    while total_width(&columns) > line_width {
+        columns.pop();
     }
-    places
+    columns
 }
 
-/// The cells that these columns take, with a space after each.
-pub fn total_width(places: &[Place]) -> usize {
-    places.iter().map(|(_, width)| width + 1).sum()
+/// The total width of these columns, with a space after each.
+pub fn total_width(columns: &[SizedColumn]) -> usize {
+    columns.iter().map(|(_, width)| width + 1).sum()
 }
 
-/// Turns tasks into cells.
+/// Formats the values in tasks' rows.
 pub struct RowFormatter<'a> {
     pub settings: &'a Settings,
     pub printer: Printer<'a>,
-    pub sizes: Sizes,
+    pub sizes: SizeFormat,
 }
 
 impl RowFormatter<'_> {
-    /// The columns of `--fields`, each as wide as it must be for these rows.
-    pub fn extra_places(&mut self, frame: &Frame, rows: &[Row]) -> Vec<Place> {
-        let (mut places, mut text) = (Vec::new(), Vec::new());
+    /// Returns the columns of `--fields`, each wide enough for its header and its values in `rows`.
+    pub fn size_extra_columns(&mut self, frame: &Frame, rows: &[Row]) -> Vec<SizedColumn> {
+        let (mut columns, mut text) = (Vec::new(), Vec::new());
         for &column in &self.settings.extra_columns {
             let mut width = column.header.len();
             for &(index, _) in rows {
@@ -116,11 +124,12 @@ impl RowFormatter<'_> {
                 let value = self.value(column, &task, frame.cpu_percents[index as usize]);
                 width = width.max(self.push_value(value, &task, MAX_EXTRA_WIDTH, &mut text));
             }
-            places.push((column, width));
+            columns.push((column, width));
         }
-        places
+        columns
     }
 
+    /// A column's value for a task whose %CPU over the last interval is `cpu_percent`.
     #[inline]
     pub fn value<'t>(
         &self,
@@ -134,10 +143,11 @@ impl RowFormatter<'_> {
         }
     }
 
-    /// Appends a cell. It is padded to its width, unless it is the command.
+    /// Appends one column of a task's row. Every column but the command is padded to its width, and
+    /// a number that does not fit is shown as `?`.
     pub fn push(
         &mut self,
-        (column, width): Place,
+        (column, width): SizedColumn,
         task: &Task<'_>,
         cpu_percent: f32,
         out: &mut Vec<u8>,
@@ -145,7 +155,7 @@ impl RowFormatter<'_> {
         let start = out.len();
         if *column == COMMAND {
             self.settings.command().push_display(task, out);
-            cut(out, start, width, self.printer.context.locale.charset);
+            truncate_with_plus(out, start, width, self.printer.context.locale.charset);
             return;
         }
         let mut cells = self.push_value(self.value(column, task, cpu_percent), task, width, out);
@@ -155,12 +165,13 @@ impl RowFormatter<'_> {
             cells = 1;
         }
         push_spaces(out, width - cells);
-        if !is_left(column) {
+        if !is_left_aligned(column) {
             out[start..].rotate_right(width - cells);
         }
     }
 
-    /// Appends a value, and returns the cells that it takes. Text is cut to `width`, but a number can exceed it.
+    /// Appends a value, and returns its width in cells. Text is truncated to `width`, but a number
+    /// can exceed it.
     #[inline]
     fn push_value(
         &mut self,
@@ -177,7 +188,7 @@ impl RowFormatter<'_> {
             Value::Ticks(ticks) => push_time(ticks, width, out),
             Value::Account(kind, id) => {
                 self.printer.push_account(kind, id, usize::MAX, out);
-                return cut(out, start, width, self.printer.context.locale.charset);
+                return truncate_with_plus(out, start, width, self.printer.context.locale.charset);
             }
             value => return self.printer.push_display(value, task, width, out),
         }
@@ -185,7 +196,7 @@ impl RowFormatter<'_> {
     }
 
     fn push_size(&self, kib: u64, width: usize, out: &mut Vec<u8>) {
-        let Sizes::From(least) = self.sizes else {
+        let SizeFormat::From(smallest) = self.sizes else {
             return out.extend_from_slice(brief_size(kib).as_bytes());
         };
         let start = out.len();
@@ -193,7 +204,7 @@ impl RowFormatter<'_> {
             .into_iter()
             .enumerate()
             .take(Scale::E as usize)
-            .skip(least as usize)
+            .skip(smallest as usize)
         {
             out.truncate(start);
             match power {
@@ -212,9 +223,16 @@ impl RowFormatter<'_> {
     }
 }
 
-/// Cleans what `out` holds from `start` on. If it is too wide, it ends in `+`. Returns its cells.
-pub fn cut(out: &mut Vec<u8>, start: usize, width: usize, charset: Charset) -> usize {
-    // A wide character that would straddle the edge must show as an excess too.
+/// Sanitizes `out[start..]` and returns its width in cells. Text that is wider than `width` is
+/// truncated and ends in `+`.
+pub fn truncate_with_plus(
+    out: &mut Vec<u8>,
+    start: usize,
+    width: usize,
+    charset: Charset,
+) -> usize {
+    // Allow two more cells, so that a double-width character at the edge is seen to overflow and is
+    // not silently dropped.
     let cells = text::fit(out, start, width + 2, charset);
     if cells <= width {
         return cells;
@@ -234,13 +252,14 @@ fn push_percent(percent: f32, out: &mut Vec<u8>) {
     }
 }
 
+/// As [`push_percent`], but it returns a string.
 pub fn percent(percent: f32) -> String {
     let mut text = Vec::new();
     push_percent(percent, &mut text);
     String::from_utf8_lossy(&text).into_owned()
 }
 
-/// In five cells, such as `996K`, `12.3M` or `123G`.
+/// Formats an amount of memory in at most five cells, such as `996K`, `12.3M` or `123G`.
 pub fn brief_size(kib: u64) -> String {
     let (mut size, mut unit) = (kib as f64, 0);
     while size >= 999.5 && unit + 1 < UNITS.len() {
@@ -256,12 +275,18 @@ pub fn brief_size(kib: u64) -> String {
     }
 }
 
-/// Minutes and seconds up to six hours, hours and minutes up to four days, then days, then weeks.
+/// Appends CPU time as procps does: `5:07.25` (minutes and seconds) up to six hours, `7,30` (hours
+/// and minutes) up to four days, `5d+3h` up to two weeks, and then `3w+2d`.
 fn push_time(ticks: u64, width: usize, out: &mut Vec<u8>) {
     let seconds = ticks / Ticks::PER_SECOND;
     let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
-    let two_digits =
-        |mark, number: u64| [mark, b'0' + (number / 10) as u8, b'0' + (number % 10) as u8];
+    let two_digits = |separator, number: u64| {
+        [
+            separator,
+            b'0' + (number / 10) as u8,
+            b'0' + (number % 10) as u8,
+        ]
+    };
     if minutes <= 360 {
         push_number(out, minutes);
         out.extend_from_slice(&two_digits(b':', seconds % 60));

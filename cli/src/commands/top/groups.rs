@@ -1,4 +1,5 @@
-//! The rows of `--by`: groups of threads, with their titles, columns and order.
+//! The table that `--by` shows, in which each row is a group of threads: its columns, titles and
+//! order.
 
 use std::cmp::Ordering;
 
@@ -27,12 +28,13 @@ impl From<ByOption> for By {
     }
 }
 
-/// Whether a group's title contains `text`, which is in lower case.
+/// Whether a group's title contains `text`, ignoring case. `text` must be in lower case.
 pub fn matches_text(group: &Group, text: &str) -> bool {
     text.is_empty() || contains(&mut title(group, Charset::Utf8).into_bytes(), text)
 }
 
-/// Such as `pool-*-thread-*… in java (812)`.
+/// A group's title, such as `pool-*-thread-*… in java (812)`. The ellipsis means that the kernel
+/// may have truncated the threads' names.
 pub fn title(group: &Group, charset: Charset) -> String {
     let ellipsis = match (group.is_truncated, charset) {
         (false, _) => "",
@@ -49,7 +51,8 @@ pub fn title(group: &Group, charset: Charset) -> String {
     }
 }
 
-/// A column of the table of groups. A group is no task, so these are not among `view::columns`.
+/// A column of the table of groups. These are separate from [`crate::view::columns`], whose columns
+/// describe a single task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Column {
     Count,
@@ -62,7 +65,7 @@ pub enum Column {
     Title,
 }
 
-/// Each with its header and its width. The last takes what is left.
+/// Each column, with its header and its width. The last one takes the rest of the line.
 pub const COLUMNS: [(Column, &str, usize); 8] = [
     (Column::Count, "COUNT", 7),
     (Column::Processes, "PROCS", 5),
@@ -75,6 +78,7 @@ pub const COLUMNS: [(Column, &str, usize); 8] = [
 ];
 
 impl Column {
+    /// Finds a column by its header, ignoring case.
     pub fn named(name: &str) -> Result<Self, String> {
         let found = COLUMNS
             .iter()
@@ -87,6 +91,7 @@ impl Column {
         })
     }
 
+    /// Pads `text` to `width`, on the side that suits this column.
     pub fn aligned(self, text: &str, width: usize) -> String {
         match self {
             Self::History | Self::Title => format!("{text:width$}"),
@@ -94,6 +99,7 @@ impl Column {
         }
     }
 
+    /// Formats this column's value for a group.
     pub fn text(self, group: &Group, charset: Charset) -> String {
         match self {
             Self::Count => group.count.to_string(),
@@ -109,6 +115,7 @@ impl Column {
                 usize::from(group.new_per_minute > 0.0 && group.new_per_minute < 99.95),
                 group.new_per_minute
             ),
+            // A sparkline of the group's size over time, with `!` after it if it grows steadily.
             Self::History => {
                 let bars = if charset == Charset::Utf8 {
                     "_▁▂▃▄▅▆▇█"
@@ -129,7 +136,7 @@ impl Column {
     }
 }
 
-/// Ties go to the larger group.
+/// Sorts groups by a column. Among equal values, the larger group comes first.
 pub fn sort(groups: &mut [Group], (column, is_ascending): (Column, bool)) {
     groups.sort_by(|a, b| {
         let ordering: Ordering = match column {

@@ -1,9 +1,9 @@
-//! A frame as one line of JSON.
+//! Formatting a frame as one line of JSON.
 
 use throng_analysis::delta::{CpuUsage, StateCounts};
 use throng_analysis::groups::Group;
 
-use super::cells::{RowFormatter, Sizes};
+use super::cells::{RowFormatter, SizeFormat};
 use super::sample::Frame;
 use super::settings::{Listing, Row, Settings};
 use crate::view::accounts::AccountKind;
@@ -11,19 +11,20 @@ use crate::view::columns::{Command, Printer, Value, top};
 use crate::view::json::{self, Object};
 use crate::view::limit;
 
+/// Appends a frame's summary and its rows, as one object on one line.
 pub fn push_frame(settings: &Settings, frame: &Frame, listing: &Listing, out: &mut Vec<u8>) {
     let system = &frame.system;
-    json::push_line(out, |all| {
-        all.number("time", frame.context.now)
+    json::push_line(out, |root| {
+        root.number("time", frame.context.now)
             .number("uptime", frame.context.host.uptime.as_secs());
-        all.object("load", |load| {
+        root.object("load", |load| {
             for (key, average) in ["1m", "5m", "15m"].into_iter().zip(system.load) {
                 load.decimal(key, average, 2);
             }
         });
-        all.object("cpu", |object| cpu(object, &system.total))
+        root.object("cpu", |object| cpu(object, &system.total))
             .objects("cpus", &system.cpus, cpu);
-        all.object("memory", |object| {
+        root.object("memory", |object| {
             let memory = system.memory;
             object
                 .number("total", memory.total_kib)
@@ -36,17 +37,17 @@ pub fn push_frame(settings: &Settings, frame: &Frame, listing: &Listing, out: &m
                 .number("swap_total", memory.swap_total_kib)
                 .number("swap_used", memory.swap_used_kib());
         });
-        all.object("processes", |object| counts(object, frame.processes));
-        all.object("threads", |object| counts(object, frame.threads));
+        root.object("processes", |object| counts(object, frame.processes));
+        root.object("threads", |object| counts(object, frame.threads));
         match &frame.nearest_limit {
             Some(nearest) => {
-                all.object("nearest_limit", |object| limit::push_json(nearest, object))
+                root.object("nearest_limit", |object| limit::push_json(nearest, object))
             }
-            None => all.null("nearest_limit"),
+            None => root.null("nearest_limit"),
         };
         match listing {
-            Listing::Tasks(rows) => tasks(all, settings, frame, rows),
-            Listing::Groups(groups) => drop(all.objects("groups", groups, group)),
+            Listing::Tasks(rows) => tasks(root, settings, frame, rows),
+            Listing::Groups(groups) => drop(root.objects("groups", groups, group)),
         }
     });
 }
@@ -72,14 +73,14 @@ fn counts(object: &mut Object<'_>, counts: StateCounts) {
         .number("zombie", counts.zombie);
 }
 
-fn tasks(all: &mut Object<'_>, settings: &Settings, frame: &Frame, rows: &[Row]) {
+fn tasks(root: &mut Object<'_>, settings: &Settings, frame: &Frame, rows: &[Row]) {
     let mut formatter = RowFormatter {
         settings,
         printer: Printer::new(&frame.context),
-        sizes: Sizes::Brief,
+        sizes: SizeFormat::Brief,
     };
     let mut text = Vec::new();
-    all.objects("tasks", rows, |object, &(index, _)| {
+    root.objects("tasks", rows, |object, &(index, _)| {
         let task = frame.task(index);
         object
             .number("pid", task.pid.0)

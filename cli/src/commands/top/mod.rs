@@ -6,9 +6,10 @@
 //!    +-----Request------+
 //! ```
 //!
-//! A [`Frame`](sample::Frame) is one scan, with the CPU usage since the one before.
-//! [`Settings`](settings::Settings) are the user's choices, from options and keys. They say what the next
-//! frame must contain, and arrange a frame's records as rows of tasks or of [`groups`].
+//! A [`Frame`](sample::Frame) is one scan, with the CPU usage since the previous one.
+//! [`Settings`](settings::Settings) holds the user's choices, from options and keys. They determine
+//! what the next scan must read, and turn a frame into rows of tasks or of [`groups`]. The rows are
+//! printed as `top -b` prints them ([`batch`]), as [`json`], or on an interactive [`screen`].
 
 mod batch;
 mod cells;
@@ -29,10 +30,10 @@ use crate::view::{Failure, arguments, columns, malloc, output, version};
 pub use options::Options;
 use sample::{Refresh, Sampler};
 
-pub fn run(words: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     malloc::prepare();
     let locale = Locale::from_environment();
-    let options: Options = arguments::parse(words, 1);
+    let options: Options = arguments::parse(args, 1);
     if options.version {
         return version::print();
     }

@@ -12,7 +12,7 @@ use crate::view::columns::{sources, top};
 use crate::view::origin::{Origin, OriginOptions};
 use crate::view::select::{Key, Rule, Selection};
 
-/// The widest line of procps's.
+/// The maximum line width of procps's `top`.
 pub const MAX_WIDTH: u16 = 512;
 
 /// Watches processes and threads. On the screen, h lists the keys.
@@ -113,17 +113,20 @@ pub struct Options {
 }
 
 impl Options {
+    /// Whether to print frames in sequence, rather than run the interactive screen.
     pub fn is_batch(&self) -> bool {
         self.batch_mode
             || self.json
             || (self.iterations.is_some() && !std::io::stdout().is_terminal())
     }
 
+    /// The time between frames.
     pub fn delay(&self) -> Duration {
-        let usual = Duration::from_millis(if self.is_batch() { 3000 } else { 1500 });
-        self.delay.unwrap_or(usual)
+        let default = Duration::from_millis(if self.is_batch() { 3000 } else { 1500 });
+        self.delay.unwrap_or(default)
     }
 
+    /// Builds the initial settings, looking up users and PIDs in `origin`.
     pub fn settings(&self, origin: &Origin) -> Result<Settings, String> {
         let mut settings = Settings {
             shows_threads: self.threads_show,
@@ -150,7 +153,8 @@ impl Options {
             return Err("-p has no process ID".into());
         }
         if let Some(user) = &self.filter_only_euser {
-            settings.selection = of_user(origin, user.as_encoded_bytes(), &[Key::EffectiveUser])?;
+            settings.selection =
+                select_user(origin, user.as_encoded_bytes(), &[Key::EffectiveUser])?;
         }
         if let Some(user) = &self.filter_any_user {
             let keys = [
@@ -159,7 +163,7 @@ impl Options {
                 Key::SavedUser,
                 Key::FilesystemUser,
             ];
-            settings.selection = of_user(origin, user.as_encoded_bytes(), &keys)?;
+            settings.selection = select_user(origin, user.as_encoded_bytes(), &keys)?;
         }
         if let Some(field) = &self.sort_override {
             let (name, is_ascending) = (
@@ -187,8 +191,13 @@ impl Options {
     }
 }
 
-/// The tasks that have this user under any of `keys`, or after `!` the others.
-pub fn of_user(origin: &Origin, word: &[u8], keys: &[Key]) -> Result<Option<Selection>, String> {
+/// Selects the tasks for which any of `keys` is the user that `word` names. A leading `!` inverts
+/// the selection. An empty `word` gives `None`, which selects all tasks.
+pub fn select_user(
+    origin: &Origin,
+    word: &[u8],
+    keys: &[Key],
+) -> Result<Option<Selection>, String> {
     if word.is_empty() {
         return Ok(None);
     }

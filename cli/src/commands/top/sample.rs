@@ -1,4 +1,4 @@
-//! Scanning for each frame.
+//! Scanning the host to produce each frame.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,10 +14,11 @@ use crate::view::origin::Origin;
 
 /// The time between the first two scans. It is the shortest that gives a useful %CPU.
 pub const FIRST_INTERVAL: Duration = Duration::from_millis(200);
-/// A scan that comes sooner than this after the last does not start a new interval.
+/// The shortest interval that %CPU is measured over after the first. A scan that follows the last
+/// one sooner, as after a key press, extends the current interval and does not start a new one.
 const MIN_INTERVAL: Duration = Duration::from_millis(500);
 
-/// How often something that is costly to read is read again.
+/// How often to read something that is costly to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Refresh {
     Never,
@@ -31,27 +32,33 @@ pub enum Refresh {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {
     pub fields: Fields,
+    /// How often to scan threads as well as processes.
     pub threads: Refresh,
-    /// The limit on tasks that is closest to being reached.
+    /// How often to find the limit on tasks that is closest to being reached.
     pub limit: Refresh,
 }
 
+/// The data for one screen: a scan, and what is computed from it and from the previous one.
 pub struct Frame {
     pub snapshot: Arc<Snapshot>,
     pub context: Context,
     /// The fields that were read.
     pub fields: Fields,
+    /// Whether the snapshot has records for threads as well as for processes.
     pub has_threads: bool,
     /// Each record's %CPU over the interval, or NaN if there is no interval yet.
     pub cpu_percents: Vec<f32>,
     pub system: System,
     pub processes: StateCounts,
-    /// In a frame without threads, only the total is current. The states are from the last frame with threads.
+    /// The number of threads in each state. If this frame has no threads, only the total is
+    /// current, and the other counts are from the last frame that had them.
     pub threads: StateCounts,
-    /// How long ago that frame was.
+    /// The age of those other counts.
     pub thread_states_age: Duration,
-    /// Whether some of its rows have no %CPU yet.
+    /// Whether this is the first scan of processes, or of threads, so that some rows have no %CPU
+    /// yet.
     pub is_first: bool,
+    /// The limit on tasks that is closest to being reached.
     pub nearest_limit: Option<Limit>,
 }
 
@@ -66,24 +73,28 @@ impl Frame {
         self.snapshot.subject(index as usize) == Some(Subject::Process)
     }
 
-    /// The record of a single-threaded process is both a process and a thread.
+    /// Whether a record is for a thread. That of a single-threaded process is both a process and a
+    /// thread.
     pub fn is_thread(&self, index: u32) -> bool {
         throng_analysis::is_thread(&self.snapshot, index as usize)
     }
 
+    /// Whether this frame has everything that `request` needs, so that no new scan is required.
     pub fn satisfies(&self, request: Request) -> bool {
         self.fields.contains(request.fields)
             && (self.has_threads || request.threads < Refresh::Always)
     }
 }
 
-/// Spaces out a costly job so that it takes 0.5% of the time, but runs it at least every 30 seconds.
+/// Spaces out a costly job so that it takes about 0.5% of the time, but runs it at least every 30
+/// seconds.
 #[derive(Default)]
 struct Throttle {
     due: Option<Instant>,
 }
 
 impl Throttle {
+    /// The job's period, as a multiple of the time that it took.
     const PERIOD_PER_DURATION: u32 = 200;
     const MAX_PERIOD: Duration = Duration::from_secs(30);
 
@@ -92,21 +103,23 @@ impl Throttle {
             || (refresh == Refresh::Throttled && self.due.is_none_or(|due| Instant::now() >= due))
     }
 
-    /// Notes that the job, which `began` then, has just ended.
+    /// Records that a run of the job, which started at `began`, has just ended.
     fn finish(&mut self, began: Instant) {
         self.due =
             Some(began + (began.elapsed() * Self::PERIOD_PER_DURATION).min(Self::MAX_PERIOD));
     }
 }
 
+/// Produces frames, and keeps what is needed to compute rates between them.
 pub struct Sampler {
     pub origin: Origin,
     pids: Vec<Pid>,
     locale: Locale,
     series: Series,
     cpu_times: Vec<CpuTimes>,
-    /// The last scan that had threads, their states, and when it began.
+    /// The last snapshot that had threads. The next scan reuses its records of idle processes.
     with_threads: Option<Arc<Snapshot>>,
+    /// The counts of threads in that snapshot, and when its scan began.
     thread_states: StateCounts,
     threads_scanned: Instant,
     nearest_limit: Option<Limit>,
@@ -115,7 +128,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// It scans the processes in `pids`, or all if that is empty.
+    /// Creates a sampler for the processes in `pids`, or for all processes if that is empty.
     pub fn new(origin: &Origin, pids: &[Pid], delay: Duration, locale: Locale) -> Self {
         Self {
             origin: origin.clone(),
@@ -132,6 +145,7 @@ impl Sampler {
         }
     }
 
+    /// Scans once, and returns the frame.
     pub fn take(&mut self, request: Request) -> Result<Frame, throng_scan::Error> {
         let has_threads = self.thread_throttle.is_due(request.threads);
         let scope = if has_threads {
@@ -139,7 +153,8 @@ impl Sampler {
         } else {
             Scope::Processes
         };
-        // For a monitor CPU time matters more than latency, and a second core would cost a third more.
+        // Scan on one core. For a monitor, CPU time matters more than latency, and a second core
+        // would use a third more of it.
         let fields = request.fields | Delta::FIELDS | Fields::STATE;
         let mut scan = self.origin.scan(fields).scope(scope).cores(1);
         if !self.pids.is_empty() {
@@ -212,7 +227,7 @@ mod tests {
     use crate::view::locale::Charset;
 
     #[test]
-    fn an_interval_of_threads_does_not_reach_back_over_frames_without_them() {
+    fn thread_cpu_restarts_after_a_frame_without_threads() {
         let mut sampler = Sampler::new(
             &Origin::local(),
             &[Pid(std::process::id())],

@@ -1,4 +1,4 @@
-//! The user's choices, and the rows that they make of a frame.
+//! The user's choices, and how they turn a frame into rows.
 
 use throng_analysis::groups::{By, Group, Grouper, Key};
 use throng_scan::{Fields, Pid, Task};
@@ -13,27 +13,32 @@ use crate::view::columns::{Column, Command, Modifiers, Printer, Source};
 use crate::view::select::Selection;
 use crate::view::sort::{self, SortKey};
 use crate::view::text::push_number;
-use crate::view::tree::{self, Branch};
+use crate::view::tree::{self, TreePosition};
 
+/// What to show and in what order. Options set these at the start, and keys change them.
 #[derive(Clone)]
 pub struct Settings {
     pub shows_threads: bool,
     pub shows_arguments: bool,
     pub hides_idle: bool,
+    /// Whether TIME includes that of reaped children.
     pub with_children: bool,
     pub is_tree: bool,
+    /// What to group threads by, or `None` to list tasks.
     pub by: Option<By>,
-    /// What tasks and groups are sorted by, each with whether the lowest comes first.
+    /// What tasks are sorted by, and whether the order is ascending.
     pub order: (&'static Source, bool),
+    /// What groups are sorted by, and whether the order is ascending.
     pub group_order: (groups::Column, bool),
-    /// The only processes to scan, in the order that breaks ties. None means all.
+    /// The processes to scan, or all if it is empty. Rows that sort as equal keep this order.
     pub pids: Vec<Pid>,
+    /// Which of the scanned tasks to show. `None` means all.
     pub selection: Option<Selection>,
-    /// A text that each row must hold, in lower case.
+    /// Text that each row must contain, in lower case. It is empty if there is no filter.
     pub filter: String,
     /// The processes whose threads are shown beneath them.
     pub expanded: Vec<Pid>,
-    /// Those of `--fields`.
+    /// The columns that `--fields` adds.
     pub extra_columns: Vec<&'static Column>,
 }
 
@@ -57,9 +62,10 @@ impl Default for Settings {
     }
 }
 
-/// The index of a record in the frame, and its place in the tree.
-pub type Row = (u32, Branch);
+/// A task's row: the index of its record in the frame, and its position in the tree.
+pub type Row = (u32, TreePosition);
 
+/// The rows of the table, in order.
 pub enum Listing {
     Tasks(Vec<Row>),
     Groups(Vec<Group>),
@@ -75,6 +81,7 @@ impl Listing {
 }
 
 impl Settings {
+    /// What the COMMAND column shows.
     pub fn command(&self) -> Command {
         if self.shows_arguments {
             Command::Arguments
@@ -83,7 +90,8 @@ impl Settings {
         }
     }
 
-    /// What a column's source stands for under these settings. TIME and COMMAND depend on them.
+    /// Returns the source to read in place of `source`. Only those of TIME and COMMAND depend on
+    /// the settings.
     pub fn resolve(&self, source: &'static Source) -> &'static Source {
         if *source == TOP_TIME && self.with_children {
             &TOP_TIME_WITH_CHILDREN
@@ -96,9 +104,11 @@ impl Settings {
         }
     }
 
-    /// `summary` says how often to refresh the counts of threads' states and the nearest limit.
+    /// What a frame must contain for these settings. `summary` says how often to refresh two costly
+    /// parts of the summary: the counts of threads by state, and the nearest limit.
     pub fn request(&self, summary: Refresh) -> Request {
-        // All but the last are in the files that give the CPU times, which every frame reads.
+        // These are always read. All but the user come from the files that give the CPU times,
+        // which every frame reads anyway.
         let mut fields = Fields::NAME
             | Fields::PARENT
             | Fields::SCHEDULING
@@ -140,7 +150,8 @@ impl Settings {
             .is_none_or(|selection| selection.matches(task))
     }
 
-    /// Whether a task's number, user or command holds `text`, which is in lower case.
+    /// Whether a task's TID, user or command contains `text`, ignoring case. `text` must be in
+    /// lower case. `buffer` is scratch space.
     pub fn matches_text(
         &self,
         text: &str,
@@ -157,6 +168,8 @@ impl Settings {
         contains(buffer, text)
     }
 
+    /// Filters and sorts a frame's tasks, or their groups. `grouper` keeps the groups' earlier
+    /// sizes.
     pub fn arrange(&self, frame: &Frame, grouper: &mut Grouper) -> Listing {
         let Some(by) = self.by else {
             return Listing::Tasks(self.rows(frame));
@@ -179,22 +192,22 @@ impl Settings {
 
     fn rows(&self, frame: &Frame) -> Vec<Row> {
         let (mut printer, mut buffer) = (Printer::new(&frame.context), Vec::new());
-        let is_narrowed = self.selection.is_some() || !self.filter.is_empty();
+        let is_filtered = self.selection.is_some() || !self.filter.is_empty();
         let is_expanding = !self.shows_threads && !self.expanded.is_empty();
-        // The record of each expanded process that is shown.
+        // The process of the last row shown, if it is expanded. Its threads' records come next.
         let mut expanded = None;
         let mut is_shown = |index: u32| {
             let is_idle = self.hides_idle && frame.cpu_percents[index as usize] == 0.0;
-            let is_own_row = if self.shows_threads {
+            let is_primary_row = if self.shows_threads {
                 frame.is_thread(index)
             } else {
                 frame.is_process(index)
             };
-            if !is_own_row {
+            if !is_primary_row {
                 return is_expanding && !is_idle && expanded == Some(frame.task(index).pid);
             }
             let is_shown = !is_idle
-                && (!is_narrowed || {
+                && (!is_filtered || {
                     let task = frame.task(index);
                     self.selects(&task)
                         && (self.filter.is_empty()
@@ -240,12 +253,14 @@ impl Settings {
             Some(parents) => tree::arrange(&parents, &shown, shown.iter()),
             None => shown
                 .into_iter()
-                .map(|index| (index, Branch::ROOT))
+                .map(|index| (index, TreePosition::ROOT))
                 .collect(),
         }
     }
 
-    /// For each record, the one among `shown` that it hangs from: a thread's first row, or in a tree its parent's.
+    /// For each record in `shown`, finds its parent in the tree. For a thread, that is the first
+    /// shown record of its process. For a process in tree view, it is the first shown record of its
+    /// parent.
     fn parents(&self, frame: &Frame, shown: &[u32]) -> Vec<Option<u32>> {
         let links: Vec<_> = shown
             .iter()
@@ -253,11 +268,11 @@ impl Settings {
             .map(|task| (task.pid, task.parent))
             .collect();
         let first_row_of = |pid| {
-            let place = links.partition_point(|link| link.0 < pid);
+            let at = links.partition_point(|link| link.0 < pid);
             links
-                .get(place)
+                .get(at)
                 .filter(|link| link.0 == pid)
-                .map(|_| shown[place])
+                .map(|_| shown[at])
         };
         let mut parents = vec![None; frame.snapshot.len()];
         for (&index, &(pid, parent)) in shown.iter().zip(&links) {
@@ -269,7 +284,8 @@ impl Settings {
     }
 }
 
-/// Whether `bytes` hold `text` in either case, if `text` is in lower case.
+/// Whether `bytes` contains `text`, ignoring case. `text` must be in lower case. `bytes` may be
+/// converted to lower case in place.
 pub fn contains(bytes: &mut [u8], text: &str) -> bool {
     if !text.is_ascii() {
         return String::from_utf8_lossy(bytes).to_lowercase().contains(text);

@@ -6,17 +6,22 @@ use throng_scan::DataSource;
 
 use crate::view::origin::Origin;
 
+/// What `/proc/stat`, `meminfo`, `loadavg` and `uptime` say.
 pub struct System {
-    /// All CPUs together, and each one. The percentages are NaN for a snapshot file without an interval.
+    /// The usage of all CPUs together. The percentages are NaN for a snapshot file that was taken
+    /// without `-d`, since it has no interval to measure them over.
     pub total: CpuUsage,
+    /// The usage of each CPU.
     pub cpus: Vec<CpuUsage>,
     pub memory: Memory,
+    /// The load averages over 1, 5 and 15 minutes.
     pub load: [f64; 3],
     pub uptime_seconds: Option<f64>,
 }
 
 impl System {
-    /// `times` are the CPUs' counters from the last call, and are replaced by those of this one.
+    /// Reads the current values. `times` holds the CPU counters from the previous call, and is
+    /// updated.
     pub fn read(origin: &Origin, times: &mut Vec<CpuTimes>) -> Self {
         let text = |path| origin.text(path).unwrap_or_default();
         let earlier = std::mem::replace(times, CpuTimes::parse(&text("stat")));

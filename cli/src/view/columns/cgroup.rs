@@ -2,7 +2,7 @@
 
 use memchr::memmem;
 
-/// Appends the lines that are not a hierarchy's root, with commas between them.
+/// Appends the file's lines with commas between them, leaving out those whose path is `/`.
 pub fn summary(file: &[u8], out: &mut Vec<u8>) {
     let lines = file.split(|&byte| byte == b'\n');
     for (index, line) in lines
@@ -14,13 +14,14 @@ pub fn summary(file: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-/// Appends the summary, from its first named hierarchy on if it has one.
+/// As [`summary`], but if a hierarchy has a `name=`, as systemd's does in cgroup v1, the text
+/// starts at that name.
 pub fn named_summary(file: &[u8], out: &mut Vec<u8>) {
-    const MARK: &[u8] = b":name=";
+    const NAME_PREFIX: &[u8] = b":name=";
     let start = out.len();
     summary(file, out);
-    if let Some(at) = memmem::find(&out[start..], MARK) {
-        out.drain(start..start + at + MARK.len());
+    if let Some(at) = memmem::find(&out[start..], NAME_PREFIX) {
+        out.drain(start..start + at + NAME_PREFIX.len());
     }
 }
 

@@ -1,15 +1,15 @@
-//! What can be shown of a task.
+//! The columns that `ps` and `top` can show for a task.
 //!
 //! A [`Column`] is one row of [`table`]: its keywords, its layout, and its [`Source`]. A source
-//! says which fields it needs, and turns a task into a [`Value`], which a [`Printer`] makes into
-//! text. Listings, JSON and sorting all start from that value, in `ps` and in `top`. The columns that
-//! procps's `top` has under names of its own are in [`top`].
+//! says which fields it needs, and turns a task into a [`Value`], which a [`Printer`] turns into
+//! text. Listings, JSON and sorting all start from that value, in `ps` and in `top`. [`top`]
+//! defines the columns that procps's `top` has, under its names for them.
 
-mod calendar;
 mod cgroup;
 mod printer;
 pub mod sources;
 mod table;
+mod time;
 pub mod top;
 mod value;
 
@@ -23,23 +23,25 @@ use crate::view::origin::{NumaCpus, Origin};
 pub use printer::Printer;
 pub use value::{Command, Value};
 
+/// How a value is positioned in its column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Align {
     Left,
     Right,
-    /// Right, and as wide as the column usually is even when the line is out of step.
+    /// Right-aligned. A number is padded to the column's default width even if an earlier value has
+    /// overflowed and shifted the line.
     Padded,
-    /// Left, and cut to fit. In the last column it takes the rest of the line.
+    /// Left-aligned, and truncated to fit. As the last column, it takes the rest of the line.
     Elastic,
-    /// Left for names, right for numbers.
+    /// A user or group: left-aligned, or right-aligned under `ps n`, which shows IDs.
     Account,
-    /// As `Elastic`, but right when numbers are asked for.
+    /// A kernel symbol: as `Elastic`, but right-aligned under `ps n`.
     Symbol,
-    /// Right, in 9 cells or, when the line has room, 16.
+    /// A signal mask: right-aligned in 16 cells, or in 9 if the line is too short for that.
     Signals,
 }
 
-/// Where a process and its threads have separate rows, the ones that show a column.
+/// Which rows show a column when a process and its threads have separate rows, as under `ps -m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rows {
     Process,
@@ -49,31 +51,35 @@ pub enum Rows {
 
 type Read = for<'a> fn(&Task<'a>, &Context) -> Value<'a>;
 
+/// How to get a value from a task. Several columns can share one source.
 pub struct Source {
+    /// The fields that `read` uses. [`needs`](Self::needs) adds those that depend on the options.
     pub fields: Fields,
     pub read: Read,
 }
 
+/// A column's names and layout, and where its value comes from.
 pub struct Column {
-    /// With a space between them.
+    /// The names that select the column, as in `ps -o`, separated by spaces.
     keywords: &'static str,
     pub header: &'static str,
-    /// `None` is the width of the host's highest PID.
+    /// The default width in cells. `None` means the width of the host's highest PID.
     pub width: Option<u8>,
     pub align: Align,
     pub rows: Rows,
     pub source: &'static Source,
-    /// What it sorts by.
+    /// The value to sort by, which can be more precise than the one that is shown.
     pub order: &'static Source,
 }
 
-/// Each column and each source is a static, and is equal only to itself.
+/// Every source is a static, so they are compared by address.
 impl PartialEq for Source {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
     }
 }
 
+/// Every column is a static, so they are compared by address.
 impl PartialEq for Column {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
@@ -86,7 +92,7 @@ impl Column {
         self.keywords.split(' ').next().unwrap_or_default()
     }
 
-    /// The column with this keyword of `ps`, and that keyword.
+    /// Looks up a keyword of `ps`. It returns the keyword as a static string, and its column.
     pub fn find(keyword: &[u8]) -> Option<(&'static str, &'static Self)> {
         table::COLUMNS.iter().find_map(|column| {
             let mut keywords = column.keywords.split(' ');
@@ -96,12 +102,13 @@ impl Column {
         })
     }
 
-    /// Every keyword that can have a value, and its column, in alphabetical order.
-    pub fn filled() -> Vec<(&'static str, &'static Self)> {
-        let filled = table::COLUMNS
+    /// Every keyword and its column, in alphabetical order, except the columns that are accepted
+    /// only for compatibility and always show `-`.
+    pub fn supported() -> Vec<(&'static str, &'static Self)> {
+        let supported = table::COLUMNS
             .iter()
             .filter(|c| *c.source != sources::NOTHING);
-        let mut all: Vec<_> = filled
+        let mut all: Vec<_> = supported
             .flat_map(|c| c.keywords.split(' ').map(move |keyword| (keyword, c)))
             .collect();
         all.sort_by_key(|&(keyword, _)| keyword);
@@ -109,31 +116,33 @@ impl Column {
     }
 }
 
-/// The user's choices that change what columns hold.
+/// The options of `ps` that change what columns show.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Modifiers {
-    /// Count reaped children's time and faults with their parent's.
+    /// Add reaped children's CPU time and page faults to their parent's (`S`).
     pub with_children: bool,
-    /// Show accounts as numbers.
+    /// Show users and groups as IDs (`n`).
     pub numeric: bool,
-    /// Show the name where the arguments would be.
+    /// Show the task's name in place of its command line (`c`).
     pub name_for_arguments: bool,
-    /// Show the arguments where the name would be.
+    /// Show the command line in place of the task's name (`-f`).
     pub arguments_for_name: bool,
-    /// Show the environment after either.
+    /// Show the environment after the name or command line (`e`).
     pub with_environment: bool,
 }
 
-/// All that a column needs besides the task.
+/// Everything that a column needs besides the task.
 pub struct Context {
     pub host: Host,
     pub modifiers: Modifiers,
     pub locale: Locale,
     pub origin: Origin,
-    /// The Unix times of boot and of the scan.
+    /// The Unix time of boot.
     booted: i64,
+    /// The Unix time of the scan.
     pub now: i64,
     uptime: Ticks,
+    /// Read on first use, because few listings need it.
     numa_nodes: OnceLock<Vec<NumaCpus>>,
 }
 
@@ -156,17 +165,21 @@ impl Context {
         }
     }
 
-    /// The width of the host's highest PID.
+    /// The number of digits in the host's `pid_max`.
     pub fn pid_digits(&self) -> usize {
-        const USUAL: usize = 5;
-        self.host.pid_max.map_or(USUAL, |max| max.to_string().len())
+        const DEFAULT_DIGITS: usize = 5;
+        self.host
+            .pid_max
+            .map_or(DEFAULT_DIGITS, |max| max.to_string().len())
     }
 
+    /// The time from the task's start to the scan, in clock ticks.
     fn age(&self, task: &Task<'_>) -> u64 {
         self.host.age(task.started).0
     }
 
-    /// The Unix time of a task's start. Going by its age keeps that out of the future.
+    /// The Unix time at which a task started. It is computed from the age, which is never negative,
+    /// so a task that started during the scan is not shown as starting in the future.
     fn started(&self, task: &Task<'_>) -> i64 {
         let since_boot = (self.uptime.0 as i64).wrapping_sub(self.age(task) as i64);
         self.booted

@@ -1,4 +1,4 @@
-//! Values as text.
+//! Formatting values as text or as JSON.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -6,32 +6,34 @@ use std::io::Write;
 use throng_scan::{Device, Subject, Task, Ticks};
 
 use super::Context;
-use super::calendar::{self, Calendar};
+use super::time::{self, TimestampFormatter};
 use super::value::{self, Command, TerminalStyle, TimestampStyle, Value};
 use crate::view::accounts::AccountKind;
 use crate::view::json;
 use crate::view::text::{self, ShortStr, push_number};
 
-/// As many digits of a container's ID as its runtime shows.
+/// The length to which `docker ps` abbreviates a container's ID.
 const SHORT_ID_DIGITS: usize = 12;
 const SHORT_NAME_CELLS: usize = 8;
-/// procps shows the number of an account with a longer name.
-const LONGEST_ACCOUNT_NAME: usize = 32;
+/// If a user or group has a longer name, procps shows its ID.
+const MAX_ACCOUNT_NAME_BYTES: usize = 32;
 
-/// One worker's means of printing values. It remembers the names it has looked up.
+/// Formats values. It caches the names that it looks up, so each worker thread has its own.
 pub struct Printer<'c> {
     pub context: &'c Context,
     users: BTreeMap<u32, Option<Vec<u8>>>,
     groups: BTreeMap<u32, Option<Vec<u8>>>,
     terminals: BTreeMap<Device, Option<String>>,
-    calendar: Calendar,
-    /// The last account and the last moment that were words.
+    timestamps: TimestampFormatter,
+    /// The last account that fitted a [`ShortStr`], and its text.
     account: Option<((AccountKind, u32), ShortStr)>,
-    moment: Option<((i64, TimestampStyle), ShortStr)>,
-    /// The last arguments shown, by the address of their bytes and their room; their cells; and
-    /// their text. A process's threads all have the same.
+    /// The last timestamp that fitted a [`ShortStr`], and its text.
+    timestamp: Option<((i64, TimestampStyle), ShortStr)>,
+    /// The last command line that was shown for a thread, which its process's other threads share.
+    /// The parts are the key (the address of its bytes, and the width limit), its width, and its
+    /// text.
     arguments: ((usize, usize), usize, Vec<u8>),
-    /// A buffer for text that is yet to be escaped.
+    /// A reusable buffer for text that has not yet been escaped for JSON.
     json_text: Vec<u8>,
 }
 
@@ -42,9 +44,9 @@ impl<'c> Printer<'c> {
             users: BTreeMap::new(),
             groups: BTreeMap::new(),
             terminals: BTreeMap::new(),
-            calendar: Calendar::default(),
+            timestamps: TimestampFormatter::default(),
             account: None,
-            moment: None,
+            timestamp: None,
             arguments: Default::default(),
             json_text: Vec::new(),
         }
@@ -62,20 +64,27 @@ impl<'c> Printer<'c> {
             .as_deref()
     }
 
-    pub fn push_account(&mut self, kind: AccountKind, id: u32, longest: usize, out: &mut Vec<u8>) {
+    /// Appends the name of a user or group, or its ID if it has no name of at most `max_bytes`.
+    pub fn push_account(
+        &mut self,
+        kind: AccountKind,
+        id: u32,
+        max_bytes: usize,
+        out: &mut Vec<u8>,
+    ) {
         match self
             .account_name(kind, id)
-            .filter(|name| name.len() <= longest)
+            .filter(|name| name.len() <= max_bytes)
         {
             Some(name) => out.extend_from_slice(name),
             None => push_number(out, id),
         }
     }
 
-    fn push_groups(&mut self, ids: &[u8], longest: usize, out: &mut Vec<u8>) {
+    fn push_groups(&mut self, ids: &[u8], max_bytes: usize, out: &mut Vec<u8>) {
         for (index, id) in text::parse_numbers(ids).enumerate() {
             out.extend((index > 0).then_some(b','));
-            self.push_account(AccountKind::Group, id, longest, out);
+            self.push_account(AccountKind::Group, id, max_bytes, out);
         }
     }
 
@@ -95,8 +104,8 @@ impl<'c> Printer<'c> {
         })
     }
 
-    /// Appends a value's text, whole and uncleaned, and says whether it has any. Numbers, spans
-    /// and moments have none: they are their own exact form.
+    /// Appends a textual value, neither truncated nor sanitized, and returns `true`. For a number,
+    /// a duration, a timestamp or a missing value, it appends nothing and returns `false`.
     pub fn push_raw(&mut self, value: Value<'_>, task: &Task<'_>, out: &mut Vec<u8>) -> bool {
         let start = out.len();
         match value {
@@ -106,7 +115,7 @@ impl<'c> Printer<'c> {
             Value::Terminal(device, style) => {
                 out.extend_from_slice(self.terminal_name(device, style).unwrap_or("").as_bytes());
             }
-            Value::Short(word) => word.push_onto(out),
+            Value::Short(short) => short.push_onto(out),
             Value::Text(bytes) | Value::Label(bytes) | Value::Container(bytes) => {
                 out.extend_from_slice(bytes)
             }
@@ -124,7 +133,7 @@ impl<'c> Printer<'c> {
         out.len() > start
     }
 
-    /// Appends a value as JSON, after its `key` and colon have been written.
+    /// Appends a value as JSON. The caller has already written `key` and the colon.
     #[inline]
     pub fn push_json(&mut self, key: &str, value: Value<'_>, task: &Task<'_>, out: &mut Vec<u8>) {
         let mut text = std::mem::take(&mut self.json_text);
@@ -143,9 +152,10 @@ impl<'c> Printer<'c> {
             && !task.environ.is_empty()
     }
 
-    /// What [`push_shown`](Self::push_shown) would append, if that is a word that comes cheaply.
+    /// The fast path of [`push_display`](Self::push_display). It returns the same text if that is
+    /// cheap to produce and fits a [`ShortStr`], and otherwise `None`.
     #[inline(always)]
-    pub fn word(&mut self, value: &Value<'_>, room: usize) -> Option<ShortStr> {
+    pub fn short_str(&mut self, value: &Value<'_>, max_cells: usize) -> Option<ShortStr> {
         match *value {
             Value::Absent => Some(ShortStr::new(b"-")),
             Value::Number(number) => ShortStr::of_number(number.cast_unsigned(), 0),
@@ -155,41 +165,44 @@ impl<'c> Printer<'c> {
                     .append(b'.')
                     .append(b'0' + (tenths % 10) as u8),
             ),
-            Value::Duration(seconds, style) => calendar::span_word(seconds, style),
+            Value::Duration(seconds, style) => time::short_duration(seconds, style),
             Value::Terminal(Device(0), _) => Some(ShortStr::new(b"?")),
-            Value::Short(word) => Some(word),
+            Value::Short(short) => Some(short),
             Value::Account(kind, id) => {
                 if self.account.is_none_or(|(key, _)| key != (kind, id)) {
-                    self.account = Some(((kind, id), self.account_word(kind, id)?));
+                    self.account = Some(((kind, id), self.short_account(kind, id)?));
                 }
                 self.account
-                    .map(|(_, word)| word)
-                    .filter(|word| word.len() <= room)
+                    .map(|(_, short)| short)
+                    .filter(|short| short.len() <= max_cells)
             }
-            Value::Timestamp(moment, style) => {
-                if self.moment.is_none_or(|(key, _)| key != (moment, style)) {
-                    let text = self.calendar.text(moment, style, self.context);
-                    self.moment = Some(((moment, style), ShortStr::if_fits(text)?));
+            Value::Timestamp(timestamp, style) => {
+                if self
+                    .timestamp
+                    .is_none_or(|(key, _)| key != (timestamp, style))
+                {
+                    let text = self.timestamps.text(timestamp, style, self.context);
+                    self.timestamp = Some(((timestamp, style), ShortStr::if_fits(text)?));
                 }
-                self.moment.map(|(_, word)| word)
+                self.timestamp.map(|(_, short)| short)
             }
             _ => None,
         }
     }
 
-    fn account_word(&mut self, kind: AccountKind, id: u32) -> Option<ShortStr> {
+    fn short_account(&mut self, kind: AccountKind, id: u32) -> Option<ShortStr> {
         self.account_name(kind, id)
             .map_or(ShortStr::of_number(id.into(), 0), ShortStr::if_fits)
     }
 
-    /// Appends a value as a listing shows it, and returns the cells used. Text is cut to `room`
-    /// cells; numbers and times never are.
+    /// Appends a value as a text listing shows it, and returns its width in cells. Text is
+    /// truncated to `max_cells`, but numbers and times never are.
     #[inline]
     pub fn push_display(
         &mut self,
         value: Value<'_>,
         task: &Task<'_>,
-        room: usize,
+        max_cells: usize,
         out: &mut Vec<u8>,
     ) -> usize {
         let (start, charset) = (out.len(), self.context.locale.charset);
@@ -207,21 +220,21 @@ impl<'c> Printer<'c> {
             Value::Kib(number) | Value::Ticks(number) => push_number(out, number),
             Value::Percent(percent) => drop(write!(out, "{percent:.1}")),
             Value::Unlimited => out.extend_from_slice(b"xx"),
-            Value::Duration(seconds, style) => calendar::push_span(seconds, style, out),
-            Value::Timestamp(moment, style) => {
-                out.extend_from_slice(self.calendar.text(moment, style, self.context));
+            Value::Duration(seconds, style) => time::push_duration(seconds, style, out),
+            Value::Timestamp(timestamp, style) => {
+                out.extend_from_slice(self.timestamps.text(timestamp, style, self.context));
             }
-            Value::Short(word) => word.push_onto(out),
-            Value::Account(kind, id) => return self.push_fitted_account(kind, id, room, out),
-            Value::Command(command) => return self.push_command(command, task, room, out),
+            Value::Short(short) => short.push_onto(out),
+            Value::Account(kind, id) => return self.push_fitted_account(kind, id, max_cells, out),
+            Value::Command(command) => return self.push_command(command, task, max_cells, out),
             Value::Label(label) => {
                 out.extend(label.iter().take_while(|byte| matches!(byte, b' '..=b'~')));
                 out.extend((out.len() == start).then_some(b'-'));
             }
             Value::Container(id) => out.extend_from_slice(&id[..SHORT_ID_DIGITS]),
             Value::GroupNames(ids) => {
-                self.push_groups(ids, LONGEST_ACCOUNT_NAME, out);
-                return text::fit(out, start, room, charset);
+                self.push_groups(ids, MAX_ACCOUNT_NAME_BYTES, out);
+                return text::fit(out, start, max_cells, charset);
             }
             Value::Terminal(device, style) => {
                 out.extend_from_slice(self.terminal_name(device, style).unwrap_or("?").as_bytes());
@@ -231,29 +244,30 @@ impl<'c> Printer<'c> {
                 if !self.push_raw(value, task, out) {
                     out.push(b'-');
                 }
-                return text::fit(out, start, room, charset);
+                return text::fit(out, start, max_cells, charset);
             }
         }
         out.len() - start
     }
 
-    /// A name that is too long ends in `+`, or gives way to its number if that would split a
-    /// character.
+    /// Appends the name of a user or group, and returns its width. A name wider than `max_cells` is
+    /// truncated and ends in `+`. If that could split a multibyte character, the ID is shown
+    /// instead.
     fn push_fitted_account(
         &mut self,
         kind: AccountKind,
         id: u32,
-        room: usize,
+        max_cells: usize,
         out: &mut Vec<u8>,
     ) -> usize {
         let start = out.len();
-        self.push_account(kind, id, LONGEST_ACCOUNT_NAME, out);
+        self.push_account(kind, id, MAX_ACCOUNT_NAME_BYTES, out);
         let cells = text::fit(out, start, usize::MAX, self.context.locale.charset);
-        if cells <= room {
+        if cells <= max_cells {
             return cells;
         }
-        if room > 0 && out[start + room - 1].is_ascii() {
-            out.truncate(start + room - 1);
+        if max_cells > 0 && out[start + max_cells - 1].is_ascii() {
+            out.truncate(start + max_cells - 1);
             out.push(b'+');
         } else {
             out.truncate(start);
@@ -262,18 +276,20 @@ impl<'c> Printer<'c> {
         out.len() - start
     }
 
+    /// Appends a name or a command line, and the environment if it was asked for. Returns the
+    /// width.
     fn push_command(
         &mut self,
         command: Command,
         task: &Task<'_>,
-        room: usize,
+        max_cells: usize,
         out: &mut Vec<u8>,
     ) -> usize {
         let (start, charset) = (out.len(), self.context.locale.charset);
-        let room = if command == Command::ShortName {
-            room.min(SHORT_NAME_CELLS)
+        let max_cells = if command == Command::ShortName {
+            max_cells.min(SHORT_NAME_CELLS)
         } else {
-            room
+            max_cells
         };
         let mut cells;
         if command == Command::Arguments
@@ -281,28 +297,29 @@ impl<'c> Printer<'c> {
             && !task.cmdline.is_empty()
         {
             let (key, known_cells, text) = &mut self.arguments;
-            if *key != (task.cmdline.as_ptr().addr(), room) {
-                *key = (task.cmdline.as_ptr().addr(), room);
+            if *key != (task.cmdline.as_ptr().addr(), max_cells) {
+                *key = (task.cmdline.as_ptr().addr(), max_cells);
                 text.clear();
                 command.push_display(task, text);
-                *known_cells = text::fit(text, 0, room, charset);
+                *known_cells = text::fit(text, 0, max_cells, charset);
             }
             out.extend_from_slice(text);
             cells = *known_cells;
         } else {
             command.push_display(task, out);
-            cells = text::fit(out, start, room, charset);
+            cells = text::fit(out, start, max_cells, charset);
         }
-        if self.shows_environment(command, task) && room - cells > 1 {
+        if self.shows_environment(command, task) && max_cells - cells > 1 {
             out.push(b' ');
             let start = out.len();
             value::push_display_list(task.environ, out);
-            cells += 1 + text::fit(out, start, room - cells - 1, charset);
+            cells += 1 + text::fit(out, start, max_cells - cells - 1, charset);
         }
         cells
     }
 }
 
+/// Appends a numeric value as JSON, or `null` for any other.
 fn push_json_number(value: Value<'_>, out: &mut Vec<u8>) {
     match value {
         Value::Number(number) | Value::Timestamp(number, _) => push_number(out, number),

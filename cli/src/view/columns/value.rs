@@ -1,23 +1,24 @@
-//! What a column holds for one task, before it is made into text.
+//! A column's value for one task, before it is formatted.
 
 use throng_scan::{Device, State, Task};
 
 use crate::view::accounts::AccountKind;
 use crate::view::text::ShortStr;
 
-/// procps shows no more of a command line or an environment.
+/// procps truncates a command line or an environment to this length.
 const MAX_SHOWN_BYTES: usize = 128 * 1024 - 1;
 
+/// A column's value. The variant says how to format it and how to sort it.
 #[derive(Clone, Copy, Debug)]
 pub enum Value<'a> {
-    /// Shown as `-`.
+    /// No value. It is shown as `-`.
     Absent,
     Number(i64),
     /// A user or group ID, which procps prints as a signed number.
     Id(u32),
-    /// A percentage, in tenths.
+    /// A percentage, in tenths of a percent.
     Tenths(u64),
-    /// A percentage, to three places.
+    /// A percentage that is shown to three decimal places.
     FinePercent(f32),
     /// An amount of memory, which `top` scales to fit its column.
     Kib(u64),
@@ -25,31 +26,36 @@ pub enum Value<'a> {
     Ticks(u64),
     /// A percentage, which `top` shows to one decimal place.
     Percent(f32),
-    /// The task's %CPU over the last interval, which only `top` knows.
+    /// A placeholder for the task's %CPU over the last interval. `top` replaces it with a
+    /// `Percent`.
     IntervalCpu,
-    /// A limit that is not set.
+    /// A resource limit of `RLIM_INFINITY`.
     Unlimited,
     Address(u64),
+    /// A signal mask.
     Signals(u64),
-    /// A length of time in seconds.
+    /// A duration in seconds.
     Duration(u64, DurationStyle),
     /// A Unix time.
     Timestamp(i64, TimestampStyle),
+    /// A user or group ID that is shown by name.
     Account(AccountKind, u32),
     Terminal(Device, TerminalStyle),
-    /// Plain ASCII, which is never cut.
+    /// Short printable ASCII, which is never truncated.
     Short(ShortStr),
-    /// Any bytes, which are cut to fit.
+    /// Arbitrary bytes, which are sanitized and truncated to fit.
     Text(&'a [u8]),
-    /// A security label: shown as far as it is plain ASCII, and never cut.
+    /// A security label. It is shown up to its first byte that is not printable ASCII, however wide
+    /// that is.
     Label(&'a [u8]),
-    /// As `Text`, but computed from a field by a function that appends it. Nothing is `Absent`.
+    /// As `Text`, but the function computes the text from these bytes and appends it. If it appends
+    /// nothing, the value is shown as `Absent` is.
     Derived(&'a [u8], fn(&[u8], &mut Vec<u8>)),
-    /// A container's full ID.
+    /// A container's full ID, which a text listing abbreviates.
     Container(&'a [u8]),
     /// Decimal group IDs, to be shown by name.
     GroupNames(&'a [u8]),
-    /// The task's own text, which is where a tree is drawn.
+    /// The task's name or command line. In a tree, the lines are drawn before this value.
     Command(Command),
 }
 
@@ -67,11 +73,11 @@ pub enum DurationStyle {
 pub enum TimestampStyle {
     /// `Fri Dec  5 07:08:12 2026`
     Full,
-    /// `07:08:12` within a day, else `  Dec 05`.
+    /// `07:08:12` if it is within the last 24 hours, or else `  Dec 05`.
     Seconds,
-    /// ` 07:08` within a day, else `Dec  5`.
+    /// ` 07:08` if it is within the last 24 hours, or else `Dec  5`.
     Minutes,
-    /// `07:08` today, `Dec05` this year, else `2026`.
+    /// `07:08` if it is today, `Dec05` if it is this year, or else `2026`.
     Coarse,
 }
 
@@ -83,16 +89,20 @@ pub enum TerminalStyle {
     Short,
 }
 
+/// Which text identifies a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {
+    /// The command line, or the name in brackets if the task has none.
     Arguments,
+    /// The name (`comm`).
     Name,
-    /// The name, in eight cells at most and never followed by the environment.
+    /// The name, truncated to eight cells and never followed by the environment.
     ShortName,
 }
 
 impl Command {
-    /// Appends the text as procps assembles it, not yet cleaned.
+    /// Appends the text as procps shows it: on one line, and limited in length. It is not yet
+    /// sanitized.
     #[inline]
     pub fn push_display(self, task: &Task<'_>, out: &mut Vec<u8>) {
         if self == Self::Arguments && !task.cmdline.is_empty() {
@@ -102,7 +112,7 @@ impl Command {
         }
     }
 
-    /// Appends the text whole, with a space between arguments.
+    /// Appends the whole text, with a space between arguments and no other change.
     pub fn push_raw(self, task: &Task<'_>, out: &mut Vec<u8>) {
         if self != Self::Arguments {
             out.extend_from_slice(task.name);
@@ -121,28 +131,29 @@ impl Command {
     }
 }
 
-fn without_final_nuls(list: &[u8]) -> &[u8] {
+fn trim_trailing_nuls(list: &[u8]) -> &[u8] {
     &list[..list
         .iter()
         .rposition(|&byte| byte != 0)
         .map_or(0, |last| last + 1)]
 }
 
-/// Appends NUL-ended strings with a space between them.
+/// Appends a list of NUL-terminated strings, with a space between them.
 pub fn push_raw_list(list: &[u8], out: &mut Vec<u8>) {
     out.extend(
-        without_final_nuls(list)
+        trim_trailing_nuls(list)
             .iter()
             .map(|&byte| if byte == 0 { b' ' } else { byte }),
     );
 }
 
-/// The same on one line, and never empty.
+/// As [`push_raw_list`], but as procps shows the list: truncated to [`MAX_SHOWN_BYTES`], with
+/// spaces for newlines, and as `?` if it is empty.
 pub fn push_display_list(list: &[u8], out: &mut Vec<u8>) {
     let list = &list[..list.len().min(MAX_SHOWN_BYTES)];
     let text = match list {
         [text @ .., b' ' | b'\n'] => text,
-        _ => without_final_nuls(list),
+        _ => trim_trailing_nuls(list),
     };
     if text.is_empty() {
         out.push(b'?');

@@ -1,4 +1,5 @@
-//! Putting the viewer on the screen: meters, the table, and a last line for the user.
+//! Drawing the screen: the meters, a status line, the table, and a last line for prompts, messages
+//! and key hints.
 
 use ratatui::buffer::Buffer;
 use ratatui::style::{Color, Style};
@@ -7,9 +8,9 @@ use throng_analysis::groups::{By, Group};
 use throng_scan::{Fields, State, Task};
 
 use super::theme::Theme;
-use super::viewer::{Mode, Question, Viewer};
+use super::viewer::{Mode, Prompt, Viewer};
 use super::{help, meters};
-use crate::commands::top::cells::{self, Place, RowFormatter, Sizes};
+use crate::commands::top::cells::{self, RowFormatter, SizeFormat, SizedColumn};
 use crate::commands::top::groups;
 use crate::commands::top::sample::Frame;
 use crate::commands::top::settings::{Listing, Row, Settings};
@@ -17,18 +18,20 @@ use crate::view::columns::{Column, Printer, top};
 use crate::view::locale::Charset;
 use crate::view::text::clean;
 
-/// Under this width the command gets the room of the columns that matter least.
+/// On a narrower screen the least useful columns are hidden, to leave more space for the command.
 const WIDE: usize = 100;
-/// The table keeps at least this many lines, with its header, before the meters get any.
+/// On a short screen, meters are dropped so that the table has this many lines, including its
+/// header.
 const MIN_TABLE_LINES: usize = 4;
 
-pub fn all(viewer: &mut Viewer, buffer: &mut Buffer) {
+/// Draws the whole screen. It also updates the viewer's page size, scroll position and columns.
+pub fn screen(viewer: &mut Viewer, buffer: &mut Buffer) {
     let (width, height) = (
         usize::from(buffer.area.width),
         usize::from(buffer.area.height),
     );
     let mut lines = match (&viewer.mode, &viewer.frame) {
-        (Mode::Helping, _) => help_page(viewer.theme),
+        (Mode::Help, _) => help_page(viewer.theme),
         (_, None) => Vec::new(),
         (_, Some(frame)) => {
             let each = viewer
@@ -38,7 +41,7 @@ pub fn all(viewer: &mut Viewer, buffer: &mut Buffer) {
             lines.extend(meters::summary(frame, width, viewer.theme));
             lines.truncate(height.saturating_sub(MIN_TABLE_LINES + 2));
             lines.push(status(viewer));
-            viewer.page = height.saturating_sub(lines.len() + 2).max(1);
+            viewer.page_rows = height.saturating_sub(lines.len() + 2).max(1);
             lines.extend(table(viewer, width));
             lines
         }
@@ -78,7 +81,7 @@ fn help_page(theme: Theme) -> Vec<Line<'static>> {
         .collect()
 }
 
-/// What the rows are, and what narrows them.
+/// The line above the table: the cursor's position, what the rows are, and any active filters.
 fn status(viewer: &Viewer) -> Line<'static> {
     let settings = &viewer.settings;
     let what = match (settings.by, settings.shows_threads) {
@@ -90,7 +93,7 @@ fn status(viewer: &Viewer) -> Line<'static> {
     let len = viewer.listing.len();
     let mut line = Line::from(Span::styled(
         format!("{} of {len} {what}", len.min(viewer.cursor + 1)),
-        viewer.theme.faint(),
+        viewer.theme.dim(),
     ));
     let notes = [
         viewer.is_paused.then(|| "PAUSED".into()),
@@ -119,59 +122,61 @@ fn status(viewer: &Viewer) -> Line<'static> {
     line
 }
 
+/// Scrolls so that the cursor is visible, and returns the header and the visible rows.
 fn table(viewer: &mut Viewer, width: usize) -> Vec<Line<'static>> {
     let Some(frame) = &viewer.frame else {
         return Vec::new();
     };
-    let (len, page, cursor) = (viewer.listing.len(), viewer.page, viewer.cursor);
-    viewer.top = viewer
-        .top
+    let (len, page, cursor) = (viewer.listing.len(), viewer.page_rows, viewer.cursor);
+    viewer.first_row = viewer
+        .first_row
         .min(len.saturating_sub(page))
         .clamp((cursor + 1).saturating_sub(page), cursor);
-    let visible = viewer.top..len.min(viewer.top + page);
+    let visible = viewer.first_row..len.min(viewer.first_row + page);
 
     let mut formatter = RowFormatter {
         settings: &viewer.settings,
         printer: Printer::new(&frame.context),
-        sizes: Sizes::Brief,
+        sizes: SizeFormat::Brief,
     };
     let extra = match &viewer.listing {
-        Listing::Tasks(rows) => formatter.extra_places(frame, &rows[visible.clone()]),
+        Listing::Tasks(rows) => formatter.size_extra_columns(frame, &rows[visible.clone()]),
         Listing::Groups(_) => Vec::new(),
     };
-    // The space after the last column may fall off the edge.
+    // The width is one more than the screen's, because the last column needs no space after it.
     let layout = |is_shown: &dyn Fn(&Column) -> bool| {
         cells::layout(is_shown, &extra, frame.context.pid_digits(), width + 1)
     };
     let is_wide = width >= WIDE + cells::total_width(&extra);
-    let mut places = layout(&|column| {
+    let mut columns = layout(&|column| {
         is_wide || ![&top::PRIORITY, &top::VIRTUAL, &top::SHARED].contains(&column)
     });
-    if places.last().is_none_or(|place| *place.0 != top::COMMAND) {
-        places = layout(&|column| [&top::PID, &top::CPU].contains(&column));
+    if columns.last().is_none_or(|sized| *sized.0 != top::COMMAND) {
+        columns = layout(&|column| [&top::PID, &top::CPU].contains(&column));
     }
-    viewer.columns = places.iter().map(|place| place.0).collect();
+    viewer.columns = columns.iter().map(|sized| sized.0).collect();
 
     let mut lines = match &viewer.listing {
-        Listing::Tasks(rows) => task_lines(viewer, frame, &places, rows, visible),
+        Listing::Tasks(rows) => task_lines(viewer, frame, &columns, rows, visible),
         Listing::Groups(groups) => group_lines(viewer, &groups[visible], width),
     };
-    if let Some(line) = lines.get_mut(1 + cursor - viewer.top) {
+    if let Some(line) = lines.get_mut(1 + cursor - viewer.first_row) {
         line.spans
             .iter_mut()
             .for_each(|span| span.style = Style::new());
-        line.style = viewer.theme.chosen();
+        line.style = viewer.theme.highlight();
     }
     lines
 }
 
-/// Each cell is padded already, and has a space after it, where the sorted column shows its direction.
+/// Builds the header from each column's padded title and, for the sort column, whether the order is
+/// ascending. An arrow for the direction takes the place of the space after that title.
 fn header(viewer: &Viewer, cells: impl Iterator<Item = (String, Option<bool>)>) -> Line<'static> {
     let span = |(text, is_ascending): (String, Option<bool>)| {
         let Some(is_ascending) = is_ascending else {
             return Span::raw(text + " ");
         };
-        let marks = if charset(viewer) == Charset::Utf8 {
+        let arrows = if charset(viewer) == Charset::Utf8 {
             ['▽', '△']
         } else {
             ['v', '^']
@@ -179,10 +184,10 @@ fn header(viewer: &Viewer, cells: impl Iterator<Item = (String, Option<bool>)>) 
         let name = text.trim_end();
         let text = format!(
             "{name}{}{}",
-            marks[usize::from(is_ascending)],
+            arrows[usize::from(is_ascending)],
             &text[name.len()..]
         );
-        Span::styled(text, viewer.theme.chosen())
+        Span::styled(text, viewer.theme.highlight())
     };
     Line::from_iter(cells.map(span)).style(viewer.theme.header())
 }
@@ -190,11 +195,11 @@ fn header(viewer: &Viewer, cells: impl Iterator<Item = (String, Option<bool>)>) 
 fn task_lines(
     viewer: &Viewer,
     frame: &Frame,
-    places: &[Place],
+    columns: &[SizedColumn],
     rows: &[Row],
     visible: std::ops::Range<usize>,
 ) -> Vec<Line<'static>> {
-    // Names stand in until a scan has read the arguments.
+    // Show names until a scan has read the command lines.
     let shows_arguments = viewer.settings.shows_arguments && frame.fields.contains(Fields::CMDLINE);
     let (settings, theme) = (
         &Settings {
@@ -203,18 +208,18 @@ fn task_lines(
         },
         viewer.theme,
     );
-    let title = |&(column, width): &Place| {
+    let title = |&(column, width): &SizedColumn| {
         let is_sorted = column.order == settings.order.0;
         (
             cells::header((column, width)),
             is_sorted.then_some(settings.order.1),
         )
     };
-    let mut lines = vec![header(viewer, places.iter().map(title))];
+    let mut lines = vec![header(viewer, columns.iter().map(title))];
     let mut formatter = RowFormatter {
         settings,
         printer: Printer::new(&frame.context),
-        sizes: Sizes::Brief,
+        sizes: SizeFormat::Brief,
     };
     for row in visible {
         let index = rows[row].0;
@@ -223,13 +228,13 @@ fn task_lines(
             frame.cpu_percents[index as usize],
             Line::default(),
         );
-        for &(column, width) in places {
+        for &(column, width) in columns {
             let mut text = Vec::new();
             if *column == top::COMMAND {
-                let guides = guides(rows, row, width, frame.context.locale.charset);
-                line.push_span(Span::styled(guides, theme.label()));
+                let tree_lines = tree_lines(rows, row, width, frame.context.locale.charset);
+                line.push_span(Span::styled(tree_lines, theme.label()));
                 formatter.push(
-                    (column, 2 * viewer.left + width + 1),
+                    (column, 2 * viewer.scroll_x + width + 1),
                     &task,
                     percent,
                     &mut text,
@@ -238,7 +243,7 @@ fn task_lines(
                 formatter.push((column, width), &task, percent, &mut text);
             }
             let skipped = if *column == top::COMMAND {
-                viewer.left
+                viewer.scroll_x
             } else {
                 0
             };
@@ -264,6 +269,8 @@ fn task_lines(
     lines
 }
 
+/// The style of one value in a task's row. `is_other_thread` means that the row is for a thread,
+/// and is not the first row of its process.
 fn style(
     column: &Column,
     task: &Task<'_>,
@@ -274,11 +281,11 @@ fn style(
     match (column.keyword(), task.state) {
         ("S", State::RUNNING) => theme.color(Color::Green).bold(),
         ("S", State::UNINTERRUPTIBLE | State::ZOMBIE) => theme.alarm(),
-        ("S", State::SLEEPING | State::IDLE) => theme.faint(),
+        ("S", State::SLEEPING | State::IDLE) => theme.dim(),
         ("%CPU", _) if percent >= 50.0 => Style::new().bold(),
-        ("%CPU", _) if percent < 0.05 => theme.faint(),
-        ("NI", _) if task.scheduling.nice == 0 => theme.faint(),
-        ("nTH", _) if task.threads == 1 || is_other_thread => theme.faint(),
+        ("%CPU", _) if percent < 0.05 => theme.dim(),
+        ("NI", _) if task.scheduling.nice == 0 => theme.dim(),
+        ("nTH", _) if task.threads == 1 || is_other_thread => theme.dim(),
         ("nTH", _) if task.threads >= 1000 => theme.color(Color::Yellow).bold(),
         ("VIRT" | "RES" | "SHR", _) => theme.label(),
         ("COMMAND", _) if is_other_thread => theme.color(Color::Green),
@@ -286,23 +293,24 @@ fn style(
     }
 }
 
-/// The lines of a tree before a row's command. Those of a deep row lose their left, to leave it half of `room`.
-fn guides(rows: &[Row], row: usize, room: usize, charset: Charset) -> String {
+/// The lines of the tree that precede a row's command. For a deep row the outermost levels are
+/// dropped, so that the lines take at most half of `max_cells`.
+fn tree_lines(rows: &[Row], row: usize, max_cells: usize, charset: Charset) -> String {
     let pieces = if charset == Charset::Utf8 {
         [["  ", "│ "], ["└ ", "├ "]]
     } else {
         [["  ", "| "], ["`-", "|-"]]
     };
     let above = |&row: &usize| rows[row].1.parent.map(|parent| parent as usize);
-    let branches = std::iter::successors(Some(row), above)
+    let positions = std::iter::successors(Some(row), above)
         .map(|row| rows[row].1)
-        .filter(|branch| branch.parent.is_some());
-    let piece = |(level, branch): (usize, crate::view::tree::Branch)| {
-        pieces[usize::from(level == 0)][usize::from(branch.has_later_sibling)]
+        .filter(|position| position.parent.is_some());
+    let piece = |(level, position): (usize, crate::view::tree::TreePosition)| {
+        pieces[usize::from(level == 0)][usize::from(position.has_later_sibling)]
     };
-    let levels: Vec<_> = branches
+    let levels: Vec<_> = positions
         .enumerate()
-        .take((room / 4).max(1))
+        .take((max_cells / 4).max(1))
         .map(piece)
         .collect();
     levels.into_iter().rev().collect()
@@ -331,12 +339,12 @@ fn group_lines(viewer: &Viewer, groups: &[Group], width: usize) -> Vec<Line<'sta
             let mut text = column.text(group, charset(viewer));
             let style = match column {
                 _ if group.is_growing => theme.alarm(),
-                groups::Column::History => theme.faint(),
-                _ if matches!(&text[..], "0" | "0.0" | "-") => theme.faint(),
+                groups::Column::History => theme.dim(),
+                _ if matches!(&text[..], "0" | "0.0" | "-") => theme.dim(),
                 _ => Style::new(),
             };
             if column == groups::Column::Title {
-                text = text.chars().skip(viewer.left).collect();
+                text = text.chars().skip(viewer.scroll_x).collect();
             }
             Span::styled(column.aligned(&text, width) + " ", style)
         }))
@@ -347,41 +355,42 @@ fn group_lines(viewer: &Viewer, groups: &[Group], width: usize) -> Vec<Line<'sta
         .collect()
 }
 
+/// The bottom line: a prompt, a message, or as many key hints as fit.
 fn last_line(viewer: &Viewer, width: usize) -> Line<'static> {
     let theme = viewer.theme;
-    let safe = |text: &str| clean(text.as_bytes(), charset(viewer));
+    let sanitize = |text: &str| clean(text.as_bytes(), charset(viewer));
     let message = viewer
         .message
         .as_deref()
-        .map(|text| Span::styled(safe(text), theme.color(Color::Yellow).bold()));
+        .map(|text| Span::styled(sanitize(text), theme.color(Color::Yellow).bold()));
     match (&viewer.mode, message) {
-        (Mode::Asking(question, text), message) => {
-            let prompt = match question {
-                Question::Search => "Search:".into(),
-                Question::Filter => "Filter:".into(),
-                Question::User => "User (none for all):".into(),
-                Question::Delay => format!(
+        (Mode::Prompting(kind, text), message) => {
+            let prompt = match kind {
+                Prompt::Search => "Search:".into(),
+                Prompt::Filter => "Filter:".into(),
+                Prompt::User => "User (none for all):".into(),
+                Prompt::Delay => format!(
                     "Seconds between frames (now {}):",
                     viewer.delay.as_secs_f32()
                 ),
-                Question::Signal(recipient) => {
-                    format!("Signal for {} (none for TERM):", recipient.title)
+                Prompt::Signal(target) => {
+                    format!("Signal for {} (none for TERM):", target.title)
                 }
             };
             let caret = Span::styled(" ", Style::new().reversed());
             let spans = [
-                Span::styled(prompt, theme.chosen()),
-                Span::raw(format!(" {}", safe(text))),
+                Span::styled(prompt, theme.highlight()),
+                Span::raw(format!(" {}", sanitize(text))),
                 caret,
                 " ".into(),
             ];
             spans.into_iter().chain(message).collect()
         }
-        (Mode::Confirming(recipient, signal), _) => Line::styled(
-            format!("Send {signal} to {}? y/n", recipient.title),
+        (Mode::Confirming(target, signal), _) => Line::styled(
+            format!("Send {signal} to {}? y/n", target.title),
             theme.alarm(),
         ),
-        (Mode::Helping, _) => Line::styled("Any key goes back.", theme.label()),
+        (Mode::Help, _) => Line::styled("Any key goes back.", theme.label()),
         (Mode::Browsing, Some(message)) => message.into(),
         (Mode::Browsing, None) => {
             let mut left = width + 1;
@@ -390,7 +399,7 @@ fn last_line(viewer: &Viewer, width: usize) -> Line<'static> {
                 Some([
                     Span::styled(key, Style::new().bold()),
                     " ".into(),
-                    Span::styled(what, theme.chosen()),
+                    Span::styled(what, theme.highlight()),
                     " ".into(),
                 ])
             });

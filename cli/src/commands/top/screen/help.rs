@@ -1,6 +1,7 @@
-//! The page of keys.
+//! The text of the help page, and of the key hints on the last line.
 
-/// Keys, and what they do. It must fit 80 by 24.
+/// Keys and what they do. The page must fit a terminal of 80 by 24; the assertion below checks the
+/// width.
 pub const KEYS: [(&str, &str); 20] = [
     (
         "Arrows PgUp PgDn",
@@ -41,7 +42,8 @@ const _: () = {
     }
 };
 
-/// For the last line, the most needed first.
+/// The hints on the last line. The most useful come first, because those that do not fit are
+/// dropped.
 pub const HINTS: [(&str, &str); 10] = [
     ("h", "Help"),
     ("q", "Quit"),

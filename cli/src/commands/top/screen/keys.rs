@@ -1,22 +1,25 @@
-//! From a terminal's bytes to keys.
+//! Decoding a terminal's input into keys.
 //!
-//! crossterm's reader is not used, because it blocks on half a sequence and spins on a terminal that has gone.
+//! crossterm's reader is not used, because it blocks on an incomplete escape sequence, and spins
+//! once the terminal has hung up.
 
 use std::time::{Duration, Instant};
 
 const ESCAPE: u8 = 0x1b;
-/// How long the rest of a sequence may take, before its first byte is the key Escape.
+/// How long to wait for the rest of an escape sequence before taking its first byte as the Escape
+/// key.
 const ESCAPE_TIMEOUT: Duration = Duration::from_millis(25);
-/// No key's sequence is longer.
+/// An unfinished escape sequence that is longer than this is discarded. No key sends one so long.
 const MAX_SEQUENCE_BYTES: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
     Char(char),
-    /// A character that came by pasting, which is never a command.
+    /// A character within a bracketed paste. It can be text for a prompt, but never a command.
     Pasted(char),
-    /// With its small letter.
+    /// Ctrl and a letter, which is given in lower case.
     Control(char),
+    /// F1, F2 and so on.
     Function(u8),
     Enter,
     Escape,
@@ -31,25 +34,29 @@ pub enum Key {
     End,
 }
 
+/// Buffers input and splits it into keys.
 #[derive(Default)]
-pub struct Keys {
+pub struct KeyDecoder {
+    /// The input that has not been decoded yet.
     bytes: Vec<u8>,
-    came: Option<Instant>,
+    /// When the last input arrived.
+    last_input: Option<Instant>,
     is_pasting: bool,
 }
 
-impl Keys {
+impl KeyDecoder {
     pub fn add(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
-        self.came = Some(Instant::now());
+        self.last_input = Some(Instant::now());
     }
 
-    /// How long to wait for the rest of a key, if one has begun.
+    /// How much longer to wait for the rest of an incomplete key, or `None` if nothing is buffered.
     pub fn timeout(&self) -> Option<Duration> {
-        let came = self.came.filter(|_| !self.bytes.is_empty())?;
-        Some(ESCAPE_TIMEOUT.saturating_sub(came.elapsed()))
+        let last_input = self.last_input.filter(|_| !self.bytes.is_empty())?;
+        Some(ESCAPE_TIMEOUT.saturating_sub(last_input.elapsed()))
     }
 
+    /// Returns the next complete key, skipping sequences that it does not know.
     pub fn next(&mut self) -> Option<Key> {
         while let Some(timeout) = self.timeout() {
             let (len, key) = match parse(&self.bytes) {
@@ -60,6 +67,7 @@ impl Keys {
                 ),
                 None => return None,
             };
+            // These two sequences start and end a bracketed paste.
             match &self.bytes[..len] {
                 b"\x1b[200~" => self.is_pasting = true,
                 b"\x1b[201~" => self.is_pasting = false,
@@ -78,18 +86,19 @@ impl Keys {
     }
 }
 
-/// The length of the first sequence and its key if it has one, or `None` if more must come.
+/// Decodes the first character or escape sequence. It returns its length and its key, if it is a
+/// known one, or `None` if it is incomplete.
 fn parse(bytes: &[u8]) -> Option<(usize, Option<Key>)> {
     let one = |key| Some((1, Some(key)));
     match *bytes {
         [] | [ESCAPE] | [ESCAPE, b'[', b'['] => None,
-        // Linux's console.
+        // F1 to F5 on the Linux console.
         [ESCAPE, b'[', b'[', letter @ b'A'..=b'E', ..] => {
             Some((4, Some(Key::Function(letter - b'A' + 1))))
         }
         [ESCAPE, b'[' | b'O', ref rest @ ..] => {
             match rest.iter().position(|byte| !matches!(byte, b' '..=b'?')) {
-                Some(end) => Some((end + 3, sequence(&rest[..end], rest[end]))),
+                Some(end) => Some((end + 3, decode_sequence(&rest[..end], rest[end]))),
                 None => (bytes.len() > MAX_SEQUENCE_BYTES).then_some((bytes.len(), None)),
             }
         }
@@ -110,7 +119,8 @@ fn parse(bytes: &[u8]) -> Option<(usize, Option<Key>)> {
     }
 }
 
-fn sequence(parameters: &[u8], last: u8) -> Option<Key> {
+/// Decodes a CSI or SS3 escape sequence from its parameter bytes and its final byte.
+fn decode_sequence(parameters: &[u8], last: u8) -> Option<Key> {
     let first = parameters.split(|&byte| byte == b';').next();
     let number = first.and_then(|digits| str::from_utf8(digits).ok()?.parse::<u8>().ok());
     Some(match (last, number) {
@@ -153,11 +163,11 @@ mod tests {
             ]
         };
         for size in 1..=bytes.len() {
-            let (mut keys, mut found) = (Keys::default(), Vec::new());
+            let (mut keys, mut found) = (KeyDecoder::default(), Vec::new());
             for piece in bytes.chunks(size) {
                 keys.add(piece);
-                // However slow the test, the rest of a key is in time.
-                keys.came = Some(Instant::now() + Duration::from_secs(3600));
+                // Put the timeout far in the future, so that a slow machine cannot make it expire.
+                keys.last_input = Some(Instant::now() + Duration::from_secs(3600));
                 found.extend(std::iter::from_fn(|| keys.next()));
             }
             assert_eq!(found, expected, "in pieces of {size}");
@@ -166,7 +176,7 @@ mod tests {
 
     #[test]
     fn a_lone_escape_is_a_key_once_nothing_follows() {
-        let mut keys = Keys::default();
+        let mut keys = KeyDecoder::default();
         keys.add(b"\xff\x1b");
         std::thread::sleep(ESCAPE_TIMEOUT);
         assert_eq!((keys.next(), keys.timeout()), (Some(Key::Escape), None));

@@ -1,4 +1,5 @@
-//! The lines above the table.
+//! The summary above the table: bar meters for CPU, memory, swap and the nearest limit, with counts
+//! beside them.
 
 use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
@@ -13,19 +14,20 @@ use crate::view::columns::Context;
 use crate::view::limit;
 use crate::view::text::{clean, counted};
 
-/// The colour of each use of a CPU.
+/// The color for each of [`CpuUsage::MODES`].
 const CPU_COLORS: [Color; CpuUsage::MODES.len()] = {
     use Color::*;
     [Green, Blue, Red, Reset, Reset, Yellow, Magenta, Cyan]
 };
-/// StateCounts that are this old say so.
+/// If the counts of threads by state are at least this old, their age is shown.
 const STALE_SECONDS: u64 = 2;
 const LABEL_CELLS: usize = 5;
 const MIN_METER_WIDTH: usize = 13;
-/// What the texts beside the meters need.
+/// The width to leave for the text to the right of the meters.
 const TEXT_CELLS: usize = 46;
 
-/// Such as `Mem  [||||     534M/23.5G]`, in `width` cells. The parts are shares of 1.
+/// Draws a meter such as `Mem  [||||     534M/23.5G]` in `width` cells. Each of `parts` is a
+/// fraction of the whole bar, and its color.
 fn meter(
     label: &str,
     parts: &[(f64, Color)],
@@ -107,6 +109,8 @@ pub fn each_cpu(frame: &Frame, width: usize, height: usize, theme: Theme) -> Vec
     lines
 }
 
+/// The four lines of meters, followed by a line for a snapshot file and a line for stuck processes,
+/// where those apply.
 pub fn summary(frame: &Frame, width: usize, theme: Theme) -> Vec<Line<'static>> {
     let meter_width = (width / 2)
         .min(width.saturating_sub(TEXT_CELLS))
@@ -118,7 +122,7 @@ pub fn summary(frame: &Frame, width: usize, theme: Theme) -> Vec<Line<'static>> 
     let count = |count: u32, what: &str, style: Style| {
         Span::styled(
             format!("  {count} {what}"),
-            if count > 0 { style } else { theme.faint() },
+            if count > 0 { style } else { theme.dim() },
         )
     };
     let bold = |text: String| Span::styled(text, Style::new().bold());
@@ -168,7 +172,7 @@ pub fn summary(frame: &Frame, width: usize, theme: Theme) -> Vec<Line<'static>> 
                 .collect::<Vec<_>>()
                 .join(" "),
         )
-        + Span::styled(format!("  {}", time_of_day(frame)), theme.faint());
+        + Span::styled(format!("  {}", time_of_day(frame)), theme.dim());
 
     let limit = match &frame.nearest_limit {
         Some(limit) => {
@@ -202,20 +206,20 @@ pub fn summary(frame: &Frame, width: usize, theme: Theme) -> Vec<Line<'static>> 
             counted(all.len(), "process")
         )),
     };
-    let frozen = frame
+    let snapshot_note = frame
         .context
         .origin
         .snapshot_file()
-        .map(|file| title(file.metadata(), &frame.context));
+        .map(|file| snapshot_title(file.metadata(), &frame.context));
     [cpu, mem, swap, limit]
         .into_iter()
-        .chain(frozen.map(|text| Line::styled(text, theme.color(Color::Yellow))))
+        .chain(snapshot_note.map(|text| Line::styled(text, theme.color(Color::Yellow))))
         .chain(stuck.map(|text| Line::styled(text, theme.alarm())))
         .collect()
 }
 
-/// Such as `Snapshot of web1, 2026-01-02 15:04:05, without %CPU`.
-fn title(metadata: &Metadata, context: &Context) -> String {
+/// Describes a snapshot file, such as `Snapshot of web1, 2026-01-02 15:04:05, without %CPU`.
+fn snapshot_title(metadata: &Metadata, context: &Context) -> String {
     let mut text = [b"Snapshot of ", &metadata.host_name[..], b", "].concat();
     context
         .locale

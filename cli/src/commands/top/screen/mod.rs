@@ -1,6 +1,10 @@
-//! The full-screen viewer.
+//! The interactive, full-screen mode of `top`.
 //!
-//! One thread waits for keys, signals and frames, and draws. Another scans, so that no key waits for it.
+//! The main thread waits for keys, signals and frames, and draws. A second thread scans, so that a
+//! slow scan does not delay the response to a key.
+//!
+//! [`terminal`] owns the terminal, [`keys`] decodes its input, [`viewer`] holds the state that keys
+//! change, and [`draw`] renders that state.
 
 mod draw;
 mod help;
@@ -17,19 +21,21 @@ use super::options::Options;
 use super::sample::{FIRST_INTERVAL, Refresh, Sampler};
 use super::settings::Settings;
 use crate::view::Failure;
-use keys::Keys;
+use keys::KeyDecoder;
 use scanner::Scanner;
 use terminal::{Event, Terminal};
-use viewer::{Flow, Viewer};
+use viewer::{AfterKey, Viewer};
 
-/// With no delay at all the screen could not be read, and keys would starve.
+/// The shortest time between frames. Without one, the screen would be unreadable and scans would
+/// leave no time to handle keys.
 const MIN_DELAY: Duration = Duration::from_millis(10);
 
+/// Runs the event loop until the user quits, the terminal hangs up, or `-n` is reached.
 pub fn run(options: &Options, settings: Settings, sampler: Sampler) -> Result<(), Failure> {
     let mut terminal = Terminal::enter()?;
     let (mut viewer, mut keys) = (
         Viewer::new(options, &sampler.origin, settings),
-        Keys::default(),
+        KeyDecoder::default(),
     );
     let mut scanner = Scanner::start(sampler)?;
     let (mut frames, mut due) = (0, Instant::now());
@@ -43,10 +49,12 @@ pub fn run(options: &Options, settings: Settings, sampler: Sampler) -> Result<()
                     .as_ref()
                     .is_some_and(|frame| !frame.satisfies(request)))
         {
+            // Skip the costly search for the nearest limit, so that the first screen appears
+            // quickly.
             if frames == 0 {
                 request.limit = Refresh::Never;
             }
-            scanner.ask(request);
+            scanner.request(request);
             continue;
         }
         let timeout = may_scan.then(|| due.saturating_duration_since(Instant::now()));
@@ -68,20 +76,20 @@ pub fn run(options: &Options, settings: Settings, sampler: Sampler) -> Result<()
             }
             Event::Timeout if keys.timeout().is_none() => continue,
             Event::Timeout | Event::Redraw => {}
-            Event::End => return Ok(()),
+            Event::Hangup => return Ok(()),
         }
         while let Some(key) = keys.next() {
             match viewer.press(key) {
-                Flow::Stay => {}
-                Flow::Scan => due = Instant::now(),
-                Flow::Repaint => terminal.forget(),
-                Flow::Quit => return Ok(()),
+                AfterKey::Continue => {}
+                AfterKey::Scan => due = Instant::now(),
+                AfterKey::Repaint => terminal.invalidate(),
+                AfterKey::Quit => return Ok(()),
             }
         }
-        terminal.draw(|buffer| draw::all(&mut viewer, buffer))?;
-        // The very first frame has no percentages, and does not count.
+        terminal.draw(|buffer| draw::screen(&mut viewer, buffer))?;
+        // The first frame has no %CPU, so it does not count toward `-n`.
         if options.iterations.is_some_and(|last| frames > last) {
-            return terminal.leave_text();
+            return terminal.exit_leaving_text();
         }
     }
 }

@@ -1,4 +1,7 @@
-//! Frames from another thread, or from this one where none can start.
+//! Scanning on a background thread.
+//!
+//! If no thread can be started, as on a host that has run out of PIDs, the calling thread scans
+//! instead.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -9,30 +12,35 @@ use rustix::event::{EventfdFlags, eventfd};
 use crate::commands::top::sample::{Frame, Request, Sampler};
 use crate::view::Failure;
 
-type Answer = Result<Frame, throng_scan::Error>;
+type ScanResult = Result<Frame, throng_scan::Error>;
 
+/// The state that both threads use.
 struct Shared {
     sampler: Mutex<Sampler>,
-    answers: Sender<Answer>,
+    results: Sender<ScanResult>,
+    /// An eventfd that is signalled after each frame is sent.
     ready: OwnedFd,
 }
 
 impl Shared {
-    fn answer(&self, request: Request) {
+    /// Scans, sends the result, and wakes the main thread.
+    fn scan(&self, request: Request) {
         let frame = self
             .sampler
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .take(request);
-        let _ = self.answers.send(frame);
+        let _ = self.results.send(frame);
         let _ = rustix::io::write(&self.ready, &1u64.to_ne_bytes());
     }
 }
 
+/// Runs one scan at a time, and signals its completion through a descriptor that can be polled.
 pub struct Scanner {
     shared: Arc<Shared>,
-    helper: Option<Sender<Request>>,
-    answers: Receiver<Answer>,
+    /// The channel to the background thread, if that has been started.
+    worker: Option<Sender<Request>>,
+    results: Receiver<ScanResult>,
     is_busy: bool,
 }
 
@@ -40,53 +48,56 @@ impl Scanner {
     pub fn start(sampler: Sampler) -> Result<Self, Failure> {
         let ready = eventfd(0, EventfdFlags::CLOEXEC)
             .map_err(|errno| format!("cannot make an eventfd: {errno}"))?;
-        let (sender, answers) = channel();
+        let (sender, results) = channel();
         let shared = Shared {
             sampler: Mutex::new(sampler),
-            answers: sender,
+            results: sender,
             ready,
         };
         Ok(Self {
             shared: Arc::new(shared),
-            helper: None,
-            answers,
+            worker: None,
+            results,
             is_busy: false,
         })
     }
 
+    /// Whether a frame has been requested and not yet taken.
     pub fn is_busy(&self) -> bool {
         self.is_busy
     }
 
-    /// Readable once a frame is there to [`take`](Self::take).
+    /// A descriptor that becomes readable when there is a frame to [`take`](Self::take).
     pub fn ready(&self) -> BorrowedFd<'_> {
         self.shared.ready.as_fd()
     }
 
-    pub fn ask(&mut self, request: Request) {
+    /// Starts a scan. If there is no background thread, it returns only when the scan is done.
+    pub fn request(&mut self, request: Request) {
         self.is_busy = true;
-        // A host that had no PID to spare may have one by now.
-        if self.helper.is_none() {
+        // Try again on every request, because a host that was out of PIDs may have one by now.
+        if self.worker.is_none() {
             let ((sender, requests), shared) = (channel(), self.shared.clone());
             let started = std::thread::Builder::new().spawn(move || {
                 requests
                     .into_iter()
-                    .for_each(|request| shared.answer(request))
+                    .for_each(|request| shared.scan(request))
             });
-            self.helper = started.ok().map(|_| sender);
+            self.worker = started.ok().map(|_| sender);
         }
         if self
-            .helper
+            .worker
             .as_ref()
-            .is_none_or(|helper| helper.send(request).is_err())
+            .is_none_or(|worker| worker.send(request).is_err())
         {
-            self.shared.answer(request);
+            self.shared.scan(request);
         }
     }
 
-    pub fn take(&mut self) -> Answer {
+    /// Returns the requested frame, waiting for it if it is not ready.
+    pub fn take(&mut self) -> ScanResult {
         self.is_busy = false;
         let _ = rustix::io::read(&self.shared.ready, &mut [0; 8]);
-        self.answers.recv().expect("the shared keeps a sender")
+        self.results.recv().expect("`Shared` holds a sender")
     }
 }

@@ -1,4 +1,7 @@
-//! The terminal: taking it over, waiting on it, drawing on it, and giving it back whatever happens.
+//! The terminal: setting it up, waiting for input and signals, and drawing on it.
+//!
+//! Its modes are restored on every way out: a normal exit, a panic, or a catchable signal that ends
+//! or stops the process.
 
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
@@ -17,69 +20,87 @@ use rustix::termios::{self, InputModes, LocalModes, OptionalActions, SpecialCode
 use crate::launch::signals::{raise_unblocked, set_of};
 use crate::view::{Failure, output};
 
-/// The alternate screen, no cursor, no wrapping, and pastes in brackets; and the reverse.
+/// Switches to the alternate screen, hides the cursor, turns off line wrapping, and turns on
+/// bracketed paste.
 const ENTER: &[u8] = b"\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[?2004h";
+/// Resets the text attributes, and undoes [`ENTER`].
 const LEAVE: &[u8] = b"\x1b[0m\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[?1049l";
 const CLEAR: &[u8] = b"\x1b[0m\x1b[2J";
 
-/// More cells than any real window has.
+/// The largest width and height to draw. It bounds the memory that a bogus window size can cost.
 const MAX_CELLS: (u16, u16) = (1024, 512);
 
-/// Those that would end or stop the process, and those after which the screen must be drawn again.
-fn signals() -> Vec<i32> {
+/// The signals to receive through a signalfd: those that would end or stop the process, and those
+/// after which the screen must be redrawn.
+fn handled_signals() -> Vec<i32> {
     use libc::*;
-    // A process in the background must stop on the first two, and Rust's runtime has its own use for the last three.
-    let others = [SIGTTIN, SIGTTOU, SIGCHLD, SIGURG, SIGPIPE, SIGSEGV, SIGBUS];
+    // `SIGTTIN` and `SIGTTOU` must still stop a background process. `SIGCHLD` and `SIGURG` are
+    // ignored by default. Rust's runtime ignores `SIGPIPE`, and handles the last two to report
+    // stack overflows.
+    let unhandled = [SIGTTIN, SIGTTOU, SIGCHLD, SIGURG, SIGPIPE, SIGSEGV, SIGBUS];
     (1..32)
         .chain(SIGRTMIN()..=SIGRTMAX())
-        .filter(|signal| !others.contains(signal))
+        .filter(|signal| !unhandled.contains(signal))
         .collect()
 }
 
-/// The modes to give back, while the terminal is taken.
-static SAVED: Mutex<Option<Termios>> = Mutex::new(None);
+/// The terminal's original modes, while they are changed. It is a static so that the panic hook can
+/// restore them.
+static SAVED_MODES: Mutex<Option<Termios>> = Mutex::new(None);
 
+/// Why [`Terminal::wait`] returned.
 pub enum Event {
     Input(Vec<u8>),
     FrameReady,
+    /// The window was resized, or the process was continued after a stop.
     Redraw,
     Timeout,
-    /// The terminal has gone.
-    End,
+    /// The terminal has hung up.
+    Hangup,
 }
 
+/// The terminal, in raw mode and on its alternate screen. Dropping this restores it.
 pub struct Terminal {
+    /// A signalfd for [`handled_signals`].
     signals: OwnedFd,
-    /// What the screen shows. It is empty if that is unknown.
+    /// What is on the screen now, or an empty buffer if that is unknown.
     shown: Buffer,
 }
 
+/// Turns off line buffering, echo and flow control, and switches to the alternate screen. Ctrl-C
+/// and Ctrl-Z still send signals.
 fn enter_raw_mode() -> Result<(), Failure> {
     let failed = |errno| format!("cannot set up the terminal: {}", io::Error::from(errno));
     let mut modes = termios::tcgetattr(stdin()).map_err(failed)?;
-    let found = modes.clone();
+    let original = modes.clone();
     modes.local_modes -= LocalModes::ICANON | LocalModes::ECHO | LocalModes::IEXTEN;
     modes.input_modes -= InputModes::IXON;
     modes.special_codes[SpecialCodeIndex::VMIN] = 1;
     modes.special_codes[SpecialCodeIndex::VTIME] = 0;
-    // In the background this stops the process, until it is brought to the front.
+    // A background process is stopped here by `SIGTTOU`, until it is brought to the foreground.
     termios::tcsetattr(stdin(), OptionalActions::Now, &modes).map_err(failed)?;
-    SAVED
+    SAVED_MODES
         .lock()
         .unwrap_or_else(PoisonError::into_inner)
-        .get_or_insert(found);
+        .get_or_insert(original);
     output::write(ENTER)
 }
 
+/// Undoes [`enter_raw_mode`]. It does nothing if the terminal is already restored.
 fn restore() {
-    if let Some(modes) = SAVED.lock().unwrap_or_else(PoisonError::into_inner).take() {
+    if let Some(modes) = SAVED_MODES
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .take()
+    {
         let _ = output::write(LEAVE);
         let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &modes);
     }
 }
 
 impl Terminal {
-    /// Call it before starting any thread, so that all of them leave the signals to it.
+    /// Sets up the terminal. Call it before starting any thread, so that every thread inherits the
+    /// signal mask and the signals reach only the signalfd.
     pub fn enter() -> Result<Self, Failure> {
         let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
         if !termios::isatty(stdin()) || !termios::isatty(stdout()) || is_dumb {
@@ -89,10 +110,13 @@ impl Terminal {
                     .into(),
             );
         }
-        // Until this has returned, a process in the background must be open to signals.
+        // `tcdrain` stops a background process until it is brought to the foreground. Wait for that
+        // before blocking signals, so that `kill` works in the meantime.
         let _ = termios::tcdrain(stdin());
-        let set = set_of(&signals());
-        // SAFETY: the set is alive, and a descriptor that `signalfd` returns belongs to nobody else.
+        let set = set_of(&handled_signals());
+        // SAFETY: both calls only read `set`, which is an initialized `sigset_t`, and the pointer
+        // for the old mask may be null. `signalfd(-1, ..)` returns a new descriptor, which nothing
+        // else owns.
         let signals = unsafe {
             libc::pthread_sigmask(libc::SIG_BLOCK, &set, ptr::null_mut());
             match libc::signalfd(-1, &set, libc::SFD_CLOEXEC) {
@@ -108,7 +132,7 @@ impl Terminal {
         panic::set_hook(Box::new(move |panic| {
             restore();
             report(panic);
-            // Whichever thread it was, the others must not draw on.
+            // Abort, because other threads would go on drawing on the restored terminal.
             std::process::abort();
         }));
         let terminal = Self {
@@ -118,27 +142,27 @@ impl Terminal {
         enter_raw_mode().map(|()| terminal)
     }
 
-    /// Waits for the user, or for `ready` to be readable.
+    /// Waits until there is input, a signal arrives, `ready` is readable, or the timeout passes.
     pub fn wait(
         &mut self,
         ready: BorrowedFd<'_>,
         timeout: Option<Duration>,
     ) -> Result<Event, Failure> {
         let input = stdin();
-        let mut all = [
+        let mut fds = [
             PollFd::new(&self.signals, PollFlags::IN),
             PollFd::new(&input, PollFlags::IN),
             PollFd::new(&ready, PollFlags::IN),
         ];
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-        match poll(&mut all, timeout.as_ref()) {
+        match poll(&mut fds, timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(errno) => {
                 return Err(format!("cannot wait for keys: {}", io::Error::from(errno)).into());
             }
         }
         let mut bytes = [0; size_of::<libc::signalfd_siginfo>()];
-        Ok(match all.map(|fd| !fd.revents().is_empty()) {
+        Ok(match fds.map(|fd| !fd.revents().is_empty()) {
             [true, ..] => {
                 let _ = rustix::io::read(&self.signals, &mut bytes);
                 self.handle_signal(i32::from_ne_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]))?;
@@ -147,29 +171,37 @@ impl Terminal {
             [_, true, _] => match rustix::io::read(input, &mut bytes) {
                 Ok(len @ 1..) => Event::Input(bytes[..len].into()),
                 Err(Errno::INTR | Errno::AGAIN) => Event::Timeout,
-                _ => Event::End,
+                _ => Event::Hangup,
             },
             [.., true] => Event::FrameReady,
             _ => Event::Timeout,
         })
     }
 
+    /// Handles a signal from the signalfd. For one that ends or stops the process, it restores the
+    /// terminal and lets the signal take effect. If the process goes on, it sets the terminal up
+    /// again.
     fn handle_signal(&mut self, signal: i32) -> Result<(), Failure> {
-        self.forget();
+        self.invalidate();
         match signal {
             libc::SIGWINCH => return Ok(()),
-            // It may follow a `SIGSTOP`, during which a shell has set modes of its own.
+            // This may follow a `SIGSTOP`, which cannot be caught. The shell will then have changed
+            // the terminal's modes, so they must be set again.
             libc::SIGCONT => {}
             _ => {
                 restore();
                 raise_unblocked(signal);
             }
         }
-        // In the background this stops the process again, and there `kill` must work.
+        // If the process is now in the background, `tcdrain` stops it until it is in the
+        // foreground. Unblock these signals for that time, so that `kill` works.
         let set = set_of(&[libc::SIGHUP, libc::SIGINT, libc::SIGTERM]);
-        // SAFETY: the set is alive.
+        // SAFETY: the call only reads `set`, which is an initialized `sigset_t`, and the pointer
+        // for the old mask may be null.
         let mask = |how| unsafe { libc::pthread_sigmask(how, &set, ptr::null_mut()) };
-        if termios::tcgetpgrp(stdin()).is_ok_and(|front| front != rustix::process::getpgrp()) {
+        if termios::tcgetpgrp(stdin())
+            .is_ok_and(|foreground| foreground != rustix::process::getpgrp())
+        {
             mask(libc::SIG_UNBLOCK);
             let _ = termios::tcdrain(stdin());
             mask(libc::SIG_BLOCK);
@@ -177,8 +209,9 @@ impl Terminal {
         enter_raw_mode()
     }
 
-    /// Gives the terminal back, with the text of the screen on it, but for the last line.
-    pub fn leave_text(self) -> Result<(), Failure> {
+    /// Restores the terminal, and prints the screen's text without its last line, so that the final
+    /// frame of `-n` stays visible.
+    pub fn exit_leaving_text(self) -> Result<(), Failure> {
         restore();
         let mut text = String::new();
         for row in self
@@ -192,7 +225,7 @@ impl Terminal {
             let mut cells = row.iter().map(|cell| cell.symbol());
             while let Some(symbol) = cells.next() {
                 text += symbol;
-                // A wide character hides the cell after it.
+                // A double-width character covers the next cell, so skip that.
                 cells
                     .by_ref()
                     .take(Span::raw(symbol).width().saturating_sub(1))
@@ -204,12 +237,12 @@ impl Terminal {
         output::write(format!("{}\n", text.trim_end()).as_bytes())
     }
 
-    /// Makes the next drawing a whole one.
-    pub fn forget(&mut self) {
+    /// Makes the next [`draw`](Self::draw) clear the screen and repaint all of it.
+    pub fn invalidate(&mut self) {
         self.shown = Buffer::default();
     }
 
-    /// Writes the cells that `fill` makes different from those shown.
+    /// Has `fill` draw into an empty buffer, and writes only the cells that differ from the screen.
     pub fn draw(&mut self, fill: impl FnOnce(&mut Buffer)) -> Result<(), Failure> {
         let size = termios::tcgetwinsize(stdout())
             .ok()
@@ -253,7 +286,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_panic_on_any_thread_gives_the_terminal_back_before_it_is_reported() {
+    fn a_panic_on_any_thread_restores_the_terminal_before_it_is_reported() {
         let Some(rerun) = Rerun::of(|| {
             let _terminal = Terminal::enter().unwrap();
             let _ = std::thread::spawn(|| panic!("on purpose")).join();

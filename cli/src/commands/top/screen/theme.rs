@@ -1,4 +1,4 @@
-//! Colours, and what stands in for them.
+//! The screen's colors, and the styles that replace them when `NO_COLOR` is set.
 
 use ratatui::style::{Color, Style};
 
@@ -8,7 +8,7 @@ pub struct Theme {
 }
 
 impl Theme {
-    pub fn of_environment() -> Self {
+    pub fn from_environment() -> Self {
         Self {
             has_color: crate::view::arguments::variable("NO_COLOR").is_none(),
         }
@@ -26,7 +26,7 @@ impl Theme {
         self.color(Color::Cyan)
     }
 
-    pub fn faint(self) -> Style {
+    pub fn dim(self) -> Style {
         Style::new().dim()
     }
 
@@ -41,8 +41,8 @@ impl Theme {
         )
     }
 
-    /// The cursor's row, the sorted column's header, and the hints.
-    pub fn chosen(self) -> Style {
+    /// The style of the cursor's row, the sort column's header, prompts and key hints.
+    pub fn highlight(self) -> Style {
         self.or_plain(
             Style::new().fg(Color::Black).bg(Color::Cyan),
             Style::new().reversed().bold(),

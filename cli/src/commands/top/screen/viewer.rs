@@ -1,4 +1,4 @@
-//! What the screen shows, and what each key does to it.
+//! The state of the interactive screen, and how each key changes it.
 
 use std::io;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use super::keys::Key;
 use super::theme::Theme;
 use crate::commands::top::cells;
 use crate::commands::top::groups;
-use crate::commands::top::options::{Options, of_user};
+use crate::commands::top::options::{Options, select_user};
 use crate::commands::top::sample::{Frame, Refresh, Request};
 use crate::commands::top::settings::{Listing, Settings};
 use crate::view::arguments;
@@ -21,60 +21,73 @@ use crate::view::select::{self, Rule, Selection};
 use crate::view::signal::{Signal, Target};
 use crate::view::text::clean;
 
-/// How far the command moves sideways for a key, in characters.
+/// How many characters the Left and Right keys scroll the command by.
 const SCROLL_STEP: usize = 8;
 
-/// What the main loop is to do after a key.
-pub enum Flow {
-    Stay,
+/// What the main loop should do after a key.
+pub enum AfterKey {
+    /// Only redraw what has changed.
+    Continue,
+    /// Start a scan now.
     Scan,
+    /// Repaint the whole screen.
     Repaint,
     Quit,
 }
 
-/// A process, as it was when the user chose it.
+/// The process that the user chose to signal. The start time guards against its PID being reused
+/// while the prompt is open.
 #[derive(Clone)]
-pub struct Recipient {
+pub struct SignalTarget {
     pid: Pid,
     started: Ticks,
-    /// Its number and name.
+    /// Its PID and name, for prompts and messages.
     pub title: String,
 }
 
+/// What the prompt on the last line asks for.
 #[derive(Clone)]
-pub enum Question {
+pub enum Prompt {
     Search,
     Filter,
     User,
     Delay,
-    Signal(Recipient),
+    Signal(SignalTarget),
 }
 
+/// What keys currently act on.
 #[derive(Clone, Default)]
 pub enum Mode {
+    /// The table.
     #[default]
     Browsing,
-    Helping,
-    Asking(Question, String),
-    Confirming(Recipient, Signal),
+    /// The help page, which any key closes.
+    Help,
+    /// A prompt, with the text that has been typed so far.
+    Prompting(Prompt, String),
+    /// The question of whether to send this signal.
+    Confirming(SignalTarget, Signal),
 }
 
-/// What a row is of, from one frame to the next.
+/// Identifies a row across frames, so that the cursor can follow it.
 #[derive(PartialEq)]
-enum Identity {
-    /// With whether the row is its process's.
+enum RowId {
+    /// The flag is false for a thread's row under an expanded process. That tells the main thread's
+    /// row from the process's, which has the same ID.
     Task(Tid, bool),
     Group(GroupKey),
 }
 
-/// The groups, as they were when one of them was opened.
-struct GroupScreen {
+/// The state of the table of groups, saved while one group's tasks are shown, so that Esc can
+/// return to it.
+struct SavedGroupView {
     settings: Settings,
     selection_title: String,
     grouper: Grouper,
     opened: GroupKey,
 }
 
+/// Everything that the screen shows.
 pub struct Viewer {
     pub settings: Settings,
     pub frame: Option<Frame>,
@@ -84,22 +97,28 @@ pub struct Viewer {
     pub delay: Duration,
     pub is_paused: bool,
     pub shows_each_cpu: bool,
-    /// A line for the user, until the next key.
+    /// A message for the last line. The next key clears it.
     pub message: Option<String>,
-    /// What the selection is, in words.
+    /// Describes `settings.selection` on the status line.
     pub selection_title: String,
+    /// The index of the highlighted row.
     pub cursor: usize,
-    /// The first row and character in sight, how many rows are, and the columns. Drawing sets the last two.
-    pub top: usize,
-    pub left: usize,
-    pub page: usize,
+    /// The index of the first visible row.
+    pub first_row: usize,
+    /// How many characters the command is scrolled by.
+    pub scroll_x: usize,
+    /// How many rows are visible. Drawing sets it.
+    pub page_rows: usize,
+    /// The visible columns. Drawing sets them.
     pub columns: Vec<&'static Column>,
-    /// Once the user has moved it, the cursor stays with its task.
-    followed: Option<Identity>,
+    /// The row that the cursor follows from frame to frame, once the user has moved it.
+    followed: Option<RowId>,
+    /// The text of the last search, in lower case.
     search: String,
     grouper: Grouper,
-    group_screen: Option<GroupScreen>,
+    saved_group_view: Option<SavedGroupView>,
     origin: Origin,
+    /// Whether `-s` forbids sending signals.
     is_secure: bool,
 }
 
@@ -111,51 +130,55 @@ impl Viewer {
             frame: None,
             listing: Listing::Tasks(Vec::new()),
             mode: Mode::Browsing,
-            theme: Theme::of_environment(),
+            theme: Theme::from_environment(),
             delay: options.delay(),
             is_paused: false,
             shows_each_cpu: options.single_cpu_toggle,
             message: None,
             cursor: 0,
-            top: 0,
-            left: 0,
-            page: 1,
+            first_row: 0,
+            scroll_x: 0,
+            page_rows: 1,
             columns: Vec::new(),
             followed: None,
             search: String::new(),
             grouper: Grouper::default(),
-            group_screen: None,
+            saved_group_view: None,
             origin: origin.clone(),
             is_secure: options.secure_mode,
         }
     }
 
+    /// What the next frame must contain.
     pub fn request(&self) -> Request {
         self.settings.request(Refresh::Throttled)
     }
 
+    /// Replaces the current frame, unless the screen is paused.
     pub fn show(&mut self, frame: Frame) {
         if self.is_paused && self.frame.is_some() {
             return;
         }
         if !self.settings.expanded.is_empty() {
-            let is_there = |pid: &Pid| frame.snapshot.iter().any(|task| task.pid == *pid);
-            self.settings.expanded.retain(is_there);
+            let exists = |pid: &Pid| frame.snapshot.iter().any(|task| task.pid == *pid);
+            self.settings.expanded.retain(exists);
         }
         self.frame = Some(frame);
         self.arrange();
     }
 
-    /// Whether the frame lacks something that the view needs, so that the rows must wait for the next.
+    /// Whether the settings need data that the current frame lacks, and so are waiting for a scan.
     pub fn is_waiting(&self) -> bool {
         self.frame
             .as_ref()
             .is_none_or(|frame| !frame.satisfies(self.request()))
     }
 
+    /// Rebuilds the rows from the current frame, and keeps the cursor on the row that it follows.
     fn arrange(&mut self) {
         let Some(frame) = &self.frame else { return };
-        // Tasks can be shown meanwhile, if not all of them or not in order. Groups would start from false counts.
+        // Until the right scan arrives, tasks are shown even though some may be missing or out of
+        // order. Groups are not, because wrong counts would become the baseline for their growth.
         self.listing = if self.settings.by.is_some() && self.is_waiting() {
             Listing::Groups(Vec::new())
         } else {
@@ -163,107 +186,103 @@ impl Viewer {
         };
         if let Some(followed) = &self.followed {
             let row =
-                (0..self.listing.len()).find(|&row| self.identity(row).as_ref() == Some(followed));
+                (0..self.listing.len()).find(|&row| self.row_id(row).as_ref() == Some(followed));
             self.cursor = row.unwrap_or(self.cursor);
         }
         self.cursor = self.cursor.min(self.listing.len().saturating_sub(1));
     }
 
-    fn identity(&self, row: usize) -> Option<Identity> {
+    fn row_id(&self, row: usize) -> Option<RowId> {
         let frame = self.frame.as_ref()?;
         Some(match &self.listing {
             Listing::Tasks(rows) => {
                 let index = rows.get(row)?.0;
-                Identity::Task(
+                RowId::Task(
                     frame.task(index).tid,
                     frame.is_process(index) || self.settings.shows_threads,
                 )
             }
-            Listing::Groups(groups) => Identity::Group(groups.get(row)?.key.clone()),
+            Listing::Groups(groups) => RowId::Group(groups.get(row)?.key.clone()),
         })
     }
 
     fn move_to(&mut self, row: usize) {
         self.cursor = row.min(self.listing.len().saturating_sub(1));
-        self.followed = self.identity(self.cursor);
+        self.followed = self.row_id(self.cursor);
     }
 
     fn go_to_top(&mut self) {
         (self.cursor, self.followed) = (0, None);
     }
 
-    pub fn press(&mut self, key: Key) -> Flow {
+    /// Handles a key.
+    pub fn press(&mut self, key: Key) -> AfterKey {
         self.message = None;
         match (std::mem::take(&mut self.mode), key) {
-            (_, Key::Control('c')) => return Flow::Quit,
+            (_, Key::Control('c')) => return AfterKey::Quit,
             (mode, Key::Control('l')) => {
                 self.mode = mode;
-                return Flow::Repaint;
+                return AfterKey::Repaint;
             }
-            (Mode::Asking(question, text), _) => return self.edit(question, text, key),
+            (Mode::Prompting(prompt, text), _) => return self.edit(prompt, text, key),
             (mode, Key::Pasted(_)) => self.mode = mode,
-            (Mode::Helping, _) => {}
-            (Mode::Confirming(recipient, signal), Key::Char('y' | 'Y')) => {
-                return self.send(&recipient, signal);
+            (Mode::Help, _) => {}
+            (Mode::Confirming(target, signal), Key::Char('y' | 'Y')) => {
+                return self.send(&target, signal);
             }
             (Mode::Confirming(..), _) => self.message = Some("Nothing was sent.".into()),
-            (Mode::Browsing, Key::Char('q') | Key::Function(10)) => return Flow::Quit,
-            (Mode::Browsing, Key::Char(' ')) => return Flow::Scan,
+            (Mode::Browsing, Key::Char('q') | Key::Function(10)) => return AfterKey::Quit,
+            (Mode::Browsing, Key::Char(' ')) => return AfterKey::Scan,
             (Mode::Browsing, _) => {
                 if !self.navigate(key) && self.change_settings(key) {
                     self.arrange();
                 }
             }
         }
-        Flow::Stay
+        AfterKey::Continue
     }
 
-    /// The keys that leave the rows as they are. Returns whether it was one.
+    /// Handles the keys that do not change the rows. Returns whether `key` was one of them.
     fn navigate(&mut self, key: Key) -> bool {
-        let mut ask = |question, text: &str| self.mode = Mode::Asking(question, text.into());
+        let mut open_prompt = |prompt, text: &str| self.mode = Mode::Prompting(prompt, text.into());
         match key {
-            Key::Char('/' | 'L') => ask(Question::Search, ""),
+            Key::Char('/' | 'L') => open_prompt(Prompt::Search, ""),
             Key::Char('\\' | 'o') | Key::Function(4) => {
-                ask(Question::Filter, &self.settings.filter)
+                open_prompt(Prompt::Filter, &self.settings.filter)
             }
-            Key::Char('u' | 'U') => ask(Question::User, ""),
-            Key::Char('d' | 's') => ask(Question::Delay, ""),
-            Key::Function(3) if self.search.is_empty() => ask(Question::Search, ""),
+            Key::Char('u' | 'U') => open_prompt(Prompt::User, ""),
+            Key::Char('d' | 's') => open_prompt(Prompt::Delay, ""),
+            Key::Function(3) if self.search.is_empty() => open_prompt(Prompt::Search, ""),
             Key::Char('n' | '&') | Key::Function(3) => self.find(self.cursor + 1),
-            Key::Char('k') | Key::Function(9) => match self.recipient() {
-                Ok(recipient) => {
-                    self.mode = Mode::Asking(Question::Signal(recipient), String::new())
-                }
-                Err(cause) => self.message = Some(cause.into()),
+            Key::Char('k') | Key::Function(9) => match self.signal_target() {
+                Ok(target) => self.mode = Mode::Prompting(Prompt::Signal(target), String::new()),
+                Err(error) => self.message = Some(error.into()),
             },
-            Key::Char('h' | '?') | Key::Function(1) => self.mode = Mode::Helping,
+            Key::Char('h' | '?') | Key::Function(1) => self.mode = Mode::Help,
             Key::Char('p' | 'Z') => self.is_paused ^= self.frame.is_some(),
             Key::Char('1') => self.shows_each_cpu ^= true,
             Key::Up => self.move_to(self.cursor.saturating_sub(1)),
             Key::Down => self.move_to(self.cursor + 1),
-            Key::PageUp => self.move_to(self.cursor.saturating_sub(self.page)),
-            Key::PageDown => self.move_to(self.cursor + self.page),
+            Key::PageUp => self.move_to(self.cursor.saturating_sub(self.page_rows)),
+            Key::PageDown => self.move_to(self.cursor + self.page_rows),
             Key::Home => self.go_to_top(),
             Key::End => self.move_to(usize::MAX),
-            Key::Left => self.left = self.left.saturating_sub(SCROLL_STEP),
-            Key::Right => self.left += SCROLL_STEP,
+            Key::Left => self.scroll_x = self.scroll_x.saturating_sub(SCROLL_STEP),
+            Key::Right => self.scroll_x += SCROLL_STEP,
             _ => return false,
         }
         true
     }
 
-    /// The keys that change the rows. Returns whether it was one.
+    /// Handles the keys that change the rows. Returns whether `key` was one of them.
     fn change_settings(&mut self, key: Key) -> bool {
-        if let Some(group_screen) = self
-            .group_screen
+        if let Some(saved) = self
+            .saved_group_view
             .take_if(|_| matches!(key, Key::Escape | Key::Char('g' | '=')))
         {
-            (self.settings, self.selection_title, self.grouper) = (
-                group_screen.settings,
-                group_screen.selection_title,
-                group_screen.grouper,
-            );
-            self.followed = Some(Identity::Group(group_screen.opened));
+            (self.settings, self.selection_title, self.grouper) =
+                (saved.settings, saved.selection_title, saved.grouper);
+            self.followed = Some(RowId::Group(saved.opened));
             return true;
         }
         let settings = &mut self.settings;
@@ -306,7 +325,7 @@ impl Viewer {
                 if settings.selection.take().is_some() {
                     self.grouper = Grouper::default();
                 }
-                (settings.hides_idle, self.left) = (false, 0);
+                (settings.hides_idle, self.scroll_x) = (false, 0);
                 settings.filter.clear();
                 settings.expanded.clear();
             }
@@ -315,28 +334,33 @@ impl Viewer {
         true
     }
 
-    fn sort_by(&mut self, column: &'static Column, of_groups: groups::Column) {
+    /// Sorts tasks by `column`, or groups by `group_column`, whichever are shown. Text sorts in
+    /// ascending order, and numbers in descending order.
+    fn sort_by(&mut self, column: &'static Column, group_column: groups::Column) {
         match self.settings.by {
-            Some(_) => self.settings.group_order = (of_groups, of_groups == groups::Column::Title),
-            None => self.settings.order = (column.order, cells::is_left(column)),
+            Some(_) => {
+                self.settings.group_order = (group_column, group_column == groups::Column::Title)
+            }
+            None => self.settings.order = (column.order, cells::is_left_aligned(column)),
         }
         self.go_to_top();
     }
 
+    /// Sorts by the column that is `step` columns to the right of the current one, wrapping around.
     fn step_sort(&mut self, step: isize) {
-        let next = |place: Option<usize>, len: usize| {
-            place.map_or(0, |place| (place + len).saturating_add_signed(step) % len)
+        let next = |index: Option<usize>, len: usize| {
+            index.map_or(0, |index| (index + len).saturating_add_signed(step) % len)
         };
-        let place = groups::COLUMNS
+        let index = groups::COLUMNS
             .iter()
             .position(|column| column.0 == self.settings.group_order.0);
-        let of_groups = groups::COLUMNS[next(place, groups::COLUMNS.len())].0;
-        let place = self
+        let group_column = groups::COLUMNS[next(index, groups::COLUMNS.len())].0;
+        let index = self
             .columns
             .iter()
             .position(|column| column.order == self.settings.order.0);
-        let column = self.columns.get(next(place, self.columns.len()));
-        self.sort_by(column.copied().unwrap_or(&top::CPU), of_groups);
+        let column = self.columns.get(next(index, self.columns.len()));
+        self.sort_by(column.copied().unwrap_or(&top::CPU), group_column);
     }
 
     /// Shows or hides the threads of the cursor's process, or shows the tasks of its group.
@@ -359,7 +383,7 @@ impl Viewer {
                     return;
                 }
                 settings.shows_threads = false;
-                self.followed = Some(Identity::Task(Tid(task.pid.0), true));
+                self.followed = Some(RowId::Task(Tid(task.pid.0), true));
             }
             Listing::Groups(groups) => {
                 let Some(group) = groups.get(self.cursor) else {
@@ -369,7 +393,7 @@ impl Viewer {
                     "only {} (Esc goes back)",
                     groups::title(group, frame.context.locale.charset)
                 );
-                self.group_screen = Some(GroupScreen {
+                self.saved_group_view = Some(SavedGroupView {
                     settings: settings.clone(),
                     selection_title: std::mem::replace(&mut self.selection_title, title),
                     grouper: std::mem::take(&mut self.grouper),
@@ -390,7 +414,8 @@ impl Viewer {
         }
     }
 
-    /// Moves to the first row from `start` on that holds the search, going round.
+    /// Moves the cursor to the first row from `start` on that contains the search text, wrapping
+    /// around.
     fn find(&mut self, start: usize) {
         let Some(frame) = self.frame.as_ref().filter(|_| !self.search.is_empty()) else {
             return;
@@ -414,67 +439,71 @@ impl Viewer {
         }
     }
 
-    fn edit(&mut self, question: Question, mut text: String, key: Key) -> Flow {
+    /// Handles a key at a prompt. A search or a filter takes effect as it is typed.
+    fn edit(&mut self, prompt: Prompt, mut text: String, key: Key) -> AfterKey {
         match key {
             Key::Char(character) | Key::Pasted(character) => text.push(character),
             Key::Backspace => drop(text.pop()),
             Key::Control('u') | Key::Escape => text.clear(),
             Key::Enter => {
-                return self.accept(question, text.trim()).unwrap_or_else(|cause| {
-                    self.message = Some(cause);
-                    Flow::Stay
+                return self.accept(prompt, text.trim()).unwrap_or_else(|error| {
+                    self.message = Some(error);
+                    AfterKey::Continue
                 });
             }
             _ => {}
         }
-        match (&question, key) {
-            (Question::Search, Key::Function(3) | Key::Down) => self.find(self.cursor + 1),
-            (Question::Search, _) => {
+        match (&prompt, key) {
+            (Prompt::Search, Key::Function(3) | Key::Down) => self.find(self.cursor + 1),
+            (Prompt::Search, _) => {
                 self.search = text.to_lowercase();
                 self.find(self.cursor);
             }
-            (Question::Filter, _) => {
+            (Prompt::Filter, _) => {
                 self.settings.filter = text.to_lowercase();
                 self.arrange();
             }
             _ => {}
         }
         if key != Key::Escape {
-            self.mode = Mode::Asking(question, text);
+            self.mode = Mode::Prompting(prompt, text);
         }
-        Flow::Stay
+        AfterKey::Continue
     }
 
-    fn accept(&mut self, question: Question, text: &str) -> Result<Flow, String> {
-        match question {
-            Question::Search | Question::Filter => {}
-            Question::User => {
+    /// Acts on the text of a prompt when Enter is pressed.
+    fn accept(&mut self, prompt: Prompt, text: &str) -> Result<AfterKey, String> {
+        match prompt {
+            Prompt::Search | Prompt::Filter => {}
+            Prompt::User => {
                 self.settings.selection =
-                    of_user(&self.origin, text.as_bytes(), &[select::Key::EffectiveUser])?;
-                // Groups of other tasks have another size, which is no growth.
-                (self.selection_title, self.grouper, self.group_screen) =
+                    select_user(&self.origin, text.as_bytes(), &[select::Key::EffectiveUser])?;
+                // Reset the baseline for growth, because selecting other tasks changes the groups'
+                // sizes.
+                (self.selection_title, self.grouper, self.saved_group_view) =
                     (format!("user {text}"), Grouper::default(), None);
                 self.arrange();
             }
-            Question::Delay if text.is_empty() => {}
-            Question::Delay => {
+            Prompt::Delay if text.is_empty() => {}
+            Prompt::Delay => {
                 self.delay = arguments::seconds(text)?;
-                return Ok(Flow::Scan);
+                return Ok(AfterKey::Scan);
             }
-            Question::Signal(recipient) => {
+            Prompt::Signal(target) => {
                 let signal = if text.is_empty() {
                     Signal::TERM
                 } else {
                     Signal::parse(text)?
                 };
-                self.mode = Mode::Confirming(recipient, signal);
+                self.mode = Mode::Confirming(target, signal);
             }
         }
-        Ok(Flow::Stay)
+        Ok(AfterKey::Continue)
     }
 
-    /// The process of the cursor's row. A signal to a thread is one to its process.
-    fn recipient(&self) -> Result<Recipient, &'static str> {
+    /// The process to signal for the cursor's row. For a thread's row, that is the thread's
+    /// process.
+    fn signal_target(&self) -> Result<SignalTarget, &'static str> {
         if self.is_secure {
             return Err("No signals are sent under -s.");
         }
@@ -495,7 +524,7 @@ impl Viewer {
         let process = process
             .filter(|process| process.pid == frame.task(row).pid)
             .ok_or("That process has ended.")?;
-        Ok(Recipient {
+        Ok(SignalTarget {
             pid: process.pid,
             started: process.started,
             title: format!(
@@ -506,19 +535,16 @@ impl Viewer {
         })
     }
 
-    fn send(&mut self, recipient: &Recipient, signal: Signal) -> Flow {
-        let target = Target::open_if_started_at(&self.origin, recipient.pid, recipient.started);
+    /// Sends the signal if the process is still the one that was chosen, and reports the outcome.
+    fn send(&mut self, target: &SignalTarget, signal: Signal) -> AfterKey {
+        let opened = Target::open_if_started_at(&self.origin, target.pid, target.started);
         self.message = Some(
-            match target.and_then(|target| target.send(&self.origin, signal, None)) {
-                Ok(()) => format!("Sent {signal} to {}.", recipient.title),
-                Err(Errno::SRCH) => format!("Nothing was sent: {} has ended.", recipient.title),
-                Err(errno) => format!(
-                    "Cannot signal {}: {}",
-                    recipient.title,
-                    io::Error::from(errno)
-                ),
+            match opened.and_then(|process| process.send(&self.origin, signal, None)) {
+                Ok(()) => format!("Sent {signal} to {}.", target.title),
+                Err(Errno::SRCH) => format!("Nothing was sent: {} has ended.", target.title),
+                Err(errno) => format!("Cannot signal {}: {}", target.title, io::Error::from(errno)),
             },
         );
-        Flow::Scan
+        AfterKey::Scan
     }
 }

@@ -1,4 +1,4 @@
-//! Times as text.
+//! Formatting durations and timestamps.
 
 use std::io::Write;
 
@@ -8,17 +8,18 @@ use crate::view::text::ShortStr;
 
 const DAY: i64 = 24 * 60 * 60;
 
-/// Three styles are in English whatever the locale, as `ctime` is.
+/// Every [`TimestampStyle`] but `Coarse` uses English names in any locale, as ctime(3) does.
 const MONTHS: &str = "JanFebMarAprMayJunJulAugSepOctNovDec";
 const WEEKDAYS: &str = "SunMonTueWedThuFriSat";
 
+/// The last two decimal digits of a number.
 fn digits(number: u64) -> [u8; 2] {
     [b'0' + (number / 10 % 10) as u8, b'0' + (number % 10) as u8]
 }
 
-/// A span as text, unless it has too many days or minutes.
+/// Formats a duration, or returns `None` if it needs more than eight bytes.
 #[inline]
-pub fn span_word(seconds: u64, style: DurationStyle) -> Option<ShortStr> {
+pub fn short_duration(seconds: u64, style: DurationStyle) -> Option<ShortStr> {
     let (minutes, [s, ss]) = (seconds / 60, digits(seconds % 60));
     let ([h, hh], [m, mm]) = (digits(minutes / 60), digits(minutes % 60));
     match style {
@@ -34,29 +35,32 @@ pub fn span_word(seconds: u64, style: DurationStyle) -> Option<ShortStr> {
     }
 }
 
-pub fn push_span(seconds: u64, style: DurationStyle, out: &mut Vec<u8>) {
-    match (span_word(seconds, style), style) {
-        (Some(word), _) => word.push_onto(out),
+/// Appends a duration of any length.
+pub fn push_duration(seconds: u64, style: DurationStyle, out: &mut Vec<u8>) {
+    match (short_duration(seconds, style), style) {
+        (Some(short), _) => short.push_onto(out),
         (None, DurationStyle::Minutes) => drop(write!(out, "{}:{:02}", seconds / 60, seconds % 60)),
         (None, _) => {
             drop(write!(out, "{}-", seconds / DAY as u64));
-            push_span(seconds % DAY as u64, DurationStyle::Hours, out);
+            push_duration(seconds % DAY as u64, DurationStyle::Hours, out);
         }
     }
 }
 
-/// Formats moments, and remembers the last: neighbouring tasks tend to start in the same second.
+/// Formats timestamps. It caches the last result, because consecutive tasks often started in the
+/// same second.
 #[derive(Default)]
-pub struct Calendar {
+pub struct TimestampFormatter {
     last: Option<(i64, TimestampStyle)>,
     text: Vec<u8>,
 }
 
-impl Calendar {
-    pub fn text(&mut self, moment: i64, style: TimestampStyle, context: &Context) -> &[u8] {
-        if self.last.replace((moment, style)) != Some((moment, style)) {
+impl TimestampFormatter {
+    /// Formats a Unix time in the local time zone, or as `?` if it is out of range.
+    pub fn text(&mut self, timestamp: i64, style: TimestampStyle, context: &Context) -> &[u8] {
+        if self.last.replace((timestamp, style)) != Some((timestamp, style)) {
             self.text.clear();
-            if push_moment(moment, style, context, &mut self.text).is_none() {
+            if push_timestamp(timestamp, style, context, &mut self.text).is_none() {
                 self.text.push(b'?');
             }
         }
@@ -64,14 +68,14 @@ impl Calendar {
     }
 }
 
-fn push_moment(
-    moment: i64,
+fn push_timestamp(
+    timestamp: i64,
     style: TimestampStyle,
     context: &Context,
     out: &mut Vec<u8>,
 ) -> Option<()> {
     let (locale, now) = (context.locale, context.now);
-    let time = locale.local_time(moment)?;
+    let time = locale.local_time(timestamp)?;
     let name = |names: &'static str, index: i32| &names[3 * index as usize..][..3];
     let (month, day) = (name(MONTHS, time.tm_mon), time.tm_mday);
     let (hour, minute, second) = (time.tm_hour, time.tm_min, time.tm_sec);
@@ -80,11 +84,11 @@ fn push_moment(
             let (weekday, year) = (name(WEEKDAYS, time.tm_wday), i64::from(time.tm_year) + 1900);
             format!("{weekday} {month} {day:2} {hour:02}:{minute:02}:{second:02} {year}")
         }
-        TimestampStyle::Seconds if now - moment < DAY => {
+        TimestampStyle::Seconds if now - timestamp < DAY => {
             format!("{hour:02}:{minute:02}:{second:02}")
         }
         TimestampStyle::Seconds => format!("  {month} {day:02}"),
-        TimestampStyle::Minutes if now - moment <= DAY => format!(" {hour:02}:{minute:02}"),
+        TimestampStyle::Minutes if now - timestamp <= DAY => format!(" {hour:02}:{minute:02}"),
         TimestampStyle::Minutes => format!("{month} {day:2}"),
         TimestampStyle::Coarse => {
             let today = locale.local_time(now)?;
@@ -106,10 +110,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn long_spans_grow_to_the_left() {
+    fn long_durations_gain_leading_digits() {
         let text = |seconds, style| {
             let mut out = Vec::new();
-            push_span(seconds, style, &mut out);
+            push_duration(seconds, style, &mut out);
             String::from_utf8(out).unwrap()
         };
         assert_eq!(text(59, DurationStyle::Hours), "00:00:59");
