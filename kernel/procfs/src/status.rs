@@ -3,7 +3,9 @@
 use crate::format::letter;
 use crate::table::File;
 use crate::text::Words;
-use crate::{Fields, Ids, NamespaceIds, ParseError, Pid, Sink, State, Task, TaskInfo, Tid};
+use crate::{
+    ContextSwitches, Fields, Ids, NamespaceIds, ParseError, Pid, Sink, State, Task, TaskInfo, Tid,
+};
 
 const PF_KTHREAD: u32 = 0x20_0000;
 
@@ -18,6 +20,7 @@ const REQUIRED: [&str; 6] = ["State", "Tgid", "Pid", "PPid", "Uid", "Gid"];
 impl<'a> Task<'a> {
     /// Fills `pid`, `tid` and [`Fields::STATUS`] from the text of a `status` file, in time linear
     /// in its length. Unknown lines are skipped. So is the name, because this file escapes it.
+    /// [`Fields::CONTEXT_SWITCHES`] is left out if the text lacks its lines.
     ///
     /// # Errors
     /// A known line is malformed, or the state, an ID or the credentials are missing.
@@ -86,13 +89,19 @@ impl<'a> Task<'a> {
             return Err(ParseError::at(REQUIRED[index]));
         }
 
-        let [voluntary, involuntary] = switch_counts(text).unwrap_or_default();
+        let counts = switch_counts(text);
+        let [voluntary, involuntary] = counts.unwrap_or_default();
+        task.context_switches = ContextSwitches {
+            voluntary,
+            involuntary,
+        };
         task.switches = voluntary.saturating_add(involuntary);
         task.memory.shared_kib = file_kib.saturating_add(shmem_kib);
         // A kernel without PID namespaces has no such lines.
         task.inner_pid = inner_pid.unwrap_or(task.pid);
         task.inner_tid = inner_tid.unwrap_or(task.tid);
         task.fields |= Fields::STATUS;
+        task.fields.set(Fields::CONTEXT_SWITCHES, counts.is_some());
         *self = task;
         Ok(())
     }
@@ -189,7 +198,9 @@ impl TaskInfo<'_> {
         ] {
             writeln!(out, "{name}:\t{set:016x}");
         }
-        out.put(b"voluntary_ctxt_switches:\t0\nnonvoluntary_ctxt_switches:\t0\n");
+        let counts = task.context_switches;
+        writeln!(out, "voluntary_ctxt_switches:\t{}", counts.voluntary);
+        writeln!(out, "nonvoluntary_ctxt_switches:\t{}", counts.involuntary);
     }
 
     /// Writes `NStgid`, `NSpid`, `NSpgid` and `NSsid`, which have a column for each PID namespace.

@@ -420,12 +420,24 @@ field_table! {
         values: [system_call => "syscall" as Number],
     }
 
-    /// Context switches of both kinds, as one number.
+    /// The sum of the two counts of [`CONTEXT_SWITCHES`](Self::CONTEXT_SWITCHES).
     SWITCHES {
         bit: 41, files: [Status], threads: Own, idle: Stable, saved: Conditional,
         /// How often the thread has left a CPU.
         pub switches: u64,
         values: [switches => "switches" as Number],
+    }
+
+    /// Voluntary and involuntary context switches. They are counted for each thread, so a process
+    /// has its leader's counts and not a total, as in `/proc/PID/status`.
+    CONTEXT_SWITCHES {
+        bit: 42, files: [Status], threads: Own, idle: Stable, saved: Always,
+        /// How often the thread has left a CPU, by cause.
+        pub context_switches: ContextSwitches,
+        values: [
+            context_switches.voluntary => "nvcsw" as Number,
+            context_switches.involuntary => "nivcsw" as Number,
+        ],
     }
 
     /// The environment.
@@ -456,6 +468,17 @@ pub struct Faults {
     pub minor: u64,
     /// Faults that had to read a page from storage.
     pub major: u64,
+}
+
+/// Counts of one thread's context switches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ContextSwitches {
+    /// `voluntary_ctxt_switches`: the times that it gave up the CPU to wait for something.
+    pub voluntary: u64,
+    /// `nonvoluntary_ctxt_switches`: the times that it left the CPU while still runnable, usually
+    /// because it was preempted.
+    pub involuntary: u64,
 }
 
 /// Time spent on a CPU.

@@ -143,6 +143,27 @@ fn status_values_land_in_their_members() {
 }
 
 #[test]
+fn context_switches_are_read_from_the_end_of_status() {
+    let tail = b"voluntary_ctxt_switches:\t150\nnonvoluntary_ctxt_switches:\t7\nLater:\t1\n";
+    let text = [STATUS, tail].concat();
+    let mut task = Task::default();
+    task.parse_status(&text).unwrap();
+    let counts = task.context_switches;
+    assert_eq!(
+        [counts.voluntary, counts.involuntary, task.switches],
+        [150, 7, 157]
+    );
+    assert_eq!(task.fields, Fields::STATUS);
+}
+
+#[test]
+fn a_status_without_context_switches_lacks_that_field() {
+    let mut task = Task::default();
+    task.parse_status(STATUS).unwrap();
+    assert_eq!(task.fields, Fields::STATUS - Fields::CONTEXT_SWITCHES);
+}
+
+#[test]
 fn a_status_without_credentials_is_refused() {
     let error = Task::default().parse_status(b"State:\tS\nTgid:\t1\nPid:\t1\nPPid:\t0\n");
     assert_eq!(

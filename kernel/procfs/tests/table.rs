@@ -88,8 +88,8 @@ fn each_parser_reads_back_exactly_the_fields_that_list_its_file() {
 
         let mut expected = sample(file.fields());
         (expected.pid, expected.tid) = (parsed.pid, parsed.tid);
-        // `status` has no line for this sum, so the printer cannot carry it.
-        expected.switches = 0;
+        // This has no line of its own in `status`: it is the sum of two other values.
+        expected.switches *= 2;
         assert_eq!(parsed, expected, "{file:?}");
     }
 }

@@ -3,6 +3,8 @@
 use std::io::Read;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
 use std::{fs, thread};
 
 use throng_scan::table::File;
@@ -151,6 +153,69 @@ fn every_field_is_read_if_its_file_can_be() {
             assert_eq!(missing, Fields::empty(), "{path:?}");
         }
     }
+}
+
+/// The voluntary and involuntary context switches in the `status` file of a directory.
+fn switches_in(directory: &str) -> [u64; 2] {
+    let status = fs::read_to_string(format!("{directory}/status")).unwrap();
+    ["voluntary_ctxt_switches:", "nonvoluntary_ctxt_switches:"].map(|key| {
+        let value = status.lines().find_map(|line| line.strip_prefix(key));
+        value.unwrap().trim().parse().unwrap()
+    })
+}
+
+/// Scans this process, in which one thread has slept far more often than the leader. The counts
+/// only grow, so each must lie between those that `status` shows before and after the scan.
+fn assert_context_switches_match_status(reader: Reader) {
+    const SLEEPS: u64 = 300;
+    let (ready, is_ready) = mpsc::channel();
+    let (_finish, is_finished) = mpsc::channel::<()>();
+    thread::spawn(move || {
+        (0..SLEEPS).for_each(|_| thread::sleep(Duration::from_millis(1)));
+        ready.send(rustix::thread::gettid()).unwrap();
+        _ = is_finished.recv();
+    });
+    let tid = is_ready.recv().unwrap().as_raw_nonzero().get() as u32;
+    let pid = std::process::id();
+    let records = [
+        (Subject::Process, pid, format!("/proc/{pid}")),
+        (Subject::Thread, pid, format!("/proc/{pid}/task/{pid}")),
+        (Subject::Thread, tid, format!("/proc/{pid}/task/{tid}")),
+    ];
+    let read_files = || records.each_ref().map(|record| switches_in(&record.2));
+
+    let before = read_files();
+    let scan = Scan::new(Fields::CONTEXT_SWITCHES).pids([Pid(pid)]);
+    let snapshot = scan
+        .scope(Scope::ProcessesAndThreads)
+        .reader(reader)
+        .run()
+        .unwrap();
+    let after = read_files();
+
+    assert!(before[2][0] > SLEEPS / 2, "{before:?}");
+    for (((subject, tid, path), before), after) in records.iter().zip(before).zip(after) {
+        let is_it = |task: &Task<'_>| (task.subject, task.tid.0) == (*subject, *tid);
+        let task = snapshot.iter().find(is_it).unwrap();
+        let counts = task.context_switches;
+        assert!(
+            task.fields.contains(Fields::CONTEXT_SWITCHES)
+                && (before[0]..=after[0]).contains(&counts.voluntary)
+                && (before[1]..=after[1]).contains(&counts.involuntary),
+            "{path}: {before:?}, {counts:?}, {after:?}"
+        );
+    }
+}
+
+#[test]
+fn proc_gives_each_threads_own_context_switches() {
+    assert_context_switches_match_status(Reader::Proc);
+}
+
+#[test]
+fn bpf_gives_each_threads_own_context_switches() {
+    require!(Need::Bpf);
+    assert_context_switches_match_status(Reader::Bpf);
 }
 
 #[test]

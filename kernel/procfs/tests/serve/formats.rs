@@ -103,6 +103,9 @@ fn random_record<'a>(random: &mut fastrand::Rng, name: &'a [u8], page_kib: u64) 
         memory.swapped_kib,
     ] = [(); 5].map(|()| wide());
     task.started = Ticks(wide());
+    let counts = &mut task.context_switches;
+    [counts.voluntary, counts.involuntary] = [(); 2].map(|()| wide());
+    task.switches = counts.voluntary.saturating_add(counts.involuntary);
     [task.terminal.0, task.flags, task.processor, task.threads] = [(); 4].map(|()| random.u32(..));
     task
 }
@@ -156,16 +159,7 @@ fn a_tasks_files_are_written_as_linux_writes_them() {
 
     let mut real_lines = lines(&real[2]).into_iter();
     let unknown = [
-        "Ngid",
-        "FDSize",
-        "VmPeak",
-        "VmHWM",
-        "VmPTE",
-        "RssFile",
-        "RssShmem",
-        "SigQ",
-        "voluntary_ctxt_switches",
-        "nonvoluntary_ctxt_switches",
+        "Ngid", "FDSize", "VmPeak", "VmHWM", "VmPTE", "RssFile", "RssShmem", "SigQ",
     ];
     for line in lines(&ours[2])
         .into_iter()

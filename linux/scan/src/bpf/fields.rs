@@ -190,6 +190,14 @@ bpf_fields! {
         task.child_faults.major = raw.get(ChildMajorFaults);
     }
 
+    CONTEXT_SWITCHES {
+        VoluntarySwitches: Thread, Load("nvcsw");
+        InvoluntarySwitches: Thread, Load("nivcsw");
+    } => {
+        task.context_switches.voluntary = raw.get(VoluntarySwitches);
+        task.context_switches.involuntary = raw.get(InvoluntarySwitches);
+    }
+
     SCHEDULING {
         Policy: Thread, Load("policy");
         Priority: Thread, Load("prio");
