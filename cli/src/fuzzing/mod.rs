@@ -2,7 +2,7 @@
 //! expose a bug.
 
 use throng_archive::{Compression, SnapshotFile};
-use throng_mount::procfs::{Task, TaskInfo};
+use throng_mount::procfs::{Fields, Task, TaskInfo};
 
 /// Checks that text that parses can be printed and parsed again to the same record, and that a
 /// failed parse leaves the record unchanged.
@@ -20,6 +20,11 @@ fn round_trip(
     // The PID and TID in the task's own PID namespace need not survive printing, so they are not
     // compared.
     (again.inner_pid, again.inner_tid) = (task.inner_pid, task.inner_tid);
+    // The counts of context switches are optional in `status`, but are always printed, as 0 if
+    // unknown.
+    if !task.fields.contains(Fields::CONTEXT_SWITCHES) {
+        again.fields.remove(Fields::CONTEXT_SWITCHES);
+    }
     assert_eq!(task, again);
 }
 
