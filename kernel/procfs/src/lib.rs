@@ -82,3 +82,10 @@ pub use serve::{
 pub use task::*;
 pub use text::ParseError;
 pub use units::{Device, Pid, State, Ticks, Tid};
+
+/// [`Task`] and the types of its members, for a crate that re-exports them all. Each is also at
+/// the root of this crate.
+pub mod record {
+    #[doc(no_inline)]
+    pub use crate::{task::*, units::*};
+}

@@ -6,12 +6,6 @@
 use crate::Fields;
 use crate::task::ROWS;
 
-/// The record's types, so that `throng-scan` can re-export them without listing them.
-pub mod record {
-    pub use crate::task::*;
-    pub use crate::units::*;
-}
-
 /// The `threads` column: whether a thread has its own value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Threads {

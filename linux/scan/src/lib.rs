@@ -71,6 +71,6 @@ pub use scan::{Scan, Scope};
 pub use snapshot::Snapshot;
 pub use source::{DataSource, ProcDir};
 #[doc(inline)]
-pub use throng_procfs::table::record::*;
+pub use throng_procfs::record::*;
 #[doc(hidden)]
 pub use throng_procfs::{for_each_field, table};
