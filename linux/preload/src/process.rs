@@ -53,6 +53,7 @@ static PROCESS: Guarded<Process> = Guarded(UnsafeCell::new(Process {
     generation: 0,
 }));
 static ATTACHMENTS: Guarded<Attachments> = Guarded(UnsafeCell::new(Attachments::new()));
+/// Lets `munmap` and `fork` skip all work in a process that has no segment attached.
 static HAS_ATTACHMENTS: AtomicBool = AtomicBool::new(false);
 /// Odd while the attachments are being changed.
 static ATTACHMENTS_VERSION: AtomicU32 = AtomicU32::new(0);
@@ -89,6 +90,7 @@ pub struct Process {
     thread_group: Option<ThreadGroup>,
     /// The members of threads that have exited.
     spare_members: Vec<&'static mut Member<'static>>,
+    /// How many times this process and its ancestors have joined. It is the epoch's high half.
     generation: u32,
 }
 
@@ -172,6 +174,8 @@ impl Process {
         }
     }
 
+    /// Runs `work` on the attachments. The version is odd meanwhile, so a child that is forked then
+    /// knows that its copy is inconsistent.
     pub fn change_attachments<T>(&mut self, work: impl FnOnce(&mut Attachments) -> T) -> T {
         // SAFETY: only `with` gives out a `Process`, so the lock is held while `self` is borrowed.
         let attachments = unsafe { consistent_attachments() };
@@ -188,6 +192,7 @@ impl Process {
         unsafe { consistent_attachments() }
     }
 
+    /// Opens the namespace at the first call.
     fn namespace(&mut self) -> Result<&'static Namespace, Errno> {
         if let Some(namespace) = self.namespace {
             return Ok(namespace);
@@ -270,6 +275,7 @@ fn warn_once(cause: &dyn std::fmt::Display) {
     }
 }
 
+/// Advances the epoch, so that each thread reads its credentials again at its next call.
 #[unsafe(no_mangle)]
 extern "C" fn throng_credentials_changed() {
     let _ = wipe_on_fork()
@@ -279,6 +285,7 @@ extern "C" fn throng_credentials_changed() {
         });
 }
 
+/// Reserves a slot for the child if it will inherit attachments.
 #[unsafe(no_mangle)]
 extern "C" fn throng_before_fork(thread: &Thread) {
     Process::with(thread, |process| {

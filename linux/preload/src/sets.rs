@@ -45,12 +45,8 @@ unsafe extern "C" fn throng_semtimedop(
                 return unsafe { semtimedop_slow(thread, member, Id(id), ops, count, timeout) };
             }
             // SAFETY: `ops` points to one operation, as `count` is 1.
-            member.semop_interruptible(
-                Id(id),
-                &[unsafe { copy_from_user(ops) }?],
-                None,
-                &|| thread.is_signalled(),
-            )?;
+            let op = unsafe { copy_from_user(ops) }?;
+            member.semop_interruptible(Id(id), &[op], None, &|| thread.is_signalled())?;
             Ok(0)
         },
     )
@@ -70,10 +66,11 @@ unsafe fn semtimedop_slow(
     count: usize,
     timeout: *const libc::timespec,
 ) -> CallResult {
-    // SAFETY: a `timeout` that is not null points to a `timespec`.
-    let timeout = (!timeout.is_null())
-        .then(|| unsafe { copy_from_user(timeout) })
-        .transpose()?;
+    let timeout = match timeout.is_null() {
+        true => None,
+        // SAFETY: a `timeout` that is not null points to a `timespec`.
+        false => Some(unsafe { copy_from_user(timeout) }?),
+    };
     let timeout = timeout.map(|time| {
         let nanoseconds = u32::try_from(time.tv_nsec)
             .ok()

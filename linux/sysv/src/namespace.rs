@@ -34,8 +34,9 @@ pub struct Namespace {
 }
 
 impl Namespace {
-    /// Opens the namespace in `directory`, or makes one there. A missing directory is made with mode 0700.
-    /// Whoever can write to the directory can join, and can ignore every object's mode.
+    /// Opens the namespace in `directory`, or creates one there. A missing directory is created
+    /// with mode 0700. Whoever can write to the directory can join, and can bypass every object's
+    /// mode.
     pub fn open(directory: impl AsRef<Path>) -> Result<Self, OpenError> {
         let given = directory.as_ref();
         if !given.join("state").exists() {
@@ -98,6 +99,8 @@ impl Namespace {
             || slot.is_vacated()
     }
 
+    /// The entry of `REAP_TIMES` for this hash. Its high half is the hash, and its low half a time
+    /// in milliseconds.
     pub(crate) fn last_reap(&self, hash: u32) -> &AtomicU64 {
         &self.state.words()[header::REAP_TIMES][hash as usize % header::REAP_TIMES.len()]
     }
@@ -135,15 +138,12 @@ impl Namespace {
         let next_probe = &self.state.words()[header::NEXT_PROBE];
         let candidates = (0..2).filter_map(|_| {
             let from = next_probe.load(Relaxed) as u32;
-            let next = self
-                .slots_marked(true, from)
-                .chain(self.slots_marked(true, 0))
-                .next();
+            let next = self.taken_slots(from).chain(self.taken_slots(0)).next();
             next.inspect(|&number| next_probe.store(u64::from(number) + 1, Relaxed))
         });
         for number in candidates
-            .chain(self.slots_marked(false, 0))
-            .chain(self.slots_marked(true, 0))
+            .chain(self.free_slots())
+            .chain(self.taken_slots(0))
         {
             let claim = SlotClaim::try_claim(&self.directory, number)
                 .map_err(failure(&self.directory, liveness::file_of(number)))?;
@@ -157,6 +157,7 @@ impl Namespace {
         Err(OpenError::Full(self.directory.root.clone()))
     }
 
+    /// Makes the slots' file long enough for `count` slots.
     pub(crate) fn allocate_slots(&self, count: u64) -> Result<(), Errno> {
         let (allocated, bytes) = (
             &self.state.words()[header::ALLOCATED_SLOTS],
@@ -177,8 +178,16 @@ impl Namespace {
         self.taken_bitmap()[number as usize / 64].fetch_and(!(1 << (number % 64)), Relaxed);
     }
 
-    /// The slots from `from` on that are marked as taken, or those that are not.
-    pub(crate) fn slots_marked(&self, is_taken: bool, from: u32) -> impl Iterator<Item = u32> {
+    /// The slots from `from` on that are marked as taken.
+    pub(crate) fn taken_slots(&self, from: u32) -> impl Iterator<Item = u32> {
+        self.slots_marked(true, from)
+    }
+
+    fn free_slots(&self) -> impl Iterator<Item = u32> {
+        self.slots_marked(false, 0)
+    }
+
+    fn slots_marked(&self, is_taken: bool, from: u32) -> impl Iterator<Item = u32> {
         let words = (0..).zip(self.taken_bitmap()).skip(from as usize / 64);
         let marked = words.flat_map(move |(index, word): (u32, _)| {
             let bits = if is_taken {

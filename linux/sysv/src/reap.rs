@@ -47,11 +47,7 @@ impl<'n> Member<'n> {
             self.reap_slot(slot);
             namespace.mark_free(slot);
         };
-        let count = namespace
-            .slots_marked(true, 0)
-            .filter_map(dead)
-            .map(reap)
-            .count();
+        let count = namespace.taken_slots(0).filter_map(dead).map(reap).count();
         // A process that called `exec` lost its slot and kept its undo account. It may have died
         // since.
         let mut last = None;

@@ -52,18 +52,20 @@ impl Owner {
             .filter(|&(Self::Slot(slot) | Self::Process(_, slot))| namespace.has_slot(slot))
     }
 
+    /// The label of an undo account is two words: the PID namespace above the leader's slot, and
+    /// the owner's cookie.
     fn decode(info: AccountInfo) -> Option<Self> {
-        let [place, owner_cookie] = info.label;
+        let [namespace_and_slot, owner_cookie] = info.label;
         match info.key {
             Key(key @ 1..) => Some(Self::Slot((key as u32 - 1) % SLOTS)),
             _ if owner_cookie == 0 => None,
             _ => {
                 let identity = Identity {
                     pid: owner_cookie as u32 % (1 << PID_BITS),
-                    pid_namespace: (place >> 32) as u32,
+                    pid_namespace: (namespace_and_slot >> 32) as u32,
                     alive_at_ms: owner_cookie >> PID_BITS,
                 };
-                Some(Self::Process(identity, place as u32 % SLOTS))
+                Some(Self::Process(identity, namespace_and_slot as u32 % SLOTS))
             }
         }
     }
@@ -159,6 +161,7 @@ impl Member<'_> {
     /// living process of another PID namespace has the key, the account gets none.
     fn open_undo_account(&mut self) -> Result<Account, Error> {
         let (own, slot) = (Identity::own(self.process.pid), self.process.slot);
+        // A negative key, made of the PID and nine bits of the PID namespace.
         let mut key = Key(!((own.pid_namespace % 511) << PID_BITS | own.pid) as i32);
         let mut adopted = None;
         if let Some(info) = self.account_with_key(key) {
