@@ -34,6 +34,7 @@
 //! code runs on both.
 
 #![forbid(unsafe_code)]
+#![deny(clippy::print_stdout, clippy::print_stderr)]
 
 pub mod cgroup;
 pub mod delta;
