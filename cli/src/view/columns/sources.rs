@@ -1,4 +1,4 @@
-//! How each column's value comes from a task.
+//! How columns compute their values from a task.
 
 use throng_analysis::cgroup::{container, lxc};
 use throng_scan::{DataSource, Fields as F, State, Subject, Task, Ticks};
@@ -8,6 +8,7 @@ use super::{Context, Source, cgroup};
 use crate::view::accounts::AccountKind::{self, Group, User};
 use crate::view::text::ShortStr;
 
+/// A row is a source's name, the fields that it needs, and a function of the task and the [`Context`].
 macro_rules! sources {
     ($($name:ident [$($field:ident)*] |$task:pat_param, $context:pat_param| $value:expr;)*) => {$(
         pub static $name: Source = Source {
@@ -32,7 +33,7 @@ sources! {
     SHORT_TERMINAL [TERMINAL] |t, _| Terminal(t.terminal, TerminalStyle::Short);
     THREADS [THREAD_COUNT] |t, _| number(t.threads);
 
-    // What else these two need depends on the modifiers: see `Source::needs`.
+    // The fields that these two need depend on the modifiers: see `Source::needs`.
     ARGUMENTS [] |_, c| {
         Value::Command(if c.modifiers.name_for_arguments { Command::Name } else { Command::Arguments })
     };
@@ -44,8 +45,8 @@ sources! {
     EXE [EXE] |t, _| text(t.exe);
 
     STATE [STATE] |t, _| Value::Short(ShortStr::new(&[t.state.0]));
-    STATE_AND_MARKS [STATE SCHEDULING LOCKED SESSION THREAD_COUNT TERMINAL] |t, _| marked_state(t);
-    // Forked without exec, and used privilege.
+    STATE_WITH_FLAGS [STATE SCHEDULING LOCKED SESSION THREAD_COUNT TERMINAL] |t, _| state_with_flags(t);
+    // `PF_FORKNOEXEC` shows as 1, and `PF_SUPERPRIV` as 4.
     FLAGS [FLAGS] |t, _| number((t.flags >> 6) & 7);
     ALL_FLAGS [FLAGS] |t, _| number(t.flags);
     WCHAN [WCHAN] |t, _| {
@@ -88,9 +89,9 @@ sources! {
     CPU_PER_MILLE [CPU_TIME START_TIME] |t, c| number(cpu_per_mille(t, c).min(999));
     CPU_TENTHS [CPU_TIME START_TIME] |t, c| Tenths(cpu_per_mille(t, c));
     CPU_SHARE [CPU_TIME START_TIME] |t, c| FinePercent(percent(t.cpu.total().0, c.age(t)));
-    CPU_FINE [CPU_TIME START_TIME] |t, c| FinePercent(percent(t.cpu.total().0, c.age(t)).min(99.999));
-    FAMILY_CPU_FINE [CPU_TIME CHILD_CPU_TIME START_TIME] |t, c| {
-        FinePercent(percent(family_ticks(t), c.age(t)).min(999.999))
+    CPU_DECIMAL [CPU_TIME START_TIME] |t, c| FinePercent(percent(t.cpu.total().0, c.age(t)).min(99.999));
+    CUMULATIVE_CPU_DECIMAL [CPU_TIME CHILD_CPU_TIME START_TIME] |t, c| {
+        FinePercent(percent(cumulative_ticks(t), c.age(t)).min(999.999))
     };
     AGE [START_TIME] |t, c| Duration(seconds(c.age(t)), DurationStyle::Shortest);
     AGE_SECONDS [START_TIME] |t, c| number(seconds(c.age(t)));
@@ -106,7 +107,7 @@ sources! {
         let names = ["TS", "FF", "RR", "B", "ISO", "IDL", "DLN", "#7", "#8", "#9"];
         Value::Short(ShortStr::new(names.get(t.scheduling.policy as usize).unwrap_or(&"?").as_bytes()))
     };
-    // Only the ordinary and batch policies heed it.
+    // The nice value applies only to `SCHED_OTHER` and `SCHED_BATCH`.
     NICE [SCHEDULING] |t, _| match t.scheduling.policy {
         0 | 3 => Number(t.scheduling.nice.into()),
         _ => Absent,
@@ -117,9 +118,9 @@ sources! {
         _ => number(t.scheduling.realtime_priority),
     };
     RAW_REALTIME_PRIORITY [SCHEDULING] |t, _| number(t.scheduling.realtime_priority);
-    // One priority, on the scales of several Unixes.
+    // These are all the same priority, on the scales of different Unixes.
     PRIORITY [SCHEDULING] |t, _| Number(priority(t));
-    PRIORITY_RISING [SCHEDULING] |t, _| Number(39 - priority(t));
+    PRIORITY_HIGH_IS_URGENT [SCHEDULING] |t, _| Number(39 - priority(t));
     PRIORITY_API [SCHEDULING] |t, _| Number(-1 - priority(t));
     PRIORITY_FROM_MINUS_20 [SCHEDULING] |t, _| Number(priority(t) - 20);
     PRIORITY_FROM_1 [SCHEDULING] |t, _| Number(priority(t) + 1);
@@ -150,9 +151,9 @@ sources! {
     PROPORTIONAL [PROPORTIONAL] |t, _| number(t.memory.proportional_kib);
     UNIQUE [PROPORTIONAL] |t, _| number(t.memory.unique_kib);
     SWAPPED [SEGMENTS] |t, _| number(t.memory.swapped_kib);
-    WRITABLE [SEGMENTS] |t, _| number(t.memory.data_kib.saturating_add(t.memory.stack_kib));
+    DATA_AND_STACK [SEGMENTS] |t, _| number(t.memory.data_kib.saturating_add(t.memory.stack_kib));
     CODE [VIRTUAL_SIZE ADDRESSES] |t, _| number(code_bytes(t) / 1024);
-    NOT_CODE [VIRTUAL_SIZE ADDRESSES] |t, _| {
+    DATA_SIZE [VIRTUAL_SIZE ADDRESSES] |t, _| {
         number(t.memory.virtual_kib.saturating_mul(1024).saturating_sub(code_bytes(t)) / 1024)
     };
     STACK_START [ADDRESSES] |t, _| Address(t.addresses.stack_start);
@@ -162,8 +163,8 @@ sources! {
     MAJOR_FAULTS [FAULTS] |t, c| number(with_children(t.faults.major, t.child_faults.major, c));
     OWN_MINOR_FAULTS [FAULTS] |t, _| number(t.faults.minor);
     OWN_MAJOR_FAULTS [FAULTS] |t, _| number(t.faults.major);
-    FAMILY_MINOR_FAULTS [FAULTS] |t, _| number(t.faults.minor.saturating_add(t.child_faults.minor));
-    FAMILY_MAJOR_FAULTS [FAULTS] |t, _| number(t.faults.major.saturating_add(t.child_faults.major));
+    CUMULATIVE_MINOR_FAULTS [FAULTS] |t, _| number(t.faults.minor.saturating_add(t.child_faults.minor));
+    CUMULATIVE_MAJOR_FAULTS [FAULTS] |t, _| number(t.faults.major.saturating_add(t.child_faults.major));
     OOM_SCORE [OOM] |t, _| Number(t.oom_score.into());
     OOM_ADJUST [OOM] |t, _| Number(t.oom_score_adjust.into());
 
@@ -201,7 +202,7 @@ sources! {
     // The values that `top` shows differently from `ps`.
     TOP_CPU [] |_, _| IntervalCpu;
     TOP_TIME [CPU_TIME] |t, _| Value::Ticks(t.cpu.total().0.min(i64::MAX as u64));
-    TOP_TIME_WITH_CHILDREN [CPU_TIME CHILD_CPU_TIME] |t, _| Value::Ticks(family_ticks(t).min(i64::MAX as u64));
+    TOP_TIME_WITH_CHILDREN [CPU_TIME CHILD_CPU_TIME] |t, _| Value::Ticks(cumulative_ticks(t).min(i64::MAX as u64));
     TOP_COMMAND [NAME] |_, _| Value::Command(Command::Name);
     TOP_PRIORITY [SCHEDULING] |t, _| match priority(t) {
         ..-99 => Value::Short(ShortStr::new(b"rt")),
@@ -211,7 +212,7 @@ sources! {
     TOP_RESIDENT [RESIDENT] |t, _| Kib(t.memory.resident_kib);
     TOP_SHARED [SHARED] |t, _| Kib(t.memory.shared_kib);
     TOP_MEMORY [RESIDENT] |t, c| Percent(percent(t.memory.resident_kib, c.host.memory_kib.unwrap_or(0)));
-    // It sorts as `RESIDENT` does. It is a source of its own so that the screen can mark one column as sorted.
+    // It sorts as `RESIDENT` does. It is a source of its own so that the screen can flag one column as sorted.
     TOP_MEMORY_ORDER [RESIDENT] |t, _| number(t.memory.resident_kib);
 }
 
@@ -248,7 +249,7 @@ impl Source {
     }
 }
 
-fn number<'a>(number: impl Into<u64>) -> Value<'a> {
+pub(super) fn number<'a>(number: impl Into<u64>) -> Value<'a> {
     Number(i64::try_from(number.into()).unwrap_or(i64::MAX))
 }
 
@@ -288,7 +289,7 @@ fn with_children(own: u64, children: u64, context: &Context) -> u64 {
     }
 }
 
-fn family_ticks(task: &Task<'_>) -> u64 {
+fn cumulative_ticks(task: &Task<'_>) -> u64 {
     task.cpu.total().0.saturating_add(task.child_cpu.total().0)
 }
 
@@ -296,7 +297,7 @@ fn cpu_ticks(task: &Task<'_>, context: &Context) -> u64 {
     with_children(task.cpu.total().0, task.child_cpu.total().0, context)
 }
 
-/// Of one CPU, over the task's whole life.
+/// CPU time as thousandths of the task's age, which is what `ps` means by %CPU.
 fn cpu_per_mille(task: &Task<'_>, context: &Context) -> u64 {
     match cpu_ticks(task, context) {
         0 => 0,
@@ -321,9 +322,10 @@ fn code_bytes(task: &Task<'_>) -> u64 {
         .saturating_sub(task.addresses.code_start)
 }
 
-fn marked_state<'a>(task: &Task<'_>) -> Value<'a> {
+/// The state and the BSD flags after it, such as `Ssl+`.
+fn state_with_flags<'a>(task: &Task<'_>) -> Value<'a> {
     let mut word = ShortStr::new(&[task.state.0]);
-    for (holds, mark) in [
+    for (is_set, flag) in [
         (task.scheduling.nice < 0, b'<'),
         (task.scheduling.nice > 0, b'N'),
         (task.memory.locked_kib > 0, b'L'),
@@ -331,8 +333,8 @@ fn marked_state<'a>(task: &Task<'_>) -> Value<'a> {
         (task.threads > 1, b'l'),
         (task.foreground_group == Some(task.process_group), b'+'),
     ] {
-        if holds {
-            word = word.append(mark);
+        if is_set {
+            word = word.append(flag);
         }
     }
     Value::Short(word)

@@ -1,7 +1,10 @@
-//! Every column of `ps`. Keywords, headers, widths and orders are those that procps is seen to have.
+//! Every column of `ps`. The keywords, headers, widths and sort orders are those that procps-ng 4.0.2
+//! was observed to have.
+
+use throng_scan::Fields;
 
 use super::Align::*;
-use super::Column;
+use super::{Column, Source, Value};
 use super::Rows::*;
 use super::sources::*;
 
@@ -16,17 +19,40 @@ macro_rules! width {
 
 pub(super) use width;
 
+/// A source of `sources.rs` by its name, or one that only this column uses: `(FIELD |task| number)`.
+/// That gives `-` for a task that lacks the field.
+macro_rules! source {
+    ($name:ident) => {
+        &$name
+    };
+    (($field:ident |$task:ident| $number:expr)) => {{
+        static SOURCE: Source = Source {
+            fields: Fields::$field,
+            read: |$task, _| match $task.fields.contains(Fields::$field) {
+                true => number($number),
+                false => Value::Absent,
+            },
+        };
+        &SOURCE
+    }};
+}
+
+/// A row is a column's keywords, header, width and alignment, the rows of `ps -m` that show it, its
+/// source, and what it sorts by if that differs.
 macro_rules! columns {
     ($($keywords:literal $header:literal $width:tt $align:ident $rows:ident
-       $source:ident $(by $order:ident)?;)*) => {
-        pub static COLUMNS: &[Column] = &[$(Column {
-            keywords: $keywords,
-            header: $header,
-            width: width!($width),
-            align: $align,
-            rows: $rows,
-            source: &$source,
-            order: [$(&$order,)? &$source][0],
+       $source:tt $(by $order:ident)?;)*) => {
+        pub static COLUMNS: &[Column] = &[$({
+            let source = source!($source);
+            Column {
+                keywords: $keywords,
+                header: $header,
+                width: width!($width),
+                align: $align,
+                rows: $rows,
+                source,
+                order: [$(&$order,)? source][0],
+            }
         }),*];
     };
 }
@@ -59,7 +85,7 @@ columns! {
     "ucmd"                   "CMD"      15  Elastic Process NAME by SHORT_NAME;
     "fname"                  "COMMAND"  8   Left    Process SHORT_NAME;
     "exe"                    "EXE"      27  Elastic Process EXE;
-    "stat"                   "STAT"     4   Left    Thread  STATE_AND_MARKS by STATE;
+    "stat"                   "STAT"     4   Left    Thread  STATE_WITH_FLAGS by STATE;
     "s state"                "S"        1   Left    Thread  STATE;
     "f flag flags"           "F"        1   Right   Both    FLAGS by ALL_FLAGS;
     "wchan wname"            "WCHAN"    6   Symbol  Thread  WCHAN;
@@ -108,8 +134,8 @@ columns! {
     "%cpu pcpu"              "%CPU"     4   Right   Both    CPU_TENTHS by CPU_SHARE;
     "c util"                 "C"        2   Padded  Both    CPU_PERCENT by CPU_SHARE;
     "cp"                     "CP"       3   Padded  Both    CPU_PER_MILLE by CPU_SHARE;
-    "cuu"                    "%CUU"     6   Right   Both    CPU_FINE by CPU_SHARE;
-    "cuc"                    "%CUC"     7   Right   Both    FAMILY_CPU_FINE;
+    "cuu"                    "%CUU"     6   Right   Both    CPU_DECIMAL by CPU_SHARE;
+    "cuc"                    "%CUC"     7   Right   Both    CUMULATIVE_CPU_DECIMAL;
     "etime"                  "ELAPSED"  11  Right   Both    AGE by AGE_TICKS;
     "etimes"                 "ELAPSED"  7   Right   Both    AGE_SECONDS by AGE_TICKS;
     "lstart"                 "STARTED"  24  Right   Both    START_FULL by START_TICKS;
@@ -126,7 +152,7 @@ columns! {
     "ni nice"                "NI"       3   Right   Thread  NICE by RAW_NICE;
     "rtprio"                 "RTPRIO"   6   Right   Thread  REALTIME_PRIORITY by RAW_REALTIME_PRIORITY;
     "priority"               "PRI"      3   Right   Thread  PRIORITY;
-    "pri"                    "PRI"      3   Right   Thread  PRIORITY_RISING by PRIORITY;
+    "pri"                    "PRI"      3   Right   Thread  PRIORITY_HIGH_IS_URGENT by PRIORITY;
     "opri intpri"            "PRI"      3   Right   Thread  PRIORITY_FROM_60;
     "pri_api"                "API"      3   Right   Thread  PRIORITY_API by PRIORITY;
     "pri_foo"                "FOO"      3   Right   Thread  PRIORITY_FROM_MINUS_20;
@@ -150,14 +176,14 @@ columns! {
     "%mem pmem"              "%MEM"     4   Padded  Process RESIDENT_TENTHS by RESIDENT;
     "pss"                    "PSS"      5   Right   Process PROPORTIONAL;
     "uss"                    "USS"      5   Right   Process UNIQUE;
-    "size"                   "SIZE"     5   Right   Process WRITABLE by VIRTUAL_KIB;
+    "size"                   "SIZE"     5   Right   Process DATA_AND_STACK by VIRTUAL_KIB;
     "lim"                    "LIM"      5   Padded  Both    RESIDENT_LIMIT;
     "trs"                    "TRS"      4   Right   Process CODE by VIRTUAL_KIB;
     "m_trs"                  "TRS"      5   Right   Process CODE by VIRTUAL_KIB;
     "trss"                   "TRSS"     4   Right   Process CODE by VIRTUAL_KIB;
     "tsiz"                   "TSIZ"     4   Right   Process CODE by VIRTUAL_KIB;
-    "drs m_drs"              "DRS"      5   Right   Process NOT_CODE by VIRTUAL_KIB;
-    "dsiz"                   "DSIZ"     4   Right   Process NOT_CODE by VIRTUAL_KIB;
+    "drs m_drs"              "DRS"      5   Right   Process DATA_SIZE by VIRTUAL_KIB;
+    "dsiz"                   "DSIZ"     4   Right   Process DATA_SIZE by VIRTUAL_KIB;
     "stackp start_stack"     "STACKP"   16  Right   Process STACK_START;
     "esp"                    "ESP"      16  Right   Thread  STACK_POINTER;
     "eip"                    "EIP"      16  Right   Thread  INSTRUCTION_POINTER;
@@ -202,7 +228,7 @@ columns! {
     "userns"                 "USERNS"   10  Right   Both    USER_NAMESPACE;
     "utsns"                  "UTSNS"    10  Right   Both    UTS_NAMESPACE;
 
-    // These need systemd's library.
+    // These print `-`: procps fills them through libsystemd.
     "unit"                   "UNIT"     31  Left    Both    NOTHING;
     "uunit"                  "UUNIT"    31  Left    Both    NOTHING;
     "slice"                  "SLICE"    31  Left    Both    NOTHING;
@@ -211,7 +237,7 @@ columns! {
     "lsession"               "SESSION"  11  Left    Both    NOTHING;
     "ouid"                   "OWNER"    5   Left    Both    NOTHING;
 
-    // procps fills these with samples, to test its own layout.
+    // These print `-`: procps fills them with sample text, to test its own layout.
     "_left"                  "LLLLLLLL" 8   Left    Both    NOTHING;
     "_left2"                 "L2L2L2L2" 8   Left    Both    NOTHING;
     "_right"                 "RRRRRRRRRRR" 11 Right Both    NOTHING;
@@ -219,16 +245,16 @@ columns! {
     "_unlimited"             "U"        16  Elastic Both    NOTHING;
     "_unlimited2"            "U2"       16  Elastic Both    NOTHING;
 
-    // These show nothing, but sort.
+    // These print `-`, but can be sorted by.
     "utime"                  "UTIME"    6   Right   Both    NOTHING by USER_TICKS;
     "cutime"                 "-"        1   Right   Both    NOTHING by CHILD_USER_TICKS;
-    "cmin_flt"               "-"        1   Right   Both    NOTHING by FAMILY_MINOR_FAULTS;
-    "cmaj_flt"               "-"        1   Right   Both    NOTHING by FAMILY_MAJOR_FAULTS;
+    "cmin_flt"               "-"        1   Right   Both    NOTHING by CUMULATIVE_MINOR_FAULTS;
+    "cmaj_flt"               "-"        1   Right   Both    NOTHING by CUMULATIVE_MAJOR_FAULTS;
     "resident m_resident"    "RES"      5   Right   Both    NOTHING by RESIDENT;
     "share"                  "-"        1   Right   Both    NOTHING by SHARED;
     "m_share"                "SHRD"     5   Right   Both    NOTHING by SHARED;
 
-    // Other Unixes' keywords, which scripts and the standard formats use.
+    // Keywords from other Unixes, which print `-` here as in procps. Scripts and standard formats use them.
     "acflag acflg"           "ACFLG"    5   Right   Both    NOTHING;
     "addr"                   "ADDR"     4   Right   Both    NOTHING;
     "addr_1"                 "ADDR"     1   Left    Both    NOTHING;

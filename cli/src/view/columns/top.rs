@@ -56,7 +56,7 @@ columns! {
     STARTED    "STARTED"  8   Right   START_SECONDS by START_TICKS;
     ELAPSED    "ELAPSED"  7   Right   AGE by AGE_TICKS;
     CUU        "%CUU"     6   Right   CPU_SHARE;
-    CUC        "%CUC"     7   Right   FAMILY_CPU_FINE;
+    CUC        "%CUC"     7   Right   CUMULATIVE_CPU_DECIMAL;
     MEMORY     "%MEM"     5   Right   TOP_MEMORY by TOP_MEMORY_ORDER;
     VIRTUAL    "VIRT"     7   Right   TOP_VIRTUAL by VIRTUAL_KIB;
     RESIDENT   "RES"      6   Right   TOP_RESIDENT by RESIDENT;
@@ -64,7 +64,7 @@ columns! {
     SHARED     "SHR"      6   Right   TOP_SHARED by SHARED;
     SWAP       "SWAP"     6   Right   SWAPPED;
     CODE       "CODE"     6   Right   CODE;
-    DATA       "DATA"     7   Right   WRITABLE;
+    DATA       "DATA"     7   Right   DATA_AND_STACK;
     PSS        "PSS"      6   Right   PROPORTIONAL;
     USS        "USS"      6   Right   UNIQUE;
     NMAJ       "nMaj"     4   Right   OWN_MAJOR_FAULTS;
