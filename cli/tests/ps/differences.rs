@@ -80,7 +80,7 @@ fn selection_under_m_is_by_process(sandbox: &Sandbox) {
 }
 
 #[test]
-fn the_keywords_are_the_supported_ones_of_procps_and_four_more() {
+fn the_keywords_are_the_supported_ones_of_procps_and_six_more() {
     require!(Need::Procps);
     let keyword_is_in = |line: &str, list: &str| {
         list.split(' ')
@@ -96,6 +96,6 @@ fn the_keywords_are_the_supported_ones_of_procps_and_four_more() {
     let ours = host_ps("L").listing();
     let (added, ours): (Vec<_>, Vec<_>) = ours
         .lines()
-        .partition(|line| keyword_is_in(line, "container nspid nstid pod"));
-    assert_eq!((ours, added.len()), (theirs, 4));
+        .partition(|line| keyword_is_in(line, "container nivcsw nspid nstid nvcsw pod"));
+    assert_eq!((ours, added.len()), (theirs, 6));
 }

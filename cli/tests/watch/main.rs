@@ -9,6 +9,7 @@ mod sandbox;
 
 mod batch;
 mod fake_proc;
+mod fields;
 mod frames;
 mod limits;
 mod pgrep;

@@ -4,9 +4,9 @@
 use throng_scan::Fields;
 
 use super::Align::*;
-use super::{Column, Source, Value};
 use super::Rows::*;
 use super::sources::*;
+use super::{Column, Source, Value};
 
 macro_rules! width {
     (pid) => {
@@ -162,6 +162,8 @@ columns! {
     "cpuid"                  "CPUID"    5   Right   Thread  PROCESSOR;
     "lastcpu"                "C"        3   Right   Thread  PROCESSOR;
     "sgi_p"                  "P"        1   Right   Thread  PROCESSOR_IF_RUNNING by STATE;
+    "nvcsw"                  "VCSW"     5   Right   Thread  (CONTEXT_SWITCHES |t| t.context_switches.voluntary);
+    "nivcsw"                 "IVCSW"    5   Right   Thread  (CONTEXT_SWITCHES |t| t.context_switches.involuntary);
     "numa"                   "NUMA"     4   Right   Both    NUMA_NODE;
     "ag_id"                  "AGID"     5   Right   Both    AUTOGROUP;
     "ag_nice"                "AGNI"     4   Right   Both    AUTOGROUP_NICE;
@@ -277,10 +279,8 @@ columns! {
     "m_swap"                 "SWAP"     5   Right   Both    NOTHING;
     "msgrcv"                 "MSGRCV"   6   Right   Both    NOTHING;
     "msgsnd"                 "MSGSND"   6   Right   Both    NOTHING;
-    "nivcsw"                 "IVCSW"    5   Right   Both    NOTHING;
     "nsignals nsigs"         "NSIGS"    5   Right   Both    NOTHING;
     "nswap"                  "NSWAP"    5   Right   Both    NOTHING;
-    "nvcsw"                  "VCSW"     5   Right   Both    NOTHING;
     "nwchan"                 "WCHAN"    6   Right   Both    NOTHING;
     "osz"                    "SZ"       2   Right   Both    NOTHING;
     "oublk oublock"          "OUBLK"    5   Right   Both    NOTHING;
