@@ -105,7 +105,7 @@ impl Group {
     pub fn contains(&self, task: &Task<'_>) -> bool {
         match &self.key {
             Key::User(user) => task.user.effective == *user,
-            Key::Cgroup(path) => cgroup::main_path(task.cgroup) == Some(path),
+            Key::Cgroup(path) => cgroup_path(task) == path,
             Key::Name(pid, pattern) => {
                 let folds_to_pattern = || {
                     let mut own = Vec::new();
@@ -117,6 +117,11 @@ impl Group {
             }
         }
     }
+}
+
+/// The path in a task's [`Key::Cgroup`].
+fn cgroup_path<'a>(task: &Task<'a>) -> &'a [u8] {
+    cgroup::main_path(task.cgroup).unwrap_or(b"?")
 }
 
 /// The threads with one key, while they are being counted.
@@ -236,9 +241,7 @@ fn gather<'a>(
                         names::fold(task.name, pattern);
                     }
                     Key::User(user) => *user = task.user.effective,
-                    Key::Cgroup(path) => cgroup::main_path(task.cgroup)
-                        .unwrap_or(b"?")
-                        .clone_into(path),
+                    Key::Cgroup(path) => cgroup_path(&task).clone_into(path),
                 }
                 let member_index = indices.get(&key).copied().unwrap_or_else(|| {
                     all.push(Members {
@@ -369,5 +372,26 @@ fn summarize(key: Key, mut members: Members<'_>, watched_seconds: f64) -> Group 
         new_per_minute: rate,
         history,
         is_growing,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use throng_scan::{Scan, Scope};
+
+    use super::*;
+
+    #[test]
+    fn a_group_contains_the_threads_that_it_counts_even_if_their_cgroup_is_unknown() {
+        for by in [By::Name, By::User, By::Cgroup] {
+            let scan = Scan::new(by.fields() - Fields::CGROUP).pids([Pid(std::process::id())]);
+            let snapshot = scan.scope(Scope::Threads).run().unwrap();
+            let groups = Grouper::default().group(&snapshot, &[], by, |_| true);
+            assert!(!groups.is_empty());
+            for group in groups {
+                let contained = snapshot.iter().filter(|task| group.contains(task)).count();
+                assert!(contained >= group.count, "{group:?} contains {contained}");
+            }
+        }
     }
 }
