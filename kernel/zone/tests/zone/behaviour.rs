@@ -35,6 +35,7 @@ fn objects_come_back_last_in_first_out_through_both_magazines_and_the_depot() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too many calls for Miri")]
 fn alternating_across_a_magazine_boundary_takes_no_lock() {
     let host = MockHost::default();
     let zone = host.zone(512, PLAIN);
@@ -51,6 +52,7 @@ fn alternating_across_a_magazine_boundary_takes_no_lock() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too many calls for Miri")]
 fn a_cpu_that_only_frees_fills_both_its_magazines_and_feeds_one_that_only_allocates() {
     let host = MockHost::default();
     let zone = host.zone(512, PLAIN);
@@ -70,6 +72,7 @@ fn a_cpu_that_only_frees_fills_both_its_magazines_and_feeds_one_that_only_alloca
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too many calls for Miri")]
 fn a_burst_leaves_little_cached_and_a_repeated_one_is_kept() {
     let host = MockHost::default();
     let zone = host.zone(512, PLAIN);
@@ -102,6 +105,7 @@ fn reclaim_gives_back_just_the_empty_slabs_of_every_cpu() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too many calls for Miri")]
 fn frees_give_back_slabs_only_if_asked_to() {
     let host = MockHost::default();
     let slabs_left = |options| {
@@ -116,7 +120,7 @@ fn frees_give_back_slabs_only_if_asked_to() {
 #[test]
 fn the_limit_counts_objects_in_use_wherever_the_free_ones_are_cached() {
     let host = MockHost::default();
-    for limit in [0, 1, 2, 7, 100, 1_000] {
+    for limit in [0, 1, 2, 7, scaled(100, 16), scaled(1_000, 24)] {
         let zone = host.zone(64, PLAIN.limit(limit));
         for round in 0..2 * CPUS {
             CPU.set(round % CPUS);
@@ -148,7 +152,7 @@ fn threads_that_together_stay_within_the_limit_never_fail() {
         for index in 0..6 {
             let zone = &zone;
             scope.spawn(move || {
-                for round in 0..if cfg!(miri) { 20 } else { 3_000 } {
+                for round in 0..scaled(3_000, 20) {
                     CPU.set((index + round / 7) % CPUS);
                     free_all(zone, alloc_many(zone, 8 - round % 3));
                 }
@@ -179,12 +183,16 @@ fn a_cpu_beyond_the_count_works_without_a_cache() {
     let host = MockHost::default();
     let zone = host.zone(64, PLAIN);
     CPU.set(CPUS);
+    let count = scaled(500, 20);
     for _ in 0..3 {
-        let objects = alloc_many(&zone, 500);
-        assert_eq!(objects.iter().collect::<HashSet<_>>().len(), 500);
+        let objects = alloc_many(&zone, count);
+        assert_eq!(objects.iter().collect::<HashSet<_>>().len(), count);
         free_all(&zone, objects);
     }
-    assert_eq!((zone.stats().frees, zone.stats().in_use), (1_500, 0));
+    assert_eq!(
+        (zone.stats().frees, zone.stats().in_use),
+        (3 * count as u64, 0)
+    );
 }
 
 #[test]
@@ -193,7 +201,8 @@ fn each_request_for_pages_can_fail_with_nothing_lost() {
         let host = MockHost::default();
         host.fail_when(rule);
         let zone = host.zone(1_000, PLAIN);
-        let attempts: Vec<_> = (0..300).map(|_| zone.alloc()).collect();
+        let count = scaled(300, 10);
+        let attempts: Vec<_> = (0..count).map(|_| zone.alloc()).collect();
         assert!(
             attempts
                 .iter()
@@ -203,7 +212,7 @@ fn each_request_for_pages_can_fail_with_nothing_lost() {
         let stats = zone.stats();
         assert_eq!(
             (stats.in_use, stats.failures as usize),
-            (objects.len(), 300 - objects.len())
+            (objects.len(), count - objects.len())
         );
         assert_eq!(stats.bytes, host.bytes());
         CPU.set((CPU.get() + 1) % CPUS);
@@ -241,7 +250,7 @@ fn a_page_allocator_that_reclaims_does_not_take_back_the_slab_just_made() {
 #[test]
 fn slabs_waste_at_most_an_eighth_and_are_coloured() {
     let host = MockHost::default();
-    for size in (8..33_000).step_by(if cfg!(miri) { 4_000 } else { 8 }) {
+    for size in (8..33_000).step_by(scaled(8, 4_000)) {
         let stats = host.zone(size, PLAIN).stats();
         assert!(
             stats.objects_per_slab * size * 8 >= stats.slab_bytes * 7,

@@ -72,7 +72,7 @@ fn a_foreign_pointer_is_never_dereferenced() {
 fn slabs_are_known_as_others_come_and_go() {
     let host = MockHost::default();
     let zone = host.zone(1_000, DEBUG);
-    let mut objects = alloc_many(&zone, 2_000);
+    let mut objects = alloc_many(&zone, scaled(2_000, 60));
     let slab_bytes = zone.stats().slab_bytes;
     for step in [7, 5, 3, 2, 1] {
         let in_chosen_slab =

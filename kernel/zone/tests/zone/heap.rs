@@ -10,7 +10,7 @@ use throng_zone::Heap;
 use crate::host::*;
 
 #[test]
-#[cfg_attr(miri, ignore)]
+#[cfg_attr(miri, ignore = "too many calls for Miri")]
 fn each_layout_gets_the_smallest_class_that_fits() {
     let host = MockHost::default();
     let heap = Heap::new(&host);
@@ -41,6 +41,7 @@ fn each_layout_gets_the_smallest_class_that_fits() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too many calls for Miri")]
 fn memory_cached_by_one_class_goes_to_another_before_the_heap_fails() {
     let host = MockHost::default();
     host.fail_when(|_, bytes| bytes > 512 << 10);
@@ -72,7 +73,7 @@ fn memory_cached_by_one_class_goes_to_another_before_the_heap_fails() {
 }
 
 proptest! {
-    #![proptest_config(seeded!(if cfg!(miri) { 3 } else { 100 }))]
+    #![proptest_config(seeded!(scaled(100, 3) as u32))]
 
     #[test]
     fn blocks_start_zeroed_and_keep_their_contents_when_resized(

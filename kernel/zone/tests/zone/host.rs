@@ -13,6 +13,11 @@ use throng_zone::{CpuGuard, Guarded, Host, Lifecycle, Options, Zone};
 pub const CPUS: usize = 3;
 pub const PLAIN: Options = Options::named("test");
 
+/// A size for a test: `usual`, or `small` under Miri, where each call to a zone takes milliseconds.
+pub const fn scaled(usual: usize, small: usize) -> usize {
+    if cfg!(miri) { small } else { usual }
+}
+
 thread_local! {
     pub static CPU: Cell<usize> = const { Cell::new(0) };
     pub static FAIL_REMOTE_CALLS: Cell<bool> = const { Cell::new(false) };

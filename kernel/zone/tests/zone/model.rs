@@ -23,7 +23,7 @@ enum Call {
 }
 
 fn calls() -> impl Strategy<Value = Vec<Call>> {
-    let count = || prop_oneof![1..5usize, 1..400usize];
+    let count = || prop_oneof![1..5usize, 1..scaled(400, 40)];
     let call = prop_oneof![
         6 => count().prop_map(Call::Alloc),
         6 => (count(), 0..9usize).prop_map(|(count, step)| Call::Free(count, step)),
@@ -41,7 +41,7 @@ fn layouts() -> impl Strategy<Value = Layout> {
 }
 
 proptest! {
-    #![proptest_config(seeded!(if cfg!(miri) { 3 } else { 400 }))]
+    #![proptest_config(seeded!(scaled(400, 3) as u32))]
 
     #[test]
     fn objects_are_distinct_and_untouched_and_the_counts_are_exact(

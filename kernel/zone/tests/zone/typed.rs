@@ -91,7 +91,8 @@ impl Drop for Buffer {
 fn a_pool_keeps_its_values_as_they_were_left_until_reclaim() {
     let host = MockHost::default();
     let pool = Pool::new(&host, PLAIN, make);
-    let mut leases: Vec<_> = (0..2_000).map(|_| pool.alloc().unwrap()).collect();
+    let count = scaled(2_000, 50);
+    let mut leases: Vec<_> = (0..count).map(|_| pool.alloc().unwrap()).collect();
     assert!(leases.iter().all(|lease| lease.0 == [7; 300]));
     leases.iter_mut().for_each(|lease| lease.0.fill(9));
     let alive = ALIVE.get();
@@ -102,7 +103,7 @@ fn a_pool_keeps_its_values_as_they_were_left_until_reclaim() {
     let leases: Vec<_> = (0..alive).map(|_| pool.alloc().unwrap()).collect();
     assert_eq!(
         leases.iter().filter(|lease| lease.0 == [9; 300]).count(),
-        2_000
+        count
     );
     drop(leases);
     assert_eq!(ALIVE.get(), alive);
