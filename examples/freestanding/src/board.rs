@@ -95,8 +95,8 @@ pub fn entropy() -> u64 {
 /// power of two.
 pub fn map_pages(bytes: usize, alignment: usize) -> Option<NonNull<u8>> {
     let length = bytes.checked_add(alignment)?;
-    // SAFETY: `mmap` picks an unused address. The two ranges that are then unmapped are the unused
-    // ends of that mapping.
+    // SAFETY: `mmap` (with `PROT_READ | PROT_WRITE` and `MAP_PRIVATE | MAP_ANONYMOUS`) picks an
+    // unused address. The two ranges that are then unmapped are the unused ends of that mapping.
     unsafe {
         let start = usize::try_from(syscall(9, [0, length, 3, 0x22, usize::MAX, 0])).ok()?;
         let aligned = start.next_multiple_of(alignment);

@@ -9,6 +9,7 @@ use crate::board;
 
 const PAGE: usize = 4_096;
 
+/// The page allocator and the CPU interface that `throng-zone` needs.
 #[derive(Clone, Copy)]
 pub struct Pages;
 
@@ -43,7 +44,7 @@ unsafe impl Host for Pages {
     }
 
     unsafe fn free_pages(&self, block: NonNull<u8>, layout: Layout) {
-        // SAFETY: it came from `alloc_pages`, with this layout.
+        // SAFETY: `block` came from `alloc_pages`, with this layout.
         unsafe { board::unmap_pages(block.addr().get(), layout.size().next_multiple_of(PAGE)) }
     }
 }

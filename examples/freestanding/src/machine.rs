@@ -19,6 +19,7 @@ pub struct Thread {
     pub name: &'static str,
     /// The saved context, while the thread is not running.
     pub context: Mutex<Option<Context>>,
+    /// Whether the thread is on the run queue.
     pub is_queued: AtomicBool,
     /// A mask of the signals it has been sent. This kernel never delivers them.
     pub pending_signals: AtomicU64,
@@ -36,13 +37,15 @@ impl Thread {
 }
 
 pub struct Machine {
+    /// The value of [`board::clock`] at boot.
     booted: u64,
     /// A real kernel would use an intrusive list, so that waking a thread never allocates.
     pub run_queue: Mutex<VecDeque<Task>>,
+    /// The number of context switches, which `/proc/switches` shows.
     pub switches: AtomicU64,
 }
 
-/// `/proc/switches`.
+/// `/proc/switches`, a file that this kernel adds. Its ID is 0.
 const SWITCHES: Extra = Extra::new(0, Kind::File, 0o444);
 
 impl Machine {

@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `board.rs` | The hardware: the entry point, a console, a clock and pages |
 //! | `heap.rs` | `throng-zone` as the global allocator |
-//! | `machine.rs` | The `Host` |
+//! | `machine.rs` | The implementation of `throng_kernel::Host` |
 //! | `scheduler.rs` | A run queue. Each thread is a future, so there are no stacks to switch |
 //! | `programs.rs` | The programs that the threads run, which check their own results |
 

@@ -24,6 +24,8 @@ const SIGTRAP: u16 = 5;
 const GATE: u16 = 0;
 const LOCK: u16 = 1;
 
+/// `semop`: adds `change` to semaphore `number` of `set`, and blocks if the result would be
+/// negative.
 async fn add(
     current: &Current,
     set: Id,
@@ -36,6 +38,7 @@ async fn add(
         .await
 }
 
+/// `wait4` for any child.
 async fn wait(current: &Current) -> Result<Report, Error> {
     Ok(current
         .block(|kernel, task| kernel.wait4(task, -1, 0))
@@ -43,6 +46,7 @@ async fn wait(current: &Current) -> Result<Report, Error> {
         .expect("WNOHANG is not set"))
 }
 
+/// Reads a file, given its path relative to `/proc`.
 fn read(current: &Current, path: &str) -> Result<String, Error> {
     let (proc, mut text) = (current.kernel.procfs(Some(&current.task)), Vec::new());
     proc.read(proc.resolve(path.as_bytes())?, &mut |bytes: &[u8]| {
@@ -71,7 +75,8 @@ pub async fn init(current: Current) -> Result<u8, Error> {
     Ok(0)
 }
 
-/// Exits while holding the lock, so the next worker can take it only if `SEM_UNDO` is applied.
+/// Exits while holding the `LOCK` semaphore, so the next worker can take it only if `SEM_UNDO` is
+/// applied.
 async fn worker(current: Current, set: Id, queue: Id) -> Result<u8, Error> {
     add(&current, set, GATE, -1, 0).await?;
     add(&current, set, LOCK, -1, SEM_UNDO).await?;
@@ -133,6 +138,8 @@ async fn many_tasks(current: &Current, set: Id) -> Result<(), Error> {
             current.yield_now().await;
         }
     }
+    // Each message's type is its sender's PID, and the workers' PIDs follow those of init and the
+    // parents.
     assert_eq!(sum, (2 + i64::from(PARENTS)..=100_001).sum());
     for _ in 0..PARENTS {
         assert_eq!(wait(current).await?.change, Change::Exited(Exit::Code(2)));

@@ -11,6 +11,7 @@ use throng_kernel::{Error, Exit, Host, Kernel};
 
 use crate::machine::{Machine, Task, Thread};
 
+/// A thread's saved context: the future that runs its program, and returns its exit code.
 pub type Context = Pin<Box<dyn Future<Output = Result<u8, Error>>>>;
 
 /// The running thread and its kernel, like Linux's `current`.
@@ -64,6 +65,7 @@ impl Current {
         .await;
     }
 
+    /// Gives a new thread its program, and puts the thread on the run queue.
     fn start(self, program: impl AsyncFnOnce(Current) -> Result<u8, Error> + 'static) {
         self.kernel.host().wake(&self.task);
         *self.task.data().context.lock() = Some(Box::pin(program(self.clone())));
@@ -92,6 +94,7 @@ impl Scheduler {
             kernel.host().switches.fetch_add(1, Relaxed);
             // Charge one tick each time a thread is scheduled.
             task.charge_user(Ticks(1));
+            // A killed thread exits without running again. The exit code of 0 is ignored.
             let step = if task.is_killed() {
                 Poll::Ready(Ok(0))
             } else {

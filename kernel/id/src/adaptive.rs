@@ -5,7 +5,8 @@ use crate::sweep::ScanBitmap;
 use crate::{Bounds, Error, InUse, Strategy, lazy_sweep, retry};
 
 /// Searches as [`Retry`](crate::Retry) does while [`InUse::count`] is at most a threshold, and as
-/// [`LazySweep`](crate::LazySweep) does above it. The costs are theirs.
+/// [`LazySweep`](crate::LazySweep) does above it. A search costs what it does in the strategy that
+/// is chosen.
 #[derive(Debug)]
 pub struct Adaptive {
     range: FreeRange,

@@ -9,18 +9,18 @@ use crate::{Bounds, Error, InUse, Strategy};
 /// `idr_alloc_cyclic`.
 ///
 /// Every call takes constant time. A new bitmap holds no heap memory. It allocates 528 bytes for
-/// each block of 4,096 numbers that has one in use, and frees them when the block empties.
+/// each block of 4,096 numbers that has a number in use, and frees them when the block empties.
 pub struct Bitmap {
     bits: Bits,
     bounds: Bounds,
     masks: Masks,
-    /// The cursor: the last number allocated. Its block is kept even when empty, since the next
-    /// allocation is likely to need it.
+    /// The last number that `alloc` returned. The next search starts just after it. Its block is
+    /// kept even when empty, since the next allocation is likely to need that block.
     last: u32,
     /// The free numbers that follow `last` in its 64-bit word. They are already marked as used in
     /// `bits`, so most allocations only take a bit from here.
     cached: u64,
-    /// The first number of that word.
+    /// The number that bit 0 of `cached` stands for.
     base: u32,
     len: u32,
 }
@@ -78,8 +78,8 @@ impl Bitmap {
     /// [`Error::NotInUse`], or [`Error::OutOfRange`].
     #[inline(always)]
     pub fn free(&mut self, number: u32) -> Result<(), Error> {
-        // A number just after the cursor may be in the cached word. Flush the cache, so that it is
-        // reused in order and a double free is detected.
+        // A number just after the cursor may be in the cached word. Flush the cache, so that the
+        // number is reused in order and a double free is detected.
         if number.wrapping_sub(self.last + 1) < 63 {
             self.flush_cache();
         }
@@ -144,7 +144,9 @@ impl Bitmap {
         Ok(())
     }
 
-    /// The general search. Returns the word's first number, and the bits taken from it.
+    /// The general search, for the cases that [`Bits::take_next_word`] does not handle. It finds
+    /// the next free number, and marks it and the later free numbers of its word as used. Returns
+    /// the word's first number, and the bits that it marked.
     #[cold]
     fn refill_slow(&mut self) -> Result<(u32, u64), Error> {
         let order = self
@@ -162,6 +164,7 @@ impl Bitmap {
         let new = self
             .bits
             .insert(first, below_limit & u64::MAX << (first % 64))?;
+        // `free` does not deallocate the block that holds `last`, so do that now if it is empty.
         self.bits.prune(self.last);
         Ok((first - first % 64, new))
     }

@@ -1,15 +1,14 @@
 //! A sparse set of numbers, as a four-level tree of bitmaps.
 //!
 //! ```text
-//! Bits    32 regions    stored inline
-//! Region  32 blocks     on the heap while any of its blocks is
-//! Block   64 words      on the heap while any of its numbers is in use
-//! u64     64 numbers
+//! Bits    32 regions    stored inline Region  32 blocks     on the heap while it has a block Block
+//! 64 words      on the heap while any of its numbers is in use u64     64 numbers
 //! ```
 //!
-//! Each branch has one bitmap of its children that are full, and one of those that are not empty. A
-//! search for the next free or used number therefore descends at most twice. An update reaches the
-//! levels above a block only when the block becomes, or stops being, full or empty.
+//! Each of the upper three levels is a [`Branch`], which has one bitmap of its children that are
+//! full, and one of its children that are not empty. A search for the next free or used number
+//! therefore descends at most twice. An update reaches the levels above a block only when the block
+//! becomes, or stops being, full or empty.
 
 use alloc::boxed::Box;
 use core::hint::select_unpredictable;
@@ -22,10 +21,11 @@ type Block = Branch<u64, 64>;
 type Region = Branch<Lazy<Block>, 32>;
 pub(crate) type Bits = Branch<Lazy<Region>, 32>;
 
-/// A level that takes no memory until it is used.
+/// A level that takes no memory until it is used. The box holds an array of one, because stable
+/// Rust can allocate a box without aborting on failure only by way of a `Vec`.
 type Lazy<Inner> = Option<Box<[Inner; 1]>>;
 
-/// The numbers in one block.
+/// How many numbers one block covers.
 pub(crate) const BLOCK: u32 = Block::SPAN;
 
 const _: () = assert!(Bits::SPAN == crate::Bounds::MAX_LIMIT);
@@ -79,8 +79,11 @@ impl<Inner: Level> Level for Lazy<Inner> {
     }
 }
 
+/// An inner node of the tree, with `N` children.
 pub(crate) struct Branch<Child, const N: usize> {
+    /// One bit for each child in which every number is used.
     full: u64,
+    /// One bit for each child in which some number is used.
     occupied: u64,
     children: [Child; N],
 }
@@ -92,6 +95,7 @@ impl<Child: Level, const N: usize> Default for Branch<Child, N> {
 }
 
 impl<Child: Level, const N: usize> Branch<Child, N> {
+    /// A mask of all `N` children.
     const ALL: u64 = u64::MAX >> (64 - N);
 
     /// The index of the child that covers `number`. Bits above this level are ignored.
@@ -115,6 +119,7 @@ impl<Child: Level, const N: usize> Branch<Child, N> {
         }
     }
 
+    /// The lowest used or free number in the first child that is in `candidates`.
     #[inline(always)]
     fn first_among<const TARGET: bool>(&self, candidates: u64) -> u32 {
         let index = candidates.trailing_zeros();
@@ -157,9 +162,9 @@ impl<Child: Level, const N: usize> Level for Branch<Child, N> {
 }
 
 impl Block {
-    /// A mask of the words after the one that holds `number` that have a free number. Returns
-    /// `None` in the two cases that the fast path does not handle: the block is empty, or
-    /// `number`'s own word has a free number after it.
+    /// Returns a mask with one bit for each word that has a free number and comes after `number`'s
+    /// word. Returns `None` in the two cases that [`Bits::take_next_word`] does not handle: the
+    /// block is empty, or `number`'s own word has a free number after it.
     #[inline(always)]
     fn words_after(&self, number: u32) -> Option<u64> {
         let index = Self::index(number);
@@ -173,25 +178,26 @@ impl Block {
 pub(crate) struct Masks {
     limit: u32,
     /// The last number below the floor.
-    reserved: u32,
+    below_floor: u32,
     /// The blocks that start below the limit.
     blocks: u64,
-    /// Those of them that come after the block that holds `reserved`.
+    /// The subset of `blocks` that comes after the block that holds `below_floor`. It is 0 if the
+    /// limit is beyond the first region.
     above_floor: u64,
 }
 
 impl Masks {
     pub const fn new(bounds: Bounds) -> Self {
-        let (reserved, last) = (bounds.floor() - 1, bounds.limit() - 1);
+        let (below_floor, last) = (bounds.floor() - 1, bounds.limit() - 1);
         let (blocks, above_floor) = if last < Region::SPAN {
             let blocks = (2 << (last / BLOCK)) - 1;
-            (blocks, blocks & (u64::MAX << 1) << (reserved / BLOCK))
+            (blocks, blocks & (u64::MAX << 1) << (below_floor / BLOCK))
         } else {
             (Region::ALL, 0)
         };
         Self {
             limit: bounds.limit(),
-            reserved,
+            below_floor,
             blocks,
             above_floor,
         }
@@ -199,16 +205,18 @@ impl Masks {
 }
 
 impl Region {
-    /// Finds the next block with a free number, in cyclic order. Returns its first number and a
-    /// mask of its words that have a free number. It wraps to the floor only if the bounds lie
-    /// within this region.
+    /// Finds the next block after the cursor's that has a free number, in cyclic order. Returns its
+    /// first number and a mask of its words that have a free number. It wraps to the floor only if
+    /// the bounds lie within this region.
     #[inline(always)]
     fn block_after(&self, cursor: u32, masks: &Masks) -> Option<(u32, u64)> {
         let mut blocks = !self.full & masks.blocks & (u64::MAX << 1) << Self::index(cursor);
-        let (mut words, lowest) = (u64::MAX, Self::index(masks.reserved));
+        let (mut words, lowest) = (u64::MAX, Self::index(masks.below_floor));
+        // `SPAN` is a power of two, so this tests that the highest number and the cursor are both
+        // in the first region. Only then can the search wrap to the floor here.
         if (masks.limit - 1) | cursor < Self::SPAN
             && let Some(block) = &self.children[lowest]
-            && let Some(lowest_words) = block[0].words_after(masks.reserved)
+            && let Some(lowest_words) = block[0].words_after(masks.below_floor)
         {
             // When almost every number is in use, about half of all searches wrap. A branch here
             // would often be mispredicted.
@@ -232,8 +240,8 @@ impl Bits {
         Some(&mut self.child(number).as_mut()?[0].child(number).as_mut()?[0])
     }
 
-    /// Sets `bits` in the word that holds `number`, and returns those that were clear. At least one
-    /// must be.
+    /// Sets `bits` in the word that holds `number`, and returns the bits that it changed. At least
+    /// one of `bits` must be clear.
     pub fn insert(&mut self, number: u32, bits: u64) -> Result<u64, Error> {
         let block = match self.block(number) {
             Some(block) => block,
@@ -252,8 +260,8 @@ impl Bits {
         Ok(new)
     }
 
-    /// Marks as used all of the first word after `cursor` that has a free number, in cyclic order.
-    /// Returns the word's first number and the bits that were clear.
+    /// Finds the first word after `cursor`, in cyclic order, that has a free number, and marks the
+    /// whole word as used. Returns the word's first number and the bits that were clear.
     ///
     /// This is the fast path. It returns `None` if the search would leave the region, reach an
     /// empty block, or stop in a word that contains the cursor, the floor or the limit.
@@ -284,7 +292,7 @@ impl Bits {
     }
 
     /// Clears `bits` in the word that holds `number`, and returns whether its block is now empty.
-    /// Returns `None` if none of them was set.
+    /// Returns `None` if none of `bits` was set.
     #[inline(always)]
     pub fn remove(&mut self, number: u32, bits: u64) -> Option<bool> {
         let region = &mut self.child(number).as_mut()?[0];
@@ -307,7 +315,8 @@ impl Bits {
         Some(false)
     }
 
-    /// Records in the upper levels whether a block is full and occupied.
+    /// Records in the upper levels whether the block that holds `number` is full, and whether it is
+    /// occupied.
     #[cold]
     fn mark_block(&mut self, number: u32, state: (bool, bool)) {
         if let Some(region) = self.child(number) {

@@ -79,7 +79,7 @@ impl<T> Chunks<T> {
     }
 }
 
-/// Splits an index into those of its directory, its chunk and its element.
+/// Splits an index into a directory index, a chunk index and an element index.
 #[inline(always)]
 fn split_index(index: u32) -> (usize, usize, usize) {
     let index = index as usize;

@@ -11,7 +11,7 @@ pub enum Error {
     Full,
     /// A memory allocation failed.
     OutOfMemory,
-    /// The number to claim is in use.
+    /// The number passed to [`Bitmap::claim`](crate::Bitmap::claim) is in use.
     InUse,
     /// The number to free is not in use.
     NotInUse,

@@ -1,6 +1,6 @@
-//! The state that the searching strategies share: a range of numbers known to be free. They
-//! allocate from it in order, and search for another when it is used up. Linux 2.4's `get_pid` kept
-//! the same range, as `last_pid` and `next_safe`.
+//! The state that `Retry`, `Sweep`, `LazySweep` and `Adaptive` share: a range of numbers known to
+//! be free. They allocate from it in order, and search for another when it is used up. Linux 2.4's
+//! `get_pid` kept the same range, as `last_pid` and `next_safe`.
 
 use core::ops::Range;
 
@@ -12,7 +12,7 @@ pub(crate) type SearchOrder = [Range<u32>; 2];
 #[derive(Debug)]
 pub(crate) struct FreeRange {
     bounds: Bounds,
-    /// Its start is the cursor, even when it is empty.
+    /// The numbers known to be free. `free.start` is the cursor, even when the range is empty.
     free: Range<u32>,
     pub searches: u64,
 }
@@ -39,7 +39,8 @@ impl FreeRange {
         self.free.next().ok_or(Error::Full)
     }
 
-    /// Only checks the number. It becomes free when the caller removes it from `in_use`.
+    /// Only checks that the number is in use. The number becomes free when the caller removes it
+    /// from `in_use`.
     pub fn release(&self, number: u32, in_use: &(impl InUse + ?Sized)) -> Result<(), Error> {
         if self.bounds.contains(number) && in_use.contains(number) {
             Ok(())

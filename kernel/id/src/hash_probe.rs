@@ -6,7 +6,7 @@ use crate::chunks::Chunks;
 use crate::linear_hash::{bucket_of, split_source};
 use crate::{Bounds, Error, InUse, Strategy};
 
-/// The end of a chain.
+/// The end of a hash chain, or of the free list.
 const END: u32 = u32::MAX;
 
 /// The table has as many buckets as chain nodes, so each array entry holds one of each. `bucket` is
@@ -18,7 +18,8 @@ struct Entry {
     next: u32,
 }
 
-/// Looks up each number after the cursor in a hash table of those in use, until one is absent.
+/// Looks up each number after the cursor in a hash table of those in use, until it finds a number
+/// that is not in the table.
 ///
 /// It allocates in cyclic order. An allocation costs one lookup for each used number that it skips,
 /// and a release costs one lookup. It keeps 12 bytes for each number that was in use at the peak.
@@ -26,6 +27,7 @@ pub struct HashProbe {
     bounds: Bounds,
     cursor: u32,
     entries: Chunks<Entry>,
+    /// The number of entries, which is the number of buckets and also of nodes.
     len: u32,
     /// The first of the nodes that hold no number.
     free_list: u32,
@@ -76,6 +78,7 @@ impl HashProbe {
         };
         (self.len, self.free_list) = (new + 1, new);
         if new > 0 {
+            // Rehash the one bucket whose keys are now shared with the new bucket.
             let mut node = core::mem::replace(&mut self.entries[split_source(new)].bucket, END);
             while node != END {
                 let next = self.entries[node].next;

@@ -8,9 +8,9 @@ use crate::{Bounds, Error, InUse, Strategy};
 
 /// A [`Sweep`](crate::Sweep) that clears its bitmap only when the bitmap shows no free number.
 ///
-/// Stale bits make it skip numbers that have been freed since, so its order is not strictly cyclic.
-/// Its costs are those of `Sweep`, except that a search that clears the bitmap walks the tasks
-/// twice.
+/// A number that has been freed stays marked, and is skipped, until the bitmap is cleared, so its
+/// order is not strictly cyclic. Its costs are those of `Sweep`, except that a search that clears
+/// the bitmap walks the tasks twice.
 #[derive(Debug)]
 pub struct LazySweep {
     range: FreeRange,
@@ -27,6 +27,8 @@ impl LazySweep {
     }
 }
 
+/// Searches with the marks that earlier searches left. If that finds nothing, it clears them and
+/// searches again.
 pub(crate) fn search(
     bitmap: &mut ScanBitmap,
     order: SearchOrder,

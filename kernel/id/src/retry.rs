@@ -28,6 +28,7 @@ pub(crate) fn search(
 ) -> Result<Range<u32>, Error> {
     for part in order {
         for candidate in part.clone() {
+            // The lowest used number above the candidate, or `None` if the candidate is in use.
             let end = in_use.numbers().try_fold(part.end, |end, used| {
                 // The subtraction wraps for a number below the candidate, which gives a gap too
                 // large to shorten the range.

@@ -1,4 +1,7 @@
 //! A table of slots, like NetBSD's `pid_table`.
+//!
+//! An *offset* is a number minus the floor. [Linear hashing](crate::linear_hash) maps each offset
+//! to a slot, and a slot holds at most one offset at a time.
 
 use core::fmt;
 
@@ -12,9 +15,10 @@ const TAKEN: u32 = u32::MAX - 1;
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
-    /// Offsets are numbers minus the floor. A free slot will next allocate the first offset that
-    /// maps to it and is at least `from`. A slot in use holds the offset `from - 1`.
+    /// A free slot will next allocate the first offset that maps to it and is at least `from`. A
+    /// slot in use holds the offset `from - 1`.
     from: u32,
+    /// The next slot in the free queue, or [`LAST`] or [`TAKEN`].
     next: u32,
 }
 
@@ -27,9 +31,11 @@ struct Slot {
 pub struct SlotTable {
     bounds: Bounds,
     /// The numbers below the floor, which are allocated first.
-    reserved: Bitmap,
+    below_floor: Bitmap,
     slots: Chunks<Slot>,
+    /// The number of slots.
     len: u32,
+    /// The number of slots that are in use.
     taken: u32,
     /// The first and last free slots.
     queue: Option<(u32, u32)>,
@@ -40,7 +46,7 @@ impl SlotTable {
     pub const fn new(bounds: Bounds) -> Self {
         Self {
             bounds,
-            reserved: Bitmap::new(bounds),
+            below_floor: Bitmap::new(bounds),
             slots: Chunks::new(),
             len: 0,
             taken: 0,
@@ -48,10 +54,12 @@ impl SlotTable {
         }
     }
 
+    /// How many offsets there are.
     fn span(&self) -> u32 {
         self.bounds.limit() - self.bounds.floor()
     }
 
+    /// Adds a slot to the end of the free queue.
     fn enqueue(&mut self, slot: u32) {
         self.slots[slot].next = LAST;
         let first = self.queue.map_or(slot, |(first, last)| {
@@ -61,8 +69,8 @@ impl SlotTable {
         self.queue = Some((first, slot));
     }
 
-    /// Splits a slot in two. If it is in use, its number goes to the half that it now maps to, and
-    /// the other half is free.
+    /// Adds a slot by splitting an old one in two. If the old slot is in use, its offset goes to
+    /// the half that the offset now maps to, and the other half is free.
     fn grow(&mut self) -> Result<(), Error> {
         let new = self.len;
         if new == self.slots.capacity() {
@@ -84,8 +92,8 @@ impl SlotTable {
 
 impl Strategy for SlotTable {
     fn allocate(&mut self, _: &(impl InUse + ?Sized)) -> Result<u32, Error> {
-        if self.reserved.last() + 1 < self.bounds.floor() {
-            return self.reserved.alloc();
+        if self.below_floor.last() + 1 < self.bounds.floor() {
+            return self.below_floor.alloc();
         }
         while self.len < self.span().min(2 * (self.taken + 1)) {
             self.grow()?;
@@ -94,6 +102,8 @@ impl Strategy for SlotTable {
         let Slot { from, next } = self.slots[slot];
         self.queue = (next != LAST).then_some((next, last));
 
+        // The first offset at or after `from` that maps to this slot. Past the limit, wrap to the
+        // slot's lowest offset, which equals its index.
         let candidate = from + (slot.wrapping_sub(from) & (stride(slot, self.len) - 1));
         let offset = if candidate < self.span() {
             candidate
@@ -110,7 +120,7 @@ impl Strategy for SlotTable {
 
     fn release(&mut self, number: u32, _: &(impl InUse + ?Sized)) -> Result<(), Error> {
         let Some(offset) = number.checked_sub(self.bounds.floor()) else {
-            return self.reserved.free(number);
+            return self.below_floor.free(number);
         };
         let slot = (self.len > 0).then(|| bucket_of(offset, self.len));
         let holds =

@@ -6,8 +6,8 @@ use crate::Error;
 /// group ID and session ID.
 ///
 /// The caller must add each allocated number before the next [`allocate`](Strategy::allocate), and
-/// remove it only after its [`release`](Strategy::release). Once allocation has begun, it must add
-/// no other number.
+/// remove it only after its [`release`](Strategy::release). Once allocation has begun, the caller
+/// must add only numbers that `allocate` returned.
 pub trait InUse {
     /// The numbers in use, in any order. Duplicates and numbers out of bounds are ignored.
     fn numbers(&self) -> impl Iterator<Item = u32>;

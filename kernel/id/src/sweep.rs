@@ -60,11 +60,13 @@ pub(crate) struct ScanBitmap {
 }
 
 impl ScanBitmap {
+    /// An empty bitmap, which allocates its words at the first search.
     pub const NONE: Self = Self {
         words: None,
         window: None,
     };
 
+    /// Forgets every mark. The words are zeroed by the next search.
     pub fn clear(&mut self) {
         self.window = None;
     }
@@ -79,6 +81,8 @@ impl ScanBitmap {
             Some(words) => words,
             none => none.insert(try_box()?),
         };
+        // The window for which this search last walked the tasks, so that it does not walk them
+        // twice in a row for one window.
         let mut walked = None;
         for mut part in order {
             while !part.is_empty() {

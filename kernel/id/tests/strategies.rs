@@ -52,6 +52,8 @@ impl InUse for Model {
     }
 }
 
+/// Whether a strategy must allocate in Linux's cyclic order, or may return any free number at or
+/// above the floor.
 #[derive(Clone, Copy, PartialEq)]
 enum Order {
     Cyclic,
@@ -142,7 +144,8 @@ impl<S: Strategy> Pair<S> {
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Allocate(u32),
-    /// Releases a count of consecutive numbers from a first one, whether or not they are in use.
+    /// `Release(first, count)` releases `count` consecutive numbers, whether or not they are in
+    /// use.
     Release(u32, u32),
 }
 
@@ -185,7 +188,7 @@ macro_rules! for_each_strategy {
 
             #[test]
             fn numbers_below_the_floor_are_never_reused() {
-                check_reserved_numbers(pair(300, 400));
+                check_numbers_below_the_floor(pair(300, 400));
             }
 
             #[test]
@@ -236,8 +239,9 @@ fn adaptive_at_40(bounds: Bounds) -> Adaptive {
     ids
 }
 
-/// The floor is in the middle of a word, whose lower bits a wrong mask would let through.
-fn check_reserved_numbers(mut pair: Pair<impl Strategy>) {
+/// The floor is in the middle of a word, so a wrong mask would reuse the numbers below the floor in
+/// that word.
+fn check_numbers_below_the_floor(mut pair: Pair<impl Strategy>) {
     pair.fill();
     (1..300).for_each(|number| pair.release(number));
     assert_eq!(pair.allocate(), Err(Error::Full));

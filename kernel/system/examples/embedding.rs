@@ -27,7 +27,7 @@ impl Host for Machine {
         1_700_000_000
     }
     fn uptime(&self) -> Ticks {
-        Ticks(self.booted.elapsed().as_millis() as u64 / 10)
+        Ticks(self.booted.elapsed().as_millis() as u64 / 10) // one tick is 10 ms
     }
     fn random(&self) -> u64 {
         fastrand::u64(..)
@@ -106,6 +106,7 @@ pub fn main() -> Result<(), Error> {
     block(&init, || kernel.semop(&init, set, &[SemOp::new(0, 1, 0)]))?;
     let report = block(&init, || kernel.wait4(&init, -1, 0))?.expect("WNOHANG is not set");
     assert_eq!((report.pid, report.change.wait_status()), (pid, 3 << 8));
-    assert_eq!(kernel.sem_value(&init, set, 0)?.0, 1); // SEM_UNDO reversed the child's -1
+    let (value, _last_pid) = kernel.sem_value(&init, set, 0)?; // GETVAL and GETPID
+    assert_eq!(value, 1); // SEM_UNDO reversed the child's -1
     Ok(())
 }

@@ -5,6 +5,7 @@ use core::ops::{Index, IndexMut};
 
 use crate::error::{Error, Result};
 
+/// The number of items in a full chunk.
 const CHUNK: usize = 1_024;
 
 pub struct Chunks<T> {

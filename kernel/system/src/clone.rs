@@ -13,6 +13,7 @@ use crate::task::{Bitmap, CpuClock, Fork, NamespaceHandle, NewProcess, NewThread
 use crate::thread::{Process, Thread};
 use crate::{Capability, Host, Kernel, Pid, Task, Tid};
 
+/// A task that the task table has reserved: it has its PIDs, but is not committed yet.
 enum Reserved {
     Process(NewProcess),
     Thread(NewThread),
@@ -48,10 +49,12 @@ impl<H: Host> fmt::Debug for PendingClone<H> {
     }
 }
 
+/// Whether any of `bits` is set in `flags`.
 fn has(flags: u64, bits: u64) -> bool {
     flags & bits != 0
 }
 
+/// Creates a child of the task's PID namespace, with the same `pid_max`.
 fn new_pid_namespace<H: Host>(table: &mut Table<H>, task: &Task<H>) -> Result<NamespaceHandle> {
     let parent = table.thread(task.caller()?)?.namespace();
     let (parent, ids) = (parent.handle(), Bitmap::new(parent.ids().bounds()));
@@ -123,7 +126,8 @@ impl<H: Host> Kernel<H> {
                     .or(for_children)
                     .map_or(fork, |namespace| fork.in_namespace(namespace)),
             );
-            // From here on, the new namespace lasts as long as its PIDs are in use.
+            // Drop this call's reference to the new namespace, which then lasts as long as any of
+            // its PIDs is in use.
             new_namespace.map(|namespace| table.close_namespace(namespace));
             Ok::<_, Error>(Reserved::Process(new?))
         })?;
@@ -162,12 +166,13 @@ impl<H: Host> Kernel<H> {
     }
 
     /// `unshare`, as Linux's `ksys_unshare`, for `CLONE_SYSVSEM`, `CLONE_NEWIPC` and
-    /// `CLONE_NEWPID`. With either of the first two the thread leaves its `SEM_UNDO` list, which is
-    /// applied if no other thread shares it.
+    /// `CLONE_NEWPID`. With `CLONE_SYSVSEM` or `CLONE_NEWIPC` the thread leaves its `SEM_UNDO`
+    /// list, which is applied if no other thread shares it.
     pub fn unshare(&self, task: &Task<H>, flags: u64) -> Result<()> {
         let for_children = {
             let resources = task.0.resources.lock();
             resources.ipc()?;
+            // A thread cannot unshare while it is blocked in an IPC call.
             ensure(resources.ticket.is_none(), INVALID)?;
             resources.pid_namespace_for_children
         };
@@ -175,14 +180,14 @@ impl<H: Host> Kernel<H> {
         let ipc = has(flags, CLONE_NEWIPC)
             .then(|| self.new_ipc())
             .transpose()?;
-        let pids = has(flags, CLONE_NEWPID)
+        let pid_namespace = has(flags, CLONE_NEWPID)
             .then(|| new_pid_namespace(&mut self.table.lock(), task))
             .transpose();
-        let pids =
-            pids.inspect_err(|_| ipc.iter().for_each(|unused| self.put_ipc(task, unused)))?;
+        let pid_namespace = pid_namespace
+            .inspect_err(|_| ipc.iter().for_each(|unused| self.put_ipc(task, unused)))?;
 
         let resources = &mut *task.0.resources.lock();
-        resources.pid_namespace_for_children = pids.or(for_children);
+        resources.pid_namespace_for_children = pid_namespace.or(for_children);
         if has(flags, CLONE_SYSVSEM | CLONE_NEWIPC) {
             self.drop_undo_list(task, resources);
         }
@@ -192,6 +197,8 @@ impl<H: Host> Kernel<H> {
         Ok(())
     }
 
+    /// Creating a namespace needs `CAP_SYS_ADMIN`. `CLONE_NEWPID` is also invalid if the thread has
+    /// already unshared a PID namespace for its children (`for_children`).
     fn check_namespace_flags(
         &self,
         task: &Task<H>,

@@ -1,5 +1,5 @@
 //! Turning the task table's events into signals, wake-ups and kills. Everything here runs with the
-//! table's lock held.
+//! table's lock held. A *trap* is a ptrace stop.
 
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -37,12 +37,15 @@ impl<H: Host> Kernel<H> {
                 ..
             } => {
                 self.wake_waiters(watcher.process().data());
+                // A child's exit signal can be `SIGKILL`, which kills its parent unless the parent
+                // is a namespace's init.
                 if signal == Some(SIGKILL) {
                     if watcher.namespace().init() != Some(watcher.process()) {
                         self.queue_kill(watcher.process());
                     }
                 } else if let Some(number) = signal {
                     let pid = Pid(child.tid_in(watcher.namespace()).0);
+                    // For a ptrace stop, `SIGCHLD` carries the signal without the `PTRACE_EVENT_*`.
                     let status = if let crate::Change::Trapped(code) = change {
                         i32::from(code & 0x7f)
                     } else {
@@ -96,8 +99,8 @@ impl<H: Host> Kernel<H> {
         }
     }
 
-    /// Queues a process to be killed before the table is unlocked. It cannot be killed at once,
-    /// because callers only have read access to the table.
+    /// Queues a process to be killed before the table is unlocked. The kill cannot happen at once,
+    /// because it changes the table, and the `process` view holds a shared borrow of the table.
     pub(crate) fn queue_kill(&self, process: Process<'_, TableHost<H>>) {
         let process = process.data();
         if !process.is_kill_queued.swap(true, Relaxed) {

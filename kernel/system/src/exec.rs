@@ -10,8 +10,8 @@ use crate::{Host, Kernel, Task, task};
 
 impl<H: Host> Kernel<H> {
     /// `execve` from its point of no return, as Linux's `begin_new_exec`. It kills the other
-    /// threads, and is pending until they have exited. The caller's TID then becomes the process's
-    /// PID.
+    /// threads, and returns `Poll::Pending` until they have exited. The caller's TID then becomes
+    /// the process's PID.
     ///
     /// Next it calls `switch_page_tables`, with no lock held, and detaches the thread's shared
     /// memory. The `SEM_UNDO` list is kept.
@@ -21,6 +21,7 @@ impl<H: Host> Kernel<H> {
     pub fn exec(&self, task: &Task<H>, switch_page_tables: impl FnOnce()) -> Result<Poll<()>> {
         ensure(task.0.can_call(Call::Exec), INVALID)?;
         let old_leader = self.update_table(|table| {
+            // A repeated call has already killed the other threads.
             let has_begun = task.0.blocked_in().is_some();
             task.0.set_blocked_in(None);
             task.0.clear_interrupt();

@@ -44,7 +44,7 @@ impl<H: Host> fmt::Debug for Exiting<H> {
 
 impl<H: Host> Kernel<H> {
     /// `exit` in one step, as Linux's `do_exit`. A thread that was [killed](Task::is_killed) calls
-    /// this too. Its `exit` does not replace the status that its process was killed with.
+    /// this too. Its `exit` argument does not replace the status that its process was killed with.
     pub fn exit(&self, task: &Task<H>, exit: Exit) -> Result<()> {
         self.begin_exit(task, Extent::Thread, exit)
             .map(|exiting| self.finish_exit(exiting))
@@ -56,9 +56,10 @@ impl<H: Host> Kernel<H> {
             .map(|exiting| self.finish_exit(exiting))
     }
 
-    /// The first half of `exit` or `exit_group`. It cancels any pending call. It then detaches the
-    /// thread's shared memory, applies its `SEM_UNDO` list and destroys its IPC namespace, except
-    /// for those that another thread still shares.
+    /// The first half of `exit` or `exit_group`. It cancels any call that the thread is blocked in.
+    /// It then detaches the thread's shared memory, applies its `SEM_UNDO` list and destroys its
+    /// IPC namespace. Each of those three steps is skipped if another thread still shares the
+    /// resource.
     ///
     /// Detaching can free a segment's memory, so the thread must already have stopped using its
     /// page tables. Afterwards the host closes files, which may sleep, and calls
@@ -66,9 +67,10 @@ impl<H: Host> Kernel<H> {
     pub fn begin_exit(&self, task: &Task<H>, extent: Extent, exit: Exit) -> Result<Exiting<H>> {
         let is_last = self.update_table(|table| {
             let thread = task.caller()?;
-            // If this thread was killed, the other threads have been dealt with already.
+            // If this thread was killed, either the whole process is already exiting, or another
+            // thread's exec is killing this one and must not be cancelled.
             if extent == Extent::Process && !task.is_killed() {
-                self.kill_threads(table.begin_exit(thread, exit)?);
+                self.kill_threads(table.begin_group_exit(thread, exit)?);
                 clear_traps(table, task.process());
             }
             self.stop_waiting(task);

@@ -19,5 +19,5 @@ pub const CLONE_SYSVSEM: u64 = 0x4_0000;
 pub const CLONE_NEWIPC: u64 = 0x800_0000;
 /// Make the child the init of a new PID namespace.
 pub const CLONE_NEWPID: u64 = 0x2000_0000;
-/// Those of the flags above that `pthread_create` passes.
+/// The flags of this module that `pthread_create` passes.
 pub const THREAD: u64 = CLONE_VM | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM;

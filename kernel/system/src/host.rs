@@ -24,7 +24,7 @@ pub trait Host: Sized {
     /// When the machine started, in seconds since 1970.
     fn boot_time(&self) -> i64;
 
-    /// The time since boot.
+    /// The time since boot, in ticks of 10 ms.
     fn uptime(&self) -> Ticks;
 
     /// Returns random bits that user programs cannot guess. They seed the hash tables of IPC keys.
@@ -33,7 +33,7 @@ pub trait Host: Sized {
     /// The thread's user and group IDs.
     fn credentials(&self, task: &Task<Self>) -> Credentials;
 
-    /// Wakes a thread, because it should repeat its pending call or has been
+    /// Wakes a thread, because it should repeat a call that returned `Poll::Pending`, or has been
     /// [killed](Task::is_killed).
     ///
     /// This can be called before the thread has gone to sleep, and must then keep it from sleeping.
@@ -66,10 +66,10 @@ pub trait Host: Sized {
     /// allocated.
     fn release_segment(&self, segment: Segment) {}
 
-    /// Adds to `info` what only the host knows about a task, and passes it to `show` exactly
-    /// once, for a file of `/proc`. That is the name and arguments, memory use, the terminal,
-    /// signals, and whether the task sleeps in one of the host's calls. `fields` says which of
-    /// these the file needs. It is called with no lock held.
+    /// Completes a task's details for a file of `/proc`. Add to `info` what only the host knows:
+    /// the name and arguments, memory use, the terminal, signals, and whether the task sleeps in
+    /// one of the host's calls. `fields` says which of these the file needs. Then pass `info` to
+    /// `show` exactly once, which formats the file. This method is called with no lock held.
     fn describe(
         &self,
         task: &Task<Self>,
@@ -80,8 +80,8 @@ pub trait Host: Sized {
         show(&info);
     }
 
-    /// The machine's memory, load and names, for `/proc`. This crate then fills in the boot time,
-    /// uptime, task counts and limits.
+    /// The machine's memory, load averages and `uname` strings, for `/proc`. This crate then fills
+    /// in the boot time, uptime, task counts and limits.
     ///
     /// This and the methods below are called with no lock held. They are described in
     /// [`procfs::SystemInfo`].
@@ -97,8 +97,8 @@ pub trait Host: Sized {
     /// Visits each slab cache, for `/proc/slabinfo`.
     fn slabs(&self, visit: &mut dyn FnMut(&Slab<'_>)) {}
 
-    /// Looks up an entry that the host adds to a directory of `/proc`. `task` is set for a
-    /// directory that belongs to a task.
+    /// Looks up an *extra*: an entry that the host adds to a directory of `/proc`. `task` is set
+    /// for a directory that belongs to a task.
     fn find_extra(
         &self,
         directory: Directory,
@@ -108,7 +108,8 @@ pub trait Host: Sized {
         None
     }
 
-    /// Visits the entries that the host adds to a directory.
+    /// Visits the entries that the host adds to a directory, starting at position `from`, until
+    /// `visit` returns false. `visit` takes each entry's position, name and description.
     fn list_extras(
         &self,
         directory: Directory,
@@ -118,7 +119,8 @@ pub trait Host: Sized {
     ) {
     }
 
-    /// Writes the contents of an entry that the host has added.
+    /// Writes the contents of an entry that the host has added. `id` is the one that the host gave
+    /// its [`Extra`].
     ///
     /// # Errors
     /// Any error is returned to the file's reader.

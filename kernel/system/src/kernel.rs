@@ -44,11 +44,14 @@ pub struct Kernel<H: Host> {
     /// because an event callback cannot change the table.
     pub(crate) kill_queue: Mutex<H::Lock, Option<Arc<Process<H>>>>,
     pub(crate) wake_tokens: WakeTokens<H>,
-    /// The initial IPC namespace, like Linux's `init_ipc_ns`. The kernel counts as a user, so it is
-    /// never destroyed.
+    /// The initial IPC namespace, like Linux's `init_ipc_ns`. The `Kernel` holds a counted
+    /// reference, so the namespace is never destroyed.
     pub(crate) init_ipc: Arc<IpcNamespace<H>>,
+    /// The number of IPC namespaces.
     pub(crate) ipc_namespaces: AtomicUsize,
+    /// The number of tasks created since boot, for the `processes` line of `/proc/stat`.
     pub(crate) forks: AtomicU64,
+    /// The counter for [`next_serial`](Self::next_serial).
     serial: AtomicU64,
 }
 
@@ -58,7 +61,8 @@ pub struct Kernel<H: Host> {
 pub struct Counts {
     /// Threads, including zombies and those not yet committed.
     pub tasks: usize,
-    /// PIDs of the root namespace that a thread, process group or session uses.
+    /// The number of PIDs in use in the root namespace: those that a thread, process group or
+    /// session uses.
     pub numbers: usize,
     /// IPC namespaces, including the initial one.
     pub ipc_namespaces: usize,
@@ -95,8 +99,9 @@ impl<H: Host> Kernel<H> {
         }
     }
 
-    /// Sets `pid_max`, and the floor that PIDs wrap to, in the thread's PID namespace or, for
-    /// `None`, in the root namespace. A new namespace starts with its parent's values.
+    /// Sets `pid_max`, and the lowest PID used after wrapping around (Linux's `RESERVED_PIDS`), in
+    /// the thread's PID namespace or, for `None`, in the root namespace. A new namespace starts
+    /// with its parent's values.
     pub fn set_pid_bounds(&self, task: Option<&Task<H>>, bounds: Bounds) -> Result<()> {
         let mut table = self.table.lock();
         let namespace = match task {
@@ -111,13 +116,14 @@ impl<H: Host> Kernel<H> {
         self.table.lock().set_task_limit(limit);
     }
 
-    /// Returns a serial number that is never reused.
+    /// Returns a number that is never reused, to identify a thread, a process or an IPC namespace.
     pub(crate) fn next_serial(&self) -> u64 {
         self.serial.fetch_add(1, Relaxed)
     }
 
-    /// Runs `work` with the table locked, and then kills the queued processes and releases dead
-    /// threads. The data of each released object is dropped with the lock not held.
+    /// Runs `work` with the table locked, and then kills the queued processes and releases the
+    /// threads that have exited and that no one will wait for. The data of each released object is
+    /// dropped with the lock not held.
     pub(crate) fn update_table<T>(&self, work: impl FnOnce(&mut Table<H>) -> T) -> T {
         let release = |table: &mut Table<H>| {
             let removed = table.release_next(|event| self.handle_event(event));

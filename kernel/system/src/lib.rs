@@ -13,13 +13,15 @@
 //! ```
 //!
 //! - **No call sleeps.** A call that would block returns [`Poll::Pending`](core::task::Poll). The
-//!   host puts the thread to sleep until [`Host::wake`], and then repeats the call. If a signal or
-//!   a timeout ends the sleep, it calls [`Task::interrupt`] before repeating the call.
+//!   host puts the thread to sleep until [`Host::wake`], and then repeats the call. Until it
+//!   completes, that call is the thread's *pending call*. If a signal or a timeout ends the sleep,
+//!   the host calls [`Task::interrupt`] before repeating the call.
 //! - **A killed thread exits by itself.** As in Linux, killing a thread only sets a flag,
 //!   [`Task::is_killed`], and wakes it. Its blocking calls fail from then on, and the host must
 //!   have it call [`Kernel::exit`].
 //! - **Locks.** One lock guards the task table, like `tasklist_lock`. [`Task`]'s methods do not
-//!   take it. Nor do IPC calls, which lock only the calling thread and the IPC object. The lock
+//!   take it. An IPC call takes the calling thread's own lock and the IPC object's lock, and takes
+//!   the table's lock only to report a PID to a caller outside the root PID namespace. The lock
 //!   order is: table, thread, address space, IPC, and last any lock that a [`Host`] method takes.
 //! - **Memory.** If an allocation fails, the call returns an error and changes nothing. Exiting,
 //!   waiting for a child and aborting a clone never allocate.

@@ -78,7 +78,8 @@ impl<H: Host> Kernel<H> {
         })
     }
 
-    /// `times`, in the ticks that were charged.
+    /// `times`: the totals of [`Task::charge_user`] and [`Task::charge_system`], for the process
+    /// and for the children that it has reaped.
     pub fn times(&self, task: &Task<H>) -> Result<CpuTotals> {
         self.with_process(task, Pid(0), |process, _| process.cpu())
     }
@@ -116,7 +117,8 @@ impl<H: Host> Kernel<H> {
         Ok(self.table.lock().set_user(task.caller()?, Uid(real_uid))?)
     }
 
-    /// Calls `read` on the process that `pid` refers to, and on the caller's namespace.
+    /// Calls `read` with the process that `pid` refers to (0 for the caller's own) and with the
+    /// caller's PID namespace.
     fn with_process<T>(
         &self,
         task: &Task<H>,

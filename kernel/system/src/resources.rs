@@ -10,18 +10,21 @@ use crate::sysv::{AddressSpace, IpcNamespace};
 use crate::task::NamespaceHandle;
 use crate::{Host, Kernel, Task};
 
-/// Like the `nsproxy`, `sysvsem` and `mm` fields of Linux's `task_struct`. It counts as one user of
-/// its IPC namespace, its undo list and its address space. The thread's own lock guards it.
+/// Like the `nsproxy`, `sysvsem` and `mm` fields of Linux's `task_struct`. It holds counted
+/// references to the thread's IPC namespace, undo list and address space. The thread's own lock
+/// guards it.
 pub struct Resources<H: Host> {
     /// `None` once the thread has begun to exit.
     pub ipc: Option<Arc<IpcNamespace<H>>>,
-    /// The `SEM_UNDO` list. It is created when it is first used or shared.
+    /// The `SEM_UNDO` list, which `throng-ipc` calls an account. It is created when it is first
+    /// used or shared.
     pub undo: Option<Account>,
     /// The shared memory attachments. They too are created when first used or shared.
     pub address_space: Option<Arc<AddressSpace<H>>>,
-    /// The IPC call that the thread is blocked in.
+    /// `throng-ipc`'s handle for the `semop`, `msgsnd` or `msgrcv` that the thread is blocked in.
     pub ticket: Option<Ticket>,
-    /// Its entry in [`WakeTokens`](crate::wake_tokens::WakeTokens).
+    /// The integer by which `throng-ipc` asks to wake this thread: see
+    /// [`WakeTokens`](crate::wake_tokens::WakeTokens).
     pub token: Option<u64>,
     /// Set by `unshare(CLONE_NEWPID)`, like Linux's `pid_ns_for_children`.
     pub pid_namespace_for_children: Option<NamespaceHandle>,
@@ -39,10 +42,13 @@ impl<H: Host> Resources<H> {
         }
     }
 
+    /// The IPC namespace, or `ESRCH` once the thread has begun to exit.
     pub fn ipc(&self) -> Result<&Arc<IpcNamespace<H>>> {
         self.ipc.as_ref().ok_or(NOT_FOUND)
     }
 
+    /// The address space, which is created if need be, or `ESRCH` once the thread has begun to
+    /// exit.
     pub fn address_space(&mut self) -> Result<&Arc<AddressSpace<H>>> {
         self.ipc()?;
         match &mut self.address_space {
@@ -53,8 +59,8 @@ impl<H: Host> Resources<H> {
 }
 
 impl<H: Host> Kernel<H> {
-    /// Gives a new task its resources. On failure it may have some of them, which the caller must
-    /// [release](Self::release_resources).
+    /// Gives a new task its resources. On failure the task may hold some resources, which the
+    /// caller must [release](Self::release_resources).
     pub(crate) fn init_resources(
         &self,
         child: &Task<H>,
@@ -65,7 +71,7 @@ impl<H: Host> Kernel<H> {
         let result = match creator {
             Some(creator) => self.inherit(&mut new, creator, flags),
             None => {
-                new.ipc = Some(IpcNamespace::add_user(&self.init_ipc));
+                new.ipc = Some(IpcNamespace::get(&self.init_ipc));
                 Ok(())
             }
         };
@@ -78,8 +84,8 @@ impl<H: Host> Kernel<H> {
         result
     }
 
-    /// Cancels a thread's IPC wait, and then releases its address space, undo list and namespaces,
-    /// in the same order as Linux's `do_exit`. It does not allocate.
+    /// Cancels any IPC call that the thread is blocked in, and then releases its address space,
+    /// undo list and namespaces, in the same order as Linux's `do_exit`. It does not allocate.
     pub(crate) fn release_resources(&self, task: &Task<H>) {
         let mut old = core::mem::replace(&mut *task.0.resources.lock(), Resources::none());
         if let Some(ticket) = old.ticket.take() {
@@ -122,7 +128,7 @@ impl<H: Host> Kernel<H> {
     fn inherit(&self, new: &mut Resources<H>, creator: &Task<H>, flags: u64) -> Result<()> {
         let own = &mut *creator.0.resources.lock();
         new.ipc = Some(if flags & CLONE_NEWIPC == 0 {
-            IpcNamespace::add_user(own.ipc()?)
+            IpcNamespace::get(own.ipc()?)
         } else {
             self.new_ipc()?
         });
@@ -132,7 +138,7 @@ impl<H: Host> Kernel<H> {
             new.undo = Some(account);
         }
         if flags & CLONE_VM != 0 {
-            new.address_space = Some(AddressSpace::add_user(own.address_space()?));
+            new.address_space = Some(AddressSpace::get(own.address_space()?));
         } else if let Some(address_space) = &own.address_space {
             new.address_space = self.dup_address_space(creator, address_space)?;
         }

@@ -72,7 +72,8 @@ impl<H: Host> Kernel<H> {
 
     /// `tgkill`, or `tkill` if `pid` is `None`, as Linux's `do_tkill`. It returns the target thread
     /// and the signal, which the host must queue for that thread. It returns `None` if there is
-    /// nothing to queue: for signal 0, for `SIGKILL`, and for a signal that an init ignores.
+    /// nothing to queue: for signal 0, for `SIGKILL`, and for `SIGSTOP` sent to an init from its
+    /// own namespace.
     pub fn tgkill(
         &self,
         task: &Task<H>,

@@ -20,34 +20,47 @@ use crate::{Host, Pid, Tid};
 /// thread has begun to exit, its calls fail with `ESRCH`.
 pub struct Task<H: Host>(pub(crate) Arc<Thread<H>>);
 
+/// The state of one thread, which a [`Task`] points to.
 pub struct Thread<H: Host> {
     pub data: H::Thread,
     pub process: Arc<Process<H>>,
     pub handle: ThreadHandle,
+    /// A number that is never reused, so that `/proc` can tell this thread from a later one with
+    /// the same TID.
     pub serial: u64,
+    /// The uptime at its creation.
     pub started: Ticks,
     pub clock: CpuClock,
     /// Its TID in its own namespace. It changes if a thread other than the leader calls `exec`.
     pub tid: AtomicU32,
     pub resources: Mutex<H::Lock, Resources<H>>,
     pub is_killed: AtomicBool,
+    /// Set once it has begun to exit, like `PF_EXITING`.
     pub is_exiting: AtomicBool,
     /// The pending [`Call`], or 0.
     blocked_in: AtomicU8,
+    /// Set by [`Task::interrupt`], and cleared by the next call that can block.
     is_interrupted: AtomicBool,
-    // The table's lock guards the remaining fields.
+    // The table's lock guards the remaining fields. They are atomics and a mutex only because a
+    // `Thread` is shared through an `Arc`.
+    /// Whether it is in a ptrace stop.
     pub is_trapped: AtomicBool,
+    /// Whether it is on its process's list of threads that are blocked in `wait4` or `waitid`.
     pub is_waiter: AtomicBool,
+    /// The next thread on that list.
     pub next_waiter: Mutex<H::Lock, Option<Task<H>>>,
 }
 
+/// The state that a process's threads share.
 pub struct Process<H: Host> {
     pub handle: ProcessHandle,
+    /// Its PID in its own namespace.
     pub pid: Pid,
     /// Its PID in the root namespace, which is the one that IPC objects record.
     pub global_pid: Pid,
     /// Whether its PID namespace is not the root.
     pub is_nested: bool,
+    /// The serial number and start time of its first thread. They outlast a change of leader.
     pub serial: u64,
     pub started: Ticks,
     pub clock: CpuClock,
@@ -60,7 +73,8 @@ pub struct Process<H: Host> {
     pub is_kill_queued: AtomicBool,
 }
 
-/// A call that has returned `Pending`.
+/// A call that has returned `Pending`. The values start at 1, because [`Thread::blocked_in`] stores
+/// 0 for none.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Call {
     Wait = 1,
@@ -142,7 +156,7 @@ impl<H: Host> Thread<H> {
             .store(call.map_or(0, |call| call as u8), Relaxed);
     }
 
-    /// Whether the thread can make `call`: it has no pending call, or that is the pending one.
+    /// Whether the thread can make `call`: it has no pending call, or its pending call is `call`.
     pub fn can_call(&self, call: Call) -> bool {
         [0, call as u8].contains(&self.blocked_in.load(Relaxed))
     }
@@ -191,13 +205,13 @@ impl<H: Host> Task<H> {
         self.0.is_killed.load(Acquire)
     }
 
-    /// Interrupts a pending call. Call this when a signal or a timeout has ended the thread's
-    /// sleep, and then repeat the pending call. If that call has completed in the meantime, it
-    /// returns its result. Otherwise it fails with
-    /// [`Error::Interrupted`](crate::Error::Interrupted).
+    /// Interrupts the thread's pending call, which is the one that returned `Poll::Pending`. Call
+    /// this when a signal or a timeout has ended the thread's sleep, and then repeat the pending
+    /// call. If that call has completed in the meantime, it returns its result. Otherwise it fails
+    /// with [`Error::Interrupted`](crate::Error::Interrupted).
     ///
-    /// If no call is pending, this applies to the next one that can block. `exec` and `trap` ignore
-    /// it.
+    /// If no call is pending, the interrupt applies to the next call that can block.
+    /// [`exec`](crate::Kernel::exec) and [`trap`](crate::Kernel::trap) ignore interrupts.
     pub fn interrupt(&self) {
         self.0.is_interrupted.store(true, Relaxed);
     }

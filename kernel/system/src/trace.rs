@@ -69,7 +69,7 @@ impl<H: Host> Kernel<H> {
     }
 
     /// Attaches a new child to its creator's tracer, if there is one, for `PTRACE_O_TRACEFORK`, as
-    /// Linux's `ptrace_init_task`. Call it straight after the commit.
+    /// Linux's `ptrace_init_task`. Call it straight after [`commit_clone`](Self::commit_clone).
     pub fn inherit_tracer(&self, creator: &Task<H>, child: &Task<H>) -> Result<()> {
         self.update_table(|table| {
             let tracer = table
@@ -81,8 +81,9 @@ impl<H: Host> Kernel<H> {
     }
 
     /// Enters a ptrace stop, as Linux's `ptrace_stop`. `code` is as in
-    /// [`Change::Trapped`](crate::Change::Trapped). The call is pending until the tracer resumes
-    /// the thread, and is ready at once if there is no tracer. Only being killed interrupts it.
+    /// [`Change::Trapped`](crate::Change::Trapped). The call returns `Poll::Pending` until the
+    /// tracer resumes the thread, and `Poll::Ready` at once if there is no tracer. Only being
+    /// killed interrupts it.
     pub fn trap(&self, task: &Task<H>, code: u16) -> Result<Poll<()>> {
         ensure(task.0.can_call(Call::Trap), INVALID)?;
         self.update_table(|table| {
@@ -134,6 +135,7 @@ impl<H: Host> Kernel<H> {
         })
     }
 
+    /// Ends the ptrace stop of one of `tracer`'s tracees, wakes the tracee, and returns its handle.
     fn untrap(&self, table: &mut Table<H>, tracer: &Task<H>, tid: Tid) -> Result<ThreadHandle> {
         let tracee = trapped(table, tracer, tid)
             .inspect(|&tracee| self.wake_tracee(tracee))?

@@ -1,4 +1,5 @@
-//! `wait4` and `waitid`, and each process's list of the threads that sleep in them.
+//! `wait4` and `waitid`, and each process's *wait queue*: the list of its threads that sleep in
+//! those calls.
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::task::Poll;
@@ -53,8 +54,9 @@ impl<H: Host> Kernel<H> {
         self.wait(task, Target::from_waitid(kind, id)?, options)
     }
 
-    /// A wait with parsed arguments, as Linux's `do_wait`. It does not allocate. An interrupted
-    /// wait is linear in the process's other waiting threads.
+    /// A wait with parsed arguments, as Linux's `do_wait`. It does not allocate. Ending a wait by
+    /// an interrupt takes time linear in the number of the process's threads that are blocked in a
+    /// wait.
     pub fn wait(
         &self,
         task: &Task<H>,
@@ -87,14 +89,17 @@ impl<H: Host> Kernel<H> {
     }
 
     // The functions below need the table's lock. The table holds a reference to each waiter, so
-    // none of them drops the last one.
+    // these functions never drop the last reference to a thread.
 
+    /// Empties the process's wait queue, and wakes the threads that were on it.
     pub(crate) fn wake_waiters(&self, process: &Process<H>) {
         process
             .take_waiters()
             .for_each(|task| self.host.wake(&task));
     }
 
+    /// Takes a thread off its process's wait queue, if it is on it. The queue is singly linked, so
+    /// this searches for the pointer to the thread.
     pub(crate) fn stop_waiting(&self, task: &Task<H>) {
         if !task.0.is_waiter.swap(false, Relaxed) {
             return;
@@ -113,6 +118,7 @@ impl<H: Host> Kernel<H> {
         }
     }
 
+    /// Puts a thread on its process's wait queue, unless it is already on it.
     fn start_waiting(&self, task: &Task<H>) {
         if !task.0.is_waiter.swap(true, Relaxed) {
             let rest = task.0.process.first_waiter.lock().replace(task.clone());

@@ -22,7 +22,7 @@ struct Shard<H: Host> {
 }
 
 /// Every thread has a slot from its creation until it begins to exit, so blocking does not allocate
-/// here.
+/// here. A token is the slot's index times [`SHARDS`], plus the shard's index.
 pub struct WakeTokens<H: Host>([Mutex<H::Lock, Shard<H>>; SHARDS as usize]);
 
 impl<H: Host> WakeTokens<H> {
@@ -65,6 +65,8 @@ impl<H: Host> WakeTokens<H> {
         shard.slots[index as usize] = Slot::Vacant(shard.first_vacant.replace(index));
     }
 
+    /// Wakes the thread that has this token, if any. If the slot has been reused, another thread
+    /// gets a spurious wake-up, which is harmless.
     pub fn wake(&self, host: &H, token: u64) {
         if let Slot::Taken(task) =
             &self.0[(token % SHARDS) as usize].lock().slots[(token / SHARDS) as usize]

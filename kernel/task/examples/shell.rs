@@ -7,8 +7,8 @@ use throng_task::*;
 
 const SIGTSTP: u8 = 20;
 
-/// What this kernel keeps for a process. A running thread holds an `Arc` of it too, and so charges
-/// its ticks without the table's lock.
+/// What this kernel keeps for a process. A running thread holds an `Arc` of it too, so that it can
+/// charge CPU time without the table's lock.
 #[derive(Default)]
 struct Program {
     name: &'static str,
@@ -134,6 +134,7 @@ impl Kernel {
 
 fn main() -> Result<(), Error> {
     let kernel = Kernel {
+        // The three `()` are the data for the root namespace, initial group and initial session.
         table: Mutex::new(Table::new(Bitmap::new(Bounds::PIDS), (), (), ())?),
     };
     let (init, _) = kernel.fork(None, "init")?;
@@ -150,6 +151,7 @@ fn main() -> Result<(), Error> {
     kernel.table().setpgid(editor, Pid(0), Pid(0), ())?;
     let editor = kernel.table().thread(editor)?.process().handle();
     kernel.table().stop(editor, SIGTSTP, handle_event)?;
+    // The editor's PID, and so its group's ID, is 4.
     kernel.wait4(shell, -4, WaitOptions::STOPPED.bits())?;
 
     println!("the shell exits");

@@ -2,8 +2,8 @@
 
 use core::fmt;
 
-/// Why a call failed. A failed call changes nothing, except that a failed fork can advance a
-/// namespace's PID cursor.
+/// Why a call failed. A failed call changes nothing, with two exceptions: a failed fork can make a
+/// namespace skip a PID, and a failed commit aborts its reservation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
@@ -19,7 +19,7 @@ pub enum Error {
     NotFound,
     /// There is no such child or tracee to wait for.
     NoChild,
-    /// The rules of groups, sessions or tracing forbid it.
+    /// The rules of process groups, sessions or tracing forbid the call.
     NotPermitted,
     /// The child has called `exec`, so its parent can no longer change its process group.
     HasExeced,
@@ -29,8 +29,7 @@ pub enum Error {
     TooDeep,
     /// The namespace's init has exited.
     NamespaceEnded,
-    /// The thread is being killed, because its process is exiting or another of its threads is in
-    /// `exec`.
+    /// The thread or its process is exiting, or an exec is in progress in the process.
     Dying,
     /// Another step must finish first: the creation of a namespace's init, or the exits that an
     /// exec waits for.

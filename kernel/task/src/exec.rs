@@ -17,7 +17,7 @@ impl<H: Host> Table<H> {
         &mut self,
         thread: ThreadHandle,
     ) -> Result<impl Iterator<Item = Thread<'_, H>> + use<'_, H>, Error> {
-        let thread = self.check_can_create(thread)?;
+        let thread = self.check_not_exiting_or_execing(thread)?;
         let process = &mut self.processes[self.threads[thread].process];
         process.exec = Some(thread);
         let leader = process.leader;
@@ -32,14 +32,15 @@ impl<H: Host> Table<H> {
     ///
     /// # Errors
     /// - [`Error::NotYet`] while other threads remain: sleep until [`Event::ExecReady`].
-    /// - [`Error::Dying`] if the thread has begun an exit, or [`Error::NotFound`].
-    /// - [`Error::Invalid`] if it began no exec.
+    /// - [`Error::Dying`] if the process is exiting, which cancels the exec.
+    /// - [`Error::Invalid`] if the thread has no exec in progress.
+    /// - [`Error::NotFound`].
     pub fn finish_exec(
         &mut self,
         thread: ThreadHandle,
         mut notify: impl FnMut(Event<'_, H>),
     ) -> Result<Removed<H>, Error> {
-        let thread = self.living(thread)?;
+        let thread = self.find_living(thread)?;
         let (process, record) = (self.threads[thread].process, self.process_of(thread));
         if record.exec != Some(thread) {
             return Err(if record.exit.is_some() {
@@ -65,14 +66,15 @@ impl<H: Host> Table<H> {
             }
             self.exchange_tids(thread, old);
             removed = self.release(old, &mut notify);
-            // Only one thread is left, so changing its key cannot break the order of any tree.
+            // The leader's `sequence` must be 0. The thread tree and the event trees are sorted by
+            // it, but this is the only thread left, so their order holds.
             self.threads[thread].sequence = 0;
         }
         self.reindex_process(process);
 
         let children = &self.threads[thread].children;
         for link in children.iter(&self.wait_links) {
-            self.processes[self.threads[self.wait_links[link].target].process].flags |=
+            self.processes[self.threads[self.wait_links[link].watched].process].flags |=
                 Flags::PARENT_HAS_EXECED;
         }
         Ok(removed)
@@ -93,8 +95,8 @@ impl<H: Host> Table<H> {
         }
         let process = &mut self.processes[self.threads[new].process];
         process.leader = new;
-        if let Some(link) = process.link {
-            self.wait_links[link].target = new;
+        if let Some(link) = process.parent_link {
+            self.wait_links[link].watched = new;
         }
     }
 }

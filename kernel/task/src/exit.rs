@@ -1,4 +1,5 @@
-//! Exit: a thread goes from living to zombie to dead, and is then released.
+//! Exit: a thread becomes a zombie, and is released when a wait reaps it. If no one will wait for
+//! it, it is marked dead, and [`Table::release_next`] releases it.
 
 use crate::host::Notify;
 use crate::records::{Flags, Init, JobState, ProcessRecord, ThreadRecord};
@@ -30,12 +31,12 @@ impl<H: Host> Table<H> {
     ///
     /// # Errors
     /// [`Error::NotFound`].
-    pub fn begin_exit(
+    pub fn begin_group_exit(
         &mut self,
         thread: ThreadHandle,
         exit: Exit,
     ) -> Result<impl Iterator<Item = Thread<'_, H>> + use<'_, H>, Error> {
-        let thread = self.living(thread)?;
+        let thread = self.find_living(thread)?;
         let is_killed_by_exec = self
             .process_of(thread)
             .exec
@@ -48,9 +49,10 @@ impl<H: Host> Table<H> {
         Ok(self.threads_to_kill(first, Some(thread)))
     }
 
-    /// Like [`begin_exit`](Self::begin_exit), but called from outside the process, as Linux's
-    /// `complete_signal` does for `SIGKILL`. It returns every living thread, and cancels any exec
-    /// in progress. Constant time for each thread.
+    /// Like [`begin_group_exit`](Self::begin_group_exit), but called from outside the process, as
+    /// Linux's `complete_signal` does for `SIGKILL`. It returns every thread that has not exited,
+    /// or none if the process was already exiting. It cancels any exec in progress. Constant time
+    /// for each thread.
     ///
     /// # Errors
     /// [`Error::NotFound`].
@@ -60,7 +62,7 @@ impl<H: Host> Table<H> {
         exit: Exit,
     ) -> Result<impl Iterator<Item = Thread<'_, H>> + use<'_, H>, Error> {
         let process = find(&self.processes, process.0)?;
-        let first = if self.processes[process].living == 0 {
+        let first = if self.processes[process].not_exited == 0 {
             None
         } else {
             self.start_group_exit(process, exit)
@@ -72,8 +74,8 @@ impl<H: Host> Table<H> {
     /// the last of its process. The last thread can then release the process's resources before the
     /// parent is notified.
     ///
-    /// Unless the whole process was already exiting, the last thread's `exit` becomes the process's
-    /// status. A host with no resources to release can skip this call and use
+    /// Unless the whole process was already exiting, the `exit` argument of the last thread becomes
+    /// the process's status. A host with no resources to release can skip this call and use
     /// [`finish_exit`](Self::finish_exit) alone. Constant time.
     ///
     /// # Errors
@@ -83,7 +85,7 @@ impl<H: Host> Table<H> {
         thread: ThreadHandle,
         exit: Exit,
     ) -> Result<Exiting, Error> {
-        let thread = self.living(thread)?;
+        let thread = self.find_living(thread)?;
         if self.threads[thread].exit.is_some() {
             return Err(Error::Invalid);
         }
@@ -95,7 +97,7 @@ impl<H: Host> Table<H> {
 
     /// Records that a thread has exited, alone or with its process, as Linux's `exit_notify`. It
     /// does the work of [`begin_thread_exit`](Self::begin_thread_exit) first if that was not
-    /// called, and `exit` has the same meaning.
+    /// called, and passes the `exit` argument on to it.
     ///
     /// The thread's tracees are detached. Its children are reparented to a surviving thread of its
     /// process, or else to the nearest subreaper, or else to its namespace's init. If it is the
@@ -104,8 +106,8 @@ impl<H: Host> Table<H> {
     ///
     /// It does not allocate. It is linear in the thread's children and tracees, and in the
     /// processes of a namespace that it ends. Finding the new parent is linear in the unreleased
-    /// zombie threads of that parent's process and, if the table has any subreaper, in the
-    /// ancestors.
+    /// zombie threads of that parent's process and, if any process is a subreaper, in the number of
+    /// ancestor processes.
     ///
     /// # Errors
     /// [`Error::NotFound`].
@@ -116,19 +118,19 @@ impl<H: Host> Table<H> {
         exit: Exit,
         mut notify: impl FnMut(Event<'_, H>),
     ) -> Result<(), Error> {
-        let (thread, notify) = (self.living(thread)?, &mut notify);
+        let (thread, notify) = (self.find_living(thread)?, &mut notify);
         self.mark_exiting(thread, exit);
         let record = &mut self.threads[thread];
         let (process, has_tracees) = (record.process, record.tracees.first.is_some());
         record.trap = None;
         let record = &mut self.processes[process];
-        record.living -= 1;
-        let is_last = record.living == 0;
+        record.not_exited -= 1;
+        let is_last = record.not_exited == 0;
         if has_tracees {
             self.detach_all(thread, notify);
         }
         if is_last && self.init_of(self.namespace_of(thread)) == Some(process) {
-            self.begin_drain(thread, notify);
+            self.zap_pid_ns_processes(thread, notify);
             return Ok(());
         }
         if self.threads[thread].children.first.is_some() {
@@ -143,7 +145,8 @@ impl<H: Host> Table<H> {
     ///
     /// An exit, a wait, a detach, or any call that frees a PID can leave these behind. So after any
     /// call that changes the table, call this until it returns `None`. Until a dead thread is
-    /// released, its process cannot be reaped or finish an exec, and its namespace cannot end.
+    /// released, its process cannot be reaped or finish an exec, and its namespace's init cannot
+    /// become a zombie.
     ///
     /// It does not allocate. It is linear in the namespace depth, and at worst logarithmic in the
     /// process's threads.
@@ -204,7 +207,8 @@ impl<H: Host> Table<H> {
     }
 
     /// Sets a process's exit status, like `SIGNAL_GROUP_EXIT`, and cancels any exec and any stop.
-    /// Returns the leader if the process was not already exiting.
+    /// Returns the thread at which `threads_to_kill` should start (the leader), or `None` if the
+    /// process was already exiting.
     #[inline]
     fn start_group_exit(
         &mut self,
@@ -233,11 +237,11 @@ impl<H: Host> Table<H> {
         let process = self.threads[thread].process;
         let ProcessRecord {
             leader,
-            living,
+            not_exited,
             flags,
             ..
         } = self.processes[process];
-        if living == 0 && flags.contains(Flags::OUTSIDE_PARENT) {
+        if not_exited == 0 && flags.contains(Flags::OUTSIDE_PARENT) {
             self.notify_if_orphaned(process, notify);
         }
         if thread != leader {
@@ -248,7 +252,8 @@ impl<H: Host> Table<H> {
             .filter(|_| !self.is_reapable(thread))
         {
             self.reindex_thread(thread);
-            // Linux notifies the tracer now too, although no wait will report the exit yet.
+            // The leader has exited before its other threads. Linux notifies its tracer at once,
+            // although no wait can report the exit until those threads are gone.
             self.notify_change(self.tracer_of(thread), thread, Change::Exited(exit), notify);
         }
         self.notify_if_last_thread(process, notify);
@@ -286,13 +291,17 @@ impl<H: Host> Table<H> {
         let (Some(watcher), Some(exit)) = (tracer.or(parent), process.exit.or(thread.exit)) else {
             return self.mark_dead(zombie);
         };
-        let is_own_signal = !process.flags.contains(Flags::PARENT_HAS_EXECED)
+        // Only the real parent gets the child's exit signal, and only if the parent has not called
+        // exec since it got the child. Any other watcher gets `SIGCHLD`.
+        let uses_exit_signal = !process.flags.contains(Flags::PARENT_HAS_EXECED)
             && parent.is_some_and(|parent| tracer.is_none() || self.is_traced_from(zombie, parent));
-        let signal = if is_own_signal {
+        let signal = if uses_exit_signal {
             process.exit_signal
         } else {
             H::SIGCHLD
         };
+        // An exiting init reaps automatically too, as it does in `zap_pid_ns_processes` by ignoring
+        // `SIGCHLD`.
         let is_auto_reaped = tracer.is_none()
             && (self.threads[watcher].state == Some(ThreadState::Draining)
                 || (signal == H::SIGCHLD
@@ -319,6 +328,7 @@ impl<H: Host> Table<H> {
         (record.state, record.next_dead) = (Some(ThreadState::Dead), self.dead.replace(zombie));
     }
 
+    /// Removes the wait links from a thread's parent and tracer to the thread.
     #[inline]
     fn unlink_from_watchers(&mut self, thread: Ix<ThreadRecord>) {
         for link in self.links_to(thread).into_iter().flatten() {
@@ -335,7 +345,7 @@ impl<H: Host> Table<H> {
         notify: &mut impl Notify<H>,
     ) -> Removed<H> {
         self.unlink_from_watchers(thread);
-        self.set_listed::<false>(thread);
+        self.set_visible::<false>(thread);
         let ThreadRecord {
             process,
             upid,
@@ -351,9 +361,9 @@ impl<H: Host> Table<H> {
             self.remove_group_if_empty(group, &mut removed);
             removed.process = self.processes.remove(process);
         } else {
-            if record.last_thread == thread {
+            if record.newest_thread == thread {
                 let previous = Tree::<ThreadRecord>::previous(&self.threads, thread);
-                record.last_thread = previous.unwrap_or(record.leader);
+                record.newest_thread = previous.unwrap_or(record.leader);
             }
             record.threads.remove(&mut self.threads, thread);
             record.thread_count -= 1;
@@ -361,6 +371,8 @@ impl<H: Host> Table<H> {
         removed.thread = self.threads.remove(thread);
         self.uncharge_user(user);
 
+        // An exiting init, in the thread's namespace or an ancestor, may be waiting for this
+        // release. The innermost such init comes first, because the outer ones wait for it.
         let is_draining =
             |&namespace: &Ix<_>| matches!(self.namespaces[namespace].init, Init::Draining(_));
         let draining = self.ancestors(self.upids[upid].namespace).find(is_draining);
@@ -370,7 +382,7 @@ impl<H: Host> Table<H> {
             self.notify_if_last_thread(process, notify);
         }
         if let Some(namespace) = draining {
-            self.finish_drain(namespace, notify);
+            self.finish_init_exit_if_alone(namespace, notify);
         }
         removed
     }

@@ -15,7 +15,7 @@ use crate::{
 #[must_use]
 pub struct Fork {
     exit_signal: Option<u8>,
-    is_sibling: bool,
+    clone_parent: bool,
     namespace: Option<NamespaceHandle>,
     user_limit: Option<u64>,
 }
@@ -36,10 +36,10 @@ impl Fork {
         }
     }
 
-    /// `CLONE_PARENT`: it gets its creator's parent, and its creator's exit signal.
+    /// `CLONE_PARENT`: the process gets its creator's parent, and its creator's exit signal.
     pub fn clone_parent(self) -> Self {
         Self {
-            is_sibling: true,
+            clone_parent: true,
             ..self
         }
     }
@@ -69,6 +69,7 @@ impl Fork {
 pub struct NewThread {
     handle: ThreadHandle,
     creator: Option<ThreadHandle>,
+    /// Its TID in its own namespace, in its creator's, and in the root namespace.
     own: u32,
     for_creator: u32,
     global: u32,
@@ -98,7 +99,7 @@ impl NewThread {
 pub struct NewProcess {
     handle: ProcessHandle,
     leader: NewThread,
-    is_sibling: bool,
+    clone_parent: bool,
 }
 
 impl NewProcess {
@@ -142,7 +143,7 @@ impl<H: Host> Table<H> {
     pub fn reserve_parentless(&mut self, user: Uid) -> Result<NewProcess, Error> {
         self.processes.reserve(1)?;
         self.users.reserve(1)?;
-        let (thread, leader) = self.reserve_pids(None, self.root, PROCESS_LINKS)?;
+        let (thread, leader) = self.reserve_thread_record(None, self.root, PROCESS_LINKS)?;
         let user = self.add_user(user);
         self.users[user].threads += 1;
         self.threads[thread].user = user;
@@ -165,7 +166,7 @@ impl<H: Host> Table<H> {
         creator: ThreadHandle,
         fork: Fork,
     ) -> Result<NewProcess, Error> {
-        let creator = self.check_can_create(creator)?;
+        let creator = self.check_not_exiting_or_execing(creator)?;
         let own = self.namespace_of(creator);
         let namespace = fork
             .namespace
@@ -174,14 +175,14 @@ impl<H: Host> Table<H> {
             return Err(Error::Invalid);
         }
         let process = self.threads[creator].process;
-        if fork.is_sibling
+        if fork.clone_parent
             && (self.init_of(own) == Some(process) || self.parent_of(process).is_none())
         {
             return Err(Error::Invalid);
         }
         self.processes.reserve(1)?;
         let (thread, leader) =
-            self.reserve_for(creator, namespace, fork.user_limit, PROCESS_LINKS)?;
+            self.reserve_and_charge_user(creator, namespace, fork.user_limit, PROCESS_LINKS)?;
         Ok(self.add_process(thread, leader, fork))
     }
 
@@ -196,9 +197,9 @@ impl<H: Host> Table<H> {
         creator: ThreadHandle,
         user_limit: Option<u64>,
     ) -> Result<NewThread, Error> {
-        let creator = self.check_can_create(creator)?;
+        let creator = self.check_not_exiting_or_execing(creator)?;
         Ok(self
-            .reserve_for(
+            .reserve_and_charge_user(
                 creator,
                 self.namespace_of(creator),
                 user_limit,
@@ -213,8 +214,9 @@ impl<H: Host> Table<H> {
     /// are in.
     ///
     /// # Errors
-    /// [`Error::Dying`] or [`Error::NotFound`] if an exit or an exec has hit the creator since the
-    /// reservation, or [`Error::NamespaceEnded`]. The reservation is then aborted.
+    /// [`Error::Dying`] or [`Error::NotFound`] if, since the reservation, the creator has begun to
+    /// exit or its process has begun an exit or an exec. Also [`Error::NamespaceEnded`]. The
+    /// reservation is then aborted.
     #[inline]
     pub fn commit_process(
         &mut self,
@@ -244,20 +246,21 @@ impl<H: Host> Table<H> {
         let group = creator.map_or(self.initial_group, |creator| self.process_of(creator).group);
         self.join_group(process, group);
         let mut parent = creator;
-        if let Some(creator) = creator.filter(|_| new.is_sibling) {
-            let sibling = self.threads[creator].process;
+        if let Some(creator) = creator.filter(|_| new.clone_parent) {
+            let creator_process = self.threads[creator].process;
             let ProcessRecord {
                 exit_signal, flags, ..
-            } = self.processes[sibling];
+            } = self.processes[creator_process];
             let record = &mut self.processes[process];
             (record.exit_signal, record.flags) = (exit_signal, flags & Flags::PARENT_HAS_EXECED);
-            parent = self.parent_of(sibling);
+            parent = self.parent_of(creator_process);
         }
         if let Some(parent) = parent {
             self.link_child(parent, thread);
         }
-        // An ordinary child starts in its parent's group, so it has no outside parent.
-        if new.is_sibling {
+        // An ordinary child starts in its parent's group, so it cannot change whether the group is
+        // orphaned.
+        if new.clone_parent {
             self.update_outside_parent(process);
         }
         Ok(new.leader.handle)
@@ -286,7 +289,7 @@ impl<H: Host> Table<H> {
         };
         self.reserved_links -= THREAD_LINKS;
         self.threads[thread].process = self.threads[creator].process;
-        self.publish(thread, Some(self.process_of(creator).last_thread), data);
+        self.publish(thread, Some(self.process_of(creator).newest_thread), data);
         Ok(new.handle)
     }
 
@@ -305,6 +308,7 @@ impl<H: Host> Table<H> {
         }
     }
 
+    /// Frees a reserved thread's record and PIDs, and the `links` wait links set aside for it.
     fn abort(&mut self, thread: Ix<ThreadRecord>, links: u32) {
         let ThreadRecord { upid, user, .. } = self.threads[thread];
         self.reserved_links -= links;
@@ -313,6 +317,7 @@ impl<H: Host> Table<H> {
         self.free_pid(upid);
     }
 
+    /// The record of a thread that is reserved and not yet committed.
     #[inline]
     fn reserved(&self, new: &NewThread) -> Option<Ix<ThreadRecord>> {
         self.threads
@@ -320,12 +325,14 @@ impl<H: Host> Table<H> {
             .filter(|&thread| self.threads[thread].state.is_none())
     }
 
+    /// Resolves the handle of a thread that is about to clone or exec. Neither is allowed once the
+    /// thread or its process is exiting, or during an exec.
     #[inline]
-    pub(crate) fn check_can_create(
+    pub(crate) fn check_not_exiting_or_execing(
         &self,
         creator: ThreadHandle,
     ) -> Result<Ix<ThreadRecord>, Error> {
-        let creator = self.living(creator)?;
+        let creator = self.find_living(creator)?;
         let process = self.process_of(creator);
         if process.exit.is_some() || process.exec.is_some() || self.threads[creator].exit.is_some()
         {
@@ -343,7 +350,7 @@ impl<H: Host> Table<H> {
         let thread = self.reserved(new).ok_or(Error::NotFound)?;
         let creator = new
             .creator
-            .map(|creator| self.check_can_create(creator))
+            .map(|creator| self.check_not_exiting_or_execing(creator))
             .transpose()?;
         let has_ended = |namespace| {
             matches!(
@@ -357,8 +364,9 @@ impl<H: Host> Table<H> {
         Ok((thread, creator))
     }
 
+    /// Checks `RLIMIT_NPROC`, reserves a thread record, and charges it to the creator's user.
     #[inline]
-    fn reserve_for(
+    fn reserve_and_charge_user(
         &mut self,
         creator: Ix<ThreadRecord>,
         namespace: Ix<NamespaceRecord>,
@@ -369,14 +377,16 @@ impl<H: Host> Table<H> {
         if user_limit.is_some_and(|limit| u64::from(self.users[user].threads) >= limit) {
             return Err(Error::UserLimit);
         }
-        let (thread, new) = self.reserve_pids(Some(creator), namespace, links)?;
+        let (thread, new) = self.reserve_thread_record(Some(creator), namespace, links)?;
         self.users[user].threads += 1;
         self.threads[thread].user = user;
         Ok((thread, new))
     }
 
+    /// Checks `threads-max`, allocates PIDs, sets aside `links` wait links, and creates the
+    /// thread's record. The caller must set the record's process and user.
     #[inline]
-    fn reserve_pids(
+    fn reserve_thread_record(
         &mut self,
         creator: Option<Ix<ThreadRecord>>,
         namespace: Ix<NamespaceRecord>,
@@ -399,7 +409,7 @@ impl<H: Host> Table<H> {
             if outer == namespace {
                 own
             } else {
-                self.number(Some(upid), outer)
+                self.pid_nr_ns(Some(upid), outer)
             }
         };
         let new = NewThread {
@@ -412,6 +422,7 @@ impl<H: Host> Table<H> {
         Ok((thread, new))
     }
 
+    /// Creates the record of a reserved process, with `thread` as its leader.
     #[inline]
     fn add_process(
         &mut self,
@@ -429,16 +440,17 @@ impl<H: Host> Table<H> {
         NewProcess {
             handle,
             leader,
-            is_sibling: fork.is_sibling,
+            clone_parent: fork.clone_parent,
         }
     }
 
-    /// Adds a thread to its process, after `last`, and makes it visible to lookups.
+    /// Adds a thread to its process, after the process's `newest` thread (`None` for a leader), and
+    /// makes it visible to lookups.
     #[inline]
     fn publish(
         &mut self,
         thread: Ix<ThreadRecord>,
-        last: Option<Ix<ThreadRecord>>,
+        newest: Option<Ix<ThreadRecord>>,
         data: H::Thread,
     ) {
         let record = &mut self.threads[thread];
@@ -447,13 +459,13 @@ impl<H: Host> Table<H> {
         self.upids[record.upid].thread = Some(thread);
         process.next_sequence += 1;
         process.thread_count += 1;
-        process.living += 1;
+        process.not_exited += 1;
         process.not_exiting += 1;
-        process.last_thread = thread;
+        process.newest_thread = thread;
         process
             .threads
-            .insert(&mut self.threads, Vacancy::after_last(last), thread);
+            .insert(&mut self.threads, Vacancy::after_last(newest), thread);
         self.threads.set_data(thread, data);
-        self.set_listed::<true>(thread);
+        self.set_visible::<true>(thread);
     }
 }

@@ -1,9 +1,10 @@
 //! Process groups and sessions.
 //!
-//! A process has an *outside parent* if its parent is in another group of the same session. A group
-//! is orphaned when none of its members has one. Linux's `will_become_orphaned_pgrp` scans the
-//! group to find out. Here each group counts such members, so an exit never looks at the other
-//! members.
+//! A process has an *outside parent* if its parent is in another group of the same session. A
+//! process that has exited has no outside parent, and nor does a child of the root namespace's
+//! init. A group is orphaned when none of its members has an outside parent. Linux's
+//! `will_become_orphaned_pgrp` scans the group to find out. Here each group counts the members that
+//! have an outside parent, so an exit never looks at the other members.
 
 use core::fmt;
 
@@ -21,7 +22,8 @@ pub struct Moved<H: Host> {
     pub group: GroupHandle,
     /// The data that was passed for a new group, if the process joined an existing group instead.
     pub unused: Option<H::Group>,
-    /// The data of the old group and session, if the move left them empty.
+    /// The host's data for the old group and session, which are removed if the move left them
+    /// empty.
     pub remains: Removed<H>,
 }
 
@@ -37,8 +39,8 @@ type SessionData<H> = (<H as Host>::Group, <H as Host>::Session);
 
 impl<H: Host> Table<H> {
     /// `setpgid(pid, pgid)`. Both IDs are in the caller's namespace, and 0 means what it does in
-    /// setpgid(2). A negative argument may be cast to `u32`. If the call creates a group, the group
-    /// gets `data`.
+    /// setpgid(2). Pass a negative `pid_t` as `Pid(value as u32)`: the call then fails as
+    /// setpgid(2) does. If the call creates a group, the group gets `data`.
     ///
     /// It is linear in the threads and children of the process that moves.
     ///
@@ -102,7 +104,7 @@ impl<H: Host> Table<H> {
         pid: Pid,
         pgid: Pid,
     ) -> Result<(Ix<ProcessRecord>, Option<Ix<GroupRecord>>), Error> {
-        let caller = self.living(caller)?;
+        let caller = self.find_living(caller)?;
         let pgid = if pgid == Pid(0) { pid } else { pgid };
         i32::try_from(pgid.0).map_err(|_| Error::Invalid)?;
         let (own, namespace) = (self.threads[caller].process, self.namespace_of(caller));
@@ -131,11 +133,12 @@ impl<H: Host> Table<H> {
         } else if process != own {
             return Err(Error::NotFound);
         }
+        // A session leader cannot change its group.
         if self.upids[upid].session.is_some() {
             return Err(Error::NotPermitted);
         }
 
-        if pgid == Pid(0) || pgid.0 == self.number(Some(upid), namespace) {
+        if pgid == Pid(0) || pgid.0 == self.pid_nr_ns(Some(upid), namespace) {
             let group = self.upids[upid].group;
             self.groups.reserve(group.is_none().into())?;
             return Ok((process, group));
@@ -146,7 +149,7 @@ impl<H: Host> Table<H> {
     }
 
     fn prepare_setsid(&mut self, caller: ThreadHandle) -> Result<Ix<ProcessRecord>, Error> {
-        let process = self.threads[self.living(caller)?].process;
+        let process = self.threads[self.find_living(caller)?].process;
         // This covers a session leader too, which can never leave the group that its `setsid`
         // created.
         if self.upids[self.upid_of(process)].group.is_some() {
@@ -165,6 +168,7 @@ impl<H: Host> Table<H> {
         self.groups[self.processes[process].group].session
     }
 
+    /// Creates a session whose ID is `upid`. The caller must have called `sessions.reserve`.
     pub(crate) fn add_session(
         &mut self,
         upid: Option<Ix<Upid>>,
@@ -181,6 +185,7 @@ impl<H: Host> Table<H> {
         session
     }
 
+    /// Creates an empty group whose ID is `upid`. The caller must have called `groups.reserve`.
     pub(crate) fn add_group(
         &mut self,
         upid: Option<Ix<Upid>>,
@@ -214,7 +219,7 @@ impl<H: Host> Table<H> {
         while let Some(thread) = next_thread {
             let mut next = self.threads[thread].children.first;
             while let Some(link) = next {
-                self.update_outside_parent(self.threads[self.wait_links[link].target].process);
+                self.update_outside_parent(self.threads[self.wait_links[link].watched].process);
                 next = self.threads[thread].children.after(&self.wait_links, link);
             }
             next_thread = self.next_thread(thread);
@@ -234,7 +239,7 @@ impl<H: Host> Table<H> {
         new.members.push(&mut self.processes, process);
     }
 
-    /// Returns the group that was left.
+    /// Takes a process out of its group, and returns the group.
     #[inline]
     pub(crate) fn leave_group(&mut self, process: Ix<ProcessRecord>) -> Ix<GroupRecord> {
         let record = &mut self.processes[process];
@@ -278,12 +283,14 @@ impl<H: Host> Table<H> {
     pub(crate) fn update_outside_parent(&mut self, process: Ix<ProcessRecord>) -> bool {
         let record = &self.processes[process];
         let is_draining = |thread| self.threads[thread].state == Some(ThreadState::Draining);
-        let is_present =
-            record.living > 0 || self.threads_from(Some(record.leader)).any(is_draining);
+        // Like Linux, ignore members that have exited. An init that is waiting for its namespace to
+        // empty still counts.
+        let has_not_exited =
+            record.not_exited > 0 || self.threads_from(Some(record.leader)).any(is_draining);
         let parent = self
             .parent_of(process)
             .map(|parent| self.threads[parent].process);
-        let has_outside_parent = is_present
+        let has_outside_parent = has_not_exited
             && parent.is_some_and(|parent| {
                 self.processes[parent].group != record.group
                     && self.session_of(parent) == self.session_of(process)

@@ -8,11 +8,13 @@ use crate::{Change, CpuClock, Exit, Group, Process, Thread};
 
 /// The types of the kernel that embeds the table.
 ///
-/// The data is stored inside the table, 32 values to an allocation. If each type is smaller than
-/// 256 bytes (a pointer, for example) and `Ids` is [`Bitmap`](crate::Bitmap), no call allocates
-/// more than 64 KiB.
+/// The table stores values of these types inline, and allocates room for 32 at a time. If each type
+/// is smaller than 256 bytes (a pointer, for example) and `Ids` is [`Bitmap`](crate::Bitmap), no
+/// call allocates more than 64 KiB.
 pub trait Host: Sized {
-    /// The PID allocator. Use [`Bitmap`](crate::Bitmap) unless you need another order of PIDs.
+    /// The PID allocator. [`Bitmap`](crate::Bitmap) allocates in increasing order and wraps around,
+    /// as Linux does. For another policy, use another [`Strategy`] of `throng-id`, or implement
+    /// that trait.
     type Ids: Strategy;
     /// The host's data for a thread.
     type Thread;
@@ -47,9 +49,9 @@ pub enum Event<'a, H: Host> {
         watcher: Thread<'a, H>,
         /// The child's leader, or the tracee.
         child: Thread<'a, H>,
-        /// For the signal's `siginfo_t`.
+        /// What happened, for the signal's `siginfo_t`.
         change: Change,
-        /// `None` for a child that was created with no exit signal.
+        /// The signal to send, or `None` for a child that was created with no exit signal.
         signal: Option<u8>,
     },
     /// A process has exited, and only its zombie leader remains. Its pidfds become readable. If it
@@ -75,16 +77,16 @@ pub enum Event<'a, H: Host> {
         /// The group.
         group: Group<'a, H>,
     },
-    /// The init of this process's PID namespace has exited. Send the process `SIGKILL`, as Linux's
-    /// `zap_pid_ns_processes` does.
+    /// The process must be killed, because the init of its PID namespace, or of an ancestor
+    /// namespace, has exited. Send the process `SIGKILL`, as Linux's `zap_pid_ns_processes` does.
     #[doc(alias = "zap_pid_ns_processes")]
     #[non_exhaustive]
     Doomed {
         /// The process to kill.
         process: Process<'a, H>,
     },
-    /// A tracer has exited, or an exec has replaced a traced leader. Resume the tracee if it is
-    /// trapped, and wake the threads of the tracer's process that are waiting.
+    /// A tracer has exited, or an exec has replaced a traced leader. Resume the tracee if it is in
+    /// a ptrace stop, and wake the threads of the tracer's process that are blocked in a wait.
     #[non_exhaustive]
     Detached {
         /// The former tracer.
@@ -138,7 +140,9 @@ pub struct Removed<H: Host> {
     pub group: Option<H::Group>,
     /// The data of a session that lost its last group.
     pub session: Option<H::Session>,
-    /// The data of a namespace that is closed and empty.
+    /// The data of a namespace that the host has passed to
+    /// [`close_namespace`](crate::Table::close_namespace), and that has no PID in use and no child
+    /// namespace.
     pub namespace: Option<H::Namespace>,
 }
 

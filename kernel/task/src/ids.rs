@@ -19,8 +19,8 @@ macro_rules! numbers {
 }
 
 numbers! {
-    /// The ID of a process, group or session in some namespace. As in Linux, 0 means that it has no
-    /// ID in that namespace.
+    /// The ID of a process, group or session in some namespace. As in Linux, 0 means that the
+    /// object has no ID in that namespace.
     Pid;
     /// The ID of a thread in some namespace, or 0. A leader's TID is its process's PID.
     Tid;
@@ -31,8 +31,8 @@ numbers! {
 
 macro_rules! handles {
     ($($name:ident: $what:literal;)*) => {$(
-        #[doc = concat!("Identifies one ", $what, " in every namespace, and is never reused. It is valid only for the table that issued it.")]
-        #[doc = "It does not keep the object alive: once that is removed, lookups give [`NotFound`](crate::Error::NotFound)."]
+        #[doc = concat!("Identifies a ", $what, ". Unlike a PID, a handle is the same in every namespace and is never reused. It is valid only for the table that issued it.")]
+        #[doc = "It does not keep the object alive: once the object is removed, lookups give [`NotFound`](crate::Error::NotFound)."]
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub(crate) Key);
     )*};

@@ -28,13 +28,18 @@
 //!    '--abort--> removed                         '--no one will wait--> Dead --release_next--> removed
 //! ```
 //!
+//! A thread is *reserved* while a fork has allocated its PIDs and memory, and becomes visible when
+//! the fork *commits*. To remove a thread that has exited is to *release* it. The last thread of a
+//! namespace's init has one more state between `Living` and `Zombie`: it is
+//! [`Draining`](ThreadState::Draining) until the namespace's other tasks are gone.
+//!
 //! The table never sleeps. An operation during which the host may have to sleep is split in two,
 //! and the host can drop its lock between the halves.
 //!
 //! | Linux | Here |
 //! |---|---|
 //! | `copy_process` | [`Table::reserve_process`], then [`Table::commit_process`] |
-//! | `do_group_exit` | [`Table::begin_exit`] |
+//! | `do_group_exit` | [`Table::begin_group_exit`] |
 //! | `do_exit`, `exit_notify` | [`Table::begin_thread_exit`], then [`Table::finish_exit`] |
 //! | `de_thread` | [`Table::begin_exec`], then [`Table::finish_exec`] |
 //! | `do_wait` | [`Table::wait`] |
@@ -50,7 +55,8 @@
 //!   [`Removed`], to be dropped after unlocking. After any change to the table, call
 //!   [`Table::release_next`] until it returns `None`.
 //! - **Memory.** If an allocation fails, the call returns an error and changes nothing. Committing,
-//!   exiting, waiting and releasing never allocate, and no call allocates more than 64 KiB.
+//!   exiting, waiting and releasing never allocate, and no call allocates more than 64 KiB if the
+//!   host's types meet the conditions on [`Host`].
 //! - **Cost.** No call's cost depends on the number of unrelated tasks. In particular, a wait uses
 //!   an index and does not scan the children. Each method's documentation states its cost.
 //!
@@ -73,7 +79,8 @@
 //!         process
 //!     }
 //! }
-//!
+//! // The PID allocator and its range, then the host's data for the root namespace, the initial
+//! // process group and the initial session.
 //! let mut table = Table::<Kernel>::new(Bitmap::new(Bounds::PIDS), (), (), ())?;
 //! let new = table.reserve_parentless(Uid(0))?;
 //! let init = table.commit_process(new, "init", CpuClock::new())?;
@@ -95,7 +102,7 @@
 //!     panic!("the child has exited");
 //! };
 //! assert_eq!((report.pid, report.change.wait_status()), (Pid(2), 3 << 8));
-//! assert_eq!(report.remains.thread, Some("child"));
+//! assert_eq!(report.remains.thread, Some("child")); // the data of the reaped thread
 //! # Ok::<(), Error>(())
 //! ```
 

@@ -33,7 +33,7 @@ impl<H: Host> Table<H> {
     /// # Errors
     /// [`Error::NotFound`], or [`Error::OutOfMemory`].
     pub fn set_user(&mut self, thread: ThreadHandle, user: Uid) -> Result<(), Error> {
-        let thread = self.living(thread)?;
+        let thread = self.find_living(thread)?;
         self.users.reserve(1)?;
         let new = self.add_user(user);
         self.users[new].threads += 1;
@@ -47,8 +47,8 @@ impl<H: Host> Table<H> {
             .find(&self.users, |user| user.uid.cmp(&uid))
     }
 
-    /// Finds a user's record, or adds one in a reserved slot. The caller must then charge a thread
-    /// to it.
+    /// Finds a user's record, or adds one. The caller must have called `users.reserve`, and must
+    /// then charge a thread to the user.
     pub(crate) fn add_user(&mut self, uid: Uid) -> Ix<UserRecord> {
         self.find_user(uid).unwrap_or_else(|vacancy| {
             let user = self.users.insert(UserRecord {
@@ -60,6 +60,7 @@ impl<H: Host> Table<H> {
         })
     }
 
+    /// Subtracts one thread from a user's count, and removes the record when that reaches 0.
     #[inline]
     pub(crate) fn uncharge_user(&mut self, user: Ix<UserRecord>) {
         self.users[user].threads -= 1;

@@ -1,5 +1,7 @@
-//! PID namespaces. A namespace is created empty, its first process becomes its init, and it ends
-//! when that init exits. It is removed once the host has closed it and none of its PIDs is in use.
+//! PID namespaces. A namespace is created empty, its first process becomes its init, and it *ends*
+//! when that init exits: its other processes are killed, and no task can be created in it. The host
+//! *closes* a namespace by dropping its reference. A closed namespace is removed once it has no PID
+//! in use and no child namespace.
 
 use throng_id::{Bitmap, Bounds};
 
@@ -47,13 +49,13 @@ impl<H: Host> Table<H> {
         Ok(NamespaceHandle(self.namespaces.key(namespace)))
     }
 
-    /// Drops the host's reference to a namespace, like Linux's `put_pid_ns`. The namespace lasts
-    /// while any of its PIDs is in use, and its tasks can still fork. After that,
+    /// Drops the host's reference to a namespace, like Linux's `put_pid_ns`. Its tasks can still
+    /// fork. Once none of its PIDs is in use and it has no child namespace,
     /// [`release_next`](Self::release_next) drops its allocator and returns its data. Constant
     /// time.
     ///
     /// # Errors
-    /// [`Error::NotFound`], or [`Error::Invalid`] for the root and for one that is closed.
+    /// [`Error::NotFound`], or [`Error::Invalid`] for the root namespace or a second call.
     pub fn close_namespace(&mut self, namespace: NamespaceHandle) -> Result<(), Error> {
         let namespace = self.find_namespace(namespace)?;
         if namespace == self.root || !core::mem::take(&mut self.namespaces[namespace].is_open) {
@@ -69,6 +71,8 @@ impl<H: Host> Table<H> {
         pids::allocate(ids, &[][..])
     }
 
+    /// Creates a namespace in the slot that `prepare_namespace` reserved. `number` is the PID kept
+    /// for its init.
     pub(crate) fn add_namespace(
         &mut self,
         parent: Option<Ix<NamespaceRecord>>,
@@ -100,6 +104,7 @@ impl<H: Host> Table<H> {
         }
     }
 
+    /// Removes the namespace at the head of the release queue, and returns the host's data for it.
     #[cold]
     pub(crate) fn release_namespace(&mut self, namespace: Ix<NamespaceRecord>) -> Removed<H> {
         let NamespaceRecord {
@@ -139,7 +144,11 @@ impl<H: Host> Table<H> {
     /// Every other process in it is to be killed, and from now on init's children are reaped
     /// automatically.
     #[cold]
-    pub(crate) fn begin_drain(&mut self, thread: Ix<ThreadRecord>, notify: &mut impl Notify<H>) {
+    pub(crate) fn zap_pid_ns_processes(
+        &mut self,
+        thread: Ix<ThreadRecord>,
+        notify: &mut impl Notify<H>,
+    ) {
         let namespace = self.namespace_of(thread);
         self.namespaces[namespace].init = Init::Draining(thread);
         self.threads[thread].state = Some(ThreadState::Draining);
@@ -152,17 +161,18 @@ impl<H: Host> Table<H> {
         let mut next = self.threads[thread].children.first;
         while let Some(link) = next {
             next = self.threads[thread].children.after(&self.wait_links, link);
-            let child = self.wait_links[link].target;
-            if self.is_reapable(child) && self.threads[child].trace.is_none() {
+            let child = self.wait_links[link].watched;
+            if self.is_reapable(child) && self.threads[child].tracer_link.is_none() {
                 self.mark_dead(child);
             }
         }
-        self.finish_drain(namespace, notify);
+        self.finish_init_exit_if_alone(namespace, notify);
     }
 
-    /// Lets a draining init become a zombie, if nothing else is left in its namespace.
+    /// If the namespace's init has exited and no other process is left in the namespace, makes the
+    /// init a zombie.
     #[inline]
-    pub(crate) fn finish_drain(
+    pub(crate) fn finish_init_exit_if_alone(
         &mut self,
         namespace: Ix<NamespaceRecord>,
         notify: &mut impl Notify<H>,
@@ -178,7 +188,8 @@ impl<H: Host> Table<H> {
 }
 
 impl<H: Host<Ids = Bitmap>> Table<H> {
-    /// Sets a namespace's `pid_max`, and the floor that its PIDs wrap to. Constant time.
+    /// Sets a namespace's `pid_max`, and the lowest PID that it uses after wrapping around (Linux's
+    /// `RESERVED_PIDS`). Constant time.
     ///
     /// # Errors
     /// [`Error::NotFound`].

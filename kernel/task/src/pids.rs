@@ -1,4 +1,7 @@
 //! Allocating, translating and freeing PIDs. Each is linear in the depth of the task's namespace.
+//!
+//! A *chain* is the list of one task's PIDs, with one [`Upid`] for each namespace from its own out
+//! to the root. It corresponds to Linux's `struct pid`.
 
 use throng_id::{Bounds, InUse, Strategy};
 
@@ -37,6 +40,8 @@ impl<H: Host> Table<H> {
         Ok(first)
     }
 
+    /// Allocates one entry of a chain. `first` is the chain's first entry, or `None` when
+    /// allocating that entry. Only a first entry can take the PID kept for the namespace's init.
     #[inline]
     fn alloc_upid(
         &mut self,
@@ -88,6 +93,7 @@ impl<H: Host> Table<H> {
             } = self.upids[upid];
             let (record, (ids, _)) = self.namespaces.both_mut(namespace);
             if let Init::Pending { is_reserved, .. } = &mut record.init {
+                // The fork of the init was aborted. Its PID stays allocated for the next attempt.
                 *is_reserved = false;
             } else {
                 let released =
@@ -102,15 +108,15 @@ impl<H: Host> Table<H> {
         self.queue_namespace_if_dead(innermost);
     }
 
-    /// Adds a thread to the count of each namespace that sees it, or subtracts it. A leader is also
-    /// added to, or removed from, each namespace's process listing.
+    /// Counts a thread in each namespace that sees it and, for a leader, sets the radix tree mark
+    /// that `processes_from` searches for. With `false`, it undoes both.
     #[inline]
-    pub(crate) fn set_listed<const IS_LISTED: bool>(&mut self, thread: Ix<ThreadRecord>) {
+    pub(crate) fn set_visible<const IS_VISIBLE: bool>(&mut self, thread: Ix<ThreadRecord>) {
         let (is_leader, mut next) = (self.is_leader(thread), Some(self.threads[thread].upid));
         while let Some(upid) = next {
             let upid = &self.upids[upid];
             let namespace = &mut self.namespaces[upid.namespace];
-            if IS_LISTED {
+            if IS_VISIBLE {
                 namespace.thread_count += 1;
             } else {
                 namespace.thread_count -= 1;
@@ -118,7 +124,7 @@ impl<H: Host> Table<H> {
             if is_leader {
                 namespace
                     .upids
-                    .set_mark::<IS_LISTED>(&mut self.nodes, upid.number);
+                    .set_mark::<IS_VISIBLE>(&mut self.nodes, upid.number);
             }
             next = upid.outer;
         }
@@ -133,7 +139,7 @@ impl<H: Host> Table<H> {
 
     /// A chain's PID in `namespace`, or 0 if it has none there, as Linux's `pid_nr_ns`.
     #[inline]
-    pub(crate) fn number(&self, upid: Option<Ix<Upid>>, namespace: Ix<NamespaceRecord>) -> u32 {
+    pub(crate) fn pid_nr_ns(&self, upid: Option<Ix<Upid>>, namespace: Ix<NamespaceRecord>) -> u32 {
         self.chain(upid)
             .find(|upid| upid.namespace == namespace)
             .map_or(0, |upid| upid.number)

@@ -1,10 +1,16 @@
-//! The table's records, and the links between them. The host's lock on the table guards every
-//! field.
+//! The table's records, and the lists and trees that connect them. The host's lock on the table
+//! guards every field.
+//!
+//! A field named `in_*`, or of type [`ListLinks`] or [`TreeLinks`], is the record's node in an
+//! intrusive list or tree. A *wait link* is something else: a record that joins a parent to a
+//! child, or a tracer to a tracee. Wait links, buckets, kinds and eligibility are defined in
+//! [`crate::wait_index`].
 
 use crate::store::{InList, InTree, Ix, List, ListLinks, Radix, Tree, TreeLinks};
 use crate::wait_index::{Eligibility, Kind, WaitEvent};
 use crate::{CpuTime, Exit, ThreadState, Uid};
 
+/// Tells the lists and trees which field of a record holds its node.
 macro_rules! linked {
     ($($record:ident.$field:ident: $trait:ident<$n:tt> $links:ident;)*) => {$(
         impl $trait<$n> for $record {
@@ -55,13 +61,14 @@ pub(crate) struct ThreadRecord {
     /// Its position in the order of creation within its process. The leader's is 0.
     pub sequence: u64,
     pub in_process: TreeLinks<Self>,
-    /// The links to its children and to its tracees, each oldest first.
+    /// The wait links to its children and to its tracees, each oldest first.
     pub children: List<WaitLink, SIBLINGS>,
     pub tracees: List<WaitLink, SIBLINGS>,
-    /// How many of those links are in buckets, by eligibility and kind.
+    /// How many of its children and tracees have each eligibility and kind. A `__WNOTHREAD` wait
+    /// reads this to choose between blocking and `ECHILD`.
     pub bucket_counts: [[u32; Kind::ALL.len()]; Eligibility::ALL.len()],
-    /// The link to its tracer.
-    pub trace: Option<Ix<WaitLink>>,
+    /// The wait link between it and its tracer.
+    pub tracer_link: Option<Ix<WaitLink>>,
     /// The next thread in the release queue, once this one is dead.
     pub next_dead: Option<Ix<Self>>,
 }
@@ -80,13 +87,18 @@ pub(crate) enum JobState {
 bitflags::bitflags! {
     #[derive(Clone, Copy, Default)]
     pub(crate) struct Flags: u8 {
+        /// `PR_SET_CHILD_SUBREAPER`.
         const SUBREAPER = 1;
+        /// It ignores `SIGCHLD` or has set `SA_NOCLDWAIT`, so its children are reaped without a
+        /// wait.
         const AUTO_REAP = 1 << 1;
+        /// It has called `exec` since it was created: the opposite of `PF_FORKNOEXEC`.
         const HAS_EXECED = 1 << 2;
-        /// Its parent has called `exec` since creating it, and so gets `SIGCHLD` whatever the exit
-        /// signal is.
+        /// The parent called `exec` while this process was its child. The parent then gets
+        /// `SIGCHLD` instead of the exit signal. `CLONE_PARENT` copies this flag.
         const PARENT_HAS_EXECED = 1 << 3;
-        /// It is counted in its group's `with_outside_parent`.
+        /// Its parent is in another group of the same session, so it is counted in its group's
+        /// `with_outside_parent`.
         const OUTSIDE_PARENT = 1 << 4;
     }
 }
@@ -96,33 +108,36 @@ bitflags::bitflags! {
 pub(crate) struct ProcessRecord {
     /// The thread-group leader, whose TID is the process's PID. It is released last.
     pub leader: Ix<ThreadRecord>,
-    /// Ordered by sequence number.
+    /// Its threads, ordered by [`ThreadRecord::sequence`].
     pub threads: Tree<ThreadRecord>,
-    pub last_thread: Ix<ThreadRecord>,
+    /// The last thread in `threads`, after which a new thread is inserted without a search.
+    pub newest_thread: Ix<ThreadRecord>,
     pub next_sequence: u64,
     /// The number of threads that have not been released.
     pub thread_count: u32,
-    /// The number that have not finished exiting.
-    pub living: u32,
-    /// The number that have not begun their own exit, like `live` in Linux's `signal_struct`.
+    /// The number of threads that have not finished exiting.
+    pub not_exited: u32,
+    /// The number of threads that have not begun their own exit, like `live` in Linux's
+    /// `signal_struct`.
     pub not_exiting: u32,
-    /// The number that are traced.
+    /// The number of threads that are traced.
     pub traced: u32,
-    /// The link to its parent.
-    pub link: Option<Ix<WaitLink>>,
+    /// The wait link between it and its parent.
+    pub parent_link: Option<Ix<WaitLink>>,
     pub group: Ix<GroupRecord>,
     pub in_group: ListLinks<Self>,
     /// The index of all its threads' children and tracees: see [`crate::wait_index`].
     pub buckets: Tree<WaitLink, BUCKETS>,
     pub events: Tree<WaitLink, EVENTS>,
     pub events_by_group: Tree<WaitLink, EVENTS_BY_GROUP>,
+    /// The CPU time of the children that it has reaped: `cutime` and `cstime`.
     pub children_cpu: CpuTime,
     /// Set when the whole process begins to exit.
     pub exit: Option<Exit>,
     /// The thread that has begun an exec.
     pub exec: Option<Ix<ThreadRecord>>,
     pub job: JobState,
-    /// 0 for none.
+    /// The signal that its parent gets when it exits, or 0 for none.
     pub exit_signal: u8,
     pub flags: Flags,
 }
@@ -133,9 +148,9 @@ pub(crate) struct WaitLink {
     /// The parent or tracer.
     pub watcher: Ix<ThreadRecord>,
     /// The tracee, or the child's leader.
-    pub target: Ix<ThreadRecord>,
-    /// The target's group, and the kind of link. Both are index keys, so they change only while the
-    /// link is out of the index.
+    pub watched: Ix<ThreadRecord>,
+    /// The watched thread's process group, and the kind of link. Both are index keys, so they
+    /// change only while the link is out of the index.
     pub group: Ix<GroupRecord>,
     pub kind: Kind,
     /// Its key in the bucket tree, or `None` if it is in no bucket.
@@ -158,8 +173,9 @@ pub(crate) struct GroupRecord {
     pub session: Ix<SessionRecord>,
     pub members: List<ProcessRecord>,
     pub in_session: ListLinks<Self>,
-    /// The number of members whose parent is in another group of the same session. At 0 the group
-    /// is orphaned.
+    /// The number of members whose parent is in another group of the same session, not counting
+    /// members that have exited or whose parent is the root namespace's init. At 0 the group is
+    /// orphaned.
     pub with_outside_parent: u32,
     /// The number of members that are stopped.
     pub stopped: u32,
@@ -167,6 +183,7 @@ pub(crate) struct GroupRecord {
 
 #[derive(Default)]
 pub(crate) struct SessionRecord {
+    /// Its ID. The initial session has none, and is never removed.
     pub upid: Option<Ix<Upid>>,
     pub groups: List<GroupRecord>,
 }
@@ -178,6 +195,7 @@ pub(crate) struct SessionRecord {
 pub(crate) struct Upid {
     pub number: u32,
     pub namespace: Ix<NamespaceRecord>,
+    /// The entry for the parent namespace.
     pub outer: Option<Ix<Self>>,
     pub thread: Option<Ix<ThreadRecord>>,
     pub group: Option<Ix<GroupRecord>>,
@@ -191,11 +209,13 @@ pub(crate) enum Init {
     /// up.
     Pending {
         number: u32,
+        /// Whether an uncommitted fork holds that PID.
         is_reserved: bool,
     },
     Living(Ix<ProcessRecord>),
     /// Init's last thread has exited, and becomes a zombie once the rest of the namespace is gone.
     Draining(Ix<ThreadRecord>),
+    /// Init is a zombie, or has been released.
     #[default]
     Gone,
 }
@@ -210,14 +230,16 @@ pub(crate) struct NamespaceRecord {
     pub upid_count: u32,
     /// Threads here and in namespaces below, from commit to release.
     pub thread_count: u32,
+    /// The number of its child namespaces.
     pub child_count: u32,
     /// Whether the host has yet to close it.
     pub is_open: bool,
-    /// The next namespace in the release queue, once this one is closed and empty.
+    /// The next namespace in the release queue, once this one [is dead](Self::is_dead).
     pub next_dead: Option<Ix<Self>>,
 }
 
 impl NamespaceRecord {
+    /// Whether nothing refers to the namespace any more, so that it can be removed.
     #[inline]
     pub fn is_dead(&self) -> bool {
         !self.is_open && self.upid_count == 0 && self.child_count == 0

@@ -35,7 +35,7 @@ impl<H: Host> Table<H> {
         let reaper = self.find_new_reaper(thread);
         let is_other_process = self.threads[reaper].process != self.threads[thread].process;
         while let Some(link) = self.threads[thread].children.first {
-            let leader = self.wait_links[link].target;
+            let leader = self.wait_links[link].watched;
             let child = self.threads[leader].process;
             if is_other_process {
                 // The new parent did not choose the exit signal, so it gets `SIGCHLD`.
@@ -47,7 +47,7 @@ impl<H: Host> Table<H> {
             });
             if is_other_process {
                 self.notify_if_orphaned(child, notify);
-                if self.is_reapable(leader) && self.threads[leader].trace.is_none() {
+                if self.is_reapable(leader) && self.threads[leader].tracer_link.is_none() {
                     self.notify_exit(leader, notify);
                 }
             }
@@ -59,11 +59,13 @@ impl<H: Host> Table<H> {
     fn find_new_reaper(&self, thread: Ix<ThreadRecord>) -> Ix<ThreadRecord> {
         let first_living = |process: Ix<ProcessRecord>| {
             let process = &self.processes[process];
-            let first = (process.living > 0).then_some(process.leader);
+            let first = (process.not_exited > 0).then_some(process.leader);
             self.threads_from(first)
                 .find(|&other| other != thread && self.is_living(other))
         };
         let (process, namespace) = (self.threads[thread].process, self.namespace_of(thread));
+        // Steps to the parent process, within the namespace. With no subreaper anywhere, the walk
+        // stops at once.
         let parent = |process| {
             let parent = self
                 .parent_of(process)
@@ -78,7 +80,9 @@ impl<H: Host> Table<H> {
             .expect("an init outlasts its namespace's threads");
         let is_draining =
             |&thread: &Ix<_>| self.threads[thread].state == Some(ThreadState::Draining);
-        // Skip threads that are being killed, or the children would be reparented once for each.
+        // If the process is in exec, choose the thread that is in exec. If it is exiting, choose
+        // none of its threads. Otherwise the children would move again each time one of the killed
+        // threads exits.
         let ProcessRecord { exec, exit, .. } = self.processes[process];
         let own = exit.is_none().then_some(process);
         exec.or_else(|| {

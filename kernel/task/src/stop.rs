@@ -9,9 +9,10 @@ use crate::{Change, Error, Event, Host, ProcessHandle, Table, Thread};
 impl<H: Host> Table<H> {
     /// Records that `signal` has stopped all of a process's threads, and notifies its parent, as at
     /// the end of a group stop in Linux's `do_signal_stop`. It does nothing if the process is
-    /// already stopped or is exiting. For a traced thread, call [`trap`](Self::trap) too.
+    /// already stopped or is exiting. For a traced thread, call [`trap`](Self::trap) too. A parent
+    /// that traces the leader is notified by `trap` instead of by this call.
     ///
-    /// It does not allocate. It is logarithmic in the parent's children that have an event to
+    /// It does not allocate. It is logarithmic in the parent's children that have a state change to
     /// report. If any thread of the process is traced, it is also linear in the threads.
     ///
     /// # Errors
@@ -62,7 +63,7 @@ impl<H: Host> Table<H> {
         Ok(())
     }
 
-    /// The parent, unless it traces the leader, in which case it is notified as a tracer instead.
+    /// The parent, or `None` if the parent's process traces the leader.
     fn parent_unless_tracer(&self, process: Ix<ProcessRecord>) -> Option<Ix<ThreadRecord>> {
         let leader = self.processes[process].leader;
         self.parent_of(process)

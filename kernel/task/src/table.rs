@@ -23,6 +23,7 @@ pub struct Table<H: Host> {
     pub(crate) namespaces: Arena<NamespaceRecord, (H::Ids, H::Namespace)>,
     pub(crate) wait_links: Arena<WaitLink>,
     pub(crate) upids: Arena<Upid>,
+    /// The nodes of every namespace's radix tree.
     pub(crate) nodes: Arena<Node>,
     pub(crate) users: Arena<UserRecord>,
     pub(crate) users_by_uid: Tree<UserRecord>,
@@ -33,7 +34,9 @@ pub struct Table<H: Host> {
     pub(crate) dead_namespaces: Option<Ix<NamespaceRecord>>,
     /// How many vacant slots of `wait_links` are set aside for uncommitted reservations.
     pub(crate) reserved_links: u32,
+    /// The counter for [`WaitLink::serial`].
     pub(crate) last_serial: u64,
+    /// The number of subreapers. At 0, reparenting does not search the ancestor processes.
     pub(crate) subreapers: u32,
     pub(crate) task_limit: usize,
 }
@@ -89,7 +92,7 @@ impl<H: Host> Table<H> {
 
     /// Resolves the handle of a calling thread, which must not have exited.
     #[inline]
-    pub(crate) fn living(&self, thread: ThreadHandle) -> Result<Ix<ThreadRecord>, Error> {
+    pub(crate) fn find_living(&self, thread: ThreadHandle) -> Result<Ix<ThreadRecord>, Error> {
         let thread = self.threads.find(thread.0);
         thread
             .filter(|&thread| self.is_living(thread))
@@ -114,14 +117,14 @@ impl<H: Host> Table<H> {
     #[inline]
     pub(crate) fn parent_of(&self, process: Ix<ProcessRecord>) -> Option<Ix<ThreadRecord>> {
         self.processes[process]
-            .link
+            .parent_link
             .map(|link| self.wait_links[link].watcher)
     }
 
     #[inline]
     pub(crate) fn tracer_of(&self, thread: Ix<ThreadRecord>) -> Option<Ix<ThreadRecord>> {
         self.threads[thread]
-            .trace
+            .tracer_link
             .map(|link| self.wait_links[link].watcher)
     }
 
@@ -138,6 +141,7 @@ impl<H: Host> Table<H> {
     }
 }
 
+/// Resolves a handle's key to a record that has been committed and not removed.
 #[inline]
 pub(crate) fn find<R, D>(arena: &Arena<R, D>, key: Key) -> Result<Ix<R>, Error> {
     arena.find_committed(key).ok_or(Error::NotFound)
@@ -149,7 +153,8 @@ macro_rules! by_handle {
             #[doc = concat!("The ", stringify!($get), " that a handle refers to. Constant time.")]
             ///
             /// # Errors
-            /// [`Error::NotFound`] before it is committed and after it is removed.
+            /// [`Error::NotFound`] if it has been removed, or is a thread or process that is only
+            /// reserved.
             #[inline]
             pub fn $get(&self, handle: $handle) -> Result<$view<'_, H>, Error> {
                 Ok($view::new(self, find(&self.$arena, handle.0)?))
@@ -179,7 +184,8 @@ impl<H: Host> Table<H> {
     /// The namespace that a handle refers to. Constant time.
     ///
     /// # Errors
-    /// [`Error::NotFound`] once it is closed and empty.
+    /// [`Error::NotFound`] once the host has [closed](Self::close_namespace) it, and it has no PID
+    /// in use and no child namespace.
     #[inline]
     pub fn namespace(&self, handle: NamespaceHandle) -> Result<Namespace<'_, H>, Error> {
         Ok(Namespace::new(self, self.find_namespace(handle)?))

@@ -9,7 +9,7 @@ use crate::{Error, Group, Host, Namespace, Pid, Process, ProcessHandle, Table, T
 #[non_exhaustive]
 pub enum Target {
     /// For a wait, any child or tracee. For a kill, every process that the caller can see, except
-    /// itself and its namespace's init.
+    /// the caller's own process and the init of the caller's namespace.
     Any,
     /// One process. Given the TID of a thread that is not a leader, a wait applies to that thread
     /// as a tracee, and a kill applies to its process.
@@ -40,7 +40,8 @@ impl Target {
     /// Parses the first two arguments of `waitid`. Constant time.
     ///
     /// # Errors
-    /// [`Error::Invalid`], also for `P_PIDFD`, which the host turns into [`Target::Process`].
+    /// [`Error::Invalid`] for an unknown ID type, an ID out of range, or `P_PIDFD`. For a pidfd,
+    /// the host must build a [`Target::Process`] itself.
     pub const fn from_waitid(kind: u32, id: i32) -> Result<Self, Error> {
         const ALL: u32 = 0;
         const PID: u32 = 1;
@@ -94,19 +95,19 @@ impl<H: Host> Table<H> {
         caller: ThreadHandle,
         target: Target,
     ) -> Result<impl Iterator<Item = Process<'_, H>> + use<'_, H>, Error> {
-        let caller = self.living(caller)?;
+        let caller = self.find_living(caller)?;
         let (own, namespace) = (self.threads[caller].process, self.namespace_of(caller));
         let (mut one, mut group, mut all) = (None, None, None);
         match self.resolve_target(caller, target).ok_or(Error::NotFound)? {
             ResolvedTarget::Thread(thread)
-                if self.number(Some(self.threads[thread].upid), namespace) == 0 =>
+                if self.pid_nr_ns(Some(self.threads[thread].upid), namespace) == 0 =>
             {
                 return Err(Error::Invalid);
             }
             ResolvedTarget::Thread(thread) => {
                 one = Some(Process::new(self, self.threads[thread].process))
             }
-            ResolvedTarget::Group(members) => group = Some(Group::new(self, members).members()),
+            ResolvedTarget::Group(index) => group = Some(Group::new(self, index).members()),
             ResolvedTarget::Any => {
                 all = Some(Namespace::new(self, namespace).processes_from(Pid(0)))
             }

@@ -1,5 +1,5 @@
-//! ptrace. A tracer is notified of a thread's stops, and of its exit before the parent is. A *trap*
-//! is a ptrace stop.
+//! ptrace. A tracer is notified when its tracee stops. When the tracee exits, the tracer is
+//! notified before the parent. A *trap* is a ptrace stop.
 
 use crate::host::Notify;
 use crate::records::{Flags, ThreadRecord};
@@ -18,10 +18,10 @@ impl<H: Host> Table<H> {
     /// [`Error::NotPermitted`] if the tracee has exited, has a tracer, or is in the tracer's own
     /// process. [`Error::NotFound`], or [`Error::OutOfMemory`].
     pub fn attach(&mut self, tracer: ThreadHandle, tracee: ThreadHandle) -> Result<(), Error> {
-        let (tracer, tracee) = (self.living(tracer)?, find(&self.threads, tracee.0)?);
+        let (tracer, tracee) = (self.find_living(tracer)?, find(&self.threads, tracee.0)?);
         let record = &self.threads[tracee];
         if !self.is_living(tracee)
-            || record.trace.is_some()
+            || record.tracer_link.is_some()
             || record.process == self.threads[tracer].process
         {
             return Err(Error::NotPermitted);
@@ -32,12 +32,13 @@ impl<H: Host> Table<H> {
     }
 
     /// Ends the tracing of a thread, as Linux's `ptrace_detach`. Afterwards, wake the threads of
-    /// the tracer's process that are blocked in a wait. A zombie tracee passes to its parent, or to
+    /// the tracer's process that are blocked in a wait. If the tracee is a zombie, its parent can
+    /// now reap it or, if no one will wait for it, it is queued for
     /// [`release_next`](Self::release_next). It does not allocate, and the cost is that of
     /// `attach`.
     ///
     /// # Errors
-    /// [`Error::NotFound`], also if it has no tracer.
+    /// [`Error::NotFound`] if the thread is gone or has no tracer.
     pub fn detach(
         &mut self,
         tracee: ThreadHandle,
@@ -45,16 +46,16 @@ impl<H: Host> Table<H> {
     ) -> Result<(), Error> {
         let tracee = find(&self.threads, tracee.0)?;
         self.tracer_of(tracee).ok_or(Error::NotFound)?;
-        self.untrace(tracee, &mut notify);
+        self.unlink_tracee(tracee, &mut notify);
         Ok(())
     }
 
     /// Records that a thread has entered a ptrace stop and notifies its tracer, as Linux's
     /// `ptrace_stop`. `code` is as in [`Change::Trapped`]. It does not allocate, and is logarithmic
-    /// in the events that the tracer has yet to wait for.
+    /// in the state changes that the tracer has yet to wait for.
     ///
     /// # Errors
-    /// [`Error::NotFound`], also if it has no tracer.
+    /// [`Error::NotFound`] if the thread is gone or has no tracer.
     pub fn trap(
         &mut self,
         tracee: ThreadHandle,
@@ -75,7 +76,7 @@ impl<H: Host> Table<H> {
     /// is that of [`trap`](Self::trap).
     ///
     /// # Errors
-    /// [`Error::NotFound`], also if it has no tracer.
+    /// [`Error::NotFound`] if the thread is gone or has no tracer.
     pub fn untrap(&mut self, tracee: ThreadHandle) -> Result<(), Error> {
         self.set_trap(tracee, None).map(drop)
     }
@@ -85,20 +86,21 @@ impl<H: Host> Table<H> {
         tracee: ThreadHandle,
         trap: Option<u16>,
     ) -> Result<Ix<ThreadRecord>, Error> {
-        let tracee = self.living(tracee)?;
+        let tracee = self.find_living(tracee)?;
         self.tracer_of(tracee).ok_or(Error::NotFound)?;
         self.threads[tracee].trap = trap;
         self.reindex_thread(tracee);
         Ok(tracee)
     }
 
-    /// Unlinks a tracee, and passes a zombie on to its parent, as Linux's `__ptrace_detach`.
-    pub(crate) fn untrace(&mut self, tracee: Ix<ThreadRecord>, notify: &mut impl Notify<H>) {
+    /// Unlinks a tracee from its tracer, as Linux's `__ptrace_detach`. If the tracee is a zombie,
+    /// its parent is notified and can reap it.
+    pub(crate) fn unlink_tracee(&mut self, tracee: Ix<ThreadRecord>, notify: &mut impl Notify<H>) {
         // A parent that was also the tracer has already been notified of an exit.
         let parent = self.parent_of(self.threads[tracee].process);
         let notified =
             parent.filter(|&parent| self.is_leader(tracee) && self.is_traced_from(tracee, parent));
-        if let Some(link) = self.threads[tracee].trace {
+        if let Some(link) = self.threads[tracee].tracer_link {
             self.unlink(link);
         }
         match (self.is_reapable(tracee), notified) {
@@ -113,12 +115,12 @@ impl<H: Host> Table<H> {
     /// Detaches all the tracees of an exiting thread, as Linux's `exit_ptrace`.
     pub(crate) fn detach_all(&mut self, tracer: Ix<ThreadRecord>, notify: &mut impl Notify<H>) {
         while let Some(link) = self.threads[tracer].tracees.first {
-            let tracee = self.wait_links[link].target;
+            let tracee = self.wait_links[link].watched;
             notify(Event::Detached {
                 tracer: Thread::new(self, tracer),
                 tracee: Thread::new(self, tracee),
             });
-            self.untrace(tracee, notify);
+            self.unlink_tracee(tracee, notify);
         }
     }
 }

@@ -1,5 +1,5 @@
-//! `wait4` and `waitid`. A wait never sleeps here: it returns an event, or tells the host to sleep
-//! and try again.
+//! `wait4` and `waitid`. A wait never sleeps here: it returns a state change, or tells the host to
+//! sleep and try again.
 
 use core::fmt;
 
@@ -24,7 +24,7 @@ bitflags::bitflags! {
         const EXITED = 4;
         /// `WCONTINUED`.
         const CONTINUED = 8;
-        /// `WNOWAIT`: leave the event for a later wait.
+        /// `WNOWAIT`: leave the state change for a later wait.
         const NO_WAIT = 0x0100_0000;
         /// `__WNOTHREAD`: ignore the children of the process's other threads.
         const NO_THREAD = 0x2000_0000;
@@ -57,7 +57,7 @@ impl WaitOptions {
             .ok_or(Error::Invalid)
     }
 
-    /// Whether these options select targets of this kind, as Linux's `eligible_child`.
+    /// Whether these options select children or tracees of this kind, as Linux's `eligible_child`.
     #[inline]
     fn selects(self, kind: Kind) -> bool {
         kind == Kind::Tracee
@@ -65,7 +65,8 @@ impl WaitOptions {
             || self.contains(Self::CLONE) == (kind == Kind::Clone)
     }
 
-    /// Whether such a target makes this wait block rather than fail with `ECHILD`.
+    /// Whether a child or tracee with this eligibility and kind makes this wait block rather than
+    /// fail with `ECHILD`.
     #[inline]
     fn blocks_for(self, eligibility: Eligibility, kind: Kind) -> bool {
         self.selects(kind)
@@ -73,7 +74,8 @@ impl WaitOptions {
                 || self.intersects(Self::EXITED | Self::CONTINUED))
     }
 
-    /// The classes of event that these options select, as a bit mask.
+    /// The [classes](WaitEvent::class) that these options select, with one bit for each class
+    /// number.
     #[inline]
     fn classes(self) -> u32 {
         let event = 1 << WaitEvent::Trap as u32
@@ -108,7 +110,7 @@ pub enum Waited<H: Host> {
 pub struct Report<H: Host> {
     /// The PID of the child or tracee, in the waiter's namespace.
     pub pid: Pid,
-    /// The child's leader, or the tracee. It is stale if this wait reaped it.
+    /// The child's leader, or the tracee. The handle is stale if this wait reaped the thread.
     pub thread: ThreadHandle,
     /// Its user, for `si_uid`.
     pub user: Uid,
@@ -116,7 +118,7 @@ pub struct Report<H: Host> {
     pub change: Change,
     /// Its process's CPU time. A `rusage` holds the sum of `own` and `children`.
     pub cpu: CpuTotals,
-    /// The host's data for whatever reaping it removed.
+    /// The host's data for the objects that this wait removed.
     pub remains: Removed<H>,
 }
 
@@ -130,8 +132,9 @@ struct Query {
 
 impl<H: Host> Table<H> {
     /// `wait4` and `waitid`, as one pass of Linux's `do_wait`. If several tasks have something to
-    /// report, it picks the one that Linux would: the waiter's own before those of other threads,
-    /// and among those the oldest child, or else the newest tracee.
+    /// report, it picks the one that Linux would. It looks at the calling thread's children and
+    /// tracees first, and then at those of the process's other threads. For each thread it prefers
+    /// the oldest child, and then the newest tracee.
     ///
     /// It does not allocate, and never looks at a child that has nothing to report. It is
     /// logarithmic in the children that do, and in the number of process groups that the children
@@ -148,7 +151,7 @@ impl<H: Host> Table<H> {
         options: WaitOptions,
         mut notify: impl FnMut(Event<'_, H>),
     ) -> Result<Waited<H>, Error> {
-        let waiter = self.living(waiter)?;
+        let waiter = self.find_living(waiter)?;
         let query = Query {
             waiter,
             options,
@@ -169,7 +172,8 @@ impl<H: Host> Table<H> {
         })
     }
 
-    /// Finds the event for a wait on one task, as Linux's `do_wait_pid`.
+    /// For a wait on one task, finds the wait link that has a state change to report, as Linux's
+    /// `do_wait_pid`. `None` means that the wait should block.
     #[inline]
     fn event_of(
         &self,
@@ -198,7 +202,8 @@ impl<H: Host> Table<H> {
         result
     }
 
-    /// Finds the event that a wait on any child, or on a group, reports first.
+    /// For a wait on any child or on a group, finds the wait link whose state change is reported
+    /// first. `None` means that the wait should block.
     #[inline]
     fn first_event(&self, query: Query) -> Result<Option<Ix<WaitLink>>, Error> {
         let Query {
@@ -210,7 +215,8 @@ impl<H: Host> Table<H> {
             process, sequence, ..
         } = self.threads[waiter];
         let only = options.contains(WaitOptions::NO_THREAD).then_some(waiter);
-        // Linux visits the threads in a circle, starting with the waiter.
+        // Like `do_wait`, take the threads in creation order, starting at the waiter and wrapping
+        // around; hence `wrapping_sub`. Within a thread, children come before tracees.
         let rank = |&link: &Ix<WaitLink>| {
             let link = &self.wait_links[link];
             (
@@ -220,6 +226,10 @@ impl<H: Host> Table<H> {
             )
         };
 
+        // For each selected class that has links, take the first link whose watcher is the waiter
+        // or a later thread, or else wrap around to the class's first link. Keep the link with the
+        // lowest rank. A search can land in a later class than it asked for, so skip past the class
+        // that it found.
         let (mut classes, mut best) = (options.classes(), None);
         while classes != 0
             && let Some(first) = self.event_from(query, classes.trailing_zeros(), 0)
@@ -242,6 +252,7 @@ impl<H: Host> Table<H> {
                 }
             }
             classes &= u32::MAX << (class + 1);
+            // With one link in the whole tree, another search would find nothing.
             if self.wait_links[first].in_events.is_only_node() {
                 break;
             }
@@ -259,11 +270,12 @@ impl<H: Host> Table<H> {
         Ok(best)
     }
 
-    /// The first link with an event in the query's group, starting at this class and at the watcher
-    /// with this sequence number.
+    /// The first link in the event tree whose class and watcher's sequence number are, as a pair,
+    /// at least (`class`, `sequence`). The link's class may be higher than `class`. If the query
+    /// has a group, only that group's links are searched.
     #[inline]
     fn event_from(&self, query: Query, class: u32, sequence: u64) -> Option<Ix<WaitLink>> {
-        let owner = self.process_of(query.waiter);
+        let watcher_process = self.process_of(query.waiter);
         let is_before = |link: &WaitLink| {
             link.class() < class
                 || (link.class() == class
@@ -271,19 +283,21 @@ impl<H: Host> Table<H> {
                     && self.threads[link.watcher].sequence < sequence)
         };
         let Some(group) = query.group else {
-            return owner.events.first_from(&self.wait_links, is_before);
+            return watcher_process
+                .events
+                .first_from(&self.wait_links, is_before);
         };
         let is_before = |link: &WaitLink| {
             link.group.get() < group.get() || (link.group == group && is_before(link))
         };
-        owner
+        watcher_process
             .events_by_group
             .first_from(&self.wait_links, is_before)
             .filter(|&link| self.wait_links[link].group == group)
     }
 
-    /// Builds the report and, without `WNOWAIT`, consumes the event, as Linux's `wait_task_zombie`,
-    /// `wait_task_stopped` and `wait_task_continued`.
+    /// Builds the report and, without `WNOWAIT`, consumes the state change, as Linux's
+    /// `wait_task_zombie`, `wait_task_stopped` and `wait_task_continued`.
     #[inline]
     fn consume_event(
         &mut self,
@@ -291,7 +305,7 @@ impl<H: Host> Table<H> {
         link: Ix<WaitLink>,
         notify: &mut impl Notify<H>,
     ) -> Report<H> {
-        let thread = self.wait_links[link].target;
+        let thread = self.wait_links[link].watched;
         let ThreadRecord {
             process,
             upid,
@@ -299,7 +313,7 @@ impl<H: Host> Table<H> {
             ..
         } = self.threads[thread];
         let mut report = Report {
-            pid: Pid(self.number(Some(upid), self.namespace_of(query.waiter))),
+            pid: Pid(self.pid_nr_ns(Some(upid), self.namespace_of(query.waiter))),
             thread: ThreadHandle(self.threads.key(thread)),
             user: self.users[user].uid,
             change: self.change(link).expect("an indexed event has a change"),
@@ -327,8 +341,8 @@ impl<H: Host> Table<H> {
                     *total = *total + report.cpu.own + report.cpu.children;
                     report.remains = self.release(thread, notify);
                 } else {
-                    // The tracer has seen the exit, so the zombie now passes to its parent.
-                    self.untrace(thread, notify);
+                    // The tracer has seen the exit, so the parent can now reap the zombie.
+                    self.unlink_tracee(thread, notify);
                 }
             }
         }

@@ -114,8 +114,8 @@ impl<H: Host> Kernel<H> {
     /// Runs `command` in the thread's IPC namespace and with its credentials. Use it for the other
     /// commands of `semctl`, `msgctl` and `shmctl`, and to read or set limits.
     ///
-    /// `command` runs with the thread's lock held. It must not block, attach a segment, or open or
-    /// close an undo list.
+    /// `command` runs with the thread's own lock held. `command` must not block, attach a segment,
+    /// or open or close an undo list.
     pub fn ipc<T>(
         &self,
         task: &Task<H>,
@@ -127,6 +127,8 @@ impl<H: Host> Kernel<H> {
     }
 
     /// Starts a call that can block or, if it is already pending, checks whether it has completed.
+    /// `begin` makes the call. `buffer` receives the message of a `msgrcv`, and is empty for other
+    /// calls.
     fn poll_ipc(
         &self,
         task: &Task<H>,
@@ -148,8 +150,8 @@ impl<H: Host> Kernel<H> {
                 Some(ticket) => ipc.collect(ticket, buffer),
                 None => begin(ipc, buffer),
             }?;
-            // The object existed when the call blocked, so an invalid ID now means that it was
-            // removed: `EIDRM`.
+            // `Retry` means that the thread was woken to make its call again. The object existed
+            // when the call blocked, so an invalid ID now means that it was removed: `EIDRM`.
             if outcome == Outcome::Retry {
                 outcome = begin(ipc, buffer).map_err(|error| {
                     if error == ipc::Error::Invalid {

@@ -21,16 +21,19 @@ use crate::{Capability, Credentials, Host, Kernel, Segment, Task};
 /// An IPC namespace and a caller, on which `throng-ipc`'s calls are made.
 pub type IpcContext<'a, H> = Ipc<'a, HeapStore<'a, <H as Host>::Lock>, IpcCaller<'a, H>>;
 
+/// An IPC namespace, like Linux's `ipc_namespace`.
 pub struct IpcNamespace<H: Host> {
+    /// A number that is never reused. The host sees it as [`Segment::namespace`].
     pub serial: u64,
-    /// The number of threads in it, plus the number of attachments of its segments. At 0 its
-    /// objects are destroyed. A `/proc` view holds an `Arc` without counting here.
+    /// Its reference count: the number of threads in it, plus the number of mappings of its
+    /// segments. At 0 its objects are destroyed. A `/proc` view holds an `Arc` without counting
+    /// here.
     users: AtomicUsize,
     objects: ipc::Namespace<H::Lock>,
 }
 
 impl<H: Host> IpcNamespace<H> {
-    /// Creates a namespace with one user.
+    /// Creates a namespace with a reference count of 1.
     pub fn new(host: &H, serial: u64) -> Result<Arc<Self>> {
         try_arc(Self {
             serial,
@@ -39,8 +42,8 @@ impl<H: Host> IpcNamespace<H> {
         })
     }
 
-    /// Adds a user, as Linux's `get_ipc_ns`.
-    pub fn add_user(this: &Arc<Self>) -> Arc<Self> {
+    /// Takes a counted reference, as Linux's `get_ipc_ns`.
+    pub fn get(this: &Arc<Self>) -> Arc<Self> {
         this.users.fetch_add(1, Relaxed);
         this.clone()
     }
@@ -52,8 +55,10 @@ pub struct IpcCaller<'a, H: Host> {
     /// `None` when the kernel itself is the caller, with every privilege.
     task: Option<&'a Task<H>>,
     credentials: Credentials,
+    /// The serial number of the IPC namespace.
     namespace: u64,
     undo: Option<Account>,
+    /// The thread's [wake token](crate::wake_tokens). Only a call that can block uses it.
     token: u64,
 }
 
@@ -129,8 +134,8 @@ impl<H: Host> Kernel<H> {
             .inspect(|_| _ = self.ipc_namespaces.fetch_add(1, Relaxed))
     }
 
-    /// Drops one user of a namespace, as Linux's `put_ipc_ns`. Dropping the last destroys every
-    /// object in it.
+    /// Drops a counted reference to a namespace, as Linux's `put_ipc_ns`. Dropping the last
+    /// destroys every object in it.
     pub(crate) fn put_ipc(&self, task: &Task<H>, namespace: &IpcNamespace<H>) {
         if namespace.users.fetch_sub(1, AcqRel) == 1 {
             self.in_namespace(Some(task), namespace, |ipc| ipc.remove_all());
@@ -154,8 +159,8 @@ impl<H: Host> Kernel<H> {
         Ok(call(&mut namespace.objects.call(&caller))?)
     }
 
-    /// Runs `call` in the given namespace, with no undo list or wake token. It must not block or
-    /// use `SEM_UNDO`.
+    /// Runs `call` in the given namespace, with no undo list or wake token. `call` must not block
+    /// or use `SEM_UNDO`.
     pub(crate) fn in_namespace<T>(
         &self,
         task: Option<&Task<H>>,

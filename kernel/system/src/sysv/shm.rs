@@ -1,7 +1,8 @@
 //! The shared memory segments that are attached to an address space.
 //!
 //! The host owns the page tables. It must hold its own lock (Linux's `mmap_lock`) around these
-//! calls, so that the two stay consistent. Each call is linear in the address space's attachments.
+//! calls, so that the page tables and the list of attachments stay consistent. Each call is linear
+//! in the address space's attachments.
 
 use core::ops::Range;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
@@ -20,7 +21,7 @@ use crate::{Host, Kernel, Segment, Task};
 const VMAS_PER_ATTACH: usize = 2;
 
 /// One mapping of all or part of a segment, like a `vm_area_struct`. It counts once in
-/// `shm_nattch`, and as one user of the segment's namespace.
+/// `shm_nattch`, and holds a counted reference to the segment's IPC namespace.
 struct Vma<H: Host> {
     namespace: Arc<IpcNamespace<H>>,
     id: Id,
@@ -31,12 +32,14 @@ struct Vma<H: Host> {
 
 struct VmaList<H: Host> {
     all: Chunks<Vma<H>>,
-    /// The number of spare entries set aside for calls that have dropped the lock to run the host's
-    /// closure.
+    /// The number of spare entries set aside for calls that have dropped this list's lock to run
+    /// the host's closure. Once the host has changed the page tables, recording the change must not
+    /// fail for lack of memory.
     reserved: usize,
 }
 
 impl<H: Host> VmaList<H> {
+    /// Makes room for `more` entries, beyond those that are already set aside.
     fn reserve(&mut self, more: usize) -> Result<()> {
         self.all.reserve(self.reserved + more)
     }
@@ -57,12 +60,13 @@ impl<H: Host> VmaList<H> {
 
 /// The part of Linux's `mm_struct` that System V shared memory needs.
 pub struct AddressSpace<H: Host> {
+    /// Its reference count, like `mm_users`: the number of threads that share it.
     users: AtomicUsize,
     vmas: Mutex<H::Lock, VmaList<H>>,
 }
 
 impl<H: Host> AddressSpace<H> {
-    /// Creates an empty address space with one user.
+    /// Creates an empty address space with a reference count of 1.
     pub fn new() -> Result<Arc<Self>> {
         try_arc(Self {
             users: AtomicUsize::new(1),
@@ -73,7 +77,8 @@ impl<H: Host> AddressSpace<H> {
         })
     }
 
-    pub fn add_user(this: &Arc<Self>) -> Arc<Self> {
+    /// Takes a counted reference, as Linux's `mmget`.
+    pub fn get(this: &Arc<Self>) -> Arc<Self> {
         this.users.fetch_add(1, Relaxed);
         this.clone()
     }
@@ -128,7 +133,7 @@ impl<H: Host> Kernel<H> {
             let range = base..base.saturating_add(bytes);
             self.remove_range(task, vmas, &range);
             vmas.all.push(Vma {
-                namespace: IpcNamespace::add_user(&namespace),
+                namespace: IpcNamespace::get(&namespace),
                 id,
                 base,
                 range,
@@ -145,17 +150,20 @@ impl<H: Host> Kernel<H> {
         mut unmap: impl FnMut(Range<u64>),
     ) -> Result<()> {
         let (address_space, mut first) = (self.address_space_of(task)?, None);
+        // Removes the lowest remaining mapping that was attached at `address`. The first one found
+        // decides the segment, and the later ones must be of the same segment.
         let mut take_next = || {
             let vmas = &mut address_space.as_ref()?.vmas.lock().all;
-            let name = |vma: &Vma<H>| (vma.namespace.serial, vma.id);
-            let is_part =
-                |vma: &Vma<H>| vma.base == address && first.is_none_or(|first| first == name(vma));
+            let segment_of = |vma: &Vma<H>| (vma.namespace.serial, vma.id);
+            let is_part = |vma: &Vma<H>| {
+                vma.base == address && first.is_none_or(|first| first == segment_of(vma))
+            };
             let (index, _) = vmas
                 .iter()
                 .enumerate()
                 .filter(|(_, vma)| is_part(vma))
                 .min_by_key(|(_, vma)| vma.range.start)?;
-            first = Some(name(&vmas[index]));
+            first = Some(segment_of(&vmas[index]));
             Some(vmas.swap_remove(index))
         };
         while let Some(vma) = take_next() {
@@ -214,7 +222,7 @@ impl<H: Host> Kernel<H> {
         Ok(Some(copy))
     }
 
-    /// Drops one user, as Linux's `mmput`. Dropping the last detaches every segment.
+    /// Drops a counted reference, as Linux's `mmput`. Dropping the last detaches every segment.
     pub(crate) fn put_address_space(&self, task: &Task<H>, address_space: &AddressSpace<H>) {
         if address_space.users.fetch_sub(1, AcqRel) == 1 {
             let vmas = &mut address_space.vmas.lock().all;
@@ -263,12 +271,12 @@ impl<H: Host> Kernel<H> {
         }
     }
 
-    /// Adds another mapping of the same segment, as Linux's `shm_open`.
+    /// Adds another mapping of the same segment, as `shm_open` in Linux's `ipc/shm.c`.
     fn duplicate(&self, task: &Task<H>, vma: &Vma<H>, range: Range<u64>) -> Vma<H> {
         // This cannot fail: the existing mapping keeps the segment alive, and nothing is allocated.
         let _ = self.in_namespace(Some(task), &vma.namespace, |ipc| ipc.mapping_opened(vma.id));
         Vma {
-            namespace: IpcNamespace::add_user(&vma.namespace),
+            namespace: IpcNamespace::get(&vma.namespace),
             range,
             ..*vma
         }

@@ -6,7 +6,7 @@ use crate::error::{Error, Result, ensure};
 use crate::procfs::{Node, Procfs, SystemInfo, Tasks};
 
 /// An open `/proc` file. It buffers the contents, like Linux's `seq_file`, so that successive reads
-/// see one version of them.
+/// see one version of the file.
 #[derive(Debug)]
 pub struct ProcFile {
     node: Node,

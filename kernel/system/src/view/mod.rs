@@ -21,44 +21,49 @@ use crate::{Host, Kernel, Task};
 /// locks the table separately for each lookup, and does not keep either namespace alive.
 pub struct ProcView<'k, H: Host> {
     kernel: &'k Kernel<H>,
+    /// The thread that `/proc/self` refers to.
     reader: Option<Task<H>>,
-    /// The PID namespace, or `None` if the reader had been released before the view was created.
-    pids: Option<NamespaceHandle>,
+    /// The PID namespace, or `None` if the reader had been reaped before the view was created.
+    pid_namespace: Option<NamespaceHandle>,
+    /// The reader's IPC namespace, or `None` if the reader had begun to exit.
     ipc: Option<Arc<IpcNamespace<H>>>,
 }
 
 impl<H: Host> Kernel<H> {
-    /// Returns a `/proc` for the reader's namespaces or, for `None`, the initial ones. Constant
-    /// time.
+    /// Returns a `/proc` that shows the PID and IPC namespaces of `reader`, the thread that will
+    /// read it. For `None` it shows the initial namespaces, and has no `/proc/self`. Constant time.
     ///
-    /// A node is valid only in the PID namespace that it was found in. So a mount should keep one
-    /// view, and call [`for_reader`](ProcView::for_reader) on it for each caller.
+    /// A [`Node`](crate::procfs::Node) is valid only in the PID namespace that it was found in. So
+    /// a mount should keep the result of one call, and use
+    /// [`view().for_reader(..)`](ProcView::for_reader) for each operation.
     ///
-    /// A directory listing holds the table's lock while it visits tasks, so stop it after each
-    /// buffer.
+    /// A directory listing holds the table's lock while it visits tasks, so end the listing each
+    /// time the `getdents` buffer is full.
     pub fn procfs(&self, reader: Option<&Task<H>>) -> Procfs<ProcView<'_, H>> {
         let table = self.table.lock();
-        let pids = reader.map_or(Ok(table.root()), |reader| {
+        let pid_namespace = reader.map_or(Ok(table.root()), |reader| {
             table
                 .thread(reader.0.handle)
                 .map(|thread| thread.namespace())
         });
-        let pids = pids.ok().map(|pids| pids.handle());
+        let pid_namespace = pid_namespace
+            .ok()
+            .map(|pid_namespace| pid_namespace.handle());
         drop(table);
-        ProcView::of(self, pids, reader)
+        ProcView::of(self, pid_namespace, reader)
     }
 }
 
 impl<'k, H: Host> ProcView<'k, H> {
-    /// Returns a `/proc` for the same PID namespace and another reader. As in a Linux mount, `self`
-    /// and the IPC namespace follow the reader.
+    /// Returns a `/proc` for the same PID namespace and another reader. As in a Linux mount,
+    /// `/proc/self` and the IPC namespace are those of the reader.
     pub fn for_reader(&self, reader: Option<&Task<H>>) -> Procfs<Self> {
-        Self::of(self.kernel, self.pids, reader)
+        Self::of(self.kernel, self.pid_namespace, reader)
     }
 
     fn of(
         kernel: &'k Kernel<H>,
-        pids: Option<NamespaceHandle>,
+        pid_namespace: Option<NamespaceHandle>,
         reader: Option<&Task<H>>,
     ) -> Procfs<Self> {
         let ipc = reader.map_or_else(
@@ -68,7 +73,7 @@ impl<'k, H: Host> ProcView<'k, H> {
         Procfs::new(Self {
             kernel,
             reader: reader.cloned(),
-            pids,
+            pid_namespace,
             ipc,
         })
     }

@@ -13,7 +13,8 @@ use crate::sysv::{IpcNamespace, translate};
 use crate::task::Bounds;
 use crate::{Host, Task};
 
-/// Converts a zone's statistics to a row of `/proc/slabinfo`, for [`Host::slabs`].
+/// Converts the statistics of a zone (a slab cache of `throng-zone`) to a row of `/proc/slabinfo`,
+/// for [`Host::slabs`].
 #[cfg(feature = "zone")]
 pub fn slab_of(name: &str, object_bytes: usize, stats: crate::zone::Stats) -> Slab<'_> {
     let mut slab = Slab::default();
@@ -30,6 +31,8 @@ impl<H: Host> ProcView<'_, H> {
         id.map_or(Some(None), |id| self.task(id).map(Some))
     }
 
+    /// The IPC object at `index` of the namespace's table for `kind`, as for `SEM_STAT_ANY`,
+    /// `MSG_STAT_ANY` or `SHM_STAT_ANY`. Its PIDs are translated to this view's PID namespace.
     fn object_at(
         &self,
         namespace: &IpcNamespace<H>,
@@ -38,9 +41,9 @@ impl<H: Host> ProcView<'_, H> {
     ) -> Option<(Permissions, IpcDetail)> {
         let (kernel, target) = (self.kernel, StatTarget::AnyIndex(index));
         let pid = |global| {
-            Pid(self
-                .pids
-                .map_or(0, |pids| translate(&kernel.table.lock(), pids, global).0))
+            Pid(self.pid_namespace.map_or(0, |pid_namespace| {
+                translate(&kernel.table.lock(), pid_namespace, global).0
+            }))
         };
         Some(match kind {
             IpcKind::Set => {
@@ -109,8 +112,13 @@ impl<H: Host> SystemInfo for ProcView<'_, H> {
             kernel.host.uptime(),
             kernel.forks.load(Relaxed),
         );
-        self.with_pids(|pids| Some((pids.ids().last(), pids.ids().bounds().limit())))
-            .inspect(|&(last, limit)| (load.last_pid, settings.pid_max) = (Pid(last), limit));
+        self.with_pid_namespace(|pid_namespace| {
+            Some((
+                pid_namespace.ids().last(),
+                pid_namespace.ids().bounds().limit(),
+            ))
+        })
+        .inspect(|&(last, limit)| (load.last_pid, settings.pid_max) = (Pid(last), limit));
         if let Some(namespace) = &self.ipc {
             let limits = kernel.in_namespace(None, namespace, |ipc| ipc.limits());
             settings.sets = [limits.semmsl, limits.semmns, limits.semopm, limits.semmni];

@@ -11,6 +11,7 @@ use crate::procfs::{
 use crate::task::{self, Namespace, Thread, ThreadState};
 use crate::{Change, Host, Task};
 
+/// The deepest nesting of PID namespaces, as Linux's `MAX_PID_NS_LEVEL`.
 const MAX_LEVELS: usize = 32;
 const PF_EXITING: u32 = 0x4;
 const PF_FORKNOEXEC: u32 = 0x40;
@@ -21,8 +22,8 @@ type PidNamespace<'t, H> = Namespace<'t, TableHost<H>>;
 
 /// Identifies a thread in `/proc`. A leader uses its process's serial number, so that `/proc/PID`
 /// stays valid when another thread takes over as leader in an `exec`.
-fn id_of<H: Host>(thread: ThreadView<'_, H>, pids: PidNamespace<'_, H>) -> TaskId {
-    let (own, tid) = (&thread.data().0, Tid(thread.tid_in(pids).0));
+fn id_of<H: Host>(thread: ThreadView<'_, H>, pid_namespace: PidNamespace<'_, H>) -> TaskId {
+    let (own, tid) = (&thread.data().0, Tid(thread.tid_in(pid_namespace).0));
     match thread.is_leader() {
         true => TaskId {
             pid: Pid(tid.0),
@@ -30,26 +31,35 @@ fn id_of<H: Host>(thread: ThreadView<'_, H>, pids: PidNamespace<'_, H>) -> TaskI
             serial: own.process.serial,
         },
         false => TaskId {
-            pid: Pid(thread.process().pid_in(pids).0),
+            pid: Pid(thread.process().pid_in(pid_namespace).0),
             tid,
             serial: own.serial,
         },
     }
 }
 
-fn find_thread<H: Host>(id: TaskId, pids: PidNamespace<'_, H>) -> Option<ThreadView<'_, H>> {
-    pids.thread(task::Tid(id.tid.0))
+/// The thread that `id` identifies, or `None` if it is gone, even if its TID has been reused.
+fn find_thread<H: Host>(
+    id: TaskId,
+    pid_namespace: PidNamespace<'_, H>,
+) -> Option<ThreadView<'_, H>> {
+    pid_namespace
+        .thread(task::Tid(id.tid.0))
         .ok()
-        .filter(|&thread| id_of(thread, pids) == id)
+        .filter(|&thread| id_of(thread, pid_namespace) == id)
 }
 
-fn namespace_ids<H: Host>(thread: ThreadView<'_, H>, pids: PidNamespace<'_, H>) -> NamespaceIds {
-    let (TaskId { pid, tid, .. }, process) = (id_of(thread, pids), thread.process());
+/// A thread's PID, TID, process group ID and session ID, as seen from `pid_namespace`.
+fn namespace_ids<H: Host>(
+    thread: ThreadView<'_, H>,
+    pid_namespace: PidNamespace<'_, H>,
+) -> NamespaceIds {
+    let (TaskId { pid, tid, .. }, process) = (id_of(thread, pid_namespace), thread.process());
     NamespaceIds {
         pid,
         tid,
-        process_group: Pid(process.group().pgid_in(pids).0),
-        session: Pid(process.session().sid_in(pids).0),
+        process_group: Pid(process.group().pgid_in(pid_namespace).0),
+        session: Pid(process.session().sid_in(pid_namespace).0),
     }
 }
 
@@ -59,6 +69,7 @@ fn time(from: task::CpuTime) -> CpuTime {
     time
 }
 
+/// A set of user or group IDs. The filesystem ID is taken to be the effective ID.
 fn ids(real: u32, effective: u32, saved: u32) -> Ids {
     let mut ids = Ids::default();
     (ids.real, ids.effective, ids.saved, ids.filesystem) = (real, effective, saved, effective);
@@ -82,7 +93,7 @@ fn state<H: Host>(thread: ThreadView<'_, H>) -> State {
 /// Fills in every field that the task table knows.
 fn task_info<H: Host>(
     thread: ThreadView<'_, H>,
-    pids: PidNamespace<'_, H>,
+    pid_namespace: PidNamespace<'_, H>,
     subject: Subject,
 ) -> TaskInfo<'static> {
     let (own, process, mut record) = (&thread.data().0, thread.process(), procfs::Task::default());
@@ -91,10 +102,13 @@ fn task_info<H: Host>(
         tid: record.tid,
         process_group: record.process_group,
         session: record.session,
-    } = namespace_ids(thread, pids);
+    } = namespace_ids(thread, pid_namespace);
     (record.inner_pid, record.inner_tid) = (Pid(process.pid().0), Tid(thread.tid().0));
-    (record.subject, record.state, record.parent) =
-        (subject, state(thread), Pid(process.parent_pid_in(pids).0));
+    (record.subject, record.state, record.parent) = (
+        subject,
+        state(thread),
+        Pid(process.parent_pid_in(pid_namespace).0),
+    );
     record.flags = if thread.state() == ThreadState::Living {
         0
     } else {
@@ -123,7 +137,9 @@ fn task_info<H: Host>(
     ) = (DEFAULT_PRIORITY, u64::MAX);
 
     let mut info = TaskInfo::from(record);
-    info.tracer = Tid(thread.tracer().map_or(0, |tracer| tracer.tid_in(pids).0));
+    info.tracer = Tid(thread
+        .tracer()
+        .map_or(0, |tracer| tracer.tid_in(pid_namespace).0));
     info.exit_status = process
         .exit()
         .map_or(0, |exit| Change::Exited(exit).wait_status());
@@ -134,33 +150,45 @@ fn task_info<H: Host>(
 }
 
 impl<H: Host> ProcView<'_, H> {
-    /// The thread that a node belongs to, or `None` if it has been released. Constant time.
+    /// The thread that a node belongs to, or `None` if the thread has been reaped. Constant time.
     pub fn task(&self, id: TaskId) -> Option<Task<H>> {
-        self.with_pids(|pids| find_thread(id, pids).map(|thread| thread.data().clone()))
+        self.with_pid_namespace(|pid_namespace| {
+            find_thread(id, pid_namespace).map(|thread| thread.data().clone())
+        })
     }
 
-    pub(super) fn with_pids<T>(
+    /// Calls `look` on this view's PID namespace, with the table locked. Returns `None` if the
+    /// namespace is gone.
+    pub(super) fn with_pid_namespace<T>(
         &self,
         look: impl FnOnce(PidNamespace<'_, H>) -> Option<T>,
     ) -> Option<T> {
-        look(self.kernel.table.lock().namespace(self.pids?).ok()?)
+        look(
+            self.kernel
+                .table
+                .lock()
+                .namespace(self.pid_namespace?)
+                .ok()?,
+        )
     }
 }
 
 impl<H: Host> Tasks for ProcView<'_, H> {
     fn find(&self, tid: Tid) -> Option<TaskId> {
-        self.with_pids(|pids| {
-            pids.thread(task::Tid(tid.0))
+        self.with_pid_namespace(|pid_namespace| {
+            pid_namespace
+                .thread(task::Tid(tid.0))
                 .ok()
-                .map(|thread| id_of(thread, pids))
+                .map(|thread| id_of(thread, pid_namespace))
         })
     }
 
     fn processes(&self, from: Pid, visit: &mut dyn FnMut(TaskId) -> bool) {
-        self.with_pids(|pids| {
+        self.with_pid_namespace(|pid_namespace| {
             Some(
-                pids.processes_from(task::Pid(from.0))
-                    .all(|process| visit(id_of(process.leader(), pids))),
+                pid_namespace
+                    .processes_from(task::Pid(from.0))
+                    .all(|process| visit(id_of(process.leader(), pid_namespace))),
             )
         });
     }
@@ -171,12 +199,12 @@ impl<H: Host> Tasks for ProcView<'_, H> {
         from_sequence: u64,
         visit: &mut dyn FnMut(u64, TaskId) -> bool,
     ) {
-        self.with_pids(|pids| {
+        self.with_pid_namespace(|pid_namespace| {
             Some(
-                find_thread(member, pids)?
+                find_thread(member, pid_namespace)?
                     .process()
                     .threads_from(from_sequence)
-                    .all(|thread| visit(thread.sequence(), id_of(thread, pids))),
+                    .all(|thread| visit(thread.sequence(), id_of(thread, pid_namespace))),
             )
         });
     }
@@ -188,10 +216,12 @@ impl<H: Host> Tasks for ProcView<'_, H> {
         fields: Fields,
         show: &mut dyn FnMut(&TaskInfo<'_>),
     ) {
+        // The thread's IDs in each namespace below this view's, outermost first, for the `NSpid`
+        // line of `status` and for `NStgid`, `NSpgid` and `NSsid`.
         let mut nesting = [NamespaceIds::default(); MAX_LEVELS];
-        let found = self.with_pids(|pids| {
-            let thread = find_thread(id, pids)?;
-            let depth = (thread.namespace().level() - pids.level()) as usize;
+        let found = self.with_pid_namespace(|pid_namespace| {
+            let thread = find_thread(id, pid_namespace)?;
+            let depth = (thread.namespace().level() - pid_namespace.level()) as usize;
             let upward = core::iter::successors(Some(thread.namespace()), |level| level.parent());
             nesting[..depth]
                 .iter_mut()
@@ -200,7 +230,7 @@ impl<H: Host> Tasks for ProcView<'_, H> {
                 .for_each(|(slot, level)| *slot = namespace_ids(thread, level));
             Some((
                 thread.data().clone(),
-                task_info(thread, pids, subject),
+                task_info(thread, pid_namespace, subject),
                 depth,
             ))
         });
@@ -215,10 +245,10 @@ impl<H: Host> Tasks for ProcView<'_, H> {
 
     fn reader(&self) -> Option<TaskId> {
         let table = self.kernel.table.lock();
-        let (thread, pids) = (
+        let (thread, pid_namespace) = (
             table.thread(self.reader.as_ref()?.0.handle).ok()?,
-            table.namespace(self.pids?).ok()?,
+            table.namespace(self.pid_namespace?).ok()?,
         );
-        Some(id_of(thread, pids)).filter(|id| id.tid != Tid(0))
+        Some(id_of(thread, pid_namespace)).filter(|id| id.tid != Tid(0))
     }
 }

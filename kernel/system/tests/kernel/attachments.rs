@@ -105,7 +105,7 @@ fn a_failed_mapping_and_an_aborted_fork_leave_no_attachment() {
 }
 
 #[test]
-fn a_namespace_ends_with_its_last_thread_or_attachment() {
+fn an_ipc_namespace_ends_with_its_last_thread_or_attachment() {
     let kernel = Fixture::new();
     let task = kernel.clone_of(&kernel.init, CLONE_NEWIPC | SIGCHLD);
     let segment = kernel.shmget(&task, Key(7), 1, 0o1600).unwrap();

@@ -22,6 +22,7 @@ impl Deref for Fixture {
     }
 }
 
+/// The host's data for a new thread whose uid is 0.
 pub fn root() -> MockThread {
     MockThread::new("task", 0)
 }
@@ -40,6 +41,7 @@ impl Fixture {
             .unwrap()
     }
 
+    /// Forks a child of init.
     pub fn child(&self) -> Task {
         self.fork(&self.init, root()).unwrap()
     }
@@ -57,6 +59,7 @@ impl Fixture {
         self.semop(task, set, &[SemOp::new(0, change, flags)])
     }
 
+    /// The value of the set's first semaphore.
     pub fn value(&self, set: Id) -> u16 {
         self.sem_value(&self.init, set, 0).unwrap().0
     }
@@ -70,6 +73,7 @@ impl Fixture {
         self.shmat(task, id, 0, 0, |_, _| Ok(address))
     }
 
+    /// A segment's `shm_nattch`, or `None` if the segment is gone.
     pub fn attachments(&self, id: Id) -> Option<u64> {
         self.shm_stat(&self.init, StatTarget::Id(id))
             .ok()
@@ -79,7 +83,7 @@ impl Fixture {
     /// Waits for a child that has already changed state, and returns its PID and wait status.
     pub fn reap(&self, parent: &Task) -> (u32, i32) {
         let Ok(Poll::Ready(Some(report))) = self.wait4(parent, -1, 0) else {
-            panic!("no child has news")
+            panic!("no child has changed state")
         };
         (report.pid.0, report.change.wait_status())
     }

@@ -7,6 +7,7 @@ use throng_kernel::{Exit, ProcFile};
 
 use crate::fixture::*;
 
+/// The field numbers of `utime`, `stime`, `cutime` and `cstime` in a `stat` file.
 const TIMES: &[usize] = &[14, 15, 16, 17];
 
 #[test]

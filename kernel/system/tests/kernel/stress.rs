@@ -21,10 +21,14 @@ use crate::fixture::*;
 const OPERATIONS: usize = 1_000_000;
 const THREADS: usize = 4;
 const TARGET_TASKS: usize = 200;
+/// The first semaphore's initial value, and so the number of actors that can hold it at once.
 const PERMITS: u16 = 3;
+/// The sum of the two semaphores.
 const TOTAL: u16 = 100;
+/// `__WALL`.
 const WALL: u32 = 0x4000_0000;
 
+/// A call that can block. `Send` holds the message's length.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Blocking {
     Semop,
@@ -35,14 +39,17 @@ enum Blocking {
     Trap,
 }
 
+/// A task, and what the test knows of its state.
 struct Actor {
     task: Task,
     pending: Option<Blocking>,
     /// Whether it is in the initial IPC namespace, whose objects are checked.
     is_in_init_ipc: bool,
+    /// Whether it has decremented the first semaphore and not yet incremented it.
     has_permit: bool,
 }
 
+/// The state that the test's threads share.
 struct World {
     kernel: Fixture,
     actors: Mutex<Vec<Actor>>,
@@ -62,7 +69,7 @@ fn transfer(change: i16) -> [SemOp; 2] {
 }
 
 impl World {
-    /// Makes the call, for the first time or again.
+    /// Makes a call that can block, or repeats it if it is pending.
     fn advance(&self, actor: &mut Actor, call: Blocking, is_interrupted: bool) {
         let (kernel, task, mut buffer) = (&self.kernel, &actor.task, [0; 4_000]);
         let was_woken = task.data().take_wake();
@@ -313,6 +320,7 @@ impl World {
         while let Ok(Poll::Ready(Some(_))) = self.kernel.wait4(&self.kernel.init, -1, WALL | 1) {}
     }
 
+    /// Ends every task but init, and checks that no task or IPC state is left over.
     fn end(self) {
         for actor in self.actors.lock().unwrap().drain(..) {
             self.kernel.exit(&actor.task, Exit::Code(0)).unwrap();

@@ -32,7 +32,7 @@ fn an_interrupted_call_does_nothing_unless_its_result_came_first() {
 }
 
 #[test]
-fn exit_cancels_a_wait() {
+fn exit_cancels_a_blocked_ipc_call() {
     let kernel = Fixture::new();
     let (set, queue) = (
         kernel.set(0),

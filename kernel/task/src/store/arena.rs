@@ -9,7 +9,8 @@ use throng_id::chunks::Chunks;
 
 use crate::Error;
 
-/// The index of a record. The table uses these for its internal links, which are never stale.
+/// The index of a record. The table uses these to refer from one record to another. Unlike a
+/// [`Key`] it has no generation, so it must not outlive its record.
 pub(crate) struct Ix<R>(NonZeroU32, PhantomData<fn() -> R>);
 
 impl<R> Ix<R> {
@@ -41,7 +42,7 @@ impl<R> PartialEq for Ix<R> {
 
 impl<R> Eq for Ix<R> {}
 
-/// A placeholder for the records in vacant slots. It is not a valid index.
+/// An invalid index, for a field that has not been set yet.
 impl<R> Default for Ix<R> {
     fn default() -> Self {
         Self(NonZeroU32::MAX, PhantomData)
@@ -72,6 +73,7 @@ struct Slot<R, D> {
     /// Odd while the slot is occupied.
     generation: u32,
     next_vacant: u32,
+    /// The host's data. It is `None` while the slot is vacant or its task is only reserved.
     data: Option<D>,
 }
 
@@ -89,8 +91,10 @@ impl<R: Default, D> Default for Slot<R, D> {
 /// Records of type `R`, each with room for the host's data `D`.
 pub(crate) struct Arena<R, D = ()> {
     slots: Chunks<Slot<R, D>>,
-    /// The slot vacated last, which is the likeliest to be in cache.
+    /// The head of the free list. It is the slot vacated last, which is the likeliest to be in
+    /// cache.
     first_vacant: u32,
+    /// The length of the free list.
     vacant: u32,
     len: u32,
 }
@@ -128,7 +132,8 @@ impl<R: Default, D> Arena<R, D> {
 }
 
 impl<R, D> Arena<R, D> {
-    /// Takes a reserved slot without resetting the record that was last stored in it.
+    /// Takes a vacant slot without resetting the record that was last stored in it. The caller must
+    /// have called [`reserve`](Self::reserve).
     #[inline(always)]
     pub fn reuse(&mut self) -> (Ix<R>, &mut R) {
         let index = Ix::new(self.first_vacant).expect("room was reserved");
@@ -140,7 +145,7 @@ impl<R, D> Arena<R, D> {
         (index, &mut slot.record)
     }
 
-    /// Stores a record in a reserved slot.
+    /// Stores a record. The caller must have called [`reserve`](Self::reserve).
     #[inline(always)]
     pub fn insert(&mut self, record: R) -> Ix<R> {
         let (index, stored) = self.reuse();

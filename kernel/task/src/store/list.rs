@@ -3,6 +3,7 @@
 
 use super::{Arena, Ix};
 
+/// A record's node in a list.
 pub(crate) struct ListLinks<R> {
     next: Ix<R>,
     previous: Ix<R>,
@@ -34,6 +35,7 @@ impl<R, const N: usize> Default for List<R, N> {
 }
 
 impl<R: InList<N>, const N: usize> List<R, N> {
+    /// Appends a record.
     #[inline(always)]
     pub fn push<D>(&mut self, arena: &mut Arena<R, D>, new: Ix<R>) {
         let next = *self.first.get_or_insert(new);
@@ -56,6 +58,7 @@ impl<R: InList<N>, const N: usize> List<R, N> {
         }
     }
 
+    /// The member that follows `member`, or `None` at the end of the list.
     pub fn after<D>(&self, arena: &Arena<R, D>, member: Ix<R>) -> Option<Ix<R>> {
         Some(arena[member].links().next).filter(|&next| Some(next) != self.first)
     }

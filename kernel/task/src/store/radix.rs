@@ -19,11 +19,14 @@ const TOP_WIDTH: usize = (Bounds::MAX_LIMIT >> TOP_SHIFT) as usize;
 /// node is all zeros, so it can be reused without being reset.
 #[derive(Default)]
 pub(crate) struct Node {
+    /// One bit for each slot that is not empty.
     used: u32,
+    /// One bit for each slot that holds, or leads to, a marked entry.
     marked: u32,
     slots: [u32; WIDTH],
 }
 
+/// The root of a tree. Its nodes are in an arena that all the trees share.
 pub(crate) struct Radix {
     marked: [u64; TOP_WIDTH / 64],
     top: [Option<Ix<Node>>; TOP_WIDTH],
@@ -139,7 +142,8 @@ impl Radix {
         None
     }
 
-    /// Presents the tree's `len` numbers to an allocator, as the set in use.
+    /// Returns the tree's keys as the [`InUse`] set that a PID allocator reads. The tree keeps no
+    /// count, so the caller passes the count as `len`.
     pub fn in_use<'a>(&'a self, nodes: &'a Arena<Node>, len: u32) -> impl InUse + 'a {
         Numbers {
             radix: self,
@@ -157,8 +161,9 @@ impl Node {
     }
 }
 
-/// Searches one node. Only the slot that contains `from` can have all its marks before `from`, so
-/// at most two slots are tried.
+/// Returns the first marked number at or after `from` under `node`, and its record's index. The
+/// node has `below` levels under it. Only the slot that contains `from` can have all its marks
+/// before `from`, so at most two slots are tried.
 fn next_marked(nodes: &Arena<Node>, node: Ix<Node>, below: u32, from: u32) -> Option<(u32, u32)> {
     let (node, shift) = (&nodes[node], below * BITS);
     let start = from >> (shift + BITS) << (shift + BITS);

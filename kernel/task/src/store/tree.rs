@@ -10,10 +10,12 @@ use super::{Arena, Ix};
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
 
+/// A record's node in a tree.
 pub(crate) struct TreeLinks<R> {
     children: [Option<Ix<R>>; 2],
     /// The parent's index in the high 24 bits, and the height in the low 8. The height is 0 when
-    /// the record is in no tree. 24 bits are enough, since there are at most 2^22 tasks.
+    /// the record is in no tree. 24 bits are enough, since there are at most 2^22 tasks
+    /// (`PID_MAX_LIMIT`), and at most two wait links for each.
     up: u32,
 }
 
@@ -129,6 +131,7 @@ impl<R: InTree<N>, const N: usize> Tree<R, N> {
         Self::neighbour(arena, node, LEFT)
     }
 
+    /// The next node in sorted order, for `RIGHT`, or the previous one, for `LEFT`.
     fn neighbour<D>(arena: &Arena<R, D>, mut node: Ix<R>, side: usize) -> Option<Ix<R>> {
         if let Some(mut below) = arena[node].links().children[side] {
             while let Some(nearer) = arena[below].links().children[1 - side] {
@@ -145,6 +148,7 @@ impl<R: InTree<N>, const N: usize> Tree<R, N> {
         }
     }
 
+    /// Inserts `new` at a vacancy that was found since the tree last changed.
     #[inline(always)]
     pub fn insert<D>(
         &mut self,

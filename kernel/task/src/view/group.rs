@@ -18,7 +18,7 @@ impl<'a, H: Host> Group<'a, H> {
 
     /// Its ID in `namespace`, or 0 if it has none there. Linear in the namespace depth.
     pub fn pgid_in(self, namespace: Namespace<'_, H>) -> Pid {
-        Pid(self.table.number(self.record().upid, namespace.index))
+        Pid(self.table.pid_nr_ns(self.record().upid, namespace.index))
     }
 
     /// Its session.
@@ -35,9 +35,9 @@ impl<'a, H: Host> Group<'a, H> {
             .map(move |process| Process::new(table, process))
     }
 
-    /// Whether the group is orphaned: no live member has a parent in another group of the same
-    /// session. As in Linux's `will_become_orphaned_pgrp`, the root namespace's init does not count
-    /// as a parent.
+    /// Whether the group is orphaned: no member has a parent in another group of the same session.
+    /// Members that have exited are ignored. As in Linux's `will_become_orphaned_pgrp`, the root
+    /// namespace's init does not count as a parent.
     pub fn is_orphaned(self) -> bool {
         self.record().with_outside_parent == 0
     }
@@ -62,7 +62,7 @@ impl<'a, H: Host> Session<'a, H> {
 
     /// Its ID in `namespace`, or 0 if it has none there. Linear in the namespace depth.
     pub fn sid_in(self, namespace: Namespace<'_, H>) -> Pid {
-        Pid(self.table.number(self.record().upid, namespace.index))
+        Pid(self.table.pid_nr_ns(self.record().upid, namespace.index))
     }
 
     /// The session leader, until that process is reaped.

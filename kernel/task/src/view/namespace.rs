@@ -50,10 +50,10 @@ impl<'a, H: Host> Namespace<'a, H> {
         self.record().thread_count as usize
     }
 
-    fn find<T>(self, number: u32, holder: impl FnOnce(&Upid) -> Option<T>) -> Result<T, Error> {
+    fn find<T>(self, number: u32, pick: impl FnOnce(&Upid) -> Option<T>) -> Result<T, Error> {
         self.table
             .find_pid(self.index, number)
-            .and_then(holder)
+            .and_then(pick)
             .ok_or(Error::NotFound)
     }
 
@@ -71,7 +71,7 @@ impl<'a, H: Host> Namespace<'a, H> {
     /// The process with this ID in this namespace.
     ///
     /// # Errors
-    /// [`Error::NotFound`], also for the TID of a thread that is not a leader.
+    /// [`Error::NotFound`], which includes the TID of a thread that is not a leader.
     pub fn process(self, pid: Pid) -> Result<Process<'a, H>, Error> {
         let thread = self.thread(Tid(pid.0))?;
         thread

@@ -38,7 +38,8 @@ impl<'a, H: Host> Process<'a, H> {
         self.leader().namespace()
     }
 
-    /// The thread-group leader. If that exits before the other threads, it remains as a zombie.
+    /// The thread-group leader. If the leader exits before the other threads, it remains as a
+    /// zombie.
     pub fn leader(self) -> Thread<'a, H> {
         Thread::new(self.table, self.record().leader)
     }
@@ -108,10 +109,11 @@ impl<'a, H: Host> Process<'a, H> {
 
     /// Whether every thread has finished its exit.
     pub fn has_exited(self) -> bool {
-        self.record().living == 0
+        self.record().not_exited == 0
     }
 
-    /// The signal that its parent is to get when it exits.
+    /// Its exit signal, like `task_struct::exit_signal`, or `None` if it has none. A parent that
+    /// has since called exec gets `SIGCHLD` instead.
     pub fn exit_signal(self) -> Option<u8> {
         Some(self.record().exit_signal).filter(|&signal| signal != 0)
     }

@@ -10,10 +10,11 @@ use crate::{Host, Namespace, Process, Table, Tid, Uid};
 pub enum ThreadState {
     /// It has not finished an exit.
     Living,
-    /// It is the last thread of a namespace's init and has exited. It becomes a zombie once the
-    /// namespace is otherwise empty. In Linux such a thread sleeps in `zap_pid_ns_processes`.
+    /// It is the last thread of a namespace's init and has exited. It is waiting for the
+    /// namespace's other tasks to exit and be reaped, and then becomes a zombie. In Linux such a
+    /// thread sleeps in `zap_pid_ns_processes`.
     Draining,
-    /// `EXIT_ZOMBIE`: it has exited, and remains until it is waited for or, for a leader, until the
+    /// `EXIT_ZOMBIE`: it has exited and has not been reaped. A leader cannot be reaped until the
     /// other threads are gone.
     Zombie,
     /// `EXIT_DEAD`: no one will wait for it, and [`Table::release_next`] will remove it.
@@ -39,7 +40,9 @@ impl<'a, H: Host> Thread<'a, H> {
 
     /// Its TID in `namespace`, or 0 if it is not visible there. Linear in the namespace depth.
     pub fn tid_in(self, namespace: Namespace<'_, H>) -> Tid {
-        Tid(self.table.number(Some(self.record().upid), namespace.index))
+        Tid(self
+            .table
+            .pid_nr_ns(Some(self.record().upid), namespace.index))
     }
 
     /// Its own namespace.
@@ -86,13 +89,13 @@ impl<'a, H: Host> Thread<'a, H> {
     pub fn tracees(self) -> impl Iterator<Item = Self> + use<'a, H> {
         let table = self.table;
         let links = self.record().tracees.iter(&table.wait_links);
-        links.map(move |link| Self::new(table, table.wait_links[link].target))
+        links.map(move |link| Self::new(table, table.wait_links[link].watched))
     }
 
     /// Its children, in the order they were created or adopted.
     pub fn children(self) -> impl Iterator<Item = Process<'a, H>> + use<'a, H> {
         let table = self.table;
         let links = self.record().children.iter(&table.wait_links);
-        links.map(move |link| Self::new(table, table.wait_links[link].target).process())
+        links.map(move |link| Self::new(table, table.wait_links[link].watched).process())
     }
 }

@@ -104,7 +104,7 @@ fn ticks_charged_from_many_cpus_survive_an_exec_and_reach_the_parent() {
     let mut kernel = Kernel::boot(Bounds::PIDS);
     let leader = kernel.fork(kernel.init);
     let (non_leader, clock) = (
-        kernel.spawn(leader, 1),
+        kernel.clone_thread(leader, 1),
         Arc::clone(&kernel.process(leader).data().1),
     );
     std::thread::scope(|cpus| {
@@ -125,12 +125,12 @@ fn ticks_charged_from_many_cpus_survive_an_exec_and_reach_the_parent() {
 }
 
 #[test]
-fn a_listing_of_threads_resumes_after_its_cursor_has_gone_and_numbers_have_wrapped() {
+fn a_listing_of_threads_resumes_after_its_cursor_has_gone_and_tids_have_wrapped() {
     let mut kernel = Kernel::boot(Bounds::new(2, 6).unwrap());
-    let threads = [1, 2, 3, 4].map(|label| kernel.spawn(kernel.init, label));
+    let threads = [1, 2, 3, 4].map(|label| kernel.clone_thread(kernel.init, label));
     let cursor = kernel.thread(threads[1]).sequence() + 1;
     threads[..3].iter().for_each(|&thread| kernel.exit(thread));
-    kernel.spawn(kernel.init, 5);
+    kernel.clone_thread(kernel.init, 5);
     let rest = kernel.process(kernel.init).threads_from(cursor);
     assert!(
         rest.map(|thread| (*thread.data(), thread.tid().0))
@@ -139,9 +139,9 @@ fn a_listing_of_threads_resumes_after_its_cursor_has_gone_and_numbers_have_wrapp
 }
 
 #[test]
-fn a_listing_of_processes_resumes_at_any_number() {
+fn a_listing_of_processes_resumes_at_any_pid() {
     let mut kernel = Kernel::boot(Bounds::MAX_PIDS);
-    (0..40_000).for_each(|_| _ = kernel.spawn(kernel.init, 0));
+    (0..40_000).for_each(|_| _ = kernel.clone_thread(kernel.init, 0));
     kernel.fork(kernel.init);
     let from = |pid| {
         kernel
@@ -250,7 +250,7 @@ fn a_core_dump_is_reported_though_the_exit_began_before_it() {
     assert_eq!(
         kernel
             .table
-            .begin_exit(child, Exit::Killed(11))
+            .begin_group_exit(child, Exit::Killed(11))
             .unwrap()
             .count(),
         0
@@ -269,12 +269,12 @@ fn a_core_dump_is_reported_though_the_exit_began_before_it() {
 fn a_group_exit_reparents_each_child_once() {
     let mut kernel = Kernel::boot(Bounds::PIDS);
     let leader = kernel.fork(kernel.init);
-    let threads: Vec<_> = (0..100).map(|_| kernel.spawn(leader, 0)).collect();
+    let threads: Vec<_> = (0..100).map(|_| kernel.clone_thread(leader, 0)).collect();
     threads.iter().for_each(|&thread| _ = kernel.fork(thread));
     assert_eq!(
         kernel
             .table
-            .begin_exit(leader, Exit::Code(0))
+            .begin_group_exit(leader, Exit::Code(0))
             .unwrap()
             .count(),
         100
@@ -292,7 +292,7 @@ fn a_group_exit_reparents_each_child_once() {
 }
 
 #[test]
-fn a_strategy_that_runs_past_the_limit_is_out_of_numbers() {
+fn a_strategy_that_runs_past_the_limit_is_out_of_pids() {
     struct Overshoots(u32);
 
     impl Strategy for Overshoots {

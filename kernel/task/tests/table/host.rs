@@ -52,7 +52,8 @@ impl Kernel {
         self.clone_process(creator, Fork::new(), 0).unwrap()
     }
 
-    pub fn spawn(&mut self, creator: ThreadHandle, label: usize) -> ThreadHandle {
+    /// Creates a thread in `creator`'s process.
+    pub fn clone_thread(&mut self, creator: ThreadHandle, label: usize) -> ThreadHandle {
         let new = self.table.reserve_thread(creator, None).unwrap();
         self.table.commit_thread(new, label).unwrap()
     }

@@ -22,7 +22,7 @@ fn bytes_each(count: usize, mut create: impl FnMut()) -> usize {
 #[test]
 fn a_million_threads_allocate_in_small_steps_and_cost_under_256_bytes_each() {
     let mut kernel = Kernel::boot(Bounds::MAX_PIDS);
-    let bytes = bytes_each(1_000_000, || _ = kernel.spawn(kernel.init, 0));
+    let bytes = bytes_each(1_000_000, || _ = kernel.clone_thread(kernel.init, 0));
     assert!(bytes <= 256, "{bytes}");
 }
 

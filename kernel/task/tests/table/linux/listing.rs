@@ -8,7 +8,7 @@ use throng_task::{Pid, ThreadState};
 
 use super::Mirror;
 
-/// By TID. All numbers are those of the script's namespace.
+/// By TID. All IDs are in the PID namespace that the test script runs in.
 pub type Listing = BTreeMap<u32, Row>;
 
 #[derive(Debug, PartialEq)]
@@ -22,11 +22,12 @@ pub struct Row {
     tracer: u32,
     threads: usize,
     state: char,
-    /// The signals that its process has been sent, unless that has exited.
+    /// The signals that its process has been sent, as a bit mask. It is 0 once the process has
+    /// exited.
     signals: u64,
 }
 
-/// `None` if a task exited while it was being read.
+/// Reads the listing from `/proc`. Returns `None` if a task exited while it was being read.
 pub fn of_linux() -> Option<Listing> {
     let mut files = Vec::new();
     for process in fs::read_dir("/proc").ok()?.flatten() {
@@ -80,7 +81,8 @@ pub fn of_linux() -> Option<Listing> {
 }
 
 /// Clears the pending signals that vary from run to run or from kernel to kernel. An exiting
-/// process may or may not still have its signals, and see `Mirror::maybe_hung_up`.
+/// process may or may not still have its signals, and a process in `Mirror::maybe_hung_up` may or
+/// may not have `SIGHUP`.
 pub fn clear_unpredictable_signals(listing: &mut Listing, mirror: &Mirror) {
     for row in listing.values_mut() {
         match mirror.namespace().process(Pid(row.pid)) {

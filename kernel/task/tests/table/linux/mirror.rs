@@ -10,12 +10,14 @@ use crate::host::{Kernel, LabelHost};
 pub struct Mirror {
     pub kernel: Kernel,
     namespace: NamespaceHandle,
-    /// The pending set of each process.
+    /// The pending signals of each process, as a bit mask.
     pub signals: BTreeMap<ProcessHandle, u64>,
-    /// Running members of groups that were hung up. setpgid(2) has them signalled, but some kernels
-    /// signal only the stopped ones.
+    /// Running members of orphaned groups that were sent `SIGHUP`. setpgid(2) says that every
+    /// member is signalled, but some kernels signal only the stopped ones.
     pub maybe_hung_up: BTreeSet<ProcessHandle>,
+    /// The threads that are in a ptrace stop.
     pub trapped: BTreeSet<ThreadHandle>,
+    /// The processes whose children are reaped without a wait.
     pub auto_reapers: BTreeSet<ProcessHandle>,
     /// The cases that have occurred, to check that the scripts cover them.
     pub seen: BTreeSet<String>,
@@ -52,8 +54,8 @@ impl Deferred {
 }
 
 impl Mirror {
-    /// Remote thread 0 leads a session in the root namespace, and remote thread 1 is the init of
-    /// the script's namespace.
+    /// Creates the same tasks as `run_scripts` does on Linux. Remote thread 0 leads a session in
+    /// the root namespace, and remote thread 1 is the init of the script's namespace.
     pub fn boot() -> Self {
         let mut kernel = Kernel::boot(Bounds::PIDS);
         let first = kernel.fork(kernel.init);
@@ -135,7 +137,7 @@ impl Mirror {
     }
 
     pub fn exit_group(&mut self, thread: ThreadHandle, exit: Exit) {
-        let victims = self.kernel.table.begin_exit(thread, exit).unwrap();
+        let victims = self.kernel.table.begin_group_exit(thread, exit).unwrap();
         let victims: Vec<_> = victims.map(Thread::handle).chain([thread]).collect();
         victims
             .into_iter()

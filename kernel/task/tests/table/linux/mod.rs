@@ -1,9 +1,12 @@
 //! Random scripts, run on real threads in a private PID namespace and on the table.
 //!
+//! A *script* is a random sequence of system calls. The real threads are called *remote threads*,
+//! and each has the same label as its counterpart in the table.
+//!
 //! Each call must give the same result or errno. After each, every task must eventually show the
 //! same IDs, parent, tracer, state and pending signals in `/proc` as in the table.
 //!
-//! `SCRIPTS=N` runs `N` of them.
+//! `SCRIPTS=N` runs `N` scripts.
 
 mod listing;
 mod mirror;
@@ -20,6 +23,7 @@ use mirror::Mirror;
 const STEPS: usize = 120;
 const MAX_THREADS: usize = 14;
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// The stop code that `PTRACE_INTERRUPT` causes.
 const INTERRUPTED: u16 = (libc::PTRACE_EVENT_STOP << 8 | libc::SIGTRAP) as u16;
 
 /// A stop signal sent to a tracee first causes a signal-delivery stop, which the host handles and
@@ -45,6 +49,8 @@ fn tracing_scripts_give_what_linux_gives() {
     );
 }
 
+/// Runs the scripts, and checks that they reached every case in `expected`. A case is `call:result`
+/// (0 or a negated errno), `code:si_code` for a wait, or a name that is put in `Mirror::seen`.
 fn run_scripts(scenario: Scenario, expected: &str) {
     require!(Need::Root);
 
@@ -101,14 +107,14 @@ fn raw(result: Result<u32, Error>) -> [i32; 3] {
 impl Script {
     fn run(&mut self) {
         for step in 0..STEPS {
-            let (trapped, awake) = (&self.mirror.trapped, |process: &Process<'_, _>| {
+            let (trapped, is_running) = (&self.mirror.trapped, |process: &Process<'_, _>| {
                 !process.is_stopped()
             });
             let threads = self
                 .mirror
                 .namespace()
                 .processes_from(Pid(0))
-                .filter(awake)
+                .filter(is_running)
                 .flat_map(Process::threads);
             let living = threads
                 .filter(|thread| thread.state() == ThreadState::Living)
@@ -130,7 +136,7 @@ impl Script {
             let has_room = self.mirror.namespace().thread_count() < MAX_THREADS;
             match self.rng.below(32) {
                 0..=5 if has_room => self.fork(actor),
-                6 | 7 if has_room => self.spawn(actor),
+                6 | 7 if has_room => self.clone_thread(actor),
                 8..=11 => self.setpgid(actor),
                 12 => self.setsid(actor),
                 13..=15 if may_exit => self.exit(actor),
@@ -145,6 +151,7 @@ impl Script {
         }
     }
 
+    /// Polls `/proc` until it matches the table, and panics after `TIMEOUT`.
     fn await_agreement(&mut self) {
         let (namespace, expected) = (self.mirror.namespace(), listing::of_table(&self.mirror));
         let deadline = Instant::now() + TIMEOUT;
@@ -218,7 +225,7 @@ impl Script {
     }
 
     /// A PID for the actor to pass: often that of a child or of a group, and otherwise arbitrary.
-    fn number(&mut self, actor: ThreadHandle) -> u32 {
+    fn some_pid(&mut self, actor: ThreadHandle) -> u32 {
         let actor = self.mirror.kernel.thread(actor);
         let namespace = actor.namespace();
         let children = actor.process().threads().flat_map(Thread::children);
@@ -264,8 +271,8 @@ impl Script {
             .pick([0, libc::SIGUSR1])
             .filter(|_| self.rng.one_in(4))
             .unwrap_or(libc::SIGCHLD);
-        let (is_sibling, is_nested) = (self.rng.one_in(8), self.rng.one_in(14));
-        let flags = if is_sibling {
+        let (clone_parent, is_nested) = (self.rng.one_in(8), self.rng.one_in(14));
+        let flags = if clone_parent {
             libc::CLONE_PARENT
         } else if is_nested {
             libc::CLONE_NEWPID
@@ -302,7 +309,7 @@ impl Script {
         );
     }
 
-    fn spawn(&mut self, actor: ThreadHandle) {
+    fn clone_thread(&mut self, actor: ThreadHandle) {
         // Keep a nested init single-threaded. When an outer namespace ends, Linux kills that init's
         // threads in an unpredictable order.
         let process = self.mirror.kernel.process(actor);
@@ -318,18 +325,18 @@ impl Script {
         self.last_label += 1;
         let label = self.last_label;
         self.compare("thread", actor, Request::Thread(label as u32), |mirror| {
-            let thread = mirror.kernel.spawn(actor, label);
+            let thread = mirror.kernel.clone_thread(actor, label);
             raw(Ok(mirror.kernel.thread(thread).tid().0))
         });
     }
 
     fn setpgid(&mut self, actor: ThreadHandle) {
         let (pid, pgid) = (
-            self.number(actor),
+            self.some_pid(actor),
             if self.rng.one_in(2) {
                 0
             } else {
-                self.number(actor)
+                self.some_pid(actor)
             },
         );
         if self.would_pin_a_namespace(actor, pid, pgid) {
@@ -346,8 +353,9 @@ impl Script {
         });
     }
 
-    /// On Linux an init cannot finish its exit while a group holds another number of its namespace.
-    /// If the init itself is in that group, it can never be killed or reaped.
+    /// Whether a `setpgid` could keep a namespace from ending. On Linux an init cannot finish its
+    /// exit while a process group's ID is a PID of its namespace other than its own. If the init
+    /// itself is in that group, it can never be killed or reaped.
     fn would_pin_a_namespace(&self, actor: ThreadHandle, pid: u32, pgid: u32) -> bool {
         let actor = self.mirror.kernel.process(actor);
         let moved = if pid == 0 {
@@ -449,7 +457,8 @@ impl Script {
         } else {
             self.compare("auto reap", actor, Request::AutoReap(is_on), |mirror| {
                 mirror.set_auto_reap(process, is_on);
-                // Setting its action to the default, which is to ignore it, discards the signal.
+                // Setting the action of `SIGCHLD` to the default, which is to ignore it, discards a
+                // pending `SIGCHLD`.
                 *mirror.signals.entry(process).or_default() &= !(1 << (libc::SIGCHLD - 1));
                 [0; 3]
             });
@@ -561,7 +570,7 @@ impl Script {
     fn wait(&mut self, actor: ThreadHandle) {
         let (options, number) = (
             self.rng.wait_options() | WaitOptions::NO_HANG,
-            self.number(actor),
+            self.some_pid(actor),
         );
         let kind = self
             .rng

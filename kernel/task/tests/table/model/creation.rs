@@ -12,7 +12,7 @@ pub struct Reservation {
     new: New,
     creator: Option<usize>,
     exit_signal: u8,
-    is_sibling: bool,
+    clone_parent: bool,
     pub ns: usize,
     pub user: u32,
 }
@@ -24,7 +24,7 @@ enum New {
 
 impl<S: Strategy> Pair<S> {
     /// The error that allocating a PID in this namespace should give, if any.
-    fn check_numbers(&self, target: usize) -> Result<(), Error> {
+    fn check_pid_allocation(&self, target: usize) -> Result<(), Error> {
         for ns in self.model.ancestors(target) {
             let reserved = self
                 .reservations
@@ -58,7 +58,7 @@ impl<S: Strategy> Pair<S> {
     pub fn reserve_parentless(&mut self) {
         let (user, expected) = (
             self.rng.below(3) as u32,
-            self.check_task_limit().and(self.check_numbers(0)),
+            self.check_task_limit().and(self.check_pid_allocation(0)),
         );
         let new = self
             .with_failing_allocations(|table| table.reserve_parentless(Uid(user)))
@@ -68,7 +68,7 @@ impl<S: Strategy> Pair<S> {
             new,
             creator: None,
             exit_signal: SIGCHLD,
-            is_sibling: false,
+            clone_parent: false,
             ns: 0,
             user,
         };
@@ -81,7 +81,7 @@ impl<S: Strategy> Pair<S> {
             self.model.threads[&creator].user,
         );
         let is_thread = self.rng.one_in(3);
-        let is_sibling = !is_thread && self.rng.one_in(6);
+        let clone_parent = !is_thread && self.rng.one_in(6);
         let recent = self.namespaces.len().saturating_sub(1 + self.rng.below(3));
         let ns = if !is_thread && self.rng.one_in(4) {
             recent
@@ -91,14 +91,14 @@ impl<S: Strategy> Pair<S> {
         let exit_signal = self.rng.pick([0, 10, SIGCHLD, SIGCHLD, SIGCHLD]).unwrap();
         let limit = self.rng.one_in(6).then(|| self.rng.below(12) as u64);
 
-        let process = self.model.owner(creator);
-        let has_no_siblings = self.model.namespaces[own].init == Some(process)
+        let process = self.model.process_label(creator);
+        let cannot_clone_parent = self.model.namespaces[own].init == Some(process)
             || self.model.parent_process(process).is_none();
         let error_if = |applies, error| if applies { Err(error) } else { Ok(()) };
         let expected = (self.model.check_creator(creator))
             .and(error_if(!self.namespace_exists(ns), Error::NotFound))
             .and(error_if(
-                !self.model.ancestors(ns).contains(&own) || (is_sibling && has_no_siblings),
+                !self.model.ancestors(ns).contains(&own) || (clone_parent && cannot_clone_parent),
                 Error::Invalid,
             ))
             .and(error_if(
@@ -106,14 +106,14 @@ impl<S: Strategy> Pair<S> {
                 Error::UserLimit,
             ))
             .and(self.check_task_limit())
-            .and(self.check_numbers(ns));
+            .and(self.check_pid_allocation(ns));
 
         let fork = Fork::new()
             .exit_signal(exit_signal)
             .in_namespace(self.namespaces[ns])
             .user_limit(limit);
         let (fork, handle) = (
-            if is_sibling {
+            if clone_parent {
                 fork.clone_parent()
             } else {
                 fork
@@ -129,7 +129,7 @@ impl<S: Strategy> Pair<S> {
             new,
             creator: Some(creator),
             exit_signal,
-            is_sibling,
+            clone_parent,
             ns,
             user,
         };
@@ -154,7 +154,7 @@ impl<S: Strategy> Pair<S> {
             new,
             creator,
             exit_signal,
-            is_sibling,
+            clone_parent,
             ns,
             user,
         } = self.reservations.swap_remove(index);
@@ -227,7 +227,7 @@ impl<S: Strategy> Pair<S> {
         let process = if new_process.is_some() {
             label
         } else {
-            model.owner(creator.unwrap())
+            model.process_label(creator.unwrap())
         };
         if new_process.is_some() {
             let creator_process = creator
@@ -240,7 +240,7 @@ impl<S: Strategy> Pair<S> {
                 ..Default::default()
             };
             record.parent = creator.zip(Some(label));
-            if is_sibling {
+            if clone_parent {
                 record.parent = creator_process.parent.map(|(parent, _)| (parent, label));
                 (record.exit_signal, record.parent_has_execed) = (
                     creator_process.exit_signal,

@@ -2,6 +2,9 @@
 //!
 //! The steps of fork, exit and exec are interleaved at random, PIDs wrap and run out, and each
 //! allocation is made to fail once. Calls that are documented not to allocate are checked for that.
+//!
+//! Each object has an integer *label*, which is its data in the table and its key in the model.
+//! Each step picks a living thread, the *actor*, to make a call.
 
 mod creation;
 mod naive;
@@ -72,7 +75,10 @@ impl<S: Strategy> Pair<S> {
                 self.commit()
             };
         };
-        let (process, record) = (self.model.owner(actor), self.model.process_of(actor));
+        let (process, record) = (
+            self.model.process_label(actor),
+            self.model.process_of(actor),
+        );
         let is_being_killed = record.exit.or(self.model.threads[&actor].exit).is_some()
             || record.exec.is_some_and(|execer| execer != actor);
         // The exit of the root's init kills every task, so it is left until the end.
@@ -89,7 +95,7 @@ impl<S: Strategy> Pair<S> {
             32 if may_exit => match self.rng.below(3) {
                 0 => self.begin_kill(process),
                 1 => self.begin_thread_exit(actor),
-                _ => self.begin_exit(actor),
+                _ => self.begin_group_exit(actor),
             },
             33..=36 => self.setpgid(actor),
             37 => self.setsid(actor),
@@ -142,12 +148,12 @@ impl<S: Strategy> Pair<S> {
             .unwrap()
     }
 
-    fn begin_exit(&mut self, actor: usize) {
+    fn begin_group_exit(&mut self, actor: usize) {
         let (handle, exit) = (self.threads[&actor], self.some_exit());
-        let expected = self.model.begin_exit(actor, exit);
+        let expected = self.model.begin_group_exit(actor, exit);
         assert!(self.without_allocating(|table, _| {
             table
-                .begin_exit(handle, exit)
+                .begin_group_exit(handle, exit)
                 .unwrap()
                 .map(Thread::data)
                 .eq(&expected)
@@ -214,7 +220,7 @@ impl<S: Strategy> Pair<S> {
         });
         assert_eq!(begun, self.model.check_creator(actor).map(|()| true));
         if begun.is_ok() {
-            self.model.process_mut(self.model.owner(actor)).exec = Some(actor);
+            self.model.process_mut(self.model.process_label(actor)).exec = Some(actor);
         }
     }
 
@@ -228,7 +234,7 @@ impl<S: Strategy> Pair<S> {
     }
 
     /// A PID to pass: often that of a child or of a group, and otherwise arbitrary.
-    fn some_number(&mut self, actor: usize) -> u32 {
+    fn some_pid(&mut self, actor: usize) -> u32 {
         let (model, ns) = (&self.model, self.model.namespace_of(actor));
         let children = model
             .children(actor)
@@ -244,7 +250,7 @@ impl<S: Strategy> Pair<S> {
     }
 
     fn setpgid(&mut self, actor: usize) {
-        let (pid, pgid) = (self.some_number(actor), self.some_number(actor));
+        let (pid, pgid) = (self.some_pid(actor), self.some_pid(actor));
         let (handle, label) = (self.threads[&actor], self.model.new_label());
         let moved = self.with_failing_allocations(|table| {
             Ok(table.setpgid(handle, Pid(pid), Pid(pgid), label)?)
@@ -269,7 +275,7 @@ impl<S: Strategy> Pair<S> {
     }
 
     fn change_settings(&mut self, actor: usize) {
-        let (thread, label) = (self.threads[&actor], self.model.owner(actor));
+        let (thread, label) = (self.threads[&actor], self.model.process_label(actor));
         let (process, is_on, user) = (
             self.processes[&label].0,
             !self.rng.one_in(3),
@@ -335,7 +341,7 @@ impl<S: Strategy> Pair<S> {
             0..=2 => {
                 let is_allowed = is_living
                     && record.tracer.is_none()
-                    && record.process != self.model.owner(actor);
+                    && record.process != self.model.process_label(actor);
                 let attached = self.with_failing_allocations(|table| table.attach(tracer, tracee));
                 assert_eq!(
                     attached,
@@ -379,7 +385,7 @@ impl<S: Strategy> Pair<S> {
 
     fn some_target(&mut self, actor: usize) -> (Target, Option<ResolvedTarget>) {
         let (number, model, ns) = (
-            self.some_number(actor),
+            self.some_pid(actor),
             &self.model,
             self.model.namespace_of(actor),
         );
@@ -416,9 +422,11 @@ impl<S: Strategy> Pair<S> {
             |thread: usize| number_in(&model.threads[&thread].numbers, model.namespace_of(actor));
         let is_hit = |(&label, process): (&usize, &naive::Process)| match resolved? {
             ResolvedTarget::Any => {
-                (number(process.leader) > 1 && label != model.owner(actor)).then_some(label)
+                (number(process.leader) > 1 && label != model.process_label(actor)).then_some(label)
             }
-            ResolvedTarget::Thread(thread) => (model.owner(thread) == label).then_some(label),
+            ResolvedTarget::Thread(thread) => {
+                (model.process_label(thread) == label).then_some(label)
+            }
             ResolvedTarget::Group(group) => (process.group == group).then_some(label),
         };
         let expected = match (
@@ -486,7 +494,7 @@ impl<S: Strategy> Pair<S> {
         let table = &mut self.table;
         let errors = [
             table.reserve_process(gone, Fork::new()).err(),
-            table.begin_exit(gone, Exit::Code(0)).err(),
+            table.begin_group_exit(gone, Exit::Code(0)).err(),
             table.finish_exit(gone, Exit::Code(0), |_| {}).err(),
             table.begin_exec(gone).err(),
             table.setsid(gone, 0, 0).err().map(Error::from),

@@ -17,6 +17,7 @@ pub struct Pair<S: Strategy> {
     pub table: Table<LabelHost<S>>,
     pub model: Model,
     pub rng: Rng,
+    /// Creates the PID allocator for a new namespace.
     pub new_ids: fn(Bounds) -> S,
     /// Every handle that was issued, including stale ones, by the object's label.
     pub threads: BTreeMap<usize, ThreadHandle>,

@@ -22,7 +22,7 @@ impl Model {
         Vec::new()
     }
 
-    pub fn begin_exit(&mut self, thread: usize, exit: Exit) -> Vec<usize> {
+    pub fn begin_group_exit(&mut self, thread: usize, exit: Exit) -> Vec<usize> {
         if self
             .process_of(thread)
             .exec
@@ -30,7 +30,7 @@ impl Model {
         {
             return Vec::new();
         }
-        self.begin_kill(self.owner(thread), exit)
+        self.begin_kill(self.process_label(thread), exit)
             .into_iter()
             .filter(|&other| other != thread)
             .collect()
@@ -38,7 +38,7 @@ impl Model {
 
     /// Marks a thread as exiting, and returns whether it is the last of its process.
     pub fn mark_exiting(&mut self, thread: usize, exit: Exit) -> bool {
-        let process = self.owner(thread);
+        let process = self.process_label(thread);
         self.thread_mut(thread).exit.get_or_insert(exit);
         self.process_mut(process)
             .exec
@@ -70,7 +70,7 @@ impl Model {
     }
 
     pub fn finish_exit(&mut self, thread: usize, exit: Exit) {
-        let (process, ns) = (self.owner(thread), self.namespace_of(thread));
+        let (process, ns) = (self.process_label(thread), self.namespace_of(thread));
         let is_last = self.threads_to_kill(thread).is_empty();
         self.mark_exiting(thread, exit);
         self.thread_mut(thread).trap = None;
@@ -87,7 +87,7 @@ impl Model {
                 model.process_mut(child).parent = Some((reaper, model.new_label()));
                 model.log.push(LogEntry::Reparented(child));
                 let leader = model.processes[&child].leader;
-                if model.owner(reaper) != process {
+                if model.process_label(reaper) != process {
                     model.process_mut(child).exit_signal = SIGCHLD;
                     if model.is_reapable(leader) && model.threads[&leader].tracer.is_none() {
                         model.notify_exit(leader);
@@ -100,9 +100,10 @@ impl Model {
 
     fn find_new_reaper(&self, thread: usize) -> usize {
         let ns = self.namespace_of(thread);
-        let ancestors = std::iter::successors(self.parent_process(self.owner(thread)), |&above| {
-            self.parent_process(above)
-        });
+        let ancestors =
+            std::iter::successors(self.parent_process(self.process_label(thread)), |&above| {
+                self.parent_process(above)
+            });
         let subreapers = ancestors
             .take_while(|above| self.namespace_of(self.processes[above].leader) == ns)
             .filter(|above| self.processes[above].is_subreaper);
@@ -135,10 +136,10 @@ impl Model {
                 self.mark_dead(leader);
             }
         }
-        self.finish_drains();
+        self.finish_init_exits();
     }
 
-    fn finish_drains(&mut self) {
+    fn finish_init_exits(&mut self) {
         for (label, init) in self
             .threads
             .clone()
@@ -174,7 +175,7 @@ impl Model {
             ));
         }
         match self.process_of(thread).leader == thread {
-            true => self.notify_if_last_thread(self.owner(thread)),
+            true => self.notify_if_last_thread(self.process_label(thread)),
             false => self.notify_exit(thread),
         }
     }
@@ -218,8 +219,9 @@ impl Model {
         ) {
             (None, None) => self.mark_dead(zombie),
             (Some((tracer, _)), parent) => {
-                let is_parent =
-                    parent.is_some_and(|(parent, _)| self.owner(parent) == self.owner(tracer));
+                let is_parent = parent.is_some_and(|(parent, _)| {
+                    self.process_label(parent) == self.process_label(tracer)
+                });
                 self.log.push(LogEntry::Changed(
                     tracer,
                     zombie,
@@ -242,7 +244,7 @@ impl Model {
     fn mark_dead(&mut self, zombie: usize) {
         self.thread_mut(zombie).state = Dead;
         if self.process_of(zombie).leader == zombie {
-            self.process_mut(self.owner(zombie)).parent = None;
+            self.process_mut(self.process_label(zombie)).parent = None;
         }
     }
 
@@ -259,12 +261,12 @@ impl Model {
         } else {
             self.notify_if_last_thread(process);
         }
-        self.finish_drains();
+        self.finish_init_exits();
     }
 
     pub fn detach(&mut self, tracee: usize) {
         let parent = self
-            .parent_process(self.owner(tracee))
+            .parent_process(self.process_label(tracee))
             .filter(|_| self.process_of(tracee).leader == tracee);
         let notified = parent.filter(|_| parent == self.tracer_process(tracee));
         (self.thread_mut(tracee).tracer, self.thread_mut(tracee).trap) = (None, None);
@@ -282,7 +284,7 @@ impl Model {
             Process {
                 exec, exit, leader, ..
             },
-        ) = (self.owner(thread), self.process_of(thread).clone());
+        ) = (self.process_label(thread), self.process_of(thread).clone());
         if exec != Some(thread) {
             return Err(if exit.is_some() {
                 Error::Dying

@@ -10,7 +10,7 @@ impl Model {
         pgid: u32,
         label: usize,
     ) -> Result<(), Error> {
-        let (own, ns) = (self.owner(caller), self.namespace_of(caller));
+        let (own, ns) = (self.process_label(caller), self.namespace_of(caller));
         let leader = if pid == 0 {
             Some(self.processes[&own].leader)
         } else {
@@ -78,7 +78,7 @@ impl Model {
         }
         self.groups.insert(label, (numbers.clone(), label));
         self.sessions.insert(label, numbers);
-        self.process_mut(self.owner(caller)).group = label;
+        self.process_mut(self.process_label(caller)).group = label;
         self.drop_empty_groups();
         Ok(())
     }

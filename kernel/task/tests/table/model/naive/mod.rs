@@ -12,7 +12,7 @@ use ThreadState::{Dead, Draining, Living, Zombie};
 
 pub const SIGCHLD: u8 = 17;
 
-/// A namespace and a number in it, from the innermost outwards.
+/// A task's PIDs, as pairs of a namespace and the PID in it, from the innermost namespace outwards.
 pub type Numbers = Vec<(usize, u32)>;
 
 #[derive(Clone)]
@@ -39,6 +39,7 @@ pub struct Process {
     pub exit: Option<Exit>,
     pub exec: Option<usize>,
     pub is_stopped: bool,
+    /// A stop or a continue that no wait has reported yet.
     pub unreported: Option<Change>,
     pub is_subreaper: bool,
     pub auto_reaps: bool,
@@ -82,7 +83,7 @@ pub enum ResolvedTarget {
 pub struct Model {
     pub threads: BTreeMap<usize, Thread>,
     pub processes: BTreeMap<usize, Process>,
-    /// Each with its session.
+    /// Each group's ID, and its session's label.
     pub groups: BTreeMap<usize, (Numbers, usize)>,
     pub sessions: BTreeMap<usize, Numbers>,
     pub namespaces: Vec<NamespaceState>,
@@ -98,7 +99,8 @@ pub fn number_in(numbers: &Numbers, ns: usize) -> u32 {
 }
 
 impl Model {
-    /// A number that has not been used as a label or a time.
+    /// Returns the next value of a counter. It serves both as a new object's label and as a
+    /// timestamp, which orders children and tracees.
     pub fn new_label(&mut self) -> usize {
         self.last_label += 1;
         self.last_label
@@ -112,12 +114,13 @@ impl Model {
         self.processes.get_mut(&process).unwrap()
     }
 
-    pub fn owner(&self, thread: usize) -> usize {
+    /// The label of a thread's process.
+    pub fn process_label(&self, thread: usize) -> usize {
         self.threads[&thread].process
     }
 
     pub fn process_of(&self, thread: usize) -> &Process {
-        &self.processes[&self.owner(thread)]
+        &self.processes[&self.process_label(thread)]
     }
 
     pub fn namespace_of(&self, thread: usize) -> usize {
@@ -131,7 +134,7 @@ impl Model {
     pub fn parent_process(&self, process: usize) -> Option<usize> {
         self.processes[&process]
             .parent
-            .map(|(parent, _)| self.owner(parent))
+            .map(|(parent, _)| self.process_label(parent))
     }
 
     pub fn session_of(&self, process: usize) -> usize {
@@ -163,6 +166,7 @@ impl Model {
         )
     }
 
+    /// The labels in `all` whose parent or tracer is `thread`, oldest first.
     fn watched_by(
         thread: usize,
         all: impl Iterator<Item = (usize, Option<(usize, usize)>)>,
@@ -207,7 +211,7 @@ impl Model {
     fn tracer_process(&self, thread: usize) -> Option<usize> {
         self.threads[&thread]
             .tracer
-            .map(|(tracer, _)| self.owner(tracer))
+            .map(|(tracer, _)| self.process_label(tracer))
     }
 
     pub fn check_creator(&self, thread: usize) -> Result<(), Error> {
@@ -225,7 +229,7 @@ impl Model {
     }
 
     pub fn threads_to_kill(&self, thread: usize) -> Vec<usize> {
-        self.threads_in(self.owner(thread), &[Living])
+        self.threads_in(self.process_label(thread), &[Living])
             .into_iter()
             .filter(|&other| other != thread)
             .collect()

@@ -61,7 +61,7 @@ impl Model {
             {
                 continue;
             }
-            let is_tracing = self.tracer_process(label) == Some(self.owner(waiter));
+            let is_tracing = self.tracer_process(label) == Some(self.process_label(waiter));
             let (change, required) = match (thread.trap, process.unreported) {
                 _ if self.is_reapable(label) && (is_tracing || thread.tracer.is_none()) => (
                     process.exit.or(thread.exit).map(Change::Exited),
@@ -89,7 +89,7 @@ impl Model {
     }
 
     pub fn consume(&mut self, waiter: usize, thread: usize, change: Change) {
-        let (own, process) = (self.owner(waiter), self.owner(thread));
+        let (own, process) = (self.process_label(waiter), self.process_label(thread));
         let Process {
             leader,
             cpu,
