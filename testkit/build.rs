@@ -1,4 +1,4 @@
-//! Compiles `c/*.c` into `testproc`, the one program behind every process that the tests start.
+//! Compiles `c/*.c` into `testproc`, the program that this crate's test processes all run.
 
 use std::path::PathBuf;
 use std::process::Command;

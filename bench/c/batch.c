@@ -1,5 +1,6 @@
-/* The zone benchmark's batch, from C: `batch SIZE zone`, or `batch SIZE LIBRARY` for that library's
- * malloc. It prints the nanoseconds for one allocation and one free. */
+/* The zone benchmark's case "from C": allocates SIZE objects and then frees them, over and over. `batch
+ * SIZE zone` uses a zone. `batch SIZE LIBRARY` uses malloc, after checking that malloc comes from
+ * LIBRARY. It prints the nanoseconds for one allocation and one free. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <sched.h>
@@ -13,7 +14,8 @@
 
 static void *volatile held[1000];
 
-/* Inlined into each of its two callers, so that the timed loop has no branch on `zone`. */
+/* Returns the nanoseconds for a pair: one allocation and one free. It uses malloc if `zone` is NULL. It
+ * is inlined into each of its two callers, so that the timed loop has no branch on `zone`. */
 static inline __attribute__((always_inline)) double time_pairs(throng_zone *zone, long size, long pairs)
 {
     struct timespec start, end;
@@ -37,6 +39,7 @@ static inline __attribute__((always_inline)) double time_pairs(throng_zone *zone
 
 static __attribute__((noinline)) double time_zone(throng_zone *zone, long size, long pairs)
 {
+    /* The test tells the compiler that `zone` is not NULL in the inlined loop. */
     return zone ? time_pairs(zone, size, pairs) : -1;
 }
 
@@ -57,6 +60,7 @@ int main(int count, char **words)
     CPU_SET(sched_getcpu(), &one);
     sched_setaffinity(0, sizeof one, &one);
 
+    /* In each branch, the first call is a warm-up. */
     if (strcmp(words[2], "zone") == 0) {
         throng_zone *zone = throng_zone_create("bench", OBJECT_BYTES, 8);
 

@@ -1,5 +1,6 @@
-//! David Schultz's experiment of 2004 on the task table: fork, exit and reap, among many sleeping
-//! children of the same parent.
+//! David Schultz's experiment of 2004, rerun on `throng-task`'s in-memory process table. It times a
+//! *cycle*, which is a fork, an exit and a wait, while the parent has many other children. The subjects
+//! are the PID allocation [`strategies`].
 
 use std::hint::black_box;
 use std::marker::PhantomData;
@@ -17,14 +18,16 @@ use crate::harness::rounds::Budget;
 use crate::strategies::{self, Lookup, Visitor};
 
 const SIZES: [usize; 5] = [100, 1_000, 10_000, 100_000, 1_000_000];
-/// Past this, a strategy that searches takes milliseconds for each fork.
+/// With more children than this, a [`Lookup::Searching`] strategy takes milliseconds for each fork.
 const MAX_SEARCHING_SIZE: usize = 100_000;
-/// The minimum duration of one sample of the mean.
+/// One sample of the mean time runs cycles for at least this long.
 const MIN_SAMPLE_TIME: Duration = Duration::from_millis(30);
 /// How many cycles are timed individually for one sample of the 99.9th percentile: for an indexed
-/// strategy, and for a searching one. A searching one is too slow to give any at its largest size.
+/// strategy, and for a searching strategy. At [`MAX_SEARCHING_SIZE`] a searching strategy is too slow
+/// for the percentile to be measured.
 const TAIL_CYCLES: [usize; 2] = [50_000, 2_000];
 
+/// A host that stores no data of its own in the table, and allocates PIDs with the strategy `S`.
 struct MinimalHost<S>(PhantomData<S>);
 
 impl<S: Strategy> Host for MinimalHost<S> {
@@ -54,17 +57,18 @@ impl<S: Strategy> Workload<S> {
         Ok(Self { table, parent })
     }
 
-    /// Allocates every number in a range of twice `size`, and keeps children on a random `size` of them.
+    /// Creates a parent with `size` children on random PIDs. The range of PIDs is twice `size`, and at
+    /// least 32,768. Each PID is reserved in turn, and then either given to a child or released.
     fn new(new_ids: fn(Bounds) -> S, size: usize) -> Result<Self> {
         let limit = (2 * size).max(Bounds::PIDS.limit() as usize);
         let mut workload =
             Self::childless(new_ids(Bounds::new(Bounds::PIDS.floor(), limit as u32)?))?;
         let (mut random, mut wanted) = (fastrand::Rng::with_seed(1), size);
-        for left in (1..limit - 1).rev() {
+        for pids_left in (1..limit - 1).rev() {
             let new = workload
                 .table
                 .reserve_process(workload.parent, Fork::new())?;
-            if random.usize(..left) < wanted {
+            if random.usize(..pids_left) < wanted {
                 workload
                     .table
                     .commit_process(new, (), CpuClock::new())
@@ -77,7 +81,7 @@ impl<S: Strategy> Workload<S> {
         Ok(workload)
     }
 
-    /// Every call that a kernel makes for `fork`, `_exit` and `wait`.
+    /// Makes every call to the table that a kernel would make for `fork`, `_exit` and `wait`.
     #[inline(never)]
     fn cycle(&mut self) -> Result<()> {
         let (table, notify) = (&mut self.table, |event: Event<'_, _>| _ = black_box(event));
@@ -120,6 +124,7 @@ impl<S: Strategy> Workload<S> {
     }
 }
 
+/// Collects a sampler for each strategy that it visits, at the current `size`.
 struct Samplers {
     size: usize,
     samplers: Vec<Result<Sampler<2>>>,
@@ -156,7 +161,8 @@ impl Visitor for Samplers {
     }
 }
 
-/// The heap that each of a million tasks takes, with its number and its share of every index.
+/// Adds a million tasks with `add`, and reports the bytes allocated for each. That includes the task's
+/// share of the PID allocator and of the table's indexes.
 fn memory(
     case: &str,
     add: impl Fn(&mut Table<MinimalHost<Bitmap>>, ThreadHandle) -> Result<ThreadHandle, Error>,

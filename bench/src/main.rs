@@ -4,13 +4,16 @@
 //! cargo run --release -p throng-bench -- ps --quick
 //! ```
 //!
-//! A *subject* is one of the things that a benchmark measures. A *peer* is a subject that throng
-//! competes with, and every ratio is against the best peer. A *crowd* is a large set of sleeping tasks.
+//! A *subject* is a program, library or design that a benchmark measures. *Ours* is throng's own
+//! subject. A *peer* is a subject that throng competes with, and every ratio is against the best peer.
+//! A *case* is one piece of work that each subject does, at one or more *sizes*. A *sample* is one
+//! measurement of one subject. A *target* is the result that the project aims for. A *crowd* is a large
+//! set of sleeping tasks.
 //!
 //! A benchmark is a function from [`Options`] to a [`Report`], and one row of [`BENCHMARKS`]. It
-//! samples its subjects in turns with [`harness::rounds`], and records each case as a comparison
-//! with an optional target. The harness prints those as tables or as JSON Lines, and [`publish`] puts
-//! them in the docs.
+//! samples its subjects in turn with [`harness::rounds`], and records each case as a comparison with an
+//! optional target. The [`harness`], which is the code that all benchmarks share, prints the
+//! comparisons as tables or as JSON Lines. [`publish`] puts them in the docs.
 //!
 //! A missed target is a result, and the exit status is still 0. A subject that fails, or that does
 //! different work from its peer, is an error, and no figures are printed.
@@ -48,8 +51,8 @@ struct Benchmark {
 
 const ALL: &str = "all";
 
-/// The benchmarks that run the `throng` binary, and so can run an earlier one too.
-const TAKE_BASELINE: [&str; 5] = ["ps", "ps-pid", "top", "snapshot", "ipc-ops"];
+/// The benchmarks that run the `throng` binary, and so can compare it with an earlier release's.
+const ACCEPT_BASELINE: [&str; 5] = ["ps", "ps-pid", "top", "snapshot", "ipc-ops"];
 
 const BENCHMARKS: &[Benchmark] = &[
     Benchmark {
@@ -133,6 +136,7 @@ fn names() -> PossibleValuesParser {
 }
 
 fn main() -> ExitCode {
+    // Two benchmarks take each sample in a worker: this program, run again with a variable set.
     match zone::run_as_worker()
         .or_else(ipc_ops::run_as_worker)
         .unwrap_or_else(|| run(&Arguments::parse()))
@@ -146,7 +150,7 @@ fn main() -> ExitCode {
 }
 
 /// Runs each benchmark in its own process, because a benchmark may enter a namespace and never leave
-/// it. One that fails leaves its tables unchanged.
+/// it. A benchmark that fails leaves its tables unchanged.
 fn run_all(arguments: &Arguments) -> Result<()> {
     ensure!(
         arguments.options.only.is_empty(),
@@ -156,7 +160,7 @@ fn run_all(arguments: &Arguments) -> Result<()> {
         .docs
         .clone()
         .unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs").into());
-    publish::check(&docs)?;
+    publish::read_pages(&docs)?;
     let (throng, mut failed) = (arguments.options.throng()?, Vec::new());
     for Benchmark { name, .. } in BENCHMARKS {
         eprintln!("throng-bench: {name}");
@@ -181,14 +185,18 @@ fn run_all(arguments: &Arguments) -> Result<()> {
 
 fn run(arguments: &Arguments) -> Result<()> {
     ensure!(
-        arguments.options.baseline.is_none() || TAKE_BASELINE.contains(&arguments.name.as_str()),
+        arguments.options.baseline.is_none() || ACCEPT_BASELINE.contains(&arguments.name.as_str()),
         "--baseline works only with these benchmarks: {}",
-        TAKE_BASELINE.join(", ")
+        ACCEPT_BASELINE.join(", ")
     );
     if arguments.name == ALL {
         return run_all(arguments);
     }
-    arguments.docs.as_deref().map(publish::check).transpose()?;
+    arguments
+        .docs
+        .as_deref()
+        .map(publish::read_pages)
+        .transpose()?;
     let benchmark = BENCHMARKS
         .iter()
         .find(|benchmark| benchmark.name == arguments.name);

@@ -1,4 +1,4 @@
-//! `throng snapshot` against `ps -eLf`, and loading large files.
+//! `throng snapshot` against `ps -eLf`, and the time and memory to load large snapshot files.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, BufWriter, Write};
@@ -19,22 +19,26 @@ use crate::harness::rounds::interleave;
 use crate::harness::user::{Caller, runnable_cases};
 use crate::harness::{by_size, crowd};
 
-const CROWD: Shape = Shape {
+/// A crowd of 16,000 tasks that are mostly threads.
+const MIXED: Shape = Shape {
     processes: 200,
     threads: 80,
 };
+/// A crowd of 16,000 tasks that are all processes.
 const PROCESSES: Shape = Shape {
     processes: 16_000,
     threads: 1,
 };
 /// The number of threads in each file that is loaded.
 const SIZES: [u32; 3] = [100_000, 300_000, 1_000_000];
-/// How much the time to load one thread may grow, from the smallest file to the largest.
+/// The target for the load time per thread in the largest file, divided by that in the smallest.
 const MAX_GROWTH: f64 = 1.5;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Case {
+    /// Taking a snapshot of a crowd.
     Take(Shape, Caller),
+    /// Listing the threads of large snapshot files.
     Load,
 }
 
@@ -55,18 +59,18 @@ impl std::fmt::Display for Case {
 
 struct Bench<'a> {
     subjects: Subjects,
-    /// On the file system that holds temporary files, which is usually a disk.
+    /// Where snapshots are written: on the file system that holds temporary files, which is usually a disk.
     directory: PathBuf,
     options: &'a Options,
 }
 
-/// Runs the benchmark. It returns inside the namespace.
+/// Runs the benchmark. It returns as PID 1 of a private namespace.
 pub fn run(options: &Options) -> Result<Report> {
     let mut report = Report::default();
     let shapes = if options.quick {
-        &[CROWD][..]
+        &[MIXED][..]
     } else {
-        &[CROWD, PROCESSES]
+        &[MIXED, PROCESSES]
     };
     let takes = shapes
         .iter()
@@ -89,7 +93,7 @@ pub fn run(options: &Options) -> Result<Report> {
         "snapshot is snapshot -o FILE, including its fdatasync".into(),
         format!(
             "load is ps -eL -o tid= --from FILE, on copies of a process of {} threads; its time is for each thread",
-            CROWD.threads
+            MIXED.threads
         ),
     ];
 
@@ -112,7 +116,7 @@ pub fn run(options: &Options) -> Result<Report> {
         } else {
             Shape {
                 processes: 1,
-                ..CROWD
+                ..MIXED
             }
         }
     };
@@ -135,7 +139,8 @@ pub fn run(options: &Options) -> Result<Report> {
     Ok(report)
 }
 
-/// Reads one line at a time, because our own memory counts toward the peak of the programs we start.
+/// Parses a snapshot file one line at a time, because this process's memory counts toward the peak of
+/// the programs that it starts.
 fn lines_of(file: &Path) -> Result<impl Iterator<Item = Result<Value>>> {
     let lines = BufReader::new(File::open(file)?).lines();
     Ok(lines.map(|line| Ok(serde_json::from_str(&line?)?)))
@@ -177,7 +182,7 @@ impl Bench<'_> {
             shape.tasks()
         );
 
-        let target = (case == Case::Take(CROWD, Caller::Root)).then_some(Target::Ratio(10.0));
+        let target = (case == Case::Take(MIXED, Caller::Root)).then_some(Target::Ratio(10.0));
         let (name, size) = (case.to_string(), shape.tasks() as usize);
         let times = named_times(&programs, &runs);
         Ok(Comparison::new(&name, size, (WALL_TIME, "ms"), times).with_target(target))
@@ -185,12 +190,13 @@ impl Bench<'_> {
 
     fn load(&self) -> Result<Vec<Comparison>> {
         let (seed, mut runner) = (self.directory.join("seed.jsonl"), Runner::new()?);
-        // The baseline writes the seed if there is one, since only its files are sure to open in both.
+        // The seed is a real snapshot, which `multiply` enlarges. If there is a baseline, that binary
+        // writes it, since only the older binary's files are sure to open in both.
         let writers = self.builds("snapshot -o", &seed);
         runner.time(&writers[writers.len() - 1])?;
         let seed = lines_of(&seed)?.collect::<Result<Vec<_>>>()?;
         let mut loads = Vec::new();
-        // A quick comparison with the baseline has many rounds of the smallest file.
+        // `--quick --baseline` loads only the smallest file, but for many rounds.
         let (sizes, budget) = match self.options.quick && self.options.baseline.is_some() {
             true => (&SIZES[..1], self.options.rounds(11, 11)),
             false => (&SIZES[..], self.options.rounds(5, 1)),
@@ -209,7 +215,7 @@ impl Bench<'_> {
                 "`{program}` lists {} threads",
                 run.lines
             );
-            // Report equal times, so that each runs once a round however long it takes.
+            // Give `interleave` a constant time, so that it runs each program only once a round.
             Ok((Duration::from_secs(1), run))
         })?;
 
@@ -238,7 +244,8 @@ impl Bench<'_> {
     }
 }
 
-/// Writes a snapshot of `threads` threads: the seed's header, then copies of its crowd with new PIDs.
+/// Writes a snapshot of `threads` threads: the header of the snapshot `seed`, and then copies of the
+/// seed's crowd process with new PIDs.
 fn multiply(seed: &[Value], threads: u32, file: &Path) -> Result<()> {
     let mut out = BufWriter::new(File::create(file)?);
     let mut process: Vec<_> = seed
@@ -247,12 +254,12 @@ fn multiply(seed: &[Value], threads: u32, file: &Path) -> Result<()> {
         .cloned()
         .collect();
     ensure!(
-        process.len() == CROWD.threads as usize,
+        process.len() == MIXED.threads as usize,
         "the seed lacks the crowd"
     );
     writeln!(out, "{}", seed[0])?;
     for index in 0..threads {
-        let offset = index % CROWD.threads;
+        let offset = index % MIXED.threads;
         let line = &mut process[offset as usize];
         (line["pid"], line["tid"]) = (json!(1000 + index - offset), json!(1000 + index));
         writeln!(out, "{line}")?;

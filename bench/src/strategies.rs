@@ -1,4 +1,4 @@
-//! Every way of choosing a PID, for the benchmarks that try them all.
+//! The PID allocators of `throng-id`, which it calls strategies, for the benchmarks that try them all.
 
 use throng_id::{
     Adaptive, Bitmap, Bounds, HashProbe, LazySweep, Retry, SlotTable, Strategy, Sweep,
@@ -15,6 +15,8 @@ pub enum Lookup {
     Searching,
 }
 
+/// A callback for [`for_each`]. It is a trait because each strategy has its own type, and a closure
+/// cannot be generic.
 pub trait Visitor {
     fn visit<S: Strategy + 'static>(
         &mut self,

@@ -1,6 +1,7 @@
-/* `churn`: one pool of processes and one of threads, whose members are replaced in tight loops.
- * Lifetimes range from microseconds to unlimited. So in any listing, tasks exit at positions
- * before, between and after those of the tasks that remain. */
+/* `churn`: an array of processes and an array of threads. The tasks at even indexes are killed and
+ * replaced in tight loops, and those at odd indexes never exit. Some tasks therefore live for
+ * microseconds and others much longer. So while /proc is being listed, tasks exit at positions before,
+ * between and after those of the tasks that remain. */
 #include "testproc.h"
 
 #include <semaphore.h>
@@ -9,12 +10,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { POOL = 300 };
+enum { SLOTS = 300 };
 
-/* Picks an even slot, with a strong bias toward low ones. */
+/* Picks an even index, with a strong bias toward low ones. */
 static int pick_slot(void)
 {
-    int bound = POOL;
+    int bound = SLOTS;
 
     for (int i = 0; i < 3; i++)
         bound = 1 + rand() % bound;
@@ -36,12 +37,13 @@ static void *wait_for_stop(void *stop)
     return NULL;
 }
 
+/* Runs in a child of the main process, whose PID it prints once all the tasks exist. */
 static _Noreturn void churn_threads(pid_t parent)
 {
-    static pthread_t threads[POOL];
-    static sem_t stop[POOL];
+    static pthread_t threads[SLOTS];
+    static sem_t stop[SLOTS];
 
-    for (int slot = 0; slot < POOL; slot++) {
+    for (int slot = 0; slot < SLOTS; slot++) {
         sem_init(&stop[slot], 0, 0);
         threads[slot] = start_thread(wait_for_stop, &stop[slot]);
     }
@@ -57,11 +59,11 @@ static _Noreturn void churn_threads(pid_t parent)
 
 void mode_churn(char **args)
 {
-    static pid_t processes[POOL];
+    static pid_t processes[SLOTS];
 
     (void)args;
     set_name("churn");
-    for (int slot = 0; slot < POOL; slot++)
+    for (int slot = 0; slot < SLOTS; slot++)
         processes[slot] = start_process();
     if (MUST(fork()) == 0)
         churn_threads(getppid());

@@ -1,17 +1,19 @@
-/* `crowd PROCESSES THREADS`: PROCESSES sleeping processes of THREADS threads each, including this one. */
+/* `crowd PROCESSES THREADS`: PROCESSES sleeping processes, of which this is the first. Each has THREADS
+ * threads, including its main thread. */
 #include "testproc.h"
 
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+/* Starts sleeping threads until the process has `threads` in all. */
 static void start_sleepers(int threads)
 {
     for (int i = 1; i < threads; i++)
         start_thread(sleeper, NULL);
 }
 
-/* SIGURG has a handler only so that it wakes one thread of each process. */
+/* SIGURG is ignored by default. With this empty handler, it wakes one thread of each process. */
 static void on_wakeup(int signal)
 {
     (void)signal;
@@ -37,7 +39,7 @@ void mode_crowd(char **args)
     }
     close(done[1]);
     start_sleepers(threads);
-    /* End of file before the last byte means that one of the processes died. */
+    /* Each child writes a byte when it is ready. An early end of file means that a child died. */
     for (int i = 1; i < processes; i++) {
         if (MUST(read(done[0], &byte, 1)) == 0)
             _exit(1);

@@ -9,7 +9,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-/* A fixture's tasks take consecutive PIDs from its own, unless it chooses others. */
+/* `pid` is the PID of the fixture's first process. Its other tasks take the PIDs that follow, unless
+ * `setup` calls set_next_pid. */
 static const struct {
     const char *name;
     pid_t pid;
@@ -60,6 +61,7 @@ void sleep_as(const char *name)
     sleep_when_ready();
 }
 
+/* The child's standard error is a pipe to this process: see fixtures.h. */
 pid_t add_child(const char *name, void (*setup)(void))
 {
     int report[2];
@@ -111,6 +113,7 @@ void add_thread(const char *name, void (*setup)(void))
     MUST(sem_wait(&new_thread.done));
 }
 
+/* The argument of exec_fixture, since add_child passes none to a setup function. */
 static const char *next_fixture;
 
 /* The exec gives each fixture its own argv, and clears PF_FORKNOEXEC. */
@@ -146,6 +149,7 @@ void mode_launcher(char **args)
     sleep_when_ready();
 }
 
+/* `fixture NAME`: the first process of one fixture. The launcher execs this mode. */
 void mode_fixture(char **args)
 {
     fixture_argv = args - 2;

@@ -1,14 +1,15 @@
-/* A fixture is a function that puts its process, and any that it starts, into an unusual state,
- * and returns.
+/* A fixture is a named set of processes in some unusual state. Its setup function runs in the first
+ * process, starts any others, and usually returns. That process then sleeps.
  *
- * Its standard error is a pipe to the launcher. Each of its processes closes that when it is set up,
- * so end of file means that the fixture is ready, and any text means that it failed. */
+ * Each process's standard error is a pipe to its parent, which the process closes when it is set up. So
+ * end of file tells the parent that the child is ready, and any text means that the child failed. */
 #ifndef FIXTURES_H
 #define FIXTURES_H
 
 #include "testproc.h"
 
-/* The ids in the passwd and group files of src/fixtures.rs. NAMELESS is in neither. */
+/* The uids and gids in the passwd and group files of src/fixtures.rs. Most are named for what is
+ * unusual about the user's name. NAMELESS is in neither file. */
 enum {
     USER_ID = 4100,
     TWENTY_LETTERS = 4101,
@@ -23,10 +24,10 @@ _Noreturn void sleep_when_ready(void);
 
 /* Returns once a new child named `name` has run `setup`, which may be NULL. The child then sleeps. */
 pid_t add_child(const char *name, void (*setup)(void));
-/* The same for a thread. */
+/* Like add_child, but starts a thread. */
 void add_thread(const char *name, void (*setup)(void));
 
-/* The argument vector of this process. */
+/* The argv of the fixture's first process, which its children inherit. */
 extern char **fixture_argv;
 
 void setup_names(void);

@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* The argument of switch_to_next_id, since add_child passes none to a setup function. */
 static uid_t next_id;
 
 static void switch_to_next_id(void)
@@ -17,6 +18,7 @@ static void switch_to_next_id(void)
     switch_user(next_id);
 }
 
+/* Adds a child whose uid and gid are `id`. */
 static pid_t add_owned(const char *name, uid_t id)
 {
     next_id = id;
@@ -47,9 +49,11 @@ void setup_users(void)
     add_child("undumpable", undumpable);
 }
 
+/* Makes the real, effective, saved and filesystem uids all differ, and the four gids too. */
 static void four_ids(void)
 {
-    /* Keeps the capability that lets the filesystem uid differ from the other three. */
+    /* SECBIT_NO_SETUID_FIXUP keeps CAP_SETUID, which the filesystem uid needs to differ from the other
+     * three. */
     const unsigned long no_setuid_fixup = 1 << 2;
 
     MUST(prctl(PR_SET_SECUREBITS, no_setuid_fixup));
@@ -76,7 +80,7 @@ static void few_groups(void)
     MUST(setgroups(sizeof groups / sizeof *groups, groups));
 }
 
-/* Enough to push `status` past one page. */
+/* Enough supplementary groups to make /proc/PID/status longer than a page. */
 static void many_groups(void)
 {
     gid_t groups[700];
@@ -95,7 +99,8 @@ void setup_mixed_ids(void)
     add_child("many-groups", many_groups);
 }
 
-static void lead_pipeline(void)
+/* Starts a process group, like a shell's job, with a second process and a second thread in it. */
+static void lead_process_group(void)
 {
     MUST(setpgid(0, 0));
     add_child("pipe-end", NULL);
@@ -104,8 +109,8 @@ static void lead_pipeline(void)
 
 static void add_jobs(int terminal)
 {
-    add_child("background", lead_pipeline);
-    MUST(tcsetpgrp(terminal, add_child("foreground", lead_pipeline)));
+    add_child("background", lead_process_group);
+    MUST(tcsetpgrp(terminal, add_child("foreground", lead_process_group)));
 }
 
 void setup_terminal(void)
@@ -121,8 +126,9 @@ void setup_user_terminal(void)
     add_jobs(terminal);
 }
 
-/* `shell UID`: a session with other jobs in it, whose leader runs the commands on its input.
- * Only a descendant of a session can share its terminal. */
+/* `shell UID`: starts a session on a terminal with two sleeping jobs, and then execs sh, which runs the
+ * commands on its input. A program can have the same controlling terminal as those jobs only if it is
+ * started from inside the session. */
 void mode_shell(char **args)
 {
     uid_t id = atoi(args[0]);
@@ -130,14 +136,15 @@ void mode_shell(char **args)
     open_session();
     add_owned("neighbour", EIGHT_LETTERS);
     switch_user(id);
-    add_child("job", lead_pipeline);
+    add_child("job", lead_process_group);
     print_number(getpid());
     MUST(execl("/bin/sh", "sh", NULL));
 }
 
 static int depth;
 
-/* Adds leaves before and after the branches, so that a drawn tree has every kind of line. */
+/* Builds a chain of 23 nested processes. Some also get a childless sibling before or after them, so
+ * that `ps f` draws every kind of connecting line. */
 static void add_subtree(void)
 {
     depth++;
@@ -166,7 +173,7 @@ static void lead_session_with_children(void)
     add_child("orphan", NULL);
 }
 
-/* Children of PID 1, in a session and a group whose leader is gone. */
+/* Leaves orphans, which PID 1 adopts, in a session and a process group whose leader has been reaped. */
 void setup_orphans(void)
 {
     pid_t leader = add_child("killed-leader", lead_session_with_children);
@@ -188,6 +195,7 @@ static void inner_init(void)
     add_thread("inner-thread", NULL);
 }
 
+/* Two levels of nested PID namespace. */
 void setup_nested(void)
 {
     MUST(unshare(CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWNET));

@@ -23,7 +23,8 @@ static void set_policy(int policy, int priority)
 {
     struct sched_param parameters = {.sched_priority = priority};
 
-    /* A cgroup with no real-time budget refuses even root. */
+    /* EPERM is tolerated: in a cgroup with no real-time budget, even root cannot set a real-time
+     * policy. */
     if (syscall(SYS_sched_setscheduler, 0, policy, &parameters) == -1 && errno != EPERM)
         must(-1, "sched_setscheduler");
 }
@@ -33,7 +34,7 @@ static void idle(void) { set_policy(SCHED_IDLE, 0); }
 static void fifo(void) { set_policy(SCHED_FIFO, 99); }
 static void round_robin(void) { nice_5(); set_policy(SCHED_RR | SCHED_RESET_ON_FORK, 7); }
 
-/* The C library's wrappers would change every thread. */
+/* Changes the uid and gid of this thread alone. The C library's wrappers would change every thread's. */
 static void own_ids(void)
 {
     MUST(syscall(SYS_setresgid, EIGHT_LETTERS, EIGHT_LETTERS, EIGHT_LETTERS));
@@ -50,6 +51,8 @@ void setup_threads(void)
     add_thread("t) S\n\xff\033[0m", NULL);
 }
 
+/* Threads whose TIDs are not in the order of creation, as after PIDs wrap around. Each offset is from
+ * the process's PID. */
 void setup_wrapped_threads(void)
 {
     static const struct {
@@ -66,7 +69,7 @@ void setup_wrapped_threads(void)
     add_child("between", NULL);
 }
 
-static void adjusted(void)
+static void set_proc_attributes(void)
 {
     MUST(setsid());
     MUST(write_text("/proc/self/oom_score_adj", "500"));
@@ -84,7 +87,7 @@ void setup_scheduling(void)
     add_child("idle", idle);
     add_child("fifo", fifo);
     add_child("round-robin", round_robin);
-    add_child("adjusted", adjusted);
+    add_child("adjusted", set_proc_attributes);
 }
 
 static void *map(size_t length, int protection, int flags)
@@ -103,7 +106,7 @@ static void fill_memory(void)
     map(3 << 20, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE);
 }
 
-/* Wider than any size column, where the address space allows. */
+/* Maps 128 GiB, so that the virtual size overflows its column in ps. A 32-bit process maps 1 GiB. */
 static void reserve_memory(void)
 {
     map((size_t)1 << (sizeof(size_t) == 8 ? 37 : 30), PROT_NONE, MAP_PRIVATE | MAP_NORESERVE);
@@ -116,7 +119,7 @@ static void limit_memory(void)
     MUST(setrlimit(RLIMIT_RSS, &limit));
 }
 
-/* Every letter that STAT can add, at once. */
+/* Gets five of the modifiers in ps's STAT column at once: <, L, s, l and +. */
 static void every_flag(void)
 {
     open_session();
@@ -134,8 +137,8 @@ void setup_memory(void)
     add_child("every-flag", every_flag);
 }
 
-/* Copies every page of its program and libraries, so that no other process changes its PSS or USS.
- * A child then shares the copies, which makes both differ from RSS. */
+/* Writes to every page of its program and libraries to get private copies, so that unrelated processes
+ * cannot change its PSS or USS. A child then shares the copies, which makes both differ from RSS. */
 void setup_unshared(void)
 {
     static char maps[1 << 16];
@@ -160,7 +163,7 @@ void setup_unshared(void)
     add_child("unshared-child", NULL);
 }
 
-/* Spends time in both user and kernel mode. */
+/* Spins, in both user and kernel mode, until this thread has used `milliseconds` of CPU time in all. */
 static void burn(long milliseconds)
 {
     struct timespec used;
@@ -181,7 +184,7 @@ static void *burn_and_exit(void *unused)
     return unused;
 }
 
-/* The total passes one second only if the dead thread is counted. */
+/* The process's CPU time exceeds one second only if the thread that has exited is counted. */
 void setup_cpu_time(void)
 {
     pthread_t dead = start_thread(burn_and_exit, NULL);
@@ -191,6 +194,7 @@ void setup_cpu_time(void)
     pthread_join(dead, NULL);
 }
 
+/* A process with over a second of CPU time in cutime and cstime, from a child that it has reaped. */
 void setup_reaped_time(void)
 {
     pid_t child = add_child("reaped-child", burn_a_second);

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* Waits for the child to exit or stop, as `change` says, without reaping it. */
 static void await_child(pid_t child, int change)
 {
     siginfo_t info;
@@ -34,6 +35,7 @@ void setup_zombie(void)
     add_zombie("dead-fifteen-ch", switch_to_user);
 }
 
+/* The main thread exits alone, and stays a zombie while the other two threads live. */
 void setup_zombie_leader(void)
 {
     add_thread("survivor-1", NULL);
@@ -69,7 +71,8 @@ static int never_exec(void *unused)
     sleep_as("vfork-child");
 }
 
-/* Stays in state D forever. The child shares the descriptor table, so its report covers both. */
+/* Stays in state D forever, waiting for a vfork child that never execs. The two share a descriptor
+ * table, so when the child closes standard error, that reports both as ready. */
 void setup_vfork(void)
 {
     static _Alignas(16) char stack[64 * 1024];
@@ -85,6 +88,7 @@ static void *block_in_vfork(void *unused)
     return unused;
 }
 
+/* A process in which only the second thread is in state D. */
 void setup_blocked_thread(void)
 {
     start_thread(block_in_vfork, NULL);
@@ -105,7 +109,7 @@ static void block(int number)
     pthread_sigmask(SIG_BLOCK, &set, NULL);
 }
 
-static void hold_own_signal(void)
+static void leave_signal_pending(void)
 {
     block(SIGWINCH);
     raise(SIGWINCH);
@@ -120,7 +124,7 @@ void setup_signals(void)
     block(SIGUSR1);
     block(SIGUSR2);
     block(SIGRTMIN + 7);
-    add_thread("own-signal", hold_own_signal);
+    add_thread("own-signal", leave_signal_pending);
     /* Two signals are pending for the process, and one for its leader alone. */
     MUST(kill(getpid(), SIGUSR1));
     MUST(kill(getpid(), SIGRTMIN + 7));

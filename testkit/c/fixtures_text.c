@@ -32,6 +32,7 @@ void setup_names(void)
         add_child(names[i], NULL);
 }
 
+/* The arguments of exec_with_argv, since add_child passes none to a setup function. */
 static char **next_argv;
 static char next_variable[32];
 
@@ -42,6 +43,7 @@ static void exec_with_argv(void)
     MUST(execve("/proc/self/exe", next_argv, environment));
 }
 
+/* Adds a child named `name` that has exactly this argv. */
 static void add_with_argv(const char *name, char **argv)
 {
     snprintf(next_variable, sizeof next_variable, SLEEP_AS_VARIABLE "=%s", name);
@@ -86,6 +88,7 @@ void setup_long_arguments(void)
     WITH_ARGV("long-150k", "long-150k", filler(75000), filler(75000), "end");
 }
 
+/* The size of the memory that holds this process's three arguments, including the last NUL. */
 static size_t argv_bytes(void)
 {
     return strchr(fixture_argv[2], 0) + 1 - fixture_argv[0];
@@ -97,12 +100,14 @@ static void pad_title(void)
     strcpy(fixture_argv[0], "db: idle");
 }
 
-/* With argv's last NUL gone, the kernel reads on into the environment, to the first NUL. */
+/* Overwrites argv's last NUL. /proc/PID/cmdline then continues into the environment, up to the first
+ * NUL. */
 static void overflow_title(void)
 {
     strcpy(fixture_argv[0], "db: a title that outgrew its argv area");
 }
 
+/* Also overwrites argv's last NUL, but the title ends with a NUL of its own before that. */
 static void unterminated_title(void)
 {
     size_t length = argv_bytes();
@@ -111,6 +116,7 @@ static void unterminated_title(void)
     strcpy(fixture_argv[0], "db: early end");
 }
 
+/* Processes that overwrite their argv with a title, as setproctitle does. */
 void setup_titles(void)
 {
     add_child("title-padded", pad_title);
@@ -118,6 +124,8 @@ void setup_titles(void)
     add_child("title-early", unterminated_title);
 }
 
+/* Points the kernel's arg_start and arg_end at other memory. `field` is indexed by the field numbers of
+ * /proc/PID/stat in proc(5). */
 static void move_argv(const char *start, size_t length)
 {
     unsigned long long field[52] = {0};
@@ -128,7 +136,7 @@ static void move_argv(const char *start, size_t length)
     for (int number = 3; word && number < 52; number++, word = strtok(NULL, " "))
         field[number] = strtoull(word, NULL, 10);
 
-    /* Setting the whole map needs no capability, unlike setting one address. */
+    /* PR_SET_MM_MAP needs no capability, unlike PR_SET_MM_ARG_START. */
     struct prctl_mm_map map = {
         .start_code = field[26],
         .end_code = field[27],

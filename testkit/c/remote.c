@@ -1,9 +1,10 @@
-/* `remote DIRECTORY NUMBER`: a thread that makes whatever system calls it is told to.
+/* `remote DIRECTORY LABEL`: a thread that makes whatever system calls it is told to. LABEL is a number
+ * by which the test identifies the thread.
  *
- * It reads commands, five ints each, from the FIFO DIRECTORY/NUMBER, and answers each with a line of
- * three numbers. The first is the call's result, or minus its errno. The tasks that it creates
- * take commands in the same way. Threads are made with raw clone() and share one errno, so only one
- * may run a command at a time. */
+ * It reads commands, five ints each, from the FIFO DIRECTORY/LABEL, and answers each with a line of
+ * three numbers. The first is the call's result, or minus its errno. The others are 0, except for
+ * WAITID. The tasks that it creates take commands in the same way, under labels of their own. Threads
+ * are made with raw clone() and share one errno, so only one may run a command at a time. */
 #include "testproc.h"
 
 #include <errno.h>
@@ -18,15 +19,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Any other command is the number of a system call that takes only integers. */
+/* The first int of a command: see `Request` in src/remote_threads.rs. Any other value is the number of
+ * a system call that takes only integers. */
 enum { FORK = -1, THREAD = -2, EXEC = -3, WAITID = -4, AUTO_REAP = -5, TAKE_SIGNALS = -6 };
 enum { STACK_BYTES = 128 * 1024 };
 
 static const char *directory;
-/* These stay blocked, so that /proc shows which have been sent. */
+/* These signals stay blocked, so that /proc shows them as pending once they have been sent. */
 static sigset_t watched;
 
-static int serve(void *number);
+static int serve(void *label);
 
 static long wait_id(const int *command, long *details)
 {
@@ -39,22 +41,22 @@ static long wait_id(const int *command, long *details)
     return info.si_pid;
 }
 
-static long execute(intptr_t own, const int *command, long *details)
+static long execute(intptr_t own_label, const int *command, long *details)
 {
     const int thread = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD;
-    void *other = (void *)(intptr_t)command[1];
+    void *new_label = (void *)(intptr_t)command[1];
     char number[24];
     long result;
 
     switch (command[0]) {
     case FORK:
         result = syscall(SYS_clone, command[2], 0, 0, 0, 0);
-        return result == 0 ? serve(other) : result;
+        return result == 0 ? serve(new_label) : result;
     case THREAD:
         result = MUST(mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-        return clone(serve, (char *)result + STACK_BYTES, thread, other);
+        return clone(serve, (char *)result + STACK_BYTES, thread, new_label);
     case EXEC:
-        snprintf(number, sizeof number, "%ld", (long)own);
+        snprintf(number, sizeof number, "%ld", (long)own_label);
         return execl("/proc/thread-self/exe", "testproc", "remote", directory, number, NULL);
     case WAITID:
         return wait_id(command, details);
@@ -76,16 +78,17 @@ static void answer(long result, const long *details)
     MUST(write(STDOUT_FILENO, line, snprintf(line, sizeof line, "%ld %ld %ld\n", result, details[0], details[1])));
 }
 
-static int serve(void *number)
+/* Runs the commands for the thread with this label. It never returns. */
+static int serve(void *label)
 {
     char path[256];
     int command[5];
 
-    snprintf(path, sizeof path, "%s/%ld", directory, (long)(intptr_t)number);
+    snprintf(path, sizeof path, "%s/%ld", directory, (long)(intptr_t)label);
     int fifo = MUST(open(path, O_RDWR | O_CLOEXEC));
     while (MUST(read(fifo, command, sizeof command)) == sizeof command) {
         long details[2] = {0};
-        long result = execute((intptr_t)number, command, details);
+        long result = execute((intptr_t)label, command, details);
 
         answer(result == -1 ? -errno : result, details);
     }

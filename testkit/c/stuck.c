@@ -1,12 +1,13 @@
-/* `stuck DIRECTORY`: a process named `stuck` whose cmdline cannot be read.
+/* `stuck DIRECTORY`: starts a child named `stuck` whose cmdline cannot be read, and prints its PID.
  *
- * One thread reads a file from a FUSE server that never answers, which leaves a page locked. Another
- * maps the file through a descriptor opened for direct I/O, which waits for that page with mmap_lock
- * held for writing. It maps over unused stack, so that the per-VMA lock of the mapping that holds the
- * arguments is taken too.
+ * This process is a FUSE server, mounted on DIRECTORY, that never answers a read. One thread of the
+ * child reads a file there, which leaves a page of the page cache locked. Another thread maps the file
+ * through a descriptor opened for direct I/O. That mmap waits for the page while it holds mmap_lock for
+ * writing. The new mapping replaces an unused page of the stack, so mmap also takes the per-VMA lock of
+ * the stack, which is where the arguments are.
  *
- * This process is the server, and its exit unblocks everything. The host's own `ps` would hang on
- * the stuck process too, so the server exits after a fixed time, whatever happens to the test. */
+ * The server's exit unblocks everything. The host's own `ps` would hang on the stuck process too, so
+ * the server exits after a fixed time, whatever happens to the test. */
 #include "testproc.h"
 
 #include <errno.h>
@@ -28,6 +29,7 @@
 enum { LIFETIME_SECONDS = 40, FILE_NODE = 2, FILE_BYTES = 4096 };
 
 static int fuse;
+/* Shared with the child. It is posted when the server has received the read that it will not answer. */
 static sem_t *read_is_waiting;
 
 static void reply(const struct fuse_in_header *request, int error, void *body, size_t length)
@@ -103,7 +105,7 @@ static int open_proc(pid_t pid, const char *file)
     return MUST(open(path, O_RDONLY));
 }
 
-/* Waits until the process has slept uninterruptibly for a while. False if it exits instead. */
+/* Waits until five checks in a row find the process in state D. Returns false if it exits instead. */
 static bool stays_blocked(pid_t pid)
 {
     for (int streak = 0; streak < 5; usleep(5000)) {

@@ -1,4 +1,5 @@
-/* `testproc MODE ARGUMENT...`: the one program behind every process that the tests start. */
+/* `testproc MODE ARGUMENT...`: the program that the testkit's processes all run. MODE says what it
+ * does, and is one of the names in `modes` below. */
 #include "testproc.h"
 
 #include <errno.h>

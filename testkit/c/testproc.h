@@ -9,21 +9,24 @@
 #define MUST(call) must((long)(call), #call)
 long must(long result, const char *what);
 
-/* Prints a number on a line, for the test to read. The first is a PID, and means "ready". */
+/* Prints a number on a line, for the test to read. The first number that a mode prints is a PID, and
+ * tells the test that the mode is ready. */
 void print_number(int number);
 
 _Noreturn void sleep_forever(void);
+/* A thread body that sleeps forever. */
 void *sleeper(void *unused);
 pthread_t start_thread(void *(*body)(void *), void *argument);
 
 /* Makes `pid` the next one this PID namespace hands out. */
 void set_next_pid(pid_t pid);
 void set_name(const char *name);
-/* Sets every uid and gid to `id`, and stays dumpable so that this user can read its /proc files. */
+/* Sets every uid and gid to `id`. The process stays dumpable, so that this user can read its /proc
+ * files. */
 void switch_user(uid_t id);
 /* Starts a session on a new pseudo-terminal, and returns the terminal. */
 int open_session(void);
-/* Returns -1 with errno set if the file refuses the text. */
+/* Writes `text` to an existing file. Returns -1 with errno set if the open or the write fails. */
 int write_text(const char *path, const char *text);
 
 /* Each mode gets the arguments after its name. */

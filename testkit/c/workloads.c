@@ -11,8 +11,8 @@
 #include <time.h>
 #include <unistd.h>
 
-/* No workload starts more tasks than this, whatever its limits allow. */
-#define MAX_TASKS 250
+/* No workload starts more threads than this, whatever its limits allow. */
+#define MAX_THREADS 250
 
 static double seconds(clockid_t clock)
 {
@@ -47,7 +47,8 @@ void mode_half(char **args)
     sleep_forever();
 }
 
-/* A thread starts with its creator's name, which the kernel truncates to 15 bytes. */
+/* Starts a sleeping thread with a formatted name, which the kernel truncates to 15 bytes. A thread
+ * inherits its creator's name, so the caller takes that name for a moment. */
 static void start_named(const char *format, unsigned first, unsigned second)
 {
     char name[64];
@@ -58,7 +59,8 @@ static void start_named(const char *format, unsigned first, unsigned second)
     set_name("leaky");
 }
 
-/* `leak`: threads named as a JVM's are. After two fixed pools, it leaks ten a second. */
+/* `leak`: a process whose threads are named like a JVM's. It starts two pools of fixed size, and then
+ * leaks ten threads a second for 20 seconds. */
 void mode_leak(char **args)
 {
     (void)args;
@@ -68,7 +70,7 @@ void mode_leak(char **args)
         start_named("job-%08x-%04x-4000", 0x9e3779b9u * (i + 1), 0xabcd + 0x1717 * i);
     print_number(getpid());
     double start = seconds(CLOCK_MONOTONIC);
-    for (unsigned i = 1; i < MAX_TASKS - 50; i++) {
+    for (unsigned i = 1; i < MAX_THREADS - 50; i++) {
         while (seconds(CLOCK_MONOTONIC) < start + i / 10.0)
             usleep(1000);
         start_named("pool-%u-thread-%u", i * i * i, 1);
@@ -91,13 +93,14 @@ void mode_hog(char **args)
         if (MUST(fork()) == 0)
             _exit(0);
     }
-    for (int i = 0; i < MAX_TASKS && !error; i++)
+    for (int i = 0; i < MAX_THREADS && !error; i++)
         error = pthread_create(&thread, NULL, sleeper, NULL);
     print_number(error);
     sleep_forever();
 }
 
-/* `catch`: prints the number of each signal that it gets, plus 100 times the value that came with it. */
+/* `catch`: for each signal that it gets, prints the signal's number plus 100 times any value that
+ * sigqueue sent with it. */
 void mode_catch(char **args)
 {
     sigset_t all;

@@ -4,7 +4,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::ptr::null_mut;
 
-/// What some code did to the heap. Growing a block counts as allocating and freeing whole ones.
+/// The allocations that a closure made. A `realloc` counts as allocating the whole new block and
+/// freeing the whole old one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     /// Allocation requests, including those that failed.
@@ -23,7 +24,8 @@ impl Usage {
 }
 
 thread_local! {
-    /// While measuring: the usage so far, and how many requests are to be granted.
+    /// The usage so far, and the total number of requests that may succeed. It is `None` unless this
+    /// thread is in `measure` or `with_limit`.
     static STATE: Cell<Option<(Usage, usize)>> = const { Cell::new(None) };
 }
 
@@ -36,11 +38,12 @@ impl CountingAllocator {
         Self::with_limit(usize::MAX, body)
     }
 
-    /// The same, but refuses every request after the first `requests`.
+    /// Like [`measure`](Self::measure), but fails every allocation after the first `requests`.
     ///
     /// # Panics
-    /// If this is not the global allocator.
+    /// If `CountingAllocator` is not the global allocator.
     pub fn with_limit<T>(requests: usize, body: impl FnOnce() -> T) -> (T, Usage) {
+        // Make one trial allocation. It is counted only if this allocator is installed.
         STATE.set(Some((Usage::default(), usize::MAX)));
         drop(std::hint::black_box(Box::new(0u8)));
         let probe = STATE.replace(Some((Usage::default(), requests)));
@@ -68,7 +71,7 @@ unsafe impl GlobalAlloc for CountingAllocator {
                 return null_mut();
             }
         }
-        // SAFETY: the caller has met the same conditions.
+        // SAFETY: the caller has met the conditions of `GlobalAlloc::alloc`.
         unsafe { System.alloc(layout) }
     }
 

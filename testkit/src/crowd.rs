@@ -1,4 +1,5 @@
-//! Crowds, which are large sets of sleeping tasks, and the lock that allows one at a time on a machine.
+//! Crowds, which are large sets of sleeping tasks, and the lock that allows only one crowd at a time
+//! on a machine.
 
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind};
@@ -13,12 +14,13 @@ use rustix::process::{kill_process_group, test_kill_process_group, waitpgid};
 
 use crate::{Namespace, testproc};
 
-/// The largest crowd. Its tasks use the host's PIDs too, of which there may be only 32,768.
+/// The most tasks that a crowd may have. Each also takes a PID in the initial PID namespace, where
+/// `pid_max` may be only 32,768.
 pub const MAX_TASKS: u32 = 20_000;
 
 const LOCK_PATH: &str = "/tmp/throng-crowd.lock";
 
-/// The machine-wide lock that must be held to run a crowd. Dropping it releases it.
+/// The machine-wide lock that must be held to run a crowd. It is released on drop.
 pub struct CrowdLock {
     _file: File,
 }
@@ -46,7 +48,7 @@ impl CrowdLock {
 pub struct Shape {
     /// The number of processes.
     pub processes: u32,
-    /// The number of threads in each, counting its leader.
+    /// The number of threads in each process, including the main thread.
     pub threads: u32,
 }
 
@@ -57,17 +59,19 @@ impl Shape {
     }
 }
 
-/// Sleeping tasks, all named `crowd`. Dropping it ends them and waits until their PIDs are free.
+/// Sleeping tasks, all named `crowd`. Dropping the crowd kills them and waits until their PIDs are free.
 pub struct Crowd<'a> {
     /// The process group, as numbered in the caller's PID namespace. Under [`Namespace::run`] that is
     /// not the number that `/proc` shows.
     group: Pid,
     pid: u32,
+    /// Keeps the namespace alive, and the lock held, for as long as the crowd exists.
     held: PhantomData<(&'a Namespace, &'a mut CrowdLock)>,
 }
 
 impl<'a> Crowd<'a> {
-    /// Returns once every task exists. `owner` is their uid and gid; `None` keeps the caller's.
+    /// Starts a crowd, and returns once every task exists. `owner` is the tasks' uid and gid; `None`
+    /// keeps the caller's.
     pub fn start(
         namespace: &'a Namespace,
         _lock: &'a mut CrowdLock,
@@ -93,12 +97,14 @@ impl<'a> Crowd<'a> {
         Ok(crowd)
     }
 
-    /// The first process, parent of the others, as the namespace's `/proc` numbers it.
+    /// The PID, in the private namespace, of the crowd's first process, which is the parent of the
+    /// others.
     pub fn pid(&self) -> u32 {
         self.pid
     }
 
-    /// Returns a function that briefly wakes one thread of each process. Any thread may call it.
+    /// Returns a function that briefly wakes one thread of each process. Any thread may call
+    /// the function.
     pub fn waker(&self) -> impl Fn() + Send + use<> {
         let group = self.group;
         move || _ = kill_process_group(group, Signal::URG)
@@ -108,7 +114,8 @@ impl<'a> Crowd<'a> {
 impl Drop for Crowd<'_> {
     fn drop(&mut self) {
         let _ = kill_process_group(self.group, Signal::KILL);
-        // Orphans are reparented to PID 1, which may or may not be this process.
+        // Orphans are reparented to the namespace's PID 1. After `Namespace::enter` that is this
+        // process, which must reap them. Under `Namespace::run`, wait for PID 1 to do so.
         while test_kill_process_group(self.group).is_ok() {
             while waitpgid(self.group, WaitOptions::empty()).is_ok() {}
             thread::sleep(Duration::from_millis(2));

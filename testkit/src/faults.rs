@@ -6,20 +6,22 @@ use crate::{CrowdLock, Namespace, Workload, testproc};
 
 /// A process named `stuck` whose `mmap_lock` is held, so that reading its `cmdline` blocks.
 ///
-/// It needs `/dev/fuse`. It is unblocked when its namespace ends, or after 40 seconds.
+/// Starting one needs `/dev/fuse`; `c/stuck.c` explains how it works. The lock is released when the
+/// namespace ends, or after 40 seconds.
 pub struct Stuck {
     pid: u32,
 }
 
 impl Stuck {
-    /// Returns once a read of its `cmdline` has been seen to block.
+    /// Starts the process, and returns once a read of its `cmdline` has been seen to block.
     pub fn start(namespace: &Namespace) -> io::Result<Stuck> {
         Ok(Self::start_many(namespace, 1)?.remove(0))
     }
 
-    /// Starts several, in parallel.
+    /// Starts `count` such processes, in parallel.
     pub fn start_many(namespace: &Namespace, count: usize) -> io::Result<Vec<Stuck>> {
         let spawn = |_| {
+            // Each mount point adds an entry, so the number of entries gives a new name.
             let unused_number = fs::read_dir(namespace.scratch())?.count();
             let mount_point = namespace.scratch().join(format!("hung-{unused_number}"));
             fs::create_dir(&mount_point)?;
@@ -30,7 +32,7 @@ impl Stuck {
         servers.iter_mut().map(ready).collect()
     }
 
-    /// Its PID.
+    /// The process's PID in the private namespace.
     pub fn pid(&self) -> u32 {
         self.pid
     }
@@ -40,24 +42,24 @@ impl Stuck {
 pub struct ShortLived(Workload);
 
 impl ShortLived {
-    /// Starts one.
+    /// Starts the process.
     pub fn start(namespace: &Namespace) -> io::Result<ShortLived> {
         Workload::start(namespace, "crowd", |command| _ = command.args(["1", "2"])).map(ShortLived)
     }
 
-    /// Its PID.
+    /// The process's PID in the private namespace.
     pub fn pid(&self) -> u32 {
         self.0.pid()
     }
 
-    /// Kills and reaps it.
+    /// Kills and reaps the process.
     pub fn reap(self) -> io::Result<()> {
         self.0.reap()
     }
 }
 
-/// Starts 300 processes and 300 threads named `churn`. Until the namespace ends, half of each are
-/// replaced in tight loops while the other half stay.
+/// Starts 300 processes and 300 threads named `churn`. Until the namespace ends, half of the processes
+/// and half of the threads keep exiting and being replaced. The rest never exit.
 pub fn start_churn(namespace: &Namespace, _lock: &mut CrowdLock) -> io::Result<()> {
     testproc::read_number(&mut namespace.testproc("churn").spawn()?).map(drop)
 }

@@ -35,8 +35,12 @@ grüppe:x:4104:
 
 /// The fixtures of `c/fixtures.c`, which live until their namespace ends.
 ///
-/// The namespace also gets its own users, groups and `/dev/pts`, so names are the same on every
-/// machine. A fixture's tasks take consecutive PIDs, starting from [`Fixtures::pid`].
+/// A *fixture* is a named set of processes, such as `zombie`, in a state that a test needs. The
+/// namespace also gets its own `/etc/passwd`, `/etc/group` and `/dev/pts`, so that user, group and
+/// terminal names are the same on every machine.
+///
+/// A fixture's tasks take consecutive PIDs, starting from [`Fixtures::pid`]. The exception is
+/// `wrapped`, whose IDs are out of order on purpose.
 pub struct Fixtures {
     pids: BTreeMap<String, u32>,
 }
@@ -47,9 +51,9 @@ impl Fixtures {
         Fixtures::start(namespace, &[])
     }
 
-    /// Starts only the named fixtures.
+    /// Starts the named fixtures, or all of them if `names` is empty.
     pub fn start(namespace: &Namespace, names: &[&str]) -> io::Result<Fixtures> {
-        pin_libraries(namespace)?;
+        mlock_libraries(namespace)?;
         namespace.cover("/etc/passwd", PASSWD)?;
         namespace.cover("/etc/group", GROUP)?;
         let options = c"newinstance,ptmxmode=666";
@@ -71,10 +75,10 @@ impl Fixtures {
         Ok(Fixtures { pids })
     }
 
-    /// The first process of a fixture.
+    /// The PID of a fixture's first process.
     ///
     /// # Panics
-    /// If it was not started.
+    /// If the fixture was not started.
     pub fn pid(&self, fixture: &str) -> u32 {
         let pid = self.pids.get(fixture);
         *pid.unwrap_or_else(|| panic!("no fixture named {fixture} was started"))
@@ -83,8 +87,9 @@ impl Fixtures {
 
 /// Locks the caller's shared libraries in memory. Otherwise a host that reclaims idle pages could
 /// change a fixture's RSS between two listings. The fixtures use the same C library, and a page that
-/// any process has locked stays mapped in all of them. Beyond `RLIMIT_MEMLOCK`, nothing is locked.
-fn pin_libraries(namespace: &Namespace) -> io::Result<()> {
+/// any process has locked stays mapped in every process. Errors, such as reaching `RLIMIT_MEMLOCK`, are
+/// ignored.
+fn mlock_libraries(namespace: &Namespace) -> io::Result<()> {
     let maps = openat(
         &namespace.outer_proc,
         "self/maps",
@@ -102,20 +107,21 @@ fn pin_libraries(namespace: &Namespace) -> io::Result<()> {
                 .zip(usize::from_str_radix(end, 16).ok())
         });
     for (start, end) in ranges {
-        // SAFETY: locking changes no byte.
+        // SAFETY: `mlock` does not change the contents of memory.
         unsafe { libc::mlock(start as *const _, end - start) };
     }
     Ok(())
 }
 
-/// Waits until no task but the caller is runnable.
+/// Waits until no task in the namespace is runnable, other than the calling process's threads.
 pub fn wait_until_idle(namespace: &Namespace) -> io::Result<()> {
     let deadline = Instant::now() + Duration::from_secs(60);
     let own_pid = std::fs::read_link("/proc/self").unwrap_or_default();
     let is_running = |task: &crate::Task| {
         task.pid.to_string() != own_pid.to_string_lossy() && task.state() == Some('R')
     };
-    // A single pass can miss a task that it has already visited, if a later one then wakes it.
+    // One pass over the tasks is not enough: a task that was seen asleep may be woken by another, which
+    // then sleeps before the pass reaches it.
     let mut quiet_passes = 0;
     while quiet_passes < 2 {
         if Instant::now() > deadline {

@@ -1,6 +1,6 @@
 //! Starts a program with unusual credentials, limits or namespaces.
 //!
-//! Each is set up between fork and exec, where only system calls are safe: nothing allocates.
+//! These are set up between fork and exec, where it is not safe to allocate memory or take a lock.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -18,29 +18,33 @@ use crate::seccomp::{SeccompAction, forbid};
 /// Which `/proc` a program in a nested PID namespace finds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NestedProc {
-    /// The outer namespace's, left in place.
+    /// The parent PID namespace's `/proc`, left in place.
     Outer,
-    /// Its own namespace's.
+    /// A new mount, which shows the nested namespace.
     Own,
 }
 
-/// Ways to start a [`Command`]. They apply in the order they are called, after `Command::uid`.
+/// Extra settings for a [`Command`]. They are applied in the child, in the order they were called, and
+/// after the change of user that `Command::uid` asks for.
 pub trait Launch {
-    /// Ends it with `SIGALRM` after this long, so that a hang fails instead of waiting forever.
+    /// Kills the program with `SIGALRM` after this long, so that a hang fails the test.
     fn time_limit(&mut self, seconds: u32) -> &mut Self;
-    /// In a session of its own, with no controlling terminal.
+    /// Runs the program in a session of its own, with no controlling terminal.
     fn new_session(&mut self) -> &mut Self;
-    /// As an ordinary user who holds `CAP_BPF` and `CAP_PERFMON` and nothing else.
+    /// Runs the program with `id` as its uid and gid, and with only the capabilities `CAP_BPF` and
+    /// `CAP_PERFMON`.
     fn bpf_user(&mut self, id: u32) -> &mut Self;
-    /// With this `RLIMIT_NPROC`, which applies to everyone but root.
+    /// Sets `RLIMIT_NPROC`, which applies to everyone but root.
     fn task_limit(&mut self, tasks: u64) -> &mut Self;
-    /// With every `clone` failing as on a host that is out of PIDs. This applies to root too.
+    /// Makes every `clone` fail with `EAGAIN`, as on a host that is out of PIDs. This applies to root
+    /// too.
     fn out_of_pids(&mut self) -> &mut Self;
-    /// With this system call failing with `ENOSYS`, as on a kernel that lacks it.
+    /// Makes this system call fail with `ENOSYS`, as on a kernel that lacks it.
     fn without_syscall(&mut self, call: libc::c_long) -> &mut Self;
-    /// In a time namespace whose boot clock is this far ahead.
+    /// Runs the program in a time namespace whose `CLOCK_BOOTTIME` is this far ahead.
     fn boot_clock_offset(&mut self, seconds: i64) -> &mut Self;
-    /// As PID 1 of a nested PID namespace, under a parent that passes its exit status on.
+    /// Runs the program as PID 1 of a nested PID namespace. The process that `spawn` returns is the
+    /// program's parent, which waits for it and exits with the same code.
     fn nested(&mut self, proc: NestedProc) -> &mut Self;
 }
 
@@ -136,7 +140,7 @@ impl Launch for Command {
     }
 }
 
-/// `step` must make system calls and nothing else.
+/// Runs `step` in the child, between fork and exec. `step` must not allocate or take a lock.
 pub(crate) fn before_exec(
     command: &mut Command,
     step: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
@@ -145,8 +149,10 @@ pub(crate) fn before_exec(
     unsafe { command.pre_exec(step) }
 }
 
+/// Waits for this process's only child, and exits with its exit code, or with 255 if it was killed.
 fn pass_on_exit_status() -> ! {
-    // `spawn` returns only when every copy of its close-on-exec pipe is closed.
+    // The test's call to `spawn` returns only when every copy of its close-on-exec pipe is closed,
+    // and this process never execs.
     // SAFETY: this process uses no descriptor again.
     unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
     let ended = rustix::process::wait(WaitOptions::empty()).ok().flatten();

@@ -1,18 +1,21 @@
 //! Shared support for throng's tests and benchmarks.
 //!
-//! Tests start processes in a [`Namespace`]: a private PID and mount namespace with its own `/proc`.
-//! It holds only what was started there, and the kernel kills all of that when its owner dies.
-//! One small C program, `testproc` in `c/`, is behind all of these processes:
+//! Tests start processes in a [`Namespace`]: a private PID and mount namespace with its own `/proc`. It
+//! holds only what was started there, and the kernel kills all of that when the thread that created the
+//! namespace exits.
+//!
+//! The items in this table start processes for the code under test to look at. Each process runs
+//! `testproc`, a small C program in `c/`, whose first argument is its *mode*: what it is to do.
 //!
 //! | Item | What it starts |
 //! |---|---|
-//! | [`Crowd`] | Up to 20,000 sleeping tasks, under the machine-wide [`CrowdLock`] |
+//! | [`Crowd`] | A *crowd*: up to 20,000 sleeping tasks, under the machine-wide [`CrowdLock`] |
 //! | [`Fixtures`] | Processes with unusual names, states and credentials, which do not change |
 //! | [`Workload`] | A process that uses CPU time, leaks threads, reaches a limit or receives signals |
 //! | [`Stuck`], [`ShortLived`], [`start_churn`] | Processes that block a reader of `/proc`, or exit while it reads |
-//! | [`RemoteThreads`] | Threads that make system calls on request, to compare a model with Linux |
+//! | [`RemoteThreads`] | Threads that make system calls on request, to compare `throng-task`'s behavior with Linux's |
 //!
-//! The rest runs and observes the code under test:
+//! The other items run and observe the code under test:
 //!
 //! | Item | What it does |
 //! |---|---|

@@ -1,4 +1,4 @@
-//! A host for `throng-kernel` that runs nothing, and records the kernel's callbacks.
+//! An implementation of `throng-kernel`'s [`Host`] that runs no tasks, and records the kernel's callbacks.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -9,14 +9,16 @@ use throng_kernel::procfs::{
 };
 use throng_kernel::{Credentials, Host, Segment, Signal, Task};
 
-/// A machine with two CPUs and 1 GiB, that has been up for 100 seconds. Each process has an `exe`.
+/// Describes a machine with two CPUs and 1 GiB of memory, that has been up for 100 seconds. It adds one
+/// file to procfs, the link `/proc/PID/exe`.
 #[derive(Debug, Default)]
 pub struct MockHost {
-    /// How many segments have been released.
+    /// How many times the kernel has called `release_segment`, to free a shared memory segment.
     pub released: AtomicUsize,
 }
 
-/// The host's data for a thread. Unless it is a zombie it shows as asleep, with 8 MiB mapped and 2 MiB resident.
+/// The host's data for a thread. In procfs a running thread shows as sleeping, and every thread but a
+/// zombie has 8 MiB mapped and 2 MiB resident.
 #[derive(Debug)]
 pub struct MockThread {
     name: &'static str,
@@ -38,12 +40,12 @@ impl MockThread {
         }
     }
 
-    /// Whether it has been woken since this was last asked.
+    /// Whether the kernel has woken the thread since the previous call to this method.
     pub fn take_wake(&self) -> bool {
         self.is_woken.swap(false, SeqCst)
     }
 
-    /// The last signal since this was last asked.
+    /// The last signal sent to the thread since the previous call to this method.
     pub fn take_signal(&self) -> Option<Signal> {
         self.last_signal.lock().take()
     }

@@ -1,4 +1,4 @@
-//! A private PID and mount namespace that dies with its owner.
+//! A private PID and mount namespace, whose processes are killed when the thread that created it exits.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
@@ -15,26 +15,27 @@ use rustix::process::{Signal, getegid, geteuid, set_parent_process_death_signal}
 
 use crate::testproc;
 
-/// Stays empty on the host: each namespace mounts its own tmpfs here.
+/// The scratch directory. It stays empty on the host, because each namespace mounts its own tmpfs here.
 const SCRATCH: &str = "/tmp/throng-private";
 
-/// Proof that this thread's mounts are private, and that its children start in a private PID
-/// namespace which `/proc` shows. Plain [`Command`]s and file operations need no further set-up.
+/// A private PID and mount namespace. While a thread has this value, its mounts are private, its
+/// children start in the PID namespace, and its `/proc` shows that namespace. Plain [`Command`]s and
+/// file operations need no further set-up.
 pub struct Namespace {
-    /// The `/proc` from before ours was mounted over it. It has the PIDs of the owner's own namespace.
+    /// The `/proc` that the namespace's own was mounted over. It shows the parent PID namespace.
     pub(crate) outer_proc: File,
-    /// Namespaces belong to a thread, so the proof must not leave it.
+    /// Makes the type `!Send`, because `unshare` moves only the calling thread into a namespace.
     thread_bound: PhantomData<*const ()>,
 }
 
 impl Namespace {
     /// Runs `body` on a thread whose children live in a new namespace, then kills them all.
     ///
-    /// The thread itself has no PID there, so it never shows in a listing and `/proc/self` does
-    /// not resolve for it. The kernel lets it start processes but not threads.
+    /// The thread itself has no PID there, so it never shows in `/proc`, and `/proc/self` does not
+    /// resolve for it. After `unshare(CLONE_NEWPID)` Linux lets it start processes but not threads.
     ///
     /// # Panics
-    /// Without [`Need::Root`](crate::Need::Root).
+    /// Unless [`Need::Root`](crate::Need::Root) is met.
     pub fn run<T: Send>(body: impl FnOnce(&Namespace) -> T + Send) -> T {
         let name = thread::current().name().unwrap_or("namespace").to_owned();
         thread::scope(|scope| {
@@ -53,7 +54,7 @@ impl Namespace {
     /// The original process waits, and exits with the child's status. An ordinary user gets a user
     /// namespace too, and keeps their uid in it.
     ///
-    /// Call it before starting any thread, and not from a test: see [`Namespace::run`].
+    /// The process must have only one thread, so a test cannot call this. Use [`Namespace::run`] there.
     pub fn enter() -> io::Result<Namespace> {
         if fs::read_dir("/proc/self/task")?.count() != 1 {
             return Err(io::Error::other(
@@ -70,7 +71,7 @@ impl Namespace {
         match unsafe { libc::fork() } {
             -1 => return Err(io::Error::last_os_error()),
             0 => {}
-            child => exit_as(child),
+            child => exit_with_status_of(child),
         }
         set_parent_process_death_signal(Some(Signal::KILL))?;
         let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
@@ -85,8 +86,8 @@ impl Namespace {
 
     /// Copies `program` to `name` under [`scratch`](Self::scratch), where any user can run it.
     pub fn install(&self, program: impl AsRef<Path>, name: &str) -> io::Result<PathBuf> {
-        // The program is not read into memory. malloc could keep that buffer, and it would count
-        // toward the peak resident size of every child that a benchmark forks.
+        // The program is copied in pieces, not read whole. malloc could keep so large a buffer, which
+        // would then count toward the peak resident size of every child that a benchmark forks.
         self.install_from(File::open(program)?, name)
     }
 
@@ -109,7 +110,7 @@ impl Namespace {
         Ok(mount_bind("/proc", directory)?)
     }
 
-    /// Makes `pid` the number of the next task to start here, if it is free.
+    /// Gives `pid`, if it is free, to the next task that starts in the namespace.
     pub fn set_next_pid(&self, pid: u32) -> io::Result<()> {
         let status = self.testproc("next-pid").arg(pid.to_string()).status()?;
         match status.success() {
@@ -118,6 +119,7 @@ impl Namespace {
         }
     }
 
+    /// The command that runs the namespace's copy of `testproc` in this mode.
     pub(crate) fn testproc(&self, mode: &str) -> Command {
         testproc::command(&self.scratch().join("testproc"), mode)
     }
@@ -128,14 +130,15 @@ impl Namespace {
         io::copy(&mut program, &mut file)?;
         file.set_permissions(Permissions::from_mode(0o755))?;
         // A child that another thread forked just now shares this descriptor until it execs, and
-        // running the program meanwhile fails with ETXTBSY. The lock is released when the last
-        // copy is closed, so waiting for it is waiting for that.
+        // running the program meanwhile fails with ETXTBSY. An flock is released only when the last
+        // copy of its descriptor is closed. So lock the file, close it, and wait to lock it again.
         file.lock()?;
         drop(file);
         File::open(&path)?.lock_shared()?;
         Ok(path)
     }
 
+    /// Makes the new mount namespace private, and creates the scratch directory with `testproc` in it.
     fn set_up() -> io::Result<Namespace> {
         let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
         mount_change("/", private)?;
@@ -183,6 +186,7 @@ pub(crate) fn unshare(flags: libc::c_int) -> io::Result<()> {
     }
 }
 
+/// Enters a new user namespace, in which the caller keeps its uid and gid.
 fn enter_user_namespace() -> io::Result<()> {
     let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
     unshare(libc::CLONE_NEWUSER)?;
@@ -191,7 +195,8 @@ fn enter_user_namespace() -> io::Result<()> {
     fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))
 }
 
-fn exit_as(child: libc::pid_t) -> ! {
+/// Waits for `child`, and exits with its exit code, or with 128 plus the signal that killed it.
+fn exit_with_status_of(child: libc::pid_t) -> ! {
     let mut status = 0;
     // SAFETY: `status` outlives the call.
     if unsafe { libc::waitpid(child, &mut status, 0) } != child {

@@ -9,7 +9,8 @@ use rustix::mount::{MountPropagationFlags, mount_change};
 
 use crate::namespace::unshare;
 
-/// Returns from the test, saying so, unless every [`Need`] is met. Under `CI=true` it fails.
+/// Unless every [`Need`] is met, prints why the test is skipped and returns from it. Under `CI=true`
+/// the test fails instead.
 #[macro_export]
 macro_rules! require {
     ($($need:expr),+ $(,)?) => {
@@ -28,7 +29,7 @@ pub enum Need {
     Bpf,
     /// Root, with a `/dev/fuse` that opens.
     Fuse,
-    /// The `ps` of procps-ng 4.0.2, whose output is the reference.
+    /// The `ps` of procps-ng 4.0.2, whose output throng's is compared with.
     Procps,
     /// A path that exists.
     File(&'static str),
@@ -63,13 +64,13 @@ impl Need {
     /// Whether the need is met. If not, the skip is reported.
     ///
     /// # Panics
-    /// If it is not met and `CI=true`.
+    /// If the need is not met and `CI=true`.
     pub fn met_or_skip(self) -> bool {
         self.check().inspect_err(|reason| skip(reason)).is_ok()
     }
 }
 
-/// Reports that the running test leaves something unchecked.
+/// Prints that the running test is skipped, in whole or in part, and why.
 ///
 /// # Panics
 /// Under `CI=true`, where nothing may be skipped.
@@ -77,11 +78,11 @@ pub fn skip(reason: &str) {
     let in_ci = env::var("CI").is_ok_and(|value| value == "true");
     assert!(!in_ci, "cannot skip under CI=true: {reason}");
     let test = thread::current().name().unwrap_or("test").to_owned();
-    // The harness captures `eprintln!` but not the stream itself.
+    // Rust's test harness hides the output of `eprintln!`, but not direct writes to standard error.
     let _ = io::stderr().write_all(format!("SKIPPED {test}: {reason}\n").as_bytes());
 }
 
-/// The reference `ps`. Other releases of procps differ in columns and widths.
+/// The path of procps-ng 4.0.2's `ps`. Other releases of procps differ in columns and widths.
 pub fn procps() -> Result<PathBuf, String> {
     let is_reference = |path: &&str| {
         let version = Command::new(path).arg("--version").output();
@@ -94,12 +95,13 @@ pub fn procps() -> Result<PathBuf, String> {
 }
 
 /// The path of the last release's `throng` binary, from the variable `THRONG_RELEASED`.
-/// `scripts/check-release` builds it. Require [`Need::Released`] first.
+/// `scripts/check-release` builds that binary. Require [`Need::Released`] first.
 pub fn released_throng() -> PathBuf {
     env::var_os("THRONG_RELEASED").unwrap_or_default().into()
 }
 
 fn root() -> Result<(), String> {
+    // The initial user namespace maps every uid to itself. A kernel without the file has no other.
     let uid_map = fs::read_to_string("/proc/self/uid_map");
     let initial = uid_map.map_or(true, |map| {
         map.split_whitespace().eq(["0", "0", "4294967295"])

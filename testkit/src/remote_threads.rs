@@ -10,7 +10,8 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::Namespace;
 
-/// What a remote thread is to do. Threads are identified by labels, which the test chooses.
+/// What one of the [`RemoteThreads`] is to do. Threads are identified by *labels*: numbers that the
+/// test chooses, which are unrelated to their TIDs.
 #[derive(Clone, Copy, Debug)]
 pub enum Request {
     /// Create a process with this label, and with these flags of `clone`.
@@ -19,20 +20,24 @@ pub enum Request {
     Thread(u32),
     /// Exec, and keep the same label.
     Exec,
-    /// `waitid`, with a type, a number and options. The answer is a PID, `si_code` and `si_status`.
+    /// `waitid(idtype, id, options)`. The answer is `si_pid`, `si_code` and `si_status`.
     WaitId(u32, u32, u32),
-    /// Set or clear `SA_NOCLDWAIT`.
+    /// Set or clear `SA_NOCLDWAIT` for `SIGCHLD`.
     AutoReap(bool),
-    /// Take any pending `SIGCHLD`, `SIGHUP` and `SIGUSR1`, which are always blocked.
+    /// Discard any pending `SIGCHLD`, `SIGHUP` and `SIGUSR1`, which are always blocked.
     TakeSignals,
     /// Any system call whose arguments are integers.
     Call(libc::c_long, [i32; 4]),
 }
 
-/// The thread with label 0, and all its descendants. They are killed with their namespace.
+/// Threads in other processes, which make system calls on [`Request`]: the thread with label 0, and all
+/// its descendants. They are killed when their namespace ends.
 pub struct RemoteThreads {
+    /// The process that began with label 0. Every thread writes its answers to its standard
+    /// output.
     first: Child,
     directory: PathBuf,
+    /// For each label, the FIFO in `directory` from which that thread reads its requests.
     fifos: BTreeMap<u32, File>,
 }
 
@@ -61,6 +66,7 @@ impl RemoteThreads {
         if let Request::Fork(new, _) | Request::Thread(new) = request {
             self.fifos.insert(new, fifo(&self.directory, new)?);
         }
+        // The negative codes are those of the enum in `c/remote.c`.
         let words = match request {
             Request::Fork(new, flags) => [-1, new as i32, flags, 0, 0],
             Request::Thread(new) => [-2, new as i32, 0, 0, 0],
@@ -73,7 +79,8 @@ impl RemoteThreads {
         (&self.fifos[&label]).write_all(words.map(i32::to_ne_bytes).as_flattened())
     }
 
-    /// Sends a request, and returns its result or its negated errno, followed by any details.
+    /// Sends a request, and waits for the answer. The first number is the call's result, or its negated
+    /// errno. The other two are 0, except for [`Request::WaitId`].
     pub fn ask(&mut self, label: u32, request: Request) -> io::Result<[i32; 3]> {
         self.tell(label, request)?;
         self.answer()

@@ -3,14 +3,19 @@
 use std::env;
 use std::process::{Command, Output};
 
+/// Set in the new process, so that it runs the test's body and does not start yet another process.
 const VARIABLE: &str = "THRONG_TEST_RERUN";
 
-/// The calling test, to be started again alone in a new process.
+/// The name of the calling test, which is to be started again alone in a new process.
+///
+/// The test calls [`Rerun::of`] with its body. If that returns `Some`, the test gives the result of
+/// [`Rerun::command`] to [`Rerun::pass`].
 pub struct Rerun(String);
 
 impl Rerun {
-    /// In the new process, runs `body` and returns `None`. The body must be a closure written in the
-    /// test function itself, since its type gives the test's name.
+    /// In the original process, returns `Some` without running `body`. In the new process, runs `body`
+    /// and returns `None`. `body` must be a closure written in the test function itself, because the
+    /// test's name is taken from the closure's type name.
     pub fn of<F: FnOnce()>(body: F) -> Option<Self> {
         if env::var_os(VARIABLE).is_some() {
             body();
@@ -25,7 +30,8 @@ impl Rerun {
         ))
     }
 
-    /// The command, under `wrapper` and its arguments if there are any.
+    /// The command that runs only this test. `wrapper` is a program to run it under, followed by that
+    /// program's arguments. It may be empty.
     pub fn command(&self, wrapper: &[&str]) -> Command {
         let mut words = wrapper
             .iter()
@@ -39,7 +45,7 @@ impl Rerun {
         command
     }
 
-    /// Runs such a command.
+    /// Runs a command that [`Rerun::command`] made, and repeats any skips that it reports.
     ///
     /// # Panics
     /// Unless the test ran and passed.

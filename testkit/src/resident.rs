@@ -2,7 +2,8 @@
 
 use std::fs;
 
-/// The anonymous memory that is resident, in bytes, by a walk of the page tables.
+/// This process's resident anonymous memory, in bytes. It comes from `smaps_rollup`, which walks the
+/// page tables and so is exact.
 pub fn resident_bytes() -> usize {
     let rollup = fs::read_to_string("/proc/self/smaps_rollup").expect("read smaps_rollup");
     let field = rollup

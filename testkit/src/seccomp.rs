@@ -6,7 +6,7 @@ use libc::{
     BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter, sock_fprog,
 };
 
-/// The kernel's System V calls.
+/// The numbers of the System V IPC system calls.
 pub const SYSTEM_V: [c_long; 12] = {
     use libc::*;
     [
@@ -28,14 +28,14 @@ pub const SYSTEM_V: [c_long; 12] = {
 /// What happens on a forbidden call.
 #[derive(Clone, Copy, Debug)]
 pub enum SeccompAction {
-    /// It fails with this errno, as `SECCOMP_RET_ERRNO`.
+    /// The call fails with this errno, as `SECCOMP_RET_ERRNO`.
     Errno(i32),
     /// The process is killed, as `SECCOMP_RET_KILL_PROCESS`.
     KillProcess,
 }
 
-/// Forbids `calls` to this thread and to all that it starts. It allocates nothing, so it may run between
-/// `fork` and `exec`.
+/// Forbids `calls` to this thread, and to the threads and processes that it later starts. It allocates
+/// nothing, so it may run between `fork` and `exec`.
 ///
 /// # Panics
 /// With more than 30 calls.
@@ -46,6 +46,8 @@ pub fn forbid(calls: &[c_long], action: SeccompAction) -> io::Result<()> {
         jf: 0,
         k,
     };
+    // The filter loads the call's number and compares it with each of `calls`. A match jumps to the
+    // last instruction, which returns `action`. The one before that allows the call.
     let mut instructions = [instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0); 33];
     for (index, &call) in calls.iter().enumerate() {
         instructions[1 + index] =

@@ -8,19 +8,19 @@ use crate::Namespace;
 /// A thread, as the namespace's `/proc` numbers it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Task {
-    /// Its process.
+    /// Its process ID.
     pub pid: u32,
     /// Its thread ID.
     pub tid: u32,
 }
 
 impl Task {
-    /// Its directory.
+    /// Its directory in `/proc`.
     pub fn path(self) -> PathBuf {
         format!("/proc/{}/task/{}", self.pid, self.tid).into()
     }
 
-    /// Its state letter, unless it is gone.
+    /// Its state letter, or `None` if the thread no longer exists.
     pub fn state(self) -> Option<char> {
         let stat = fs::read(self.path().join("stat")).ok()?;
         let name_end = stat.iter().rposition(|&byte| byte == b')')?;

@@ -43,9 +43,10 @@ pub fn output_on_terminal(mut command: Command, columns: u16, rows: u16) -> io::
     tcsetattr(&terminal, OptionalActions::Now, &modes)?;
 
     let child = command.stdout(terminal).stderr(Stdio::piped()).spawn()?;
+    // `command` holds a copy of the slave end, which would keep the read below from ending.
     drop(command);
     let mut stdout = Vec::new();
-    // A master reports the end of its terminal as EIO.
+    // Once the slave end is closed, a read of the master fails with EIO instead of returning 0.
     match File::from(master).read_to_end(&mut stdout) {
         Err(error) if error.raw_os_error() != Some(libc::EIO) => return Err(error),
         _ => {}
@@ -56,9 +57,11 @@ pub fn output_on_terminal(mut command: Command, columns: u16, rows: u16) -> io::
     })
 }
 
-/// A shell that leads a session on a terminal, with a job of its own and one of another user.
+/// A shell that leads a session on a terminal. The session also has two sleeping jobs: one owned by the
+/// shell's user, and one by another user.
 pub struct Shell {
     process: Child,
+    /// The files that take each command's standard output and standard error.
     outputs: [PathBuf; 2],
 }
 

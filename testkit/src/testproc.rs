@@ -6,10 +6,10 @@ use std::process::{Child, Command, Stdio};
 /// The executable. It is embedded so that users who cannot read the build directory can run a copy.
 pub(crate) const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/testproc"));
 
-/// Waits for the next line of output, which is a number. Each mode prints a PID when it is ready.
+/// Waits for the next line of output, which is a number. Most modes print a PID when they are ready.
 pub(crate) fn read_number(child: &mut Child) -> io::Result<u32> {
     let mut line = String::new();
-    // A larger buffer could swallow the next line.
+    // A buffer of more than one byte could read into the next line, which would then be lost.
     let output = child.stdout.as_mut().expect("piped by `command`");
     BufReader::with_capacity(1, output).read_line(&mut line)?;
     line.trim()

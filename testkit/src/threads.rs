@@ -13,11 +13,13 @@ struct Shared<'a> {
     barrier: Barrier,
 }
 
-/// Starts `count` threads, lets them all run `work` at once, and returns how much resident memory that
-/// added, while they still live. Their stacks are touched beforehand, and do not count. They are plain
-/// pthreads, because each of Rust's would use the allocator before the first measurement.
+/// Starts `count` threads, and lets them all run `work` at once. Returns how many bytes of resident
+/// memory that added, measured before the threads exit. Their stacks are touched beforehand, and so do
+/// not count. They are plain pthreads, because a `std::thread` would use the allocator before the first
+/// measurement.
 ///
-/// It is a crowd: the caller must be in a private PID namespace, under the [`CrowdLock`](crate::CrowdLock).
+/// The threads count as a crowd: the caller must be in a private PID namespace, and hold the
+/// [`CrowdLock`](crate::CrowdLock).
 pub fn growth_in_crowd(count: usize, work: impl Fn() + Sync) -> usize {
     assert!(count <= MAX_TASKS as usize);
     let shared = Shared {
@@ -32,7 +34,7 @@ pub fn growth_in_crowd(count: usize, work: impl Fn() + Sync) -> usize {
     let after = resident_bytes();
     shared.barrier.wait();
     for thread in threads {
-        // SAFETY: it is joinable, and joined once.
+        // SAFETY: each thread is joinable, and joined once.
         unsafe { libc::pthread_join(thread, ptr::null_mut()) };
     }
     after.saturating_sub(before)

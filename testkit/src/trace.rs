@@ -24,7 +24,7 @@ pub enum Call {
 }
 
 impl Call {
-    /// `BPF_ITER_CREATE`: the last step before an iterator is read.
+    /// `BPF_ITER_CREATE`: a program's last call to `bpf()` before it reads a BPF iterator.
     pub const START_ITERATOR: Call = Call::Bpf(33);
 }
 
@@ -41,8 +41,10 @@ struct SyscallInfo {
 }
 
 const PTRACE_GET_SYSCALL_INFO: c_long = 0x420e;
+/// Values of `op`: `PTRACE_SYSCALL_INFO_ENTRY` and `PTRACE_SYSCALL_INFO_EXIT`.
 const ENTRY: u8 = 1;
 const EXIT: u8 = 2;
+/// The stop signal of a system call's entry or exit, under `PTRACE_O_TRACESYSGOOD`.
 const SYSCALL_STOP: c_int = libc::SIGTRAP | 0x80;
 
 const OPENS: &[c_long] = &[
@@ -55,7 +57,8 @@ const OPENS: &[c_long] = &[
 impl Namespace {
     /// Runs `command` to its end, and passes `watch` the [`Call`]s of all its threads and children.
     ///
-    /// Only for [`Namespace::run`]. Any other child of this thread that ends meanwhile is reaped.
+    /// Call this only inside [`Namespace::run`]. It also reaps any other child of this thread that
+    /// exits meanwhile.
     pub fn trace(&self, command: &mut Command, mut watch: impl FnMut(Call)) -> io::Result<Output> {
         let [stdout, stderr] = ["traced.out", "traced.err"].map(|name| self.scratch().join(name));
         command
@@ -86,7 +89,7 @@ impl Namespace {
                         watch(call);
                     }
                 }
-                // The stops of exec, of clone, and of a new tracee.
+                // ptrace itself causes these, at exec, at clone and in a new tracee. They are not delivered.
                 libc::SIGTRAP | libc::SIGSTOP => follow_children(tid),
                 other => signal = other as usize,
             }
@@ -100,6 +103,7 @@ impl Namespace {
         })
     }
 
+    /// The [`Call`] for a system call that has returned `result`, if it is an `open` or `bpf()`.
     fn describe(&self, tid: pid_t, entry: &SyscallInfo, result: i64) -> Option<Call> {
         let number = entry.value as c_long;
         if number == libc::SYS_bpf {
@@ -115,6 +119,7 @@ impl Namespace {
     }
 }
 
+/// Sets the options that trace new threads and children too, and that mark system call stops.
 fn follow_children(tid: pid_t) {
     let options = libc::PTRACE_O_TRACESYSGOOD
         | libc::PTRACE_O_TRACECLONE
@@ -140,7 +145,7 @@ fn syscall_info(tid: pid_t) -> SyscallInfo {
     info
 }
 
-/// For the requests whose arguments are plain numbers.
+/// Makes a ptrace request whose `data` is a plain number, not a pointer.
 fn ptrace(request: c_long, tid: pid_t, data: usize) -> io::Result<()> {
     // SAFETY: no request made through here reads or writes this process's memory.
     match unsafe { libc::syscall(libc::SYS_ptrace, request, tid as c_long, 0usize, data) } {

@@ -13,15 +13,17 @@ use rustix::termios::{LocalModes, tcgetattr};
 use crate::launch::before_exec;
 use crate::terminal::{open_pair, set_size};
 
-/// Far longer than any screen takes.
+/// How long to wait for output or an exit. It is far longer than any program takes to draw a screen.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A program and its emulated terminal. Dropping it kills the program.
 pub struct VirtualTerminal {
     master: File,
+    /// The slave end. It is kept open so that its modes can be read after the program exits.
     terminal: OwnedFd,
     child: Child,
     emulator: vt100::Parser,
+    /// Everything that has been read from the program.
     bytes: Vec<u8>,
 }
 
@@ -62,7 +64,7 @@ impl VirtualTerminal {
             .expect("write to the terminal");
     }
 
-    /// Changes its size.
+    /// Changes the terminal's size.
     pub fn resize(&mut self, columns: u16, rows: u16) {
         self.emulator
             .screen_mut()
@@ -90,12 +92,12 @@ impl VirtualTerminal {
     /// Reads until `passes` accepts the text on the screen, and returns that text.
     ///
     /// # Panics
-    /// If it never does.
+    /// If that has not happened after a minute.
     #[track_caller]
     pub fn until(&mut self, passes: impl Fn(&str) -> bool) -> String {
         let deadline = Instant::now() + TIMEOUT;
         loop {
-            // A screen can come in pieces.
+            // Read all pending output first, because one frame can take several writes.
             while self.read(Duration::ZERO) && Instant::now() < deadline {}
             let text = self.text();
             if passes(&text) {
@@ -109,7 +111,7 @@ impl VirtualTerminal {
         }
     }
 
-    /// The same, until the screen holds `wanted`.
+    /// Like [`until`](Self::until), but waits for the screen to contain `wanted`.
     #[track_caller]
     pub fn until_it_shows(&mut self, wanted: &str) -> String {
         self.until(|text| text.contains(wanted))
@@ -129,7 +131,7 @@ impl VirtualTerminal {
         self.emulator.screen()
     }
 
-    /// All that the program has written.
+    /// All of the program's output that has been read so far.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
@@ -155,7 +157,7 @@ impl VirtualTerminal {
     /// Reads until the program has exited, and returns its status.
     ///
     /// # Panics
-    /// If it never does.
+    /// If it is still running after a minute.
     #[track_caller]
     pub fn end(&mut self) -> ExitStatus {
         let deadline = Instant::now() + TIMEOUT;

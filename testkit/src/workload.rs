@@ -26,12 +26,13 @@ impl Workload {
         Ok(Workload { process, pid })
     }
 
-    /// Its PID in the namespace.
+    /// Its PID in the private namespace.
     pub fn pid(&self) -> u32 {
         self.pid
     }
 
-    /// Its PID in the caller's own PID namespace.
+    /// Its PID in the caller's PID namespace, which is the one to pass to `kill`. Under [`Namespace::run`]
+    /// it differs from [`pid`](Self::pid).
     pub fn outer_pid(&self) -> u32 {
         self.process.id()
     }
@@ -45,12 +46,12 @@ impl Workload {
             .write_all(b"\n")
     }
 
-    /// Waits for the next number that it prints.
+    /// Waits for the next number that the process prints.
     pub fn next_number(&mut self) -> io::Result<u32> {
         testproc::read_number(&mut self.process)
     }
 
-    /// Kills and reaps it.
+    /// Kills and reaps the process.
     pub fn reap(mut self) -> io::Result<()> {
         self.process.kill()?;
         self.process.wait().map(drop)

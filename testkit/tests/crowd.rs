@@ -20,6 +20,7 @@ fn a_crowd_has_exactly_its_tasks_and_leaves_none() {
             threads: 5,
         };
         let crowd = Crowd::start(namespace, &mut lock, shape, Some(1234)).unwrap();
+        // The extra task is the namespace's PID 1.
         assert_eq!(count_tasks(), 1 + 100);
         let status = fs::read_to_string(format!("/proc/{}/status", crowd.pid())).unwrap();
         assert!(status.contains("Uid:\t1234\t1234"), "{status}");

@@ -17,7 +17,7 @@ fn the_fixtures_cover_every_state_but_running() {
 }
 
 #[test]
-fn arguments_are_as_long_and_as_hidden_as_promised() {
+fn long_and_moved_arguments_give_the_expected_cmdline() {
     require!(Need::Root);
     Namespace::run(|namespace| {
         let fixtures = Fixtures::start(namespace, &["long", "moved"]).unwrap();

@@ -1,5 +1,5 @@
 //! Builds and installs the `throng` binary. It is rebuilt for every run, so that no figure comes
-//! from a stale one.
+//! from a stale binary.
 
 use std::env;
 use std::fs::{self, Permissions};
@@ -15,7 +15,8 @@ use super::options::Options;
 use super::program::Program;
 use super::report::{BASELINE, OURS};
 
-/// Builds the release binary, with the C library beside it, and returns where cargo put it.
+/// Builds `throng` in release mode, with `libthrong.a` in the same directory, and returns the binary's
+/// path.
 pub fn build() -> Result<PathBuf> {
     const HINT: &str = "to time a binary that is already built, pass --throng PATH";
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
@@ -44,8 +45,8 @@ pub fn build() -> Result<PathBuf> {
         .with_context(|| format!("cargo named no throng binary ({HINT})"))
 }
 
-/// Copies `throng`, and then the baseline if there is one, to where any user can run them. A build
-/// directory is often under a home directory that only its owner may enter.
+/// Copies `throng`, and then the `--baseline` binary if there is one, to where any user can run them.
+/// A build directory is often under a home directory that only its owner may enter.
 ///
 /// Both copies are named `throng`, in directories whose names have the same length, so that they
 /// look alike in a listing and start with the same stack layout.
@@ -68,6 +69,7 @@ pub fn install(namespace: &Namespace, throng: &Path, options: &Options) -> Resul
     Ok(programs)
 }
 
+/// Finds the path of the `throng` binary in cargo's JSON messages.
 fn executable(messages: &str) -> Option<PathBuf> {
     messages
         .lines()

@@ -9,17 +9,20 @@ use super::progress::Progress;
 use super::report::{Comparison, Measurement, OURS, TIME, Target};
 use super::rounds::{Budget, interleave};
 
-/// Takes one sample of each of `N` quantities. `None` stands for one that it cannot measure.
+/// Runs a subject once, and returns its value for each of `N` quantities, such as time and memory. A
+/// value is `None` if that quantity cannot be measured for this subject.
 pub type SampleFn<const N: usize> = Box<dyn FnMut() -> Result<[Option<f64>; N]>>;
 
-/// Samples one subject at one size. Within a size, ours must come first.
+/// Samples one subject at one size. In the list given to [`compare`], the samplers of one size must be
+/// adjacent, with ours first.
 pub struct Sampler<const N: usize> {
     pub subject: &'static str,
     pub size: usize,
     pub sample: SampleFn<N>,
 }
 
-/// Returns a comparison for each size and quantity. A quantity is a name and a unit.
+/// Runs the samplers, and returns a comparison for each size and quantity. Each of `quantities`
+/// is a name and a unit.
 pub fn compare<const N: usize>(
     case: &str,
     quantities: [(&str, &str); N],
@@ -45,6 +48,7 @@ pub fn compare<const N: usize>(
             else {
                 continue;
             };
+            // Our sampler starts a comparison, and the samplers that follow it are added to that one.
             match comparisons.last_mut().filter(|_| sampler.subject != OURS) {
                 Some(comparison) => comparison.add(sampler.subject, Measurement::of(values)),
                 None => comparisons.push(Comparison::of_ours(
@@ -59,7 +63,8 @@ pub fn compare<const N: usize>(
     Ok(comparisons)
 }
 
-/// Our median time at the largest size divided by that at the smallest, if there are two sizes.
+/// Our median time at the largest size divided by that at the smallest, with `max_factor` as its
+/// target. It is `None` if fewer than two sizes were timed.
 pub fn growth(comparisons: &[Comparison], max_factor: f64) -> Option<Comparison> {
     let mut times = comparisons
         .iter()

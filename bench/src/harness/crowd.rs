@@ -6,7 +6,7 @@ use throng_testkit::{Crowd, CrowdLock, Namespace, Shape};
 use super::progress::Progress;
 use super::user;
 
-/// Creates a private PID namespace, and returns in its PID 1.
+/// Creates a private PID namespace and forks. Only the child returns, as the namespace's PID 1.
 pub fn enter_namespace() -> Result<Namespace> {
     Namespace::enter()
         .context("cannot create a private PID namespace (run as root, or allow user namespaces)")

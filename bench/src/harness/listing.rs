@@ -1,4 +1,4 @@
-//! Timing programs that must print the same number of lines.
+//! Timing programs that list tasks, such as `ps` and `pgrep`, and checking that each lists as many.
 
 use std::time::Duration;
 

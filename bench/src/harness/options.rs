@@ -41,7 +41,7 @@ impl Options {
         Ok(cases)
     }
 
-    /// The `throng` binary to time, built now unless one was given.
+    /// The `throng` binary to time. It is built now, unless `--throng` gave its path.
     pub fn throng(&self) -> Result<PathBuf> {
         self.throng.clone().map_or_else(binary::build, Ok)
     }

@@ -1,4 +1,4 @@
-//! Finds one of procps's tools, and installs it beside throng.
+//! Finds one of procps's tools, and copies it and throng to where any user can run them.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -32,6 +32,7 @@ impl Procps {
             })
     }
 
+    /// The tool in `directory`, if it is there and is procps's.
     fn at(directory: PathBuf, tool: &'static str) -> Option<Self> {
         let path = directory
             .join(tool)
@@ -52,14 +53,14 @@ impl Procps {
 /// Copies of throng and of what it is compared with, which any user can run.
 pub struct Subjects {
     tool: &'static str,
-    /// This build, and then the baseline if there is one.
+    /// The `throng` being measured, and then the `--baseline` binary if there is one.
     builds: Vec<Program>,
     /// Absent under `--baseline`.
     procps: Option<Program>,
 }
 
 impl Subjects {
-    /// procps is copied too, so that every subject is loaded from the same file system.
+    /// Makes the copies. procps is copied too, so that every subject is loaded from the same file system.
     pub fn install(
         namespace: &Namespace,
         throng: &Path,
@@ -93,7 +94,8 @@ impl Subjects {
         })
     }
 
-    /// `TOOL ARGS` for this build, and then for procps or the baseline.
+    /// This build's `throng TOOL ARGS`, and then either procps's `TOOL ARGS` or the baseline's
+    /// `throng TOOL ARGS`.
     pub fn programs(&self, args: &[&str]) -> Vec<Program> {
         let mut programs = self.builds(&[&[self.tool], args].concat());
         programs.extend(self.peer("procps", args));

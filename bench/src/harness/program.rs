@@ -1,4 +1,4 @@
-//! Measuring a whole process, from spawn to reaped, with its output going to a pipe.
+//! Measuring a whole process, from its spawn until it is reaped, with its output going to a pipe.
 //!
 //! A subject can finish in a millisecond, so the timed region holds only `posix_spawn`, reads into
 //! one reused buffer, and `wait4`.
@@ -17,7 +17,8 @@ use rustix::fs::{MemfdFlags, memfd_create};
 /// The whole environment of every subject, so that the caller's variables affect none of them.
 pub const ENVIRONMENT: [(&str, &str); 2] = [("PATH", "/usr/bin:/bin"), ("LC_ALL", "C")];
 
-/// Enough to empty a default pipe several times over, and small enough to stay in cache.
+/// Four times a pipe's default capacity, so that one read empties the pipe, and small enough to stay in
+/// the CPU's cache.
 const BUFFER_BYTES: usize = 256 << 10;
 
 /// A command line to measure.
@@ -36,7 +37,7 @@ pub struct Run {
     /// User and system time, over all threads.
     pub cpu: Duration,
     pub lines: usize,
-    /// Not always the program's own: see [`Runner::peaks_mib`].
+    /// `ru_maxrss`. It may be this process's peak instead of the program's: see [`Runner::peaks_mib`].
     max_rss_kib: u64,
 }
 
@@ -47,6 +48,7 @@ pub struct Runner {
     errors: File,
 }
 
+/// Whether a program is started with `posix_spawn` or with `fork` and `exec`.
 #[derive(Clone, Copy, PartialEq)]
 enum Start {
     Spawn,
@@ -66,12 +68,13 @@ impl Runner {
         self.run(program, Start::Spawn)
     }
 
-    /// Samples of the peak resident size of `program`, whose timed runs are `timed`.
+    /// Samples of the peak resident size of `program`, in MiB. `timed` are runs of it from [`Self::time`].
     ///
-    /// `exec` folds the peak of the address space it leaves into `ru_maxrss`, and under
-    /// `posix_spawn` that space is the harness's. So the timed runs are used only if they are all
-    /// well above our own peak. Otherwise the program runs again, untimed, through `fork`. That
-    /// child starts with only our private pages, so the caller must not hold many.
+    /// A child's `ru_maxrss` includes the peak of the address space that it had before `exec`, and
+    /// under `posix_spawn` that address space is this process's. So the timed runs are used only if
+    /// their peaks are all well above this process's. Otherwise the program runs again, untimed,
+    /// through `fork`. A forked child's resident size starts with only this process's anonymous pages,
+    /// so the caller must not hold many.
     pub fn peaks_mib(&mut self, program: &Program, timed: &[Run]) -> Result<Vec<f64>> {
         const FORKED_RUNS: usize = 5;
         const FORKED_TIME: Duration = Duration::from_millis(200);
@@ -106,7 +109,7 @@ impl Runner {
         let child = command
             .spawn()
             .with_context(|| format!("cannot start `{program}`"))?;
-        // It holds our copy of the pipe's writing end, which would keep end-of-file from coming.
+        // `command` holds our copy of the pipe's writing end, which would keep end-of-file from coming.
         drop(command);
         let lines = self.count_lines(output);
         let (status, usage) = reap(child.id())?;
@@ -181,8 +184,8 @@ fn duration(time: libc::timeval) -> Duration {
     Duration::from_secs(time.tv_sec as u64) + Duration::from_micros(time.tv_usec as u64)
 }
 
-/// The peak of this address space. Our own `ru_maxrss` would include cargo's, for the same reason
-/// that a child's includes ours.
+/// This process's peak resident size since its `exec`. Its `ru_maxrss` would also include the peak of
+/// cargo, which started it: see [`Runner::peaks_mib`].
 fn own_peak_kib() -> Result<u64> {
     let status = fs::read_to_string("/proc/self/status")?;
     let field = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));

@@ -2,7 +2,8 @@
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-/// Counts cases. It redraws only when told, so nothing wakes up while a subject is being timed.
+/// A bar that counts finished cases. It redraws only when told, so nothing wakes up while a subject is
+/// being timed.
 pub struct Progress(ProgressBar);
 
 impl Progress {
@@ -13,7 +14,7 @@ impl Progress {
         Self(ProgressBar::new(cases as u64).with_style(style))
     }
 
-    /// Says what is happening now. Where there is no terminal to draw on, that is a plain line.
+    /// Says what is happening now. Without a terminal, it prints a plain line instead of the bar.
     pub fn show(&self, doing: &str) {
         if self.0.is_hidden() {
             let cases = self.0.length().unwrap_or(0);

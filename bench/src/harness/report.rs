@@ -10,18 +10,21 @@ pub const OURS: &str = "throng";
 /// The name of the earlier release that `--baseline` adds. It is never a peer.
 pub const BASELINE: &str = "baseline";
 
-/// The store of System V objects in shared memory, where [`OURS`] is the store on the heap.
+/// `throng-ipc` with its objects in shared memory. In that benchmark, [`OURS`] keeps them in private
+/// memory.
 pub const SHARED_STORE: &str = "shared store";
-/// Our heap, where [`OURS`] is a zone.
+/// throng's general-purpose allocator, in the cases where [`OURS`] is a zone (an allocator for objects
+/// of one size).
 pub const HEAP: &str = "throng-heap";
-/// Our single-threaded model of the design that Tkachuk's experiment replaced.
+/// Our single-threaded model of FreeBSD's per-CPU cache before Tkachuk's change. See `zone/buckets.rs`.
 pub const SPLIT_BUCKETS: &str = "split buckets";
-/// Our single-threaded model of the design that it introduced.
+/// Our single-threaded model of that cache after his change.
 pub const LIFO_BUCKETS: &str = "LIFO buckets";
 
-/// Variants of our own code, which are shown beside the peers and count toward no ratio.
+/// Variants of our own code, which are shown in the tables but are not used in any ratio.
 ///
-/// Every other subject is a peer. A benchmark has no way to leave a peer out of its ratios.
+/// Every subject other than these, [`OURS`] and [`BASELINE`] is a peer.
+/// A benchmark has no way to leave a peer out of its ratios.
 const VARIANTS: [&str; 4] = [SHARED_STORE, HEAP, SPLIT_BUCKETS, LIFO_BUCKETS];
 
 /// The default quantity: the time of one operation.
@@ -59,16 +62,16 @@ pub struct Comparison {
 #[derive(Clone, Copy, Debug)]
 pub struct Measurement {
     pub value: Summary,
-    /// Where the value is wall time: user and system time of the same runs, in the same unit.
+    /// If `value` is wall time, the user and system time of the same runs, in the same unit.
     pub cpu: Option<Summary>,
 }
 
-/// What the project promises for a case.
+/// What the project aims for a case.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Target {
     /// Every peer's median is at least this many times ours.
     Ratio(f64),
-    /// No run of ours exceeds this, in the comparison's unit.
+    /// No sample of ours exceeds this, in the comparison's unit.
     AtMost(f64),
 }
 
@@ -156,7 +159,7 @@ impl Comparison {
         Some(name)
     }
 
-    /// The best peer's median over ours, or `None` without a peer or if ours is 0.
+    /// The best peer's median divided by ours. It is `None` if there is no peer, or if our median is 0.
     pub fn ratio(&self) -> Option<f64> {
         let (_, best) = self.best_peer()?;
         Some(best.value.median / self.ours.value.median).filter(|ratio| ratio.is_finite())

@@ -1,4 +1,5 @@
-//! Interleaving: subjects take turns, so that a slow period of the machine affects them all.
+//! Interleaving: subjects take turns, so that a slow period of the machine affects them all. A *round*
+//! is one turn of each subject.
 
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use anyhow::Result;
 pub struct Budget {
     /// The minimum number of rounds, however long they take.
     pub rounds: usize,
-    /// Further rounds follow until the samples add up to this.
+    /// Further rounds follow until the time spent in all the runs adds up to this.
     pub time: Duration,
 }
 
@@ -19,8 +20,8 @@ const MAX_RUNS_PER_TURN: u32 = 5;
 
 /// Samples `subjects` subjects in rounds, and returns the samples of each.
 ///
-/// `run` runs the subject with the given index once, and returns the time that took and the sample.
-/// The first subject of a round rotates, so that no subject always runs after the same one.
+/// `run` runs the subject with the given index once, and returns how long that took, and the sample.
+/// Each round starts one subject later than the previous round, so that no subject always goes first.
 pub fn interleave<S>(
     subjects: usize,
     budget: Budget,
@@ -44,7 +45,8 @@ pub fn interleave<S>(
     Ok(samples)
 }
 
-/// As many runs as fit in a quarter of one run of the slowest subject.
+/// How many times `subject` runs in its turn: as many as fit in a quarter of one run of the slowest
+/// subject. `fastest` has each subject's shortest run so far.
 fn runs_in_turn(subject: usize, fastest: &[Option<Duration>]) -> u32 {
     match (fastest[subject], fastest.iter().flatten().max()) {
         (Some(own), Some(&slowest)) => {

@@ -1,6 +1,6 @@
 //! Order statistics of a set of samples.
 //!
-//! There is no mean: beside a large crowd a single run can stall for many times its usual length.
+//! There is no mean: while a large crowd exists, a single run can stall for many times its usual length.
 
 /// The median, quartiles and extremes of a set of samples.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -42,7 +42,7 @@ pub fn groups(comparisons: &[Comparison]) -> Vec<Vec<&Comparison>> {
     groups
 }
 
-/// With this many subjects, a line has room for their medians only.
+/// Whether there are more than two subjects, in which case a line has room only for their medians.
 fn has_many_subjects(comparison: &Comparison) -> bool {
     comparison.subjects().count() > 2
 }
@@ -88,7 +88,7 @@ fn row(comparison: &Comparison) -> Vec<String> {
         cells.push(measurement.value.runs.to_string());
     }
     if let Some(baseline) = comparison.baseline() {
-        cells.extend(over_baseline(&comparison.ours, baseline));
+        cells.extend(relative_to_baseline(&comparison.ours, baseline));
         return cells;
     }
     cells.extend(comparison.best_of_several().map(String::from));
@@ -100,8 +100,8 @@ fn row(comparison: &Comparison) -> Vec<String> {
 }
 
 /// This build's median, minimum and median CPU time, each divided by the baseline's. Above 1, this
-/// build is the worse one.
-fn over_baseline(new: &Measurement, old: &Measurement) -> impl Iterator<Item = String> {
+/// build is worse.
+fn relative_to_baseline(new: &Measurement, old: &Measurement) -> impl Iterator<Item = String> {
     let cpu = new.cpu.zip(old.cpu);
     [
         (new.value.median, old.value.median),
@@ -115,7 +115,7 @@ fn over_baseline(new: &Measurement, old: &Measurement) -> impl Iterator<Item = S
     })
 }
 
-/// Enough decimals for three digits, but at most two.
+/// How many decimal places to print: enough for three significant digits, but at most two places.
 fn decimals(value: f64) -> u8 {
     match value {
         100.0.. => 0,
@@ -128,7 +128,7 @@ pub fn number(value: f64) -> String {
     format!("{value:.*}", decimals(value).into())
 }
 
-/// Rounds down, so that a near miss never reads as its target.
+/// Formats a ratio. It rounds down, so that a ratio just below its target never prints as the target.
 pub fn ratio(value: f64) -> String {
     let scale = 10f64.powi(decimals(value).into());
     format!("{}x", number((value * scale).floor() / scale))

@@ -1,4 +1,4 @@
-//! Acting as an ordinary user, with nothing added to the timed region.
+//! Running programs as an ordinary user, without timing the change of user.
 //!
 //! Linux keeps credentials for each thread. One thread drops root permanently, and whatever it
 //! spawns is an ordinary user's from the start, with no wrapper program in between.
@@ -12,7 +12,7 @@ use rustix::thread::{gettid, set_thread_groups, set_thread_res_gid, set_thread_r
 
 use super::report::Report;
 
-/// `nobody`: it has a name for `ps` to look up on nearly every system.
+/// The uid of `nobody`, which has a name for `ps` to look up on nearly every system.
 const NOBODY: u32 = 65_534;
 
 /// Who runs a command. In both cases an ordinary user owns the crowd.
@@ -30,6 +30,7 @@ impl Caller {
         }
     }
 
+    /// Runs `body` with this caller's credentials.
     pub fn run<T: Send>(self, body: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         match self {
             Self::Root => body(),
@@ -38,7 +39,7 @@ impl Caller {
     }
 }
 
-/// Without root, drops the cases that need it, and says so in the report.
+/// Unless this process is root, removes the cases that run as root, and says so in the report.
 pub fn runnable_cases<T>(
     mut cases: Vec<T>,
     caller: fn(&T) -> Caller,
@@ -77,7 +78,7 @@ pub fn as_ordinary<T: Send>(body: impl FnOnce() -> Result<T> + Send) -> Result<T
         worker.join()
     });
     let (tid, outcome) = joined.unwrap_or_else(|payload| panic::resume_unwind(payload));
-    // A joined thread lingers in `/proc` for a moment, and would be one line too many in a listing.
+    // A joined thread lingers in `/proc` for a moment, and would add a line to the output of `ps`.
     while Path::new(&format!("/proc/self/task/{}", tid.as_raw_nonzero())).exists() {
         thread::yield_now();
     }

@@ -1,4 +1,5 @@
-//! Guillaume Knispel's experiment: `semget` for N keys, and then again as look-ups.
+//! Guillaume Knispel's experiment of 2017: `semget` creates a semaphore set for each of N keys, and the
+//! same calls then look the keys up. A third case, *churn*, removes random sets and creates new ones.
 
 mod registries;
 
@@ -18,8 +19,8 @@ use crate::harness::rounds::Budget;
 const SIZES: [usize; 13] = [
     1, 2, 4, 10, 16, 32, 64, 100, 1_000, 10_000, 31_900, 100_000, 1_000_000,
 ];
-/// The largest size for the peers. Linux's default limit on sets is 32,000, and the scan already
-/// takes seconds.
+/// The largest size for the peers. Linux's default limit on semaphore sets is 32,000, and at this size
+/// the linear scan already takes seconds.
 const MAX_PEER_SIZE: usize = 31_900;
 const FIRST_KEY: i32 = 0x42_4242;
 /// Small sizes are repeated until they make this many calls.
@@ -54,6 +55,8 @@ pub fn run(options: &Options) -> Result<Report> {
         rounds: if options.quick { 3 } else { 7 },
         time: Duration::ZERO,
     };
+    // One sample measures all three cases, so they are passed as six quantities: each case's mean in
+    // ns, and then each case's slowest call in us. The loop below moves the names back to `case`.
     let quantities =
         std::array::from_fn::<_, 6, _>(|index| (CASES[index % 3], ["ns", "us"][index / 3]));
     let mut comparisons =
@@ -81,7 +84,7 @@ pub fn run(options: &Options) -> Result<Report> {
     })
 }
 
-/// For each store, the time of a look-up among 31,900 keys divided by that among 100.
+/// The time of a look-up among 31,900 keys divided by that among 100, for each of throng's two subjects.
 fn lookup_growth(comparisons: &[Comparison]) -> Vec<Comparison> {
     let factor = |subject: &str| {
         let [few, many] = [100, MAX_PEER_SIZE].map(|size| {
@@ -113,7 +116,8 @@ fn lookup_growth(comparisons: &[Comparison]) -> Vec<Comparison> {
     .collect()
 }
 
-/// The means come from one pass. The slowest calls come from another, which reads the clock at every call.
+/// A sampler of each case's mean time, and then of each case's slowest call. The slowest calls come
+/// from a second pass, because reading the clock after every call would distort the means.
 fn sampler<R: Registry>(subject: &'static str, size: usize) -> Sampler<6> {
     let sample = move || {
         let (means, slowest) = (pass::<R, false>(size)?, pass::<R, true>(size)?);
@@ -132,6 +136,8 @@ fn sampler<R: Registry>(subject: &'static str, size: usize) -> Sampler<6> {
     }
 }
 
+/// Times calls. With `EACH_CALL` it reads the clock after every call, and reports the slowest.
+/// Otherwise it reports the mean.
 #[derive(Default)]
 struct Stopwatch<const EACH_CALL: bool> {
     total: Duration,
@@ -164,7 +170,7 @@ impl<const EACH_CALL: bool> Stopwatch<EACH_CALL> {
     }
 }
 
-/// Runs the three cases in a new namespace.
+/// Runs the three cases, starting with no keys, and returns the nanoseconds for each.
 fn pass<R: Registry, const EACH_CALL: bool>(size: usize) -> Result<[f64; 3]> {
     R::with(|registry| {
         let [mut create, mut lookup, mut churn] =

@@ -1,4 +1,5 @@
-//! The four subjects that map keys to semaphore sets: our two stores, the kernel and a linear scan.
+//! The four subjects that map keys to semaphore sets: `throng-ipc` in private memory and in shared
+//! memory, the kernel, and a linear scan.
 
 use std::io;
 use std::sync::Mutex;
@@ -9,6 +10,7 @@ use throng_ipc::{Caller, Id, Key, Kind, Limits};
 
 const FLAGS: i32 = IPC_CREAT | 0o600;
 
+/// The calls that are timed.
 pub trait Keys {
     /// `semget(key, 1, IPC_CREAT | 0600)`.
     fn get(&mut self, key: i32) -> Result<i32>;
@@ -20,19 +22,23 @@ pub trait Keys {
     }
 }
 
+/// A subject: one implementation of a table from keys to semaphore sets.
 pub trait Registry: 'static {
-    /// Runs `work` on an empty registry.
+    /// Runs `work` on a table that has no keys.
     fn with<T>(work: impl FnOnce(&mut dyn Keys) -> Result<T>) -> Result<T>;
 }
 
+/// The default limits, but with the most semaphore sets that throng allows.
 fn high_limits() -> Limits {
     let mut limits = Limits::default();
     limits.semmni = Limits::MAX.semmni;
     limits
 }
 
+/// `throng-ipc` with its objects in this process's private memory.
 pub struct Heap(throng_ipc::Namespace<spin::Mutex<()>>);
 
+/// The task that makes every call on [`Heap`].
 struct Task;
 
 impl Caller for Task {
@@ -76,6 +82,7 @@ impl Keys for Heap {
     }
 }
 
+/// `throng-ipc` with its objects in a shared mapping of a file on tmpfs, as under `throng run`.
 pub struct Shared;
 
 impl Registry for Shared {
@@ -99,7 +106,7 @@ impl Keys for throng_sysv::Member<'_> {
     }
 }
 
-/// The caller must be in a private IPC namespace.
+/// The running Linux kernel. The caller must be in a private IPC namespace.
 pub struct Kernel;
 
 impl Registry for Kernel {
@@ -132,14 +139,15 @@ impl Keys for Kernel {
     }
 }
 
-/// The design that the hash replaced: a locked table of pointers to sets, each dereferenced to read its
-/// key. It checks no permission and keeps no statistics, which works in its favor.
+/// A model of Linux before Knispel's hash table: a locked array of pointers to sets, each of which is
+/// dereferenced to read its key. It checks no permissions and keeps no statistics, which works in its
+/// favor.
 #[derive(Default)]
 pub struct Scan(Mutex<Vec<Option<Box<Set>>>>);
 
 struct Set {
     key: i32,
-    /// Pads a set to the size of one of our object headers.
+    /// Pads a set to 256 bytes, the size of an object's header in `throng-ipc`.
     _rest: [u64; 31],
 }
 

@@ -1,4 +1,4 @@
-//! The C library's calls that the workloads make.
+//! Wrappers for the libc calls that the workloads make.
 
 use std::io;
 use std::ptr::null_mut;
@@ -16,6 +16,7 @@ pub fn check(result: i32) -> io::Result<i32> {
     }
 }
 
+/// The ID of a semaphore set.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Set(i32);
 
@@ -26,9 +27,10 @@ impl Set {
         check(unsafe { libc::semget(key, nsems, libc::IPC_CREAT | 0o600) }).map(Self)
     }
 
+    /// `semop` with one operation. It blocks if a negative `sem_op` would take the value below 0.
     #[inline]
     pub fn add(self, sem_num: u16, sem_op: i16, sem_flg: i16) -> io::Result<()> {
-        // SAFETY: there is one operation.
+        // SAFETY: the pointer is to one `sembuf`, and the count is 1.
         check(unsafe {
             libc::semop(
                 self.0,
@@ -75,6 +77,7 @@ pub fn fork(work: impl FnOnce() -> Result<()>) -> io::Result<()> {
     Ok(())
 }
 
+/// Waits for every child. It is an error if any failed.
 pub fn reap_all() -> Result<()> {
     while let Ok(Some((_, status))) = rustix::process::wait(rustix::process::WaitOptions::empty()) {
         ensure!(status.exit_status() == Some(0), "a worker failed");

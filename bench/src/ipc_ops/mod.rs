@@ -1,6 +1,7 @@
 //! One program's System V calls, on the kernel and under `throng run`.
 //!
-//! Each sample is a new process in a new namespace.
+//! Each sample is a new process in a new IPC namespace. That process is fakeroot, or a *worker*: this
+//! program, run again to do one case.
 
 mod calls;
 mod workloads;
@@ -24,13 +25,16 @@ use crate::harness::report::{Report, TIME, Target};
 /// Set in a worker process, to the name of the case that it is to run.
 const VARIABLE: &str = "THRONG_BENCH_IPC_CASE";
 const FAKEROOT: &str = "/usr/bin/fakeroot-sysv";
+/// How many files `find` examines under fakeroot.
 const FILES: usize = 10_000;
+/// A target ratio that allows throng to take 1.5 times as long as the kernel.
 const UP_TO_50_PERCENT_SLOWER: Option<f64> = Some(0.67);
 
 #[derive(Clone, Copy)]
 struct Case {
     name: &'static str,
     size: usize,
+    /// The least that the kernel's time divided by ours should be.
     target: Option<f64>,
     /// Returns the nanoseconds for one unit of work. `None` means that the case runs fakeroot instead.
     work: Option<fn() -> Result<f64>>,
@@ -63,7 +67,7 @@ const CASES: [Case; 13] = {
     use self::calls::SEM_UNDO;
     use self::workloads::*;
     [
-        // A real program comes first, so that it is read beside the best case.
+        // A real program comes first, so that the table shows it next to `semop`, throng's best case.
         Case {
             name: "fakeroot find, each file",
             size: FILES,
@@ -140,7 +144,7 @@ pub fn run(options: &Options) -> Result<Report> {
     let namespace = Namespace::enter()
         .context("cannot create a private namespace (run as root, or allow user namespaces)")?;
     let scratch = namespace.scratch();
-    // Each subject's name, and the `throng` that runs the program. The kernel's has none.
+    // Each subject's name, and the `throng` that runs the program. The subject `kernel` has no `throng`.
     let builds = binary::install(&namespace, &throng, options)?.into_iter();
     let subjects: Vec<_> = builds
         .map(|build| (build.subject, Some(build.path)))
@@ -183,6 +187,7 @@ pub fn run(options: &Options) -> Result<Report> {
     Ok(report)
 }
 
+/// Runs the case once, under `throng run` if `throng` is given, and returns its nanoseconds.
 fn sample(case: Case, throng: Option<&Path>, scratch: &Path) -> Result<f64> {
     let program: PathBuf = if case.work.is_some() {
         env::current_exe()?

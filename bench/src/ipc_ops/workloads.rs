@@ -1,4 +1,4 @@
-//! The workloads. They call only the C library, so the same code runs on the kernel's IPC and on ours.
+//! The workloads. They call only libc, so the same code runs on the kernel's IPC and on ours.
 
 use std::io::{Read, Write};
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,8 +10,11 @@ use throng_testkit::{allowed_cpus, pin_to_cpu};
 
 use super::calls::{SEM_UNDO, Set, check, fork, reap_all, shared_counters};
 
+/// How many sets [`keys`] creates: just under Linux's default limit of 32,000.
 pub const KEYS: usize = 31_900;
+/// How many processes [`contend`] starts.
 pub const CONTENDERS: usize = 32;
+/// How many sleeping processes [`among_attached`] starts. Each has a shared memory segment attached.
 pub const ATTACHED: usize = 5_000;
 
 const FIRST_KEY: i32 = 0x42_4242;
@@ -30,6 +33,7 @@ fn repeat(mut once: impl FnMut() -> Result<()>) -> Result<f64> {
     Ok(start.elapsed().as_nanos() as f64 / f64::from(count))
 }
 
+/// The nanoseconds for one uncontended `semop`: half of the time to add 1 and then subtract 1.
 fn time_semop(set: Set, flags: i16) -> Result<f64> {
     repeat(|| Ok(set.add(0, 1, flags).and_then(|()| set.add(0, -1, flags))?)).map(|pair| pair / 2.0)
 }
@@ -41,7 +45,7 @@ pub fn up_and_down(flags: i16) -> Result<f64> {
 pub fn send_and_receive() -> Result<f64> {
     // A message is its type followed by 64 bytes of text.
     let (mut sent, mut received) = ([1i64; 9], [0i64; 9]);
-    // SAFETY: each buffer is as long as its call is told.
+    // SAFETY: each buffer holds a type and the 64 bytes that its call is given as the size.
     unsafe {
         let queue = check(libc::msgget(libc::IPC_PRIVATE, 0o600))?;
         repeat(|| {
@@ -68,8 +72,8 @@ pub fn keys() -> Result<[f64; 2]> {
     Ok([created, start.elapsed() - created].map(|time| time.as_nanos() as f64 / KEYS as f64))
 }
 
-/// Two processes wake each other in turn. This one runs on the first core, and the other on the core
-/// with index `partner_core`.
+/// The nanoseconds for two processes to wake each other once. The caller runs on the first allowed CPU,
+/// and its child on the allowed CPU with index `partner_core`.
 pub fn round_trip(partner_core: usize) -> Result<f64> {
     let (set, cores, [is_done, ..]) = (Set::get(FIRST_KEY, 2)?, allowed_cpus(), shared_counters()?);
     fork(|| {
@@ -89,15 +93,16 @@ pub fn round_trip(partner_core: usize) -> Result<f64> {
     reap_all().map(|()| time)
 }
 
-/// Many processes use one semaphore as a mutex. Each increments a counter under it with a separate
-/// load and store, so that a failure of mutual exclusion loses counts.
+/// The nanoseconds for one lock and unlock, while many processes use one semaphore as a mutex and hold
+/// it for `held_us` each time. The holder increments a counter with a separate load and store, so that
+/// a failure of mutual exclusion loses counts.
 pub fn contend(flags: i16, held_us: u64) -> Result<f64> {
     let (set, [counter, turns, started, .., is_done]) =
         (Set::get(FIRST_KEY, 1)?, shared_counters()?);
     for _ in 0..CONTENDERS {
         fork(|| {
             started.fetch_add(1, Relaxed);
-            let mut own = 0;
+            let mut own_turns = 0;
             while is_done.load(Relaxed) == 0 {
                 set.add(0, -1, flags)?;
                 let count = counter.load(Relaxed);
@@ -107,9 +112,9 @@ pub fn contend(flags: i16, held_us: u64) -> Result<f64> {
                 }
                 counter.store(count + 1, Relaxed);
                 set.add(0, 1, flags)?;
-                own += 1;
+                own_turns += 1;
             }
-            turns.fetch_add(own, Relaxed);
+            turns.fetch_add(own_turns, Relaxed);
             Ok(())
         })?;
     }

@@ -1,4 +1,5 @@
-//! Our default allocator, `Bitmap`, against `bitmap-allocator`, the crate that Rust kernels use.
+//! The case *churn*, which frees a random PID and allocates one, over and over. It compares our default
+//! allocator, `Bitmap`, with `bitmap-allocator`, a crate that Rust kernels use.
 
 use std::time::{Duration, Instant};
 
@@ -15,9 +16,10 @@ use crate::harness::rounds::Budget;
 const SIZES: [usize; 6] = [100, 1_000, 10_000, 26_000, 32_000, 32_767];
 const FLOOR: usize = Bounds::PIDS.floor() as usize;
 const LIMIT: usize = Bounds::PIDS.limit() as usize;
-/// The frees and allocations in each sample: enough for the cursor to wrap several times.
+/// How many times a sample frees a PID and allocates one: enough for PIDs to wrap around several times.
 const PAIRS: usize = 200_000;
 
+/// An allocator that returns the next free number after the last one it returned, and wraps around.
 trait CyclicAllocator: 'static {
     fn alloc_id(&mut self) -> Option<u32>;
     fn free_id(&mut self, number: u32) -> bool;
@@ -35,8 +37,8 @@ impl CyclicAllocator for Bitmap {
     }
 }
 
-/// The smallest of the crate's bitmaps that covers the range. On its own it would return the lowest
-/// free number, so a cursor is added to make it cyclic.
+/// The smallest bitmap of `bitmap-allocator` that covers the range. On its own it would return the
+/// lowest free number, so a cursor is added to make it cyclic.
 struct Peer {
     free: Box<BitAlloc64K>,
     cursor: usize,
@@ -76,7 +78,8 @@ struct Churn<A> {
 }
 
 impl<A: CyclicAllocator> Churn<A> {
-    /// Starts with `size` numbers allocated. Those below the floor are used only when the rest are taken.
+    /// Starts with `size` random numbers allocated. Numbers below the floor are among them only if
+    /// `size` is too large for the rest of the range.
     fn new(mut ids: A, size: usize) -> Result<Self> {
         let all: Option<Vec<_>> = (1..LIMIT).map(|_| ids.alloc_id()).collect();
         let mut live = all.context("the range is short")?;
@@ -90,6 +93,7 @@ impl<A: CyclicAllocator> Churn<A> {
         live.truncate(LIMIT - FLOOR);
 
         let mut churn = Self { ids, live, random };
+        // Warm up.
         churn.sample()?;
         Ok(churn)
     }

@@ -1,4 +1,5 @@
-//! PID allocators on their own, in a range of 32,768 with a floor of 300.
+//! PID allocators, without a task table. As on Linux by default, PIDs are below a *limit* of 32,768,
+//! and then wrap around to a *floor* of 300.
 
 mod churn;
 mod replace;

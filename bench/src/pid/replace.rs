@@ -1,4 +1,6 @@
-//! Hubertus Franke's experiment of 2002, with every strategy.
+//! Hubertus Franke's experiment of 2002, with every strategy. Among a fixed number of tasks, it deletes
+//! a *batch* of random tasks and allocates as many PIDs, ten times over. Only the allocations are
+//! timed.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +14,8 @@ use crate::harness::report::{Comparison, TIME};
 use crate::harness::rounds::Budget;
 use crate::strategies::{self, Lookup, Visitor};
 
-/// Franke's numbers of tasks and batch sizes, with two more rows near where retry and sweep break even.
+/// Pairs of a number of tasks and a batch size. They are Franke's, with two more near where the
+/// strategies `Retry` and `Sweep` take the same time.
 pub const ROWS: [(usize, usize); 11] = [
     (100, 50),
     (2_000, 1_000),
@@ -28,11 +31,13 @@ pub const ROWS: [(usize, usize); 11] = [
 ];
 const BATCHES: usize = 10;
 
+/// Whether a row is run under `--quick`.
 pub fn is_quick((tasks, _): (usize, usize)) -> bool {
     tasks <= 10_000 || tasks == 32_000
 }
 
-/// Each task has a PID, a TGID, a group and a session, and a search examines all four.
+/// Each task has a PID, a TGID, a process group and a session, and a search examines all four. Here
+/// the four are equal.
 struct Tasks(Vec<[u32; 4]>);
 
 impl InUse for Tasks {
@@ -82,6 +87,7 @@ impl<S: Strategy> Experiment<S> {
     /// Deletes `count` random tasks whose numbers are at least `min_pid`.
     fn delete(&mut self, count: usize, min_pid: u32) -> Result<()> {
         let left = self.tasks.0.len() - count;
+        // Loop while more than `left` tasks remain.
         while let [.., _] = self.tasks.0[left..] {
             let (victim, last) = (
                 self.random.usize(..self.tasks.0.len()),
@@ -96,7 +102,8 @@ impl<S: Strategy> Experiment<S> {
         Ok(())
     }
 
-    /// The mean nanoseconds for an allocation, and the searches made.
+    /// Returns the mean nanoseconds for an allocation, and how many searches for free numbers the
+    /// strategy made in all.
     fn run(mut self, batch: usize) -> Result<[Option<f64>; 2]> {
         let (mut spent, before) = (Duration::ZERO, self.ids.searches());
         for _ in 0..BATCHES {
@@ -111,6 +118,7 @@ impl<S: Strategy> Experiment<S> {
     }
 }
 
+/// Collects a sampler for each strategy, for one of [`ROWS`].
 struct Row {
     size: usize,
     batch: usize,

@@ -1,4 +1,4 @@
-//! Ingo Molnar's experiment: reading `/proc` while one process has very many threads.
+//! Ingo Molnar's experiment of 2003: reading `/proc` while one process has very many threads.
 
 mod skip_and_sum;
 mod tools;
@@ -19,13 +19,15 @@ use crate::harness::report::{OURS, Report, TIME};
 use crate::harness::rounds::Budget;
 
 const SIZES: [usize; 4] = [1_000, 10_000, 100_000, 1_000_000];
-/// About as many directory entries as fit in the 32 KiB that the C library's `readdir` reads at a time.
+/// About as many directory entries as fit in the 32 KiB that glibc's `readdir` reads at a time.
 const ENTRIES_IN_BUFFER: usize = 1_024;
 const MIN_SAMPLE_TIME: Duration = Duration::from_millis(20);
+/// The target for the time at the largest size, divided by the time at the smallest.
 const MAX_GROWTH: f64 = 1.5;
 
-/// A kernel whose init has `threads` threads, each of which has run for a tick.
-fn crowd(threads: usize) -> Result<&'static Kernel<MockHost>> {
+/// An in-memory `throng-kernel` whose PID 1 has `threads` threads, each of which has run for a tick.
+/// No real thread is created.
+fn kernel_with_threads(threads: usize) -> Result<&'static Kernel<MockHost>> {
     let kernel = Box::leak(Box::new(Kernel::new(MockHost::default())?));
     kernel.set_pid_bounds(None, Bounds::MAX_PIDS)?;
     let leader = kernel.spawn(MockThread::new("crowd", 0))?;
@@ -65,7 +67,7 @@ pub fn run(options: &Options) -> Result<Report> {
     let kernels = SIZES
         .into_iter()
         .filter(|_| !in_memory.is_empty())
-        .map(|size| Ok((size, crowd(size)?)))
+        .map(|size| Ok((size, kernel_with_threads(size)?)))
         .collect::<Result<Vec<_>>>()?;
     for case in in_memory {
         let both_samplers = |&(size, kernel): &(usize, &'static Kernel<MockHost>)| {
@@ -133,7 +135,8 @@ fn sampler<V: Tasks + SystemInfo + 'static>(
     }
 }
 
-/// Returns how many tasks a directory has, and the sum of their times.
+/// Lists a directory, and reads and parses the `stat` of each task in it. Returns the number of tasks,
+/// and the sum of their user times in ticks.
 fn read_all<V: Tasks + SystemInfo>(proc: &Procfs<V>, path: &str) -> Result<(usize, u64)> {
     let (directory, mut cursor) = (proc.resolve(path.as_bytes())?, Cursor::START);
     let (mut buffer, mut text, mut found) = (Vec::new(), Vec::new(), (0, 0));

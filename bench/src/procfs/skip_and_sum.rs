@@ -1,6 +1,7 @@
-//! The peer: one process's threads, as Linux kept them before 2003. They are in one list, and every
-//! read of a directory skips from the head of that list to its position. A process's totals are
-//! summed each time they are read. The text is formatted by throng's own code.
+//! The peer, "skip and sum": a model of how Linux showed one process's threads before 2003. The threads
+//! are in one list, and every read of a directory walks from the head of that list to the current
+//! offset. A process's CPU time is summed over its threads each time it is read. The text is formatted
+//! by throng's own code.
 
 use std::hint::black_box;
 
@@ -20,6 +21,7 @@ fn id(index: usize) -> TaskId {
 }
 
 impl List {
+    /// Every thread, in order. `black_box` stops the compiler from jumping straight to an offset.
     fn walk(&self) -> impl Iterator<Item = TaskId> {
         self.0
             .iter()

@@ -1,4 +1,5 @@
-//! The experiment's three commands: procps's tools, with a FUSE mount of the task table as their `/proc`.
+//! The three commands of Molnar's experiment. They are procps's, and their `/proc` is a FUSE mount of
+//! an in-memory `throng-kernel`.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -10,18 +11,20 @@ use anyhow::{Context, Result, ensure};
 use throng_mount::Mount;
 use throng_testkit::{Namespace, Need};
 
-use super::{MAX_GROWTH, crowd};
+use super::{MAX_GROWTH, kernel_with_threads};
 use crate::harness::by_size::{self, Sampler};
 use crate::harness::options::Options;
 use crate::harness::progress::Progress;
 use crate::harness::report::{Comparison, OURS, TIME};
 use crate::harness::rounds::Budget;
 
+/// The one command that lists every thread. It is slow, so it gets fewer rounds, and its time is
+/// expected to grow with the size.
 const WITH_THREADS: &str = "ps axm";
 pub const COMMANDS: [&str; 3] = ["ps -e", WITH_THREADS, "top -b -n1"];
 const SIZES: [usize; 5] = [1_000, 2_000, 4_000, 8_000, 16_000];
 
-/// Enters a private namespace. The caller must be single-threaded.
+/// Checks for FUSE and procps, and enters a private namespace. The caller must be single-threaded.
 pub fn prepare() -> Result<Namespace> {
     // Checking for root starts a short-lived thread, which must be gone before the namespace is entered.
     [Need::Fuse, Need::Procps]
@@ -50,7 +53,10 @@ pub fn compare(
     let mount_point = move |size: usize| scratch.join(size.to_string());
     let mount = |&size: &usize| -> Result<Mount> {
         fs::create_dir(mount_point(size))?;
-        Ok(Mount::new(crowd(size)?.procfs(None), mount_point(size))?)
+        Ok(Mount::new(
+            kernel_with_threads(size)?.procfs(None),
+            mount_point(size),
+        )?)
     };
     let _mounts = sizes.iter().map(mount).collect::<Result<Vec<_>>>()?;
     let mut all = Vec::new();
@@ -83,6 +89,8 @@ pub fn compare(
     Ok(all)
 }
 
+/// The milliseconds that the command `line` takes with `mount`, which has `size` threads, as its
+/// `/proc`.
 fn time(line: &str, size: usize, mount: &Path) -> Result<f64> {
     let (mut words, mount) = (line.split(' '), mount.to_owned());
     let mut command = Command::new(words.next().unwrap_or_default());

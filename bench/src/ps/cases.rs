@@ -5,11 +5,11 @@ use std::fmt;
 use crate::harness::report::Target;
 use crate::harness::user::Caller;
 
-/// The number of tasks that the ratio targets name.
+/// The size of the largest crowd. Every target for a ratio above 1 is at this size.
 pub const TARGET_SIZE: usize = 16_000;
-/// At these sizes start-up cost dominates, and throng switches between its readers.
+/// At these sizes start-up cost dominates, and throng changes from reading `/proc` to using BPF.
 const SMALL_SIZES: [usize; 3] = [10, 100, 300];
-/// These only show the trend, so a quick run does without them.
+/// These sizes only show the trend, so `--quick` leaves them out.
 const MIDDLE_SIZES: [usize; 4] = [1_000, 2_000, 4_000, 8_000];
 /// How many processes share the tasks of a [`Shape::Mixed`] crowd.
 pub const MIXED_PROCESSES: usize = 200;
@@ -24,7 +24,7 @@ pub enum Shape {
     Threads,
     /// Evenly among [`MIXED_PROCESSES`].
     Mixed,
-    /// One in each.
+    /// One task in each process.
     Processes,
 }
 
@@ -88,7 +88,8 @@ impl Layout {
         self.tasks / self.processes()
     }
 
-    /// The listing that opens the most files comes first, because it also warms the kernel's caches.
+    /// The commands to run on this crowd. The one that opens the most files comes first, because the
+    /// first is also run to warm the kernel's caches.
     fn listings(self) -> &'static [Listing] {
         use Listing::*;
         match (self.shape, SMALL_SIZES.contains(&self.tasks)) {
@@ -101,7 +102,7 @@ impl Layout {
 }
 
 impl Listing {
-    /// The arguments, with `pid` for the process to pick out.
+    /// The arguments, where `pid` is the argument of `-p`.
     pub fn args(self, pid: &str) -> Vec<&str> {
         match self {
             Self::FullThreads => vec!["-eLf"],
@@ -132,7 +133,7 @@ impl Case {
         !MIDDLE_SIZES.contains(&self.layout.tasks)
     }
 
-    /// How many lines the header and the crowd account for. The harness and `ps` itself add a few.
+    /// How many lines the header and the crowd account for. This process and `ps` itself add a few.
     pub fn min_lines(self) -> usize {
         1 + match self.listing {
             Listing::FullThreads => self.layout.tasks,
@@ -159,8 +160,8 @@ impl Case {
         }))
     }
 
-    /// Whether the case is always published: `ps -p` with a target, and any other whose target asks
-    /// for more than being never slower.
+    /// Whether the case is one of the main results, which the docs always show: `ps -p` at
+    /// [`TARGET_SIZE`], and any case whose target is a ratio above 1.
     pub fn is_headline(self) -> bool {
         self.time_target()
             .is_some_and(|target| target != NEVER_SLOWER || self.listing == Listing::OnePid)

@@ -1,8 +1,8 @@
 //! `throng ps` against procps, as whole processes, on crowds of sleeping tasks.
 //!
-//! The harness becomes PID 1 of a private namespace, so a listing holds only the crowd, the harness
-//! and `ps` itself. One crowd lives at a time. An ordinary user owns it, and both that user and root
-//! list it.
+//! The benchmark becomes PID 1 of a private namespace, so `ps` lists only the crowd, the benchmark and
+//! itself. Only one crowd exists at a time. An ordinary user owns it, and both that user and root list
+//! it.
 
 mod cases;
 mod measure;
@@ -33,7 +33,7 @@ pub fn run_one_pid(options: &Options) -> Result<Report> {
     run_listings(options, |listing| listing == Listing::OnePid)
 }
 
-/// Returns inside the namespace.
+/// Runs the cases whose command `is_wanted` accepts. It returns as PID 1 of a private namespace.
 fn run_listings(options: &Options, is_wanted: fn(Listing) -> bool) -> Result<Report> {
     let mut report = Report::default();
     let mut cases = cases::all();
@@ -115,13 +115,13 @@ impl Bench<'_> {
 
 fn budget(options: &Options, case: Case) -> Budget {
     let (rounds, ms) = match (options.quick, case.layout.tasks) {
-        // Without procps, many rounds are cheap, and a small difference needs them.
+        // `--baseline` runs no procps, so rounds are cheap, and it takes many to see a small difference.
         (_, TARGET_SIZE) if options.baseline.is_some() => (15, 2_000),
         _ if options.baseline.is_some() => (15, 500),
-        // A dozen of these must fit in a minute, even where procps takes over a second a run.
+        // Under `--quick` a dozen such cases must fit in a minute, though procps takes a second a run.
         (true, _) if case.is_headline() => (2, 1_800),
         (true, _) => (2, 120),
-        // Beside a crowd this large, stalls are common enough to move the median of a few.
+        // With a crowd this large, stalls are common enough to move the median of only a few samples.
         (false, TARGET_SIZE) => (15, 500),
         (false, _) => (5, 500),
     };

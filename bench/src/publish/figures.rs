@@ -3,38 +3,44 @@
 use super::{Line, Panel};
 use crate::harness::report::{Comparison, OURS, Report, TIME, WALL_TIME};
 
+/// A plot, a table or both, made from one benchmark's report.
 pub struct Figure {
+    /// The name of its block in the docs, and of its SVG file.
     pub name: &'static str,
+    /// The benchmark whose report it is made from.
     pub bench: &'static str,
     /// The caption of its plot. `None` means that it has only a table.
     pub caption: Option<&'static str>,
-    /// What a size counts.
+    /// What a size counts, such as `Threads`. It labels the x axis and the table's first column.
     pub size: &'static str,
     /// Whether the sizes, and the values, are drawn on a logarithmic scale.
     pub is_logarithmic: [bool; 2],
-    /// The author's results. A figure that has them also gets a table.
+    /// The results of the original experiment. A figure that has them also gets a table.
     pub published: Option<Published>,
     ours: Ours,
 }
 
+/// The results that the author of an experiment published.
 pub struct Published {
     title: &'static str,
     unit: &'static str,
     sizes: &'static [usize],
+    /// Each line's label, and its value at each of `sizes`.
     lines: &'static [(&'static str, &'static [f64])],
     /// Whether each value is a total, to be divided by its size.
     are_totals: bool,
 }
 
+/// Which of a report's results a figure shows.
 struct Ours {
     title: &'static str,
     quantity: &'static str,
-    /// The unit to show, and how many of the report's units make one of it.
+    /// The unit to show, and what to divide the report's values by to convert them to it.
     unit: (&'static str, f64),
     /// Each line's label, the start of its case's name, and its subject. A line gets the color of the
     /// published line with the same index.
     lines: &'static [(&'static str, &'static str, &'static str)],
-    /// How many of the lines are plotted.
+    /// How many of the lines, from the first, are plotted. The rest are only in the table.
     drawn: usize,
 }
 
@@ -169,6 +175,7 @@ impl Figure {
             && subject == line.2
     }
 
+    /// Whether the figure includes this subject's result in `comparison`.
     pub fn shows(&self, comparison: &Comparison, subject: &str) -> bool {
         self.ours
             .lines
@@ -239,20 +246,20 @@ impl Figure {
     }
 }
 
-/// Leaves out the rows that only a full report needs.
+/// Removes the rows that the docs do not show. The report on standard output still has them.
 pub fn condense(bench: &str, comparisons: &mut Vec<Comparison>) {
     match bench {
-        // Many cases must only be no slower than procps. Of those that pass, only the closest is kept.
+        // Many cases have only the target 1x. Of those that meet it, only the lowest ratio is kept.
         "ps" => {
-            let is_just_not_slower = |comparison: &Comparison| {
+            let meets_target_of_1x = |comparison: &Comparison| {
                 comparison.target == Some(crate::ps::NEVER_SLOWER) && comparison.met() == Some(true)
             };
             let closest = comparisons
                 .iter()
-                .filter(|one| is_just_not_slower(one))
+                .filter(|one| meets_target_of_1x(one))
                 .filter_map(Comparison::ratio)
                 .min_by(f64::total_cmp);
-            comparisons.retain(|one| match is_just_not_slower(one) {
+            comparisons.retain(|one| match meets_target_of_1x(one) {
                 true => one.ratio() == closest,
                 false => {
                     one.target.is_some()

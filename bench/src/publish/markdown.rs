@@ -7,8 +7,8 @@ use super::figures::Figure;
 use crate::harness::report::{Comparison, Report};
 use crate::harness::table;
 
-/// Inserts a comma between the thousands of a number.
-pub fn grouped(number: &str) -> String {
+/// Inserts thousands separators in a number.
+pub fn with_commas(number: &str) -> String {
     let (whole, rest) = number.split_at(
         number
             .find(|c: char| !c.is_ascii_digit())
@@ -24,7 +24,7 @@ pub fn grouped(number: &str) -> String {
 }
 
 fn number(value: f64) -> String {
-    grouped(&if value > 0.0 && value < 0.1 {
+    with_commas(&if value > 0.0 && value < 0.1 {
         format!("{value:.3}")
     } else {
         table::number(value)
@@ -47,7 +47,7 @@ fn table(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String
 pub fn tables(host: &str, report: &Report) -> String {
     let tables = table::groups(&report.comparisons)
         .into_iter()
-        .map(|group| quantity(&group));
+        .map(|group| group_table(&group));
     let left_out = report
         .left_out
         .iter()
@@ -60,7 +60,8 @@ pub fn tables(host: &str, report: &Report) -> String {
     )
 }
 
-fn quantity(group: &[&Comparison]) -> String {
+/// The table for one of [`table::groups`].
+fn group_table(group: &[&Comparison]) -> String {
     let first = group[0];
     let (has_cpu, has_peers) = (first.ours.cpu.is_some(), first.best_peer().is_some());
     let has_targets = group.iter().any(|one| one.target.is_some());
@@ -82,7 +83,7 @@ fn quantity(group: &[&Comparison]) -> String {
             .map(|column| column.0.into()),
     );
     let row = |one: &&Comparison| {
-        let mut cells = vec![one.case.clone(), grouped(&one.size.to_string())];
+        let mut cells = vec![one.case.clone(), with_commas(&one.size.to_string())];
         cells.extend(
             one.subjects()
                 .map(|(_, measurement)| number(measurement.value.median)),
@@ -96,7 +97,7 @@ fn quantity(group: &[&Comparison]) -> String {
         cells.extend(one.best_of_several().map(String::from));
         cells.extend(has_peers.then(|| {
             one.ratio()
-                .map(|ratio| grouped(&table::ratio(ratio)))
+                .map(|ratio| with_commas(&table::ratio(ratio)))
                 .unwrap_or_default()
         }));
         let outcome = if one.met() == Some(false) {
@@ -115,7 +116,7 @@ fn quantity(group: &[&Comparison]) -> String {
 }
 
 /// A table of the published values beside ours, with a row for each size.
-pub(super) fn beside(figure: &Figure, panels: &[Panel]) -> String {
+pub(super) fn published_and_ours(figure: &Figure, panels: &[Panel]) -> String {
     let lines = || {
         panels
             .iter()
@@ -139,12 +140,14 @@ pub(super) fn beside(figure: &Figure, panels: &[Panel]) -> String {
         let cells =
             lines().map(
                 |(panel, line)| match line.points.iter().find(|point| point.0 == size) {
-                    Some((_, count)) if panel.unit == "searches" => grouped(&format!("{count:.0}")),
+                    Some((_, count)) if panel.unit == "searches" => {
+                        with_commas(&format!("{count:.0}"))
+                    }
                     Some(&(_, value)) => number(value),
                     None => String::new(),
                 },
             );
-        [grouped(&size.to_string())]
+        [with_commas(&size.to_string())]
             .into_iter()
             .chain(cells)
             .collect()

@@ -26,7 +26,7 @@ struct Line {
     points: Vec<(usize, f64)>,
 }
 
-/// One half of a figure: the published results, or ours.
+/// One chart of a figure: the original experiment's results, or ours.
 struct Panel {
     title: &'static str,
     unit: &'static str,
@@ -35,8 +35,9 @@ struct Panel {
     drawn: usize,
 }
 
-/// Reads the pages. Call it before a benchmark too, so that a missing page is reported at once.
-pub fn check(docs: &Path) -> Result<Vec<String>> {
+/// Reads the two pages. It is also called before a benchmark runs, so that a missing page is reported
+/// at once.
+pub fn read_pages(docs: &Path) -> Result<Vec<String>> {
     let read = |name| {
         let page = docs.join(name);
         fs::read_to_string(&page).with_context(|| format!("cannot read {}", page.display()))
@@ -46,7 +47,7 @@ pub fn check(docs: &Path) -> Result<Vec<String>> {
 
 /// Rewrites the blocks and plots of the benchmark named `bench`. `host` describes the machine.
 pub fn write(docs: &Path, bench: &str, host: &str, mut report: Report) -> Result<()> {
-    let mut pages = check(docs)?;
+    let mut pages = read_pages(docs)?;
     fs::create_dir_all(docs.join("images"))?;
     let figures = || FIGURES.iter().filter(|figure| figure.bench == bench);
     for figure in figures() {
@@ -57,7 +58,7 @@ pub fn write(docs: &Path, bench: &str, host: &str, mut report: Report) -> Result
             block += &format!("![{caption}]({file})\n\n");
         }
         if figure.published.is_some() {
-            block += &markdown::beside(figure, &panels);
+            block += &markdown::published_and_ours(figure, &panels);
         }
         replace(&mut pages, figure.name, &block)?;
     }
@@ -147,7 +148,7 @@ mod tests {
             ..Report::default()
         };
         write(docs, "zone", "a host", report).unwrap();
-        check(docs).unwrap()
+        read_pages(docs).unwrap()
     }
 
     #[test]

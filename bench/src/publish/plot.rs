@@ -7,8 +7,9 @@ use plotters::prelude::*;
 
 use super::Panel;
 use super::figures::Figure;
-use super::markdown::grouped;
+use super::markdown::with_commas;
 
+/// The width and height of one panel, in pixels.
 const PANEL: (u32, u32) = (480, 380);
 /// The legend is beneath the chart, with three labels in a row.
 const LEGEND_HEIGHT: u32 = 44;
@@ -26,10 +27,13 @@ const COLORS: [RGBColor; 6] = [
 /// A linear or logarithmic axis, from its first tick to its last.
 struct Axis {
     is_logarithmic: bool,
+    /// Where the ticks are, as [`Axis::position`] gives it.
     ticks: Vec<f64>,
 }
 
 impl Axis {
+    /// An axis that covers `values`. A logarithmic axis has a tick at each power of ten. A linear axis
+    /// starts at 0, and has at most seven steps of 1, 2 or 5 times a power of ten.
     fn of(values: impl Iterator<Item = f64>, is_logarithmic: bool) -> Self {
         let mut axis = Self {
             is_logarithmic,
@@ -60,6 +64,7 @@ impl Axis {
         axis
     }
 
+    /// The value itself on a linear axis, and its logarithm on a logarithmic axis.
     fn position(&self, value: f64) -> f64 {
         if self.is_logarithmic {
             value.max(1e-9).log10()
@@ -80,6 +85,7 @@ impl Ranged for Axis {
     }
 
     fn key_points<H: KeyPointHint>(&self, hint: H) -> Vec<f64> {
+        // plotters also asks for the points of its minor ("light") grid lines. It is given none.
         let ticks = self
             .ticks
             .iter()
@@ -103,7 +109,7 @@ impl Ranged for Axis {
 
 impl ValueFormatter<f64> for Axis {
     fn format(value: &f64) -> String {
-        grouped(
+        with_commas(
             format!("{value:.4}")
                 .trim_end_matches('0')
                 .trim_end_matches('.'),

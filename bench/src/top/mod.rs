@@ -23,17 +23,18 @@ const fn shape(processes: u32, threads: u32) -> Shape {
     Shape { processes, threads }
 }
 
+/// What a case runs and measures.
 #[derive(Clone, Copy, PartialEq)]
 enum Job {
-    /// The first screen, and the refreshes after it.
+    /// `top`'s time to its first screen, and its CPU time for each refresh after that.
     Watch,
-    /// The same, while one thread of each process wakes five times a second.
+    /// Like `Watch`, but while one thread of each process wakes five times a second.
     WatchActive,
-    /// The delay in answering a key, while scans run back to back.
+    /// Keypress latency, while `top` rereads the tasks with no delay between refreshes.
     Keys,
-    /// `pgrep`: its arguments, how many processes match, and its targets as root and as a user.
+    /// `pgrep`: its arguments, how many processes match, and its target ratios as root and as a user.
     Pgrep(&'static [&'static str], usize, [f64; 2]),
-    /// A thousand refreshes, while tasks come and go.
+    /// `top`'s memory over a thousand refreshes, while other tasks keep exiting and being replaced.
     Churn,
 }
 
@@ -44,7 +45,8 @@ struct Case {
     caller: Caller,
 }
 
-/// Cases that share a crowd are adjacent. Churn cannot be stopped, so it comes last.
+/// Every case. Those that share a crowd are adjacent. `Job::Churn` comes last, because its tasks cannot
+/// be stopped until the namespace ends.
 fn cases(options: &Options) -> Vec<Case> {
     let mut jobs = vec![
         (Job::Watch, shape(200, 80)),
@@ -75,7 +77,8 @@ fn cases(options: &Options) -> Vec<Case> {
     let both =
         |(job, shape)| [Caller::Root, Caller::User].map(|caller| Case { job, shape, caller });
     let mut cases: Vec<_> = jobs.into_iter().flat_map(both).collect();
-    // Without BPF, a thousand scans of a large crowd take many minutes.
+    // The last case runs as an ordinary user, and so without BPF. A thousand refreshes of a large
+    // crowd would then take many minutes.
     if let Some(last) = cases.last_mut().filter(|last| last.job == Job::Churn) {
         last.shape = shape(25, 80);
     }
@@ -126,7 +129,8 @@ impl Case {
         )
     }
 
-    fn ratio(self, [as_root, as_user]: [f64; 2]) -> Option<Target> {
+    /// The one of the two target ratios that applies to this case's caller.
+    fn target(self, [as_root, as_user]: [f64; 2]) -> Option<Target> {
         Some(Target::Ratio(if self.caller == Caller::Root {
             as_root
         } else {
@@ -148,7 +152,7 @@ struct Bench<'a> {
     options: &'a Options,
 }
 
-/// Runs the benchmark. It returns inside the namespace.
+/// Runs the benchmark. It returns as PID 1 of a private namespace.
 pub fn run(options: &Options) -> Result<Report> {
     let mut report = Report::default();
     let cases = runnable_cases(
@@ -230,7 +234,7 @@ impl Bench<'_> {
             Job::Churn => self.churn(case),
             Job::Pgrep(arguments, matches, ratios) => {
                 let comparison = self.pgrep(case, arguments, matches)?;
-                Ok(vec![comparison.with_target(case.ratio(ratios))])
+                Ok(vec![comparison.with_target(case.target(ratios))])
             }
         }
     }
@@ -266,7 +270,7 @@ impl Bench<'_> {
         };
         Ok(vec![
             compare("CPU for each refresh", |watch| watch.cpu_ms)
-                .with_target(case.ratio([20.0, 2.5])),
+                .with_target(case.target([20.0, 2.5])),
             compare("first screen", |watch| watch.first_screen_ms)
                 .with_target((case.caller == Caller::Root).then_some(Target::Ratio(10.0))),
         ])
@@ -275,7 +279,7 @@ impl Bench<'_> {
     fn keys(&self, case: Case) -> Result<Vec<Comparison>> {
         const KEYS: usize = 100;
         let programs = self.top.builds(&["top", "-H", "-d0"]);
-        // One program gets all its keys in one run. Two take turns.
+        // Without a baseline, one run takes every keypress. With one, the two binaries take turns.
         let rounds = if programs.len() == 1 { 1 } else { 4 };
         let runs = self.sample(&programs, [rounds; 2], |program| {
             screens::key_delays_ms(program, KEYS / rounds)

@@ -12,7 +12,8 @@ use crate::harness::program::{ENVIRONMENT, Program};
 const QUIET: Duration = Duration::from_millis(150);
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// htop with a delay of one second, and its version. It shows threads by default.
+/// The command for htop with one second between refreshes, and htop's version. htop shows threads by
+/// default.
 pub fn htop() -> Option<(Program, String)> {
     let path = "/usr/bin/htop";
     let version =
@@ -62,6 +63,7 @@ fn cpu_time(terminal: &VirtualTerminal) -> Result<Duration> {
     Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
+/// Waits for the next refresh to start, and then to finish.
 fn await_refresh(terminal: &mut VirtualTerminal) -> Result<()> {
     ensure!(
         terminal.read(TIMEOUT),
@@ -72,9 +74,10 @@ fn await_refresh(terminal: &mut VirtualTerminal) -> Result<()> {
     Ok(())
 }
 
+/// What [`watch`] measured.
 pub struct Watch {
     pub first_screen_ms: f64,
-    /// The mean over the refreshes.
+    /// The mean CPU time of a refresh.
     pub cpu_ms: f64,
 }
 
@@ -92,7 +95,7 @@ pub fn watch(program: &Program, threads: u32, refreshes: u32) -> Result<Watch> {
     (0..refreshes).try_for_each(|_| await_refresh(&mut terminal))?;
     let cpu_ms = ms(cpu_time(&terminal)? - before) / f64::from(refreshes);
 
-    // Check that the program saw every thread. htop leaves the leaders out of its count.
+    // Check that the program saw every thread. htop does not count main threads, so allow 2%.
     let text = terminal.text();
     let counts = text
         .lines()
@@ -114,6 +117,7 @@ pub fn watch(program: &Program, threads: u32, refreshes: u32) -> Result<Watch> {
 pub fn key_delays_ms(throng: &Program, count: usize) -> Result<Vec<f64>> {
     let mut terminal = open(throng)?;
     terminal.until_it_shows("% of ");
+    // Each key, and the column heading that shows it has taken effect: `v` marks the sort column.
     let keys = [
         ("N", "PIDv"),
         ("P", "%CPUv"),
@@ -130,7 +134,8 @@ pub fn key_delays_ms(throng: &Program, count: usize) -> Result<Vec<f64>> {
     Ok(keys.into_iter().cycle().take(count).map(time).collect())
 }
 
-/// The highest resident size in the second fifth of the program's run, and in the last.
+/// Runs the program until it exits. Returns its highest resident size in the second fifth of that
+/// time, which is after it has warmed up, and in the last fifth.
 pub fn resident_mib(throng: &Program) -> Result<(f64, f64)> {
     let mut terminal = open(throng)?;
     let status = format!("/proc/{}/status", terminal.id());

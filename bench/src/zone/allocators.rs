@@ -1,4 +1,4 @@
-//! Each allocator behind one interface.
+//! A common interface to the allocators that are measured.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::{NonNull, null_mut};
@@ -15,6 +15,7 @@ pub trait Allocator {
     /// The block came from `alloc` with this size, and is not used again.
     unsafe fn free(block: *mut u8, size: usize);
 
+    /// Returns cached free memory to the kernel. Only [`OurHeap`] implements it.
     fn reclaim() {}
 }
 
@@ -35,6 +36,7 @@ impl Allocator for Malloc {
     }
 }
 
+/// A zone of objects of [`OBJECT_BYTES`].
 pub struct OurZone;
 
 static ZONE: Zone = Zone::new(
@@ -56,6 +58,7 @@ impl Allocator for OurZone {
     }
 }
 
+/// throng's general-purpose allocator, with its calls inlined.
 pub struct OurHeap;
 
 static HEAP: Heap = Heap::new();
@@ -78,10 +81,11 @@ impl Allocator for OurHeap {
     }
 }
 
-/// The heap through function pointers, as in a program built without link-time optimization.
-pub struct CalledHeap;
+/// The same heap, called through function pointers so that nothing is inlined, as in
+/// a program built without link-time optimization.
+pub struct IndirectHeap;
 
-impl Allocator for CalledHeap {
+impl Allocator for IndirectHeap {
     #[inline(always)]
     fn alloc(size: usize) -> *mut u8 {
         static ALLOC: unsafe fn(&Heap, Layout) -> *mut u8 = Heap::alloc;
@@ -97,9 +101,10 @@ impl Allocator for CalledHeap {
     }
 }
 
+/// Reads `value` in a way that the compiler cannot optimize out.
 #[inline(always)]
 fn opaque<T: Copy>(value: &T) -> T {
-    // SAFETY: it is a reference.
+    // SAFETY: a reference is valid for reads.
     unsafe { std::ptr::read_volatile(value) }
 }
 
@@ -113,7 +118,7 @@ pub mod google {
         safe fn MallocExtension_Internal_GetPerCpuCachesActive() -> bool;
     }
 
-    /// Google's TCMalloc, through its fastest calls: those that are passed the size.
+    /// Google's TCMalloc, through its fastest calls: `new` and sized `delete`.
     pub struct Google;
 
     impl Google {
@@ -130,7 +135,7 @@ pub mod google {
 
         #[inline(always)]
         unsafe fn free(block: *mut u8, size: usize) {
-            // SAFETY: it came from there, with this size.
+            // SAFETY: the block came from `TCMallocInternalNew`, with this size.
             unsafe { TCMallocInternalDeleteSized(block, size) }
         }
     }

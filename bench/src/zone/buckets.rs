@@ -1,13 +1,16 @@
 //! The two designs in Andriy Tkachuk's experiment, for one thread and with no synchronization.
 //!
-//! Both have two buckets and a depot of full ones. *Split* buckets allocate from one and free into the
-//! other, and swap when the first is empty and the second is fuller. *LIFO* buckets use one for both.
+//! A *bucket* is FreeBSD's name for a stack of free objects. Both designs cache two buckets, and
+//! exchange full and empty ones with a *depot*. With *split* buckets, objects are allocated from one
+//! bucket and freed into the other. With *LIFO* buckets, they are freed into the bucket that they are
+//! allocated from. In both, the two buckets are swapped if that avoids going to the depot.
 
 use std::cell::UnsafeCell;
 use std::mem::{self, ManuallyDrop};
 
 use super::allocators::{Allocator, OBJECT_BYTES};
 
+/// How many objects a bucket holds.
 const CAPACITY: usize = 64;
 
 type Bucket = Vec<*mut u8>;
@@ -15,6 +18,7 @@ type Bucket = Vec<*mut u8>;
 struct Cache {
     /// The bucket that objects are allocated from.
     from: Bucket,
+    /// With split buckets, the one that objects are freed into. With LIFO buckets, a spare.
     other: Bucket,
     /// The depot's full and empty buckets.
     full: Vec<Bucket>,
@@ -76,6 +80,7 @@ impl Cache {
         mem::swap(&mut self.from, &mut self.other);
     }
 
+    /// Gives `other`, which is full, to the depot in exchange for an empty bucket.
     fn retire_other(&mut self) {
         let empty = self.empty.pop().unwrap_or_default();
         self.full.push(mem::replace(&mut self.other, empty));
@@ -123,7 +128,8 @@ mod tests {
 
     use super::*;
 
-    /// How many distinct objects are used by batches of one. It also checks that large batches reuse theirs.
+    /// How many distinct objects are used when one object is allocated and freed 1,000 times. It also
+    /// checks that two large batches in a row get the same objects.
     fn working_set<A: Allocator>() -> usize {
         let cycle = |count| {
             let objects: HashSet<_> = (0..count).map(|_| A::alloc(OBJECT_BYTES)).collect();

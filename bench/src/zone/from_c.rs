@@ -1,4 +1,5 @@
-//! One program in C, linked with the static library, that times a zone or whichever malloc it has loaded.
+//! Builds and runs `c/batch.c`, a C program that is linked with `libthrong.a`. It times either a zone
+//! or whichever malloc it has loaded.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -1,4 +1,6 @@
-//! Zones and the heap against mallocs. Each sample is a process of its own, with one allocator in it.
+//! throng's allocators against mallocs. A *zone* allocates objects of one size, like a slab cache, and
+//! *the heap* is the general-purpose allocator. Each sample is a process of its own, which measures one
+//! allocator.
 
 mod allocators;
 mod buckets;
@@ -24,6 +26,7 @@ use crate::harness::progress::Progress;
 use crate::harness::report::{Comparison, Report, TIME, Target};
 use crate::harness::rounds::Budget;
 
+/// A workload. [`Case::about`] describes each.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 enum Case {
     Batch,
@@ -91,6 +94,7 @@ impl Case {
         }
     }
 
+    /// Whether the case measures time. The others measure the memory that stays resident.
     fn is_timed(self) -> bool {
         !matches!(self, Self::Crowd | Self::Burst)
     }
@@ -100,6 +104,7 @@ impl Case {
         matches!(self, Self::Mixed | Self::Crowd | Self::Burst)
     }
 
+    /// Whether `subject` is measured in this case.
     fn includes(self, subject: Subject) -> bool {
         match subject {
             Subject::Ours => true,
@@ -155,7 +160,7 @@ pub fn run(options: &Options) -> Result<Report> {
             directory.path(),
         )
     };
-    let in_c = cases.contains(&Case::FromC).then(build).transpose()?;
+    let c_program = cases.contains(&Case::FromC).then(build).transpose()?;
 
     let _namespace = (cases
         .contains(&Case::Crowd)
@@ -167,7 +172,7 @@ pub fn run(options: &Options) -> Result<Report> {
         report.comparisons.extend(measure(
             case,
             &subjects,
-            in_c.as_deref(),
+            c_program.as_deref(),
             options,
             &progress,
         )?);
@@ -178,7 +183,7 @@ pub fn run(options: &Options) -> Result<Report> {
 fn measure(
     case: Case,
     subjects: &[Subject],
-    in_c: Option<&Path>,
+    c_program: Option<&Path>,
     options: &Options,
     progress: &Progress,
 ) -> Result<Vec<Comparison>> {
@@ -186,9 +191,11 @@ fn measure(
     let mut samplers = Vec::new();
     for &size in case.sizes() {
         for &subject in subjects.iter().filter(|&&subject| case.includes(subject)) {
-            let in_c = in_c.filter(|_| case == Case::FromC).map(Path::to_owned);
+            let c_program = c_program
+                .filter(|_| case == Case::FromC)
+                .map(Path::to_owned);
             let sample = Box::new(move || {
-                Ok([Some(match &in_c {
+                Ok([Some(match &c_program {
                     Some(program) => from_c::sample(program, subject, size)?,
                     None => Job {
                         case,

@@ -11,13 +11,16 @@ use crate::harness::report::{HEAP, LIFO_BUCKETS, OURS, SPLIT_BUCKETS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Subject {
+    /// A zone or the heap, as [`Case::is_for_heap`] says.
     Ours,
     Glibc,
     Mimalloc,
     Jemalloc,
+    /// gperftools' tcmalloc.
     Gperftools,
+    /// Google's TCMalloc, which is a different allocator from gperftools'.
     Google,
-    /// Our heap behind calls that learn the size at run time, as a malloc's do.
+    /// Our heap, called through function pointers. Like a malloc, it learns the size at run time.
     Heap,
     SplitBuckets,
     LifoBuckets,
@@ -57,17 +60,19 @@ impl Subject {
         }
     }
 
+    /// Sets the environment variables that make `command` use this allocator.
     pub fn prepare(self, command: &mut Command) {
         if let Some((library, _)) = self.library() {
             command.env("LD_PRELOAD", library);
         }
-        // It has per-CPU caches only if it can register for restartable sequences itself.
+        // Google's TCMalloc has per-CPU caches only if it, and not glibc, registers the thread's rseq area.
         if self == Self::Google {
             command.env("GLIBC_TUNABLES", "glibc.pthread.rseq=0");
         }
     }
 
-    /// Ours comes first. A missing malloc is an error, because a ratio without it could be too high.
+    /// The subjects that this build can run, with ours first. A missing malloc is an error, because a
+    /// ratio without it could be too high.
     pub fn available(left_out: &mut Vec<String>) -> Result<Vec<Self>> {
         for subject in Self::MALLOCS {
             let package = subject.library().map_or("", |(_, package)| package);

@@ -7,13 +7,15 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::allocators::{Allocator, CalledHeap, Malloc, OurHeap, OurZone};
+use super::allocators::{Allocator, IndirectHeap, Malloc, OurHeap, OurZone};
 use super::buckets::{Lifo, Split};
 use super::subjects::Subject;
 use super::{Case, workloads};
 
+/// Set in a worker process, to its [`Job`] as JSON.
 const VARIABLE: &str = "THRONG_BENCH_ZONE_JOB";
 
+/// What one sample measures.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Job {
     pub case: Case,
@@ -46,6 +48,7 @@ pub fn run_and_parse(subject: Subject, command: &mut Command) -> Result<f64> {
 }
 
 impl Job {
+    /// Starts a worker process for the job, and returns its result.
     pub fn sample(&self) -> Result<f64> {
         let mut command = Command::new(env::current_exe()?);
         command
@@ -54,6 +57,7 @@ impl Job {
         run_and_parse(self.subject, &mut command)
     }
 
+    /// Does the job in this process, which is the worker.
     fn work(&self) -> Result<f64> {
         if let Some((library, _)) = self.subject.library() {
             let source = source_of_malloc()?;
@@ -65,7 +69,7 @@ impl Job {
         match self.subject {
             Subject::Ours if self.case.is_for_heap() => self.work_with::<OurHeap>(),
             Subject::Ours => self.work_with::<OurZone>(),
-            Subject::Heap => self.work_with::<CalledHeap>(),
+            Subject::Heap => self.work_with::<IndirectHeap>(),
             Subject::SplitBuckets => self.work_with::<Split>(),
             Subject::LifoBuckets => self.work_with::<Lifo>(),
             #[cfg(feature = "google-tcmalloc")]
@@ -96,6 +100,7 @@ impl Job {
     }
 }
 
+/// The path of the shared library that supplies this process's `malloc`.
 fn source_of_malloc() -> Result<String> {
     // SAFETY: zeros are a valid `Dl_info`. On success its name is a string that the loader keeps.
     unsafe {

@@ -13,12 +13,12 @@ use throng_testkit::{allowed_cpus, growth_in_crowd, pin_to_cpu, resident_bytes};
 
 use super::allocators::{Allocator, OBJECT_BYTES};
 
-/// The number of allocation and free pairs in the warm-up, and in the timed run.
+/// The number of pairs in the warm-up, and in the timed run. A *pair* is one allocation and one free.
 const PAIRS: [usize; 2] = [100_000, 1_000_000];
 const MIB: f64 = (1 << 20) as f64;
 
 /// Runs `work` on each of `threads` CPUs, with the thread's index and a number of pairs. Returns the
-/// slowest one's nanoseconds for a pair.
+/// slowest thread's nanoseconds for a pair.
 fn time(threads: usize, work: impl Fn(usize, usize) + Sync) -> f64 {
     let (start, cpus) = (Barrier::new(threads), allowed_cpus());
     let run = |index: usize| {
@@ -31,7 +31,8 @@ fn time(threads: usize, work: impl Fn(usize, usize) + Sync) -> f64 {
         });
         timed
     };
-    // The first is the main thread, so a single-threaded malloc keeps its fast paths.
+    // Index 0 runs on the main thread. With one thread no other is started, so a malloc can keep its
+    // single-threaded fast paths.
     thread::scope(|scope| {
         let others: Vec<_> = (1..threads)
             .map(|index| scope.spawn(move || run(index)))
@@ -73,6 +74,8 @@ fn cycle<A: Allocator, const WRITTEN: usize>(held: &mut [*mut u8]) {
     }
 }
 
+/// The nanoseconds for a pair, while each of `threads` threads allocates `size` objects and then frees
+/// them, over and over.
 pub fn batch<A: Allocator, const WRITTEN: usize>(size: usize, threads: usize) -> f64 {
     time(threads, |_, pairs| {
         // On the stack, so that two threads share no cache line.
@@ -83,6 +86,8 @@ pub fn batch<A: Allocator, const WRITTEN: usize>(size: usize, threads: usize) ->
     })
 }
 
+/// The nanoseconds for a pair, while one thread allocates objects and another frees them. They pass
+/// through a ring buffer, `size` at a time.
 pub fn producer_consumer<A: Allocator>(size: usize) -> f64 {
     const SLOTS: usize = 4_096;
     #[repr(align(128))]
@@ -92,6 +97,8 @@ pub fn producer_consumer<A: Allocator>(size: usize) -> f64 {
     static COUNTS: [Count; 2] = [const { Count(AtomicUsize::new(0)) }; _];
 
     time(2, |side, pairs| {
+        // Side 0 is the producer, which may be a whole ring ahead of the consumer. The consumer may not
+        // be ahead at all. `seen` is the other side's count when it was last read.
         let (own, other) = (&COUNTS[side].0, &COUNTS[1 - side].0);
         let (start, lead) = (own.load(Relaxed), [SLOTS, 0][side]);
         let mut seen = 0;
@@ -121,9 +128,11 @@ pub fn producer_consumer<A: Allocator>(size: usize) -> f64 {
     })
 }
 
+/// The nanoseconds to free a random one of `live` blocks, and allocate another of a random size.
 pub fn mixed<A: Allocator>(live: usize) -> f64 {
     let mut random = fastrand::Rng::with_seed(1);
-    // Each doubling of size is as likely as the next.
+    // A step is a block to replace and its new size. Sizes of 8 to 16 bytes are as likely as 16 to
+    // 32, and so on up to 2,048.
     let mut step = || {
         let min_size = 8 << random.u32(..8);
         (
