@@ -1,11 +1,13 @@
 //! The `throng` command. This library exists for that binary, its man pages and its fuzz targets,
-//! and has no API.
+//! and has no stable API.
 //!
 //! | Folder | Holds | May import |
 //! |---|---|---|
 //! | `commands` | a module for each command: it parses options, calls a library, and prints | `launch`, `view` |
 //! | `launch` | starting a user's program, for `run` and `replay` | `view` |
 //! | `view` | what commands share: the origin of the data, columns, selection, sorting, text | |
+//!
+//! `view/mod.rs` defines the terms that all three folders use.
 //!
 //! No command imports another. Whatever is computed from snapshots is in `throng-analysis`, and the
 //! snapshot file's format in `throng-archive`. `tests/layers` checks these rules.

@@ -4,8 +4,9 @@ fn main() -> std::process::ExitCode {
     throng_cli::main()
 }
 
-// With the unwinder inside it, the binary needs no library but libc.
+// Link GCC's stack unwinder statically, in place of `libgcc_s.so`, so that the binary needs no
+// shared library but libc.
 #[cfg(target_env = "gnu")]
 #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle,+whole-archive")]
-// SAFETY: it declares nothing.
+// SAFETY: the block declares no items. It only carries the `link` attribute.
 unsafe extern "C" {}

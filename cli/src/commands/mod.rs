@@ -1,4 +1,4 @@
-//! The commands, and the choice among them.
+//! The commands, and the dispatch from the command line to one of them.
 
 #[cfg(feature = "run")]
 mod ipc;
@@ -40,7 +40,8 @@ A link to throng that is named ps, top, pgrep or pkill runs that command.
 THRONG_READER=bpf or THRONG_READER=proc forces a reader.
 ";
 
-/// Runs the command that the first argument names, or that this program is linked as.
+/// Runs the command that the first argument names, or the command in the program's own name if that
+/// is `ps`, `top`, `pgrep` or `pkill`.
 pub fn main() -> ExitCode {
     let mut arguments: Vec<_> = std::env::args_os().map(OsString::into_vec).collect();
     if let Some(program) = arguments.first_mut() {
@@ -98,7 +99,7 @@ pub fn main() -> ExitCode {
 }
 
 /// The options of each command, for man pages and shell completions. `ps` is missing, because clap
-/// cannot express its three grammars.
+/// cannot express its three option syntaxes (UNIX, BSD and GNU).
 pub fn clap_commands() -> Vec<clap::Command> {
     use clap::CommandFactory;
     let all = [

@@ -13,7 +13,7 @@ use throng_scan::{DataSource, Fields, Pid};
 
 use crate::view::locale::{Charset, Locale};
 use crate::view::origin::OriginOptions;
-use crate::view::text::{self, clean, counted};
+use crate::view::text::{self, counted, sanitize};
 use crate::view::{Failure, arguments, json, output};
 
 /// How many threads of each group are listed without `--all`.
@@ -36,13 +36,15 @@ pub struct Options {
     origin: OriginOptions,
 }
 
+/// Runs `throng stuck`. `args` starts with the command's name.
 pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     let locale = Locale::from_environment();
     let options: Options = arguments::parse(args, 2);
     let origin = options.origin.open()?;
     let first = stuck::sample(origin.scan(stuck::FIRST_FIELDS))?;
     let pids: Vec<_> = first.iter().map(|task| task.pid).collect();
-    // A snapshot file has the result of two scans that were made when it was taken.
+    // A snapshot file already lists the threads that stayed in state D, from two scans that were
+    // made when it was taken. Use that list, and do not wait.
     let saved = origin.snapshot_file().map(SnapshotFile::metadata);
     let delay = saved.map_or(options.delay.unwrap_or(stuck::DEFAULT_DELAY), |metadata| {
         metadata.stuck_delay
@@ -135,10 +137,10 @@ fn as_text(groups: &[Group<'_>], options: &Options, delay: Duration, charset: Ch
             out,
             "\n{} in {}",
             counted(threads.len(), "thread"),
-            clean(innermost.as_bytes(), charset)
+            sanitize(innermost.as_bytes(), charset)
         );
         for caller in functions.iter().skip(1) {
-            let _ = writeln!(out, "    from {}", clean(caller.as_bytes(), charset));
+            let _ = writeln!(out, "    from {}", sanitize(caller.as_bytes(), charset));
         }
         out += "      PID     TID PROCESS         THREAD          SYSCALL         RAN CGROUP\n";
         let max = if options.all { usize::MAX } else { MAX_SHOWN };
@@ -150,6 +152,7 @@ fn as_text(groups: &[Group<'_>], options: &Options, delay: Duration, charset: Ch
             ..
         } in threads.iter().take(max)
         {
+            // `-` means that the thread is in no system call, and `?` that this could not be read.
             let no_call = if task.fields.contains(Fields::SYSTEM_CALL) {
                 "-"
             } else {
@@ -164,7 +167,7 @@ fn as_text(groups: &[Group<'_>], options: &Options, delay: Duration, charset: Ch
                 name(task.name),
                 system_call.as_deref().unwrap_or(no_call),
                 has_run.map_or("?", |has_run| if has_run { "yes" } else { "no" }),
-                clean(cgroup::main_path(task.cgroup).unwrap_or(b"?"), charset),
+                sanitize(cgroup::main_path(task.cgroup).unwrap_or(b"?"), charset),
             );
         }
         if threads.len() > max {

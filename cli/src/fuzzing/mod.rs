@@ -1,5 +1,5 @@
-//! The bodies of the fuzz targets in `fuzz/`. Each accepts arbitrary bytes, and panics if they
-//! expose a bug.
+//! The bodies of the fuzz targets in `fuzz/`. Each accepts arbitrary bytes, and panics if the input
+//! exposes a bug.
 
 use throng_archive::{Compression, SnapshotFile};
 use throng_mount::procfs::{Fields, Task, TaskInfo};
@@ -74,8 +74,8 @@ pub fn snapshot(file: &[u8]) {
     let again = load(&written).unwrap().snapshot();
     assert_eq!(tasks.len(), again.len());
     for (task, mut again) in tasks.iter().zip(again.iter()) {
-        // The file stores one parent for a process and its leader thread, so the leader's may
-        // change.
+        // The file stores a single parent PID for a process and its leader thread, so the leader's
+        // parent may differ after reloading.
         again.parent = task.parent;
         // A non-leader thread that lacked process-wide fields inherits them from its process on
         // reloading.

@@ -1,5 +1,7 @@
 //! Starting a user's program for `run` and `replay`, so that it behaves as if the shell had started
 //! it directly: it gets the same signal dispositions, and its exit status becomes throng's.
+//!
+//! `top` and `snapshot` also use [`signals`], and `ipcs` and `ipcrm` use `temp_dir`.
 
 pub mod helper;
 pub mod seccomp;
@@ -18,7 +20,8 @@ use rustix::process::{DumpableBehavior, WaitStatus};
 
 use crate::view::Failure;
 
-/// The exit status if throng itself fails. This and the next two are those of env(1).
+/// The exit status if throng itself fails. env(1) uses the same values for this, [`CANNOT_RUN`] and
+/// [`NOT_FOUND`].
 pub const FAILED: u8 = 125;
 /// The exit status if the program exists but cannot be executed.
 pub const CANNOT_RUN: u8 = 126;
@@ -64,7 +67,8 @@ pub fn cannot_run(program: &OsStr, error: io::Error) -> Failure {
 }
 
 /// Returns the program's exit status, for throng to exit with. If a signal killed the program, this
-/// kills throng with the same signal instead, but without a second core dump.
+/// kills throng with the same signal instead, but dumps no core, which could overwrite the
+/// program's.
 pub fn propagate_status(status: WaitStatus) -> ExitCode {
     let Some(signal) = status.terminating_signal() else {
         return ExitCode::from(status.exit_status().unwrap_or_default() as u8);
@@ -76,8 +80,8 @@ pub fn propagate_status(status: WaitStatus) -> ExitCode {
 }
 
 /// Redirects standard input, output and error to `/dev/null`, and closes every other inherited
-/// descriptor. If this process kept a pipe open, its other end would not notice when the program
-/// closes it.
+/// descriptor. If this process kept an inherited pipe open, the process at the other end would get
+/// no end of file or `EPIPE` when the user's program closes the pipe.
 pub fn close_inherited_descriptors() {
     if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
         let _ = [

@@ -71,8 +71,9 @@ pub fn install(rules: impl IntoIterator<Item = DenyRule>) -> io::Result<()> {
         except,
     } in rules
     {
-        // A jump that decides that this rule does not apply lands just past its `BPF_RET`, on the
-        // next rule.
+        // The rule compiles to: test the ABI, test the system call number, test the exception if
+        // any, return the errno. A jump that decides that this rule does not apply lands just past
+        // its `BPF_RET`, on the next rule.
         let exception = except.iter().flat_map(|(index, allowed)| {
             [
                 load(ARGS_OFFSET + 8 * index),

@@ -1,9 +1,10 @@
-//! The per-user directory, such as `/dev/shm/throng-1000`, that holds the private IPC namespaces of
-//! `throng run` and the preload library.
+//! The per-user directory, such as `/dev/shm/throng-1000`, in which `throng run` keeps two things:
+//! its private IPC namespaces, each a subdirectory that lasts for one run, and the shared library
+//! that it puts in `LD_PRELOAD`.
 //!
-//! It has mode 0711. A program that switches to another user can therefore still open the paths
-//! that it was given, but other users cannot list the directory to learn the namespaces' random
-//! names.
+//! The directory has mode 0711. A program that switches to another user can therefore still open
+//! the paths that it was given, but other users cannot list the directory to learn the namespaces'
+//! random names.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::hash::{DefaultHasher, Hasher};
@@ -21,6 +22,7 @@ use throng_preload::LIBRARY;
 const TMPDIR_VARIABLE: &str = "THRONG_TMPDIR";
 /// The start of the name of a private namespace's directory.
 pub const NAMESPACE_PREFIX: &str = "ipc-";
+/// The start of the preload library's file name.
 const LIBRARY_PREFIX: &str = "libthrong-preload-";
 /// Namespaces go on a file system of at least this size if there is one. A container's `/dev/shm`
 /// often has only 64 MiB, which a single shared memory segment can outgrow.
@@ -33,7 +35,7 @@ pub struct TempDir(pub PathBuf);
 /// The writable directories that could hold the per-user directory, in order of preference. If
 /// `THRONG_TMPDIR` is set, it is the only candidate.
 fn parents() -> Vec<(PathBuf, StatVfs)> {
-    let given = |name| crate::view::arguments::variable(name).map(PathBuf::from);
+    let given = |name| crate::view::arguments::env_var(name).map(PathBuf::from);
     let usual = || {
         [
             Some("/dev/shm".into()),
@@ -59,9 +61,10 @@ fn parents() -> Vec<(PathBuf, StatVfs)> {
         .collect()
 }
 
-/// The error message for when no parent directory will do. `need` names any further requirement.
+/// The error message for when no parent directory will do. `need` is appended to the message, to
+/// name any requirement besides being writable.
 fn no_parent_error(need: &str) -> String {
-    match crate::view::arguments::variable(TMPDIR_VARIABLE) {
+    match crate::view::arguments::env_var(TMPDIR_VARIABLE) {
         Some(given) => format!(
             "{TMPDIR_VARIABLE}={} must be a directory that you can write to{need}",
             given.display()
@@ -87,8 +90,8 @@ impl TempDir {
         )
     }
 
-    /// Opens or creates `throng-UID` in `parent`. It rejects one that another user could tamper
-    /// with.
+    /// Opens or creates `throng-UID` in `parent`. It rejects an existing directory that another
+    /// user could tamper with.
     fn create_in(parent: &Path) -> Result<Self, String> {
         let uid = geteuid().as_raw();
         let path = parent.join(format!("throng-{uid}"));

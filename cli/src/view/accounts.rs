@@ -44,6 +44,7 @@ impl<'a> Accounts<'a> {
         }
     }
 
+    /// The name of the user or group with this ID, if it has one.
     pub fn name_of(self, id: u32) -> Option<Vec<u8>> {
         if let Some(names) = self.saved {
             return names.get(&id).cloned();
@@ -110,9 +111,8 @@ type Lookup<K, T> = unsafe extern "C" fn(K, *mut T, *mut c_char, usize, *mut *mu
 /// Calls `function` with a growing buffer until the entry fits, and passes the entry to `read`
 /// while its strings are valid.
 ///
-/// # Safety
-/// `function` must be one of the four that [`Lookup`] names. If it takes a name, `key` must point
-/// to a NUL-terminated string.
+/// # Safety `function` must be one of the four functions that [`Lookup`] names. If it takes a name,
+/// `key` must point to a NUL-terminated string.
 unsafe fn look_up<K: Copy, T, R>(
     function: Lookup<K, T>,
     key: K,

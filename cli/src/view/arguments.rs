@@ -1,4 +1,4 @@
-//! Reading a command's arguments with clap, and its environment variables.
+//! Parsing a command's arguments with clap, and reading environment variables.
 //!
 //! `ps` has its own parser, because clap cannot express its option syntaxes.
 
@@ -17,7 +17,7 @@ pub fn parse<T: clap::Parser>(args: &[Vec<u8>], usage_status: i32) -> T {
 }
 
 /// Returns an environment variable. An empty one counts as unset.
-pub fn variable(name: &str) -> Option<OsString> {
+pub fn env_var(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
 

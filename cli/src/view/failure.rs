@@ -13,7 +13,8 @@ pub enum Failure {
 }
 
 impl Failure {
-    /// Sets the exit status, for a command in which 1 means something other than an error.
+    /// Gives a [`Message`](Self::Message) this exit status in place of 1, for a command in which 1
+    /// means something other than an error. Other failures are unchanged.
     pub fn with_status(self, status: u8) -> Self {
         match self {
             Self::Message(cause) => Self::Status(status, cause),

@@ -4,9 +4,9 @@ use throng_analysis::limits::{Kind, Limit};
 
 use super::json::Object;
 use super::locale::Charset;
-use super::text::clean;
+use super::text::sanitize;
 
-/// The limit's name and scope, such as `RLIMIT_NPROC of user www`.
+/// The limit's name and what it applies to, such as `RLIMIT_NPROC of user www`.
 pub fn title(limit: &Limit, charset: Charset) -> String {
     match scope(limit, charset) {
         Some(scope) => format!("{} of {scope}", limit.kind.name()),
@@ -16,7 +16,7 @@ pub fn title(limit: &Limit, charset: Charset) -> String {
 
 /// What the limit applies to, such as `user www`, or `None` if that is the whole host.
 pub fn scope(limit: &Limit, charset: Charset) -> Option<String> {
-    let scope = clean(&limit.scope, charset);
+    let scope = sanitize(&limit.scope, charset);
     match limit.kind {
         Kind::UserTasks => Some(format!("user {scope}")),
         Kind::CgroupTasks => Some(format!("cgroup {scope}")),
@@ -24,7 +24,7 @@ pub fn scope(limit: &Limit, charset: Charset) -> Option<String> {
     }
 }
 
-/// Writes the members that every limit has in JSON.
+/// Writes the JSON members that `limits` and `top` both give for a limit.
 pub fn push_json(limit: &Limit, object: &mut Object<'_>) {
     object.text("limit", limit.kind.name());
     object.text_or_null("scope", scope(limit, Charset::Ascii).map(|_| &limit.scope));

@@ -14,8 +14,9 @@ unsafe extern "C" {
 /// The locale and time zone that the environment names. Each command loads it once, and passes it
 /// to whatever formats or compares text.
 ///
-/// The tables themselves are global state in the C library, because `wcwidth` and `regcomp` have no
-/// variants that take a `locale_t`. They do not change after they are loaded.
+/// This value mostly stands for the fact that they are loaded. The locale's tables are global state
+/// in the C library, because `wcwidth` and `regcomp` have no variants that take a `locale_t`. The
+/// tables do not change after they are loaded.
 #[derive(Clone, Copy, Debug)]
 pub struct Locale {
     pub charset: Charset,

@@ -4,9 +4,9 @@
 //! memory in small steps, and in a separate arena for each thread. The page faults and remappings
 //! then take as much as a fifth of the listing's time.
 
-/// Makes all threads share one arena, grows it in one step, and asks for transparent huge pages.
-/// The start of the arena keeps small pages, so that a small listing does not pay to zero a huge
-/// one.
+/// Makes all threads share one arena, grows it in one step, and asks for transparent huge pages for
+/// it. The start of the arena keeps small pages, so that a small listing does not pay to zero a
+/// huge page.
 ///
 /// Call it before starting any thread.
 #[cfg(target_env = "gnu")]
@@ -21,6 +21,8 @@ pub fn prepare() {
     // not change memory's contents. The block comes from `malloc` and is freed once.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
+        // With these thresholds the block below comes from the heap and not from `mmap`, and
+        // freeing it does not shrink the heap again.
         libc::mallopt(libc::M_MMAP_THRESHOLD, 2 * RESERVED_BYTES as i32);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 2 * RESERVED_BYTES as i32);
         let block = std::hint::black_box(libc::malloc(RESERVED_BYTES));

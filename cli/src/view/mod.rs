@@ -4,9 +4,20 @@
 //! [`select`], orders them with [`sort`] or [`tree`], turns them into text with [`columns`], and
 //! writes that through [`output`].
 //!
-//! Two terms recur. A *record* is one entry of a [`Snapshot`](throng_scan::Snapshot), for a process
-//! or for a thread, and is known by its index. A *cell* is one character position on a terminal; a
-//! wide character takes two.
+//! These terms recur throughout the crate.
+//!
+//! A *task* is a process or a thread. A *scan* reads the tasks once, and its result in memory is a
+//! [`Snapshot`](throng_scan::Snapshot). A *snapshot file* is what `throng snapshot` saves; it can
+//! be scanned in place of `/proc`. A *record* is one task's entry in a `Snapshot`, and is known by
+//! its index. [`Fields`](throng_scan::Fields) is a set of flags that says which parts of a record a
+//! scan must read, or has read.
+//!
+//! A task's *name* is its `comm`, and its *arguments* are its command line. A *cell* is one
+//! character position on a terminal; a wide character takes two. To *sanitize* text is to replace
+//! its unprintable characters, as [`text`] describes.
+//!
+//! *Stuck* has two uses. A scan calls a process stuck if a read of its `/proc` files hangs for a
+//! second. `throng stuck` lists the threads that stay in uninterruptible sleep (state D).
 
 pub mod accounts;
 pub mod arguments;

@@ -14,8 +14,9 @@ use super::accounts::{self, AccountKind, Accounts};
 use super::output::warn;
 use super::terminal::Devices;
 
-/// The fields that can differ between a process's threads, but that only `snapshot --full` saves
-/// for each thread.
+/// The fields that can differ between a process's threads, but that a snapshot file of a host with
+/// many threads lacks, unless it was taken with `--full`. The fields that are subtracted here are
+/// the same for all of a process's threads.
 const THREAD_DETAILS: Fields = SAVED_AS_DETAIL.difference(
     Fields::ADDRESSES
         .union(Fields::SEGMENTS)
@@ -62,8 +63,9 @@ pub fn open_file(path: &Path) -> Result<SnapshotFile, String> {
     file.map_err(|error| error.to_string())
 }
 
-/// Checks that `file` has the data for a listing with these fields and this scope. It prints a
-/// warning for missing data that has a substitute, such as names for command lines.
+/// Checks that `file` has the data for a listing with these fields, of the processes or threads
+/// that `scope` selects. It prints a warning for missing data that has a substitute, as when tasks'
+/// names are shown in place of their command lines.
 ///
 /// # Errors
 /// A field is missing and has no substitute.
@@ -144,7 +146,7 @@ impl Origin {
     }
 
     /// The procfs directory, or `None` for a snapshot file.
-    pub fn root(&self) -> Option<&Path> {
+    pub fn procfs_root(&self) -> Option<&Path> {
         self.snapshot_file().is_none().then(|| self.proc_dir())
     }
 
@@ -155,15 +157,17 @@ impl Origin {
         }
     }
 
-    /// Whether this is `/proc`, so that `/dev`, `/sys` and `/run` describe the same host as it
-    /// does.
+    /// Whether the origin is the path `/proc`, so that `/dev`, `/sys` and `/run` describe the same
+    /// host as the tasks.
     fn is_local(&self) -> bool {
-        self.root() == Some(Path::new("/proc"))
+        self.procfs_root() == Some(Path::new("/proc"))
     }
 
-    /// Whether this is a real procfs, rather than a copy of one or a snapshot file.
-    pub fn is_live(&self) -> bool {
-        let kind = self.root().and_then(|root| rustix::fs::statfs(root).ok());
+    /// Whether the origin is a real procfs, rather than a copy of one or a snapshot file.
+    pub fn is_real_procfs(&self) -> bool {
+        let kind = self
+            .procfs_root()
+            .and_then(|root| rustix::fs::statfs(root).ok());
         kind.is_some_and(|fs| fs.f_type == rustix::fs::PROC_SUPER_MAGIC)
     }
 
@@ -196,7 +200,7 @@ impl Origin {
     }
 
     /// Calls [`check_fields`] for a snapshot file. A procfs always passes.
-    pub fn require(&self, fields: Fields, scope: Scope) -> Result<(), String> {
+    pub fn check_fields(&self, fields: Fields, scope: Scope) -> Result<(), String> {
         self.snapshot_file()
             .map_or(Ok(()), |file| check_fields(file, fields, scope))
     }
@@ -209,7 +213,7 @@ impl Origin {
         }
         let link = self.proc_dir().join("self").read_link().ok()?;
         let pid = link.to_str()?.parse().ok();
-        pid.map(Pid).filter(|_| self.is_live())
+        pid.map(Pid).filter(|_| self.is_real_procfs())
     }
 
     /// The PID of the process that has the thread `id`, or `id` itself if there is no such thread.

@@ -22,9 +22,10 @@ const PIPE_BYTES: usize = 1 << 20;
 pub struct Descriptor<'a>(pub BorrowedFd<'a>);
 
 impl Descriptor<'_> {
-    /// Enlarges the buffer if this is a pipe and many rows are about to be written. With the
-    /// default of 64 KiB, the writer and the reader would wake each other for every batch of rows.
-    pub fn reserve(self, rows: usize) -> Self {
+    /// Enlarges the kernel's buffer if the descriptor is a pipe and many rows are about to be
+    /// written. With the default of 64 KiB, the writer and the reader would wake each other for
+    /// every batch of rows.
+    pub fn enlarge_pipe(self, rows: usize) -> Self {
         if rows >= batches::ROWS_PER_WORKER {
             let _ = rustix::pipe::fcntl_setpipe_size(self.0, PIPE_BYTES);
         }
@@ -75,7 +76,7 @@ pub fn write_rows<F>(count: usize, formatter: impl Fn() -> F + Sync) -> Result<(
 where
     F: FnMut(Range<usize>, &mut Vec<u8>),
 {
-    let out = Descriptor(stdout()).reserve(count);
+    let out = Descriptor(stdout()).enlarge_pipe(count);
     batches::write_rows(count, formatter, |bytes| { out }.write_all(bytes)).map_err(write_failure)
 }
 
@@ -84,7 +85,8 @@ pub fn warn(message: impl fmt::Display) {
     let _ = io::stderr().write_all(format!("throng: {message}\n").as_bytes());
 }
 
-/// Warns of each process that a scan gave up on because a read of its `/proc` files blocked.
+/// Warns of each stuck process: one that a scan gave up on because a read of its `/proc` files
+/// hung.
 pub fn warn_of_stuck(pids: &[Pid]) {
     for pid in pids {
         warn(format_args!(

@@ -7,7 +7,7 @@ use throng_scan::{Device, Fields, Pid, State, Task};
 
 /// A numeric attribute that tasks can be selected by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Key {
+pub enum Attribute {
     Pid,
     Parent,
     ProcessGroup,
@@ -21,7 +21,7 @@ pub enum Key {
     EffectiveGroup,
 }
 
-impl Key {
+impl Attribute {
     /// The fields that a scan must read to know this attribute.
     fn field(self) -> Fields {
         match self {
@@ -60,7 +60,7 @@ impl Key {
 #[derive(Clone)]
 pub enum Rule {
     /// The attribute has one of these values, which are sorted.
-    OneOf(Key, Vec<u32>),
+    OneOf(Attribute, Vec<u32>),
     /// The task has this name (`comm`). A name that the kernel may have truncated matches as a
     /// prefix.
     Named(Vec<u8>),
@@ -72,20 +72,21 @@ pub enum Rule {
     UserWithTerminal(u32),
     /// The task has a controlling terminal (`ps a`).
     OnTerminal,
-    /// It has a controlling terminal and is not a session leader (`ps -a`).
+    /// The task has a controlling terminal and is not a session leader (`ps -a`).
     OnTerminalAndNotLeader,
-    /// It has a controlling terminal or is not a session leader (`ps -ad`).
+    /// The task has a controlling terminal or is not a session leader (`ps -ad`).
     OnTerminalOrNotLeader,
-    /// It is not a session leader (`ps -d`).
+    /// The task is not a session leader (`ps -d`).
     NotLeader,
     /// Any other test, with the fields that it reads.
     Predicate(Fields, Arc<dyn Fn(&Task<'_>) -> bool + Send + Sync>),
 }
 
 impl Rule {
-    pub fn one_of(key: Key, mut numbers: Vec<u32>) -> Self {
+    /// A [`OneOf`](Self::OneOf) rule. `numbers` may be in any order.
+    pub fn one_of(attribute: Attribute, mut numbers: Vec<u32>) -> Self {
         numbers.sort_unstable();
-        Self::OneOf(key, numbers)
+        Self::OneOf(attribute, numbers)
     }
 
     pub fn predicate(
@@ -99,7 +100,7 @@ impl Rule {
     pub fn needs(&self) -> Fields {
         match self {
             Self::Predicate(fields, _) => *fields,
-            Self::OneOf(key, _) => key.field(),
+            Self::OneOf(attribute, _) => attribute.field(),
             Self::Named(_) => Fields::NAME,
             Self::InCgroup(_) => Fields::CGROUP,
             Self::UserAndTerminal(..) | Self::UserWithTerminal(_) => {
@@ -115,7 +116,7 @@ impl Rule {
     pub fn matches(&self, task: &Task<'_>) -> bool {
         let (on_terminal, is_leader) = (task.terminal != Device(0), task.session == task.pid);
         match self {
-            Self::OneOf(key, numbers) => numbers.binary_search(&key.of(task)).is_ok(),
+            Self::OneOf(attribute, numbers) => numbers.binary_search(&attribute.of(task)).is_ok(),
             Self::Named(name) if task.name.len() == MAX_NAME_BYTES => name.starts_with(task.name),
             Self::Named(name) => name == task.name,
             Self::InCgroup(prefix) => {
@@ -151,7 +152,7 @@ impl Selection {
     /// If the selection only lists PIDs, returns them, so that a scan can skip all other processes.
     pub fn pids(&self) -> Option<Vec<Pid>> {
         let lists = self.rules.iter().map(|rule| match rule {
-            Rule::OneOf(Key::Pid, pids) => Some(pids.iter().copied().map(Pid)),
+            Rule::OneOf(Attribute::Pid, pids) => Some(pids.iter().copied().map(Pid)),
             _ => None,
         });
         let lists: Vec<_> = lists.collect::<Option<_>>()?;
@@ -159,7 +160,8 @@ impl Selection {
     }
 
     /// The fields that [`matches`](Self::matches) reads. `None` means that there is no need to call
-    /// it, because it accepts every task of a scan that is limited to [`pids`](Self::pids).
+    /// `matches`, because it would accept every task of a scan that is limited to
+    /// [`pids`](Self::pids).
     pub fn needs(&self) -> Option<Fields> {
         let state = if self.only_running {
             Fields::STATE

@@ -68,8 +68,8 @@ impl fmt::Display for Signal {
 
 /// A process to signal, held by a descriptor of its `/proc/PID` directory.
 ///
-/// pidfd_send_signal(2) accepts such a descriptor. It keeps referring to the same process even if
-/// the PID is reused.
+/// pidfd_send_signal(2) accepts such a descriptor. The descriptor keeps referring to the same
+/// process even if the PID is reused.
 pub struct Target {
     directory: OwnedFd,
     pid: Pid,
@@ -98,7 +98,7 @@ impl Target {
     /// Opens the process that has this PID now. It fails with `ESRCH` if there is none.
     pub fn open(origin: &Origin, pid: Pid) -> Result<Self, Errno> {
         let (root, flags) = (
-            origin.root().ok_or(Errno::SRCH)?,
+            origin.procfs_root().ok_or(Errno::SRCH)?,
             OFlags::DIRECTORY | OFlags::CLOEXEC,
         );
         match rustix::fs::open(root.join(pid.to_string()), flags, Mode::empty()) {
@@ -137,16 +137,17 @@ impl Target {
             padding: [0; 16],
         });
         let own = Pid(std::process::id());
-        // If even signal 0 to this process fails, the system call itself is unavailable. The
-        // fallback also needs the origin's PIDs to be those of this process's PID namespace.
+        // If even signal 0 to this process fails, pidfd_send_signal(2) itself is unavailable.
+        // Falling back to kill(2) is safe only if the origin's PIDs are those of this process's PID
+        // namespace, so check that too.
         let lacks_pidfd_send_signal = || {
             origin.own_pid() == Some(own)
                 && Self::open(origin, own)
                     .is_ok_and(|own| own.send_by_pidfd(Signal(0), None).is_err())
         };
         match self.send_by_pidfd(signal, info.as_ref()) {
-            // Before Linux 5.1, or under a seccomp filter that denies the call, fall back to the
-            // PID. It was checked just now, so the window for reuse is short.
+            // Before Linux 5.1, or under a seccomp filter that denies the call, signal by PID. The
+            // process was opened just now, so there is little time for its PID to be reused.
             Err(Errno::NOSYS | Errno::PERM) if lacks_pidfd_send_signal() => {
                 self.send_by_pid(signal, info.as_ref())
             }

@@ -65,7 +65,7 @@ impl SortValue {
                 String::from_utf8_lossy(&digits).parse().unwrap_or(0),
             );
         }
-        text::mask(&mut bytes, printer.context.locale.charset);
+        text::replace_control_bytes(&mut bytes, printer.context.locale.charset);
         Self::Text(CString::new(bytes).unwrap_or_default())
     }
 
@@ -81,7 +81,8 @@ impl SortValue {
     }
 }
 
-/// Sorts `indices`, which are of records in `snapshot`, by `keys`. The sort is stable.
+/// Sorts `indices` by the values of `keys` in the records of `snapshot` that they refer to. The
+/// sort is stable.
 pub fn order(
     snapshot: &Snapshot,
     indices: Vec<u32>,

@@ -11,7 +11,8 @@ pub enum Devices<'a> {
     /// The tasks are this host's. A terminal has a name only if `/dev` has the device under that
     /// name.
     Local,
-    /// The tasks may be another host's or container's, so names are not checked against `/dev`.
+    /// The tasks come from `--proc DIR` and may be another host's or container's, so names are not
+    /// checked against `/dev`.
     Foreign,
     /// The tasks are from a snapshot file, which holds these names.
     Saved(&'a BTreeMap<Device, String>),

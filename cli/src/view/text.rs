@@ -1,7 +1,8 @@
 //! Building text for a terminal.
 //!
 //! A task's name and arguments can hold any bytes, including escape sequences. [`fit`] and
-//! [`clean`] replace the unprintable ones with `?` or `.`, as procps does.
+//! [`sanitize`] make such text safe: they replace unprintable characters with `?` or `.`, as procps
+//! does.
 
 pub use super::json::{parse_numbers, push_number};
 use super::locale::Charset;
@@ -135,7 +136,7 @@ pub fn fit(out: &mut Vec<u8>, start: usize, max_cells: usize, charset: Charset) 
 }
 
 /// Returns `text` with its unprintable characters replaced.
-pub fn clean(text: &[u8], charset: Charset) -> String {
+pub fn sanitize(text: &[u8], charset: Charset) -> String {
     let mut out = text.to_vec();
     fit(&mut out, 0, usize::MAX, charset);
     String::from_utf8(out).expect("cleaned text is UTF-8")
@@ -156,7 +157,7 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
 #[cold]
 fn fit_slow(out: &mut Vec<u8>, start: usize, max_cells: usize, charset: Charset) -> usize {
     let mut text = out.split_off(start);
-    mask(&mut text, charset);
+    replace_control_bytes(&mut text, charset);
     let characters = text.utf8_chunks().flat_map(|chunk| {
         chunk
             .valid()
@@ -182,10 +183,10 @@ fn fit_slow(out: &mut Vec<u8>, start: usize, max_cells: usize, charset: Charset)
 
 /// Replaces control bytes in place, by procps's rules.
 ///
-/// In UTF-8 text a control byte becomes `?`. From the first byte that cannot start a complete UTF-8
-/// character, and throughout in any other locale, a control byte becomes `.` and a byte that is not
-/// ASCII becomes `?`.
-pub fn mask(text: &mut [u8], charset: Charset) {
+/// In UTF-8 text a control byte becomes `?`. In any other encoding, a control byte becomes `.` and
+/// a byte that is not ASCII becomes `?`. The rest of a UTF-8 text is treated in that second way
+/// too, from the first byte that cannot start a complete character.
+pub fn replace_control_bytes(text: &mut [u8], charset: Charset) {
     let mut at = 0;
     while charset == Charset::Utf8 && at < text.len() {
         let len = match text[at] {

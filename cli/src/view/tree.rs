@@ -3,8 +3,9 @@
 /// A row's position in a tree, which is enough to draw the lines that lead to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TreePosition {
-    /// The parent's position among the rows that [`arrange`] returns, or `None` for a root.
+    /// The index of the parent among the rows that [`arrange`] returns, or `None` for a root.
     pub parent: Option<u32>,
+    /// Whether another child of the same parent follows, so that the branch continues downward.
     pub has_later_sibling: bool,
 }
 

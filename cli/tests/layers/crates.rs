@@ -4,7 +4,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
-/// Each published crate, and those directly beneath it. It may depend on these and on all beneath them.
+/// Each published crate, and the crates directly beneath it. A crate may depend on those, and on
+/// every crate beneath them.
 const LAYERS: [(&str, &[&str]); 15] = [
     ("throng-id", &[]),
     ("throng-ipc", &[]),

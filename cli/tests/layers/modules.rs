@@ -1,5 +1,5 @@
-//! Which modules of `cli/src` may use which. It reads tokens, so it also sees paths that are written
-//! out in expressions and macros, and ignores comments and strings.
+//! Which modules of `cli/src` may use which. The check reads tokens, so it also sees paths that are
+//! written out in expressions and macros, and ignores comments and strings.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,6 +13,7 @@ fn source_directory() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("src")
 }
 
+/// Whether the module `user` may refer to the item `used`.
 fn is_allowed(user: &[String], used: &[String]) -> bool {
     let [user, used] = [user, used].map(|path| path.iter().map(String::as_str).collect::<Vec<_>>());
     match (&user[..], &used[..]) {
@@ -24,8 +25,8 @@ fn is_allowed(user: &[String], used: &[String]) -> bool {
     }
 }
 
-/// Adds every path in `tokens` that starts with `crate` or `super`. Other paths can only lead
-/// down, or through one of those.
+/// Adds every path in `tokens` that starts with `crate` or `super`. Any other path leads into a
+/// child module or another crate, or starts with a name that such a path imported.
 fn find_paths(tokens: TokenStream, module: &[String], found: &mut Vec<(ItemPath, ItemPath)>) {
     let tokens: Vec<_> = tokens.into_iter().collect();
     let is = |index: usize, word: &str| {
@@ -57,7 +58,8 @@ fn find_paths(tokens: TokenStream, module: &[String], found: &mut Vec<(ItemPath,
     }
 }
 
-/// Reads one path from `path` on, which in a `use` can branch. Returns how many tokens it has.
+/// Extends `path` with the names at the start of `tokens`, and adds the result to `paths`. A `use`
+/// with braces adds several. Returns how many tokens were read.
 fn follow(tokens: &[TokenTree], mut path: ItemPath, paths: &mut Vec<ItemPath>) -> usize {
     let is_punct = |token: &TokenTree, wanted| matches!(token, TokenTree::Punct(punct) if punct.as_char() == wanted);
     match tokens.first() {

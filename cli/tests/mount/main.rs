@@ -1,4 +1,5 @@
-//! A `throng-kernel` table as the `/proc` of stock tools, and of `throng ps`.
+//! Mounts the process table of `throng-kernel` on `/proc` through FUSE, and reads it with the
+//! host's own tools and with `throng ps`.
 
 use std::fs::{self, File};
 use std::io::{Read, Seek};
@@ -44,7 +45,8 @@ fn table() -> (&'static Kernel<MockHost>, Task<MockHost>) {
     (kernel, init)
 }
 
-/// Runs `test` in each layout, on a thread whose `/proc` is that table.
+/// Runs `test` once for each [`Layout`] of the threads' directories, on a thread whose `/proc` is
+/// that table.
 fn mounted(test: impl Fn(&Kernel<MockHost>, &Task<MockHost>, Layout) + Sync) {
     require!(Need::Fuse, Need::Procps);
     for layout in [Layout::Linux, Layout::Dotted] {

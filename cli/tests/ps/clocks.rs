@@ -47,7 +47,8 @@ impl Subject {
         }
     }
 
-    /// Fails if the start is in the future, or the age is negative or more than the truth.
+    /// Lists the process with a `ps` that `shift` has adjusted, and returns its times. Fails if the
+    /// start is in the future, or the age is negative or more than the true age.
     fn sane_times(&self, sandbox: &Sandbox, shift: impl Fn(&mut Command) -> &mut Command) -> Times {
         let arguments = format!("-o etimes=,etime=,pcpu=,lstart= -p {}", self.pid);
         let row = shift(&mut sandbox.ps(&arguments)).listing();
@@ -157,7 +158,7 @@ fn a_time_namespace_changes_no_start_time_or_age(sandbox: &Sandbox) {
     }
 }
 
-/// Its start time in `stat` is then a negative number, printed as an unsigned one.
+/// The process's start time in `stat` is then a negative number, printed as an unsigned one.
 fn a_process_older_than_its_viewers_boot_has_sane_times(sandbox: &Sandbox) {
     require!(TIME_NAMESPACES);
     let subject = Subject::start(sandbox);

@@ -1,4 +1,5 @@
-//! What throng adds for containers: inner PIDs, container and pod ids, selection by cgroup.
+//! What throng adds for containers: PIDs in the innermost PID namespace, container and pod IDs, and
+//! selection by cgroup.
 
 use std::fs;
 
@@ -70,8 +71,8 @@ fn selection_by_cgroup_reads_the_live_host(sandbox: &Sandbox) {
     );
 }
 
-/// Makes a copy of `/proc` with one process in each of `cgroups`, and every other in the root.
-/// Returns the option that reads it, and the PIDs.
+/// Makes a copy of `/proc` with one process in each of `cgroups`, and every other process in the
+/// root cgroup. Returns the option that reads it, and the PIDs.
 fn proc_with_cgroups(sandbox: &Sandbox, cgroups: &[&str]) -> (String, Vec<u32>) {
     let start = |_| ShortLived::start(sandbox.namespace).unwrap().pid();
     let pids: Vec<u32> = cgroups.iter().map(start).collect();

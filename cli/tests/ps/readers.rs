@@ -1,4 +1,4 @@
-//! Which reader is used, and what each does to the kernel.
+//! Whether throng reads tasks from `/proc` or with BPF, and which system calls each reader makes.
 
 use std::process::Command;
 
@@ -6,7 +6,7 @@ use throng_testkit::{Call, Need, require};
 
 use crate::sandbox::{LARGE, Reader, Run, Sandbox, THRONG, command, host_ps, listing_of};
 
-/// The calls of a successful run, and the number of rows that it printed.
+/// The system calls of a successful run, and the number of rows that it printed.
 fn calls_of(sandbox: &Sandbox, command: &mut Command) -> (Vec<Call>, usize) {
     let mut calls = Vec::new();
     let output = sandbox

@@ -1,4 +1,4 @@
-//! The private namespace in which a test runs throng, and the checks that apply to any run.
+//! The private PID namespace in which a test runs throng, and the checks that apply to any run.
 
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
@@ -39,6 +39,7 @@ macro_rules! on_both_readers {
     )+};
 }
 
+/// How throng is told to read tasks: from `/proc`, with BPF, or as it chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reader {
     Automatic,

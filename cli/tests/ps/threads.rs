@@ -78,6 +78,7 @@ fn a_user_at_their_task_limit_can_still_list() {
     });
 }
 
+/// Checks that `ps` lists a whole crowd although `restrict` keeps it from starting any thread.
 fn assert_lists_without_threads(sandbox: &Sandbox, restrict: fn(&mut Command) -> &mut Command) {
     let mut shell = command("/bin/sh", Reader::Automatic);
     let forked = restrict(shell.args(["-c", "(:); :"])).output().unwrap();

@@ -31,7 +31,7 @@ fn waiters_and_holders_are_shown_and_removal_wakes_them() {
         .unwrap();
     let [holder, receiver] =
         [0, 1].map(|index| line.split(' ').nth(index).unwrap().parse::<u32>().unwrap());
-    until(|| {
+    wait_until(|| {
         objects(&dir)
             .iter()
             .all(|object| object["waiters"] != json!([]))

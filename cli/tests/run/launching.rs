@@ -1,4 +1,5 @@
-//! `throng run` itself: statuses, signals, refusals, and the life of a namespace.
+//! `throng run` itself: exit statuses, signals, the programs that it rejects, and when a namespace
+//! is created and removed.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -160,7 +161,7 @@ fn a_descendant_keeps_the_namespace_and_a_later_run_removes_it() {
         input.write_all(b"\n").unwrap();
         run.stdout.unwrap().read_to_string(&mut output).unwrap();
         assert_eq!(output, "7\n");
-        until(|| {
+        wait_until(|| {
             succeed(&mut dir.throng(&["run", "true"])).is_empty() && dir.private_namespaces() == 0
         });
     }
@@ -197,7 +198,7 @@ fn a_later_run_removes_the_namespace_of_a_killed_one() {
             .success()
     );
     assert_eq!(dir.private_namespaces(), 1);
-    until(|| {
+    wait_until(|| {
         succeed(&mut dir.throng(&["run", "true"])).is_empty() && dir.private_namespaces() == 0
     });
 }
@@ -206,17 +207,17 @@ fn a_later_run_removes_the_namespace_of_a_killed_one() {
 fn a_home_directory_that_another_user_could_control_is_refused() {
     let dir = TestDir::new();
     let refused = |cause| fail(&mut dir.throng(&["run", "true"]), 125, cause);
-    symlink(dir.path(""), dir.home()).unwrap();
+    symlink(dir.path(""), dir.per_user_dir()).unwrap();
     refused("is not a directory");
-    fs::remove_file(dir.home()).unwrap();
-    fs::create_dir(dir.home()).unwrap();
-    set_mode(dir.home(), 0o777);
+    fs::remove_file(dir.per_user_dir()).unwrap();
+    fs::create_dir(dir.per_user_dir()).unwrap();
+    set_mode(dir.per_user_dir(), 0o777);
     refused("can be written by others");
     require!(Need::Root);
-    set_mode(dir.home(), 0o711);
-    chown(dir.home(), Some(1000), None).unwrap();
+    set_mode(dir.per_user_dir(), 0o711);
+    chown(dir.per_user_dir(), Some(1000), None).unwrap();
     refused("belongs to user 1000");
-    assert_eq!(fs::read_dir(dir.home()).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(dir.per_user_dir()).unwrap().count(), 0);
 }
 
 #[test]

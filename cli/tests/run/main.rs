@@ -1,4 +1,4 @@
-//! `throng run`, `ipcs` and `ipcrm`, with the running kernel as the oracle.
+//! `throng run`, `ipcs` and `ipcrm`, checked against the running kernel's System V IPC.
 
 mod inspection;
 mod launching;

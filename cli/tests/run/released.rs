@@ -1,4 +1,5 @@
-//! A namespace that the last release wrote opens whole in this build, and both can use it at once.
+//! A namespace that the last release wrote opens in this build with all its objects, and both
+//! builds can use it at once.
 //!
 //! The scenarios are in `c/released.c`.
 
@@ -10,7 +11,7 @@ use throng_sysv::Namespace;
 use throng_sysv::ipc::Key;
 use throng_testkit::{Need, released_throng, require};
 
-use crate::test_dir::{THRONG, TestDir, scenario_program, succeed, until, without_kernel_ipc};
+use crate::test_dir::{THRONG, TestDir, scenario_program, succeed, wait_until, without_kernel_ipc};
 
 /// A subcommand of `binary`, on the test's namespace.
 fn on_namespace(dir: &TestDir, binary: &Path, subcommand: &str) -> Command {
@@ -46,7 +47,7 @@ fn a_namespace_that_the_release_wrote_opens_whole() {
     );
 
     let list = |binary, options: &[&str]| succeed(on_namespace(&dir, binary, "ipcs").args(options));
-    until(|| list(released, &["--json"]).contains(r#""call":"semop""#));
+    wait_until(|| list(released, &["--json"]).contains(r#""call":"semop""#));
     let json = list(current, &["--json"]);
     assert_eq!(json, list(released, &["--json"]));
     assert_eq!(list(current, &[]), list(released, &[]));

@@ -33,12 +33,12 @@ impl TestDir {
     }
 
     /// Where `throng run` keeps its library and its private namespaces.
-    pub fn home(&self) -> PathBuf {
+    pub fn per_user_dir(&self) -> PathBuf {
         self.path(&format!("throng-{}", rustix::process::geteuid().as_raw()))
     }
 
     pub fn private_namespaces(&self) -> usize {
-        fs::read_dir(self.home())
+        fs::read_dir(self.per_user_dir())
             .unwrap()
             .filter(|entry| entry.as_ref().unwrap().path().is_dir())
             .count()
@@ -82,11 +82,13 @@ pub fn forbid_kernel_ipc() -> std::io::Result<()> {
     )
 }
 
+/// Makes the command run under the filter of [`forbid_kernel_ipc`].
 pub fn without_kernel_ipc(command: &mut Command) -> &mut Command {
     // SAFETY: the hook makes only system calls, so it is safe between `fork` and `exec`.
     unsafe { command.pre_exec(forbid_kernel_ipc) }
 }
 
+/// Makes the command run in a new IPC namespace of the kernel's.
 pub fn with_private_kernel_ipc(command: &mut Command) -> &mut Command {
     // SAFETY: the closure makes one system call, which takes no pointer.
     unsafe {
@@ -129,8 +131,9 @@ pub fn fail(command: &mut Command, status: i32, complaint: &str) {
     );
 }
 
+/// Polls until `holds` returns true, and fails after a minute.
 #[track_caller]
-pub fn until(mut holds: impl FnMut() -> bool) {
+pub fn wait_until(mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
         assert!(start.elapsed() < Duration::from_secs(60));
@@ -162,6 +165,7 @@ pub fn compile(flags: &[&str], to: &Path) {
     );
 }
 
+/// The program that [`compile`] builds from the scenarios, compiled on first use.
 pub fn scenario_program() -> &'static Path {
     static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
     PROGRAM.get_or_init(|| {

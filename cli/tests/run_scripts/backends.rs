@@ -1,5 +1,8 @@
-//! Compares Linux with a backend whose actors are processes under `throng run`. An actor exits by
-//! being killed.
+//! Runs the same steps on Linux and under `throng run`, and compares the results.
+//!
+//! A *backend* is an implementation of System V IPC that a script runs on. An *actor* is a process
+//! that makes the calls of a script, and an *answer* is a call's result. Under `throng run`, an
+//! actor that the script tells to exit is killed.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Stdio};
@@ -13,6 +16,7 @@ use crate::linux::{Linux, gather, is_asleep_in};
 use crate::script::{self, ACTORS, Answer, Backend, Call, Driver, Step};
 use crate::test_dir::{THRONG, TestDir, forbid_kernel_ipc, set_mode};
 
+/// The environment variable that makes this test binary run as an actor.
 const ACTOR: &str = "THRONG_TEST_ACTOR";
 /// Distinguishes an actor's answers from what the test harness prints.
 const MARK: &str = "answer: ";
@@ -60,10 +64,11 @@ impl Drop for Actor {
     }
 }
 
+/// The backend whose actors run under `throng run`.
 struct Preloaded<'a> {
     dir: &'a TestDir,
     reaper: Member<'a>,
-    /// Each is started when it is first needed.
+    /// Each actor is started when it is first needed.
     actors: [Option<Actor>; ACTORS],
     answer: Sender<(usize, Answer)>,
     answers: Receiver<(usize, Answer)>,

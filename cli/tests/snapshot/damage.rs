@@ -26,7 +26,8 @@ fn index_of(tid: u32) -> usize {
         .unwrap()
 }
 
-fn with(index: usize, key: &str, value: Value) -> String {
+/// The sample file, with `key` set to `value` in the line at `index`.
+fn sample_with(index: usize, key: &str, value: Value) -> String {
     edited(|lines| lines[index][key] = value)
 }
 
@@ -68,16 +69,16 @@ fn each_kind_of_damage_is_named() {
     assert_refused(Value::from(objects(SAMPLE)).to_string(), 1, "an array");
     assert_refused(b"\x7fELF\xff\n", 1, "not the header");
     assert_refused(SAMPLE.split_once('\n').unwrap().1, 1, "not the header");
-    assert_refused(with(0, "version", json!(2)), 1, "version 2 is newer");
-    assert_refused(with(0, "page_size", json!(0)), 1, "page_size");
+    assert_refused(sample_with(0, "version", json!(2)), 1, "version 2 is newer");
+    assert_refused(sample_with(0, "page_size", json!(0)), 1, "page_size");
     assert_refused(SAMPLE.replace('\n', "\r"), 1, "CR alone");
     assert_refused(
-        with(task, "type", json!("Task")),
+        sample_with(task, "type", json!("Task")),
         last,
         &format!("line {} has an unknown type", task + 1),
     );
     assert_refused(
-        with(index_of(201), "args", json!(["redacted"])),
+        sample_with(index_of(201), "args", json!(["redacted"])),
         index_of(201) + 1,
         "remove this one",
     );
@@ -118,13 +119,13 @@ fn each_kind_of_damage_is_named() {
         &format!("duplicate of that on line {}", task + 1),
     );
     assert_refused(
-        with(thread, "pid", json!(1460)),
+        sample_with(thread, "pid", json!(1460)),
         thread + 1,
         "duplicate of the thread's ID",
     );
-    assert_refused(with(task, "ppid", json!(1100)), task + 1, "cycle");
+    assert_refused(sample_with(task, "ppid", json!(1100)), task + 1, "cycle");
     assert_refused(
-        with(index_of(2), "ppid", json!(1102)),
+        sample_with(index_of(2), "ppid", json!(1102)),
         index_of(2) + 1,
         "cycle",
     );
@@ -143,7 +144,11 @@ fn each_kind_of_damage_is_named() {
         ("args", json!("a b")),
         ("comm_hex", json!("6")),
     ] {
-        assert_refused(with(task, key, value), task + 1, &format!("\"{key}\" is "));
+        assert_refused(
+            sample_with(task, key, value),
+            task + 1,
+            &format!("\"{key}\" is "),
+        );
     }
     let file = objects(SAMPLE)
         .iter()
@@ -151,7 +156,7 @@ fn each_kind_of_damage_is_named() {
         .unwrap();
     for path in ["../etc/passwd", "1/stat", "self", ""] {
         assert_refused(
-            with(file, "path", json!(path)),
+            sample_with(file, "path", json!(path)),
             file + 1,
             "a path within /proc",
         );

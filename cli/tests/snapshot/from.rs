@@ -4,7 +4,7 @@ use serde_json::Value;
 use throng_testkit::{Fixtures, Launch, Shape, USER_ID, VirtualTerminal, Workload};
 
 use crate::sandbox::{Reader, Run, Sandbox, text};
-use crate::{VIEWER, objects, others, take};
+use crate::{VIEWER, objects, other_rows, take};
 
 on_both_readers!(
     every_column_of_every_task_equals_its_live_value,
@@ -67,7 +67,11 @@ fn commands_print_what_they_printed_live(sandbox: &Sandbox) {
             (live.status, String::new()),
             "{line}"
         );
-        assert_eq!(others(&saved.stdout), others(&live.stdout), "{line}");
+        assert_eq!(
+            other_rows(&saved.stdout),
+            other_rows(&live.stdout),
+            "{line}"
+        );
     }
 
     let both = |line: &str| {

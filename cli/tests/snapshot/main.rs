@@ -21,7 +21,8 @@ use std::path::PathBuf;
 use sandbox::{Run, Sandbox};
 use serde_json::Value;
 
-/// The PID of the viewer: the program that lists or saves the fixtures. It identifies its own row.
+/// The PID of the viewer: the program that lists or saves the fixtures. The tests recognize the
+/// viewer's own row by this PID.
 const VIEWER: u32 = 29_999;
 
 /// Takes a snapshot of the sandbox, in a file that anyone can read.
@@ -45,7 +46,7 @@ fn objects(lines: &str) -> Vec<Value> {
 }
 
 /// The rows of a listing, without the viewer's own row or, under `m`, the row of its thread.
-fn others(listing: &[u8]) -> Vec<String> {
+fn other_rows(listing: &[u8]) -> Vec<String> {
     let (viewer, mut column) = (VIEWER.to_string(), None);
     let rows = listing
         .split(|&byte| byte == b'\n')

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use throng_testkit::{Need, USER_ID, require};
 
-use crate::replay::{saved, set_fuse_mode, with_fuse};
+use crate::replay::{save_file, set_fuse_mode, with_fuse};
 use crate::sample::{SAMPLE, listing};
 use crate::sandbox::{Run, Sandbox};
 
@@ -39,7 +39,7 @@ fn mount(
         command
             .env("PATH", "/usr/bin:/bin")
             .arg(&directory)
-            .arg(saved(sandbox, SAMPLE)),
+            .arg(save_file(sandbox, SAMPLE)),
     )
     .spawn()
     .unwrap();
@@ -70,7 +70,7 @@ fn either_layout_reads_as_the_file_does_and_only_for_its_owner() {
             assert!(
                 second
                     .arg(&directory)
-                    .arg(saved(sandbox, SAMPLE))
+                    .arg(save_file(sandbox, SAMPLE))
                     .error_line()
                     .contains("there already")
             );

@@ -1,4 +1,4 @@
-//! Stock tools under `throng replay`.
+//! The host's own tools, such as procps's `ps`, under `throng replay`.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -12,7 +12,7 @@ use throng_testkit::{Fixtures, Launch, Need, USER_ID, VirtualTerminal, require};
 
 use crate::sample::{SAMPLE, without};
 use crate::sandbox::{Reader, Run, Sandbox, command, rows, text};
-use crate::{VIEWER, others, take};
+use crate::{VIEWER, other_rows, take};
 
 on_both_readers!(stock_tools_print_what_they_printed_live);
 
@@ -41,13 +41,14 @@ pub fn set_fuse_mode(sandbox: &Sandbox, mode: u32) {
     rustix::mount::mount_bind(node, "/dev/fuse").unwrap();
 }
 
-/// Writes `file` into the sandbox, and returns its path.
-pub fn saved(sandbox: &Sandbox, file: &str) -> std::path::PathBuf {
+/// Writes the text `file` to a file in the sandbox, and returns its path.
+pub fn save_file(sandbox: &Sandbox, file: &str) -> std::path::PathBuf {
     let path = sandbox.namespace.scratch().join("saved.jsonl");
     fs::write(&path, file).unwrap();
     path
 }
 
+/// A command that runs a shell script with the snapshot `file` as its `/proc`.
 fn replay(sandbox: &Sandbox, file: &Path, script: &str) -> Command {
     let mut replay = sandbox.line("replay");
     replay
@@ -57,6 +58,7 @@ fn replay(sandbox: &Sandbox, file: &Path, script: &str) -> Command {
     replay
 }
 
+/// The output of a shell script that sees the sandbox's real `/proc`.
 fn live(sandbox: &Sandbox, script: &str) -> Vec<u8> {
     sandbox.namespace.set_next_pid(VIEWER).unwrap();
     let output = command("/bin/sh", Reader::Automatic)
@@ -91,7 +93,10 @@ fn assert_ps_agrees(
                 && message.contains(warning.unwrap_or("")),
             "{script}: {message}"
         );
-        let (replayed, live) = (others(&replayed.stdout), others(&live(sandbox, &script)));
+        let (replayed, live) = (
+            other_rows(&replayed.stdout),
+            other_rows(&live(sandbox, &script)),
+        );
         assert!(live.len() > 2, "{script}");
         assert_eq!(
             replayed
@@ -133,7 +138,7 @@ fn stock_tools_print_what_they_printed_live(sandbox: &Sandbox) {
             live(sandbox, script),
         ]
         .map(|output| {
-            let mut rows = others(&output).split_off(header);
+            let mut rows = other_rows(&output).split_off(header);
             rows.retain(|row| !row.starts_with(&format!("[{VIEWER},")));
             rows
         });
@@ -174,7 +179,7 @@ fn an_ordinary_user_has_exact_owners_with_subordinate_ids_and_a_warning_without(
 #[test]
 fn user_names_and_ages_come_from_the_snapshot() {
     with_fuse(|sandbox| {
-        let file = saved(sandbox, SAMPLE);
+        let file = save_file(sandbox, SAMPLE);
         let line = "ps -eo pid,user:24,group:24,lstart,etimes,pmem,args";
         assert_eq!(
             replay(sandbox, &file, line).listing(),
@@ -200,7 +205,7 @@ fn threads_whose_leader_is_missing_get_a_leader_in_state_x() {
     with_fuse(|sandbox| {
         let listing = replay(
             sandbox,
-            &saved(sandbox, &without(&[1100])),
+            &save_file(sandbox, &without(&[1100])),
             "ps -L -p 1100 -o tid=,s=",
         )
         .listing();
@@ -241,7 +246,7 @@ fn a_kill_from_htop_reaches_no_live_process() {
 fn viewers_have_their_own_directories_and_numbers_that_the_snapshot_does_not_use() {
     with_fuse(|sandbox| {
         let script = "echo $$; readlink /proc/self/exe; echo message >/dev/stdout; true & wait; ls -d /proc/$! 2>&1; grep -c ^throng /proc/mounts";
-        let output = replay(sandbox, &saved(sandbox, SAMPLE), script).listing();
+        let output = replay(sandbox, &save_file(sandbox, SAMPLE), script).listing();
         let lines: Vec<_> = output.lines().collect();
         assert!(
             !SAMPLE.contains(&format!("id\":{},", lines[0]))
@@ -261,7 +266,7 @@ fn viewers_have_their_own_directories_and_numbers_that_the_snapshot_does_not_use
 #[test]
 fn status_and_signals_are_the_commands_and_nothing_outlives_it() {
     with_fuse(|sandbox| {
-        let file = saved(sandbox, SAMPLE);
+        let file = save_file(sandbox, SAMPLE);
         let before = (
             sandbox.namespace.tasks().len(),
             fs::read("/proc/1/mounts").unwrap(),
@@ -314,7 +319,7 @@ fn status_and_signals_are_the_commands_and_nothing_outlives_it() {
 #[test]
 fn it_says_whether_fuse_or_user_namespaces_are_unavailable() {
     with_fuse(|sandbox| {
-        let file = saved(sandbox, SAMPLE);
+        let file = save_file(sandbox, SAMPLE);
         set_fuse_mode(sandbox, 0o600);
         assert!(
             replay(sandbox, &file, "true")
@@ -345,7 +350,7 @@ fn it_says_whether_fuse_or_user_namespaces_are_unavailable() {
 #[test]
 fn a_kill_of_group_0_reaches_no_live_process_and_pkill_sends_nothing() {
     with_fuse(|sandbox| {
-        let file = saved(sandbox, SAMPLE);
+        let file = save_file(sandbox, SAMPLE);
         let script = format!(
             "sleep 999 & $0 replay {} -- sh -c 'kill $(ps -o ppid= -p 1)'; echo $?; kill -9 $!; wait $!; echo $?",
             file.display()
@@ -375,7 +380,7 @@ fn it_takes_the_terminal_from_a_shell_and_gives_it_back() {
         let replay = format!(
             "{} replay {}",
             sandbox.throng().get_program().display(),
-            saved(sandbox, SAMPLE).display()
+            save_file(sandbox, SAMPLE).display()
         );
         shell
             .arg("--norc")

@@ -19,6 +19,7 @@ fn piped(command: &mut Command, input: &[u8]) -> Output {
     command.stdin(file).output().unwrap()
 }
 
+/// Runs the command `line` with the snapshot `file` on its standard input.
 pub fn throng(line: &str, file: impl AsRef<[u8]>) -> (Command, Output) {
     let mut throng = command(THRONG, Reader::Automatic);
     let output = piped(
@@ -34,7 +35,7 @@ pub fn listing(line: &str, file: impl AsRef<[u8]>) -> String {
     listing_of(&command, &output)
 }
 
-/// The sample after `edit`, which sees its objects.
+/// The sample after `edit` has changed its lines, which `edit` gets as JSON objects.
 pub fn edited(edit: impl FnOnce(&mut Vec<Value>)) -> String {
     let mut lines = objects(SAMPLE);
     edit(&mut lines);

@@ -79,7 +79,7 @@ fn top(mut command: Command, line: &str) -> Vec<u8> {
 }
 
 /// The lines, without the viewer's own row, and with the figures of the summary that change over time blanked.
-fn stable(frames: &[u8], viewer: u32) -> Vec<String> {
+fn stable_lines(frames: &[u8], viewer: u32) -> Vec<String> {
     let frames = text(frames);
     let lines = frames
         .lines()
@@ -111,7 +111,7 @@ fn frames_are_those_of_procps(sandbox: &Sandbox) {
         let run = |program| {
             // The viewer gets the highest PID, so that its row can neither displace nor reorder others.
             sandbox.namespace.set_next_pid(31_500).unwrap();
-            stable(&top(program, line), 31_500)
+            stable_lines(&top(program, line), 31_500)
         };
         let agree = || {
             let (mut ours, mut theirs) = (

@@ -9,7 +9,7 @@ use serde_json::Value;
 use throng_testkit::{ShortLived, Workload};
 
 use crate::sandbox::{Run, Sandbox, rows};
-use crate::{objects, with};
+use crate::{find_by, objects};
 
 on_both_readers!(
     a_thread_that_is_busy_half_the_time_shows_50_percent,
@@ -85,7 +85,7 @@ fn a_thread_that_is_busy_half_the_time_shows_50_percent(sandbox: &Sandbox) {
 fn time_used_before_the_interval_does_not_count(sandbox: &Sandbox) {
     let pid = sandbox.fixtures(&["cpu-time"]).pid("cpu-time");
     let frame = &objects(&sandbox.line("top --json -n1").listing())[0];
-    let row = with(&frame["tasks"], "pid", pid);
+    let row = find_by(&frame["tasks"], "pid", pid);
     assert!(
         row["time"].as_f64().unwrap() > 0.9 && row["pcpu"] == 0.0,
         "{row}"
@@ -178,7 +178,7 @@ fn leaked_threads_are_one_growing_group_and_fixed_pools_do_not_grow(sandbox: &Sa
     for frame in &frames {
         let groups = &frame["groups"];
         assert_eq!(groups.as_array().unwrap().len(), 4, "{groups}");
-        let leak = with(groups, "name", "pool-*-thread-*");
+        let leak = find_by(groups, "name", "pool-*-thread-*");
         assert!(
             (450.0..750.0).contains(&leak["new_per_minute"].as_f64().unwrap()),
             "{leak}"
@@ -192,7 +192,7 @@ fn leaked_threads_are_one_growing_group_and_fixed_pools_do_not_grow(sandbox: &Sa
             ("job-*", 12, true),
             ("leaky", 1, false),
         ] {
-            let pool = with(groups, "name", name);
+            let pool = find_by(groups, "name", name);
             assert!(pool["count"] == count && pool["cut"] == is_cut, "{pool}");
             assert!(
                 pool["growing"] == false && pool["growth"] == 0 && pool["new_per_minute"] == 0.0,
@@ -219,9 +219,9 @@ fn users_and_cgroups_are_groups(sandbox: &Sandbox) {
     let frame =
         |by| objects(&sandbox.line(&format!("top --json -n1 --by {by}")).listing()).remove(0);
     let users = frame("user");
-    let regular = with(&users["groups"], "name", "regular");
+    let regular = find_by(&users["groups"], "name", "regular");
     assert_eq!([&regular["count"], &regular["processes"]], [3, 2]);
-    assert_eq!(with(&users["groups"], "name", "4199")["count"], 1);
+    assert_eq!(find_by(&users["groups"], "name", "4199")["count"], 1);
     let cgroups = frame("cgroup");
     assert_eq!(cgroups["groups"][0]["count"], cgroups["threads"]["total"]);
     assert!(

@@ -12,7 +12,7 @@ use throng_testkit::{Launch, Need, ShortLived, Workload, require, skip, wait_unt
 
 use crate::fake_proc::{FakeProc, PLAIN, Process, write};
 use crate::sandbox::{Reader, Run, Sandbox, THRONG, command, rows, text};
-use crate::{assert_no_control_bytes, objects, with};
+use crate::{assert_no_control_bytes, find_by, objects};
 
 on_both_readers!(
     an_exhausted_rlimit_is_named_with_its_largest_consumer_and_its_zombies,
@@ -34,6 +34,7 @@ fn json_report(command: &mut Command) -> Value {
     objects(&run(command.arg("--json")).1).remove(0)
 }
 
+/// Lets `hog` create tasks until that fails with `EAGAIN`.
 fn exhaust(sandbox: &Sandbox, hog: &mut Workload) {
     hog.resume().unwrap();
     assert_eq!(hog.next_number().unwrap(), libc::EAGAIN as u32);
@@ -79,7 +80,7 @@ fn an_exhausted_rlimit_is_named_with_its_largest_consumer_and_its_zombies(sandbo
     );
 
     let own = json_report(&mut sandbox.line(&format!("limits -p {}", high_limit.pid())));
-    let limit = with(&own["limits"], "limit", "RLIMIT_NPROC");
+    let limit = find_by(&own["limits"], "limit", "RLIMIT_NPROC");
     assert_eq!(
         [&limit["used"], &limit["max"], &limit["binds"][0]],
         [40, 1000, high_limit.pid()]
@@ -178,7 +179,7 @@ fn mappings_are_counted_as_the_kernel_counts_them(sandbox: &Sandbox) {
         .filter(|line| !line.ends_with("[vsyscall]"))
         .count();
     assert_eq!(
-        with(&own["limits"], "limit", "max_map_count")["used"],
+        find_by(&own["limits"], "limit", "max_map_count")["used"],
         count
     );
 }
@@ -195,13 +196,13 @@ fn system_v_objects_are_counted_in_a_private_namespace() {
             run(command("/usr/bin/unshare", sandbox.reader).args(["--ipc", "sh", "-ec", &script]));
         let limits = &objects(&report)[0]["limits"];
         let used = ["msgmni", "semmni", "semmns", "shmmni", "shmall"]
-            .map(|name| &with(limits, "limit", name)["used"]);
+            .map(|name| &find_by(limits, "limit", name)["used"]);
         assert_eq!(
             (status, used.map(|used| used.as_u64().unwrap())),
             (1, [2, 1, 7, 1, 2])
         );
         assert_eq!(
-            with(limits, "limit", "msgmni")["consumers"][0]["name"],
+            find_by(limits, "limit", "msgmni")["consumers"][0]["name"],
             "root"
         );
     });

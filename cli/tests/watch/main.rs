@@ -1,5 +1,7 @@
 //! `throng top`, `pgrep`, `pkill`, `limits` and `stuck`, tested from outside.
 //!
+//! They share the sandbox of the `ps` tests, and the terms that `ps/main.rs` defines.
+//!
 //! Most tests need root, for a private PID namespace. They say so when they skip.
 
 #[macro_use]
@@ -31,7 +33,7 @@ fn objects(lines: &str) -> Vec<Value> {
 
 /// The first member of an array that has this value under `key`.
 #[track_caller]
-fn with<'a>(array: &'a Value, key: &str, value: impl Into<Value>) -> &'a Value {
+fn find_by<'a>(array: &'a Value, key: &str, value: impl Into<Value>) -> &'a Value {
     let value = value.into();
     let found = array
         .as_array()

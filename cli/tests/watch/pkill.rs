@@ -16,6 +16,7 @@ on_both_readers!(
     it_skips_itself_and_reports_those_it_may_not_signal,
 );
 
+/// Starts a process named `catcher`, which catches signals and reports each one as a number.
 fn catcher(sandbox: &Sandbox) -> Workload {
     Workload::start(sandbox.namespace, "catch", |_| {}).unwrap()
 }

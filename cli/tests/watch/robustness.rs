@@ -21,6 +21,8 @@ const COMMANDS: [(&str, &str); 7] = [
     ("stuck -d0.01", "in-state-d"),
 ];
 
+/// Checks each of [`COMMANDS`], with the arguments `more` added and after `prepare` has adjusted
+/// it.
 fn assert_all_work(sandbox: &Sandbox, more: &str, prepare: impl Fn(&mut std::process::Command)) {
     for (line, expected) in COMMANDS {
         let mut command = sandbox.line(&format!("{line} {more}"));

@@ -16,7 +16,8 @@ pub enum Stat {
 pub struct Object {
     pub perm: Permissions,
     pub stat: Stat,
-    /// Each waiter, attachment and undo entry, with the PID of its process.
+    /// What each process is doing with the object, by PID. A [`Link`] is a blocked call, an
+    /// attachment of a segment, or a `SEM_UNDO` entry.
     pub links: Vec<(u32, Link)>,
 }
 
@@ -52,6 +53,7 @@ fn read(member: &mut Member, kind: Kind, target: StatTarget) -> Option<Object> {
         }),
     }
     .ok()?;
+    // An account here is the namespace's record of one process, and not a user.
     let mut account_links = Vec::new();
     ipc.for_each_link(kind, perm.id, |link, account| {
         account_links.extend(account.map(|account| (account, link)))

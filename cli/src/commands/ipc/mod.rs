@@ -1,5 +1,6 @@
 //! `throng ipcs` and `throng ipcrm`: listing and removing the System V objects in a namespace of
-//! `throng run`. Neither touches the kernel's objects.
+//! `throng run`. Such a namespace is a directory of shared files. Neither command touches the
+//! kernel's objects.
 
 mod inventory;
 mod json;
@@ -30,7 +31,7 @@ impl NamespaceOption {
     /// Opens the namespace that `--namespace` names, or else that of the enclosing `throng run`. It
     /// never creates one.
     fn open(self) -> Result<Namespace, Failure> {
-        let inherited = || arguments::variable(NAMESPACE_VARIABLE).map(PathBuf::from);
+        let inherited = || arguments::env_var(NAMESPACE_VARIABLE).map(PathBuf::from);
         let Some(directory) = self.namespace.or_else(inherited) else {
             let known = TempDir::for_namespaces()
                 .iter()
@@ -44,6 +45,7 @@ impl NamespaceOption {
             };
             return Err(format!("no namespace is named (pass --namespace DIR, or use this within throng run){hint}{known}").into());
         };
+        // Every namespace's directory has a file named `state`.
         match directory.join("state").try_exists() {
             Ok(false) => Err(format!(
                 "{} holds no namespace (throng run --namespace DIR makes one)",

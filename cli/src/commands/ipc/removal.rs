@@ -44,6 +44,7 @@ pub struct Options {
     all: Vec<KindArgument>,
 }
 
+// The argument of `--all`. `All` is its value when the option is given without one.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum KindArgument {
     Msg,

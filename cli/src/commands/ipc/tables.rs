@@ -43,7 +43,7 @@ pub fn section(kind: Kind, objects: &[Object]) -> String {
                 )
         };
         let owner = owners.entry(perm.uid).or_insert_with(name).clone();
-        let mut cells = vec![
+        let mut row = vec![
             format!("{:#010x}", perm.key.0),
             perm.id.0.to_string(),
             owner,
@@ -51,24 +51,24 @@ pub fn section(kind: Kind, objects: &[Object]) -> String {
         ];
         match stat {
             Stat::Queue(queue) => {
-                cells.extend([queue.cbytes, queue.qnum].map(|count| count.to_string()))
+                row.extend([queue.cbytes, queue.qnum].map(|count| count.to_string()))
             }
             Stat::Segment(segment) => {
                 let flags = [(SHM_DEST, "dest"), (SHM_LOCKED, "locked")]
                     .into_iter()
                     .filter(|(flag, _)| perm.mode & flag != 0);
-                cells.extend([
+                row.extend([
                     segment.segsz.to_string(),
                     segment.nattch.to_string(),
                     flags.map(|(_, word)| word).collect::<Vec<_>>().join(" "),
                 ]);
             }
-            Stat::Set(set, values) => cells.extend([
+            Stat::Set(set, values) => row.extend([
                 set.nsems.to_string(),
                 values.as_deref().map_or_else(|| "?".into(), format_values),
             ]),
         }
-        push_row(&mut text, &cells);
+        push_row(&mut text, &row);
         for &(pid, link) in links {
             let _ = writeln!(text, "    pid {pid} {}", describe(link));
         }
@@ -76,10 +76,10 @@ pub fn section(kind: Kind, objects: &[Object]) -> String {
     text
 }
 
-fn push_row(text: &mut String, cells: &[impl AsRef<str>]) {
-    let row: String = cells
+fn push_row(text: &mut String, entries: &[impl AsRef<str>]) {
+    let row: String = entries
         .iter()
-        .map(|cell| format!("{:10} ", cell.as_ref()))
+        .map(|entry| format!("{:10} ", entry.as_ref()))
         .collect();
     let _ = writeln!(text, "{}", row.trim_end());
 }

@@ -41,6 +41,7 @@ pub struct Options {
     cgroups: Option<PathBuf>,
 }
 
+/// Runs `throng limits`. `args` starts with the command's name.
 pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     let locale = Locale::from_environment();
     let options: Options = arguments::parse(args, 2);
@@ -67,7 +68,8 @@ pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         report::text(&report, &options, locale.charset).into_bytes()
     };
     match output::write(&text) {
-        // The exit status tells whether a limit is near, even if the reader has closed the pipe.
+        // The exit status tells whether a limit is nearly exhausted, even if the reader has closed
+        // the pipe.
         Ok(()) | Err(Failure::ClosedPipe) => {
             Ok(u8::from(report.limits.iter().any(Limit::is_near)).into())
         }

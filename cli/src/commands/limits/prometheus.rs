@@ -5,8 +5,8 @@ use std::fmt::Write;
 
 use throng_analysis::limits::{Kind, Limit, Report};
 
-/// The most users, and the most cgroups, that get a time series. Those nearest to their limits are
-/// kept.
+/// The maximum number of time series for each kind of limit. A limit's *scope* is the user or
+/// cgroup that it applies to, and the scopes that are closest to their limits are kept.
 const MAX_SCOPES: usize = 10;
 
 /// Formats the report as metrics whose names start with `throng_`.
@@ -14,8 +14,8 @@ pub fn metrics(report: &Report) -> String {
     let mut scopes: HashMap<Kind, BTreeSet<String>> = HashMap::new();
     let series: Vec<_> = (report.limits.iter())
         .filter_map(|limit| {
-            // This limit's scope is the name of the process with the most mappings. As a label, it
-            // would start a new time series whenever that process changed.
+            // The scope of `max_map_count` is the name of the process with the most mappings. As a
+            // label, it would start a new time series whenever that process changed.
             let scope = if limit.kind == Kind::Mappings {
                 String::new()
             } else {

@@ -8,12 +8,12 @@ use super::Options;
 use crate::view::json::{self, Object};
 use crate::view::limit::{push_json, scope, title};
 use crate::view::locale::Charset;
-use crate::view::text::{clean, counted};
+use crate::view::text::{counted, sanitize};
 
 /// How many limits the table lists without `--all`. Any others that are nearly exhausted, or that
 /// have caused a failure, are listed too.
 const DEFAULT_ROWS: usize = 8;
-/// The most limits that get a paragraph of explanation after the table.
+/// The maximum number of limits that get a paragraph of explanation after the table.
 const MAX_EXPLAINED: usize = 5;
 
 /// Whether the limit has made a `fork` fail.
@@ -23,6 +23,7 @@ fn has_failed(limit: &Limit) -> bool {
 
 /// Formats the table of limits, the explanations, the zombies, and what could not be read.
 pub fn text(report: &Report, options: &Options, charset: Charset) -> String {
+    // The limits are sorted by how full they are, so rank 0 is the closest to being reached.
     let is_notable = |rank: usize, limit: &Limit| rank == 0 || limit.is_near() || has_failed(limit);
     let ranked = || report.limits.iter().enumerate();
     let rows: Vec<_> = ranked()
@@ -79,7 +80,7 @@ pub fn text(report: &Report, options: &Options, charset: Charset) -> String {
     if !report.unseen.is_empty() {
         out += "\nNot seen:\n";
         for (_, note) in &report.unseen {
-            let _ = writeln!(out, "  - {}", clean(note.as_bytes(), charset));
+            let _ = writeln!(out, "  - {}", sanitize(note.as_bytes(), charset));
         }
     }
     out
@@ -112,20 +113,21 @@ fn explain(limit: &Limit, charset: Charset, out: &mut String) {
         let _ = writeln!(
             out,
             "  Binds    {} (pid {pid}){others}",
-            clean(name, charset)
+            sanitize(name, charset)
         );
     }
     push_consumers("Largest", &limit.consumers, charset, out);
-    let _ = writeln!(out, "  Change   {}", clean(&limit.remedy, charset));
+    let _ = writeln!(out, "  Change   {}", sanitize(&limit.remedy, charset));
 }
 
-/// Appends a line for each consumer. Only the first line has the label.
+/// Appends a line for each consumer: a user, or all the processes that share a name. Only the first
+/// line starts with `label`.
 fn push_consumers(mut label: &str, consumers: &[Consumer], charset: Charset, out: &mut String) {
     let width = consumers
         .first()
         .map_or(0, |largest| largest.amount.to_string().len());
     for consumer in consumers {
-        let name = clean(&consumer.name, charset);
+        let name = sanitize(&consumer.name, charset);
         let who = match (consumer.largest, consumer.processes) {
             (None, _) => format!("user {name}"),
             (Some((pid, _)), 1) => format!("{name} (pid {pid})"),

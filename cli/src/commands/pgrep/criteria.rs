@@ -14,7 +14,7 @@ use crate::view::Failure;
 use crate::view::columns::Command;
 use crate::view::locale::Charset;
 use crate::view::origin::Origin;
-use crate::view::select::{Key, Rule};
+use crate::view::select::{Attribute, Rule};
 use crate::view::text::{self, quote};
 
 /// The selection options of `pgrep` or `pkill`, parsed and ready to test tasks against.
@@ -29,7 +29,8 @@ pub struct Criteria<'a> {
     pattern: Option<Pattern>,
     /// If the options name PIDs, the only processes that need scanning.
     pids: Option<Vec<u32>>,
-    /// This process and, with `-A`, its ancestors. They never match, even with `--inverse`.
+    /// This process first and then, with `-A`, its ancestors. They never match, even with
+    /// `--inverse`.
     excluded: Vec<Pid>,
 }
 
@@ -93,6 +94,7 @@ fn inode(kind: Namespace, all: &Namespaces) -> u64 {
 }
 
 impl<'a> Criteria<'a> {
+    /// Parses the options. It fails if one is invalid, or if none of them selects anything.
     pub fn new(filter: &'a Filter, origin: &'a Origin, charset: Charset) -> Result<Self, Failure> {
         let mut criteria = Self {
             filter,
@@ -112,7 +114,7 @@ impl<'a> Criteria<'a> {
             };
             let pid =
                 pidfile::read(path, lock).map_err(|cause| Failure::Status(NO_MATCH, cause))?;
-            criteria.add_id_rule(Key::Pid, vec![pid]);
+            criteria.add_id_rule(Attribute::Pid, vec![pid]);
         }
         let usage_error = |cause| Failure::Status(USAGE_ERROR, cause);
         criteria.add_id_rules().map_err(usage_error)?;
@@ -161,45 +163,48 @@ impl<'a> Criteria<'a> {
         self.rules.push(Rule::predicate(fields, test));
     }
 
-    /// Adds a rule that the task's `key` must be one of `ids`.
-    fn add_id_rule(&mut self, key: Key, ids: Vec<u32>) {
-        if key == Key::Pid && !self.filter.inverse {
+    /// Adds a rule that the task's `attribute` must be one of `ids`.
+    fn add_id_rule(&mut self, attribute: Attribute, ids: Vec<u32>) {
+        if attribute == Attribute::Pid && !self.filter.inverse {
             self.pids = Some(ids.clone());
         }
-        self.rules.push(Rule::one_of(key, ids));
+        self.rules.push(Rule::one_of(attribute, ids));
     }
 
     /// Adds the rules for the options that list IDs: of processes, process groups, sessions, users,
     /// groups and terminals.
     fn add_id_rules(&mut self) -> Result<(), String> {
         let (filter, origin) = (self.filter, self.origin);
-        for (key, list) in [(Key::Pid, &filter.pid), (Key::Parent, &filter.parent)] {
+        for (attribute, list) in [
+            (Attribute::Pid, &filter.pid),
+            (Attribute::Parent, &filter.parent),
+        ] {
             if let Some(list) = list {
-                self.add_id_rule(key, parse_ids(list, reject_name)?);
+                self.add_id_rule(attribute, parse_ids(list, reject_name)?);
             }
         }
-        for (key, list) in [
-            (Key::ProcessGroup, &filter.pgroup),
-            (Key::Session, &filter.session),
+        for (attribute, list) in [
+            (Attribute::ProcessGroup, &filter.pgroup),
+            (Attribute::Session, &filter.session),
         ] {
             let Some(list) = list else { continue };
             // 0 stands for this process's own process group or session.
             let own = || {
                 self.read_process(*self.excluded.first()?, Fields::SESSION, |task| {
-                    key.of(task)
+                    attribute.of(task)
                 })
             };
             let ids = parse_ids(list, reject_name)?.into_iter();
             let ids = ids.filter_map(|id| if id == 0 { own() } else { Some(id) });
-            self.add_id_rule(key, ids.collect());
+            self.add_id_rule(attribute, ids.collect());
         }
-        for (key, accounts, list) in [
-            (Key::EffectiveUser, origin.users(), &filter.euid),
-            (Key::RealUser, origin.users(), &filter.uid),
-            (Key::RealGroup, origin.groups(), &filter.group),
+        for (attribute, accounts, list) in [
+            (Attribute::EffectiveUser, origin.users(), &filter.euid),
+            (Attribute::RealUser, origin.users(), &filter.uid),
+            (Attribute::RealGroup, origin.groups(), &filter.group),
         ] {
             if let Some(list) = list {
-                self.add_id_rule(key, parse_ids(list, |name| accounts.find(name))?);
+                self.add_id_rule(attribute, parse_ids(list, |name| accounts.find(name))?);
             }
         }
         if let Some(list) = &filter.terminal {
@@ -210,7 +215,7 @@ impl<'a> Criteria<'a> {
                 (devices.name(device).as_deref().unwrap_or("?").as_bytes() == name)
                     .then_some(device.0)
             };
-            self.add_id_rule(Key::Terminal, items(list).filter_map(find).collect());
+            self.add_id_rule(Attribute::Terminal, items(list).filter_map(find).collect());
         }
         Ok(())
     }
@@ -224,6 +229,8 @@ impl<'a> Criteria<'a> {
             });
         }
         if filter.require_handler {
+            // The signal's bit in the mask of caught signals. Signal 0 has none, so nothing
+            // matches.
             let bit = if filter.signal.0 > 0 {
                 1 << (filter.signal.0 - 1)
             } else {
@@ -233,6 +240,7 @@ impl<'a> Criteria<'a> {
         }
         if let Some(list) = filter.cgroup.clone() {
             self.add_rule(Fields::CGROUP, move |task| {
+                // The empty controller name selects the cgroup v2 hierarchy.
                 cgroup::path_under(task.cgroup, "")
                     .is_some_and(|own| items(&list).any(|path| path == own))
             });
@@ -297,8 +305,8 @@ impl<'a> Criteria<'a> {
             })
     }
 
-    /// Scans every process, or `only` one, and returns the matches. Their records have at least the
-    /// `wanted` fields.
+    /// Scans every process, or just the process `only` if that is given, and returns the matches.
+    /// Their records have at least the `wanted` fields.
     pub fn find(&self, wanted: Fields, only: Option<Pid>) -> Result<Matches, Failure> {
         let filter = self.filter;
         let searched = if filter.full {
@@ -306,7 +314,9 @@ impl<'a> Criteria<'a> {
         } else {
             Command::Name
         };
-        // `filter_fields` are read for every task, and `fields` only for those that pass the rules.
+        // `filter_fields` are read for every task, and `fields` only for the tasks that pass the
+        // tests on `filter_fields`. A name is cheap to read and goes in the first set; a command
+        // line (`-f`) goes in the second.
         let mut filter_fields = self
             .rules
             .iter()
@@ -328,7 +338,7 @@ impl<'a> Criteria<'a> {
             self.pattern.as_ref().is_none_or(|pattern| {
                 buffer.clear();
                 searched.push_display(task, &mut buffer);
-                text::mask(&mut buffer, self.charset);
+                text::replace_control_bytes(&mut buffer, self.charset);
                 pattern.is_match(&mut buffer)
             })
         };
@@ -348,7 +358,7 @@ impl<'a> Criteria<'a> {
                     file.name()
                 ))
             }
-            _ => self.origin.require(fields | filter_fields, scope),
+            _ => self.origin.check_fields(fields | filter_fields, scope),
         };
         available.map_err(|cause| Failure::Status(FATAL, cause))?;
         let mut scan = self.origin.scan(fields | filter_fields).scope(scope);
@@ -377,6 +387,7 @@ impl<'a> Criteria<'a> {
             .iter()
             .enumerate()
             .filter(|(_, task)| is_match(task));
+        // Orders tasks from oldest to newest, and by TID if they started in the same clock tick.
         let start_order = |(_, task): &(usize, Task<'_>)| {
             (
                 std::cmp::Reverse(snapshot.host().age(task.started)),

@@ -24,7 +24,8 @@ use crate::view::{Failure, arguments, malloc, output};
 use criteria::{Criteria, Matches};
 pub use options::{Kill, List};
 
-/// The exit status if nothing matched or was signalled. This and the next two are those of procps.
+/// The exit status if nothing matched or was signalled. procps uses the same values for this,
+/// [`USAGE_ERROR`] and [`FATAL`].
 const NO_MATCH: u8 = 1;
 /// The exit status for an invalid command line.
 const USAGE_ERROR: u8 = 2;
@@ -82,7 +83,7 @@ pub fn kill(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         return crate::view::version::print();
     }
     let origin = Origin::local();
-    if !options.dry_run && !origin.is_live() {
+    if !options.dry_run && !origin.is_real_procfs() {
         return Err(Failure::Status(
             FATAL,
             "/proc is not the running kernel's, so no signal can reach its tasks".into(),
@@ -129,8 +130,9 @@ pub fn kill(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
 /// Opens a handle for signalling the process that the scan matched. It fails with `ESRCH` if that
 /// process has exited, even if another has reused its PID.
 ///
-/// Start times tell the two apart, but only to the nearest clock tick. So a process that started no
-/// earlier than the tick `scan_start` is also checked against the criteria again.
+/// Start times tell the matched process from a successor with its PID, but they count whole clock
+/// ticks. If the matched process started in the tick `scan_start` or later, a successor could have
+/// the same start time, so the criteria are checked again as well.
 fn open_target(
     criteria: &Criteria,
     origin: &Origin,
@@ -140,8 +142,8 @@ fn open_target(
     if task.fields.contains(Fields::START_TIME) && task.started < scan_start {
         return Target::open_if_started_at(origin, task.pid, task.started);
     }
-    // Open the handle first. If its process is still alive when it is signalled, then it had the
-    // PID throughout, and so is the one that the second scan matched.
+    // Open the handle first. If the handle's process is still alive when the signal is sent, then
+    // it had the PID throughout, and so is the process that the second scan matched.
     let target = Target::open(origin, task.pid)?;
     let again = criteria.find(Fields::START_TIME, Some(task.pid));
     let is_same = |again: Matches| again.iter().any(|same| same.started == task.started);

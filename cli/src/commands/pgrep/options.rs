@@ -66,6 +66,7 @@ pub struct Kill {
     pub filter: Filter,
 }
 
+// The options that `pgrep` and `pkill` share. A doc comment here would become part of `--help`.
 #[derive(clap::Args)]
 pub struct Filter {
     /// An extended regular expression, to be found in the name
@@ -153,6 +154,7 @@ pub struct Filter {
     pub version: bool,
 }
 
+// A kind of Linux namespace, as `--nslist` names it.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Namespace {
     Ipc,

@@ -13,8 +13,8 @@ pub enum TreeStyle {
     Indented,
 }
 
-/// Puts each process before its children. As in procps, siblings come in `order` and roots in the
-/// reverse of it.
+/// Puts each process before its children. As in procps, siblings come in the order of the record
+/// indices in `order`, and roots in the reverse of that order.
 pub fn arrange(snapshot: &Snapshot, order: &[u32]) -> Vec<Row> {
     let links: Vec<(Pid, Pid)> = snapshot
         .iter()
@@ -39,8 +39,8 @@ pub struct TreeDrawer<'a> {
     rows: &'a [Row],
     /// The row of PID 1. As in procps, its children are drawn as roots.
     init: Option<u32>,
-    /// For the row being drawn and then each ancestor below the root, whether it has a later
-    /// sibling.
+    /// A reusable buffer with one flag for each level: whether the row being drawn has a later
+    /// sibling, then whether its parent has, and so on up to a child of the root.
     levels: Vec<bool>,
 }
 
@@ -60,7 +60,8 @@ impl<'a> TreeDrawer<'a> {
         }
     }
 
-    /// Appends as many whole levels as fit in `max_cells`, and returns their width.
+    /// Appends the indentation or branches for a row at `position`, as many whole levels as fit in
+    /// `max_cells`, and returns their width.
     pub fn push(
         &mut self,
         mut position: TreePosition,

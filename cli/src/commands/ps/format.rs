@@ -6,7 +6,8 @@ use crate::view::columns::{Column, sources};
 use crate::view::sort::SortKey;
 use crate::view::text::quote;
 
-/// The letters that follow `%` in an AIX format, and their columns.
+/// The letters that follow `%` in an AIX format, and their columns. That is the `printf`-like
+/// syntax of `-o`, as in `-o '%p %c'`.
 const AIX_CODES: &str = "C=pcpu G=group P=ppid U=user a=args c=comm g=rgroup n=nice p=pid r=pgid \
                          t=etime u=ruser x=time y=tname z=vsz";
 
@@ -131,6 +132,7 @@ fn parse_aix(format: &[u8]) -> Option<Vec<Item>> {
     format.contains(&b'%').then_some(all)
 }
 
+/// The sort key for a column's keyword. It is descending if `sign` is `-`.
 pub fn sort_key(keyword: &[u8], sign: u8) -> Result<SortKey, String> {
     Ok(SortKey {
         source: find(keyword)?.1.order,

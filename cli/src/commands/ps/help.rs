@@ -2,7 +2,7 @@
 
 use crate::view::columns::Column;
 
-/// For `--help`.
+/// What `ps --help` prints.
 pub const USAGE: &str = "\
 Usage: throng ps [OPTIONS]
 
@@ -46,7 +46,7 @@ Output
   --from FILE           read this snapshot; - is standard input
 ";
 
-/// For `L`: each keyword and its header.
+/// What `ps L` prints: each keyword and its header.
 pub fn keywords() -> String {
     let line = |(keyword, column): (&str, &Column)| format!("{keyword:<12} {:<8}\n", column.header);
     Column::supported().into_iter().map(line).collect()

@@ -38,8 +38,8 @@ pub fn write(
                     out.extend_from_slice(key.as_bytes());
                     out.extend_from_slice(b"\":");
 
-                    // A field that could not be read is `null` here, although a text listing shows
-                    // 0.
+                    // A field that could not be read is `null` in JSON, although a text listing may
+                    // show 0.
                     let is_known =
                         row.shows(column.rows) && task.fields.contains(column.source.fields);
                     let value = if is_known {

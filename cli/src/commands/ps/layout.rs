@@ -1,7 +1,8 @@
 //! Where each column goes on the line.
 //!
-//! As in procps, a value that is too wide for its column shifts the later values to the right. They
-//! stay one space apart until their padding has absorbed the excess, and are then aligned again.
+//! As in procps, a value that is too wide for its column shifts the later values to the right. The
+//! later values give up their padding, down to one space, until the line is back in step with the
+//! header.
 
 use super::format::{Item, Width};
 use super::options::Headers;
@@ -39,11 +40,13 @@ pub struct Slot<'p> {
 /// The positions of all the columns.
 pub struct Layout<'p> {
     pub slots: Vec<Slot<'p>>,
-    /// The screen's width, or the smallest multiple of it that is wide enough for the columns.
+    /// The width at which the last column is truncated. It is the screen's width or, if the columns
+    /// need more, the smallest multiple of it that holds them.
     pub line_width: usize,
     /// Whether the line is wide enough to show signal masks in full.
     pub has_full_signals: bool,
-    /// How many rows follow each header, or 0 if there is no header.
+    /// How many rows follow each header: `usize::MAX` if the header is printed once, or 0 if there
+    /// is none.
     pub rows_per_page: usize,
 }
 

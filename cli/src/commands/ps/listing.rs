@@ -1,7 +1,7 @@
 //! The listing as text.
 //!
 //! In a long listing, most lines differ little from the line before. So each worker thread keeps
-//! its last line, and overwrites the short values that have changed but kept their length. It
+//! the previous line, and overwrites the short values that have changed but kept their length. It
 //! formats the line anew only from the first value that cannot be updated in this way.
 
 use std::ops::Range;
@@ -13,7 +13,7 @@ use super::forest::TreeDrawer;
 use super::layout::{Layout, Slot};
 use super::plan::{Order, Plan};
 use super::screen::UNLIMITED;
-use crate::view::columns::{Column, Context, Printer, Rows, Value};
+use crate::view::columns::{Column, Context, Printer, RowKind, Value};
 use crate::view::text::{ShortStr, push_spaces};
 use crate::view::{Failure, output};
 
@@ -50,7 +50,7 @@ pub fn write(
             },
             line: Vec::new(),
             cached: Vec::new(),
-            last: (Pid(0), Rows::Both),
+            last: (Pid(0), RowKind::Both),
         };
         move |batch: Range<usize>, out: &mut Vec<u8>| {
             for number in batch {
@@ -68,7 +68,7 @@ pub fn write(
     })
 }
 
-/// A short value in the last line, and where it is.
+/// A short value in the previous line, and where it is.
 struct CachedValue {
     text: ShortStr,
     /// The offset of its end. The line is ASCII up to here, so this counts both bytes and cells.
@@ -80,12 +80,12 @@ struct RowFormatter<'a> {
     layout: &'a Layout<'a>,
     printer: Printer<'a>,
     tree: Option<TreeDrawer<'a>>,
-    /// The last line.
+    /// The line that was formatted most recently.
     line: Vec<u8>,
     /// The values of that line's first columns, up to the first one that is not a [`ShortStr`].
     cached: Vec<CachedValue>,
-    /// The process that the last line was for, and which columns it showed.
-    last: (Pid, Rows),
+    /// The process that `line` is for, and the kind of its row.
+    last: (Pid, RowKind),
 }
 
 impl RowFormatter<'_> {
@@ -115,7 +115,7 @@ impl RowFormatter<'_> {
         self.line.truncate(used);
 
         for (index, slot) in layout.slots.iter().enumerate().skip(kept) {
-            // The last column takes the slow path, because its width depends on the rest of the
+            // The last column never uses `short_text`, because its width depends on the rest of the
             // line.
             let is_last = index + 1 == layout.slots.len();
             if !is_last && let Some(text) = short_text(slot, row, task, &mut self.printer) {
@@ -168,7 +168,7 @@ fn value<'t>(column: &Column, row: Row, task: &Task<'t>, context: &Context) -> V
     }
 }
 
-/// A column's text in this row, if the fast path can produce it.
+/// A column's text in this row, if it is a [`ShortStr`] that is cheap to produce.
 #[inline(always)]
 fn short_text(
     slot: &Slot<'_>,
@@ -197,8 +197,8 @@ fn min_number_width(slot: &Slot<'_>, value: &Value<'_>) -> usize {
 /// Appends the padding and the text of column `index` to a line that is `used` cells wide, and
 /// returns the width that it added.
 ///
-/// `push` appends the text, truncated to the width that it is given if it can be, and returns the
-/// text's width.
+/// `push` appends the text and returns its width. It is given a maximum width, to which it
+/// truncates text but not numbers.
 #[inline]
 fn push_text(
     layout: &Layout<'_>,
@@ -233,6 +233,7 @@ fn push_text(
     min_padding + extra_padding + cells
 }
 
+/// Appends a column's header, or the slot's literal text, and returns its width.
 fn push_header(slot: &Slot<'_>, out: &mut Vec<u8>) -> usize {
     out.extend_from_slice(slot.header);
     slot.header.len()

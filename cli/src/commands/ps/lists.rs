@@ -3,16 +3,16 @@
 use super::options::Options;
 use crate::view::accounts::Accounts;
 use crate::view::origin::Origin;
-use crate::view::select::{Key, Rule, Selection};
+use crate::view::select::{Attribute, Rule, Selection};
 use crate::view::text::quote;
 
 /// What the argument of a selection option contains.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum List {
     /// A list of values of one attribute. Users, groups and terminals can be given by name.
-    Numbers(Key),
+    Numbers(Attribute),
     /// A single value of one attribute.
-    Number(Key),
+    Number(Attribute),
     /// `-q`: PIDs, which are shown in the order given.
     QuickPids,
     /// `-g`: session IDs if every item is a number, and otherwise effective groups.
@@ -49,24 +49,27 @@ pub fn items(list: &[u8]) -> Result<Vec<&[u8]>, String> {
     Ok(items)
 }
 
-/// Parses one item of a list as a value of `key`.
-fn number(key: Key, word: &[u8], origin: &Origin) -> Result<u32, String> {
+/// Parses one item of a list as a value of `attribute`.
+fn number(attribute: Attribute, word: &[u8], origin: &Origin) -> Result<u32, String> {
     let account = |list: Accounts<'_>| match integer(word) {
         Some(id) => (u32::try_from(id).ok().filter(|&id| id != u32::MAX))
             .ok_or_else(|| format!("{} ID {} is out of range", list.noun(), quote(word))),
         None => list.find_name(word),
     };
-    match key {
-        Key::Pid | Key::Parent | Key::ProcessGroup | Key::Session => match integer(word) {
-            Some(pid @ 1..=0x7fff_ffff) => Ok(pid as u32),
-            Some(_) => Err(format!("process ID {} is out of range", quote(word))),
-            None => Err(format!("{} is not a process ID", quote(word))),
-        },
-        Key::RealUser | Key::EffectiveUser | Key::SavedUser | Key::FilesystemUser => {
-            account(origin.users())
+    match attribute {
+        Attribute::Pid | Attribute::Parent | Attribute::ProcessGroup | Attribute::Session => {
+            match integer(word) {
+                Some(pid @ 1..=0x7fff_ffff) => Ok(pid as u32),
+                Some(_) => Err(format!("process ID {} is out of range", quote(word))),
+                None => Err(format!("{} is not a process ID", quote(word))),
+            }
         }
-        Key::RealGroup | Key::EffectiveGroup => account(origin.groups()),
-        Key::Terminal => (origin.devices().find(word).map(|device| device.0))
+        Attribute::RealUser
+        | Attribute::EffectiveUser
+        | Attribute::SavedUser
+        | Attribute::FilesystemUser => account(origin.users()),
+        Attribute::RealGroup | Attribute::EffectiveGroup => account(origin.groups()),
+        Attribute::Terminal => (origin.devices().find(word).map(|device| device.0))
             .ok_or_else(|| format!("unknown terminal {}", quote(word))),
     }
 }
@@ -78,22 +81,27 @@ pub fn selection(
 ) -> Result<(Selection, Option<Vec<u32>>), String> {
     let (mut rules, mut quick_pids) = (Vec::new(), None);
     for &(list, text) in &options.lists {
-        let numbers = |key| -> Result<Vec<u32>, String> {
+        let numbers = |attribute| -> Result<Vec<u32>, String> {
             items(text)?
                 .into_iter()
-                .map(|word| number(key, word, origin))
+                .map(|word| number(attribute, word, origin))
                 .collect()
         };
-        let one_of = |key| numbers(key).map(|numbers| Rule::one_of(key, numbers));
+        let one_of = |attribute| numbers(attribute).map(|numbers| Rule::one_of(attribute, numbers));
         match list {
-            List::Numbers(key) => rules.push(one_of(key)?),
-            List::Number(key) => rules.push(Rule::one_of(key, vec![number(key, text, origin)?])),
+            List::Numbers(attribute) => rules.push(one_of(attribute)?),
+            List::Number(attribute) => rules.push(Rule::one_of(
+                attribute,
+                vec![number(attribute, text, origin)?],
+            )),
             List::QuickPids => {
-                quick_pids = Some(numbers(Key::Pid)?);
-                rules.push(one_of(Key::Pid)?);
+                quick_pids = Some(numbers(Attribute::Pid)?);
+                rules.push(one_of(Attribute::Pid)?);
             }
             List::SessionsOrGroups => {
-                rules.push(one_of(Key::Session).or_else(|_| one_of(Key::EffectiveGroup))?);
+                rules.push(
+                    one_of(Attribute::Session).or_else(|_| one_of(Attribute::EffectiveGroup))?,
+                );
             }
             List::Names => rules.extend(
                 items(text)?
@@ -101,9 +109,10 @@ pub fn selection(
                     .map(|name| Rule::Named(name.into())),
             ),
             List::CgroupPrefix => rules.push(Rule::InCgroup(text.into())),
-            List::OwnTerminal => {
-                rules.push(Rule::one_of(Key::Terminal, vec![origin.own_terminal().0]))
-            }
+            List::OwnTerminal => rules.push(Rule::one_of(
+                Attribute::Terminal,
+                vec![origin.own_terminal().0],
+            )),
         }
     }
 
@@ -113,13 +122,14 @@ pub fn selection(
         options.unix.intersection("ad"),
         options.bsd.intersection("agx"),
     );
-    // The rule for the options without an argument, or the default rule if nothing else selects.
+    // The rule for `-a`, `-d`, `a` and `x`, or the default rule if nothing else selects. BSD's `g`
+    // adds nothing to `a` or `x`, but it makes the default rule apply even beside a list.
     let implicit_rule = match (&unix[..], &bsd.replace('g', "")[..]) {
         ("", "") if everything || (bsd.is_empty() && !rules.is_empty()) => None,
         ("", "") if options.is_bsd => Some(Rule::UserWithTerminal(user)),
         ("", "") => Some(Rule::UserAndTerminal(user, origin.own_terminal())),
         ("", "a") => Some(Rule::OnTerminal),
-        ("", "x") => Some(Rule::one_of(Key::EffectiveUser, vec![user])),
+        ("", "x") => Some(Rule::one_of(Attribute::EffectiveUser, vec![user])),
         ("", _) => {
             everything = true;
             None

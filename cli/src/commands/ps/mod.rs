@@ -24,7 +24,7 @@ use std::process::ExitCode;
 
 use throng_scan::{DataSource, Fields, Scope, Snapshot, Subject, Task};
 
-use crate::view::columns::{Context, Rows};
+use crate::view::columns::{Context, RowKind};
 use crate::view::locale::Locale;
 use crate::view::tree::TreePosition;
 use crate::view::{Failure, malloc, output, sort};
@@ -36,7 +36,8 @@ struct Row {
     /// The index of the task's record in the snapshot.
     index: u32,
     /// Whether it shows the columns of a process, those of a thread, or both.
-    kind: Rows,
+    kind: RowKind,
+    /// Where the row is in the process tree. Without a tree, every row is a root.
     position: TreePosition,
 }
 
@@ -44,7 +45,7 @@ impl Row {
     fn new(index: u32) -> Self {
         Self {
             index,
-            kind: Rows::Both,
+            kind: RowKind::Both,
             position: TreePosition::ROOT,
         }
     }
@@ -55,9 +56,10 @@ impl Row {
             .expect("rows are made from the snapshot")
     }
 
-    /// Whether this row has a value in a column that is meant for these rows.
-    fn shows(self, column: Rows) -> bool {
-        self.kind == Rows::Both || column == Rows::Both || self.kind == column
+    /// Whether this row shows a value, and not `-`, in a column that is meant for rows of the kind
+    /// `column`.
+    fn shows(self, column: RowKind) -> bool {
+        self.kind == RowKind::Both || column == RowKind::Both || self.kind == column
     }
 }
 
@@ -104,7 +106,7 @@ fn scan(plan: &Plan) -> Result<Snapshot, Failure> {
     } else {
         Scope::ProcessesAndOtherThreads
     };
-    plan.origin.require(
+    plan.origin.check_fields(
         plan.fields() | plan.selection.needs().unwrap_or_default(),
         scope,
     )?;
@@ -148,18 +150,19 @@ fn arrange(plan: &Plan, snapshot: &Snapshot, context: &Context) -> Vec<Row> {
     if !plan.splits_rows {
         return rows;
     }
-    // A process's record also stands for its main thread, so it can give two rows.
+    // The scan has no separate record for a process's main thread. So the process's record gives
+    // the process's row and then, if threads are shown, the main thread's row.
     let mut split = Vec::with_capacity(2 * rows.len());
     for row in rows {
         if snapshot.subject(row.index as usize) == Some(Subject::Process) {
             split.push(Row {
-                kind: Rows::Process,
+                kind: RowKind::Process,
                 ..row
             });
         }
         if plan.threads == Threads::UnderProcess {
             split.push(Row {
-                kind: Rows::Thread,
+                kind: RowKind::Thread,
                 ..row
             });
         }

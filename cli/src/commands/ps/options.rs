@@ -7,7 +7,7 @@ use super::forest::TreeStyle;
 use super::lists::{self, List};
 use crate::view::columns::Modifiers;
 use crate::view::origin::OriginOptions;
-use crate::view::select::Key;
+use crate::view::select::Attribute;
 use crate::view::text::quote;
 
 /// How to parse letters that follow a single dash.
@@ -41,8 +41,8 @@ impl Letters {
     }
 }
 
-/// A format or sort option, with its argument. They are interpreted later and in order, because the
-/// meaning of BSD's `O` depends on the options before it.
+/// A format or sort option, with its argument. These options are interpreted after parsing and in
+/// order, because the meaning of BSD's `O` depends on the options before it.
 #[derive(Clone, Copy)]
 pub enum Spec<'a> {
     /// `-o`, `o` or `--format`: columns to show.
@@ -81,19 +81,22 @@ pub struct Options<'a> {
     /// Whether there was a BSD option or a bare PID. Either changes the default selection and
     /// columns.
     pub is_bsd: bool,
-    /// Whether `m` was given under [`Dashes::Bsd`]. There, as in procps, it selects an old format
-    /// with memory columns, and does not show threads.
+    /// Whether `m` was given under [`Dashes::Bsd`]. In that fallback, as in procps, `m` selects an
+    /// old format with memory columns, and does not show threads.
     pub wants_memory_format: bool,
     /// Whether `--context` was given.
     pub wants_context: bool,
     /// The selection options and their arguments.
     pub lists: Vec<(List, &'a [u8])>,
+    /// The format and sort options, in the order given.
     pub specs: Vec<Spec<'a>>,
     pub tree: Option<TreeStyle>,
     pub headers: Option<Headers>,
     /// How many times `w` or `-w` was given.
     pub wide_count: usize,
+    /// The screen's width, from `--cols`.
     pub columns: Option<usize>,
+    /// The screen's height, from `--lines`.
     pub lines: Option<usize>,
     pub is_json: bool,
     pub origin: OriginOptions,
@@ -189,14 +192,14 @@ impl<'a> Parser<'a> {
                 _ => {
                     let destination = match *letter {
                         b'C' => Destination::List(List::Names),
-                        b'G' => Destination::List(List::Numbers(Key::RealGroup)),
-                        b'U' => Destination::List(List::Numbers(Key::RealUser)),
+                        b'G' => Destination::List(List::Numbers(Attribute::RealGroup)),
+                        b'U' => Destination::List(List::Numbers(Attribute::RealUser)),
                         b'g' => Destination::List(List::SessionsOrGroups),
-                        b'p' => Destination::List(List::Numbers(Key::Pid)),
+                        b'p' => Destination::List(List::Numbers(Attribute::Pid)),
                         b'q' => Destination::List(List::QuickPids),
-                        b's' => Destination::List(List::Numbers(Key::Session)),
-                        b't' => Destination::List(List::Numbers(Key::Terminal)),
-                        b'u' => Destination::List(List::Numbers(Key::EffectiveUser)),
+                        b's' => Destination::List(List::Numbers(Attribute::Session)),
+                        b't' => Destination::List(List::Numbers(Attribute::Terminal)),
+                        b'u' => Destination::List(List::Numbers(Attribute::EffectiveUser)),
                         b'o' => Destination::Spec(Spec::Format),
                         b'O' => Destination::Spec(Spec::WithDefaults),
                         _ => return Err(format!("unknown option {}", name())),
@@ -229,15 +232,15 @@ impl<'a> Parser<'a> {
                 b'h' => self.headers(Headers::Never)?,
                 b'w' => options.wide_count += 1,
                 b'0'..=b'9' => {
-                    options.lists.push((List::Numbers(Key::Pid), letters));
+                    options.lists.push((List::Numbers(Attribute::Pid), letters));
                     return Ok(());
                 }
                 _ => {
                     let destination = match *letter {
-                        b'U' => Destination::List(List::Numbers(Key::EffectiveUser)),
-                        b'p' => Destination::List(List::Numbers(Key::Pid)),
+                        b'U' => Destination::List(List::Numbers(Attribute::EffectiveUser)),
+                        b'p' => Destination::List(List::Numbers(Attribute::Pid)),
                         b'q' => Destination::List(List::QuickPids),
-                        b't' => Destination::List(List::Numbers(Key::Terminal)),
+                        b't' => Destination::List(List::Numbers(Attribute::Terminal)),
                         b'o' => Destination::Spec(Spec::Format),
                         b'O' => Destination::Spec(Spec::SortOrWithDefaults),
                         b'k' => Destination::Spec(Spec::Sort),
@@ -269,15 +272,15 @@ impl<'a> Parser<'a> {
         );
         let name = || quote(&[b"--", key].concat());
         let destination = match key {
-            b"Group" => Destination::List(List::Numbers(Key::RealGroup)),
-            b"User" => Destination::List(List::Numbers(Key::RealUser)),
-            b"group" => Destination::List(List::Numbers(Key::EffectiveGroup)),
-            b"user" => Destination::List(List::Numbers(Key::EffectiveUser)),
-            b"pid" => Destination::List(List::Numbers(Key::Pid)),
-            b"ppid" => Destination::List(List::Numbers(Key::Parent)),
+            b"Group" => Destination::List(List::Numbers(Attribute::RealGroup)),
+            b"User" => Destination::List(List::Numbers(Attribute::RealUser)),
+            b"group" => Destination::List(List::Numbers(Attribute::EffectiveGroup)),
+            b"user" => Destination::List(List::Numbers(Attribute::EffectiveUser)),
+            b"pid" => Destination::List(List::Numbers(Attribute::Pid)),
+            b"ppid" => Destination::List(List::Numbers(Attribute::Parent)),
             b"quick-pid" => Destination::List(List::QuickPids),
-            b"sid" => Destination::List(List::Numbers(Key::Session)),
-            b"tty" => Destination::List(List::Numbers(Key::Terminal)),
+            b"sid" => Destination::List(List::Numbers(Attribute::Session)),
+            b"tty" => Destination::List(List::Numbers(Attribute::Terminal)),
             b"cgroup" => Destination::List(List::CgroupPrefix),
             b"format" => Destination::Spec(Spec::Format),
             b"sort" => Destination::Spec(Spec::Sort),
@@ -332,9 +335,9 @@ impl<'a> Parser<'a> {
         self.options.is_bsd = true;
         for arg in std::iter::once(first).chain(self.args.by_ref().map(Vec::as_slice)) {
             self.options.lists.push(match arg {
-                [b'-', number @ ..] => (List::Number(Key::ProcessGroup), number),
-                [b'+', number @ ..] => (List::Number(Key::Session), number),
-                number => (List::Number(Key::Pid), number),
+                [b'-', number @ ..] => (List::Number(Attribute::ProcessGroup), number),
+                [b'+', number @ ..] => (List::Number(Attribute::Session), number),
+                number => (List::Number(Attribute::Pid), number),
             });
         }
     }

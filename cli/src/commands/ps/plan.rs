@@ -50,7 +50,8 @@ pub struct Plan {
     pub modifiers: Modifiers,
     pub threads: Threads,
     /// Whether a process's row shows `-` in the columns for threads, and a thread's row shows `-`
-    /// in the columns for processes.
+    /// in the columns for processes. It is set by `-m` and `m`, and stays set even if sorting hides
+    /// the threads.
     pub splits_rows: bool,
     pub order: Order,
     pub headers: Option<Headers>,
@@ -84,8 +85,8 @@ pub fn parse(args: &[Vec<u8>]) -> Result<Request, String> {
 
 /// Checks the options and builds the request.
 ///
-/// An `Err` makes the caller try the BSD fallback. An error that must be reported without trying
-/// that is returned beside the request instead.
+/// An `Err` makes the caller try the BSD fallback. The message beside a request is an error too,
+/// but one that the caller must report without trying the fallback.
 fn build_request(
     options: &Options<'_>,
     opened: &mut Option<Opened>,
@@ -185,7 +186,7 @@ fn specs(specs: &[Spec<'_>]) -> Result<(Vec<Item>, Option<Vec<SortKey>>), String
 }
 
 /// Returns the columns to show: `chosen` if the user listed any, or else those of `PS_FORMAT` or of
-/// a predefined format.
+/// a standard format.
 fn columns(options: &Options<'_>, mut chosen: Vec<Item>) -> Result<Vec<Item>, String> {
     let is_standard = standard::is_chosen(options)
         || !options
@@ -194,7 +195,7 @@ fn columns(options: &Options<'_>, mut chosen: Vec<Item>) -> Result<Vec<Item>, St
             .is_empty();
     if chosen.is_empty()
         && !is_standard
-        && let Some(format) = crate::view::arguments::variable("PS_FORMAT")
+        && let Some(format) = crate::view::arguments::env_var("PS_FORMAT")
     {
         match format::parse(format.as_bytes()) {
             Ok(items) => chosen = items,

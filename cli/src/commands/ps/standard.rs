@@ -1,4 +1,8 @@
-//! The predefined formats: the columns that options such as `-f`, `-l` and `u` select.
+//! The standard formats: the predefined sets of columns that options such as `-f`, `-l` and `u`
+//! select.
+//!
+//! A *fixed* format, such as that of `u`, is a constant list of keywords. The UNIX format is
+//! instead assembled column by column from options such as `-f`, `-l` and `-j`.
 
 use super::format::Item;
 use super::options::Options;
@@ -33,14 +37,15 @@ const MEMORY_FORMAT: &str =
 /// The format of `--context`.
 const CONTEXT_FORMAT: &str = "pid context args";
 
-/// The UNIX options that add columns to a predefined format, or remove some.
+/// The UNIX options that add columns to a standard format, or remove some.
 pub const MODIFIER_LETTERS: &str = "FMPcjy";
 
+/// The columns with these keywords, which must all exist.
 fn items<'a>(keywords: impl IntoIterator<Item = &'a str>) -> Vec<Item> {
     let item = |keyword: &str| {
         let mut item = Item::named(keyword.as_bytes()).expect("standard formats use real columns");
         // Some keywords differ from a better-known one only in header or layout. JSON uses the
-        // better-known one.
+        // better-known keyword as the key.
         item.key = match item.key {
             "uid_hack" => "user",
             "tname" => "tty",
@@ -87,7 +92,7 @@ fn fixed_formats(options: &Options<'_>) -> Vec<&'static str> {
         .collect()
 }
 
-/// Whether any option selects a predefined format.
+/// Whether any option selects a standard format.
 pub fn is_chosen(options: &Options<'_>) -> bool {
     !fixed_formats(options).is_empty() || !options.unix.intersection("fl").is_empty()
 }

@@ -13,8 +13,8 @@ use throng_archive::Metadata;
 
 use crate::view::accounts::{AccountKind, Accounts};
 
-/// The directory of nscd's socket. It is hidden, since glibc asks that daemon before it reads any
-/// file.
+/// The directory of nscd's socket. An empty tmpfs is mounted over it, since glibc would ask the
+/// host's name service cache daemon before it reads any file.
 const NSCD_DIRECTORY: &str = "/var/run/nscd";
 
 /// Mounts generated files over `/etc/passwd`, `/etc/group` and `/etc/nsswitch.conf`.
@@ -88,8 +88,8 @@ fn sanitize(name: &[u8]) -> Vec<u8> {
 
 /// The text of `passwd` or `group`. `rest` gives the fields of a line that follow the ID.
 ///
-/// Shells expect to find their own user, so the caller gets a line too, unless the snapshot already
-/// uses that ID or name.
+/// Shells expect to find their own user, so `own_id`, the user or group that runs `replay`, gets a
+/// line too, unless the snapshot already uses that ID or name.
 fn account_file(
     names: &BTreeMap<u32, Vec<u8>>,
     kind: AccountKind,

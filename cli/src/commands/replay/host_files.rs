@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use throng_mount::procfs::{Directory, Error, Extra, Kind, Sink};
 
 /// The directory in the replayed `/proc` on which a real procfs is mounted, for the links of
-/// [`live_tasks`](super::live_tasks) to point into. It is hidden from listings.
+/// [`live_tasks`](super::live_tasks) to point into. It can be looked up, but `readdir` does not
+/// return it.
 pub const REAL_PROC: &str = ".viewers";
 
 enum Contents {
@@ -16,7 +17,8 @@ enum Contents {
 }
 
 /// Every file and directory, as `((parent's path, name), path, contents)`. They are sorted, so the
-/// entries of one directory are adjacent. An entry's index is its ID as an [`Extra`].
+/// entries of one directory are adjacent. `throng-procfs` calls an entry that its user adds an
+/// [`Extra`], and identifies it by a number. That number is the entry's index here.
 pub struct HostFiles(Vec<((&'static str, &'static str), &'static str, Contents)>);
 
 /// Splits a path into its parent's path and its last component.
@@ -54,7 +56,7 @@ impl HostFiles {
         self.0.sort_by_key(|entry| entry.0);
     }
 
-    /// The entries of a directory, hidden ones included.
+    /// The entries of a directory, including [`REAL_PROC`].
     fn entries(&self, directory: Directory) -> impl Iterator<Item = (&'static str, Extra)> {
         let path = match directory {
             Directory::Root => Some(""),
@@ -75,20 +77,23 @@ impl HostFiles {
         })
     }
 
+    /// Looks up `name` in a directory.
     pub fn find(&self, directory: Directory, name: &[u8]) -> Option<Extra> {
         self.entries(directory)
             .find(|entry| entry.0.as_bytes() == name)
             .map(|entry| entry.1)
     }
 
+    /// The entries that `readdir` returns for a directory.
     pub fn list(&self, directory: Directory) -> Vec<(&'static str, Extra)> {
         self.entries(directory)
             .filter(|entry| entry.0 != REAL_PROC)
             .collect()
     }
 
-    /// Writes a file's contents or a link's target. An unknown `id` reads as empty. That serves the
-    /// targets of namespace links, which [`task_files::find`](super::task_files::find) makes up.
+    /// Writes a file's contents or a link's target. An unknown `id` reads as empty.
+    /// [`task_files::find`](super::task_files::find) relies on that for the files that it makes up
+    /// as the targets of namespace links.
     pub fn read(&self, id: u64, out: &mut dyn Sink) -> Result<(), Error> {
         match self.0.get(id as usize).map(|entry| &entry.2) {
             Some(Contents::File(text)) => out.put(text),

@@ -4,9 +4,9 @@
 //! `kill` with PID 0 would signal real processes outside the sandbox. That is an easy mistake,
 //! since many PIDs in a snapshot are 0, such as the parent of PID 1.
 //!
-//! So the command leads a new group, which the shell knows nothing of. `replay` acts for it: it
-//! forwards signals, makes the command's group the terminal's foreground group, and stops when the
-//! command stops.
+//! So the command leads a new group, which the shell knows nothing of. `replay` does job control
+//! for that group: it forwards signals, makes the command's group the terminal's foreground group,
+//! and stops when the command stops.
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
@@ -19,8 +19,8 @@ use rustix::process::{self, Pid, WaitOptions, WaitStatus};
 
 use crate::launch::signals::{self, SavedSignals};
 
-/// The controlling terminal, if there is one. `SIGTTOU` is blocked, so a background process can
-/// change its foreground group too.
+/// The controlling terminal, if there is one. `SIGTTOU` is blocked, so `replay` can change the
+/// terminal's foreground group even from the background.
 #[derive(Clone, Copy)]
 struct Terminal(Option<RawFd>);
 
@@ -39,6 +39,7 @@ impl Terminal {
     }
 }
 
+/// The running command, and the state of job control for it.
 struct Job {
     /// The command's PID, which is also its process group ID.
     leader: pid_t,
@@ -105,7 +106,8 @@ impl Job {
                 None => match signals::wait().map(|info| (info.si_signo, info.si_code)) {
                     None | Some((SIGCHLD, _)) => {}
                     Some((SIGCONT, _)) => self.resume(),
-                    // The terminal sends signals such as Ctrl-C's to a whole process group.
+                    // `SI_KERNEL` marks a signal from the terminal, such as Ctrl-C's. The terminal
+                    // signals a whole process group, so forward it to the whole group.
                     Some((signal, SI_KERNEL)) => send(-self.leader, signal),
                     Some((signal, _)) => send(self.leader, signal),
                 },
@@ -118,8 +120,8 @@ impl Job {
         self.terminal.foreground_group() == Some(self.own_group)
     }
 
-    /// Continues the command's group, in the foreground if it wants the terminal and `replay` has
-    /// it.
+    /// Continues the command's group, in the foreground if the command wants the terminal and
+    /// `replay` is in the foreground.
     fn resume(&mut self) {
         self.has_terminal |= self.wants_terminal
             && self.is_in_foreground()
@@ -132,9 +134,9 @@ impl Job {
         std::mem::take(&mut self.has_terminal) && self.terminal.set_foreground_group(self.own_group)
     }
 
-    /// Handles the command being stopped by `signal`. If the command only needs the terminal and
-    /// `replay` has it, the command gets it and continues. Otherwise `replay` stops too, for the
-    /// shell to see.
+    /// Handles the command being stopped by `signal`. If the command stopped to use the terminal
+    /// and `replay` is in the foreground, the command gets the terminal and continues. Otherwise
+    /// `replay` stops too, for the shell to see.
     fn handle_stop(&mut self, signal: c_int) {
         if let SIGTTIN | SIGTTOU = signal {
             self.wants_terminal = true;

@@ -17,12 +17,13 @@ use throng_scan::{Task, Tid};
 use super::host_files::REAL_PROC;
 
 /// The entries that are symbolic links on Linux too. Programs call `readlink` on them to learn a
-/// path, so they have the real link's target.
+/// path, so each gets the same target as the link in the real procfs.
 const MAGIC_LINKS: [&str; 3] = ["exe", "cwd", "root"];
 /// The entries that link to the file of the same name in the real procfs.
 const LINKED_FILES: &str = "stat statm status cmdline comm cgroup wchan attr auxv environ fd fdinfo io limits loginuid \
     maps mountinfo mounts net ns oom_score oom_score_adj smaps smaps_rollup uid_map gid_map";
 
+/// Looks up live tasks in a real procfs.
 pub struct LiveTasks {
     /// The root of a real procfs for the sandbox's PID namespace.
     pub real_proc: OwnedFd,
@@ -31,13 +32,15 @@ pub struct LiveTasks {
     pub first_tid: Tid,
 }
 
-/// The entries of a live task's directory. An entry's position is its ID as an [`Extra`].
+/// The entries of a live task's directory. An entry's position here is the ID by which
+/// `throng-procfs` knows it, as an [`Extra`].
 fn names() -> impl Iterator<Item = &'static str> {
     MAGIC_LINKS.into_iter().chain(LINKED_FILES.split(' '))
 }
 
 impl LiveTasks {
-    /// Whether `task` is a live task, and not one from the snapshot.
+    /// Whether `task` is a live task, and not one from the snapshot. Live tasks have the serial
+    /// number [`LIVE_SERIAL`], which also keeps the kernel from caching their files.
     pub fn is_live(task: TaskId) -> bool {
         task.serial == LIVE_SERIAL
     }
@@ -46,7 +49,7 @@ impl LiveTasks {
     /// is no such task.
     ///
     /// The task may be blocked in a FUSE request to this server. Reading `status` takes no lock
-    /// that it could hold meanwhile, so this cannot deadlock.
+    /// that the task could hold meanwhile, so this cannot deadlock.
     pub fn with_status<T>(&self, tid: Tid, read: impl FnOnce(Task<'_>) -> T) -> Option<T> {
         let file = rustix::fs::openat(
             &self.real_proc,
@@ -71,7 +74,8 @@ impl LiveTasks {
         })?
     }
 
-    /// The entries of one of a live task's directories.
+    /// The links in a live task's `/proc/PID` or `/proc/PID/task/TID`. Any other directory has
+    /// none.
     pub fn links(directory: Directory) -> Vec<(&'static str, Extra)> {
         let names = names().filter(|_| matches!(directory, Directory::Task(_)));
         names

@@ -1,4 +1,5 @@
-//! `throng replay`: runs any program with a snapshot file as its `/proc`, served through FUSE.
+//! `throng replay`: runs any program with a snapshot file as its `/proc`, served through FUSE. In
+//! this module, "the command" is that program, and "the snapshot" is that file.
 //!
 //! ```text
 //! replay --+-- server: PID 1, FUSE     in new mount, PID and time namespaces,
@@ -61,6 +62,7 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
+// The argument of `--layout`.
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Layout {
     /// In PID/task

@@ -21,7 +21,7 @@ use crate::view::Failure;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const FUSE_SUPER_MAGIC: rustix::fs::FsWord = 0x6573_5546;
 
-/// Mounts the view on `directory`, and returns once it is unmounted.
+/// Mounts the snapshot on `directory`, and returns once it is unmounted.
 pub fn serve(view: SnapshotView, layout: Layout, directory: &Path) -> Result<ExitCode, Failure> {
     let failed = |error| format!("cannot mount on {directory:?}: {error}");
     let directory = &directory

@@ -1,9 +1,9 @@
 //! Creating the sandbox's namespaces, in a way that preserves the owners of the snapshot's tasks.
 //!
 //! Without `CAP_SYS_ADMIN`, mounting needs a new user namespace. There a file's owner shows as
-//! 65534 unless its ID is mapped, and procps takes a process's owner from that of `/proc/PID`. So
-//! each UID and GID in the snapshot is mapped to one of the caller's subordinate IDs (see
-//! subuid(5)). No process ever runs with those IDs.
+//! 65534 unless its ID is mapped, and procps takes a process's user and group from the owner of its
+//! `/proc/PID` directory. So each UID and GID in the snapshot is mapped to one of the caller's
+//! subordinate IDs (see subuid(5)). No process ever runs with those IDs.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -18,9 +18,10 @@ use throng_scan::Snapshot;
 use crate::launch::helper::{self, HelperProcess};
 use crate::view::accounts::{AccountKind, Accounts};
 
-/// Roughly the most lines that an ID map may have. The kernel takes a map in a single write of less
-/// than a page.
+/// Roughly the maximum number of extents (lines) to put in `uid_map` or `gid_map`. The kernel takes
+/// a map in a single write of less than a page.
 const MAX_EXTENTS: usize = 100;
+/// The namespaces that the sandbox always needs: a mount namespace and a PID namespace.
 const NAMESPACES: libc::c_int = libc::CLONE_NEWNS | libc::CLONE_NEWPID;
 
 /// The IDs of one kind, user or group, that the user namespace should map.
@@ -84,7 +85,8 @@ fn enter_user_namespace(id_maps: &[IdMap; 2]) -> io::Result<()> {
         .filter_map(|id_map| id_map.command(pid))
         .collect();
     // `newuidmap` and `newgidmap` are set-user-ID root, which has no effect inside the new
-    // namespace. So a helper that is forked beforehand runs them from outside, once it is told to.
+    // namespace. So a helper that is forked beforehand runs them from outside, once this process
+    // has called `unshare` and written to the socket.
     let mut helper = HelperProcess::start(|socket| {
         if !helper::read_until_eof(&socket).is_empty() {
             commands
@@ -115,7 +117,7 @@ impl IdMap {
     }
 
     /// The IDs that are mapped in the current user namespace. If the map cannot be read, as on a
-    /// kernel without user namespaces, that is all of them.
+    /// kernel without user namespaces, every ID counts as mapped.
     fn mapped_ranges(&self) -> Vec<Range<u64>> {
         let text =
             fs::read_to_string(self.map_path()).unwrap_or_else(|_| format!("0 0 {}", u32::MAX));
@@ -175,7 +177,7 @@ impl IdMap {
     }
 }
 
-/// The lines of an ID map, each as the first ID inside, the first ID outside, and a count. `own`
+/// The lines of an ID map, each as the first ID inside, the first ID outside, and a count. `own_id`
 /// maps to itself, and as many `owners` as fit map to the subordinate IDs in `spare`.
 fn extents(own_id: u32, owners: &BTreeSet<u32>, mut spare: Range<u32>) -> Vec<[u32; 3]> {
     let owners: Vec<_> = owners
@@ -183,8 +185,8 @@ fn extents(own_id: u32, owners: &BTreeSet<u32>, mut spare: Range<u32>) -> Vec<[u
         .copied()
         .filter(|&owner| owner != own_id && owner != u32::MAX)
         .collect();
-    // Owners at most `max_gap` apart share an extent. It is 1, unless that would make too many
-    // extents.
+    // Owners at most `max_gap` apart share an extent. `max_gap` is 1, unless that would make too
+    // many extents.
     let mut gaps: Vec<_> = owners.windows(2).map(|pair| pair[1] - pair[0]).collect();
     gaps.sort_unstable();
     let max_gap = gaps.iter().rev().nth(MAX_EXTENTS).copied().unwrap_or(1);

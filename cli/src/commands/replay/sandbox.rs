@@ -74,8 +74,8 @@ pub fn run(view: SnapshotView, layout: Layout, command: &[OsString]) -> Result<E
 /// Makes the system calls that query a process's priority or CPU affinity fail with `EPERM`, for
 /// any PID but 0 and those in `live_pids`.
 ///
-/// The kernel does not know the snapshot's PIDs, and would fail with `ESRCH`. psutil then omits the
-/// process as having exited, but after `EPERM` it keeps it.
+/// The kernel does not know the snapshot's PIDs, and would fail with `ESRCH`. Python's psutil then
+/// omits the process as having exited, but it keeps a process for which the error is `EPERM`.
 fn deny_queries_outside(live_pids: Range<u32>) {
     // Each call with the index of its PID argument.
     let syscalls = [
@@ -112,11 +112,12 @@ fn set_boot_clock(uptime: Duration) {
 }
 
 /// The server process. It mounts `/proc`, and writes to `socket` either the range of PIDs for live
-/// tasks, as `START..END`, or an error message. Then it waits for `replay` to close the socket,
-/// while other threads serve FUSE.
+/// tasks (the command and its descendants), as `START..END`, or an error message. Then it waits for
+/// `replay` to close the socket, while other threads serve FUSE.
 fn serve(view: SnapshotView, layout: Layout, mut socket: UnixStream) {
-    // A new session detaches it from the terminal, and every signal is still blocked from before
-    // the fork. As PID 1 it adopts orphans, which the kernel reaps for it if `SIGCHLD` is ignored.
+    // A new session detaches the server from the terminal, and every signal is still blocked from
+    // before the fork. As PID 1 the server adopts orphans, which the kernel reaps automatically if
+    // `SIGCHLD` is ignored.
     let _ = rustix::process::setsid();
     signals::set_ignored(libc::SIGCHLD, true);
     let mounted = set_up_mounts(view, layout);
@@ -126,8 +127,8 @@ fn serve(view: SnapshotView, layout: Layout, mut socket: UnixStream) {
     };
     let _ = socket.shutdown(Shutdown::Write);
     helper::read_until_eof(&socket);
-    // Dropping the mount would block for as long as any process uses it. It disappears with the
-    // mount namespace anyway.
+    // Dropping the mount would block for as long as any process uses it. The mount disappears with
+    // the mount namespace anyway.
     std::mem::forget(mounted);
 }
 
@@ -182,6 +183,7 @@ fn set_up_mounts(mut view: SnapshotView, layout: Layout) -> Result<(Mount, Range
             })
         })
         .is_ok();
+    // `frozen` lets the kernel cache the files, since a snapshot never changes.
     let mount = Options::new()
         .frozen()
         .mount(Procfs::new(view).with_layout(layout), proc);

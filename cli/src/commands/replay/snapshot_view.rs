@@ -21,6 +21,7 @@ use super::host_files::HostFiles;
 use super::live_tasks::LiveTasks;
 use super::task_files;
 
+/// A snapshot file, indexed so that `throng-procfs` can look its tasks up by PID and TID.
 pub struct SnapshotView {
     pub metadata: &'static Metadata,
     pub tasks: Snapshot,
@@ -33,7 +34,8 @@ pub struct SnapshotView {
     live_tasks: Option<LiveTasks>,
 }
 
-/// The ID of a task in the snapshot. A TID is never reused there, so the serial number is always 0.
+/// The ID of a task in the snapshot. The serial number tells apart tasks that have had the same
+/// TID. A snapshot has no such tasks, so it is always 0.
 fn task_id(pid: Pid, tid: Tid) -> TaskId {
     TaskId {
         pid,
@@ -64,7 +66,7 @@ impl SnapshotView {
         }
     }
 
-    /// Gives the sandbox's real processes directories of their own, beside the snapshot's.
+    /// Adds directories for the live tasks, which are the processes that really run in the sandbox.
     pub fn add_live_tasks(&mut self, live_tasks: LiveTasks) {
         self.live_tasks = Some(live_tasks);
         self.host_files.add_real_proc();
@@ -131,7 +133,8 @@ impl SnapshotView {
         }
     }
 
-    /// The live tasks and `task`, if `task` is one of them and not from the snapshot.
+    /// If `task` is a live task and not from the snapshot, returns it with the [`LiveTasks`] that
+    /// can read it.
     fn as_live(&self, task: Option<TaskId>) -> Option<(&LiveTasks, TaskId)> {
         self.live_tasks
             .as_ref()
@@ -177,8 +180,9 @@ impl Tasks for SnapshotView {
         let Some(records) = self.records_of(member.pid) else {
             return;
         };
-        // The leader has sequence number 0, and was handled above. Skip the process's record and
-        // the leader's.
+        // A sequence number is a thread's position in `/proc/PID/task`, from which a listing can
+        // resume. The leader has 0 and was visited above, so skip the process's record and the
+        // leader's.
         let non_leaders = records
             .clone()
             .skip(if self.has_leader(&records) { 2 } else { 0 });
@@ -207,8 +211,8 @@ impl SystemInfo for SnapshotView {
         self.metadata.page_bytes as usize
     }
 
-    /// Fallback values. Where the snapshot has a copy of a file such as `meminfo`, that is served
-    /// instead.
+    /// The values from which `throng-procfs` generates system-wide files. They are only a fallback:
+    /// where the snapshot has a copy of a file such as `meminfo`, that is served instead.
     fn machine(&self) -> Machine<'_> {
         let (host, mut machine) = (&self.metadata.host, Machine::default());
         let booted = host

@@ -14,6 +14,7 @@ enum Parent {
     Namespaces,
 }
 
+/// What an entry is, and how to produce it.
 #[derive(Clone, Copy)]
 enum Contents {
     Directory(Parent),
@@ -28,7 +29,8 @@ enum Contents {
     Denied,
 }
 
-/// Every entry. Its ID as an [`Extra`] is twice its index here, plus 1 under `/proc/PID/task/TID`.
+/// Every entry. `throng-procfs` knows an entry as an [`Extra`], by an ID. The ID is twice the
+/// entry's index here, plus 1 if the entry is under `/proc/PID/task/TID`.
 const ENTRIES: [(Parent, &str, Contents); 31] = {
     use {Contents::*, Fields as F, Parent::Task as T};
     [
@@ -104,7 +106,8 @@ fn io(task: &Task<'_>, out: &mut dyn Sink) {
     );
 }
 
-/// Writes `limits` with a single row, since the soft `RLIMIT_NPROC` is all that it has a value for.
+/// Writes `limits` with a single row, since the soft `RLIMIT_NPROC` is the only limit that is
+/// replayed.
 fn limits(task: &Task<'_>, out: &mut dyn Sink) {
     let soft = if task.task_limit == u64::MAX {
         "unlimited".into()
@@ -177,6 +180,7 @@ fn classify(directory: ProcDirectory) -> Option<(Parent, Subject)> {
     }
 }
 
+/// The entries of one of a task's directories, or `None` if the task or the directory is unknown.
 fn entries(
     view: &SnapshotView,
     directory: ProcDirectory,
@@ -191,9 +195,9 @@ fn entries(
         let (kind, mode) = match contents {
             Contents::Directory(_) => (Kind::Directory, 0o555),
             Contents::File(fields, _) if record.fields.contains(fields) => (Kind::File, 0o444),
-            // Besides the real links, a denied entry is a link too, whose `readlink` fails. Unlike
-            // a file with mode 0, that stops root as well, and it fails in `open` and not in
-            // `read`.
+            // `exe` and the entries of `ns` are links. So is an entry to which access is denied: it
+            // is a link whose `readlink` fails. That makes `open` fail even for root, which a file
+            // with mode 0 would not.
             _ => (Kind::Link, 0o777),
         };
         (
@@ -207,6 +211,7 @@ fn entries(
     }))
 }
 
+/// The entries that `readdir` returns for one of a task's directories.
 pub fn list(
     view: &SnapshotView,
     directory: ProcDirectory,
@@ -218,6 +223,7 @@ pub fn list(
         .collect()
 }
 
+/// Looks up `name` in one of a task's directories.
 pub fn find(
     view: &SnapshotView,
     directory: ProcDirectory,
@@ -246,6 +252,7 @@ pub fn read(view: &SnapshotView, id: u64, task: TaskId, out: &mut dyn Sink) -> R
     let task = view.record(task, subject).ok_or(Error::Gone)?;
     match contents {
         Contents::File(fields, write) if task.fields.contains(fields) => write(&task, out),
+        // A task without memory, such as a kernel thread or a zombie, has no executable.
         Contents::Exe if task.memory.virtual_kib == 0 => return Err(Error::NotFound),
         Contents::Exe if !task.exe.is_empty() => out.put(task.exe),
         Contents::Namespace(inode_of) if inode_of(&task.namespaces) != 0 => {

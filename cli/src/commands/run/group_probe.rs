@@ -56,8 +56,8 @@ impl GroupProbe {
         exchange.inspect_err(|_| self.kill_and_reap()).is_ok() && reply == [1]
     }
 
-    /// Tells the handle that the caller has reaped `pid`. If that was the probe, its PID may be
-    /// reused and must not be signalled again.
+    /// Records that the caller has reaped `pid`. If that was the probe, its PID may be reused and
+    /// must not be signalled again.
     pub fn forget_if_reaped(&mut self, pid: Pid) {
         self.0.pid.take_if(|own| *own == pid);
     }
@@ -92,7 +92,8 @@ fn serve_requests(mut socket: UnixStream) {
 }
 
 /// Changes the probe's `comm` and erases its command line, so that `pkill throng` does not match
-/// it. A signal sent to both the probe and its parent would look like one sent to the group.
+/// it. A signal that was sent to both the probe and its parent would be mistaken for a signal to
+/// the group, and not be forwarded.
 fn change_process_name() {
     unsafe extern "C" {
         static program_invocation_name: *mut c_char;

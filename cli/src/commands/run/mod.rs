@@ -5,8 +5,8 @@
 //! namespace.
 //!
 //! With `--namespace DIR`, throng simply executes the program. Otherwise it creates a
-//! [`private_namespace`], and stays as the program's parent (see [`supervisor`]) to remove that
-//! afterwards.
+//! [`private_namespace`], and stays as the program's parent (see [`supervisor`]) to remove the
+//! namespace afterwards.
 
 mod environ;
 mod group_probe;
@@ -80,8 +80,8 @@ fn start(options: Options) -> Result<ExitCode, Failure> {
     let cannot_run = |error| launch::cannot_run(program.as_os_str(), error);
 
     if let Some(directory) = options.namespace {
-        // Join once and leave, so that a namespace that cannot be used is reported before the
-        // program starts.
+        // Attach to the namespace and detach at once, so that a namespace that cannot be used is
+        // reported before the program starts.
         drop(Namespace::open(&directory)?.join()?);
         let directory = directory
             .canonicalize()
@@ -91,8 +91,8 @@ fn start(options: Options) -> Result<ExitCode, Failure> {
         ));
     }
     let saved_signals = signals::SavedSignals::block_all();
-    // Fork the probe before the namespace's files are opened. It would inherit their descriptors,
-    // and with them the lock that marks the namespace as in use.
+    // Fork the probe (see `group_probe`) before the namespace's files are opened. It would inherit
+    // their descriptors, and with them the lock that marks the namespace as in use.
     let probe = group_probe::GroupProbe::start();
     let temp_dir = TempDir::for_namespaces()?;
     private_namespace::remove_stale(&temp_dir);
@@ -102,6 +102,7 @@ fn start(options: Options) -> Result<ExitCode, Failure> {
         &saved_signals,
         probe,
     );
+    // If the program could not be started, it has no descendants.
     namespace.release(
         outcome
             .as_ref()

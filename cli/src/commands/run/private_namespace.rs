@@ -1,8 +1,8 @@
 //! A temporary IPC namespace for one `throng run`, which is removed once no process uses it.
 //!
-//! Every process that has loaded the preload library holds a shared `flock` on the namespace's
-//! [`USERS_FILE`]. If descendants outlive the program, the namespace stays, and a later run removes
-//! it with [`remove_stale`].
+//! Every process that has loaded the preload library holds a shared `flock` on a file in the
+//! namespace's directory, the *users file* ([`USERS_FILE`]). If descendants outlive the program,
+//! the namespace stays, and a later run removes it with [`remove_stale`].
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -16,6 +16,8 @@ use super::environ;
 use crate::launch::temp_dir::{NAMESPACE_PREFIX, TempDir};
 use crate::view::Failure;
 
+/// A namespace that this run created. Only [`release`](Self::release) removes it; dropping it does
+/// not.
 pub struct PrivateNamespace {
     directory: PathBuf,
     /// The open [`USERS_FILE`], on which this process too holds a shared lock.
@@ -102,7 +104,8 @@ fn remove_if_unlocked(directory: &Path) {
 }
 
 /// Takes the exclusive lock on a namespace's users file, and fails if any process has it locked.
-/// Returns `None` if the file is missing, as when a run was killed before creating it.
+/// Returns the locked file, or `None` if the file is missing, as when a run was killed before
+/// creating it.
 fn try_lock_exclusive(directory: &Path) -> io::Result<Option<File>> {
     match File::open(directory.join(USERS_FILE)) {
         Ok(file) => Ok(file.try_lock().map(|()| Some(file))?),

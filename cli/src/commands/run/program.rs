@@ -117,11 +117,13 @@ fn privilege_problem(path: &Path) -> Option<&'static str> {
 
 /// Says why an ELF file cannot load the library, if it cannot. `header` is the start of the file.
 fn elf_problem(file: &File, header: &[u8; 256]) -> Option<&'static str> {
+    /// The `N` bytes at offset `at`.
     fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
         *bytes[at..].first_chunk().expect("it is within the header")
     }
     header.starts_with(b"\x7fELF").then_some(())?;
-    // `EI_CLASS` and `EI_DATA` (word size and byte order), then `e_machine`.
+    // Compare `EI_CLASS` and `EI_DATA` (word size and byte order), and `e_machine`, with those of
+    // the preload library.
     if header[4..6] != LIBRARY[4..6] || header[18..20] != LIBRARY[18..20] {
         return Some("is built for another architecture");
     }

@@ -88,7 +88,7 @@ fn stop_with_child(signal: c_int) {
 }
 
 /// Waits for one signal and forwards it to the program. It does not forward `SIGCHLD`, a signal
-/// that the program itself sent, or one that the program has also received as a member of the
+/// that the program itself sent, or a signal that the program has also received as a member of the
 /// process group.
 fn forward_one_signal(child: Pid, probe: &mut Option<GroupProbe>) {
     let Some(info) = signals::wait().filter(|info| info.si_signo != SIGCHLD) else {
@@ -101,6 +101,7 @@ fn forward_one_signal(child: Pid, probe: &mut Option<GroupProbe>) {
     // SAFETY: every member of the `siginfo_t` union is plain, initialized data, so any may be read.
     // The calls dereference no pointer. The child is not yet reaped, so `pid` still refers to it.
     unsafe {
+        // `si_pid` is the sender only if a process sent the signal, which `si_code <= 0` means.
         let is_from_child = info.si_code <= 0 && info.si_pid() == pid;
         match info.si_code {
             _ if is_from_child || (was_for_group && libc::getpgid(pid) == libc::getpgrp()) => 0,

@@ -16,7 +16,9 @@ use crate::view::locale::Locale;
 use crate::view::origin::Origin;
 use crate::view::{Failure, text};
 
-/// With more threads than this, reading [`SAVED_AS_DETAIL`] of each would take over 0.1 s, and so needs `--full`.
+/// The maximum number of threads whose details are all saved without `--full`. *Details* are the
+/// fields in [`SAVED_AS_DETAIL`], which take extra `/proc` files for each task. Reading them for
+/// more threads would take over 0.1 s.
 const MAX_DETAILED_THREADS: usize = 1000;
 
 /// The files of `/proc` that are saved: those that `top` and `limits` read, or that other programs read
@@ -42,7 +44,8 @@ pub fn read_host(
     options: &Options,
     locale: Locale,
 ) -> Result<(Metadata, Snapshot), Failure> {
-    // These come first, so that their counts of tasks leave out the scan's own helper threads.
+    // Read the system-wide files first, so that their counts of tasks, as in `loadavg`, leave out
+    // the scan's own helper threads.
     let files = FILES
         .split(' ')
         .filter_map(|path| Some((path.to_owned(), origin.file(path)?)));
@@ -70,6 +73,8 @@ pub fn read_host(
         .delay
         .map(|delay| measure_cpu(origin, &tasks, start, delay))
         .transpose()?;
+    // Find the threads that stay in state D, for `throng stuck`. With `--delay`, that time has
+    // passed already, so one more sample is enough.
     let (stuck_delay, stuck) = match options.delay {
         Some(delay) => (delay, hung_tasks(origin, &tasks, &[Duration::ZERO])?),
         None => (
@@ -109,14 +114,16 @@ pub fn read_host(
         .filter_map(|device| Some((device, origin.devices().name(device)?)))
         .collect();
     metadata.numa_nodes = origin.numa_nodes();
+    // The processes whose `/proc` files hung. `metadata.stuck` holds the threads in state D.
     metadata.blocked = tasks.stuck().into();
     (metadata.files, metadata.cgroups, metadata.interval) = (files, cgroups, interval);
     (metadata.stuck, metadata.stuck_delay) = (stuck, stuck_delay);
     Ok((metadata, tasks))
 }
 
-/// The fields to read for one task beyond [`SAVED_ALWAYS`]. Processes and threads in state D always
-/// get [`SAVED_AS_DETAIL`], and other threads only if `for_all_threads` is set.
+/// The fields to read for one task beyond [`SAVED_ALWAYS`]. Every process gets [`SAVED_AS_DETAIL`].
+/// A thread gets it if it is in state D, or if `for_all_threads` is set. A task in state D also
+/// gets what `throng stuck` shows, such as its kernel stack.
 fn extra_fields(task: &Task<'_>, for_all_threads: bool) -> Fields {
     let is_waiting = task.state == State::UNINTERRUPTIBLE;
     let mut fields = Fields::empty();
@@ -159,7 +166,8 @@ fn hung_tasks(
     Ok(hung)
 }
 
-/// Measures CPU usage, by scanning again `delay` after the scan of `tasks` began.
+/// Measures CPU usage, by scanning again `delay` after `start`, which is when the scan of `tasks`
+/// began.
 fn measure_cpu(
     origin: &Origin,
     tasks: &Snapshot,

@@ -15,6 +15,7 @@ use crate::launch::signals::{self, SavedSignals};
 use crate::view::locale::Locale;
 use crate::view::{Failure, output};
 
+/// Where to write, and so how to open it.
 pub enum Destination {
     Stdout,
     /// A pipe, a device or a path such as `/dev/fd/3`. It cannot be replaced by a rename, so it is
@@ -22,7 +23,7 @@ pub enum Destination {
     Stream(PathBuf),
     /// A regular file that the user named. It is replaced if it exists.
     File(PathBuf),
-    /// A file whose name throng chose. It never replaces another, and its name is printed
+    /// A file whose name throng chose. It never replaces an existing file, and its name is printed
     /// afterwards.
     AutoNamed(PathBuf),
 }

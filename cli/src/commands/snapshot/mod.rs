@@ -53,7 +53,7 @@ pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     metadata.has_arguments &= !options.no_args;
     output::warn_of_stuck(tasks.stuck());
     destination.write(|file, compression| {
-        let out = Descriptor(file).reserve(tasks.len());
+        let out = Descriptor(file).enlarge_pipe(tasks.len());
         if throng_archive::write(&metadata, &tasks, compression, out)? > MAX_FILE_BYTES {
             output::warn(format_args!(
                 "throng will not read this file, since a snapshot has at most {} GiB, unpacked (try --no-args)",

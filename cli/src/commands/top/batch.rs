@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 
-use super::cells::{self, RowFormatter, Scale, SizeFormat, UNITS};
 use super::groups;
 use super::options::{MAX_WIDTH, Options};
 use super::sample::{FIRST_INTERVAL, Frame, Refresh, Request, Sampler};
 use super::settings::{Listing, Row, Settings};
+use super::task_row::{self, RowFormatter, Scale, SizeFormat, UNITS};
 use crate::view::columns::{Column, Printer, top};
 use crate::view::{Failure, output, text};
 use throng_analysis::delta::CpuUsage;
@@ -17,15 +17,17 @@ use throng_analysis::groups::{Group, Grouper};
 /// With `-1`, at this width or more, the CPU and memory lines of the summary are printed in pairs.
 const TWO_PER_LINE_WIDTH: usize = 160;
 
-/// Prints frames until `-n` is reached. Without `-n` it goes on forever, or prints one for a
-/// snapshot file.
+/// Prints frames until `-n` is reached. Without `-n` it goes on forever, or prints a single frame
+/// for a snapshot file.
 pub fn run(options: &Options, settings: Settings, mut sampler: Sampler) -> Result<(), Failure> {
+    // Only JSON shows the nearest limit, and counts threads by state when listing processes.
     let mut request = settings.request(if options.json {
         Refresh::Always
     } else {
         Refresh::Never
     });
-    // Finding the nearest limit is too costly to repeat for every frame.
+    // Finding the limit on tasks that is closest to being reached is too costly to repeat for every
+    // frame.
     request.limit = request.limit.min(Refresh::Throttled);
     let (mut grouper, mut stuck, mut out) = (Grouper::default(), BTreeSet::new(), Vec::new());
 
@@ -228,8 +230,9 @@ pub fn uptime(frame: &Frame) -> String {
     text
 }
 
+/// The summary's line for one CPU, or for all CPUs together.
 fn cpu_line(cpu: &CpuUsage) -> String {
-    let [us, ni, sy, id, wa, hi, si, st] = cpu.percents.map(cells::percent);
+    let [us, ni, sy, id, wa, hi, si, st] = cpu.percents.map(task_row::percent);
     let number = cpu.number.map_or("(s)".into(), |number| number.to_string());
     format!(
         "%Cpu{number:3}:{us:>5} us,{sy:>5} sy,{ni:>5} ni,{id:>5} id,{wa:>5} wa,{hi:>5} hi,{si:>5} si,{st:>5} st "
@@ -254,6 +257,7 @@ fn end_line(out: &mut Vec<u8>) {
     out.push(b'\n');
 }
 
+/// Appends the table of tasks, with its header.
 fn push_tasks(
     options: &Options,
     settings: &Settings,
@@ -265,15 +269,17 @@ fn push_tasks(
     let mut formatter = RowFormatter {
         settings,
         printer: Printer::new(&frame.context),
-        sizes: SizeFormat::From(options.scale_task_mem),
+        sizes: SizeFormat::AtLeast(options.scale_task_mem),
     };
     let extra = formatter.size_extra_columns(frame, rows);
-    // The default columns fill a line of 80, so unless `-w` sets the width, extra ones make the line longer.
-    let width = width + options.width.map_or(cells::total_width(&extra), |_| 0);
+    // The default columns fill a line of 80, so unless `-w` sets the width, the columns of
+    // `--fields` make the line longer.
+    let width = width + options.width.map_or(task_row::total_width(&extra), |_| 0);
+    // procps's default layout has no column for the number of threads.
     let is_shown = |column: &Column| *column != top::THREADS;
-    let columns = cells::layout(is_shown, &extra, frame.context.pid_digits(), width);
+    let columns = task_row::layout(is_shown, &extra, frame.context.pid_digits(), width);
     for &column in &columns {
-        out.extend(cells::header(column).bytes().chain([b' ']));
+        out.extend(task_row::header(column).bytes().chain([b' ']));
     }
     end_line(out);
     for &(index, _) in rows {
@@ -286,20 +292,21 @@ fn push_tasks(
     }
 }
 
+/// Appends the table of groups that `--by` asks for, with its header.
 fn push_groups(frame: &Frame, groups: &[Group], width: usize, out: &mut Vec<u8>) {
     let charset = frame.context.locale.charset;
-    let mut push_line = |cell: &dyn Fn(groups::Column, &str) -> String| {
+    let mut push_line = |text_of: &dyn Fn(groups::Column, &str) -> String| {
         let start = out.len();
         for (column, header, width) in groups::COLUMNS {
             out.extend(
                 column
-                    .aligned(&cell(column, header), width)
+                    .aligned(&text_of(column, header), width)
                     .bytes()
                     .chain([b' ']),
             );
         }
         out.pop();
-        cells::truncate_with_plus(out, start, width, charset);
+        task_row::truncate_with_plus(out, start, width, charset);
         end_line(out);
     };
     push_line(&|_, header| header.into());

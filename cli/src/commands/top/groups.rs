@@ -7,7 +7,7 @@ use throng_analysis::groups::{By, Group, HISTORY_POINTS};
 
 use super::settings::contains;
 use crate::view::locale::Charset;
-use crate::view::text::clean;
+use crate::view::text::sanitize;
 
 /// The argument of `--by`.
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -41,11 +41,11 @@ pub fn title(group: &Group, charset: Charset) -> String {
         (true, Charset::Utf8) => "…",
         (true, Charset::Ascii) => "...",
     };
-    let label = clean(&group.label, charset);
+    let label = sanitize(&group.label, charset);
     match group.pid() {
         Some(pid) => format!(
             "{label}{ellipsis} in {} ({pid})",
-            clean(&group.process, charset)
+            sanitize(&group.process, charset)
         ),
         None => format!("{label}{ellipsis}"),
     }
@@ -55,12 +55,17 @@ pub fn title(group: &Group, charset: Charset) -> String {
 /// describe a single task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Column {
+    /// How many threads the group has.
     Count,
+    /// How many processes those threads belong to.
     Processes,
     Cpu,
     Resident,
+    /// The change in the number of threads since the first frame.
     Growth,
+    /// How many threads have started each minute.
     Rate,
+    /// A sparkline of how many of the group's current threads existed at each earlier time.
     History,
     Title,
 }
@@ -104,10 +109,10 @@ impl Column {
         match self {
             Self::Count => group.count.to_string(),
             Self::Processes => group.processes.to_string(),
-            Self::Cpu => super::cells::percent(group.cpu_percent),
+            Self::Cpu => super::task_row::percent(group.cpu_percent),
             Self::Resident => group
                 .resident_kib
-                .map_or("-".into(), super::cells::brief_size),
+                .map_or("-".into(), super::task_row::brief_size),
             Self::Growth if group.growth == 0 => "0".into(),
             Self::Growth => format!("{:+}", group.growth),
             Self::Rate => format!(
@@ -115,7 +120,8 @@ impl Column {
                 usize::from(group.new_per_minute > 0.0 && group.new_per_minute < 99.95),
                 group.new_per_minute
             ),
-            // A sparkline of the group's size over time, with `!` after it if it grows steadily.
+            // The bars are scaled to the group's current size. `!` follows if the group grows
+            // steadily.
             Self::History => {
                 let bars = if charset == Charset::Utf8 {
                     "_▁▂▃▄▅▆▇█"

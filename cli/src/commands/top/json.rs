@@ -3,9 +3,9 @@
 use throng_analysis::delta::{CpuUsage, StateCounts};
 use throng_analysis::groups::Group;
 
-use super::cells::{RowFormatter, SizeFormat};
 use super::sample::Frame;
 use super::settings::{Listing, Row, Settings};
+use super::task_row::{RowFormatter, SizeFormat};
 use crate::view::accounts::AccountKind;
 use crate::view::columns::{Command, Printer, Value, top};
 use crate::view::json::{self, Object};
@@ -52,6 +52,7 @@ pub fn push_frame(settings: &Settings, frame: &Frame, listing: &Listing, out: &m
     });
 }
 
+/// Writes the share of time that a CPU, or all CPUs together, spent in each mode.
 fn cpu(object: &mut Object<'_>, cpu: &CpuUsage) {
     if let Some(number) = cpu.number {
         object.number("number", number);
@@ -61,6 +62,8 @@ fn cpu(object: &mut Object<'_>, cpu: &CpuUsage) {
     }
 }
 
+/// Writes the number of tasks in each state. Unlike in the text summary, "sleeping" leaves out
+/// state D.
 fn counts(object: &mut Object<'_>, counts: StateCounts) {
     object
         .number("total", counts.total)
@@ -73,6 +76,7 @@ fn counts(object: &mut Object<'_>, counts: StateCounts) {
         .number("zombie", counts.zombie);
 }
 
+/// Writes the array `tasks`, with an object for each row.
 fn tasks(root: &mut Object<'_>, settings: &Settings, frame: &Frame, rows: &[Row]) {
     let mut formatter = RowFormatter {
         settings,
@@ -142,6 +146,7 @@ fn tasks(root: &mut Object<'_>, settings: &Settings, frame: &Frame, rows: &[Row]
     });
 }
 
+/// Writes one row of the table of groups.
 fn group(object: &mut Object<'_>, group: &Group) {
     object
         .text("name", &group.label)

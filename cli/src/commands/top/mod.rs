@@ -7,12 +7,12 @@
 //! ```
 //!
 //! A [`Frame`](sample::Frame) is one scan, with the CPU usage since the previous one.
-//! [`Settings`](settings::Settings) holds the user's choices, from options and keys. They determine
-//! what the next scan must read, and turn a frame into rows of tasks or of [`groups`]. The rows are
-//! printed as `top -b` prints them ([`batch`]), as [`json`], or on an interactive [`screen`].
+//! [`Settings`](settings::Settings) holds the user's choices, from options and keys. The settings
+//! determine what the next scan must read, and turn a frame into rows of tasks or of [`groups`].
+//! The rows are printed as `top -b` prints them ([`batch`]), as [`json`], or on an interactive
+//! [`screen`].
 
 mod batch;
-mod cells;
 mod groups;
 mod json;
 mod options;
@@ -20,6 +20,7 @@ mod sample;
 mod screen;
 mod settings;
 mod system;
+mod task_row;
 
 use std::process::ExitCode;
 
@@ -30,6 +31,7 @@ use crate::view::{Failure, arguments, columns, malloc, output, version};
 pub use options::Options;
 use sample::{Refresh, Sampler};
 
+/// Runs `throng top`. `args` starts with the command's name.
 pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     malloc::prepare();
     let locale = Locale::from_environment();
@@ -51,7 +53,7 @@ pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     } else {
         Scope::Processes
     };
-    origin.require(request.fields, scope)?;
+    origin.check_fields(request.fields, scope)?;
     let sampler = Sampler::new(&origin, &settings.pids, options.delay(), locale);
     if options.is_batch() {
         batch::run(&options, settings, sampler)?;

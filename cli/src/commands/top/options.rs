@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use super::cells::Scale;
 use super::groups::{self, ByOption};
 use super::settings::Settings;
+use super::task_row::Scale;
 use crate::view::arguments;
 use crate::view::columns::{sources, top};
 use crate::view::origin::{Origin, OriginOptions};
-use crate::view::select::{Key, Rule, Selection};
+use crate::view::select::{Attribute, Rule, Selection};
 
 /// The maximum line width of procps's `top`.
 pub const MAX_WIDTH: u16 = 512;
@@ -154,16 +154,16 @@ impl Options {
         }
         if let Some(user) = &self.filter_only_euser {
             settings.selection =
-                select_user(origin, user.as_encoded_bytes(), &[Key::EffectiveUser])?;
+                select_user(origin, user.as_encoded_bytes(), &[Attribute::EffectiveUser])?;
         }
         if let Some(user) = &self.filter_any_user {
-            let keys = [
-                Key::RealUser,
-                Key::EffectiveUser,
-                Key::SavedUser,
-                Key::FilesystemUser,
+            let attributes = [
+                Attribute::RealUser,
+                Attribute::EffectiveUser,
+                Attribute::SavedUser,
+                Attribute::FilesystemUser,
             ];
-            settings.selection = select_user(origin, user.as_encoded_bytes(), &keys)?;
+            settings.selection = select_user(origin, user.as_encoded_bytes(), &attributes)?;
         }
         if let Some(field) = &self.sort_override {
             let (name, is_ascending) = (
@@ -191,12 +191,12 @@ impl Options {
     }
 }
 
-/// Selects the tasks for which any of `keys` is the user that `word` names. A leading `!` inverts
-/// the selection. An empty `word` gives `None`, which selects all tasks.
+/// Selects the tasks for which any of `attributes` is the user that `word` names. A leading `!`
+/// inverts the selection. An empty `word` gives `None`, which selects all tasks.
 pub fn select_user(
     origin: &Origin,
     word: &[u8],
-    keys: &[Key],
+    attributes: &[Attribute],
 ) -> Result<Option<Selection>, String> {
     if word.is_empty() {
         return Ok(None);
@@ -205,9 +205,9 @@ pub fn select_user(
         .users()
         .find(word.strip_prefix(b"!").unwrap_or(word))?;
     Ok(Some(Selection {
-        rules: keys
+        rules: attributes
             .iter()
-            .map(|&key| Rule::one_of(key, vec![user]))
+            .map(|&attribute| Rule::one_of(attribute, vec![user]))
             .collect(),
         negated: word.starts_with(b"!"),
         ..Selection::default()

@@ -14,8 +14,9 @@ use crate::view::origin::Origin;
 
 /// The time between the first two scans. It is the shortest that gives a useful %CPU.
 pub const FIRST_INTERVAL: Duration = Duration::from_millis(200);
-/// The shortest interval that %CPU is measured over after the first. A scan that follows the last
-/// one sooner, as after a key press, extends the current interval and does not start a new one.
+/// The shortest interval that %CPU is measured over, apart from [`FIRST_INTERVAL`]. A scan that
+/// comes sooner, as after a key press, is measured from the same baseline as the scan before it.
+/// Half the delay between frames is used if that is shorter.
 const MIN_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How often to read something that is costly to read.
@@ -38,7 +39,8 @@ pub struct Request {
     pub limit: Refresh,
 }
 
-/// The data for one screen: a scan, and what is computed from it and from the previous one.
+/// The data for one refresh of the display: a scan, and what is computed from it and the previous
+/// scan.
 pub struct Frame {
     pub snapshot: Arc<Snapshot>,
     pub context: Context,
@@ -49,11 +51,12 @@ pub struct Frame {
     /// Each record's %CPU over the interval, or NaN if there is no interval yet.
     pub cpu_percents: Vec<f32>,
     pub system: System,
+    /// The number of processes in each state.
     pub processes: StateCounts,
     /// The number of threads in each state. If this frame has no threads, only the total is
     /// current, and the other counts are from the last frame that had them.
     pub threads: StateCounts,
-    /// The age of those other counts.
+    /// How long ago the threads were last counted by state.
     pub thread_states_age: Duration,
     /// Whether this is the first scan of processes, or of threads, so that some rows have no %CPU
     /// yet.
@@ -73,8 +76,8 @@ impl Frame {
         self.snapshot.subject(index as usize) == Some(Subject::Process)
     }
 
-    /// Whether a record is for a thread. That of a single-threaded process is both a process and a
-    /// thread.
+    /// Whether a record is for a thread. The record of a single-threaded process counts as both a
+    /// process and a thread.
     pub fn is_thread(&self, index: u32) -> bool {
         throng_analysis::is_thread(&self.snapshot, index as usize)
     }
@@ -86,10 +89,11 @@ impl Frame {
     }
 }
 
-/// Spaces out a costly job so that it takes about 0.5% of the time, but runs it at least every 30
-/// seconds.
+/// Spaces out a costly job so that it takes about 0.5% of the elapsed time, but runs it at least
+/// every 30 seconds.
 #[derive(Default)]
 struct Throttle {
+    /// When the job may next run, or `None` if it has never run.
     due: Option<Instant>,
 }
 
@@ -98,6 +102,7 @@ impl Throttle {
     const PERIOD_PER_DURATION: u32 = 200;
     const MAX_PERIOD: Duration = Duration::from_secs(30);
 
+    /// Whether the job should run now.
     fn is_due(&self, refresh: Refresh) -> bool {
         refresh == Refresh::Always
             || (refresh == Refresh::Throttled && self.due.is_none_or(|due| Instant::now() >= due))
@@ -113,9 +118,12 @@ impl Throttle {
 /// Produces frames, and keeps what is needed to compute rates between them.
 pub struct Sampler {
     pub origin: Origin,
+    /// The processes to scan, or all if it is empty.
     pids: Vec<Pid>,
     locale: Locale,
+    /// The earlier scans, from which each task's %CPU is computed.
     series: Series,
+    /// The counters of `/proc/stat` at the previous scan.
     cpu_times: Vec<CpuTimes>,
     /// The last snapshot that had threads. The next scan reuses its records of idle processes.
     with_threads: Option<Arc<Snapshot>>,
@@ -123,7 +131,9 @@ pub struct Sampler {
     thread_states: StateCounts,
     threads_scanned: Instant,
     nearest_limit: Option<Limit>,
+    /// Paces the scans of threads that serve only to count them by state.
     thread_throttle: Throttle,
+    /// Paces the search for `nearest_limit`.
     limit_throttle: Throttle,
 }
 
@@ -153,8 +163,8 @@ impl Sampler {
         } else {
             Scope::Processes
         };
-        // Scan on one core. For a monitor, CPU time matters more than latency, and a second core
-        // would use a third more of it.
+        // Scan on one core. For a monitor, CPU time matters more than latency, and scanning on two
+        // cores would cost a third more CPU time.
         let fields = request.fields | Delta::FIELDS | Fields::STATE;
         let mut scan = self.origin.scan(fields).scope(scope).cores(1);
         if !self.pids.is_empty() {
@@ -181,6 +191,7 @@ impl Sampler {
         let is_first = !self.series.has_processes()
             || (request.threads == Refresh::Always && !self.series.has_threads());
         let delta = self.series.push(sample);
+        // A snapshot file never changes, so its %CPU is what `snapshot -d` measured, or unknown.
         let cpu_percents = match self
             .origin
             .snapshot_file()

@@ -21,7 +21,7 @@ pub struct Settings {
     pub shows_threads: bool,
     pub shows_arguments: bool,
     pub hides_idle: bool,
-    /// Whether TIME includes that of reaped children.
+    /// Whether TIME includes the CPU time of reaped children.
     pub with_children: bool,
     pub is_tree: bool,
     /// What to group threads by, or `None` to list tasks.
@@ -90,8 +90,8 @@ impl Settings {
         }
     }
 
-    /// Returns the source to read in place of `source`. Only those of TIME and COMMAND depend on
-    /// the settings.
+    /// Returns the source that a column reads under these settings, given its default `source`.
+    /// Only TIME and COMMAND depend on the settings.
     pub fn resolve(&self, source: &'static Source) -> &'static Source {
         if *source == TOP_TIME && self.with_children {
             &TOP_TIME_WITH_CHILDREN
@@ -105,10 +105,11 @@ impl Settings {
     }
 
     /// What a frame must contain for these settings. `summary` says how often to refresh two costly
-    /// parts of the summary: the counts of threads by state, and the nearest limit.
+    /// parts of the summary: the counts of threads by state, and the limit on tasks that is closest
+    /// to being reached.
     pub fn request(&self, summary: Refresh) -> Request {
-        // These are always read. All but the user come from the files that give the CPU times,
-        // which every frame reads anyway.
+        // These fields are always read. All but the user come from the files that give the CPU
+        // times, which every frame reads anyway.
         let mut fields = Fields::NAME
             | Fields::PARENT
             | Fields::SCHEDULING
@@ -190,14 +191,18 @@ impl Settings {
         Listing::Groups(groups)
     }
 
+    /// Filters and sorts a frame's tasks, and arranges them as a tree if the settings ask for one.
     fn rows(&self, frame: &Frame) -> Vec<Row> {
         let (mut printer, mut buffer) = (Printer::new(&frame.context), Vec::new());
         let is_filtered = self.selection.is_some() || !self.filter.is_empty();
         let is_expanding = !self.shows_threads && !self.expanded.is_empty();
-        // The process of the last row shown, if it is expanded. Its threads' records come next.
+        // The process that was shown most recently, if it is in `self.expanded`. Its threads'
+        // records come next.
         let mut expanded = None;
         let mut is_shown = |index: u32| {
             let is_idle = self.hides_idle && frame.cpu_percents[index as usize] == 0.0;
+            // A primary row is of the kind being listed, as opposed to a thread beneath an expanded
+            // process.
             let is_primary_row = if self.shows_threads {
                 frame.is_thread(index)
             } else {
@@ -231,6 +236,7 @@ impl Settings {
         }
 
         let (order, is_ascending) = self.order;
+        // %CPU is in the frame and not in the records, so `sort::order` cannot sort by it.
         match Some(self.resolve(order)).filter(|source| **source != TOP_CPU) {
             Some(source) => {
                 let key = SortKey {
@@ -260,7 +266,7 @@ impl Settings {
 
     /// For each record in `shown`, finds its parent in the tree. For a thread, that is the first
     /// shown record of its process. For a process in tree view, it is the first shown record of its
-    /// parent.
+    /// parent process. The result is indexed by record.
     fn parents(&self, frame: &Frame, shown: &[u32]) -> Vec<Option<u32>> {
         let links: Vec<_> = shown
             .iter()

@@ -20,8 +20,8 @@ pub struct System {
 }
 
 impl System {
-    /// Reads the current values. `times` holds the CPU counters from the previous call, and is
-    /// updated.
+    /// Reads the current values. `times` holds the counters of `/proc/stat` from the previous call,
+    /// and is replaced by the current counters.
     pub fn read(origin: &Origin, times: &mut Vec<CpuTimes>) -> Self {
         let text = |path| origin.text(path).unwrap_or_default();
         let earlier = std::mem::replace(times, CpuTimes::parse(&text("stat")));

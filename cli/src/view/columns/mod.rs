@@ -3,7 +3,7 @@
 //! A [`Column`] is one row of [`table`]: its keywords, its layout, and its [`Source`]. A source
 //! says which fields it needs, and turns a task into a [`Value`], which a [`Printer`] turns into
 //! text. Listings, JSON and sorting all start from that value, in `ps` and in `top`. [`top`]
-//! defines the columns that procps's `top` has, under its names for them.
+//! defines the columns of procps's `top`, under the names that `top -O` lists.
 
 mod cgroup;
 mod printer;
@@ -28,8 +28,8 @@ pub use value::{Command, Value};
 pub enum Align {
     Left,
     Right,
-    /// Right-aligned. A number is padded to the column's default width even if an earlier value has
-    /// overflowed and shifted the line.
+    /// Right-aligned. Unlike with `Right`, a number keeps its padding to the column's default width
+    /// even if an earlier value has overflowed and shifted the line.
     Padded,
     /// Left-aligned, and truncated to fit. As the last column, it takes the rest of the line.
     Elastic,
@@ -43,12 +43,13 @@ pub enum Align {
 
 /// Which rows show a column when a process and its threads have separate rows, as under `ps -m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rows {
+pub enum RowKind {
     Process,
     Thread,
     Both,
 }
 
+/// A function that computes a column's value for a task.
 type Read = for<'a> fn(&Task<'a>, &Context) -> Value<'a>;
 
 /// How to get a value from a task. Several columns can share one source.
@@ -66,20 +67,21 @@ pub struct Column {
     /// The default width in cells. `None` means the width of the host's highest PID.
     pub width: Option<u8>,
     pub align: Align,
-    pub rows: Rows,
+    pub rows: RowKind,
     pub source: &'static Source,
-    /// The value to sort by, which can be more precise than the one that is shown.
+    /// The value to sort by. It is usually `source`, but can be a more precise value, or whatever
+    /// other value procps sorts this column by.
     pub order: &'static Source,
 }
 
-/// Every source is a static, so they are compared by address.
+/// Every source is a static, so sources are compared by address.
 impl PartialEq for Source {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
     }
 }
 
-/// Every column is a static, so they are compared by address.
+/// Every column is a static, so columns are compared by address.
 impl PartialEq for Column {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
@@ -133,6 +135,7 @@ pub struct Modifiers {
 
 /// Everything that a column needs besides the task.
 pub struct Context {
+    /// The uptime, memory size and `pid_max` at the time of the scan.
     pub host: Host,
     pub modifiers: Modifiers,
     pub locale: Locale,
@@ -141,8 +144,9 @@ pub struct Context {
     booted: i64,
     /// The Unix time of the scan.
     pub now: i64,
+    /// The time from boot to the scan.
     uptime: Ticks,
-    /// Read on first use, because few listings need it.
+    /// The CPUs of each NUMA node. They are read on first use, because few listings need them.
     numa_nodes: OnceLock<Vec<NumaCpus>>,
 }
 
@@ -186,6 +190,7 @@ impl Context {
             .saturating_add(since_boot.div_euclid(Ticks::PER_SECOND as i64))
     }
 
+    /// The NUMA node that has this CPU.
     fn numa_node(&self, cpu: u32) -> Option<u32> {
         let nodes = self.numa_nodes.get_or_init(|| self.origin.numa_nodes());
         nodes

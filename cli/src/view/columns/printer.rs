@@ -14,6 +14,7 @@ use crate::view::text::{self, ShortStr, push_number};
 
 /// The length to which `docker ps` abbreviates a container's ID.
 const SHORT_ID_DIGITS: usize = 12;
+/// The width to which [`Command::ShortName`] is truncated.
 const SHORT_NAME_CELLS: usize = 8;
 /// If a user or group has a longer name, procps shows its ID.
 const MAX_ACCOUNT_NAME_BYTES: usize = 32;
@@ -25,13 +26,13 @@ pub struct Printer<'c> {
     groups: BTreeMap<u32, Option<Vec<u8>>>,
     terminals: BTreeMap<Device, Option<String>>,
     timestamps: TimestampFormatter,
-    /// The last account that fitted a [`ShortStr`], and its text.
+    /// The last user or group whose name fitted a [`ShortStr`], and that name.
     account: Option<((AccountKind, u32), ShortStr)>,
     /// The last timestamp that fitted a [`ShortStr`], and its text.
     timestamp: Option<((i64, TimestampStyle), ShortStr)>,
     /// The last command line that was shown for a thread, which its process's other threads share.
-    /// The parts are the key (the address of its bytes, and the width limit), its width, and its
-    /// text.
+    /// It is stored as `((address of the raw command line, width limit), width in cells, text)`,
+    /// where the first pair is the cache key.
     arguments: ((usize, usize), usize, Vec<u8>),
     /// A reusable buffer for text that has not yet been escaped for JSON.
     json_text: Vec<u8>,
@@ -81,6 +82,7 @@ impl<'c> Printer<'c> {
         }
     }
 
+    /// Appends the names of the groups whose decimal IDs are in `ids`, with commas between them.
     fn push_groups(&mut self, ids: &[u8], max_bytes: usize, out: &mut Vec<u8>) {
         for (index, id) in text::parse_numbers(ids).enumerate() {
             out.extend((index > 0).then_some(b','));
@@ -88,6 +90,7 @@ impl<'c> Printer<'c> {
         }
     }
 
+    /// The terminal's name, or `None` if it is unknown or `device` is 0, which means no terminal.
     fn terminal_name(&mut self, device: Device, style: TerminalStyle) -> Option<&str> {
         if device == Device(0) {
             return None;
@@ -133,7 +136,8 @@ impl<'c> Printer<'c> {
         out.len() > start
     }
 
-    /// Appends a value as JSON. The caller has already written `key` and the colon.
+    /// Appends a value as JSON. The caller has already written `key` and the colon. `key` is needed
+    /// for text that is not UTF-8, whose exact bytes follow in a second member named after it.
     #[inline]
     pub fn push_json(&mut self, key: &str, value: Value<'_>, task: &Task<'_>, out: &mut Vec<u8>) {
         let mut text = std::mem::take(&mut self.json_text);
@@ -146,14 +150,15 @@ impl<'c> Printer<'c> {
         self.json_text = text;
     }
 
+    /// Whether the task's environment follows its name or command line, as under `ps e`.
     fn shows_environment(&self, command: Command, task: &Task<'_>) -> bool {
         self.context.modifiers.with_environment
             && command != Command::ShortName
             && !task.environ.is_empty()
     }
 
-    /// The fast path of [`push_display`](Self::push_display). It returns the same text if that is
-    /// cheap to produce and fits a [`ShortStr`], and otherwise `None`.
+    /// The fast path of [`push_display`](Self::push_display). It returns the same text if the text
+    /// is cheap to produce and fits a [`ShortStr`], and otherwise `None`.
     #[inline(always)]
     pub fn short_str(&mut self, value: &Value<'_>, max_cells: usize) -> Option<ShortStr> {
         match *value {
@@ -190,6 +195,7 @@ impl<'c> Printer<'c> {
         }
     }
 
+    /// The name of a user or group, or its ID if it has no name. `None` if the text does not fit.
     fn short_account(&mut self, kind: AccountKind, id: u32) -> Option<ShortStr> {
         self.account_name(kind, id)
             .map_or(ShortStr::of_number(id.into(), 0), ShortStr::if_fits)

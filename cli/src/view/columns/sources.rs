@@ -8,7 +8,8 @@ use super::{Context, Source, cgroup};
 use crate::view::accounts::AccountKind::{self, Group, User};
 use crate::view::text::ShortStr;
 
-/// A row is a source's name, the fields that it needs, and a function of the task and the [`Context`].
+/// Defines a static [`Source`] for each row. A row is the source's name, the fields that it needs
+/// in brackets, and a closure that takes the task (`t`) and the [`Context`] (`c`).
 macro_rules! sources {
     ($($name:ident [$($field:ident)*] |$task:pat_param, $context:pat_param| $value:expr;)*) => {$(
         pub static $name: Source = Source {
@@ -33,13 +34,15 @@ sources! {
     SHORT_TERMINAL [TERMINAL] |t, _| Terminal(t.terminal, TerminalStyle::Short);
     THREADS [THREAD_COUNT] |t, _| number(t.threads);
 
-    // The fields that these two need depend on the modifiers: see `Source::needs`.
+    // The fields that `ARGUMENTS` and `NAME` need depend on the modifiers: see `Source::needs`.
     ARGUMENTS [] |_, c| {
         Value::Command(if c.modifiers.name_for_arguments { Command::Name } else { Command::Arguments })
     };
     NAME [] |_, c| {
         Value::Command(if c.modifiers.arguments_for_name { Command::Arguments } else { Command::Name })
     };
+    // The next two ignore the modifiers. They also serve as sort keys, and in that role
+    // `SHORT_NAME` is not truncated.
     SHORT_NAME [NAME] |_, _| Value::Command(Command::ShortName);
     BARE_ARGUMENTS [NAME STATE CMDLINE] |_, _| Value::Command(Command::Arguments);
     EXE [EXE] |t, _| text(t.exe);
@@ -49,6 +52,7 @@ sources! {
     // `PF_FORKNOEXEC` shows as 1, and `PF_SUPERPRIV` as 4.
     FLAGS [FLAGS] |t, _| number((t.flags >> 6) & 7);
     ALL_FLAGS [FLAGS] |t, _| number(t.flags);
+    // As procps does, drop a leading dot and leading underscores from the symbol.
     WCHAN [WCHAN] |t, _| {
         let name = t.wchan.strip_prefix(b".").unwrap_or(t.wchan);
         text(&name[name.iter().take_while(|&&byte| byte == b'_').count()..])
@@ -85,6 +89,8 @@ sources! {
     SYSTEM_TICKS [CPU_TIME] |t, _| number(t.cpu.system.0);
     CHILD_SYSTEM_TICKS [CHILD_CPU_TIME] |t, _| number(t.child_cpu.system.0);
     CPU_MINUTES [CPU_TIME] |t, c| Duration(seconds(cpu_ticks(t, c)), DurationStyle::Minutes);
+    // The next six are CPU time as a share of the task's age. They differ in unit, in their upper
+    // bound, and in whether reaped children count.
     CPU_PERCENT [CPU_TIME START_TIME] |t, c| number((cpu_per_mille(t, c) / 10).min(99));
     CPU_PER_MILLE [CPU_TIME START_TIME] |t, c| number(cpu_per_mille(t, c).min(999));
     CPU_TENTHS [CPU_TIME START_TIME] |t, c| Tenths(cpu_per_mille(t, c));
@@ -96,6 +102,7 @@ sources! {
     AGE [START_TIME] |t, c| Duration(seconds(c.age(t)), DurationStyle::Shortest);
     AGE_SECONDS [START_TIME] |t, c| number(seconds(c.age(t)));
     AGE_TICKS [START_TIME] |t, c| number(c.age(t));
+    // The start time relative to the scan, which is never positive. It is only sorted by.
     START_TICKS [START_TIME] |t, c| Number((c.age(t) as i64).saturating_neg());
     START_FULL [START_TIME] |t, c| Timestamp(c.started(t), TimestampStyle::Full);
     START_SECONDS [START_TIME] |t, c| Timestamp(c.started(t), TimestampStyle::Seconds);
@@ -103,6 +110,7 @@ sources! {
     START_COARSE [START_TIME] |t, c| Timestamp(c.started(t), TimestampStyle::Coarse);
 
     POLICY [SCHEDULING] |t, _| number(t.scheduling.policy);
+    // procps's abbreviations, indexed by the `SCHED_*` number.
     POLICY_NAME [SCHEDULING] |t, _| {
         let names = ["TS", "FF", "RR", "B", "ISO", "IDL", "DLN", "#7", "#8", "#9"];
         Value::Short(ShortStr::new(names.get(t.scheduling.policy as usize).unwrap_or(&"?").as_bytes()))
@@ -118,7 +126,8 @@ sources! {
         _ => number(t.scheduling.realtime_priority),
     };
     RAW_REALTIME_PRIORITY [SCHEDULING] |t, _| number(t.scheduling.realtime_priority);
-    // These are all the same priority, on the scales of different Unixes.
+    // These are all the `priority` field of `/proc/PID/stat`, on the scales of different Unixes.
+    // `FROM_N` means that the field's 0, which is nice -20, is shown as N.
     PRIORITY [SCHEDULING] |t, _| Number(priority(t));
     PRIORITY_HIGH_IS_URGENT [SCHEDULING] |t, _| Number(39 - priority(t));
     PRIORITY_API [SCHEDULING] |t, _| Number(-1 - priority(t));
@@ -148,6 +157,7 @@ sources! {
         bytes => number(bytes / 1024),
     };
     SHARED [SHARED] |t, _| number(t.memory.shared_kib);
+    // The proportional set size (PSS), and then the unique set size (USS).
     PROPORTIONAL [PROPORTIONAL] |t, _| number(t.memory.proportional_kib);
     UNIQUE [PROPORTIONAL] |t, _| number(t.memory.unique_kib);
     SWAPPED [SEGMENTS] |t, _| number(t.memory.swapped_kib);
@@ -168,6 +178,7 @@ sources! {
     OOM_SCORE [OOM] |t, _| Number(t.oom_score.into());
     OOM_ADJUST [OOM] |t, _| Number(t.oom_score_adjust.into());
 
+    // A process shows the signals pending for its whole thread group, and a thread only its own.
     PENDING [SIGNALS] |t, _| Signals(match t.subject {
         Subject::Process => t.signals.shared_pending,
         Subject::Thread => t.signals.pending,
@@ -212,18 +223,21 @@ sources! {
     TOP_RESIDENT [RESIDENT] |t, _| Kib(t.memory.resident_kib);
     TOP_SHARED [SHARED] |t, _| Kib(t.memory.shared_kib);
     TOP_MEMORY [RESIDENT] |t, c| Percent(percent(t.memory.resident_kib, c.host.memory_kib.unwrap_or(0)));
-    // It sorts as `RESIDENT` does. It is a source of its own so that the screen can flag one column as sorted.
+    // The sort key of %MEM. It equals `RESIDENT`, but `top` finds the sort column by comparing
+    // sources, and would otherwise mark both %MEM and RES.
     TOP_MEMORY_ORDER [RESIDENT] |t, _| number(t.memory.resident_kib);
 }
 
 impl Source {
-    /// Whether the value is the same for each thread of a process.
+    /// Whether the value is known to be the same for each thread of a process, so that `ps` need
+    /// not format it again for the next thread.
     pub fn is_process_wide(&self) -> bool {
         let wide = F::PARENT | F::SESSION | F::TERMINAL | F::THREAD_COUNT;
         *self == PID || (!self.fields.is_empty() && wide.contains(self.fields))
     }
 
-    /// The fields to read, given what the user has asked for.
+    /// The fields that a scan must read for this source: its `fields`, and any that `modifiers`
+    /// add.
     pub fn needs(&self, modifiers: super::Modifiers) -> F {
         let mut fields = self.fields;
         if modifiers.with_children && fields.contains(F::CPU_TIME) {
@@ -249,10 +263,12 @@ impl Source {
     }
 }
 
+/// An unsigned number as a value, saturating at `i64::MAX`.
 pub(super) fn number<'a>(number: impl Into<u64>) -> Value<'a> {
     Number(i64::try_from(number.into()).unwrap_or(i64::MAX))
 }
 
+/// As [`number`], but 0 means unknown and gives `Absent`.
 fn positive<'a>(value: u64) -> Value<'a> {
     if value == 0 { Absent } else { number(value) }
 }
@@ -265,6 +281,7 @@ fn text(bytes: &[u8]) -> Value<'_> {
     }
 }
 
+/// A user or group: by name, or by ID under `ps n`.
 fn account<'a>(kind: AccountKind, id: u32, context: &Context) -> Value<'a> {
     if context.modifiers.numeric {
         number(id)
@@ -281,6 +298,7 @@ fn priority(task: &Task<'_>) -> i64 {
     task.scheduling.priority.into()
 }
 
+/// The task's own count, plus that of its reaped children under `ps S`.
 fn with_children(own: u64, children: u64, context: &Context) -> u64 {
     if context.modifiers.with_children {
         own.saturating_add(children)
@@ -289,10 +307,12 @@ fn with_children(own: u64, children: u64, context: &Context) -> u64 {
     }
 }
 
+/// The CPU time of the task and its reaped children, whatever the modifiers.
 fn cumulative_ticks(task: &Task<'_>) -> u64 {
     task.cpu.total().0.saturating_add(task.child_cpu.total().0)
 }
 
+/// The task's CPU time, plus that of its reaped children under `ps S`.
 fn cpu_ticks(task: &Task<'_>, context: &Context) -> u64 {
     with_children(task.cpu.total().0, task.child_cpu.total().0, context)
 }
@@ -316,6 +336,7 @@ fn percent(part: u64, whole: u64) -> f32 {
     }
 }
 
+/// The size of the executable's text segment.
 fn code_bytes(task: &Task<'_>) -> u64 {
     task.addresses
         .code_end

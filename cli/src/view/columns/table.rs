@@ -4,10 +4,11 @@
 use throng_scan::Fields;
 
 use super::Align::*;
-use super::Rows::*;
+use super::RowKind::*;
 use super::sources::*;
 use super::{Column, Source, Value};
 
+/// A column's default width: a number of cells, or `pid` for the width of the host's highest PID.
 macro_rules! width {
     (pid) => {
         None
@@ -19,8 +20,8 @@ macro_rules! width {
 
 pub(super) use width;
 
-/// A source of `sources.rs` by its name, or one that only this column uses: `(FIELD |task| number)`.
-/// That gives `-` for a task that lacks the field.
+/// A column's source: either the name of a static in `sources.rs`, or an inline definition of the
+/// form `(FIELD |task| number)`. An inline source gives `-` for a task that lacks `FIELD`.
 macro_rules! source {
     ($name:ident) => {
         &$name
@@ -37,8 +38,9 @@ macro_rules! source {
     }};
 }
 
-/// A row is a column's keywords, header, width and alignment, the rows of `ps -m` that show it, its
-/// source, and what it sorts by if that differs.
+/// Defines [`COLUMNS`]. Each line gives a column's keywords, header, width and
+/// [alignment](super::Align), the [kind of row](super::RowKind) that shows it under `ps -m`, and
+/// its source. `by SOURCE` follows if the column sorts by another source.
 macro_rules! columns {
     ($($keywords:literal $header:literal $width:tt $align:ident $rows:ident
        $source:tt $(by $order:ident)?;)*) => {
@@ -256,7 +258,8 @@ columns! {
     "share"                  "-"        1   Right   Both    NOTHING by SHARED;
     "m_share"                "SHRD"     5   Right   Both    NOTHING by SHARED;
 
-    // Keywords from other Unixes, which print `-` here as in procps. Scripts and standard formats use them.
+    // Keywords from other Unixes, which print `-` here as in procps. Scripts use them, and so do
+    // predefined formats such as `ps -l`.
     "acflag acflg"           "ACFLG"    5   Right   Both    NOTHING;
     "addr"                   "ADDR"     4   Right   Both    NOTHING;
     "addr_1"                 "ADDR"     1   Left    Both    NOTHING;

@@ -1,10 +1,12 @@
-//! The columns that procps's `top` has, by its names for them. `top` also takes every keyword of `ps`.
+//! The columns of procps's `top`, under the names that `top -O` lists. throng's `top` also takes
+//! every keyword of `ps`.
 
 use super::table::width;
-use super::{Align, Column, Rows, sources};
+use super::{Align, Column, RowKind, sources};
 
-/// Defines a static for each row, and [`ALL`]. A row is its name here, its header, which is also its
-/// keyword, its least width, its alignment, its source, and what it sorts by if that differs.
+/// Defines a static [`Column`] for each line, and [`ALL`]. A line gives the static's name, and the
+/// column's header (which is also its keyword), minimum width, alignment and source. `by SOURCE`
+/// follows if the column sorts by another source.
 macro_rules! columns {
     ($($name:ident $header:literal $width:tt $align:ident $source:ident $(by $order:ident)?;)*) => {
         $(pub static $name: Column = Column {
@@ -12,12 +14,12 @@ macro_rules! columns {
             header: $header,
             width: width!($width),
             align: Align::$align,
-            rows: Rows::Both,
+            rows: RowKind::Both,
             source: &sources::$source,
             order: [$(&sources::$order,)? &sources::$source][0],
         };)*
 
-        /// In the order of `top -O`.
+        /// Every column, in the order of `top -O`.
         pub static ALL: &[&Column] = &[$(&$name),*];
     };
 }
@@ -98,7 +100,8 @@ pub fn find(name: &str) -> Option<&'static Column> {
         .find(|column| column.header.eq_ignore_ascii_case(name));
     own.copied()
         .or_else(|| match Column::find(name.as_bytes())?.1 {
-            // In `ps` these are averages over a task's life. Here they mean the last interval.
+            // In `ps`, columns such as `pcpu` are averages over a task's life. In `top` they all
+            // mean %CPU over the last interval.
             column if *column.order == sources::CPU_SHARE => Some(&CPU),
             column => Some(column),
         })

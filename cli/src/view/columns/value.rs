@@ -20,9 +20,9 @@ pub enum Value<'a> {
     Tenths(u64),
     /// A percentage that is shown to three decimal places.
     FinePercent(f32),
-    /// An amount of memory, which `top` scales to fit its column.
+    /// An amount of memory in KiB, which `top` scales to fit its column.
     Kib(u64),
-    /// CPU time, which `top` shows to a hundredth of a second.
+    /// CPU time in clock ticks, which `top` shows to a hundredth of a second.
     Ticks(u64),
     /// A percentage, which `top` shows to one decimal place.
     Percent(f32),
@@ -45,17 +45,18 @@ pub enum Value<'a> {
     Short(ShortStr),
     /// Arbitrary bytes, which are sanitized and truncated to fit.
     Text(&'a [u8]),
-    /// A security label. It is shown up to its first byte that is not printable ASCII, however wide
-    /// that is.
+    /// A security label. It is shown up to its first byte that is not printable ASCII, and is never
+    /// truncated to fit its column.
     Label(&'a [u8]),
     /// As `Text`, but the function computes the text from these bytes and appends it. If it appends
     /// nothing, the value is shown as `Absent` is.
     Derived(&'a [u8], fn(&[u8], &mut Vec<u8>)),
     /// A container's full ID, which a text listing abbreviates.
     Container(&'a [u8]),
-    /// Decimal group IDs, to be shown by name.
+    /// Decimal group IDs with spaces between them, to be shown by name.
     GroupNames(&'a [u8]),
-    /// The task's name or command line. In a tree, the lines are drawn before this value.
+    /// The task's name or command line. In a process tree, the branches are drawn just before this
+    /// value.
     Command(Command),
 }
 
@@ -151,6 +152,7 @@ pub fn push_raw_list(list: &[u8], out: &mut Vec<u8>) {
 /// spaces for newlines, and as `?` if it is empty.
 pub fn push_display_list(list: &[u8], out: &mut Vec<u8>) {
     let list = &list[..list.len().min(MAX_SHOWN_BYTES)];
+    // procps drops one final space or newline, as a program that rewrites its arguments may leave.
     let text = match list {
         [text @ .., b' ' | b'\n'] => text,
         _ => trim_trailing_nuls(list),

@@ -1,4 +1,4 @@
-//! Compares throng's output with procps's. Bytes must be equal, with two allowances.
+//! Compares throng's output with procps's. Bytes must be equal, with two exceptions.
 //!
 //! - The viewer lists itself, and the two are different programs. In a row that shows the viewer's
 //!   PID, the other words that hold a digit or a slash (sizes, times, masks, its path) may differ.

@@ -1,7 +1,7 @@
 //! throng and procps print the same bytes and exit with the same status, on the fixtures.
 //!
 //! Both run under the name `ps` with the same PID, arguments and environment. `compare` holds the
-//! only two allowances: for the viewer's own row, and for the passing of time.
+//! only two exceptions: for the viewer's own row, and for the passing of time.
 //!
 //! `ONLY_LINES=TEXT` narrows a run to the command lines that contain TEXT.
 

@@ -10,13 +10,13 @@ use throng_scan::{Fields, State, Task};
 use super::theme::Theme;
 use super::viewer::{Mode, Prompt, Viewer};
 use super::{help, meters};
-use crate::commands::top::cells::{self, RowFormatter, SizeFormat, SizedColumn};
 use crate::commands::top::groups;
 use crate::commands::top::sample::Frame;
 use crate::commands::top::settings::{Listing, Row, Settings};
+use crate::commands::top::task_row::{self, RowFormatter, SizeFormat, SizedColumn};
 use crate::view::columns::{Column, Printer, top};
 use crate::view::locale::Charset;
-use crate::view::text::clean;
+use crate::view::text::sanitize;
 
 /// On a narrower screen the least useful columns are hidden, to leave more space for the command.
 const WIDE: usize = 100;
@@ -24,7 +24,7 @@ const WIDE: usize = 100;
 /// header.
 const MIN_TABLE_LINES: usize = 4;
 
-/// Draws the whole screen. It also updates the viewer's page size, scroll position and columns.
+/// Draws the whole screen. It also updates the viewer's `page_rows`, `first_row` and `columns`.
 pub fn screen(viewer: &mut Viewer, buffer: &mut Buffer) {
     let (width, height) = (
         usize::from(buffer.area.width),
@@ -114,7 +114,7 @@ fn status(viewer: &Viewer) -> Line<'static> {
     ];
     let note = |text: String| {
         Span::styled(
-            format!("  {}", clean(text.as_bytes(), charset(viewer))),
+            format!("  {}", sanitize(text.as_bytes(), charset(viewer))),
             viewer.theme.color(Color::Yellow).bold(),
         )
     };
@@ -145,9 +145,9 @@ fn table(viewer: &mut Viewer, width: usize) -> Vec<Line<'static>> {
     };
     // The width is one more than the screen's, because the last column needs no space after it.
     let layout = |is_shown: &dyn Fn(&Column) -> bool| {
-        cells::layout(is_shown, &extra, frame.context.pid_digits(), width + 1)
+        task_row::layout(is_shown, &extra, frame.context.pid_digits(), width + 1)
     };
-    let is_wide = width >= WIDE + cells::total_width(&extra);
+    let is_wide = width >= WIDE + task_row::total_width(&extra);
     let mut columns = layout(&|column| {
         is_wide || ![&top::PRIORITY, &top::VIRTUAL, &top::SHARED].contains(&column)
     });
@@ -171,7 +171,7 @@ fn table(viewer: &mut Viewer, width: usize) -> Vec<Line<'static>> {
 
 /// Builds the header from each column's padded title and, for the sort column, whether the order is
 /// ascending. An arrow for the direction takes the place of the space after that title.
-fn header(viewer: &Viewer, cells: impl Iterator<Item = (String, Option<bool>)>) -> Line<'static> {
+fn header(viewer: &Viewer, titles: impl Iterator<Item = (String, Option<bool>)>) -> Line<'static> {
     let span = |(text, is_ascending): (String, Option<bool>)| {
         let Some(is_ascending) = is_ascending else {
             return Span::raw(text + " ");
@@ -189,9 +189,10 @@ fn header(viewer: &Viewer, cells: impl Iterator<Item = (String, Option<bool>)>) 
         );
         Span::styled(text, viewer.theme.highlight())
     };
-    Line::from_iter(cells.map(span)).style(viewer.theme.header())
+    Line::from_iter(titles.map(span)).style(viewer.theme.header())
 }
 
+/// The header, and a line for each of `rows[visible]`.
 fn task_lines(
     viewer: &Viewer,
     frame: &Frame,
@@ -211,7 +212,7 @@ fn task_lines(
     let title = |&(column, width): &SizedColumn| {
         let is_sorted = column.order == settings.order.0;
         (
-            cells::header((column, width)),
+            task_row::header((column, width)),
             is_sorted.then_some(settings.order.1),
         )
     };
@@ -231,9 +232,12 @@ fn task_lines(
         for &(column, width) in columns {
             let mut text = Vec::new();
             if *column == top::COMMAND {
-                let tree_lines = tree_lines(rows, row, width, frame.context.locale.charset);
-                line.push_span(Span::styled(tree_lines, theme.label()));
+                let tree_branches = tree_branches(rows, row, width, frame.context.locale.charset);
+                line.push_span(Span::styled(tree_branches, theme.label()));
                 formatter.push(
+                    // Format enough to fill the column after `scroll_x` characters are dropped,
+                    // each of which may be two cells wide. The extra cell keeps a final `+` off the
+                    // screen.
                     (column, 2 * viewer.scroll_x + width + 1),
                     &task,
                     percent,
@@ -256,7 +260,7 @@ fn task_lines(
             if *column == top::COMMAND && is_other_thread && settings.shows_arguments {
                 text = format!(
                     "{{{}}} {text}",
-                    clean(task.name, frame.context.locale.charset)
+                    sanitize(task.name, frame.context.locale.charset)
                 );
             }
             line.push_span(Span::styled(
@@ -293,9 +297,10 @@ fn style(
     }
 }
 
-/// The lines of the tree that precede a row's command. For a deep row the outermost levels are
-/// dropped, so that the lines take at most half of `max_cells`.
-fn tree_lines(rows: &[Row], row: usize, max_cells: usize, charset: Charset) -> String {
+/// The branches of the tree that precede a row's command. For a deep row the outermost levels are
+/// dropped, so that the branches take at most half of `max_cells`.
+fn tree_branches(rows: &[Row], row: usize, max_cells: usize, charset: Charset) -> String {
+    // Indexed by whether the level is the row's own, and then by whether a sibling follows.
     let pieces = if charset == Charset::Utf8 {
         [["  ", "│ "], ["└ ", "├ "]]
     } else {
@@ -316,8 +321,10 @@ fn tree_lines(rows: &[Row], row: usize, max_cells: usize, charset: Charset) -> S
     levels.into_iter().rev().collect()
 }
 
+/// The header, and a line for each group.
 fn group_lines(viewer: &Viewer, groups: &[Group], width: usize) -> Vec<Line<'static>> {
     let ((sorted, is_ascending), theme) = (viewer.settings.group_order, viewer.theme);
+    // The columns to drop on a narrow screen.
     let is_minor = |column| {
         viewer.settings.by == Some(By::Name)
             && column != sorted
@@ -358,7 +365,7 @@ fn group_lines(viewer: &Viewer, groups: &[Group], width: usize) -> Vec<Line<'sta
 /// The bottom line: a prompt, a message, or as many key hints as fit.
 fn last_line(viewer: &Viewer, width: usize) -> Line<'static> {
     let theme = viewer.theme;
-    let sanitize = |text: &str| clean(text.as_bytes(), charset(viewer));
+    let sanitize = |text: &str| sanitize(text.as_bytes(), charset(viewer));
     let message = viewer
         .message
         .as_deref()

@@ -1,7 +1,7 @@
 //! The text of the help page, and of the key hints on the last line.
 
-/// Keys and what they do. The page must fit a terminal of 80 by 24; the assertion below checks the
-/// width.
+/// Keys and what they do. The page must fit a terminal of 80 by 24; the assertion below checks that
+/// a key's 16 cells, a space and the text fit in 80.
 pub const KEYS: [(&str, &str); 20] = [
     (
         "Arrows PgUp PgDn",

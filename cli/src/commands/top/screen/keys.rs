@@ -15,7 +15,8 @@ const MAX_SEQUENCE_BYTES: usize = 32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
     Char(char),
-    /// A character within a bracketed paste. It can be text for a prompt, but never a command.
+    /// A character within a bracketed paste. A prompt accepts it as text, but it never acts as a
+    /// key binding.
     Pasted(char),
     /// Ctrl and a letter, which is given in lower case.
     Control(char),
@@ -41,6 +42,7 @@ pub struct KeyDecoder {
     bytes: Vec<u8>,
     /// When the last input arrived.
     last_input: Option<Instant>,
+    /// Whether the input is between the sequences that start and end a bracketed paste.
     is_pasting: bool,
 }
 
@@ -86,8 +88,8 @@ impl KeyDecoder {
     }
 }
 
-/// Decodes the first character or escape sequence. It returns its length and its key, if it is a
-/// known one, or `None` if it is incomplete.
+/// Decodes the first character or escape sequence. It returns `None` if that is incomplete.
+/// Otherwise it returns the length in bytes, with the key if the sequence is known.
 fn parse(bytes: &[u8]) -> Option<(usize, Option<Key>)> {
     let one = |key| Some((1, Some(key)));
     match *bytes {
@@ -119,7 +121,8 @@ fn parse(bytes: &[u8]) -> Option<(usize, Option<Key>)> {
     }
 }
 
-/// Decodes a CSI or SS3 escape sequence from its parameter bytes and its final byte.
+/// Decodes a CSI (`ESC [`) or SS3 (`ESC O`) escape sequence from its parameter bytes and its final
+/// byte.
 fn decode_sequence(parameters: &[u8], last: u8) -> Option<Key> {
     let first = parameters.split(|&byte| byte == b';').next();
     let number = first.and_then(|digits| str::from_utf8(digits).ok()?.parse::<u8>().ok());

@@ -1,5 +1,5 @@
-//! The summary above the table: bar meters for CPU, memory, swap and the nearest limit, with counts
-//! beside them.
+//! The summary above the table: bar meters for CPU, memory, swap and the limit on tasks that is
+//! closest to being reached, with counts beside them.
 
 use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
@@ -8,11 +8,11 @@ use throng_archive::Metadata;
 
 use super::theme::Theme;
 use crate::commands::top::batch::{time_of_day, uptime};
-use crate::commands::top::cells::{brief_size, percent};
 use crate::commands::top::sample::Frame;
+use crate::commands::top::task_row::{brief_size, percent};
 use crate::view::columns::Context;
 use crate::view::limit;
-use crate::view::text::{clean, counted};
+use crate::view::text::{counted, sanitize};
 
 /// The color for each of [`CpuUsage::MODES`].
 const CPU_COLORS: [Color; CpuUsage::MODES.len()] = {
@@ -21,13 +21,16 @@ const CPU_COLORS: [Color; CpuUsage::MODES.len()] = {
 };
 /// If the counts of threads by state are at least this old, their age is shown.
 const STALE_SECONDS: u64 = 2;
+/// The width of the label to the left of a meter's bar.
 const LABEL_CELLS: usize = 5;
+/// The minimum width of one CPU's meter, including its label and brackets.
 const MIN_METER_WIDTH: usize = 13;
 /// The width to leave for the text to the right of the meters.
 const TEXT_CELLS: usize = 46;
 
 /// Draws a meter such as `Mem  [||||     534M/23.5G]` in `width` cells. Each of `parts` is a
-/// fraction of the whole bar, and its color.
+/// segment of the bar: its fraction of the whole, and its color. `text` overwrites the bar's right
+/// end.
 fn meter(
     label: &str,
     parts: &[(f64, Color)],
@@ -109,8 +112,8 @@ pub fn each_cpu(frame: &Frame, width: usize, height: usize, theme: Theme) -> Vec
     lines
 }
 
-/// The four lines of meters, followed by a line for a snapshot file and a line for stuck processes,
-/// where those apply.
+/// The four lines of meters, followed by a line for a snapshot file and a line for processes whose
+/// `/proc` files hang, where those apply.
 pub fn summary(frame: &Frame, width: usize, theme: Theme) -> Vec<Line<'static>> {
     let meter_width = (width / 2)
         .min(width.saturating_sub(TEXT_CELLS))
@@ -235,5 +238,5 @@ fn snapshot_title(metadata: &Metadata, context: &Context) -> String {
             .filter(|part| !part.0)
             .flat_map(|part| part.1.bytes()),
     );
-    clean(&text, context.locale.charset)
+    sanitize(&text, context.locale.charset)
 }

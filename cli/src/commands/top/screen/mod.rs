@@ -26,8 +26,8 @@ use scanner::Scanner;
 use terminal::{Event, Terminal};
 use viewer::{AfterKey, Viewer};
 
-/// The shortest time between frames. Without one, the screen would be unreadable and scans would
-/// leave no time to handle keys.
+/// The shortest time between frames. Without this minimum, the screen would be unreadable and scans
+/// would leave no time to handle keys.
 const MIN_DELAY: Duration = Duration::from_millis(10);
 
 /// Runs the event loop until the user quits, the terminal hangs up, or `-n` is reached.
@@ -49,8 +49,8 @@ pub fn run(options: &Options, settings: Settings, sampler: Sampler) -> Result<()
                     .as_ref()
                     .is_some_and(|frame| !frame.satisfies(request)))
         {
-            // Skip the costly search for the nearest limit, so that the first screen appears
-            // quickly.
+            // Skip the costly search for the limit closest to being reached, so that the first
+            // screen appears quickly.
             if frames == 0 {
                 request.limit = Refresh::Never;
             }

@@ -75,7 +75,8 @@ impl Scanner {
     /// Starts a scan. If there is no background thread, it returns only when the scan is done.
     pub fn request(&mut self, request: Request) {
         self.is_busy = true;
-        // Try again on every request, because a host that was out of PIDs may have one by now.
+        // Try again on every request, because a host that was out of PIDs may have a free PID by
+        // now.
         if self.worker.is_none() {
             let ((sender, requests), shared) = (channel(), self.shared.clone());
             let started = std::thread::Builder::new().spawn(move || {

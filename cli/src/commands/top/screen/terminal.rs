@@ -1,7 +1,7 @@
 //! The terminal: setting it up, waiting for input and signals, and drawing on it.
 //!
-//! Its modes are restored on every way out: a normal exit, a panic, or a catchable signal that ends
-//! or stops the process.
+//! The terminal's modes are restored on every way out: a normal exit, a panic, or a catchable
+//! signal that ends or stops the process.
 
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
@@ -25,9 +25,10 @@ use crate::view::{Failure, output};
 const ENTER: &[u8] = b"\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[?2004h";
 /// Resets the text attributes, and undoes [`ENTER`].
 const LEAVE: &[u8] = b"\x1b[0m\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[?1049l";
+/// Resets the text attributes, and clears the screen.
 const CLEAR: &[u8] = b"\x1b[0m\x1b[2J";
 
-/// The largest width and height to draw. It bounds the memory that a bogus window size can cost.
+/// The largest width and height to draw. They bound the memory that a bogus window size can cost.
 const MAX_CELLS: (u16, u16) = (1024, 512);
 
 /// The signals to receive through a signalfd: those that would end or stop the process, and those
@@ -35,8 +36,8 @@ const MAX_CELLS: (u16, u16) = (1024, 512);
 fn handled_signals() -> Vec<i32> {
     use libc::*;
     // `SIGTTIN` and `SIGTTOU` must still stop a background process. `SIGCHLD` and `SIGURG` are
-    // ignored by default. Rust's runtime ignores `SIGPIPE`, and handles the last two to report
-    // stack overflows.
+    // ignored by default. Rust's runtime ignores `SIGPIPE`, and handles `SIGSEGV` and `SIGBUS` to
+    // report stack overflows.
     let unhandled = [SIGTTIN, SIGTTOU, SIGCHLD, SIGURG, SIGPIPE, SIGSEGV, SIGBUS];
     (1..32)
         .chain(SIGRTMIN()..=SIGRTMAX())
@@ -51,6 +52,7 @@ static SAVED_MODES: Mutex<Option<Termios>> = Mutex::new(None);
 /// Why [`Terminal::wait`] returned.
 pub enum Event {
     Input(Vec<u8>),
+    /// The background scan has finished.
     FrameReady,
     /// The window was resized, or the process was continued after a stop.
     Redraw,
@@ -165,6 +167,7 @@ impl Terminal {
         Ok(match fds.map(|fd| !fd.revents().is_empty()) {
             [true, ..] => {
                 let _ = rustix::io::read(&self.signals, &mut bytes);
+                // The first field of `signalfd_siginfo` is the signal's number.
                 self.handle_signal(i32::from_ne_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]))?;
                 Event::Redraw
             }
@@ -178,9 +181,9 @@ impl Terminal {
         })
     }
 
-    /// Handles a signal from the signalfd. For one that ends or stops the process, it restores the
-    /// terminal and lets the signal take effect. If the process goes on, it sets the terminal up
-    /// again.
+    /// Handles a signal from the signalfd. For a signal that ends or stops the process, it restores
+    /// the terminal and lets the signal take effect. If the process goes on, it sets the terminal
+    /// up again.
     fn handle_signal(&mut self, signal: i32) -> Result<(), Failure> {
         self.invalidate();
         match signal {

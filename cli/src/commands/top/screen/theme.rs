@@ -10,10 +10,11 @@ pub struct Theme {
 impl Theme {
     pub fn from_environment() -> Self {
         Self {
-            has_color: crate::view::arguments::variable("NO_COLOR").is_none(),
+            has_color: crate::view::arguments::env_var("NO_COLOR").is_none(),
         }
     }
 
+    /// `colored`, or `plain` under `NO_COLOR`.
     fn or_plain(self, colored: Style, plain: Style) -> Style {
         if self.has_color { colored } else { plain }
     }
@@ -30,6 +31,7 @@ impl Theme {
         Style::new().dim()
     }
 
+    /// The style of something that needs attention, such as a zombie or a nearly exhausted limit.
     pub fn alarm(self) -> Style {
         self.color(Color::LightRed).bold()
     }

@@ -9,17 +9,17 @@ use throng_scan::{Pid, Ticks, Tid};
 
 use super::keys::Key;
 use super::theme::Theme;
-use crate::commands::top::cells;
 use crate::commands::top::groups;
 use crate::commands::top::options::{Options, select_user};
 use crate::commands::top::sample::{Frame, Refresh, Request};
 use crate::commands::top::settings::{Listing, Settings};
+use crate::commands::top::task_row;
 use crate::view::arguments;
 use crate::view::columns::{Column, Printer, top};
 use crate::view::origin::Origin;
 use crate::view::select::{self, Rule, Selection};
 use crate::view::signal::{Signal, Target};
-use crate::view::text::clean;
+use crate::view::text::sanitize;
 
 /// How many characters the Left and Right keys scroll the command by.
 const SCROLL_STEP: usize = 8;
@@ -72,8 +72,9 @@ pub enum Mode {
 /// Identifies a row across frames, so that the cursor can follow it.
 #[derive(PartialEq)]
 enum RowId {
-    /// The flag is false for a thread's row under an expanded process. That tells the main thread's
-    /// row from the process's, which has the same ID.
+    /// A TID, and whether the row is a top-level one. The flag is false for a thread that Enter has
+    /// shown beneath its process. That tells the main thread's row from the process's row, which
+    /// has the same ID.
     Task(Tid, bool),
     Group(GroupKey),
 }
@@ -84,6 +85,7 @@ struct SavedGroupView {
     settings: Settings,
     selection_title: String,
     grouper: Grouper,
+    /// The group whose tasks are shown. The cursor returns to it.
     opened: GroupKey,
 }
 
@@ -177,8 +179,9 @@ impl Viewer {
     /// Rebuilds the rows from the current frame, and keeps the cursor on the row that it follows.
     fn arrange(&mut self) {
         let Some(frame) = &self.frame else { return };
-        // Until the right scan arrives, tasks are shown even though some may be missing or out of
-        // order. Groups are not, because wrong counts would become the baseline for their growth.
+        // Until a frame with the data for the new settings arrives, tasks are shown even though
+        // some may be missing or out of order. Groups are not shown, because wrong counts would
+        // become the baseline for their growth.
         self.listing = if self.settings.by.is_some() && self.is_waiting() {
             Listing::Groups(Vec::new())
         } else {
@@ -192,6 +195,7 @@ impl Viewer {
         self.cursor = self.cursor.min(self.listing.len().saturating_sub(1));
     }
 
+    /// What identifies the row at this index, if there is such a row.
     fn row_id(&self, row: usize) -> Option<RowId> {
         let frame = self.frame.as_ref()?;
         Some(match &self.listing {
@@ -206,11 +210,14 @@ impl Viewer {
         })
     }
 
+    /// Moves the cursor to a row, or to the last row if `row` is past it, and follows that row from
+    /// now on.
     fn move_to(&mut self, row: usize) {
         self.cursor = row.min(self.listing.len().saturating_sub(1));
         self.followed = self.row_id(self.cursor);
     }
 
+    /// Moves the cursor to the first row, and keeps it there whichever task that row shows.
     fn go_to_top(&mut self) {
         (self.cursor, self.followed) = (0, None);
     }
@@ -224,7 +231,7 @@ impl Viewer {
                 self.mode = mode;
                 return AfterKey::Repaint;
             }
-            (Mode::Prompting(prompt, text), _) => return self.edit(prompt, text, key),
+            (Mode::Prompting(prompt, text), _) => return self.edit_prompt(prompt, text, key),
             (mode, Key::Pasted(_)) => self.mode = mode,
             (Mode::Help, _) => {}
             (Mode::Confirming(target, signal), Key::Char('y' | 'Y')) => {
@@ -242,7 +249,8 @@ impl Viewer {
         AfterKey::Continue
     }
 
-    /// Handles the keys that do not change the rows. Returns whether `key` was one of them.
+    /// Handles the keys that do not change the rows: those that move the cursor, scroll, pause, or
+    /// open a prompt or the help page. Returns whether `key` was one of them.
     fn navigate(&mut self, key: Key) -> bool {
         let mut open_prompt = |prompt, text: &str| self.mode = Mode::Prompting(prompt, text.into());
         match key {
@@ -253,7 +261,7 @@ impl Viewer {
             Key::Char('u' | 'U') => open_prompt(Prompt::User, ""),
             Key::Char('d' | 's') => open_prompt(Prompt::Delay, ""),
             Key::Function(3) if self.search.is_empty() => open_prompt(Prompt::Search, ""),
-            Key::Char('n' | '&') | Key::Function(3) => self.find(self.cursor + 1),
+            Key::Char('n' | '&') | Key::Function(3) => self.find_next(self.cursor + 1),
             Key::Char('k') | Key::Function(9) => match self.signal_target() {
                 Ok(target) => self.mode = Mode::Prompting(Prompt::Signal(target), String::new()),
                 Err(error) => self.message = Some(error.into()),
@@ -320,7 +328,7 @@ impl Viewer {
                 }) ^= true;
                 self.go_to_top();
             }
-            Key::Enter | Key::Char('+' | '-') => self.open(),
+            Key::Enter | Key::Char('+' | '-') => self.expand_row(),
             Key::Char('=') | Key::Escape => {
                 if settings.selection.take().is_some() {
                     self.grouper = Grouper::default();
@@ -341,7 +349,7 @@ impl Viewer {
             Some(_) => {
                 self.settings.group_order = (group_column, group_column == groups::Column::Title)
             }
-            None => self.settings.order = (column.order, cells::is_left_aligned(column)),
+            None => self.settings.order = (column.order, task_row::is_left_aligned(column)),
         }
         self.go_to_top();
     }
@@ -363,8 +371,9 @@ impl Viewer {
         self.sort_by(column.copied().unwrap_or(&top::CPU), group_column);
     }
 
-    /// Shows or hides the threads of the cursor's process, or shows the tasks of its group.
-    fn open(&mut self) {
+    /// Shows or hides the threads of the cursor's process, or, in the table of groups, shows the
+    /// tasks of the cursor's group.
+    fn expand_row(&mut self) {
         let (Some(frame), settings) = (&self.frame, &mut self.settings) else {
             return;
         };
@@ -416,7 +425,7 @@ impl Viewer {
 
     /// Moves the cursor to the first row from `start` on that contains the search text, wrapping
     /// around.
-    fn find(&mut self, start: usize) {
+    fn find_next(&mut self, start: usize) {
         let Some(frame) = self.frame.as_ref().filter(|_| !self.search.is_empty()) else {
             return;
         };
@@ -440,24 +449,26 @@ impl Viewer {
     }
 
     /// Handles a key at a prompt. A search or a filter takes effect as it is typed.
-    fn edit(&mut self, prompt: Prompt, mut text: String, key: Key) -> AfterKey {
+    fn edit_prompt(&mut self, prompt: Prompt, mut text: String, key: Key) -> AfterKey {
         match key {
             Key::Char(character) | Key::Pasted(character) => text.push(character),
             Key::Backspace => drop(text.pop()),
             Key::Control('u') | Key::Escape => text.clear(),
             Key::Enter => {
-                return self.accept(prompt, text.trim()).unwrap_or_else(|error| {
-                    self.message = Some(error);
-                    AfterKey::Continue
-                });
+                return self
+                    .submit_prompt(prompt, text.trim())
+                    .unwrap_or_else(|error| {
+                        self.message = Some(error);
+                        AfterKey::Continue
+                    });
             }
             _ => {}
         }
         match (&prompt, key) {
-            (Prompt::Search, Key::Function(3) | Key::Down) => self.find(self.cursor + 1),
+            (Prompt::Search, Key::Function(3) | Key::Down) => self.find_next(self.cursor + 1),
             (Prompt::Search, _) => {
                 self.search = text.to_lowercase();
-                self.find(self.cursor);
+                self.find_next(self.cursor);
             }
             (Prompt::Filter, _) => {
                 self.settings.filter = text.to_lowercase();
@@ -472,12 +483,15 @@ impl Viewer {
     }
 
     /// Acts on the text of a prompt when Enter is pressed.
-    fn accept(&mut self, prompt: Prompt, text: &str) -> Result<AfterKey, String> {
+    fn submit_prompt(&mut self, prompt: Prompt, text: &str) -> Result<AfterKey, String> {
         match prompt {
             Prompt::Search | Prompt::Filter => {}
             Prompt::User => {
-                self.settings.selection =
-                    select_user(&self.origin, text.as_bytes(), &[select::Key::EffectiveUser])?;
+                self.settings.selection = select_user(
+                    &self.origin,
+                    text.as_bytes(),
+                    &[select::Attribute::EffectiveUser],
+                )?;
                 // Reset the baseline for growth, because selecting other tasks changes the groups'
                 // sizes.
                 (self.selection_title, self.grouper, self.saved_group_view) =
@@ -507,7 +521,7 @@ impl Viewer {
         if self.is_secure {
             return Err("No signals are sent under -s.");
         }
-        if !self.origin.is_live() {
+        if !self.origin.is_real_procfs() {
             return Err("These tasks are not the running kernel's, so no signal can reach them.");
         }
         let (Some(frame), Listing::Tasks(rows)) = (&self.frame, &self.listing) else {
@@ -517,6 +531,7 @@ impl Viewer {
             .get(self.cursor)
             .ok_or("There is no process to signal.")?
             .0;
+        // `row` is an index of a record, and a process's record precedes those of its threads.
         let process = (0..=row)
             .rev()
             .find(|&index| frame.is_process(index))
@@ -530,7 +545,7 @@ impl Viewer {
             title: format!(
                 "process {} ({})",
                 process.pid,
-                clean(process.name, frame.context.locale.charset)
+                sanitize(process.name, frame.context.locale.charset)
             ),
         })
     }

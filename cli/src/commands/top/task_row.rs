@@ -16,7 +16,8 @@ static DEFAULT_COLUMNS: [&Column; 12] = [
     &PID, &USER, &PRIORITY, &NICE, &VIRTUAL, &RESIDENT, &SHARED, &STATE, &CPU, &MEMORY, &TIME_PLUS,
     &THREADS,
 ];
-/// A column of `--fields` is as wide as its widest value, but text is truncated to this width.
+/// A column of `--fields` is as wide as its widest value, but a text value is truncated to this
+/// width.
 const MAX_EXTRA_WIDTH: usize = 40;
 /// A column of PIDs is at least this wide.
 const MIN_PID_WIDTH: usize = 5;
@@ -42,7 +43,7 @@ pub const UNITS: [char; 6] = ['K', 'M', 'G', 'T', 'P', 'E'];
 #[derive(Clone, Copy)]
 pub enum SizeFormat {
     /// As in procps: in this unit, or in the first larger one in which the value fits its column.
-    From(Scale),
+    AtLeast(Scale),
     /// As [`brief_size`] formats them.
     Brief,
 }
@@ -68,7 +69,7 @@ pub fn header((column, width): SizedColumn) -> String {
 /// Chooses the columns of a row and their widths: the default columns that `is_shown` accepts, then
 /// `extra`, then the command, which takes the rest of the line.
 ///
-/// Each column is followed by a space. Those at the end that do not fit in `line_width` are
+/// Each column is followed by a space. Columns at the end that do not fit in `line_width` are
 /// dropped.
 pub fn layout(
     is_shown: impl Fn(&Column) -> bool,
@@ -195,8 +196,9 @@ impl RowFormatter<'_> {
         out.len() - start
     }
 
+    /// Appends an amount of memory in the format `self.sizes`, trying to fit it in `width`.
     fn push_size(&self, kib: u64, width: usize, out: &mut Vec<u8>) {
-        let SizeFormat::From(smallest) = self.sizes else {
+        let SizeFormat::AtLeast(smallest) = self.sizes else {
             return out.extend_from_slice(brief_size(kib).as_bytes());
         };
         let start = out.len();
@@ -276,7 +278,8 @@ pub fn brief_size(kib: u64) -> String {
 }
 
 /// Appends CPU time as procps does: `5:07.25` (minutes and seconds) up to six hours, `7,30` (hours
-/// and minutes) up to four days, `5d+3h` up to two weeks, and then `3w+2d`.
+/// and minutes) up to four days, `5d+3h` up to two weeks, and then `3w+2d`. The days after the
+/// weeks are dropped if they do not fit in `width`.
 fn push_time(ticks: u64, width: usize, out: &mut Vec<u8>) {
     let seconds = ticks / Ticks::PER_SECOND;
     let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
