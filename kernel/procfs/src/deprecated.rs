@@ -12,7 +12,7 @@ pub type Numbers = crate::NamespaceIds;
 #[deprecated(note = "renamed to `RangeSink`")]
 pub type Window<'b> = crate::RangeSink<'b>;
 
-// These two are re-exports, because a type alias cannot name a trait or be used in
+// `Place` and `Facts` are re-exports, because a type alias cannot name a trait or be used in
 // `use Place::*`. The compiler does not warn about a deprecated re-export.
 #[deprecated(note = "renamed to `Directory`")]
 #[doc(no_inline)]

@@ -1,4 +1,4 @@
-//! Linux's `/proc` without `std`: a task record, parsers and printers for its files, and the file
+//! Linux's `/proc` without `std`: a task record, parsers and formatters for its files, and the file
 //! system itself. Nothing here allocates, and there is no unsafe code.
 //!
 //! # Parsing
@@ -7,9 +7,10 @@
 //! strings from the text they were read from. Names, arguments and paths are bytes: the kernel
 //! promises no encoding, and a name may hold `)`, a newline or 0xFF.
 //!
-//! No single file fills a `Task`. Its members come in groups called [`Fields`], and
-//! [`Task::fields`] says which are known; the other members are zero or empty. Each parser adds
-//! the fields that its file holds, and leaves the task unchanged if the text is malformed.
+//! No single file fills a `Task`. Its members come in groups that are read together, and such a
+//! group is called a *field*. [`Fields`] is a set of them. [`Task::fields`] says which fields are
+//! known; the members of the others are zero or empty. Each parser adds the fields that its file
+//! holds, and leaves the task unchanged if the text is malformed.
 //!
 //! ```
 //! use throng_procfs::{Fields, Pid, State, Task};
@@ -33,16 +34,18 @@
 //! SystemInfo (memory, CPUs, extras) -+                +-- read -----> Sink
 //! ```
 //!
-//! Three words recur in these pages. The *host* is the kernel or program that serves the file
+//! Four words recur in these pages. The *host* is the kernel or program that serves the file
 //! system. The *reader* is the process that is reading it. A *view* is the host's type that
-//! implements [`Tasks`] and [`SystemInfo`]; it supplies the data as one reader may see it.
+//! implements [`Tasks`] and [`SystemInfo`]; it supplies the data as one reader may see it. An
+//! [*extra*](Extra) is a file, link or directory that the host adds to the built-in ones.
 //!
 //! A [`Procfs`] has no state of its own. The host keeps a [`Node`] for each inode and a [`Cursor`]
 //! for each open directory. Both are plain values that hold no reference to a task. The host's VFS
 //! checks permissions, follows links and buffers the contents of an open file.
 //!
-//! A kernel that already has a procfs can use the parts alone: [`Cursor`], and the `write` methods
-//! of [`TaskInfo`], [`MemoryInfo`], [`Load`], [`Cpu`], [`Activity`], [`Slab`] and [`IpcObject`].
+//! A kernel that already has a procfs can use two parts without `Procfs`: [`Cursor`], and the
+//! `write` methods of [`TaskInfo`], [`MemoryInfo`], [`Load`], [`Cpu`], [`Activity`], [`Slab`] and
+//! [`IpcObject`].
 //!
 //! ```
 //! use throng_procfs::{Pid, TaskInfo, Task, Tid};

@@ -12,7 +12,8 @@ impl Fields {
 
 impl<'a> Task<'a> {
     /// Fills `tid` and [`Fields::STAT`] from the text of a `stat` file, in time linear in its
-    /// length. The file does not say which process a thread belongs to.
+    /// length. It leaves `pid` alone, because the file does not say which process a thread belongs
+    /// to.
     ///
     /// The resident size is skipped: the kernel only estimates it in this file, with an error that
     /// grows with the number of CPUs.
@@ -34,7 +35,7 @@ impl<'a> Task<'a> {
             _ => return Err(ParseError::at("state")),
         };
         task.parent = Pid(words.number("ppid")?);
-        // A task that is being reaped has -1 for these.
+        // A task that is being reaped has -1 for its process group and session.
         task.process_group = optional_pid(words, "pgrp")?.unwrap_or_default();
         task.session = optional_pid(words, "session")?.unwrap_or_default();
         task.terminal = Device(words.number::<i32>("tty_nr")?.cast_unsigned());
@@ -51,17 +52,18 @@ impl<'a> Task<'a> {
         task.scheduling.priority = words.number("priority")?;
         task.scheduling.nice = words.number("nice")?;
         task.threads = words.number("num_threads")?;
-        words.skip_words(1);
+        words.skip_words(1); // `itrealvalue`
         task.started = Ticks(words.number("starttime")?);
         task.memory.virtual_kib = words.number::<u64>("vsize")? / 1024;
-        words.skip_words(1);
+        words.skip_words(1); // `rss`
         task.memory.resident_limit_bytes = words.number("rsslim")?;
         task.addresses.code_start = words.number("startcode")?;
         task.addresses.code_end = words.number("endcode")?;
         task.addresses.stack_start = words.number("startstack")?;
         task.addresses.stack_pointer = words.number("kstkesp")?;
         task.addresses.instruction_pointer = words.number("kstkeip")?;
-        // Skip four signal sets that are cut to 31 bits, three obsolete values and the exit signal.
+        // Skip the four signal sets, which this file cuts to 31 bits, and then `wchan`, `nswap`,
+        // `cnswap` and `exit_signal`.
         words.skip_words(8);
         task.processor = words.number("processor")?;
         task.scheduling.realtime_priority = words.number("rt_priority")?;
@@ -76,8 +78,8 @@ impl<'a> Task<'a> {
 impl TaskInfo<'_> {
     /// Writes `stat` with Linux's 52 values, as `do_task_stat` does.
     ///
-    /// `totals`, if given, are the CPU time of the whole process and of its reaped children.
-    /// [`Layout::Dotted`](crate::Layout::Dotted) appends them as values 53 to 56.
+    /// `totals`, if given, are the CPU time of the whole process and that of its reaped children.
+    /// They are appended as values 53 to 56, as [`Layout::Dotted`](crate::Layout::Dotted) requires.
     pub fn write_stat(&self, page_bytes: usize, totals: Option<[CpuTime; 2]>, out: &mut dyn Sink) {
         let Task {
             memory,
@@ -149,6 +151,7 @@ impl TaskInfo<'_> {
             ]
             .map(|set| set & 0x7fff_ffff),
         );
+        // `wchan`, which Linux reduces to 0 or 1, `nswap`, `cnswap`, `exit_signal` and `processor`.
         write!(
             out,
             " {} 0 0 {} {}",
@@ -156,6 +159,7 @@ impl TaskInfo<'_> {
             self.exit_signal,
             task.processor
         );
+        // The zeros are values 42 to 51, from `delayacct_blkio_ticks` to `env_end`.
         write!(
             out,
             " {} {} 0 0 0 0 0 0 0 0 0 0 {}",
@@ -168,6 +172,7 @@ impl TaskInfo<'_> {
     }
 }
 
+/// Writes `utime`, `stime`, `cutime` and `cstime`.
 fn put_times(out: &mut dyn Sink, [own, children]: [CpuTime; 2]) {
     put_all(
         out,
@@ -175,6 +180,7 @@ fn put_times(out: &mut dyn Sink, [own, children]: [CpuTime; 2]) {
     );
 }
 
+/// Parses the next word as a PID. A negative number means that there is none.
 fn optional_pid(words: &mut Words<'_>, name: &'static str) -> Result<Option<Pid>, ParseError> {
     Ok(u32::try_from(words.number::<i32>(name)?).ok().map(Pid))
 }

@@ -11,8 +11,8 @@ impl Fields {
 }
 
 impl Task<'_> {
-    /// Fills [`Fields::STATM`] from the text of a `statm` file, which counts in pages of
-    /// `page_bytes`, in time linear in its length.
+    /// Fills [`Fields::STATM`] from the text of a `statm` file, in time linear in its length. The
+    /// file counts in pages, and `page_bytes` is their size.
     ///
     /// # Errors
     /// One of the first three values is missing or malformed.
@@ -38,8 +38,8 @@ impl TaskInfo<'_> {
     pub fn write_statm(&self, page_bytes: usize, out: &mut dyn Sink) {
         let memory = self.task.memory;
         write!(out, "{}", pages(memory.virtual_kib, page_bytes));
-        // Linux counts every page between the start and the end of the code, even those that are no
-        // longer mapped as code.
+        // For `text`, Linux counts every page between the start and the end of the code, even those
+        // that are no longer mapped as code. If the addresses are unknown, use `VmExe`.
         let (
             Addresses {
                 code_start,

@@ -20,7 +20,7 @@ const REQUIRED: [&str; 6] = ["State", "Tgid", "Pid", "PPid", "Uid", "Gid"];
 impl<'a> Task<'a> {
     /// Fills `pid`, `tid` and [`Fields::STATUS`] from the text of a `status` file, in time linear
     /// in its length. Unknown lines are skipped. So is the name, because this file escapes it.
-    /// [`Fields::CONTEXT_SWITCHES`] is left out if the text lacks its lines.
+    /// [`Fields::CONTEXT_SWITCHES`] is left out if the text lacks the two `ctxt_switches` lines.
     ///
     /// # Errors
     /// A known line is malformed, or the state, an ID or the credentials are missing.
@@ -75,13 +75,14 @@ impl<'a> Task<'a> {
                 b"SigCgt" => task.signals.caught = words.mask("SigCgt")?,
                 _ => continue,
             }
+            // No required key is longer than `State`, so the length test saves most searches.
             if key.len() <= "State".len()
                 && let Some(index) = REQUIRED.iter().position(|name| name.as_bytes() == key)
             {
                 seen[index] = true;
             } else if key == b"SigCgt" && !seen.contains(&false) {
-                // A third of the file follows. Only the counts of context switches are wanted from
-                // it, and they are found from the end.
+                // A third of the file follows `SigCgt`. Only the counts of context switches are
+                // wanted from that part, and `switch_counts` searches for them from the end.
                 break;
             }
         }
@@ -97,7 +98,7 @@ impl<'a> Task<'a> {
         };
         task.switches = voluntary.saturating_add(involuntary);
         task.memory.shared_kib = file_kib.saturating_add(shmem_kib);
-        // A kernel without PID namespaces has no such lines.
+        // A kernel without PID namespaces has no `NStgid` or `NSpid` line.
         task.inner_pid = inner_pid.unwrap_or(task.pid);
         task.inner_tid = inner_tid.unwrap_or(task.tid);
         task.fields |= Fields::STATUS;
@@ -122,6 +123,8 @@ fn line_end(text: &[u8]) -> usize {
     const ONES: u64 = u64::MAX / 255;
     let (words, tail) = text.as_chunks();
     for (index, &word) in words.iter().enumerate() {
+        // The XOR turns each newline into a zero byte. The lowest bit set in `zeros` is then in the
+        // first zero byte.
         let word = u64::from_le_bytes(word) ^ (ONES * u64::from(b'\n'));
         let zeros = word.wrapping_sub(ONES) & !word & (ONES << 7);
         if zeros != 0 {
@@ -131,6 +134,7 @@ fn line_end(text: &[u8]) -> usize {
     8 * words.len() + tail.iter().take_while(|&&byte| byte != b'\n').count()
 }
 
+/// Parses the four IDs of a `Uid` or `Gid` line.
 fn ids(words: &mut Words<'_>, name: &'static str) -> Result<Ids, ParseError> {
     Ok(Ids {
         real: words.number(name)?,
@@ -146,8 +150,8 @@ fn innermost(numbers: &[u8], name: &'static str) -> Result<u32, ParseError> {
 }
 
 impl TaskInfo<'_> {
-    /// Writes `status`, as `proc_pid_status` does. It has the lines up to the signal sets, and then
-    /// the counts of context switches.
+    /// Writes `status`, as `proc_pid_status` does. It writes most of Linux's lines from `Name` to
+    /// `SigCgt`, and then the counts of context switches.
     pub fn write_status(&self, out: &mut dyn Sink) {
         let task = &self.task;
         out.put(b"Name:\t");
@@ -214,6 +218,8 @@ impl TaskInfo<'_> {
             inner_tid,
             ..
         } = self.task;
+        // Without `nesting`, a task whose inner IDs differ from its outer ones gets one more
+        // column. Its process group and session in that namespace are unknown, and print as 0.
         let is_inner =
             self.nesting.is_empty() && inner_pid.0 != 0 && (inner_pid, inner_tid) != (pid, tid);
         let inner = is_inner.then(|| NamespaceIds {
@@ -251,8 +257,8 @@ impl TaskInfo<'_> {
         }
     }
 
-    /// Writes the `Vm*` and `Rss*` lines, as `task_mem` does. A task without an address space has
-    /// none.
+    /// Writes the `Vm*` and `Rss*` lines, as `task_mem` does. If every size is 0, the task is taken
+    /// to have no address space, and nothing is written.
     fn write_memory(&self, out: &mut dyn Sink) {
         let memory = self.task.memory;
         let sizes = [

@@ -9,7 +9,8 @@ use crate::task::ROWS;
 /// The `threads` column: whether a thread has its own value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Threads {
-    /// Each thread has its own. A thread for which it was not read has none.
+    /// Each thread has its own value. If that was not read, it is unknown: the process's value is
+    /// not used in its place.
     Own,
     /// A thread almost always has its process's value. A snapshot file stores it once for the
     /// process, and again only for a thread that differs.
@@ -22,23 +23,26 @@ pub enum Threads {
 /// The `idle` column: whether the value can change while the task does not run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Idle {
-    /// It cannot, or only by a rare action such as `renice`. A repeated scan may copy it from
-    /// the previous one.
+    /// The value cannot change, or only by a rare action such as `renice`. A repeated scan (one
+    /// reading of all tasks by `throng-scan`) may copy it from the previous scan.
     Stable,
-    /// It can, as the resident size does under reclaim. Every scan reads it.
+    /// The value can change, as the resident size does under reclaim. Every scan reads it.
     Volatile,
 }
 
 /// The `saved` column: for which tasks `throng snapshot` reads the field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Saved {
-    /// For every thread. It must be cheap: BPF has it, and so does `stat` or `status`.
+    /// For every process and thread. The field should be cheap to read: the BPF reader has each of
+    /// these, and all but `MAPPINGS` are also in `stat` or `status`.
     Always,
-    /// For every process, and for other threads if they are few or in state D.
+    /// For every process, and for every thread in state D. For the other threads only with
+    /// `--full`, or if the host has few threads.
     Detail,
-    /// Under a rule of its own in the code that takes the snapshot, such as an option.
+    /// As the command's own code decides for this field: by an option such as `--no-args`, or by
+    /// the task's state.
     Conditional,
-    /// For none. Its values have no keys.
+    /// For no task. The field's values have no keys in snapshot files.
     Never,
 }
 
@@ -53,6 +57,7 @@ pub enum Lock {
     Mmap,
 }
 
+/// Defines [`File`] from lines of the form `Variant: "path", Lock;`.
 macro_rules! files {
     ($($file:ident: $name:literal, $lock:ident;)*) => {
         /// The `files` column: an entry of `/proc/PID` that supplies fields.
@@ -107,7 +112,7 @@ files! {
     Maps: "maps", Mmap;
 }
 
-/// The columns of one row that are not types or members.
+/// One row of the table of fields, without its members and values.
 pub(crate) struct Row {
     pub field: Fields,
     pub files: &'static [File],
@@ -116,7 +121,7 @@ pub(crate) struct Row {
     pub saved: Saved,
 }
 
-/// The fields of the rows that meet a condition, in a constant.
+/// The fields whose rows meet a condition. It is a macro because a constant cannot call a closure.
 macro_rules! select {
     (|$row:ident| $condition:expr) => {{
         let (mut fields, mut rest) = (Fields::empty(), ROWS);
@@ -152,6 +157,7 @@ const _: () = assert!(
     "two fields have the same bit"
 );
 
+/// The fields whose `files` column includes `wanted`.
 const fn supplied_by(wanted: File) -> Fields {
     select!(|row| {
         let (mut is_listed, mut files) = (false, row.files);
@@ -163,6 +169,7 @@ const fn supplied_by(wanted: File) -> Fields {
     })
 }
 
+/// The fields of all the files that wait for exactly this lock.
 const fn supplied_under(lock: Lock) -> Fields {
     let (mut fields, mut files) = (Fields::empty(), File::ALL);
     while let [file, others @ ..] = files {
@@ -232,7 +239,8 @@ macro_rules! field_table {
             },
         )*];
 
-        /// Calls the named macro once, with each field's values in the order of the table:
+        /// Calls the named macro once. Its input has an entry like these for each field, with the
+        /// field's `values` column, in the order of the table:
         ///
         /// ```text
         /// CPU_TIME: cpu.user => "utime" as Number, cpu.system => "stime" as Number;

@@ -1,18 +1,19 @@
-//! The task record, declared as one table with a row for each field.
+//! The task record, declared as one table with a row for each field. A field is a group of [`Task`]
+//! members that are read together.
 //!
 //! # How to add a field
 //!
-//! 1. **Add a row** to the table below, after the last one that has keys. If its member is a
-//!    struct, define that in this file. The row alone gives the [`Fields`] flag, the [`Task`]
-//!    member, its storage in a `Snapshot` and its keys in snapshot files.
-//! 2. **Read it from `/proc`.** For `stat`, `statm` or `status`, extend the parser and the printer
-//!    in this crate's module of that name. For another file, add a line to `files!` in `table.rs`;
-//!    `throng-scan` then fails to compile until `files/reader.rs` says how to parse it.
+//! 1. **Add a row** to the table below, after the last row whose `values` column has keys. If its
+//!    member is a struct, define that struct in this file. The row alone gives the [`Fields`] flag,
+//!    the [`Task`] member, its storage in `throng-scan`'s `Snapshot` and its keys in snapshot files.
+//! 2. **Read it from `/proc`.** For `stat`, `statm` or `status`, extend the parser and the
+//!    formatter in this crate's module of that name. For another file, add a line to `files!` in
+//!    `table.rs`; `throng-scan` then fails to compile until `files/reader.rs` says how to parse it.
 //! 3. **Read it through BPF**, if that is possible: add one entry to `bpf/fields.rs` in
 //!    `throng-scan`. Without one, the BPF reader takes the field from `/proc`.
 //!
-//! A missing column does not compile. Tests fail if a struct has a member that `values` omits, if
-//! a parser or a printer skips a value, or if the two readers disagree.
+//! A missing column does not compile. Tests fail if a struct has a member that `values` omits, if a
+//! parser or a formatter skips a value, or if BPF and `/proc` give different values.
 //!
 //! | Column | Meaning |
 //! |---|---|
@@ -25,8 +26,8 @@
 //! | `values` | Each number or string of the field: `path => "key" as Codec` |
 //!
 //! The key names the value in a snapshot file, and the codec, one of those in `members.rs` of
-//! `throng-archive`, says how it is written there. Files list their keys in the order of this
-//! table, so do not reorder the rows.
+//! `throng-archive`, says how it is written there. Snapshot files list their keys in the order of
+//! this table, so do not reorder the rows.
 
 use crate::table::field_table;
 use crate::{Device, Pid, State, Ticks, Tid};
@@ -39,11 +40,12 @@ field_table! {
         pub fields: Fields,
         /// Whether this is a process or a thread.
         pub subject: Subject,
-        /// The process, or the one that the thread belongs to.
+        /// The process's ID. For a thread, the ID of the process that it belongs to.
         pub pid: Pid,
-        /// The thread, or the process's leader.
+        /// The thread's ID. For a process, the ID of its leader.
         pub tid: Tid,
-        /// The sizes of its address space, which belong to several fields.
+        /// The sizes of its address space, which are divided among several fields, as [`Memory`]
+        /// shows.
         pub memory: Memory,
     }
 
@@ -74,7 +76,7 @@ field_table! {
     /// The four user IDs and the four group IDs.
     CREDENTIALS {
         bit: 22, files: [Status], threads: Own, idle: Stable, saved: Always,
-        /// Its user IDs. [`Fields::EFFECTIVE_USER`] fills the effective one alone.
+        /// Its user IDs. [`Fields::EFFECTIVE_USER`] fills only `user.effective`.
         pub user: Ids,
         /// Its group IDs.
         pub group: Ids,
@@ -160,8 +162,8 @@ field_table! {
     /// The command line.
     CMDLINE {
         bit: 26, files: [Cmdline], threads: AddressSpace, idle: Volatile, saved: Conditional,
-        /// The arguments, each ended by a NUL unless the program overwrote them. Empty for kernel
-        /// threads and zombies.
+        /// The arguments, each ended by a NUL. A program that overwrites them, as `setproctitle`
+        /// does, may leave any text here. Empty for kernel threads and zombies.
         pub cmdline: &'a [u8],
         values: [cmdline => "args" as Strings],
     }
@@ -215,7 +217,7 @@ field_table! {
         values: [memory.resident_kib => "rss" as Number],
     }
 
-    /// The resident memory that files or shared memory back.
+    /// The resident memory that is backed by files or shared memory.
     SHARED {
         bit: 15, files: [Statm, Status], threads: AddressSpace, idle: Volatile, saved: Always,
         values: [memory.shared_kib => "shared" as Number],
@@ -520,7 +522,7 @@ pub struct Memory {
     pub virtual_kib: u64,
     /// The resident set size: `VmRSS`. See [`Fields::RESIDENT`].
     pub resident_kib: u64,
-    /// The resident part that files or shared memory back: `RssFile` plus `RssShmem`. See
+    /// The resident memory that is backed by files or shared memory: `RssFile` plus `RssShmem`. See
     /// [`Fields::SHARED`].
     pub shared_kib: u64,
     /// Memory locked by `mlock`: `VmLck`. See [`Fields::LOCKED`].
@@ -554,7 +556,7 @@ pub struct Addresses {
     pub code_start: u64,
     /// Where the executable's code ends.
     pub code_end: u64,
-    /// The bottom of the main stack.
+    /// `startstack`: where the main stack starts. The stack grows down from there.
     pub stack_start: u64,
     /// The user stack pointer. Zero unless the task is exiting or dumping core.
     pub stack_pointer: u64,
@@ -612,8 +614,8 @@ pub struct Io {
     pub cancelled_bytes: u64,
 }
 
-/// The inode numbers that identify a task's namespaces. Zero means that the reader cannot see that
-/// one.
+/// The inode numbers that identify a task's namespaces. A member is zero if its link in `ns` could
+/// not be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Namespaces {

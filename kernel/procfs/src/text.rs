@@ -10,6 +10,7 @@ pub struct ParseError {
 }
 
 impl ParseError {
+    /// An error in the value with this name.
     pub(crate) const fn at(value: &'static str) -> Self {
         Self { value }
     }
@@ -23,7 +24,8 @@ impl fmt::Display for ParseError {
 
 impl core::error::Error for ParseError {}
 
-/// An iterator over the words of a text, which any white space separates.
+/// An iterator over the words of a text, split at any run of white space. It holds the text that is
+/// left.
 pub(crate) struct Words<'a>(pub &'a [u8]);
 
 impl<'a> Iterator for Words<'a> {
@@ -54,7 +56,8 @@ impl<'a> Words<'a> {
         value.ok_or(ParseError::at(name))
     }
 
-    /// Parses the digits at the start of `text`, which must make a whole word, and moves past them.
+    /// Parses the digits at the start of `text`, and moves past them. It fails unless white space
+    /// or the end of the text follows them.
     #[inline]
     fn decimal(&mut self, text: &'a [u8]) -> Option<u64> {
         let (mut value, mut rest) = (0u64, text);

@@ -1,4 +1,4 @@
-//! The small value types of a record.
+//! The small value types of a [`Task`](crate::Task)'s members.
 
 use core::fmt;
 
@@ -52,7 +52,7 @@ impl State {
     pub const DEAD: Self = Self(b'X');
     /// Exited, and not yet reaped.
     pub const ZOMBIE: Self = Self(b'Z');
-    /// A kernel thread whose CPU is offline.
+    /// A kernel thread that `kthread_park` has paused, as when its CPU is offline.
     pub const PARKED: Self = Self(b'P');
     /// A kernel thread with nothing to do.
     pub const IDLE: Self = Self(b'I');

@@ -3,8 +3,9 @@
 use proptest::prelude::*;
 use throng_procfs::{Device, Fields, Pid, State, Task, Ticks, Tid};
 
-/// Each value after the state equals its position in `proc_pid_stat(5)`. The exception is `vsize`,
-/// which is its position in KiB.
+/// A `stat` file from the end of the name on. Each value after the state equals its position in
+/// `proc_pid_stat(5)`, except that `priority` and `nice` are negated, and `vsize`, value 23, is 23
+/// KiB in bytes.
 const AFTER_NAME: &str = ") D 4 5 6 7 8 9 10 11 12 13 14 15 16 17 -18 -19 20 21 22 23552 24 25 \
                           26 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44\n";
 
@@ -20,7 +21,7 @@ fn stat(name: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn stat_values_land_in_their_members() {
+fn each_stat_value_is_parsed_into_its_member() {
     let text = stat(b"init");
     let mut task = Task::default();
     task.parse_stat(&text).unwrap();
@@ -81,7 +82,7 @@ fn a_task_being_reaped_has_no_group_session_or_terminal() {
 }
 
 #[test]
-fn a_cut_stat_names_the_missing_value_and_changes_nothing() {
+fn a_truncated_stat_names_the_missing_value_and_changes_nothing() {
     let mut task = Task::default();
     let error = task.parse_stat(b"1 (init) S 0 1 1").unwrap_err();
     assert_eq!(error.to_string(), "`tty_nr` is missing or malformed");
@@ -101,7 +102,7 @@ fn statm_pages_become_kib() {
 }
 
 #[test]
-fn status_values_land_in_their_members() {
+fn each_status_value_is_parsed_into_its_member() {
     let mut task = Task::default();
     task.parse_status(STATUS).unwrap();
 

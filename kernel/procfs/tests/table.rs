@@ -88,7 +88,7 @@ fn each_parser_reads_back_exactly_the_fields_that_list_its_file() {
 
         let mut expected = sample(file.fields());
         (expected.pid, expected.tid) = (parsed.pid, parsed.tid);
-        // This has no line of its own in `status`: it is the sum of two other values.
+        // `switches` has no line of its own in `status`: it is the sum of two other values.
         expected.switches *= 2;
         assert_eq!(parsed, expected, "{file:?}");
     }
@@ -96,6 +96,7 @@ fn each_parser_reads_back_exactly_the_fields_that_list_its_file() {
 
 #[test]
 fn every_saved_value_has_a_key_of_its_own() {
+    // Snapshot files use these keys for values that belong to no field.
     let mut seen =
         std::collections::HashSet::from(["type", "pid", "tid", "place", "own", "others"]);
     for &(field, key) in KEYS {

@@ -15,9 +15,9 @@ use throng_procfs::{Cursor, Error, Kind, Node, Procfs, SystemInfo, Tasks};
 use crate::requester::WithRequester;
 use crate::{LIVE_SERIAL, Options};
 
-/// How long the kernel may cache the attributes of a node that can change. Each use of a path looks
-/// its names up again, which refreshes them. With no caching at all, each permission check would
-/// cost one more request.
+/// How long the kernel may cache the attributes of a node that can change. Directory entries are
+/// not cached, so each use of a path sends new lookups, whose replies refresh the attributes. With
+/// no caching at all, each permission check would cost one more request.
 const ATTRIBUTE_TTL: Duration = Duration::from_millis(100);
 /// How long the kernel may cache anything of a frozen view: in effect, for ever.
 const FROZEN_TTL: Duration = Duration::from_secs(1 << 30);
@@ -29,12 +29,15 @@ struct Handles {
     nodes: HashMap<u64, (Node, u64)>,
     /// By file handle: the contents of each open file that has been read.
     texts: HashMap<u64, Vec<u8>>,
+    /// The file handle that was given out last.
     last_handle: u64,
 }
 
+/// The FUSE file system that serves a `Procfs`.
 pub struct FuseProcfs<V> {
     procfs: Procfs<V>,
     is_frozen: bool,
+    /// When it was mounted. Every node reports this as its timestamps.
     mounted: SystemTime,
     handles: Mutex<Handles>,
 }
@@ -61,6 +64,7 @@ impl<V: Tasks + SystemInfo> FuseProcfs<V> {
         }
     }
 
+    /// The procfs as the thread that made `request` sees it.
     fn procfs(&self, request: &Request) -> Procfs<WithRequester<'_, V>> {
         let (uid, gid) = (request.uid().unwrap_or(0), request.gid().unwrap_or(0));
         Procfs::new(WithRequester {
@@ -76,6 +80,7 @@ impl<V: Tasks + SystemInfo> FuseProcfs<V> {
         self.handles.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// The node that a lookup gave this inode number to.
     fn node(&self, inode: INodeNo) -> Result<Node, Error> {
         (inode == INodeNo::ROOT)
             .then_some(Node::ROOT)
@@ -83,12 +88,14 @@ impl<V: Tasks + SystemInfo> FuseProcfs<V> {
             .ok_or(Error::NotFound)
     }
 
+    /// The node's attributes, with `ino` as its inode number.
     fn attributes(&self, request: &Request, node: Node, ino: INodeNo) -> Result<FileAttr, Error> {
         let (ours, time) = (self.procfs(request).attributes(node)?, self.mounted);
         let mut size = 0;
         if self.is_frozen && ours.kind == Kind::File {
-            // The kernel does not read a file of size 0. A size of 1 makes it try, and get the
-            // error.
+            // A frozen file is read through the page cache, so it needs its true size. If reading
+            // it fails, report a size above 0: the kernel sends no read for an empty file, and so
+            // the caller would never see the error.
             let read = self
                 .procfs(request)
                 .read(node, &mut |bytes: &[u8]| size += bytes.len() as u64);
@@ -122,7 +129,8 @@ impl<V: Tasks + SystemInfo> FuseProcfs<V> {
         Ok(text)
     }
 
-    /// How long the kernel may cache a node's attributes, and its directory entry.
+    /// How long the kernel may cache a node: the time for its attributes, and then the time for its
+    /// directory entry.
     fn ttls(&self, node: Node) -> [Duration; 2] {
         if self.is_frozen && node.task().is_none_or(|task| task.serial != LIVE_SERIAL) {
             [FROZEN_TTL; 2]
@@ -148,6 +156,8 @@ impl<V: Tasks + SystemInfo + Send + Sync + 'static> Filesystem for FuseProcfs<V>
         let node = self
             .node(parent)
             .and_then(|parent| self.procfs(request).look_up(parent, name.as_bytes()));
+        // `parent` only stands in for the inode number. The real one is assigned last, because the
+        // lookup must be counted only if it succeeds.
         match node.and_then(|node| Ok((node, self.attributes(request, node, parent)?))) {
             Ok((node, attributes)) => reply.entry_with_ttls(
                 &self.ttls(node)[0],
@@ -215,6 +225,7 @@ impl<V: Tasks + SystemInfo + Send + Sync + 'static> Filesystem for FuseProcfs<V>
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
+        // A read at offset 0 generates the contents afresh. Later reads use the saved text.
         let kept = self
             .handles()
             .texts
@@ -260,6 +271,7 @@ impl<V: Tasks + SystemInfo + Send + Sync + 'static> Filesystem for FuseProcfs<V>
         let listed = self.node(inode).and_then(|directory| {
             self.procfs(request)
                 .list(directory, &mut Cursor(offset), |entry| {
+                    // `add` returns true if the buffer is full.
                     !reply.add(
                         INodeNo(entry.node.inode()),
                         entry.next.0,

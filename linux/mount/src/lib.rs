@@ -1,7 +1,8 @@
 //! Mounts a [`Procfs`] through FUSE, so that unmodified `ps`, `top` and psutil can read it.
 //!
 //! The data comes from a *view*: any type that implements the [`Tasks`] and [`SystemInfo`] traits
-//! of `throng-procfs`, such as a kernel's task table or a saved snapshot.
+//! of `throng-procfs`, such as a sandbox's task table or a saved snapshot. "The kernel" in these
+//! pages is the Linux that the view is mounted on.
 //!
 //! ```no_run
 //! use throng_mount::Mount;
@@ -14,14 +15,15 @@
 //! }
 //! ```
 //!
-//! The view may change while it is mounted, because the kernel is told to cache neither names nor
-//! contents. An open file keeps the contents from its last read at offset 0. For a view that
-//! never changes, [`Options::frozen`] turns the caching on.
+//! The view may change while it is mounted, because Linux is told to cache neither names nor
+//! contents. An open file keeps the contents from its last read at offset 0. For a view that never
+//! changes, [`Options::frozen`] turns the caching on.
 //!
-//! procps reads its own process before any other, so that process must exist. Unless the view
-//! names a [`reader`](Tasks::reader), `self` points to the PID of the real process that made the
-//! request. If the view has no task with that PID, that process, and no other, finds a placeholder
-//! task there. The placeholder is not listed.
+//! procps reads its own process before any other, so that process must exist. Unless the view names
+//! a [`reader`](Tasks::reader), `self` points to the real ID of the thread that made the FUSE
+//! request, which for a single-threaded program is its PID. If the view has no task with that ID,
+//! the mount adds a placeholder process named `viewer`. Only that thread can find the placeholder,
+//! and no listing includes it.
 
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
@@ -40,8 +42,8 @@ use throng_procfs::{Procfs, SystemInfo, Tasks};
 /// [frozen](Options::frozen) view. Give it to tasks that can still appear, change or exit.
 pub const LIVE_SERIAL: u64 = u64::MAX;
 
-/// How to mount a view. By default every user may access it, subject to its permission bits, and it
-/// may change.
+/// How to mount a view. By default every user may access the mount, subject to each file's
+/// permission bits, and the view may change while it is mounted.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Options {
@@ -64,8 +66,8 @@ impl Options {
         }
     }
 
-    /// Lets only the user who mounts it access it. `fusermount3` then works without
-    /// `user_allow_other`.
+    /// Restricts access to the user who mounts the view. `fusermount3` then works without
+    /// `user_allow_other` in `/etc/fuse.conf`.
     pub fn private(self) -> Self {
         Self {
             is_private: true,
@@ -76,8 +78,8 @@ impl Options {
     /// Mounts `procfs` on `directory`, read-only.
     ///
     /// # Errors
-    /// Mounting failed. It needs `/dev/fuse`, and either the privilege to mount or `fusermount3`
-    /// with `user_allow_other`.
+    /// Mounting failed. It needs `/dev/fuse`, and either the privilege to mount or `fusermount3`.
+    /// Unless the mount is [private](Self::private), `fusermount3` needs `user_allow_other`.
     pub fn mount<V>(self, procfs: Procfs<V>, directory: impl AsRef<Path>) -> io::Result<Mount>
     where
         V: Tasks + SystemInfo + Send + Sync + 'static,
@@ -103,7 +105,7 @@ impl Options {
     }
 }
 
-/// A mounted view, filesystem by a thread of its own. It is unmounted when this is dropped.
+/// A mounted view, served by a thread of its own. It is unmounted when this is dropped.
 #[derive(Debug)]
 pub struct Mount(BackgroundSession);
 
@@ -119,7 +121,7 @@ impl Mount {
         Options::new().mount(procfs, directory)
     }
 
-    /// Unmounts it, and waits for its thread.
+    /// Unmounts the view, and waits for the thread that served it to exit.
     ///
     /// # Errors
     /// Unmounting failed. Dropping a `Mount` ignores such errors.

@@ -1,21 +1,27 @@
-//! Adds the real process that made a FUSE request to a view, so that `self` exists.
+//! Wraps a view so that `self` exists for the *requester*: the real thread that made a FUSE
+//! request.
+//!
+//! If the view has no task with the requester's ID, the wrapper adds a *placeholder* process with
+//! that ID, which can be looked up but is never listed.
 
 use throng_procfs::{
     Cpu, Directory, Error, Extra, Fields, IpcKind, IpcObject, Machine, Pid, Sink, Slab, State,
     Subject, SystemInfo, Task, TaskId, TaskInfo, Tasks, Tid,
 };
 
-/// A view, and the process that made the current request.
+/// A view, and the thread that made the current request.
 pub struct WithRequester<'v, V> {
     pub view: &'v V,
-    /// 0 if it is outside the mounter's PID namespace.
+    /// The requester's TID, which FUSE calls `pid`. It is 0 if the requester is outside the
+    /// mounter's PID namespace.
     pub pid: u32,
     pub uid: u32,
     pub gid: u32,
 }
 
 impl<V: Tasks> WithRequester<'_, V> {
-    fn requester(&self) -> TaskId {
+    /// The ID of the placeholder.
+    fn placeholder(&self) -> TaskId {
         TaskId {
             pid: Pid(self.pid),
             tid: Tid(self.pid),
@@ -25,7 +31,7 @@ impl<V: Tasks> WithRequester<'_, V> {
 
     /// False for the placeholder task, which the underlying view must not be asked about.
     fn is_in_view(&self, task: Option<TaskId>) -> bool {
-        task != Some(self.requester()) || self.view.find(Tid(self.pid)).is_some()
+        task != Some(self.placeholder()) || self.view.find(Tid(self.pid)).is_some()
     }
 }
 
@@ -33,7 +39,7 @@ impl<V: Tasks> Tasks for WithRequester<'_, V> {
     fn find(&self, tid: Tid) -> Option<TaskId> {
         self.view
             .find(tid)
-            .or((tid.0 == self.pid && self.pid != 0).then(|| self.requester()))
+            .or((tid.0 == self.pid && self.pid != 0).then(|| self.placeholder()))
     }
 
     fn processes(&self, from: Pid, visit: &mut dyn FnMut(TaskId) -> bool) {

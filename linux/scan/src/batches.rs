@@ -1,4 +1,7 @@
-//! Formatting rows on several cores, and writing them in order.
+//! Formatting a program's output on several cores, and writing it in order.
+//!
+//! In this module a *row* is one numbered item of output, such as a line of `ps`. It is not a row
+//! of a snapshot's arena.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,9 +13,9 @@ use crate::workers;
 
 /// Rows formatted and written at a time.
 const BATCH: usize = 512;
-/// How far formatting may run ahead of a slow reader, in batches.
+/// How far formatting may run ahead of writing, as when the output is a slow pipe, in batches.
 const MAX_READY: usize = 6;
-/// How many rows each worker must have for another to be worth starting.
+/// Formatting uses one worker for each this many rows.
 pub const ROWS_PER_WORKER: usize = 2000;
 /// Writing is serial, and cannot keep more workers than this busy.
 const MAX_WORKERS: usize = 4;
@@ -20,18 +23,21 @@ const MAX_WORKERS: usize = 4;
 /// Batches that are formatted and wait to be written.
 #[derive(Default)]
 struct Queue {
+    /// The text of each batch, by batch number.
     ready: BTreeMap<usize, Vec<u8>>,
-    /// The first batch not yet written.
-    turn: usize,
+    /// The number of the first batch that is not yet written.
+    next_to_write: usize,
+    /// The buffers of written batches, for reuse.
     spare_buffers: Vec<Vec<u8>>,
     failure: Option<io::Error>,
 }
 
 /// Passes rows `0..count` to `write` in order, from one thread at a time.
 ///
-/// Each worker calls `formatter` once, and gives the result batches of rows to append to a buffer.
-/// The worker that completes the first unwritten batch writes it and any that are ready after it,
-/// while the others go on formatting.
+/// Each worker calls `formatter` once, to get a closure of its own. It calls that closure for each
+/// batch, with a range of row numbers and the buffer to append their text to. The worker that
+/// completes the first unwritten batch writes it and any that are ready after it, while the others
+/// go on formatting.
 pub fn write_rows<F>(
     count: usize,
     formatter: impl Fn() -> F + Sync,
@@ -41,7 +47,7 @@ where
     F: FnMut(Range<usize>, &mut Vec<u8>),
 {
     let next = AtomicUsize::new(0);
-    let (queue, turn_passed) = (Mutex::new(Queue::default()), Condvar::new());
+    let (queue, batch_written) = (Mutex::new(Queue::default()), Condvar::new());
     let lock = || queue.lock().unwrap_or_else(PoisonError::into_inner);
 
     workers::run(
@@ -58,22 +64,22 @@ where
 
                 let mut queue = lock();
                 queue.ready.insert(batch, buffer);
-                while let turn = queue.turn
-                    && let Some(text) = queue.ready.remove(&turn)
+                while let number = queue.next_to_write
+                    && let Some(text) = queue.ready.remove(&number)
                 {
                     drop(queue);
                     let result = write(&text);
                     queue = lock();
                     match result {
-                        Ok(()) => queue.turn += 1,
+                        Ok(()) => queue.next_to_write += 1,
                         Err(failure) => queue.failure = Some(failure),
                     }
                     queue.spare_buffers.push(text);
-                    turn_passed.notify_all();
+                    batch_written.notify_all();
                 }
                 let is_ahead =
                     |queue: &mut Queue| queue.ready.len() >= MAX_READY && queue.failure.is_none();
-                queue = turn_passed
+                queue = batch_written
                     .wait_while(queue, is_ahead)
                     .unwrap_or_else(PoisonError::into_inner);
                 if queue.failure.is_some() {

@@ -10,9 +10,9 @@ use crate::source::read_file;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Cgroups {
-    /// Those whose `pids.max` is a number, sorted by path.
+    /// The cgroups whose `pids.max` is a number, sorted by path.
     pub limited: Vec<Cgroup>,
-    /// A sentence for each part of the hierarchy that could not be read.
+    /// A message for a person about each part of the hierarchy that could not be read.
     pub unseen: Vec<String>,
 }
 
@@ -33,18 +33,19 @@ pub struct Cgroup {
 }
 
 impl Cgroups {
-    /// Reads a directory that is laid out like `/sys/fs/cgroup`. It is `None` if no `pids`
+    /// Reads a directory that is laid out like `/sys/fs/cgroup`. Returns `None` if no `pids`
     /// controller is there.
     pub fn read(directory: &Path) -> Option<Self> {
         mount_in(directory).map(walk)
     }
 
+    /// Reads the `pids` controller wherever this process has it mounted, if anywhere.
     pub(crate) fn read_own_mount() -> Option<Self> {
         own_mount().map(walk)
     }
 }
 
-/// Where a hierarchy is mounted, and the path of the cgroup that is there.
+/// A hierarchy's mount point, and the path within the hierarchy of the cgroup at that mount point.
 type Mount = (PathBuf, PathBuf);
 
 fn text(directory: &Path, name: &str) -> Option<String> {
@@ -71,7 +72,8 @@ fn unescaped(word: &[u8]) -> PathBuf {
     OsString::from_vec(bytes).into()
 }
 
-/// Of this process's mounts of the controller, the one whose root is highest in the hierarchy.
+/// Of this process's mounts of the `pids` controller, the one whose root is highest in the
+/// hierarchy.
 fn own_mount() -> Option<Mount> {
     let table = read_file(Path::new("/proc/self/mountinfo"))?;
     let mounts = table.split(|&byte| byte == b'\n').filter_map(|line| {
@@ -99,12 +101,13 @@ fn own_mount() -> Option<Mount> {
         };
         has_pids.then(|| (unescaped(at), unescaped(root)))
     });
+    // A mount point without `cgroup.procs` has been covered by another mount.
     mounts
         .filter(|(at, _)| at.join("cgroup.procs").exists())
         .min_by_key(|(_, root)| root.as_os_str().len())
 }
 
-/// The controller within a directory that is laid out like `/sys/fs/cgroup`.
+/// Finds the `pids` controller within a directory that is laid out like `/sys/fs/cgroup`.
 fn mount_in(directory: &Path) -> Option<Mount> {
     let candidates = [directory.into(), directory.join("unified")];
     let version_2 = candidates
@@ -114,9 +117,10 @@ fn mount_in(directory: &Path) -> Option<Mount> {
     Some((version_2.or_else(version_1)?, "/".into()))
 }
 
+/// Visits every cgroup of a mount, each after its ancestors.
 fn walk((top, root): Mount) -> Cgroups {
     let (mut cgroups, mut unreadable) = (Cgroups::default(), 0u64);
-    // The root cgroup has no `pids.max`, so this mount shows only a subtree.
+    // The root cgroup has no `pids.max`, so a mount that has one at its top shows only a subtree.
     if top.join("pids.max").exists() {
         let note = "the cgroups above those that are mounted here, which may have lower limits (run on the host)";
         cgroups.unseen.push(note.into());
@@ -148,11 +152,13 @@ fn walk((top, root): Mount) -> Cgroups {
     cgroups
 }
 
-/// A limit on a cgroup or on one of its ancestors: its index in [`Cgroups::limited`], and whether it
-/// is known to have been reached.
+/// A limit on a cgroup or on one of its ancestors: its index in [`Cgroups::limited`], and whether
+/// the number of tasks is known to have reached it, now or by `pids.peak`.
 type AncestorLimit = (usize, bool);
 
-/// Adds this cgroup to `all` and to `limits` if it has a limit, and charges its failed forks to a limit.
+/// Adds this cgroup to `all` and to `limits` if it has a limit. Then adds its count of failed forks
+/// to the `failures` of the cgroup whose limit refused them. `limits` are those of its ancestors,
+/// outermost first.
 fn visit(all: &mut Vec<Cgroup>, directory: &Path, path: &Path, limits: &mut Vec<AncestorLimit>) {
     let number = |name| text(directory, name)?.trim().parse::<u64>().ok();
     if let Some(max) = number("pids.max")
@@ -176,7 +182,8 @@ fn visit(all: &mut Vec<Cgroup>, directory: &Path, path: &Path, limits: &mut Vec<
             .find_map(|line| line.strip_prefix("max ")?.parse::<u64>().ok())
     };
     // Kernels without `pids.events.local` count a failure in the cgroup that forked, which may be
-    // beneath the one whose limit refused it. Then it is charged to the nearest that has been reached.
+    // beneath the one whose limit refused it. So the failure is attributed to the nearest limit
+    // that has been reached, or else to the nearest limit.
     let (failures, (index, _)) = match (count("pids.events.local"), count("pids.events")) {
         (Some(failures), _) | (None, Some(failures @ 0)) => (failures, nearest),
         (None, Some(failures)) => (

@@ -11,15 +11,15 @@ use crate::{Error, Scan};
 
 /// With fewer tasks than this, reading their files takes less time than loading the BPF programs.
 const BPF_BREAK_EVEN: usize = 300;
-/// Below this estimate, processes are counted before BPF is chosen, since the estimate can be far
-/// too high. Above it, a needless load of BPF costs little beside the listing.
+/// If the estimated number of processes is below this, they are counted before BPF is chosen, since
+/// the estimate can be far too high. From here on the estimate is trusted without counting.
 const COUNT_EXACTLY_BELOW: usize = 3000;
 
 /// A way to find the host's tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reader {
-    /// A program in the kernel walks them. It needs `CAP_BPF` and `CAP_PERFMON`.
+    /// A BPF program reads the tasks inside the kernel. It needs `CAP_BPF` and `CAP_PERFMON`.
     Bpf,
     /// The files of `/proc` are read, and `bpf()` is never called.
     Proc,
@@ -44,6 +44,7 @@ pub struct Choice {
     pub reason: String,
 }
 
+/// The reader that the scan or `THRONG_READER` demands, if either does.
 fn forced(scan: &Scan) -> Result<Option<Reader>, Error> {
     if scan.reader.is_some() {
         return Ok(scan.reader);
@@ -58,7 +59,7 @@ fn forced(scan: &Scan) -> Result<Option<Reader>, Error> {
 }
 
 /// About how many tasks the scan will meet.
-fn size(scan: &Scan, root: &Root) -> usize {
+fn estimate_tasks(scan: &Scan, root: &Root) -> usize {
     match &scan.pids {
         Some(pids) if scan.scope.has_threads() && pids.len() < BPF_BREAK_EVEN => {
             pids.iter().map(|&pid| root.thread_count(pid)).sum()
@@ -73,7 +74,9 @@ fn size(scan: &Scan, root: &Root) -> usize {
     }
 }
 
-/// Runs `first_pass` if BPF is the reader to use. Returns `None` if `/proc` is.
+/// Runs `first_pass`, with an estimate of the number of tasks, if BPF is the reader to use. Returns
+/// `None` if `/proc` is to be read instead: because it is forced or quicker, or because BPF failed
+/// and was not forced.
 pub(crate) fn with_bpf<T>(
     scan: &Scan,
     root: &Root,
@@ -85,7 +88,11 @@ pub(crate) fn with_bpf<T>(
     if forced == Some(Reader::Proc) {
         return Ok(None);
     }
-    let tasks = if root.is_live() { size(scan, root) } else { 0 };
+    let tasks = if root.is_live() {
+        estimate_tasks(scan, root)
+    } else {
+        0
+    };
     if forced.is_none() && tasks < BPF_BREAK_EVEN {
         return Ok(None);
     }
@@ -96,24 +103,25 @@ pub(crate) fn with_bpf<T>(
     }
 }
 
+/// Makes the same choice as [`with_bpf`] without scanning, and gives the reason.
 pub(crate) fn explain(scan: &Scan, root: &Root, fields: Fields) -> Result<Choice, Error> {
     let choice = |reader, reason| Ok(Choice { reader, reason });
-    let forcer = if scan.reader.is_some() {
+    let forced_by = if scan.reader.is_some() {
         "the caller"
     } else {
         "THRONG_READER"
     };
     let forced = forced(scan)?;
     if forced == Some(Reader::Proc) {
-        return choice(Reader::Proc, format!("forced by {forcer}"));
+        return choice(Reader::Proc, format!("forced by {forced_by}"));
     }
-    let try_load =
+    let loaded =
         bpf::open(root, fields, None).and_then(|kernel| bpf::try_load(&kernel, fields, scan.scope));
-    match (try_load, forced) {
+    match (loaded, forced) {
         (Err(Unsupported(cause)), Some(_)) => Err(Error::Bpf { cause }),
         (Err(Unsupported(cause)), None) => choice(Reader::Proc, format!("BPF is out: {cause}")),
-        (Ok(how), Some(_)) => choice(Reader::Bpf, format!("forced by {forcer}; it {how}")),
-        (Ok(how), None) => match size(scan, root) {
+        (Ok(how), Some(_)) => choice(Reader::Bpf, format!("forced by {forced_by}; it {how}")),
+        (Ok(how), None) => match estimate_tasks(scan, root) {
             tasks @ ..BPF_BREAK_EVEN => choice(
                 Reader::Proc,
                 format!("quicker for about {tasks} tasks; bpf works, from {BPF_BREAK_EVEN} tasks"),

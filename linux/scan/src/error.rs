@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::{fmt, io};
 
-/// Why a scan failed. A task that ends, or that the caller may not see, is not an error.
+/// Why a scan failed. A task that exits, or that the caller may not see, is not an error.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Error {

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use throng_procfs::{Fields, Pid, Subject, Task, Tid};
 
-use crate::details::{self, Request};
 use crate::files::Root;
 use crate::idle::IdleProcesses;
+use crate::second_pass::{self, Request};
 use crate::snapshot::{Caller, Entry, Table, TaskKey};
 use crate::watchdog::Outcome;
 use crate::{Error, Scan, Scope, packed, workers};
@@ -15,12 +15,13 @@ use crate::{Error, Scan, Scope, packed, workers};
 /// Listing threads uses one worker for each this many processes.
 const PROCESSES_PER_WORKER: usize = 32;
 
-/// What `ps` shows for a task that has no arguments, as in `[kthreadd]` or `[sh] <defunct>`.
+/// The fields that `ps` shows in place of the command line for a task that has no arguments, as in
+/// `[kthreadd]` or `[sh] <defunct>`.
 pub(crate) const CMDLINE_FALLBACK: Fields = Fields::NAME.union(Fields::STATE);
 
-/// Finds the tasks of `scan`, and reads `fields` of each. Threads that have not run since the
-/// `earlier` scan are copied from it.
-pub(crate) fn take(
+/// Finds the tasks of `scan`, and reads `fields` of each. The threads of processes that have not
+/// run since the `earlier` scan are copied from that scan; see [`crate::idle`].
+pub(crate) fn run(
     root: &Arc<Root>,
     scan: &Scan,
     mut fields: Fields,
@@ -40,9 +41,10 @@ pub(crate) fn take(
     })
 }
 
-/// The first pass for a scan of command lines alone, as in `pgrep -f`. It reads only `cmdline`, and
-/// a second file only if that is empty, which halves the cost.
-pub(crate) fn take_arguments(
+/// The first pass for a scan of command lines alone, as in `pgrep -f`. It reads
+/// [`CMDLINE_FALLBACK`] only for tasks whose `cmdline` is empty, so most tasks cost one file
+/// instead of two.
+pub(crate) fn run_for_cmdlines(
     root: &Arc<Root>,
     scan: &Scan,
     caller: Option<Caller>,
@@ -51,21 +53,22 @@ pub(crate) fn take_arguments(
     let mut table = read(root, scan, Fields::CMDLINE, caller, idle, |_| true)?;
     let without = (0..table.entries.len()).filter(|&index| table.task(index).cmdline.is_empty());
     let without = without.map(|index| (index, CMDLINE_FALLBACK)).collect();
-    details::read_fields(&mut table, root, without)?;
-    let is_seen = |index| !table.task(index).fields.is_empty();
-    let seen: Vec<_> = (0..table.entries.len()).map(is_seen).collect();
+    second_pass::read_fields(&mut table, root, without)?;
+    let is_visible = |index| !table.task(index).fields.is_empty();
+    let seen: Vec<_> = (0..table.entries.len()).map(is_visible).collect();
     table.retain(&seen);
     Ok(table)
 }
 
-/// Lists the tasks and reads `fields` of each. Keeps the tasks that `is_seen` accepts.
+/// Lists the tasks and reads `fields` of each. `is_visible` tells from the values read whether the
+/// caller may see the task; the other tasks are dropped.
 fn read(
     root: &Arc<Root>,
     scan: &Scan,
     fields: Fields,
     caller: Option<Caller>,
     idle: IdleProcesses<'_>,
-    is_seen: impl Fn(&Task<'_>) -> bool,
+    is_visible: impl Fn(&Task<'_>) -> bool,
 ) -> Result<Table, Error> {
     let pids = match &scan.pids {
         Some(pids) => root.processes_among(pids)?,
@@ -81,7 +84,7 @@ fn read(
         caller,
         ..Table::default()
     };
-    let outcomes = details::read(&mut table, root, requests)?;
+    let outcomes = second_pass::read(&mut table, root, requests)?;
 
     table.entries.reserve_exact(keys.len());
     for (index, (&key, outcome)) in keys.iter().zip(outcomes).enumerate() {
@@ -90,22 +93,23 @@ fn read(
         };
         let mut task = Task::default();
         packed::unpack(table.arena.get(row), &mut task);
-        if is_seen(&task) {
-            let has_memory = task.memory.virtual_kib != 0;
+        if is_visible(&task) {
+            let has_mm = task.memory.virtual_kib != 0;
             table.entries.push(Entry {
                 key,
                 row,
                 process_row: row,
-                has_memory,
+                has_mm,
             });
+            // After a process's last record, add the threads that were skipped as idle.
             if keys.get(index + 1).is_none_or(|next| next.pid != key.pid) {
-                idle.rows(key.pid, |key, row, has_memory| {
+                idle.rows(key.pid, |key, row, has_mm| {
                     let row = table.arena.push(row);
                     table.entries.push(Entry {
                         key,
                         row,
                         process_row: row,
-                        has_memory,
+                        has_mm,
                     });
                 });
             }
@@ -115,7 +119,8 @@ fn read(
     Ok(table)
 }
 
-/// The records that `scope` calls for, for these processes. Of an idle process, only the leader's.
+/// Lists the threads of these processes, and returns the keys of the records that `scope` calls
+/// for. For an idle process it returns only the leader's keys.
 fn list_threads(
     root: &Root,
     pids: &[Pid],
@@ -156,6 +161,8 @@ pub(crate) fn drop_helpers(table: &mut Table, scope: Scope) {
     let entries = &table.entries;
     let first = entries.partition_point(|entry| entry.key.pid < caller.pid);
     let end = entries.partition_point(|entry| entry.key.pid <= caller.pid);
+    // If the caller was single-threaded, its leader has a thread record beside its process record
+    // only because of the helpers, so that record goes too.
     let was_alone = scope.has_processes() && caller.threads.len() == 1;
     for index in (first..end).rev() {
         let TaskKey { tid, subject, .. } = table.entries[index].key;

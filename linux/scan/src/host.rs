@@ -7,8 +7,8 @@ use throng_procfs::Ticks;
 
 use crate::files::{Root, value_of};
 
-/// The kernel adds a time namespace's offset in unsigned nanoseconds, so a task that is older
-/// than the namespace's boot has a start time just short of this.
+/// The kernel adds a time namespace's offset in unsigned nanoseconds, so a task that is older than
+/// the namespace's boot has a start time that has wrapped around, to just short of this many ticks.
 const WRAPPED_TICKS: u64 = u64::MAX / (1_000_000_000 / Ticks::PER_SECOND);
 
 /// The host's clocks and limits at the end of a scan.
@@ -59,11 +59,14 @@ impl Host {
     }
 }
 
+/// The uptime according to the procfs's `uptime` file.
 fn recorded_uptime(root: &Root) -> Option<Duration> {
     let seconds: f64 = value_of(&root.text("uptime")?, "")?;
     Some(Duration::from_millis((seconds * 1000.0).round() as u64))
 }
 
+/// The boot time according to `btime` in the procfs's `stat`, or else `uptime` before now. It is
+/// `None` if adding `uptime` to it would overflow.
 fn recorded_boot(root: &Root, uptime: Duration) -> Option<SystemTime> {
     let booted = match root.text("stat").and_then(|text| value_of(&text, "btime ")) {
         Some(seconds) => SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds))?,

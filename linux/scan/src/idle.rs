@@ -1,8 +1,9 @@
 //! Skipping the files of threads that have not run since the previous scan.
 //!
 //! A process's CPU-time clock counts nanoseconds, and anyone may read it. If it has not moved, none
-//! of the process's threads has run. So none has started, exited, or changed a field that the table
-//! of fields marks as stable, and their records can be copied.
+//! of the process's threads has run. Such a process is called *idle*. None of its threads has
+//! started, exited, or changed a field in [`STABLE_WHILE_IDLE`], so their records can be copied
+//! from the previous scan. The leader is still read.
 
 use std::ops::Range;
 
@@ -19,8 +20,9 @@ const FULL_READ_PERIOD: u32 = 10;
 /// What one scan records so that the next can tell which processes were idle.
 #[derive(Default)]
 pub(crate) struct IdleHistory {
-    /// Counts scans, modulo [`FULL_READ_PERIOD`].
-    round: u32,
+    /// Counts scans, modulo [`FULL_READ_PERIOD`]. It chooses which processes are read in full.
+    scan_number: u32,
+    /// The scope of the scan, and the fields that its first pass read.
     scope: Scope,
     fields: Fields,
     /// The CPU clock of each multithreaded process, in ascending order of PID. Each was read before
@@ -31,7 +33,8 @@ pub(crate) struct IdleHistory {
 /// The processes whose threads, other than the leader, can be copied from an earlier scan.
 pub(crate) struct IdleProcesses<'a> {
     earlier: Option<&'a Table>,
-    /// In ascending order of PID, each with the indices of those threads in `earlier`.
+    /// In ascending order of PID, each with the indices in `earlier` of its threads other than the
+    /// leader.
     processes: Vec<(Pid, Range<usize>)>,
     /// What this scan leaves for the next.
     pub history: IdleHistory,
@@ -54,13 +57,14 @@ fn cpu_clock(pid: Pid) -> Option<u64> {
 
 impl<'a> IdleProcesses<'a> {
     /// Finds the idle processes, for a first pass that reads `fields`. `earlier` must come from the
-    /// procfs of the caller's own PID namespace, because the clocks go by PID.
+    /// procfs of the caller's own PID namespace, because a CPU clock is named by a PID in that
+    /// namespace.
     pub fn find(earlier: Option<&'a Table>, scope: Scope, fields: Fields) -> Self {
         let mut idle = Self {
             earlier,
             processes: Vec::new(),
             history: IdleHistory {
-                round: 0,
+                scan_number: 0,
                 scope,
                 fields,
                 clocks: Vec::new(),
@@ -72,7 +76,7 @@ impl<'a> IdleProcesses<'a> {
             return idle;
         };
         let previous = &earlier.idle_history;
-        idle.history.round = (previous.round + 1) % FULL_READ_PERIOD;
+        idle.history.scan_number = (previous.scan_number + 1) % FULL_READ_PERIOD;
         let is_usable = previous.scope == scope && previous.fields.contains(fields);
         let mut end = 0;
         for records in earlier.entries.chunk_by(|a, b| a.key.pid == b.key.pid) {
@@ -88,13 +92,17 @@ impl<'a> IdleProcesses<'a> {
                 continue;
             };
             idle.history.clocks.push((pid, clock));
+            // Only sleeping threads are copied. Other states, such as stopped, can change without
+            // the thread having run.
             let is_asleep = |index| {
                 let task = earlier.task(index);
                 task.state == State::SLEEPING && task.fields.contains(fields)
             };
-            // Processes take turns to be read in full. Turns go by position and not by PID, because
-            // related processes often have PIDs a fixed step apart.
-            let is_due = idle.history.clocks.len() as u32 % FULL_READ_PERIOD == idle.history.round;
+            // Processes take turns to be read in full. A process's turn depends on its position in
+            // the list and not on its PID, because related processes often have PIDs a fixed step
+            // apart.
+            let is_due =
+                idle.history.clocks.len() as u32 % FULL_READ_PERIOD == idle.history.scan_number;
             if is_usable
                 && !is_due
                 && previous.clocks.binary_search(&(pid, clock)).is_ok()
@@ -106,6 +114,7 @@ impl<'a> IdleProcesses<'a> {
         idle
     }
 
+    /// If this process is idle, the indices in `earlier` of its threads other than the leader.
     fn others(&self, pid: Pid) -> Option<Range<usize>> {
         let index = self
             .processes
@@ -114,12 +123,13 @@ impl<'a> IdleProcesses<'a> {
         Some(self.processes[index].1.clone())
     }
 
+    /// Whether this process is idle.
     pub fn includes(&self, pid: Pid) -> bool {
         self.others(pid).is_some()
     }
 
-    /// Calls `add` with the key, a copied row and `has_memory` for each skipped thread of this
-    /// process.
+    /// Calls `add` for each skipped thread of this process, with its key, a copy of its row, and
+    /// whether it has an address space.
     pub fn rows(&self, pid: Pid, mut add: impl FnMut(TaskKey, &[u8], bool)) {
         let (Some(earlier), Some(others)) = (self.earlier, self.others(pid)) else {
             return;
@@ -132,7 +142,7 @@ impl<'a> IdleProcesses<'a> {
             add(
                 earlier.entries[index].key,
                 &row,
-                earlier.entries[index].has_memory,
+                earlier.entries[index].has_mm,
             );
         }
     }

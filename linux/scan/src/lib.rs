@@ -1,7 +1,8 @@
 //! Fast snapshots of a Linux host's processes and threads.
 //!
-//! Ask for [`Fields`], and for processes or threads; get a [`Snapshot`] of [`Task`] records in
-//! the order of `/proc`.
+//! A [`Scan`] asks for some [`Fields`], which are groups of [`Task`] members, and for processes or
+//! threads. Running it gives a [`Snapshot`]: a list of *records*, each a `Task` that describes one
+//! process or thread, in the order in which `/proc` lists them.
 //!
 //! ```
 //! use throng_scan::{Fields, Scan, Scope};
@@ -18,33 +19,34 @@
 //!
 //! ```text
 //!          first pass                      second pass
-//! BPF walk of the PID tree --+             arguments, through BPF --+
+//! BPF walk of all tasks -----+             cmdlines, through BPF ---+
 //!                            +-> filter ->                          +-> Snapshot
 //! /proc/PID/stat ------------+             other files of /proc ----+
 //! ```
 //!
-//! The *first pass* finds the tasks and reads the fields that are cheap. It uses one of two
-//! [`Reader`]s, BPF or `/proc`, and both give the same values. The *second pass* reads the
-//! remaining fields, and only for the tasks that the caller's filter accepts. Fields of an address
-//! space, such as the command line, are read once for each process.
+//! The *first pass* finds the tasks, and reads the fields that cost little more to get at the same
+//! time. It uses one of two [`Reader`]s, BPF or `/proc`, and both give the same values. The *second
+//! pass* reads the remaining fields, and only for the tasks that the caller's
+//! [filter](Scan::run_where) accepts, if there is one. Fields of an address space, such as the
+//! command line, are read once for each process.
 //!
-//! Both passes produce *rows*: a few dozen bytes that hold only the fields asked for. A snapshot
-//! keeps the rows where the worker threads wrote them, and builds a `Task` from them on each access.
+//! Both passes produce *rows*. A row is a few dozen bytes that hold only the values asked for, of
+//! one task. A snapshot keeps the rows where the worker threads wrote them, and builds a `Task`
+//! from them on each access.
 //!
 //! Some files of `/proc` wait for a lock that the target process holds, and may wait for ever. So
-//! helper threads do the reading while the calling thread acts as a watchdog. If a helper is
-//! blocked for a second, the scan abandons it and reports the process in [`Snapshot::stuck`]. If no
-//! thread can be started, the calling thread does the reading itself, and can hang. The helper
-//! threads never appear in the result.
+//! the scan starts *helper* threads to do the reading, while the calling thread acts as a watchdog.
+//! If a helper is blocked for a second, the scan abandons it, and reports the process that it was
+//! reading in [`Snapshot::stuck`]. If no thread can be started, the calling thread does the reading
+//! itself, and can hang. The helper threads never appear in the result.
 //!
-//! A snapshot is not atomic. A task that lives throughout the scan appears exactly once. One that
-//! starts or exits during the scan may be missing, even if its children are listed.
+//! A snapshot is not atomic. A task that lives throughout the scan appears exactly once. A task
+//! that starts or exits during the scan may be missing, even if its children are listed.
 
 mod arena;
 mod bpf;
 mod cgroups;
 mod choice;
-mod details;
 mod error;
 mod files;
 mod first_pass;
@@ -52,6 +54,7 @@ mod host;
 mod idle;
 mod packed;
 mod scan;
+mod second_pass;
 mod snapshot;
 mod source;
 mod watchdog;

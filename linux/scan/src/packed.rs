@@ -1,8 +1,8 @@
 //! The row format for values read from files: some fields of a `Task`, packed end to end.
 //!
 //! A row is a series of segments, one for each file that was read. A segment is a `Fields` set
-//! followed by the values of those fields, in the order of the table of fields. An empty set ends
-//! the row.
+//! followed by the values of those fields, in the order of the table in `throng-procfs`'s
+//! `task.rs`. An empty set ends the row.
 
 use throng_procfs::{Device, Fields, Pid, State, Task, Ticks, Tid};
 
@@ -67,6 +67,7 @@ impl<'a> Member<'a> for &'a [u8] {
     }
 }
 
+/// Defines `pack` and `unpack` from the list of every field's values.
 macro_rules! members {
     ($($field:ident: $($($member:ident).+ $(=> $key:literal as $codec:ident)?),+;)*) => {
         /// Appends a segment with `fields` of `task`.

@@ -10,29 +10,32 @@ use crate::choice::{self, Choice, Reader};
 use crate::files::Root;
 use crate::snapshot::{Snapshot, Table, TaskKey};
 use crate::stored::Stored;
-use crate::{Error, Host, bpf, details, first_pass};
+use crate::{Error, Host, bpf, first_pass, second_pass};
 
 /// Which records a scan makes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Scope {
-    /// One for each process.
+    /// A record for each process.
     #[default]
     Processes,
-    /// One for each thread.
+    /// A record for each thread.
     Threads,
-    /// One for each process, followed by one for each of its threads but the leader.
+    /// A record for each process, followed by a record for each of its threads except the leader.
     ProcessesAndOtherThreads,
-    /// One for each process, followed by one for each of its threads if it has several.
+    /// A record for each process. If the process has more than one thread, a record for each thread
+    /// follows, including the leader.
     ProcessesAndThreads,
 }
 
 impl Scope {
+    /// Whether a scan with this scope makes process records.
     pub(crate) fn has_processes(self) -> bool {
         self != Self::Threads
     }
 
-    /// The record that this scope makes for a thread. A leader's may be its process's.
+    /// The key of the first record that this scope makes for a thread. For a leader that is the
+    /// process record, if the scope has those.
     pub(crate) fn key(self, pid: Pid, tid: Tid) -> TaskKey {
         if self.has_processes() && tid.0 == pid.0 {
             TaskKey::process(pid)
@@ -46,6 +49,7 @@ impl Scope {
         self == Self::ProcessesAndThreads
     }
 
+    /// Whether a scan with this scope makes thread records.
     pub(crate) fn has_threads(self) -> bool {
         self != Self::Processes
     }
@@ -57,7 +61,7 @@ impl Scope {
 pub struct Scan {
     fields: Fields,
     pub(crate) scope: Scope,
-    /// Sorted, without duplicates.
+    /// The processes to read, sorted and without duplicates. `None` means all.
     pub(crate) pids: Option<Vec<Pid>>,
     directory: PathBuf,
     pub(crate) reader: Option<Reader>,
@@ -89,8 +93,10 @@ impl Scan {
         self
     }
 
-    /// Asks for these processes only, at a cost that does not depend on how many others there are.
-    /// A PID that belongs to no process is ignored.
+    /// Asks for these processes only. With the `/proc` reader on a live procfs, the cost does not
+    /// depend on how many others there are. The BPF reader still visits every task, so unless it is
+    /// forced, it is used only if these processes come to hundreds of records. A PID that belongs
+    /// to no process is ignored.
     pub fn pids(mut self, pids: impl IntoIterator<Item = Pid>) -> Self {
         let mut pids: Vec<_> = pids.into_iter().collect();
         pids.sort_unstable();
@@ -99,7 +105,8 @@ impl Scan {
         self
     }
 
-    /// Reads another procfs than `/proc`, or a directory laid out like one.
+    /// Reads this directory instead of `/proc`. It may be another mount of procfs, or any directory
+    /// that is laid out like one.
     pub fn proc_dir(mut self, directory: impl Into<PathBuf>) -> Self {
         self.directory = directory.into();
         self
@@ -118,7 +125,8 @@ impl Scan {
         self
     }
 
-    /// Scans these stored records instead of a live host. They have whatever fields were stored.
+    /// Scans these stored records instead of a live host. The records have the fields that were
+    /// stored, whichever fields the scan asks for.
     #[doc(hidden)]
     pub fn stored(mut self, stored: Arc<Stored>) -> Self {
         self.stored = Some(stored);
@@ -137,16 +145,19 @@ impl Scan {
     /// Takes the snapshot.
     ///
     /// # Errors
-    /// The directory cannot be read or is no procfs, or a forced reader cannot be used.
+    /// The directory cannot be read or is not a procfs, a forced reader cannot be used, or
+    /// `THRONG_READER` is invalid.
     pub fn run(&self) -> Result<Snapshot, Error> {
         self.take(None, None)
     }
 
     /// Takes the next of a series of snapshots, reusing what it can from `earlier`.
     ///
-    /// With the `/proc` reader, only the leader of a process that has not run since `earlier` is
-    /// read, and its other threads are copied. A change that another process makes to those
-    /// threads, such as a new nice value, shows within ten snapshots.
+    /// With the `/proc` reader, if none of a process's threads has run since `earlier`, only its
+    /// leader is read, and the records of its other threads are copied. This happens only in a scan
+    /// that reads the state, and no per-thread field that can change while the thread sleeps, such
+    /// as its pending signals. A change that another process makes to those threads, such as a new
+    /// nice value, shows within ten snapshots.
     ///
     /// With the BPF reader, the programs stay loaded for the next call, until the returned snapshot
     /// is dropped.
@@ -158,7 +169,8 @@ impl Scan {
     }
 
     /// Takes a snapshot of the tasks that `keep` accepts, and reads as little as it can of the
-    /// others. `keep` is called for each record in order, and sees at least the fields in `needs`.
+    /// other tasks. `keep` is called for each record in order, and sees at least the fields in
+    /// `needs`.
     ///
     /// # Errors
     /// As for [`run`](Self::run).
@@ -183,11 +195,13 @@ impl Scan {
             .enumerate()
             .filter(|(_, fields)| !fields.is_empty());
         let root = Arc::new(Root::open(&self.directory, self.cores)?);
-        details::read_fields(&mut snapshot.table, &root, wanted.collect())?;
+        second_pass::read_fields(&mut snapshot.table, &root, wanted.collect())?;
         snapshot.table.sort_stuck();
         Ok(snapshot)
     }
 
+    /// Runs both passes. `filter` is the fields that the caller's filter needs, and the filter
+    /// itself.
     fn take(
         &self,
         filter: Option<(Fields, Filter<'_>)>,
@@ -207,12 +221,13 @@ impl Scan {
         let root = Arc::new(Root::open(&self.directory, self.cores)?);
         let needs = filter.as_ref().map(|(needs, _)| *needs);
         let mut wanted = (self.fields | needs.unwrap_or_default()) & Fields::all();
-        let is_arguments_only =
+        let is_cmdline_only =
             wanted == Fields::CMDLINE && self.scope == Scope::Processes && root.is_live();
         if wanted.contains(Fields::CMDLINE) {
             wanted |= first_pass::CMDLINE_FALLBACK;
         }
         if wanted.intersects(ADDRESS_SPACE) {
+            // A virtual size of 0 is how a task without an address space is recognised.
             wanted |= Fields::VIRTUAL_SIZE;
         }
         let caller = root.caller();
@@ -229,6 +244,7 @@ impl Scan {
                 ))
             },
         )?;
+        // `known` is the set of fields that the second pass need not read.
         let (mut table, mut known, kernel) = match by_bpf {
             Some((
                 bpf::FirstPass {
@@ -239,18 +255,18 @@ impl Scan {
                 kernel,
             )) => {
                 table.caller = caller;
-                details::read_fields(&mut table, &root, refetch)?;
+                second_pass::read_fields(&mut table, &root, refetch)?;
                 (table, fields, Some(kernel))
             }
-            None if is_arguments_only => (
-                first_pass::take_arguments(&root, self, caller)?,
+            None if is_cmdline_only => (
+                first_pass::run_for_cmdlines(&root, self, caller)?,
                 wanted,
                 None,
             ),
             None => {
                 let first = self.first_pass_fields(wanted, needs);
                 (
-                    first_pass::take(&root, self, first, caller, earlier)?,
+                    first_pass::run(&root, self, first, caller, earlier)?,
                     first,
                     None,
                 )
@@ -259,11 +275,11 @@ impl Scan {
         first_pass::drop_helpers(&mut table, self.scope);
 
         if let Some((needs, keep)) = filter {
-            details::add(&mut table, &root, kernel.as_ref(), (needs & wanted) - known)?;
+            second_pass::add(&mut table, &root, kernel.as_ref(), (needs & wanted) - known)?;
             known |= needs;
             table.filter(keep);
         }
-        details::add(&mut table, &root, kernel.as_ref(), wanted - known)?;
+        second_pass::add(&mut table, &root, kernel.as_ref(), wanted - known)?;
 
         table.sort_stuck();
         let reader = if kernel.is_some() {
@@ -271,6 +287,7 @@ impl Scan {
         } else {
             Reader::Proc
         };
+        // Keep the programs loaded only for a series of scans.
         table.kernel = kernel.filter(|_| earlier.is_some());
         Ok(Snapshot {
             table,
@@ -279,8 +296,10 @@ impl Scan {
         })
     }
 
-    /// The fields that a first pass through `/proc` should read. It leaves for the second pass
-    /// those that threads share and, under a filter, those in files that the filter does not need.
+    /// The fields that a first pass through `/proc` should read. Two groups are left for the second
+    /// pass. In a scan of threads, the fields of the address space are left, to be read once for
+    /// each process. Under a filter, the fields in files that the filter does not need are left, to
+    /// be read only for the tasks that it accepts.
     fn first_pass_fields(&self, wanted: Fields, needs: Option<Fields>) -> Fields {
         let later = if self.scope.has_threads() {
             ADDRESS_SPACE

@@ -23,7 +23,7 @@ impl Snapshot {
         self.table.entries.len()
     }
 
-    /// Whether there are none.
+    /// Whether there are no records.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -36,7 +36,7 @@ impl Snapshot {
         (index < self.len()).then(|| self.table.task(index))
     }
 
-    /// What the record at `index` describes, without building it.
+    /// Whether the record at `index` describes a process or a thread. It does not build the record.
     pub fn subject(&self, index: usize) -> Option<Subject> {
         self.table.entries.get(index).map(|entry| entry.key.subject)
     }
@@ -46,7 +46,7 @@ impl Snapshot {
         (0..self.len()).map(|index| self.table.task(index))
     }
 
-    /// The host's clocks and sizes.
+    /// The host's clocks and limits.
     pub fn host(&self) -> &Host {
         &self.host
     }
@@ -57,7 +57,8 @@ impl Snapshot {
     }
 
     /// The processes for which a read hung for a second, in ascending order of PID. Their records
-    /// lack the fields that those reads would have given.
+    /// lack the fields that those reads would have given. If so many reads hang that no more helper
+    /// threads can be started, the processes left unread are included too.
     pub fn stuck(&self) -> &[Pid] {
         &self.table.stuck
     }
@@ -99,24 +100,28 @@ impl TaskKey {
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
     pub key: TaskKey,
+    /// Its row from the first pass.
     pub row: RowId,
-    /// The row that holds the values shared by the process's threads. Unused with [`Rows::Packed`].
+    /// The row that holds the values shared by the process's threads. It may be `row` itself.
+    /// Unused with [`RowFormat::Packed`].
     pub process_row: RowId,
-    /// False for kernel threads and zombies. Only known when the virtual size was read.
-    pub has_memory: bool,
+    /// Whether the task has an address space, which kernel threads and zombies do not. It is
+    /// meaningful only if the virtual size was read.
+    pub has_mm: bool,
 }
 
-/// The calling process, as it was before the scan started any helper thread.
+/// The calling thread and its process, as they were before the scan started any helper thread.
 pub(crate) struct Caller {
     pub pid: Pid,
     pub tid: Tid,
+    /// The TIDs of all its threads, sorted.
     pub threads: Vec<Tid>,
 }
 
 /// The format of the entries' rows.
 #[derive(Default)]
-pub(crate) enum Rows {
-    /// Packed rows, in the table's own arena.
+pub(crate) enum RowFormat {
+    /// Rows in the format of [`packed`], in the table's own arena.
     #[default]
     Packed,
     /// Raw rows from the BPF program, in the table's own arena.
@@ -129,15 +134,18 @@ pub(crate) enum Rows {
 #[derive(Default)]
 pub(crate) struct Table {
     pub arena: Arena,
+    /// One for each record, in order.
     pub entries: Vec<Entry>,
-    pub rows: Rows,
+    pub row_format: RowFormat,
     /// Packed rows from later reads, which add to or replace the values of the first pass. Each
     /// layer has one element for each entry.
     pub layers: Vec<Vec<Option<RowId>>>,
-    /// The fields that are known to be zero or empty for a task without an address space, and so
-    /// were not read.
-    pub memory_fields: Fields,
+    /// The address-space fields that the second pass was asked for. They are not read for a task
+    /// without an address space, whose record reports them as known, and zero or empty.
+    pub address_space_fields: Fields,
+    /// `None` if the caller does not appear in this procfs.
     pub caller: Option<Caller>,
+    /// The processes for which a read hung.
     pub stuck: Vec<Pid>,
     pub idle_history: IdleHistory,
     /// In a series of scans, the loaded BPF state that the next scan can reuse.
@@ -145,6 +153,7 @@ pub(crate) struct Table {
 }
 
 impl Table {
+    /// Builds a record from its rows.
     #[inline(always)]
     pub fn task(&self, index: usize) -> Task<'_> {
         let entry = &self.entries[index];
@@ -155,14 +164,14 @@ impl Table {
             subject: task.subject,
         } = entry.key;
 
-        match &self.rows {
-            Rows::Bpf(layout) => layout.decode(
+        match &self.row_format {
+            RowFormat::Bpf(layout) => layout.decode(
                 self.arena.get(entry.row),
                 self.arena.get(entry.process_row),
                 &mut task,
             ),
-            Rows::Packed => packed::unpack(self.arena.get(entry.row), &mut task),
-            Rows::Stored(arena) => {
+            RowFormat::Packed => packed::unpack(self.arena.get(entry.row), &mut task),
+            RowFormat::Stored(arena) => {
                 packed::unpack(arena.get(entry.process_row), &mut task);
                 packed::unpack(arena.get(entry.row), &mut task);
             }
@@ -170,8 +179,8 @@ impl Table {
         for row in self.layers.iter().filter_map(|layer| layer[index]) {
             packed::unpack(self.arena.get(row), &mut task);
         }
-        if !entry.has_memory {
-            task.fields |= self.memory_fields;
+        if !entry.has_mm {
+            task.fields |= self.address_space_fields;
         }
         if let Some(caller) = self.caller.as_ref().filter(|caller| caller.pid == task.pid) {
             // Hide the scan's effect on its own process: the helper threads, and that the caller
@@ -191,7 +200,7 @@ impl Table {
         self.stuck.dedup();
     }
 
-    /// Drops the records that `keep` rejects. It is called for each in order.
+    /// Drops the records that `keep` rejects. `keep` is called for each record, in order.
     pub fn filter(&mut self, keep: &mut dyn FnMut(&Task<'_>) -> bool) {
         let kept: Vec<_> = (0..self.entries.len())
             .map(|index| keep(&self.task(index)))

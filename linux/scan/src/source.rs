@@ -1,4 +1,4 @@
-//! One interface to a live host and to a saved one.
+//! One interface to a live host and to a snapshot file of a host.
 
 use std::fs::File;
 use std::io::Read;
@@ -13,13 +13,13 @@ use crate::{Cgroups, Scan};
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// Where a host's tasks and its system-wide files come from: a [`ProcDir`], or a snapshot file that
-/// `throng-archive` has opened. Code that takes one works on live and saved hosts alike.
+/// `throng-archive` has opened. Code that takes a `DataSource` works on live and saved hosts alike.
 pub trait DataSource {
-    /// Starts a request for these fields of its tasks.
+    /// A [`Scan`] for these fields of the host's tasks.
     fn scan(&self, fields: Fields) -> Scan;
 
-    /// The contents of a system-wide file, by its path within `/proc`, such as `sys/kernel/pid_max`.
-    /// It is `None` if the file cannot be read, or was not saved.
+    /// The contents of a system-wide file, by its path within `/proc`, such as
+    /// `sys/kernel/pid_max`. It is `None` if the file cannot be read, or was not saved.
     fn file(&self, path: &str) -> Option<Vec<u8>>;
 
     /// The host's page size.
@@ -45,7 +45,7 @@ pub trait DataSource {
 pub struct ProcDir(PathBuf);
 
 impl ProcDir {
-    /// Nothing is opened until it is read.
+    /// Names the directory, without opening it.
     pub fn new(directory: impl Into<PathBuf>) -> Self {
         Self(directory.into())
     }
@@ -70,8 +70,8 @@ impl DataSource for ProcDir {
         rustix::param::page_size() as u32
     }
 
-    /// For `/proc`, those that this process has mounted. For another directory, those in
-    /// `../sys/fs/cgroup` from there.
+    /// For `/proc`, it reads the cgroup file system that this process has mounted. For another
+    /// directory `DIR`, it reads `DIR/../sys/fs/cgroup`.
     fn cgroups(&self) -> Cgroups {
         let (found, otherwise) = if *self == Self::default() {
             (
@@ -95,8 +95,8 @@ impl DataSource for ProcDir {
     }
 }
 
-/// Reads a whole file without blocking, up to a limit: in a directory that only looks like the
-/// kernel's, it could be a FIFO or endless.
+/// Reads a whole file without blocking, up to [`MAX_FILE_BYTES`]. In a directory that is not a real
+/// procfs or cgroup mount, the file could be a FIFO, or have no end.
 pub(crate) fn read_file(path: &Path) -> Option<Vec<u8>> {
     let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
     let file = File::options()

@@ -1,8 +1,8 @@
 //! Records that were loaded from a snapshot file, in a form that a [`Scan`] can run over.
 //!
-//! Each record has two rows. The first holds its process's [`INHERITED`] fields, and all threads of
-//! the process share it. The second holds the other fields, and any inherited field in which this
-//! thread differs.
+//! Each record has two rows. `process_row` holds its process's [`INHERITED`] fields, and all
+//! threads of the process share it. `row` holds the other fields, and any inherited field in which
+//! this thread differs.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -14,7 +14,7 @@ use throng_procfs::table::TAKES_MMAP_LOCK;
 use throng_procfs::{Fields, Pid, Subject, Task};
 
 use crate::arena::{Arena, RowId};
-use crate::snapshot::{Entry, Rows, Table, TaskKey};
+use crate::snapshot::{Entry, RowFormat, Table, TaskKey};
 use crate::{Host, Scan, Scope, packed};
 
 /// Describes a host that had been up for `uptime` at the Unix time `time`. Returns `None` if its
@@ -39,9 +39,11 @@ pub fn host(
 #[derive(Default)]
 pub struct Builder {
     arena: Arena,
-    /// Each with its position among its process's threads.
+    /// The records so far, each with its position among its process's threads.
     entries: Vec<(u32, Entry)>,
+    /// The rows from `push_thread_defaults`.
     thread_defaults: HashMap<Pid, RowId>,
+    /// A buffer in which each row is packed.
     row: Vec<u8>,
 }
 
@@ -62,13 +64,14 @@ impl Builder {
             key: TaskKey { pid, tid, subject },
             row,
             process_row,
-            has_memory: true,
+            has_mm: true,
         };
         self.entries.push((position, entry));
     }
 
     /// Makes the threads of this process, other than its leader, inherit from `defaults` and not
-    /// from the process's record. This is needed once the leader has exited.
+    /// from the process's record. This is needed once the leader has exited, because the process's
+    /// record then lacks the address space that the other threads still have.
     pub fn push_thread_defaults(&mut self, defaults: &Task<'_>) {
         let row = self.pack(defaults, defaults.fields & INHERITED);
         self.thread_defaults.insert(defaults.pid, row);
@@ -176,7 +179,8 @@ impl Stored {
                 let key = match (scan.scope, subject) {
                     (Scope::Processes, Subject::Thread) => None,
                     (Scope::ProcessesAndOtherThreads, Subject::Thread) if tid.0 == pid.0 => None,
-                    // A single-threaded process has no thread record, so this one serves as it.
+                    // A single-threaded process has no thread record, so its process record is used
+                    // as one.
                     (Scope::Threads, Subject::Process) => {
                         (records.len() == 1).then(|| TaskKey::thread(pid, tid))
                     }
@@ -185,6 +189,7 @@ impl Stored {
                 Some(Entry { key: key?, ..entry })
             }));
         }
+        // A live scan would most likely have hung only if it read a file that takes `mmap_lock`.
         let stuck = self
             .stuck
             .iter()
@@ -192,7 +197,7 @@ impl Stored {
             .filter(|pid| is_wanted(pid) && fields.intersects(TAKES_MMAP_LOCK));
         Table {
             entries,
-            rows: Rows::Stored(self.arena.clone()),
+            row_format: RowFormat::Stored(self.arena.clone()),
             stuck: stuck.collect(),
             ..Table::default()
         }

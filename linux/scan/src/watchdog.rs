@@ -20,12 +20,15 @@ use crate::{Error, workers};
 /// How often the watchdog checks the helpers. The timeout is counted in polls and not in elapsed
 /// time, so that time spent stopped by `SIGSTOP` is not mistaken for being stuck.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// A helper that has been blocked on one item for this many polls, one second, is abandoned.
 const TIMEOUT_POLLS: u32 = 50;
 
-/// Each stuck process costs a thread and a few file descriptors. When either runs short, the items
-/// not yet read are reported as stuck.
+/// Each stuck process costs a thread and a few file descriptors. When the limit on helpers or on
+/// descriptors is reached, the items not yet read are reported as stuck.
 const MAX_HELPERS: u64 = 1024;
+/// What one helper may hold open: the procfs root, a `task` directory and a file.
 const DESCRIPTORS_EACH: u64 = 3;
+/// The part of `RLIMIT_NOFILE` that is left for the rest of the program.
 const SPARE_DESCRIPTORS: u64 = 128;
 
 /// The number of helpers that have not exited, including those that earlier runs abandoned.
@@ -40,15 +43,18 @@ fn helper_budget() -> usize {
 
 /// A numbered list of items, each of which is read into a row.
 pub(crate) trait Job: Send + Sync + 'static {
-    /// What a worker keeps from one item to the next.
+    /// What a worker keeps from one item to the next, such as buffers. A worker is a helper thread,
+    /// or the calling thread if no helper can be started.
     type Worker;
 
+    /// The number of items.
     fn len(&self) -> usize;
 
+    /// Creates the state for one worker. It is called on that worker's thread.
     fn worker(&self) -> Self::Worker;
 
-    /// Appends the item's row, or nothing if its task has exited. Each worker gets its items in
-    /// ascending order.
+    /// Appends the item's row, or nothing if there is none, as when its task has exited. Each
+    /// worker gets its items in ascending order.
     fn read(&self, worker: &mut Self::Worker, item: usize, row: &mut Vec<u8>) -> Result<(), Error>;
 }
 
@@ -56,12 +62,16 @@ pub(crate) trait Job: Send + Sync + 'static {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
     Read(RowId),
+    /// The job gave no row. For a task's files, this means that the task has exited.
     Gone,
+    /// The read was abandoned, or never began because too many others were stuck.
     Stuck,
 }
 
+/// What all workers of one run share.
 struct Shared<J> {
     job: J,
+    /// The first item that no worker has claimed. Raising it to the job's length stops the workers.
     next: AtomicUsize,
 }
 
@@ -70,6 +80,7 @@ struct Shared<J> {
 #[derive(Default)]
 #[repr(align(128))]
 struct WorkerState {
+    /// The worker's TID, or 0 until it starts to run.
     tid: AtomicI32,
     /// The number of items begun, or [`FINISHED`].
     progress: AtomicUsize,
@@ -82,6 +93,7 @@ const FINISHED: usize = usize::MAX;
 #[derive(Default)]
 struct Output {
     arena: Arena,
+    /// The number of each item that was read, and its row if it has one.
     rows: Vec<(u32, Option<RowId>)>,
     error: Option<Error>,
 }
@@ -91,6 +103,7 @@ impl WorkerState {
         self.output.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Claims and reads items until none is left, or one fails.
     fn work<J: Job>(&self, shared: &Shared<J>) {
         self.tid
             .store(rustix::thread::gettid().as_raw_nonzero().get(), Relaxed);
@@ -115,7 +128,8 @@ impl WorkerState {
         }
     }
 
-    /// Whether the helper is only waiting for a CPU, which is common on an overloaded host.
+    /// Whether the helper is running or waiting for a CPU. On an overloaded host such a helper can
+    /// make no progress for a long time without being blocked.
     fn is_runnable(&self) -> bool {
         let tid = self.tid.load(Relaxed);
         tid == 0
@@ -126,14 +140,19 @@ impl WorkerState {
     }
 }
 
+/// A helper thread, as the watchdog sees it.
 struct Helper {
     state: Arc<WorkerState>,
     thread: JoinHandle<()>,
+    /// Its `progress` at the previous poll.
     last_progress: usize,
+    /// How many polls have found it blocked on its current item.
     blocked_polls: u32,
 }
 
 impl Helper {
+    /// Starts a helper, which first moves off `cpu_to_leave`. Returns `None` if no thread can be
+    /// created.
     fn start<J: Job>(shared: &Arc<Shared<J>>, cpu_to_leave: Option<usize>) -> Option<Self> {
         let state = Arc::new(WorkerState::default());
         let (shared, own_state, watchdog) = (shared.clone(), state.clone(), thread::current());
@@ -192,8 +211,8 @@ pub(crate) fn run<J: Job>(
     });
     let unclaimed = || len.saturating_sub(shared.next.load(Relaxed));
 
-    // The watchdog is about to sleep, so the last helper may stay on this CPU. The others move off
-    // it.
+    // The watchdog is about to sleep, so the last helper may stay on this CPU. The other helpers
+    // move to other CPUs.
     let cpu = rustix::thread::sched_getcpu();
     let start = |number| Helper::start(&shared, (number < workers).then_some(cpu));
     let mut helpers: Vec<_> = (1..=workers).map_while(start).collect();
@@ -206,6 +225,8 @@ pub(crate) fn run<J: Job>(
                 .iter_mut()
                 .map(|helper| usize::from(helper.poll()))
                 .sum();
+            // Two new helpers for each that has blocked, so that their number grows exponentially
+            // while reads keep hanging.
             let more = (2 * newly_blocked).min(unclaimed()).min(helper_budget());
             helpers.extend((0..more).map_while(|_| Helper::start(&shared, None)));
         }
@@ -213,8 +234,8 @@ pub(crate) fn run<J: Job>(
 
     let mut states = Vec::new();
     if unclaimed() > 0 && (helpers.is_empty() || helper_budget() > 0) {
-        // No thread could be started. Read on this thread: a listing that might hang is better than
-        // none.
+        // Items are left, and not because of the budget: thread creation failed. Read on this
+        // thread: a listing that might hang is better than none.
         let state = Arc::new(WorkerState::default());
         state.work(&shared);
         states.push(state);

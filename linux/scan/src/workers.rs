@@ -1,4 +1,7 @@
 //! Spreading work over several cores.
+//!
+//! A *worker* is any thread that shares in the work. A *helper* is a thread that is started for it,
+//! as opposed to the calling thread.
 
 use std::thread::{self, Scope, ScopedJoinHandle};
 
@@ -19,7 +22,7 @@ pub fn count(items: usize, per_worker: usize) -> usize {
 }
 
 /// Runs `work` on this thread and on up to `workers - 1` helper threads, and returns each result.
-/// Helpers may fail to start, so `work` must take its items from a shared queue until that is
+/// Helpers may fail to start, so `work` must take its items from a shared queue until the queue is
 /// empty.
 pub fn run<T: Send>(workers: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
     thread::scope(|scope| {
@@ -52,6 +55,7 @@ pub(crate) fn run_with_helper<T>(work: impl FnOnce() -> T, optional: impl FnOnce
     })
 }
 
+/// Starts a helper thread, on another CPU if possible. Returns `None` if no thread can be created.
 fn start<'s, T: Send + 's>(
     scope: &'s Scope<'s, '_>,
     work: impl FnOnce() -> T + Send + 's,

@@ -11,7 +11,8 @@ use throng_scan::table::File;
 use throng_scan::{Error, Fields, Pid, Reader, Scan, Scope, State, Subject, Task};
 use throng_testkit::{Need, require};
 
-/// A shell that has started, and sleeps until it is dropped.
+/// A shell that has started, and sleeps reading its standard input. Dropping it closes that input,
+/// so that it exits.
 struct Sleeper(Child);
 
 impl Sleeper {
@@ -81,7 +82,7 @@ fn a_record_holds_what_was_asked_for_and_reads_no_other_file() {
 fn both_readers_give_the_same_record() {
     require!(Need::Bpf);
     let sleeper = Sleeper::start();
-    let fields = Fields::all() - UNSTEADY;
+    let fields = Fields::all() - AFFECTED_BY_OTHERS;
     for scope in [
         Scope::Processes,
         Scope::Threads,
@@ -118,13 +119,14 @@ fn only<'a>(field: Fields, task: &Task<'a>) -> Task<'a> {
     part
 }
 
-/// Fields that change when other processes do.
-const UNSTEADY: Fields = Fields::PROPORTIONAL.union(Fields::OOM);
+/// The fields that other processes' activity changes, and so may differ between two scans.
+const AFFECTED_BY_OTHERS: Fields = Fields::PROPORTIONAL.union(Fields::OOM);
 
+/// Checks that a scan for one field gives the same values as a scan of `/proc` for all fields.
 fn assert_each_field_alone_is_as_among_all(reader: Reader) {
     let sleeper = Sleeper::start();
     let all = sleeper.scan(Fields::all()).run().unwrap();
-    for field in Fields::all() - UNSTEADY {
+    for field in Fields::all() - AFFECTED_BY_OTHERS {
         let alone = sleeper.scan(field).reader(reader).run().unwrap();
         let [alone, all] = [&alone, &all].map(|snapshot| only(field, &snapshot.get(0).unwrap()));
         assert_eq!(alone, all, "{field:?}");
@@ -238,9 +240,9 @@ fn a_filter_sees_the_fields_it_needs() {
 }
 
 #[test]
-fn a_directory_that_is_no_procfs_or_is_damaged_is_an_error_that_names_it() {
+fn a_directory_that_is_not_a_procfs_or_is_damaged_is_an_error_that_names_it() {
     let directory = tempfile::tempdir().unwrap();
-    let complaint = || {
+    let error_message = || {
         let error = Scan::new(Fields::STAT)
             .reader(Reader::Proc)
             .proc_dir(directory.path())
@@ -248,9 +250,9 @@ fn a_directory_that_is_no_procfs_or_is_damaged_is_an_error_that_names_it() {
         assert!(matches!(error, Err(Error::Read { .. })), "{error:?}");
         error.unwrap_err().to_string()
     };
-    assert!(complaint().ends_with("is a procfs mounted there?"));
+    assert!(error_message().ends_with("is a procfs mounted there?"));
 
     fs::create_dir(directory.path().join("7")).unwrap();
     fs::write(directory.path().join("7/stat"), "7 (cut) S 1 7").unwrap();
-    assert!(complaint().ends_with("7/stat\": `session` is missing or malformed"));
+    assert!(error_message().ends_with("7/stat\": `session` is missing or malformed"));
 }

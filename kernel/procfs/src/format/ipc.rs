@@ -20,7 +20,7 @@ pub enum IpcKind {
 pub struct IpcObject {
     /// Its key.
     pub key: i32,
-    /// Its id.
+    /// Its identifier: the `semid`, `msqid` or `shmid`.
     pub id: i32,
     /// Its permission bits and, for a segment, flags such as `SHM_DEST`.
     pub mode: u32,

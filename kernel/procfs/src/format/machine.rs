@@ -29,11 +29,11 @@ pub struct Activity {
     pub interrupts: u64,
     /// Context switches.
     pub context_switches: u64,
-    /// Threads created.
+    /// Processes and threads created: the `processes` line.
     pub forks: u64,
 }
 
-/// One CPU, and what it has spent its time on.
+/// One CPU, and the time that it has spent in each state since boot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cpu<'a> {
@@ -107,7 +107,8 @@ pub struct MemoryInfo {
     pub unreclaimable_slab_kib: u64,
 }
 
-/// The files of `sys/kernel`. The defaults are Linux's.
+/// The files of `sys/kernel`. By default they describe Linux 6.1.0, with Linux's default limits on
+/// PIDs and System V objects. `threads-max`, which Linux computes from the size of memory, is 2^22.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings<'a> {
@@ -117,7 +118,7 @@ pub struct Settings<'a> {
     pub release: &'a str,
     /// `hostname`.
     pub host_name: &'a [u8],
-    /// One more than the highest PID.
+    /// `pid_max`: one more than the highest PID allowed.
     pub pid_max: u32,
     /// `threads-max`.
     pub threads_max: u64,
@@ -197,6 +198,7 @@ impl Cpu<'_> {
         );
     }
 
+    /// The times, in the order of a line of `stat`.
     fn times(&mut self) -> [&mut Ticks; 8] {
         let Self {
             user,
@@ -221,6 +223,7 @@ impl Cpu<'_> {
         ]
     }
 
+    /// Writes the times, and then 0 for `guest` and `guest_nice`.
     fn finish_line(mut self, out: &mut dyn Sink) {
         self.times()
             .into_iter()

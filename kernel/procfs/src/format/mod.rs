@@ -1,5 +1,6 @@
-//! Printers for the files of `/proc`, from plain structs. Each takes time in proportion to what it
-//! writes. Those for `stat`, `statm` and `status` are beside their parsers.
+//! Formatters for the files of `/proc`, from plain structs. Each takes time in proportion to what
+//! it writes. The formatters for a task's `stat`, `statm` and `status` are in the same modules as
+//! their parsers.
 
 mod ipc;
 mod machine;
@@ -39,8 +40,10 @@ impl<F: FnMut(&[u8])> Sink for F {
 /// A sink that keeps only the byte range that one `pread` asks for, without allocating.
 #[derive(Debug)]
 pub struct RangeSink<'b> {
+    /// How many more bytes come before the range.
     to_skip: u64,
     buffer: &'b mut [u8],
+    /// How much of `buffer` is filled.
     length: usize,
 }
 

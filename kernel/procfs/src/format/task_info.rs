@@ -1,4 +1,4 @@
-//! What a task's files are printed from, and the printers for the simplest of them.
+//! What a task's files are printed from, and the formatters for `comm`, `cgroup` and `wchan`.
 
 use super::Sink;
 use crate::{Pid, State, Task, Tid};
@@ -19,11 +19,12 @@ pub struct NamespaceIds {
 }
 
 /// All that a task's files are printed from: a [`Task`], and a few values that a `Task` has no
-/// member for. Any other value in those files is printed as 0.
+/// member for. Of the other values in those files, a few are derived, such as `VmPeak` from the
+/// current size, and the rest are printed as 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TaskInfo<'a> {
-    /// The task. Every member is printed, whether or not its `fields` include it.
+    /// The task. The formatters ignore [`Task::fields`], so it need not be set.
     pub task: Task<'a>,
     /// The thread that traces it, or 0.
     pub tracer: Tid,
@@ -31,8 +32,10 @@ pub struct TaskInfo<'a> {
     pub exit_signal: i32,
     /// Once it has exited, the status that `wait4` would store.
     pub exit_status: i32,
-    /// Its IDs in each PID namespace below the reader's, down to its own. If this is empty, the
-    /// task's `inner_pid` and `inner_tid` are used.
+    /// Its IDs in each PID namespace below the reader's, down to its own. They are the later
+    /// columns of the `NSpid` line and its like. If this is empty, the task's `inner_pid` and
+    /// `inner_tid` give one such column, provided that they are set and differ from `pid` and
+    /// `tid`.
     pub nesting: &'a [NamespaceIds],
 }
 
@@ -78,10 +81,12 @@ impl TaskInfo<'_> {
     }
 }
 
+/// Converts KiB to pages.
 pub(crate) fn pages(kib: u64, page_bytes: usize) -> u64 {
     kib / (page_bytes as u64 / 1024).max(1)
 }
 
+/// Writes each number, with a space before it.
 pub(crate) fn put_all(out: &mut dyn Sink, numbers: &[u64]) {
     numbers.iter().for_each(|number| write!(out, " {number}"));
 }

@@ -1,6 +1,7 @@
 //! The position in a directory listing.
 
-/// The offset of the first numbered entry. Named entries, such as `meminfo`, have lower offsets.
+/// The offset of the entry with number 0. A task's entry is *numbered*, by its PID or its sequence
+/// number. *Named* entries, such as `meminfo`, have lower offsets.
 pub const FIRST_NUMBERED: u64 = 1_024;
 
 /// The file offset of an open directory. It is a number, not a reference to a task, so it stays
@@ -29,24 +30,26 @@ impl Cursor {
     /// The offset of a directory that has just been opened or rewound.
     pub const START: Self = Self(0);
 
-    /// The lowest number that is still to be listed.
+    /// The lowest entry number, such as a PID, that is still to be listed.
     pub const fn next_number(self) -> u64 {
         self.0.saturating_sub(FIRST_NUMBERED)
     }
 
-    /// Calls `take` for the entry with this number, passing the cursor that follows the entry. Like
-    /// Linux's `dir_emit`, `take` returns whether the entry fitted in the reader's buffer. The
-    /// cursor advances only if it did. Returns what `take` returned.
-    pub fn offer(&mut self, number: u64, take: impl FnOnce(Self) -> bool) -> bool {
-        self.offer_at(number.saturating_add(FIRST_NUMBERED), take)
+    /// Offers the entry with this number to the reader. It calls `emit` with the cursor that
+    /// follows the entry, for use as `d_off`. Like Linux's `dir_emit`, `emit` returns whether the
+    /// entry fitted in the reader's buffer. The cursor advances only if the entry fitted. Returns
+    /// what `emit` returned.
+    pub fn offer(&mut self, number: u64, emit: impl FnOnce(Self) -> bool) -> bool {
+        self.offer_at(number.saturating_add(FIRST_NUMBERED), emit)
     }
 
-    pub(crate) fn offer_at(&mut self, offset: u64, take: impl FnOnce(Self) -> bool) -> bool {
+    /// As [`offer`](Self::offer), for an entry that is given by its offset and not by a number.
+    pub(crate) fn offer_at(&mut self, offset: u64, emit: impl FnOnce(Self) -> bool) -> bool {
         let after = Self(offset.saturating_add(1));
-        let is_taken = take(after);
-        if is_taken {
+        let has_fitted = emit(after);
+        if has_fitted {
             *self = after;
         }
-        is_taken
+        has_fitted
     }
 }

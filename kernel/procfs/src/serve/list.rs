@@ -4,9 +4,9 @@
 //! |---|---|
 //! | 0, 1 | `.` and `..` |
 //! | From 2 | Built-in entries |
-//! | From 64 | Extras, by position |
-//! | From 1,024, in the root | Processes, by PID. In the dotted layout, threads by PID and then by sequence number |
-//! | From 1,024, in `task` | Threads, by sequence number |
+//! | From 64 | Extras, by the position that `SystemInfo::list_extras` gives each |
+//! | From 1,024, in the root | Processes, by PID. In [`Layout::Dotted`], threads by PID and then by sequence number |
+//! | From 1,024, in `task` | Threads, by the sequence number that `Tasks::threads` gives each |
 
 use super::cursor::FIRST_NUMBERED;
 use super::node::{NodeType, built_in};
@@ -17,9 +17,10 @@ use crate::{
 
 const FIRST_BUILT_IN: u64 = 2;
 const FIRST_EXTRA: u64 = 64;
-/// The low bits of an offset in the dotted root, which hold a thread's sequence number.
+/// In the root of [`Layout::Dotted`], an entry's number has the thread's sequence number in this
+/// many low bits, and the PID above them.
 const SEQUENCE_BITS: u32 = 40;
-/// The highest PID that the dotted root lists. It keeps offsets below 2^63.
+/// The highest PID that the root lists in that layout. It keeps offsets below 2^63.
 const MAX_DOTTED_PID: u32 = (1 << 23) - 2;
 
 /// One entry of a listing.
@@ -35,14 +36,17 @@ pub struct Entry<'a> {
     pub next: Cursor,
 }
 
+/// Receives an entry, and returns whether it fitted in the reader's buffer.
 type Emit<'t> = &'t mut dyn FnMut(Entry<'_>) -> bool;
 
-fn offer_task(cursor: &mut Cursor, number: u64, prefix: &str, node: Node, take: Emit) -> bool {
+/// Offers the directory of a task as the entry with this `number`. Its name is `prefix` followed by
+/// the TID.
+fn offer_task(cursor: &mut Cursor, number: u64, prefix: &str, node: Node, emit: Emit) -> bool {
     let mut buffer = [0; 11];
     let mut name = RangeSink::new(0, &mut buffer);
     write!(name, "{prefix}{}", node.task().map_or(0, |task| task.tid.0));
     cursor.offer(number, |next| {
-        take(Entry {
+        emit(Entry {
             name: name.bytes(),
             node,
             next,
@@ -51,12 +55,12 @@ fn offer_task(cursor: &mut Cursor, number: u64, prefix: &str, node: Node, take: 
 }
 
 impl<V: Tasks + SystemInfo> Procfs<V> {
-    /// Lists a directory, as `iterate_shared` does. It passes entries to `take`, from `cursor` on,
-    /// until `take` returns false or there are no more. The cursor moves past each entry that was
+    /// Lists a directory, as `iterate_shared` does. It passes entries to `emit`, from `cursor` on,
+    /// until `emit` returns false or there are no more. The cursor moves past each entry that was
     /// accepted. An entry that exists from the start of a listing to its end is listed exactly
     /// once.
     ///
-    /// `take` may run under the view's lock.
+    /// `emit` is called from within the view's methods, so it runs under any lock that they hold.
     ///
     /// # Errors
     /// [`Error::NotADirectory`], or [`Error::NotFound`] if the directory's task no longer exists.
@@ -64,13 +68,13 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
         &self,
         directory: Node,
         cursor: &mut Cursor,
-        mut take: impl FnMut(Entry<'_>) -> bool,
+        mut emit: impl FnMut(Entry<'_>) -> bool,
     ) -> Result<(), Error> {
         let which = self.directory_of(directory)?;
-        if self.list_named(directory, which, cursor, &mut take) {
+        if self.list_named(directory, which, cursor, &mut emit) {
             match (which, directory.task()) {
                 (Directory::Root, _) if self.layout == Layout::Dotted => {
-                    self.list_dotted(cursor, &mut take)
+                    self.list_dotted(cursor, &mut emit)
                 }
                 (Directory::Root, _) => {
                     if let Ok(from) = u32::try_from(cursor.next_number()) {
@@ -79,8 +83,8 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
                                 cursor,
                                 task.pid.0.into(),
                                 "",
-                                Node::of(task, Subject::Process),
-                                &mut take,
+                                Node::task_directory(task, Subject::Process),
+                                &mut emit,
                             )
                         });
                     }
@@ -92,8 +96,8 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
                                 cursor,
                                 sequence,
                                 "",
-                                Node::of(task, Subject::Thread),
-                                &mut take,
+                                Node::task_directory(task, Subject::Thread),
+                                &mut emit,
                             )
                         })
                 }
@@ -103,30 +107,31 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
         Ok(())
     }
 
-    /// Lists the entries that have names rather than numbers. Returns whether `take` accepted them
+    /// Lists the entries that have names rather than numbers. Returns whether `emit` accepted them
     /// all.
     fn list_named(
         &self,
         directory: Node,
         which: Directory,
         cursor: &mut Cursor,
-        take: Emit,
+        emit: Emit,
     ) -> bool {
-        let fixed = built_in(which);
+        let built_ins = built_in(which);
         let names = [".", ".."]
             .into_iter()
-            .chain(fixed.iter().map(|&(name, _)| name))
+            .chain(built_ins.iter().map(|&(name, _)| name))
             .map(str::as_bytes);
         for (offset, name) in (0..).zip(names).skip(cursor.0.min(FIRST_EXTRA) as usize) {
             let node = (offset >= FIRST_BUILT_IN)
                 .then(|| self.find_named(directory, which, name))
                 .flatten()
                 .unwrap_or(directory);
-            if !cursor.offer_at(offset, |next| take(Entry { name, node, next })) {
+            if !cursor.offer_at(offset, |next| emit(Entry { name, node, next })) {
                 return false;
             }
         }
 
+        // In a directory that lists tasks, the extras must end where the tasks' offsets begin.
         let end = if matches!(which, Directory::Root | Directory::Threads) {
             FIRST_NUMBERED
         } else {
@@ -144,8 +149,12 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
                         directory.child(NodeType::Extra(extra)),
                     );
                     // An extra that replaces a built-in entry has been listed already.
-                    if offset < end && !fixed.iter().any(|(fixed, _)| fixed.as_bytes() == name) {
-                        has_room = cursor.offer_at(offset, |next| take(Entry { name, node, next }));
+                    if offset < end
+                        && !built_ins
+                            .iter()
+                            .any(|(built_in, _)| built_in.as_bytes() == name)
+                    {
+                        has_room = cursor.offer_at(offset, |next| emit(Entry { name, node, next }));
                     }
                     offset < end && has_room
                 },
@@ -154,7 +163,8 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
         has_room
     }
 
-    fn list_dotted(&self, cursor: &mut Cursor, take: Emit) {
+    /// Lists every process in the root, each followed by its other threads as `.TID`.
+    fn list_dotted(&self, cursor: &mut Cursor, emit: Emit) {
         let (mut from, mut from_sequence) = (
             (cursor.next_number() >> SEQUENCE_BITS) as u32,
             cursor.next_number() % (1 << SEQUENCE_BITS),
@@ -183,8 +193,8 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
                         cursor,
                         base + sequence,
                         prefix,
-                        Node::of(task, subject),
-                        take,
+                        Node::task_directory(task, subject),
+                        emit,
                     );
                     has_room
                 },
@@ -193,6 +203,7 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
         }
     }
 
+    /// The leader with the lowest PID that is at least `from`.
     fn first_process(&self, from: Pid) -> Option<TaskId> {
         let mut first = None;
         self.view

@@ -1,6 +1,6 @@
-//! From a name to a node, and what `stat(2)` says of it.
+//! Looking up names and paths, and a node's attributes for `stat(2)`.
 
-use super::node::{NodeType, RootFile, built_in};
+use super::node::{MachineFile, NodeType, built_in};
 use crate::{
     Directory, Error, Fields, Kind, Layout, Node, Procfs, Subject, SystemInfo, TaskId, Tasks, Tid,
 };
@@ -23,7 +23,7 @@ pub struct Attributes {
 }
 
 /// Parses a name as an ID. As with Linux's `name_to_int`, `007` and `+7` are not IDs.
-fn number(name: &[u8]) -> Option<Tid> {
+fn parse_id(name: &[u8]) -> Option<Tid> {
     matches!(name.first(), Some(b'1'..=b'9'))
         .then(|| str::from_utf8(name).ok()?.parse().ok().map(Tid))?
 }
@@ -38,10 +38,10 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
     pub fn look_up(&self, directory: Node, name: &[u8]) -> Result<Node, Error> {
         let which = self.directory_of(directory)?;
         let task = |name, subject, is_here: &dyn Fn(TaskId) -> bool| {
-            number(name)
+            parse_id(name)
                 .and_then(|tid| self.view.find(tid))
                 .filter(|&task| is_here(task))
-                .map(|task| Node::of(task, subject))
+                .map(|task| Node::task_directory(task, subject))
         };
         let numbered = match (which, name, directory.task()) {
             (Directory::Root, [b'.', digits @ ..], _) if self.layout == Layout::Dotted => {
@@ -74,7 +74,7 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
                     } else {
                         self.view.find(Tid(reader.pid.0))
                     };
-                    node = Node::of(task.ok_or(Error::NotFound)?, subject);
+                    node = Node::task_directory(task.ok_or(Error::NotFound)?, subject);
                 }
                 self.look_up(node, name)
             })
@@ -87,7 +87,7 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
     pub fn attributes(&self, node: Node) -> Result<Attributes, Error> {
         let mode = match node.node_type {
             NodeType::Extra(extra) => extra.mode & 0o777,
-            NodeType::OfMachine(RootFile::SlabInfo) => 0o400,
+            NodeType::OfMachine(MachineFile::SlabInfo) => 0o400,
             NodeType::OfMachine(_) | NodeType::OfTask(_) => 0o444,
             NodeType::Directory(_) => 0o555,
             NodeType::SelfLink(_) => 0o777,

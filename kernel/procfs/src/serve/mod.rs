@@ -31,7 +31,9 @@ pub enum Layout {
 
 /// A procfs, as one reader sees it. It has no state, and allocates nothing.
 ///
-/// Each method costs a few calls to the view, and one more for each entry or row that it produces.
+/// `V` is the view: the host's type that supplies the data, through [`Tasks`] and [`SystemInfo`].
+/// Each method costs a few calls to the view, and one more for each directory entry or line of a
+/// table that it produces.
 #[derive(Clone, Copy, Debug)]
 pub struct Procfs<V> {
     view: V,
@@ -70,6 +72,7 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
             .ok_or(Error::NotFound)
     }
 
+    /// Whether the node's task still exists. It is true for a node that belongs to no task.
     fn task_exists(&self, node: Node) -> bool {
         node.task()
             .is_none_or(|task| self.view.find(task.tid) == Some(task))

@@ -2,7 +2,8 @@
 
 use crate::{Extra, IpcKind, Kind, Subject, TaskId};
 
-/// Identifies a directory. For one within `PID`, the task is passed separately.
+/// Identifies a directory. It does not say which task the directory belongs to: methods that take a
+/// `Directory` take the task as another argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Directory {
@@ -14,7 +15,7 @@ pub enum Directory {
     SysKernel,
     /// `sysvipc`.
     SysVIpc,
-    /// `PID`, or a thread's `PID/task/TID` or `.TID`.
+    /// A task's directory: `PID` for a process, and `PID/task/TID` or `.TID` for a thread.
     Task(Subject),
     /// `PID/task`.
     Threads,
@@ -22,6 +23,7 @@ pub enum Directory {
     Extra(u64),
 }
 
+/// A built-in file in a task's directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum TaskFile {
     Stat,
@@ -33,9 +35,9 @@ pub enum TaskFile {
     Wchan,
 }
 
-/// A file that belongs to no task.
+/// A built-in file about the whole machine, which belongs to no task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum RootFile {
+pub enum MachineFile {
     Stat,
     MemInfo,
     CpuInfo,
@@ -46,7 +48,8 @@ pub enum RootFile {
     Setting(Setting),
 }
 
-/// A file of `sys/kernel`. The numbers are indices into the arrays of `Settings`.
+/// A file of `sys/kernel`. Each variant is named after a member of `Settings`, and a `u8` is an
+/// index into that member's array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Setting {
     System,
@@ -59,11 +62,12 @@ pub enum Setting {
     Segments(u8),
 }
 
+/// Which file, link or directory a node is, apart from the task that it belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum NodeType {
     Directory(Directory),
     OfTask(TaskFile),
-    OfMachine(RootFile),
+    OfMachine(MachineFile),
     /// `self` or `thread-self`.
     SelfLink(Subject),
     Extra(Extra),
@@ -74,6 +78,7 @@ pub enum NodeType {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Node {
     pub(crate) node_type: NodeType,
+    /// The task that the node belongs to, and whether it shows that thread or the whole process.
     pub(crate) owner: Option<(TaskId, Subject)>,
 }
 
@@ -131,13 +136,16 @@ impl Node {
         }
     }
 
-    pub(crate) const fn of(task: TaskId, subject: Subject) -> Self {
+    /// The directory of a task.
+    pub(crate) const fn task_directory(task: TaskId, subject: Subject) -> Self {
         Self {
             node_type: NodeType::Directory(Directory::Task(subject)),
             owner: Some((task, subject)),
         }
     }
 
+    /// An entry of this directory. It belongs to the directory's task, unless it is an extra with a
+    /// fixed inode number.
     pub(crate) const fn child(self, node_type: NodeType) -> Self {
         match node_type {
             NodeType::Extra(Extra { inode: Some(_), .. }) => Self {
@@ -148,6 +156,7 @@ impl Node {
         }
     }
 
+    /// Which directory this is, if it is one.
     pub(crate) const fn directory(self) -> Option<Directory> {
         match self.node_type {
             NodeType::Directory(directory) => Some(directory),
@@ -165,9 +174,9 @@ impl Node {
 pub fn built_in(directory: Directory) -> &'static [(&'static str, NodeType)] {
     use NodeType::{OfMachine, OfTask, SelfLink};
     const fn setting(setting: Setting) -> NodeType {
-        OfMachine(RootFile::Setting(setting))
+        OfMachine(MachineFile::Setting(setting))
     }
-    /// A process's directory. A thread's has all of these but the first.
+    /// The entries of a process's directory. A thread's directory has all but `task`.
     const OF_PROCESS: &[(&str, NodeType)] = &[
         ("task", NodeType::Directory(Directory::Threads)),
         ("status", OfTask(TaskFile::Status)),
@@ -195,22 +204,22 @@ pub fn built_in(directory: Directory) -> &'static [(&'static str, NodeType)] {
     match directory {
         Directory::Root => &[
             ("sys", NodeType::Directory(Directory::Sys)),
-            ("stat", OfMachine(RootFile::Stat)),
-            ("uptime", OfMachine(RootFile::Uptime)),
-            ("cpuinfo", OfMachine(RootFile::CpuInfo)),
-            ("loadavg", OfMachine(RootFile::LoadAvg)),
-            ("meminfo", OfMachine(RootFile::MemInfo)),
+            ("stat", OfMachine(MachineFile::Stat)),
+            ("uptime", OfMachine(MachineFile::Uptime)),
+            ("cpuinfo", OfMachine(MachineFile::CpuInfo)),
+            ("loadavg", OfMachine(MachineFile::LoadAvg)),
+            ("meminfo", OfMachine(MachineFile::MemInfo)),
             ("sysvipc", NodeType::Directory(Directory::SysVIpc)),
-            ("slabinfo", OfMachine(RootFile::SlabInfo)),
+            ("slabinfo", OfMachine(MachineFile::SlabInfo)),
             ("self", SelfLink(Subject::Process)),
             ("thread-self", SelfLink(Subject::Thread)),
         ],
         Directory::Sys => &[("kernel", NodeType::Directory(Directory::SysKernel))],
         Directory::SysKernel => SETTINGS,
         Directory::SysVIpc => &[
-            ("msg", OfMachine(RootFile::Ipc(IpcKind::Queue))),
-            ("sem", OfMachine(RootFile::Ipc(IpcKind::Set))),
-            ("shm", OfMachine(RootFile::Ipc(IpcKind::Segment))),
+            ("msg", OfMachine(MachineFile::Ipc(IpcKind::Queue))),
+            ("sem", OfMachine(MachineFile::Ipc(IpcKind::Set))),
+            ("shm", OfMachine(MachineFile::Ipc(IpcKind::Segment))),
         ],
         Directory::Task(Subject::Process) => OF_PROCESS,
         Directory::Task(Subject::Thread) => &OF_PROCESS[1..],

@@ -1,14 +1,14 @@
 //! The contents of files and links.
 
-use super::node::{NodeType, RootFile, Setting, TaskFile};
+use super::node::{MachineFile, NodeType, Setting, TaskFile};
 use crate::{
     Cpu, Error, Fields, Kind, Layout, Node, Procfs, Settings, Sink, Slab, Subject, SystemInfo,
     TaskId, Tasks,
 };
 
 impl<V: Tasks + SystemInfo> Procfs<V> {
-    /// Writes a whole file, or a link's target. A process's files cost the same however many
-    /// threads it has.
+    /// Passes the whole contents of a file, or a link's target, to `out`. A process's files cost
+    /// the same however many threads it has.
     ///
     /// So that a reader sees one consistent version of an open file, the host should call this for
     /// a read at offset 0, and serve later reads from the saved text.
@@ -54,6 +54,8 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
             TaskFile::Cgroup => Fields::CGROUP,
             TaskFile::Wchan => Fields::WCHAN,
         };
+        // In the dotted layout a leader's `stat` ends with the CPU times of its whole process. The
+        // file under `PID/task` describes only the thread, so those times take a second call.
         let has_totals =
             file == TaskFile::Stat && self.layout == Layout::Dotted && task.is_leader();
         let mut totals = None;
@@ -84,7 +86,7 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
         result
     }
 
-    fn read_machine(&self, file: RootFile, out: &mut dyn Sink) {
+    fn read_machine(&self, file: MachineFile, out: &mut dyn Sink) {
         let view = &self.view;
         let all_cpus = || {
             let mut sum = Cpu::default();
@@ -92,26 +94,26 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
             sum
         };
         match file {
-            RootFile::Stat => {
+            MachineFile::Stat => {
                 all_cpus().write_total(out);
                 view.cpus(&mut |cpu| cpu.write_times(out));
                 let machine = view.machine();
                 machine.activity.write_counts(&machine.load, out);
             }
-            RootFile::MemInfo => view.machine().memory.write(out),
-            RootFile::CpuInfo => view.cpus(&mut |cpu| cpu.write_info(out)),
-            RootFile::Uptime => view.machine().activity.write_uptime(all_cpus().idle, out),
-            RootFile::LoadAvg => view.machine().load.write(out),
-            RootFile::SlabInfo => {
+            MachineFile::MemInfo => view.machine().memory.write(out),
+            MachineFile::CpuInfo => view.cpus(&mut |cpu| cpu.write_info(out)),
+            MachineFile::Uptime => view.machine().activity.write_uptime(all_cpus().idle, out),
+            MachineFile::LoadAvg => view.machine().load.write(out),
+            MachineFile::SlabInfo => {
                 let page_bytes = view.page_bytes();
                 out.put(Slab::HEADING.as_bytes());
                 view.slabs(&mut |slab| slab.write(page_bytes, out));
             }
-            RootFile::Ipc(kind) => {
+            MachineFile::Ipc(kind) => {
                 out.put(kind.heading().as_bytes());
                 view.ipc_objects(kind, &mut |object| object.write(out));
             }
-            RootFile::Setting(setting) => write_setting(&view.machine().settings, setting, out),
+            MachineFile::Setting(setting) => write_setting(&view.machine().settings, setting, out),
         }
     }
 }

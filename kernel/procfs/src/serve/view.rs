@@ -13,8 +13,8 @@ pub struct TaskId {
     pub pid: Pid,
     /// Its thread ID.
     pub tid: Tid,
-    /// Distinguishes it from earlier and later tasks with the same TID. A leader's serial must stay
-    /// the same when another thread calls `execve` and becomes the leader.
+    /// Any number that distinguishes it from earlier and later tasks with the same TID. A leader's
+    /// serial must stay the same when another thread calls `execve` and becomes the leader.
     pub serial: u64,
 }
 
@@ -35,11 +35,13 @@ pub trait Tasks {
     /// `from`, until `visit` returns false.
     fn processes(&self, from: Pid, visit: &mut dyn FnMut(TaskId) -> bool);
 
-    /// Visits the threads of `member`'s process in order of creation, starting at the first whose
-    /// sequence number is at least `from_sequence`, until `visit` returns false.
+    /// Visits the threads of a process, which `member` identifies by any one of them. It goes in
+    /// order of creation, starting at the first whose sequence number is at least `from_sequence`,
+    /// until `visit` returns false.
     ///
     /// `visit` gets each thread with its sequence number. The leader's is 0, and each new thread
-    /// gets a higher one than any before it in the process. They must stay below 2^40.
+    /// gets a higher one than any before it in the process. Sequence numbers become directory
+    /// offsets, and must stay below 2^40.
     fn threads(
         &self,
         member: TaskId,
@@ -99,8 +101,9 @@ impl Extra {
         }
     }
 
-    /// Gives it a fixed inode number, which must be at least 2, as the targets of `ns` links have.
-    /// It is then the same node in every directory that has it, and belongs to no task.
+    /// Gives it a fixed inode number, which must be at least 2. This suits the targets of `ns`
+    /// links, which tools compare by inode number. The extra is then the same node in every
+    /// directory that has it, and belongs to no task.
     pub const fn with_inode(self, inode: u64) -> Self {
         Self {
             inode: Some(inode),
@@ -111,7 +114,8 @@ impl Extra {
 
 /// Everything in a procfs other than its tasks. Every method has a default.
 ///
-/// In the methods for extras, `task` is the task whose directory holds the entry, if any.
+/// In the methods for [extras](Extra), `task` is the task whose directory holds the entry, if any.
+/// `read_extra` gets `None` for an extra that has a [fixed inode number](Extra::with_inode).
 #[allow(unused_variables)]
 pub trait SystemInfo {
     /// The size of a page.
@@ -144,9 +148,10 @@ pub trait SystemInfo {
     /// Visits the extras in a directory, starting at the first whose position is at least `from`,
     /// until `visit` returns false.
     ///
-    /// `visit` gets each with its position and name. Positions must ascend, and an entry must keep
-    /// its position. In the root and in `task`, positions from 960 on are not listed, because the
-    /// offsets of tasks begin there.
+    /// `visit` gets each extra with its position and name. A position is a number that the host
+    /// chooses, such as the descriptor for an entry of `fd`, and from which the directory offset is
+    /// made. Positions must ascend, and an entry must keep its position. In the root and in `task`,
+    /// positions from 960 on are not listed, because the offsets of tasks begin there.
     fn list_extras(
         &self,
         directory: Directory,

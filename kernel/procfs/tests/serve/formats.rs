@@ -1,4 +1,4 @@
-//! The printers, against the parsers and against the running kernel's text.
+//! The formatters, against the parsers and against the running kernel's text.
 
 use std::fs;
 use std::process::Command;
@@ -9,6 +9,7 @@ use throng_testkit::{Need, require, seeded};
 
 use crate::model::text;
 
+/// The task's `stat`, `statm` and `status`.
 fn files(task: Task, page_bytes: usize) -> [Vec<u8>; 3] {
     let info = TaskInfo::from(task);
     [
@@ -27,7 +28,7 @@ fn parse([stat, statm, status]: &[Vec<u8>; 3], page_bytes: usize) -> Task<'_> {
     task
 }
 
-/// Every member that the three files hold.
+/// A task with a random value in every member that the three files hold.
 fn random_record<'a>(random: &mut fastrand::Rng, name: &'a [u8], page_kib: u64) -> Task<'a> {
     let mut task = Task::default();
     (task.fields, task.name, task.groups) = (

@@ -1,5 +1,6 @@
-//! Listings while tasks come and go, including the cases that the cursor of Ingo Molnar's 2003
-//! patch for threads in `/proc` got wrong.
+//! Listings while tasks are created and exit. This includes the cases that break a cursor which
+//! remembers a task, as the one in Ingo Molnar's 2003 patch for threads in `/proc` did: the task
+//! exits, or its ID is reused.
 
 use std::collections::HashSet;
 
@@ -16,7 +17,7 @@ fn at_first_process(proc: &Proc) -> Cursor {
 
 #[test]
 fn the_root_lists_leaders_and_visits_no_thread() {
-    let proc = small(Layout::Linux);
+    let proc = small_procfs(Layout::Linux);
     assert_eq!(names(&proc, "", &mut at_first_process(&proc), 9), "1 7 20");
     assert_eq!(proc.view().thread_visits.get(), 0);
     assert_eq!(names(&proc, "7/task", &mut Cursor(0), 9), ". .. 7 9 8");
@@ -24,7 +25,7 @@ fn the_root_lists_leaders_and_visits_no_thread() {
 
 #[test]
 fn the_dotted_root_has_threads_after_their_leader() {
-    let proc = small(Layout::Dotted);
+    let proc = small_procfs(Layout::Dotted);
     assert_eq!(
         names(&proc, "", &mut at_first_process(&proc), 9),
         "1 7 .9 .8 20"
@@ -34,7 +35,7 @@ fn the_dotted_root_has_threads_after_their_leader() {
 #[test]
 fn the_cursor_outlives_the_task_that_it_stopped_at() {
     for victim in [9, 8] {
-        let (proc, mut cursor) = (small(Layout::Linux), Cursor::START);
+        let (proc, mut cursor) = (small_procfs(Layout::Linux), Cursor::START);
         proc.view().add(7, 5);
         assert_eq!(names(&proc, "7/task", &mut cursor, 4), ". .. 7 9");
         proc.view().remove(victim);
@@ -47,7 +48,7 @@ fn the_cursor_outlives_the_task_that_it_stopped_at() {
 
 #[test]
 fn a_reused_tid_does_not_move_the_cursor() {
-    let proc = small(Layout::Dotted);
+    let proc = small_procfs(Layout::Dotted);
     let mut cursor = at_first_process(&proc);
     assert_eq!(names(&proc, "", &mut cursor, 3), "1 7 .9");
     proc.view().remove(9);
@@ -57,7 +58,7 @@ fn a_reused_tid_does_not_move_the_cursor() {
 
 #[test]
 fn an_entry_that_does_not_fit_comes_next_time() {
-    let proc = small(Layout::Dotted);
+    let proc = small_procfs(Layout::Dotted);
     for path in ["", "7", "7/task", "7/fd", "sys/kernel"] {
         let mut cursor = Cursor::START;
         let mut one = || names(&proc, path, &mut cursor, 0) + &names(&proc, path, &mut cursor, 1);
@@ -73,21 +74,21 @@ fn an_entry_that_does_not_fit_comes_next_time() {
 #[test]
 fn a_listing_resumes_from_any_offset() {
     for layout in [Layout::Linux, Layout::Dotted] {
-        let proc = small(layout);
+        let proc = small_procfs(layout);
         for directory in [
             Node::ROOT,
             proc.resolve(b"7/task").unwrap(),
             proc.resolve(b"7").unwrap(),
         ] {
-            let all = batch(&proc, directory, &mut Cursor(0), 99);
+            let all = getdents(&proc, directory, &mut Cursor(0), 99);
             for (index, (.., next)) in all.iter().enumerate().rev() {
                 assert_eq!(
-                    batch(&proc, directory, &mut next.clone(), 99),
+                    getdents(&proc, directory, &mut next.clone(), 99),
                     all[index + 1..]
                 );
             }
             for far in [u64::MAX, i64::MAX as u64] {
-                assert_eq!(batch(&proc, directory, &mut Cursor(far), 99), []);
+                assert_eq!(getdents(&proc, directory, &mut Cursor(far), 99), []);
             }
         }
     }
@@ -142,7 +143,7 @@ fn every_task_that_lives_throughout_a_listing_appears_exactly_once() {
         let (before, directory) = (present(), proc.resolve(path.as_bytes()).unwrap());
         let (mut cursor, mut listed) = (Cursor::START, Vec::new());
         loop {
-            let entries = batch(&proc, directory, &mut cursor, random.usize(1..9));
+            let entries = getdents(&proc, directory, &mut cursor, random.usize(1..9));
             if entries.is_empty() {
                 break;
             }

@@ -6,7 +6,7 @@ use crate::model::*;
 
 #[test]
 fn only_the_plain_decimal_form_of_an_id_is_found() {
-    let proc = small(Layout::Dotted);
+    let proc = small_procfs(Layout::Dotted);
     for path in [
         ".009",
         ".007",
@@ -32,12 +32,15 @@ fn only_the_plain_decimal_form_of_an_id_is_found() {
         );
     }
     assert_eq!(proc.resolve(b".9/stat"), proc.resolve(b"7/task/9/stat"));
-    assert_eq!(small(Layout::Linux).resolve(b".9"), Err(Error::NotFound));
+    assert_eq!(
+        small_procfs(Layout::Linux).resolve(b".9"),
+        Err(Error::NotFound)
+    );
 }
 
 #[test]
 fn a_tid_in_the_root_shows_the_totals_of_its_process() {
-    let proc = small(Layout::Linux);
+    let proc = small_procfs(Layout::Linux);
     let utime = |path| read(&proc, path).split(' ').nth(13).unwrap().to_owned();
     assert_eq!(
         ["7/stat", "9/stat", "7/task/7/stat", "9/task/8/stat"].map(utime),
@@ -48,7 +51,7 @@ fn a_tid_in_the_root_shows_the_totals_of_its_process() {
 #[test]
 fn only_the_dotted_leaders_stat_has_the_totals() {
     let tail = |layout, path| {
-        read(&small(layout), path)
+        read(&small_procfs(layout), path)
             .split_whitespace()
             .skip(51)
             .collect::<Vec<_>>()
@@ -63,7 +66,7 @@ fn only_the_dotted_leaders_stat_has_the_totals() {
 
 #[test]
 fn self_is_the_reader() {
-    let proc = small(Layout::Linux);
+    let proc = small_procfs(Layout::Linux);
     assert_eq!(
         [read(&proc, "self"), read(&proc, "thread-self")],
         ["7", "7/task/8"]
@@ -81,7 +84,7 @@ fn self_is_the_reader() {
 
 #[test]
 fn a_node_never_shows_a_later_task_with_its_pid() {
-    let proc = small(Layout::Linux);
+    let proc = small_procfs(Layout::Linux);
     let [directory, file, extra] =
         ["20", "20/stat", "20/fd/3"].map(|path| proc.resolve(path.as_bytes()).unwrap());
     proc.view().remove(20);
@@ -103,7 +106,7 @@ fn a_node_never_shows_a_later_task_with_its_pid() {
 
 #[test]
 fn the_host_adds_and_overrides_at_any_level() {
-    let proc = small(Layout::Linux);
+    let proc = small_procfs(Layout::Linux);
     assert_eq!(read(&proc, "7/task/9/fd/12"), "extra 12 of Some(9)");
     assert_eq!(
         ["meminfo", "mine", "sys/kernel/mine"].map(|path| read(&proc, path)),
@@ -119,7 +122,7 @@ fn the_host_adds_and_overrides_at_any_level() {
 
 #[test]
 fn file_types_owners_and_errors_match_linux() {
-    let proc = small(Layout::Linux);
+    let proc = small_procfs(Layout::Linux);
     let stat = |path: &str| {
         proc.attributes(proc.resolve(path.as_bytes()).unwrap())
             .map(|found| (found.kind, found.mode, found.uid, found.links))
@@ -142,7 +145,7 @@ fn file_types_owners_and_errors_match_linux() {
 
 #[test]
 fn a_range_sink_keeps_any_part_of_a_file() {
-    let proc = small(Layout::Linux);
+    let proc = small_procfs(Layout::Linux);
     let (whole, mut buffer) = (read(&proc, "7/status"), [0; 7]);
     for offset in 0..whole.len() + 3 {
         let mut sink = RangeSink::new(offset as u64, &mut buffer);

@@ -9,13 +9,18 @@ use throng_procfs::*;
 pub struct Model {
     /// Keyed by PID and sequence number.
     pub threads: RefCell<BTreeMap<(u32, u64), TaskId>>,
+    /// The last serial given out. A thread other than a leader also uses its serial as its sequence
+    /// number.
     serial: Cell<u64>,
+    /// How many times `Tasks::threads` has been called.
     pub thread_visits: Cell<usize>,
 }
 
-/// Each process has `fd/0` to `fd/1999`. `meminfo` and every `comm` are overridden.
+/// The directory `fd`, which every task has. It holds the links `0` to `1999`.
 const FD: Extra = Extra::new(1 << 20, Kind::Directory, 0o500);
-const OTHER: Extra = Extra::new(1 << 21, Kind::File, 0o444);
+/// A file that replaces `meminfo` and every `comm`, and is also `mine` in the root and in
+/// `sys/kernel`.
+const EXTRA_FILE: Extra = Extra::new(1 << 21, Kind::File, 0o444);
 
 fn descriptor(id: u64) -> Extra {
     Extra::new(id, Kind::Link, 0o700)
@@ -97,7 +102,7 @@ impl SystemInfo for Model {
             (Directory::Task(_), b"fd") => Some(FD),
             (Directory::Task(_), b"comm")
             | (Directory::Root, b"meminfo" | b"mine")
-            | (Directory::SysKernel, b"mine") => Some(OTHER),
+            | (Directory::SysKernel, b"mine") => Some(EXTRA_FILE),
             (Directory::Extra(_), _) => str::from_utf8(name).ok()?.parse().ok().map(descriptor),
             _ => None,
         }
@@ -111,8 +116,8 @@ impl SystemInfo for Model {
         visit: &mut dyn FnMut(u64, &[u8], Extra) -> bool,
     ) {
         let named: &[(&str, Extra)] = match directory {
-            Directory::Task(_) => &[("comm", OTHER), ("fd", FD)],
-            Directory::Root => &[("meminfo", OTHER), ("mine", OTHER)],
+            Directory::Task(_) => &[("comm", EXTRA_FILE), ("fd", FD)],
+            Directory::Root => &[("meminfo", EXTRA_FILE), ("mine", EXTRA_FILE)],
             Directory::Extra(_) => {
                 (from..2_000)
                     .all(|number| visit(number, number.to_string().as_bytes(), descriptor(number)));
@@ -134,7 +139,7 @@ impl SystemInfo for Model {
 pub type Proc = Procfs<Model>;
 
 /// Processes 1, 7 and 20. 7 has threads 9 and 8, in that order.
-pub fn small(layout: Layout) -> Proc {
+pub fn small_procfs(layout: Layout) -> Proc {
     let model = Model::default();
     [(1, 1), (7, 7), (7, 9), (7, 8), (20, 20)]
         .into_iter()
@@ -143,7 +148,7 @@ pub fn small(layout: Layout) -> Proc {
 }
 
 /// One `getdents` call, with room for `room` entries.
-pub fn batch(
+pub fn getdents(
     proc: &Proc,
     directory: Node,
     cursor: &mut Cursor,
@@ -165,8 +170,9 @@ pub fn batch(
     entries
 }
 
+/// The names from one `getdents` call, separated by spaces.
 pub fn names(proc: &Proc, path: &str, cursor: &mut Cursor, room: usize) -> String {
-    let entries = batch(proc, proc.resolve(path.as_bytes()).unwrap(), cursor, room);
+    let entries = getdents(proc, proc.resolve(path.as_bytes()).unwrap(), cursor, room);
     entries
         .into_iter()
         .map(|(name, ..)| name)
@@ -174,6 +180,7 @@ pub fn names(proc: &Proc, path: &str, cursor: &mut Cursor, room: usize) -> Strin
         .join(" ")
 }
 
+/// The bytes that `write` puts into a sink.
 pub fn text(write: impl FnOnce(&mut dyn Sink)) -> Vec<u8> {
     let mut text = Vec::new();
     write(&mut |bytes: &[u8]| text.extend(bytes));

@@ -13,6 +13,7 @@ use crate::files::Root;
 /// `PROC_USER_INIT_INO`: the inode of the initial user namespace, which is part of Linux's ABI.
 const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
 
+/// Succeeds if the caller can use BPF, and `root` would show it every task of its PID namespace.
 pub(super) fn check(root: &Root) -> Result<(), Unsupported> {
     if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
         return Err("it is written for x86-64 and AArch64".into());
@@ -82,6 +83,8 @@ impl Hiding {
     /// What the mount with this `id` hides, according to the text of `mountinfo`.
     fn of(id: u64, table: &[u8]) -> Option<Self> {
         let (id, table) = (id.to_string(), String::from_utf8_lossy(table));
+        // In a line of `mountinfo`, word 0 is the mount's ID, word 1 its parent's ID, and word 4
+        // its mount point. The last word has the file system's options.
         let word = |line, index| str::split(line, ' ').nth(index).unwrap_or_default();
         let own = table.lines().find(|line| word(line, 0) == id)?;
 

@@ -17,6 +17,7 @@ pub(super) const R6: Reg = Reg(6);
 pub(super) const R7: Reg = Reg(7);
 pub(super) const R8: Reg = Reg(8);
 pub(super) const R9: Reg = Reg(9);
+/// The read-only frame pointer. Stack slots are at negative offsets from it.
 pub(super) const FRAME: Reg = Reg(10);
 
 #[derive(Clone, Copy)]
@@ -37,6 +38,8 @@ impl From<i32> for Operand {
     }
 }
 
+/// The size of a load or store. As in [`Op`] and [`Test`], each discriminant is the variant's bits
+/// of the opcode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Width {
     U8 = 0x10,
@@ -100,6 +103,7 @@ pub(super) enum Helper {
 #[derive(Clone, Copy)]
 pub(super) struct Label(usize);
 
+/// Linux's `struct bpf_insn`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub(super) struct Instruction {
@@ -109,6 +113,7 @@ pub(super) struct Instruction {
     immediate: i32,
 }
 
+// Opcodes, before a `Width`, `Op` or `Test` is added to them.
 const LOAD_WIDE: u8 = 0x18;
 const LOAD: u8 = 0x61;
 const STORE_IMMEDIATE: u8 = 0x62;
@@ -118,6 +123,7 @@ const JUMP: u8 = 0x05;
 const CALL: u8 = 0x85;
 const EXIT: u8 = 0x95;
 const MAY_GOTO: u8 = 0xe5;
+/// `BPF_X`: the second operand is a register, not the immediate.
 const FROM_REGISTER: u8 = 0x08;
 
 /// `BPF_PSEUDO_MAP_FD`, `BPF_PSEUDO_MAP_VALUE` and `BPF_PSEUDO_KFUNC_CALL`. They go in the source
@@ -129,7 +135,9 @@ const KFUNC: Reg = Reg(2);
 #[derive(Default)]
 pub(super) struct Assembler {
     instructions: Vec<Instruction>,
+    /// For each label, the index of the instruction that it is bound to.
     labels: Vec<Option<usize>>,
+    /// The index and target of each jump. `finish` fills in their offsets.
     jumps: Vec<(usize, Label)>,
     /// Some offset did not fit its 16 bits.
     overflowed: bool,
@@ -159,6 +167,8 @@ impl Assembler {
         }
     }
 
+    /// Emits a load of a 64-bit immediate, which takes two instructions. `kind` is `R0` for a plain
+    /// number, or [`MAP`] or [`MAP_VALUE`].
     fn push_wide(&mut self, to: Reg, kind: Reg, value: u64) {
         self.push(LOAD_WIDE, to, kind, 0, value as i32);
         self.push(0, R0, R0, 0, (value >> 32) as i32);
@@ -172,6 +182,7 @@ impl Assembler {
         self.op(Op::Move, to, operand);
     }
 
+    /// Sets `to` to a 64-bit constant.
     pub fn set_wide(&mut self, to: Reg, value: u64) {
         self.push_wide(to, R0, value);
     }
@@ -186,6 +197,7 @@ impl Assembler {
         }
     }
 
+    /// Points `to` at a map, to pass it to a BPF helper function.
     pub fn set_map(&mut self, to: Reg, map: BorrowedFd<'_>) {
         self.push_wide(to, MAP, map.as_raw_fd() as u64);
     }

@@ -1,7 +1,7 @@
 //! What one worker of the walk collects: its rows, and a summary of each.
 //!
-//! `assemble` runs on one core. So the worker copies out all that it will need from a row while the
-//! row is still in this CPU's cache.
+//! [`super::records`] runs on one core. So the worker copies into a summary what that module will
+//! need of a row, while the row is still in this CPU's cache.
 
 use std::ops::Range;
 
@@ -11,7 +11,8 @@ use super::fields::{TOTALS, Value};
 use super::row::{LENGTH, Layout, PID, TID};
 use crate::arena::{Arena, RowId};
 
-/// How many of the latest `sums` are searched for a thread's process before a new one is added.
+/// How many of the latest entries of [`Batch::sums`] are searched for a thread's process. If none
+/// is for that process, a new entry is added.
 const RECENT_SUMS: usize = 16;
 
 /// The summary of one thread's row.
@@ -20,23 +21,27 @@ pub(super) struct Thread {
     pub pid: Pid,
     pub tid: Tid,
     pub row: RowId,
-    /// The low 32 bits of the address of its `thread_node`, and of the previous node in the list.
-    pub links: [u32; 2],
-    /// Whether it has an address space, or `None` if its row lacks the process's parts.
+    /// The low 32 bits of two addresses: its `thread_node`, and the node before that in its
+    /// process's list of threads.
+    pub thread_nodes: [u32; 2],
+    /// Whether it has an address space, or `None` if its row holds only
+    /// [`Part::Thread`](super::row::Part::Thread).
     pub has_mm: Option<bool>,
     pub has_exited: bool,
     /// Whether its process has other threads.
     pub is_multithreaded: bool,
 }
 
+/// All that one worker collected in a walk.
 #[derive(Default)]
 pub(super) struct Batch {
     pub arena: Arena,
     pub threads: Vec<Thread>,
-    /// Ranges of `threads` with ascending TIDs. No range overlaps another worker's in TIDs.
+    /// Ranges of `threads` with ascending TIDs. The TIDs of one range are never interleaved with
+    /// those of another, in any batch, so the ranges can be merged whole.
     pub runs: Vec<Range<usize>>,
     /// Partial sums of the counters in [`TOTALS`], over a process's threads other than its leader.
-    /// A process can have several.
+    /// A process can have several entries.
     pub sums: Vec<(Pid, [u64; TOTALS.len()])>,
 }
 
@@ -63,19 +68,23 @@ impl Batch {
             };
             let get = |value| layout.get(row, value);
             let (pid, tid) = (Pid(head(PID)), Tid(head(TID)));
-            let has_process_parts = head(LENGTH) as i32 == layout.leader_bytes;
+            let has_process_parts = head(LENGTH) as i32 == layout.full_row_bytes;
             self.threads.push(Thread {
                 pid,
                 tid,
                 row: start.advance(offset),
-                links: [get(Value::Link) as u32, get(Value::PreviousLink) as u32],
+                thread_nodes: [
+                    get(Value::ThreadNode) as u32,
+                    get(Value::PreviousThreadNode) as u32,
+                ],
                 has_mm: has_process_parts.then(|| get(Value::VirtualPages) != 0),
                 has_exited: get(Value::ExitState) != 0,
                 is_multithreaded: !has_process_parts || get(Value::Threads) != 1,
             });
             if tid.0 != pid.0 {
                 let counters = TOTALS.map(|(value, _)| get(value));
-                // The threads of processes that grew at the same time have interleaved TIDs.
+                // Look beyond the latest entry, because processes that created threads at the same
+                // time have interleaved TIDs.
                 match self
                     .sums
                     .iter_mut()
@@ -90,9 +99,9 @@ impl Batch {
                 }
             }
             offset += if has_process_parts {
-                layout.leader_bytes
+                layout.full_row_bytes
             } else {
-                layout.thread_bytes
+                layout.thread_row_bytes
             } as usize;
         }
         self.runs.push(first..self.threads.len());

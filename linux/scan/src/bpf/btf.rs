@@ -10,8 +10,10 @@ use super::Unsupported;
 use super::sys::BtfData;
 
 const MAGIC: u16 = 0xeb9f;
+/// The number of entries from one checkpoint to the next.
 const STRIDE: u32 = 16;
 
+// Values of `BTF_KIND_*`. Those from `TYPEDEF` to `RESTRICT` are typedefs and qualifiers.
 const INT: u32 = 1;
 const POINTER: u32 = 2;
 const ARRAY: u32 = 3;
@@ -49,7 +51,9 @@ pub(super) struct Route {
     pub hops: Vec<i32>,
     /// The offset of the final member, from the last pointer followed.
     pub offset: i32,
+    /// The size of the final member.
     pub bytes: u32,
+    /// The type of the final member.
     pub kind: TypeId,
 }
 
@@ -57,8 +61,10 @@ pub(super) struct Route {
 #[derive(Clone, Copy)]
 struct Entry {
     at: usize,
+    /// The offset of its name in the string section.
     name: u32,
     kind: u32,
+    /// `vlen`: how many members, parameters or enumerators follow it.
     items: usize,
     /// A size or a type ID, depending on the kind.
     operand: u32,
@@ -78,6 +84,7 @@ impl Entry {
         })
     }
 
+    /// The offset of the next entry, or `None` if this entry is of an unknown kind.
     #[inline]
     fn end(self) -> Option<usize> {
         let &(fixed, each) = TAILS.get(self.kind as usize)?;
@@ -85,10 +92,12 @@ impl Entry {
     }
 }
 
+/// The 32-bit word at a byte offset.
 fn word(bytes: &[u8], at: usize) -> Option<u32> {
     Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
+/// Whether the string at offset `at` of the string section is `name`.
 fn is_named(strings: &[u8], at: u32, name: &str) -> bool {
     let rest = strings
         .get(at as usize..)
@@ -96,6 +105,7 @@ fn is_named(strings: &[u8], at: u32, name: &str) -> bool {
     rest.is_some_and(|rest| rest.first() == Some(&0))
 }
 
+/// The kernel's BTF. `types` and `strings` are its two sections within `data`.
 pub(super) struct Btf {
     data: BtfData,
     types: Range<usize>,
@@ -110,6 +120,8 @@ impl Btf {
         names: [Name; N],
     ) -> Result<(Self, [Option<TypeId>; N]), Unsupported> {
         let data = BtfData::open().map_err(|error| format!("the kernel has no BTF: {error}"))?;
+        // In `struct btf_header`, the header's length is at byte 4. Each section's offset from the
+        // end of the header, and its length, are at byte 8 for types and at byte 16 for strings.
         let section = |at| {
             let start = word(&data, 4)? as usize + word(&data, at)? as usize;
             let range = start..start + word(&data, at + 4)? as usize;
@@ -128,6 +140,7 @@ impl Btf {
         Ok((btf, found))
     }
 
+    /// Finds the type ID of each name, and records checkpoints on the way.
     fn search<const N: usize>(&mut self, names: [Name; N]) -> [Option<TypeId>; N] {
         let (types, strings) = (
             &self.data[self.types.clone()],
@@ -210,6 +223,8 @@ impl Btf {
             .filter(|(_, e)| matches!(e.kind, STRUCT | UNION))?;
         let strings = &self.data[self.strings.clone()];
         let members = self.types().get(entry.at + 12..entry.end()?)?;
+        // A `struct btf_member` is a name, a type and an offset in bits. The top byte of that
+        // offset is the width of a bit field.
         members.chunks_exact(12).find_map(|member| {
             let (own_name, kind, bits) =
                 (word(member, 0)?, TypeId(word(member, 4)?), word(member, 8)?);
@@ -229,6 +244,7 @@ impl Btf {
         route.ok_or_else(|| format!("this kernel's structures have no `{paths}`").into())
     }
 
+    /// Resolves one path, without alternatives.
     fn follow(&self, from: TypeId, path: &str) -> Option<Route> {
         let (mut hops, mut offset, mut kind) = (Vec::new(), 0, from);
         for (index, leg) in path.split("->").enumerate() {

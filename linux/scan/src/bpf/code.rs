@@ -1,9 +1,10 @@
 //! Generating instructions that read the kernel's structures.
 //!
-//! There are two ways to read. [`Code::follow`] loads through pointers whose types the verifier
-//! knows, which is the quickest. [`Code::peek`] and [`Code::fetch`] take plain integers as
-//! addresses, and so allow pointer arithmetic. Before Linux 6.2 each of those costs a call to
-//! `bpf_probe_read_kernel`; since then `bpf_rdonly_cast` makes it cheap.
+//! There are two ways to read. A *typed pointer* is a register whose BTF type the verifier knows.
+//! [`Code::load_typed`] loads through typed pointers, which is the quicker way. [`Code::read_at`]
+//! and [`Code::read_member`] take plain integers as addresses, and so allow pointer arithmetic.
+//! Before Linux 6.2 each such read costs a call to `bpf_probe_read_kernel`; since then
+//! `bpf_rdonly_cast` makes it cheap.
 
 use std::ops::{Deref, DerefMut};
 use std::os::fd::AsFd;
@@ -14,7 +15,7 @@ use super::btf::{Route, TypeId};
 use super::kernel::Kernel;
 use super::sys::{MmapArray, Program, Trigger};
 
-/// Points at the program's shared array throughout.
+/// The register that points at the program's shared array, from its first instruction on.
 pub(super) const SHARED_ARRAY: Reg = R8;
 
 /// The stack slot that `bpf_probe_read_kernel` writes to.
@@ -41,11 +42,13 @@ impl DerefMut for Code<'_> {
     }
 }
 
+/// The width of the member at the end of `route`.
 pub(super) fn width_of(route: &Route) -> Result<Width, Unsupported> {
     Width::of(route.bytes).ok_or_else(|| "a kernel member is not the size of a number".into())
 }
 
 impl<'k> Code<'k> {
+    /// Starts a program, with a shared array of `array_bytes`.
     pub fn new(kernel: &'k Kernel, array_bytes: usize) -> Result<Self, Unsupported> {
         let (mut asm, shared) = (Assembler::default(), MmapArray::new(array_bytes)?);
         asm.set_map_value(SHARED_ARRAY, shared.as_fd());
@@ -66,7 +69,7 @@ impl<'k> Code<'k> {
 
     /// Loads the member at the end of `route`, starting from the typed pointer `base`. It clobbers
     /// no other register.
-    pub fn follow(&mut self, to: Reg, mut base: Reg, route: &Route) -> Result<(), Unsupported> {
+    pub fn load_typed(&mut self, to: Reg, mut base: Reg, route: &Route) -> Result<(), Unsupported> {
         for &hop in &route.hops {
             self.load(Width::U64, to, base, hop);
             base = to;
@@ -75,11 +78,11 @@ impl<'k> Code<'k> {
         Ok(())
     }
 
-    /// Makes `R0` an untrusted pointer to `kind` at the address in `R1`, if the kernel has
-    /// `bpf_rdonly_cast`. Otherwise it copies `R1`.
+    /// Makes `R0` a typed but untrusted (`PTR_UNTRUSTED`) pointer to a `kind` at the address in
+    /// `R1`, if the kernel has `bpf_rdonly_cast`. Otherwise it copies `R1`.
     ///
     /// This also speeds up loading the program, because the verifier searches its whole BTF for
-    /// each pointer that is loaded through a trusted one.
+    /// each pointer that is loaded through a trusted pointer, such as an iterator's task.
     pub fn cast(&mut self, kind: TypeId) {
         match self.kernel.functions.cast {
             Some(cast) => {
@@ -91,7 +94,7 @@ impl<'k> Code<'k> {
     }
 
     /// Loads an integer from the address `base + offset`. Like a call, it clobbers `R0` to `R5`.
-    pub fn peek(&mut self, width: Width, to: Reg, base: Reg, offset: i32) {
+    pub fn read_at(&mut self, width: Width, to: Reg, base: Reg, offset: i32) {
         if self.kernel.functions.cast.is_some() {
             self.set_address(R1, base, offset);
             self.cast(self.kernel.u64_struct);
@@ -105,43 +108,43 @@ impl<'k> Code<'k> {
         }
     }
 
-    /// Loads the member at the end of `path` with [`peek`](Self::peek), starting from a `kind` at
-    /// the address `base`.
-    pub fn fetch(
+    /// Loads the member at the end of `path` with [`read_at`](Self::read_at), starting from a
+    /// struct of type `kind` at the address in `base`.
+    pub fn read_member(
         &mut self,
         to: Reg,
         base: Reg,
         kind: TypeId,
         path: &str,
     ) -> Result<(), Unsupported> {
-        self.peek_along(to, base, &self.kernel.btf.route(kind, path)?)
+        self.read_route(to, base, &self.kernel.btf.route(kind, path)?)
     }
 
-    /// As [`fetch`](Self::fetch), for a path that is already resolved.
-    pub fn peek_along(&mut self, to: Reg, mut base: Reg, route: &Route) -> Result<(), Unsupported> {
+    /// As [`read_member`](Self::read_member), for a path that is already resolved.
+    pub fn read_route(&mut self, to: Reg, mut base: Reg, route: &Route) -> Result<(), Unsupported> {
         for &hop in &route.hops {
-            self.peek(Width::U64, R0, base, hop);
+            self.read_at(Width::U64, R0, base, hop);
             base = R0;
         }
-        self.peek(width_of(route)?, to, base, route.offset);
+        self.read_at(width_of(route)?, to, base, route.offset);
         Ok(())
     }
 
     /// As `pid_nr_ns`: sets `R0` to the ID that the `struct pid` in `R9` has in the caller's PID
     /// namespace, or 0 if it has none there. It clobbers `R1` to `R5`.
-    pub fn pid_number(&mut self) -> Result<(), Unsupported> {
+    pub fn pid_nr_ns(&mut self) -> Result<(), Unsupported> {
         let kernel = self.kernel;
         let level = kernel.namespace_level;
         if level == 0 {
-            return self.own_pid_number();
+            return self.pid_nr_unchecked();
         }
         let (foreign, done) = (self.label(), self.label());
-        self.fetch(R0, R9, kernel.pid, "level")?;
+        self.read_member(R0, R9, kernel.pid, "level")?;
         self.jump_if(R0, Test::Below, level as i32, foreign);
-        self.fetch(R0, R9, kernel.pid, &format!("numbers[{level}].ns"))?;
+        self.read_member(R0, R9, kernel.pid, &format!("numbers[{level}].ns"))?;
         self.set_wide(R1, kernel.namespace);
         self.jump_if(R0, Test::NotEqual, R1, foreign);
-        self.own_pid_number()?;
+        self.pid_nr_unchecked()?;
         self.jump(done);
         self.bind(foreign);
         self.set(R0, 0);
@@ -149,11 +152,11 @@ impl<'k> Code<'k> {
         Ok(())
     }
 
-    /// As [`pid_number`](Self::pid_number), for a `struct pid` that is null or known to have an ID
-    /// in that namespace.
-    pub fn own_pid_number(&mut self) -> Result<(), Unsupported> {
+    /// As [`pid_nr_ns`](Self::pid_nr_ns), for a `struct pid` that is null or known to have an ID
+    /// in that namespace. It does not check the namespace.
+    pub fn pid_nr_unchecked(&mut self) -> Result<(), Unsupported> {
         let path = format!("numbers[{}].nr", self.kernel.namespace_level);
-        self.fetch(R0, R9, self.kernel.pid, &path)
+        self.read_member(R0, R9, self.kernel.pid, &path)
     }
 
     /// Replaces `value`, which must not be 0, with its count of trailing zeros. It clobbers `R1`

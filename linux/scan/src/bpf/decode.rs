@@ -33,6 +33,7 @@ impl Layout {
         }
     }
 
+    /// The row's `comm`, up to its NUL.
     pub(super) fn name<'a>(&self, row: &'a [u8]) -> &'a [u8] {
         const ONES: u128 = u128::MAX / 0xff;
         let name = &row[usize::from(self.slots[Value::Comm as usize].offset)..];
@@ -45,7 +46,8 @@ impl Layout {
     }
 }
 
-/// The raw values of one task: its thread's row, and the row that holds its process's parts.
+/// The raw values of one task: its thread's row, and the row that holds the other [`Part`]s, which
+/// is usually its leader's.
 pub(super) struct Raw<'l, 't, 'p> {
     pub layout: &'l Layout,
     pub thread: &'t [u8],
@@ -53,8 +55,8 @@ pub(super) struct Raw<'l, 't, 'p> {
 }
 
 impl Raw<'_, '_, '_> {
-    /// A value, from whichever row holds it. `value` is a constant at each call, so the choice
-    /// is made at compile time.
+    /// A value, from whichever row holds it. `value` is a constant at each call, so the choice is
+    /// made at compile time.
     #[inline(always)]
     pub fn get(&self, value: Value) -> u64 {
         match SOURCES[value as usize].part {
@@ -99,22 +101,25 @@ pub(super) fn state(run_state: u32, exit_state: u32) -> State {
     }
 }
 
-/// As `cputime_adjust`: divides the scheduler's exact `runtime` into user and system time, in the
-/// proportion that timer ticks `sampled`. Neither may fall below what `/proc` has already `shown`.
+/// As `cputime_adjust`: divides the scheduler's exact `runtime` into user and system time.
+/// `sampled` has the user and system times that timer ticks counted, and gives the proportion.
+/// `prev` is the kernel's `prev_cputime`: the times that it last reported, which the result must
+/// not fall below. All are in nanoseconds.
 #[inline]
-pub(super) fn split(runtime: u64, sampled: [u64; 2], shown: [u64; 2]) -> [u64; 2] {
-    let [shown_user, shown_system] = shown;
-    if shown_user.saturating_add(shown_system) >= runtime {
-        return shown;
+pub(super) fn cputime_adjust(runtime: u64, sampled: [u64; 2], prev: [u64; 2]) -> [u64; 2] {
+    let [prev_user, prev_system] = prev;
+    if prev_user.saturating_add(prev_system) >= runtime {
+        return prev;
     }
     let share = match sampled.map(u128::from) {
         [_, 0] => 0,
         [user, system] => (u128::from(runtime) * system / (user + system)) as u64,
     };
-    let system = share.clamp(shown_system, runtime - shown_user);
+    let system = share.clamp(prev_system, runtime - prev_user);
     [runtime - system, system]
 }
 
+/// Converts user and system time from nanoseconds to ticks.
 #[inline]
 pub(super) fn cpu_time(nanoseconds: [u64; 2]) -> CpuTime {
     let mut time = CpuTime::default();
@@ -128,12 +133,12 @@ mod tests {
 
     #[test]
     fn runtime_is_split_as_sampled_and_never_goes_back() {
-        assert_eq!(split(100, [30, 10], [0, 0]), [75, 25]);
-        assert_eq!(split(100, [0, 0], [0, 0]), [100, 0]);
-        assert_eq!(split(100, [0, 4], [0, 0]), [0, 100]);
-        assert_eq!(split(100, [30, 10], [0, 40]), [60, 40]);
-        assert_eq!(split(100, [30, 10], [90, 0]), [90, 10]);
-        assert_eq!(split(100, [30, 10], [70, 35]), [70, 35]);
+        assert_eq!(cputime_adjust(100, [30, 10], [0, 0]), [75, 25]);
+        assert_eq!(cputime_adjust(100, [0, 0], [0, 0]), [100, 0]);
+        assert_eq!(cputime_adjust(100, [0, 4], [0, 0]), [0, 100]);
+        assert_eq!(cputime_adjust(100, [30, 10], [0, 40]), [60, 40]);
+        assert_eq!(cputime_adjust(100, [30, 10], [90, 0]), [90, 10]);
+        assert_eq!(cputime_adjust(100, [30, 10], [70, 35]), [70, 35]);
     }
 
     #[test]

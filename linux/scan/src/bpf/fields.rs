@@ -9,12 +9,13 @@
 //! } => { statements that set the field's members of `task` from `raw` }
 //! ```
 //!
-//! See [`Part`] and [`How`]. A path may give alternatives for different kernels, as in
-//! `__state|state`. If this kernel has none of them, the field is read from `/proc`.
+//! `Value` names a raw value, [`Part`] says what it belongs to, and [`How`] says how it is read.
+//! The statements get the values from a [`Raw`]. A path may give alternatives for different
+//! kernels, as in `__state|state`. If this kernel has none of them, the field is read from `/proc`.
 
 use throng_procfs::{Device, Fields, Pid, Subject, Task, Ticks};
 
-use super::decode::{NANOSECONDS_PER_TICK, Raw, cpu_time, split, state};
+use super::decode::{NANOSECONDS_PER_TICK, Raw, cpu_time, cputime_adjust, state};
 use super::row::{How, Layout, Part, Source};
 
 /// `MAX_RT_PRIO`, which `task_prio` subtracts from `prio`.
@@ -22,6 +23,7 @@ const MAX_RT_PRIO: i32 = 100;
 /// `DEFAULT_PRIO`, which `task_nice` subtracts from `static_prio`.
 const DEFAULT_PRIO: i32 = 120;
 
+/// Expands the table into `Value`, `SOURCES`, `INPUTS` and `Layout::decode`.
 macro_rules! bpf_fields {
     (
         |$task:ident, $raw:ident|
@@ -70,12 +72,13 @@ macro_rules! bpf_fields {
 pub(super) const ALWAYS: &[Value] = &[Value::RunState, Value::ExitState, Value::Threads];
 
 /// The values that a scan of threads gathers, to list them in the order of creation.
-pub(super) const FOR_THREAD_ORDER: &[Value] = &[Value::Link, Value::PreviousLink, Value::Started];
+pub(super) const FOR_THREAD_ORDER: &[Value] =
+    &[Value::ThreadNode, Value::PreviousThreadNode, Value::Started];
 
 /// Each per-thread counter, and the total of the process that it is added to.
 ///
-/// The kernel's totals cover exited threads only. `assemble` adds the live threads other than the
-/// leader, and the entries below add the leader.
+/// The kernel's totals cover exited threads only. `records::build` adds the live threads other than
+/// the leader, and the entries for `CPU_TIME` and `FAULTS` add the leader.
 pub(super) const TOTALS: [(Value, Value); 5] = [
     (Value::UserTime, Value::TotalUserTime),
     (Value::SystemTime, Value::TotalSystemTime),
@@ -109,7 +112,7 @@ bpf_fields! {
         task.flags = raw.get(Flags) as u32;
     }
 
-    // The flags tell `assemble` which kernel threads have longer names in `/proc`.
+    // The flags tell `records::build` which kernel threads have longer names in `/proc`.
     NAME uses [Flags] {
         Comm: Thread, Name("comm");
     } => {
@@ -139,29 +142,30 @@ bpf_fields! {
     }
 
     // As `thread_group_cputime_adjusted` for a process, and `task_cputime_adjusted` for a thread.
+    // The `Prev` values are the times that the kernel last reported.
     CPU_TIME {
         UserTime: Thread, Load("utime");
         SystemTime: Thread, Load("stime");
         Runtime: Thread, Load("se.sum_exec_runtime");
-        ShownUserTime: Thread, Load("prev_cputime.utime");
-        ShownSystemTime: Thread, Load("prev_cputime.stime");
+        PrevUserTime: Thread, Load("prev_cputime.utime");
+        PrevSystemTime: Thread, Load("prev_cputime.stime");
         TotalUserTime: Process, Load("signal->utime");
         TotalSystemTime: Process, Load("signal->stime");
         TotalRuntime: Process, Load("signal->sum_sched_runtime");
-        ShownTotalUserTime: Process, Load("signal->prev_cputime.utime");
-        ShownTotalSystemTime: Process, Load("signal->prev_cputime.stime");
+        PrevTotalUserTime: Process, Load("signal->prev_cputime.utime");
+        PrevTotalSystemTime: Process, Load("signal->prev_cputime.stime");
     } => {
         task.cpu = cpu_time(if task.subject == Subject::Process {
-            split(
+            cputime_adjust(
                 raw.sum(Runtime, TotalRuntime),
                 [raw.sum(UserTime, TotalUserTime), raw.sum(SystemTime, TotalSystemTime)],
-                [raw.get(ShownTotalUserTime), raw.get(ShownTotalSystemTime)],
+                [raw.get(PrevTotalUserTime), raw.get(PrevTotalSystemTime)],
             )
         } else {
-            split(
+            cputime_adjust(
                 raw.get(Runtime),
                 [raw.get(UserTime), raw.get(SystemTime)],
-                [raw.get(ShownUserTime), raw.get(ShownSystemTime)],
+                [raw.get(PrevUserTime), raw.get(PrevSystemTime)],
             )
         });
     }
@@ -302,10 +306,11 @@ bpf_fields! {
         task.memory.resident_kib = shared_kib.saturating_add(raw.kib(AnonymousPages));
     }
 
-    // Values of no field: a thread's node in its process's list of threads, and the previous node.
+    // Values that belong to no field: a thread's node in its process's list of threads, and the
+    // previous node.
     _ {
-        Link: Thread, Address("thread_node");
-        PreviousLink: Thread, Load("thread_node.prev");
+        ThreadNode: Thread, Address("thread_node");
+        PreviousThreadNode: Thread, Load("thread_node.prev");
     }
 }
 

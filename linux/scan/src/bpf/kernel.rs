@@ -7,27 +7,36 @@ use std::time::{Duration, Instant};
 use throng_procfs::{Fields, Task};
 
 use super::Unsupported;
-use super::arguments::ArgumentReader;
 use super::asm::{FRAME, Helper, Op, R0, R1, R2, R3, R6, R7, Width};
 use super::btf::{Btf, Name, TypeId};
+use super::cmdline_program::CmdlineReader;
 use super::code::{Code, SCRATCH, SHARED_ARRAY};
 use super::sys::{self, Sleep, Trigger};
 use super::walk::Walk;
 use crate::Scope;
 
-/// Offsets of the probe's results in its shared array.
+/// The level of the caller's PID namespace. This and the next five constants are the offsets of the
+/// probe's results in its shared array.
 const LEVEL: i32 = 0;
+/// The address of the caller's PID namespace.
 const NAMESPACE: i32 = 8;
+/// With the next word, the boot clock's offset in the caller's time namespace.
 const BOOT_SECONDS: i32 = 16;
 const BOOT_NANOSECONDS: i32 = 24;
+/// The per-CPU pointer to the value of a per-CPU map.
 const PER_CPU_BASE: i32 = 32;
+/// A word for each CPU: the address of that CPU's copy of the value.
 const PER_CPU_ADDRESSES: i32 = 40;
 
 /// The BTF IDs of kernel functions that only some kernels have.
 pub(super) struct Functions {
+    /// `bpf_iter_task`, which an iterator over tasks attaches to.
     pub task_iterator: Option<TypeId>,
+    /// `bpf_rdonly_cast`.
     pub cast: Option<TypeId>,
+    /// `bpf_task_from_vpid`.
     pub find_task: Option<TypeId>,
+    /// `bpf_task_release`.
     pub release_task: Option<TypeId>,
 }
 
@@ -36,32 +45,39 @@ pub(super) struct Functions {
 pub(crate) struct Kernel {
     pub(super) btf: Btf,
     pub(super) functions: Functions,
+    /// `struct task_struct`.
     pub(super) task: TypeId,
+    /// `struct pid`.
     pub(super) pid: TypeId,
+    /// `struct xa_node`.
     tree_node: Option<TypeId>,
+    /// `struct vm_area_struct`.
     pub(super) vma: Option<TypeId>,
-    /// Any struct type that starts with a 64-bit integer. `Code::peek` casts addresses to it.
+    /// Any struct type that starts with a 64-bit integer. `Code::read_at` casts addresses to it.
     pub(super) u64_struct: TypeId,
     /// The address of the caller's PID namespace.
     pub(super) namespace: u64,
-    /// How many namespaces lie above it.
+    /// How many PID namespaces lie above the caller's.
     pub(super) namespace_level: u32,
     /// What the caller's time namespace adds to the boot clock, modulo 2^64.
     pub(super) boot_offset_ns: u64,
     /// What to add to a per-CPU pointer for each CPU. Empty unless resident sizes are wanted and
-    /// `/proc` sums them.
+    /// `/proc` sums their per-CPU counts; see [`proc_sums_resident_pages`].
     pub(super) cpu_offsets: Vec<u64>,
     /// A command line reader that was loaded in advance, on a core that had nothing else to do.
-    pub(super) preloaded_reader: Mutex<Option<ArgumentReader>>,
+    pub(super) preloaded_reader: Mutex<Option<CmdlineReader>>,
     /// The walk that ran last, with the fields, scope and number of workers that it was loaded for.
     pub(super) cached_walk: Mutex<Option<(WalkKey, Walk)>>,
-    /// When it was probed, by which thread, and whether for resident sizes.
+    /// When the probe ran, on which thread, and whether resident sizes were wanted. The thread
+    /// matters because the results describe that thread's namespaces.
     probed: (Instant, rustix::thread::Pid, bool),
 }
 
+/// The fields, the scope and the number of workers that a walk was loaded for.
 pub(super) type WalkKey = (Fields, Scope, usize);
 
-const RESIDENT: Fields = Fields::RESIDENT.union(Fields::SHARED);
+/// The fields that are computed from `mm->rss_stat`.
+const RSS_FIELDS: Fields = Fields::RESIDENT.union(Fields::SHARED);
 /// How long a probe's results are reused. CPU hotplug can make `cpu_offsets` out of date.
 const MAX_AGE: Duration = Duration::from_secs(30);
 
@@ -71,9 +87,11 @@ impl Kernel {
         let (then, thread, for_resident) = self.probed;
         then.elapsed() < MAX_AGE
             && thread == rustix::thread::gettid()
-            && (for_resident || !fields.intersects(RESIDENT))
+            && (for_resident || !fields.intersects(RSS_FIELDS))
     }
 
+    /// Looks up the types and functions in the kernel's BTF, and runs the probe: a program that
+    /// runs once, to read the caller's namespaces and the per-CPU offsets.
     pub(super) fn probe(fields: Fields) -> Result<Self, Unsupported> {
         let (btf, found) = Btf::open([
             Name::Struct("task_struct"),
@@ -112,10 +130,10 @@ impl Kernel {
             probed: (
                 Instant::now(),
                 rustix::thread::gettid(),
-                fields.intersects(RESIDENT),
+                fields.intersects(RSS_FIELDS),
             ),
         };
-        let sums = fields.intersects(RESIDENT)
+        let sums = fields.intersects(RSS_FIELDS)
             && kernel.btf.route(task, "mm->rss_stat[0].counters").is_ok()
             && proc_sums_resident_pages().ok_or("cannot tell how /proc counts resident pages")?;
         let cpus = if sums {
@@ -127,28 +145,32 @@ impl Kernel {
         Ok(kernel)
     }
 
+    /// Generates and runs the probe, and stores its results. `array` is the type
+    /// `struct bpf_array`.
     fn run_probe(&mut self, cpus: &[u32], array: Option<TypeId>) -> Result<(), Unsupported> {
         let address_of = |index: usize| PER_CPU_ADDRESSES + 8 * index as i32;
         let mut code = Code::new(self, address_of(cpus.len()) as usize)?;
         code.call(Helper::GetCurrentTask);
         code.set(R6, R0);
 
-        code.fetch(R7, R6, self.task, "thread_pid->level")?;
+        // The caller's namespace is `thread_pid->numbers[level].ns`. A path cannot have a variable
+        // index, so add `level` elements to the address of the `struct pid`, and read `numbers[0]`.
+        code.read_member(R7, R6, self.task, "thread_pid->level")?;
         code.store(Width::U64, SHARED_ARRAY, LEVEL, R7);
         code.op(
             Op::Mul,
             R7,
             self.btf.route(self.pid, "numbers[0]")?.bytes as i32,
         );
-        code.fetch(R0, R6, self.task, "thread_pid")?;
+        code.read_member(R0, R6, self.task, "thread_pid")?;
         code.op(Op::Add, R7, R0);
-        code.fetch(R0, R7, self.pid, "numbers[0].ns")?;
+        code.read_member(R0, R7, self.pid, "numbers[0].ns")?;
         code.store(Width::U64, SHARED_ARRAY, NAMESPACE, R0);
 
         for (slot, member) in [(BOOT_SECONDS, "tv_sec"), (BOOT_NANOSECONDS, "tv_nsec")] {
             // A kernel without time namespaces has no offset.
             let path = format!("nsproxy->time_ns->offsets.boottime.{member}");
-            if code.fetch(R0, R6, self.task, &path).is_ok() {
+            if code.read_member(R0, R6, self.task, &path).is_ok() {
                 code.store(Width::U64, SHARED_ARRAY, slot, R0);
             }
         }
@@ -166,7 +188,7 @@ impl Kernel {
             // The verifier allows no arithmetic on a map's address until it has been in memory.
             code.store(Width::U64, SHARED_ARRAY, PER_CPU_BASE, R7);
             code.load(Width::U64, R0, SHARED_ARRAY, PER_CPU_BASE);
-            code.fetch(
+            code.read_member(
                 R0,
                 R0,
                 array.ok_or("the kernel's BTF has no `bpf_array`")?,
@@ -221,11 +243,12 @@ impl Kernel {
 ///
 /// Since Linux 6.2 the counts are `percpu_counter`s, and each CPU holds back a batch of 32 or more
 /// pages from the shared count. Later kernels sum the per-CPU parts for `/proc`. Distributions have
-/// backported that, so the kernel version does not tell. Instead this touches one page: only an
-/// exact sum changes by less than a batch.
+/// backported that, so the kernel version does not tell. Instead this function maps one more page,
+/// and watches `statm`: only an exact sum changes by less than a batch.
 fn proc_sums_resident_pages() -> Option<bool> {
     let shared_pages = || {
         let mut task = Task::default();
+        // With a page size of 1,024, `shared_kib` is the count of pages.
         task.parse_statm(&std::fs::read("/proc/self/statm").ok()?, 1024)
             .ok()?;
         Some(task.memory.shared_kib)

@@ -7,27 +7,31 @@
 //! | Program | Runs | Produces |
 //! |---|---|---|
 //! | The probe in [`kernel`] | once | the caller's namespaces, and each CPU's per-CPU offset |
-//! | [`walk`] | on each worker thread, loaded once | a [`row`] of raw values for each thread |
-//! | [`arguments`] | on each helper thread | one process's command line at a time |
+//! | [`walk`] | in the first pass; all workers share one program | a [`row`] of raw values for each thread |
+//! | [`cmdline_program`] | in the second pass; each worker loads its own | one process's command line at a time |
 //!
-//! [`fields`] declares the raw values behind each field, and how to compute what `/proc` would
-//! print from them. [`assemble`] puts the rows in order. [`code`] turns paths such as
+//! A *raw value* is a member of a kernel structure, as the kernel stores it. [`fields`] declares
+//! the raw values behind each field, and how to compute from them what `/proc` would print.
+//! [`records`] turns the rows into records, in order. [`code`] turns paths such as
 //! `signal->tty->index` into load instructions, using [`btf`], [`asm`] and [`sys`].
 //!
+//! Each program has a *shared array*: a BPF array map that this process also maps into its memory.
+//! Requests and results pass through it.
+//!
 //! The programs never write to kernel structures, and a load through a bad pointer gives zero. Any
-//! value that they cannot be sure of is read from `/proc` instead.
+//! value that may be wrong, or that they cannot reach, is read from `/proc` instead.
 
 mod access;
-mod arguments;
 mod asm;
-mod assemble;
 mod batch;
 mod btf;
-mod cmdlines;
+mod cmdline_job;
+mod cmdline_program;
 mod code;
 mod decode;
 mod fields;
 mod kernel;
+mod records;
 mod row;
 mod sys;
 mod vma;
@@ -37,9 +41,9 @@ use std::sync::{Arc, PoisonError};
 
 use throng_procfs::Fields;
 
-pub(crate) use assemble::FirstPass;
-pub(crate) use cmdlines::read as read_cmdlines;
+pub(crate) use cmdline_job::read as read_cmdlines;
 pub(crate) use kernel::Kernel;
+pub(crate) use records::FirstPass;
 pub(crate) use row::Layout;
 use walk::Walk;
 
@@ -91,10 +95,10 @@ pub(crate) fn first_pass(
     let walk = if let Some((_, walk)) = cached().take_if(|cached| cached.0 == key) {
         Ok(walk)
     } else if fields.contains(Fields::CMDLINE) && workers > 1 {
-        // While the verifier checks the walk, another core loads the command line reader.
+        // While the verifier checks the walk's program, another core loads the command line reader.
         workers::run_with_helper(load, || {
             if let Ok(mut cached) = kernel.preloaded_reader.lock() {
-                *cached = arguments::ArgumentReader::load(kernel).ok();
+                *cached = cmdline_program::CmdlineReader::load(kernel).ok();
             }
         })
     } else {
@@ -102,7 +106,7 @@ pub(crate) fn first_pass(
     };
     let (batches, walk) = walk?.run(&layout, tasks)?;
     *cached() = walk.map(|walk| (key, walk));
-    assemble::assemble(layout, batches, scan)
+    records::build(layout, batches, scan)
 }
 
 /// Loads the program of the first pass without running it, and says how it would find tasks.

@@ -1,8 +1,9 @@
 //! The row that the walk's program writes for a thread: its layout, and the instructions that fill
 //! it.
 //!
-//! A row has the thread's own values and then, for a leader, the values that its process shares. It
-//! holds only the values behind the fields asked for. [`super::fields`] lists them all.
+//! A row has the thread's own values and then, for a leader, the values that its process shares;
+//! see [`Part`]. It holds only the values behind the fields asked for. [`super::fields`] lists them
+//! all.
 
 use throng_procfs::Fields;
 
@@ -25,6 +26,7 @@ pub(super) const TID: i32 = 4;
 pub(super) const PID: i32 = 8;
 const HEAD_BYTES: i32 = 12;
 
+/// `TASK_COMM_LEN`.
 pub(super) const NAME_BYTES: usize = 16;
 
 /// Where a raw value comes from.
@@ -52,7 +54,8 @@ pub(super) enum How {
 /// What a value belongs to. A row holds the parts in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Part {
-    /// The thread. Every row has these values; only a leader's row has the other parts.
+    /// The thread. Every row has these values. The other three parts, "the process's parts", are in
+    /// a leader's row. They are in another thread's row only if the leader has exited.
     Thread,
     /// The process.
     Process,
@@ -71,14 +74,16 @@ pub(super) struct Slot {
 
 /// The layout of the rows of one scan.
 pub(crate) struct Layout {
-    /// The fields that the rows provide: those asked for, less those whose members were not found
-    /// in this kernel's BTF.
+    /// The fields that the rows provide: those asked for, less those that BPF cannot read, or whose
+    /// members were not found in this kernel's BTF.
     pub fields: Fields,
+    /// The position of each value, indexed by [`Value`].
     pub(super) slots: [Slot; SOURCES.len()],
     /// The length of a row that has only the thread's part.
-    pub(super) thread_bytes: i32,
+    pub(super) thread_row_bytes: i32,
     /// The length of a row that has every part.
-    pub(super) leader_bytes: i32,
+    pub(super) full_row_bytes: i32,
+    /// A copy of [`Kernel::boot_offset_ns`], for decoding start times.
     pub(super) boot_offset_ns: u64,
     pub(super) page_kib: u64,
     /// Whether threads other than leaders have rows.
@@ -87,12 +92,15 @@ pub(crate) struct Layout {
     steps: Vec<(Part, How, Route, Slot)>,
 }
 
+/// Resolves the path of a value for this kernel.
 fn route_of(kernel: &Kernel, how: How) -> Result<Route, Unsupported> {
     match how {
         How::Load(path) | How::Address(path) | How::Name(path) | How::PidNumber(path) => {
             kernel.btf.route(kernel.task, path)
         }
         How::RssCounter(n) => {
+            // `rss_stat` is an array of `percpu_counter`s since Linux 6.2, and a struct before
+            // that.
             let paths = format!("mm->rss_stat[{n}].count|mm->rss_stat.count[{n}].counter");
             kernel.btf.route(kernel.task, &paths)
         }
@@ -100,10 +108,12 @@ fn route_of(kernel: &Kernel, how: How) -> Result<Route, Unsupported> {
 }
 
 impl Layout {
+    /// Gives a slot to each value that `wanted` and `scope` need.
     pub(super) fn new(kernel: &Kernel, wanted: Fields, scope: Scope) -> Result<Self, Unsupported> {
         let mut slots = [Slot::default(); SOURCES.len()];
         let mut steps = Vec::new();
-        let (mut thread_bytes, mut end) = (HEAD_BYTES, HEAD_BYTES);
+        let (mut thread_row_bytes, mut end) = (HEAD_BYTES, HEAD_BYTES);
+        // The fields with some value that this kernel has, and those with some value that it lacks.
         let (mut found, mut unknown) = (Fields::empty(), Fields::empty());
 
         let mut sources: Vec<_> = SOURCES.iter().collect();
@@ -138,7 +148,7 @@ impl Layout {
             };
             end += bytes;
             if part == Part::Thread {
-                thread_bytes = end;
+                thread_row_bytes = end;
             }
             found |= used_by;
             steps.push((part, how, route, *slot));
@@ -148,10 +158,10 @@ impl Layout {
         Ok(Self {
             fields,
             slots,
-            thread_bytes: aligned(thread_bytes, 8),
+            thread_row_bytes: aligned(thread_row_bytes, 8),
             // A row's length tells whether it has the process's parts. So a leader's row must be
             // longer, even when those parts would fit in the padding.
-            leader_bytes: aligned(end, 8).max(aligned(thread_bytes, 8) + 8),
+            full_row_bytes: aligned(end, 8).max(aligned(thread_row_bytes, 8) + 8),
             boot_offset_ns: kernel.boot_offset_ns,
             page_kib: rustix::param::page_size() as u64 / 1024,
             has_other_threads: scope.has_threads() || fields.intersects(SUMMED),
@@ -172,21 +182,23 @@ impl Layout {
         .map(route);
         let (tid, pid, leader_pid, leader_memory) = (tid?, pid?, leader_pid?, leader_memory?);
 
-        // A leader's PID equals its TID, which saves a cache miss.
+        // Find the PID in the caller's namespace. A leader, whose `pid` and `tgid` members are
+        // equal, reuses the row's TID, which saves a cache miss. Another thread takes it from its
+        // leader's `struct pid`.
         let has_pid = code.label();
-        code.follow(R1, TASK, &tid)?;
-        code.follow(R2, TASK, &pid)?;
+        code.load_typed(R1, TASK, &tid)?;
+        code.load_typed(R2, TASK, &pid)?;
         code.load(Width::U32, R0, ROW, TID);
         code.jump_if(R1, Test::Equal, R2, has_pid);
         if self.has_other_threads {
-            code.follow(R9, TASK, &leader_pid)?;
-            code.own_pid_number()?;
+            code.load_typed(R9, TASK, &leader_pid)?;
+            code.pid_nr_unchecked()?;
             code.jump_if(R0, Test::NotEqual, 0, has_pid);
         }
         code.jump(no_row);
         code.bind(has_pid);
         code.store(Width::U32, ROW, PID, R0);
-        code.store(Width::U32, ROW, LENGTH, self.thread_bytes);
+        code.store(Width::U32, ROW, LENGTH, self.thread_row_bytes);
 
         let done = code.label();
         for steps in self.steps.chunk_by(|a, b| a.0 == b.0) {
@@ -200,10 +212,10 @@ impl Layout {
                     code.load(Width::U32, R0, ROW, PID);
                     code.load(Width::U32, R1, ROW, TID);
                     code.jump_if(R0, Test::Equal, R1, has_process_parts);
-                    code.follow(R0, TASK, &leader_memory)?;
+                    code.load_typed(R0, TASK, &leader_memory)?;
                     code.jump_if(R0, Test::NotEqual, 0, done);
                     code.bind(has_process_parts);
-                    code.store(Width::U32, ROW, LENGTH, self.leader_bytes);
+                    code.store(Width::U32, ROW, LENGTH, self.full_row_bytes);
                 }
                 part @ (Part::Terminal | Part::Memory) => {
                     for (.., slot) in steps {
@@ -215,7 +227,7 @@ impl Layout {
                         "mm"
                     };
                     let pointer = code.kernel.btf.route(code.kernel.task, pointer)?;
-                    code.follow(R0, TASK, &pointer)?;
+                    code.load_typed(R0, TASK, &pointer)?;
                     code.jump_if(R0, Test::Equal, 0, next_part);
                 }
             }
@@ -247,24 +259,25 @@ fn aligned(offset: i32, to: i32) -> i32 {
 fn gather(code: &mut Code<'_>, how: How, route: &Route, slot: Slot) -> Result<(), Unsupported> {
     let offset = i32::from(slot.offset);
     match how {
-        How::Load(_) => code.follow(R0, TASK, route)?,
+        How::Load(_) => code.load_typed(R0, TASK, route)?,
         How::Address(_) => code.set_address(R0, TASK, route.offset),
         How::Name(_) => {
             if route.bytes as usize != NAME_BYTES {
                 return Err("this kernel's task names have an unknown length".into());
             }
+            // Copy the second word here. The first is stored below, like any other value.
             code.load(Width::U64, R0, TASK, route.offset + 8);
             code.store(Width::U64, ROW, offset + 8, R0);
             code.load(Width::U64, R0, TASK, route.offset);
         }
         How::PidNumber(_) => {
-            code.follow(R9, TASK, route)?;
-            code.pid_number()?;
+            code.load_typed(R9, TASK, route)?;
+            code.pid_nr_ns()?;
         }
         How::RssCounter(n) => {
             let kernel = code.kernel;
             if !kernel.cpu_offsets.is_empty() {
-                code.fetch(
+                code.read_member(
                     R9,
                     TASK,
                     kernel.task,
@@ -272,17 +285,19 @@ fn gather(code: &mut Code<'_>, how: How, route: &Route, slot: Slot) -> Result<()
                 )?;
             }
             if kernel.functions.cast.is_some() {
-                code.follow(R0, TASK, route)?;
+                code.load_typed(R0, TASK, route)?;
             } else {
                 // On Linux 6.1 this is an array of typedefs, which that verifier cannot follow a
                 // pointer into.
-                code.peek_along(R0, TASK, route)?;
+                code.read_route(R0, TASK, route)?;
             }
+            // As `percpu_counter_sum`: add each CPU's signed 32-bit count. The running total is
+            // kept in the row, because a read clobbers `R0`.
             for &cpu_offset in &kernel.cpu_offsets {
                 code.store(Width::U64, ROW, offset, R0);
                 code.set_wide(R1, cpu_offset);
                 code.op(Op::Add, R1, R9);
-                code.peek(Width::U32, R0, R1, 0);
+                code.read_at(Width::U32, R0, R1, 0);
                 code.op(Op::ShiftLeft, R0, 32);
                 code.op(Op::ShiftRightSigned, R0, 32);
                 code.load(Width::U64, R1, ROW, offset);

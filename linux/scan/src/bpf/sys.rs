@@ -14,6 +14,7 @@ use rustix::mm::{MapFlags, ProtFlags};
 use super::Unsupported;
 use super::asm::Instruction;
 
+// Commands of `bpf()`, and then the values of their attributes, from `linux/bpf.h`.
 const MAP_CREATE: i32 = 0;
 const PROG_LOAD: i32 = 5;
 const PROG_RUN: i32 = 10;
@@ -53,6 +54,7 @@ unsafe fn create<T>(command: i32, attributes: &mut T) -> io::Result<OwnedFd> {
     unsafe { bpf(command, attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
+/// Returns a function that turns the error of `action` into a message.
 fn failed(action: &str) -> impl Fn(io::Error) -> Unsupported {
     move |error| format!("the kernel refused to {action}: {error}").into()
 }
@@ -159,6 +161,7 @@ impl Deref for BtfData {
 /// A `BPF_F_MMAPABLE` array map with one value: the memory that a program shares with its caller,
 /// for requests and results.
 pub(super) struct MmapArray {
+    /// The map's descriptor, and its mapping in this process.
     memory: Arc<(OwnedFd, Mapping)>,
     /// The bytes that this handle may use. Handles to one map have disjoint regions.
     region: Range<usize>,
@@ -302,8 +305,10 @@ impl Program {
     /// Divides the shared array into `regions` equal regions, and creates an iterator for each.
     ///
     /// The program must choose its region from the iterator's `session_id`, and touch no other.
-    /// That ID is not visible from here, so the program's first run must write a nonzero word at
-    /// the start of its region.
+    /// That ID is not visible from user space, so the program's first run must write a nonzero word
+    /// at the start of its region, which shows the region that the iterator got.
+    ///
+    /// The result can have fewer than `regions` iterators.
     pub fn split(self, regions: usize) -> Result<Vec<Self>, Unsupported> {
         let link = self.link.ok_or("only an iterator can be split")?;
         let bytes = self.shared.region.len() / regions;
@@ -313,8 +318,8 @@ impl Program {
         };
         let mut unclaimed: Vec<_> = (0..regions).map(region).collect();
         let mut programs = Vec::new();
-        // Session IDs are global. If another process creates an iterator meanwhile, one of ours can
-        // land on a region that is taken, so allow extra attempts.
+        // Session IDs are global. If another process creates an iterator meanwhile, one of our
+        // iterators can get a region that another of ours already has, so allow extra attempts.
         for _ in 0..4 * regions {
             let fd = iterator(&link)?;
             let _ = rustix::io::read(&fd, &mut [0]);
@@ -335,6 +340,7 @@ impl Program {
         Ok(programs)
     }
 
+    /// Runs a program that was loaded with [`Trigger::Call`], once, through `BPF_PROG_RUN`.
     pub fn call(&mut self) -> Result<(), Unsupported> {
         let mut attributes = [0; 20];
         attributes[0] = self.fd.as_raw_fd();
@@ -345,15 +351,18 @@ impl Program {
             .map_err(failed("run a program"))
     }
 
-    /// Advances an iterator. `AGAIN` means that it has paused, and 0 bytes that it has ended.
+    /// Advances an iterator, by reading its descriptor. `AGAIN` means that the program returned
+    /// [`PAUSE`] or that the kernel ended the read early, and 0 bytes that the iteration has ended.
     pub fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Errno> {
         rustix::io::read(&self.fd, buffer)
     }
 
+    /// This program's region of the shared array.
     pub fn shared(&self) -> &[u8] {
         self.shared.bytes()
     }
 
+    /// The 64-bit word at a byte offset in that region.
     pub fn word(&self, offset: i32) -> u64 {
         let bytes = self.shared()[offset as usize..].first_chunk();
         u64::from_ne_bytes(*bytes.expect("words lie within the shared array"))
@@ -364,12 +373,14 @@ impl Program {
     }
 }
 
+/// Creates the BPF link of an iterator program.
 fn attach(program: &OwnedFd) -> Result<OwnedFd, Unsupported> {
     let mut attributes = [program.as_raw_fd() as u32, 0, ATTACH_TRACE_ITER, 0];
     // SAFETY: program, target, attach type and flags; no address.
     unsafe { create(LINK_CREATE, &mut attributes) }.map_err(failed("iterate"))
 }
 
+/// Creates an iterator that starts at the first task.
 fn iterator(link: &OwnedFd) -> Result<OwnedFd, Unsupported> {
     // SAFETY: link and flags; no address.
     unsafe { create(ITER_CREATE, &mut [link.as_raw_fd() as u32, 0]) }.map_err(failed("iterate"))

@@ -9,16 +9,21 @@ use super::btf::TypeId;
 use super::code::{Code, SHARED_ARRAY};
 use super::kernel::Kernel;
 
-/// A pointer to a node has the node's type in its low bits. A node is a parent pointer, then its
-/// pivots, then one more slot than it has pivots.
+/// The size and alignment of a node. A node is a parent pointer, then its pivots, then one more
+/// slot than it has pivots. A pivot is the highest address that the slot with the same index
+/// covers.
 const NODE_BYTES: i32 = 256;
+/// The bits of a pointer to a node that hold its `enum maple_type`.
 const NODE_KIND_BITS: i32 = 0xf << 3;
+/// `maple_leaf_64`, in those bits.
 const LEAF: i32 = 1 << 3;
 const LEAF_PIVOTS: i32 = 15;
+/// The pivots of a `maple_arange_64`, the type of every node above the leaves.
 const BRANCH_PIVOTS: i32 = 9;
 /// The search copies a node's pivots to the start of the shared array.
 const PIVOTS: i32 = 0;
-pub(super) const ARRAY_BYTES: i32 = PIVOTS + 8 * LEAF_PIVOTS;
+/// How much of the shared array the search uses.
+pub(super) const RESERVED_BYTES: i32 = PIVOTS + 8 * LEAF_PIVOTS;
 /// The most levels above a leaf that are searched. It is enough for at least several hundred VMAs.
 const MAX_BRANCHES: usize = 3;
 
@@ -30,7 +35,8 @@ pub(super) fn types(kernel: &Kernel) -> Result<(TypeId, TypeId), Unsupported> {
 }
 
 /// Emits the search. It replaces the tree's root in `R9` with the VMA that contains an address.
-/// That address is in the shared array, at the offset `address`.
+/// That address is in the shared array, at the offset `address`. If the tree is too deep, the code
+/// jumps to `give_up`.
 pub(super) fn find(code: &mut Code<'_>, address: i32, give_up: Label) {
     let leaf = code.label();
     for _ in 0..MAX_BRANCHES {
@@ -42,6 +48,7 @@ pub(super) fn find(code: &mut Code<'_>, address: i32, give_up: Label) {
     descend(code, LEAF_PIVOTS, address);
 }
 
+/// Jumps if the node in `R9` is a leaf (`Test::Equal`), or if it is not (`Test::NotEqual`).
 fn jump_if_leaf(code: &mut Code<'_>, test: Test, to: Label) {
     code.set(R1, R9);
     code.op(Op::And, R1, NODE_KIND_BITS);
@@ -64,6 +71,7 @@ fn descend(code: &mut Code<'_>, pivots: i32, address: i32) {
     code.set(R2, 8 * pivots);
     code.call(Helper::ProbeReadKernel);
     load_comparable(code, R2, address);
+    // `R3` is the slot's index among the node's words. Slot 0 follows the parent and the pivots.
     code.set(R3, 1 + pivots);
     for index in 0..pivots {
         load_comparable(code, R1, PIVOTS + 8 * index);
@@ -73,5 +81,5 @@ fn descend(code: &mut Code<'_>, pivots: i32, address: i32) {
     }
     code.op(Op::ShiftLeft, R3, 3);
     code.op(Op::Add, R9, R3);
-    code.peek(Width::U64, R9, R9, 0);
+    code.read_at(Width::U64, R9, R9, 0);
 }

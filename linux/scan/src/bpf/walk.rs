@@ -1,11 +1,12 @@
 //! Visiting every thread of the caller's PID namespace, in ascending order of TID.
 //!
-//! There are two programs, and both are attached as task iterators. The simple one lets the
+//! There are two programs, and both are attached as task iterators. The *iterator program* lets the
 //! kernel's iterator step from task to task. That runs on one core, with a lookup and two atomic
 //! operations for each task.
 //!
-//! The other needs Linux 6.9. It keeps the iterator paused on its first task, and itself steps
-//! through the namespace's radix tree of PIDs. Several workers can then each take a range of PIDs.
+//! The *tree program* needs Linux 6.9. It keeps the iterator paused on its first task, and itself
+//! steps through the namespace's radix tree of PIDs. Several workers can then each take a range of
+//! PIDs.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -29,21 +30,23 @@ const USED: i32 = 16;
 const ROWS: i32 = 24;
 const REGION_BYTES: i32 = 32 * 1024;
 
-/// Four levels of 64 slots cover every PID below this limit.
+/// Every PID is below this limit, so the radix tree has at most four levels of 64 slots.
 const PID_MAX_LIMIT: i32 = 1 << 22;
 const TREE_LEVELS: usize = 4;
 const SLOT_BITS: i32 = 6;
 const SLOT_MASK: i32 = 63;
-/// The low bits of a slot that points to another node.
+/// What the XArray adds to a pointer to another node, to mark it as an internal entry.
 const NODE_TAG: i32 = 2;
 
-/// `session_id` in `struct bpf_iter_meta`, which the context's first word points to.
+/// The offset of `session_id` in `struct bpf_iter_meta`, which the context's first word points to.
 const SESSION_ID: i32 = 8;
 
+/// The PID being looked at. It shares a register with [`TASK`], which replaces it.
 const PID_NR: Reg = R6;
+/// The current node of the radix tree, and at last the `struct pid` in its slot.
 const NODE: Reg = R9;
 
-/// The range of PIDs that a worker takes at a time.
+/// How many consecutive PIDs a worker takes at a time.
 const CHUNK_PIDS: u64 = 512;
 /// The walk uses one worker for each this many tasks.
 pub(super) const TASKS_PER_WORKER: usize = 1500;
@@ -57,6 +60,7 @@ pub(super) enum Walk {
 }
 
 impl Walk {
+    /// Loads the tree program for up to `workers` workers, or else the iterator program.
     pub fn load(kernel: &Kernel, layout: &Layout, workers: usize) -> Result<Self, Unsupported> {
         let regions = workers.next_power_of_two();
         match tree_program(kernel, layout, regions).and_then(|program| program.split(regions)) {
@@ -68,6 +72,7 @@ impl Walk {
         }
     }
 
+    /// How the walk finds tasks, for a message.
     pub fn describe(&self) -> &'static str {
         match self {
             Self::Tree(_) => "iterates over the PID tree",
@@ -92,6 +97,7 @@ impl Walk {
     }
 }
 
+/// Runs the tree program, with a worker for each of its iterators. Returns each worker's batch.
 fn walk_tree(
     programs: &mut [Program],
     layout: &Layout,
@@ -161,7 +167,7 @@ fn tree_program(kernel: &Kernel, layout: &Layout, regions: usize) -> Result<Prog
     code.jump_if(
         R1,
         Test::Above,
-        REGION_BYTES - ROWS - layout.leader_bytes,
+        REGION_BYTES - ROWS - layout.full_row_bytes,
         done,
     );
     code.set_address(ROW, SHARED_ARRAY, ROWS);
@@ -169,17 +175,18 @@ fn tree_program(kernel: &Kernel, layout: &Layout, regions: usize) -> Result<Prog
     code.set_address(R1, PID_NR, 1);
     code.store(Width::U64, SHARED_ARRAY, CURSOR, R1);
 
-    // A PID can be in use without a thread: reserved by a fork in progress, or kept for a process
-    // group or session.
     code.store(Width::U32, ROW, TID, PID_NR);
     // Prefetch the `struct pid` two slots ahead, so that its cache miss overlaps this task's.
     code.set_address(R1, PID_NR, 2);
     load_slot(&mut code, R0)?;
-    code.fetch(R0, R0, kernel.pid, "tasks[0].first")?;
+    code.read_member(R0, R0, kernel.pid, "tasks[0].first")?;
     code.set(R1, PID_NR);
     load_slot(&mut code, NODE)?;
     code.jump_if(NODE, Test::Equal, 0, next);
-    code.fetch(R1, NODE, kernel.pid, "tasks[0].first")?;
+    // As `pid_task`: `tasks[PIDTYPE_PID]` points at the `pid_links` member of the thread. A PID can
+    // be in use without a thread: reserved by a fork in progress, whose slot is null, or kept for a
+    // process group or session, whose list is empty.
+    code.read_member(R1, NODE, kernel.pid, "tasks[0].first")?;
     code.jump_if(R1, Test::Equal, 0, next);
     code.op(Op::Sub, R1, pid_link);
     code.cast(kernel.task);
@@ -214,10 +221,10 @@ fn find_pid_in_use(code: &mut Code<'_>, again: Label, done: Label) -> Result<(),
 
     code.load(Width::U64, PID_NR, SHARED_ARRAY, CURSOR);
     code.set_wide(R1, kernel.namespace);
-    code.peek(Width::U64, NODE, R1, root);
+    code.read_at(Width::U64, NODE, R1, root);
     for level in 0..TREE_LEVELS {
         code.op(Op::Sub, NODE, NODE_TAG);
-        code.fetch(shift, NODE, node, "shift")?;
+        code.read_member(shift, NODE, node, "shift")?;
         code.set(R1, PID_NR);
         code.op(Op::ShiftRight, R1, shift);
         if level == 0 {
@@ -243,7 +250,7 @@ fn find_pid_in_use(code: &mut Code<'_>, again: Label, done: Label) -> Result<(),
 
     // A leaf's first bitmap, `IDR_FREE`, marks its free slots.
     code.bind(leaf);
-    code.fetch(R0, NODE, node, "marks[0]")?;
+    code.read_member(R0, NODE, node, "marks[0]")?;
     code.op(Op::Xor, R0, -1);
     code.set(R1, PID_NR);
     code.op(Op::And, R1, SLOT_MASK);
@@ -261,9 +268,10 @@ fn load_slot(code: &mut Code<'_>, to: Reg) -> Result<(), Unsupported> {
     code.op(Op::And, R1, SLOT_MASK);
     code.op(Op::ShiftLeft, R1, 3);
     code.op(Op::Add, R1, NODE);
-    code.fetch(to, R1, code.kernel.tree_node()?, "slots[0]")
+    code.read_member(to, R1, code.kernel.tree_node()?, "slots[0]")
 }
 
+/// Runs the iterator program over every task, on this thread.
 fn iterate(mut program: Program, layout: &Layout) -> Result<Vec<Batch>, Unsupported> {
     let mut batch = Batch::default();
     // As large as the kernel's own buffer, so that no read ends inside a row.
@@ -278,12 +286,13 @@ fn iterate(mut program: Program, layout: &Layout) -> Result<Vec<Batch>, Unsuppor
     }
 }
 
-/// Loads the simple program, which builds one row in the shared array and writes it to the
-/// iterator's `seq_file`. The kernel runs it again for a row that did not fit, which does no harm
-/// because it keeps no state.
+/// Loads the iterator program, which builds one row in the shared array and writes it to the
+/// iterator's `seq_file`. The kernel runs the program again for a row that did not fit, which does
+/// no harm because the program keeps no state.
 fn iterator_program(kernel: &Kernel, layout: &Layout) -> Result<Program, Unsupported> {
+    /// The stack slot that holds the pointer to `bpf_iter_meta`.
     const OUTPUT: i32 = -16;
-    let mut code = Code::new(kernel, layout.leader_bytes as usize)?;
+    let mut code = Code::new(kernel, layout.full_row_bytes as usize)?;
     let done = code.label();
 
     // The context holds two pointers: to `bpf_iter_meta`, whose first member is the `seq_file`, and
@@ -295,15 +304,15 @@ fn iterator_program(kernel: &Kernel, layout: &Layout) -> Result<Program, Unsuppo
     code.cast(kernel.task);
     code.set(TASK, R0);
     code.set(ROW, SHARED_ARRAY);
-    code.follow(R9, TASK, &kernel.btf.route(kernel.task, "thread_pid")?)?;
-    code.own_pid_number()?;
+    code.load_typed(R9, TASK, &kernel.btf.route(kernel.task, "thread_pid")?)?;
+    code.pid_nr_unchecked()?;
     // A task without a TID is being reaped.
     code.jump_if(R0, Test::Equal, 0, done);
     code.store(Width::U32, ROW, TID, R0);
     layout.emit(&mut code, done)?;
 
     code.load(Width::U32, R3, ROW, LENGTH);
-    code.jump_if(R3, Test::Above, layout.leader_bytes, done);
+    code.jump_if(R3, Test::Above, layout.full_row_bytes, done);
     code.set(R2, ROW);
     code.load(Width::U64, R1, FRAME, OUTPUT);
     code.load(Width::U64, R1, R1, 0);

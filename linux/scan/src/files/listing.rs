@@ -16,22 +16,23 @@ use crate::{Error, workers};
 /// The largest size of a `dirent64` with a numeric name.
 const ENTRY_BYTES: usize = 32;
 
-/// A directory's link count, less this, is its number of subdirectories.
+/// The link count of `PID/task`, less this, is the number of threads.
 const DOT_ENTRIES: usize = 2;
 
 /// Listing uses one worker for each this many processes.
 const PROCESSES_PER_WORKER: usize = 2000;
-/// The range of PIDs that a worker takes at a time.
+/// How many consecutive PIDs a worker takes at a time: one chunk.
 const CHUNK_PIDS: u32 = 1024;
-/// `PID_MAX_LIMIT`.
+/// Linux's `PID_MAX_LIMIT`: every PID is below it.
 const PID_LIMIT: u32 = 1 << 22;
-/// In a live procfs, a process's directory offset is its PID plus `TGID_OFFSET`. That has been at
-/// least this since Linux 2.6, and is 258 today. So a chunk may start with up to two PIDs of the
-/// previous chunk, which are removed as duplicates.
+/// In a live procfs, a process's directory offset is its PID plus `TGID_OFFSET`. That constant has
+/// been at least 256 since Linux 2.6, and is 258 today. Seeking with the lower value misses
+/// nothing, but a chunk may start with up to two PIDs of the previous chunk, which are removed as
+/// duplicates.
 const FIRST_PID_OFFSET: u64 = 256;
 
 /// How many times to list the threads of a process whose threads keep exiting.
-const MAX_PASSES: usize = 4;
+const MAX_LISTINGS: usize = 4;
 
 impl Root {
     /// Every process, in ascending order of PID.
@@ -59,6 +60,7 @@ impl Root {
         Ok(pids)
     }
 
+    /// Opens the root again, to get a descriptor with a directory offset of its own.
     fn reopen(&self) -> Result<OwnedFd, Errno> {
         rustix::fs::openat(self, ".", DIRECTORY, Mode::empty())
     }
@@ -86,6 +88,7 @@ impl Root {
                         None => break PID_LIMIT,
                     }
                 };
+                // No process lies between this chunk and `following`, so no worker need look there.
                 next.fetch_max(following, Relaxed);
             }
             Ok(pids)
@@ -96,8 +99,8 @@ impl Root {
             .concat())
     }
 
-    /// An upper bound on the number of processes, found without listing them. The root's link count
-    /// includes the processes of every PID namespace.
+    /// Estimates the number of processes without listing them. The estimate can be far too high,
+    /// because the root's link count includes the processes of every PID namespace.
     pub fn process_estimate(&self) -> usize {
         let on_host = rustix::fs::fstat(self).map_or(0, |stat| stat.st_nlink as usize);
         self.task_estimate()
@@ -118,8 +121,9 @@ impl Root {
         count
     }
 
-    /// Those of `pids` that are not the TIDs of other threads. `/proc/TID` exists for every thread,
-    /// though it is not listed.
+    /// Returns `pids`, which must be sorted, without any that is the TID of a thread other than a
+    /// leader. Finding the directory does not tell, because `/proc/TID` exists for every thread,
+    /// though it is not listed. A PID that belongs to no task may remain.
     pub fn processes_among(&self, pids: &[Pid]) -> Result<Vec<Pid>, Error> {
         if !self.is_live() {
             let mut all = self.processes()?;
@@ -158,6 +162,8 @@ impl Root {
         } else {
             0
         };
+        // A single thread must be the leader, so its directory need not be listed. Otherwise make
+        // room for one `getdents` call to return every thread, even if more are created meanwhile.
         if count != 1 {
             buffer.reserve((count + count / 8 + 256) * ENTRY_BYTES);
             let name = format!("{pid}/task");
@@ -179,8 +185,9 @@ impl Root {
     /// cursor exits, the call stops early, and the next call finds its position by counting from
     /// the start. That skips one live thread for each thread that has exited.
     ///
-    /// So a pass is trusted only if it took one call, found the right number of threads, and its
-    /// last thread is still alive. If no pass is trusted, the result is the union of them all.
+    /// So a listing is trusted only if it took one `getdents` call, found the right number of
+    /// threads, and its last thread is still alive. Otherwise the directory is listed again. If
+    /// none of [`MAX_LISTINGS`] listings is trusted, the result is their union.
     fn list_threads(
         &self,
         directory: &OwnedFd,
@@ -188,7 +195,7 @@ impl Root {
         tids: &mut Vec<Tid>,
     ) -> Result<(), Errno> {
         let mut untrusted = Vec::new();
-        for _ in 0..MAX_PASSES {
+        for _ in 0..MAX_LISTINGS {
             untrusted.append(tids);
             let calls = numeric_entries(directory, buffer, |tid| tids.push(Tid(tid)))?;
             let is_alive = |tid: &Tid| {
@@ -227,6 +234,7 @@ fn numeric_entries(
     Ok(calls)
 }
 
+/// The entry's name as a PID or TID, if it is one.
 fn number_of(entry: &RawDirEntry<'_>) -> Option<u32> {
     let name = entry.file_name().to_str().ok()?;
     name.parse()

@@ -1,4 +1,7 @@
 //! Everything that reads a procfs directory.
+//!
+//! The directory is *live* if it is the running kernel's procfs, and *copied* if it is a tree of
+//! ordinary files. It can also be a FUSE mount; see `root::Kind`.
 
 mod listing;
 mod reader;
@@ -10,7 +13,7 @@ use std::str::FromStr;
 pub(crate) use reader::{FileReader, Found};
 pub(crate) use root::Root;
 
-/// The first word after `prefix`, on the first line that starts with it.
+/// Parses the first word after `prefix`, on the first line that starts with it.
 pub(crate) fn value_of<T: FromStr>(text: &[u8], prefix: &str) -> Option<T> {
     let mut lines = text.split(|&byte| byte == b'\n');
     let rest = lines.find_map(|line| line.strip_prefix(prefix.as_bytes()))?;

@@ -14,8 +14,10 @@ use super::{small, value_of};
 use crate::snapshot::TaskKey;
 use crate::{Error, packed};
 
+/// One of the parsers in [`small`].
 type Parser = for<'a> fn(&mut Task<'a>, &'a [u8]);
 
+/// Whether a task still existed when its files were read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Found {
     Present,
@@ -31,7 +33,9 @@ pub(crate) struct FileReader {
     own_root: Option<OwnedFd>,
     /// The `task` directory of the process last visited, which shortens its threads' paths.
     threads: Option<(Pid, OwnedFd)>,
+    /// A buffer for the path of a file.
     path: Vec<u8>,
+    /// A buffer for the contents of a file.
     text: Vec<u8>,
 }
 
@@ -47,7 +51,8 @@ impl FileReader {
         }
     }
 
-    /// Appends to `row` those of `fields` that the caller is allowed to read.
+    /// Appends to `row` those of `fields` that the caller is allowed to read. It does not end the
+    /// row.
     pub fn read(
         &mut self,
         key: TaskKey,
@@ -91,6 +96,7 @@ impl FileReader {
             wanted: fields,
         };
         task_read.main_files()?;
+        // A copied procfs that lacks a task's `stat` or `status` was made while the task exited.
         if task_read
             .wanted
             .intersects((Fields::STAT - Fields::NAME) | Fields::STATUS)
@@ -99,11 +105,14 @@ impl FileReader {
             return Ok(Found::Gone);
         }
         task_read.other_files()?;
+        // A field that could not be read was either forbidden, or its task has exited. The task's
+        // directory tells which.
         let is_gone = !task_read.wanted.is_empty() && task_read.stat("").is_err();
         Ok(if is_gone { Found::Gone } else { Found::Present })
     }
 }
 
+/// Builds `NUMBER/name` in `path`, or just `NUMBER` if `name` is empty.
 fn path_of<'a>(number: u32, name: &str, path: &'a mut Vec<u8>) -> &'a [u8] {
     path.clear();
     path.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
@@ -142,6 +151,7 @@ impl TaskRead<'_> {
     /// can. `status` costs the most, and is read only for a field that the others lack, or if
     /// `statm` is missing.
     fn main_files(&mut self) -> Result<(), Error> {
+        // The fields that can be had without reading `status`.
         let mut elsewhere = Fields::STAT | Fields::STATM;
         if self.root.is_live() {
             elsewhere |= Fields::EFFECTIVE_USER;
@@ -161,20 +171,20 @@ impl TaskRead<'_> {
         if self.wanted.intersects(Fields::STATM) {
             self.parse(File::Status, |task, text| task.parse_status(text))?;
         }
-        // The directory is owned by the effective user. Its files are not, if the process is not
-        // dumpable.
+        // Take the effective user from the owner of the task's directory. Its files would not do:
+        // root owns them if the process is not dumpable.
         if self.wanted.contains(Fields::EFFECTIVE_USER)
             && self.root.kind != Kind::Copied
             && let Ok(stat) = self.stat("")
         {
             let mut task = Task::default();
             task.user.effective = stat.st_uid;
-            self.keep(&task, Fields::EFFECTIVE_USER);
+            self.append(&task, Fields::EFFECTIVE_USER);
         }
         Ok(())
     }
 
-    /// Reads what `main_files` has left.
+    /// Reads the fields that `main_files` has not supplied, each from its own file.
     fn other_files(&mut self) -> Result<(), Error> {
         for &file in File::ALL {
             if self.wanted.is_empty() {
@@ -207,6 +217,7 @@ impl TaskRead<'_> {
         Ok(())
     }
 
+    /// Reads a file with one of the parsers in [`small`].
     fn small_file(&mut self, file: File, parser: Parser) -> Result<(), Error> {
         self.parse(file, |task, text| {
             task.fields = file.fields();
@@ -223,7 +234,7 @@ impl TaskRead<'_> {
         {
             let mut task = Task::default();
             (task.oom_score, task.oom_score_adjust) = (score, adjustment);
-            self.keep(&task, Fields::OOM);
+            self.append(&task, Fields::OOM);
         }
         Ok(())
     }
@@ -234,16 +245,17 @@ impl TaskRead<'_> {
         if let Ok(len) = rustix::fs::readlinkat_raw(self.directory, path, &mut target) {
             let mut task = Task::default();
             task.exe = &target[..len];
-            self.keep(&task, Fields::EXE);
+            self.append(&task, Fields::EXE);
         }
     }
 
+    /// Reads the number of mappings. As with other files, only a fatal error is reported.
     fn mappings(&mut self) -> Result<(), Error> {
         match self.count_mappings() {
             Ok(mappings) => {
                 let mut task = Task::default();
                 task.memory.mappings = mappings;
-                self.keep(&task, Fields::MAPPINGS);
+                self.append(&task, Fields::MAPPINGS);
             }
             Err(errno) if is_fatal(errno) => return Err(self.error("maps", errno.into())),
             Err(_) => {}
@@ -251,7 +263,8 @@ impl TaskRead<'_> {
         Ok(())
     }
 
-    /// `maps` can run to hundreds of megabytes, so it is counted as it comes.
+    /// Counts the lines of `maps`. The file can run to hundreds of megabytes, so it is read a
+    /// buffer at a time and not kept.
     fn count_mappings(&mut self) -> Result<u32, Errno> {
         /// The last line on x86-64, which `map_count` does not count.
         const VSYSCALL: &[u8] = b" [vsyscall]\n";
@@ -287,7 +300,8 @@ impl TaskRead<'_> {
             ("ns/user", &mut all.user),
             ("ns/uts", &mut all.uts),
         ] {
-            // The link reads `ipc:[4026531839]`. Following it would cost an inode.
+            // The link reads `ipc:[4026531839]`. Following the link with `stat(2)` would make the
+            // kernel allocate an inode.
             let mut target = [0; 48];
             let path = path_of(self.key.tid.0, name, self.path);
             let len = rustix::fs::readlinkat_raw(self.directory, path, &mut target).unwrap_or(0);
@@ -295,10 +309,11 @@ impl TaskRead<'_> {
             *inode = number.and_then(|number| value_of(number, "")).unwrap_or(0);
         }
         if task.namespaces != Default::default() {
-            self.keep(&task, Fields::NAMESPACES);
+            self.append(&task, Fields::NAMESPACES);
         }
     }
 
+    /// Calls `stat(2)` on an entry of the task's directory, or on the directory if `name` is empty.
     fn stat(&mut self, name: &str) -> Result<Stat, Errno> {
         let path = path_of(self.key.tid.0, name, self.path);
         rustix::fs::statat(self.directory, path, AtFlags::empty())
@@ -314,7 +329,7 @@ impl TaskRead<'_> {
         let path = path_of(self.key.tid.0, name, self.path);
         match read_file(self.directory, path, OFlags::empty(), end, self.text) {
             Err(errno) if is_fatal(errno) => Err(self.error(name, errno.into())),
-            Err(errno) if self.is_damage(name, errno) => Err(self.error(name, errno.into())),
+            Err(errno) if self.is_damaged_copy(name, errno) => Err(self.error(name, errno.into())),
             result => Ok(result.is_ok()),
         }
     }
@@ -322,7 +337,7 @@ impl TaskRead<'_> {
     /// Whether the error means that a copied procfs is damaged: `stat` or `status` cannot be read,
     /// so the task's owner, times or state would be made up. A task that has no `stat` at all is
     /// not damage: it exited while the copy was made.
-    fn is_damage(&mut self, name: &str, errno: Errno) -> bool {
+    fn is_damaged_copy(&mut self, name: &str, errno: Errno) -> bool {
         self.root.kind == Kind::Copied
             && matches!(name, "stat" | "status")
             && (errno != Errno::NOENT || self.stat("stat").is_ok())
@@ -347,7 +362,7 @@ impl TaskRead<'_> {
                     // A task without an address space has no command line, environment or mappings,
                     // so those files need not be opened.
                     let empty = self.wanted & TAKES_MMAP_LOCK;
-                    self.keep(&Task::default(), empty);
+                    self.append(&Task::default(), empty);
                 }
                 Ok(())
             }
@@ -357,7 +372,8 @@ impl TaskRead<'_> {
         }
     }
 
-    fn keep(&mut self, task: &Task<'_>, fields: Fields) {
+    /// Appends `fields` of `task` to the row, and marks them as read.
+    fn append(&mut self, task: &Task<'_>, fields: Fields) {
         packed::pack(task, fields, self.row);
         self.wanted -= fields;
     }

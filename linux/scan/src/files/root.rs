@@ -24,8 +24,9 @@ pub(super) const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 pub(super) enum Kind {
     /// The running kernel's procfs.
     Live,
-    /// A FUSE file system. It lists threads in order of creation, but its files may not have the
-    /// right owners.
+    /// A FUSE file system. It is taken to be a procfs such as `throng-mount` serves, which lists
+    /// threads in order of creation. Its directories may not have the right owners, so `status` is
+    /// preferred for the effective user.
     Fuse,
     /// Ordinary files: a copy of a procfs.
     Copied,
@@ -34,8 +35,8 @@ pub(super) enum Kind {
 /// How to know that a file has been read whole.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum End {
-    /// A read that does not fill the buffer. procfs fills it if it can, so a second call would be
-    /// wasted.
+    /// A read that does not fill the buffer. procfs fills the buffer if it can, so a second call
+    /// would be wasted.
     ShortRead,
     /// A read that returns 0.
     EmptyRead,
@@ -130,6 +131,7 @@ impl Root {
         })
     }
 
+    /// The calling thread and its process's threads, if they appear in this procfs.
     pub fn caller(&self) -> Option<Caller> {
         let (pid, tid) = self.own_ids()?;
         let mut threads = Vec::new();
@@ -139,8 +141,8 @@ impl Root {
     }
 
     /// Estimates the number of tasks without listing them. `loadavg` counts the whole host's tasks,
-    /// but its last PID is that of the caller's namespace, which is much lower in a small
-    /// container.
+    /// but its last PID is that of the caller's namespace. In a small container the last PID is
+    /// much the lower of the two, so the estimate is their minimum.
     pub fn task_estimate(&self) -> Option<usize> {
         let text = self.text("loadavg")?;
         let (tasks, last_pid) = str::from_utf8(&text)
@@ -182,8 +184,9 @@ pub(super) fn read_file(
     Err(Errno::FBIG)
 }
 
-/// Whether an error is this process's own failure, such as running out of descriptors, and says
-/// nothing about the task. Skipping the task would then make an incomplete listing look complete.
+/// Whether an error says nothing about the task: this process has run out of descriptors or memory,
+/// a file exceeds [`MAX_FILE_BYTES`], or a FUSE server has exited (`ENOTCONN`). Skipping the task
+/// would then make an incomplete listing look complete.
 pub(super) fn is_fatal(errno: Errno) -> bool {
     matches!(
         errno,

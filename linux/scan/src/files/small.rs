@@ -1,12 +1,13 @@
 //! Parsers for a task's files other than `stat`, `statm` and `status`.
 //!
-//! Each is given a record whose `fields` are those that the file supplies. None of them fails: a
-//! parser that does not find a field's value either leaves it 0 or removes the field.
+//! Each is given a `Task` whose `fields` are already set to those that the file supplies. No parser
+//! fails: a parser that does not find a field's value either leaves it 0 or removes the field.
 
 use throng_procfs::{Fields, Task};
 
 use super::value_of;
 
+/// The text without its final newline.
 fn line(text: &[u8]) -> &[u8] {
     text.strip_suffix(b"\n").unwrap_or(text)
 }

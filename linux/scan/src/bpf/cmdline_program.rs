@@ -1,7 +1,7 @@
 //! Reading a command line from its process's memory, by the rules of Linux's `get_mm_cmdline`.
 //!
-//! This is only a fast path. If anything is unusual, the program declines, and the caller reads
-//! `/proc/PID/cmdline` instead.
+//! This is only a fast path. If anything is unusual, the program *declines*: it gives no result,
+//! and the caller reads `/proc/PID/cmdline` instead.
 
 use rustix::io::Errno;
 use throng_procfs::Tid;
@@ -13,20 +13,27 @@ use super::kernel::{Functions, Kernel};
 use super::sys::{PAUSE, Program, Sleep, Trigger};
 use super::vma;
 
-/// Offsets in the shared array. The caller sets the first three words before each run.
-const WANTED_TID: i32 = vma::ARRAY_BYTES;
+/// The thread whose command line is wanted. This and the constants down to `TEXT` are offsets in
+/// the shared array. The caller sets the first three words before each run.
+const WANTED_TID: i32 = vma::RESERVED_BYTES;
 /// How many bytes to copy. 0 means from `arg_start` to `arg_end`.
 const WANTED_BYTES: i32 = WANTED_TID + 8;
+/// The number of bytes copied, or [`UNANSWERED`] or [`DECLINED`].
 const ANSWER: i32 = WANTED_BYTES + 8;
+/// This word and the next three are copies of `arg_start`, `arg_end`, `env_start` and `env_end` of
+/// the `mm_struct`.
 const ARGUMENTS_START: i32 = ANSWER + 8;
 const ARGUMENTS_END: i32 = ARGUMENTS_START + 8;
 const ENVIRONMENT_START: i32 = ARGUMENTS_END + 8;
 const ENVIRONMENT_END: i32 = ENVIRONMENT_START + 8;
+/// The bytes copied, which may fill the rest of the array.
 const TEXT: i32 = ENVIRONMENT_END + 8;
 const ARRAY_BYTES: i32 = 32 * 1024;
 
-/// Values of `ANSWER` other than the number of bytes copied.
+/// The value of `ANSWER` before a run. The lookup program leaves it there if it declines.
 const UNANSWERED: i32 = -1;
+/// What the iterator program writes when it reaches or passes the wanted task, so that the caller
+/// stops iterating. A successful copy overwrites it.
 const DECLINED: i32 = -2;
 
 const TASK: Reg = R6;
@@ -35,12 +42,13 @@ const MM: Reg = R7;
 /// `RWSEM_WRITER_LOCKED` and `RWSEM_FLAG_WAITERS`, in the count of an `rw_semaphore`.
 const CONTENDED: i32 = 0b11;
 
-pub(super) struct ArgumentReader {
+/// A loaded program that reads one command line at a time.
+pub(super) struct CmdlineReader {
     program: Program,
     trigger: Trigger,
 }
 
-impl ArgumentReader {
+impl CmdlineReader {
     pub fn load(kernel: &Kernel) -> Result<Self, Unsupported> {
         Self::by_lookup(kernel).or_else(|_| Self::by_iteration(kernel))
     }
@@ -77,10 +85,11 @@ impl ArgumentReader {
     fn by_iteration(kernel: &Kernel) -> Result<Self, Unsupported> {
         let mut code = Code::new(kernel, ARRAY_BYTES as usize)?;
         let (pause, go_on) = (code.label(), code.label());
+        // The context's second word is the task, which is null at the end of the iteration.
         code.load(Width::U64, TASK, R1, 8);
         code.jump_if(TASK, Test::Equal, 0, go_on);
-        code.fetch(R9, TASK, kernel.task, "thread_pid")?;
-        code.own_pid_number()?;
+        code.read_member(R9, TASK, kernel.task, "thread_pid")?;
+        code.pid_nr_unchecked()?;
         code.load(Width::U64, R1, SHARED_ARRAY, WANTED_TID);
         code.jump_if(R0, Test::Below, R1, go_on);
         code.store(Width::U64, SHARED_ARRAY, ANSWER, DECLINED);
@@ -120,8 +129,8 @@ impl ArgumentReader {
         Some(&self.program.shared()[TEXT as usize..][..len])
     }
 
-    /// Runs the program to copy `bytes` bytes to `TEXT`. Returns how many it copied, which is at
-    /// least one.
+    /// Runs the program to copy `bytes` bytes to `TEXT`, or all the arguments if `bytes` is 0.
+    /// Returns how many it copied, which is at least one, or `None` if it declined.
     fn request(&mut self, tid: Tid, bytes: u64) -> Option<usize> {
         let program = &mut self.program;
         program.set_word(WANTED_TID, tid.0.into());
@@ -145,14 +154,14 @@ fn copy_arguments(code: &mut Code<'_>) -> Result<(), Unsupported> {
     let (mm, vma) = vma::types(kernel)?;
     let (has_length, decline) = (code.label(), code.label());
 
-    code.fetch(MM, TASK, kernel.task, "mm")?;
+    code.read_member(MM, TASK, kernel.task, "mm")?;
     for (slot, member) in [
         (ARGUMENTS_START, "arg_start"),
         (ARGUMENTS_END, "arg_end"),
         (ENVIRONMENT_START, "env_start"),
         (ENVIRONMENT_END, "env_end"),
     ] {
-        code.fetch(R0, MM, mm, member)?;
+        code.read_member(R0, MM, mm, member)?;
         // An `exec` is under way, or there is no address space.
         code.jump_if(R0, Test::Equal, 0, decline);
         code.store(Width::U64, SHARED_ARRAY, slot, R0);
@@ -160,7 +169,10 @@ fn copy_arguments(code: &mut Code<'_>) -> Result<(), Unsupported> {
 
     // Decline if `mmap_lock` is contended. Waiting here would hold up the whole batch, while a read
     // of the file holds up only this process.
-    if code.fetch(R0, MM, mm, "mmap_lock.count.counter").is_ok() {
+    if code
+        .read_member(R0, MM, mm, "mmap_lock.count.counter")
+        .is_ok()
+    {
         code.op(Op::And, R0, CONTENDED);
         code.jump_if(R0, Test::NotEqual, 0, decline);
     }
@@ -168,17 +180,19 @@ fn copy_arguments(code: &mut Code<'_>) -> Result<(), Unsupported> {
     // Like `/proc`, read only anonymous memory: faulting in a file's page could hang on a dead NFS
     // or FUSE server, where no signal interrupts it. The search for the VMA takes no lock, so these
     // checks also verify what it found.
-    code.fetch(R9, MM, mm, "mm_mt.ma_root")?;
+    code.read_member(R9, MM, mm, "mm_mt.ma_root")?;
     vma::find(code, ARGUMENTS_START, decline);
-    code.fetch(R0, R9, vma, "vm_mm")?;
+    code.read_member(R0, R9, vma, "vm_mm")?;
     code.jump_if(R0, Test::NotEqual, MM, decline);
-    code.fetch(R0, R9, vma, "vm_ops")?;
+    code.read_member(R0, R9, vma, "vm_ops")?;
     code.jump_if(R0, Test::NotEqual, 0, decline);
-    code.fetch(R0, R9, vma, "vm_start")?;
+    code.read_member(R0, R9, vma, "vm_start")?;
     code.load(Width::U64, R3, SHARED_ARRAY, ARGUMENTS_START);
     code.jump_if(R0, Test::Above, R3, decline);
-    code.fetch(R0, R9, vma, "vm_end")?;
+    code.read_member(R0, R9, vma, "vm_end")?;
 
+    // Decline unless the range is not empty, fits in the array, and ends within the VMA, whose end
+    // is in `R0`.
     let bytes = R9;
     code.load(Width::U64, R3, SHARED_ARRAY, ARGUMENTS_START);
     code.load(Width::U64, bytes, SHARED_ARRAY, WANTED_BYTES);
@@ -221,7 +235,7 @@ mod tests {
         let mut child = child.stdin(piped()).stdout(piped()).spawn().unwrap();
         std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
 
-        for load in [ArgumentReader::load, ArgumentReader::by_iteration] {
+        for load in [CmdlineReader::load, CmdlineReader::by_iteration] {
             let mut reader = load(&kernel).unwrap();
             let expected = b"sh\0-c\0echo; read line\0two words\0\0";
             assert_eq!(reader.read(Tid(child.id())), Some(&expected[..]));

@@ -4,24 +4,26 @@ use std::sync::Arc;
 
 use throng_procfs::{Fields, Task, Tid};
 
-use super::arguments::ArgumentReader;
+use super::cmdline_program::CmdlineReader;
 use super::kernel::Kernel;
 use crate::arena::RowId;
 use crate::snapshot::Table;
 use crate::watchdog::{self, Job, Outcome};
 use crate::{Error, packed, workers};
 
+/// The number of tasks in one item of the watchdog's job.
 const BATCH: usize = 64;
 /// Reading uses one worker for each this many processes.
 const PROCESSES_PER_WORKER: usize = 256;
 
+/// Reads the command line of each of `tasks`. A worker has `None` if it could not load the program.
 struct CmdlineJob {
     kernel: Arc<Kernel>,
     tasks: Vec<Tid>,
 }
 
 impl Job for CmdlineJob {
-    type Worker = Option<ArgumentReader>;
+    type Worker = Option<CmdlineReader>;
 
     fn len(&self) -> usize {
         self.tasks.len().div_ceil(BATCH)
@@ -34,7 +36,7 @@ impl Job for CmdlineJob {
             .lock()
             .ok()
             .and_then(|mut preloaded| preloaded.take());
-        preloaded.or_else(|| ArgumentReader::load(&self.kernel).ok())
+        preloaded.or_else(|| CmdlineReader::load(&self.kernel).ok())
     }
 
     /// For each task of the batch, appends a 32-bit length and a packed row of that length. The

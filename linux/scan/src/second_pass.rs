@@ -1,4 +1,6 @@
 //! The second pass: reading more fields of tasks that the first pass found.
+//!
+//! The first pass through `/proc` also reads its files with this module's [`read`].
 
 use std::sync::Arc;
 
@@ -21,36 +23,40 @@ pub(crate) struct Request {
     pub fields: Fields,
 }
 
-/// Adds `fields` to every record, and drops the records of tasks that have gone.
+/// Adds `fields` to every record, and drops the records of tasks that have exited. With a `kernel`,
+/// command lines are read through BPF where possible.
 pub(crate) fn add(
     table: &mut Table,
     root: &Arc<Root>,
     kernel: Option<&Arc<Kernel>>,
     fields: Fields,
 ) -> Result<(), Error> {
-    let (shared, own) = (fields & ADDRESS_SPACE, fields - ADDRESS_SPACE);
-    if !own.is_empty() {
-        let all = (0..table.entries.len()).map(|index| (index, own)).collect();
+    let (per_process, per_task) = (fields & ADDRESS_SPACE, fields - ADDRESS_SPACE);
+    if !per_task.is_empty() {
+        let all = (0..table.entries.len())
+            .map(|index| (index, per_task))
+            .collect();
         read_fields(table, root, all)?;
     }
-    if shared.is_empty() {
+    if per_process.is_empty() {
         return Ok(());
     }
-    table.memory_fields |= shared;
+    table.address_space_fields |= per_process;
 
-    // Fields of an address space are read through its first record, its "owner", for all its
-    // threads.
+    // The fields of an address space are read once for each process, through the first of its
+    // records that has an address space: the "owner". `owners` has the indices of those records,
+    // and `owner_of` maps each record to an index in `owners`.
     let (mut owners, mut last) = (Vec::new(), None);
     let owner_of = table.entries.iter().zip(0..).map(|(entry, index)| {
-        if entry.has_memory && last.replace(entry.key.pid) != Some(entry.key.pid) {
+        if entry.has_mm && last.replace(entry.key.pid) != Some(entry.key.pid) {
             owners.push(index);
         }
-        entry.has_memory.then(|| owners.len() as u32 - 1)
+        entry.has_mm.then(|| owners.len() as u32 - 1)
     });
     let mut owner_of: Vec<_> = owner_of.collect();
 
     let mut cmdlines = Vec::new();
-    if let Some(kernel) = kernel.filter(|_| shared.contains(Fields::CMDLINE)) {
+    if let Some(kernel) = kernel.filter(|_| per_process.contains(Fields::CMDLINE)) {
         cmdlines = bpf::read_cmdlines(kernel, table, &owners, root.cores)?;
         let layer = owner_of
             .iter()
@@ -58,13 +64,14 @@ pub(crate) fn add(
         table.layers.push(layer.collect());
     }
 
+    // What BPF did not supply is read from `/proc`. `request_of` maps each owner to its request.
     let mut requests = Vec::new();
     let request_of = owners.iter().enumerate().map(|(owner, &index)| {
         let has_cmdline = cmdlines.get(owner).is_some_and(Option::is_some);
         let fields = if has_cmdline {
-            shared - Fields::CMDLINE
+            per_process - Fields::CMDLINE
         } else {
-            shared
+            per_process
         };
         (!fields.is_empty()).then(|| {
             let TaskKey { pid, tid, .. } = table.entries[index as usize].key;
@@ -77,6 +84,7 @@ pub(crate) fn add(
     });
     let request_of: Vec<_> = request_of.collect();
     if !requests.is_empty() {
+        // From here on, `owner_of` maps each record to its owner's request.
         for owner in &mut owner_of {
             *owner = owner.and_then(|owner| request_of[owner as usize]);
         }
@@ -135,15 +143,15 @@ fn add_layer(table: &mut Table, outcomes: &[Outcome], request_of: &[Option<u32>]
     }
 }
 
-/// Reads each request into a row. If a read hangs, it tries again without the files that take
-/// locks.
+/// Reads each request into a row. A request that hangs is tried again without the files that take
+/// `mmap_lock`, and then without any file that takes a lock. Its process is added to `table.stuck`.
 pub(crate) fn read(
     table: &mut Table,
     root: &Arc<Root>,
     mut requests: Vec<Request>,
 ) -> Result<Vec<Outcome>, Error> {
-    // The calling thread reads its own files. A helper would see it asleep, or with all signals
-    // blocked by `pthread_create`.
+    // The calling thread reads its own files. A helper would find the calling thread asleep, or
+    // with all signals blocked by `pthread_create`.
     let is_own = |request: &Request| {
         table
             .caller
@@ -206,6 +214,7 @@ enum Avoid {
     AllLocks,
 }
 
+/// Reads each request from the files of `/proc`.
 struct FileJob {
     root: Arc<Root>,
     requests: Arc<Vec<Request>>,

@@ -1,4 +1,5 @@
-//! Turning the workers' rows, which are in TID order, into records in the order of `/proc`.
+//! Turning the workers' rows, which are in TID order, into records in the order of `/proc`:
+//! processes by PID, and the threads of each in order of creation.
 
 use std::collections::HashMap;
 
@@ -10,7 +11,7 @@ use super::fields::{SUMMED, TOTALS, Value};
 use super::row::{Layout, NAME_BYTES};
 use crate::Scan;
 use crate::arena::Arena;
-use crate::snapshot::{Entry, Rows, Table, TaskKey};
+use crate::snapshot::{Entry, RowFormat, Table, TaskKey};
 
 /// Bits of a task's flags.
 const PF_WQ_WORKER: u64 = 0x20;
@@ -26,7 +27,8 @@ pub(crate) struct FirstPass {
     pub refetch: Vec<(usize, Fields)>,
 }
 
-pub(super) fn assemble(
+/// Builds the records that `scan` asks for from the batches of a walk.
+pub(super) fn build(
     layout: Layout,
     batches: Vec<Batch>,
     scan: &Scan,
@@ -38,6 +40,7 @@ pub(super) fn assemble(
         ..
     } = merge(batches);
     sums.sort_unstable_by_key(|&(pid, _)| pid);
+    // A check that the program read the kernel's structures correctly.
     let own = Tid(std::process::id());
     if threads
         .binary_search_by_key(&own, |thread| thread.tid)
@@ -54,24 +57,25 @@ pub(super) fn assemble(
     let mut refetch = Vec::new();
     for threads in threads.chunk_by_mut(|a, b| a.pid == b.pid) {
         let leader = threads[0];
-        let mut unsure = Fields::empty();
+        // The fields of the leader's record to read again from `/proc`.
+        let mut fields_to_refetch = Fields::empty();
         if leader.has_mm == Some(false) {
-            unsure |= name_to_refetch(&layout, arena.get(leader.row));
+            fields_to_refetch |= name_to_refetch(&layout, arena.get(leader.row));
         }
         if scan.scope.has_processes() && (leader.is_multithreaded || threads.len() > 1) {
             let first = sums.partition_point(|&(pid, _)| pid < leader.pid);
             let sums = sums[first..]
                 .iter()
                 .take_while(|&&(pid, _)| pid == leader.pid);
-            unsure |= add_thread_totals(
+            fields_to_refetch |= add_thread_totals(
                 &layout,
                 arena.get_mut(leader.row),
                 sums.map(|(_, sums)| sums),
                 threads.len(),
             );
         }
-        if !unsure.is_empty() {
-            refetch.push((entries.len(), unsure));
+        if !fields_to_refetch.is_empty() {
+            refetch.push((entries.len(), fields_to_refetch));
         }
         let listed = if scan.scope.has_threads() {
             threads
@@ -90,7 +94,7 @@ pub(super) fn assemble(
                 key: scan.scope.key(thread.pid, thread.tid),
                 row: thread.row,
                 process_row: with_process_parts.row,
-                has_memory: !thread.has_exited && with_process_parts.has_mm == Some(true),
+                has_mm: !thread.has_exited && with_process_parts.has_mm == Some(true),
             }
         }));
         if scan.scope.repeats_leader() && listed.len() > 1 {
@@ -109,7 +113,7 @@ pub(super) fn assemble(
     let table = Table {
         arena,
         entries,
-        rows: Rows::Bpf(Box::new(layout)),
+        row_format: RowFormat::Bpf(Box::new(layout)),
         ..Table::default()
     };
     Ok(FirstPass {
@@ -183,6 +187,8 @@ fn group(threads: Vec<Thread>) -> Vec<Thread> {
         .for_each(|&group| starts[group as usize + 1] += 1);
     (1..starts.len()).for_each(|group| starts[group] += starts[group - 1]);
 
+    // A leader goes to the start of its group, even if its TID is not the lowest. `ends` has the
+    // last index filled in each group.
     let mut grouped = vec![threads[0]; starts[leaders.len()]];
     let mut ends = starts.clone();
     for (thread, group) in threads.into_iter().zip(groups) {
@@ -200,8 +206,9 @@ fn group(threads: Vec<Thread>) -> Vec<Thread> {
     grouped
 }
 
-/// The name, if it must be read from `/proc`. `proc_task_name` gives workqueue workers and kernel
-/// threads with long names more than their `comm`, by rules that differ between kernels.
+/// Returns `Fields::NAME` if the task's name must be read from `/proc`, and otherwise no field. For
+/// workqueue workers and for kernel threads with long names, `proc_task_name` shows more than the
+/// `comm` that BPF reads, by rules that differ between kernels.
 fn name_to_refetch(layout: &Layout, row: &[u8]) -> Fields {
     let flags = layout.get(row, Value::Flags);
     let is_longer = layout.fields.contains(Fields::NAME)
@@ -240,22 +247,24 @@ fn add_thread_totals<'a>(
 /// `signal->thread_head`.
 fn put_in_order(layout: &Layout, arena: &Arena, threads: &mut [Thread]) {
     let get = |thread: &Thread, value| layout.get(arena.get(thread.row), value);
-    if threads.is_sorted_by(|a, b| a.links[0] == b.links[1]) {
+    // Usually TID order is right already: each thread's previous node is that of the thread before.
+    if threads.is_sorted_by(|a, b| a.thread_nodes[0] == b.thread_nodes[1]) {
         return;
     }
-    // PIDs have wrapped around, so TID order is not creation order. Sort by start time, which is
-    // nearly right. Then follow the list's links, which are exact for as far as the list did not
-    // change during the walk.
+    // PIDs have wrapped around, so that TID order is not creation order, or the list changed during
+    // the walk. Sort by start time, which is nearly right. Then follow the list's links, which give
+    // the exact order up to the first thread that the walk missed. Threads beyond that stay in
+    // order of start time.
     threads[1..].sort_by_cached_key(|thread| get(thread, Value::Started));
     let mut successors: HashMap<u64, usize> = (1..threads.len())
-        .map(|index| (get(&threads[index], Value::PreviousLink), index))
+        .map(|index| (get(&threads[index], Value::PreviousThreadNode), index))
         .collect();
     let mut rank = vec![usize::MAX; threads.len()];
     let mut current = Some(0);
     for position in 0.. {
         let Some(index) = current else { break };
         rank[index] = position;
-        current = successors.remove(&get(&threads[index], Value::Link));
+        current = successors.remove(&get(&threads[index], Value::ThreadNode));
     }
     let mut ranked: Vec<_> = rank.into_iter().zip(threads.iter().copied()).collect();
     ranked.sort_by_key(|&(rank, _)| rank);
@@ -283,7 +292,7 @@ mod tests {
                 pid: Pid(pid.unwrap_or(tid)),
                 tid: Tid(tid),
                 row,
-                links: [0; 2],
+                thread_nodes: [0; 2],
                 has_mm: None,
                 has_exited: false,
                 is_multithreaded: false,
