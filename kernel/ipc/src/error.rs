@@ -12,7 +12,7 @@ macro_rules! errors {
         }
 
         impl Error {
-            /// Linux's number for it, which is positive.
+            /// Linux's errno value for this error, as a positive number.
             pub const fn errno(self) -> i32 {
                 match self {
                     $(Self::$name => $errno,)*
@@ -42,7 +42,7 @@ errors! {
     NoKey = 2, "ENOENT", "no object has that key";
     Interrupted = 4, "EINTR", "the wait was given up";
     TooBig = 7, "E2BIG", "too many operations, or a message longer than the buffer";
-    WouldBlock = 11, "EAGAIN", "the call would have to waiter";
+    WouldBlock = 11, "EAGAIN", "the call would have to wait";
     OutOfMemory = 12, "ENOMEM", "the store has no room";
     Denied = 13, "EACCES", "the object's mode forbids it";
     Exists = 17, "EEXIST", "an object has that key already";
@@ -51,7 +51,7 @@ errors! {
     Limit = 28, "ENOSPC", "a limit of the namespace is reached";
     OutOfRange = 34, "ERANGE", "a semaphore or its undo adjustment would leave its range";
     NoMessage = 42, "ENOMSG", "the queue has no such message";
-    Removed = 43, "EIDRM", "the object was removed during the waiter";
+    Removed = 43, "EIDRM", "the object was removed during the wait";
 }
 
 impl core::error::Error for Error {}
