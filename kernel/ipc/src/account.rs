@@ -8,24 +8,25 @@ use crate::error::{Result, ensure};
 use crate::registry::Table;
 use crate::{Account, Address, Caller, Error, Ipc, Key, Kind, Level, Store, link, object};
 
-/// How many tasks share the account. At 0 it is being closed, and accepts no new link.
+/// How many tasks share the account. At 0 the account is being closed, and accepts no new link.
 const REFCOUNT: U64Field = U64Field(object::KIND_WORDS.start);
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// Opens an account with a reference count of 1, as `get_undo_list`.
     ///
-    /// With a key other than [`Key::PRIVATE`], others can [find](Self::find_account) the account
-    /// after its owner has died. These keys are separate from those of objects, and user programs
-    /// never see them.
+    /// With a key other than [`Key::PRIVATE`], other tasks can [find](Self::find_account) the
+    /// account, and so close it after its owner has died. These keys are separate from those of
+    /// objects, and user programs never see them.
     pub fn open_account(&mut self, key: Key) -> Result<Account> {
         self.open_labelled_account(key, [0; 2])
     }
 
-    /// Like [`open_account`](Self::open_account), and sets the [label](Self::label_account) in the
-    /// same transaction.
+    /// Like [`open_account`](Self::open_account), and sets the account's
+    /// [label](Self::label_account) in the same transaction. The label is two words that the host
+    /// may use as it likes.
     pub fn open_labelled_account(&mut self, key: Key, label: [u64; 2]) -> Result<Account> {
         self.transaction(|ipc| {
-            ipc.lock_registry(Table::ACCOUNTS);
+            ipc.lock_table(Table::ACCOUNTS);
             ensure(ipc.find_key(Table::ACCOUNTS, key).is_none(), Error::Exists)?;
             let header = ipc.reserve_slot(Table::ACCOUNTS, key)?;
             ipc.store.lock(Level::Account, header + object::LOCK);
@@ -38,7 +39,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// The account that has this key.
     pub fn find_account(&mut self, key: Key) -> Option<Account> {
         self.transaction(|ipc| {
-            ipc.lock_registry(Table::ACCOUNTS);
+            ipc.lock_table(Table::ACCOUNTS);
             ipc.find_key(Table::ACCOUNTS, key)
                 .map(|header| Account(ipc.id_of(header)))
         })
@@ -55,8 +56,9 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// Drops a reference, as `exit_sem`.
     ///
     /// Dropping the last one applies the account's undo adjustments, with the caller's PID as
-    /// `sempid`, and removes its waiters and attachments. That takes time for each of them, and
-    /// never allocates. If a killed caller had begun closing the account, this finishes the job.
+    /// `sempid`, and removes its waiters and attachments. The cost is linear in the number of those
+    /// records, and nothing is allocated. If a killed caller had begun closing the account, this
+    /// finishes the job.
     pub fn close_account(&mut self, account: Account) -> Result<()> {
         let (account_header, refcount) = self.transaction(|ipc| {
             let header = ipc.lock_account(account)?;
@@ -72,7 +74,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         while let Some((header, _)) = self.transaction(|ipc| ipc.first_link(account)) {
             self.transaction(|ipc| {
                 if ipc.kind_of(header) == Kind::Segment {
-                    ipc.lock_registry(Kind::Segment.into());
+                    ipc.lock_table(Kind::Segment.into());
                 }
                 ipc.lock_object(header);
                 if let Some((_, link)) = ipc
@@ -85,7 +87,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             });
         }
         self.transaction(|ipc| {
-            ipc.lock_registry(Table::ACCOUNTS);
+            ipc.lock_table(Table::ACCOUNTS);
             if ipc.lock_account(account).is_ok() {
                 ipc.remove_id(Table::ACCOUNTS, account_header);
             }
@@ -118,7 +120,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         match self.kind_of(header) {
             _ if self.is_waiter(link) => self.remove_waiter(header, link),
             Kind::Segment => self.drop_attachments(header, link),
-            Kind::Set | Kind::Queue => self.begin_undo(header, link),
+            Kind::Set | Kind::Queue => self.apply_undo_entry(header, link),
         }
     }
 }

@@ -5,21 +5,22 @@ use core::fmt;
 
 use crate::data::{FieldAccess, radix};
 use crate::registry::{self, Table};
-use crate::store::space;
+use crate::store::allocator;
 use crate::{Address, Caller, Ipc, Key, Kind, Level, Store, keys, link, msg, object, shm, wait};
 
 /// Statistics of a namespace that has passed [`Ipc::audit`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Audit {
-    /// The size of the store.
+    /// The size of the store in bytes.
     pub bytes: u64,
     /// The bytes that are allocated. Headers and hash buckets count even after their objects are
     /// removed, as they are kept for reuse.
     pub used_bytes: u64,
     /// Open accounts.
     pub accounts: u64,
-    /// Undo entries, attachment counts, and blocked calls whose results have not been collected.
+    /// How many links there are: undo entries, attach entries, and blocked calls whose results have
+    /// not been collected.
     pub ties: u64,
 }
 
@@ -52,7 +53,7 @@ struct Blocks(u64, u64);
 
 impl Blocks {
     fn add(&mut self, store: &impl Store, block: Address) {
-        self.0 += 1 << space::order_of(store, block).min(space::MAX_ORDER);
+        self.0 += 1 << allocator::order_of(store, block).min(allocator::MAX_ORDER);
         self.1 = self.1.wrapping_add(u64::from(block).pow(2));
     }
 }
@@ -61,14 +62,16 @@ impl Blocks {
 struct Totals {
     /// The blocks that can be reached from the registry.
     reachable: Blocks,
+    /// The links on all objects' lists.
     links: u64,
     /// Links that point to an account, minus links that are on an account's list. It must end at 0.
-    unlisted: i64,
+    link_imbalance: i64,
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
-    /// Finishes any work that killed callers left, and checks the invariants: each block is either
-    /// free or used exactly once, each key finds its object, and each counter is right.
+    /// A consistency check, like `fsck`; it is unrelated to Linux's audit subsystem. It finishes
+    /// any work that killed callers left, and checks the invariants: each block is either free or
+    /// used exactly once, each key finds its object, and each counter is right.
     ///
     /// No other call may run meanwhile. It visits everything, and assumes that stored addresses lie
     /// within the store.
@@ -79,9 +82,10 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             Kind::Segment.into(),
             Table::ACCOUNTS,
         ];
-        // Taking each lock once makes the store recover it, and runs any unfinished intent.
+        // Take each lock once. That makes the store roll back the transaction of any holder that
+        // was killed, and runs any unfinished intent.
         for table in tables {
-            self.transaction(|ipc| ipc.lock_registry(table));
+            self.transaction(|ipc| ipc.lock_table(table));
             let mut index = 0;
             while let Some(header) = self.header_at(table, index) {
                 self.transaction(|ipc| match table {
@@ -92,18 +96,18 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             }
         }
         self.transaction(|ipc| {
-            ipc.store.lock(Level::Space, space::LOCK);
+            ipc.store.lock(Level::Space, allocator::LOCK);
             let mut totals = Totals::default();
             tables
                 .into_iter()
                 .try_for_each(|table| ipc.audit_table(table, &mut totals))?;
             check(
-                totals.unlisted == 0,
+                totals.link_imbalance == 0,
                 "accounts and objects disagree about their links",
             )?;
-            ipc.audit_space(&totals.reachable)?;
+            ipc.audit_allocator(&totals.reachable)?;
             Ok(Audit {
-                bytes: u64::from(space::end(&ipc.store)) * 8,
+                bytes: u64::from(allocator::end(&ipc.store)) * 8,
                 used_bytes: totals.reachable.0 * 8,
                 accounts: ipc.store.get(Table::ACCOUNTS.0, registry::IN_USE),
                 ties: totals.links,
@@ -111,16 +115,19 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
-    fn audit_space(&self, reachable: &Blocks) -> Checked {
+    /// Walks every block in address order. The free blocks must be those on the free lists, and the
+    /// rest must be those that are `reachable`.
+    fn audit_allocator(&self, reachable: &Blocks) -> Checked {
         let (mut used, mut free, mut listed) =
             (Blocks::default(), Blocks::default(), Blocks::default());
-        let mut block = space::START;
-        while block < space::end(&self.store) {
-            let order = space::order_of(&self.store, block);
-            let is_valid = (space::MIN_ORDER..=space::MAX_ORDER).contains(&order)
+        let mut block = allocator::START;
+        while block < allocator::end(&self.store) {
+            let order = allocator::order_of(&self.store, block);
+            let is_valid = (allocator::MIN_ORDER..=allocator::MAX_ORDER).contains(&order)
                 && block.is_multiple_of(1 << order);
+            // "Header" here is the block's first word, which holds its order.
             check(is_valid, "a block's header is wrong")?;
-            (if self.store.load(block) & space::FREE == 0 {
+            (if self.store.load(block) & allocator::FREE == 0 {
                 &mut used
             } else {
                 &mut free
@@ -128,7 +135,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             .add(&self.store, block);
             block += 1 << order;
         }
-        for list in (space::MIN_ORDER..=space::MAX_ORDER).map(space::free_list) {
+        for list in (allocator::MIN_ORDER..=allocator::MAX_ORDER).map(allocator::free_list) {
             check(list.is_consistent(&self.store), "a free list is broken")?;
             list.iter(&self.store)
                 .for_each(|block| listed.add(&self.store, block));
@@ -148,6 +155,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 as u64
         };
         radix::walk(store, (table.0, keys::BUCKETS), 1, &mut |block, depth| {
+            // Depth 4 is the contents of the buckets, which are not blocks.
             if depth < 4 {
                 totals.reachable.add(store, block)
             }
@@ -172,11 +180,13 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                         && (self.is_live(header) || list.first(store).is_none()),
                     "an account's links are broken",
                 )?;
-                totals.unlisted -= list.iter(store).count() as i64;
+                totals.link_imbalance -= list.iter(store).count() as i64;
             } else {
                 self.audit_object(header, totals)?;
             }
         }
+        // `KEY_COUNT` must equal both the number of objects with keys and the number of headers in
+        // the hash chains.
         let counts = [
             registry::IN_USE,
             registry::TOTAL,
@@ -201,12 +211,12 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         )?;
         for link in link::list_of(header).iter(store) {
             check(
-                link::tree_of(header).find(store, store.get(link, link::KEY)) == Some(link),
+                link::tree_of(header).find(store, store.get(link, link::ID)) == Some(link),
                 "a link cannot be found",
             )?;
             totals.reachable.add(store, link);
             totals.links += 1;
-            totals.unlisted += i64::from(store.pointer(link, link::ACCOUNT_HEADER).is_some());
+            totals.link_imbalance += i64::from(store.pointer(link, link::ACCOUNT_HEADER).is_some());
             if !self.is_waiter(link) {
                 check(self.is_live(header), "an entry has outlived its object")?;
                 attach_count += if self.kind_of(header) == Kind::Segment {
@@ -215,7 +225,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                     0
                 };
             } else if self.is_pending(link) {
-                let queue = self.queue_of(link);
+                let queue = self.wait_queue_of(link);
                 check(
                     self.is_live(header)
                         && queue.is_consistent(store)
@@ -241,7 +251,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 self.block_of_semaphores(header)
                     .inspect(|&block| totals.reachable.add(store, block));
                 check(
-                    self.are_adjustments_summed(header),
+                    self.are_adjustment_sums_correct(header),
                     "a semaphore's sums of adjustments are wrong",
                 )?;
             }

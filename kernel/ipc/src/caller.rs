@@ -33,7 +33,7 @@ pub trait Caller {
     /// Seconds since 1970.
     fn now(&self) -> i64;
 
-    /// Wakes the task whose [`token`](Self::token) this is. It should then
+    /// Wakes the task that has this [`token`](Self::token). That task should then
     /// [collect](crate::Ipc::collect) its result. The wake-up may come before that task has gone to
     /// sleep.
     fn wake(&self, token: u64);
@@ -44,14 +44,14 @@ pub trait Caller {
         self.pid().into()
     }
 
-    /// Whether `gid` is one of its supplementary groups.
+    /// Whether `gid` is one of the task's supplementary groups.
     fn in_group(&self, gid: u32) -> bool {
         let _ = gid;
         false
     }
 
     /// Whether the task has a privilege, as `ns_capable`. It is asked only when the ordinary check
-    /// has failed. By default, user 0 has them all.
+    /// has failed. By default, user 0 has every privilege.
     fn may(&self, privilege: Privilege) -> bool {
         let _ = privilege;
         self.uid() == 0
@@ -63,15 +63,20 @@ pub trait Caller {
         None
     }
 
-    /// The account that records this task's blocked calls and attachments, so that closing it
-    /// removes them. A host that cancels and detaches for an exiting task itself needs none.
+    /// The account that records this task's blocked calls and attachments, so that closing the
+    /// account removes them. Return `None` if the host itself calls [`cancel`](crate::Ipc::cancel)
+    /// and [`mapping_closed`](crate::Ipc::mapping_closed) when a task exits.
+    ///
+    /// It may be the same as [`undo_account`](Self::undo_account). The two are separate because
+    /// tasks that share undo adjustments (`CLONE_SYSVSEM`) need not share anything else.
     fn account(&self) -> Option<Account> {
         None
     }
 
-    /// Whether the waiting task with this token has died or been stopped. If so, its call is not
-    /// performed: it is completed with [`Error::Interrupted`](crate::Error::Interrupted), and the
-    /// task is woken.
+    /// Whether the waiting task with this token cannot take a result now: it has died, or it is
+    /// alive but stopped. This is asked just before its call would get a semaphore or a message. If
+    /// so, its call is not performed: it is completed with
+    /// [`Error::Interrupted`](crate::Error::Interrupted), and the task is woken.
     fn is_gone(&self, token: u64) -> bool {
         let _ = token;
         false
@@ -79,8 +84,8 @@ pub trait Caller {
 
     /// Tells the host that a segment has been destroyed, so its memory can be freed.
     ///
-    /// The caller need not be the one that removed it. If a caller is killed during removal, the
-    /// next one repeats this call for the same segment.
+    /// It may run in a task other than the one that did `IPC_RMID`. If a task is killed during
+    /// removal, it may be called again for the same segment.
     fn release(&self, segment: Id) {
         let _ = segment;
     }

@@ -34,9 +34,10 @@ pub struct Permissions {
     pub cuid: u32,
     /// The creator's group.
     pub cgid: u32,
-    /// Nine bits of permission, and a segment's `SHM_DEST` and `SHM_LOCKED`.
+    /// The nine permission bits, and for a segment `SHM_DEST` and `SHM_LOCKED`.
     pub mode: u32,
-    /// The sequence number in the id, which counts how often its slot has been used.
+    /// The sequence number in the id, which counts how often the object's slot (its index in the
+    /// table of its kind) has been used.
     pub seq: u32,
     /// When it was created or last changed.
     pub ctime: i64,
@@ -49,19 +50,20 @@ pub struct Ownership {
     pub uid: u32,
     /// The new group.
     pub gid: u32,
-    /// Only its low nine bits count.
+    /// The new permission bits. Only the low nine are used.
     pub mode: u32,
 }
 
-/// What `SEM_INFO`, `MSG_INFO` and `SHM_INFO` add to the limits.
+/// The current usage that `SEM_INFO`, `MSG_INFO` and `SHM_INFO` report.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {
     /// How many objects of the kind exist.
     pub objects: u64,
-    /// The highest slot in use, or 0. The `*_INFO` commands return it.
+    /// The highest table index in use, or 0. The `*_INFO` commands return it.
     pub highest_index: i32,
-    /// The total of their semaphores, messages or pages.
+    /// The total number of semaphores in all sets, of messages in all queues, or of pages in all
+    /// segments.
     pub units: u64,
     /// For queues, the total bytes of their messages. Otherwise 0.
     pub bytes: u64,
@@ -71,9 +73,9 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// `IPC_RMID`, as `freeary`, `freeque` and `do_shm_rmid`. Waiters get [`Error::Removed`]. A
     /// segment that is still attached loses its key, and is destroyed at its last detach.
     ///
-    /// It takes time for each waiter, undo entry and message, and never allocates.
+    /// Its cost is linear in the number of waiters, undo entries and messages. It never allocates.
     pub fn remove(&mut self, kind: Kind, id: Id) -> Result<()> {
-        self.with_registry_and_object(kind, id, |ipc, header| {
+        self.with_table_and_object(kind, id, |ipc, header| {
             ipc.check_owner(header, Privilege::Control)?;
             if kind == Kind::Segment && ipc.attachments(header) > 0 {
                 ipc.remove_key(kind.into(), header);
@@ -96,7 +98,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             let mut index = 0;
             while let Some(header) = self.header_at(table, index) {
                 self.transaction(|ipc| {
-                    ipc.lock_registry(table);
+                    ipc.lock_table(table);
                     ipc.lock_object(header);
                     if ipc.is_live(header) {
                         ipc.destroy(header);
@@ -114,7 +116,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     pub fn usage(&mut self, kind: Kind) -> Usage {
         let table = Table::from(kind);
         let mut usage = self.transaction(|ipc| {
-            ipc.lock_registry(table);
+            ipc.lock_table(table);
             let is_used = |&index: &u32| {
                 ipc.header_at(table, index)
                     .is_some_and(|header| ipc.is_live(header))
@@ -146,7 +148,9 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         target: StatTarget,
         describe: impl FnOnce(&Self, Address, Permissions) -> T,
     ) -> Result<T> {
-        // As on Linux, `*_STAT` also accepts a whole id, and uses its index part.
+        // As on Linux, `*_STAT` also accepts a whole id, and uses its index part. But a table can
+        // have more than 32,768 slots, so a number that is the index of an existing slot is taken
+        // as an index.
         let (StatTarget::Id(Id(number)) | StatTarget::Index(number) | StatTarget::AnyIndex(number)) =
             target;
         ensure(number >= 0, Error::Invalid)?;
@@ -184,8 +188,9 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
+    /// `IPC_SET` for a set or a segment.
     pub(crate) fn set_ownership(&mut self, kind: Kind, id: Id, ownership: Ownership) -> Result<()> {
-        self.with_registry_and_object(kind, id, |ipc, header| {
+        self.with_table_and_object(kind, id, |ipc, header| {
             ipc.check_owner(header, Privilege::Control)?;
             ipc.change_owner(header, ownership)
         })

@@ -7,13 +7,14 @@ pub const IPC_CREAT: i32 = 0o1000;
 pub const IPC_EXCL: i32 = 0o2000;
 /// Fail instead of waiting.
 pub const IPC_NOWAIT: i32 = 0o4000;
-/// Reverse the operation when the caller's undo account closes.
+/// Reverse the operation when the task exits (see
+/// [`Ipc::close_account`](crate::Ipc::close_account)).
 pub const SEM_UNDO: i32 = 0x1000;
 /// Truncate a message that is too long for the buffer.
 pub const MSG_NOERROR: i32 = 0o10000;
 /// Receive any type but the one given.
 pub const MSG_EXCEPT: i32 = 0o20000;
-/// Copy the message at a position, and leave it queued.
+/// Copy the message whose position in the queue is `msgtyp`, and leave it queued.
 pub const MSG_COPY: i32 = 0o40000;
 /// Attach for reading only.
 pub const SHM_RDONLY: i32 = 0o10000;

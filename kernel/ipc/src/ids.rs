@@ -9,16 +9,16 @@ impl Key {
     pub const PRIVATE: Self = Self(0);
 }
 
-/// A `semid`, `msqid` or `shmid`. It combines the index of the object's slot with a sequence
-/// number, which counts the uses of that slot.
+/// A `semid`, `msqid` or `shmid`. It combines the index of the object's *slot*, which is its
+/// position in the table of its kind, with a sequence number, which counts the uses of that slot.
 ///
 /// An id repeats after 32,768 uses of one of the first 32,768 slots, or after 64 uses of a later
 /// slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Id(pub i32);
 
-/// Set in an id whose index needs more than `INDEX_BITS`. It then has `EXTENDED_INDEX_BITS`, and a
-/// shorter sequence number.
+/// Set in an id whose index needs more than `INDEX_BITS`. The index then takes
+/// `EXTENDED_INDEX_BITS` bits, which leaves fewer for the sequence number.
 const EXTENDED: u32 = 1 << 30;
 const INDEX_BITS: u32 = 15;
 const EXTENDED_INDEX_BITS: u32 = 24;
@@ -68,9 +68,11 @@ impl Kind {
     pub const ALL: [Self; 3] = [Self::Set, Self::Queue, Self::Segment];
 }
 
-/// The record of what must be cleaned up when a task exits.
+/// The record of what must be cleaned up when a task exits. It is reference-counted, so that tasks
+/// can share it, and has nothing to do with users or resource accounting.
 ///
 /// In a kernel it is the task's undo list, Linux's `sem_undo_list`. It can also record blocked
-/// calls and attachments, for a host that cannot remove a dead task's one by one.
+/// calls and attachments, for a host that cannot cancel a dead task's calls and detach its segments
+/// itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Account(pub(crate) Id);

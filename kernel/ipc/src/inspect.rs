@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::registry::Table;
 use crate::{Account, Address, Caller, Id, Ipc, Key, Kind, SemOp, Store, link, object, shm, wait};
 
+/// Fields of an account's header, after its `REFCOUNT`.
 const LABEL: [U64Field; 2] = [
     U64Field(object::KIND_WORDS.start + 1),
     U64Field(object::KIND_WORDS.start + 2),
@@ -22,11 +23,13 @@ pub struct AccountInfo {
     pub account: Account,
     /// The key that it was opened with.
     pub key: Key,
-    /// Its last [label](Ipc::label_account), or zeros.
+    /// The two words that the host last stored with [`Ipc::label_account`], or zeros.
     pub label: [u64; 2],
 }
 
-/// One way in which a task is using an object. See [`Ipc::for_each_link`].
+/// One way in which a task is using an object. [`Ipc::for_each_link`] makes these from the object's
+/// links, but not one for one: an undo entry gives one for each nonzero adjustment, and a waiter
+/// that already has its result gives none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Link {
@@ -35,11 +38,11 @@ pub enum Link {
     Undo {
         /// Which semaphore.
         number: u16,
-        /// What closing the account adds to it.
+        /// What closing the account adds to the semaphore's value.
         adjustment: i16,
     },
-    /// An undo entry whose adjustments are all 0. Closing its account changes no value, but still
-    /// sets `sem_otime`.
+    /// An undo entry whose adjustments are all 0, because its operations have evened out. Closing
+    /// its account changes no value, but still sets `sem_otime`.
     Even,
     /// The account has this many attachments to the segment.
     Attached(u64),
@@ -56,7 +59,7 @@ pub enum Link {
     Sending {
         /// The caller's PID.
         pid: u32,
-        /// The bytes of its message.
+        /// The length of its message in bytes.
         length: u64,
     },
     /// A blocked `msgrcv`.
@@ -64,7 +67,7 @@ pub enum Link {
     Receiving {
         /// The caller's PID.
         pid: u32,
-        /// The type that it asked for.
+        /// Its `msgtyp` argument.
         wanted: i64,
         /// Whether it passed `MSG_EXCEPT`.
         is_except: bool,
@@ -72,7 +75,8 @@ pub enum Link {
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
-    /// Stores two words of the host's with an account, for example to identify its owner.
+    /// Sets an account's *label*: two words that the host may use as it likes, for example to
+    /// identify the account's owner.
     pub fn label_account(&mut self, account: Account, label: [u64; 2]) -> Result<()> {
         self.transaction(|ipc| {
             ipc.lock_open_account(account)
@@ -88,11 +92,11 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
-    /// Iterates over accounts: returns the first, or the one after `after`. It takes time for each
-    /// free slot between them.
+    /// Iterates over accounts: returns the first, or the one after `after`. Its cost is linear in
+    /// the number of free slots that it skips.
     pub fn next_account(&mut self, after: Option<Account>) -> Option<Account> {
         self.transaction(|ipc| {
-            ipc.lock_registry(Table::ACCOUNTS);
+            ipc.lock_table(Table::ACCOUNTS);
             let mut headers = (after.map_or(0, |Account(id)| id.index() + 1)..)
                 .map_while(|index| ipc.header_at(Table::ACCOUNTS, index));
             headers

@@ -1,4 +1,5 @@
-//! An intent log for work that is too long for one transaction.
+//! Intents. An *intent* is a note, in an object's header, of work that is too long for one
+//! transaction. A header has room for one.
 //!
 //! The work is first recorded in the object's header, and then done in steps. Each step is safe to
 //! repeat, so if the caller is killed, whoever locks the object next runs the intent again.
@@ -7,8 +8,8 @@ use crate::data::FieldAccess;
 use crate::object::{INTENT, INTENT_ARGUMENT};
 use crate::{Address, Caller, Error, Ipc, Kind, Store, link};
 
-/// Unfinished work on an object. Its number is stored in `INTENT`, and its parameters in
-/// `INTENT_ARGUMENT` and `INTENT_DATA`.
+/// Unfinished work on an object. The discriminant is stored in `INTENT`, where 0 means none. Below,
+/// "the argument" is `INTENT_ARGUMENT` and "the data" is `INTENT_DATA`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Intent {
     /// Free an object that has been taken out of the registry.
@@ -18,12 +19,14 @@ pub enum Intent {
     /// Apply a list of operations. The argument is the record that holds them, and the data counts
     /// those already applied.
     Apply,
-    /// For `SETVAL`, clear every undo adjustment of one semaphore. The argument is its number.
+    /// For `SETVAL`, clear every undo adjustment of one semaphore. The argument is the semaphore's
+    /// number.
     ClearAdjustments,
     /// For `SETALL`, set every semaphore. The argument is a block of values, and the data is the
-    /// PID.
+    /// PID for `sempid`.
     SetAll,
-    /// Apply an undo entry and remove it. The argument is the entry, and the data is the PID.
+    /// Apply an undo entry and remove it. The argument is the entry, and the data is the PID for
+    /// `sempid`.
     Undo,
     /// Hand the queue's newest message to a blocked receiver.
     PipelinedSend,
@@ -64,10 +67,11 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
-    /// Commits in the middle of an intent. A kill from now on leaves work for the next caller, and
-    /// there may be none. So this wakes the waiters that have stopped polling.
+    /// Commits in the middle of an intent. If this task is killed after the commit, another must
+    /// finish the work. So this first wakes the waiters that are asleep and not polling (see
+    /// `poll.rs`): they will lock the object again, and find the intent.
     pub(crate) fn commit_step(&mut self, header: Address) {
-        self.wake_blocked(header, u64::MAX);
+        self.wake_to_resume_polling(header, u64::MAX);
         self.store.commit();
     }
 
@@ -99,8 +103,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
-    /// Fails the waiters with `EIDRM` and frees all but the header, as `freeary`, `freeque` and
-    /// `shm_destroy`.
+    /// Fails the waiters with `EIDRM` and frees everything except the header, as `freeary`,
+    /// `freeque` and `shm_destroy`.
     fn free_object(&mut self, header: Address) {
         self.for_each(link::list_of(header), |ipc, link| {
             if !ipc.is_waiter(link) {

@@ -1,9 +1,9 @@
-//! The hash table from keys to objects, guarded by the registry's lock. Its chains run through the
-//! objects' headers.
+//! The hash table from keys to objects, guarded by the lock of the registry table that it belongs
+//! to. Its chains run through the objects' headers.
 //!
 //! It uses linear hashing. The low bits of a hash choose a bucket, with one bit fewer if that
-//! bucket does not exist yet. So the table grows by splitting a few buckets at a time, and no call
-//! ever rebuilds it.
+//! bucket does not exist yet. So the hash table grows by splitting a few buckets at a time, and no
+//! call ever rebuilds it.
 //!
 //! Visiting a header costs a cache miss. So a bucket holds a copy of its first header's key, and a
 //! bit that says whether more may follow. Most searches for a new key, and most splits, then visit
@@ -19,19 +19,24 @@ use crate::object::{KEY, NEXT};
 use crate::registry::Table;
 use crate::{Address, Caller, Error, Ipc, Key, Store};
 
+/// How many objects have a key other than `IPC_PRIVATE`. This and the next three are fields of a
+/// [`Table`].
 pub const KEY_COUNT: U64Field = U64Field(5);
-/// The root of a radix array. A bucket is one word: two adjacent elements.
+/// The root of a radix array. The array's elements are 32 bits and a bucket is 64, so bucket n is
+/// elements 2n and 2n + 1.
 pub const BUCKETS: U32Field = U32Field::low(6);
 const BUCKET_COUNT: U32Field = U32Field::high(6);
 /// Not 0 while headers may still have to move to the newest buckets.
 const IS_SPLITTING: U64Field = U64Field(7);
 
+/// Buckets are added to keep at least this many for each key, so that most chains are short.
 const BUCKETS_PER_KEY: u64 = 3;
 /// How many buckets are added at a time.
 const BATCH: u32 = 64;
 
 /// The contents of a bucket: the first key in the high half, and the first header's address in the
-/// low half. Headers are aligned, so bit 0 is free to say that more may follow.
+/// low half. Headers are aligned, so bit 0 is free to say that more headers may follow in the
+/// chain.
 #[derive(Clone, Copy)]
 struct Head(u64);
 
@@ -121,9 +126,10 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     fn add_buckets(&mut self, table: Table, count: u32) -> Result<()> {
-        // A batch spans at most two leaves of the array, so making its two ends makes all of it.
+        // A batch spans at most two leaves of the array, so allocating the leaves of its first and
+        // last buckets allocates all that it needs.
         for number in [count, count + BATCH - 1] {
-            radix::make(&mut self.store, (table.0, BUCKETS), 2 * number)
+            radix::locate_or_allocate(&mut self.store, (table.0, BUCKETS), 2 * number)
                 .ok_or(Error::OutOfMemory)?;
         }
         self.store.set(table.0, BUCKET_COUNT, count + BATCH);
@@ -135,12 +141,14 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         Ok(())
     }
 
-    /// Moves headers to the newest batch of buckets, from those that they were split from.
+    /// Moves headers to the newest batch of buckets, from the buckets that those are split from.
     fn split(&mut self, table: Table) {
         let first = self.store.get(table.0, BUCKET_COUNT) - BATCH;
+        // New bucket n is split from bucket `n - half`. `half` is a power of two, and a key moves
+        // if its hash has that bit set.
         let half = 1 << first.ilog2();
         // Most buckets are empty, and a branch on each would often be mispredicted. So build a
-        // bitmap of the others first.
+        // bitmap of the occupied ones first.
         let is_occupied = |offset| self.store.load(self.bucket(table, first - half + offset)) != 0;
         let mut occupied = (0..BATCH).fold(0, |bits, offset| {
             bits | u64::from(is_occupied(offset)) << offset
@@ -154,6 +162,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 continue;
             }
             let target = self.bucket(table, number);
+            // A chain of one moves without a visit to its header. The target can be occupied only
+            // if a killed caller had begun this split.
             if !head.may_have_more() && self.head(target).header().is_none() {
                 self.store.store(target, head.0);
                 self.store.store(source, 0);
@@ -175,6 +185,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.store.commit();
     }
 
+    /// Adds a header to the front of a bucket's chain.
     #[inline]
     fn chain(&mut self, bucket: Address, header: Address, key: u32) {
         let old = self.head(bucket).header();
@@ -183,6 +194,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             .store(bucket, Head::new(header, key, old.is_some()).0);
     }
 
+    /// Removes a header from a bucket's chain.
     fn unchain(&mut self, bucket: Address, header: Address) {
         let (head, next) = (self.head(bucket), self.store.pointer(header, NEXT));
         if head.header() == Some(header) {
@@ -210,7 +222,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         Head(self.store.load(bucket))
     }
 
-    /// The headers after the first.
+    /// The headers of a chain, after the first.
     #[inline]
     fn rest(&self, head: Head) -> impl Iterator<Item = Address> {
         let mut last = head.header().filter(|_| head.may_have_more());
@@ -220,6 +232,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
+    /// The address of the bucket with this number.
     #[inline]
     fn bucket(&self, table: Table, number: u32) -> Address {
         let (node, U32Field(half_words)) =

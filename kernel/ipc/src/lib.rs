@@ -1,16 +1,22 @@
 //! System V semaphores, message queues and shared memory, with Linux's rules and errno values.
 //!
-//! Each system call is a method of [`Ipc`]. The *host*, which is the kernel or sandbox that embeds
-//! this crate, supplies two things:
+//! The system calls are methods of [`Ipc`]. `semop`, `msgsnd`, `msgrcv` and the three `*get` calls
+//! have their usual names. Each `*ctl` command has its own method, such as [`Ipc::remove`] for
+//! `IPC_RMID`. `shmat` is [`Ipc::begin_attach`] and then [`Ipc::commit_attach`], and `shmdt` is
+//! [`Ipc::mapping_closed`]. Where a method's documentation says "as `freeary`", it names the
+//! function in Linux's `ipc/` directory that does the same job.
+//!
+//! The *host*, which is the kernel or sandbox that embeds this crate, supplies two things:
 //!
 //! - A [`Store`]: an array of 64-bit words, with locks and transactions. All state lives there. A
 //!   kernel uses [`Namespace`], which keeps the words on its heap. `throng-sysv` keeps them in a
 //!   file that processes share, any of which may be killed in the middle of a call.
 //! - A [`Caller`]: the calling task's IDs, the time, and a way to wake a sleeping task.
 //!
-//! Nothing here sleeps. A call that must wait returns a [`Ticket`]. The call that later makes it
-//! possible completes it and wakes its task. That task then [collects](Ipc::collect) the result.
-//! After a signal or a timeout it [cancels](Ipc::cancel) instead.
+//! Nothing here sleeps. A call that must wait returns a [`Ticket`]. When a later call unblocks the
+//! waiting call, it stores a result for it and wakes the waiting task. That task then
+//! [collects](Ipc::collect) the result. After a signal or a timeout, the task
+//! [cancels](Ipc::cancel) its call instead.
 //!
 //! ```
 //! use throng_ipc::{Caller, Error, Key, Namespace, Outcome, SemOp};
@@ -43,30 +49,35 @@
 //! | Here | In Linux | What it is |
 //! |---|---|---|
 //! | object | | A semaphore set, a message queue or a shared memory segment |
-//! | registry | `ipc_ids` | Finds an object by key or by id. Each kind has a table in it |
+//! | table | `ipc_ids` | Finds the objects of one kind by key or by id. Each table has its own lock |
+//! | registry | `ipc_namespace.ids[]` | The three tables of objects, and a fourth of accounts |
+//! | slot | | A position in a table. Its index is part of an id, and is what `SEM_STAT` takes |
 //! | header | `kern_ipc_perm` | An object's fixed-size record, with its lock. It is reused but never freed, so a stale id can safely lock it |
-//! | [`Account`] | `sem_undo_list` | Everything that must be cleaned up when one task exits |
-//! | entry | `sem_undo` | One account's `SEM_UNDO` adjustments on a set, or its count of attachments to a segment |
+//! | [`Account`] | `sem_undo_list` | What must be cleaned up when the last task that shares it exits. It has nothing to do with users or resource accounting |
+//! | undo entry | `sem_undo` | One account's `SEM_UNDO` adjustments on one set |
+//! | attach entry | | One account's count of attachments to one segment. "Entry" alone means either kind |
 //! | waiter | `sem_queue`, `msg_receiver`, `msg_sender` | A blocked call, and later its result |
-//! | link | | An entry or a waiter. It is on its object's list, and on its account's |
+//! | link | | An entry or a waiter. It is on its object's list, and on its account's if it has an account |
+//! | block | | An allocation from the store. Each object caches a few freed blocks, its *spares* |
 //!
-//! A record is a run of words, and its fields are constants that give their offsets. `throng-sysv`
-//! stores those words in files, so **changing an offset or an encoding changes a file format**.
+//! A *record* is a struct in the store: a run of words, whose fields are constants that give their
+//! offsets. `throng-sysv` stores those words in files, so **changing an offset or an encoding
+//! changes a file format**.
 //!
 //! # Locking
 //!
-//! Locks are taken in the order of [`Level`]. An operation takes its object's lock. It takes an
-//! account's lock only to add or remove a link, and the allocator's lock only when the object has
-//! no spare block of the right size.
+//! Locks are taken in the order of [`Level`]. A call on an existing object, such as `semop`, takes
+//! that object's lock. It takes an account's lock only to add or remove a link, and the allocator's
+//! lock only to allocate or free a block that the object's cache of spares cannot supply or hold.
+//! Creating or removing an object, or changing its owner or mode, takes its table's lock first.
 //!
 //! # Surviving a killed caller
 //!
-//! A store rolls back the last transaction of a caller that was killed. A transaction has at most
-//! [`MAX_WRITES`] writes. Longer work, such as waking a thousand waiters, first records an *intent*
-//! in the header, and then proceeds in steps. Whoever locks the header next finishes an intent that
-//! it finds there.
-//!
-//! "As `name`" in a comment gives the function in Linux's `ipc/` directory that does the same job.
+//! A store rolls back the uncommitted transaction of a task that was killed. A transaction has at
+//! most [`MAX_WRITES`] writes. Longer work, such as waking a thousand waiters, first records in the
+//! object's header what it is about to do: its *intent*. It then proceeds in *steps*, each of which
+//! fits in a transaction. If the task is killed, the next task to lock the header finds the intent
+//! and finishes the work.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -114,7 +125,7 @@ pub use store::heap::{HeapStore, Namespace};
 pub use store::{Address, Level, MAX_STEP_WRITES, MAX_WRITES, ROOT_WORDS, Store};
 pub use wait::{Outcome, Ticket};
 
-/// One caller's handle on a namespace, with a method for each system call. It holds no lock between
+/// One caller's handle on a namespace, whose methods are the system calls. It holds no lock between
 /// calls.
 ///
 /// Unless a method says otherwise, its cost does not depend on how many objects there are. Any

@@ -2,8 +2,9 @@
 
 use crate::data::radix;
 use crate::error::{Result, ensure};
-use crate::{Address, Caller, Error, Ipc, Level, Store, store::space};
+use crate::{Address, Caller, Error, Ipc, Level, Store, store::allocator};
 
+/// The address of the first limit, among the store's first [`ROOT_WORDS`](crate::ROOT_WORDS).
 const ROOT: Address = 96;
 
 /// A limit's address and its default. The stored word is the value XORed with the default, so that
@@ -26,7 +27,8 @@ macro_rules! limits {
             /// The highest value that each limit can be set to.
             pub const MAX: Self = Self { $($name: $max,)* };
 
-            /// Each limit's address, its field, and its highest value.
+            /// For each limit: where the store keeps it, its field in `self`, and its highest
+            /// value.
             fn each(&mut self) -> [(Limit, &mut u64, u64); 10] {
                 [$(($constant, &mut self.$name, $max),)*]
             }
@@ -40,6 +42,7 @@ macro_rules! limits {
     };
 }
 
+/// The most slots that one table can have.
 pub(crate) const MAX_OBJECTS: u64 = 16_000_000;
 const _: () = assert!(MAX_OBJECTS <= radix::CAPACITY as u64);
 const INT_MAX: u64 = i32::MAX as u64;
@@ -58,10 +61,10 @@ limits! {
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
-    /// `IPC_INFO`.
+    /// The current limits, as `IPC_INFO` reports them.
     pub fn limits(&mut self) -> Limits {
         self.transaction(|ipc| {
-            ipc.store.lock(Level::Space, space::LOCK);
+            ipc.store.lock(Level::Space, allocator::LOCK);
             let mut limits = Limits::default();
             limits
                 .each()
@@ -71,14 +74,15 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
-    /// Changes the limits, for later calls. The host decides who may. Any above [`Limits::MAX`] is invalid.
+    /// Changes the limits, for later calls. The host must check permission. A value above
+    /// [`Limits::MAX`] gives `EINVAL`.
     pub fn set_limits(&mut self, mut limits: Limits) -> Result<()> {
         ensure(
             limits.each().iter().all(|(_, value, max)| **value <= *max),
             Error::Invalid,
         )?;
         self.transaction(|ipc| {
-            ipc.store.lock(Level::Space, space::LOCK);
+            ipc.store.lock(Level::Space, allocator::LOCK);
             for (Limit(at, default), value, _) in limits.each() {
                 ipc.store.store(at, *value ^ default);
             }

@@ -1,57 +1,65 @@
 //! Links: the records that connect an object to the tasks that use it.
 //!
-//! A link is an *entry* (one account's undo adjustments, or its count of attachments) or a *waiter*
-//! (a blocked call). Each is on its object's list and in its object's search tree. If it belongs to
+//! A link is a *waiter* (a blocked call) or an *entry*. On a set, an entry is an *undo entry*: one
+//! account's undo adjustments. On a segment, it is an *attach entry*: one account's count of
+//! attachments. Each link is on its object's list and in its object's search tree. If it belongs to
 //! an account, it is on that account's list too.
 
 use crate::data::{FieldAccess, List, Tree, U32Field, U64Field};
 use crate::error::Result;
 use crate::{Account, Address, Caller, Error, Id, Ipc, Level, Store, object};
 
+// Fields of every link.
 /// Its pointers in the account's list. The account's lock guards this word, and the object's lock
-/// guards the others.
+/// guards the link's other words.
 const ACCOUNT_NODE: u32 = 1;
 /// Its children in the object's tree.
 const CHILDREN: u32 = 2;
 /// Its pointers in the object's list.
 const OBJECT_NODE: u32 = 3;
-/// Its key in the tree. For an entry that is its account's id. For a waiter it is its serial number
-/// plus `FIRST_WAITER_KEY`.
-pub const KEY: U64Field = U64Field(4);
+/// Its key in the object's tree. An entry uses the id of its account. A waiter uses its serial
+/// number plus `FIRST_WAITER_ID`.
+pub const ID: U64Field = U64Field(4);
+/// The header of its object.
 pub const HEADER: U32Field = U32Field::low(5);
+/// The header of its account, or 0.
 pub const ACCOUNT_HEADER: U32Field = U32Field::high(5);
 /// Where the fields of an entry or of a waiter begin.
 pub const BODY: u32 = 6;
 
-pub const FIRST_WAITER_KEY: u64 = 1 << 32;
+/// It is above every account's id, so a link's `ID` tells a waiter from an entry.
+pub const FIRST_WAITER_ID: u64 = 1 << 32;
 
+/// An object's links, oldest first.
 pub fn list_of(header: Address) -> List {
     List::new(header, object::LINKS, OBJECT_NODE)
 }
 
+/// An account's links, on all objects.
 pub fn account_list(account_header: Address) -> List {
     List::new(account_header, object::LINKS, ACCOUNT_NODE)
 }
 
+/// An object's links, by `ID`.
 #[inline]
 pub fn tree_of(header: Address) -> Tree {
     Tree {
         root: (header, object::LINK_TREE),
-        key: KEY,
+        key: ID,
         children: CHILDREN,
     }
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
     pub(crate) fn is_waiter(&self, link: Address) -> bool {
-        self.store.get(link, KEY) >= FIRST_WAITER_KEY
+        self.store.get(link, ID) >= FIRST_WAITER_ID
     }
 
     /// Adds a zeroed link of `words` words, or fails before it has written anything.
     pub(crate) fn add_link(
         &mut self,
         header: Address,
-        key: u64,
+        id: u64,
         account: Option<Account>,
         words: u32,
     ) -> Result<Address> {
@@ -60,7 +68,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             .transpose()?;
         let link = self.alloc_block(header, words)?;
         self.store.clear(link, words);
-        self.store.set(link, KEY, key);
+        self.store.set(link, ID, id);
         self.store.set(link, HEADER, header);
         tree_of(header).insert(&mut self.store, link);
         list_of(header).push_back(&mut self.store, link);
@@ -96,9 +104,9 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         account: Account,
         words: u32,
     ) -> Result<Address> {
-        let key = u32::try_from(account.0.0).map_err(|_| Error::Invalid)?;
+        let id = u32::try_from(account.0.0).map_err(|_| Error::Invalid)?;
         self.find_entry(header, account).map_or_else(
-            || self.add_link(header, key.into(), Some(account), BODY + words),
+            || self.add_link(header, id.into(), Some(account), BODY + words),
             Ok,
         )
     }

@@ -1,7 +1,7 @@
 //! Message queues, as Linux's `ipc/msg.c`.
 //!
 //! A new message that a blocked receiver wants is handed straight to it. A blocked sender keeps its
-//! message, and is told to try again when it would fit.
+//! message, and is told to try again when the message would fit.
 
 use crate::data::{FieldAccess, List, U32Field, U64Field};
 use crate::error::{Result, ensure};
@@ -16,7 +16,9 @@ use crate::{limits, object};
 
 // Fields of a queue's header. The counters, times and PIDs are those of `struct msqid_ds`.
 const KIND_DATA: u32 = object::KIND_WORDS.start;
+/// The head of the list of messages, oldest first.
 const MESSAGES: U32Field = U32Field::low(KIND_DATA);
+/// The heads of the two wait queues.
 const RECEIVERS: U32Field = U32Field::low(KIND_DATA + 1);
 const SENDERS: U32Field = U32Field::high(KIND_DATA + 1);
 pub const QNUM: U64Field = U64Field(KIND_DATA + 2);
@@ -36,20 +38,22 @@ const TEXT: u32 = 4;
 // Fields of a blocked sender or receiver.
 /// The length of a sender's message, or the longest message that a receiver accepts.
 const WAIT_LENGTH: U64Field = U64Field(wait::KIND_DATA);
+/// A receiver's `msgtyp`.
 const WAIT_TYPE: U64Field = U64Field(wait::KIND_DATA + 1);
+/// A receiver's `msgflg`.
 const WAIT_FLAGS: U64Field = U64Field(wait::KIND_DATA + 2);
 
 pub fn messages(queue: Address) -> List {
     List::new(queue, MESSAGES, LIST_NODE)
 }
 
-/// Whether a receiver that asks for `wanted` accepts a message of this type, as `testmsg`.
+/// Whether a receiver that passed `msgtyp` accepts a message of type `mtype`, as `testmsg`.
 #[inline]
-fn matches_type(mtype: i64, wanted: i64, flags: i32) -> bool {
-    match wanted {
+fn matches_type(mtype: i64, msgtyp: i64, flags: i32) -> bool {
+    match msgtyp {
         0 => true,
-        ..0 => mtype <= wanted.saturating_neg(),
-        _ => (mtype == wanted) == (flags & MSG_EXCEPT == 0),
+        ..0 => mtype <= msgtyp.saturating_neg(),
+        _ => (mtype == msgtyp) == (flags & MSG_EXCEPT == 0),
     }
 }
 
@@ -89,8 +93,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         )
     }
 
-    /// `msgsnd`, as `do_msgsnd`. It takes time for each byte, and for each blocked receiver that
-    /// does not want the message.
+    /// `msgsnd`, as `do_msgsnd`. Its cost is linear in the length of the message, and in the number
+    /// of blocked receivers that do not want it.
     #[inline]
     pub fn msgsnd(&mut self, id: Id, mtype: i64, text: &[u8], flags: i32) -> Result<Outcome> {
         let length = text.len() as u64;
@@ -102,7 +106,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             ipc.check_access(queue, object::WRITE)?;
             if !ipc.fits(queue, length) {
                 ensure(flags & IPC_NOWAIT == 0, Error::WouldBlock)?;
-                let (waiter, blocked) = ipc.add_waiter(queue, wait::queue(queue, SENDERS), 1)?;
+                let (waiter, blocked) =
+                    ipc.add_waiter(queue, wait::wait_queue(queue, SENDERS), 1)?;
                 ipc.store.set(waiter, WAIT_LENGTH, length);
                 return Ok(blocked);
             }
@@ -133,13 +138,13 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
-    /// `msgrcv`, as `do_msgrcv`. `wanted` is `msgtyp`. It takes time for each byte, each message
-    /// that it skips, and each blocked sender.
+    /// `msgrcv`, as `do_msgrcv`. Its cost is linear in the length of the message, the number of
+    /// messages that it skips, and the number of blocked senders.
     #[inline]
     pub fn msgrcv(
         &mut self,
         id: Id,
-        wanted: i64,
+        msgtyp: i64,
         buffer: &mut [u8],
         flags: i32,
     ) -> Result<Outcome> {
@@ -155,12 +160,13 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         };
         self.with_object(Kind::Queue, id, |ipc, queue| {
             ipc.check_access(queue, object::READ)?;
-            let Some(message) = ipc.find_message(queue, wanted, flags) else {
+            let Some(message) = ipc.find_message(queue, msgtyp, flags) else {
                 ensure(flags & IPC_NOWAIT == 0, Error::NoMessage)?;
-                let (waiter, blocked) = ipc.add_waiter(queue, wait::queue(queue, RECEIVERS), 3)?;
+                let (waiter, blocked) =
+                    ipc.add_waiter(queue, wait::wait_queue(queue, RECEIVERS), 3)?;
                 ipc.store.fill(
                     waiter + WAIT_LENGTH.0,
-                    [max, wanted as u64, flags as u64].into_iter(),
+                    [max, msgtyp as u64, flags as u64].into_iter(),
                 );
                 return Ok(blocked);
             };
@@ -202,7 +208,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// `IPC_SET`, as `msgctl_down`. Blocked receivers, and blocked senders whose messages fit,
     /// repeat their calls under the new permissions.
     pub fn msg_set(&mut self, id: Id, ownership: Ownership, qbytes: u64) -> Result<()> {
-        self.with_registry_and_object(Kind::Queue, id, |ipc, queue| {
+        self.with_table_and_object(Kind::Queue, id, |ipc, queue| {
             ipc.check_owner(queue, Privilege::Control)?;
             ensure(
                 qbytes <= ipc.limit(limits::MSGMNB) || ipc.caller.may(Privilege::Resource),
@@ -236,10 +242,10 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     /// Hands the newest message to the first blocked receiver that wants it, as Linux's
-    /// `pipelined_send`. Earlier receivers that want it but have too small a buffer fail with
-    /// `E2BIG`.
+    /// `pipelined_send`. A receiver that wants the message but has too small a buffer fails with
+    /// `E2BIG`, and the next is tried.
     pub(crate) fn pipelined_send(&mut self, queue: Address) {
-        let receivers = wait::queue(queue, RECEIVERS);
+        let receivers = wait::wait_queue(queue, RECEIVERS);
         let message = messages(queue)
             .last(&self.store)
             .expect("a message was sent");
@@ -247,11 +253,13 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         let mut next = receivers.first(&self.store);
         while let Some(waiter) = next {
             next = receivers.after(&self.store, waiter);
-            let (wanted, flags) = (
+            let (msgtyp, flags) = (
                 self.store.get(waiter, WAIT_TYPE) as i64,
                 self.store.get(waiter, WAIT_FLAGS) as i32,
             );
-            if !matches_type(mtype, wanted, flags) || self.skip_if_gone(queue, waiter) {
+            if !matches_type(mtype, msgtyp, flags)
+                || self.interrupt_if_dead_or_stopped(queue, waiter)
+            {
                 continue;
             }
             if self.store.get(message, LENGTH) > self.store.get(waiter, WAIT_LENGTH) {
@@ -269,7 +277,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
 
     /// Tells each blocked sender whose message now fits to try again, as `ss_wakeup`.
     pub(crate) fn wake_senders(&mut self, queue: Address) {
-        self.for_each(wait::queue(queue, SENDERS), |ipc, waiter| {
+        self.for_each(wait::wait_queue(queue, SENDERS), |ipc, waiter| {
             if ipc.fits(queue, ipc.store.get(waiter, WAIT_LENGTH)) {
                 ipc.complete_waiter(queue, waiter, Ok(Completion::Retry));
                 ipc.end_step(queue);
@@ -278,10 +286,10 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.clear_intent(queue);
     }
 
-    /// Tells every blocked receiver to try again, as `expunge_all` with `EAGAIN`. The senders come
-    /// next.
+    /// Tells every blocked receiver to try again, as `expunge_all` with `EAGAIN`. It then sets the
+    /// intent `WakeSenders`.
     pub(crate) fn retry_waiters(&mut self, queue: Address) {
-        self.for_each(wait::queue(queue, RECEIVERS), |ipc, waiter| {
+        self.for_each(wait::wait_queue(queue, RECEIVERS), |ipc, waiter| {
             ipc.complete_waiter(queue, waiter, Ok(Completion::Retry));
             ipc.end_step(queue);
         });
@@ -298,7 +306,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
 
     pub(crate) fn describe_queue_waiter(&self, waiter: Address) -> Link {
         let pid = self.store.get(waiter, wait::PID);
-        match self.queue_of(waiter).head == SENDERS {
+        match self.wait_queue_of(waiter).head == SENDERS {
             true => Link::Sending {
                 pid,
                 length: self.store.get(waiter, WAIT_LENGTH),
@@ -321,16 +329,16 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
 
     /// As `find_msg`.
     #[inline]
-    fn find_message(&self, queue: Address, wanted: i64, flags: i32) -> Option<Address> {
+    fn find_message(&self, queue: Address, msgtyp: i64, flags: i32) -> Option<Address> {
         let mut all = messages(queue).iter(&self.store);
         if flags & MSG_COPY != 0 {
-            return all.nth(usize::try_from(wanted).ok()?);
+            return all.nth(usize::try_from(msgtyp).ok()?);
         }
         let mtype = |message| self.store.get(message, TYPE) as i64;
-        let mut best = all.find(|&message| matches_type(mtype(message), wanted, flags))?;
+        let mut best = all.find(|&message| matches_type(mtype(message), msgtyp, flags))?;
         // A negative `msgtyp` asks for the message of lowest type. No type is below 1, so the
         // search can stop there.
-        while let Some(message) = (wanted < 0 && mtype(best) > 1)
+        while let Some(message) = (msgtyp < 0 && mtype(best) > 1)
             .then(|| all.next())
             .flatten()
         {

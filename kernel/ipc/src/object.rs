@@ -4,19 +4,20 @@
 use crate::data::{FieldAccess, List, U32Field, U64Field};
 use crate::error::{Result, ensure};
 use crate::registry::Table;
-use crate::store::space;
+use crate::store::allocator;
 use crate::{Address, Caller, Error, Id, Ipc, Kind, Level, Privilege, Store};
 
-/// The size of a header.
+/// The size of a header, in words.
 pub const WORDS: u32 = 32;
+/// The offset of the word that identifies the header's lock.
 pub const LOCK: u32 = 1;
 
-// Written under the registry's lock.
+// Written under the table's lock.
 pub const KEY: U32Field = U32Field::low(2);
 /// The next header in its hash chain, or in the list of free headers.
 pub const NEXT: U32Field = U32Field::high(2);
 
-// Written under both the registry's lock and the object's, so either is enough to read them.
+// Written under both the table's lock and the object's, so either is enough to read them.
 pub const ID: U32Field = U32Field::low(3);
 pub const MODE: U32Field = U32Field::high(3);
 pub const UID: U32Field = U32Field::low(4);
@@ -27,12 +28,15 @@ pub const CREATOR_GID: U32Field = U32Field::high(5);
 pub const SIZE: U64Field = U64Field(6);
 /// What the object adds to its table's `TOTAL`: semaphores for `semmns`, or pages for `shmall`.
 pub const UNITS: U64Field = U64Field(28);
+/// The address of the [`Table`] that the header belongs to.
 pub const TABLE: U32Field = U32Field::low(29);
+/// The index of its slot in that table.
 pub const INDEX: U32Field = U32Field::high(29);
 /// How many objects have used this header.
 pub const SEQUENCE: U64Field = U64Field(30);
 
 // Guarded by the object's lock.
+/// This and the next two hold unfinished work: see `intent.rs`.
 pub const INTENT: U32Field = U32Field::low(7);
 pub const INTENT_ARGUMENT: U32Field = U32Field::high(7);
 pub const INTENT_DATA: U64Field = U64Field(27);
@@ -40,34 +44,39 @@ pub const INTENT_DATA: U64Field = U64Field(27);
 pub const KIND_WORDS: core::ops::Range<u32> = 8..17;
 /// How many waiters have no result yet.
 pub const WAITING: U64Field = U64Field(17);
-/// The object's links, by key and in order of age, and the serial number of its newest waiter. A
-/// waiter stays until its result is collected, even if the object is removed, so these three fields
-/// are not reset when the header is reused.
+/// The root of the search tree of links. A waiter stays until its result is collected, even if the
+/// object is removed, so this and the next two fields are not reset when the header is reused.
 pub const LINK_TREE: U32Field = U32Field::low(18);
+/// The head of the list of links, oldest first.
 pub const LINKS: U32Field = U32Field::high(18);
+/// The serial number of the newest waiter. Waiters are numbered from 1.
 pub const LAST_SERIAL: U64Field = U64Field(19);
-/// Not 0 if a waiter may have stopped polling. In a set, each bit stands for undo adjustments that
-/// must wake it. See [`Ipc::can_block`].
+/// Not 0 if a waiter may be asleep and no longer polling for dead tasks (see `poll.rs`). In a set,
+/// each bit names a semaphore and a sign, and a new undo adjustment that matches wakes the waiters.
 pub const WAKE_MASK: U64Field = U64Field(31);
 pub const CTIME: U64Field = U64Field(20);
 /// The total size of the spare blocks: freed blocks that the object keeps for its next allocations.
 const SPARE_WORDS: U64Field = U64Field(21);
 /// An array of stacks of spare blocks, one for each order in `SPARE_ORDERS`.
 const SPARES: U32Field = U32Field::low(22);
-const SPARE_ORDERS: core::ops::Range<u32> = space::MIN_ORDER..space::MIN_ORDER + 10;
-const NEXT_SPARE: U64Field = U64Field(space::LIST_NODE);
-/// 64 KiB.
+/// The sizes of block that are kept as spares. A block of order n has 2^n words.
+const SPARE_ORDERS: core::ops::Range<u32> = allocator::MIN_ORDER..allocator::MIN_ORDER + 10;
+/// A field of a spare block: the next block in its stack.
+const NEXT_SPARE: U64Field = U64Field(allocator::LIST_NODE);
+/// The most that one object keeps in spare blocks: 64 KiB.
 const MAX_SPARE_WORDS: u64 = 8_192;
 
 /// A bit of `MODE`: the header holds an object.
 pub const LIVE: u32 = 1 << 16;
 
+// The permission bits of one class (owner, group or other), for `check_access`.
 pub const READ: u32 = 4;
 pub const WRITE: u32 = 2;
 pub const EXECUTE: u32 = 1;
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
-    /// Runs `work`, commits, and releases every lock that it took.
+    /// Runs `work`, which may itself commit several times. Then commits, and releases every lock
+    /// that this caller holds, including any that it took before this call.
     #[inline(always)]
     pub(crate) fn transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         let result = work(self);
@@ -99,14 +108,14 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         )
     }
 
-    /// Like `with_object`, holding the registry's lock too.
-    pub(crate) fn with_registry_and_object<T>(
+    /// Like `with_object`, holding the table's lock too.
+    pub(crate) fn with_table_and_object<T>(
         &mut self,
         kind: Kind,
         id: Id,
         work: impl FnOnce(&mut Self, Address) -> Result<T>,
     ) -> Result<T> {
-        self.lock_registry(kind.into());
+        self.lock_table(kind.into());
         self.with_object(kind, id, work)
     }
 
@@ -148,6 +157,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// owner, group or other.
     #[inline(always)]
     pub(crate) fn check_access(&self, header: Address, wanted: u32) -> Result<()> {
+        // The common case, an owner who has the permission, is inlined.
         match self.is_owner(header) && wanted & !(self.store.get(header, MODE) >> 6) & 7 == 0 {
             true => Ok(()),
             false => self.check_access_by_class(header, wanted),
@@ -171,7 +181,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         )
     }
 
-    /// Allows the owner, the creator and the privileged, as `ipcctl_obtain_check`.
+    /// Allows the owner, the creator and a caller with `privilege`, as `ipcctl_obtain_check`.
     pub(crate) fn check_owner(&self, header: Address, privilege: Privilege) -> Result<()> {
         ensure(
             self.is_owner(header) || self.caller.may(privilege),
@@ -179,8 +189,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         )
     }
 
-    /// Sets a time field to now. The second seldom changes between calls, and skipping the write
-    /// then saves a journal entry.
+    /// Sets a time field to now. Times are in whole seconds, so the value is usually unchanged. The
+    /// write is then skipped, which keeps it out of the [`Store`]'s journal.
     #[inline(always)]
     pub(crate) fn set_time(&mut self, header: Address, field: U64Field) {
         let now = self.caller.now() as u64;
@@ -189,7 +199,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
-    /// Visits the elements of a list in order. `visit` may remove the one that it is given.
+    /// Visits the elements of a list in order. `visit` may remove the element that it is given.
     pub(crate) fn for_each(&mut self, list: List, mut visit: impl FnMut(&mut Self, Address)) {
         let mut next = list.first(&self.store);
         while let Some(member) = next {
@@ -202,7 +212,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// the allocator's lock.
     #[inline]
     pub(crate) fn alloc_block(&mut self, header: Address, words: u32) -> Result<Address> {
-        self.take_spare(header, space::order_for(words))
+        self.take_spare(header, allocator::order_for(words))
             .or_else(|| self.store.allocate(words))
             .ok_or(Error::OutOfMemory)
     }
@@ -211,7 +221,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// full.
     #[inline]
     pub(crate) fn free_block(&mut self, header: Address, block: Address) {
-        let order = space::order_of(&self.store, block);
+        let order = allocator::order_of(&self.store, block);
         if self.store.get(header, SPARE_WORDS) + (1 << order) > MAX_SPARE_WORDS
             && SPARE_ORDERS.contains(&order)
         {

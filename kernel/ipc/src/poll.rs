@@ -4,6 +4,9 @@
 //! A blocked `semop` may be waiting for a semaphore that a dead task took with `SEM_UNDO`. It
 //! proceeds only once someone notices the death and closes that task's account. These methods let
 //! the host poll only while that could happen.
+//!
+//! A waiter that *polls* wakes at intervals to look for dead tasks. One that has *stopped polling*
+//! sleeps until [`Caller::wake`].
 
 use crate::data::FieldAccess;
 use crate::object::WAKE_MASK;
@@ -16,26 +19,27 @@ use crate::{Address, Caller, Id, Ipc, Kind, SemOp, Store, Ticket, link, msg, wai
 pub enum Attempt {
     /// The operations are applied.
     Done,
-    /// They would have to wait.
+    /// The operations would have to wait, and nothing was applied.
     #[non_exhaustive]
     MustWait {
-        /// Whether another account has an undo adjustment on one of their semaphores, so that a
-        /// death might unblock them.
+        /// Whether another account has an undo adjustment on one of the semaphores in the call, so
+        /// that the death of that account's task might unblock the call.
         is_disputed: bool,
         /// How many calls wait on the set already.
         waiters: u64,
     },
-    /// Nothing was done, because the result depends on whether another task is alive. Close the
+    /// Nothing was applied, because the result depends on whether another task is alive. Close the
     /// accounts of dead tasks, and call [`Ipc::semop`].
     InDoubt,
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
-    /// Whether the waiter can sleep without polling, because no task's death could complete its
-    /// call.
+    /// Asks whether a waiting task may stop polling for dead tasks, and sleep until it is woken. It
+    /// may if no task's death could complete its call. A kernel, which is told of deaths, never
+    /// polls and does not need this.
     ///
-    /// A result of true is recorded in the object. The waiter is then woken as soon as that may
-    /// have changed, even though its call has no result yet.
+    /// This is not a pure query: a result of true is recorded in the object. The task is then woken
+    /// as soon as a death could matter again, even though its call has no result yet.
     pub fn can_block(&mut self, ticket: Ticket) -> bool {
         self.transaction(|ipc| {
             let (header, waiter) = ipc
@@ -44,6 +48,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 .filter(|&(_, waiter)| ipc.is_pending(waiter))?;
             let wake_mask = match ticket.object() {
                 (Kind::Set, _) => ipc.wake_mask(header, waiter)?,
+                // A message queue has no undo adjustments. Any bit will do, since `commit_step`
+                // tests them all.
                 _ => 1,
             };
             ipc.store.set(
@@ -69,9 +75,10 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             })
     }
 
-    /// Wakes every waiter, if one has stopped polling and asked to be woken for any of these bits.
+    /// Wakes all the object's pending waiters if its `WAKE_MASK` has any of these bits, which means
+    /// that one of them has stopped polling and must start again.
     #[inline(always)]
-    pub(crate) fn wake_blocked(&mut self, header: Address, wake_mask: u64) {
+    pub(crate) fn wake_to_resume_polling(&mut self, header: Address, wake_mask: u64) {
         if self.store.get(header, WAKE_MASK) & wake_mask != 0 {
             self.wake_all(header);
         }

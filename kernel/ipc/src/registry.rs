@@ -16,18 +16,22 @@ use crate::{Address, Caller, Error, Id, Ipc, Key, Kind, Level, Store, object};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Table(pub Address);
 
+// Fields of a table.
 const LOCK: u32 = 1;
 /// How many objects it holds.
 pub const IN_USE: U64Field = U64Field(2);
 /// The sum of its objects' `UNITS`.
 pub const TOTAL: U64Field = U64Field(3);
-/// Free headers are reused in FIFO order, so that an id is repeated as late as possible.
+/// The head of the list of free headers. They are reused in FIFO order, so that an id is repeated
+/// as late as possible.
 pub const FIRST_FREE: U32Field = U32Field::low(4);
 const LAST_FREE: U32Field = U32Field::high(4);
 // Words 5 to 7 belong to the hash table in `keys.rs`.
-/// This and `SLOTS` are read without the lock, and are on a cache line that seldom changes. A
-/// header is committed before the count includes it, so a rollback cannot take it from a reader.
+/// How many slots there are, free or in use. This and `SLOTS` are read without the lock, and are on
+/// a cache line that seldom changes. A new header is committed before this count is raised, so a
+/// lockless reader never finds a header that a rollback then frees.
 pub const SLOT_COUNT: U64Field = U64Field(8);
+/// The root of the radix array of slots.
 pub const SLOTS: U32Field = U32Field::low(9);
 
 impl Table {
@@ -46,8 +50,9 @@ impl From<Kind> for Table {
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
+    /// Locks a table, and finishes any split of its hash buckets that a killed caller left.
     #[inline]
-    pub(crate) fn lock_registry(&mut self, table: Table) {
+    pub(crate) fn lock_table(&mut self, table: Table) {
         self.store.lock(Level::Registry, table.0 + LOCK);
         self.finish_split(table);
     }
@@ -56,16 +61,16 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     #[inline(always)]
     pub(crate) fn header_at(&self, table: Table, index: u32) -> Option<Address> {
         (u64::from(index) < self.store.get(table.0, SLOT_COUNT)).then(|| {
-            let (node, entry) = radix::locate(&self.store, (table.0, SLOTS), index);
-            self.store.get(node, entry)
+            let (node, slot) = radix::locate(&self.store, (table.0, SLOTS), index);
+            self.store.get(node, slot)
         })
     }
 
     /// The common part of `semget`, `msgget` and `shmget`, as `ipcget`.
     ///
     /// `size` is the size of a new object, and the least that an existing one may have. `check_new`
-    /// checks a new object against the limits, and returns its `UNITS`. `initialize` sets its
-    /// kind's fields, or fails before it has written anything.
+    /// checks a new object against the limits, and returns its `UNITS`. `initialize` sets the new
+    /// object's `KIND_WORDS`, or fails before it has written anything.
     #[inline]
     pub(crate) fn get_object(
         &mut self,
@@ -76,7 +81,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     ) -> Result<Id> {
         let table = Table::from(kind);
         self.transaction(|ipc| {
-            ipc.lock_registry(table);
+            ipc.lock_table(table);
             if let Some(header) = ipc.find_key(table, key) {
                 ensure(
                     flags & IPC_CREAT == 0 || flags & IPC_EXCL == 0,
@@ -129,8 +134,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         Ok(header)
     }
 
-    /// Gives the header from `reserve_slot` an id and a key, as `ipc_addid`. The caller holds the
-    /// registry's lock and the header's.
+    /// Gives the header from `reserve_slot` an id and a key, as `ipc_addid`. The table and the
+    /// header must be locked.
     pub(crate) fn add_id(&mut self, table: Table, header: Address, key: Key, mode: u32) -> Id {
         self.store
             .set(table.0, FIRST_FREE, self.store.get(header, object::NEXT));
@@ -157,8 +162,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.push_free(table, header);
     }
 
-    /// Removes and frees an object. The caller holds the registry's lock and the object's. The
-    /// registry's is released before the freeing, which may take long.
+    /// Removes and frees an object. The table and the object must be locked. The table's lock is
+    /// released before the freeing, which may take long.
     pub(crate) fn destroy(&mut self, header: Address) {
         self.remove_id(self.kind_of(header).into(), header);
         self.set_intent(header, Intent::Remove, 0);
@@ -177,17 +182,17 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
 
     /// Allocates the header of a new slot, unless a killed caller already did.
     fn make_header(&mut self, table: Table, index: u32) -> Option<Address> {
-        let (node, entry) = radix::make(&mut self.store, (table.0, SLOTS), index)?;
-        if self.store.pointer(node, entry).is_none() {
+        let (node, slot) = radix::locate_or_allocate(&mut self.store, (table.0, SLOTS), index)?;
+        if self.store.pointer(node, slot).is_none() {
             let header = self.store.allocate(object::WORDS)?;
             self.store.clear(header, object::WORDS);
             self.store.set(header, object::TABLE, table.0);
             self.store.set(header, object::INDEX, index);
-            self.store.set(node, entry, header);
+            self.store.set(node, slot, header);
             self.store.commit();
         }
         self.store
-            .pointer(node, entry)
+            .pointer(node, slot)
             .filter(|header| self.store.make_lock(header + object::LOCK))
     }
 

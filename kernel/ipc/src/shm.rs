@@ -1,7 +1,8 @@
 //! Shared memory segments, as Linux's `ipc/shm.c`.
 //!
-//! Only the bookkeeping is here. The host provides the memory, at the first attach if it likes, and
-//! keeps it by id until [`Caller::release`].
+//! Only the bookkeeping is here. The host allocates each segment's memory, and may put that off
+//! until the first attach. It keeps its own map from ids to memory, and frees the memory in
+//! [`Caller::release`].
 
 use crate::data::{FieldAccess, U32Field, U64Field};
 use crate::error::{Result, ensure};
@@ -21,7 +22,8 @@ const DTIME: U64Field = U64Field(KIND_DATA + 2);
 const CPID: U32Field = U32Field::low(KIND_DATA + 3);
 const LPID: U32Field = U32Field::high(KIND_DATA + 3);
 
-/// A field of an entry: how many of the segment's attachments belong to the entry's account.
+/// The one field of an attach entry: how many of the segment's attachments belong to the entry's
+/// account.
 pub const ATTACH_COUNT: U64Field = U64Field(link::BODY);
 
 /// `struct shmid_ds`.
@@ -40,12 +42,13 @@ pub struct SegmentStat {
     pub cpid: u32,
     /// The PID of the last process to attach or detach it.
     pub lpid: u32,
-    /// How many mappings it has, including attaches that are begun and not yet committed.
+    /// How many mappings it has, including any that are between [`Ipc::begin_attach`] and
+    /// [`Ipc::commit_attach`].
     pub nattch: u64,
 }
 
 /// What the host must map for an `shmat` that passed its checks. The segment cannot be destroyed
-/// until this is committed or aborted.
+/// until this is passed to [`Ipc::commit_attach`] or [`Ipc::abort_attach`].
 #[derive(Debug, PartialEq, Eq)]
 #[must_use = "an attach must be committed or aborted"]
 #[non_exhaustive]
@@ -56,8 +59,8 @@ pub struct Attach {
     pub bytes: u64,
     /// The exact address to map it at, or `None` for any.
     pub address: Option<u64>,
-    /// Whether it may replace existing mappings. If not, and there are any, the host fails with
-    /// `EINVAL`.
+    /// Whether the mapping may replace existing ones (`SHM_REMAP`). If not, and the range is in
+    /// use, the host must fail the call with `EINVAL`.
     pub may_replace: bool,
     /// Whether to map it for writing.
     pub is_writable: bool,
@@ -141,13 +144,14 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
-    /// Takes the attachment back, because the host could not map the segment.
+    /// Reverses [`begin_attach`](Self::begin_attach), because the host could not map the segment.
     pub fn abort_attach(&mut self, attach: Attach) -> Result<()> {
         self.remove_attachment(attach.id, None)
     }
 
     /// Counts one more mapping of the segment, made by `fork` or by splitting a mapping. As
-    /// `shm_open`. It allocates only for a caller with an [account](Caller::account).
+    /// `shm_open` in Linux's `ipc/shm.c`, not the POSIX function. It allocates only for a caller
+    /// with an [account](Caller::account).
     pub fn mapping_opened(&mut self, id: Id) -> Result<()> {
         self.with_object(Kind::Segment, id, |ipc, segment| {
             ipc.add_attachment(segment)
@@ -194,8 +198,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.store.get(segment, NATTCH)
     }
 
-    /// Drops all the attachments of a closing account. The caller holds the registry's lock and the
-    /// segment's.
+    /// Drops all the attachments of a closing account. The table and the segment must be locked.
     pub(crate) fn drop_attachments(&mut self, segment: Address, entry: Address) {
         let count = self.store.get(entry, ATTACH_COUNT);
         self.record_use(segment, DTIME);
@@ -204,7 +207,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     fn set_lock_flag(&mut self, id: Id, flag: u32) -> Result<()> {
-        self.with_registry_and_object(Kind::Segment, id, |ipc, segment| {
+        self.with_table_and_object(Kind::Segment, id, |ipc, segment| {
             ipc.check_owner(segment, Privilege::Lock)?;
             ipc.store.set(
                 segment,
@@ -224,8 +227,9 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         Ok(())
     }
 
-    /// Tries under the segment's lock alone. The last detach of a removed segment needs the
-    /// registry's lock too, which comes first in the lock order, so that case starts again.
+    /// Removes one attachment, and sets the field `time`, if any, to now. It takes only the
+    /// segment's lock if that is enough. The last detach of a removed segment needs the table's
+    /// lock too, which comes first in the lock order, so that case starts again.
     fn remove_attachment(&mut self, id: Id, time: Option<U64Field>) -> Result<()> {
         let is_done = self.with_object(Kind::Segment, id, |ipc, segment| {
             match ipc.would_destroy(segment, 1) {
@@ -236,7 +240,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         if is_done {
             Ok(())
         } else {
-            self.with_registry_and_object(Kind::Segment, id, |ipc, segment| {
+            self.with_table_and_object(Kind::Segment, id, |ipc, segment| {
                 ipc.remove_attachment_locked(segment, time)
             })
         }
@@ -264,6 +268,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.attachments(segment) <= count && self.store.get(segment, object::MODE) & SHM_DEST != 0
     }
 
+    /// Subtracts `count` from `shm_nattch`, and destroys a removed segment that has no attachment
+    /// left.
     fn detach(&mut self, segment: Address, count: u64) {
         let would_destroy = self.would_destroy(segment, count);
         self.store.set(
@@ -276,6 +282,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
+    /// Sets the field `time` to now, and `shm_lpid` to the caller's PID.
     fn record_use(&mut self, segment: Address, time: U64Field) {
         self.set_time(segment, time);
         self.store.set(segment, LPID, self.caller.pid());

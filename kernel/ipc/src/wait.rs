@@ -3,7 +3,7 @@
 
 use crate::data::{FieldAccess, List, U32Field, U64Field};
 use crate::error::{Result, ensure};
-use crate::link::{self, BODY, FIRST_WAITER_KEY};
+use crate::link::{self, BODY, FIRST_WAITER_ID};
 use crate::{Address, Caller, Error, Id, Ipc, Kind, Store, object};
 
 /// The state of a call that can block.
@@ -22,20 +22,21 @@ pub enum Outcome {
     },
     /// Sleep until [`Caller::wake`], and then [collect](Ipc::collect).
     Blocked(Ticket),
-    /// Make the call again, because the queue now has room or was changed by `IPC_SET`. If it then
-    /// fails with [`Error::Invalid`], report [`Error::Removed`], as Linux would.
+    /// Make the call again, because the message queue now has room or was changed by `IPC_SET`. If
+    /// the new call fails with [`Error::Invalid`], report [`Error::Removed`], as Linux would.
     Retry,
     /// The call was cancelled, and had no effect. Return `EINTR`, or `EAGAIN` for a timeout.
     Cancelled,
 }
 
-/// Identifies a blocked call. It becomes invalid once it has given any outcome but `Blocked`, or
-/// when its account is closed.
+/// Identifies a blocked call. It becomes invalid once [`Ipc::collect`] or [`Ipc::cancel`] has
+/// returned anything but `Blocked` for it, or when the task's [account](Caller::account) is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket {
     kind: Kind,
     id: Id,
-    key: u64,
+    /// The waiter's `link::ID`.
+    link_id: u64,
 }
 
 impl Ticket {
@@ -46,10 +47,13 @@ impl Ticket {
 }
 
 // Fields of a waiter, after those that every link has.
+/// Its pointers in its wait queue.
 const QUEUE_NODE: u32 = BODY;
-/// The record and field that hold the head of its queue, while it is pending.
+/// The record and field that hold the head of its wait queue, while it is *pending*: while its call
+/// has no result.
 const QUEUE_OWNER: U32Field = U32Field::low(BODY + 1);
 const QUEUE_HEAD: U32Field = U32Field::high(BODY + 1);
+/// Its task's [`Caller::token`].
 pub const TOKEN: U64Field = U64Field(BODY + 2);
 /// `PENDING`, `DONE`, `RETRY` or an errno.
 const STATE: U32Field = U32Field::low(BODY + 3);
@@ -70,8 +74,9 @@ pub enum Completion {
     Retry,
 }
 
+/// The wait queue whose head is the field `head` of the record `owner`.
 #[inline]
-pub const fn queue(owner: Address, head: U32Field) -> List {
+pub const fn wait_queue(owner: Address, head: U32Field) -> List {
     List::new(owner, head, QUEUE_NODE)
 }
 
@@ -88,6 +93,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.take_result(ticket, buffer, Outcome::Cancelled)
     }
 
+    /// Frees the waiter and returns its result. If it has none yet, this returns `if_pending`, and
+    /// frees the waiter only if that is `Cancelled`.
     fn take_result(
         &mut self,
         ticket: Ticket,
@@ -119,12 +126,13 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             .header_at(ticket.kind.into(), ticket.id.index())
             .ok_or(Error::Invalid)?;
         self.lock_object(header);
-        let waiter = link::tree_of(header).find(&self.store, ticket.key);
+        let waiter = link::tree_of(header).find(&self.store, ticket.link_id);
         Ok((header, waiter.ok_or(Error::Invalid)?))
     }
 
-    /// Adds a waiter with `kind_words` zeroed words at `KIND_DATA` to the back of the queue, or
-    /// fails before it has written anything.
+    /// Adds a waiter with `kind_words` zeroed words at `KIND_DATA` to the back of a wait queue, or
+    /// fails before it has written anything. Returns the waiter, and the `Blocked` outcome for its
+    /// call.
     pub(crate) fn add_waiter(
         &mut self,
         header: Address,
@@ -132,8 +140,13 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         kind_words: u32,
     ) -> Result<(Address, Outcome)> {
         let serial = self.store.get(header, object::LAST_SERIAL) + 1;
-        let key = FIRST_WAITER_KEY + serial;
-        let waiter = self.add_link(header, key, self.caller.account(), KIND_DATA + kind_words)?;
+        let link_id = FIRST_WAITER_ID + serial;
+        let waiter = self.add_link(
+            header,
+            link_id,
+            self.caller.account(),
+            KIND_DATA + kind_words,
+        )?;
         self.store.set(header, object::LAST_SERIAL, serial);
         self.store.add(header, object::WAITING, 1);
         self.store.set(waiter, TOKEN, self.caller.token());
@@ -144,12 +157,12 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             Outcome::Blocked(Ticket {
                 kind: self.kind_of(header),
                 id: self.id_of(header),
-                key,
+                link_id,
             }),
         ))
     }
 
-    /// Adds a waiter that is in no queue to this one, at the end that `push` chooses.
+    /// Adds a waiter that is in no wait queue to `queue`, at the end that `push` chooses.
     pub(crate) fn enqueue_waiter(
         &mut self,
         queue: List,
@@ -161,8 +174,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         push(queue, &mut self.store, waiter);
     }
 
-    pub(crate) fn queue_of(&self, waiter: Address) -> List {
-        queue(
+    pub(crate) fn wait_queue_of(&self, waiter: Address) -> List {
+        wait_queue(
             self.store.get(waiter, QUEUE_OWNER),
             U32Field(self.store.get(waiter, QUEUE_HEAD)),
         )
@@ -174,7 +187,11 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
 
     /// If the waiter's task has died or is stopped, fails its call, so that it consumes no
     /// semaphore or message. Returns whether it did. This is one step of an intent.
-    pub(crate) fn skip_if_gone(&mut self, header: Address, waiter: Address) -> bool {
+    pub(crate) fn interrupt_if_dead_or_stopped(
+        &mut self,
+        header: Address,
+        waiter: Address,
+    ) -> bool {
         let is_gone = self.caller.is_gone(self.store.get(waiter, TOKEN));
         if is_gone {
             self.complete_waiter(header, waiter, Err(Error::Interrupted));
@@ -183,8 +200,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         is_gone
     }
 
-    /// Gives a waiter its result and wakes its task. The wake-up comes before the commit, so a kill
-    /// can cause a spurious wake-up but cannot lose one.
+    /// Gives a waiter its result and wakes its task. The wake-up comes before the commit, so
+    /// killing the calling task can cause a spurious wake-up but cannot lose one.
     pub(crate) fn complete_waiter(
         &mut self,
         header: Address,
@@ -217,7 +234,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     fn dequeue_waiter(&mut self, header: Address, waiter: Address) {
-        self.queue_of(waiter).remove(&mut self.store, waiter);
+        self.wait_queue_of(waiter).remove(&mut self.store, waiter);
         self.store.add(header, object::WAITING, -1);
         if self.kind_of(header) == Kind::Set {
             self.count_complex(header, waiter, -1);

@@ -1,5 +1,5 @@
-//! Tests of the heap store for what the comparison with Linux in `throng-sysv` cannot see:
-//! allocation, sizes, PIDs, teardown and real concurrency.
+//! Tests of the heap store for what `throng-sysv`'s tests, which compare each call's result with
+//! Linux's, cannot see: allocation, sizes, PIDs, teardown and real concurrency.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -64,6 +64,7 @@ fn task(pid: u32) -> Task {
     }
 }
 
+/// A task with an undo account, or with none if opening one fails.
 fn with_undo(namespace: &Namespace, pid: u32) -> Task {
     Task {
         undo: namespace.call(&task(pid)).open_account(Key::PRIVATE).ok(),
@@ -71,6 +72,7 @@ fn with_undo(namespace: &Namespace, pid: u32) -> Task {
     }
 }
 
+/// The ticket of a call that must have blocked.
 fn ticket(outcome: Result<Outcome, Error>) -> Ticket {
     let Ok(Outcome::Blocked(ticket)) = outcome else {
         panic!("{outcome:?}")
@@ -194,31 +196,31 @@ fn any_allocation_can_fail_and_cancel_close_and_remove_never_allocate() {
 #[test]
 fn a_call_completed_by_another_task_records_the_waiters_pid() {
     let (namespace, waiter, waker) = (Namespace::new([1, 2]), task(2), task(3));
-    let (mut waits, mut wakes) = (namespace.call(&waiter), namespace.call(&waker));
+    let (mut as_waiter, mut as_waker) = (namespace.call(&waiter), namespace.call(&waker));
     let (set, queue) = (
-        waits.semget(Key(1), 1, NEW).unwrap(),
-        waits.msgget(Key(1), NEW).unwrap(),
+        as_waiter.semget(Key(1), 1, NEW).unwrap(),
+        as_waiter.msgget(Key(1), NEW).unwrap(),
     );
     let tickets = [
-        ticket(waits.semop(set, &[SemOp::new(0, -1, 0)])),
-        ticket(waits.msgrcv(queue, 0, &mut [0; 2], MSG_NOERROR)),
+        ticket(as_waiter.semop(set, &[SemOp::new(0, -1, 0)])),
+        ticket(as_waiter.msgrcv(queue, 0, &mut [0; 2], MSG_NOERROR)),
     ];
     assert_eq!(
-        waits.collect(tickets[0], &mut []),
+        as_waiter.collect(tickets[0], &mut []),
         Ok(Outcome::Blocked(tickets[0]))
     );
     assert_eq!(
         [
-            wakes.semop(set, &[SemOp::new(0, 1, 0)]),
-            wakes.msgsnd(queue, 5, b"abc", 0)
+            as_waker.semop(set, &[SemOp::new(0, 1, 0)]),
+            as_waker.msgsnd(queue, 5, b"abc", 0)
         ],
         [Ok(Outcome::Done); 2]
     );
 
-    let stat = wakes.msg_stat(StatTarget::Id(queue)).unwrap();
+    let stat = as_waker.msg_stat(StatTarget::Id(queue)).unwrap();
     assert_eq!(
         (
-            wakes.sem_state(set, 0).unwrap().pid,
+            as_waker.sem_state(set, 0).unwrap().pid,
             stat.lspid,
             stat.lrpid,
             waker.woken.load(Relaxed)
@@ -228,10 +230,10 @@ fn a_call_completed_by_another_task_records_the_waiters_pid() {
 
     // The results can still be collected after the objects are removed and their slots reused, and
     // cancelling does not lose them.
-    wakes.remove_all();
-    wakes.msgget(Key(1), NEW).unwrap();
+    as_waker.remove_all();
+    as_waker.msgget(Key(1), NEW).unwrap();
     let mut buffer = [0; 2];
-    let results = tickets.map(|ticket| waits.cancel(ticket, &mut buffer));
+    let results = tickets.map(|ticket| as_waiter.cancel(ticket, &mut buffer));
     assert_eq!(
         (results, &buffer),
         (
@@ -246,7 +248,7 @@ fn a_call_completed_by_another_task_records_the_waiters_pid() {
         )
     );
     assert_eq!(
-        tickets.map(|ticket| waits.collect(ticket, &mut [])),
+        tickets.map(|ticket| as_waiter.collect(ticket, &mut [])),
         [Err(Error::Invalid); 2]
     );
 }
@@ -323,7 +325,7 @@ fn a_segment_is_released_when_its_last_attachment_goes() {
 }
 
 #[test]
-fn threads_that_create_operate_remove_and_exit_leave_it_consistent() {
+fn threads_that_create_operate_remove_and_exit_leave_the_namespace_consistent() {
     let namespace = Namespace::new([1, 2]);
     let work = |pid: u32| {
         for turn in 0..3_000 {

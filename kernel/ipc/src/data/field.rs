@@ -30,8 +30,11 @@ impl U32Field {
 /// How a field is read from, and merged into, the word that holds it.
 pub trait Field: Copy {
     type Value;
+    /// The offset of the word that holds the field.
     fn word(self) -> u32;
     fn read(self, word: u64) -> Self::Value;
+    /// The word's new contents. `word` loads its old contents, and is called only if they are
+    /// needed.
     fn write(self, word: impl FnOnce() -> u64, value: Self::Value) -> u64;
 }
 

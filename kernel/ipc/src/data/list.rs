@@ -4,10 +4,12 @@
 use super::{FieldAccess, U32Field};
 use crate::{Address, Store};
 
+/// A handle on a list: where its head is, and where its elements keep their pointers.
 #[derive(Clone, Copy)]
 pub struct List {
-    /// The record, and the field of it, that point to the first element.
+    /// The record that holds the list's head.
     pub owner: Address,
+    /// The field of `owner` that points to the first element, or is 0 if the list is empty.
     pub head: U32Field,
     next: U32Field,
     previous: U32Field,
@@ -36,6 +38,7 @@ impl List {
             .map(|first| store.get(first, self.previous))
     }
 
+    /// The next element, or `None` after the last.
     #[inline(always)]
     pub fn after(self, store: &impl Store, element: Address) -> Option<Address> {
         Some(store.get(element, self.next)).filter(|&next| Some(next) != self.first(store))

@@ -5,9 +5,11 @@ use super::radix::FieldRef;
 use super::{FieldAccess, U32Field, U64Field};
 use crate::{Address, Store};
 
+/// A handle on a tree: where its root pointer is, and where its nodes keep their fields.
 #[derive(Clone, Copy)]
 pub struct Tree {
     pub root: FieldRef,
+    /// The field of a node that holds its key.
     pub key: U64Field,
     /// The offset of the word that holds a node's two children.
     pub children: u32,
@@ -25,8 +27,8 @@ impl Tree {
         self.put(store, node, node);
     }
 
-    /// Replaces the node with any leaf below it. That leaf's hash starts with the same bits, so it
-    /// is valid there.
+    /// Removes the node, and moves any leaf below it into its place. That leaf's hash starts with
+    /// the same bits, so it is valid there.
     pub fn remove(self, store: &mut impl Store, node: Address) {
         let mut leaf = node;
         while let Some(child) = (0..2).find_map(|side| store.pointer(leaf, self.child(side))) {
@@ -39,7 +41,8 @@ impl Tree {
         }
     }
 
-    /// Overwrites the pointer that leads to the key of the node `at`.
+    /// Finds the child pointer at which a search for the key of the node `at` ends, and sets that
+    /// pointer to `value`.
     fn put(self, store: &mut impl Store, at: Address, value: Address) {
         let (record, field) = self.locate(store, store.get(at, self.key));
         store.set(record, field, value);
@@ -53,6 +56,7 @@ impl Tree {
     /// The pointer to the node with this key, or the null pointer where it would go.
     #[inline(always)]
     fn locate(self, store: &impl Store, key: u64) -> FieldRef {
+        // Fibonacci hashing. The multiplier is odd, so different keys have different paths.
         let mut path = key.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let mut position = self.root;
         while let Some(node) = store

@@ -1,10 +1,11 @@
 //! `SEM_UNDO` adjustments (`semadj`), and whether applying them could change another call's result.
 //!
 //! An undo entry has one adjustment for each semaphore of its set. Each semaphore also keeps two
-//! sums over all entries: that of the negative adjustments, and that of the positive ones. They
-//! bound how far exits can move its value, with no need to visit the entries.
+//! sums over all entries: that of the negative adjustments, and that of the positive ones. The sums
+//! bound how far the exits of tasks can move the semaphore's value, with no need to visit the
+//! entries.
 
-use super::pending::{QueueKind, set_queue};
+use super::pending::{QueueKind, global_queue};
 use super::semop::{Ops, SemOp};
 use super::{MAX_VALUE, NEGATIVE_SUM, POSITIVE_SUM};
 use crate::data::FieldAccess;
@@ -29,8 +30,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.store.get_u16(undo_entry + link::BODY, number) as i16
     }
 
-    /// Sets an adjustment, updates the semaphore's sums, and wakes the waiters that must now poll
-    /// for this account's death.
+    /// Sets an adjustment, updates the semaphore's sums, and wakes all the set's waiters if any of
+    /// them must now poll for the death of this account's task.
     #[inline(always)]
     pub(super) fn set_adjustment(
         &mut self,
@@ -50,17 +51,18 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.store
             .set_u16(undo_entry + link::BODY, number, adjustment as u16);
         if adjustment != 0 {
-            self.wake_blocked(set, wake_bit(number, adjustment));
+            self.wake_to_resume_polling(set, wake_bit(number, adjustment));
         }
     }
 
-    /// The entry's nonzero adjustments, each after its semaphore's number.
+    /// The entry's nonzero adjustments, as pairs of (semaphore number, adjustment). Four
+    /// adjustments share a word, so words of 0 are skipped whole.
     pub(crate) fn adjustments(
         &self,
         set: Address,
         undo_entry: Address,
     ) -> impl Iterator<Item = (u32, i16)> {
-        let words = (0..self.set_size(set).div_ceil(4))
+        let words = (0..self.nsems(set).div_ceil(4))
             .filter(move |word| self.store.load(undo_entry + link::BODY + word) != 0);
         words
             .flat_map(|word| 4 * word..4 * word + 4)
@@ -91,6 +93,9 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         false
     }
 
+    /// `depends_on_undo` for one operation. A call without `SEM_UNDO` has no `undo_entry`, but its
+    /// task may still have an entry on the set. That entry is looked up here and left out, since
+    /// the calling task is alive.
     fn op_depends_on_undo(
         &self,
         set: Address,
@@ -109,8 +114,16 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
-    /// For operations that can proceed: whether `op` waits for zero, or others' adjustments could
-    /// push its semaphore past 0 or `MAX_VALUE`, or could change which waiter is unblocked.
+    /// For `ops` that can proceed: whether applying other accounts' adjustments to `op`'s semaphore
+    /// first could give another result than applying them afterwards. Those adjustments subtract at
+    /// most `negative` and add at most `positive`. The order matters in four cases:
+    ///
+    /// - `op` waits for zero, and any adjustment could make the value nonzero.
+    /// - Subtracting could take the value below 0 at some point during `ops`.
+    /// - Adding could take the value above `MAX_VALUE` at some point during `ops`.
+    /// - `ops` may unblock a waiter that would stay blocked if the adjustments came first: one that
+    ///   waits for zero, when `ops` reach 0, or one that decrements, when an adjustment would
+    ///   subtract.
     fn undo_order_matters(
         &self,
         set: Address,
@@ -120,18 +133,20 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     ) -> bool {
         let (number, start) = (op.sem_num.into(), self.value(set, op.sem_num.into()));
         let same = ops.iter().filter(|other| other.sem_num == op.sem_num);
+        // The least and greatest values that the semaphore has during `ops`.
         let (_, low, high) = same.fold((start, start, start), |(value, low, high), op| {
             let value = value + i32::from(op.sem_op);
             (value, low.min(value), high.max(value))
         });
         let could_unblock = || {
-            let own = [QueueKind::Alter, QueueKind::Zero].map(|kind| {
+            let queues = [QueueKind::Alter, QueueKind::Zero].map(|kind| {
                 [
                     self.semaphore_queue(set, number, kind),
-                    set_queue(set, kind),
+                    global_queue(set, kind),
                 ]
             });
-            own.as_flattened()
+            queues
+                .as_flattened()
                 .iter()
                 .flat_map(|queue| queue.iter(&self.store))
                 .any(|waiter| {
@@ -152,7 +167,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     /// The bits of `WAKE_MASK` for the adjustments that could unblock this waiter when applied, or
-    /// `None` if another account already has one.
+    /// `None` if another account already has such an adjustment.
     pub(crate) fn wake_mask(&self, set: Address, waiter: Address) -> Option<u64> {
         let (ops, own) = (Ops::Stored(waiter), self.own_undo_entry(set));
         (0..self.op_count(ops))
@@ -160,8 +175,11 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             .try_fold(0, |bits, op| {
                 let number = op.sem_num.into();
                 match (op.sem_op, self.sums_without(set, own, number)) {
+                    // An increment never blocks.
                     (1.., _) => Some(bits),
+                    // Only a negative adjustment can end a wait for zero.
                     (0, [0, _]) => Some(bits | wake_bit(number, -1)),
+                    // Only a positive adjustment can unblock a decrement.
                     (..0, [_, 0]) => Some(bits | wake_bit(number, 1)),
                     _ => None,
                 }
@@ -169,8 +187,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     /// Whether each semaphore's two sums agree with the undo entries.
-    pub(crate) fn are_adjustments_summed(&self, set: Address) -> bool {
-        (0..self.set_size(set)).all(|number| {
+    pub(crate) fn are_adjustment_sums_correct(&self, set: Address) -> bool {
+        (0..self.nsems(set)).all(|number| {
             let entries = link::list_of(set)
                 .iter(&self.store)
                 .filter(|&link| !self.is_waiter(link));

@@ -7,6 +7,7 @@ use crate::error::{Result, ensure};
 use crate::flags::{IPC_NOWAIT, SEM_UNDO};
 use crate::{Address, Caller, Error, Ipc, Store};
 
+/// Whether a list of operations can be applied now.
 pub enum Readiness {
     Ready,
     /// The operation with this index would have to wait.
@@ -45,8 +46,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         ops: Ops,
         undo_entry: Option<Address>,
     ) -> Result<Readiness> {
-        // A Bloom filter of the semaphores seen so far. Only an operation that hits it needs to add
-        // up the earlier ones.
+        // A Bloom filter of the semaphores seen so far. Only an operation whose semaphore may have
+        // been seen needs to add up the earlier operations on that semaphore.
         let mut seen = [0u64; 16];
         for index in 0..self.op_count(ops) {
             let op = self.op(ops, index);
@@ -58,11 +59,11 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 (0..if *word & bit == 0 { 0 } else { index }).map(|earlier| self.op(ops, earlier));
             let so_far = earlier
                 .filter(|earlier| earlier.sem_num == op.sem_num)
-                .fold((0, 0), |(all, undone), earlier| {
+                .fold((0, 0), |(total, with_undo), earlier| {
                     let change = i32::from(earlier.sem_op);
                     (
-                        all + change,
-                        undone + if earlier.has(SEM_UNDO) { change } else { 0 },
+                        total + change,
+                        with_undo + if earlier.has(SEM_UNDO) { change } else { 0 },
                     )
                 });
             *word |= bit;
@@ -73,24 +74,24 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         Ok(Readiness::Ready)
     }
 
-    /// Whether one operation can proceed. `all` is what the call's earlier operations add to this
-    /// semaphore, and `undone` is the part of that with `SEM_UNDO`.
+    /// Whether one operation can proceed. `total` is what the call's earlier operations add to this
+    /// semaphore, and `with_undo` is the part of that which has `SEM_UNDO`.
     #[inline(always)]
     fn check_op(
         &self,
         set: Address,
         op: SemOp,
         undo_entry: Option<Address>,
-        (all, undone): (i32, i32),
+        (total, with_undo): (i32, i32),
     ) -> Result<bool> {
         let (number, change) = (u32::from(op.sem_num), i32::from(op.sem_op));
-        let value = self.value(set, number) + all;
+        let value = self.value(set, number) + total;
         if value + change < 0 || (change == 0 && value != 0) {
             return ensure(!op.has(IPC_NOWAIT), Error::WouldBlock).map(|()| false);
         }
         ensure(value + change <= MAX_VALUE, Error::OutOfRange)?;
         if let Some(undo_entry) = undo_entry.filter(|_| op.has(SEM_UNDO)) {
-            let adjustment = i32::from(self.adjustment(undo_entry, number)) - undone - change;
+            let adjustment = i32::from(self.adjustment(undo_entry, number)) - with_undo - change;
             ensure(i16::try_from(adjustment).is_ok(), Error::OutOfRange)?;
         }
         Ok(true)

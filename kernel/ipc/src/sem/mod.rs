@@ -10,7 +10,7 @@ mod values;
 use crate::data::{FieldAccess, U32Field, U64Field};
 use crate::error::{Result, ensure};
 use crate::registry::{self, Table};
-use crate::store::space;
+use crate::store::allocator;
 use crate::{
     Address, Caller, Error, Id, Ipc, Key, Kind, Ownership, Permissions, StatTarget, Store, limits,
     object,
@@ -19,7 +19,7 @@ use crate::{
 pub use semop::SemOp;
 pub use values::SemState;
 
-/// `SEMVMX`.
+/// The greatest value of a semaphore: `SEMVMX`.
 const MAX_VALUE: i32 = 32_767;
 
 // Fields of a set's header.
@@ -27,11 +27,12 @@ const KIND_DATA: u32 = object::KIND_WORDS.start;
 /// The address of the word before the first semaphore: the start of a block, or `INLINE_SEMAPHORE`
 /// in this header.
 const SEMAPHORES: U32Field = U32Field::low(KIND_DATA);
+/// `sem_otime`.
 const OTIME: U64Field = U64Field(KIND_DATA + 1);
 /// How many blocked calls have more than one operation. Linux calls those *complex*.
 const COMPLEX_COUNT: U64Field = U64Field(KIND_DATA + 2);
-/// The word that holds the heads of the set's two wait queues.
-const SET_QUEUES: u32 = KIND_DATA + 3;
+/// The word that holds the heads of the set's two global wait queues (see `pending.rs`).
+const GLOBAL_QUEUES: u32 = KIND_DATA + 3;
 /// Most sets have one semaphore. It is stored in the header, after this word, and needs no block.
 const INLINE_SEMAPHORE: u32 = KIND_DATA + 3;
 const _: () = assert!(INLINE_SEMAPHORE + SEMAPHORE_WORDS < object::KIND_WORDS.end);
@@ -42,8 +43,9 @@ const VALUE: U32Field = U32Field::low(0);
 const PID: U32Field = U32Field::high(0);
 /// The word that holds the heads of the semaphore's two wait queues.
 const QUEUES: u32 = 1;
-/// What applying every undo entry would subtract from the semaphore, and what it would add. Either
-/// can wrap if more than 131,072 accounts have adjustments.
+/// The sum of the magnitudes of the semaphore's negative undo adjustments, and the sum of its
+/// positive ones. With 131,072 accounts or more a sum can wrap, and `try_semop` and `can_block` may
+/// then miss an adjustment.
 const NEGATIVE_SUM: U32Field = U32Field::low(2);
 const POSITIVE_SUM: U32Field = U32Field::high(2);
 
@@ -90,7 +92,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.stat(Kind::Set, target, |ipc, set, perm| SetStat {
             perm,
             otime: ipc.store.get(set, OTIME) as i64,
-            nsems: ipc.set_size(set),
+            nsems: ipc.nsems(set),
         })
     }
 
@@ -114,25 +116,26 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
-    /// The word that holds the semaphore's value. It takes no lock, so the set may be being
-    /// removed, and the address is checked against the store's end.
+    /// Reads the word with the semaphore's value and PID, without a lock. The set may be removed
+    /// meanwhile, so the address is checked against the store's end.
     #[inline]
     pub(crate) fn semaphore_change_hint(&self, set: Address, number: u32) -> u64 {
         let (block, offset) = (
             self.store.get(set, SEMAPHORES),
             1 + SEMAPHORE_WORDS * number,
         );
-        match block != 0 && block.saturating_add(offset) < space::end(&self.store) {
+        match block != 0 && block.saturating_add(offset) < allocator::end(&self.store) {
             true => self.store.load(block + offset),
             false => 0,
         }
     }
 
     #[inline]
-    fn set_size(&self, set: Address) -> u32 {
+    fn nsems(&self, set: Address) -> u32 {
         self.store.get(set, object::SIZE) as u32
     }
 
+    /// The address of a semaphore's record.
     #[inline]
     fn semaphore(&self, set: Address, number: u32) -> Address {
         self.store.get(set, SEMAPHORES) + 1 + SEMAPHORE_WORDS * number

@@ -1,12 +1,13 @@
 //! The queues of blocked `semop` calls, and completing those calls in the order that Linux does.
 //!
 //! The set and each of its semaphores have two queues: one for calls that alter a value, and one
-//! for calls that only wait for zero. A call of one operation queues at its semaphore. A *complex*
-//! call, of several operations, queues at the set. While any complex call is blocked, all calls
-//! that alter queue at the set, so that they keep one order.
+//! for calls that only wait for zero. As in Linux, the set's two are the *global* queues. A call of
+//! one operation waits in its semaphore's queue. A *complex* call, of several operations, waits in
+//! a global queue. While any complex call is blocked, the queues are *merged*: every call that
+//! alters a value waits in the global queue, so that those calls keep one order.
 
 use super::semop::{Ops, SemOp};
-use super::{COMPLEX_COUNT, QUEUES, SET_QUEUES};
+use super::{COMPLEX_COUNT, GLOBAL_QUEUES, QUEUES};
 use crate::data::{FieldAccess, List, U32Field};
 use crate::intent::Intent;
 use crate::{Address, Caller, Ipc, Store, object, wait};
@@ -19,13 +20,13 @@ pub enum QueueKind {
     Zero,
 }
 
-pub fn set_queue(set: Address, kind: QueueKind) -> List {
-    wait::queue(set, U32Field::low(SET_QUEUES).plus(kind as u32))
+pub fn global_queue(set: Address, kind: QueueKind) -> List {
+    wait::wait_queue(set, U32Field::low(GLOBAL_QUEUES).plus(kind as u32))
 }
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
     pub(super) fn semaphore_queue(&self, set: Address, number: u32, kind: QueueKind) -> List {
-        wait::queue(
+        wait::wait_queue(
             self.semaphore(set, number),
             U32Field::low(QUEUES).plus(kind as u32),
         )
@@ -38,8 +39,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             ([op], true) if self.store.get(set, COMPLEX_COUNT) == 0 => {
                 self.semaphore_queue(set, op.sem_num.into(), QueueKind::Alter)
             }
-            (_, false) => set_queue(set, QueueKind::Zero),
-            (_, true) => set_queue(set, QueueKind::Alter),
+            (_, false) => global_queue(set, QueueKind::Zero),
+            (_, true) => global_queue(set, QueueKind::Alter),
         }
     }
 
@@ -52,11 +53,11 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 self.merge_or_unmerge_queues(set);
             }
             self.complete_zero_waiters(set, cause);
-            if set_queue(set, QueueKind::Alter)
+            if global_queue(set, QueueKind::Alter)
                 .first(&self.store)
                 .is_some()
             {
-                self.update_set_queue(set);
+                self.update_global_queue(set);
             } else {
                 self.for_each_touched(set, cause, |ipc, number, change| {
                     if change > 0 {
@@ -69,13 +70,14 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.clear_intent(set);
     }
 
-    /// Merges or unmerges the queues, after a complex call has blocked or has left.
+    /// Merges or unmerges the queues, after a complex call has blocked or has stopped waiting.
     pub(crate) fn requeue_waiters(&mut self, set: Address) {
         if self.store.get(set, COMPLEX_COUNT) > 0
-            || set_queue(set, QueueKind::Alter)
+            || global_queue(set, QueueKind::Alter)
                 .first(&self.store)
                 .is_some()
         {
+            // If this task is killed halfway, `complete_pending` finishes moving the waiters.
             self.set_intent(set, Intent::CompletePending, 0);
             self.merge_or_unmerge_queues(set);
             self.clear_intent(set);
@@ -88,16 +90,20 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     /// If a complex call is blocked, moves each semaphore's altering waiters to the front of the
-    /// set's queue. As Linux's `merge_queues`.
+    /// global queue. As Linux's `merge_queues`.
     fn merge_queues(&mut self, set: Address) {
         if self.store.get(set, COMPLEX_COUNT) == 0 {
             return;
         }
-        for number in 0..self.set_size(set) {
+        for number in 0..self.nsems(set) {
             let queue = self.semaphore_queue(set, number, QueueKind::Alter);
             while let Some(waiter) = queue.last(&self.store) {
                 queue.remove(&mut self.store, waiter);
-                self.enqueue_waiter(set_queue(set, QueueKind::Alter), waiter, List::push_front);
+                self.enqueue_waiter(
+                    global_queue(set, QueueKind::Alter),
+                    waiter,
+                    List::push_front,
+                );
                 self.end_step(set);
             }
         }
@@ -106,7 +112,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// If no complex call is blocked, moves the altering waiters back to their semaphores. As
     /// Linux's `unmerge_queues`.
     fn unmerge_queues(&mut self, set: Address) {
-        let queue = set_queue(set, QueueKind::Alter);
+        let queue = global_queue(set, QueueKind::Alter);
         while let Some(waiter) = queue
             .first(&self.store)
             .filter(|_| self.store.get(set, COMPLEX_COUNT) == 0)
@@ -122,15 +128,15 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
-    /// Visits each semaphore that `cause` operates on, with what was added to it. With no `cause`,
-    /// it visits every semaphore as if it had been raised.
+    /// Visits each semaphore that `cause` operates on, with its number and the operation's
+    /// `sem_op`. With no `cause`, it visits every semaphore as if it had been raised.
     fn for_each_touched(
         &mut self,
         set: Address,
         cause: Option<Ops>,
         mut visit: impl FnMut(&mut Self, u32, i16),
     ) {
-        for index in 0..cause.map_or(self.set_size(set), |ops| self.op_count(ops)) {
+        for index in 0..cause.map_or(self.nsems(set), |ops| self.op_count(ops)) {
             match cause.map(|ops| self.op(ops, index)) {
                 Some(op) => visit(self, op.sem_num.into(), op.sem_op),
                 None => visit(self, index, 1),
@@ -138,8 +144,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
-    /// As `do_smart_wakeup_zero`. It runs before any altering waiter is tried, since that one could
-    /// end the zero.
+    /// Completes the calls that only wait for zero, as `do_smart_wakeup_zero`. It runs before any
+    /// altering waiter is tried, since such a waiter could make the value nonzero again.
     fn complete_zero_waiters(&mut self, set: Address, cause: Option<Ops>) {
         let mut is_any_zero = false;
         self.for_each_touched(set, cause, |ipc, number, _| {
@@ -152,7 +158,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             }
         });
         if is_any_zero {
-            self.for_each(set_queue(set, QueueKind::Zero), |ipc, waiter| {
+            self.for_each(global_queue(set, QueueKind::Zero), |ipc, waiter| {
                 _ = ipc.try_complete(set, waiter)
             });
         }
@@ -173,8 +179,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
 
     /// As `update_queue` for the whole set. Completing one waiter may unblock an earlier one, so
     /// the scan then starts again.
-    fn update_set_queue(&mut self, set: Address) {
-        let queue = set_queue(set, QueueKind::Alter);
+    fn update_global_queue(&mut self, set: Address) {
+        let queue = global_queue(set, QueueKind::Alter);
         let mut next = queue.first(&self.store);
         while let Some(waiter) = next {
             next = queue.after(&self.store, waiter);

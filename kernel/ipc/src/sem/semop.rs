@@ -15,16 +15,16 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct SemOp {
-    /// Which semaphore.
+    /// The semaphore's number within the set, from 0.
     pub sem_num: u16,
-    /// What to add. 0 waits for zero.
+    /// What to add to its value. 0 waits for the value to be zero.
     pub sem_op: i16,
     /// `IPC_NOWAIT` and `SEM_UNDO`.
     pub sem_flg: i16,
 }
 
 impl SemOp {
-    /// The three fields, in order.
+    /// Makes an operation. `flags` is truncated to the 16 bits of `sem_flg`.
     pub const fn new(sem_num: u16, sem_op: i16, flags: i32) -> Self {
         Self {
             sem_num,
@@ -59,9 +59,11 @@ const OP_COUNT: U32Field = U32Field::low(wait::KIND_DATA);
 const BLOCKING_OP: U32Field = U32Field::high(wait::KIND_DATA);
 /// Its undo account's id plus one, or 0.
 const UNDO_ACCOUNT: U32Field = U32Field::low(wait::KIND_DATA + 1);
+/// Where its operations begin, one in each word.
 const OPS: u32 = wait::KIND_DATA + 2;
 
-/// How many operations fit in one step of a transaction.
+/// How many operations can be applied in one step, within
+/// [`MAX_STEP_WRITES`](crate::MAX_STEP_WRITES).
 const OPS_PER_STEP: u32 = 32;
 
 /// Where a call's operations are: in the caller's slice, or in a record in the store.
@@ -75,8 +77,9 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// `semop`, as `do_semtimedop`. For a timeout, [cancel](Self::cancel) the ticket when the time
     /// is up.
     ///
-    /// It takes time for each operation, and for each waiter on the semaphores that it changes.
-    /// While a call of several operations is blocked, it takes time for every waiter on the set.
+    /// Its cost is linear in the number of operations, and of waiters on the semaphores that it
+    /// changes. While any call of several operations is blocked on the set, all the set's waiters
+    /// count.
     #[inline]
     pub fn semop(&mut self, id: Id, ops: &[SemOp]) -> Result<Outcome> {
         self.with_set(id, ops, |ipc, set, undo| {
@@ -91,7 +94,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// still be open.
     ///
     /// It never blocks. If applying another account's undo adjustments first could change the
-    /// result, it does nothing and says so.
+    /// result, it applies nothing and returns [`Attempt::InDoubt`].
     #[inline(always)]
     pub fn try_semop(&mut self, id: Id, ops: &[SemOp]) -> Result<Attempt> {
         self.with_set(
@@ -100,7 +103,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             #[inline(always)]
             |ipc, set, undo| {
                 let readiness = ipc.check_ops(set, Ops::Slice(ops), undo.unzip().1);
-                let is_disputed = ipc.depends_on_undo(
+                let depends_on_undo = ipc.depends_on_undo(
                     set,
                     ops,
                     undo.unzip().1,
@@ -108,10 +111,10 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 );
                 match readiness {
                     Ok(Readiness::BlockedAt(_)) => Ok(Attempt::MustWait {
-                        is_disputed,
+                        is_disputed: depends_on_undo,
                         waiters: ipc.store.get(set, object::WAITING),
                     }),
-                    _ if is_disputed => Ok(Attempt::InDoubt),
+                    _ if depends_on_undo => Ok(Attempt::InDoubt),
                     readiness => readiness
                         .and_then(|_| ipc.apply_and_wake(set, ops, undo))
                         .map(|()| Attempt::Done),
@@ -145,7 +148,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             id,
             #[inline(always)]
             |ipc, set| {
-                let size = ipc.set_size(set);
+                let size = ipc.nsems(set);
                 let undo = match account {
                     Some(account) => Some((
                         account,
@@ -168,7 +171,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
 
     #[cold]
     fn add_undo_entry(&mut self, set: Address, account: Account) -> Result<Address> {
-        self.find_or_add_entry(set, account, self.set_size(set).div_ceil(4))
+        self.find_or_add_entry(set, account, self.nsems(set).div_ceil(4))
             .inspect(|_| self.store.commit())
     }
 
@@ -198,6 +201,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             self.set_intent(set, Intent::CompletePending, 0);
             self.complete_pending(set, Some(Ops::Slice(ops)));
         } else if ops.len() > OPS_PER_STEP as usize {
+            // `apply_long` left an intent set.
             self.clear_intent(set);
         }
         Ok(())
@@ -219,6 +223,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
+    /// The operation that could not proceed when the waiter was last tried.
     pub(crate) fn blocking_op(&self, waiter: Address) -> SemOp {
         self.op(Ops::Stored(waiter), self.store.get(waiter, BLOCKING_OP))
     }
@@ -243,7 +248,9 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 }
                 None
             }
-            Ok(Readiness::Ready) if self.skip_if_gone(set, waiter) => Some(Err(Error::Interrupted)),
+            Ok(Readiness::Ready) if self.interrupt_if_dead_or_stopped(set, waiter) => {
+                Some(Err(Error::Interrupted))
+            }
             Ok(Readiness::Ready) => {
                 self.store.set(set, object::INTENT_DATA, 0);
                 self.apply_in_steps(set, waiter);
@@ -258,7 +265,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     /// Applies the remaining operations in `record`, which is a waiter or the copy that
-    /// `apply_long` made.
+    /// `apply_long` made. `INTENT_DATA` counts those already applied. It leaves the intent
+    /// `CompletePending` set.
     pub(crate) fn apply_in_steps(&mut self, set: Address, record: Address) {
         let (count, pid) = (
             self.store.get(record, OP_COUNT),
@@ -280,6 +288,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
         self.apply(set, Ops::Stored(record), done..count, undo_entry, pid);
         self.set_time(set, OTIME);
+        // The copy from `apply_long` is not a link, but is laid out like a waiter with a `link::ID`
+        // of 0. So `is_waiter` is false for it.
         match self.is_waiter(record) {
             true => self.complete_waiter(set, record, Ok(Completion::Done)),
             false => self.free_block(set, record),

@@ -1,13 +1,13 @@
 //! The `semctl` commands that read and set values, and applying the undo entry of a closed account.
 
-use super::pending::{QueueKind, set_queue};
+use super::pending::{QueueKind, global_queue};
 use super::{MAX_VALUE, NEGATIVE_SUM, OTIME, PID};
 use crate::data::FieldAccess;
 use crate::error::{Result, ensure};
 use crate::intent::Intent;
 use crate::{Address, Caller, Error, Id, Ipc, Kind, Store, link, object};
 
-/// One semaphore.
+/// What `semctl` can read about one semaphore.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SemState {
@@ -30,13 +30,17 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
-    /// `GETVAL`, `GETPID`, `GETNCNT` and `GETZCNT` together. As `count_semcnt`, it takes time for
-    /// each waiter queued at this semaphore or at the set.
+    /// `GETVAL`, `GETPID`, `GETNCNT` and `GETZCNT` together. As `count_semcnt`, its cost is linear
+    /// in the number of waiters in this semaphore's queues and in the set's global queues.
     pub fn sem_state(&mut self, id: Id, number: i32) -> Result<SemState> {
         self.with_object(Kind::Set, id, |ipc, set| {
             let (mut state, number) = (ipc.read_semaphore(set, number)?, number as u32);
-            let queues = [QueueKind::Alter, QueueKind::Zero]
-                .map(|kind| [ipc.semaphore_queue(set, number, kind), set_queue(set, kind)]);
+            let queues = [QueueKind::Alter, QueueKind::Zero].map(|kind| {
+                [
+                    ipc.semaphore_queue(set, number, kind),
+                    global_queue(set, kind),
+                ]
+            });
             for waiter in queues
                 .as_flattened()
                 .iter()
@@ -55,28 +59,30 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
-    /// `GETALL`. It fills as much of `values` as it can, and returns the size of the set.
+    /// `GETALL`. It fills as much of `values` as it can, and returns the number of semaphores in
+    /// the set.
     pub fn sem_values(&mut self, id: Id, values: &mut [u16]) -> Result<usize> {
         self.with_object(Kind::Set, id, |ipc, set| {
             ipc.check_access(set, object::READ)?;
-            (0..ipc.set_size(set))
+            (0..ipc.nsems(set))
                 .zip(values)
                 .for_each(|(number, value)| *value = ipc.value(set, number) as u16);
-            Ok(ipc.set_size(set) as usize)
+            Ok(ipc.nsems(set) as usize)
         })
     }
 
-    /// How many values the host must copy from user memory for `SETALL`. It checks write
-    /// permission, where [`sem_stat`](Self::sem_stat) would need read permission.
+    /// The number of semaphores, which is how many values the host must copy from user memory for
+    /// `SETALL`. It checks write permission, where [`sem_stat`](Self::sem_stat) would need read
+    /// permission.
     pub fn sem_size_to_set(&mut self, id: Id) -> Result<usize> {
         self.with_object(Kind::Set, id, |ipc, set| {
             ipc.check_access(set, object::WRITE)
-                .map(|()| ipc.set_size(set) as usize)
+                .map(|()| ipc.nsems(set) as usize)
         })
     }
 
-    /// `SETVAL`, as `semctl_setval`. It takes time for each undo entry on the set. If there are
-    /// waiters, it also takes time for each of them and for each semaphore.
+    /// `SETVAL`, as `semctl_setval`. Its cost is linear in the number of undo entries on the set.
+    /// If there are waiters, it is also linear in their number and in the number of semaphores.
     pub fn sem_set_value(&mut self, id: Id, number: i32, value: i32) -> Result<()> {
         ensure(id.0 >= 0, Error::Invalid)?;
         ensure((0..=MAX_VALUE).contains(&value), Error::OutOfRange)?;
@@ -97,7 +103,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.with_object(Kind::Set, id, |ipc, set| {
             ipc.check_access(set, object::WRITE)?;
             let values = values
-                .get(..ipc.set_size(set) as usize)
+                .get(..ipc.nsems(set) as usize)
                 .ok_or(Error::Invalid)?;
             ensure(
                 values.iter().all(|&value| i32::from(value) <= MAX_VALUE),
@@ -118,6 +124,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
+    /// Runs the intent `ClearAdjustments`: zeroes every account's adjustment of one semaphore.
     pub(crate) fn clear_adjustments(&mut self, set: Address, number: u32) {
         self.for_each_entry(set, |ipc, undo_entry| {
             if ipc.adjustment(undo_entry, number) != 0 {
@@ -128,10 +135,10 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.set_intent(set, Intent::CompletePending, 0);
     }
 
-    /// The body of `SETALL`: sets every value from `block`, and clears every adjustment.
+    /// Runs the intent `SetAll`: sets every value from `block`, and clears every adjustment.
     pub(crate) fn copy_values(&mut self, set: Address, block: Address) {
         let (size, pid) = (
-            self.set_size(set),
+            self.nsems(set),
             self.store.get(set, object::INTENT_DATA) as u32,
         );
         for number in 0..size {
@@ -157,7 +164,9 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.set_intent(set, Intent::CompletePending, 0);
     }
 
-    pub(crate) fn begin_undo(&mut self, set: Address, undo_entry: Address) {
+    /// Applies and removes the undo entry of a closing account, and completes the waiters that this
+    /// unblocks.
+    pub(crate) fn apply_undo_entry(&mut self, set: Address, undo_entry: Address) {
         self.store
             .set(set, object::INTENT_DATA, self.caller.pid().into());
         self.set_time(set, OTIME);
@@ -165,11 +174,11 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         self.run_intent(set);
     }
 
-    /// Applies an undo entry and removes it, as the loop in `exit_sem`. A value that would leave
-    /// its range is clamped.
+    /// Runs the intent `Undo`: applies an undo entry and removes it, as the loop in `exit_sem`. A
+    /// value that would leave its range is clamped.
     pub(crate) fn undo(&mut self, set: Address, undo_entry: Address) {
         let pid = self.store.get(set, object::INTENT_DATA) as u32;
-        for number in 0..self.set_size(set) {
+        for number in 0..self.nsems(set) {
             let adjustment = i32::from(self.adjustment(undo_entry, number));
             if adjustment != 0 {
                 self.put_value(
@@ -201,7 +210,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     fn check_number(&self, set: Address, number: i32) -> Result<u32> {
         u32::try_from(number)
             .ok()
-            .filter(|&number| number < self.set_size(set))
+            .filter(|&number| number < self.nsems(set))
             .ok_or(Error::Invalid)
     }
 }

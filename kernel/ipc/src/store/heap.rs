@@ -1,5 +1,5 @@
-//! The store for kernels: words on the heap, guarded by the host's locks. A kernel thread is never
-//! killed inside a call, so there is no journal.
+//! The store for kernels: words on the heap, guarded by the host's locks. A task is never killed
+//! while it runs kernel code, so this store never rolls back and keeps no journal.
 //!
 //! An address is translated through three levels, as by a page table: directory, table, page.
 
@@ -19,6 +19,7 @@ const PAGE_WORDS: usize = 512;
 const PAGES_PER_TABLE: usize = 256;
 const TABLES_PER_DIRECTORY: usize = 512;
 const DIRECTORIES: usize = 64;
+/// The least distances between lock addresses: see [`Store::make_lock`].
 const WORDS_PER_LOCK: usize = 32;
 const WORDS_PER_ROOT_LOCK: usize = 16;
 
@@ -32,6 +33,8 @@ impl<R: RawMutex> Lock<R> {
     }
 }
 
+/// 4 KiB of words, and the locks that their addresses identify. The locks are allocated only for a
+/// page that holds a header.
 struct Page<R> {
     words: OnceBox<[AtomicU64; PAGE_WORDS]>,
     locks: OnceBox<[Lock<R>; PAGE_WORDS / WORDS_PER_LOCK]>,
@@ -41,8 +44,9 @@ type PageTable<R> = OnceBox<[Page<R>; PAGES_PER_TABLE]>;
 
 /// One IPC namespace on the heap, with locks of type `R`.
 ///
-/// Empty, it is about 2 KiB and has allocated nothing. It grows 4 KiB at a time, reuses what is freed, and
-/// gives its memory back when it is dropped. Call [`Ipc::remove_all`] before that.
+/// Empty, it is about 2 KiB and has allocated nothing. It grows 4 KiB at a time, reuses what is
+/// freed, and gives its memory back when it is dropped. Call [`Ipc::remove_all`] before dropping
+/// it, so that waiters are woken and segments are released.
 pub struct Namespace<R> {
     root: [AtomicU64; ROOT_WORDS as usize],
     root_locks: [Lock<R>; ROOT_WORDS as usize / WORDS_PER_ROOT_LOCK],
@@ -97,6 +101,8 @@ impl<R: RawMutex> Namespace<R> {
     }
 }
 
+/// Splits a page number into the page's index in its table, the table's index in its directory, and
+/// the directory's index.
 #[inline]
 fn page_indices(page: usize) -> (usize, usize, usize) {
     let table = page / PAGES_PER_TABLE;
@@ -107,11 +113,12 @@ fn page_indices(page: usize) -> (usize, usize, usize) {
     )
 }
 
+/// The array in `cell`, which is allocated first if need be. Returns `None` if memory runs out.
 fn get_or_allocate<T, const N: usize>(
-    slot: &OnceBox<[T; N]>,
+    cell: &OnceBox<[T; N]>,
     element: impl FnMut() -> T,
 ) -> Option<&[T; N]> {
-    let made = slot.get_or_try_init(|| {
+    let made = cell.get_or_try_init(|| {
         let mut elements = Vec::new();
         elements.try_reserve_exact(N).map_err(drop)?;
         elements.resize_with(N, element);
@@ -126,6 +133,7 @@ pub struct HeapStore<'n, R: RawMutex> {
     /// The first address and the words of the page used last. Most of a call's accesses are to one
     /// page.
     recent: Cell<(Address, &'n [AtomicU64])>,
+    /// The lock that this caller holds at each [`Level`].
     held: [Option<MutexGuard<'n, R, ()>>; 4],
 }
 

@@ -1,14 +1,13 @@
-//! The [`Store`] trait: the memory, locks and transactions that the rest of the crate is written
-//! on.
+//! The [`Store`] trait: the memory, locks and transactions that the rest of the crate is built on.
 
+pub mod allocator;
 pub mod heap;
-pub mod space;
 
 /// The index of a 64-bit word in a store. In a pointer field, 0 is null.
 pub type Address = u32;
 
-/// How many words a store has from the start. They hold the registry, the allocator and the limits.
-/// If they are all zero, the namespace is empty.
+/// How many words a store has from the start. They hold the registry's tables, the allocator's free
+/// lists and the limits. If they are all zero, the namespace is empty.
 pub const ROOT_WORDS: Address = 128;
 
 /// The most calls of [`Store::store`] in one transaction.
@@ -18,29 +17,30 @@ pub const MAX_WRITES: usize = 480;
 /// many waiters.
 pub const MAX_STEP_WRITES: usize = 320;
 
-/// What a lock guards. A caller holds at most one of each level, and takes them in this order.
+/// What a lock guards. A caller holds at most one lock of each level, and takes them in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
-    /// The keys and ids of one kind of object.
+    /// One table of the registry: the keys and ids of one kind of object, or of accounts.
     Registry,
     /// One object.
     Object,
     /// One account's list of links. It is held until the commit.
     Account,
-    /// The allocator of the store's free space. It is held until the commit.
+    /// The allocator of the store's free space, and changes to the limits. "The allocator's lock"
+    /// means this one. It is held until the commit.
     Space,
 }
 
 /// One caller's access to the words of a namespace.
 ///
 /// A transaction is the writes since the last commit. If a caller can be killed, the store must
-/// roll those back before it lets anyone else take that caller's locks. This crate never aborts a
-/// transaction itself.
+/// roll those back before it lets anyone else take that caller's locks. To do so it saves each
+/// word's old value in a *journal*. This crate never aborts a transaction itself.
 pub trait Store {
     /// The key of the hash function: random, and the same for as long as the namespace lasts.
     fn seed(&self) -> [u64; 2];
 
-    /// Reads a word, with acquire ordering. Some are read without a lock.
+    /// Reads a word, with acquire ordering. Some words are read without a lock.
     fn load(&self, at: Address) -> u64;
 
     /// Writes a word as part of the transaction, with release ordering.
@@ -57,8 +57,8 @@ pub trait Store {
     /// Prepares the lock that the address `at` identifies, and returns whether it could. The word
     /// at `at` is 0, and the store may use it for the lock.
     ///
-    /// Lock addresses are at least 32 words apart. The exception is those below [`ROOT_WORDS`],
-    /// which are 16 apart and are used without this call.
+    /// Lock addresses are at least 32 words apart. The exceptions are the addresses below
+    /// [`ROOT_WORDS`], which are 16 apart and are used without this call.
     fn make_lock(&mut self, at: Address) -> bool {
         let _ = at;
         true
@@ -71,24 +71,29 @@ pub trait Store {
     /// called.
     fn unlock(&mut self, level: Level);
 
-    /// Ends the transaction, and releases the account and space locks.
+    /// Ends the transaction, and releases the locks of [`Level::Account`] and [`Level::Space`].
     fn commit(&mut self);
 
-    /// Whether the transaction has room for [one more step](MAX_STEP_WRITES). If not, it is
-    /// committed first. Work that fits in one transaction need not wake the waiters that have
-    /// [stopped polling](crate::Ipc::can_block).
+    /// Whether the journal has room for another step, of up to [`MAX_STEP_WRITES`] writes, in this
+    /// transaction.
+    ///
+    /// If not, this crate commits before the next step. It then also wakes the waiters that have
+    /// [stopped polling](crate::Ipc::can_block), so that one of them can finish the work if this
+    /// task is killed. The default, false, is always safe: it commits after every step.
     fn has_room(&self) -> bool {
         false
     }
 
     /// Allocates a block of at least `words` words, as part of the transaction. The first word
-    /// belongs to the allocator, and the rest are uninitialized. A transaction never allocates
-    /// after it has freed.
+    /// belongs to the allocator, and the rest are uninitialized.
+    ///
+    /// This crate never allocates after a free in the same transaction: [`fill`](Self::fill) could
+    /// overwrite the freed block, and a rollback would not restore it.
     fn allocate(&mut self, words: u32) -> Option<Address>
     where
         Self: Sized,
     {
-        space::allocate(self, words)
+        allocator::allocate(self, words)
     }
 
     /// Frees a block in the transaction.
@@ -96,6 +101,6 @@ pub trait Store {
     where
         Self: Sized,
     {
-        space::free(self, block);
+        allocator::free(self, block);
     }
 }

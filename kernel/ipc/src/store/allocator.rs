@@ -12,6 +12,7 @@ const ROOT: Address = 64;
 pub const LOCK: Address = ROOT + 1;
 /// The address at which the store ends, or 0 before it has first grown.
 const END: U64Field = U64Field(2);
+/// An array of list heads, one for each order from `MIN_ORDER`.
 const FREE_LISTS: U32Field = U32Field::low(3);
 
 pub const MIN_ORDER: u32 = 3;
@@ -19,12 +20,15 @@ pub const MAX_ORDER: u32 = 24;
 /// The store grows by whole blocks of at least this order. The first such block holds the root
 /// words, and is never allocated.
 const GROWTH_ORDER: u32 = 9;
+/// The address of the first block that can be allocated.
 pub const START: Address = 1 << GROWTH_ORDER;
 
+/// A bit of a block's first word, above the order: the block is free.
 pub const FREE: u64 = 1 << 8;
 /// The word of a free or spare block that holds its list pointers.
 pub const LIST_NODE: u32 = 1;
 
+/// The order of the smallest block that has at least `words` words.
 pub fn order_for(words: u32) -> u32 {
     (u32::BITS - words.saturating_sub(1).leading_zeros()).max(MIN_ORDER)
 }
@@ -33,6 +37,7 @@ pub fn order_of(store: &impl Store, block: Address) -> u32 {
     store.load(block) as u8 as u32
 }
 
+/// The address just past the last block.
 pub fn end(store: &impl Store) -> Address {
     (store.get(ROOT, END) as Address).max(START)
 }
@@ -53,6 +58,7 @@ pub fn allocate(store: &mut impl Store, words: u32) -> Option<Address> {
         }
         None => grow(store, wanted.max(GROWTH_ORDER))?,
     };
+    // Split the block down to the wanted order, and free each upper half.
     for half in wanted..order {
         add_free(store, block + (1 << half), half);
     }
