@@ -41,7 +41,7 @@ pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     let locale = Locale::from_environment();
     let options: Options = arguments::parse(args, 2);
     let origin = options.origin.open()?;
-    let first = stuck::sample(origin.scan(stuck::FIRST_FIELDS))?;
+    let first = stuck::scan_uninterruptible(origin.scan(stuck::FIRST_FIELDS))?;
     let pids: Vec<_> = first.iter().map(|task| task.pid).collect();
     // A snapshot file already lists the threads that stayed in state D, from two scans that were
     // made when it was taken. Use that list, and do not wait.
@@ -57,12 +57,13 @@ pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     if !first.is_empty() && saved.is_none() {
         std::thread::sleep(delay);
     }
-    let second = stuck::sample(origin.scan(stuck::SECOND_FIELDS).pids(pids.iter().copied()))?;
+    let second =
+        stuck::scan_uninterruptible(origin.scan(stuck::SECOND_FIELDS).pids(pids.iter().copied()))?;
     let processes = origin.scan(Fields::NAME).pids(pids).run()?;
     output::warn_of_stuck(second.stuck());
 
     let hung = saved.map_or_else(
-        || stuck::hung_tasks(first.iter(), &second),
+        || stuck::still_uninterruptible(first.iter(), &second),
         |metadata| metadata.stuck.clone(),
     );
     let architecture = saved.map_or(ARCH, |metadata| &metadata.architecture);

@@ -16,7 +16,7 @@ pub fn title(limit: &Limit, charset: Charset) -> String {
 
 /// What the limit applies to, such as `user www`, or `None` if that is the whole host.
 pub fn scope(limit: &Limit, charset: Charset) -> Option<String> {
-    let scope = sanitize(&limit.scope, charset);
+    let scope = sanitize(&limit.applies_to, charset);
     match limit.kind {
         Kind::UserTasks => Some(format!("user {scope}")),
         Kind::CgroupTasks => Some(format!("cgroup {scope}")),
@@ -27,7 +27,10 @@ pub fn scope(limit: &Limit, charset: Charset) -> Option<String> {
 /// Writes the JSON members that `limits` and `top` both give for a limit.
 pub fn push_json(limit: &Limit, object: &mut Object<'_>) {
     object.text("limit", limit.kind.name());
-    object.text_or_null("scope", scope(limit, Charset::Ascii).map(|_| &limit.scope));
+    object.text_or_null(
+        "scope",
+        scope(limit, Charset::Ascii).map(|_| &limit.applies_to),
+    );
     object
         .number("used", limit.used)
         .number("max", limit.max)

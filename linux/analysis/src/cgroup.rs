@@ -16,8 +16,9 @@ pub fn paths(file: &[u8]) -> impl Iterator<Item = &[u8]> {
     lines(file).filter_map(|line| line.splitn(3, |&byte| byte == b':').nth(2))
 }
 
-/// The task's cgroup in the version 1 hierarchy that has `controller`, or with `""` in version 2's.
-pub fn path_under<'a>(file: &'a [u8], controller: &str) -> Option<&'a [u8]> {
+/// The task's cgroup in the version 1 hierarchy that has `controller`. If `controller` is empty,
+/// its cgroup in the version 2 hierarchy.
+pub fn path_for_controller<'a>(file: &'a [u8], controller: &str) -> Option<&'a [u8]> {
     lines(file).find_map(|line| {
         let mut parts = line.splitn(3, |&byte| byte == b':').skip(1);
         let mut controllers = parts.next()?.split(|&byte| byte == b',');
@@ -29,7 +30,8 @@ pub fn path_under<'a>(file: &'a [u8], controller: &str) -> Option<&'a [u8]> {
 /// The one path that best identifies the task's service or container. It is the first that is not
 /// `/`, trying the version 2 hierarchy, then `pids`, then `name=systemd`, then the others.
 pub fn main_path(file: &[u8]) -> Option<&[u8]> {
-    let usual = ["", "pids", "name=systemd"].map(|controller| path_under(file, controller));
+    let usual =
+        ["", "pids", "name=systemd"].map(|controller| path_for_controller(file, controller));
     let mut all = usual.into_iter().flatten().chain(paths(file));
     all.find(|&path| path != b"/").or(paths(file).next())
 }
@@ -41,16 +43,17 @@ fn names(file: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// The name of the innermost LXC container.
 pub fn lxc(file: &[u8]) -> Option<&[u8]> {
-    let marks: [&[u8]; 3] = [b"lxc.payload.", b"lxc.payload/", b"lxc/"];
-    marks.into_iter().find_map(|mark| {
-        let rest =
-            lines(file).find_map(|line| Some(&line[memmem::rfind(line, mark)? + mark.len()..]))?;
+    let prefixes: [&[u8]; 3] = [b"lxc.payload.", b"lxc.payload/", b"lxc/"];
+    prefixes.into_iter().find_map(|prefix| {
+        let rest = lines(file)
+            .find_map(|line| Some(&line[memmem::rfind(line, prefix)? + prefix.len()..]))?;
         rest.split(|&byte| byte == b'/').next()
     })
 }
 
 /// The innermost container's ID. Runtimes name its cgroup `ID`, `RUNTIME-ID.scope`, or
-/// `SLICE:RUNTIME:ID`. A `conmon` scope has the ID too, but holds only a monitor.
+/// `SLICE:RUNTIME:ID`. The cgroup of `conmon`, the supervisor of Podman and CRI-O, has the ID too,
+/// but is outside the container.
 pub fn container(file: &[u8]) -> Option<&[u8]> {
     names(file)
         .filter(|name| memmem::find(name, b"conmon").is_none())
@@ -62,7 +65,8 @@ pub fn container(file: &[u8]) -> Option<&[u8]> {
 }
 
 /// The UID of the Kubernetes pod, from a cgroup named `podUID` or `kubepods-podUID.slice`. In the
-/// second form the UID's dashes are underscores. A static pod's UID is 32 digits without dashes.
+/// second form the UID's dashes are underscores. A static pod's UID is 32 hexadecimal digits
+/// without dashes.
 pub fn pod(file: &[u8]) -> Option<String> {
     let uid = names(file).find_map(|name| {
         let at = if name.starts_with(b"pod") {
@@ -87,10 +91,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_monitor_is_not_in_its_container_and_the_innermost_container_counts() {
+    fn conmon_is_not_in_its_container_and_the_innermost_container_counts() {
         let (outer, inner) = ("a".repeat(64), "b".repeat(64));
-        let monitor = format!("0::/machine.slice/libpod-conmon-{outer}.scope\n");
-        assert_eq!(container(monitor.as_bytes()), None);
+        let conmon = format!("0::/machine.slice/libpod-conmon-{outer}.scope\n");
+        assert_eq!(container(conmon.as_bytes()), None);
         let nested = format!("0::/docker/{outer}/system.slice/x.slice:cri-containerd:{inner}\n");
         assert_eq!(container(nested.as_bytes()), Some(inner.as_bytes()));
     }

@@ -24,14 +24,18 @@
 //! |---|---|---|
 //! | [`delta`] | How much CPU did each task, and each CPU, use between two snapshots? | `throng top` |
 //! | [`groups`] | Which thread pools, users and cgroups are there, and which keep growing? | `throng top --by` |
-//! | [`limits`] | How close is the host to each limit that makes `fork` fail? | `throng limits` |
+//! | [`limits`] | How close is the host to each limit on tasks, mappings and System V objects? | `throng limits` |
 //! | [`stuck`] | Which threads stay in uninterruptible sleep, and where? | `throng stuck` |
 //! | [`cgroup`] | Which cgroup, container and pod is a task in? | `throng ps -o container,pod` |
 //! | [`memory`] | How much of the host's memory is in use? | `throng top` |
 //!
-//! The input is a [`Snapshot`], or a [`DataSource`](throng_scan::DataSource) to take snapshots from.
-//! Either can be of a live host (`throng-scan`) or of a saved one (`throng-archive`), and the same
-//! code runs on both.
+//! The input is a [`Snapshot`], or a [`DataSource`](throng_scan::DataSource) to take snapshots
+//! from. Either can be of a live host (`throng-scan`) or of a saved one (`throng-archive`), and the
+//! same code runs on both.
+//!
+//! A snapshot is a list of *records* ([`Task`]). A record's [`Subject`] says whether it describes a
+//! whole process or one thread. A process's record is followed by those of its threads, if the scan
+//! included threads and the process has more than one.
 
 #![forbid(unsafe_code)]
 #![deny(clippy::print_stdout, clippy::print_stderr)]
@@ -58,8 +62,12 @@ pub fn is_kernel_thread(task: &Task<'_>) -> bool {
 /// Whether the record at `index` describes one thread. In a scan with
 /// [`Scope::ProcessesAndThreads`](throng_scan::Scope), a single-threaded process has one record,
 /// which describes both the process and its thread.
+///
+/// The snapshot must include threads, and `index` must be in range. Otherwise the result is true,
+/// and means nothing.
 pub fn is_thread(snapshot: &Snapshot, index: usize) -> bool {
-    // A following thread may belong to another process, whose own record is missing from a file.
+    // In a saved snapshot a process's record can be missing, so the next record may be a thread of
+    // another process. Compare the PIDs.
     let pid = |index| snapshot.get(index).map(|task| task.pid);
     snapshot.subject(index) == Some(Subject::Thread)
         || snapshot.subject(index + 1) != Some(Subject::Thread)

@@ -1,24 +1,26 @@
 //! Threads that stay in uninterruptible sleep (state D), grouped by where in the kernel they wait.
 //!
-//! Most threads leave state D within milliseconds, so it takes two samples to find the stuck ones:
+//! Most threads leave state D within milliseconds, so it takes two scans to find the *stuck* ones,
+//! which are in state D in both:
 //!
 //! ```
 //! use throng_analysis::stuck;
 //! use throng_scan::{Fields, Scan};
 //!
-//! let first = stuck::sample(Scan::new(stuck::FIRST_FIELDS))?;
+//! let first = stuck::scan_uninterruptible(Scan::new(stuck::FIRST_FIELDS))?;
 //! std::thread::sleep(std::time::Duration::from_millis(100));
-//! let second = stuck::sample(Scan::new(stuck::SECOND_FIELDS))?;
+//! let second = stuck::scan_uninterruptible(Scan::new(stuck::SECOND_FIELDS))?;
 //! let processes = Scan::new(Fields::NAME).pids(second.iter().map(|task| task.pid)).run()?;
 //!
-//! let hung = stuck::hung_tasks(first.iter(), &second);
-//! for group in stuck::group(&hung, &second, &processes, std::env::consts::ARCH) {
+//! let threads = stuck::still_uninterruptible(first.iter(), &second);
+//! for group in stuck::group(&threads, &second, &processes, std::env::consts::ARCH) {
 //!     println!("{} in {:?}", group.threads.len(), group.functions.first());
 //! }
 //! # Ok::<(), throng_scan::Error>(())
 //! ```
 //!
-//! None of these fields takes a process's `mmap_lock`, so a stuck process cannot block the scan.
+//! Reading [`FIRST_FIELDS`] or [`SECOND_FIELDS`] does not take a process's `mmap_lock`, so a stuck
+//! process cannot block the scan.
 
 use std::collections::{BTreeMap, HashMap};
 use std::env::consts::ARCH;
@@ -26,14 +28,14 @@ use std::time::Duration;
 
 use throng_scan::{Fields, Pid, Scan, Scope, Snapshot, State, Task, Tid};
 
-/// The time between the samples that `throng stuck` uses by default.
+/// The time between the two scans that `throng stuck` uses by default.
 pub const DEFAULT_DELAY: Duration = Duration::from_secs(1);
 
-/// The fields that [`hung_tasks`] needs of both samples.
+/// The fields that [`still_uninterruptible`] needs of both scans.
 pub const FIRST_FIELDS: Fields = Fields::STATE
     .union(Fields::START_TIME)
     .union(Fields::SWITCHES);
-/// The fields that [`group`] needs of the second sample.
+/// The fields that [`group`] needs of the second scan.
 pub const SECOND_FIELDS: Fields = FIRST_FIELDS
     .union(Fields::NAME)
     .union(Fields::FLAGS)
@@ -42,9 +44,10 @@ pub const SECOND_FIELDS: Fields = FIRST_FIELDS
     .union(Fields::KERNEL_STACK)
     .union(Fields::SYSTEM_CALL);
 
-/// The threads that were in state D in both samples. Each has whether it ran in between, if that is
-/// known. As for Linux's hung task detector, it ran if its count of context switches has changed.
-pub type HungTasks = BTreeMap<Tid, Option<bool>>;
+/// The threads that were in state D in both scans. Each TID maps to whether the thread ran in
+/// between, if that is known. Like Linux's hung task detector, this compares counts of context
+/// switches.
+pub type StuckThreads = BTreeMap<Tid, Option<bool>>;
 
 /// Threads that wait at the same place.
 #[derive(Clone, Debug)]
@@ -61,20 +64,20 @@ pub struct Group<'a> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Thread<'a> {
-    /// Its record in the second sample.
+    /// Its record from the second scan.
     pub task: Task<'a>,
     /// The name of its process.
     pub process: &'a [u8],
-    /// The name of the system call that it is in, or the number of one that has no known name.
+    /// The name of the system call that it is in, or the call's number if the name is not known.
     pub system_call: Option<String>,
-    /// Whether it ran between the samples, if that is known. If it did, it is slow rather than hung.
+    /// Whether it ran between the scans, if that is known. If it did, it is slow rather than hung.
     pub has_run: Option<bool>,
 }
 
 impl<'a> Thread<'a> {
     /// The functions of its kernel stack, innermost first, such as `nfs_wait [nfs]`.
     pub fn stack(&self) -> Vec<String> {
-        // A line is such as `[<0>] nfs_wait+0x1f/0x90 [nfs]`.
+        // A line looks like `[<0>] nfs_wait+0x1f/0x90 [nfs]`.
         let name = |line: &str| {
             let mut words = line.split(' ').skip(1);
             let function = words.next()?.split('+').next()?;
@@ -95,13 +98,17 @@ impl<'a> Thread<'a> {
 ///
 /// # Errors
 /// As for [`Scan::run`].
-pub fn sample(scan: Scan) -> Result<Snapshot, throng_scan::Error> {
+pub fn scan_uninterruptible(scan: Scan) -> Result<Snapshot, throng_scan::Error> {
     (scan.scope(Scope::Threads))
         .run_where(Fields::STATE, |task| task.state == State::UNINTERRUPTIBLE)
 }
 
-/// The threads that are in both samples.
-pub fn hung_tasks<'a>(first: impl Iterator<Item = Task<'a>>, second: &Snapshot) -> HungTasks {
+/// The threads that are in the results of both scans, each made by [`scan_uninterruptible`]. This
+/// includes threads that ran in between, which are slow rather than hung.
+pub fn still_uninterruptible<'a>(
+    first: impl Iterator<Item = Task<'a>>,
+    second: &Snapshot,
+) -> StuckThreads {
     let switches = |task: &Task<'_>| {
         task.fields
             .contains(Fields::SWITCHES)
@@ -122,12 +129,12 @@ pub fn hung_tasks<'a>(first: impl Iterator<Item = Task<'a>>, second: &Snapshot) 
     second.iter().filter_map(in_both).collect()
 }
 
-/// Groups the hung tasks by where they wait, the largest group first.
+/// Groups the stuck threads by where they wait, the largest group first.
 ///
 /// `processes` gives the names of their processes. `architecture` is the host's, as
 /// [`std::env::consts::ARCH`] names it, and says what system call numbers mean.
 pub fn group<'a>(
-    hung: &HungTasks,
+    stuck: &StuckThreads,
     second: &'a Snapshot,
     processes: &'a Snapshot,
     architecture: &str,
@@ -135,7 +142,7 @@ pub fn group<'a>(
     let names: HashMap<Pid, _> = processes.iter().map(|task| (task.pid, task.name)).collect();
     let mut by_functions: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for task in second.iter() {
-        let Some(&has_run) = hung.get(&task.tid) else {
+        let Some(&has_run) = stuck.get(&task.tid) else {
             continue;
         };
         let thread = Thread {

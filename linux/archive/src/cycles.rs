@@ -1,5 +1,6 @@
 //! Finding processes that are their own ancestors. A scan can see such a cycle when a PID is reused
-//! while it runs. A file must not hold one, because tools that draw process trees may loop for ever.
+//! while it runs. A snapshot file must not hold a cycle, because tools that draw process trees may
+//! loop for ever.
 
 use throng_scan::Pid;
 
@@ -10,7 +11,8 @@ pub fn find(processes: &[(Pid, Pid)]) -> Vec<Pid> {
             .binary_search_by_key(&processes[index].1, |process| process.0)
             .ok()
     };
-    // For each process, the first one from which it was reached.
+    // Walk up the parents from each process in turn, and mark each process on the way with the
+    // index at which that walk started. A walk that meets its own mark has found a cycle.
     let mut reached_from = vec![None; processes.len()];
     let mut cycles = Vec::new();
     for start in 0..processes.len() {

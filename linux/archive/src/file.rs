@@ -31,8 +31,8 @@ impl SnapshotFile {
     /// Reads a whole file, which may be compressed with gzip.
     ///
     /// # Errors
-    /// The file cannot be read, is no snapshot, is damaged or truncated, has a newer version than
-    /// this crate knows, or is larger than [`MAX_FILE_BYTES`].
+    /// The file cannot be read, is not a snapshot, is damaged or truncated, has a newer version
+    /// than this crate knows, or is larger than [`MAX_FILE_BYTES`].
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let name = format!("{:?}", path.as_ref());
         let file = File::open(path).map_err(|error| Error::unreadable(&name, error))?;
@@ -45,7 +45,7 @@ impl SnapshotFile {
         Self::read(name, file)
     }
 
-    /// Reads a snapshot from a stream. `name` is what messages call it.
+    /// Reads a snapshot from a stream. `name` identifies the stream in error messages.
     ///
     /// # Errors
     /// As for [`open`](Self::open).
@@ -66,18 +66,20 @@ impl SnapshotFile {
         }
     }
 
-    /// What messages call it: its path in quotes, or the name that [`read`](Self::read) was given.
+    /// The file's name in error messages: its path in quotes, or the name that [`read`](Self::read)
+    /// was given.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Everything that it holds besides its tasks.
+    /// Everything that the file holds besides its tasks.
     pub fn metadata(&self) -> &Metadata {
         &self.metadata
     }
 
-    /// All its tasks, as [`Scope::ProcessesAndThreads`] lists them: each process, followed by its
-    /// threads if it has several. [`DataSource::scan`] gives other scopes, or chosen processes.
+    /// All the file's tasks, as [`Scope::ProcessesAndThreads`] lists them: each process, followed
+    /// by its threads if it has several. [`DataSource::scan`] gives other scopes, or chosen
+    /// processes.
     pub fn snapshot(&self) -> Snapshot {
         let scan = self.scan(Fields::all()).scope(Scope::ProcessesAndThreads);
         scan.run()
@@ -86,7 +88,7 @@ impl SnapshotFile {
 }
 
 impl DataSource for SnapshotFile {
-    /// The records have the fields that were saved, whichever are asked for.
+    /// The records have the fields that were saved, regardless of `fields`.
     fn scan(&self, fields: Fields) -> Scan {
         Scan::new(fields).stored(self.tasks.clone())
     }
@@ -113,7 +115,8 @@ impl Error {
         }
     }
 
-    /// The line that is wrong, counted from 1. It is `None` if the file could not be read at all.
+    /// The number of the line that is wrong, counted from 1. It is `None` if the file could not be
+    /// read at all.
     pub fn line(&self) -> Option<u32> {
         self.line
     }

@@ -11,19 +11,20 @@ use crate::line::{Line, Value};
 
 const FORMAT: &str = "throng-snapshot";
 const VERSION: u64 = 1;
-/// Several times what Linux allows.
+/// The most CPUs that a header may claim. It is several times what Linux allows.
 const MAX_CPUS: u32 = 1 << 16;
 
 pub const NOT_A_HEADER: &str = "this is not the header of a throng snapshot";
 
+/// A duration in seconds, truncated to milliseconds.
 fn seconds(time: Duration) -> f64 {
     time.as_millis() as f64 / 1000.0
 }
 
 pub fn encode(metadata: &Metadata, object: &mut Object<'_>) {
     let host = &metadata.host;
-    // Boot time and uptime are each truncated to milliseconds before they are added, so that a reader
-    // gets the boot time back by subtracting.
+    // Boot time and uptime are each truncated to milliseconds before they are added, so that a
+    // reader gets the boot time back by subtracting.
     let booted = host
         .booted
         .duration_since(SystemTime::UNIX_EPOCH)
@@ -66,8 +67,9 @@ pub fn encode(metadata: &Metadata, object: &mut Object<'_>) {
             .iter()
             .for_each(|(device, name)| _ = all.text(&device.0.to_string(), name));
     });
-    object.objects("numa", &metadata.numa_nodes, |run, (node, cpus)| {
-        run.number("node", *node)
+    object.objects("numa", &metadata.numa_nodes, |range, (node, cpus)| {
+        range
+            .number("node", *node)
             .number("first", *cpus.start())
             .number("last", *cpus.end());
     });
@@ -75,7 +77,8 @@ pub fn encode(metadata: &Metadata, object: &mut Object<'_>) {
     object.strings("cgroups_unseen", &metadata.cgroups.unseen);
 }
 
-/// Returns the metadata, with nothing yet in the members that later lines fill.
+/// Returns the metadata, in which the parts that come from later lines (see `host_lines`) are still
+/// empty.
 pub fn decode(line: &Line<'_>) -> Result<Metadata, String> {
     if !line
         .bytes("format")
@@ -102,11 +105,11 @@ pub fn decode(line: &Line<'_>) -> Result<Metadata, String> {
         optional(line, "memory")?,
         optional(line, "pid_max")?,
     );
-    let run = |run: Value<'_>| {
-        let run = run.object()?;
+    let cpu_range = |range: Value<'_>| {
+        let range = range.object()?;
         Ok((
-            run.get("node")?.number()?,
-            run.get("first")?.number()?..=run.get("last")?.number()?,
+            range.get("node")?.number()?,
+            range.get("first")?.number()?..=range.get("last")?.number()?,
         ))
     };
     let terminal =
@@ -137,7 +140,7 @@ pub fn decode(line: &Line<'_>) -> Result<Metadata, String> {
             .into_iter()
             .map(terminal)
             .collect(),
-        numa_nodes: line.get("numa")?.items(run)?,
+        numa_nodes: line.get("numa")?.items(cpu_range)?,
         blocked: line.get("blocked")?.items(|pid| pid.number().map(Pid))?,
         files: BTreeMap::new(),
         cgroups,
@@ -147,7 +150,8 @@ pub fn decode(line: &Line<'_>) -> Result<Metadata, String> {
     })
 }
 
-/// Decodes an object that maps numbers to names, such as `{"0":"root"}`.
+/// Decodes an object that maps numbers to names, such as `{"0":"root"}`. A name that is not UTF-8
+/// also has its exact bytes under a key such as `0_hex`.
 fn by_number(names: Value<'_>) -> Result<BTreeMap<u32, Vec<u8>>, String> {
     let names = names.object()?;
     let exact = names

@@ -1,5 +1,6 @@
-//! The lines about the whole host: files of `/proc`, cgroups, stuck threads and CPU usage. The closing
-//! line counts them under the key `evidence`.
+//! The *host lines*, which are about the whole host and not one task: files of `/proc`, cgroups,
+//! stuck threads and CPU usage. The closing line (of type `end`) counts them under the key
+//! `evidence`.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -14,8 +15,8 @@ use crate::line::{Line, Value};
 const MAX_FILES: usize = 4096;
 const MAX_PATH_BYTES: usize = 255;
 
-/// Appends the lines, and returns how many there are. A type of line that is added in future must be left
-/// out of the count, because older readers skip it and would find too few.
+/// Appends the lines, and returns how many there are. A type of line that is added in future must
+/// be left out of the count, because older readers skip it and would find too few.
 pub fn encode(metadata: &Metadata, out: &mut Vec<u8>) -> usize {
     let mut count = 0;
     let mut line = |kind: &str, fill: &dyn Fn(&mut Object<'_>)| {
@@ -60,7 +61,8 @@ pub fn encode(metadata: &Metadata, out: &mut Vec<u8>) -> usize {
     count
 }
 
-/// Adds a line of this type to the metadata, and returns whether the type is known.
+/// Adds the contents of a line of type `kind` to the metadata, and returns whether the type is
+/// known.
 pub fn decode(kind: &[u8], line: &Line<'_>, metadata: &mut Metadata) -> Result<bool, String> {
     let path = |key| {
         line.bytes(key)
@@ -116,10 +118,11 @@ pub fn decode(kind: &[u8], line: &Line<'_>, metadata: &mut Metadata) -> Result<b
     Ok(true)
 }
 
-/// Checks the path of a `file` line. `throng replay` serves these files as part of `/proc`, so a path must
-/// not lie in a task's directory, `self` or `thread-self`.
+/// Checks the path of a `file` line. `throng replay` serves these files as part of `/proc`, so a
+/// path must not lie in a task's directory, `self` or `thread-self`.
 fn file_path(value: Value<'_>) -> Result<String, String> {
     let path = value.text()?;
+    // A name that starts with a letter is not a PID, `.` or `..`.
     let is_plain = |name: &str| {
         name.starts_with(|c: char| c.is_ascii_alphabetic())
             && !name.ends_with("self")

@@ -7,14 +7,14 @@ use flate2::bufread::MultiGzDecoder;
 use crate::MAX_FILE_BYTES;
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
-/// Blank lines count too.
+/// The most lines that a file may have, including blank ones.
 const MAX_LINES: u32 = 1 << 24;
 
 const BUFFER_BYTES: usize = 1 << 16;
 const GZIP: &[u8] = b"\x1f\x8b";
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
-/// The magic numbers of other kinds of file, each with the message for it.
+/// The magic numbers of other kinds of file, each with the error message for such a file.
 const OTHER_KINDS: [(&[u8], &str); 6] = [
     (
         b"\xff\xfe",
@@ -39,6 +39,7 @@ const OTHER_KINDS: [(&[u8], &str); 6] = [
     (b"PK\x03\x04", "it is a zip archive (unpack it first)"),
 ];
 
+/// The error message for a file that is larger than [`MAX_FILE_BYTES`].
 pub fn too_large() -> String {
     format!(
         "a snapshot has at most {} GiB, unpacked",
@@ -46,12 +47,14 @@ pub fn too_large() -> String {
     )
 }
 
+/// A file that is being read a line at a time.
 pub struct Input<'a> {
     input: Box<dyn BufRead + 'a>,
     is_compressed: bool,
     line: Vec<u8>,
     /// The number of the current line, or of the line that could not be read.
     pub number: u32,
+    /// How many bytes have been read, after decompression.
     bytes: u64,
 }
 
@@ -122,6 +125,7 @@ impl<'a> Input<'a> {
             .trim_ascii_end()
     }
 
+    /// The current line, without any byte order mark or trailing whitespace.
     pub fn text(&self) -> Result<&str, String> {
         str::from_utf8(self.trimmed())
             .map_err(|error| format!("byte {} is not UTF-8", error.valid_up_to() + 1))

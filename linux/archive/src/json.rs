@@ -1,8 +1,9 @@
 //! Writing JSON, quickly and without loss.
 //!
-//! A task's name or command line can hold any bytes. Where they are not UTF-8, the string is followed
-//! by a member `KEY_hex` that has them exactly. All control characters are escaped, so the output is
-//! safe to show on a terminal.
+//! A task's name or command line can hold any bytes. Where they are not UTF-8, the string has
+//! U+FFFD in their place, and is followed by a second key, `KEY_hex`, whose value is all the
+//! original bytes in hexadecimal. All control characters are escaped, so the output is safe to show
+//! on a terminal.
 
 #![allow(missing_docs)]
 
@@ -11,7 +12,8 @@ use std::io::Write;
 /// Tools that keep numbers as doubles, such as jq, round integers that are larger than this.
 pub const MAX_EXACT: u64 = 1 << 53;
 
-/// An object whose members are being written. Keys need no escaping.
+/// A JSON object that is being written. Each method appends one key and its value. Keys are written
+/// as they are, so they must not need escaping.
 pub struct Object<'a> {
     out: &'a mut Vec<u8>,
     is_empty: bool,
@@ -87,18 +89,19 @@ impl Object<'_> {
         self
     }
 
-    pub fn flag(&mut self, key: &str, holds: bool) -> &mut Self {
-        drop(write!(self.key(key), "{holds}"));
+    pub fn flag(&mut self, key: &str, value: bool) -> &mut Self {
+        drop(write!(self.key(key), "{value}"));
         self
     }
 
-    pub fn flag_or_null(&mut self, key: &str, holds: Option<bool>) -> &mut Self {
-        match holds {
-            Some(holds) => self.flag(key, holds),
+    pub fn flag_or_null(&mut self, key: &str, value: Option<bool>) -> &mut Self {
+        match value {
+            Some(value) => self.flag(key, value),
             None => self.null(key),
         }
     }
 
+    /// Writes a string, and `KEY_hex` too if the text is not UTF-8.
     pub fn text(&mut self, key: &str, text: impl AsRef<[u8]>) -> &mut Self {
         push_text(key, text.as_ref(), self.key(key));
         self
@@ -116,7 +119,7 @@ impl Object<'_> {
         self
     }
 
-    /// An array with an object for each item.
+    /// Writes an array with an object for each item.
     pub fn objects<T>(
         &mut self,
         key: &str,
@@ -163,7 +166,7 @@ impl Object<'_> {
 /// escaped too, although JSON does not require it.
 #[inline]
 pub fn push_text(key: &str, text: &[u8], out: &mut Vec<u8>) {
-    let mut is_whole = true;
+    let mut is_utf8 = true;
     out.push(b'"');
     for chunk in text.utf8_chunks() {
         for character in chunk.valid().chars() {
@@ -177,11 +180,11 @@ pub fn push_text(key: &str, text: &[u8], out: &mut Vec<u8>) {
         }
         for _ in chunk.invalid() {
             out.extend_from_slice("\u{fffd}".as_bytes());
-            is_whole = false;
+            is_utf8 = false;
         }
     }
     out.push(b'"');
-    if !is_whole {
+    if !is_utf8 {
         drop(write!(out, ",\"{key}_hex\":"));
         push_hexadecimal(text, out);
     }

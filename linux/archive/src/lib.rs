@@ -35,20 +35,25 @@
 //!
 //! # The format
 //!
-//! A file is JSON Lines, plain or compressed with gzip. throng's `docs/snapshots.md` lists the keys.
+//! A file is JSON Lines, plain or compressed with gzip. throng's `docs/snapshots.md` lists the
+//! keys.
 //!
 //! | Lines, by their `"type"` | Hold | Module |
 //! |---|---|---|
 //! | `header` | the format's version, the host, and the names of users and terminals | `header` |
 //! | `task` | one thread; a process's main thread also has what belongs to the whole process | `members` |
 //! | `file`, `cgroup`, `stuck`, `interval`, `busy` | files of `/proc`, cgroup limits, threads in state D, CPU usage | `host_lines` |
-//! | `end` | how many lines came before, so that a truncated file is noticed | `read`, `write` |
+//! | `end` | the numbers of task lines and of host lines (the row above), so that a truncated file is noticed | `read`, `write` |
 //!
-//! Each of the first three modules both encodes and decodes its lines. `input` splits a file into
-//! lines, and `line` a line into keys and values.
+//! The modules `header`, `members` and `host_lines` each both encode and decode their lines.
+//! `input` splits a file into lines, and `line` splits a line into keys and values.
 //!
-//! Every release reads every earlier version. Readers skip keys and types of line that they do not
-//! know, so those can be added without a new version.
+//! A [`Snapshot`](throng_scan::Snapshot) is a list of *records*. For a process of several threads
+//! it has a record of the whole process, and then one of each thread. In a file, the process and
+//! its main thread share one line.
+//!
+//! Every release reads every earlier version of the format. Readers skip keys and types of line
+//! that they do not know, so keys and types can be added without a new version.
 
 #![forbid(unsafe_code)]
 
@@ -57,7 +62,7 @@ mod file;
 mod header;
 mod host_lines;
 mod input;
-// The `throng` binary writes its `--json` output with it. It is not part of the API.
+// The `throng` binary writes its `--json` output with this module, which is not part of the API.
 #[doc(hidden)]
 pub mod json;
 mod line;

@@ -1,5 +1,5 @@
-//! Parsing one line into keys and values. A value is checked to be valid JSON, but is not decoded until
-//! it is asked for, so the values of unknown keys take no memory.
+//! Parsing one line into keys and values. A value is checked to be valid JSON, but is not decoded
+//! until it is asked for, so the values of unknown keys take no memory.
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
@@ -11,9 +11,9 @@ use serde_json::value::RawValue;
 
 use crate::json::MAX_EXACT;
 
-/// The most members of an object, or items of an array.
+/// The most keys that an object may have, or items that an array may have.
 const MAX_ITEMS: usize = 1 << 20;
-/// The longest part of a value that a message shows.
+/// The most characters of a key or value that an error message quotes.
 const MAX_SHOWN: usize = 40;
 
 /// A JSON object: a whole line, or an object within one.
@@ -24,6 +24,7 @@ pub struct Line<'a> {
     key_filter: u128,
 }
 
+/// One key of an object, with its value as JSON text.
 struct Member<'a> {
     key: Cow<'a, str>,
     json: &'a str,
@@ -31,19 +32,21 @@ struct Member<'a> {
     bytes: OnceCell<Vec<u8>>,
 }
 
-/// A value, with the key that messages name it by.
+/// A value that has not been decoded, with its key for use in error messages.
 #[derive(Clone, Copy)]
 pub struct Value<'a> {
     key: &'a str,
     json: &'a str,
 }
 
+/// The key's bit in `Line::key_filter`.
 #[inline(always)]
 fn key_bit(key: &str) -> u128 {
     let mix = |hash: u32, byte: u8| hash.wrapping_mul(37).wrapping_add(byte.into());
     1 << (key.bytes().fold(0, mix) % 127)
 }
 
+/// The contents of a JSON string, unescaped, or `None` if `json` is not a valid string.
 fn unquoted(json: &str) -> Option<Cow<'_, str>> {
     let inside = json.strip_prefix('"')?.strip_suffix('"')?;
     if inside.contains('\\') {
@@ -113,7 +116,7 @@ impl<'a> Line<'a> {
         self.member(key).map(Member::value)
     }
 
-    /// A string's bytes.
+    /// The bytes of the string under `key`, or those of `KEY_hex` if the line has that key.
     pub fn bytes(&self, key: &str) -> Result<&[u8], String> {
         self.decoded(key, |value| {
             Ok(match value.text()? {
@@ -123,7 +126,7 @@ impl<'a> Line<'a> {
         })
     }
 
-    /// The bytes that `decode` makes of a value, or those of `KEY_hex` if the line has that member.
+    /// The bytes that `decode` makes of a value, or those of `KEY_hex` if the line has that key.
     pub fn decoded<'s>(
         &'s self,
         key: &str,
@@ -160,7 +163,7 @@ impl<'a> Value<'a> {
         self.key
     }
 
-    /// The message for a value that is not `what` it should be.
+    /// The error message for a wrong value. `what` describes a right one.
     #[cold]
     pub fn expected(self, what: impl fmt::Display) -> String {
         let shown = |text: &str| -> String {
@@ -178,7 +181,8 @@ impl<'a> Value<'a> {
         (self.json != "null").then_some(self)
     }
 
-    /// An integer, in any form that a JSON tool may have rewritten it to: `7`, `7.0`, `7e0` or `"7"`.
+    /// An integer, in any form that a JSON tool may have rewritten it to: `7`, `7.0`, `7e0` or
+    /// `"7"`.
     #[inline]
     pub fn number<T: TryFrom<i128>>(self) -> Result<T, String> {
         let number = self
@@ -192,6 +196,7 @@ impl<'a> Value<'a> {
             .ok_or_else(|| self.expected("a whole number in its range"))
     }
 
+    /// An integer that is negative, quoted, or written with a fraction or an exponent.
     fn unusual_number(self) -> Option<i128> {
         if let Some(text) = unquoted(self.json) {
             return text.parse().ok();
@@ -200,7 +205,7 @@ impl<'a> Value<'a> {
         (number.fract() == 0.0 && number.abs() <= MAX_EXACT as f64).then_some(number as i128)
     }
 
-    /// A number that is not negative.
+    /// A number from 0 to 1e12, which may have a fraction.
     pub fn decimal(self) -> Result<f64, String> {
         let number = self
             .json
@@ -237,8 +242,9 @@ impl<'a> Value<'a> {
         bytes.ok_or_else(|| self.expected("pairs of hexadecimal digits"))
     }
 
-    /// Decodes a `KEY_hex` member, given the text of `KEY`. If the two disagree, someone has edited `KEY`,
-    /// perhaps to remove a secret, and it is an error to bring the old bytes back.
+    /// Decodes the value of `KEY_hex`. `shown` is the text of `KEY`. If the two disagree, someone
+    /// has edited `KEY`, perhaps to remove a secret. This then fails, rather than bring the old
+    /// bytes back.
     pub fn exact_bytes(self, shown: &[u8]) -> Result<Vec<u8>, String> {
         let readable =
             |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(['\u{fffd}', '\0'], "");
@@ -258,7 +264,7 @@ impl<'a> Value<'a> {
             .json
             .strip_prefix('[')
             .ok_or_else(|| self.expected("an array"))?;
-        // It is known to be JSON, so only the closing bracket fails to be an item.
+        // The text is known to be valid JSON, so parsing an item fails only at the closing bracket.
         loop {
             let mut items = serde_json::Deserializer::from_str(rest).into_iter::<&RawValue>();
             let Some(Ok(item)) = items.next() else {
@@ -268,11 +274,12 @@ impl<'a> Value<'a> {
                 json: item.get(),
                 ..self
             })?;
+            // Skip the item, and the comma or bracket after it.
             rest = &rest[items.byte_offset()..].trim_start()[1..];
         }
     }
 
-    /// What `read` makes of each item of an array.
+    /// Decodes each item of an array with `read`.
     pub fn items<T>(self, read: impl Fn(Self) -> Result<T, String>) -> Result<Vec<T>, String> {
         let mut all = Vec::new();
         self.each(|item| {

@@ -1,5 +1,9 @@
 //! Writing and reading the members of a `Task` as the keys of its line.
 //!
+//! A *member* is a struct field of `Task`, such as `cpu.user`. A *field* is one flag of `Fields`,
+//! which stands for one or more members that are read together. A *codec* is a way to write a
+//! member in JSON.
+//!
 //! The keys, their order and their codecs come from the table of fields in `throng-procfs`. A line
 //! has either all the keys of a field or none of them.
 
@@ -18,9 +22,9 @@ trait Codec<'a, T> {
     fn decode(line: &'a Line<'_>, key: &str) -> Result<T, String>;
 }
 
-/// A number, or `null` for none.
+/// A number, or `null` for `None`. A number above 2^53 is written as a string of digits.
 struct Number;
-/// A number, or `null` for no limit.
+/// A number, or `null` for no limit (`u64::MAX`).
 struct Limit;
 /// Sixteen hexadecimal digits.
 struct Hex;
@@ -32,7 +36,7 @@ struct Text;
 struct Name;
 /// An array of numbers, for a member that is decimal numbers separated by spaces.
 struct Numbers;
-/// An array of strings, for a member that is strings each ended by a NUL.
+/// An array of strings, for a member that holds NUL-terminated strings, as a command line does.
 struct Strings;
 
 macro_rules! numbers {
@@ -129,7 +133,8 @@ impl<'a> Codec<'a, &'a [u8]> for Text {
 
 impl<'a> Codec<'a, &'a [u8]> for Name {
     fn encode(object: &mut Object<'_>, key: &str, member: &[u8]) {
-        // Only a name from a copied procfs can be too long, or hold a NUL.
+        // The kernel never gives a name that is too long or holds a NUL, but a scan of an ordinary
+        // directory that imitates `/proc` can.
         let name = member.split(|&byte| byte == 0).next().unwrap_or_default();
         object.text(key, &name[..name.len().min(MAX_NAME_BYTES)]);
     }
@@ -169,6 +174,7 @@ impl<'a> Codec<'a, &'a [u8]> for Strings {
                 String::from_utf8_lossy(string.strip_suffix(b"\0").unwrap_or(string))
             }),
         );
+        // The array alone cannot show a missing final NUL, or bytes that are not UTF-8.
         if member.last().is_some_and(|&last| last != 0) || str::from_utf8(member).is_err() {
             object.hexadecimal(&format!("{key}_hex"), member);
         }
@@ -203,6 +209,8 @@ macro_rules! compared_by_value {
 }
 compared_by_value!(u32, i32, u64, Pid, Tid, Ticks, Device, State);
 
+// `for_each_field!` calls this with every field, its members, and each saved member's key and
+// codec.
 macro_rules! members {
     ($($field:ident: $($($member:ident).+ $(=> $key:literal as $codec:ident)?),+;)*) => {
         /// Each field with its keys, in the order in which they are written.
@@ -232,7 +240,8 @@ macro_rules! members {
             Ok(())
         }
 
-        /// Those of `fields` that `task` has, less the saved ones that are equal in `template`.
+        /// The fields, among `fields`, that `task` has and that differ from `template`'s or are
+        /// missing there. A field that is never saved always counts as differing.
         pub fn differing(task: &Task<'_>, template: &Task<'_>, fields: Fields) -> Fields {
             let mut fields = fields & task.fields;
             let common = (fields & template.fields) - NEVER_SAVED;

@@ -10,11 +10,12 @@ use throng_scan::{Cgroups, DataSource, Device, Host, Pid, ProcDir, Subject, Task
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Metadata {
-    /// The host's clocks and sizes at the end of the scan.
+    /// The host's boot time, uptime, memory size and `pid_max`, at the end of the scan.
     pub host: Host,
     /// The host's name.
     pub host_name: Vec<u8>,
-    /// The CPU architecture, as [`std::env::consts::ARCH`] names it. System call numbers depend on it.
+    /// The CPU architecture, as [`std::env::consts::ARCH`] names it. System call numbers depend on
+    /// it.
     pub architecture: String,
     /// How far the host's time zone is east of UTC, in seconds.
     pub utc_offset: i32,
@@ -30,8 +31,9 @@ pub struct Metadata {
     pub has_arguments: bool,
     /// Whether the proportional and unique set sizes (PSS and USS) were saved.
     pub has_proportional_sizes: bool,
-    /// Whether the fields that each take a further file of `/proc`, such as `cgroup` and `io`, were
-    /// read for every thread. If not, they were read for main threads and threads in state D.
+    /// Whether the fields that each need another file in `/proc/PID` to be read, such as `cgroup`
+    /// and `io`, were read for every thread. If not, they were read only for main threads and
+    /// threads in state D.
     pub has_thread_details: bool,
     /// The names of the user IDs that occur in the file.
     pub users: BTreeMap<u32, Vec<u8>>,
@@ -39,18 +41,21 @@ pub struct Metadata {
     pub groups: BTreeMap<u32, Vec<u8>>,
     /// The tasks' terminals, each with its path within `/dev`.
     pub terminals: BTreeMap<Device, String>,
-    /// Ranges of CPU numbers, each after the number of its NUMA node.
+    /// Pairs of a NUMA node's number and a range of its CPUs' numbers.
     pub numa_nodes: Vec<(u32, RangeInclusive<u32>)>,
-    /// The processes that blocked a read of their `/proc` files, so that their records lack fields.
+    /// The processes for which a read of a file in `/proc/PID` hung, so that their records lack
+    /// fields.
     pub blocked: Vec<Pid>,
     /// System-wide files, by their paths within `/proc`.
     pub files: BTreeMap<String, Vec<u8>>,
     /// The cgroups that limit the number of tasks.
     pub cgroups: Cgroups,
     /// The threads that were in uninterruptible sleep (state D) both in the scan and
-    /// [`stuck_delay`](Self::stuck_delay) later. Each has whether it ran in between, if that is known.
+    /// [`stuck_delay`](Self::stuck_delay) later. Each TID maps to whether the thread ran in
+    /// between, if that is known.
     pub stuck: BTreeMap<Tid, Option<bool>>,
-    /// The time between the two samples behind [`stuck`](Self::stuck).
+    /// The time between the two checks of the threads in state D that [`stuck`](Self::stuck) comes
+    /// from.
     pub stuck_delay: Duration,
     /// CPU usage, if `throng snapshot --delay` measured it.
     pub interval: Option<Interval>,
@@ -62,15 +67,16 @@ pub struct Metadata {
 pub struct Interval {
     /// How long it lasted.
     pub length: Duration,
-    /// `/proc/stat` at its end.
+    /// The contents of `/proc/stat` at the end of the interval.
     pub stat: Vec<u8>,
-    /// The %CPU of each process (with no TID) and thread that used any. 100 is one whole CPU.
+    /// The %CPU of each process and thread that used any CPU time, by PID and TID. The TID is
+    /// `None` for a whole process. 100 is one whole CPU.
     pub percents: BTreeMap<(Pid, Option<Tid>), f32>,
 }
 
 impl Metadata {
-    /// Metadata with this machine's architecture and page size, that lets command lines be saved.
-    /// All else is empty, zero or false.
+    /// Makes metadata with this machine's architecture and page size, and with `has_arguments`
+    /// true. All else is empty, zero or false.
     pub fn new(host: Host) -> Self {
         Self {
             host,

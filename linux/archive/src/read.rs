@@ -9,7 +9,8 @@ use crate::{Metadata, cycles, header, host_lines, members};
 
 /// Linux's `PID_MAX_LIMIT`.
 const MAX_TASKS: usize = 1 << 22;
-/// A task can have two `busy` lines: one as a thread, and one as a process.
+/// The most host lines (see `host_lines`). A task can have two `busy` lines, which give its %CPU:
+/// one as a thread, and one as a process.
 const MAX_HOST_LINES: usize = 2 * MAX_TASKS;
 
 /// A line's number, and what is wrong there.
@@ -37,25 +38,28 @@ struct TaskLine {
     parent: Pid,
 }
 
-/// The closing line: its number, and the counts that it gives.
+/// The closing line, of type `end`: its line number, and the counts that it gives.
 struct End {
     line: u32,
     tasks: usize,
     host_lines: usize,
 }
 
+/// What has been read from a file so far.
 struct Parser {
     metadata: Metadata,
     tasks: Builder,
     task_lines: Vec<TaskLine>,
     host_lines: usize,
-    /// The first line of a type that is not known.
+    /// The number of the first line whose type is not known.
     first_unknown: Option<u32>,
+    /// Whether any task's line has had a command line.
     has_arguments: bool,
     end: Option<End>,
 }
 
-/// Parses the current line. If it is no JSON object, the message says what probably happened to the file.
+/// Parses the current line. If it is not a JSON object, the error message says what probably
+/// happened to the file.
 fn object<'a>(input: &'a Input<'_>) -> Result<Line<'a>, String> {
     const TRUNCATED: &str = "the file is cut short here";
     let text = input.text().map_err(|cause| {
@@ -96,10 +100,10 @@ impl Parser {
         if !input.advance()? {
             return Err("the file is empty".into());
         }
-        let is_text = input
+        let starts_like_json = input
             .text()
             .is_ok_and(|text| text.trim_start().starts_with(['{', '[']));
-        let metadata = if is_text {
+        let metadata = if starts_like_json {
             header::decode(&object(input)?)?
         } else {
             return Err(header::NOT_A_HEADER.into());
@@ -156,6 +160,9 @@ impl Parser {
                 .ok_or_else(|| value.expected("a process ID"))
         };
         let inner = |key| line.has(key).then(|| line.get(key)?.object()).transpose();
+        // Only a main thread's line has these nested objects. `own` holds the main thread's values
+        // where they differ from the whole process's. `others` holds the values that the other
+        // threads share, if the main thread has exited.
         let (own, others) = (inner("own")?, inner("others")?);
         let mut task = Task::default();
         (task.pid, task.tid) = (Pid(id("pid")?), Tid(id("tid")?));
@@ -173,6 +180,7 @@ impl Parser {
 
         if task.tid.0 != task.pid.0 {
             task.subject = Subject::Thread;
+            // `place` is the thread's position within its process, where the main thread is 0.
             self.tasks.push(&task, line.get("place")?.number()?);
             return Ok(());
         }
@@ -230,6 +238,7 @@ impl Parser {
                 .ok()
                 .map(|index| &all[index])
         };
+        // A PID must not also be the TID of a thread of another process.
         for process in all.chunk_by(|a, b| a.pid == b.pid) {
             let TaskLine { pid, line, .. } = process[0];
             if let Some(other) = find(pid).filter(|leader| leader.pid != pid) {
@@ -249,11 +258,11 @@ impl Parser {
             .collect();
         processes.sort_by_key(|task| task.pid);
         processes.dedup_by_key(|task| task.pid);
-        let links: Vec<_> = processes
+        let parents: Vec<_> = processes
             .iter()
             .map(|task| (task.pid, task.parent))
             .collect();
-        if let Some(&pid) = cycles::find(&links).first() {
+        if let Some(&pid) = cycles::find(&parents).first() {
             let line = processes[processes.partition_point(|task| task.pid < pid)].line;
             return Err((
                 line,

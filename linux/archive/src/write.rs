@@ -22,7 +22,8 @@ pub const MAX_FILE_BYTES: u64 = 2 << 30;
 pub enum Compression {
     /// Plain JSON Lines.
     None,
-    /// gzip. Each batch of lines is a gzip member of its own, so that several cores can compress.
+    /// gzip. Each batch of lines is compressed separately, as one member of a multi-member gzip
+    /// file, so that several cores can compress.
     Gzip,
 }
 
@@ -38,30 +39,32 @@ impl Compression {
     }
 }
 
-/// What will go on a task's line. Records are named by their indices in the snapshot.
+/// What will go on a task's line. Each record is given by its index in the snapshot.
 #[derive(Clone, Copy)]
 struct LinePlan {
     pid: Pid,
     tid: Tid,
     parent: Pid,
+    /// The record that the line describes. For a main thread, it is that of the whole process.
     record: u32,
-    /// For a process of several threads, the record of its main thread. What differs there from the
-    /// process's record goes under the key `own`.
+    /// For a process of several threads, the record of its main thread. Its values that differ from
+    /// the process's go under the key `own`.
     own: Option<u32>,
-    /// The record whose [`INHERITED`] fields the other threads' lines need not repeat: the process's,
-    /// or if the main thread has exited, that of the first other thread. What differs there from the
-    /// process's record goes under the key `others`.
+    /// The record that supplies defaults for the threads other than the main one: their lines leave
+    /// out each [`INHERITED`] field that has the same value as here. It is the process's record or,
+    /// if the main thread has exited, that of the next thread. Its values that differ from the
+    /// process's go under the key `others`.
     template: Option<u32>,
-    /// Its position among its process's threads. The main thread's is 0.
+    /// The thread's position among its process's threads. The main thread's is 0.
     place: u32,
 }
 
 /// Writes a snapshot file to `out`, and returns its size before compression. A file that is larger
 /// than [`MAX_FILE_BYTES`] is written whole, but cannot be read back.
 ///
-/// `tasks` should come from a scan with [`Scope::ProcessesAndThreads`](throng_scan::Scope). A record
-/// is left out unless it has the fields `NAME`, `STATE`, `PARENT` and `CREDENTIALS`: a task that
-/// exits during the scan can lack them. Environments are never written.
+/// `tasks` should come from a scan with [`Scope::ProcessesAndThreads`](throng_scan::Scope). A
+/// record is left out unless it has the fields `NAME`, `STATE`, `PARENT` and `CREDENTIALS`: a task
+/// that exits during the scan can lack them. Environments are never written.
 ///
 /// # Errors
 /// `out` fails, or no record has those four fields, which is [`io::ErrorKind::InvalidInput`].
@@ -147,18 +150,20 @@ pub fn write(
     Ok(bytes.into_inner())
 }
 
+/// Writes the line of a thread other than the main one, without what it inherits from `template`.
 fn encode_thread(
     task: &Task<'_>,
     template: Option<&Task<'_>>,
     fields: Fields,
     object: &mut Object<'_>,
 ) {
-    let own = template.map_or(fields, |template| {
+    let written = template.map_or(fields, |template| {
         (fields - INHERITED) | members::differing(task, template, fields & INHERITED)
     });
-    members::encode(task, own, object);
+    members::encode(task, written, object);
 }
 
+/// Writes the line that a process shares with its main thread, whose record is `leader`.
 fn encode_process(
     task: &Task<'_>,
     leader: Option<Task<'_>>,
@@ -180,6 +185,7 @@ fn encode_process(
     }
 }
 
+/// Decides which records go on each task's line.
 fn plans(tasks: &Snapshot) -> Vec<LinePlan> {
     let mut plans: Vec<LinePlan> = Vec::with_capacity(tasks.len());
     let mut leader_has_exited = false;
@@ -212,8 +218,11 @@ fn plans(tasks: &Snapshot) -> Vec<LinePlan> {
                     ..plan
                 });
             }
+            // The main thread's record shares its process's line.
             (_, Some(leader)) if leader.tid == tid => leader.own = Some(record),
+            // A main thread whose process's record was left out is left out too.
             _ if tid.0 == pid.0 => {}
+            // Any other thread gets the next place in its process.
             (_, Some(last)) => {
                 if last.place == 0 && leader_has_exited {
                     last.template = Some(record);
@@ -225,15 +234,16 @@ fn plans(tasks: &Snapshot) -> Vec<LinePlan> {
                     ..plan
                 });
             }
+            // The first thread of a process that has no record of its own.
             (_, None) => plans.push(plan),
         }
     }
     plans
 }
 
-/// Removes what a reader would refuse. An ID that is reused during a scan can be seen twice: then the
-/// thread is dropped, and the process kept. It can also make a process its own ancestor: then one
-/// process of the cycle gets the parent 0.
+/// Fixes two conflicts that would make a reader reject the file. An ID that is reused during a scan
+/// can be seen twice: then the thread is dropped, and the process kept. A reused ID can also make a
+/// process its own ancestor: then one process of the cycle gets the parent 0.
 fn without_conflicts(mut plans: Vec<LinePlan>) -> Vec<LinePlan> {
     let processes = || {
         plans

@@ -7,7 +7,8 @@ use throng_archive::{Compression, Metadata, SnapshotFile};
 use throng_scan::table::SAVED_ALWAYS;
 use throng_scan::{ContextSwitches, Fields, Pid, Scan, Scope, Snapshot};
 
-/// Scans this process while it has a second thread. Returns that, and the same read from a file.
+/// Scans this process while it has a second thread. Returns the snapshot, and a copy that has been
+/// written to a file and read back.
 fn live_and_saved(fields: Fields) -> [Snapshot; 2] {
     let (_finish, is_finished) = mpsc::channel::<()>();
     thread::spawn(move || is_finished.recv());

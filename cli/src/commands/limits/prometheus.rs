@@ -19,7 +19,7 @@ pub fn metrics(report: &Report) -> String {
             let scope = if limit.kind == Kind::Mappings {
                 String::new()
             } else {
-                label(&limit.scope)
+                label(&limit.applies_to)
             };
             let labels = format!("limit=\"{}\",scope=\"{scope}\"", limit.kind.name());
             let known = scopes.entry(limit.kind).or_default();

@@ -241,7 +241,7 @@ impl<'a> Criteria<'a> {
         if let Some(list) = filter.cgroup.clone() {
             self.add_rule(Fields::CGROUP, move |task| {
                 // The empty controller name selects the cgroup v2 hierarchy.
-                cgroup::path_under(task.cgroup, "")
+                cgroup::path_for_controller(task.cgroup, "")
                     .is_some_and(|own| items(&list).any(|path| path == own))
             });
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use throng_analysis::delta::{Delta, Sample};
 use throng_analysis::limits;
-use throng_analysis::stuck::{self, HungTasks};
+use throng_analysis::stuck::{self, StuckThreads};
 use throng_archive::{Interval, Metadata};
 use throng_scan::table::{SAVED_ALWAYS, SAVED_AS_DETAIL};
 use throng_scan::{DataSource, Fields, Scope, Snapshot, State, Subject, Task};
@@ -145,20 +145,20 @@ fn hung_tasks(
     origin: &Origin,
     tasks: &Snapshot,
     rechecks: &[Duration],
-) -> Result<HungTasks, Failure> {
+) -> Result<StuckThreads, Failure> {
     let waiters: Vec<_> = tasks
         .iter()
         .filter(|task| task.state == State::UNINTERRUPTIBLE)
         .collect();
-    let (start, mut hung) = (Instant::now(), HungTasks::new());
+    let (start, mut hung) = (Instant::now(), StuckThreads::new());
     for recheck in rechecks.iter().take_while(|_| !waiters.is_empty()) {
         std::thread::sleep(recheck.saturating_sub(start.elapsed()));
-        let again = stuck::sample(
+        let again = stuck::scan_uninterruptible(
             origin
                 .scan(stuck::FIRST_FIELDS)
                 .pids(waiters.iter().map(|task| task.pid)),
         )?;
-        hung = stuck::hung_tasks(waiters.iter().copied(), &again);
+        hung = stuck::still_uninterruptible(waiters.iter().copied(), &again);
         if hung.is_empty() {
             break;
         }

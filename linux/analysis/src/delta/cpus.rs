@@ -3,6 +3,7 @@
 /// The counters of one `cpu` line of `/proc/stat`.
 #[derive(Clone, Copy, Debug)]
 pub struct CpuTimes {
+    /// The CPU's number, or `None` for the line with the total of all CPUs.
     number: Option<u32>,
     ticks: [u64; CpuUsage::MODES.len()],
 }
@@ -22,7 +23,8 @@ impl CpuTimes {
     }
 }
 
-/// How one CPU, or all of them together, spent an interval. The default is all of them, idle.
+/// How one CPU, or all of them together, spent an interval. `Default` gives the total for all CPUs,
+/// 100% idle.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct CpuUsage {
@@ -33,13 +35,14 @@ pub struct CpuUsage {
 }
 
 impl CpuUsage {
-    /// The columns of `/proc/stat`, by their names in proc_stat(5). Guest time is part of the first two.
+    /// The columns of `/proc/stat`, by their names in proc_stat(5). Guest time is included in
+    /// `user` and `nice`.
     pub const MODES: [&'static str; 8] = [
         "user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal",
     ];
-    /// The index of `idle`.
+    /// The index of `idle` in [`MODES`](Self::MODES).
     pub const IDLE: usize = 3;
-    /// The index of `iowait`.
+    /// The index of `iowait` in [`MODES`](Self::MODES).
     pub const IO_WAIT: usize = 4;
 
     /// The usage of each CPU in `later`, in that order. A CPU counts as idle if `earlier` lacks it,
@@ -47,7 +50,8 @@ impl CpuUsage {
     pub fn between(earlier: &[CpuTimes], later: &[CpuTimes]) -> Vec<Self> {
         let usage = |(index, now): (usize, &CpuTimes)| {
             let is_same = |then: &&CpuTimes| then.number == now.number;
-            // It is at the same index, unless a CPU has gone offline or come online.
+            // A CPU is at the same index in both lists, unless a CPU has gone offline or come
+            // online.
             let then = (earlier.get(index).filter(is_same))
                 .or_else(|| earlier.iter().find(is_same))
                 .unwrap_or(now);

@@ -1,7 +1,8 @@
 //! What changed between two snapshots. Every rate over an interval is computed here.
 //!
-//! [`Delta::between`] compares two snapshots. A monitor that scans again and again need not keep
-//! whole snapshots: it reduces each to a [`Sample`] and pushes that onto a [`Series`].
+//! [`Delta::between`] compares two snapshots. A program like `top`, which scans again and again,
+//! need not keep whole snapshots: it reduces each to a [`Sample`] and pushes that onto a
+//! [`Series`].
 //!
 //! A task is identified by its TID and its start time, so a reused TID is never mistaken for the
 //! task that had it before.
@@ -23,8 +24,9 @@ pub use series::Series;
 /// The CPU usage of each task of a snapshot, since an earlier snapshot.
 ///
 /// %CPU is as `top` shows it: 100 is one whole CPU, and a process can reach 100 for each of its
-/// threads. A task that started during the interval is charged all its CPU time. One that is older,
-/// but missing from the earlier snapshot, is charged none. One that has exited is not listed.
+/// threads. A task that started during the interval is charged all its CPU time. A task that is
+/// older, but missing from the earlier snapshot, is charged none. A task that has exited is not
+/// listed.
 #[derive(Clone, Debug)]
 pub struct Delta {
     interval: Duration,
@@ -35,11 +37,11 @@ pub struct Delta {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
-    /// The second was not taken after the first.
+    /// The second snapshot was not taken after the first.
     NotLater,
-    /// The second's host booted after the first was taken.
+    /// The host of the second snapshot booted after the first was taken.
     Rebooted,
-    /// No task of one of them has [`Delta::FIELDS`].
+    /// In one of the snapshots, no task has [`Delta::FIELDS`].
     MissingFields,
 }
 
@@ -52,7 +54,8 @@ impl Delta {
     /// Compares two snapshots of one host, over the difference of their uptimes.
     ///
     /// # Errors
-    /// They are in the wrong order, are of different boots, or lack [`FIELDS`](Self::FIELDS).
+    /// The snapshots are in the wrong order, are of different boots, or lack
+    /// [`FIELDS`](Self::FIELDS).
     pub fn between(earlier: &Snapshot, later: &Snapshot) -> Result<Self, Error> {
         let (then, now) = (earlier.host(), later.host());
         if now
@@ -85,6 +88,7 @@ impl Delta {
         delta
     }
 
+    /// A delta in which every record's %CPU is NaN.
     fn unmeasured(records: usize) -> Self {
         Self {
             interval: Duration::ZERO,
@@ -92,7 +96,7 @@ impl Delta {
         }
     }
 
-    /// Fills in the tasks of `later`. Both lists are sorted by TID.
+    /// Sets the interval, and the %CPU of each task of `later`. Both lists are sorted by TID.
     fn measure(&mut self, earlier: &Counters, later: &Counters) {
         self.interval = later.time.since(earlier.time);
         let interval = self.interval.as_secs_f32() * Ticks::PER_SECOND as f32;
@@ -105,10 +109,12 @@ impl Delta {
             let ticks = match then {
                 Some(then) => now.cpu_time.0.saturating_sub(then.cpu_time.0),
                 None if now.started >= earlier.time.scan_began() => now.cpu_time.0,
-                // The earlier scan could not see it, so when it used its time is unknown.
+                // The task is older than the earlier scan, but missing from it, so its CPU time in
+                // this interval is unknown.
                 None => 0,
             };
-            // Times are whole ticks, so over a short interval the quotient can exceed what is possible.
+            // Times are whole ticks, so over a short interval the quotient can exceed 100% for each
+            // thread. Cap it there.
             let max_cpus = now.threads.max(then.map_or(1, |then| then.threads));
             self.cpu_percents[now.index as usize] = (ticks as f32 * 100.0
                 / interval.max(f32::MIN_POSITIVE))
@@ -122,7 +128,8 @@ impl Delta {
     }
 
     /// The %CPU of each record of the later snapshot, by its index. It is NaN where the earlier
-    /// snapshot gives nothing to compare with, as for a thread if that has only processes.
+    /// snapshot gives nothing to compare with, for example for a thread, if the earlier snapshot
+    /// lists only processes.
     pub fn cpu_percents(&self) -> &[f32] {
         &self.cpu_percents
     }
@@ -146,7 +153,8 @@ impl Delta {
     }
 }
 
-/// A snapshot lists threads unless it has processes of several threads, and no record of any thread.
+/// Infers the scope of the scan that took a snapshot. The scan included threads if there is a
+/// record of any thread, or if every process has only one.
 fn scope_of(snapshot: &Snapshot) -> Scope {
     let has_thread =
         (0..snapshot.len()).any(|index| snapshot.subject(index) == Some(Subject::Thread));

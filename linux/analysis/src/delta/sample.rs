@@ -4,12 +4,14 @@ use std::time::{Duration, Instant};
 
 use throng_scan::{Scope, Snapshot, State, Subject, Task, Ticks, Tid};
 
-/// A snapshot's counters, in 32 bytes a task, and how many of its tasks were in each state.
+/// What a [`Delta`](super::Delta) needs of a snapshot: each task's ID, start time and CPU time, in
+/// 32 bytes a task. It also counts the tasks in each state.
 #[derive(Clone, Debug)]
 pub struct Sample {
-    /// The snapshot's length.
+    /// How many records the snapshot has.
     pub(super) records: usize,
     pub(super) processes: Counters,
+    /// It is `None` if the scan had no threads.
     pub(super) threads: Option<Counters>,
     process_states: StateCounts,
     thread_states: StateCounts,
@@ -46,20 +48,21 @@ pub(super) struct TaskCounters {
     pub index: u32,
     pub started: Ticks,
     pub cpu_time: Ticks,
+    /// A process's number of threads, or 1 for a thread.
     pub threads: u32,
 }
 
 /// When a scan ran.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ScanTime {
-    /// The host's uptime at its end.
+    /// The host's uptime when the scan ended.
     pub uptime: Duration,
-    /// When it began and how long it took, if the caller timed it.
+    /// When the scan began and how long it took, if the caller timed it.
     pub timed: Option<(Instant, Duration)>,
 }
 
 impl Sample {
-    /// Reduces a snapshot that a scan with this scope took. It needs
+    /// Makes a sample from a snapshot. `scope` is that of the scan that took it. The snapshot needs
     /// [`Delta::FIELDS`](super::Delta::FIELDS), and for the counts of states `Fields::STATE`.
     pub fn new(snapshot: &Snapshot, scope: Scope) -> Self {
         let has_threads = scope != Scope::Processes;
@@ -95,9 +98,9 @@ impl Sample {
         }
     }
 
-    /// Says when the scan began and how long it took. The interval between two timed samples runs from
-    /// the middle of one scan to the middle of the other, which is more exact than their uptimes if
-    /// scans are slow.
+    /// Records when the scan began and how long it took. The interval between two timed samples
+    /// runs from the middle of one scan to the middle of the other, which is more exact than their
+    /// uptimes if scans are slow.
     pub fn timed(mut self, began: Instant, took: Duration) -> Self {
         for counters in std::iter::once(&mut self.processes).chain(&mut self.threads) {
             counters.time.timed = Some((began, took));
@@ -110,7 +113,8 @@ impl Sample {
         self.process_states
     }
 
-    /// The threads, by state. With [`Scope::Processes`] only their total is known, and the rest is 0.
+    /// The threads, by state. With [`Scope::Processes`] only their total is known, and the other
+    /// counts are 0.
     pub fn thread_states(&self) -> StateCounts {
         self.thread_states
     }
@@ -128,7 +132,7 @@ impl StateCounts {
         }
     }
 
-    /// Those that are not running, stopped or zombies. As in `top`, that includes state D.
+    /// How many tasks are not running, stopped or zombies. As in `top`, that includes state D.
     pub fn sleeping(&self) -> u32 {
         self.total
             .saturating_sub(self.running + self.stopped + self.zombie)
@@ -156,7 +160,8 @@ impl ScanTime {
         }
     }
 
-    /// The uptime before the scan, in the unit of tasks' start times.
+    /// The uptime when the scan began, or when it ended if it was not timed. It is in ticks, as
+    /// tasks' start times are.
     pub fn scan_began(self) -> Ticks {
         let took = self.timed.map_or(Duration::ZERO, |(_, took)| took);
         let uptime = self.uptime.saturating_sub(took);

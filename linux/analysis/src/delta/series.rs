@@ -1,4 +1,4 @@
-//! One delta after another, for a monitor that keeps scanning.
+//! One delta after another, for a program like `top` that keeps scanning.
 
 use std::time::Duration;
 
@@ -7,9 +7,10 @@ use super::{Delta, Sample};
 
 /// Compares each sample with an earlier one.
 ///
-/// That is normally the last. But CPU times are counted in ticks of 10 ms, so %CPU over a very short
-/// interval is mostly noise. A sample that comes early, as when a user presses a key to refresh, is
-/// compared with the one before the last, and is not kept.
+/// The earlier one is normally the previous sample. But CPU times are counted in ticks of 10 ms, so
+/// %CPU over a very short interval is mostly noise. So once two samples have been kept, a sample
+/// that comes early, as when a user presses a key to refresh, is compared with the older of the
+/// two, and is not kept.
 #[derive(Clone, Debug)]
 pub struct Series {
     min_interval: Duration,
@@ -25,7 +26,8 @@ struct History {
 }
 
 impl Series {
-    /// A sample is early if it comes less than `min_interval` after the last that was kept.
+    /// Makes an empty series. A sample is early if it comes less than `min_interval` after the last
+    /// sample that was kept.
     pub fn new(min_interval: Duration) -> Self {
         Self {
             min_interval,
@@ -34,12 +36,14 @@ impl Series {
         }
     }
 
-    /// Whether the next delta will have %CPU for processes: it has NaN after the first sample.
+    /// Whether the next delta will have %CPU for processes. It is false until the first
+    /// [`push`](Self::push), whose delta is all NaN.
     pub fn has_processes(&self) -> bool {
         self.processes.newer.is_some()
     }
 
-    /// Whether the next delta can have %CPU for threads, which takes two samples in a row with threads.
+    /// Whether the next delta can have %CPU for threads. It is true if the last sample had threads,
+    /// and the next sample must have them too.
     pub fn has_threads(&self) -> bool {
         self.threads.newer.is_some()
     }
@@ -49,7 +53,8 @@ impl Series {
         let mut delta = Delta::unmeasured(sample.records);
         match sample.threads {
             Some(threads) => self.threads.push(threads, self.min_interval, &mut delta),
-            // Threads and processes must be measured over the same interval.
+            // This sample has no threads. Forget the older ones, or the next delta would span a
+            // longer interval for threads than for processes.
             None => self.threads = History::default(),
         }
         self.processes
@@ -78,7 +83,8 @@ mod tests {
     use super::super::sample::{ScanTime, TaskCounters};
     use super::*;
 
-    /// Each sample is its time in ticks, and one task's start time and CPU time. Returns the last %CPU.
+    /// Each sample is its time in ticks, and one task's start time and CPU time. Returns the last
+    /// %CPU.
     fn last_percent(samples: &[(u64, u64, u64)]) -> f32 {
         let (mut history, mut delta) = (History::default(), Delta::unmeasured(1));
         for &(time, started, used) in samples {

@@ -3,6 +3,9 @@
 //! The threads that a leak has made are still there, and their start times say when it made them.
 //! So one snapshot is enough to give a group's rate of new threads and its history. Later snapshots
 //! confirm that it really grows.
+//!
+//! To group by name, each name is reduced to a *pattern*, which has a wildcard for each number:
+//! `pool-9-thread-1` becomes `pool-*-thread-*`.
 
 mod names;
 
@@ -17,18 +20,20 @@ use names::{NUMBER, Radix};
 /// How many points a group's history has.
 pub const HISTORY_POINTS: usize = 8;
 /// A smaller group is not called growing, whatever its rate.
-const MIN_GROWING: usize = 20;
-/// A group that is younger than this is a single burst of threads, and has no rate yet.
+const MIN_GROWING_THREADS: usize = 20;
+/// In ticks. A group whose threads are younger than this, apart from the oldest tenth, is a single
+/// burst of threads, and has no rate yet.
 const MIN_AGE: u64 = Ticks::PER_SECOND;
-/// Each pattern is compared with at most this many of its process's largest, which keeps merging linear.
+/// When patterns are merged, each is compared with only this many of its process's patterns: those
+/// with the most threads. That keeps the cost linear.
 const MAX_CANDIDATES: usize = 32;
 
 /// What threads are grouped by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum By {
-    /// Their names, with numbers ignored, within each process. Single-threaded processes are grouped
-    /// with each other.
+    /// Their names, with numbers ignored, within each process. Single-threaded processes are
+    /// grouped with each other.
     Name,
     /// Their effective users.
     User,
@@ -52,7 +57,8 @@ impl By {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Key {
-    /// A process, or `None` for single-threaded processes, and a name with a NUL for each number in it.
+    /// The threads' process, or `None` for single-threaded processes, and their pattern, in which
+    /// the wildcard is a NUL.
     Name(Option<Pid>, Vec<u8>),
     /// An effective user ID.
     User(u32),
@@ -64,29 +70,34 @@ pub enum Key {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Group {
-    /// What they have in common.
+    /// What its threads have in common.
     pub key: Key,
+    /// The digits that its pattern's wildcards match.
     radix: Radix,
     /// The key as text: a name, a pattern such as `pool-*-thread-*`, a user ID or a cgroup's path.
     pub label: Vec<u8>,
     /// The name of the process that [`pid`](Self::pid) gives, or else empty.
     pub process: Vec<u8>,
-    /// Whether the kernel may have truncated some of their names.
+    /// Whether the kernel may have truncated some of its threads' names.
     pub is_truncated: bool,
     /// How many threads it has.
     pub count: usize,
-    /// How many processes they belong to.
+    /// How many processes its threads belong to.
     pub processes: usize,
-    /// The sum of their %CPU.
+    /// The sum of its threads' %CPU.
     pub cpu_percent: f32,
-    /// The sum of those processes' RSS. It is `None` for a group within one process.
+    /// The total RSS of the processes that its threads belong to. It is `None` if
+    /// [`pid`](Self::pid) is `Some`, since the group then shares its process's memory with other
+    /// groups.
     pub resident_kib: Option<u64>,
     /// The change in `count` since the [`Grouper`]'s first snapshot.
     pub growth: i64,
-    /// How many of its threads started each minute, over the second half of the group's life.
+    /// How many of its threads started per minute, over the last T/2, where T is the age of its
+    /// oldest thread once the oldest tenth is left out. Threads that have exited are not counted.
     pub new_per_minute: f64,
-    /// How many of today's threads existed at equal steps in time, from the start of its process or
-    /// its oldest thread until now.
+    /// For each of [`HISTORY_POINTS`] evenly spaced times, how many of the group's present threads
+    /// had already started. The times span from the start of its oldest thread, or of its process
+    /// if [`pid`](Self::pid) is `Some`, and the last is the time of the snapshot.
     pub history: [usize; HISTORY_POINTS],
     /// Whether it looks like a leak: it is large, and has grown steadily until now.
     pub is_growing: bool,
@@ -107,13 +118,13 @@ impl Group {
             Key::User(user) => task.user.effective == *user,
             Key::Cgroup(path) => cgroup_path(task) == path,
             Key::Name(pid, pattern) => {
-                let folds_to_pattern = || {
+                let has_same_pattern = || {
                     let mut own = Vec::new();
-                    names::fold(task.name, &mut own);
+                    names::to_pattern(task.name, &mut own);
                     own == *pattern
                 };
                 pid.map_or(task.threads <= 1, |pid| pid == task.pid)
-                    && (names::matches(task.name, pattern, self.radix) || folds_to_pattern())
+                    && (names::matches(task.name, pattern, self.radix) || has_same_pattern())
             }
         }
     }
@@ -127,21 +138,23 @@ fn cgroup_path<'a>(task: &Task<'a>) -> &'a [u8] {
 /// The threads with one key, while they are being counted.
 #[derive(Default)]
 struct Members<'a> {
-    /// In ticks.
+    /// Each thread's age, in ticks.
     ages: Vec<u64>,
-    /// One of their names, and whether any differs from it.
+    /// The name of one of the threads, which stands for them all when patterns are merged.
     name: &'a [u8],
+    /// Whether any thread has a name other than `name`.
     has_other_names: bool,
     /// The digits that the numbers in their names use.
     radix: Radix,
     is_truncated: bool,
-    /// The name and the age of the first one's process.
+    /// The name and age of the process of the group's first thread.
     process: (&'a [u8], u64),
+    /// The process of the thread that was counted last, so that each process is counted once.
     last_pid: Option<Pid>,
     processes: usize,
-    percent: f32,
+    cpu_percent: f32,
     resident_kib: u64,
-    /// How many there were at first.
+    /// How many threads had this key in the [`Grouper`]'s first snapshot.
     first_count: usize,
 }
 
@@ -152,17 +165,18 @@ impl<'a> Members<'a> {
         self.radix = self.radix.max(other.radix);
         self.is_truncated |= other.is_truncated;
         self.processes += other.processes;
-        self.percent += other.percent;
+        self.cpu_percent += other.cpu_percent;
         self.resident_kib = self.resident_kib.saturating_add(other.resident_kib);
         self.first_count += other.first_count;
     }
 }
 
-/// Groups the threads of one snapshot after another, and remembers how large each group was at first.
+/// Groups the threads of one snapshot after another, and remembers each group's size in the first
+/// snapshot.
 #[derive(Debug, Default)]
 pub struct Grouper {
-    /// What the first snapshot was grouped by, its uptime in seconds, and its count for each key that
-    /// has been in every snapshot since.
+    /// What the first snapshot was grouped by, its uptime in seconds, and its count for each key
+    /// that has been in every snapshot since.
     first: Option<(By, f64, HashMap<Key, usize>)>,
 }
 
@@ -207,6 +221,7 @@ impl Grouper {
     }
 }
 
+/// Counts the selected threads by key. Patterns are not merged yet.
 fn gather<'a>(
     snapshot: &'a Snapshot,
     cpu_percents: &[f32],
@@ -229,16 +244,22 @@ fn gather<'a>(
         if !crate::is_thread(snapshot, index) || !selects(&task) {
             continue;
         }
-        // Consecutive threads usually have the same key, and then need no folding or hashing.
-        let within = (task.subject == Subject::Thread).then_some(task.pid);
-        let attributes = Some((within, task.name, task.user.effective, task.cgroup));
+        // Consecutive threads usually have the same key, and then their names need not be turned
+        // into patterns, or hashed.
+        let multithreaded_pid = (task.subject == Subject::Thread).then_some(task.pid);
+        let attributes = Some((
+            multithreaded_pid,
+            task.name,
+            task.user.effective,
+            task.cgroup,
+        ));
         let member_index = match last {
             Some((same, member_index)) if same == attributes => member_index,
             _ => {
                 match &mut key {
                     Key::Name(pid, pattern) => {
-                        *pid = within;
-                        names::fold(task.name, pattern);
+                        *pid = multithreaded_pid;
+                        names::to_pattern(task.name, pattern);
                     }
                     Key::User(user) => *user = task.user.effective,
                     Key::Cgroup(path) => cgroup_path(&task).clone_into(path),
@@ -264,7 +285,7 @@ fn gather<'a>(
         members.ages.push(age);
         members.has_other_names |= task.name != members.name;
         members.is_truncated |= by == By::Name && names::may_be_truncated(task.name);
-        members.percent += cpu_percents.get(index).copied().unwrap_or(f32::NAN);
+        members.cpu_percent += cpu_percents.get(index).copied().unwrap_or(f32::NAN);
         if members.last_pid.replace(task.pid) != Some(task.pid) {
             members.processes += 1;
             members.resident_kib = members
@@ -278,7 +299,8 @@ fn gather<'a>(
         .collect()
 }
 
-/// Within each process, merges two patterns if the names of one match the other, and keeps the other.
+/// Within each process, merges pattern A into pattern B if A's sample name (`Members::name`)
+/// matches B.
 fn merge_patterns(mut all: Vec<(Key, Members<'_>)>) -> Vec<(Key, Members<'_>)> {
     fn parts(key: &Key) -> (Option<Pid>, &[u8]) {
         match key {
@@ -289,6 +311,7 @@ fn merge_patterns(mut all: Vec<(Key, Members<'_>)>) -> Vec<(Key, Members<'_>)> {
     all.sort_by_cached_key(|(key, members)| {
         (parts(key).0, Reverse(members.ages.len()), key.clone())
     });
+    // `first` is the index in `merged` of the current process's first pattern.
     let (mut merged, mut first): (Vec<(Key, Members<'_>)>, _) = (Vec::new(), 0);
     for (key, members) in all {
         let (pid, pattern) = parts(&key);
@@ -302,6 +325,7 @@ fn merge_patterns(mut all: Vec<(Key, Members<'_>)>) -> Vec<(Key, Members<'_>)> {
         };
         match candidates.find(is_same_pool) {
             Some((other, others)) => {
+                // Only the new pattern matches both names, so it becomes the group's.
                 if !names::matches(members.name, parts(other).1, others.radix) {
                     (*other, others.name) = (key, members.name);
                 }
@@ -313,32 +337,37 @@ fn merge_patterns(mut all: Vec<(Key, Members<'_>)>) -> Vec<(Key, Members<'_>)> {
     merged
 }
 
-fn summarize(key: Key, mut members: Members<'_>, watched_seconds: f64) -> Group {
+/// Computes a group's rate and history. `seconds_since_first` is the time since the [`Grouper`]'s
+/// first snapshot.
+fn summarize(key: Key, mut members: Members<'_>, seconds_since_first: f64) -> Group {
     let ages = &mut members.ages;
     ages.sort_unstable();
     let (count, oldest) = (ages.len(), ages[ages.len() - 1]);
     let younger_than = |age| ages.partition_point(|&own| own < age);
 
-    // The group's life is counted without its oldest tenth, so that a few threads from the process's
-    // startup do not hide a leak that began later.
-    let life = ages[(count - 1) - count / 10];
-    let recent = younger_than(life / 2);
-    let minutes = (life / 2) as f64 / (60 * Ticks::PER_SECOND) as f64;
-    let rate = if life < MIN_AGE {
+    // `period` is the age of the oldest thread once the oldest tenth is left out, so that a few
+    // threads from the process's startup do not hide a leak that began later.
+    let period = ages[(count - 1) - count / 10];
+    let recent = younger_than(period / 2);
+    let minutes = (period / 2) as f64 / (60 * Ticks::PER_SECOND) as f64;
+    let rate = if period < MIN_AGE {
         0.0
     } else {
         recent as f64 / minutes
     };
     let growth = count as i64 - members.first_count as i64;
-    // In a leak, a quarter of the threads are recent and the newest is very recent. A pool that keeps
-    // replacing its threads looks the same in one snapshot, but over time it grows less than its rate predicts.
-    let is_steady = rate > 0.0 && recent * 4 >= count && ages[0] < life / 4;
-    let predicted = rate * watched_seconds / 60.0;
-    let is_growing =
-        count >= MIN_GROWING && is_steady && (predicted < 4.0 || growth as f64 >= predicted / 4.0);
+    // In a leak, at least a quarter of the threads started in the last half of the period, and the
+    // newest in the last quarter. A pool that keeps replacing its threads looks the same in one
+    // snapshot, but over time it grows less than its rate predicts. So once the rate predicts 4 new
+    // threads, the group must have grown by at least a quarter of the prediction.
+    let is_steady = rate > 0.0 && recent * 4 >= count && ages[0] < period / 4;
+    let predicted = rate * seconds_since_first / 60.0;
+    let is_growing = count >= MIN_GROWING_THREADS
+        && is_steady
+        && (predicted < 4.0 || growth as f64 >= predicted / 4.0);
 
-    let is_within = matches!(key, Key::Name(Some(_), _));
-    let span = if is_within {
+    let is_per_process = matches!(key, Key::Name(Some(_), _));
+    let span = if is_per_process {
         oldest.max(members.process.1)
     } else {
         oldest
@@ -358,16 +387,16 @@ fn summarize(key: Key, mut members: Members<'_>, watched_seconds: f64) -> Group 
         },
         key,
         radix: members.radix,
-        process: if is_within {
+        process: if is_per_process {
             members.process.0.into()
         } else {
             Vec::new()
         },
         is_truncated: members.is_truncated,
         count,
-        processes: if is_within { 1 } else { members.processes },
-        cpu_percent: members.percent,
-        resident_kib: (!is_within).then_some(members.resident_kib),
+        processes: if is_per_process { 1 } else { members.processes },
+        cpu_percent: members.cpu_percent,
+        resident_kib: (!is_per_process).then_some(members.resident_kib),
         growth,
         new_per_minute: rate,
         history,

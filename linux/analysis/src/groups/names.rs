@@ -1,21 +1,23 @@
-//! Folding names that differ only in their numbers into one pattern.
+//! Turning names that differ only in their numbers into one pattern.
 //!
-//! `pool-9-thread-1` becomes `pool-*-thread-*`. Each name is first folded alone. That cannot tell a
-//! short word such as `db` from a hexadecimal number, or restore what the kernel truncated after 15
-//! bytes. So two patterns are then merged if the names of one also match the other.
+//! `pool-9-thread-1` becomes `pool-*-thread-*`. Each name is first turned into a pattern alone.
+//! That cannot tell a short word such as `db` from a hexadecimal number, or restore what the kernel
+//! truncated after 15 bytes. So a pattern is then merged into another if a sample of its names
+//! matches that other pattern.
 
 use crate::MAX_NAME_BYTES;
 
 /// The wildcard for a number in a pattern. A name cannot contain a NUL.
 pub const NUMBER: u8 = 0;
 
-/// A word of hexadecimal digits, at least one of them decimal, is a number from this length on. `C2` is not.
+/// A word of at least this many hexadecimal digits, one of them 0 to 9, is replaced whole. `C2` is
+/// shorter, so only its `2` is replaced.
 const MIN_HEX_DIGITS: usize = 4;
-/// A word of only the letters a to f is a number from this length on. `decade` is not.
+/// A word of only the letters a to f is replaced if it is at least this long. `decade` is not.
 const MIN_HEX_LETTERS: usize = 8;
 
 /// Replaces the contents of `pattern` with the pattern of `name`.
-pub fn fold(name: &[u8], pattern: &mut Vec<u8>) {
+pub fn to_pattern(name: &[u8], pattern: &mut Vec<u8>) {
     pattern.clear();
     // Whether the last word was a long number, which the other parts of a UUID may follow.
     let mut is_in_uuid = false;
@@ -33,6 +35,7 @@ pub fn fold(name: &[u8], pattern: &mut Vec<u8>) {
             MIN_HEX_LETTERS
         };
         if is_in_uuid && is_hex(word) {
+            // Drop the dash, so that the whole UUID is one wildcard.
             pattern.pop();
         } else if is_hex(word) && word.len() >= shortest {
             pattern.push(NUMBER);
@@ -56,12 +59,13 @@ pub fn fold(name: &[u8], pattern: &mut Vec<u8>) {
     }
 }
 
-/// Whether the kernel may have truncated it.
+/// Whether the kernel may have truncated the name.
 pub fn may_be_truncated(name: &[u8]) -> bool {
     name.len() == MAX_NAME_BYTES
 }
 
-/// Which digits a pattern's numbers have. Where all are decimal, `db` and `feed` are words.
+/// Which digits a pattern's wildcards match. With `Ten`, a wildcard does not match `db` or `feed`,
+/// though they are valid hexadecimal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Radix {
     #[default]
@@ -69,7 +73,8 @@ pub enum Radix {
     Sixteen = 16,
 }
 
-/// Whether `name` matches `pattern`. A name that may be truncated need only match the pattern's start.
+/// Whether `name` matches `pattern`. A name that may be truncated need only match the pattern's
+/// start.
 pub fn matches(name: &[u8], pattern: &[u8], radix: Radix) -> bool {
     fn rest_matches(name: &[u8], pattern: &[u8], radix: Radix, is_truncated: bool) -> bool {
         match (name, pattern) {
@@ -94,14 +99,14 @@ pub fn matches(name: &[u8], pattern: &[u8], radix: Radix) -> bool {
 mod tests {
     use super::*;
 
-    fn folded(name: &str) -> String {
+    fn pattern_of(name: &str) -> String {
         let mut pattern = Vec::new();
-        fold(name.as_bytes(), &mut pattern);
+        to_pattern(name.as_bytes(), &mut pattern);
         String::from_utf8(pattern).unwrap().replace('\0', "*")
     }
 
     #[test]
-    fn numbers_and_hexadecimal_runs_are_folded_and_words_are_not() {
+    fn numbers_and_hexadecimal_runs_become_wildcards_and_words_do_not() {
         for (name, pattern) in [
             ("pool-9-thread-1", "pool-*-thread-*"),
             ("GC Thread#12", "GC Thread#*"),
@@ -115,7 +120,7 @@ mod tests {
             ("facade-feed", "facade-feed"),
             ("", ""),
         ] {
-            assert_eq!(folded(name), pattern);
+            assert_eq!(pattern_of(name), pattern);
         }
     }
 

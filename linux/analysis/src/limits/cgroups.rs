@@ -1,4 +1,4 @@
-//! The cgroups' `pids.max`.
+//! The limits that cgroups set on the number of tasks: `pids.max`.
 
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
@@ -9,6 +9,8 @@ use throng_scan::{Cgroups, Task};
 use super::{Input, Kind, Limit, Report, TaskCounts};
 use crate::cgroup;
 
+/// Adds a limit for each cgroup that has one. With a target process, only its cgroup and that
+/// cgroup's ancestors count.
 pub fn add(report: &mut Report, cgroups: &Cgroups, input: Input<'_>) {
     let mut counts: HashMap<&Path, TaskCounts<'_>> = (cgroups.limited.iter())
         .map(|cgroup| (&*cgroup.path, TaskCounts::default()))
@@ -32,7 +34,7 @@ pub fn add(report: &mut Report, cgroups: &Cgroups, input: Input<'_>) {
         let how_to_persist: &[u8] =
             b" now; to last, TasksMax= in its unit, or its container's limit on PIDs";
         report.limits.push(Limit {
-            scope: cgroup.path.as_os_str().as_bytes().into(),
+            applies_to: cgroup.path.as_os_str().as_bytes().into(),
             failures: cgroup.failures,
             consumers: counts[&*cgroup.path].largest(),
             ..Limit::new(
@@ -50,8 +52,9 @@ pub fn add(report: &mut Report, cgroups: &Cgroups, input: Input<'_>) {
 
 /// The task's cgroup, and those above it.
 fn cgroup_and_ancestors<'a>(task: &Task<'a>) -> impl Iterator<Item = &'a Path> + use<'a> {
-    let path = cgroup::path_under(task.cgroup, "pids").or(cgroup::path_under(task.cgroup, ""));
-    // A path that starts with `/..` is outside the reader's cgroup namespace.
+    let path = cgroup::path_for_controller(task.cgroup, "pids")
+        .or(cgroup::path_for_controller(task.cgroup, ""));
+    // A path that starts with `/..` is outside the cgroup namespace of the process that read it.
     let path = path
         .map(|path| Path::new(std::ffi::OsStr::from_bytes(path)))
         .filter(|path| !path.starts_with("/.."));

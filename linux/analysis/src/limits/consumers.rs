@@ -8,17 +8,20 @@ use throng_scan::{Pid, Task};
 /// How many consumers a limit lists, at most.
 pub const MAX_CONSUMERS: usize = 5;
 
-/// Something that uses part of a limit: the processes that have one name, or a user.
+/// Something that uses part of a limit: all the processes with the same name, one process, or a
+/// user.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Consumer {
     /// The name of the processes, or of the user.
     pub name: Vec<u8>,
-    /// How much it uses.
+    /// How much it uses, in the limit's unit. In
+    /// [`Report::zombie_parents`](super::Report::zombie_parents), how many zombie children it has.
     pub amount: u64,
-    /// How many processes have the name. It is 0 for a user.
+    /// How many processes it stands for. It is 0 for a user.
     pub processes: u64,
-    /// The one of those processes that uses the most, and how much that is.
+    /// The PID of whichever of its processes uses the most, and that process's amount. It is `None`
+    /// for a user.
     pub largest: Option<(Pid, u64)>,
 }
 
@@ -33,7 +36,7 @@ impl Consumer {
     }
 }
 
-/// Keeps the largest few, in order.
+/// Keeps the [`MAX_CONSUMERS`] largest, in descending order.
 pub fn largest(all: impl IntoIterator<Item = Consumer>) -> Vec<Consumer> {
     let mut all: Vec<_> = all.into_iter().collect();
     all.sort_by(|a, b| {
@@ -48,6 +51,7 @@ pub fn largest(all: impl IntoIterator<Item = Consumer>) -> Vec<Consumer> {
 #[derive(Default)]
 pub struct TaskCounts<'a> {
     by_name: HashMap<&'a [u8], Consumer>,
+    /// The total over all names.
     pub tasks: u64,
 }
 

@@ -1,23 +1,72 @@
-//! The kernel's limits on System V objects, in the reader's IPC namespace.
+//! The kernel's limits on System V objects, in the IPC namespace of the process that reads `/proc`.
 
 use std::collections::BTreeMap;
 
 use super::consumers::{self, Consumer};
 use super::{Input, Kind, Limit, Report};
 
-/// For each limit: its kind; the file in `/proc/sysvipc` that lists its objects; the column that says how
-/// much each object uses, unless each uses 1; its file in `/proc/sys/kernel`; and its word in that file.
-const LIMITS: [(Kind, &str, Option<&str>, &str, usize); 5] = [
-    (Kind::Sets, "sem", None, "sem", 3),
-    (Kind::Semaphores, "sem", Some("nsems"), "sem", 1),
-    (Kind::Queues, "msg", None, "msgmni", 0),
-    (Kind::Segments, "shm", None, "shmmni", 0),
-    (Kind::SharedPages, "shm", Some("size"), "shmall", 0),
+/// Where to read one limit and its usage.
+struct IpcLimit {
+    kind: Kind,
+    /// The file in `/proc/sysvipc` that lists its objects.
+    table: &'static str,
+    /// The column of that file that says how much each object uses, or `None` if each counts as 1.
+    column: Option<&'static str>,
+    /// The file in `/proc/sys/kernel` that holds the limit.
+    setting: &'static str,
+    /// The index of the limit among the values in that file.
+    index: usize,
+}
+
+const LIMITS: [IpcLimit; 5] = [
+    IpcLimit {
+        kind: Kind::Sets,
+        table: "sem",
+        column: None,
+        setting: "sem",
+        index: 3,
+    },
+    IpcLimit {
+        kind: Kind::Semaphores,
+        table: "sem",
+        column: Some("nsems"),
+        setting: "sem",
+        index: 1,
+    },
+    IpcLimit {
+        kind: Kind::Queues,
+        table: "msg",
+        column: None,
+        setting: "msgmni",
+        index: 0,
+    },
+    IpcLimit {
+        kind: Kind::Segments,
+        table: "shm",
+        column: None,
+        setting: "shmmni",
+        index: 0,
+    },
+    IpcLimit {
+        kind: Kind::SharedPages,
+        table: "shm",
+        column: Some("size"),
+        setting: "shmall",
+        index: 0,
+    },
 ];
 
+/// Adds each limit, with the users who own the most as its consumers.
 pub fn add(report: &mut Report, input: Input<'_>) {
     let source = input.source;
-    for (kind, table, column, setting, word) in LIMITS {
+    for IpcLimit {
+        kind,
+        table,
+        column,
+        setting,
+        index,
+    } in LIMITS
+    {
         let table = format!("sysvipc/{table}");
         let unit = if kind == Kind::SharedPages {
             source.page_bytes().into()
@@ -31,15 +80,16 @@ pub fn add(report: &mut Report, input: Input<'_>) {
             report.note_unreadable(source, &table);
             continue;
         };
-        let Some(max) = report.setting(source, &format!("sys/kernel/{setting}"), word) else {
+        let Some(max) = report.setting(source, &format!("sys/kernel/{setting}"), index) else {
             continue;
         };
-        let place = if setting == "sem" {
-            format!(" (value {} of 4)", word + 1)
+        let which_value = if setting == "sem" {
+            format!(" (value {} of 4)", index + 1)
         } else {
             String::new()
         };
-        let remedy = format!("sysctl kernel.{setting}{place}, or remove unused objects with ipcrm");
+        let remedy =
+            format!("sysctl kernel.{setting}{which_value}, or remove unused objects with ipcrm");
         let consumer = |(&user, &amount)| Consumer {
             name: (input.user_name)(user),
             amount,

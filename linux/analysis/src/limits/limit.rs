@@ -33,15 +33,15 @@ pub enum Kind {
 impl Kind {
     /// The setting's usual name.
     pub fn name(self) -> &'static str {
-        self.words().0
+        self.name_and_unit().0
     }
 
     /// What it counts, in the singular.
     pub fn unit(self) -> &'static str {
-        self.words().1
+        self.name_and_unit().1
     }
 
-    fn words(self) -> (&'static str, &'static str) {
+    fn name_and_unit(self) -> (&'static str, &'static str) {
         match self {
             Self::PidMax => ("pid_max", "PID"),
             Self::ThreadsMax => ("threads-max", "task"),
@@ -63,21 +63,23 @@ impl Kind {
 pub struct Limit {
     /// The setting that it comes from.
     pub kind: Kind,
-    /// What it applies to: a user's name, a cgroup's path or a process's name. It is empty for a limit
-    /// on the whole host.
-    pub scope: Vec<u8>,
+    /// What it applies to: a user's name, a cgroup's path or a process's name. It is empty for a
+    /// limit on the whole host.
+    pub applies_to: Vec<u8>,
     /// How much is used, in [`Kind::unit`]s.
     pub used: u64,
     /// The limit's value.
     pub max: u64,
     /// How many forks it has refused, where the kernel counts them.
     pub failures: Option<u64>,
-    /// For a limit that each process has its own value of, the PIDs and names of the processes that
-    /// have this value. The one with the most threads comes first.
+    /// The PIDs and names of the processes that it applies to. For `RLIMIT_NPROC` they are the
+    /// user's processes that have this value, the one with the most threads first. For
+    /// `max_map_count` it is the process that was measured. Otherwise it is empty.
     pub processes: Vec<(Pid, Vec<u8>)>,
-    /// Who uses the most of it, the largest first.
+    /// The largest consumers, in descending order.
     pub consumers: Vec<Consumer>,
-    /// How to raise it, for people. It can contain a cgroup's path, and so any bytes.
+    /// Advice on how to raise the limit, to show to a person. The text can contain a cgroup's path,
+    /// and so any bytes.
     pub remedy: Vec<u8>,
 }
 
@@ -85,7 +87,7 @@ impl Limit {
     pub(super) fn new(kind: Kind, used: u64, max: u64, remedy: impl Into<Vec<u8>>) -> Self {
         Self {
             kind,
-            scope: Vec::new(),
+            applies_to: Vec::new(),
             used,
             max,
             failures: None,
@@ -95,7 +97,8 @@ impl Limit {
         }
     }
 
-    /// `used` and `max`, except that a limit of 0 refuses everything, and so counts as at least full.
+    /// Returns (`used`, `max`). A limit of 0 refuses everything, so in that case both are raised to
+    /// at least 1, and the ratio is 1 or more.
     fn fraction(&self) -> (u128, u128) {
         (
             self.used.max((self.max == 0).into()).into(),
@@ -103,7 +106,8 @@ impl Limit {
         )
     }
 
-    /// The part that is used, where 1 is all. It is more if the limit was lowered below what is used.
+    /// The fraction of the limit that is used. It is above 1 if the limit was lowered below what is
+    /// used.
     pub fn ratio(&self) -> f64 {
         let (used, max) = self.fraction();
         used as f64 / max as f64

@@ -12,7 +12,7 @@
 //! # Ok::<(), throng_analysis::limits::Error>(())
 //! ```
 //!
-//! A setting that cannot be read is no error. It is listed in [`Report::unseen`] instead.
+//! A setting that cannot be read is not an error. It is listed in [`Report::unseen`] instead.
 
 mod cgroups;
 mod consumers;
@@ -52,13 +52,24 @@ pub struct Query<'a> {
 pub struct Report {
     /// The limits, the closest to being reached first.
     pub limits: Vec<Limit>,
-    /// How many processes have exited and wait to be reaped. Each counts toward every limit on tasks.
+    /// How many processes have exited and wait to be reaped. Each counts toward every limit on
+    /// tasks.
     pub zombies: u64,
-    /// The parents that have the most of those.
+    /// The processes that have the most zombie children.
     pub zombie_parents: Vec<Consumer>,
-    /// What could not be read or seen, each as a keyword for programs and a sentence for people.
+    /// Warnings that the report may be incomplete. Each is a pair of a keyword, for programs to
+    /// match, and a sentence to show to a person. The keywords are:
+    ///
+    /// - `settings`: a file of `/proc` cannot be read.
+    /// - `processes`: other users' processes are hidden.
+    /// - `namespace`: this is a nested PID namespace, so the tasks outside it are not seen.
+    /// - `rlimits`: some processes' `RLIMIT_NPROC` cannot be read.
+    /// - `mappings`: some processes' mappings cannot be counted.
+    /// - `cgroups`: part of the cgroup hierarchy cannot be read.
     pub unseen: Vec<(&'static str, String)>,
-    /// The processes that blocked a read, as [`Snapshot::stuck`] lists them.
+    /// The processes for which a read of a file in `/proc/PID` hung, so that some of their values
+    /// are missing. They come from [`Snapshot::stuck`], which is unrelated to this crate's `stuck`
+    /// module.
     pub blocked: Vec<Pid>,
 }
 
@@ -77,7 +88,8 @@ pub enum Error {
 struct Input<'a> {
     source: &'a dyn DataSource,
     processes: &'a Snapshot,
-    /// If there is one, only the limits that apply to this process are wanted.
+    /// The process that [`Query::pid`] named, if any. Only the limits that apply to it are then
+    /// wanted.
     target: Option<&'a Task<'a>>,
     user_name: &'a dyn Fn(u32) -> Vec<u8>,
 }
@@ -111,7 +123,7 @@ impl<'a> Query<'a> {
         self
     }
 
-    /// Scans the host, and ranks its limits.
+    /// Scans the host, and sorts its limits by how much of each is used.
     ///
     /// # Errors
     /// The scan fails, or does not find the process that was asked for.
@@ -131,8 +143,10 @@ impl<'a> Query<'a> {
         Ok(report)
     }
 
-    /// Finds only the closest limit on the number of tasks, on one core. That costs much less than
-    /// [`run`](Self::run), and so suits a monitor. A cgroup's limit comes without its consumers.
+    /// Finds only the limit on tasks that is closest to being reached. It costs much less than
+    /// [`run`](Self::run), and its scan of processes uses one core, so it suits a program like
+    /// `top` that calls it often. Unless [`pid`](Self::pid) was called, a cgroup's limit has no
+    /// `consumers`.
     ///
     /// # Errors
     /// As for [`run`](Self::run).
@@ -171,6 +185,7 @@ impl<'a> Query<'a> {
 }
 
 impl Report {
+    /// A report of only the limits on the number of tasks.
     fn of_tasks(input: Input<'_>, cgroups: &Cgroups) -> Result<Self, Error> {
         let mut report = Self {
             blocked: input.processes.stuck().into(),
@@ -186,7 +201,8 @@ impl Report {
         self.limits.sort_by(|a, b| b.ratio().total_cmp(&a.ratio()));
     }
 
-    /// The number at `index` among the words of a file. If there is none, that is noted.
+    /// The number at `index` among the whitespace-separated values of a file in `/proc`. If there
+    /// is none, the file is added to `unseen`.
     fn setting(&mut self, source: &dyn DataSource, path: &str, index: usize) -> Option<u64> {
         let word = |text: String| text.split_whitespace().nth(index)?.parse().ok();
         let value = source.text(path).and_then(word);

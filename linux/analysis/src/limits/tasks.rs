@@ -12,16 +12,18 @@ use crate::is_kernel_thread;
 /// As in Linux's `alloc_pid`: once PIDs have passed this number, none below it is allocated again.
 const RESERVED_PIDS: u32 = 300;
 
-/// `pid_max` and `threads-max`.
+/// Adds the limits on the whole host: `pid_max` and `threads-max`.
 pub fn add_host(report: &mut Report, input: Input<'_>) -> Result<(), Error> {
     let Input {
         source, processes, ..
     } = input;
     let mut counts = TaskCounts::default();
     processes.iter().for_each(|task| counts.add(&task));
-    let is_partial = processes.get(0).is_none_or(|first| first.pid != Pid(1));
-    let is_nested = !is_partial && !processes.iter().any(|task| is_kernel_thread(&task));
-    if is_partial {
+    // If PID 1 is not visible, `/proc` is mounted with `hidepid`. If it is visible but no kernel
+    // thread is, this is a nested PID namespace.
+    let has_hidepid = processes.get(0).is_none_or(|first| first.pid != Pid(1));
+    let is_nested = !has_hidepid && !processes.iter().any(|task| is_kernel_thread(&task));
+    if has_hidepid {
         report.unseen.push((
             "processes",
             "other users' processes are hidden, and so are their limits (run as root)".into(),
@@ -53,11 +55,15 @@ pub fn add_host(report: &mut Report, input: Input<'_>) -> Result<(), Error> {
         Ok::<_, Error>(())
     };
     add(Kind::PidMax, "pid_max", &|max| {
-        let has_own =
+        let has_own_pid_max =
             is_nested && has_pid_max_for_each_namespace(source.text("sys/kernel/osrelease"));
-        let used = if has_own { counts.tasks } else { on_host } + pids_without_tasks(input);
+        let used = if has_own_pid_max {
+            counts.tasks
+        } else {
+            on_host
+        } + pids_without_tasks(input);
         // Free PIDs below `RESERVED_PIDS` cannot be allocated, so they count as used. Finding them
-        // takes a scan of every thread, which is done only if the limit is half used.
+        // takes a scan of every thread, which is done only if the limit is about half used or more.
         if used.saturating_add(RESERVED_PIDS.into()) > max / 2 {
             let threads = source.scan(Fields::empty()).scope(Scope::Threads).run()?;
             let low = threads
@@ -73,11 +79,13 @@ pub fn add_host(report: &mut Report, input: Input<'_>) -> Result<(), Error> {
     add(Kind::ThreadsMax, "threads-max", &|_| Ok(on_host))
 }
 
+/// "1 process", or "2 processes".
 fn count_processes(count: usize) -> String {
     format!("{count} process{}", if count == 1 { "" } else { "es" })
 }
 
-/// Since Linux 6.14.
+/// Whether each PID namespace has its own `pid_max` in this kernel release, as it does since Linux
+/// 6.14.
 fn has_pid_max_for_each_namespace(release: Option<String>) -> bool {
     let release = release.unwrap_or_default();
     let numbers = release.split(|c: char| !c.is_ascii_digit()).take(2);
@@ -86,7 +94,8 @@ fn has_pid_max_for_each_namespace(release: Option<String>) -> bool {
         .ge([6, 14])
 }
 
-/// How many PIDs are still in use as the ID of a process group or session whose leader has been reaped.
+/// How many PIDs are still in use as the ID of a process group or session whose leader has been
+/// reaped.
 fn pids_without_tasks(input: Input<'_>) -> u64 {
     let all = input
         .processes
@@ -99,7 +108,9 @@ fn pids_without_tasks(input: Input<'_>) -> u64 {
     numbers.len() as u64
 }
 
-/// `RLIMIT_NPROC`: a user's tasks are counted together, against the value of the process that forks.
+/// Adds `RLIMIT_NPROC`. The kernel counts all of a user's tasks together, and compares the count
+/// with the limit of the process that calls `fork`. So this adds one limit for each distinct value
+/// among a user's processes.
 pub fn add_users(report: &mut Report, input: Input<'_>) {
     let mut counts: HashMap<u32, TaskCounts<'_>> = HashMap::new();
     let mut by_limit: BTreeMap<(u32, u64), Vec<_>> = BTreeMap::new();
@@ -109,7 +120,8 @@ pub fn add_users(report: &mut Report, input: Input<'_>) {
         counts.entry(task.user.real).or_default().add(&task);
         let is_wanted = match input.target {
             Some(target) => target.pid == task.pid,
-            // A limit of 0 is on purpose: sandboxes set it to forbid forking. And a zombie cannot fork.
+            // A limit of 0 is on purpose: sandboxes set it to forbid forking. And a zombie cannot
+            // fork.
             None => task.task_limit != 0 && (task.state != State::ZOMBIE || task.threads > 1),
         };
         if !task.fields.contains(Fields::TASK_LIMIT) {
@@ -129,7 +141,7 @@ pub fn add_users(report: &mut Report, input: Input<'_>) {
             processes[0].1
         );
         report.limits.push(Limit {
-            scope: (input.user_name)(user),
+            applies_to: (input.user_name)(user),
             processes: processes
                 .into_iter()
                 .map(|(_, pid, name)| (pid, name.into()))
@@ -147,7 +159,8 @@ pub fn add_users(report: &mut Report, input: Input<'_>) {
     }
 }
 
-/// `max_map_count`, for the processes that are nearest to it. Each thread's stack takes two mappings.
+/// Adds `max_map_count` for the process with the most mappings, and for the next few if they use
+/// more than half of it. Each thread's stack takes two mappings.
 pub fn add_mappings(report: &mut Report, input: Input<'_>) {
     let Some(max) = report.setting(input.source, "sys/vm/max_map_count", 0) else {
         return;
@@ -164,7 +177,7 @@ pub fn add_mappings(report: &mut Report, input: Input<'_>) {
     );
     for (rank, process) in largest.into_iter().enumerate() {
         let limit = Limit {
-            scope: process.name.clone(),
+            applies_to: process.name.clone(),
             processes: process
                 .largest
                 .iter()
@@ -193,10 +206,12 @@ pub fn add_mappings(report: &mut Report, input: Input<'_>) {
     }
 }
 
-/// A zombie counts toward every limit on tasks until its parent reaps it.
+/// Counts the zombies, and finds their parents. A zombie counts toward every limit on tasks until
+/// its parent reaps it.
 pub fn add_zombies(report: &mut Report, input: Input<'_>) {
     let mut counts: HashMap<Pid, u64> = HashMap::new();
-    // A leader that has exited before its other threads is not its parent's to reap yet.
+    // A main thread that has exited before the other threads also shows as a zombie, but its parent
+    // cannot reap it yet.
     for task in input
         .processes
         .iter()
