@@ -4,8 +4,10 @@ use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, Command, ValueHint};
 use clap_complete::Shell;
 
-/// Appended to the bash script. The generated part cannot complete an item of a comma-separated list
-/// (`-o pid,nl`), or the argument of `-o` when it is combined with other letters (`-eo`).
+/// Appended to the bash script. The function that `clap_complete` generates, `_throng`, cannot complete
+/// an item of a comma-separated list (`-o pid,nl`), or the argument of `-o` when `-o` is combined with
+/// other letters (`-eo`). This wrapper handles those two cases. bash passes it the word being completed
+/// as `$2`, and the previous word as `$3`. [`scripts`] replaces `KEYWORDS` with the keywords of `ps`.
 const BASH_LIST_COMPLETION: &str = r#"
 _throng_lists() {
     if [[ ${COMP_WORDS[1]} == ps && $3 =~ ^(-[a-zA-Z]*[oO]|--sort|--format)$ ]]; then
@@ -52,11 +54,13 @@ fn ps_command() -> Command {
         .about("Lists processes")
         .disable_help_flag(true)
         .arg(Arg::new("help").long("help").action(ArgAction::Help))
+        // The short options that take no argument.
         .args("AadeFfHjLlmNTw".chars().map(|letter| {
             Arg::new(letter.to_string())
                 .short(letter)
                 .action(ArgAction::SetTrue)
         }))
+        // The short options that take an argument, other than `-o`.
         .args("CGgpqstUu".chars().map(|letter| {
             Arg::new(letter.to_string())
                 .short(letter)
@@ -68,7 +72,8 @@ fn ps_command() -> Command {
 
 /// The `throng` command with all its subcommands and their options.
 pub fn root_command() -> Command {
-    // Each command is defined on its own, with a `bin_name` such as `throng top`.
+    // `throng_cli` defines each command as a separate program, with a `bin_name` such as `throng top`.
+    // As a subcommand it must be named just `top`.
     let as_subcommand = |command: Command| {
         let name = command
             .get_bin_name()

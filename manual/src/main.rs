@@ -4,9 +4,9 @@
 //! cargo run -p throng-manual -- /usr/local/share
 //! ```
 //!
-//! A man page has no text of its own. Its SYNOPSIS is the command's `--help`, and the rest is the
-//! command's page in `docs/`, which [`roff`] converts from Markdown. [`completion`] makes the scripts
-//! for bash, zsh and fish.
+//! Only a man page's one-line summary is written here. Its SYNOPSIS is the command's `--help`, and the
+//! rest is the command's page in `docs/`, which [`roff`] converts from Markdown. [`completion`] makes
+//! the scripts for bash, zsh and fish.
 
 mod completion;
 mod roff;
@@ -26,10 +26,12 @@ macro_rules! markdown {
 
 /// A page in section 1 of the manual.
 struct CommandPage {
-    /// The subcommands that it documents. The page is named after the first, and the others link to it.
+    /// The subcommands that it documents. The page is named after the first. Each other subcommand
+    /// gets a file that only includes this page, with roff's `.so` request.
     commands: &'static [&'static str],
     /// The one-line description in its NAME section.
     summary: &'static str,
+    /// The text of its page in `docs/`.
     markdown: &'static str,
 }
 
@@ -82,7 +84,7 @@ fn write_file(share: &Path, path: &str, contents: impl AsRef<[u8]>) -> io::Resul
 fn write_command_pages(share: &Path) -> io::Result<()> {
     let mut root = root_command();
     for page in COMMAND_PAGES {
-        // The `clap` definition of `ps` is only good for completion, so its help is not used.
+        // The `clap` definition of `ps` is an approximation for completion. Its real help is `PS_HELP`.
         let help = |&name: &&str| match root.find_subcommand_mut(name) {
             Some(command) if name != "ps" => command.render_help().to_string(),
             _ => throng_cli::PS_HELP.into(),
@@ -132,6 +134,7 @@ fn c_declarations() -> String {
 /// Writes `libthrong(3)`, and a link to it under the name of each C function.
 fn write_library_pages(share: &Path) -> io::Result<()> {
     let declarations = c_declarations();
+    // A function's name is the word just before an opening parenthesis.
     let functions = declarations
         .split('(')
         .filter_map(|before| before.rsplit([' ', '*']).next())
@@ -151,6 +154,7 @@ fn write_library_pages(share: &Path) -> io::Result<()> {
     write_file(share, "man/man3/libthrong.3", text)
 }
 
+/// Writes every man page and completion script under the directory `share`.
 fn write_all(share: &Path) -> io::Result<()> {
     write_command_pages(share)?;
     write_overview_page(share)?;
@@ -210,6 +214,7 @@ mod tests {
                 );
             }
         }
+        // `throng --help` has one line for each subcommand, so none is missing from `root_command`.
         assert_eq!(
             root_command().get_subcommands().count(),
             throng_cli::HELP

@@ -9,16 +9,17 @@ struct Page {
     text: String,
     /// Set inside the top-level heading and inside images, which a man page leaves out.
     is_skipping: bool,
-    /// Inside a link to another Markdown page, that page's file name. It is printed after the link text.
+    /// Inside a link to another Markdown page, that page's file name, to print after the link text.
     link_target: Option<String>,
     /// The header cells of the current table, as roff.
     header: Vec<String>,
-    /// Inside a table's header row, the offset in `text` at which each cell is written before it is
-    /// moved to `header`.
+    /// Inside a table's header row, the length that `text` had when the row began. Each header cell is
+    /// appended to `text` like any other text, and then cut off at this offset and moved to `header`.
     header_start: Option<usize>,
     /// The index of the current cell in its row.
     column: usize,
-    /// The offset in `text` of the current cell's macro and label.
+    /// The offset in `text` where the current cell begins: at its `.TP` or `.br` line, which is
+    /// followed, in a table of three or more columns, by the column's header as a label.
     cell_start: usize,
     /// The offset in `text` of the current cell's contents.
     content_start: usize,
@@ -38,6 +39,7 @@ impl Page {
     fn push_text(&mut self, text: &str) {
         for character in text.chars() {
             match character {
+                // A dot at the start of a line would begin a request. `\&` prints nothing.
                 '.' if self.text.ends_with('\n') => self.text += "\\&.",
                 '\\' => self.text += "\\e",
                 '-' => self.text += "\\-",
@@ -49,7 +51,7 @@ impl Page {
         }
     }
 
-    /// Appends lines that roff must not fill or wrap.
+    /// Appends lines that roff must print as they are, without joining or wrapping them.
     fn push_verbatim(&mut self, lines: &str) {
         self.request(".PP\n.nf");
         self.push_text(lines.trim_end());
@@ -114,6 +116,7 @@ impl Page {
             Event::Start(Tag::TableCell) if self.header_start.is_none() => {
                 self.cell_start = self.text.len();
                 self.request(if self.column == 0 { ".TP" } else { ".br" });
+                // `\&` prints nothing. It keeps `.TP`'s tag line from being empty if the cell is.
                 self.text += "\\&";
                 if self.column > 0 && self.header.len() > 2 {
                     self.text += &format!("\\fI{}:\\fR ", self.header[self.column]);
@@ -142,8 +145,9 @@ impl Page {
     }
 }
 
-/// Returns the roff source of a man page. `names` and `summary` form its NAME section, and `markdown`
-/// its DESCRIPTION and any further sections.
+/// Returns the roff source of a man page. `section` is its number in the manual. `names` and `summary`
+/// form its NAME section. Each of `synopses` is printed verbatim under SYNOPSIS. `markdown` becomes
+/// DESCRIPTION, and each second-level heading in it starts a further section.
 pub fn page(
     section: u8,
     names: &[String],
@@ -153,6 +157,7 @@ pub fn page(
     see_also: &[String],
 ) -> String {
     let mut page = Page::default();
+    // `.nh` turns off hyphenation, and `.ad l` leaves the right margin unjustified.
     page.request(&format!(
         ".TH {} {section} \"\" \"throng {}\"\n.nh\n.ad l\n.SH NAME",
         names[0].to_uppercase(),
