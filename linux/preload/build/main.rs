@@ -42,8 +42,8 @@ fn main() {
     }
 }
 
-/// Finds the source of one of `OWN_CRATES`: in the checkout, or next to this crate, where a
-/// registry, `cargo vendor` and `cargo package` all unpack it.
+/// Finds the source of one of `OWN_CRATES`: in the checkout, or in a sibling directory of this
+/// crate, where a registry, `cargo vendor` and `cargo package` all unpack it.
 fn find_crate(source: &Path, name: &str, in_checkout: &str) -> Option<PathBuf> {
     let places = [
         in_checkout.into(),
@@ -60,6 +60,7 @@ fn find_crate(source: &Path, name: &str, in_checkout: &str) -> Option<PathBuf> {
         .find(is_crate)
 }
 
+/// The `Cargo.toml` of the nested build, which compiles this crate's `src` as a static library.
 fn manifest(source: &Path) -> String {
     let mut text = format!(
         r#"[workspace]
@@ -109,10 +110,10 @@ fn find_lockfile(source: &Path) -> Result<(PathBuf, String), String> {
     })
 }
 
-/// Runs Cargo in `inner`, and returns its standard error if it fails.
-fn run_cargo(inner: &Path, arguments: &[&str]) -> Result<(), String> {
+/// Runs Cargo in `nested_dir`, and returns its standard error if it fails.
+fn run_cargo(nested_dir: &Path, arguments: &[&str]) -> Result<(), String> {
     let mut cargo = Command::new(variable("CARGO"));
-    cargo.args(arguments).current_dir(inner);
+    cargo.args(arguments).current_dir(nested_dir);
     // The outer build's profile, lints, coverage and sanitizers must not reach the library.
     for (name, _) in env::vars_os() {
         if name.to_string_lossy().starts_with("CARGO_PROFILE_") {
@@ -122,7 +123,7 @@ fn run_cargo(inner: &Path, arguments: &[&str]) -> Result<(), String> {
     cargo
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .env("CARGO_ENCODED_RUSTFLAGS", "")
-        .env("CARGO_BUILD_BUILD_DIR", inner.join("target"));
+        .env("CARGO_BUILD_BUILD_DIR", nested_dir.join("target"));
     let output = cargo.output().expect("run Cargo");
     match output.status.success() {
         true => Ok(()),
@@ -130,14 +131,21 @@ fn run_cargo(inner: &Path, arguments: &[&str]) -> Result<(), String> {
     }
 }
 
-/// Builds the static library with the versions in `locked`. `network` is `--offline` or empty.
+/// Builds the static library with the versions in `locked`, the text of throng's lockfile.
+/// `network` is `--offline` or empty.
 ///
-/// `--locked` would refuse the lockfile as it is, since that describes other packages than the
-/// generated manifest does. So Cargo first trims a copy, and the copy is checked against the original.
-fn build_locked(inner: &Path, target: &str, locked: &str, network: &[&str]) -> Result<(), String> {
-    let copy = inner.join("Cargo.lock");
+/// `--locked` would refuse the lockfile as it is, since it lists packages that the generated
+/// manifest does not use, and lacks the generated package. So Cargo first trims a copy, and the
+/// copy is checked against the original.
+fn build_locked(
+    nested_dir: &Path,
+    target: &str,
+    locked: &str,
+    network: &[&str],
+) -> Result<(), String> {
+    let copy = nested_dir.join("Cargo.lock");
     fs::write(&copy, locked).expect("write a lockfile");
-    run_cargo(inner, &[network, &["update", "--workspace"]].concat())?;
+    run_cargo(nested_dir, &[network, &["update", "--workspace"]].concat())?;
     let resolved = fs::read_to_string(&copy).expect("read the lockfile back");
     let unlocked = lockfile::unlocked_packages(&resolved, locked);
     if !unlocked.is_empty() {
@@ -155,26 +163,28 @@ fn build_locked(inner: &Path, target: &str, locked: &str, network: &[&str]) -> R
         "--target-dir=target",
     ];
     let rustc_flags = ["--", "--cfg=preloaded", "--cap-lints=allow"];
-    run_cargo(inner, &[network, &build, &rustc_flags].concat())
+    run_cargo(nested_dir, &[network, &build, &rustc_flags].concat())
 }
 
-/// Builds the static library in the directory `inner`, and returns its path.
-fn build_archive(source: &Path, inner: &Path) -> Result<PathBuf, String> {
+/// Builds the static library in the directory `nested_dir`, and returns its path.
+fn build_archive(source: &Path, nested_dir: &Path) -> Result<PathBuf, String> {
     let target = variable("TARGET");
     let (lock_path, locked) = find_lockfile(source)?;
     println!("cargo::rerun-if-changed={}", lock_path.display());
-    fs::create_dir_all(inner).expect("make a directory");
-    fs::write(inner.join("Cargo.toml"), manifest(source)).expect("write a manifest");
+    fs::create_dir_all(nested_dir).expect("make a directory");
+    fs::write(nested_dir.join("Cargo.toml"), manifest(source)).expect("write a manifest");
 
     // The outer build has usually downloaded the locked versions. If it ignored the lockfile, as
     // `cargo install` does without `--locked`, the second attempt downloads them.
     let is_compile_error = |errors: &str| errors.contains("could not compile");
-    let built = match build_locked(inner, &target, &locked, &["--offline"]) {
-        Err(errors) if !is_compile_error(&errors) => build_locked(inner, &target, &locked, &[]),
+    let built = match build_locked(nested_dir, &target, &locked, &["--offline"]) {
+        Err(errors) if !is_compile_error(&errors) => {
+            build_locked(nested_dir, &target, &locked, &[])
+        }
         built => built,
     };
     match built {
-        Ok(()) => Ok(inner
+        Ok(()) => Ok(nested_dir
             .join("target")
             .join(target)
             .join("release/libpreloaded.a")),
@@ -187,6 +197,8 @@ fn build_archive(source: &Path, inner: &Path) -> Result<PathBuf, String> {
     }
 }
 
+/// Compiles the C files, and links them with the static library `archive` into the shared library
+/// `library`.
 fn link(source: &Path, archive: &Path, library: &Path) {
     let mut command = cc::Build::new()
         .opt_level(2)
@@ -205,7 +217,8 @@ fn link(source: &Path, archive: &Path, library: &Path) {
     command.args(
         ["calls", "mappings", "process", "signals"].map(|name| source.join(format!("c/{name}.c"))),
     );
-    // Arbitrary programs load it, so it must need no library but libc, and export no Rust symbol.
+    // Arbitrary programs load the shared library, so it must need no library but libc, and export
+    // no Rust symbol.
     command.arg(archive).args([
         "-static-libgcc",
         "-Wl,--exclude-libs,ALL,--gc-sections,--strip-debug,--as-needed,-z,now,-z,defs",

@@ -18,11 +18,11 @@ __thread struct thread self __attribute__((tls_model("initial-exec")));
 /* What the Rust half returns when pthread_cancel interrupts a blocked call. */
 #define CANCELLED (-ECANCELED)
 
-/* How many threads are inside our pthread_cancel. */
+/* How many threads are inside this file's pthread_cancel. */
 int cancels_in_progress;
 
-/* Our pthread_cancel sets is_cancelled before it calls libc's. Wait for that call, so that pthread_testcancel sees
- * the request. */
+/* Clears is_cancelled, and waits until no thread is in this file's pthread_cancel. That wrapper sets the flag before
+ * it calls libc's pthread_cancel, so without the wait pthread_testcancel could miss the request. */
 static void wait_for_cancellation(void)
 {
     __atomic_store_n(&self.is_cancelled, 0, __ATOMIC_SEQ_CST);
@@ -30,8 +30,8 @@ static void wait_for_cancellation(void)
         usleep(50);
 }
 
-/* Makes a call that is a cancellation point. Unwinding starts here, with no Rust frame on the stack. If cancellation
- * is disabled, the call is repeated. */
+/* Makes a call that is a cancellation point. The thread is unwound from pthread_testcancel here, where no Rust frame
+ * is on the stack. If the thread has disabled cancellation, the interrupted call is repeated. */
 #define CANCELLABLE(call) ({ \
     long outcome_; \
     do { \
@@ -58,7 +58,8 @@ EXPORT int semtimedop(int id, struct sembuf *ops, size_t count, const struct tim
     return with_errno(CALL(throng_semtimedop, id, ops, count, timeout));
 }
 
-/* Reading an argument that was not passed is harmless, as such a command ignores it. */
+/* The fourth argument is optional. Reading it when it was not passed is harmless, as a command that takes no
+ * argument ignores the value. */
 EXPORT int semctl(int id, int number, int command, ...)
 {
     va_list rest;
@@ -108,10 +109,12 @@ EXPORT int shmctl(int id, int command, struct shmid_ds *buffer)
     return with_errno(CALL(throng_shmctl, id, command, buffer));
 }
 
-/* libc interrupts only a thread that is in one of its own cancellation points, so this wakes one that is in ours.
+/* libc interrupts a thread only in one of libc's own cancellation points. This wrapper also wakes a thread that is
+ * blocked in this library's msgsnd or msgrcv.
  *
- * An initial-exec variable is at the same offset from every thread's descriptor, which locates the other thread's
- * `self`. That is read before libc's pthread_cancel, after which the thread may be joined and its storage freed. */
+ * An initial-exec variable is at the same offset from every thread's pthread_t, which locates the target's `self`.
+ * The target's wake_futex is read before libc's pthread_cancel, after which the target may be joined and its
+ * thread-local storage freed. */
 EXPORT int pthread_cancel(pthread_t thread)
 {
     if (pthread_equal(thread, pthread_self()))
@@ -132,12 +135,13 @@ EXPORT int pthread_cancel(pthread_t thread)
     return error;
 }
 
+/* Calls libc's syscall() with six arguments. */
 long next_system_call(long number, const long *a)
 {
     return NEXT(syscall)(number, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 
-/* syscall() is not a cancellation point, so an interrupted call is repeated. */
+/* syscall() is not a cancellation point, so a call that pthread_cancel interrupted is repeated. */
 #define UNCANCELLABLE(call) ({ \
     long outcome_; \
     while (unlikely((outcome_ = call) == CANCELLED)) \
@@ -181,7 +185,7 @@ EXPORT long syscall(long number, ...)
     case SYS_mmap:
     case SYS_munmap:
     case SYS_mremap:
-        return affects_attachments(number, a) ? remap(number, a) : next_system_call(number, a);
+        return affects_attachments(number, a) ? mapping_call(number, a) : next_system_call(number, a);
     case SYS_setuid:
     case SYS_setgid:
     case SYS_setreuid:

@@ -8,10 +8,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* Weak, because glibc has it only since 2.32. */
 extern char __libc_single_threaded __attribute__((weak));
 int __cxa_atexit(void (*)(void *), void *, void *);
 int capset(void *header, const void *data);
 
+/* Wraps a libc function, so that each thread reads its credentials again at its next System V call. */
 #define CHANGES_CREDENTIALS(name, parameters, arguments) \
     DECLARE_NEXT(name) \
     EXPORT int name parameters \
@@ -54,7 +56,8 @@ static void after_fork_in_child(void)
     leave(IN_FORK);
 }
 
-/* With asynchronous cancellation, a thread can exit in the middle of a call. */
+/* The destructor of the thread-specific key. With asynchronous cancellation, it can run in the middle of a System V
+ * call. */
 static void on_thread_exit(void *unused __attribute__((unused)))
 {
     bool is_in_call = self.busy & IN_CALL;
@@ -63,8 +66,9 @@ static void on_thread_exit(void *unused __attribute__((unused)))
     leave(IN_CALL);
 }
 
-/* Cleaning up at exit only saves others from detecting the death later. It is skipped if there may be other threads,
- * which could still rely on a semaphore that would be released. */
+/* Whether to apply the process's undo entries and drop its attachments as it exits. That only saves other processes
+ * from detecting the death later. So it is skipped if there may be other threads, which could still rely on a
+ * semaphore that would be released. */
 static bool can_clean_up_at_exit(void)
 {
     return &__libc_single_threaded && __libc_single_threaded && !self.busy && throng_has_joined();

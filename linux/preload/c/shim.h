@@ -10,7 +10,8 @@
 #define EXPORT __attribute__((visibility("default")))
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 
-/* NEXT(name) is the libc function that ours overrides. dlsym is not async-signal-safe, so a constructor looks it up. */
+/* NEXT(name) is the function that this library's `name` overrides, normally libc's. DECLARE_NEXT(name) must come
+ * first. dlsym is not async-signal-safe, so a constructor does the lookup, unless NEXT is used before that has run. */
 #define DECLARE_NEXT(name) \
     static __typeof__(name) *next_##name; \
     __attribute__((constructor)) static void find_##name(void) { next_##name = dlsym(RTLD_NEXT, #name); }
@@ -20,9 +21,9 @@
 struct thread {
     /* IN_* bits: what this thread is doing in the library. Signal handlers are deferred while any is set. */
     uint32_t busy;
-    /* Set by pthread_cancel. */
+    /* Set when another thread calls pthread_cancel on this one. */
     uint32_t is_cancelled;
-    /* A bit for each signal that has been blocked and queued again. */
+    /* A bit for each signal whose handler has been deferred: see signals.c. */
     uint64_t deferred_signals;
     /* The futex that a blocked call sleeps on. Setting bit 0 ends the sleep. */
     uint32_t *wake_futex;
@@ -34,13 +35,14 @@ struct thread {
 };
 
 /* The bits of `busy`: in a System V call, in fork, or in affects_attachments. */
-enum { IN_CALL = 1, IN_FORK = 2, IN_CHECK = 4 };
+enum { IN_CALL = 1, IN_FORK = 2, IN_MAPPING_CHECK = 4 };
 
+/* The calling thread's state. */
 extern __thread struct thread self __attribute__((tls_model("initial-exec")));
 
 extern int cancels_in_progress;
 
-/* Each returns a result, or a negated errno. */
+/* The Rust half. Each function in this first group returns a result, or a negated errno. */
 long throng_semget(struct thread *, int key, int nsems, int flags);
 long throng_semtimedop(struct thread *, int id, const void *ops, size_t count, const void *timeout);
 long throng_semctl(struct thread *, int id, int number, int command, uintptr_t argument);
@@ -52,7 +54,7 @@ long throng_shmget(struct thread *, int key, size_t size, int flags);
 long throng_shmat(struct thread *, int id, const void *address, int flags);
 long throng_shmdt(struct thread *, const void *address);
 long throng_shmctl(struct thread *, int id, int command, void *buffer);
-long throng_remap(struct thread *, long number, const long *arguments, long (*call)(long, const long *));
+long throng_mapping_call(struct thread *, long number, const long *arguments, long (*call)(long, const long *));
 
 bool throng_affects_attachments(long number, const long *arguments);
 void throng_start(pthread_key_t);
@@ -64,17 +66,20 @@ void throng_thread_exit(struct thread *, bool is_in_call);
 bool throng_has_joined(void);
 long throng_process_exit(struct thread *);
 
+/* Defined in the C files. */
 void deliver_deferred_signals(void);
 long next_system_call(long number, const long *arguments);
 bool affects_attachments(long number, const long *arguments);
-long remap(long number, const long *arguments);
+long mapping_call(long number, const long *arguments);
 
+/* Sets an IN_* bit, so that signal handlers are deferred. */
 static inline void enter(uint32_t state)
 {
     self.busy |= state;
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
 }
 
+/* Clears an IN_* bit. If it was the last, runs the handlers that were deferred. */
 static inline void leave(uint32_t state)
 {
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
@@ -84,8 +89,9 @@ static inline void leave(uint32_t state)
         deliver_deferred_signals();
 }
 
-/* Calls Rust with signal handlers deferred. A handler that was installed behind our back can still interrupt a call.
- * Its own calls then use a temporary `struct thread`, and so another member. */
+/* Calls a Rust function with signal handlers deferred. A handler that was installed with a raw system call has no
+ * trampoline, and can still interrupt a call. Any System V call that such a handler makes uses a temporary `struct
+ * thread`, and so another member of the namespace. */
 #define CALL(function, ...) ({ \
     long result_; \
     if (unlikely(self.busy & IN_CALL)) { \
@@ -100,6 +106,7 @@ static inline void leave(uint32_t state)
     result_; \
 })
 
+/* Converts a negated errno to libc's convention: sets errno, and returns -1. */
 static inline long with_errno(long result)
 {
     if (unlikely((unsigned long)result > -4096UL)) {

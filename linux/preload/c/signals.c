@@ -1,4 +1,4 @@
-/* Makes signal handlers run only between System V calls, as they do when those are system calls.
+/* Makes signal handlers run only between System V calls, as they do when the kernel implements those calls.
  *
  * Masking signals around each call would cost more than the call. So every handler is installed behind a trampoline.
  * During a call, the trampoline blocks the signal, queues it again for this thread, and sets the thread's wake
@@ -17,6 +17,7 @@ typedef void simple_handler(int);
 
 DECLARE_NEXT(sigaction)
 
+/* The program's own handler for each signal. The kernel is given a trampoline in its place. */
 static handler *handlers[NSIG];
 /* The signals for which siginterrupt has turned SA_RESTART off. */
 static uint64_t interrupting;
@@ -33,7 +34,8 @@ static bool is_fault(int number, const siginfo_t *info)
     return faults & bit(number) && info->si_code > 0;
 }
 
-/* Blocks the signal and queues it again. Returns whether that worked. */
+/* Blocks the signal and queues it again for this thread. Returns whether that worked. `trampoline` is the handler
+ * that the kernel has just called. */
 static bool defer(int number, siginfo_t *info, ucontext_t *context, handler *trampoline)
 {
     int saved = errno;
@@ -42,14 +44,17 @@ static bool defer(int number, siginfo_t *info, ucontext_t *context, handler *tra
     sigaddset(&only, number);
     pthread_sigmask(SIG_BLOCK, &only, NULL);
 
+    /* rt_tgsigqueueinfo keeps the siginfo. If it fails, tgkill at least sends the signal. */
     long arguments[6] = { getpid(), next_system_call(SYS_gettid, (long[6]){ 0 }), number, (long)info };
     bool is_queued = !next_system_call(SYS_rt_tgsigqueueinfo, arguments) || !next_system_call(SYS_tgkill, arguments);
     if (is_queued) {
+        /* Under SA_RESETHAND the kernel has just reset the action. Restore it for the second delivery. */
         struct sigaction action;
         if (!NEXT(sigaction)(number, NULL, &action) && action.sa_flags & SA_RESETHAND && action.sa_handler == SIG_DFL) {
             action.sa_sigaction = trampoline;
             NEXT(sigaction)(number, &action, NULL);
         }
+        /* Keep the signal blocked after the trampoline returns. */
         sigaddset(&context->uc_sigmask, number);
         __atomic_fetch_or(&self.deferred_signals, bit(number), __ATOMIC_SEQ_CST);
         if (self.wake_futex)
@@ -59,7 +64,10 @@ static bool defer(int number, siginfo_t *info, ucontext_t *context, handler *tra
     return is_queued;
 }
 
-/* Every handler is called with three arguments. One that takes one ignores the others, on every 64-bit ABI. */
+/* Defers the signal, or calls the program's handler. `entry` is the trampoline that the kernel called.
+ *
+ * Every handler is called with three arguments. On every 64-bit ABI, a handler that takes only the signal's number
+ * ignores the other two. */
 static void trampoline(int number, siginfo_t *info, void *context, handler *entry)
 {
     if ((self.busy || self.deferred_signals) && !is_fault(number, info) && defer(number, info, context, entry))
@@ -78,6 +86,7 @@ static void trampoline_siginfo(int number, siginfo_t *info, void *context)
     trampoline(number, info, context, trampoline_siginfo);
 }
 
+/* Unblocks the deferred signals, so that the kernel delivers them. */
 void deliver_deferred_signals(void)
 {
     sigset_t all, mask;
@@ -118,6 +127,7 @@ static int install(int number, const struct sigaction *action, struct sigaction 
     return result;
 }
 
+/* signal() with BSD's semantics if `flags` is SA_RESTART, and otherwise with System V's. */
 static simple_handler *install_simple(int number, simple_handler *function, int flags)
 {
     struct sigaction action = { .sa_handler = function, .sa_flags = flags }, old;
@@ -133,8 +143,8 @@ static simple_handler *install_simple(int number, simple_handler *function, int 
     return install(number, &action, &old) ? SIG_ERR : old.sa_handler;
 }
 
-/* libc's signal() and its relatives call its sigaction directly, so each must be overridden too. The assembler names
- * keep libc's headers from redirecting one to another. */
+/* libc's signal() and its relatives call libc's sigaction directly, so each must be overridden too. DEFINE gives the
+ * exported symbol as an assembler name, because libc's headers can redirect a C name: signal to __sysv_signal, say. */
 #define DEFINE(symbol, type, name, ...) \
     EXPORT type name(__VA_ARGS__) __asm__(symbol); \
     type name(__VA_ARGS__)

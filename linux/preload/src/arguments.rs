@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_long};
 use throng_ipc::{Error, Id, Kind, Ownership, Permissions, StatTarget};
 use throng_sysv::{Member, ipc as throng_ipc};
 
+/// A positive errno value.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Errno(pub c_int);
 
@@ -25,8 +26,8 @@ pub fn to_c(result: CallResult) -> c_long {
     result.unwrap_or_else(|Errno(number)| (-number).into())
 }
 
-/// Gives `EFAULT` for addresses that no process can have mapped: the first page, and the kernel's
-/// half.
+/// Gives `EFAULT` for addresses that no process can have mapped: the first page, and the upper half
+/// of the address space, which is the kernel's.
 #[inline(always)]
 pub fn check_pointer<T>(pointer: *const T) -> Result<(), Errno> {
     if pointer.addr() as isize >= 4_096 {
@@ -70,6 +71,7 @@ pub fn fill_ipc_perm(perm: &mut libc::ipc_perm, ours: Permissions) {
     (perm.uid, perm.gid, perm.cuid, perm.cgid) = (ours.uid, ours.gid, ours.cuid, ours.cgid);
 }
 
+/// The fields that `IPC_SET` changes.
 pub fn ownership(perm: libc::ipc_perm) -> Ownership {
     Ownership {
         uid: perm.uid,
@@ -83,7 +85,8 @@ pub fn clamp(count: u64) -> c_int {
     count.try_into().unwrap_or(c_int::MAX)
 }
 
-/// Which object `command` describes, if it is `IPC_STAT` or one of this kind's `*_STAT` and `*_STAT_ANY`.
+/// The object that `command` asks about, or `None` if it is not a stat command. The array has the
+/// numbers of `*_STAT` and `*_STAT_ANY` for this kind of object, which take `id` as a table index.
 pub fn stat_target(
     id: c_int,
     command: c_int,
@@ -107,6 +110,7 @@ pub fn stat_result(target: StatTarget, perm: Permissions) -> c_long {
 
 /// `IPC_RMID`.
 pub fn remove(member: &mut Member, kind: Kind, id: c_int) -> CallResult {
+    // A dead member's attachment would keep the segment from being destroyed.
     if kind == Kind::Segment {
         member.reap_linked(kind, Id(id), |_| true);
     }

@@ -22,6 +22,7 @@ struct Arena(UnsafeCell<[u8; ARENA_BYTES]>);
 unsafe impl Sync for Arena {}
 
 static ARENA: Arena = Arena(UnsafeCell::new([0; ARENA_BYTES]));
+/// How many bytes of the arena have been handed out.
 static USED: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Heap;

@@ -3,7 +3,7 @@
 //! [`NAMESPACE_VARIABLE`] names.
 //!
 //! As an ordinary dependency, this crate provides the bytes of that shared library, which its build
-//! script makes.
+//! script makes by compiling this crate a second time, with `cfg(preloaded)`.
 //!
 //! ```
 //! assert!(throng_preload::LIBRARY.starts_with(b"\x7fELF"));
@@ -17,14 +17,15 @@
 //!                        thread.rs, process.rs
 //! ```
 //!
-//! The C half exports libc's names, and does what Rust cannot: variadic functions, and unwinding
-//! for `pthread_cancel`. It also defers signal handlers until a call has ended. The Rust half
-//! copies arguments and results, and calls `throng-sysv`.
+//! The C half, in `c/`, exports libc's names, and does what Rust cannot: variadic functions, and
+//! unwinding for `pthread_cancel`. It also defers signal handlers until a call has ended. The Rust
+//! half copies arguments and results, and calls `throng-sysv`.
 //!
-//! Each thread has its own [`Member`](throng_sysv::Member) of the namespace. It joins at its first
-//! call, and when it exits its member is kept for a later thread. Every other call compares just
-//! one number, the process's *epoch*, with the thread's copy. The epoch changes when the
-//! credentials do, and the kernel zeroes it in the child of a `fork`.
+//! Each thread has its own [`Member`](throng_sysv::Member) of the namespace. A thread joins at its
+//! first call, and when it exits its member is kept for a later thread. To check that the member is
+//! still valid, each later call compares one number, the process's *epoch*, with the thread's copy
+//! of it. The epoch changes when the process's credentials do, and the kernel zeroes it in the
+//! child of a `fork`.
 //!
 //! The library may be entered from a signal handler, from inside `malloc`, or from another
 //! preloaded library's wrapper. So it has its own allocator, makes raw system calls, and keeps no
@@ -43,7 +44,7 @@ mod sets;
 mod start;
 mod thread;
 
-/// The shared library.
+/// The contents of the shared library, `libthrong-preload.so`.
 #[cfg(not(preloaded))]
 pub static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libthrong-preload.so"));
 
@@ -53,8 +54,9 @@ pub const NAMESPACE_VARIABLE: &str = match start::NAMESPACE_VARIABLE.to_str() {
     Err(_) => unreachable!(),
 };
 
-/// If the namespace's directory has a file of this name, every process holds a shared `flock` on it
-/// from the time it starts. So `throng run` can tell when a private namespace is unused.
+/// If the namespace's directory has a file of this name, every process holds a shared `flock` on
+/// that file from the time it loads the library. So `throng run` can tell when no process is left
+/// in a namespace that it made for one command, and can remove that namespace.
 #[doc(hidden)]
 pub const USERS_FILE: &str = "users";
 

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use rustix::thread::futex::{self, Flags};
 
 const HELD: u32 = 1;
+/// Held, and another thread may be asleep on the lock.
 const CONTENDED: u32 = 2;
 
 #[repr(transparent)]

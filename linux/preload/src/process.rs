@@ -19,8 +19,8 @@ use crate::thread::Thread;
 /// raw `clone` that runs no `pthread_atfork` handler.
 #[repr(C)]
 struct WipeOnFork {
-    /// 0 until the process joins the namespace. The high half is a generation, which tells this
-    /// process from its ancestors. The low half counts changes of credentials.
+    /// 0 until the process joins the namespace. The high half is [`Process::generation`], which
+    /// distinguishes this process from its ancestors. The low half counts changes of credentials.
     epoch: AtomicU64,
     /// Guards `PROCESS` and `ATTACHMENTS`. It is never held while the program's own code runs.
     lock: Lock,
@@ -28,23 +28,25 @@ struct WipeOnFork {
     forks: AtomicU32,
 }
 
-/// A join or an attach waits for a `fork` in another thread to finish, or the child could inherit
-/// half of it. The wait is bounded, because the fork may need a lock that the caller holds, such as
-/// `malloc`'s if the caller is a signal handler.
+/// How long a join or an attach waits for a `fork` in another thread to finish. Without the wait,
+/// the child could inherit a half-finished join or attach. The wait is bounded, because the fork
+/// may need a lock that the caller holds, such as `malloc`'s if the caller is a signal handler.
 const MAX_FORK_WAIT: Duration = Duration::from_millis(10);
 
-/// The largest page size. A range of this size and alignment is whole pages on any machine.
+/// The largest page size. A range of this size and alignment is whole pages on any machine, as
+/// `madvise` requires.
 const WIPE_ON_FORK_BYTES: usize = 1 << 16;
 
-/// A static that may be accessed only under [`WipeOnFork::lock`]. It is a `Mutex` whose lock is kept
-/// elsewhere, so that `fork` can reset the lock and keep the data.
+/// A static that may be accessed only under [`WipeOnFork::lock`]. It is like a `Mutex` whose lock
+/// is kept elsewhere, so that `fork` can reset the lock and keep the data.
 struct Guarded<T>(UnsafeCell<T>);
 
 // SAFETY: the contents are reached only through a raw pointer, whose users hold the lock. So one
 // thread at a time has them, which is sound if they can be sent between threads.
 unsafe impl<T: Send> Sync for Guarded<T> {}
 
-/// Twice the size, so that it contains an aligned range.
+/// The memory for [`WipeOnFork`]. It is twice `WIPE_ON_FORK_BYTES`, so that it contains an aligned
+/// range of that size.
 static WIPE_ON_FORK_AREA: [AtomicU8; 2 * WIPE_ON_FORK_BYTES] = [const { AtomicU8::new(0) }; _];
 static PROCESS: Guarded<Process> = Guarded(UnsafeCell::new(Process {
     namespace: None,
@@ -55,10 +57,11 @@ static PROCESS: Guarded<Process> = Guarded(UnsafeCell::new(Process {
 static ATTACHMENTS: Guarded<Attachments> = Guarded(UnsafeCell::new(Attachments::new()));
 /// Lets `munmap` and `fork` skip all work in a process that has no segment attached.
 static HAS_ATTACHMENTS: AtomicBool = AtomicBool::new(false);
-/// Odd while the attachments are being changed.
+/// A sequence count, incremented before and after each change to `ATTACHMENTS`. So it is odd during
+/// a change.
 static ATTACHMENTS_VERSION: AtomicU32 = AtomicU32::new(0);
-/// The PID of the process that joined. It tells a child of `vfork`, which shares this memory, from
-/// its parent.
+/// The PID of the process that joined. It distinguishes a child of `vfork`, which shares this
+/// memory, from its parent.
 static PID: AtomicU32 = AtomicU32::new(0);
 
 #[inline(always)]
@@ -71,6 +74,7 @@ fn wipe_on_fork() -> &'static WipeOnFork {
     unsafe { &*start.cast() }
 }
 
+/// The current [epoch](WipeOnFork::epoch).
 #[inline(always)]
 pub fn epoch() -> u64 {
     wipe_on_fork().epoch.load(Acquire)
@@ -85,6 +89,8 @@ pub fn is_of_this_process(earlier_epoch: u64) -> bool {
 /// are counted in it.
 pub struct ForkReservation(ChildSlot<'static>, u32);
 
+/// What the threads of this process share. The child of a `fork` inherits its parent's, and
+/// replaces all but the namespace when it joins.
 pub struct Process {
     namespace: Option<&'static Namespace>,
     thread_group: Option<ThreadGroup>,
@@ -123,13 +129,19 @@ impl Process {
         result
     }
 
-    /// Returns a member for the calling thread, and whether it is new. Members are never dropped,
-    /// so each keeps its slot until the process exits or calls `exec`.
+    /// Returns a member for the calling thread, and whether it is new rather than an exited
+    /// thread's. Members are never dropped, so each keeps its slot until the process exits or calls
+    /// `exec`.
+    ///
+    /// `reservation` is the slot that the parent reserved, if this is the first call in the child
+    /// of a `fork`.
     pub fn take_member(
         &mut self,
         reservation: Option<Box<ForkReservation>>,
     ) -> Result<(&'static mut Member<'static>, bool), Errno> {
         let namespace = self.namespace()?;
+        // With an epoch of 0 this process has not joined, and any thread group is left from its
+        // parent or from `throng_process_exit`.
         let member = match self.thread_group.filter(|_| epoch() != 0) {
             Some(thread_group) => match self.spare_members.pop() {
                 Some(spare) => return Ok((spare, false)),
@@ -138,6 +150,7 @@ impl Process {
                     .map_err(report_open_error)?,
             },
             None => {
+                // A reservation is outdated if the attachments changed between it and the fork.
                 let (child_slot, outdated) = match reservation.map(|reservation| *reservation) {
                     Some(ForkReservation(child_slot, version))
                         if version == ATTACHMENTS_VERSION.load(Acquire) =>
@@ -168,14 +181,15 @@ impl Process {
         Ok((Box::leak(Box::new(member)), true))
     }
 
+    /// Keeps an exited thread's member for a later thread.
     pub fn return_member(&mut self, member: &'static mut Member<'static>) {
         if self.spare_members.try_reserve(1).is_ok() {
             self.spare_members.push(member);
         }
     }
 
-    /// Runs `work` on the attachments. The version is odd meanwhile, so a child that is forked then
-    /// knows that its copy is inconsistent.
+    /// Runs `work` on the attachments. `ATTACHMENTS_VERSION` is odd meanwhile, so a child that is
+    /// forked then knows that its copy is inconsistent.
     pub fn change_attachments<T>(&mut self, work: impl FnOnce(&mut Attachments) -> T) -> T {
         // SAFETY: only `with` gives out a `Process`, so the lock is held while `self` is borrowed.
         let attachments = unsafe { consistent_attachments() };
@@ -236,8 +250,9 @@ unsafe fn consistent_attachments() -> &'static mut Attachments {
     }
 }
 
-/// Whether there are attachments and `test` holds for them. An allocator's `munmap` may get here
-/// with a lock that `fork` needs, so this does not wait for forks.
+/// Whether there are attachments and `test` holds for them. Unlike [`Process::with`], this does not
+/// wait for forks: a memory allocator may call `munmap`, and so this function, while it holds a
+/// lock that `fork` needs.
 pub fn test_attachments(test: impl FnOnce(&Attachments) -> bool) -> bool {
     // SAFETY: the closure runs only under the lock, just below.
     let guarded = || test(unsafe { consistent_attachments() });
@@ -265,6 +280,7 @@ fn report_open_error(error: OpenError) -> Errno {
     })
 }
 
+/// Writes `cause` to standard error, unless this process has already written a warning.
 fn warn_once(cause: &dyn std::fmt::Display) {
     static HAS_WARNED: AtomicBool = AtomicBool::new(false);
     if !HAS_WARNED.swap(true, Relaxed) {
@@ -285,7 +301,8 @@ extern "C" fn throng_credentials_changed() {
         });
 }
 
-/// Reserves a slot for the child if it will inherit attachments.
+/// Counts this thread in `forks`, and reserves a slot for the child if the child will inherit
+/// attachments.
 #[unsafe(no_mangle)]
 extern "C" fn throng_before_fork(thread: &Thread) {
     Process::with(thread, |process| {
@@ -310,6 +327,8 @@ extern "C" fn throng_after_fork_in_parent(thread: &Thread) {
     drop(thread.reservation.take());
     thread.set_forking(false);
     wipe_on_fork().forks.fetch_sub(1, AcqRel);
+    // Spare the system call in a process that has not joined. Any waiter there times out within 2
+    // ms.
     if epoch() != 0 {
         let _ = futex::wake(&wipe_on_fork().forks, Flags::PRIVATE, i32::MAX as u32);
     }
@@ -318,12 +337,14 @@ extern "C" fn throng_after_fork_in_parent(thread: &Thread) {
 #[unsafe(no_mangle)]
 extern "C" fn throng_after_fork_in_child(thread: &Thread) {
     thread.set_forking(false);
-    // Reset by hand if the kernel has not wiped the page. If it has, leave it: an earlier
-    // `pthread_atfork` handler may have joined since.
+    // If `forks` still counts this fork, the kernel has not wiped the page, as when the parent
+    // never opened the namespace. Then reset it here. Otherwise leave it alone: an earlier
+    // `pthread_atfork` handler may have joined since the wipe.
     if wipe_on_fork().forks.swap(0, AcqRel) != 0 {
         wipe_on_fork().epoch.store(0, Release);
         wipe_on_fork().lock.release();
     }
+    // Join now, to take over the slot in which the inherited attachments are counted.
     if HAS_ATTACHMENTS.load(Acquire) {
         let _ = thread.refresh();
     }
@@ -334,13 +355,15 @@ extern "C" fn throng_after_fork_in_child(thread: &Thread) {
         .for_each(|reservation| reservation.0.release_in_child());
 }
 
+/// Whether this process has joined the namespace. It is false in a child of `vfork` if only the
+/// parent has.
 #[unsafe(no_mangle)]
 extern "C" fn throng_has_joined() -> bool {
     epoch() != 0 && PID.load(Relaxed) == std::process::id()
 }
 
-/// Applies the process's undo entries and drops its attachments. If it makes another call after
-/// all, it joins again.
+/// Applies the process's undo entries and drops its attachments. If the process makes another
+/// System V call before it ends, it joins again.
 #[unsafe(no_mangle)]
 extern "C" fn throng_process_exit(thread: &Thread) -> c_long {
     thread.call(|member| {

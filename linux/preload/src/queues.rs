@@ -16,6 +16,8 @@ const MSG_STAT: c_int = 11;
 const MSG_INFO: c_int = 12;
 const MSG_STAT_ANY: c_int = 13;
 
+/// The most that any namespace's `msgmax` can be. No slice of the program's memory is made longer
+/// than this.
 const MAX_MESSAGE_BYTES: usize = Limits::MAX.msgmax as usize;
 
 /// Reports an interruption by `pthread_cancel` as `ECANCELED`. The C half then unwinds the thread,
@@ -134,13 +136,14 @@ unsafe extern "C" fn throng_msgctl(
     })
 }
 
-/// `IPC_INFO` and `MSG_INFO`, as `msgctl_info`. The literal numbers are constants that Linux
-/// reports and does not use.
+/// `IPC_INFO` and `MSG_INFO`, as Linux's `msgctl_info`. The literal numbers are Linux's `MSGPOOL`,
+/// `MSGMAP`, `MSGTQL`, `MSGSSZ` and `MSGSEG`, which it reports but does not enforce.
 ///
 /// # Safety
 /// As for [`copy_to_user`].
 unsafe fn info(member: &mut Member, command: c_int, info: *mut libc::msginfo) -> CallResult {
     let (limits, usage) = (member.ipc().limits(), member.ipc().usage(Kind::Queue));
+    // `MSG_INFO` reuses three fields for the numbers of queues, messages and bytes.
     let varying = if command == MSG_INFO {
         [usage.objects, usage.units, usage.bytes]
     } else {

@@ -18,8 +18,8 @@ const SHM_STAT: c_int = 13;
 const SHM_INFO: c_int = 14;
 const SHM_STAT_ANY: c_int = 15;
 
-/// Repeats a call that ran out of room, after reaping dead members. A removed segment whose last
-/// users were killed takes up room until they are reaped.
+/// Runs `call`. If it hits a limit or runs out of space, reaps the dead members and tries once
+/// more. A removed segment whose last users were killed takes up room until they are reaped.
 fn retry_after_reaping<T>(
     member: &mut Member,
     mut call: impl FnMut(&mut Member) -> Result<T, Error>,
@@ -138,14 +138,15 @@ unsafe fn stat(
 
 /// `struct shm_info`.
 #[repr(C)]
-struct Totals {
-    segments: c_int,
-    pages: u64,
+struct ShmInfo {
+    used_ids: c_int,
+    /// The total size of the segments, in pages.
+    shm_tot: u64,
     /// The counts of resident and swapped pages, and two unused fields. All are reported as 0.
     unknown: [u64; 4],
 }
 
-/// `IPC_INFO` and `SHM_INFO`, as `shmctl_ipc_info` and `shmctl_shm_info`.
+/// `IPC_INFO` and `SHM_INFO`, as Linux's `shmctl_ipc_info` and `shmctl_shm_info`.
 ///
 /// # Safety
 /// As for [`copy_to_user`], with the structure that the command writes.
@@ -155,10 +156,11 @@ unsafe fn info(member: &mut Member, command: c_int, buffer: *mut c_void) -> Call
     // SAFETY: this function has the same requirement on the pointer.
     unsafe {
         match command {
-            SHM_INFO => copy_to_user(buffer.cast(), |totals: &mut Totals| {
-                (totals.segments, totals.pages) = (clamp(usage.objects), usage.units)
+            SHM_INFO => copy_to_user(buffer.cast(), |info: &mut ShmInfo| {
+                (info.used_ids, info.shm_tot) = (clamp(usage.objects), usage.units)
             }),
-            // `struct shminfo`.
+            // `struct shminfo`: `shmmax`, `shmmin`, `shmmni`, `shmseg`, `shmall`, and four unused
+            // words.
             _ => copy_to_user(buffer.cast(), |info| {
                 *info = [
                     limits.shmmax,
@@ -177,6 +179,7 @@ unsafe fn info(member: &mut Member, command: c_int, buffer: *mut c_void) -> Call
     Ok(usage.highest_index.into())
 }
 
+/// The range of `length` bytes from `start`, with its end rounded up to a page boundary.
 fn pages(start: usize, length: usize) -> Range<usize> {
     start
         ..start
@@ -185,7 +188,9 @@ fn pages(start: usize, length: usize) -> Range<usize> {
             .unwrap_or(usize::MAX)
 }
 
-/// Whether this `mmap`, `munmap` or `mremap` could touch a segment.
+/// Whether this `mmap`, `munmap` or `mremap` could unmap or move part of an attached segment.
+/// `number` is the system call's. The arguments are named as for `mremap`, but `mmap` too has its
+/// flags in the fourth.
 #[unsafe(no_mangle)]
 extern "C" fn throng_affects_attachments(
     number: c_long,
@@ -204,20 +209,20 @@ extern "C" fn throng_affects_attachments(
         })
 }
 
-/// Makes an `mmap`, `munmap` or `mremap` call through `make`, and updates the attachments that it
-/// affected.
+/// Makes an `mmap`, `munmap` or `mremap` call through `system_call`, and updates the attachments
+/// that it affected.
 #[unsafe(no_mangle)]
-extern "C" fn throng_remap(
+extern "C" fn throng_mapping_call(
     thread: &Thread,
     number: c_long,
     arguments: &[usize; 6],
-    make: extern "C" fn(c_long, &[usize; 6]) -> c_long,
+    system_call: extern "C" fn(c_long, &[usize; 6]) -> c_long,
 ) -> c_long {
     let ([address, length, new_length, flags, ..], mut result) = (*arguments, None);
     thread.call(|member| {
         Process::with(thread, |process| {
             process.change_attachments(|all| {
-                match (number, *result.insert(make(number, arguments))) {
+                match (number, *result.insert(system_call(number, arguments))) {
                     (_, -4_095..0) => {}
                     (libc::SYS_mremap, start) => {
                         let unmapped = if flags as c_int & libc::MREMAP_DONTUNMAP == 0 {
@@ -241,5 +246,5 @@ extern "C" fn throng_remap(
         Ok(0)
     });
     // Make the call even if this thread could not join the namespace.
-    result.unwrap_or_else(|| make(number, arguments))
+    result.unwrap_or_else(|| system_call(number, arguments))
 }

@@ -52,8 +52,8 @@ unsafe extern "C" fn throng_semtimedop(
     )
 }
 
-/// Any call but a single operation with no timeout. The checks come in the order of Linux's
-/// `ksys_semtimedop`.
+/// Handles any call but a single aligned operation with no timeout. The checks come in the order of
+/// Linux's `ksys_semtimedop`.
 ///
 /// # Safety
 /// `ops` and `timeout` must be as `semtimedop` requires, or fail [`check_pointer`].
@@ -84,6 +84,8 @@ unsafe fn semtimedop_slow(
     // The kernel takes an `unsigned int`.
     let count = count as u32 as usize;
     let mut few = [SemOp::new(0, 0, 0); 32];
+    // `throng-ipc` checks `semopm` too. Check it here only if `E2BIG` must come before an
+    // allocation, a bad pointer or a bad timeout.
     if (count > few.len() || check_pointer(ops).is_err() || matches!(timeout, Some(Err(_))))
         && count as u64 > member.ipc().limits().semopm
     {
@@ -124,12 +126,12 @@ unsafe extern "C" fn throng_semctl(
     argument: *mut c_void,
 ) -> c_long {
     let is_undo = |link| matches!(link, Link::Undo { .. });
-    let is_own_undo =
+    let is_undo_on_semaphore =
         |link| matches!(link, Link::Undo { number: of, .. } if c_int::from(of) == number);
     thread.call(|member| match command {
         _ if id < 0 => Err(INVALID),
         GETVAL | GETPID => {
-            member.reap_linked(Kind::Set, Id(id), is_own_undo);
+            member.reap_linked(Kind::Set, Id(id), is_undo_on_semaphore);
             let (value, pid) = member.ipc().sem_value(Id(id), number)?;
             Ok(if command == GETVAL {
                 value.into()
@@ -138,6 +140,8 @@ unsafe extern "C" fn throng_semctl(
             })
         }
         GETNCNT | GETZCNT => {
+            // Dead waiters must not be counted, and a dead member's adjustments could unblock
+            // living ones. Only an undo entry that is all zeros cannot matter.
             member.reap_linked(Kind::Set, Id(id), |link| link != Link::Even);
             let state = member.ipc().sem_state(Id(id), number)?;
             Ok(if command == GETNCNT {
@@ -148,7 +152,7 @@ unsafe extern "C" fn throng_semctl(
             .into())
         }
         SETVAL => {
-            member.reap_linked(Kind::Set, Id(id), is_own_undo);
+            member.reap_linked(Kind::Set, Id(id), is_undo_on_semaphore);
             // The `val` member of `union semun`, which is passed in one register.
             let value = if cfg!(target_endian = "big") {
                 argument.addr() >> 32
@@ -175,6 +179,8 @@ unsafe extern "C" fn throng_semctl(
         _ => {
             let target = stat_target(id, command, [SEM_STAT, SEM_STAT_ANY]).ok_or(INVALID)?;
             let mut set = member.ipc().sem_stat(target)?;
+            // Applying a dead member's undo entry sets `sem_otime`. Pay for reaping only when the
+            // time is 0, which programs take to mean that the set is not yet initialized.
             if set.otime == 0 {
                 set = member
                     .ipc_after_reaping(Kind::Set, set.perm.id)
@@ -229,18 +235,21 @@ unsafe fn transfer_all(
     Ok(())
 }
 
-/// `IPC_INFO` and `SEM_INFO`, as `semctl_info`. The array is a `struct seminfo`, and the literal
-/// numbers are constants that Linux reports and does not use.
+/// `IPC_INFO` and `SEM_INFO`, as Linux's `semctl_info`. The array is a `struct seminfo`, and the
+/// literal numbers are Linux's compile-time constants.
 ///
 /// # Safety
 /// As for [`copy_to_user`].
 unsafe fn info(member: &mut Member, command: c_int, info: *mut [c_int; 10]) -> CallResult {
     let (limits, usage) = (member.ipc().limits(), member.ipc().usage(Kind::Set));
+    // `SEM_INFO` reuses `semusz` and `semaem` for the numbers of sets and semaphores.
     let [sets, semaphores] = if command == SEM_INFO {
         [usage.objects, usage.units]
     } else {
         [20, 32_767]
     };
+    // `semmap`, `semmni`, `semmns`, `semmnu`, `semmsl`, `semopm`, `semume`, `semusz`, `semvmx`,
+    // `semaem`.
     let fields = [
         1_024_000_000,
         limits.semmni,

@@ -34,17 +34,18 @@ pub fn directory() -> Option<&'static Path> {
     DIRECTORY.get_or_init(read).as_deref()
 }
 
+/// Called by the library's constructor, in `c/process.c`.
 #[unsafe(no_mangle)]
 extern "C" fn throng_start(thread_key: libc::pthread_key_t) {
     let _ = THREAD_KEY.set(thread_key);
     if let Some(directory) = directory() {
-        let _ = count_as_user(&directory.join(crate::USERS_FILE));
+        let _ = lock_users_file(&directory.join(crate::USERS_FILE));
     }
 }
 
-/// Takes a shared `flock` on the file. A mapping keeps it without a descriptor, in children too,
-/// until `exec` or death.
-fn count_as_user(path: &Path) -> Result<(), Errno> {
+/// Takes a shared `flock` on the [users file](crate::USERS_FILE). A mapping of the file keeps the
+/// lock held without a descriptor, in children too, until `exec` or death.
+fn lock_users_file(path: &Path) -> Result<(), Errno> {
     let file = Descriptor::open(path, OFlags::RDONLY, Mode::empty())?;
     retry_on_intr(|| flock(&file, FlockOperation::LockShared))?;
     // SAFETY: the kernel picks an unused address.

@@ -44,10 +44,13 @@ impl Thread {
         ))
     }
 
+    /// Whether a signal has arrived during this call, and its handler is waiting for the call to
+    /// end.
     pub fn is_signalled(&self) -> bool {
         self.deferred_signals.load(SeqCst) != 0
     }
 
+    /// Whether another thread has called `pthread_cancel` on this one.
     pub fn is_cancelled(&self) -> bool {
         self.is_cancelled.load(SeqCst) != 0
     }
@@ -60,7 +63,8 @@ impl Thread {
         self.is_forking.set(is_forking);
     }
 
-    /// The slow path: a thread's first call, or its first since a fork or a change of credentials.
+    /// Gives the thread a valid member with current credentials. This is the slow path: a thread's
+    /// first call, or its first since a fork or a change of credentials.
     #[cold]
     pub fn refresh(&self) -> Result<NonNull<Member<'static>>, Errno> {
         Process::with(self, |process| {
@@ -75,12 +79,13 @@ impl Thread {
             self.epoch.set(process::epoch());
             self.member.set(Some(member));
             // SAFETY: the member belongs to this `Thread`, and no call is using it.
-            let member_now = unsafe { member.as_mut() };
+            let borrowed = unsafe { member.as_mut() };
             if !is_new {
-                member_now.refresh_credentials();
+                borrowed.refresh_credentials();
             }
             self.wake_futex
-                .store(ptr::from_ref(member_now.wake_futex()).cast_mut(), SeqCst);
+                .store(ptr::from_ref(borrowed.wake_futex()).cast_mut(), SeqCst);
+            // The key's destructor runs at thread exit only if its value is not null.
             if let Some(&key) = THREAD_KEY.get() {
                 // SAFETY: the key exists, and the value is never used.
                 unsafe { libc::pthread_setspecific(key, ptr::dangling()) };
@@ -99,7 +104,8 @@ impl Thread {
     }
 }
 
-/// Keeps an exiting thread's member for a later thread.
+/// Keeps an exiting thread's member for a later thread. `is_in_call` is true if the thread was
+/// cancelled in the middle of a System V call.
 #[unsafe(no_mangle)]
 extern "C" fn throng_thread_exit(thread: &Thread, is_in_call: bool) {
     let Some(mut member) = thread.take_own_member() else {
@@ -108,7 +114,7 @@ extern "C" fn throng_thread_exit(thread: &Thread, is_in_call: bool) {
     // SAFETY: the member is never freed, and this was the only pointer to it. A call that was using
     // it has been cancelled, and will never resume.
     let member = unsafe { member.as_mut() };
-    if !is_in_call || member.recover().is_ok() {
+    if !is_in_call || member.reset_after_cancellation().is_ok() {
         Process::with(thread, |process| process.return_member(member));
     }
 }

@@ -1,8 +1,8 @@
 //! Simulates a kill after each write of each call in many scripts, and then after each write of the
 //! recovery from that kill.
 //!
-//! No one holds a liveness lock on the slots here. So whoever finds a lock held takes its owner for
-//! dead, and recovers it.
+//! No one holds a liveness lock on the slots here. So whoever finds one of the store's locks held
+//! concludes that its owner is dead, and recovers the owner's slot.
 
 #[path = "../tests/sysv/direct.rs"]
 mod direct;
@@ -28,11 +28,14 @@ thread_local! {
     /// How many more writes happen before the simulated kill.
     static WRITES_LEFT: Cell<Option<usize>> = const { Cell::new(None) };
     static COMMITS_EVERY_STEP: Cell<bool> = const { Cell::new(false) };
+    /// The level of each lock that this thread has taken.
     static LEVELS_LOCKED: RefCell<BTreeSet<Level>> = const { RefCell::new(BTreeSet::new()) };
 }
 
+/// The panic payload that simulates a kill.
 struct Killed;
 
+/// Called after each write. It unwinds with `Killed` when `WRITES_LEFT` has run out.
 pub fn count_write() {
     match WRITES_LEFT.get() {
         Some(0) => resume_unwind(Box::new(Killed)),
@@ -40,8 +43,8 @@ pub fn count_write() {
     }
 }
 
-/// Whether to commit after every step of an intent, as happens when the work is too long for the
-/// journal.
+/// Whether to commit after every step of a long operation, as happens when the work is too long for
+/// the journal.
 pub fn commits_every_step() -> bool {
     COMMITS_EVERY_STEP.get()
 }
@@ -50,7 +53,7 @@ pub fn note_locking(level: Level) {
     LEVELS_LOCKED.with_borrow_mut(|levels| levels.insert(level));
 }
 
-/// Says whether `work` was stopped before it ended.
+/// Runs `work` with a kill after `writes` writes, and returns whether it got that far.
 fn is_killed_after(writes: usize, work: impl FnOnce()) -> bool {
     WRITES_LEFT.set(Some(writes));
     let outcome = catch_unwind(AssertUnwindSafe(work));
@@ -60,12 +63,14 @@ fn is_killed_after(writes: usize, work: impl FnOnce()) -> bool {
         .is_err()
 }
 
-/// The slots of the caller that is killed, of the one that recovers and is killed in turn, and of
-/// the one that checks the result.
+/// The slot of the caller that is killed.
 const VICTIM: u32 = 0;
+/// The slot of the caller that recovers the victim's slot, and is killed in turn.
 const RECOVERER: u32 = 1;
+/// The slot of the caller that checks the result.
 const CHECKER: u32 = 2;
 
+/// Opens the namespace's store as the member in this slot.
 #[derive(Clone, Copy)]
 struct InSlot<'n>(&'n Namespace, u32);
 
@@ -109,6 +114,7 @@ impl Snapshot {
         )
     }
 
+    /// Writes the snapshot back, and returns a copy of `backend` that calls from `slot`.
     fn restore<'n>(&self, backend: &Direct<InSlot<'n>>, slot: u32) -> Direct<InSlot<'n>> {
         let words = backend
             .store
@@ -193,8 +199,8 @@ fn observe(backend: &Direct<InSlot>) -> String {
     seen
 }
 
-/// A blocking waiter that was not woken before the kill may sleep for ever, since no one may come
-/// to recover. So recovery must not be what completes its call.
+/// A waiter that has stopped polling and was not woken before the kill may sleep for ever, since no
+/// one may come to recover. So recovery must not be what completes its call.
 fn assert_no_wake_up_is_lost(
     backend: &Direct<InSlot>,
     at_kill: &Events,
@@ -203,7 +209,7 @@ fn assert_no_wake_up_is_lost(
     for (actor, pending) in backend.pending.iter().enumerate() {
         if let Some(pending) = pending
             .as_ref()
-            .filter(|pending| pending.is_blocking && !at_kill.woken.contains(&actor))
+            .filter(|pending| pending.has_stopped_polling && !at_kill.woken.contains(&actor))
         {
             let outcome = recovered
                 .store
@@ -217,13 +223,14 @@ fn assert_no_wake_up_is_lost(
 /// A backend that first tries each call with a kill at every write, and then makes it normally.
 struct KillTester<'n> {
     backend: Direct<InSlot<'n>>,
-    stops: usize,
+    /// How many combinations of kill points have been tried.
+    kills: usize,
 }
 
 impl KillTester<'_> {
-    /// If `is_one_step`, a killed call must have had all of its effect or none. Otherwise, making
+    /// If `is_atomic`, a killed call must have had all of its effect or none. Otherwise, making
     /// it again must give the full effect.
-    fn try_kills(&mut self, is_one_step: bool, call: impl Fn(&mut Direct<InSlot>)) {
+    fn try_kills(&mut self, is_atomic: bool, call: impl Fn(&mut Direct<InSlot>)) {
         let backend = &self.backend;
         let words = backend.store.ipc(&backend.actor(0)).audit().unwrap().bytes as usize / 8;
         backend.store.0.grow(words as u32).unwrap();
@@ -249,7 +256,7 @@ impl KillTester<'_> {
                 let is_killed = is_killed_after(recoverer_writes, || {
                     _ = recoverer.store.ipc(&recoverer.actor(0)).audit().unwrap()
                 });
-                self.stops += 1;
+                self.kills += 1;
                 let mut checker = Direct {
                     store: InSlot(backend.store.0, CHECKER),
                     ..recoverer
@@ -259,14 +266,14 @@ impl KillTester<'_> {
                 // Most kills recover to the same state, which need be checked only once.
                 let Snapshot(recovered, _, events) = Snapshot::take(&checker, words);
                 if known.insert(hasher.hash_one((recovered, events))) {
-                    if !is_one_step {
+                    if !is_atomic {
                         call(&mut checker);
                     }
                     let seen = observe(&Direct {
                         pending: backend.pending.clone(),
                         ..checker
                     });
-                    let is_whole = seen == after || (is_one_step && seen == before);
+                    let is_whole = seen == after || (is_atomic && seen == before);
                     assert!(
                         is_whole,
                         "after {writes} and {recoverer_writes} writes:\n{seen}\nbefore:\n{before}\nafter:\n{after}"
@@ -354,12 +361,12 @@ fn run_with_kills(script_body: impl Fn(&mut Driver<KillTester>)) {
 fn run_with_kills_once(script_body: impl FnOnce(&mut Driver<KillTester>)) {
     with_namespace(|namespace| {
         let backend = Direct::new(InSlot(namespace, CHECKER), direct::Tracking::InAccounts);
-        let mut driver = Driver::new(KillTester { backend, stops: 0 });
+        let mut driver = Driver::new(KillTester { backend, kills: 0 });
         script_body(&mut driver);
         driver.backend.try_kills(false, |backend| {
             backend.store.ipc(&backend.actor(0)).remove_all()
         });
-        assert!(driver.backend.stops > 1_000, "{}", driver.backend.stops);
+        assert!(driver.backend.kills > 1_000, "{}", driver.backend.kills);
     });
 }
 

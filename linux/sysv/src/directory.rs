@@ -1,5 +1,5 @@
-//! The files of a namespace. They are opened by name each time, so there is no descriptor for a
-//! program to close by accident.
+//! The files of a namespace. They are opened by name for each use, so no descriptor stays open for
+//! the program to close by accident.
 //!
 //! All calls here are raw system calls. The C library's functions may be cancellation points, or
 //! may be wrapped by a library such as fakeroot's, whose wrappers themselves make System V calls.
@@ -20,12 +20,15 @@ use throng_ipc::Id;
 #[derive(Clone, Copy)]
 pub enum Name {
     State,
-    /// `State` while it is being initialized.
+    /// `throng-state.new`: `State` while it is being initialized.
     NewState,
+    /// `seats.TAG`.
     Slots,
+    /// `token-N.TAG`: the lock file with this number.
     Liveness(u32),
     Segment(Id),
-    /// A segment's file while the member in this slot is creating it and setting its mode.
+    /// `draft-SLOT.TAG`: a segment's file while the member in this slot is creating it and setting
+    /// its mode.
     NewSegment(u32),
 }
 
@@ -58,7 +61,8 @@ impl Descriptor {
     }
 }
 
-/// Checks `RLIMIT_FSIZE` first, because exceeding it would raise `SIGXFSZ`.
+/// Fails with `EFBIG` if a file may not have this length under `RLIMIT_FSIZE`. Leaving the check to
+/// the kernel would raise `SIGXFSZ`.
 fn check_length(length: u64) -> Result<()> {
     match getrlimit(Resource::Fsize).current {
         Some(limit) if length > limit => Err(Errno::FBIG),
@@ -80,11 +84,12 @@ impl Drop for Descriptor {
     }
 }
 
+/// A namespace's directory, and the naming of the files in it.
 pub struct Directory {
     pub root: PathBuf,
-    /// The suffix of every file's name but `state`. If a namespace is replaced by a new one in the
-    /// same directory, the two share no lock file, so the members of one cannot mistake those of
-    /// the other for dead.
+    /// `TAG` in the files' names: the checksum of the namespace's random seed. If a new namespace
+    /// replaces an old one in the same directory, the two share no lock file. Otherwise a member of
+    /// the old namespace could look in the new lock files, and conclude that its peers were dead.
     pub tag: u64,
 }
 
@@ -101,9 +106,10 @@ impl Directory {
 
     /// Opens the file, or creates it with read and write permission for whoever may write to the
     /// directory.
-    pub fn open_or_make(&self, name: Name) -> Result<Descriptor> {
+    pub fn open_or_create(&self, name: Name) -> Result<Descriptor> {
         loop {
             let writers = fs::stat(&self.root)?.st_mode & 0o222;
+            // Shifting each write bit left by one gives the matching read bit.
             let mode = Mode::from_raw_mode(writers | writers << 1 | 0o600);
             let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
             match self.with_path(name, |path| Descriptor::open(path, flags, mode)) {
@@ -117,20 +123,23 @@ impl Directory {
         }
     }
 
-    /// Like `open_or_make`, but creates the file as `temporary` and renames it. So no one can find
-    /// it before `fchmod` has undone the umask.
-    pub fn open_or_publish(&self, name: Name, temporary: Name) -> Result<Descriptor> {
+    /// Like `open_or_create`, but creates the file as `temporary` and renames it, so that no one
+    /// can find it before `fchmod` has added the bits that the umask removed.
+    ///
+    /// The rename fails if another member created the file first, or if the file system lacks
+    /// `RENAME_NOREPLACE`. This then falls back to `open_or_create`.
+    pub fn open_or_create_by_rename(&self, name: Name, temporary: Name) -> Result<Descriptor> {
         match self.open(name) {
             Err(Errno::NOENT) => {}
             opened => return opened,
         }
-        let published = self.open_or_make(temporary).and_then(|file| {
+        let published = self.open_or_create(temporary).and_then(|file| {
             self.rename(temporary, name, RenameFlags::NOREPLACE)
                 .map(|()| file)
         });
         published.or_else(|_| {
             let _ = self.remove(temporary);
-            self.open_or_make(name)
+            self.open_or_create(name)
         })
     }
 
@@ -147,6 +156,7 @@ impl Directory {
         self.with_path(name, |path| fs::unlink(path))
     }
 
+    /// Calls `work` with the file's path, which is built on the stack if it fits in 256 bytes.
     pub fn with_path<T>(&self, name: Name, work: impl FnOnce(&Path) -> T) -> T {
         let (mut path, tag) = (
             SmallVec::<[u8; 256]>::from_slice(self.root.as_os_str().as_bytes()),

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::{fmt, io};
 
-/// Why a namespace cannot be opened or joined. Its files are left as they were.
+/// Why a namespace cannot be opened or joined. A file that is refused as damaged, or for its
+/// version, is not modified.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum OpenError {

@@ -1,8 +1,7 @@
-//! The futex on which a blocked member sleeps until it is woken.
+//! The *wake futex* in each slot, on which the slot's member sleeps while its call is blocked.
 //!
-//! A waker sets the `WOKEN` bit before it commits. A *polling* sleeper wakes by itself before long,
-//! so the `FUTEX_WAKE` for it can be put off until the object is unlocked: if the waker dies first,
-//! little is lost. A *blocking* sleeper does not, so its `FUTEX_WAKE` is made at once.
+//! A waker sets the `WOKEN` bit before it commits its transaction. When it makes the `FUTEX_WAKE`
+//! call depends on the sleeper's [`SleepMode`].
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -11,14 +10,18 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::thread::futex::{self, Flags, Timespec};
 
-/// The preload library's C code sets this bit too, for a signal or a thread's cancellation.
+/// The bit that ends a sleep. The preload library's C code sets it too, for a signal or a thread's
+/// cancellation.
 const WOKEN: u32 = 1;
 
-/// How a member is sleeping. The value is a bit of its futex.
+/// How a member is sleeping. Each value is a bit, which is set in the wake futex during the sleep.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SleepMode {
+    /// With a short timeout. The `FUTEX_WAKE` can be deferred until the object is unlocked, because
+    /// if the waker dies first, the sleeper still wakes soon.
     Polling = 2,
-    Blocking = 4,
+    /// With no timeout but that of `semtimedop`. The `FUTEX_WAKE` must be made at once.
+    UntilWoken = 4,
 }
 
 /// `FUTEX_WAIT` for at most `time`. There is always a timeout, because a futex wait without one is
@@ -35,8 +38,8 @@ pub fn wake_one(futex: &AtomicU32) {
     let _ = futex::wake(futex, Flags::empty(), 1);
 }
 
-/// A slot's futex. Only the sleeper clears it. So if a waker dies before its system call, the next
-/// waker still sees that one is needed.
+/// A slot's wake futex. Only the sleeper clears it. So if a waker dies before its `FUTEX_WAKE`, the
+/// next waker still sees the [`SleepMode`] bit, and makes that call.
 #[derive(Clone, Copy)]
 pub struct WakeFutex<'n>(pub &'n AtomicU32);
 
@@ -44,18 +47,19 @@ impl WakeFutex<'_> {
     /// Sets `WOKEN`. If the member is asleep, returns how, and the caller must call [`wake_one`].
     pub fn set_woken(self) -> Option<SleepMode> {
         let state = self.0.fetch_or(WOKEN, SeqCst);
-        [SleepMode::Polling, SleepMode::Blocking]
+        [SleepMode::Polling, SleepMode::UntilWoken]
             .into_iter()
             .find(|&sleep| state & sleep as u32 != 0)
     }
 
-    /// Whether its member has gone to sleep on it, and has not run since.
+    /// Whether the member has begun a sleep, and has not run since to clear the futex.
     pub fn is_waited_on(self) -> bool {
         self.0.load(Relaxed) & !WOKEN != 0
     }
 
-    /// Whether the kernel has a task asleep on it, which proves that task alive. Requeueing the
-    /// sleepers from this futex to itself counts them without waking them.
+    /// Whether the kernel has a task queued on the futex, which proves that the member is neither
+    /// dead nor stopped. Requeueing from this futex to itself counts the sleepers without waking
+    /// them.
     pub fn has_sleeper(self) -> bool {
         let state = self.0.load(Relaxed);
         state & !WOKEN != 0

@@ -1,7 +1,8 @@
 //! The header of the `state` file: 64-bit words in the machine's byte order.
 //!
-//! Words 0 to 4 are the magic number, the version, two words of hash seed, and their checksum.
-//! Every future version must keep the first two where they are.
+//! Words 0 to 4 are the magic number, the version, two words of hash seed, and the seed's checksum.
+//! Every future version must keep the magic number and the version where they are. The public
+//! constants from `ALLOCATED_WORDS` to `TAKEN` are the indices of the other fields.
 
 use std::io;
 use std::path::Path;
@@ -16,22 +17,24 @@ const MAGIC: u64 = u64::from_ne_bytes(*b"throngSV");
 /// words.
 pub const VERSION: u64 = 1;
 
-/// How many of the store's words have blocks allocated in the file.
+/// How many of the store's words the file has space for, reserved with `fallocate`.
 pub const ALLOCATED_WORDS: usize = 5;
-/// The next taken slot that a joining member checks for a dead owner.
+/// The slot number from which the next member to join looks for a taken slot whose member has died.
 pub const NEXT_PROBE: usize = 8;
-/// How many slots, from slot 0, have blocks allocated in their file.
+/// How many slots, from slot 0, the `seats` file has space for.
 pub const ALLOCATED_SLOTS: usize = 9;
-/// When a polling waiter last checked for dead members, indexed by a hash of what it waits for.
+/// A hash table of the times at which polling `semop` calls last checked for dead members. Its key
+/// is a hash of the set and the semaphores that a call waits for.
 pub const REAP_TIMES: std::ops::Range<usize> = 512..1024;
 /// A bitmap of the slots that are taken. It is a hint: only a slot's OFD lock says for sure.
 pub const TAKEN: usize = 1024;
-/// The size of the header. The store's words follow it.
+/// The size of the header, in words. The store's words follow it.
 pub const WORDS: usize = 2048;
 
 /// The store's size in a new file: enough that a small program need not grow it.
 const INITIAL_WORDS: u64 = 1 << 14;
 
+/// The checksum of a seed. It is also the `TAG` in the names of the namespace's files.
 pub fn checksum([first, second]: [u64; 2]) -> u64 {
     (first ^ MAGIC)
         .wrapping_mul(0x9e37_79b9_7f4a_7c15)
@@ -39,6 +42,8 @@ pub fn checksum([first, second]: [u64; 2]) -> u64 {
         ^ second
 }
 
+/// Allocates a new `state` file, and writes its header. The rest is zeros, which are an empty
+/// namespace.
 pub fn write(file: &Descriptor, seed: [u64; 2]) -> io::Result<()> {
     file.allocate(0, (WORDS as u64 + INITIAL_WORDS) * 8)?;
     let words = [

@@ -12,8 +12,9 @@ use smallvec::SmallVec;
 
 use crate::directory::Descriptor;
 
+/// Linux's task flag, which stays set in a zombie.
 const PF_EXITING: u64 = 4;
-/// The unit of times in `/proc`.
+/// The unit of times in `/proc`: one tick of `USER_HZ`.
 const TICK_MS: u64 = 10;
 
 /// Identifies a process, even after its PID has been reused.
@@ -22,12 +23,14 @@ pub struct Identity {
     pub pid: u32,
     /// The inode of its PID namespace, or 0 without `/proc`.
     pub pid_namespace: u32,
-    /// A time at which it was alive, in milliseconds since boot. Any later process with this PID
-    /// starts after that. This is cheaper to get than the true start time, which is in `/proc`.
+    /// A time at which the process was alive, in milliseconds since boot. Any later process with
+    /// this PID starts after that time. Reading the clock is cheaper than reading the true start
+    /// time from `/proc`.
     pub alive_at_ms: u64,
 }
 
 impl Identity {
+    /// The identity of the calling process, whose PID is `pid`.
     pub fn own(pid: u32) -> Self {
         let now = clock_gettime(ClockId::Boottime);
         Self {
@@ -37,13 +40,14 @@ impl Identity {
         }
     }
 
-    /// Whether it is in this PID namespace. If either is unknown, it is assumed to be.
+    /// Whether the process is in the given PID namespace. If either namespace is unknown (0), the
+    /// answer is yes.
     pub fn is_in(self, pid_namespace: u32) -> bool {
         self.pid_namespace == pid_namespace || self.pid_namespace == 0 || pid_namespace == 0
     }
 
-    /// Whether it is running, and not a zombie. A process in another PID namespace cannot be looked
-    /// up, and counts as dead.
+    /// Whether the process exists, and is not exiting or a zombie. A process in another PID
+    /// namespace than the caller's cannot be looked up, and counts as dead.
     pub fn is_visibly_alive(self) -> bool {
         let Some(pid) = Pid::from_raw(self.pid as i32) else {
             return false;
@@ -53,10 +57,12 @@ impl Identity {
         }
         match stat(self.pid) {
             Some((_, [flags, threads, start])) => {
+                // A later start means that the PID has been reused. The flags are the main
+                // thread's, and the process lives on after that thread's exit if it has others.
                 start * TICK_MS <= self.alive_at_ms && (flags & PF_EXITING == 0 || threads > 1)
             }
             None => {
-                // Without `/proc`, only its parent can tell a zombie.
+                // Without `/proc`, only the parent can tell that a process is a zombie.
                 let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
                 !matches!(process::waitid(WaitId::Pid(pid), peek), Ok(Some(_)))
                     && process::test_kill_process(pid) != Err(Errno::SRCH)
@@ -86,6 +92,7 @@ fn stat(pid: u32) -> Option<(u8, [u64; 3])> {
     .ok()?;
     let length = rustix::io::read(&file, &mut text).ok()?;
     let after_name = text[..length].rsplit(|&byte| byte == b')').next()?;
+    // `position` is the field's number in proc(5). The name is field 2.
     let field = |position: usize| number(after_name.split(|&byte| byte == b' ').nth(position - 2)?);
     Some((*after_name.get(1)?, [field(9)?, field(20)?, field(22)?]))
 }

@@ -1,8 +1,10 @@
 //! System V IPC for Linux processes, kept in a directory of shared files. It needs no daemon and
 //! none of the kernel's System V calls, and any process may be killed at any instruction.
 //!
-//! The semantics are all in [`throng_ipc`]. This crate gives it a store in shared memory, sleeps
-//! and wakes callers with futexes, maps segments, and cleans up after processes that die.
+//! The semantics are all in [`throng_ipc`]. That crate keeps its state in a
+//! [*store*](throng_ipc::Store): an array of 64-bit words, with locks and transactions. This crate
+//! supplies a store in shared memory, puts blocked callers to sleep on futexes, maps segments, and
+//! cleans up after processes that die.
 //!
 //! ```
 //! use throng_ipc::{Key, Kind, SemOp, flags::IPC_CREAT};
@@ -16,33 +18,42 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Each thread that uses a [`Namespace`] joins it as a [`Member`], and takes a numbered *slot*.
+//! A [`Namespace`] is one such directory: the equivalent of an IPC namespace, though the kernel
+//! does not know it as one. Each thread that uses a namespace joins it as a [`Member`], and takes a
+//! numbered *slot*, which is that member's record in shared memory.
 //!
 //! # Files
 //!
 //! | File | Holds |
 //! |---|---|
 //! | `state` | A file header, and then the words of the store |
-//! | `seats.TAG` | The slots. Each has its member's undo journal, the locks that it holds, and the futex that it sleeps on |
-//! | `token-N.TAG` | No data. Each member holds an open file description (OFD) lock on one of these files, its *liveness lock*. The kernel releases it at death or `exec` |
+//! | `seats.TAG` | The slots. Each has its member's rollback journal, the addresses of the locks that the member may hold, and the futex that the member sleeps on |
+//! | `token-N.TAG` | The *lock files*, which are empty. Each member holds an open file description (OFD) lock on its slot's bytes in one of them: its *liveness lock*. The kernel releases that lock at death or `exec` |
 //! | `segment-ID.TAG` | The memory of a shared memory segment |
+//! | `throng-state.new`, `draft-SLOT.TAG` | The temporary names of `state` and of a segment's file, while they are being created |
 //!
 //! `TAG` is a random number, different for each namespace.
 //!
 //! # When a member dies holding a lock
 //!
-//! A lock word holds the number of its owner's slot. Before each write, the old value goes into
-//! that slot's journal, and a commit empties the journal. A member that has waited long for a lock
-//! tries to claim the owner's slot, by taking its OFD lock. Success proves that the owner is dead,
-//! and makes the claimer the only one to roll back the journal and release the locks. Both steps
-//! can be repeated, so the claimer may die too.
+//! Each lock of the store is a word that identifies its owner's slot. Before a member writes to the
+//! store, it saves the old value in its slot's journal, and a commit empties the journal.
+//!
+//! A member that has waited 5 ms for a lock tries to *claim* the owner's slot, by taking an OFD
+//! lock that conflicts with the owner's liveness lock. Success proves that the owner is dead, and
+//! gives the claimer the sole right to *recover* the slot: to roll back its journal and release its
+//! locks. Recovery is idempotent, so the claimer may die too.
 //!
 //! # When a member dies holding a semaphore
 //!
 //! A member's `SEM_UNDO` entries, blocked calls and attachments are recorded in
-//! [accounts](throng_ipc::Account). To *reap* a dead member is to close its accounts, as the kernel
-//! would have at its exit. No one is notified of a death. So before a call returns a result that
-//! reaping could change, it reaps the dead among the users of that object.
+//! [accounts](throng_ipc::Account). To *reap* a dead member is to close its accounts, which applies
+//! the undo entries and removes the rest, as the kernel would have done at its exit. It has nothing
+//! to do with `wait`.
+//!
+//! No one is notified of a death. So before [`Member::semop`] returns a result that reaping could
+//! change, it reaps the dead members that used those semaphores. [`Member::ipc_after_reaping`] does
+//! the same for any other call on an object.
 
 #![cfg(all(target_os = "linux", target_pointer_width = "64"))]
 

@@ -1,9 +1,10 @@
 //! Tells which members are alive, using open file description (OFD) locks, which the kernel
 //! releases at death.
 //!
-//! Each slot has two bytes in a lock file. Locking the `CLAIM` byte gives the exclusive right to
-//! the slot. A living member locks the `ALIVE` byte too. So a member that claims a slot to clean up
-//! after a death does not make the dead one seem alive.
+//! Each slot has two bytes in a lock file. Locking the `CLAIM` byte *claims* the slot: it gives the
+//! exclusive right to use or recover it. The slot's member locks the `ALIVE` byte too, and the two
+//! locks together are its *liveness lock*. Only `ALIVE` is tested, so claiming a dead member's slot
+//! to clean it up does not make that member seem alive.
 
 use std::cell::Cell;
 use std::os::fd::{AsFd, AsRawFd};
@@ -17,9 +18,11 @@ use crate::mapping::Mapping;
 /// The kernel keeps a file's locks in a linear list, so the slots are spread over this many files.
 pub const FILES: u32 = 32;
 
+// Offsets within a slot's two bytes.
 const CLAIM: i64 = 0;
 const ALIVE: i64 = 1;
 
+/// The lock file that has this slot's bytes.
 pub fn file_of(slot: u32) -> Name {
     Name::Liveness(slot % FILES)
 }
@@ -30,6 +33,7 @@ pub fn file_of(slot: u32) -> Name {
 pub fn block_forks() -> MutexGuard<'static, ()> {
     static FORKS: Mutex<()> = Mutex::new(());
     static HANDLERS: Once = Once::new();
+    // A thread that forks holds the mutex here, from before the fork until after it.
     thread_local!(static FORKING: Cell<Option<MutexGuard<'static, ()>>> = const { Cell::new(None) });
     fn hold() -> MutexGuard<'static, ()> {
         FORKS.lock().unwrap_or_else(PoisonError::into_inner)
@@ -47,21 +51,22 @@ pub fn block_forks() -> MutexGuard<'static, ()> {
     hold()
 }
 
-/// Whether someone holds the slot's liveness lock.
+/// Whether someone has locked the slot's `ALIVE` byte.
 pub fn is_alive(directory: &Directory, slot: u32) -> Result<bool> {
     let file = directory.open(file_of(slot))?;
-    control(&file, (slot, ALIVE), libc::F_OFD_GETLK, libc::F_WRLCK)
+    fcntl_lock(&file, (slot, ALIVE), libc::F_OFD_GETLK, libc::F_WRLCK)
         .map(|kind| kind != libc::F_UNLCK)
 }
 
-/// The exclusive right to a slot, held briefly through a descriptor.
+/// A lock on a slot's `CLAIM` byte, held briefly through a descriptor. The fields are the lock
+/// file, which is `None` once the claim has become a liveness lock, and the slot's number.
 pub struct SlotClaim(Option<Descriptor>, u32);
 
 impl SlotClaim {
-    /// Returns `None` if a living member has the slot, or another is claiming it.
+    /// Returns `None` if a living member has the slot, or someone else has claimed it.
     pub fn try_claim(directory: &Directory, slot: u32) -> Result<Option<Self>> {
         let file = directory.open(file_of(slot))?;
-        match control(&file, (slot, CLAIM), libc::F_OFD_SETLK, libc::F_WRLCK) {
+        match fcntl_lock(&file, (slot, CLAIM), libc::F_OFD_SETLK, libc::F_WRLCK) {
             Ok(_) => Ok(Some(Self(Some(file), slot))),
             Err(Errno::AGAIN | Errno::ACCESS) => Ok(None),
             Err(errno) => Err(errno),
@@ -73,7 +78,7 @@ impl SlotClaim {
     pub fn into_liveness_lock(mut self) -> Result<Mapping> {
         let file = self.0.as_ref().expect("it is held");
         let mapping = Mapping::new(file, 1)?;
-        control(file, (self.1, ALIVE), libc::F_OFD_SETLK, libc::F_WRLCK)?;
+        fcntl_lock(file, (self.1, ALIVE), libc::F_OFD_SETLK, libc::F_WRLCK)?;
         self.0 = None;
         Ok(mapping)
     }
@@ -83,14 +88,14 @@ impl Drop for SlotClaim {
     /// Unlocks explicitly. Closing is not enough if another thread has forked meanwhile.
     fn drop(&mut self) {
         if let Some(file) = &self.0 {
-            let _ = control(file, (self.1, CLAIM), libc::F_OFD_SETLK, libc::F_UNLCK);
+            let _ = fcntl_lock(file, (self.1, CLAIM), libc::F_OFD_SETLK, libc::F_UNLCK);
         }
     }
 }
 
 /// Calls `fcntl` on one byte of a slot, and returns the `l_type` that the kernel wrote back. It
 /// preserves `errno`.
-fn control(file: &Descriptor, (slot, byte): (u32, i64), command: i32, kind: i32) -> Result<i32> {
+fn fcntl_lock(file: &Descriptor, (slot, byte): (u32, i64), command: i32, kind: i32) -> Result<i32> {
     let mut lock = libc::flock {
         l_type: kind as i16,
         l_whence: libc::SEEK_SET as i16,

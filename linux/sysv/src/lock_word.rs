@@ -1,7 +1,7 @@
 //! A word of the store that serves as a lock.
 //!
 //! The lock's value is in the word's first four bytes, which are a futex. The other four are zero.
-//! This program still accesses all eight at once, because any word of the store may be read as 64
+//! This module still accesses all eight at once, because any word of the store may be read as 64
 //! bits without a lock, and Rust does not allow atomic accesses of different sizes to race.
 
 use std::sync::atomic::AtomicU64;
@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use crate::futex;
 use crate::mapping::futex_in;
 
-/// Moves a value into the first four bytes of a word.
+/// The left shift that puts a 32-bit value in the first four bytes of a word.
 const SHIFT: u32 = if cfg!(target_endian = "big") { 32 } else { 0 };
 
 #[derive(Clone, Copy)]
@@ -35,13 +35,13 @@ impl LockWord<'_> {
         }
     }
 
-    /// Sets it to 0, and returns its old value.
+    /// Sets the lock's value to 0, and returns the old value.
     #[inline(always)]
     pub fn clear(self) -> u32 {
         (self.0.swap(0, Release) >> SHIFT) as u32
     }
 
-    /// Sleeps while it has this value, for at most `time`.
+    /// Sleeps while the lock has this value, for at most `time`.
     pub fn sleep(self, value: u32, time: Duration) -> Result<(), Errno> {
         // SAFETY: `futex::sleep` only passes the address to the kernel.
         futex::sleep(unsafe { futex_in(self.0) }, value, time)

@@ -38,15 +38,16 @@ impl Mapping {
     /// would otherwise walk all of it.
     pub fn sparse(file: &Descriptor, words: usize) -> io::Result<Self> {
         let mapping = match Self::new(file, words) {
-            Err(Errno::AGAIN) => Self::unlocked(file, words),
+            Err(Errno::AGAIN) => Self::without_mlock(file, words),
             mapped => mapped,
         }?;
         mapping.advise(Advice::LinuxDontDump).map(|()| mapping)
     }
 
-    /// After `mlockall(MCL_FUTURE)`, a new mapping is locked and must fit `RLIMIT_MEMLOCK`. So this
-    /// maps one page, unlocks it, and grows it with `mremap`, which leaves it unlocked.
-    fn unlocked(file: &Descriptor, words: usize) -> io::Result<Self> {
+    /// After `mlockall(MCL_FUTURE)`, a new mapping is locked in memory, and `mmap` fails with
+    /// `EAGAIN` if it exceeds `RLIMIT_MEMLOCK`. So this maps one page, unlocks it, and grows it
+    /// with `mremap`, which leaves it unlocked.
+    fn without_mlock(file: &Descriptor, words: usize) -> io::Result<Self> {
         let mut mapping = Self::new(file, 1)?;
         let start = mapping.start.as_ptr().cast();
         // SAFETY: the mapping was made just above, and nothing borrows it yet.
@@ -58,6 +59,7 @@ impl Mapping {
         Ok(mapping)
     }
 
+    /// `MADV_DONTFORK`: children do not inherit the mapping.
     pub fn dont_fork(&self) -> io::Result<()> {
         self.advise(Advice::LinuxDontFork)
     }
@@ -84,7 +86,8 @@ impl Mapping {
     }
 
     fn advise(&self, advice: Advice) -> io::Result<()> {
-        // SAFETY: neither advice changes the contents.
+        // SAFETY: the callers pass only `MADV_DONTDUMP` and `MADV_DONTFORK`, which leave the
+        // contents alone.
         unsafe { mm::madvise(self.start.as_ptr().cast(), self.words * 8, advice) }
     }
 }

@@ -9,7 +9,7 @@ use throng_ipc::{Error, Ipc};
 use crate::liveness::block_forks;
 use crate::mapping::Mapping;
 use crate::store::{recover, roll_back};
-use crate::thread_group::waits_key;
+use crate::thread_group::member_key;
 use crate::waiting::SpinBackoff;
 use crate::{Attachments, Namespace, OpenError, Process, SharedStore};
 
@@ -20,23 +20,27 @@ use crate::{Attachments, Namespace, OpenError, Process, SharedStore};
 /// must join for itself.
 pub struct Member<'n> {
     pub(crate) process: Process<'n>,
+    /// The mappings made by [`shmat`](Self::shmat). The preload library leaves this empty, and
+    /// keeps one list for the whole process.
     pub(crate) attachments: Attachments,
     pub(crate) spin_backoff: SpinBackoff,
+    /// A mapping of the slot's lock file, which keeps the OFD locks held.
     liveness_lock: ManuallyDrop<Mapping>,
-    /// Whether `bind_to_process` has run. Until then a child inherits the liveness lock, so the
-    /// slot may be in use by that child.
+    /// Whether `bind_to_process` has run. Until then a forked child inherits the liveness lock and
+    /// may take over the slot, so dropping the member must not free the slot.
     is_bound: bool,
 }
 
 impl Namespace {
-    /// Joins the namespace. It can have 65,536 members at once.
+    /// Joins the namespace, which can have 65,536 members at once.
     pub fn join(&self) -> Result<Member<'_>, OpenError> {
         let _no_forks = block_forks();
         let mut member = self.new_member()?;
         member.bind_to_process().map(|()| member)
     }
 
-    /// Claims a slot, and cleans up after its previous member.
+    /// Claims a slot, cleans up after its previous member, and makes a member in it. The process
+    /// that will use the member must then call `bind_to_process`.
     pub(crate) fn new_member(&self) -> Result<Member<'_>, OpenError> {
         let (slot, claim) = self.claim_slot()?;
         recover(self, slot, &claim);
@@ -56,7 +60,7 @@ impl Namespace {
         member.reap_slot(slot);
         self.slot(slot).occupy(member.process.pid);
         member
-            .open_waits_account()
+            .open_member_account()
             .map_err(|error| self.cannot_join(error))?;
         Ok(member)
     }
@@ -91,15 +95,16 @@ impl<'n> Member<'n> {
     /// This member's store, for tests that bring their own callers.
     ///
     /// # Safety
-    /// It may be used only through [`Ipc`], since an address past the end of the file raises
-    /// `SIGBUS`. It must not be used after the member is dropped, or during another call of the
-    /// member's, since they share one journal.
+    /// The store may be used only through [`Ipc`], since an address past the end of the file raises
+    /// `SIGBUS`. It must not be used after the member is dropped. Nor may it be used during another
+    /// call by the member, since both would write to the slot's one journal.
     #[doc(hidden)]
     pub unsafe fn store(&self) -> SharedStore<'n> {
         SharedStore::new(self.process.namespace, self.process.slot)
     }
 
-    /// The futex that the member sleeps on. To cut a sleep short, set its lowest bit and wake it.
+    /// The futex that the member sleeps on. To cut a sleep short, set the futex's lowest bit and
+    /// call `FUTEX_WAKE`.
     #[doc(hidden)]
     pub fn wake_futex(&self) -> &'n AtomicU32 {
         self.process
@@ -109,9 +114,13 @@ impl<'n> Member<'n> {
             .0
     }
 
-    /// Makes a thread group's member usable again after its thread was cancelled inside a call.
+    /// Makes the member usable again after `pthread_cancel` ended its thread inside a call: rolls
+    /// back the open transaction, and removes the blocked call if there is one.
+    ///
+    /// The member must belong to a [`ThreadGroup`](crate::ThreadGroup), or it would lose its undo
+    /// entries and attachments too.
     #[doc(hidden)]
-    pub fn recover(&mut self) -> Result<(), Error> {
+    pub fn reset_after_cancellation(&mut self) -> Result<(), Error> {
         roll_back(self.process.namespace, self.process.slot);
         self.process.flush_deferred_wake();
         self.wake_futex()
@@ -119,7 +128,7 @@ impl<'n> Member<'n> {
         if let Some(account) = self.process.account.take() {
             let _ = self.ipc().close_account(account);
         }
-        self.open_waits_account()
+        self.open_member_account()
     }
 
     /// Records this process's PID in the slot, and keeps children from inheriting the liveness
@@ -135,8 +144,9 @@ impl<'n> Member<'n> {
         Ok(())
     }
 
-    fn open_waits_account(&mut self) -> Result<(), Error> {
-        let key = waits_key(self.process.slot);
+    /// Opens the member's own account, which records its blocked calls.
+    fn open_member_account(&mut self) -> Result<(), Error> {
+        let key = member_key(self.process.slot);
         self.process.account = Some(self.ipc().open_account(key)?);
         Ok(())
     }
@@ -145,13 +155,13 @@ impl<'n> Member<'n> {
 impl Drop for Member<'_> {
     fn drop(&mut self) {
         // In a forked child the slot is still the parent's. The liveness lock's mapping was not
-        // inherited, so something else may be at its address.
+        // inherited, so unmapping its address could destroy something else.
         if std::process::id() != self.process.pid {
             return;
         }
         let (namespace, slot) = (self.process.namespace, self.process.slot);
-        // A panic inside a call may have left a transaction open. Leave the slot as a death would,
-        // for the next member to roll back.
+        // A panic inside a call may have left a transaction open. In that case leave the slot as a
+        // death would, for another member to recover.
         if self.is_bound && !std::thread::panicking() {
             self.reap_slot(slot);
             namespace.mark_free(slot);

@@ -21,13 +21,15 @@ use crate::{OpenError, header};
 /// When the file grows, it gets at most this many words more than are needed.
 const MAX_SPARE_WORDS: u64 = 1 << 15;
 
-/// The store. It has a word for every possible address, so that indexing needs no bounds check.
+/// The store's words as they are mapped. There is one for every possible address, so that indexing
+/// needs no bounds check.
 pub type Words = [AtomicU64; 1 << Address::BITS];
 
-/// A namespace, mapped into this process. It keeps no file descriptor open, and takes 33 GiB of
-/// address space.
+/// A directory of System V objects, mapped into this process. It keeps no file descriptor open, and
+/// takes 33 GiB of address space, because each file is mapped at its largest possible size.
 pub struct Namespace {
     pub(crate) directory: Directory,
+    /// The key of the hash function that `throng-ipc` applies to IPC keys.
     pub(crate) seed: [u64; 2],
     state: Mapping,
     slots: Mapping,
@@ -53,15 +55,15 @@ impl Namespace {
         let mut directory = Directory { root, tag: 0 };
         let state = directory
             .open(Name::State)
-            .map_err(failure(&directory, Name::State))?;
+            .map_err(io_error_on(&directory, Name::State))?;
         let seed = directory.with_path(Name::State, |path| header::read(&state, path))?;
         directory.tag = header::checksum(seed);
         let state = Mapping::sparse(&state, header::WORDS + size_of::<Words>() / 8)
-            .map_err(failure(&directory, Name::State))?;
+            .map_err(io_error_on(&directory, Name::State))?;
         let slots = directory
             .open(Name::Slots)
             .and_then(|file| Mapping::sparse(&file, SLOTS as usize * slot::WORDS));
-        let slots = slots.map_err(failure(&directory, Name::Slots))?;
+        let slots = slots.map_err(io_error_on(&directory, Name::Slots))?;
         Ok(Self {
             directory,
             seed,
@@ -77,13 +79,14 @@ impl Namespace {
             .expect("they are all mapped")
     }
 
-    /// The slot must have been taken at some time. Otherwise it may lie past the end of its file.
+    /// The slot with this number. It must have been claimed at some time, or it may lie past the
+    /// end of the `seats` file.
     #[inline]
     pub(crate) fn slot(&self, number: u32) -> Slot<'_> {
         Slot(&self.slots.words().as_chunks().0[number as usize])
     }
 
-    /// Whether the slot lies within its file.
+    /// Whether the slot lies within the `seats` file.
     pub(crate) fn has_slot(&self, number: u32) -> bool {
         u64::from(number) < self.state.words()[header::ALLOCATED_SLOTS].load(Acquire)
     }
@@ -91,16 +94,18 @@ impl Namespace {
     /// Whether the slot's member has died or left. If the lock file cannot be opened, the member
     /// counts as alive.
     pub(crate) fn is_gone(&self, number: u32) -> bool {
-        // A new member marks the slot as vacated before it takes the liveness lock. Checking the
-        // mark again afterwards keeps that lock from being mistaken for the old member's.
+        // A new member may take over the slot between the first two tests, and its liveness lock
+        // would then pass for the dead member's. It marks the slot as vacated before it takes that
+        // lock, so the mark is tested again.
         let slot = self.slot(number);
         slot.is_vacated()
             || liveness::is_alive(&self.directory, number) == Ok(false)
             || slot.is_vacated()
     }
 
-    /// The entry of `REAP_TIMES` for this hash. Its high half is the hash, and its low half a time
-    /// in milliseconds.
+    /// The entry of `REAP_TIMES` for this hash. The entry's high half is the hash that was last
+    /// stored there, and its low half is the time of that check, in milliseconds of
+    /// `CLOCK_MONOTONIC`.
     pub(crate) fn last_reap(&self, hash: u32) -> &AtomicU64 {
         &self.state.words()[header::REAP_TIMES][hash as usize % header::REAP_TIMES.len()]
     }
@@ -121,6 +126,7 @@ impl Namespace {
                 file.allocate((header::WORDS as u64 + old) * 8, (new - old) * 8)
                     .map(|()| new)
             };
+            // Add some spare room, unless there is space only for what is needed.
             let new = extend(end + (end / 4).min(MAX_SPARE_WORDS)).or_else(|_| extend(end))?;
             allocated.store(new, Release);
             // Prefault small growths only, as a large block may never be touched in full.
@@ -132,8 +138,11 @@ impl Namespace {
         Ok(())
     }
 
-    /// Claims a slot, and allocates its blocks. Two slots that are marked as taken are tried first,
-    /// so that those of dead members are reused even if no one else notices the deaths.
+    /// Claims a slot for a new member, and makes the `seats` file long enough for it.
+    ///
+    /// It first tries two slots that are marked as taken, in rotation, so that dead members' slots
+    /// are reused even if no one else notices the deaths. Then it tries the free slots, and last
+    /// all the taken ones.
     pub(crate) fn claim_slot(&self) -> Result<(u32, SlotClaim), OpenError> {
         let next_probe = &self.state.words()[header::NEXT_PROBE];
         let candidates = (0..2).filter_map(|_| {
@@ -146,10 +155,10 @@ impl Namespace {
             .chain(self.taken_slots(0))
         {
             let claim = SlotClaim::try_claim(&self.directory, number)
-                .map_err(failure(&self.directory, liveness::file_of(number)))?;
+                .map_err(io_error_on(&self.directory, liveness::file_of(number)))?;
             if let Some(claim) = claim {
                 self.allocate_slots(u64::from(number) + 1)
-                    .map_err(failure(&self.directory, Name::Slots))?;
+                    .map_err(io_error_on(&self.directory, Name::Slots))?;
                 self.taken_bitmap()[number as usize / 64].fetch_or(1 << (number % 64), Relaxed);
                 return Ok((number, claim));
             }
@@ -157,7 +166,7 @@ impl Namespace {
         Err(OpenError::Full(self.directory.root.clone()))
     }
 
-    /// Makes the slots' file long enough for `count` slots.
+    /// Makes the `seats` file long enough for `count` slots.
     pub(crate) fn allocate_slots(&self, count: u64) -> Result<(), Errno> {
         let (allocated, bytes) = (
             &self.state.words()[header::ALLOCATED_SLOTS],
@@ -173,7 +182,7 @@ impl Namespace {
         Ok(())
     }
 
-    /// The caller has claimed the slot.
+    /// Clears the slot's bit in the bitmap of taken slots. The caller has claimed the slot.
     pub(crate) fn mark_free(&self, number: u32) {
         self.taken_bitmap()[number as usize / 64].fetch_and(!(1 << (number % 64)), Relaxed);
     }
@@ -215,11 +224,14 @@ impl std::fmt::Debug for Namespace {
     }
 }
 
-fn failure(directory: &Directory, name: Name) -> impl FnOnce(Errno) -> OpenError {
+/// A function for `map_err`, which adds the file's path to an errno.
+fn io_error_on(directory: &Directory, name: Name) -> impl FnOnce(Errno) -> OpenError {
     move |errno| OpenError::Io(directory.path(name), errno.into())
 }
 
-/// Creates the files. `state` gets its name last, so a directory that has one is complete.
+/// Creates the directory and its files. `state` gets its name last, so a directory that contains
+/// `state` is complete. Concurrent creators take turns with `flock`, and only the first initializes
+/// the namespace.
 fn create(root: &Path) -> io::Result<()> {
     match DirBuilder::new().recursive(true).mode(0o700).create(root) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -231,7 +243,7 @@ fn create(root: &Path) -> io::Result<()> {
         root: root.into(),
         tag: 0,
     };
-    let temporary = directory.open_or_make(Name::NewState)?;
+    let temporary = directory.open_or_create(Name::NewState)?;
     retry_on_intr(|| flock(&temporary, FlockOperation::LockExclusive))?;
     let made = match fs::exists(directory.path(Name::State))? {
         true => directory.remove(Name::NewState).or(Ok(())),
@@ -241,6 +253,8 @@ fn create(root: &Path) -> io::Result<()> {
     made
 }
 
+/// Picks the seed, creates the lock files and `seats`, writes the header to `temporary`, and
+/// renames that file to `state`.
 fn initialize(directory: &mut Directory, temporary: &Descriptor) -> io::Result<()> {
     let mut seed = [[0; 8]; 2];
     retry_on_intr(|| getrandom(seed.as_flattened_mut(), GetRandomFlags::empty()))?;
@@ -250,7 +264,7 @@ fn initialize(directory: &mut Directory, temporary: &Descriptor) -> io::Result<(
         .map(liveness::file_of)
         .chain([Name::Slots])
     {
-        directory.open_or_make(name)?;
+        directory.open_or_create(name)?;
     }
     header::write(temporary, seed)?;
     Ok(directory.rename(Name::NewState, Name::State, RenameFlags::empty())?)

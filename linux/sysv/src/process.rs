@@ -1,4 +1,4 @@
-//! This process as a [`Caller`]: its credentials, and the callbacks that `throng-ipc` makes.
+//! A member as a [`Caller`]: its credentials, and the callbacks that `throng-ipc` makes.
 
 use std::cell::Cell;
 
@@ -12,26 +12,34 @@ use crate::directory::Name;
 use crate::futex::{SleepMode, wake_one};
 use crate::identity::is_stopped;
 
-/// A `FUTEX_WAKE` that is put off until the object is unlocked. On one core, the woken task would
-/// otherwise run at once, only to sleep on that lock.
+/// The state of a `FUTEX_WAKE` that is deferred until the object is unlocked. On one core, the
+/// woken task would otherwise run at once, only to sleep on that lock. A call defers at most one
+/// wake-up.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum DeferredWake {
-    /// The current call will not flush one, so wake at once.
+    /// The current call does not end with `flush_deferred_wake`, so wake-ups are made at once.
     Disabled,
-    /// One may be deferred.
-    Nothing,
-    /// One is due to the member in this slot.
+    /// The current call may defer a wake-up, and has not yet.
+    Allowed,
+    /// The member in this slot is still to be woken.
     To(u32),
 }
 
-/// A member as a [`Caller`], with the credentials and capabilities that its thread had when it joined.
+/// A member as a [`Caller`]. Despite the name, there is one for each member, and so for each
+/// thread.
+///
+/// It has the credentials and capabilities that the thread had when it joined, or at the last
+/// [`refresh_credentials`](crate::Member::refresh_credentials).
 #[derive(Clone, Debug)]
 pub struct Process<'n> {
     pub(crate) namespace: &'n Namespace,
     pub(crate) slot: u32,
     pub(crate) pid: u32,
+    /// The member's own account, which records its blocked calls.
     pub(crate) account: Option<Account>,
+    /// The thread group's account for undo entries. If it is `None`, they go in `account`.
     pub(crate) undo_account: Option<Account>,
+    /// The thread group's account for attachments. If it is `None`, they go in `account`.
     pub(crate) attachments_account: Option<Account>,
     deferred_wake: Cell<DeferredWake>,
     uid: u32,
@@ -61,6 +69,7 @@ impl<'n> Process<'n> {
 
     pub(crate) fn refresh_credentials(&mut self) {
         (self.uid, self.gid) = (geteuid().as_raw(), getegid().as_raw());
+        // The fallback if `capget` fails.
         let by_uid = || {
             if self.uid == 0 {
                 CapabilitySet::all()
@@ -83,9 +92,10 @@ impl<'n> Process<'n> {
     /// Lets one wake-up be deferred until `flush_deferred_wake`.
     #[inline(always)]
     pub(crate) fn begin_deferring_wake(&self) {
-        self.deferred_wake.set(DeferredWake::Nothing);
+        self.deferred_wake.set(DeferredWake::Allowed);
     }
 
+    /// Makes the deferred wake-up if there is one, and stops deferring.
     #[inline(always)]
     pub(crate) fn flush_deferred_wake(&self) {
         if let DeferredWake::To(slot) = self.deferred_wake.replace(DeferredWake::Disabled) {
@@ -119,7 +129,7 @@ impl Caller for Process<'_> {
     fn wake(&self, token: u64) {
         let wake_futex = self.namespace.slot(token as u32).wake_futex();
         match wake_futex.set_woken() {
-            Some(SleepMode::Polling) if self.deferred_wake.get() == DeferredWake::Nothing => {
+            Some(SleepMode::Polling) if self.deferred_wake.get() == DeferredWake::Allowed => {
                 self.deferred_wake.set(DeferredWake::To(token as u32))
             }
             Some(_) => wake_one(wake_futex.0),
@@ -157,6 +167,9 @@ impl Caller for Process<'_> {
 
     fn is_gone(&self, token: u64) -> bool {
         let (number, slot) = (token as u32, self.namespace.slot(token as u32));
+        // The test for a sleeper is the cheapest, and settles the usual case. Stopping a task takes
+        // it off the kernel's futex queue but leaves its sleep bit set, so `/proc` is read only in
+        // that state.
         number != self.slot
             && !slot.wake_futex().has_sleeper()
             && (self.namespace.is_gone(number)

@@ -10,7 +10,7 @@ use throng_ipc::{Account, AccountInfo, Id, Ipc, Key, Kind, Link, SemOp};
 
 use crate::liveness::SlotClaim;
 use crate::store::recover;
-use crate::thread_group::{Owner, attachments_key, owner_cookie, waits_key};
+use crate::thread_group::{Owner, attachments_key, member_key, owner_cookie};
 use crate::{Member, Process, SharedStore};
 
 /// A polling waiter skips its check if another waiter for the same semaphores made one this
@@ -32,8 +32,8 @@ impl<'n> Member<'n> {
         self.ipc()
     }
 
-    /// Cleans up after every dead member of the namespace, and frees their slots. Returns how many
-    /// there were.
+    /// Cleans up after every dead member of the namespace, and frees their slots. Returns the
+    /// number of slots freed.
     pub fn reap_dead(&mut self) -> usize {
         let namespace = self.process.namespace;
         let dead = |slot| {
@@ -48,8 +48,8 @@ impl<'n> Member<'n> {
             namespace.mark_free(slot);
         };
         let count = namespace.taken_slots(0).filter_map(dead).map(reap).count();
-        // A process that called `exec` lost its slot and kept its undo account. It may have died
-        // since.
+        // A process that called `exec` lost its slot but kept its undo account, and may have died
+        // since. Undo accounts are the ones whose key is not positive.
         let mut last = None;
         while let Some(account) = self.ipc().next_account(last) {
             if let Some(info) = self
@@ -65,7 +65,8 @@ impl<'n> Member<'n> {
         count
     }
 
-    /// Reaps the dead among those that have a link to this object for which `matters` is true.
+    /// Reaps each dead member that has a [`Link`] (an undo entry, a blocked call or an attachment)
+    /// to this object for which `matters` is true.
     #[doc(hidden)]
     pub fn reap_linked(&mut self, kind: Kind, id: Id, matters: impl Fn(Link) -> bool) {
         for info in self.candidates(kind, id, matters) {
@@ -82,41 +83,44 @@ impl<'n> Member<'n> {
         })
     }
 
-    /// Reaps the dead among those with an undo adjustment on a semaphore in `ops`.
+    /// Reaps each dead member that has an undo adjustment on a semaphore in `ops`.
     pub(crate) fn reap_for_ops(&mut self, id: Id, ops: &[SemOp]) {
         self.reap_linked(Kind::Set, id, |link| matches!(link, Link::Undo { number, .. } if ops.iter().any(|op| op.sem_num == number)))
     }
 
-    /// Like `reap_for_ops`, unless another waiter has just done the same. Thousands may be polling.
+    /// Like `reap_for_ops`, unless another waiter for the same semaphores has just done it.
+    /// Thousands of waiters may be polling, and one check serves them all.
     pub(crate) fn reap_for_ops_throttled(&mut self, id: Id, ops: &[SemOp]) {
         let mix = |hash: u64, number: u64| {
             (hash ^ number)
                 .wrapping_mul(0x9e37_79b9_7f4a_7c15)
                 .rotate_left(32)
         };
-        let hash_of_wait = ops
+        let wait_hash = ops
             .iter()
             .fold(mix(0, id.0 as u64), |hash, op| mix(hash, op.sem_num.into()))
             as u32;
         let now = clock_gettime(ClockId::Monotonic);
         let now_ms = (now.tv_sec * 1_000 + now.tv_nsec / 1_000_000) as u32;
-        let record = self.process.namespace.last_reap(hash_of_wait);
+        let record = self.process.namespace.last_reap(wait_hash);
         let last = record.load(Relaxed);
-        let is_recent = (last >> 32) as u32 == hash_of_wait
+        let is_recent = (last >> 32) as u32 == wait_hash
             && u128::from(now_ms.wrapping_sub(last as u32)) < MIN_REAP_INTERVAL.as_millis();
-        let this = u64::from(hash_of_wait) << 32 | u64::from(now_ms);
+        let updated = u64::from(wait_hash) << 32 | u64::from(now_ms);
         if !is_recent
             && record
-                .compare_exchange(last, this, Relaxed, Relaxed)
+                .compare_exchange(last, updated, Relaxed, Relaxed)
                 .is_ok()
         {
             self.reap_for_ops(id, ops);
         }
     }
 
-    /// Reaps enough for an attach or a detach, which needs to know only whether a removed segment
-    /// has a living user. It stops at the third living one, so its system calls do not grow with
-    /// their number.
+    /// Reaps dead members that have the segment attached, before an attach or a detach.
+    ///
+    /// Those calls need only know whether any attacher is alive, since a segment that is marked for
+    /// removal is destroyed with its last attachment. So this stops once it has found three living
+    /// attachers, and its system calls do not grow with the number of attachers.
     pub(crate) fn reap_attachers(&mut self, id: Id) {
         let candidates = self.candidates(Kind::Segment, id, |_| true);
         candidates
@@ -125,10 +129,11 @@ impl<'n> Member<'n> {
             .nth(2);
     }
 
-    /// Closes the accounts of a slot's last member. The caller has claimed the slot.
+    /// Closes the accounts of a slot's last member. Its process's undo account is closed only if
+    /// that process has died. The caller has claimed the slot.
     pub(crate) fn reap_slot(&mut self, number: u32) {
         let slot = self.process.namespace.slot(number);
-        for key in [waits_key(number), attachments_key(number)] {
+        for key in [member_key(number), attachments_key(number)] {
             if let Some(account) = self.ipc().find_account(key) {
                 self.close_account_of(account, slot.pid());
             }
@@ -143,8 +148,10 @@ impl<'n> Member<'n> {
         self.ipc().account_info(account).ok()
     }
 
-    /// Closes the account if its owner is dead, and returns whether it is. If the slot has a new
-    /// member by now, that one has already closed the account, whose id is then stale and harmless.
+    /// Closes the account if its owner is dead, and returns whether the owner is dead.
+    ///
+    /// If the owner's slot has a new member by now, the new member has already closed the account.
+    /// The id in `info` is then stale, and closing it again does nothing.
     pub(crate) fn reap_if_dead(&mut self, info: AccountInfo) -> bool {
         let namespace = self.process.namespace;
         let dead_pid = match Owner::of(info, namespace) {
@@ -152,8 +159,9 @@ impl<'n> Member<'n> {
             Some(Owner::Process(identity, slot)) => {
                 let is_in_slot = !namespace.is_gone(slot)
                     && namespace.slot(slot).owner_cookie() == owner_cookie(identity);
-                // After an `exec`, the process may have just taken another slot and relabelled the
-                // account.
+                // A process that has left its slot may only have called `exec`, so it is looked up
+                // by PID. It may also have just joined again in another slot, which shows as a new
+                // label on the account.
                 if is_in_slot
                     || identity.is_visibly_alive()
                     || self
@@ -171,7 +179,8 @@ impl<'n> Member<'n> {
         true
     }
 
-    /// The accounts of others that have a link to this object for which `matters` is true.
+    /// The accounts, other than this member's and its thread group's, that have a link to this
+    /// object for which `matters` is true.
     fn candidates(
         &mut self,
         kind: Kind,
@@ -195,8 +204,8 @@ impl<'n> Member<'n> {
         candidates
     }
 
-    /// Closes a dead process's account, recording its PID as the one that acted. Another member may
-    /// be doing the same.
+    /// Closes a dead process's account with the dead PID as the caller's, so that `sempid` and
+    /// `shm_lpid` show that PID, as on Linux. Another member may be closing the same account.
     fn close_account_of(&mut self, account: Account, dead_pid: u32) {
         let own_pid = std::mem::replace(&mut self.process.pid, dead_pid);
         let _ = self.ipc().close_account(account);

@@ -13,22 +13,22 @@ use throng_ipc::{Attach, Error, Id, Ipc, Key};
 use crate::directory::{Descriptor, Name};
 use crate::{Member, Process, SharedStore};
 
-/// If the file system has this much free beyond a segment's size, its pages are allocated as they
-/// are touched, as the kernel's are. Otherwise they are all allocated at once, since touching a
-/// page that cannot be allocated raises `SIGBUS`.
-const PLENTY_FREE_BYTES: u64 = 1 << 30;
+/// If the file system has this much free beyond a segment's size, the segment's file is sparse: its
+/// pages are allocated as they are touched, as on Linux. Otherwise they are all allocated at once,
+/// since touching a page that cannot be allocated raises `SIGBUS`.
+const MIN_FREE_BYTES_FOR_SPARSE: u64 = 1 << 30;
 
-/// A smaller segment is not checked against the file system's size, so creating it makes no system
-/// call.
-const LARGE_BYTES: u64 = 1 << 20;
+/// A segment smaller than this is not checked against the file system's size, so creating it makes
+/// no system call.
+const MIN_CHECKED_BYTES: u64 = 1 << 20;
 
-/// One contiguous mapping of a segment. Unmapping the middle of an attachment leaves two, and as on
-/// Linux each counts in `shm_nattch`.
+/// One contiguous mapping of a segment. Unmapping the middle of an attachment leaves two mappings,
+/// and as on Linux each counts in `shm_nattch`.
 #[derive(Clone)]
 struct Vma {
     id: Id,
-    /// The address that the segment's first byte has, or would have if it were mapped. `shmdt` is
-    /// given this.
+    /// The address that the segment's first byte has, or would have if it were mapped. `shmdt`
+    /// takes this address.
     base: usize,
     range: Range<usize>,
 }
@@ -63,8 +63,8 @@ impl Member<'_> {
         self.with_own_attachments(|own, member| unsafe { own.detach(member, address.addr()) })
     }
 
-    /// `shmget`. As Linux refuses a new segment that is larger than its memory, this refuses one that is larger
-    /// than the file system.
+    /// `shmget`. It refuses a new segment that is larger than the file system, just as Linux
+    /// refuses one that is larger than the machine's memory. `SHM_NORESERVE` turns the check off.
     pub fn shmget(&mut self, key: Key, size: u64, flags: i32) -> Result<Id, Error> {
         const SHM_NORESERVE: i32 = 0o10000;
         let root = &self.process.namespace.directory.root;
@@ -74,7 +74,8 @@ impl Member<'_> {
                 system.f_blocks != 0 && system.f_blocks.saturating_mul(system.f_frsize) < size
             })
         };
-        if (LARGE_BYTES..1 << 63).contains(&size)
+        // Check only a call that would create a segment, and whose size is not already `EINVAL`.
+        if (MIN_CHECKED_BYTES..1 << 63).contains(&size)
             && flags & SHM_NORESERVE == 0
             && (key == Key::PRIVATE
                 || (flags & IPC_CREAT != 0 && self.ipc().shmget(key, 0, 0) == Err(Error::NoKey)))
@@ -86,6 +87,8 @@ impl Member<'_> {
         self.ipc().shmget(key, size, flags)
     }
 
+    /// Moves `self.attachments` out while `work` runs, so that `work` can borrow both it and the
+    /// member.
     fn with_own_attachments<T>(
         &mut self,
         work: impl FnOnce(&mut Attachments, &mut Self) -> T,
@@ -96,7 +99,8 @@ impl Member<'_> {
         result
     }
 
-    /// Makes a call with the account that records attachments as the caller's account.
+    /// Runs `call` with the thread group's attachments account, if there is one, in place of the
+    /// member's own. `throng-ipc` records an attachment in whichever account the caller reports.
     fn with_attachments_account<T>(
         &mut self,
         call: impl FnOnce(&mut Ipc<SharedStore, Process>) -> T,
@@ -114,15 +118,15 @@ impl Member<'_> {
     /// As for [`shmat`](Self::shmat).
     unsafe fn map(&self, attach: &Attach) -> Result<NonNull<u8>, Errno> {
         let directory = &self.process.namespace.directory;
-        let mut file = directory.open_or_publish(
+        let mut file = directory.open_or_create_by_rename(
             Name::Segment(attach.id),
             Name::NewSegment(self.process.slot),
         )?;
         if file.length()? < attach.bytes {
-            make_room(&file, attach.bytes)?;
+            extend_file(&file, attach.bytes)?;
         }
         if !attach.is_writable {
-            // So that `mprotect` cannot make it writable.
+            // Reopen the file read-only, so that `mprotect` cannot make the mapping writable.
             file = directory.with_path(Name::Segment(attach.id), |path| {
                 Descriptor::open(path, OFlags::RDONLY, Mode::empty())
             })?;
@@ -130,7 +134,7 @@ impl Member<'_> {
         let mut protection = ProtFlags::READ;
         protection.set(ProtFlags::WRITE, attach.is_writable);
         protection.set(ProtFlags::EXEC, attach.is_executable);
-        let placing = match attach.address {
+        let placement = match attach.address {
             None => MapFlags::empty(),
             Some(0) => return Err(Errno::INVAL),
             Some(_) if attach.may_replace => MapFlags::FIXED,
@@ -144,7 +148,7 @@ impl Member<'_> {
                 address,
                 attach.bytes as usize,
                 protection,
-                MapFlags::SHARED | placing,
+                MapFlags::SHARED | placement,
                 &file,
                 0,
             )
@@ -153,16 +157,19 @@ impl Member<'_> {
     }
 }
 
-fn make_room(file: &Descriptor, bytes: u64) -> Result<(), Errno> {
+/// Extends a segment's file to `bytes`, as a sparse file if there is plenty of free space.
+fn extend_file(file: &Descriptor, bytes: u64) -> Result<(), Errno> {
     let system = rustix::fs::fstatvfs(file)?;
     match system
         .f_bavail
         .saturating_mul(system.f_frsize)
         .checked_sub(bytes)
     {
-        Some(PLENTY_FREE_BYTES..) => file.set_length(bytes),
+        Some(MIN_FREE_BYTES_FOR_SPARSE..) => file.set_length(bytes),
         // There is too little room, and `fallocate` would fill the file system before it failed.
-        // But if the file has blocks, another member may be allocating it just now.
+        // But if the file already has disk blocks, the missing room may be what another member has
+        // just allocated to this file, so try anyway. A file system with no size limit reports
+        // `f_blocks` as 0.
         None if system.f_blocks != 0 && rustix::fs::fstat(file)?.st_blocks == 0 => {
             Err(Errno::NOSPC)
         }
@@ -192,6 +199,7 @@ impl Attachments {
         address: usize,
         flags: i32,
     ) -> Result<NonNull<u8>, Error> {
+        // One for the new mapping, and one in case `SHM_REMAP` splits an old mapping in two.
         self.0.try_reserve(2).map_err(|_| Error::OutOfMemory)?;
         member.reap_attachers(id);
         let attach =
@@ -223,6 +231,7 @@ impl Attachments {
     /// Nothing may still use that segment, and this list must have been told of every change to
     /// its mappings.
     pub unsafe fn detach(&mut self, member: &mut Member, base: usize) -> Result<(), Error> {
+        // Parts of several segments can have this base. Linux picks the one that is mapped lowest.
         let based_here = self.0.iter().filter(|vma| vma.base == base);
         let id = based_here
             .min_by_key(|vma| vma.range.start)
@@ -242,22 +251,23 @@ impl Attachments {
     }
 
     /// Records that this page-aligned range has been unmapped, and updates the attach counts.
-    pub fn note_unmapped(&mut self, member: &mut Member, gone: Range<usize>) {
+    pub fn note_unmapped(&mut self, member: &mut Member, unmapped: Range<usize>) {
         let mut split_off = None;
         self.0.retain_mut(|vma| {
             let Range { start, end } = vma.range;
-            match (start < gone.start, gone.end < end) {
-                _ if gone.is_empty() || end <= gone.start || gone.end <= start => {}
+            // Whether the mapping extends below the unmapped range, and whether it extends above.
+            match (start < unmapped.start, unmapped.end < end) {
+                _ if unmapped.is_empty() || end <= unmapped.start || unmapped.end <= start => {}
                 (true, true) => {
                     let _ = member.with_attachments_account(|ipc| ipc.mapping_opened(vma.id));
                     split_off = Some(Vma {
-                        range: gone.end..end,
+                        range: unmapped.end..end,
                         ..*vma
                     });
-                    vma.range.end = gone.start;
+                    vma.range.end = unmapped.start;
                 }
-                (true, false) => vma.range.end = gone.start,
-                (false, true) => vma.range.start = gone.end,
+                (true, false) => vma.range.end = unmapped.start,
+                (false, true) => vma.range.start = unmapped.end,
                 (false, false) => {
                     member.reap_attachers(vma.id);
                     let _ = member.with_attachments_account(|ipc| ipc.mapping_closed(vma.id));
@@ -269,11 +279,11 @@ impl Attachments {
         self.0.extend(split_off);
     }
 
-    /// Records that `mremap` has mapped at `new` what began at `old.start`, and has unmapped `old`,
-    /// which may be empty.
+    /// Records an `mremap`: the memory that began at `old.start` is now mapped at `new`, and `old`
+    /// has been unmapped. `old` is empty if the call left the original mapping in place.
     ///
     /// # Safety
-    /// That must be what happened, because [`detach`](Self::detach) will unmap `new`.
+    /// The ranges must describe a real `mremap`, because [`detach`](Self::detach) will unmap `new`.
     pub unsafe fn note_remapped(
         &mut self,
         member: &mut Member,
@@ -294,7 +304,8 @@ impl Attachments {
         self.0.extend(moved);
     }
 
-    /// Counts every mapping once more, for the child of a `fork` that inherits them.
+    /// Adds each mapping to its segment's `shm_nattch`, in `member`'s account. This is for the
+    /// child of a `fork`, which inherits the mappings.
     pub(crate) fn count_for(&self, member: &mut Member) {
         for vma in &self.0 {
             let _ = member.with_attachments_account(|ipc| ipc.mapping_opened(vma.id));

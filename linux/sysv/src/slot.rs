@@ -8,21 +8,28 @@ use throng_ipc::{Address, Key, MAX_WRITES};
 use crate::futex::WakeFutex;
 use crate::mapping::futex_in;
 
+/// The maximum number of slots, and so of members.
 pub const SLOTS: u32 = 1 << 16;
+/// The size of a slot, in 64-bit words.
 pub const WORDS: usize = 1024;
 
 // Offsets of a slot's words.
 const JOURNAL_LENGTH: usize = 0;
-/// For each lock level, the address of the lock that the member last tried to take.
+/// Four words, one for each [`Level`](throng_ipc::Level): the address of the lock that the member
+/// last tried to take. It is written before the attempt, and is not cleared on unlocking.
 const LOCKS: usize = 1;
-/// Other members read this and the next four words, so they have a cache line of their own.
+/// Nonzero from the start of the slot's recovery until a new member occupies it. Other members read
+/// this word and the next four, so those five start a new cache line.
 const IS_VACATED: usize = 8;
 const PID: usize = 9;
 const WAKE_FUTEX: usize = 10;
-/// If the member leads a thread group: the key of the group's undo account, and its owner's cookie.
+/// If the member is the leader of a [thread group](crate::thread_group): the key of the group's
+/// undo account. Otherwise 0.
 const UNDO_KEY: usize = 11;
+/// For a leader, its process's [`owner_cookie`](crate::thread_group::owner_cookie). Otherwise 0.
 const OWNER_COOKIE: usize = 12;
-/// Pairs of an address and its old value.
+/// The journal of the open transaction: pairs of an address and the value that it had before the
+/// write.
 const JOURNAL: usize = 16;
 const _: () = assert!(JOURNAL + 2 * MAX_WRITES <= WORDS);
 
@@ -33,7 +40,7 @@ pub fn failpoint() {
     crate::crash_tests::count_write();
 }
 
-/// The journal and the lock addresses are written only by whoever has claimed the slot.
+/// A view of one slot. Only whoever has claimed the slot writes its journal and its lock addresses.
 #[derive(Clone, Copy)]
 pub struct Slot<'n>(pub &'n [AtomicU64; WORDS]);
 
@@ -61,12 +68,14 @@ impl<'n> Slot<'n> {
         entries.map(|[at, old]: &[AtomicU64; 2]| (at.load(Relaxed) as Address, old.load(Relaxed)))
     }
 
+    /// Records that the member is about to take the lock at `at`, so that recovery can find that
+    /// lock.
     #[inline(always)]
     pub fn note_lock(self, level: usize, at: Address) {
         self.0[LOCKS + level].store(at.into(), Release);
     }
 
-    /// The locks that the member may hold, innermost first.
+    /// The addresses of the locks that the member may hold, in the reverse of the locking order.
     pub fn locks(self) -> impl Iterator<Item = Address> {
         self.0[LOCKS..LOCKS + 4]
             .iter()
@@ -75,7 +84,8 @@ impl<'n> Slot<'n> {
             .filter(|&at| at != 0)
     }
 
-    /// Whether the member is known to be gone, even if someone else has claimed the slot just now.
+    /// Whether the slot's last member is known to have died or left. A liveness lock that is held
+    /// meanwhile belongs to a new member that is still joining.
     pub fn is_vacated(self) -> bool {
         self.0[IS_VACATED].load(SeqCst) != 0
     }
@@ -84,6 +94,7 @@ impl<'n> Slot<'n> {
         self.0[IS_VACATED].store(1, SeqCst);
     }
 
+    /// Resets the slot for a new member, and clears the vacated mark.
     pub fn occupy(self, pid: u32) {
         self.set_pid(pid);
         self.set_undo_owner(Key::PRIVATE, 0);

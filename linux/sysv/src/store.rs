@@ -16,11 +16,13 @@ use crate::slot::{Slot, failpoint};
 /// A lock word is 0 when free, and otherwise its owner's slot number plus one. This bit is added if
 /// anyone may be asleep on it.
 const CONTENDED: u32 = 1 << 31;
+/// How many times to retry a held lock before sleeping on it.
 const SPINS: u32 = if cfg!(test) { 1 } else { 100 };
 /// How long to sleep on a lock before checking whether its owner is alive. It doubles each time, or
 /// the checks of many waiters would starve an owner that has much to do.
 const FIRST_LOCK_TIMEOUT: Duration = Duration::from_millis(if cfg!(test) { 0 } else { 5 });
 
+/// The timeout for a lock stops doubling at this.
 const MAX_LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// One member's [`Store`] on a namespace's shared memory.
@@ -30,12 +32,15 @@ pub struct SharedStore<'m> {
     slot: Slot<'m>,
     /// What this member writes in a lock word.
     owner: u32,
+    /// A local copy of the slot's count of journal entries.
     journal_length: usize,
+    /// For each [`Level`], the address of the lock that is held, or 0.
     held: [Address; 4],
 }
 
 impl<'m> SharedStore<'m> {
-    /// The caller has claimed the slot, and uses no other store on it meanwhile.
+    /// The caller has claimed the slot, and makes no other `SharedStore` for that slot while this
+    /// one is in use.
     #[inline]
     pub(crate) fn new(namespace: &'m Namespace, number: u32) -> Self {
         let (words, slot) = (namespace.words(), namespace.slot(number));
@@ -54,8 +59,10 @@ impl<'m> SharedStore<'m> {
         &self.words[at as usize]
     }
 
+    /// Takes a lock that was found held: spins, and then sleeps. If the owner turns out to be dead,
+    /// recovers the owner's slot, which releases the lock.
     #[cold]
-    fn wait_for(&self, lock: LockWord) {
+    fn lock_contended(&self, lock: LockWord) {
         for _ in 0..SPINS {
             std::hint::spin_loop();
             if lock.load() == 0 && lock.compare_exchange(0, self.owner, Acquire).is_ok() {
@@ -88,7 +95,8 @@ impl<'m> SharedStore<'m> {
     }
 }
 
-/// Marks a dead member's slot as vacated, and rolls it back. The claim proves that the caller may.
+/// Marks a dead member's slot as vacated, and [rolls it back](roll_back). The `SlotClaim` argument
+/// proves that the caller has the right to.
 pub fn recover(namespace: &Namespace, number: u32, _: &SlotClaim) {
     namespace.slot(number).vacate();
     roll_back(namespace, number);
@@ -160,7 +168,7 @@ impl Store for SharedStore<'_> {
         self.slot.note_lock(level as usize, at);
         let lock = LockWord(self.word(at));
         if lock.compare_exchange(0, self.owner, AcqRel).is_err() {
-            self.wait_for(lock);
+            self.lock_contended(lock);
         }
         #[cfg(test)]
         crate::crash_tests::note_locking(level);

@@ -1,16 +1,17 @@
 //! The accounts that the threads of one process share, when each thread is a member. The preload
 //! library uses this.
 //!
-//! The first member of a process is its *leader*. The three kinds of account end at different
-//! times:
+//! The first member of a process to join is its *leader*. That need not be the main thread, which
+//! is Linux's thread group leader. The three kinds of account end at different times:
 //!
 //! | Account | Key | Ends |
 //! |---|---|---|
-//! | A thread's blocked calls | Its slot, plus 1 | When its liveness lock is released |
-//! | The process's attachments | The leader's slot, plus 65,537 | When the leader's liveness lock is released, so at `exec` too |
+//! | A member's own, for its blocked calls | Its slot number, plus 1 | When its liveness lock is released |
+//! | The process's attachments | The leader's slot number, plus 65,537 | When the leader's liveness lock is released, so at `exec` too |
 //! | The process's undo entries | Negative, made from its PID | When the process dies. It survives `exec` |
 //!
-//! A member from [`Namespace::join`] has no thread group, and keeps all three in the first account.
+//! A member from [`Namespace::join`] has no thread group, and keeps its attachments and undo
+//! entries in its own account too.
 
 use throng_ipc::{Account, AccountInfo, Error, Key};
 
@@ -28,32 +29,38 @@ pub struct ThreadGroup {
     undo: Option<Account>,
 }
 
-pub fn waits_key(slot: u32) -> Key {
+/// The key of the own account of the member in this slot.
+pub fn member_key(slot: u32) -> Key {
     Key(slot as i32 + 1)
 }
 
+/// The key of the attachments account of the process whose leader is in this slot.
 pub fn attachments_key(slot: u32) -> Key {
-    waits_key(SLOTS + slot)
+    member_key(SLOTS + slot)
 }
 
-/// The owner of an account, decoded from its key and label.
+/// The owner of an account, decoded from the account's key and from its label, which is two words
+/// that `throng-ipc` stores with it.
 pub enum Owner {
     /// The member in this slot.
     Slot(u32),
-    /// A process, and the slot that its leader had when it last labelled the account.
+    /// For an undo account: a process, and the slot that its leader had when the label was last
+    /// written.
     Process(Identity, u32),
 }
 
 impl Owner {
-    /// Anyone can open an account with any key and label. One that names a slot which was never
-    /// taken has no owner, as reading that slot would raise `SIGBUS`.
+    /// The account's owner, if it has a valid one. Anyone can open an account with any key and
+    /// label. An account that names a slot past the end of the `seats` file has no owner, as
+    /// reading that slot would raise `SIGBUS`.
     pub fn of(info: AccountInfo, namespace: &Namespace) -> Option<Self> {
         Self::decode(info)
             .filter(|&(Self::Slot(slot) | Self::Process(_, slot))| namespace.has_slot(slot))
     }
 
-    /// The label of an undo account is two words: the PID namespace above the leader's slot, and
-    /// the owner's cookie.
+    /// A positive key gives a slot. Any other key is an undo account's, and the label gives the
+    /// owner. The label's first word has the PID namespace in its high half and the leader's slot
+    /// in its low half. Its second word is the [`owner_cookie`].
     fn decode(info: AccountInfo) -> Option<Self> {
         let [namespace_and_slot, owner_cookie] = info.label;
         match info.key {
@@ -71,8 +78,9 @@ impl Owner {
     }
 }
 
-/// A word that identifies one process. It is both in the undo account's label and in the leader's
-/// slot, so a match shows that the slot still belongs to that process.
+/// A word that identifies one process, made of its PID and a time at which it was alive. It is
+/// stored both in the undo account's label and in the leader's slot, so a match shows that the slot
+/// still belongs to that process.
 pub fn owner_cookie(identity: Identity) -> u64 {
     identity.alive_at_ms << PID_BITS | u64::from(identity.pid)
 }
@@ -92,8 +100,11 @@ impl ChildSlot<'_> {
 
 #[doc(hidden)]
 impl Namespace {
-    /// Makes this process's first member, which must never be dropped. It takes over the undo
-    /// entries that the process had before an `exec`. No thread may fork meanwhile.
+    /// Makes this process's leader, which must never be dropped. The leader takes over the undo
+    /// entries that the process had before an `exec`. No thread may fork during this call.
+    ///
+    /// It uses `child_slot` if the parent reserved one. Otherwise it takes a new slot, and adds
+    /// `attachments` to the segments' attach counts.
     pub fn join_as_leader<'n>(
         &'n self,
         child_slot: Option<ChildSlot<'n>>,
@@ -110,7 +121,7 @@ impl Namespace {
         Ok(member)
     }
 
-    /// Makes a member for another thread of the process. No thread may fork meanwhile.
+    /// Makes a member for another thread of the process. No thread may fork during this call.
     pub fn join_thread_group(&self, thread_group: ThreadGroup) -> Result<Member<'_>, OpenError> {
         let mut member = self.new_member()?;
         member.bind_to_process()?;
@@ -121,7 +132,8 @@ impl Namespace {
         Ok(member)
     }
 
-    /// Takes a slot, and counts each of `attachments` once more in its name.
+    /// Takes a slot, opens its attachments account, and records each of `attachments` there, which
+    /// raises the segments' `shm_nattch`.
     pub fn reserve_child_slot(
         &self,
         attachments: &Attachments,
@@ -158,10 +170,12 @@ impl Member<'_> {
     }
 
     /// Opens this process's undo account, or adopts the one that it had before an `exec`. If a
-    /// living process of another PID namespace has the key, the account gets none.
+    /// living process of another PID namespace already has the same key, the new account gets
+    /// `Key::PRIVATE`, and so cannot be found again after an `exec`.
     fn open_undo_account(&mut self) -> Result<Account, Error> {
         let (own, slot) = (Identity::own(self.process.pid), self.process.slot);
-        // A negative key, made of the PID and nine bits of the PID namespace.
+        // The complement makes the key negative. It is made of the PID and a nine-bit hash of the
+        // PID namespace.
         let mut key = Key(!((own.pid_namespace % 511) << PID_BITS | own.pid) as i32);
         let mut adopted = None;
         if let Some(info) = self.account_with_key(key) {

@@ -2,10 +2,11 @@
 //!
 //! A call that cannot proceed goes through three stages:
 //!
-//! - It *spins* briefly without queueing, as if it had been made a little later.
-//! - It queues and *polls*: it sleeps for `POLL_INTERVAL` at a time, and then reaps any dead member
-//!   whose undo entries could unblock it.
-//! - Once no death could unblock it, it *blocks*: it sleeps until it is woken.
+//! - It *spins*: it retries for a moment without joining the object's wait queue. To other members
+//!   it looks like a call that was made a little later.
+//! - It joins the wait queue and *polls*: after each sleep of `POLL_INTERVAL`, it reaps any dead
+//!   member whose undo entries could unblock it.
+//! - Once no death could unblock it, it stops polling, and sleeps until it is woken.
 
 use std::time::{Duration, Instant};
 
@@ -18,30 +19,36 @@ use crate::{Member, Process, SharedStore};
 
 /// How long to spin: enough for a sleeping peer to wake and reply.
 const SPIN: Duration = Duration::from_micros(25);
+/// The limit of [`SpinBackoff`]: at most this many calls in a row skip spinning.
 const MAX_SKIPPED_SPINS: u32 = 512;
 /// With this many waiters on the set already, a call sleeps once before it checks for dead members,
-/// since that check walks past them all.
+/// since that check visits every waiter.
 const MANY_WAITERS: u64 = 8;
+/// How long a polling call sleeps between checks for dead members.
 const POLL_INTERVAL: Duration = Duration::from_millis(40);
 
-/// Exponential backoff for spinning. Each spin that fails doubles how many are skipped, as the peer
-/// may be waiting for this very CPU.
+/// Exponential backoff for spinning. Each spin that fails doubles the number of later calls that do
+/// not spin. Spinning only wastes time if the peer is waiting for the same CPU.
 #[derive(Default)]
 pub struct SpinBackoff {
+    /// How many more calls will not spin.
     spins_to_skip: u32,
-    last_skip: u32,
+    /// What `spins_to_skip` becomes after the next failed spin.
+    next_skip: u32,
 }
 
 /// What a call waits for, and when it gives up.
 struct Wait<'a> {
     kind: Kind,
     id: Id,
+    /// Empty for a message queue.
     ops: &'a [SemOp],
     deadline: Option<Instant>,
     is_interrupted: &'a dyn Fn() -> bool,
 }
 
 impl<'a> Wait<'a> {
+    /// The wait of a `msgsnd` or `msgrcv`, which has no timeout.
     fn on_queue(id: Id, is_interrupted: &'a dyn Fn() -> bool) -> Self {
         Self {
             kind: Kind::Queue,
@@ -53,7 +60,8 @@ impl<'a> Wait<'a> {
     }
 }
 
-/// For a repeated attempt. The id was valid when the call began, so `EINVAL` now means `EIDRM`.
+/// Converts the error of a repeated attempt. The id was valid when the call began, so `EINVAL` now
+/// means that the object has been removed, which is `EIDRM`.
 fn invalid_to_removed(error: Error) -> Error {
     if error == Error::Invalid {
         Error::Removed
@@ -95,7 +103,7 @@ impl<'n> Member<'n> {
     }
 
     /// Like [`semop`](Self::semop), but also fails with `EINTR` once `is_interrupted` returns true.
-    /// Whoever makes it true must then set the [futex](Self::wake_futex).
+    /// Whoever makes it true must then end the sleep through the [wake futex](Self::wake_futex).
     #[doc(hidden)]
     #[inline(always)]
     pub fn semop_interruptible(
@@ -114,6 +122,7 @@ impl<'n> Member<'n> {
         }
     }
 
+    /// Like [`msgsnd`](Self::msgsnd), with `is_interrupted` as in `semop_interruptible`.
     #[doc(hidden)]
     #[inline(always)]
     pub fn msgsnd_interruptible(
@@ -135,6 +144,7 @@ impl<'n> Member<'n> {
         .map(drop)
     }
 
+    /// Like [`msgrcv`](Self::msgrcv), with `is_interrupted` as in `semop_interruptible`.
     #[doc(hidden)]
     #[inline(always)]
     pub fn msgrcv_interruptible(
@@ -145,7 +155,8 @@ impl<'n> Member<'n> {
         flags: i32,
         is_interrupted: &dyn Fn() -> bool,
     ) -> Result<(i64, usize), Error> {
-        // `MSG_COPY` without `IPC_NOWAIT` must fail with `EINVAL`, so do not add the flag to it.
+        // The first attempt adds `IPC_NOWAIT`, except to `MSG_COPY`, which must fail with `EINVAL`
+        // if the caller left `IPC_NOWAIT` out.
         let nowait = if flags & throng_ipc::flags::MSG_COPY == 0 {
             IPC_NOWAIT
         } else {
@@ -162,7 +173,7 @@ impl<'n> Member<'n> {
         .map(received)
     }
 
-    /// Makes a call, and then the `FUTEX_WAKE` that it put off.
+    /// Runs `call`, and then makes the `FUTEX_WAKE` that was deferred during it, if any.
     #[inline(always)]
     fn with_deferred_wake<T>(&mut self, call: impl FnOnce(SharedIpc<'_, 'n>) -> T) -> T {
         self.process.begin_deferring_wake();
@@ -171,6 +182,8 @@ impl<'n> Member<'n> {
         result
     }
 
+    /// Finishes a `semop` whose first `try_semop` gave `attempt`: either it must wait, or its
+    /// result depends on whether another member is alive.
     #[inline(never)]
     fn semop_slow(
         &mut self,
@@ -194,6 +207,8 @@ impl<'n> Member<'n> {
                 Ok((!matches!(attempt, Attempt::MustWait { .. })).then_some(()))
             })?;
         }
+        // Reap before the real call if a dead member's undo adjustments could change its result.
+        // Among many waiters, leave that to the first poll.
         match attempt {
             Attempt::Done => return Ok(()),
             Attempt::MustWait {
@@ -207,8 +222,7 @@ impl<'n> Member<'n> {
             .map(drop)
     }
 
-    /// The slow path of `msgsnd` and `msgrcv`. The last argument of `call` is `IPC_NOWAIT` or 0, to
-    /// add to its flags.
+    /// The slow path of `msgsnd` and `msgrcv`: spins, and then sleeps.
     #[inline(never)]
     fn wait_on_queue(
         &mut self,
@@ -225,7 +239,8 @@ impl<'n> Member<'n> {
         spun.map_or_else(|| self.call_until_done(wait, buffer, call), Ok)
     }
 
-    /// Makes the call, sleeps while it is blocked, and repeats it when it is told to.
+    /// Makes the call, sleeps while it is blocked, and repeats it whenever the outcome is
+    /// [`Outcome::Retry`].
     fn call_until_done(
         &mut self,
         wait: &Wait,
@@ -244,7 +259,8 @@ impl<'n> Member<'n> {
         }
     }
 
-    /// For up to `SPIN`, repeats the attempt whenever the object seems to have changed.
+    /// For up to `SPIN`, calls `attempt` whenever the object seems to have changed. Returns the
+    /// first result that `attempt` gives, or `None` if the call must sleep.
     fn spin<T>(
         &mut self,
         wait: &Wait,
@@ -258,19 +274,20 @@ impl<'n> Member<'n> {
         let end = wait.deadline.map_or(end, |deadline| deadline.min(end));
         let mut seen = None;
         while !(wait.is_interrupted)() && Instant::now() < end {
+            // Look at the object several times for each reading of the clock.
             for _ in 0..8 {
                 let hint = Some(self.ipc().change_hint(wait.kind, wait.id, wait.ops));
                 if std::mem::replace(&mut seen, hint) != hint
                     && let Some(result) = attempt(self).map_err(invalid_to_removed)?
                 {
-                    self.spin_backoff.last_skip = 0;
+                    self.spin_backoff.next_skip = 0;
                     return Ok(Some(result));
                 }
                 std::hint::spin_loop();
             }
         }
-        self.spin_backoff.spins_to_skip = self.spin_backoff.last_skip;
-        self.spin_backoff.last_skip = (2 * self.spin_backoff.last_skip).clamp(1, MAX_SKIPPED_SPINS);
+        self.spin_backoff.spins_to_skip = self.spin_backoff.next_skip;
+        self.spin_backoff.next_skip = (2 * self.spin_backoff.next_skip).clamp(1, MAX_SKIPPED_SPINS);
         Ok(None)
     }
 
@@ -288,6 +305,7 @@ impl<'n> Member<'n> {
                 deadline.saturating_duration_since(now)
             });
             if left.is_zero() {
+                // Reaping may still complete the call, and `cancel` below then returns its result.
                 self.reap_for_ops(wait.id, wait.ops);
                 break Error::WouldBlock;
             }
@@ -295,14 +313,14 @@ impl<'n> Member<'n> {
             if now >= next_poll {
                 next_poll = now + POLL_INTERVAL;
                 match self.ipc().can_block(ticket) {
-                    true => mode = SleepMode::Blocking,
+                    true => mode = SleepMode::UntilWoken,
                     false if wait.kind == Kind::Set => {
                         self.reap_for_ops_throttled(wait.id, wait.ops)
                     }
                     false => {}
                 }
             }
-            let time = if mode == SleepMode::Blocking {
+            let time = if mode == SleepMode::UntilWoken {
                 left
             } else {
                 left.min(next_poll - now)
@@ -312,13 +330,13 @@ impl<'n> Member<'n> {
             }
             let collected = self.ipc().collect(ticket, buffer);
             if collected == Err(Error::Interrupted) {
-                // A waker skipped this call because the process was stopped.
+                // A waker found this process stopped, and ended the call without performing it.
                 return Ok(Outcome::Retry);
             }
             match collected? {
-                // Poll for a while before blocking again. Otherwise every call on a busy object
-                // could wake this member.
-                Outcome::Blocked(_) if mode == SleepMode::Blocking => {
+                // Woken with no result: poll for one interval before asking to be woken again.
+                // Otherwise every call on a busy object could wake this member.
+                Outcome::Blocked(_) if mode == SleepMode::UntilWoken => {
                     next_poll = Instant::now() + POLL_INTERVAL
                 }
                 Outcome::Blocked(_) => {}
@@ -332,5 +350,8 @@ impl<'n> Member<'n> {
     }
 }
 
+/// What [`Member::ipc`] returns.
 type SharedIpc<'m, 'n> = Ipc<'m, SharedStore<'m>, Process<'n>>;
+/// One attempt at a call that can block. The arguments after the handle are the buffer for a
+/// received message, and `IPC_NOWAIT` or 0 to add to the call's flags.
 type Call<'a, 'n> = dyn Fn(SharedIpc<'_, 'n>, &mut [u8], i32) -> Result<Outcome, Error> + 'a;

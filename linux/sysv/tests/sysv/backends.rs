@@ -29,6 +29,7 @@ impl<'n> OpenStore for &Member<'n> {
     }
 }
 
+/// A driver for each backend, and a log of the steps so far for failure messages.
 pub struct Backends<'a> {
     pub linux: Driver<Linux>,
     heap: Driver<Direct<&'a Heap>>,

@@ -24,6 +24,7 @@ enum Expect {
 }
 use Expect::*;
 
+/// The call succeeds, with any answer.
 const WORKS: Expect = Gives(&[]);
 
 /// Runs the calls, each by the numbered actor, on the first object that they create.

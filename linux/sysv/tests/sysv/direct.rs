@@ -25,13 +25,15 @@ pub struct Events {
     pub released: BTreeSet<Id>,
 }
 
-/// Who keeps track of blocked calls and attachments.
+/// Who keeps track of blocked calls and attachments: `throng-ipc`'s accounts, as with the shared
+/// store, or the host, as in a kernel.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tracking {
     InAccounts,
     InHost,
 }
 
+/// An actor as a `Caller`. Its PID, which is also its wake token, is its number plus 100.
 pub struct Actor<'w> {
     number: usize,
     account: Option<Account>,
@@ -86,14 +88,16 @@ impl Caller for Actor<'_> {
     }
 }
 
+/// A blocked call.
 #[derive(Clone)]
 pub struct Pending {
     pub ticket: Ticket,
     pub step: Step,
     #[allow(dead_code, reason = "the crash tests read it")]
-    pub is_blocking: bool,
+    pub has_stopped_polling: bool,
 }
 
+/// The backend. Each array has an element for each actor.
 #[derive(Clone)]
 pub struct Direct<D> {
     pub store: D,
@@ -120,10 +124,11 @@ fn buffer_for(step: &Step) -> Vec<u8> {
     ]
 }
 
+/// The result of a stat command, as the numbers that `libc_calls::describe` gives.
 fn describe<S: Store>(
     ipc: &mut Ipc<S, Actor>,
     kind: Kind,
-    pick: StatTarget,
+    target: StatTarget,
 ) -> Result<Vec<i64>, Error> {
     let with = |perm: Permissions, rest: &[i64]| {
         let owners = [perm.uid, perm.gid, perm.cuid, perm.cgid, perm.mode].map(i64::from);
@@ -132,9 +137,9 @@ fn describe<S: Store>(
     let is_set = |pid: u32| i64::from(pid != 0);
     match kind {
         Kind::Set => ipc
-            .sem_stat(pick)
+            .sem_stat(target)
             .map(|set| with(set.perm, &[set.otime, set.nsems.into()])),
-        Kind::Queue => ipc.msg_stat(pick).map(|q| {
+        Kind::Queue => ipc.msg_stat(target).map(|q| {
             with(
                 q.perm,
                 &[
@@ -148,7 +153,7 @@ fn describe<S: Store>(
                 ],
             )
         }),
-        Kind::Segment => ipc.shm_stat(pick).map(|s| {
+        Kind::Segment => ipc.shm_stat(target).map(|s| {
             with(
                 s.perm,
                 &[
@@ -210,6 +215,7 @@ impl<D: OpenStore> Direct<D> {
         self.accounts[number] = Some(account);
     }
 
+    /// Makes a call that cannot block.
     fn perform(&self, step: &Step, attachments: &mut Vec<Id>) -> Result<Vec<i64>, Error> {
         let (actor, kind, id) = (self.actor(step.actor), step.kind, step.id());
         let mut ipc = self.store.ipc(&actor);
@@ -224,13 +230,13 @@ impl<D: OpenStore> Direct<D> {
             Call::Remove => ipc.remove(kind, id).map(nothing),
             Call::Stat => describe(&mut ipc, kind, StatTarget::Id(id)),
             Call::List(is_any) => {
-                let picks = (0..=ipc.usage(kind).highest_index).map(if is_any {
+                let targets = (0..=ipc.usage(kind).highest_index).map(if is_any {
                     StatTarget::AnyIndex
                 } else {
                     StatTarget::Index
                 });
-                let mut rows: Vec<_> = picks
-                    .filter_map(|pick| describe(&mut ipc, kind, pick).ok())
+                let mut rows: Vec<_> = targets
+                    .filter_map(|target| describe(&mut ipc, kind, target).ok())
                     .collect();
                 rows.sort();
                 Ok(rows.concat())
@@ -295,10 +301,10 @@ impl<D: OpenStore> Direct<D> {
         let answer = match outcome {
             Ok(Outcome::Blocked(ticket)) if is_timed => return self.cancel(ticket, step),
             Ok(Outcome::Blocked(ticket)) => {
-                let is_blocking = self.store.ipc(&self.actor(step.actor)).can_block(ticket);
+                let has_stopped_polling = self.store.ipc(&self.actor(step.actor)).can_block(ticket);
                 return self.pending[step.actor] = Some(Pending {
                     ticket,
-                    is_blocking,
+                    has_stopped_polling,
                     step: step.clone(),
                 });
             }

@@ -19,7 +19,7 @@ fn contents(directory: &Path) -> Vec<(std::path::PathBuf, Vec<u8>)> {
     files
 }
 
-fn named(directory: &Path, name: &str) -> Option<std::path::PathBuf> {
+fn file_with_stem(directory: &Path, name: &str) -> Option<std::path::PathBuf> {
     let mut paths = fs::read_dir(directory)
         .unwrap()
         .map(|entry| entry.unwrap().path());
@@ -114,7 +114,7 @@ fn freed_space_is_reused_for_other_sizes_and_slots_are_reused() {
     assert!(sizes[3] <= sizes[1] && sizes[1] < 14 << 20, "{sizes:?}");
     (0..100).for_each(|_| drop(namespace.join().unwrap()));
     assert!(
-        fs::metadata(named(directory.path(), "seats").unwrap())
+        fs::metadata(file_with_stem(directory.path(), "seats").unwrap())
             .unwrap()
             .len()
             <= 4 * 8_192
@@ -188,9 +188,9 @@ fn destroying_a_segment_removes_its_file() {
     // SAFETY: without `SHM_REMAP`, no mapping is replaced.
     unsafe { member.shmat(id, 0, SHM_RDONLY) }.unwrap();
     member.ipc().remove(Kind::Segment, id).unwrap();
-    assert!(named(directory.path(), "segment-0").is_some());
+    assert!(file_with_stem(directory.path(), "segment-0").is_some());
     drop(member);
-    assert_eq!(named(directory.path(), "segment-0"), None);
+    assert_eq!(file_with_stem(directory.path(), "segment-0"), None);
 }
 
 #[test]

@@ -17,10 +17,11 @@ const SETALL: i32 = 17;
 /// For each kind: `*_STAT`, `*_INFO` and `*_STAT_ANY`.
 const LISTING: [[i32; 3]; 3] = [[18, 19, 20], [11, 12, 13], [13, 14, 15]];
 
-/// Gives the calling thread an actor's credentials, and returns its id.
+/// Gives the calling thread an actor's credentials, and returns its TID.
 pub fn become_actor(number: usize) -> i32 {
     let [uid, gid, group] = CREDENTIALS[number];
-    // SAFETY: the one pointer is to one group. Made raw, these calls change this thread alone.
+    // SAFETY: the one pointer is to one group. Unlike libc's wrappers, the raw system calls change
+    // this thread alone.
     unsafe {
         assert_eq!(syscall(libc::SYS_setgroups, 1, &group), 0);
         assert_eq!(syscall(libc::SYS_setresgid, gid, gid, gid), 0);
@@ -42,6 +43,8 @@ fn check(result: impl Into<c_long>) -> Result<i64, i32> {
         .ok_or_else(|| io::Error::last_os_error().raw_os_error().unwrap())
 }
 
+/// `semctl`, `msgctl` or `shmctl`.
+///
 /// # Safety
 /// `argument` is what the command needs.
 unsafe fn control(kind: Kind, id: i32, command: i32, argument: *mut c_void) -> Result<i64, i32> {
@@ -66,6 +69,7 @@ union Status {
     longs: [i64; 2],
 }
 
+/// Runs a stat command, and returns the fields as numbers.
 fn describe(kind: Kind, id: i32, command: i32) -> Answer {
     let is_set = |value: i64| i64::from(value != 0);
     // SAFETY: all members are plain integers, and the union is large enough for each command.
@@ -125,6 +129,8 @@ fn describe(kind: Kind, id: i32, command: i32) -> Answer {
     }
 }
 
+/// Makes a step's call. `attachments` has the address of each segment that the actor has attached.
+///
 /// # Safety
 /// `attachments` are segments that nothing uses.
 pub unsafe fn perform(step: &Step, attachments: &mut Vec<*const c_void>) -> Answer {
@@ -156,6 +162,7 @@ pub unsafe fn perform(step: &Step, attachments: &mut Vec<*const c_void>) -> Answ
                 rows.sort();
                 Ok(rows.concat())
             }
+            // The fields of `seminfo`, `msginfo` and `shm_info` that give the current usage.
             Call::Info => control(kind, 0, info, (&raw mut status).cast()).map(|_| {
                 match (kind, status.ints.map(i64::from)) {
                     (Kind::Set, ints) => vec![ints[7], ints[9], 0],

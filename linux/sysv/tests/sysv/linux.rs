@@ -14,9 +14,10 @@ struct Actor {
     steps: Sender<Step>,
     thread: JoinHandle<()>,
     tid: i32,
+    /// Whether it has been sent a step and has not answered.
     is_busy: bool,
-    /// False for a call with a timeout of zero. That sleeps for a moment too, and must not be
-    /// mistaken for blocked.
+    /// False for a call with a timeout of zero. Such a call sleeps for a moment too, and must not
+    /// be mistaken for blocked.
     may_block: bool,
 }
 
@@ -50,8 +51,8 @@ impl Linux {
 
         let (answer, answers) = mpsc::channel();
         let start = |number: usize| {
-            let ((steps, orders), answer) = (mpsc::channel(), answer.clone());
-            let thread = thread::spawn(move || act(number, &orders, &answer));
+            let ((steps, step_receiver), answer) = (mpsc::channel(), answer.clone());
+            let thread = thread::spawn(move || run_actor(number, &step_receiver, &answer));
             let tid = answers.recv().unwrap().1.unwrap()[0] as i32;
             Actor {
                 steps,
@@ -152,7 +153,8 @@ impl Drop for Linux {
     }
 }
 
-fn act(number: usize, steps: &Receiver<Step>, answers: &Sender<(usize, Answer)>) {
+/// An actor's thread. Its first answer is its TID, and then it answers each step.
+fn run_actor(number: usize, steps: &Receiver<Step>, answers: &Sender<(usize, Answer)>) {
     // SAFETY: `unshare` takes no pointer.
     assert_eq!(unsafe { libc::unshare(libc::CLONE_SYSVSEM) }, 0);
     let tid = become_actor(number);

@@ -20,6 +20,8 @@ fn in_own_process(body: impl FnOnce()) {
     }
 }
 
+/// Runs `test` in a new namespace, and checks that reaping then leaves only the given member's
+/// account.
 fn with_member(test: impl FnOnce(&Namespace, &mut Member)) {
     let directory = tempfile::tempdir().unwrap();
     let namespace = Namespace::open(directory.path()).unwrap();
@@ -61,6 +63,7 @@ impl Child {
         status
     }
 
+    /// Waits for the child to exit, and checks that it succeeded.
     fn finish(self) {
         assert_eq!(std::mem::ManuallyDrop::new(self).reap(), 0);
     }
@@ -77,7 +80,7 @@ impl Drop for Child {
     }
 }
 
-fn until(mut holds: impl FnMut() -> bool) {
+fn wait_until(mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
         assert!(start.elapsed() < Duration::from_secs(60));
@@ -85,6 +88,7 @@ fn until(mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// The value, `semncnt` and `semzcnt` of the set's first semaphore, after reaping.
 fn state(member: &mut Member, set: Id) -> (u16, u32, u32) {
     let state = member
         .ipc_after_reaping(Kind::Set, set)
@@ -93,6 +97,7 @@ fn state(member: &mut Member, set: Id) -> (u16, u32, u32) {
     (state.value, state.ncnt, state.zcnt)
 }
 
+/// Adds `change` to the set's first semaphore, blocking if need be.
 fn change(member: &mut Member, set: Id, change: i16, flags: i32) {
     member
         .semop(set, &[SemOp::new(0, change, flags)], None)
@@ -133,14 +138,14 @@ fn a_killed_waiter_is_not_counted_and_is_given_nothing() {
             change(member, set, 1, 0);
             let waiters =
                 [0, -2].map(|op| Child::start(namespace, |member| change(member, set, op, 0)));
-            until(|| state(member, set) == (1, 1, 1));
+            wait_until(|| state(member, set) == (1, 1, 1));
             drop(waiters);
             assert_eq!(state(member, set), (1, 0, 0));
 
             let waiter = Child::start(namespace, |member| change(member, set, -2, 0));
             let receiver =
                 Child::start(namespace, |member| _ = member.msgrcv(queue, 0, &mut [], 0));
-            until(|| {
+            wait_until(|| {
                 let mut receivers = 0;
                 member
                     .ipc()
@@ -172,9 +177,9 @@ fn a_death_releases_what_it_held_to_a_sleeping_waiter() {
                 change(member, set, -2, SEM_UNDO);
                 thread::sleep(Duration::MAX);
             });
-            until(|| state(member, set).0 == 0);
+            wait_until(|| state(member, set).0 == 0);
             let waiter = Child::start(namespace, |member| change(member, set, -1, SEM_UNDO));
-            until(|| state(member, set).1 == 1);
+            wait_until(|| state(member, set).1 == 1);
             let pid = waiter.0 as u32;
             drop(holder);
             waiter.finish();
@@ -228,6 +233,7 @@ fn a_fork_during_a_join_does_not_leak_a_liveness_lock() {
                 children
             });
             member.reap_dead();
+            // If no child holds a leaked lock, these get the lowest free slots, 1 to 4.
             let members: Vec<_> = (0..4).map(|_| namespace.join().unwrap()).collect();
             assert!(
                 format!("{members:?}").contains("slot: 1,")
@@ -261,7 +267,7 @@ fn a_segment_outlives_its_creator_and_goes_with_its_last_attacher() {
             let other = Child::start(namespace, |member| {
                 (attach(member), thread::sleep(Duration::MAX)).1
             });
-            until(|| count(member) == Ok(2));
+            wait_until(|| count(member) == Ok(2));
             member.ipc().remove(Kind::Segment, id).unwrap();
             // SAFETY: the segment has 5,000 bytes, and is not used once it is replaced.
             unsafe {
@@ -361,7 +367,7 @@ fn a_signal_ends_a_wait_even_under_sa_restart() {
         member.msgrcv(queue, 0, &mut [], 0)
     });
     // SAFETY: the handler does nothing, and the thread is not joined yet.
-    until(|| unsafe {
+    wait_until(|| unsafe {
         libc::signal(libc::SIGUSR2, ignore as *const () as libc::sighandler_t);
         libc::pthread_kill(waiter.as_pthread_t(), libc::SIGUSR2);
         waiter.is_finished()

@@ -28,6 +28,7 @@ pub const MSGMAX: usize = 600;
 pub const MSGMNB: u64 = 1_000;
 pub const SHMMAX: u64 = 1 << 20;
 pub const SHMALL: u64 = 300;
+/// The most objects of each kind.
 pub const OBJECTS: u64 = 12;
 
 pub fn limits() -> Limits {
@@ -44,33 +45,36 @@ pub fn count(usual: u64) -> u64 {
     std::env::var("SCRIPTS").map_or(usual, |text| text.parse().unwrap())
 }
 
+/// What a step does. The step's `kind` selects among the `sem*`, `msg*` and `shm*` calls.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum Call {
-    /// A key, a size and flags.
+    /// `*get`, with a key, a size and flags.
     Get(i32, i64, i32),
     Remove,
     Stat,
-    /// Every slot, by `*_STAT`, or by `*_STAT_ANY` if true.
+    /// Describes every object, by `*_STAT`, or by `*_STAT_ANY` if true.
     List(bool),
     Info,
-    /// A user, a group, a mode and a queue's capacity.
+    /// `IPC_SET`, with a user, a group, a mode and a queue's capacity.
     Set(u32, u32, u32, u64),
     Op(#[serde(serialize_with = "write_ops", deserialize_with = "read_ops")] Vec<SemOp>),
-    /// With a timeout of zero.
+    /// `semtimedop`, with a timeout of zero.
     TimedOp(#[serde(serialize_with = "write_ops", deserialize_with = "read_ops")] Vec<SemOp>),
-    /// A semaphore's value, whether it has a PID, and its two counts.
+    /// `GETVAL`, whether `GETPID` is nonzero, `GETNCNT` and `GETZCNT`, for this semaphore.
     State(i32),
     GetAll,
     SetValue(i32, i32),
-    /// Padded with zeros.
+    /// `SETALL`, with these values and then zeros.
     SetAll(Vec<u16>),
-    /// A type, a length and flags.
+    /// `msgsnd`, with a type, a length and flags.
     Send(i64, usize, i32),
+    /// `msgrcv`, with a type, a buffer's length and flags.
     Receive(i64, usize, i32),
-    /// An address and flags.
+    /// `shmat`, with an address and flags.
     Attach(u64, i32),
-    /// The actor's latest attachment.
+    /// `shmdt` of the actor's latest attachment.
     Detach,
+    /// `SHM_LOCK` if true, and otherwise `SHM_UNLOCK`.
     Lock(bool),
     /// Undo the actor's operations, and drop its attachments.
     Exit,
@@ -116,6 +120,7 @@ impl Step {
 /// A call's results as numbers, or its errno. A time or a PID is reduced to whether it is set.
 pub type Answer = Result<Vec<i64>, i32>;
 
+/// An implementation of System V IPC under test.
 pub trait Backend {
     fn start(&mut self, step: &Step);
     fn interrupt(&mut self, actor: usize);
@@ -123,12 +128,14 @@ pub trait Backend {
     fn answers(&mut self) -> Vec<(usize, Answer)>;
 }
 
+/// The text of a message, which depends only on its type and length.
 pub fn text(mtype: i64, length: usize) -> Vec<u8> {
     (0..length)
         .map(|index| (index * 7 + length) as u8 ^ mtype as u8)
         .collect()
 }
 
+/// The answer to a `msgrcv`: the type, the length, and a hash of the text.
 pub fn received(mtype: i64, text: &[u8]) -> Vec<i64> {
     vec![
         mtype,
@@ -142,9 +149,10 @@ pub fn received(mtype: i64, text: &[u8]) -> Vec<i64> {
 /// Runs steps on a backend, and translates ids so that different backends can be compared.
 pub struct Driver<W> {
     pub backend: W,
+    /// For each kind, the backend's ids in order of first appearance.
     ids: [Vec<i32>; 3],
     /// The indices of the ids that have not been removed.
-    living: [Vec<i32>; 3],
+    existing: [Vec<i32>; 3],
     blocked: [Option<Step>; ACTORS],
 }
 
@@ -153,7 +161,7 @@ impl<W: Backend> Driver<W> {
         Self {
             backend,
             ids: Default::default(),
-            living: Default::default(),
+            existing: Default::default(),
             blocked: Default::default(),
         }
     }
@@ -161,9 +169,9 @@ impl<W: Backend> Driver<W> {
     /// Runs a step, and returns the answers in order of actor. An id is given as its index in order
     /// of first appearance.
     pub fn run_step(&mut self, step: &Step) -> Vec<(usize, Answer)> {
-        let (ids, living) = (
+        let (ids, existing) = (
             &mut self.ids[step.kind as usize],
-            &mut self.living[step.kind as usize],
+            &mut self.existing[step.kind as usize],
         );
         if let Call::Interrupt = step.call {
             self.backend.interrupt(step.actor);
@@ -172,6 +180,7 @@ impl<W: Backend> Driver<W> {
                 self.blocked[step.actor].replace(step.clone()).is_none(),
                 "{step:?} is blocked"
             );
+            // An index that has no id becomes an id that no object has.
             let unknown = if step.object < 0 { step.object } else { 20_000 };
             self.backend.start(&Step {
                 object: ids.get(step.object as usize).copied().unwrap_or(unknown),
@@ -187,7 +196,7 @@ impl<W: Backend> Driver<W> {
             ) {
                 (Call::Get(..), Ok(numbers)) => {
                     if !ids.contains(&(numbers[0] as i32)) {
-                        living.push(ids.len() as i32);
+                        existing.push(ids.len() as i32);
                         ids.push(numbers[0] as i32);
                     }
                     numbers[0] = ids
@@ -195,26 +204,27 @@ impl<W: Backend> Driver<W> {
                         .position(|&id| i64::from(id) == numbers[0])
                         .unwrap() as i64;
                 }
-                (Call::Remove, Ok(_)) => living.retain(|&object| object != step.object),
+                (Call::Remove, Ok(_)) => existing.retain(|&object| object != step.object),
                 _ => {}
             }
         }
         answers
     }
 
-    /// Picks a random step whose outcome cannot depend on a race. Linux makes woken senders
-    /// compete, and likewise all that `IPC_SET` wakes, so at most one of those may be blocked.
+    /// Picks a random step whose outcome cannot depend on a race. On Linux, woken senders race to
+    /// retry, and so do all the waiters that `IPC_SET` wakes. So at most one sender may block on a
+    /// queue, and `IPC_SET` is chosen only if the queue has at most one waiter.
     pub fn choose(&self, random: &mut Rng, main_kind: Kind) -> Step {
         let kind = if random.u8(..10) == 0 {
             Kind::ALL[random.usize(..3)]
         } else {
             main_kind
         };
-        let living = &self.living[kind as usize];
+        let existing = &self.existing[kind as usize];
         let object = match random.u8(..40) {
             0 => random.i32(-1..self.ids[kind as usize].len() as i32 + 1),
-            1..8 if !living.is_empty() => living[random.usize(..living.len())],
-            _ => living.first().copied().unwrap_or(0),
+            1..8 if !existing.is_empty() => existing[random.usize(..existing.len())],
+            _ => existing.first().copied().unwrap_or(0),
         };
         let actor = loop {
             let actor = random.usize(..ACTORS);
@@ -222,7 +232,7 @@ impl<W: Backend> Driver<W> {
                 break actor;
             }
         };
-        let on_queue = || {
+        let blocked_on_queue = || {
             self.blocked
                 .iter()
                 .flatten()
@@ -231,12 +241,12 @@ impl<W: Backend> Driver<W> {
         let mut call = match random.u8(..100) {
             _ if self.blocked[actor].is_some() => Call::Interrupt,
             0..6 => get(random, kind),
-            _ if living.is_empty() => get(random, kind),
+            _ if existing.is_empty() => get(random, kind),
             6..8 => Call::Remove,
             8..15 => Call::Stat,
             15 => Call::List(random.bool()),
             16 => Call::Info,
-            17..20 if kind != Kind::Queue || on_queue().count() < 2 => {
+            17..20 if kind != Kind::Queue || blocked_on_queue().count() < 2 => {
                 let capacity = pick(random, &[0, 3, 700, MSGMNB, MSGMNB, MSGMNB + 1]);
                 Call::Set(
                     pick(random, &[0, 1000, 1001, u32::MAX]),
@@ -246,10 +256,10 @@ impl<W: Backend> Driver<W> {
                 )
             }
             20..24 => Call::Exit,
-            _ => [on_set, on_a_queue, on_segment][kind as usize](random),
+            _ => [set_call, queue_call, segment_call][kind as usize](random),
         };
         if let Call::Send(_, _, flags) = &mut call
-            && on_queue().any(|step| matches!(step.call, Call::Send(..)))
+            && blocked_on_queue().any(|step| matches!(step.call, Call::Send(..)))
         {
             *flags |= IPC_NOWAIT;
         }
@@ -275,6 +285,7 @@ fn rarely<T: Copy>(random: &mut Rng, usual: T, odd: &[T]) -> T {
     }
 }
 
+/// Sets each flag in `odds` one time in the number beside it.
 fn flags(random: &mut Rng, odds: &[(i32, u8)]) -> i32 {
     odds.iter()
         .filter(|(_, one_in)| random.u8(..*one_in) == 0)
@@ -307,7 +318,7 @@ fn get(random: &mut Rng, kind: Kind) -> Call {
     )
 }
 
-fn on_set(random: &mut Rng) -> Call {
+fn set_call(random: &mut Rng) -> Call {
     let number = |random: &mut Rng| {
         let usual = random.i32(0..3);
         if random.u8(..60) == 0 {
@@ -354,7 +365,7 @@ fn on_set(random: &mut Rng) -> Call {
     }
 }
 
-fn on_a_queue(random: &mut Rng) -> Call {
+fn queue_call(random: &mut Rng) -> Call {
     let length = pick(random, &[0, 1, 7, 8, 9, 64, 300, 500, MSGMAX]);
     if random.bool() {
         let mtype = random.i64(1..5);
@@ -382,7 +393,7 @@ fn on_a_queue(random: &mut Rng) -> Call {
     }
 }
 
-fn on_segment(random: &mut Rng) -> Call {
+fn segment_call(random: &mut Rng) -> Call {
     match random.u8(..10) {
         0..4 => Call::Attach(
             0,
