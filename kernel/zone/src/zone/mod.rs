@@ -231,7 +231,7 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
             let has_metadata = !depot.needs_magazines() && !self.cpu_caches.all().is_empty();
             let slabs_added = self.slabs_added.load(Relaxed);
             drop(depot);
-            let retry = match outcome {
+            let supplied = match outcome {
                 Ok(object) => {
                     // This waits until the object is ours. A page allocator may reclaim zones,
                     // which would release a new slab that had no object in use yet.
@@ -244,7 +244,7 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
                 Err(Shortage::Drain) => self.drain().then_some(()).ok_or(Error::Limit),
                 Err(Shortage::Slab) => self.add_slab(slabs_added),
             };
-            if let Err(error) = retry {
+            if let Err(error) = supplied {
                 return self.alloc_after_drain().ok_or(error);
             }
         }
