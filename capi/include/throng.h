@@ -19,7 +19,8 @@
 typedef struct throng_ids throng_ids;
 
 /**
- * A cache of objects of one size.
+ * A cache of objects of one size, like Linux's `kmem_cache`. It gets memory in slabs, which are
+ * blocks of pages that each hold many objects, and it caches free objects for each CPU.
  */
 typedef struct throng_zone throng_zone;
 
@@ -35,8 +36,8 @@ typedef int (*throng_constructor)(void *object, void *context);
 typedef void (*throng_destructor)(void *object, void *context);
 
 /**
- * A zone's counts. They are exact if no other call on the zone overlaps the reading. Later releases
- * may add members at the end.
+ * A zone's statistics. They are exact if no other call on the zone overlaps the reading. Later
+ * releases may add members at the end.
  */
 typedef struct {
   /**
@@ -44,7 +45,7 @@ typedef struct {
    */
   uint64_t allocations;
   /**
-   * Frees.
+   * Objects freed.
    */
   uint64_t frees;
   /**
@@ -52,7 +53,8 @@ typedef struct {
    */
   uint64_t failures;
   /**
-   * Allocations and frees that the CPU's own cache could not serve.
+   * Allocations and frees that the CPU's own cache could not serve, and that took the zone's
+   * lock.
    */
   uint64_t depot_trips;
   /**
@@ -60,7 +62,8 @@ typedef struct {
    */
   uint64_t in_use;
   /**
-   * Free objects in caches. The other free ones are in slabs.
+   * Free objects in the CPUs' caches or in the depot, the cache that all CPUs share. The other
+   * free objects are in slabs.
    */
   uint64_t cached;
   /**
@@ -79,15 +82,17 @@ extern "C" {
 
 /**
  * Creates an allocator of the IDs from 1 to `limit - 1`. As with Linux's PIDs, they are allocated
- * in rising order, and after the last the search wraps around to `floor`. So an ID below `floor`
- * is allocated only once. `limit` can be at most 4194304.
+ * in rising order, and after the last the search wraps around to `floor`. So `throng_ids_alloc`
+ * returns an ID below `floor` at most once. `limit` can be at most 4194304.
  *
- * Returns NULL with EINVAL unless `limit` is greater than both 1 and `floor`, or with ENOMEM.
+ * On failure it returns NULL and sets errno: to EINVAL if `limit` is too large or is not greater
+ * than both 1 and `floor`, or to ENOMEM.
  */
 throng_ids *throng_ids_create(uint32_t floor, uint32_t limit);
 
 /**
- * Returns the next free ID, in constant time. Returns -EAGAIN if none is left, or -ENOMEM.
+ * Allocates and returns the next free ID, in constant time. Returns -EAGAIN if none is left, or
+ * -ENOMEM.
  */
 int32_t throng_ids_alloc(throng_ids *ids);
 
@@ -114,17 +119,17 @@ void throng_ids_destroy(throng_ids *ids);
 
 /**
  * Creates a zone of uninitialised objects, like Linux's `kmem_cache_create`. `name` is copied, and
- * may be NULL. `align` is a power of two, or 0 for malloc's alignment. Neither it nor `size` may
- * be over 256 MiB.
+ * may be NULL. `align` is a power of two, or 0 for malloc's alignment. Neither `align` nor `size`
+ * may be over 256 MiB.
  *
- * Returns NULL with EINVAL or ENOMEM.
+ * On failure it returns NULL and sets errno: to EINVAL for a bad `size` or `align`, or to ENOMEM.
  */
 throng_zone *throng_zone_create(const char *name, size_t size, size_t align);
 
 /**
- * Like `throng_zone_create`, for objects that stay initialised while they are free. Each is
+ * Like `throng_zone_create`, for objects that stay initialised while they are free. Each object is
  * constructed when its slab is made, and destroyed when the slab is released. In between the zone
- * never touches it, so free it in a state that suits its next user.
+ * never touches the object, so free it in a state that suits its next user.
  *
  * Either function may be NULL, and both are passed `context`. They may run on any thread, with no
  * lock held, and must return normally. A constructor must not allocate from its own zone.
@@ -137,8 +142,8 @@ throng_zone *throng_zone_create_with(const char *name,
                                      void *context);
 
 /**
- * Returns an object, or NULL with ENOMEM if there is no memory or a constructor failed. It takes
- * constant time, unless it must make a slab.
+ * Returns an object, or NULL with errno set to ENOMEM if there is no memory or a constructor
+ * failed. It takes constant time, unless it must make a slab.
  */
 void *throng_zone_alloc(throng_zone *zone);
 
@@ -148,8 +153,8 @@ void *throng_zone_alloc(throng_zone *zone);
 void throng_zone_free(throng_zone *zone, void *object);
 
 /**
- * Empties every CPU's cache, and gives the empty slabs back to the kernel. Returns their bytes,
- * or 0 for NULL.
+ * Empties every CPU's cache, and gives the empty slabs back to the kernel. Returns the number of
+ * bytes released, or 0 if `zone` is NULL.
  */
 size_t throng_zone_reclaim(throng_zone *zone);
 
@@ -166,9 +171,9 @@ int throng_zone_stats(const throng_zone *zone, throng_stats *stats, size_t size)
 const char *throng_zone_name(const throng_zone *zone);
 
 /**
- * Destroys the objects, and gives the zone's memory back to the kernel. Free them all first: a slab
- * that has one in use leaks, and none of its objects is destroyed. No other call on the zone may
- * overlap this one, or follow it.
+ * Runs the destructor on the objects, and gives the zone's memory back to the kernel. Free every
+ * object first: a slab that has an object in use leaks, and the destructor runs on none of that
+ * slab's objects. No other call on the zone may overlap this one, or follow it.
  */
 void throng_zone_destroy(throng_zone *zone);
 

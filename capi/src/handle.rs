@@ -1,5 +1,5 @@
-//! Allocates the opaque handles that C callers hold. Unlike `Box::new`, it returns `ENOMEM` instead
-//! of aborting.
+//! Allocates the opaque handles that C callers hold. When memory runs out, the caller gets
+//! `ENOMEM`, where `Box::new` would abort.
 
 use std::alloc::{Layout, alloc};
 use std::ffi::c_int;
@@ -13,9 +13,10 @@ pub fn fail<T>(errno: c_int) -> *mut T {
     null_mut()
 }
 
+/// Moves `value` to the heap. Returns NULL with `ENOMEM` on failure.
 pub fn create<T>(value: T) -> *mut T {
     const { assert!(size_of::<T>() > 0) };
-    // SAFETY: the size is not 0, and the memory is written only if there is some.
+    // SAFETY: the size is not 0, and the memory is written only if the allocation succeeded.
     unsafe {
         let handle = alloc(Layout::new::<T>()).cast::<T>();
         if handle.is_null() {
@@ -27,10 +28,10 @@ pub fn create<T>(value: T) -> *mut T {
 }
 
 /// # Safety
-/// It is null, or came from [`create`] and is not used again.
+/// `handle` is null, or came from [`create`] and is not used again.
 pub unsafe fn destroy<T>(handle: *mut T) {
     if !handle.is_null() {
-        // SAFETY: the global allocator gave it, with the layout that a box has.
+        // SAFETY: the handle came from the global allocator, with the layout that a box has.
         drop(unsafe { Box::from_raw(handle) });
     }
 }

@@ -15,7 +15,7 @@ pub struct Ids {
     bitmap: UnsafeCell<Bitmap>,
     lock: Mutex<()>,
     /// glibc's `__libc_single_threaded`, from 2.32 on. While it is set the lock is skipped, since
-    /// that would cost several times as much as the bitmap operation.
+    /// locking would cost several times as much as the bitmap operation.
     single_threaded: Option<&'static AtomicU8>,
 }
 
@@ -40,10 +40,11 @@ unsafe fn with(ids: *const Ids, call: impl FnOnce(&mut Bitmap) -> Result<u32, Er
 }
 
 /// Creates an allocator of the IDs from 1 to `limit - 1`. As with Linux's PIDs, they are allocated
-/// in rising order, and after the last the search wraps around to `floor`. So an ID below `floor`
-/// is allocated only once. `limit` can be at most 4194304.
+/// in rising order, and after the last the search wraps around to `floor`. So `throng_ids_alloc`
+/// returns an ID below `floor` at most once. `limit` can be at most 4194304.
 ///
-/// Returns NULL with EINVAL unless `limit` is greater than both 1 and `floor`, or with ENOMEM.
+/// On failure it returns NULL and sets errno: to EINVAL if `limit` is too large or is not greater
+/// than both 1 and `floor`, or to ENOMEM.
 #[unsafe(no_mangle)]
 pub extern "C" fn throng_ids_create(floor: u32, limit: u32) -> *mut Ids {
     match Bounds::new(floor, limit) {
@@ -61,10 +62,11 @@ pub extern "C" fn throng_ids_create(floor: u32, limit: u32) -> *mut Ids {
     }
 }
 
-/// Returns the next free ID, in constant time. Returns -EAGAIN if none is left, or -ENOMEM.
+/// Allocates and returns the next free ID, in constant time. Returns -EAGAIN if none is left, or
+/// -ENOMEM.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_ids_alloc(ids: *mut Ids) -> i32 {
-    // SAFETY: the caller passes a handle.
+    // SAFETY: the caller passes NULL or a live handle.
     unsafe { with(ids, Bitmap::alloc) }
 }
 
@@ -72,21 +74,21 @@ pub unsafe extern "C" fn throng_ids_alloc(ids: *mut Ids) -> i32 {
 /// -EINVAL if it is out of range, or -ENOMEM.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_ids_claim(ids: *mut Ids, id: u32) -> c_int {
-    // SAFETY: the caller passes a handle.
+    // SAFETY: the caller passes NULL or a live handle.
     unsafe { with(ids, |bitmap| bitmap.claim(id).map(|()| 0)) }
 }
 
 /// Frees an ID. Returns 0, or -EINVAL if the ID is not in use. It never allocates memory.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_ids_free(ids: *mut Ids, id: u32) -> c_int {
-    // SAFETY: the caller passes a handle.
+    // SAFETY: the caller passes NULL or a live handle.
     unsafe { with(ids, |bitmap| bitmap.free(id).map(|()| 0)) }
 }
 
 /// Returns how many IDs are in use.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_ids_count(ids: *const Ids) -> i32 {
-    // SAFETY: the caller passes a handle.
+    // SAFETY: the caller passes NULL or a live handle.
     unsafe { with(ids, |bitmap| Ok(bitmap.len() as u32)) }
 }
 

@@ -9,11 +9,12 @@
 //! ```
 //!
 //! The header is generated from this crate, so the comments on its public items are written for C
-//! programmers. The code under these calls is not expected to panic. If it did, the process would
-//! abort instead of unwinding into C.
+//! programmers. The Rust code behind these functions is not expected to panic. If it did, the
+//! process would abort instead of unwinding into C.
 
 #![cfg(target_os = "linux")]
-// Each comment says what its pointers must be, in words that read well in the header.
+// A `# Safety` heading would be copied into the C header, so each comment states its conditions in
+// plain sentences.
 #![allow(clippy::missing_safety_doc)]
 
 mod handle;

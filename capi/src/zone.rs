@@ -17,15 +17,16 @@ pub type Constructor =
 /// Undoes a constructor.
 pub type Destructor = Option<unsafe extern "C" fn(object: *mut c_void, context: *mut c_void)>;
 
-/// A cache of objects of one size.
+/// A cache of objects of one size, like Linux's `kmem_cache`. It gets memory in slabs, which are
+/// blocks of pages that each hold many objects, and it caches free objects for each CPU.
 pub struct Zone {
     kind: Kind,
     /// A C string, including its NUL.
     name: Vec<u8>,
 }
 
-/// The two are different types because a zone with a constructor uses smaller slabs: it must
-/// construct a whole slab at a time.
+/// A zone without or with callbacks. The two are different types because a zone with a constructor
+/// uses smaller slabs: it must construct a whole slab at a time.
 #[repr(u8)]
 enum Kind {
     Plain(RawZone),
@@ -42,17 +43,20 @@ macro_rules! with_zone {
     };
 }
 
+/// The operations on the current CPU's cache.
 type Cpu = <Linux as Host>::PerCpu;
 
 impl Zone {
     /// The CPU caches are at the same offset in both kinds, so the `match` compiles to no branch.
     #[inline(always)]
     fn cpu_caches(&self) -> &CpuCaches {
-        // SAFETY: this is private to the module, which passes the result only to `Cpu`, the host's own.
+        // SAFETY: this method is private to the module, which passes the result only to `Cpu`, the
+        // `PerCpu` that the zone itself uses.
         unsafe { with_zone!(self, zone => zone.cpu_caches()) }
     }
 }
 
+/// The arguments of `throng_zone_create_with`, as a [`Lifecycle`].
 struct Callbacks {
     constructor: Constructor,
     destructor: Destructor,
@@ -64,8 +68,8 @@ impl Lifecycle for Callbacks {
         let Some(construct) = self.constructor else {
             return Ok(());
         };
-        // SAFETY: the zone's creator guarantees that the function is valid, and the zone that the
-        // object is.
+        // SAFETY: the zone's creator guarantees that the function is valid, and the zone guarantees
+        // that the object is valid.
         match unsafe { construct(object.as_ptr().cast(), self.context) } {
             0 => Ok(()),
             _ => Err(Error::OutOfMemory),
@@ -80,22 +84,24 @@ impl Lifecycle for Callbacks {
     }
 }
 
-/// A zone's counts. They are exact if no other call on the zone overlaps the reading. Later releases
-/// may add members at the end.
+/// A zone's statistics. They are exact if no other call on the zone overlaps the reading. Later
+/// releases may add members at the end.
 #[repr(C)]
 #[non_exhaustive]
 pub struct Stats {
     /// Allocations that succeeded.
     pub allocations: u64,
-    /// Frees.
+    /// Objects freed.
     pub frees: u64,
     /// Allocations that failed.
     pub failures: u64,
-    /// Allocations and frees that the CPU's own cache could not serve.
+    /// Allocations and frees that the CPU's own cache could not serve, and that took the zone's
+    /// lock.
     pub depot_trips: u64,
     /// Objects allocated and not yet freed.
     pub in_use: u64,
-    /// Free objects in caches. The other free ones are in slabs.
+    /// Free objects in the CPUs' caches or in the depot, the cache that all CPUs share. The other
+    /// free objects are in slabs.
     pub cached: u64,
     /// Slabs of objects, including the empty ones.
     pub slabs: u64,
@@ -104,10 +110,10 @@ pub struct Stats {
 }
 
 /// Creates a zone of uninitialised objects, like Linux's `kmem_cache_create`. `name` is copied, and
-/// may be NULL. `align` is a power of two, or 0 for malloc's alignment. Neither it nor `size` may
-/// be over 256 MiB.
+/// may be NULL. `align` is a power of two, or 0 for malloc's alignment. Neither `align` nor `size`
+/// may be over 256 MiB.
 ///
-/// Returns NULL with EINVAL or ENOMEM.
+/// On failure it returns NULL and sets errno: to EINVAL for a bad `size` or `align`, or to ENOMEM.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_zone_create(
     name: *const c_char,
@@ -118,9 +124,9 @@ pub unsafe extern "C" fn throng_zone_create(
     unsafe { throng_zone_create_with(name, size, align, None, None, std::ptr::null_mut()) }
 }
 
-/// Like `throng_zone_create`, for objects that stay initialised while they are free. Each is
+/// Like `throng_zone_create`, for objects that stay initialised while they are free. Each object is
 /// constructed when its slab is made, and destroyed when the slab is released. In between the zone
-/// never touches it, so free it in a state that suits its next user.
+/// never touches the object, so free it in a state that suits its next user.
 ///
 /// Either function may be NULL, and both are passed `context`. They may run on any thread, with no
 /// lock held, and must return normally. A constructor must not allocate from its own zone.
@@ -164,6 +170,7 @@ pub unsafe extern "C" fn throng_zone_create_with(
     // SAFETY: the caller passes a string.
     let name = unsafe { CStr::from_ptr(if name.is_null() { c"".as_ptr() } else { name }) };
     let name = name.to_bytes_with_nul();
+    // A slab holds no objects if their size or alignment is too large.
     if with_zone!(zone, zone => zone.stats()).objects_per_slab == 0 {
         return handle::fail(libc::EINVAL);
     } else if zone.name.try_reserve_exact(name.len()).is_err() {
@@ -173,11 +180,11 @@ pub unsafe extern "C" fn throng_zone_create_with(
     handle::create(zone)
 }
 
-/// Returns an object, or NULL with ENOMEM if there is no memory or a constructor failed. It takes
-/// constant time, unless it must make a slab.
+/// Returns an object, or NULL with errno set to ENOMEM if there is no memory or a constructor
+/// failed. It takes constant time, unless it must make a slab.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_zone_alloc(zone: *mut Zone) -> *mut c_void {
-    // SAFETY: the caller passes a handle.
+    // SAFETY: the caller passes NULL or a live handle.
     let zone = unsafe { zone.as_ref() };
     match zone.and_then(|zone| Cpu::pop_inline(zone.cpu_caches())) {
         Some(object) => object.as_ptr().cast(),
@@ -221,11 +228,11 @@ unsafe extern "C" fn free_after_miss(zone: &Zone, object: NonNull<u8>) {
     unsafe { with_zone!(zone, zone => zone.free(object)) }
 }
 
-/// Empties every CPU's cache, and gives the empty slabs back to the kernel. Returns their bytes,
-/// or 0 for NULL.
+/// Empties every CPU's cache, and gives the empty slabs back to the kernel. Returns the number of
+/// bytes released, or 0 if `zone` is NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_zone_reclaim(zone: *mut Zone) -> usize {
-    // SAFETY: the caller passes a handle.
+    // SAFETY: the caller passes NULL or a live handle.
     unsafe { zone.as_ref() }.map_or(0, |zone| with_zone!(zone, zone => zone.reclaim()))
 }
 
@@ -238,7 +245,7 @@ pub unsafe extern "C" fn throng_zone_stats(
     stats: *mut Stats,
     size: usize,
 ) -> c_int {
-    // SAFETY: the caller passes a handle.
+    // SAFETY: the caller passes NULL or a live handle.
     let Some(zone) = unsafe { zone.as_ref() }.filter(|_| !stats.is_null()) else {
         return -libc::EINVAL;
     };
@@ -266,16 +273,16 @@ pub unsafe extern "C" fn throng_zone_stats(
 /// Returns the zone's name, which is valid until the zone is destroyed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_zone_name(zone: *const Zone) -> *const c_char {
-    // SAFETY: the caller passes a handle.
+    // SAFETY: the caller passes NULL or a live handle.
     unsafe { zone.as_ref() }.map_or_else(
         || handle::fail::<c_char>(libc::EINVAL).cast_const(),
         |zone| zone.name.as_ptr().cast(),
     )
 }
 
-/// Destroys the objects, and gives the zone's memory back to the kernel. Free them all first: a slab
-/// that has one in use leaks, and none of its objects is destroyed. No other call on the zone may
-/// overlap this one, or follow it.
+/// Runs the destructor on the objects, and gives the zone's memory back to the kernel. Free every
+/// object first: a slab that has an object in use leaks, and the destructor runs on none of that
+/// slab's objects. No other call on the zone may overlap this one, or follow it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn throng_zone_destroy(zone: *mut Zone) {
     // SAFETY: the caller passes a handle, and does not use it again.

@@ -7,6 +7,7 @@ use std::{env, fs};
 
 use throng_testkit::{Need, require};
 
+/// The example that calls every function of the header.
 const TOUR: &str = include_str!("../examples/tour.c");
 
 /// Cargo leaves the libraries beside the test.
@@ -14,6 +15,7 @@ fn library(name: &str) -> PathBuf {
     env::current_exe().unwrap().with_file_name(name)
 }
 
+/// Runs the command, which must succeed with nothing on standard error, and returns its output.
 fn output(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(

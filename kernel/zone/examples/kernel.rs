@@ -43,12 +43,12 @@ unsafe impl Host for Kernel {
     type PerCpu = Guarded<Self>;
 
     fn alloc_pages(&self, layout: Layout) -> Option<NonNull<u8>> {
-        // SAFETY: it is at least a page.
+        // SAFETY: the size is at least a page, so not 0.
         NonNull::new(unsafe { System.alloc(layout) })
     }
 
     unsafe fn free_pages(&self, block: NonNull<u8>, layout: Layout) {
-        // SAFETY: it came from there.
+        // SAFETY: the block came from `System`, with this layout.
         unsafe { System.dealloc(block.as_ptr(), layout) }
     }
 }

@@ -5,22 +5,26 @@
 //! aligned to the largest power of two that divides its size, up to a cache line.
 //!
 //! Layouts that need more alignment than that use a second set of classes: the powers of two, each
-//! aligned to its size. They are kept apart because such alignment defeats slab colouring.
+//! aligned to its size. They are kept apart because such alignment leaves no room for slab
+//! colouring (see `geometry.rs`), which the ordinary classes should not lose.
 
 use core::alloc::Layout;
 use core::hint::cold_path;
 
 use crate::geometry::{CACHE_LINE, min};
 
+/// The size of the largest class.
 const MAX_SIZE: usize = 32 << 10;
-/// How many classes are aligned to a cache line or less. The over-aligned ones are numbered after
-/// them.
+/// The number of *ordinary* classes, those aligned to a cache line or less. The second set, the
+/// *over-aligned* classes, is numbered after them.
 const ORDINARY_COUNT: usize = class_of_size(MAX_SIZE) + 1;
+/// The size, and alignment, of the smallest over-aligned class.
 const MIN_OVER_ALIGNED: usize = 2 * CACHE_LINE;
+/// The number of classes in both sets.
 pub const COUNT: usize = ORDINARY_COUNT + (MAX_SIZE / MIN_OVER_ALIGNED).ilog2() as usize + 1;
 
-/// The class of each size, in steps of 8 bytes. Computing it would take a branch on the size, which
-/// real programs make unpredictable.
+/// The ordinary class of each size, indexed by `(size - 1) / 8`. Computing the class would take a
+/// branch on the size, which real programs make unpredictable.
 const TABLE: &[u8; MAX_SIZE / 8] = &{
     let mut table = [0; MAX_SIZE / 8];
     let mut step = 0;
@@ -31,7 +35,8 @@ const TABLE: &[u8; MAX_SIZE / 8] = &{
     table
 };
 
-/// The class that serves `layout`, which is less than `COUNT`, or `None` if it is too large.
+/// The class that serves `layout`, or `None` if the layout is too large. A class is an index below
+/// `COUNT`.
 #[inline(always)]
 pub fn class_of(layout: Layout) -> Option<usize> {
     // The offset of the last byte, once the size is rounded up to the alignment. A size of 0 wraps
@@ -48,21 +53,26 @@ pub fn class_of(layout: Layout) -> Option<usize> {
     }
 }
 
+/// The smallest ordinary class that holds `size` bytes.
 const fn class_of_size(size: usize) -> usize {
     match size {
         ..=8 => 0,
         9..=128 => size.div_ceil(16),
         _ => {
+            // Class 9 is the first above 128 (2^7) bytes. The top bit of `size - 1` picks a group
+            // of four classes, and the next two bits pick one of the four.
             let doubling = (size - 1).ilog2() as usize;
             9 + 4 * (doubling - 7) + ((size - 1) >> (doubling - 2)) % 4
         }
     }
 }
 
+/// The size and alignment of a class's blocks.
 pub const fn layout_of(class: usize) -> Layout {
     let size = match class {
         0 => 8,
         1..=8 => 16 * class,
+        // Each group of four is 5, 6, 7 and 8 times a power of two, starting with 32.
         9..ORDINARY_COUNT => (5 + (class - 9) % 4) << (5 + (class - 9) / 4),
         _ => MIN_OVER_ALIGNED << (class - ORDINARY_COUNT),
     };

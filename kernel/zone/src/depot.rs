@@ -1,12 +1,13 @@
 //! The depot: the magazines that no CPU holds, and everything else that the zone's lock guards.
 //!
-//! Nothing here calls the page allocator or a constructor, since the lock is held. A step that
-//! needs one returns a [`Shortage`]. The zone deals with it after unlocking, and calls again.
+//! Nothing here calls the page allocator or a constructor, since the lock is held. An allocation
+//! that needs a new slab, or a drain of the CPUs, returns a [`Shortage`]. The zone deals with the
+//! shortage after unlocking, and calls again.
 
 use core::ptr::NonNull;
 
 use crate::Stats;
-use crate::cpu::magazine::Handle;
+use crate::cpu::magazine::MagazinePtr;
 use crate::cpu::{CpuCaches, Magazine, PerCpu};
 use crate::debug::SlabTree;
 use crate::geometry::{Geometry, RedZones, max, min};
@@ -16,7 +17,7 @@ use crate::slab_lists::SlabLists;
 /// A magazine holds about this many bytes of objects, so a CPU caches about twice that for each
 /// zone.
 const MAGAZINE_BYTES: usize = 64 << 10;
-/// With its header, a magazine of this many rounds takes 1 KiB.
+/// With its header, a magazine of this many rounds takes 1 KiB on a 64-bit machine.
 const MAX_ROUNDS: usize = 122;
 /// The bounds of [`Depot::max_full`].
 const MIN_FULL_MAGAZINES: usize = 4;
@@ -26,25 +27,28 @@ const MAX_FULL_MAGAZINES: usize = 64;
 pub enum Shortage {
     /// No slab has a free object, so the zone must add a slab.
     Slab,
-    /// The limit is reached, counting objects in CPU caches, so the zone must drain those.
+    /// The limit is reached, but CPU caches may hold free objects that count towards it, so the
+    /// zone must drain the CPUs.
     Drain,
-    /// The limit is reached.
+    /// The limit is reached, and no CPU holds a magazine.
     Limit,
 }
 
 pub struct Depot {
     /// The slabs that the zone's objects come from.
     pub objects: SlabLists,
-    /// The slabs that magazines come from. The depot keeps no list of empty magazines: it frees
-    /// them here.
+    /// The slabs that magazines come from. The depot keeps no list of empty magazines: an empty
+    /// magazine is freed to these slabs.
     pub magazine_slabs: SlabLists,
     /// In debug mode, the slabs of `objects` by address.
     pub slab_tree: SlabTree,
     /// Magazines with at least one round, the newest first. Most are full.
     full: List<Magazine>,
     /// How long `full` may get before its oldest magazine is flushed to the slabs. It grows by one
-    /// each time that a flush is followed by a refill from the slabs. So a single burst leaves
-    /// little cached, and a repeated one is soon served from the depot.
+    /// each time that a flush is followed by a *refill*, the filling of a new magazine from the
+    /// slabs, which shows that the flushed objects were still needed. So a single burst of
+    /// allocations and frees leaves little cached, and a repeated burst is soon served from the
+    /// depot.
     max_full: usize,
     /// Flushes that no refill has followed yet.
     unmatched_flushes: usize,
@@ -52,23 +56,29 @@ pub struct Depot {
     on_cpus: usize,
     /// How many rounds fit in a magazine.
     capacity: usize,
+    /// The most objects that may be out of their slabs, in use or in magazines.
     limit: usize,
-    /// Set when the limit is reached, and cleared once a quarter of it is free. No CPU gets a
-    /// magazine meanwhile.
+    /// Set when the limit is reached, and cleared once more than a quarter of the limit is free. No
+    /// CPU gets a magazine meanwhile.
     is_near_limit: bool,
-    /// How many allocations are draining the CPUs as a last try. No CPU gets a magazine meanwhile.
+    /// How many allocations are draining the CPUs as a last try before they fail. No CPU gets a
+    /// magazine meanwhile.
     pub draining_allocs: usize,
-    /// Does not include the pops that are still counted in the CPUs' magazines.
+    /// Successful allocations, except for the pops that are still counted in the CPUs' magazines.
     pub allocations: u64,
+    /// Allocations that failed.
     pub failures: u64,
-    pub misses: u64,
+    /// Allocations and frees that the depot or the slabs served, instead of a CPU's cache.
+    pub depot_trips: u64,
 }
 
-// SAFETY: it owns the slabs and magazines that it points to, and none is tied to a thread.
+// SAFETY: the depot owns the slabs and magazines that it points to, and none is tied to a thread.
 unsafe impl Send for Depot {}
 
 impl Depot {
     pub const fn new(geometry: Geometry, limit: usize, page_bytes: usize) -> Self {
+        // A magazine holds at most an eighth of the limit, so that one CPU's cache cannot use up
+        // much of the limit.
         let capacity = max(
             1,
             min(min(MAGAZINE_BYTES / geometry.stride, MAX_ROUNDS), limit / 8),
@@ -93,23 +103,24 @@ impl Depot {
             draining_allocs: 0,
             allocations: 0,
             failures: 0,
-            misses: 0,
+            depot_trips: 0,
         }
     }
 
-    /// Allocates one object, and loads the rest of its magazine into the current CPU's cache.
+    /// Allocates one object from the newest magazine, or from a refill, and loads that magazine
+    /// into the current CPU's cache.
     pub fn alloc<C: PerCpu>(&mut self, caches: &CpuCaches) -> Result<NonNull<u8>, Shortage> {
         let Some(magazine) = self
             .full
             .pop_front()
-            .map(Handle)
+            .map(MagazinePtr)
             .or_else(|| self.refill(caches))
         else {
             return self.alloc_from_slabs();
         };
         let object = magazine.pop().expect("the depot keeps no empty magazine");
         self.load::<C>(magazine, caches);
-        self.misses += 1;
+        self.depot_trips += 1;
         Ok(object)
     }
 
@@ -125,18 +136,19 @@ impl Depot {
         }
         let object = self.objects.take_one().ok_or(Shortage::Slab)?;
         self.allocations += 1;
-        self.misses += 1;
+        self.depot_trips += 1;
         Ok(object)
     }
 
-    /// Frees one object into a new magazine, and loads that into the current CPU's cache. If no
-    /// magazine can be had, the object goes back to its slab.
+    /// Frees one object into a new magazine, and loads that magazine into the current CPU's cache.
+    /// If no magazine can be had, the object goes back to its slab.
     ///
     /// # Safety
     /// `object` is this zone's, and in use until now.
     pub unsafe fn free<C: PerCpu>(&mut self, object: NonNull<u8>, caches: &CpuCaches) {
-        self.misses += 1;
-        if self.magazine_slabs.free() == 0 {
+        self.depot_trips += 1;
+        // A free may not call the page allocator, so it gets memory for a magazine by flushing one.
+        if self.magazine_slabs.free_count() == 0 {
             self.flush_oldest();
         }
         match self.new_magazine(caches) {
@@ -144,17 +156,19 @@ impl Depot {
                 magazine.push(object);
                 self.load::<C>(magazine, caches);
             }
-            // SAFETY: it came from these slabs.
+            // SAFETY: the object came from these slabs.
             None => unsafe { self.objects.put(object) },
         }
         self.is_near_limit &= self.objects.taken() >= self.limit - self.limit / 4;
     }
 
     /// Whether to allocate memory for more magazines now. Later frees will need them, and may not
-    /// allocate.
+    /// call the page allocator.
     pub fn needs_magazines(&self) -> bool {
+        // Enough for the allocated objects to be freed into, up to what the depot would keep, plus
+        // one CPU's two magazines.
         let wanted = (self.objects.taken() / self.capacity).min(self.max_full) + 2;
-        !self.is_near_limit && self.magazine_slabs.free() + self.full.len() < wanted
+        !self.is_near_limit && self.magazine_slabs.free_count() + self.full.len() < wanted
     }
 
     /// Takes back the magazines that were drained from the CPUs.
@@ -172,17 +186,18 @@ impl Depot {
         (self.max_full, self.unmatched_flushes) = (MIN_FULL_MAGAZINES, 0);
     }
 
-    /// `bytes` does not include the array of CPU caches, which the caller adds.
+    /// The zone's statistics. `bytes` does not include the array of CPU caches, which the caller
+    /// adds.
     pub fn stats(&mut self, caches: &CpuCaches) -> Stats {
         self.collect(caches);
         let mut allocations = self.allocations;
         let mut cached: usize = self
             .full
             .iter()
-            .map(|magazine| Handle(magazine).rounds())
+            .map(|magazine| MagazinePtr(magazine).rounds())
             .sum();
-        // Their CPUs may be using these magazines, but one is freed only under the lock that we
-        // hold.
+        // CPUs may be using these magazines. Reading them is safe, since a magazine is freed only
+        // under the lock that we hold.
         for loaded in caches.all().iter().map(|cache| cache.loaded()) {
             for magazine in [loaded, loaded.previous()] {
                 allocations += magazine.pops();
@@ -194,7 +209,7 @@ impl Depot {
             allocations,
             frees: allocations.saturating_sub(in_use as u64),
             failures: self.failures,
-            depot_trips: self.misses,
+            depot_trips: self.depot_trips,
             in_use,
             cached,
             slabs: self.objects.count(),
@@ -208,24 +223,25 @@ impl Depot {
         self.is_near_limit || self.draining_allocs > 0
     }
 
-    fn new_magazine(&mut self, caches: &CpuCaches) -> Option<Handle> {
+    /// An empty magazine, or `None` if there is no memory for one or no CPU may cache objects.
+    fn new_magazine(&mut self, caches: &CpuCaches) -> Option<MagazinePtr> {
         if self.is_caching_suspended() || caches.all().is_empty() {
             return None;
         }
         // SAFETY: the objects of these slabs have a magazine's layout.
         self.magazine_slabs
             .take_one()
-            .map(|memory| unsafe { Handle::new(memory, self.capacity) })
+            .map(|memory| unsafe { MagazinePtr::new(memory, self.capacity) })
     }
 
     /// Fills a new magazine from the slabs, with at least one round, to be popped in rising order
     /// of address.
     ///
-    /// It takes only as many as bring the number of objects out of the slabs to a multiple of the
-    /// capacity. That way a working set that fits in one magazine is not split over two.
-    fn refill(&mut self, caches: &CpuCaches) -> Option<Handle> {
+    /// It takes only enough objects to bring the number of objects out of the slabs to a multiple
+    /// of the capacity. That way a working set that fits in one magazine is not split over two.
+    fn refill(&mut self, caches: &CpuCaches) -> Option<MagazinePtr> {
         let rounds = (self.capacity - self.objects.taken() % self.capacity)
-            .min(self.objects.free())
+            .min(self.objects.free_count())
             .min(self.limit - self.objects.taken());
         if rounds == 0 {
             return None;
@@ -246,20 +262,21 @@ impl Depot {
     }
 
     /// Loads `magazine` into the current CPU's cache, and takes the magazine that this displaces.
-    /// If the CPU cannot or may not have it, `magazine` itself comes back.
-    fn load<C: PerCpu>(&mut self, magazine: Handle, caches: &CpuCaches) {
+    /// If the CPU has no cache or caching is suspended, the depot takes back `magazine` itself.
+    fn load<C: PerCpu>(&mut self, magazine: MagazinePtr, caches: &CpuCaches) {
         self.on_cpus += 1;
         let returned = match self.is_caching_suspended() {
             true => magazine,
             // SAFETY: the magazine is ours, and so is the lock.
-            false => Handle(unsafe { C::exchange(caches, magazine.0) }),
+            false => MagazinePtr(unsafe { C::exchange(caches, magazine.0) }),
         };
         self.take_back(returned);
     }
 
-    /// Takes a magazine back from a CPU. It may have any number of rounds, because the thread can
-    /// have moved to another CPU since it found both magazines empty or full.
-    fn take_back(&mut self, magazine: Handle) {
+    /// Takes a magazine back from a CPU, ignoring the sentinel. The magazine may have any number of
+    /// rounds, because the thread can have moved to another CPU since it found both magazines empty
+    /// or full.
+    fn take_back(&mut self, magazine: MagazinePtr) {
         if magazine.capacity() == 0 {
             return;
         }
@@ -269,7 +286,7 @@ impl Depot {
         if self.is_caching_suspended() || magazine.rounds() == 0 {
             return self.flush(magazine);
         }
-        // SAFETY: no CPU cache has it now, and it is in no list.
+        // SAFETY: no CPU cache has the magazine now, and it is in no list.
         unsafe { self.full.push_front(magazine.0) };
         if self.full.len() > self.max_full {
             self.flush_oldest();
@@ -279,12 +296,12 @@ impl Depot {
     fn flush_oldest(&mut self) {
         if let Some(magazine) = self.full.pop_back() {
             self.unmatched_flushes = (self.unmatched_flushes + 1).min(MAX_FULL_MAGAZINES);
-            self.flush(Handle(magazine));
+            self.flush(MagazinePtr(magazine));
         }
     }
 
     /// Returns each round to its slab, and frees the magazine.
-    fn flush(&mut self, magazine: Handle) {
+    fn flush(&mut self, magazine: MagazinePtr) {
         // SAFETY: we own the magazine. It came from `magazine_slabs`, and its rounds from
         // `objects`.
         unsafe {

@@ -11,7 +11,7 @@ pub enum Error {
     /// The zone has reached its [limit](crate::Options::limit). Free objects count towards it if
     /// they are cached on a CPU that [could not be drained](crate::CpuGuard::visit).
     Limit,
-    /// The zone's objects are larger than 256 MiB, or more aligned than that.
+    /// The zone's objects have a size or an alignment over 256 MiB.
     TooLarge,
 }
 
@@ -28,7 +28,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::OutOfMemory => "taken of memory",
+            Self::OutOfMemory => "out of memory",
             Self::Limit => "the zone is at its limit",
             Self::TooLarge => "the size or alignment is over a zone's 256 MiB",
         })

@@ -6,13 +6,13 @@
 //! ```
 //!
 //! A slab is aligned to its size, so masking an object's address gives its header. Only debug mode
-//! has red zones. The *colour* is padding that differs from slab to slab, so that the objects of
-//! different slabs fall in different sets of the hardware cache. It is taken from the slack, the
-//! bytes left over at the end.
+//! has *red zones*, guard bytes that reveal an overrun. The *colour* is padding that differs from
+//! slab to slab, so that the objects of different slabs fall in different sets of the hardware
+//! cache. The colour comes out of the *slack*, the bytes left over at the end.
 //!
 //! If the stride is a multiple of two cache lines, even the objects of one slab fall in only a few
-//! sets. Such a slab is *staggered* instead of coloured: it skips one cache line after each run of
-//! objects. The skipped lines add up to less than a stride.
+//! sets. Such a slab is *staggered* instead of coloured: it skips one cache line after each *run*,
+//! a fixed number of consecutive objects. The skipped lines add up to less than a stride.
 
 use core::alloc::Layout;
 
@@ -24,12 +24,14 @@ const MAX_OBJECT_BYTES: usize = 256 << 20;
 const LARGE_SLAB_BYTES: usize = 512 << 10;
 const RED_ZONE_BYTES: usize = 16;
 
+/// Whether objects have red zones, which is so exactly in debug mode.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RedZones {
     Without,
     With,
 }
 
+/// The sizes and offsets that all slabs of one kind of object share.
 #[derive(Clone, Copy)]
 pub struct Geometry {
     pub slab_bytes: usize,
@@ -39,14 +41,18 @@ pub struct Geometry {
     pub stride: usize,
     /// The size of the red zone before an object, or 0.
     pub left_red_zone: usize,
-    /// The length of one bitmap, in words.
+    /// The length of one bitmap, in words. A slab has a bitmap of its free objects and, in debug
+    /// mode, a second of its objects in use.
     pub words: usize,
     pub red_zones: RedZones,
     /// Where the first stride starts, before colouring.
     start: usize,
+    /// A colour is a multiple of this many bytes.
     colour_step: usize,
+    /// How many different colours fit in the slack. It is 1 for a staggered slab.
     colours: usize,
-    /// A staggered slab skips a cache line after every `1 << run_order` objects.
+    /// A staggered slab skips a cache line after every `1 << run_order` objects. In any other slab,
+    /// one run covers all the objects.
     run_order: u32,
     /// 2^32 divided by the stride, rounded up, so that `strides_in` can multiply instead of
     /// dividing.
@@ -55,7 +61,8 @@ pub struct Geometry {
 
 impl Geometry {
     /// Picks the smallest slab, from `min_slab_bytes` up, that wastes at most an eighth of its
-    /// bytes or that holds `max_objects`.
+    /// bytes or that holds `max_objects`. From `LARGE_SLAB_BYTES` up, any slab that holds an object
+    /// will do.
     pub const fn new(
         object: Layout,
         min_slab_bytes: usize,
@@ -91,6 +98,8 @@ impl Geometry {
                 || (objects > 0 && slab_bytes >= LARGE_SLAB_BYTES)
             {
                 let colours = (room - objects * stride) / colour_step + 1;
+                // Staggering uses the slack's `colours - 1` spare cache lines between runs. Each
+                // run needs an object, and the last two conditions keep `strides_in` exact.
                 let is_staggered = stride.is_multiple_of(2 * colour_step)
                     && colour_step == CACHE_LINE
                     && colours <= min(objects, stride / CACHE_LINE)
@@ -129,7 +138,7 @@ impl Geometry {
         self.start + colour * self.colour_step + self.left_red_zone
     }
 
-    /// How far an object is from the first.
+    /// The distance in bytes from the slab's first object to the object at `index`.
     #[inline]
     pub fn offset_of(&self, index: usize) -> usize {
         index * self.stride + (index >> self.run_order) * CACHE_LINE
@@ -144,6 +153,7 @@ impl Geometry {
     }
 }
 
+/// `Ord::min` and `Ord::max` cannot be called in a `const fn`.
 pub const fn min(a: usize, b: usize) -> usize {
     if a < b { a } else { b }
 }

@@ -10,7 +10,8 @@ use crate::classes::{self, class_of, layout_of};
 use crate::host::in_pages;
 use crate::{Error, Fault, Host, Options, Stats, Zone};
 
-/// A [`GlobalAlloc`] over zones. Blocks over 32 KiB come straight from the host's page allocator.
+/// A [`GlobalAlloc`] over zones. A block of up to 32 KiB is rounded up to a *size class*, each of
+/// which has a zone. Larger blocks come straight from the host's page allocator.
 ///
 /// Each size class keeps one empty slab, and releases the others as they become empty. When the
 /// page allocator fails, the heap reclaims every class and tries once more.
@@ -21,13 +22,14 @@ pub struct Heap<H: Host> {
 }
 
 impl<H: Host + Copy> Heap<H> {
-    /// It takes no memory until its first allocation.
+    /// Creates a heap, which takes no memory until its first allocation.
     pub const fn new(host: H) -> Self {
         Self::with(host, Options::named("heap").keep_empty_slabs(1))
     }
 
-    /// A heap whose classes are in [debug mode](Options::debug). An overrun is counted from the size
-    /// that was asked for. Large blocks are not checked. A panic in `report` aborts.
+    /// A heap whose classes are in [debug mode](Options::debug). The red zone starts at the size
+    /// that was asked for, not at the size of the class. Blocks over 32 KiB are not checked. A
+    /// panic in `report` aborts.
     pub const fn debug(host: H, report: fn(&Fault)) -> Self {
         Self::with(host, Options::named("heap").debug(report))
     }
@@ -56,14 +58,14 @@ impl<H: Host + Copy> Heap<H> {
 }
 
 impl<H: Host> Heap<H> {
-    /// [Reclaims](Zone::reclaim) every class, and returns the bytes given back.
+    /// [Reclaims](Zone::reclaim) every class, and returns the bytes released.
     pub fn reclaim(&self) -> usize {
         let bytes = self.zones.iter().map(Zone::shrink).sum();
         self.host.trim();
         bytes
     }
 
-    /// Each class, with its [counts](Zone::stats). Large blocks are not counted.
+    /// The layout and [statistics](Zone::stats) of each class. Blocks over 32 KiB are not counted.
     pub fn stats(&self) -> impl Iterator<Item = (Layout, Stats)> {
         self.zones.iter().map(|zone| (zone.layout(), zone.stats()))
     }
@@ -76,6 +78,7 @@ impl<H: Host> Heap<H> {
 
     // The slow paths have C's ABI so that a panic in the host aborts: an allocator must not unwind.
 
+    /// Allocates `size` bytes from `zone`, after the inlined fast path has failed.
     #[cold]
     #[inline(never)]
     extern "C" fn alloc_small(&self, zone: &Zone<H>, size: usize) -> *mut u8 {
@@ -96,6 +99,7 @@ impl<H: Host> Heap<H> {
         unsafe { zone.free_after_miss(block, size) }
     }
 
+    /// Allocates whole pages with `get`, which is the host's `alloc_pages` or `alloc_zeroed_pages`.
     #[inline(never)]
     #[expect(improper_ctypes_definitions, reason = "only Rust calls it")]
     extern "C" fn alloc_large(
@@ -114,7 +118,7 @@ impl<H: Host> Heap<H> {
     #[expect(improper_ctypes_definitions, reason = "only Rust calls it")]
     unsafe extern "C" fn free_large(&self, block: NonNull<u8>, layout: Layout) {
         if let Some(pages) = in_pages::<H>(layout) {
-            // SAFETY: that is how it was allocated.
+            // SAFETY: `alloc_large` allocated the block with the same rounded layout.
             unsafe { self.host.free_pages(block, pages) }
         }
     }
@@ -128,7 +132,7 @@ impl<H: Host> Heap<H> {
         old: Layout,
         new: Layout,
     ) -> Option<NonNull<u8>> {
-        // SAFETY: that is how it was allocated.
+        // SAFETY: `alloc_large` allocated the block with the same rounded layout.
         unsafe {
             self.host
                 .resize_pages(block, in_pages::<H>(old)?, in_pages::<H>(new)?)
@@ -191,6 +195,7 @@ unsafe impl<H: Host> GlobalAlloc for Heap<H> {
             let new = Layout::from_size_align_unchecked(size, old.align());
             let kept = match (class_of(old), class_of(new)) {
                 (None, None) => self.resize_large(NonNull::new_unchecked(block), old, new),
+                // In debug mode the block always moves, since its red zone starts at the old size.
                 (from, to) if from == to && !self.is_debug => return block,
                 _ => None,
             };

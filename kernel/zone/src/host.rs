@@ -20,14 +20,16 @@ pub unsafe trait Host {
     /// interrupts, as `spin_lock_irqsave` does.
     type Lock: lock_api::RawMutex;
 
-    /// How the current CPU's cache is reached. Usually [`Guarded`](crate::Guarded).
+    /// How the current CPU's cache is reached. Usually [`Guarded<G>`](crate::Guarded), where `G` is
+    /// the host's [`CpuGuard`](crate::CpuGuard).
     type PerCpu: PerCpu;
 
     /// The page size, a power of two.
     const PAGE_BYTES: usize = 4096;
 
-    /// The smallest slab for objects with no constructor, a power of two. With a constructor it is
-    /// one page, since a whole slab is constructed at once.
+    /// The minimum slab size for objects with no constructor: a power of two, from one page to 1
+    /// GiB. With a constructor the minimum is one page, since all of a slab's objects are
+    /// constructed at once.
     const SLAB_BYTES: usize = Self::PAGE_BYTES;
 
     /// Allocates a block of whole pages, aligned to a page at least. For a slab, the size is a
@@ -37,10 +39,10 @@ pub unsafe trait Host {
     /// Frees a block.
     ///
     /// # Safety
-    /// It came from this page allocator with this layout, and is not used again.
+    /// `block` came from this page allocator with this layout, and is not used again.
     unsafe fn free_pages(&self, block: NonNull<u8>, layout: Layout);
 
-    /// Allocates a zeroed block. Only the heap calls it.
+    /// Allocates a zeroed block. Only [`Heap`](crate::Heap) calls it, for its blocks over 32 KiB.
     fn alloc_zeroed_pages(&self, layout: Layout) -> Option<NonNull<u8>> {
         let block = self.alloc_pages(layout)?;
         // SAFETY: the block is ours, and this long.
@@ -48,8 +50,9 @@ pub unsafe trait Host {
         Some(block)
     }
 
-    /// Resizes one of the heap's large blocks and keeps its contents, if that can be done without
-    /// copying. After `None` the block is unchanged. The two layouts have the same alignment.
+    /// Resizes one of [`Heap`](crate::Heap)'s blocks over 32 KiB and keeps its contents, if that
+    /// can be done without copying. After `None` the block is unchanged. The two layouts have the
+    /// same alignment.
     ///
     /// # Safety
     /// The block came from this page allocator with the layout `old`.
@@ -62,25 +65,29 @@ pub unsafe trait Host {
         (old == new).then_some(block)
     }
 
-    /// Called at the end of each `reclaim`. A page allocator with a cache of its own empties it
-    /// here.
+    /// Called at the end of [`Zone::reclaim`](crate::Zone::reclaim) and
+    /// [`Heap::reclaim`](crate::Heap::reclaim). A page allocator that caches free pages should
+    /// release them here, as `malloc_trim` does.
     fn trim(&self) {}
 }
 
 /// A constructor and a destructor, so that objects stay initialised while they are free.
 ///
 /// Each object is constructed when its slab is made, and destroyed when the slab is released. In
-/// between, the zone never touches it, so it must be freed in a state that suits its next user.
+/// between, the zone never touches the object, so the object must be freed in a state that suits
+/// its next user.
 ///
-/// Neither call is made with a lock or the CPU guard held. If one panics, its slab leaks. In debug
-/// mode, its object stays in use instead.
+/// Neither call is made with a lock or the CPU guard held. If either panics, the object's slab
+/// leaks. [Debug mode](crate::Options::debug) makes the calls at each allocation and free instead,
+/// and there a panic leaks the object.
 pub trait Lifecycle {
-    /// `false` only for `()`. Overriding it is safe: it skips that implementation's own two
-    /// methods, and the zone never reads an object.
+    /// Whether a slab's objects are to be constructed and destroyed. It is `false` only for `()`. A
+    /// wrong value is not unsound: it only skips that implementation's own two methods, and the
+    /// zone never reads an object.
     #[doc(hidden)]
     const CONSTRUCTS: bool = true;
 
-    /// Makes an object. An error fails the allocation that needed the slab.
+    /// Initialises an object. An error fails the allocation that needed the slab.
     ///
     /// # Safety
     /// The memory fits the zone's layout, and nothing else uses it during the call.

@@ -1,8 +1,13 @@
 //! A slab allocator with per-CPU caches, for kernels and sandboxes. It needs neither `std` nor
 //! `alloc`.
 //!
-//! A [`Zone`] is a cache of objects of one size, like Linux's `kmem_cache` or a zone in FreeBSD. It
-//! has the three layers of Bonwick and Adams's allocator ("Magazines and Vmem", 2001):
+//! A [`Zone`] is a cache of objects of one size, like Linux's `kmem_cache` or a UMA zone in
+//! FreeBSD. It is unrelated to Linux's memory zones, such as `ZONE_NORMAL`.
+//!
+//! The embedding system, the *host*, implements [`Host`]. It supplies a lock type, a page allocator
+//! and a [`CpuGuard`]: a way to use a CPU's data undisturbed, such as masking interrupts.
+//!
+//! A zone has the three layers of Bonwick and Adams's allocator ("Magazines and Vmem", 2001):
 //!
 //! ```text
 //!   cache of CPU 0          cache of CPU 1        no lock: the host's CPU guard
@@ -16,17 +21,19 @@
 //! ```
 //!
 //! - A *magazine* is a fixed-size stack of pointers to free objects, which are called its *rounds*.
-//! - Each CPU has two magazines. It allocates from and frees to the *loaded* one. When that is
-//!   empty (or full, for a free), it swaps it with the *previous* one. This is the fast path.
-//! - When neither can serve the call, the CPU exchanges its previous magazine at the *depot*, a
-//!   stack of magazines that all CPUs share. That happens at most once for each magazine's worth of
-//!   calls.
-//! - The depot keeps a bounded number of magazines. Beyond that, it flushes the oldest: each object
-//!   goes back to its *slab*, the block of pages that it was cut from.
+//! - Each CPU has two magazines. It allocates from and frees to the *loaded* one. When that
+//!   magazine is empty (or full, for a free), the CPU swaps it with the *previous* one. This is the
+//!   fast path.
+//! - When neither magazine can serve the call (a *miss*), the CPU exchanges its previous magazine
+//!   at the *depot*, a stack of magazines that all CPUs share. That happens at most once for each
+//!   magazine's worth of calls.
+//! - The depot keeps a bounded number of magazines. Beyond that, it *flushes* the oldest: each
+//!   object goes back to its *slab*, the block of pages that it was cut from.
 //!
 //! So a CPU first reuses the object that it freed last, and the memory held in caches grows
 //! with the number of CPUs, not of threads. To *drain* a CPU is to move its two magazines to the
-//! depot.
+//! depot. To *reclaim* a zone is to drain every CPU, flush every magazine, and *release* the empty
+//! slabs: free their pages to the host.
 //!
 //! | For | Use |
 //! |---|---|
@@ -35,9 +42,8 @@
 //! | Values of one type, kept constructed between uses | [`Pool`] |
 //! | The global allocator | [`Heap`] |
 //!
-//! Each needs a [`Host`], through which the embedding system supplies a lock type, a page allocator
-//! and a [`CpuGuard`]: a way to use a CPU's data undisturbed, such as masking interrupts.
-//! `throng-heap` has a host for Linux processes.
+//! The crate `throng-heap` has a host for Linux processes. This example defines a host with one
+//! CPU:
 //!
 //! ```
 //! use core::{alloc::Layout, ptr::NonNull};
@@ -83,11 +89,12 @@
 //! # Invariants
 //!
 //! - Every object is in exactly one place: in use, in one magazine, or free in its slab.
-//! - The zone's lock is taken before the CPU guard, and never while another zone's lock is held.
-//!   Neither is held during a call to the page allocator, a constructor, a destructor or a debug
-//!   report.
-//! - Only an allocation asks the page allocator for memory, so it also sets magazines aside for
-//!   later frees. A free that finds no magazine puts its object straight back in the slab.
+//! - The lock order is the zone's lock, then the CPU guard. A zone's lock is never taken while
+//!   another zone's lock is held. Neither the lock nor the guard is held during a call to the page
+//!   allocator, a constructor, a destructor or a debug report.
+//! - Only an allocation asks the page allocator for memory, so an allocation also reserves memory
+//!   for the magazines that later frees will need. A free that finds no magazine puts its object
+//!   straight back in the slab.
 //! - The fast path counts allocations only. The number of frees is derived: allocations less
 //!   objects in use.
 

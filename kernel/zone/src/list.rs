@@ -3,7 +3,7 @@
 
 use core::ptr::NonNull;
 
-/// A member's place in a list.
+/// The pointers that a member embeds, to its neighbours in a list.
 pub struct Links<T> {
     prev: Option<NonNull<T>>,
     next: Option<NonNull<T>>,
@@ -16,13 +16,15 @@ impl<T> Links<T> {
     };
 }
 
+/// A type that can be a member of a [`List`].
+///
 /// # Safety
 /// `LINKS` is the offset of a `Links<Self>` that only a list touches.
 pub unsafe trait Linked {
     const LINKS: usize;
 }
 
-/// Its members stay valid, and in no other list, until they are taken out.
+/// The head of a list. Its members must stay valid, and in no other list, until they are removed.
 pub struct List<T> {
     front: Option<NonNull<T>>,
     back: Option<NonNull<T>>,
@@ -48,7 +50,7 @@ impl<T: Linked> List<T> {
     }
 
     /// # Safety
-    /// `member` is valid, in no list, and stays so while it is in this one.
+    /// `member` is in no list. While it is in this list, it stays valid and joins no other.
     pub unsafe fn push_front(&mut self, member: NonNull<T>) {
         let next = self.front.replace(member);
         // SAFETY: the new member and the old front are valid.
@@ -65,7 +67,7 @@ impl<T: Linked> List<T> {
     /// # Safety
     /// `member` is in this list.
     pub unsafe fn remove(&mut self, member: NonNull<T>) {
-        // SAFETY: it and its neighbours are members.
+        // SAFETY: `member` and its neighbours are in the list, and so valid.
         unsafe {
             let Links { prev, next } = *links(member);
             match prev {

@@ -2,7 +2,8 @@
 //! and CPU caches that are guarded by a lock for each CPU.
 //!
 //! Each object is a loom `UnsafeCell`. So a test fails if two threads use one object at once, or if
-//! one passes it to another without the memory ordering that this needs.
+//! one passes it to another without the memory ordering that such a transfer needs. One run of a
+//! test's threads under loom is a *model*.
 
 use core::alloc::Layout;
 use core::cell::Cell;
@@ -20,7 +21,7 @@ use crate::cpu::Magazine;
 use crate::{CpuGuard, Error, Guarded, Host, Lifecycle, Options, Zone};
 
 loom::lazy_static! {
-    static ref DEPOT: Mutex<()> = Mutex::new(());
+    static ref ZONE_LOCK: Mutex<()> = Mutex::new(());
     static ref CPUS: [Mutex<()>; 2] = [Mutex::new(()), Mutex::new(())];
 }
 
@@ -29,15 +30,16 @@ loom::thread_local! {
     static HELD: Cell<Option<MutexGuard<'static, ()>>> = Cell::new(None);
 }
 
-struct DepotLock;
+/// The zone's lock, as a loom mutex. `HELD` keeps the guard between `lock` and `unlock`.
+struct ZoneLock;
 
 // SAFETY: it is one mutex, which serves the one zone of a model.
-unsafe impl lock_api::RawMutex for DepotLock {
+unsafe impl lock_api::RawMutex for ZoneLock {
     const INIT: Self = Self;
     type GuardMarker = lock_api::GuardNoSend;
 
     fn lock(&self) {
-        let guard = DEPOT.lock().unwrap();
+        let guard = ZONE_LOCK.lock().unwrap();
         HELD.with(|held| held.set(Some(guard)));
     }
 
@@ -77,7 +79,7 @@ unsafe impl CpuGuard for MockHost {
 
 // SAFETY: the blocks are the system allocator's.
 unsafe impl Host for Arc<MockHost> {
-    type Lock = DepotLock;
+    type Lock = ZoneLock;
     type PerCpu = Guarded<MockHost>;
 
     fn alloc_pages(&self, layout: Layout) -> Option<NonNull<u8>> {
@@ -91,7 +93,7 @@ unsafe impl Host for Arc<MockHost> {
 
     unsafe fn free_pages(&self, block: NonNull<u8>, layout: Layout) {
         self.blocks.fetch_sub(1, Relaxed);
-        // SAFETY: it came from there.
+        // SAFETY: the block came from the system allocator, with this layout.
         unsafe { std::alloc::dealloc(block.as_ptr(), layout) }
     }
 }
@@ -111,6 +113,7 @@ impl Lifecycle for Flags {
     }
 }
 
+/// Sets the object's flag, and returns the old value.
 fn mark(object: NonNull<u8>, is_in_use: bool) -> bool {
     // SAFETY: it is a constructed object, and loom checks the access.
     unsafe {
@@ -121,16 +124,18 @@ fn mark(object: NonNull<u8>, is_in_use: bool) -> bool {
     }
 }
 
+/// What the threads of a test share.
 struct Model {
     zone: Zone<Arc<MockHost>, Flags>,
     host: Arc<MockHost>,
+    /// The test's own count, to compare with the zone's statistics.
     allocations: AtomicUsize,
 }
 
 impl Model {
     fn alloc(&self) -> NonNull<u8> {
         let object = self.zone.alloc().unwrap();
-        assert!(!mark(object, true), "handed taken twice");
+        assert!(!mark(object, true), "handed out twice");
         self.allocations.fetch_add(1, Relaxed);
         object
     }
@@ -141,7 +146,7 @@ impl Model {
         unsafe { self.zone.free(object) }
     }
 
-    /// Holds `count` objects at once.
+    /// Allocates `count` objects, and then frees them all.
     fn cycle(&self, count: usize) {
         let objects: Vec<_> = (0..count).map(|_| self.alloc()).collect();
         objects.into_iter().for_each(|object| self.free(object));
@@ -169,7 +174,7 @@ fn check(options: Options, prepare: fn(&Model), threads: &'static [ThreadSpec]) 
             host: host.clone(),
             allocations: 0.into(),
         });
-        // What loom makes at first use must be made before the threads start.
+        // The loom objects that are created on first use must exist before the threads start.
         let _ = (&*CPUS, Magazine::sentinel(), model.zone.stats());
         prepare(&model);
 

@@ -13,7 +13,8 @@ pub struct Options {
 }
 
 impl Options {
-    /// The defaults: no limit, no debug checks, and empty slabs are kept until `reclaim`.
+    /// The defaults: no limit, no debug checks, and empty slabs are kept until
+    /// [`reclaim`](crate::Zone::reclaim).
     pub const fn named(name: &'static str) -> Self {
         Self {
             name,
@@ -25,8 +26,9 @@ impl Options {
 
     /// Allows at most this many objects in use at once.
     ///
-    /// The limit is exact, and adds nothing to the fast path. A zone that reaches it drains every
-    /// CPU, and then takes its lock for every call until a quarter of the limit is free again. An
+    /// The limit is exact, and adds nothing to the fast path. When the objects in use and in caches
+    /// together reach the limit, the zone drains every CPU. It then stops caching, so that every
+    /// call takes the zone's lock, until more than a quarter of the limit is free again. An
     /// allocation fails below the limit only if a CPU [cannot be drained](crate::CpuGuard::visit).
     pub const fn limit(self, objects: usize) -> Self {
         Self {
@@ -36,6 +38,7 @@ impl Options {
     }
 
     /// Keeps at most this many empty slabs. A free may then run destructors and release pages.
+    /// Debug mode ignores this option.
     pub const fn keep_empty_slabs(self, slabs: usize) -> Self {
         Self {
             empty_slabs: slabs,
@@ -44,11 +47,13 @@ impl Options {
     }
 
     /// Turns on debug mode, which checks objects with red zones and poisoning, as Linux's
-    /// `slab_debug` does. Each [`Fault`] is passed to `report`, with no lock held. If `report`
-    /// returns, the zone carries on: it ignores a bad free, and rewrites damaged poison.
+    /// `slab_debug` does. Each error that it detects, a [`Fault`], is passed to `report`, with no
+    /// lock held. If `report` returns, the zone carries on: it ignores a bad free, and rewrites
+    /// damaged poison.
     ///
     /// Nothing is cached, so every call takes the zone's lock. The constructor runs at each
-    /// allocation and the destructor at each free, so that a free object can be filled with a pattern.
+    /// allocation and the destructor at each free, so that a free object can be filled with a
+    /// pattern.
     pub const fn debug(self, report: fn(&Fault)) -> Self {
         Self {
             report: Some(report),

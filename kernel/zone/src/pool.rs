@@ -16,10 +16,11 @@ pub struct Pool<T, H: Host> {
     zone: Zone<H, Constructor<T>>,
 }
 
+/// A pool's [`Lifecycle`]: it constructs with `make`, and destroys by dropping.
 struct Constructor<T> {
     make: fn() -> Result<T, Error>,
-    /// The zone owns `T`s. `Cell` makes it invariant in `T`, since users can replace them through a
-    /// shared pool.
+    /// The zone owns `T`s. `Cell` makes the pool invariant in `T`, as it must be, since a user can
+    /// store a new `T` through a shared reference to the pool.
     objects: PhantomData<Cell<T>>,
 }
 
@@ -33,7 +34,7 @@ impl<T> Lifecycle for Constructor<T> {
     }
 
     unsafe fn destroy(&self, object: NonNull<u8>) {
-        // SAFETY: it holds a `T` that no one uses.
+        // SAFETY: the object holds a `T` that no one uses.
         unsafe { object.cast::<T>().drop_in_place() }
     }
 }
@@ -83,15 +84,15 @@ pub struct Lease<'p, T, H: Host> {
     pool: &'p Pool<T, H>,
 }
 
-// SAFETY: it is a `T` and a reference to the pool.
+// SAFETY: a lease amounts to an owned `T` and a reference to the pool.
 unsafe impl<T: Send, H: Host> Send for Lease<'_, T, H> where Zone<H>: Sync {}
-// SAFETY: sharing it shares only the `T`.
+// SAFETY: sharing a lease shares only the `T`.
 unsafe impl<T: Sync, H: Host> Sync for Lease<'_, T, H> {}
 
 impl<T, H: Host> Drop for Lease<'_, T, H> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: it came from this pool, and still holds a `T`.
+        // SAFETY: the object came from this pool, and still holds a `T`.
         unsafe { self.pool.zone.free(self.object.cast()) }
     }
 }

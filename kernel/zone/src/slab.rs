@@ -11,26 +11,30 @@ use crate::list::{Linked, Links};
 
 const BITS: usize = usize::BITS as usize;
 
+/// The start of a slab. The bitmaps follow it in memory.
 #[repr(C)]
 pub struct Header {
+    /// Its place in the list of partial slabs or of empty slabs.
     links: Links<Header>,
     /// In debug mode, its children in the zone's `SlabTree`.
     pub children: [Option<Slab>; 2],
     /// The offset of the first object.
     first: u32,
+    /// How many of its objects are free.
     free: u32,
     /// No word of the bitmap before this one has a free object.
     cursor: u32,
 }
 
-// SAFETY: that is the field's offset, and it is private to this module, which only initialises it.
+// SAFETY: that is the field's offset, and the field is private to this module, which only
+// initialises it.
 unsafe impl Linked for Header {
     const LINKS: usize = offset_of!(Header, links);
 }
 
-/// A pointer to a valid slab. The zone's lock guards its header and bitmaps. While the slab is in
-/// no zone, they belong to the holder of this pointer. Each method must be passed the geometry that
-/// the slab was made with.
+/// A pointer to a valid slab. The zone's lock guards its header and bitmaps. Before the slab is
+/// added to a zone and after it is removed, they belong to the holder of this pointer. Each method
+/// must be passed the geometry that the slab was made with.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Slab(pub NonNull<Header>);
 
@@ -65,6 +69,8 @@ impl Slab {
         slab
     }
 
+    /// The slab that contains `object`, as Linux's `virt_to_slab`.
+    ///
     /// # Safety
     /// `object` is in a slab of this geometry.
     #[inline]
@@ -102,7 +108,8 @@ impl Slab {
         (index < geometry.objects && offset == geometry.offset_of(index)).then_some(index)
     }
 
-    /// Passes up to `max` free objects to `give`, lowest address first, and returns how many.
+    /// Allocates up to `max` objects. Passes each to `give`, lowest address first, and returns how
+    /// many.
     #[inline]
     pub fn take(
         mut self,
@@ -133,6 +140,8 @@ impl Slab {
         count
     }
 
+    /// Marks `object` as free.
+    ///
     /// # Safety
     /// `object` was taken from this slab.
     #[inline]
@@ -149,13 +158,14 @@ impl Slab {
     }
 
     pub fn is_free(self, index: usize, geometry: &Geometry) -> bool {
-        // SAFETY: the bitmap is ours, and this long.
+        // SAFETY: the bitmap is ours, and has `geometry.words` words.
         let bitmap = unsafe { slice::from_raw_parts(self.bitmap().as_ptr(), geometry.words) };
         bitmap[index / BITS] >> (index % BITS) & 1 == 1
     }
 
-    /// In debug mode, a second bitmap marks the objects in use. This sets an object's bit, and
-    /// returns its old value.
+    /// In debug mode, a second bitmap marks the objects in use. An object whose constructor or
+    /// destructor is running is neither free nor in use. This method sets or clears an object's
+    /// bit, and returns its old value.
     pub fn replace_in_use(self, index: usize, is_in_use: bool, geometry: &Geometry) -> bool {
         assert!(geometry.red_zones == RedZones::With && index < geometry.objects);
         // SAFETY: the second bitmap exists, is ours, and covers the index.
@@ -168,7 +178,7 @@ impl Slab {
 
     #[inline]
     fn bitmap(self) -> NonNull<usize> {
-        // SAFETY: it follows the header, within the slab.
+        // SAFETY: the bitmap follows the header, within the slab.
         unsafe { self.0.add(1).cast() }
     }
 }

@@ -12,6 +12,7 @@ pub struct SlabLists {
     pub geometry: Geometry,
     partial: List<Header>,
     empty: List<Header>,
+    /// How many slabs there are, including those in no list.
     count: usize,
     /// Objects that are out of their slabs, whether in use or in a magazine.
     taken: usize,
@@ -44,7 +45,8 @@ impl SlabLists {
         self.taken
     }
 
-    pub fn free(&self) -> usize {
+    /// How many objects are free in the slabs.
+    pub fn free_count(&self) -> usize {
         self.count * self.geometry.objects - self.taken
     }
 
@@ -56,7 +58,7 @@ impl SlabLists {
     /// # Safety
     /// `slab` is new, and of this geometry.
     pub unsafe fn add(&mut self, slab: Slab) {
-        // SAFETY: it is valid, and in no list.
+        // SAFETY: the slab is valid, and in no list.
         unsafe { self.empty.push_front(slab.0) };
         self.count += 1;
     }
@@ -70,7 +72,8 @@ impl SlabLists {
         self.empty.pop_back().map(Slab)
     }
 
-    /// Passes up to `max` objects to `give`. Partial slabs go first, so that empty ones stay empty.
+    /// Allocates up to `max` objects, and passes each to `give`. Partial slabs go first, so that
+    /// empty ones stay empty.
     #[inline]
     pub fn take(&mut self, mut max: usize, mut give: impl FnMut(NonNull<u8>)) {
         while max > 0 {
@@ -81,7 +84,7 @@ impl SlabLists {
             self.taken += taken;
             max -= taken;
             if Slab(slab).free_count() > 0 {
-                // SAFETY: it has just left a list.
+                // SAFETY: the slab has just left a list.
                 unsafe { self.partial.push_front(slab) };
             }
         }
@@ -93,8 +96,10 @@ impl SlabLists {
         object
     }
 
+    /// Returns `object` to its slab.
+    ///
     /// # Safety
-    /// `object` was taken from here.
+    /// `object` was taken from one of these slabs.
     #[inline]
     pub unsafe fn put(&mut self, object: NonNull<u8>) {
         // SAFETY: the object is in one of our slabs, whose free count says which list it is in.

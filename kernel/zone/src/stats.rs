@@ -1,12 +1,12 @@
 //! A zone's statistics.
 
-/// A zone's counts. They are exact if no other call on the zone overlaps the reading.
+/// A zone's statistics. They are exact if no other call on the zone overlaps the reading.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
     /// Allocations that succeeded.
     pub allocations: u64,
-    /// Frees.
+    /// Objects freed.
     pub frees: u64,
     /// Allocations that failed.
     pub failures: u64,
@@ -20,7 +20,7 @@ pub struct Stats {
     pub slabs: usize,
     /// How many objects a slab holds.
     pub objects_per_slab: usize,
-    /// The size of a slab.
+    /// The size of one slab of objects.
     pub slab_bytes: usize,
     /// All the memory that the zone holds: slabs, magazines and the array of CPU caches.
     pub bytes: usize,

@@ -7,7 +7,8 @@ pub use core::sync::atomic::{AtomicPtr, AtomicUsize, AtomicUsize as ConstAtomicU
 #[cfg(test)]
 pub use loom::sync::atomic::{AtomicPtr, AtomicUsize};
 
-/// loom's `AtomicUsize` has no `const` constructor, so this wrapper creates it on first use.
+/// An `AtomicUsize` that a `const fn` can create. loom's has no `const` constructor, so this
+/// wrapper keeps the initial value and creates the atomic on first use.
 #[cfg(test)]
 pub struct ConstAtomicUsize(usize, std::sync::OnceLock<AtomicUsize>);
 

@@ -12,12 +12,12 @@ use crate::{Error, Host, Options, Stats, Zone};
 /// A zone of `T`. Allocating from it gives an [`Owned`], which works like a `Box`.
 pub struct TypedZone<T, H: Host> {
     zone: Zone<H>,
-    /// It holds only memory, so it is `Send` and `Sync` whatever `T` is.
+    /// The zone holds only memory, never a `T`, so it is `Send` and `Sync` whatever `T` is.
     objects: PhantomData<fn(T) -> T>,
 }
 
 impl<T, H: Host> TypedZone<T, H> {
-    /// It takes no memory until its first allocation.
+    /// Creates a zone, which takes no memory until its first allocation.
     pub const fn new(host: H, options: Options) -> Self {
         Self {
             zone: Zone::new(host, Layout::new::<T>(), options),
@@ -63,9 +63,9 @@ pub struct Owned<'z, T, H: Host> {
     value: PhantomData<T>,
 }
 
-// SAFETY: it is a `T` and a reference to the zone.
+// SAFETY: an `Owned` amounts to a `T` and a reference to the zone.
 unsafe impl<T: Send, H: Host> Send for Owned<'_, T, H> where Zone<H>: Sync {}
-// SAFETY: sharing it shares only the `T`.
+// SAFETY: sharing an `Owned` shares only the `T`.
 unsafe impl<T: Sync, H: Host> Sync for Owned<'_, T, H> {}
 
 impl<'z, T, H: Host> Owned<'z, T, H> {
@@ -110,7 +110,7 @@ struct FreeOnDrop<'z, H: Host>(&'z Zone<H>, NonNull<u8>);
 impl<H: Host> Drop for FreeOnDrop<'_, H> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: it is made only from an `Owned` that is being dropped or consumed.
+        // SAFETY: a `FreeOnDrop` is made only from an `Owned` that is being dropped or consumed.
         unsafe { self.0.free(self.1) }
     }
 }

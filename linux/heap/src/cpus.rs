@@ -8,8 +8,8 @@ use throng_zone::CpuGuard;
 
 use crate::locks;
 
-/// A lock for each CPU. If a thread migrates while it holds one, it finishes on the old CPU's
-/// cache, which is still correct.
+/// The [`CpuGuard`] that takes a lock for each CPU. If a thread migrates while it holds a lock, it
+/// finishes on the old CPU's cache, which is still correct.
 pub struct Locked;
 
 // SAFETY: work for a CPU number is done under the lock for that number.
@@ -20,7 +20,8 @@ unsafe impl CpuGuard for Locked {
 
     #[inline]
     fn pinned<R>(work: impl FnOnce(usize) -> R) -> R {
-        // SAFETY: it takes no arguments. If it fails, all threads share the cache of CPU 0.
+        // SAFETY: `sched_getcpu` has no preconditions. If it fails, all threads share the cache of
+        // CPU 0.
         let cpu = usize::try_from(unsafe { libc::sched_getcpu() }).unwrap_or(0);
         let _guard = locks::cpu_lock(cpu).lock();
         work(cpu)
@@ -39,13 +40,14 @@ pub fn count() -> usize {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
     if COUNT.load(Relaxed) == 0 {
         // The linker takes an object file from a static library only if something refers to it.
-        // This reference keeps the constructor in.
+        // This reference keeps the ELF constructor, `AT_LOAD`, in the program.
         std::hint::black_box(&crate::AT_LOAD);
         COUNT.store(possible().unwrap_or_else(mask_bits), Relaxed);
     }
     COUNT.load(Relaxed)
 }
 
+/// The count according to `/sys`. It does not allocate, since it runs inside the allocator.
 fn possible() -> Option<usize> {
     let flags = OFlags::RDONLY | OFlags::CLOEXEC;
     let file = rustix::fs::open(c"/sys/devices/system/cpu/possible", flags, Mode::empty()).ok()?;
@@ -65,8 +67,8 @@ fn count_in(list: &[u8]) -> Option<usize> {
     Some(usize::from(last.parse::<u16>().ok()?) + 1)
 }
 
-/// The fallback without `/sys`: the bits in the kernel's CPU masks. The raw `sched_getaffinity`
-/// system call returns their size.
+/// The fallback without `/sys`: the number of bits in the kernel's `cpumask`. The raw
+/// `sched_getaffinity` system call returns its size in bytes.
 fn mask_bits() -> usize {
     let mut mask = [0u64; 128];
     // SAFETY: the pointer and size describe `mask`.

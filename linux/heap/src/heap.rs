@@ -10,13 +10,13 @@ use crate::{Fault, Linux, Stats};
 pub struct Heap(throng_zone::Heap<Linux>);
 
 impl Heap {
-    /// It takes no memory until its first allocation.
+    /// Creates a heap, which takes no memory until its first allocation.
     pub const fn new() -> Self {
         Self(throng_zone::Heap::new(Linux))
     }
 
-    /// A slow heap that [aborts](abort_on_fault) on a double free, a foreign pointer, an overrun or a
-    /// write after free, in blocks up to 32 KiB.
+    /// A slow heap that [aborts](abort_on_fault) on a double free, a free of a pointer that it did
+    /// not allocate, an overrun or a write after free, in blocks up to 32 KiB.
     pub const fn debug() -> Self {
         Self(throng_zone::Heap::debug(Linux, abort_on_fault))
     }
@@ -27,7 +27,7 @@ impl Heap {
         self.0.reclaim()
     }
 
-    /// Each size class, with its counts. Larger blocks are not counted.
+    /// The layout and statistics of each size class. Blocks over 32 KiB are not counted.
     pub fn stats(&self) -> impl Iterator<Item = (Layout, Stats)> {
         self.0.stats()
     }
@@ -66,8 +66,8 @@ unsafe impl GlobalAlloc for Heap {
     }
 }
 
-/// For [`Options::debug`](crate::Options::debug): prints the fault on standard error, and aborts. It
-/// neither allocates nor locks.
+/// For [`Options::debug`](crate::Options::debug): prints the error that debug mode detected on
+/// standard error, and aborts. It neither allocates nor locks.
 pub fn abort_on_fault(fault: &Fault) {
     let mut buffer = [0; 512];
     let mut rest = &mut buffer[..];

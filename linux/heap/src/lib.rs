@@ -10,10 +10,12 @@
 //! assert!(HEAP.reclaim() > 0);
 //! ```
 //!
-//! This is the slab allocator `throng-zone`, whose documentation explains zones, magazines and the
-//! depot. This crate supplies its host, [`Linux`]: the locks, a page allocator over `mmap`, and
-//! access to the current CPU's cache. For values of one type, a zone is faster than the heap, since
-//! it need not look up a size class:
+//! The allocator itself is the crate `throng-zone`. A *zone* is a slab cache for objects of one
+//! size, like Linux's `kmem_cache`, and the heap is a zone for each size class. The documentation
+//! of `throng-zone` explains a zone's parts: magazines, the depot and slabs. This crate supplies
+//! what zones need from the system, their *host*, as [`Linux`]: the locks, a page allocator over
+//! `mmap`, and access to the current CPU's cache. For values of one type, a zone is faster than the
+//! heap, since it need not look up a size class:
 //!
 //! ```
 //! use throng_heap::{Linux, Options, TypedZone};
@@ -25,15 +27,16 @@
 //! # Ok::<(), throng_heap::Error>(())
 //! ```
 //!
-//! A process reaches the current CPU's cache in one of two ways. [`Path`] tells which, and it is
-//! chosen once, at start-up:
+//! A process reaches the current CPU's cache in one of two ways. The choice is made once, at
+//! start-up, and [`Path::current`] reports it:
 //!
 //! - **Restartable sequences** (`rseq`). An operation is a few plain instructions that end in one
 //!   store. If the thread is preempted, migrated or signalled before that store, the kernel
 //!   restarts the operation.
 //! - **A lock for each CPU**, where restartable sequences are not available.
 //!
-//! There is no thread-local state, so a thread costs nothing, and nothing happens when it ends.
+//! There is no thread-local state, so a thread costs nothing, and no cleanup runs when a thread
+//! exits.
 //!
 //! All locks are static, and are taken in this order: a zone's, a CPU's, the page allocator's. A
 //! `fork` handler takes them all, so the child finds every zone in a consistent state. As with
@@ -82,7 +85,7 @@ pub struct Linux;
 
 // SAFETY: the pages are private mappings, and each block is given to one holder at a time.
 unsafe impl throng_zone::Host for Linux {
-    type Lock = locks::DepotLock;
+    type Lock = locks::ZoneLock;
     type PerCpu = path::Dispatch;
 
     const SLAB_BYTES: usize = 64 << 10;
@@ -99,7 +102,7 @@ unsafe impl throng_zone::Host for Linux {
     fn alloc_zeroed_pages(&self, layout: Layout) -> Option<NonNull<u8>> {
         let block = pages::alloc(layout)?;
         if block.is_dirty {
-            // SAFETY: the block is ours, and this long.
+            // SAFETY: the block is ours, and has `layout.size()` bytes.
             unsafe { block.start.write_bytes(0, layout.size()) };
         }
         Some(block.start)
@@ -123,10 +126,11 @@ unsafe impl throng_zone::Host for Linux {
 /// An ELF constructor, which runs when the program or library is loaded. Two things need to be
 /// early:
 ///
-/// - The first fork handlers to be registered run last before a fork and first after it. So
-///   handlers that are registered later may allocate.
-/// - Registering for `membarrier` is immediate while the process has one thread, and takes
-///   milliseconds afterwards.
+/// - Registering the fork handlers. The first to be registered run last before a fork and first
+///   after it. So other code's handlers, registered later, run while the heap is unlocked and may
+///   allocate.
+/// - Registering for `membarrier`, which `Path::current` does. That is immediate while the process
+///   has one thread, and takes milliseconds afterwards.
 #[used]
 #[unsafe(link_section = ".init_array.00200")]
 static AT_LOAD: extern "C" fn() = {

@@ -8,12 +8,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 use lock_api::{GuardNoSend, RawMutex};
 
-const DEPOT_COUNT: usize = 96;
-const CPU_COUNT: usize = 128;
+/// How many locks there are for zones. Zones beyond that number share them.
+const ZONE_LOCK_COUNT: usize = 96;
+/// How many locks there are for CPUs. CPUs beyond that number share them.
+const CPU_LOCK_COUNT: usize = 128;
 
-static DEPOTS: [Lock; DEPOT_COUNT] = [Lock::INIT; DEPOT_COUNT];
-static CPUS: [Lock; CPU_COUNT] = [Lock::INIT; CPU_COUNT];
-static PAGES: Lock = Lock::INIT;
+static ZONE_LOCKS: [Lock; ZONE_LOCK_COUNT] = [Lock::INIT; ZONE_LOCK_COUNT];
+static CPU_LOCKS: [Lock; CPU_LOCK_COUNT] = [Lock::INIT; CPU_LOCK_COUNT];
+static PAGE_LOCK: Lock = Lock::INIT;
 
 /// The standard mutex, which is a futex and never allocates. Its guard can be stored beside it, for
 /// callers that lock and unlock in separate functions.
@@ -36,8 +38,8 @@ impl Lock {
         guard: UnsafeCell::new(None),
     };
 
-    /// Locks it until the result is dropped. Poisoning is ignored, since a panic cannot leave the
-    /// guarded data inconsistent.
+    /// Holds the lock until the result is dropped. The poisoning of a `Mutex` by a panic is
+    /// ignored, since a panic cannot leave the guarded data inconsistent.
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, ()> {
         self.mutex
@@ -60,6 +62,7 @@ impl Lock {
         }
     }
 
+    /// Keeps the mutex locked until `unlock`.
     #[inline]
     fn store_guard(&'static self, guard: MutexGuard<'static, ()>) {
         // SAFETY: the guard shows that we hold the mutex. The cell is empty, so nothing leaks.
@@ -67,35 +70,38 @@ impl Lock {
     }
 
     /// # Safety
-    /// This thread locked it, and passed the guard to `store_guard`.
+    /// This thread took the lock, and passed the guard to `store_guard`.
     #[inline]
     unsafe fn unlock(&self) {
-        // SAFETY: the guard leaves the cell before it unlocks.
+        // SAFETY: we hold the mutex until the guard is dropped, by when the cell is no longer in
+        // use.
         drop(unsafe { (*self.guard.get()).take() });
     }
 }
 
-/// Without restartable sequences, this guards the caches of `cpu` in all zones. With them, it only
-/// serialises drains of that CPU.
+/// The lock of `cpu`. Without restartable sequences, it guards the caches of `cpu` in all zones.
+/// With them, it only serialises drains of that CPU.
 #[inline]
 pub fn cpu_lock(cpu: usize) -> &'static Lock {
-    &CPUS[cpu % CPU_COUNT]
+    &CPU_LOCKS[cpu % CPU_LOCK_COUNT]
 }
 
+/// The page allocator's lock.
 pub fn page_lock() -> &'static Lock {
-    &PAGES
+    &PAGE_LOCK
 }
 
-/// A zone's lock: an index into `DEPOTS`, assigned round-robin on first use. Two zones that share a
-/// lock cannot deadlock, since a zone never calls other code while it holds its lock.
-pub struct DepotLock(AtomicU8);
+/// A zone's lock: an index into `ZONE_LOCKS`, assigned round-robin on first use. Two zones that
+/// share a lock cannot deadlock, since a zone never calls the page allocator, a constructor or
+/// another zone while it holds its lock.
+pub struct ZoneLock(AtomicU8);
 
-impl DepotLock {
+impl ZoneLock {
     const UNASSIGNED: u8 = u8::MAX;
 
     #[inline]
     fn assigned(&self) -> &'static Lock {
-        DEPOTS
+        ZONE_LOCKS
             .get(usize::from(self.0.load(Relaxed)))
             .unwrap_or_else(|| self.assign())
     }
@@ -103,17 +109,17 @@ impl DepotLock {
     #[cold]
     fn assign(&self) -> &'static Lock {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
-        let candidate = (NEXT.fetch_add(1, Relaxed) % DEPOT_COUNT) as u8;
+        let candidate = (NEXT.fetch_add(1, Relaxed) % ZONE_LOCK_COUNT) as u8;
         let existing = self
             .0
             .compare_exchange(Self::UNASSIGNED, candidate, Relaxed, Relaxed)
             .err();
-        &DEPOTS[usize::from(existing.unwrap_or(candidate))]
+        &ZONE_LOCKS[usize::from(existing.unwrap_or(candidate))]
     }
 }
 
 // SAFETY: once assigned, the index always names the same mutex.
-unsafe impl RawMutex for DepotLock {
+unsafe impl RawMutex for ZoneLock {
     const INIT: Self = Self(AtomicU8::new(Self::UNASSIGNED));
     type GuardMarker = GuardNoSend;
 
@@ -135,7 +141,7 @@ unsafe impl RawMutex for DepotLock {
 
     #[inline]
     unsafe fn unlock(&self) {
-        // SAFETY: the caller holds it.
+        // SAFETY: the caller holds the lock.
         unsafe { self.assigned().unlock() }
     }
 }
@@ -144,7 +150,7 @@ unsafe impl RawMutex for DepotLock {
 /// Call it once.
 pub fn register_fork_handlers() {
     fn all() -> impl Iterator<Item = &'static Lock> {
-        DEPOTS.iter().chain(&CPUS).chain([&PAGES])
+        ZONE_LOCKS.iter().chain(&CPU_LOCKS).chain([&PAGE_LOCK])
     }
     extern "C" fn lock_all() {
         all().for_each(|lock| lock.store_guard(lock.lock()));

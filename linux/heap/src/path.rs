@@ -15,7 +15,8 @@ pub use dispatch::Dispatch;
 )))]
 pub type Dispatch = throng_zone::Guarded<crate::cpus::Locked>;
 
-/// How a process reaches the current CPU's cache.
+/// How a process gets exclusive use of the current CPU's cache: which of two implementations of the
+/// fast path it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Path {
@@ -27,7 +28,7 @@ pub enum Path {
 }
 
 impl Path {
-    /// The one that this process takes. It never changes.
+    /// The implementation that this process uses. It never changes.
     pub fn current() -> Self {
         #[cfg(all(
             target_arch = "x86_64",
@@ -57,7 +58,7 @@ mod dispatch {
 
     type Locked = Guarded<cpus::Locked>;
 
-    /// Forwards each operation to the path that was chosen for the process.
+    /// Forwards each operation to the [`Path`](super::Path) that was chosen for the process.
     pub struct Dispatch;
 
     // SAFETY: each path is sound by itself, and they are never mixed: neither is used before the
@@ -121,13 +122,16 @@ mod dispatch {
         }
     }
 
-    /// The caller saw no rseq area, but the choice may not have been made yet. If it turns out to
-    /// be restartable sequences, this fails instead of locking.
+    /// Pops under the CPU's lock. The caller saw no rseq area, but that may only mean that the path
+    /// had not been chosen yet. If the choice turns out to be restartable sequences, this function
+    /// fails instead of locking.
     #[inline(never)]
     fn pop_locked(caches: &CpuCaches) -> Option<NonNull<u8>> {
         Area::get().map_or_else(|| Locked::pop(caches), |_| None)
     }
 
+    /// Pushes under the CPU's lock, or fails as `pop_locked` does.
+    ///
     /// # Safety
     /// As for `PerCpu::push`.
     #[inline(never)]

@@ -20,8 +20,8 @@ use throng_zone::cpu::{CpuCache, CpuCaches, Magazine};
 
 use crate::locks;
 
-/// The area's offset, or 0 if the process does not use it or has not chosen yet. The fast path
-/// reads this instead of `CHOICE`, so that one test is enough.
+/// The area's offset, or 0 if the process uses per-CPU locks or has not yet chosen between the two.
+/// The fast path reads this instead of `CHOICE`, so that one test is enough.
 static OFFSET: AtomicIsize = AtomicIsize::new(0);
 /// The area's offset, `UNAVAILABLE`, or 0 before the choice.
 static CHOICE: AtomicIsize = AtomicIsize::new(0);
@@ -29,7 +29,7 @@ static CHOICE: AtomicIsize = AtomicIsize::new(0);
 const UNAVAILABLE: isize = 1;
 
 /// Runs `$body` as a restartable sequence, with `{cache}` pointing to the current CPU's cache. The
-/// last instruction of `$body` is the commit. To fail, it jumps to `7f`, which runs `$miss`.
+/// last instruction of `$body` is the commit. To fail, `$body` jumps to `7f`, which runs `$miss`.
 ///
 /// `$miss` also runs if the CPU has no cache. That covers a thread that is not registered for rseq,
 /// whose CPU number is negative.
@@ -98,20 +98,21 @@ pub enum Want {
     Room,
 }
 
-/// The offset of each thread's area from its thread pointer. Having one also proves that the
+/// The offset of each thread's area from its thread pointer. Holding an `Area` also proves that the
 /// process is registered for `membarrier`.
 #[derive(Clone, Copy)]
 pub struct Area(NonZero<isize>);
 
 impl Area {
-    /// The area, if the process is already known to use it.
+    /// The area, if the process has already chosen restartable sequences.
     #[inline(always)]
     pub fn get_if_chosen() -> Option<Self> {
         NonZero::new(OFFSET.load(Relaxed)).map(Self)
     }
 
-    /// The area, if the process uses it. The first call makes the choice, which is final. Racing
-    /// calls agree by compare-and-swap instead of a lock, which a `fork` could leave held.
+    /// The area, if the process uses restartable sequences. The first call makes the choice, which
+    /// is final. Racing calls agree by compare-and-swap instead of a lock, which a `fork` could
+    /// leave held.
     #[inline]
     pub fn get() -> Option<Self> {
         let choice = match CHOICE.load(Relaxed) {
@@ -123,6 +124,8 @@ impl Area {
             .map(Self)
     }
 
+    /// Chooses restartable sequences if glibc has registered an area and `membarrier`, which a
+    /// drain needs, is available. Returns the value of `CHOICE`.
     #[cold]
     fn choose() -> isize {
         let can_drain =
@@ -138,11 +141,12 @@ impl Area {
         choice
     }
 
+    /// Pops from the current CPU's loaded magazine. Unlike `PerCpu::pop`, it never swaps magazines.
     #[inline(always)]
     pub fn pop(self, caches: &CpuCaches) -> Option<NonNull<u8>> {
         let object: *mut u8;
         // SAFETY: the CPU number is within the array, its loaded magazine is valid, and the round
-        // that is read is below that magazine's count. The only store is the commit.
+        // that is read is below that magazine's number of rounds. The only store is the commit.
         unsafe {
             sequence!(self, caches, [
                 "mov {cache}, qword ptr [{cache} + {LOADED}]",
@@ -164,12 +168,15 @@ impl Area {
         NonNull::new(object)
     }
 
+    /// Pushes onto the current CPU's loaded magazine. Unlike `PerCpu::push`, it never swaps
+    /// magazines.
+    ///
     /// # Safety
     /// As for `PerCpu::push`.
     #[inline(always)]
     pub unsafe fn push(self, caches: &CpuCaches, object: NonNull<u8>) -> bool {
-        // SAFETY: as for `pop`. The slot written before the commit is above the count and below the
-        // capacity, so nothing reads it if the sequence starts again.
+        // SAFETY: as for `pop`. The slot written before the commit is above the top round and
+        // within the capacity, so nothing reads it if the sequence starts again.
         unsafe {
             sequence!(self, caches, [
                 "mov {cache}, qword ptr [{cache} + {LOADED}]",
@@ -233,6 +240,8 @@ impl Area {
         true
     }
 
+    /// `PerCpu::exchange`. It fails while the CPU is being drained.
+    ///
     /// # Safety
     /// As for `PerCpu::exchange`.
     #[inline]
@@ -242,8 +251,9 @@ impl Area {
         magazine: NonNull<Magazine>,
     ) -> NonNull<Magazine> {
         let returned: *mut Magazine;
-        // SAFETY: only the caller's magazine is written before the commit. Any thread that was using
-        // the one returned has been preempted, and will start again. No magazine pointer is null.
+        // SAFETY: only the caller's magazine is written before the commit. Any thread that was
+        // using the returned magazine has been preempted, and will start again. No magazine pointer
+        // is null.
         unsafe {
             sequence!(self, caches, [
                 "cmp byte ptr [{cache} + {STOP}], 0",
@@ -263,22 +273,22 @@ impl Area {
     }
 
     /// Takes the magazines of `cpu`, from any CPU. A `membarrier` call restarts whatever sequence
-    /// that CPU is in, and the drain makes two:
+    /// that CPU is in, and the drain makes two such calls:
     ///
-    /// 1. It sets the stop flag, and calls `membarrier`. From then on every swap and exchange sees
-    ///    the flag and fails, so only this thread changes which magazine is loaded.
+    /// 1. It sets the cache's stop flag, and calls `membarrier`. From then on every swap and
+    ///    exchange sees the flag and fails, so only this thread changes which magazine is loaded.
     /// 2. It loads the sentinel, and calls `membarrier` again. From then on every pop and push sees
     ///    the sentinel, so nothing else uses the old magazines.
     ///
     /// The second call is what lets pop and push, the fast path, skip testing the flag.
     ///
-    /// Returns `false` if `membarrier` has been forbidden since start-up, for example by a seccomp
-    /// filter.
+    /// Returns `false` if `membarrier` worked at start-up but now fails, for example because of a
+    /// seccomp filter.
     pub fn drain(self, caches: &CpuCaches, cpu: usize) -> bool {
         let Some(cache) = caches.get(cpu) else {
             return false;
         };
-        // SAFETY: it has a cache, so it is a possible CPU. The kernel ignores a CPU that is
+        // SAFETY: `cpu` has a cache, so it is a possible CPU. The kernel ignores a CPU that is
         // offline.
         let target = unsafe { Cpuid::from_raw(cpu as u32) };
         let barrier = || membarrier_cpu(MembarrierCommand::PrivateExpeditedRseq, target).is_ok();
@@ -305,7 +315,8 @@ impl Area {
 /// them.
 fn glibc_offset() -> Option<isize> {
     let (offset, size): (*const isize, *const u32);
-    // SAFETY: it reads two entries of the global offset table. Each is null, or points to a constant.
+    // SAFETY: it reads two entries of the global offset table. Each is null, or points to a
+    // constant.
     unsafe {
         asm!(
             ".weak __rseq_offset",

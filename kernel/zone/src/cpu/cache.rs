@@ -6,21 +6,25 @@ use core::slice;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{self, AtomicBool};
 
-use super::magazine::{Handle, Magazine};
+use super::magazine::{Magazine, MagazinePtr};
 use crate::sync::{AtomicPtr, AtomicUsize, ConstAtomicUsize};
 
 /// One CPU's cache in one zone. It points to the loaded magazine, which points to the previous one.
 #[repr(C, align(64))]
 pub struct CpuCache {
+    /// See [`stop`](Self::stop).
     stop: AtomicBool,
-    /// A lock-free list of drained magazines, which any holder of the zone's lock can collect. If
-    /// the draining thread kept them until it got the lock, the zone could appear to be at its
-    /// limit for as long as that thread was preempted.
+    /// The *drained list*: a lock-free list of magazines that a drain has removed from this CPU,
+    /// and that the depot has yet to collect. Any holder of the zone's lock can collect them. If
+    /// the draining thread kept them to itself until it got the lock, their objects would be out of
+    /// reach, and the zone could appear to be at its limit, for as long as that thread was
+    /// preempted.
     drained: AtomicPtr<Magazine>,
     /// How many drains are in progress. During one, there is a moment when the magazines are
     /// neither loaded nor on the drained list.
     drains_in_progress: AtomicUsize,
-    /// It comes last to avoid 4K aliasing: see `Magazine`.
+    /// The loaded magazine, or the sentinel. This field comes last to avoid 4K aliasing: see
+    /// `Magazine`.
     loaded: AtomicPtr<Magazine>,
 }
 
@@ -32,13 +36,14 @@ impl CpuCache {
     #[doc(hidden)]
     pub const STOP: usize = offset_of!(Self, stop);
 
-    /// A flag that the zone itself ignores, and that starts as `false`. A [`PerCpu`](super::PerCpu)
-    /// can set it to keep the CPU from changing magazines during a drain.
+    /// A flag for the use of a [`PerCpu`](super::PerCpu) implementation, whose `drain` can set it
+    /// to tell its other operations not to change which magazine is loaded. It starts as `false`,
+    /// and the zone itself ignores it.
     pub fn stop(&self) -> &AtomicBool {
         &self.stop
     }
 
-    /// Makes `magazine` the loaded one, and returns the one that was.
+    /// Makes `magazine` the loaded one, and returns the magazine that it replaces.
     ///
     /// # Safety
     /// Nothing else changes which magazine is loaded during the call. `magazine` is the sentinel,
@@ -50,12 +55,13 @@ impl CpuCache {
         old.0
     }
 
-    /// Puts a magazine and its previous one on this cache's drained list, for the depot to collect.
+    /// Puts a magazine and its previous one on this cache's drained list, where they wait until a
+    /// holder of the zone's lock moves them to the depot. The sentinel is ignored.
     ///
     /// # Safety
-    /// `magazine` was loaded here, and no CPU can still be using either.
+    /// `magazine` was loaded here, and no CPU can still be using it or its previous magazine.
     pub unsafe fn push_drained(&self, magazine: NonNull<Magazine>) {
-        if Handle(magazine).capacity() == 0 {
+        if MagazinePtr(magazine).capacity() == 0 {
             return;
         }
         let _ = self.drained.fetch_update(Release, Relaxed, |next| {
@@ -76,13 +82,14 @@ impl CpuCache {
     }
 
     #[inline]
-    pub(crate) fn loaded(&self) -> Handle {
-        // SAFETY: it is never null.
-        Handle(unsafe { NonNull::new_unchecked(self.loaded.load(Acquire)) })
+    pub(crate) fn loaded(&self) -> MagazinePtr {
+        // SAFETY: the `loaded` pointer is never null.
+        MagazinePtr(unsafe { NonNull::new_unchecked(self.loaded.load(Acquire)) })
     }
 
-    /// Calls `drain` and returns its result, unless the cache is empty and no other drain is in
-    /// progress. The check saves interrupting a CPU, which is expensive.
+    /// Calls `drain` and returns its result, unless the cache has no magazine and no other drain is
+    /// in progress. That check saves interrupting a CPU, which is expensive. If another drain is in
+    /// progress, calling `drain` waits until that drain has put its magazines on the drained list.
     pub(crate) fn drain_with(&self, drain: impl FnOnce() -> bool) -> bool {
         if self.loaded.load(Acquire) == Magazine::sentinel().as_ptr()
             && self.drains_in_progress.load(Acquire) == 0
@@ -96,12 +103,12 @@ impl CpuCache {
     }
 
     /// Empties the drained list into `take`, each previous magazine before its loaded one.
-    pub(crate) fn collect(&self, mut take: impl FnMut(Handle)) {
+    pub(crate) fn collect(&self, mut take: impl FnMut(MagazinePtr)) {
         if self.drained.load(Relaxed).is_null() {
             return;
         }
         let mut next = self.drained.swap(null_mut(), Acquire);
-        while let Some(magazine) = NonNull::new(next).map(Handle) {
+        while let Some(magazine) = NonNull::new(next).map(MagazinePtr) {
             // SAFETY: a magazine on the drained list is valid.
             next = unsafe { (*next).next_drained.load(Relaxed) };
             take(magazine.previous());
@@ -149,6 +156,7 @@ impl CpuCaches {
         }
     }
 
+    /// The address of the array, once it is allocated.
     pub(crate) fn first(&self) -> Option<NonNull<u8>> {
         NonNull::new(self.first.load(Relaxed).cast())
     }

@@ -3,14 +3,14 @@
 use core::marker::PhantomData;
 use core::ptr::NonNull;
 
-use super::magazine::Handle;
+use super::magazine::MagazinePtr;
 use super::{CpuCache, CpuCaches, Magazine, PerCpu};
 
 /// How the host gets exclusive use of a CPU's data: by masking interrupts (as `local_irq_save`), by
 /// disabling preemption, or with a lock for each CPU.
 ///
-/// The work done under it is a few loads and stores, and takes no lock. It may be entered with a
-/// zone's lock held.
+/// The work done under this guard is a few loads and stores, and takes no lock. The guard may be
+/// entered with a zone's lock held.
 ///
 /// # Safety
 /// Two `work` closures for the same CPU number never overlap, and each happens before the next, in
@@ -20,11 +20,13 @@ pub unsafe trait CpuGuard {
     /// allocate and free, but has no cache.
     fn count() -> usize;
 
-    /// Runs `work` under the guard, with the number of the current CPU.
+    /// Runs `work` under the guard, with the number of the current CPU, like code between `get_cpu`
+    /// and `put_cpu`.
     fn pinned<R>(work: impl FnOnce(usize) -> R) -> R;
 
-    /// Runs `work` under the guard of `cpu`, and waits for it to finish. Either send that CPU an
-    /// interrupt, as `smp_call_function_single` does, or take its lock.
+    /// Runs `work` under the guard of `cpu`, and waits for it to finish. This is how a zone drains
+    /// that CPU. Either send the CPU an interrupt, as `smp_call_function_single` does, or take its
+    /// lock.
     ///
     /// If the caller cannot wait, return `false` without running `work`. That CPU then keeps its
     /// cache, so `reclaim` releases less, and an allocation may fail although that cache holds free
@@ -32,7 +34,7 @@ pub unsafe trait CpuGuard {
     fn visit(cpu: usize, work: &(dyn Fn() + Sync)) -> bool;
 }
 
-/// The per-CPU layer over a [`CpuGuard`].
+/// Implements [`PerCpu`] by running each operation under the [`CpuGuard`] `G`.
 pub struct Guarded<G>(PhantomData<G>);
 
 // SAFETY: each operation touches one CPU's cache, and only under that CPU's guard.
@@ -79,9 +81,9 @@ unsafe impl<G: CpuGuard> PerCpu for Guarded<G> {
             let Some(cache) = caches.get(cpu) else {
                 return magazine;
             };
-            Handle(magazine).set_previous(cache.loaded());
+            MagazinePtr(magazine).set_previous(cache.loaded());
             // SAFETY: we hold the guard, and the magazine is the caller's.
-            Handle(unsafe { cache.replace(magazine) }).previous().0
+            MagazinePtr(unsafe { cache.replace(magazine) }).previous().0
         })
     }
 

@@ -13,8 +13,9 @@ use crate::sync::{AtomicPtr, AtomicUsize};
 /// follows it in memory.
 ///
 /// One word, the *state*, holds the number of rounds in its low byte, and counts pops in the other
-/// bytes. So a single store both commits a pop and counts it for the statistics. This layout may
-/// change in any release: the hidden offsets are only for the assembly code of `throng-heap`.
+/// bytes. So a single store both performs a pop and counts an allocation for the statistics. This
+/// layout may change in any release: the hidden offsets are only for the assembly code of
+/// `throng-heap`.
 // There is one writer at a time. The fields are atomic so that `stats` can read them from any CPU.
 //
 // The fields that the fast path reads come last, to avoid 4K aliasing: objects tend to start at the
@@ -22,21 +23,24 @@ use crate::sync::{AtomicPtr, AtomicUsize};
 // another page.
 #[repr(C)]
 pub struct Magazine {
+    /// Its place in the depot's list.
     links: Links<Magazine>,
     /// While this magazine is loaded, the CPU's other magazine.
     pub(crate) previous: AtomicPtr<Magazine>,
     /// While this magazine is on a CPU cache's drained list, the next entry of that list.
     pub(crate) next_drained: AtomicPtr<Magazine>,
+    /// How many rounds fit. Only the sentinel has a capacity of 0.
     capacity: usize,
     state: AtomicUsize,
 }
 
-// SAFETY: that is the field's offset, and it is private to this module, which only initialises it.
+// SAFETY: that is the field's offset, and the field is private to this module, which only
+// initialises it.
 unsafe impl Linked for Magazine {
     const LINKS: usize = offset_of!(Magazine, links);
 }
 
-// SAFETY: the links are touched only under the depot's lock. The rest is atomic or constant.
+// SAFETY: the links are touched only under the zone's lock. The rest is atomic or constant.
 unsafe impl Sync for Magazine {}
 
 #[cfg(not(test))]
@@ -67,8 +71,8 @@ impl Magazine {
     /// The offset of the capacity, a `usize` below 256.
     #[doc(hidden)]
     pub const CAPACITY: usize = offset_of!(Self, capacity);
-    /// The offset of the pointer from a loaded magazine to the previous one. Only in a loaded
-    /// magazine does it mean anything.
+    /// The offset of the pointer from a loaded magazine to the previous one. In a magazine that is
+    /// not loaded, the pointer is stale.
     #[doc(hidden)]
     pub const PREVIOUS: usize = offset_of!(Self, previous);
     /// The offset of the first round, a pointer.
@@ -91,6 +95,7 @@ impl Magazine {
         Self::sentinel()
     }
 
+    /// The memory for the header and `capacity` rounds.
     pub(crate) const fn layout(capacity: usize) -> Layout {
         match Layout::from_size_align(Self::ROUNDS + capacity * size_of::<usize>(), CACHE_LINE) {
             Ok(layout) => layout,
@@ -109,11 +114,14 @@ impl Magazine {
     }
 }
 
-/// A pointer to a valid magazine. Only its current owner may change it: the depot, or one CPU.
+/// A pointer to a valid magazine. Only the magazine's current owner, the depot or one CPU, may
+/// change the magazine.
 #[derive(Clone, Copy)]
-pub(crate) struct Handle(pub NonNull<Magazine>);
+pub(crate) struct MagazinePtr(pub NonNull<Magazine>);
 
-impl Handle {
+impl MagazinePtr {
+    /// Creates an empty magazine in `memory`.
+    ///
     /// # Safety
     /// `memory` has `Magazine::layout(capacity)`, and the magazine takes ownership of it.
     pub unsafe fn new(memory: NonNull<u8>, capacity: usize) -> Self {
@@ -135,11 +143,13 @@ impl Handle {
         unsafe { (*self.0.as_ptr()).capacity }
     }
 
+    /// How many rounds the magazine holds.
     #[inline]
     pub fn rounds(self) -> usize {
         usize::from(self.state().load(Relaxed) as u8)
     }
 
+    /// How many rounds have been popped since the last `reset`.
     pub fn pops(self) -> u64 {
         (self.state().load(Relaxed) >> u8::BITS) as u64
     }
@@ -175,18 +185,20 @@ impl Handle {
             .wrapping_add(index)
     }
 
-    /// Fails if the magazine is empty, or if the count of pops would overflow, which can happen on
-    /// a 32-bit machine. The caller then goes to the depot, which collects the count and zeroes it.
+    /// Takes the top round. Fails if the magazine is empty, or if the count of pops would overflow,
+    /// which can happen on a 32-bit machine. The caller then goes to the depot, which collects the
+    /// count and zeroes it.
     #[inline]
     pub fn pop(self) -> Option<NonNull<u8>> {
         let state = self.state().load(Relaxed);
         let top = usize::from(state as u8).checked_sub(1)?;
         self.state()
             .store(state.checked_add(Magazine::POP)?, Relaxed);
-        // SAFETY: each slot below the count holds a round.
+        // SAFETY: each slot below the number of rounds holds a round.
         Some(unsafe { self.slot(top).read() })
     }
 
+    /// Adds a round. Returns `false` if the magazine is full.
     #[inline]
     pub fn push(self, object: NonNull<u8>) -> bool {
         let state = self.state().load(Relaxed);

@@ -6,9 +6,12 @@
 //!               CpuCache (CPU 1) --loaded--> sentinel
 //! ```
 //!
-//! Each operation takes effect in a single store, either to a magazine's state or to a cache's
-//! pointer to its loaded magazine. Whatever it writes before that store is harmless if the
-//! operation starts over. So each can be written as a restartable sequence (Linux's `rseq`).
+//! The [sentinel](Magazine::sentinel) stands in for a missing magazine.
+//!
+//! Each operation takes effect in a single store, either to a [`Magazine`]'s state word (which
+//! holds its number of rounds) or to a cache's pointer to its loaded magazine. Whatever an
+//! operation writes before that store is harmless if the operation starts over. So each operation
+//! can be written as a restartable sequence (Linux's `rseq`).
 
 mod cache;
 pub(crate) mod guarded;
@@ -27,25 +30,26 @@ pub type Rack = CpuCache;
 pub type Racks = CpuCaches;
 
 /// Operations on the cache of the CPU that the caller is running on. Any of them may fail, for
-/// example because that CPU has no cache. The zone then falls back on its lock.
+/// example because that CPU has no cache. The zone then takes its lock, and uses the depot or the
+/// slabs.
 ///
 /// # Safety
 /// Each operation does exactly what its documentation says, or nothing. Operations on one CPU's
 /// cache are atomic with respect to each other, and each happens before the next. None unwinds.
 ///
-/// That covers every use of the [`CpuCaches`] that the zone passes in. An implementation must not
-/// let other code have that reference, since safe code could pass it to a second implementation,
-/// which would race with the first.
+/// These operations must be the only use of the [`CpuCaches`] that the zone passes in. An
+/// implementation must not let other code have that reference, since safe code could pass it to a
+/// second implementation, which would race with the first.
 pub unsafe trait PerCpu {
     /// How many CPU caches a zone should have: one more than the highest CPU number.
     fn count() -> usize;
 
-    /// Takes the top round of the loaded magazine. If that is empty and the previous one is not, it
-    /// swaps the two first.
+    /// Takes the top round of the loaded magazine. If that magazine is empty and the previous one
+    /// is not, swaps the two first.
     fn pop(caches: &CpuCaches) -> Option<NonNull<u8>>;
 
-    /// Puts `object` on top of the loaded magazine, and says whether it did. If that is full and the
-    /// previous one is not, it swaps the two first.
+    /// Puts `object` on top of the loaded magazine, and says whether it did. If that magazine is
+    /// full and the previous one is not, swaps the two first.
     ///
     /// # Safety
     /// `object` is a free object of the zone that owns `caches`.
@@ -58,7 +62,8 @@ pub unsafe trait PerCpu {
         Self::pop(caches)
     }
 
-    /// The same for `push`.
+    /// The part of `push` that is worth inlining into every caller. If it fails, the zone calls
+    /// `push`.
     ///
     /// # Safety
     /// As for `push`.
@@ -68,8 +73,8 @@ pub unsafe trait PerCpu {
         unsafe { Self::push(caches, object) }
     }
 
-    /// Makes `magazine` the loaded one. The loaded one becomes the previous, and the previous one
-    /// is returned. On failure, `magazine` itself is returned.
+    /// Loads `magazine`. The old loaded magazine becomes the previous one, and the old previous
+    /// magazine, which may be the sentinel, is returned. On failure, `magazine` itself is returned.
     ///
     /// # Safety
     /// The caller owns `magazine` and holds the lock of the zone that it and `caches` belong to.

@@ -2,7 +2,8 @@
 
 use core::fmt;
 
-/// A misuse of a zone in debug mode.
+/// A misuse of a zone that [debug mode](crate::Options::debug) detected. It is unrelated to a page
+/// fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Fault<'a> {
@@ -12,9 +13,10 @@ pub struct Fault<'a> {
     pub zone: &'a str,
     /// The size of the zone's objects.
     pub object_bytes: usize,
-    /// The object, or the foreign pointer.
+    /// The object's address, or for [`FaultKind::ForeignPointer`] the pointer that was freed.
     pub address: usize,
-    /// For a write, the first damaged byte, counted from the object's start. Otherwise 0.
+    /// For an overrun or a write after free, the offset of the first overwritten byte from the
+    /// object's start, which is negative for a byte before the object. Otherwise 0.
     pub offset: isize,
 }
 
@@ -26,9 +28,10 @@ pub enum FaultKind {
     DoubleFree,
     /// A pointer was freed that is not the start of one of the zone's objects.
     ForeignPointer,
-    /// Bytes just after or just before an object were written. Found when it is freed.
+    /// Bytes just after or just before an object were written. Found when the object is freed.
     Overrun,
-    /// A free object was written. Found when it is next allocated, or by `reclaim`.
+    /// A free object was written. Found when it is next allocated, by `reclaim`, or when the zone
+    /// is dropped.
     WriteAfterFree,
 }
 

@@ -1,8 +1,8 @@
 //! Poisoning and red zones, as in Linux's SLUB, though with other byte values.
 //!
-//! An object's *stride* is the object and the red zone on each side of it. While the object is
-//! free, the whole stride is `POISON_FREE`. Allocation fills the object with `POISON_INUSE`, and
-//! the rest with `RED_ACTIVE`.
+//! An object's *stride* is the object and the red zone (guard bytes) on each side of it. While the
+//! object is free, the whole stride is `POISON_FREE`. Allocation fills the object with
+//! `POISON_INUSE`, and the rest with `RED_ACTIVE`.
 
 use core::ptr::NonNull;
 use core::slice;
@@ -23,6 +23,8 @@ pub fn poison_slab(slab: Slab, geometry: &Geometry) {
     }
 }
 
+/// Fills the object's whole stride with `POISON_FREE`.
+///
 /// # Safety
 /// `object` is in a slab of this geometry, and the caller owns its stride.
 pub unsafe fn poison_free(object: NonNull<u8>, geometry: &Geometry) {
@@ -34,19 +36,23 @@ pub unsafe fn poison_free(object: NonNull<u8>, geometry: &Geometry) {
     }
 }
 
+/// Fills the object's first `requested_bytes` bytes with `POISON_INUSE`, and the rest of its stride
+/// with `RED_ACTIVE`.
+///
 /// # Safety
-/// As for `poison_free`, and `used` is within the object.
-pub unsafe fn poison_in_use(object: NonNull<u8>, used: usize, geometry: &Geometry) {
-    // SAFETY: both are within its stride.
+/// As for `poison_free`, and `requested_bytes` is at most the object's size.
+pub unsafe fn poison_in_use(object: NonNull<u8>, requested_bytes: usize, geometry: &Geometry) {
+    // SAFETY: both ranges are within the object's stride.
     unsafe {
         object
             .sub(geometry.left_red_zone)
             .write_bytes(RED_ACTIVE, geometry.stride);
-        object.write_bytes(POISON_INUSE, used);
+        object.write_bytes(POISON_INUSE, requested_bytes);
     }
 }
 
-/// Returns the offset of the first overwritten byte of a free object, and poisons the object again.
+/// Checks a free object's stride. If a byte was overwritten, poisons the stride again and returns
+/// the offset of the first such byte from the object.
 ///
 /// # Safety
 /// As for `poison_free`.
@@ -64,21 +70,22 @@ pub unsafe fn check_poison(object: NonNull<u8>, geometry: &Geometry) -> Option<i
     }
 }
 
-/// Returns the offset of the first overwritten byte in the red zones of an object in use.
+/// Returns the offset of the first overwritten byte in the red zones of an object in use. The red
+/// zone after the object is checked first.
 ///
 /// # Safety
 /// As for `poison_in_use`, which was called with the same arguments.
 pub unsafe fn check_red_zones(
     object: NonNull<u8>,
-    used: usize,
+    requested_bytes: usize,
     geometry: &Geometry,
 ) -> Option<isize> {
     // SAFETY: both red zones are within the stride, and were initialised.
     unsafe {
         first_mismatch(
             object,
-            used as isize,
-            geometry.stride - geometry.left_red_zone - used,
+            requested_bytes as isize,
+            geometry.stride - geometry.left_red_zone - requested_bytes,
             RED_ACTIVE,
         )
         .or_else(|| {

@@ -1,5 +1,5 @@
-//! The set of a zone's slabs, by address. Debug mode uses it to recognise a foreign pointer without
-//! dereferencing it.
+//! The set of a zone's slabs, by address. Debug mode uses it to recognise a pointer that is not
+//! from this zone without dereferencing it.
 //!
 //! It is a digital search tree whose nodes are the slabs' headers: the next bit of a hash of the
 //! address chooses each step down. It needs no memory of its own, and no balancing.
@@ -24,8 +24,8 @@ impl SlabTree {
         *self.link(slab.address()) = Some(slab);
     }
 
-    /// The slab is replaced by any leaf below it, whose path from the root passes through the same
-    /// place.
+    /// Removes `slab`, and moves a leaf of its subtree into its place. Any such leaf will do, since
+    /// a search for the leaf passes through that place.
     pub fn remove(&mut self, slab: Slab) {
         let mut leaf = slab;
         // SAFETY: slabs in the tree are valid, and `&mut self` shows that we hold the zone's lock.
@@ -43,6 +43,7 @@ impl SlabTree {
 
     /// The link that points to the slab at `address`, or the empty link where it would be inserted.
     fn link(&mut self, address: usize) -> &mut Option<Slab> {
+        // Fibonacci hashing: the multiplier is 2^64 divided by the golden ratio.
         let mut path = (address as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let mut link = &mut self.root;
         while let Some(mut slab) = link.filter(|slab| slab.address() != address) {

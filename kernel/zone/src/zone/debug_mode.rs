@@ -12,7 +12,13 @@ use crate::{Error, Host, Lifecycle};
 type Report = fn(&Fault);
 
 impl<H: Host, L: Lifecycle> Zone<H, L> {
-    pub(super) fn alloc_debug(&self, used: usize, report: Report) -> Result<NonNull<u8>, Error> {
+    /// Allocates an object, and checks its poison. `requested_bytes` is the size that the caller
+    /// asked for, and the red zone starts there.
+    pub(super) fn alloc_debug(
+        &self,
+        requested_bytes: usize,
+        report: Report,
+    ) -> Result<NonNull<u8>, Error> {
         let geometry = &self.geometry;
         let object = loop {
             let slabs_added = self.slabs_added.load(Relaxed);
@@ -29,7 +35,7 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
             if let Some(offset) = damage {
                 report(&self.fault(FaultKind::WriteAfterFree, object, offset));
             }
-            debug::poison_in_use(object, used, geometry);
+            debug::poison_in_use(object, requested_bytes, geometry);
             let made = self.lifecycle.construct(object);
             let mut depot = self.depot.lock();
             if made.is_err() {
@@ -45,21 +51,29 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         Ok(object)
     }
 
+    /// Checks `pointer` and its red zones, and frees it if it is an object in use.
+    /// `requested_bytes` is the value that was passed to `alloc_debug`.
+    ///
     /// # Safety
     /// If `pointer` is an object in use, the caller does not use it again.
-    pub(super) unsafe fn free_debug(&self, pointer: NonNull<u8>, used: usize, report: Report) {
+    pub(super) unsafe fn free_debug(
+        &self,
+        pointer: NonNull<u8>,
+        requested_bytes: usize,
+        report: Report,
+    ) {
         let object = match self.mark_freed(pointer.addr().get()) {
             Ok(object) => object,
             Err(kind) => return report(&self.fault(kind, pointer, 0)),
         };
-        // SAFETY: it is an object of this zone, which was in use and is now ours.
+        // SAFETY: `object` is an object of this zone, which was in use and is now ours.
         let damage = unsafe {
-            let damage = debug::check_red_zones(object, used, &self.geometry);
+            let damage = debug::check_red_zones(object, requested_bytes, &self.geometry);
             self.lifecycle.destroy(object);
             debug::poison_free(object, &self.geometry);
             let mut depot = self.depot.lock();
             depot.objects.put(object);
-            depot.misses += 1;
+            depot.depot_trips += 1;
             damage
         };
         if let Some(offset) = damage {
@@ -67,6 +81,7 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         }
     }
 
+    /// Reports each free object that was written to.
     pub(super) fn check_free_objects(&self, report: Report) {
         while let Some((object, offset)) = self.repair_first_damage() {
             report(&self.fault(FaultKind::WriteAfterFree, object, offset));

@@ -18,9 +18,9 @@ use crate::{Error, Host, Lifecycle, Options, Stats};
 
 /// A cache of objects of one size and alignment.
 ///
-/// Dropping it releases all its memory, except slabs that still have an object in use. Those are
-/// leaked.
-// The fast path reads only `cpu_caches`. The field order keeps that off the cache line of the
+/// Dropping a zone releases all its memory, except slabs that still have an object in use. Those
+/// slabs are leaked.
+// The fast path reads only `cpu_caches`. The field order keeps that field off the cache line of the
 // depot, which other CPUs write, and off the start of a line, to avoid 4K aliasing (see
 // `Magazine`).
 #[repr(C, align(64))]
@@ -31,7 +31,8 @@ pub struct Zone<H: Host, L: Lifecycle = ()> {
     geometry: Geometry,
     host: H,
     lifecycle: L,
-    /// How many slabs have been added. It is written under the lock, and read without it as a hint.
+    /// How many slabs have ever been added, so that `add_slab` can tell that another thread has
+    /// just added one. It is written under the lock, and read without the lock as a hint.
     slabs_added: AtomicUsize,
     depot: Mutex<H::Lock, Depot>,
 }
@@ -44,7 +45,8 @@ impl<H: Host> Zone<H> {
 }
 
 impl<H: Host, L: Lifecycle> Zone<H, L> {
-    /// A zone whose objects are cached as `lifecycle` constructs them.
+    /// A zone whose objects are constructed by `lifecycle`, and stay constructed while they are
+    /// free.
     pub const fn with_lifecycle(host: H, layout: Layout, options: Options, lifecycle: L) -> Self {
         const { assert!(H::PAGE_BYTES.is_power_of_two() && H::SLAB_BYTES.is_power_of_two()) };
         const { assert!(H::PAGE_BYTES <= H::SLAB_BYTES && H::SLAB_BYTES <= 1 << 30) };
@@ -88,12 +90,12 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         }
     }
 
-    /// Frees an object, as `kmem_cache_free`. It works on any CPU, takes constant time and never
-    /// allocates.
+    /// Frees an object, as `kmem_cache_free`. It works on any CPU, and never allocates. It takes
+    /// constant time, unless [`Options::keep_empty_slabs`] makes it release slabs.
     ///
     /// # Safety
-    /// `object` came from this zone and is not used again. In debug mode, any pointer may be passed
-    /// that is not an object in use by someone else.
+    /// `object` came from this zone and is not used again. In debug mode, `object` may be any
+    /// pointer except an object that someone else is using.
     #[inline]
     pub unsafe fn free(&self, object: NonNull<u8>) {
         // SAFETY: the caller does not use the object again.
@@ -107,8 +109,8 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     /// Empties every CPU's cache and the depot, and releases the empty slabs, as
     /// `kmem_cache_shrink`. Returns the bytes released.
     ///
-    /// It takes time in proportion to the CPUs and those slabs. In debug mode it also checks every
-    /// free object.
+    /// It takes time in proportion to the number of CPUs and of slabs released. In debug mode it
+    /// also checks every free object.
     pub fn reclaim(&self) -> usize {
         let bytes = self.shrink();
         self.host.trim();
@@ -134,11 +136,12 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         self.layout
     }
 
-    /// For `throng-capi`, which has one fast path for zones with and without a constructor.
+    /// The zone's CPU caches. This is for `throng-capi`, which has one fast path for zones with and
+    /// without a constructor.
     ///
     /// # Safety
-    /// The result is passed only to `H::PerCpu`. Any other [`PerCpu`] would race with that one, and
-    /// could hand out an object twice. So safe code cannot make this call:
+    /// The result is passed only to `H::PerCpu`. Any other [`PerCpu`] would race with `H::PerCpu`,
+    /// and could hand out an object twice. So safe code cannot make this call:
     ///
     /// ```compile_fail,E0133
     /// fn expose<H: throng_zone::Host>(zone: &throng_zone::Zone<H>) {
@@ -159,11 +162,14 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         &self.cpu_caches
     }
 
+    /// The inlined fast path of allocation.
     #[inline(always)]
     pub(crate) fn pop(&self) -> Option<NonNull<u8>> {
         H::PerCpu::pop_inline(&self.cpu_caches)
     }
 
+    /// The inlined fast path of freeing. Returns whether it freed the object.
+    ///
     /// # Safety
     /// As for `free`.
     #[inline(always)]
@@ -172,35 +178,43 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         unsafe { H::PerCpu::push_inline(&self.cpu_caches, object) }
     }
 
-    /// The slow path of allocation. `used` is the size that the caller asked for: in debug mode,
-    /// the red zone starts there.
+    /// The rest of an allocation, after the inlined fast path has failed. It tries the CPU's cache
+    /// in full, and then the depot. `requested_bytes` is the size that the caller asked for: in
+    /// debug mode, the red zone starts there.
     ///
     /// The error is an out parameter because a `Result` would be returned through memory, which
     /// would add a second test to the fast path.
     #[cold]
     #[inline(never)]
-    pub(crate) fn alloc_after_miss(&self, used: usize, error: &mut Error) -> Option<NonNull<u8>> {
-        H::PerCpu::pop(&self.cpu_caches).or_else(|| self.alloc_from_depot(used, error))
+    pub(crate) fn alloc_after_miss(
+        &self,
+        requested_bytes: usize,
+        error: &mut Error,
+    ) -> Option<NonNull<u8>> {
+        H::PerCpu::pop(&self.cpu_caches).or_else(|| self.alloc_from_depot(requested_bytes, error))
     }
 
+    /// The rest of a free, after the inlined fast path has failed.
+    ///
     /// # Safety
-    /// As for `free`. `used` is what it was at allocation.
+    /// As for `free`. `requested_bytes` is the size that the allocation asked for.
     #[cold]
     #[inline(never)]
-    pub(crate) unsafe fn free_after_miss(&self, object: NonNull<u8>, used: usize) {
-        // SAFETY: the caller does not use the object again, and it goes to one place.
+    pub(crate) unsafe fn free_after_miss(&self, object: NonNull<u8>, requested_bytes: usize) {
+        // SAFETY: the caller does not use the object again, and either the CPU's cache or the depot
+        // gets it, never both.
         unsafe {
             if !H::PerCpu::push(&self.cpu_caches, object) {
-                self.free_to_depot(object, used);
+                self.free_to_depot(object, requested_bytes);
             }
         }
     }
 
     #[inline(never)]
-    fn alloc_from_depot(&self, used: usize, error: &mut Error) -> Option<NonNull<u8>> {
+    fn alloc_from_depot(&self, requested_bytes: usize, error: &mut Error) -> Option<NonNull<u8>> {
         let outcome = match self.options.report {
             None => self.alloc_with_retries(),
-            Some(report) => self.alloc_debug(used, report),
+            Some(report) => self.alloc_debug(requested_bytes, report),
         };
         outcome.map_err(|cause| *error = cause).ok()
     }
@@ -208,10 +222,10 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     /// # Safety
     /// As for `free_after_miss`.
     #[inline(never)]
-    unsafe fn free_to_depot(&self, object: NonNull<u8>, used: usize) {
+    unsafe fn free_to_depot(&self, object: NonNull<u8>, requested_bytes: usize) {
         if let Some(report) = self.options.report {
             // SAFETY: the caller does not use the object again.
-            return unsafe { self.free_debug(object, used, report) };
+            return unsafe { self.free_debug(object, requested_bytes, report) };
         }
         let mut depot = self.depot.lock();
         // SAFETY: as above.
@@ -222,8 +236,8 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         }
     }
 
-    /// Allocates from the depot. While the depot is short of something, this supplies it with the
-    /// lock released, and tries again.
+    /// Allocates from the depot. After a [`Shortage`], it releases the lock, adds a slab or drains
+    /// the CPUs, and tries again.
     fn alloc_with_retries(&self) -> Result<NonNull<u8>, Error> {
         loop {
             let mut depot = self.depot.lock();
@@ -233,8 +247,9 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
             drop(depot);
             let supplied = match outcome {
                 Ok(object) => {
-                    // This waits until the object is ours. A page allocator may reclaim zones,
-                    // which would release a new slab that had no object in use yet.
+                    // The metadata (CPU caches and magazines) is allocated only after the object.
+                    // The page allocator may reclaim zones, and that would release a new slab that
+                    // had no object in use yet.
                     if !has_metadata {
                         self.alloc_metadata();
                     }
@@ -292,7 +307,7 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
 impl<H: Host, L: Lifecycle> Drop for Zone<H, L> {
     fn drop(&mut self) {
         for cache in self.cpu_caches.all() {
-            // SAFETY: no one else has the zone.
+            // SAFETY: `&mut self` shows that no CPU is using the caches.
             unsafe { cache.push_drained(cache.replace(Magazine::sentinel())) };
         }
         self.depot.get_mut().collect(&self.cpu_caches);

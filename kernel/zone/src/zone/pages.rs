@@ -12,11 +12,12 @@ use crate::slab::Slab;
 use crate::{Error, Host, Lifecycle, debug};
 
 impl<H: Host, L: Lifecycle> Zone<H, L> {
-    /// Makes a slab of objects, and adds it to the depot. `slabs_added` is the value of that
-    /// counter when the caller found no free object.
+    /// Makes a slab of objects, and adds it to the depot. `slabs_added` is the value that
+    /// `self.slabs_added` had when the caller found no free object.
     ///
-    /// Many threads can find the depot empty at once. So a thread that sees that another has added
-    /// a slab since then makes none, or releases the one that it made.
+    /// Many threads can find the depot empty at once. So a thread makes no slab if another thread
+    /// has added one since then. It also releases the slab that it made if, by then, the zone has
+    /// an empty slab.
     pub(super) fn add_slab(&self, slabs_added: usize) -> Result<(), Error> {
         let geometry = &self.geometry;
         if self.slabs_added.load(Relaxed) != slabs_added {
@@ -39,13 +40,13 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         let mut depot = self.depot.lock();
         if depot.objects.empty_count() > 0 {
             drop(depot);
-            // SAFETY: it never entered the zone.
+            // SAFETY: the slab was never added to the zone.
             unsafe { self.destroy_slab(slab, self.constructed_per_slab()) };
             return Ok(());
         }
         self.slabs_added
             .store(self.slabs_added.load(Relaxed).wrapping_add(1), Relaxed);
-        // SAFETY: it is new, and of the zone's geometry.
+        // SAFETY: the slab is new, and of the zone's geometry.
         unsafe { depot.objects.add(slab) };
         if geometry.red_zones == RedZones::With {
             depot.slab_tree.insert(slab);
@@ -53,8 +54,8 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         Ok(())
     }
 
-    /// Allocates the CPU caches, and memory for more magazines. The zone works without either, only
-    /// more slowly, so a failure is ignored.
+    /// Allocates the zone's *metadata*: the CPU caches, and memory for more magazines. The zone
+    /// works without either, only more slowly, so a failure is ignored.
     pub(super) fn alloc_metadata(&self) {
         if self.cpu_caches.all().is_empty() && self.alloc_cpu_caches().is_none() {
             return;
@@ -94,14 +95,14 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
                 depot.slab_tree.remove(slab);
             }
             drop(depot);
-            // SAFETY: it has left the zone, with every object free.
+            // SAFETY: the slab has left the zone, with every object free.
             unsafe { self.destroy_slab(slab, self.constructed_per_slab()) };
             bytes += self.geometry.slab_bytes;
         }
     }
 
-    /// Releases the empty slabs of magazines. One is kept while objects are in use, since freeing
-    /// them cannot allocate a magazine.
+    /// Releases the empty slabs of magazines. One slab is kept while objects are in use, since a
+    /// free may not call the page allocator to get a magazine. Returns the bytes released.
     pub(super) fn release_magazines(&self) -> usize {
         let keep = usize::from(self.depot.lock().objects.taken() > 0);
         self.release_magazine_slabs(keep)
@@ -111,7 +112,7 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     pub(super) fn release_metadata(&mut self) {
         self.release_magazine_slabs(0);
         if let Some((memory, layout)) = self.cpu_cache_pages() {
-            // SAFETY: that is how they were allocated, and the zone is being dropped.
+            // SAFETY: the block was allocated with this layout, and the zone is being dropped.
             unsafe { self.host.free_pages(memory, layout) };
         }
     }
@@ -125,9 +126,9 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         Some((memory, Self::cpu_cache_layout(count)?))
     }
 
-    /// The extra half page lets each zone start its array at a different offset. If all started at
-    /// a page boundary, a CPU's entries in all zones would compete for one set of the hardware
-    /// cache.
+    /// The layout of the block for `count` CPU caches. An extra half page lets each zone start its
+    /// array at a different offset. If all arrays started at a page boundary, a CPU's entries in
+    /// all zones would compete for one set of the hardware cache.
     fn cpu_cache_layout(count: usize) -> Option<Layout> {
         let bytes = count
             .checked_mul(size_of::<CpuCache>())?
@@ -144,12 +145,14 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
             };
             let layout = depot.magazine_slabs.geometry.slab_layout();
             drop(depot);
-            // SAFETY: that is how it was allocated, and it holds no magazine.
+            // SAFETY: the slab was allocated with this layout, and holds no magazine.
             unsafe { self.host.free_pages(slab.0.cast(), layout) };
             bytes += layout.size();
         }
     }
 
+    /// Allocates the array of CPU caches, at an offset (its colour) that depends on the block's
+    /// address. Returns `None` if there is no memory.
     fn alloc_cpu_caches(&self) -> Option<()> {
         let count = H::PerCpu::count().max(1);
         let layout = Self::cpu_cache_layout(count)?;
@@ -159,7 +162,7 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         let colour = memory.addr().get() / H::PAGE_BYTES % colours.max(1);
         let depot = self.depot.lock();
         // SAFETY: the memory is new and large enough, and the lock is held. If another thread was
-        // first, it is freed with the layout that it was allocated with.
+        // first, the memory is freed with the layout that it was allocated with.
         unsafe {
             if self.cpu_caches.all().is_empty() {
                 self.cpu_caches
@@ -180,7 +183,8 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         Some(unsafe { Slab::new(block, geometry) })
     }
 
-    /// In debug mode an object is constructed only while it is in use.
+    /// How many objects are constructed when a slab is made: all or none. In debug mode it is none,
+    /// since an object is then constructed only while it is in use.
     fn constructed_per_slab(&self) -> usize {
         match self.geometry.red_zones {
             RedZones::Without if L::CONSTRUCTS => self.geometry.objects,
@@ -188,6 +192,8 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         }
     }
 
+    /// Runs the destructors, and frees the slab's pages.
+    ///
     /// # Safety
     /// The slab is the caller's alone, and just its first `constructed` objects are constructed.
     unsafe fn destroy_slab(&self, slab: Slab, constructed: usize) {

@@ -106,7 +106,7 @@ fn reclaim_gives_back_just_the_empty_slabs_of_every_cpu() {
 
 #[test]
 #[cfg_attr(miri, ignore = "too many calls for Miri")]
-fn frees_give_back_slabs_only_if_asked_to() {
+fn frees_release_slabs_only_with_keep_empty_slabs() {
     let host = MockHost::default();
     let slabs_left = |options| {
         let zone = host.zone(512, options);
@@ -133,7 +133,7 @@ fn the_limit_counts_objects_in_use_wherever_the_free_ones_are_cached() {
 }
 
 #[test]
-fn a_zone_that_falls_back_from_its_limit_caches_again() {
+fn a_zone_caches_again_once_it_is_well_below_its_limit() {
     let host = MockHost::default();
     let zone = host.zone(64, PLAIN.limit(1_000));
     let objects = alloc_many(&zone, 1_000);
@@ -265,6 +265,16 @@ fn slabs_waste_at_most_an_eighth_and_are_coloured() {
         .collect();
     assert!(colours.len() >= 4, "{colours:?}");
     free_all(&zone, objects);
+}
+
+#[test]
+fn each_error_has_its_message() {
+    assert_eq!(Error::OutOfMemory.to_string(), "out of memory");
+    assert_eq!(Error::Limit.to_string(), "the zone is at its limit");
+    assert_eq!(
+        Error::TooLarge.to_string(),
+        "the size or alignment is over a zone's 256 MiB"
+    );
 }
 
 #[test]

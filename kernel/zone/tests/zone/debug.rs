@@ -1,4 +1,4 @@
-//! Each fault is reported once, and the zone carries on.
+//! Debug mode: each misuse is reported once, and the zone carries on.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::RefCell;
@@ -10,6 +10,7 @@ use throng_zone::{Fault, Heap, Options};
 use crate::host::*;
 
 thread_local! {
+    /// The kind, address and offset of each fault that was reported to this thread.
     static FAULTS: RefCell<Vec<(FaultKind, usize, isize)>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -69,7 +70,7 @@ fn a_foreign_pointer_is_never_dereferenced() {
 }
 
 #[test]
-fn slabs_are_known_as_others_come_and_go() {
+fn releasing_a_slab_makes_only_its_own_objects_foreign() {
     let host = MockHost::default();
     let zone = host.zone(1_000, DEBUG);
     let mut objects = alloc_many(&zone, scaled(2_000, 60));
@@ -124,7 +125,7 @@ fn a_write_after_free_is_found_by_reuse_by_reclaim_or_by_drop() {
 }
 
 #[test]
-fn the_heap_finds_an_overrun_within_a_classs_slack() {
+fn the_heap_finds_an_overrun_between_the_requested_size_and_the_class_size() {
     let host = MockHost::default();
     let heap = Heap::debug(&host, record);
     let layout = Layout::from_size_align(129, 1).unwrap();

@@ -11,6 +11,7 @@ use throng_zone::lock_api::{GuardNoSend, RawMutex};
 use throng_zone::{CpuGuard, Guarded, Host, Lifecycle, Options, Zone};
 
 pub const CPUS: usize = 3;
+/// The default options: no limit, and no debug mode.
 pub const PLAIN: Options = Options::named("test");
 
 /// A size for a test: `usual`, or `small` under Miri, where each call to a zone takes milliseconds.
@@ -19,7 +20,9 @@ pub const fn scaled(usual: usize, small: usize) -> usize {
 }
 
 thread_local! {
+    /// The CPU that this thread pretends to run on.
     pub static CPU: Cell<usize> = const { Cell::new(0) };
+    /// Makes `CpuGuard::visit` fail, so that this thread can drain no CPU.
     pub static FAIL_REMOTE_CALLS: Cell<bool> = const { Cell::new(false) };
     /// How often this thread has tried to take a zone's lock.
     pub static LOCK_ATTEMPTS: Cell<usize> = const { Cell::new(0) };
@@ -33,6 +36,7 @@ pub fn assert_unlocked() {
     assert_eq!(LOCKS_HELD.get(), 0, "called out under a lock");
 }
 
+/// A zone's lock that keeps `LOCK_ATTEMPTS` and `LOCKS_HELD` up to date.
 pub struct Lock(spin::Mutex<()>);
 
 // SAFETY: it wraps a real lock, and only adds counting.
@@ -61,7 +65,8 @@ unsafe impl RawMutex for Lock {
     }
 }
 
-/// Dropping it asserts that every block has been freed.
+/// A host whose page allocator records every block. Dropping it asserts that every block has been
+/// freed.
 #[derive(Default)]
 pub struct MockHost(Mutex<Pages>);
 
@@ -83,10 +88,12 @@ impl MockHost {
         self.0.lock().unwrap().should_fail = Some(Box::new(rule));
     }
 
+    /// How many page allocations have been attempted.
     pub fn requests(&self) -> usize {
         self.0.lock().unwrap().requests
     }
 
+    /// The total size of the blocks that are allocated now.
     pub fn bytes(&self) -> usize {
         self.0
             .lock()
@@ -97,6 +104,7 @@ impl MockHost {
             .sum()
     }
 
+    /// Whether the range lies within one allocated block.
     pub fn owns(&self, start: usize, length: usize) -> bool {
         let pages = self.0.lock().unwrap();
         let block = pages.blocks.range(..=start).next_back();
@@ -110,7 +118,7 @@ impl Drop for MockHost {
     }
 }
 
-/// The extra one is for a CPU beyond `count()`, as after hotplug.
+/// A lock for each CPU. The extra lock is for a CPU beyond `count()`, as after hotplug.
 static GUARDS: [Mutex<()>; CPUS + 1] = [const { Mutex::new(()) }; _];
 
 fn guarded<R>(cpu: usize, work: impl FnOnce() -> R) -> R {
@@ -161,7 +169,7 @@ unsafe impl Host for &MockHost {
         }
         // SAFETY: the size is not 0.
         let block = NonNull::new(unsafe { alloc::alloc(layout) })?;
-        // SAFETY: it is ours. Nothing may rely on new pages being zeros.
+        // SAFETY: the block is ours. The fill exposes code that relies on new pages being zeros.
         unsafe { block.write_bytes(0x55, layout.size()) };
         pages.blocks.insert(block.addr().get(), layout);
         Some(block)
@@ -173,7 +181,7 @@ unsafe impl Host for &MockHost {
             self.0.lock().unwrap().blocks.remove(&block.addr().get()),
             Some(layout)
         );
-        // SAFETY: it came from there, with that layout.
+        // SAFETY: the block came from the system allocator, with that layout.
         unsafe { alloc::dealloc(block.as_ptr(), layout) }
     }
 }

@@ -16,6 +16,7 @@ enum Call {
     Alloc(usize),
     /// How many objects to free, and the step by which they are picked from those in use.
     Free(usize, usize),
+    /// Migrate to this CPU.
     Move(usize),
     Reclaim,
     /// Fail every nth page allocation.

@@ -1,4 +1,4 @@
-//! Typed zones and pools, and who drops what.
+//! Typed zones and pools, and when their values are constructed and dropped.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -60,6 +60,7 @@ fn handles_link_to_each_other_and_cross_threads() {
 }
 
 thread_local! {
+    /// How many `Buffer`s exist.
     static ALIVE: Cell<usize> = const { Cell::new(0) };
     /// How many more calls of `make` succeed.
     static CONSTRUCTIONS_LEFT: Cell<usize> = const { Cell::new(usize::MAX) };

@@ -1,7 +1,7 @@
 //! A bin: the free blocks of one size.
 //!
 //! Blocks are cut from *regions*: mappings that are aligned to their size. A region's first block
-//! holds only its header. A free block is one of two kinds:
+//! holds only the region's header. A free block is one of two kinds:
 //!
 //! - *Dirty*: still resident, and on a list that is linked through each block's first word.
 //! - *Clean*: never touched, or purged with `MADV_DONTNEED`, so it reads as zeros. It is recorded
@@ -9,16 +9,19 @@
 
 use std::ptr::NonNull;
 
-/// A region has as many blocks as fit in this size, but at least 4 and at most 64.
+/// A region has as many blocks as fit in this size, but at least 4 and at most 64, counting the
+/// header's block.
 const TARGET_REGION_BYTES: usize = 4 << 20;
 
+/// The header at the start of a region.
 pub struct Region {
     /// A bit for each clean block.
     clean: u64,
+    /// The next region in `Bin::regions`.
     next: Option<NonNull<Region>>,
 }
 
-/// The base-2 logarithm of a block's size in bytes.
+/// The base-2 logarithm of a block's size in bytes (not in pages, as Linux's orders are).
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Order(pub u32);
 
@@ -31,13 +34,15 @@ impl Order {
         TARGET_REGION_BYTES.clamp(self.block_bytes() * 4, self.block_bytes() * 64)
     }
 
-    /// The bits of all blocks but the header's.
+    /// The value of `Region::clean` when every block is clean. Bit 0, for the header's block, is
+    /// never set.
     fn all_blocks(self) -> u64 {
         u64::MAX >> (64 - (self.region_bytes() >> self.0)) & !1
     }
 }
 
-/// A bin does not store its order. A method that takes one must be passed this bin's.
+/// A bin does not store its order. A method with an `order` parameter must be passed the order of
+/// this bin.
 pub struct Bin {
     /// The list of dirty blocks, most recently freed first.
     dirty: Option<NonNull<u8>>,
@@ -71,7 +76,7 @@ impl Bin {
     /// # Safety
     /// The block came from this bin, and is not used again.
     pub unsafe fn put_dirty(&mut self, block: NonNull<u8>) {
-        // SAFETY: it is ours, and aligned.
+        // SAFETY: the block is ours, and aligned for a pointer.
         unsafe { block.cast().write(self.dirty.replace(block)) }
     }
 
@@ -93,7 +98,8 @@ impl Bin {
     /// The block came from this bin, has been purged, and is not used again.
     pub unsafe fn put_clean(&mut self, block: NonNull<u8>, order: Order) {
         let offset = block.addr().get() % order.region_bytes();
-        // SAFETY: that is the start of its region, whose header is ours.
+        // SAFETY: a region is aligned to its size, so `block - offset` is its header, which is
+        // ours.
         unsafe {
             let mut start = block.sub(offset).cast::<Region>();
             if start.as_ref().clean == 0 {
@@ -110,7 +116,7 @@ impl Bin {
             clean: order.all_blocks(),
             next: self.regions.replace(start.cast()),
         };
-        // SAFETY: it is ours.
+        // SAFETY: the mapping is ours.
         unsafe { start.cast().write(region) };
         self.region_count += 1;
     }

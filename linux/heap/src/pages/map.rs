@@ -10,9 +10,10 @@ pub fn page_bytes() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
-/// Maps zeroed memory with this alignment. It first tries a mapping of the exact size: after an
-/// aligned mapping of the same size, that is aligned too, and the kernel merges the two. If it is
-/// not aligned, it maps `align` bytes more and trims both ends.
+/// Maps zeroed memory with this alignment. It first tries a mapping of the exact size: the kernel
+/// tends to place that next to the previous mapping, so after an aligned mapping of the same size
+/// it is aligned too, and the two merge into one VMA. If the first try is not aligned, this
+/// function maps `align` bytes more and trims both ends.
 pub fn map(bytes: usize, align: usize) -> Option<NonNull<u8>> {
     let bytes = bytes.checked_next_multiple_of(page_bytes())?;
     let first = map_anywhere(bytes)?;
@@ -50,15 +51,16 @@ fn map_anywhere(bytes: usize) -> Option<NonNull<u8>> {
 pub unsafe fn unmap(start: NonNull<u8>, bytes: usize) {
     // SAFETY: the caller's conditions are the same.
     unsafe {
-        // Splitting a mapping fails at `vm.max_map_count`. Then release the memory, and leak the
-        // addresses.
+        // Splitting a mapping fails at `vm.max_map_count`. In that case, release the memory and
+        // leak the address range.
         if mm::munmap(start.as_ptr().cast(), bytes).is_err() {
             purge(start, bytes);
         }
     }
 }
 
-/// Releases the memory with `MADV_DONTNEED`, so that it reads as zeros. That fails under `mlock`.
+/// Releases the memory with `MADV_DONTNEED`, so that it reads as zeros. Returns `false` if that
+/// fails, as it does under `mlock`.
 ///
 /// # Safety
 /// The range is whole pages, and the caller's.
@@ -67,14 +69,18 @@ pub unsafe fn purge(start: NonNull<u8>, bytes: usize) -> bool {
     unsafe { mm::madvise(start.as_ptr().cast(), bytes, Advice::LinuxDontNeed) }.is_ok()
 }
 
+/// Turns off transparent huge pages for the range, with `MADV_NOHUGEPAGE`.
+///
 /// # Safety
 /// The range is mapped, and the caller's.
 pub unsafe fn forbid_huge_pages(start: NonNull<u8>, bytes: usize) {
-    // SAFETY: it changes no contents. It fails on a kernel without huge pages, where it is not
-    // needed.
+    // SAFETY: this advice changes no contents. It fails on a kernel without huge pages, where it is
+    // not needed.
     let _ = unsafe { mm::madvise(start.as_ptr().cast(), bytes, Advice::LinuxNoHugepage) };
 }
 
+/// Resizes a mapping with `mremap`, which may move it.
+///
 /// # Safety
 /// The range is the caller's. On success it is replaced by the result, which is aligned to a page.
 pub unsafe fn remap(start: NonNull<u8>, old_bytes: usize, new_bytes: usize) -> Option<NonNull<u8>> {

@@ -1,13 +1,15 @@
 //! The page allocator that all zones share.
 //!
-//! A block of up to 4 MiB is rounded up to a power of two, and comes from the bin for that size.
-//! The rounding costs address space but no memory, since the excess is never touched. A larger
-//! block is a mapping of its own.
+//! A block of up to 4 MiB is rounded up to a power of two, and comes from the *bin* for that size,
+//! which keeps the free blocks and cuts new ones from larger mappings, its *regions*. The rounding
+//! costs address space but no memory, since the excess is never touched. A larger block is a
+//! mapping of its own.
 //!
 //! A freed block stays resident (*dirty*) as long as all such blocks total no more than the *dirty
 //! limit*. Otherwise a block is *purged* with `MADV_DONTNEED`. The limit starts small, and grows
-//! each time that memory must be faulted in after a purge. So a single burst is released at once,
-//! and a repeated cycle of allocating and freeing soon stops causing page faults.
+//! each time that memory must be faulted in after a purge. So the memory of a single burst of
+//! allocations is released as soon as it is freed, and a repeated cycle of allocating and freeing
+//! soon stops causing page faults.
 
 mod bin;
 mod map;
@@ -19,18 +21,23 @@ use std::ptr::NonNull;
 use self::bin::{Bin, Order};
 use crate::locks;
 
+/// The order of the largest bin, whose blocks are 4 MiB.
 const MAX_ORDER: u32 = 22;
 const MIN_DIRTY_LIMIT: usize = 1 << 20;
 const MAX_DIRTY_LIMIT: usize = 64 << 20;
 
+/// A newly allocated block.
 pub struct Block {
     pub start: NonNull<u8>,
     /// Whether it may hold old data. Otherwise it is all zeros.
     pub is_dirty: bool,
 }
 
+/// The page allocator's state.
 struct Pages {
+    /// Indexed by order. The bins for sizes below a page are unused.
     bins: [Bin; MAX_ORDER as usize + 1],
+    /// The total size of the dirty blocks in all bins.
     dirty_bytes: usize,
     dirty_limit: usize,
     /// Bytes that were purged and have not been faulted in again. The dirty limit can grow by this
@@ -65,8 +72,8 @@ impl Pages {
         let region = map::map(order.region_bytes(), order.region_bytes())?;
         // SAFETY: the region is new, and has that size and alignment.
         unsafe {
-            // Otherwise, with transparent huge pages set to `always`, a small program would pay 2
-            // MiB for each bin.
+            // A bin's first region gets no huge pages. Otherwise, with transparent huge pages set
+            // to `always`, a small program would pay 2 MiB for each bin.
             if self.bin(order).region_count == 0 {
                 map::forbid_huge_pages(region, order.region_bytes());
             }
@@ -76,8 +83,10 @@ impl Pages {
     }
 
     /// Keeps the block as dirty, if that stays within the limit. Otherwise returns a block for the
-    /// caller to purge, which may be this one. It comes from the least recently used bin, so that a
-    /// size that is no longer in use cannot take up the whole limit.
+    /// caller to purge, the *victim*. The victim comes from the least recently used bin, so that a
+    /// size that is no longer in use cannot take up the whole limit. It is `block` itself if that
+    /// bin is `block`'s own, or if `block` alone exceeds the limit. After any other victim, `block`
+    /// has not been stored, and the caller must try again.
     ///
     /// # Safety
     /// As for `put_dirty`, unless the block itself is returned.
@@ -107,6 +116,8 @@ impl Pages {
         Some(victim)
     }
 
+    /// Allocates a dirty block if the bin has one, and otherwise a clean (not resident) block.
+    /// Using a clean block after a purge means that too little was kept, so the dirty limit grows.
     fn take(&mut self, order: Order) -> Option<Block> {
         self.clock += 1;
         self.bin(order).last_used = self.clock;
@@ -127,9 +138,10 @@ impl Pages {
     }
 }
 
+/// Runs `work` under the page allocator's lock.
 fn with_pages<R>(work: impl FnOnce(&mut Pages) -> R) -> R {
     struct Shared(UnsafeCell<Pages>);
-    // SAFETY: it is reached only below, under the lock.
+    // SAFETY: the state is reached only in this function, under the lock.
     unsafe impl Sync for Shared {}
     static PAGES: Shared = Shared(UnsafeCell::new(Pages {
         bins: [Bin::EMPTY; _],
@@ -163,7 +175,7 @@ pub fn alloc(layout: Layout) -> Option<Block> {
 /// The block came from `alloc` with this layout, and is not used again.
 pub unsafe fn free(block: NonNull<u8>, layout: Layout) {
     let Some(order) = order_of(layout) else {
-        // SAFETY: it is a mapping of its own.
+        // SAFETY: the block is a mapping of its own.
         return unsafe { map::unmap(block, layout.size()) };
     };
     // SAFETY: each block is of its order, and is freed once.
@@ -193,12 +205,15 @@ unsafe fn purge(block: NonNull<u8>, order: Order) {
     }
 }
 
+/// Resizes a block without copying: in place if it stays in its bin, or with `mremap` if it is and
+/// remains a mapping of its own. Returns `None` if neither is possible.
+///
 /// # Safety
 /// The block came from `alloc` with the layout `old`, whose alignment `new` shares.
 pub unsafe fn resize(block: NonNull<u8>, old: Layout, new: Layout) -> Option<NonNull<u8>> {
     match (order_of(old), order_of(new)) {
         (Some(from), Some(to)) if from == to => Some(block),
-        // SAFETY: it is a mapping of its own.
+        // SAFETY: the block is a mapping of its own.
         (None, None) if new.align() <= map::page_bytes() => unsafe {
             map::remap(block, old.size(), new.size())
         },
@@ -215,11 +230,11 @@ pub fn trim() {
             let Some(block) = with_pages(|pages| pages.take_dirty(order)) else {
                 break;
             };
-            // SAFETY: it has just left that bin.
+            // SAFETY: the block has just left the bin of this order.
             unsafe { purge(block, order) };
         }
         for region in with_pages(|pages| pages.bin(order).remove_unused(order)) {
-            // SAFETY: none of its blocks is in use, and no bin knows it.
+            // SAFETY: none of its blocks is in use, and the region has left its bin.
             unsafe { map::unmap(region, order.region_bytes()) };
         }
     }

@@ -22,6 +22,7 @@ fn on_both_paths(body: impl FnOnce()) {
     on_both_paths_by(body, Rerun::pass);
 }
 
+/// Like `on_both_paths`, but `run` starts each process and checks its result.
 fn on_both_paths_by(body: impl FnOnce(), run: impl Fn(&mut Command)) {
     if env::var(TUNABLES).is_ok_and(|tunables| tunables.contains("rseq=0")) {
         assert_eq!(Path::current(), Path::Locked);

@@ -68,7 +68,8 @@ fn a_burst_is_released_without_reclaim_and_a_cycle_stops_faulting() {
         let last = (0..4).map(|_| faults_in_burst()).min().unwrap();
         assert!(last * 10 < first, "{last} after {first}");
 
-        // The burst's dirty pages must not use up the limit, so that another size keeps faulting.
+        // The burst's dirty pages must not fill the dirty limit for good, or blocks of another size
+        // would keep faulting.
         (0..3).for_each(|_| {
             drop(black_box(
                 (0..200_000)

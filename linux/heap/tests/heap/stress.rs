@@ -16,7 +16,7 @@ use crate::{HEAP, on_both_paths};
 const FREE: u64 = 0;
 const IN_MAILBOX: u64 = 1;
 
-/// Makes each object a word that names its owner: `FREE`, `IN_MAILBOX`, or a thread's number.
+/// Stores in each object's first word who owns it: `FREE`, `IN_MAILBOX`, or a thread's number.
 struct OwnerTags;
 
 static CONSTRUCTED: AtomicIsize = AtomicIsize::new(0);
@@ -35,6 +35,7 @@ impl Lifecycle for OwnerTags {
     }
 }
 
+/// Sets the object's owner to `to`, and asserts that it was `from`.
 fn change_owner(object: NonNull<u8>, from: u64, to: u64) {
     // SAFETY: it is a constructed object.
     let found = unsafe { object.cast::<AtomicU64>().as_ref() }.swap(to, Relaxed);
@@ -62,11 +63,13 @@ static ZONES: [Zone<OwnerTags>; 3] = [
         Options::named("limited").limit(THREADS * MAX_HELD + MAILBOX_COUNT),
     ),
 ];
+/// For each zone, the slots through which threads pass objects to each other.
 static MAILBOXES: [[AtomicPtr<u8>; MAILBOX_COUNT]; 3] =
     [const { [const { AtomicPtr::new(null_mut()) }; _] }; _];
 static STOP: AtomicBool = AtomicBool::new(false);
 
-/// Allocates, frees, and swaps objects with other threads. Returns its allocations in each zone.
+/// Allocates, frees, and swaps objects with other threads. `name` is the thread's number. Returns
+/// how many allocations it made in each zone.
 fn churn(name: u64) -> [u64; 3] {
     let mut random = fastrand::Rng::with_seed(name);
     let mut allocations = [0; 3];
@@ -125,8 +128,9 @@ fn interrupt<T>(threads: &[JoinHandle<T>], time: Duration) {
     }
 }
 
+/// Starts `THREADS` threads that run `churn`, and two that keep reclaiming the zones.
 fn start_churn() -> Vec<JoinHandle<[u64; 3]>> {
-    // A panic under a lock would otherwise hang the rest.
+    // A panic under a lock would otherwise hang the other threads.
     std::panic::set_hook(Box::new(|panic| {
         eprintln!("{panic}");
         std::process::abort()
@@ -147,6 +151,7 @@ fn start_churn() -> Vec<JoinHandle<[u64; 3]>> {
         .collect()
 }
 
+/// Stops the threads, and checks that the statistics are exact and that no object was lost.
 fn end_churn(threads: Vec<JoinHandle<[u64; 3]>>) {
     STOP.store(true, Relaxed);
     let counts: Vec<_> = threads

@@ -11,6 +11,8 @@ use throng_testkit::{Need, Rerun, require};
 
 use crate::{HEAP, on_both_paths};
 
+/// Each of `writers` threads builds JSON documents of email addresses, and extracts the host names
+/// with a regex. This thread counts the names, frees the documents, and reclaims the heap.
 fn count_hosts(writers: usize, documents: usize) {
     let (sender, receiver) = mpsc::sync_channel(8);
     let mut counts = BTreeMap::<String, usize>::new();
