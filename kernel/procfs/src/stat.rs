@@ -118,6 +118,7 @@ impl TaskInfo<'_> {
             ],
         );
         put_times(out, [task.cpu, task.child_cpu]);
+        // The 0 is `itrealvalue`.
         write!(
             out,
             " {} {} {} 0 {}",

@@ -53,6 +53,7 @@ impl TaskInfo<'_> {
             false => memory.text_kib,
         };
         let data_kib = memory.data_kib.saturating_add(memory.stack_kib);
+        // The zeros are `lib` and `dt`, which Linux too always prints as 0.
         put_all(
             out,
             &[

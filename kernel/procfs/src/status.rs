@@ -20,10 +20,13 @@ const REQUIRED: [&str; 6] = ["State", "Tgid", "Pid", "PPid", "Uid", "Gid"];
 impl<'a> Task<'a> {
     /// Fills `pid`, `tid` and [`Fields::STATUS`] from the text of a `status` file, in time linear
     /// in its length. Unknown lines are skipped. So is the name, because this file escapes it.
-    /// [`Fields::CONTEXT_SWITCHES`] is left out if the text lacks the two `ctxt_switches` lines.
+    /// [`Fields::CONTEXT_SWITCHES`] is left out if either `ctxt_switches` line is missing or
+    /// malformed, and `switches` is then 0. Any other field counts as known even if its lines are
+    /// missing, as the `Vm` lines are for a kernel thread.
     ///
     /// # Errors
-    /// A known line is malformed, or the state, an ID or the credentials are missing.
+    /// A line that is parsed, other than the `ctxt_switches` lines, is malformed, or one of
+    /// `State`, `Tgid`, `Pid`, `PPid`, `Uid` and `Gid` is missing.
     pub fn parse_status(&mut self, text: &'a [u8]) -> Result<(), ParseError> {
         let mut task = *self;
         let mut seen = [false; REQUIRED.len()];
@@ -258,7 +261,9 @@ impl TaskInfo<'_> {
     }
 
     /// Writes the `Vm*` and `Rss*` lines, as `task_mem` does. If every size is 0, the task is taken
-    /// to have no address space, and nothing is written.
+    /// to have no address space, and nothing is written. A `Task` has no peak sizes, so `VmPeak`
+    /// and `VmHWM` repeat the current ones. It has only the sum of `RssFile` and `RssShmem`, which
+    /// is all written as `RssFile`.
     fn write_memory(&self, out: &mut dyn Sink) {
         let memory = self.task.memory;
         let sizes = [

@@ -20,7 +20,7 @@ pub enum Threads {
     AddressSpace,
 }
 
-/// The `idle` column: whether the value can change while the task does not run.
+/// The `idle` column: whether the value can change while no thread of the task's process runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Idle {
     /// The value cannot change, or only by a rare action such as `renice`. A repeated scan (one

@@ -18,9 +18,9 @@
 //! | Column | Meaning |
 //! |---|---|
 //! | `bit` | The flag's bit, from 0 to 63. It never changes once released |
-//! | `files` | The [files](crate::table::File) of `/proc/PID` that each hold the whole field |
+//! | `files` | The [files](crate::table::File) of `/proc/PID` that each hold the whole field. For `OOM`, `oom_score` stands for `oom_score_adj` too |
 //! | `threads` | [Whether a thread has its own value](crate::table::Threads) or its process's |
-//! | `idle` | [Whether it can change](crate::table::Idle) while the task does not run |
+//! | `idle` | [Whether it can change](crate::table::Idle) while no thread of the task's process runs |
 //! | `saved` | [For which tasks](crate::table::Saved) `throng snapshot` reads it |
 //! | `pub ...` | The members that it adds to `Task`, if any. Each starts at its type's default |
 //! | `values` | Each number or string of the field: `path => "key" as Codec` |
@@ -34,7 +34,8 @@ use crate::{Device, Pid, State, Ticks, Tid};
 
 field_table! {
     $
-    /// One process or thread. Members outside [`fields`](Self::fields) are zero or empty.
+    /// One process or thread. The members of a field that is not in [`fields`](Self::fields) are
+    /// zero or empty. `subject`, `pid` and `tid` belong to no field.
     pub struct Task<'a> {
         /// The fields that are known.
         pub fields: Fields,

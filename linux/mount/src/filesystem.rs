@@ -130,7 +130,8 @@ impl<V: Tasks + SystemInfo> FuseProcfs<V> {
     }
 
     /// How long the kernel may cache a node: the time for its attributes, and then the time for its
-    /// directory entry.
+    /// directory entry. `self` can be cached in a frozen view although each requester has its own
+    /// target, because the kernel still sends every `readlink`.
     fn ttls(&self, node: Node) -> [Duration; 2] {
         if self.is_frozen && node.task().is_none_or(|task| task.serial != LIVE_SERIAL) {
             [FROZEN_TTL; 2]
@@ -225,7 +226,9 @@ impl<V: Tasks + SystemInfo + Send + Sync + 'static> Filesystem for FuseProcfs<V>
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        // A read at offset 0 generates the contents afresh. Later reads use the saved text.
+        // A read at offset 0 generates the contents afresh. Other reads use the text saved for this
+        // handle, if there is any. A frozen view saves none, because its files are never opened and
+        // so have no handles of their own.
         let kept = self
             .handles()
             .texts

@@ -16,14 +16,14 @@
 //! ```
 //!
 //! The view may change while it is mounted, because Linux is told to cache neither names nor
-//! contents. An open file keeps the contents from its last read at offset 0. For a view that never
-//! changes, [`Options::frozen`] turns the caching on.
+//! contents, and attributes for only 0.1 s. An open file keeps the contents from its last read at
+//! offset 0. For a view that never changes, [`Options::frozen`] turns the caching on.
 //!
 //! procps reads its own process before any other, so that process must exist. Unless the view names
-//! a [`reader`](Tasks::reader), `self` points to the real ID of the thread that made the FUSE
-//! request, which for a single-threaded program is its PID. If the view has no task with that ID,
-//! the mount adds a placeholder process named `viewer`. Only that thread can find the placeholder,
-//! and no listing includes it.
+//! a [`reader`](Tasks::reader), the mount takes the real TID of the thread that made the FUSE
+//! request, which for a single-threaded program is its PID. `self` points to the process of the
+//! view's task with that TID. If the view has no such task, the mount adds a placeholder process
+//! named `viewer`. Only that thread can find the placeholder, and no listing includes it.
 
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
@@ -38,8 +38,10 @@ use fuser::{BackgroundSession, Config, MountOption, SessionACL};
 pub use throng_procfs as procfs;
 use throng_procfs::{Procfs, SystemInfo, Tasks};
 
-/// The [`serial`](procfs::TaskId::serial) that exempts a task from caching in a
-/// [frozen](Options::frozen) view. Give it to tasks that can still appear, change or exit.
+/// The [`serial`](procfs::TaskId::serial) that exempts a task's names and attributes from the
+/// lasting caching of a [frozen](Options::frozen) view. Give it to tasks that can still appear or
+/// exit. Their files are still read through the page cache, so a change that leaves a file's size
+/// the same may not show.
 pub const LIVE_SERIAL: u64 = u64::MAX;
 
 /// How to mount a view. By default every user may access the mount, subject to each file's

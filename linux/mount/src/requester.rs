@@ -29,7 +29,9 @@ impl<V: Tasks> WithRequester<'_, V> {
         }
     }
 
-    /// False for the placeholder task, which the underlying view must not be asked about.
+    /// False for the placeholder task, which the underlying view must not be asked about. A task of
+    /// the view can have the same `TaskId`, if it too has `LIVE_SERIAL`, so the view is searched
+    /// for the TID as well.
     fn is_in_view(&self, task: Option<TaskId>) -> bool {
         task != Some(self.placeholder()) || self.view.find(Tid(self.pid)).is_some()
     }

@@ -12,7 +12,8 @@ use crate::{Error, Scan};
 /// With fewer tasks than this, reading their files takes less time than loading the BPF programs.
 const BPF_BREAK_EVEN: usize = 300;
 /// If the estimated number of processes is below this, they are counted before BPF is chosen, since
-/// the estimate can be far too high. From here on the estimate is trusted without counting.
+/// the estimate can be far too high. At or above this number, the estimate is trusted without
+/// counting.
 const COUNT_EXACTLY_BELOW: usize = 3000;
 
 /// A way to find the host's tasks.
@@ -58,7 +59,8 @@ fn forced(scan: &Scan) -> Result<Option<Reader>, Error> {
     }
 }
 
-/// About how many tasks the scan will meet.
+/// About how many processes, or threads if the scope has them, the `/proc` reader would read. This
+/// module calls that number `tasks`. The BPF walk visits every thread regardless.
 fn estimate_tasks(scan: &Scan, root: &Root) -> usize {
     match &scan.pids {
         Some(pids) if scan.scope.has_threads() && pids.len() < BPF_BREAK_EVEN => {
@@ -67,7 +69,8 @@ fn estimate_tasks(scan: &Scan, root: &Root) -> usize {
         Some(pids) => pids.len(),
         None if scan.scope.has_threads() => root.task_estimate().unwrap_or(BPF_BREAK_EVEN),
         None => match root.process_estimate() {
-            // In a container the estimate may count its threads, or processes outside it.
+            // In a container the estimate may count the container's threads, or processes outside
+            // the container.
             BPF_BREAK_EVEN..COUNT_EXACTLY_BELOW => root.count_processes(BPF_BREAK_EVEN),
             processes => processes,
         },

@@ -1,4 +1,5 @@
-//! The first pass through `/proc`: list the tasks, then read a file or two of each.
+//! The first pass through `/proc`: list the tasks, then read each task's files, except those that
+//! `Scan::first_pass_fields` leaves for the second pass.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -15,8 +16,8 @@ use crate::{Error, Scan, Scope, packed, workers};
 /// Listing threads uses one worker for each this many processes.
 const PROCESSES_PER_WORKER: usize = 32;
 
-/// The fields that `ps` shows in place of the command line for a task that has no arguments, as in
-/// `[kthreadd]` or `[sh] <defunct>`.
+/// The fields that `ps` shows in place of the command line for a task whose `cmdline` is empty, as
+/// in `[kthreadd]` or `[sh] <defunct>`.
 pub(crate) const CMDLINE_FALLBACK: Fields = Fields::NAME.union(Fields::STATE);
 
 /// Finds the tasks of `scan`, and reads `fields` of each. The threads of processes that have not

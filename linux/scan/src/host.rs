@@ -31,7 +31,8 @@ impl Host {
         let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
         // A container's `/proc/uptime` may count from the container's start, while its tasks' start
         // times count from boot. So on a live procfs the file is trusted only if it shows an
-        // earlier boot than the clock does.
+        // earlier boot than the clock does. The kernel's own file never does, since it prints that
+        // clock; only a file mounted over it can.
         let (booted, uptime) = recorded_uptime(root)
             .filter(|&recorded| !root.is_live() || recorded > uptime + Duration::from_secs(1))
             .and_then(|recorded| Some((recorded_boot(root, recorded)?, recorded)))
@@ -65,8 +66,8 @@ fn recorded_uptime(root: &Root) -> Option<Duration> {
     Some(Duration::from_millis((seconds * 1000.0).round() as u64))
 }
 
-/// The boot time according to `btime` in the procfs's `stat`, or else `uptime` before now. It is
-/// `None` if adding `uptime` to it would overflow.
+/// The boot time according to `btime` in the procfs's `stat`, or else the current time minus the
+/// argument `uptime`. Returns `None` if the boot time, or the boot time plus `uptime`, overflows.
 fn recorded_boot(root: &Root, uptime: Duration) -> Option<SystemTime> {
     let booted = match root.text("stat").and_then(|text| value_of(&text, "btime ")) {
         Some(seconds) => SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds))?,

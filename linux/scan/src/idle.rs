@@ -14,7 +14,8 @@ use crate::snapshot::{Table, TaskKey};
 use crate::{Scope, packed};
 
 /// Another process can still change a few of the copied fields, as `renice` does. So each idle
-/// process is read in full once in this many scans.
+/// process is read in full about once in this many scans. Its turn depends on its position among
+/// the multithreaded processes, so it can miss a turn when one with a lower PID starts or exits.
 const FULL_READ_PERIOD: u32 = 10;
 
 /// What one scan records so that the next can tell which processes were idle.

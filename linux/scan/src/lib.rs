@@ -21,18 +21,18 @@
 //!          first pass                      second pass
 //! BPF walk of all tasks -----+             cmdlines, through BPF ---+
 //!                            +-> filter ->                          +-> Snapshot
-//! /proc/PID/stat ------------+             other files of /proc ----+
+//! files of /proc ------------+             remaining files of /proc +
 //! ```
 //!
-//! The *first pass* finds the tasks, and reads the fields that cost little more to get at the same
-//! time. It uses one of two [`Reader`]s, BPF or `/proc`, and both give the same values. The *second
-//! pass* reads the remaining fields, and only for the tasks that the caller's
-//! [filter](Scan::run_where) accepts, if there is one. Fields of an address space, such as the
-//! command line, are read once for each process.
+//! The *first pass* finds the tasks. It uses one of two [`Reader`]s, BPF or `/proc`, and both give
+//! the same values. With BPF it also reads every field that the BPF walk can. With `/proc` it reads
+//! every field, except those that a filter lets it put off and, in a scan of threads, those of the
+//! address space. The *second pass* reads the remaining fields, if any, and only for the tasks that
+//! the caller's [filter](Scan::run_where) accepts, if there is one. Fields of an address space,
+//! such as the command line, are read once for each process.
 //!
-//! Both passes produce *rows*. A row is a few dozen bytes that hold only the values asked for, of
-//! one task. A snapshot keeps the rows where the worker threads wrote them, and builds a `Task`
-//! from them on each access.
+//! Both passes produce *rows*. A row is a compact encoding of some of one task's values. A snapshot
+//! keeps the rows where they were first written, and builds a `Task` from them on each access.
 //!
 //! Some files of `/proc` wait for a lock that the target process holds, and may wait for ever. So
 //! the scan starts *helper* threads to do the reading, while the calling thread acts as a watchdog.

@@ -73,8 +73,8 @@ type Filter<'a> = &'a mut dyn FnMut(&Task<'_>) -> bool;
 
 impl Scan {
     /// Asks for `fields` of every process. The PID and TID are always filled. If
-    /// [`Fields::CMDLINE`] is asked for, a task without arguments also gets its name and state,
-    /// which is what `ps` shows for it.
+    /// [`Fields::CMDLINE`] is asked for, a task whose `cmdline` is empty also gets its name and
+    /// state, which is what `ps` shows for it.
     pub fn new(fields: Fields) -> Self {
         Self {
             fields,
@@ -95,8 +95,8 @@ impl Scan {
 
     /// Asks for these processes only. With the `/proc` reader on a live procfs, the cost does not
     /// depend on how many others there are. The BPF reader still visits every task, so unless it is
-    /// forced, it is used only if these processes come to hundreds of records. A PID that belongs
-    /// to no process is ignored.
+    /// forced, it is used only if there are at least 300 of these processes, or of their threads in
+    /// a scan of threads. A PID that belongs to no process is ignored.
     pub fn pids(mut self, pids: impl IntoIterator<Item = Pid>) -> Self {
         let mut pids: Vec<_> = pids.into_iter().collect();
         pids.sort_unstable();
@@ -154,10 +154,11 @@ impl Scan {
     /// Takes the next of a series of snapshots, reusing what it can from `earlier`.
     ///
     /// With the `/proc` reader, if none of a process's threads has run since `earlier`, only its
-    /// leader is read, and the records of its other threads are copied. This happens only in a scan
-    /// that reads the state, and no per-thread field that can change while the thread sleeps, such
-    /// as its pending signals. A change that another process makes to those threads, such as a new
-    /// nice value, shows within ten snapshots.
+    /// leader is read, and the records of its other threads are copied. This happens only if the
+    /// scan asks for [`Fields::STATE`], and asks for no per-thread field that can change while the
+    /// thread sleeps, such as its pending signals. A change that another process makes to those
+    /// threads, such as a new nice value, usually shows within ten snapshots. It can take longer if
+    /// multithreaded processes start or exit meanwhile.
     ///
     /// With the BPF reader, the programs stay loaded for the next call, until the returned snapshot
     /// is dropped.

@@ -23,8 +23,8 @@ pub(crate) struct Request {
     pub fields: Fields,
 }
 
-/// Adds `fields` to every record, and drops the records of tasks that have exited. With a `kernel`,
-/// command lines are read through BPF where possible.
+/// Adds `fields` to every record, and drops the records of tasks that have exited. If the first
+/// pass used BPF (`kernel` is `Some`), command lines are read through BPF where possible.
 pub(crate) fn add(
     table: &mut Table,
     root: &Arc<Root>,
@@ -144,14 +144,15 @@ fn add_layer(table: &mut Table, outcomes: &[Outcome], request_of: &[Option<u32>]
 }
 
 /// Reads each request into a row. A request that hangs is tried again without the files that take
-/// `mmap_lock`, and then without any file that takes a lock. Its process is added to `table.stuck`.
+/// `mmap_lock`, and then also without those that wait for `exec_update_lock`, such as `stat`. Its
+/// process is added to `table.stuck`.
 pub(crate) fn read(
     table: &mut Table,
     root: &Arc<Root>,
     mut requests: Vec<Request>,
 ) -> Result<Vec<Outcome>, Error> {
-    // The calling thread reads its own files. A helper would find the calling thread asleep, or
-    // with all signals blocked by `pthread_create`.
+    // The calling thread reads the `/proc` files that describe itself. A helper would find the
+    // calling thread asleep, or with all signals blocked by `pthread_create`.
     let is_own = |request: &Request| {
         table
             .caller
@@ -222,13 +223,13 @@ struct FileJob {
 }
 
 impl Job for FileJob {
-    type Worker = FileReader;
+    type Local = FileReader;
 
     fn len(&self) -> usize {
         self.requests.len()
     }
 
-    fn worker(&self) -> Self::Worker {
+    fn worker(&self) -> Self::Local {
         FileReader::new(self.root.clone())
     }
 
@@ -238,7 +239,8 @@ impl Job for FileJob {
             Avoid::Nothing => fields,
             Avoid::MmapLock => fields - TAKES_MMAP_LOCK,
             // Asking for credentials makes the reader open `status`, which then also supplies the
-            // fields that it shares with `stat`, and takes no lock.
+            // fields that it shares with `stat`. `stat` waits for `exec_update_lock`; `status`
+            // takes no lock that sleeps.
             Avoid::AllLocks => (fields & NEVER_BLOCKS) | Fields::CREDENTIALS,
         };
         match files.read(key, fields, row)? {

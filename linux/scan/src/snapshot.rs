@@ -10,7 +10,8 @@ use crate::idle::IdleHistory;
 use crate::{Host, Reader, bpf, packed};
 
 /// The tasks that a [`Scan`](crate::Scan) found: processes in ascending order of PID, and the
-/// threads of each in the order they were created.
+/// threads of each in the order they were created. In a directory of files copied from `/proc`,
+/// that order is unknown, so the leader comes first and the others follow by TID.
 pub struct Snapshot {
     pub(crate) table: Table,
     pub(crate) host: Host,
@@ -141,7 +142,8 @@ pub(crate) struct Table {
     /// layer has one element for each entry.
     pub layers: Vec<Vec<Option<RowId>>>,
     /// The address-space fields that the second pass was asked for. They are not read for a task
-    /// without an address space, whose record reports them as known, and zero or empty.
+    /// without an address space, whose record has them set in `Task::fields`, with zero or empty
+    /// values.
     pub address_space_fields: Fields,
     /// `None` if the caller does not appear in this procfs.
     pub caller: Option<Caller>,

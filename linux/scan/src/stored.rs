@@ -1,8 +1,8 @@
 //! Records that were loaded from a snapshot file, in a form that a [`Scan`] can run over.
 //!
-//! Each record has two rows. `process_row` holds its process's [`INHERITED`] fields, and all
-//! threads of the process share it. `row` holds the other fields, and any inherited field in which
-//! this thread differs.
+//! Each record has two rows. `process_row` holds its process's [`INHERITED`] fields: those that a
+//! thread usually has in common with its process. All threads of the process share that row. `row`
+//! holds the other fields, and any inherited field in which this thread differs.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -49,7 +49,9 @@ pub struct Builder {
 
 impl Builder {
     /// Adds a record. `position` orders a thread among those of its process. Add a leader as a
-    /// process, and again as a thread only if its values as a thread differ.
+    /// process, and again as a thread only if its values as a thread differ. Nothing is compared
+    /// here: for a thread, the caller leaves out of `task.fields` the inherited fields that equal
+    /// its process's.
     pub fn push(&mut self, task: &Task<'_>, position: u32) {
         let shared = match task.subject {
             Subject::Process => task.fields & INHERITED,
@@ -64,6 +66,8 @@ impl Builder {
             key: TaskKey { pid, tid, subject },
             row,
             process_row,
+            // Even for a kernel thread or a zombie. A stored record gets no second pass, so the
+            // flag has no effect.
             has_mm: true,
         };
         self.entries.push((position, entry));

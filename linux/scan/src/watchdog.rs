@@ -1,10 +1,10 @@
 //! Running reads that may never return, under a watchdog.
 //!
 //! Helper threads take one item at a time and store each result at once, so a stuck helper loses
-//! only its current item. The calling thread is the watchdog and does no reading. When a helper
-//! blocks, the watchdog starts more helpers, so that the waits for many stuck processes overlap. It
-//! returns when every remaining helper has been blocked for [`TIMEOUT_POLLS`] polls. An abandoned
-//! helper exits when its read returns.
+//! only its current item. The calling thread is the watchdog and does no reading, unless a helper
+//! cannot be started. When a helper blocks, the watchdog starts more helpers, so that the waits for
+//! many stuck processes overlap. It returns when every remaining helper has been blocked for
+//! [`TIMEOUT_POLLS`] polls. An abandoned helper exits when its read returns.
 
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -41,21 +41,22 @@ fn helper_budget() -> usize {
     (max as usize).saturating_sub(LIVE_HELPERS.load(Relaxed))
 }
 
-/// A numbered list of items, each of which is read into a row.
+/// A numbered list of items, each of which is read into a byte string, usually one row. This module
+/// calls that string the item's row.
 pub(crate) trait Job: Send + Sync + 'static {
     /// What a worker keeps from one item to the next, such as buffers. A worker is a helper thread,
     /// or the calling thread if no helper can be started.
-    type Worker;
+    type Local;
 
     /// The number of items.
     fn len(&self) -> usize;
 
     /// Creates the state for one worker. It is called on that worker's thread.
-    fn worker(&self) -> Self::Worker;
+    fn worker(&self) -> Self::Local;
 
     /// Appends the item's row, or nothing if there is none, as when its task has exited. Each
     /// worker gets its items in ascending order.
-    fn read(&self, worker: &mut Self::Worker, item: usize, row: &mut Vec<u8>) -> Result<(), Error>;
+    fn read(&self, worker: &mut Self::Local, item: usize, row: &mut Vec<u8>) -> Result<(), Error>;
 }
 
 /// The result of reading one item.
@@ -79,7 +80,7 @@ struct Shared<J> {
 /// no two workers write to one cache line.
 #[derive(Default)]
 #[repr(align(128))]
-struct WorkerState {
+struct WorkerProgress {
     /// The worker's TID, or 0 until it starts to run.
     tid: AtomicI32,
     /// The number of items begun, or [`FINISHED`].
@@ -98,7 +99,7 @@ struct Output {
     error: Option<Error>,
 }
 
-impl WorkerState {
+impl WorkerProgress {
     fn output(&self) -> std::sync::MutexGuard<'_, Output> {
         self.output.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -142,7 +143,7 @@ impl WorkerState {
 
 /// A helper thread, as the watchdog sees it.
 struct Helper {
-    state: Arc<WorkerState>,
+    state: Arc<WorkerProgress>,
     thread: JoinHandle<()>,
     /// Its `progress` at the previous poll.
     last_progress: usize,
@@ -154,7 +155,7 @@ impl Helper {
     /// Starts a helper, which first moves off `cpu_to_leave`. Returns `None` if no thread can be
     /// created.
     fn start<J: Job>(shared: &Arc<Shared<J>>, cpu_to_leave: Option<usize>) -> Option<Self> {
-        let state = Arc::new(WorkerState::default());
+        let state = Arc::new(WorkerProgress::default());
         let (shared, own_state, watchdog) = (shared.clone(), state.clone(), thread::current());
         LIVE_HELPERS.fetch_add(1, Relaxed);
         let thread = thread::Builder::new().spawn(move || {
@@ -236,7 +237,7 @@ pub(crate) fn run<J: Job>(
     if unclaimed() > 0 && (helpers.is_empty() || helper_budget() > 0) {
         // Items are left, and not because of the budget: thread creation failed. Read on this
         // thread: a listing that might hang is better than none.
-        let state = Arc::new(WorkerState::default());
+        let state = Arc::new(WorkerProgress::default());
         state.work(&shared);
         states.push(state);
     }
@@ -273,7 +274,7 @@ mod tests {
     struct Sleeps(Vec<Duration>);
 
     impl Job for Sleeps {
-        type Worker = ();
+        type Local = ();
         fn len(&self) -> usize {
             self.0.len()
         }

@@ -1,7 +1,7 @@
 //! Spreading work over several cores.
 //!
-//! A *worker* is any thread that shares in the work. A *helper* is a thread that is started for it,
-//! as opposed to the calling thread.
+//! A *worker* is any thread that shares in the work. A *helper* is a thread that is started for
+//! that work, as opposed to the calling thread.
 
 use std::thread::{self, Scope, ScopedJoinHandle};
 

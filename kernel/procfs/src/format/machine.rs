@@ -9,7 +9,7 @@ use crate::{Pid, Ticks};
 pub struct Machine<'a> {
     /// For `stat` and `uptime`.
     pub activity: Activity,
-    /// For `loadavg`.
+    /// For `loadavg`, and the `procs_running` and `procs_blocked` lines of `stat`.
     pub load: Load,
     /// For `meminfo`.
     pub memory: MemoryInfo,

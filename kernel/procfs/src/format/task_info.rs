@@ -29,6 +29,7 @@ pub struct TaskInfo<'a> {
     /// The thread that traces it, or 0.
     pub tracer: Tid,
     /// The signal that its parent gets when it exits, or -1 for a thread that is not a leader.
+    /// Converting from a [`Task`] sets it to `SIGCHLD` for a leader, and otherwise to -1.
     pub exit_signal: i32,
     /// Once it has exited, the status that `wait4` would store.
     pub exit_status: i32,

@@ -1,11 +1,13 @@
 //! The position in a directory listing.
 
 /// The offset of the entry with number 0. A task's entry is *numbered*, by its PID or its sequence
-/// number. *Named* entries, such as `meminfo`, have lower offsets.
+/// number. *Named* entries, such as `meminfo`, have lower offsets in any directory that lists
+/// tasks.
 pub const FIRST_NUMBERED: u64 = 1_024;
 
 /// The file offset of an open directory. It is a number, not a reference to a task, so it stays
-/// valid when tasks exit, and resuming a listing costs the same at any offset.
+/// valid when tasks exit. A listing resumes by looking that number up, and not by counting entries
+/// from the start.
 ///
 /// It suits any listing whose entries have fixed numbers in ascending order, such as PIDs:
 ///

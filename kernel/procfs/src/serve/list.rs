@@ -20,7 +20,7 @@ const FIRST_EXTRA: u64 = 64;
 /// In the root of [`Layout::Dotted`], an entry's number has the thread's sequence number in this
 /// many low bits, and the PID above them.
 const SEQUENCE_BITS: u32 = 40;
-/// The highest PID that the root lists in that layout. It keeps offsets below 2^63.
+/// The highest PID that the root lists in [`Layout::Dotted`]. It keeps offsets below 2^63.
 const MAX_DOTTED_PID: u32 = (1 << 23) - 2;
 
 /// One entry of a listing.
@@ -148,7 +148,8 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
                         position.saturating_add(FIRST_EXTRA),
                         directory.child(NodeType::Extra(extra)),
                     );
-                    // An extra that replaces a built-in entry has been listed already.
+                    // Skip an extra with the name of a built-in entry: that name has been listed
+                    // already.
                     if offset < end
                         && !built_ins
                             .iter()
@@ -206,6 +207,7 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
     /// The leader with the lowest PID that is at least `from`.
     fn first_process(&self, from: Pid) -> Option<TaskId> {
         let mut first = None;
+        // `replace` returns `None` for the first task, which ends the visit.
         self.view
             .processes(from, &mut |task| first.replace(task).is_some());
         first

@@ -59,7 +59,8 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
     }
 
     /// Finds the node at a path from the root, such as `self/stat`. It follows `self` and
-    /// `thread-self` unless they end the path, and follows no other link.
+    /// `thread-self` unless they end the path, and follows no other link. It skips `.` and does not
+    /// handle `..`.
     ///
     /// # Errors
     /// As for [`look_up`](Self::look_up).

@@ -32,8 +32,8 @@ pub enum Layout {
 /// A procfs, as one reader sees it. It has no state, and allocates nothing.
 ///
 /// `V` is the view: the host's type that supplies the data, through [`Tasks`] and [`SystemInfo`].
-/// Each method costs a few calls to the view, and one more for each directory entry or line of a
-/// table that it produces.
+/// Each method makes at most a few calls to the view, plus a few for each directory entry that it
+/// produces. Its cost therefore depends on the number of tasks only if the view's methods do.
 #[derive(Clone, Copy, Debug)]
 pub struct Procfs<V> {
     view: V,
@@ -83,7 +83,8 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
-    /// `ENOENT`: no entry has that name, or the directory's task no longer exists.
+    /// `ENOENT`: no entry has that name, or the task of a directory, or of a node whose attributes
+    /// were asked for, no longer exists.
     NotFound,
     /// `ESRCH`: the file's task no longer exists.
     Gone,

@@ -15,7 +15,9 @@ pub enum Directory {
     SysKernel,
     /// `sysvipc`.
     SysVIpc,
-    /// A task's directory: `PID` for a process, and `PID/task/TID` or `.TID` for a thread.
+    /// A task's directory: `PID` for a process, and `PID/task/TID` or `.TID` for a thread. As on
+    /// Linux, the unlisted `TID` in the root is of the first kind, even for a thread that is not a
+    /// leader.
     Task(Subject),
     /// `PID/task`.
     Threads,
@@ -74,7 +76,9 @@ pub enum NodeType {
 }
 
 /// A file, link or directory. It holds no reference to its task. Once the task no longer exists,
-/// reading the node gives [`Error::Gone`](crate::Error::Gone), even if the PID has been reused.
+/// reading a file or link gives [`Error::Gone`](crate::Error::Gone), and listing a directory
+/// [`Error::NotFound`](crate::Error::NotFound). That holds even if the TID has been reused, because
+/// the new task has another [`serial`](TaskId::serial).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Node {
     pub(crate) node_type: NodeType,
@@ -99,13 +103,15 @@ impl Node {
         }
     }
 
-    /// The task that it belongs to, if it is a task's directory or lies within one.
+    /// The task that it belongs to, if it is a task's directory or lies within one. An extra with a
+    /// [fixed inode number](Extra::with_inode) belongs to no task.
     pub fn task(self) -> Option<TaskId> {
         self.owner.map(|(task, _)| task)
     }
 
     /// The inode number, for `d_ino` and `st_ino`. It is a hash of the node, unless the host chose
-    /// one with [`Extra::with_inode`]. The root's is 1, and none is 0.
+    /// one with [`Extra::with_inode`]. Two nodes can therefore, rarely, have the same number. The
+    /// root's is 1, and all others are at least 2.
     pub fn inode(self) -> u64 {
         if let NodeType::Extra(Extra {
             inode: Some(inode), ..

@@ -7,15 +7,15 @@ use crate::{
 };
 
 impl<V: Tasks + SystemInfo> Procfs<V> {
-    /// Passes the whole contents of a file, or a link's target, to `out`. A process's files cost
-    /// the same however many threads it has.
+    /// Passes the whole contents of a file, or a link's target, to `out`. A process's file takes
+    /// one or two calls of [`Tasks::describe`], however many threads the process has.
     ///
     /// So that a reader sees one consistent version of an open file, the host should call this for
     /// a read at offset 0, and serve later reads from the saved text.
     ///
     /// # Errors
-    /// [`Error::Gone`] or [`Error::IsADirectory`]; [`Error::NotFound`] for `self` if the view has
-    /// no reader; or the error from [`SystemInfo::read_extra`].
+    /// [`Error::Gone`] or [`Error::IsADirectory`]; [`Error::NotFound`] for `self` and `thread-self`
+    /// if the view has no reader; or the error from [`SystemInfo::read_extra`].
     pub fn read(&self, node: Node, out: &mut dyn Sink) -> Result<(), Error> {
         match (node.node_type, node.owner) {
             _ if node.kind() == Kind::Directory => return Err(Error::IsADirectory),
@@ -33,6 +33,7 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
                     write!(out, "/task/{tid}");
                 }
             }
+            // An extra whose task no longer exists.
             _ => return Err(Error::Gone),
         }
         Ok(())

@@ -26,7 +26,7 @@ impl TaskId {
 }
 
 /// The tasks that one reader can see. Each method may hold a lock while it runs its callback,
-/// because no callback calls back into this trait.
+/// because [`Procfs`](crate::Procfs) never calls the view from within a callback.
 pub trait Tasks {
     /// Finds the thread with this ID.
     fn find(&self, tid: Tid) -> Option<TaskId>;
@@ -50,7 +50,10 @@ pub trait Tasks {
     );
 
     /// Calls `show` once with at least `fields` of the task, or not at all if the task no longer
-    /// exists. For [`Subject::Process`], the CPU times must be the totals of the whole process.
+    /// exists. A view that reuses TIDs must compare the [`serial`](TaskId::serial) here: no other
+    /// check keeps an open file from showing a later task with the same TID. For
+    /// [`Subject::Process`], the CPU times must be the totals of the whole process. `task` need not
+    /// be the leader even then, because `/proc/TID` exists for every thread.
     fn describe(
         &self,
         task: TaskId,
@@ -91,7 +94,8 @@ pub struct Extra {
 }
 
 impl Extra {
-    /// Creates an entry. Its owner is the user of the task whose directory holds it, or else root.
+    /// Creates an entry. Its owner is the effective user of the task that it belongs to, or root if
+    /// it belongs to no task.
     pub const fn new(id: u64, kind: Kind, mode: u16) -> Self {
         Self {
             id,
@@ -114,8 +118,10 @@ impl Extra {
 
 /// Everything in a procfs other than its tasks. Every method has a default.
 ///
-/// In the methods for [extras](Extra), `task` is the task whose directory holds the entry, if any.
-/// `read_extra` gets `None` for an extra that has a [fixed inode number](Extra::with_inode).
+/// In the methods for [extras](Extra), `task` is the task whose directory holds the entry, at any
+/// depth, if there is one. An extra with a [fixed inode number](Extra::with_inode) belongs to no
+/// task, so `task` is `None` when such an extra is read, and for the entries within it if it is a
+/// directory.
 #[allow(unused_variables)]
 pub trait SystemInfo {
     /// The size of a page.

@@ -83,22 +83,23 @@ impl Hiding {
     /// What the mount with this `id` hides, according to the text of `mountinfo`.
     fn of(id: u64, table: &[u8]) -> Option<Self> {
         let (id, table) = (id.to_string(), String::from_utf8_lossy(table));
-        // In a line of `mountinfo`, word 0 is the mount's ID, word 1 its parent's ID, and word 4
-        // its mount point. The last word has the file system's options.
-        let word = |line, index| str::split(line, ' ').nth(index).unwrap_or_default();
-        let own = table.lines().find(|line| word(line, 0) == id)?;
+        // Counting the fields of a line of `mountinfo` from 0, field 0 is the mount's ID, field 1
+        // its parent's ID, and field 4 its mount point. The last field has the file system's
+        // options.
+        let field = |line, index| str::split(line, ' ').nth(index).unwrap_or_default();
+        let own = table.lines().find(|line| field(line, 0) == id)?;
 
         let covers_process = |line: &str| {
             let inside = str::split(line, ' ')
                 .nth(4)
-                .and_then(|at| at.strip_prefix(word(own, 4)));
+                .and_then(|at| at.strip_prefix(field(own, 4)));
             inside.is_some_and(|at| at.trim_start_matches('/').starts_with(char::is_numeric))
         };
         let options = own.rsplit(' ').next()?;
         Some(
             if table
                 .lines()
-                .any(|line| word(line, 1) == id && covers_process(line))
+                .any(|line| field(line, 1) == id && covers_process(line))
             {
                 Self::Covered
             } else if options

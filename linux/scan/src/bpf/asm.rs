@@ -188,7 +188,7 @@ impl Assembler {
     }
 
     /// `to = base + offset`.
-    pub fn set_address(&mut self, to: Reg, base: Reg, offset: i32) {
+    pub fn set_sum(&mut self, to: Reg, base: Reg, offset: i32) {
         if to != base {
             self.set(to, base);
         }

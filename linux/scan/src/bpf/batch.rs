@@ -25,7 +25,8 @@ pub(super) struct Thread {
     /// process's list of threads.
     pub thread_nodes: [u32; 2],
     /// Whether it has an address space, or `None` if its row holds only
-    /// [`Part::Thread`](super::row::Part::Thread).
+    /// [`Part::Thread`](super::row::Part::Thread). It is judged by the virtual size, so if that was
+    /// not read, it is `Some(false)` for every row that has more parts.
     pub has_mm: Option<bool>,
     pub has_exited: bool,
     /// Whether its process has other threads.

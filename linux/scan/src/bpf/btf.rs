@@ -2,7 +2,7 @@
 //!
 //! The table has over 100,000 entries of varying length, and no index. General BPF loaders parse
 //! them all. This module skips through them once, only as far as the last name that it needs, and
-//! records the offset of every sixteenth entry.
+//! records the offset of every sixteenth entry: a *checkpoint*.
 
 use std::ops::Range;
 
@@ -54,7 +54,7 @@ pub(super) struct Route {
     /// The size of the final member.
     pub bytes: u32,
     /// The type of the final member.
-    pub kind: TypeId,
+    pub type_id: TypeId,
 }
 
 /// A `struct btf_type`, and its offset in the table.
@@ -226,13 +226,14 @@ impl Btf {
         // A `struct btf_member` is a name, a type and an offset in bits. The top byte of that
         // offset is the width of a bit field.
         members.chunks_exact(12).find_map(|member| {
-            let (own_name, kind, bits) =
+            let (own_name, type_id, bits) =
                 (word(member, 0)?, TypeId(word(member, 4)?), word(member, 8)?);
             if own_name == 0 {
-                self.member(kind, name)
-                    .map(|(offset, kind)| (bits / 8 + offset, kind))
+                self.member(type_id, name)
+                    .map(|(offset, type_id)| (bits / 8 + offset, type_id))
             } else {
-                (is_named(strings, own_name, name) && bits >> 24 == 0).then_some((bits / 8, kind))
+                (is_named(strings, own_name, name) && bits >> 24 == 0)
+                    .then_some((bits / 8, type_id))
             }
         })
     }
@@ -246,28 +247,28 @@ impl Btf {
 
     /// Resolves one path, without alternatives.
     fn follow(&self, from: TypeId, path: &str) -> Option<Route> {
-        let (mut hops, mut offset, mut kind) = (Vec::new(), 0, from);
+        let (mut hops, mut offset, mut type_id) = (Vec::new(), 0, from);
         for (index, leg) in path.split("->").enumerate() {
             if index > 0 {
                 hops.push(std::mem::take(&mut offset) as i32);
-                kind = self.target(kind)?;
+                type_id = self.target(type_id)?;
             }
             for step in leg.split('.') {
                 let (name, subscript) = step.split_once('[').unwrap_or((step, ""));
                 let within;
-                (within, kind) = self.member(kind, name)?;
+                (within, type_id) = self.member(type_id, name)?;
                 offset += within;
                 if let Some(subscript) = subscript.strip_suffix(']') {
-                    (kind, _) = self.array(self.resolve(kind)?.1)?;
-                    offset += subscript.parse::<u32>().ok()? * self.size_of(kind)?;
+                    (type_id, _) = self.array(self.resolve(type_id)?.1)?;
+                    offset += subscript.parse::<u32>().ok()? * self.size_of(type_id)?;
                 }
             }
         }
         Some(Route {
             hops,
             offset: offset as i32,
-            bytes: self.size_of(kind)?,
-            kind,
+            bytes: self.size_of(type_id)?,
+            type_id,
         })
     }
 

@@ -16,20 +16,21 @@ const BATCH: usize = 64;
 /// Reading uses one worker for each this many processes.
 const PROCESSES_PER_WORKER: usize = 256;
 
-/// Reads the command line of each of `tasks`. A worker has `None` if it could not load the program.
+/// Reads the command line of each of `tasks`.
 struct CmdlineJob {
     kernel: Arc<Kernel>,
     tasks: Vec<Tid>,
 }
 
 impl Job for CmdlineJob {
-    type Worker = Option<CmdlineReader>;
+    /// `None` if this worker could not load the program.
+    type Local = Option<CmdlineReader>;
 
     fn len(&self) -> usize {
         self.tasks.len().div_ceil(BATCH)
     }
 
-    fn worker(&self) -> Self::Worker {
+    fn worker(&self) -> Self::Local {
         let preloaded = self
             .kernel
             .preloaded_reader
@@ -41,12 +42,7 @@ impl Job for CmdlineJob {
 
     /// For each task of the batch, appends a 32-bit length and a packed row of that length. The
     /// length is 0 if the program declined.
-    fn read(
-        &self,
-        worker: &mut Self::Worker,
-        item: usize,
-        rows: &mut Vec<u8>,
-    ) -> Result<(), Error> {
+    fn read(&self, worker: &mut Self::Local, item: usize, rows: &mut Vec<u8>) -> Result<(), Error> {
         let Some(reader) = worker else {
             return Ok(());
         };

@@ -14,7 +14,7 @@ use super::sys::{PAUSE, Program, Sleep, Trigger};
 use super::vma;
 
 /// The thread whose command line is wanted. This and the constants down to `TEXT` are offsets in
-/// the shared array. The caller sets the first three words before each run.
+/// the shared array. The caller sets `WANTED_TID`, `WANTED_BYTES` and `ANSWER` before each run.
 const WANTED_TID: i32 = vma::RESERVED_BYTES;
 /// How many bytes to copy. 0 means from `arg_start` to `arg_end`.
 const WANTED_BYTES: i32 = WANTED_TID + 8;
@@ -30,10 +30,11 @@ const ENVIRONMENT_END: i32 = ENVIRONMENT_START + 8;
 const TEXT: i32 = ENVIRONMENT_END + 8;
 const ARRAY_BYTES: i32 = 32 * 1024;
 
-/// The value of `ANSWER` before a run. The lookup program leaves it there if it declines.
+/// The value of `ANSWER` before a run. The program of [`CmdlineReader::by_lookup`] leaves it there
+/// if it declines.
 const UNANSWERED: i32 = -1;
-/// What the iterator program writes when it reaches or passes the wanted task, so that the caller
-/// stops iterating. A successful copy overwrites it.
+/// What the program of [`CmdlineReader::by_iteration`] writes when it reaches or passes the wanted
+/// task, so that the caller stops iterating. A successful copy overwrites it.
 const DECLINED: i32 = -2;
 
 const TASK: Reg = R6;
@@ -167,8 +168,8 @@ fn copy_arguments(code: &mut Code<'_>) -> Result<(), Unsupported> {
         code.store(Width::U64, SHARED_ARRAY, slot, R0);
     }
 
-    // Decline if `mmap_lock` is contended. Waiting here would hold up the whole batch, while a read
-    // of the file holds up only this process.
+    // Decline if `mmap_lock` is contended. Waiting here would hold up all the processes in this
+    // worker's batch (see `cmdline_job`), while a read of the file holds up only this process.
     if code
         .read_member(R0, MM, mm, "mmap_lock.count.counter")
         .is_ok()
@@ -206,7 +207,7 @@ fn copy_arguments(code: &mut Code<'_>) -> Result<(), Unsupported> {
     code.op(Op::Add, R1, bytes);
     code.jump_if(R1, Test::Above, R0, decline);
 
-    code.set_address(R1, SHARED_ARRAY, TEXT);
+    code.set_sum(R1, SHARED_ARRAY, TEXT);
     code.set(R2, bytes);
     code.set(R4, TASK);
     code.set(R5, 0);

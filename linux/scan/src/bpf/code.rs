@@ -1,10 +1,10 @@
 //! Generating instructions that read the kernel's structures.
 //!
-//! There are two ways to read. A *typed pointer* is a register whose BTF type the verifier knows.
-//! [`Code::load_typed`] loads through typed pointers, which is the quicker way. [`Code::read_at`]
-//! and [`Code::read_member`] take plain integers as addresses, and so allow pointer arithmetic.
-//! Before Linux 6.2 each such read costs a call to `bpf_probe_read_kernel`; since then
-//! `bpf_rdonly_cast` makes it cheap.
+//! There are two ways to read. A *typed pointer* (`PTR_TO_BTF_ID`) is a register whose BTF type the
+//! verifier knows. [`Code::load_typed`] loads through typed pointers, which is the quicker way.
+//! [`Code::read_at`] and [`Code::read_member`] take plain integers as addresses, and so allow
+//! pointer arithmetic. Before Linux 6.2 each such read costs a call to `bpf_probe_read_kernel`;
+//! since then `bpf_rdonly_cast` makes it cheap.
 
 use std::ops::{Deref, DerefMut};
 use std::os::fd::AsFd;
@@ -78,15 +78,16 @@ impl<'k> Code<'k> {
         Ok(())
     }
 
-    /// Makes `R0` a typed but untrusted (`PTR_UNTRUSTED`) pointer to a `kind` at the address in
-    /// `R1`, if the kernel has `bpf_rdonly_cast`. Otherwise it copies `R1`.
+    /// Makes `R0` a typed but untrusted (`PTR_UNTRUSTED`) pointer to the type `type_id` at the
+    /// address in `R1`, if the kernel has `bpf_rdonly_cast`. Otherwise it copies `R1`.
     ///
-    /// This also speeds up loading the program, because the verifier searches its whole BTF for
-    /// each pointer that is loaded through a trusted pointer, such as an iterator's task.
-    pub fn cast(&mut self, kind: TypeId) {
+    /// This also speeds up loading the program, because the verifier does a linear search of the
+    /// kernel's BTF each time the program loads a pointer through a trusted pointer, such as an
+    /// iterator's task.
+    pub fn cast(&mut self, type_id: TypeId) {
         match self.kernel.functions.cast {
             Some(cast) => {
-                self.set(R2, kind.0 as i32);
+                self.set(R2, type_id.0 as i32);
                 self.call_kfunc(cast.0);
             }
             None => self.set(R0, R1),
@@ -96,12 +97,12 @@ impl<'k> Code<'k> {
     /// Loads an integer from the address `base + offset`. Like a call, it clobbers `R0` to `R5`.
     pub fn read_at(&mut self, width: Width, to: Reg, base: Reg, offset: i32) {
         if self.kernel.functions.cast.is_some() {
-            self.set_address(R1, base, offset);
+            self.set_sum(R1, base, offset);
             self.cast(self.kernel.u64_struct);
             self.load(width, to, R0, 0);
         } else {
-            self.set_address(R3, base, offset);
-            self.set_address(R1, FRAME, SCRATCH);
+            self.set_sum(R3, base, offset);
+            self.set_sum(R1, FRAME, SCRATCH);
             self.set(R2, width.bytes());
             self.call(Helper::ProbeReadKernel);
             self.load(width, to, FRAME, SCRATCH);
@@ -109,15 +110,15 @@ impl<'k> Code<'k> {
     }
 
     /// Loads the member at the end of `path` with [`read_at`](Self::read_at), starting from a
-    /// struct of type `kind` at the address in `base`.
+    /// struct of type `type_id` at the address in `base`.
     pub fn read_member(
         &mut self,
         to: Reg,
         base: Reg,
-        kind: TypeId,
+        type_id: TypeId,
         path: &str,
     ) -> Result<(), Unsupported> {
-        self.read_route(to, base, &self.kernel.btf.route(kind, path)?)
+        self.read_route(to, base, &self.kernel.btf.route(type_id, path)?)
     }
 
     /// As [`read_member`](Self::read_member), for a path that is already resolved.
@@ -164,7 +165,7 @@ impl<'k> Code<'k> {
     pub fn trailing_zeros(&mut self, value: Reg) {
         // Turn the trailing zeros into the only set bits, then count them: in pairs, nibbles and
         // bytes.
-        self.set_address(R1, value, -1);
+        self.set_sum(R1, value, -1);
         self.op(Op::Xor, value, -1);
         self.op(Op::And, value, R1);
         for (shift, mask) in [(1, u64::MAX / 3), (2, u64::MAX / 5), (4, u64::MAX / 17)] {

@@ -23,7 +23,8 @@ const NAMESPACE: i32 = 8;
 /// With the next word, the boot clock's offset in the caller's time namespace.
 const BOOT_SECONDS: i32 = 16;
 const BOOT_NANOSECONDS: i32 = 24;
-/// The per-CPU pointer to the value of a per-CPU map.
+/// `pptrs[0]` of a dummy per-CPU map: the per-CPU pointer to the map's value, from which the
+/// per-CPU offsets are derived. See `run_probe`.
 const PER_CPU_BASE: i32 = 32;
 /// A word for each CPU: the address of that CPU's copy of the value.
 const PER_CPU_ADDRESSES: i32 = 40;
@@ -106,7 +107,7 @@ impl Kernel {
         let [task, tree_node, vma, array, functions @ ..] = found;
         let [task_iterator, cast, find_task, release_task] = functions;
         let task = task.ok_or("the kernel's BTF has no `task_struct`")?;
-        let pid = btf.target(btf.route(task, "thread_pid")?.kind);
+        let pid = btf.target(btf.route(task, "thread_pid")?.type_id);
 
         let mut kernel = Self {
             functions: Functions {
@@ -119,7 +120,7 @@ impl Kernel {
             pid: pid.ok_or("the kernel's BTF has no `pid`")?,
             tree_node,
             vma,
-            u64_struct: btf.route(task, "prev_cputime")?.kind,
+            u64_struct: btf.route(task, "prev_cputime")?.type_id,
             btf,
             namespace: 0,
             namespace_level: 0,
@@ -175,9 +176,9 @@ impl Kernel {
             }
         }
 
-        // No helper returns a CPU's per-CPU offset. But `bpf_map_lookup_percpu_elem` returns the
-        // address of a CPU's element of a per-CPU map, and the map's `pptrs[0]` is the base that
-        // the offset was added to.
+        // No BPF helper function returns a CPU's per-CPU offset. But `bpf_map_lookup_percpu_elem`
+        // returns the address of a CPU's element of a per-CPU map, and the map's `pptrs[0]` is the
+        // base that the offset was added to.
         let map = if cpus.is_empty() {
             None
         } else {
@@ -185,7 +186,8 @@ impl Kernel {
         };
         if let Some(map) = &map {
             code.set_map(R7, map.as_fd());
-            // The verifier allows no arithmetic on a map's address until it has been in memory.
+            // Storing the map pointer in the shared array and loading it back makes it a scalar to
+            // the verifier, which then allows arithmetic on it.
             code.store(Width::U64, SHARED_ARRAY, PER_CPU_BASE, R7);
             code.load(Width::U64, R0, SHARED_ARRAY, PER_CPU_BASE);
             code.read_member(
@@ -199,7 +201,7 @@ impl Kernel {
         }
         for (index, &cpu) in cpus.iter().enumerate() {
             code.set(R1, R7);
-            code.set_address(R2, FRAME, SCRATCH);
+            code.set_sum(R2, FRAME, SCRATCH);
             code.set(R3, cpu as i32);
             code.call(Helper::MapLookupPercpuElem);
             code.store(Width::U64, SHARED_ARRAY, address_of(index), R0);
@@ -260,7 +262,7 @@ fn proc_sums_resident_pages() -> Option<bool> {
     Some((1..32).contains(&shared_pages()?.abs_diff(before)))
 }
 
-/// Every CPU that can have run, from a list such as `0-3,8`.
+/// The present CPUs (`cpu_present_mask`), online or not, from a list such as `0-3,8`.
 fn present_cpus() -> Option<Vec<u32>> {
     let list = std::fs::read_to_string("/sys/devices/system/cpu/present").ok()?;
     let mut cpus = Vec::new();

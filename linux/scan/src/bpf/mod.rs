@@ -6,8 +6,8 @@
 //!
 //! | Program | Runs | Produces |
 //! |---|---|---|
-//! | The probe in [`kernel`] | once | the caller's namespaces, and each CPU's per-CPU offset |
-//! | [`walk`] | in the first pass; all workers share one program | a [`row`] of raw values for each thread |
+//! | The *probe* in [`kernel`]: a setup program, not a kprobe | once | the caller's namespaces, and each CPU's per-CPU offset |
+//! | [`walk`] | in the first pass; all workers share one program | a [`row`] of raw values for each leader, and for the other threads if the scan lists them or sums their values |
 //! | [`cmdline_program`] | in the second pass; each worker loads its own | one process's command line at a time |
 //!
 //! A *raw value* is a member of a kernel structure, as the kernel stores it. [`fields`] declares
@@ -18,8 +18,10 @@
 //! Each program has a *shared array*: a BPF array map that this process also maps into its memory.
 //! Requests and results pass through it.
 //!
-//! The programs never write to kernel structures, and a load through a bad pointer gives zero. Any
-//! value that may be wrong, or that they cannot reach, is read from `/proc` instead.
+//! The programs never write to kernel structures, and a load through a bad pointer gives zero. Such
+//! zeros are not in general detected. These come from `/proc` instead: fields that BPF cannot read,
+//! names of kernel threads that may be longer than `comm`, the totals of a process whose thread
+//! count changed during the walk, and command lines that the program declines to copy.
 
 mod access;
 mod asm;
@@ -74,8 +76,9 @@ pub(crate) fn open(
     }
 }
 
-/// The first pass: finds the tasks, and reads as many of `fields` as BPF can. `tasks` is an
-/// estimate of their number.
+/// The first pass: finds the tasks, and reads as many of `fields` as BPF can. `tasks` sets the
+/// number of workers. It estimates how many processes the scan asks for, or how many threads if its
+/// scope has them.
 pub(crate) fn first_pass(
     kernel: &Kernel,
     scan: &Scan,

@@ -113,7 +113,8 @@ impl Layout {
         let mut slots = [Slot::default(); SOURCES.len()];
         let mut steps = Vec::new();
         let (mut thread_row_bytes, mut end) = (HEAD_BYTES, HEAD_BYTES);
-        // The fields with some value that this kernel has, and those with some value that it lacks.
+        // `found`: the fields with at least one raw value in this kernel's BTF. `unknown`: the
+        // fields with at least one missing.
         let (mut found, mut unknown) = (Fields::empty(), Fields::empty());
 
         let mut sources: Vec<_> = SOURCES.iter().collect();
@@ -170,7 +171,8 @@ impl Layout {
     }
 
     /// Emits the code that writes the row of [`TASK`] at [`ROW`], whose [`TID`] is already set.
-    /// That code jumps to `no_row` if the thread needs no row.
+    /// That code jumps to `no_row` if the thread is not a leader, and either only leaders get rows
+    /// or its leader no longer has a PID.
     pub(super) fn emit(&self, code: &mut Code<'_>, no_row: Label) -> Result<(), Unsupported> {
         let route = |path| code.kernel.btf.route(code.kernel.task, path);
         let [tid, pid, leader_pid, leader_memory] = [
@@ -260,7 +262,7 @@ fn gather(code: &mut Code<'_>, how: How, route: &Route, slot: Slot) -> Result<()
     let offset = i32::from(slot.offset);
     match how {
         How::Load(_) => code.load_typed(R0, TASK, route)?,
-        How::Address(_) => code.set_address(R0, TASK, route.offset),
+        How::Address(_) => code.set_sum(R0, TASK, route.offset),
         How::Name(_) => {
             if route.bytes as usize != NAME_BYTES {
                 return Err("this kernel's task names have an unknown length".into());
@@ -287,8 +289,8 @@ fn gather(code: &mut Code<'_>, how: How, route: &Route, slot: Slot) -> Result<()
             if kernel.functions.cast.is_some() {
                 code.load_typed(R0, TASK, route)?;
             } else {
-                // On Linux 6.1 this is an array of typedefs, which that verifier cannot follow a
-                // pointer into.
+                // In Linux 6.1, which has no `bpf_rdonly_cast`, `rss_stat.count` is an array of
+                // `atomic_long_t`, and the verifier rejects a direct load from it.
                 code.read_route(R0, TASK, route)?;
             }
             // As `percpu_counter_sum`: add each CPU's signed 32-bit count. The running total is

@@ -50,7 +50,7 @@ unsafe fn bpf<T>(command: i32, attributes: &mut T) -> io::Result<i32> {
 /// # Safety
 /// As for [`bpf`], and `command` must be one that returns a new descriptor.
 unsafe fn create<T>(command: i32, attributes: &mut T) -> io::Result<OwnedFd> {
-    // SAFETY: passed on to the caller; a new descriptor has no other owner.
+    // SAFETY: the caller guarantees what `bpf` requires. A new descriptor has no other owner.
     unsafe { bpf(command, attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
@@ -180,8 +180,8 @@ impl MmapArray {
     }
 
     fn bytes(&self) -> &[u8] {
-        // SAFETY: the region lies within the mapping, and is written only through its `Program`,
-        // mutably borrowed.
+        // SAFETY: the region lies within the mapping, and is written only by methods that take
+        // `&mut Program`, so not while this slice lives.
         unsafe {
             std::slice::from_raw_parts(
                 self.memory.1.start.add(self.region.start),
@@ -238,7 +238,7 @@ pub(super) enum Trigger {
 #[derive(Default)]
 #[repr(C)]
 struct LoadAttributes {
-    kind: u32,
+    prog_type: u32,
     instruction_count: u32,
     instructions: u64,
     licence: u64,
@@ -248,15 +248,15 @@ struct LoadAttributes {
     kernel_version: u32,
     flags: u32,
     name: [u8; 16],
-    interface: u32,
-    attach_type: u32,
+    prog_ifindex: u32,
+    expected_attach_type: u32,
     debug_info: [u32; 9],
-    attach_target: u32,
+    attach_btf_id: u32,
 }
 
 /// A loaded program, with its shared array.
 pub(super) struct Program {
-    /// The program itself, or an iterator over it.
+    /// The program's descriptor, or that of a task iterator that runs it.
     fd: OwnedFd,
     /// The BPF link, from which more iterators can be created.
     link: Option<OwnedFd>,
@@ -270,7 +270,7 @@ impl Program {
         shared: MmapArray,
     ) -> Result<Self, Unsupported> {
         let mut attributes = LoadAttributes {
-            kind: PROG_TYPE_SYSCALL,
+            prog_type: PROG_TYPE_SYSCALL,
             instruction_count: code.len() as u32,
             instructions: code.as_ptr() as u64,
             licence: LICENCE.as_ptr() as u64,
@@ -279,9 +279,9 @@ impl Program {
             ..Default::default()
         };
         if let Trigger::TaskIterator { target, sleep } = trigger {
-            attributes.kind = PROG_TYPE_TRACING;
-            attributes.attach_type = ATTACH_TRACE_ITER;
-            attributes.attach_target = target;
+            attributes.prog_type = PROG_TYPE_TRACING;
+            attributes.expected_attach_type = ATTACH_TRACE_ITER;
+            attributes.attach_btf_id = target;
             attributes.flags = if sleep == Sleep::Allowed {
                 PROG_SLEEPABLE
             } else {
@@ -376,13 +376,13 @@ impl Program {
 /// Creates the BPF link of an iterator program.
 fn attach(program: &OwnedFd) -> Result<OwnedFd, Unsupported> {
     let mut attributes = [program.as_raw_fd() as u32, 0, ATTACH_TRACE_ITER, 0];
-    // SAFETY: program, target, attach type and flags; no address.
+    // SAFETY: the array is `prog_fd`, `target_fd`, `attach_type` and `flags`. None is a pointer.
     unsafe { create(LINK_CREATE, &mut attributes) }.map_err(failed("iterate"))
 }
 
 /// Creates an iterator that starts at the first task.
 fn iterator(link: &OwnedFd) -> Result<OwnedFd, Unsupported> {
-    // SAFETY: link and flags; no address.
+    // SAFETY: the array is `link_fd` and `flags`. Neither is a pointer.
     unsafe { create(ITER_CREATE, &mut [link.as_raw_fd() as u32, 0]) }.map_err(failed("iterate"))
 }
 

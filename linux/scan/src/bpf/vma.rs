@@ -19,17 +19,19 @@ const NODE_KIND_BITS: i32 = 0xf << 3;
 const LEAF: i32 = 1 << 3;
 const LEAF_PIVOTS: i32 = 15;
 /// The pivots of a `maple_arange_64`, the type of every node above the leaves.
-const BRANCH_PIVOTS: i32 = 9;
+const INTERNAL_PIVOTS: i32 = 9;
 /// The search copies a node's pivots to the start of the shared array.
 const PIVOTS: i32 = 0;
 /// How much of the shared array the search uses.
 pub(super) const RESERVED_BYTES: i32 = PIVOTS + 8 * LEAF_PIVOTS;
 /// The most levels above a leaf that are searched. It is enough for at least several hundred VMAs.
-const MAX_BRANCHES: usize = 3;
+const MAX_INTERNAL_LEVELS: usize = 3;
 
 /// The types `mm_struct` and `vm_area_struct`.
 pub(super) fn types(kernel: &Kernel) -> Result<(TypeId, TypeId), Unsupported> {
-    let mm = kernel.btf.target(kernel.btf.route(kernel.task, "mm")?.kind);
+    let mm = kernel
+        .btf
+        .target(kernel.btf.route(kernel.task, "mm")?.type_id);
     mm.zip(kernel.vma)
         .ok_or_else(|| "the kernel's BTF has no `vm_area_struct`".into())
 }
@@ -39,9 +41,9 @@ pub(super) fn types(kernel: &Kernel) -> Result<(TypeId, TypeId), Unsupported> {
 /// jumps to `give_up`.
 pub(super) fn find(code: &mut Code<'_>, address: i32, give_up: Label) {
     let leaf = code.label();
-    for _ in 0..MAX_BRANCHES {
+    for _ in 0..MAX_INTERNAL_LEVELS {
         jump_if_leaf(code, Test::Equal, leaf);
-        descend(code, BRANCH_PIVOTS, address);
+        descend(code, INTERNAL_PIVOTS, address);
     }
     jump_if_leaf(code, Test::NotEqual, give_up);
     code.bind(leaf);
@@ -66,8 +68,8 @@ fn descend(code: &mut Code<'_>, pivots: i32, address: i32) {
         code.op(Op::ShiftRight, to, 1);
     };
     code.op(Op::And, R9, -NODE_BYTES);
-    code.set_address(R3, R9, 8);
-    code.set_address(R1, SHARED_ARRAY, PIVOTS);
+    code.set_sum(R3, R9, 8);
+    code.set_sum(R1, SHARED_ARRAY, PIVOTS);
     code.set(R2, 8 * pivots);
     code.call(Helper::ProbeReadKernel);
     load_comparable(code, R2, address);

@@ -4,9 +4,10 @@
 //! kernel's iterator step from task to task. That runs on one core, with a lookup and two atomic
 //! operations for each task.
 //!
-//! The *tree program* needs Linux 6.9. It keeps the iterator paused on its first task, and itself
-//! steps through the namespace's radix tree of PIDs. Several workers can then each take a range of
-//! PIDs.
+//! The *tree program* needs Linux 6.9. It always returns 1 ([`PAUSE`]), so each `read(2)` of the
+//! iterator runs it once, for the same task, and fails with `EAGAIN`. The program ignores that
+//! task, and itself steps through the PID namespace's IDR, a radix tree of PIDs. Several workers
+//! can then each take a range of PIDs.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -22,8 +23,10 @@ use super::row::{LENGTH, Layout, ROW, TASK, TID};
 use super::sys::{PAUSE, Program, Sleep};
 use crate::workers;
 
-/// Offsets in a worker's region of the shared array: the next PID to look at, the PID to stop
-/// before, the number of bytes of rows written, and the rows.
+/// The shared array is divided into one region for each worker. These are offsets in a region: the
+/// next PID to look at, the PID to stop before, the number of bytes of rows written, and the rows.
+/// `CURSOR` must come first: [`Program::split`] recognises a region because the first run moves
+/// `CURSOR` from 0 to the first PID in use. That run then stops, because `END` is still 0.
 const CURSOR: i32 = 0;
 const END: i32 = 8;
 const USED: i32 = 16;
@@ -48,12 +51,13 @@ const NODE: Reg = R9;
 
 /// How many consecutive PIDs a worker takes at a time.
 const CHUNK_PIDS: u64 = 512;
-/// The walk uses one worker for each this many tasks.
+/// The walk uses one worker for each this many tasks that the scan asks for: processes, or threads
+/// if its scope has them.
 pub(super) const TASKS_PER_WORKER: usize = 1500;
 
 /// A loaded program, ready to run.
 pub(super) enum Walk {
-    /// Steps through the PID tree, with an iterator for each worker.
+    /// Steps through the PID namespace's IDR, with an iterator for each worker.
     Tree(Vec<Program>),
     /// Lets the kernel's task iterator do the stepping.
     Kernel(Program),
@@ -80,8 +84,8 @@ impl Walk {
         }
     }
 
-    /// Collects a row for each thread; `tasks` is an estimate of their number. Returns the walk
-    /// too, if it can run again.
+    /// Collects the rows. `tasks` estimates how many processes the scan asks for, or how many
+    /// threads if its scope has them. Returns the walk too, if it can run again.
     pub fn run(
         self,
         layout: &Layout,
@@ -136,7 +140,7 @@ fn walk_tree(
     results.into_iter().collect()
 }
 
-/// Loads the program that steps through the PID tree. Each run writes rows from `CURSOR` on. It
+/// Loads the program that steps through the IDR. Each run writes rows from `CURSOR` on. It
 /// leaves `CURSOR` at the first PID in use that is at or past `END`, or whose row does not fit.
 fn tree_program(kernel: &Kernel, layout: &Layout, regions: usize) -> Result<Program, Unsupported> {
     kernel
@@ -170,14 +174,14 @@ fn tree_program(kernel: &Kernel, layout: &Layout, regions: usize) -> Result<Prog
         REGION_BYTES - ROWS - layout.full_row_bytes,
         done,
     );
-    code.set_address(ROW, SHARED_ARRAY, ROWS);
+    code.set_sum(ROW, SHARED_ARRAY, ROWS);
     code.op(Op::Add, ROW, R1);
-    code.set_address(R1, PID_NR, 1);
+    code.set_sum(R1, PID_NR, 1);
     code.store(Width::U64, SHARED_ARRAY, CURSOR, R1);
 
     code.store(Width::U32, ROW, TID, PID_NR);
     // Prefetch the `struct pid` two slots ahead, so that its cache miss overlaps this task's.
-    code.set_address(R1, PID_NR, 2);
+    code.set_sum(R1, PID_NR, 2);
     load_slot(&mut code, R0)?;
     code.read_member(R0, R0, kernel.pid, "tasks[0].first")?;
     code.set(R1, PID_NR);

@@ -122,8 +122,8 @@ impl Root {
     }
 
     /// Returns `pids`, which must be sorted, without any that is the TID of a thread other than a
-    /// leader. Finding the directory does not tell, because `/proc/TID` exists for every thread,
-    /// though it is not listed. A PID that belongs to no task may remain.
+    /// leader. That `/proc/N` exists does not show that N is a process, because `/proc/TID` exists
+    /// for every thread, though it is not listed. A PID that belongs to no task may remain.
     pub fn processes_among(&self, pids: &[Pid]) -> Result<Vec<Pid>, Error> {
         if !self.is_live() {
             let mut all = self.processes()?;
@@ -148,8 +148,9 @@ impl Root {
         })
     }
 
-    /// Replaces `tids` with a process's threads in the order they were created. It may include
-    /// threads that have since exited, but misses none that lived throughout the call.
+    /// Replaces `tids` with a process's threads in the order they were created or, in a copied
+    /// procfs, leader first and then by TID. The list may include threads that have since exited,
+    /// but misses none that lived throughout the call.
     pub fn threads(
         &self,
         pid: Pid,

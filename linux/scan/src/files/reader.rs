@@ -96,7 +96,8 @@ impl FileReader {
             wanted: fields,
         };
         task_read.main_files()?;
-        // A copied procfs that lacks a task's `stat` or `status` was made while the task exited.
+        // In a copied procfs, a missing or empty `stat`, or an empty `status`, means that the task
+        // exited during the copy. A missing `status` beside a `stat` has already been an error.
         if task_read
             .wanted
             .intersects((Fields::STAT - Fields::NAME) | Fields::STATUS)

@@ -184,9 +184,10 @@ pub(super) fn read_file(
     Err(Errno::FBIG)
 }
 
-/// Whether an error says nothing about the task: this process has run out of descriptors or memory,
-/// a file exceeds [`MAX_FILE_BYTES`], or a FUSE server has exited (`ENOTCONN`). Skipping the task
-/// would then make an incomplete listing look complete.
+/// Whether an error must fail the scan, because it does not mean that the task has exited or is
+/// forbidden: this process has run out of descriptors or memory, a file exceeds [`MAX_FILE_BYTES`],
+/// or a FUSE server has exited (`ENOTCONN`). Skipping the task would then make an incomplete
+/// listing look complete.
 pub(super) fn is_fatal(errno: Errno) -> bool {
     matches!(
         errno,
