@@ -91,7 +91,8 @@ static inline void leave(uint32_t state)
 
 /* Calls a Rust function with signal handlers deferred. A handler that was installed with a raw system call has no
  * trampoline, and can still interrupt a call. Any System V call that such a handler makes uses a temporary `struct
- * thread`, and so another member of the namespace. */
+ * thread`, and so another member of the namespace. It still deadlocks if it needs a lock that the interrupted call
+ * holds, so docs/run.md forbids such calls. */
 #define CALL(function, ...) ({ \
     long result_; \
     if (unlikely(self.busy & IN_CALL)) { \

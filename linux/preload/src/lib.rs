@@ -28,8 +28,8 @@
 //! child of a `fork`.
 //!
 //! The library may be entered from a signal handler, from inside `malloc`, or from another
-//! preloaded library's wrapper. So it has its own allocator, makes raw system calls, and keeps no
-//! file descriptor open.
+//! preloaded library's wrapper. So it has its own allocator, opens files with raw system calls, and
+//! keeps no file descriptor open.
 
 #![cfg(all(target_os = "linux", target_pointer_width = "64"))]
 

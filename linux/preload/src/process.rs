@@ -15,12 +15,14 @@ use crate::lock::Lock;
 use crate::start;
 use crate::thread::Thread;
 
-/// State in pages marked `MADV_WIPEONFORK`. The kernel zeroes it in every child, even one from a
-/// raw `clone` that runs no `pthread_atfork` handler.
+/// State in pages marked `MADV_WIPEONFORK`. They are marked when the namespace is opened. From then
+/// on the kernel zeroes them in every child that gets its own copy of memory, even one from a raw
+/// `clone` that runs no `pthread_atfork` handler.
 #[repr(C)]
 struct WipeOnFork {
-    /// 0 until the process joins the namespace. The high half is [`Process::generation`], which
-    /// distinguishes this process from its ancestors. The low half counts changes of credentials.
+    /// 0 until the process joins the namespace, and again after `throng_process_exit`. The high
+    /// half is [`Process::generation`], which distinguishes this process from its ancestors. The
+    /// low half counts changes of credentials.
     epoch: AtomicU64,
     /// Guards `PROCESS` and `ATTACHMENTS`. It is never held while the program's own code runs.
     lock: Lock,
@@ -28,9 +30,9 @@ struct WipeOnFork {
     forks: AtomicU32,
 }
 
-/// How long a join or an attach waits for a `fork` in another thread to finish. Without the wait,
-/// the child could inherit a half-finished join or attach. The wait is bounded, because the fork
-/// may need a lock that the caller holds, such as `malloc`'s if the caller is a signal handler.
+/// How long [`Process::with`] waits for a `fork` in another thread to finish. Without the wait, the
+/// child could inherit a half-finished join or attach. The wait is bounded, because the fork may
+/// need a lock that the caller holds, such as `malloc`'s if the caller is a signal handler.
 const MAX_FORK_WAIT: Duration = Duration::from_millis(10);
 
 /// The largest page size. A range of this size and alignment is whole pages on any machine, as
@@ -55,7 +57,8 @@ static PROCESS: Guarded<Process> = Guarded(UnsafeCell::new(Process {
     generation: 0,
 }));
 static ATTACHMENTS: Guarded<Attachments> = Guarded(UnsafeCell::new(Attachments::new()));
-/// Lets `munmap` and `fork` skip all work in a process that has no segment attached.
+/// Whether `ATTACHMENTS` may have an entry. If not, `mmap`, `munmap` and `mremap` need not take the
+/// process's lock, and `fork` need not reserve a slot for the child.
 static HAS_ATTACHMENTS: AtomicBool = AtomicBool::new(false);
 /// A sequence count, incremented before and after each change to `ATTACHMENTS`. So it is odd during
 /// a change.
@@ -102,7 +105,8 @@ pub struct Process {
 
 impl Process {
     /// Runs `work` under the process's lock, after waiting briefly for any `fork` in another
-    /// thread.
+    /// thread. A thread that is itself in `fork` does not wait, since `forks` counts that thread
+    /// too.
     pub fn with<T>(thread: &Thread, work: impl FnOnce(&mut Self) -> T) -> T {
         let (WipeOnFork { lock, forks, .. }, mut since) = (wipe_on_fork(), None);
         lock.acquire();
@@ -162,6 +166,8 @@ impl Process {
                 let leader = namespace
                     .join_as_leader(child_slot, self.attachments())
                     .map_err(report_open_error);
+                // Give up an outdated slot only after the new one counts the attachments, or a
+                // segment that is marked for removal could be destroyed in between.
                 outdated
                     .into_iter()
                     .for_each(|ForkReservation(child_slot, _)| child_slot.release_in_child());
@@ -259,7 +265,8 @@ pub fn test_attachments(test: impl FnOnce(&Attachments) -> bool) -> bool {
     HAS_ATTACHMENTS.load(Acquire) && wipe_on_fork().lock.hold(guarded)
 }
 
-/// Prints the cause, which no errno of a System V call could convey, and picks the nearest errno.
+/// Picks the nearest errno. No errno of a System V call could convey the cause, so the first
+/// failure is also printed.
 fn report_open_error(error: OpenError) -> Errno {
     warn_once(&error);
     Errno(match error {
@@ -280,7 +287,8 @@ fn report_open_error(error: OpenError) -> Errno {
     })
 }
 
-/// Writes `cause` to standard error, unless this process has already written a warning.
+/// Writes `cause` to standard error, unless a warning has already been written by this process, or
+/// by its parent before the fork.
 fn warn_once(cause: &dyn std::fmt::Display) {
     static HAS_WARNED: AtomicBool = AtomicBool::new(false);
     if !HAS_WARNED.swap(true, Relaxed) {

@@ -18,8 +18,9 @@ const SHM_STAT: c_int = 13;
 const SHM_INFO: c_int = 14;
 const SHM_STAT_ANY: c_int = 15;
 
-/// Runs `call`. If it hits a limit or runs out of space, reaps the dead members and tries once
-/// more. A removed segment whose last users were killed takes up room until they are reaped.
+/// Runs `call`. If it hits a limit or runs out of space, reaps the dead members, and tries once
+/// more if there were any. A removed segment whose last users were killed takes up room until they
+/// are reaped.
 fn retry_after_reaping<T>(
     member: &mut Member,
     mut call: impl FnMut(&mut Member) -> Result<T, Error>,
@@ -79,6 +80,8 @@ unsafe extern "C" fn throng_shmctl(
     buffer: *mut c_void,
 ) -> c_long {
     thread.call(|member| {
+        // Each command on a segment reaps first. If the segment is marked for removal and all its
+        // attachers have died, Linux would already have destroyed it.
         match command {
             _ if id < 0 => return Err(INVALID),
             libc::IPC_RMID => return remove(member, Kind::Segment, id),
@@ -202,6 +205,7 @@ extern "C" fn throng_affects_attachments(
                 all.ranges()
                     .any(|vma| vma.start < other.end && other.start < vma.end)
             };
+            // An `mremap` with an old length of 0 makes a second mapping of what is at `address`.
             touches(pages(address, length.max(1)))
                 || (number == libc::SYS_mremap
                     && flags as c_int & libc::MREMAP_FIXED != 0
@@ -210,7 +214,7 @@ extern "C" fn throng_affects_attachments(
 }
 
 /// Makes an `mmap`, `munmap` or `mremap` call through `system_call`, and updates the attachments
-/// that it affected.
+/// that it affected. `system_call` returns a result or a negated errno, and so does this.
 #[unsafe(no_mangle)]
 extern "C" fn throng_mapping_call(
     thread: &Thread,
@@ -239,6 +243,7 @@ extern "C" fn throng_mapping_call(
                             )
                         };
                     }
+                    // `munmap`, or `mmap` with `MAP_FIXED`, which replaces what was there.
                     _ => all.note_unmapped(member, pages(address, length)),
                 }
             })

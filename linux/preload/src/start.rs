@@ -17,8 +17,8 @@ pub const NAMESPACE_VARIABLE: &CStr = c"THRONG_NAMESPACE";
 /// A thread-specific key whose destructor calls `throng_thread_exit`.
 pub static THREAD_KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
 
-/// The namespace's directory. It is read once at start-up, since a program may clear its
-/// environment.
+/// The namespace's directory, or `None` if the variable is unset or is not an absolute path. It is
+/// read once at start-up, since a program may clear its environment.
 pub fn directory() -> Option<&'static Path> {
     static DIRECTORY: OnceLock<Option<PathBuf>> = OnceLock::new();
     let read = || {

@@ -105,7 +105,8 @@ impl Thread {
 }
 
 /// Keeps an exiting thread's member for a later thread. `is_in_call` is true if the thread was
-/// cancelled in the middle of a System V call.
+/// cancelled in the middle of a System V call. `CALL` in `c/shim.h` also uses this, to give up the
+/// member of a temporary `Thread`.
 #[unsafe(no_mangle)]
 extern "C" fn throng_thread_exit(thread: &Thread, is_in_call: bool) {
     let Some(mut member) = thread.take_own_member() else {

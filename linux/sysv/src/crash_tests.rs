@@ -25,7 +25,7 @@ use self::script::{ACTORS, Backend, Call, Driver, Step};
 use crate::{Namespace, SharedStore};
 
 thread_local! {
-    /// How many more writes happen before the simulated kill.
+    /// How many more writes the caller survives. The simulated kill comes just after the next one.
     static WRITES_LEFT: Cell<Option<usize>> = const { Cell::new(None) };
     static COMMITS_EVERY_STEP: Cell<bool> = const { Cell::new(false) };
     /// The level of each lock that this thread has taken.
@@ -53,7 +53,8 @@ pub fn note_locking(level: Level) {
     LEVELS_LOCKED.with_borrow_mut(|levels| levels.insert(level));
 }
 
-/// Runs `work` with a kill after `writes` writes, and returns whether it got that far.
+/// Lets `work` survive `writes` writes, and kills it just after the next. Returns false if it
+/// finished first.
 fn is_killed_after(writes: usize, work: impl FnOnce()) -> bool {
     WRITES_LEFT.set(Some(writes));
     let outcome = catch_unwind(AssertUnwindSafe(work));

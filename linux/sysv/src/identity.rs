@@ -71,7 +71,8 @@ impl Identity {
     }
 }
 
-/// Whether a signal or a debugger has stopped the process.
+/// Whether a signal or a debugger has stopped the process. Without a usable `/proc`, the answer is
+/// no.
 pub fn is_stopped(pid: u32) -> bool {
     matches!(stat(pid), Some((b'T' | b't', _)))
 }

@@ -15,9 +15,9 @@ use crate::{Attachments, Namespace, OpenError, Process, SharedStore};
 
 /// One thread's membership of a namespace, through which it makes calls.
 ///
-/// When it is dropped, or its process dies or calls `exec`, its `SEM_UNDO` operations are reversed
-/// and its attachments stop counting. The child of a `fork` must not use its parent's member, and
-/// must join for itself.
+/// When it is dropped, its `SEM_UNDO` operations are reversed and its attachments stop counting. If
+/// its process dies or calls `exec`, the same happens later, when another member reaps it. The
+/// child of a `fork` must not use its parent's member, and must join for itself.
 pub struct Member<'n> {
     pub(crate) process: Process<'n>,
     /// The mappings made by [`shmat`](Self::shmat). The preload library leaves this empty, and
@@ -57,6 +57,8 @@ impl Namespace {
             liveness_lock,
             is_bound: false,
         };
+        // Reaping reads the previous member's PID and undo key from the slot, so it must come
+        // before `occupy` overwrites them.
         member.reap_slot(slot);
         self.slot(slot).occupy(member.process.pid);
         member
@@ -76,9 +78,10 @@ impl Namespace {
 impl<'n> Member<'n> {
     /// The System V calls, with this member as the caller.
     ///
-    /// They neither sleep nor look for dead members. To read an object, use
-    /// [`ipc_after_reaping`](Self::ipc_after_reaping). For a call that may block, use
-    /// [`semop`](Self::semop), [`msgsnd`](Self::msgsnd) or [`msgrcv`](Self::msgrcv).
+    /// They may wait for a lock, but a call that blocks returns a ticket and does not sleep. They
+    /// reap no dead member. To read an object, use [`ipc_after_reaping`](Self::ipc_after_reaping).
+    /// For a call that may block, use [`semop`](Self::semop), [`msgsnd`](Self::msgsnd) or
+    /// [`msgrcv`](Self::msgrcv).
     #[inline(always)]
     pub fn ipc(&mut self) -> Ipc<'_, SharedStore<'_>, Process<'n>> {
         Ipc::new(

@@ -26,7 +26,8 @@ const MAX_SPARE_WORDS: u64 = 1 << 15;
 pub type Words = [AtomicU64; 1 << Address::BITS];
 
 /// A directory of System V objects, mapped into this process. It keeps no file descriptor open, and
-/// takes 33 GiB of address space, because each file is mapped at its largest possible size.
+/// takes 33 GiB of address space, because `state` and `seats` are mapped at their largest possible
+/// sizes.
 pub struct Namespace {
     pub(crate) directory: Directory,
     /// The key of the hash function that `throng-ipc` applies to IPC keys.
@@ -260,6 +261,7 @@ fn initialize(directory: &mut Directory, temporary: &Descriptor) -> io::Result<(
     retry_on_intr(|| getrandom(seed.as_flattened_mut(), GetRandomFlags::empty()))?;
     let seed = seed.map(u64::from_ne_bytes);
     directory.tag = header::checksum(seed);
+    // The first `FILES` slots are each in a different lock file, so this names every lock file.
     for name in (0..liveness::FILES)
         .map(liveness::file_of)
         .chain([Name::Slots])

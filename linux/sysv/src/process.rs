@@ -165,6 +165,8 @@ impl Caller for Process<'_> {
         self.account
     }
 
+    /// Whether the waiter in slot `token` has died, left or been stopped. `Namespace::is_gone`
+    /// differs: it is false for a stopped member.
     fn is_gone(&self, token: u64) -> bool {
         let (number, slot) = (token as u32, self.namespace.slot(token as u32));
         // The test for a sleeper is the cheapest, and settles the usual case. Stopping a task takes

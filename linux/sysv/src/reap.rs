@@ -22,7 +22,7 @@ impl<'n> Member<'n> {
     /// a blocked call or an attachment on this object. Use it to read the object's values or
     /// counts.
     ///
-    /// It makes three system calls for each other member that has one of those.
+    /// It makes three system calls for each other living member that has one of those.
     pub fn ipc_after_reaping(
         &mut self,
         kind: Kind,
@@ -36,6 +36,8 @@ impl<'n> Member<'n> {
     /// number of slots freed.
     pub fn reap_dead(&mut self) -> usize {
         let namespace = self.process.namespace;
+        // Claiming fails for every living member's slot, including this member's own, since each
+        // claim uses a new open file description.
         let dead = |slot| {
             Some((
                 slot,
@@ -119,8 +121,9 @@ impl<'n> Member<'n> {
     /// Reaps dead members that have the segment attached, before an attach or a detach.
     ///
     /// Those calls need only know whether any attacher is alive, since a segment that is marked for
-    /// removal is destroyed with its last attachment. So this stops once it has found three living
-    /// attachers, and its system calls do not grow with the number of attachers.
+    /// removal is destroyed with its last attachment. So this stops after a few living attachers
+    /// (three, though one would do), and its system calls do not grow with the number of living
+    /// ones.
     pub(crate) fn reap_attachers(&mut self, id: Id) {
         let candidates = self.candidates(Kind::Segment, id, |_| true);
         candidates
@@ -130,7 +133,7 @@ impl<'n> Member<'n> {
     }
 
     /// Closes the accounts of a slot's last member. Its process's undo account is closed only if
-    /// that process has died. The caller has claimed the slot.
+    /// that process has died. The caller has claimed the slot, or is its member.
     pub(crate) fn reap_slot(&mut self, number: u32) {
         let slot = self.process.namespace.slot(number);
         for key in [member_key(number), attachments_key(number)] {
@@ -148,10 +151,11 @@ impl<'n> Member<'n> {
         self.ipc().account_info(account).ok()
     }
 
-    /// Closes the account if its owner is dead, and returns whether the owner is dead.
+    /// Closes the account if its owner is found to be dead, and returns whether it was.
     ///
-    /// If the owner's slot has a new member by now, the new member has already closed the account.
-    /// The id in `info` is then stale, and closing it again does nothing.
+    /// A member's slot may have been reused since `info` was read. The new member closes the old
+    /// one's accounts as it joins, so either answer is then harmless. Closing the account again
+    /// does nothing, because its id is stale.
     pub(crate) fn reap_if_dead(&mut self, info: AccountInfo) -> bool {
         let namespace = self.process.namespace;
         let dead_pid = match Owner::of(info, namespace) {

@@ -136,6 +136,7 @@ impl Member<'_> {
         protection.set(ProtFlags::EXEC, attach.is_executable);
         let placement = match attach.address {
             None => MapFlags::empty(),
+            // `SHM_RND` has rounded an address in the first page down to null.
             Some(0) => return Err(Errno::INVAL),
             Some(_) if attach.may_replace => MapFlags::FIXED,
             Some(_) => MapFlags::FIXED_NOREPLACE,
@@ -210,6 +211,7 @@ impl Attachments {
                 let base = start.addr().get();
                 let range = base..base + attach.bytes as usize;
                 member.ipc().commit_attach(attach)?;
+                // Under `SHM_REMAP`, the new mapping may have replaced earlier attachments.
                 self.note_unmapped(member, range.clone());
                 self.0.push(Vma { id, base, range });
                 Ok(start)
@@ -296,6 +298,8 @@ impl Attachments {
             base: new.start.wrapping_sub(old.start.wrapping_sub(vma.base)),
             range: new.clone(),
         });
+        // Count the new mapping first. Otherwise a segment that is marked for removal could lose
+        // its last attachment below, and be destroyed.
         if let Some(vma) = &moved {
             let _ = member.with_attachments_account(|ipc| ipc.mapping_opened(vma.id));
         }

@@ -70,7 +70,8 @@ impl<'m> SharedStore<'m> {
             }
         }
         let mut timeout = FIRST_LOCK_TIMEOUT;
-        // Check the owner after an interrupted sleep too, as signals could cut every sleep short.
+        // Take the lock as `CONTENDED`, since others may still be asleep on it. Check the owner
+        // after an interrupted sleep too, as signals could cut every sleep short.
         while let Err(seen) = lock.compare_exchange(0, self.owner | CONTENDED, Acquire) {
             let marked = seen | CONTENDED;
             if lock.compare_exchange(seen, marked, Relaxed).is_err() {
@@ -103,7 +104,8 @@ pub fn recover(namespace: &Namespace, number: u32, _: &SlotClaim) {
 }
 
 /// Undoes the slot's uncommitted writes, and releases its locks. The caller has claimed the slot,
-/// or is its member.
+/// or is its member. A caller that is killed partway does no harm: the journal is emptied before
+/// any lock is released, so no one else has written those words if the rollback is repeated.
 pub fn roll_back(namespace: &Namespace, number: u32) {
     let (slot, words) = (namespace.slot(number), namespace.words());
     for (at, old) in slot.journal() {
@@ -111,6 +113,8 @@ pub fn roll_back(namespace: &Namespace, number: u32) {
         failpoint();
     }
     slot.clear_journal();
+    // The slot lists the locks that its member last tried to take. The lock word says whether the
+    // member holds each one.
     for lock in slot.locks().map(|at| LockWord(&words[at as usize])) {
         if lock.load() & !CONTENDED == number + 1 {
             release(lock);

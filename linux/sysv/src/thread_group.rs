@@ -86,13 +86,15 @@ pub fn owner_cookie(identity: Identity) -> u64 {
 }
 
 /// A slot that a parent reserves before `fork`, so that the child counts in `shm_nattch` from the
-/// moment it exists. The parent drops it after the fork. The child passes it to
+/// moment it exists. The child inherits the mapping that holds the slot's liveness lock, so the
+/// slot stays taken when the parent drops its copy after the fork. The child passes its own copy to
 /// [`Namespace::join_as_leader`].
 pub struct ChildSlot<'n>(Member<'n>);
 
 impl ChildSlot<'_> {
     /// Gives up the slot in a child that will not use it. Dropping is not enough, as a member's
-    /// `drop` does nothing in a process other than the one that made it.
+    /// `drop` does nothing in a process other than the one that made it. So this sets the member's
+    /// PID to the child's first, and the drop then unmaps the liveness lock.
     pub fn release_in_child(mut self) {
         self.0.process.pid = std::process::id();
     }
@@ -181,6 +183,8 @@ impl Member<'_> {
         if let Some(info) = self.account_with_key(key) {
             match Owner::of(info, self.process.namespace) {
                 Some(Owner::Process(earlier, _)) if !self.reap_if_dead(info) => {
+                    // The owner is alive, and the key shows that it has this PID. If it is in this
+                    // PID namespace too, it is this process before an `exec`.
                     match earlier.is_in(own.pid_namespace) {
                         true => adopted = Some(info.account),
                         false => key = Key::PRIVATE,

@@ -6,7 +6,8 @@
 //!   it looks like a call that was made a little later.
 //! - It joins the wait queue and *polls*: after each sleep of `POLL_INTERVAL`, it reaps any dead
 //!   member whose undo entries could unblock it.
-//! - Once no death could unblock it, it stops polling, and sleeps until it is woken.
+//! - Once no death could unblock it, it stops polling, and sleeps until it is woken. It is woken to
+//!   poll again if another member makes an undo adjustment that could unblock it.
 
 use std::time::{Duration, Instant};
 
@@ -27,8 +28,9 @@ const MANY_WAITERS: u64 = 8;
 /// How long a polling call sleeps between checks for dead members.
 const POLL_INTERVAL: Duration = Duration::from_millis(40);
 
-/// Exponential backoff for spinning. Each spin that fails doubles the number of later calls that do
-/// not spin. Spinning only wastes time if the peer is waiting for the same CPU.
+/// Exponential backoff for spinning. After each of a series of failed spins, the next 0, 1, 2, 4
+/// and so on calls do not spin. A spin that succeeds ends the series. The reason is that a spin
+/// cannot succeed while the peer is waiting for the same CPU.
 #[derive(Default)]
 pub struct SpinBackoff {
     /// How many more calls will not spin.
@@ -259,8 +261,9 @@ impl<'n> Member<'n> {
         }
     }
 
-    /// For up to `SPIN`, calls `attempt` whenever the object seems to have changed. Returns the
-    /// first result that `attempt` gives, or `None` if the call must sleep.
+    /// For up to `SPIN`, calls `attempt`: once at the start, and again whenever the object seems to
+    /// have changed. Returns the first result that `attempt` gives, or `None` if the call must
+    /// sleep.
     fn spin<T>(
         &mut self,
         wait: &Wait,
@@ -309,6 +312,8 @@ impl<'n> Member<'n> {
                 self.reap_for_ops(wait.id, wait.ops);
                 break Error::WouldBlock;
             }
+            // Every call polls for its first interval, even if no death could unblock it. During
+            // that time a waker can defer its `FUTEX_WAKE`: see `SleepMode`.
             let mut mode = SleepMode::Polling;
             if now >= next_poll {
                 next_poll = now + POLL_INTERVAL;
