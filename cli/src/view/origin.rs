@@ -103,6 +103,8 @@ pub enum Origin {
     File(Arc<SnapshotFile>),
 }
 
+impl throng_scan::Sealed for Origin {}
+
 impl DataSource for Origin {
     fn scan(&self, fields: Fields) -> Scan {
         if let Self::Procfs(_) = self {

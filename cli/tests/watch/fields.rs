@@ -139,6 +139,49 @@ fn extra_columns_are_as_wide_as_their_values_and_keep_the_command_in_a_batch() {
 }
 
 #[test]
+fn a_short_line_keeps_the_extra_columns_and_the_command() {
+    let root = tempfile::tempdir().unwrap();
+    let throng = fake_host(root.path());
+    fs::write(
+        root.path().join("1/cgroup"),
+        format!("0::/{}\n", "x".repeat(99)),
+    )
+    .unwrap();
+    let table = |width| {
+        let frame = throng(&format!(
+            "top -bn1 -o -PID -w{width} --fields nvcsw,CGROUPS,nivcsw"
+        ))
+        .listing();
+        assert!(frame.lines().all(|line| line.len() <= width), "{frame}");
+        rows(&frame).split_off(6)
+    };
+    assert_eq!(
+        table(80)[..2],
+        [
+            "PID USER RES S %CPU VCSW CGROUPS IVCSW COMMAND",
+            "1 root 4000 S 0.0 123456789012 0::/xxxxxxxxxxx+ 7 plain"
+        ]
+    );
+    assert_eq!(table(40)[0], "PID %CPU VCSW COMMAND");
+}
+
+#[test]
+fn json_has_the_names_that_were_given_and_tops_fields_have_tops_units() {
+    let root = tempfile::tempdir().unwrap();
+    let throng = fake_host(root.path());
+    let frame = &objects(
+        &throng("top --json -n1 -o -PID --fields rss,RES,ppid,Flags,STARTED,elapsed").listing(),
+    )[0];
+    let expected = json!({"rss": 4000, "RES": 4000, "ppid": 1, "Flags": "00400100", "STARTED": 5.12, "elapsed": 994.88});
+    assert_eq!(frame["tasks"][0]["fields"], expected);
+    let frame = throng("top -bn1 -o -PID -em --fields rss,swap,started").listing();
+    assert!(
+        rows(&frame)[7].ends_with(" 3.9m 0.0m 0:05.12 plain"),
+        "{frame}"
+    );
+}
+
+#[test]
 fn counts_that_are_unknown_are_null_in_json() {
     let root = tempfile::tempdir().unwrap();
     let throng = fake_host(root.path());

@@ -70,9 +70,10 @@ fn it_prints_the_five_threads_that_used_the_most_cpu_in_between() {
         (20, 20, "same-pid", 100_500, 200),
         (30, 30, "steady", 700, 150),
     ];
+    // The wall clock was stepped by two seconds in between.
     let output = busiest(
         &snapshot(5000, 1000, &earlier),
-        &snapshot(5000, 1010, &later),
+        &snapshot(5002, 1010, &later),
     );
     assert_eq!(
         String::from_utf8_lossy(&output.stdout),
@@ -102,6 +103,8 @@ fn snapshots_that_cannot_be_compared_are_refused() {
             "was not taken after the first",
         ),
         (at(5000, 1000), at(7000, 1500), "different boots"),
+        (at(7000, 1000), at(5000, 1500), "different boots"),
+        (at(5000, 20), at(5030, 100), "different boots"),
         (
             at(5000, 1000),
             at(5000, 1010).replace(r#""starttime":0,"#, ""),

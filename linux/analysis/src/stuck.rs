@@ -103,8 +103,8 @@ pub fn scan_uninterruptible(scan: Scan) -> Result<Snapshot, throng_scan::Error> 
         .run_where(Fields::STATE, |task| task.state == State::UNINTERRUPTIBLE)
 }
 
-/// The threads that are in the results of both scans, each made by [`scan_uninterruptible`]. This
-/// includes threads that ran in between, which are slow rather than hung.
+/// The threads that are in state D in both scans. This includes threads that ran in between, which
+/// are slow rather than hung.
 pub fn still_uninterruptible<'a>(
     first: impl Iterator<Item = Task<'a>>,
     second: &Snapshot,
@@ -114,7 +114,9 @@ pub fn still_uninterruptible<'a>(
             .contains(Fields::SWITCHES)
             .then_some(task.switches)
     };
+    let is_waiting = |task: &Task<'_>| task.state == State::UNINTERRUPTIBLE;
     let earlier: HashMap<_, _> = first
+        .filter(is_waiting)
         .map(|task| ((task.tid, task.started), switches(&task)))
         .collect();
     let in_both = |task: Task<'_>| {
@@ -126,7 +128,11 @@ pub fn still_uninterruptible<'a>(
                 .map(|(before, now)| before != now),
         ))
     };
-    second.iter().filter_map(in_both).collect()
+    second
+        .iter()
+        .filter(is_waiting)
+        .filter_map(in_both)
+        .collect()
 }
 
 /// Groups the stuck threads by where they wait, the largest group first.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -23,6 +23,7 @@ pub struct SnapshotFile {
 #[derive(Clone, Debug)]
 pub struct Error {
     name: String,
+    kind: io::ErrorKind,
     line: Option<u32>,
     cause: String,
 }
@@ -40,7 +41,10 @@ impl SnapshotFile {
             .metadata()
             .is_ok_and(|found| found.len() > MAX_FILE_BYTES)
         {
-            return Err(Error::unreadable(&name, input::too_large()));
+            return Err(Error::unreadable(
+                &name,
+                io::Error::new(io::ErrorKind::FileTooLarge, input::too_large()),
+            ));
         }
         Self::read(name, file)
     }
@@ -60,6 +64,7 @@ impl SnapshotFile {
             }),
             Err((line, cause)) => Err(Error {
                 name,
+                kind: io::ErrorKind::InvalidData,
                 line: Some(line.max(1)),
                 cause,
             }),
@@ -87,6 +92,8 @@ impl SnapshotFile {
     }
 }
 
+impl throng_scan::Sealed for SnapshotFile {}
+
 impl DataSource for SnapshotFile {
     /// The records have the fields that were saved, regardless of `fields`.
     fn scan(&self, fields: Fields) -> Scan {
@@ -107,12 +114,19 @@ impl DataSource for SnapshotFile {
 }
 
 impl Error {
-    fn unreadable(name: &str, cause: impl fmt::Display) -> Self {
+    fn unreadable(name: &str, cause: io::Error) -> Self {
         Self {
             name: name.into(),
+            kind: cause.kind(),
             line: None,
             cause: cause.to_string(),
         }
+    }
+
+    /// What kind of error it is: `InvalidData` if there is a [`line`](Self::line), and otherwise the
+    /// reason why the file could not be read, such as `NotFound`.
+    pub fn kind(&self) -> io::ErrorKind {
+        self.kind
     }
 
     /// The number of the line that is wrong, counted from 1. It is `None` if the file could not be
@@ -124,7 +138,9 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, line, cause } = self;
+        let Self {
+            name, line, cause, ..
+        } = self;
         match line {
             Some(line) => write!(f, "{name}, line {line}: {cause}"),
             None => write!(f, "cannot read {name}: {cause}"),

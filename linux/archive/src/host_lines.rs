@@ -49,7 +49,8 @@ pub fn encode(metadata: &Metadata, out: &mut Vec<u8>) -> usize {
                 .decimal("seconds", interval.length.as_secs_f64(), 3)
                 .text("stat", &interval.stat)
         });
-        for (&(pid, tid), &percent) in &interval.percents {
+        for (&(pid, tid), &percent) in interval.percents.iter().filter(|entry| entry.1.is_finite())
+        {
             line("busy", &|object| {
                 object
                     .number("pid", pid.0)

@@ -62,18 +62,26 @@ struct LinePlan {
 /// Writes a snapshot file to `out`, and returns its size before compression. A file that is larger
 /// than [`MAX_FILE_BYTES`] is written whole, but cannot be read back.
 ///
-/// `tasks` should come from a scan with [`Scope::ProcessesAndThreads`](throng_scan::Scope). A
+/// To save every thread, scan with [`Scope::ProcessesAndThreads`](throng_scan::Scope). A
 /// record is left out unless it has the fields `NAME`, `STATE`, `PARENT` and `CREDENTIALS`: a task
 /// that exits during the scan can lack them. Environments are never written.
 ///
 /// # Errors
-/// `out` fails, or no record has those four fields, which is [`io::ErrorKind::InvalidInput`].
+/// `out` fails. Or, with [`io::ErrorKind::InvalidInput`] and before anything is written: no record
+/// has those four fields, or the scan had `Scope::Threads`, and so has no records of processes.
 pub fn write(
     metadata: &Metadata,
     tasks: &Snapshot,
     compression: Compression,
     out: impl Write + Send,
 ) -> io::Result<u64> {
+    let has_processes =
+        (0..tasks.len()).any(|index| tasks.subject(index) == Some(Subject::Process));
+    if !has_processes && tasks.iter().any(|task| task.tid.0 == task.pid.0) {
+        let cause =
+            "the snapshot has threads but no processes (scan with Scope::ProcessesAndThreads)";
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
+    }
     let plans = &without_conflicts(plans(tasks));
     if plans.is_empty() && !tasks.is_empty() {
         let cause = "no task has a name, a state, a parent and credentials";

@@ -72,6 +72,8 @@ pub use error::Error;
 pub use host::Host;
 pub use scan::{Scan, Scope};
 pub use snapshot::Snapshot;
+#[doc(hidden)]
+pub use source::Sealed;
 pub use source::{DataSource, ProcDir};
 #[doc(inline)]
 pub use throng_procfs::record::*;

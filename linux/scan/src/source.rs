@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use throng_procfs::Fields;
 
@@ -14,7 +14,9 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// Where a host's tasks and its system-wide files come from: a [`ProcDir`], or a snapshot file that
 /// `throng-archive` has opened. Code that takes a `DataSource` works on live and saved hosts alike.
-pub trait DataSource {
+///
+/// Only throng's own crates implement it, so a later release may add methods.
+pub trait DataSource: Sealed {
     /// A [`Scan`] for these fields of the host's tasks.
     fn scan(&self, fields: Fields) -> Scan;
 
@@ -40,6 +42,10 @@ pub trait DataSource {
     }
 }
 
+/// Keeps other crates from implementing [`DataSource`]. It is not part of the API.
+#[doc(hidden)]
+pub trait Sealed {}
+
 /// A mounted procfs, or a directory that is laid out like one. The default is `/proc`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProcDir(PathBuf);
@@ -57,12 +63,16 @@ impl Default for ProcDir {
     }
 }
 
+impl Sealed for ProcDir {}
+
 impl DataSource for ProcDir {
     fn scan(&self, fields: Fields) -> Scan {
         Scan::new(fields).proc_dir(&self.0)
     }
 
     fn file(&self, path: &str) -> Option<Vec<u8>> {
+        let is_within = |part| matches!(part, Component::Normal(_));
+        let path = Some(Path::new(path)).filter(|path| path.components().all(is_within))?;
         read_file(&self.0.join(path))
     }
 
@@ -107,4 +117,18 @@ pub(crate) fn read_file(path: &Path) -> Option<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);
     file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
     Some(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_files_within_the_directory_are_read() {
+        let is_read = |path| ProcDir::default().file(path).is_some();
+        assert_eq!(
+            ["uptime", "/proc/uptime", "../proc/uptime"].map(is_read),
+            [true, false, false]
+        );
+    }
 }

@@ -129,14 +129,13 @@ fn tasks(root: &mut Object<'_>, settings: &Settings, frame: &Frame, rows: &[Row]
         }
         if !settings.extra_columns.is_empty() {
             object.object("fields", |object| {
-                for &column in &settings.extra_columns {
+                for (key, column) in &settings.extra_columns {
                     let is_known = task.fields.contains(column.source.fields);
                     let value = if is_known {
                         formatter.value(column, &task, cpu_percent)
                     } else {
                         Value::Absent
                     };
-                    let key = column.keyword();
                     formatter
                         .printer
                         .push_json(key, value, &task, object.key(key));

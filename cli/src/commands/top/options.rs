@@ -183,8 +183,9 @@ impl Options {
             let column = top::find(name).filter(|column| *column.source != sources::NOTHING);
             let column = column
                 .ok_or_else(|| format!("cannot show {name:?} (-O and ps L list the fields)"))?;
-            if !settings.extra_columns.contains(&column) {
-                settings.extra_columns.push(column);
+            let named = (name.clone(), column);
+            if !settings.extra_columns.contains(&named) {
+                settings.extra_columns.push(named);
             }
         }
         Ok(settings)

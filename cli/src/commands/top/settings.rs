@@ -1,6 +1,6 @@
 //! The user's choices, and how they turn a frame into rows.
 
-use throng_analysis::groups::{By, Group, Grouper, Key};
+use throng_analysis::groups::{By, Group, Grouper};
 use throng_scan::{Fields, Pid, Task};
 
 use super::groups;
@@ -38,8 +38,8 @@ pub struct Settings {
     pub filter: String,
     /// The processes whose threads are shown beneath them.
     pub expanded: Vec<Pid>,
-    /// The columns that `--fields` adds.
-    pub extra_columns: Vec<&'static Column>,
+    /// The columns that `--fields` adds, each after the name that the user gave it by.
+    pub extra_columns: Vec<(String, &'static Column)>,
 }
 
 impl Default for Settings {
@@ -124,7 +124,7 @@ impl Settings {
             Some(By::Cgroup) => fields |= Fields::CGROUP,
             Some(_) => {}
             None => {
-                let extra = self.extra_columns.iter().map(|column| column.source);
+                let extra = self.extra_columns.iter().map(|(_, column)| column.source);
                 for source in [self.order.0, &TOP_TIME, &TOP_COMMAND]
                     .into_iter()
                     .chain(extra)
@@ -179,7 +179,7 @@ impl Settings {
             self.selects(task)
         });
         for group in &mut groups {
-            if let Key::User(user) = group.key {
+            if let Some(user) = group.user() {
                 group.label = frame.context.origin.users().name_or_id(user);
             }
         }

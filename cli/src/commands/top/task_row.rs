@@ -19,6 +19,8 @@ static DEFAULT_COLUMNS: [&Column; 12] = [
 /// A column of `--fields` is as wide as its widest value, but a text value is truncated to this
 /// width.
 const MAX_EXTRA_WIDTH: usize = 40;
+/// On a line that is too short, a text column of `--fields` is narrowed, but not below this width.
+const MIN_EXTRA_TEXT_WIDTH: usize = 16;
 /// A column of PIDs is at least this wide.
 const MIN_PID_WIDTH: usize = 5;
 
@@ -69,8 +71,8 @@ pub fn header((column, width): SizedColumn) -> String {
 /// Chooses the columns of a row and their widths: the default columns that `is_shown` accepts, then
 /// `extra`, then the command, which takes the rest of the line.
 ///
-/// Each column is followed by a space. Columns at the end that do not fit in `line_width` are
-/// dropped.
+/// Each column is followed by a space. As in procps, columns at the end that do not fit in
+/// `line_width` are dropped. But if there are `extra` columns, [`make_room`] comes first.
 pub fn layout(
     is_shown: impl Fn(&Column) -> bool,
     extra: &[SizedColumn],
@@ -89,9 +91,16 @@ pub fn layout(
         .map(|column| (column, default_width(column)))
         .collect();
     for &sized in extra {
-        if sized.0 != &COMMAND && columns.iter().all(|other| other.0 != sized.0) {
+        if columns.iter().all(|other| other.0 != sized.0) {
             columns.push(sized);
         }
+    }
+    if !extra.is_empty() {
+        make_room(
+            &mut columns,
+            extra,
+            line_width.saturating_sub(default_width(&COMMAND) + 1),
+        );
     }
     let rest = line_width.saturating_sub(total_width(&columns) + 1);
     columns.push((&COMMAND, rest.max(default_width(&COMMAND))));
@@ -99,6 +108,31 @@ pub fn layout(
         columns.pop();
     }
     columns
+}
+
+/// Makes `columns` fit in `width`, at the least cost to what the user asked for. It narrows the text
+/// columns among `extra`, then drops default columns, and then drops the last of `extra`.
+fn make_room(columns: &mut Vec<SizedColumn>, extra: &[SizedColumn], width: usize) {
+    let is_extra = |column: &Column| extra.iter().any(|sized| sized.0 == column);
+    for index in (0..columns.len()).rev() {
+        let (excess, (column, own)) = (total_width(columns).saturating_sub(width), columns[index]);
+        if is_extra(column) && is_left_aligned(column) {
+            let narrowest = own.min(MIN_EXTRA_TEXT_WIDTH.max(column.header.len()));
+            columns[index].1 = own.saturating_sub(excess).max(narrowest);
+        }
+    }
+    let least_useful_first = [
+        &PRIORITY, &VIRTUAL, &SHARED, &NICE, &MEMORY, &THREADS, &TIME_PLUS, &STATE, &RESIDENT,
+        &USER,
+    ];
+    let defaults = least_useful_first
+        .into_iter()
+        .filter(|column| !is_extra(column));
+    for unwanted in defaults.chain(extra.iter().rev().map(|sized| sized.0)) {
+        if total_width(columns) > width {
+            columns.retain(|sized| sized.0 != unwanted);
+        }
+    }
 }
 
 /// The total width of these columns, with a space after each.
@@ -117,7 +151,10 @@ impl RowFormatter<'_> {
     /// Returns the columns of `--fields`, each wide enough for its header and its values in `rows`.
     pub fn size_extra_columns(&mut self, frame: &Frame, rows: &[Row]) -> Vec<SizedColumn> {
         let (mut columns, mut text) = (Vec::new(), Vec::new());
-        for &column in &self.settings.extra_columns {
+        for &(_, column) in &self.settings.extra_columns {
+            if *column == COMMAND || columns.iter().any(|&(other, _)| other == column) {
+                continue;
+            }
             let mut width = column.header.len();
             for &(index, _) in rows {
                 text.clear();
@@ -189,6 +226,14 @@ impl RowFormatter<'_> {
             Value::Ticks(ticks) => push_time(ticks, width, out),
             Value::Account(kind, id) => {
                 self.printer.push_account(kind, id, usize::MAX, out);
+                return truncate_with_plus(out, start, width, self.printer.context.locale.charset);
+            }
+            Value::Text(_)
+            | Value::Label(_)
+            | Value::Derived(..)
+            | Value::GroupNames(_)
+            | Value::Command(_) => {
+                self.printer.push_display(value, task, width + 2, out);
                 return truncate_with_plus(out, start, width, self.printer.context.locale.charset);
             }
             value => return self.printer.push_display(value, task, width, out),

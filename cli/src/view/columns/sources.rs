@@ -222,6 +222,14 @@ sources! {
     TOP_VIRTUAL [VIRTUAL_SIZE] |t, _| Kib(t.memory.virtual_kib);
     TOP_RESIDENT [RESIDENT] |t, _| Kib(t.memory.resident_kib);
     TOP_SHARED [SHARED] |t, _| Kib(t.memory.shared_kib);
+    TOP_SWAPPED [SEGMENTS] |t, _| Kib(t.memory.swapped_kib);
+    TOP_CODE [SEGMENTS] |t, _| Kib(t.memory.text_kib);
+    TOP_DATA [SEGMENTS] |t, _| Kib(t.memory.data_kib.saturating_add(t.memory.stack_kib));
+    TOP_PROPORTIONAL [PROPORTIONAL] |t, _| Kib(t.memory.proportional_kib);
+    TOP_UNIQUE [PROPORTIONAL] |t, _| Kib(t.memory.unique_kib);
+    TOP_STARTED [START_TIME] |t, c| Value::Ticks(c.uptime.0.saturating_sub(c.age(t)));
+    TOP_ELAPSED [START_TIME] |t, c| Value::Ticks(c.age(t));
+    TOP_FLAGS [FLAGS] |t, _| Value::Short(ShortStr::new(format!("{:08x}", t.flags).as_bytes()));
     TOP_MEMORY [RESIDENT] |t, c| Percent(percent(t.memory.resident_kib, c.host.memory_kib.unwrap_or(0)));
     // The sort key of %MEM. It equals `RESIDENT`, but `top` finds the sort column by comparing
     // sources, and would otherwise mark both %MEM and RES.

@@ -55,8 +55,8 @@ columns! {
     NU         "NU"       2   Right   NUMA_NODE;
     AGID       "AGID"     5   Right   AUTOGROUP;
     AGNI       "AGNI"     4   Right   AUTOGROUP_NICE;
-    STARTED    "STARTED"  8   Right   START_SECONDS by START_TICKS;
-    ELAPSED    "ELAPSED"  7   Right   AGE by AGE_TICKS;
+    STARTED    "STARTED"  8   Right   TOP_STARTED by START_TICKS;
+    ELAPSED    "ELAPSED"  7   Right   TOP_ELAPSED by AGE_TICKS;
     CUU        "%CUU"     6   Right   CPU_SHARE;
     CUC        "%CUC"     7   Right   CUMULATIVE_CPU_DECIMAL;
     MEMORY     "%MEM"     5   Right   TOP_MEMORY by TOP_MEMORY_ORDER;
@@ -64,11 +64,11 @@ columns! {
     RESIDENT   "RES"      6   Right   TOP_RESIDENT by RESIDENT;
     RSS        "RSS"      6   Right   TOP_RESIDENT by RESIDENT;
     SHARED     "SHR"      6   Right   TOP_SHARED by SHARED;
-    SWAP       "SWAP"     6   Right   SWAPPED;
-    CODE       "CODE"     6   Right   CODE;
-    DATA       "DATA"     7   Right   DATA_AND_STACK;
-    PSS        "PSS"      6   Right   PROPORTIONAL;
-    USS        "USS"      6   Right   UNIQUE;
+    SWAP       "SWAP"     6   Right   TOP_SWAPPED by SWAPPED;
+    CODE       "CODE"     6   Right   TOP_CODE by CODE;
+    DATA       "DATA"     7   Right   TOP_DATA by DATA_AND_STACK;
+    PSS        "PSS"      6   Right   TOP_PROPORTIONAL by PROPORTIONAL;
+    USS        "USS"      6   Right   TOP_UNIQUE by UNIQUE;
     NMAJ       "nMaj"     4   Right   OWN_MAJOR_FAULTS;
     NMIN       "nMin"     4   Right   OWN_MINOR_FAULTS;
     OOMA       "OOMa"     5   Right   OOM_ADJUST;
@@ -78,7 +78,7 @@ columns! {
     IOW        "ioW"      4   Right   WRITTEN_BYTES;
     IOWOP      "ioWop"    5   Right   WRITE_CALLS;
     WCHAN      "WCHAN"    10  Left    WCHAN;
-    FLAGS      "Flags"    8   Right   ALL_FLAGS;
+    FLAGS      "Flags"    8   Right   TOP_FLAGS by ALL_FLAGS;
     EXE        "EXE"      3   Left    EXE;
     CGROUPS    "CGROUPS"  7   Left    CGROUPS;
     CGNAME     "CGNAME"   6   Left    NAMED_CGROUPS;

@@ -21,6 +21,10 @@ use sample::Counters;
 pub use sample::{Sample, StateCounts};
 pub use series::Series;
 
+/// How far two snapshots of one boot may disagree about its time. The kernel derives the boot time
+/// from the wall clock, so it moves when that clock is set.
+const MAX_CLOCK_STEP: Duration = Duration::from_secs(60);
+
 /// The CPU usage of each task of a snapshot, since an earlier snapshot.
 ///
 /// %CPU is as `top` shows it: 100 is one whole CPU, and a process can reach 100 for each of its
@@ -39,8 +43,9 @@ pub struct Delta {
 pub enum Error {
     /// The second snapshot was not taken after the first.
     NotLater,
-    /// The host of the second snapshot booted after the first was taken.
-    Rebooted,
+    /// Their boot times differ. So they are of different hosts, or the host rebooted between them,
+    /// or its wall clock was stepped by more than a minute.
+    DifferentBoots,
     /// In one of the snapshots, no task has [`Delta::FIELDS`].
     MissingFields,
 }
@@ -58,12 +63,11 @@ impl Delta {
     /// [`FIELDS`](Self::FIELDS).
     pub fn between(earlier: &Snapshot, later: &Snapshot) -> Result<Self, Error> {
         let (then, now) = (earlier.host(), later.host());
-        if now
-            .booted
-            .duration_since(then.booted)
-            .is_ok_and(|gap| gap > then.uptime)
-        {
-            return Err(Error::Rebooted);
+        let gap =
+            (now.booted.duration_since(then.booted)).unwrap_or_else(|earlier| earlier.duration());
+        // After a reboot, the gap is at least as long as the first boot had lasted.
+        if gap > MAX_CLOCK_STEP.min(then.uptime).min(now.uptime) {
+            return Err(Error::DifferentBoots);
         }
         if now.uptime <= then.uptime {
             return Err(Error::NotLater);
@@ -84,7 +88,11 @@ impl Delta {
         if let (Some(earlier), Some(later)) = (&earlier.threads, &later.threads) {
             delta.measure(earlier, later);
         }
-        delta.measure(&earlier.processes, &later.processes);
+        // A scan with `Scope::Threads` has no processes to compare with.
+        if !earlier.processes.tasks.is_empty() || earlier.records == 0 {
+            delta.measure(&earlier.processes, &later.processes);
+        }
+        delta.interval = later.processes.time.since(earlier.processes.time);
         delta
     }
 
@@ -134,22 +142,37 @@ impl Delta {
         &self.cpu_percents
     }
 
-    /// Each process of `later`, which must be the later snapshot, with its %CPU.
+    /// Each process of `later` with its %CPU, unless that is NaN.
+    ///
+    /// # Panics
+    /// `later` must be the later snapshot. It panics if the number of records differs.
     pub fn processes<'a>(&'a self, later: &'a Snapshot) -> impl Iterator<Item = (Task<'a>, f32)> {
-        let all = later.iter().zip(self.cpu_percents.iter().copied());
-        all.filter(|(task, _)| task.subject == Subject::Process)
+        self.records(later)
+            .filter(|(task, percent)| task.subject == Subject::Process && !percent.is_nan())
     }
 
-    /// Each thread of `later`, which must be the later snapshot, with its %CPU. Both snapshots need
-    /// [`Scope::ProcessesAndThreads`] or [`Scope::Threads`], or threads are left out.
+    /// Each thread of `later` with its %CPU. Both snapshots need [`Scope::ProcessesAndThreads`] or
+    /// [`Scope::Threads`], or threads are left out.
+    ///
+    /// # Panics
+    /// As for [`processes`](Self::processes).
     pub fn threads<'a>(&'a self, later: &'a Snapshot) -> impl Iterator<Item = (Task<'a>, f32)> {
         let has_threads = scope_of(later) != Scope::Processes;
-        let all = later.iter().zip(self.cpu_percents.iter().copied());
-        all.enumerate()
+        self.records(later)
+            .enumerate()
             .filter(move |&(index, (_, percent))| {
                 has_threads && crate::is_thread(later, index) && !percent.is_nan()
             })
             .map(|(_, thread)| thread)
+    }
+
+    fn records<'a>(&'a self, later: &'a Snapshot) -> impl Iterator<Item = (Task<'a>, f32)> {
+        assert_eq!(
+            later.len(),
+            self.cpu_percents.len(),
+            "this is not the delta's later snapshot"
+        );
+        later.iter().zip(self.cpu_percents.iter().copied())
     }
 }
 
@@ -169,7 +192,7 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::NotLater => "the second snapshot was not taken after the first",
-            Self::Rebooted => "the snapshots are of different boots, or of different hosts",
+            Self::DifferentBoots => "the snapshots are of different boots, or of different hosts",
             Self::MissingFields => "a snapshot lacks CPU times, start times or thread counts",
         })
     }

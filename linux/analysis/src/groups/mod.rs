@@ -55,8 +55,10 @@ impl By {
 
 /// What a group's threads have in common. It identifies the group from one snapshot to the next.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Key {
+pub struct Key(KeyValue);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum KeyValue {
     /// The threads' process, or `None` for single-threaded processes, and their pattern, in which
     /// the wildcard is a NUL.
     Name(Option<Pid>, Vec<u8>),
@@ -106,18 +108,26 @@ pub struct Group {
 impl Group {
     /// The process whose threads these are, for a group by name within one process.
     pub fn pid(&self) -> Option<Pid> {
-        match self.key {
-            Key::Name(pid, _) => pid,
+        match self.key.0 {
+            KeyValue::Name(pid, _) => pid,
+            _ => None,
+        }
+    }
+
+    /// The effective user ID, for a group by user.
+    pub fn user(&self) -> Option<u32> {
+        match self.key.0 {
+            KeyValue::User(user) => Some(user),
             _ => None,
         }
     }
 
     /// Whether a task, of this snapshot or a later one, belongs in the group.
     pub fn contains(&self, task: &Task<'_>) -> bool {
-        match &self.key {
-            Key::User(user) => task.user.effective == *user,
-            Key::Cgroup(path) => cgroup_path(task) == path,
-            Key::Name(pid, pattern) => {
+        match &self.key.0 {
+            KeyValue::User(user) => task.user.effective == *user,
+            KeyValue::Cgroup(path) => cgroup_path(task) == path,
+            KeyValue::Name(pid, pattern) => {
                 let has_same_pattern = || {
                     let mut own = Vec::new();
                     names::to_pattern(task.name, &mut own);
@@ -130,7 +140,7 @@ impl Group {
     }
 }
 
-/// The path in a task's [`Key::Cgroup`].
+/// The path in a task's [`KeyValue::Cgroup`].
 fn cgroup_path<'a>(task: &Task<'a>) -> &'a [u8] {
     cgroup::main_path(task.cgroup).unwrap_or(b"?")
 }
@@ -177,7 +187,7 @@ impl<'a> Members<'a> {
 pub struct Grouper {
     /// What the first snapshot was grouped by, its uptime in seconds, and its count for each key
     /// that has been in every snapshot since.
-    first: Option<(By, f64, HashMap<Key, usize>)>,
+    first: Option<(By, f64, HashMap<KeyValue, usize>)>,
 }
 
 impl Grouper {
@@ -227,14 +237,14 @@ fn gather<'a>(
     cpu_percents: &[f32],
     by: By,
     selects: impl Fn(&Task<'_>) -> bool,
-) -> HashMap<Key, Members<'a>> {
-    let mut indices: HashMap<Key, usize> = HashMap::new();
+) -> HashMap<KeyValue, Members<'a>> {
+    let mut indices: HashMap<KeyValue, usize> = HashMap::new();
     let mut all: Vec<Members<'a>> = Vec::new();
     let (mut process, mut last_pid, mut last) = ((&b""[..], 0), None, None);
     let mut key = match by {
-        By::Name => Key::Name(None, Vec::new()),
-        By::User => Key::User(0),
-        By::Cgroup => Key::Cgroup(Vec::new()),
+        By::Name => KeyValue::Name(None, Vec::new()),
+        By::User => KeyValue::User(0),
+        By::Cgroup => KeyValue::Cgroup(Vec::new()),
     };
     for (index, task) in snapshot.iter().enumerate() {
         let age = snapshot.host().age(task.started).0;
@@ -257,12 +267,12 @@ fn gather<'a>(
             Some((same, member_index)) if same == attributes => member_index,
             _ => {
                 match &mut key {
-                    Key::Name(pid, pattern) => {
+                    KeyValue::Name(pid, pattern) => {
                         *pid = multithreaded_pid;
                         names::to_pattern(task.name, pattern);
                     }
-                    Key::User(user) => *user = task.user.effective,
-                    Key::Cgroup(path) => cgroup_path(&task).clone_into(path),
+                    KeyValue::User(user) => *user = task.user.effective,
+                    KeyValue::Cgroup(path) => cgroup_path(&task).clone_into(path),
                 }
                 let member_index = indices.get(&key).copied().unwrap_or_else(|| {
                     all.push(Members {
@@ -272,7 +282,7 @@ fn gather<'a>(
                     });
                     *indices.entry(key.clone()).or_insert(all.len() - 1)
                 });
-                if matches!(&key, Key::Name(_, pattern) if !names::matches(task.name, pattern, Radix::Ten))
+                if matches!(&key, KeyValue::Name(_, pattern) if !names::matches(task.name, pattern, Radix::Ten))
                 {
                     all[member_index].radix = Radix::Sixteen;
                 }
@@ -301,10 +311,10 @@ fn gather<'a>(
 
 /// Within each process, merges pattern A into pattern B if A's sample name (`Members::name`)
 /// matches B.
-fn merge_patterns(mut all: Vec<(Key, Members<'_>)>) -> Vec<(Key, Members<'_>)> {
-    fn parts(key: &Key) -> (Option<Pid>, &[u8]) {
+fn merge_patterns(mut all: Vec<(KeyValue, Members<'_>)>) -> Vec<(KeyValue, Members<'_>)> {
+    fn parts(key: &KeyValue) -> (Option<Pid>, &[u8]) {
         match key {
-            Key::Name(pid, pattern) => (*pid, pattern),
+            KeyValue::Name(pid, pattern) => (*pid, pattern),
             _ => (None, &[]),
         }
     }
@@ -312,14 +322,14 @@ fn merge_patterns(mut all: Vec<(Key, Members<'_>)>) -> Vec<(Key, Members<'_>)> {
         (parts(key).0, Reverse(members.ages.len()), key.clone())
     });
     // `first` is the index in `merged` of the current process's first pattern.
-    let (mut merged, mut first): (Vec<(Key, Members<'_>)>, _) = (Vec::new(), 0);
+    let (mut merged, mut first): (Vec<(KeyValue, Members<'_>)>, _) = (Vec::new(), 0);
     for (key, members) in all {
         let (pid, pattern) = parts(&key);
         if merged.last().is_some_and(|last| parts(&last.0).0 != pid) {
             first = merged.len();
         }
         let mut candidates = merged[first..].iter_mut().take(MAX_CANDIDATES);
-        let is_same_pool = |(other, others): &&mut (Key, Members<'_>)| {
+        let is_same_pool = |(other, others): &&mut (KeyValue, Members<'_>)| {
             names::matches(members.name, parts(other).1, others.radix)
                 || names::matches(others.name, pattern, members.radix)
         };
@@ -339,7 +349,7 @@ fn merge_patterns(mut all: Vec<(Key, Members<'_>)>) -> Vec<(Key, Members<'_>)> {
 
 /// Computes a group's rate and history. `seconds_since_first` is the time since the [`Grouper`]'s
 /// first snapshot.
-fn summarize(key: Key, mut members: Members<'_>, seconds_since_first: f64) -> Group {
+fn summarize(key: KeyValue, mut members: Members<'_>, seconds_since_first: f64) -> Group {
     let ages = &mut members.ages;
     ages.sort_unstable();
     let (count, oldest) = (ages.len(), ages[ages.len() - 1]);
@@ -366,7 +376,7 @@ fn summarize(key: Key, mut members: Members<'_>, seconds_since_first: f64) -> Gr
         && is_steady
         && (predicted < 4.0 || growth as f64 >= predicted / 4.0);
 
-    let is_per_process = matches!(key, Key::Name(Some(_), _));
+    let is_per_process = matches!(key, KeyValue::Name(Some(_), _));
     let span = if is_per_process {
         oldest.max(members.process.1)
     } else {
@@ -377,15 +387,15 @@ fn summarize(key: Key, mut members: Members<'_>, seconds_since_first: f64) -> Gr
     });
     Group {
         label: match &key {
-            Key::Name(..) if !members.has_other_names => members.name.into(),
-            Key::Name(_, pattern) => pattern
+            KeyValue::Name(..) if !members.has_other_names => members.name.into(),
+            KeyValue::Name(_, pattern) => pattern
                 .iter()
                 .map(|&byte| if byte == NUMBER { b'*' } else { byte })
                 .collect(),
-            Key::User(user) => user.to_string().into_bytes(),
-            Key::Cgroup(path) => path.clone(),
+            KeyValue::User(user) => user.to_string().into_bytes(),
+            KeyValue::Cgroup(path) => path.clone(),
         },
-        key,
+        key: Key(key),
         radix: members.radix,
         process: if is_per_process {
             members.process.0.into()
