@@ -1,6 +1,8 @@
 //! The per-user directory, such as `/dev/shm/throng-1000`, in which `throng run` keeps two things:
 //! its private IPC namespaces, each a subdirectory that lasts for one run, and the shared library
-//! that it puts in `LD_PRELOAD`.
+//! that it puts in `LD_PRELOAD`. Each of the two chooses its own parent directory, because
+//! namespaces prefer a large file system and the library needs one without `noexec`. So a user can
+//! have two such directories.
 //!
 //! The directory has mode 0711. A program that switches to another user can therefore still open
 //! the paths that it was given, but other users cannot list the directory to learn the namespaces'

@@ -111,8 +111,9 @@ type Lookup<K, T> = unsafe extern "C" fn(K, *mut T, *mut c_char, usize, *mut *mu
 /// Calls `function` with a growing buffer until the entry fits, and passes the entry to `read`
 /// while its strings are valid.
 ///
-/// # Safety `function` must be one of the four functions that [`Lookup`] names. If it takes a name,
-/// `key` must point to a NUL-terminated string.
+/// # Safety
+/// `function` must be one of the four functions that [`Lookup`] names. If it takes a name, `key`
+/// must point to a NUL-terminated string.
 unsafe fn look_up<K: Copy, T, R>(
     function: Lookup<K, T>,
     key: K,

@@ -1,4 +1,4 @@
-//! Tuning glibc's `malloc` for a short-lived command.
+//! Tuning glibc's `malloc` for the commands that hold a scan of every task.
 //!
 //! Listing tens of thousands of tasks allocates a few megabytes, once. By default glibc gets that
 //! memory in small steps, and in a separate arena for each thread. The page faults and remappings

@@ -259,7 +259,8 @@ impl Origin {
         task.parse_stat(&text).map_or(Device(0), |()| task.terminal)
     }
 
-    /// The number of login sessions. Call it from one thread only: see [`accounts::logins`].
+    /// The number of login sessions, or 0 for a procfs other than `/proc`. Call it from one thread
+    /// only: see [`accounts::logins`].
     pub fn logins(&self) -> u32 {
         match self {
             Self::File(file) => file.metadata().logins,
@@ -268,7 +269,8 @@ impl Origin {
         }
     }
 
-    /// The CPUs of each NUMA node. A node appears once for each range in its `cpulist`.
+    /// The CPUs of each NUMA node. A node appears once for each range in its `cpulist`. For any
+    /// procfs, even that of `--proc`, the nodes are this host's.
     pub fn numa_nodes(&self) -> Vec<NumaCpus> {
         self.snapshot_file().map_or_else(
             || local_numa_nodes().unwrap_or_default(),

@@ -68,7 +68,8 @@ pub fn print(text: &str) -> Result<ExitCode, Failure> {
     write(text.as_bytes()).map(|()| ExitCode::SUCCESS)
 }
 
-/// Writes rows `0..count` to standard output in order, formatting them on several cores.
+/// Writes rows `0..count` to standard output in order, formatting them on several cores if there
+/// are many.
 ///
 /// Each worker thread calls `formatter` once, to get a closure that appends a range of rows to a
 /// buffer. See [`batches::write_rows`].

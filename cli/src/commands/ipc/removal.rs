@@ -1,4 +1,4 @@
-//! `throng ipcrm`, which takes the same options as util-linux's `ipcrm`.
+//! `throng ipcrm`, which chooses objects with the same options as util-linux's `ipcrm`.
 
 use std::process::ExitCode;
 

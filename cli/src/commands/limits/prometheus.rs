@@ -22,6 +22,8 @@ pub fn metrics(report: &Report) -> String {
                 label(&limit.applies_to)
             };
             let labels = format!("limit=\"{}\",scope=\"{scope}\"", limit.kind.name());
+            // The limits come fullest first, so of several with the same scope, such as one user's
+            // different soft limits, only the fullest is kept.
             let known = scopes.entry(limit.kind).or_default();
             (known.len() < MAX_SCOPES && known.insert(scope)).then_some((labels, limit))
         })

@@ -27,10 +27,12 @@ pub struct Criteria<'a> {
     /// A task must satisfy all of these.
     rules: Vec<Rule>,
     pattern: Option<Pattern>,
-    /// If the options name PIDs, the only processes that need scanning.
+    /// If the options name PIDs, the only processes that need scanning. It stays `None` with
+    /// `--inverse`, which wants all the other processes.
     pids: Option<Vec<u32>>,
     /// This process first and then, with `-A`, its ancestors. They never match, even with
-    /// `--inverse`.
+    /// `--inverse`. For a snapshot file, the process that took it stands in for this one. The list
+    /// is empty if [`Origin::own_pid`] is `None`.
     excluded: Vec<Pid>,
 }
 
@@ -290,8 +292,9 @@ impl<'a> Criteria<'a> {
         }
     }
 
-    /// Whether the pattern is matched against process names, but is too long for one. A pattern
-    /// with operators that could make it match a shorter text does not count.
+    /// Whether the pattern is matched against process names, but seems too long for one. A pattern
+    /// with alternatives, brackets, groups, optional parts or escapes does not count. This is only
+    /// a guess, for a warning when nothing has matched.
     pub fn is_pattern_too_long(&self) -> bool {
         let pattern = self
             .filter

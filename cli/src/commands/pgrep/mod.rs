@@ -160,7 +160,8 @@ fn now() -> Ticks {
     Ticks(nanoseconds / (1_000_000_000 / Ticks::PER_SECOND))
 }
 
-/// The fields that a scan must read to show a task's name or command line.
+/// The fields that a scan must read to show a task's name or command line. A scan for `CMDLINE`
+/// also gives the name and state of a task that has no command line, which are shown in its place.
 fn fields_for(command: Command) -> Fields {
     match command {
         Command::Arguments => Fields::CMDLINE,

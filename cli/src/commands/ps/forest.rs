@@ -14,7 +14,9 @@ pub enum TreeStyle {
 }
 
 /// Puts each process before its children. As in procps, siblings come in the order of the record
-/// indices in `order`, and roots in the reverse of that order.
+/// indices in `order`, and roots in the reverse of that order. Parents are found by binary search,
+/// as the snapshot is sorted by PID and has one record for each process: a tree never shows
+/// threads.
 pub fn arrange(snapshot: &Snapshot, order: &[u32]) -> Vec<Row> {
     let links: Vec<(Pid, Pid)> = snapshot
         .iter()
@@ -37,7 +39,8 @@ pub fn arrange(snapshot: &Snapshot, order: &[u32]) -> Vec<Row> {
 pub struct TreeDrawer<'a> {
     style: TreeStyle,
     rows: &'a [Row],
-    /// The row of PID 1. As in procps, its children are drawn as roots.
+    /// The row of PID 1, if it is listed and the style is [`TreeStyle::Drawn`]. As in procps, its
+    /// children are then drawn as roots.
     init: Option<u32>,
     /// A reusable buffer with one flag for each level: whether the row being drawn has a later
     /// sibling, then whether its parent has, and so on up to a child of the root.

@@ -197,8 +197,8 @@ fn min_number_width(slot: &Slot<'_>, value: &Value<'_>) -> usize {
 /// Appends the padding and the text of column `index` to a line that is `used` cells wide, and
 /// returns the width that it added.
 ///
-/// `push` appends the text and returns its width. It is given a maximum width, to which it
-/// truncates text but not numbers.
+/// `push` appends the text and returns its width. It is given a maximum width, which some values
+/// may exceed: see [`Printer::push_display`].
 #[inline]
 fn push_text(
     layout: &Layout<'_>,

@@ -138,6 +138,7 @@ fn arrange(plan: &Plan, snapshot: &Snapshot, context: &Context) -> Vec<Row> {
         Order::Sorted(keys) => sorted(keys).into_iter().map(Row::new).collect(),
         Order::Tree(keys, _) => forest::arrange(snapshot, &sorted(keys)),
         Order::AsListed(pids) => {
+            // The records are sorted by PID, so those of one process form a range.
             let all: Vec<_> = snapshot.iter().map(|task| task.pid.0).collect();
             let indices_of =
                 |&pid| all.partition_point(|&p| p < pid)..all.partition_point(|&p| p <= pid);

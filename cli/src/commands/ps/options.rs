@@ -73,10 +73,12 @@ pub enum Action {
 /// The parsed options. [`plan`](super::plan) checks whether they are compatible.
 #[derive(Default)]
 pub struct Options<'a> {
-    /// The UNIX options that have no argument. A GNU option that has an equivalent letter is
-    /// recorded as that letter, here or in `bsd`.
+    /// The UNIX options that have no argument and no field of their own. Synonyms are recorded as
+    /// one letter: `-A` as `e`, `-Z` and BSD's `Z` as `M`, and `--deselect` as `N`. `-F` also sets
+    /// `f`.
     pub unix: Letters,
-    /// The BSD options that have no argument.
+    /// The BSD options that have no argument and no field of their own. `M` is recorded as `m`, and
+    /// `--cumulative` as `S`.
     pub bsd: Letters,
     /// Whether there was a BSD option or a bare PID. Either changes the default selection and
     /// columns.

@@ -23,7 +23,8 @@ pub struct Screen {
 
 impl Screen {
     /// Takes the size from the options, or else from `COLUMNS` and `LINES`, or else from the
-    /// terminal. The width is unlimited by default if standard output is not a terminal.
+    /// terminal. The width is unlimited by default if standard output is not a terminal. One `w`
+    /// then raises the width to at least [`WIDE`], and two make it unlimited.
     pub fn new(options: &Options<'_>) -> Self {
         let is_terminal = rustix::termios::isatty(stdout());
         let needs_terminal_size = is_terminal || options.headers == Some(Headers::EachPage);
@@ -54,7 +55,8 @@ impl Screen {
         }
     }
 
-    /// The window size of the first standard stream that has one, or else of `/dev/tty`.
+    /// The window size of standard output, standard error, standard input or `/dev/tty`, whichever
+    /// is the first to have one.
     fn terminal_size() -> Option<Self> {
         let size = |fd: BorrowedFd<'_>| {
             let size = rustix::termios::tcgetwinsize(fd).ok()?;

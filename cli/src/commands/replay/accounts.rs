@@ -20,6 +20,7 @@ const NSCD_DIRECTORY: &str = "/var/run/nscd";
 /// Mounts generated files over `/etc/passwd`, `/etc/group` and `/etc/nsswitch.conf`.
 ///
 /// They are written to a tmpfs that is briefly mounted on `staging`, which can be any directory.
+/// The bind mounts keep the files alive after it is unmounted from there.
 pub fn mount_over_etc(metadata: &Metadata, staging: &Path) -> io::Result<()> {
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
     let home = std::env::var_os("HOME").unwrap_or("/".into());

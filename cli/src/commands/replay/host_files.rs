@@ -93,7 +93,8 @@ impl HostFiles {
 
     /// Writes a file's contents or a link's target. An unknown `id` reads as empty.
     /// [`task_files::find`](super::task_files::find) relies on that for the files that it makes up
-    /// as the targets of namespace links.
+    /// as the targets of namespace links. They have a fixed inode number, so `throng-procfs` treats
+    /// them as belonging to no task, and their reads come here.
     pub fn read(&self, id: u64, out: &mut dyn Sink) -> Result<(), Error> {
         match self.0.get(id as usize).map(|entry| &entry.2) {
             Some(Contents::File(text)) => out.put(text),

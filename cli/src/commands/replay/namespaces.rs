@@ -97,6 +97,7 @@ fn enter_user_namespace(id_maps: &[IdMap; 2]) -> io::Result<()> {
     unshare(libc::CLONE_NEWUSER)?;
     helper.socket.write_all(b"now")?;
     helper.socket.shutdown(Shutdown::Write)?;
+    // Dropping the helper waits for it to exit, and so for the maps to be written.
     drop(helper);
     // Where those programs wrote no map, map only the caller's own ID, which needs no privilege.
     for id_map in id_maps

@@ -196,7 +196,9 @@ fn set_up_mounts(mut view: SnapshotView, layout: Layout) -> Result<(Mount, Range
 }
 
 /// Finds the longest range of PIDs that the snapshot does not use, and makes the namespace allocate
-/// its next PID at the start of it. So the command's PIDs do not collide with the snapshot's.
+/// its next PID at the start of it. So the command's PIDs do not collide with the snapshot's. The
+/// server must call this, not `replay`, because `ns_last_pid` applies to the PID namespace of the
+/// process that writes it.
 fn choose_live_pids(tasks: &Snapshot) -> Result<Range<u32>, String> {
     let pid_max = fs::read_to_string("/proc/sys/kernel/pid_max")
         .ok()

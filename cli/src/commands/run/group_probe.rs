@@ -37,8 +37,9 @@ impl GroupProbe {
             .map(|()| probe)
     }
 
-    /// Whether the probe too has received `signal`, which this process has just accepted. Once the
-    /// probe has failed to reply, the answer is always false.
+    /// Whether the probe too has received `signal`, which this process has just accepted. For a
+    /// standard signal, it first waits for [`COALESCE_DELAY`], and discards any second copy that
+    /// has reached this process. Once the probe has failed to reply, the answer is always false.
     pub fn has_received(&mut self, signal: c_int) -> bool {
         if signal < libc::SIGRTMIN() {
             std::thread::sleep(COALESCE_DELAY);

@@ -99,8 +99,10 @@ fn is_loader(path: &Path) -> bool {
     })
 }
 
-/// Says how the file gains privileges on `exec`, if it does. The loader then runs in
-/// secure-execution mode, and ignores paths in `LD_PRELOAD`.
+/// Says how the file could gain privileges on `exec`, if it could. When a program does, the loader
+/// runs in secure-execution mode, and ignores paths in `LD_PRELOAD`. A set-user-ID or set-group-ID
+/// file is reported even if the caller already has that ID. File capabilities give root nothing
+/// new.
 fn privilege_problem(path: &Path) -> Option<&'static str> {
     let mode = fs::metadata(path)
         .ok()
@@ -108,6 +110,7 @@ fn privilege_problem(path: &Path) -> Option<&'static str> {
         .mode();
     match () {
         () if mode & 0o4000 != 0 => Some("is setuid"),
+        // The kernel honours the set-group-ID bit only if the group may execute the file.
         () if mode & 0o2010 == 0o2010 => Some("is setgid"),
         () => (!getuid().is_root()
             && getxattr(path, "security.capability", &mut [0u8; 64]).is_ok())

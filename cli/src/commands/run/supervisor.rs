@@ -59,6 +59,7 @@ pub fn run(
             _ => forward_one_signal(child, &mut probe),
         }
     };
+    // The probe is a child too, and must not count as a descendant of the program.
     drop(probe);
     let has_children = loop {
         match process::wait(WaitOptions::NOHANG) {

@@ -73,8 +73,8 @@ pub fn read_host(
         .delay
         .map(|delay| measure_cpu(origin, &tasks, start, delay))
         .transpose()?;
-    // Find the threads that stay in state D, for `throng stuck`. With `--delay`, that time has
-    // passed already, so one more sample is enough.
+    // Find the threads that stay in state D, for `throng stuck`. With `--delay`, measuring CPU
+    // usage has already waited that long since the scan began, so one more sample is taken at once.
     let (stuck_delay, stuck) = match options.delay {
         Some(delay) => (delay, hung_tasks(origin, &tasks, &[Duration::ZERO])?),
         None => (
@@ -121,9 +121,10 @@ pub fn read_host(
     Ok((metadata, tasks))
 }
 
-/// The fields to read for one task beyond [`SAVED_ALWAYS`]. Every process gets [`SAVED_AS_DETAIL`].
-/// A thread gets it if it is in state D, or if `for_all_threads` is set. A task in state D also
-/// gets what `throng stuck` shows, such as its kernel stack.
+/// The fields to read for one task beyond [`SAVED_ALWAYS`]. Every process gets its `RLIMIT_NPROC`
+/// and [`SAVED_AS_DETAIL`]. A thread gets those details if it is in state D, or if
+/// `for_all_threads` is set. A task in state D also gets what `throng stuck` shows, such as its
+/// kernel stack.
 fn extra_fields(task: &Task<'_>, for_all_threads: bool) -> Fields {
     let is_waiting = task.state == State::UNINTERRUPTIBLE;
     let mut fields = Fields::empty();
@@ -193,7 +194,8 @@ fn measure_cpu(
     Ok(interval)
 }
 
-/// The user IDs and the group IDs that a task or a System V object has.
+/// The user IDs and the group IDs of the tasks. The user IDs also include the owners of System V
+/// objects, whom `limits` names.
 fn account_ids(
     tasks: &Snapshot,
     files: &BTreeMap<String, Vec<u8>>,

@@ -82,7 +82,9 @@ impl Frame {
         throng_analysis::is_thread(&self.snapshot, index as usize)
     }
 
-    /// Whether this frame has everything that `request` needs, so that no new scan is required.
+    /// Whether this frame has the fields and the threads that the rows for `request` need, so that
+    /// no new scan is required. The summary's limit and counts of threads can wait for the next
+    /// frame.
     pub fn satisfies(&self, request: Request) -> bool {
         self.fields.contains(request.fields)
             && (self.has_threads || request.threads < Refresh::Always)

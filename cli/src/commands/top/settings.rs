@@ -108,8 +108,7 @@ impl Settings {
     /// parts of the summary: the counts of threads by state, and the limit on tasks that is closest
     /// to being reached.
     pub fn request(&self, summary: Refresh) -> Request {
-        // These fields are always read. All but the user come from the files that give the CPU
-        // times, which every frame reads anyway.
+        // These fields are always read, for the default columns, the tree and JSON.
         let mut fields = Fields::NAME
             | Fields::PARENT
             | Fields::SCHEDULING
@@ -266,7 +265,8 @@ impl Settings {
 
     /// For each record in `shown`, finds its parent in the tree. For a thread, that is the first
     /// shown record of its process. For a process in tree view, it is the first shown record of its
-    /// parent process. The result is indexed by record.
+    /// parent process. The result is indexed by record. `shown` must still be in the snapshot's
+    /// order, which is by PID.
     fn parents(&self, frame: &Frame, shown: &[u32]) -> Vec<Option<u32>> {
         let links: Vec<_> = shown
             .iter()

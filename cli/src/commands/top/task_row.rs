@@ -182,7 +182,7 @@ impl RowFormatter<'_> {
     }
 
     /// Appends one column of a task's row. Every column but the command is padded to its width, and
-    /// a number that does not fit is shown as `?`.
+    /// a value that does not fit and cannot be truncated, such as a number, is shown as `?`.
     pub fn push(
         &mut self,
         (column, width): SizedColumn,
@@ -208,8 +208,9 @@ impl RowFormatter<'_> {
         }
     }
 
-    /// Appends a value, and returns its width in cells. Text is truncated to `width`, but a number
-    /// can exceed it.
+    /// Appends a value, and returns its width in cells. Most text is truncated to `width`, but a
+    /// number can exceed it, as can the other values that [`Printer::push_display`] never
+    /// truncates.
     #[inline]
     fn push_value(
         &mut self,

@@ -31,11 +31,14 @@ pub enum Align {
     /// Right-aligned. Unlike with `Right`, a number keeps its padding to the column's default width
     /// even if an earlier value has overflowed and shifted the line.
     Padded,
-    /// Left-aligned, and truncated to fit. As the last column, it takes the rest of the line.
+    /// Left-aligned, for long text. In `ps`, any last column may use the rest of the line. Unlike
+    /// with `Left`, only three cells are set aside for this one there, and a value that starts past
+    /// the end of the line is cut to one character.
     Elastic,
     /// A user or group: left-aligned, or right-aligned under `ps n`, which shows IDs.
     Account,
-    /// A kernel symbol: as `Elastic`, but right-aligned under `ps n`.
+    /// A kernel symbol: left-aligned, or right-aligned under `ps n`. If left-aligned, it is cut
+    /// past the end of the line as `Elastic` is.
     Symbol,
     /// A signal mask: right-aligned in 16 cells, or in 9 if the line is too short for that.
     Signals,

@@ -107,8 +107,10 @@ impl<'c> Printer<'c> {
         })
     }
 
-    /// Appends a textual value, neither truncated nor sanitized, and returns `true`. For a number,
-    /// a duration, a timestamp or a missing value, it appends nothing and returns `false`.
+    /// Appends a textual value, neither truncated nor sanitized, and returns `true`. An address or
+    /// a signal mask counts as text, in hexadecimal. For a number, a duration, a timestamp, a
+    /// missing value, or empty text other than a name or command line, it appends nothing and
+    /// returns `false`.
     pub fn push_raw(&mut self, value: Value<'_>, task: &Task<'_>, out: &mut Vec<u8>) -> bool {
         let start = out.len();
         match value {
@@ -201,8 +203,10 @@ impl<'c> Printer<'c> {
             .map_or(ShortStr::of_number(id.into(), 0), ShortStr::if_fits)
     }
 
-    /// Appends a value as a text listing shows it, and returns its width in cells. Text is
-    /// truncated to `max_cells`, but numbers and times never are.
+    /// Appends a value as a text listing shows it, and returns its width in cells. Commands, the
+    /// names of users and groups, and [`Value::Text`] and [`Value::Derived`] are truncated to
+    /// `max_cells`. No other value is, so a number, a time, a terminal or a security label can be
+    /// wider.
     #[inline]
     pub fn push_display(
         &mut self,

@@ -5,8 +5,9 @@ use super::table::width;
 use super::{Align, Column, RowKind, sources};
 
 /// Defines a static [`Column`] for each line, and [`ALL`]. A line gives the static's name, and the
-/// column's header (which is also its keyword), minimum width, alignment and source. `by SOURCE`
-/// follows if the column sorts by another source.
+/// column's header (which is also its keyword), width, alignment and source. `by SOURCE` follows if
+/// the column sorts by another source. The width applies only to the default columns, and is a
+/// minimum for COMMAND. A column of `--fields` is sized to its values instead.
 macro_rules! columns {
     ($($name:ident $header:literal $width:tt $align:ident $source:ident $(by $order:ident)?;)*) => {
         $(pub static $name: Column = Column {

@@ -6,8 +6,8 @@
 use std::time::{Duration, Instant};
 
 const ESCAPE: u8 = 0x1b;
-/// How long to wait for the rest of an escape sequence before taking its first byte as the Escape
-/// key.
+/// How long to wait for the rest of an escape sequence or of a UTF-8 character. After that, a lone
+/// ESC byte is the Escape key, and any other incomplete input is discarded.
 const ESCAPE_TIMEOUT: Duration = Duration::from_millis(25);
 /// An unfinished escape sequence that is longer than this is discarded. No key sends one so long.
 const MAX_SEQUENCE_BYTES: usize = 32;

@@ -1,7 +1,7 @@
 //! The terminal: setting it up, waiting for input and signals, and drawing on it.
 //!
-//! The terminal's modes are restored on every way out: a normal exit, a panic, or a catchable
-//! signal that ends or stops the process.
+//! The terminal's modes are restored on a normal exit, on a panic, and before any of the
+//! [`handled_signals`] ends or stops the process.
 
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
@@ -54,8 +54,9 @@ pub enum Event {
     Input(Vec<u8>),
     /// The background scan has finished.
     FrameReady,
-    /// The window was resized, or the process was continued after a stop.
+    /// A signal was handled and the process goes on, as after a resize of the window, or a stop.
     Redraw,
+    /// Nothing is ready: the timeout has passed, or the wait or the read was interrupted.
     Timeout,
     /// The terminal has hung up.
     Hangup,
