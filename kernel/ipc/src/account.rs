@@ -16,7 +16,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     ///
     /// With a key other than [`Key::PRIVATE`], other tasks can [find](Self::find_account) the
     /// account, and so close it after its owner has died. These keys are separate from those of
-    /// objects, and user programs never see them.
+    /// objects, and user programs never see them. A key that another account has gives
+    /// [`Error::Exists`].
     pub fn open_account(&mut self, key: Key) -> Result<Account> {
         self.open_labelled_account(key, [0; 2])
     }
@@ -73,6 +74,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         // check that the link is still there.
         while let Some((header, _)) = self.transaction(|ipc| ipc.first_link(account)) {
             self.transaction(|ipc| {
+                // Dropping a segment's last attachment may destroy it, which needs the table's
+                // lock.
                 if ipc.kind_of(header) == Kind::Segment {
                     ipc.lock_table(Kind::Segment.into());
                 }
@@ -81,6 +84,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                     .first_link(account)
                     .filter(|&(still, _)| still == header)
                 {
+                    // This releases the account's lock, which `first_link` took. The object's lock
+                    // keeps the link in place.
                     ipc.store.commit();
                     ipc.release_link(header, link);
                 }
@@ -120,6 +125,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         match self.kind_of(header) {
             _ if self.is_waiter(link) => self.remove_waiter(header, link),
             Kind::Segment => self.drop_attachments(header, link),
+            // A queue's links are all waiters, so only a set gets here.
             Kind::Set | Kind::Queue => self.apply_undo_entry(header, link),
         }
     }

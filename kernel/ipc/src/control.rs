@@ -37,7 +37,7 @@ pub struct Permissions {
     /// The nine permission bits, and for a segment `SHM_DEST` and `SHM_LOCKED`.
     pub mode: u32,
     /// The sequence number in the id, which counts how often the object's slot (its index in the
-    /// table of its kind) has been used.
+    /// table of its kind) had been used before. It wraps around: see [`Id`].
     pub seq: u32,
     /// When it was created or last changed.
     pub ctime: i64,

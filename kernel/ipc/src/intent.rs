@@ -1,8 +1,9 @@
 //! Intents. An *intent* is a note, in an object's header, of work that is too long for one
 //! transaction. A header has room for one.
 //!
-//! The work is first recorded in the object's header, and then done in steps. Each step is safe to
-//! repeat, so if the caller is killed, whoever locks the object next runs the intent again.
+//! The work is first recorded in the object's header, and then done in steps. Each step either is
+//! safe to repeat or records that it is done, so if the caller is killed, whoever locks the object
+//! next runs the intent again.
 
 use crate::data::FieldAccess;
 use crate::object::{INTENT, INTENT_ARGUMENT};
@@ -103,8 +104,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
-    /// Fails the waiters with `EIDRM` and frees everything except the header, as `freeary`,
-    /// `freeque` and `shm_destroy`.
+    /// Fails the waiters with `EIDRM` and frees the object, as `freeary`, `freeque` and
+    /// `shm_destroy`. The header remains, and so does each waiter until its result is collected.
     fn free_object(&mut self, header: Address) {
         self.for_each(link::list_of(header), |ipc, link| {
             if !ipc.is_waiter(link) {

@@ -145,7 +145,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     fn split(&mut self, table: Table) {
         let first = self.store.get(table.0, BUCKET_COUNT) - BATCH;
         // New bucket n is split from bucket `n - half`. `half` is a power of two, and a key moves
-        // if its hash has that bit set.
+        // if its hash has that bit set. `half` is the same for the whole batch, since `first` is a
+        // multiple of `BATCH`, itself a power of two.
         let half = 1 << first.ilog2();
         // Most buckets are empty, and a branch on each would often be mispredicted. So build a
         // bitmap of the occupied ones first.

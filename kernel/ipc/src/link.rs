@@ -20,7 +20,7 @@ const OBJECT_NODE: u32 = 3;
 /// Its key in the object's tree. An entry uses the id of its account. A waiter uses its serial
 /// number plus `FIRST_WAITER_ID`.
 pub const ID: U64Field = U64Field(4);
-/// The header of its object.
+/// The header of its object. It never changes, so the account's lock is enough to read it.
 pub const HEADER: U32Field = U32Field::low(5);
 /// The header of its account, or 0.
 pub const ACCOUNT_HEADER: U32Field = U32Field::high(5);

@@ -24,11 +24,12 @@ pub const UID: U32Field = U32Field::low(4);
 pub const GID: U32Field = U32Field::high(4);
 pub const CREATOR_UID: U32Field = U32Field::low(5);
 pub const CREATOR_GID: U32Field = U32Field::high(5);
-/// The number of semaphores in a set, or of bytes in a segment.
+/// The number of semaphores in a set, or of bytes in a segment. It is 0 for a queue.
 pub const SIZE: U64Field = U64Field(6);
 /// What the object adds to its table's `TOTAL`: semaphores for `semmns`, or pages for `shmall`.
 pub const UNITS: U64Field = U64Field(28);
-/// The address of the [`Table`] that the header belongs to.
+/// The address of the [`Table`] that the header belongs to. This and `INDEX` are set when the
+/// header is made and never change, so reading them needs no lock.
 pub const TABLE: U32Field = U32Field::low(29);
 /// The index of its slot in that table.
 pub const INDEX: U32Field = U32Field::high(29);
@@ -217,8 +218,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             .ok_or(Error::OutOfMemory)
     }
 
-    /// Keeps a block as a spare, or returns it to the allocator if it is too large or the cache is
-    /// full.
+    /// Keeps a block as a spare, or returns it to the allocator if it is too large, the cache is
+    /// full or the object has been removed.
     #[inline]
     pub(crate) fn free_block(&mut self, header: Address, block: Address) {
         let order = allocator::order_of(&self.store, block);

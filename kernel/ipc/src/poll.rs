@@ -35,8 +35,8 @@ pub enum Attempt {
 
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// Asks whether a waiting task may stop polling for dead tasks, and sleep until it is woken. It
-    /// may if no task's death could complete its call. A kernel, which is told of deaths, never
-    /// polls and does not need this.
+    /// may if its call has no result yet, and no task's death could complete the call. A kernel,
+    /// which is told of deaths, never polls and does not need this.
     ///
     /// This is not a pure query: a result of true is recorded in the object. The task is then woken
     /// as soon as a death could matter again, even though its call has no result yet.

@@ -88,6 +88,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                     Error::Exists,
                 )?;
                 ensure(size <= ipc.store.get(header, object::SIZE), Error::Invalid)?;
+                // As in `ipcperms`, a permission that `flags` asks for in any class is required.
+                // `check_access` looks only at the low three bits.
                 ipc.check_access(header, (flags >> 6 | flags >> 3 | flags) as u32)?;
                 return Ok(ipc.id_of(header));
             }
@@ -114,8 +116,9 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
-    /// Returns the free header that the next object will use, after making room for its key. It
-    /// leaves no write uncommitted.
+    /// Returns the free header that the next object will use, after making room for its key. The
+    /// header stays first on the free list until `add_id` takes it, so a failure in between has
+    /// nothing to undo. This method leaves no write uncommitted.
     pub(crate) fn reserve_slot(&mut self, table: Table, key: Key) -> Result<Address> {
         if key != Key::PRIVATE {
             self.make_room_for_key(table)?;

@@ -47,8 +47,9 @@ pub struct SegmentStat {
     pub nattch: u64,
 }
 
-/// What the host must map for an `shmat` that passed its checks. The segment cannot be destroyed
-/// until this is passed to [`Ipc::commit_attach`] or [`Ipc::abort_attach`].
+/// What the host must map for an `shmat` that passed its checks. Pass it to [`Ipc::commit_attach`]
+/// or [`Ipc::abort_attach`]. It already counts as an attachment, so `IPC_RMID` does not destroy the
+/// segment meanwhile.
 #[derive(Debug, PartialEq, Eq)]
 #[must_use = "an attach must be committed or aborted"]
 #[non_exhaustive]
@@ -160,7 +161,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     /// Counts one mapping fewer, after `shmdt`, `munmap`, `exec` or exit. As `shm_close`. It never
-    /// allocates.
+    /// allocates. If the caller has an [account](Caller::account), the mapping must have been
+    /// counted under that account: one with no attachment to the segment gives `EINVAL`.
     pub fn mapping_closed(&mut self, id: Id) -> Result<()> {
         self.remove_attachment(id, Some(DTIME))
     }

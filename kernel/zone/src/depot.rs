@@ -58,8 +58,8 @@ pub struct Depot {
     capacity: usize,
     /// The most objects that may be out of their slabs, in use or in magazines.
     limit: usize,
-    /// Set when the limit is reached, and cleared once more than a quarter of the limit is free. No
-    /// CPU gets a magazine meanwhile.
+    /// Set when an allocation finds the limit reached, and cleared by a free that leaves more than
+    /// a quarter of the limit unused. No CPU gets a magazine meanwhile.
     is_near_limit: bool,
     /// How many allocations are draining the CPUs as a last try before they fail. No CPU gets a
     /// magazine meanwhile.
@@ -234,8 +234,8 @@ impl Depot {
             .map(|memory| unsafe { MagazinePtr::new(memory, self.capacity) })
     }
 
-    /// Fills a new magazine from the slabs, with at least one round, to be popped in rising order
-    /// of address.
+    /// Fills a new magazine from the slabs, with at least one round, to be popped in the order that
+    /// they were taken, which within a slab is that of rising address.
     ///
     /// It takes only enough objects to bring the number of objects out of the slabs to a multiple
     /// of the capacity. That way a working set that fits in one magazine is not split over two.

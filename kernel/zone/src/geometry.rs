@@ -11,8 +11,9 @@
 //! cache. The colour comes out of the *slack*, the bytes left over at the end.
 //!
 //! If the stride is a multiple of two cache lines, even the objects of one slab fall in only a few
-//! sets. Such a slab is *staggered* instead of coloured: it skips one cache line after each *run*,
-//! a fixed number of consecutive objects. The skipped lines add up to less than a stride.
+//! sets. Such a slab is usually *staggered* instead of coloured (`Geometry::new` has the
+//! conditions): it skips one cache line after each *run*, a fixed number of consecutive objects.
+//! The skipped lines add up to less than a stride.
 
 use core::alloc::Layout;
 

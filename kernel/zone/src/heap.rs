@@ -28,8 +28,8 @@ impl<H: Host + Copy> Heap<H> {
     }
 
     /// A heap whose classes are in [debug mode](Options::debug). The red zone starts at the size
-    /// that was asked for, not at the size of the class. Blocks over 32 KiB are not checked. A
-    /// panic in `report` aborts.
+    /// that was asked for, not at the size of the class. Blocks over 32 KiB are not checked. Empty
+    /// slabs are kept until [`reclaim`](Self::reclaim). A panic in `report` aborts.
     pub const fn debug(host: H, report: fn(&Fault)) -> Self {
         Self::with(host, Options::named("heap").debug(report))
     }

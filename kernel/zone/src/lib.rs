@@ -25,8 +25,9 @@
 //!   magazine is empty (or full, for a free), the CPU swaps it with the *previous* one. This is the
 //!   fast path.
 //! - When neither magazine can serve the call (a *miss*), the CPU exchanges its previous magazine
-//!   at the *depot*, a stack of magazines that all CPUs share. That happens at most once for each
-//!   magazine's worth of calls.
+//!   at the *depot*, a stack of magazines that all CPUs share. If an allocation finds the depot
+//!   empty, a new magazine is filled from the slabs. In a steady state, a CPU misses at most about
+//!   once for each magazine's worth of calls.
 //! - The depot keeps a bounded number of magazines. Beyond that, it *flushes* the oldest: each
 //!   object goes back to its *slab*, the block of pages that it was cut from.
 //!

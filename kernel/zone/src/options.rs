@@ -26,10 +26,11 @@ impl Options {
 
     /// Allows at most this many objects in use at once.
     ///
-    /// The limit is exact, and adds nothing to the fast path. When the objects in use and in caches
-    /// together reach the limit, the zone drains every CPU. It then stops caching, so that every
-    /// call takes the zone's lock, until more than a quarter of the limit is free again. An
-    /// allocation fails below the limit only if a CPU [cannot be drained](crate::CpuGuard::visit).
+    /// The limit is exact, and adds nothing to the fast path. When an allocation needs another
+    /// object from the slabs, and the objects in use and in caches together have reached the limit,
+    /// the zone drains every CPU. It then stops caching, so that every call takes the zone's lock,
+    /// until more than a quarter of the limit is free again. An allocation fails below the limit
+    /// only if a CPU [cannot be drained](crate::CpuGuard::visit).
     pub const fn limit(self, objects: usize) -> Self {
         Self {
             limit: objects,

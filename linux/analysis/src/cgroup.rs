@@ -28,7 +28,8 @@ pub fn path_for_controller<'a>(file: &'a [u8], controller: &str) -> Option<&'a [
 }
 
 /// The one path that best identifies the task's service or container. It is the first that is not
-/// `/`, trying the version 2 hierarchy, then `pids`, then `name=systemd`, then the others.
+/// `/`, trying the version 2 hierarchy, then `pids`, then `name=systemd`, then the others. If all
+/// are `/`, so is the result.
 pub fn main_path(file: &[u8]) -> Option<&[u8]> {
     let usual =
         ["", "pids", "name=systemd"].map(|controller| path_for_controller(file, controller));

@@ -8,7 +8,7 @@ pub struct Memory {
     pub total_kib: u64,
     /// `MemFree`.
     pub free_kib: u64,
-    /// `MemAvailable`, or `MemFree` where that is missing or out of range.
+    /// `MemAvailable`, or `MemFree` where that is missing, 0 or above `MemTotal`.
     pub available_kib: u64,
     /// The sum of `Buffers`, `Cached` and `SReclaimable`.
     pub cache_kib: u64,

@@ -66,9 +66,11 @@ pub struct Group<'a> {
 pub struct Thread<'a> {
     /// Its record from the second scan.
     pub task: Task<'a>,
-    /// The name of its process.
+    /// The name of its process, or its own name if the `processes` passed to [`group`] lack that
+    /// process.
     pub process: &'a [u8],
-    /// The name of the system call that it is in, or the call's number if the name is not known.
+    /// The name of the system call that it is in, or the call's number if the name is not known. It
+    /// is `None` for a kernel thread, and if the scan found no system call.
     pub system_call: Option<String>,
     /// Whether it ran between the scans, if that is known. If it did, it is slow rather than hung.
     pub has_run: Option<bool>,

@@ -32,7 +32,7 @@ const UNAVAILABLE: isize = 1;
 /// last instruction of `$body` is the commit. To fail, `$body` jumps to `7f`, which runs `$miss`.
 ///
 /// `$miss` also runs if the CPU has no cache. That covers a thread that is not registered for rseq,
-/// whose CPU number is negative.
+/// whose CPU number is negative, and so too large in the unsigned comparison.
 ///
 /// The labels are: 2, the (re)start; 3 and 4, the bounds of the sequence; 5, the exit; 7, failure;
 /// 8, the abort handler; 9, the descriptor.
@@ -142,6 +142,8 @@ impl Area {
     }
 
     /// Pops from the current CPU's loaded magazine. Unlike `PerCpu::pop`, it never swaps magazines.
+    /// It does not check the magazine's count of pops for overflow, since the count has 56 bits
+    /// here.
     #[inline(always)]
     pub fn pop(self, caches: &CpuCaches) -> Option<NonNull<u8>> {
         let object: *mut u8;

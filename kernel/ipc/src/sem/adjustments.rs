@@ -167,7 +167,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     /// The bits of `WAKE_MASK` for the adjustments that could unblock this waiter when applied, or
-    /// `None` if another account already has such an adjustment.
+    /// `None` if another account already has such an adjustment. The caller must be the waiter's
+    /// own task, since the account that is left out is the caller's.
     pub(crate) fn wake_mask(&self, set: Address, waiter: Address) -> Option<u64> {
         let (ops, own) = (Ops::Stored(waiter), self.own_undo_entry(set));
         (0..self.op_count(ops))

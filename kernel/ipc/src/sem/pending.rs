@@ -164,8 +164,9 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         }
     }
 
-    /// As `update_queue` for one semaphore. These waiters all subtract, so completing one cannot
-    /// unblock an earlier one, and none can proceed once the value is 0.
+    /// As `update_queue` for one semaphore. These waiters all subtract, since an increment never
+    /// blocks. So completing one cannot unblock an earlier one, and none can proceed once the value
+    /// is 0.
     fn update_semaphore_queue(&mut self, set: Address, number: u32) {
         let queue = self.semaphore_queue(set, number, QueueKind::Alter);
         let mut next = queue.first(&self.store);

@@ -93,8 +93,9 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// `semop` for a host that is not told when a task dies, so that a dead task's account may
     /// still be open.
     ///
-    /// It never blocks. If applying another account's undo adjustments first could change the
-    /// result, it applies nothing and returns [`Attempt::InDoubt`].
+    /// It never blocks: operations that would have to wait give [`Attempt::MustWait`]. Otherwise,
+    /// if applying another account's undo adjustments first could change the result, it applies
+    /// nothing and returns [`Attempt::InDoubt`].
     #[inline(always)]
     pub fn try_semop(&mut self, id: Id, ops: &[SemOp]) -> Result<Attempt> {
         self.with_set(
@@ -272,6 +273,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             self.store.get(record, OP_COUNT),
             self.store.get(record, wait::PID),
         );
+        // This cannot fail. The entry existed when the operations were checked, and whoever locks
+        // the set to remove it finishes this work first.
         let undo_entry = self.undo_entry_of(set, record).unwrap_or(None);
         let mut done = self.store.get(set, object::INTENT_DATA) as u32;
         while count - done > OPS_PER_STEP {

@@ -89,7 +89,8 @@ impl CpuCache {
 
     /// Calls `drain` and returns its result, unless the cache has no magazine and no other drain is
     /// in progress. That check saves interrupting a CPU, which is expensive. If another drain is in
-    /// progress, calling `drain` waits until that drain has put its magazines on the drained list.
+    /// progress, calling `drain` waits until that drain has put its magazines on the drained list,
+    /// since drains of one CPU exclude each other.
     pub(crate) fn drain_with(&self, drain: impl FnOnce() -> bool) -> bool {
         if self.loaded.load(Acquire) == Magazine::sentinel().as_ptr()
             && self.drains_in_progress.load(Acquire) == 0

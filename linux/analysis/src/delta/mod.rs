@@ -65,7 +65,8 @@ impl Delta {
         let (then, now) = (earlier.host(), later.host());
         let gap =
             (now.booted.duration_since(then.booted)).unwrap_or_else(|earlier| earlier.duration());
-        // After a reboot, the gap is at least as long as the first boot had lasted.
+        // After a reboot, the gap is at least as long as the first boot had lasted. That may be
+        // less than `MAX_CLOCK_STEP`, and either snapshot may be of the first boot.
         if gap > MAX_CLOCK_STEP.min(then.uptime).min(now.uptime) {
             return Err(Error::DifferentBoots);
         }

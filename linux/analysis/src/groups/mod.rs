@@ -80,7 +80,8 @@ pub struct Group {
     pub label: Vec<u8>,
     /// The name of the process that [`pid`](Self::pid) gives, or else empty.
     pub process: Vec<u8>,
-    /// Whether the kernel may have truncated some of its threads' names.
+    /// Whether the kernel may have truncated some of its threads' names. It is false unless the
+    /// group is by name.
     pub is_truncated: bool,
     /// How many threads it has.
     pub count: usize,
@@ -92,14 +93,17 @@ pub struct Group {
     /// [`pid`](Self::pid) is `Some`, since the group then shares its process's memory with other
     /// groups.
     pub resident_kib: Option<u64>,
-    /// The change in `count` since the [`Grouper`]'s first snapshot.
+    /// The change in `count` since the [`Grouper`]'s first snapshot. A key that has been missing
+    /// from any snapshot counts from 0.
     pub growth: i64,
     /// How many of its threads started per minute, over the last T/2, where T is the age of its
     /// oldest thread once the oldest tenth is left out. Threads that have exited are not counted.
+    /// It is 0 if T is less than a second.
     pub new_per_minute: f64,
     /// For each of [`HISTORY_POINTS`] evenly spaced times, how many of the group's present threads
-    /// had already started. The times span from the start of its oldest thread, or of its process
-    /// if [`pid`](Self::pid) is `Some`, and the last is the time of the snapshot.
+    /// had already started. The times are the ends of equal intervals. The first interval begins
+    /// when the group's oldest thread started, or its process if [`pid`](Self::pid) is `Some`, and
+    /// the last ends at the time of the snapshot.
     pub history: [usize; HISTORY_POINTS],
     /// Whether it looks like a leak: it is large, and has grown steadily until now.
     pub is_growing: bool,

@@ -42,6 +42,8 @@ pub fn to_pattern(name: &[u8], pattern: &mut Vec<u8>) {
             is_in_uuid = word.len() >= MIN_HEX_LETTERS;
         } else {
             is_in_uuid = false;
+            // Keep the letters before the first digit. The rest is one wildcard if it is all
+            // hexadecimal, and otherwise has a wildcard for each run of decimal digits.
             let (stem, rest) = word.split_at(first_digit.unwrap_or(word.len()));
             pattern.extend_from_slice(stem);
             if !rest.is_empty() && is_hex(rest) {

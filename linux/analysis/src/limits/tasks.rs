@@ -55,6 +55,8 @@ pub fn add_host(report: &mut Report, input: Input<'_>) -> Result<(), Error> {
         Ok::<_, Error>(())
     };
     add(Kind::PidMax, "pid_max", &|max| {
+        // A `pid_max` that belongs to a nested namespace is compared with the tasks in that
+        // namespace. Any other is the host's, and is compared with all the host's tasks.
         let has_own_pid_max =
             is_nested && has_pid_max_for_each_namespace(source.text("sys/kernel/osrelease"));
         let used = if has_own_pid_max {

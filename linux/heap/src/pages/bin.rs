@@ -4,8 +4,9 @@
 //! holds only the region's header. A free block is one of two kinds:
 //!
 //! - *Dirty*: still resident, and on a list that is linked through each block's first word.
-//! - *Clean*: never touched, or purged with `MADV_DONTNEED`, so it reads as zeros. It is recorded
-//!   as a bit in the region's header, since writing a link would fault it in.
+//! - *Clean*: never touched, or purged with `MADV_DONTNEED` (or zeroed, where that fails), so it
+//!   reads as zeros. It is recorded as a bit in the region's header, since writing a link would
+//!   fault it in.
 
 use std::ptr::NonNull;
 

@@ -2,8 +2,8 @@
 //!
 //! A block of up to 4 MiB is rounded up to a power of two, and comes from the *bin* for that size,
 //! which keeps the free blocks and cuts new ones from larger mappings, its *regions*. The rounding
-//! costs address space but no memory, since the excess is never touched. A larger block is a
-//! mapping of its own.
+//! costs address space but no memory, since the excess is never touched (unless transparent huge
+//! pages or `mlockall` make it resident). A larger block is a mapping of its own.
 //!
 //! A freed block stays resident (*dirty*) as long as all such blocks total no more than the *dirty
 //! limit*. Otherwise a block is *purged* with `MADV_DONTNEED`. The limit starts small, and grows
@@ -89,7 +89,7 @@ impl Pages {
     /// has not been stored, and the caller must try again.
     ///
     /// # Safety
-    /// As for `put_dirty`, unless the block itself is returned.
+    /// The block is of this order, and is not used again if the result is `None`.
     unsafe fn keep_or_evict(
         &mut self,
         block: NonNull<u8>,
