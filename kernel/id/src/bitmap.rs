@@ -9,13 +9,15 @@ use crate::{Bounds, Error, InUse, Strategy};
 /// `idr_alloc_cyclic`.
 ///
 /// Every call takes constant time. A new bitmap holds no heap memory. It allocates 528 bytes for
-/// each block of 4,096 numbers that has a number in use, and frees them when the block empties.
+/// each block of 4,096 numbers that has a number in use, and frees them when the block empties,
+/// unless it holds the last number allocated. Each run of 32 blocks also takes 272 bytes while any
+/// of those blocks is allocated.
 pub struct Bitmap {
     bits: Bits,
     bounds: Bounds,
     masks: Masks,
-    /// The last number that `alloc` returned. The next search starts just after it. Its block is
-    /// kept even when empty, since the next allocation is likely to need that block.
+    /// The cursor: the last number that `alloc` returned. The next search starts just after it. Its
+    /// block is kept even when empty, since the next allocation is likely to need that block.
     last: u32,
     /// The free numbers that follow `last` in its 64-bit word. They are already marked as used in
     /// `bits`, so most allocations only take a bit from here.
@@ -54,8 +56,8 @@ impl Bitmap {
         Ok(self.last)
     }
 
-    /// Allocates a specific number, like `clone3`'s `set_tid`. It may be below the floor. The
-    /// cursor does not move.
+    /// Allocates a specific number, like `clone3`'s `set_tid`. It may be below the floor. It does
+    /// not change where `alloc` searches next.
     ///
     /// # Errors
     /// [`Error::InUse`], [`Error::OutOfRange`] or [`Error::OutOfMemory`].

@@ -1,8 +1,10 @@
 //! A sparse set of numbers, as a four-level tree of bitmaps.
 //!
 //! ```text
-//! Bits    32 regions    stored inline Region  32 blocks     on the heap while it has a block Block
-//! 64 words      on the heap while any of its numbers is in use u64     64 numbers
+//! Bits    32 regions    stored inline
+//! Region  32 blocks     on the heap while it has a block
+//! Block   64 words      on the heap from its first use until `Bits::prune` finds it empty
+//! u64     64 numbers
 //! ```
 //!
 //! Each of the upper three levels is a [`Branch`], which has one bitmap of its children that are
@@ -168,6 +170,7 @@ impl Block {
     #[inline(always)]
     fn words_after(&self, number: u32) -> Option<u64> {
         let index = Self::index(number);
+        // After the shift, bit 0 is `number` itself, and a higher bit is a free number after it.
         let is_fast_path = !self.children[index] >> (number % 64) <= 1 && self.occupied != 0;
         is_fast_path.then_some(!self.full & (u64::MAX << 1) << index)
     }
@@ -179,7 +182,8 @@ pub(crate) struct Masks {
     limit: u32,
     /// The last number below the floor.
     below_floor: u32,
-    /// The blocks that start below the limit.
+    /// The blocks of the first region that start below the limit. If the limit is beyond that
+    /// region, this has every block, and serves for any region.
     blocks: u64,
     /// The subset of `blocks` that comes after the block that holds `below_floor`. It is 0 if the
     /// limit is beyond the first region.
@@ -261,7 +265,8 @@ impl Bits {
     }
 
     /// Finds the first word after `cursor`, in cyclic order, that has a free number, and marks the
-    /// whole word as used. Returns the word's first number and the bits that were clear.
+    /// whole word as used. `cursor` is the last number allocated. Returns the word's first number
+    /// and the bits that were clear.
     ///
     /// This is the fast path. It returns `None` if the search would leave the region, reach an
     /// empty block, or stop in a word that contains the cursor, the floor or the limit.

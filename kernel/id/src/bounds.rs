@@ -69,7 +69,7 @@ impl Bounds {
     }
 
     /// The candidates in cyclic order: from `cursor` to the limit, and then from the floor to
-    /// `cursor`. Either range can be empty.
+    /// `cursor`. Here `cursor` is the first number to try. Either range can be empty.
     #[inline]
     pub(crate) fn search_order(self, cursor: u32) -> [Range<u32>; 2] {
         [cursor..self.limit, self.floor..cursor.min(self.limit)]

@@ -1,4 +1,4 @@
-//! An array that grows a few kilobytes at a time, and never moves an element.
+//! An array that grows by a chunk of 32 elements at a time, and never moves an element.
 //!
 //! It is public for throng's other crates only, and may change in any release.
 

@@ -6,11 +6,12 @@ use crate::free_range::{FreeRange, SearchOrder};
 use crate::sweep::ScanBitmap;
 use crate::{Bounds, Error, InUse, Strategy};
 
-/// A [`Sweep`](crate::Sweep) that clears its bitmap only when the bitmap shows no free number.
+/// A [`Sweep`](crate::Sweep) that clears its bitmap only when the bitmap shows no free number, or
+/// when the search moves to another window of 32,768 numbers.
 ///
-/// A number that has been freed stays marked, and is skipped, until the bitmap is cleared, so its
-/// order is not strictly cyclic. Its costs are those of `Sweep`, except that a search that clears
-/// the bitmap walks the tasks twice.
+/// A number that has been freed stays marked, and is skipped, until the bitmap is cleared, so the
+/// order of allocation is not strictly cyclic. Its costs are those of `Sweep`, except that a search
+/// that finds no unmarked number is repeated with a cleared bitmap.
 #[derive(Debug)]
 pub struct LazySweep {
     range: FreeRange,

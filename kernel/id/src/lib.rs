@@ -1,10 +1,10 @@
 //! Allocators of PIDs and other small integer IDs, for kernels and sandboxes.
 //!
-//! Allocation is cyclic, as in Linux. A *cursor* starts at 1 and moves up to the next free number.
-//! When it reaches the *limit* (`pid_max`) it wraps to the *floor* (`RESERVED_PIDS`), so numbers
-//! below the floor are allocated only once. A freed number is not reused until the cursor comes
-//! back to it, which makes it unlikely that a stale PID refers to a new process. [`Bounds`] holds
-//! the floor and the limit.
+//! Except in [`SlotTable`], allocation is cyclic, as in Linux. A *cursor* starts at 1 and moves up
+//! to the next free number. When it reaches the *limit* (`pid_max`) it wraps to the *floor*
+//! (`RESERVED_PIDS`), so numbers below the floor are allocated only once. A freed number is not
+//! reused until the cursor comes back to it, which makes it unlikely that a stale PID refers to a
+//! new process. [`Bounds`] holds the floor and the limit.
 //!
 //! ```text
 //! 0 | 1 .. floor - 1 | floor ........ cursor -> ........ limit - 1 |

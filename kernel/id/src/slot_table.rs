@@ -27,7 +27,8 @@ struct Slot {
 ///
 /// Allocating and releasing take constant time. Numbers at or above the floor are not allocated in
 /// order, and one can be reused before all the others have been used. The table grows one slot at a
-/// time to stay at most half full, and keeps 16 bytes for each number that was in use at the peak.
+/// time to stay at most half full, until it has a slot for every number from the floor to the
+/// limit. It keeps 16 bytes for each number that was in use at the peak.
 pub struct SlotTable {
     bounds: Bounds,
     /// The numbers below the floor, which are allocated first.

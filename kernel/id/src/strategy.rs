@@ -3,7 +3,8 @@
 use crate::Error;
 
 /// The caller's record of the numbers in use. For PIDs, these are every task's TID, PID, process
-/// group ID and session ID.
+/// group ID and session ID. [`Bitmap`](crate::Bitmap), [`SlotTable`](crate::SlotTable) and
+/// [`HashProbe`](crate::HashProbe) keep their own record, and ignore this one.
 ///
 /// The caller must add each allocated number before the next [`allocate`](Strategy::allocate), and
 /// remove it only after its [`release`](Strategy::release). Once allocation has begun, the caller
@@ -37,7 +38,8 @@ impl InUse for [u32] {
 /// An algorithm for allocating numbers. Each implementation states its costs.
 pub trait Strategy {
     /// Allocates a number that is not in use. It is at least 1, and below
-    /// [`Bounds::MAX_LIMIT`](crate::Bounds::MAX_LIMIT). The first call returns 1.
+    /// [`Bounds::MAX_LIMIT`](crate::Bounds::MAX_LIMIT). If no number is in use, the first call
+    /// returns 1.
     ///
     /// # Errors
     /// [`Error::Full`], or [`Error::OutOfMemory`].
@@ -49,7 +51,8 @@ pub trait Strategy {
     /// [`Error::NotInUse`], or [`Error::OutOfRange`].
     fn release(&mut self, number: u32, in_use: &(impl InUse + ?Sized)) -> Result<(), Error>;
 
-    /// How many allocations have had to search the numbers in use.
+    /// How many allocations have had to search the caller's [`InUse`]. It stays 0 for a strategy
+    /// that keeps its own record.
     fn searches(&self) -> u64 {
         0
     }

@@ -56,17 +56,18 @@ fn has(flags: u64, bits: u64) -> bool {
 
 /// Creates a child of the task's PID namespace, with the same `pid_max`.
 fn new_pid_namespace<H: Host>(table: &mut Table<H>, task: &Task<H>) -> Result<NamespaceHandle> {
-    let parent = table.thread(task.caller()?)?.namespace();
+    // The table's error also hands back the data that was passed in, which is not needed here.
+    let parent = table.thread(task.handle_unless_exiting()?)?.namespace();
     let (parent, ids) = (parent.handle(), Bitmap::new(parent.ids().bounds()));
     Ok(table
         .create_namespace(parent, ids, ())
-        .map_err(|refused| refused.error)?)
+        .map_err(|failure| failure.error)?)
 }
 
 impl<H: Host> Kernel<H> {
-    /// Creates a process with no parent, charged to uid 0, in the initial namespaces. The first is
-    /// init, and later ones can serve as kernel threads. No one can wait for such a process, so it
-    /// is reaped when it exits.
+    /// Creates a process with no parent, in the initial namespaces. It counts against uid 0's
+    /// `RLIMIT_NPROC`. The first such process is init, and later ones can serve as kernel threads.
+    /// No one can wait for such a process, so it is reaped when it exits.
     pub fn spawn(&self, data: H::Thread) -> Result<Task<H>> {
         let new = self.table.lock().reserve_parentless(Uid(0))?;
         self.commit_clone(self.build_task(Reserved::Process(new), None, 0, data)?)
@@ -78,9 +79,9 @@ impl<H: Host> Kernel<H> {
         self.commit_clone(self.begin_clone(task, SIGCHLD, data)?)
     }
 
-    /// The first half of `clone`, as Linux's `copy_process` up to the point where it takes
-    /// `tasklist_lock`. It takes Linux's [flags](crate::flags). The host then copies page tables
-    /// and files, which may sleep, and commits or aborts.
+    /// The first half of `clone`, which does the PID, namespace and IPC steps of Linux's
+    /// `copy_process`. It takes Linux's [flags](crate::flags). The host then copies page tables and
+    /// files, which may sleep, and commits or aborts.
     ///
     /// Without `CLONE_VM` it is linear in the creator's shared memory attachments. On failure
     /// `data` is dropped.
@@ -108,7 +109,7 @@ impl<H: Host> Kernel<H> {
         let reserved = self.update_table(|table| {
             if has(flags, CLONE_THREAD) {
                 return Ok(Reserved::Thread(
-                    table.reserve_thread(task.caller()?, limit)?,
+                    table.reserve_thread(task.handle_unless_exiting()?, limit)?,
                 ));
             }
             let mut fork = Fork::new()
@@ -121,7 +122,7 @@ impl<H: Host> Kernel<H> {
                 .then(|| new_pid_namespace(table, task))
                 .transpose()?;
             let new = table.reserve_process(
-                task.caller()?,
+                task.handle_unless_exiting()?,
                 new_namespace
                     .or(for_children)
                     .map_or(fork, |namespace| fork.in_namespace(namespace)),
@@ -135,7 +136,8 @@ impl<H: Host> Kernel<H> {
     }
 
     /// The second half of `clone`: makes the task visible. It does not allocate. If the creator has
-    /// been killed in the meantime, or the PID namespace has ended, it aborts the clone and fails.
+    /// been killed in the meantime, or the PID namespace's init has exited, it aborts the clone and
+    /// fails.
     pub fn commit_clone(&self, pending: PendingClone<H>) -> Result<Task<H>> {
         let PendingClone {
             task,
@@ -149,10 +151,10 @@ impl<H: Host> Kernel<H> {
             }
             Reserved::Process(new) => table
                 .commit_process(new, task.clone(), task.0.process.clone())
-                .map_err(|refused| refused.error.into()),
+                .map_err(|failure| failure.error.into()),
             Reserved::Thread(new) => table
                 .commit_thread(new, task.clone())
-                .map_err(|refused| refused.error.into()),
+                .map_err(|failure| failure.error.into()),
         });
         result.inspect_err(|_| self.release_resources(&task))?;
         self.forks.fetch_add(1, Relaxed);
@@ -166,14 +168,14 @@ impl<H: Host> Kernel<H> {
     }
 
     /// `unshare`, as Linux's `ksys_unshare`, for `CLONE_SYSVSEM`, `CLONE_NEWIPC` and
-    /// `CLONE_NEWPID`. With `CLONE_SYSVSEM` or `CLONE_NEWIPC` the thread leaves its `SEM_UNDO`
-    /// list, which is applied if no other thread shares it.
+    /// `CLONE_NEWPID`. With `CLONE_SYSVSEM` or `CLONE_NEWIPC` the thread drops its reference to its
+    /// `SEM_UNDO` list, which is applied if no other thread shares it.
     pub fn unshare(&self, task: &Task<H>, flags: u64) -> Result<()> {
         let for_children = {
             let resources = task.0.resources.lock();
             resources.ipc()?;
             // A thread cannot unshare while it is blocked in an IPC call.
-            ensure(resources.ticket.is_none(), INVALID)?;
+            ensure(resources.pending_ipc_call.is_none(), INVALID)?;
             resources.pid_namespace_for_children
         };
         self.check_namespace_flags(task, flags, for_children)?;

@@ -8,7 +8,7 @@ use crate::{ipc, procfs, task};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
-    /// The thread was interrupted or killed while the call waited, and the call did nothing.
+    /// The thread was interrupted or killed before the call completed, and the call did nothing.
     Interrupted,
     /// A memory allocation failed.
     OutOfMemory,
@@ -18,7 +18,8 @@ pub enum Error {
     Ipc(ipc::Error),
     /// An error from `/proc`.
     Proc(procfs::Error),
-    /// The errno that a closure passed by the host returned.
+    /// The errno that the host returned from the `map` closure of [`shmat`](crate::Kernel::shmat)
+    /// or the `unmap` closure of [`munmap`](crate::Kernel::munmap).
     Host(i32),
 }
 
@@ -40,6 +41,7 @@ impl From<task::Error> for Error {
     fn from(error: task::Error) -> Self {
         match error {
             task::Error::OutOfMemory => Self::OutOfMemory,
+            // The caller or its process is exiting, or another of its threads is in `execve`.
             task::Error::Dying => Self::Interrupted,
             error => Self::Task(error),
         }

@@ -13,6 +13,8 @@ pub const SIGCONT: u8 = 18;
 
 /// Ends the ptrace stops of a process whose threads have been killed, so that no wait reports them.
 pub fn clear_traps<H: Host>(table: &mut Table<H>, process: ProcessHandle) {
+    // Finds the next thread in a ptrace stop, and clears its flag. A thread's sequence number is
+    // its position in its process's order of creation.
     let next = |table: &Table<H>, sequence| {
         let mut threads = table.process(process).ok()?.threads_from(sequence);
         threads
@@ -36,6 +38,7 @@ impl<H: Host> Kernel<H> {
                 signal,
                 ..
             } => {
+                // `watcher` is the parent or the tracer.
                 self.wake_waiters(watcher.process().data());
                 // A child's exit signal can be `SIGKILL`, which kills its parent unless the parent
                 // is a namespace's init.
@@ -76,6 +79,8 @@ impl<H: Host> Kernel<H> {
                         .for_each(|member| self.send(member, Signal::new(number)));
                 }
             }
+            // The init of the process's PID namespace, or of an ancestor, has exited: see Linux's
+            // `zap_pid_ns_processes`.
             Event::Doomed { process, .. } => self.queue_kill(process),
             Event::Detached { tracer, tracee, .. } => {
                 self.wake_tracee(tracee);
@@ -87,7 +92,7 @@ impl<H: Host> Kernel<H> {
     }
 
     /// Sends a signal to a process, as Linux's `group_send_sig_info` after its permission check. A
-    /// process with no living thread is not signalled.
+    /// process whose threads have all finished exiting is not signalled.
     pub(crate) fn send(&self, process: Process<'_, TableHost<H>>, signal: Signal) {
         if signal.number == SIGKILL {
             self.queue_kill(process);
@@ -100,7 +105,7 @@ impl<H: Host> Kernel<H> {
     }
 
     /// Queues a process to be killed before the table is unlocked. The kill cannot happen at once,
-    /// because it changes the table, and the `process` view holds a shared borrow of the table.
+    /// because it changes the table, and the `process` argument borrows the table.
     pub(crate) fn queue_kill(&self, process: Process<'_, TableHost<H>>) {
         let process = process.data();
         if !process.is_kill_queued.swap(true, Relaxed) {

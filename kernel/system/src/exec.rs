@@ -13,11 +13,12 @@ impl<H: Host> Kernel<H> {
     /// threads, and returns `Poll::Pending` until they have exited. The caller's TID then becomes
     /// the process's PID.
     ///
-    /// Next it calls `switch_page_tables`, with no lock held, and detaches the thread's shared
-    /// memory. The `SEM_UNDO` list is kept.
+    /// Next it calls `switch_page_tables`, with no lock held, and drops the thread's reference to
+    /// its shared memory attachments. That detaches them, unless another process shares the address
+    /// space, as after `vfork`. The `SEM_UNDO` list is kept.
     ///
-    /// It does not allocate, and [`Task::interrupt`] has no effect on it. It fails if the thread
-    /// has been killed.
+    /// It does not allocate. It cannot be [interrupted](Task::interrupt), and clears any earlier
+    /// interrupt. It fails if the thread has been killed.
     pub fn exec(&self, task: &Task<H>, switch_page_tables: impl FnOnce()) -> Result<Poll<()>> {
         ensure(task.0.can_call(Call::Exec), INVALID)?;
         let old_leader = self.update_table(|table| {
@@ -27,10 +28,12 @@ impl<H: Host> Kernel<H> {
             task.0.clear_interrupt();
             ensure(!task.is_killed(), Error::Interrupted)?;
             if !has_begun {
-                self.kill_threads(table.begin_exec(task.caller()?)?);
+                self.kill_threads(table.begin_exec(task.handle_unless_exiting()?)?);
                 clear_traps(table, task.process());
             }
-            match table.finish_exec(task.caller()?, |event| self.handle_event(event)) {
+            match table.finish_exec(task.handle_unless_exiting()?, |event| {
+                self.handle_event(event)
+            }) {
                 Err(task::Error::NotYet) => {
                     task.0.set_blocked_in(Some(Call::Exec));
                     Ok(Poll::Pending)

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::events::clear_traps;
 use crate::{Exit, Host, Kernel, Task};
 
-/// Whether one thread exits, or its whole process.
+/// The scope of an exit: one thread, or its whole process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extent {
     /// The thread alone, as for `exit`.
@@ -44,7 +44,8 @@ impl<H: Host> fmt::Debug for Exiting<H> {
 
 impl<H: Host> Kernel<H> {
     /// `exit` in one step, as Linux's `do_exit`. A thread that was [killed](Task::is_killed) calls
-    /// this too. Its `exit` argument does not replace the status that its process was killed with.
+    /// this too. If the whole process was killed, the process keeps that exit status, whatever the
+    /// `exit` argument is.
     pub fn exit(&self, task: &Task<H>, exit: Exit) -> Result<()> {
         self.begin_exit(task, Extent::Thread, exit)
             .map(|exiting| self.finish_exit(exiting))
@@ -58,17 +59,18 @@ impl<H: Host> Kernel<H> {
 
     /// The first half of `exit` or `exit_group`. It cancels any call that the thread is blocked in.
     /// It then detaches the thread's shared memory, applies its `SEM_UNDO` list and destroys its
-    /// IPC namespace. Each of those three steps is skipped if another thread still shares the
-    /// resource.
+    /// IPC namespace. Each of those three steps is skipped if the resource still has another user:
+    /// a thread or, for the namespace, a mapping of one of its segments.
     ///
     /// Detaching can free a segment's memory, so the thread must already have stopped using its
     /// page tables. Afterwards the host closes files, which may sleep, and calls
     /// [`finish_exit`](Self::finish_exit).
     pub fn begin_exit(&self, task: &Task<H>, extent: Extent, exit: Exit) -> Result<Exiting<H>> {
         let is_last = self.update_table(|table| {
-            let thread = task.caller()?;
+            let thread = task.handle_unless_exiting()?;
             // If this thread was killed, either the whole process is already exiting, or another
-            // thread's exec is killing this one and must not be cancelled.
+            // thread's exec is killing this thread. A group exit would kill that other thread, and
+            // cancel its exec.
             if extent == Extent::Process && !task.is_killed() {
                 self.kill_threads(table.begin_group_exit(thread, exit)?);
                 clear_traps(table, task.process());

@@ -7,8 +7,10 @@ use crate::{Pid, Task, ipc};
 
 /// The kernel or sandbox that embeds this crate. It must supply two types and six methods.
 ///
-/// Unless noted, a method may be called with this crate's locks held, so it must not sleep or call
-/// the [`Kernel`](crate::Kernel). It can always call the methods of [`Task`].
+/// The methods for `/proc` (`describe`, `machine`, `cpus`, `slabs`, `find_extra`, `list_extras` and
+/// `read_extra`) are called with no lock held. Any other method may be called with this crate's
+/// locks held, so it must not sleep or call the [`Kernel`](crate::Kernel). A method can always call
+/// the methods of [`Task`].
 #[allow(unused_variables)]
 pub trait Host: Sized {
     /// The type of this crate's locks. Nothing sleeps while one is held, so a spin lock will do.
@@ -54,7 +56,9 @@ pub trait Host: Sized {
         self.credentials(task).effective_uid == 0
     }
 
-    /// The thread's `RLIMIT_NPROC`, or `None` if it is unlimited or exempt.
+    /// The thread's `RLIMIT_NPROC`, or `None` if it is unlimited or exempt. (The limit on all
+    /// tasks, `threads-max`, is set with
+    /// [`Kernel::set_task_limit`](crate::Kernel::set_task_limit).)
     fn task_limit(&self, task: &Task<Self>) -> Option<u64> {
         None
     }
@@ -83,7 +87,7 @@ pub trait Host: Sized {
     /// The machine's memory, load averages and `uname` strings, for `/proc`. This crate then fills
     /// in the boot time, uptime, task counts and limits.
     ///
-    /// This and the methods below are called with no lock held. They are described in
+    /// This method, `cpus`, `slabs` and the methods for extras are described further in
     /// [`procfs::SystemInfo`].
     fn machine(&self) -> Machine<'_> {
         Machine::default()
@@ -119,8 +123,8 @@ pub trait Host: Sized {
     ) {
     }
 
-    /// Writes the contents of an entry that the host has added. `id` is the one that the host gave
-    /// its [`Extra`].
+    /// Writes the contents of an entry that the host has added. `id` is the ID in the [`Extra`]
+    /// that the host returned for this entry.
     ///
     /// # Errors
     /// Any error is returned to the file's reader.

@@ -15,7 +15,8 @@ use crate::thread::Process;
 use crate::wake_tokens::WakeTokens;
 use crate::{Host, Task};
 
-/// The types that this crate stores in the task table.
+/// The types that this crate stores in the task table. This crate is the table's host, so this type
+/// implements [`task::Host`], which is a different trait from this crate's [`Host`].
 pub struct TableHost<H>(PhantomData<fn() -> H>);
 
 impl<H: Host> task::Host for TableHost<H> {
@@ -41,7 +42,8 @@ pub struct Kernel<H: Host> {
     pub(crate) host: H,
     pub(crate) table: Mutex<H::Lock, Table<H>>,
     /// The head of the list of processes to kill before the table is unlocked. They are queued
-    /// because an event callback cannot change the table.
+    /// because the callback by which the table reports events (`handle_event`) cannot change the
+    /// table.
     pub(crate) kill_queue: Mutex<H::Lock, Option<Arc<Process<H>>>>,
     pub(crate) wake_tokens: WakeTokens<H>,
     /// The initial IPC namespace, like Linux's `init_ipc_ns`. The `Kernel` holds a counted
@@ -59,7 +61,8 @@ pub struct Kernel<H: Host> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counts {
-    /// Threads, including zombies and those not yet committed.
+    /// Threads, including zombies, and clones that have [begun](Kernel::begin_clone) and not
+    /// finished.
     pub tasks: usize,
     /// The number of PIDs in use in the root namespace: those that a thread, process group or
     /// session uses.
@@ -105,13 +108,17 @@ impl<H: Host> Kernel<H> {
     pub fn set_pid_bounds(&self, task: Option<&Task<H>>, bounds: Bounds) -> Result<()> {
         let mut table = self.table.lock();
         let namespace = match task {
-            Some(task) => table.thread(task.caller()?)?.namespace().handle(),
+            Some(task) => table
+                .thread(task.handle_unless_exiting()?)?
+                .namespace()
+                .handle(),
             None => table.root().handle(),
         };
         Ok(table.set_bounds(namespace, bounds)?)
     }
 
-    /// Sets `threads-max`. A new kernel has no limit.
+    /// Sets `threads-max`, the limit on all tasks. A new kernel has no limit. (The limit for one
+    /// user, `RLIMIT_NPROC`, comes from [`Host::task_limit`].)
     pub fn set_task_limit(&self, limit: usize) {
         self.table.lock().set_task_limit(limit);
     }
@@ -122,8 +129,8 @@ impl<H: Host> Kernel<H> {
     }
 
     /// Runs `work` with the table locked, and then kills the queued processes and releases the
-    /// threads that have exited and that no one will wait for. The data of each released object is
-    /// dropped with the lock not held.
+    /// threads that have exited and that no one will wait for. The table's reference to each
+    /// released thread and process is dropped with the lock not held.
     pub(crate) fn update_table<T>(&self, work: impl FnOnce(&mut Table<H>) -> T) -> T {
         let release = |table: &mut Table<H>| {
             let removed = table.release_next(|event| self.handle_event(event));

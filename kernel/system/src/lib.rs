@@ -9,7 +9,7 @@
 //! ```text
 //! Kernel --one lock--> task table --> Task (a thread) --> its process's PID and CPU time
 //!                                       |--> IPC namespace, SEM_UNDO list, pending call
-//!                                       '--> address space --> attached segments
+//!                                       '--> list of attached segments (one for each mm)
 //! ```
 //!
 //! - **No call sleeps.** A call that would block returns [`Poll::Pending`](core::task::Poll). The
@@ -22,9 +22,11 @@
 //! - **Locks.** One lock guards the task table, like `tasklist_lock`. [`Task`]'s methods do not
 //!   take it. An IPC call takes the calling thread's own lock and the IPC object's lock, and takes
 //!   the table's lock only to report a PID to a caller outside the root PID namespace. The lock
-//!   order is: table, thread, address space, IPC, and last any lock that a [`Host`] method takes.
+//!   order is: table, thread, list of attached segments, IPC, the map that finds a thread to wake,
+//!   and last any lock that a [`Host`] method takes.
 //! - **Memory.** If an allocation fails, the call returns an error and changes nothing. Exiting,
-//!   waiting for a child and aborting a clone never allocate.
+//!   waiting for a child and cancelling a half-finished `clone` ([`Kernel::abort_clone`]) never
+//!   allocate.
 //!
 //! ```
 //! use core::task::Poll;

@@ -12,7 +12,7 @@ impl<H: Host> Kernel<H> {
         Ok(self
             .table
             .lock()
-            .thread(task.caller()?)?
+            .thread(task.handle_unless_exiting()?)?
             .namespace()
             .thread(tid)?
             .data()
@@ -26,7 +26,7 @@ impl<H: Host> Kernel<H> {
             .lock()
             .process(task.process())?
             .threads()
-            .all(|thread| thread.data().caller().is_err() || visit(thread.data()));
+            .all(|thread| thread.data().handle_unless_exiting().is_err() || visit(thread.data()));
         Ok(())
     }
 
@@ -48,7 +48,7 @@ impl<H: Host> Kernel<H> {
         let table = self.table.lock();
         Ok(table
             .group(group)?
-            .pgid_in(table.thread(task.caller()?)?.namespace()))
+            .pgid_in(table.thread(task.handle_unless_exiting()?)?.namespace()))
     }
 
     /// Whether the caller's process group is orphaned, as Linux's `is_current_pgrp_orphaned`. A
@@ -86,25 +86,25 @@ impl<H: Host> Kernel<H> {
 
     /// `setpgid`.
     pub fn setpgid(&self, task: &Task<H>, pid: Pid, pgid: Pid) -> Result<()> {
-        let caller = task.caller()?;
+        let caller = task.handle_unless_exiting()?;
         Ok(self
             .update_table(|table| table.setpgid(caller, pid, pgid, ()))
             .map(drop)
-            .map_err(|refused| refused.error)?)
+            .map_err(|failure| failure.error)?)
     }
 
     /// `setsid`.
     pub fn setsid(&self, task: &Task<H>) -> Result<Pid> {
-        let caller = task.caller()?;
+        let caller = task.handle_unless_exiting()?;
         Ok(self
             .update_table(|table| table.setsid(caller, (), ()))
             .map(|_| task.getpid())
-            .map_err(|refused| refused.error)?)
+            .map_err(|failure| failure.error)?)
     }
 
     /// `PR_SET_CHILD_SUBREAPER`.
     pub fn set_subreaper(&self, task: &Task<H>, is_subreaper: bool) -> Result<()> {
-        task.caller()?;
+        task.handle_unless_exiting()?;
         Ok(self
             .table
             .lock()
@@ -114,7 +114,10 @@ impl<H: Host> Kernel<H> {
     /// Records a change of the thread's real user ID, as Linux's `set_user`. Waits and signals
     /// report this user, and the thread counts against this user's [`Host::task_limit`].
     pub fn set_user(&self, task: &Task<H>, real_uid: u32) -> Result<()> {
-        Ok(self.table.lock().set_user(task.caller()?, Uid(real_uid))?)
+        Ok(self
+            .table
+            .lock()
+            .set_user(task.handle_unless_exiting()?, Uid(real_uid))?)
     }
 
     /// Calls `read` with the process that `pid` refers to (0 for the caller's own) and with the
@@ -126,7 +129,7 @@ impl<H: Host> Kernel<H> {
         read: impl FnOnce(Process<'_, TableHost<H>>, Namespace<'_, TableHost<H>>) -> T,
     ) -> Result<T> {
         let table = self.table.lock();
-        let caller = table.thread(task.caller()?)?;
+        let caller = table.thread(task.handle_unless_exiting()?)?;
         let subject = if pid == Pid(0) {
             caller
         } else {

@@ -22,7 +22,7 @@ pub struct Resources<H: Host> {
     /// The shared memory attachments. They too are created when first used or shared.
     pub address_space: Option<Arc<AddressSpace<H>>>,
     /// `throng-ipc`'s handle for the `semop`, `msgsnd` or `msgrcv` that the thread is blocked in.
-    pub ticket: Option<Ticket>,
+    pub pending_ipc_call: Option<Ticket>,
     /// The integer by which `throng-ipc` asks to wake this thread: see
     /// [`WakeTokens`](crate::wake_tokens::WakeTokens).
     pub token: Option<u64>,
@@ -36,7 +36,7 @@ impl<H: Host> Resources<H> {
             ipc: None,
             undo: None,
             address_space: None,
-            ticket: None,
+            pending_ipc_call: None,
             token: None,
             pid_namespace_for_children: None,
         }
@@ -88,7 +88,7 @@ impl<H: Host> Kernel<H> {
     /// undo list and namespaces, in the same order as Linux's `do_exit`. It does not allocate.
     pub(crate) fn release_resources(&self, task: &Task<H>) {
         let mut old = core::mem::replace(&mut *task.0.resources.lock(), Resources::none());
-        if let Some(ticket) = old.ticket.take() {
+        if let Some(ticket) = old.pending_ipc_call.take() {
             let _ = self.with_ipc(task, &old, |ipc| ipc.cancel(ticket, &mut []));
         }
         old.token.inspect(|&token| self.wake_tokens.remove(token));
@@ -109,14 +109,16 @@ impl<H: Host> Kernel<H> {
     ) -> Result<Account> {
         match resources.undo {
             Some(account) => Ok(account),
+            // An account's key lets another process find it and close it for an owner that has
+            // died. Here every thread closes its own, so it needs no key.
             None => self
                 .with_ipc(task, resources, |ipc| ipc.open_account(Key::PRIVATE))
                 .inspect(|&account| resources.undo = Some(account)),
         }
     }
 
-    /// Leaves the thread's undo list, and applies it if no other thread shares it, as Linux's
-    /// `exit_sem`.
+    /// Drops the thread's reference to its undo list, and applies the list if no other thread
+    /// shares it, as Linux's `exit_sem`.
     pub(crate) fn drop_undo_list(&self, task: &Task<H>, resources: &mut Resources<H>) {
         if let Some(account) = resources.undo.take() {
             let _ = self.with_ipc(task, resources, |ipc| ipc.close_account(account));

@@ -53,11 +53,12 @@ impl<H: Host> Kernel<H> {
     pub fn kill_target(&self, task: &Task<H>, target: Target, signal: i32) -> Result<()> {
         self.update_table(|table| {
             let (sender, targets) = (
-                table.thread(task.caller()?)?,
-                table.kill_targets(task.caller()?, target)?,
+                table.thread(task.handle_unless_exiting()?)?,
+                table.kill_targets(task.handle_unless_exiting()?, target)?,
             );
             let number = parse_signal(signal)?;
-            // As on Linux, `kill(-1, ..)` succeeds even if permission is denied for every process.
+            // As on Linux, `kill(-1, ..)`, which is `Target::Any`, succeeds even if permission is
+            // denied for every process.
             let mut has_succeeded = target == Target::Any;
             for process in
                 targets.filter(|process| self.may_signal(sender, process.leader(), number))
@@ -72,8 +73,8 @@ impl<H: Host> Kernel<H> {
 
     /// `tgkill`, or `tkill` if `pid` is `None`, as Linux's `do_tkill`. It returns the target thread
     /// and the signal, which the host must queue for that thread. It returns `None` if there is
-    /// nothing to queue: for signal 0, for `SIGKILL`, and for `SIGSTOP` sent to an init from its
-    /// own namespace.
+    /// nothing to queue: for signal 0, for `SIGKILL` (which this call carries out itself), and for
+    /// `SIGSTOP` sent to an init from its own namespace.
     pub fn tgkill(
         &self,
         task: &Task<H>,
@@ -82,7 +83,7 @@ impl<H: Host> Kernel<H> {
         signal: i32,
     ) -> Result<Option<(Task<H>, Signal)>> {
         self.update_table(|table| {
-            let sender = table.thread(task.caller()?)?;
+            let sender = table.thread(task.handle_unless_exiting()?)?;
             let thread = sender.namespace().thread(tid)?;
             ensure(
                 pid.is_none_or(|pid| pid == thread.process().pid_in(sender.namespace())),
@@ -145,9 +146,11 @@ impl<H: Host> Kernel<H> {
     }
 
     /// Sets whether the process's children are reaped without a wait, as when it ignores `SIGCHLD`.
-    /// Call it after `sigaction`, and after a fork or an exec that leaves that signal ignored.
+    /// Call it after `sigaction`. A new process starts with `false`, so call it for a child that
+    /// inherits the setting. An exec keeps the value, so pass `false` after an exec that clears
+    /// `SA_NOCLDWAIT`.
     pub fn set_auto_reap(&self, task: &Task<H>, is_automatic: bool) -> Result<()> {
-        task.caller()?;
+        task.handle_unless_exiting()?;
         Ok(self
             .table
             .lock()

@@ -1,4 +1,5 @@
-//! The state of a thread and of a process that can be read without locking the task table.
+//! The state of a thread and of a process. Unless noted, it can be read without locking the task
+//! table.
 
 use core::fmt;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -17,13 +18,14 @@ use crate::{Host, Pid, Tid};
 /// clone. Its methods take constant time and no lock.
 ///
 /// The host must not make two [`Kernel`](crate::Kernel) calls for the same thread at once. Once a
-/// thread has begun to exit, its calls fail with `ESRCH`.
+/// thread has begun to exit, calls in which it is the caller fail with `ESRCH`.
 pub struct Task<H: Host>(pub(crate) Arc<Thread<H>>);
 
 /// The state of one thread, which a [`Task`] points to.
 pub struct Thread<H: Host> {
     pub data: H::Thread,
     pub process: Arc<Process<H>>,
+    /// Its key in the task table. A handle is never reused, and does not keep its object alive.
     pub handle: ThreadHandle,
     /// A number that is never reused, so that `/proc` can tell this thread from a later one with
     /// the same TID.
@@ -53,6 +55,7 @@ pub struct Thread<H: Host> {
 
 /// The state that a process's threads share.
 pub struct Process<H: Host> {
+    /// Its key in the task table.
     pub handle: ProcessHandle,
     /// Its PID in its own namespace.
     pub pid: Pid,
@@ -79,6 +82,7 @@ pub struct Process<H: Host> {
 pub enum Call {
     Wait = 1,
     Exec,
+    /// A ptrace stop.
     Trap,
     Semop,
     Send,
@@ -185,7 +189,7 @@ impl<H: Host> Task<H> {
     }
 
     /// Adds time spent in user mode to the thread and its process. It can be called on any CPU, and
-    /// from an interrupt handler.
+    /// from a hardware interrupt handler.
     pub fn charge_user(&self, Ticks(ticks): Ticks) {
         self.clocks()
             .into_iter()
@@ -211,13 +215,14 @@ impl<H: Host> Task<H> {
     /// with [`Error::Interrupted`](crate::Error::Interrupted).
     ///
     /// If no call is pending, the interrupt applies to the next call that can block.
-    /// [`exec`](crate::Kernel::exec) and [`trap`](crate::Kernel::trap) ignore interrupts.
+    /// [`exec`](crate::Kernel::exec) and [`trap`](crate::Kernel::trap) (a ptrace stop) cannot be
+    /// interrupted, and they clear any earlier interrupt.
     pub fn interrupt(&self) {
         self.0.is_interrupted.store(true, Relaxed);
     }
 
     /// Its handle in the table, or `ESRCH` once it has begun to exit.
-    pub(crate) fn caller(&self) -> Result<ThreadHandle> {
+    pub(crate) fn handle_unless_exiting(&self) -> Result<ThreadHandle> {
         ensure(!self.0.is_exiting.load(Relaxed), NOT_FOUND).map(|()| self.0.handle)
     }
 

@@ -16,7 +16,7 @@ fn traced<'t, H: Host>(
     tracer: &Task<H>,
     tid: Tid,
 ) -> Result<Thread<'t, TableHost<H>>> {
-    let tracer = table.thread(tracer.caller()?)?;
+    let tracer = table.thread(tracer.handle_unless_exiting()?)?;
     let tracee = tracer.namespace().thread(tid)?;
     ensure(tracee.tracer() == Some(tracer), NOT_FOUND).map(|()| tracee)
 }
@@ -36,12 +36,12 @@ impl<H: Host> Kernel<H> {
     pub fn trace_me(&self, task: &Task<H>) -> Result<()> {
         self.update_table(|table| {
             let parent = table
-                .thread(task.caller()?)?
+                .thread(task.handle_unless_exiting()?)?
                 .process()
                 .parent()
                 .ok_or(NOT_PERMITTED)?
                 .handle();
-            Ok(table.attach(parent, task.caller()?)?)
+            Ok(table.attach(parent, task.handle_unless_exiting()?)?)
         })
     }
 
@@ -51,7 +51,7 @@ impl<H: Host> Kernel<H> {
     pub fn trace(&self, tracer: &Task<H>, tid: Tid) -> Result<Task<H>> {
         self.update_table(|table| {
             let tracee = table
-                .thread(tracer.caller()?)?
+                .thread(tracer.handle_unless_exiting()?)?
                 .namespace()
                 .thread(tid)?
                 .data();
@@ -63,7 +63,7 @@ impl<H: Host> Kernel<H> {
                 NOT_PERMITTED,
             )?;
             let tracee = tracee.clone();
-            table.attach(tracer.caller()?, tracee.0.handle)?;
+            table.attach(tracer.handle_unless_exiting()?, tracee.0.handle)?;
             Ok(tracee)
         })
     }
@@ -73,29 +73,34 @@ impl<H: Host> Kernel<H> {
     pub fn inherit_tracer(&self, creator: &Task<H>, child: &Task<H>) -> Result<()> {
         self.update_table(|table| {
             let tracer = table
-                .thread(creator.caller()?)?
+                .thread(creator.handle_unless_exiting()?)?
                 .tracer()
                 .map(Thread::handle);
             Ok(tracer.map_or(Ok(()), |tracer| table.attach(tracer, child.0.handle))?)
         })
     }
 
-    /// Enters a ptrace stop, as Linux's `ptrace_stop`. `code` is as in
-    /// [`Change::Trapped`](crate::Change::Trapped). The call returns `Poll::Pending` until the
-    /// tracer resumes the thread, and `Poll::Ready` at once if there is no tracer. Only being
-    /// killed interrupts it.
+    /// Enters a ptrace stop, as Linux's `ptrace_stop`. `code` is the signal, plus any
+    /// `PTRACE_EVENT_*` shifted left by 8. The call returns `Poll::Pending` until the tracer
+    /// resumes the thread, and `Poll::Ready` at once if there is no tracer. Only being killed
+    /// interrupts it.
     pub fn trap(&self, task: &Task<H>, code: u16) -> Result<Poll<()>> {
         ensure(task.0.can_call(Call::Trap), INVALID)?;
         self.update_table(|table| {
             let (has_begun, is_traced) = (
                 task.0.blocked_in().is_some(),
-                table.thread(task.caller()?)?.tracer().is_some(),
+                table
+                    .thread(task.handle_unless_exiting()?)?
+                    .tracer()
+                    .is_some(),
             );
             task.0.set_blocked_in(None);
             task.0.clear_interrupt();
             ensure(!task.is_killed(), Error::Interrupted)?;
             if is_traced && !has_begun {
-                table.trap(task.caller()?, code, |event| self.handle_event(event))?;
+                table.trap(task.handle_unless_exiting()?, code, |event| {
+                    self.handle_event(event)
+                })?;
                 task.0.is_trapped.store(true, Relaxed);
             }
             let is_trapped = task.0.is_trapped.load(Relaxed);

@@ -46,17 +46,17 @@ impl<H: Host> Kernel<H> {
     pub fn waitid(
         &self,
         task: &Task<H>,
-        kind: u32,
+        idtype: u32,
         id: i32,
         options: u32,
     ) -> Result<Poll<Option<Report>>> {
         let options = WaitOptions::from_waitid(options)?;
-        self.wait(task, Target::from_waitid(kind, id)?, options)
+        self.wait(task, Target::from_waitid(idtype, id)?, options)
     }
 
-    /// A wait with parsed arguments, as Linux's `do_wait`. It does not allocate. Ending a wait by
-    /// an interrupt takes time linear in the number of the process's threads that are blocked in a
-    /// wait.
+    /// A wait with parsed arguments, as Linux's `do_wait`. It does not allocate. Cancelling a wait
+    /// with [`Task::interrupt`] takes time linear in the number of the process's threads that are
+    /// blocked in a wait.
     pub fn wait(
         &self,
         task: &Task<H>,
@@ -64,7 +64,7 @@ impl<H: Host> Kernel<H> {
         options: WaitOptions,
     ) -> Result<Poll<Option<Report>>> {
         ensure(task.0.can_call(Call::Wait), INVALID)?;
-        let (waiter, is_interrupted) = (task.caller()?, task.0.take_interrupt());
+        let (waiter, is_interrupted) = (task.handle_unless_exiting()?, task.0.take_interrupt());
         let waited = self.update_table(|table| {
             let waited = table.wait(waiter, target, options, |event| self.handle_event(event));
             let sleeps = matches!(waited, Ok(Waited::Sleep)) && !is_interrupted;

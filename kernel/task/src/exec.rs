@@ -26,7 +26,7 @@ impl<H: Host> Table<H> {
 
     /// Finishes an exec, as the second half of Linux's `de_thread`. If the thread was not the
     /// leader, it takes the leader's PID but keeps its own handle and tracer, and the old leader's
-    /// data is returned.
+    /// data is returned. The process's exit signal becomes `SIGCHLD`.
     ///
     /// It does not allocate. It is linear in the thread's children and in the namespace depth.
     ///
@@ -72,6 +72,8 @@ impl<H: Host> Table<H> {
         }
         self.reindex_process(process);
 
+        // The other threads passed their children to this thread when they exited, so these are all
+        // the process's children.
         let children = &self.threads[thread].children;
         for link in children.iter(&self.wait_links) {
             self.processes[self.threads[self.wait_links[link].watched].process].flags |=

@@ -99,9 +99,10 @@ impl<H: Host> Table<H> {
     /// does the work of [`begin_thread_exit`](Self::begin_thread_exit) first if that was not
     /// called, and passes the `exit` argument on to it.
     ///
-    /// The thread's tracees are detached. Its children are reparented to a surviving thread of its
-    /// process, or else to the nearest subreaper, or else to its namespace's init. If it is the
-    /// last thread of that init, the namespace ends. Call [`release_next`](Self::release_next)
+    /// The thread's tracees are detached. Its children are reparented to another thread of its
+    /// process (unless the whole process is exiting), or else to the nearest subreaper, or else to
+    /// its namespace's init. If it is the last thread of that init, the namespace ends: the host is
+    /// told to kill every other process in it. Call [`release_next`](Self::release_next)
     /// afterwards.
     ///
     /// It does not allocate. It is linear in the thread's children and tracees, and in the
@@ -163,7 +164,8 @@ impl<H: Host> Table<H> {
 
     /// Sets whether a process's children that exit with `SIGCHLD` are reaped without a wait, as
     /// they are when it ignores that signal or sets `SA_NOCLDWAIT`. Children that are already
-    /// zombies are not affected. The table does not copy this setting on fork. Constant time.
+    /// zombies are not affected. A new process starts with `false`, and an exec keeps the value.
+    /// Constant time.
     ///
     /// # Errors
     /// [`Error::NotFound`].
@@ -259,8 +261,9 @@ impl<H: Host> Table<H> {
         self.notify_if_last_thread(process, notify);
     }
 
-    /// Once a process's other threads are gone, wakes the thread that is in exec, or else reports
-    /// the exit of the zombie leader. Linux does these in `exit_notify` and `release_task`.
+    /// Once a process's other threads are gone, tells the host to wake the thread that is in exec,
+    /// or else reports the exit of the zombie leader. Linux does these in `exit_notify` and
+    /// `release_task`.
     #[inline]
     fn notify_if_last_thread(&mut self, process: Ix<ProcessRecord>, notify: &mut impl Notify<H>) {
         let ProcessRecord {
@@ -372,7 +375,8 @@ impl<H: Host> Table<H> {
         self.uncharge_user(user);
 
         // An exiting init, in the thread's namespace or an ancestor, may be waiting for this
-        // release. The innermost such init comes first, because the outer ones wait for it.
+        // release. Only the innermost such init can finish now, because the outer ones also wait
+        // for that init.
         let is_draining =
             |&namespace: &Ix<_>| matches!(self.namespaces[namespace].init, Init::Draining(_));
         let draining = self.ancestors(self.upids[upid].namespace).find(is_draining);

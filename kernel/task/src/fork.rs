@@ -1,7 +1,8 @@
 //! Creating tasks, as Linux's `copy_process`, in two steps: reserve, then commit or abort.
 //!
-//! Reserving allocates all the memory and PIDs. The parent, group and session are chosen only at
-//! the commit, because they can change while the host copies the address space.
+//! Reserving allocates the PIDs, and all the memory that the table needs. The parent, group and
+//! session are chosen only at the commit, because they can change while the host copies the address
+//! space.
 
 use crate::records::{Flags, Init, NamespaceRecord, ProcessRecord, ThreadRecord};
 use crate::store::{Ix, Vacancy};
@@ -126,8 +127,8 @@ impl NewProcess {
 
 type ProcessData<H> = (<H as Host>::Thread, <H as Host>::Process);
 
-/// How many wait links a reservation sets aside: one for a tracer, so that attaching to a new task
-/// never allocates, and for a process one more for its parent.
+/// How many [wait links](crate::wait_index) a reservation sets aside: one for a tracer, so that
+/// attaching straight after the commit never allocates, and for a process one more for its parent.
 const THREAD_LINKS: u32 = 1;
 const PROCESS_LINKS: u32 = 2;
 
@@ -150,13 +151,14 @@ impl<H: Host> Table<H> {
         Ok(self.add_process(thread, leader, Fork::new()))
     }
 
-    /// Reserves a process, as Linux's `copy_process` up to the point where it takes
-    /// `tasklist_lock`. It costs one PID allocation in the new process's namespace and one in each
-    /// ancestor of that.
+    /// Reserves a process: it checks the limits and allocates the PIDs, as Linux's `copy_process`
+    /// does before it takes `tasklist_lock`. It costs one PID allocation in the new process's
+    /// namespace and one in each ancestor of that.
     ///
     /// # Errors
     /// - [`Error::OutOfMemory`], [`Error::OutOfNumbers`], [`Error::TaskLimit`], [`Error::UserLimit`].
-    /// - [`Error::NotFound`] or [`Error::Dying`], if the creator has exited or is being killed.
+    /// - [`Error::NotFound`] or [`Error::Dying`], if the creator has exited or is exiting, or its
+    ///   process has begun an exit or an exec.
     /// - [`Error::NamespaceEnded`], or [`Error::NotYet`] while the namespace's init is uncommitted.
     /// - [`Error::Invalid`] for a namespace that the creator cannot see, and for `CLONE_PARENT` from
     ///   an init or a process with no parent.

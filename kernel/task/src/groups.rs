@@ -42,7 +42,7 @@ impl<H: Host> Table<H> {
     /// setpgid(2). Pass a negative `pid_t` as `Pid(value as u32)`: the call then fails as
     /// setpgid(2) does. If the call creates a group, the group gets `data`.
     ///
-    /// It is linear in the threads and children of the process that moves.
+    /// It is linear in the threads and children of the process whose group changes.
     ///
     /// # Errors
     /// Those of setpgid(2), and [`Error::OutOfMemory`].
@@ -251,7 +251,8 @@ impl<H: Host> Table<H> {
         group
     }
 
-    /// Removes a group that has no member, and then a session that has no group.
+    /// Removes a group that has no member, and then a session that has no group. The initial group
+    /// and session, which have no `upid`, are never removed.
     #[inline]
     pub(crate) fn remove_group_if_empty(
         &mut self,

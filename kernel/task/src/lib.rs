@@ -28,9 +28,9 @@
 //!    '--abort--> removed                         '--no one will wait--> Dead --release_next--> removed
 //! ```
 //!
-//! A thread is *reserved* while a fork has allocated its PIDs and memory, and becomes visible when
-//! the fork *commits*. To remove a thread that has exited is to *release* it. The last thread of a
-//! namespace's init has one more state between `Living` and `Zombie`: it is
+//! A thread is *reserved* while a fork has allocated its PIDs and its entry in the table, and
+//! becomes visible when the fork *commits*. To remove a thread that has exited is to *release* it.
+//! The last thread of a namespace's init has one more state between `Living` and `Zombie`: it is
 //! [`Draining`](ThreadState::Draining) until the namespace's other tasks are gone.
 //!
 //! The table never sleeps. An operation during which the host may have to sleep is split in two,
@@ -57,8 +57,9 @@
 //! - **Memory.** If an allocation fails, the call returns an error and changes nothing. Committing,
 //!   exiting, waiting and releasing never allocate, and no call allocates more than 64 KiB if the
 //!   host's types meet the conditions on [`Host`].
-//! - **Cost.** No call's cost depends on the number of unrelated tasks. In particular, a wait uses
-//!   an index and does not scan the children. Each method's documentation states its cost.
+//! - **Cost.** With a constant-time PID allocator such as [`Bitmap`], no call scans unrelated
+//!   tasks. The table keeps an index of the children that have something to report, so a wait does
+//!   not scan the others. Each method's documentation states its cost.
 //!
 //! # Example
 //!

@@ -18,7 +18,9 @@ const MAX_LEVEL: u32 = 32;
 impl<H: Host> Table<H> {
     /// Creates a child namespace of `parent`, as Linux's `create_pid_namespace`. Its PIDs come from
     /// `ids`, which must be unused. The first process [created in it](crate::Fork::in_namespace) is
-    /// its init. Constant time.
+    /// its init. The host gets one reference to the namespace, and must drop it with
+    /// [`close_namespace`](Self::close_namespace). On failure `ids` is dropped, and `data` is
+    /// returned. Constant time.
     ///
     /// # Errors
     /// [`Error::TooDeep`], [`Error::OutOfMemory`], [`Error::NotFound`], or [`Error::Invalid`] if
@@ -158,6 +160,8 @@ impl<H: Host> Table<H> {
                 notify(Event::Doomed { process });
             }
         }
+        // Init will never wait again, so reap those of its children that are already zombies. A
+        // traced zombie must be seen by its tracer first.
         let mut next = self.threads[thread].children.first;
         while let Some(link) = next {
             next = self.threads[thread].children.after(&self.wait_links, link);
@@ -169,8 +173,8 @@ impl<H: Host> Table<H> {
         self.finish_init_exit_if_alone(namespace, notify);
     }
 
-    /// If the namespace's init has exited and no other process is left in the namespace, makes the
-    /// init a zombie.
+    /// If the namespace's init has exited and every other process in the namespace and its
+    /// descendants has been released, makes the init a zombie.
     #[inline]
     pub(crate) fn finish_init_exit_if_alone(
         &mut self,

@@ -105,6 +105,8 @@ impl<H: Host> Table<H> {
             self.upids.remove(upid);
             next = outer;
         }
+        // Each outer namespace still has a child namespace, so only the innermost can be unused
+        // now.
         self.queue_namespace_if_dead(innermost);
     }
 

@@ -97,8 +97,8 @@ bitflags::bitflags! {
         /// The parent called `exec` while this process was its child. The parent then gets
         /// `SIGCHLD` instead of the exit signal. `CLONE_PARENT` copies this flag.
         const PARENT_HAS_EXECED = 1 << 3;
-        /// Its parent is in another group of the same session, so it is counted in its group's
-        /// `with_outside_parent`.
+        /// It has an [outside parent](crate::groups): one in another group of the same session. So
+        /// it is counted in its group's `with_outside_parent`.
         const OUTSIDE_PARENT = 1 << 4;
     }
 }
@@ -153,9 +153,9 @@ pub(crate) struct WaitLink {
     /// change only while the link is out of the index.
     pub group: Ix<GroupRecord>,
     pub kind: Kind,
-    /// Its key in the bucket tree, or `None` if it is in no bucket.
+    /// Part of its key in the bucket tree, or `None` if it is in no bucket.
     pub eligibility: Option<Eligibility>,
-    /// Its key in the event trees, or `None` if it has nothing to report.
+    /// Part of its key in the event trees, or `None` if it has nothing to report.
     pub event: Option<WaitEvent>,
     /// The order in which a wait reports it, among its watcher's children or among its tracees.
     pub serial: u64,

@@ -55,7 +55,7 @@ impl<H: Host> Table<H> {
     /// in the state changes that the tracer has yet to wait for.
     ///
     /// # Errors
-    /// [`Error::NotFound`] if the thread is gone or has no tracer.
+    /// [`Error::NotFound`] if the thread has exited or has no tracer.
     pub fn trap(
         &mut self,
         tracee: ThreadHandle,
@@ -76,7 +76,7 @@ impl<H: Host> Table<H> {
     /// is that of [`trap`](Self::trap).
     ///
     /// # Errors
-    /// [`Error::NotFound`] if the thread is gone or has no tracer.
+    /// [`Error::NotFound`] if the thread has exited or has no tracer.
     pub fn untrap(&mut self, tracee: ThreadHandle) -> Result<(), Error> {
         self.set_trap(tracee, None).map(drop)
     }

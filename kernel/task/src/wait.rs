@@ -276,6 +276,7 @@ impl<H: Host> Table<H> {
     #[inline]
     fn event_from(&self, query: Query, class: u32, sequence: u64) -> Option<Ix<WaitLink>> {
         let watcher_process = self.process_of(query.waiter);
+        // No sequence number is below 0, so `sequence > 0` only saves reading the watcher's record.
         let is_before = |link: &WaitLink| {
             link.class() < class
                 || (link.class() == class

@@ -10,7 +10,8 @@
 //! - an *event* ([`WaitEvent`]): the state change that it has to report, if any. This is unrelated
 //!   to the [`Event`](crate::Event) that is passed to the host;
 //! - a *class*: its kind and its event together;
-//! - a *serial* number: its order among the watcher's children or tracees.
+//! - a *serial* number: the order in which a wait reports it, among the watcher's children or
+//!   tracees.
 //!
 //! A *bucket* is the set of links that have the same eligibility, kind, process group and watcher.
 //! Only one link of a bucket is in a tree, and the rest are on a list with it, so a million
@@ -150,7 +151,8 @@ impl<H: Host> Table<H> {
             watched: tracee,
             group: process.group,
             kind: Kind::Tracee,
-            // Linux reports the oldest child first, but the newest tracee.
+            // Linux reports the oldest child first, but the newest tracee. Inverting the bits
+            // reverses the order.
             serial: !self.last_serial,
             ..WaitLink::default()
         });

@@ -23,7 +23,7 @@ fn seconds(time: Duration) -> f64 {
 
 pub fn encode(metadata: &Metadata, object: &mut Object<'_>) {
     let host = &metadata.host;
-    // Boot time and uptime are each truncated to milliseconds before they are added, so that a
+    // `time` is the boot time plus the uptime. Each is truncated to milliseconds first, so that a
     // reader gets the boot time back by subtracting.
     let booted = host
         .booted
@@ -53,6 +53,7 @@ pub fn encode(metadata: &Metadata, object: &mut Object<'_>) {
         .flag("has_args", metadata.has_arguments)
         .flag("has_pss", metadata.has_proportional_sizes);
     object.flag("has_thread_details", metadata.has_thread_details);
+    // `watched` is the number of seconds between the two checks for threads in state D.
     object.decimal("watched", seconds(metadata.stuck_delay), 3);
     for (key, names) in [("users", &metadata.users), ("groups", &metadata.groups)] {
         object.object(key, |all| {
@@ -73,7 +74,9 @@ pub fn encode(metadata: &Metadata, object: &mut Object<'_>) {
             .number("first", *cpus.start())
             .number("last", *cpus.end());
     });
+    // `blocked` lists the processes for which a read of a file in `/proc/PID` hung.
     object.numbers("blocked", metadata.blocked.iter().map(|pid| pid.0));
+    // `cgroups_unseen` has a message for each part of the cgroup hierarchy that could not be read.
     object.strings("cgroups_unseen", &metadata.cgroups.unseen);
 }
 
@@ -117,8 +120,9 @@ pub fn decode(line: &Line<'_>) -> Result<Metadata, String> {
     let mut cgroups = Cgroups::default();
     cgroups.unseen = line
         .get("cgroups_unseen")?
-        .items(|note| Ok(note.text()?.replace(char::is_control, "?")))?;
+        .items(|message| Ok(message.text()?.replace(char::is_control, "?")))?;
     Ok(Metadata {
+        // `host` is `None` if `time`, or the boot time computed from it, overflows a `SystemTime`.
         host: host.ok_or_else(|| time.expected("a time that a clock can hold"))?,
         host_name: line.bytes("host")?.into(),
         architecture: line.get("arch")?.text()?.into(),
@@ -151,18 +155,18 @@ pub fn decode(line: &Line<'_>) -> Result<Metadata, String> {
 }
 
 /// Decodes an object that maps numbers to names, such as `{"0":"root"}`. A name that is not UTF-8
-/// also has its exact bytes under a key such as `0_hex`.
+/// also has its original bytes under a key such as `0_hex`.
 fn by_number(names: Value<'_>) -> Result<BTreeMap<u32, Vec<u8>>, String> {
     let names = names.object()?;
-    let exact = names
+    let hex = names
         .values()
         .filter_map(|value| Some((value.key().strip_suffix("_hex")?, value)));
-    let exact: HashMap<_, _> = exact.collect();
+    let hex: HashMap<_, _> = hex.collect();
     let numbered = names
         .values()
         .filter_map(|value| Some((value.key().parse().ok()?, value)));
-    let name = |value: Value<'_>| match exact.get(value.key()) {
-        Some(exact) => exact.exact_bytes(value.text()?.as_bytes()),
+    let name = |value: Value<'_>| match hex.get(value.key()) {
+        Some(hex) => hex.original_bytes(value.text()?.as_bytes()),
         None => Ok(value.text()?.as_bytes().into()),
     };
     numbered

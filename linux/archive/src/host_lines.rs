@@ -1,6 +1,7 @@
-//! The *host lines*, which are about the whole host and not one task: files of `/proc`, cgroups,
-//! stuck threads and CPU usage. The closing line (of type `end`) counts them under the key
-//! `evidence`.
+//! The *host lines*, which are all the lines other than the header, task and end lines. They hold
+//! files of `/proc`, cgroups, threads that are stuck in state D, and the CPU usage of the host and
+//! of each task. The closing line (of type `end`) counts them under the key `evidence`, and error
+//! messages call them "lines of evidence".
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -28,13 +29,16 @@ pub fn encode(metadata: &Metadata, out: &mut Vec<u8>) -> usize {
             _ = object.text("path", path).text("text", text)
         });
     }
+    // `path` is as in `/proc/PID/cgroup`, and `directory` is the cgroup's directory in the mounted
+    // file system. `current` and `max` are `pids.current` and `pids.max`, and `failures` is the
+    // number of refused forks, from `pids.events`.
     for cgroup in &metadata.cgroups.limited {
         line("cgroup", &|object| {
             object.text("path", cgroup.path.as_os_str().as_bytes());
             object.text("directory", cgroup.directory.as_os_str().as_bytes());
             object
-                .exact("current", cgroup.current)
-                .exact("max", cgroup.max);
+                .number_or_string("current", cgroup.current)
+                .number_or_string("max", cgroup.max);
             object.number_or_null("failures", cgroup.failures);
         });
     }
@@ -120,7 +124,8 @@ pub fn decode(kind: &[u8], line: &Line<'_>, metadata: &mut Metadata) -> Result<b
 }
 
 /// Checks the path of a `file` line. `throng replay` serves these files as part of `/proc`, so a
-/// path must not lie in a task's directory, `self` or `thread-self`.
+/// path must be the relative path of a system-wide file. It must not lie in a task's directory,
+/// `self` or `thread-self`.
 fn file_path(value: Value<'_>) -> Result<String, String> {
     let path = value.text()?;
     // A name that starts with a letter is not a PID, `.` or `..`.

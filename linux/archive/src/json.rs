@@ -59,7 +59,11 @@ impl Object<'_> {
 
     /// Writes a number, or a string of its digits if it is larger than [`MAX_EXACT`].
     #[inline]
-    pub fn exact(&mut self, key: &str, number: impl itoa::Integer + Into<i128>) -> &mut Self {
+    pub fn number_or_string(
+        &mut self,
+        key: &str,
+        number: impl itoa::Integer + Into<i128>,
+    ) -> &mut Self {
         if number.into().unsigned_abs() <= MAX_EXACT.into() {
             self.number(key, number)
         } else {
@@ -162,8 +166,8 @@ impl Object<'_> {
     }
 }
 
-/// Appends a string, and a member `KEY_hex` if the text is not UTF-8. DEL and the C1 controls are
-/// escaped too, although JSON does not require it.
+/// Appends a string, and a second key `KEY_hex` if the text is not UTF-8. DEL and the C1 controls
+/// are escaped too, although JSON does not require it.
 #[inline]
 pub fn push_text(key: &str, text: &[u8], out: &mut Vec<u8>) {
     let mut is_utf8 = true;

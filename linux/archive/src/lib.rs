@@ -42,15 +42,16 @@
 //! |---|---|---|
 //! | `header` | the format's version, the host, and the names of users and terminals | `header` |
 //! | `task` | one thread; a process's main thread also has what belongs to the whole process | `members` |
-//! | `file`, `cgroup`, `stuck`, `interval`, `busy` | files of `/proc`, cgroup limits, threads in state D, CPU usage | `host_lines` |
+//! | `file`, `cgroup`, `stuck`, `interval`, `busy` | files of `/proc`, cgroup limits, threads in state D, the CPU usage of the host, and that of each task | `host_lines` |
 //! | `end` | the numbers of task lines and of host lines (the row above), so that a truncated file is noticed | `read`, `write` |
 //!
 //! The modules `header`, `members` and `host_lines` each both encode and decode their lines.
 //! `input` splits a file into lines, and `line` splits a line into keys and values.
 //!
-//! A [`Snapshot`](throng_scan::Snapshot) is a list of *records*. For a process of several threads
-//! it has a record of the whole process, and then one of each thread. In a file, the process and
-//! its main thread share one line.
+//! A [`Snapshot`](throng_scan::Snapshot) is a list of *records* of type
+//! [`Task`](throng_scan::Task), each for a process or a thread. For a process of several threads it
+//! has a record of the whole process, and then one of each thread. In a file, the process and its
+//! main thread share one line.
 //!
 //! Every release reads every earlier version of the format. Readers skip keys and types of line
 //! that they do not know, so keys and types can be added without a new version.

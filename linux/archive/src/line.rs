@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use crate::json::MAX_EXACT;
 
-/// The most keys that an object may have, or items that an array may have.
+/// The most keys that an object may have, or items that [`Value::items`] collects from an array.
 const MAX_ITEMS: usize = 1 << 20;
 /// The most characters of a key or value that an error message quotes.
 const MAX_SHOWN: usize = 40;
@@ -19,13 +19,13 @@ const MAX_SHOWN: usize = 40;
 /// A JSON object: a whole line, or an object within one.
 #[derive(Default)]
 pub struct Line<'a> {
-    members: Vec<Member<'a>>,
+    entries: Vec<Entry<'a>>,
     /// A Bloom filter of its keys, so that looking for an absent key rarely needs a search.
     key_filter: u128,
 }
 
 /// One key of an object, with its value as JSON text.
-struct Member<'a> {
+struct Entry<'a> {
     key: Cow<'a, str>,
     json: &'a str,
     /// The decoded value, if it is not simply a slice of `json`.
@@ -70,14 +70,14 @@ impl<'de> Visitor<'de> for Line<'de> {
     }
 
     fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
-        self.members.reserve(32);
+        self.entries.reserve(32);
         while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
-            if self.members.len() == MAX_ITEMS {
+            if self.entries.len() == MAX_ITEMS {
                 return Err(M::Error::custom(format_args!("more than {MAX_ITEMS} keys")));
             }
             let key = unquoted(key.get()).unwrap_or_default();
             self.key_filter |= key_bit(&key);
-            self.members.push(Member {
+            self.entries.push(Entry {
                 key,
                 json: value.get(),
                 bytes: OnceCell::new(),
@@ -94,18 +94,18 @@ impl<'a> Line<'a> {
 
     #[inline(always)]
     pub fn has(&self, key: &str) -> bool {
-        self.key_filter & key_bit(key) != 0 && self.members.iter().any(|member| member.key == key)
+        self.key_filter & key_bit(key) != 0 && self.entries.iter().any(|entry| entry.key == key)
     }
 
     pub fn values(&self) -> impl Iterator<Item = Value<'_>> {
-        self.members.iter().map(Member::value)
+        self.entries.iter().map(Entry::value)
     }
 
     #[inline]
-    fn member(&self, key: &str) -> Result<&Member<'a>, String> {
-        let mut found = self.members.iter().filter(|member| member.key == key);
+    fn entry(&self, key: &str) -> Result<&Entry<'a>, String> {
+        let mut found = self.entries.iter().filter(|entry| entry.key == key);
         match (found.next(), found.next()) {
-            (Some(member), None) => Ok(member),
+            (Some(entry), None) => Ok(entry),
             (None, _) => Err(format!("the key {key:?} is missing")),
             _ => Err(format!("the key {key:?} is there twice")),
         }
@@ -113,7 +113,7 @@ impl<'a> Line<'a> {
 
     #[inline]
     pub fn get(&self, key: &str) -> Result<Value<'_>, String> {
-        self.member(key).map(Member::value)
+        self.entry(key).map(Entry::value)
     }
 
     /// The bytes of the string under `key`, or those of `KEY_hex` if the line has that key.
@@ -132,24 +132,24 @@ impl<'a> Line<'a> {
         key: &str,
         decode: impl FnOnce(Value<'s>) -> Result<Cow<'s, [u8]>, String>,
     ) -> Result<&'s [u8], String> {
-        let member = self.member(key)?;
-        let shown = decode(member.value())?;
-        let exact = self
+        let entry = self.entry(key)?;
+        let lossy = decode(entry.value())?;
+        let original = self
             .values()
             .find(|value| value.key.strip_suffix("_hex") == Some(key));
         Ok(
-            match exact.map_or_else(
-                || Ok(shown.clone()),
-                |exact| exact.exact_bytes(&shown).map(Cow::Owned),
+            match original.map_or_else(
+                || Ok(lossy.clone()),
+                |original| original.original_bytes(&lossy).map(Cow::Owned),
             )? {
                 Cow::Borrowed(bytes) => bytes,
-                Cow::Owned(bytes) => member.bytes.get_or_init(|| bytes),
+                Cow::Owned(bytes) => entry.bytes.get_or_init(|| bytes),
             },
         )
     }
 }
 
-impl Member<'_> {
+impl Entry<'_> {
     fn value(&self) -> Value<'_> {
         Value {
             key: &self.key,
@@ -182,7 +182,7 @@ impl<'a> Value<'a> {
     }
 
     /// An integer, in any form that a JSON tool may have rewritten it to: `7`, `7.0`, `7e0` or
-    /// `"7"`.
+    /// `"7"`. It must be in the range of `T`.
     #[inline]
     pub fn number<T: TryFrom<i128>>(self) -> Result<T, String> {
         let number = self
@@ -242,14 +242,15 @@ impl<'a> Value<'a> {
         bytes.ok_or_else(|| self.expected("pairs of hexadecimal digits"))
     }
 
-    /// Decodes the value of `KEY_hex`. `shown` is the text of `KEY`. If the two disagree, someone
+    /// Decodes the value of `KEY_hex`. `lossy` is the text of `KEY`. If the two disagree, someone
     /// has edited `KEY`, perhaps to remove a secret. This then fails, rather than bring the old
-    /// bytes back.
-    pub fn exact_bytes(self, shown: &[u8]) -> Result<Vec<u8>, String> {
+    /// bytes back, and the message tells the user to delete `KEY_hex`.
+    pub fn original_bytes(self, lossy: &[u8]) -> Result<Vec<u8>, String> {
         let readable =
             |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(['\u{fffd}', '\0'], "");
-        let exact = Some(self.hexadecimal()?).filter(|exact| readable(exact) == readable(shown));
-        exact.ok_or_else(|| {
+        let original =
+            Some(self.hexadecimal()?).filter(|original| readable(original) == readable(lossy));
+        original.ok_or_else(|| {
             self.expected("what the key before it shows (after editing that, remove this one)")
         })
     }

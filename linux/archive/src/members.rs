@@ -1,11 +1,12 @@
 //! Writing and reading the members of a `Task` as the keys of its line.
 //!
-//! A *member* is a struct field of `Task`, such as `cpu.user`. A *field* is one flag of `Fields`,
-//! which stands for one or more members that are read together. A *codec* is a way to write a
-//! member in JSON.
+//! This module encodes and decodes the task lines. In it, *field* always means one flag of
+//! `Fields`, and so a struct field of `Task`, such as `cpu.user`, is called a *member*. A field
+//! stands for one or more members that are read together. A *codec* is a way to write a member in
+//! JSON.
 //!
-//! The keys, their order and their codecs come from the table of fields in `throng-procfs`. A line
-//! has either all the keys of a field or none of them.
+//! The keys, their order and their codecs come from the table of fields in `throng-procfs`, which
+//! `throng-scan` re-exports. A line has either all the keys of a field or none of them.
 
 use throng_scan::table::NEVER_SAVED;
 use throng_scan::{Device, Fields, Pid, State, Task, Ticks, Tid};
@@ -44,7 +45,7 @@ macro_rules! numbers {
         impl Codec<'_, $type> for Number {
             #[inline(always)]
             fn encode(object: &mut Object<'_>, key: &str, member: $type) {
-                object.exact(key, $unwrap(member));
+                object.number_or_string(key, $unwrap(member));
             }
             #[inline(always)]
             fn decode(line: &Line<'_>, key: &str) -> Result<$type, String> {
@@ -235,18 +236,20 @@ macro_rules! members {
                 )+
                 task.fields |= Fields::$field;
             })*
-            // This field has no key of its own: its one value is among the credentials.
+            // `EFFECTIVE_USER` has no key. The effective UID is saved with `CREDENTIALS`.
             task.fields.set(Fields::EFFECTIVE_USER, task.fields.contains(Fields::CREDENTIALS));
             Ok(())
         }
 
-        /// The fields, among `fields`, that `task` has and that differ from `template`'s or are
-        /// missing there. A field that is never saved always counts as differing.
-        pub fn differing(task: &Task<'_>, template: &Task<'_>, fields: Fields) -> Fields {
+        /// The fields, among `fields`, that `task` has and that differ from those in `defaults` or
+        /// are missing there. The fields that have no keys (`ENVIRON` and `EFFECTIVE_USER`) are not
+        /// compared, and stay in the result. `encode` writes nothing for them, so at most they
+        /// cause an empty `own` or `others` object, which does not change what is read back.
+        pub fn differing(task: &Task<'_>, defaults: &Task<'_>, fields: Fields) -> Fields {
             let mut fields = fields & task.fields;
-            let common = (fields & template.fields) - NEVER_SAVED;
+            let common = (fields & defaults.fields) - NEVER_SAVED;
             $(if common.contains(Fields::$field)
-                $(&& task.$($member).+.fast_eq(&template.$($member).+))+
+                $(&& task.$($member).+.fast_eq(&defaults.$($member).+))+
             {
                 fields -= Fields::$field;
             })*
@@ -273,7 +276,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_field_but_the_environment_has_keys() {
+    fn only_environ_and_effective_user_have_no_keys() {
         let without: Fields = Fields::all()
             .iter()
             .filter(|&field| first_key(field).is_none())

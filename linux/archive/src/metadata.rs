@@ -28,12 +28,12 @@ pub struct Metadata {
     /// How many login sessions `utmp` listed.
     pub logins: u32,
     /// Whether command lines were saved. If it is false, [`write`](crate::write()) leaves them out.
+    /// In a file that has been read, it is true only if some task has a command line.
     pub has_arguments: bool,
     /// Whether the proportional and unique set sizes (PSS and USS) were saved.
     pub has_proportional_sizes: bool,
-    /// Whether the fields that each need another file in `/proc/PID` to be read, such as `cgroup`
-    /// and `io`, were read for every thread. If not, they were read only for main threads and
-    /// threads in state D.
+    /// Whether the files of `/proc/PID` that give details, such as `cgroup` and `io`, were read for
+    /// every thread. If not, they were read only for main threads and threads in state D.
     pub has_thread_details: bool,
     /// The names of the user IDs that occur in the file.
     pub users: BTreeMap<u32, Vec<u8>>,
@@ -44,11 +44,12 @@ pub struct Metadata {
     /// Pairs of a NUMA node's number and a range of its CPUs' numbers.
     pub numa_nodes: Vec<(u32, RangeInclusive<u32>)>,
     /// The processes for which a read of a file in `/proc/PID` hung, so that their records lack
-    /// fields.
+    /// fields. It was the read that blocked: for tasks in state D, see [`stuck`](Self::stuck).
     pub blocked: Vec<Pid>,
     /// System-wide files, by their paths within `/proc`.
     pub files: BTreeMap<String, Vec<u8>>,
-    /// The cgroups that limit the number of tasks.
+    /// The cgroups that limit the number of tasks, and a message for each part of the hierarchy
+    /// that could not be read.
     pub cgroups: Cgroups,
     /// The threads that were in uninterruptible sleep (state D) both in the scan and
     /// [`stuck_delay`](Self::stuck_delay) later. Each TID maps to whether the thread ran in

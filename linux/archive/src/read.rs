@@ -9,13 +9,14 @@ use crate::{Metadata, cycles, header, host_lines, members};
 
 /// Linux's `PID_MAX_LIMIT`.
 const MAX_TASKS: usize = 1 << 22;
-/// The most host lines (see `host_lines`). A task can have two `busy` lines, which give its %CPU:
-/// one as a thread, and one as a process.
+/// The maximum number of [host lines](host_lines). It is twice `MAX_TASKS` because a task can have
+/// two `busy` lines, which give its %CPU as a thread and as a process.
 const MAX_HOST_LINES: usize = 2 * MAX_TASKS;
 
 /// A line's number, and what is wrong there.
 type LineError = (u32, String);
 
+/// Returns the metadata, and the task records in the form that a `Scan` can read.
 pub fn parse(mut input: Input<'_>) -> Result<(Metadata, Stored), LineError> {
     let parser = Parser::run(&mut input).map_err(|cause| (input.number, cause))?;
     let Parser {
@@ -161,8 +162,10 @@ impl Parser {
         };
         let inner = |key| line.has(key).then(|| line.get(key)?.object()).transpose();
         // Only a main thread's line has these nested objects. `own` holds the main thread's values
-        // where they differ from the whole process's. `others` holds the values that the other
-        // threads share, if the main thread has exited.
+        // where they differ from the whole process's. The other threads' lines leave out what they
+        // share with the process. But a zombie main thread has no command line or memory in
+        // `/proc`, so its values are poor defaults, and `others` then holds the defaults for those
+        // lines.
         let (own, others) = (inner("own")?, inner("others")?);
         let mut task = Task::default();
         (task.pid, task.tid) = (Pid(id("pid")?), Tid(id("tid")?));
@@ -180,15 +183,16 @@ impl Parser {
 
         if task.tid.0 != task.pid.0 {
             task.subject = Subject::Thread;
-            // `place` is the thread's position within its process, where the main thread is 0.
+            // `place` is the thread's index in the order in which the scan listed its process's
+            // threads, where the main thread is 0.
             self.tasks.push(&task, line.get("place")?.number()?);
             return Ok(());
         }
         self.tasks.push(&task, 0);
         if let Some(others) = &others {
-            let mut template = task;
-            members::decode(others, &mut template)?;
-            self.tasks.push_thread_defaults(&template);
+            let mut thread_defaults = task;
+            members::decode(others, &mut thread_defaults)?;
+            self.tasks.push_thread_defaults(&thread_defaults);
         }
         if let Some(own) = &own {
             members::decode(own, &mut task)?;

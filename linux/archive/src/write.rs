@@ -22,8 +22,8 @@ pub const MAX_FILE_BYTES: u64 = 2 << 30;
 pub enum Compression {
     /// Plain JSON Lines.
     None,
-    /// gzip. Each batch of lines is compressed separately, as one member of a multi-member gzip
-    /// file, so that several cores can compress.
+    /// gzip. Lines are formatted in batches, on several threads. Each batch is compressed
+    /// separately, as one member of a multi-member gzip file, so that several cores can compress.
     Gzip,
 }
 
@@ -50,13 +50,16 @@ struct LinePlan {
     /// For a process of several threads, the record of its main thread. Its values that differ from
     /// the process's go under the key `own`.
     own: Option<u32>,
-    /// The record that supplies defaults for the threads other than the main one: their lines leave
-    /// out each [`INHERITED`] field that has the same value as here. It is the process's record or,
-    /// if the main thread has exited, that of the next thread. Its values that differ from the
-    /// process's go under the key `others`.
-    template: Option<u32>,
-    /// The thread's position among its process's threads. The main thread's is 0.
-    place: u32,
+    /// The record that supplies defaults for the threads other than the main one. The [`INHERITED`]
+    /// fields, such as the command line, are those that a thread normally shares with its process.
+    /// A thread's line leaves out each of them that has the same value as in this record. This
+    /// record is the process's or, if the main thread is a zombie and so has no command line or
+    /// memory, the next thread's. Where this record differs from the process's, its values go under
+    /// the key `others`.
+    thread_defaults: Option<u32>,
+    /// The thread's index in the order in which the scan listed its process's threads. The main
+    /// thread's is 0. It goes under the key `place`.
+    thread_index: u32,
 }
 
 /// Writes a snapshot file to `out`, and returns its size before compression. A file that is larger
@@ -67,8 +70,9 @@ struct LinePlan {
 /// that exits during the scan can lack them. Environments are never written.
 ///
 /// # Errors
-/// `out` fails. Or, with [`io::ErrorKind::InvalidInput`] and before anything is written: no record
-/// has those four fields, or the scan had `Scope::Threads`, and so has no records of processes.
+/// Returns any error from `out`. Returns [`io::ErrorKind::InvalidInput`], before anything is
+/// written, if there are records but none has those four fields, or if the scan had
+/// `Scope::Threads`, and so has no records of processes.
 pub fn write(
     metadata: &Metadata,
     tasks: &Snapshot,
@@ -109,10 +113,12 @@ pub fn write(
             .get(index as usize)
             .expect("plans are made from the snapshot")
     };
+    // `write_rows` calls this once on each worker thread. The closure that it returns formats one
+    // batch of task lines, which `write_rows` calls rows.
     let formatter = || {
         |batch: Range<usize>, out: &mut Vec<u8>| {
-            for process in plans[batch].chunk_by(|a, b| a.template == b.template) {
-                let template = process[0].template.map(record);
+            for process in plans[batch].chunk_by(|a, b| a.thread_defaults == b.thread_defaults) {
+                let thread_defaults = process[0].thread_defaults.map(record);
                 for plan in process {
                     let mut task = record(plan.record);
                     task.parent = plan.parent;
@@ -121,19 +127,19 @@ pub fn write(
                             .text("type", "task")
                             .number("pid", task.pid.0)
                             .number("tid", task.tid.0);
-                        match plan.place {
+                        match plan.thread_index {
                             0 => encode_process(
                                 &task,
                                 plan.own.map(record),
-                                template.as_ref(),
+                                thread_defaults.as_ref(),
                                 fields,
                                 object,
                             ),
-                            place => encode_thread(
+                            thread_index => encode_thread(
                                 &task,
-                                template.as_ref(),
+                                thread_defaults.as_ref(),
                                 fields,
-                                object.number("place", place),
+                                object.number("place", thread_index),
                             ),
                         }
                     });
@@ -158,15 +164,16 @@ pub fn write(
     Ok(bytes.into_inner())
 }
 
-/// Writes the line of a thread other than the main one, without what it inherits from `template`.
+/// Writes the line of a thread other than the main one, without the [`INHERITED`] fields that have
+/// the same value in `thread_defaults`.
 fn encode_thread(
     task: &Task<'_>,
-    template: Option<&Task<'_>>,
+    thread_defaults: Option<&Task<'_>>,
     fields: Fields,
     object: &mut Object<'_>,
 ) {
-    let written = template.map_or(fields, |template| {
-        (fields - INHERITED) | members::differing(task, template, fields & INHERITED)
+    let written = thread_defaults.map_or(fields, |thread_defaults| {
+        (fields - INHERITED) | members::differing(task, thread_defaults, fields & INHERITED)
     });
     members::encode(task, written, object);
 }
@@ -175,14 +182,15 @@ fn encode_thread(
 fn encode_process(
     task: &Task<'_>,
     leader: Option<Task<'_>>,
-    template: Option<&Task<'_>>,
+    thread_defaults: Option<&Task<'_>>,
     fields: Fields,
     object: &mut Object<'_>,
 ) {
     members::encode(task, fields, object);
     for (key, other, fields) in [
+        // `without_conflicts` may have changed the parent, and `own` must not restore it.
         ("own", leader.as_ref(), fields - Fields::PARENT),
-        ("others", template, fields & INHERITED),
+        ("others", thread_defaults, fields & INHERITED),
     ] {
         if let Some((other, differing)) =
             other.map(|other| (other, members::differing(other, task, fields)))
@@ -211,8 +219,8 @@ fn plans(tasks: &Snapshot) -> Vec<LinePlan> {
             parent,
             record,
             own: None,
-            template: None,
-            place: 1,
+            thread_defaults: None,
+            thread_index: 1,
         };
         match (
             task.subject,
@@ -221,8 +229,8 @@ fn plans(tasks: &Snapshot) -> Vec<LinePlan> {
             (Subject::Process, _) => {
                 leader_has_exited = task.state == State::ZOMBIE;
                 plans.push(LinePlan {
-                    template: Some(record),
-                    place: 0,
+                    thread_defaults: Some(record),
+                    thread_index: 0,
                     ..plan
                 });
             }
@@ -230,15 +238,15 @@ fn plans(tasks: &Snapshot) -> Vec<LinePlan> {
             (_, Some(leader)) if leader.tid == tid => leader.own = Some(record),
             // A main thread whose process's record was left out is left out too.
             _ if tid.0 == pid.0 => {}
-            // Any other thread gets the next place in its process.
+            // Any other thread gets the next index in its process.
             (_, Some(last)) => {
-                if last.place == 0 && leader_has_exited {
-                    last.template = Some(record);
+                if last.thread_index == 0 && leader_has_exited {
+                    last.thread_defaults = Some(record);
                 }
-                let (template, place) = (last.template, last.place + 1);
+                let (thread_defaults, thread_index) = (last.thread_defaults, last.thread_index + 1);
                 plans.push(LinePlan {
-                    template,
-                    place,
+                    thread_defaults,
+                    thread_index,
                     ..plan
                 });
             }
@@ -250,8 +258,9 @@ fn plans(tasks: &Snapshot) -> Vec<LinePlan> {
 }
 
 /// Fixes two conflicts that would make a reader reject the file. An ID that is reused during a scan
-/// can be seen twice: then the thread is dropped, and the process kept. A reused ID can also make a
-/// process its own ancestor: then one process of the cycle gets the parent 0.
+/// can be seen twice: then a process is kept rather than a thread, and the first of two threads
+/// rather than the second. A reused ID can also make a process its own ancestor: then one process
+/// of the cycle gets the parent 0.
 fn without_conflicts(mut plans: Vec<LinePlan>) -> Vec<LinePlan> {
     let processes = || {
         plans
@@ -267,7 +276,7 @@ fn without_conflicts(mut plans: Vec<LinePlan>) -> Vec<LinePlan> {
         if in_cycles.contains(&plan.pid) {
             plan.parent = Pid(0);
         }
-        plan.place == 0 || seen_ids.insert(plan.tid.0)
+        plan.thread_index == 0 || seen_ids.insert(plan.tid.0)
     });
     plans
 }
@@ -284,8 +293,8 @@ mod tests {
             parent: Pid(parent),
             record: 0,
             own: None,
-            template: None,
-            place: u32::from(pid != tid),
+            thread_defaults: None,
+            thread_index: u32::from(pid != tid),
         };
         let seen = [(5, 5, 7), (5, 7, 7), (5, 9, 7), (7, 7, 5), (7, 9, 5)];
         let kept: Vec<_> = without_conflicts(seen.map(plan).into())

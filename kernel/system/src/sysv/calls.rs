@@ -82,16 +82,16 @@ impl<H: Host> Kernel<H> {
     ///
     /// The PID is in the caller's namespace. For a caller outside the root PID namespace,
     /// translating it takes the table's lock, and a process that has been reaped shows as 0.
-    pub fn sem_value(&self, task: &Task<H>, id: Id, number: i32) -> Result<(u16, Pid)> {
-        let (value, mut pid) = self.ipc(task, |ipc| ipc.sem_value(id, number))?;
+    pub fn sem_value(&self, task: &Task<H>, id: Id, semnum: i32) -> Result<(u16, Pid)> {
+        let (value, mut pid) = self.ipc(task, |ipc| ipc.sem_value(id, semnum))?;
         self.translate_for(task, [&mut pid])
             .map(|()| (value, Pid(pid)))
     }
 
     /// `semctl`'s `GETVAL`, `GETPID`, `GETNCNT` and `GETZCNT`. The PID is translated as by
     /// [`sem_value`](Self::sem_value).
-    pub fn sem_state(&self, task: &Task<H>, id: Id, number: i32) -> Result<SemState> {
-        let mut state = self.ipc(task, |ipc| ipc.sem_state(id, number))?;
+    pub fn sem_state(&self, task: &Task<H>, id: Id, semnum: i32) -> Result<SemState> {
+        let mut state = self.ipc(task, |ipc| ipc.sem_state(id, semnum))?;
         self.translate_for(task, [&mut state.pid]).map(|()| state)
     }
 
@@ -114,8 +114,9 @@ impl<H: Host> Kernel<H> {
     /// Runs `command` in the thread's IPC namespace and with its credentials. Use it for the other
     /// commands of `semctl`, `msgctl` and `shmctl`, and to read or set limits.
     ///
-    /// `command` runs with the thread's own lock held. `command` must not block, attach a segment,
-    /// or open or close an undo list.
+    /// `command` runs with the thread's own lock held. It must not call `begin_attach`,
+    /// `open_account` or `close_account` (an account is a `SEM_UNDO` list), or make a call that can
+    /// block.
     pub fn ipc<T>(
         &self,
         task: &Task<H>,
@@ -137,14 +138,17 @@ impl<H: Host> Kernel<H> {
         begin: impl Fn(&mut IpcContext<'_, H>, &mut [u8]) -> IpcResult<Outcome>,
     ) -> Result<Poll<Outcome>> {
         let resources = &mut *task.0.resources.lock();
+        // While a call is pending, the thread can only repeat it: the same call, on the same IPC
+        // ID. A *ticket* is `throng-ipc`'s handle for a pending call.
         ensure(
             task.0.can_call(call)
                 && resources
-                    .ticket
+                    .pending_ipc_call
                     .is_none_or(|ticket| ticket.object().1 == id),
             INVALID,
         )?;
-        let (pending, is_interrupted) = (resources.ticket.take(), task.0.take_interrupt());
+        let (pending, is_interrupted) =
+            (resources.pending_ipc_call.take(), task.0.take_interrupt());
         let outcome = self.with_ipc(task, resources, |ipc| {
             let mut outcome = match pending {
                 Some(ticket) => ipc.collect(ticket, buffer),
@@ -167,9 +171,10 @@ impl<H: Host> Kernel<H> {
             }
         });
         if let Ok(Outcome::Blocked(ticket)) = outcome {
-            resources.ticket = Some(ticket);
+            resources.pending_ipc_call = Some(ticket);
         }
-        task.0.set_blocked_in(resources.ticket.map(|_| call));
+        task.0
+            .set_blocked_in(resources.pending_ipc_call.map(|_| call));
         match outcome? {
             Outcome::Blocked(_) => Ok(Poll::Pending),
             Outcome::Cancelled | Outcome::Retry => Err(Error::Interrupted),

@@ -57,6 +57,7 @@ pub struct IpcCaller<'a, H: Host> {
     credentials: Credentials,
     /// The serial number of the IPC namespace.
     namespace: u64,
+    /// The thread's `SEM_UNDO` list, which `throng-ipc` calls an account.
     undo: Option<Account>,
     /// The thread's [wake token](crate::wake_tokens). Only a call that can block uses it.
     token: u64,
@@ -170,6 +171,7 @@ impl<H: Host> Kernel<H> {
         call(&mut namespace.objects.call(&self.caller(task, namespace)))
     }
 
+    /// Describes `task` to `throng-ipc`, with no undo list or wake token.
     fn caller<'a>(
         &'a self,
         task: Option<&'a Task<H>>,

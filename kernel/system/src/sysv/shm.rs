@@ -2,7 +2,7 @@
 //!
 //! The host owns the page tables. It must hold its own lock (Linux's `mmap_lock`) around these
 //! calls, so that the page tables and the list of attachments stay consistent. Each call is linear
-//! in the address space's attachments.
+//! in the address space's attachments, and `shmdt` costs that much for each range that it unmaps.
 
 use core::ops::Range;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
@@ -17,7 +17,7 @@ use crate::error::{Error, Result, try_arc};
 use crate::ipc::{self, Attach, Id};
 use crate::{Host, Kernel, Segment, Task};
 
-/// An attach adds one mapping, and can split an existing one in two.
+/// An attach adds one mapping and, with `SHM_REMAP`, can split an existing one in two.
 const VMAS_PER_ATTACH: usize = 2;
 
 /// One mapping of all or part of a segment, like a `vm_area_struct`. It counts once in
@@ -199,6 +199,7 @@ impl<H: Host> Kernel<H> {
         let Some(address_space) = self.address_space_of(task)? else {
             return Ok(());
         };
+        // Removing an empty range splits the mapping that contains it.
         self.try_remove_range(task, &mut address_space.vmas.lock(), &(address..address))
     }
 

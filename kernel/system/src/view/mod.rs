@@ -33,12 +33,12 @@ impl<H: Host> Kernel<H> {
     /// Returns a `/proc` that shows the PID and IPC namespaces of `reader`, the thread that will
     /// read it. For `None` it shows the initial namespaces, and has no `/proc/self`. Constant time.
     ///
-    /// A [`Node`](crate::procfs::Node) is valid only in the PID namespace that it was found in. So
-    /// a mount should keep the result of one call, and use
-    /// [`view().for_reader(..)`](ProcView::for_reader) for each operation.
+    /// A [`Node`](crate::procfs::Node) (an inode of `/proc`) is valid only in the PID namespace
+    /// that it was found in. So call this method once, at mount time. For each operation, call
+    /// [`view().for_reader(..)`](ProcView::for_reader) on the result.
     ///
-    /// A directory listing holds the table's lock while it visits tasks, so end the listing each
-    /// time the `getdents` buffer is full.
+    /// A directory listing holds the table's lock while it visits tasks, so stop the listing when
+    /// the `getdents` buffer is full, and resume it in the next `getdents`.
     pub fn procfs(&self, reader: Option<&Task<H>>) -> Procfs<ProcView<'_, H>> {
         let table = self.table.lock();
         let pid_namespace = reader.map_or(Ok(table.root()), |reader| {

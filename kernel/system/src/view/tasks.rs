@@ -81,6 +81,8 @@ fn state<H: Host>(thread: ThreadView<'_, H>) -> State {
     match thread.state() {
         ThreadState::Zombie => State::ZOMBIE,
         ThreadState::Dead => State::DEAD,
+        // An exiting init that waits for the rest of its PID namespace, as in Linux's
+        // `zap_pid_ns_processes`.
         ThreadState::Draining => State::SLEEPING,
         _ if thread.data().is_killed() => State::RUNNING,
         _ if own.is_trapped.load(Relaxed) => State::TRACED,
@@ -90,7 +92,8 @@ fn state<H: Host>(thread: ThreadView<'_, H>) -> State {
     }
 }
 
-/// Fills in every field that the task table knows.
+/// Fills in every field that the task table knows. `subject` says whether the file is in
+/// `/proc/PID` or in `/proc/PID/task/TID`.
 fn task_info<H: Host>(
     thread: ThreadView<'_, H>,
     pid_namespace: PidNamespace<'_, H>,
@@ -109,6 +112,8 @@ fn task_info<H: Host>(
         state(thread),
         Pid(process.parent_pid_in(pid_namespace).0),
     );
+    // A thread is `Living` until it has finished its exit, so `PF_EXITING` appears later than in
+    // Linux.
     record.flags = if thread.state() == ThreadState::Living {
         0
     } else {
@@ -150,7 +155,7 @@ fn task_info<H: Host>(
 }
 
 impl<H: Host> ProcView<'_, H> {
-    /// The thread that a node belongs to, or `None` if the thread has been reaped. Constant time.
+    /// The thread that `id` identifies, or `None` if the thread has been reaped. Constant time.
     pub fn task(&self, id: TaskId) -> Option<Task<H>> {
         self.with_pid_namespace(|pid_namespace| {
             find_thread(id, pid_namespace).map(|thread| thread.data().clone())
@@ -193,6 +198,7 @@ impl<H: Host> Tasks for ProcView<'_, H> {
         });
     }
 
+    /// A thread's sequence number is its position in its process's order of creation.
     fn threads(
         &self,
         member: TaskId,
@@ -249,6 +255,7 @@ impl<H: Host> Tasks for ProcView<'_, H> {
             table.thread(self.reader.as_ref()?.0.handle).ok()?,
             table.namespace(self.pid_namespace?).ok()?,
         );
+        // The TID is 0 if the reader is not visible in this PID namespace.
         Some(id_of(thread, pid_namespace)).filter(|id| id.tid != Tid(0))
     }
 }

@@ -45,7 +45,8 @@ impl<'a, H: Host> Namespace<'a, H> {
         &self.table.namespaces.data(self.index).1
     }
 
-    /// How many threads it can see.
+    /// How many threads have a TID in it, including zombies and the threads of descendant
+    /// namespaces.
     pub fn thread_count(self) -> usize {
         self.record().thread_count as usize
     }

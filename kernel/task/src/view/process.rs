@@ -44,7 +44,9 @@ impl<'a, H: Host> Process<'a, H> {
         Thread::new(self.table, self.record().leader)
     }
 
-    /// Its parent thread, like Linux's `real_parent`.
+    /// Its parent thread, like Linux's `real_parent`. It is `None` for a process that was [created
+    /// with no parent](Table::reserve_parentless), and once the process is
+    /// [dead](crate::ThreadState::Dead).
     pub fn parent(self) -> Option<Thread<'a, H>> {
         self.table
             .parent_of(self.index)
@@ -112,8 +114,9 @@ impl<'a, H: Host> Process<'a, H> {
         self.record().not_exited == 0
     }
 
-    /// Its exit signal, like `task_struct::exit_signal`, or `None` if it has none. A parent that
-    /// has since called exec gets `SIGCHLD` instead.
+    /// Its exit signal, like `task_struct::exit_signal`, or `None` if it has none. It becomes
+    /// `SIGCHLD` when the process calls exec or is adopted by another process. A parent that has
+    /// since called exec gets `SIGCHLD` instead.
     pub fn exit_signal(self) -> Option<u8> {
         Some(self.record().exit_signal).filter(|&signal| signal != 0)
     }

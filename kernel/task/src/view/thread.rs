@@ -8,7 +8,7 @@ use crate::{Host, Namespace, Process, Table, Tid, Uid};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ThreadState {
-    /// It has not finished an exit.
+    /// It has not yet called [`Table::finish_exit`]. It may have begun to exit.
     Living,
     /// It is the last thread of a namespace's init and has exited. It is waiting for the
     /// namespace's other tasks to exit and be reaped, and then becomes a zombie. In Linux such a
@@ -61,7 +61,8 @@ impl<'a, H: Host> Thread<'a, H> {
     }
 
     /// Its position in its process's order of creation, for [`Process::threads_from`]. The leader's
-    /// is 0, and no other value is used twice in a process.
+    /// is 0, and no other value is used twice in a process. A thread that replaces the leader in an
+    /// exec takes 0.
     pub fn sequence(self) -> u64 {
         self.record().sequence
     }
