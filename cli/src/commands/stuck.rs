@@ -60,6 +60,7 @@ pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     let second =
         stuck::scan_uninterruptible(origin.scan(stuck::SECOND_FIELDS).pids(pids.iter().copied()))?;
     let processes = origin.scan(Fields::NAME).pids(pids).run()?;
+    // These are the processes whose `/proc` files hung, not the threads in state D.
     output::warn_of_stuck(second.stuck());
 
     let hung = saved.map_or_else(

@@ -1,5 +1,6 @@
-//! Starting a user's program for `run` and `replay`, so that it behaves as if the shell had started
-//! it directly: it gets the same signal dispositions, and its exit status becomes throng's.
+//! Starting a user's program for the commands `throng run` and `throng replay`, so that it behaves
+//! as if the shell had started it directly: it gets the same signal dispositions, and its exit
+//! status becomes throng's.
 //!
 //! `top` and `snapshot` also use [`signals`], and `ipcs` and `ipcrm` use `temp_dir`.
 

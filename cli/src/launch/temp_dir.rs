@@ -1,6 +1,9 @@
 //! The per-user directory, such as `/dev/shm/throng-1000`, in which `throng run` keeps two things:
 //! its private IPC namespaces, each a subdirectory that lasts for one run, and the shared library
-//! that it puts in `LD_PRELOAD`. Each of the two chooses its own parent directory, because
+//! that it puts in `LD_PRELOAD`. (An IPC namespace here is a directory of shared files that hold
+//! System V objects, not a kernel namespace.)
+//!
+//! The parent directory is chosen separately for the namespaces and for the library, because
 //! namespaces prefer a large file system and the library needs one without `noexec`. So a user can
 //! have two such directories.
 //!

@@ -14,9 +14,10 @@ unsafe extern "C" {
 /// The locale and time zone that the environment names. Each command loads it once, and passes it
 /// to whatever formats or compares text.
 ///
-/// This value mostly stands for the fact that they are loaded. The locale's tables are global state
-/// in the C library, because `wcwidth` and `regcomp` have no variants that take a `locale_t`. The
-/// tables do not change after they are loaded.
+/// A `Locale` holds only the character set. Its main use is as proof that `setlocale` and `tzset`
+/// have been called. The locale's tables are global state in the C library, because `wcwidth` and
+/// `regcomp` have no variants that take a `locale_t`. The tables do not change after they are
+/// loaded.
 #[derive(Clone, Copy, Debug)]
 pub struct Locale {
     pub charset: Charset,

@@ -14,9 +14,12 @@ use super::accounts::{self, AccountKind, Accounts};
 use super::output::warn;
 use super::terminal::Devices;
 
-/// The fields that can differ between a process's threads, but that a snapshot file of a host with
-/// many threads lacks, unless it was taken with `--full`. The fields that are subtracted here are
-/// the same for all of a process's threads.
+/// The fields of threads that a snapshot file may lack.
+///
+/// `SAVED_AS_DETAIL` is the set of fields that are slow to read. On a host with many threads,
+/// `throng snapshot` saves them only for processes and for threads in state D, unless it is given
+/// `--full`. The fields that are subtracted here are the same for all of a process's threads, so
+/// the process's record supplies them.
 const THREAD_DETAILS: Fields = SAVED_AS_DETAIL.difference(
     Fields::ADDRESSES
         .union(Fields::SEGMENTS)
@@ -207,8 +210,9 @@ impl Origin {
             .map_or(Ok(()), |file| check_fields(file, fields, scope))
     }
 
-    /// The PID of this process as the origin numbers it, or `None` if it is not visible there. For
-    /// a snapshot file, it is the PID of the process that took the snapshot.
+    /// The PID of this process as the origin numbers it, or `None` if it is not visible there or
+    /// the origin is only a copy of a procfs. For a snapshot file, it is the PID of the process
+    /// that took the snapshot.
     pub fn own_pid(&self) -> Option<Pid> {
         if let Self::File(file) = self {
             return file.metadata().taken_by;

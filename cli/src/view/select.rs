@@ -61,8 +61,8 @@ impl Attribute {
 pub enum Rule {
     /// The attribute has one of these values, which are sorted.
     OneOf(Attribute, Vec<u32>),
-    /// The task has this name (`comm`). If the task's name has the maximum length, the kernel may
-    /// have truncated it, so it need only be the start of this name.
+    /// The task has this name (`comm`). A `comm` of the maximum length, 15 bytes, may have been
+    /// truncated by the kernel, so it matches any name that starts with it.
     Named(Vec<u8>),
     /// The path of one of the task's cgroups starts with this prefix.
     InCgroup(Vec<u8>),

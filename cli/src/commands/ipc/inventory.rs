@@ -1,5 +1,8 @@
 //! Reading a namespace's objects, each with the processes that wait on it, have it attached, or
-//! hold undo entries for it.
+//! hold undo entries for it. An undo entry holds one process's `SEM_UNDO` adjustments for one
+//! semaphore set.
+//!
+//! A `Member` is this process's handle to the namespace, through which it makes System V calls.
 
 use throng_sysv::Member;
 use throng_sysv::ipc::{Kind, Link, Permissions, QueueStat, SegmentStat, SetStat, StatTarget};

@@ -103,7 +103,8 @@ pub fn list(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     ];
     let namespace = namespace_option.open()?;
     let mut member = namespace.join()?;
-    // Release what exited processes still hold, such as undo entries, so that it is not listed.
+    // No kernel cleans up after a process that dies in this namespace. Release what such processes
+    // still hold, such as `SEM_UNDO` entries, so that it is not listed.
     member.reap_dead();
     let mut sections = Vec::new();
     for (kind, _) in kinds

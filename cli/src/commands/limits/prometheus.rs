@@ -5,8 +5,9 @@ use std::fmt::Write;
 
 use throng_analysis::limits::{Kind, Limit, Report};
 
-/// The maximum number of time series for each kind of limit. A limit's *scope* is the user or
-/// cgroup that it applies to, and the scopes that are closest to their limits are kept.
+/// The maximum number of time series for each kind of limit. A kind such as `pids.max` has a series
+/// for each *scope*, which is the user or cgroup that a limit applies to. The scopes that are
+/// closest to their limits are kept.
 const MAX_SCOPES: usize = 10;
 
 /// Formats the report as metrics whose names start with `throng_`.

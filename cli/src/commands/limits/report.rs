@@ -16,7 +16,7 @@ const DEFAULT_ROWS: usize = 8;
 /// The maximum number of limits that get a paragraph of explanation after the table.
 const MAX_EXPLAINED: usize = 5;
 
-/// Whether the limit has made a `fork` fail.
+/// Whether the limit is known to have made a `fork` fail. Only cgroups count such failures.
 fn has_failed(limit: &Limit) -> bool {
     limit.failures.is_some_and(|count| count > 0)
 }
@@ -120,8 +120,8 @@ fn explain(limit: &Limit, charset: Charset, out: &mut String) {
     let _ = writeln!(out, "  Change   {}", sanitize(&limit.remedy, charset));
 }
 
-/// Appends a line for each consumer: a user, or all the processes that share a name. Only the first
-/// line starts with `label`.
+/// Appends a line for each consumer. A *consumer* is what uses up a limit: a user, or all the
+/// processes that share a name. Only the first line starts with `label`.
 fn push_consumers(mut label: &str, consumers: &[Consumer], charset: Charset, out: &mut String) {
     let width = consumers
         .first()

@@ -131,8 +131,9 @@ pub fn kill(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
 /// process has exited, even if another has reused its PID.
 ///
 /// Start times tell the matched process from a successor with its PID, but they count whole clock
-/// ticks. If the matched process started in the tick `scan_start` or later, a successor could have
-/// the same start time, so the criteria are checked again as well.
+/// ticks. `scan_start` is the tick in which the scan began. If the matched process started in that
+/// tick or later, a successor could have the same start time, so the criteria are checked again as
+/// well.
 fn open_target(
     criteria: &Criteria,
     origin: &Origin,

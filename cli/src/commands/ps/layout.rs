@@ -68,7 +68,8 @@ impl<'p> Layout<'p> {
             )
         };
 
-        // An elastic last column counts as only three cells, since it takes whatever is left.
+        // A last column with `Align::Elastic`, such as the command line, counts as only three
+        // cells, since it takes whatever is left.
         let min_width = |(index, item)| match align_of(item) {
             Some(Align::Elastic) if index + 1 == items.len() => gap_before(index) + 3,
             _ => gap_before(index) + width_of(item),

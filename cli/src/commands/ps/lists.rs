@@ -123,7 +123,8 @@ pub fn selection(
         options.bsd.intersection("agx"),
     );
     // The rule for `-a`, `-d`, `a` and `x`, or the default rule if nothing else selects. BSD's `g`
-    // adds nothing to `a` or `x`, but it makes the default rule apply even beside a list.
+    // adds nothing to `a` or `x`, but it makes the default rule apply even if an option such as
+    // `-p` has added a rule.
     let implicit_rule = match (&unix[..], &bsd.replace('g', "")[..]) {
         ("", "") if everything || (bsd.is_empty() && !rules.is_empty()) => None,
         ("", "") if options.is_bsd => Some(Rule::UserWithTerminal(user)),

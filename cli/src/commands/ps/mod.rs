@@ -4,9 +4,9 @@
 //! arguments -> options -> plan -> scan -> ordered rows -> listing or json
 //! ```
 //!
-//! [`options`] parses the three option syntaxes. [`plan`] checks that the options are compatible,
-//! and decides on the columns (with [`mod@format`] and [`standard`]), the selection (with
-//! [`lists`]) and the order. [`listing`] or [`json`] then prints the rows.
+//! [`options`] parses the three option syntaxes: UNIX, BSD and GNU. [`plan`] checks that the
+//! options are compatible, and decides on the columns (with [`mod@format`] and [`standard`]), the
+//! selection (with [`lists`]) and the order. [`listing`] or [`json`] then prints the rows.
 
 mod forest;
 mod format;
@@ -56,8 +56,8 @@ impl Row {
             .expect("rows are made from the snapshot")
     }
 
-    /// Whether this row shows a value, and not `-`, in a column that is meant for rows of the kind
-    /// `column`.
+    /// Whether this row shows a value in a column, and not `-`. `column` is the kind of row that
+    /// the column is meant for.
     fn shows(self, column: RowKind) -> bool {
         self.kind == RowKind::Both || column == RowKind::Both || self.kind == column
     }

@@ -60,8 +60,8 @@ pub struct Plan {
     pub origin: Origin,
 }
 
-/// The origin that the first attempt at parsing opened. The BSD fallback reuses it, because a
-/// snapshot on a pipe can be read only once.
+/// The origin that the first attempt at parsing opened, with the options that named it. The second
+/// attempt, with `Dashes::Bsd`, reuses it, because a snapshot on a pipe can be read only once.
 type Opened = (OriginOptions, Result<Origin, String>);
 
 /// Parses and checks a command line. As procps does, it retries a failed one with the letters after
@@ -85,8 +85,9 @@ pub fn parse(args: &[Vec<u8>]) -> Result<Request, String> {
 
 /// Checks the options and builds the request.
 ///
-/// An `Err` makes the caller try the BSD fallback. The message beside a request is an error too,
-/// but one that the caller must report without trying the fallback.
+/// There are two kinds of error. After an `Err`, the caller parses again with `Dashes::Bsd`. After
+/// `Ok((_, Some(message)))`, which is a conflict with `-q`, the caller must report the message
+/// without parsing again.
 fn build_request(
     options: &Options<'_>,
     opened: &mut Option<Opened>,

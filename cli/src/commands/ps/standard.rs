@@ -31,13 +31,15 @@ const BSD_FORMATS: [(u8, &str); 6] = [
         "pid stackp esp eip tmout alarm stat tname bsdtime args",
     ),
 ];
-/// The format of `m` when dashes are ignored. See [`Options::wants_memory_format`].
+/// The format of `m` when the command line is parsed with `Dashes::Bsd`. See
+/// [`Options::wants_memory_format`].
 const MEMORY_FORMAT: &str =
     "pid tname majflt minflt m_trs m_drs m_size m_swap rss m_share vm_lib m_dt args";
 /// The format of `--context`.
 const CONTEXT_FORMAT: &str = "pid context args";
 
-/// The UNIX options that add columns to a standard format, or remove some.
+/// The UNIX options that add columns to a standard format, or remove some. They are unrelated to
+/// the struct `Modifiers`, which changes the values in columns.
 pub const MODIFIER_LETTERS: &str = "FMPcjy";
 
 /// The columns with these keywords, which must all exist.

@@ -17,8 +17,9 @@ enum Contents {
 }
 
 /// Every file and directory, as `((parent's path, name), path, contents)`. They are sorted, so the
-/// entries of one directory are adjacent. `throng-procfs` calls an entry that its user adds an
-/// [`Extra`], and identifies it by a number. That number is the entry's index here.
+/// entries of one directory are adjacent. In `throng-procfs`, an entry that is added to the
+/// built-in ones is an [`Extra`], and is identified by a number. That number is the entry's index
+/// here.
 pub struct HostFiles(Vec<((&'static str, &'static str), &'static str, Contents)>);
 
 /// Splits a path into its parent's path and its last component.

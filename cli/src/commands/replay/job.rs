@@ -2,7 +2,7 @@
 //!
 //! A process group can span PID namespaces. If the command stayed in its caller's group, calling
 //! `kill` with PID 0 would signal real processes outside the sandbox. That is an easy mistake,
-//! since many PIDs in a snapshot are 0, such as the parent of PID 1.
+//! since a snapshot shows 0 for some IDs, such as the parent PID of PID 1.
 //!
 //! So the command leads a new group, which the shell knows nothing of. `replay` does job control
 //! for that group: it forwards signals, makes the command's group the terminal's foreground group,
@@ -46,9 +46,10 @@ struct Job {
     /// The process group of `replay`, which is the job that the shell knows.
     own_group: pid_t,
     terminal: Terminal,
-    /// Whether the command should be in the foreground whenever the shell puts `replay` there. In a
-    /// pipeline this starts false, because a pager in `replay`'s group may need the terminal. It
-    /// becomes true if the command stops on `SIGTTIN` or `SIGTTOU`.
+    /// Whether the command should be in the foreground whenever the shell puts `replay` there. This
+    /// starts false unless standard input and output are both terminals, because in a pipeline a
+    /// pager in `replay`'s group may need the terminal. It becomes true if the command stops on
+    /// `SIGTTIN` or `SIGTTOU`.
     wants_terminal: bool,
     /// Whether `replay` has made the command's group the foreground group, and must undo that.
     has_terminal: bool,

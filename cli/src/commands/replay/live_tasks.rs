@@ -16,8 +16,9 @@ use throng_scan::{Task, Tid};
 
 use super::host_files::REAL_PROC;
 
-/// The entries that are symbolic links on Linux too. Programs call `readlink` on them to learn a
-/// path, so each gets the same target as the link in the real procfs.
+/// The entries of a live task's directory that are symbolic links in a real procfs too. Programs
+/// call `readlink` on them to learn a path, so each gets the same target as the link in the real
+/// procfs.
 const MAGIC_LINKS: [&str; 3] = ["exe", "cwd", "root"];
 /// The entries that link to the file of the same name in the real procfs.
 const LINKED_FILES: &str = "stat statm status cmdline comm cgroup wchan attr auxv environ fd fdinfo io limits loginuid \
@@ -39,8 +40,10 @@ fn names() -> impl Iterator<Item = &'static str> {
 }
 
 impl LiveTasks {
-    /// Whether `task` is a live task, and not one from the snapshot. Live tasks have the serial
-    /// number [`LIVE_SERIAL`], which also keeps the kernel from caching their files.
+    /// Whether `task` is a live task, and not one from the snapshot. A `TaskId` has a serial
+    /// number, which normally tells apart tasks that have had the same TID. Live tasks all have
+    /// [`LIVE_SERIAL`], which also tells the mount not to let the kernel keep their names and
+    /// attributes cached for long.
     pub fn is_live(task: TaskId) -> bool {
         task.serial == LIVE_SERIAL
     }

@@ -1,5 +1,7 @@
 //! `throng replay`: runs any program with a snapshot file as its `/proc`, served through FUSE. In
-//! this module, "the command" is that program, and "the snapshot" is that file.
+//! this module, "the command" is that program, and "the snapshot" is that file. "The sandbox" is
+//! the set of new namespaces that the command runs in, and "the server" is the process that answers
+//! its FUSE requests. The crate `throng-procfs` is imported as `throng_mount::procfs`.
 //!
 //! ```text
 //! replay --+-- server: PID 1, FUSE     in new mount, PID and time namespaces,

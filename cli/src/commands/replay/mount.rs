@@ -49,6 +49,8 @@ pub fn serve(view: SnapshotView, layout: Layout, directory: &Path) -> Result<Exi
         }
     });
     let _watchdog = watchdog.map_err(failed)?;
+    // `frozen` lets the kernel cache the files, since a snapshot never changes. `private` lets only
+    // this user access the mount.
     let mount = Options::new()
         .frozen()
         .private()

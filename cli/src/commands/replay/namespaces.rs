@@ -1,4 +1,5 @@
-//! Creating the sandbox's namespaces, in a way that preserves the owners of the snapshot's tasks.
+//! Creating the sandbox's namespaces, in a way that preserves the owners of the snapshot's tasks. A
+//! task's *owners* are its effective UID and GID, which own its `/proc/PID` directory.
 //!
 //! Without `CAP_SYS_ADMIN`, mounting needs a new user namespace. There a file's owner shows as
 //! 65534 unless its ID is mapped, and procps takes a process's user and group from the owner of its

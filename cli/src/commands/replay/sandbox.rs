@@ -72,7 +72,8 @@ pub fn run(view: SnapshotView, layout: Layout, command: &[OsString]) -> Result<E
 }
 
 /// Makes the system calls that query a process's priority or CPU affinity fail with `EPERM`, for
-/// any PID but 0 and those in `live_pids`.
+/// any PID but 0 and those in `live_pids`, the range from which the command and its descendants get
+/// their PIDs.
 ///
 /// The kernel does not know the snapshot's PIDs, and would fail with `ESRCH`. Python's psutil then
 /// omits the process as having exited, but it keeps a process for which the error is `EPERM`.

@@ -2,8 +2,8 @@
 //! `throng-procfs`.
 //!
 //! A snapshot's records are sorted by PID. Each process has one record for the process as a whole.
-//! If it has several threads, one for each thread follows, the leader's first. A file may lack a
-//! process's leader, and then has only the records of the other threads.
+//! If it has several threads, one for each thread follows, the leader's first. A snapshot may lack
+//! a process's thread group leader, and then has only the records of that process's other threads.
 //!
 //! An "extra" is `throng-procfs`'s term for an entry that the data source adds to the standard
 //! ones.
@@ -35,7 +35,7 @@ pub struct SnapshotView {
 }
 
 /// The ID of a task in the snapshot. The serial number tells apart tasks that have had the same
-/// TID. A snapshot has no such tasks, so it is always 0.
+/// TID. No two tasks in a snapshot share a TID, so the serial number is always 0.
 fn task_id(pid: Pid, tid: Tid) -> TaskId {
     TaskId {
         pid,

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use throng_preload::NAMESPACE_VARIABLE;
 
-/// Keeps only the directories that no other process names in its environment. An environment that
-/// cannot be read, such as another user's, counts as naming none. If some process stays in the
-/// middle of `exec`, it could be using any of the directories, so none is kept.
+/// Drops from `directories`, the namespaces that the caller wants to delete, each one that another
+/// process names in its environment. An environment that cannot be read, such as another user's,
+/// counts as naming none. If some process stays in the middle of `exec`, it could be using any of
+/// the namespaces, so the list is emptied.
 pub fn retain_unreferenced(directories: &mut Vec<PathBuf>) {
     let own_pid = std::process::id().to_string();
     let Ok(entries) = fs::read_dir("/proc") else {

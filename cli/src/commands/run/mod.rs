@@ -4,8 +4,8 @@
 //! that names its IPC namespace. Such a namespace is a directory of shared files, not a kernel
 //! namespace.
 //!
-//! With `--namespace DIR`, throng simply executes the program. Otherwise it creates a
-//! [`private_namespace`], and stays as the program's parent (see [`supervisor`]) to remove the
+//! With `--namespace DIR`, throng replaces itself with the program, by `exec`. Otherwise it creates
+//! a [`private_namespace`], and stays as the program's parent (see [`supervisor`]) to remove the
 //! namespace afterwards.
 
 mod environ;
@@ -91,8 +91,9 @@ fn start(options: Options) -> Result<ExitCode, Failure> {
         ));
     }
     let saved_signals = signals::SavedSignals::block_all();
-    // Fork the probe (see `group_probe`) before the namespace's files are opened. It would inherit
-    // their descriptors, and with them the lock that marks the namespace as in use.
+    // The probe is a child that detects signals sent to the whole process group (see
+    // `group_probe`). Fork it before the namespace's files are opened, or it would inherit their
+    // descriptors, and with them the lock that marks the namespace as in use.
     let probe = group_probe::GroupProbe::start();
     let temp_dir = TempDir::for_namespaces()?;
     private_namespace::remove_stale(&temp_dir);

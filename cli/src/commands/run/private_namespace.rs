@@ -1,8 +1,9 @@
 //! A temporary IPC namespace for one `throng run`, which is removed once no process uses it.
 //!
 //! Every process that has loaded the preload library holds a shared `flock` on a file in the
-//! namespace's directory, the *users file* ([`USERS_FILE`]). If descendants outlive the program,
-//! the namespace stays, and a later run removes it with [`remove_stale`].
+//! namespace's directory, the *users file* ([`USERS_FILE`]). Its "users" are those processes, not
+//! accounts. If descendants outlive the program, the namespace stays, and a later run removes it
+//! with [`remove_stale`].
 
 use std::fs::{self, File, Permissions};
 use std::io;

@@ -51,7 +51,7 @@ pub fn run(
                 Some(signal) => stop_with_child(signal),
                 None => break status,
             },
-            // An adopted orphan, or the probe.
+            // An adopted orphan, or the probe process (see `group_probe`).
             Ok(Some((pid, status))) => probe
                 .iter_mut()
                 .filter(|_| !status.stopped())
@@ -59,7 +59,7 @@ pub fn run(
             _ => forward_one_signal(child, &mut probe),
         }
     };
-    // The probe is a child too, and must not count as a descendant of the program.
+    // The probe process is a child too, and must not count as a descendant of the program.
     drop(probe);
     let has_children = loop {
         match process::wait(WaitOptions::NOHANG) {

@@ -17,12 +17,13 @@ use crate::view::origin::Origin;
 use crate::view::{Failure, text};
 
 /// The maximum number of threads whose details are all saved without `--full`. *Details* are the
-/// fields in [`SAVED_AS_DETAIL`], which take extra `/proc` files for each task. Reading them for
-/// more threads would take over 0.1 s.
+/// fields in [`SAVED_AS_DETAIL`], for which more `/proc` files must be opened for each task.
+/// Reading them for more threads would take over 0.1 s. Only the threads of multithreaded processes
+/// count toward this maximum.
 const MAX_DETAILED_THREADS: usize = 1000;
 
-/// The files of `/proc` that are saved: those that `top` and `limits` read, or that other programs read
-/// under `replay`.
+/// The files of `/proc` that are saved: those that `top` and `limits` read, or that other programs
+/// read under `replay`.
 const FILES: &str = "stat meminfo loadavg uptime vmstat version tty/drivers pressure/cpu pressure/io pressure/memory \
     sys/kernel/ostype sys/kernel/osrelease sys/kernel/hostname sys/kernel/pid_max sys/kernel/threads-max sys/kernel/sem \
     sys/kernel/msgmax sys/kernel/msgmnb sys/kernel/msgmni sys/kernel/shmmax sys/kernel/shmall sys/kernel/shmmni \
@@ -114,17 +115,18 @@ pub fn read_host(
         .filter_map(|device| Some((device, origin.devices().name(device)?)))
         .collect();
     metadata.numa_nodes = origin.numa_nodes();
-    // The processes whose `/proc` files hung. `metadata.stuck` holds the threads in state D.
+    // The two meanings of "stuck" meet here. `tasks.stuck()` is the processes whose `/proc` files
+    // hung, which the file calls `blocked`. `metadata.stuck` is the threads that stayed in state D.
     metadata.blocked = tasks.stuck().into();
     (metadata.files, metadata.cgroups, metadata.interval) = (files, cgroups, interval);
     (metadata.stuck, metadata.stuck_delay) = (stuck, stuck_delay);
     Ok((metadata, tasks))
 }
 
-/// The fields to read for one task beyond [`SAVED_ALWAYS`]. Every process gets its `RLIMIT_NPROC`
-/// and [`SAVED_AS_DETAIL`]. A thread gets those details if it is in state D, or if
-/// `for_all_threads` is set. A task in state D also gets what `throng stuck` shows, such as its
-/// kernel stack.
+/// The fields to read for one task beyond [`SAVED_ALWAYS`], which every task gets. Every process
+/// gets its `RLIMIT_NPROC` and [`SAVED_AS_DETAIL`]. A thread gets those details if it is in state
+/// D, or if `for_all_threads` is set. A task in state D also gets what `throng stuck` shows, such
+/// as its kernel stack.
 fn extra_fields(task: &Task<'_>, for_all_threads: bool) -> Fields {
     let is_waiting = task.state == State::UNINTERRUPTIBLE;
     let mut fields = Fields::empty();
@@ -182,7 +184,8 @@ fn measure_cpu(
     let sample = |snapshot, start| Sample::new(snapshot, scope).timed(start, Duration::ZERO);
     let delta = Delta::new(&sample(tasks, start), &sample(&later, second_start));
 
-    // A task that has started since the first scan is not in the file.
+    // Leave out the tasks that have started since the first scan, because the file has no records
+    // for them.
     let identity = |task: &Task<'_>| (task.tid, task.subject, task.started);
     let saved: HashSet<_> = tasks.iter().map(|task| identity(&task)).collect();
     let mut interval = Interval::default();

@@ -14,13 +14,15 @@ use crate::view::{Failure, output, text};
 use throng_analysis::delta::CpuUsage;
 use throng_analysis::groups::{Group, Grouper};
 
-/// With `-1`, at this width or more, the CPU and memory lines of the summary are printed in pairs.
+/// At this width or more, if `-1` asks for a line for each CPU, the summary's CPU and memory lines
+/// are printed two to a line.
 const TWO_PER_LINE_WIDTH: usize = 160;
 
-/// Prints frames until `-n` is reached. Without `-n` it goes on forever, or prints a single frame
-/// for a snapshot file.
+/// Prints as many frames as `-n` asks for. Without `-n` it goes on forever, or prints a single
+/// frame for a snapshot file.
 pub fn run(options: &Options, settings: Settings, mut sampler: Sampler) -> Result<(), Failure> {
-    // Only JSON shows the nearest limit, and counts threads by state when listing processes.
+    // Two costly parts of the summary appear only in JSON: the nearest limit and, when the rows are
+    // processes, the counts of threads by state.
     let mut request = settings.request(if options.json {
         Refresh::Always
     } else {
@@ -63,7 +65,8 @@ pub fn run(options: &Options, settings: Settings, mut sampler: Sampler) -> Resul
     for number in 0..options.iterations.unwrap_or(frames) {
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
         let frame = sampler.take(request)?;
-        // Warn again only if there is a process that was not stuck before.
+        // Warn of processes whose `/proc` files hang, but only if at least one of them has not been
+        // warned of before.
         if frame
             .snapshot
             .stuck()

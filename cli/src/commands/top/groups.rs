@@ -63,7 +63,7 @@ pub enum Column {
     Resident,
     /// The change in the number of threads since the first frame.
     Growth,
-    /// How many threads have started each minute.
+    /// How many threads have recently started per minute, not counting those that have exited.
     Rate,
     /// A sparkline of how many of the group's current threads existed at each earlier time.
     History,

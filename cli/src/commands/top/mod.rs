@@ -11,6 +11,11 @@
 //! determine what the next scan must read, and turn a frame into rows of tasks or of [`groups`].
 //! The rows are printed as `top -b` prints them ([`batch`]), as [`json`], or on an interactive
 //! [`screen`].
+//!
+//! The *summary* is the lines above the table, on the host's CPUs, memory and tasks. A *group* is
+//! the threads that share a name, a user or a cgroup, as `--by` chooses; it is unrelated to GIDs
+//! and process groups. The *nearest limit* is the limit on the number of tasks, such as `pid_max`
+//! or a cgroup's `pids.max`, that is closest to being reached.
 
 mod batch;
 mod groups;

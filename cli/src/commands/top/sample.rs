@@ -15,8 +15,8 @@ use crate::view::origin::Origin;
 /// The time between the first two scans. It is the shortest that gives a useful %CPU.
 pub const FIRST_INTERVAL: Duration = Duration::from_millis(200);
 /// The shortest interval that %CPU is measured over, apart from [`FIRST_INTERVAL`]. A scan that
-/// comes sooner, as after a key press, is measured from the same baseline as the scan before it.
-/// Half the delay between frames is used if that is shorter.
+/// comes sooner, as after a key press, is compared not with the previous scan but with the one that
+/// the previous scan was compared with. Half the delay between frames is used if that is shorter.
 const MIN_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How often to read something that is costly to read.
@@ -58,8 +58,8 @@ pub struct Frame {
     pub threads: StateCounts,
     /// How long ago the threads were last counted by state.
     pub thread_states_age: Duration,
-    /// Whether this is the first scan of processes, or of threads, so that some rows have no %CPU
-    /// yet.
+    /// Whether some rows have no %CPU yet. That is so in the first frame, and when the rows need
+    /// threads but the previous scan had none.
     pub is_first: bool,
     /// The limit on tasks that is closest to being reached.
     pub nearest_limit: Option<Limit>,
@@ -127,7 +127,8 @@ pub struct Sampler {
     series: Series,
     /// The counters of `/proc/stat` at the previous scan.
     cpu_times: Vec<CpuTimes>,
-    /// The last snapshot that had threads. The next scan reuses its records of idle processes.
+    /// The last snapshot that had threads. If none of a process's threads has run since then, the
+    /// next scan may copy the records of those threads from it.
     with_threads: Option<Arc<Snapshot>>,
     /// The counts of threads in that snapshot, and when its scan began.
     thread_states: StateCounts,

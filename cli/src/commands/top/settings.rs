@@ -38,7 +38,8 @@ pub struct Settings {
     pub filter: String,
     /// The processes whose threads are shown beneath them.
     pub expanded: Vec<Pid>,
-    /// The columns that `--fields` adds, each after the name that the user gave it by.
+    /// The columns that `--fields` adds, each paired with its name as the user typed it, which is
+    /// its key in JSON.
     pub extra_columns: Vec<(String, &'static Column)>,
 }
 

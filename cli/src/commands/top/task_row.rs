@@ -69,10 +69,11 @@ pub fn header((column, width): SizedColumn) -> String {
 }
 
 /// Chooses the columns of a row and their widths: the default columns that `is_shown` accepts, then
-/// `extra`, then the command, which takes the rest of the line.
+/// `extra` (the columns of `--fields`), then the command, which takes the rest of the line.
 ///
 /// Each column is followed by a space. As in procps, columns at the end that do not fit in
-/// `line_width` are dropped. But if there are `extra` columns, [`make_room`] comes first.
+/// `line_width` are dropped. But if there are `extra` columns, [`make_room`] first narrows or drops
+/// other columns, so that the command still fits.
 pub fn layout(
     is_shown: impl Fn(&Column) -> bool,
     extra: &[SizedColumn],
@@ -110,8 +111,9 @@ pub fn layout(
     columns
 }
 
-/// Makes `columns` fit in `width`, at the least cost to what the user asked for. It narrows the text
-/// columns among `extra`, then drops default columns, and then drops the last of `extra`.
+/// Makes `columns` fit in `width`, at the least cost to what the user asked for. It narrows the
+/// text columns among `extra`, then drops default columns, and then drops those of `extra`,
+/// starting with the last.
 fn make_room(columns: &mut Vec<SizedColumn>, extra: &[SizedColumn], width: usize) {
     let is_extra = |column: &Column| extra.iter().any(|sized| sized.0 == column);
     for index in (0..columns.len()).rev() {

@@ -1,6 +1,6 @@
 //! The columns that `ps` and `top` can show for a task.
 //!
-//! A [`Column`] is one row of [`table`]: its keywords, its layout, and its [`Source`]. A source
+//! A [`Column`] is one entry of [`table`]: its keywords, its layout, and its [`Source`]. A source
 //! says which fields it needs, and turns a task into a [`Value`], which a [`Printer`] turns into
 //! text. Listings, JSON and sorting all start from that value, in `ps` and in `top`. [`top`]
 //! defines the columns of procps's `top`, under the names that `top -O` lists.
@@ -31,9 +31,9 @@ pub enum Align {
     /// Right-aligned. Unlike with `Right`, a number keeps its padding to the column's default width
     /// even if an earlier value has overflowed and shifted the line.
     Padded,
-    /// Left-aligned, for long text. In `ps`, any last column may use the rest of the line. Unlike
-    /// with `Left`, only three cells are set aside for this one there, and a value that starts past
-    /// the end of the line is cut to one character.
+    /// Left-aligned, for long text. It differs from `Left` in two ways, both in `ps`. If the column
+    /// is the last, it counts as only three cells when the line's width is chosen. And a value that
+    /// starts past the end of the line is cut to one character.
     Elastic,
     /// A user or group: left-aligned, or right-aligned under `ps n`, which shows IDs.
     Account,
@@ -67,7 +67,7 @@ pub struct Column {
     /// The names that select the column, as in `ps -o`, separated by spaces.
     keywords: &'static str,
     pub header: &'static str,
-    /// The default width in cells. `None` means the width of the host's highest PID.
+    /// The default width in cells. `None` means the number of digits in the host's `pid_max`.
     pub width: Option<u8>,
     pub align: Align,
     pub rows: RowKind,

@@ -26,9 +26,10 @@ pub struct Printer<'c> {
     groups: BTreeMap<u32, Option<Vec<u8>>>,
     terminals: BTreeMap<Device, Option<String>>,
     timestamps: TimestampFormatter,
-    /// The last user or group whose name fitted a [`ShortStr`], and that name.
+    /// A cache for `short_str`: the last user or group whose name fitted a [`ShortStr`], and that
+    /// name.
     account: Option<((AccountKind, u32), ShortStr)>,
-    /// The last timestamp that fitted a [`ShortStr`], and its text.
+    /// A cache for `short_str`: the last timestamp that fitted a [`ShortStr`], and its text.
     timestamp: Option<((i64, TimestampStyle), ShortStr)>,
     /// The last command line that was shown for a thread, which its process's other threads share.
     /// It is stored as `((address of the raw command line, width limit), width in cells, text)`,
@@ -139,7 +140,8 @@ impl<'c> Printer<'c> {
     }
 
     /// Appends a value as JSON. The caller has already written `key` and the colon. `key` is needed
-    /// for text that is not UTF-8, whose exact bytes follow in a second member named after it.
+    /// for text that is not UTF-8, whose exact bytes follow in hexadecimal, in a second member
+    /// named `KEY_hex`.
     #[inline]
     pub fn push_json(&mut self, key: &str, value: Value<'_>, task: &Task<'_>, out: &mut Vec<u8>) {
         let mut text = std::mem::take(&mut self.json_text);

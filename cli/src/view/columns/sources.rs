@@ -8,8 +8,8 @@ use super::{Context, Source, cgroup};
 use crate::view::accounts::AccountKind::{self, Group, User};
 use crate::view::text::ShortStr;
 
-/// Defines a static [`Source`] for each row. A row is the source's name, the fields that it needs
-/// in brackets, and a closure that takes the task (`t`) and the [`Context`] (`c`).
+/// Defines a static [`Source`] for each entry. An entry is the source's name, the fields that it
+/// needs in brackets, and a closure that takes the task (`t`) and the [`Context`] (`c`).
 macro_rules! sources {
     ($($name:ident [$($field:ident)*] |$task:pat_param, $context:pat_param| $value:expr;)*) => {$(
         pub static $name: Source = Source {
@@ -34,7 +34,8 @@ sources! {
     SHORT_TERMINAL [TERMINAL] |t, _| Terminal(t.terminal, TerminalStyle::Short);
     THREADS [THREAD_COUNT] |t, _| number(t.threads);
 
-    // The fields that `ARGUMENTS` and `NAME` need depend on the modifiers: see `Source::needs`.
+    // The fields that `ARGUMENTS` and `NAME` need depend on `Modifiers`, the options of `ps` that
+    // change what a column shows: see `Source::needs`.
     ARGUMENTS [] |_, c| {
         Value::Command(if c.modifiers.name_for_arguments { Command::Name } else { Command::Arguments })
     };
@@ -102,7 +103,8 @@ sources! {
     AGE [START_TIME] |t, c| Duration(seconds(c.age(t)), DurationStyle::Shortest);
     AGE_SECONDS [START_TIME] |t, c| number(seconds(c.age(t)));
     AGE_TICKS [START_TIME] |t, c| number(c.age(t));
-    // The start time relative to the scan, which is never positive. It is only sorted by.
+    // The start time relative to the scan, which is never positive. It is a sort key, and no column
+    // shows it.
     START_TICKS [START_TIME] |t, c| Number((c.age(t) as i64).saturating_neg());
     START_FULL [START_TIME] |t, c| Timestamp(c.started(t), TimestampStyle::Full);
     START_SECONDS [START_TIME] |t, c| Timestamp(c.started(t), TimestampStyle::Seconds);
@@ -127,7 +129,9 @@ sources! {
     };
     RAW_REALTIME_PRIORITY [SCHEDULING] |t, _| number(t.scheduling.realtime_priority);
     // These are all the `priority` field of `/proc/PID/stat`, on the scales of different Unixes.
-    // `FROM_N` means that the field's 0, which is nice -20, is shown as N.
+    // `FROM_N` means that the field's 0, which is nice -20, is shown as N. `HIGH_IS_URGENT` and
+    // `API` reverse the scale. `API` shows a real-time task's `sched_priority`, as
+    // sched_setscheduler(2) takes it.
     PRIORITY [SCHEDULING] |t, _| Number(priority(t));
     PRIORITY_HIGH_IS_URGENT [SCHEDULING] |t, _| Number(39 - priority(t));
     PRIORITY_API [SCHEDULING] |t, _| Number(-1 - priority(t));
@@ -231,8 +235,9 @@ sources! {
     TOP_ELAPSED [START_TIME] |t, c| Value::Ticks(c.age(t));
     TOP_FLAGS [FLAGS] |t, _| Value::Short(ShortStr::new(format!("{:08x}", t.flags).as_bytes()));
     TOP_MEMORY [RESIDENT] |t, c| Percent(percent(t.memory.resident_kib, c.host.memory_kib.unwrap_or(0)));
-    // The sort key of %MEM. It equals `RESIDENT`, but `top` finds the sort column by comparing
-    // sources, and would otherwise mark both %MEM and RES.
+    // The sort key of %MEM. It gives the same value as `RESIDENT`, the sort key of RES. But `top`
+    // finds the sort column by comparing sources, so with one source for both it would highlight
+    // both headers.
     TOP_MEMORY_ORDER [RESIDENT] |t, _| number(t.memory.resident_kib);
 }
 

@@ -1,5 +1,5 @@
-//! Every column of `ps`. The keywords, headers, widths and sort orders are those that procps-ng 4.0.2
-//! was observed to have.
+//! Every column of `ps`. The keywords, headers, widths and sort orders are those that procps-ng
+//! 4.0.2 was observed to have.
 
 use throng_scan::Fields;
 
@@ -8,7 +8,8 @@ use super::RowKind::*;
 use super::sources::*;
 use super::{Column, Source, Value};
 
-/// A column's default width: a number of cells, or `pid` for the width of the host's highest PID.
+/// A column's default width: a number of cells, or `pid` for the number of digits in the host's
+/// `pid_max`.
 macro_rules! width {
     (pid) => {
         None
@@ -21,7 +22,8 @@ macro_rules! width {
 pub(super) use width;
 
 /// A column's source: either the name of a static in `sources.rs`, or an inline definition of the
-/// form `(FIELD |task| number)`. An inline source gives `-` for a task that lacks `FIELD`.
+/// form `(FIELD |task| number)`. `FIELD` is one of the flags of `Fields`, and an inline source
+/// gives `-` if the scan could not read it for the task.
 macro_rules! source {
     ($name:ident) => {
         &$name

@@ -6,8 +6,9 @@ use super::{Align, Column, RowKind, sources};
 
 /// Defines a static [`Column`] for each line, and [`ALL`]. A line gives the static's name, and the
 /// column's header (which is also its keyword), width, alignment and source. `by SOURCE` follows if
-/// the column sorts by another source. The width applies only to the default columns, and is a
-/// minimum for COMMAND. A column of `--fields` is sized to its values instead.
+/// the column sorts by another source. The width applies only to the columns that `top` shows by
+/// default, and is a minimum for COMMAND. A column that `top --fields` adds is sized to its values
+/// instead.
 macro_rules! columns {
     ($($name:ident $header:literal $width:tt $align:ident $source:ident $(by $order:ident)?;)*) => {
         $(pub static $name: Column = Column {
@@ -101,8 +102,8 @@ pub fn find(name: &str) -> Option<&'static Column> {
         .find(|column| column.header.eq_ignore_ascii_case(name));
     own.copied()
         .or_else(|| match Column::find(name.as_bytes())?.1 {
-            // In `ps`, columns such as `pcpu` are averages over a task's life. In `top` they all
-            // mean %CPU over the last interval.
+            // In `ps`, the columns `pcpu`, `c`, `cp` and `cuu` are averages over a task's life. In
+            // `top` these four all mean %CPU over the last interval.
             column if *column.order == sources::CPU_SHARE => Some(&CPU),
             column => Some(column),
         })

@@ -16,20 +16,21 @@ pub enum Value<'a> {
     Number(i64),
     /// A user or group ID, which procps prints as a signed number.
     Id(u32),
-    /// A percentage, in tenths of a percent.
+    /// A percentage, in tenths of a percent. A text listing drops the decimal from 100% up.
     Tenths(u64),
     /// A percentage that is shown to three decimal places.
     FinePercent(f32),
     /// An amount of memory in KiB, which `top` scales to fit its column.
     Kib(u64),
-    /// CPU time in clock ticks, which `top` shows to a hundredth of a second.
+    /// A length of time in clock ticks, for `top`: CPU time, a task's age, or the time from boot to
+    /// its start.
     Ticks(u64),
     /// A percentage, which `top` shows to one decimal place.
     Percent(f32),
     /// A placeholder for the task's %CPU over the last interval. `top` replaces it with a
     /// `Percent`.
     IntervalCpu,
-    /// A resource limit of `RLIM_INFINITY`.
+    /// A resource limit of `RLIM_INFINITY`. A text listing shows it as `xx`.
     Unlimited,
     Address(u64),
     /// A signal mask.

@@ -236,8 +236,8 @@ fn task_lines(
                 line.push_span(Span::styled(tree_branches, theme.label()));
                 formatter.push(
                     // Format enough to fill the column after `scroll_x` characters are dropped,
-                    // each of which may be two cells wide. The extra cell keeps a final `+` off the
-                    // screen.
+                    // each of which may be two cells wide. The extra cell keeps the `+` that ends
+                    // truncated text off the screen.
                     (column, 2 * viewer.scroll_x + width + 1),
                     &task,
                     percent,

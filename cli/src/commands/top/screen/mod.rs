@@ -30,7 +30,8 @@ use viewer::{AfterKey, Viewer};
 /// would leave no time to handle keys.
 const MIN_DELAY: Duration = Duration::from_millis(10);
 
-/// Runs the event loop until the user quits, the terminal hangs up, or `-n` is reached.
+/// Runs the event loop until the user quits, the terminal hangs up, or as many frames as `-n` asks
+/// for have been shown.
 pub fn run(options: &Options, settings: Settings, sampler: Sampler) -> Result<(), Failure> {
     let mut terminal = Terminal::enter()?;
     let (mut viewer, mut keys) = (

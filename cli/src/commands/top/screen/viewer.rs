@@ -72,9 +72,8 @@ pub enum Mode {
 /// Identifies a row across frames, so that the cursor can follow it.
 #[derive(PartialEq)]
 enum RowId {
-    /// A TID, and whether the row is a top-level one. The flag is false for a thread that Enter has
-    /// shown beneath its process. That tells the main thread's row from the process's row, which
-    /// has the same ID.
+    /// A TID, and a flag that is false only for a thread that Enter has shown beneath its process.
+    /// The flag tells the main thread's row from the process's row, which has the same ID.
     Task(Tid, bool),
     Group(GroupKey),
 }
