@@ -12,8 +12,8 @@ pub type Numbers = crate::NamespaceIds;
 #[deprecated(note = "renamed to `RangeSink`")]
 pub type Window<'b> = crate::RangeSink<'b>;
 
-// `Place` and `Facts` are re-exports, because a type alias cannot name a trait or be used in
-// `use Place::*`. The compiler does not warn about a deprecated re-export.
+// These two are re-exports, because a type alias cannot name a trait, as `Facts` must, or be used
+// in `use Place::*`. The compiler does not warn about a deprecated re-export.
 #[deprecated(note = "renamed to `Directory`")]
 #[doc(no_inline)]
 pub use crate::Directory as Place;

@@ -34,14 +34,15 @@
 //! SystemInfo (memory, CPUs, extras) -+                +-- read -----> Sink
 //! ```
 //!
-//! Four words recur in these pages. The *host* is the kernel or program that serves the file
+//! This crate uses four terms of its own. The *host* is the kernel or program that serves the file
 //! system. The *reader* is the process that is reading it. A *view* is the host's type that
 //! implements [`Tasks`] and [`SystemInfo`]; it supplies the data as one reader may see it. An
 //! [*extra*](Extra) is a file, link or directory that the host adds to the built-in ones.
 //!
-//! A [`Procfs`] has no state of its own. The host keeps a [`Node`] for each inode and a [`Cursor`]
-//! for each open directory. Both are plain values that hold no reference to a task. The host's VFS
-//! checks permissions, follows links and buffers the contents of an open file.
+//! A [`Procfs`] has no state of its own. The host keeps a [`Node`] for each inode, and a [`Cursor`]
+//! as the file offset of each open directory. Both are plain values that hold no reference to a
+//! task. Reading a file passes its text to a `Sink`, such as a closure. The host's VFS checks
+//! permissions, follows links and buffers the contents of an open file.
 //!
 //! A kernel that already has a procfs can use two parts without `Procfs`: [`Cursor`], and the
 //! `write` methods of [`TaskInfo`], [`MemoryInfo`], [`Load`], [`Cpu`], [`Activity`], [`Slab`] and

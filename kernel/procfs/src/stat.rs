@@ -79,7 +79,8 @@ impl TaskInfo<'_> {
     /// Writes `stat` with Linux's 52 values, as `do_task_stat` does.
     ///
     /// `totals`, if given, are the CPU time of the whole process and that of its reaped children.
-    /// They are appended as values 53 to 56, as [`Layout::Dotted`](crate::Layout::Dotted) requires.
+    /// They are appended as values 53 to 56, which Linux does not have. Only a leader's `stat` in
+    /// [`Layout::Dotted`](crate::Layout::Dotted) has them.
     pub fn write_stat(&self, page_bytes: usize, totals: Option<[CpuTime; 2]>, out: &mut dyn Sink) {
         let Task {
             memory,
@@ -152,7 +153,8 @@ impl TaskInfo<'_> {
             ]
             .map(|set| set & 0x7fff_ffff),
         );
-        // `wchan`, which Linux reduces to 0 or 1, `nswap`, `cnswap`, `exit_signal` and `processor`.
+        // Values 35 to 39: `wchan`, `nswap`, `cnswap`, `exit_signal` and `processor`. As on Linux,
+        // `wchan` is not an address here: it is 1 if the task is not running, and otherwise 0.
         write!(
             out,
             " {} 0 0 {} {}",

@@ -21,8 +21,8 @@ impl<'a> Task<'a> {
     /// Fills `pid`, `tid` and [`Fields::STATUS`] from the text of a `status` file, in time linear
     /// in its length. Unknown lines are skipped. So is the name, because this file escapes it.
     /// [`Fields::CONTEXT_SWITCHES`] is left out if either `ctxt_switches` line is missing or
-    /// malformed, and `switches` is then 0. Any other field counts as known even if its lines are
-    /// missing, as the `Vm` lines are for a kernel thread.
+    /// malformed, and their sum, `Task::switches`, is then 0. Any other field counts as known even
+    /// if its lines are missing, as the `Vm` lines are for a kernel thread.
     ///
     /// # Errors
     /// A line that is parsed, other than the `ctxt_switches` lines, is malformed, or one of
@@ -221,8 +221,9 @@ impl TaskInfo<'_> {
             inner_tid,
             ..
         } = self.task;
-        // Without `nesting`, a task whose inner IDs differ from its outer ones gets one more
-        // column. Its process group and session in that namespace are unknown, and print as 0.
+        // If `nesting` is empty, but `inner_pid` and `inner_tid` are set and differ from `pid` and
+        // `tid`, they make a second column, for the task's own PID namespace. Its process group and
+        // session in that namespace are unknown, and print as 0.
         let is_inner =
             self.nesting.is_empty() && inner_pid.0 != 0 && (inner_pid, inner_tid) != (pid, tid);
         let inner = is_inner.then(|| NamespaceIds {

@@ -1,7 +1,8 @@
 //! The columns of the table of fields in `task.rs`, and the macro that expands the table.
 //!
-//! The other throng crates take what they know about a field from here: the sets below, and
-//! [`for_each_field!`](crate::for_each_field). This module is not part of the stable API.
+//! The other throng crates take what they know about a field from here: the `Fields` constants
+//! below, and [`for_each_field!`](crate::for_each_field). The comment at the top of `task.rs`
+//! defines *scan* and *snapshot file*. This module is not part of the stable API.
 
 use crate::Fields;
 use crate::task::ROWS;
@@ -15,16 +16,16 @@ pub enum Threads {
     /// A thread almost always has its process's value. A snapshot file stores it once for the
     /// process, and again only for a thread that differs.
     Inherit,
-    /// As `Inherit`, and the value belongs to the `mm_struct`. It is read once for each process,
-    /// and is zero or empty for kernel threads and zombies.
+    /// As `Inherit`, and the value belongs to the `mm_struct`. A scan reads it once for each
+    /// process. It is zero or empty for kernel threads and zombies.
     AddressSpace,
 }
 
 /// The `idle` column: whether the value can change while no thread of the task's process runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Idle {
-    /// The value cannot change, or only by a rare action such as `renice`. A repeated scan (one
-    /// reading of all tasks by `throng-scan`) may copy it from the previous scan.
+    /// The value cannot change, or only by a rare action of another process, such as `renice`. If
+    /// the task's process has not run since the previous scan, a scan may copy it from that one.
     Stable,
     /// The value can change, as the resident size does under reclaim. Every scan reads it.
     Volatile,
@@ -33,20 +34,20 @@ pub enum Idle {
 /// The `saved` column: for which tasks `throng snapshot` reads the field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Saved {
-    /// For every process and thread. The field should be cheap to read: the BPF reader has each of
+    /// For every process and thread. The field should be cheap to read: BPF can supply each of
     /// these, and all but `MAPPINGS` are also in `stat` or `status`.
     Always,
     /// For every process, and for every thread in state D. For the other threads only with
-    /// `--full`, or if the host has few threads.
+    /// `--full`, or if the scan finds at most 1,000 threads.
     Detail,
-    /// As the command's own code decides for this field: by an option such as `--no-args`, or by
-    /// the task's state.
+    /// By a rule for this field alone, in `cli/src/commands/snapshot/capture.rs`. The rule tests an
+    /// option such as `--no-args`, the task's state, or whether the task is a process.
     Conditional,
     /// For no task. The field's values have no keys in snapshot files.
     Never,
 }
 
-/// A lock of the target task that reading one of its files may wait for, without a time limit.
+/// A task's lock that a read of one of its files in `/proc` may wait for, without a time limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lock {
     /// The read does not wait.
@@ -135,7 +136,8 @@ macro_rules! select {
     }};
 }
 
-/// The fields that a thread takes from its process, unless it is given values of its own.
+/// The fields marked `Threads::Inherit` or `Threads::AddressSpace`: those in which a thread has its
+/// process's value, unless another is recorded for it.
 pub const INHERITED: Fields = select!(|row| !matches!(row.threads, Threads::Own));
 /// The fields marked [`Threads::AddressSpace`].
 pub const ADDRESS_SPACE: Fields = select!(|row| matches!(row.threads, Threads::AddressSpace));

@@ -1,19 +1,24 @@
 //! The task record, declared as one table with a row for each field. A field is a group of [`Task`]
 //! members that are read together.
 //!
+//! Two other crates generate code from the table. `throng-scan` reads a running Linux's tasks into
+//! a `Snapshot` in memory, either from `/proc` or with a BPF program. One such reading is a *scan*.
+//! `throng-archive` saves a `Snapshot` as a *snapshot file*, in which each value has a JSON key.
+//!
 //! # How to add a field
 //!
-//! 1. **Add a row** to the table below, after the last row whose `values` column has keys. If its
-//!    member is a struct, define that struct in this file. The row alone gives the [`Fields`] flag,
-//!    the [`Task`] member, its storage in `throng-scan`'s `Snapshot` and its keys in snapshot files.
+//! 1. **Add a row** to the table below, after the last row whose `values` column has keys, so that
+//!    the existing keys keep their order. If its member is a struct, define that struct in this
+//!    file. The row alone gives the [`Fields`] flag, the [`Task`] member, its storage in a
+//!    `Snapshot` and its keys in snapshot files.
 //! 2. **Read it from `/proc`.** For `stat`, `statm` or `status`, extend the parser and the
 //!    formatter in this crate's module of that name. For another file, add a line to `files!` in
 //!    `table.rs`; `throng-scan` then fails to compile until `files/reader.rs` says how to parse it.
 //! 3. **Read it through BPF**, if that is possible: add one entry to `bpf/fields.rs` in
-//!    `throng-scan`. Without one, the BPF reader takes the field from `/proc`.
+//!    `throng-scan`. Without one, even a scan that uses BPF takes the field from `/proc`.
 //!
-//! A missing column does not compile. Tests fail if a struct has a member that `values` omits, if a
-//! parser or a formatter skips a value, or if BPF and `/proc` give different values.
+//! A row that lacks a column does not compile. Tests fail if a struct has a member that `values`
+//! omits, if a parser or a formatter skips a value, or if BPF and `/proc` give different values.
 //!
 //! | Column | Meaning |
 //! |---|---|
@@ -25,9 +30,10 @@
 //! | `pub ...` | The members that it adds to `Task`, if any. Each starts at its type's default |
 //! | `values` | Each number or string of the field: `path => "key" as Codec` |
 //!
-//! The key names the value in a snapshot file, and the codec, one of those in `members.rs` of
-//! `throng-archive`, says how it is written there. Snapshot files list their keys in the order of
-//! this table, so do not reorder the rows.
+//! The path leads from a `Task` to the value, as in `cpu.user`. The key names the value in a
+//! snapshot file, and the codec, one of those in `members.rs` of `throng-archive`, says how it is
+//! written there. A field that is `saved: Never` has only paths. Snapshot files list their keys in
+//! the order of this table, so do not reorder the rows.
 
 use crate::table::field_table;
 use crate::{Device, Pid, State, Ticks, Tid};
@@ -45,8 +51,8 @@ field_table! {
         pub pid: Pid,
         /// The thread's ID. For a process, the ID of its leader.
         pub tid: Tid,
-        /// The sizes of its address space, which are divided among several fields, as [`Memory`]
-        /// shows.
+        /// The sizes of its address space. They belong to several fields: each member of [`Memory`]
+        /// names its own.
         pub memory: Memory,
     }
 
@@ -205,8 +211,9 @@ field_table! {
         values: [child_cpu.user => "cutime" as Number, child_cpu.system => "cstime" as Number],
     }
 
-    /// The size of the address space. It is read for each task, unlike the other sizes, because a
-    /// size of zero is how a scan recognises a task without an address space.
+    /// The size of the address space. `throng-scan` reads the other sizes once for each process,
+    /// but this one for each thread, because a size of zero is how it recognises a task without an
+    /// address space.
     VIRTUAL_SIZE {
         bit: 13, files: [Stat, Statm, Status], threads: Inherit, idle: Stable, saved: Always,
         values: [memory.virtual_kib => "vsz" as Number],
@@ -349,7 +356,8 @@ field_table! {
         values: [login_user => "loginuid" as Number],
     }
 
-    /// The scheduler's autogroup. Linux shows it for processes only, so threads do not inherit it.
+    /// The scheduler's autogroup; see `sched(7)`. `/proc/PID/task/TID` has no `autogroup` file, and
+    /// a thread's record does not take the value from its process's.
     AUTOGROUP {
         bit: 36, files: [Autogroup], threads: Own, idle: Volatile, saved: Detail,
         /// The number of its autogroup, if it is in one.
@@ -549,7 +557,8 @@ pub struct Memory {
     pub mappings: u32,
 }
 
-/// Addresses in the task's memory. Linux shows 0 or 1 for each to a reader who may not `ptrace` it.
+/// Addresses in the task's memory. To a reader who may not `ptrace` the task, Linux shows 0 or 1 in
+/// place of each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Addresses {
@@ -615,8 +624,8 @@ pub struct Io {
     pub cancelled_bytes: u64,
 }
 
-/// The inode numbers that identify a task's namespaces. A member is zero if its link in `ns` could
-/// not be read.
+/// The inode numbers that identify a task's namespaces. A member is zero if its link in
+/// `/proc/PID/ns` could not be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Namespaces {

@@ -33,10 +33,10 @@ pub struct TaskInfo<'a> {
     pub exit_signal: i32,
     /// Once it has exited, the status that `wait4` would store.
     pub exit_status: i32,
-    /// Its IDs in each PID namespace below the reader's, down to its own. They are the later
-    /// columns of the `NSpid` line and its like. If this is empty, the task's `inner_pid` and
-    /// `inner_tid` give one such column, provided that they are set and differ from `pid` and
-    /// `tid`.
+    /// Its IDs in each PID namespace below the reader's, down to its own. They are the columns
+    /// after the first in the lines `NStgid`, `NSpid`, `NSpgid` and `NSsid` of `status`. If this is
+    /// empty, the task's `inner_pid` and `inner_tid` give one such column, provided that they are
+    /// set and differ from `pid` and `tid`.
     pub nesting: &'a [NamespaceIds],
 }
 

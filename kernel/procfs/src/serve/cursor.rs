@@ -1,8 +1,8 @@
 //! The position in a directory listing.
 
-/// The offset of the entry with number 0. A task's entry is *numbered*, by its PID or its sequence
-/// number. *Named* entries, such as `meminfo`, have lower offsets in any directory that lists
-/// tasks.
+/// The offset of the entry with number 0. A task's entry is *numbered*, by its PID or by the
+/// sequence number that `Tasks::threads` gives it. *Named* entries, such as `meminfo`, have lower
+/// offsets in any directory that lists tasks.
 pub const FIRST_NUMBERED: u64 = 1_024;
 
 /// The file offset of an open directory. It is a number, not a reference to a task, so it stays
@@ -45,7 +45,8 @@ impl Cursor {
         self.offer_at(number.saturating_add(FIRST_NUMBERED), emit)
     }
 
-    /// As [`offer`](Self::offer), for an entry that is given by its offset and not by a number.
+    /// As [`offer`](Self::offer), but it takes the entry's directory offset, to which it does not
+    /// add `FIRST_NUMBERED`.
     pub(crate) fn offer_at(&mut self, offset: u64, emit: impl FnOnce(Self) -> bool) -> bool {
         let after = Self(offset.saturating_add(1));
         let has_fitted = emit(after);

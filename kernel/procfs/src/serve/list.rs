@@ -207,7 +207,8 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
     /// The leader with the lowest PID that is at least `from`.
     fn first_process(&self, from: Pid) -> Option<TaskId> {
         let mut first = None;
-        // `replace` returns `None` for the first task, which ends the visit.
+        // `replace` returns `None` for the first task, so the closure returns false and the view
+        // visits no other.
         self.view
             .processes(from, &mut |task| first.replace(task).is_some());
         first

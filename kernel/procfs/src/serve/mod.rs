@@ -25,7 +25,8 @@ pub enum Layout {
     /// Also in the root directory, as `.TID` after their leader. A leader's `stat` then ends with
     /// four more values: the `utime`, `stime`, `cutime` and `cstime` of the whole process.
     ///
-    /// Offsets in the root need 64 bits in this layout, and PIDs above 8,388,606 are not listed.
+    /// In this layout, a directory offset in the root holds both a PID and a thread's position in
+    /// its process. It needs 64 bits, and PIDs above 8,388,606 do not fit, so they are not listed.
     Dotted,
 }
 
@@ -83,10 +84,10 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
-    /// `ENOENT`: no entry has that name, or the task of a directory, or of a node whose attributes
-    /// were asked for, no longer exists.
+    /// `ENOENT`: no entry has that name. Looking up in a directory, listing it, or asking for any
+    /// node's attributes also gives this error once the node's task no longer exists.
     NotFound,
-    /// `ESRCH`: the file's task no longer exists.
+    /// `ESRCH`: the file or link that is being read belongs to a task that no longer exists.
     Gone,
     /// `EACCES`: the host forbids it.
     Denied,

@@ -16,8 +16,8 @@ pub enum Directory {
     /// `sysvipc`.
     SysVIpc,
     /// A task's directory: `PID` for a process, and `PID/task/TID` or `.TID` for a thread. As on
-    /// Linux, the unlisted `TID` in the root is of the first kind, even for a thread that is not a
-    /// leader.
+    /// Linux, `/proc/TID` can be looked up even for a thread that is not a leader. That directory
+    /// is not listed, and has `Subject::Process`.
     Task(Subject),
     /// `PID/task`.
     Threads,
@@ -64,7 +64,7 @@ pub enum Setting {
     Segments(u8),
 }
 
-/// Which file, link or directory a node is, apart from the task that it belongs to.
+/// Which file, link or directory a node is. It does not say which task the node belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum NodeType {
     Directory(Directory),

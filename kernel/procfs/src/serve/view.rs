@@ -13,8 +13,9 @@ pub struct TaskId {
     pub pid: Pid,
     /// Its thread ID.
     pub tid: Tid,
-    /// Any number that distinguishes it from earlier and later tasks with the same TID. A leader's
-    /// serial must stay the same when another thread calls `execve` and becomes the leader.
+    /// Any number that distinguishes it from earlier and later tasks with the same TID. When
+    /// another thread calls `execve` and becomes the leader, it must take over the old leader's
+    /// serial, so that an open `/proc/PID` stays valid.
     pub serial: u64,
 }
 
@@ -35,13 +36,14 @@ pub trait Tasks {
     /// `from`, until `visit` returns false.
     fn processes(&self, from: Pid, visit: &mut dyn FnMut(TaskId) -> bool);
 
-    /// Visits the threads of a process, which `member` identifies by any one of them. It goes in
-    /// order of creation, starting at the first whose sequence number is at least `from_sequence`,
-    /// until `visit` returns false.
+    /// Visits the threads of the process that the thread `member` belongs to.
     ///
-    /// `visit` gets each thread with its sequence number. The leader's is 0, and each new thread
-    /// gets a higher one than any before it in the process. Sequence numbers become directory
-    /// offsets, and must stay below 2^40.
+    /// The view gives each thread a *sequence number*. The leader's is 0, and each new thread gets
+    /// a higher one than any before it in the process. Sequence numbers become directory offsets,
+    /// and must stay below 2^40.
+    ///
+    /// `visit` gets each thread with its sequence number, in ascending order, starting at the first
+    /// whose number is at least `from_sequence`, until `visit` returns false.
     fn threads(
         &self,
         member: TaskId,
@@ -105,9 +107,9 @@ impl Extra {
         }
     }
 
-    /// Gives it a fixed inode number, which must be at least 2. This suits the targets of `ns`
-    /// links, which tools compare by inode number. The extra is then the same node in every
-    /// directory that has it, and belongs to no task.
+    /// Gives it a fixed inode number, which must be at least 2, because the root's is 1. This suits
+    /// the targets of the links in `/proc/PID/ns`, which tools compare by inode number. The extra
+    /// is then the same node in every directory that has it, and belongs to no task.
     pub const fn with_inode(self, inode: u64) -> Self {
         Self {
             inode: Some(inode),
@@ -156,8 +158,9 @@ pub trait SystemInfo {
     ///
     /// `visit` gets each extra with its position and name. A position is a number that the host
     /// chooses, such as the descriptor for an entry of `fd`, and from which the directory offset is
-    /// made. Positions must ascend, and an entry must keep its position. In the root and in `task`,
-    /// positions from 960 on are not listed, because the offsets of tasks begin there.
+    /// made. Positions must ascend, and an entry must keep its position. The offset is the
+    /// position plus 64. In the root and in `PID/task`, positions from 960 on are not listed,
+    /// because offsets from 1,024 on belong to tasks.
     fn list_extras(
         &self,
         directory: Directory,
