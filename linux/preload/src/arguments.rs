@@ -86,7 +86,8 @@ pub fn clamp(count: u64) -> c_int {
 }
 
 /// The object that `command` asks about, or `None` if it is not a stat command. The array has the
-/// numbers of `*_STAT` and `*_STAT_ANY` for this kind of object, which take `id` as a table index.
+/// numbers of `*_STAT` and `*_STAT_ANY` for this kind of object, which take `id` as an index into
+/// the table of such objects, as on Linux.
 pub fn stat_target(
     id: c_int,
     command: c_int,

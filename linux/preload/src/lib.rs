@@ -21,15 +21,20 @@
 //! unwinding for `pthread_cancel`. It also defers signal handlers until a call has ended. The Rust
 //! half copies arguments and results, and calls `throng-sysv`.
 //!
-//! Each thread has its own [`Member`](throng_sysv::Member) of the namespace. A thread joins at its
-//! first call, and when it exits its member is kept for a later thread. To check that the member is
-//! still valid, each later call compares one number, the process's *epoch*, with the thread's copy
-//! of it. The epoch changes when the process's credentials do, and the kernel zeroes it in the
-//! child of a `fork`.
+//! Each thread has its own [`Member`](throng_sysv::Member) of the namespace: the handle through
+//! which it makes calls, which occupies a *slot* in shared memory. A thread *joins*, or gets its
+//! member, at its first call, and when it exits its member is kept for a later thread. To check
+//! that the member is still valid, each later call compares one number, the process's *epoch*, with
+//! the thread's copy of it. The epoch changes when the process's credentials do, and the kernel
+//! zeroes it in the child of a `fork`, because it is in `MADV_WIPEONFORK` memory.
+//!
+//! No one is notified when a process is killed. So a call whose result could depend on a dead
+//! member first *reaps* that member: applies its `SEM_UNDO` adjustments, which are kept in *undo
+//! entries*, and removes its blocked calls and its attachments of segments.
 //!
 //! The library may be entered from a signal handler, from inside `malloc`, or from another
-//! preloaded library's wrapper. So it has its own allocator, opens files with raw system calls, and
-//! keeps no file descriptor open.
+//! preloaded library's wrapper. So it has its own allocator, and opens files with raw system calls.
+//! It keeps no file descriptor open, since the program might close it.
 
 #![cfg(all(target_os = "linux", target_pointer_width = "64"))]
 
@@ -54,9 +59,10 @@ pub const NAMESPACE_VARIABLE: &str = match start::NAMESPACE_VARIABLE.to_str() {
     Err(_) => unreachable!(),
 };
 
-/// If the namespace's directory has a file of this name, every process holds a shared `flock` on
-/// that file from the time it loads the library. So `throng run` can tell when no process is left
-/// in a namespace that it made for one command, and can remove that namespace.
+/// The *users file*, whose users are processes, not user IDs. If the namespace's directory has a
+/// file of this name, every process holds a shared `flock` on that file from the time it loads the
+/// library. So `throng run` can tell when no process is left in a namespace that it made for one
+/// command, and can remove that namespace.
 #[doc(hidden)]
 pub const USERS_FILE: &str = "users";
 

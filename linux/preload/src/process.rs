@@ -24,7 +24,8 @@ struct WipeOnFork {
     /// half is [`Process::generation`], which distinguishes this process from its ancestors. The
     /// low half counts changes of credentials.
     epoch: AtomicU64,
-    /// Guards `PROCESS` and `ATTACHMENTS`. It is never held while the program's own code runs.
+    /// *The process's lock*, which guards `PROCESS` and `ATTACHMENTS`. It is never held while the
+    /// program's own code runs.
     lock: Lock,
     /// How many threads are in `fork`.
     forks: AtomicU32,
@@ -56,6 +57,7 @@ static PROCESS: Guarded<Process> = Guarded(UnsafeCell::new(Process {
     spare_members: Vec::new(),
     generation: 0,
 }));
+/// The mappings of segments in this process.
 static ATTACHMENTS: Guarded<Attachments> = Guarded(UnsafeCell::new(Attachments::new()));
 /// Whether `ATTACHMENTS` may have an entry. If not, `mmap`, `munmap` and `mremap` need not take the
 /// process's lock, and `fork` need not reserve a slot for the child.
@@ -88,14 +90,16 @@ pub fn is_of_this_process(earlier_epoch: u64) -> bool {
     earlier_epoch >> 32 == epoch() >> 32
 }
 
-/// A slot reserved for the child of a `fork`, and the `ATTACHMENTS_VERSION` of the attachments that
-/// are counted in it.
+/// A slot that a parent reserves before `fork`, so that the mappings which the child inherits count
+/// in `shm_nattch` from the start. The number is `ATTACHMENTS_VERSION` at the time of the
+/// reservation.
 pub struct ForkReservation(ChildSlot<'static>, u32);
 
-/// What the threads of this process share. The child of a `fork` inherits its parent's, and
-/// replaces all but the namespace when it joins.
+/// What the threads of this process share. It is unrelated to `throng_sysv::Process`. The child of
+/// a `fork` inherits its parent's, and replaces all but the namespace when it joins.
 pub struct Process {
     namespace: Option<&'static Namespace>,
+    /// Where all this process's members record their undo entries and attachments.
     thread_group: Option<ThreadGroup>,
     /// The members of threads that have exited.
     spare_members: Vec<&'static mut Member<'static>>,
@@ -154,7 +158,8 @@ impl Process {
                     .map_err(report_open_error)?,
             },
             None => {
-                // A reservation is outdated if the attachments changed between it and the fork.
+                // A reservation is outdated if the parent's attachments changed after it was made
+                // and before the fork.
                 let (child_slot, outdated) = match reservation.map(|reservation| *reservation) {
                     Some(ForkReservation(child_slot, version))
                         if version == ATTACHMENTS_VERSION.load(Acquire) =>
@@ -172,8 +177,8 @@ impl Process {
                     .into_iter()
                     .for_each(|ForkReservation(child_slot, _)| child_slot.release_in_child());
                 let leader = leader?;
-                // These are the parent's members, and the fork may have copied the list in the
-                // middle of a change.
+                // Abandon the list of spare members without freeing it. After a fork they are the
+                // parent's, and the list may have been copied in the middle of a change.
                 std::mem::forget(std::mem::take(&mut self.spare_members));
                 (self.thread_group, self.generation) =
                     (Some(leader.thread_group()), self.generation + 1);
@@ -265,8 +270,8 @@ pub fn test_attachments(test: impl FnOnce(&Attachments) -> bool) -> bool {
     HAS_ATTACHMENTS.load(Acquire) && wipe_on_fork().lock.hold(guarded)
 }
 
-/// Picks the nearest errno. No errno of a System V call could convey the cause, so the first
-/// failure is also printed.
+/// Converts a failure to open or join the namespace into the closest errno that the call can give.
+/// That errno cannot convey the cause, so the first failure is also printed.
 fn report_open_error(error: OpenError) -> Errno {
     warn_once(&error);
     Errno(match error {
@@ -335,8 +340,8 @@ extern "C" fn throng_after_fork_in_parent(thread: &Thread) {
     drop(thread.reservation.take());
     thread.set_forking(false);
     wipe_on_fork().forks.fetch_sub(1, AcqRel);
-    // Spare the system call in a process that has not joined. Any waiter there times out within 2
-    // ms.
+    // Wake the threads that wait in `Process::with` for this fork. Skip that system call in a
+    // process that has not joined: any thread that waits there times out within 2 ms.
     if epoch() != 0 {
         let _ = futex::wake(&wipe_on_fork().forks, Flags::PRIVATE, i32::MAX as u32);
     }
@@ -346,8 +351,8 @@ extern "C" fn throng_after_fork_in_parent(thread: &Thread) {
 extern "C" fn throng_after_fork_in_child(thread: &Thread) {
     thread.set_forking(false);
     // If `forks` still counts this fork, the kernel has not wiped the page, as when the parent
-    // never opened the namespace. Then reset it here. Otherwise leave it alone: an earlier
-    // `pthread_atfork` handler may have joined since the wipe.
+    // never opened the namespace. Then reset it here. Otherwise leave it alone: since the wipe,
+    // another `pthread_atfork` handler may have made a System V call, and so joined.
     if wipe_on_fork().forks.swap(0, AcqRel) != 0 {
         wipe_on_fork().epoch.store(0, Release);
         wipe_on_fork().lock.release();
@@ -370,8 +375,9 @@ extern "C" fn throng_has_joined() -> bool {
     epoch() != 0 && PID.load(Relaxed) == std::process::id()
 }
 
-/// Applies the process's undo entries and drops its attachments. If the process makes another
-/// System V call before it ends, it joins again.
+/// Applies the process's undo entries and drops its attachments. `c/process.c` calls this as a
+/// single-threaded process exits. If the process makes another System V call before it ends, it
+/// joins again.
 #[unsafe(no_mangle)]
 extern "C" fn throng_process_exit(thread: &Thread) -> c_long {
     thread.call(|member| {

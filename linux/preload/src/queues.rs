@@ -16,12 +16,12 @@ const MSG_STAT: c_int = 11;
 const MSG_INFO: c_int = 12;
 const MSG_STAT_ANY: c_int = 13;
 
-/// The most that any namespace's `msgmax` can be. No slice of the program's memory is made longer
-/// than this.
+/// The most that any namespace's `msgmax` can be. A Rust slice of the program's buffer is never
+/// made longer than this, whatever length the program passes.
 const MAX_MESSAGE_BYTES: usize = Limits::MAX.msgmax as usize;
 
 /// Reports an interruption by `pthread_cancel` as `ECANCELED`. The C half then unwinds the thread,
-/// or repeats the call if cancellation is disabled.
+/// or repeats the call if cancellation is disabled or the call came through `syscall()`.
 #[cold]
 fn to_errno(thread: &Thread, error: Error) -> Errno {
     match error {

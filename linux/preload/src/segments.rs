@@ -154,6 +154,7 @@ struct ShmInfo {
 /// # Safety
 /// As for [`copy_to_user`], with the structure that the command writes.
 unsafe fn info(member: &mut Member, command: c_int, buffer: *mut c_void) -> CallResult {
+    // A removed segment whose last users were killed is counted until they are reaped.
     member.reap_dead();
     let (limits, usage) = (member.ipc().limits(), member.ipc().usage(Kind::Segment));
     // SAFETY: this function has the same requirement on the pointer.
@@ -192,8 +193,8 @@ fn pages(start: usize, length: usize) -> Range<usize> {
 }
 
 /// Whether this `mmap`, `munmap` or `mremap` could unmap or move part of an attached segment.
-/// `number` is the system call's. The arguments are named as for `mremap`, but `mmap` too has its
-/// flags in the fourth.
+/// `number` is the system call number. The arguments are named as for `mremap`. `mmap` has its
+/// address, length and flags in the same positions.
 #[unsafe(no_mangle)]
 extern "C" fn throng_affects_attachments(
     number: c_long,
@@ -227,6 +228,7 @@ extern "C" fn throng_mapping_call(
         Process::with(thread, |process| {
             process.change_attachments(|all| {
                 match (number, *result.insert(system_call(number, arguments))) {
+                    // The system call failed.
                     (_, -4_095..0) => {}
                     (libc::SYS_mremap, start) => {
                         let unmapped = if flags as c_int & libc::MREMAP_DONTUNMAP == 0 {

@@ -1,4 +1,5 @@
-//! `semget`, `semtimedop` and `semctl`.
+//! `semget`, `semtimedop` and `semctl`. The C half passes `semop` on as `semtimedop` with no
+//! timeout.
 //!
 //! The unsafe functions here require what the man pages do: each pointer is valid for its command,
 //! or else fails [`check_pointer`].
@@ -41,7 +42,8 @@ unsafe extern "C" fn throng_semtimedop(
         #[inline(always)]
         |member| {
             if count != 1 || !timeout.is_null() || !ops.is_aligned() {
-                // SAFETY: the pointers are this function's own, with the same requirements.
+                // SAFETY: the pointers are the caller's, and `semtimedop_slow` requires the same of
+                // them as this function does.
                 return unsafe { semtimedop_slow(thread, member, Id(id), ops, count, timeout) };
             }
             // SAFETY: `ops` points to one operation, as `count` is 1.
@@ -84,8 +86,9 @@ unsafe fn semtimedop_slow(
     // The kernel takes an `unsigned int`.
     let count = count as u32 as usize;
     let mut few = [SemOp::new(0, 0, 0); 32];
-    // `throng-ipc` checks `semopm` too. Check it here only if `E2BIG` must come before an
-    // allocation, a bad pointer or a bad timeout.
+    // More than `semopm` operations is `E2BIG`, and `throng-ipc` checks that too. Check it here
+    // only if this function would otherwise allocate, or fail for a bad pointer or timeout, since
+    // `E2BIG` must come first.
     if (count > few.len() || check_pointer(ops).is_err() || matches!(timeout, Some(Err(_))))
         && count as u64 > member.ipc().limits().semopm
     {
@@ -141,7 +144,8 @@ unsafe extern "C" fn throng_semctl(
         }
         GETNCNT | GETZCNT => {
             // Dead waiters must not be counted, and a dead member's adjustments could unblock
-            // living ones. Only an undo entry that is all zeros cannot matter.
+            // living ones. Only `Link::Even`, an undo entry whose adjustments are all zero, cannot
+            // matter.
             member.reap_linked(Kind::Set, Id(id), |link| link != Link::Even);
             let state = member.ipc().sem_state(Id(id), number)?;
             Ok(if command == GETNCNT {
@@ -179,8 +183,9 @@ unsafe extern "C" fn throng_semctl(
         _ => {
             let target = stat_target(id, command, [SEM_STAT, SEM_STAT_ANY]).ok_or(INVALID)?;
             let mut set = member.ipc().sem_stat(target)?;
-            // Applying a dead member's undo entry sets `sem_otime`. Pay for reaping only when the
-            // time is 0, which programs take to mean that the set is not yet initialized.
+            // Applying a dead member's undo entry sets `sem_otime`. Reaping costs system calls, so
+            // reap only when `sem_otime` is 0, which programs take to mean that the set is not yet
+            // initialized. Any other value may be out of date.
             if set.otime == 0 {
                 set = member
                     .ipc_after_reaping(Kind::Set, set.perm.id)
@@ -221,8 +226,8 @@ unsafe fn transfer_all(
         many = try_vec(count, 0)?;
     }
     let values = few.get_mut(..count).unwrap_or(&mut many);
-    // The program's array may be unaligned, read-only for `SETALL`, or uninitialized for `GETALL`. So
-    // it is copied as bytes, and no reference to it is made.
+    // The program's array may be unaligned, read-only for `SETALL`, or uninitialized for `GETALL`.
+    // So it is copied as bytes, and no reference to it is made.
     if command == SETALL {
         // SAFETY: both arrays have `count` values, and `values` is this function's own.
         unsafe { given.copy_to_nonoverlapping(values.as_mut_ptr().cast(), size_of_val(values)) };

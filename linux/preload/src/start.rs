@@ -14,7 +14,8 @@ use throng_sysv::Descriptor;
 
 pub const NAMESPACE_VARIABLE: &CStr = c"THRONG_NAMESPACE";
 
-/// A thread-specific key whose destructor calls `throng_thread_exit`.
+/// A key from `pthread_key_create`, made in `c/process.c`. Its destructor calls
+/// `throng_thread_exit` when a thread exits.
 pub static THREAD_KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
 
 /// The namespace's directory, or `None` if the variable is unset or is not an absolute path. It is

@@ -85,7 +85,8 @@ impl Thread {
             }
             self.wake_futex
                 .store(ptr::from_ref(borrowed.wake_futex()).cast_mut(), SeqCst);
-            // The key's destructor runs at thread exit only if its value is not null.
+            // `THREAD_KEY`'s destructor runs at thread exit only if the thread's value for that key
+            // is not null.
             if let Some(&key) = THREAD_KEY.get() {
                 // SAFETY: the key exists, and the value is never used.
                 unsafe { libc::pthread_setspecific(key, ptr::dangling()) };
@@ -105,8 +106,10 @@ impl Thread {
 }
 
 /// Keeps an exiting thread's member for a later thread. `is_in_call` is true if the thread was
-/// cancelled in the middle of a System V call. `CALL` in `c/shim.h` also uses this, to give up the
-/// member of a temporary `Thread`.
+/// cancelled in the middle of a System V call.
+///
+/// `CALL` in `c/shim.h` also uses this, to give up the member of a temporary `Thread`. It makes one
+/// for a System V call from a signal handler that has interrupted another such call.
 #[unsafe(no_mangle)]
 extern "C" fn throng_thread_exit(thread: &Thread, is_in_call: bool) {
     let Some(mut member) = thread.take_own_member() else {

@@ -1,6 +1,11 @@
 //! Simulates a kill after each write of each call in many scripts, and then after each write of the
 //! recovery from that kill.
 //!
+//! A *script* is a list of System V calls, each made by an *actor*, which stands for a process. A
+//! *backend* runs the calls, and `Direct` is the backend that calls `throng-ipc` from this one
+//! thread. Those types are in the two files that are included below. A kill is simulated by
+//! unwinding.
+//!
 //! No one holds a liveness lock on the slots here. So whoever finds one of the store's locks held
 //! concludes that its owner is dead, and recovers the owner's slot.
 
@@ -43,8 +48,8 @@ pub fn count_write() {
     }
 }
 
-/// Whether to commit after every step of a long operation, as happens when the work is too long for
-/// the journal.
+/// Whether `Store::has_room` must report a full journal. `throng-ipc` then commits after every step
+/// of an operation that has several, such as waking many waiters.
 pub fn commits_every_step() -> bool {
     COMMITS_EVERY_STEP.get()
 }
@@ -94,7 +99,7 @@ fn with_namespace(test: impl FnOnce(&Namespace)) {
 }
 
 /// All that a call can change: the store's words, the victim's and the recoverer's slots, and the
-/// callbacks made.
+/// `Caller::wake` and `Caller::release` calls that have been made.
 #[derive(Hash)]
 struct Snapshot(Vec<u64>, Vec<u64>, Events);
 
@@ -166,8 +171,9 @@ fn observe(backend: &Direct<InSlot>) -> String {
                 let states =
                     (0..set.nsems as i32).map(|number| ipc.sem_state(set.perm.id, number).unwrap());
                 let states: Vec<_> = states.map(|state| (state.value, state.pid)).collect();
-                // Ignore `otime` in the second round: a call that is killed after adding its undo
-                // entry makes closing its account set that time.
+                // Ignore `otime` in the second round, which follows the closing of the accounts. A
+                // killed call may have added an undo entry and done nothing else, and closing that
+                // entry's account still sets `otime`.
                 seen += &format!("{:?} {} {states:?}\n", set.perm, set.otime * (1 - round));
             }
             if let Ok(queue) = ipc.msg_stat(StatTarget::Index(index)) {
@@ -200,8 +206,9 @@ fn observe(backend: &Direct<InSlot>) -> String {
     seen
 }
 
-/// A waiter that has stopped polling and was not woken before the kill may sleep for ever, since no
-/// one may come to recover. So recovery must not be what completes its call.
+/// A waiter that has stopped polling (see `waiting.rs`) and was not woken before the kill could
+/// sleep for ever, since it may be that no other member ever takes the lock and recovers the
+/// victim's slot. So recovery must not be what completes its call.
 fn assert_no_wake_up_is_lost(
     backend: &Direct<InSlot>,
     at_kill: &Events,
@@ -293,8 +300,8 @@ impl Backend for KillTester<'_> {
     fn start(&mut self, step: &Step) {
         match step.call {
             Call::Exit => self.try_kills(false, |backend| backend.exit(step.actor)),
-            // An attach is two transactions, and so is a call that times out. Test the first of
-            // each.
+            // An attach is two transactions (`begin_attach` and `commit_attach`), and so is a call
+            // that times out (blocking and `cancel`). Test the first of each.
             Call::Attach(address, flags) => self.try_kills(true, |backend| {
                 _ = backend.store.ipc(&backend.actor(step.actor)).begin_attach(
                     step.id(),
@@ -476,7 +483,9 @@ fn steady_operations_lock_only_their_object() {
             ipc.semget(Key::PRIVATE, 2, 0o600).unwrap(),
             ipc.msgget(Key::PRIVATE, 0o600).unwrap(),
         );
-        // Fill the queue's cache with spare blocks of one size. The sizes below must evict them.
+        // A queue caches freed blocks for its next messages. Fill that cache with blocks of one
+        // size, which the messages of other sizes below must evict. By the last of the 20 rounds,
+        // no call should need any lock but its object's.
         (0..1_000).for_each(|_| _ = ipc.msgsnd(queue, 1, &[], 0).unwrap());
         (0..1_000).for_each(|_| _ = ipc.msgrcv(queue, 0, &mut [], IPC_NOWAIT).unwrap());
         let [.., levels] = [(); 20].map(|()| {

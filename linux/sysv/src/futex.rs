@@ -1,7 +1,8 @@
 //! The *wake futex* in each slot, on which the slot's member sleeps while its call is blocked.
 //!
-//! A waker sets the `WOKEN` bit before it commits its transaction. When it makes the `FUTEX_WAKE`
-//! call depends on the sleeper's [`SleepMode`].
+//! The *waker* is the member whose call wakes the sleeper. It sets the `WOKEN` bit before it
+//! commits its transaction. It makes the `FUTEX_WAKE` call either then, or after it has unlocked
+//! the object, depending on the sleeper's [`SleepMode`].
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -17,10 +18,11 @@ const WOKEN: u32 = 1;
 /// How a member is sleeping. Each value is a bit, which is set in the wake futex during the sleep.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SleepMode {
-    /// With a short timeout. The `FUTEX_WAKE` can be deferred until the object is unlocked, because
-    /// if the waker dies first, the sleeper still wakes soon.
+    /// With a short timeout, `POLL_INTERVAL` in `waiting.rs`. The `FUTEX_WAKE` can be deferred
+    /// until the object is unlocked, because if the waker dies first, the sleeper still wakes soon.
     Polling = 2,
-    /// With no timeout but that of `semtimedop`. The `FUTEX_WAKE` must be made at once.
+    /// With no timeout but that of `semtimedop`. The `FUTEX_WAKE` must be made at once: if the
+    /// waker committed and died before making it, the sleeper might never wake.
     UntilWoken = 4,
 }
 
@@ -38,8 +40,8 @@ pub fn wake_one(futex: &AtomicU32) {
     let _ = futex::wake(futex, Flags::empty(), 1);
 }
 
-/// A slot's wake futex. Only the sleeper clears it. So if a waker dies before its `FUTEX_WAKE`, the
-/// next waker still sees the [`SleepMode`] bit, and makes that call.
+/// A slot's wake futex. Only the slot's own member clears it, never a waker. So if a waker dies
+/// before its `FUTEX_WAKE`, the next waker still sees the [`SleepMode`] bit, and makes that call.
 #[derive(Clone, Copy)]
 pub struct WakeFutex<'n>(pub &'n AtomicU32);
 
@@ -52,7 +54,9 @@ impl WakeFutex<'_> {
             .find(|&sleep| state & sleep as u32 != 0)
     }
 
-    /// Whether the member has begun a sleep, and has not run since to clear the futex.
+    /// Whether a `SleepMode` bit is set: the member has begun a sleep, and has not yet cleared the
+    /// futex. Unlike `has_sleeper`, this stays true if the member is killed or stopped in its
+    /// sleep.
     pub fn is_waited_on(self) -> bool {
         self.0.load(Relaxed) & !WOKEN != 0
     }

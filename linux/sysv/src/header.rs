@@ -19,14 +19,18 @@ pub const VERSION: u64 = 1;
 
 /// How many of the store's words the file has space for, reserved with `fallocate`.
 pub const ALLOCATED_WORDS: usize = 5;
-/// The slot number from which the next member to join looks for a taken slot whose member has died.
+/// A rotating cursor over the slots. A joining member starts from this slot number when it looks
+/// for a dead member's slot to reuse: see `Namespace::claim_slot`.
 pub const NEXT_PROBE: usize = 8;
 /// How many slots, from slot 0, the `seats` file has space for.
 pub const ALLOCATED_SLOTS: usize = 9;
-/// A hash table of the times at which polling `semop` calls last checked for dead members. Its key
-/// is a hash of the set and the semaphores that a call waits for.
+/// A hash table of the times at which blocked `semop` calls last checked for dead members, which
+/// they do at intervals (see `waiting.rs`). The table's key is a hash of the set and the semaphores
+/// that a call waits for.
 pub const REAP_TIMES: std::ops::Range<usize> = 512..1024;
-/// A bitmap of the slots that are taken. It is a hint: only a slot's OFD lock says for sure.
+/// A bitmap of the slots that are *taken*: a member has joined in them, and they have not been
+/// freed since, though that member may have died. It is a hint: only a slot's liveness lock proves
+/// that it is in use.
 pub const TAKEN: usize = 1024;
 /// The size of the header, in words. The store's words follow it.
 pub const WORDS: usize = 2048;

@@ -1,5 +1,5 @@
-//! Tells an `exec` from a death. Both release a process's liveness locks, but only death applies
-//! its undo entries.
+//! Tells an `exec` from a death. Both release a process's liveness locks, but its undo entries must
+//! be applied only after a death.
 
 use std::io::Write;
 use std::path::Path;
@@ -12,7 +12,8 @@ use smallvec::SmallVec;
 
 use crate::directory::Descriptor;
 
-/// Linux's task flag, which stays set in a zombie.
+/// The bit in the `flags` field of `/proc/PID/stat` that is set when a task starts to exit. It
+/// stays set in a zombie.
 const PF_EXITING: u64 = 4;
 /// The unit of times in `/proc`: one tick of `USER_HZ`.
 const TICK_MS: u64 = 10;

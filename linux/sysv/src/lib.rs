@@ -2,9 +2,10 @@
 //! none of the kernel's System V calls, and any process may be killed at any instruction.
 //!
 //! The semantics are all in [`throng_ipc`]. That crate keeps its state in a
-//! [*store*](throng_ipc::Store): an array of 64-bit words, with locks and transactions. This crate
-//! supplies a store in shared memory, puts blocked callers to sleep on futexes, maps segments, and
-//! cleans up after processes that die.
+//! [*store*](throng_ipc::Store): an array of 64-bit words, with locks and transactions. An *object*
+//! in the store is a semaphore set, a message queue or a shared memory segment. This crate supplies
+//! a store in shared memory, puts blocked callers to sleep on futexes, maps segments, and cleans up
+//! after processes that die.
 //!
 //! ```
 //! use throng_ipc::{Key, Kind, SemOp, flags::IPC_CREAT};
@@ -32,7 +33,9 @@
 //! | `segment-ID.TAG` | The memory of a shared memory segment |
 //! | `throng-state.new`, `draft-SLOT.TAG` | The temporary names of `state` and of a segment's file, while they are being created |
 //!
-//! `TAG` is a random number, different for each namespace.
+//! `TAG` is a random number, different for each namespace. `N` is from 0 to 31, `ID` is the
+//! segment's `shmid`, and `SLOT` is the number of the creator's slot. The words `seats`, `token`
+//! and `draft` are only file names, fixed by the file format.
 //!
 //! # When a member dies holding a lock
 //!
@@ -46,10 +49,12 @@
 //!
 //! # When a member dies holding a semaphore
 //!
-//! A member's `SEM_UNDO` entries, blocked calls and attachments are recorded in
-//! [accounts](throng_ipc::Account). To *reap* a dead member is to close its accounts, which applies
-//! the undo entries and removes the rest, as the kernel would have done at its exit. It has nothing
-//! to do with `wait`.
+//! An [account](throng_ipc::Account) is a record in the store of what must be cleaned up at an
+//! exit: blocked calls, attachments of segments (`shmat`), and *undo entries*. An undo entry is
+//! Linux's `struct sem_undo`: the `SEM_UNDO` adjustments (`semadj`) for one set.
+//!
+//! To *reap* a dead member is to close its accounts, which applies the undo entries and removes the
+//! rest, as the kernel would have done at its exit. Reaping here has nothing to do with `wait`.
 //!
 //! No one is notified of a death. So before [`Member::semop`] returns a result that reaping could
 //! change, it reaps the dead members that used those semaphores. [`Member::ipc_after_reaping`] does

@@ -33,7 +33,8 @@ pub fn file_of(slot: u32) -> Name {
 pub fn block_forks() -> MutexGuard<'static, ()> {
     static FORKS: Mutex<()> = Mutex::new(());
     static HANDLERS: Once = Once::new();
-    // A thread that forks holds the mutex here, from before the fork until after it.
+    // A thread that forks keeps the mutex's guard in this variable, from the `pthread_atfork`
+    // handler before the fork until the one after it.
     thread_local!(static FORKING: Cell<Option<MutexGuard<'static, ()>>> = const { Cell::new(None) });
     fn hold() -> MutexGuard<'static, ()> {
         FORKS.lock().unwrap_or_else(PoisonError::into_inner)
@@ -85,7 +86,8 @@ impl SlotClaim {
 }
 
 impl Drop for SlotClaim {
-    /// Unlocks explicitly. Closing is not enough if another thread has forked meanwhile.
+    /// Unlocks explicitly. Closing is not enough if another thread has forked meanwhile, as the
+    /// child's copy of the descriptor would keep the lock held.
     fn drop(&mut self) {
         if let Some(file) = &self.0 {
             let _ = fcntl_lock(file, (self.1, CLAIM), libc::F_OFD_SETLK, libc::F_UNLCK);

@@ -105,7 +105,7 @@ impl Drop for Mapping {
 /// No access that this program makes through the result may race with one through `word`.
 #[inline(always)]
 pub unsafe fn futex_in(word: &AtomicU64) -> &AtomicU32 {
-    // SAFETY: the address is aligned and lives as long as `word`. The caller rules out races between
-    // accesses of different sizes.
+    // SAFETY: the address is aligned and lives as long as `word`. The caller rules out races
+    // between accesses of different sizes.
     unsafe { AtomicU32::from_ptr(word.as_ptr().cast()) }
 }

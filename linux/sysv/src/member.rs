@@ -57,8 +57,8 @@ impl Namespace {
             liveness_lock,
             is_bound: false,
         };
-        // Reaping reads the previous member's PID and undo key from the slot, so it must come
-        // before `occupy` overwrites them.
+        // Reaping reads the previous member's PID and the key of its undo account from the slot, so
+        // it must come before `occupy` overwrites them.
         member.reap_slot(slot);
         self.slot(slot).occupy(member.process.pid);
         member
@@ -78,10 +78,11 @@ impl Namespace {
 impl<'n> Member<'n> {
     /// The System V calls, with this member as the caller.
     ///
-    /// They may wait for a lock, but a call that blocks returns a ticket and does not sleep. They
-    /// reap no dead member. To read an object, use [`ipc_after_reaping`](Self::ipc_after_reaping).
-    /// For a call that may block, use [`semop`](Self::semop), [`msgsnd`](Self::msgsnd) or
-    /// [`msgrcv`](Self::msgrcv).
+    /// They may wait for a lock, but never for a semaphore or a message. A call that would have to
+    /// wait is queued, and returns `Outcome::Blocked` with a *ticket*: a handle for collecting its
+    /// result later. They reap no dead member. To read an object, use
+    /// [`ipc_after_reaping`](Self::ipc_after_reaping). For a call that may block, use
+    /// [`semop`](Self::semop), [`msgsnd`](Self::msgsnd) or [`msgrcv`](Self::msgrcv).
     #[inline(always)]
     pub fn ipc(&mut self) -> Ipc<'_, SharedStore<'_>, Process<'n>> {
         Ipc::new(
@@ -95,7 +96,7 @@ impl<'n> Member<'n> {
         self.process.refresh_credentials();
     }
 
-    /// This member's store, for tests that bring their own callers.
+    /// This member's store, for tests that use their own implementation of `Caller`.
     ///
     /// # Safety
     /// The store may be used only through [`Ipc`], since an address past the end of the file raises
@@ -120,8 +121,9 @@ impl<'n> Member<'n> {
     /// Makes the member usable again after `pthread_cancel` ended its thread inside a call: rolls
     /// back the open transaction, and removes the blocked call if there is one.
     ///
-    /// The member must belong to a [`ThreadGroup`](crate::ThreadGroup), or it would lose its undo
-    /// entries and attachments too.
+    /// It removes that call by closing the member's own account. So the member must belong to a
+    /// [`ThreadGroup`](crate::ThreadGroup), or that account would hold its undo entries and
+    /// attachments too, and they would be lost.
     #[doc(hidden)]
     pub fn reset_after_cancellation(&mut self) -> Result<(), Error> {
         roll_back(self.process.namespace, self.process.slot);

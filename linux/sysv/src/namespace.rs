@@ -80,8 +80,9 @@ impl Namespace {
             .expect("they are all mapped")
     }
 
-    /// The slot with this number. It must have been claimed at some time, or it may lie past the
-    /// end of the `seats` file.
+    /// The slot with this number. The caller must know that the `seats` file has space for it, as
+    /// it does for any slot that has had a member. Touching a slot past the end of the file raises
+    /// `SIGBUS`.
     #[inline]
     pub(crate) fn slot(&self, number: u32) -> Slot<'_> {
         Slot(&self.slots.words().as_chunks().0[number as usize])
@@ -96,28 +97,30 @@ impl Namespace {
     /// counts as alive.
     pub(crate) fn is_gone(&self, number: u32) -> bool {
         // A new member may take over the slot between the first two tests, and its liveness lock
-        // would then pass for the dead member's. It marks the slot as vacated before it takes that
-        // lock, so the mark is tested again.
+        // would then be mistaken for the dead member's. The new member marks the slot as vacated
+        // before it takes that lock, so the mark is tested again.
         let slot = self.slot(number);
         slot.is_vacated()
             || liveness::is_alive(&self.directory, number) == Ok(false)
             || slot.is_vacated()
     }
 
-    /// The entry of `REAP_TIMES` for this hash. The entry's high half is the hash that was last
-    /// stored there, and its low half is the time of that check, in milliseconds of
-    /// `CLOCK_MONOTONIC`.
+    /// The entry of `header::REAP_TIMES` for this hash of a set and its semaphores. Several hashes
+    /// share an entry, so its high half is the hash that was last stored there. Its low half is
+    /// when a waiter with that hash checked for dead members, in milliseconds of `CLOCK_MONOTONIC`.
     pub(crate) fn last_reap(&self, hash: u32) -> &AtomicU64 {
         &self.state.words()[header::REAP_TIMES][hash as usize % header::REAP_TIMES.len()]
     }
 
-    /// Makes the file long enough for the store's words before `end`. The caller holds the
-    /// allocator's lock.
+    /// Makes the file long enough for the store's words before `end`. The caller holds the lock of
+    /// the store's allocator, `Level::Space`.
     pub(crate) fn grow(&self, end: Address) -> io::Result<()> {
         let (allocated, end) = (&self.state.words()[header::ALLOCATED_WORDS], u64::from(end));
         let old = allocated.load(Acquire);
         if end > old {
             let file = self.directory.open(Name::State)?;
+            // The file was opened by name, so it may be another namespace's, made in the same
+            // directory since this one was mapped.
             if !header::read(&file, &self.directory.root)
                 .is_ok_and(|seed| header::checksum(seed) == self.directory.tag)
             {
@@ -141,9 +144,9 @@ impl Namespace {
 
     /// Claims a slot for a new member, and makes the `seats` file long enough for it.
     ///
-    /// It first tries two slots that are marked as taken, in rotation, so that dead members' slots
-    /// are reused even if no one else notices the deaths. Then it tries the free slots, and last
-    /// all the taken ones.
+    /// It first tries the next two slots that are marked as taken, from the cursor
+    /// `header::NEXT_PROBE`, so that dead members' slots are reused even if no one else notices the
+    /// deaths. Then it tries the free slots, and last all the taken ones.
     pub(crate) fn claim_slot(&self) -> Result<(u32, SlotClaim), OpenError> {
         let next_probe = &self.state.words()[header::NEXT_PROBE];
         let candidates = (0..2).filter_map(|_| {

@@ -25,8 +25,8 @@ enum DeferredWake {
     To(u32),
 }
 
-/// A member as a [`Caller`]. Despite the name, there is one for each member, and so for each
-/// thread.
+/// A member as a [`Caller`], the trait through which `throng-ipc` learns who is calling and wakes
+/// other callers. Despite the name, there is one `Process` for each member, and so for each thread.
 ///
 /// It has the credentials and capabilities that the thread had when it joined, or at the last
 /// [`refresh_credentials`](crate::Member::refresh_credentials).
@@ -37,9 +37,11 @@ pub struct Process<'n> {
     pub(crate) pid: u32,
     /// The member's own account, which records its blocked calls.
     pub(crate) account: Option<Account>,
-    /// The thread group's account for undo entries. If it is `None`, they go in `account`.
+    /// The account for undo entries that the process's members share (see `thread_group.rs`). If it
+    /// is `None`, they go in `account`.
     pub(crate) undo_account: Option<Account>,
-    /// The thread group's account for attachments. If it is `None`, they go in `account`.
+    /// The account for attachments that the process's members share. If it is `None`, they go in
+    /// `account`.
     pub(crate) attachments_account: Option<Account>,
     deferred_wake: Cell<DeferredWake>,
     uid: u32,
@@ -126,6 +128,8 @@ impl Caller for Process<'_> {
         unsafe { libc::time(std::ptr::null_mut()) }
     }
 
+    /// Wakes the member whose slot number is `token`, or defers the `FUTEX_WAKE`: see
+    /// `DeferredWake`.
     fn wake(&self, token: u64) {
         let wake_futex = self.namespace.slot(token as u32).wake_futex();
         match wake_futex.set_woken() {
@@ -169,15 +173,16 @@ impl Caller for Process<'_> {
     /// differs: it is false for a stopped member.
     fn is_gone(&self, token: u64) -> bool {
         let (number, slot) = (token as u32, self.namespace.slot(token as u32));
-        // The test for a sleeper is the cheapest, and settles the usual case. Stopping a task takes
-        // it off the kernel's futex queue but leaves its sleep bit set, so `/proc` is read only in
-        // that state.
+        // `has_sleeper` is the cheapest test, and settles the usual case. Stopping a task takes it
+        // off the kernel's futex queue but leaves its `SleepMode` bit set, so `/proc` is read only
+        // in that state.
         number != self.slot
             && !slot.wake_futex().has_sleeper()
             && (self.namespace.is_gone(number)
                 || (slot.wake_futex().is_waited_on() && is_stopped(slot.pid())))
     }
 
+    /// Frees the memory of a segment that has been destroyed, by removing its file.
     fn release(&self, id: Id) {
         let (directory, name) = (&self.namespace.directory, Name::Segment(id));
         // In a sticky directory, another user's file cannot be removed. Empty it instead, as a

@@ -22,7 +22,8 @@ impl<'n> Member<'n> {
     /// a blocked call or an attachment on this object. Use it to read the object's values or
     /// counts.
     ///
-    /// It makes three system calls for each other living member that has one of those.
+    /// It makes three system calls (`openat`, `fcntl` and `close`) to test each other living member
+    /// that has such an entry, call or attachment.
     pub fn ipc_after_reaping(
         &mut self,
         kind: Kind,
@@ -50,8 +51,9 @@ impl<'n> Member<'n> {
             namespace.mark_free(slot);
         };
         let count = namespace.taken_slots(0).filter_map(dead).map(reap).count();
-        // A process that called `exec` lost its slot but kept its undo account, and may have died
-        // since. Undo accounts are the ones whose key is not positive.
+        // A process that shares an undo account among its members (see `thread_group.rs`) keeps it
+        // across `exec`, though it loses its slots. It may have died since. Those accounts are the
+        // ones whose key is not positive.
         let mut last = None;
         while let Some(account) = self.ipc().next_account(last) {
             if let Some(info) = self
@@ -132,8 +134,8 @@ impl<'n> Member<'n> {
             .nth(2);
     }
 
-    /// Closes the accounts of a slot's last member. Its process's undo account is closed only if
-    /// that process has died. The caller has claimed the slot, or is its member.
+    /// Closes the accounts of a slot's most recent member. Its process's undo account is closed
+    /// only if that process has died. The caller has claimed the slot, or is its member.
     pub(crate) fn reap_slot(&mut self, number: u32) {
         let slot = self.process.namespace.slot(number);
         for key in [member_key(number), attachments_key(number)] {
@@ -151,11 +153,11 @@ impl<'n> Member<'n> {
         self.ipc().account_info(account).ok()
     }
 
-    /// Closes the account if its owner is found to be dead, and returns whether it was.
+    /// Closes the account if its owner is found to be dead, and returns true in that case.
     ///
     /// A member's slot may have been reused since `info` was read. The new member closes the old
-    /// one's accounts as it joins, so either answer is then harmless. Closing the account again
-    /// does nothing, because its id is stale.
+    /// one's accounts as it joins, so it does not matter whether the owner then seems dead or
+    /// alive. Closing the account a second time does nothing, because its id is no longer valid.
     pub(crate) fn reap_if_dead(&mut self, info: AccountInfo) -> bool {
         let namespace = self.process.namespace;
         let dead_pid = match Owner::of(info, namespace) {
@@ -163,9 +165,9 @@ impl<'n> Member<'n> {
             Some(Owner::Process(identity, slot)) => {
                 let is_in_slot = !namespace.is_gone(slot)
                     && namespace.slot(slot).owner_cookie() == owner_cookie(identity);
-                // A process that has left its slot may only have called `exec`, so it is looked up
-                // by PID. It may also have just joined again in another slot, which shows as a new
-                // label on the account.
+                // A process that no longer holds its slot may have called `exec` rather than died,
+                // so it is looked up by PID. It may also have just joined again in another slot. It
+                // has then rewritten the account's label (see `Owner`), so `info` is out of date.
                 if is_in_slot
                     || identity.is_visibly_alive()
                     || self

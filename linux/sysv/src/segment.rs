@@ -38,8 +38,8 @@ struct Vma {
 pub struct Attachments(Vec<Vma>);
 
 impl Member<'_> {
-    /// `shmat`. A full disk is [`Error::OutOfMemory`]. The mapping stays if the member is dropped, but no
-    /// longer counts as an attachment.
+    /// `shmat`. A full disk is [`Error::OutOfMemory`]. The mapping stays if the member is dropped,
+    /// but no longer counts as an attachment.
     ///
     /// # Safety
     /// With `SHM_REMAP`, nothing may still use what was mapped there.
@@ -74,7 +74,8 @@ impl Member<'_> {
                 system.f_blocks != 0 && system.f_blocks.saturating_mul(system.f_frsize) < size
             })
         };
-        // Check only a call that would create a segment, and whose size is not already `EINVAL`.
+        // Check only a call that would create a segment, and whose size `throng-ipc` would not
+        // refuse with `EINVAL`.
         if (MIN_CHECKED_BYTES..1 << 63).contains(&size)
             && flags & SHM_NORESERVE == 0
             && (key == Key::PRIVATE
@@ -100,7 +101,8 @@ impl Member<'_> {
     }
 
     /// Runs `call` with the thread group's attachments account, if there is one, in place of the
-    /// member's own. `throng-ipc` records an attachment in whichever account the caller reports.
+    /// member's own. `throng-ipc` records an attachment in whichever account `Caller::account`
+    /// returns.
     fn with_attachments_account<T>(
         &mut self,
         call: impl FnOnce(&mut Ipc<SharedStore, Process>) -> T,
@@ -200,7 +202,8 @@ impl Attachments {
         address: usize,
         flags: i32,
     ) -> Result<NonNull<u8>, Error> {
-        // One for the new mapping, and one in case `SHM_REMAP` splits an old mapping in two.
+        // Make room for two entries: one for the new mapping, and one in case `SHM_REMAP` splits an
+        // old mapping in two.
         self.0.try_reserve(2).map_err(|_| Error::OutOfMemory)?;
         member.reap_attachers(id);
         let attach =
@@ -227,11 +230,12 @@ impl Attachments {
         }
     }
 
-    /// `shmdt`, as `ksys_shmdt`: unmaps every part of the segment that was attached at `base`.
+    /// `shmdt`, as Linux's `ksys_shmdt`: unmaps every part of the segment that was attached at
+    /// `base`.
     ///
     /// # Safety
-    /// Nothing may still use that segment, and this list must have been told of every change to
-    /// its mappings.
+    /// Nothing may still use that segment, and every change to its mappings must have been recorded
+    /// in this list, with `note_unmapped` or `note_remapped`.
     pub unsafe fn detach(&mut self, member: &mut Member, base: usize) -> Result<(), Error> {
         // Parts of several segments can have this base. Linux picks the one that is mapped lowest.
         let based_here = self.0.iter().filter(|vma| vma.base == base);

@@ -15,16 +15,17 @@ pub const WORDS: usize = 1024;
 
 // Offsets of a slot's words.
 const JOURNAL_LENGTH: usize = 0;
-/// Four words, one for each [`Level`](throng_ipc::Level): the address of the lock that the member
-/// last tried to take. It is written before the attempt, and is not cleared on unlocking.
+/// Four words, one for each [`Level`](throng_ipc::Level) in the locking order. A member holds at
+/// most one lock of each level. Each word is the store address of the lock of that level that the
+/// member last tried to take. It is written before the attempt, and is not cleared on unlocking.
 const LOCKS: usize = 1;
 /// Nonzero from the start of the slot's recovery until a new member occupies it. Other members read
 /// this word and the next four, so those five start a new cache line.
 const IS_VACATED: usize = 8;
 const PID: usize = 9;
 const WAKE_FUTEX: usize = 10;
-/// If the member is the leader of a [thread group](crate::thread_group): the key of the group's
-/// undo account. Otherwise 0.
+/// If the member is the leader (the first member to join) of a [thread group](crate::thread_group):
+/// the key of the account that holds the group's undo entries. Otherwise 0.
 const UNDO_KEY: usize = 11;
 /// For a leader, its process's [`owner_cookie`](crate::thread_group::owner_cookie). Otherwise 0.
 const OWNER_COOKIE: usize = 12;
@@ -40,7 +41,8 @@ pub fn failpoint() {
     crate::crash_tests::count_write();
 }
 
-/// A view of one slot. Only whoever has claimed the slot writes its journal and its lock addresses.
+/// A view of one slot. Its journal and its lock addresses have one writer at a time: the slot's
+/// member, or whoever has claimed the slot to recover it.
 #[derive(Clone, Copy)]
 pub struct Slot<'n>(pub &'n [AtomicU64; WORDS]);
 
@@ -84,8 +86,8 @@ impl<'n> Slot<'n> {
             .filter(|&at| at != 0)
     }
 
-    /// Whether the slot's last member is known to have died or left. A liveness lock that is held
-    /// meanwhile belongs to a new member that is still joining.
+    /// Whether the slot's last member is known to have died or left. If the slot's liveness lock is
+    /// held while this is true, it belongs to a new member that is still joining.
     pub fn is_vacated(self) -> bool {
         self.0[IS_VACATED].load(SeqCst) != 0
     }
@@ -110,6 +112,7 @@ impl<'n> Slot<'n> {
         self.0[PID].load(Relaxed) as u32
     }
 
+    /// Sets `UNDO_KEY` and `OWNER_COOKIE`. `Key::PRIVATE` is 0, and means that there is no key.
     pub fn set_undo_owner(self, undo_key: Key, owner_cookie: u64) {
         self.0[UNDO_KEY].store(undo_key.0 as u64, Relaxed);
         self.0[OWNER_COOKIE].store(owner_cookie, SeqCst);

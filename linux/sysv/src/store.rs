@@ -18,8 +18,9 @@ use crate::slot::{Slot, failpoint};
 const CONTENDED: u32 = 1 << 31;
 /// How many times to retry a held lock before sleeping on it.
 const SPINS: u32 = if cfg!(test) { 1 } else { 100 };
-/// How long to sleep on a lock before checking whether its owner is alive. It doubles each time, or
-/// the checks of many waiters would starve an owner that has much to do.
+/// How long to sleep on a lock before checking whether its owner is alive. It doubles after each
+/// timeout. Otherwise the checks of many waiters would take CPU time from a living owner that holds
+/// the lock for long.
 const FIRST_LOCK_TIMEOUT: Duration = Duration::from_millis(if cfg!(test) { 0 } else { 5 });
 
 /// The timeout for a lock stops doubling at this.
@@ -30,7 +31,7 @@ pub struct SharedStore<'m> {
     namespace: &'m Namespace,
     words: &'m Words,
     slot: Slot<'m>,
-    /// What this member writes in a lock word.
+    /// What this member writes in a lock word: its slot number plus one.
     owner: u32,
     /// A local copy of the slot's count of journal entries.
     journal_length: usize,
@@ -96,8 +97,8 @@ impl<'m> SharedStore<'m> {
     }
 }
 
-/// Marks a dead member's slot as vacated, and [rolls it back](roll_back). The `SlotClaim` argument
-/// proves that the caller has the right to.
+/// Marks a dead member's slot as vacated, and [rolls it back](roll_back). The unused `SlotClaim`
+/// argument proves that the caller has claimed the slot.
 pub fn recover(namespace: &Namespace, number: u32, _: &SlotClaim) {
     namespace.slot(number).vacate();
     roll_back(namespace, number);

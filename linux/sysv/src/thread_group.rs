@@ -2,7 +2,8 @@
 //! library uses this.
 //!
 //! The first member of a process to join is its *leader*. That need not be the main thread, which
-//! is Linux's thread group leader. The three kinds of account end at different times:
+//! is Linux's thread group leader. Each account has a key, by which other members find it in order
+//! to reap it. The three kinds of account end, and so may be reaped, at different times:
 //!
 //! | Account | Key | Ends |
 //! |---|---|---|
@@ -50,9 +51,9 @@ pub enum Owner {
 }
 
 impl Owner {
-    /// The account's owner, if it has a valid one. Anyone can open an account with any key and
-    /// label. An account that names a slot past the end of the `seats` file has no owner, as
-    /// reading that slot would raise `SIGBUS`.
+    /// The account's owner, if it has a valid one. It may not, since through `Member::ipc` a
+    /// program can open an account with any key and label. An account that names a slot past the
+    /// end of the `seats` file has no owner, as reading that slot would raise `SIGBUS`.
     pub fn of(info: AccountInfo, namespace: &Namespace) -> Option<Self> {
         Self::decode(info)
             .filter(|&(Self::Slot(slot) | Self::Process(_, slot))| namespace.has_slot(slot))
@@ -78,9 +79,9 @@ impl Owner {
     }
 }
 
-/// A word that identifies one process, made of its PID and a time at which it was alive. It is
-/// stored both in the undo account's label and in the leader's slot, so a match shows that the slot
-/// still belongs to that process.
+/// A word that identifies one process, made of its PID in the low 22 bits, and above them a time at
+/// which it was alive. The word is stored both in the undo account's label and in the leader's
+/// slot, so a match shows that the slot still belongs to that process.
 pub fn owner_cookie(identity: Identity) -> u64 {
     identity.alive_at_ms << PID_BITS | u64::from(identity.pid)
 }
@@ -106,7 +107,7 @@ impl Namespace {
     /// entries that the process had before an `exec`. No thread may fork during this call.
     ///
     /// It uses `child_slot` if the parent reserved one. Otherwise it takes a new slot, and adds
-    /// `attachments` to the segments' attach counts.
+    /// `attachments`, the mappings that this process already has, to the segments' attach counts.
     pub fn join_as_leader<'n>(
         &'n self,
         child_slot: Option<ChildSlot<'n>>,
@@ -155,6 +156,8 @@ impl Namespace {
 
 #[doc(hidden)]
 impl Member<'_> {
+    /// The accounts that this member shares with its process's other members, to pass to
+    /// `Namespace::join_thread_group`.
     pub fn thread_group(&self) -> ThreadGroup {
         ThreadGroup {
             attachments: self.process.attachments_account,
@@ -183,8 +186,9 @@ impl Member<'_> {
         if let Some(info) = self.account_with_key(key) {
             match Owner::of(info, self.process.namespace) {
                 Some(Owner::Process(earlier, _)) if !self.reap_if_dead(info) => {
-                    // The owner is alive, and the key shows that it has this PID. If it is in this
-                    // PID namespace too, it is this process before an `exec`.
+                    // The account's owner is alive, and since the keys match, it has the same PID
+                    // as this process. If it is in the same PID namespace too, then it is this
+                    // process, which opened the account before an `exec`.
                     match earlier.is_in(own.pid_namespace) {
                         true => adopted = Some(info.account),
                         false => key = Key::PRIVATE,

@@ -7,7 +7,8 @@
 //! - It joins the wait queue and *polls*: after each sleep of `POLL_INTERVAL`, it reaps any dead
 //!   member whose undo entries could unblock it.
 //! - Once no death could unblock it, it stops polling, and sleeps until it is woken. It is woken to
-//!   poll again if another member makes an undo adjustment that could unblock it.
+//!   poll again if another member makes a `SEM_UNDO` operation whose reversal, at that member's
+//!   death, could unblock it.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +19,8 @@ use throng_ipc::{Attempt, Error, Id, Ipc, Kind, Outcome, SemOp, Ticket};
 use crate::futex::SleepMode;
 use crate::{Member, Process, SharedStore};
 
-/// How long to spin: enough for a sleeping peer to wake and reply.
+/// How long to spin: enough for the *peer*, the member whose call will unblock this one, to wake
+/// from a sleep and make that call.
 const SPIN: Duration = Duration::from_micros(25);
 /// The limit of [`SpinBackoff`]: at most this many calls in a row skip spinning.
 const MAX_SKIPPED_SPINS: u32 = 512;
@@ -80,7 +82,8 @@ fn received(outcome: Outcome) -> (i64, usize) {
 }
 
 impl<'n> Member<'n> {
-    /// `semop`, or with a timeout `semtimedop`. A signal handler ends its sleep with [`Error::Interrupted`].
+    /// `semop`, or with a timeout `semtimedop`. If a signal handler runs while the call is asleep,
+    /// the call fails with [`Error::Interrupted`].
     #[inline]
     pub fn semop(&mut self, id: Id, ops: &[SemOp], timeout: Option<Duration>) -> Result<(), Error> {
         self.semop_interruptible(id, ops, timeout, &|| false)
@@ -105,7 +108,8 @@ impl<'n> Member<'n> {
     }
 
     /// Like [`semop`](Self::semop), but also fails with `EINTR` once `is_interrupted` returns true.
-    /// Whoever makes it true must then end the sleep through the [wake futex](Self::wake_futex).
+    /// Whoever makes `is_interrupted` true must then end the sleep through the [wake
+    /// futex](Self::wake_futex).
     #[doc(hidden)]
     #[inline(always)]
     pub fn semop_interruptible(
@@ -209,8 +213,10 @@ impl<'n> Member<'n> {
                 Ok((!matches!(attempt, Attempt::MustWait { .. })).then_some(()))
             })?;
         }
-        // Reap before the real call if a dead member's undo adjustments could change its result.
-        // Among many waiters, leave that to the first poll.
+        // Reap before the `semop` below if a dead member's undo adjustments could change its
+        // result. That is so for `InDoubt`, and for a call that must wait and `is_disputed`:
+        // another account has an adjustment on one of its semaphores. If such a call would join
+        // many waiters, leave the reaping to its first poll.
         match attempt {
             Attempt::Done => return Ok(()),
             Attempt::MustWait {
@@ -294,8 +300,9 @@ impl<'n> Member<'n> {
         Ok(None)
     }
 
-    /// Sleeps until the call has a result, is interrupted or times out. Each check of the ticket
-    /// takes the object's lock, and so finishes any work that a killed waker left.
+    /// Sleeps until the call has a result, is interrupted or times out. `ticket` identifies the
+    /// queued call. Each check for its result takes the object's lock, and so finishes any work
+    /// that a killed waker left.
     fn sleep(&mut self, wait: &Wait, ticket: Ticket, buffer: &mut [u8]) -> Result<Outcome, Error> {
         let wake_futex = self.process.namespace.slot(self.process.slot).wake_futex();
         let mut next_poll = Instant::now() + POLL_INTERVAL;
@@ -317,6 +324,9 @@ impl<'n> Member<'n> {
             let mut mode = SleepMode::Polling;
             if now >= next_poll {
                 next_poll = now + POLL_INTERVAL;
+                // `can_block` is true if no death could complete the call, so that it need not
+                // poll. It also records in the object that this member must be woken if that
+                // changes.
                 match self.ipc().can_block(ticket) {
                     true => mode = SleepMode::UntilWoken,
                     false if wait.kind == Kind::Set => {
@@ -335,11 +345,12 @@ impl<'n> Member<'n> {
             }
             let collected = self.ipc().collect(ticket, buffer);
             if collected == Err(Error::Interrupted) {
-                // A waker found this process stopped, and ended the call without performing it.
+                // A waker found this process stopped, and ended the call without performing it (see
+                // `Process::is_gone`). The process is running again, so repeat the call.
                 return Ok(Outcome::Retry);
             }
             match collected? {
-                // Woken with no result: poll for one interval before asking to be woken again.
+                // Woken with no result: poll for one interval before calling `can_block` again.
                 // Otherwise every call on a busy object could wake this member.
                 Outcome::Blocked(_) if mode == SleepMode::UntilWoken => {
                     next_poll = Instant::now() + POLL_INTERVAL
@@ -357,6 +368,6 @@ impl<'n> Member<'n> {
 
 /// What [`Member::ipc`] returns.
 type SharedIpc<'m, 'n> = Ipc<'m, SharedStore<'m>, Process<'n>>;
-/// One attempt at a call that can block. The arguments after the handle are the buffer for a
+/// One attempt at a call that can block. The arguments after the `SharedIpc` are the buffer for a
 /// received message, and `IPC_NOWAIT` or 0 to add to the call's flags.
 type Call<'a, 'n> = dyn Fn(SharedIpc<'_, 'n>, &mut [u8], i32) -> Result<Outcome, Error> + 'a;
