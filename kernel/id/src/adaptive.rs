@@ -1,4 +1,5 @@
-//! Hubertus Franke's adaptive strategy, which chooses a search by the number of tasks.
+//! Hubertus Franke's adaptive strategy, which chooses a search by how many numbers are in use. He
+//! proposed it for Linux on linux-kernel in March 2002.
 
 use crate::free_range::FreeRange;
 use crate::sweep::ScanBitmap;
@@ -15,7 +16,9 @@ pub struct Adaptive {
 }
 
 impl Adaptive {
-    /// Creates an allocator that starts at 1, with Franke's threshold of 26,000.
+    /// Creates an allocator that starts at 1, with a threshold of 26,000. Hubertus Franke, who
+    /// proposed this strategy, found that a sweep becomes faster than retrying at 22,000 to 26,000
+    /// tasks.
     pub const fn new(bounds: Bounds) -> Self {
         Self {
             range: FreeRange::new(bounds),

@@ -10,14 +10,14 @@ use crate::{Bounds, Error, InUse, Strategy};
 ///
 /// Every call takes constant time. A new bitmap holds no heap memory. It allocates 528 bytes for
 /// each block of 4,096 numbers that has a number in use, and frees them when the block empties,
-/// unless it holds the last number allocated. Each run of 32 blocks also takes 272 bytes while any
-/// of those blocks is allocated.
+/// unless that block holds the last number allocated. Each run of 32 blocks also takes 272 bytes
+/// while any of those blocks is allocated.
 pub struct Bitmap {
     bits: Bits,
     bounds: Bounds,
     masks: Masks,
-    /// The cursor: the last number that `alloc` returned. The next search starts just after it. Its
-    /// block is kept even when empty, since the next allocation is likely to need that block.
+    /// The last number that `alloc` returned. The next search starts just after it. Its block is
+    /// kept even when empty, since the next allocation is likely to need that block.
     last: u32,
     /// The free numbers that follow `last` in its 64-bit word. They are already marked as used in
     /// `bits`, so most allocations only take a bit from here.
@@ -80,8 +80,8 @@ impl Bitmap {
     /// [`Error::NotInUse`], or [`Error::OutOfRange`].
     #[inline(always)]
     pub fn free(&mut self, number: u32) -> Result<(), Error> {
-        // A number just after the cursor may be in the cached word. Flush the cache, so that the
-        // number is reused in order and a double free is detected.
+        // A number just after `last` may be in the cached word. Flush the cache, so that the number
+        // is reused in order and a double free is detected.
         if number.wrapping_sub(self.last + 1) < 63 {
             self.flush_cache();
         }
@@ -166,7 +166,8 @@ impl Bitmap {
         let new = self
             .bits
             .insert(first, below_limit & u64::MAX << (first % 64))?;
-        // `free` does not deallocate the block that holds `last`, so do that now if it is empty.
+        // `last` is about to move, so deallocate its block now if that block is empty. `free` never
+        // deallocates the block that holds `last`.
         self.bits.prune(self.last);
         Ok((first - first % 64, new))
     }

@@ -9,8 +9,9 @@
 //!
 //! Each of the upper three levels is a [`Branch`], which has one bitmap of its children that are
 //! full, and one of its children that are not empty. A search for the next free or used number
-//! therefore descends at most twice. An update reaches the levels above a block only when the block
-//! becomes, or stops being, full or empty.
+//! therefore follows at most two paths down the tree: one to the starting number, and one to the
+//! result. An update reaches the levels above a block only when the block becomes or stops being
+//! full, stops being empty, or has a word become empty.
 
 use alloc::boxed::Box;
 use core::hint::select_unpredictable;
@@ -41,9 +42,9 @@ pub(crate) trait Level {
     const SPAN: u32;
     const EMPTY: Self;
 
-    /// The lowest used or free number. The caller must know that there is one.
+    /// The lowest number whose state is `TARGET`. The caller must know that there is one.
     fn first<const TARGET: bool>(&self) -> u32;
-    /// The lowest used or free number that is at least `from`.
+    /// The lowest number that is at least `from`, and whose state is `TARGET`.
     fn next<const TARGET: bool>(&self, from: u32) -> Option<u32>;
 }
 
@@ -111,7 +112,7 @@ impl<Child: Level, const N: usize> Branch<Child, N> {
         &mut self.children[Self::index(number)]
     }
 
-    /// A mask of the children that have a used, or a free, number.
+    /// A mask of the children that have a number whose state is `TARGET`.
     #[inline(always)]
     fn candidates<const TARGET: bool>(&self) -> u64 {
         if TARGET == USED {
@@ -121,7 +122,7 @@ impl<Child: Level, const N: usize> Branch<Child, N> {
         }
     }
 
-    /// The lowest used or free number in the first child that is in `candidates`.
+    /// The lowest number whose state is `TARGET`, in the first child that is in `candidates`.
     #[inline(always)]
     fn first_among<const TARGET: bool>(&self, candidates: u64) -> u32 {
         let index = candidates.trailing_zeros();
@@ -176,17 +177,21 @@ impl Block {
     }
 }
 
-/// The bounds, precomputed as masks of a region's blocks for [`Bits::take_next_word`].
+/// The bounds, in the form that the fast path, [`Bits::take_next_word`], needs. Bit *i* of each
+/// mask stands for block *i* of a region.
 #[derive(Clone, Copy)]
 pub(crate) struct Masks {
     limit: u32,
     /// The last number below the floor.
     below_floor: u32,
-    /// The blocks of the first region that start below the limit. If the limit is beyond that
-    /// region, this has every block, and serves for any region.
+    /// The blocks that the fast path may search: those of the first region that start below the
+    /// limit. If the limit is beyond that region, every block's bit is set, and the mask is used
+    /// for all regions. Either way, `take_next_word` checks the word that it finds against the
+    /// limit.
     blocks: u64,
-    /// The subset of `blocks` that comes after the block that holds `below_floor`. It is 0 if the
-    /// limit is beyond the first region.
+    /// The blocks to search after wrapping: those of `blocks` that come after the one that holds
+    /// `below_floor`. It is 0 if the limit is beyond the first region, since the fast path does not
+    /// wrap then.
     above_floor: u64,
 }
 
@@ -209,12 +214,15 @@ impl Masks {
 }
 
 impl Region {
-    /// Finds the next block after the cursor's that has a free number, in cyclic order. Returns its
-    /// first number and a mask of its words that have a free number. It wraps to the floor only if
-    /// the bounds lie within this region.
+    /// Finds the next block that has a free number, in cyclic order, after the block that holds
+    /// `cursor`, the last number allocated. Returns the block's first number and a mask of its
+    /// words that have a free number. It wraps to the floor only if the bounds lie within this
+    /// region.
     #[inline(always)]
     fn block_after(&self, cursor: u32, masks: &Masks) -> Option<(u32, u64)> {
         let mut blocks = !self.full & masks.blocks & (u64::MAX << 1) << Self::index(cursor);
+        // `lowest` is the block at which a search resumes after it wraps, and `lowest_words` are
+        // the words of that block that have a free number and come after `below_floor`.
         let (mut words, lowest) = (u64::MAX, Self::index(masks.below_floor));
         // `SPAN` is a power of two, so this tests that the highest number and the cursor are both
         // in the first region. Only then can the search wrap to the floor here.
@@ -222,8 +230,8 @@ impl Region {
             && let Some(block) = &self.children[lowest]
             && let Some(lowest_words) = block[0].words_after(masks.below_floor)
         {
-            // When almost every number is in use, about half of all searches wrap. A branch here
-            // would often be mispredicted.
+            // When only one number is free, it is as likely to be behind the cursor as ahead of it,
+            // so half of all searches wrap. A branch here would often be mispredicted.
             let from_floor =
                 !self.full & masks.above_floor | u64::from(lowest_words != 0) << lowest;
             words = select_unpredictable((blocks == 0) & (lowest_words != 0), lowest_words, words);
@@ -265,11 +273,12 @@ impl Bits {
     }
 
     /// Finds the first word after `cursor`, in cyclic order, that has a free number, and marks the
-    /// whole word as used. `cursor` is the last number allocated. Returns the word's first number
-    /// and the bits that were clear.
+    /// whole word as used. Here `cursor` is the last number allocated, not the next to try. Returns
+    /// the word's first number and the bits that were clear.
     ///
-    /// This is the fast path. It returns `None` if the search would leave the region, reach an
-    /// empty block, or stop in a word that contains the cursor, the floor or the limit.
+    /// This is the fast path. It returns `None` if the search would leave the region or reach an
+    /// empty block, or if only part of a word may be taken: the part after the cursor, the part
+    /// from the floor on, or the part below the limit.
     #[inline(always)]
     pub fn take_next_word(&mut self, cursor: u32, masks: &Masks) -> Option<(u32, u64)> {
         let region = &mut self.child(cursor).as_mut()?[0];

@@ -4,8 +4,8 @@ use core::ops::Range;
 
 use crate::Error;
 
-/// The numbers from 1 to `limit - 1`. Allocation wraps from the limit to the floor, so numbers
-/// below `floor` are allocated only once.
+/// The numbers from 1 to `limit - 1`. Allocation wraps from the limit to the floor, so it never
+/// returns to the numbers below the floor. Only `Bitmap::claim` can take such a number again.
 ///
 /// In Linux the floor is `RESERVED_PIDS` and the limit is `pid_max`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ impl Bounds {
         limit: 1 << 15,
     };
 
-    /// Linux's floor for PIDs, and the highest limit.
+    /// The widest bounds for PIDs: Linux's floor of 300, and a limit of `MAX_LIMIT`.
     pub const MAX_PIDS: Self = Self {
         floor: 300,
         limit: Self::MAX_LIMIT,

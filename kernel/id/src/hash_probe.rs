@@ -9,8 +9,9 @@ use crate::{Bounds, Error, InUse, Strategy};
 /// The end of a hash chain, or of the free list.
 const END: u32 = u32::MAX;
 
-/// The table has as many buckets as chain nodes, so each array entry holds one of each. `bucket` is
-/// the head of a chain, and `number` and `next` are an unrelated node.
+/// The table has as many buckets as chain nodes, so each array entry holds one of each. Entry *i*
+/// holds the head of chain *i* in `bucket`, and node *i* in `number` and `next`. That node may be
+/// on any chain, or on the free list.
 #[derive(Default)]
 struct Entry {
     bucket: u32,
@@ -18,8 +19,8 @@ struct Entry {
     next: u32,
 }
 
-/// Looks up each number after the cursor in a hash table of those in use, until it finds a number
-/// that is not in the table.
+/// Looks up each number from the cursor on, in a hash table of those in use, until it finds a
+/// number that is not in the table.
 ///
 /// It allocates in cyclic order. An allocation costs one lookup for each used number that it skips,
 /// and a release costs one lookup. It keeps 12 bytes for each number that was in use at the peak.

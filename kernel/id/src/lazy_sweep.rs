@@ -10,8 +10,9 @@ use crate::{Bounds, Error, InUse, Strategy};
 /// when the search moves to another window of 32,768 numbers.
 ///
 /// A number that has been freed stays marked, and is skipped, until the bitmap is cleared, so the
-/// order of allocation is not strictly cyclic. Its costs are those of `Sweep`, except that a search
-/// that finds no unmarked number is repeated with a cleared bitmap.
+/// order of allocation is not strictly cyclic. Every search still iterates over `InUse::numbers`,
+/// so all that it saves is the zeroing of the 4 KiB bitmap. Its costs are otherwise those of
+/// `Sweep`, except that a search that finds no unmarked number is repeated with a cleared bitmap.
 #[derive(Debug)]
 pub struct LazySweep {
     range: FreeRange,

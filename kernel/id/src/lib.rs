@@ -2,9 +2,10 @@
 //!
 //! Except in [`SlotTable`], allocation is cyclic, as in Linux. A *cursor* starts at 1 and moves up
 //! to the next free number. When it reaches the *limit* (`pid_max`) it wraps to the *floor*
-//! (`RESERVED_PIDS`), so numbers below the floor are allocated only once. A freed number is not
+//! (`RESERVED_PIDS`), so it never returns to the numbers below the floor. A freed number is not
 //! reused until the cursor comes back to it, which makes it unlikely that a stale PID refers to a
-//! new process. [`Bounds`] holds the floor and the limit.
+//! new process. [`Bounds`] holds the floor and the limit. `LazySweep`, and `Adaptive` above its
+//! threshold, may skip numbers that have been freed.
 //!
 //! ```text
 //! 0 | 1 .. floor - 1 | floor ........ cursor -> ........ limit - 1 |
@@ -27,8 +28,8 @@
 //! # Ok::<(), Error>(())
 //! ```
 //!
-//! The other allocators are designs from other Unix kernels, and from Linux's past. All implement
-//! [`Strategy`].
+//! The other allocators are designs that other Unix kernels use, or that were once used in or
+//! proposed for Linux. All implement [`Strategy`].
 //!
 //! | Strategy | Finds a number by | Worst-case allocation |
 //! |---|---|---|
@@ -40,10 +41,12 @@
 //! | [`Adaptive`] | `Retry` with few tasks, and `LazySweep` with many | Quadratic below its threshold |
 //!
 //! The first three record which numbers are in use. The rest search the caller's own record, such
-//! as its task list, through [`InUse`].
+//! as its task list, through [`InUse`]. `Adaptive` switches at a *threshold*, by default 26,000
+//! numbers in use, and is linear above it.
 //!
-//! No call locks, sleeps or panics. A call that fails has no effect on later calls. Freeing a
-//! number never allocates memory, and every call allocates less than 64 KiB.
+//! No call panics, and none locks or sleeps unless the global allocator does. A call that fails
+//! does not change which numbers later calls return. Freeing a number never allocates memory, and
+//! every call allocates less than 64 KiB.
 
 #![no_std]
 #![forbid(unsafe_code)]

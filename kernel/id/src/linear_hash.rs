@@ -18,8 +18,8 @@ pub(crate) fn split_source(new: u32) -> u32 {
     new - (1 << new.ilog2())
 }
 
-/// The difference between consecutive keys that map to `bucket`. It is half as large for a bucket
-/// that has not been split since `len` passed a power of two.
+/// The difference between consecutive keys that map to `bucket`. It is `len` rounded up to a power
+/// of two, or half of that for a bucket that is still to be split before `len` reaches that power.
 #[inline]
 pub(crate) fn stride(bucket: u32, len: u32) -> u32 {
     let size = len.next_power_of_two();

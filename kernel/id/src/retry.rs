@@ -5,8 +5,8 @@ use core::ops::Range;
 use crate::free_range::{FreeRange, SearchOrder};
 use crate::{Bounds, Error, InUse, Strategy};
 
-/// Walks the tasks to see whether a candidate is free, and restarts with the next candidate if it
-/// is not.
+/// Walks the caller's tasks (that is, iterates over `InUse::numbers`) to see whether a candidate is
+/// free, and restarts with the next candidate if it is not.
 ///
 /// It uses no memory, and allocates in cyclic order. A search walks the tasks once for each used
 /// number that it skips, so it is quadratic when most numbers are in use. A release costs one

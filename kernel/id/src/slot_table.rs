@@ -15,8 +15,9 @@ const TAKEN: u32 = u32::MAX - 1;
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
-    /// A free slot will next allocate the first offset that maps to it and is at least `from`. A
-    /// slot in use holds the offset `from - 1`.
+    /// The lowest offset that this slot may allocate next, until it wraps. A free slot will next
+    /// allocate the first offset that maps to it and is at least `from`. A slot in use holds the
+    /// offset `from - 1`.
     from: u32,
     /// The next slot in the free queue, or [`LAST`] or [`TAKEN`].
     next: u32,
@@ -71,7 +72,7 @@ impl SlotTable {
     }
 
     /// Adds a slot by splitting an old one in two. If the old slot is in use, its offset goes to
-    /// the half that the offset now maps to, and the other half is free.
+    /// whichever of the two slots the offset now maps to, and the other slot is free.
     fn grow(&mut self) -> Result<(), Error> {
         let new = self.len;
         if new == self.slots.capacity() {

@@ -19,7 +19,8 @@ pub trait InUse {
         self.numbers().any(|used| used == number)
     }
 
-    /// Approximately how many numbers are in use. The default counts [`numbers`](Self::numbers).
+    /// Approximately how many numbers are in use. The default counts [`numbers`](Self::numbers),
+    /// duplicates included.
     fn count(&self) -> usize {
         self.numbers().count()
     }

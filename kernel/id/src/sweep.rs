@@ -1,4 +1,5 @@
-//! The mark-and-sweep search that Hubertus Franke proposed for Linux in 2002.
+//! The mark-and-sweep search that Hubertus Franke proposed for Linux, on linux-kernel in March
+//! 2002.
 
 use alloc::boxed::Box;
 use core::fmt;
@@ -13,8 +14,8 @@ use crate::{Bounds, Error, InUse, Strategy};
 const WINDOW: u32 = 1 << 15;
 const WORDS: usize = WINDOW as usize / 64;
 
-/// Walks the tasks once, marks their numbers in a bitmap, and reads the next range of free numbers
-/// from it.
+/// Walks the caller's tasks once (that is, iterates over `InUse::numbers`), marks their numbers in
+/// a bitmap, and reads the next range of free numbers from it.
 ///
 /// It uses 4 KiB, and allocates in cyclic order. A search is linear in the tasks. The bitmap covers
 /// a window of 32,768 numbers, so with a higher limit a search walks the tasks again for each
@@ -108,7 +109,8 @@ impl ScanBitmap {
     }
 }
 
-/// The first used or free offset that is at least `from`, or [`WINDOW`] if there is none.
+/// The first offset that is at least `from` and whose state is `TARGET`, or [`WINDOW`] if there is
+/// none.
 fn next<const TARGET: bool>(words: &[u64; WORDS], mut from: u32) -> u32 {
     while let Some(word) = words.get(from as usize / 64) {
         let start = from - from % 64;

@@ -1,4 +1,4 @@
-//! The heap's size classes.
+//! The heap's size classes: the fixed sizes that it rounds small blocks up to.
 //!
 //! The sizes are 8, each multiple of 16 up to 128, and then four for each power of two (160, 192,
 //! 224, 256, 320 and so on). So above 128 bytes, at most a fifth of a block is wasted. A class is
@@ -24,7 +24,7 @@ const MIN_OVER_ALIGNED: usize = 2 * CACHE_LINE;
 pub const COUNT: usize = ORDINARY_COUNT + (MAX_SIZE / MIN_OVER_ALIGNED).ilog2() as usize + 1;
 
 /// The ordinary class of each size, indexed by `(size - 1) / 8`. Computing the class would take a
-/// branch on the size, which real programs make unpredictable.
+/// branch on the size. Real programs mix sizes, so that branch would often be mispredicted.
 const TABLE: &[u8; MAX_SIZE / 8] = &{
     let mut table = [0; MAX_SIZE / 8];
     let mut step = 0;
@@ -40,7 +40,7 @@ const TABLE: &[u8; MAX_SIZE / 8] = &{
 #[inline(always)]
 pub fn class_of(layout: Layout) -> Option<usize> {
     // The offset of the last byte, once the size is rounded up to the alignment. A size of 0 wraps
-    // around, and so counts as too large.
+    // around, and so is treated as too large.
     let last = layout.size().wrapping_sub(1) | (layout.align() - 1);
     if last >= MAX_SIZE {
         cold_path();

@@ -42,7 +42,8 @@ pub struct Depot {
     pub magazine_slabs: SlabLists,
     /// In debug mode, the slabs of `objects` by address.
     pub slab_tree: SlabTree,
-    /// Magazines with at least one round, the newest first. Most are full.
+    /// The depot's magazines, the newest first. Despite the name, not all are full, but each has at
+    /// least one round.
     full: List<Magazine>,
     /// How long `full` may get before its oldest magazine is flushed to the slabs. It grows by one
     /// each time that a flush is followed by a *refill*, the filling of a new magazine from the
@@ -50,9 +51,10 @@ pub struct Depot {
     /// allocations and frees leaves little cached, and a repeated burst is soon served from the
     /// depot.
     max_full: usize,
-    /// Flushes that no refill has followed yet.
+    /// How many flushes no refill has followed yet. Each lets one later refill raise `max_full`.
     unmatched_flushes: usize,
-    /// How many magazines the CPU caches hold: loaded, previous, or drained and not yet collected.
+    /// How many magazines the CPU caches hold: loaded, previous, or waiting on a cache's drained
+    /// list (see `CpuCache`).
     on_cpus: usize,
     /// How many rounds fit in a magazine.
     capacity: usize,
@@ -64,7 +66,8 @@ pub struct Depot {
     /// How many allocations are draining the CPUs as a last try before they fail. No CPU gets a
     /// magazine meanwhile.
     pub draining_allocs: usize,
-    /// Successful allocations, except for the pops that are still counted in the CPUs' magazines.
+    /// Successful allocations. Those made from a magazine are counted in the magazine itself, and
+    /// are added here only when it comes back to the depot.
     pub allocations: u64,
     /// Allocations that failed.
     pub failures: u64,
@@ -77,8 +80,8 @@ unsafe impl Send for Depot {}
 
 impl Depot {
     pub const fn new(geometry: Geometry, limit: usize, page_bytes: usize) -> Self {
-        // A magazine holds at most an eighth of the limit, so that one CPU's cache cannot use up
-        // much of the limit.
+        // A magazine holds at most an eighth of the limit (but at least one object), so that one
+        // CPU's cache cannot use up much of the limit.
         let capacity = max(
             1,
             min(min(MAGAZINE_BYTES / geometry.stride, MAX_ROUNDS), limit / 8),
@@ -147,7 +150,8 @@ impl Depot {
     /// `object` is this zone's, and in use until now.
     pub unsafe fn free<C: PerCpu>(&mut self, object: NonNull<u8>, caches: &CpuCaches) {
         self.depot_trips += 1;
-        // A free may not call the page allocator, so it gets memory for a magazine by flushing one.
+        // A free may not allocate pages. If there is no memory for a new magazine, it gets some by
+        // flushing an old one.
         if self.magazine_slabs.free_count() == 0 {
             self.flush_oldest();
         }
@@ -163,15 +167,15 @@ impl Depot {
     }
 
     /// Whether to allocate memory for more magazines now. Later frees will need them, and may not
-    /// call the page allocator.
+    /// allocate pages.
     pub fn needs_magazines(&self) -> bool {
-        // Enough for the allocated objects to be freed into, up to what the depot would keep, plus
-        // one CPU's two magazines.
+        // Enough magazines to hold every object that is out of its slab, but no more than the depot
+        // would keep, plus two for one CPU's cache.
         let wanted = (self.objects.taken() / self.capacity).min(self.max_full) + 2;
         !self.is_near_limit && self.magazine_slabs.free_count() + self.full.len() < wanted
     }
 
-    /// Takes back the magazines that were drained from the CPUs.
+    /// Moves the magazines on each CPU cache's drained list to the depot.
     pub fn collect(&mut self, caches: &CpuCaches) {
         for cache in caches.all() {
             cache.collect(|magazine| self.take_back(magazine));
@@ -234,11 +238,13 @@ impl Depot {
             .map(|memory| unsafe { MagazinePtr::new(memory, self.capacity) })
     }
 
-    /// Fills a new magazine from the slabs, with at least one round, to be popped in the order that
-    /// they were taken, which within a slab is that of rising address.
+    /// Fills a new magazine from the slabs, with at least one round. Within a slab, the objects
+    /// will be popped in order of rising address.
     ///
     /// It takes only enough objects to bring the number of objects out of the slabs to a multiple
-    /// of the capacity. That way a working set that fits in one magazine is not split over two.
+    /// of the capacity. So if one refill stops short because the slabs have run out, the next takes
+    /// only the remainder. A program that never needs more objects than the capacity can then free
+    /// them all into one magazine, and need not swap between two.
     fn refill(&mut self, caches: &CpuCaches) -> Option<MagazinePtr> {
         let rounds = (self.capacity - self.objects.taken() % self.capacity)
             .min(self.objects.free_count())
@@ -261,8 +267,9 @@ impl Depot {
         Some(magazine)
     }
 
-    /// Loads `magazine` into the current CPU's cache, and takes the magazine that this displaces.
-    /// If the CPU has no cache or caching is suspended, the depot takes back `magazine` itself.
+    /// Loads `magazine` into the current CPU's cache, and takes back the CPU's previous magazine in
+    /// exchange. If the CPU has no cache or caching is suspended, the depot takes back `magazine`
+    /// itself.
     fn load<C: PerCpu>(&mut self, magazine: MagazinePtr, caches: &CpuCaches) {
         self.on_cpus += 1;
         let returned = match self.is_caching_suspended() {
@@ -273,9 +280,9 @@ impl Depot {
         self.take_back(returned);
     }
 
-    /// Takes a magazine back from a CPU, ignoring the sentinel. The magazine may have any number of
-    /// rounds, because the thread can have moved to another CPU since it found both magazines empty
-    /// or full.
+    /// Takes a magazine back from a CPU, ignoring `Magazine::sentinel`. The magazine need not be
+    /// empty or full, because the thread can have moved to another CPU since it found both
+    /// magazines empty or full.
     fn take_back(&mut self, magazine: MagazinePtr) {
         if magazine.capacity() == 0 {
             return;

@@ -5,10 +5,11 @@
 //!                             '---------- stride ----------'
 //! ```
 //!
-//! A slab is aligned to its size, so masking an object's address gives its header. Only debug mode
-//! has *red zones*, guard bytes that reveal an overrun. The *colour* is padding that differs from
-//! slab to slab, so that the objects of different slabs fall in different sets of the hardware
-//! cache. The colour comes out of the *slack*, the bytes left over at the end.
+//! A slab is aligned to its size, so masking an object's address gives its header. The *stride* is
+//! the distance from one object to the next. Only debug mode has *red zones*, guard bytes that
+//! reveal an overrun. The *colour* is padding that differs from slab to slab, so that the objects
+//! of different slabs fall in different sets of the hardware cache. The colour comes out of the
+//! *slack*, the bytes left over at the end.
 //!
 //! If the stride is a multiple of two cache lines, even the objects of one slab fall in only a few
 //! sets. Such a slab is usually *staggered* instead of coloured (`Geometry::new` has the
@@ -62,8 +63,8 @@ pub struct Geometry {
 
 impl Geometry {
     /// Picks the smallest slab, from `min_slab_bytes` up, that wastes at most an eighth of its
-    /// bytes or that holds `max_objects`. From `LARGE_SLAB_BYTES` up, any slab that holds an object
-    /// will do.
+    /// bytes or that holds `max_objects`, the most objects that the caller will ever need. From
+    /// `LARGE_SLAB_BYTES` up, any slab that holds an object will do.
     pub const fn new(
         object: Layout,
         min_slab_bytes: usize,
@@ -99,8 +100,10 @@ impl Geometry {
                 || (objects > 0 && slab_bytes >= LARGE_SLAB_BYTES)
             {
                 let colours = (room - objects * stride) / colour_step + 1;
-                // Staggering uses the slack's `colours - 1` spare cache lines between runs. Each
-                // run needs an object, and the last two conditions keep `strides_in` exact.
+                // Staggering puts the slack's `colours - 1` spare cache lines between runs, so
+                // there are up to `colours` runs, and each needs an object. `strides_in` is exact
+                // only if the skipped lines add up to less than a stride, and the slab is not too
+                // large.
                 let is_staggered = stride.is_multiple_of(2 * colour_step)
                     && colour_step == CACHE_LINE
                     && colours <= min(objects, stride / CACHE_LINE)
@@ -145,9 +148,10 @@ impl Geometry {
         index * self.stride + (index >> self.run_order) * CACHE_LINE
     }
 
-    /// The inverse of `offset_of`. The multiplication is exact for any multiple of the stride below
-    /// 2^32, and no slab is that large. In a staggered slab the skipped lines and the rounding
-    /// error together stay below one stride, so they do not change the result.
+    /// The inverse of `offset_of`: the index of the object that is `bytes` after the slab's first.
+    /// The multiplication is exact for any multiple of the stride below 2^32, and no slab is that
+    /// large. In a staggered slab the skipped lines and the rounding error together stay below one
+    /// stride, so they do not change the result.
     #[inline]
     pub fn strides_in(&self, bytes: usize) -> usize {
         ((bytes as u64 * self.reciprocal) >> 32) as usize

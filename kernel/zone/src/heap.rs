@@ -178,7 +178,8 @@ unsafe impl<H: Host> GlobalAlloc for Heap<H> {
         if class_of(layout).is_none() {
             return self.alloc_large(layout, H::alloc_zeroed_pages);
         }
-        // SAFETY: the caller's conditions are the same, and a block is as long as its layout.
+        // SAFETY: this function's caller guarantees what the callee requires, and a block is as
+        // long as its layout.
         unsafe {
             let block = self.alloc(layout);
             if !block.is_null() {

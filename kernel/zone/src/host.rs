@@ -81,9 +81,9 @@ pub unsafe trait Host {
 /// leaks. [Debug mode](crate::Options::debug) makes the calls at each allocation and free instead,
 /// and there a panic leaks the object.
 pub trait Lifecycle {
-    /// Whether a slab's objects are to be constructed and destroyed. It is `false` only for `()`. A
-    /// wrong value is not unsound: it only skips that implementation's own two methods, and the
-    /// zone never reads an object.
+    /// Whether a slab's objects are to be constructed and destroyed. It is `false` only for `()`.
+    /// If another implementation sets it to `false`, its `construct` and `destroy` are not called
+    /// for slabs. That is not unsound, since the zone never relies on an object's contents.
     #[doc(hidden)]
     const CONSTRUCTS: bool = true;
 

@@ -5,7 +5,8 @@
 //! FreeBSD. It is unrelated to Linux's memory zones, such as `ZONE_NORMAL`.
 //!
 //! The embedding system, the *host*, implements [`Host`]. It supplies a lock type, a page allocator
-//! and a [`CpuGuard`]: a way to use a CPU's data undisturbed, such as masking interrupts.
+//! and a [`CpuGuard`]. That *CPU guard* gives exclusive use of one CPU's data, for example by
+//! masking interrupts.
 //!
 //! A zone has the three layers of Bonwick and Adams's allocator ("Magazines and Vmem", 2001):
 //!
@@ -24,12 +25,13 @@
 //! - Each CPU has two magazines. It allocates from and frees to the *loaded* one. When that
 //!   magazine is empty (or full, for a free), the CPU swaps it with the *previous* one. This is the
 //!   fast path.
-//! - When neither magazine can serve the call (a *miss*), the CPU exchanges its previous magazine
-//!   at the *depot*, a stack of magazines that all CPUs share. If an allocation finds the depot
-//!   empty, a new magazine is filled from the slabs. In a steady state, a CPU misses at most about
-//!   once for each magazine's worth of calls.
+//! - When neither magazine can serve the call (a *miss*), the CPU gives its previous magazine to
+//!   the *depot*, a stack of magazines that all CPUs share, and gets another to load: one with
+//!   objects for an allocation, or an empty one for a free. If an allocation finds the depot empty,
+//!   a new magazine is filled from the *slabs*, the blocks of pages that objects are cut from. In a
+//!   steady state, a CPU misses at most about once for each magazine's worth of calls.
 //! - The depot keeps a bounded number of magazines. Beyond that, it *flushes* the oldest: each
-//!   object goes back to its *slab*, the block of pages that it was cut from.
+//!   object goes back to its slab.
 //!
 //! So a CPU first reuses the object that it freed last, and the memory held in caches grows
 //! with the number of CPUs, not of threads. To *drain* a CPU is to move its two magazines to the
@@ -43,8 +45,8 @@
 //! | Values of one type, kept constructed between uses | [`Pool`] |
 //! | The global allocator | [`Heap`] |
 //!
-//! The crate `throng-heap` has a host for Linux processes. This example defines a host with one
-//! CPU:
+//! The crate `throng-heap` implements `Host` for Linux processes. This example defines a host with
+//! one CPU:
 //!
 //! ```
 //! use core::{alloc::Layout, ptr::NonNull};
@@ -92,12 +94,12 @@
 //! - Every object is in exactly one place: in use, in one magazine, or free in its slab.
 //! - The lock order is the zone's lock, then the CPU guard. A zone's lock is never taken while
 //!   another zone's lock is held. Neither the lock nor the guard is held during a call to the page
-//!   allocator, a constructor, a destructor or a debug report.
+//!   allocator, a constructor, a destructor or the `report` callback of debug mode.
 //! - Only an allocation asks the page allocator for memory, so an allocation also reserves memory
 //!   for the magazines that later frees will need. A free that finds no magazine puts its object
 //!   straight back in the slab.
-//! - The fast path counts allocations only. The number of frees is derived: allocations less
-//!   objects in use.
+//! - For the statistics, the fast path counts allocations only. The number of frees is computed as
+//!   allocations minus objects in use.
 
 #![no_std]
 

@@ -30,7 +30,7 @@ loom::thread_local! {
     static HELD: Cell<Option<MutexGuard<'static, ()>>> = Cell::new(None);
 }
 
-/// The zone's lock, as a loom mutex. `HELD` keeps the guard between `lock` and `unlock`.
+/// The zone's lock, as a loom mutex. `HELD` keeps the `MutexGuard` between `lock` and `unlock`.
 struct ZoneLock;
 
 // SAFETY: it is one mutex, which serves the one zone of a model.
@@ -157,7 +157,7 @@ impl Model {
 type ThreadSpec = (usize, fn(&Model));
 
 /// Runs `prepare`, and then each interleaving of `threads`. The objects are so large that a
-/// magazine holds one, so a few calls reach the depot.
+/// magazine holds one, so it takes only a few calls to reach the depot.
 fn check(options: Options, prepare: fn(&Model), threads: &'static [ThreadSpec]) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(if threads.len() > 2 { 2 } else { 3 });

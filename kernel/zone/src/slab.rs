@@ -1,6 +1,7 @@
 //! One slab: a header, a bitmap of its free objects, and the objects.
 //!
-//! A free list through the objects themselves would overwrite constructed ones, hence the bitmap.
+//! A set bit marks a free object. A free list that was linked through the objects, as in SLUB,
+//! would overwrite objects that have been constructed.
 
 use core::mem::offset_of;
 use core::ptr::NonNull;
@@ -22,7 +23,7 @@ pub struct Header {
     first: u32,
     /// How many of its objects are free.
     free: u32,
-    /// No word of the bitmap before this one has a free object.
+    /// The index of the bitmap word at which a search starts. No earlier word has a free object.
     cursor: u32,
 }
 

@@ -1,6 +1,6 @@
 //! A zone's statistics.
 
-/// A zone's statistics. They are exact if no other call on the zone overlaps the reading.
+/// A zone's statistics. They are exact if no other call on the zone runs while they are being read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {

@@ -18,6 +18,7 @@ unsafe impl CpuGuard for Locked {
         count()
     }
 
+    /// Runs `work` under the lock of the current CPU. Despite the name, it does not pin the thread.
     #[inline]
     fn pinned<R>(work: impl FnOnce(usize) -> R) -> R {
         // SAFETY: `sched_getcpu` has no preconditions. If it fails, all threads share the cache of
@@ -27,6 +28,7 @@ unsafe impl CpuGuard for Locked {
         work(cpu)
     }
 
+    /// Runs `work` on this thread, under the lock of `cpu`.
     fn visit(cpu: usize, work: &(dyn Fn() + Sync)) -> bool {
         let _guard = locks::cpu_lock(cpu).lock();
         work();

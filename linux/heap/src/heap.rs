@@ -22,7 +22,8 @@ impl Heap {
     }
 
     /// Empties every CPU's cache, and returns all free pages to the kernel, like `malloc_trim`. Any
-    /// thread may call it at any time. Returns the bytes that the size classes released.
+    /// thread may call it at any time. Returns the bytes of the slabs that it freed. Pages that
+    /// were already free, such as those of freed blocks over 32 KiB, are not counted.
     pub fn reclaim(&self) -> usize {
         self.0.reclaim()
     }
@@ -43,31 +44,32 @@ impl Default for Heap {
 unsafe impl GlobalAlloc for Heap {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's conditions are the same.
+        // SAFETY: this function's caller guarantees what the callee requires.
         unsafe { self.0.alloc(layout) }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's conditions are the same.
+        // SAFETY: this function's caller guarantees what the callee requires.
         unsafe { self.0.dealloc(block, layout) }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's conditions are the same.
+        // SAFETY: this function's caller guarantees what the callee requires.
         unsafe { self.0.alloc_zeroed(layout) }
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: the caller's conditions are the same.
+        // SAFETY: this function's caller guarantees what the callee requires.
         unsafe { self.0.realloc(block, layout, size) }
     }
 }
 
 /// For [`Options::debug`](crate::Options::debug): prints the error that debug mode detected on
-/// standard error, and aborts. It neither allocates nor locks.
+/// standard error, and aborts. It neither allocates nor locks. A `Fault` is a misuse of the heap,
+/// not a page fault.
 pub fn abort_on_fault(fault: &Fault) {
     let mut buffer = [0; 512];
     let mut rest = &mut buffer[..];

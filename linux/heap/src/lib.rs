@@ -12,10 +12,10 @@
 //!
 //! The allocator itself is the crate `throng-zone`. A *zone* is a slab cache for objects of one
 //! size, like Linux's `kmem_cache`, and the heap is a zone for each size class. The documentation
-//! of `throng-zone` explains a zone's parts: magazines, the depot and slabs. This crate supplies
-//! what zones need from the system, their *host*, as [`Linux`]: the locks, a page allocator over
-//! `mmap`, and access to the current CPU's cache. For values of one type, a zone is faster than the
-//! heap, since it need not look up a size class:
+//! of `throng-zone` explains a zone's parts: magazines, the depot and slabs. Zones get their locks,
+//! their pages and the current CPU's cache through the `Host` trait. This crate implements that
+//! trait for the type [`Linux`], with a page allocator over `mmap`. For values of one type, a zone
+//! is faster than the heap, since it need not look up a size class:
 //!
 //! ```
 //! use throng_heap::{Linux, Options, TypedZone};
@@ -27,8 +27,9 @@
 //! # Ok::<(), throng_heap::Error>(())
 //! ```
 //!
-//! A process reaches the current CPU's cache in one of two ways. The choice is made once, at
-//! start-up, and [`Path::current`] reports it:
+//! A process reaches the current CPU's cache in one of two ways. The choice is made once: when the
+//! program is loaded, or at the first allocation if that comes earlier. [`Path::current`] reports
+//! it:
 //!
 //! - **Restartable sequences** (`rseq`). An operation is a few plain instructions that end in one
 //!   store. If the thread is preempted, migrated or signalled before that store, the kernel
@@ -38,9 +39,9 @@
 //! There is no thread-local state, so a thread costs nothing, and no cleanup runs when a thread
 //! exits.
 //!
-//! All locks are static, and are taken in this order: a zone's, a CPU's, the page allocator's. A
-//! `fork` handler takes them all, so the child finds every zone in a consistent state. As with
-//! `malloc`, a signal handler must not allocate.
+//! All locks are static. Code that holds more than one takes them in this order: a zone's, a CPU's,
+//! the page allocator's. A `fork` handler takes them all, so the child finds every zone in a
+//! consistent state. As with `malloc`, a signal handler must not allocate.
 
 #![cfg(target_os = "linux")]
 
@@ -95,7 +96,7 @@ unsafe impl throng_zone::Host for Linux {
     }
 
     unsafe fn free_pages(&self, block: NonNull<u8>, layout: Layout) {
-        // SAFETY: the caller's conditions are the same.
+        // SAFETY: this function's caller guarantees what the callee requires.
         unsafe { pages::free(block, layout) }
     }
 
@@ -114,7 +115,7 @@ unsafe impl throng_zone::Host for Linux {
         old: Layout,
         new: Layout,
     ) -> Option<NonNull<u8>> {
-        // SAFETY: the caller's conditions are the same.
+        // SAFETY: this function's caller guarantees what the callee requires.
         unsafe { pages::resize(block, old, new) }
     }
 

@@ -80,7 +80,8 @@ impl Lock {
 }
 
 /// The lock of `cpu`. Without restartable sequences, it guards the caches of `cpu` in all zones.
-/// With them, it only serialises drains of that CPU.
+/// With them, it only serialises *drains* of that CPU, in which any thread empties the CPU's cache,
+/// as for `reclaim`.
 #[inline]
 pub fn cpu_lock(cpu: usize) -> &'static Lock {
     &CPU_LOCKS[cpu % CPU_LOCK_COUNT]

@@ -7,7 +7,7 @@
 ))]
 pub use dispatch::Dispatch;
 
-/// This target has no restartable sequences, so it always uses locks.
+/// This crate does not use restartable sequences on this target, so it always uses locks.
 #[cfg(not(all(
     target_arch = "x86_64",
     target_pointer_width = "64",
@@ -16,7 +16,7 @@ pub use dispatch::Dispatch;
 pub type Dispatch = throng_zone::Guarded<crate::cpus::Locked>;
 
 /// How a process gets exclusive use of the current CPU's cache: which of two implementations of the
-/// fast path it runs.
+/// fast path it runs. It is unrelated to `std::path::Path`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Path {
@@ -75,7 +75,7 @@ mod dispatch {
 
         #[inline(always)]
         unsafe fn push_inline(caches: &CpuCaches, object: NonNull<u8>) -> bool {
-            // SAFETY: the caller's conditions are the same.
+            // SAFETY: this function's caller guarantees what the callee requires.
             Area::get_if_chosen().is_some_and(|area| unsafe { area.push(caches, object) })
         }
 
@@ -91,7 +91,7 @@ mod dispatch {
 
         #[inline]
         unsafe fn push(caches: &CpuCaches, object: NonNull<u8>) -> bool {
-            // SAFETY: the caller's conditions are the same.
+            // SAFETY: this function's caller guarantees what the callee requires.
             unsafe {
                 match Area::get_if_chosen() {
                     Some(area) => {
@@ -105,7 +105,7 @@ mod dispatch {
 
         #[inline]
         unsafe fn exchange(caches: &CpuCaches, magazine: NonNull<Magazine>) -> NonNull<Magazine> {
-            // SAFETY: the caller's conditions are the same.
+            // SAFETY: this function's caller guarantees what the callee requires.
             unsafe {
                 match Area::get() {
                     Some(area) => area.exchange(caches, magazine),
@@ -124,7 +124,7 @@ mod dispatch {
 
     /// Pops under the CPU's lock. The caller saw no rseq area, but that may only mean that the path
     /// had not been chosen yet. If the choice turns out to be restartable sequences, this function
-    /// fails instead of locking.
+    /// returns `None`, as for an empty cache, and the zone goes to its depot.
     #[inline(never)]
     fn pop_locked(caches: &CpuCaches) -> Option<NonNull<u8>> {
         Area::get().map_or_else(|| Locked::pop(caches), |_| None)
@@ -136,7 +136,7 @@ mod dispatch {
     /// As for `PerCpu::push`.
     #[inline(never)]
     unsafe fn push_locked(caches: &CpuCaches, object: NonNull<u8>) -> bool {
-        // SAFETY: the conditions are those of `push`.
+        // SAFETY: this function's caller guarantees what `push` requires.
         Area::get().is_none() && unsafe { Locked::push(caches, object) }
     }
 }

@@ -7,7 +7,16 @@
 //!
 //! If the thread is preempted, migrated or signalled inside that range, the kernel resumes it at
 //! the abort handler, which starts the sequence again. So a sequence that reaches its last
-//! instruction, the *commit*, ran without anything else running on its CPU.
+//! instruction, the *commit*, ran without any other thread or signal handler running on its CPU.
+//!
+//! The sequences work on the structures of `throng_zone::cpu`. A *magazine* is a fixed-size stack
+//! of pointers to free objects, which are called its *rounds*. Each CPU's cache has two: the
+//! *loaded* one, which pop and push use, and a spare, the *previous* one. The *sentinel* is a
+//! magazine of capacity 0, on which both pop and push fail. To *drain* a CPU is to take both
+//! magazines away from its cache, which any thread may do.
+//!
+//! A magazine's *state* word has the number of rounds in its low byte. Above that is a count of
+//! pops, for the zone's statistics. Adding `Magazine::POP` to the state updates both in one store.
 
 use std::arch::asm;
 use std::num::NonZero;
@@ -142,8 +151,8 @@ impl Area {
     }
 
     /// Pops from the current CPU's loaded magazine. Unlike `PerCpu::pop`, it never swaps magazines.
-    /// It does not check the magazine's count of pops for overflow, since the count has 56 bits
-    /// here.
+    /// It does not check the state's count of pops for overflow, since on a 64-bit target that
+    /// count has 56 bits.
     #[inline(always)]
     pub fn pop(self, caches: &CpuCaches) -> Option<NonNull<u8>> {
         let object: *mut u8;
@@ -213,8 +222,9 @@ impl Area {
             Want::Room => -1,
         };
         // SAFETY: both magazines are valid. The sentinel has no rounds and no capacity, so it is
-        // never written. The pointer that is written before the commit is not read until its
-        // magazine is loaded.
+        // never written. The only store to a magazine before the commit is to the previous
+        // magazine's own `previous` field. That field is used only in a loaded magazine, so the
+        // store is harmless if the sequence starts again.
         unsafe {
             sequence!(self, caches, [
                 "cmp byte ptr [{cache} + {STOP}], 0",
@@ -242,7 +252,9 @@ impl Area {
         true
     }
 
-    /// `PerCpu::exchange`. It fails while the CPU is being drained.
+    /// Makes `magazine` the loaded one and the loaded one the previous, and returns the old
+    /// previous magazine. If the CPU is being drained or has no cache, it returns `magazine`
+    /// itself.
     ///
     /// # Safety
     /// As for `PerCpu::exchange`.
@@ -274,18 +286,19 @@ impl Area {
         }
     }
 
-    /// Takes the magazines of `cpu`, from any CPU. A `membarrier` call restarts whatever sequence
-    /// that CPU is in, and the drain makes two such calls:
+    /// Moves the magazines of `cpu` to that cache's drained list, for the zone to collect. It may
+    /// run on any CPU. A `membarrier` call restarts whatever sequence that CPU is in, and the drain
+    /// makes two such calls:
     ///
     /// 1. It sets the cache's stop flag, and calls `membarrier`. From then on every swap and
     ///    exchange sees the flag and fails, so only this thread changes which magazine is loaded.
-    /// 2. It loads the sentinel, and calls `membarrier` again. From then on every pop and push sees
-    ///    the sentinel, so nothing else uses the old magazines.
+    /// 2. It replaces the loaded magazine with the sentinel, and calls `membarrier` again. From
+    ///    then on every pop and push sees the sentinel, so nothing else uses the old magazines.
     ///
     /// The second call is what lets pop and push, the fast path, skip testing the flag.
     ///
-    /// Returns `false` if `membarrier` worked at start-up but now fails, for example because of a
-    /// seccomp filter.
+    /// Returns `false` if `cpu` has no cache, or if `membarrier` worked at start-up but now fails,
+    /// for example because of a seccomp filter.
     pub fn drain(self, caches: &CpuCaches, cpu: usize) -> bool {
         let Some(cache) = caches.get(cpu) else {
             return false;
@@ -296,8 +309,9 @@ impl Area {
         let barrier = || membarrier_cpu(MembarrierCommand::PrivateExpeditedRseq, target).is_ok();
         let _guard = locks::cpu_lock(cpu).lock();
         cache.stop().store(true, SeqCst);
-        // SAFETY: the first barrier makes `replace` safe, and the second `push_drained`, as
-        // explained above. If the second fails, the magazines are put back untouched.
+        // SAFETY: the first barrier makes `replace` safe, and the second barrier makes
+        // `push_drained` safe, as explained above. If the second barrier fails, the magazines are
+        // put back untouched.
         let is_drained = barrier()
             && unsafe {
                 let loaded = cache.replace(Magazine::sentinel());

@@ -1,4 +1,7 @@
 //! Answers FUSE requests by calling a `Procfs`.
+//!
+//! A *node* (`Node`) is how `throng-procfs` identifies a file, directory or symlink. This module
+//! gives each node that the kernel looks up an inode number.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -19,7 +22,8 @@ use crate::{LIVE_SERIAL, Options};
 /// not cached, so each use of a path sends new lookups, whose replies refresh the attributes. With
 /// no caching at all, each permission check would cost one more request.
 const ATTRIBUTE_TTL: Duration = Duration::from_millis(100);
-/// How long the kernel may cache anything of a frozen view: in effect, for ever.
+/// How long the kernel may cache the attributes and directory entries of a frozen view, except
+/// those of tasks whose serial is `LIVE_SERIAL`: in effect, for ever.
 const FROZEN_TTL: Duration = Duration::from_secs(1 << 30);
 
 /// The inodes and open files that the kernel holds references to.
@@ -130,8 +134,8 @@ impl<V: Tasks + SystemInfo> FuseProcfs<V> {
     }
 
     /// How long the kernel may cache a node: the time for its attributes, and then the time for its
-    /// directory entry. `self` can be cached in a frozen view although each requester has its own
-    /// target, because the kernel still sends every `readlink`.
+    /// directory entry. The `/proc/self` symlink can be cached in a frozen view although it points
+    /// somewhere different for each requester, because the kernel still sends every `readlink`.
     fn ttls(&self, node: Node) -> [Duration; 2] {
         if self.is_frozen && node.task().is_none_or(|task| task.serial != LIVE_SERIAL) {
             [FROZEN_TTL; 2]
@@ -157,8 +161,8 @@ impl<V: Tasks + SystemInfo + Send + Sync + 'static> Filesystem for FuseProcfs<V>
         let node = self
             .node(parent)
             .and_then(|parent| self.procfs(request).look_up(parent, name.as_bytes()));
-        // `parent` only stands in for the inode number. The real one is assigned last, because the
-        // lookup must be counted only if it succeeds.
+        // `parent` is passed as a dummy inode number, and is overwritten below. The real one is
+        // assigned last, because the lookup must be counted only if it succeeds.
         match node.and_then(|node| Ok((node, self.attributes(request, node, parent)?))) {
             Ok((node, attributes)) => reply.entry_with_ttls(
                 &self.ttls(node)[0],
@@ -227,8 +231,8 @@ impl<V: Tasks + SystemInfo + Send + Sync + 'static> Filesystem for FuseProcfs<V>
         reply: ReplyData,
     ) {
         // A read at offset 0 generates the contents afresh. Other reads use the text saved for this
-        // handle, if there is any. A frozen view saves none, because its files are never opened and
-        // so have no handles of their own.
+        // handle, if there is any. A frozen view saves none, because the kernel sends no
+        // `FUSE_OPEN` for its files, which therefore have no handles of their own.
         let kept = self
             .handles()
             .texts

@@ -1,8 +1,8 @@
 //! Mounts a [`Procfs`] through FUSE, so that unmodified `ps`, `top` and psutil can read it.
 //!
 //! The data comes from a *view*: any type that implements the [`Tasks`] and [`SystemInfo`] traits
-//! of `throng-procfs`, such as a sandbox's task table or a saved snapshot. "The kernel" in these
-//! pages is the Linux that the view is mounted on.
+//! of `throng-procfs`, such as a sandbox's task table or a saved snapshot. "The kernel" in this
+//! crate's documentation is the host kernel, which sends the FUSE requests.
 //!
 //! ```no_run
 //! use throng_mount::Mount;
@@ -15,15 +15,18 @@
 //! }
 //! ```
 //!
-//! The view may change while it is mounted, because Linux is told to cache neither names nor
-//! contents, and attributes for only 0.1 s. An open file keeps the contents from its last read at
-//! offset 0. For a view that never changes, [`Options::frozen`] turns the caching on.
+//! The view may change while it is mounted, because the kernel is told to cache neither directory
+//! entries nor contents, and attributes for only 0.1 s. An open file keeps the contents from its
+//! last read at offset 0. For a view that never changes, [`Options::frozen`] turns the caching on.
 //!
-//! procps reads its own process before any other, so that process must exist. Unless the view names
-//! a [`reader`](Tasks::reader), the mount takes the real TID of the thread that made the FUSE
-//! request, which for a single-threaded program is its PID. `self` points to the process of the
-//! view's task with that TID. If the view has no such task, the mount adds a placeholder process
-//! named `viewer`. Only that thread can find the placeholder, and no listing includes it.
+//! procps reads its own process before any other, so `/proc/self` must resolve. The view can choose
+//! where that symlink points, with [`reader`](Tasks::reader). Otherwise the mount looks in the view
+//! for the TID of the *requester*, the host thread that made the FUSE request, and `/proc/self`
+//! points to the process of the task with that TID.
+//!
+//! If the view has no task with the requester's TID, the mount adds a placeholder process with that
+//! ID, named `viewer`. It does so whether or not the view has a `reader`. Only the requester can
+//! look up the placeholder, and no listing includes it.
 
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
@@ -38,10 +41,13 @@ use fuser::{BackgroundSession, Config, MountOption, SessionACL};
 pub use throng_procfs as procfs;
 use throng_procfs::{Procfs, SystemInfo, Tasks};
 
-/// The [`serial`](procfs::TaskId::serial) that exempts a task's names and attributes from the
-/// lasting caching of a [frozen](Options::frozen) view. Give it to tasks that can still appear or
-/// exit. Their files are still read through the page cache, so a change that leaves a file's size
-/// the same may not show.
+/// A reserved value of [`serial`](procfs::TaskId::serial), the number that tells apart tasks that
+/// had the same TID at different times.
+///
+/// In a [frozen](Options::frozen) view, the kernel does not cache the directory entries of a task
+/// with this serial, and caches their attributes for only 0.1 s. Give it to tasks that can still
+/// appear or exit. Their files are still read through the page cache, so a change that leaves a
+/// file's size the same may not show.
 pub const LIVE_SERIAL: u64 = u64::MAX;
 
 /// How to mount a view. By default every user may access the mount, subject to each file's
@@ -59,8 +65,9 @@ impl Options {
         Self::default()
     }
 
-    /// Promises that the view never changes, so that the kernel may cache its names and contents.
-    /// Files then report their true sizes instead of 0.
+    /// Promises that the view never changes, except for tasks whose serial is `LIVE_SERIAL`, so
+    /// that the kernel may cache its directory entries and contents. Files then report their true
+    /// sizes instead of 0.
     pub fn frozen(self) -> Self {
         Self {
             is_frozen: true,
@@ -68,7 +75,8 @@ impl Options {
         }
     }
 
-    /// Restricts access to the user who mounts the view. `fusermount3` then works without
+    /// Restricts access to the user who mounts the view, by leaving out FUSE's `allow_other`. This
+    /// is unrelated to mount propagation (`MS_PRIVATE`). `fusermount3` then works without
     /// `user_allow_other` in `/etc/fuse.conf`.
     pub fn private(self) -> Self {
         Self {
@@ -81,7 +89,8 @@ impl Options {
     ///
     /// # Errors
     /// Mounting failed. It needs `/dev/fuse`, and either the privilege to mount or `fusermount3`.
-    /// Unless the mount is [private](Self::private), `fusermount3` needs `user_allow_other`.
+    /// Unless access is restricted with [`private`](Self::private), `fusermount3` needs
+    /// `user_allow_other`.
     pub fn mount<V>(self, procfs: Procfs<V>, directory: impl AsRef<Path>) -> io::Result<Mount>
     where
         V: Tasks + SystemInfo + Send + Sync + 'static,

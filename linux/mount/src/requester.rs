@@ -1,4 +1,4 @@
-//! Wraps a view so that `self` exists for the *requester*: the real thread that made a FUSE
+//! Wraps a view so that `/proc/self` resolves for the *requester*: the host thread that made a FUSE
 //! request.
 //!
 //! If the view has no task with the requester's ID, the wrapper adds a *placeholder* process with
@@ -48,6 +48,8 @@ impl<V: Tasks> Tasks for WithRequester<'_, V> {
         self.view.processes(from, visit);
     }
 
+    /// Lists the threads of the process that the thread `member` belongs to, starting at position
+    /// `from_sequence`. The placeholder has one thread, at position 0.
     fn threads(
         &self,
         member: TaskId,
@@ -61,6 +63,8 @@ impl<V: Tasks> Tasks for WithRequester<'_, V> {
         }
     }
 
+    /// `subject` says whether to describe the whole process or one thread. For the placeholder, the
+    /// two are the same.
     fn describe(
         &self,
         id: TaskId,
@@ -106,6 +110,8 @@ impl<V: Tasks + SystemInfo> SystemInfo for WithRequester<'_, V> {
         self.view.ipc_objects(kind, visit);
     }
 
+    /// An *extra* is a file, symlink or directory that the view adds to the built-in ones of
+    /// `throng-procfs`, such as `exe` or `fd`. The placeholder has none.
     fn find_extra(&self, directory: Directory, task: Option<TaskId>, name: &[u8]) -> Option<Extra> {
         self.is_in_view(task)
             .then(|| self.view.find_extra(directory, task, name))?

@@ -23,8 +23,8 @@ pub struct CpuCache {
     /// How many drains are in progress. During one, there is a moment when the magazines are
     /// neither loaded nor on the drained list.
     drains_in_progress: AtomicUsize,
-    /// The loaded magazine, or the sentinel. This field comes last to avoid 4K aliasing: see
-    /// `Magazine`.
+    /// The loaded magazine, or `Magazine::sentinel` if there is none. This field comes last to
+    /// avoid 4K aliasing: see `Magazine`.
     loaded: AtomicPtr<Magazine>,
 }
 
@@ -77,7 +77,7 @@ impl CpuCache {
     /// As for `push_drained`.
     #[deprecated(note = "renamed to `push_drained`")]
     pub unsafe fn park(&self, magazine: NonNull<Magazine>) {
-        // SAFETY: the caller's conditions are the same.
+        // SAFETY: this function's caller guarantees what the callee requires.
         unsafe { self.push_drained(magazine) }
     }
 
@@ -87,10 +87,12 @@ impl CpuCache {
         MagazinePtr(unsafe { NonNull::new_unchecked(self.loaded.load(Acquire)) })
     }
 
-    /// Calls `drain` and returns its result, unless the cache has no magazine and no other drain is
-    /// in progress. That check saves interrupting a CPU, which is expensive. If another drain is in
-    /// progress, calling `drain` waits until that drain has put its magazines on the drained list,
-    /// since drains of one CPU exclude each other.
+    /// Calls `drain` and returns its result. If the cache has no magazine, this returns `true`
+    /// without the call, which saves the expense of interrupting a CPU.
+    ///
+    /// The exception is while another thread is draining this cache, since that thread may have
+    /// unloaded the magazines and not yet put them on the drained list. Drains of one CPU exclude
+    /// each other, so calling `drain` waits for that thread to finish.
     pub(crate) fn drain_with(&self, drain: impl FnOnce() -> bool) -> bool {
         if self.loaded.load(Acquire) == Magazine::sentinel().as_ptr()
             && self.drains_in_progress.load(Acquire) == 0
@@ -103,7 +105,8 @@ impl CpuCache {
         is_drained
     }
 
-    /// Empties the drained list into `take`, each previous magazine before its loaded one.
+    /// Empties the drained list, and passes each magazine to `take`. Of each pair, the one that was
+    /// loaded comes second, so that the depot treats it as the newer.
     pub(crate) fn collect(&self, mut take: impl FnMut(MagazinePtr)) {
         if self.drained.load(Relaxed).is_null() {
             return;

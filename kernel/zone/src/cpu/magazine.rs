@@ -14,8 +14,8 @@ use crate::sync::{AtomicPtr, AtomicUsize};
 ///
 /// One word, the *state*, holds the number of rounds in its low byte, and counts pops in the other
 /// bytes. So a single store both performs a pop and counts an allocation for the statistics. This
-/// layout may change in any release: the hidden offsets are only for the assembly code of
-/// `throng-heap`.
+/// layout may change in any release: the `#[doc(hidden)]` constants that describe it are only for
+/// the assembly code of `throng-heap`.
 // There is one writer at a time. The fields are atomic so that `stats` can read them from any CPU.
 //
 // The fields that the fast path reads come last, to avoid 4K aliasing: objects tend to start at the
@@ -65,7 +65,7 @@ impl Magazine {
     /// The offset of the state, a `usize`. A push adds 1 to it.
     #[doc(hidden)]
     pub const STATE: usize = offset_of!(Self, state);
-    /// What a pop adds to the state: one more pop, and one round fewer.
+    /// What a pop adds to the state: 256 for one more pop, minus 1 for one round fewer.
     #[doc(hidden)]
     pub const POP: usize = (1 << u8::BITS) - 1;
     /// The offset of the capacity, a `usize` below 256.
@@ -186,8 +186,8 @@ impl MagazinePtr {
     }
 
     /// Takes the top round. Fails if the magazine is empty, or if the count of pops would overflow,
-    /// which can happen on a 32-bit machine. The caller then goes to the depot, which collects the
-    /// count and zeroes it.
+    /// which can happen on a 32-bit machine. The caller then goes to the depot, which takes the
+    /// magazine back, adds the count to its own total, and zeroes it.
     #[inline]
     pub fn pop(self) -> Option<NonNull<u8>> {
         let state = self.state().load(Relaxed);

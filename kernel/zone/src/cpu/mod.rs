@@ -69,19 +69,20 @@ pub unsafe trait PerCpu {
     /// As for `push`.
     #[inline(always)]
     unsafe fn push_inline(caches: &CpuCaches, object: NonNull<u8>) -> bool {
-        // SAFETY: the conditions are the same.
+        // SAFETY: this function's caller guarantees what the callee requires.
         unsafe { Self::push(caches, object) }
     }
 
-    /// Loads `magazine`. The old loaded magazine becomes the previous one, and the old previous
-    /// magazine, which may be the sentinel, is returned. On failure, `magazine` itself is returned.
+    /// Makes `magazine` the loaded one. The old loaded magazine becomes the previous one, and the
+    /// old previous magazine, which may be the sentinel, is returned. On failure, `magazine` itself
+    /// is returned.
     ///
     /// # Safety
     /// The caller owns `magazine` and holds the lock of the zone that it and `caches` belong to.
     unsafe fn exchange(caches: &CpuCaches, magazine: NonNull<Magazine>) -> NonNull<Magazine>;
 
-    /// Empties the cache of `cpu`, from any CPU: loads the [sentinel](Magazine::sentinel), and
-    /// passes the magazine that was loaded to [`CpuCache::push_drained`]. Returns whether it did.
-    /// The zone's lock is not held.
+    /// Empties the cache of `cpu`, from any CPU: replaces its loaded magazine with the
+    /// [sentinel](Magazine::sentinel), and passes the replaced magazine to
+    /// [`CpuCache::push_drained`]. Returns whether it did. The zone's lock is not held.
     fn drain(caches: &CpuCaches, cpu: usize) -> bool;
 }

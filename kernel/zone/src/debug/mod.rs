@@ -1,5 +1,5 @@
-//! The parts of debug mode: the faults that it reports, poisoning and red zones, and the set of
-//! slabs.
+//! The parts of debug mode: the errors that it reports, poisoning and red zones, and a tree that
+//! finds a slab by its address.
 
 mod fault;
 mod poison;

@@ -76,8 +76,8 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     /// Allocates an object, as `kmem_cache_alloc`: the one that was last freed on this CPU, if it
     /// is still cached.
     ///
-    /// It takes constant time, unless it must make a slab. It drains every CPU's cache before it
-    /// fails.
+    /// It takes constant time, unless it must make a slab or drain the CPUs. It drains every CPU's
+    /// cache when it reaches the zone's limit, and before it fails.
     #[inline]
     pub fn alloc(&self) -> Result<NonNull<u8>, Error> {
         match self.pop() {
@@ -178,12 +178,12 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         unsafe { H::PerCpu::push_inline(&self.cpu_caches, object) }
     }
 
-    /// The rest of an allocation, after the inlined fast path has failed. It tries the CPU's cache
-    /// in full, and then the depot. `requested_bytes` is the size that the caller asked for: in
-    /// debug mode, the red zone starts there.
+    /// The rest of an allocation, after the inlined fast path has failed. It tries `PerCpu::pop`,
+    /// which can also use the previous magazine, and then the depot. `requested_bytes` is the size
+    /// that the caller asked for: in debug mode, the red zone starts there.
     ///
-    /// The error is an out parameter because a `Result` would be returned through memory, which
-    /// would add a second test to the fast path.
+    /// The error is an out parameter because a `Result` would be returned through memory, not in a
+    /// register, and the inlined fast path would then need a second branch.
     #[cold]
     #[inline(never)]
     pub(crate) fn alloc_after_miss(
@@ -248,8 +248,8 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
             let supplied = match outcome {
                 Ok(object) => {
                     // The metadata (CPU caches and magazines) is allocated only after the object.
-                    // The page allocator may reclaim zones, and that would release a new slab that
-                    // had no object in use yet.
+                    // The page allocator may reclaim zones, so allocating metadata first could
+                    // release the slab that was just added, before any of its objects was in use.
                     if !has_metadata {
                         self.alloc_metadata();
                     }
@@ -266,8 +266,8 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     }
 
     /// The last try before an allocation fails: drains every CPU, and takes any free object. The
-    /// depot gives out no magazine meanwhile, or free objects could go back to a CPU that was
-    /// already drained.
+    /// depot gives no magazine to a CPU meanwhile. Otherwise free objects could go back to a CPU
+    /// that was already drained.
     #[cold]
     fn alloc_after_drain(&self) -> Option<NonNull<u8>> {
         self.depot.lock().draining_allocs += 1;

@@ -15,9 +15,9 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     /// Makes a slab of objects, and adds it to the depot. `slabs_added` is the value that
     /// `self.slabs_added` had when the caller found no free object.
     ///
-    /// Many threads can find the depot empty at once. So a thread makes no slab if another thread
-    /// has added one since then. It also releases the slab that it made if, by then, the zone has
-    /// an empty slab.
+    /// Many threads can run out of objects at once, and one new slab may do for all. So this
+    /// returns `Ok` without making a slab if `self.slabs_added` has changed. If the zone has an
+    /// empty slab by the time that the new one is ready, the new one is released again.
     pub(super) fn add_slab(&self, slabs_added: usize) -> Result<(), Error> {
         let geometry = &self.geometry;
         if self.slabs_added.load(Relaxed) != slabs_added {
@@ -102,7 +102,7 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     }
 
     /// Releases the empty slabs of magazines. One slab is kept while objects are in use, since a
-    /// free may not call the page allocator to get a magazine. Returns the bytes released.
+    /// free may not allocate pages to get a magazine. Returns the bytes released.
     pub(super) fn release_magazines(&self) -> usize {
         let keep = usize::from(self.depot.lock().objects.taken() > 0);
         self.release_magazine_slabs(keep)
@@ -152,7 +152,7 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     }
 
     /// Allocates the array of CPU caches, at an offset (its colour) that depends on the block's
-    /// address. Returns `None` if there is no memory.
+    /// address, for the reason given at `cpu_cache_layout`. Returns `None` if there is no memory.
     fn alloc_cpu_caches(&self) -> Option<()> {
         let count = H::PerCpu::count().max(1);
         let layout = Self::cpu_cache_layout(count)?;

@@ -49,7 +49,7 @@ fn map_anywhere(bytes: usize) -> Option<NonNull<u8>> {
 /// # Safety
 /// The range is mapped, is the caller's, and is not used again.
 pub unsafe fn unmap(start: NonNull<u8>, bytes: usize) {
-    // SAFETY: the caller's conditions are the same.
+    // SAFETY: this function's caller guarantees what the callee requires.
     unsafe {
         // Splitting a mapping fails at `vm.max_map_count`. In that case, release the memory and
         // leak the address range.
@@ -65,7 +65,7 @@ pub unsafe fn unmap(start: NonNull<u8>, bytes: usize) {
 /// # Safety
 /// The range is whole pages, and the caller's.
 pub unsafe fn purge(start: NonNull<u8>, bytes: usize) -> bool {
-    // SAFETY: the caller's conditions are the same.
+    // SAFETY: this function's caller guarantees what the callee requires.
     unsafe { mm::madvise(start.as_ptr().cast(), bytes, Advice::LinuxDontNeed) }.is_ok()
 }
 
@@ -84,7 +84,7 @@ pub unsafe fn forbid_huge_pages(start: NonNull<u8>, bytes: usize) {
 /// # Safety
 /// The range is the caller's. On success it is replaced by the result, which is aligned to a page.
 pub unsafe fn remap(start: NonNull<u8>, old_bytes: usize, new_bytes: usize) -> Option<NonNull<u8>> {
-    // SAFETY: the caller's conditions are the same.
+    // SAFETY: this function's caller guarantees what the callee requires.
     let moved = unsafe {
         mm::mremap(
             start.as_ptr().cast(),

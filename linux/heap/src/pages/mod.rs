@@ -6,10 +6,10 @@
 //! pages or `mlockall` make it resident). A larger block is a mapping of its own.
 //!
 //! A freed block stays resident (*dirty*) as long as all such blocks total no more than the *dirty
-//! limit*. Otherwise a block is *purged* with `MADV_DONTNEED`. The limit starts small, and grows
-//! each time that memory must be faulted in after a purge. So the memory of a single burst of
-//! allocations is released as soon as it is freed, and a repeated cycle of allocating and freeing
-//! soon stops causing page faults.
+//! limit*. Otherwise a block is *purged* with `MADV_DONTNEED`. The limit starts at 1 MiB, and grows
+//! each time that memory must be faulted in after a purge, up to 64 MiB. Only `trim` resets it. So
+//! after a single burst of allocations, all but the limit's worth is released as soon as it is
+//! freed, and a repeated cycle of allocating and freeing soon stops causing page faults.
 
 mod bin;
 mod map;
@@ -21,7 +21,8 @@ use std::ptr::NonNull;
 use self::bin::{Bin, Order};
 use crate::locks;
 
-/// The order of the largest bin, whose blocks are 4 MiB.
+/// The *order* of the largest bin: the base-2 logarithm of its block size in bytes (4 MiB), not in
+/// pages as in Linux.
 const MAX_ORDER: u32 = 22;
 const MIN_DIRTY_LIMIT: usize = 1 << 20;
 const MAX_DIRTY_LIMIT: usize = 64 << 20;
@@ -62,7 +63,7 @@ impl Pages {
     /// The block is of this order, and is not used again.
     unsafe fn put_dirty(&mut self, block: NonNull<u8>, order: Order) {
         self.dirty_bytes += order.block_bytes();
-        // SAFETY: the caller's conditions are the same.
+        // SAFETY: this function's caller guarantees what the callee requires.
         unsafe { self.bin(order).put_dirty(block) }
     }
 
@@ -83,10 +84,11 @@ impl Pages {
     }
 
     /// Keeps the block as dirty, if that stays within the limit. Otherwise returns a block for the
-    /// caller to purge, the *victim*. The victim comes from the least recently used bin, so that a
-    /// size that is no longer in use cannot take up the whole limit. It is `block` itself if that
-    /// bin is `block`'s own, or if `block` alone exceeds the limit. After any other victim, `block`
-    /// has not been stored, and the caller must try again.
+    /// caller to purge, the *victim*. The victim comes from the least recently used of `block`'s
+    /// own bin and the bins that have a dirty block, so that a size that is no longer in use cannot
+    /// take up the whole limit. It is `block` itself if that bin is `block`'s own, or if `block`
+    /// alone exceeds the limit. After any other victim, `block` has not been stored, and the caller
+    /// must try again.
     ///
     /// # Safety
     /// The block is of this order, and is not used again if the result is `None`.
@@ -96,7 +98,7 @@ impl Pages {
         order: Order,
     ) -> Option<(NonNull<u8>, Order)> {
         if self.dirty_bytes + order.block_bytes() <= self.dirty_limit {
-            // SAFETY: the caller's conditions are the same.
+            // SAFETY: this function's caller guarantees what the callee requires.
             unsafe { self.put_dirty(block, order) };
             return None;
         }
@@ -196,7 +198,7 @@ pub unsafe fn free(block: NonNull<u8>, layout: Layout) {
 /// # Safety
 /// The block is of this order, and is not used again.
 unsafe fn purge(block: NonNull<u8>, order: Order) {
-    // SAFETY: the caller's conditions are the same.
+    // SAFETY: this function's caller guarantees what the callee requires.
     unsafe {
         if !map::purge(block, order.block_bytes()) {
             block.write_bytes(0, order.block_bytes());
