@@ -12,8 +12,9 @@ pub type Numbers = crate::NamespaceIds;
 #[deprecated(note = "renamed to `RangeSink`")]
 pub type Window<'b> = crate::RangeSink<'b>;
 
-// These two are re-exports, because a type alias cannot name a trait, as `Facts` must, or be used
-// in `use Place::*`. The compiler does not warn about a deprecated re-export.
+// These two are re-exports, not type aliases. `Facts` is a trait, which an alias cannot name.
+// `Place` is an enum, and `use Place::*` does not work through an alias. The compiler does not warn
+// about a deprecated re-export.
 #[deprecated(note = "renamed to `Directory`")]
 #[doc(no_inline)]
 pub use crate::Directory as Place;

@@ -8,9 +8,10 @@
 //! promises no encoding, and a name may hold `)`, a newline or 0xFF.
 //!
 //! No single file fills a `Task`. Its members come in groups that are read together, and such a
-//! group is called a *field*. [`Fields`] is a set of them. [`Task::fields`] says which fields are
-//! known; the members of the others are zero or empty. Each parser adds the fields that its file
-//! holds, and leaves the task unchanged if the text is malformed.
+//! group is called a *field*. So a field here can hold several values, unlike one in Rust or in
+//! `proc(5)`. [`Fields`] is a set of them. [`Task::fields`] says which fields are known; the
+//! members of the others are zero or empty. Each parser adds the fields that its file holds, and
+//! leaves the task unchanged if the text is malformed.
 //!
 //! ```
 //! use throng_procfs::{Fields, Pid, State, Task};
@@ -34,10 +35,10 @@
 //! SystemInfo (memory, CPUs, extras) -+                +-- read -----> Sink
 //! ```
 //!
-//! This crate uses four terms of its own. The *host* is the kernel or program that serves the file
-//! system. The *reader* is the process that is reading it. A *view* is the host's type that
-//! implements [`Tasks`] and [`SystemInfo`]; it supplies the data as one reader may see it. An
-//! [*extra*](Extra) is a file, link or directory that the host adds to the built-in ones.
+//! Serving involves four terms. The *host* is the kernel or program that serves the file system.
+//! The *reader* is the process that is reading it. A *view* is the host's type that implements
+//! [`Tasks`] and [`SystemInfo`]; it supplies the data as one reader may see it. An [*extra*](Extra)
+//! is a file, link or directory that the host adds to the built-in ones.
 //!
 //! A [`Procfs`] has no state of its own. The host keeps a [`Node`] for each inode, and a [`Cursor`]
 //! as the file offset of each open directory. Both are plain values that hold no reference to a

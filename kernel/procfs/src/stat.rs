@@ -155,6 +155,8 @@ impl TaskInfo<'_> {
         );
         // Values 35 to 39: `wchan`, `nswap`, `cnswap`, `exit_signal` and `processor`. As on Linux,
         // `wchan` is not an address here: it is 1 if the task is not running, and otherwise 0.
+        // (Linux also prints 0 for a whole process that has several threads, and to a reader
+        // without ptrace access.)
         write!(
             out,
             " {} 0 0 {} {}",

@@ -13,21 +13,25 @@ pub enum Threads {
     /// Each thread has its own value. If that was not read, it is unknown: the process's value is
     /// not used in its place.
     Own,
-    /// A thread almost always has its process's value. A snapshot file stores it once for the
-    /// process, and again only for a thread that differs.
+    /// A thread almost always has the same value as its process. (This is not about inheritance at
+    /// `fork`.) A snapshot file stores it once for the process, and again only for a thread that
+    /// differs.
     Inherit,
     /// As `Inherit`, and the value belongs to the `mm_struct`. A scan reads it once for each
     /// process. It is zero or empty for kernel threads and zombies.
     AddressSpace,
 }
 
-/// The `idle` column: whether the value can change while no thread of the task's process runs.
+/// The `idle` column: whether a scan may copy the value from the previous scan, if no thread of the
+/// task's process has run since.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Idle {
-    /// The value cannot change, or only by a rare action of another process, such as `renice`. If
-    /// the task's process has not run since the previous scan, a scan may copy it from that one.
+    /// It may be copied. While a thread sleeps and its process does not run, the value cannot
+    /// change, or only by a rare action of another process, such as `renice`.
     Stable,
-    /// The value can change, as the resident size does under reclaim. Every scan reads it.
+    /// Every scan reads it. This is required if the value can change while the process does not
+    /// run, as the resident size does under reclaim. It is also the safe choice for any field that
+    /// need not be copied, such as `SYSTEM_CALL`.
     Volatile,
 }
 
@@ -38,7 +42,7 @@ pub enum Saved {
     /// these, and all but `MAPPINGS` are also in `stat` or `status`.
     Always,
     /// For every process, and for every thread in state D. For the other threads only with
-    /// `--full`, or if the scan finds at most 1,000 threads.
+    /// `throng snapshot --full`, or if the scan finds at most 1,000 threads.
     Detail,
     /// By a rule for this field alone, in `cli/src/commands/snapshot/capture.rs`. The rule tests an
     /// option such as `--no-args`, the task's state, or whether the task is a process.

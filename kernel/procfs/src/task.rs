@@ -23,9 +23,9 @@
 //! | Column | Meaning |
 //! |---|---|
 //! | `bit` | The flag's bit, from 0 to 63. It never changes once released |
-//! | `files` | The [files](crate::table::File) of `/proc/PID` that each hold the whole field. For `OOM`, `oom_score` stands for `oom_score_adj` too |
+//! | `files` | The [files](crate::table::File) of `/proc/PID` that each hold the whole field. `OOM` is an exception: it lists only `oom_score`, but is read from `oom_score_adj` as well |
 //! | `threads` | [Whether a thread has its own value](crate::table::Threads) or its process's |
-//! | `idle` | [Whether it can change](crate::table::Idle) while no thread of the task's process runs |
+//! | `idle` | [Whether a scan may copy it](crate::table::Idle) from the previous scan, if the task's process has not run since |
 //! | `saved` | [For which tasks](crate::table::Saved) `throng snapshot` reads it |
 //! | `pub ...` | The members that it adds to `Task`, if any. Each starts at its type's default |
 //! | `values` | Each number or string of the field: `path => "key" as Codec` |
@@ -39,6 +39,7 @@ use crate::table::field_table;
 use crate::{Device, Pid, State, Ticks, Tid};
 
 field_table! {
+    // The macro needs a literal `$`, in order to define `for_each_field!`.
     $
     /// One process or thread. The members of a field that is not in [`fields`](Self::fields) are
     /// zero or empty. `subject`, `pid` and `tid` belong to no field.
@@ -74,6 +75,8 @@ field_table! {
 
     /// The scheduling state.
     STATE {
+        // `Stable`, because a scan copies only threads that were in interruptible sleep, and a
+        // thread that is woken soon runs. See `idle.rs` in `throng-scan`.
         bit: 1, files: [Stat, Status], threads: Own, idle: Stable, saved: Always,
         /// Whether it is running, sleeping, stopped and so on.
         pub state: State,
@@ -102,6 +105,8 @@ field_table! {
     /// The effective user ID alone. It is cheaper than [`CREDENTIALS`](Self::CREDENTIALS), since
     /// one `stat(2)` of the task's directory gives it.
     EFFECTIVE_USER {
+        // `files` lists `status`, which also holds the value, because the directory is not a
+        // `File`.
         bit: 21, files: [Status], threads: Own, idle: Stable, saved: Never,
         values: [user.effective],
     }
@@ -237,7 +242,8 @@ field_table! {
         values: [memory.locked_kib => "locked" as Number],
     }
 
-    /// The sizes of data, stack and code, and the amount in swap.
+    /// The sizes of the data, stack and code segments, and the amount in swap: `VmData`, `VmStk`,
+    /// `VmExe`, `VmLib` and `VmSwap` in `status`.
     SEGMENTS {
         bit: 17, files: [Status], threads: AddressSpace, idle: Volatile, saved: Detail,
         values: [
@@ -357,7 +363,8 @@ field_table! {
     }
 
     /// The scheduler's autogroup; see `sched(7)`. `/proc/PID/task/TID` has no `autogroup` file, and
-    /// a thread's record does not take the value from its process's.
+    /// the process's value is not used in its place, so the field is unknown for a thread that is
+    /// read from that directory.
     AUTOGROUP {
         bit: 36, files: [Autogroup], threads: Own, idle: Volatile, saved: Detail,
         /// The number of its autogroup, if it is in one.
@@ -431,7 +438,9 @@ field_table! {
         values: [system_call => "syscall" as Number],
     }
 
-    /// The sum of the two counts of [`CONTEXT_SWITCHES`](Self::CONTEXT_SWITCHES).
+    /// The sum of the two counts of [`CONTEXT_SWITCHES`](Self::CONTEXT_SWITCHES). `throng stuck`
+    /// compares it between two scans, to tell whether a thread in state D has run. So
+    /// `throng snapshot` saves it only for tasks in that state.
     SWITCHES {
         bit: 41, files: [Status], threads: Own, idle: Stable, saved: Conditional,
         /// How often the thread has left a CPU.

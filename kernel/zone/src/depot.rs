@@ -150,7 +150,7 @@ impl Depot {
     /// `object` is this zone's, and in use until now.
     pub unsafe fn free<C: PerCpu>(&mut self, object: NonNull<u8>, caches: &CpuCaches) {
         self.depot_trips += 1;
-        // A free may not allocate pages. If there is no memory for a new magazine, it gets some by
+        // A free must not allocate pages. If there is no memory for a new magazine, it gets some by
         // flushing an old one.
         if self.magazine_slabs.free_count() == 0 {
             self.flush_oldest();
@@ -166,7 +166,7 @@ impl Depot {
         self.is_near_limit &= self.objects.taken() >= self.limit - self.limit / 4;
     }
 
-    /// Whether to allocate memory for more magazines now. Later frees will need them, and may not
+    /// Whether to allocate memory for more magazines now. Later frees will need them, and must not
     /// allocate pages.
     pub fn needs_magazines(&self) -> bool {
         // Enough magazines to hold every object that is out of its slab, but no more than the depot
@@ -241,10 +241,11 @@ impl Depot {
     /// Fills a new magazine from the slabs, with at least one round. Within a slab, the objects
     /// will be popped in order of rising address.
     ///
-    /// It takes only enough objects to bring the number of objects out of the slabs to a multiple
-    /// of the capacity. So if one refill stops short because the slabs have run out, the next takes
-    /// only the remainder. A program that never needs more objects than the capacity can then free
-    /// them all into one magazine, and need not swap between two.
+    /// It takes only enough to round `objects.taken()`, the number of objects that are out of their
+    /// slabs, up to the next multiple of the capacity. With a capacity of 122, a first refill that
+    /// finds only 100 free objects is followed by one of 22. A program that never needs more
+    /// objects than the capacity can then free them all into one magazine, and need not swap
+    /// between two.
     fn refill(&mut self, caches: &CpuCaches) -> Option<MagazinePtr> {
         let rounds = (self.capacity - self.objects.taken() % self.capacity)
             .min(self.objects.free_count())
@@ -280,9 +281,9 @@ impl Depot {
         self.take_back(returned);
     }
 
-    /// Takes a magazine back from a CPU, ignoring `Magazine::sentinel`. The magazine need not be
-    /// empty or full, because the thread can have moved to another CPU since it found both
-    /// magazines empty or full.
+    /// Takes a magazine back from a CPU, ignoring `Magazine::sentinel`. After a miss the magazine
+    /// is normally empty or full. It can be partly full if the thread has moved to another CPU
+    /// since the miss, or if the magazine comes from a drain.
     fn take_back(&mut self, magazine: MagazinePtr) {
         if magazine.capacity() == 0 {
             return;

@@ -22,7 +22,8 @@ use crate::slab::Header;
 
 pub const CACHE_LINE: usize = 64;
 const MAX_OBJECT_BYTES: usize = 256 << 20;
-/// A slab of this size is not doubled to reduce waste, only to make room for one object.
+/// `Geometry::new` doubles a slab's size until little of it is wasted. From this size on, it
+/// doubles the size only if no object fits.
 const LARGE_SLAB_BYTES: usize = 512 << 10;
 const RED_ZONE_BYTES: usize = 16;
 

@@ -29,7 +29,7 @@ pub unsafe trait Host {
 
     /// The minimum slab size for objects with no constructor: a power of two, from one page to 1
     /// GiB. With a constructor the minimum is one page, since all of a slab's objects are
-    /// constructed at once.
+    /// constructed at once, and a large slab would make one allocation slow.
     const SLAB_BYTES: usize = Self::PAGE_BYTES;
 
     /// Allocates a block of whole pages, aligned to a page at least. For a slab, the size is a

@@ -246,6 +246,7 @@ fn a_thread_moves_between_cpus() {
     );
 }
 
+/// One thread reclaims and reads the statistics while another allocates and frees.
 #[test]
 fn reclaim_and_statistics_run_beside_a_user() {
     fn inspect(model: &Model) {
@@ -259,6 +260,7 @@ fn reclaim_and_statistics_run_beside_a_user() {
     );
 }
 
+/// One thread's free releases an empty slab while another thread allocates and frees.
 #[test]
 fn a_free_gives_back_slabs_beside_a_user() {
     let options = PLAIN.keep_empty_slabs(0).limit(2);

@@ -10,7 +10,8 @@ pub struct Stats {
     pub frees: u64,
     /// Allocations that failed.
     pub failures: u64,
-    /// Allocations and frees that missed the CPU's cache, and so took the zone's lock.
+    /// Allocations and frees that missed the CPU's cache, and so took the zone's lock. Failed
+    /// allocations are not counted.
     pub depot_trips: u64,
     /// Objects allocated and not yet freed.
     pub in_use: usize,

@@ -30,7 +30,8 @@ use self::script::{ACTORS, Backend, Call, Driver, Step};
 use crate::{Namespace, SharedStore};
 
 thread_local! {
-    /// How many more writes the caller survives. The simulated kill comes just after the next one.
+    /// How many more writes the caller survives. Once this is 0, the simulated kill comes just
+    /// after the next write.
     static WRITES_LEFT: Cell<Option<usize>> = const { Cell::new(None) };
     static COMMITS_EVERY_STEP: Cell<bool> = const { Cell::new(false) };
     /// The level of each lock that this thread has taken.
@@ -202,6 +203,7 @@ fn observe(backend: &Direct<InSlot>) -> String {
     }
     ipc.remove_all();
     let audit = ipc.audit().unwrap();
+    // `ties` counts links: undo entries, attachments and blocked calls.
     assert_eq!((audit.ties, audit.accounts), (0, 0));
     seen
 }
@@ -262,6 +264,8 @@ impl KillTester<'_> {
             for recoverer_writes in 0.. {
                 let recoverer = after_kill.restore(backend, RECOVERER);
                 let is_killed = is_killed_after(recoverer_writes, || {
+                    // `audit` takes every lock, so it finds any that the victim held, and recovers
+                    // the victim's slot.
                     _ = recoverer.store.ipc(&recoverer.actor(0)).audit().unwrap()
                 });
                 self.kills += 1;
@@ -390,6 +394,7 @@ fn random_calls_survive_a_kill_at_every_write() {
     }
 }
 
+/// *Long work* is a call that takes several transactions, such as one that wakes many waiters.
 #[test]
 fn long_work_on_a_set_survives_a_kill_at_every_write() {
     let op = SemOp::new;
@@ -459,6 +464,7 @@ fn long_work_on_a_queue_and_a_segment_survives_a_kill_at_every_write() {
     });
 }
 
+/// The *index* is `throng-ipc`'s hash table from keys to objects.
 #[test]
 fn growth_of_the_index_and_of_the_store_survives_a_kill_at_every_write() {
     run_with_kills(|driver| {

@@ -30,7 +30,7 @@ pub const ALLOCATED_SLOTS: usize = 9;
 pub const REAP_TIMES: std::ops::Range<usize> = 512..1024;
 /// A bitmap of the slots that are *taken*: a member has joined in them, and they have not been
 /// freed since, though that member may have died. It is a hint: only a slot's liveness lock proves
-/// that it is in use.
+/// that it is in use. `slot.rs` lists a slot's states.
 pub const TAKEN: usize = 1024;
 /// The size of the header, in words. The store's words follow it.
 pub const WORDS: usize = 2048;

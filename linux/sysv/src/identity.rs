@@ -1,5 +1,5 @@
-//! Tells an `exec` from a death. Both release a process's liveness locks, but its undo entries must
-//! be applied only after a death.
+//! Tells an `exec` from a death. Both release a process's liveness locks, but the undo entries of a
+//! process that has a `ThreadGroup` must be applied only after its death.
 
 use std::io::Write;
 use std::path::Path;

@@ -23,13 +23,16 @@
 //! does not know it as one. Each thread that uses a namespace joins it as a [`Member`], and takes a
 //! numbered *slot*, which is that member's record in shared memory.
 //!
+//! The *preload library*, `throng-preload`, is built on this crate. It is the `LD_PRELOAD` library
+//! that `throng run` loads into a program.
+//!
 //! # Files
 //!
 //! | File | Holds |
 //! |---|---|
 //! | `state` | A file header, and then the words of the store |
 //! | `seats.TAG` | The slots. Each has its member's rollback journal, the addresses of the locks that the member may hold, and the futex that the member sleeps on |
-//! | `token-N.TAG` | The *lock files*, which are empty. Each member holds an open file description (OFD) lock on its slot's bytes in one of them: its *liveness lock*. The kernel releases that lock at death or `exec` |
+//! | `token-N.TAG` | The *lock files*, which are empty. Each member holds an open file description (OFD) lock on a two-byte range, chosen by its slot number, past the end of one of them: its *liveness lock*. The kernel releases that lock at death or `exec` |
 //! | `segment-ID.TAG` | The memory of a shared memory segment |
 //! | `throng-state.new`, `draft-SLOT.TAG` | The temporary names of `state` and of a segment's file, while they are being created |
 //!
@@ -40,7 +43,9 @@
 //! # When a member dies holding a lock
 //!
 //! Each lock of the store is a word that identifies its owner's slot. Before a member writes to the
-//! store, it saves the old value in its slot's journal, and a commit empties the journal.
+//! store, it saves the old value in its slot's journal, and a commit empties the journal. The
+//! exception is `Store::fill`, which skips the journal. It writes only to a block that the same
+//! transaction allocated, and a rollback frees that block.
 //!
 //! A member that has waited 5 ms for a lock tries to *claim* the owner's slot, by taking an OFD
 //! lock that conflicts with the owner's liveness lock. Success proves that the owner is dead, and

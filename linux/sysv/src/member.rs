@@ -80,7 +80,7 @@ impl<'n> Member<'n> {
     ///
     /// They may wait for a lock, but never for a semaphore or a message. A call that would have to
     /// wait is queued, and returns `Outcome::Blocked` with a *ticket*: a handle for collecting its
-    /// result later. They reap no dead member. To read an object, use
+    /// result later. None of these calls reaps dead members. To read an object, use
     /// [`ipc_after_reaping`](Self::ipc_after_reaping). For a call that may block, use
     /// [`semop`](Self::semop), [`msgsnd`](Self::msgsnd) or [`msgrcv`](Self::msgrcv).
     #[inline(always)]

@@ -130,7 +130,8 @@ impl Namespace {
                 file.allocate((header::WORDS as u64 + old) * 8, (new - old) * 8)
                     .map(|()| new)
             };
-            // Add some spare room, unless there is space only for what is needed.
+            // Allocate up to a quarter more than is needed. If that fails, as on a full disk,
+            // allocate only what is needed.
             let new = extend(end + (end / 4).min(MAX_SPARE_WORDS)).or_else(|_| extend(end))?;
             allocated.store(new, Release);
             // Prefault small growths only, as a large block may never be touched in full.

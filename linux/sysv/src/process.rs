@@ -174,8 +174,8 @@ impl Caller for Process<'_> {
     fn is_gone(&self, token: u64) -> bool {
         let (number, slot) = (token as u32, self.namespace.slot(token as u32));
         // `has_sleeper` is the cheapest test, and settles the usual case. Stopping a task takes it
-        // off the kernel's futex queue but leaves its `SleepMode` bit set, so `/proc` is read only
-        // in that state.
+        // off the kernel's futex queue but leaves its `SleepMode` bit set, so `/proc` is consulted
+        // only if that bit is set and no task is queued.
         number != self.slot
             && !slot.wake_futex().has_sleeper()
             && (self.namespace.is_gone(number)

@@ -22,7 +22,7 @@ impl<'n> Member<'n> {
     /// a blocked call or an attachment on this object. Use it to read the object's values or
     /// counts.
     ///
-    /// It makes three system calls (`openat`, `fcntl` and `close`) to test each other living member
+    /// It makes three system calls (`openat`, `fcntl` and `close`) for every other living member
     /// that has such an entry, call or attachment.
     pub fn ipc_after_reaping(
         &mut self,
@@ -51,9 +51,9 @@ impl<'n> Member<'n> {
             namespace.mark_free(slot);
         };
         let count = namespace.taken_slots(0).filter_map(dead).map(reap).count();
-        // A process that shares an undo account among its members (see `thread_group.rs`) keeps it
-        // across `exec`, though it loses its slots. It may have died since. Those accounts are the
-        // ones whose key is not positive.
+        // After `exec`, a process with a thread group (see `thread_group.rs`) has lost its slots,
+        // but keeps its undo account. To find such processes that have died since, check every
+        // account whose key is not positive.
         let mut last = None;
         while let Some(account) = self.ipc().next_account(last) {
             if let Some(info) = self
@@ -70,7 +70,7 @@ impl<'n> Member<'n> {
     }
 
     /// Reaps each dead member that has a [`Link`] (an undo entry, a blocked call or an attachment)
-    /// to this object for which `matters` is true.
+    /// to this object, if `matters(link)` is true.
     #[doc(hidden)]
     pub fn reap_linked(&mut self, kind: Kind, id: Id, matters: impl Fn(Link) -> bool) {
         for info in self.candidates(kind, id, matters) {
@@ -123,9 +123,9 @@ impl<'n> Member<'n> {
     /// Reaps dead members that have the segment attached, before an attach or a detach.
     ///
     /// Those calls need only know whether any attacher is alive, since a segment that is marked for
-    /// removal is destroyed with its last attachment. So this stops after a few living attachers
-    /// (three, though one would do), and its system calls do not grow with the number of living
-    /// ones.
+    /// removal is destroyed with its last attachment. So this stops early, and its system calls do
+    /// not grow with the number of living attachers. It stops at the third living one. Correctness
+    /// does not depend on that number: any from one up would do.
     pub(crate) fn reap_attachers(&mut self, id: Id) {
         let candidates = self.candidates(Kind::Segment, id, |_| true);
         candidates
@@ -186,7 +186,7 @@ impl<'n> Member<'n> {
     }
 
     /// The accounts, other than this member's and its thread group's, that have a link to this
-    /// object for which `matters` is true.
+    /// object, counting only those for which `matters(link)` is true.
     fn candidates(
         &mut self,
         kind: Kind,

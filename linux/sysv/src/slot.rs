@@ -1,4 +1,15 @@
 //! A slot: one member's 8 KiB of the `seats` file.
+//!
+//! These words describe a slot. Several can apply at once.
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | *claimed* | Someone holds the OFD lock on its `CLAIM` byte: its member, or one that is joining in it or cleaning it up. See `liveness.rs` |
+//! | *taken* | Its bit in `header::TAKEN` is set. Joining sets the bit, and a death leaves it set |
+//! | *free* | That bit is clear. Dropping the member clears it, and so does `reap_dead` |
+//! | *vacated* | `IS_VACATED` is set. Recovery sets it, and every join begins with a recovery. Dropping the member does not set it |
+//! | *occupied* | A new member has reset it, and cleared `IS_VACATED` |
+//! | *gone* | It is vacated, or no one holds its liveness lock. So its member has died or left |
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -15,12 +26,15 @@ pub const WORDS: usize = 1024;
 
 // Offsets of a slot's words.
 const JOURNAL_LENGTH: usize = 0;
-/// Four words, one for each [`Level`](throng_ipc::Level) in the locking order. A member holds at
-/// most one lock of each level. Each word is the store address of the lock of that level that the
-/// member last tried to take. It is written before the attempt, and is not cleared on unlocking.
+/// Four words, one for each [`Level`](throng_ipc::Level) in the locking order: `Registry` (a table
+/// of keys and ids), `Object` (one object), `Account` (one account) and `Space` (the store's
+/// allocator). A member holds at most one lock of each level. Each word is the store address of the
+/// lock of that level that the member last tried to take. It is written before the attempt, and is
+/// not cleared on unlocking.
 const LOCKS: usize = 1;
 /// Nonzero from the start of the slot's recovery until a new member occupies it. Other members read
-/// this word and the next four, so those five start a new cache line.
+/// this word and the next four, so those five start a new cache line, away from the words that the
+/// member writes in every transaction.
 const IS_VACATED: usize = 8;
 const PID: usize = 9;
 const WAKE_FUTEX: usize = 10;
@@ -86,8 +100,9 @@ impl<'n> Slot<'n> {
             .filter(|&at| at != 0)
     }
 
-    /// Whether the slot's last member is known to have died or left. If the slot's liveness lock is
-    /// held while this is true, it belongs to a new member that is still joining.
+    /// Whether the slot's recovery has begun, and no new member has occupied it since. If the
+    /// slot's liveness lock is held while this is true, that lock belongs to a new member that is
+    /// still joining.
     pub fn is_vacated(self) -> bool {
         self.0[IS_VACATED].load(SeqCst) != 0
     }

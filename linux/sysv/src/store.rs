@@ -1,4 +1,5 @@
-//! The store in shared memory: writes are journalled, and a dead member's locks can be recovered.
+//! The store in shared memory: writes are journalled (except by `fill`), and a dead member's locks
+//! can be recovered.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -152,6 +153,8 @@ impl Store for SharedStore<'_> {
         failpoint();
     }
 
+    /// Skips the journal. The words are in a block that this transaction allocated, and a rollback
+    /// frees that block, so their old values do not matter.
     #[inline]
     fn fill(&mut self, from: Address, values: impl Iterator<Item = u64>) {
         values
@@ -166,6 +169,7 @@ impl Store for SharedStore<'_> {
 
     #[inline(always)]
     fn lock(&mut self, level: Level, at: Address) {
+        // A caller holds at most one lock of each level, so a held one is the lock at `at`.
         if self.held[level as usize] != 0 {
             return;
         }
@@ -202,6 +206,7 @@ impl Store for SharedStore<'_> {
         if std::mem::take(&mut self.journal_length) > 0 {
             self.slot.clear_journal();
         }
+        // The allocator's lock and an account's lock are held only until the transaction ends.
         self.unlock(Level::Space);
         self.unlock(Level::Account);
     }

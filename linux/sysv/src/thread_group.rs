@@ -9,7 +9,7 @@
 //! |---|---|---|
 //! | A member's own, for its blocked calls | Its slot number, plus 1 | When its liveness lock is released |
 //! | The process's attachments | The leader's slot number, plus 65,537 | When the leader's liveness lock is released, so at `exec` too |
-//! | The process's undo entries | Negative, made from its PID | When the process dies. It survives `exec` |
+//! | The process's undo entries | Negative, made from its PID and PID namespace; or 0, for no key, if another process has that key | When the process dies. It survives `exec` |
 //!
 //! A member from [`Namespace::join`] has no thread group, and keeps its attachments and undo
 //! entries in its own account too.
@@ -94,8 +94,8 @@ pub struct ChildSlot<'n>(Member<'n>);
 
 impl ChildSlot<'_> {
     /// Gives up the slot in a child that will not use it. Dropping is not enough, as a member's
-    /// `drop` does nothing in a process other than the one that made it. So this sets the member's
-    /// PID to the child's first, and the drop then unmaps the liveness lock.
+    /// `drop` does nothing in a process other than the one that made it. So this first sets the
+    /// member's PID to the child's, and the drop then unmaps the liveness lock.
     pub fn release_in_child(mut self) {
         self.0.process.pid = std::process::id();
     }
@@ -103,8 +103,9 @@ impl ChildSlot<'_> {
 
 #[doc(hidden)]
 impl Namespace {
-    /// Makes this process's leader, which must never be dropped. The leader takes over the undo
-    /// entries that the process had before an `exec`. No thread may fork during this call.
+    /// Joins as this process's leader, its first member. Never drop the leader: that would close
+    /// the attachments account of the whole process. The leader takes over the undo entries that
+    /// the process had before an `exec`. No thread may fork during this call.
     ///
     /// It uses `child_slot` if the parent reserved one. Otherwise it takes a new slot, and adds
     /// `attachments`, the mappings that this process already has, to the segments' attach counts.
@@ -136,7 +137,8 @@ impl Namespace {
     }
 
     /// Takes a slot, opens its attachments account, and records each of `attachments` there, which
-    /// raises the segments' `shm_nattch`.
+    /// raises the segments' `shm_nattch`. The slot is for a future leader: that of a child about to
+    /// be forked, or this process's own when `join_as_leader` is given no slot.
     pub fn reserve_child_slot(
         &self,
         attachments: &Attachments,

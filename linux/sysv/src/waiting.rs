@@ -188,8 +188,8 @@ impl<'n> Member<'n> {
         result
     }
 
-    /// Finishes a `semop` whose first `try_semop` gave `attempt`: either it must wait, or its
-    /// result depends on whether another member is alive.
+    /// Finishes a `semop` whose first `try_semop` gave `attempt`: either it must wait (`MustWait`),
+    /// or its result depends on whether another member is alive (`InDoubt`).
     #[inline(never)]
     fn semop_slow(
         &mut self,
@@ -285,6 +285,7 @@ impl<'n> Member<'n> {
         while !(wait.is_interrupted)() && Instant::now() < end {
             // Look at the object several times for each reading of the clock.
             for _ in 0..8 {
+                // The hint is read without the lock, and is likely to change when the object does.
                 let hint = Some(self.ipc().change_hint(wait.kind, wait.id, wait.ops));
                 if std::mem::replace(&mut seen, hint) != hint
                     && let Some(result) = attempt(self).map_err(invalid_to_removed)?
@@ -324,14 +325,16 @@ impl<'n> Member<'n> {
             let mut mode = SleepMode::Polling;
             if now >= next_poll {
                 next_poll = now + POLL_INTERVAL;
-                // `can_block` is true if no death could complete the call, so that it need not
-                // poll. It also records in the object that this member must be woken if that
-                // changes.
+                // `can_block` asks whether this member may stop polling. It may if the call has no
+                // result yet, and no death could complete it. A true answer is also recorded in the
+                // object, so that this member is woken if that changes.
                 match self.ipc().can_block(ticket) {
                     true => mode = SleepMode::UntilWoken,
                     false if wait.kind == Kind::Set => {
                         self.reap_for_ops_throttled(wait.id, wait.ops)
                     }
+                    // No death can complete a call on a queue, so this one already has its result.
+                    // There is nothing to reap, and `collect` below returns that result.
                     false => {}
                 }
             }
@@ -351,7 +354,8 @@ impl<'n> Member<'n> {
             }
             match collected? {
                 // Woken with no result: poll for one interval before calling `can_block` again.
-                // Otherwise every call on a busy object could wake this member.
+                // `can_block` asks for a wake-up as soon as a death could matter, so if it were
+                // called at once, every call on a busy object could wake this member.
                 Outcome::Blocked(_) if mode == SleepMode::UntilWoken => {
                     next_poll = Instant::now() + POLL_INTERVAL
                 }

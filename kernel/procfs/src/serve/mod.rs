@@ -25,8 +25,12 @@ pub enum Layout {
     /// Also in the root directory, as `.TID` after their leader. A leader's `stat` then ends with
     /// four more values: the `utime`, `stime`, `cutime` and `cstime` of the whole process.
     ///
+    /// This is the layout of Ingo Molnar's patch of 2003: see `docs/experiments.md`. procps and
+    /// `throng ps --proc DIR` read both layouts.
+    ///
     /// In this layout, a directory offset in the root holds both a PID and a thread's position in
-    /// its process. It needs 64 bits, and PIDs above 8,388,606 do not fit, so they are not listed.
+    /// its process. The offset needs 64 bits, and PIDs above 8,388,606 do not fit, so they are not
+    /// listed.
     Dotted,
 }
 

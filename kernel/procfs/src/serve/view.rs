@@ -81,7 +81,7 @@ pub enum Kind {
     Link,
 }
 
-/// A file, link or directory that the host adds to the built-in ones, such as `exe` or `fd`.
+/// A file, link or directory, such as `exe` or `fd`, that the host adds to the built-in ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Extra {

@@ -36,9 +36,9 @@ impl CpuCache {
     #[doc(hidden)]
     pub const STOP: usize = offset_of!(Self, stop);
 
-    /// A flag for the use of a [`PerCpu`](super::PerCpu) implementation, whose `drain` can set it
-    /// to tell its other operations not to change which magazine is loaded. It starts as `false`,
-    /// and the zone itself ignores it.
+    /// A [`PerCpu`](super::PerCpu) implementation can set this flag during `drain`, so that `pop`,
+    /// `push` and `exchange` on that CPU do not change which magazine is loaded. The flag starts as
+    /// `false`, and the zone itself ignores it.
     pub fn stop(&self) -> &AtomicBool {
         &self.stop
     }

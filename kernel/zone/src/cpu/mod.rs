@@ -8,10 +8,11 @@
 //!
 //! The [sentinel](Magazine::sentinel) stands in for a missing magazine.
 //!
-//! Each operation takes effect in a single store, either to a [`Magazine`]'s state word (which
-//! holds its number of rounds) or to a cache's pointer to its loaded magazine. Whatever an
-//! operation writes before that store is harmless if the operation starts over. So each operation
-//! can be written as a restartable sequence (Linux's `rseq`).
+//! Each step (a pop, a push, a swap of the two magazines, or an exchange) takes effect in a single
+//! store, either to a [`Magazine`]'s state word (which holds its number of rounds) or to a cache's
+//! pointer to its loaded magazine. A `pop` or `push` that must swap is two steps. Whatever a step
+//! writes before its store is harmless if the step starts over. So each step can be written as a
+//! restartable sequence (Linux's `rseq`).
 
 mod cache;
 pub(crate) mod guarded;

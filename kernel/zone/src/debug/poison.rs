@@ -1,8 +1,9 @@
 //! Poisoning and red zones, as in Linux's SLUB, though with other byte values.
 //!
-//! An object's *stride* is the object and the red zone (guard bytes) on each side of it. While the
-//! object is free, the whole stride is `POISON_FREE`. Allocation fills the object with
-//! `POISON_INUSE`, and the rest with `RED_ACTIVE`.
+//! An object's *cell* is the `Geometry::stride` bytes that hold the object, the red zone (guard
+//! bytes) on each side of it, and any alignment padding. While the object is free, the whole cell
+//! is `POISON_FREE`. Allocation fills the object with `POISON_INUSE`, and the rest with
+//! `RED_ACTIVE`.
 
 use core::ptr::NonNull;
 use core::slice;
@@ -23,12 +24,12 @@ pub fn poison_slab(slab: Slab, geometry: &Geometry) {
     }
 }
 
-/// Fills the object's whole stride with `POISON_FREE`.
+/// Fills the object's whole cell with `POISON_FREE`.
 ///
 /// # Safety
-/// `object` is in a slab of this geometry, and the caller owns its stride.
+/// `object` is in a slab of this geometry, and the caller owns its cell.
 pub unsafe fn poison_free(object: NonNull<u8>, geometry: &Geometry) {
-    // SAFETY: the range is the object's stride.
+    // SAFETY: the range is the object's cell.
     unsafe {
         object
             .sub(geometry.left_red_zone)
@@ -36,13 +37,13 @@ pub unsafe fn poison_free(object: NonNull<u8>, geometry: &Geometry) {
     }
 }
 
-/// Fills the object's first `requested_bytes` bytes with `POISON_INUSE`, and the rest of its stride
+/// Fills the object's first `requested_bytes` bytes with `POISON_INUSE`, and the rest of its cell
 /// with `RED_ACTIVE`.
 ///
 /// # Safety
 /// As for `poison_free`, and `requested_bytes` is at most the object's size.
 pub unsafe fn poison_in_use(object: NonNull<u8>, requested_bytes: usize, geometry: &Geometry) {
-    // SAFETY: both ranges are within the object's stride.
+    // SAFETY: both ranges are within the object's cell.
     unsafe {
         object
             .sub(geometry.left_red_zone)
@@ -51,13 +52,13 @@ pub unsafe fn poison_in_use(object: NonNull<u8>, requested_bytes: usize, geometr
     }
 }
 
-/// Checks a free object's stride. If a byte was overwritten, poisons the stride again and returns
+/// Checks a free object's cell. If a byte was overwritten, poisons the cell again and returns
 /// the offset of the first such byte from the object.
 ///
 /// # Safety
 /// As for `poison_free`.
 pub unsafe fn check_poison(object: NonNull<u8>, geometry: &Geometry) -> Option<isize> {
-    // SAFETY: the range is the object's stride, which poisoning initialised.
+    // SAFETY: the range is the object's cell, which poisoning initialised.
     unsafe {
         let offset = first_mismatch(
             object,
@@ -80,7 +81,7 @@ pub unsafe fn check_red_zones(
     requested_bytes: usize,
     geometry: &Geometry,
 ) -> Option<isize> {
-    // SAFETY: both red zones are within the stride, and were initialised.
+    // SAFETY: both red zones are within the cell, and were initialised.
     unsafe {
         first_mismatch(
             object,

@@ -136,8 +136,8 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         self.layout
     }
 
-    /// The zone's CPU caches. This is for `throng-capi`, which has one fast path for zones with and
-    /// without a constructor.
+    /// The zone's CPU caches. This is for the C library (`libthrong`, the crate `throng-capi`),
+    /// which has one fast path for zones with and without a constructor.
     ///
     /// # Safety
     /// The result is passed only to `H::PerCpu`. Any other [`PerCpu`] would race with `H::PerCpu`,
@@ -184,6 +184,9 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     ///
     /// The error is an out parameter because a `Result` would be returned through memory, not in a
     /// register, and the inlined fast path would then need a second branch.
+    ///
+    /// Only the inlined fast path has missed so far. The CPU's previous magazine may still serve
+    /// the call, so this tries the full `pop` before the depot.
     #[cold]
     #[inline(never)]
     pub(crate) fn alloc_after_miss(
@@ -194,7 +197,8 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
         H::PerCpu::pop(&self.cpu_caches).or_else(|| self.alloc_from_depot(requested_bytes, error))
     }
 
-    /// The rest of a free, after the inlined fast path has failed.
+    /// The rest of a free, after the inlined fast path has failed. The CPU's previous magazine may
+    /// still have room, so this tries the full `push` before the depot.
     ///
     /// # Safety
     /// As for `free`. `requested_bytes` is the size that the allocation asked for.

@@ -102,7 +102,7 @@ impl<H: Host, L: Lifecycle> Zone<H, L> {
     }
 
     /// Releases the empty slabs of magazines. One slab is kept while objects are in use, since a
-    /// free may not allocate pages to get a magazine. Returns the bytes released.
+    /// free must not allocate pages to get a magazine. Returns the bytes released.
     pub(super) fn release_magazines(&self) -> usize {
         let keep = usize::from(self.depot.lock().objects.taken() > 0);
         self.release_magazine_slabs(keep)
