@@ -28,6 +28,21 @@ fn script(sandbox: &Sandbox, script: &str) -> Command {
     shell
 }
 
+/// As under `nsenter --mount --wd`, the directory's absolute path leads somewhere else.
+#[test]
+fn a_relative_path_is_within_a_working_directory_that_a_mount_has_covered() {
+    Sandbox::run(Reader::Proc, |sandbox| {
+        let lines = r#"set -e; echo old >target; ln -s target middle; ln -s middle link
+            mount -t tmpfs cover "$PWD"
+            throng snapshot -o new; throng snapshot -o link
+            ls -AF; ls -A "$PWD"; head -qc 17 new target"#;
+        assert_eq!(
+            script(sandbox, lines).listing(),
+            "link@\nmiddle@\nnew\ntarget\n".to_owned() + &r#"{"type":"header","#.repeat(2)
+        );
+    });
+}
+
 #[test]
 fn a_file_is_private_and_appears_whole_or_not_at_all() {
     Sandbox::run(Reader::Proc, |sandbox| {

@@ -1,16 +1,16 @@
 //! Where a snapshot is written. A regular file is written under a temporary name and then renamed,
 //! so it is never seen incomplete. It has mode 0600, because command lines can hold secrets.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, IsTerminal};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use tempfile::NamedTempFile;
 use throng_archive::Compression;
 
+use super::temp_file::{TempFile, directory_of};
 use crate::launch::signals::{self, SavedSignals};
 use crate::view::locale::Locale;
 use crate::view::{Failure, output};
@@ -77,9 +77,8 @@ impl Destination {
         {
             Ok(Self::Stream(path.into()))
         } else if path.is_symlink() {
-            // Replace the link's target, not the link. Ask the kernel which file it opened, since
-            // resolving the link here would bypass `fs.protected_symlinks`.
-            fs::read_link(format!("/proc/self/fd/{}", opened.as_raw_fd())).map(Self::File)
+            // Replace the link's target, not the link.
+            link_target(path, &opened).map(Self::File)
         } else {
             Ok(Self::File(path.into()))
         }
@@ -115,18 +114,16 @@ impl Destination {
         // error.
         signals::set_ignored(libc::SIGXFSZ, true);
         let saved_signals = SavedSignals::block_all();
-        let result = create_temp_file(path)
-            .map_err(failed)
-            .and_then(|temp_file| {
-                write(temp_file.as_file())?;
-                temp_file.as_file().sync_data().map_err(failed)?;
-                let renamed = if let Self::AutoNamed(_) = self {
-                    temp_file.persist_noclobber(path)
-                } else {
-                    temp_file.persist(path)
-                };
-                renamed.map(drop).map_err(|error| failed(error.error))
-            });
+        let result = TempFile::beside(path).map_err(failed).and_then(|temp| {
+            write(&temp.file)?;
+            temp.file.sync_data().map_err(failed)?;
+            let renamed = if let Self::AutoNamed(_) = self {
+                temp.rename_without_replacing(path)
+            } else {
+                temp.rename(path)
+            };
+            renamed.map_err(failed)
+        });
         saved_signals.restore();
         if let (Self::AutoNamed(_), Ok(())) = (&self, &result) {
             output::warn(format_args!("saved {path:?}"));
@@ -135,30 +132,26 @@ impl Destination {
     }
 }
 
-fn directory_of(path: &Path) -> &Path {
-    path.parent()
-        .filter(|parent| *parent != Path::new(""))
-        .unwrap_or(Path::new("."))
-}
-
-/// Creates a temporary file with mode 0600 in the same directory as `path`.
-fn create_temp_file(path: &Path) -> io::Result<NamedTempFile> {
-    let create = |name: &Path| {
-        File::options()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(name)
-    };
-    let temp_file = tempfile::Builder::new()
-        .prefix(".throng-")
-        .make_in(directory_of(path), create)?;
-    // Restore any bits that the umask cleared. This may fail, since some file systems have no
-    // modes.
-    let _ = temp_file
-        .as_file()
-        .set_permissions(Permissions::from_mode(0o600));
-    Ok(temp_file)
+/// The path that the symbolic link `path` leads to, which stays relative if the links are.
+///
+/// `opened` is the file that the kernel opened through the link. Requiring the same file keeps
+/// this from bypassing `fs.protected_symlinks`.
+fn link_target(path: &Path, opened: &File) -> io::Result<PathBuf> {
+    /// Linux's `MAXSYMLINKS`.
+    const MAX_LINKS: usize = 40;
+    let (expected, mut path) = (opened.metadata()?, path.to_owned());
+    for _ in 0..MAX_LINKS {
+        path = directory_of(&path).join(fs::read_link(&path)?);
+        let found = path.symlink_metadata()?;
+        if (found.dev(), found.ino()) == (expected.dev(), expected.ino()) {
+            return Ok(path);
+        } else if !found.is_symlink() {
+            break;
+        }
+    }
+    Err(io::Error::other(
+        "the symbolic link does not lead to the file that it opens",
+    ))
 }
 
 /// A name that is not taken in the working directory, such as `throng-20260102-150405.jsonl`.

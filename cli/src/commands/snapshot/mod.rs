@@ -4,6 +4,7 @@
 
 mod capture;
 mod destination;
+mod temp_file;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
