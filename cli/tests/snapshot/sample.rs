@@ -187,6 +187,35 @@ fn the_threads_of_a_dead_leader_share_one_copy_of_their_arguments() {
 }
 
 #[test]
+fn a_frame_of_json_need_not_fit_in_memory() {
+    const THREADS: u32 = 1000;
+    let argument = "x".repeat(100_000);
+    let file = edited(|lines| {
+        lines.retain(|line| line["type"] != "task" || line["tid"] == 1);
+        let mut thread = lines[1].clone();
+        lines[1]["args"] = json!([argument]);
+        thread.as_object_mut().unwrap().remove("args");
+        for tid in 2..=THREADS {
+            (thread["tid"], thread["place"]) = (tid.into(), tid.into());
+            lines.insert(2, thread.clone());
+        }
+        lines.last_mut().unwrap()["tasks"] = THREADS.into();
+    });
+    // The frame has 100 MB, and the process may have 64 MiB of data.
+    let mut top = command("/bin/sh", Reader::Automatic);
+    top.args([
+        "-c",
+        r#"ulimit -d 65536; exec "$0" top --json -Hc --from -"#,
+        THRONG,
+    ]);
+    let output = piped(&mut top, file.as_bytes());
+    let frame = &objects(&listing_of(&top, &output))[0];
+    let tasks = frame["tasks"].as_array().unwrap();
+    assert_eq!(tasks.len(), THREADS as usize);
+    assert!(tasks.iter().all(|task| task["args"] == argument[..]));
+}
+
+#[test]
 fn what_was_edited_out_or_never_there_is_reported() {
     let bare = edited(|lines| {
         lines.iter_mut().for_each(|line| {

@@ -46,6 +46,11 @@ impl Object<'_> {
         self.out
     }
 
+    /// The text written so far. The caller may take it away, to write it out.
+    pub fn buffer(&mut self) -> &mut Vec<u8> {
+        self.out
+    }
+
     pub fn null(&mut self, key: &str) -> &mut Self {
         self.key(key).extend_from_slice(b"null");
         self

@@ -78,7 +78,7 @@ pub fn run(options: &Options, settings: Settings, mut sampler: Sampler) -> Resul
         let listing = settings.arrange(&frame, &mut grouper);
         out.clear();
         if options.json {
-            super::json::push_frame(&settings, &frame, &listing, &mut out);
+            super::json::push_frame(&settings, &frame, &listing, &mut out)?;
         } else {
             out.extend((number > 0).then_some(b'\n'));
             push_frame(options, &settings, &frame, &listing, &mut out);

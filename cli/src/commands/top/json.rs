@@ -9,10 +9,21 @@ use super::task_row::{RowFormatter, SizeFormat};
 use crate::view::accounts::AccountKind;
 use crate::view::columns::{Command, Printer, Value, top};
 use crate::view::json::{self, Object};
-use crate::view::limit;
+use crate::view::{Failure, limit, output};
 
-/// Appends a frame's summary and its rows, as one object on one line.
-pub fn push_frame(settings: &Settings, frame: &Frame, listing: &Listing, out: &mut Vec<u8>) {
+/// How much text may gather before it is written out. Each thread's row repeats its process's
+/// command line, so a whole frame can be far larger than the snapshot.
+const MAX_BUFFERED_BYTES: usize = 1 << 20;
+
+/// Appends a frame's summary and its rows, as one object on one line. It writes the start of a long
+/// line to standard output itself, and leaves only the rest in `out`.
+pub fn push_frame(
+    settings: &Settings,
+    frame: &Frame,
+    listing: &Listing,
+    out: &mut Vec<u8>,
+) -> Result<(), Failure> {
+    let mut result = Ok(());
     let system = &frame.system;
     json::push_line(out, |root| {
         root.number("time", frame.context.now)
@@ -46,10 +57,11 @@ pub fn push_frame(settings: &Settings, frame: &Frame, listing: &Listing, out: &m
             None => root.null("nearest_limit"),
         };
         match listing {
-            Listing::Tasks(rows) => tasks(root, settings, frame, rows),
+            Listing::Tasks(rows) => result = tasks(root, settings, frame, rows),
             Listing::Groups(groups) => drop(root.objects("groups", groups, group)),
         }
     });
+    result
 }
 
 /// Writes the share of time that a CPU, or all CPUs together, spent in each mode.
@@ -77,7 +89,13 @@ fn counts(object: &mut Object<'_>, counts: StateCounts) {
 }
 
 /// Writes the array `tasks`, with an object for each row.
-fn tasks(root: &mut Object<'_>, settings: &Settings, frame: &Frame, rows: &[Row]) {
+fn tasks(
+    root: &mut Object<'_>,
+    settings: &Settings,
+    frame: &Frame,
+    rows: &[Row],
+) -> Result<(), Failure> {
+    let mut result = Ok(());
     let mut formatter = RowFormatter {
         settings,
         printer: Printer::new(&frame.context),
@@ -85,6 +103,13 @@ fn tasks(root: &mut Object<'_>, settings: &Settings, frame: &Frame, rows: &[Row]
     };
     let mut text = Vec::new();
     root.objects("tasks", rows, |object, &(index, _)| {
+        if result.is_err() {
+            return;
+        }
+        if object.buffer().len() > MAX_BUFFERED_BYTES {
+            result = output::write(object.buffer());
+            object.buffer().clear();
+        }
         let task = frame.task(index);
         object
             .number("pid", task.pid.0)
@@ -143,6 +168,7 @@ fn tasks(root: &mut Object<'_>, settings: &Settings, frame: &Frame, rows: &[Row]
             });
         }
     });
+    result
 }
 
 /// Writes one row of the table of groups.
