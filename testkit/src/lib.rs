@@ -70,7 +70,7 @@ pub use fixtures::{Fixtures, USER_ID, wait_until_idle};
 pub use launch::{Launch, NestedProc};
 pub use mock_host::{MockHost, MockThread};
 pub use namespace::Namespace;
-pub use need::{Need, procps, released_throng, skip};
+pub use need::{Need, Procps, procps, released_throng, skip};
 pub use remote_threads::{RemoteThreads, Request};
 pub use rerun::Rerun;
 pub use resident::resident_bytes;

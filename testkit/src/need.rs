@@ -31,6 +31,8 @@ pub enum Need {
     Fuse,
     /// The `ps` of procps-ng 4.0.2, whose output throng's is compared with.
     Procps,
+    /// This version of procps-ng. See [`Procps::program`].
+    ProcpsVersion(Procps),
     /// A path that exists.
     File(&'static str),
     /// The last release's `throng` binary. See [`released_throng`].
@@ -52,6 +54,7 @@ impl Need {
                     .map_err(|error| format!("needs /dev/fuse: {error}"))
             }),
             Need::Procps => procps().map(drop),
+            Need::ProcpsVersion(version) => version.check(),
             Need::File(path) if Path::new(path).exists() => Ok(()),
             Need::File(path) => Err(format!("needs {path}")),
             Need::Released if released_throng().is_file() => Ok(()),
@@ -82,16 +85,66 @@ pub fn skip(reason: &str) {
     let _ = io::stderr().write_all(format!("SKIPPED {test}: {reason}\n").as_bytes());
 }
 
-/// The path of procps-ng 4.0.2's `ps`. Other releases of procps differ in columns and widths.
+/// A version of procps-ng that throng can imitate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Procps {
+    /// 4.0.2, which Debian 12 installs, and which throng imitates by default.
+    V4_0_2,
+    /// 4.0.4, from conda-forge. That build has no `pidwait`.
+    V4_0_4,
+    /// 4.0.6, from conda-forge.
+    V4_0_6,
+}
+
+impl Procps {
+    /// Every version, oldest first.
+    pub const ALL: [Self; 3] = [Self::V4_0_2, Self::V4_0_4, Self::V4_0_6];
+
+    /// The version's number, which is also its value for `THRONG_PROCPS`.
+    pub fn number(self) -> &'static str {
+        match self {
+            Self::V4_0_2 => "4.0.2",
+            Self::V4_0_4 => "4.0.4",
+            Self::V4_0_6 => "4.0.6",
+        }
+    }
+
+    /// The path of one of this version's programs, such as `ps` or `pgrep`. Require
+    /// [`Need::ProcpsVersion`] first.
+    ///
+    /// 4.0.2 is the system's. The others are in `procps-VERSION/bin`, under the directory that
+    /// `THRONG_PROCPS_DIR` names, or else under `/opt`.
+    pub fn program(self, name: &str) -> PathBuf {
+        if self == Self::V4_0_2 {
+            let path = Path::new("/usr/bin").join(name);
+            return if path.exists() {
+                path
+            } else {
+                Path::new("/bin").join(name)
+            };
+        }
+        let parent = env::var_os("THRONG_PROCPS_DIR").unwrap_or_else(|| "/opt".into());
+        Path::new(&parent).join(format!("procps-{}/bin/{name}", self.number()))
+    }
+
+    fn check(self) -> Result<(), String> {
+        let (ps, number) = (self.program("ps"), self.number());
+        let output = Command::new(&ps).arg("--version").output();
+        let line = output.map(|output| output.stdout).unwrap_or_default();
+        let says = |version: &str| line == format!("ps from procps-ng {version}\n").as_bytes();
+        // conda-forge's builds do not know their own version.
+        if says(number) || (self != Self::V4_0_2 && says("UNKNOWN")) {
+            Ok(())
+        } else {
+            Err(format!("needs procps-ng {number} at {}", ps.display()))
+        }
+    }
+}
+
+/// The path of procps-ng 4.0.2's `ps`.
 pub fn procps() -> Result<PathBuf, String> {
-    let is_reference = |path: &&str| {
-        let version = Command::new(path).arg("--version").output();
-        version.is_ok_and(|output| output.stdout == b"ps from procps-ng 4.0.2\n")
-    };
-    let found = ["/usr/bin/ps", "/bin/ps"].into_iter().find(is_reference);
-    found
-        .map(PathBuf::from)
-        .ok_or_else(|| "needs ps from procps-ng 4.0.2".into())
+    let version = Procps::V4_0_2;
+    version.check().map(|()| version.program("ps"))
 }
 
 /// The path of the last release's `throng` binary, from the variable `THRONG_RELEASED`.

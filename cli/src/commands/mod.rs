@@ -78,7 +78,7 @@ pub fn main() -> ExitCode {
                 text::quote(name)
             ),
         )),
-        Some(b"--version" | b"-V") => version::print(),
+        Some(b"--version" | b"-V") => version::print_with_reader(),
         None | Some(b"--help" | b"-h" | b"help") => output::print(HELP),
         Some(word) => {
             Err(format!("unknown command {} (see throng --help)", text::quote(word)).into())

@@ -34,6 +34,7 @@ pub mod locale;
 pub mod malloc;
 pub mod origin;
 pub mod output;
+pub mod procps;
 pub mod select;
 pub mod signal;
 pub mod sort;

@@ -27,7 +27,7 @@ use throng_scan::{DataSource, Fields, Scope, Snapshot, Subject, Task};
 use crate::view::columns::{Context, RowKind};
 use crate::view::locale::Locale;
 use crate::view::tree::TreePosition;
-use crate::view::{Failure, malloc, output, sort};
+use crate::view::{Failure, malloc, output, procps, sort};
 use plan::{Order, Plan, Request, Threads};
 
 /// One line of output.
@@ -67,6 +67,7 @@ impl Row {
 /// listed.
 pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     malloc::prepare();
+    procps::choose_version()?;
     let locale = Locale::from_environment();
     let plan = match plan::parse(args)? {
         Request::List(plan) => plan,
