@@ -75,3 +75,20 @@ void mode_churn(char **args)
         processes[slot] = start_process();
     }
 }
+
+static void *exec_again(void *unused)
+{
+    (void)unused;
+    MUST(execl("/proc/self/exe", "testproc", "reexec", "again", NULL));
+    return NULL;
+}
+
+/* `reexec`: a process whose second thread calls execve, over and over. Each time, that thread takes
+ * over the leader's TID. */
+void mode_reexec(char **args)
+{
+    if (!args[0])
+        print_number(getpid());
+    start_thread(exec_again, NULL);
+    sleep_forever();
+}

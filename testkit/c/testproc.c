@@ -131,6 +131,7 @@ static const struct {
     {"next-pid", mode_next_pid},
     {"crowd", mode_crowd},
     {"churn", mode_churn},
+    {"reexec", mode_reexec},
     {"stuck", mode_stuck},
     {"shell", mode_shell},
     {"launcher", mode_launcher},

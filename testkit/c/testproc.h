@@ -34,6 +34,7 @@ void mode_init(char **args);
 void mode_next_pid(char **args);
 void mode_crowd(char **args);
 void mode_churn(char **args);
+void mode_reexec(char **args);
 void mode_stuck(char **args);
 void mode_shell(char **args);
 void mode_launcher(char **args);

@@ -36,6 +36,8 @@ pub trait Launch {
     fn bpf_user(&mut self, id: u32) -> &mut Self;
     /// Sets `RLIMIT_NPROC`, which applies to everyone but root.
     fn task_limit(&mut self, tasks: u64) -> &mut Self;
+    /// Sets the soft and the hard `RLIMIT_NOFILE`.
+    fn descriptor_limit(&mut self, descriptors: u64) -> &mut Self;
     /// Makes every `clone` fail with `EAGAIN`, as on a host that is out of PIDs. This applies to root
     /// too.
     fn out_of_pids(&mut self) -> &mut Self;
@@ -89,6 +91,16 @@ impl Launch for Command {
         };
         before_exec(self, move || {
             Ok(rustix::process::setrlimit(Resource::Nproc, limit)?)
+        })
+    }
+
+    fn descriptor_limit(&mut self, descriptors: u64) -> &mut Self {
+        let limit = Rlimit {
+            current: Some(descriptors),
+            maximum: Some(descriptors),
+        };
+        before_exec(self, move || {
+            Ok(rustix::process::setrlimit(Resource::Nofile, limit)?)
         })
     }
 

@@ -1,11 +1,13 @@
 //! Processes whose arguments cannot be read, because their `mmap_lock` is held.
 
-use std::os::unix::process::CommandExt;
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::Stdio;
 
-use rustix::process::{Resource, Rlimit, setrlimit};
-use throng_testkit::{Need, ShortLived, Stuck, require};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use throng_testkit::{Call, Launch, Need, ShortLived, Stuck, require};
 
-use crate::sandbox::{LARGE, Run, Sandbox, rows, text};
+use crate::sandbox::{LARGE, Reader, Run, Sandbox, rows, text};
 
 const FUSE: Need = Need::File("/dev/fuse");
 
@@ -15,6 +17,8 @@ on_both_readers!(
     a_stuck_process_in_a_crowd_loses_no_other_row,
     a_stuck_process_that_is_not_read_causes_no_warning,
     more_stuck_processes_than_descriptors_lose_no_row,
+    top_reads_a_stuck_process_once_and_the_others_in_every_frame,
+    a_low_descriptor_limit_costs_no_healthy_process_its_arguments,
 );
 
 /// Runs `ps`, checks that each stuck process is shown by name with one warning, and returns the rows.
@@ -123,13 +127,7 @@ fn more_stuck_processes_than_descriptors_lose_no_row(sandbox: &Sandbox) {
     require!(FUSE);
     let stuck = Stuck::start_many(sandbox.namespace, 90).unwrap();
     let mut ps = sandbox.ps("-e -o pid=,args=");
-    let limit = Rlimit {
-        current: Some(160),
-        maximum: Some(160),
-    };
-    // SAFETY: one system call, which allocates nothing.
-    unsafe { ps.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
-    let output = ps.output().unwrap();
+    let output = ps.descriptor_limit(160).output().unwrap();
     assert!(output.status.success(), "{}", text(&output.stderr));
     let rows = rows(&text(&output.stdout));
     for stuck in stuck {
@@ -138,4 +136,70 @@ fn more_stuck_processes_than_descriptors_lose_no_row(sandbox: &Sandbox) {
             "{rows:#?}"
         );
     }
+}
+
+/// How many times `top -c` opens this file of process `pid` in five frames, and its rows.
+fn opens_in_top(sandbox: &Sandbox, pid: u32, file: &str) -> (usize, Vec<String>) {
+    let mut top = sandbox.line("top -b -c -n 5 -d 0.01 -w 200");
+    let (path, mut opens) = (PathBuf::from(format!("/proc/{pid}/{file}")), 0);
+    let output = sandbox.namespace.trace(&mut top, |call| {
+        opens += usize::from(call == Call::Open(Some(path.clone())));
+    });
+    let output = output.unwrap();
+    assert!(output.status.success(), "{}", text(&output.stderr));
+    (opens, rows(&text(&output.stdout)))
+}
+
+fn top_reads_a_stuck_process_once_and_the_others_in_every_frame(sandbox: &Sandbox) {
+    require!(FUSE);
+    let pid = start_stuck(sandbox, 7310);
+    ShortLived::start(sandbox.namespace).unwrap();
+    let (opens, rows) = opens_in_top(sandbox, pid, "cmdline");
+    let by_name = rows.iter().filter(|row| row.ends_with(" [stuck]"));
+    assert_eq!(
+        (opens, by_name.count(), count_with_arguments(&rows)),
+        (1, 5, 5)
+    );
+}
+
+fn a_low_descriptor_limit_costs_no_healthy_process_its_arguments(sandbox: &Sandbox) {
+    require!(FUSE);
+    start_stuck(sandbox, 7310);
+    ShortLived::start(sandbox.namespace).unwrap();
+    let mut top = sandbox.line("top -b -c -n 3 -d 0.01 -w 200");
+    let output = top.descriptor_limit(100).output().unwrap();
+    assert_eq!(count_with_arguments(&rows(&text(&output.stdout))), 3);
+}
+
+/// A FIFO mounted on `cmdline` makes it hang in a process that can still be killed and reaped.
+#[test]
+fn a_process_that_reuses_a_stuck_ones_pid_is_read() {
+    Sandbox::run(Reader::Proc, |sandbox| {
+        let start = || {
+            sandbox.namespace.set_next_pid(7310).unwrap();
+            ShortLived::start(sandbox.namespace).unwrap()
+        };
+        let mut top = sandbox.line("top -b -c -d 0.05 -w 200");
+        let (first, fifo) = (start(), sandbox.namespace.scratch().join("fifo"));
+        let pid = first.pid();
+        rustix::fs::mkfifoat(rustix::fs::CWD, &fifo, 0o644.into()).unwrap();
+        rustix::mount::mount_bind(&fifo, format!("/proc/{pid}/cmdline")).unwrap();
+
+        let mut top = (top.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()).unwrap();
+        let lines = BufReader::new(top.stdout.take().unwrap()).lines();
+        let mut own_rows = (lines.map(Result::unwrap))
+            .filter(|line| line.trim_start().starts_with(&format!("{pid} ")));
+        assert!(own_rows.next().unwrap().ends_with("[crowd]"));
+
+        // `top` is stopped meanwhile, so that none of its helpers takes the PID.
+        let signal = |signal| kill_process(Pid::from_child(&top), signal).unwrap();
+        signal(Signal::STOP);
+        waitpid(Some(Pid::from_child(&top)), WaitOptions::UNTRACED).unwrap();
+        first.reap().unwrap();
+        assert_eq!(start().pid(), pid);
+        signal(Signal::CONT);
+        // No more than this many frames fit in the pipe.
+        assert!(own_rows.take(200).any(|row| row.contains("testproc crowd")));
+        top.kill().and_then(|()| top.wait()).unwrap();
+    });
 }

@@ -37,8 +37,9 @@
 //! Some files of `/proc` wait for a lock that the target process holds, and may wait for ever. So
 //! the scan starts *helper* threads to do the reading, while the calling thread acts as a watchdog.
 //! If a helper is blocked for a second, the scan abandons it, and reports the process that it was
-//! reading in [`Snapshot::stuck`]. If no thread can be started, the calling thread does the reading
-//! itself, and can hang. The helper threads never appear in the result.
+//! reading in [`Snapshot::stuck`]. Until that read returns, later scans report the process at once,
+//! and do not read the file again. If no thread can be started, the calling thread does the reading
+//! itself, and can hang. A scan's helper threads never appear in its result.
 //!
 //! A snapshot is not atomic. A task that lives throughout the scan appears exactly once. A task
 //! that starts or exits during the scan may be missing, even if its children are listed.
@@ -48,9 +49,11 @@ mod bpf;
 mod cgroups;
 mod choice;
 mod error;
+mod file_job;
 mod files;
 mod first_pass;
 mod host;
+mod hung;
 mod idle;
 mod packed;
 mod scan;

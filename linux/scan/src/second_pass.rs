@@ -5,16 +5,15 @@
 use std::sync::Arc;
 
 use throng_procfs::Fields;
-use throng_procfs::table::{ADDRESS_SPACE, NEVER_BLOCKS, TAKES_MMAP_LOCK};
+use throng_procfs::table::ADDRESS_SPACE;
 
+use crate::arena::RowId;
 use crate::bpf::{self, Kernel};
-use crate::files::{FileReader, Found, Root};
+use crate::files::{FileReader, Root};
+use crate::hung::HungProcesses;
 use crate::snapshot::{Table, TaskKey};
-use crate::watchdog::{self, Job, Outcome};
-use crate::{Error, Scope, packed};
-
-/// Reading uses one worker for each this many requests.
-const REQUESTS_PER_WORKER: usize = 48;
+use crate::watchdog::Outcome;
+use crate::{Error, Scope, file_job, packed};
 
 /// The fields to read of one task.
 #[derive(Clone, Copy)]
@@ -57,7 +56,7 @@ pub(crate) fn add(
 
     let mut cmdlines = Vec::new();
     if let Some(kernel) = kernel.filter(|_| per_process.contains(Fields::CMDLINE)) {
-        cmdlines = bpf::read_cmdlines(kernel, table, &owners, root.cores)?;
+        cmdlines = cmdlines_through_bpf(kernel, table, root, &owners)?;
         let layer = owner_of
             .iter()
             .map(|owner| owner.and_then(|owner| cmdlines[owner as usize]));
@@ -92,6 +91,33 @@ pub(crate) fn add(
         add_layer(table, &outcomes, &owner_of);
     }
     Ok(())
+}
+
+/// Reads through BPF the command lines of the records at `indices`, except those whose `cmdline` is
+/// known to hang: BPF could wait for the same page.
+fn cmdlines_through_bpf(
+    kernel: &Arc<Kernel>,
+    table: &mut Table,
+    root: &Root,
+    indices: &[u32],
+) -> Result<Vec<Option<RowId>>, Error> {
+    let hung = HungProcesses::find(root);
+    if hung.is_empty() {
+        return bpf::read_cmdlines(kernel, table, indices, root.cores);
+    }
+    let is_safe = |&index: &u32| {
+        let pid = table.entries[index as usize].key.pid;
+        hung.instead_of(pid, Fields::CMDLINE).is_none()
+    };
+    let (places, safe): (Vec<usize>, Vec<u32>) = (indices.iter().enumerate())
+        .filter(|(_, index)| is_safe(index))
+        .unzip();
+    let mut all = vec![None; indices.len()];
+    let rows = bpf::read_cmdlines(kernel, table, &safe, root.cores)?;
+    for (place, row) in places.into_iter().zip(rows) {
+        all[place] = row;
+    }
+    Ok(all)
 }
 
 /// Reads fields of some records from `/proc`. `wanted` has each record's index and its fields. The
@@ -143,9 +169,9 @@ fn add_layer(table: &mut Table, outcomes: &[Outcome], request_of: &[Option<u32>]
     }
 }
 
-/// Reads each request into a row. A request that hangs is tried again without the files that take
-/// `mmap_lock`, and then also without those that wait for `exec_update_lock`, such as `stat`. Its
-/// process is added to `table.stuck`.
+/// Reads each request into a row. If one of a process's files hangs, or hung in an earlier scan and
+/// has not returned, its rows lack that file and the others that wait for the same lock, and it is
+/// added to `table.stuck`.
 pub(crate) fn read(
     table: &mut Table,
     root: &Arc<Root>,
@@ -167,86 +193,9 @@ pub(crate) fn read(
         own = Some((index, table.arena.push(&row)));
     }
 
-    let requests = Arc::new(requests);
-
-    let job = FileJob {
-        root: root.clone(),
-        requests: requests.clone(),
-        avoid: Avoid::Nothing,
-    };
-    let mut outcomes = watchdog::run(
-        job,
-        root.workers(requests.len(), REQUESTS_PER_WORKER),
-        &mut table.arena,
-    )?;
-
+    let mut outcomes = file_job::run(table, root, requests)?;
     if let Some((index, row)) = own {
         outcomes[index] = Outcome::Read(row);
     }
-
-    for avoid in [Avoid::MmapLock, Avoid::AllLocks] {
-        let stuck: Vec<_> = (0..outcomes.len())
-            .filter(|&i| outcomes[i] == Outcome::Stuck)
-            .collect();
-        table
-            .stuck
-            .extend(stuck.iter().map(|&index| requests[index].key.pid));
-        let requests = Arc::new(stuck.iter().map(|&index| requests[index]).collect());
-        let job = FileJob {
-            root: root.clone(),
-            requests,
-            avoid,
-        };
-        for (index, outcome) in stuck
-            .into_iter()
-            .zip(watchdog::run(job, 1, &mut table.arena)?)
-        {
-            outcomes[index] = outcome;
-        }
-    }
     Ok(outcomes)
-}
-
-/// Which locks of the target task a read must not wait for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Avoid {
-    Nothing,
-    MmapLock,
-    AllLocks,
-}
-
-/// Reads each request from the files of `/proc`.
-struct FileJob {
-    root: Arc<Root>,
-    requests: Arc<Vec<Request>>,
-    avoid: Avoid,
-}
-
-impl Job for FileJob {
-    type Local = FileReader;
-
-    fn len(&self) -> usize {
-        self.requests.len()
-    }
-
-    fn worker(&self) -> Self::Local {
-        FileReader::new(self.root.clone())
-    }
-
-    fn read(&self, files: &mut FileReader, item: usize, row: &mut Vec<u8>) -> Result<(), Error> {
-        let Request { key, fields } = self.requests[item];
-        let fields = match self.avoid {
-            Avoid::Nothing => fields,
-            Avoid::MmapLock => fields - TAKES_MMAP_LOCK,
-            // Asking for credentials makes the reader open `status`, which then also supplies the
-            // fields that it shares with `stat`. `stat` waits for `exec_update_lock`; `status`
-            // takes no lock that sleeps.
-            Avoid::AllLocks => (fields & NEVER_BLOCKS) | Fields::CREDENTIALS,
-        };
-        match files.read(key, fields, row)? {
-            Found::Present => packed::finish(row),
-            Found::Gone => row.clear(),
-        }
-        Ok(())
-    }
 }

@@ -4,7 +4,8 @@
 //! only its current item. The calling thread is the watchdog and does no reading, unless a helper
 //! cannot be started. When a helper blocks, the watchdog starts more helpers, so that the waits for
 //! many stuck processes overlap. It returns when every remaining helper has been blocked for
-//! [`TIMEOUT_POLLS`] polls. An abandoned helper exits when its read returns.
+//! [`TIMEOUT_POLLS`] polls. An abandoned helper exits when its read returns. Until then,
+//! [`crate::hung`] keeps later scans from starting the same read.
 
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -26,18 +27,20 @@ const TIMEOUT_POLLS: u32 = 50;
 /// Each stuck process costs a thread and a few file descriptors. When the limit on helpers or on
 /// descriptors is reached, the items not yet read are reported as stuck.
 const MAX_HELPERS: u64 = 1024;
-/// What one helper may hold open: the procfs root, a `task` directory and a file.
-const DESCRIPTORS_EACH: u64 = 3;
-/// The part of `RLIMIT_NOFILE` that is left for the rest of the program.
+/// What one helper may hold open: its own descriptor for the procfs root and its scan's, a `task`
+/// directory and a file.
+const DESCRIPTORS_EACH: u64 = 4;
+/// The part of `RLIMIT_NOFILE` that is left for the rest of the program, unless half is less.
 const SPARE_DESCRIPTORS: u64 = 128;
 
 /// The number of helpers that have not exited, including those that earlier runs abandoned.
 static LIVE_HELPERS: AtomicUsize = AtomicUsize::new(0);
 
 /// How many more helpers may be started to replace blocked ones.
-fn helper_budget() -> usize {
+pub(crate) fn helper_budget() -> usize {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let max = MAX_HELPERS.min(descriptors.saturating_sub(SPARE_DESCRIPTORS) / DESCRIPTORS_EACH);
+    let spare = SPARE_DESCRIPTORS.min(descriptors / 2);
+    let max = MAX_HELPERS.min((descriptors - spare) / DESCRIPTORS_EACH);
     (max as usize).saturating_sub(LIVE_HELPERS.load(Relaxed))
 }
 
@@ -57,6 +60,10 @@ pub(crate) trait Job: Send + Sync + 'static {
     /// Appends the item's row, or nothing if there is none, as when its task has exited. Each
     /// worker gets its items in ascending order.
     fn read(&self, worker: &mut Self::Local, item: usize, row: &mut Vec<u8>) -> Result<(), Error>;
+
+    /// Called on the watchdog's thread when it first finds a helper blocked on this item, before it
+    /// starts more helpers. The read may yet return.
+    fn on_blocked(&self, _item: usize) {}
 }
 
 /// The result of reading one item.
@@ -83,7 +90,7 @@ struct Shared<J> {
 struct WorkerProgress {
     /// The worker's TID, or 0 until it starts to run.
     tid: AtomicI32,
-    /// The number of items begun, or [`FINISHED`].
+    /// One more than the number of the item last begun, or [`FINISHED`].
     progress: AtomicUsize,
     /// Never held across a read.
     output: Mutex<Output>,
@@ -110,12 +117,12 @@ impl WorkerProgress {
             .store(rustix::thread::gettid().as_raw_nonzero().get(), Relaxed);
         let mut worker = shared.job.worker();
         let mut row = Vec::new();
-        for begun in 1.. {
+        loop {
             let item = shared.next.fetch_add(1, Relaxed);
             if item >= shared.job.len() {
                 break;
             }
-            self.progress.store(begun, Relaxed);
+            self.progress.store(item + 1, Relaxed);
             row.clear();
             let result = shared.job.read(&mut worker, item, &mut row);
             let mut output = self.output();
@@ -184,12 +191,15 @@ impl Helper {
 
     /// Checks the helper's progress. Returns true the first time that it is found blocked on an
     /// item.
-    fn poll(&mut self) -> bool {
+    fn poll(&mut self, job: &impl Job) -> bool {
         let progress = self.state.progress.load(Relaxed);
         if progress != self.last_progress || self.is_finished() {
             (self.last_progress, self.blocked_polls) = (progress, 0);
         } else if !self.state.is_runnable() {
             self.blocked_polls += 1;
+            if self.blocked_polls == 1 && progress > 0 {
+                job.on_blocked(progress - 1);
+            }
             return self.blocked_polls == 1;
         }
         false
@@ -224,7 +234,7 @@ pub(crate) fn run<J: Job>(
             next_poll = Instant::now() + POLL_INTERVAL;
             let newly_blocked: usize = helpers
                 .iter_mut()
-                .map(|helper| usize::from(helper.poll()))
+                .map(|helper| usize::from(helper.poll(&shared.job)))
                 .sum();
             // Two new helpers for each that has blocked, so that their number grows exponentially
             // while reads keep hanging.

@@ -11,6 +11,7 @@ use throng_procfs::{Fields, ParseError, Pid, Subject, Task};
 
 use super::root::{DIRECTORY, End, Kind, Root, is_fatal, read_file};
 use super::{small, value_of};
+use crate::hung::CurrentRead;
 use crate::snapshot::TaskKey;
 use crate::{Error, packed};
 
@@ -37,6 +38,8 @@ pub(crate) struct FileReader {
     path: Vec<u8>,
     /// A buffer for the contents of a file.
     text: Vec<u8>,
+    /// The file being read, for the watchdog's thread to see if the read hangs.
+    pub current: Arc<CurrentRead>,
 }
 
 impl FileReader {
@@ -48,6 +51,7 @@ impl FileReader {
             threads: None,
             path: Vec::new(),
             text: Vec::new(),
+            current: Arc::default(),
         }
     }
 
@@ -94,6 +98,7 @@ impl FileReader {
             text,
             row,
             wanted: fields,
+            current: &self.current,
         };
         task_read.main_files()?;
         // In a copied procfs, a missing or empty `stat`, or an empty `status`, means that the task
@@ -145,6 +150,7 @@ struct TaskRead<'a> {
     row: &'a mut Vec<u8>,
     /// What is still to be read.
     wanted: Fields,
+    current: &'a CurrentRead,
 }
 
 impl TaskRead<'_> {
@@ -194,6 +200,7 @@ impl TaskRead<'_> {
             if !self.wanted.intersects(file.fields()) {
                 continue;
             }
+            self.current.set_file(file);
             match file {
                 File::Status | File::Stat | File::Statm => {}
                 File::Comm => self.small_file(file, small::comm)?,
@@ -351,6 +358,7 @@ impl TaskRead<'_> {
         parser: impl for<'t> Fn(&mut Task<'t>, &'t [u8]) -> Result<(), ParseError>,
     ) -> Result<(), Error> {
         let (name, holds) = (file.name(), file.fields());
+        self.current.set_file(file);
         if !self.load(name)? {
             return Ok(());
         }
