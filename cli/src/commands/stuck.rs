@@ -123,7 +123,7 @@ fn as_text(groups: &[Group<'_>], options: &Options, delay: Duration, charset: Ch
         delay
     );
     let name = |name: &[u8]| {
-        let mut shown = name.to_vec();
+        let mut shown = sanitize(name, charset).into_bytes();
         let cells = text::fit(&mut shown, 0, usize::MAX, charset);
         text::push_spaces(&mut shown, MAX_NAME_BYTES.saturating_sub(cells));
         String::from_utf8_lossy(&shown).into_owned()

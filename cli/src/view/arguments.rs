@@ -3,7 +3,10 @@
 //! `ps` has its own parser, because clap cannot express its option syntaxes.
 
 use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+
+use super::text;
 
 /// Parses `args`, of which the first is the command's name.
 ///
@@ -11,9 +14,26 @@ use std::os::unix::ffi::OsStrExt;
 /// error.
 pub fn parse<T: clap::Parser>(args: &[Vec<u8>], usage_status: i32) -> T {
     T::try_parse_from(args.iter().map(|arg| OsStr::from_bytes(arg))).unwrap_or_else(|error| {
-        let _ = error.print();
+        if error.use_stderr() {
+            let _ = io::stderr().write_all(text::sanitize_message(&error.to_string()).as_bytes());
+        } else {
+            let _ = error.print();
+        }
         std::process::exit(if error.use_stderr() { usage_status } else { 0 })
     })
+}
+
+/// Lets an option be given again, with its last value winning, as in procps. It is for clap's
+/// `mut_args`. The exceptions are `--from` and `--proc`, because the user who names two origins
+/// expects both to be read, and options that collect all their values.
+pub fn allow_repetition(option: clap::Arg) -> clap::Arg {
+    let is_origin = matches!(option.get_long(), Some("from" | "proc"));
+    let is_list = matches!(option.get_action(), clap::ArgAction::Append);
+    if is_origin || is_list || option.is_positional() {
+        return option;
+    }
+    let id = option.get_id().clone();
+    option.overrides_with(id)
 }
 
 /// Returns an environment variable. An empty one counts as unset.

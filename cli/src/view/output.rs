@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::stdio::stdout;
 use throng_scan::{Pid, batches};
 
-use super::Failure;
+use super::{Failure, text};
 
 /// The default of `fs.pipe-max-size`, which is the largest pipe buffer that an unprivileged user
 /// can ask for.
@@ -83,7 +83,8 @@ where
 
 /// Writes a line to standard error. If that fails, the error is ignored.
 pub fn warn(message: impl fmt::Display) {
-    let _ = io::stderr().write_all(format!("throng: {message}\n").as_bytes());
+    let line = text::sanitize_message(&format!("throng: {message}\n"));
+    let _ = io::stderr().write_all(line.as_bytes());
 }
 
 /// Warns of each stuck process: one that a scan gave up on because a read of its `/proc` files

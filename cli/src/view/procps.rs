@@ -17,6 +17,14 @@ use super::text::quote;
 /// The version's number.
 pub const VERSION: ByVersion<&str> = ByVersion(["4.0.2", "4.0.4", "4.0.6"]);
 
+// Names and command lines, in every command
+
+/// Whether UTF-8 text is still read as UTF-8 after an invalid byte, and each byte of a C1 control
+/// character becomes `?`.
+pub const RESUMES_UTF8: ByVersion<bool> = ByVersion([false, true, true]);
+/// What replaces a control byte in text that is not read as UTF-8.
+pub const CONTROL_BYTE_OUTSIDE_UTF8: ByVersion<u8> = ByVersion([b'.', b'.', b'?']);
+
 // ps
 
 // The columns of ps

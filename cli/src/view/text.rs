@@ -3,9 +3,14 @@
 //! A task's name and arguments can hold any bytes, including escape sequences. [`fit`] and
 //! [`sanitize`] make such text safe: they replace unprintable characters with `?` or `.`, as procps
 //! does.
+//!
+//! procps prints Unicode's invisible format characters, with which a name can pass for another or
+//! reverse the rest of its line. [`fit`] keeps them, and is for output that must match procps's.
+//! [`sanitize`] replaces them, and is for everything else.
 
 pub use super::json::{parse_numbers, push_number};
 use super::locale::Charset;
+use super::procps;
 
 /// Quotes and escapes a command-line argument for an error message.
 pub fn quote(arg: &[u8]) -> String {
@@ -135,11 +140,60 @@ pub fn fit(out: &mut Vec<u8>, start: usize, max_cells: usize, charset: Charset) 
     fit_slow(out, start, max_cells, charset)
 }
 
-/// Returns `text` with its unprintable characters replaced.
+/// Returns `text` with its unprintable and invisible characters replaced.
 pub fn sanitize(text: &[u8], charset: Charset) -> String {
     let mut out = text.to_vec();
     fit(&mut out, 0, usize::MAX, charset);
+    replace_invisible(&mut out, 0);
     String::from_utf8(out).expect("cleaned text is UTF-8")
+}
+
+/// Returns a message of one or more lines with `?` for its other control characters and its
+/// invisible ones. Unlike [`sanitize`], it works before the locale is loaded.
+pub fn sanitize_message(message: &str) -> String {
+    message.replace(
+        |c: char| (c.is_control() && c != '\n') || is_invisible(c),
+        "?",
+    )
+}
+
+/// Replaces each invisible character in `out[start..]` with `?`.
+pub fn replace_invisible(out: &mut Vec<u8>, start: usize) {
+    if out[start..].is_ascii() {
+        return;
+    }
+    for chunk in out.split_off(start).utf8_chunks() {
+        out.extend_from_slice(chunk.valid().replace(is_invisible, "?").as_bytes());
+        out.extend_from_slice(chunk.invalid());
+    }
+}
+
+/// Whether a character changes the direction or layout of the text around it, or shows nothing.
+/// These are Unicode's default ignorable code points except the variation selectors, which only
+/// choose a glyph, and also its line and paragraph separators and its annotation and hieroglyph
+/// format controls.
+fn is_invisible(character: char) -> bool {
+    matches!(
+        character,
+        '\u{ad}'
+            | '\u{34f}'
+            | '\u{61c}'
+            | '\u{115f}'..='\u{1160}'
+            | '\u{17b4}'..='\u{17b5}'
+            | '\u{180e}'
+            | '\u{200b}'..='\u{200f}'
+            | '\u{2028}'..='\u{202e}'
+            | '\u{2060}'..='\u{206f}'
+            | '\u{3164}'
+            | '\u{feff}'
+            | '\u{ffa0}'
+            | '\u{fff0}'..='\u{fffb}'
+            | '\u{13430}'..='\u{1343f}'
+            | '\u{1bca0}'..='\u{1bca3}'
+            | '\u{1d173}'..='\u{1d17a}'
+            | '\u{e0000}'..='\u{e00ff}'
+            | '\u{e01f0}'..='\u{e0fff}'
+    )
 }
 
 /// A count followed by a noun in the singular or plural, such as `1 thread` or `2 processes`.
@@ -185,8 +239,12 @@ fn fit_slow(out: &mut Vec<u8>, start: usize, max_cells: usize, charset: Charset)
 ///
 /// In UTF-8 text a control byte becomes `?`. In any other encoding, a control byte becomes `.` and
 /// a byte that is not ASCII becomes `?`. The rest of a UTF-8 text is treated in that second way
-/// too, from the first byte that cannot start a complete character.
+/// too, from the first byte that cannot start a complete character. Later versions of procps differ
+/// as [`procps::RESUMES_UTF8`] and [`procps::CONTROL_BYTE_OUTSIDE_UTF8`] say.
 pub fn replace_control_bytes(text: &mut [u8], charset: Charset) {
+    if charset == Charset::Utf8 && procps::RESUMES_UTF8.get() {
+        return replace_controls_and_invalid_bytes(text);
+    }
     let mut at = 0;
     while charset == Charset::Utf8 && at < text.len() {
         let len = match text[at] {
@@ -208,8 +266,23 @@ pub fn replace_control_bytes(text: &mut [u8], charset: Charset) {
         match *byte {
             b' '..=b'~' => {}
             0x80.. => *byte = b'?',
-            _ => *byte = b'.',
+            _ => *byte = procps::CONTROL_BYTE_OUTSIDE_UTF8.get(),
         }
+    }
+}
+
+/// Replaces with `?` each byte that is not UTF-8, or is part of a control character.
+fn replace_controls_and_invalid_bytes(mut text: &mut [u8]) {
+    while !text.is_empty() {
+        let start = text[..text.len().min(char::MAX_LEN_UTF8)]
+            .utf8_chunks()
+            .next();
+        let character = start.and_then(|chunk| chunk.valid().chars().next());
+        let (bytes, rest) = text.split_at_mut(character.map_or(1, char::len_utf8));
+        if character.is_none_or(char::is_control) {
+            bytes.fill(b'?');
+        }
+        text = rest;
     }
 }
 

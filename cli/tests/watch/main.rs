@@ -1,4 +1,4 @@
-//! `throng top`, `pgrep`, `pkill`, `limits` and `stuck`, tested from outside.
+//! `throng top`, `pgrep`, `pkill`, `pidwait`, `limits` and `stuck`, tested from outside.
 //!
 //! They share the sandbox of the `ps` tests, and the terms that `ps/main.rs` defines.
 //!
@@ -13,6 +13,7 @@ mod batch;
 mod fake_proc;
 mod fields;
 mod frames;
+mod invisible;
 mod limits;
 mod pgrep;
 mod pkill;

@@ -8,6 +8,7 @@ use throng_sysv::ipc::{Kind, Link};
 
 use super::inventory::{Object, Stat};
 use crate::view::accounts::{AccountKind, Accounts};
+use crate::view::text::sanitize_message;
 
 /// How many of a set's semaphore values its row shows.
 const MAX_VALUES_SHOWN: usize = 16;
@@ -39,7 +40,7 @@ pub fn section(kind: Kind, objects: &[Object]) -> String {
                 .name_of(perm.uid)
                 .map_or_else(
                     || perm.uid.to_string(),
-                    |name| String::from_utf8_lossy(&name).into(),
+                    |name| sanitize_message(&String::from_utf8_lossy(&name)),
                 )
         };
         let owner = owners.entry(perm.uid).or_insert_with(name).clone();

@@ -19,7 +19,7 @@ pub const MAX_WIDTH: u16 = 512;
 #[derive(clap::Parser)]
 #[command(
     bin_name = "throng top",
-    args_override_self = true,
+    mut_args = arguments::allow_repetition,
     infer_long_args = true
 )]
 pub struct Options {

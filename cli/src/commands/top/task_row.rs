@@ -195,7 +195,7 @@ impl RowFormatter<'_> {
         let start = out.len();
         if *column == COMMAND {
             self.settings.command().push_display(task, out);
-            truncate_with_plus(out, start, width, self.printer.context.locale.charset);
+            self.fit_text(out, start, width);
             return;
         }
         let mut cells = self.push_value(self.value(column, task, cpu_percent), task, width, out);
@@ -229,7 +229,7 @@ impl RowFormatter<'_> {
             Value::Ticks(ticks) => push_time(ticks, width, out),
             Value::Account(kind, id) => {
                 self.printer.push_account(kind, id, usize::MAX, out);
-                return truncate_with_plus(out, start, width, self.printer.context.locale.charset);
+                return self.fit_text(out, start, width);
             }
             Value::Text(_)
             | Value::Label(_)
@@ -237,11 +237,19 @@ impl RowFormatter<'_> {
             | Value::GroupNames(_)
             | Value::Command(_) => {
                 self.printer.push_display(value, task, width + 2, out);
-                return truncate_with_plus(out, start, width, self.printer.context.locale.charset);
+                return self.fit_text(out, start, width);
             }
             value => return self.printer.push_display(value, task, width, out),
         }
         out.len() - start
+    }
+
+    /// As [`truncate_with_plus`]. On the screen, it also replaces invisible characters.
+    fn fit_text(&self, out: &mut Vec<u8>, start: usize, width: usize) -> usize {
+        if let SizeFormat::Brief = self.sizes {
+            text::replace_invisible(out, start);
+        }
+        truncate_with_plus(out, start, width, self.printer.context.locale.charset)
     }
 
     /// Appends an amount of memory in the format `self.sizes`, trying to fit it in `width`.
