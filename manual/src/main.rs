@@ -47,8 +47,8 @@ const COMMAND_PAGES: [CommandPage; 7] = [
         markdown: markdown!("top"),
     },
     CommandPage {
-        commands: &["pgrep", "pkill"],
-        summary: "find or signal processes",
+        commands: &["pgrep", "pkill", "pidwait"],
+        summary: "find, signal or wait for processes",
         markdown: markdown!("pgrep"),
     },
     CommandPage {

@@ -26,6 +26,7 @@ Usage: throng ps [OPTIONS]      list processes, as procps's ps does
        throng top [OPTIONS]     watch them, full screen or in batches
        throng pgrep PATTERN     find them by name and other attributes
        throng pkill PATTERN     signal those
+       throng pidwait PATTERN   wait until those have exited
        throng limits            rank the limits that make fork fail, nearest first
        throng stuck             show the threads that stay in state D, and where
        throng snapshot          save all that to a file, which those commands read with --from
@@ -36,17 +37,19 @@ Usage: throng ps [OPTIONS]      list processes, as procps's ps does
        throng --version         show the version, and which reader a listing would use
        throng [COMMAND] --help
 
-A link to throng that is named ps, top, pgrep or pkill runs that command.
+A link to throng that is named ps, top, pgrep, pkill or pidwait runs that command.
 THRONG_READER=bpf or THRONG_READER=proc forces a reader.
 ";
 
 /// Runs the command that the first argument names, or the command in the program's own name if that
-/// is `ps`, `top`, `pgrep` or `pkill`.
+/// is `ps`, `top`, `pgrep`, `pkill` or `pidwait`.
 pub fn main() -> ExitCode {
     let mut arguments: Vec<_> = std::env::args_os().map(OsString::into_vec).collect();
     if let Some(program) = arguments.first_mut() {
         match program.rsplit(|&byte| byte == b'/').next() {
-            Some(name @ (b"ps" | b"top" | b"pgrep" | b"pkill")) => *program = name.to_vec(),
+            Some(name @ (b"ps" | b"top" | b"pgrep" | b"pkill" | b"pidwait")) => {
+                *program = name.to_vec()
+            }
             _ => drop(arguments.remove(0)),
         }
     }
@@ -56,6 +59,7 @@ pub fn main() -> ExitCode {
         Some(b"top") => top::run(&arguments),
         Some(b"pgrep") => pgrep::list(&arguments),
         Some(b"pkill") => pgrep::kill(&arguments),
+        Some(b"pidwait") => pgrep::wait(&arguments),
         Some(b"limits") => limits::run(&arguments).map_err(|failure| failure.with_status(2)),
         Some(b"stuck") => stuck::run(&arguments).map_err(|failure| failure.with_status(2)),
         Some(b"snapshot") => snapshot::run(&arguments),
@@ -106,6 +110,7 @@ pub fn clap_commands() -> Vec<clap::Command> {
         top::Options::command(),
         pgrep::List::command(),
         pgrep::Kill::command(),
+        pgrep::Wait::command(),
         limits::Options::command(),
         stuck::Options::command(),
         snapshot::Options::command(),

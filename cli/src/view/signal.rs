@@ -66,7 +66,7 @@ impl fmt::Display for Signal {
     }
 }
 
-/// A process to signal, held by a descriptor of its `/proc/PID` directory.
+/// A process to signal or wait for, held by a descriptor of its `/proc/PID` directory.
 ///
 /// pidfd_send_signal(2) accepts such a descriptor. The descriptor keeps referring to the same
 /// process even if the PID is reused.
@@ -112,15 +112,22 @@ impl Target {
     /// `started`, which means that the PID has been reused.
     pub fn open_if_started_at(origin: &Origin, pid: Pid, started: Ticks) -> Result<Self, Errno> {
         let target = Self::open(origin, pid)?;
+        let is_same = target.read_stat(|task| task.started == started)?;
+        is_same.then_some(target).ok_or(Errno::SRCH)
+    }
+
+    /// Applies `read` to the process's current `stat`. It fails with `ESRCH` once the process has
+    /// been reaped.
+    pub fn read_stat<T>(&self, read: impl FnOnce(&Task<'_>) -> T) -> Result<T, Errno> {
         let mut text = [0; 2048];
-        let file = rustix::fs::openat(&target.directory, "stat", OFlags::CLOEXEC, Mode::empty());
+        let file = rustix::fs::openat(&self.directory, "stat", OFlags::CLOEXEC, Mode::empty());
         let len = match file.and_then(|file| rustix::io::read(file, &mut text)) {
             Err(Errno::NOENT) => Err(Errno::SRCH),
             read => read,
         }?;
         let mut task = Task::default();
-        let is_same = task.parse_stat(&text[..len]).is_ok() && task.started == started;
-        is_same.then_some(target).ok_or(Errno::SRCH)
+        task.parse_stat(&text[..len]).or(Err(Errno::SRCH))?;
+        Ok(read(&task))
     }
 
     /// Sends a signal as kill(2) does, or with a `value` as sigqueue(3) does.
@@ -183,7 +190,7 @@ impl Target {
 }
 
 /// Converts the return value of a raw system call, taking the error from `errno`.
-fn syscall_result(result: libc::c_long) -> Result<(), Errno> {
+pub fn syscall_result(result: libc::c_long) -> Result<(), Errno> {
     match result {
         0 => Ok(()),
         _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),

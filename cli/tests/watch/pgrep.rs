@@ -1,10 +1,12 @@
 //! `pgrep` against procps, and what it adds.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
-use throng_testkit::{Fixtures, Launch, Need, Stuck, require};
+use throng_testkit::{Fixtures, Launch, Need, Procps, Stuck, require};
 
 use crate::sandbox::{Reader, Run, Sandbox, command, numbers, text};
 
@@ -24,48 +26,46 @@ fn command_lines_give_what_procps_gives(sandbox: &Sandbox) {
     );
     symlink("throng", &link).unwrap();
     fs::write(&pidfile, "1800\n").unwrap();
-    let lines: Vec<_> = include_str!("pgrep_lines.txt")
-        .lines()
-        .filter(|line| !line.starts_with('#'))
-        .collect();
     let (mut failures, mut matching) = (Vec::new(), 0);
-    for line in &lines {
-        let word = |word: &str| {
-            word.replace('~', " ")
-                .replace("''", "")
-                .replace('@', pidfile.to_str().unwrap())
-        };
-        let [ours, theirs] = [link.as_path(), "/usr/bin/pgrep".as_ref()].map(|program| {
-            let output = command(program, sandbox.reader)
-                .args(line.split(' ').map(word))
-                .output()
-                .unwrap();
-            // After a usage error procps prints its usage.
-            let code = output.status.code();
-            (
-                code,
-                if code == Some(2) {
-                    String::new()
-                } else {
-                    text(&output.stdout)
-                },
-            )
-        });
-        matching += usize::from(theirs.0 == Some(0));
-        if ours != theirs {
-            failures.push(format!(
-                "pgrep {line}\n  ours:   {:.300}\n  procps: {:.300}",
-                format!("{ours:?}"),
-                format!("{theirs:?}")
-            ));
+    for version in Procps::ALL {
+        require!(Need::ProcpsVersion(version));
+        let mut is_accepted = true;
+        for line in include_str!("pgrep_lines.txt").lines() {
+            if let Some(comment) = line.strip_prefix("# ") {
+                if let Some(first) = comment.strip_prefix("Since ") {
+                    is_accepted = version.number() >= first;
+                }
+                continue;
+            } else if !is_accepted {
+                continue;
+            }
+            let word = |word: &str| {
+                word.replace('~', " ")
+                    .replace("''", "")
+                    .replace('@', pidfile.to_str().unwrap())
+            };
+            let [ours, theirs] = [&link, &version.program("pgrep")].map(|program| {
+                let output = command(program, sandbox.reader)
+                    .env("THRONG_PROCPS", version.number())
+                    .args(line.split(' ').map(word))
+                    .output()
+                    .unwrap();
+                // After a usage error procps prints its usage.
+                let code = output.status.code();
+                (code, (code != Some(2)).then(|| text(&output.stdout)))
+            });
+            matching += usize::from(theirs.0 == Some(0));
+            if ours != theirs {
+                failures.push(format!(
+                    "pgrep {line} ({version:?})\n  ours:   {:.300}\n  procps: {:.300}",
+                    format!("{ours:?}"),
+                    format!("{theirs:?}")
+                ));
+            }
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    assert!(
-        matching >= 80,
-        "only {matching} of {} lines match anything",
-        lines.len()
-    );
+    assert!(matching >= 3 * 80, "only {matching} lines match anything");
 }
 
 fn it_matches_neither_itself_nor_on_request_its_ancestors(sandbox: &Sandbox) {
@@ -104,6 +104,7 @@ fn options_newer_than_procps_4_0_2_work(sandbox: &Sandbox) {
     };
     assert_eq!(found(&["-H", "--signal", "INT"]), [handler]);
     assert!(found(&["-H"]).is_empty());
+    assert_eq!(sandbox.line("pgrep --quiet sleep").listing(), "");
     assert_eq!(found(&["-p", "1,500,999"]), [1, 500]);
     assert_eq!(found(&["--env", "SHAPE,COLOUR"]), [500]);
     assert_eq!(found(&["--env", "COLOUR=deep blue"]), [500]);
@@ -153,5 +154,43 @@ fn a_pidfile_may_have_been_edited_and_may_need_a_lock() {
                 "{contents:?}"
             );
         }
+    });
+}
+
+#[test]
+fn a_shell_reads_quoted_arguments_back_unchanged() {
+    let version = Procps::V4_0_6;
+    require!(Need::ProcpsVersion(version));
+    Sandbox::run(Reader::Automatic, |sandbox| {
+        // The shell waits for its input, and ignores the words.
+        let start = |words: &[Vec<u8>]| {
+            let mut shell = command("/bin/sh", sandbox.reader);
+            let words = words.iter().map(|word| OsStr::from_bytes(word));
+            let shell = shell.args(["-s", "x"]).args(words).stdin(Stdio::piped());
+            shell.spawn().unwrap()
+        };
+        let printable = (b' '..=b'~').map(|byte| vec![byte]);
+        let mut words: Vec<_> = printable
+            .chain(["".into(), "é".into(), "it's".into()])
+            .collect();
+        let mut shell = start(&words);
+        let mut procps = command(version.program("pgrep"), sandbox.reader);
+        assert_eq!(
+            sandbox.line("pgrep -Qa -x sh").listing(),
+            procps.args(["-Qa", "-x", "sh"]).listing()
+        );
+        shell.wait().unwrap();
+
+        words.extend([&b"a\n1\\'"[..], b"\x1b[2J\xff", "\u{202e}".as_bytes(), b""].map(Vec::from));
+        let mut shell = start(&words);
+        let listing = sandbox.line("pgrep -Qa -x sh").listing();
+        shell.wait().unwrap();
+        crate::assert_no_control_bytes(listing.as_bytes());
+        let quoted = listing.split_once(" -s x ").unwrap().1;
+        let mut bash = command("/bin/bash", sandbox.reader);
+        let output = bash
+            .args(["-c", &format!("printf '%s\\0' {quoted}")])
+            .output();
+        assert_eq!(output.unwrap().stdout, [words.join(&0), vec![0]].concat());
     });
 }

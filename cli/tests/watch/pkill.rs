@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use throng_testkit::{Call, Launch, ShortLived, Workload};
 
-use crate::sandbox::{Run, Sandbox, command, text};
+use crate::sandbox::{Reader, Run, Sandbox, command, text};
 
 on_both_readers!(
     signals_can_be_given_by_name_or_number_and_with_a_value,
@@ -151,4 +151,22 @@ fn it_skips_itself_and_reports_those_it_may_not_signal(sandbox: &Sandbox) {
         "{error_line}"
     );
     assert_untouched(sandbox, &mut catcher);
+}
+
+#[test]
+fn mrelease_frees_the_memory_of_a_killed_process_and_reports_one_that_lives_on() {
+    Sandbox::run(Reader::Automatic, |sandbox| {
+        let mut catcher = catcher(sandbox);
+        let message = sandbox.line("pkill -m -HUP catcher").error_line();
+        assert_eq!(catcher.next_number().unwrap(), 1);
+        if message.contains("needs Linux") {
+            return throng_testkit::skip("needs process_mrelease");
+        }
+        // Only the kernel's answer to the call can tell that the process is not exiting.
+        assert!(message.contains("not exiting"), "{message}");
+        assert_eq!(
+            sandbox.line("pkill -KILL -me catcher").listing(),
+            format!("catcher killed (pid {})\n", catcher.pid())
+        );
+    });
 }

@@ -17,7 +17,7 @@ use crate::view::origin::Origin;
 use crate::view::select::{Attribute, Rule};
 use crate::view::text::{self, quote};
 
-/// The selection options of `pgrep` or `pkill`, parsed and ready to test tasks against.
+/// The selection options of `pgrep`, `pkill` or `pidwait`, parsed and ready to test tasks against.
 pub struct Criteria<'a> {
     filter: &'a Filter,
     origin: &'a Origin,

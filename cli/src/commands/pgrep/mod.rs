@@ -1,28 +1,33 @@
-//! `throng pgrep` and `throng pkill`.
+//! `throng pgrep`, `throng pkill` and `throng pidwait`.
 //!
 //! The [`options`] are compiled into [`Criteria`], which scan the tasks and return those that
-//! match. This file prints the matches or signals them.
+//! match. This file prints the matches, signals them, or waits for their [`exit`].
 
 mod criteria;
+mod exit;
 mod options;
 mod pattern;
+mod pidfd;
 mod pidfile;
+mod shell_quote;
 
 use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::process::ExitCode;
 
 use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
-use throng_scan::{Fields, Task, Ticks};
+use throng_scan::{Fields, Pid, Task, Ticks};
 
 use crate::view::columns::Command;
 use crate::view::locale::{Charset, Locale};
 use crate::view::origin::Origin;
 use crate::view::signal::Target;
 use crate::view::text::{self, push_number};
-use crate::view::{Failure, arguments, malloc, output};
+use crate::view::{Failure, arguments, malloc, output, procps};
 use criteria::{Criteria, Matches};
-pub use options::{Kill, List};
+use options::Filter;
+pub use options::{Kill, List, Wait};
 
 /// The exit status if nothing matched or was signalled. procps uses the same values for this,
 /// [`USAGE_ERROR`] and [`FATAL`].
@@ -34,8 +39,7 @@ const FATAL: u8 = 3;
 
 /// Runs `pgrep`. `args` starts with the command's name.
 pub fn list(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
-    malloc::prepare();
-    let charset = Locale::from_environment().charset;
+    let charset = prepare()?;
     let mut options: List = arguments::parse(args, USAGE_ERROR.into());
     if options.filter.version {
         return crate::view::version::print();
@@ -57,7 +61,7 @@ pub fn list(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     output::warn_of_stuck(matches.snapshot.stuck());
 
     let mut out = Vec::new();
-    if !options.filter.count {
+    if !options.filter.count && !options.quiet {
         for (index, task) in matches.iter().enumerate() {
             if index > 0 {
                 out.extend_from_slice(options.delimiter.as_encoded_bytes());
@@ -65,7 +69,7 @@ pub fn list(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
             push_number(&mut out, task.tid.0);
             if let Some(command) = shown {
                 out.push(b' ');
-                push_command(command, &task, charset, &mut out);
+                push_command(command, &task, &options.filter, charset, &mut out);
             }
         }
         out.extend((matches.len() > 0).then_some(b'\n'));
@@ -76,8 +80,7 @@ pub fn list(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
 
 /// Runs `pkill`. `args` starts with the command's name.
 pub fn kill(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
-    malloc::prepare();
-    let charset = Locale::from_environment().charset;
+    let charset = prepare()?;
     let options: Kill = arguments::parse(&options::with_long_signal(args), USAGE_ERROR.into());
     if options.filter.version {
         return crate::view::version::print();
@@ -90,21 +93,23 @@ pub fn kill(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         ));
     }
     let criteria = Criteria::new(&options.filter, &origin, charset)?;
-    let shown = if options.list_full {
-        Command::Arguments
-    } else {
-        Command::Name
-    };
+    let shown = echoed(options.list_full);
     let scan_start = now();
     let matches = criteria.find(fields_for(shown) | Fields::START_TIME, None)?;
     output::warn_of_stuck(matches.snapshot.stuck());
 
-    let (mut out, mut signalled) = (Vec::new(), 0);
+    let (mut out, mut signalled, mut is_all_released) = (Vec::new(), 0, true);
     for task in matches.iter() {
         let (result, verb) = if options.dry_run {
             (Ok(()), "would be killed")
         } else {
-            let send = |target: Target| target.send(&origin, options.filter.signal, options.queue);
+            let send = |target: Target| {
+                // If the signal reaches `target`, then it still had the PID when this was opened.
+                let pidfd = options.mrelease.then(|| pidfd::open(&origin, task.pid));
+                target.send(&origin, options.filter.signal, options.queue)?;
+                is_all_released &= pidfd.is_none_or(|pidfd| release_memory(pidfd, task.pid));
+                Ok(())
+            };
             (
                 open_target(&criteria, &origin, &task, scan_start).and_then(send),
                 "killed",
@@ -120,11 +125,87 @@ pub fn kill(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
             )),
         }
         if result.is_ok() && (options.echo || (options.dry_run && !options.filter.count)) {
-            push_command(shown, &task, charset, &mut out);
+            push_command(shown, &task, &options.filter, charset, &mut out);
             drop(writeln!(out, " {verb} (pid {})", task.pid));
         }
     }
-    finish(&criteria, matches, out, options.filter.count, signalled)
+    let successes = if is_all_released { signalled } else { 0 };
+    finish(&criteria, matches, out, options.filter.count, successes)
+}
+
+/// Runs `pidwait`. `args` starts with the command's name.
+pub fn wait(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+    let charset = prepare()?;
+    let mut options: Wait = arguments::parse(args, USAGE_ERROR.into());
+    if options.filter.version {
+        return crate::view::version::print();
+    }
+    options.filter.inverse |= options.inverse;
+    let origin = Origin::local();
+    if !origin.is_real_procfs() {
+        return Err(Failure::Status(
+            FATAL,
+            "/proc is not the running kernel's, so its tasks never exit".into(),
+        ));
+    }
+    let mut criteria = Criteria::new(&options.filter, &origin, charset)?;
+    criteria.matches_threads = options.lightweight;
+    let shown = echoed(options.list_full);
+    let matches = criteria.find(fields_for(shown) | Fields::START_TIME, None)?;
+    output::warn_of_stuck(matches.snapshot.stuck());
+
+    let mut out = Vec::new();
+    if options.filter.count {
+        drop(writeln!(out, "{}", matches.len()));
+    }
+    for task in matches.iter().filter(|_| options.echo) {
+        out.extend_from_slice(b"waiting for ");
+        push_command(shown, &task, &options.filter, charset, &mut out);
+        drop(writeln!(out, " (pid {})", task.tid));
+    }
+    let awaited: Vec<_> = (matches.iter().map(|task| (Pid(task.tid.0), task.started))).collect();
+    let status = finish(&criteria, matches, out, false, awaited.len())?;
+    // The last exit ends the wait, whatever the order. So waiting for one task at a time loses
+    // nothing, and needs only a few descriptors however many tasks match.
+    for (pid, started) in awaited {
+        exit::wait_for(&origin, pid, started).map_err(|errno| {
+            let cause = io::Error::from(errno);
+            Failure::Status(FATAL, format!("cannot wait for pid {pid}: {cause}"))
+        })?;
+    }
+    Ok(status)
+}
+
+/// Applies the environment's settings, and returns the character set.
+fn prepare() -> Result<Charset, Failure> {
+    malloc::prepare();
+    procps::choose_version().map_err(|cause| Failure::Status(USAGE_ERROR, cause))?;
+    Ok(Locale::from_environment().charset)
+}
+
+/// What `--echo` names a task by.
+fn echoed(list_full: bool) -> Command {
+    if list_full {
+        Command::Arguments
+    } else {
+        Command::Name
+    }
+}
+
+/// Frees the memory of a process that has just been signalled. If that fails, it warns and returns
+/// `false`.
+fn release_memory(pidfd: Result<OwnedFd, Errno>, pid: Pid) -> bool {
+    let cause = match pidfd.and_then(|pidfd| pidfd::release_memory(&pidfd)) {
+        Ok(()) | Err(Errno::SRCH) => return true,
+        Err(Errno::INVAL) => "it is not exiting (use -KILL), or it shares its memory".into(),
+        Err(Errno::NOSYS) => "process_mrelease needs Linux 5.15".into(),
+        Err(Errno::XDEV) => "/proc is that of another PID namespace".into(),
+        Err(errno) => io::Error::from(errno).to_string(),
+    };
+    output::warn(format_args!(
+        "pid {pid} was signalled, but its memory was not released: {cause}"
+    ));
+    false
 }
 
 /// Opens a handle for signalling the process that the scan matched. It fails with `ESRCH` if that
@@ -170,15 +251,29 @@ fn fields_for(command: Command) -> Fields {
     }
 }
 
-/// Appends the task's name or command line, with unprintable characters replaced.
-fn push_command(command: Command, task: &Task<'_>, charset: Charset, out: &mut Vec<u8>) {
+/// Appends the task's name or command line, with unprintable characters replaced. Under `-Q` it
+/// is quoted, and those of a command line are escaped instead.
+fn push_command(
+    command: Command,
+    task: &Task<'_>,
+    filter: &Filter,
+    charset: Charset,
+    out: &mut Vec<u8>,
+) {
+    if filter.shell_quote && command == Command::Arguments {
+        return shell_quote::push_arguments(task.cmdline, charset, out);
+    }
     let start = out.len();
     command.push_display(task, out);
     text::fit(out, start, usize::MAX, charset);
+    if filter.shell_quote {
+        let name = out.split_off(start);
+        shell_quote::push_word(&name, charset, out);
+    }
 }
 
 /// Prints `out`, followed by the number of matches if `with_count` is set, and returns the exit
-/// status. `successes` is the number of tasks that were listed or signalled.
+/// status. `successes` is the number of tasks that were listed, signalled or waited for.
 fn finish(
     criteria: &Criteria,
     matches: Matches,

@@ -1,8 +1,9 @@
-//! The options of `pgrep` and `pkill`.
+//! The options of `pgrep`, `pkill` and `pidwait`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use crate::view::arguments;
 use crate::view::origin::OriginOptions;
 use crate::view::signal::Signal;
 
@@ -10,7 +11,7 @@ use crate::view::signal::Signal;
 #[derive(clap::Parser)]
 #[command(
     bin_name = "throng pgrep",
-    args_override_self = true,
+    mut_args = arguments::allow_repetition,
     infer_long_args = true
 )]
 pub struct List {
@@ -30,6 +31,9 @@ pub struct List {
     /// Show each one's command line
     #[arg(short = 'a', long)]
     pub list_full: bool,
+    /// List nothing; the exit status tells whether anything matched
+    #[arg(long, conflicts_with_all = ["list_name", "list_full"])]
+    pub quiet: bool,
     /// The same as --inverse
     #[arg(short = 'v', id = "v", conflicts_with_all = ["newest", "oldest"])]
     pub inverse: bool,
@@ -62,11 +66,38 @@ pub struct Kill {
     /// Send this number with the signal, as sigqueue does
     #[arg(short, long, value_name = "VALUE", allow_hyphen_values = true)]
     pub queue: Option<i32>,
+    /// Free the memory of each killed process at once, with process_mrelease
+    #[arg(short, long)]
+    pub mrelease: bool,
     #[command(flatten)]
     pub filter: Filter,
 }
 
-// The options that `pgrep` and `pkill` share. A doc comment here would become part of `--help`.
+/// Waits until the processes that meet every criterion have exited. Lists have commas between their items.
+#[derive(clap::Parser)]
+#[command(
+    bin_name = "throng pidwait",
+    args_override_self = true,
+    infer_long_args = true
+)]
+pub struct Wait {
+    /// Name each process before waiting
+    #[arg(short, long)]
+    pub echo: bool,
+    /// Name them by their command lines
+    #[arg(long)]
+    pub list_full: bool,
+    /// The same as --inverse
+    #[arg(short = 'v', id = "v", conflicts_with_all = ["newest", "oldest"])]
+    pub inverse: bool,
+    /// Match and wait for threads
+    #[arg(short = 'w', long)]
+    pub lightweight: bool,
+    #[command(flatten)]
+    pub filter: Filter,
+}
+
+// The options that the three commands share. A doc comment here would become part of `--help`.
 #[derive(clap::Args)]
 pub struct Filter {
     /// An extended regular expression, to be found in the name
@@ -149,6 +180,9 @@ pub struct Filter {
     /// The namespaces that --ns compares; all of them by default
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
     pub nslist: Vec<Namespace>,
+    /// Quote the names and command lines that are shown, for a shell to read
+    #[arg(short = 'Q', long)]
+    pub shell_quote: bool,
     /// Show the version
     #[arg(short = 'V', long)]
     pub version: bool,
