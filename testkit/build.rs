@@ -1,4 +1,5 @@
-//! Compiles `c/*.c` into `testproc`, the program that this crate's test processes all run.
+//! Compiles `c/*.c` into `testproc`, the program that this crate's test processes all run. It is
+//! linked twice: dynamically, and statically for crowds that must not map the C library.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -26,11 +27,19 @@ fn main() {
         command.arg("-Werror");
     }
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    command
-        .args(sources)
-        .arg("-o")
-        .arg(out_dir.join("testproc"));
+    command.args(sources);
 
+    // Not every machine has a static C library. The file is then empty, and only a static crowd fails.
+    let static_program = out_dir.join("static-testproc");
+    let mut link_statically = Command::new(command.get_program());
+    link_statically.args(command.get_args());
+    link_statically.args(["-static", "-o"]).arg(&static_program);
+    let output = link_statically.output().expect("run the C compiler");
+    if !output.status.success() {
+        fs::write(static_program, "").expect("write to OUT_DIR");
+    }
+
+    command.arg("-o").arg(out_dir.join("testproc"));
     let output = command.output().expect("run the C compiler");
     for line in String::from_utf8_lossy(&output.stderr).lines() {
         println!("cargo::warning={line}");

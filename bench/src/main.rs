@@ -162,6 +162,7 @@ fn run_all(arguments: &Arguments) -> Result<()> {
         .unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs").into());
     publish::read_pages(&docs)?;
     let (throng, mut failed) = (arguments.options.throng()?, Vec::new());
+    let static_throng = arguments.options.static_throng()?;
     for Benchmark { name, .. } in BENCHMARKS {
         eprintln!("throng-bench: {name}");
         let mut command = Command::new(std::env::current_exe()?);
@@ -170,6 +171,9 @@ fn run_all(arguments: &Arguments) -> Result<()> {
             .arg(&docs)
             .arg("--throng")
             .arg(&throng);
+        if let Some(path) = &static_throng {
+            command.arg("--throng-static").arg(path);
+        }
         command
             .args(arguments.json.then_some("--json"))
             .args(arguments.options.quick.then_some("--quick"));

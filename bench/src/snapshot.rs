@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use throng_testkit::Shape;
+use throng_testkit::{Linkage, Shape};
 
+use crate::harness::callers::interleave_callers;
 use crate::harness::listing::named_times;
 use crate::harness::options::Options;
 use crate::harness::procps::{Procps, Subjects};
@@ -37,19 +38,49 @@ const MAX_GROWTH: f64 = 1.5;
 #[derive(Clone, Copy, PartialEq)]
 enum Case {
     /// Taking a snapshot of a crowd.
-    Take(Shape, Caller),
+    Take(Shape, Linkage, Caller),
     /// Listing the threads of large snapshot files.
     Load,
+}
+
+impl Case {
+    fn crowd(self) -> (Shape, Linkage) {
+        match self {
+            Self::Take(shape, linkage, _) => (shape, linkage),
+            Self::Load => (
+                Shape {
+                    processes: 1,
+                    ..MIXED
+                },
+                Linkage::Dynamic,
+            ),
+        }
+    }
+
+    fn caller(&self) -> Caller {
+        match *self {
+            Self::Take(.., caller) => caller,
+            Self::Load => Caller::User,
+        }
+    }
+
+    fn target(self) -> Option<Target> {
+        match self {
+            Self::Take(MIXED, _, Caller::Root)
+            | Self::Take(PROCESSES, Linkage::Static, Caller::Root) => Some(Target::Ratio(10.0)),
+            Self::Take(PROCESSES, Linkage::Static, Caller::User) => Some(Target::Ratio(1.0)),
+            _ => None,
+        }
+    }
 }
 
 impl std::fmt::Display for Case {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Take(shape, caller) => write!(
+            Self::Take(shape, linkage, caller) => write!(
                 f,
-                "snapshot, {} x {}, {}",
-                shape.processes,
-                shape.threads,
+                "snapshot, {}, {}",
+                crowd::name(*shape, *linkage),
                 caller.name()
             ),
             Self::Load => f.write_str("load"),
@@ -67,24 +98,14 @@ struct Bench<'a> {
 /// Runs the benchmark. It returns as PID 1 of a private namespace.
 pub fn run(options: &Options) -> Result<Report> {
     let mut report = Report::default();
-    let shapes = if options.quick {
-        &[MIXED][..]
-    } else {
-        &[MIXED, PROCESSES]
-    };
-    let takes = shapes
-        .iter()
-        .flat_map(|&shape| [Caller::Root, Caller::User].map(|caller| Case::Take(shape, caller)));
-    let caller = |case: &Case| {
-        if let Case::Take(_, caller) = case {
-            *caller
-        } else {
-            Caller::User
-        }
-    };
+    let mut crowds = vec![(MIXED, Linkage::Dynamic), (PROCESSES, Linkage::Static)];
+    crowds.extend((!options.quick).then_some((PROCESSES, Linkage::Dynamic)));
+    let takes = crowds.into_iter().flat_map(|(shape, linkage)| {
+        [Caller::Root, Caller::User].map(|caller| Case::Take(shape, linkage, caller))
+    });
     let cases = runnable_cases(
         options.select(takes.chain([Case::Load]).collect())?,
-        caller,
+        Case::caller,
         &mut report,
     )?;
     let (ps, throng) = (Procps::find("ps")?, options.throng()?);
@@ -110,31 +131,18 @@ pub fn run(options: &Options) -> Result<Report> {
     };
     let progress = Progress::new(cases.len());
     let mut lock = crowd::lock(&progress)?;
-    let shape_of = |case: &Case| {
-        if let Case::Take(shape, _) = case {
-            *shape
-        } else {
-            Shape {
-                processes: 1,
-                ..MIXED
-            }
-        }
-    };
-    for on_one_crowd in cases.chunk_by(|a, b| shape_of(a) == shape_of(b)) {
-        let _crowd = crowd::start(&namespace, &mut lock, shape_of(&on_one_crowd[0]), &progress)?;
-        for &case in on_one_crowd {
-            progress.show(&case.to_string());
-            let measured = match case {
-                Case::Take(shape, caller) => caller
-                    .run(|| bench.take(case, shape))
-                    .map(|comparison| vec![comparison]),
-                Case::Load => bench.load(),
-            };
-            report
-                .comparisons
-                .extend(measured.with_context(|| case.to_string())?);
-            progress.advance();
-        }
+    for on_one_crowd in cases.chunk_by(|a, b| a.crowd() == b.crowd()) {
+        let case = on_one_crowd[0];
+        let _crowd = crowd::start(&namespace, &mut lock, case.crowd(), &progress)?;
+        progress.show(&case.to_string());
+        let measured = match case {
+            Case::Take(shape, ..) => bench.take(on_one_crowd, shape),
+            Case::Load => bench.load(),
+        };
+        report
+            .comparisons
+            .extend(measured.with_context(|| case.to_string())?);
+        on_one_crowd.iter().for_each(|_| progress.advance());
     }
     Ok(report)
 }
@@ -154,38 +162,51 @@ impl Bench<'_> {
         self.subjects.builds(&args)
     }
 
-    fn take(&self, case: Case, shape: Shape) -> Result<Comparison> {
-        let file = self.directory.join("taken.jsonl");
-        let mut programs = self.builds("snapshot -o", &file);
-        let builds = programs.len();
-        programs.extend(self.subjects.peer("ps -eLf", &["-eLf"]));
-        let mut runner = Runner::new()?;
-        let runs = interleave(programs.len(), self.options.rounds(15, 3), |subject| {
-            runner.time(&programs[subject]).map(|run| (run.wall, run))
+    /// Measures `cases`, which differ only in their caller.
+    fn take(&self, cases: &[Case], shape: Shape) -> Result<Vec<Comparison>> {
+        let callers: Vec<_> = cases.iter().map(Case::caller).collect();
+        let file_of = |caller: Caller| self.directory.join(format!("{}.jsonl", caller.name()));
+        let peer = self.subjects.peer("ps -eLf", &["-eLf"]);
+        let programs_of = |&caller: &Caller| {
+            let mut programs = self.builds("snapshot -o", &file_of(caller));
+            programs.extend(peer.clone());
+            programs
+        };
+        let programs: Vec<_> = callers.iter().map(programs_of).collect();
+        let subjects = programs[0].len();
+        let shared = peer.is_some().then_some(subjects - 1);
+
+        // Every subject must see the same tasks, itself among them. `ps` also prints a header.
+        let (mut runner, mut counts) = (Runner::new()?, vec![Vec::new(); callers.len()]);
+        let budget = self.options.rounds(15, 3);
+        let runs = interleave_callers(&callers, subjects, shared, budget, |caller, program| {
+            let run = runner.time(&programs[caller][program])?;
+            counts[caller].extend((shared == Some(program)).then(|| run.lines.saturating_sub(1)));
+            Ok(run)
         })?;
 
-        // Every subject must have seen the same tasks, itself among them. `ps` also prints a header.
-        let mut counts: Vec<_> = runs[builds..]
-            .iter()
-            .flatten()
-            .map(|run| run.lines.saturating_sub(1))
-            .collect();
-        for program in &programs[..builds] {
-            runner.time(program)?;
-            let tasks = lines_of(&file)?.map(|line| Ok(usize::from(line?["type"] == "task")));
-            counts.push(tasks.sum::<Result<usize>>()?);
+        let mut comparisons = Vec::new();
+        for (index, mut counts) in counts.into_iter().enumerate() {
+            let (case, programs) = (cases[index], &programs[index]);
+            for program in &programs[..shared.unwrap_or(subjects)] {
+                case.caller().run(|| runner.time(program))?;
+                let file = file_of(case.caller());
+                let tasks = lines_of(&file)?.map(|line| Ok(usize::from(line?["type"] == "task")));
+                counts.push(tasks.sum::<Result<usize>>()?);
+            }
+            counts.dedup();
+            ensure!(
+                counts.len() == 1 && counts[0] > shape.tasks() as usize,
+                "the subjects found these numbers of tasks, in a crowd of {}: {counts:?}",
+                shape.tasks()
+            );
+            let (name, size) = (case.to_string(), shape.tasks() as usize);
+            let times = named_times(programs, &runs[index]);
+            comparisons.push(
+                Comparison::new(&name, size, (WALL_TIME, "ms"), times).with_target(case.target()),
+            );
         }
-        counts.dedup();
-        ensure!(
-            counts.len() == 1 && counts[0] > shape.tasks() as usize,
-            "the subjects found these numbers of tasks, in a crowd of {}: {counts:?}",
-            shape.tasks()
-        );
-
-        let target = (case == Case::Take(MIXED, Caller::Root)).then_some(Target::Ratio(10.0));
-        let (name, size) = (case.to_string(), shape.tasks() as usize);
-        let times = named_times(&programs, &runs);
-        Ok(Comparison::new(&name, size, (WALL_TIME, "ms"), times).with_target(target))
+        Ok(comparisons)
     }
 
     fn load(&self) -> Result<Vec<Comparison>> {

@@ -59,6 +59,16 @@ impl Shape {
     }
 }
 
+/// How a crowd's program is linked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Linkage {
+    /// Every process maps the system's C library, as most real processes do. Whenever the kernel walks
+    /// the mappings of one of its pages, other dynamically linked programs wait to start or exit.
+    Dynamic,
+    /// The processes share no file with any other program.
+    Static,
+}
+
 /// Sleeping tasks, all named `crowd`. Dropping the crowd kills them and waits until their PIDs are free.
 pub struct Crowd<'a> {
     /// The process group, as numbered in the caller's PID namespace. Under [`Namespace::run`] that is
@@ -70,19 +80,33 @@ pub struct Crowd<'a> {
 }
 
 impl<'a> Crowd<'a> {
-    /// Starts a crowd, and returns once every task exists. `owner` is the tasks' uid and gid; `None`
-    /// keeps the caller's.
+    /// Starts a dynamically linked crowd, and returns once every task exists. `owner` is the tasks' uid
+    /// and gid; `None` keeps the caller's.
     pub fn start(
+        namespace: &'a Namespace,
+        lock: &'a mut CrowdLock,
+        shape: Shape,
+        owner: Option<u32>,
+    ) -> io::Result<Crowd<'a>> {
+        Self::start_linked(namespace, lock, shape, Linkage::Dynamic, owner)
+    }
+
+    /// As [`start`](Self::start), with a choice of how the crowd's program is linked.
+    pub fn start_linked(
         namespace: &'a Namespace,
         _lock: &'a mut CrowdLock,
         shape: Shape,
+        linkage: Linkage,
         owner: Option<u32>,
     ) -> io::Result<Crowd<'a>> {
         if !(1..=MAX_TASKS).contains(&shape.tasks()) {
             let cause = format!("a crowd has 1 to {MAX_TASKS} tasks, not {}", shape.tasks());
             return Err(io::Error::new(ErrorKind::InvalidInput, cause));
         }
-        let mut command = namespace.testproc("crowd");
+        let mut command = match linkage {
+            Linkage::Dynamic => namespace.testproc("crowd"),
+            Linkage::Static => namespace.static_testproc("crowd")?,
+        };
         command.args([shape.processes, shape.threads].map(|count| count.to_string()));
         if let Some(uid) = owner.filter(|&uid| uid != geteuid().as_raw()) {
             command.uid(uid).gid(uid);

@@ -64,7 +64,7 @@ mod workload;
 
 pub use counting_allocator::{CountingAllocator, Usage};
 pub use cpus::{allowed_cpus, pin_to_cpu};
-pub use crowd::{Crowd, CrowdLock, MAX_TASKS, Shape};
+pub use crowd::{Crowd, CrowdLock, Linkage, MAX_TASKS, Shape};
 pub use faults::{ShortLived, Stuck, start_churn};
 pub use fixtures::{Fixtures, USER_ID, wait_until_idle};
 pub use launch::{Launch, NestedProc};

@@ -124,6 +124,20 @@ impl Namespace {
         testproc::command(&self.scratch().join("testproc"), mode)
     }
 
+    /// As [`testproc`](Self::testproc), with the statically linked program.
+    pub(crate) fn static_testproc(&self, mode: &str) -> io::Result<Command> {
+        const NAME: &str = "static-testproc";
+        if testproc::STATIC_PROGRAM.is_empty() {
+            let cause = "the C compiler could not link statically (install glibc's libc.a)";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, cause));
+        }
+        let path = self.scratch().join(NAME);
+        if !path.exists() {
+            self.install_from(testproc::STATIC_PROGRAM, NAME)?;
+        }
+        Ok(testproc::command(&path, mode))
+    }
+
     fn install_from(&self, mut program: impl Read, name: &str) -> io::Result<PathBuf> {
         let path = self.scratch().join(name);
         let mut file = File::create(&path)?;

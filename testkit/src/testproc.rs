@@ -6,6 +6,10 @@ use std::process::{Child, Command, Stdio};
 /// The executable. It is embedded so that users who cannot read the build directory can run a copy.
 pub(crate) const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/testproc"));
 
+/// The same program, statically linked. It is empty if the machine has no static C library.
+pub(crate) const STATIC_PROGRAM: &[u8] =
+    include_bytes!(concat!(env!("OUT_DIR"), "/static-testproc"));
+
 /// Waits for the next line of output, which is a number. Most modes print a PID when they are ready.
 pub(crate) fn read_number(child: &mut Child) -> io::Result<u32> {
     let mut line = String::new();

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 
-use throng_testkit::{Crowd, CrowdLock, Namespace, Need, Shape, require};
+use throng_testkit::{Crowd, CrowdLock, Linkage, Namespace, Need, Shape, require};
 
 fn count_tasks() -> usize {
     let entries = fs::read_dir("/proc").unwrap().flatten();
@@ -26,6 +26,29 @@ fn a_crowd_has_exactly_its_tasks_and_leaves_none() {
         assert!(status.contains("Uid:\t1234\t1234"), "{status}");
         drop(crowd);
         assert_eq!(count_tasks(), 1);
+    });
+}
+
+#[test]
+fn only_a_dynamic_crowd_maps_the_c_library() {
+    require!(Need::Root);
+    Namespace::run(|namespace| {
+        let mut lock = CrowdLock::acquire().unwrap();
+        let shape = Shape {
+            processes: 2,
+            threads: 2,
+        };
+        for linkage in [Linkage::Static, Linkage::Dynamic, Linkage::Static] {
+            let crowd = match Crowd::start_linked(namespace, &mut lock, shape, linkage, None) {
+                Err(error) if error.kind() == std::io::ErrorKind::Unsupported => {
+                    return throng_testkit::skip(&error.to_string());
+                }
+                started => started.unwrap(),
+            };
+            assert_eq!(count_tasks(), 1 + 4);
+            let maps = fs::read_to_string(format!("/proc/{}/maps", crowd.pid())).unwrap();
+            assert_eq!(maps.contains(".so"), linkage == Linkage::Dynamic, "{maps}");
+        }
     });
 }
 

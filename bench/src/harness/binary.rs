@@ -13,7 +13,7 @@ use throng_testkit::Namespace;
 
 use super::options::Options;
 use super::program::Program;
-use super::report::{BASELINE, OURS};
+use super::report::{BASELINE, OURS, STATIC_BINARY};
 
 /// Builds `throng` in release mode, with `libthrong.a` in the same directory, and returns the binary's
 /// path.
@@ -45,28 +45,51 @@ pub fn build() -> Result<PathBuf> {
         .with_context(|| format!("cargo named no throng binary ({HINT})"))
 }
 
+/// Builds the statically linked `throng`, and returns its path.
+pub fn build_static() -> Result<PathBuf> {
+    const HINT: &str = "to time a binary that is already built, pass --throng-static PATH";
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/build-static");
+    let output = Command::new(script).stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("cannot run scripts/build-static ({HINT})"))?;
+    ensure!(
+        output.status.success(),
+        "scripts/build-static failed ({HINT})"
+    );
+    Ok(String::from_utf8(output.stdout)?.trim_end().into())
+}
+
 /// Copies `throng`, and then the `--baseline` binary if there is one, to where any user can run them.
 /// A build directory is often under a home directory that only its owner may enter.
-///
-/// Both copies are named `throng`, in directories whose names have the same length, so that they
-/// look alike in a listing and start with the same stack layout.
 pub fn install(namespace: &Namespace, throng: &Path, options: &Options) -> Result<Vec<Program>> {
-    let baseline = options.baseline.as_deref();
-    let binaries = [(OURS, "new", Some(throng)), (BASELINE, "old", baseline)];
-    let mut programs = Vec::new();
-    for (subject, directory, binary) in binaries {
-        let Some(binary) = binary else { continue };
-        let parent = namespace.scratch().join(directory);
-        fs::create_dir_all(&parent)?;
-        fs::set_permissions(&parent, Permissions::from_mode(0o755))?;
-        let copy = namespace.install(binary, &format!("{directory}/throng"));
-        programs.push(Program {
-            subject,
-            path: copy.with_context(|| format!("cannot copy {}", binary.display()))?,
-            args: Vec::new(),
-        });
+    let mut programs = vec![install_as(namespace, throng, OURS, "new")?];
+    if let Some(baseline) = &options.baseline {
+        programs.push(install_as(namespace, baseline, BASELINE, "old")?);
     }
     Ok(programs)
+}
+
+/// As [`install`], for the statically linked binary.
+pub fn install_static(namespace: &Namespace, throng: &Path) -> Result<Program> {
+    install_as(namespace, throng, STATIC_BINARY, "sta")
+}
+
+/// Every copy is named `throng`, and every `directory` has three letters, so that the copies look alike
+/// in a listing and start with the same stack layout.
+fn install_as(
+    namespace: &Namespace,
+    binary: &Path,
+    subject: &'static str,
+    directory: &str,
+) -> Result<Program> {
+    let parent = namespace.scratch().join(directory);
+    fs::create_dir_all(&parent)?;
+    fs::set_permissions(&parent, Permissions::from_mode(0o755))?;
+    let copy = namespace.install(binary, &format!("{directory}/throng"));
+    Ok(Program {
+        subject,
+        path: copy.with_context(|| format!("cannot copy {}", binary.display()))?,
+        args: Vec::new(),
+    })
 }
 
 /// Finds the path of the `throng` binary in cargo's JSON messages.

@@ -1,7 +1,7 @@
 //! Starting a crowd, with errors that say what to do.
 
 use anyhow::{Context, Result};
-use throng_testkit::{Crowd, CrowdLock, Namespace, Shape};
+use throng_testkit::{Crowd, CrowdLock, Linkage, Namespace, Shape};
 
 use super::progress::Progress;
 use super::user;
@@ -18,15 +18,24 @@ pub fn lock(progress: &Progress) -> Result<CrowdLock> {
     CrowdLock::acquire().context("cannot take the crowd lock")
 }
 
+/// A crowd's name in a case: `PROCESSES x THREADS`, and `static` if it is statically linked.
+pub fn name(shape: Shape, linkage: Linkage) -> String {
+    let suffix = match linkage {
+        Linkage::Dynamic => "",
+        Linkage::Static => " static",
+    };
+    format!("{} x {}{suffix}", shape.processes, shape.threads)
+}
+
 /// Starts a crowd that an ordinary user owns.
 pub fn start<'a>(
     namespace: &'a Namespace,
     lock: &'a mut CrowdLock,
-    shape: Shape,
+    (shape, linkage): (Shape, Linkage),
     progress: &Progress,
 ) -> Result<Crowd<'a>> {
-    let size = format!("{} x {} tasks", shape.processes, shape.threads);
+    let size = format!("{} tasks", name(shape, linkage));
     progress.show(&format!("starting {size}"));
-    Crowd::start(namespace, lock, shape, Some(user::ordinary_uid()))
+    Crowd::start_linked(namespace, lock, shape, linkage, Some(user::ordinary_uid()))
         .with_context(|| format!("cannot start a crowd of {size}"))
 }

@@ -4,25 +4,39 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use super::callers::interleave_callers;
 use super::program::{Program, Run, Runner};
 use super::report::Measurement;
-use super::rounds::{Budget, interleave};
+use super::rounds::Budget;
 use super::stats::Summary;
+use super::user::Caller;
 
-/// Runs the programs in turns, and returns the runs of each. It is an error unless every run prints
-/// the same number of lines, and at least `min_lines`.
+/// Runs the programs in turns as each caller, and returns the runs by caller and then by program.
+/// `shared` names the [shared peer](super::callers), if there is to be one. It is an error unless every
+/// run by one caller prints the same number of lines, and at least `min_lines`.
 pub fn run_in_turns(
     runner: &mut Runner,
+    callers: &[Caller],
     programs: &[Program],
+    shared: Option<&str>,
     min_lines: usize,
     budget: Budget,
-) -> Result<Vec<Vec<Run>>> {
-    let mut lines = LineCheck::new(min_lines);
-    interleave(programs.len(), budget, |subject| {
-        let run = runner.time(&programs[subject])?;
-        lines.check(&programs[subject], run.lines)?;
-        Ok((run.wall, run))
-    })
+) -> Result<Vec<Vec<Vec<Run>>>> {
+    let mut checks: Vec<_> = callers.iter().map(|_| LineCheck::new(min_lines)).collect();
+    let shared = programs
+        .iter()
+        .position(|program| Some(program.subject) == shared);
+    interleave_callers(
+        callers,
+        programs.len(),
+        shared,
+        budget,
+        |caller, program| {
+            let run = runner.time(&programs[program])?;
+            checks[caller].check(&programs[program], run.lines)?;
+            Ok(run)
+        },
+    )
 }
 
 /// The wall time and CPU time of the runs, in milliseconds.

@@ -2,6 +2,7 @@
 
 pub mod binary;
 pub mod by_size;
+pub mod callers;
 pub mod crowd;
 pub mod host;
 pub mod json;

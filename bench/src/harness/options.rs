@@ -22,6 +22,11 @@ pub struct Options {
     #[arg(long, value_name = "PATH")]
     throng: Option<PathBuf>,
 
+    /// Time this statically linked binary too (ps and ps-pid). By default scripts/build-static
+    /// builds one, unless --throng or --baseline is given
+    #[arg(long, value_name = "PATH", conflicts_with = "baseline")]
+    throng_static: Option<PathBuf>,
+
     /// Compare with this earlier release's binary instead of the peers (ps, ps-pid, top, snapshot
     /// and ipc-ops). With --quick there are fewer cases, but not fewer rounds
     #[arg(long, value_name = "PATH")]
@@ -44,6 +49,15 @@ impl Options {
     /// The `throng` binary to time. It is built now, unless `--throng` gave its path.
     pub fn throng(&self) -> Result<PathBuf> {
         self.throng.clone().map_or_else(binary::build, Ok)
+    }
+
+    /// The statically linked `throng` to time. It is built now only if the other binary is too, so that
+    /// the two are never of different source by accident.
+    pub fn static_throng(&self) -> Result<Option<PathBuf>> {
+        match (&self.throng_static, &self.throng, &self.baseline) {
+            (None, None, None) => binary::build_static().map(Some),
+            (given, ..) => Ok(given.clone()),
+        }
     }
 
     /// A budget of `full` rounds, or of `quick` rounds in a quick run. A comparison with the

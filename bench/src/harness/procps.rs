@@ -11,6 +11,9 @@ use super::binary;
 use super::options::Options;
 use super::program::Program;
 
+/// The name of procps's tool as a subject, where it runs with the same arguments as throng.
+pub const PROCPS: &str = "procps";
+
 /// A tool of the installed procps, of whatever release.
 pub struct Procps {
     tool: &'static str,
@@ -69,7 +72,7 @@ impl Subjects {
     ) -> Result<Self> {
         let copy = namespace.install(&procps.path, procps.tool);
         let copy = Program {
-            subject: "procps",
+            subject: PROCPS,
             path: copy.with_context(|| format!("cannot copy {}", procps.path.display()))?,
             args: Vec::new(),
         };
@@ -98,7 +101,7 @@ impl Subjects {
     /// `throng TOOL ARGS`.
     pub fn programs(&self, args: &[&str]) -> Vec<Program> {
         let mut programs = self.builds(&[&[self.tool], args].concat());
-        programs.extend(self.peer("procps", args));
+        programs.extend(self.peer(PROCPS, args));
         programs
     }
 }

@@ -10,6 +10,8 @@ pub const OURS: &str = "throng";
 /// The name of the earlier release that `--baseline` adds. It is never a peer.
 pub const BASELINE: &str = "baseline";
 
+/// The statically linked `throng`, where [`OURS`] is the dynamically linked one.
+pub const STATIC_BINARY: &str = "static throng";
 /// `throng-ipc` with its objects in shared memory. In that benchmark, [`OURS`] keeps them in private
 /// memory.
 pub const SHARED_STORE: &str = "shared store";
@@ -25,7 +27,13 @@ pub const LIFO_BUCKETS: &str = "LIFO buckets";
 ///
 /// Every subject other than these, [`OURS`] and [`BASELINE`] is a peer.
 /// A benchmark has no way to leave a peer out of its ratios.
-const VARIANTS: [&str; 4] = [SHARED_STORE, HEAP, SPLIT_BUCKETS, LIFO_BUCKETS];
+const VARIANTS: [&str; 5] = [
+    STATIC_BINARY,
+    SHARED_STORE,
+    HEAP,
+    SPLIT_BUCKETS,
+    LIFO_BUCKETS,
+];
 
 /// The default quantity: the time of one operation.
 pub const TIME: &str = "time";

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use throng_testkit::Linkage;
+
 use crate::harness::report::Target;
 use crate::harness::user::Caller;
 
@@ -15,6 +17,8 @@ const MIDDLE_SIZES: [usize; 4] = [1_000, 2_000, 4_000, 8_000];
 pub const MIXED_PROCESSES: usize = 200;
 
 pub const NEVER_SLOWER: Target = Target::Ratio(1.0);
+/// The target of `ps -p` against procps's `ps -p` alone, which reads every process.
+const AGAINST_PS_P: Target = Target::Ratio(300.0);
 const PEAK_MIB: Target = Target::AtMost(16.0);
 
 /// How a crowd's tasks are divided among processes.
@@ -26,6 +30,9 @@ pub enum Shape {
     Mixed,
     /// One task in each process.
     Processes,
+    /// The same, with a statically linked program. Only this crowd leaves the time to start `ps`
+    /// unaffected: see [`Linkage::Dynamic`].
+    StaticProcesses,
 }
 
 /// The shape and size of a crowd.
@@ -40,6 +47,7 @@ pub struct Layout {
 pub enum Listing {
     FullThreads,
     BsdThreads,
+    WaitingThreads,
     Every,
     Aux,
     OnePid,
@@ -53,7 +61,8 @@ pub struct Case {
     pub caller: Caller,
 }
 
-/// Every case of a full run. Those that share a crowd are adjacent.
+/// Every case of a full run. Those that share a crowd are adjacent, and so are those that differ only
+/// in their caller.
 pub fn all() -> Vec<Case> {
     let mut cases = Vec::new();
     for tasks in SMALL_SIZES
@@ -61,7 +70,12 @@ pub fn all() -> Vec<Case> {
         .chain(MIDDLE_SIZES)
         .chain([TARGET_SIZE])
     {
-        for shape in [Shape::Threads, Shape::Mixed, Shape::Processes] {
+        for shape in [
+            Shape::Threads,
+            Shape::Mixed,
+            Shape::Processes,
+            Shape::StaticProcesses,
+        ] {
             let layout = Layout { shape, tasks };
             for &listing in layout.listings() {
                 cases.extend([Caller::Root, Caller::User].map(|caller| Case {
@@ -80,8 +94,20 @@ impl Layout {
         match self.shape {
             Shape::Threads => 1,
             Shape::Mixed => MIXED_PROCESSES,
-            Shape::Processes => self.tasks,
+            Shape::Processes | Shape::StaticProcesses => self.tasks,
         }
+    }
+
+    pub fn linkage(self) -> Linkage {
+        match self.shape {
+            Shape::StaticProcesses => Linkage::Static,
+            _ => Linkage::Dynamic,
+        }
+    }
+
+    /// Whether this is one of the two crowds of [`TARGET_SIZE`] processes.
+    pub fn has_most_processes(self) -> bool {
+        self.processes() == TARGET_SIZE
     }
 
     pub fn threads_each(self) -> usize {
@@ -94,8 +120,12 @@ impl Layout {
         use Listing::*;
         match (self.shape, SMALL_SIZES.contains(&self.tasks)) {
             (Shape::Mixed, true) => &[],
+            (Shape::StaticProcesses, _) if self.tasks != TARGET_SIZE => &[],
             (_, true) => &[Aux, Every],
-            (Shape::Processes, false) => &[Aux, Every, OnePid],
+            (Shape::Processes | Shape::StaticProcesses, false) => &[Aux, Every, OnePid],
+            _ if self.tasks == TARGET_SIZE => {
+                &[WaitingThreads, FullThreads, BsdThreads, Aux, Every]
+            }
             (_, false) => &[FullThreads, BsdThreads, Aux, Every],
         }
     }
@@ -107,6 +137,7 @@ impl Listing {
         match self {
             Self::FullThreads => vec!["-eLf"],
             Self::BsdThreads => vec!["axm"],
+            Self::WaitingThreads => vec!["-eLo", "pid,tid,stat,wchan,cgroup"],
             Self::Every => vec!["-e"],
             Self::Aux => vec!["aux"],
             Self::OnePid => vec!["-p", pid],
@@ -121,6 +152,7 @@ impl Case {
             Shape::Threads => "threads",
             Shape::Mixed => "mixed",
             Shape::Processes => "processes",
+            Shape::StaticProcesses => "static processes",
         };
         let caller = self.caller.name();
         format!(
@@ -136,7 +168,7 @@ impl Case {
     /// How many lines the header and the crowd account for. This process and `ps` itself add a few.
     pub fn min_lines(self) -> usize {
         1 + match self.listing {
-            Listing::FullThreads => self.layout.tasks,
+            Listing::FullThreads | Listing::WaitingThreads => self.layout.tasks,
             Listing::BsdThreads => self.layout.tasks + self.layout.processes(),
             Listing::Every | Listing::Aux => self.layout.processes(),
             Listing::OnePid => 1,
@@ -146,10 +178,13 @@ impl Case {
     pub fn time_target(self) -> Option<Target> {
         use Listing::*;
         let (root, user) = match (self.listing, self.layout.shape, self.layout.tasks) {
-            (FullThreads, _, TARGET_SIZE) => (50.0, 6.0),
+            (FullThreads, _, TARGET_SIZE) => (90.0, 6.0),
+            (WaitingThreads, _, TARGET_SIZE) if self.caller == Caller::Root => {
+                return Some(Target::Ratio(30.0));
+            }
             (BsdThreads, _, TARGET_SIZE) => (40.0, 4.0),
-            (Every, Shape::Processes, TARGET_SIZE) => (40.0, 5.0),
-            (Aux, Shape::Processes, TARGET_SIZE) => (20.0, 2.5),
+            (Every, Shape::StaticProcesses, TARGET_SIZE) => (80.0, 7.0),
+            (Aux, Shape::StaticProcesses, TARGET_SIZE) => (40.0, 3.5),
             // The best peer of `ps -p` is procps's `ps -q`, which also reads only one process.
             (OnePid, _, TARGET_SIZE) | (Every | Aux, ..) => return Some(NEVER_SLOWER),
             _ => return None,
@@ -160,11 +195,19 @@ impl Case {
         }))
     }
 
-    /// Whether the case is one of the main results, which the docs always show: `ps -p` at
-    /// [`TARGET_SIZE`], and any case whose target is a ratio above 1.
+    /// The second target of `ps -p`, which is against procps's `ps -p` alone.
+    pub fn target_against_ps_p(self) -> Option<Target> {
+        (self.listing == Listing::OnePid && self.layout.shape == Shape::StaticProcesses)
+            .then_some(AGAINST_PS_P)
+    }
+
+    /// Whether the case is one of the main results: those in which procps reads [`TARGET_SIZE`] tasks.
     pub fn is_headline(self) -> bool {
-        self.time_target()
-            .is_some_and(|target| target != NEVER_SLOWER || self.listing == Listing::OnePid)
+        let lists_threads = !matches!(
+            self.listing,
+            Listing::Every | Listing::Aux | Listing::OnePid
+        );
+        self.layout.has_most_processes() || (lists_threads && self.layout.tasks == TARGET_SIZE)
     }
 
     pub fn memory_target(self) -> Option<Target> {
@@ -189,8 +232,8 @@ mod tests {
     fn a_quick_run_keeps_every_target_above_never_slower() {
         let mut headline = all();
         headline.retain(|case| case.is_headline());
-        // Two thread listings on two crowds and three process listings on one, for two callers.
-        assert_eq!(headline.len(), (2 * 2 + 3) * 2);
+        // Three thread listings on two crowds and three process listings on two, for two callers.
+        assert_eq!(headline.len(), (3 * 2 + 3 * 2) * 2);
         assert!(headline.iter().all(|case| case.in_quick_run()));
     }
 

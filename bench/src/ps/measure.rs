@@ -1,33 +1,69 @@
-//! Measures one case on a crowd that is already running.
+//! Measures one command on a crowd that is already running.
 
 use anyhow::Result;
 
-use super::cases::Case;
+use super::cases::{Case, Listing};
 use crate::harness::listing::{named_times, run_in_turns};
-use crate::harness::program::{Program, Runner};
+use crate::harness::procps::PROCPS;
+use crate::harness::program::{Program, Run, Runner};
 use crate::harness::report::{Comparison, Measurement, WALL_TIME};
 use crate::harness::rounds::Budget;
 
-/// The case's times and its peak memory. The first of `programs` is ours.
+/// procps's `ps -q` as a subject. Its `ps -p` reads every process, and its `ps -q` only the ones named.
+pub const QUICK_PID: &str = "procps -q";
+
+/// The times and the peak memory of `cases`, which differ only in their caller. The first of `programs`
+/// is ours.
 pub fn compare(
     runner: &mut Runner,
-    case: Case,
+    cases: &[Case],
     programs: &[Program],
     budget: Budget,
-) -> Result<[Comparison; 2]> {
-    let runs = run_in_turns(runner, programs, case.min_lines(), budget)?;
-    let mut peaks = Vec::new();
-    for (program, runs) in programs.iter().zip(&runs) {
-        let samples = runner.peaks_mib(program, runs)?;
-        peaks.push((program.subject, Measurement::of(samples)));
+) -> Result<Vec<Comparison>> {
+    let callers: Vec<_> = cases.iter().map(|case| case.caller).collect();
+    let shared = cases[0].is_headline().then_some(PROCPS);
+    let runs = run_in_turns(
+        runner,
+        &callers,
+        programs,
+        shared,
+        cases[0].min_lines(),
+        budget,
+    )?;
+    let mut comparisons = Vec::new();
+    for (&case, runs) in cases.iter().zip(&runs) {
+        comparisons.extend(compare_times(case, programs, runs));
+        let mut peaks = Vec::new();
+        for (program, runs) in programs.iter().zip(runs) {
+            let samples = case.caller.run(|| runner.peaks_mib(program, runs))?;
+            peaks.push((program.subject, Measurement::of(samples)));
+        }
+        let memory = Comparison::new(
+            &case.name(),
+            case.layout.tasks,
+            ("peak memory", "MiB"),
+            peaks,
+        );
+        comparisons.push(memory.with_target(case.memory_target()));
     }
+    Ok(comparisons)
+}
+
+/// The comparison with every peer. A headline case of `ps -p` has a second one, of the same runs, with
+/// the command that it replaces in a script.
+fn compare_times(case: Case, programs: &[Program], runs: &[Vec<Run>]) -> Vec<Comparison> {
     let (name, size) = (case.name(), case.layout.tasks);
-    let time = Comparison::new(&name, size, (WALL_TIME, "ms"), named_times(programs, &runs));
-    let memory = Comparison::new(&name, size, ("peak memory", "MiB"), peaks);
-    Ok([
-        time.with_target(case.time_target()),
-        memory.with_target(case.memory_target()),
-    ])
+    let times = || named_times(programs, runs);
+    let all = Comparison::new(&name, size, (WALL_TIME, "ms"), times());
+    let mut comparisons = vec![all.with_target(case.time_target())];
+    let has_two_peers = programs.iter().any(|program| program.subject == QUICK_PID);
+    if case.listing == Listing::OnePid && case.is_headline() && has_two_peers {
+        let same_command = times().filter(|&(subject, _)| subject != QUICK_PID);
+        let quantity = ("wall time against ps -p alone", "ms");
+        let comparison = Comparison::new(&name, size, quantity, same_command);
+        comparisons.push(comparison.with_target(case.target_against_ps_p()));
+    }
+    comparisons
 }
 
 #[cfg(test)]
@@ -37,10 +73,10 @@ mod tests {
     use super::*;
     use crate::harness::report::OURS;
     use crate::harness::user::Caller;
-    use crate::ps::cases::{Layout, Listing, Shape};
+    use crate::ps::cases::{Layout, Shape};
 
     /// Compares two fake programs that print the given numbers of lines for ten processes.
-    fn compare_lines(lines: [usize; 2]) -> Result<[Comparison; 2]> {
+    fn compare_lines(lines: [usize; 2]) -> Result<Vec<Comparison>> {
         let programs = [(OURS, lines[0]), ("procps", lines[1])].map(|(subject, lines)| Program {
             subject,
             path: "/usr/bin/seq".into(),
@@ -58,13 +94,37 @@ mod tests {
             rounds: 1,
             time: Duration::ZERO,
         };
-        compare(&mut Runner::new()?, case, &programs, budget)
+        compare(&mut Runner::new()?, &[case], &programs, budget)
     }
 
     #[test]
     fn equal_listings_give_time_and_memory() {
-        let units = compare_lines([13, 13]).unwrap().map(|found| found.unit);
+        let found = compare_lines([13, 13]).unwrap();
+        let units: Vec<_> = found.iter().map(|found| &found.unit).collect();
         assert_eq!(units, ["ms", "MiB"]);
+    }
+
+    #[test]
+    fn one_pid_has_a_target_against_each_of_procpss_commands() {
+        let programs = [OURS, PROCPS, QUICK_PID].map(|subject| Program {
+            subject,
+            path: "/usr/bin/seq".into(),
+            args: vec!["2".into()],
+        });
+        let name = "ps -p PID, static processes, user, 16000";
+        let mut cases = crate::ps::cases::all();
+        cases.retain(|case| case.to_string() == name);
+        let budget = Budget {
+            rounds: 1,
+            time: Duration::ZERO,
+        };
+        let found = compare(&mut Runner::new().unwrap(), &cases, &programs, budget).unwrap();
+        let summary = |index: usize| {
+            let peers: Vec<_> = found[index].peers().map(|peer| peer.0).collect();
+            (peers, found[index].target.unwrap().to_string())
+        };
+        assert_eq!(summary(0), (vec![PROCPS, QUICK_PID], "1x".into()));
+        assert_eq!(summary(1), (vec![PROCPS], "300x".into()));
     }
 
     #[test]

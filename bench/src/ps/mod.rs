@@ -14,14 +14,14 @@ use throng_testkit::{Namespace, Shape};
 
 use self::cases::{Case, Listing, MIXED_PROCESSES};
 pub use self::cases::{NEVER_SLOWER, TARGET_SIZE};
-use crate::harness::crowd;
 use crate::harness::options::Options;
 use crate::harness::procps::{Procps, Subjects};
-use crate::harness::program::Runner;
+use crate::harness::program::{Program, Runner};
 use crate::harness::progress::Progress;
 use crate::harness::report::{Comparison, Report};
 use crate::harness::rounds::Budget;
 use crate::harness::user::runnable_cases;
+use crate::harness::{binary, crowd};
 
 /// The benchmark `ps`: the listings of every task.
 pub fn run(options: &Options) -> Result<Report> {
@@ -41,6 +41,12 @@ fn run_listings(options: &Options, is_wanted: fn(Listing) -> bool) -> Result<Rep
     let cases = runnable_cases(options.select(cases)?, |case| case.caller, &mut report)?;
     let procps = Procps::find("ps")?;
     let throng = options.throng()?;
+    let static_throng = options.static_throng()?;
+    if static_throng.is_none() && options.baseline.is_none() {
+        report
+            .left_out
+            .push("the static binary (pass --throng-static PATH to have it)".into());
+    }
     report.about = vec![
         format!(
             "{}: whole processes, output to a pipe",
@@ -48,13 +54,16 @@ fn run_listings(options: &Options, is_wanted: fn(Listing) -> bool) -> Result<Rep
         ),
         format!(
             "A crowd has SIZE tasks: in 1 process (threads), in {MIXED_PROCESSES} (mixed) \
-             or one in each (processes)"
+             or one in each (processes; static if their program is statically linked)"
         ),
     ];
 
     let namespace = crowd::enter_namespace()?;
     let mut bench = Bench {
         subjects: Subjects::install(&namespace, &throng, &procps, options)?,
+        static_throng: static_throng
+            .map(|path| binary::install_static(&namespace, &path))
+            .transpose()?,
         namespace,
         options,
         runner: Runner::new()?,
@@ -70,6 +79,7 @@ struct Bench<'a> {
     options: &'a Options,
     namespace: Namespace,
     subjects: Subjects,
+    static_throng: Option<Program>,
     runner: Runner,
     progress: Progress,
 }
@@ -83,33 +93,57 @@ impl Bench<'_> {
             threads: layout.threads_each().try_into()?,
         };
         let mut lock = crowd::lock(&self.progress)?;
-        let crowd = crowd::start(&self.namespace, &mut lock, shape, &self.progress)?;
+        let crowd = crowd::start(
+            &self.namespace,
+            &mut lock,
+            (shape, layout.linkage()),
+            &self.progress,
+        )?;
         let pid = crowd.pid().to_string();
 
         let mut comparisons = Vec::new();
-        for (index, &case) in cases.iter().enumerate() {
+        for (index, cases) in cases.chunk_by(|a, b| a.listing == b.listing).enumerate() {
+            let case = cases[0];
             self.progress.show(&case.to_string());
-            let mut programs = self.subjects.programs(&case.listing.args(&pid));
-            if case.listing == Listing::OnePid {
-                // procps's `ps -p` reads every process. Its `ps -q` reads only the ones named.
-                programs.extend(self.subjects.peer("procps -q", &["-q", &pid]));
-            }
-            let (runner, budget) = (&mut self.runner, budget(self.options, case));
-            let compare = || {
+            let programs = self.programs(case, &pid);
+            let mut compare = || {
                 // Warm up: the first open of a task's files in `/proc` has to create their inodes.
                 if index == 0 {
                     for program in &programs {
-                        runner.time(program)?;
+                        case.caller.run(|| self.runner.time(program))?;
                     }
                 }
-                measure::compare(runner, case, &programs, budget)
+                measure::compare(
+                    &mut self.runner,
+                    cases,
+                    &programs,
+                    budget(self.options, case),
+                )
             };
-            let measured = case.caller.run(compare);
-            comparisons.extend(measured.with_context(|| case.to_string())?);
-            self.progress.advance();
+            comparisons.extend(compare().with_context(|| case.to_string())?);
+            cases.iter().for_each(|_| self.progress.advance());
         }
         self.progress.show("ending the crowd");
         Ok(comparisons)
+    }
+
+    /// The subjects of a case, where `pid` is one of the crowd's.
+    fn programs(&self, case: Case, pid: &str) -> Vec<Program> {
+        let args = case.listing.args(pid);
+        let mut programs = self.subjects.programs(&args);
+        if case.listing == Listing::OnePid {
+            programs.extend(self.subjects.peer(measure::QUICK_PID, &["-q", pid]));
+        }
+        // The static binary differs only in how long it takes to start and exit.
+        if case.listing == Listing::OnePid || case.layout.has_most_processes() {
+            let args = [&["ps"], &args[..]].concat();
+            programs.extend(
+                self.static_throng
+                    .iter()
+                    .map(|throng| throng.with_args(&args)),
+            );
+        }
+        programs
     }
 }
 

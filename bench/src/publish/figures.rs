@@ -249,21 +249,25 @@ impl Figure {
 /// Removes the rows that the docs do not show. The report on standard output still has them.
 pub fn condense(bench: &str, comparisons: &mut Vec<Comparison>) {
     match bench {
-        // Many cases have only the target 1x. Of those that meet it, only the lowest ratio is kept.
+        // Many cases have only the target 1x. Of those that meet it, only the lowest ratio is kept, and
+        // those of the largest dynamically linked crowd of processes, to go beside the static one's.
         "ps" => {
-            let meets_target_of_1x = |comparison: &Comparison| {
-                comparison.target == Some(crate::ps::NEVER_SLOWER) && comparison.met() == Some(true)
+            let is_largest = |one: &Comparison| one.size == crate::ps::TARGET_SIZE;
+            let is_routine = |one: &Comparison| {
+                one.target == Some(crate::ps::NEVER_SLOWER)
+                    && one.met() == Some(true)
+                    && !(is_largest(one) && one.case.contains("processes"))
             };
             let closest = comparisons
                 .iter()
-                .filter(|one| meets_target_of_1x(one))
+                .filter(|one| is_routine(one))
                 .filter_map(Comparison::ratio)
                 .min_by(f64::total_cmp);
-            comparisons.retain(|one| match meets_target_of_1x(one) {
+            comparisons.retain(|one| match is_routine(one) {
                 true => one.ratio() == closest,
                 false => {
-                    one.target.is_some()
-                        && (one.size == crate::ps::TARGET_SIZE || one.met() == Some(false))
+                    one.met() == Some(false)
+                        || (is_largest(one) && (one.target.is_some() || one.quantity == WALL_TIME))
                 }
             });
         }

@@ -7,12 +7,12 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use throng_testkit::{Shape, start_churn};
+use throng_testkit::{Linkage, Shape, start_churn};
 
 use crate::harness::crowd;
 use crate::harness::listing::{named_times, run_in_turns};
 use crate::harness::options::Options;
-use crate::harness::procps::{Procps, Subjects};
+use crate::harness::procps::{PROCPS, Procps, Subjects};
 use crate::harness::program::{Program, Runner};
 use crate::harness::progress::Progress;
 use crate::harness::report::{Comparison, Measurement, Report, Target, WALL_TIME};
@@ -32,7 +32,8 @@ enum Job {
     WatchActive,
     /// Keypress latency, while `top` rereads the tasks with no delay between refreshes.
     Keys,
-    /// `pgrep`: its arguments, how many processes match, and its target ratios as root and as a user.
+    /// `pgrep`: its arguments, how many processes match, and its target ratios as root and as a user,
+    /// which are for a statically linked crowd.
     Pgrep(&'static [&'static str], usize, [f64; 2]),
     /// `top`'s memory over a thousand refreshes, while other tasks keep exiting and being replaced.
     Churn,
@@ -42,6 +43,7 @@ enum Job {
 struct Case {
     job: Job,
     shape: Shape,
+    linkage: Linkage,
     caller: Caller,
 }
 
@@ -54,7 +56,7 @@ fn cases(options: &Options) -> Vec<Case> {
         (Job::Keys, shape(200, 80)),
         (Job::Watch, shape(1, 16_000)),
         (
-            Job::Pgrep(&["-f", "bench.* top"], 1, [20.0, 6.0]),
+            Job::Pgrep(&["-f", "bench.* top"], 1, [40.0, 8.0]),
             shape(16_000, 1),
         ),
         (
@@ -62,7 +64,7 @@ fn cases(options: &Options) -> Vec<Case> {
             shape(16_000, 1),
         ),
         (
-            Job::Pgrep(&["-f", "testproc crowd"], 16_000, [20.0, 6.0]),
+            Job::Pgrep(&["-f", "testproc crowd"], 16_000, [40.0, 8.0]),
             shape(16_000, 1),
         ),
         (
@@ -74,9 +76,24 @@ fn cases(options: &Options) -> Vec<Case> {
     if options.quick {
         jobs = [0, 4, 5].map(|index| jobs[index]).into();
     }
-    let both =
-        |(job, shape)| [Caller::Root, Caller::User].map(|caller| Case { job, shape, caller });
-    let mut cases: Vec<_> = jobs.into_iter().flat_map(both).collect();
+    let mut cases = Vec::new();
+    for on_one_shape in jobs.chunk_by(|a, b| a.1 == b.1) {
+        let linkages = match (on_one_shape[0].0, options.quick) {
+            (Job::Pgrep(..), true) => &[Linkage::Static][..],
+            (Job::Pgrep(..), false) => &[Linkage::Static, Linkage::Dynamic],
+            _ => &[Linkage::Dynamic],
+        };
+        for &linkage in linkages {
+            for &(job, shape) in on_one_shape {
+                cases.extend([Caller::Root, Caller::User].map(|caller| Case {
+                    job,
+                    shape,
+                    linkage,
+                    caller,
+                }));
+            }
+        }
+    }
     // The last case runs as an ordinary user, and so without BPF. A thousand refreshes of a large
     // crowd would then take many minutes.
     if let Some(last) = cases.last_mut().filter(|last| last.job == Job::Churn) {
@@ -103,11 +120,14 @@ impl Case {
             Job::Churn => "top -H with churn".into(),
         };
         format!(
-            "{what}, {} x {}, {}",
-            self.shape.processes,
-            self.shape.threads,
+            "{what}, {}, {}",
+            crowd::name(self.shape, self.linkage),
             self.caller.name()
         )
+    }
+
+    fn crowd(self) -> (Shape, Linkage) {
+        (self.shape, self.linkage)
     }
 
     /// Compares the programs by one number that `read` takes from each of their samples.
@@ -187,16 +207,17 @@ pub fn run(options: &Options) -> Result<Report> {
     };
     let progress = Progress::new(cases.len());
     let (mut lock, mut is_churning) = (crowd::lock(&progress)?, false);
-    for on_one_crowd in
-        cases.chunk_by(|a, b| a.shape == b.shape && (a.job == Job::Churn) == (b.job == Job::Churn))
+    for on_one_crowd in cases
+        .chunk_by(|a, b| a.crowd() == b.crowd() && (a.job == Job::Churn) == (b.job == Job::Churn))
     {
         if on_one_crowd[0].job == Job::Churn && !std::mem::replace(&mut is_churning, true) {
             start_churn(&namespace, &mut lock)?;
         }
-        let crowd = crowd::start(&namespace, &mut lock, on_one_crowd[0].shape, &progress)?;
-        for &case in on_one_crowd {
+        let crowd = crowd::start(&namespace, &mut lock, on_one_crowd[0].crowd(), &progress)?;
+        for cases in on_one_crowd.chunk_by(|a, b| a.job == b.job) {
+            let case = cases[0];
             progress.show(&case.to_string());
-            let measure = || case.caller.run(|| bench.measure(case));
+            let measure = || bench.measure(cases);
             let measured = if case.job == Job::WatchActive {
                 while_waking(crowd.waker(), measure)
             } else {
@@ -205,7 +226,7 @@ pub fn run(options: &Options) -> Result<Report> {
             report
                 .comparisons
                 .extend(measured.with_context(|| case.to_string())?);
-            progress.advance();
+            cases.iter().for_each(|_| progress.advance());
         }
     }
     Ok(report)
@@ -227,16 +248,21 @@ fn while_waking<T>(wake: impl Fn() + Send, body: impl FnOnce() -> T) -> T {
 }
 
 impl Bench<'_> {
-    fn measure(&self, case: Case) -> Result<Vec<Comparison>> {
-        match case.job {
-            Job::Watch | Job::WatchActive => self.watch(case),
-            Job::Keys => self.keys(case),
-            Job::Churn => self.churn(case),
+    /// Measures `cases`, which differ only in their caller.
+    fn measure(&self, cases: &[Case]) -> Result<Vec<Comparison>> {
+        let measure = match cases[0].job {
+            Job::Watch | Job::WatchActive => Self::watch,
+            Job::Keys => Self::keys,
+            Job::Churn => Self::churn,
             Job::Pgrep(arguments, matches, ratios) => {
-                let comparison = self.pgrep(case, arguments, matches)?;
-                Ok(vec![comparison.with_target(case.target(ratios))])
+                return self.pgrep(cases, arguments, matches, ratios);
             }
+        };
+        let mut comparisons = Vec::new();
+        for &case in cases {
+            comparisons.extend(case.caller.run(|| measure(self, case))?);
         }
+        Ok(comparisons)
     }
 
     /// Samples each program once a round, however long a sample takes.
@@ -302,16 +328,35 @@ impl Bench<'_> {
         ])
     }
 
-    fn pgrep(&self, case: Case, arguments: &[&str], matches: usize) -> Result<Comparison> {
+    fn pgrep(
+        &self,
+        cases: &[Case],
+        arguments: &[&str],
+        matches: usize,
+        ratios: [f64; 2],
+    ) -> Result<Vec<Comparison>> {
         let (programs, mut runner) = (self.pgrep.programs(arguments), Runner::new()?);
+        let callers: Vec<_> = cases.iter().map(|case| case.caller).collect();
+        let mut run = |budget| {
+            run_in_turns(
+                &mut runner,
+                &callers,
+                &programs,
+                Some(PROCPS),
+                matches,
+                budget,
+            )
+        };
         // Warm up: the first open of a task's files in `/proc` has to create their inodes.
-        run_in_turns(&mut runner, &programs, matches, self.options.rounds(1, 1))?;
-        let runs = run_in_turns(&mut runner, &programs, matches, self.options.rounds(15, 2))?;
-        Ok(Comparison::new(
-            &case.name(),
-            case.shape.tasks() as usize,
-            (WALL_TIME, "ms"),
-            named_times(&programs, &runs),
-        ))
+        run(self.options.rounds(1, 1))?;
+        let runs = run(self.options.rounds(15, 2))?;
+        let compare = |(case, runs): (&Case, &Vec<_>)| {
+            let (size, times) = (case.shape.tasks() as usize, named_times(&programs, runs));
+            let target = case
+                .target(ratios)
+                .filter(|_| case.linkage == Linkage::Static);
+            Comparison::new(&case.name(), size, (WALL_TIME, "ms"), times).with_target(target)
+        };
+        Ok(cases.iter().zip(&runs).map(compare).collect())
     }
 }
