@@ -19,7 +19,25 @@ pub mod fuzzing;
 mod launch;
 mod view;
 
+use std::process::ExitCode;
+
+use view::linkage::Linkage;
+
 #[doc(hidden)]
 pub use commands::ps::help::{USAGE as PS_HELP, keywords as ps_keywords};
 #[doc(hidden)]
-pub use commands::{HELP, clap_commands as commands, main};
+pub use commands::{HELP, clap_commands as commands};
+
+/// Runs the command line, in an executable that is dynamically linked.
+#[doc(hidden)]
+pub fn main() -> ExitCode {
+    Linkage::Dynamic(view::accounts::NSS).declare();
+    commands::main()
+}
+
+/// Runs the command line, in an executable that is statically linked.
+#[doc(hidden)]
+pub fn static_main() -> ExitCode {
+    Linkage::Static.declare();
+    commands::main()
+}

@@ -1,12 +1,16 @@
 //! The `throng` command. Its code is a library, so that it can be fuzzed.
 
 fn main() -> std::process::ExitCode {
-    throng_cli::main()
+    if cfg!(target_feature = "crt-static") {
+        throng_cli::static_main()
+    } else {
+        throng_cli::main()
+    }
 }
 
 // Link GCC's stack unwinder statically, in place of `libgcc_s.so`, so that the binary needs no
-// shared library but libc.
-#[cfg(target_env = "gnu")]
+// shared library but libc. Rust does that itself for a static executable.
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
 #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle,+whole-archive")]
 // SAFETY: the block declares no items. It only carries the `link` attribute.
 unsafe extern "C" {}

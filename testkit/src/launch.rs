@@ -5,6 +5,7 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use rustix::fs::{Mode, OFlags, open};
@@ -31,6 +32,9 @@ pub trait Launch {
     fn time_limit(&mut self, seconds: u32) -> &mut Self;
     /// Runs the program in a session of its own, with no controlling terminal.
     fn new_session(&mut self) -> &mut Self;
+    /// Runs the program with `directory` as its root and working directory. The program's path is
+    /// resolved in there.
+    fn change_root(&mut self, directory: &Path) -> &mut Self;
     /// Runs the program with `id` as its uid and gid, and with only the capabilities `CAP_BPF` and
     /// `CAP_PERFMON`.
     fn bpf_user(&mut self, id: u32) -> &mut Self;
@@ -61,6 +65,11 @@ impl Launch for Command {
 
     fn new_session(&mut self) -> &mut Self {
         before_exec(self, || Ok(rustix::process::setsid().map(drop)?))
+    }
+
+    fn change_root(&mut self, directory: &Path) -> &mut Self {
+        self.current_dir(directory);
+        before_exec(self, || Ok(rustix::process::chroot(c".")?))
     }
 
     fn bpf_user(&mut self, id: u32) -> &mut Self {

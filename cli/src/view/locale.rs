@@ -5,6 +5,8 @@ use std::cmp::Ordering;
 use std::ffi::{CStr, c_int, c_uint};
 use std::mem::MaybeUninit;
 
+use super::linkage::Linkage;
+
 unsafe extern "C" {
     safe fn iswprint(character: c_uint) -> c_int;
     safe fn wcwidth(character: libc::wchar_t) -> c_int;
@@ -39,9 +41,17 @@ impl Locale {
         // or the time zone. `nl_langinfo` returns a C string that stays valid until the next
         // `setlocale`.
         let is_utf8 = unsafe {
-            libc::setlocale(libc::LC_ALL, c"".as_ptr());
+            load_categories();
             tzset();
-            CStr::from_ptr(libc::nl_langinfo(libc::CODESET)) == c"UTF-8"
+            let is_utf8 = CStr::from_ptr(libc::nl_langinfo(libc::CODESET)) == c"UTF-8";
+            if Linkage::is_static() {
+                // Any other character set, and a translated message, may need a converter.
+                libc::setlocale(libc::LC_MESSAGES, c"C".as_ptr());
+                if !is_utf8 {
+                    libc::setlocale(libc::LC_CTYPE, c"C".as_ptr());
+                }
+            }
+            is_utf8
         };
         Self {
             charset: if is_utf8 {
@@ -86,6 +96,28 @@ impl Locale {
             )
         };
         out.extend_from_slice(&buffer[..len]);
+    }
+}
+
+/// As `setlocale(LC_ALL, "")`, but where it can, loads only the five categories that throng uses. Each
+/// of the other seven can be a file to find and map.
+///
+/// # Safety
+/// No other thread may be using the locale.
+unsafe fn load_categories() {
+    use libc::{LC_ALL, LC_COLLATE, LC_CTYPE, LC_MESSAGES, LC_NUMERIC, LC_TIME};
+    // SAFETY: the name is NUL-terminated, and the caller rules out other threads.
+    let set =
+        |category, name: &CStr| !unsafe { libc::setlocale(category, name.as_ptr()) }.is_null();
+    // If one category names a missing locale, procps gets the C locale for all. So where the categories
+    // may name different locales, all must be tried.
+    let is_uniform = std::env::var_os("LC_ALL").is_some_and(|name| !name.is_empty())
+        || !std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"LC_"));
+    let used = [LC_CTYPE, LC_COLLATE, LC_NUMERIC, LC_TIME, LC_MESSAGES];
+    if !is_uniform {
+        set(LC_ALL, c"");
+    } else if !used.into_iter().all(|category| set(category, c"")) {
+        set(LC_ALL, c"C");
     }
 }
 

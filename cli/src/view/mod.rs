@@ -30,6 +30,7 @@ pub mod arguments;
 pub mod columns;
 mod failure;
 pub mod limit;
+pub mod linkage;
 pub mod locale;
 pub mod malloc;
 pub mod origin;

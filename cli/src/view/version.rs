@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use throng_scan::{Fields, Scan, Scope};
 
+use super::linkage::Linkage;
 use super::{Failure, output, procps};
 
 const NAME_AND_VERSION: &str = concat!("throng ", env!("CARGO_PKG_VERSION"));
@@ -23,6 +24,11 @@ pub fn print() -> Result<ExitCode, Failure> {
 /// Prints the version, and whether a listing of threads would be read from `/proc` or with BPF.
 pub fn print_with_reader() -> Result<ExitCode, Failure> {
     output::print(&format!("{NAME_AND_VERSION}\n"))?;
+    if Linkage::is_static() {
+        output::print(
+            "static build: lacks NSS, so names come only from /etc/passwd and /etc/group\n",
+        )?;
+    }
     let choice = Scan::new(Fields::STAT).scope(Scope::Threads).choice()?;
     output::print(&format!("reader: {} ({})\n", choice.reader, choice.reason))
 }

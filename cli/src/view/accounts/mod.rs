@@ -1,12 +1,29 @@
-//! The names of users and groups, from the C library or from a snapshot file. An *account* is a
-//! user or a group.
+//! The names of users and groups, of this host or from a snapshot file. An *account* is a user or a
+//! group.
+
+mod files;
+mod nss;
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, c_char, c_int};
-use std::mem::MaybeUninit;
-use std::ptr;
 
+use super::linkage::Linkage;
 use super::text::quote;
+
+pub use nss::NSS;
+
+/// A way to look up this host's accounts.
+#[derive(Clone, Copy)]
+pub struct Database {
+    name_of: fn(AccountKind, u32) -> Option<Vec<u8>>,
+    id_of: fn(AccountKind, &[u8]) -> Option<u32>,
+}
+
+fn local_database() -> Database {
+    match Linkage::current() {
+        Some(Linkage::Dynamic(nss)) => nss,
+        Some(Linkage::Static) | None => files::FILES,
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum AccountKind {
@@ -18,7 +35,7 @@ pub enum AccountKind {
 #[derive(Clone, Copy, Debug)]
 pub struct Accounts<'a> {
     kind: AccountKind,
-    /// The names that a snapshot file holds. If `None`, look-ups go to the C library, as in procps.
+    /// The names that a snapshot file holds. If `None`, look-ups go to this host's [`Database`].
     saved: Option<&'a BTreeMap<u32, Vec<u8>>>,
 }
 
@@ -49,15 +66,7 @@ impl<'a> Accounts<'a> {
         if let Some(names) = self.saved {
             return names.get(&id).cloned();
         }
-        // SAFETY: `getpwuid_r` and `getgrgid_r` accept any ID. The name in the entry is a
-        // NUL-terminated string in `look_up`'s buffer, which is alive while the closure copies it.
-        unsafe {
-            let copy = |name| CStr::from_ptr(name).to_bytes().to_vec();
-            match self.kind {
-                AccountKind::User => look_up(libc::getpwuid_r, id, |user| copy(user.pw_name)),
-                AccountKind::Group => look_up(libc::getgrgid_r, id, |group| copy(group.gr_name)),
-            }
-        }
+        (local_database().name_of)(self.kind, id)
     }
 
     /// The name, or the ID in decimal if it has none.
@@ -80,6 +89,12 @@ impl<'a> Accounts<'a> {
                 self.noun(),
                 quote(name)
             ),
+            None if Linkage::is_static() => format!(
+                "unknown {} {} (this static build lacks NSS, and knows only the names in {}: give the number)",
+                self.noun(),
+                quote(name),
+                files::path(self.kind)
+            ),
             None => format!("unknown {} {}", self.noun(), quote(name)),
         })
     }
@@ -91,52 +106,7 @@ impl<'a> Accounts<'a> {
                 .find(|entry| entry.1 == name)
                 .map(|entry| *entry.0);
         }
-        let name = CString::new(name).ok()?;
-        // SAFETY: `getpwnam_r` and `getgrnam_r` need a NUL-terminated name, and `name` is one that
-        // outlives the call.
-        unsafe {
-            match self.kind {
-                AccountKind::User => look_up(libc::getpwnam_r, name.as_ptr(), |user| user.pw_uid),
-                AccountKind::Group => {
-                    look_up(libc::getgrnam_r, name.as_ptr(), |group| group.gr_gid)
-                }
-            }
-        }
-    }
-}
-
-/// The signature that `getpwuid_r`, `getpwnam_r`, `getgrgid_r` and `getgrnam_r` share.
-type Lookup<K, T> = unsafe extern "C" fn(K, *mut T, *mut c_char, usize, *mut *mut T) -> c_int;
-
-/// Calls `function` with a growing buffer until the entry fits, and passes the entry to `read`
-/// while its strings are valid.
-///
-/// # Safety
-/// `function` must be one of the four functions that [`Lookup`] names. If it takes a name, `key`
-/// must point to a NUL-terminated string.
-unsafe fn look_up<K: Copy, T, R>(
-    function: Lookup<K, T>,
-    key: K,
-    read: impl Fn(&T) -> R,
-) -> Option<R> {
-    let mut buffer = vec![0; 1024];
-    loop {
-        let (mut entry, mut found) = (MaybeUninit::uninit(), ptr::null_mut());
-        // SAFETY: the caller guarantees `key`. `entry` and `found` are writable, and the length is
-        // the buffer's. The function leaves `found` null, or points it at `entry` after filling it.
-        unsafe {
-            let error = function(
-                key,
-                entry.as_mut_ptr(),
-                buffer.as_mut_ptr(),
-                buffer.len(),
-                &mut found,
-            );
-            if error != libc::ERANGE || buffer.len() > 1 << 26 {
-                return found.as_ref().map(read);
-            }
-        }
-        buffer.resize(buffer.len() * 4, 0);
+        (local_database().id_of)(self.kind, name)
     }
 }
 
