@@ -82,6 +82,19 @@ pub fn check_fields(file: &SnapshotFile, fields: Fields, scope: Scope) -> Result
     if fields.contains(Fields::PROPORTIONAL) && !metadata.has_proportional_sizes {
         return Err(lacks("pss and uss (snapshot --full takes them)"));
     }
+    // No flag in the header records these, and a file from an earlier version never has them.
+    for (field, what) in [
+        (
+            Fields::HUGETLB,
+            "htprv and htshr (snapshot --full takes them)",
+        ),
+        (Fields::DESCRIPTORS, "fds (snapshot --full takes it)"),
+    ] {
+        let has_field = |task: Task<'_>| task.fields.contains(field);
+        if fields.contains(field) && !file.snapshot().iter().any(has_field) {
+            return Err(lacks(what));
+        }
+    }
     if fields.contains(Fields::CMDLINE) && !metadata.has_arguments {
         warn(lacks("command lines, so names stand in for them"));
     }

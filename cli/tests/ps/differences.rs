@@ -94,8 +94,11 @@ fn the_keywords_are_the_supported_ones_of_procps_and_six_more() {
         .filter(|line| !keyword_is_in(line, UNSUPPORTED))
         .collect();
     let ours = host_ps("L").listing();
-    let (added, ours): (Vec<_>, Vec<_>) = ours
-        .lines()
-        .partition(|line| keyword_is_in(line, "container nivcsw nspid nstid nvcsw pod"));
-    assert_eq!((ours, added.len()), (theirs, 6));
+    let (added, ours): (Vec<_>, Vec<_>) = ours.lines().partition(|line| {
+        keyword_is_in(
+            line,
+            "container fds htprv htshr nivcsw nspid nstid nvcsw pod run_delay",
+        )
+    });
+    assert_eq!((ours, added.len()), (theirs, 10));
 }

@@ -4,7 +4,8 @@ use crate::format::letter;
 use crate::table::File;
 use crate::text::Words;
 use crate::{
-    ContextSwitches, Fields, Ids, NamespaceIds, ParseError, Pid, Sink, State, Task, TaskInfo, Tid,
+    Capabilities, ContextSwitches, Fields, Ids, NamespaceIds, ParseError, Pid, Sink, State, Task,
+    TaskInfo, Tid,
 };
 
 const PF_KTHREAD: u32 = 0x20_0000;
@@ -21,17 +22,20 @@ impl<'a> Task<'a> {
     /// Fills `pid`, `tid` and [`Fields::STATUS`] from the text of a `status` file, in time linear
     /// in its length. Unknown lines are skipped. So is the name, because this file escapes it.
     /// [`Fields::CONTEXT_SWITCHES`] is left out if either `ctxt_switches` line is missing or
-    /// malformed, and their sum, `Task::switches`, is then 0. Any other field counts as known even
-    /// if its lines are missing, as the `Vm` lines are for a kernel thread.
+    /// malformed, and their sum, `Task::switches`, is then 0. [`Fields::CAPABILITIES`] is left out
+    /// if a `Cap` line is malformed, or one other than `CapAmb` is missing. Any other field counts
+    /// as known even if its lines are missing, as the `Vm` lines are for a kernel thread.
     ///
     /// # Errors
-    /// A line that is parsed, other than the `ctxt_switches` lines, is malformed, or one of
-    /// `State`, `Tgid`, `Pid`, `PPid`, `Uid` and `Gid` is missing.
+    /// A line that is parsed, other than the `ctxt_switches` and `Cap` lines, is malformed, or one
+    /// of `State`, `Tgid`, `Pid`, `PPid`, `Uid` and `Gid` is missing.
     pub fn parse_status(&mut self, text: &'a [u8]) -> Result<(), ParseError> {
         let mut task = *self;
         let mut seen = [false; REQUIRED.len()];
         let (mut inner_pid, mut inner_tid) = (None, None);
         let (mut file_kib, mut shmem_kib) = (0u64, 0);
+        // In the order of their lines. Linux before 4.3 has no ambient set.
+        let mut capability_sets = [None, None, None, None, Some(0)];
 
         let mut rest = text;
         while !rest.is_empty() {
@@ -76,6 +80,11 @@ impl<'a> Task<'a> {
                 b"SigBlk" => task.signals.blocked = words.mask("SigBlk")?,
                 b"SigIgn" => task.signals.ignored = words.mask("SigIgn")?,
                 b"SigCgt" => task.signals.caught = words.mask("SigCgt")?,
+                b"CapInh" => capability_sets[0] = words.mask("CapInh").ok(),
+                b"CapPrm" => capability_sets[1] = words.mask("CapPrm").ok(),
+                b"CapEff" => capability_sets[2] = words.mask("CapEff").ok(),
+                b"CapBnd" => capability_sets[3] = words.mask("CapBnd").ok(),
+                b"CapAmb" => capability_sets[4] = words.mask("CapAmb").ok(),
                 _ => continue,
             }
             // No required key is longer than `State`, so the length test saves most searches.
@@ -83,8 +92,8 @@ impl<'a> Task<'a> {
                 && let Some(index) = REQUIRED.iter().position(|name| name.as_bytes() == key)
             {
                 seen[index] = true;
-            } else if key == b"SigCgt" && !seen.contains(&false) {
-                // A third of the file follows `SigCgt`. Only the counts of context switches are
+            } else if key == b"CapAmb" && !seen.contains(&false) {
+                // A quarter of the file follows `CapAmb`. Only the counts of context switches are
                 // wanted from that part, and `switch_counts` searches for them from the end.
                 break;
             }
@@ -104,11 +113,26 @@ impl<'a> Task<'a> {
         // A kernel without PID namespaces has no `NStgid` or `NSpid` line.
         task.inner_pid = inner_pid.unwrap_or(task.pid);
         task.inner_tid = inner_tid.unwrap_or(task.tid);
+        let capabilities = all_capabilities(capability_sets);
+        task.capabilities = capabilities.unwrap_or_default();
         task.fields |= Fields::STATUS;
+        task.fields
+            .set(Fields::CAPABILITIES, capabilities.is_some());
         task.fields.set(Fields::CONTEXT_SWITCHES, counts.is_some());
         *self = task;
         Ok(())
     }
+}
+
+/// The capability sets, if all five are known. They are given in the order of their lines.
+fn all_capabilities(sets: [Option<u64>; 5]) -> Option<Capabilities> {
+    Some(Capabilities {
+        inheritable: sets[0]?,
+        permitted: sets[1]?,
+        effective: sets[2]?,
+        bounding: sets[3]?,
+        ambient: sets[4]?,
+    })
 }
 
 /// The counts of voluntary and involuntary context switches, if the text has both. They are on
@@ -154,7 +178,8 @@ fn innermost(numbers: &[u8], name: &'static str) -> Result<u32, ParseError> {
 
 impl TaskInfo<'_> {
     /// Writes `status`, as `proc_pid_status` does. It writes most of Linux's lines from `Name` to
-    /// `SigCgt`, and then the counts of context switches.
+    /// `CapAmb`, and then the counts of context switches. The `Cap` lines are left out if every set
+    /// is empty and the task's `fields` lack [`Fields::CAPABILITIES`].
     pub fn write_status(&self, out: &mut dyn Sink) {
         let task = &self.task;
         out.put(b"Name:\t");
@@ -205,9 +230,28 @@ impl TaskInfo<'_> {
         ] {
             writeln!(out, "{name}:\t{set:016x}");
         }
+        self.write_capabilities(out);
         let counts = task.context_switches;
         writeln!(out, "voluntary_ctxt_switches:\t{}", counts.voluntary);
         writeln!(out, "nonvoluntary_ctxt_switches:\t{}", counts.involuntary);
+    }
+
+    /// Writes the `Cap*` lines, as `task_cap` does, unless the sets are unknown. Empty sets would
+    /// then say that a privileged task is unprivileged.
+    fn write_capabilities(&self, out: &mut dyn Sink) {
+        let sets = self.task.capabilities;
+        if sets == Capabilities::default() && !self.task.fields.contains(Fields::CAPABILITIES) {
+            return;
+        }
+        for (name, set) in [
+            ("CapInh", sets.inheritable),
+            ("CapPrm", sets.permitted),
+            ("CapEff", sets.effective),
+            ("CapBnd", sets.bounding),
+            ("CapAmb", sets.ambient),
+        ] {
+            writeln!(out, "{name}:\t{set:016x}");
+        }
     }
 
     /// Writes `NStgid`, `NSpid`, `NSpgid` and `NSsid`, which have a column for each PID namespace.

@@ -104,6 +104,8 @@ files! {
     AttrCurrent: "attr/current", None;
     Loginuid: "loginuid", None;
     Autogroup: "autogroup", None;
+    Schedstat: "schedstat", None;
+    Fd: "fd", None;
     Io: "io", Exec;
     Limits: "limits", None;
     Syscall: "syscall", Exec;

@@ -460,6 +460,49 @@ field_table! {
         ],
     }
 
+    /// The time spent runnable but waiting for a CPU. It is counted for each thread, so a process
+    /// has its leader's time and not a total, as in `/proc/PID/schedstat`. A kernel without
+    /// `CONFIG_SCHED_INFO` does not count it.
+    RUN_DELAY {
+        // `Stable`, because the kernel adds a wait to the total when the thread next gets a CPU.
+        bit: 43, files: [Schedstat], threads: Own, idle: Stable, saved: Detail,
+        /// How long the thread has waited on a run queue, in nanoseconds.
+        pub run_delay_ns: u64,
+        values: [run_delay_ns => "run_delay" as Number],
+    }
+
+    /// The five capability sets.
+    CAPABILITIES {
+        bit: 44, files: [Status], threads: Inherit, idle: Stable, saved: Detail,
+        /// Its capability sets.
+        pub capabilities: Capabilities,
+        values: [
+            capabilities.inheritable => "capinh" as Hex,
+            capabilities.permitted => "capprm" as Hex,
+            capabilities.effective => "capeff" as Hex,
+            capabilities.bounding => "capbnd" as Hex,
+            capabilities.ambient => "capamb" as Hex,
+        ],
+    }
+
+    /// The memory in hugetlbfs pages, which the resident and proportional sizes leave out.
+    HUGETLB {
+        bit: 45, files: [SmapsRollup], threads: AddressSpace, idle: Volatile, saved: Conditional,
+        values: [
+            memory.private_hugetlb_kib => "htprv" as Number,
+            memory.shared_hugetlb_kib => "htshr" as Number,
+        ],
+    }
+
+    /// The number of open file descriptors.
+    DESCRIPTORS {
+        // `Volatile`, because another process can share the table, through `CLONE_FILES`.
+        bit: 46, files: [Fd], threads: Inherit, idle: Volatile, saved: Conditional,
+        /// How many file descriptors it has open.
+        pub descriptors: u32,
+        values: [descriptors => "fds" as Number],
+    }
+
     /// The environment.
     ENVIRON {
         bit: 27, files: [Environ], threads: AddressSpace, idle: Volatile, saved: Never,
@@ -560,6 +603,10 @@ pub struct Memory {
     pub proportional_kib: u64,
     /// USS: resident pages that no other process maps. See [`Fields::PROPORTIONAL`].
     pub unique_kib: u64,
+    /// Hugetlbfs pages that no other process maps: `Private_Hugetlb`. See [`Fields::HUGETLB`].
+    pub private_hugetlb_kib: u64,
+    /// Hugetlbfs pages that another process maps too: `Shared_Hugetlb`. See [`Fields::HUGETLB`].
+    pub shared_hugetlb_kib: u64,
     /// The soft `RLIMIT_RSS`; `u64::MAX` is no limit. See [`Fields::RESIDENT_LIMIT`].
     pub resident_limit_bytes: u64,
     /// How many mappings there are, as `vm.max_map_count` counts them. See [`Fields::MAPPINGS`].
@@ -611,6 +658,22 @@ pub struct Signals {
     pub ignored: u64,
     /// Caught by a handler: `SigCgt`.
     pub caught: u64,
+}
+
+/// Capability sets; see `capabilities(7)`. Bit 0 is `CAP_CHOWN`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// `CapInh`: kept across `execve`, for a program that is marked to inherit them.
+    pub inheritable: u64,
+    /// `CapPrm`: those that the thread may make effective.
+    pub permitted: u64,
+    /// `CapEff`: those that the kernel checks.
+    pub effective: u64,
+    /// `CapBnd`: the most that `execve` can grant from a file's capabilities.
+    pub bounding: u64,
+    /// `CapAmb`: kept across `execve` of an unprivileged program. Zero before Linux 4.3.
+    pub ambient: u64,
 }
 
 /// I/O counters; see `proc_pid_io(5)`.

@@ -14,7 +14,9 @@ const STATUS: &[u8] = b"Name:\tUid: 9\\n\nState:\tt (tracing stop)\nTgid:\t70\nP
     NSpid:\t71\t10\t2\nVmSize:\t  900 kB\nVmLck:\t 4 kB\nVmRSS:\t 500 kB\nRssFile:\t 100 kB\n\
     RssShmem:\t 8 kB\nVmData:\t 12 kB\nVmStk:\t 16 kB\nVmExe:\t 20 kB\nVmLib:\t 24 kB\n\
     VmSwap:\t 28 kB\nThreads:\t3\nSigPnd:\t0000000000000001\nShdPnd:\t0000000000000002\n\
-    SigBlk:\tfffffffffffbfeff\nSigIgn:\t0000000000001000\nSigCgt:\t0000000180000000\nNew:\tx\n";
+    SigBlk:\tfffffffffffbfeff\nSigIgn:\t0000000000001000\nSigCgt:\t0000000180000000\n\
+    CapInh:\t0000000000000001\nCapPrm:\t000001ffffffffff\nCapEff:\t0000000000000003\n\
+    CapBnd:\t0000000000000004\nCapAmb:\t0000000000000005\nNew:\tx\n";
 
 fn stat(name: &[u8]) -> Vec<u8> {
     [b"1 (", name, AFTER_NAME.as_bytes()].concat()
@@ -162,6 +164,28 @@ fn a_status_without_context_switches_lacks_that_field() {
     let mut task = Task::default();
     task.parse_status(STATUS).unwrap();
     assert_eq!(task.fields, Fields::STATUS - Fields::CONTEXT_SWITCHES);
+}
+
+#[test]
+fn capabilities_are_known_only_if_status_has_them() {
+    let sets = |from: &str, to: &str| {
+        let text = str::from_utf8(STATUS).unwrap().replace(from, to);
+        let mut task = Task::default();
+        task.parse_status(text.as_bytes()).unwrap();
+        let c = task.capabilities;
+        let sets = [
+            c.inheritable,
+            c.permitted,
+            c.effective,
+            c.bounding,
+            c.ambient,
+        ];
+        task.fields.contains(Fields::CAPABILITIES).then_some(sets)
+    };
+    assert_eq!(sets("", ""), Some([1, 0x1ff_ffff_ffff, 3, 4, 5]));
+    assert_eq!(sets("CapAmb", "Other"), Some([1, 0x1ff_ffff_ffff, 3, 4, 0]));
+    assert_eq!(sets("CapPrm", "Other"), None);
+    assert_eq!(sets("0000000000000003", "x"), None);
 }
 
 #[test]

@@ -31,7 +31,7 @@ enum Contents {
 
 /// Every entry. `throng-procfs` knows an entry as an [`Extra`], by an ID. The ID is twice the
 /// entry's index here, plus 1 if the entry is under `/proc/PID/task/TID`.
-const ENTRIES: [(Parent, &str, Contents); 31] = {
+const ENTRIES: [(Parent, &str, Contents); 32] = {
     use {Contents::*, Fields as F, Parent::Task as T};
     [
         (T, "attr", Directory(Parent::Attributes)),
@@ -57,6 +57,7 @@ const ENTRIES: [(Parent, &str, Contents); 31] = {
             }),
         ),
         (T, "autogroup", File(F::AUTOGROUP, autogroup)),
+        (T, "schedstat", File(F::RUN_DELAY, schedstat)),
         (T, "smaps_rollup", File(F::PROPORTIONAL, smaps_rollup)),
         (
             T,
@@ -128,6 +129,16 @@ fn autogroup(task: &Task<'_>, out: &mut dyn Sink) {
     }
 }
 
+/// Writes `schedstat`. Only the run delay is exact. The time on a CPU is rounded to clock ticks,
+/// and is the whole process's in `/proc/PID`. The context switches stand in for the time slices.
+fn schedstat(task: &Task<'_>, out: &mut dyn Sink) {
+    let tick_ns = 1_000_000_000 / throng_scan::Ticks::PER_SECOND;
+    let run_ns = task.cpu.total().0.saturating_mul(tick_ns);
+    let switches = task.context_switches;
+    let slices = switches.voluntary.saturating_add(switches.involuntary);
+    writeln!(out, "{run_ns} {} {slices}", task.run_delay_ns);
+}
+
 /// Writes `smaps_rollup`. A snapshot has only the sum of private clean and dirty memory, which is
 /// all shown as dirty.
 fn smaps_rollup(task: &Task<'_>, out: &mut dyn Sink) {
@@ -139,6 +150,8 @@ fn smaps_rollup(task: &Task<'_>, out: &mut dyn Sink) {
             ("Pss:", memory.proportional_kib),
             ("Private_Clean:", 0),
             ("Private_Dirty:", memory.unique_kib),
+            ("Shared_Hugetlb:", memory.shared_hugetlb_kib),
+            ("Private_Hugetlb:", memory.private_hugetlb_kib),
             ("Swap:", memory.swapped_kib),
         ];
         sizes

@@ -55,7 +55,10 @@ pub fn read_host(
 
     let mut fields = SAVED_ALWAYS;
     fields.set(Fields::CMDLINE, !options.no_args);
-    fields.set(Fields::PROPORTIONAL, options.full);
+    fields.set(
+        Fields::PROPORTIONAL | Fields::HUGETLB | Fields::DESCRIPTORS,
+        options.full,
+    );
     let (start, mut has_thread_details) = (Instant::now(), true);
     let tasks = origin
         .scan(fields)

@@ -164,6 +164,8 @@ sources! {
     // The proportional set size (PSS), and then the unique set size (USS).
     PROPORTIONAL [PROPORTIONAL] |t, _| number(t.memory.proportional_kib);
     UNIQUE [PROPORTIONAL] |t, _| number(t.memory.unique_kib);
+    PRIVATE_HUGETLB [HUGETLB] |t, _| number(t.memory.private_hugetlb_kib);
+    SHARED_HUGETLB [HUGETLB] |t, _| number(t.memory.shared_hugetlb_kib);
     SWAPPED [SEGMENTS] |t, _| number(t.memory.swapped_kib);
     DATA_AND_STACK [SEGMENTS] |t, _| number(t.memory.data_kib.saturating_add(t.memory.stack_kib));
     CODE [VIRTUAL_SIZE ADDRESSES] |t, _| number(code_bytes(t) / 1024);
@@ -192,6 +194,7 @@ sources! {
     IGNORED [SIGNALS] |t, _| Signals(t.signals.ignored);
     CAUGHT [SIGNALS] |t, _| Signals(t.signals.caught);
 
+    DESCRIPTORS [DESCRIPTORS] |t, _| number(t.descriptors);
     READ_CHARS [IO] |t, _| number(t.io.read_chars);
     WRITTEN_CHARS [IO] |t, _| number(t.io.written_chars);
     READ_CALLS [IO] |t, _| number(t.io.read_calls);

@@ -168,6 +168,7 @@ columns! {
     "sgi_p"                  "P"        1   Right   Thread  PROCESSOR_IF_RUNNING by STATE;
     "nvcsw"                  "VCSW"     5   Right   Thread  (CONTEXT_SWITCHES |t| t.context_switches.voluntary);
     "nivcsw"                 "IVCSW"    5   Right   Thread  (CONTEXT_SWITCHES |t| t.context_switches.involuntary);
+    "run_delay"              "RUNDELAY" 12  Right   Thread  (RUN_DELAY |t| t.run_delay_ns);
     "numa"                   "NUMA"     4   Right   Both    NUMA_NODE;
     "ag_id"                  "AGID"     5   Right   Both    AUTOGROUP;
     "ag_nice"                "AGNI"     4   Right   Both    AUTOGROUP_NICE;
@@ -182,6 +183,8 @@ columns! {
     "%mem pmem"              "%MEM"     4   Padded  Process RESIDENT_TENTHS by RESIDENT;
     "pss"                    "PSS"      5   Right   Process PROPORTIONAL;
     "uss"                    "USS"      5   Right   Process UNIQUE;
+    "htprv"                  "HTPRV"    5   Right   Process PRIVATE_HUGETLB;
+    "htshr"                  "HTSHR"    5   Right   Process SHARED_HUGETLB;
     "size"                   "SIZE"     5   Right   Process DATA_AND_STACK by VIRTUAL_KIB;
     "lim"                    "LIM"      5   Padded  Both    RESIDENT_LIMIT;
     "trs"                    "TRS"      4   Right   Process CODE by VIRTUAL_KIB;
@@ -211,6 +214,7 @@ columns! {
     "sig_catch"              "CATCHED"  9   Signals Thread  CAUGHT;
 
     // Input and output
+    "fds"                    "FDS"      3   Right   Process DESCRIPTORS;
     "rchars"                 "RCHARS"   5   Right   Thread  READ_CHARS;
     "wchars"                 "WCHARS"   5   Right   Thread  WRITTEN_CHARS;
     "rops"                   "ROPS"     5   Right   Thread  READ_CALLS;

@@ -24,7 +24,8 @@ pub struct NamespaceIds {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TaskInfo<'a> {
-    /// The task. The formatters ignore [`Task::fields`], so it need not be set.
+    /// The task. [`Task::fields`] need not be set: the formatters use it only to tell empty
+    /// capability sets from unknown ones.
     pub task: Task<'a>,
     /// The thread that traces it, or 0.
     pub tracer: Tid,

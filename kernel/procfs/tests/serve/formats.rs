@@ -104,6 +104,14 @@ fn random_record<'a>(random: &mut fastrand::Rng, name: &'a [u8], page_kib: u64) 
         memory.swapped_kib,
     ] = [(); 5].map(|()| wide());
     task.started = Ticks(wide());
+    let c = &mut task.capabilities;
+    [
+        c.inheritable,
+        c.permitted,
+        c.effective,
+        c.bounding,
+        c.ambient,
+    ] = [(); 5].map(|()| wide());
     let counts = &mut task.context_switches;
     [counts.voluntary, counts.involuntary] = [(); 2].map(|()| wide());
     task.switches = counts.voluntary.saturating_add(counts.involuntary);

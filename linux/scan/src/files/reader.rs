@@ -209,6 +209,8 @@ impl TaskRead<'_> {
                 File::AttrCurrent => self.small_file(file, small::label)?,
                 File::Loginuid => self.small_file(file, small::loginuid)?,
                 File::Autogroup => self.small_file(file, small::autogroup)?,
+                File::Schedstat => self.small_file(file, small::schedstat)?,
+                File::Fd => self.descriptors()?,
                 File::Io => self.small_file(file, small::io)?,
                 File::Limits => self.small_file(file, small::limits)?,
                 File::Syscall => self.small_file(file, small::syscall)?,
@@ -255,6 +257,36 @@ impl TaskRead<'_> {
             task.exe = &target[..len];
             self.append(&task, Fields::EXE);
         }
+    }
+
+    /// Reads the number of open descriptors. As with other files, only a fatal error is reported.
+    fn descriptors(&mut self) -> Result<(), Error> {
+        match self.count_descriptors() {
+            Ok(descriptors) => {
+                let mut task = Task::default();
+                task.descriptors = descriptors;
+                self.append(&task, Fields::DESCRIPTORS);
+            }
+            Err(errno) if is_fatal(errno) => return Err(self.error("fd", errno.into())),
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Counts the entries of `fd`. Since Linux 6.2 the count is the directory's size, which anyone
+    /// may read. Before that the size is 0, and only the task's owner may list the directory.
+    fn count_descriptors(&mut self) -> Result<u32, Errno> {
+        if self.root.is_live()
+            && let Ok(count @ 1..) = u32::try_from(self.stat("fd")?.st_size)
+        {
+            return Ok(count);
+        }
+        let path = path_of(self.key.tid.0, "fd", self.path);
+        let directory = rustix::fs::openat(self.directory, path, DIRECTORY, Mode::empty())?;
+        rustix::fs::Dir::new(directory)?.try_fold(0u32, |count, entry| {
+            let is_descriptor = entry?.file_name().to_bytes().iter().all(u8::is_ascii_digit);
+            Ok(count.saturating_add(is_descriptor.into()))
+        })
     }
 
     /// Reads the number of mappings. As with other files, only a fatal error is reported.

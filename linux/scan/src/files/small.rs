@@ -53,6 +53,16 @@ pub(super) fn smaps_rollup(task: &mut Task<'_>, text: &[u8]) {
     let kib = |key| value_of::<u64>(text, key).unwrap_or(0);
     task.memory.proportional_kib = kib("Pss:");
     task.memory.unique_kib = kib("Private_Clean:").saturating_add(kib("Private_Dirty:"));
+    task.memory.private_hugetlb_kib = kib("Private_Hugetlb:");
+    task.memory.shared_hugetlb_kib = kib("Shared_Hugetlb:");
+}
+
+/// The file has three numbers: the time on a CPU, the run delay, and the count of time slices.
+pub(super) fn schedstat(task: &mut Task<'_>, text: &[u8]) {
+    let second = text.split(|&byte| byte == b' ').nth(1);
+    let delay = second.and_then(|word| value_of(word, ""));
+    task.fields.set(Fields::RUN_DELAY, delay.is_some());
+    task.run_delay_ns = delay.unwrap_or(0);
 }
 
 pub(super) fn io(task: &mut Task<'_>, text: &[u8]) {
