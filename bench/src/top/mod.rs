@@ -296,7 +296,7 @@ impl Bench<'_> {
         };
         Ok(vec![
             compare("CPU for each refresh", |watch| watch.cpu_ms)
-                .with_target(case.target([20.0, 2.5])),
+                .with_target(case.target([20.0, 4.0])),
             compare("first screen", |watch| watch.first_screen_ms)
                 .with_target((case.caller == Caller::Root).then_some(Target::Ratio(10.0))),
         ])

@@ -13,6 +13,7 @@ mod batch;
 mod fake_proc;
 mod fields;
 mod frames;
+mod held;
 mod invisible;
 mod limits;
 mod origins;

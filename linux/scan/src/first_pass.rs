@@ -6,21 +6,22 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use throng_procfs::{Fields, Pid, Subject, Task, Tid};
 
-use crate::files::Root;
-use crate::idle::IdleProcesses;
+use crate::files::{HeldFiles, Root};
+use crate::idle::Plan;
+use crate::scheduler::LiveScheduler;
 use crate::second_pass::{self, Request};
 use crate::snapshot::{Caller, Entry, Table, TaskKey};
 use crate::watchdog::Outcome;
 use crate::{Error, Scan, Scope, packed, workers};
 
 /// Listing threads uses one worker for each this many processes.
-const PROCESSES_PER_WORKER: usize = 32;
+pub(crate) const PROCESSES_PER_WORKER: usize = 32;
 
 /// The fields that `ps` shows in place of the command line for a task whose `cmdline` is empty, as
 /// in `[kthreadd]` or `[sh] <defunct>`.
 pub(crate) const CMDLINE_FALLBACK: Fields = Fields::NAME.union(Fields::STATE);
 
-/// Finds the tasks of `scan`, and reads `fields` of each. The threads of processes that have not
+/// Finds the tasks of `scan`, and reads `fields` of each. Threads that have not
 /// run since the `earlier` scan are copied from that scan; see [`crate::idle`].
 pub(crate) fn run(
     root: &Arc<Root>,
@@ -34,12 +35,35 @@ pub(crate) fn run(
     if !fields.intersects(Fields::STAT) {
         fields |= Fields::NAME;
     }
-    let earlier = earlier
-        .filter(|_| scan.scope.has_threads() && root.is_live() && root.is_callers_pid_namespace());
-    let idle = IdleProcesses::find(earlier, scan.scope, fields);
-    read(root, scan, fields, caller, idle, |task| {
-        task.fields.intersects(Fields::STAT)
-    })
+    match earlier.filter(|_| root.is_live() && root.is_callers_pid_namespace()) {
+        Some(earlier) => run_after(root, scan, fields, caller, earlier),
+        None => read(root, scan, fields, caller, |task| {
+            task.fields.intersects(Fields::STAT)
+        }),
+    }
+}
+
+/// The first pass for a scan of a series, in the procfs of the caller's own PID namespace.
+fn run_after(
+    root: &Arc<Root>,
+    scan: &Scan,
+    fields: Fields,
+    caller: Option<Caller>,
+    earlier: &Table,
+) -> Result<Table, Error> {
+    let scheduler = LiveScheduler::new(root);
+    // Files are held only from the third scan, because many series end with the second. A kernel
+    // without precise clocks may be gVisor, whose open files go on describing a task that has exited.
+    let holds_files = earlier.idle_history.is_of_a_series() && scheduler.has_precise_clocks;
+    let held = holds_files.then(|| HeldFiles::begin_scan(root)).flatten();
+    if let Some(held) = &held {
+        root.hold_files_in(held.clone());
+    }
+    let pids = list_processes(root, scan)?;
+    let plan = Plan::new(root, &scheduler, &pids, (scan.scope, fields), earlier)?;
+    let mut table = plan.run(root, caller)?;
+    table.idle_history.held = held;
+    Ok(table)
 }
 
 /// The first pass for a scan of command lines alone, as in `pgrep -f`. It reads
@@ -50,8 +74,7 @@ pub(crate) fn run_for_cmdlines(
     scan: &Scan,
     caller: Option<Caller>,
 ) -> Result<Table, Error> {
-    let idle = IdleProcesses::find(None, scan.scope, Fields::CMDLINE);
-    let mut table = read(root, scan, Fields::CMDLINE, caller, idle, |_| true)?;
+    let mut table = read(root, scan, Fields::CMDLINE, caller, |_| true)?;
     let without = (0..table.entries.len()).filter(|&index| table.task(index).cmdline.is_empty());
     let without = without.map(|index| (index, CMDLINE_FALLBACK)).collect();
     second_pass::read_fields(&mut table, root, without)?;
@@ -68,16 +91,12 @@ fn read(
     scan: &Scan,
     fields: Fields,
     caller: Option<Caller>,
-    idle: IdleProcesses<'_>,
     is_visible: impl Fn(&Task<'_>) -> bool,
 ) -> Result<Table, Error> {
-    let pids = match &scan.pids {
-        Some(pids) => root.processes_among(pids)?,
-        None => root.processes()?,
-    };
+    let pids = list_processes(root, scan)?;
     let keys = match scan.scope {
         Scope::Processes => pids.into_iter().map(TaskKey::process).collect(),
-        scope => list_threads(root, &pids, scope, &idle)?,
+        scope => list_threads(root, &pids, scope)?,
     };
 
     let requests = keys.iter().map(|&key| Request { key, fields }).collect();
@@ -88,7 +107,7 @@ fn read(
     let outcomes = second_pass::read(&mut table, root, requests)?;
 
     table.entries.reserve_exact(keys.len());
-    for (index, (&key, outcome)) in keys.iter().zip(outcomes).enumerate() {
+    for (&key, outcome) in keys.iter().zip(outcomes) {
         let Outcome::Read(row) = outcome else {
             continue;
         };
@@ -102,46 +121,30 @@ fn read(
                 process_row: row,
                 has_mm,
             });
-            // After a process's last record, add the threads that were skipped as idle.
-            if keys.get(index + 1).is_none_or(|next| next.pid != key.pid) {
-                idle.rows(key.pid, |key, row, has_mm| {
-                    let row = table.arena.push(row);
-                    table.entries.push(Entry {
-                        key,
-                        row,
-                        process_row: row,
-                        has_mm,
-                    });
-                });
-            }
         }
     }
-    table.idle_history = idle.history;
     Ok(table)
 }
 
+/// Lists the processes that `scan` asks for.
+fn list_processes(root: &Root, scan: &Scan) -> Result<Vec<Pid>, Error> {
+    match &scan.pids {
+        Some(pids) => root.processes_among(pids),
+        None => root.processes(),
+    }
+}
+
 /// Lists the threads of these processes, and returns the keys of the records that `scope` calls
-/// for. For an idle process it returns only the leader's keys.
-fn list_threads(
-    root: &Root,
-    pids: &[Pid],
-    scope: Scope,
-    idle: &IdleProcesses<'_>,
-) -> Result<Vec<TaskKey>, Error> {
+/// for.
+fn list_threads(root: &Root, pids: &[Pid], scope: Scope) -> Result<Vec<TaskKey>, Error> {
     let next = AtomicUsize::new(0);
     let lists = workers::run(root.workers(pids.len(), PROCESSES_PER_WORKER), || {
         let (mut keys, mut tids, mut buffer) = (Vec::new(), Vec::new(), Vec::new());
         while let Some(&pid) = pids.get(next.fetch_add(1, Relaxed)) {
-            let is_idle = idle.includes(pid);
-            if is_idle {
-                tids.clear();
-                tids.push(Tid(pid.0));
-            } else {
-                root.threads(pid, &mut buffer, &mut tids)?;
-            }
+            root.threads(pid, &mut buffer, &mut tids)?;
             let first = keys.len();
             keys.extend(tids.iter().map(|&tid| scope.key(pid, tid)));
-            if scope.repeats_leader() && (is_idle || tids.len() > 1) {
+            if scope.repeats_leader() && tids.len() > 1 {
                 keys.insert(first + 1, TaskKey::thread(pid, Tid(pid.0)));
             }
         }

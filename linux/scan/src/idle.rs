@@ -1,150 +1,334 @@
-//! Skipping the files of threads that have not run since the previous scan.
+//! The first pass of a scan that follows another: copying the records of threads that have not run.
 //!
-//! A process's CPU-time clock counts nanoseconds, and anyone may read it. If it has not moved, none
-//! of the process's threads has run. Such a process is called *idle*. None of its threads has
-//! started, exited, or changed a field in [`STABLE_WHILE_IDLE`], so their records can be copied
-//! from the previous scan. The leader is still read.
+//! A thread that has not run since the earlier scan is called *idle*; [`crate::activity`] finds
+//! them. An idle thread has changed none of its fields in [`STABLE_WHILE_IDLE`], so those are copied
+//! from the earlier scan. Others can still change them:
+//!
+//! | Change | How it is caught |
+//! |---|---|
+//! | To the whole process, such as its size or parent | The leader's `stat` is always read, and its [`PROCESS_WIDE`] fields go to every thread |
+//! | The thread is woken, and waits for a CPU | Each thread's `stat` is read while the host is [overloaded](Scheduler::is_overloaded) or the process is [delayed](Activity::is_delayed) |
+//! | Anything else, such as `renice` | Each record is read in full once in [`FULL_READ_PERIOD`] scans |
 
-use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use throng_procfs::table::STABLE_WHILE_IDLE;
-use throng_procfs::{Fields, Pid, State};
+use throng_procfs::{Fields, Pid, State, Task, Tid};
 
-use crate::snapshot::{Table, TaskKey};
-use crate::{Scope, packed};
+use crate::activity::Activity;
+use crate::files::{HeldFiles, Root};
+use crate::first_pass::PROCESSES_PER_WORKER;
+use crate::scheduler::Scheduler;
+use crate::second_pass::{self, Request};
+use crate::snapshot::{Caller, Entry, Table, TaskKey};
+use crate::watchdog::Outcome;
+use crate::{Error, Scope, packed, workers};
 
-/// Another process can still change a few of the copied fields, as `renice` does. So each idle
-/// process is read in full about once in this many scans. Its turn depends on its position among
-/// the multithreaded processes, so it can miss a turn when one with a lower PID starts or exits.
+#[cfg(test)]
+mod tests;
+
 const FULL_READ_PERIOD: u32 = 10;
 
-/// What one scan records so that the next can tell which processes were idle.
+/// The fields that all threads of a process share, so that one thread changes them for the others.
+const PROCESS_WIDE: Fields = Fields::PARENT
+    .union(Fields::THREAD_COUNT)
+    .union(Fields::SESSION)
+    .union(Fields::TERMINAL)
+    .union(Fields::CHILD_CPU_TIME)
+    .union(Fields::VIRTUAL_SIZE)
+    .union(Fields::RESIDENT_LIMIT)
+    .union(Fields::TASK_LIMIT);
+
+/// What one scan of a series leaves for the next.
 #[derive(Default)]
 pub(crate) struct IdleHistory {
-    /// Counts scans, modulo [`FULL_READ_PERIOD`]. It chooses which processes are read in full.
+    /// Counts scans, modulo [`FULL_READ_PERIOD`]. It chooses which records are read in full.
     scan_number: u32,
     /// The scope of the scan, and the fields that its first pass read.
     scope: Scope,
     fields: Fields,
-    /// The CPU clock of each multithreaded process, in ascending order of PID. Each was read before
-    /// the process's threads were, so a thread that ran in between is not missed.
-    clocks: Vec<(Pid, u64)>,
+    began: Option<Instant>,
+    /// In ascending order of PID.
+    processes: Vec<Activity>,
+    /// Keeps the files open for the next scan.
+    pub held: Option<Arc<HeldFiles>>,
 }
 
-/// The processes whose threads, other than the leader, can be copied from an earlier scan.
-pub(crate) struct IdleProcesses<'a> {
-    earlier: Option<&'a Table>,
-    /// In ascending order of PID, each with the indices in `earlier` of its threads other than the
-    /// leader.
-    processes: Vec<(Pid, Range<usize>)>,
-    /// What this scan leaves for the next.
-    pub history: IdleHistory,
+impl IdleHistory {
+    /// Whether the scan that left this history followed another.
+    pub fn is_of_a_series(&self) -> bool {
+        self.began.is_some()
+    }
 }
 
-/// The CPU time that a process has used, in nanoseconds.
-fn cpu_clock(pid: Pid) -> Option<u64> {
-    // The clock ID, as the kernel's `make_process_cpuclock` builds it. `clock_getcpuclockid` would
-    // cost another system call.
-    const CPUCLOCK_SCHED: libc::clockid_t = 2;
-    let clock = (!(pid.0 as libc::clockid_t) << 3) | CPUCLOCK_SCHED;
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: the pointer is to a live local.
-    let is_read = unsafe { libc::clock_gettime(clock, &mut time) } == 0;
-    is_read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+/// How to make one record.
+struct Step {
+    key: TaskKey,
+    /// The fields to read.
+    reads: Fields,
+    /// The index of the earlier record that has the other fields, if there are others.
+    earlier: Option<u32>,
 }
 
-impl<'a> IdleProcesses<'a> {
-    /// Finds the idle processes, for a first pass that reads `fields`. `earlier` must come from the
-    /// procfs of the caller's own PID namespace, because a CPU clock is named by a PID in that
-    /// namespace.
-    pub fn find(earlier: Option<&'a Table>, scope: Scope, fields: Fields) -> Self {
-        let mut idle = Self {
+/// What a first pass will read, and what it will copy.
+pub(crate) struct Plan<'a> {
+    earlier: &'a Table,
+    /// One for each record, in order.
+    steps: Vec<Step>,
+    history: IdleHistory,
+}
+
+impl<'a> Plan<'a> {
+    /// Plans a first pass that reads `fields` of these processes.
+    pub fn new(
+        root: &Root,
+        scheduler: &impl Scheduler,
+        pids: &[Pid],
+        (scope, fields): (Scope, Fields),
+        earlier: &'a Table,
+    ) -> Result<Self, Error> {
+        let previous = &earlier.idle_history;
+        let mut plan = Self {
             earlier,
-            processes: Vec::new(),
+            steps: Vec::with_capacity(earlier.entries.len()),
             history: IdleHistory {
-                scan_number: 0,
+                scan_number: (previous.scan_number + 1) % FULL_READ_PERIOD,
                 scope,
                 fields,
-                clocks: Vec::new(),
+                began: Some(Instant::now()),
+                ..IdleHistory::default()
             },
         };
-        let Some(earlier) = earlier
-            .filter(|_| STABLE_WHILE_IDLE.contains(fields) && fields.contains(Fields::STATE))
-        else {
-            return idle;
-        };
-        let previous = &earlier.idle_history;
-        idle.history.scan_number = (previous.scan_number + 1) % FULL_READ_PERIOD;
-        let is_usable = previous.scope == scope && previous.fields.contains(fields);
-        let mut end = 0;
-        for records in earlier.entries.chunk_by(|a, b| a.key.pid == b.key.pid) {
-            end += records.len();
-            let pid = records[0].key.pid;
-            // The leader's records come first, and the other threads' follow.
-            let others = end
-                - records
-                    .iter()
-                    .filter(|entry| entry.key.tid.0 != pid.0)
-                    .count()..end;
-            let Some(clock) = (!others.is_empty()).then(|| cpu_clock(pid)).flatten() else {
-                continue;
-            };
-            idle.history.clocks.push((pid, clock));
-            // Only sleeping threads are copied. Other states, such as stopped, can change without
-            // the thread having run.
-            let is_asleep = |index| {
-                let task = earlier.task(index);
-                task.state == State::SLEEPING && task.fields.contains(fields)
-            };
-            // Processes take turns to be read in full. A process's turn depends on its position in
-            // the list and not on its PID, because related processes often have PIDs a fixed step
-            // apart.
-            let is_due =
-                idle.history.clocks.len() as u32 % FULL_READ_PERIOD == idle.history.scan_number;
-            if is_usable
-                && !is_due
-                && previous.clocks.binary_search(&(pid, clock)).is_ok()
-                && others.clone().all(is_asleep)
-            {
-                idle.processes.push((pid, others));
+        // The count of runnable threads is of one instant. Asking twice ignores a brief burst.
+        let was_overloaded = scope.has_threads() && scheduler.is_overloaded();
+        let processes = plan.find_activity(root, scheduler, pids)?;
+        let is_overloaded = was_overloaded && scheduler.is_overloaded();
+        for process in &processes {
+            plan.add_steps(process, is_overloaded);
+        }
+        plan.history.processes = processes;
+        Ok(plan)
+    }
+
+    /// Finds each process's threads, and which of them have run.
+    fn find_activity(
+        &self,
+        root: &Root,
+        scheduler: &impl Scheduler,
+        pids: &[Pid],
+    ) -> Result<Vec<Activity>, Error> {
+        let began = self.earlier.idle_history.began;
+        let interval = began.map_or(Duration::ZERO, |began| began.elapsed());
+        let next = AtomicUsize::new(0);
+        let lists = workers::run(root.workers(pids.len(), PROCESSES_PER_WORKER), || {
+            let (mut processes, mut tids, mut buffer) = (Vec::new(), Vec::new(), Vec::new());
+            let mut text = Vec::new();
+            while let Some(&pid) = pids.get(next.fetch_add(1, Relaxed)) {
+                let (mut process, all_exist) = match self.earlier_activity(pid) {
+                    Some(mut process) => {
+                        let all_exist = process.update(scheduler, interval, &mut text);
+                        (process, all_exist)
+                    }
+                    None => (Activity::new(pid, self.first_clock(scheduler, pid)), false),
+                };
+                // If no thread has exited and there are as many as before, none has started.
+                let has_same_threads = || {
+                    all_exist
+                        && (process.is_idle || root.thread_count(pid) == process.threads.len())
+                };
+                if self.history.scope.has_threads() && !has_same_threads() {
+                    root.threads(pid, &mut buffer, &mut tids)?;
+                    process.set_threads(&tids, scheduler, &mut text);
+                }
+                processes.push(process);
             }
+            Ok(processes)
+        });
+        let mut processes = Vec::with_capacity(pids.len());
+        for list in lists {
+            processes.extend(list?);
         }
-        idle
+        processes.sort_by_key(|process| process.pid);
+        Ok(processes)
     }
 
-    /// If this process is idle, the indices in `earlier` of its threads other than the leader.
-    fn others(&self, pid: Pid) -> Option<Range<usize>> {
-        let index = self
-            .processes
-            .binary_search_by_key(&pid, |process| process.0)
-            .ok()?;
-        Some(self.processes[index].1.clone())
-    }
-
-    /// Whether this process is idle.
-    pub fn includes(&self, pid: Pid) -> bool {
-        self.others(pid).is_some()
-    }
-
-    /// Calls `add` for each skipped thread of this process, with its key, a copy of its row, and
-    /// whether it has an address space.
-    pub fn rows(&self, pid: Pid, mut add: impl FnMut(TaskKey, &[u8], bool)) {
-        let (Some(earlier), Some(others)) = (self.earlier, self.others(pid)) else {
-            return;
+    /// The clock of a process that was not watched before. Many series end with their second scan, so
+    /// that scan reads it only for a process that had several threads, where it can save the most.
+    fn first_clock(&self, scheduler: &impl Scheduler, pid: Pid) -> Option<u64> {
+        let entries = &self.earlier.entries;
+        let had_threads = || {
+            let first = entries.partition_point(|entry| entry.key.pid < pid);
+            (entries.get(first + 1)).is_some_and(|second| second.key.pid == pid)
         };
-        let mut row = Vec::new();
-        for index in others {
-            row.clear();
-            packed::pack(&earlier.task(index), self.history.fields, &mut row);
-            packed::finish(&mut row);
-            add(
-                earlier.entries[index].key,
-                &row,
-                earlier.entries[index].has_mm,
-            );
+        (self.earlier.idle_history.is_of_a_series() || had_threads())
+            .then(|| scheduler.process_clock(pid))?
+    }
+
+    /// The activity that the earlier scan left for a process, with each thread's record in that scan.
+    /// It is `None` if those records cannot be copied.
+    fn earlier_activity(&self, pid: Pid) -> Option<Activity> {
+        let (earlier, previous) = (self.earlier, &self.earlier.idle_history);
+        let is_caller = earlier.caller.as_ref().is_some_and(|own| own.pid == pid);
+        if previous.scope != self.history.scope
+            || !previous.fields.contains(self.history.fields)
+            || is_caller
+            || earlier.stuck.binary_search(&pid).is_ok()
+        {
+            return None;
+        }
+        let position = previous
+            .processes
+            .binary_search_by_key(&pid, |process| process.pid);
+        let mut process = previous.processes[position.ok()?].clone();
+
+        // The records are in the order of the threads, but a thread that was exiting has none, and
+        // the leader can have two.
+        let mut index = earlier.entries.partition_point(|entry| entry.key.pid < pid);
+        for thread in &mut process.threads {
+            let is_its = |entry: &&Entry| (entry.key.pid, entry.key.tid) == (pid, thread.tid);
+            let count = earlier.entries[index..].iter().take_while(is_its).count();
+            thread.earlier = (count > 0).then_some(index as u32);
+            thread.was_asleep = count > 0 && {
+                let task = earlier.task(index);
+                task.fields.contains(Fields::STATE) && task.state == State::SLEEPING
+            };
+            index += count;
+        }
+        Some(process)
+    }
+
+    /// Adds a step for each record of a process.
+    fn add_steps(&mut self, process: &Activity, is_overloaded: bool) {
+        let (pid, scope) = (process.pid, self.history.scope);
+        // The leader's records can describe the whole process, so they are copied only if all of it
+        // is idle.
+        let leader = Tid(pid.0);
+        let has_thread_record = scope.repeats_leader() && process.threads.len() > 1;
+        let thread_key = has_thread_record.then(|| TaskKey::thread(pid, leader));
+        let entries = &self.earlier.entries;
+        let first = entries.partition_point(|entry| entry.key.pid < pid);
+        for (key, index) in [scope.key(pid, leader)]
+            .into_iter()
+            .chain(thread_key)
+            .zip(first..)
+        {
+            let is_same = entries.get(index).is_some_and(|entry| entry.key == key);
+            let earlier = (process.is_idle && is_same).then_some(index as u32);
+            self.add_step(key, earlier, Fields::STAT);
+        }
+
+        let changeable = if is_overloaded || process.is_delayed {
+            Fields::STAT
+        } else {
+            Fields::empty()
+        };
+        for thread in process.threads.iter().filter(|thread| thread.tid != leader) {
+            self.add_step(TaskKey::thread(pid, thread.tid), thread.earlier, changeable);
         }
     }
+
+    /// Adds the step for one record. If the task is idle, `earlier` is its earlier record, and
+    /// `changeable` is the stable fields to read nevertheless.
+    fn add_step(&mut self, key: TaskKey, earlier: Option<u32>, changeable: Fields) {
+        let fields = self.history.fields;
+        let copied = (fields & STABLE_WHILE_IDLE) - changeable;
+        let earlier = earlier.filter(|_| !self.is_due(key.tid) && !copied.is_empty());
+        self.steps.push(Step {
+            key,
+            reads: earlier.map_or(fields, |_| fields - copied),
+            earlier,
+        });
+    }
+
+    /// Whether it is this task's turn to be read in full.
+    fn is_due(&self, tid: Tid) -> bool {
+        turn(tid) == self.history.scan_number
+    }
+
+    /// Reads and copies. A task that has exited, or that the caller may not see, gets no record.
+    pub fn run(self, root: &Arc<Root>, caller: Option<Caller>) -> Result<Table, Error> {
+        let mut table = Table {
+            caller,
+            ..Table::default()
+        };
+        let requests = self.steps.iter().filter(|step| !step.reads.is_empty());
+        let requests = requests.map(|step| Request {
+            key: step.key,
+            fields: step.reads,
+        });
+        let mut outcomes = second_pass::read(&mut table, root, requests.collect())?.into_iter();
+
+        table.entries.reserve_exact(self.steps.len());
+        // The last process whose leader was read, and a row of its process-wide fields.
+        let (mut leader, mut shared) = (None, Vec::new());
+        let (mut next_shared, mut merged) = (Vec::new(), Vec::new());
+        for step in &self.steps {
+            let is_leader = step.key.tid.0 == step.key.pid.0;
+            let fresh = match (!step.reads.is_empty()).then(|| outcomes.next()).flatten() {
+                Some(Outcome::Read(row)) => Some(row),
+                Some(_) => continue,
+                None => None,
+            };
+            let mut task = Task::default();
+            if let Some(index) = step.earlier {
+                task = self.earlier.task(index as usize);
+                if !is_leader {
+                    // Without its leader, the process has exited or is hidden.
+                    if leader != Some(step.key.pid) {
+                        continue;
+                    }
+                    packed::unpack(&shared, &mut task);
+                }
+                task.fields &= self.history.fields - step.reads;
+            }
+            let copied = std::mem::take(&mut task.fields);
+            if let Some(row) = fresh {
+                packed::unpack(table.arena.get(row), &mut task);
+            }
+            if step.reads.intersects(Fields::STAT) && !task.fields.intersects(Fields::STAT) {
+                continue;
+            }
+            task.fields |= copied;
+
+            let has_mm = task.fields.contains(Fields::VIRTUAL_SIZE) && task.memory.virtual_kib != 0;
+            if is_leader {
+                // A leader that has exited shows no size, though the other threads have one.
+                let mut fields = task.fields & PROCESS_WIDE;
+                fields.set(Fields::VIRTUAL_SIZE, has_mm);
+                leader = Some(step.key.pid);
+                pack_row(&task, fields, &mut next_shared);
+            }
+            let row = fresh.filter(|_| step.earlier.is_none());
+            if row.is_none() {
+                pack_row(&task, task.fields, &mut merged);
+            }
+            if is_leader {
+                std::mem::swap(&mut shared, &mut next_shared);
+            }
+            let row = row.unwrap_or_else(|| table.arena.push(&merged));
+            table.entries.push(Entry {
+                key: step.key,
+                row,
+                process_row: row,
+                has_mm,
+            });
+        }
+        table.idle_history = self.history;
+        Ok(table)
+    }
+}
+
+/// The number of the scans that read a task in full. It comes from a hash, because related tasks
+/// often have IDs a fixed step apart.
+fn turn(tid: Tid) -> u32 {
+    (tid.0.wrapping_mul(0x9e37_79b1) >> 16) % FULL_READ_PERIOD
+}
+
+/// Replaces `row` with a whole row that has `fields` of `task`.
+fn pack_row(task: &Task<'_>, fields: Fields, row: &mut Vec<u8>) {
+    row.clear();
+    packed::pack(task, fields, row);
+    packed::finish(row);
 }

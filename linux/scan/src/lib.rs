@@ -44,6 +44,7 @@
 //! A snapshot is not atomic. A task that lives throughout the scan appears exactly once. A task
 //! that starts or exits during the scan may be missing, even if its children are listed.
 
+mod activity;
 mod arena;
 mod bpf;
 mod cgroups;
@@ -57,6 +58,7 @@ mod hung;
 mod idle;
 mod packed;
 mod scan;
+mod scheduler;
 mod second_pass;
 mod snapshot;
 mod source;

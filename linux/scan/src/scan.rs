@@ -153,12 +153,12 @@ impl Scan {
 
     /// Takes the next of a series of snapshots, reusing what it can from `earlier`.
     ///
-    /// With the `/proc` reader, if none of a process's threads has run since `earlier`, only its
-    /// leader is read, and the records of its other threads are copied. This happens only if the
-    /// scan asks for [`Fields::STATE`], and asks for no per-thread field that can change while the
-    /// thread sleeps, such as its pending signals. A change that another process makes to those
-    /// threads, such as a new nice value, usually shows within ten snapshots. It can take longer if
-    /// multithreaded processes start or exit meanwhile.
+    /// With the `/proc` reader, the records of threads that have not run since `earlier` are copied,
+    /// apart from the fields that can change while a thread sleeps, such as its pending signals. A
+    /// change that another task makes to such a thread, such as a new nice value, shows within ten
+    /// snapshots. From the third snapshot, files that are read again and again stay open until the
+    /// series' snapshots are dropped: at most 32,768, and fewer under a low `RLIMIT_NOFILE` or when
+    /// memory is short. At least 128 descriptors are left for the rest of the program.
     ///
     /// With the BPF reader, the programs stay loaded for the next call, until the returned snapshot
     /// is dropped.

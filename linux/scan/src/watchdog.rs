@@ -40,7 +40,8 @@ static LIVE_HELPERS: AtomicUsize = AtomicUsize::new(0);
 pub(crate) fn helper_budget() -> usize {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let spare = SPARE_DESCRIPTORS.min(descriptors / 2);
-    let max = MAX_HELPERS.min((descriptors - spare) / DESCRIPTORS_EACH);
+    let usable = (descriptors - spare).saturating_sub(crate::files::held_descriptors() as u64);
+    let max = MAX_HELPERS.min(usable / DESCRIPTORS_EACH);
     (max as usize).saturating_sub(LIVE_HELPERS.load(Relaxed))
 }
 

@@ -29,6 +29,7 @@ mod task_row;
 
 use std::process::ExitCode;
 
+use rustix::process::{Resource, getrlimit, setrlimit};
 use throng_scan::Scope;
 
 use crate::view::locale::Locale;
@@ -59,6 +60,7 @@ pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         Scope::Processes
     };
     origin.check_fields(request.fields, scope)?;
+    raise_descriptor_limit();
     let sampler = Sampler::new(&origin, &settings.pids, options.delay(), locale);
     if options.is_batch() {
         batch::run(&options, settings, sampler)?;
@@ -66,4 +68,13 @@ pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         screen::run(&options, settings, sampler)?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Raises the soft limit on descriptors to the hard one, so that scans can keep more files open
+/// between frames. The usual soft limit protects programs that call `select`, and `top` does not.
+fn raise_descriptor_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    // If this fails, scans keep fewer files open.
+    let _ = setrlimit(Resource::Nofile, limit);
 }

@@ -127,8 +127,9 @@ pub struct Sampler {
     series: Series,
     /// The counters of `/proc/stat` at the previous scan.
     cpu_times: Vec<CpuTimes>,
-    /// The last snapshot that had threads. If none of a process's threads has run since then, the
-    /// next scan may copy the records of those threads from it.
+    /// The last snapshot without threads, and the last with them. The next scan of the same kind may
+    /// copy the records of tasks that have not run since.
+    without_threads: Option<Arc<Snapshot>>,
     with_threads: Option<Arc<Snapshot>>,
     /// The counts of threads in that snapshot, and when its scan began.
     thread_states: StateCounts,
@@ -149,6 +150,7 @@ impl Sampler {
             locale,
             series: Series::new(MIN_INTERVAL.min(delay / 2)),
             cpu_times: Vec::new(),
+            without_threads: None,
             with_threads: None,
             thread_states: StateCounts::default(),
             threads_scanned: Instant::now(),
@@ -175,7 +177,8 @@ impl Sampler {
         }
         let system = System::read(&self.origin, &mut self.cpu_times);
         let began = Instant::now();
-        let snapshot = Arc::new(match &self.with_threads {
+        let earlier = self.without_threads.as_ref().filter(|_| !has_threads);
+        let snapshot = Arc::new(match earlier.or(self.with_threads.as_ref()) {
             Some(earlier) => scan.run_after(earlier)?,
             None => scan.run()?,
         });
@@ -187,6 +190,8 @@ impl Sampler {
             self.with_threads = Some(snapshot.clone());
             (self.thread_states, self.threads_scanned) = (sample.thread_states(), began);
             self.thread_throttle.finish(began);
+        } else {
+            self.without_threads = Some(snapshot.clone());
         }
         let mut threads = self.thread_states;
         threads.total = sample.thread_states().total;

@@ -3,6 +3,8 @@
 //! The directory is *live* if it is the running kernel's procfs, and *copied* if it is a tree of
 //! ordinary files. It can also be a FUSE mount; see `root::Kind`.
 
+mod allowance;
+mod held;
 mod listing;
 mod reader;
 mod root;
@@ -10,6 +12,7 @@ mod small;
 
 use std::str::FromStr;
 
+pub(crate) use held::{HeldFiles, held_descriptors};
 pub(crate) use reader::{FileReader, Found};
 pub(crate) use root::Root;
 

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use throng_procfs::table::{File, TAKES_MMAP_LOCK};
 use throng_procfs::{Fields, ParseError, Pid, Subject, Task};
 
-use super::root::{DIRECTORY, End, Kind, Root, is_fatal, read_file};
+use super::root::{DIRECTORY, Kind, Root, is_fatal};
 use super::{small, value_of};
 use crate::hung::CurrentRead;
 use crate::snapshot::TaskKey;
@@ -361,13 +361,9 @@ impl TaskRead<'_> {
 
     /// Reads a file into `text`, and returns whether it could.
     fn load(&mut self, name: &str) -> Result<bool, Error> {
-        let end = if self.root.is_live() {
-            End::ShortRead
-        } else {
-            End::EmptyRead
-        };
         let path = path_of(self.key.tid.0, name, self.path);
-        match read_file(self.directory, path, OFlags::empty(), end, self.text) {
+        let file = (self.key, name);
+        match (self.root).read_task_file(file, self.directory, path, self.text) {
             Err(errno) if is_fatal(errno) => Err(self.error(name, errno.into())),
             Err(errno) if self.is_damaged_copy(name, errno) => Err(self.error(name, errno.into())),
             result => Ok(result.is_ok()),

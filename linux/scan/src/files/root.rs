@@ -3,13 +3,15 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use throng_procfs::{Pid, Tid};
 
+use super::held::{HeldFile, HeldFiles, read_line};
 use crate::Error;
-use crate::snapshot::Caller;
+use crate::snapshot::{Caller, TaskKey};
 
 const FUSE_SUPER_MAGIC: rustix::fs::FsWord = 0x6573_5546;
 
@@ -49,6 +51,8 @@ pub(crate) struct Root {
     pub(super) kind: Kind,
     /// The most cores that a scan may use.
     pub cores: usize,
+    /// In a series of scans, the files that stay open from one to the next.
+    held: OnceLock<Arc<HeldFiles>>,
 }
 
 impl AsFd for Root {
@@ -74,7 +78,47 @@ impl Root {
             path: path.into(),
             kind,
             cores,
+            held: OnceLock::new(),
         })
+    }
+
+    /// Makes the rest of this scan use and add to these held files.
+    pub fn hold_files_in(&self, held: Arc<HeldFiles>) {
+        self.held.get_or_init(|| held);
+    }
+
+    /// Replaces `text` with the task's file `name`, which is at `path` within `directory`.
+    pub(super) fn read_task_file(
+        &self,
+        (task, name): (TaskKey, &str),
+        directory: BorrowedFd<'_>,
+        path: &[u8],
+        text: &mut Vec<u8>,
+    ) -> Result<(), Errno> {
+        if let Some(held) = self.held.get()
+            && let Some(file) = HeldFile::named(name)
+        {
+            let open = || rustix::fs::openat(directory, path, OFlags::CLOEXEC, Mode::empty());
+            return held.read((task, file), open, text);
+        }
+        let end = if self.is_live() {
+            End::ShortRead
+        } else {
+            End::EmptyRead
+        };
+        read_file(directory, path, OFlags::empty(), end, text)
+    }
+
+    /// Replaces `text` with a live thread's `schedstat`.
+    pub fn read_schedstat(&self, thread: TaskKey, text: &mut Vec<u8>) -> Result<(), Errno> {
+        let open = || {
+            let path = format!("{}/task/{}/schedstat", thread.pid, thread.tid);
+            rustix::fs::openat(self, path, OFlags::CLOEXEC, Mode::empty())
+        };
+        match self.held.get() {
+            Some(held) => held.read((thread, HeldFile::Schedstat), open, text),
+            None => read_line(&open()?, text),
+        }
     }
 
     /// As [`workers::count`](crate::workers::count), within the limit on cores.
