@@ -177,7 +177,7 @@ impl Origin {
 
     /// Whether the origin is the path `/proc`, so that `/dev`, `/sys` and `/run` describe the same
     /// host as the tasks.
-    fn is_local(&self) -> bool {
+    pub fn is_local(&self) -> bool {
         self.procfs_root() == Some(Path::new("/proc"))
     }
 

@@ -29,6 +29,9 @@ pub const CONTROL_BYTE_OUTSIDE_UTF8: ByVersion<u8> = ByVersion([b'.', b'.', b'?'
 
 // The columns of ps
 
+/// Whether `cpu` shows the CPU that a thread last ran on, as `psr` does. If not, it shows `-`.
+pub const CPU_COLUMN_SHOWS_PROCESSOR: ByVersion<bool> = ByVersion([false, false, true]);
+
 // top
 
 // pgrep, pkill and pidwait

@@ -2,7 +2,6 @@
 
 use throng_testkit::{Need, procps, require};
 
-use crate::differential::UNSUPPORTED;
 use crate::sandbox::{Reader, Run, Sandbox, command, host_ps, numbers, rows};
 
 on_both_readers!(
@@ -80,25 +79,23 @@ fn selection_under_m_is_by_process(sandbox: &Sandbox) {
 }
 
 #[test]
-fn the_keywords_are_the_supported_ones_of_procps_and_six_more() {
+fn the_keywords_are_those_of_procps_and_throngs_own() {
     require!(Need::Procps);
-    let keyword_is_in = |line: &str, list: &str| {
-        list.split(' ')
-            .any(|key| line.split(' ').next() == Some(key))
-    };
     let theirs = command(procps().unwrap(), Reader::Automatic)
         .arg("L")
         .listing();
-    let theirs: Vec<_> = theirs
-        .lines()
-        .filter(|line| !keyword_is_in(line, UNSUPPORTED))
+    let theirs: Vec<_> = (theirs.lines())
+        .filter(|line| !line.starts_with('_'))
         .collect();
     let ours = host_ps("L").listing();
-    let (added, ours): (Vec<_>, Vec<_>) = ours.lines().partition(|line| {
-        keyword_is_in(
-            line,
-            "container fds htprv htshr nivcsw nspid nstid nvcsw pod run_delay",
-        )
-    });
-    assert_eq!((ours, added.len()), (theirs, 10));
+    let (common, added): (Vec<_>, Vec<_>) = ours.lines().partition(|line| theirs.contains(line));
+    assert_eq!(common, theirs);
+    let added: Vec<_> = added
+        .iter()
+        .filter_map(|line| line.split(' ').next())
+        .collect();
+    assert_eq!(
+        added.join(" "),
+        "container docker environ fds htprv htshr nivcsw nspid nstid nvcsw pcap pcaps pod run_delay"
+    );
 }

@@ -11,6 +11,7 @@
 mod sandbox;
 
 mod clocks;
+mod columns;
 mod containers;
 mod differences;
 mod differential;
@@ -22,4 +23,5 @@ mod privacy;
 mod races;
 mod readers;
 mod stuck;
+mod systemd;
 mod threads;

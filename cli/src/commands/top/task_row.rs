@@ -234,6 +234,10 @@ impl RowFormatter<'_> {
             Value::Text(_)
             | Value::Label(_)
             | Value::Derived(..)
+            | Value::Capabilities(_)
+            | Value::Environment(_)
+            | Value::Machine(_)
+            | Value::Seat(_)
             | Value::GroupNames(_)
             | Value::Command(_) => {
                 self.printer.push_display(value, task, width + 2, out);

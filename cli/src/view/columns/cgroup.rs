@@ -1,4 +1,4 @@
-//! The text of the columns `cgroup`, `cgname` and `pod`, from a task's `/proc/PID/cgroup`.
+//! The text of the columns `cgroup`, `cgname`, `docker` and `pod`, from a task's `cgroup` file.
 
 use memchr::memmem;
 
@@ -23,6 +23,16 @@ pub fn named_summary(file: &[u8], out: &mut Vec<u8>) {
     if let Some(at) = memmem::find(&out[start..], NAME_PREFIX) {
         out.drain(start..start + at + NAME_PREFIX.len());
     }
+}
+
+/// The ID of a Docker container, by procps's rule: the 64 hexadecimal digits after the first
+/// `/docker-`, or after the first `/docker/` if there is none. So of nested containers it is usually
+/// the outermost, unlike in the column `container`.
+pub fn docker(file: &[u8]) -> Option<&[u8]> {
+    let at = memmem::find(file, b"/docker-").or_else(|| memmem::find(file, b"/docker/"))?;
+    let mut words =
+        file[at + "/docker/".len()..].split(|byte| !matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    words.next().filter(|id| id.len() == 64)
 }
 
 /// Appends the UID of the Kubernetes pod, if the task is in one.

@@ -5,9 +5,11 @@
 //! text. Listings, JSON and sorting all start from that value, in `ps` and in `top`. [`top`]
 //! defines the columns of procps's `top`, under the names that `top -O` lists.
 
+mod capabilities;
 mod cgroup;
 mod printer;
 pub mod sources;
+mod systemd;
 mod table;
 mod time;
 pub mod top;
@@ -99,7 +101,7 @@ impl Column {
 
     /// Looks up a keyword of `ps`. It returns the keyword as a static string, and its column.
     pub fn find(keyword: &[u8]) -> Option<(&'static str, &'static Self)> {
-        table::COLUMNS.iter().find_map(|column| {
+        table::columns().find_map(|column| {
             let mut keywords = column.keywords.split(' ');
             keywords
                 .find(|own| own.as_bytes() == keyword)
@@ -110,9 +112,7 @@ impl Column {
     /// Every keyword and its column, in alphabetical order, except the columns that are accepted
     /// only for compatibility and always show `-`.
     pub fn supported() -> Vec<(&'static str, &'static Self)> {
-        let supported = table::COLUMNS
-            .iter()
-            .filter(|c| *c.source != sources::NOTHING);
+        let supported = table::columns().filter(|c| *c.source != sources::NOTHING);
         let mut all: Vec<_> = supported
             .flat_map(|c| c.keywords.split(' ').map(move |keyword| (keyword, c)))
             .collect();
@@ -151,6 +151,8 @@ pub struct Context {
     uptime: Ticks,
     /// The CPUs of each NUMA node. They are read on first use, because few listings need them.
     numa_nodes: OnceLock<Vec<NumaCpus>>,
+    /// Where systemd keeps its units. It too is read on first use.
+    systemd: OnceLock<systemd::Tree>,
 }
 
 impl Context {
@@ -169,6 +171,7 @@ impl Context {
             now: unix(host.booted + host.uptime),
             uptime: host.age(Ticks(0)),
             numa_nodes: OnceLock::new(),
+            systemd: OnceLock::new(),
         }
     }
 
@@ -191,6 +194,12 @@ impl Context {
         let since_boot = (self.uptime.0 as i64).wrapping_sub(self.age(task) as i64);
         self.booted
             .saturating_add(since_boot.div_euclid(Ticks::PER_SECOND as i64))
+    }
+
+    /// The task's place among systemd's units, if its cgroup is known.
+    fn systemd_place<'a>(&self, task: &Task<'a>) -> Option<systemd::Place<'a>> {
+        let tree = self.systemd.get_or_init(|| systemd::Tree::of(&self.origin));
+        tree.place(task.cgroup)
     }
 
     /// The NUMA node that has this CPU.

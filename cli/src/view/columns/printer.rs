@@ -5,9 +5,9 @@ use std::io::Write;
 
 use throng_scan::{Device, Subject, Task, Ticks};
 
-use super::Context;
 use super::time::{self, TimestampFormatter};
 use super::value::{self, Command, TerminalStyle, TimestampStyle, Value};
+use super::{Context, capabilities, systemd};
 use crate::view::accounts::AccountKind;
 use crate::view::json;
 use crate::view::text::{self, ShortStr, push_number};
@@ -126,6 +126,14 @@ impl<'c> Printer<'c> {
                 out.extend_from_slice(bytes)
             }
             Value::Derived(bytes, derive) => derive(bytes, out),
+            Value::Capabilities(set) => capabilities::push_names(set, usize::MAX, out),
+            Value::Environment(list) => value::push_raw_list(list, out),
+            Value::Machine(unit) => {
+                out.extend(systemd::machine(unit, &self.context.origin).unwrap_or_default());
+            }
+            Value::Seat(session) => {
+                out.extend(systemd::seat(session, &self.context.origin).unwrap_or_default());
+            }
             Value::Command(command) => {
                 command.push_raw(task, out);
                 if self.shows_environment(command, task) {
@@ -205,10 +213,10 @@ impl<'c> Printer<'c> {
             .map_or(ShortStr::of_number(id.into(), 0), ShortStr::if_fits)
     }
 
-    /// Appends a value as a text listing shows it, and returns its width in cells. Commands, the
-    /// names of users and groups, and [`Value::Text`] and [`Value::Derived`] are truncated to
-    /// `max_cells`. No other value is, so a number, a time, a terminal or a security label can be
-    /// wider.
+    /// Appends a value as a text listing shows it, and returns its width in cells. Commands,
+    /// environments, the names of users and groups, and [`Value::Text`] and [`Value::Derived`] are
+    /// truncated to `max_cells`. No other value is, so a number, a time, a terminal or a security
+    /// label can be wider.
     #[inline]
     pub fn push_display(
         &mut self,
@@ -252,6 +260,20 @@ impl<'c> Printer<'c> {
                 out.extend_from_slice(self.terminal_name(device, style).unwrap_or("?").as_bytes());
             }
             Value::Address(_) | Value::Signals(_) => drop(self.push_raw(value, task, out)),
+            Value::Capabilities(set) => {
+                capabilities::push_names(set, capabilities::MAX_SHOWN_BYTES, out);
+                out.extend((out.len() == start).then_some(b'-'));
+            }
+            Value::Environment(list) => {
+                value::push_display_list(list, out);
+                return text::fit(out, start, max_cells, charset);
+            }
+            Value::Machine(_) | Value::Seat(_) => {
+                if !self.push_raw(value, task, out) {
+                    out.push(b'-');
+                }
+                return text::fit(out, start, usize::MAX, charset);
+            }
             Value::Text(_) | Value::Derived(..) => {
                 if !self.push_raw(value, task, out) {
                     out.push(b'-');

@@ -3,10 +3,11 @@
 use throng_analysis::cgroup::{container, lxc};
 use throng_scan::{DataSource, Fields as F, State, Subject, Task, Ticks};
 
+use super::systemd::Place;
 use super::value::{Command, DurationStyle, TerminalStyle, TimestampStyle, Value, Value::*};
 use super::{Context, Source, cgroup};
 use crate::view::accounts::AccountKind::{self, Group, User};
-use crate::view::text::ShortStr;
+use crate::view::text::{ShortStr, parse_numbers};
 
 /// Defines a static [`Source`] for each entry. An entry is the source's name, the fields that it
 /// needs in brackets, and a closure that takes the task (`t`) and the [`Context`] (`c`).
@@ -47,6 +48,7 @@ sources! {
     SHORT_NAME [NAME] |_, _| Value::Command(Command::ShortName);
     BARE_ARGUMENTS [NAME STATE CMDLINE] |_, _| Value::Command(Command::Arguments);
     EXE [EXE] |t, _| text(t.exe);
+    ENVIRONMENT [ENVIRON] |t, _| if t.environ.is_empty() { Absent } else { Environment(t.environ) };
 
     STATE [STATE] |t, _| Value::Short(ShortStr::new(&[t.state.0]));
     STATE_WITH_FLAGS [STATE SCHEDULING LOCKED SESSION THREAD_COUNT TERMINAL] |t, _| state_with_flags(t);
@@ -80,6 +82,8 @@ sources! {
     });
     GROUP_NAMES [GROUPS] |t, _| if t.groups.is_empty() { Absent } else { GroupNames(t.groups) };
     LOGIN_UID [LOGIN_USER] |t, _| t.login_user.map_or(Absent, Id);
+    PERMITTED [CAPABILITIES] |t, _| permitted(t).map_or(Absent, Address);
+    PERMITTED_NAMES [CAPABILITIES] |t, _| permitted(t).map_or(Absent, Capabilities);
     LABEL [LABEL] |t, _| Label(t.label);
 
     CPU_TIME [CPU_TIME] |t, _| Duration(seconds(t.cpu.total().0), DurationStyle::Hours);
@@ -207,6 +211,7 @@ sources! {
     NAMED_CGROUPS [CGROUP] |t, _| Derived(t.cgroup, cgroup::named_summary);
     LXC [CGROUP] |t, _| lxc(t.cgroup).map_or(Absent, text);
     CONTAINER [CGROUP] |t, _| container(t.cgroup).map_or(Absent, Container);
+    DOCKER [CGROUP] |t, _| cgroup::docker(t.cgroup).map_or(Absent, Container);
     POD [CGROUP] |t, _| Derived(t.cgroup, cgroup::pod);
     CGROUP_NAMESPACE [NAMESPACES] |t, _| positive(t.namespaces.cgroup);
     IPC_NAMESPACE [NAMESPACES] |t, _| positive(t.namespaces.ipc);
@@ -216,6 +221,20 @@ sources! {
     TIME_NAMESPACE [NAMESPACES] |t, _| positive(t.namespaces.time);
     USER_NAMESPACE [NAMESPACES] |t, _| positive(t.namespaces.user);
     UTS_NAMESPACE [NAMESPACES] |t, _| positive(t.namespaces.uts);
+
+    // procps does not truncate these, so they are labels and not text.
+    UNIT [CGROUP] |t, c| c.systemd_place(t).and_then(Place::unit).map_or(Absent, Label);
+    USER_UNIT [CGROUP] |t, c| c.systemd_place(t).and_then(Place::user_unit).map_or(Absent, Label);
+    SLICE [CGROUP] |t, c| c.systemd_place(t).map(Place::slice).map_or(Absent, Label);
+    LOGIN_SESSION [CGROUP] |t, c| c.systemd_place(t).and_then(Place::session).map_or(Absent, Label);
+    MACHINE [CGROUP] |t, c| c.systemd_place(t).and_then(Place::unit).map_or(Absent, Machine);
+    SEAT [CGROUP] |t, c| c.systemd_place(t).and_then(Place::session).map_or(Absent, Seat);
+    OWNER [CGROUP] |t, c| {
+        let digits = c.systemd_place(t).and_then(Place::owner);
+        digits.and_then(|digits| parse_numbers(digits).next()).map_or(Absent, Id)
+    };
+    // procps sorts owners as text, so 1000 comes before 999.
+    OWNER_TEXT [CGROUP] |t, c| c.systemd_place(t).and_then(Place::owner).map_or(Absent, Label);
 
     // The values that `top` shows differently from `ps`.
     TOP_CPU [] |_, _| IntervalCpu;
@@ -295,6 +314,11 @@ fn text(bytes: &[u8]) -> Value<'_> {
     } else {
         Text(bytes)
     }
+}
+
+/// The permitted capabilities, if they are known.
+fn permitted(task: &Task<'_>) -> Option<u64> {
+    (task.fields.contains(F::CAPABILITIES)).then_some(task.capabilities.permitted)
 }
 
 /// A user or group: by name, or by ID under `ps n`.

@@ -1,5 +1,5 @@
 //! Every column of `ps`. The keywords, headers, widths and sort orders are those that procps-ng
-//! 4.0.2 was observed to have.
+//! was observed to have: version 4.0.2, or 4.0.6 for the columns that 4.0.2 lacks.
 
 use throng_scan::Fields;
 
@@ -7,6 +7,29 @@ use super::Align::*;
 use super::RowKind::*;
 use super::sources::*;
 use super::{Column, Source, Value};
+use crate::view::procps;
+
+/// Every column, as the chosen version of procps has it.
+pub fn columns() -> impl Iterator<Item = &'static Column> {
+    /// Replaces the `cpu` of [`COLUMNS`].
+    static CPU: Column = Column {
+        keywords: "cpu",
+        header: "CPU",
+        width: Some(3),
+        align: Right,
+        rows: Thread,
+        source: &PROCESSOR,
+        order: &PROCESSOR,
+    };
+    let has_cpu = procps::CPU_COLUMN_SHOWS_PROCESSOR.get();
+    COLUMNS.iter().map(move |column| {
+        if has_cpu && column.keywords == CPU.keywords {
+            &CPU
+        } else {
+            column
+        }
+    })
+}
 
 /// A column's default width: a number of cells, or `pid` for the number of digits in the host's
 /// `pid_max`.
@@ -46,7 +69,7 @@ macro_rules! source {
 macro_rules! columns {
     ($($keywords:literal $header:literal $width:tt $align:ident $rows:ident
        $source:tt $(by $order:ident)?;)*) => {
-        pub static COLUMNS: &[Column] = &[$({
+        static COLUMNS: &[Column] = &[$({
             let source = source!($source);
             Column {
                 keywords: $keywords,
@@ -89,6 +112,7 @@ columns! {
     "ucmd"                   "CMD"      15  Elastic Process NAME by SHORT_NAME;
     "fname"                  "COMMAND"  8   Left    Process SHORT_NAME;
     "exe"                    "EXE"      27  Elastic Process EXE;
+    "environ"                "ENVIRONMENT" 31 Elastic Process ENVIRONMENT by NOTHING;
     "stat"                   "STAT"     4   Left    Thread  STATE_WITH_FLAGS by STATE;
     "s state"                "S"        1   Left    Thread  STATE;
     "f flag flags"           "F"        1   Right   Both    FLAGS by ALL_FLAGS;
@@ -127,6 +151,8 @@ columns! {
     "fsgid"                  "FSGID"    5   Right   Both    FILESYSTEM_GID;
     "supgid"                 "SUPGID"   20  Elastic Process GROUP_IDS;
     "supgrp"                 "SUPGRP"   40  Elastic Process GROUP_NAMES;
+    "pcap"                   "PCAP"     16  Right   Thread  PERMITTED;
+    "pcaps"                  "PCAPS"    16  Right   Thread  PERMITTED_NAMES by PERMITTED;
     "label"                  "LABEL"    31  Left    Both    LABEL by NOTHING;
     "context"                "CONTEXT"  31  Left    Both    LABEL by NOTHING;
     "zone"                   "ZONE"     31  Left    Both    LABEL by NOTHING;
@@ -184,7 +210,7 @@ columns! {
     "pss"                    "PSS"      5   Right   Process PROPORTIONAL;
     "uss"                    "USS"      5   Right   Process UNIQUE;
     "htprv"                  "HTPRV"    5   Right   Process PRIVATE_HUGETLB;
-    "htshr"                  "HTSHR"    5   Right   Process SHARED_HUGETLB;
+    "htshr"                  "HTSHR"    5   Right   Process SHARED_HUGETLB by PRIVATE_HUGETLB;
     "size"                   "SIZE"     5   Right   Process DATA_AND_STACK by VIRTUAL_KIB;
     "lim"                    "LIM"      5   Padded  Both    RESIDENT_LIMIT;
     "trs"                    "TRS"      4   Right   Process CODE by VIRTUAL_KIB;
@@ -227,6 +253,7 @@ columns! {
     "cgroup"                 "CGROUP"   27  Elastic Process CGROUPS;
     "cgname"                 "CGNAME"   27  Elastic Process NAMED_CGROUPS;
     "lxc"                    "LXC"      8   Left    Both    LXC;
+    "docker"                 "DOCKER"   12  Left    Both    DOCKER;
     "container"              "CONTAINER" 12 Left    Both    CONTAINER;
     "pod"                    "POD"      36  Left    Both    POD;
     "cgroupns"               "CGROUPNS" 10  Right   Both    CGROUP_NAMESPACE;
@@ -238,14 +265,14 @@ columns! {
     "userns"                 "USERNS"   10  Right   Both    USER_NAMESPACE;
     "utsns"                  "UTSNS"    10  Right   Both    UTS_NAMESPACE;
 
-    // These print `-`: procps fills them through libsystemd.
-    "unit"                   "UNIT"     31  Left    Both    NOTHING;
-    "uunit"                  "UUNIT"    31  Left    Both    NOTHING;
-    "slice"                  "SLICE"    31  Left    Both    NOTHING;
-    "machine"                "MACHINE"  31  Left    Both    NOTHING;
-    "seat"                   "SEAT"     11  Left    Both    NOTHING;
-    "lsession"               "SESSION"  11  Left    Both    NOTHING;
-    "ouid"                   "OWNER"    5   Left    Both    NOTHING;
+    // systemd
+    "unit"                   "UNIT"     31  Left    Both    UNIT;
+    "uunit"                  "UUNIT"    31  Left    Both    USER_UNIT;
+    "slice"                  "SLICE"    31  Left    Both    SLICE;
+    "machine"                "MACHINE"  31  Left    Both    MACHINE;
+    "seat"                   "SEAT"     11  Left    Both    SEAT;
+    "lsession"               "SESSION"  11  Left    Both    LOGIN_SESSION;
+    "ouid"                   "OWNER"    5   Left    Both    OWNER by OWNER_TEXT;
 
     // These print `-`: procps fills them with sample text, to test its own layout.
     "_left"                  "LLLLLLLL" 8   Left    Both    NOTHING;
@@ -276,7 +303,6 @@ columns! {
     "cpu"                    "CPU"      3   Right   Both    NOTHING;
     "cursig"                 "CURSIG"   6   Right   Both    NOTHING;
     "cwd"                    "CWD"      3   Left    Both    NOTHING;
-    "environ"                "ENVIRONMENT" 11 Left  Both    NOTHING;
     "inblk inblock"          "INBLK"    5   Right   Both    NOTHING;
     "jid"                    "JID"      1   Right   Both    NOTHING;
     "jobc"                   "JOBC"     4   Right   Both    NOTHING;

@@ -32,7 +32,10 @@ pub enum Value<'a> {
     IntervalCpu,
     /// A resource limit of `RLIM_INFINITY`. A text listing shows it as `xx`.
     Unlimited,
+    /// An address, or another number that is always shown as 16 hexadecimal digits.
     Address(u64),
+    /// A capability set, to be shown by name.
+    Capabilities(u64),
     /// A signal mask.
     Signals(u64),
     /// A duration in seconds.
@@ -46,12 +49,18 @@ pub enum Value<'a> {
     Short(ShortStr),
     /// Arbitrary bytes, which are sanitized and truncated to fit.
     Text(&'a [u8]),
-    /// A security label. It is shown up to its first byte that is not printable ASCII, and is never
-    /// truncated to fit its column.
+    /// A security label, or a name from systemd. It is shown up to its first byte that is not
+    /// printable ASCII, and is never truncated to fit its column.
     Label(&'a [u8]),
     /// As `Text`, but the function computes the text from these bytes and appends it. If it appends
     /// nothing, the value is shown as `Absent` is.
     Derived(&'a [u8], fn(&[u8], &mut Vec<u8>)),
+    /// An environment, with a NUL after each entry. It is shown as a command line is.
+    Environment(&'a [u8]),
+    /// A systemd unit, to be shown as the name of the machine that runs in it.
+    Machine(&'a [u8]),
+    /// The ID of a login session, to be shown as the name of its seat.
+    Seat(&'a [u8]),
     /// A container's full ID, which a text listing abbreviates.
     Container(&'a [u8]),
     /// Decimal group IDs with spaces between them, to be shown by name.

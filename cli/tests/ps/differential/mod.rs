@@ -27,8 +27,8 @@ const SHELL_PID: u32 = 28_000;
 /// allow for that.
 const ATTEMPTS: usize = 8;
 
-/// The columns of procps that throng lacks. They need systemd's library, or hold sample text with
-/// which procps tests its own layout.
+/// The columns of procps that are not compared here. Only some builds have systemd's, which
+/// `systemd.rs` compares. The others hold sample text with which procps tests its own layout.
 pub const UNSUPPORTED: &str = "unit uunit slice seat machine lsession ouid \
     _left _left2 _right _right2 _unlimited _unlimited2";
 
