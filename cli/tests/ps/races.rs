@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use throng_testkit::{Call, CrowdLock, ShortLived, Task, start_churn};
+use throng_testkit::{Call, CrowdLock, ShortLived, Task, Workload, start_churn};
 
 use crate::sandbox::{Reader, Run, Sandbox, listing_of, rows};
 
@@ -12,6 +12,7 @@ on_both_readers!(
     a_process_reaped_as_it_is_read_is_left_out,
     a_process_reaped_between_two_of_its_files_is_no_error,
     every_surviving_task_appears_once_during_churn,
+    no_id_appears_twice_while_threads_call_exec,
 );
 
 /// Runs `ps`, and reaps a process just after the first system call for which `is_trigger` is true.
@@ -117,4 +118,20 @@ fn every_surviving_task_appears_once_during_churn(sandbox: &Sandbox) {
         exits > ROUNDS,
         "only {exits} tasks died during the listings"
     );
+}
+
+fn no_id_appears_twice_while_threads_call_exec(sandbox: &Sandbox) {
+    for _ in 0..2 {
+        Workload::start(sandbox.namespace, "reexec", |_| {}).unwrap();
+    }
+    // One `top` makes many listings in the time that starting one `ps` takes.
+    let frames = sandbox.line("top -b -H -d 0 -n 300").listing();
+    let listings = (0..ROUNDS).map(|_| sandbox.ps("-eL -o tid").listing());
+    for listing in listings.chain(frames.split("top - ").map(String::from)) {
+        let first_words = listing
+            .lines()
+            .filter_map(|row| row.split_whitespace().next());
+        let tids: Vec<u32> = first_words.filter_map(|word| word.parse().ok()).collect();
+        assert_eq!(tids.len(), BTreeSet::from_iter(&tids).len(), "{listing}");
+    }
 }

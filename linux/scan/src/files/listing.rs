@@ -174,8 +174,8 @@ impl Root {
                 _ => {}
             }
         }
-        if tids.is_empty() {
-            tids.push(Tid(pid.0));
+        if self.is_live() || tids.is_empty() {
+            put_leader_first(pid, tids);
         } else if self.kind == Kind::Copied {
             tids.sort_unstable_by_key(|tid| (tid.0 != pid.0, *tid));
         }
@@ -219,6 +219,14 @@ impl Root {
     }
 }
 
+/// Makes the leader the first of `tids`, and none of the others. A thread that calls `execve` swaps
+/// TIDs with its leader (`exchange_tids`). If it does so within a `getdents` call, that call can
+/// give the leader's TID twice, last, or not at all.
+fn put_leader_first(pid: Pid, tids: &mut Vec<Tid>) {
+    tids.retain(|tid| tid.0 != pid.0);
+    tids.insert(0, Tid(pid.0));
+}
+
 /// Calls `found` for each entry whose name is a number. Returns how many `getdents` calls gave
 /// entries.
 fn numeric_entries(
@@ -241,4 +249,23 @@ fn number_of(entry: &RawDirEntry<'_>) -> Option<u32> {
     name.parse()
         .ok()
         .filter(|_| name.starts_with(|first| matches!(first, '1'..='9')))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listing_that_an_exec_interrupted_has_its_leader_once_and_first() {
+        for (listed, expected) in [
+            (&[5, 5][..], &[5][..]),
+            (&[9, 5], &[5, 9]),
+            (&[9], &[5, 9]),
+            (&[5, 7, 5, 3], &[5, 7, 3]),
+        ] {
+            let mut tids = listed.iter().copied().map(Tid).collect();
+            put_leader_first(Pid(5), &mut tids);
+            assert_eq!(tids, expected.iter().copied().map(Tid).collect::<Vec<_>>());
+        }
+    }
 }
