@@ -199,3 +199,25 @@ fn the_mount_follows_the_table_and_an_open_file_keeps_its_text_until_rewound() {
         assert!(!fs::exists("/proc/6").unwrap() && fs::write("/proc/1/comm", "").is_err());
     });
 }
+
+#[test]
+fn a_later_thread_finds_its_own_process_and_thread() {
+    mounted(|_, _, _| {
+        let (pid, tid) = (
+            std::process::id(),
+            rustix::thread::gettid().as_raw_nonzero(),
+        );
+        let link = |name| fs::read_link(name).unwrap().display().to_string();
+        assert_eq!(link("/proc/self"), pid.to_string());
+        assert_eq!(link("/proc/thread-self"), format!("{pid}/task/{tid}"));
+        for (file, id) in [
+            ("/proc/self/status", pid),
+            ("/proc/thread-self/status", tid.get() as u32),
+        ] {
+            let status = fs::read_to_string(file).unwrap();
+            assert!(status.contains(&format!("\nTgid:\t{pid}\n")), "{status}");
+            assert!(status.contains(&format!("\nPid:\t{id}\n")), "{status}");
+        }
+        assert_eq!(fs::read_dir("/proc/self/task").unwrap().count(), 2);
+    });
+}

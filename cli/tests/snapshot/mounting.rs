@@ -104,3 +104,31 @@ fn no_mount_outlives_it_even_while_in_use() {
         }
     });
 }
+
+#[test]
+fn self_is_a_later_threads_own_process_even_if_the_snapshot_has_its_tid() {
+    require!(Need::File("/usr/bin/python3"));
+    /// Prints the two links as a thread with the TID `sys.argv[1]` sees them.
+    const SCRIPT: &str = "
+import os, sys, threading
+with open('/proc/sys/kernel/ns_last_pid', 'w') as last: last.write(str(int(sys.argv[1]) - 1))
+def show():
+    os.stat('thread-self/stat')
+    print(os.readlink('self'), os.readlink('thread-self'))
+threading.Thread(target=show).start()";
+    with_fuse(|sandbox| {
+        let (_server, directory) = mount(sandbox, "", |root| root);
+        // The sample has the process 1100 with the thread 1101, and no ID from 20000 up.
+        for (pid, tid, expected) in [
+            (20_000, 20_010, "20000 20000/task/20010\n"),
+            (20_000, 1101, "20000 20000/task/20000\n"),
+            (1100, 1101, "1100 1100/task/1101\n"),
+            (1100, 20_010, "1100 1100/task/20010\n"),
+        ] {
+            sandbox.namespace.set_next_pid(pid).unwrap();
+            let mut python = Command::new("/usr/bin/python3");
+            python.args(["-I", "-c", SCRIPT, &tid.to_string()]);
+            assert_eq!(python.current_dir(&directory).listing(), expected);
+        }
+    });
+}

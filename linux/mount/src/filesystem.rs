@@ -3,6 +3,7 @@
 //! A *node* (`Node`) is how `throng-procfs` identifies a file, directory or symlink. This module
 //! gives each node that the kernel looks up an inode number.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -13,8 +14,9 @@ use fuser::{
     Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo, LockOwner,
     OpenFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, Request,
 };
-use throng_procfs::{Cursor, Error, Kind, Node, Procfs, SystemInfo, Tasks};
+use throng_procfs::{Cursor, Error, Kind, Node, Procfs, SystemInfo, Tasks, Tid};
 
+use crate::host_tasks::HostTasks;
 use crate::requester::WithRequester;
 use crate::{LIVE_SERIAL, Options};
 
@@ -41,6 +43,7 @@ struct Handles {
 pub struct FuseProcfs<V> {
     procfs: Procfs<V>,
     is_frozen: bool,
+    host: Option<HostTasks>,
     /// When it was mounted. Every node reports this as its timestamps.
     mounted: SystemTime,
     handles: Mutex<Handles>,
@@ -63,6 +66,7 @@ impl<V: Tasks + SystemInfo> FuseProcfs<V> {
         Self {
             procfs,
             is_frozen: options.is_frozen,
+            host: HostTasks::open(),
             mounted: SystemTime::now(),
             handles: Mutex::default(),
         }
@@ -73,7 +77,9 @@ impl<V: Tasks + SystemInfo> FuseProcfs<V> {
         let (uid, gid) = (request.uid().unwrap_or(0), request.gid().unwrap_or(0));
         Procfs::new(WithRequester {
             view: self.procfs.view(),
-            pid: request.pid(),
+            host: self.host.as_ref(),
+            tid: Tid(request.pid()),
+            pid: OnceCell::new(),
             uid,
             gid,
         })

@@ -21,17 +21,23 @@
 //!
 //! procps reads its own process before any other, so `/proc/self` must resolve. The view can choose
 //! where that symlink points, with [`reader`](Tasks::reader). Otherwise the mount looks in the view
-//! for the TID of the *requester*, the host thread that made the FUSE request, and `/proc/self`
-//! points to the process of the task with that TID.
+//! for the PID of the *requester*, the host thread that made the FUSE request, and `/proc/self`
+//! points to the process of the task with that ID. If the view has no such task, the mount adds a
+//! placeholder process with that PID, named `viewer`. It does so whether or not the view has a
+//! `reader`. Only the requester's process can look up the placeholder, and no listing includes it.
 //!
-//! If the view has no task with the requester's TID, the mount adds a placeholder process with that
-//! ID, named `viewer`. It does so whether or not the view has a `reader`. Only the requester can
-//! look up the placeholder, and no listing includes it.
+//! `/proc/thread-self` points to the requester's TID within that process, or to the process's
+//! leader if the view has that TID in another process.
+//!
+//! FUSE gives only the requester's TID, so its PID comes from the procfs that was on `/proc` before
+//! the mount. If that was not the procfs of the mounter's PID namespace, each thread is taken for a
+//! process.
 
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
 
 mod filesystem;
+mod host_tasks;
 mod requester;
 
 use std::io;
