@@ -163,7 +163,7 @@ fn each_kind_of_damage_is_named() {
     }
 }
 
-fn gzipped(text: &[u8]) -> Vec<u8> {
+pub fn gzipped(text: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder
         .write_all(text)

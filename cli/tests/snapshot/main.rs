@@ -10,6 +10,7 @@ mod sandbox;
 
 mod damage;
 mod from;
+mod memory;
 mod mounting;
 mod released;
 mod replay;

@@ -33,7 +33,8 @@ impl SnapshotFile {
     ///
     /// # Errors
     /// The file cannot be read, is not a snapshot, is damaged or truncated, has a newer version
-    /// than this crate knows, or is larger than [`MAX_FILE_BYTES`].
+    /// than this crate knows, or is larger than [`MAX_FILE_BYTES`]. Or it is compressed, and would
+    /// take more memory than 64 MiB plus 200 times its size.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let name = format!("{:?}", path.as_ref());
         let file = File::open(path).map_err(|error| Error::unreadable(&name, error))?;

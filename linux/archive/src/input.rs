@@ -1,6 +1,8 @@
 //! Splitting a file into lines, decompressing it if need be, within limits on its size.
 
+use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Read};
+use std::rc::Rc;
 
 use flate2::bufread::MultiGzDecoder;
 
@@ -9,6 +11,14 @@ use crate::MAX_FILE_BYTES;
 const MAX_LINE_BYTES: u64 = 64 << 20;
 /// The most lines that a file may have, including blank ones.
 const MAX_LINES: u32 = 1 << 24;
+
+/// Reading a gzip file may take this much memory, plus [`MEMORY_PER_PACKED_BYTE`] for each byte of
+/// it that has been read. gzip can pack text 1,000 to 1, but a real snapshot takes far less than
+/// this, because every line has numbers of its own.
+const BASE_MEMORY_BYTES: u64 = 64 << 20;
+const MEMORY_PER_PACKED_BYTE: u64 = 200;
+/// How many copies of a line exist while it is parsed and stored.
+const LINE_COPIES: u64 = 4;
 
 const BUFFER_BYTES: usize = 1 << 16;
 const GZIP: &[u8] = b"\x1f\x8b";
@@ -47,6 +57,17 @@ pub fn too_large() -> String {
     )
 }
 
+/// Counts the bytes that are read through it.
+struct Counted<R>(R, Rc<Cell<u64>>);
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let bytes = self.0.read(buffer)?;
+        self.1.set(self.1.get() + bytes as u64);
+        Ok(bytes)
+    }
+}
+
 /// A file that is being read a line at a time.
 pub struct Input<'a> {
     input: Box<dyn BufRead + 'a>,
@@ -56,6 +77,8 @@ pub struct Input<'a> {
     pub number: u32,
     /// How many bytes have been read, after decompression.
     bytes: u64,
+    /// How many bytes have been read, before decompression.
+    packed_bytes: Rc<Cell<u64>>,
 }
 
 impl<'a> Input<'a> {
@@ -66,7 +89,12 @@ impl<'a> Input<'a> {
             .take(GZIP.len() as u64)
             .read_to_end(&mut start)?;
         let is_compressed = start == GZIP;
-        let input = BufReader::with_capacity(BUFFER_BYTES, io::Cursor::new(start).chain(input));
+        let packed_bytes = Rc::default();
+        let input = Counted(
+            io::Cursor::new(start).chain(input),
+            Rc::clone(&packed_bytes),
+        );
+        let input = BufReader::with_capacity(BUFFER_BYTES, input);
         let input: Box<dyn BufRead> = match is_compressed {
             true => Box::new(BufReader::with_capacity(
                 BUFFER_BYTES,
@@ -80,6 +108,7 @@ impl<'a> Input<'a> {
             line: Vec::new(),
             number: 0,
             bytes: 0,
+            packed_bytes,
         })
     }
 
@@ -116,6 +145,25 @@ impl<'a> Input<'a> {
                 return Ok(true);
             }
         }
+    }
+
+    /// The length of the current line.
+    pub fn line_bytes(&self) -> usize {
+        self.line.len()
+    }
+
+    /// Fails if parsing the current line, with `held` bytes of memory taken by the earlier lines,
+    /// would take more memory than the size of a compressed file can justify.
+    pub fn check_memory(&self, held: usize) -> Result<(), String> {
+        let needed = held as u64 + LINE_COPIES * self.line.len() as u64;
+        let allowed = BASE_MEMORY_BYTES + MEMORY_PER_PACKED_BYTE * self.packed_bytes.get();
+        if self.is_compressed && needed > allowed {
+            return Err(format!(
+                "a gzip file may take {} MiB of memory plus {MEMORY_PER_PACKED_BYTE} times its size, and this one needs more (if you trust it, unpack it first)",
+                BASE_MEMORY_BYTES >> 20
+            ));
+        }
+        Ok(())
     }
 
     fn trimmed(&self) -> &[u8] {

@@ -52,6 +52,8 @@ struct Parser {
     tasks: Builder,
     task_lines: Vec<TaskLine>,
     host_lines: usize,
+    /// The length of the header and the host lines, which is about the memory that `metadata` takes.
+    metadata_bytes: usize,
     /// The number of the first line whose type is not known.
     first_unknown: Option<u32>,
     /// Whether any task's line has had a command line.
@@ -101,6 +103,7 @@ impl Parser {
         if !input.advance()? {
             return Err("the file is empty".into());
         }
+        input.check_memory(0)?;
         let starts_like_json = input
             .text()
             .is_ok_and(|text| text.trim_start().starts_with(['{', '[']));
@@ -114,12 +117,18 @@ impl Parser {
             tasks: Builder::default(),
             task_lines: Vec::new(),
             host_lines: 0,
+            metadata_bytes: input.line_bytes(),
             first_unknown: None,
             has_arguments: false,
             end: None,
         };
         while input.advance()? {
+            input.check_memory(parser.tasks.bytes() + parser.metadata_bytes)?;
+            let host_lines = parser.host_lines;
             parser.add_line(&object(input)?, input.number)?;
+            if parser.host_lines > host_lines {
+                parser.metadata_bytes += input.line_bytes();
+            }
         }
         Ok(parser)
     }

@@ -62,6 +62,7 @@ mod scheduler;
 mod second_pass;
 mod snapshot;
 mod source;
+mod stored_rows;
 mod watchdog;
 // The hidden items are for the other throng crates, and are not part of the stable API.
 #[doc(hidden)]

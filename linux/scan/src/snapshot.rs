@@ -7,7 +7,7 @@ use throng_procfs::{Fields, Pid, State, Subject, Task, Tid};
 
 use crate::arena::{Arena, RowId};
 use crate::idle::IdleHistory;
-use crate::{Host, Reader, bpf, packed};
+use crate::{Host, Reader, bpf, packed, stored_rows};
 
 /// The tasks that a [`Scan`](crate::Scan) found: processes in ascending order of PID, and the
 /// threads of each in the order they were created. In a directory of files copied from `/proc`,
@@ -127,8 +127,8 @@ pub(crate) enum RowFormat {
     Packed,
     /// Raw rows from the BPF program, in the table's own arena.
     Bpf(Box<bpf::Layout>),
-    /// Packed rows of stored records, in this shared arena.
-    Stored(Arc<Arena>),
+    /// The rows of stored records, which are not in the table's own arena.
+    Stored(Arc<stored_rows::Rows>),
 }
 
 /// The contents of a snapshot: the rows, and which of them make up each record.
@@ -173,9 +173,9 @@ impl Table {
                 &mut task,
             ),
             RowFormat::Packed => packed::unpack(self.arena.get(entry.row), &mut task),
-            RowFormat::Stored(arena) => {
-                packed::unpack(arena.get(entry.process_row), &mut task);
-                packed::unpack(arena.get(entry.row), &mut task);
+            RowFormat::Stored(rows) => {
+                rows.unpack(entry.process_row, &mut task);
+                rows.unpack(entry.row, &mut task);
             }
         }
         for row in self.layers.iter().filter_map(|layer| layer[index]) {

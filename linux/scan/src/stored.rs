@@ -13,9 +13,10 @@ pub use throng_procfs::table::INHERITED;
 use throng_procfs::table::TAKES_MMAP_LOCK;
 use throng_procfs::{Fields, Pid, Subject, Task};
 
-use crate::arena::{Arena, RowId};
+use crate::arena::RowId;
 use crate::snapshot::{Entry, RowFormat, Table, TaskKey};
-use crate::{Host, Scan, Scope, packed};
+use crate::stored_rows::{Rows, RowsBuilder};
+use crate::{Host, Scan, Scope};
 
 /// Describes a host that had been up for `uptime` at the Unix time `time`. Returns `None` if its
 /// boot time is out of range.
@@ -38,13 +39,11 @@ pub fn host(
 /// Collects records, in any order, into a [`Stored`].
 #[derive(Default)]
 pub struct Builder {
-    arena: Arena,
+    rows: RowsBuilder,
     /// The records so far, each with its position among its process's threads.
     entries: Vec<(u32, Entry)>,
     /// The rows from `push_thread_defaults`.
     thread_defaults: HashMap<Pid, RowId>,
-    /// A buffer in which each row is packed.
-    row: Vec<u8>,
 }
 
 impl Builder {
@@ -58,7 +57,7 @@ impl Builder {
             Subject::Thread => Fields::empty(),
         };
         let [process_row, row] =
-            [shared, task.fields - shared].map(|fields| self.pack(task, fields));
+            [shared, task.fields - shared].map(|fields| self.rows.push(task, fields));
         let Task {
             pid, tid, subject, ..
         } = *task;
@@ -77,7 +76,7 @@ impl Builder {
     /// from the process's record. This is needed once the leader has exited, because the process's
     /// record then lacks the address space that the other threads still have.
     pub fn push_thread_defaults(&mut self, defaults: &Task<'_>) {
-        let row = self.pack(defaults, defaults.fields & INHERITED);
+        let row = self.rows.push(defaults, defaults.fields & INHERITED);
         self.thread_defaults.insert(defaults.pid, row);
     }
 
@@ -87,11 +86,9 @@ impl Builder {
         self.push_thread_defaults(defaults);
     }
 
-    fn pack(&mut self, task: &Task<'_>, fields: Fields) -> RowId {
-        self.row.clear();
-        packed::pack(task, fields, &mut self.row);
-        packed::finish(&mut self.row);
-        self.arena.push(&self.row)
+    /// About how much memory the records take so far.
+    pub fn bytes(&self) -> usize {
+        self.rows.bytes + size_of_val(&self.entries[..])
     }
 
     /// Sorts the records into the order of a scan. `stuck` are the processes for which a read hung.
@@ -143,7 +140,7 @@ impl Builder {
         stuck.sort_unstable();
         Stored {
             entries,
-            arena: Arc::new(self.arena),
+            rows: Arc::new(self.rows.rows),
             host,
             stuck,
         }
@@ -153,7 +150,7 @@ impl Builder {
 /// Stored records, in the order of [`Scope::ProcessesAndThreads`]. A thread's leader may be
 /// missing.
 pub struct Stored {
-    arena: Arc<Arena>,
+    rows: Arc<Rows>,
     entries: Vec<Entry>,
     pub(crate) host: Host,
     stuck: Vec<Pid>,
@@ -201,7 +198,7 @@ impl Stored {
             .filter(|pid| is_wanted(pid) && fields.intersects(TAKES_MMAP_LOCK));
         Table {
             entries,
-            row_format: RowFormat::Stored(self.arena.clone()),
+            row_format: RowFormat::Stored(self.rows.clone()),
             stuck: stuck.collect(),
             ..Table::default()
         }
