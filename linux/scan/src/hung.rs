@@ -120,6 +120,7 @@ pub(crate) struct HungProcesses {
     by_pid: BTreeMap<Pid, Avoid>,
     /// What is avoided in every process, because no helper is left to risk on it.
     everywhere: Option<Avoid>,
+    is_live: bool,
 }
 
 impl HungProcesses {
@@ -128,7 +129,10 @@ impl HungProcesses {
         let reads: Vec<_> = (hung_reads().iter())
             .map(|read| (read.pid, read.identity.clone(), read.file))
             .collect();
-        let mut hung = Self::default();
+        let mut hung = Self {
+            is_live: root.is_live(),
+            ..Self::default()
+        };
         for (pid, identity, file) in reads {
             if Identity::of(root, pid) == Some(identity) {
                 hung.by_pid.entry(pid).or_default().add(file);
@@ -178,7 +182,10 @@ impl HungProcesses {
         if (own.stat || everywhere.stat) && fields.intersects(Fields::STAT) {
             // Asking for credentials makes the reader open `status`, which then also supplies the
             // fields that it shares with `stat`.
-            return Some((fields | Fields::CREDENTIALS) - avoided);
+            let mut instead = (fields | Fields::CREDENTIALS) - avoided;
+            // Unless the procfs is live, the reader takes the name from `stat` and not `comm`.
+            instead.set(Fields::NAME, self.is_live && instead.contains(Fields::NAME));
+            return Some(instead);
         }
         fields.intersects(avoided).then(|| fields - avoided)
     }

@@ -63,6 +63,7 @@ fn a_file_that_hangs_is_read_once_however_many_scans_follow() {
     let fields = Fields::STATE | Fields::CPU_TIME | Fields::CMDLINE;
     for (file, field) in [
         ("cmdline", Fields::CMDLINE),
+        ("stat", Fields::CPU_TIME | Fields::NAME),
         ("wchan", Fields::WCHAN),
         ("cgroup", Fields::CGROUP),
     ] {
