@@ -9,6 +9,7 @@ mod listing;
 mod reader;
 mod root;
 mod small;
+mod status_only;
 
 use std::str::FromStr;
 

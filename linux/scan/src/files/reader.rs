@@ -10,7 +10,7 @@ use throng_procfs::table::{File, TAKES_MMAP_LOCK};
 use throng_procfs::{Fields, ParseError, Pid, Subject, Task};
 
 use super::root::{DIRECTORY, Kind, Root, is_fatal};
-use super::{small, value_of};
+use super::{small, status_only, value_of};
 use crate::hung::CurrentRead;
 use crate::snapshot::TaskKey;
 use crate::{Error, packed};
@@ -101,12 +101,13 @@ impl FileReader {
             current: &self.current,
         };
         task_read.main_files()?;
-        // In a copied procfs, a missing or empty `stat`, or an empty `status`, means that the task
+        // In a copied procfs, an empty `stat` or `status`, or the lack of both, means that the task
         // exited during the copy. A missing `status` beside a `stat` has already been an error.
-        if task_read
-            .wanted
-            .intersects((Fields::STAT - Fields::NAME) | Fields::STATUS)
-            && root.kind == Kind::Copied
+        let main_fields = Fields::STAT | Fields::STATUS;
+        if root.kind == Kind::Copied
+            && task_read.wanted.intersects(main_fields)
+            && !task_read.status_in_place_of_stat()?
+            && task_read.wanted.intersects(main_fields - Fields::NAME)
         {
             return Ok(Found::Gone);
         }
@@ -189,6 +190,22 @@ impl TaskRead<'_> {
             self.append(&task, Fields::EFFECTIVE_USER);
         }
         Ok(())
+    }
+
+    /// If the task has a `status` and no `stat`, reads what it can from `status`, and returns true.
+    #[cold]
+    fn status_in_place_of_stat(&mut self) -> Result<bool, Error> {
+        if self.stat("stat").is_ok() {
+            return Ok(false);
+        }
+        // A record with none of `stat`'s fields would be taken for a task that is hidden.
+        let wanted = self.wanted;
+        self.wanted |= Fields::STATE;
+        self.text.clear();
+        self.parse(File::Status, |task, text| task.parse_status(text))?;
+        self.wanted &= wanted;
+        self.wanted -= status_only::pack(self.text, self.wanted, self.row);
+        Ok(!self.text.is_empty())
     }
 
     /// Reads the fields that `main_files` has not supplied, each from its own file.
@@ -372,7 +389,7 @@ impl TaskRead<'_> {
 
     /// Whether the error means that a copied procfs is damaged: `stat` or `status` cannot be read,
     /// so the task's owner, times or state would be made up. A task that has no `stat` at all is
-    /// not damage: it exited while the copy was made.
+    /// not damage: it exited while the copy was made, or only its `status` was copied.
     fn is_damaged_copy(&mut self, name: &str, errno: Errno) -> bool {
         self.root.kind == Kind::Copied
             && matches!(name, "stat" | "status")
