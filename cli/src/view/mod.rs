@@ -28,6 +28,8 @@
 pub mod accounts;
 pub mod arguments;
 pub mod columns;
+mod copied_proc;
+pub mod descriptors;
 mod failure;
 pub mod limit;
 pub mod linkage;

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::fs::{FsWord, PROC_SUPER_MAGIC};
 use throng_archive::SnapshotFile;
 use throng_scan::table::SAVED_AS_DETAIL;
 use throng_scan::{Cgroups, DataSource, Device, Fields, Pid, ProcDir, Scan, Scope, Task};
@@ -13,6 +13,7 @@ use throng_scan::{Cgroups, DataSource, Device, Fields, Pid, ProcDir, Scan, Scope
 use super::accounts::{self, AccountKind, Accounts};
 use super::output::warn;
 use super::terminal::Devices;
+use super::{copied_proc, descriptors};
 
 /// The fields of threads that a snapshot file may lack.
 ///
@@ -27,6 +28,8 @@ const THREAD_DETAILS: Fields = SAVED_AS_DETAIL.difference(
         .union(Fields::OOM)
         .union(Fields::AUTOGROUP),
 );
+
+pub const FUSE_SUPER_MAGIC: FsWord = 0x6573_5546;
 
 /// The number of a NUMA node, and a range of its CPUs.
 pub type NumaCpus = (u32, RangeInclusive<u32>);
@@ -43,11 +46,20 @@ pub struct OriginOptions {
 }
 
 impl OriginOptions {
-    /// Returns the origin that the options name. A snapshot file is read whole.
+    /// Returns the origin that the options name. A snapshot file is read whole. For a copy of a
+    /// procfs, it warns of the files that are missing.
     pub fn open(&self) -> Result<Origin, String> {
+        descriptors::raise_limit();
+        descriptors::check()?;
         match (&self.proc_dir, &self.from) {
             (None, None) => Ok(Origin::local()),
-            (Some(directory), None) => Ok(Origin::Procfs(ProcDir::new(directory))),
+            (Some(directory), None) => {
+                let origin = Origin::Procfs(ProcDir::new(directory));
+                if origin.is_copy() {
+                    copied_proc::what_it_lacks(directory).inspect(|lack| warn(lack));
+                }
+                Ok(origin)
+            }
             (None, Some(path)) => Ok(Origin::File(Arc::new(open_file(path)?))),
             (Some(_), Some(_)) => Err("--from cannot be combined with --proc".into()),
         }
@@ -123,14 +135,7 @@ impl throng_scan::Sealed for Origin {}
 
 impl DataSource for Origin {
     fn scan(&self, fields: Fields) -> Scan {
-        if let Self::Procfs(_) = self {
-            // A scan keeps a few descriptors open for each process whose `/proc` files block. The
-            // usual soft `RLIMIT_NOFILE` is enough for only 300 such processes, so raise it.
-            let limit = getrlimit(Resource::Nofile);
-            let current = limit.maximum;
-            let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
-        }
-        self.source().scan(fields)
+        descriptors::fit(self.source().scan(fields))
     }
 
     fn file(&self, path: &str) -> Option<Vec<u8>> {
@@ -183,10 +188,20 @@ impl Origin {
 
     /// Whether the origin is a real procfs, rather than a copy of one or a snapshot file.
     pub fn is_real_procfs(&self) -> bool {
-        let kind = self
-            .procfs_root()
-            .and_then(|root| rustix::fs::statfs(root).ok());
-        kind.is_some_and(|fs| fs.f_type == rustix::fs::PROC_SUPER_MAGIC)
+        self.file_system() == Some(PROC_SUPER_MAGIC)
+    }
+
+    /// Whether the origin is a directory of ordinary files.
+    fn is_copy(&self) -> bool {
+        !matches!(
+            self.file_system(),
+            None | Some(PROC_SUPER_MAGIC | FUSE_SUPER_MAGIC)
+        )
+    }
+
+    /// The magic number of the procfs directory's file system.
+    fn file_system(&self) -> Option<FsWord> {
+        Some(rustix::fs::statfs(self.procfs_root()?).ok()?.f_type)
     }
 
     /// How to find the names of the tasks' terminals.

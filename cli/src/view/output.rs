@@ -83,6 +83,7 @@ where
 
 /// Writes a line to standard error. If that fails, the error is ignored.
 pub fn warn(message: impl fmt::Display) {
+    let message = super::descriptors::explain(message.to_string());
     let line = text::sanitize_message(&format!("throng: {message}\n"));
     let _ = io::stderr().write_all(line.as_bytes());
 }

@@ -13,6 +13,7 @@ mod sandbox;
 mod clocks;
 mod columns;
 mod containers;
+mod descriptors;
 mod differences;
 mod differential;
 mod json;

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use throng_testkit::{Launch, NestedProc, ShortLived};
 
-use crate::sandbox::{LARGE, Reader, Run, Sandbox, host_ps, numbers};
+use crate::sandbox::{LARGE, Reader, Run, Sandbox, host_ps, is_one_line, numbers, rows, text};
 
 const STABLE_COLUMNS: &str = "-o pid,tid,ppid,user,stat,ni,nlwp,rss,vsz,lstart,time,comm,args";
 
@@ -141,5 +141,91 @@ fn an_incomplete_copy_gives_nulls_errors_or_fewer_rows() {
         fs::remove_file(copy.join("uptime")).unwrap();
         rustix::fs::mkfifoat(rustix::fs::CWD, copy.join("uptime"), 0o644.into()).unwrap();
         assert_eq!(numbers(&ps("-o pid= --sort start_time").listing()), [1]);
+    });
+}
+
+/// Copies only these files of each process, and returns the `--proc` option for the copy.
+fn partial_copy(sandbox: &Sandbox, files: &[&str]) -> String {
+    let root = sandbox.namespace.scratch().join(files.concat());
+    for pid in sandbox.namespace.processes() {
+        fs::create_dir_all(root.join(pid.to_string())).unwrap();
+        for file in files.iter().map(|file| format!("{pid}/{file}")) {
+            let text = fs::read(Path::new("/proc").join(&file)).unwrap();
+            fs::write(root.join(file), text).unwrap();
+        }
+    }
+    format!("--proc {}", root.display())
+}
+
+/// The output of a run that must succeed with one warning, which holds `lack`.
+#[track_caller]
+fn listing_with_warning(sandbox: &Sandbox, line: &str, lack: &str) -> String {
+    let output = sandbox.line(line).output().unwrap();
+    let stderr = text(&output.stderr);
+    assert!(
+        output.status.success() && is_one_line(&output.stderr) && stderr.contains(lack),
+        "{line}: {}: {stderr}",
+        output.status
+    );
+    text(&output.stdout)
+}
+
+#[test]
+fn a_copy_without_stat_shows_what_it_holds_and_says_what_it_lacks() {
+    Sandbox::run(Reader::Automatic, |sandbox| {
+        sandbox.fixtures(&["names", "arguments", "zombie", "threads", "users"]);
+        let pid = ShortLived::start(sandbox.namespace).unwrap().pid();
+        throng_testkit::wait_until_idle(sandbox.namespace).unwrap();
+        let with_arguments = partial_copy(sandbox, &["status", "cmdline"]);
+        let as_sos = partial_copy(sandbox, &["status", "oom_score", "oom_score_adj", "limits"]);
+        let from_copy = |line: &str, copy: &str| {
+            listing_with_warning(sandbox, &format!("{line} {copy}"), "lacks PID/stat")
+        };
+
+        for (columns, copy) in [
+            ("pid,comm", &as_sos),
+            ("pid,ppid,pgid,sid,user,s,nlwp,vsz,oomadj,comm", &as_sos),
+            ("pid,user,args", &with_arguments),
+        ] {
+            let line = format!("ps -N -C throng -o {columns}");
+            assert_eq!(
+                rows(&from_copy(&line, copy)),
+                rows(&sandbox.line(&line).listing())
+            );
+        }
+        for line in [
+            "ps aux",
+            "ps -eLf",
+            "top -b -c -n 1 -w 200",
+            "pgrep -af crowd",
+        ] {
+            assert!(
+                from_copy(line, &with_arguments).contains("testproc crowd"),
+                "{line}"
+            );
+            assert!(from_copy(line, &as_sos).contains("crowd"), "{line}");
+        }
+        assert_eq!(numbers(&from_copy("pgrep -x crowd", &as_sos)), [pid]);
+        assert!(from_copy("limits", &as_sos).contains("RLIMIT_NPROC"));
+        let json = from_copy(&format!("ps --json -o pid,time -p {pid}"), &as_sos);
+        assert!(json.contains(r#""time":null"#), "{json}");
+        listing_with_warning(sandbox, &format!("ps -e {as_sos}"), "cmdline (arguments)");
+
+        let saved = sandbox.namespace.scratch().join("saved.jsonl");
+        fs::write(&saved, from_copy("snapshot", &with_arguments)).unwrap();
+        let line = "ps -e -o pid,ppid,user,comm,args";
+        assert_eq!(
+            sandbox.line(line).arg("--from").arg(saved).listing(),
+            from_copy(line, &with_arguments)
+        );
+    });
+}
+
+#[test]
+fn a_copy_without_stat_or_status_says_so() {
+    Sandbox::run(Reader::Automatic, |sandbox| {
+        let copy = partial_copy(sandbox, &["limits"]);
+        let output = sandbox.ps(&format!("-e {copy}")).output().unwrap();
+        assert!(text(&output.stderr).contains("lacks both stat and status"));
     });
 }

@@ -33,6 +33,10 @@ pub enum Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Read { path, source } if source.raw_os_error() == Some(libc::EMFILE) => write!(
+                f,
+                "cannot read {path:?}: {source} (raise RLIMIT_NOFILE with ulimit -n)"
+            ),
             Self::Read { path, source } => write!(f, "cannot read {path:?}: {source}"),
             Self::Bpf { cause } => write!(
                 f,

@@ -21,7 +21,7 @@ use throng_scan::{Fields, Pid, Task, Ticks};
 
 use crate::view::columns::Command;
 use crate::view::locale::{Charset, Locale};
-use crate::view::origin::Origin;
+use crate::view::origin::{Origin, OriginOptions};
 use crate::view::signal::Target;
 use crate::view::text::{self, push_number};
 use crate::view::{Failure, arguments, malloc, output, procps};
@@ -78,6 +78,11 @@ pub fn list(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     finish(&criteria, matches, out, options.filter.count, found)
 }
 
+/// This host's `/proc`, for the commands that cannot use another origin.
+fn local_origin() -> Result<Origin, Failure> {
+    (OriginOptions::default().open()).map_err(|cause| Failure::Status(FATAL, cause))
+}
+
 /// Runs `pkill`. `args` starts with the command's name.
 pub fn kill(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     let charset = prepare()?;
@@ -85,7 +90,7 @@ pub fn kill(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     if options.filter.version {
         return crate::view::version::print();
     }
-    let origin = Origin::local();
+    let origin = local_origin()?;
     if !options.dry_run && !origin.is_real_procfs() {
         return Err(Failure::Status(
             FATAL,
@@ -141,7 +146,7 @@ pub fn wait(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         return crate::view::version::print();
     }
     options.filter.inverse |= options.inverse;
-    let origin = Origin::local();
+    let origin = local_origin()?;
     if !origin.is_real_procfs() {
         return Err(Failure::Status(
             FATAL,

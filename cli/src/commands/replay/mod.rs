@@ -41,7 +41,7 @@ use throng_scan::table::SAVED_AS_DETAIL;
 use throng_scan::{Fields, Scope};
 
 use crate::launch::FAILED;
-use crate::view::{Failure, arguments, origin};
+use crate::view::{Failure, arguments, descriptors, origin};
 
 /// Runs a program, such as ps, top or htop, whose /proc is a snapshot. No signal of its reaches a live process.
 #[derive(clap::Parser)]
@@ -79,6 +79,8 @@ pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
 }
 
 fn start(options: Options) -> Result<ExitCode, Failure> {
+    // The limit is not raised, because the command would inherit it.
+    descriptors::check()?;
     // Leaked, because the FUSE server's threads borrow from it until the process exits.
     let file = Box::leak(Box::new(origin::open_file(&options.file)?));
     if let Err(error) = File::options().read(true).write(true).open("/dev/fuse") {

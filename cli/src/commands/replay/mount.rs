@@ -16,10 +16,10 @@ use crate::launch;
 use crate::launch::helper::{self, HelperProcess};
 use crate::launch::signals::{self, SavedSignals};
 use crate::view::Failure;
+use crate::view::origin::FUSE_SUPER_MAGIC;
 
 /// How often to check whether the directory has been unmounted.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-const FUSE_SUPER_MAGIC: rustix::fs::FsWord = 0x6573_5546;
 
 /// Mounts the snapshot on `directory`, and returns once it is unmounted.
 pub fn serve(view: SnapshotView, layout: Layout, directory: &Path) -> Result<ExitCode, Failure> {

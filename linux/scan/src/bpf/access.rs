@@ -27,6 +27,10 @@ pub(super) fn check(root: &Root) -> Result<(), Unsupported> {
 
     let path = root.path();
     if !root.is_live() || !root.is_callers_pid_namespace() {
+        // That is also the answer if no descriptor is free to read `self/status` with.
+        if rustix::io::dup(root).is_err() {
+            return Err("RLIMIT_NOFILE leaves no file descriptor free".into());
+        }
         return Err(format!("{path:?} is not the procfs of this PID namespace").into());
     }
     let user_namespace = rustix::fs::statat(root, "self/ns/user", AtFlags::empty());
