@@ -38,6 +38,11 @@ pub trait Launch {
     /// Runs the program with `id` as its uid and gid, and with only the capabilities `CAP_BPF` and
     /// `CAP_PERFMON`.
     fn bpf_user(&mut self, id: u32) -> &mut Self;
+    /// Runs the program without these capabilities, even as root.
+    fn without_capabilities(&mut self, capabilities: CapabilitySet) -> &mut Self;
+    /// Runs the program in a Landlock domain, from which no task outside can be traced. The domain
+    /// forbids nothing else but making block devices.
+    fn in_landlock_domain(&mut self) -> &mut Self;
     /// Sets `RLIMIT_NPROC`, which applies to everyone but root.
     fn task_limit(&mut self, tasks: u64) -> &mut Self;
     /// Sets the soft and the hard `RLIMIT_NOFILE`.
@@ -90,6 +95,30 @@ impl Launch for Command {
                 thread::configure_capability_in_ambient_set(capability, true)?;
             }
             Ok(())
+        })
+    }
+
+    fn without_capabilities(&mut self, capabilities: CapabilitySet) -> &mut Self {
+        before_exec(self, move || {
+            let mut each = capabilities.iter();
+            Ok(each.try_for_each(thread::remove_capability_from_bounding_set)?)
+        })
+    }
+
+    fn in_landlock_domain(&mut self) -> &mut Self {
+        /// The first member of `struct landlock_ruleset_attr`: `LANDLOCK_ACCESS_FS_MAKE_BLOCK`.
+        static HANDLED: u64 = 1 << 11;
+        before_exec(self, || {
+            // SAFETY: the pointer is to 8 bytes that the kernel only reads.
+            let result = unsafe {
+                let rules = libc::syscall(libc::SYS_landlock_create_ruleset, &HANDLED, 8, 0);
+                libc::syscall(libc::SYS_landlock_restrict_self, rules, 0)
+            };
+            if result == 0 {
+                Ok(())
+            } else {
+                Err(io::Error::last_os_error())
+            }
         })
     }
 

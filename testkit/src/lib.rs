@@ -40,6 +40,7 @@
 //! });
 //! ```
 
+mod cgroup;
 mod counting_allocator;
 mod cpus;
 mod crowd;
@@ -62,6 +63,7 @@ mod trace;
 mod virtual_terminal;
 mod workload;
 
+pub use cgroup::Cgroup;
 pub use counting_allocator::{CountingAllocator, Usage};
 pub use cpus::{allowed_cpus, pin_to_cpu};
 pub use crowd::{Crowd, CrowdLock, Linkage, MAX_TASKS, Shape};

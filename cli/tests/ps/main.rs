@@ -14,6 +14,7 @@ mod clocks;
 mod columns;
 mod containers;
 mod descriptors;
+mod details;
 mod differences;
 mod differential;
 mod json;

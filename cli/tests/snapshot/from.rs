@@ -152,7 +152,7 @@ fn top_has_percentages_only_if_they_were_measured() {
 
 #[test]
 fn what_a_file_lacks_is_reported() {
-    Sandbox::run(Reader::Automatic, |sandbox| {
+    Sandbox::run(Reader::Proc, |sandbox| {
         sandbox.with_crowd(
             Shape {
                 processes: 2,

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
-use throng_testkit::{Launch, Need, ShortLived, Workload, require, skip, wait_until_idle};
+use throng_testkit::{Cgroup, Launch, Need, ShortLived, Workload, require, skip, wait_until_idle};
 
 use crate::fake_proc::{FakeProc, PLAIN, Process, write};
 use crate::sandbox::{Reader, Run, Sandbox, THRONG, command, rows, text};
@@ -87,37 +87,6 @@ fn an_exhausted_rlimit_is_named_with_its_largest_consumer_and_its_zombies(sandbo
     );
     let frame = &objects(&sandbox.line("top --json -n1").listing())[0];
     assert_eq!(frame["nearest_limit"]["scope"], user.to_string());
-}
-
-/// A cgroup beneath the test's own, which is removed when it is dropped.
-struct Cgroup(PathBuf);
-
-impl Cgroup {
-    fn make(name: &str) -> Option<Self> {
-        let own = fs::read_to_string("/proc/1/cgroup").ok()?;
-        let under = |mark: &str, mount: &str| {
-            own.lines()
-                .find_map(|line| Some(format!("{mount}{}", line.split_once(mark)?.1)))
-        };
-        let parent =
-            under(":pids:", "/sys/fs/cgroup/pids").or_else(|| under("0::", "/sys/fs/cgroup"))?;
-        let directory = Path::new(&parent).join(name);
-        fs::create_dir(&directory).ok()?;
-        Some(Self(directory)).filter(|cgroup| cgroup.0.join("pids.max").exists())
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        // After a failed test its tasks are still there, so move them to the parent cgroup.
-        for pid in fs::read_to_string(self.0.join("cgroup.procs"))
-            .unwrap_or_default()
-            .lines()
-        {
-            let _ = fs::write(self.0.with_file_name("cgroup.procs"), pid);
-        }
-        let _ = fs::remove_dir(&self.0);
-    }
 }
 
 fn an_exhausted_cgroup_is_named_with_its_failures(sandbox: &Sandbox) {

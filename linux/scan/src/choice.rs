@@ -107,7 +107,7 @@ pub(crate) fn with_bpf<T>(
 }
 
 /// Makes the same choice as [`with_bpf`] without scanning, and gives the reason.
-pub(crate) fn explain(scan: &Scan, root: &Root, fields: Fields) -> Result<Choice, Error> {
+pub(crate) fn explain(scan: &Scan, root: &Arc<Root>, fields: Fields) -> Result<Choice, Error> {
     let choice = |reader, reason| Ok(Choice { reader, reason });
     let forced_by = if scan.reader.is_some() {
         "the caller"
@@ -118,8 +118,8 @@ pub(crate) fn explain(scan: &Scan, root: &Root, fields: Fields) -> Result<Choice
     if forced == Some(Reader::Proc) {
         return choice(Reader::Proc, format!("forced by {forced_by}"));
     }
-    let loaded =
-        bpf::open(root, fields, None).and_then(|kernel| bpf::try_load(&kernel, fields, scan.scope));
+    let loaded = bpf::open(root, fields, None)
+        .and_then(|kernel| bpf::try_load(&kernel, root, fields, scan.scope));
     match (loaded, forced) {
         (Err(Unsupported(cause)), Some(_)) => Err(Error::Bpf { cause }),
         (Err(Unsupported(cause)), None) => choice(Reader::Proc, format!("BPF is out: {cause}")),

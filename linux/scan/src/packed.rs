@@ -90,9 +90,12 @@ macro_rules! members {
                     return;
                 }
                 task.fields |= fields;
-                // A fast path: with the BPF reader, most packed rows hold only the command line.
-                if fields == Fields::CMDLINE {
-                    task.cmdline = Member::take(row);
+                // A fast path: with the BPF reader, most packed rows hold only one field.
+                if fields.bits().is_power_of_two() {
+                    let bit = fields.bits().trailing_zeros();
+                    $(if bit == Fields::$field.bits().trailing_zeros() {
+                        $(task.$($member).+ = Member::take(row);)+
+                    } else)* {}
                     continue;
                 }
                 $(if fields.contains(Fields::$field) {

@@ -60,6 +60,8 @@ impl Scope {
 #[must_use]
 pub struct Scan {
     fields: Fields,
+    /// More fields, which are read only if BPF supplies them.
+    if_cheap: Fields,
     pub(crate) scope: Scope,
     /// The processes to read, sorted and without duplicates. `None` means all.
     pub(crate) pids: Option<Vec<Pid>>,
@@ -78,6 +80,7 @@ impl Scan {
     pub fn new(fields: Fields) -> Self {
         Self {
             fields,
+            if_cheap: Fields::empty(),
             scope: Scope::default(),
             pids: None,
             directory: "/proc".into(),
@@ -125,6 +128,14 @@ impl Scan {
         self
     }
 
+    /// Also asks for those of `fields` that cost no file for each task, because BPF supplies them.
+    /// [`Snapshot::fields`] tells which those were.
+    #[doc(hidden)]
+    pub fn if_cheap(mut self, fields: Fields) -> Self {
+        self.if_cheap = fields;
+        self
+    }
+
     /// Scans these stored records instead of a live host. The records have the fields that were
     /// stored, whichever fields the scan asks for.
     #[doc(hidden)]
@@ -139,7 +150,8 @@ impl Scan {
     /// # Errors
     /// As for [`run`](Self::run).
     pub fn choice(&self) -> Result<Choice, Error> {
-        choice::explain(self, &Root::open(&self.directory, self.cores)?, self.fields)
+        let root = Arc::new(Root::open(&self.directory, self.cores)?);
+        choice::explain(self, &root, self.fields)
     }
 
     /// Takes the snapshot.
@@ -191,12 +203,18 @@ impl Scan {
         choose: impl FnOnce(&Snapshot) -> Vec<Fields>,
     ) -> Result<Snapshot, Error> {
         let mut snapshot = self.run()?;
-        let wanted = choose(&snapshot)
-            .into_iter()
-            .enumerate()
-            .filter(|(_, fields)| !fields.is_empty());
         let root = Arc::new(Root::open(&self.directory, self.cores)?);
-        second_pass::read_fields(&mut snapshot.table, &root, wanted.collect())?;
+        let needless = snapshot.fields | root.unsupported(Fields::all());
+        let wanted: Vec<_> = (choose(&snapshot).into_iter())
+            .map(|fields| fields - needless)
+            .enumerate()
+            .filter(|(_, fields)| !fields.is_empty())
+            .collect();
+        let asked: Fields = wanted.iter().map(|&(_, fields)| fields).collect();
+        if snapshot.fields.contains(Fields::VIRTUAL_SIZE) {
+            snapshot.table.address_space_fields |= asked & ADDRESS_SPACE;
+        }
+        second_pass::read_fields(&mut snapshot.table, &root, wanted)?;
         snapshot.table.sort_stuck();
         Ok(snapshot)
     }
@@ -217,6 +235,7 @@ impl Scan {
                 table,
                 host: stored.host.clone(),
                 reader: Reader::Proc,
+                fields: self.fields,
             });
         }
         let root = Arc::new(Root::open(&self.directory, self.cores)?);
@@ -231,16 +250,19 @@ impl Scan {
             // A virtual size of 0 is how a task without an address space is recognised.
             wanted |= Fields::VIRTUAL_SIZE;
         }
+        let unsupported = root.unsupported(wanted | self.if_cheap);
+        wanted -= unsupported;
+        let for_bpf = wanted | (self.if_cheap - unsupported);
         let caller = root.caller();
 
         let by_bpf = choice::with_bpf(
             self,
             &root,
-            wanted,
+            for_bpf,
             earlier.and_then(|table| table.kernel.as_ref()),
             |kernel, tasks| {
                 Ok((
-                    bpf::first_pass(kernel, self, wanted, tasks, self.cores)?,
+                    bpf::first_pass(kernel, &root, self, for_bpf, tasks)?,
                     kernel.clone(),
                 ))
             },
@@ -251,11 +273,13 @@ impl Scan {
                 bpf::FirstPass {
                     mut table,
                     fields,
+                    keyed,
                     refetch,
                 },
                 kernel,
             )) => {
                 table.caller = caller;
+                wanted |= fields | keyed;
                 second_pass::read_fields(&mut table, &root, refetch)?;
                 (table, fields, Some(kernel))
             }
@@ -294,6 +318,7 @@ impl Scan {
             table,
             host: Host::read(&root),
             reader,
+            fields: wanted | unsupported,
         })
     }
 

@@ -23,13 +23,17 @@ pub(crate) struct Request {
 }
 
 /// Adds `fields` to every record, and drops the records of tasks that have exited. If the first
-/// pass used BPF (`kernel` is `Some`), command lines are read through BPF where possible.
+/// pass used BPF (`kernel` is `Some`), it reads `/proc` only for what BPF cannot give.
 pub(crate) fn add(
     table: &mut Table,
     root: &Arc<Root>,
     kernel: Option<&Arc<Kernel>>,
-    fields: Fields,
+    mut fields: Fields,
 ) -> Result<(), Error> {
+    table.address_space_fields |= fields & ADDRESS_SPACE;
+    if let Some(kernel) = kernel {
+        fields -= bpf::add_keyed_fields(kernel, table, root, fields)?;
+    }
     let (per_process, per_task) = (fields & ADDRESS_SPACE, fields - ADDRESS_SPACE);
     if !per_task.is_empty() {
         let all = (0..table.entries.len())
@@ -40,7 +44,6 @@ pub(crate) fn add(
     if per_process.is_empty() {
         return Ok(());
     }
-    table.address_space_fields |= per_process;
 
     // The fields of an address space are read once for each process, through the first of its
     // records that has an address space: the "owner". `owners` has the indices of those records,

@@ -16,6 +16,7 @@ pub struct Snapshot {
     pub(crate) table: Table,
     pub(crate) host: Host,
     pub(crate) reader: Reader,
+    pub(crate) fields: Fields,
 }
 
 impl Snapshot {
@@ -55,6 +56,12 @@ impl Snapshot {
     /// The reader that found the tasks.
     pub fn reader(&self) -> Reader {
         self.reader
+    }
+
+    /// The fields that the scan has read for every record that has them and may be read.
+    #[doc(hidden)]
+    pub fn fields(&self) -> Fields {
+        self.fields
     }
 
     /// The processes for which a read hung for a second, in ascending order of PID. Their records

@@ -16,8 +16,8 @@ use crate::view::locale::Locale;
 use crate::view::origin::Origin;
 use crate::view::{Failure, text};
 
-/// The maximum number of threads whose details are all saved without `--full`. *Details* are the
-/// fields in [`SAVED_AS_DETAIL`], for which more `/proc` files must be opened for each task.
+/// The maximum number of threads whose details are all saved without `--full` or BPF. *Details* are
+/// the fields in [`SAVED_AS_DETAIL`], for which more `/proc` files must be opened for each task.
 /// Reading them for more threads would take over 0.1 s. Only the threads of multithreaded processes
 /// count toward this maximum.
 const MAX_DETAILED_THREADS: usize = 1000;
@@ -63,10 +63,13 @@ pub fn read_host(
     let tasks = origin
         .scan(fields)
         .scope(Scope::ProcessesAndThreads)
+        .if_cheap(SAVED_AS_DETAIL | Fields::TASK_LIMIT | Fields::SYSTEM_CALL)
         .run_further(|basic| {
             let threads =
                 (0..basic.len()).filter(|&index| basic.subject(index) == Some(Subject::Thread));
-            has_thread_details = options.full || threads.count() <= MAX_DETAILED_THREADS;
+            has_thread_details = options.full
+                || basic.fields().contains(SAVED_AS_DETAIL)
+                || threads.count() <= MAX_DETAILED_THREADS;
             basic
                 .iter()
                 .map(|task| extra_fields(&task, has_thread_details))

@@ -1,11 +1,12 @@
 //! Checks that BPF would show the caller no more than a procfs does.
 //!
 //! A BPF program sees every task. So it is used only if the procfs would also show the caller every
-//! task, with the same PIDs. Fields for which `/proc` checks `ptrace` access to each task, such as
-//! addresses and the environment, never come from BPF.
+//! task, with the same PIDs. Fields for which `/proc` checks `ptrace` access to each task come from
+//! BPF only if the caller would pass that check for every task.
 
-use rustix::fs::{AtFlags, StatxFlags};
+use rustix::fs::{Access, AtFlags, StatxFlags};
 use rustix::thread::CapabilitySet;
+use throng_procfs::Fields;
 
 use super::Unsupported;
 use crate::files::Root;
@@ -13,12 +14,55 @@ use crate::files::Root;
 /// `PROC_USER_INIT_INO`: the inode of the initial user namespace, which is part of Linux's ABI.
 const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
 
+/// The fields in files that only their owner may open.
+const OWNER_ONLY: Fields = Fields::IO.union(Fields::SYSTEM_CALL);
+/// The fields that BPF can read, and that `/proc` shows only to a caller who may trace the task.
+const TRACED: Fields = OWNER_ONLY
+    .union(Fields::WCHAN)
+    .union(Fields::ADDRESSES)
+    .union(Fields::NAMESPACES)
+    .union(Fields::EXE)
+    .union(Fields::MAPPINGS);
+
+fn capabilities() -> CapabilitySet {
+    rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective)
+}
+
+/// Those of `fields` that `root` would show the caller for every task. It assumes that [`check`]
+/// has succeeded.
+pub(super) fn permitted(root: &Root, mut fields: Fields) -> Fields {
+    if !fields.intersects(TRACED) {
+        return fields;
+    }
+    let held = capabilities();
+    // A security module such as Landlock can refuse what the capability allows. It would then
+    // refuse init too. Access to `fdinfo` makes the same check as the files do, and cannot hang.
+    if !held.contains(CapabilitySet::SYS_PTRACE)
+        || rustix::fs::accessat(root, "1/fdinfo", Access::READ_OK, AtFlags::EACCESS).is_err()
+    {
+        return fields - TRACED;
+    }
+    if !held.intersects(CapabilitySet::DAC_READ_SEARCH | CapabilitySet::DAC_OVERRIDE) {
+        fields -= OWNER_ONLY;
+    }
+    // `syscall` needs the right to attach, which Yama's strictest setting takes from everyone.
+    let may_not_attach = |scope: Vec<u8>| scope.starts_with(b"3");
+    if fields.contains(Fields::SYSTEM_CALL)
+        && root
+            .text("sys/kernel/yama/ptrace_scope")
+            .is_some_and(may_not_attach)
+    {
+        fields -= Fields::SYSTEM_CALL;
+    }
+    fields
+}
+
 /// Succeeds if the caller can use BPF, and `root` would show it every task of its PID namespace.
 pub(super) fn check(root: &Root) -> Result<(), Unsupported> {
-    if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
-        return Err("it is written for x86-64 and AArch64".into());
+    if !cfg!(target_arch = "x86_64") {
+        return Err("it is written for x86-64 only".into());
     }
-    let held = rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |c| c.effective);
+    let held = capabilities();
     if !held.contains(CapabilitySet::SYS_ADMIN)
         && !held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
     {

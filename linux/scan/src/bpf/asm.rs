@@ -71,6 +71,7 @@ pub(super) enum Op {
     Add = 0x00,
     Sub = 0x10,
     Mul = 0x20,
+    Or = 0x40,
     And = 0x50,
     ShiftLeft = 0x60,
     ShiftRight = 0x70,
@@ -95,6 +96,9 @@ pub(super) enum Helper {
     GetCurrentTask = 35,
     ProbeReadKernel = 113,
     SeqWrite = 127,
+    GetTaskStack = 141,
+    Snprintf = 165,
+    TaskPtRegs = 175,
     CopyFromUserTask = 191,
     MapLookupPercpuElem = 195,
 }
@@ -257,6 +261,12 @@ impl Assembler {
     pub fn exit_with(&mut self, result: i32) {
         self.set(R0, result);
         self.push(EXIT, R0, R0, 0, 0);
+    }
+
+    /// How many instructions there are so far.
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.instructions.len()
     }
 
     /// The program, unless it is too large for its offsets.

@@ -82,7 +82,7 @@ impl Batch {
                 has_exited: get(Value::ExitState) != 0,
                 is_multithreaded: !has_process_parts || get(Value::Threads) != 1,
             });
-            if tid.0 != pid.0 {
+            if tid.0 != pid.0 && layout.has_totals {
                 let counters = TOTALS.map(|(value, _)| get(value));
                 // Look beyond the latest entry, because processes that created threads at the same
                 // time have interleaved TIDs.

@@ -12,6 +12,8 @@ use super::sys::BtfData;
 const MAGIC: u16 = 0xeb9f;
 /// The number of entries from one checkpoint to the next.
 const STRIDE: u32 = 16;
+/// The most members that an enum can have for [`Name::EnumWith`] to find it.
+const MAX_SHORT_ENUM: usize = 8;
 
 // Values of `BTF_KIND_*`. Those from `TYPEDEF` to `RESTRICT` are typedefs and qualifiers.
 const INT: u32 = 1;
@@ -42,6 +44,10 @@ pub(super) struct TypeId(pub u32);
 pub(super) enum Name {
     Struct(&'static str),
     Function(&'static str),
+    /// A named enum. Once it is found, [`Btf::enumerator`] knows its members.
+    Enum(&'static str),
+    /// The same for a short anonymous enum, by one of its members.
+    EnumWith(&'static str),
 }
 
 /// A path such as `signal->tty->index`, resolved into offsets.
@@ -84,6 +90,14 @@ impl Entry {
         })
     }
 
+    /// The offset of the value of this enum's member `name`. A `struct btf_enum` is a name and a
+    /// value.
+    fn enumerator(self, types: &[u8], strings: &[u8], name: &str) -> Option<usize> {
+        let mut members = (0..self.items).map(|index| self.at + 12 + 8 * index);
+        let is_it = |&at: &usize| word(types, at).is_some_and(|own| is_named(strings, own, name));
+        members.find(is_it).map(|at| at + 4)
+    }
+
     /// The offset of the next entry, or `None` if this entry is of an unknown kind.
     #[inline]
     fn end(self) -> Option<usize> {
@@ -112,14 +126,16 @@ pub(super) struct Btf {
     strings: Range<usize>,
     /// Where entries 1, 17, 33 and so on start.
     checkpoints: Vec<u32>,
+    /// The enums that were looked for and found.
+    enums: Vec<Entry>,
 }
 
 impl Btf {
-    /// Opens the running kernel's table, and looks up `names`.
-    pub fn open<const N: usize>(
+    /// Looks up `names` in the table that `data` holds.
+    pub fn new<const N: usize>(
+        data: BtfData,
         names: [Name; N],
     ) -> Result<(Self, [Option<TypeId>; N]), Unsupported> {
-        let data = BtfData::open().map_err(|error| format!("the kernel has no BTF: {error}"))?;
         // In `struct btf_header`, the header's length is at byte 4. Each section's offset from the
         // end of the header, and its length, are at byte 8 for types and at byte 16 for strings.
         let section = |at| {
@@ -135,6 +151,7 @@ impl Btf {
             types,
             strings,
             checkpoints: Vec::new(),
+            enums: Vec::new(),
         };
         let found = btf.search(names);
         Ok((btf, found))
@@ -146,12 +163,24 @@ impl Btf {
             &self.data[self.types.clone()],
             &self.data[self.strings.clone()],
         );
-        let names = names.map(|name| match name {
-            Name::Struct(name) => (STRUCT, name),
-            Name::Function(name) => (FUNCTION, name),
-        });
         // Comparing the first four bytes of the name rules out nearly every entry.
-        let starts = names.map(|(_, name)| word(name.as_bytes(), 0).unwrap_or(0));
+        let starts = names.map(|name| match name {
+            Name::Struct(name) | Name::Function(name) | Name::Enum(name) => {
+                word(name.as_bytes(), 0).unwrap_or(0)
+            }
+            Name::EnumWith(_) => u32::MAX,
+        });
+        let is_candidate = |entry: Entry| match entry.name {
+            0 => entry.kind == ENUM && entry.items <= MAX_SHORT_ENUM,
+            name => starts.contains(&word(strings, name as usize).unwrap_or(0)),
+        };
+        let is_match = |entry: Entry, name| match (name, entry.kind) {
+            (Name::Struct(name), STRUCT)
+            | (Name::Function(name), FUNCTION)
+            | (Name::Enum(name), ENUM) => is_named(strings, entry.name, name),
+            (Name::EnumWith(name), ENUM) => entry.enumerator(types, strings, name).is_some(),
+            _ => false,
+        };
         let mut found = [None; N];
         let (mut id, mut next) = (0, Entry::at(types, 0));
         while let Some(entry) = next {
@@ -159,12 +188,13 @@ impl Btf {
                 self.checkpoints.push(entry.at as u32);
             }
             id += 1;
-            if starts.contains(&word(strings, entry.name as usize).unwrap_or(0))
-                && let Some(index) = names.iter().position(|&(kind, name)| {
-                    kind == entry.kind && is_named(strings, entry.name, name)
-                })
+            if is_candidate(entry)
+                && let Some(index) = names.iter().position(|&name| is_match(entry, name))
             {
                 found[index].get_or_insert(TypeId(id));
+                if entry.kind == ENUM {
+                    self.enums.push(entry);
+                }
                 if !found.contains(&None) {
                     break;
                 }
@@ -204,7 +234,7 @@ impl Btf {
         (entry.kind == ARRAY).then_some((TypeId(element), len))
     }
 
-    fn size_of(&self, id: TypeId) -> Option<u32> {
+    pub fn size_of(&self, id: TypeId) -> Option<u32> {
         let (_, entry) = self.resolve(id)?;
         match entry.kind {
             INT | STRUCT | UNION | ENUM => Some(entry.operand),
@@ -238,8 +268,21 @@ impl Btf {
         })
     }
 
-    /// Resolves a path such as `signal->rlim[5].rlim_cur`, starting at a pointer to `from`. Where
-    /// kernels differ, `|` separates the paths to try.
+    /// The value of a member of one of the enums that [`new`](Self::new) looked for.
+    pub fn enumerator(&self, name: &str) -> Option<u32> {
+        word(&self.data, self.enumerator_position(name)?)
+    }
+
+    /// Where in the table's data that value is.
+    pub fn enumerator_position(&self, name: &str) -> Option<usize> {
+        let strings = &self.data[self.strings.clone()];
+        let find = |entry: &Entry| entry.enumerator(self.types(), strings, name);
+        Some(self.types.start + self.enums.iter().find_map(find)?)
+    }
+
+    /// Resolves a path such as `signal->pids[PIDTYPE_SID]->level`, starting at a pointer to `from`.
+    /// A subscript is a number or an [`enumerator`](Self::enumerator). Where kernels differ, `|`
+    /// separates the paths to try.
     pub fn route(&self, from: TypeId, paths: &str) -> Result<Route, Unsupported> {
         let route = paths.split('|').find_map(|path| self.follow(from, path));
         route.ok_or_else(|| format!("this kernel's structures have no `{paths}`").into())
@@ -260,7 +303,11 @@ impl Btf {
                 offset += within;
                 if let Some(subscript) = subscript.strip_suffix(']') {
                     (type_id, _) = self.array(self.resolve(type_id)?.1)?;
-                    offset += subscript.parse::<u32>().ok()? * self.size_of(type_id)?;
+                    let index = subscript
+                        .parse()
+                        .ok()
+                        .or_else(|| self.enumerator(subscript));
+                    offset += index? * self.size_of(type_id)?;
                 }
             }
         }

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use throng_procfs::{Fields, Task, Tid};
 
-use super::cmdline_program::CmdlineReader;
+use super::cmdline_program::{CmdlineReader, MAX_REQUESTS};
 use super::kernel::Kernel;
+use super::lock;
 use crate::arena::RowId;
 use crate::snapshot::Table;
 use crate::watchdog::{self, Job, Outcome};
 use crate::{Error, packed, workers};
 
 /// The number of tasks in one item of the watchdog's job.
-const BATCH: usize = 64;
+const BATCH: usize = MAX_REQUESTS;
 /// Reading uses one worker for each this many processes.
 const PROCESSES_PER_WORKER: usize = 256;
 
@@ -22,35 +23,49 @@ struct CmdlineJob {
     tasks: Vec<Tid>,
 }
 
+/// A worker's reader. It goes back to the [`Kernel`] for the next scan.
+struct Borrowed {
+    kernel: Arc<Kernel>,
+    /// `None` if the program could not be loaded.
+    reader: Option<CmdlineReader>,
+}
+
+impl Drop for Borrowed {
+    fn drop(&mut self) {
+        lock(&self.kernel.cmdline_readers).extend(self.reader.take());
+    }
+}
+
 impl Job for CmdlineJob {
-    /// `None` if this worker could not load the program.
-    type Local = Option<CmdlineReader>;
+    type Local = Borrowed;
 
     fn len(&self) -> usize {
         self.tasks.len().div_ceil(BATCH)
     }
 
-    fn worker(&self) -> Self::Local {
-        let preloaded = self
-            .kernel
-            .preloaded_reader
-            .lock()
-            .ok()
-            .and_then(|mut preloaded| preloaded.take());
-        preloaded.or_else(|| CmdlineReader::load(&self.kernel).ok())
+    fn worker(&self) -> Borrowed {
+        let unused = lock(&self.kernel.cmdline_readers).pop();
+        let reader = match unused {
+            Some(mut reader) => reader.rewind().map(|()| reader),
+            None => CmdlineReader::load(&self.kernel),
+        };
+        Borrowed {
+            kernel: self.kernel.clone(),
+            reader: reader.ok(),
+        }
     }
 
     /// For each task of the batch, appends a 32-bit length and a packed row of that length. The
     /// length is 0 if the program declined.
-    fn read(&self, worker: &mut Self::Local, item: usize, rows: &mut Vec<u8>) -> Result<(), Error> {
-        let Some(reader) = worker else {
+    fn read(&self, worker: &mut Borrowed, item: usize, rows: &mut Vec<u8>) -> Result<(), Error> {
+        let Some(reader) = &mut worker.reader else {
             return Ok(());
         };
         let tasks = &self.tasks[item * BATCH..self.tasks.len().min((item + 1) * BATCH)];
-        for &tid in tasks {
+        reader.read(tasks, |cmdline| {
             rows.extend_from_slice(&[0; 4]);
             let start = rows.len();
-            if let Some(cmdline) = reader.read(tid) {
+            if let Some(cmdline) = cmdline {
                 let mut task = Task::default();
                 task.cmdline = cmdline;
                 packed::pack(&task, Fields::CMDLINE, rows);
@@ -58,7 +73,7 @@ impl Job for CmdlineJob {
                 let len = (rows.len() - start) as u32;
                 rows[start - 4..start].copy_from_slice(&len.to_ne_bytes());
             }
-        }
+        });
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Reading a command line from its process's memory, by the rules of Linux's `get_mm_cmdline`.
+//! Reading command lines from their processes' memory, by the rules of Linux's `get_mm_cmdline`.
 //!
 //! This is only a fast path. If anything is unusual, the program *declines*: it gives no result,
 //! and the caller reads `/proc/PID/cmdline` instead.
@@ -7,43 +7,55 @@ use rustix::io::Errno;
 use throng_procfs::Tid;
 
 use super::Unsupported;
-use super::asm::{Helper, Op, R0, R1, R2, R3, R4, R5, R6, R7, R9, Reg, Test, Width};
-use super::code::{Code, SHARED_ARRAY};
-use super::kernel::{Functions, Kernel};
+use super::asm::{FRAME, Helper, Label, Op, R0, R1, R2, R3, R4, R5, R6, R7, R9, Reg, Test, Width};
+use super::code::{Code, FREE_STACK, SHARED_ARRAY};
+use super::kernel::Kernel;
 use super::sys::{PAUSE, Program, Sleep, Trigger};
 use super::vma;
 
-/// The thread whose command line is wanted. This and the constants down to `TEXT` are offsets in
-/// the shared array. The caller sets `WANTED_TID`, `WANTED_BYTES` and `ANSWER` before each run.
-const WANTED_TID: i32 = vma::RESERVED_BYTES;
-/// How many bytes to copy. 0 means from `arg_start` to `arg_end`.
-const WANTED_BYTES: i32 = WANTED_TID + 8;
-/// The number of bytes copied, or [`UNANSWERED`] or [`DECLINED`].
-const ANSWER: i32 = WANTED_BYTES + 8;
+/// The most threads that one call of [`CmdlineReader::read`] takes.
+pub(super) const MAX_REQUESTS: usize = 128;
+
+/// The index of the next request to serve. This and the constants down to `TEXT` are offsets in the
+/// shared array.
+const NEXT: i32 = vma::RESERVED_BYTES;
+/// The number of requests.
+const COUNT: i32 = NEXT + 8;
+/// How much of `TEXT` is filled.
+const USED: i32 = COUNT + 8;
 /// This word and the next three are copies of `arg_start`, `arg_end`, `env_start` and `env_end` of
-/// the `mm_struct`.
-const ARGUMENTS_START: i32 = ANSWER + 8;
+/// the current `mm_struct`.
+const ARGUMENTS_START: i32 = USED + 8;
 const ARGUMENTS_END: i32 = ARGUMENTS_START + 8;
 const ENVIRONMENT_START: i32 = ARGUMENTS_END + 8;
 const ENVIRONMENT_END: i32 = ENVIRONMENT_START + 8;
-/// The bytes copied, which may fill the rest of the array.
-const TEXT: i32 = ENVIRONMENT_END + 8;
-const ARRAY_BYTES: i32 = 32 * 1024;
+/// The end of the VMA that `arg_start` is in.
+const VMA_END: i32 = ENVIRONMENT_END + 8;
+/// A word for each request. Its low half is the TID. The program puts the answer in the high half:
+/// the number of bytes that it added to `TEXT`, or 0 if it declined, and maybe [`IS_TITLE`].
+const REQUESTS: i32 = VMA_END + 8;
+/// The command lines, end to end.
+const TEXT: i32 = REQUESTS + 8 * MAX_REQUESTS as i32;
 
-/// The value of `ANSWER` before a run. The program of [`CmdlineReader::by_lookup`] leaves it there
-/// if it declines.
-const UNANSWERED: i32 = -1;
-/// What the program of [`CmdlineReader::by_iteration`] writes when it reaches or passes the wanted
-/// task, so that the caller stops iterating. A successful copy overwrites it.
-const DECLINED: i32 = -2;
+/// The offset of the answer in a request.
+const ANSWER: i32 = 4;
+/// The bit of an answer that says that the text ends at its first NUL.
+const IS_TITLE: i32 = 1 << 30;
+/// A run stops once it has filled more of `TEXT` than this.
+const MAX_USED: i32 = 16 * 1024;
+/// The longest command line that is copied.
+const MAX_BYTES: i32 = 32 * 1024;
+const ARRAY_BYTES: usize = (TEXT + MAX_USED + MAX_BYTES) as usize;
 
 const TASK: Reg = R6;
 const MM: Reg = R7;
+/// The stack slot that points at the current request.
+const REQUEST: i32 = FREE_STACK;
 
 /// `RWSEM_WRITER_LOCKED` and `RWSEM_FLAG_WAITERS`, in the count of an `rw_semaphore`.
 const CONTENDED: i32 = 0b11;
 
-/// A loaded program that reads one command line at a time.
+/// A loaded program that reads a batch of command lines in one system call.
 pub(super) struct CmdlineReader {
     program: Program,
     trigger: Trigger,
@@ -54,25 +66,24 @@ impl CmdlineReader {
         Self::by_lookup(kernel).or_else(|_| Self::by_iteration(kernel))
     }
 
-    /// Loads a program that finds the task with `bpf_task_from_vpid`, which Linux 6.13 added.
+    /// Loads a program that finds each task with `bpf_task_from_vpid`, which Linux 6.13 added.
     fn by_lookup(kernel: &Kernel) -> Result<Self, Unsupported> {
-        let Functions {
-            find_task: Some(find),
-            release_task: Some(release),
-            ..
-        } = kernel.functions
-        else {
-            return Err("this kernel cannot look up a task".into());
-        };
-        let mut code = Code::new(kernel, ARRAY_BYTES as usize)?;
-        let done = code.label();
-        code.load(Width::U64, R1, SHARED_ARRAY, WANTED_TID);
+        let functions = &kernel.functions;
+        let functions = functions.task_from_vpid.zip(functions.release_task);
+        let (find, release) = functions.ok_or("this kernel cannot look up a task")?;
+        let mut code = Code::new(kernel, ARRAY_BYTES)?;
+        let (next, done) = (code.label(), code.label());
+        code.bind(next);
+        code.may_goto(done);
+        find_request(&mut code, done);
+        claim_request(&mut code);
         code.call_kfunc(find.0);
-        code.jump_if(R0, Test::Equal, 0, done);
+        code.jump_if(R0, Test::Equal, 0, next);
         code.set(TASK, R0);
         copy_arguments(&mut code)?;
         code.set(R1, TASK);
         code.call_kfunc(release.0);
+        code.jump(next);
         code.bind(done);
         code.exit_with(0);
         Ok(Self {
@@ -81,25 +92,30 @@ impl CmdlineReader {
         })
     }
 
-    /// Loads a program for older kernels. The task iterator runs up to the wanted task and pauses
-    /// on it, so one iteration serves all requests, provided that their TIDs ascend.
+    /// Loads a program for older kernels. The task iterator passes over the tasks that are not
+    /// wanted, and pauses after a batch. So one iteration serves all batches, provided that their
+    /// TIDs ascend.
     fn by_iteration(kernel: &Kernel) -> Result<Self, Unsupported> {
-        let mut code = Code::new(kernel, ARRAY_BYTES as usize)?;
+        let mut code = Code::new(kernel, ARRAY_BYTES)?;
         let (pause, go_on) = (code.label(), code.label());
-        // The context's second word is the task, which is null at the end of the iteration.
-        code.load(Width::U64, TASK, R1, 8);
+        let task = kernel
+            .btf
+            .route(kernel.types.iterator_context.get()?, "task")?;
+        // The task is null at the end of the iteration.
+        code.load_typed(TASK, R1, &task)?;
         code.jump_if(TASK, Test::Equal, 0, go_on);
         code.read_member(R9, TASK, kernel.task, "thread_pid")?;
         code.pid_nr_unchecked()?;
-        code.load(Width::U64, R1, SHARED_ARRAY, WANTED_TID);
+        find_request(&mut code, pause);
         code.jump_if(R0, Test::Below, R1, go_on);
-        code.store(Width::U64, SHARED_ARRAY, ANSWER, DECLINED);
+        claim_request(&mut code);
+        // If the wanted task has exited, this one must be compared with the next request.
         code.jump_if(R0, Test::NotEqual, R1, pause);
         copy_arguments(&mut code)?;
-        code.bind(pause);
-        code.exit_with(PAUSE);
         code.bind(go_on);
         code.exit_with(0);
+        code.bind(pause);
+        code.exit_with(PAUSE);
         let trigger = kernel.task_iterator(Sleep::Allowed)?;
         Ok(Self {
             program: code.load_program(trigger)?,
@@ -107,53 +123,117 @@ impl CmdlineReader {
         })
     }
 
-    /// The contents of the thread's `cmdline`, or `None` if the program declined. This can wait for
-    /// a page to be swapped in.
-    pub fn read(&mut self, tid: Tid) -> Option<&[u8]> {
-        let mut len = self.request(tid, 0)?;
-        if self.program.shared()[TEXT as usize + len - 1] != 0 {
-            // The process has overwritten its arguments, as `setproctitle` does. As in
-            // `get_mm_proctitle`, the title is one string of at most a page, and may run on into
-            // the environment.
-            let word = |offset| self.program.word(offset);
-            let is_joined = word(ENVIRONMENT_START) == word(ARGUMENTS_END);
-            let end = word(if is_joined {
-                ENVIRONMENT_END
-            } else {
-                ARGUMENTS_END
-            });
-            let max_bytes = end.max(word(ARGUMENTS_END)) - word(ARGUMENTS_START);
-            len = self.request(tid, max_bytes.min(rustix::param::page_size() as u64))?;
-            let title = &self.program.shared()[TEXT as usize..][..len];
-            len = memchr::memchr(0, title).map_or(len, |nul| nul + 1);
+    /// Prepares for a new series of batches, whose TIDs start low again.
+    pub fn rewind(&mut self) -> Result<(), Unsupported> {
+        match self.trigger {
+            Trigger::Call => Ok(()),
+            Trigger::TaskIterator { .. } => self.program.restart(None),
         }
-        Some(&self.program.shared()[TEXT as usize..][..len])
     }
 
-    /// Runs the program to copy `bytes` bytes to `TEXT`, or all the arguments if `bytes` is 0.
-    /// Returns how many it copied, which is at least one, or `None` if it declined.
-    fn request(&mut self, tid: Tid, bytes: u64) -> Option<usize> {
+    /// Calls `found` for each thread in turn, with the contents of its `cmdline`, or `None` if the
+    /// program declined. This can wait for a page to be swapped in.
+    pub fn read(&mut self, tids: &[Tid], mut found: impl FnMut(Option<&[u8]>)) {
+        let request = |index: usize| REQUESTS + 8 * index as i32;
         let program = &mut self.program;
-        program.set_word(WANTED_TID, tid.0.into());
-        program.set_word(WANTED_BYTES, bytes);
-        program.set_word(ANSWER, UNANSWERED as u64);
-        match self.trigger {
-            Trigger::Call => program.call().ok()?,
-            Trigger::TaskIterator { .. } => {
-                while program.read(&mut [0]) == Err(Errno::AGAIN)
-                    && program.word(ANSWER) == UNANSWERED as u64
-                {}
+        for (index, tid) in tids.iter().enumerate() {
+            program.set_word(request(index), tid.0.into());
+        }
+        program.set_word(COUNT, tids.len() as u64);
+        program.set_word(NEXT, 0);
+
+        let (mut served, mut can_go_on) = (0, true);
+        while served < tids.len() && can_go_on {
+            program.set_word(USED, 0);
+            can_go_on = match self.trigger {
+                Trigger::Call => program.call().is_ok() && program.word(NEXT) > served as u64,
+                Trigger::TaskIterator { .. } => program.read(&mut [0]) == Err(Errno::AGAIN),
+            };
+            let mut text = &program.shared()[TEXT as usize..];
+            while (served as u64) < program.word(NEXT) {
+                let answer = (program.word(request(served)) >> (8 * ANSWER)) as i32;
+                let mut cmdline;
+                (cmdline, text) = text.split_at((answer & !IS_TITLE) as usize);
+                if answer & IS_TITLE != 0
+                    && let Some(nul) = memchr::memchr(0, cmdline)
+                {
+                    cmdline = &cmdline[..=nul];
+                }
+                found((answer != 0).then_some(cmdline));
+                served += 1;
             }
         }
-        usize::try_from(program.word(ANSWER).cast_signed()).ok()
+        (served..tids.len()).for_each(|_| found(None));
     }
 }
 
-/// Emits the code that copies the arguments of [`TASK`] to `TEXT`, and on success sets `ANSWER`.
+/// Emits the code that points [`REQUEST`] at the next request, and loads its TID into `R1`. That
+/// code jumps to `stop` if there is none, or `TEXT` is full. It keeps `R0`.
+fn find_request(code: &mut Code<'_>, stop: Label) {
+    code.load(Width::U64, R1, SHARED_ARRAY, USED);
+    code.jump_if(R1, Test::Above, MAX_USED, stop);
+    code.load(Width::U64, R1, SHARED_ARRAY, NEXT);
+    code.load(Width::U64, R2, SHARED_ARRAY, COUNT);
+    code.jump_if(R1, Test::AtLeast, R2, stop);
+    code.op(Op::And, R1, MAX_REQUESTS as i32 - 1);
+    code.op(Op::ShiftLeft, R1, 3);
+    code.set_sum(R2, SHARED_ARRAY, REQUESTS);
+    code.op(Op::Add, R2, R1);
+    code.store(Width::U64, FRAME, REQUEST, R2);
+    code.load(Width::U32, R1, R2, 0);
+}
+
+/// Emits the code that counts the current request as served. It keeps `R0` and `R1`.
+fn claim_request(code: &mut Code<'_>) {
+    code.load(Width::U64, R2, SHARED_ARRAY, NEXT);
+    code.op(Op::Add, R2, 1);
+    code.store(Width::U64, SHARED_ARRAY, NEXT, R2);
+}
+
+/// Emits the code that adds the arguments of [`TASK`] to `TEXT`, and on success answers the current
+/// request.
 fn copy_arguments(code: &mut Code<'_>) -> Result<(), Unsupported> {
+    let decline = code.label();
+    find_arguments(code, decline)?;
+
+    let (bytes, flags) = (R9, R7);
+    let [is_long_enough, is_short_enough, answer] = [(); 3].map(|()| code.label());
+    code.set(flags, 0);
+    code.load(Width::U64, bytes, SHARED_ARRAY, ARGUMENTS_END);
+    copy_up_to(code, bytes, None, decline);
+    point_at_free_text(code, R1, decline);
+    code.op(Op::Add, R1, bytes);
+    code.load(Width::U8, R0, R1, -1);
+    code.jump_if(R0, Test::Equal, 0, answer);
+
+    // The process has overwritten its arguments, as `setproctitle` does. As in `get_mm_proctitle`,
+    // the title is one string of at most a page, and may run on into an environment that follows.
+    code.set(flags, IS_TITLE);
+    code.load(Width::U64, bytes, SHARED_ARRAY, ARGUMENTS_END);
+    code.load(Width::U64, R1, SHARED_ARRAY, ENVIRONMENT_START);
+    code.jump_if(R1, Test::NotEqual, bytes, is_long_enough);
+    code.load(Width::U64, R1, SHARED_ARRAY, ENVIRONMENT_END);
+    code.jump_if(R1, Test::Below, bytes, is_long_enough);
+    code.set(bytes, R1);
+    code.bind(is_long_enough);
+    copy_up_to(code, bytes, Some(is_short_enough), decline);
+
+    code.bind(answer);
+    code.load(Width::U64, R1, SHARED_ARRAY, USED);
+    code.op(Op::Add, R1, bytes);
+    code.store(Width::U64, SHARED_ARRAY, USED, R1);
+    code.op(Op::Or, bytes, flags);
+    code.load(Width::U64, R1, FRAME, REQUEST);
+    code.store(Width::U32, R1, ANSWER, bytes);
+    code.bind(decline);
+    Ok(())
+}
+
+/// Emits the code that fills the words from `ARGUMENTS_START` to `VMA_END` for [`TASK`], or jumps
+/// to `decline` if reading its memory might hang.
+fn find_arguments(code: &mut Code<'_>, decline: Label) -> Result<(), Unsupported> {
     let kernel = code.kernel;
     let (mm, vma) = vma::types(kernel)?;
-    let (has_length, decline) = (code.label(), code.label());
 
     code.read_member(MM, TASK, kernel.task, "mm")?;
     for (slot, member) in [
@@ -163,10 +243,10 @@ fn copy_arguments(code: &mut Code<'_>) -> Result<(), Unsupported> {
         (ENVIRONMENT_END, "env_end"),
     ] {
         code.read_member(R0, MM, mm, member)?;
-        // An `exec` is under way, or there is no address space.
-        code.jump_if(R0, Test::Equal, 0, decline);
         code.store(Width::U64, SHARED_ARRAY, slot, R0);
     }
+    // Without `env_end`, an `exec` is under way, or there is no address space.
+    code.jump_if(R0, Test::Equal, 0, decline);
 
     // Decline if `mmap_lock` is contended. Waiting here would hold up all the processes in this
     // worker's batch (see `cmdline_job`), while a read of the file holds up only this process.
@@ -182,7 +262,7 @@ fn copy_arguments(code: &mut Code<'_>) -> Result<(), Unsupported> {
     // or FUSE server, where no signal interrupts it. The search for the VMA takes no lock, so these
     // checks also verify what it found.
     code.read_member(R9, MM, mm, "mm_mt.ma_root")?;
-    vma::find(code, ARGUMENTS_START, decline);
+    vma::find(code, ARGUMENTS_START, decline)?;
     code.read_member(R0, R9, vma, "vm_mm")?;
     code.jump_if(R0, Test::NotEqual, MM, decline);
     code.read_member(R0, R9, vma, "vm_ops")?;
@@ -191,31 +271,45 @@ fn copy_arguments(code: &mut Code<'_>) -> Result<(), Unsupported> {
     code.load(Width::U64, R3, SHARED_ARRAY, ARGUMENTS_START);
     code.jump_if(R0, Test::Above, R3, decline);
     code.read_member(R0, R9, vma, "vm_end")?;
+    code.store(Width::U64, SHARED_ARRAY, VMA_END, R0);
+    Ok(())
+}
 
-    // Decline unless the range is not empty, fits in the array, and ends within the VMA, whose end
-    // is in `R0`.
-    let bytes = R9;
+/// Emits the code that points `to` at the unused part of `TEXT`. It clobbers `R0`.
+fn point_at_free_text(code: &mut Code<'_>, to: Reg, decline: Label) {
+    code.load(Width::U64, R0, SHARED_ARRAY, USED);
+    // This never jumps, but tells the verifier that there is room.
+    code.jump_if(R0, Test::Above, MAX_USED, decline);
+    code.set_sum(to, SHARED_ARRAY, TEXT);
+    code.op(Op::Add, to, R0);
+}
+
+/// Emits the code that copies from `arg_start` up to the address in `end`, and replaces that address
+/// with the number of bytes. Given an unbound label as `one_page`, it copies at most a page. The
+/// code declines unless the range is not empty, is short enough, and ends within the VMA.
+fn copy_up_to(code: &mut Code<'_>, end: Reg, one_page: Option<Label>, decline: Label) {
+    let bytes = end;
     code.load(Width::U64, R3, SHARED_ARRAY, ARGUMENTS_START);
-    code.load(Width::U64, bytes, SHARED_ARRAY, WANTED_BYTES);
-    code.jump_if(bytes, Test::NotEqual, 0, has_length);
-    code.load(Width::U64, bytes, SHARED_ARRAY, ARGUMENTS_END);
     code.op(Op::Sub, bytes, R3);
-    code.bind(has_length);
+    if let Some(is_short_enough) = one_page {
+        let page_bytes = rustix::param::page_size() as i32;
+        code.jump_if(bytes, Test::Below, page_bytes, is_short_enough);
+        code.set(bytes, page_bytes);
+        code.bind(is_short_enough);
+    }
     code.jump_if(bytes, Test::Below, 1, decline);
-    code.jump_if(bytes, Test::Above, ARRAY_BYTES - TEXT, decline);
+    code.jump_if(bytes, Test::Above, MAX_BYTES, decline);
     code.set(R1, R3);
     code.op(Op::Add, R1, bytes);
+    code.load(Width::U64, R0, SHARED_ARRAY, VMA_END);
     code.jump_if(R1, Test::Above, R0, decline);
 
-    code.set_sum(R1, SHARED_ARRAY, TEXT);
+    point_at_free_text(code, R1, decline);
     code.set(R2, bytes);
     code.set(R4, TASK);
     code.set(R5, 0);
     code.call(Helper::CopyFromUserTask);
     code.jump_if(R0, Test::NotEqual, 0, decline);
-    code.store(Width::U64, SHARED_ARRAY, ANSWER, bytes);
-    code.bind(decline);
-    Ok(())
 }
 
 #[cfg(test)]
@@ -223,6 +317,7 @@ mod tests {
     use throng_procfs::Fields;
     use throng_testkit::{Need, require};
 
+    use super::super::testing::{Sleeper, kernel_is_at_least};
     use super::*;
 
     /// A reader that always declined would go unnoticed, since `/proc` stands in for it.
@@ -230,18 +325,39 @@ mod tests {
     fn both_programs_read_what_proc_shows() {
         require!(Need::Bpf);
         let kernel = Kernel::probe(Fields::CMDLINE).unwrap();
-        let mut child = std::process::Command::new("sh");
-        child.args(["-c", "echo; read line", "two words", ""]);
-        let piped = std::process::Stdio::piped;
-        let mut child = child.stdin(piped()).stdout(piped()).spawn().unwrap();
-        std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+        // The long lines fill the text several times over, and the longest is declined.
+        let lengths = [0, 9, 10_000, 20_000, 40_000, 30_000, 5];
+        let mut sleepers = lengths.map(|len| (Sleeper::with_arguments(&[&"x".repeat(len)]), len));
+        sleepers.sort_by_key(|(sleeper, _)| sleeper.tid());
+        let mut wanted: Vec<_> = (sleepers.iter())
+            .map(|&(ref sleeper, len)| {
+                let shown = std::fs::read(format!("/proc/{}/cmdline", sleeper.tid())).unwrap();
+                (sleeper.tid(), (len < MAX_BYTES as usize).then_some(shown))
+            })
+            .collect();
+        // No task has these TIDs.
+        wanted.insert(0, (Tid(0), None));
+        wanted.push((Tid(1 << 22), None));
+        let (tids, expected): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
 
         for load in [CmdlineReader::load, CmdlineReader::by_iteration] {
             let mut reader = load(&kernel).unwrap();
-            let expected = b"sh\0-c\0echo; read line\0two words\0\0";
-            assert_eq!(reader.read(Tid(child.id())), Some(&expected[..]));
-            assert_eq!(reader.read(Tid(1 << 22)), None);
+            for batch in [MAX_REQUESTS, 2] {
+                let mut found = Vec::new();
+                for tids in tids.chunks(batch) {
+                    reader.read(tids, |cmdline| found.push(cmdline.map(<[u8]>::to_vec)));
+                }
+                assert!(found == expected, "batches of {batch}");
+                reader.rewind().unwrap();
+            }
         }
-        child.wait().unwrap();
+    }
+
+    #[test]
+    fn tasks_are_looked_up_from_linux_6_13_on() {
+        require!(Need::Bpf);
+        let kernel = Kernel::probe(Fields::CMDLINE).unwrap();
+        let failure = CmdlineReader::by_lookup(&kernel).err();
+        assert_eq!(failure.is_none(), kernel_is_at_least(6, 13), "{failure:?}");
     }
 }

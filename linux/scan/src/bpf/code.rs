@@ -20,6 +20,10 @@ pub(super) const SHARED_ARRAY: Reg = R8;
 
 /// The stack slot that `bpf_probe_read_kernel` writes to.
 pub(super) const SCRATCH: i32 = -8;
+/// The stack slot of the `struct bpf_iter_num` of [`Code::for_each_word`].
+const LOOP_STATE: i32 = -16;
+/// The highest stack slot that is left for a program's own use.
+pub(super) const FREE_STACK: i32 = -24;
 
 /// A program being generated.
 pub(super) struct Code<'k> {
@@ -129,6 +133,54 @@ impl<'k> Code<'k> {
         }
         self.read_at(width_of(route)?, to, base, route.offset);
         Ok(())
+    }
+
+    /// Emits a loop that runs `body` with `R9` pointing at each of the first `count` words of
+    /// `table`. The verifier checks one iteration, however many there are. It needs Linux 6.4.
+    pub fn for_each_word(
+        &mut self,
+        table: &MmapArray,
+        count: usize,
+        body: impl FnOnce(&mut Self) -> Result<(), Unsupported>,
+    ) -> Result<(), Unsupported> {
+        let functions = self.kernel.functions.number_iterator;
+        let [new, next, destroy] = functions.ok_or("this kernel cannot loop over its CPUs")?;
+        let (again, done) = (self.label(), self.label());
+        self.set_sum(R1, FRAME, LOOP_STATE);
+        self.set(R2, 0);
+        self.set(R3, count as i32);
+        self.call_kfunc(new.0);
+
+        self.bind(again);
+        self.set_sum(R1, FRAME, LOOP_STATE);
+        self.call_kfunc(next.0);
+        self.jump_if(R0, Test::Equal, 0, done);
+        self.load(Width::U32, R0, R0, 0);
+        // This never jumps, but tells the verifier that the word is within the table.
+        self.jump_if(R0, Test::AtLeast, count as i32, done);
+        self.op(Op::ShiftLeft, R0, 3);
+        self.set_map_value(R9, table.as_fd());
+        self.op(Op::Add, R9, R0);
+        body(self)?;
+        self.jump(again);
+
+        self.bind(done);
+        self.set_sum(R1, FRAME, LOOP_STATE);
+        self.call_kfunc(destroy.0);
+        Ok(())
+    }
+
+    /// Loads a member of the `struct upid` that the `struct pid` at the address in `R9` has in its
+    /// own PID namespace, `numbers[level]`, into `R0`. It clobbers `R1` to `R5`.
+    pub fn read_own_upid(&mut self, member: &str) -> Result<(), Unsupported> {
+        let kernel = self.kernel;
+        // A path cannot have a variable index, so add `level` elements to the address, and read
+        // `numbers[0]`.
+        self.read_member(R0, R9, kernel.pid, "level")?;
+        let upid_bytes = kernel.btf.route(kernel.pid, "numbers[0]")?.bytes;
+        self.op(Op::Mul, R0, upid_bytes as i32);
+        self.op(Op::Add, R0, R9);
+        self.read_member(R0, R0, kernel.pid, &format!("numbers[0].{member}"))
     }
 
     /// As `pid_nr_ns`: sets `R0` to the ID that the `struct pid` in `R9` has in the caller's PID

@@ -1,13 +1,53 @@
 //! Reading raw values from rows, and the calculations that `/proc` applies to them.
 
-use throng_procfs::{CpuTime, State, Ticks};
+use throng_procfs::{CpuTime, Fields, State, Ticks};
 
-use super::fields::{SOURCES, Value};
+use super::fields::{PF_DUMPCORE, PF_EXITING, PF_POSTCOREDUMP, SOURCES, Value};
 use super::row::{Layout, NAME_BYTES, Part};
 
 pub(super) const NANOSECONDS_PER_TICK: u64 = 1_000_000_000 / Ticks::PER_SECOND;
 
+/// The fields that [`Layout::in_doubt`] can return.
+pub(super) const SOMETIMES_IN_DOUBT: Fields = Fields::ADDRESSES.union(Fields::OOM);
+
+/// `OOM_SCORE_ADJ_MIN`, which exempts a process from the OOM killer.
+const OOM_EXEMPT: i64 = -1000;
+
 impl Layout {
+    /// The fields that must be read from `/proc` for the task with this thread's row and this
+    /// process's row, because it is in a rare state that the decoding does not cover.
+    pub(super) fn in_doubt(&self, [thread, process]: [&[u8]; 2]) -> Fields {
+        use Value::*;
+        let raw = Raw {
+            layout: self,
+            thread,
+            process,
+        };
+        let has_mm = raw.get(VirtualPages) != 0;
+        let mut fields = Fields::empty();
+        // `stat` shows the registers of a thread that is exiting or dumping core.
+        if has_mm && raw.get(Flags) & (PF_EXITING | PF_POSTCOREDUMP | PF_DUMPCORE) != 0 {
+            fields |= Fields::ADDRESSES;
+        }
+        if self.fields.contains(Fields::OOM) {
+            // Kernels differ in whether the score counts the per-CPU parts of the resident size.
+            let is_borderline =
+                raw.oom_score([FileCount, ShmemCount, AnonymousCount, SwappedCount])
+                    != raw.oom_score([FilePages, ShmemPages, AnonymousPages, SwappedPages]);
+            let may_be_exempt = raw.get(OomVictim) != 0 || raw.get(InVfork) != 0;
+            // A leader that has exited has the score of its other threads.
+            fields.set(
+                Fields::OOM,
+                if has_mm {
+                    is_borderline || may_be_exempt
+                } else {
+                    raw.get(Threads) > 1
+                },
+            );
+        }
+        fields & self.fields
+    }
+
     /// A value, or 0 if the rows do not hold it.
     #[inline(always)]
     pub(super) fn get(&self, row: &[u8], value: Value) -> u64 {
@@ -78,6 +118,21 @@ impl Raw<'_, '_, '_> {
     pub fn kib(&self, pages: Value) -> u64 {
         let pages = self.get(pages).cast_signed().max(0).cast_unsigned();
         pages.saturating_mul(self.layout.page_kib)
+    }
+
+    /// As `proc_oom_score`, given the values that count the resident and swapped pages.
+    pub fn oom_score(&self, counters: [Value; 4]) -> i32 {
+        let adjustment = i64::from(self.get(Value::OomAdjustment) as i16);
+        let is_init = self.get(Value::HostPid) == 1;
+        if is_init || adjustment == OOM_EXEMPT || self.get(Value::VirtualPages) == 0 {
+            return 0;
+        }
+        let kib = counters.map(|pages| self.kib(pages)).into_iter();
+        let kib = kib.fold(self.get(Value::PageTableBytes) / 1024, u64::saturating_add);
+        let total = i128::from(self.layout.total_pages.max(1));
+        let badness =
+            i128::from(kib / self.layout.page_kib) + i128::from(adjustment) * (total / 1000);
+        ((1000 + badness * 1000 / total) * 2 / 3) as i32
     }
 }
 

@@ -7,21 +7,20 @@ use throng_procfs::{Fields, Tid};
 
 use super::Unsupported;
 use super::batch::{Batch, Thread};
-use super::fields::{SUMMED, TOTALS, Value};
+use super::decode::SOMETIMES_IN_DOUBT;
+use super::fields::{PF_KTHREAD, PF_WQ_WORKER, SUMMED, TOTALS, Value};
 use super::row::{Layout, NAME_BYTES};
 use crate::Scan;
 use crate::arena::Arena;
 use crate::snapshot::{Entry, RowFormat, Table, TaskKey};
-
-/// Bits of a task's flags.
-const PF_WQ_WORKER: u64 = 0x20;
-const PF_KTHREAD: u64 = 0x20_0000;
 
 /// The result of a first pass through BPF.
 pub(crate) struct FirstPass {
     pub table: Table,
     /// The fields that the records have.
     pub fields: Fields,
+    /// The fields that [`super::keyed`] can add to them.
+    pub keyed: Fields,
     /// The records whose BPF values may be wrong: the index of each, and the fields to read again
     /// from `/proc`.
     pub refetch: Vec<(usize, Fields)>,
@@ -62,7 +61,7 @@ pub(super) fn build(
         if leader.has_mm == Some(false) {
             fields_to_refetch |= name_to_refetch(&layout, arena.get(leader.row));
         }
-        if scan.scope.has_processes() && (leader.is_multithreaded || threads.len() > 1) {
+        if layout.has_totals && (leader.is_multithreaded || threads.len() > 1) {
             let first = sums.partition_point(|&(pid, _)| pid < leader.pid);
             let sums = sums[first..]
                 .iter()
@@ -109,7 +108,18 @@ pub(super) fn build(
         }
     }
 
-    let fields = layout.fields;
+    if layout.fields.intersects(SOMETIMES_IN_DOUBT) {
+        let mut earlier = refetch.into_iter().peekable();
+        let all = entries.iter().enumerate().map(|(index, entry)| {
+            let in_doubt =
+                layout.in_doubt([entry.row, entry.process_row].map(|row| arena.get(row)));
+            let earlier = earlier.next_if(|&(record, _)| record == index);
+            (index, in_doubt | earlier.unwrap_or_default().1)
+        });
+        refetch = all.filter(|(_, fields)| !fields.is_empty()).collect();
+    }
+
+    let (fields, keyed) = (layout.fields, layout.keyed);
     let table = Table {
         arena,
         entries,
@@ -119,6 +129,7 @@ pub(super) fn build(
     Ok(FirstPass {
         table,
         fields,
+        keyed,
         refetch,
     })
 }

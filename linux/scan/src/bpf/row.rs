@@ -1,5 +1,4 @@
-//! The row that the walk's program writes for a thread: its layout, and the instructions that fill
-//! it.
+//! The layout of the row that the walk's program writes for a thread.
 //!
 //! A row has the thread's own values and then, for a leader, the values that its process shares;
 //! see [`Part`]. It holds only the values behind the fields asked for. [`super::fields`] lists them
@@ -8,17 +7,12 @@
 use throng_procfs::Fields;
 
 use super::Unsupported;
-use super::asm::{Label, Op, R0, R1, R2, R6, R7, R9, Reg, Test, Width};
+use super::asm::Width;
 use super::btf::Route;
-use super::code::{Code, width_of};
-use super::fields::{ALWAYS, FOR_THREAD_ORDER, INPUTS, SOURCES, SUMMED, Value};
+use super::code::width_of;
+use super::fields::{ALWAYS, FOR_THREAD_ORDER, INPUTS, KEYED, SOURCES, SUMMED, Value};
 use super::kernel::Kernel;
 use crate::Scope;
-
-/// The thread whose row is being written, as a typed pointer.
-pub(super) const TASK: Reg = R6;
-/// Where the row goes.
-pub(super) const ROW: Reg = R7;
 
 /// Every row starts with three 32-bit words: its length, the TID and the PID.
 pub(super) const LENGTH: i32 = 0;
@@ -41,14 +35,29 @@ pub(super) struct Source {
 pub(super) enum How {
     /// The integer or pointer at the end of the path.
     Load(&'static str),
+    /// As `Load`, for a member that the verifier does not take for a number, such as a struct of 8
+    /// bytes. It is slower.
+    Read(&'static str),
     /// The address of the member.
     Address(&'static str),
     /// A string of [`NAME_BYTES`].
     Name(&'static str),
     /// The number of a `struct pid` in the caller's PID namespace, as `pid_nr_ns`.
     PidNumber(&'static str),
-    /// The counter with this index in `mm->rss_stat`.
-    RssCounter(u32),
+    /// A member of the `struct upid` that a `struct pid` has in its own PID namespace.
+    OwnUpid(&'static str, &'static str),
+    /// The counter with this index in `mm->rss_stat`, without its per-CPU parts.
+    RssCount(&'static str),
+    /// The same counter as `status` shows it: with its per-CPU parts, if this kernel adds them.
+    RssSum(&'static str),
+    /// The set of signals whose handler is neither `SIG_DFL` nor `SIG_IGN`.
+    CaughtSignals,
+    /// The set of signals whose handler is an odd number, as `SIG_IGN` is and `SIG_DFL` is not.
+    OddHandlers,
+    /// The address that `wchan` names, or 0.
+    WaitChannel,
+    /// The number of the system call that the thread is blocked in, or a negative number.
+    SystemCall,
 }
 
 /// What a value belongs to. A row holds the parts in this order.
@@ -72,38 +81,63 @@ pub(super) struct Slot {
     pub bytes: u8,
 }
 
+/// One value to gather.
+pub(super) struct Step {
+    pub part: Part,
+    pub how: How,
+    /// The resolved path of `how`; see [`route_of`].
+    pub route: Route,
+    pub slot: Slot,
+}
+
 /// The layout of the rows of one scan.
 pub(crate) struct Layout {
     /// The fields that the rows provide: those asked for, less those that BPF cannot read, or whose
     /// members were not found in this kernel's BTF.
     pub fields: Fields,
+    /// The fields for which the rows hold only a key; see [`super::keyed`].
+    pub keyed: Fields,
     /// The position of each value, indexed by [`Value`].
     pub(super) slots: [Slot; SOURCES.len()],
     /// The length of a row that has only the thread's part.
     pub(super) thread_row_bytes: i32,
     /// The length of a row that has every part.
     pub(super) full_row_bytes: i32,
+    /// The room that writing a row needs, which includes space for temporary copies.
+    pub(super) room_bytes: i32,
     /// A copy of [`Kernel::boot_offset_ns`], for decoding start times.
     pub(super) boot_offset_ns: u64,
     pub(super) page_kib: u64,
+    /// The pages of memory and swap, which OOM scores are relative to. 0 unless those are wanted.
+    pub(super) total_pages: u64,
     /// Whether threads other than leaders have rows.
     pub(super) has_other_threads: bool,
+    /// Whether the threads' counters must be added up for their processes' records.
+    pub(super) has_totals: bool,
     /// The values to gather, in the order of the row.
-    steps: Vec<(Part, How, Route, Slot)>,
+    pub(super) steps: Vec<Step>,
 }
 
-/// Resolves the path of a value for this kernel.
+/// Resolves the path of a value for this kernel. For a value that has none, it resolves the member
+/// that the code for that value in [`super::gather`] starts from.
 fn route_of(kernel: &Kernel, how: How) -> Result<Route, Unsupported> {
+    let route = |path: &str| kernel.btf.route(kernel.task, path);
     match how {
-        How::Load(path) | How::Address(path) | How::Name(path) | How::PidNumber(path) => {
-            kernel.btf.route(kernel.task, path)
+        How::Load(path)
+        | How::Read(path)
+        | How::Address(path)
+        | How::Name(path)
+        | How::PidNumber(path) => route(path),
+        How::OwnUpid(path, member) => {
+            route(&format!("{path}->numbers[0].{member}")).and_then(|_| route(path))
         }
-        How::RssCounter(n) => {
-            // `rss_stat` is an array of `percpu_counter`s since Linux 6.2, and a struct before
-            // that.
-            let paths = format!("mm->rss_stat[{n}].count|mm->rss_stat.count[{n}].counter");
-            kernel.btf.route(kernel.task, &paths)
-        }
+        // `rss_stat` is an array of `percpu_counter`s since Linux 6.2, and a struct before that.
+        How::RssCount(n) | How::RssSum(n) => route(&format!(
+            "mm->rss_stat[{n}].count|mm->rss_stat.count[{n}].counter"
+        )),
+        How::CaughtSignals | How::OddHandlers => route("sighand->action"),
+        How::WaitChannel => route("on_rq"),
+        How::SystemCall => kernel.btf.route(kernel.types.registers.get()?, "orig_ax"),
     }
 }
 
@@ -112,7 +146,7 @@ impl Layout {
     pub(super) fn new(kernel: &Kernel, wanted: Fields, scope: Scope) -> Result<Self, Unsupported> {
         let mut slots = [Slot::default(); SOURCES.len()];
         let mut steps = Vec::new();
-        let (mut thread_row_bytes, mut end) = (HEAD_BYTES, HEAD_BYTES);
+        let (mut thread_row_bytes, mut end, mut scratch_bytes) = (HEAD_BYTES, HEAD_BYTES, 0);
         // `found`: the fields with at least one raw value in this kernel's BTF. `unknown`: the
         // fields with at least one missing.
         let (mut found, mut unknown) = (Fields::empty(), Fields::empty());
@@ -138,10 +172,13 @@ impl Layout {
             };
             let bytes = match how {
                 How::Name(_) => NAME_BYTES as i32,
-                How::PidNumber(_) => 4,
-                How::Address(_) | How::RssCounter(_) => 8,
-                How::Load(_) => width_of(&route)?.bytes().max(4),
+                How::PidNumber(_) | How::OwnUpid(..) => 4,
+                How::Load(_) | How::Read(_) => width_of(&route)?.bytes().max(4),
+                _ => 8,
             };
+            if let How::CaughtSignals | How::OddHandlers = how {
+                scratch_bytes = route.bytes as i32;
+            }
             end = aligned(end, bytes.min(8));
             *slot = Slot {
                 offset: end as u16,
@@ -152,99 +189,43 @@ impl Layout {
                 thread_row_bytes = end;
             }
             found |= used_by;
-            steps.push((part, how, route, *slot));
+            steps.push(Step {
+                part,
+                how,
+                route,
+                slot: *slot,
+            });
         }
 
         let fields = (wanted & found) - unknown;
+        // A row's length tells whether it has the process's parts. So a leader's row must be
+        // longer, even when those parts would fit in the padding.
+        let full_row_bytes = aligned(end, 8).max(aligned(thread_row_bytes, 8) + 8);
+        let page_bytes = rustix::param::page_size() as u64;
+        let total_pages = fields.contains(Fields::OOM).then(|| {
+            let host = rustix::system::sysinfo();
+            (host.totalram + host.totalswap) as u64 * u64::from(host.mem_unit) / page_bytes
+        });
+        let has_totals = scope.has_processes() && fields.intersects(SUMMED);
         Ok(Self {
-            fields,
+            fields: fields - KEYED,
+            keyed: fields & KEYED,
             slots,
             thread_row_bytes: aligned(thread_row_bytes, 8),
-            // A row's length tells whether it has the process's parts. So a leader's row must be
-            // longer, even when those parts would fit in the padding.
-            full_row_bytes: aligned(end, 8).max(aligned(thread_row_bytes, 8) + 8),
+            full_row_bytes,
+            room_bytes: full_row_bytes + scratch_bytes,
             boot_offset_ns: kernel.boot_offset_ns,
-            page_kib: rustix::param::page_size() as u64 / 1024,
-            has_other_threads: scope.has_threads() || fields.intersects(SUMMED),
+            page_kib: page_bytes / 1024,
+            total_pages: total_pages.unwrap_or(0),
+            has_other_threads: scope.has_threads() || has_totals,
+            has_totals,
             steps,
         })
-    }
-
-    /// Emits the code that writes the row of [`TASK`] at [`ROW`], whose [`TID`] is already set.
-    /// That code jumps to `no_row` if the thread is not a leader, and either only leaders get rows
-    /// or its leader no longer has a PID.
-    pub(super) fn emit(&self, code: &mut Code<'_>, no_row: Label) -> Result<(), Unsupported> {
-        let route = |path| code.kernel.btf.route(code.kernel.task, path);
-        let [tid, pid, leader_pid, leader_memory] = [
-            "pid",
-            "tgid",
-            "group_leader->thread_pid",
-            "group_leader->mm",
-        ]
-        .map(route);
-        let (tid, pid, leader_pid, leader_memory) = (tid?, pid?, leader_pid?, leader_memory?);
-
-        // Find the PID in the caller's namespace. A leader, whose `pid` and `tgid` members are
-        // equal, reuses the row's TID, which saves a cache miss. Another thread takes it from its
-        // leader's `struct pid`.
-        let has_pid = code.label();
-        code.load_typed(R1, TASK, &tid)?;
-        code.load_typed(R2, TASK, &pid)?;
-        code.load(Width::U32, R0, ROW, TID);
-        code.jump_if(R1, Test::Equal, R2, has_pid);
-        if self.has_other_threads {
-            code.load_typed(R9, TASK, &leader_pid)?;
-            code.pid_nr_unchecked()?;
-            code.jump_if(R0, Test::NotEqual, 0, has_pid);
-        }
-        code.jump(no_row);
-        code.bind(has_pid);
-        code.store(Width::U32, ROW, PID, R0);
-        code.store(Width::U32, ROW, LENGTH, self.thread_row_bytes);
-
-        let done = code.label();
-        for steps in self.steps.chunk_by(|a, b| a.0 == b.0) {
-            let next_part = code.label();
-            match steps[0].0 {
-                Part::Thread => {}
-                Part::Process => {
-                    // A leader that has exited has no `mm`. Each of its threads then gets the
-                    // process's parts in its own row.
-                    let has_process_parts = code.label();
-                    code.load(Width::U32, R0, ROW, PID);
-                    code.load(Width::U32, R1, ROW, TID);
-                    code.jump_if(R0, Test::Equal, R1, has_process_parts);
-                    code.load_typed(R0, TASK, &leader_memory)?;
-                    code.jump_if(R0, Test::NotEqual, 0, done);
-                    code.bind(has_process_parts);
-                    code.store(Width::U32, ROW, LENGTH, self.full_row_bytes);
-                }
-                part @ (Part::Terminal | Part::Memory) => {
-                    for (.., slot) in steps {
-                        code.store(slot.width(), ROW, slot.offset.into(), 0);
-                    }
-                    let pointer = if part == Part::Terminal {
-                        "signal->tty"
-                    } else {
-                        "mm"
-                    };
-                    let pointer = code.kernel.btf.route(code.kernel.task, pointer)?;
-                    code.load_typed(R0, TASK, &pointer)?;
-                    code.jump_if(R0, Test::Equal, 0, next_part);
-                }
-            }
-            for (_, how, route, slot) in steps {
-                gather(code, *how, route, *slot)?;
-            }
-            code.bind(next_part);
-        }
-        code.bind(done);
-        Ok(())
     }
 }
 
 impl Slot {
-    fn width(self) -> Width {
+    pub fn width(self) -> Width {
         if self.bytes == 4 {
             Width::U32
         } else {
@@ -255,58 +236,4 @@ impl Slot {
 
 fn aligned(offset: i32, to: i32) -> i32 {
     (offset + to - 1) / to * to
-}
-
-/// Emits the code that reads one value and stores it in its slot.
-fn gather(code: &mut Code<'_>, how: How, route: &Route, slot: Slot) -> Result<(), Unsupported> {
-    let offset = i32::from(slot.offset);
-    match how {
-        How::Load(_) => code.load_typed(R0, TASK, route)?,
-        How::Address(_) => code.set_sum(R0, TASK, route.offset),
-        How::Name(_) => {
-            if route.bytes as usize != NAME_BYTES {
-                return Err("this kernel's task names have an unknown length".into());
-            }
-            // Copy the second word here. The first is stored below, like any other value.
-            code.load(Width::U64, R0, TASK, route.offset + 8);
-            code.store(Width::U64, ROW, offset + 8, R0);
-            code.load(Width::U64, R0, TASK, route.offset);
-        }
-        How::PidNumber(_) => {
-            code.load_typed(R9, TASK, route)?;
-            code.pid_nr_ns()?;
-        }
-        How::RssCounter(n) => {
-            let kernel = code.kernel;
-            if !kernel.cpu_offsets.is_empty() {
-                code.read_member(
-                    R9,
-                    TASK,
-                    kernel.task,
-                    &format!("mm->rss_stat[{n}].counters"),
-                )?;
-            }
-            if kernel.functions.cast.is_some() {
-                code.load_typed(R0, TASK, route)?;
-            } else {
-                // In Linux 6.1, which has no `bpf_rdonly_cast`, `rss_stat.count` is an array of
-                // `atomic_long_t`, and the verifier rejects a direct load from it.
-                code.read_route(R0, TASK, route)?;
-            }
-            // As `percpu_counter_sum`: add each CPU's signed 32-bit count. The running total is
-            // kept in the row, because a read clobbers `R0`.
-            for &cpu_offset in &kernel.cpu_offsets {
-                code.store(Width::U64, ROW, offset, R0);
-                code.set_wide(R1, cpu_offset);
-                code.op(Op::Add, R1, R9);
-                code.read_at(Width::U32, R0, R1, 0);
-                code.op(Op::ShiftLeft, R0, 32);
-                code.op(Op::ShiftRightSigned, R0, 32);
-                code.load(Width::U64, R1, ROW, offset);
-                code.op(Op::Add, R0, R1);
-            }
-        }
-    }
-    code.store(slot.width(), ROW, offset, R0);
-    Ok(())
 }

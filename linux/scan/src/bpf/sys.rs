@@ -10,19 +10,23 @@ use std::sync::Arc;
 
 use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags};
+use throng_procfs::Tid;
 
 use super::Unsupported;
 use super::asm::Instruction;
 
 // Commands of `bpf()`, and then the values of their attributes, from `linux/bpf.h`.
 const MAP_CREATE: i32 = 0;
+const MAP_UPDATE_ELEM: i32 = 2;
 const PROG_LOAD: i32 = 5;
 const PROG_RUN: i32 = 10;
+const MAP_FREEZE: i32 = 22;
 const LINK_CREATE: i32 = 28;
 const ITER_CREATE: i32 = 33;
 
 const MAP_TYPE_ARRAY: u32 = 2;
 const MAP_TYPE_PERCPU_ARRAY: u32 = 6;
+const MAP_RDONLY_PROG: u32 = 1 << 7;
 const MAP_MMAPABLE: u32 = 1 << 10;
 const PROG_TYPE_TRACING: u32 = 26;
 const PROG_TYPE_SYSCALL: u32 = 31;
@@ -75,6 +79,21 @@ fn create_map(kind: u32, value_bytes: usize, flags: u32) -> Result<OwnedFd, Unsu
 /// A map with a word for each CPU.
 pub(super) fn create_per_cpu_map() -> Result<OwnedFd, Unsupported> {
     create_map(MAP_TYPE_PERCPU_ARRAY, 8, 0)
+}
+
+/// A frozen map whose only value is `value`. A format for `bpf_snprintf` must be in such a map.
+pub(super) fn create_constant(value: &[u8]) -> Result<OwnedFd, Unsupported> {
+    let (map, key) = (
+        create_map(MAP_TYPE_ARRAY, value.len(), MAP_RDONLY_PROG)?,
+        0u32,
+    );
+    let fd = map.as_raw_fd() as u64;
+    let mut update = [fd, &raw const key as u64, value.as_ptr() as u64, 0];
+    // SAFETY: the arrays are `map_fd`, `key`, `value` and `flags`, and `map_fd` alone. The kernel
+    // only reads the key and the value, which have the sizes that the map was created with.
+    unsafe { bpf(MAP_UPDATE_ELEM, &mut update).and_then(|_| bpf(MAP_FREEZE, &mut [fd])) }
+        .map_err(failed("fill a map"))?;
+    Ok(map)
 }
 
 /// A range from `mmap`, which is unmapped when this is dropped.
@@ -180,8 +199,8 @@ impl MmapArray {
     }
 
     fn bytes(&self) -> &[u8] {
-        // SAFETY: the region lies within the mapping, and is written only by methods that take
-        // `&mut Program`, so not while this slice lives.
+        // SAFETY: the region lies within the mapping. It is written only through `&mut self`, or by
+        // a program that its owner runs, so not while this slice lives.
         unsafe {
             std::slice::from_raw_parts(
                 self.memory.1.start.add(self.region.start),
@@ -199,6 +218,16 @@ impl MmapArray {
                 self.region.len(),
             )
         }
+    }
+
+    /// The 64-bit word at a byte offset in the region.
+    pub fn word(&self, offset: i32) -> u64 {
+        let bytes = self.bytes()[offset as usize..].first_chunk();
+        u64::from_ne_bytes(*bytes.expect("words lie within the shared array"))
+    }
+
+    pub fn set_word(&mut self, offset: i32, value: u64) {
+        self.bytes_mut()[offset as usize..][..8].copy_from_slice(&value.to_ne_bytes());
     }
 }
 
@@ -258,8 +287,8 @@ struct LoadAttributes {
 pub(super) struct Program {
     /// The program's descriptor, or that of a task iterator that runs it.
     fd: OwnedFd,
-    /// The BPF link, from which more iterators can be created.
-    link: Option<OwnedFd>,
+    /// The iterator's program and its BPF link, from which more iterators can be created.
+    attached: Option<(OwnedFd, OwnedFd)>,
     shared: MmapArray,
 }
 
@@ -292,14 +321,18 @@ impl Program {
         let program = unsafe { create(PROG_LOAD, &mut attributes) }
             .map_err(|error| explain_rejection(attributes, error))?;
 
-        let (fd, link) = match trigger {
+        let (fd, attached) = match trigger {
             Trigger::Call => (program, None),
             Trigger::TaskIterator { .. } => {
-                let link = attach(&program)?;
-                (iterator(&link)?, Some(link))
+                let link = attach(&program, None)?;
+                (iterator(&link)?, Some((program, link)))
             }
         };
-        Ok(Self { fd, link, shared })
+        Ok(Self {
+            fd,
+            attached,
+            shared,
+        })
     }
 
     /// Divides the shared array into `regions` equal regions, and creates an iterator for each.
@@ -310,7 +343,7 @@ impl Program {
     ///
     /// The result can have fewer than `regions` iterators.
     pub fn split(self, regions: usize) -> Result<Vec<Self>, Unsupported> {
-        let link = self.link.ok_or("only an iterator can be split")?;
+        let (_, link) = self.attached.ok_or("only an iterator can be split")?;
         let bytes = self.shared.region.len() / regions;
         let region = |index| MmapArray {
             memory: self.shared.memory.clone(),
@@ -329,7 +362,7 @@ impl Program {
             {
                 programs.push(Self {
                     fd,
-                    link: None,
+                    attached: None,
                     shared: unclaimed.swap_remove(index),
                 });
             }
@@ -338,6 +371,18 @@ impl Program {
             }
         }
         Ok(programs)
+    }
+
+    /// Starts an iterator again: at the first task, or for one thread alone. Before Linux 6.1, it
+    /// visits every task in either case.
+    pub fn restart(&mut self, only: Option<Tid>) -> Result<(), Unsupported> {
+        let attached = self.attached.as_ref();
+        let (program, link) = attached.ok_or("only an iterator can be restarted")?;
+        self.fd = match only {
+            Some(_) => iterator(&attach(program, only)?)?,
+            None => iterator(link)?,
+        };
+        Ok(())
     }
 
     /// Runs a program that was loaded with [`Trigger::Call`], once, through `BPF_PROG_RUN`.
@@ -364,19 +409,27 @@ impl Program {
 
     /// The 64-bit word at a byte offset in that region.
     pub fn word(&self, offset: i32) -> u64 {
-        let bytes = self.shared()[offset as usize..].first_chunk();
-        u64::from_ne_bytes(*bytes.expect("words lie within the shared array"))
+        self.shared.word(offset)
     }
 
     pub fn set_word(&mut self, offset: i32, value: u64) {
-        self.shared.bytes_mut()[offset as usize..][..8].copy_from_slice(&value.to_ne_bytes());
+        self.shared.set_word(offset, value);
     }
 }
 
-/// Creates the BPF link of an iterator program.
-fn attach(program: &OwnedFd) -> Result<OwnedFd, Unsupported> {
-    let mut attributes = [program.as_raw_fd() as u32, 0, ATTACH_TRACE_ITER, 0];
-    // SAFETY: the array is `prog_fd`, `target_fd`, `attach_type` and `flags`. None is a pointer.
+/// Creates the BPF link of an iterator program, for every task or for `only` one thread.
+fn attach(program: &OwnedFd, only: Option<Tid>) -> Result<OwnedFd, Unsupported> {
+    // The first member of the `task` in `union bpf_iter_link_info`.
+    let tid = only.map_or(0, |tid| tid.0);
+    let (info, info_bytes) = only.map_or((0, 0), |_| (&raw const tid as u64, 4));
+    let mut attributes = [
+        program.as_raw_fd() as u64,
+        ATTACH_TRACE_ITER.into(),
+        info,
+        info_bytes,
+    ];
+    // SAFETY: on this little-endian machine the array is `prog_fd` and `target_fd`, `attach_type`
+    // and `flags`, `iter_info`, and `iter_info_len`. The kernel only reads `tid`, which is live.
     unsafe { create(LINK_CREATE, &mut attributes) }.map_err(failed("iterate"))
 }
 

@@ -9,17 +9,20 @@
 //! task, and itself steps through the PID namespace's IDR, a radix tree of PIDs. Several workers
 //! can then each take a range of PIDs.
 
+use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::io::Errno;
+use throng_procfs::Tid;
 
 use super::Unsupported;
 use super::asm::{FRAME, Helper, Label, Op, R0, R1, R2, R3, R6, R7, R9, Reg, Test, Width};
 use super::batch::Batch;
 use super::code::{Code, SHARED_ARRAY};
+use super::gather::{self, GIVEN_TASK, ITERATOR_META, ROW, TASK, TrustedTask};
 use super::kernel::Kernel;
-use super::row::{LENGTH, Layout, ROW, TASK, TID};
+use super::row::{LENGTH, Layout, TID};
 use super::sys::{PAUSE, Program, Sleep};
 use crate::workers;
 
@@ -33,16 +36,14 @@ const USED: i32 = 16;
 const ROWS: i32 = 24;
 const REGION_BYTES: i32 = 32 * 1024;
 
-/// Every PID is below this limit, so the radix tree has at most four levels of 64 slots.
+/// Every PID is below this limit, so the radix tree has at most four levels of 64 slots. The
+/// tree program is not used on a kernel whose nodes have another number.
 const PID_MAX_LIMIT: i32 = 1 << 22;
 const TREE_LEVELS: usize = 4;
 const SLOT_BITS: i32 = 6;
 const SLOT_MASK: i32 = 63;
 /// What the XArray adds to a pointer to another node, to mark it as an internal entry.
 const NODE_TAG: i32 = 2;
-
-/// The offset of `session_id` in `struct bpf_iter_meta`, which the context's first word points to.
-const SESSION_ID: i32 = 8;
 
 /// The PID being looked at. It shares a register with [`TASK`], which replaces it.
 const PID_NR: Reg = R6;
@@ -84,19 +85,31 @@ impl Walk {
         }
     }
 
-    /// Collects the rows. `tasks` estimates how many processes the scan asks for, or how many
-    /// threads if its scope has them. Returns the walk too, if it can run again.
-    pub fn run(
-        self,
-        layout: &Layout,
-        tasks: usize,
-    ) -> Result<(Vec<Batch>, Option<Self>), Unsupported> {
+    /// The row of one thread, which must be a leader.
+    pub fn row_of(&mut self, layout: &Layout, tid: Tid) -> Result<Vec<u8>, Unsupported> {
+        let mut batch = Batch::default();
         match self {
-            Self::Tree(mut programs) => Ok((
-                walk_tree(&mut programs, layout, tasks)?,
-                Some(Self::Tree(programs)),
-            )),
-            Self::Kernel(program) => Ok((iterate(program, layout)?, None)),
+            Self::Tree(programs) => {
+                let first = u64::from(tid.0);
+                walk_range(&mut programs[0], layout, first..first + 1, &mut batch)?;
+            }
+            Self::Kernel(program) => batch = iterate(program, layout, Some(tid))?,
+        }
+        let thread = batch.threads.iter().find(|thread| thread.tid == tid);
+        let row = thread.and_then(|thread| {
+            let row = batch.arena.get(thread.row);
+            row.get(..layout.full_row_bytes as usize)
+        });
+        let row = row.ok_or("it misses this very process, so the kernel is not as expected")?;
+        Ok(row.into())
+    }
+
+    /// Collects the rows. `tasks` estimates how many processes the scan asks for, or how many
+    /// threads if its scope has them.
+    pub fn run(&mut self, layout: &Layout, tasks: usize) -> Result<Vec<Batch>, Unsupported> {
+        match self {
+            Self::Tree(programs) => walk_tree(programs, layout, tasks),
+            Self::Kernel(program) => Ok(vec![iterate(program, layout, None)?]),
         }
     }
 }
@@ -117,27 +130,36 @@ fn walk_tree(
         let program = program.ok_or("a worker has no iterator")?;
         let mut batch = Batch::with_capacity(tasks);
         loop {
-            let mut cursor = next.fetch_add(CHUNK_PIDS, Relaxed);
-            if cursor >= PID_MAX_LIMIT as u64 {
+            let start = next.fetch_add(CHUNK_PIDS, Relaxed);
+            if start >= PID_MAX_LIMIT as u64 {
                 return Ok(batch);
             }
-            let end = cursor + CHUNK_PIDS;
-            program.set_word(CURSOR, cursor);
-            program.set_word(END, end);
-            while cursor < end.min(PID_MAX_LIMIT as u64) {
-                program.set_word(USED, 0);
-                if program.read(&mut [0]) != Err(Errno::AGAIN) {
-                    return Err("the walk of the PID tree was cut short".into());
-                }
-                let bytes = program.word(USED) as usize;
-                batch.add(layout, &program.shared()[ROWS as usize..][..bytes]);
-                cursor = program.word(CURSOR);
-            }
-            // The program has advanced to the next PID in use, so no worker needs to look below it.
-            next.fetch_max(cursor, Relaxed);
+            let following = walk_range(program, layout, start..start + CHUNK_PIDS, &mut batch)?;
+            // No PID below that is in use, so no worker needs to look there.
+            next.fetch_max(following, Relaxed);
         }
     });
     results.into_iter().collect()
+}
+
+/// Runs the tree program for a range of PIDs. Returns the first PID in use beyond the range.
+fn walk_range(
+    program: &mut Program,
+    layout: &Layout,
+    pids: Range<u64>,
+    batch: &mut Batch,
+) -> Result<u64, Unsupported> {
+    program.set_word(CURSOR, pids.start);
+    program.set_word(END, pids.end);
+    while program.word(CURSOR) < pids.end.min(PID_MAX_LIMIT as u64) {
+        program.set_word(USED, 0);
+        if program.read(&mut [0]) != Err(Errno::AGAIN) {
+            return Err("the walk of the PID tree was cut short".into());
+        }
+        let bytes = program.word(USED) as usize;
+        batch.add(layout, &program.shared()[ROWS as usize..][..bytes]);
+    }
+    Ok(program.word(CURSOR))
 }
 
 /// Loads the program that steps through the IDR. Each run writes rows from `CURSOR` on. It
@@ -147,15 +169,24 @@ fn tree_program(kernel: &Kernel, layout: &Layout, regions: usize) -> Result<Prog
         .functions
         .cast
         .ok_or("this kernel cannot type a pointer")?;
-    let pid_link = kernel.btf.route(kernel.task, "pid_links[0]")?.offset;
+    let pid_link = kernel
+        .btf
+        .route(kernel.task, "pid_links[PIDTYPE_PID]")?
+        .offset;
+    let slots = kernel
+        .btf
+        .route(kernel.types.pid_tree_node.get()?, "slots")?;
+    if slots.bytes != 8 << SLOT_BITS {
+        return Err("this kernel's PID tree has nodes of another size".into());
+    }
     let mut code = Code::new(kernel, regions * REGION_BYTES as usize)?;
     let (next, done) = (code.label(), code.label());
 
     // Verifying a program costs as much as visiting thousands of tasks, so the workers share one.
     // The kernel numbers iterators as they are created, and the low bits of that number choose a
     // worker's region.
-    code.load(Width::U64, R0, R1, 0);
-    code.load(Width::U64, R0, R0, SESSION_ID);
+    let context = kernel.types.iterator_context.get()?;
+    code.load_typed(R0, R1, &kernel.btf.route(context, "meta->session_id")?)?;
     code.op(Op::And, R0, regions as i32 - 1);
     code.op(Op::ShiftLeft, R0, REGION_BYTES.ilog2() as i32);
     code.op(Op::Add, SHARED_ARRAY, R0);
@@ -171,7 +202,7 @@ fn tree_program(kernel: &Kernel, layout: &Layout, regions: usize) -> Result<Prog
     code.jump_if(
         R1,
         Test::Above,
-        REGION_BYTES - ROWS - layout.full_row_bytes,
+        REGION_BYTES - ROWS - layout.room_bytes,
         done,
     );
     code.set_sum(ROW, SHARED_ARRAY, ROWS);
@@ -183,20 +214,20 @@ fn tree_program(kernel: &Kernel, layout: &Layout, regions: usize) -> Result<Prog
     // Prefetch the `struct pid` two slots ahead, so that its cache miss overlaps this task's.
     code.set_sum(R1, PID_NR, 2);
     load_slot(&mut code, R0)?;
-    code.read_member(R0, R0, kernel.pid, "tasks[0].first")?;
+    code.read_member(R0, R0, kernel.pid, "tasks[PIDTYPE_PID].first")?;
     code.set(R1, PID_NR);
     load_slot(&mut code, NODE)?;
     code.jump_if(NODE, Test::Equal, 0, next);
     // As `pid_task`: `tasks[PIDTYPE_PID]` points at the `pid_links` member of the thread. A PID can
     // be in use without a thread: reserved by a fork in progress, whose slot is null, or kept for a
     // process group or session, whose list is empty.
-    code.read_member(R1, NODE, kernel.pid, "tasks[0].first")?;
+    code.read_member(R1, NODE, kernel.pid, "tasks[PIDTYPE_PID].first")?;
     code.jump_if(R1, Test::Equal, 0, next);
     code.op(Op::Sub, R1, pid_link);
     code.cast(kernel.task);
     code.set(TASK, R0);
 
-    layout.emit(&mut code, next)?;
+    gather::row(&mut code, layout, TrustedTask::LookedUp, next)?;
     code.load(Width::U32, R0, ROW, LENGTH);
     code.load(Width::U64, R1, SHARED_ARRAY, USED);
     code.op(Op::Add, R1, R0);
@@ -215,7 +246,7 @@ fn tree_program(kernel: &Kernel, layout: &Layout, regions: usize) -> Result<Prog
 /// Past the end of the tree it jumps to `done`.
 fn find_pid_in_use(code: &mut Code<'_>, again: Label, done: Label) -> Result<(), Unsupported> {
     let kernel = code.kernel;
-    let node = kernel.tree_node()?;
+    let node = kernel.types.pid_tree_node.get()?;
     let root = kernel
         .btf
         .route(kernel.pid, "numbers[0].ns->idr.idr_rt.xa_head")?
@@ -272,17 +303,22 @@ fn load_slot(code: &mut Code<'_>, to: Reg) -> Result<(), Unsupported> {
     code.op(Op::And, R1, SLOT_MASK);
     code.op(Op::ShiftLeft, R1, 3);
     code.op(Op::Add, R1, NODE);
-    code.read_member(to, R1, code.kernel.tree_node()?, "slots[0]")
+    code.read_member(to, R1, code.kernel.types.pid_tree_node.get()?, "slots[0]")
 }
 
-/// Runs the iterator program over every task, on this thread.
-fn iterate(mut program: Program, layout: &Layout) -> Result<Vec<Batch>, Unsupported> {
+/// Runs the iterator program on this thread, over every task or for `only` one.
+fn iterate(
+    program: &mut Program,
+    layout: &Layout,
+    only: Option<Tid>,
+) -> Result<Batch, Unsupported> {
+    program.restart(only)?;
     let mut batch = Batch::default();
     // As large as the kernel's own buffer, so that no read ends inside a row.
     let mut buffer = vec![0; 8 * rustix::param::page_size()];
     loop {
         match program.read(&mut buffer) {
-            Ok(0) => return Ok(vec![batch]),
+            Ok(0) => return Ok(batch),
             Ok(bytes) => batch.add(layout, &buffer[..bytes]),
             Err(Errno::AGAIN | Errno::INTR) => {}
             Err(errno) => return Err(format!("the task iterator failed: {errno}").into()),
@@ -294,17 +330,16 @@ fn iterate(mut program: Program, layout: &Layout) -> Result<Vec<Batch>, Unsuppor
 /// iterator's `seq_file`. The kernel runs the program again for a row that did not fit, which does
 /// no harm because the program keeps no state.
 fn iterator_program(kernel: &Kernel, layout: &Layout) -> Result<Program, Unsupported> {
-    /// The stack slot that holds the pointer to `bpf_iter_meta`.
-    const OUTPUT: i32 = -16;
-    let mut code = Code::new(kernel, layout.full_row_bytes as usize)?;
+    let context = kernel.types.iterator_context.get()?;
+    let in_context = |path| kernel.btf.route(context, path);
+    let mut code = Code::new(kernel, layout.room_bytes as usize)?;
     let done = code.label();
 
-    // The context holds two pointers: to `bpf_iter_meta`, whose first member is the `seq_file`, and
-    // to the task.
-    code.load(Width::U64, R0, R1, 0);
-    code.store(Width::U64, FRAME, OUTPUT, R0);
-    code.load(Width::U64, R1, R1, 8);
+    code.load_typed(R0, R1, &in_context("meta")?)?;
+    code.store(Width::U64, FRAME, ITERATOR_META, R0);
+    code.load_typed(R1, R1, &in_context("task")?)?;
     code.jump_if(R1, Test::Equal, 0, done);
+    code.store(Width::U64, FRAME, GIVEN_TASK, R1);
     code.cast(kernel.task);
     code.set(TASK, R0);
     code.set(ROW, SHARED_ARRAY);
@@ -313,13 +348,13 @@ fn iterator_program(kernel: &Kernel, layout: &Layout) -> Result<Program, Unsuppo
     // A task without a TID is being reaped.
     code.jump_if(R0, Test::Equal, 0, done);
     code.store(Width::U32, ROW, TID, R0);
-    layout.emit(&mut code, done)?;
+    gather::row(&mut code, layout, TrustedTask::Given, done)?;
 
     code.load(Width::U32, R3, ROW, LENGTH);
     code.jump_if(R3, Test::Above, layout.full_row_bytes, done);
     code.set(R2, ROW);
-    code.load(Width::U64, R1, FRAME, OUTPUT);
-    code.load(Width::U64, R1, R1, 0);
+    code.load(Width::U64, R1, FRAME, ITERATOR_META);
+    code.load(Width::U64, R1, R1, in_context("meta->seq")?.offset);
     code.call(Helper::SeqWrite);
     code.bind(done);
     code.exit_with(0);
@@ -331,6 +366,9 @@ mod tests {
     use throng_procfs::Fields;
     use throng_testkit::{Need, require};
 
+    use super::super::cpus::CpuOffsets;
+    use super::super::fields::Value;
+    use super::super::testing::{Sleeper, kernel_is_at_least};
     use super::*;
     use crate::Scope;
 
@@ -338,30 +376,87 @@ mod tests {
     #[test]
     fn the_kernels_own_walk_gives_the_same_row() {
         require!(Need::Bpf);
-        let fields = Fields::NAME | Fields::PARENT | Fields::SESSION | Fields::CREDENTIALS;
-        let kernel = Kernel::probe(fields).unwrap();
-        let layout = Layout::new(&kernel, fields, Scope::Processes).unwrap();
-        let own_record = |batches: Vec<Batch>| {
-            let found = batches.iter().find_map(|batch| {
-                let own = batch
-                    .threads
-                    .iter()
-                    .find(|thread| thread.tid.0 == std::process::id())?;
-                let (row, mut task) = (batch.arena.get(own.row), Default::default());
-                layout.decode(row, row, &mut task);
-                Some(format!("{task:?}"))
-            });
-            found.expect("the walk meets this process")
+        let sleeper = Sleeper::start();
+        let kernel = Kernel::probe(Fields::all()).unwrap();
+        let layout = Layout::new(&kernel, Fields::all(), Scope::Processes).unwrap();
+        let record = |row: &[u8]| {
+            let mut task = Default::default();
+            layout.decode(row, row, &mut task);
+            let keys = layout
+                .keyed
+                .iter()
+                .map(|field| layout.key(field, [row, row]));
+            format!("{task:?} {:?}", keys.collect::<Vec<_>>())
         };
-        let iterated =
-            own_record(iterate(iterator_program(&kernel, &layout).unwrap(), &layout).unwrap());
-        assert!(iterated.contains(&format!(
-            "parent: Pid({})",
-            std::os::unix::process::parent_id()
-        )));
-        for workers in [1, 3, 8] {
-            let walk = Walk::load(&kernel, &layout, workers).unwrap();
-            assert_eq!(iterated, own_record(walk.run(&layout, 0).unwrap().0));
+        let among_all = |walk: &mut Walk| {
+            let batches = walk.run(&layout, 0).unwrap();
+            let found = batches.iter().find_map(|batch| {
+                let thread = batch.threads.iter().find(|t| t.tid == sleeper.tid())?;
+                Some(record(batch.arena.get(thread.row)))
+            });
+            found.expect("the walk meets the process")
+        };
+        let mut walks = vec![Walk::Kernel(iterator_program(&kernel, &layout).unwrap())];
+        walks.extend([1, 3, 8].map(|workers| Walk::load(&kernel, &layout, workers).unwrap()));
+
+        let expected = among_all(&mut walks[0]);
+        assert!(expected.contains(&format!("parent: Pid({})", std::process::id())));
+        for walk in &mut walks {
+            assert_eq!(
+                record(&walk.row_of(&layout, sleeper.tid()).unwrap()),
+                expected
+            );
+            assert_eq!(among_all(walk), expected);
         }
+    }
+
+    /// The iterator program stands in silently for a tree program that the verifier rejects.
+    #[test]
+    fn the_pid_tree_is_walked_from_linux_6_9_on() {
+        require!(Need::Bpf);
+        let kernel = Kernel::probe(Fields::all()).unwrap();
+        for fields in Fields::all().iter().chain([Fields::all()]) {
+            let layout = Layout::new(&kernel, fields, Scope::Threads).unwrap();
+            let is_tree = matches!(Walk::load(&kernel, &layout, 2), Ok(Walk::Tree(_)));
+            let why_not = || tree_program(&kernel, &layout, 2).err();
+            assert_eq!(
+                is_tree,
+                kernel_is_at_least(6, 9),
+                "{fields:?}: {:?}",
+                why_not()
+            );
+        }
+    }
+
+    /// The host is made to seem larger by listing its first CPU many times.
+    #[test]
+    fn the_program_for_a_host_with_4096_cpus_is_no_longer_and_adds_them_all() {
+        require!(Need::Bpf);
+        if !kernel_is_at_least(6, 4) {
+            // Its resident sizes have no per-CPU parts that `/proc` adds.
+            assert!(
+                Kernel::probe(Fields::RESIDENT)
+                    .unwrap()
+                    .cpu_offsets
+                    .is_none()
+            );
+            return;
+        }
+        let sleeper = Sleeper::start();
+        let mut kernel = Kernel::probe(Fields::RESIDENT).unwrap();
+        let [one, two, many] = [1, 2, 4096].map(|cpus| {
+            kernel.cpu_offsets = Some(CpuOffsets::of(&kernel, &vec![0; cpus]).unwrap());
+            let layout = Layout::new(&kernel, Fields::RESIDENT, Scope::Processes).unwrap();
+            let mut code = Code::new(&kernel, 8).unwrap();
+            let end = code.label();
+            gather::row(&mut code, &layout, TrustedTask::Given, end).unwrap();
+            let mut walk = Walk::load(&kernel, &layout, 1).unwrap();
+            let row = walk.row_of(&layout, sleeper.tid()).unwrap();
+            (
+                code.len(),
+                layout.get(&row, Value::AnonymousPages).cast_signed(),
+            )
+        });
+        assert_eq!(many, (one.0, one.1 + 4095 * (two.1 - one.1)));
     }
 }

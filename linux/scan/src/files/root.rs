@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use throng_procfs::{Pid, Tid};
+use throng_procfs::{Fields, Pid, Tid};
 
 use super::held::{HeldFile, HeldFiles, read_line};
 use crate::Error;
@@ -155,6 +155,20 @@ impl Root {
         )
         .ok()
         .map(|()| text)
+    }
+
+    /// Those of `fields` that this kernel has for no task, so that opening their files would be
+    /// wasted: the label, if no security module gives one.
+    pub fn unsupported(&self, fields: Fields) -> Fields {
+        let read_label = || {
+            let (name, text) = ("1/attr/current", &mut Vec::new());
+            read_file(self.as_fd(), name, OFlags::empty(), End::ShortRead, text)
+        };
+        if fields.contains(Fields::LABEL) && self.is_live() && read_label() == Err(Errno::INVAL) {
+            Fields::LABEL
+        } else {
+            Fields::empty()
+        }
     }
 
     /// The calling thread's PID and TID in this procfs, if it appears there.

@@ -1,0 +1,191 @@
+//! The fields that are text, which the walk does not copy.
+//!
+//! For each of them the walk records a *key*: the address of the kernel object that the text is
+//! made from, such as the task's `css_set` for its cgroups. Tasks with equal keys have equal text,
+//! and thousands of tasks have few keys. So the text is found once for each key: a wait channel
+//! with [`super::symbols`], and the others by reading `/proc` for some of the key's tasks.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use throng_procfs::{Fields, Task};
+
+use super::kernel::Kernel;
+use super::lock;
+use crate::arena::RowId;
+use crate::files::Root;
+use crate::second_pass::{self, Request};
+use crate::snapshot::{RowFormat, Table};
+use crate::watchdog::Outcome;
+use crate::{Error, packed};
+
+/// How many pairs of a key's tasks are tried, before every one of its tasks is read.
+const MAX_PAIRS: usize = 3;
+
+/// The records that have one key for one field.
+struct Group {
+    field: Fields,
+    key: [u64; 2],
+    /// The indices of those that have no text yet.
+    records: Vec<u32>,
+    /// The index in `layers` of the field's layer.
+    layer: usize,
+}
+
+/// Adds to every record those of `fields` whose keys the walk recorded, and returns them.
+pub(crate) fn add(
+    kernel: &Kernel,
+    table: &mut Table,
+    root: &Arc<Root>,
+    fields: Fields,
+) -> Result<Fields, Error> {
+    let RowFormat::Bpf(layout) = &table.row_format else {
+        return Ok(Fields::empty());
+    };
+    let fields = fields & layout.keyed;
+    let mut groups = Vec::new();
+    for field in fields {
+        let keys = table.entries.iter().map(|entry| {
+            let rows = [entry.row, entry.process_row].map(|row| table.arena.get(row));
+            layout.key(field, rows)
+        });
+        add_groups(&mut groups, field, table.layers.len(), keys);
+        table.layers.push(vec![None; table.entries.len()]);
+    }
+
+    let mut symbols = lock(&kernel.symbols);
+    let mut unnamed = Vec::new();
+    for mut group in groups.extract_if(.., |group| group.field == Fields::WCHAN) {
+        if let Ok(name) = symbols.name(kernel, group.key[0]) {
+            let (mut task, mut row) = (Task::default(), Vec::new());
+            task.wchan = name;
+            packed::pack(&task, Fields::WCHAN, &mut row);
+            packed::finish(&mut row);
+            let row = table.arena.push(&row);
+            group.share(table, row);
+        }
+        unnamed.push(group);
+    }
+    drop(symbols);
+
+    // A task can exit, or change its key, between the walk and the reading of its file. Its text
+    // must then not be given to the others. So the text is shared only if two tasks agree on it.
+    let mut gone = Vec::new();
+    for _ in 0..MAX_PAIRS {
+        let mut pairs: Vec<_> = groups.iter_mut().map(Group::take_pair).collect();
+        let rows = read(table, root, &mut pairs, &mut gone)?;
+        for (group, rows) in groups.iter_mut().zip(rows) {
+            if let [Some(first), Some(second)] = rows[..]
+                && is_same(table, first, second)
+            {
+                group.share(table, first);
+            }
+        }
+        groups.retain(|group| !group.records.is_empty());
+    }
+    // Two threads that agree on a wait channel may both have moved on, so those are never shared.
+    groups.append(&mut unnamed);
+    read(table, root, &mut groups, &mut gone)?;
+
+    if !gone.is_empty() {
+        let mut keep = vec![true; table.entries.len()];
+        for index in gone {
+            keep[index as usize] = false;
+        }
+        table.retain(&keep);
+    }
+    Ok(fields)
+}
+
+/// Adds a group for each distinct key among `keys`, which has one element for each record. A record
+/// without a key is in no group.
+fn add_groups(
+    groups: &mut Vec<Group>,
+    field: Fields,
+    layer: usize,
+    keys: impl Iterator<Item = Option<[u64; 2]>>,
+) {
+    let (mut group_of, mut last) = (HashMap::new(), None);
+    for (key, record) in keys.zip(0..) {
+        let Some(key) = key else { continue };
+        // Consecutive records mostly have the same key, which saves hashing it.
+        let index = match last {
+            Some((last_key, index)) if last_key == key => index,
+            _ => *group_of.entry(key).or_insert_with(|| {
+                groups.push(Group {
+                    field,
+                    key,
+                    records: Vec::new(),
+                    layer,
+                });
+                groups.len() - 1
+            }),
+        };
+        last = Some((key, index));
+        groups[index].records.push(record);
+    }
+}
+
+impl Group {
+    /// Moves up to two records into a group of their own: the first, and one in the middle. The
+    /// last are the newest tasks, which are the likeliest to exit.
+    fn take_pair(&mut self) -> Self {
+        let middle = self.records.len() / 2;
+        let mut records = vec![self.records.remove(middle)];
+        if middle > 0 {
+            records.push(self.records.remove(0));
+        }
+        Self { records, ..*self }
+    }
+
+    /// Gives `row` to each of the records.
+    fn share(&mut self, table: &mut Table, row: RowId) {
+        for record in self.records.drain(..) {
+            table.layers[self.layer][record as usize] = Some(row);
+        }
+    }
+}
+
+/// Reads each record of `groups` from `/proc`, and returns the rows of each group. The records of
+/// tasks that have exited are added to `gone`.
+fn read(
+    table: &mut Table,
+    root: &Arc<Root>,
+    groups: &mut [Group],
+    gone: &mut Vec<u32>,
+) -> Result<Vec<Vec<Option<RowId>>>, Error> {
+    let requests = groups.iter().flat_map(|group| {
+        group.records.iter().map(|&record| Request {
+            key: table.entries[record as usize].key,
+            fields: group.field,
+        })
+    });
+    let requests = requests.collect();
+    let mut outcomes = second_pass::read(table, root, requests)?.into_iter();
+    let rows = groups.iter().map(|group| {
+        let rows = group.records.iter().zip(&mut outcomes);
+        let rows = rows.map(|(&record, outcome)| match outcome {
+            Outcome::Read(row) => {
+                table.layers[group.layer][record as usize] = Some(row);
+                Some(row)
+            }
+            Outcome::Gone => {
+                gone.push(record);
+                None
+            }
+            Outcome::Stuck => None,
+        });
+        rows.collect()
+    });
+    Ok(rows.collect())
+}
+
+/// Whether two packed rows hold the same values, and hold any.
+fn is_same(table: &Table, first: RowId, second: RowId) -> bool {
+    let [first, second] = [first, second].map(|row| {
+        let mut task = Task::default();
+        packed::unpack(table.arena.get(row), &mut task);
+        task
+    });
+    first == second && !first.fields.is_empty()
+}
