@@ -263,7 +263,7 @@ impl<'a> Plan<'a> {
         table.entries.reserve_exact(self.steps.len());
         // The last process whose leader was read, and a row of its process-wide fields.
         let (mut leader, mut shared) = (None, Vec::new());
-        let (mut next_shared, mut merged) = (Vec::new(), Vec::new());
+        let mut merged = Vec::new();
         for step in &self.steps {
             let is_leader = step.key.tid.0 == step.key.pid.0;
             let fresh = match (!step.reads.is_empty()).then(|| outcomes.next()).flatten() {
@@ -293,21 +293,17 @@ impl<'a> Plan<'a> {
             task.fields |= copied;
 
             let has_mm = task.fields.contains(Fields::VIRTUAL_SIZE) && task.memory.virtual_kib != 0;
+            let row = match fresh {
+                Some(row) if step.earlier.is_none() => row,
+                _ => {
+                    pack_row(&task, task.fields, &mut merged);
+                    table.arena.push(&merged)
+                }
+            };
             if is_leader {
-                // A leader that has exited shows no size, though the other threads have one.
-                let mut fields = task.fields & PROCESS_WIDE;
-                fields.set(Fields::VIRTUAL_SIZE, has_mm);
                 leader = Some(step.key.pid);
-                pack_row(&task, fields, &mut next_shared);
+                pack_process_wide(table.arena.get(row), &mut shared);
             }
-            let row = fresh.filter(|_| step.earlier.is_none());
-            if row.is_none() {
-                pack_row(&task, task.fields, &mut merged);
-            }
-            if is_leader {
-                std::mem::swap(&mut shared, &mut next_shared);
-            }
-            let row = row.unwrap_or_else(|| table.arena.push(&merged));
             table.entries.push(Entry {
                 key: step.key,
                 row,
@@ -324,6 +320,18 @@ impl<'a> Plan<'a> {
 /// often have IDs a fixed step apart.
 fn turn(tid: Tid) -> u32 {
     (tid.0.wrapping_mul(0x9e37_79b1) >> 16) % FULL_READ_PERIOD
+}
+
+/// Replaces `shared` with a row of the [`PROCESS_WIDE`] fields in a leader's row.
+fn pack_process_wide(leader_row: &[u8], shared: &mut Vec<u8>) {
+    let mut leader = Task::default();
+    packed::unpack(leader_row, &mut leader);
+    let mut fields = leader.fields & PROCESS_WIDE;
+    if leader.memory.virtual_kib == 0 {
+        // A leader that has exited shows no size, though the other threads have one.
+        fields -= Fields::VIRTUAL_SIZE;
+    }
+    pack_row(&leader, fields, shared);
 }
 
 /// Replaces `row` with a whole row that has `fields` of `task`.
