@@ -42,7 +42,7 @@ pub enum Saved {
     /// these, and all but `MAPPINGS` are also in `stat` or `status`.
     Always,
     /// For every process, and for every thread in state D. For the other threads only with
-    /// `throng snapshot --full`, or if the scan finds at most 1,000 threads.
+    /// `throng snapshot --full`, with BPF, or if the scan finds at most 1,000 threads.
     Detail,
     /// By a rule for this field alone, in `cli/src/commands/snapshot/capture.rs`. The rule tests an
     /// option such as `--no-args`, the task's state, or whether the task is a process.
