@@ -82,9 +82,9 @@ impl Locale {
     }
 
     /// Appends `time`, which must come from [`local_time`](Self::local_time), as `strftime` formats
-    /// it.
+    /// it. As in procps, a result of 240 bytes or more is dropped.
     pub fn format_time(self, time: &libc::tm, format: &CStr, out: &mut Vec<u8>) {
-        let mut buffer = [0u8; 64];
+        let mut buffer = [0u8; 240];
         // SAFETY: `strftime` writes at most `buffer.len()` bytes, and `format` is NUL-terminated.
         // `time` came from `localtime_r`, so its `tm_zone` points to a valid string.
         let len = unsafe {

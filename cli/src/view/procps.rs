@@ -6,6 +6,7 @@
 //! Only input that two versions both accept, and answer differently, needs a row. An option or a
 //! column that an older version refuses always works.
 
+use std::ffi::CStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -24,8 +25,39 @@ pub const VERSION: ByVersion<&str> = ByVersion(["4.0.2", "4.0.4", "4.0.6"]);
 pub const RESUMES_UTF8: ByVersion<bool> = ByVersion([false, true, true]);
 /// What replaces a control byte in text that is not read as UTF-8.
 pub const CONTROL_BYTE_OUTSIDE_UTF8: ByVersion<u8> = ByVersion([b'.', b'.', b'?']);
+/// What stands for a command line that holds only NULs.
+pub const BLANK_COMMAND_LINE: ByVersion<u8> = ByVersion([b'?', b'?', b'-']);
 
 // ps
+
+/// Whether, in a listing of threads, the main thread's row shows the CPU time, page faults, I/O and
+/// pending signals of the whole process. If not, even the process's row under `m` shows only the
+/// main thread's.
+pub const LEADER_ROW_SHOWS_PROCESS: ByVersion<bool> = ByVersion([true, false, false]);
+/// Whether `<defunct>` follows a zombie's name, as it always follows its bracketed command line.
+pub const ZOMBIE_NAME_IS_MARKED: ByVersion<bool> = ByVersion([false, false, true]);
+/// Whether `f` and `--forest` draw the children of PID 1 as roots.
+pub const CHILDREN_OF_INIT_ARE_ROOTS: ByVersion<bool> = ByVersion([true, true, false]);
+/// Whether the roots of a sorted tree are ordered by their parents' PIDs before the sort keys.
+pub const SORTED_TREE_SORTS_BY_PARENT_FIRST: ByVersion<bool> = ByVersion([false, false, true]);
+/// Whether `-p` acts as `-q` wherever `-q` would be allowed: it keeps its list's order and repeats,
+/// and overrides options such as `-e` and `ax`.
+pub const LONE_PID_LIST_IS_QUICK: ByVersion<bool> = ByVersion([false, false, true]);
+/// Whether `-a` with `-d` selects the session leaders that have a terminal.
+pub const AD_SELECTS_LEADERS_ON_TERMINALS: ByVersion<bool> = ByVersion([true, true, false]);
+/// Whether the personality `sunos4` leaves out session leaders even under `ax`.
+pub const SUNOS_AX_HIDES_LEADERS: ByVersion<bool> = ByVersion([true, true, false]);
+/// Whether the last column of an AIX format, such as `%p %c`, is padded and cut to its width.
+pub const AIX_FORMAT_PADS_LAST_COLUMN: ByVersion<bool> = ByVersion([true, true, false]);
+/// The strftime(3) format of `lstart`. `None` means that of ctime(3), in English in any locale.
+pub const LSTART_FORMAT: ByVersion<Option<&CStr>> = ByVersion([
+    None,
+    Some(c"%a %b %e %H:%M:%S %Y"),
+    Some(c"%a %b %e %H:%M:%S %Y"),
+]);
+/// A name that `--signames` puts first if a mask holds `SIGRTMAX`.
+pub const EXTRA_NAME_FOR_RTMAX: ByVersion<Option<&str>> =
+    ByVersion([None, None, Some("BOGUS_-65")]);
 
 // The columns of ps
 

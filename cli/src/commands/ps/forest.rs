@@ -3,6 +3,7 @@
 use throng_scan::{Pid, Snapshot};
 
 use super::Row;
+use crate::view::procps;
 use crate::view::tree::{self, TreePosition};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,8 +40,7 @@ pub fn arrange(snapshot: &Snapshot, order: &[u32]) -> Vec<Row> {
 pub struct TreeDrawer<'a> {
     style: TreeStyle,
     rows: &'a [Row],
-    /// The row of PID 1, if it is listed and the style is [`TreeStyle::Drawn`]. As in procps, its
-    /// children are then drawn as roots.
+    /// The row of PID 1, if its children are drawn as roots.
     init: Option<u32>,
     /// A reusable buffer with one flag for each level: whether the row being drawn has a later
     /// sibling, then whether its parent has, and so on up to a child of the root.
@@ -49,8 +49,9 @@ pub struct TreeDrawer<'a> {
 
 impl<'a> TreeDrawer<'a> {
     pub fn new(style: TreeStyle, rows: &'a [Row], snapshot: &Snapshot) -> Self {
-        let has_init =
-            style == TreeStyle::Drawn && snapshot.get(0).is_some_and(|task| task.pid == Pid(1));
+        let has_init = style == TreeStyle::Drawn
+            && procps::CHILDREN_OF_INIT_ARE_ROOTS.get()
+            && snapshot.get(0).is_some_and(|task| task.pid == Pid(1));
         let init = rows
             .iter()
             .position(|row| row.index == 0)

@@ -1,8 +1,9 @@
 //! Parsing the arguments of `-o`, `-O`, `O`, `k` and `--sort`: lists of columns to show or to sort
 //! by.
 
-use super::lists;
+use super::{lists, named_formats};
 use crate::view::columns::{Column, sources};
+use crate::view::procps;
 use crate::view::sort::SortKey;
 use crate::view::text::quote;
 
@@ -47,6 +48,16 @@ impl Item {
             width: Width::AtLeast(0),
         })
     }
+
+    /// Text that every line shows as it is, with no space around it.
+    pub fn literal(text: &[u8]) -> Self {
+        Self {
+            key: "",
+            column: None,
+            header: text.into(),
+            width: Width::Exactly(text.len()),
+        }
+    }
 }
 
 fn find(keyword: &[u8]) -> Result<(&'static str, &'static Column), String> {
@@ -79,15 +90,22 @@ fn parse_keywords(format: &[u8]) -> Result<Vec<Item>, String> {
     for word in items(format)? {
         let (word, header) = split_once(word, b'=');
         let (keyword, width) = split_once(word, b':');
-        if let Some(columns) = super::standard::by_name(keyword) {
-            all.extend(columns);
-            continue;
-        }
-        let mut item = Item::named(keyword)?;
+        let mut items = match named_formats::find(keyword) {
+            Some(items) => items,
+            None => vec![Item::named(keyword)?],
+        };
         if let Some(header) = header {
-            (item.header, item.width) = (header.into(), Width::AtLeast(header.len()));
+            for item in &mut items {
+                (item.header, item.width) = (header.into(), Width::AtLeast(header.len()));
+            }
         }
         if let Some(width) = width {
+            let [item] = &mut items[..] else {
+                return Err(format!(
+                    "{} is several columns, so it cannot have a width",
+                    quote(keyword)
+                ));
+            };
             let cells = str::from_utf8(width)
                 .ok()
                 .filter(|_| matches!(width, [b'1'..=b'9', ..]));
@@ -96,7 +114,7 @@ fn parse_keywords(format: &[u8]) -> Result<Vec<Item>, String> {
                 .ok_or_else(|| format!("the width in {} is not a positive number", quote(word)))?;
             item.width = Width::Exactly(cells as usize);
         }
-        all.push(item);
+        all.append(&mut items);
     }
     Ok(all)
 }
@@ -105,31 +123,30 @@ fn split_once(word: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
     memchr::memchr(separator, word).map_or((word, None), |at| (&word[..at], Some(&word[at + 1..])))
 }
 
-/// Parses an AIX format. As in procps, the literal text can only be spaces, except for the first
-/// byte of the format.
+/// Parses an AIX format, if any version of procps accepts it.
 fn parse_aix(format: &[u8]) -> Option<Vec<Item>> {
-    let mut all = Vec::new();
     let pieces: Vec<_> = format.split(|&byte| byte == b'%').collect();
-    for (index, &piece) in pieces.iter().enumerate() {
-        let text = if index == 0 { piece } else { piece.get(1..)? };
-        if index > 0 {
-            all.push(Item::named(keyword_for(piece[0], AIX_CODES)?).ok()?);
-        }
-        if piece.iter().skip(1).any(|&byte| byte != b' ') {
-            return None;
-        }
-        // The format always ends with literal text, even if that is empty, so that the last column
-        // keeps its width and does not take the rest of the line.
-        if !text.is_empty() || index + 1 == pieces.len() {
-            all.push(Item {
-                key: "",
-                column: None,
-                header: text.into(),
-                width: Width::Exactly(text.len()),
-            });
-        }
+    // In the old syntax, the literal text can only be spaces, except for the format's first byte.
+    let is_old_syntax = (pieces.iter()).all(|piece| piece.iter().skip(1).all(|&byte| byte == b' '));
+    // The new syntax allows any text, except where that would hide a mistake in a list of keywords.
+    let is_new_syntax = matches!(format, [b'%' | b' ', ..])
+        && !matches!(format.strip_prefix(b"%cpu"), Some([] | [b' ' | b',', ..]));
+    if pieces.len() < 2 || !(is_old_syntax || is_new_syntax) {
+        return None;
     }
-    format.contains(&b'%').then_some(all)
+
+    let mut all = Vec::new();
+    for (index, mut text) in pieces.into_iter().enumerate() {
+        if index > 0 {
+            all.push(Item::named(keyword_for(*text.split_off_first()?, AIX_CODES)?).ok()?);
+        }
+        all.extend((!text.is_empty()).then(|| Item::literal(text)));
+    }
+    // Empty text makes the last column keep its width, and not take the rest of the line.
+    if is_old_syntax && procps::AIX_FORMAT_PADS_LAST_COLUMN.get() && all.last()?.column.is_some() {
+        all.push(Item::literal(b""));
+    }
+    Some(all)
 }
 
 /// The sort key for a column's keyword. It is descending if `sign` is `-`.

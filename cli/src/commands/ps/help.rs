@@ -28,6 +28,7 @@ Which columns
   -f, -F, -l, -ly, -j   full, fuller, long, long with RSS, jobs; add -c, -M or -P for more
   u, v, l, j, s, X      user, memory, long, jobs, signals, registers
   -o LIST               these, each as KEYWORD[:WIDTH][=HEADER]; L lists the keywords
+  -o '%p|%c'            columns by AIX's codes, with any text between them
   -O LIST               these, among the default ones
 
 Threads, trees and order
@@ -42,8 +43,13 @@ Output
   n | S                 accounts as numbers | include reaped children's time
   h, --no-headers       no header; --headers repeats it every --lines N
   w, ww, --cols N       132 columns, no limit, or N
+  --delimiter CHAR      this between columns, instead of padding
+  --signames            signal masks as lists of names
+  -D, --date-format FMT the column lstart in this strftime(3) format
   --proc DIR            read this procfs instead of /proc
   --from FILE           read this snapshot; - is standard input
+
+THRONG_PROCPS=4.0.4 or 4.0.6 gives the output of that version of procps, instead of 4.0.2.
 ";
 
 /// What `ps L` prints: each keyword and its header.

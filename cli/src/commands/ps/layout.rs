@@ -2,12 +2,13 @@
 //!
 //! As in procps, a value that is too wide for its column shifts the later values to the right. The
 //! later values give up their padding, down to one space, until the line is back in step with the
-//! header.
+//! header. Under `--delimiter` there is no padding, and the widths only limit the values.
 
 use super::format::{Item, Width};
 use super::options::Headers;
 use super::plan::Plan;
 use super::screen::UNLIMITED;
+use super::signal_names;
 use crate::view::columns::{Align, Column, Context};
 
 /// procps puts at most this many spaces between two values.
@@ -18,12 +19,15 @@ const SHORT_SIGNALS_WIDTH: usize = 9;
 const FULL_SIGNALS_EXTRA_WIDTH: usize = 7;
 
 /// The position and alignment of one column on the line.
+#[derive(Default)]
 pub struct Slot<'p> {
     /// `None` for literal text, which is then in `header`.
     pub column: Option<&'static Column>,
     pub header: &'p [u8],
     /// The cell at which the column starts if no earlier value has overflowed.
     pub start: usize,
+    /// As `start`, but as if there were no `--delimiter`. The last column's width depends on it.
+    pub padded_start: usize,
     pub width: usize,
     /// The minimum number of spaces before the value.
     pub gap: usize,
@@ -37,14 +41,22 @@ pub struct Slot<'p> {
     pub is_process_wide: bool,
 }
 
+/// How signal masks are shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SignalStyle {
+    Full,
+    /// Abbreviated, because the line is too short for `Full`.
+    Short,
+    Names,
+}
+
 /// The positions of all the columns.
 pub struct Layout<'p> {
     pub slots: Vec<Slot<'p>>,
     /// The width at which the last column is truncated. It is the screen's width or, if the columns
     /// need more, the smallest multiple of it that holds them.
     pub line_width: usize,
-    /// Whether the line is wide enough to show signal masks in full.
-    pub has_full_signals: bool,
+    pub signals: SignalStyle,
     /// How many rows follow each header: `usize::MAX` if the header is printed once, or 0 if there
     /// is none.
     pub rows_per_page: usize,
@@ -53,15 +65,28 @@ pub struct Layout<'p> {
 impl<'p> Layout<'p> {
     pub fn new(plan: &'p Plan, context: &Context) -> Self {
         let pid_digits = context.pid_digits();
-        let width_of = |item: &Item| match (item.width, item.column) {
+        let shows_names = |item: &Item| {
+            plan.names_signals
+                && item
+                    .column
+                    .is_some_and(|column| column.align == Align::Signals)
+        };
+        let chosen_width = |item: &Item| match (item.width, item.column) {
             (Width::Exactly(cells), _) | (Width::AtLeast(cells), None) => cells,
             (Width::AtLeast(cells), Some(column)) => column
                 .width
                 .map_or(pid_digits.max(column.header.len()), usize::from)
                 .max(cells),
         };
+        let width_of = |item: &Item| match shows_names(item) {
+            true => chosen_width(item).max(signal_names::WIDTH),
+            false => chosen_width(item),
+        };
+        let align_of = |item: &Item| match shows_names(item) {
+            true => Some(Align::Elastic),
+            false => item.column.map(|column| column.align),
+        };
         let items = &plan.items;
-        let align_of = |item: &Item| item.column.map(|column| column.align);
         let gap_before = |index: usize| {
             usize::from(
                 index > 0 && items[index - 1].column.is_some() && items[index].column.is_some(),
@@ -111,6 +136,7 @@ impl<'p> Layout<'p> {
                 column: item.column,
                 header: &item.header,
                 start,
+                padded_start: start,
                 width,
                 gap,
                 right_align_width,
@@ -134,12 +160,37 @@ impl<'p> Layout<'p> {
             None | Some(Headers::Never) => 0,
         };
         Self {
-            slots: slots.collect(),
+            slots: match &plan.delimiter {
+                Some(delimiter) => delimit(slots, delimiter),
+                None => slots.collect(),
+            },
             line_width,
-            has_full_signals,
+            signals: match (plan.names_signals, has_full_signals) {
+                (true, _) => SignalStyle::Names,
+                (false, true) => SignalStyle::Full,
+                (false, false) => SignalStyle::Short,
+            },
             rows_per_page,
         }
     }
+}
+
+/// Removes all padding, and puts the delimiter in each gap between columns, as literal text.
+fn delimit<'p>(slots: impl Iterator<Item = Slot<'p>>, delimiter: &'p u8) -> Vec<Slot<'p>> {
+    let mut delimited = Vec::new();
+    for slot in slots {
+        delimited.extend((slot.gap > 0).then(|| Slot {
+            header: std::slice::from_ref(delimiter),
+            ..Slot::default()
+        }));
+        delimited.push(Slot {
+            start: 0,
+            gap: 0,
+            right_align_width: 0,
+            ..slot
+        });
+    }
+    delimited
 }
 
 impl Slot<'_> {

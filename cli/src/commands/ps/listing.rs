@@ -8,11 +8,11 @@ use std::ops::Range;
 
 use throng_scan::{Pid, Snapshot, Task};
 
-use super::Row;
 use super::forest::TreeDrawer;
-use super::layout::{Layout, Slot};
+use super::layout::{Layout, SignalStyle, Slot};
 use super::plan::{Order, Plan};
 use super::screen::UNLIMITED;
+use super::{Row, signal_names};
 use crate::view::columns::{Column, Context, Printer, RowKind, Value};
 use crate::view::text::{ShortStr, push_spaces};
 use crate::view::{Failure, output};
@@ -134,8 +134,11 @@ impl RowFormatter<'_> {
                 };
                 let (start, value) = (out.len(), value(column, row, task, self.printer.context));
                 let drawn = match (value, &mut self.tree) {
-                    (Value::Signals(set), _) if !layout.has_full_signals => {
+                    (Value::Signals(set), _) if layout.signals == SignalStyle::Short => {
                         return push_short_signals(set, out);
+                    }
+                    (Value::Signals(set), _) if layout.signals == SignalStyle::Names => {
+                        return signal_names::push(set, max_cells, out);
                     }
                     (Value::Command(_), Some(tree)) => tree.push(row.position, max_cells, out),
                     _ => 0,
@@ -209,7 +212,7 @@ fn push_text(
 ) -> usize {
     let (slot, is_last) = (&layout.slots[index], index + 1 == layout.slots.len());
     let remaining = layout.line_width.saturating_sub(if is_last {
-        slot.start.max(used + slot.gap)
+        slot.padded_start.max(used + slot.gap)
     } else {
         used
     });

@@ -1,8 +1,11 @@
 //! Turning the selection options, such as `-e`, `-u LIST` and `ax`, into a [`Selection`].
 
+use throng_scan::Fields;
+
 use super::options::Options;
 use crate::view::accounts::Accounts;
 use crate::view::origin::Origin;
+use crate::view::procps;
 use crate::view::select::{Attribute, Rule, Selection};
 use crate::view::text::quote;
 
@@ -13,6 +16,8 @@ pub enum List {
     Numbers(Attribute),
     /// A single value of one attribute.
     Number(Attribute),
+    /// `-p`, `p` or `--pid`: PIDs.
+    Pids,
     /// `-q`: PIDs, which are shown in the order given.
     QuickPids,
     /// `-g`: session IDs if every item is a number, and otherwise effective groups.
@@ -59,6 +64,7 @@ fn number(attribute: Attribute, word: &[u8], origin: &Origin) -> Result<u32, Str
     match attribute {
         Attribute::Pid | Attribute::Parent | Attribute::ProcessGroup | Attribute::Session => {
             match integer(word) {
+                Some(0) if attribute == Attribute::Parent => Ok(0),
                 Some(pid @ 1..=0x7fff_ffff) => Ok(pid as u32),
                 Some(_) => Err(format!("process ID {} is out of range", quote(word))),
                 None => Err(format!("{} is not a process ID", quote(word))),
@@ -74,12 +80,17 @@ fn number(attribute: Attribute, word: &[u8], origin: &Origin) -> Result<u32, Str
     }
 }
 
-/// Returns the selection, and for `-q` the PIDs in the order given.
+/// Returns the selection, and for `-q` the PIDs in the order given. `is_ordered` says whether there
+/// is a sort or a tree.
 pub fn selection(
     options: &Options<'_>,
+    is_ordered: bool,
     origin: &Origin,
 ) -> Result<(Selection, Option<Vec<u32>>), String> {
     let (mut rules, mut quick_pids) = (Vec::new(), None);
+    let (only_running, negated) = (options.bsd.has(b'r'), options.unix.has(b'N'));
+    let pids_are_quick =
+        procps::LONE_PID_LIST_IS_QUICK.get() && options.lists.len() == 1 && !is_ordered && !negated;
     for &(list, text) in &options.lists {
         let numbers = |attribute| -> Result<Vec<u32>, String> {
             items(text)?
@@ -94,7 +105,8 @@ pub fn selection(
                 attribute,
                 vec![number(attribute, text, origin)?],
             )),
-            List::QuickPids => {
+            List::Pids if !pids_are_quick => rules.push(one_of(Attribute::Pid)?),
+            List::Pids | List::QuickPids => {
                 quick_pids = Some(numbers(Attribute::Pid)?);
                 rules.push(one_of(Attribute::Pid)?);
             }
@@ -122,6 +134,7 @@ pub fn selection(
         options.unix.intersection("ad"),
         options.bsd.intersection("agx"),
     );
+    let hides_leaders = options.personality.hides_leaders && !options.bsd.has(b'g');
     // The rule for `-a`, `-d`, `a` and `x`, or the default rule if nothing else selects. BSD's `g`
     // adds nothing to `a` or `x`, but it makes the default rule apply even if an option such as
     // `-p` has added a rule.
@@ -131,6 +144,7 @@ pub fn selection(
         ("", "") => Some(Rule::UserAndTerminal(user, origin.own_terminal())),
         ("", "a") => Some(Rule::OnTerminal),
         ("", "x") => Some(Rule::one_of(Attribute::EffectiveUser, vec![user])),
+        ("", _) if hides_leaders && procps::SUNOS_AX_HIDES_LEADERS.get() => Some(Rule::NotLeader),
         ("", _) => {
             everything = true;
             None
@@ -138,14 +152,18 @@ pub fn selection(
         _ if !bsd.is_empty() => return Err(format!("-{unix} cannot be combined with {bsd}")),
         ("a", _) => Some(Rule::OnTerminalAndNotLeader),
         ("d", _) => Some(Rule::NotLeader),
-        _ => Some(Rule::OnTerminalOrNotLeader),
+        _ if procps::AD_SELECTS_LEADERS_ON_TERMINALS.get() => Some(Rule::OnTerminalOrNotLeader),
+        _ => Some(Rule::NotLeader),
+    };
+    let implicit_rule = match implicit_rule {
+        Some(rule) if hides_leaders && unix.is_empty() => Some(without_leaders(rule)),
+        rule => rule,
     };
     if quick_pids.is_some() {
         everything = false;
     } else {
         rules.extend(implicit_rule);
     }
-    let (only_running, negated) = (options.bsd.has(b'r'), options.unix.has(b'N'));
     Ok((
         Selection {
             everything,
@@ -155,4 +173,11 @@ pub fn selection(
         },
         quick_pids,
     ))
+}
+
+/// Narrows a rule to the tasks that are not session leaders.
+fn without_leaders(rule: Rule) -> Rule {
+    Rule::predicate(rule.needs() | Fields::SESSION, move |task| {
+        rule.matches(task) && Rule::NotLeader.matches(task)
+    })
 }

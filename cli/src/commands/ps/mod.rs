@@ -4,9 +4,10 @@
 //! arguments -> options -> plan -> scan -> ordered rows -> listing or json
 //! ```
 //!
-//! [`options`] parses the three option syntaxes: UNIX, BSD and GNU. [`plan`] checks that the
-//! options are compatible, and decides on the columns (with [`mod@format`] and [`standard`]), the
-//! selection (with [`lists`]) and the order. [`listing`] or [`json`] then prints the rows.
+//! [`options`] parses the three option syntaxes: UNIX, BSD and GNU. The [`personality`] changes
+//! what some letters mean. [`plan`] checks that the options are compatible, and decides on the
+//! columns (with [`mod@format`] and [`standard`]), the selection (with [`lists`]) and the order.
+//! [`listing`] or [`json`] then prints the rows.
 
 mod forest;
 mod format;
@@ -15,14 +16,17 @@ mod json;
 mod layout;
 mod listing;
 mod lists;
+mod named_formats;
 mod options;
+mod personality;
 mod plan;
 mod screen;
+mod signal_names;
 mod standard;
 
 use std::process::ExitCode;
 
-use throng_scan::{DataSource, Fields, Scope, Snapshot, Subject, Task};
+use throng_scan::{DataSource, Fields, Pid, Scope, Snapshot, Task};
 
 use crate::view::columns::{Context, RowKind};
 use crate::view::locale::Locale;
@@ -102,20 +106,21 @@ pub fn check(args: &[Vec<u8>]) -> Result<(), String> {
 
 /// Reads the selected tasks, with only the fields that the plan needs.
 fn scan(plan: &Plan) -> Result<Snapshot, Failure> {
-    let scope = if plan.threads == Threads::Hidden {
-        Scope::Processes
-    } else {
-        Scope::ProcessesAndOtherThreads
+    let scope = match plan.threads {
+        Threads::Hidden => Scope::Processes,
+        _ if procps::LEADER_ROW_SHOWS_PROCESS.get() => Scope::ProcessesAndOtherThreads,
+        _ => Scope::Threads,
     };
-    plan.origin.check_fields(
-        plan.fields() | plan.selection.needs().unwrap_or_default(),
-        scope,
-    )?;
+    let mut needs = plan.selection.needs();
+    if plan.hides_kernel_threads {
+        needs = Some(needs.unwrap_or_default() | Fields::PARENT);
+    }
+    (plan.origin).check_fields(plan.fields() | needs.unwrap_or_default(), scope)?;
     let mut scan = plan.origin.scan(plan.fields()).scope(scope);
     if let Some(pids) = plan.selection.pids() {
         scan = scan.pids(pids);
     }
-    let Some(needs) = plan.selection.needs() else {
+    let Some(needs) = needs else {
         return Ok(scan.run()?);
     };
     let (mut is_selected, mut last) = (false, None);
@@ -123,11 +128,18 @@ fn scan(plan: &Plan) -> Result<Snapshot, Failure> {
         // Under `-m`, threads are shown if their process is, so only a process's first record is
         // tested.
         if plan.threads != Threads::UnderProcess || last.replace(task.pid) != Some(task.pid) {
-            is_selected = plan.selection.matches(task);
+            is_selected = plan.selection.matches(task)
+                && !(plan.hides_kernel_threads && is_kernel_thread(task));
         }
         is_selected
     });
     Ok(snapshot?)
+}
+
+/// Whether a task is `kthreadd` or its child. As procps does, this assumes that `kthreadd` is PID 2,
+/// which is true only in the initial PID namespace.
+fn is_kernel_thread(task: &Task<'_>) -> bool {
+    task.pid == Pid(2) || task.parent == Pid(2)
 }
 
 /// Turns the snapshot's records into rows, in the order of output.
@@ -152,11 +164,13 @@ fn arrange(plan: &Plan, snapshot: &Snapshot, context: &Context) -> Vec<Row> {
     if !plan.splits_rows {
         return rows;
     }
-    // The scan has no separate record for a process's main thread. So the process's record gives
-    // the process's row and then, if threads are shown, the main thread's row.
+    // The scan has one record for a process and its main thread, which comes first. It gives the
+    // process's row and then, if threads are shown, the main thread's row.
     let mut split = Vec::with_capacity(2 * rows.len());
+    let mut last = None;
     for row in rows {
-        if snapshot.subject(row.index as usize) == Some(Subject::Process) {
+        let pid = row.task(snapshot).pid;
+        if last.replace(pid) != Some(pid) {
             split.push(Row {
                 kind: RowKind::Process,
                 ..row

@@ -1,12 +1,14 @@
 //! Parsing the three option syntaxes of `ps`: UNIX (`-ef`), BSD (`aux`) and GNU (`--forest`).
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 
 use super::forest::TreeStyle;
 use super::lists::{self, List};
+use super::personality::{LetterM, LetterX, Personality};
 use crate::view::columns::Modifiers;
 use crate::view::origin::OriginOptions;
+use crate::view::procps;
 use crate::view::select::Attribute;
 use crate::view::text::quote;
 
@@ -73,6 +75,7 @@ pub enum Action {
 /// The parsed options. [`plan`](super::plan) checks whether they are compatible.
 #[derive(Default)]
 pub struct Options<'a> {
+    pub personality: Personality,
     /// The UNIX options that have no argument and no field of their own. Synonyms are recorded as
     /// one letter: `-A` as `e`, `-Z` and BSD's `Z` as `M`, and `--deselect` as `N`. `-F` also sets
     /// `f`.
@@ -81,10 +84,9 @@ pub struct Options<'a> {
     /// `--cumulative` as `S`.
     pub bsd: Letters,
     /// Whether there was a BSD option or a bare PID. Either changes the default selection and
-    /// columns.
+    /// columns, as some personalities do.
     pub is_bsd: bool,
-    /// Whether `m` was given under [`Dashes::Bsd`]. In that fallback, as in procps, `m` selects an
-    /// old format with memory columns, and does not show threads.
+    /// Whether `m` was given as [`LetterM::MemoryFormat`].
     pub wants_memory_format: bool,
     /// Whether `--context` was given.
     pub wants_context: bool,
@@ -100,6 +102,12 @@ pub struct Options<'a> {
     pub columns: Option<usize>,
     /// The screen's height, from `--lines`.
     pub lines: Option<usize>,
+    /// The strftime(3) format of `-D`.
+    pub date_format: Option<&'a [u8]>,
+    pub delimiter: Option<u8>,
+    pub names_signals: bool,
+    /// Whether `-x` was given as [`LetterX::WholeCommand`].
+    pub wants_whole_command: bool,
     pub is_json: bool,
     pub origin: OriginOptions,
     pub action: Option<Action>,
@@ -111,27 +119,44 @@ impl Options<'_> {
             with_children: self.bsd.has(b'S'),
             numeric: self.bsd.has(b'n'),
             name_for_arguments: self.bsd.has(b'c'),
-            arguments_for_name: self.unix.has(b'f'),
+            arguments_for_name: self.unix.has(b'f') || self.wants_whole_command,
             with_environment: self.bsd.has(b'e'),
+            marks_zombie_name: procps::ZOMBIE_NAME_IS_MARKED.get(),
+            date_format: self.lstart_format(),
         }
+    }
+
+    fn lstart_format(&self) -> Option<&'static CStr> {
+        let Some(format) = self.date_format else {
+            return procps::LSTART_FORMAT.get();
+        };
+        // `Modifiers` is `Copy`, and the format is needed until the process exits.
+        Some(Box::leak(CString::new(format).ok()?.into_boxed_c_str()))
     }
 }
 
 struct Parser<'a> {
     args: std::slice::Iter<'a, Vec<u8>>,
-    dashes: Dashes,
     options: Options<'a>,
 }
 
 /// Parses the arguments that follow `ps`.
-pub fn parse(args: &[Vec<u8>], dashes: Dashes) -> Result<Options<'_>, String> {
+pub fn parse(
+    args: &[Vec<u8>],
+    dashes: Dashes,
+    mut personality: Personality,
+) -> Result<Options<'_>, String> {
+    if dashes == Dashes::Bsd && personality.m == LetterM::ShowsThreads {
+        personality.m = LetterM::MemoryFormat;
+    }
+    let allows_bare_letters = dashes == Dashes::Unix || personality.ignores_dashes;
     let options = Options {
-        is_bsd: dashes == Dashes::Bsd,
+        personality,
+        is_bsd: dashes == Dashes::Bsd || personality.has_bsd_defaults,
         ..Options::default()
     };
     let mut parser = Parser {
         args: args.iter(),
-        dashes,
         options,
     };
     while let Some(arg) = parser.args.next() {
@@ -139,7 +164,9 @@ pub fn parse(args: &[Vec<u8>], dashes: Dashes) -> Result<Options<'_>, String> {
             ([b'-', b'-', name @ ..], _) if starts_with_letter(name) => parser.gnu(name)?,
             ([b'-', rest @ ..], Dashes::Unix) if starts_with_letter(rest) => parser.unix(rest)?,
             ([b'-', rest @ ..], Dashes::Bsd) if starts_with_letter(rest) => parser.bsd(rest)?,
-            (letters, Dashes::Unix) if starts_with_letter(letters) => parser.bsd(letters)?,
+            (letters, _) if allows_bare_letters && starts_with_letter(letters) => {
+                parser.bsd(letters)?
+            }
             ([b'0'..=b'9' | b'+', ..] | [b'-', b'0'..=b'9', ..], _) => parser.numbers(arg),
             _ => return Err(format!("unknown option {}", quote(arg))),
         }
@@ -191,13 +218,19 @@ impl<'a> Parser<'a> {
                 b'H' => options.tree = Some(TreeStyle::Indented),
                 b'V' => options.action = Some(Action::Version),
                 b'w' => options.wide_count += 1,
+                b'x' if options.personality.x == Some(LetterX::AsY) => options.unix.add(b'y'),
+                b'x' if options.personality.x == Some(LetterX::WholeCommand) => {
+                    options.wide_count += 2;
+                    options.wants_whole_command = true;
+                }
                 _ => {
                     let destination = match *letter {
                         b'C' => Destination::List(List::Names),
+                        b'D' => Destination::DateFormat,
                         b'G' => Destination::List(List::Numbers(Attribute::RealGroup)),
                         b'U' => Destination::List(List::Numbers(Attribute::RealUser)),
                         b'g' => Destination::List(List::SessionsOrGroups),
-                        b'p' => Destination::List(List::Numbers(Attribute::Pid)),
+                        b'p' => Destination::List(List::Pids),
                         b'q' => Destination::List(List::QuickPids),
                         b's' => Destination::List(List::Numbers(Attribute::Session)),
                         b't' => Destination::List(List::Numbers(Attribute::Terminal)),
@@ -222,8 +255,12 @@ impl<'a> Parser<'a> {
             let name = || quote(&[*letter]);
             let options = &mut self.options;
             match *letter {
-                b'm' if self.dashes == Dashes::Bsd => options.wants_memory_format = true,
-                b'm' | b'M' => options.bsd.add(b'm'),
+                b'm' => match options.personality.m {
+                    LetterM::ShowsThreads => options.bsd.add(b'm'),
+                    LetterM::SortsByMemory => options.specs.push(Spec::Sort(b"pmem")),
+                    LetterM::MemoryFormat => options.wants_memory_format = true,
+                },
+                b'M' => options.bsd.add(b'm'),
                 b'H' | b'S' | b'X' | b'a' | b'c' | b'e' | b'g' | b'j' | b'l' | b'n' | b'r'
                 | b's' | b'u' | b'v' | b'x' => options.bsd.add(*letter),
                 b'Z' => options.unix.add(b'M'),
@@ -231,6 +268,7 @@ impl<'a> Parser<'a> {
                 b'L' => options.action = Some(Action::Keywords),
                 b'V' => options.action = Some(Action::Version),
                 b'f' => options.tree = Some(TreeStyle::Drawn),
+                b'h' if options.personality.h_repeats_header => self.headers(Headers::EachPage)?,
                 b'h' => self.headers(Headers::Never)?,
                 b'w' => options.wide_count += 1,
                 b'0'..=b'9' => {
@@ -240,7 +278,7 @@ impl<'a> Parser<'a> {
                 _ => {
                     let destination = match *letter {
                         b'U' => Destination::List(List::Numbers(Attribute::EffectiveUser)),
-                        b'p' => Destination::List(List::Numbers(Attribute::Pid)),
+                        b'p' => Destination::List(List::Pids),
                         b'q' => Destination::List(List::QuickPids),
                         b't' => Destination::List(List::Numbers(Attribute::Terminal)),
                         b'o' => Destination::Spec(Spec::Format),
@@ -278,7 +316,7 @@ impl<'a> Parser<'a> {
             b"User" => Destination::List(List::Numbers(Attribute::RealUser)),
             b"group" => Destination::List(List::Numbers(Attribute::EffectiveGroup)),
             b"user" => Destination::List(List::Numbers(Attribute::EffectiveUser)),
-            b"pid" => Destination::List(List::Numbers(Attribute::Pid)),
+            b"pid" => Destination::List(List::Pids),
             b"ppid" => Destination::List(List::Numbers(Attribute::Parent)),
             b"quick-pid" => Destination::List(List::QuickPids),
             b"sid" => Destination::List(List::Numbers(Attribute::Session)),
@@ -288,6 +326,8 @@ impl<'a> Parser<'a> {
             b"sort" => Destination::Spec(Spec::Sort),
             b"cols" | b"columns" | b"width" => Destination::Columns,
             b"lines" | b"rows" => Destination::Lines,
+            b"date-format" => Destination::DateFormat,
+            b"delimiter" => Destination::Delimiter,
             b"proc" => Destination::ProcDir,
             b"from" => Destination::File,
             b"help" => {
@@ -321,6 +361,7 @@ impl<'a> Parser<'a> {
             b"deselect" => options.unix.add(b'N'),
             b"forest" => options.tree = Some(TreeStyle::Drawn),
             b"json" => options.is_json = true,
+            b"signames" => options.names_signals = true,
             b"version" | b"info" => options.action = Some(Action::Version),
             [b'n', b'o', b'-', rest @ ..] | [b'n', b'o', rest @ ..] if is_headers(rest) => {
                 self.headers(Headers::Never)?;
@@ -374,6 +415,22 @@ impl<'a> Parser<'a> {
             Destination::Spec(spec) => self.options.specs.push(spec(argument)),
             Destination::Columns => self.options.columns = Some(size()?),
             Destination::Lines => self.options.lines = Some(size()?),
+            Destination::DateFormat => self.options.date_format = Some(argument),
+            Destination::Delimiter => {
+                let &[byte] = argument else {
+                    return Err(format!(
+                        "option {} needs a character of one byte, not {}",
+                        name(),
+                        quote(argument)
+                    ));
+                };
+                self.options.delimiter = Some(byte);
+            }
+            Destination::File | Destination::ProcDir
+                if self.options.origin != OriginOptions::default() =>
+            {
+                return Err("only one of --from and --proc can be given, once".into());
+            }
             Destination::File => {
                 self.options.origin.from = Some(OsStr::from_bytes(argument).into())
             }
@@ -391,6 +448,8 @@ enum Destination<'a> {
     Spec(fn(&'a [u8]) -> Spec<'a>),
     Columns,
     Lines,
+    DateFormat,
+    Delimiter,
     ProcDir,
     File,
 }

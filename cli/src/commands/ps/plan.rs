@@ -5,10 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use super::forest::TreeStyle;
 use super::format::{self, Item};
 use super::options::{self, Action, Dashes, Headers, Options, Spec};
+use super::personality::Personality;
 use super::screen::Screen;
 use super::{lists, standard};
 use crate::view::columns::Modifiers;
 use crate::view::origin::{Origin, OriginOptions};
+use crate::view::procps;
 use crate::view::select::Selection;
 use crate::view::sort::SortKey;
 
@@ -45,6 +47,8 @@ pub enum Order {
 /// Everything that is needed to produce a listing.
 pub struct Plan {
     pub selection: Selection,
+    /// Whether `LIBPROC_HIDE_KERNEL` leaves out kernel threads, whatever the selection.
+    pub hides_kernel_threads: bool,
     /// The columns to show.
     pub items: Vec<Item>,
     pub modifiers: Modifiers,
@@ -56,6 +60,10 @@ pub struct Plan {
     pub order: Order,
     pub headers: Option<Headers>,
     pub screen: Screen,
+    /// What to put between columns in place of padding.
+    pub delimiter: Option<u8>,
+    /// Whether signal masks are shown as lists of names.
+    pub names_signals: bool,
     pub is_json: bool,
     pub origin: Origin,
 }
@@ -67,16 +75,26 @@ type Opened = (OriginOptions, Result<Origin, String>);
 /// Parses and checks a command line. As procps does, it retries a failed one with the letters after
 /// each dash taken as BSD options.
 pub fn parse(args: &[Vec<u8>]) -> Result<Request, String> {
-    let unix = options::parse(args, Dashes::Unix);
+    let personality = Personality::from_environment();
+    let first_dashes = if personality.ignores_dashes {
+        Dashes::Bsd
+    } else {
+        Dashes::Unix
+    };
+    let first = options::parse(args, first_dashes, personality);
     let is_aux =
         |word: &Vec<u8>| word.starts_with(b"-") && memchr::memmem::find(word, b"ux").is_some();
     // If both attempts fail, report the error for the syntax that the user probably meant.
-    let means_bsd = unix.is_err() || args.iter().any(is_aux);
+    let means_bsd = first.is_err() || args.iter().any(is_aux);
     let mut opened = None;
-    let (request, conflict) = unix
+    let (request, conflict) = first
         .and_then(|options| build_request(&options, &mut opened))
         .or_else(|error| {
-            let options = options::parse(args, Dashes::Bsd).map_err(|_| error.clone())?;
+            if personality.ignores_dashes {
+                return Err(error);
+            }
+            let options =
+                options::parse(args, Dashes::Bsd, personality).map_err(|_| error.clone())?;
             build_request(&options, &mut opened)
                 .map_err(|second| if means_bsd { second } else { error })
         })?;
@@ -101,22 +119,25 @@ fn build_request(
     opened.take_if(|(earlier, _)| *earlier != options.origin);
     let (_, origin) = opened.get_or_insert_with(|| (options.origin.clone(), options.origin.open()));
     let origin = origin.clone()?;
-    let (selection, quick_pids) = lists::selection(options, &origin)?;
     let mut threads = threads(options)?;
     let (chosen, keys) = specs(&options.specs)?;
     let items = columns(options, chosen)?;
 
     let is_ordered = keys.is_some() || options.tree.is_some();
+    let (selection, quick_pids) = lists::selection(options, is_ordered, &origin)?;
     let conflict = (quick_pids.is_some()
         && (options.lists.len() > 1 || selection.negated || is_ordered))
         .then_some("-q cannot be combined with another list, -N, a sort or a tree");
 
     let splits_rows = threads == Threads::UnderProcess;
-    // In procps 4.0.2, sorting hides the threads unless they were asked for with `H`.
+    // As in procps, sorting hides the threads unless they were asked for with `H`.
     if keys.is_some() && !options.bsd.has(b'H') {
         threads = Threads::Hidden;
     }
     let order = match (options.tree, keys, quick_pids) {
+        (Some(style), Some(keys), _) if procps::SORTED_TREE_SORTS_BY_PARENT_FIRST.get() => {
+            Order::Tree([format::parse_sort(b"ppid")?, keys].concat(), style)
+        }
         (Some(style), Some(keys), _) => Order::Tree(keys, style),
         (Some(style), None, _) => Order::Tree(format::parse_sort(b"ppid,start_time")?, style),
         (None, Some(keys), _) => Order::Sorted(keys),
@@ -125,6 +146,7 @@ fn build_request(
     };
     let plan = Plan {
         selection,
+        hides_kernel_threads: std::env::var_os("LIBPROC_HIDE_KERNEL").is_some(),
         items,
         modifiers: options.modifiers(),
         threads,
@@ -132,6 +154,8 @@ fn build_request(
         order,
         headers: options.headers,
         screen: Screen::new(options),
+        delimiter: options.delimiter,
+        names_signals: options.names_signals,
         is_json: options.is_json,
         origin,
     };

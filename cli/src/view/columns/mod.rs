@@ -15,6 +15,7 @@ mod time;
 pub mod top;
 mod value;
 
+use std::ffi::CStr;
 use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
@@ -134,6 +135,10 @@ pub struct Modifiers {
     pub arguments_for_name: bool,
     /// Show the environment after the name or command line (`e`).
     pub with_environment: bool,
+    /// Show `<defunct>` after a zombie's name.
+    pub marks_zombie_name: bool,
+    /// The strftime(3) format of `lstart` (`-D`), in place of that of ctime(3).
+    pub date_format: Option<&'static CStr>,
 }
 
 /// Everything that a column needs besides the task.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use throng_scan::{Device, Subject, Task, Ticks};
+use throng_scan::{Device, State, Subject, Task, Ticks};
 
 use super::time::{self, TimestampFormatter};
 use super::value::{self, Command, TerminalStyle, TimestampStyle, Value};
@@ -341,6 +341,12 @@ impl<'c> Printer<'c> {
             cells = *known_cells;
         } else {
             command.push_display(task, out);
+            if self.context.modifiers.marks_zombie_name
+                && command == Command::Name
+                && task.state == State::ZOMBIE
+            {
+                out.extend_from_slice(b" <defunct>");
+            }
             cells = text::fit(out, start, max_cells, charset);
         }
         if self.shows_environment(command, task) && max_cells - cells > 1 {

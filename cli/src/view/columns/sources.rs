@@ -287,6 +287,8 @@ impl Source {
         };
         fields |= if has_arguments {
             BARE_ARGUMENTS.fields
+        } else if modifiers.marks_zombie_name {
+            F::NAME | F::STATE
         } else {
             F::NAME
         };

@@ -8,7 +8,7 @@ use crate::view::text::ShortStr;
 
 const DAY: i64 = 24 * 60 * 60;
 
-/// Every [`TimestampStyle`] but `Coarse` uses English names in any locale, as ctime(3) does.
+/// The names that ctime(3) uses in any locale.
 const MONTHS: &str = "JanFebMarAprMayJunJulAugSepOctNovDec";
 const WEEKDAYS: &str = "SunMonTueWedThuFriSat";
 
@@ -81,6 +81,10 @@ fn push_timestamp(
     let (hour, minute, second) = (time.tm_hour, time.tm_min, time.tm_sec);
     let text = match style {
         TimestampStyle::Full => {
+            if let Some(format) = context.modifiers.date_format {
+                locale.format_time(&time, format, out);
+                return Some(());
+            }
             let (weekday, year) = (name(WEEKDAYS, time.tm_wday), i64::from(time.tm_year) + 1900);
             format!("{weekday} {month} {day:2} {hour:02}:{minute:02}:{second:02} {year}")
         }

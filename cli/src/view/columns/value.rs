@@ -3,6 +3,7 @@
 use throng_scan::{Device, State, Task};
 
 use crate::view::accounts::AccountKind;
+use crate::view::procps;
 use crate::view::text::ShortStr;
 
 /// procps truncates a command line or an environment to this length.
@@ -159,7 +160,7 @@ pub fn push_raw_list(list: &[u8], out: &mut Vec<u8>) {
 }
 
 /// As [`push_raw_list`], but as procps shows the list: truncated to [`MAX_SHOWN_BYTES`], with
-/// spaces for newlines, and as `?` if it is empty.
+/// spaces for newlines, and as `?` or `-` if it is empty.
 pub fn push_display_list(list: &[u8], out: &mut Vec<u8>) {
     let list = &list[..list.len().min(MAX_SHOWN_BYTES)];
     // procps drops one final space or newline, as a program that rewrites its arguments may leave.
@@ -168,7 +169,7 @@ pub fn push_display_list(list: &[u8], out: &mut Vec<u8>) {
         _ => trim_trailing_nuls(list),
     };
     if text.is_empty() {
-        out.push(b'?');
+        out.push(procps::BLANK_COMMAND_LINE.get());
     }
     out.extend(text.iter().map(|&byte| {
         if byte == 0 || byte == b'\n' {
