@@ -9,6 +9,7 @@ on_both_readers!(
     a_sorted_tree_loses_no_process,
     thread_rows_under_m_show_their_own_values,
     selection_under_m_is_by_process,
+    the_format_thread_works_under_m,
 );
 
 fn vsize_fgid_and_tty4_sort_by_what_they_show(sandbox: &Sandbox) {
@@ -64,6 +65,20 @@ fn thread_rows_under_m_show_their_own_values(sandbox: &Sandbox) {
     assert_eq!(beneath[1..], listed("-L"));
 }
 
+/// procps 4.0.2 crashes.
+fn the_format_thread_works_under_m(sandbox: &Sandbox) {
+    let pid = sandbox.fixtures(&["threads"]).pid("threads");
+    let listed = |mode| rows(&sandbox.ps(&format!("{mode} -p {pid} -o THREAD")).listing());
+    let beneath = listed("-m");
+    assert_eq!(beneath[0], "USER %CPU PRI SCNT WCHAN USER SYSTEM");
+    assert_eq!(beneath.len(), 1 + 1 + 7);
+    let priorities = |rows: &[String]| -> Vec<String> {
+        let third = |row: &String| row.split(' ').nth(2).unwrap().to_owned();
+        rows.iter().map(third).collect()
+    };
+    assert_eq!(priorities(&beneath[2..]), priorities(&listed("-L")[1..]));
+}
+
 /// procps loops forever when the only match is a thread that is not the leader.
 fn selection_under_m_is_by_process(sandbox: &Sandbox) {
     sandbox.fixtures(&["threads"]);
@@ -98,4 +113,17 @@ fn the_keywords_are_those_of_procps_and_throngs_own() {
         added.join(" "),
         "container docker environ fds htprv htshr nivcsw nspid nstid nvcsw pcap pcaps pod run_delay"
     );
+}
+
+#[test]
+fn a_second_origin_is_an_error() {
+    for options in [
+        "--from a --from b",
+        "--proc /proc --proc /proc",
+        "--proc /proc --from a",
+        "-aux --from=a --proc=/proc",
+    ] {
+        let error = host_ps(options).error_line();
+        assert!(error.contains("only one of --from and --proc"), "{error}");
+    }
 }

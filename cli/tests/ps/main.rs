@@ -27,3 +27,4 @@ mod readers;
 mod stuck;
 mod systemd;
 mod threads;
+mod versions;

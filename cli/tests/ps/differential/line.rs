@@ -1,6 +1,6 @@
 //! One command line, in the notation that `lines.txt` describes.
 
-use throng_testkit::Fixtures;
+use throng_testkit::{Fixtures, Procps};
 
 use super::VIEWER_PID;
 
@@ -45,6 +45,10 @@ pub struct Line {
     pub terminal: TerminalUse,
     pub own_row: OwnRow,
     pub expected: Expected,
+    /// The first version of procps that accepts the line, if 4.0.2 does not.
+    since: Option<Procps>,
+    /// The versions of procps that the line is not compared with.
+    skipped: Vec<Procps>,
 }
 
 impl Line {
@@ -66,6 +70,10 @@ impl Line {
                     let (columns, rows) = (columns.parse().unwrap(), rows.parse().unwrap());
                     line.terminal = TerminalUse::Output { columns, rows };
                 }
+                (_, Some(("@since", number))) => line.since = Some(version(number)),
+                (_, Some(("@skip", numbers))) => {
+                    line.skipped = numbers.split(',').map(version).collect();
+                }
                 (_, Some((name, value))) => line.variables.push((name.into(), value.into())),
                 _ => panic!("{word} means nothing in: {text}"),
             }
@@ -73,6 +81,17 @@ impl Line {
         line.arguments = words.collect();
         line
     }
+
+    /// The version of procps that throng must agree with when it imitates `imitated`.
+    pub fn reference(&self, imitated: Procps) -> Option<Procps> {
+        let reference = self.since.map_or(imitated, |since| since.max(imitated));
+        (!self.skipped.contains(&imitated)).then_some(reference)
+    }
+}
+
+fn version(number: &str) -> Procps {
+    let found = Procps::ALL.into_iter().find(|own| own.number() == number);
+    found.unwrap_or_else(|| panic!("{number} is not a version of procps"))
 }
 
 fn fill_in_pids(text: &str, fixtures: &Fixtures) -> String {

@@ -1,5 +1,8 @@
 //! throng and procps print the same bytes and exit with the same status, on the fixtures.
 //!
+//! Each test starts the fixtures once, and compares every version of procps with throng under the
+//! matching `THRONG_PROCPS`.
+//!
 //! Both run under the name `ps` with the same PID, arguments and environment. `compare` holds the
 //! only two exceptions: for the viewer's own row, and for the passing of time.
 //!
@@ -10,10 +13,10 @@ mod line;
 
 use std::env;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::Output;
+use std::path::Path;
+use std::process::{Command, Output};
 
-use throng_testkit::{Fixtures, Launch, Need, Shell, USER_ID, output_on_terminal, procps, require};
+use throng_testkit::{Fixtures, Launch, Need, Procps, Shell, USER_ID, output_on_terminal, require};
 
 use crate::sandbox::{Reader, Run, Sandbox, command};
 use line::{Line, TerminalUse};
@@ -46,23 +49,49 @@ const UNREAD_UNDER_M: &str = "class cls cpuid eip esp intpri lastcpu ni nice num
     policy pri pri_api pri_bar pri_baz pri_foo priority psr rbytes rchars rops rtprio sched sgi_p \
     wbytes wcbytes wchan wchars wname wops";
 
-on_both_readers!(command_lines_match_procps, every_column_matches_procps);
+on_both_readers!(
+    command_lines_match_procps,
+    every_column_matches_procps,
+    libproc_hide_kernel_hides_pid_2_and_its_children,
+);
 
 fn command_lines_match_procps(sandbox: &Sandbox) {
-    compare_on_fixtures(sandbox, 0, listed_lines);
+    compare_on_fixtures(sandbox, 0, |_| listed_lines());
 }
 
 fn every_column_matches_procps(sandbox: &Sandbox) {
-    compare_on_fixtures(sandbox, 0, || {
-        [column_lines(), grouped_column_lines()].concat()
+    compare_on_fixtures(sandbox, 0, |version| {
+        [column_lines(version), grouped_column_lines(version)].concat()
     });
+}
+
+fn libproc_hide_kernel_hides_pid_2_and_its_children(sandbox: &Sandbox) {
+    require!(Need::Procps);
+    sandbox.namespace.set_next_pid(2).unwrap();
+    let mut parent = Command::new("sh");
+    parent.args(["-c", "sleep 600 & wait"]);
+    #[expect(clippy::zombie_processes, reason = "the namespace's end reaps it")]
+    let parent = parent.spawn().unwrap();
+    assert_eq!(parent.id(), 2);
+    let fixtures = sandbox.fixtures(&["threads"]);
+    let lines = [
+        "ps -e",
+        "LIBPROC_HIDE_KERNEL=1 ps -e",
+        "LIBPROC_HIDE_KERNEL= ps axf",
+        "LIBPROC_HIDE_KERNEL=1 ps -eL",
+        "LIBPROC_HIDE_KERNEL=1 ps -N -p 1",
+        "LIBPROC_HIDE_KERNEL=1 ps -p 1,2",
+    ];
+    assert_agreement(sandbox, &fixtures, 0, &lines);
 }
 
 #[test]
 fn an_ordinary_user_sees_what_procps_shows_them() {
     Sandbox::run(Reader::Proc, |sandbox| {
-        compare_on_fixtures(sandbox, USER_ID, || {
-            [listed_lines(), grouped_column_lines()].concat()
+        compare_on_fixtures(sandbox, USER_ID, |version| {
+            // Only the columns depend on both the user and the version.
+            let listed = (version == Procps::V4_0_2).then(listed_lines);
+            [listed.unwrap_or_default(), grouped_column_lines(version)].concat()
         });
     });
 }
@@ -73,8 +102,8 @@ fn listed_lines() -> Vec<String> {
     lines.map(String::from).collect()
 }
 
-fn columns() -> Vec<String> {
-    let table = command(procps().unwrap(), Reader::Automatic)
+fn columns(version: Procps) -> Vec<String> {
+    let table = command(version.program("ps"), Reader::Automatic)
         .arg("L")
         .listing();
     let keywords = table.lines().filter_map(|row| row.split(' ').next());
@@ -88,7 +117,7 @@ fn columns() -> Vec<String> {
 
 /// Each column alone, so that none depends on what was read for another. It appears three times because
 /// a column that is too narrow, and the last of a row, are padded and cut by other rules.
-fn column_lines() -> Vec<String> {
+fn column_lines(version: Procps) -> Vec<String> {
     let lines_for = |key: String| {
         let sorted = format!("ps -N -p {{self}} -o pid --sort={key}");
         let sorted = (!MISSORTED.contains(&&key[..])).then_some(sorted);
@@ -96,14 +125,14 @@ fn column_lines() -> Vec<String> {
             .into_iter()
             .chain([format!("ps -e -o pid,{key},{key}:1,{key}")])
     };
-    columns().into_iter().flat_map(lines_for).collect()
+    columns(version).into_iter().flat_map(lines_for).collect()
 }
 
 /// Every column, a dozen at a time, for processes, for threads and for both.
-fn grouped_column_lines() -> Vec<String> {
+fn grouped_column_lines(version: Procps) -> Vec<String> {
     let mut lines = Vec::new();
     for mode in ["-e", "-eL", "axm"] {
-        let mut keys = columns();
+        let mut keys = columns(version);
         keys.retain(|key| mode != "axm" || UNREAD_UNDER_M.split(' ').all(|unread| unread != key));
         let groups = keys.chunks(12).map(|group| group.join(","));
         lines.extend(groups.map(|group| format!("ps {mode} -o pid,{group}")));
@@ -116,69 +145,102 @@ fn grouped_column_lines() -> Vec<String> {
     lines
 }
 
-fn compare_on_fixtures(sandbox: &Sandbox, uid: u32, lines: impl FnOnce() -> Vec<String>) {
+/// Compares the lines that `lines` gives for each version.
+fn compare_on_fixtures(sandbox: &Sandbox, uid: u32, lines: impl Fn(Procps) -> Vec<String>) {
     require!(Need::Procps);
-    let mut lines = lines();
-    if let Ok(wanted) = env::var("ONLY_LINES") {
-        lines.retain(|line| line.contains(&wanted));
-    }
+    let wanted = env::var("ONLY_LINES").unwrap_or_default();
     let fixtures = Fixtures::start_all(sandbox.namespace).unwrap();
-    assert_agreement(sandbox, &fixtures, uid, &lines);
+    assert_agreement_by_version(sandbox, &fixtures, uid, |version| {
+        let mut lines = lines(version);
+        lines.retain(|line| line.contains(&wanted));
+        lines
+    });
 }
 
-/// Fails with every one of `lines`, written as in `lines.txt`, on which the two viewers differ.
+/// Fails with every one of `lines`, written as in `lines.txt`, on which throng differs from a version
+/// of procps.
 pub fn assert_agreement(
     sandbox: &Sandbox,
     fixtures: &Fixtures,
     uid: u32,
     lines: &[impl AsRef<str>],
 ) {
-    assert!(!lines.is_empty(), "there is no command line to compare");
-    let mut lines: Vec<Line> = lines
-        .iter()
-        .map(|text| Line::parse(text.as_ref(), fixtures))
-        .collect();
+    assert_agreement_by_version(sandbox, fixtures, uid, |_| {
+        lines.iter().map(|line| line.as_ref().into()).collect()
+    });
+}
+
+fn assert_agreement_by_version(
+    sandbox: &Sandbox,
+    fixtures: &Fixtures,
+    uid: u32,
+    lines: impl Fn(Procps) -> Vec<String>,
+) {
+    let mut installed = Procps::ALL.to_vec();
+    installed.retain(|&version| Need::ProcpsVersion(version).met_or_skip());
+    let mut cases = Vec::new();
+    for &imitated in &installed {
+        for text in lines(imitated) {
+            let line = Line::parse(&text, fixtures);
+            let reference = line.reference(imitated).filter(|v| installed.contains(v));
+            cases.extend(reference.map(|reference| Case {
+                line,
+                imitated,
+                reference,
+            }));
+        }
+    }
+    assert!(!cases.is_empty(), "there is no command line to compare");
     // The shell's counters change with each command it runs, so the lines that need it come last.
-    lines.sort_by_key(|line| line.terminal == TerminalUse::Controlling);
+    cases.sort_by_key(|case| case.line.terminal == TerminalUse::Controlling);
 
     let mut viewers = Viewers {
         sandbox,
         uid,
-        procps: procps().unwrap(),
         shell: None,
     };
-    let failures: Vec<String> = lines
-        .iter()
-        .filter_map(|line| Some(format!("{}\n{}", line.text, viewers.compare(line).err()?)))
-        .collect();
+    let failure = |case: &Case| {
+        let (report, version) = (viewers.compare(case).err()?, case.imitated.number());
+        Some(format!("as {version}: {}\n{report}", case.line.text))
+    };
+    let failures: Vec<String> = cases.iter().filter_map(failure).collect();
     assert!(
         failures.is_empty(),
         "{} of {} command lines differ from procps:\n\n{}",
         failures.len(),
-        lines.len(),
+        cases.len(),
         failures.join("\n\n"),
     );
+}
+
+/// One comparison.
+struct Case {
+    line: Line,
+    /// The version that throng is told to imitate.
+    imitated: Procps,
+    /// The version that it is compared with. It is a later one if `imitated` refuses the line.
+    reference: Procps,
 }
 
 struct Viewers<'a> {
     sandbox: &'a Sandbox<'a>,
     uid: u32,
-    procps: PathBuf,
     shell: Option<Shell>,
 }
 
 impl Viewers<'_> {
-    fn compare(&mut self, line: &Line) -> Result<(), String> {
-        let (procps, throng) = (self.procps.clone(), self.sandbox.link());
-        let mut before = self.run(&procps, line);
+    fn compare(&mut self, case: &Case) -> Result<(), String> {
+        let (procps, throng) = (case.reference.program("ps"), self.sandbox.link());
+        let line = &case.line;
+        let mut before = self.run(&procps, case);
         compare::check_expected(line, &before)?;
         let mut outcome = Ok(());
         for _ in 0..ATTEMPTS {
-            let ours = self.run(&throng, line);
+            let ours = self.run(&throng, case);
             if compare::check_outputs(line, &before, &ours, &before).is_ok() {
                 return Ok(());
             }
-            let after = self.run(&procps, line);
+            let after = self.run(&procps, case);
             outcome = compare::check_outputs(line, &before, &ours, &after);
             // Retry only if the processes changed, or if the shell may not have gone back to sleep yet.
             let was_stable = compare::check_outputs(line, &before, &after, &before).is_ok();
@@ -190,8 +252,8 @@ impl Viewers<'_> {
         outcome
     }
 
-    fn run(&mut self, program: &Path, line: &Line) -> Output {
-        let namespace = self.sandbox.namespace;
+    fn run(&mut self, program: &Path, case: &Case) -> Output {
+        let (namespace, line) = (self.sandbox.namespace, &case.line);
         if line.terminal == TerminalUse::Controlling && self.shell.is_none() {
             namespace.set_next_pid(SHELL_PID).unwrap();
             self.shell = Some(Shell::start(namespace, self.uid).unwrap());
@@ -202,6 +264,9 @@ impl Viewers<'_> {
             .arg0("ps")
             .args(&line.arguments)
             .envs(line.variables.iter().cloned());
+        if case.imitated != Procps::V4_0_2 {
+            command.env("THRONG_PROCPS", case.imitated.number());
+        }
         command.uid(self.uid).gid(self.uid).new_session();
         namespace.set_next_pid(VIEWER_PID).unwrap();
         let output = match line.terminal {
