@@ -25,6 +25,10 @@ pub const VERSION: ByVersion<&str> = ByVersion(["4.0.2", "4.0.4", "4.0.6"]);
 pub const RESUMES_UTF8: ByVersion<bool> = ByVersion([false, true, true]);
 /// What replaces a control byte in text that is not read as UTF-8.
 pub const CONTROL_BYTE_OUTSIDE_UTF8: ByVersion<u8> = ByVersion([b'.', b'.', b'?']);
+/// Whether a four-byte sequence for a code point above U+10FFFF is one character, and so one `?`.
+pub const DECODES_BEYOND_UNICODE: ByVersion<bool> = ByVersion([true, true, false]);
+/// Whether each byte of a private-use character becomes `?`.
+pub const REPLACES_PRIVATE_USE: ByVersion<bool> = ByVersion([false, false, true]);
 /// What stands for a command line that holds only NULs.
 pub const BLANK_COMMAND_LINE: ByVersion<u8> = ByVersion([b'?', b'?', b'-']);
 
@@ -63,6 +67,8 @@ pub const EXTRA_NAME_FOR_RTMAX: ByVersion<Option<&str>> =
 
 /// Whether `cpu` shows the CPU that a thread last ran on, as `psr` does. If not, it shows `-`.
 pub const CPU_COLUMN_SHOWS_PROCESSOR: ByVersion<bool> = ByVersion([false, false, true]);
+/// Whether `class`, `cls` and `policy` sort by the policy's name, and not by its number.
+pub const POLICY_SORTS_BY_NAME: ByVersion<bool> = ByVersion([false, false, true]);
 
 // top
 

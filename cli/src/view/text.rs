@@ -211,6 +211,9 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
 #[cold]
 fn fit_slow(out: &mut Vec<u8>, start: usize, max_cells: usize, charset: Charset) -> usize {
     let mut text = out.split_off(start);
+    if procps::DECODES_BEYOND_UNICODE.get() {
+        clamp_to_unicode(&mut text);
+    }
     replace_control_bytes(&mut text, charset);
     let characters = text.utf8_chunks().flat_map(|chunk| {
         chunk
@@ -233,6 +236,16 @@ fn fit_slow(out: &mut Vec<u8>, start: usize, max_cells: usize, charset: Charset)
         used += cells;
     }
     used
+}
+
+/// Turns each four-byte sequence for a code point above U+10FFFF into U+10FFFF, which is
+/// unprintable.
+fn clamp_to_unicode(text: &mut [u8]) {
+    for at in 0..text.len() {
+        if let [0xf4, 0x90..=0xbf, 0x80..=0xbf, 0x80..=0xbf, ..] = text[at..] {
+            char::MAX.encode_utf8(&mut text[at..]);
+        }
+    }
 }
 
 /// Replaces control bytes in place, by procps's rules.
@@ -271,15 +284,22 @@ pub fn replace_control_bytes(text: &mut [u8], charset: Charset) {
     }
 }
 
-/// Replaces with `?` each byte that is not UTF-8, or is part of a control character.
+/// Replaces with `?` each byte that is not UTF-8, or is part of a control character or, in
+/// some versions, of a private-use character.
 fn replace_controls_and_invalid_bytes(mut text: &mut [u8]) {
+    let is_replaced = |character: char| match character {
+        '\u{e000}'..='\u{f8ff}' | '\u{f0000}'..='\u{ffffd}' | '\u{100000}'..='\u{10fffd}' => {
+            procps::REPLACES_PRIVATE_USE.get()
+        }
+        _ => character.is_control(),
+    };
     while !text.is_empty() {
         let start = text[..text.len().min(char::MAX_LEN_UTF8)]
             .utf8_chunks()
             .next();
         let character = start.and_then(|chunk| chunk.valid().chars().next());
         let (bytes, rest) = text.split_at_mut(character.map_or(1, char::len_utf8));
-        if character.is_none_or(char::is_control) {
+        if character.is_none_or(is_replaced) {
             bytes.fill(b'?');
         }
         text = rest;

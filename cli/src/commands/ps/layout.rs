@@ -35,7 +35,7 @@ pub struct Slot<'p> {
     pub right_align_width: usize,
     /// The width to which a number is always padded. It is 0 except for [`Align::Padded`].
     pub min_number_width: usize,
-    /// Whether the value is truncated to one character if it starts past the end of the line.
+    /// Whether the value is truncated to one character if it starts just past the end of the line.
     pub truncates_past_end: bool,
     /// Whether the value is the same for all threads of a process.
     pub is_process_wide: bool,

@@ -211,7 +211,8 @@ fn push_text(
     push: impl FnOnce(&Slot<'_>, usize, &mut Vec<u8>) -> usize,
 ) -> usize {
     let (slot, is_last) = (&layout.slots[index], index + 1 == layout.slots.len());
-    let remaining = layout.line_width.saturating_sub(if is_last {
+    // As in procps, a value that an earlier one has pushed beyond the end of the line is not cut.
+    let remaining = layout.line_width.wrapping_sub(if is_last {
         slot.padded_start.max(used + slot.gap)
     } else {
         used

@@ -7,6 +7,7 @@ use super::systemd::Place;
 use super::value::{Command, DurationStyle, TerminalStyle, TimestampStyle, Value, Value::*};
 use super::{Context, Source, cgroup};
 use crate::view::accounts::AccountKind::{self, Group, User};
+use crate::view::procps;
 use crate::view::text::{ShortStr, parse_numbers};
 
 /// Defines a static [`Source`] for each entry. An entry is the source's name, the fields that it
@@ -120,6 +121,10 @@ sources! {
     POLICY_NAME [SCHEDULING] |t, _| {
         let names = ["TS", "FF", "RR", "B", "ISO", "IDL", "DLN", "#7", "#8", "#9"];
         Value::Short(ShortStr::new(names.get(t.scheduling.policy as usize).unwrap_or(&"?").as_bytes()))
+    };
+    POLICY_ORDER [SCHEDULING] |t, c| match procps::POLICY_SORTS_BY_NAME.get() {
+        true => (POLICY_NAME.read)(t, c),
+        false => (POLICY.read)(t, c),
     };
     // The nice value applies only to `SCHED_OTHER` and `SCHED_BATCH`.
     NICE [SCHEDULING] |t, _| match t.scheduling.policy {

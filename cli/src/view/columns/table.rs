@@ -175,9 +175,9 @@ columns! {
     "stime"                  "STIME"    5   Right   Both    START_COARSE by START_TICKS;
 
     // Scheduling
-    "class"                  "CLS"      3   Left    Thread  POLICY_NAME by POLICY;
-    "cls"                    "CLS"      3   Right   Thread  POLICY_NAME by POLICY;
-    "policy"                 "POL"      3   Left    Thread  POLICY_NAME by POLICY;
+    "class"                  "CLS"      3   Left    Thread  POLICY_NAME by POLICY_ORDER;
+    "cls"                    "CLS"      3   Right   Thread  POLICY_NAME by POLICY_ORDER;
+    "policy"                 "POL"      3   Left    Thread  POLICY_NAME by POLICY_ORDER;
     "sched"                  "SCH"      3   Right   Thread  POLICY;
     "ni nice"                "NI"       3   Right   Thread  NICE by RAW_NICE;
     "rtprio"                 "RTPRIO"   6   Right   Thread  REALTIME_PRIORITY by RAW_REALTIME_PRIORITY;

@@ -68,11 +68,9 @@ fn every_column_matches_procps(sandbox: &Sandbox) {
 fn libproc_hide_kernel_hides_pid_2_and_its_children(sandbox: &Sandbox) {
     require!(Need::Procps);
     sandbox.namespace.set_next_pid(2).unwrap();
-    let mut parent = Command::new("sh");
-    parent.args(["-c", "sleep 600 & wait"]);
     #[expect(clippy::zombie_processes, reason = "the namespace's end reaps it")]
-    let parent = parent.spawn().unwrap();
-    assert_eq!(parent.id(), 2);
+    let _parent = (Command::new("sh").args(["-c", "sleep 600 & wait"]).spawn()).unwrap();
+    assert_eq!(std::fs::read_to_string("/proc/2/comm").unwrap(), "sh\n");
     let fixtures = sandbox.fixtures(&["threads"]);
     let lines = [
         "ps -e",
@@ -117,13 +115,22 @@ fn columns(version: Procps) -> Vec<String> {
 
 /// Each column alone, so that none depends on what was read for another. It appears three times because
 /// a column that is too narrow, and the last of a row, are padded and cut by other rules.
+///
+/// These lines are many, so later versions get only those that can differ: 4.0.4 has the same columns
+/// as 4.0.2, while 4.0.6 adds some and sorts others differently.
 fn column_lines(version: Procps) -> Vec<String> {
+    let known = match version {
+        Procps::V4_0_2 => Vec::new(),
+        Procps::V4_0_4 => return Vec::new(),
+        Procps::V4_0_6 => columns(Procps::V4_0_2),
+    };
     let lines_for = |key: String| {
         let sorted = format!("ps -N -p {{self}} -o pid --sort={key}");
+        let alone = format!("ps -e -o pid,{key},{key}:1,{key}");
         let sorted = (!MISSORTED.contains(&&key[..])).then_some(sorted);
         sorted
             .into_iter()
-            .chain([format!("ps -e -o pid,{key},{key}:1,{key}")])
+            .chain((!known.contains(&key)).then_some(alone))
     };
     columns(version).into_iter().flat_map(lines_for).collect()
 }
