@@ -190,10 +190,11 @@ fn old_processes_are_dated_as_procps_dates_them(sandbox: &Sandbox) {
     for age in [100, 2 * 3600, DAY + 3600, 45 * DAY, 400 * DAY] {
         fake_boot_time(sandbox, now - uptime - age);
         fake_uptime(sandbox, uptime + age);
+        // procps 4.0.6 takes ages from the kernel's clock, which is not moved here.
         let lines = [
-            "ps -ef",
-            "ps aux",
-            "ps -eL -o pid,lstart,start,stime,bsdstart,start_time,etime,etimes,pcpu,cuu,cp,c",
+            "@skip=4.0.6 ps -ef",
+            "@skip=4.0.6 ps aux",
+            "@skip=4.0.6 ps -eL -o pid,lstart,start,stime,bsdstart,start_time,etime,etimes,pcpu,cuu,cp,c",
             "TZ=Pacific/Kiritimati ps -e -o pid,lstart,start,stime,bsdstart",
         ];
         assert_agreement(sandbox, &fixtures, 0, &lines);

@@ -43,6 +43,9 @@ const MISSORTED: [&str; 3] = ["vsize", "tty4", "fgid"];
 /// `unshared`.
 const SHARED_MEMORY_COLUMNS: [&str; 2] = ["pss", "uss"];
 
+/// For a task with no readable environment, procps 4.0.6 repeats the previous column's text.
+const GARBLED_IF_EMPTY: &str = "environ";
+
 /// Under `m`, procps prints these for a thread without having read them: it shows zeros or stray
 /// memory, or crashes. `-L` covers their values.
 const UNREAD_UNDER_M: &str = "class cls cpuid eip esp intpri lastcpu ni nice numa oom oomadj opri \
@@ -61,7 +64,13 @@ fn command_lines_match_procps(sandbox: &Sandbox) {
 
 fn every_column_matches_procps(sandbox: &Sandbox) {
     compare_on_fixtures(sandbox, 0, |version| {
-        [column_lines(version), grouped_column_lines(version)].concat()
+        let environ = "@since=4.0.6 ps -p {threads},{tree} -o pid,environ,environ:1,environ";
+        [
+            column_lines(version),
+            grouped_column_lines(version),
+            vec![environ.into()],
+        ]
+        .concat()
     });
 }
 
@@ -108,6 +117,7 @@ fn columns(version: Procps) -> Vec<String> {
     let keywords = keywords.filter(|key| {
         UNSUPPORTED.split(' ').all(|own| own != *key) && !SHARED_MEMORY_COLUMNS.contains(key)
     });
+    let keywords = keywords.filter(|&key| key != GARBLED_IF_EMPTY);
     let keywords: Vec<String> = keywords.map(String::from).collect();
     assert!(keywords.len() > 150, "{table}");
     keywords
