@@ -14,12 +14,16 @@ on_both_readers!(
 /// Columns that change with time, or with which other processes map the same libraries.
 const VOLATILE: &str = "%cpu c cp cuc cuu etime etimes pcpu util pss uss oom";
 
+/// Columns that a snapshot has only with `--full`, or never.
+const UNSAVED: [&str; 4] = ["environ", "fds", "htprv", "htshr"];
+
 fn every_column_of_every_task_equals_its_live_value(sandbox: &Sandbox) {
     Fixtures::start_all(sandbox.namespace).unwrap();
     let table = sandbox.ps("L").listing();
     let keywords = table.lines().filter_map(|row| row.split(' ').next());
     let keywords: Vec<_> = keywords
         .filter(|keyword| !VOLATILE.split(' ').any(|own| own == *keyword))
+        .filter(|keyword| !UNSAVED.contains(keyword))
         .collect();
     assert!(keywords.len() > 150);
     let file = take(sandbox, "");
