@@ -1,4 +1,4 @@
-//! The columns that procps 4.0.6 added, and `run_delay`.
+//! The columns that procps 4.0.6 added, `run_delay`, and `lxc`.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -310,6 +310,19 @@ fn docker_follows_procpss_rule() {
             NEWEST,
             &format!("{pids} -o docker,pid --sort -docker,pid"),
         );
+    });
+}
+
+#[test]
+fn a_long_lxc_name_overflows_its_column() {
+    Sandbox::run(Reader::Proc, |sandbox| {
+        let cgroup = ["0::/lxc.payload.web-frontend-1/init.scope\n"];
+        let pid = processes_with(sandbox, "cgroup", &cgroup, |&text, _| text.into());
+        let arguments = format!("{pid} -o lxc=,s=");
+        wait_until_idle(sandbox.namespace).unwrap();
+        assert_eq!(sandbox.ps(&arguments).listing(), "web-frontend-1 S\n");
+        require!(Need::Procps);
+        assert_as_procps(sandbox, Procps::V4_0_2, &arguments);
     });
 }
 

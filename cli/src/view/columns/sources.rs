@@ -214,7 +214,7 @@ sources! {
 
     CGROUPS [CGROUP] |t, _| Derived(t.cgroup, cgroup::summary);
     NAMED_CGROUPS [CGROUP] |t, _| Derived(t.cgroup, cgroup::named_summary);
-    LXC [CGROUP] |t, _| lxc(t.cgroup).map_or(Absent, text);
+    LXC [CGROUP] |t, _| lxc(t.cgroup).map_or(Absent, Label);
     CONTAINER [CGROUP] |t, _| container(t.cgroup).map_or(Absent, Container);
     DOCKER [CGROUP] |t, _| cgroup::docker(t.cgroup).map_or(Absent, Container);
     POD [CGROUP] |t, _| Derived(t.cgroup, cgroup::pod);

@@ -50,8 +50,8 @@ pub enum Value<'a> {
     Short(ShortStr),
     /// Arbitrary bytes, which are sanitized and truncated to fit.
     Text(&'a [u8]),
-    /// A security label, or a name from systemd. It is shown up to its first byte that is not
-    /// printable ASCII, and is never truncated to fit its column.
+    /// A security label, or a name from systemd or LXC. It is shown up to its first byte that is
+    /// not printable ASCII, and is never truncated to fit its column.
     Label(&'a [u8]),
     /// As `Text`, but the function computes the text from these bytes and appends it. If it appends
     /// nothing, the value is shown as `Absent` is.
