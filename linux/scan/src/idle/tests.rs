@@ -1,5 +1,8 @@
 //! Series of scans of a real process, on this kernel and on imitations of others.
 
+// `Rerun::of` takes the name of the test from the type of its closure.
+#![allow(clippy::redundant_closure)]
+
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
