@@ -91,6 +91,11 @@ pub fn check_fields(file: &SnapshotFile, fields: Fields, scope: Scope) -> Result
     if fields.contains(Fields::ENVIRON) {
         return Err(lacks("environments, which no snapshot holds"));
     }
+    if fields.intersects(Fields::SHMEM | Fields::PROPORTIONAL_PARTS) {
+        return Err(lacks(
+            "RSfd, RSsh and the parts of PSS, which no snapshot holds",
+        ));
+    }
     if fields.contains(Fields::PROPORTIONAL) && !metadata.has_proportional_sizes {
         return Err(lacks("pss and uss (snapshot --full takes them)"));
     }

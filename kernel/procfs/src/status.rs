@@ -110,6 +110,7 @@ impl<'a> Task<'a> {
         };
         task.switches = voluntary.saturating_add(involuntary);
         task.memory.shared_kib = file_kib.saturating_add(shmem_kib);
+        task.memory.shmem_kib = shmem_kib;
         // A kernel without PID namespaces has no `NStgid` or `NSpid` line.
         task.inner_pid = inner_pid.unwrap_or(task.pid);
         task.inner_tid = inner_tid.unwrap_or(task.tid);
@@ -307,8 +308,7 @@ impl TaskInfo<'_> {
 
     /// Writes the `Vm*` and `Rss*` lines, as `task_mem` does. If every size is 0, the task is taken
     /// to have no address space, and nothing is written. A `Task` has no peak sizes, so `VmPeak`
-    /// and `VmHWM` repeat the current ones. It has only the sum of `RssFile` and `RssShmem`, which
-    /// is all written as `RssFile`.
+    /// and `VmHWM` repeat the current ones.
     fn write_memory(&self, out: &mut dyn Sink) {
         let memory = self.task.memory;
         let sizes = [
@@ -322,8 +322,11 @@ impl TaskInfo<'_> {
                 "RssAnon",
                 memory.resident_kib.saturating_sub(memory.shared_kib),
             ),
-            ("RssFile", memory.shared_kib),
-            ("RssShmem", 0),
+            (
+                "RssFile",
+                memory.shared_kib.saturating_sub(memory.shmem_kib),
+            ),
+            ("RssShmem", memory.shmem_kib),
             ("VmData", memory.data_kib),
             ("VmStk", memory.stack_kib),
             ("VmExe", memory.text_kib),

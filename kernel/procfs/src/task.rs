@@ -510,6 +510,23 @@ field_table! {
         pub environ: &'a [u8],
         values: [environ],
     }
+
+    /// The part of [`SHARED`](Self::SHARED) that is shared memory, and not pages of files.
+    SHMEM {
+        bit: 56, files: [Status], threads: AddressSpace, idle: Volatile, saved: Never,
+        values: [memory.shmem_kib],
+    }
+
+    /// The parts of PSS that are anonymous memory, pages of files, and shared memory. They are 0
+    /// before Linux 5.3.
+    PROPORTIONAL_PARTS {
+        bit: 57, files: [SmapsRollup], threads: AddressSpace, idle: Volatile, saved: Never,
+        values: [
+            memory.proportional_anon_kib,
+            memory.proportional_file_kib,
+            memory.proportional_shmem_kib,
+        ],
+    }
 }
 
 /// What a record describes.
@@ -586,6 +603,8 @@ pub struct Memory {
     /// The resident memory that is backed by files or shared memory: `RssFile` plus `RssShmem`. See
     /// [`Fields::SHARED`].
     pub shared_kib: u64,
+    /// The resident shared memory: `RssShmem`. See [`Fields::SHMEM`].
+    pub shmem_kib: u64,
     /// Memory locked by `mlock`: `VmLck`. See [`Fields::LOCKED`].
     pub locked_kib: u64,
     /// Private writable mappings: `VmData`. See [`Fields::SEGMENTS`].
@@ -601,6 +620,12 @@ pub struct Memory {
     /// PSS: resident pages, each divided among the processes that map it. See
     /// [`Fields::PROPORTIONAL`].
     pub proportional_kib: u64,
+    /// The anonymous part of PSS: `Pss_Anon`. See [`Fields::PROPORTIONAL_PARTS`].
+    pub proportional_anon_kib: u64,
+    /// The part of PSS in files: `Pss_File`. See [`Fields::PROPORTIONAL_PARTS`].
+    pub proportional_file_kib: u64,
+    /// The part of PSS in shared memory: `Pss_Shmem`. See [`Fields::PROPORTIONAL_PARTS`].
+    pub proportional_shmem_kib: u64,
     /// USS: resident pages that no other process maps. See [`Fields::PROPORTIONAL`].
     pub unique_kib: u64,
     /// Hugetlbfs pages that no other process maps: `Private_Hugetlb`. See [`Fields::HUGETLB`].

@@ -276,12 +276,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_environ_and_effective_user_have_no_keys() {
+    fn only_the_fields_that_are_never_saved_have_no_keys() {
         let without: Fields = Fields::all()
             .iter()
             .filter(|&field| first_key(field).is_none())
             .collect();
-        assert_eq!(without, Fields::ENVIRON | Fields::EFFECTIVE_USER);
+        assert_eq!(
+            without,
+            Fields::ENVIRON | Fields::EFFECTIVE_USER | Fields::SHMEM | Fields::PROPORTIONAL_PARTS
+        );
     }
 
     #[test]

@@ -120,7 +120,9 @@ fn only<'a>(field: Fields, task: &Task<'a>) -> Task<'a> {
 }
 
 /// The fields that other processes' activity changes, and so may differ between two scans.
-const AFFECTED_BY_OTHERS: Fields = Fields::PROPORTIONAL.union(Fields::OOM);
+const AFFECTED_BY_OTHERS: Fields = Fields::PROPORTIONAL
+    .union(Fields::PROPORTIONAL_PARTS)
+    .union(Fields::OOM);
 
 /// Checks that a scan for one field gives the same values as a scan of `/proc` for all fields.
 fn assert_each_field_alone_is_as_among_all(reader: Reader) {

@@ -103,6 +103,7 @@ fn random_record<'a>(random: &mut fastrand::Rng, name: &'a [u8], page_kib: u64) 
         memory.library_kib,
         memory.swapped_kib,
     ] = [(); 5].map(|()| wide());
+    memory.shmem_kib = memory.shared_kib / 3;
     task.started = Ticks(wide());
     let c = &mut task.capabilities;
     [

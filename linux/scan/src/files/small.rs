@@ -52,6 +52,9 @@ pub(super) fn autogroup(task: &mut Task<'_>, text: &[u8]) {
 pub(super) fn smaps_rollup(task: &mut Task<'_>, text: &[u8]) {
     let kib = |key| value_of::<u64>(text, key).unwrap_or(0);
     task.memory.proportional_kib = kib("Pss:");
+    task.memory.proportional_anon_kib = kib("Pss_Anon:");
+    task.memory.proportional_file_kib = kib("Pss_File:");
+    task.memory.proportional_shmem_kib = kib("Pss_Shmem:");
     task.memory.unique_kib = kib("Private_Clean:").saturating_add(kib("Private_Dirty:"));
     task.memory.private_hugetlb_kib = kib("Private_Hugetlb:");
     task.memory.shared_hugetlb_kib = kib("Shared_Hugetlb:");
