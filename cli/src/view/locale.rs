@@ -62,6 +62,15 @@ impl Locale {
         }
     }
 
+    /// What the locale writes between a number's whole part and its fraction.
+    pub fn decimal_point(self) -> char {
+        // SAFETY: `nl_langinfo` returns a C string that stays valid until the next `setlocale`, and
+        // no thread changes the locale after `from_environment`.
+        let point = unsafe { CStr::from_ptr(libc::nl_langinfo(libc::RADIXCHAR)) };
+        let point = point.to_str().ok().and_then(|point| point.parse().ok());
+        point.unwrap_or('.')
+    }
+
     /// Compares two strings in the locale's collation order.
     pub fn collate(self, left: &CStr, right: &CStr) -> Ordering {
         // SAFETY: both pointers are to NUL-terminated strings, and no thread changes the locale

@@ -72,6 +72,17 @@ pub const POLICY_SORTS_BY_NAME: ByVersion<bool> = ByVersion([false, false, true]
 
 // top
 
+/// How many fields `-O` lists.
+pub const TOP_FIELD_COUNT: ByVersion<usize> = ByVersion([78, 78, 81]);
+/// The word after the number of logins, if that is 0.
+pub const TOP_NO_USERS: ByVersion<&str> = ByVersion(["user", "user", "users"]);
+/// Whether the counts of tasks are unpadded, and those in state D are counted apart as `d-sleep`.
+pub const TOP_COUNTS_D_SLEEP: ByVersion<bool> = ByVersion([false, false, true]);
+/// Whether an empty line follows the last frame of a batch, as it does the others.
+pub const TOP_ENDS_WITH_EMPTY_LINE: ByVersion<bool> = ByVersion([false, false, true]);
+/// The least width of the column P.
+pub const TOP_PROCESSOR_WIDTH: ByVersion<usize> = ByVersion([1, 1, 2]);
+
 // pgrep, pkill and pidwait
 
 /// One row of the table.

@@ -111,7 +111,7 @@ impl Sandbox<'_> {
 pub fn command(program: impl AsRef<Path>, reader: Reader) -> Command {
     let mut command = Command::new(program.as_ref());
     command.env_clear().env("LANG", "C.UTF-8").env("TZ", "UTC");
-    // Without `HOME`, `top` would look up the user's home directory, and read the `toprc` there.
+    // Without `HOME`, procps's `top` would look up the user's home directory, and read a `toprc` there.
     command.env("HOME", "/nonexistent");
     match reader {
         Reader::Automatic => &mut command,

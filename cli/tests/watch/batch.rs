@@ -1,19 +1,29 @@
 //! `top -b` against procps.
 
 use std::os::unix::fs::symlink;
-use std::process::Command;
 
 use rustix::mount::mount_bind;
-use throng_testkit::{Fixtures, Need, require};
+use throng_testkit::{Fixtures, Need, Procps, require};
 
+use crate::compare::{Comparison, DEFAULT_TOPRC};
 use crate::fake_proc::{FakeProc, PLAIN, Process};
 use crate::sandbox::{Reader, Run, Sandbox, command, rows, text};
 
 on_both_readers!(frames_are_those_of_procps);
 
-/// Options of `top`. A word of the form `NAME=VALUE` sets an environment variable.
-const LINES: &[&str] = &[
+/// Options of `top`, as [`Comparison::frames`] takes them.
+const LINES_FOR_EVERY_VERSION: &[&str] = &[
     "",
+    "-c -w512",
+    "-H -c -w200",
+    "-1 -w200",
+    "-o -COMMAND -c",
+    "-n2 -d0.1 -p1",
+    "COLUMNS=100 LINES=30 -w",
+];
+
+/// More options, for the default version only, because each run sleeps between its first two scans.
+const LINES: &[&str] = &[
     "-w512",
     "-w 100",
     "-w79",
@@ -22,12 +32,8 @@ const LINES: &[&str] = &[
     "-w40",
     "-w12",
     "COLUMNS=120",
-    "COLUMNS=100 LINES=30 -w",
     "-c",
-    "-c -w512",
     "-H",
-    "-H -c -w200",
-    "-1 -w200",
     "-p 1",
     "-p 2,1,1800,99999",
     "-p 1100 -p 700 -H",
@@ -39,7 +45,6 @@ const LINES: &[&str] = &[
     "-o PID",
     "-o -PID",
     "-o +COMMAND",
-    "-o -COMMAND -c",
     "-o USER",
     "-o S",
     "-o TIME+",
@@ -57,98 +62,32 @@ const LINES: &[&str] = &[
     "-Eg -em",
     "-Ek -eg",
     "-c -i -o +%CPU -w512",
-    "-n2 -d0.1 -p1",
     "--threads-show --pid=1300 --width=90",
 ];
-
-fn top(mut command: Command, line: &str) -> Vec<u8> {
-    command.args(["-b", "-n", "1"]);
-    for word in line.split_whitespace() {
-        match word.split_once('=').filter(|_| !word.starts_with('-')) {
-            Some((name, value)) => command.env(name, value),
-            None => command.arg(word),
-        };
-    }
-    let output = command.output().unwrap();
-    assert!(
-        output.status.success(),
-        "{command:?}: {}",
-        text(&output.stderr)
-    );
-    output.stdout
-}
-
-/// The lines, without the viewer's own row, and with the figures of the summary that change over time blanked.
-fn stable_lines(frames: &[u8], viewer: u32) -> Vec<String> {
-    let frames = text(frames);
-    let lines = frames
-        .lines()
-        .filter(|line| line.split_whitespace().next() != Some(&viewer.to_string()));
-    let blank = |line: &str| match line.get(..4) {
-        Some("top ") => line
-            .replace(|c: char| c.is_ascii_digit(), "0")
-            .replace("00 min", "0 min"),
-        Some("%Cpu" | "MiB " | "GiB " | "KiB ") => line.replace(|c: char| c.is_ascii_digit(), " "),
-        _ => line.into(),
-    };
-    lines.map(blank).collect()
-}
-
-/// What differs on purpose: see docs/top.md.
-fn is_known_difference(line: &str, theirs: &str) -> bool {
-    let pid = theirs.split_whitespace().next().unwrap_or_default();
-    // procps gives a leader its whole process's time.
-    (line.contains("-H") && pid == "1800") || theirs.contains(|c: char| c.is_control())
-}
 
 fn frames_are_those_of_procps(sandbox: &Sandbox) {
     require!(Need::Procps);
     Fixtures::start_all(sandbox.namespace).unwrap();
-    let link = sandbox.link().with_file_name("top");
-    symlink("throng", &link).unwrap();
-    let mut failures = Vec::new();
-    for line in LINES {
-        let run = |program| {
-            // The viewer gets the highest PID, so that its row can neither displace nor reorder others.
-            sandbox.namespace.set_next_pid(31_500).unwrap();
-            stable_lines(&top(program, line), 31_500)
-        };
-        let agree = || {
-            let (mut ours, mut theirs) = (
-                run(command(&link, sandbox.reader)),
-                run(command("/usr/bin/top", sandbox.reader)),
-            );
-            if line.contains("LINES") {
-                // The viewer's own row, which is removed, may or may not have been among the 30.
-                assert!((29..=30).contains(&ours.len()));
-                ours.truncate(29);
-                theirs.truncate(29);
-            }
-            match ours
-                .iter()
-                .zip(&theirs)
-                .find(|(ours, theirs)| ours != theirs && !is_known_difference(line, theirs))
-            {
-                Some((ours, theirs)) => Err(format!(
-                    "top {line}\n  ours:   {ours:?}\n  procps: {theirs:?}"
-                )),
-                None if ours.len() != theirs.len() => Err(format!(
-                    "top {line}: {} lines for {}",
-                    ours.len(),
-                    theirs.len()
-                )),
-                None => Ok(()),
-            }
-        };
-        // The machine's uptime and load can gain a digit between two runs.
-        failures.extend(agree().or_else(|_| agree()).err());
+    let mut comparison = Comparison::new(sandbox);
+    for line in LINES.iter().chain(LINES_FOR_EVERY_VERSION) {
+        comparison.check(Procps::V4_0_2, line, "without a toprc");
     }
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    // conda-forge builds procps with other defaults than Debian and Fedora do.
+    comparison.set_toprc(DEFAULT_TOPRC);
+    for version in [Procps::V4_0_4, Procps::V4_0_6] {
+        require!(Need::ProcpsVersion(version));
+        for line in LINES_FOR_EVERY_VERSION {
+            comparison.check(version, line, "with the default toprc");
+        }
+    }
+    comparison.finish();
 }
 
 #[test]
 fn huge_sizes_and_times_are_scaled_as_procps_scales_them() {
-    require!(Need::Procps);
+    for version in Procps::ALL {
+        require!(Need::ProcpsVersion(version));
+    }
     Sandbox::run(Reader::Automatic, |sandbox| {
         let fake = FakeProc::new(sandbox.namespace.scratch().join("fake"));
         let minutes = [
@@ -192,17 +131,23 @@ fn huge_sizes_and_times_are_scaled_as_procps_scales_them() {
         }
         symlink("1", fake.root.join("self")).unwrap();
         mount_bind(&fake.root, "/proc").unwrap();
-        for (uptime, kib) in [
-            (59, 24_000_000),
-            (3700, 2_400_000_000_000),
-            (90_000, 240_000_000),
-            (173_000, 1000),
-        ] {
-            fake.set("uptime", format!("{uptime}.00 1.00\n"));
-            fake.set_memory(kib);
-            let [ours, theirs] = [sandbox.line("top"), command("/usr/bin/top", sandbox.reader)]
-                .map(|program| text(&top(program, "-o -PID")["top - 00:00:00".len()..]));
-            assert!(ours == theirs, "ours:\n{ours}\nprocps:\n{theirs}");
+        let comparison = Comparison::new(sandbox);
+        comparison.set_toprc(DEFAULT_TOPRC);
+        for version in Procps::ALL {
+            for (uptime, kib) in [
+                (59, 24_000_000),
+                (3700, 2_400_000_000_000),
+                (90_001, 240_000_000),
+                (34_560_100, 1000),
+            ] {
+                fake.set("uptime", format!("{uptime}.00 1.00\n"));
+                fake.set_memory(kib);
+                let frames = comparison.frames(version, "-o -PID");
+                let [ours, theirs] = frames
+                    .each_ref()
+                    .map(|frame| &frame["top - 00:00:00".len()..]);
+                assert!(ours == theirs, "ours:\n{ours}\n{version:?}:\n{theirs}");
+            }
         }
     });
 }

@@ -10,12 +10,14 @@
 mod sandbox;
 
 mod batch;
+mod compare;
 mod fake_proc;
 mod fields;
 mod frames;
 mod held;
 mod invisible;
 mod limits;
+mod locale;
 mod origins;
 mod pgrep;
 mod pidwait;
@@ -23,6 +25,7 @@ mod pkill;
 mod robustness;
 mod screen;
 mod stuck;
+mod toprc;
 
 use serde_json::Value;
 

@@ -1,22 +1,22 @@
 //! Batch mode: printing frames in sequence, in the layout of procps's `top -b` or as JSON.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::groups;
+use throng_analysis::groups::{Group, Grouper};
+use throng_scan::Fields;
+
+use super::layout::{self, SizedColumn};
 use super::options::{MAX_WIDTH, Options};
 use super::sample::{FIRST_INTERVAL, Frame, Refresh, Request, Sampler};
 use super::settings::{Listing, Row, Settings};
-use super::task_row::{self, RowFormatter, Scale, SizeFormat, UNITS};
-use crate::view::columns::{Column, Printer, top};
-use crate::view::{Failure, output, text};
-use throng_analysis::delta::CpuUsage;
-use throng_analysis::groups::{Group, Grouper};
+use super::task_row::{self, Medium, RowFormatter};
+use super::{groups, summary};
+use crate::view::columns::top;
+use crate::view::{Failure, output, procps};
 
-/// At this width or more, if `-1` asks for a line for each CPU, the summary's CPU and memory lines
-/// are printed two to a line.
-const TWO_PER_LINE_WIDTH: usize = 160;
+/// In a forest, procps indents a row by at most this many levels.
+const MAX_DEPTH: usize = 100;
 
 /// Prints as many frames as `-n` asks for. Without `-n` it goes on forever, or prints a single
 /// frame for a snapshot file.
@@ -33,12 +33,13 @@ pub fn run(options: &Options, settings: Settings, mut sampler: Sampler) -> Resul
     request.limit = request.limit.min(Refresh::Throttled);
     let (mut grouper, mut stuck, mut out) = (Grouper::default(), BTreeSet::new(), Vec::new());
 
-    // The first scan is not printed. It is the baseline for %CPU, so it needs only CPU times. With
-    // `--by` it is also the baseline for the groups' growth, and needs all the fields.
+    // The first scan is not printed. It is the baseline for %CPU and new faults, so it needs
+    // only those counters. With `--by` it is also the baseline for the groups' growth, and needs all
+    // the fields.
     let fields = if settings.by.is_some() {
         request.fields
     } else {
-        Default::default()
+        request.fields & Fields::FAULTS
     };
     let (mut due, mut frames) = (Instant::now(), 1);
     match sampler.origin.snapshot_file() {
@@ -84,7 +85,10 @@ pub fn run(options: &Options, settings: Settings, mut sampler: Sampler) -> Resul
             push_frame(options, &settings, &frame, &listing, &mut out);
         }
         output::write(&out)?;
-        due = Instant::now() + options.delay();
+        due = Instant::now() + settings.delay;
+    }
+    if procps::TOP_ENDS_WITH_EMPTY_LINE.get() && !options.json {
+        output::write(b"\n")?;
     }
     Ok(())
 }
@@ -124,133 +128,18 @@ fn push_frame(
     out: &mut Vec<u8>,
 ) {
     let (width, lines) = size(options);
-    let summary = summary(options, settings, frame, width);
+    let summary = summary::lines(settings, frame, width);
     for line in &summary {
-        out.extend_from_slice(&line.as_bytes()[..line.len().min(width)]);
+        out.extend_from_slice(line.chars().take(width).collect::<String>().as_bytes());
         out.push(b'\n');
     }
-    let max_rows = lines.saturating_sub(summary.len() + 1).min(listing.len());
+    let max_rows = lines
+        .saturating_sub(summary.len() + 1)
+        .min(listing.len())
+        .min(settings.appearance.max_rows);
     match listing {
         Listing::Tasks(rows) => push_tasks(options, settings, frame, &rows[..max_rows], width, out),
         Listing::Groups(groups) => push_groups(frame, &groups[..max_rows], width, out),
-    }
-}
-
-/// The lines above the table, ending with an empty one.
-fn summary(options: &Options, settings: &Settings, frame: &Frame, width: usize) -> Vec<String> {
-    let system = &frame.system;
-    let logins = frame.context.origin.logins();
-    let [one, five, fifteen] = system.load;
-    let mut lines = vec![format!(
-        "top - {} up {}, {logins:2} user{},  load average: {one:.2}, {five:.2}, {fifteen:.2}",
-        time_of_day(frame),
-        uptime(frame),
-        if logins > 1 { "s" } else { "" },
-    )];
-    let (title, counts) = if settings.shows_threads {
-        ("Threads", frame.threads)
-    } else {
-        ("Tasks", frame.processes)
-    };
-    lines.push(format!(
-        "{title}: {:3} total, {:3} running, {:3} sleeping, {:3} stopped, {:3} zombie",
-        counts.total,
-        counts.running,
-        counts.sleeping(),
-        counts.stopped,
-        counts.zombie
-    ));
-
-    let cpus = if options.single_cpu_toggle {
-        &system.cpus[..]
-    } else {
-        &[system.total]
-    };
-    let per_line = if options.single_cpu_toggle && width >= TWO_PER_LINE_WIDTH {
-        2
-    } else {
-        1
-    };
-    let mut add =
-        |texts: &[String]| lines.extend(texts.chunks(per_line).map(|texts| texts.join("  ")));
-    add(&cpus.iter().map(cpu_line).collect::<Vec<_>>());
-
-    let (memory, scale) = (system.memory, options.scale_summary_mem);
-    let [
-        total,
-        free,
-        used,
-        cache,
-        swap_total,
-        swap_free,
-        swap_used,
-        available,
-    ] = [
-        memory.total_kib,
-        memory.free_kib,
-        memory.used_kib(),
-        memory.cache_kib,
-        memory.swap_total_kib,
-        memory.swap_free_kib,
-        memory.swap_used_kib(),
-        memory.available_kib,
-    ]
-    .map(|kib| memory_amount(kib, scale));
-    let unit = UNITS[scale as usize];
-    add(&[
-        format!("{unit}iB Mem : {total}total, {free}free, {used}used, {cache}buff/cache     "),
-        format!(
-            "{unit}iB Swap: {swap_total}total, {swap_free}free, {swap_used}used. {available}avail Mem "
-        ),
-    ]);
-    lines.push(String::new());
-    lines
-}
-
-/// The local time of the scan, as `HH:MM:SS`.
-pub fn time_of_day(frame: &Frame) -> String {
-    let time = frame.context.locale.local_time(frame.context.now);
-    time.map_or("??:??:??".into(), |time| {
-        format!("{:02}:{:02}:{:02}", time.tm_hour, time.tm_min, time.tm_sec)
-    })
-}
-
-/// The host's uptime, such as `2 days,  7:33` or `5 min`.
-pub fn uptime(frame: &Frame) -> String {
-    let recorded = frame
-        .system
-        .uptime_seconds
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let minutes = recorded.unwrap_or(frame.context.host.uptime).as_secs() / 60;
-    let mut text = match minutes / (24 * 60) {
-        0 => String::new(),
-        days => format!("{}, ", text::counted(days, "day")),
-    };
-    let _ = match (minutes / 60 % 24, minutes % 60) {
-        (0, minutes) => write!(text, "{minutes} min"),
-        (hours, minutes) => write!(text, "{hours:2}:{minutes:02}"),
-    };
-    text
-}
-
-/// The summary's line for one CPU, or for all CPUs together.
-fn cpu_line(cpu: &CpuUsage) -> String {
-    let [us, ni, sy, id, wa, hi, si, st] = cpu.percents.map(task_row::percent);
-    let number = cpu.number.map_or("(s)".into(), |number| number.to_string());
-    format!(
-        "%Cpu{number:3}:{us:>5} us,{sy:>5} sy,{ni:>5} ni,{id:>5} id,{wa:>5} wa,{hi:>5} hi,{si:>5} si,{st:>5} st "
-    )
-}
-
-/// Formats an amount of memory for the summary, in eight cells and a space. If it is too wide, it
-/// is truncated and a `+` replaces the space.
-fn memory_amount(kib: u64, scale: Scale) -> String {
-    let decimals = usize::from(scale != Scale::K);
-    let text = format!("{:8.decimals$} ", kib as f32 / 1024f32.powi(scale as i32));
-    if text.len() > 9 {
-        format!("{}+", &text[..8])
-    } else {
-        text
     }
 }
 
@@ -269,29 +158,53 @@ fn push_tasks(
     width: usize,
     out: &mut Vec<u8>,
 ) {
-    let mut formatter = RowFormatter {
-        settings,
-        printer: Printer::new(&frame.context),
-        sizes: SizeFormat::AtLeast(options.scale_task_mem),
-    };
-    let extra = formatter.size_extra_columns(frame, rows);
+    let mut formatter = RowFormatter::new(settings, frame, Medium::Batch);
+    let extra = formatter.size_extra_columns(rows);
     // The default columns fill a line of 80, so unless `-w` sets the width, the columns of
     // `--fields` make the line longer.
-    let width = width + options.width.map_or(task_row::total_width(&extra), |_| 0);
-    // procps's default layout has no column for the number of threads.
-    let is_shown = |column: &Column| *column != top::THREADS;
-    let columns = task_row::layout(is_shown, &extra, frame.context.pid_digits(), width);
-    for &column in &columns {
-        out.extend(task_row::header(column).bytes().chain([b' ']));
+    let width = width + options.width.map_or(layout::total_width(&extra), |_| 0);
+    let appearance = &settings.appearance;
+    let standard = |&column| SizedColumn::standard(column, appearance, frame);
+    let columns = layout::fit(
+        appearance.columns.iter().map(standard).collect(),
+        &extra,
+        width,
+    );
+    for sized in &columns {
+        out.extend(sized.header().bytes().chain([b' ']));
     }
     end_line(out);
-    for &(index, _) in rows {
+    let (mut depths, mut branch) = (Vec::with_capacity(rows.len()), Vec::new());
+    for &(index, position) in rows {
+        let depth = position
+            .parent
+            .map_or(0, |parent| depths[parent as usize] + 1);
+        depths.push(depth);
+        set_branch(depth, &mut branch);
         let task = frame.task(index);
-        for &column in &columns {
-            formatter.push(column, &task, frame.cpu_percents[index as usize], out);
+        for (number, &sized) in (1..).zip(&columns) {
+            if *sized.column == top::COMMAND {
+                let start = out.len();
+                let cells = formatter.push_command(&branch, &task, sized.width, out);
+                // Hundreds of spaces at the end of the line would only be removed again.
+                if number < columns.len() || sized.is_right_aligned {
+                    task_row::pad(sized, start, cells, out);
+                }
+            } else {
+                formatter.push(sized, &task, index, out);
+            }
             out.push(b' ');
         }
         end_line(out);
+    }
+}
+
+/// Sets `branch` to what precedes the command of a row at this depth in a forest.
+fn set_branch(depth: usize, branch: &mut Vec<u8>) {
+    branch.clear();
+    if depth > 0 {
+        branch.resize(4 * (depth.min(MAX_DEPTH) - 1), b' ');
+        branch.extend_from_slice(if depth > MAX_DEPTH { b" +  " } else { b" `- " });
     }
 }
 

@@ -109,10 +109,10 @@ impl Column {
         match self {
             Self::Count => group.count.to_string(),
             Self::Processes => group.processes.to_string(),
-            Self::Cpu => super::task_row::percent(group.cpu_percent),
+            Self::Cpu => super::numbers::percent(group.cpu_percent),
             Self::Resident => group
                 .resident_kib
-                .map_or("-".into(), super::task_row::brief_size),
+                .map_or("-".into(), super::numbers::brief_size),
             Self::Growth if group.growth == 0 => "0".into(),
             Self::Growth => format!("{:+}", group.growth),
             Self::Rate => format!(

@@ -5,9 +5,9 @@ use throng_analysis::groups::Group;
 
 use super::sample::Frame;
 use super::settings::{Listing, Row, Settings};
-use super::task_row::{RowFormatter, SizeFormat};
+use super::task_row::{Medium, RowFormatter};
 use crate::view::accounts::AccountKind;
-use crate::view::columns::{Command, Printer, Value, top};
+use crate::view::columns::{Command, Value, top};
 use crate::view::json::{self, Object};
 use crate::view::{Failure, limit, output};
 
@@ -96,11 +96,7 @@ fn tasks(
     rows: &[Row],
 ) -> Result<(), Failure> {
     let mut result = Ok(());
-    let mut formatter = RowFormatter {
-        settings,
-        printer: Printer::new(&frame.context),
-        sizes: SizeFormat::Brief,
-    };
+    let mut formatter = RowFormatter::new(settings, frame, Medium::Batch);
     let mut text = Vec::new();
     root.objects("tasks", rows, |object, &(index, _)| {
         if result.is_err() {
@@ -135,13 +131,12 @@ fn tasks(
         object
             .number("shared", task.memory.shared_kib)
             .number("nlwp", task.threads);
-        let cpu_percent = frame.cpu_percents[index as usize];
         for (key, column) in [
             ("pcpu", &top::CPU),
             ("pmem", &top::MEMORY),
             ("time", &top::TIME),
         ] {
-            let value = formatter.value(column, &task, cpu_percent);
+            let value = formatter.value(column, &task, index);
             formatter
                 .printer
                 .push_json(key, value, &task, object.key(key));
@@ -157,7 +152,7 @@ fn tasks(
                 for (key, column) in &settings.extra_columns {
                     let is_known = task.fields.contains(column.source.fields);
                     let value = if is_known {
-                        formatter.value(column, &task, cpu_percent)
+                        formatter.value(column, &task, index)
                     } else {
                         Value::Absent
                     };

@@ -7,8 +7,9 @@
 //! ```
 //!
 //! A [`Frame`](sample::Frame) is one scan, with the CPU usage since the previous one.
-//! [`Settings`](settings::Settings) holds the user's choices, from options and keys. The settings
-//! determine what the next scan must read, and turn a frame into rows of tasks or of [`groups`].
+//! [`Settings`](settings::Settings) holds the user's choices, from a [`toprc`], options and keys.
+//! The settings determine what the next scan must read, and turn a frame into rows of tasks or of
+//! [`groups`].
 //! The rows are printed as `top -b` prints them ([`batch`]), as [`json`], or on an interactive
 //! [`screen`].
 //!
@@ -18,14 +19,19 @@
 //! or a cgroup's `pids.max`, that is closest to being reached.
 
 mod batch;
+mod faults;
 mod groups;
 mod json;
+mod layout;
+mod numbers;
 mod options;
 mod sample;
 mod screen;
 mod settings;
+mod summary;
 mod system;
 mod task_row;
+mod toprc;
 
 use std::process::ExitCode;
 
@@ -33,20 +39,21 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use throng_scan::Scope;
 
 use crate::view::locale::Locale;
-use crate::view::{Failure, arguments, columns, malloc, output, version};
+use crate::view::{Failure, arguments, columns, malloc, output, procps, version};
 pub use options::Options;
 use sample::{Refresh, Sampler};
 
 /// Runs `throng top`. `args` starts with the command's name.
 pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     malloc::prepare();
+    procps::choose_version()?;
     let locale = Locale::from_environment();
     let options: Options = arguments::parse(args, 1);
     if options.version {
         return version::print();
     }
     if options.list_fields {
-        let lines = columns::top::ALL
+        let lines = columns::top::ALL[..procps::TOP_FIELD_COUNT.get()]
             .iter()
             .map(|column| format!("{}\n", column.header));
         return output::print(&lines.collect::<String>());
@@ -61,7 +68,7 @@ pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     };
     origin.check_fields(request.fields, scope)?;
     raise_descriptor_limit();
-    let sampler = Sampler::new(&origin, &settings.pids, options.delay(), locale);
+    let sampler = Sampler::new(&origin, &settings.pids, settings.delay, locale);
     if options.is_batch() {
         batch::run(&options, settings, sampler)?;
     } else {

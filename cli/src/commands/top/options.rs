@@ -5,8 +5,9 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use super::groups::{self, ByOption};
+use super::numbers::Scale;
 use super::settings::Settings;
-use super::task_row::Scale;
+use super::toprc;
 use crate::view::arguments;
 use crate::view::columns::{sources, top};
 use crate::view::origin::{Origin, OriginOptions};
@@ -15,7 +16,7 @@ use crate::view::select::{Attribute, Rule, Selection};
 /// The maximum line width of procps's `top`.
 pub const MAX_WIDTH: u16 = 512;
 
-/// Watches processes and threads. On the screen, h lists the keys.
+/// Watches processes and threads. On the screen, h lists the keys. Where a toprc has turned on what -c, -i, -S or -1 does, that option turns it off.
 #[derive(clap::Parser)]
 #[command(
     bin_name = "throng top",
@@ -26,6 +27,9 @@ pub struct Options {
     /// Print frames one after another, in procps's layout
     #[arg(short, long)]
     batch_mode: bool,
+    /// Ignore any toprc
+    #[arg(short = 'A', long)]
+    apply_defaults: bool,
     /// Print one JSON object for each frame
     #[arg(long)]
     pub json: bool,
@@ -80,31 +84,19 @@ pub struct Options {
     pub width: Option<Option<u16>>,
     /// Show each CPU
     #[arg(short = '1', long)]
-    pub single_cpu_toggle: bool,
+    single_cpu_toggle: bool,
     /// Count reaped children's time with their parent's
     #[arg(short = 'S', long)]
     accum_time_toggle: bool,
-    /// The unit of a batch's summary
-    #[arg(
-        short = 'E',
-        long,
-        value_name = "UNIT",
-        default_value = "m",
-        ignore_case = true
-    )]
-    pub scale_summary_mem: Scale,
-    /// The least unit of a batch's rows
-    #[arg(
-        short = 'e',
-        long,
-        value_name = "UNIT",
-        default_value = "k",
-        ignore_case = true
-    )]
-    pub scale_task_mem: Scale,
+    /// The unit of a batch's summary: m by default
+    #[arg(short = 'E', long, value_name = "UNIT", ignore_case = true)]
+    scale_summary_mem: Option<Scale>,
+    /// The least unit of a batch's rows: k by default
+    #[arg(short = 'e', long, value_name = "UNIT", ignore_case = true)]
+    scale_task_mem: Option<Scale>,
     /// Send no signals
     #[arg(short, long)]
-    pub secure_mode: bool,
+    secure_mode: bool,
     #[command(flatten)]
     pub origin: OriginOptions,
     /// Show the version
@@ -120,22 +112,48 @@ impl Options {
             || (self.iterations.is_some() && !std::io::stdout().is_terminal())
     }
 
-    /// The time between frames.
-    pub fn delay(&self) -> Duration {
-        let default = Duration::from_millis(if self.is_batch() { 3000 } else { 1500 });
-        self.delay.unwrap_or(default)
+    /// The settings before any option is applied.
+    fn saved_settings(&self) -> Result<Settings, String> {
+        // procps has neither JSON nor groups, so a `toprc` says nothing of them.
+        let is_read = !self.apply_defaults && !self.json && self.by.is_none();
+        let saved = if is_read { toprc::load()? } else { None };
+        let mut settings = saved.unwrap_or_else(|| Settings {
+            delay: Duration::from_millis(if self.is_batch() { 3000 } else { 1500 }),
+            ..Settings::default()
+        });
+        toprc::restrict(&mut settings);
+        Ok(settings)
+    }
+
+    /// Applies the options that turn something on or off, or replace a saved value.
+    fn apply_toggles(&self, settings: &mut Settings) {
+        settings.shows_threads = self.threads_show;
+        settings.by = self.by.map(Into::into);
+        settings.shows_arguments ^= self.cmdline_toggle;
+        settings.hides_idle ^= self.idle_toggle;
+        settings.with_children ^= self.accum_time_toggle;
+        settings.is_secure |= self.secure_mode;
+        settings.is_tree &= self.sort_override.is_none();
+        settings.delay = self.delay.unwrap_or(settings.delay);
+        let appearance = &mut settings.appearance;
+        appearance.shows_each_cpu ^= self.single_cpu_toggle;
+        appearance.shows_states |= self.single_cpu_toggle;
+        appearance.summary_scale = self.scale_summary_mem.unwrap_or(appearance.summary_scale);
+        appearance.task_scale = self.scale_task_mem.unwrap_or(appearance.task_scale);
+        if self.idle_toggle {
+            appearance.max_rows = usize::MAX;
+        }
+        if settings.is_tree && self.is_batch() {
+            // procps's forest ignores the sort field.
+            settings.order = (&sources::START_TICKS, true);
+        }
     }
 
     /// Builds the initial settings, looking up users and PIDs in `origin`.
     pub fn settings(&self, origin: &Origin) -> Result<Settings, String> {
-        let mut settings = Settings {
-            shows_threads: self.threads_show,
-            by: self.by.map(Into::into),
-            shows_arguments: self.cmdline_toggle,
-            hides_idle: self.idle_toggle,
-            with_children: self.accum_time_toggle,
-            ..Settings::default()
-        };
+        let mut settings = self.saved_settings()?;
+        toprc::drop_unavailable(&mut settings, origin);
+        self.apply_toggles(&mut settings);
         for word in self
             .pid
             .iter()
@@ -168,7 +186,7 @@ impl Options {
         if let Some(field) = &self.sort_override {
             let (name, is_ascending) = (
                 field.strip_prefix(['+', '-']).unwrap_or(field),
-                field.starts_with('-'),
+                field.starts_with('-') || (settings.order.1 && !field.starts_with('+')),
             );
             if self.by.is_some() {
                 settings.group_order = (groups::Column::named(name)?, is_ascending);
@@ -183,6 +201,10 @@ impl Options {
             let column = top::find(name).filter(|column| *column.source != sources::NOTHING);
             let column = column
                 .ok_or_else(|| format!("cannot show {name:?} (-O and ps L list the fields)"))?;
+            let columns = &mut settings.appearance.columns;
+            if *column == top::COMMAND && !columns.contains(&column) {
+                columns.push(column);
+            }
             let named = (name.clone(), column);
             if !settings.extra_columns.contains(&named) {
                 settings.extra_columns.push(named);

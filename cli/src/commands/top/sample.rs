@@ -7,6 +7,7 @@ use throng_analysis::delta::{CpuTimes, Delta, Sample, Series, StateCounts};
 use throng_analysis::limits::{Limit, Query};
 use throng_scan::{DataSource, Fields, Pid, Scope, Snapshot, Subject, Task};
 
+use super::faults::{FaultHistory, NewFaults};
 use super::system::System;
 use crate::view::columns::{Context, Modifiers};
 use crate::view::locale::Locale;
@@ -50,6 +51,7 @@ pub struct Frame {
     pub has_threads: bool,
     /// Each record's %CPU over the interval, or NaN if there is no interval yet.
     pub cpu_percents: Vec<f32>,
+    pub new_faults: NewFaults,
     pub system: System,
     /// The number of processes in each state.
     pub processes: StateCounts,
@@ -125,6 +127,7 @@ pub struct Sampler {
     locale: Locale,
     /// The earlier scans, from which each task's %CPU is computed.
     series: Series,
+    faults: FaultHistory,
     /// The counters of `/proc/stat` at the previous scan.
     cpu_times: Vec<CpuTimes>,
     /// The last snapshot without threads, and the last with them. The next scan of the same kind may
@@ -149,6 +152,7 @@ impl Sampler {
             pids: pids.into(),
             locale,
             series: Series::new(MIN_INTERVAL.min(delay / 2)),
+            faults: FaultHistory::default(),
             cpu_times: Vec::new(),
             without_threads: None,
             with_threads: None,
@@ -226,6 +230,7 @@ impl Sampler {
                 Modifiers::default(),
                 self.locale,
             ),
+            new_faults: self.faults.push(&snapshot, fields),
             snapshot,
             fields,
             has_threads,

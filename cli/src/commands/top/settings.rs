@@ -1,9 +1,14 @@
 //! The user's choices, and how they turn a frame into rows.
 
+use std::time::Duration;
+
 use throng_analysis::groups::{By, Group, Grouper};
 use throng_scan::{Fields, Pid, Task};
 
+use super::faults::NewFaults;
 use super::groups;
+use super::layout::DEFAULT_COLUMNS;
+use super::numbers::{Scale, TimeForm};
 use super::sample::{Frame, Refresh, Request};
 use crate::view::accounts::AccountKind;
 use crate::view::columns::sources::{
@@ -15,7 +20,8 @@ use crate::view::sort::{self, SortKey};
 use crate::view::text::push_number;
 use crate::view::tree::{self, TreePosition};
 
-/// What to show and in what order. Options set these at the start, and keys change them.
+/// What to show and in what order. A `toprc` and the options set these at the start, and keys change
+/// them.
 #[derive(Clone)]
 pub struct Settings {
     pub shows_threads: bool,
@@ -41,6 +47,69 @@ pub struct Settings {
     /// The columns that `--fields` adds, each paired with its name as the user typed it, which is
     /// its key in JSON.
     pub extra_columns: Vec<(String, &'static Column)>,
+    pub appearance: Appearance,
+    /// The time between frames at the start.
+    pub delay: Duration,
+    /// Whether sending signals is forbidden.
+    pub is_secure: bool,
+}
+
+/// How a frame is laid out and its values are written. Most of this only a `toprc` can change; the
+/// keys named here are those of procps that change it before it is saved.
+#[derive(Clone)]
+pub struct Appearance {
+    /// The columns, before those of `--fields` are added (`f`).
+    pub columns: Vec<&'static Column>,
+    /// How much wider the columns of names and IDs are (`X`).
+    pub added_width: usize,
+    /// `J`
+    pub right_aligns_numbers: bool,
+    /// `j`
+    pub right_aligns_text: bool,
+    /// `0`
+    pub hides_zeros: bool,
+    /// Whether 100 %CPU is all the CPUs together, rather than one (`I`).
+    pub divides_by_cpus: bool,
+    /// Ctrl-E
+    pub finest_time: TimeForm,
+    /// The least unit of memory in a batch's rows (`e`).
+    pub task_scale: Scale,
+    /// The unit of memory in a batch's summary (`E`).
+    pub summary_scale: Scale,
+    /// Whether a batch's summary has the line of the uptime and load (`l`).
+    pub shows_load: bool,
+    /// Whether it has the lines of the tasks and CPUs (`t`).
+    pub shows_states: bool,
+    /// Whether it has the lines of memory and swap (`m`).
+    pub shows_memory: bool,
+    /// `1`
+    pub shows_each_cpu: bool,
+    /// Whether a wide batch that shows each CPU has two to a line (`4`).
+    pub pairs_cpus: bool,
+    /// The most rows in a batch's frame (`n`).
+    pub max_rows: usize,
+}
+
+impl Default for Appearance {
+    fn default() -> Self {
+        Self {
+            columns: DEFAULT_COLUMNS.into(),
+            added_width: 0,
+            right_aligns_numbers: true,
+            right_aligns_text: false,
+            hides_zeros: false,
+            divides_by_cpus: false,
+            finest_time: TimeForm::Hundredths,
+            task_scale: Scale::K,
+            summary_scale: Scale::M,
+            shows_load: true,
+            shows_states: true,
+            shows_memory: true,
+            shows_each_cpu: false,
+            pairs_cpus: true,
+            max_rows: usize::MAX,
+        }
+    }
 }
 
 impl Default for Settings {
@@ -59,6 +128,9 @@ impl Default for Settings {
             filter: String::new(),
             expanded: Vec::new(),
             extra_columns: Vec::new(),
+            appearance: Appearance::default(),
+            delay: Duration::from_secs(3),
+            is_secure: false,
         }
     }
 }
@@ -124,10 +196,11 @@ impl Settings {
             Some(By::Cgroup) => fields |= Fields::CGROUP,
             Some(_) => {}
             None => {
-                let extra = self.extra_columns.iter().map(|(_, column)| column.source);
+                let extra = self.extra_columns.iter().map(|(_, column)| column);
+                let shown = self.appearance.columns.iter().chain(extra);
                 for source in [self.order.0, &TOP_TIME, &TOP_COMMAND]
                     .into_iter()
-                    .chain(extra)
+                    .chain(shown.map(|column| column.source))
                 {
                     fields |= self.resolve(source).needs(Modifiers::default());
                 }
@@ -236,8 +309,13 @@ impl Settings {
         }
 
         let (order, is_ascending) = self.order;
-        // %CPU is in the frame and not in the records, so `sort::order` cannot sort by it.
+        // %CPU and the new faults are in the frame and not in the records, so `sort::order` cannot
+        // sort by them.
         match Some(self.resolve(order)).filter(|source| **source != TOP_CPU) {
+            Some(source) if NewFaults::provides(source) => shown.sort_by_key(|&index| {
+                let count = i64::from(frame.new_faults.of(source, index).unwrap_or(0));
+                if is_ascending { count } else { -count }
+            }),
             Some(source) => {
                 let key = SortKey {
                     source,

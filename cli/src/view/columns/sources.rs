@@ -254,10 +254,30 @@ sources! {
     TOP_RESIDENT [RESIDENT] |t, _| Kib(t.memory.resident_kib);
     TOP_SHARED [SHARED] |t, _| Kib(t.memory.shared_kib);
     TOP_SWAPPED [SEGMENTS] |t, _| Kib(t.memory.swapped_kib);
-    TOP_CODE [SEGMENTS] |t, _| Kib(t.memory.text_kib);
+    // The pages that the text spans, as in `statm`. `VmExe` is less if some of them have been
+    // unmapped, but is known even where the addresses are hidden.
+    TOP_CODE [SEGMENTS ADDRESSES] |t, c| {
+        let (page, at) = (u64::from(c.origin.page_bytes()), t.addresses);
+        let pages = at.code_end.div_ceil(page).saturating_sub(at.code_start / page);
+        Kib(t.memory.text_kib.max(pages * (page / 1024)))
+    };
     TOP_DATA [SEGMENTS] |t, _| Kib(t.memory.data_kib.saturating_add(t.memory.stack_kib));
     TOP_PROPORTIONAL [PROPORTIONAL] |t, _| Kib(t.memory.proportional_kib);
     TOP_UNIQUE [PROPORTIONAL] |t, _| Kib(t.memory.unique_kib);
+    TOP_USED [RESIDENT SEGMENTS] |t, _| Kib(t.memory.resident_kib.saturating_add(t.memory.swapped_kib));
+    TOP_LOCKED [LOCKED] |t, _| Kib(t.memory.locked_kib);
+    TOP_RESIDENT_ANON [RESIDENT SHARED] |t, _| Kib(t.memory.resident_kib.saturating_sub(t.memory.shared_kib));
+    TOP_RESIDENT_FILE [SHARED SHMEM] |t, _| Kib(t.memory.shared_kib.saturating_sub(t.memory.shmem_kib));
+    TOP_RESIDENT_SHMEM [SHMEM] |t, _| Kib(t.memory.shmem_kib);
+    TOP_PROPORTIONAL_ANON [PROPORTIONAL_PARTS] |t, _| Kib(t.memory.proportional_anon_kib);
+    TOP_PROPORTIONAL_FILE [PROPORTIONAL_PARTS] |t, _| Kib(t.memory.proportional_file_kib);
+    TOP_PROPORTIONAL_SHMEM [PROPORTIONAL_PARTS] |t, _| Kib(t.memory.proportional_shmem_kib);
+    // Linux has reported 0 since 2.6.
+    TOP_DIRTY_PAGES [] |_, _| Number(0);
+    TOP_CUMULATIVE_CPU [CPU_TIME CHILD_CPU_TIME START_TIME] |t, c| FinePercent(percent(cumulative_ticks(t), c.age(t)));
+    // `top` computes these two from the previous frame.
+    TOP_NEW_MAJOR_FAULTS [FAULTS] |_, _| Absent;
+    TOP_NEW_MINOR_FAULTS [FAULTS] |_, _| Absent;
     TOP_STARTED [START_TIME] |t, c| Value::Ticks(c.uptime.0.saturating_sub(c.age(t)));
     TOP_ELAPSED [START_TIME] |t, c| Value::Ticks(c.age(t));
     TOP_FLAGS [FLAGS] |t, _| Value::Short(ShortStr::new(format!("{:08x}", t.flags).as_bytes()));

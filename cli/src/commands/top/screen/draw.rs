@@ -11,15 +11,18 @@ use super::theme::Theme;
 use super::viewer::{Mode, Prompt, Viewer};
 use super::{help, meters};
 use crate::commands::top::groups;
+use crate::commands::top::layout::{self, DEFAULT_COLUMNS, SizedColumn};
 use crate::commands::top::sample::Frame;
 use crate::commands::top::settings::{Listing, Row, Settings};
-use crate::commands::top::task_row::{self, RowFormatter, SizeFormat, SizedColumn};
-use crate::view::columns::{Column, Printer, top};
+use crate::commands::top::task_row::{Medium, RowFormatter};
+use crate::view::columns::{Column, top};
 use crate::view::locale::Charset;
-use crate::view::text::sanitize;
+use crate::view::text::{self, sanitize};
 
 /// On a narrower screen the least useful columns are hidden, to leave more space for the command.
 const WIDE: usize = 100;
+/// procps gives nTH three cells, which is too few for the hosts that throng is for.
+const THREADS_WIDTH: usize = 5;
 /// On a short screen, meters are dropped so that the table has this many lines, including its
 /// header.
 const MIN_TABLE_LINES: usize = 4;
@@ -134,27 +137,13 @@ fn table(viewer: &mut Viewer, width: usize) -> Vec<Line<'static>> {
         .clamp((cursor + 1).saturating_sub(page), cursor);
     let visible = viewer.first_row..len.min(viewer.first_row + page);
 
-    let mut formatter = RowFormatter {
-        settings: &viewer.settings,
-        printer: Printer::new(&frame.context),
-        sizes: SizeFormat::Brief,
-    };
+    let mut formatter = RowFormatter::new(&viewer.settings, frame, Medium::Screen);
     let extra = match &viewer.listing {
-        Listing::Tasks(rows) => formatter.size_extra_columns(frame, &rows[visible.clone()]),
+        Listing::Tasks(rows) => formatter.size_extra_columns(&rows[visible.clone()]),
         Listing::Groups(_) => Vec::new(),
     };
-    // The width is one more than the screen's, because the last column needs no space after it.
-    let layout = |is_shown: &dyn Fn(&Column) -> bool| {
-        task_row::layout(is_shown, &extra, frame.context.pid_digits(), width + 1)
-    };
-    let is_wide = width >= WIDE + task_row::total_width(&extra);
-    let mut columns = layout(&|column| {
-        is_wide || ![&top::PRIORITY, &top::VIRTUAL, &top::SHARED].contains(&column)
-    });
-    if columns.last().is_none_or(|sized| *sized.0 != top::COMMAND) {
-        columns = layout(&|column| [&top::PID, &top::CPU].contains(&column));
-    }
-    viewer.columns = columns.iter().map(|sized| sized.0).collect();
+    let columns = task_columns(&viewer.settings, frame, &extra, width);
+    viewer.columns = columns.iter().map(|sized| sized.column).collect();
 
     let mut lines = match &viewer.listing {
         Listing::Tasks(rows) => task_lines(viewer, frame, &columns, rows, visible),
@@ -167,6 +156,44 @@ fn table(viewer: &mut Viewer, width: usize) -> Vec<Line<'static>> {
         line.style = viewer.theme.highlight();
     }
     lines
+}
+
+/// Lays out the table of tasks. Columns that a `toprc` has chosen are shown as they are. The default
+/// ones gain nTH, and lose some on a narrow screen.
+fn task_columns(
+    settings: &Settings,
+    frame: &Frame,
+    extra: &[SizedColumn],
+    width: usize,
+) -> Vec<SizedColumn> {
+    let fit = |columns: &[&'static Column]| {
+        let size = |&column| {
+            let mut sized = SizedColumn::standard(column, &settings.appearance, frame);
+            if *column == top::THREADS {
+                sized.width = THREADS_WIDTH;
+            }
+            sized
+        };
+        // The width is one more than the screen's, because the last column needs no space after it.
+        layout::fit(columns.iter().map(size).collect(), extra, width + 1)
+    };
+    let mut columns = settings.appearance.columns.clone();
+    if columns != DEFAULT_COLUMNS {
+        return fit(&columns);
+    }
+    columns.insert(columns.len() - 1, &top::THREADS);
+    if width < WIDE + layout::total_width(extra) {
+        columns.retain(|column| ![&top::PRIORITY, &top::VIRTUAL, &top::SHARED].contains(column));
+    }
+    let fitted = fit(&columns);
+    if fitted
+        .last()
+        .is_some_and(|sized| *sized.column == top::COMMAND)
+    {
+        fitted
+    } else {
+        fit(&[&top::PID, &top::CPU, &top::COMMAND])
+    }
 }
 
 /// Builds the header from each column's padded title and, for the sort column, whether the order is
@@ -209,19 +236,13 @@ fn task_lines(
         },
         viewer.theme,
     );
-    let title = |&(column, width): &SizedColumn| {
-        let is_sorted = column.order == settings.order.0;
-        (
-            task_row::header((column, width)),
-            is_sorted.then_some(settings.order.1),
-        )
+    let title = |sized: &SizedColumn| {
+        let is_sorted = sized.column.order == settings.order.0;
+        (sized.header(), is_sorted.then_some(settings.order.1))
     };
     let mut lines = vec![header(viewer, columns.iter().map(title))];
-    let mut formatter = RowFormatter {
-        settings,
-        printer: Printer::new(&frame.context),
-        sizes: SizeFormat::Brief,
-    };
+    let mut formatter = RowFormatter::new(settings, frame, Medium::Screen);
+    let charset = frame.context.locale.charset;
     for row in visible {
         let index = rows[row].0;
         let (task, percent, mut line) = (
@@ -229,43 +250,38 @@ fn task_lines(
             frame.cpu_percents[index as usize],
             Line::default(),
         );
-        for &(column, width) in columns {
+        let is_other_thread =
+            !frame.is_process(index) && (task.tid.0 != task.pid.0 || !settings.shows_threads);
+        for &sized in columns {
             let mut text = Vec::new();
-            if *column == top::COMMAND {
-                let tree_branches = tree_branches(rows, row, width, frame.context.locale.charset);
-                line.push_span(Span::styled(tree_branches, theme.label()));
-                formatter.push(
-                    // Format enough to fill the column after `scroll_x` characters are dropped,
-                    // each of which may be two cells wide. The extra cell keeps the `+` that ends
-                    // truncated text off the screen.
-                    (column, 2 * viewer.scroll_x + width + 1),
-                    &task,
-                    percent,
-                    &mut text,
+            if *sized.column == top::COMMAND {
+                let branches = tree_branches(rows, row, sized.width, charset);
+                let width = sized.width.saturating_sub(branches.chars().count());
+                line.push_span(Span::styled(branches, theme.label()));
+                if is_other_thread && settings.shows_arguments {
+                    text.extend(format!("{{{}}} ", sanitize(task.name, charset)).bytes());
+                }
+                // Format enough to fill the column after `scroll_x` characters are dropped, each of
+                // which may be two cells wide. The extra cell keeps the `+` that ends truncated
+                // text out of the column.
+                let mut command = Vec::new();
+                formatter.push_command(b"", &task, 2 * viewer.scroll_x + width + 1, &mut command);
+                let command = String::from_utf8_lossy(&command);
+                text.extend(
+                    command
+                        .chars()
+                        .skip(viewer.scroll_x)
+                        .collect::<String>()
+                        .bytes(),
                 );
+                let cells = text::fit(&mut text, 0, width, charset);
+                text::push_spaces(&mut text, width - cells);
             } else {
-                formatter.push((column, width), &task, percent, &mut text);
-            }
-            let skipped = if *column == top::COMMAND {
-                viewer.scroll_x
-            } else {
-                0
-            };
-            let mut text: String = String::from_utf8_lossy(&text)
-                .chars()
-                .skip(skipped)
-                .collect();
-            let is_other_thread =
-                !frame.is_process(index) && (task.tid.0 != task.pid.0 || !settings.shows_threads);
-            if *column == top::COMMAND && is_other_thread && settings.shows_arguments {
-                text = format!(
-                    "{{{}}} {text}",
-                    sanitize(task.name, frame.context.locale.charset)
-                );
+                formatter.push(sized, &task, index, &mut text);
             }
             line.push_span(Span::styled(
-                text + " ",
-                style(column, &task, percent, is_other_thread, theme),
+                String::from_utf8_lossy(&text).into_owned() + " ",
+                style(sized.column, &task, percent, is_other_thread, theme),
             ));
         }
         lines.push(line);

@@ -7,9 +7,9 @@ use throng_analysis::delta::CpuUsage;
 use throng_archive::Metadata;
 
 use super::theme::Theme;
-use crate::commands::top::batch::{time_of_day, uptime};
+use crate::commands::top::numbers::{brief_size, percent};
 use crate::commands::top::sample::Frame;
-use crate::commands::top::task_row::{brief_size, percent};
+use crate::commands::top::summary::{time_of_day, uptime};
 use crate::view::columns::Context;
 use crate::view::limit;
 use crate::view::text::{counted, sanitize};

@@ -35,7 +35,7 @@ const MIN_DELAY: Duration = Duration::from_millis(10);
 pub fn run(options: &Options, settings: Settings, sampler: Sampler) -> Result<(), Failure> {
     let mut terminal = Terminal::enter()?;
     let (mut viewer, mut keys) = (
-        Viewer::new(options, &sampler.origin, settings),
+        Viewer::new(&sampler.origin, settings),
         KeyDecoder::default(),
     );
     let mut scanner = Scanner::start(sampler)?;

@@ -10,10 +10,10 @@ use throng_scan::{Pid, Ticks, Tid};
 use super::keys::Key;
 use super::theme::Theme;
 use crate::commands::top::groups;
-use crate::commands::top::options::{Options, select_user};
+use crate::commands::top::layout;
+use crate::commands::top::options::select_user;
 use crate::commands::top::sample::{Frame, Refresh, Request};
 use crate::commands::top::settings::{Listing, Settings};
-use crate::commands::top::task_row;
 use crate::view::arguments;
 use crate::view::columns::{Column, Printer, top};
 use crate::view::origin::Origin;
@@ -119,22 +119,19 @@ pub struct Viewer {
     grouper: Grouper,
     saved_group_view: Option<SavedGroupView>,
     origin: Origin,
-    /// Whether `-s` forbids sending signals.
-    is_secure: bool,
 }
 
 impl Viewer {
-    pub fn new(options: &Options, origin: &Origin, settings: Settings) -> Self {
+    pub fn new(origin: &Origin, settings: Settings) -> Self {
         Self {
             selection_title: "by user".into(),
-            settings,
             frame: None,
             listing: Listing::Tasks(Vec::new()),
             mode: Mode::Browsing,
             theme: Theme::from_environment(),
-            delay: options.delay(),
+            delay: settings.delay,
             is_paused: false,
-            shows_each_cpu: options.single_cpu_toggle,
+            shows_each_cpu: settings.appearance.shows_each_cpu,
             message: None,
             cursor: 0,
             first_row: 0,
@@ -146,7 +143,7 @@ impl Viewer {
             grouper: Grouper::default(),
             saved_group_view: None,
             origin: origin.clone(),
-            is_secure: options.secure_mode,
+            settings,
         }
     }
 
@@ -348,7 +345,7 @@ impl Viewer {
             Some(_) => {
                 self.settings.group_order = (group_column, group_column == groups::Column::Title)
             }
-            None => self.settings.order = (column.order, task_row::is_left_aligned(column)),
+            None => self.settings.order = (column.order, layout::is_text(column)),
         }
         self.go_to_top();
     }
@@ -517,8 +514,8 @@ impl Viewer {
     /// The process to signal for the cursor's row. For a thread's row, that is the thread's
     /// process.
     fn signal_target(&self) -> Result<SignalTarget, &'static str> {
-        if self.is_secure {
-            return Err("No signals are sent under -s.");
+        if self.settings.is_secure {
+            return Err("No signals are sent in secure mode, which -s or /etc/toprc sets.");
         }
         if !self.origin.is_real_procfs() {
             return Err("These tasks are not the running kernel's, so no signal can reach them.");
