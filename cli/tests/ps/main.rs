@@ -24,6 +24,7 @@ mod output;
 mod privacy;
 mod races;
 mod readers;
+mod startup;
 mod stuck;
 mod systemd;
 mod threads;
