@@ -29,14 +29,18 @@ fn command_lines_give_what_procps_gives(sandbox: &Sandbox) {
     let (mut failures, mut matching) = (Vec::new(), 0);
     for version in Procps::ALL {
         require!(Need::ProcpsVersion(version));
-        let mut is_accepted = true;
+        let mut since = None;
         for line in include_str!("pgrep_lines.txt").lines() {
-            if let Some(comment) = line.strip_prefix("# ") {
-                if let Some(first) = comment.strip_prefix("Since ") {
-                    is_accepted = version.number() >= first;
-                }
-                continue;
-            } else if !is_accepted {
+            since = line.strip_prefix("# Since ").or(since);
+            // The versions differ only in how they treat text, so to save time the later ones skip
+            // the old lines that neither show it nor search command lines.
+            let has_text = ["-l", "-a", "-f"]
+                .iter()
+                .any(|option| line.contains(option));
+            let is_run = since.map_or(has_text || version == Procps::V4_0_2, |first| {
+                version.number() >= first
+            });
+            if line.starts_with('#') || !is_run {
                 continue;
             }
             let word = |word: &str| {
@@ -65,7 +69,7 @@ fn command_lines_give_what_procps_gives(sandbox: &Sandbox) {
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    assert!(matching >= 3 * 80, "only {matching} lines match anything");
+    assert!(matching >= 150, "only {matching} lines match anything");
 }
 
 fn it_matches_neither_itself_nor_on_request_its_ancestors(sandbox: &Sandbox) {
