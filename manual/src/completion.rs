@@ -41,7 +41,7 @@ fn ps_command() -> Command {
         option if name == "sort" => option.value_parser(keywords.clone()),
         option if name == "from" => option.value_hint(ValueHint::FilePath),
         option if name == "proc" => option.value_hint(ValueHint::DirPath),
-        option if ["forest", "json", "no-headers", "headers"].contains(&name) => {
+        option if ["forest", "json", "no-headers", "headers", "signames"].contains(&name) => {
             option.action(ArgAction::SetTrue)
         }
         option => option.value_hint(ValueHint::Other),
