@@ -13,23 +13,31 @@
 pub fn prepare() {
     /// How much to grow the heap by.
     const RESERVED_BYTES: usize = 16 << 20;
-    /// About as much as a small listing allocates. It is a multiple of the page size.
-    const SMALL_BYTES: usize = 512 << 10;
+    /// About as much as a small listing allocates.
+    const SMALL_BYTES: usize = 256 << 10;
+    /// The size and alignment of a huge page on most machines.
+    const HUGE_BYTES: usize = 2 << 20;
 
-    // SAFETY: `mallopt` takes no pointers and checks its values. `start` is at most `2 *
-    // SMALL_BYTES` into the block, so the advised range lies within it, and `MADV_HUGEPAGE` does
-    // not change memory's contents. The block comes from `malloc` and is freed once.
+    // SAFETY: `mallopt` takes no pointers and checks its values. `MADV_HUGEPAGE` does not change
+    // memory's contents. Each block comes from `malloc`, is never used, and is freed at most once.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
-        // With these thresholds the block below comes from the heap and not from `mmap`, and
-        // freeing it does not shrink the heap again.
+        // With these thresholds the blocks below come from the heap and not from `mmap`, and
+        // freeing them does not shrink the heap again.
         libc::mallopt(libc::M_MMAP_THRESHOLD, 2 * RESERVED_BYTES as i32);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 2 * RESERVED_BYTES as i32);
-        let block = std::hint::black_box(libc::malloc(RESERVED_BYTES));
-        if !block.is_null() {
-            let start = block.map_addr(|at| (at + SMALL_BYTES).next_multiple_of(SMALL_BYTES));
-            libc::madvise(start, RESERVED_BYTES - 2 * SMALL_BYTES, libc::MADV_HUGEPAGE);
-            libc::free(block);
+        let malloc = |bytes| std::hint::black_box(libc::malloc(bytes));
+        libc::free(malloc(RESERVED_BYTES));
+        let small = malloc(SMALL_BYTES);
+        if !small.is_null() {
+            // The gap up to the first huge page is allocated and never freed, so that it is never
+            // touched. It ends a little early, since `malloc` writes a header after it.
+            let end = small.addr() + SMALL_BYTES;
+            let huge = (end + 128).next_multiple_of(HUGE_BYTES);
+            malloc(huge - end - 96);
+            let huge_bytes = RESERVED_BYTES - 2 * HUGE_BYTES;
+            libc::madvise(small.with_addr(huge), huge_bytes, libc::MADV_HUGEPAGE);
+            libc::free(small);
         }
     }
 }

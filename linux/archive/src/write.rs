@@ -205,7 +205,7 @@ fn encode_process(
 fn plans(tasks: &Snapshot) -> Vec<LinePlan> {
     let mut plans: Vec<LinePlan> = Vec::with_capacity(tasks.len());
     let mut leader_has_exited = false;
-    for (task, record) in tasks.iter().zip(0..) {
+    for (task, record) in tasks.iter_with(members::REQUIRED).zip(0..) {
         let Task {
             pid, tid, parent, ..
         } = task;

@@ -122,7 +122,9 @@ pub(crate) fn explain(scan: &Scan, root: &Arc<Root>, fields: Fields) -> Result<C
         .and_then(|kernel| bpf::try_load(&kernel, root, fields, scan.scope));
     match (loaded, forced) {
         (Err(Unsupported(cause)), Some(_)) => Err(Error::Bpf { cause }),
-        (Err(Unsupported(cause)), None) => choice(Reader::Proc, format!("BPF cannot be used: {cause}")),
+        (Err(Unsupported(cause)), None) => {
+            choice(Reader::Proc, format!("BPF cannot be used: {cause}"))
+        }
         (Ok(how), Some(_)) => choice(Reader::Bpf, format!("forced by {forced_by}; it {how}")),
         (Ok(how), None) => match estimate_tasks(scan, root) {
             tasks @ ..BPF_BREAK_EVEN => choice(

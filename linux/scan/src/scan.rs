@@ -60,7 +60,7 @@ impl Scope {
 #[must_use]
 pub struct Scan {
     fields: Fields,
-    /// More fields, which are read only if BPF supplies them.
+    /// More fields, which are read only if they cost no file.
     if_cheap: Fields,
     pub(crate) scope: Scope,
     /// The processes to read, sorted and without duplicates. `None` means all.
@@ -128,8 +128,8 @@ impl Scan {
         self
     }
 
-    /// Also asks for those of `fields` that cost no file for each task, because BPF supplies them.
-    /// [`Snapshot::fields`] tells which those were.
+    /// Also asks for those of `fields` that cost no file for each task, because BPF supplies them
+    /// or they are in a file that is read anyway. [`Snapshot::fields`] tells which those were.
     #[doc(hidden)]
     pub fn if_cheap(mut self, fields: Fields) -> Self {
         self.if_cheap = fields;
@@ -289,7 +289,12 @@ impl Scan {
                 None,
             ),
             None => {
-                let first = self.first_pass_fields(wanted, needs);
+                let mut first = self.first_pass_fields(wanted, needs);
+                if !self.if_cheap.is_empty() && first.intersects(Fields::CREDENTIALS) {
+                    // Take all that is wanted from `status` now, instead of reading it again.
+                    first |= for_bpf & (Fields::STATUS | Fields::ADDRESSES);
+                    wanted |= first;
+                }
                 (
                     first_pass::run(&root, self, first, caller, earlier)?,
                     first,

@@ -48,6 +48,13 @@ impl Snapshot {
         (0..self.len()).map(|index| self.table.task(index))
     }
 
+    /// As [`iter`](Self::iter), for a caller who needs only `fields`. It may leave out the others,
+    /// which is quicker.
+    #[doc(hidden)]
+    pub fn iter_with(&self, fields: Fields) -> impl ExactSizeIterator<Item = Task<'_>> {
+        (0..self.len()).map(move |index| self.table.task_with(index, fields))
+    }
+
     /// The host's clocks and limits.
     pub fn host(&self) -> &Host {
         &self.host
@@ -165,6 +172,12 @@ impl Table {
     /// Builds a record from its rows.
     #[inline(always)]
     pub fn task(&self, index: usize) -> Task<'_> {
+        self.task_with(index, Fields::all())
+    }
+
+    /// As [`task`](Self::task), but it may leave out the fields that are not in `fields`.
+    #[inline(always)]
+    fn task_with(&self, index: usize, fields: Fields) -> Task<'_> {
         let entry = &self.entries[index];
         let mut task = Task::default();
         TaskKey {
@@ -175,8 +188,8 @@ impl Table {
 
         match &self.row_format {
             RowFormat::Bpf(layout) => layout.decode(
-                self.arena.get(entry.row),
-                self.arena.get(entry.process_row),
+                fields,
+                [entry.row, entry.process_row].map(|row| self.arena.get(row)),
                 &mut task,
             ),
             RowFormat::Packed => packed::unpack(self.arena.get(entry.row), &mut task),

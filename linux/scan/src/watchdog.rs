@@ -27,8 +27,8 @@ const TIMEOUT_POLLS: u32 = 50;
 /// Each stuck process costs a thread and a few file descriptors. When the limit on helpers or on
 /// descriptors is reached, the items not yet read are reported as stuck.
 const MAX_HELPERS: u64 = 1024;
-/// What one helper may hold open: its own descriptor for the procfs root and its scan's, a `task`
-/// directory and a file.
+/// What one helper may hold open: its own descriptor for the procfs root and its scan's, a process's
+/// directory or its `task` directory, and a file.
 const DESCRIPTORS_EACH: u64 = 4;
 /// The part of `RLIMIT_NOFILE` that is left for the rest of the program, unless half is less.
 const SPARE_DESCRIPTORS: u64 = 128;

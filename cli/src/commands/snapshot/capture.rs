@@ -71,7 +71,7 @@ pub fn read_host(
                 || basic.fields().contains(SAVED_AS_DETAIL)
                 || threads.count() <= MAX_DETAILED_THREADS;
             basic
-                .iter()
+                .iter_with(Fields::STATE)
                 .map(|task| extra_fields(&task, has_thread_details))
                 .collect()
         })?;
@@ -91,11 +91,8 @@ pub fn read_host(
     };
     let text = |path| files.get(path).map_or(&[][..], Vec::as_slice);
     let is_cpu = |line: &&[u8]| matches!(line, [b'c', b'p', b'u', b'0'..=b'9', ..]);
-    let processes =
-        (0..tasks.len()).filter(|&index| tasks.subject(index) == Some(Subject::Process));
-    let terminals: BTreeSet<_> = processes
-        .filter_map(|index| Some(tasks.get(index)?.terminal))
-        .collect();
+    let mut terminals = BTreeSet::new();
+    terminals.extend(tasks.iter_with(Fields::TERMINAL).map(|task| task.terminal));
     let now = SystemTime::now()
         .duration_since(SystemTime::UNIX_EPOCH)
         .ok();
@@ -155,9 +152,9 @@ fn hung_tasks(
     tasks: &Snapshot,
     rechecks: &[Duration],
 ) -> Result<StuckThreads, Failure> {
-    let waiters: Vec<_> = tasks
-        .iter()
-        .filter(|task| task.state == State::UNINTERRUPTIBLE)
+    let waiters: Vec<_> = (tasks.iter_with(Fields::STATE).enumerate())
+        .filter(|(_, task)| task.state == State::UNINTERRUPTIBLE)
+        .filter_map(|(index, _)| tasks.get(index))
         .collect();
     let (start, mut hung) = (Instant::now(), StuckThreads::new());
     for recheck in rechecks.iter().take_while(|_| !waiters.is_empty()) {
@@ -215,7 +212,7 @@ fn account_ids(
         group,
         groups: supplementary,
         ..
-    } in tasks.iter()
+    } in tasks.iter_with(Fields::CREDENTIALS | Fields::GROUPS)
     {
         // Consecutive tasks mostly have the same credentials, which need adding only once.
         if last.replace((user, group, supplementary)) != Some((user, group, supplementary)) {

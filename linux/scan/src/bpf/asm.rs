@@ -86,6 +86,7 @@ pub(super) enum Test {
     Equal = 0x10,
     Above = 0x20,
     AtLeast = 0x30,
+    AnyBitOf = 0x40,
     NotEqual = 0x50,
     Below = 0xa0,
 }

@@ -2,14 +2,18 @@
 //!
 //! The table has over 100,000 entries of varying length, and no index. General BPF loaders parse
 //! them all. This module skips through them once, only as far as the last name that it needs, and
-//! records the offset of every sixteenth entry: a *checkpoint*.
+//! records the offset of every sixteenth entry: a *checkpoint*. Linux 7.0 sorts the entries by name,
+//! so that only a few of the names need be read.
 
+use std::iter::successors;
 use std::ops::Range;
 
 use super::Unsupported;
 use super::sys::BtfData;
 
 const MAGIC: u16 = 0xeb9f;
+/// The size of a `struct btf_type`.
+const ENTRY_BYTES: usize = 12;
 /// The number of entries from one checkpoint to the next.
 const STRIDE: u32 = 16;
 /// The most members that an enum can have for [`Name::EnumWith`] to find it.
@@ -90,6 +94,21 @@ impl Entry {
         })
     }
 
+    fn is_short_anonymous_enum(self) -> bool {
+        self.kind == ENUM && self.name == 0 && self.items <= MAX_SHORT_ENUM
+    }
+
+    /// Whether this is the entry that `name` asks for.
+    fn is(self, name: Name, types: &[u8], strings: &[u8]) -> bool {
+        match (name, self.kind) {
+            (Name::Struct(name), STRUCT)
+            | (Name::Function(name), FUNCTION)
+            | (Name::Enum(name), ENUM) => is_named(strings, self.name, name),
+            (Name::EnumWith(name), ENUM) => self.enumerator(types, strings, name).is_some(),
+            _ => false,
+        }
+    }
+
     /// The offset of the value of this enum's member `name`. A `struct btf_enum` is a name and a
     /// value.
     fn enumerator(self, types: &[u8], strings: &[u8], name: &str) -> Option<usize> {
@@ -153,12 +172,70 @@ impl Btf {
             checkpoints: Vec::new(),
             enums: Vec::new(),
         };
-        let found = btf.search(names);
+        let found = btf
+            .search_sorted(names)
+            .unwrap_or_else(|| btf.search(names));
         Ok((btf, found))
+    }
+
+    /// As [`search`](Self::search), for a table whose anonymous entries come first, followed by the
+    /// others in order of name. Returns `None` unless it finds every name, so it need not be sure
+    /// that the table is sorted.
+    fn search_sorted<const N: usize>(&mut self, names: [Name; N]) -> Option<[Option<TypeId>; N]> {
+        let (types, strings) = (
+            &self.data[self.types.clone()],
+            &self.data[self.strings.clone()],
+        );
+        Entry::at(types, 0).filter(|first| first.name == 0)?;
+        let (mut short_enums, mut at, mut id) = (Vec::new(), 0, 0);
+        while let Some(entry) = Entry::at(types, at) {
+            if id % STRIDE == 0 {
+                self.checkpoints.push(at as u32);
+            }
+            id += 1;
+            // Most entries are functions. With a branch for them, the CPU can go on to the next
+            // entry before it has loaded this one.
+            if entry.kind == FUNCTION {
+                at += ENTRY_BYTES;
+                continue;
+            }
+            if entry.is_short_anonymous_enum() {
+                short_enums.push((TypeId(id), entry));
+            }
+            at = entry.end()?;
+        }
+
+        let text_of = |entry: Entry| {
+            let text = strings.get(entry.name as usize..).unwrap_or_default();
+            &text[..memchr::memchr(0, text).unwrap_or(0)]
+        };
+        let mut found = [None; N];
+        for (name, found) in names.into_iter().zip(&mut found) {
+            let is_it = |&(_, entry): &(TypeId, Entry)| entry.is(name, types, strings);
+            let (id, entry) = match name {
+                Name::EnumWith(_) => short_enums.iter().copied().find(is_it)?,
+                Name::Struct(text) | Name::Function(text) | Name::Enum(text) => {
+                    let is_before = |entry| text_of(entry) < text.as_bytes();
+                    let after = (self.checkpoints).partition_point(|&at| {
+                        Entry::at(types, at as usize).is_some_and(is_before)
+                    });
+                    let start = after.checked_sub(1)?;
+                    let first = Entry::at(types, self.checkpoints[start] as usize);
+                    let entries = successors(first, |entry| Entry::at(types, entry.end()?));
+                    let ids = (start as u32 * STRIDE + 1..).map(TypeId);
+                    ids.zip(entries).take(2 * STRIDE as usize).find(is_it)?
+                }
+            };
+            *found = Some(id);
+            self.enums
+                .extend(Some(entry).filter(|entry| entry.kind == ENUM));
+        }
+        Some(found)
     }
 
     /// Finds the type ID of each name, and records checkpoints on the way.
     fn search<const N: usize>(&mut self, names: [Name; N]) -> [Option<TypeId>; N] {
+        (self.checkpoints, self.enums) = Default::default();
         let (types, strings) = (
             &self.data[self.types.clone()],
             &self.data[self.strings.clone()],
@@ -171,15 +248,8 @@ impl Btf {
             Name::EnumWith(_) => u32::MAX,
         });
         let is_candidate = |entry: Entry| match entry.name {
-            0 => entry.kind == ENUM && entry.items <= MAX_SHORT_ENUM,
+            0 => entry.is_short_anonymous_enum(),
             name => starts.contains(&word(strings, name as usize).unwrap_or(0)),
-        };
-        let is_match = |entry: Entry, name| match (name, entry.kind) {
-            (Name::Struct(name), STRUCT)
-            | (Name::Function(name), FUNCTION)
-            | (Name::Enum(name), ENUM) => is_named(strings, entry.name, name),
-            (Name::EnumWith(name), ENUM) => entry.enumerator(types, strings, name).is_some(),
-            _ => false,
         };
         let mut found = [None; N];
         let (mut id, mut next) = (0, Entry::at(types, 0));
@@ -189,7 +259,9 @@ impl Btf {
             }
             id += 1;
             if is_candidate(entry)
-                && let Some(index) = names.iter().position(|&name| is_match(entry, name))
+                && let Some(index) = names
+                    .iter()
+                    .position(|&name| entry.is(name, types, strings))
             {
                 found[index].get_or_insert(TypeId(id));
                 if entry.kind == ENUM {
@@ -325,5 +397,34 @@ impl Btf {
             .resolve(pointer)
             .filter(|(_, entry)| entry.kind == POINTER)?;
         self.resolve(TypeId(entry.operand)).map(|(id, _)| id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use throng_testkit::{Need, require};
+
+    use super::super::testing::kernel_is_at_least;
+    use super::*;
+
+    #[test]
+    fn a_sorted_table_is_searched_by_bisection_with_the_same_result() {
+        require!(Need::Bpf);
+        let names = [
+            Name::Struct("task_struct"),
+            Name::Function("bpf_iter_task"),
+            Name::Struct("bpf_iter__task"),
+            Name::Enum("pid_type"),
+            Name::EnumWith("MM_FILEPAGES"),
+        ];
+        let (mut btf, _) = Btf::new(BtfData::open().unwrap(), names).unwrap();
+        let by_scanning = btf.search(names);
+        assert!(!by_scanning.contains(&None));
+        btf.checkpoints.clear();
+        let by_bisection = btf.search_sorted(names);
+        assert_eq!(
+            by_bisection,
+            kernel_is_at_least(7, 0).then_some(by_scanning)
+        );
     }
 }

@@ -51,7 +51,7 @@ pub(super) fn own_process(
 
         let mut walked = Task::default();
         walked.subject = key.subject;
-        layout.decode(&raw, &raw, &mut walked);
+        layout.decode(unconfirmed, [&raw, &raw], &mut walked);
         let [before, after] = rows.each_ref().map(|row| {
             let mut task = Task::default();
             packed::unpack(row, &mut task);

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use throng_procfs::{Fields, Task, Tid};
 
 use super::cmdline_program::{CmdlineReader, MAX_REQUESTS};
+use super::fields::Value;
 use super::kernel::Kernel;
 use super::lock;
 use crate::arena::RowId;
-use crate::snapshot::Table;
+use crate::snapshot::{RowFormat, Table};
 use crate::watchdog::{self, Job, Outcome};
 use crate::{Error, packed, workers};
 
@@ -20,7 +21,8 @@ const PROCESSES_PER_WORKER: usize = 256;
 /// Reads the command line of each of `tasks`.
 struct CmdlineJob {
     kernel: Arc<Kernel>,
-    tasks: Vec<Tid>,
+    /// Each task's TID, and the address of its `task_struct`.
+    tasks: Vec<(Tid, u64)>,
 }
 
 /// A worker's reader. It goes back to the [`Kernel`] for the next scan.
@@ -86,9 +88,16 @@ pub(crate) fn read(
     indices: &[u32],
     cores: usize,
 ) -> Result<Vec<Option<RowId>>, Error> {
-    let tasks = indices
-        .iter()
-        .map(|&index| table.entries[index as usize].key.tid);
+    let RowFormat::Bpf(layout) = &table.row_format else {
+        return Ok(vec![None; indices.len()]);
+    };
+    let tasks = indices.iter().map(|&index| {
+        let entry = &table.entries[index as usize];
+        (
+            entry.key.tid,
+            layout.get(table.arena.get(entry.row), Value::TaskAddress),
+        )
+    });
     let job = CmdlineJob {
         kernel: kernel.clone(),
         tasks: tasks.collect(),

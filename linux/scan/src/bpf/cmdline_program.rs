@@ -10,11 +10,15 @@ use super::Unsupported;
 use super::asm::{FRAME, Helper, Label, Op, R0, R1, R2, R3, R4, R5, R6, R7, R9, Reg, Test, Width};
 use super::code::{Code, FREE_STACK, SHARED_ARRAY};
 use super::kernel::Kernel;
+use super::prefetch;
 use super::sys::{PAUSE, Program, Sleep, Trigger};
-use super::vma;
+use super::vma::{self, Bound};
 
 /// The most threads that one call of [`CmdlineReader::read`] takes.
 pub(super) const MAX_REQUESTS: usize = 128;
+
+/// How many requests ahead the program starts to [`prefetch`].
+const MAX_AHEAD: i32 = 3;
 
 /// The index of the next request to serve. This and the constants down to `TEXT` are offsets in the
 /// shared array.
@@ -34,8 +38,11 @@ const VMA_END: i32 = ENVIRONMENT_END + 8;
 /// A word for each request. Its low half is the TID. The program puts the answer in the high half:
 /// the number of bytes that it added to `TEXT`, or 0 if it declined, and maybe [`IS_TITLE`].
 const REQUESTS: i32 = VMA_END + 8;
+/// A word for each request, and a few spare: the address that its `task_struct` had in the walk. It
+/// is used only to [`prefetch`].
+const TASK_ADDRESSES: i32 = REQUESTS + 8 * MAX_REQUESTS as i32;
 /// The command lines, end to end.
-const TEXT: i32 = REQUESTS + 8 * MAX_REQUESTS as i32;
+const TEXT: i32 = TASK_ADDRESSES + 8 * (MAX_REQUESTS as i32 + MAX_AHEAD);
 
 /// The offset of the answer in a request.
 const ANSWER: i32 = 4;
@@ -51,6 +58,8 @@ const TASK: Reg = R6;
 const MM: Reg = R7;
 /// The stack slot that points at the current request.
 const REQUEST: i32 = FREE_STACK;
+/// The stack slot for [`Bound::Counter`].
+const SEARCH_STEPS: i32 = FREE_STACK - 8;
 
 /// `RWSEM_WRITER_LOCKED` and `RWSEM_FLAG_WAITERS`, in the count of an `rw_semaphore`.
 const CONTENDED: i32 = 0b11;
@@ -77,10 +86,13 @@ impl CmdlineReader {
         code.may_goto(done);
         find_request(&mut code, done);
         claim_request(&mut code);
+        code.set(R6, R1);
+        prefetch_following(&mut code)?;
+        code.set(R1, R6);
         code.call_kfunc(find.0);
         code.jump_if(R0, Test::Equal, 0, next);
         code.set(TASK, R0);
-        copy_arguments(&mut code)?;
+        copy_arguments(&mut code, Bound::MayGoto)?;
         code.set(R1, TASK);
         code.call_kfunc(release.0);
         code.jump(next);
@@ -111,7 +123,7 @@ impl CmdlineReader {
         claim_request(&mut code);
         // If the wanted task has exited, this one must be compared with the next request.
         code.jump_if(R0, Test::NotEqual, R1, pause);
-        copy_arguments(&mut code)?;
+        copy_arguments(&mut code, Bound::Counter(SEARCH_STEPS))?;
         code.bind(go_on);
         code.exit_with(0);
         code.bind(pause);
@@ -132,18 +144,20 @@ impl CmdlineReader {
     }
 
     /// Calls `found` for each thread in turn, with the contents of its `cmdline`, or `None` if the
-    /// program declined. This can wait for a page to be swapped in.
-    pub fn read(&mut self, tids: &[Tid], mut found: impl FnMut(Option<&[u8]>)) {
+    /// program declined. This can wait for a page to be swapped in. `tasks` has each thread's TID,
+    /// and the address of its `task_struct` or 0.
+    pub fn read(&mut self, tasks: &[(Tid, u64)], mut found: impl FnMut(Option<&[u8]>)) {
         let request = |index: usize| REQUESTS + 8 * index as i32;
         let program = &mut self.program;
-        for (index, tid) in tids.iter().enumerate() {
+        for (index, &(tid, address)) in tasks.iter().enumerate() {
             program.set_word(request(index), tid.0.into());
+            program.set_word(TASK_ADDRESSES + 8 * index as i32, address);
         }
-        program.set_word(COUNT, tids.len() as u64);
+        program.set_word(COUNT, tasks.len() as u64);
         program.set_word(NEXT, 0);
 
         let (mut served, mut can_go_on) = (0, true);
-        while served < tids.len() && can_go_on {
+        while served < tasks.len() && can_go_on {
             program.set_word(USED, 0);
             can_go_on = match self.trigger {
                 Trigger::Call => program.call().is_ok() && program.word(NEXT) > served as u64,
@@ -163,7 +177,7 @@ impl CmdlineReader {
                 served += 1;
             }
         }
-        (served..tids.len()).for_each(|_| found(None));
+        (served..tasks.len()).for_each(|_| found(None));
     }
 }
 
@@ -190,11 +204,59 @@ fn claim_request(code: &mut Code<'_>) {
     code.store(Width::U64, SHARED_ARRAY, NEXT, R2);
 }
 
+/// Emits the code that [prefetches](prefetch) what this program and `access_process_vm` will read
+/// for the requests that follow the current one. It keeps `R6`.
+fn prefetch_following(code: &mut Code<'_>) -> Result<(), Unsupported> {
+    const PATHS: [&str; 11] = [
+        "flags",
+        "rcu_users.refs.counter",
+        "alloc_lock.rlock.raw_lock.locked",
+        "thread_pid->tasks[PIDTYPE_PID].first",
+        "mm->mm_mt.ma_root",
+        "mm->pgd",
+        "mm->mm_users.counter",
+        "mm->mmap_lock.count.counter",
+        "mm->arg_start",
+        "mm->env_end",
+        "mm->context.untag_mask",
+    ];
+    let kernel = code.kernel;
+    let routes = PATHS.map(|path| kernel.btf.route(kernel.task, path).ok());
+    let load_task = |code: &mut Code<'_>, requests_ahead: i32| {
+        code.load(Width::U64, R1, FRAME, REQUEST);
+        code.load(
+            Width::U64,
+            R1,
+            R1,
+            TASK_ADDRESSES - REQUESTS + 8 * requests_ahead,
+        );
+        code.cast(kernel.task);
+    };
+    for depth in 0..2 {
+        load_task(code, MAX_AHEAD - depth);
+        prefetch::touch(code, R0, routes.iter().flatten(), depth as usize);
+    }
+    let route = |path| kernel.btf.route(kernel.task, path);
+    load_task(code, 1);
+    code.set(R7, R0);
+    code.read_route(R9, R7, &route("mm->mm_mt.ma_root")?)?;
+    vma::prefetch_node(code)?;
+    // The top-level page table's last entry for user space, which usually maps the stack.
+    code.read_route(R0, R7, &route("mm->pgd")?)?;
+    code.read_at(
+        Width::U64,
+        R0,
+        R0,
+        rustix::param::page_size() as i32 / 2 - 8,
+    );
+    Ok(())
+}
+
 /// Emits the code that adds the arguments of [`TASK`] to `TEXT`, and on success answers the current
 /// request.
-fn copy_arguments(code: &mut Code<'_>) -> Result<(), Unsupported> {
+fn copy_arguments(code: &mut Code<'_>, bound: Bound) -> Result<(), Unsupported> {
     let decline = code.label();
-    find_arguments(code, decline)?;
+    find_arguments(code, bound, decline)?;
 
     let (bytes, flags) = (R9, R7);
     let [is_long_enough, is_short_enough, answer] = [(); 3].map(|()| code.label());
@@ -231,7 +293,7 @@ fn copy_arguments(code: &mut Code<'_>) -> Result<(), Unsupported> {
 
 /// Emits the code that fills the words from `ARGUMENTS_START` to `VMA_END` for [`TASK`], or jumps
 /// to `decline` if reading its memory might hang.
-fn find_arguments(code: &mut Code<'_>, decline: Label) -> Result<(), Unsupported> {
+fn find_arguments(code: &mut Code<'_>, bound: Bound, decline: Label) -> Result<(), Unsupported> {
     let kernel = code.kernel;
     let (mm, vma) = vma::types(kernel)?;
 
@@ -262,7 +324,7 @@ fn find_arguments(code: &mut Code<'_>, decline: Label) -> Result<(), Unsupported
     // or FUSE server, where no signal interrupts it. The search for the VMA takes no lock, so these
     // checks also verify what it found.
     code.read_member(R9, MM, mm, "mm_mt.ma_root")?;
-    vma::find(code, ARGUMENTS_START, decline)?;
+    vma::find(code, ARGUMENTS_START, bound, decline)?;
     code.read_member(R0, R9, vma, "vm_mm")?;
     code.jump_if(R0, Test::NotEqual, MM, decline);
     code.read_member(R0, R9, vma, "vm_ops")?;
@@ -338,14 +400,17 @@ mod tests {
         // No task has these TIDs.
         wanted.insert(0, (Tid(0), None));
         wanted.push((Tid(1 << 22), None));
-        let (tids, expected): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
+        let (tasks, expected): (Vec<_>, Vec<_>) = wanted
+            .into_iter()
+            .map(|(tid, text)| ((tid, 0), text))
+            .unzip();
 
         for load in [CmdlineReader::load, CmdlineReader::by_iteration] {
             let mut reader = load(&kernel).unwrap();
             for batch in [MAX_REQUESTS, 2] {
                 let mut found = Vec::new();
-                for tids in tids.chunks(batch) {
-                    reader.read(tids, |cmdline| found.push(cmdline.map(<[u8]>::to_vec)));
+                for tasks in tasks.chunks(batch) {
+                    reader.read(tasks, |cmdline| found.push(cmdline.map(<[u8]>::to_vec)));
                 }
                 assert!(found == expected, "batches of {batch}");
                 reader.rewind().unwrap();

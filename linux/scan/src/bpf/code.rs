@@ -20,7 +20,7 @@ pub(super) const SHARED_ARRAY: Reg = R8;
 
 /// The stack slot that `bpf_probe_read_kernel` writes to.
 pub(super) const SCRATCH: i32 = -8;
-/// The stack slot of the `struct bpf_iter_num` of [`Code::for_each_word`].
+/// The stack slot of the `struct bpf_iter_num` of [`Code::repeat`].
 const LOOP_STATE: i32 = -16;
 /// The highest stack slot that is left for a program's own use.
 pub(super) const FREE_STACK: i32 = -24;
@@ -135,16 +135,17 @@ impl<'k> Code<'k> {
         Ok(())
     }
 
-    /// Emits a loop that runs `body` with `R9` pointing at each of the first `count` words of
-    /// `table`. The verifier checks one iteration, however many there are. It needs Linux 6.4.
-    pub fn for_each_word(
-        &mut self,
-        table: &MmapArray,
-        count: usize,
-        body: impl FnOnce(&mut Self) -> Result<(), Unsupported>,
-    ) -> Result<(), Unsupported> {
-        let functions = self.kernel.functions.number_iterator;
-        let [new, next, destroy] = functions.ok_or("this kernel cannot loop over its CPUs")?;
+    /// Emits a loop that runs `body` `count` times, with the number of the iteration in `R0`. From
+    /// Linux 6.4 on, the verifier checks one iteration, however many there are. For an older kernel
+    /// the body is repeated.
+    pub fn repeat(&mut self, count: usize, body: impl Fn(&mut Self)) {
+        let Some([new, next, destroy]) = self.kernel.functions.number_iterator else {
+            for index in 0..count {
+                self.set(R0, index as i32);
+                body(self);
+            }
+            return;
+        };
         let (again, done) = (self.label(), self.label());
         self.set_sum(R1, FRAME, LOOP_STATE);
         self.set(R2, 0);
@@ -156,18 +157,24 @@ impl<'k> Code<'k> {
         self.call_kfunc(next.0);
         self.jump_if(R0, Test::Equal, 0, done);
         self.load(Width::U32, R0, R0, 0);
-        // This never jumps, but tells the verifier that the word is within the table.
+        // This never jumps, but tells the verifier the number's range.
         self.jump_if(R0, Test::AtLeast, count as i32, done);
-        self.op(Op::ShiftLeft, R0, 3);
-        self.set_map_value(R9, table.as_fd());
-        self.op(Op::Add, R9, R0);
-        body(self)?;
+        body(self);
         self.jump(again);
 
         self.bind(done);
         self.set_sum(R1, FRAME, LOOP_STATE);
         self.call_kfunc(destroy.0);
-        Ok(())
+    }
+
+    /// As [`repeat`](Self::repeat), with `R9` pointing at each of the first `count` words of `table`.
+    pub fn for_each_word(&mut self, table: &MmapArray, count: usize, body: impl Fn(&mut Self)) {
+        self.repeat(count, |code| {
+            code.op(Op::ShiftLeft, R0, 3);
+            code.set_map_value(R9, table.as_fd());
+            code.op(Op::Add, R9, R0);
+            body(code);
+        });
     }
 
     /// Loads a member of the `struct upid` that the `struct pid` at the address in `R9` has in its
@@ -210,26 +217,5 @@ impl<'k> Code<'k> {
     pub fn pid_nr_unchecked(&mut self) -> Result<(), Unsupported> {
         let path = format!("numbers[{}].nr", self.kernel.namespace_level);
         self.read_member(R0, R9, self.kernel.pid, &path)
-    }
-
-    /// Replaces `value`, which must not be 0, with its count of trailing zeros. It clobbers `R1`
-    /// and `R2`.
-    pub fn trailing_zeros(&mut self, value: Reg) {
-        // Turn the trailing zeros into the only set bits, then count them: in pairs, nibbles and
-        // bytes.
-        self.set_sum(R1, value, -1);
-        self.op(Op::Xor, value, -1);
-        self.op(Op::And, value, R1);
-        for (shift, mask) in [(1, u64::MAX / 3), (2, u64::MAX / 5), (4, u64::MAX / 17)] {
-            self.set_wide(R2, mask);
-            self.set(R1, value);
-            self.op(Op::ShiftRight, R1, shift);
-            self.op(Op::And, R1, R2);
-            self.op(Op::And, value, R2);
-            self.op(Op::Add, value, R1);
-        }
-        self.set_wide(R2, u64::MAX / 255);
-        self.op(Op::Mul, value, R2);
-        self.op(Op::ShiftRight, value, 56);
     }
 }

@@ -58,8 +58,7 @@ impl CpuOffsets {
             code.load(Width::U64, R3, R9, 0);
             code.call(Helper::MapLookupPercpuElem);
             code.store(Width::U64, R9, 0, R0);
-            Ok(())
-        })?;
+        });
         code.exit_with(0);
         let mut program = code.load_program(Trigger::Call)?;
         program.call()?;

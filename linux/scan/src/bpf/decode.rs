@@ -64,6 +64,12 @@ impl Layout {
         }
     }
 
+    /// A value of two words.
+    pub(super) fn pair(&self, row: &[u8], value: Value) -> [u64; 2] {
+        let (words, _) = row[usize::from(self.slots[value as usize].offset)..].as_chunks();
+        [words[0], words[1]].map(u64::from_ne_bytes)
+    }
+
     /// Adds to a 64-bit value, if the rows hold it.
     pub(super) fn add(&self, row: &mut [u8], value: Value, amount: u64) {
         let slot = self.slots[value as usize];
@@ -129,10 +135,13 @@ impl Raw<'_, '_, '_> {
         }
         let kib = counters.map(|pages| self.kib(pages)).into_iter();
         let kib = kib.fold(self.get(Value::PageTableBytes) / 1024, u64::saturating_add);
-        let total = i128::from(self.layout.total_pages.max(1));
-        let badness =
-            i128::from(kib / self.layout.page_kib) + i128::from(adjustment) * (total / 1000);
-        ((1000 + badness * 1000 / total) * 2 / 3) as i32
+        let total = self.layout.total_pages.max(1).cast_signed();
+        let pages = (kib / self.layout.page_kib).cast_signed();
+        let badness = pages.saturating_add(adjustment * (total / 1000));
+        ((badness.saturating_mul(1000) / total)
+            .saturating_add(1000)
+            .saturating_mul(2)
+            / 3) as i32
     }
 }
 

@@ -75,18 +75,20 @@ macro_rules! bpf_fields {
         pub(super) const KEYED: Fields = Fields::empty()$(.union(Fields::$keyed))*;
 
         impl Layout {
-            /// Fills `task`, whose subject is set, from its thread's row and its process's row.
+            /// Fills `task`, whose subject is set, with those of `fields` that the rows hold. The
+            /// rows are its thread's and its process's.
             #[inline]
             pub(crate) fn decode<'a>(
                 &self,
-                thread: &'a [u8],
-                process: &[u8],
+                fields: Fields,
+                [thread, process]: [&'a [u8]; 2],
                 $task: &mut Task<'a>,
             ) {
+                let fields = fields & self.fields;
                 use Value::*;
                 let $raw = Raw { layout: self, thread, process };
-                $task.fields = self.fields;
-                $(if self.fields.contains(Fields::$field) $decode)*
+                $task.fields = fields;
+                $(if fields.contains(Fields::$field) $decode)*
             }
 
             /// A task's key for one of the [`KEYED`] fields, from its thread's row and its
@@ -165,7 +167,7 @@ bpf_fields! {
         }
 
         PARENT {
-            Parent: Process, PidNumber("real_parent->group_leader->thread_pid");
+            Parent: Process, PidNumber("real_parent->signal->pids[PIDTYPE_TGID]");
         } => {
             task.parent = Pid(raw.get(Parent) as u32);
         }
@@ -437,7 +439,7 @@ bpf_fields! {
         }
 
         INNER_IDS {
-            InnerPid: Process, OwnUpid("group_leader->thread_pid", "nr");
+            InnerPid: Process, OwnUpid("signal->pids[PIDTYPE_TGID]", "nr");
             InnerTid: Thread, OwnUpid("thread_pid", "nr");
         } => {
             task.inner_pid = Pid(raw.get(InnerPid) as u32);
@@ -448,14 +450,13 @@ bpf_fields! {
             Pending: Thread, Load("pending.signal.sig[0]");
             Blocked: Thread, Load("blocked.sig[0]");
             SharedPending: Process, Load("signal->shared_pending.signal.sig[0]");
-            Caught: Process, CaughtSignals;
-            IgnoredOrCaught: Process, OddHandlers;
+            Handlers: Process, SignalHandlers;
         } => {
             task.signals.pending = raw.get(Pending);
             task.signals.shared_pending = raw.get(SharedPending);
             task.signals.blocked = raw.get(Blocked);
-            task.signals.ignored = raw.get(IgnoredOrCaught) & !raw.get(Caught);
-            task.signals.caught = raw.get(Caught);
+            let [caught, odd] = raw.layout.pair(raw.process, Handlers);
+            (task.signals.caught, task.signals.ignored) = (caught, odd & !caught);
         }
 
         IO {
@@ -537,9 +538,10 @@ bpf_fields! {
         } => Some([raw.get(ExeMount), raw.get(ExeEntry)]).filter(|&key| key != [0, 0]);
     }
 
-    // Values that belong to no field: a thread's node in its process's list of threads, and the
-    // previous node.
+    // Values that belong to no field: the address of the `task_struct`, which is that of its first
+    // member; a thread's node in its process's list of threads; and the previous node.
     _ {
+        TaskAddress: Thread, Address("thread_info");
         ThreadNode: Thread, Address("thread_node");
         PreviousThreadNode: Thread, Load("thread_node.prev");
     }

@@ -30,7 +30,7 @@ pub(super) enum TrustedTask {
 
 /// Emits the code that writes the row of [`TASK`] at [`ROW`], whose [`TID`] is already set. That
 /// code jumps to `no_row` if the thread is not a leader, and either only leaders get rows or its
-/// leader no longer has a PID.
+/// process no longer has a PID.
 pub(super) fn row(
     code: &mut Code<'_>,
     layout: &Layout,
@@ -38,15 +38,15 @@ pub(super) fn row(
     no_row: Label,
 ) -> Result<(), Unsupported> {
     // Find the PID in the caller's namespace. A leader, whose `pid` and `tgid` members are equal,
-    // reuses the row's TID, which saves a cache miss. Another thread takes it from its leader's
-    // `struct pid`.
+    // reuses the row's TID, which saves a cache miss. Another thread takes it from its process's
+    // `struct pid`, as `task_tgid_nr_ns` does.
     let has_pid = code.label();
     load(code, R1, "pid")?;
     load(code, R2, "tgid")?;
     code.load(Width::U32, R0, ROW, TID);
     code.jump_if(R1, Test::Equal, R2, has_pid);
     if layout.has_other_threads {
-        load(code, R9, "group_leader->thread_pid")?;
+        load(code, R9, "signal->pids[PIDTYPE_TGID]")?;
         code.pid_nr_unchecked()?;
         code.jump_if(R0, Test::NotEqual, 0, has_pid);
     }
@@ -82,7 +82,7 @@ pub(super) fn row(
             }
         }
         for step in steps {
-            value(code, layout, trusted, step)?;
+            value(code, trusted, step)?;
         }
         add_per_cpu_counts(code, steps)?;
         code.bind(next_part);
@@ -112,12 +112,7 @@ fn skip_if_null(
 }
 
 /// Emits the code that reads one value and stores it in its slot.
-fn value(
-    code: &mut Code<'_>,
-    layout: &Layout,
-    trusted: TrustedTask,
-    step: &Step,
-) -> Result<(), Unsupported> {
+fn value(code: &mut Code<'_>, trusted: TrustedTask, step: &Step) -> Result<(), Unsupported> {
     let (route, offset) = (&step.route, i32::from(step.slot.offset));
     match step.how {
         How::Load(_) => code.load_typed(R0, TASK, route)?,
@@ -146,7 +141,7 @@ fn value(
             code.read_route(R0, TASK, route)?;
         }
         How::RssCount(_) | How::RssSum(_) => code.load_typed(R0, TASK, route)?,
-        How::OddHandlers | How::CaughtSignals => signal_handlers(code, layout, step)?,
+        How::SignalHandlers => return signal_handlers(code, route, offset),
         How::WaitChannel => return wait_channel(code, trusted, route, offset),
         How::SystemCall => return system_call(code, trusted, route, offset),
     }
@@ -176,7 +171,7 @@ fn add_per_cpu_counts(code: &mut Code<'_>, steps: &[Step]) -> Result<(), Unsuppo
     }
     code.for_each_word(&cpus.table, cpus.count, |code| {
         code.load(Width::U64, R9, R9, 0);
-        for (pointer, sum) in counters {
+        for &(pointer, sum) in &counters {
             code.load(Width::U64, R1, FRAME, pointer);
             code.op(Op::Add, R1, R9);
             code.read_at(Width::U32, R0, R1, 0);
@@ -186,43 +181,45 @@ fn add_per_cpu_counts(code: &mut Code<'_>, steps: &[Step]) -> Result<(), Unsuppo
             code.op(Op::Add, R0, R1);
             code.store(Width::U64, ROW, sum, R0);
         }
-        Ok(())
-    })
+    });
+    Ok(())
 }
 
-/// Sets `R0` to a signal set that has one bit of information about each handler. The step's route
-/// leads to the array `sighand->action`, which is first copied to the space after the row.
-fn signal_handlers(code: &mut Code<'_>, layout: &Layout, step: &Step) -> Result<(), Unsupported> {
+/// As `collect_sigign_sigcatch`: stores at `offset` the two sets of [`How::SignalHandlers`].
+/// `actions` leads to the array `sighand->action`.
+fn signal_handlers(code: &mut Code<'_>, actions: &Route, offset: i32) -> Result<(), Unsupported> {
     let kernel = code.kernel;
     let route = |path| kernel.btf.route(kernel.task, path);
-    let (action, handler) = (
-        route("sighand->action[0]")?,
-        route("sighand->action[0].sa.sa_handler")?,
-    );
-    let first_handler = layout.full_row_bytes + handler.offset - action.offset;
-    let signals = (step.route.bytes / action.bytes).min(u64::BITS);
-
-    code.read_member(R3, TASK, kernel.task, "sighand")?;
-    code.op(Op::Add, R3, step.route.offset);
-    code.set_sum(R1, ROW, layout.full_row_bytes);
-    code.set(R2, step.route.bytes as i32);
-    code.call(Helper::ProbeReadKernel);
-    // There are no branches, because branches are what the verifier spends its time on.
-    code.set(R0, 0);
-    for index in (0..signals).rev() {
-        let offset = first_handler + (index * action.bytes) as i32;
-        code.load(Width::U64, R1, ROW, offset);
-        if let How::CaughtSignals = step.how {
-            // Halving turns `SIG_DFL` and `SIG_IGN` into 0. Negating anything else sets the top bit.
-            code.op(Op::ShiftRight, R1, 1);
-            code.op(Op::Mul, R1, -1);
-            code.op(Op::ShiftRight, R1, 63);
-        } else {
-            code.op(Op::And, R1, 1);
-        }
-        code.op(Op::ShiftLeft, R0, 1);
-        code.op(Op::Or, R0, R1);
+    let action_bytes = route("sighand->action[0]")?.bytes;
+    if actions.bytes != u64::BITS * action_bytes {
+        return Err("this kernel has another number of signals".into());
     }
+    code.read_member(R9, TASK, kernel.task, "sighand")?;
+    code.op(
+        Op::Add,
+        R9,
+        route("sighand->action[0].sa.sa_handler")?.offset,
+    );
+    // Shifts the top bit of `bit` into a set, from above. After 64 signals, the first is in bit 0.
+    let shift_in = |code: &mut Code<'_>, set, bit| {
+        code.load(Width::U64, R2, ROW, set);
+        code.op(Op::ShiftRight, R2, 1);
+        code.op(Op::Or, R2, bit);
+        code.store(Width::U64, ROW, set, R2);
+    };
+    code.repeat(u64::BITS as usize, |code| {
+        code.read_at(Width::U64, R0, R9, 0);
+        code.op(Op::Add, R9, action_bytes as i32);
+        // Halving turns `SIG_DFL` and `SIG_IGN` into 0. Negating anything else sets the top bit.
+        code.set(R1, R0);
+        code.op(Op::ShiftRight, R1, 1);
+        code.op(Op::Mul, R1, -1);
+        code.op(Op::ShiftRight, R1, 63);
+        code.op(Op::ShiftLeft, R1, 63);
+        shift_in(code, offset, R1);
+        code.op(Op::ShiftLeft, R0, 63);
+        shift_in(code, offset + 8, R0);
+    });
     Ok(())
 }
 

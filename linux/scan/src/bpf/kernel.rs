@@ -222,10 +222,15 @@ impl Kernel {
         code.read_own_upid("ns")?;
         code.store(Width::U64, SHARED_ARRAY, NAMESPACE, R0);
 
-        for (slot, member) in [(BOOT_SECONDS, "tv_sec"), (BOOT_NANOSECONDS, "tv_nsec")] {
-            // A kernel without time namespaces has no offset.
+        // A kernel without time namespaces has no offset.
+        let offset = |member| {
             let path = format!("nsproxy->time_ns->offsets.boottime.{member}");
-            if code.read_member(R0, R6, self.task, &path).is_ok() {
+            self.btf.route(self.task, &path).map(|route| route.offset)
+        };
+        if let (Ok(seconds), Ok(nanoseconds)) = (offset("tv_sec"), offset("tv_nsec")) {
+            code.read_member(R9, R6, self.task, "nsproxy->time_ns")?;
+            for (slot, offset) in [(BOOT_SECONDS, seconds), (BOOT_NANOSECONDS, nanoseconds)] {
+                code.read_at(Width::U64, R0, R9, offset);
                 code.store(Width::U64, SHARED_ARRAY, slot, R0);
             }
         }

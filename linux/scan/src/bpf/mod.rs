@@ -42,6 +42,7 @@ mod fields;
 mod gather;
 mod kernel;
 mod keyed;
+mod prefetch;
 mod records;
 mod row;
 mod symbols;

@@ -50,10 +50,9 @@ pub(super) enum How {
     RssCount(&'static str),
     /// The same counter as `status` shows it: with its per-CPU parts, if this kernel adds them.
     RssSum(&'static str),
-    /// The set of signals whose handler is neither `SIG_DFL` nor `SIG_IGN`.
-    CaughtSignals,
-    /// The set of signals whose handler is an odd number, as `SIG_IGN` is and `SIG_DFL` is not.
-    OddHandlers,
+    /// A pair of signal sets: those whose handler is neither `SIG_DFL` nor `SIG_IGN`, and those whose
+    /// handler is an odd number, as `SIG_IGN` is and `SIG_DFL` is not.
+    SignalHandlers,
     /// The address that `wchan` names, or 0.
     WaitChannel,
     /// The number of the system call that the thread is blocked in, or a negative number.
@@ -103,8 +102,6 @@ pub(crate) struct Layout {
     pub(super) thread_row_bytes: i32,
     /// The length of a row that has every part.
     pub(super) full_row_bytes: i32,
-    /// The room that writing a row needs, which includes space for temporary copies.
-    pub(super) room_bytes: i32,
     /// A copy of [`Kernel::boot_offset_ns`], for decoding start times.
     pub(super) boot_offset_ns: u64,
     pub(super) page_kib: u64,
@@ -135,7 +132,7 @@ fn route_of(kernel: &Kernel, how: How) -> Result<Route, Unsupported> {
         How::RssCount(n) | How::RssSum(n) => route(&format!(
             "mm->rss_stat[{n}].count|mm->rss_stat.count[{n}].counter"
         )),
-        How::CaughtSignals | How::OddHandlers => route("sighand->action"),
+        How::SignalHandlers => route("sighand->action"),
         How::WaitChannel => route("on_rq"),
         How::SystemCall => kernel.btf.route(kernel.types.registers.get()?, "orig_ax"),
     }
@@ -146,7 +143,7 @@ impl Layout {
     pub(super) fn new(kernel: &Kernel, wanted: Fields, scope: Scope) -> Result<Self, Unsupported> {
         let mut slots = [Slot::default(); SOURCES.len()];
         let mut steps = Vec::new();
-        let (mut thread_row_bytes, mut end, mut scratch_bytes) = (HEAD_BYTES, HEAD_BYTES, 0);
+        let (mut thread_row_bytes, mut end) = (HEAD_BYTES, HEAD_BYTES);
         // `found`: the fields with at least one raw value in this kernel's BTF. `unknown`: the
         // fields with at least one missing.
         let (mut found, mut unknown) = (Fields::empty(), Fields::empty());
@@ -155,7 +152,8 @@ impl Layout {
         sources.sort_by_key(|source| source.part);
         for &Source { value, part, how } in sources {
             let is_required = ALWAYS.contains(&value)
-                || (scope.has_threads() && FOR_THREAD_ORDER.contains(&value));
+                || (scope.has_threads() && FOR_THREAD_ORDER.contains(&value))
+                || (wanted.contains(Fields::CMDLINE) && value == Value::TaskAddress);
             let users = INPUTS.iter().filter(|(_, values)| values.contains(&value));
             let used_by: Fields = users.map(|(field, _)| *field).collect();
             if !is_required && !wanted.intersects(used_by) {
@@ -174,11 +172,9 @@ impl Layout {
                 How::Name(_) => NAME_BYTES as i32,
                 How::PidNumber(_) | How::OwnUpid(..) => 4,
                 How::Load(_) | How::Read(_) => width_of(&route)?.bytes().max(4),
+                How::SignalHandlers => 16,
                 _ => 8,
             };
-            if let How::CaughtSignals | How::OddHandlers = how {
-                scratch_bytes = route.bytes as i32;
-            }
             end = aligned(end, bytes.min(8));
             *slot = Slot {
                 offset: end as u16,
@@ -213,7 +209,6 @@ impl Layout {
             slots,
             thread_row_bytes: aligned(thread_row_bytes, 8),
             full_row_bytes,
-            room_bytes: full_row_bytes + scratch_bytes,
             boot_offset_ns: kernel.boot_offset_ns,
             page_kib: page_bytes / 1024,
             total_pages: total_pages.unwrap_or(0),
@@ -221,6 +216,17 @@ impl Layout {
             has_totals,
             steps,
         })
+    }
+
+    /// The routes by which values are loaded from a `task_struct`.
+    pub(super) fn routes_from_task(&self) -> impl Iterator<Item = &Route> {
+        let is_loaded = |step: &&Step| {
+            matches!(
+                step.how,
+                How::Load(_) | How::Name(_) | How::PidNumber(_) | How::RssSum(_)
+            )
+        };
+        self.steps.iter().filter(is_loaded).map(|step| &step.route)
     }
 }
 

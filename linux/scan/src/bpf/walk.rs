@@ -22,6 +22,7 @@ use super::batch::Batch;
 use super::code::{Code, SHARED_ARRAY};
 use super::gather::{self, GIVEN_TASK, ITERATOR_META, ROW, TASK, TrustedTask};
 use super::kernel::Kernel;
+use super::prefetch;
 use super::row::{LENGTH, Layout, TID};
 use super::sys::{PAUSE, Program, Sleep};
 use crate::workers;
@@ -36,10 +37,9 @@ const USED: i32 = 16;
 const ROWS: i32 = 24;
 const REGION_BYTES: i32 = 32 * 1024;
 
-/// Every PID is below this limit, so the radix tree has at most four levels of 64 slots. The
-/// tree program is not used on a kernel whose nodes have another number.
+/// Every PID is below this limit.
 const PID_MAX_LIMIT: i32 = 1 << 22;
-const TREE_LEVELS: usize = 4;
+/// A node of the radix tree has 64 slots. The tree program is not used on a kernel where it has not.
 const SLOT_BITS: i32 = 6;
 const SLOT_MASK: i32 = 63;
 /// What the XArray adds to a pointer to another node, to mark it as an internal entry.
@@ -202,7 +202,7 @@ fn tree_program(kernel: &Kernel, layout: &Layout, regions: usize) -> Result<Prog
     code.jump_if(
         R1,
         Test::Above,
-        REGION_BYTES - ROWS - layout.room_bytes,
+        REGION_BYTES - ROWS - layout.full_row_bytes,
         done,
     );
     code.set_sum(ROW, SHARED_ARRAY, ROWS);
@@ -211,10 +211,7 @@ fn tree_program(kernel: &Kernel, layout: &Layout, regions: usize) -> Result<Prog
     code.store(Width::U64, SHARED_ARRAY, CURSOR, R1);
 
     code.store(Width::U32, ROW, TID, PID_NR);
-    // Prefetch the `struct pid` two slots ahead, so that its cache miss overlaps this task's.
-    code.set_sum(R1, PID_NR, 2);
-    load_slot(&mut code, R0)?;
-    code.read_member(R0, R0, kernel.pid, "tasks[PIDTYPE_PID].first")?;
+    prefetch_following(&mut code, layout, pid_link)?;
     code.set(R1, PID_NR);
     load_slot(&mut code, NODE)?;
     code.jump_if(NODE, Test::Equal, 0, next);
@@ -241,9 +238,30 @@ fn tree_program(kernel: &Kernel, layout: &Layout, regions: usize) -> Result<Prog
     code.load_program(kernel.task_iterator(Sleep::Never)?)
 }
 
+/// Emits the code that [prefetches](prefetch) the task in the slot of [`NODE`] after [`PID_NR`], and
+/// the `struct pid` in the slot after that.
+fn prefetch_following(
+    code: &mut Code<'_>,
+    layout: &Layout,
+    pid_link: i32,
+) -> Result<(), Unsupported> {
+    let kernel = code.kernel;
+    let load_task_link = |code: &mut Code<'_>, slots_ahead| {
+        code.set_sum(R1, PID_NR, slots_ahead);
+        load_slot(code, R0)?;
+        code.read_member(R1, R0, kernel.pid, "tasks[PIDTYPE_PID].first")
+    };
+    load_task_link(code, 2)?;
+    load_task_link(code, 1)?;
+    code.op(Op::Sub, R1, pid_link);
+    code.cast(kernel.task);
+    prefetch::touch(code, R0, layout.routes_from_task(), 0);
+    Ok(())
+}
+
 /// As `idr_get_next`: emits code that moves `CURSOR` and [`PID_NR`] to the next PID in use, with
 /// its leaf in [`NODE`]. If that code only skipped an empty part of the tree, it jumps to `again`.
-/// Past the end of the tree it jumps to `done`.
+/// Past the end of the tree, or if the kernel's budget for loops is spent, it jumps to `done`.
 fn find_pid_in_use(code: &mut Code<'_>, again: Label, done: Label) -> Result<(), Unsupported> {
     let kernel = code.kernel;
     let node = kernel.types.pid_tree_node.get()?;
@@ -252,25 +270,28 @@ fn find_pid_in_use(code: &mut Code<'_>, again: Label, done: Label) -> Result<(),
         .route(kernel.pid, "numbers[0].ns->idr.idr_rt.xa_head")?
         .offset;
     let shift = R7;
-    let [leaf, skip, exhausted] = [(); 3].map(|()| code.label());
+    let [descend, leaf, next_slot, found, skip, exhausted] = [(); 6].map(|()| code.label());
 
     code.load(Width::U64, PID_NR, SHARED_ARRAY, CURSOR);
     code.set_wide(R1, kernel.namespace);
     code.read_at(Width::U64, NODE, R1, root);
-    for level in 0..TREE_LEVELS {
-        code.op(Op::Sub, NODE, NODE_TAG);
-        code.read_member(shift, NODE, node, "shift")?;
-        code.set(R1, PID_NR);
-        code.op(Op::ShiftRight, R1, shift);
-        if level == 0 {
-            code.jump_if(R1, Test::Above, SLOT_MASK, exhausted);
-        }
-        code.jump_if(shift, Test::Equal, 0, leaf);
-        if level + 1 < TREE_LEVELS {
-            load_slot(code, NODE)?;
-            code.jump_if(NODE, Test::Equal, 0, skip);
-        }
-    }
+    code.op(Op::Sub, NODE, NODE_TAG);
+    code.read_member(shift, NODE, node, "shift")?;
+    code.set(R1, PID_NR);
+    code.op(Op::ShiftRight, R1, shift);
+    code.jump_if(R1, Test::Above, SLOT_MASK, exhausted);
+
+    code.bind(descend);
+    code.may_goto(done);
+    code.jump_if(shift, Test::Equal, 0, leaf);
+    code.set(R1, PID_NR);
+    code.op(Op::ShiftRight, R1, shift);
+    load_slot(code, NODE)?;
+    code.jump_if(NODE, Test::Equal, 0, skip);
+    code.op(Op::Sub, NODE, NODE_TAG);
+    code.read_member(shift, NODE, node, "shift")?;
+    code.jump(descend);
+
     code.bind(exhausted);
     code.store(Width::U64, SHARED_ARRAY, CURSOR, PID_MAX_LIMIT);
     code.jump(done);
@@ -292,8 +313,13 @@ fn find_pid_in_use(code: &mut Code<'_>, again: Label, done: Label) -> Result<(),
     code.op(Op::ShiftRight, R0, R1);
     code.set(shift, SLOT_BITS);
     code.jump_if(R0, Test::Equal, 0, skip);
-    code.trailing_zeros(R0);
-    code.op(Op::Add, PID_NR, R0);
+    code.bind(next_slot);
+    code.jump_if(R0, Test::AnyBitOf, 1, found);
+    code.may_goto(done);
+    code.op(Op::ShiftRight, R0, 1);
+    code.op(Op::Add, PID_NR, 1);
+    code.jump(next_slot);
+    code.bind(found);
     code.store(Width::U64, SHARED_ARRAY, CURSOR, PID_NR);
     Ok(())
 }
@@ -332,7 +358,7 @@ fn iterate(
 fn iterator_program(kernel: &Kernel, layout: &Layout) -> Result<Program, Unsupported> {
     let context = kernel.types.iterator_context.get()?;
     let in_context = |path| kernel.btf.route(context, path);
-    let mut code = Code::new(kernel, layout.room_bytes as usize)?;
+    let mut code = Code::new(kernel, layout.full_row_bytes as usize)?;
     let done = code.label();
 
     code.load_typed(R0, R1, &in_context("meta")?)?;
@@ -381,7 +407,7 @@ mod tests {
         let layout = Layout::new(&kernel, Fields::all(), Scope::Processes).unwrap();
         let record = |row: &[u8]| {
             let mut task = Default::default();
-            layout.decode(row, row, &mut task);
+            layout.decode(Fields::all(), [row, row], &mut task);
             let keys = layout
                 .keyed
                 .iter()

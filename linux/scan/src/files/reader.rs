@@ -78,6 +78,12 @@ impl FileReader {
                 opened => opened.ok().map(|directory| (key.pid, directory)),
             };
         }
+        // Before many files of a process, open its directory, so that it is looked up only once.
+        let other_fields = (fields - Fields::STAT - Fields::STATUS).bits().count_ones();
+        let opens_directory = !is_thread && other_fields > 4 && root.is_live();
+        if opens_directory {
+            self.threads = None;
+        }
         // A copied procfs may have no `task` directories. A leader can then still be read from
         // `PID`.
         let (directory, key) = match &self.threads {
@@ -90,9 +96,18 @@ impl FileReader {
         };
 
         let (path, text) = (&mut self.path, &mut self.text);
+        let own_directory = opens_directory.then(|| {
+            let name = path_of(key.tid.0, "", path);
+            rustix::fs::openat(directory, name, DIRECTORY | OFlags::PATH, Mode::empty()).ok()
+        });
+        let (directory, number) = match &own_directory {
+            Some(Some(own)) => (own.as_fd(), None),
+            _ => (directory, Some(key.tid.0)),
+        };
         let mut task_read = TaskRead {
             root,
             directory,
+            number,
             key,
             path,
             text,
@@ -130,6 +145,16 @@ fn path_of<'a>(number: u32, name: &str, path: &'a mut Vec<u8>) -> &'a [u8] {
     path
 }
 
+/// As [`path_of`], or without a number the path from a process's own directory. Looking up `.`
+/// there fails once the process has been reaped.
+fn path_within<'a>(number: Option<u32>, name: &'a str, path: &'a mut Vec<u8>) -> &'a [u8] {
+    match (number, name) {
+        (Some(number), _) => path_of(number, name, path),
+        (None, "") => b".",
+        (None, _) => name.as_bytes(),
+    }
+}
+
 /// The fields that a parser has filled, less the addresses if they are hidden: `stat` shows 1 for
 /// the start and end of the code to a caller who may not trace the task.
 fn known_fields(task: &Task<'_>) -> Fields {
@@ -143,8 +168,10 @@ fn known_fields(task: &Task<'_>) -> Fields {
 /// The state of reading one task.
 struct TaskRead<'a> {
     root: &'a Root,
-    /// The directory that contains the task's directory: the root, or `PID/task`.
+    /// The task's directory, or the one that contains it: the root, or `PID/task`.
     directory: BorrowedFd<'a>,
+    /// The name of the task's directory within `directory`, unless they are the same.
+    number: Option<u32>,
     key: TaskKey,
     path: &'a mut Vec<u8>,
     text: &'a mut Vec<u8>,
@@ -268,7 +295,7 @@ impl TaskRead<'_> {
 
     fn exe(&mut self) {
         let mut target = [0; libc::PATH_MAX as usize];
-        let path = path_of(self.key.tid.0, "exe", self.path);
+        let path = path_within(self.number, "exe", self.path);
         if let Ok(len) = rustix::fs::readlinkat_raw(self.directory, path, &mut target) {
             let mut task = Task::default();
             task.exe = &target[..len];
@@ -298,7 +325,7 @@ impl TaskRead<'_> {
         {
             return Ok(count);
         }
-        let path = path_of(self.key.tid.0, "fd", self.path);
+        let path = path_within(self.number, "fd", self.path);
         let directory = rustix::fs::openat(self.directory, path, DIRECTORY, Mode::empty())?;
         rustix::fs::Dir::new(directory)?.try_fold(0u32, |count, entry| {
             let is_descriptor = entry?.file_name().to_bytes().iter().all(u8::is_ascii_digit);
@@ -328,7 +355,7 @@ impl TaskRead<'_> {
         /// More reads than any real `maps` needs. It stops the reading of an endless file in a fake
         /// procfs.
         const MAX_READS: u32 = 1 << 20;
-        let path = path_of(self.key.tid.0, "maps", self.path);
+        let path = path_within(self.number, "maps", self.path);
         let flags = OFlags::CLOEXEC | OFlags::NOCTTY;
         let file = rustix::fs::openat(self.directory, path, flags, Mode::empty())?;
         let mut lines = 0u32;
@@ -360,7 +387,7 @@ impl TaskRead<'_> {
             // The link reads `ipc:[4026531839]`. Following the link with `stat(2)` would make the
             // kernel allocate an inode.
             let mut target = [0; 48];
-            let path = path_of(self.key.tid.0, name, self.path);
+            let path = path_within(self.number, name, self.path);
             let len = rustix::fs::readlinkat_raw(self.directory, path, &mut target).unwrap_or(0);
             let number = target[..len].split(|byte| b"[]".contains(byte)).nth(1);
             *inode = number.and_then(|number| value_of(number, "")).unwrap_or(0);
@@ -372,13 +399,13 @@ impl TaskRead<'_> {
 
     /// Calls `stat(2)` on an entry of the task's directory, or on the directory if `name` is empty.
     fn stat(&mut self, name: &str) -> Result<Stat, Errno> {
-        let path = path_of(self.key.tid.0, name, self.path);
+        let path = path_within(self.number, name, self.path);
         rustix::fs::statat(self.directory, path, AtFlags::empty())
     }
 
     /// Reads a file into `text`, and returns whether it could.
     fn load(&mut self, name: &str) -> Result<bool, Error> {
-        let path = path_of(self.key.tid.0, name, self.path);
+        let path = path_within(self.number, name, self.path);
         let file = (self.key, name);
         match (self.root).read_task_file(file, self.directory, path, self.text) {
             Err(errno) if is_fatal(errno) => Err(self.error(name, errno.into())),
