@@ -78,6 +78,14 @@ pub fn open_file(path: &Path) -> Result<SnapshotFile, String> {
     file.map_err(|error| error.to_string())
 }
 
+/// Applies `LIBPROC_HIDE_KERNEL`, which procps's library honours for `ps`, `top` and `pgrep`.
+pub fn as_libproc(scan: Scan) -> Scan {
+    match std::env::var_os("LIBPROC_HIDE_KERNEL") {
+        Some(_) => scan.without_kernel_threads(),
+        None => scan,
+    }
+}
+
 /// Checks that `file` has the data for a listing with these fields, of the processes or threads
 /// that `scope` selects. It prints a warning for missing data that has a substitute, as when tasks'
 /// names are shown in place of their command lines.

@@ -83,8 +83,6 @@ pub const TOP_ENDS_WITH_EMPTY_LINE: ByVersion<bool> = ByVersion([false, false, t
 /// The least width of the column P.
 pub const TOP_PROCESSOR_WIDTH: ByVersion<usize> = ByVersion([1, 1, 2]);
 
-// pgrep, pkill and pidwait
-
 /// One row of the table.
 pub struct ByVersion<T>([T; 3]);
 

@@ -102,6 +102,7 @@ fn bpf_reads_details_and_arguments_without_a_call_for_each_task() {
     Sandbox::run(Reader::Automatic, |sandbox| {
         sandbox.with_crowd(LARGE, |_| {
             let columns = "wchan,cgroup,supgid,exe,sigcatch,netns,rchars,nvcsw,oom,luid,args";
+            let has_labels = std::fs::read("/proc/1/attr/current").is_ok();
             for line in [&format!("ps -eLo {columns}"), "snapshot", "pgrep -f crowd"] {
                 sandbox.namespace.set_next_pid(VIEWER_PID).unwrap();
                 let (mut command, mut calls) = (sandbox.line(line), 0);
@@ -112,6 +113,7 @@ fn bpf_reads_details_and_arguments_without_a_call_for_each_task() {
                         !path.starts_with(format!("/proc/{VIEWER_PID}"))
                             && path != "/proc"
                             && !path.ends_with("attr/current")
+                            && !(has_labels && path.ends_with("task"))
                     };
                     calls += match call {
                         Call::Open(path) => usize::from(path.as_deref().is_none_or(is_counted)),

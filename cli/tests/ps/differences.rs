@@ -124,6 +124,6 @@ fn a_second_origin_is_an_error() {
         "-aux --from=a --proc=/proc",
     ] {
         let error = host_ps(options).error_line();
-        assert!(error.contains("only one of --from and --proc"), "{error}");
+        assert!(error.contains("cannot be combined or repeated"), "{error}");
     }
 }

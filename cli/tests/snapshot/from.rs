@@ -184,6 +184,7 @@ fn what_a_file_lacks_is_reported() {
                 }
                 for (line, lacking, shown) in [
                     ("ps -ef", "command lines", "[crowd]"),
+                    ("ps -eo environ", "environments", "\n-\n"),
                     ("ps -eL -o wchan", "some columns of threads", "\n-\n"),
                 ] {
                     let output = from(line).output().unwrap();

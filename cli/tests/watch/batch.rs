@@ -75,7 +75,9 @@ fn frames_are_those_of_procps(sandbox: &Sandbox) {
     // conda-forge builds procps with other defaults than Debian and Fedora do.
     comparison.set_toprc(DEFAULT_TOPRC);
     for version in [Procps::V4_0_4, Procps::V4_0_6] {
-        require!(Need::ProcpsVersion(version));
+        if !Need::ProcpsVersion(version).met_or_skip() {
+            continue;
+        }
         for line in LINES_FOR_EVERY_VERSION {
             comparison.check(version, line, "with the default toprc");
         }
@@ -86,7 +88,9 @@ fn frames_are_those_of_procps(sandbox: &Sandbox) {
 #[test]
 fn huge_sizes_and_times_are_scaled_as_procps_scales_them() {
     for version in Procps::ALL {
-        require!(Need::ProcpsVersion(version));
+        if !Need::ProcpsVersion(version).met_or_skip() {
+            continue;
+        }
     }
     Sandbox::run(Reader::Automatic, |sandbox| {
         let fake = FakeProc::new(sandbox.namespace.scratch().join("fake"));

@@ -16,7 +16,9 @@ use crate::toprc::with_fields;
 fn a_batch_has_the_locales_decimal_point_and_json_does_not() {
     require!(Need::File("/usr/share/i18n/locales/de_DE"));
     for version in Procps::ALL {
-        require!(Need::ProcpsVersion(version));
+        if !Need::ProcpsVersion(version).met_or_skip() {
+            continue;
+        }
     }
     Sandbox::run(Reader::Automatic, |sandbox| {
         let scratch = sandbox.namespace.scratch();

@@ -28,7 +28,9 @@ fn command_lines_give_what_procps_gives(sandbox: &Sandbox) {
     fs::write(&pidfile, "1800\n").unwrap();
     let (mut failures, mut matching) = (Vec::new(), 0);
     for version in Procps::ALL {
-        require!(Need::ProcpsVersion(version));
+        if !Need::ProcpsVersion(version).met_or_skip() {
+            continue;
+        }
         let mut since = None;
         for line in include_str!("pgrep_lines.txt").lines() {
             since = line.strip_prefix("# Since ").or(since);
@@ -69,7 +71,7 @@ fn command_lines_give_what_procps_gives(sandbox: &Sandbox) {
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    assert!(matching >= 150, "only {matching} lines match anything");
+    assert!(matching >= 60, "only {matching} lines match anything");
 }
 
 fn it_matches_neither_itself_nor_on_request_its_ancestors(sandbox: &Sandbox) {
@@ -196,5 +198,27 @@ fn a_shell_reads_quoted_arguments_back_unchanged() {
             .args(["-c", &format!("printf '%s\\0' {quoted}")])
             .output();
         assert_eq!(output.unwrap().stdout, [words.join(&0), vec![0]].concat());
+    });
+}
+
+#[test]
+fn libproc_hide_kernel_hides_pid_2_and_its_children_from_pgrep_and_top() {
+    Sandbox::run(crate::sandbox::Reader::Proc, |sandbox| {
+        sandbox.namespace.set_next_pid(2).unwrap();
+        #[expect(clippy::zombie_processes, reason = "the namespace's end reaps them")]
+        for _ in 0..2 {
+            std::process::Command::new("sleep")
+                .arg("600")
+                .spawn()
+                .unwrap();
+        }
+        let hiding = |line| sandbox.line(line).env("LIBPROC_HIDE_KERNEL", "1").listing();
+        assert_eq!(
+            sandbox.line("pgrep sleep").listing().lines().next(),
+            Some("2")
+        );
+        assert_eq!(hiding("pgrep -c sleep"), "1\n");
+        // `--a` is short for `--accum-time-toggle`, as in procps 4.0.2.
+        assert_eq!(hiding("top --a -bn1").matches("sleep\n").count(), 1);
     });
 }

@@ -90,7 +90,9 @@ fn version_3_3(names: &str) -> Vec<u8> {
 #[test]
 fn the_list_of_fields_is_that_of_procps() {
     for version in Procps::ALL {
-        require!(Need::ProcpsVersion(version));
+        if !Need::ProcpsVersion(version).met_or_skip() {
+            continue;
+        }
         let mut ours = command(THRONG, Reader::Automatic);
         assert_eq!(
             ours.args(["top", "-O"])
@@ -110,7 +112,9 @@ fn every_field_is_shown_as_procps_shows_it(sandbox: &Sandbox) {
     // `scaled_values_are_those_of_procps` has them.
     let unstable = ["PID", "ELAPSED", "%CUU", "%CUC", "PSS", "PSfd", "USS"];
     for version in Procps::ALL {
-        require!(Need::ProcpsVersion(version));
+        if !Need::ProcpsVersion(version).met_or_skip() {
+            continue;
+        }
         let mut names = rows(
             &command(version.program("top"), sandbox.reader)
                 .arg("-O")
@@ -130,7 +134,9 @@ fn saved_files_and_toggles_give_the_frames_of_procps() {
     Sandbox::run(Reader::Automatic, |sandbox| {
         let [old, middle, new] = Procps::ALL;
         for version in Procps::ALL {
-            require!(Need::ProcpsVersion(version));
+            if !Need::ProcpsVersion(version).met_or_skip() {
+                continue;
+            }
         }
         sandbox.fixtures(&["users", "tree", "zombie", "threads"]);
         let mut comparison = Comparison::new(sandbox);

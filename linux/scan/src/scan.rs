@@ -62,6 +62,7 @@ pub struct Scan {
     fields: Fields,
     /// More fields, which are read only if they cost no file.
     if_cheap: Fields,
+    hides_kernel_threads: bool,
     pub(crate) scope: Scope,
     /// The processes to read, sorted and without duplicates. `None` means all.
     pub(crate) pids: Option<Vec<Pid>>,
@@ -81,6 +82,7 @@ impl Scan {
         Self {
             fields,
             if_cheap: Fields::empty(),
+            hides_kernel_threads: false,
             scope: Scope::default(),
             pids: None,
             directory: "/proc".into(),
@@ -133,6 +135,14 @@ impl Scan {
     #[doc(hidden)]
     pub fn if_cheap(mut self, fields: Fields) -> Self {
         self.if_cheap = fields;
+        self
+    }
+
+    /// Leaves out PID 2 and its children, which in the initial PID namespace are the kernel threads.
+    #[doc(hidden)]
+    pub fn without_kernel_threads(mut self) -> Self {
+        self.fields |= Fields::PARENT;
+        self.hides_kernel_threads = true;
         self
     }
 
@@ -219,9 +229,23 @@ impl Scan {
         Ok(snapshot)
     }
 
-    /// Runs both passes. `filter` is the fields that the caller's filter needs, and the filter
+    /// Takes a snapshot. `filter` is the fields that the caller's filter needs, and the filter
     /// itself.
     fn take(
+        &self,
+        filter: Option<(Fields, Filter<'_>)>,
+        earlier: Option<&Table>,
+    ) -> Result<Snapshot, Error> {
+        const KTHREADD: Pid = Pid(2);
+        let mut snapshot = self.run_passes(filter, earlier)?;
+        if self.hides_kernel_threads {
+            (snapshot.table).filter(&mut |task| task.pid != KTHREADD && task.parent != KTHREADD);
+        }
+        Ok(snapshot)
+    }
+
+    /// Runs both passes.
+    fn run_passes(
         &self,
         filter: Option<(Fields, Filter<'_>)>,
         earlier: Option<&Table>,

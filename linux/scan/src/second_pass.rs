@@ -106,7 +106,7 @@ fn cmdlines_through_bpf(
 ) -> Result<Vec<Option<RowId>>, Error> {
     let hung = HungProcesses::find(root);
     if hung.is_empty() {
-        return bpf::read_cmdlines(kernel, table, indices, root.cores);
+        return bpf::read_cmdlines(kernel, table, indices, root);
     }
     let is_safe = |&index: &u32| {
         let pid = table.entries[index as usize].key.pid;
@@ -116,7 +116,7 @@ fn cmdlines_through_bpf(
         .filter(|(_, index)| is_safe(index))
         .unzip();
     let mut all = vec![None; indices.len()];
-    let rows = bpf::read_cmdlines(kernel, table, &safe, root.cores)?;
+    let rows = bpf::read_cmdlines(kernel, table, &safe, root)?;
     for (place, row) in places.into_iter().zip(rows) {
         all[place] = row;
     }

@@ -29,31 +29,36 @@ fn exe_of(child: &Child) -> Vec<u8> {
 
 /// A filter runs between the walk and the reading of texts, so the test can act at that moment.
 #[test]
-fn a_task_that_execs_or_exits_after_the_walk_gives_no_other_its_executable() {
+fn tasks_that_exec_or_exit_after_the_walk_give_no_other_their_executable() {
     require!(Need::Bpf);
-    for changed in 0..5 {
-        for exits in [false, true] {
-            let mut shells: Vec<_> = (0..5).map(|_| start_shell()).collect();
-            shells.sort_by_key(Child::id);
-            let shell = exe_of(&shells[0]);
-            let scan = Scan::new(Fields::EXE).pids(shells.iter().map(|child| Pid(child.id())));
-            let mut changing = shells.remove(changed);
-            let mut is_first = true;
-            let snapshot = scan.reader(Reader::Bpf).run_where(Fields::empty(), |_| {
-                match (std::mem::take(&mut is_first), exits) {
-                    (true, true) => _ = changing.wait().unwrap(),
-                    (true, false) => become_cat(&mut changing),
-                    _ => {}
+    // Each bit of `changed` stands for a shell.
+    for (changed, exits) in (1..31).flat_map(|changed| [(changed, false), (changed, true)]) {
+        let mut shells: Vec<_> = (0..5).map(|_| start_shell()).collect();
+        shells.sort_by_key(Child::id);
+        let shell = exe_of(&shells[0]);
+        let scan = Scan::new(Fields::EXE).pids(shells.iter().map(|child| Pid(child.id())));
+        let (mut changing, others): (Vec<_>, Vec<_>) =
+            (shells.iter_mut().enumerate()).partition(|(index, _)| changed >> index & 1 == 1);
+        let snapshot = scan.reader(Reader::Bpf).run_where(Fields::empty(), |_| {
+            for (_, child) in changing.drain(..) {
+                match exits {
+                    true => _ = child.wait().unwrap(),
+                    false => become_cat(child),
                 }
-                true
-            });
-            let snapshot = snapshot.unwrap();
-            let others = snapshot.iter().filter(|task| task.pid.0 != changing.id());
-            let executables: Vec<_> = others.map(|task| task.exe).collect();
-            assert_eq!(executables, [&shell[..]; 4], "{changed}, {exits}");
-            for mut child in shells.into_iter().chain([changing]) {
-                child.wait().unwrap();
             }
+            true
+        });
+        let snapshot = snapshot.unwrap();
+        for (index, other) in others {
+            let task = snapshot.iter().find(|task| task.pid.0 == other.id());
+            assert_eq!(
+                task.unwrap().exe,
+                shell,
+                "{index} of {changed:05b}, {exits}"
+            );
         }
+        shells
+            .iter_mut()
+            .for_each(|child| _ = child.wait().unwrap());
     }
 }

@@ -13,7 +13,7 @@ use super::{FATAL, NO_MATCH, USAGE_ERROR, fields_for};
 use crate::view::Failure;
 use crate::view::columns::Command;
 use crate::view::locale::Charset;
-use crate::view::origin::Origin;
+use crate::view::origin::{Origin, as_libproc};
 use crate::view::select::{Attribute, Rule};
 use crate::view::text::{self, quote};
 
@@ -308,6 +308,13 @@ impl<'a> Criteria<'a> {
             })
     }
 
+    /// Whether a task's cgroups decide if it matches.
+    pub fn tests_cgroups(&self) -> bool {
+        self.rules
+            .iter()
+            .any(|rule| rule.needs().contains(Fields::CGROUP))
+    }
+
     /// Scans every process, or just the process `only` if that is given, and returns the matches.
     /// Their records have at least the `wanted` fields.
     pub fn find(&self, wanted: Fields, only: Option<Pid>) -> Result<Matches, Failure> {
@@ -364,7 +371,7 @@ impl<'a> Criteria<'a> {
             _ => self.origin.check_fields(fields | filter_fields, scope),
         };
         available.map_err(|cause| Failure::Status(FATAL, cause))?;
-        let mut scan = self.origin.scan(fields | filter_fields).scope(scope);
+        let mut scan = as_libproc(self.origin.scan(fields | filter_fields).scope(scope));
         if let Some(pids) = only.map(|pid| vec![pid.0]).or(self.pids.clone()) {
             scan = scan.pids(pids.into_iter().map(Pid));
         }

@@ -219,14 +219,17 @@ fn release_memory(pidfd: Result<OwnedFd, Errno>, pid: Pid) -> bool {
 /// Start times tell the matched process from a successor with its PID, but they count whole clock
 /// ticks. `scan_start` is the tick in which the scan began. If the matched process started in that
 /// tick or later, a successor could have the same start time, so the criteria are checked again as
-/// well.
+/// well. So are cgroups, which a scan of many tasks can take from another task's file.
 fn open_target(
     criteria: &Criteria,
     origin: &Origin,
     task: &Task<'_>,
     scan_start: Ticks,
 ) -> Result<Target, Errno> {
-    if task.fields.contains(Fields::START_TIME) && task.started < scan_start {
+    if task.fields.contains(Fields::START_TIME)
+        && task.started < scan_start
+        && !criteria.tests_cgroups()
+    {
         return Target::open_if_started_at(origin, task.pid, task.started);
     }
     // Open the handle first. If the handle's process is still alive when the signal is sent, then

@@ -82,7 +82,17 @@ fn items(list: &[u8]) -> Result<Vec<&[u8]>, String> {
 
 /// Parses `KEYWORD[:WIDTH][=HEADER],...`, or an AIX format such as `%p %c`.
 pub fn parse(format: &[u8]) -> Result<Vec<Item>, String> {
-    parse_keywords(format).or_else(|error| parse_aix(format).ok_or(error))
+    parse_keywords(format).or_else(|error| {
+        parse_aix(format).ok_or_else(|| match format {
+            [b'%', _, rest @ ..] if rest.first().is_none_or(|next| !next.is_ascii_alphabetic()) => {
+                let format = String::from_utf8_lossy(format);
+                format!(
+                    "unknown code in the format {format:?} (see AIX FORMAT DESCRIPTORS in ps(1))"
+                )
+            }
+            _ => error,
+        })
+    })
 }
 
 fn parse_keywords(format: &[u8]) -> Result<Vec<Item>, String> {

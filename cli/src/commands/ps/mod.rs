@@ -26,12 +26,12 @@ mod standard;
 
 use std::process::ExitCode;
 
-use throng_scan::{DataSource, Fields, Pid, Scope, Snapshot, Task};
+use throng_scan::{DataSource, Fields, Scope, Snapshot, Task};
 
 use crate::view::columns::{Context, RowKind};
 use crate::view::locale::Locale;
 use crate::view::tree::TreePosition;
-use crate::view::{Failure, malloc, output, procps, sort};
+use crate::view::{Failure, malloc, origin, output, procps, sort};
 use plan::{Order, Plan, Request, Threads};
 
 /// One line of output.
@@ -111,12 +111,20 @@ fn scan(plan: &Plan) -> Result<Snapshot, Failure> {
         _ if procps::LEADER_ROW_SHOWS_PROCESS.get() => Scope::ProcessesAndOtherThreads,
         _ => Scope::Threads,
     };
-    let mut needs = plan.selection.needs();
-    if plan.hides_kernel_threads {
-        needs = Some(needs.unwrap_or_default() | Fields::PARENT);
+    let (mut fields, needs) = (plan.fields(), plan.selection.needs());
+    // The column can show `-` for what a snapshot lacks. Option `e` has no way to.
+    if let Some(file) = plan.origin.snapshot_file()
+        && fields.contains(Fields::ENVIRON)
+        && !plan.modifiers.with_environment
+    {
+        output::warn(format_args!(
+            "{} lacks environments, which no snapshot holds",
+            file.name()
+        ));
+        fields -= Fields::ENVIRON;
     }
-    (plan.origin).check_fields(plan.fields() | needs.unwrap_or_default(), scope)?;
-    let mut scan = plan.origin.scan(plan.fields()).scope(scope);
+    (plan.origin).check_fields(fields | needs.unwrap_or_default(), scope)?;
+    let mut scan = origin::as_libproc(plan.origin.scan(fields).scope(scope));
     if let Some(pids) = plan.selection.pids() {
         scan = scan.pids(pids);
     }
@@ -128,18 +136,11 @@ fn scan(plan: &Plan) -> Result<Snapshot, Failure> {
         // Under `-m`, threads are shown if their process is, so only a process's first record is
         // tested.
         if plan.threads != Threads::UnderProcess || last.replace(task.pid) != Some(task.pid) {
-            is_selected = plan.selection.matches(task)
-                && !(plan.hides_kernel_threads && is_kernel_thread(task));
+            is_selected = plan.selection.matches(task);
         }
         is_selected
     });
     Ok(snapshot?)
-}
-
-/// Whether a task is `kthreadd` or its child. As procps does, this assumes that `kthreadd` is PID 2,
-/// which is true only in the initial PID namespace.
-fn is_kernel_thread(task: &Task<'_>) -> bool {
-    task.pid == Pid(2) || task.parent == Pid(2)
 }
 
 /// Turns the snapshot's records into rows, in the order of output.

@@ -429,7 +429,7 @@ impl<'a> Parser<'a> {
             Destination::File | Destination::ProcDir
                 if self.options.origin != OriginOptions::default() =>
             {
-                return Err("only one of --from and --proc can be given, once".into());
+                return Err("--from and --proc cannot be combined or repeated".into());
             }
             Destination::File => {
                 self.options.origin.from = Some(OsStr::from_bytes(argument).into())

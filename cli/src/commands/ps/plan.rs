@@ -47,8 +47,6 @@ pub enum Order {
 /// Everything that is needed to produce a listing.
 pub struct Plan {
     pub selection: Selection,
-    /// Whether `LIBPROC_HIDE_KERNEL` leaves out kernel threads, whatever the selection.
-    pub hides_kernel_threads: bool,
     /// The columns to show.
     pub items: Vec<Item>,
     pub modifiers: Modifiers,
@@ -146,7 +144,6 @@ fn build_request(
     };
     let plan = Plan {
         selection,
-        hides_kernel_threads: std::env::var_os("LIBPROC_HIDE_KERNEL").is_some(),
         items,
         modifiers: options.modifiers(),
         threads,

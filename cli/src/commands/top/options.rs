@@ -16,7 +16,7 @@ use crate::view::select::{Attribute, Rule, Selection};
 /// The maximum line width of procps's `top`.
 pub const MAX_WIDTH: u16 = 512;
 
-/// Watches processes and threads. On the screen, h lists the keys. Where a toprc has turned on what -c, -i, -S or -1 does, that option turns it off.
+/// Watches processes and threads. On the screen, h lists the keys.
 #[derive(clap::Parser)]
 #[command(
     bin_name = "throng top",
@@ -45,7 +45,7 @@ pub struct Options {
     /// Show groups of tasks, and how fast each grows
     #[arg(long, value_name = "WHAT")]
     by: Option<ByOption>,
-    /// Show command lines
+    /// Show command lines, or names if a toprc shows command lines
     #[arg(short, long)]
     cmdline_toggle: bool,
     /// Leave out the tasks that used no CPU
@@ -86,7 +86,8 @@ pub struct Options {
     #[arg(short = '1', long)]
     single_cpu_toggle: bool,
     /// Count reaped children's time with their parent's
-    #[arg(short = 'S', long)]
+    // `--a` was short for this before there was `--apply-defaults`.
+    #[arg(short = 'S', long, alias = "a")]
     accum_time_toggle: bool,
     /// The unit of a batch's summary: m by default
     #[arg(short = 'E', long, value_name = "UNIT", ignore_case = true)]

@@ -11,7 +11,7 @@ use super::faults::{FaultHistory, NewFaults};
 use super::system::System;
 use crate::view::columns::{Context, Modifiers};
 use crate::view::locale::Locale;
-use crate::view::origin::Origin;
+use crate::view::origin::{self, Origin};
 
 /// The time between the first two scans. It is the shortest that gives a useful %CPU.
 pub const FIRST_INTERVAL: Duration = Duration::from_millis(200);
@@ -175,7 +175,7 @@ impl Sampler {
         // Scan on one core. For a monitor, CPU time matters more than latency, and scanning on two
         // cores would cost a third more CPU time.
         let fields = request.fields | Delta::FIELDS | Fields::STATE;
-        let mut scan = self.origin.scan(fields).scope(scope).cores(1);
+        let mut scan = origin::as_libproc(self.origin.scan(fields).scope(scope).cores(1));
         if !self.pids.is_empty() {
             scan = scan.pids(self.pids.iter().copied());
         }

@@ -13,6 +13,8 @@ use crate::files::Root;
 
 /// `PROC_USER_INIT_INO`: the inode of the initial user namespace, which is part of Linux's ABI.
 const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
+/// `PROC_PID_INIT_INO`, likewise.
+const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 /// The fields in files that only their owner may open.
 const OWNER_ONLY: Fields = Fields::IO.union(Fields::SYSTEM_CALL);
@@ -35,11 +37,7 @@ pub(super) fn permitted(root: &Root, mut fields: Fields) -> Fields {
         return fields;
     }
     let held = capabilities();
-    // A security module such as Landlock can refuse what the capability allows. It would then
-    // refuse init too. Access to `fdinfo` makes the same check as the files do, and cannot hang.
-    if !held.contains(CapabilitySet::SYS_PTRACE)
-        || rustix::fs::accessat(root, "1/fdinfo", Access::READ_OK, AtFlags::EACCESS).is_err()
-    {
+    if !held.contains(CapabilitySet::SYS_PTRACE) || may_be_confined(root) {
         return fields - TRACED;
     }
     if !held.intersects(CapabilitySet::DAC_READ_SEARCH | CapabilitySet::DAC_OVERRIDE) {
@@ -55,6 +53,21 @@ pub(super) fn permitted(root: &Root, mut fields: Fields) -> Fields {
         fields -= Fields::SYSTEM_CALL;
     }
     fields
+}
+
+/// Whether a security module that has no label, such as Landlock, may refuse the caller some tasks
+/// in spite of its capabilities. The kernel does not say whether a task is in a Landlock domain.
+fn may_be_confined(root: &Root) -> bool {
+    // Access to `fdinfo` makes the same check as the files do, and cannot hang.
+    let is_refused =
+        |path| rustix::fs::accessat(root, path, Access::READ_OK, AtFlags::EACCESS).is_err();
+    let namespace = rustix::fs::statat(root, "self/ns/pid", AtFlags::empty());
+    if namespace.is_ok_and(|stat| stat.st_ino == INITIAL_PID_NAMESPACE) {
+        // `kthreadd` is in no domain.
+        return is_refused("2/fdinfo");
+    }
+    // Here init may be in the caller's domain. Entering one needs `no_new_privs` or `CAP_SYS_ADMIN`.
+    is_refused("1/fdinfo") || rustix::thread::no_new_privs() != Ok(false)
 }
 
 /// Succeeds if the caller can use BPF, and `root` would show it every task of its PID namespace.

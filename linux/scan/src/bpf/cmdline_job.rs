@@ -9,9 +9,10 @@ use super::fields::Value;
 use super::kernel::Kernel;
 use super::lock;
 use crate::arena::RowId;
+use crate::files::Root;
 use crate::snapshot::{RowFormat, Table};
 use crate::watchdog::{self, Job, Outcome};
-use crate::{Error, packed, workers};
+use crate::{Error, packed};
 
 /// The number of tasks in one item of the watchdog's job.
 const BATCH: usize = MAX_REQUESTS;
@@ -86,7 +87,7 @@ pub(crate) fn read(
     kernel: &Arc<Kernel>,
     table: &mut Table,
     indices: &[u32],
-    cores: usize,
+    root: &Root,
 ) -> Result<Vec<Option<RowId>>, Error> {
     let RowFormat::Bpf(layout) = &table.row_format else {
         return Ok(vec![None; indices.len()]);
@@ -104,7 +105,7 @@ pub(crate) fn read(
     };
     let outcomes = watchdog::run(
         job,
-        workers::count(indices.len(), PROCESSES_PER_WORKER).min(cores),
+        root.workers(indices.len(), PROCESSES_PER_WORKER),
         &mut table.arena,
     )?;
 
@@ -121,6 +122,20 @@ pub(crate) fn read(
                 .map_or(0, |len| u32::from_ne_bytes(*len));
             *row = (len > 0).then_some(next.advance(4));
             next = next.advance(4 + len as usize);
+        }
+    }
+    // As in [`super::check`], the caller's own result must be what `/proc` shows.
+    let pid_of = |&index: &u32| table.entries[index as usize].key.pid.0;
+    if let Ok(own) = indices.binary_search_by_key(&std::process::id(), pid_of)
+        && let Some(row) = rows[own]
+    {
+        let mut task = Task::default();
+        packed::unpack(table.arena.get(row), &mut task);
+        if root
+            .text("self/cmdline")
+            .is_some_and(|shown| shown != task.cmdline)
+        {
+            rows.fill(None);
         }
     }
     Ok(rows)

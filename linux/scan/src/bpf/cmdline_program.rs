@@ -35,9 +35,11 @@ const ENVIRONMENT_START: i32 = ARGUMENTS_END + 8;
 const ENVIRONMENT_END: i32 = ENVIRONMENT_START + 8;
 /// The end of the VMA that `arg_start` is in.
 const VMA_END: i32 = ENVIRONMENT_END + 8;
+/// The address of that `mm_struct`.
+const MM_ADDRESS: i32 = VMA_END + 8;
 /// A word for each request. Its low half is the TID. The program puts the answer in the high half:
 /// the number of bytes that it added to `TEXT`, or 0 if it declined, and maybe [`IS_TITLE`].
-const REQUESTS: i32 = VMA_END + 8;
+const REQUESTS: i32 = MM_ADDRESS + 8;
 /// A word for each request, and a few spare: the address that its `task_struct` had in the walk. It
 /// is used only to [`prefetch`].
 const TASK_ADDRESSES: i32 = REQUESTS + 8 * MAX_REQUESTS as i32;
@@ -280,7 +282,11 @@ fn copy_arguments(code: &mut Code<'_>, bound: Bound) -> Result<(), Unsupported> 
     code.bind(is_long_enough);
     copy_up_to(code, bytes, Some(is_short_enough), decline);
 
+    // After an `exec`, the copy is of another address space than the range belongs to.
     code.bind(answer);
+    code.read_member(R0, TASK, code.kernel.task, "mm")?;
+    code.load(Width::U64, R1, SHARED_ARRAY, MM_ADDRESS);
+    code.jump_if(R0, Test::NotEqual, R1, decline);
     code.load(Width::U64, R1, SHARED_ARRAY, USED);
     code.op(Op::Add, R1, bytes);
     code.store(Width::U64, SHARED_ARRAY, USED, R1);
@@ -291,13 +297,14 @@ fn copy_arguments(code: &mut Code<'_>, bound: Bound) -> Result<(), Unsupported> 
     Ok(())
 }
 
-/// Emits the code that fills the words from `ARGUMENTS_START` to `VMA_END` for [`TASK`], or jumps
+/// Emits the code that fills the words from `ARGUMENTS_START` to `MM_ADDRESS` for [`TASK`], or jumps
 /// to `decline` if reading its memory might hang.
 fn find_arguments(code: &mut Code<'_>, bound: Bound, decline: Label) -> Result<(), Unsupported> {
     let kernel = code.kernel;
     let (mm, vma) = vma::types(kernel)?;
 
     code.read_member(MM, TASK, kernel.task, "mm")?;
+    code.store(Width::U64, SHARED_ARRAY, MM_ADDRESS, MM);
     for (slot, member) in [
         (ARGUMENTS_START, "arg_start"),
         (ARGUMENTS_END, "arg_end"),

@@ -267,6 +267,8 @@ fn wait_channel(
     offset: i32,
 ) -> Result<(), Unsupported> {
     let (none, done) = (code.label(), code.label());
+    // For a task without a stack, such as a zombie, some kernels leave the buffer as it was.
+    code.store(Width::U64, ROW, offset, 0);
     skip_if_running(code, none)?;
     code.load_typed(R0, TASK, on_run_queue)?;
     code.jump_if(R0, Test::NotEqual, 0, none);

@@ -8,7 +8,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use throng_procfs::{Fields, Task};
+use throng_procfs::{Fields, Task, Tid};
 
 use super::kernel::Kernel;
 use super::lock;
@@ -69,13 +69,23 @@ pub(crate) fn add(
     drop(symbols);
 
     // A task can exit, or change its key, between the walk and the reading of its file. Its text
-    // must then not be given to the others. So the text is shared only if two tasks agree on it.
+    // must then not be given to the others. So the text is shared only if two tasks agree on it,
+    // and both have the key just before and just after their files are read.
     let mut gone = Vec::new();
     for _ in 0..MAX_PAIRS {
-        let mut pairs: Vec<_> = groups.iter_mut().map(Group::take_pair).collect();
-        let rows = read(table, root, &mut pairs, &mut gone)?;
-        for (group, rows) in groups.iter_mut().zip(rows) {
-            if let [Some(first), Some(second)] = rows[..]
+        if groups.is_empty() {
+            break;
+        }
+        let pairs: Vec<_> = groups.iter_mut().map(|all| all.take_pair(table)).collect();
+        let mut can_share: Vec<_> = groups.iter().map(|rest| !rest.records.is_empty()).collect();
+        confirm_keys(kernel, table, &pairs, &mut can_share);
+        read(table, root, &pairs, &mut gone)?;
+        confirm_keys(kernel, table, &pairs, &mut can_share);
+        for ((group, pair), can_share) in groups.iter_mut().zip(&pairs).zip(can_share) {
+            let row = |record: u32| table.layers[pair.layer][record as usize];
+            if can_share
+                && let [first, second] = pair.records[..]
+                && let Some((first, second)) = row(first).zip(row(second))
                 && is_same(table, first, second)
             {
                 group.share(table, first);
@@ -83,9 +93,9 @@ pub(crate) fn add(
         }
         groups.retain(|group| !group.records.is_empty());
     }
-    // Two threads that agree on a wait channel may both have moved on, so those are never shared.
+    // A wait channel changes too often to be shared through `/proc`.
     groups.append(&mut unnamed);
-    read(table, root, &mut groups, &mut gone)?;
+    read(table, root, &groups, &mut gone)?;
 
     if !gone.is_empty() {
         let mut keep = vec![true; table.entries.len()];
@@ -127,13 +137,16 @@ fn add_groups(
 }
 
 impl Group {
-    /// Moves up to two records into a group of their own: the first, and one in the middle. The
-    /// last are the newest tasks, which are the likeliest to exit.
-    fn take_pair(&mut self) -> Self {
-        let middle = self.records.len() / 2;
-        let mut records = vec![self.records.remove(middle)];
-        if middle > 0 {
-            records.push(self.records.remove(0));
+    /// Moves up to two records into a group of their own: the first, and one of another process if
+    /// possible. The search starts in the middle, since the newest tasks are the likeliest to exit.
+    fn take_pair(&mut self, table: &Table) -> Self {
+        let mut records = vec![self.records.remove(0)];
+        let pid_of = |record: u32| table.entries[record as usize].key.pid;
+        let (middle, len) = (self.records.len() / 2, self.records.len());
+        let mut others = (middle..len).chain(0..middle);
+        let other = others.find(|&index| pid_of(self.records[index]) != pid_of(records[0]));
+        if len > 0 {
+            records.push(self.records.remove(other.unwrap_or(middle)));
         }
         Self { records, ..*self }
     }
@@ -146,38 +159,70 @@ impl Group {
     }
 }
 
-/// Reads each record of `groups` from `/proc`, and returns the rows of each group. The records of
-/// tasks that have exited are added to `gone`.
+/// Walks the tasks of `pairs` again, and clears the element of `is_confirmed` for each pair in which
+/// a task no longer has the pair's key.
+fn confirm_keys(kernel: &Kernel, table: &Table, pairs: &[Group], is_confirmed: &mut [bool]) {
+    let ids = |&record: &u32| {
+        let key = table.entries[record as usize].key;
+        [key.tid, Tid(key.pid.0)]
+    };
+    let wanted = pairs
+        .iter()
+        .zip(&*is_confirmed)
+        .filter(|(_, wanted)| **wanted);
+    let mut tids: Vec<_> = wanted
+        .flat_map(|(pair, _)| pair.records.iter().flat_map(ids))
+        .collect();
+    tids.sort_unstable();
+    tids.dedup();
+    let (RowFormat::Bpf(layout), Some((_, walk))) =
+        (&table.row_format, &mut *lock(&kernel.cached_walk))
+    else {
+        return is_confirmed.fill(false);
+    };
+    let rows = walk.rows_of(layout, &tids).unwrap_or_default();
+    let key_of = |field, record| {
+        let [thread, leader] = ids(record).map(|tid| rows.get(&tid));
+        let has_process_parts = |row: &&Vec<u8>| row.len() == layout.full_row_bytes as usize;
+        let process = thread
+            .filter(has_process_parts)
+            .or(leader.filter(has_process_parts));
+        layout.key(field, [thread?, process?])
+    };
+    for (pair, is_confirmed) in pairs.iter().zip(is_confirmed) {
+        let has_key = |record| key_of(pair.field, record) == Some(pair.key);
+        *is_confirmed = *is_confirmed && pair.records.iter().all(has_key);
+    }
+}
+
+/// Reads each record of `groups` from `/proc`, into its group's layer. The records of tasks that
+/// have exited are added to `gone`.
 fn read(
     table: &mut Table,
     root: &Arc<Root>,
-    groups: &mut [Group],
+    groups: &[Group],
     gone: &mut Vec<u32>,
-) -> Result<Vec<Vec<Option<RowId>>>, Error> {
-    let requests = groups.iter().flat_map(|group| {
-        group.records.iter().map(|&record| Request {
-            key: table.entries[record as usize].key,
-            fields: group.field,
-        })
+) -> Result<(), Error> {
+    let mut all: Vec<_> = (groups.iter())
+        .flat_map(|group| group.records.iter().map(move |&record| (record, group)))
+        .collect();
+    all.sort_by_key(|&(record, _)| record);
+    let requests = all.iter().map(|&(record, group)| Request {
+        key: table.entries[record as usize].key,
+        fields: group.field,
     });
     let requests = requests.collect();
-    let mut outcomes = second_pass::read(table, root, requests)?.into_iter();
-    let rows = groups.iter().map(|group| {
-        let rows = group.records.iter().zip(&mut outcomes);
-        let rows = rows.map(|(&record, outcome)| match outcome {
-            Outcome::Read(row) => {
-                table.layers[group.layer][record as usize] = Some(row);
-                Some(row)
-            }
-            Outcome::Gone => {
-                gone.push(record);
-                None
-            }
-            Outcome::Stuck => None,
-        });
-        rows.collect()
-    });
-    Ok(rows.collect())
+    for ((record, group), outcome) in all
+        .into_iter()
+        .zip(second_pass::read(table, root, requests)?)
+    {
+        match outcome {
+            Outcome::Read(row) => table.layers[group.layer][record as usize] = Some(row),
+            Outcome::Gone => gone.push(record),
+            Outcome::Stuck => {}
+        }
+    }
+    Ok(())
 }
 
 /// Whether two packed rows hold the same values, and hold any.

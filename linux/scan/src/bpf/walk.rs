@@ -9,6 +9,7 @@
 //! task, and itself steps through the PID namespace's IDR, a radix tree of PIDs. Several workers
 //! can then each take a range of PIDs.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -56,6 +57,9 @@ const CHUNK_PIDS: u64 = 512;
 /// if its scope has them.
 pub(super) const TASKS_PER_WORKER: usize = 1500;
 
+/// For more threads than this, iterating over all tasks is quicker than an iterator for each.
+const MAX_SINGLE_ITERATIONS: usize = 64;
+
 /// A loaded program, ready to run.
 pub(super) enum Walk {
     /// Steps through the PID namespace's IDR, with an iterator for each worker.
@@ -85,23 +89,47 @@ impl Walk {
         }
     }
 
+    /// The current rows of those of `tids` that have one.
+    pub fn rows_of(
+        &mut self,
+        layout: &Layout,
+        tids: &[Tid],
+    ) -> Result<HashMap<Tid, Vec<u8>>, Unsupported> {
+        let mut rows = HashMap::new();
+        for &tid in tids {
+            let mut batch = Batch::default();
+            match self {
+                Self::Tree(programs) => {
+                    let first = u64::from(tid.0);
+                    walk_range(&mut programs[0], layout, first..first + 1, &mut batch)?;
+                }
+                Self::Kernel(program) => {
+                    let only = (tids.len() <= MAX_SINGLE_ITERATIONS).then_some(tid);
+                    batch = iterate(program, layout, only)?;
+                }
+            }
+            rows.extend(batch.threads.iter().map(|thread| {
+                let bytes = match thread.has_mm {
+                    Some(_) => layout.full_row_bytes,
+                    None => layout.thread_row_bytes,
+                };
+                (
+                    thread.tid,
+                    batch.arena.get(thread.row)[..bytes as usize].into(),
+                )
+            }));
+            // The iterator has visited every task, as it always does before Linux 6.1.
+            if batch.threads.len() > 1 {
+                break;
+            }
+        }
+        Ok(rows)
+    }
+
     /// The row of one thread, which must be a leader.
     pub fn row_of(&mut self, layout: &Layout, tid: Tid) -> Result<Vec<u8>, Unsupported> {
-        let mut batch = Batch::default();
-        match self {
-            Self::Tree(programs) => {
-                let first = u64::from(tid.0);
-                walk_range(&mut programs[0], layout, first..first + 1, &mut batch)?;
-            }
-            Self::Kernel(program) => batch = iterate(program, layout, Some(tid))?,
-        }
-        let thread = batch.threads.iter().find(|thread| thread.tid == tid);
-        let row = thread.and_then(|thread| {
-            let row = batch.arena.get(thread.row);
-            row.get(..layout.full_row_bytes as usize)
-        });
-        let row = row.ok_or("it misses this very process, so the kernel is not as expected")?;
-        Ok(row.into())
+        let row = self.rows_of(layout, &[tid])?.remove(&tid);
+        row.ok_or_else(|| "it misses this very process, so the kernel is not as expected".into())
     }
 
     /// Collects the rows. `tasks` estimates how many processes the scan asks for, or how many

@@ -30,8 +30,8 @@ pub(crate) fn held_descriptors() -> usize {
     HELD.load(Relaxed)
 }
 
-/// The files that are worth holding. Each is one short line, and checks the reader's permissions, if
-/// at all, on each read.
+/// The files that are worth holding. Each is one short line, and checks `ptrace` access, if at all, on
+/// each read. `hidepid` is checked only when a file is opened.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum HeldFile {
     Stat,

@@ -113,6 +113,7 @@ pub fn parse(file: &[u8]) -> Result<Saved, String> {
     let current = header.required("Curwin", 0..=WINDOWS as i64 - 1)? as usize;
     let mut starts: Vec<_> = memmem::find_iter(file, FIELD_LIST)
         .map(|at| at + FIELD_LIST.len())
+        .take(WINDOWS)
         .collect();
     if starts.len() != WINDOWS {
         return Err(format!("it has {} of its {WINDOWS} windows", starts.len()));
