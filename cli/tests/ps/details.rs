@@ -110,10 +110,10 @@ fn bpf_reads_details_and_arguments_without_a_call_for_each_task() {
                     // The watchdog reads the state of its helpers when they are slow, and a security
                     // module's labels take a file for each process.
                     let is_counted = |path: &std::path::Path| {
-                        !path.starts_with(format!("/proc/{VIEWER_PID}"))
-                            && path != "/proc"
-                            && !path.ends_with("attr/current")
-                            && !(has_labels && path.ends_with("task"))
+                        let is_own = path.starts_with(format!("/proc/{VIEWER_PID}"));
+                        let is_for_label = path.ends_with("attr/current")
+                            || (has_labels && path.ends_with("task"));
+                        !(is_own || path == "/proc" || is_for_label)
                     };
                     calls += match call {
                         Call::Open(path) => usize::from(path.as_deref().is_none_or(is_counted)),
