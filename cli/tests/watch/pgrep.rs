@@ -212,6 +212,7 @@ fn libproc_hide_kernel_hides_pid_2_and_its_children_from_pgrep_and_top() {
                 .spawn()
                 .unwrap();
         }
+        throng_testkit::wait_until_idle(sandbox.namespace).unwrap();
         let hiding = |line| sandbox.line(line).env("LIBPROC_HIDE_KERNEL", "1").listing();
         assert_eq!(
             sandbox.line("pgrep sleep").listing().lines().next(),

@@ -27,8 +27,8 @@ const VIEWER_PID: u32 = 29_999;
 const SHELL_PID: u32 = 28_000;
 
 /// How many times a line is tried. The order of rows can change with time too, and `compare` does not
-/// allow for that.
-const ATTEMPTS: usize = 8;
+/// allow for that. Under emulation, the order by `%cpu` changes between most pairs of runs.
+const ATTEMPTS: usize = 32;
 
 /// The columns of procps that are not compared here. Only some builds have systemd's, which
 /// `systemd.rs` compares. The others hold sample text with which procps tests its own layout.
@@ -79,6 +79,8 @@ fn libproc_hide_kernel_hides_pid_2_and_its_children(sandbox: &Sandbox) {
     sandbox.namespace.set_next_pid(2).unwrap();
     #[expect(clippy::zombie_processes, reason = "the namespace's end reaps it")]
     let _parent = (Command::new("sh").args(["-c", "sleep 600 & wait"]).spawn()).unwrap();
+    // `spawn` can return before the shell has its name, let alone its child.
+    throng_testkit::wait_until_idle(sandbox.namespace).unwrap();
     assert_eq!(std::fs::read_to_string("/proc/2/comm").unwrap(), "sh\n");
     let fixtures = sandbox.fixtures(&["threads"]);
     let lines = [
