@@ -81,12 +81,16 @@ impl<'a> LiveScheduler<'a> {
     }
 }
 
-/// Whether the calling thread's CPU clock moves between any two readings. gVisor's does not: it
+/// Whether the calling thread's CPU clock moves at each of several readings. gVisor's does not: it
 /// charges 10 ms at a time to whichever threads are running at that moment, so a thread can run
 /// often and never be charged. The same goes for a Linux whose scheduler clock counts jiffies.
 fn is_precise<T: PartialEq>(mut own_clock: impl FnMut() -> T) -> bool {
-    let readings = [(); 4].map(|()| own_clock());
-    readings.windows(2).all(|pair| pair[0] != pair[1])
+    // A precise clock also stands still for a moment, while the kernel deducts steal or IRQ time.
+    const ATTEMPTS: usize = 64;
+    (0..ATTEMPTS).any(|_| {
+        let readings = [(); 4].map(|()| own_clock());
+        readings.windows(2).all(|pair| pair[0] != pair[1])
+    })
 }
 
 /// Whether some CPU stops its tick while it runs a thread. Such a thread's run time is brought up
@@ -162,6 +166,12 @@ mod tests {
         assert!(is_precise([100, 350, 600, 850]));
         assert!(!is_precise([10_000_000; 4]));
         assert!(!is_precise([0, 10_000_000, 10_000_000, 10_000_000]));
+    }
+
+    #[test]
+    fn a_clock_that_pauses_for_steal_time_is_still_precise() {
+        let mut readings = [100; 20].into_iter().chain(101..);
+        assert!(is_precise(|| readings.next()));
     }
 
     #[test]
