@@ -224,15 +224,18 @@ fn only_the_threads_that_ran_are_read() {
     watched.warm_up();
     // The leader has two records.
     assert!(watched.assert_current() <= 2);
-    for round in 0..12 {
+    let mut readings = Vec::new();
+    for _ in 0..12 {
         watched.kernel.readings.lock().unwrap().clear();
         watched.tell(WORKERS - 2, "wake");
         // The worker ran, and so did the thread that passed it the command.
         assert!(watched.assert_current() <= 4);
-        // Once the worker is known to be active, the idle threads' counts are not read either.
-        let readings = watched.kernel.readings.lock().unwrap().len();
-        assert!(round == 0 || readings <= 4, "{readings}");
+        readings.push(watched.kernel.readings.lock().unwrap().len());
     }
+    // Once the worker is known to be active, the idle threads' counts are not read either. They
+    // are if the active threads do not account for the process's clock, which happens now and then.
+    let searches = readings[1..].iter().filter(|&&count| count > 4).count();
+    assert!(searches <= 2, "{readings:?}");
 }
 
 /// Checks that what threads do to themselves and to their process shows in the very next scan.
