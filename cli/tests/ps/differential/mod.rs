@@ -11,10 +11,11 @@
 mod compare;
 mod line;
 
-use std::env;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Output};
+use std::time::Duration;
+use std::{env, thread};
 
 use throng_testkit::{Fixtures, Launch, Need, Procps, Shell, USER_ID, output_on_terminal, require};
 
@@ -29,6 +30,10 @@ const SHELL_PID: u32 = 28_000;
 /// How many times a line is tried. The order of rows can change with time too, and `compare` does not
 /// allow for that. Under emulation, the order by `%cpu` changes between most pairs of runs.
 const ATTEMPTS: usize = 32;
+
+/// procps converts the uptime to ticks in floating point and truncates, so its clock is sometimes one
+/// tick behind. Only a run that starts this much later is sure to see no earlier time than throng did.
+const PROCPS_CLOCK_LAG: Duration = Duration::from_millis(10);
 
 /// The columns of procps that are not compared here. Only some builds have systemd's, which
 /// `systemd.rs` compares. The others hold sample text with which procps tests its own layout.
@@ -259,6 +264,7 @@ impl Viewers<'_> {
             if compare::check_outputs(line, &before, &ours, &before).is_ok() {
                 return Ok(());
             }
+            thread::sleep(PROCPS_CLOCK_LAG);
             let after = self.run(&procps, case);
             outcome = compare::check_outputs(line, &before, &ours, &after);
             // Retry only if the processes changed, or if the shell may not have gone back to sleep yet.
