@@ -87,3 +87,14 @@ fn an_error_beside_bsd_options_with_a_dash_names_the_bad_argument() {
         );
     }
 }
+
+#[test]
+fn an_error_under_a_personality_names_the_variable_that_chose_it() {
+    for variable in ["PS_PERSONALITY", "CMD_ENV", "I_WANT_A_BROKEN_PS"] {
+        let error = |arguments| host_ps(arguments).env(variable, "bsd").error_line();
+        assert!(error("-A").contains(variable), "{}", error("-A"));
+        assert!(!error("--from /nonexistent").contains(variable));
+    }
+    let unknown = host_ps("--nonesuch").env("CMD_ENV", "other").error_line();
+    assert_eq!(unknown, host_ps("--nonesuch").error_line());
+}

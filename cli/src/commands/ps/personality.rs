@@ -20,6 +20,8 @@ pub struct Personality {
     /// What `-x` means, if it is a UNIX option.
     pub x: Option<LetterX>,
     pub formats: Formats,
+    /// The environment variable that chose it, unless it is the default.
+    pub variable: Option<&'static str>,
 }
 
 /// What BSD's `m` means.
@@ -57,16 +59,22 @@ impl Personality {
     /// The personality that `PS_PERSONALITY` or else `CMD_ENV` names, unless `I_WANT_A_BROKEN_PS`
     /// is set. As in procps, an unknown name means the default: other programs read `CMD_ENV` too.
     pub fn from_environment() -> Self {
-        if env::var_os("I_WANT_A_BROKEN_PS").is_some() {
-            return Self::named(b"old");
-        }
-        let name = env_var("PS_PERSONALITY").or_else(|| env_var("CMD_ENV"));
-        name.map_or_else(Self::default, |name| {
-            Self::named(&name.as_bytes().to_ascii_lowercase())
-        })
+        const BROKEN: &str = "I_WANT_A_BROKEN_PS";
+        let with_value = |variable| Some((variable, env_var(variable)?));
+        let chosen = (env::var_os(BROKEN).map(|_| (BROKEN, "old".into())))
+            .or_else(|| with_value("PS_PERSONALITY"))
+            .or_else(|| with_value("CMD_ENV"));
+        let personality = chosen.and_then(|(variable, name)| {
+            Some(Self {
+                variable: Some(variable),
+                ..Self::named(&name.as_bytes().to_ascii_lowercase())?
+            })
+        });
+        personality.unwrap_or_default()
     }
 
-    fn named(name: &[u8]) -> Self {
+    /// The personality with this name, or `None` if the name means the default.
+    fn named(name: &[u8]) -> Option<Self> {
         let with_formats = |formats| Self {
             formats,
             ..Self::default()
@@ -79,7 +87,7 @@ impl Personality {
             x: Some(x),
             ..Self::default()
         };
-        match name {
+        Some(match name {
             b"aix" => with_formats(Formats::FreeBsd),
             b"bsd" => Self {
                 ignores_dashes: true,
@@ -109,8 +117,8 @@ impl Personality {
                 hides_leaders: true,
                 ..bsd_with_formats(Formats::FreeBsd)
             },
-            _ => Self::default(),
-        }
+            _ => return None,
+        })
     }
 }
 

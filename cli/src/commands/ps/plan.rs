@@ -70,10 +70,25 @@ pub struct Plan {
 /// attempt, with `Dashes::Bsd`, reuses it, because a snapshot on a pipe can be read only once.
 type Opened = (OriginOptions, Result<Origin, String>);
 
-/// Parses and checks a command line. As procps does, it retries a failed one with the letters after
-/// each dash taken as BSD options.
+/// Parses and checks a command line. An error in it names the variable that chose a personality,
+/// since the user may not know that one is set.
 pub fn parse(args: &[Vec<u8>]) -> Result<Request, String> {
-    let personality = Personality::from_environment();
+    let (personality, mut opened) = (Personality::from_environment(), None);
+    parse_as(args, personality, &mut opened).map_err(|error| match personality.variable {
+        Some(variable) if !matches!(opened, Some((_, Err(_)))) => {
+            format!("{error}; {variable} is set, and changes what some options mean")
+        }
+        _ => error,
+    })
+}
+
+/// As procps does, this retries a failed command line with the letters after each dash taken as BSD
+/// options.
+fn parse_as(
+    args: &[Vec<u8>],
+    personality: Personality,
+    opened: &mut Option<Opened>,
+) -> Result<Request, String> {
     let first_dashes = if personality.ignores_dashes {
         Dashes::Bsd
     } else {
@@ -84,17 +99,15 @@ pub fn parse(args: &[Vec<u8>]) -> Result<Request, String> {
         |word: &Vec<u8>| word.starts_with(b"-") && memchr::memmem::find(word, b"ux").is_some();
     // If both attempts fail, report the error for the syntax that the user probably meant.
     let means_bsd = first.is_err() || args.iter().any(is_aux);
-    let mut opened = None;
     let (request, conflict) = first
-        .and_then(|options| build_request(&options, &mut opened))
+        .and_then(|options| build_request(&options, opened))
         .or_else(|error| {
             if personality.ignores_dashes {
                 return Err(error);
             }
             let options =
                 options::parse(args, Dashes::Bsd, personality).map_err(|_| error.clone())?;
-            build_request(&options, &mut opened)
-                .map_err(|second| if means_bsd { second } else { error })
+            build_request(&options, opened).map_err(|second| if means_bsd { second } else { error })
         })?;
     conflict.map_or(Ok(request), |error| Err(error.into()))
 }
