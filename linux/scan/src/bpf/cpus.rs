@@ -83,6 +83,8 @@ impl CpuOffsets {
 /// backported that, so the kernel version does not tell. Instead this function maps one more page,
 /// and watches `statm`: only an exact sum changes by less than a batch.
 fn proc_sums_resident_pages() -> Option<bool> {
+    // The caller's other threads can hide the change, by mapping or unmapping pages meanwhile.
+    const ATTEMPTS: usize = 8;
     let shared_pages = || {
         let mut task = Task::default();
         // With a page size of 1,024, `shared_kib` is the count of pages.
@@ -92,9 +94,14 @@ fn proc_sums_resident_pages() -> Option<bool> {
     };
     // The first reading may itself touch new pages.
     shared_pages()?;
-    let before = shared_pages()?;
-    let _page = sys::touch_shared_page().ok()?;
-    Some((1..32).contains(&shared_pages()?.abs_diff(before)))
+    for _ in 0..ATTEMPTS {
+        let before = shared_pages()?;
+        let _page = sys::touch_shared_page().ok()?;
+        if (1..32).contains(&shared_pages()?.abs_diff(before)) {
+            return Some(true);
+        }
+    }
+    Some(false)
 }
 
 /// The present CPUs (`cpu_present_mask`), online or not, from a list such as `0-3,8`.
