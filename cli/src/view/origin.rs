@@ -8,7 +8,9 @@ use std::sync::Arc;
 use rustix::fs::{FsWord, PROC_SUPER_MAGIC};
 use throng_archive::SnapshotFile;
 use throng_scan::table::SAVED_AS_DETAIL;
-use throng_scan::{Cgroups, DataSource, Device, Fields, Pid, ProcDir, Scan, Scope, Task};
+use throng_scan::{
+    Cgroups, DataSource, Device, FUSE_SUPER_MAGIC, Fields, Pid, ProcDir, Scan, Scope, Task,
+};
 
 use super::accounts::{self, AccountKind, Accounts};
 use super::output::warn;
@@ -28,8 +30,6 @@ const THREAD_DETAILS: Fields = SAVED_AS_DETAIL.difference(
         .union(Fields::OOM)
         .union(Fields::AUTOGROUP),
 );
-
-pub const FUSE_SUPER_MAGIC: FsWord = 0x6573_5546;
 
 /// The number of a NUMA node, and a range of its CPUs.
 pub type NumaCpus = (u32, RangeInclusive<u32>);
@@ -249,6 +249,13 @@ impl Origin {
     pub fn check_fields(&self, fields: Fields, scope: Scope) -> Result<(), String> {
         self.snapshot_file()
             .map_or(Ok(()), |file| check_fields(file, fields, scope))
+    }
+
+    /// Warns if the origin lacks `fields`, for a caller who can do without them. Returns those that
+    /// it lacks.
+    pub fn warn_if_missing(&self, fields: Fields, scope: Scope) -> Fields {
+        let checked = self.check_fields(fields, scope).map_err(warn);
+        checked.map_or(fields, |()| Fields::empty())
     }
 
     /// The PID of this process as the origin numbers it, or `None` if it is not visible there or

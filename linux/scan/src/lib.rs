@@ -75,6 +75,8 @@ pub mod workers;
 pub use cgroups::{Cgroup, Cgroups};
 pub use choice::{Choice, Reader};
 pub use error::Error;
+#[doc(hidden)]
+pub use files::FUSE_SUPER_MAGIC;
 pub use host::Host;
 pub use scan::{Scan, Scope};
 pub use snapshot::Snapshot;

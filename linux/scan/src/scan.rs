@@ -206,7 +206,8 @@ impl Scan {
     }
 
     /// Takes the snapshot, and then reads more fields of some records from `/proc`. `choose`
-    /// returns the further fields for each record, in order.
+    /// returns the further fields for each record, in order. Name them in
+    /// [`if_cheap`](Self::if_cheap) too, so that none is tried that this kernel lacks.
     #[doc(hidden)]
     pub fn run_further(
         &self,
@@ -214,9 +215,8 @@ impl Scan {
     ) -> Result<Snapshot, Error> {
         let mut snapshot = self.run()?;
         let root = Arc::new(Root::open(&self.directory, self.cores)?);
-        let needless = snapshot.fields | root.unsupported(Fields::all());
         let wanted: Vec<_> = (choose(&snapshot).into_iter())
-            .map(|fields| fields - needless)
+            .map(|fields| fields - snapshot.fields)
             .enumerate()
             .filter(|(_, fields)| !fields.is_empty())
             .collect();
@@ -276,7 +276,8 @@ impl Scan {
         }
         let unsupported = root.unsupported(wanted | self.if_cheap);
         wanted -= unsupported;
-        let for_bpf = wanted | (self.if_cheap - unsupported);
+        let if_cheap = self.if_cheap - unsupported;
+        let for_bpf = wanted | if_cheap;
         let caller = root.caller();
 
         let by_bpf = choice::with_bpf(
@@ -313,12 +314,8 @@ impl Scan {
                 None,
             ),
             None => {
-                let mut first = self.first_pass_fields(wanted, needs);
-                if !self.if_cheap.is_empty() && first.intersects(Fields::CREDENTIALS) {
-                    // Take all that is wanted from `status` now, instead of reading it again.
-                    first |= for_bpf & (Fields::STATUS | Fields::ADDRESSES);
-                    wanted |= first;
-                }
+                let first = self.first_pass_fields(wanted, if_cheap, needs);
+                wanted |= first;
                 (
                     first_pass::run(&root, self, first, caller, earlier)?,
                     first,
@@ -354,8 +351,9 @@ impl Scan {
     /// The fields that a first pass through `/proc` should read. Two groups are left for the second
     /// pass. In a scan of threads, the fields of the address space are left, to be read once for
     /// each process. Under a filter, the fields in files that the filter does not need are left, to
-    /// be read only for the tasks that it accepts.
-    fn first_pass_fields(&self, wanted: Fields, needs: Option<Fields>) -> Fields {
+    /// be read only for the tasks that it accepts. Of `if_cheap`, it has those that take no further
+    /// file.
+    fn first_pass_fields(&self, wanted: Fields, if_cheap: Fields, needs: Option<Fields>) -> Fields {
         let later = if self.scope.has_threads() {
             ADDRESS_SPACE
         } else {
@@ -368,6 +366,11 @@ impl Scan {
             Some(needs) => needs | Fields::STAT,
             None => wanted,
         };
-        (wanted & early) - later
+        let first = (wanted & early) - later;
+        if if_cheap.is_empty() || !first.intersects(Fields::CREDENTIALS) {
+            return first;
+        }
+        // Take all that is wanted from `status` now, instead of reading it again.
+        first | ((wanted | if_cheap) & (Fields::STATUS | Fields::ADDRESSES))
     }
 }

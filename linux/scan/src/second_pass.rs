@@ -153,23 +153,29 @@ pub(crate) fn read_fields(
 /// Adds the rows that were read as a new layer, and drops the records of tasks that have exited.
 /// `request_of` maps each record to its index in `outcomes`.
 fn add_layer(table: &mut Table, outcomes: &[Outcome], request_of: &[Option<u32>]) {
-    let each = || {
-        request_of
-            .iter()
-            .map(|request| request.map(|index| outcomes[index as usize]))
-    };
-    let layer = each().map(|outcome| match outcome {
-        Some(Outcome::Read(row)) => Some(row),
-        _ => None,
-    });
-    table.layers.push(layer.collect());
+    let layer = table.layers.len();
+    table.layers.push(vec![None; table.entries.len()]);
+    let placed = (request_of.iter().zip(0..))
+        .filter_map(|(&request, record)| Some(((layer, record), outcomes[request? as usize])));
+    let gone = fill_layers(table, placed);
+    table.remove(&gone);
+}
 
-    if outcomes.contains(&Outcome::Gone) {
-        let keep: Vec<_> = each()
-            .map(|outcome| outcome != Some(Outcome::Gone))
-            .collect();
-        table.retain(&keep);
+/// Puts each row that was read in its place, which is the indices of a layer and of a record.
+/// Returns the records of the tasks that have exited.
+pub(crate) fn fill_layers(
+    table: &mut Table,
+    outcomes: impl Iterator<Item = ((usize, u32), Outcome)>,
+) -> Vec<u32> {
+    let mut gone = Vec::new();
+    for ((layer, record), outcome) in outcomes {
+        match outcome {
+            Outcome::Read(row) => table.layers[layer][record as usize] = Some(row),
+            Outcome::Gone => gone.push(record),
+            Outcome::Stuck => {}
+        }
     }
+    gone
 }
 
 /// Reads each request into a row. If one of a process's files hangs, or hung in an earlier scan and

@@ -43,6 +43,12 @@ impl Snapshot {
         self.table.entries.get(index).map(|entry| entry.key.subject)
     }
 
+    /// The PID of the record at `index`. It does not build the record.
+    #[doc(hidden)]
+    pub fn pid(&self, index: usize) -> Option<Pid> {
+        self.table.entries.get(index).map(|entry| entry.key.pid)
+    }
+
     /// The records, in order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Task<'_>> + DoubleEndedIterator {
         (0..self.len()).map(|index| self.table.task(index))
@@ -228,6 +234,17 @@ impl Table {
             .map(|index| keep(&self.task(index)))
             .collect();
         self.retain(&kept);
+    }
+
+    /// Drops the records with these indices.
+    pub fn remove(&mut self, indices: &[u32]) {
+        if !indices.is_empty() {
+            let mut keep = vec![true; self.entries.len()];
+            for &index in indices {
+                keep[index as usize] = false;
+            }
+            self.retain(&keep);
+        }
     }
 
     /// Drops the records whose element of `keep` is false.

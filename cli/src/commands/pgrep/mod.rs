@@ -39,11 +39,38 @@ const FATAL: u8 = 3;
 
 /// Runs `pgrep`. `args` starts with the command's name.
 pub fn list(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
-    let charset = prepare()?;
-    let mut options: List = arguments::parse(args, USAGE_ERROR.into());
-    if options.filter.version {
+    run(args, |options: &List| &options.filter, list_matches)
+}
+
+/// Runs `pkill`. `args` starts with the command's name.
+pub fn kill(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+    let args = options::with_long_signal(args);
+    run(&args, |options: &Kill| &options.filter, signal_matches)
+}
+
+/// Runs `pidwait`. `args` starts with the command's name.
+pub fn wait(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
+    run(args, |options: &Wait| &options.filter, wait_for_matches)
+}
+
+/// Applies the environment's settings and parses `args`. Then it prints the version if that is asked
+/// for, or else calls `command`.
+fn run<Options: clap::Parser>(
+    args: &[Vec<u8>],
+    filter: fn(&Options) -> &Filter,
+    command: fn(Options, Charset) -> Result<ExitCode, Failure>,
+) -> Result<ExitCode, Failure> {
+    malloc::prepare();
+    procps::choose_version().map_err(|cause| Failure::Status(USAGE_ERROR, cause))?;
+    let charset = Locale::from_environment().charset;
+    let options = arguments::parse(args, USAGE_ERROR.into());
+    if filter(&options).version {
         return crate::view::version::print();
     }
+    command(options, charset)
+}
+
+fn list_matches(mut options: List, charset: Charset) -> Result<ExitCode, Failure> {
     options.filter.inverse |= options.inverse;
     let shown = match (options.list_full, options.list_name) {
         _ if options.filter.count => None,
@@ -51,14 +78,10 @@ pub fn list(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         (false, true) => Some(Command::Name),
         (false, false) => None,
     };
-    let origin = options
-        .origin
-        .open()
-        .map_err(|cause| Failure::Status(FATAL, cause))?;
+    let origin = open(&options.origin)?;
     let mut criteria = Criteria::new(&options.filter, &origin, charset)?;
     criteria.matches_threads = options.lightweight;
-    let matches = criteria.find(shown.map_or(Fields::empty(), fields_for), None)?;
-    output::warn_of_stuck(matches.snapshot.stuck());
+    let matches = find(&criteria, shown.map_or(Fields::empty(), fields_for))?;
 
     let mut out = Vec::new();
     if !options.filter.count && !options.quiet {
@@ -78,30 +101,15 @@ pub fn list(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     finish(&criteria, matches, out, options.filter.count, found)
 }
 
-/// This host's `/proc`, for the commands that cannot use another origin.
-fn local_origin() -> Result<Origin, Failure> {
-    (OriginOptions::default().open()).map_err(|cause| Failure::Status(FATAL, cause))
-}
-
-/// Runs `pkill`. `args` starts with the command's name.
-pub fn kill(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
-    let charset = prepare()?;
-    let options: Kill = arguments::parse(&options::with_long_signal(args), USAGE_ERROR.into());
-    if options.filter.version {
-        return crate::view::version::print();
-    }
-    let origin = local_origin()?;
-    if !options.dry_run && !origin.is_real_procfs() {
-        return Err(Failure::Status(
-            FATAL,
-            "/proc is not the running kernel's, so no signal can reach its tasks".into(),
-        ));
+fn signal_matches(options: Kill, charset: Charset) -> Result<ExitCode, Failure> {
+    let origin = open(&OriginOptions::default())?;
+    if !options.dry_run {
+        require_real_procfs(&origin, "no signal can reach its tasks")?;
     }
     let criteria = Criteria::new(&options.filter, &origin, charset)?;
     let shown = echoed(options.list_full);
     let scan_start = now();
-    let matches = criteria.find(fields_for(shown) | Fields::START_TIME, None)?;
-    output::warn_of_stuck(matches.snapshot.stuck());
+    let matches = find(&criteria, fields_for(shown) | Fields::START_TIME)?;
 
     let (mut out, mut signalled, mut is_all_released) = (Vec::new(), 0, true);
     for task in matches.iter() {
@@ -138,26 +146,14 @@ pub fn kill(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     finish(&criteria, matches, out, options.filter.count, successes)
 }
 
-/// Runs `pidwait`. `args` starts with the command's name.
-pub fn wait(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
-    let charset = prepare()?;
-    let mut options: Wait = arguments::parse(args, USAGE_ERROR.into());
-    if options.filter.version {
-        return crate::view::version::print();
-    }
+fn wait_for_matches(mut options: Wait, charset: Charset) -> Result<ExitCode, Failure> {
     options.filter.inverse |= options.inverse;
-    let origin = local_origin()?;
-    if !origin.is_real_procfs() {
-        return Err(Failure::Status(
-            FATAL,
-            "/proc is not the running kernel's, so its tasks never exit".into(),
-        ));
-    }
+    let origin = open(&OriginOptions::default())?;
+    require_real_procfs(&origin, "its tasks never exit")?;
     let mut criteria = Criteria::new(&options.filter, &origin, charset)?;
     criteria.matches_threads = options.lightweight;
     let shown = echoed(options.list_full);
-    let matches = criteria.find(fields_for(shown) | Fields::START_TIME, None)?;
-    output::warn_of_stuck(matches.snapshot.stuck());
+    let matches = find(&criteria, fields_for(shown) | Fields::START_TIME)?;
 
     let mut out = Vec::new();
     if options.filter.count {
@@ -181,11 +177,21 @@ pub fn wait(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     Ok(status)
 }
 
-/// Applies the environment's settings, and returns the character set.
-fn prepare() -> Result<Charset, Failure> {
-    malloc::prepare();
-    procps::choose_version().map_err(|cause| Failure::Status(USAGE_ERROR, cause))?;
-    Ok(Locale::from_environment().charset)
+fn open(origin: &OriginOptions) -> Result<Origin, Failure> {
+    origin.open().map_err(|cause| Failure::Status(FATAL, cause))
+}
+
+/// Fails, with this `consequence` in the message, if `/proc` is a mounted snapshot or a copy.
+fn require_real_procfs(origin: &Origin, consequence: &str) -> Result<(), Failure> {
+    let cause = || format!("/proc is not the running kernel's, so {consequence}");
+    (origin.is_real_procfs().then_some(())).ok_or_else(|| Failure::Status(FATAL, cause()))
+}
+
+/// Finds the matches among all processes, and warns of those that are stuck.
+fn find(criteria: &Criteria, fields: Fields) -> Result<Matches, Failure> {
+    let matches = criteria.find(fields, None)?;
+    output::warn_of_stuck(matches.snapshot.stuck());
+    Ok(matches)
 }
 
 /// What `--echo` names a task by.

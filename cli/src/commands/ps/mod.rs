@@ -113,15 +113,8 @@ fn scan(plan: &Plan) -> Result<Snapshot, Failure> {
     };
     let (mut fields, needs) = (plan.fields(), plan.selection.needs());
     // The column can show `-` for what a snapshot lacks. Option `e` has no way to.
-    if let Some(file) = plan.origin.snapshot_file()
-        && fields.contains(Fields::ENVIRON)
-        && !plan.modifiers.with_environment
-    {
-        output::warn(format_args!(
-            "{} lacks environments, which no snapshot holds",
-            file.name()
-        ));
-        fields -= Fields::ENVIRON;
+    if !plan.modifiers.with_environment {
+        fields -= plan.origin.warn_if_missing(fields & Fields::ENVIRON, scope);
     }
     (plan.origin).check_fields(fields | needs.unwrap_or_default(), scope)?;
     let mut scan = origin::as_libproc(plan.origin.scan(fields).scope(scope));
@@ -153,7 +146,8 @@ fn arrange(plan: &Plan, snapshot: &Snapshot, context: &Context) -> Vec<Row> {
         Order::Tree(keys, _) => forest::arrange(snapshot, &sorted(keys)),
         Order::AsListed(pids) => {
             // The records are sorted by PID, so those of one process form a range.
-            let all: Vec<_> = snapshot.iter().map(|task| task.pid.0).collect();
+            let all = all.filter_map(|index| snapshot.pid(index as usize));
+            let all: Vec<_> = all.map(|pid| pid.0).collect();
             let indices_of =
                 |&pid| all.partition_point(|&p| p < pid)..all.partition_point(|&p| p <= pid);
             pids.iter()
@@ -170,8 +164,8 @@ fn arrange(plan: &Plan, snapshot: &Snapshot, context: &Context) -> Vec<Row> {
     let mut split = Vec::with_capacity(2 * rows.len());
     let mut last = None;
     for row in rows {
-        let pid = row.task(snapshot).pid;
-        if last.replace(pid) != Some(pid) {
+        let pid = snapshot.pid(row.index as usize);
+        if std::mem::replace(&mut last, pid) != pid {
             split.push(Row {
                 kind: RowKind::Process,
                 ..row

@@ -10,13 +10,13 @@ use rustix::io::Errno;
 use rustix::mount::{UnmountFlags, unmount};
 use throng_mount::Options;
 use throng_mount::procfs::{Layout, Procfs};
+use throng_scan::FUSE_SUPER_MAGIC;
 
 use super::snapshot_view::SnapshotView;
 use crate::launch;
 use crate::launch::helper::{self, HelperProcess};
 use crate::launch::signals::{self, SavedSignals};
 use crate::view::Failure;
-use crate::view::origin::FUSE_SUPER_MAGIC;
 
 /// How often to check whether the directory has been unmounted.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);

@@ -16,7 +16,6 @@ use crate::arena::RowId;
 use crate::files::Root;
 use crate::second_pass::{self, Request};
 use crate::snapshot::{RowFormat, Table};
-use crate::watchdog::Outcome;
 use crate::{Error, packed};
 
 /// How many pairs of a key's tasks are tried, before every one of its tasks is read.
@@ -79,7 +78,7 @@ pub(crate) fn add(
         let pairs: Vec<_> = groups.iter_mut().map(|all| all.take_pair(table)).collect();
         let mut can_share: Vec<_> = groups.iter().map(|rest| !rest.records.is_empty()).collect();
         confirm_keys(kernel, table, &pairs, &mut can_share);
-        read(table, root, &pairs, &mut gone)?;
+        gone.extend(read(table, root, &pairs)?);
         confirm_keys(kernel, table, &pairs, &mut can_share);
         for ((group, pair), can_share) in groups.iter_mut().zip(&pairs).zip(can_share) {
             let row = |record: u32| table.layers[pair.layer][record as usize];
@@ -95,15 +94,8 @@ pub(crate) fn add(
     }
     // A wait channel changes too often to be shared through `/proc`.
     groups.append(&mut unnamed);
-    read(table, root, &groups, &mut gone)?;
-
-    if !gone.is_empty() {
-        let mut keep = vec![true; table.entries.len()];
-        for index in gone {
-            keep[index as usize] = false;
-        }
-        table.retain(&keep);
-    }
+    gone.extend(read(table, root, &groups)?);
+    table.remove(&gone);
     Ok(fields)
 }
 
@@ -195,14 +187,9 @@ fn confirm_keys(kernel: &Kernel, table: &Table, pairs: &[Group], is_confirmed: &
     }
 }
 
-/// Reads each record of `groups` from `/proc`, into its group's layer. The records of tasks that
-/// have exited are added to `gone`.
-fn read(
-    table: &mut Table,
-    root: &Arc<Root>,
-    groups: &[Group],
-    gone: &mut Vec<u32>,
-) -> Result<(), Error> {
+/// Reads each record of `groups` from `/proc`, into its group's layer. Returns the records of the
+/// tasks that have exited.
+fn read(table: &mut Table, root: &Arc<Root>, groups: &[Group]) -> Result<Vec<u32>, Error> {
     let mut all: Vec<_> = (groups.iter())
         .flat_map(|group| group.records.iter().map(move |&record| (record, group)))
         .collect();
@@ -212,17 +199,9 @@ fn read(
         fields: group.field,
     });
     let requests = requests.collect();
-    for ((record, group), outcome) in all
-        .into_iter()
-        .zip(second_pass::read(table, root, requests)?)
-    {
-        match outcome {
-            Outcome::Read(row) => table.layers[group.layer][record as usize] = Some(row),
-            Outcome::Gone => gone.push(record),
-            Outcome::Stuck => {}
-        }
-    }
-    Ok(())
+    let outcomes = second_pass::read(table, root, requests)?;
+    let places = all.iter().map(|&(record, group)| (group.layer, record));
+    Ok(second_pass::fill_layers(table, places.zip(outcomes)))
 }
 
 /// Whether two packed rows hold the same values, and hold any.

@@ -15,6 +15,7 @@ use std::str::FromStr;
 
 pub(crate) use held::{HeldFiles, held_descriptors};
 pub(crate) use reader::{FileReader, Found};
+pub use root::FUSE_SUPER_MAGIC;
 pub(crate) use root::Root;
 
 /// Parses the first word after `prefix`, on the first line that starts with it.

@@ -13,7 +13,8 @@ use super::held::{HeldFile, HeldFiles, read_line};
 use crate::Error;
 use crate::snapshot::{Caller, TaskKey};
 
-const FUSE_SUPER_MAGIC: rustix::fs::FsWord = 0x6573_5546;
+/// What statfs(2) gives as the type of a FUSE file system.
+pub const FUSE_SUPER_MAGIC: rustix::fs::FsWord = 0x6573_5546;
 
 /// More than Linux puts in any file that is read here. It stops the reading of an endless file in a
 /// directory that only looks like a procfs.
