@@ -20,6 +20,7 @@
 //! | Item | What it does |
 //! |---|---|
 //! | [`Launch`], [`Shell`] | Start a program with unusual limits or namespaces, or from a shell |
+//! | [`SleepingShell`], [`Namespace::spawn_sleeping`] | Start an ordinary program, and wait until it is asleep |
 //! | [`Namespace::trace`] | Reports a program's calls to `open` and `bpf` |
 //! | [`VirtualTerminal`] | Emulates the terminal of a full-screen program |
 //! | [`CountingAllocator`] | Counts a test's allocations, and can fail them |
@@ -55,6 +56,7 @@ mod remote_threads;
 mod rerun;
 mod resident;
 mod seccomp;
+mod sleeping;
 mod task;
 mod terminal;
 mod testproc;
@@ -77,6 +79,7 @@ pub use remote_threads::{RemoteThreads, Request};
 pub use rerun::Rerun;
 pub use resident::resident_bytes;
 pub use seccomp::{SYSTEM_V, SeccompAction, forbid};
+pub use sleeping::SleepingShell;
 pub use task::Task;
 pub use terminal::{Shell, output_on_terminal};
 pub use threads::growth_in_crowd;

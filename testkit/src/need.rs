@@ -100,6 +100,12 @@ impl Procps {
     /// Every version, oldest first.
     pub const ALL: [Self; 3] = [Self::V4_0_2, Self::V4_0_4, Self::V4_0_6];
 
+    /// The versions that this machine has, oldest first. It reports a skip for each of the others.
+    pub fn installed() -> Vec<Self> {
+        let is_installed = |&version: &Self| Need::ProcpsVersion(version).met_or_skip();
+        Self::ALL.into_iter().filter(is_installed).collect()
+    }
+
     /// The version's number, which is also its value for `THRONG_PROCPS`.
     pub fn number(self) -> &'static str {
         match self {

@@ -22,10 +22,14 @@ impl Task {
 
     /// Its state letter, or `None` if the thread no longer exists.
     pub fn state(self) -> Option<char> {
-        let stat = fs::read(self.path().join("stat")).ok()?;
-        let name_end = stat.iter().rposition(|&byte| byte == b')')?;
-        stat.get(name_end + 2).map(|&letter| letter.into())
+        state_in(&fs::read(self.path().join("stat")).ok()?)
     }
+}
+
+/// The state letter in the text of a `stat` file.
+pub(crate) fn state_in(stat: &[u8]) -> Option<char> {
+    let name_end = stat.iter().rposition(|&byte| byte == b')')?;
+    stat.get(name_end + 2).map(|&letter| letter.into())
 }
 
 impl Namespace {

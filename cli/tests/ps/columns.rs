@@ -5,7 +5,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::json;
-use throng_testkit::{Need, Procps, ShortLived, require, wait_until_idle};
+use throng_testkit::{
+    Need, Procps, ShortLived, allowed_cpus, pin_to_cpu, require, wait_until_idle,
+};
 
 use crate::json::objects;
 use crate::other_proc::copy_proc;
@@ -57,7 +59,7 @@ impl Sleeper {
             });
         }
         sandbox.namespace.set_next_pid(pid).unwrap();
-        Self(sleep.spawn().unwrap())
+        Self(sandbox.namespace.spawn_sleeping(&mut sleep))
     }
 }
 
@@ -149,14 +151,15 @@ fn the_new_columns_are_laid_out_and_sorted_as_in_procps(sandbox: &Sandbox) {
 
 fn cpu_shows_the_processor_only_as_4_0_6(sandbox: &Sandbox) {
     let _sleepers = sleepers(sandbox);
-    for version in Procps::ALL {
-        require!(Need::ProcpsVersion(version));
+    for version in Procps::installed() {
         assert_as_procps(sandbox, version, &format!("{SLEEPERS} -o cpu,psr"));
     }
 }
 
 fn run_delay_is_each_threads_own(sandbox: &Sandbox) {
     require!(Need::File("/proc/1/schedstat"));
+    // With a CPU for each, no thread need ever wait for one.
+    pin_to_cpu(allowed_cpus()[0]);
     let pid = sandbox.fixtures(&["threads"]).pid("threads");
     let in_file = |tid: u32| {
         let text = fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).unwrap();
@@ -328,8 +331,7 @@ fn a_long_lxc_name_overflows_its_column() {
 
 #[test]
 fn every_keyword_of_each_version_is_listed_with_its_header() {
-    for version in Procps::ALL {
-        require!(Need::ProcpsVersion(version));
+    for version in Procps::installed() {
         let ours = host_ps("L")
             .env("THRONG_PROCPS", version.number())
             .listing();

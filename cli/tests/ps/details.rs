@@ -1,12 +1,13 @@
 //! The fields beyond `stat` and `status`, such as `wchan` and `cgroup`: BPF gives what `/proc` gives,
 //! to each kind of caller, without a file for each task.
 
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use serde_json::Value;
-use throng_testkit::{Call, Cgroup, Fixtures, Launch, Need, USER_ID, require, skip};
+use throng_testkit::{Call, Cgroup, Fixtures, Launch, Need, NestedProc, USER_ID, require, skip};
 
-use crate::sandbox::{LARGE, Reader, Run, Sandbox, THRONG, listing_of};
+use crate::sandbox::{LARGE, Reader, Run, Sandbox, THRONG, listing_of, numbers};
 
 const VIEWER_PID: u32 = 29_000;
 
@@ -92,6 +93,40 @@ fn bpf_gives_no_detail_that_proc_would_refuse_the_caller() {
             let [by_proc, by_bpf] =
                 ["proc", "bpf"].map(|reader| saved_tasks(sandbox, reader, launch));
             assert_eq!(by_bpf, by_proc);
+        }
+    });
+}
+
+/// Here PID 1 is throng itself, so being allowed to trace PID 1 does not show that it is unconfined.
+#[test]
+fn bpf_gives_no_detail_of_a_task_outside_a_landlock_domain_that_pid_1_is_in() {
+    if Command::new(THRONG).in_landlock_domain().output().is_err() {
+        return skip("needs Landlock");
+    }
+    let start_pid_2 = || {
+        // SAFETY: the calls take no pointers, and the child makes no others.
+        unsafe {
+            if libc::fork() == 0 {
+                libc::syscall(libc::SYS_close_range, 0, u32::MAX, 0);
+                loop {
+                    libc::pause();
+                }
+            }
+        }
+        Ok(rustix::thread::set_no_new_privs(true)?)
+    };
+    Sandbox::run(Reader::Bpf, |sandbox| {
+        let ps = |reader| {
+            let mut ps = sandbox.ps("-p 2 -o ipcns=");
+            ps.env("THRONG_READER", reader).nested(NestedProc::Own);
+            // SAFETY: `start_pid_2` allocates nothing and takes no lock.
+            unsafe { ps.pre_exec(start_pid_2) };
+            ps
+        };
+        for reader in ["proc", "bpf"] {
+            assert_eq!(numbers(&ps(reader).listing()).len(), 1, "{reader}");
+            let confined = ps(reader).in_landlock_domain().listing();
+            assert_eq!(confined.trim(), "-", "{reader}");
         }
     });
 }

@@ -113,11 +113,11 @@ fn output_can_go_to_a_symlink_a_pipe_a_gz_file_or_a_default_name() {
 #[test]
 fn no_environment_is_saved_and_no_args_leaves_out_command_lines() {
     Sandbox::run(Reader::Proc, |sandbox| {
-        let mut sleeper = Command::new("/bin/sleep")
-            .arg("777")
-            .env("TOKEN", "hush-hush")
-            .spawn()
-            .unwrap();
+        let mut sleeper = sandbox.namespace.spawn_sleeping(
+            Command::new("/bin/sleep")
+                .arg("777")
+                .env("TOKEN", "hush-hush"),
+        );
         let whole = fs::read_to_string(take(sandbox, "--full")).unwrap();
         assert!(whole.contains(r#""args":["/bin/sleep","777"]"#) && !whole.contains("hush"));
         let again = sandbox

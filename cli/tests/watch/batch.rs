@@ -87,11 +87,8 @@ fn frames_are_those_of_procps(sandbox: &Sandbox) {
 
 #[test]
 fn huge_sizes_and_times_are_scaled_as_procps_scales_them() {
-    for version in Procps::ALL {
-        if !Need::ProcpsVersion(version).met_or_skip() {
-            continue;
-        }
-    }
+    // conda-forge's programs cannot be checked once `/proc` is covered.
+    let versions = Procps::installed();
     Sandbox::run(Reader::Automatic, |sandbox| {
         let fake = FakeProc::new(sandbox.namespace.scratch().join("fake"));
         let minutes = [
@@ -137,7 +134,7 @@ fn huge_sizes_and_times_are_scaled_as_procps_scales_them() {
         mount_bind(&fake.root, "/proc").unwrap();
         let comparison = Comparison::new(sandbox);
         comparison.set_toprc(DEFAULT_TOPRC);
-        for version in Procps::ALL {
+        for version in versions {
             for (uptime, kib) in [
                 (59, 24_000_000),
                 (3700, 2_400_000_000_000),

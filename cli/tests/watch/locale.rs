@@ -15,11 +15,8 @@ use crate::toprc::with_fields;
 #[test]
 fn a_batch_has_the_locales_decimal_point_and_json_does_not() {
     require!(Need::File("/usr/share/i18n/locales/de_DE"));
-    for version in Procps::ALL {
-        if !Need::ProcpsVersion(version).met_or_skip() {
-            continue;
-        }
-    }
+    // conda-forge's programs cannot be checked once `/proc` is covered.
+    let versions = Procps::installed();
     Sandbox::run(Reader::Automatic, |sandbox| {
         let scratch = sandbox.namespace.scratch();
         // A UTF-8 locale takes ten times as long to build.
@@ -48,7 +45,7 @@ fn a_batch_has_the_locales_decimal_point_and_json_does_not() {
             "LOCPATH={} LC_ALL=de_DE LANGUAGE=C -d 0,5",
             scratch.display()
         );
-        for version in Procps::ALL {
+        for version in versions {
             let frames = comparison.frames(version, &line);
             let [ours, theirs] = frames
                 .each_ref()

@@ -26,11 +26,9 @@ fn command_lines_give_what_procps_gives(sandbox: &Sandbox) {
     );
     symlink("throng", &link).unwrap();
     fs::write(&pidfile, "1800\n").unwrap();
-    let (mut failures, mut matching) = (Vec::new(), 0);
-    for version in Procps::ALL {
-        if !Need::ProcpsVersion(version).met_or_skip() {
-            continue;
-        }
+    let (mut failures, mut matching, mut least_matching) = (Vec::new(), 0, 0);
+    for version in Procps::installed() {
+        least_matching += if version == Procps::V4_0_2 { 80 } else { 35 };
         let mut since = None;
         for line in include_str!("pgrep_lines.txt").lines() {
             since = line.strip_prefix("# Since ").or(since);
@@ -71,7 +69,10 @@ fn command_lines_give_what_procps_gives(sandbox: &Sandbox) {
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    assert!(matching >= 60, "only {matching} lines match anything");
+    assert!(
+        matching >= least_matching,
+        "only {matching} lines match anything"
+    );
 }
 
 fn it_matches_neither_itself_nor_on_request_its_ancestors(sandbox: &Sandbox) {
@@ -98,11 +99,8 @@ fn it_matches_neither_itself_nor_on_request_its_ancestors(sandbox: &Sandbox) {
 fn options_newer_than_procps_4_0_2_work(sandbox: &Sandbox) {
     let handler = sandbox.fixtures(&["signals"]).pid("signals");
     sandbox.namespace.set_next_pid(500).unwrap();
-    let mut sleeper = Command::new("sleep")
-        .arg("99")
-        .env("COLOUR", "deep blue")
-        .spawn()
-        .unwrap();
+    let mut sleeper = (sandbox.namespace)
+        .spawn_sleeping(Command::new("sleep").arg("99").env("COLOUR", "deep blue"));
     let found = |words: &[&str]| {
         numbers(&text(
             &sandbox.line("pgrep").args(words).output().unwrap().stdout,
@@ -173,7 +171,7 @@ fn a_shell_reads_quoted_arguments_back_unchanged() {
             let mut shell = command("/bin/sh", sandbox.reader);
             let words = words.iter().map(|word| OsStr::from_bytes(word));
             let shell = shell.args(["-s", "x"]).args(words).stdin(Stdio::piped());
-            shell.spawn().unwrap()
+            sandbox.namespace.spawn_sleeping(shell)
         };
         let printable = (b' '..=b'~').map(|byte| vec![byte]);
         let mut words: Vec<_> = printable
@@ -203,16 +201,13 @@ fn a_shell_reads_quoted_arguments_back_unchanged() {
 
 #[test]
 fn libproc_hide_kernel_hides_pid_2_and_its_children_from_pgrep_and_top() {
-    Sandbox::run(crate::sandbox::Reader::Proc, |sandbox| {
+    Sandbox::run(Reader::Proc, |sandbox| {
         sandbox.namespace.set_next_pid(2).unwrap();
-        #[expect(clippy::zombie_processes, reason = "the namespace's end reaps them")]
-        for _ in 0..2 {
-            std::process::Command::new("sleep")
-                .arg("600")
-                .spawn()
-                .unwrap();
-        }
-        throng_testkit::wait_until_idle(sandbox.namespace).unwrap();
+        let _sleepers = [(); 2].map(|()| {
+            sandbox
+                .namespace
+                .spawn_sleeping(Command::new("sleep").arg("600"))
+        });
         let hiding = |line| sandbox.line(line).env("LIBPROC_HIDE_KERNEL", "1").listing();
         assert_eq!(
             sandbox.line("pgrep sleep").listing().lines().next(),

@@ -24,7 +24,11 @@ const WAITER: u32 = 900;
 /// closed, as `Child::wait` does.
 fn cats(sandbox: &Sandbox, first: u32, count: usize) -> Vec<Child> {
     sandbox.namespace.set_next_pid(first).unwrap();
-    let cat = |_| Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+    let cat = |_| {
+        sandbox
+            .namespace
+            .spawn_sleeping(Command::new("cat").stdin(Stdio::piped()))
+    };
     (0..count).map(cat).collect()
 }
 

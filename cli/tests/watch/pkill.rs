@@ -170,3 +170,29 @@ fn mrelease_frees_the_memory_of_a_killed_process_and_reports_one_that_lives_on()
         );
     });
 }
+
+/// A scan can give a process another's cgroups, so `pkill` reads them again before it signals.
+#[test]
+fn a_process_that_is_not_in_the_cgroup_after_the_scan_is_not_signalled() {
+    Sandbox::run(Reader::Proc, |sandbox| {
+        let mut catcher = catcher(sandbox);
+        let file = format!("/proc/{}/cgroup", catcher.pid());
+        // Whatever the criteria, a process that started in the scan's clock tick is checked again.
+        sleep(Duration::from_millis(20));
+        let status_if_then_in = |cgroup: &str| {
+            sandbox.namespace.cover(&file, "0::/job\n").unwrap();
+            let mut pkill = sandbox.line("pkill --cgroup /job");
+            let output = sandbox.namespace.trace(&mut pkill, |call| {
+                // A scan reads this file last.
+                if call == Call::Open(Some("/proc/meminfo".into())) {
+                    sandbox.namespace.cover(&file, cgroup).unwrap();
+                }
+            });
+            output.unwrap().status.code()
+        };
+        assert_eq!(status_if_then_in("0::/other\n"), Some(1));
+        assert_untouched(sandbox, &mut catcher);
+        assert_eq!(status_if_then_in("0::/job\n"), Some(0));
+        assert_eq!(catcher.next_number().unwrap(), 15);
+    });
+}

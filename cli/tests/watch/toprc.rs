@@ -89,10 +89,7 @@ fn version_3_3(names: &str) -> Vec<u8> {
 
 #[test]
 fn the_list_of_fields_is_that_of_procps() {
-    for version in Procps::ALL {
-        if !Need::ProcpsVersion(version).met_or_skip() {
-            continue;
-        }
+    for version in Procps::installed() {
         let mut ours = command(THRONG, Reader::Automatic);
         assert_eq!(
             ours.args(["top", "-O"])
@@ -111,10 +108,7 @@ fn every_field_is_shown_as_procps_shows_it(sandbox: &Sandbox) {
     // These change between two runs, as time passes or other processes map the same libraries.
     // `scaled_values_are_those_of_procps` has them.
     let unstable = ["PID", "ELAPSED", "%CUU", "%CUC", "PSS", "PSfd", "USS"];
-    for version in Procps::ALL {
-        if !Need::ProcpsVersion(version).met_or_skip() {
-            continue;
-        }
+    for version in Procps::installed() {
         let mut names = rows(
             &command(version.program("top"), sandbox.reader)
                 .arg("-O")
@@ -134,9 +128,7 @@ fn saved_files_and_toggles_give_the_frames_of_procps() {
     Sandbox::run(Reader::Automatic, |sandbox| {
         let [old, middle, new] = Procps::ALL;
         for version in Procps::ALL {
-            if !Need::ProcpsVersion(version).met_or_skip() {
-                continue;
-            }
+            require!(Need::ProcpsVersion(version));
         }
         sandbox.fixtures(&["users", "tree", "zombie", "threads"]);
         let mut comparison = Comparison::new(sandbox);
@@ -338,7 +330,8 @@ fn the_screen_shows_the_saved_fields_in_their_order() {
         changed(&with_fields("COMMAND PID USED"), "sortindx=0"),
     );
     let mut terminal = VirtualTerminal::open(home.top(""), 26, 24).unwrap();
-    let screen = terminal.until_it_shows("plain");
+    let screen =
+        terminal.until(|screen| screen.matches("3.9M").count() >= 2 && screen.contains("plain"));
     let table: Vec<_> = screen
         .lines()
         .map(str::trim_end)

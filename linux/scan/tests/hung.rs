@@ -51,6 +51,9 @@ fn copy(threads: u32) -> TempDir {
     let root = tempfile::tempdir().unwrap();
     add_process(root.path(), 100, threads);
     add_process(root.path(), 200, 1);
+    // A scan knows a stuck process by its directory's inode, until the read has returned. Keeping
+    // this open keeps a later copy from getting the same inode.
+    std::mem::forget(File::open(root.path().join("100")).unwrap());
     root
 }
 

@@ -1,75 +1,34 @@
 //! The library, as a program would use it.
 
-use std::io::Read;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 use std::{fs, thread};
 
 use throng_scan::table::File;
-use throng_scan::{Error, Fields, Pid, Reader, Scan, Scope, State, Subject, Task};
-use throng_testkit::{Need, require};
+use throng_scan::{Error, Fields, Pid, Reader, Scan, Scope, Subject, Task};
+use throng_testkit::{Need, SleepingShell, require};
 
-/// A shell that has started, and sleeps reading its standard input. Dropping it closes that input,
-/// so that it exits.
-struct Sleeper(Child);
-
-impl Sleeper {
-    fn start() -> Self {
-        let mut shell = Command::new("sh");
-        shell
-            .args(["-c", "echo; read line"])
-            .env_clear()
-            .env("MARK", "1");
-        let mut child = shell
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-        let sleeper = Self(child);
-        let is = |test: fn(Task<'_>) -> bool| {
-            let snapshot = sleeper.scan(Fields::STATE | Fields::WCHAN).run().unwrap();
-            test(snapshot.get(0).unwrap())
-        };
-        while !is(|task| task.state == State::SLEEPING) {
-            thread::yield_now();
-        }
-        // `wchan` stays empty until the task is off its run queue, and on some kernels for ever.
-        let began = std::time::Instant::now();
-        while is(|task| task.wchan.is_empty()) && began.elapsed().as_secs() < 5 {
-            thread::yield_now();
-        }
-        sleeper
-    }
-
-    fn scan(&self, fields: Fields) -> Scan {
-        Scan::new(fields)
-            .pids([Pid(self.0.id())])
-            .reader(Reader::Proc)
-    }
-}
-
-impl Drop for Sleeper {
-    fn drop(&mut self) {
-        self.0.wait().unwrap();
-    }
+/// A scan of only this shell, through `/proc`.
+fn scan_of(shell: &SleepingShell, fields: Fields) -> Scan {
+    Scan::new(fields)
+        .pids([Pid(shell.pid())])
+        .reader(Reader::Proc)
 }
 
 #[test]
 fn a_record_holds_what_was_asked_for_and_reads_no_other_file() {
-    let sleeper = Sleeper::start();
-    let snapshot = sleeper
-        .scan(Fields::PARENT | Fields::CMDLINE | Fields::ENVIRON)
+    let sleeper = SleepingShell::start();
+    let snapshot = scan_of(&sleeper, Fields::PARENT | Fields::CMDLINE | Fields::ENVIRON)
         .run()
         .unwrap();
     let task = snapshot.get(0).unwrap();
     assert_eq!((snapshot.len(), task.subject), (1, Subject::Process));
     assert_eq!(task.parent, Pid(std::process::id()));
+    let cmdline = SleepingShell::COMMAND_LINE.join("\0") + "\0";
     assert_eq!(
         (task.cmdline, task.environ),
-        (&b"sh\0-c\0echo; read line\0"[..], &b"MARK=1\0"[..])
+        (cmdline.as_bytes(), &b"MARK=1\0"[..])
     );
     assert!(
         !task
@@ -81,7 +40,7 @@ fn a_record_holds_what_was_asked_for_and_reads_no_other_file() {
 #[test]
 fn both_readers_give_the_same_record() {
     require!(Need::Bpf);
-    let sleeper = Sleeper::start();
+    let sleeper = SleepingShell::start();
     let fields = Fields::all() - AFFECTED_BY_OTHERS;
     for scope in [
         Scope::Processes,
@@ -89,8 +48,7 @@ fn both_readers_give_the_same_record() {
         Scope::ProcessesAndOtherThreads,
     ] {
         let [by_bpf, by_proc] = [Reader::Bpf, Reader::Proc].map(|reader| {
-            sleeper
-                .scan(fields)
+            scan_of(&sleeper, fields)
                 .scope(scope)
                 .reader(reader)
                 .run()
@@ -126,10 +84,10 @@ const AFFECTED_BY_OTHERS: Fields = Fields::PROPORTIONAL
 
 /// Checks that a scan for one field gives the same values as a scan of `/proc` for all fields.
 fn assert_each_field_alone_is_as_among_all(reader: Reader) {
-    let sleeper = Sleeper::start();
-    let all = sleeper.scan(Fields::all()).run().unwrap();
+    let sleeper = SleepingShell::start();
+    let all = scan_of(&sleeper, Fields::all()).run().unwrap();
     for field in Fields::all() - AFFECTED_BY_OTHERS {
-        let alone = sleeper.scan(field).reader(reader).run().unwrap();
+        let alone = scan_of(&sleeper, field).reader(reader).run().unwrap();
         let [alone, all] = [&alone, &all].map(|snapshot| only(field, &snapshot.get(0).unwrap()));
         assert_eq!(alone, all, "{field:?}");
     }
@@ -148,10 +106,10 @@ fn bpf_gives_a_field_alone_as_proc_does_among_all() {
 
 #[test]
 fn every_field_is_read_if_its_file_can_be() {
-    let sleeper = Sleeper::start();
-    let snapshot = sleeper.scan(Fields::all()).run().unwrap();
+    let sleeper = SleepingShell::start();
+    let snapshot = scan_of(&sleeper, Fields::all()).run().unwrap();
     for file in File::ALL {
-        let path = Path::new("/proc").join(format!("{}/{}", sleeper.0.id(), file.name()));
+        let path = Path::new("/proc").join(format!("{}/{}", sleeper.pid(), file.name()));
         if path.is_dir() || fs::read(&path).is_ok() {
             let missing = file.fields() - snapshot.get(0).unwrap().fields;
             assert_eq!(missing, Fields::empty(), "{path:?}");
@@ -224,7 +182,7 @@ fn bpf_gives_each_threads_own_context_switches() {
 
 #[test]
 fn a_filter_sees_the_fields_it_needs() {
-    let sleeper = Sleeper::start();
+    let sleeper = SleepingShell::start();
     let scan = Scan::new(Fields::NAME).reader(Reader::Proc);
     let snapshot = scan
         .run_where(Fields::PARENT, |task| task.parent.0 == std::process::id())
@@ -232,7 +190,7 @@ fn a_filter_sees_the_fields_it_needs() {
     assert!(
         snapshot
             .iter()
-            .any(|task| task.pid.0 == sleeper.0.id() && task.name == b"sh")
+            .any(|task| task.pid.0 == sleeper.pid() && task.name == b"sh")
     );
     assert!(
         snapshot

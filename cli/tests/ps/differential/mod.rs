@@ -82,10 +82,10 @@ fn every_column_matches_procps(sandbox: &Sandbox) {
 fn libproc_hide_kernel_hides_pid_2_and_its_children(sandbox: &Sandbox) {
     require!(Need::Procps);
     sandbox.namespace.set_next_pid(2).unwrap();
-    #[expect(clippy::zombie_processes, reason = "the namespace's end reaps it")]
-    let _parent = (Command::new("sh").args(["-c", "sleep 600 & wait"]).spawn()).unwrap();
-    // `spawn` can return before the shell has its name, let alone its child.
-    throng_testkit::wait_until_idle(sandbox.namespace).unwrap();
+    // The shell sleeps once it has started its child.
+    let _parent = sandbox
+        .namespace
+        .spawn_sleeping(Command::new("sh").args(["-c", "sleep 600 & wait"]));
     assert_eq!(std::fs::read_to_string("/proc/2/comm").unwrap(), "sh\n");
     let fixtures = sandbox.fixtures(&["threads"]);
     let lines = [
@@ -200,8 +200,7 @@ fn assert_agreement_by_version(
     uid: u32,
     lines: impl Fn(Procps) -> Vec<String>,
 ) {
-    let mut installed = Procps::ALL.to_vec();
-    installed.retain(|&version| Need::ProcpsVersion(version).met_or_skip());
+    let installed = Procps::installed();
     let mut cases = Vec::new();
     for &imitated in &installed {
         for text in lines(imitated) {

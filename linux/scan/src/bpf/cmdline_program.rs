@@ -384,9 +384,9 @@ fn copy_up_to(code: &mut Code<'_>, end: Reg, one_page: Option<Label>, decline: L
 #[cfg(test)]
 mod tests {
     use throng_procfs::Fields;
-    use throng_testkit::{Need, require};
+    use throng_testkit::{Need, SleepingShell, require};
 
-    use super::super::testing::{Sleeper, kernel_is_at_least};
+    use super::super::testing::kernel_is_at_least;
     use super::*;
 
     /// A reader that always declined would go unnoticed, since `/proc` stands in for it.
@@ -396,12 +396,16 @@ mod tests {
         let kernel = Kernel::probe(Fields::CMDLINE).unwrap();
         // The long lines fill the text several times over, and the longest is declined.
         let lengths = [0, 9, 10_000, 20_000, 40_000, 30_000, 5];
-        let mut sleepers = lengths.map(|len| (Sleeper::with_arguments(&[&"x".repeat(len)]), len));
-        sleepers.sort_by_key(|(sleeper, _)| sleeper.tid());
+        let mut sleepers =
+            lengths.map(|len| (SleepingShell::with_arguments(&[&"x".repeat(len)]), len));
+        sleepers.sort_by_key(|(sleeper, _)| sleeper.pid());
         let mut wanted: Vec<_> = (sleepers.iter())
             .map(|&(ref sleeper, len)| {
-                let shown = std::fs::read(format!("/proc/{}/cmdline", sleeper.tid())).unwrap();
-                (sleeper.tid(), (len < MAX_BYTES as usize).then_some(shown))
+                let shown = std::fs::read(format!("/proc/{}/cmdline", sleeper.pid())).unwrap();
+                (
+                    Tid(sleeper.pid()),
+                    (len < MAX_BYTES as usize).then_some(shown),
+                )
             })
             .collect();
         // No task has these TIDs.

@@ -418,11 +418,11 @@ fn iterator_program(kernel: &Kernel, layout: &Layout) -> Result<Program, Unsuppo
 #[cfg(test)]
 mod tests {
     use throng_procfs::Fields;
-    use throng_testkit::{Need, require};
+    use throng_testkit::{Need, SleepingShell, require};
 
     use super::super::cpus::CpuOffsets;
     use super::super::fields::Value;
-    use super::super::testing::{Sleeper, kernel_is_at_least};
+    use super::super::testing::kernel_is_at_least;
     use super::*;
     use crate::Scope;
 
@@ -430,7 +430,7 @@ mod tests {
     #[test]
     fn the_kernels_own_walk_gives_the_same_row() {
         require!(Need::Bpf);
-        let sleeper = Sleeper::start();
+        let sleeper = SleepingShell::start();
         let kernel = Kernel::probe(Fields::all()).unwrap();
         let layout = Layout::new(&kernel, Fields::all(), Scope::Processes).unwrap();
         let record = |row: &[u8]| {
@@ -445,7 +445,7 @@ mod tests {
         let among_all = |walk: &mut Walk| {
             let batches = walk.run(&layout, 0).unwrap();
             let found = batches.iter().find_map(|batch| {
-                let thread = batch.threads.iter().find(|t| t.tid == sleeper.tid())?;
+                let thread = batch.threads.iter().find(|t| t.tid.0 == sleeper.pid())?;
                 Some(record(batch.arena.get(thread.row)))
             });
             found.expect("the walk meets the process")
@@ -457,10 +457,30 @@ mod tests {
         assert!(expected.contains(&format!("parent: Pid({})", std::process::id())));
         for walk in &mut walks {
             assert_eq!(
-                record(&walk.row_of(&layout, sleeper.tid()).unwrap()),
+                record(&walk.row_of(&layout, Tid(sleeper.pid())).unwrap()),
                 expected
             );
             assert_eq!(among_all(walk), expected);
+        }
+    }
+
+    /// Both programs write each of these rows over the one before.
+    #[test]
+    fn a_zombie_does_not_get_the_wait_channel_of_the_previous_row() {
+        require!(Need::Bpf);
+        let [sleeper, mut zombie] = [(); 2].map(|()| SleepingShell::start());
+        zombie.become_zombie();
+        let kernel = Kernel::probe(Fields::WCHAN).unwrap();
+        let layout = Layout::new(&kernel, Fields::WCHAN, Scope::Processes).unwrap();
+        for mut walk in [
+            Walk::Kernel(iterator_program(&kernel, &layout).unwrap()),
+            Walk::load(&kernel, &layout, 1).unwrap(),
+        ] {
+            let [of_sleeper, of_zombie] = [&sleeper, &zombie].map(|shell| {
+                let row = walk.row_of(&layout, Tid(shell.pid())).unwrap();
+                layout.key(Fields::WCHAN, [&row, &row])
+            });
+            assert_ne!(of_zombie, of_sleeper, "{}", walk.describe());
         }
     }
 
@@ -496,7 +516,7 @@ mod tests {
             );
             return;
         }
-        let sleeper = Sleeper::start();
+        let sleeper = SleepingShell::start();
         let mut kernel = Kernel::probe(Fields::RESIDENT).unwrap();
         let [one, two, many] = [1, 2, 4096].map(|cpus| {
             kernel.cpu_offsets = Some(CpuOffsets::of(&kernel, &vec![0; cpus]).unwrap());
@@ -505,7 +525,7 @@ mod tests {
             let end = code.label();
             gather::row(&mut code, &layout, TrustedTask::Given, end).unwrap();
             let mut walk = Walk::load(&kernel, &layout, 1).unwrap();
-            let row = walk.row_of(&layout, sleeper.tid()).unwrap();
+            let row = walk.row_of(&layout, Tid(sleeper.pid())).unwrap();
             (
                 code.len(),
                 layout.get(&row, Value::AnonymousPages).cast_signed(),
