@@ -97,14 +97,7 @@ pub fn close_inherited_descriptors() {
 /// Closes the inherited descriptors above 2. They are the ones without `FD_CLOEXEC`, which throng
 /// sets on everything that it opens.
 fn close_inherited_above_stderr() {
-    let entries = std::fs::read_dir("/proc/self/fd")
-        .into_iter()
-        .flatten()
-        .flatten();
-    for fd in entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .filter(|&fd: &c_int| fd > 2)
-    {
+    for fd in open_descriptors().into_iter().filter(|&fd| fd > 2) {
         // SAFETY: only a descriptor without `FD_CLOEXEC` is closed. It was inherited, so no `File`
         // or `OwnedFd` in this process owns it.
         unsafe {
@@ -113,4 +106,51 @@ fn close_inherited_above_stderr() {
             }
         }
     }
+}
+
+/// Like [`close_inherited_descriptors`], but also closes those that throng opened, except `kept`.
+/// It is for a forked child that will never use or drop the files that own them.
+#[cfg(feature = "run")]
+pub fn close_all_but(kept: impl Iterator<Item = c_int>) {
+    let kept: Vec<_> = kept.collect();
+    let listed = open_descriptors();
+    // Without `/proc`, try every number that the process could have opened.
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    let unlisted = 0..limit
+        .filter(|_| listed.is_empty())
+        .unwrap_or(0)
+        .min(1 << 20) as c_int;
+    for fd in listed.into_iter().chain(unlisted) {
+        if !kept.contains(&fd) {
+            // SAFETY: the caller makes no more use of the descriptor's owner.
+            unsafe { libc::close(fd) };
+        }
+    }
+    // These take the numbers 0, 1 and 2, so that no file opened later does.
+    for _ in 0..3 {
+        std::mem::forget(File::options().read(true).write(true).open("/dev/null"));
+    }
+}
+
+/// Changes a forked child's `comm` and erases its command line, so that `pkill throng` does not
+/// match it. It must be single-threaded, and must not read its arguments afterwards.
+#[cfg(feature = "run")]
+pub fn change_process_name(name: &std::ffi::CStr) {
+    unsafe extern "C" {
+        static program_invocation_name: *mut std::ffi::c_char;
+    }
+    let _ = rustix::thread::set_name(name);
+    let length = std::env::args_os().map(|arg| arg.len() + 1).sum();
+    // SAFETY: `program_invocation_name` is `argv[0]`. The kernel lays the argument strings out back
+    // to back in writable memory, so `length` bytes from there are exactly those strings. The caller
+    // has one thread, and never reads them again.
+    unsafe { program_invocation_name.write_bytes(0, length) };
+}
+
+/// The numbers in `/proc/self/fd`.
+fn open_descriptors() -> Vec<c_int> {
+    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten();
+    entries
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect()
 }

@@ -63,6 +63,12 @@ fn change_mask(how: c_int, set: &sigset_t) -> sigset_t {
     old
 }
 
+/// Unblocks one signal for the calling thread.
+#[cfg(feature = "run")]
+pub fn unblock(signal: c_int) {
+    change_mask(libc::SIG_UNBLOCK, &set_of(&[signal]));
+}
+
 /// Raises a blocked signal and unblocks it for a moment, so that its default action happens.
 ///
 /// It does not return if the signal kills the process. After a stop signal it returns once the

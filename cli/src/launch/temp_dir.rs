@@ -11,9 +11,8 @@
 //! the paths that it was given, but other users cannot list the directory to learn the namespaces'
 //! random names.
 
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::hash::{DefaultHasher, Hasher};
-use std::io::{self, Write};
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -21,14 +20,11 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, FileType, StatVfs, StatVfsMountFlags, access, statvfs};
 use rustix::process::geteuid;
 use rustix::rand::{GetRandomFlags, getrandom};
-use throng_preload::LIBRARY;
 
 /// The environment variable that chooses the parent directory.
 const TMPDIR_VARIABLE: &str = "THRONG_TMPDIR";
 /// The start of the name of a private namespace's directory.
 pub const NAMESPACE_PREFIX: &str = "ipc-";
-/// The start of the preload library's file name.
-const LIBRARY_PREFIX: &str = "libthrong-preload-";
 /// Namespaces go on a file system of at least this size if there is one. A container's `/dev/shm`
 /// often has only 64 MiB, which a single shared memory segment can outgrow.
 const PREFERRED_FILE_SYSTEM_BYTES: u64 = 1 << 30;
@@ -95,9 +91,23 @@ impl TempDir {
         )
     }
 
+    /// Opens or creates the per-user directory in which the preload library is kept.
+    pub fn for_library() -> Result<Self, String> {
+        // The dynamic loader splits `LD_PRELOAD` at spaces and colons, and expands `$` in it.
+        let can_preload = |(path, file_system): &(PathBuf, StatVfs)| {
+            let mut bytes = path.as_os_str().as_bytes().iter();
+            !file_system.f_flag.contains(StatVfsMountFlags::NOEXEC)
+                && !bytes.any(|byte| b" :$".contains(byte))
+        };
+        let (parent, _) = parents().into_iter().find(can_preload).ok_or_else(|| {
+            no_parent_error(", not mounted noexec, with no space, colon or $ in its path")
+        })?;
+        Self::create_in(&parent)
+    }
+
     /// Opens or creates `throng-UID` in `parent`. It rejects an existing directory that another
     /// user could tamper with.
-    fn create_in(parent: &Path) -> Result<Self, String> {
+    pub fn create_in(parent: &Path) -> Result<Self, String> {
         let uid = geteuid().as_raw();
         let path = parent.join(format!("throng-{uid}"));
         let failed = |error| format!("cannot use {}: {error}", path.display());
@@ -129,73 +139,27 @@ impl TempDir {
 
     /// The directories of the private namespaces that exist here.
     pub fn namespaces(&self) -> Vec<PathBuf> {
+        self.entries(NAMESPACE_PREFIX)
+    }
+
+    /// The paths in this directory whose names start with `prefix`.
+    pub fn entries(&self, prefix: &str) -> Vec<PathBuf> {
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         entries
-            .filter(|entry| {
-                entry
-                    .file_name()
-                    .as_bytes()
-                    .starts_with(NAMESPACE_PREFIX.as_bytes())
-            })
+            .filter(|entry| entry.file_name().as_bytes().starts_with(prefix.as_bytes()))
             .map(|entry| entry.path())
             .collect()
     }
 
     /// A path in this directory whose name is `prefix` and 128 random bits. It creates nothing.
     pub fn random_path(&self, prefix: &str) -> io::Result<PathBuf> {
-        let mut bytes = [0; 16];
-        rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))?;
-        Ok(self
-            .0
-            .join(format!("{prefix}{:032x}", u128::from_ne_bytes(bytes))))
+        Ok(self.0.join(format!("{prefix}{:032x}", random()?)))
     }
 }
 
-/// Whether `path` names a preload library that [`extract_library`] wrote, in any release.
-pub fn is_library(path: &[u8]) -> bool {
-    path.rsplit(|&byte| byte == b'/')
-        .next()
-        .is_some_and(|name| name.starts_with(LIBRARY_PREFIX.as_bytes()))
-}
-
-/// Writes the preload library that is embedded in this binary to a file, unless that file exists
-/// already, and returns its path.
-///
-/// The name includes a hash of the contents, so one release never replaces a library that another
-/// release's programs are using.
-pub fn extract_library() -> Result<PathBuf, String> {
-    // The dynamic loader splits `LD_PRELOAD` at spaces and colons, and expands `$` in it.
-    let can_preload = |(path, file_system): &(PathBuf, StatVfs)| {
-        !file_system.f_flag.contains(StatVfsMountFlags::NOEXEC)
-            && !path
-                .as_os_str()
-                .as_bytes()
-                .iter()
-                .any(|byte| b" :$".contains(byte))
-    };
-    let (parent, _) = parents().into_iter().find(can_preload).ok_or_else(|| {
-        no_parent_error(", not mounted noexec, with no space, colon or $ in its path")
-    })?;
-    let temp_dir = TempDir::create_in(&parent)?;
-    let mut hasher = DefaultHasher::new();
-    hasher.write(LIBRARY);
-    let path = temp_dir
-        .0
-        .join(format!("{LIBRARY_PREFIX}{:016x}.so", hasher.finish()));
-    if !fs::read(&path).is_ok_and(|existing| existing == LIBRARY) {
-        // Renaming a complete file into place keeps a concurrent run from loading half a library.
-        let write = |temp_path: PathBuf| {
-            let written = File::create_new(&temp_path).and_then(|mut file| {
-                file.write_all(LIBRARY)?;
-                file.set_permissions(Permissions::from_mode(0o555))?;
-                fs::rename(&temp_path, &path)
-            });
-            written.inspect_err(|_| _ = fs::remove_file(&temp_path))
-        };
-        temp_dir
-            .random_path("draft-")
-            .and_then(write)
-            .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
-    }
-    Ok(path)
+/// 128 random bits.
+pub fn random() -> io::Result<u128> {
+    let mut bytes = [0; 16];
+    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))?;
+    Ok(u128::from_ne_bytes(bytes))
 }

@@ -1,5 +1,4 @@
-//! `throng run` itself: exit statuses, signals, the programs that it rejects, and when a namespace
-//! is created and removed.
+//! `throng run` itself: exit statuses, signals, and when a namespace is created and removed.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -140,7 +139,7 @@ fn a_private_namespace_is_private_and_a_named_one_lasts() {
 }
 
 #[test]
-fn a_descendant_keeps_the_namespace_and_a_later_run_removes_it() {
+fn a_descendant_keeps_the_namespace_until_it_ends() {
     for _ in 0..10 {
         let dir = TestDir::new();
         let mut command = dir.throng(&[
@@ -170,8 +169,8 @@ fn a_descendant_keeps_the_namespace_and_a_later_run_removes_it() {
 #[test]
 fn a_descendant_without_the_library_counts_as_a_user() {
     let dir = TestDir::new();
-    let script = "$scenario make_the_set; exec 3<&0; kept=$LD_PRELOAD; unset LD_PRELOAD
-        sh -c \"echo; read line <&3; LD_PRELOAD=$kept $scenario print_the_value\" &";
+    let script = "$scenario make_the_set; exec 3<&0; back=\"LD_PRELOAD=$LD_PRELOAD THRONG_NAMESPACE=$THRONG_NAMESPACE\"
+        THRONG_LEAVE=1 sh -c \"echo; read line <&3; $back $scenario print_the_value\" &";
     let mut run = dir
         .throng(&["run", "sh", "-c", script])
         .stdin(Stdio::piped())
@@ -189,18 +188,11 @@ fn a_descendant_without_the_library_counts_as_a_user() {
 }
 
 #[test]
-fn a_later_run_removes_the_namespace_of_a_killed_one() {
+fn the_namespace_of_a_killed_run_is_removed() {
     let dir = TestDir::new();
-    assert!(
-        !dir.throng(&["run", "sh", "-c", "kill -KILL $PPID"])
-            .status()
-            .unwrap()
-            .success()
-    );
-    assert_eq!(dir.private_namespaces(), 1);
-    wait_until(|| {
-        succeed(&mut dir.throng(&["run", "true"])).is_empty() && dir.private_namespaces() == 0
-    });
+    let mut run = dir.throng(&["run", "sh", "-c", "kill -KILL $PPID"]);
+    assert_eq!(run.status().unwrap().signal(), Some(libc::SIGKILL));
+    wait_until(|| dir.private_namespaces() == 0);
 }
 
 #[test]
@@ -258,33 +250,11 @@ fn the_directorys_permissions_say_who_may_join() {
 }
 
 #[test]
-fn a_static_or_setuid_command_is_refused() {
-    let dir = TestDir::new();
-    compile(&["-static"], &dir.path("static"));
-    succeed(&mut dir.shell("cp /bin/true setuid; chmod u+s setuid; echo \"#! $PWD/static x\" > script; chmod +x script"));
-    fail(
-        &mut dir.throng(&["run", "./static"]),
-        126,
-        "it is statically linked",
-    );
-    fail(
-        &mut dir.throng(&["run", "./script"]),
-        126,
-        "/static is statically linked",
-    );
-    fail(
-        dir.throng(&["run", "setuid"]).env("PATH", dir.path("")),
-        126,
-        "it is setuid",
-    );
-}
-
-#[test]
 fn strict_keeps_an_escaped_descendant_from_the_kernel() {
     require!(Need::Root);
     let dir = TestDir::new();
     let script = "$scenario make_the_set
-        for option in -- --strict; do $throng run $option sh -c '$scenario print_the_value; LD_PRELOAD= $scenario print_the_value'; done";
+        for option in -- --strict; do $throng run $option sh -c '$scenario print_the_value; THRONG_LEAVE=1 $scenario print_the_value'; done";
     assert_eq!(
         succeed(with_private_kernel_ipc(
             dir.command("sh").args(["-ec", script])
@@ -297,7 +267,7 @@ fn strict_keeps_an_escaped_descendant_from_the_kernel() {
 fn a_program_that_has_lost_its_namespace_is_told_why() {
     let dir = TestDir::new();
     let said = succeed(
-        &mut dir.shell("$throng run env -u THRONG_NAMESPACE $scenario print_the_value 2>&1"),
+        &mut dir.shell("$throng run env THRONG_NAMESPACE=relative $scenario print_the_value 2>&1"),
     );
     assert!(
         said.contains("THRONG_NAMESPACE does not name") && said.ends_with("ENOSYS\n"),

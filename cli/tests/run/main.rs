@@ -1,7 +1,10 @@
 //! `throng run`, `ipcs` and `ipcrm`, checked against the running kernel's System V IPC.
 
+mod binding;
+mod exec;
 mod inspection;
 mod launching;
+mod lifetime;
 mod programs;
 mod released;
 mod scenarios;

@@ -69,6 +69,30 @@ fn python_has_all_three_kinds() {
     assert_eq!(run(&script), "(b'hello', 3) 1 b'shared' 1\nbusy\n");
 }
 
+/// A script that runs `command` in an IPC namespace in which the kernel can make no object.
+fn with_no_kernel_objects(command: &str) -> String {
+    format!(
+        "unshare --ipc sh -ec 'cd /proc/sys/kernel; echo 0 0 0 0 > sem; echo 0 > msgmni; echo 0 > shmmni; exec \"$@\"' - {command}"
+    )
+}
+
+#[test]
+fn php_has_all_three_kinds() {
+    require!(Need::Root, Need::File("/usr/bin/php"));
+    let script = with_no_kernel_objects("throng run php $programs/kinds.php");
+    assert_eq!(run(&script), "hello 3 shared busy\n3\n");
+}
+
+#[test]
+fn ctypes_finds_throngs_functions_in_libc() {
+    require!(Need::Root, Need::File("/usr/bin/python3"));
+    let script = with_no_kernel_objects(
+        "throng run python3 -c 'import ctypes; c = ctypes.CDLL(\"libc.so.6\")
+s = c.semget(42, 1, 0o1600); c.semctl(s, 0, 16, 7); print(c.semctl(s, 0, 12))'",
+    );
+    assert_eq!(run(&script), "7\n");
+}
+
 #[test]
 fn stress_ng_verifies_all_three_kinds() {
     require!(Need::Root, Need::File("/usr/bin/stress-ng"));

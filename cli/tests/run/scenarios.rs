@@ -13,7 +13,7 @@ fn dir_with_program() -> TestDir {
     dir
 }
 
-fn run_scenario(name: &str) {
+pub fn run_scenario(name: &str) {
     let dir = dir_with_program();
     succeed(&mut dir.throng(&["run", "./scenario", name]));
     require!(Need::Root);

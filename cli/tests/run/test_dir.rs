@@ -23,7 +23,11 @@ pub fn set_mode(path: impl AsRef<Path>, mode: u32) {
 
 impl TestDir {
     pub fn new() -> Self {
-        let directory = tempfile::tempdir().unwrap();
+        Self::new_in(std::env::temp_dir())
+    }
+
+    pub fn new_in(parent: impl AsRef<Path>) -> Self {
+        let directory = tempfile::tempdir_in(parent).unwrap();
         set_mode(directory.path(), 0o755);
         Self(directory)
     }
@@ -45,7 +49,7 @@ impl TestDir {
     }
 
     /// A command that runs in this directory, with no seccomp filter. `$throng` and `$scenario`
-    /// hold the paths of those programs.
+    /// hold the paths of those programs, and `$programs` that of the directory `programs`.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command
@@ -54,6 +58,10 @@ impl TestDir {
             .env_remove("THRONG_NAMESPACE");
         command
             .env("throng", THRONG)
+            .env(
+                "programs",
+                concat!(env!("CARGO_MANIFEST_DIR"), "/tests/run/programs"),
+            )
             .env("scenario", scenario_program());
         command
     }
@@ -128,6 +136,17 @@ pub fn fail(command: &mut Command, status: i32, complaint: &str) {
         output.status.code() == Some(status) && said.contains(complaint),
         "{}: {said}",
         output.status
+    );
+}
+
+/// Asserts that `said` is just one warning, which starts with `cause` and names `--strict`.
+#[track_caller]
+pub fn assert_one_warning(said: &str, cause: &str) {
+    assert!(
+        said.starts_with(&format!("throng: warning: {cause}"))
+            && said.contains("--strict")
+            && said.lines().count() == 1,
+        "{said}"
     );
 }
 

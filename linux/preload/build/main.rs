@@ -80,7 +80,7 @@ panic = "abort"
 
 [dependencies]
 libc = "0.2"
-rustix = {{ version = "1", features = ["fs", "mm", "process", "stdio", "thread", "use-libc-auxv"] }}
+rustix = {{ version = "1", features = ["event", "fs", "mm", "process", "stdio", "thread", "use-libc-auxv"] }}
 throng-sysv = "={VERSION}"
 
 [patch.crates-io]
@@ -214,14 +214,21 @@ fn link(source: &Path, archive: &Path, library: &Path) {
         "-shared",
         "-pthread",
     ]);
-    command.args(
-        ["calls", "mappings", "process", "signals"].map(|name| source.join(format!("c/{name}.c"))),
-    );
+    let mut files: Vec<_> = fs::read_dir(source.join("c"))
+        .expect("list the C files")
+        .map(|entry| entry.expect("list the C files").path())
+        .filter(|path| path.extension() == Some("c".as_ref()))
+        .collect();
+    files.sort();
+    command.args(files);
     // Arbitrary programs load the shared library, so it must need no library but libc, and export
     // no Rust symbol.
     command.arg(archive).args([
         "-static-libgcc",
         "-Wl,--exclude-libs,ALL,--gc-sections,--strip-debug,--as-needed,-z,now,-z,defs",
+        // `c/bind.c` must run before other libraries' constructors, and reads the GNU hash table. A
+        // wrapper that calls another must get this library's, and not an earlier preloaded one's.
+        "-Wl,-z,initfirst,--hash-style=gnu,-Bsymbolic-functions",
         "-ldl",
     ]);
     let output = command

@@ -186,12 +186,17 @@ EXPORT long syscall(long number, ...)
     case SYS_munmap:
     case SYS_mremap:
         return affects_attachments(number, a) ? mapping_call(number, a) : next_system_call(number, a);
+    case SYS_execve:
+    case SYS_execveat:
+        return exec_system_call(number, a);
     case SYS_setuid:
     case SYS_setgid:
     case SYS_setreuid:
     case SYS_setregid:
     case SYS_setresuid:
     case SYS_setresgid:
+    case SYS_setfsuid:
+    case SYS_setfsgid:
     case SYS_setgroups:
     case SYS_capset:
     case SYS_unshare:
@@ -202,4 +207,15 @@ EXPORT long syscall(long number, ...)
     default:
         return next_system_call(number, a);
     }
+}
+
+/* The System V calls are never passed on to a third library, so only they can be taken from it without a loop. */
+DECLARE_DIRECT(syscall, long, long number, long a, long b, long c, long d, long e, long f)
+{
+    static const long served[] = { SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl, SYS_msgget, SYS_msgsnd,
+                                   SYS_msgrcv, SYS_msgctl, SYS_shmget, SYS_shmat, SYS_shmdt, SYS_shmctl };
+    for (size_t index = 0; index < sizeof served / sizeof *served; index++)
+        if (number == served[index])
+            return syscall(number, a, b, c, d, e, f);
+    return libc_syscall(number, a, b, c, d, e, f);
 }

@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/fsuid.h>
 #include <unistd.h>
 
 /* Weak, because glibc has it only since 2.32. */
@@ -31,6 +32,8 @@ CHANGES_CREDENTIALS(setreuid, (uid_t real, uid_t effective), (real, effective))
 CHANGES_CREDENTIALS(setregid, (gid_t real, gid_t effective), (real, effective))
 CHANGES_CREDENTIALS(setresuid, (uid_t real, uid_t effective, uid_t saved), (real, effective, saved))
 CHANGES_CREDENTIALS(setresgid, (gid_t real, gid_t effective, gid_t saved), (real, effective, saved))
+CHANGES_CREDENTIALS(setfsuid, (uid_t id), (id))
+CHANGES_CREDENTIALS(setfsgid, (gid_t id), (id))
 CHANGES_CREDENTIALS(setgroups, (size_t count, const gid_t *groups), (count, groups))
 CHANGES_CREDENTIALS(initgroups, (const char *user, gid_t group), (user, group))
 CHANGES_CREDENTIALS(capset, (void *header, const void *data), (header, data))
@@ -94,10 +97,16 @@ EXPORT void _exit(int status)
     __builtin_unreachable();
 }
 
-__attribute__((constructor)) static void start(void)
+/* The library is linked with `-z initfirst`, so that no other library's constructor can bind to libc before
+ * bind_libc. This therefore runs before libc's own constructor too, which would set `environ` to the same value. */
+__attribute__((constructor)) static void start(int argc, char **argv, char **envp)
 {
     pthread_key_t key;
     int saved = errno;
+    (void)argc, (void)argv;
+    if (!environ)
+        environ = envp;
+    bind_libc();
     if (pthread_key_create(&key, on_thread_exit) == 0)
         throng_start(key);
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);

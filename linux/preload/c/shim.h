@@ -14,8 +14,19 @@
  * first. dlsym is not async-signal-safe, so a constructor does the lookup, unless NEXT is used before that has run. */
 #define DECLARE_NEXT(name) \
     static __typeof__(name) *next_##name; \
-    __attribute__((constructor)) static void find_##name(void) { next_##name = dlsym(RTLD_NEXT, #name); }
+    __attribute__((constructor(101))) static void find_##name(void) { next_##name = look_up_next(#name, NULL); }
 #define NEXT(name) (unlikely(!next_##name) ? find_##name() : (void)0, next_##name)
+
+/* Starts the definition of a variant of the wrapper `name` that calls `libc_name` in place of NEXT(name). It is
+ * optional, and serves callers that bind to libc directly when a third library wraps `name` too: see bind.c. */
+#define DECLARE_DIRECT(name, type, ...) \
+    static __typeof__(name) *libc_##name; \
+    static type direct_##name(__VA_ARGS__); \
+    __attribute__((constructor(101))) static void find_libc_##name(void) \
+    { \
+        libc_##name = look_up_next(#name, direct_##name); \
+    } \
+    static type direct_##name(__VA_ARGS__)
 
 /* Must match `Thread` in src/thread.rs. */
 struct thread {
@@ -58,6 +69,7 @@ long throng_mapping_call(struct thread *, long number, const long *arguments, lo
 
 bool throng_affects_attachments(long number, const long *arguments);
 void throng_start(pthread_key_t);
+void throng_warn_of_bypass(const char *cause);
 void throng_credentials_changed(void);
 void throng_before_fork(struct thread *);
 void throng_after_fork_in_parent(struct thread *);
@@ -67,6 +79,9 @@ bool throng_has_joined(void);
 long throng_process_exit(struct thread *);
 
 /* Defined in the C files. */
+void *look_up_next(const char *name, void *direct);
+void bind_libc(void);
+long exec_system_call(long number, const long *arguments);
 void deliver_deferred_signals(void);
 long next_system_call(long number, const long *arguments);
 bool affects_attachments(long number, const long *arguments);

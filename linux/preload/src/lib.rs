@@ -21,6 +21,13 @@
 //! unwinding for `pthread_cancel`. It also defers signal handlers until a call has ended. The Rust
 //! half copies arguments and results, and calls `throng-sysv`.
 //!
+//! Two more parts keep a program from reaching the kernel's objects unnoticed. `c/bind.c` serves
+//! callers that look a function up in libc itself. `c/exec.c`, `c/shell.c` and `exec/` pass the
+//! library on to new programs, and warn of those that cannot use it.
+//!
+//! To wrap another function, define it with `EXPORT` and `DECLARE_NEXT` (see `c/shim.h`) in any file
+//! in `c/`. The build and `c/bind.c` find it from there.
+//!
 //! Each thread has its own [`Member`](throng_sysv::Member) of the namespace: the handle through
 //! which it makes calls, which occupies a *slot* in shared memory. A thread *joins*, or gets its
 //! member, at its first call, and when it exits its member is kept for a later thread. To check
@@ -39,6 +46,7 @@
 #![cfg(all(target_os = "linux", target_pointer_width = "64"))]
 
 mod arguments;
+mod exec;
 #[cfg_attr(not(preloaded), allow(dead_code))]
 mod heap;
 mod lock;
@@ -57,6 +65,33 @@ pub static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libthrong-
 pub const NAMESPACE_VARIABLE: &str = match start::NAMESPACE_VARIABLE.to_str() {
     Ok(name) => name,
     Err(_) => unreachable!(),
+};
+
+/// The environment variable that, when [on](is_on), silences warnings of programs that bypass the
+/// library.
+#[doc(hidden)]
+pub const QUIET_VARIABLE: &str = match start::QUIET_VARIABLE.to_str() {
+    Ok(name) => name,
+    Err(_) => unreachable!(),
+};
+
+/// The environment variable that, when [on](is_on) in a new program's environment, makes it start
+/// without the library and the namespace.
+#[doc(hidden)]
+pub const LEAVE_VARIABLE: &str = "THRONG_LEAVE";
+
+/// Whether a variable with this value is on.
+#[doc(hidden)]
+pub fn is_on(value: &[u8]) -> bool {
+    !matches!(value, b"" | b"0")
+}
+
+// For `throng run`, which depends on this exact version.
+#[doc(hidden)]
+pub use exec::{
+    library::{PREFIX as LIBRARY_PREFIX, entries as preload_entries, is_library},
+    program::Program,
+    run_tag::RunTag,
 };
 
 /// The *users file*, whose users are processes, not user IDs. If the namespace's directory has a

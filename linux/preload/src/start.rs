@@ -12,27 +12,44 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use throng_sysv::Descriptor;
 
+use crate::exec::library::Library;
+use crate::exec::run_tag::RunTag;
+
 pub const NAMESPACE_VARIABLE: &CStr = c"THRONG_NAMESPACE";
+pub const QUIET_VARIABLE: &CStr = c"THRONG_QUIET";
 
 /// A key from `pthread_key_create`, made in `c/process.c`. Its destructor calls
 /// `throng_thread_exit` when a thread exits.
 pub static THREAD_KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
 
-/// The namespace's directory, or `None` if the variable is unset or is not an absolute path. It is
-/// read once at start-up, since a program may clear its environment.
-pub fn directory() -> Option<&'static Path> {
-    static DIRECTORY: OnceLock<Option<PathBuf>> = OnceLock::new();
-    let read = || {
-        // SAFETY: `getenv` returns null or a C string. This runs before `main`, so no thread is
-        // changing the environment.
-        let value = unsafe {
-            libc::getenv(NAMESPACE_VARIABLE.as_ptr())
-                .as_ref()
-                .map(|first| CStr::from_ptr(first))
-        }?;
-        Some(PathBuf::from(OsStr::from_bytes(value.to_bytes()))).filter(|path| path.is_absolute())
+/// What the process started with. It is read once, since a program may clear its environment.
+pub struct Settings {
+    directory: Option<PathBuf>,
+    pub is_quiet: bool,
+    pub library: Library,
+    pub tag: Option<RunTag>,
+}
+
+pub fn settings() -> &'static Settings {
+    static SETTINGS: OnceLock<Settings> = OnceLock::new();
+    // SAFETY: `getenv` returns null or a C string. This runs before `main`, so no thread is changing
+    // the environment.
+    let variable = |name: &CStr| unsafe {
+        let first = libc::getenv(name.as_ptr()).as_ref()?;
+        Some(CStr::from_ptr(first).to_bytes())
     };
-    DIRECTORY.get_or_init(read).as_deref()
+    SETTINGS.get_or_init(|| Settings {
+        directory: variable(NAMESPACE_VARIABLE).map(|value| OsStr::from_bytes(value).into()),
+        is_quiet: variable(QUIET_VARIABLE).is_some_and(crate::is_on),
+        library: Library::of_this_process(),
+        tag: RunTag::current(),
+    })
+}
+
+/// The namespace's directory, or `None` if the variable is unset or is not an absolute path.
+pub fn directory() -> Option<&'static Path> {
+    let directory = settings().directory.as_deref();
+    directory.filter(|path| path.is_absolute())
 }
 
 /// Called by the library's constructor, in `c/process.c`.

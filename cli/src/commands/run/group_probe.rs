@@ -5,7 +5,6 @@
 //! probe, stays in the group with every signal blocked. If the signal is pending there too, it was
 //! sent to the group.
 
-use std::ffi::c_char;
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -82,7 +81,9 @@ impl Drop for GroupProbe {
 /// The probe's main loop. A request is one byte, a signal number. The reply is 1 if that signal was
 /// pending, which clears it, and otherwise 0.
 fn serve_requests(mut socket: UnixStream) {
-    change_process_name();
+    // If `pkill throng` matched the probe too, its signal would be mistaken for one to the group,
+    // and not be forwarded.
+    launch::change_process_name(c"signal witness");
     launch::close_inherited_descriptors();
     let mut signal = [0];
     while socket.read_exact(&mut signal).is_ok()
@@ -90,19 +91,4 @@ fn serve_requests(mut socket: UnixStream) {
             .write_all(&[signals::take_pending(signal[0].into()).into()])
             .is_ok()
     {}
-}
-
-/// Changes the probe's `comm` and erases its command line, so that `pkill throng` does not match
-/// it. A signal that was sent to both the probe and its parent would be mistaken for a signal to
-/// the group, and not be forwarded.
-fn change_process_name() {
-    unsafe extern "C" {
-        static program_invocation_name: *mut c_char;
-    }
-    let _ = rustix::thread::set_name(c"signal witness");
-    let length = std::env::args_os().map(|arg| arg.len() + 1).sum();
-    // SAFETY: `program_invocation_name` is `argv[0]`. The kernel lays the argument strings out back
-    // to back in writable memory, so `length` bytes from there are exactly those strings. The probe
-    // has one thread, and never reads them again.
-    unsafe { program_invocation_name.write_bytes(0, length) };
 }

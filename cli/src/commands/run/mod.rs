@@ -6,10 +6,12 @@
 //!
 //! With `--namespace DIR`, throng replaces itself with the program, by `exec`. Otherwise it creates
 //! a [`private_namespace`], and stays as the program's parent (see [`supervisor`]) to remove the
-//! namespace afterwards.
+//! namespace afterwards. Either way it starts a [`helper`], which lasts as long as the run.
 
-mod environ;
 mod group_probe;
+mod helper;
+mod library;
+mod members;
 mod private_namespace;
 mod program;
 mod strict;
@@ -17,16 +19,18 @@ mod supervisor;
 
 use std::env;
 use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
-use throng_preload::NAMESPACE_VARIABLE;
+use throng_preload::{LEAVE_VARIABLE, NAMESPACE_VARIABLE, QUIET_VARIABLE, is_on};
 use throng_sysv::Namespace;
 
+use self::helper::Run;
+use self::library::Library;
 use self::private_namespace::PrivateNamespace;
-use crate::launch::temp_dir::{self, TempDir};
+use crate::launch::temp_dir::TempDir;
 use crate::launch::{self, FAILED, signals};
 use crate::view::{Failure, arguments};
 
@@ -34,16 +38,20 @@ use crate::view::{Failure, arguments};
 #[derive(clap::Parser)]
 #[command(
     bin_name = "throng run",
-    after_help = "The exit status is COMMAND's, or 125 if throng fails, 126 if COMMAND cannot be run, and 127 if it is not found.\nTHRONG_TMPDIR chooses where private namespaces and the library are kept."
+    after_help = "A program that cannot use throng's library, such as a static, setuid, musl or Go program, starts with a warning.\nA child started with THRONG_LEAVE=1 in its environment leaves the run, and uses the kernel's System V IPC.\nThe exit status is COMMAND's, or 125 if throng fails, 126 if COMMAND cannot be run, and 127 if it is not found.\nTHRONG_TMPDIR chooses where private namespaces and the library are kept."
 )]
 pub struct Options {
     /// Use a lasting namespace, shared with whoever can write to DIR, instead of a private one
     #[arg(long, value_name = "DIR")]
     namespace: Option<PathBuf>,
 
-    /// Make the kernel's System V calls fail with ENOSYS, for descendants that escape the library
+    /// Make the kernel's System V calls fail with ENOSYS, for programs that bypass the library
     #[arg(long)]
     strict: bool,
+
+    /// Do not warn of programs that bypass the library
+    #[arg(long)]
+    quiet: bool,
 
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
@@ -56,23 +64,9 @@ pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
 }
 
 fn start(options: Options) -> Result<ExitCode, Failure> {
-    let name = &options.command[0];
-    let program = program::find(name)?;
-    program::check(&program)?;
-    let mut command = launch::command(program.as_os_str());
-    command
-        .arg0(name)
-        .args(&options.command[1..])
-        .env("LD_PRELOAD", preload_list(&temp_dir::extract_library()?));
-    // By default, a program linked with AddressSanitizer refuses to start if another library is
-    // loaded before the sanitizer's runtime.
-    let asan_options = env::var("ASAN_OPTIONS").unwrap_or_default();
-    if !asan_options.contains("verify_asan_link_order") {
-        command.env(
-            "ASAN_OPTIONS",
-            format!("verify_asan_link_order=0:{asan_options}"),
-        );
-    }
+    let program = program::find(&options.command[0])?;
+    let library = Library::extract()?;
+    let mut command = command(&options, &program, &library);
     if options.strict {
         strict::forbid_kernel_ipc()
             .map_err(|error| format!("cannot install the seccomp filter for --strict: {error}"))?;
@@ -86,45 +80,70 @@ fn start(options: Options) -> Result<ExitCode, Failure> {
         let directory = directory
             .canonicalize()
             .map_err(|error| format!("cannot use {}: {error}", directory.display()))?;
+        Run::begin(library).start_detached_helper(&directory);
         return Err(cannot_run(
             command.env(NAMESPACE_VARIABLE, directory).exec(),
         ));
     }
-    let saved_signals = signals::SavedSignals::block_all();
-    // The probe is a child that detects signals sent to the whole process group (see
-    // `group_probe`). Fork it before the namespace's files are opened, or it would inherit their
-    // descriptors, and with them the lock that marks the namespace as in use.
-    let probe = group_probe::GroupProbe::start();
     let temp_dir = TempDir::for_namespaces()?;
     private_namespace::remove_stale(&temp_dir);
-    let namespace = PrivateNamespace::create(&temp_dir)?;
+    // From here on a signal is forwarded to the program. So until that has started, nothing may wait
+    // for another process.
+    let saved_signals = signals::SavedSignals::block_all();
+    // The probe is a child that detects signals sent to the whole process group (see
+    // `group_probe`). Fork it before the run has its tag and the namespace's files are opened, or it
+    // would count as using the namespace.
+    let probe = group_probe::GroupProbe::start();
+    let mut run = Run::begin(library);
+    let namespace = PrivateNamespace::create(&temp_dir, run.tag)?;
+    let mut helper = run.start_helper(&namespace);
     let outcome = supervisor::run(
         command.env(NAMESPACE_VARIABLE, namespace.directory()),
         &saved_signals,
         probe,
+        &mut helper,
     );
     // If the program could not be started, it has no descendants.
-    namespace.release(
-        outcome
-            .as_ref()
-            .map_or(Some(false), |outcome| outcome.has_descendants),
-    );
+    if !(outcome.as_ref()).is_ok_and(|outcome| outcome.may_have_descendants)
+        && namespace.remove_if_unlocked()
+        && let Some(helper) = helper
+    {
+        helper.kill_and_reap();
+    }
     Ok(launch::propagate_status(
         outcome.map_err(cannot_run)?.status,
     ))
 }
 
-/// The program's `LD_PRELOAD`. Existing entries stay in front, because a sanitizer's runtime must
-/// come first. The library of an enclosing `throng run` is dropped in favour of this one.
-fn preload_list(library: &Path) -> OsString {
-    let old = env::var_os("LD_PRELOAD").unwrap_or_default();
-    let kept = old
-        .as_bytes()
-        .split(|byte| b" :".contains(byte))
-        .filter(|entry| !entry.is_empty() && !temp_dir::is_library(entry));
-    OsString::from_vec(
-        kept.chain([library.as_os_str().as_bytes()])
-            .collect::<Vec<_>>()
-            .join(&b':'),
-    )
+/// The command that starts `program` with the library, or else warns that it cannot.
+fn command(options: &Options, program: &Path, library: &Library) -> Command {
+    let mut command = launch::command(program.as_os_str());
+    command
+        .arg0(&options.command[0])
+        .args(&options.command[1..])
+        .env_remove(LEAVE_VARIABLE);
+    if options.quiet {
+        command.env(QUIET_VARIABLE, "1");
+    }
+    let is_quiet = options.quiet
+        || env::var_os(QUIET_VARIABLE).is_some_and(|value| is_on(value.as_bytes()))
+        || program::is_checked_by_enclosing_run();
+    let inspected = program::inspect(program);
+    if let Some(inspected) = inspected.as_ref().filter(|_| !is_quiet) {
+        inspected.warn(program.as_os_str().as_bytes());
+    }
+    match library.preload_list(inspected.is_none_or(|inspected| inspected.accepts_library())) {
+        list if list.is_empty() => command.env_remove("LD_PRELOAD"),
+        list => command.env("LD_PRELOAD", list),
+    };
+    // By default, a program linked with AddressSanitizer refuses to start if another library is
+    // loaded before the sanitizer's runtime.
+    let asan_options = env::var("ASAN_OPTIONS").unwrap_or_default();
+    if !asan_options.contains("verify_asan_link_order") {
+        command.env(
+            "ASAN_OPTIONS",
+            format!("verify_asan_link_order=0:{asan_options}"),
+        );
+    }
+    command
 }

@@ -11,15 +11,16 @@ use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
 use super::group_probe::GroupProbe;
+use super::helper::{Helper, Orphaned};
 use crate::launch::close_inherited_descriptors;
 use crate::launch::signals::{self, SavedSignals, raise_unblocked};
 
 /// How the program ended.
 pub struct Outcome {
     pub status: WaitStatus,
-    /// Whether any of its descendants is still alive. `None` if this process could not become a
-    /// subreaper, and so cannot tell.
-    pub has_descendants: Option<bool>,
+    /// Whether any of its descendants may still be alive. If this process could not become a
+    /// subreaper, it cannot rule that out.
+    pub may_have_descendants: bool,
 }
 
 /// Starts the program and waits for it to exit. Every signal must be blocked.
@@ -30,20 +31,31 @@ pub fn run(
     command: &mut Command,
     &saved_signals: &SavedSignals,
     mut probe: Option<GroupProbe>,
+    helper: &mut Option<Helper>,
 ) -> io::Result<Outcome> {
     let is_subreaper = process::set_child_subreaper(Some(process::getpid())).is_ok();
     // SAFETY: the closure runs between `fork` and `exec`, where it must be async-signal-safe. It
-    // only calls `prctl`, `signal` and `pthread_sigmask`.
+    // only stores to an atomic, and calls `prctl`, `getpid`, `signal` and `pthread_sigmask`.
     unsafe {
         command.pre_exec(move || {
             // `SIGKILL` cannot be caught and forwarded, so have the kernel kill the program when
             // this process dies.
             let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
+            Orphaned::set_program(Some(process::getpid()));
             saved_signals.restore();
             Ok(())
         })
     };
-    let child = Pid::from_child(&command.spawn()?);
+    let spawned = command.spawn().or_else(|error| {
+        // Under a tight limit on processes, the program gets the helper's place.
+        let is_at_limit = error.kind() == io::ErrorKind::WouldBlock;
+        helper
+            .take_if(|_| is_at_limit)
+            .ok_or(error)?
+            .kill_and_reap();
+        command.spawn()
+    });
+    let child = Pid::from_child(&spawned.inspect_err(|_| Orphaned::set_program(None))?);
     close_inherited_descriptors();
     let status = loop {
         match process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
@@ -59,7 +71,9 @@ pub fn run(
             _ => forward_one_signal(child, &mut probe),
         }
     };
-    // The probe process is a child too, and must not count as a descendant of the program.
+    Orphaned::set_program(None);
+    // The probe process is a child too, and must not count as a descendant of the program. The
+    // helper does not count, because `wait` overlooks it.
     drop(probe);
     let has_children = loop {
         match process::wait(WaitOptions::NOHANG) {
@@ -69,7 +83,7 @@ pub fn run(
     };
     Ok(Outcome {
         status,
-        has_descendants: is_subreaper.then_some(has_children),
+        may_have_descendants: has_children || !is_subreaper,
     })
 }
 
