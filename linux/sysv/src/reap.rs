@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 use smallvec::SmallVec;
-use throng_ipc::{Account, AccountInfo, Id, Ipc, Key, Kind, Link, SemOp};
+use throng_ipc::flags::SHM_DEST;
+use throng_ipc::{Account, AccountInfo, Id, Ipc, Key, Kind, Link, SemOp, StatTarget};
 
 use crate::liveness::SlotClaim;
 use crate::store::recover;
@@ -67,6 +68,19 @@ impl<'n> Member<'n> {
             last = Some(account);
         }
         count
+    }
+
+    /// Frees each segment that has been removed with `IPC_RMID`, if all who have it attached have
+    /// died. Its cost is linear in the number of segments.
+    #[doc(hidden)]
+    pub fn reap_removed_segments(&mut self) {
+        for index in 0..=self.ipc().usage(Kind::Segment).highest_index {
+            if let Ok(segment) = self.ipc().shm_stat(StatTarget::AnyIndex(index))
+                && segment.perm.mode & SHM_DEST != 0
+            {
+                self.reap_attachers(segment.perm.id);
+            }
+        }
     }
 
     /// Reaps each dead member that has a [`Link`] (an undo entry, a blocked call or an attachment)
