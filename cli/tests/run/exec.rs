@@ -46,6 +46,13 @@ fn only_throngs_own_variables_are_added_and_a_child_can_choose_or_leave() {
 }
 
 #[test]
+fn wordexp_is_warned_of_once_the_environment_is_cleared() {
+    let script = "cp $scenario .; $throng run ./scenario expand_a_command_twice 2>&1";
+    let said = succeed(&mut TestDir::new().shell(script));
+    assert_one_warning(&said, "./scenario runs a command through wordexp");
+}
+
+#[test]
 fn a_login_shell_of_another_user_stays_in_the_run() {
     require!(Need::Root, Need::File("/usr/bin/su"));
     let script = "cp $scenario .

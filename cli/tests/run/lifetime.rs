@@ -223,7 +223,7 @@ fn killing_run_kills_a_command_that_has_dropped_privileges() {
 fn a_deleted_library_is_restored_or_else_nothing_starts() {
     let dir = TestDir::new();
     let script = "$throng run sh -c '$scenario make_the_set; rm $LD_PRELOAD; $scenario print_the_value' 2>&1
-        $throng run --namespace=ipc sh -c '$scenario make_the_set; rm -r throng-*; $scenario print_the_value' 2>&1";
+        $throng run --namespace=ipc sh -c '$scenario make_the_set; mv throng-* gone; $scenario print_the_value' 2>&1";
     assert_eq!(succeed(&mut dir.shell(script)), "7\n7\n");
 
     let dir = TestDir::new();
@@ -237,27 +237,33 @@ fn a_deleted_library_is_restored_or_else_nothing_starts() {
     );
 }
 
+/// Runs `body` with a directory that is not on overlayfs, where an old copy would be kept for a week.
+fn on_tmpfs(body: impl FnOnce(TestDir) + Send) {
+    Namespace::run(|namespace| body(TestDir::new_in(namespace.scratch())));
+}
+
 #[test]
 fn old_libraries_and_drafts_are_removed_unless_they_are_in_use() {
-    // On overlayfs, which `/tmp` may be, a copy must also be a week old.
-    let dir = TestDir::new_in("/dev/shm");
-    succeed(&mut dir.throng(&["run", "true"]));
-    let names = [
-        "libthrong-preload-0.so",
-        "draft-0",
-        "libthrong-preload-1.so",
-        "draft-1",
-    ];
-    let paths = names.map(|name| dir.per_user_dir().join(name));
-    succeed(dir.command("touch").args(&paths));
-    let _held = [&paths[2], &paths[3]].map(|path| File::open(path).unwrap());
-    succeed(&mut dir.throng(&["run", "true"]));
-    assert_eq!(paths.map(|path| path.exists()), [false, false, true, true]);
+    require!(Need::Root);
+    on_tmpfs(|dir| {
+        succeed(&mut dir.throng(&["run", "true"]));
+        let names = [
+            "libthrong-preload-0.so",
+            "draft-0",
+            "libthrong-preload-1.so",
+            "draft-1",
+        ];
+        let paths = names.map(|name| dir.per_user_dir().join(name));
+        succeed(dir.command("touch").args(&paths));
+        let _held = [&paths[2], &paths[3]].map(|path| File::open(path).unwrap());
+        succeed(&mut dir.throng(&["run", "true"]));
+        assert_eq!(paths.map(|path| path.exists()), [false, false, true, true]);
+    });
 }
 
 #[test]
 fn what_a_run_of_the_release_needs_is_kept_until_it_ends() {
-    require!(Need::Released);
+    require!(Need::Root, Need::Released);
     // The first has the library mapped. The second has not, and holds no lock.
     for (option, script) in [
         (
@@ -269,21 +275,22 @@ fn what_a_run_of_the_release_needs_is_kept_until_it_ends() {
             "exec 3<&0; kept=$LD_PRELOAD; LD_PRELOAD= sh -c \"echo; read line <&3; LD_PRELOAD=$kept $scenario print_the_value\" &",
         ),
     ] {
-        let dir = TestDir::new_in("/dev/shm");
-        let script = format!("$scenario make_the_set; {script}");
-        let mut released = dir.command(released_throng());
-        without_kernel_ipc(released.args(["run", option, "sh", "-c", &script]));
-        let run = Paused::start(&mut released);
-        succeed(&mut dir.throng(&["run", "true"]));
-        assert_eq!(run.finish(), "7\n");
-
-        succeed(&mut dir.shell("touch -c -d '2 days ago' throng-*/ipc-*"));
-        wait_until(|| {
+        on_tmpfs(|dir| {
+            let script = format!("$scenario make_the_set; {script}");
+            let mut released = dir.command(released_throng());
+            without_kernel_ipc(released.args(["run", option, "sh", "-c", &script]));
+            let run = Paused::start(&mut released);
             succeed(&mut dir.throng(&["run", "true"]));
-            (
-                find(&dir.path(""), "libthrong").len(),
-                dir.private_namespaces(),
-            ) == (1, 0)
+            assert_eq!(run.finish(), "7\n");
+
+            succeed(&mut dir.shell("touch -c -d '2 days ago' throng-*/ipc-*"));
+            wait_until(|| {
+                succeed(&mut dir.throng(&["run", "true"]));
+                (
+                    find(&dir.path(""), "libthrong").len(),
+                    dir.private_namespaces(),
+                ) == (1, 0)
+            });
         });
     }
 }

@@ -11,7 +11,9 @@ use throng_sysv::Namespace;
 use throng_sysv::ipc::Key;
 use throng_testkit::{Need, released_throng, require};
 
-use crate::test_dir::{THRONG, TestDir, scenario_program, succeed, wait_until, without_kernel_ipc};
+use crate::test_dir::{
+    THRONG, TestDir, assert_only_member, scenario_program, succeed, wait_until, without_kernel_ipc,
+};
 
 /// A subcommand of `binary`, on the test's namespace.
 fn on_namespace(dir: &TestDir, binary: &Path, subcommand: &str) -> Command {
@@ -66,9 +68,7 @@ fn a_namespace_that_the_release_wrote_opens_whole() {
 
     let namespace = Namespace::open_existing(dir.path("ipc")).unwrap();
     let mut member = namespace.join().unwrap();
-    member.reap_dead();
-    let audit = member.ipc().audit().unwrap();
-    assert_eq!((audit.accounts, audit.ties), (1, 0));
+    assert_only_member(&mut member);
     // The queue is the second object in its slot.
     assert_eq!(member.ipc().msgget(Key(-7), 0).unwrap().0, 1 << 15);
 }

@@ -4,7 +4,9 @@
 use throng_sysv::Namespace;
 use throng_testkit::{Need, require};
 
-use crate::test_dir::{TestDir, scenario_program, succeed, with_private_kernel_ipc};
+use crate::test_dir::{
+    TestDir, assert_only_member, scenario_program, succeed, with_private_kernel_ipc,
+};
 
 /// A directory with a copy of the scenario program, which any user can execute.
 fn dir_with_program() -> TestDir {
@@ -78,7 +80,5 @@ fn ten_thousand_kills_break_nothing() {
     succeed(&mut dir.throng(&["run", "--namespace=ipc", "./scenario", "ten_thousand_kills"]));
     let namespace = Namespace::open(dir.path("ipc")).unwrap();
     let mut member = namespace.join().unwrap();
-    member.reap_dead();
-    let audit = member.ipc().audit().unwrap();
-    assert_eq!((audit.accounts, audit.ties), (1, 0));
+    assert_only_member(&mut member);
 }

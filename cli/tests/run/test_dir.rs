@@ -160,6 +160,24 @@ pub fn wait_until(mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// Checks that the namespace is consistent, and that once the dead are reaped only `member` is left.
+/// It tries again if not, since the helper of a run that has just ended may still be in a call.
+#[track_caller]
+pub fn assert_only_member(member: &mut throng_sysv::Member) {
+    wait_until(|| {
+        member.reap_dead();
+        let counts = member
+            .ipc()
+            .audit()
+            .map(|audit| (audit.accounts, audit.ties));
+        let is_alone = matches!(counts, Ok((1, 0)));
+        if !is_alone {
+            eprintln!("accounts and links: {counts:?}");
+        }
+        is_alone
+    });
+}
+
 /// Compiles the files in `c/` into one program.
 pub fn compile(flags: &[&str], to: &Path) {
     let sources = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/run/c"))

@@ -14,7 +14,7 @@ use throng_sysv::{Member, Namespace};
 use crate::libc_calls::{become_actor, catch_interruptions, perform};
 use crate::linux::{Linux, gather, is_asleep_in};
 use crate::script::{self, ACTORS, Answer, Backend, Call, Driver, Step};
-use crate::test_dir::{THRONG, TestDir, forbid_kernel_ipc, set_mode};
+use crate::test_dir::{THRONG, TestDir, assert_only_member, forbid_kernel_ipc, set_mode};
 
 /// The environment variable that makes this test binary run as an actor.
 const ACTOR: &str = "THRONG_TEST_ACTOR";
@@ -197,9 +197,7 @@ impl Backends<'_> {
             body(&mut backends);
             backends.preloaded.backend.actors = Default::default();
             let reaper = &mut backends.preloaded.backend.reaper;
-            reaper.reap_dead();
-            let audit = reaper.ipc().audit().unwrap();
-            assert_eq!((audit.accounts, audit.ties), (1, 0));
+            assert_only_member(reaper);
         };
         thread::scope(|scope| scope.spawn(run).join())
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic));

@@ -91,6 +91,16 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
+    /// Whether a segment has been removed but is still attached. It takes no lock and writes
+    /// nothing, so the answer is only a hint. It visits every slot for a segment.
+    #[doc(hidden)]
+    pub fn has_removed_segments(&self) -> bool {
+        let bits = object::LIVE | SHM_DEST;
+        (0..)
+            .map_while(|index| self.header_at(Kind::Segment.into(), index))
+            .any(|header| self.store.get(header, object::MODE) & bits == bits)
+    }
+
     /// Removes every object with no permission check, as `free_ipcs`. Every waiter is woken, and
     /// every segment is [released](Caller::release), attached or not. It never allocates.
     pub fn remove_all(&mut self) {

@@ -10,9 +10,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <wordexp.h>
 
 DECLARE_NEXT(system)
 DECLARE_NEXT(popen)
+DECLARE_NEXT(wordexp)
 
 static void put_quoted(const char *word, FILE *out)
 {
@@ -99,4 +101,12 @@ EXPORT FILE *popen(const char *command, const char *mode)
 DECLARE_DIRECT(popen, FILE *, const char *command, const char *mode)
 {
     return run_popen(libc_popen, command, mode);
+}
+
+/* wordexp starts a shell in the same way, but for commands that are inside its argument, so it can only warn. */
+EXPORT int wordexp(const char *words, wordexp_t *result, int flags)
+{
+    if (!(flags & WRDE_NOCMD) && (strstr(words, "$(") || strchr(words, '`')) && environment_words(environ, CARRY))
+        throng_warn_of_bypass("runs a command through wordexp without throng's environment variables");
+    return NEXT(wordexp)(words, result, flags);
 }

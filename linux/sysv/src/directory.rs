@@ -70,6 +70,12 @@ fn check_length(length: u64) -> Result<()> {
     }
 }
 
+impl From<OwnedFd> for Descriptor {
+    fn from(file: OwnedFd) -> Self {
+        Self(file.into_raw_fd())
+    }
+}
+
 impl AsFd for Descriptor {
     fn as_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the descriptor stays open until `self` is dropped.

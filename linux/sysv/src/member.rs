@@ -39,6 +39,13 @@ impl Namespace {
         member.bind_to_process().map(|()| member)
     }
 
+    /// Whether [`Member::reap_removed_segments`] may have work to do. It neither joins nor locks.
+    #[doc(hidden)]
+    pub fn has_removed_segments(&self) -> bool {
+        // The call only reads the store, so it never touches the slot that is named here.
+        Ipc::new(SharedStore::new(self, 0), &Process::new(self, 0)).has_removed_segments()
+    }
+
     /// Claims a slot, cleans up after its previous member, and makes a member in it. The process
     /// that will use the member must then call `bind_to_process`.
     pub(crate) fn new_member(&self) -> Result<Member<'_>, OpenError> {

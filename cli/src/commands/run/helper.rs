@@ -138,12 +138,14 @@ impl Helper {
     }
 }
 
-/// The helper joins the namespace only for a moment, so that it never shows there as a member.
+/// The helper joins the namespace only if there may be work, and leaves at once. So it usually
+/// writes nothing there, and takes no lock.
 fn free_removed_segments(directory: &Path) {
     if let Ok(namespace) = Namespace::open_existing(directory)
+        && namespace.has_removed_segments()
         && let Ok(mut member) = namespace.join()
     {
-        member.reap_dead();
+        member.reap_removed_segments();
     }
 }
 

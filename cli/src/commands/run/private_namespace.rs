@@ -92,7 +92,7 @@ impl PrivateNamespace {
             .is_ok()
     }
 
-    /// Removes the namespace, unless a process with the library loaded uses it. Returns which. The
+    /// Removes the namespace and returns true, unless a process with the library loaded uses it. The
     /// caller must know that the run's own processes have all ended.
     pub fn remove_if_unlocked(&self) -> bool {
         let is_unused = self.lock_out_users();

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <wordexp.h>
 
 /* Unlike most scenarios' keys, this one is looked up by name in a new program. */
 #define KEY 77
@@ -94,6 +95,14 @@ SCENARIO(spawn_in_a_directory)
     posix_spawn_file_actions_addchdir_np(&actions, "inner");
     CHECK(!posix_spawn(&pid, "./program", &actions, NULL, (char *[]){ "program", "print_nothing", NULL }, environ));
     expect_success(pid);
+}
+
+SCENARIO(expand_a_command_twice)
+{
+    for (int round = 0; round < 2; round++, clearenv()) {
+        wordexp_t result;
+        CHECK(!wordexp("$(echo x)", &result, 0) && !strcmp(result.we_wordv[0], "x"));
+    }
 }
 
 static char **handler_environment;

@@ -3,12 +3,13 @@
 
 use std::ffi::CStr;
 use std::io::Write;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use rustix::fs::{self, Access, AtFlags, CWD, FileType, Mode, OFlags, Stat, StatVfsMountFlags};
 use rustix::io::{Errno, pread};
 use rustix::process::{getegid, geteuid, getgid, getuid};
 use rustix::thread::{capabilities, no_new_privs};
+use throng_sysv::Descriptor;
 
 use super::elf;
 use super::warning::{self, Text};
@@ -73,7 +74,7 @@ impl Program {
                 _ => (CWD, program.interpreter()),
             };
             let status = executable_status(directory, path, &ids)?;
-            let Some(file) = File::open(directory, path) else {
+            let Some(file) = open(directory, path) else {
                 program.obstacle =
                     secure_execution(&status, None, &ids).or(Some(Obstacle::Unreadable));
                 return Some(program);
@@ -159,37 +160,19 @@ fn executable_status(directory: BorrowedFd<'_>, path: &CStr, ids: &Ids) -> Optio
     .then_some(status)
 }
 
-/// A file that is open for reading. Unlike `OwnedFd`, it is closed with a raw system call.
-struct File(std::os::fd::RawFd);
-
-impl File {
-    fn open(directory: BorrowedFd<'_>, path: &CStr) -> Option<Self> {
-        let open = |path| fs::openat(directory, path, OFlags::CLOEXEC, Mode::empty());
-        let opened = if path.is_empty() {
-            // The descriptor itself may be `O_PATH`, and so unreadable.
-            let mut link = [0; 32];
-            write!(&mut link[..], "/proc/self/fd/{}", directory.as_raw_fd()).ok()?;
-            open(CStr::from_bytes_until_nul(&link).ok()?)
-                .or_else(|_| rustix::io::fcntl_dupfd_cloexec(directory, 0))
-        } else {
-            open(path)
-        };
-        Some(Self(opened.ok()?.into_raw_fd()))
-    }
-}
-
-impl AsFd for File {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the descriptor stays open until `self` is dropped.
-        unsafe { BorrowedFd::borrow_raw(self.0) }
-    }
-}
-
-impl Drop for File {
-    fn drop(&mut self) {
-        // SAFETY: `self` owns the descriptor, which is not used again.
-        unsafe { rustix::io::close(self.0) };
-    }
+/// Opens the file for reading.
+fn open(directory: BorrowedFd<'_>, path: &CStr) -> Option<Descriptor> {
+    let open = |path| fs::openat(directory, path, OFlags::CLOEXEC, Mode::empty());
+    let opened = if path.is_empty() {
+        // The descriptor itself may be `O_PATH`, and so unreadable.
+        let mut link = [0; 32];
+        write!(&mut link[..], "/proc/self/fd/{}", directory.as_raw_fd()).ok()?;
+        open(CStr::from_bytes_until_nul(&link).ok()?)
+            .or_else(|_| rustix::io::fcntl_dupfd_cloexec(directory, 0))
+    } else {
+        open(path)
+    };
+    opened.ok().map(Descriptor::from)
 }
 
 /// Why the kernel will set `AT_SECURE`, if it will, as `cap_bprm_creds_from_file` decides. The
