@@ -22,7 +22,7 @@ const LAYERS: [(&str, &[&str]); 15] = [
     ("throng-mount", &["throng-procfs"]),
     ("throng-heap", &["throng-zone"]),
     ("throng-sysv", &["throng-ipc"]),
-    ("throng-preload", &["throng-sysv"]),
+    ("throng-preload", &["throng-sysv", "throng-procfs"]),
     ("throng-capi", &["throng-id", "throng-heap"]),
     (
         "throng",

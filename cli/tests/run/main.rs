@@ -5,6 +5,8 @@ mod exec;
 mod inspection;
 mod launching;
 mod lifetime;
+mod limits;
+mod proc_files;
 mod programs;
 mod released;
 mod scenarios;

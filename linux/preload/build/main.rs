@@ -16,9 +16,10 @@ use std::{env, fs};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The throng crates that the library depends on, and their paths in a checkout.
-const OWN_CRATES: [(&str, &str); 2] = [
+const OWN_CRATES: [(&str, &str); 3] = [
     ("throng-sysv", "../sysv"),
     ("throng-ipc", "../../kernel/ipc"),
+    ("throng-procfs", "../../kernel/procfs"),
 ];
 
 fn variable(name: &str) -> String {
@@ -82,6 +83,7 @@ panic = "abort"
 libc = "0.2"
 rustix = {{ version = "1", features = ["event", "fs", "mm", "process", "stdio", "thread", "use-libc-auxv"] }}
 throng-sysv = "={VERSION}"
+throng-procfs = "={VERSION}"
 
 [patch.crates-io]
 "#,

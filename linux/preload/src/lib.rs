@@ -35,6 +35,8 @@
 //! the thread's copy of it. The epoch changes when the process's credentials do, and the kernel
 //! zeroes it in the child of a `fork`, because it is in `MADV_WIPEONFORK` memory.
 //!
+//! `c/open.c` and `proc_files/` show the namespace in `/proc/sysvipc` and `/proc/sys/kernel`.
+//!
 //! No one is notified when a process is killed. So a call whose result could depend on a dead
 //! member first *reaps* that member: applies its `SEM_UNDO` adjustments, which are kept in *undo
 //! entries*, and removes its blocked calls and its attachments of segments.
@@ -50,12 +52,17 @@ mod exec;
 #[cfg_attr(not(preloaded), allow(dead_code))]
 mod heap;
 mod lock;
+mod proc_files;
 mod process;
 mod queues;
 mod segments;
 mod sets;
 mod start;
+mod sysctl;
 mod thread;
+
+#[doc(hidden)]
+pub use sysctl::Sysctl;
 
 /// The contents of the shared library, `libthrong-preload.so`.
 #[cfg(not(preloaded))]

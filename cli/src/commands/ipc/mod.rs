@@ -4,6 +4,7 @@
 
 mod inventory;
 mod json;
+mod limits;
 mod removal;
 mod tables;
 
@@ -80,6 +81,10 @@ pub struct Options {
     #[arg(short, long)]
     all: bool,
 
+    /// Show the namespace's limits instead of its objects
+    #[arg(short, long)]
+    limits: bool,
+
     /// Print one JSON object for each line
     #[arg(long)]
     json: bool,
@@ -93,6 +98,7 @@ pub fn list(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         shmems,
         semaphores,
         all,
+        limits,
         json,
     } = arguments::parse(args, 1);
     let is_all = all || !(queues || shmems || semaphores);
@@ -101,16 +107,20 @@ pub fn list(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         (Kind::Segment, shmems),
         (Kind::Set, semaphores),
     ];
+    let kinds: Vec<_> = (kinds.into_iter())
+        .filter_map(|(kind, is_selected)| (is_selected || is_all).then_some(kind))
+        .collect();
     let namespace = namespace_option.open()?;
     let mut member = namespace.join()?;
+    if limits {
+        let format = if json { limits::json } else { limits::tables };
+        return output::print(&format(&kinds, member.ipc().limits()));
+    }
     // No kernel cleans up after a process that dies in this namespace. Release what such processes
     // still hold, such as `SEM_UNDO` entries, so that it is not listed.
     member.reap_dead();
     let mut sections = Vec::new();
-    for (kind, _) in kinds
-        .into_iter()
-        .filter(|&(_, is_selected)| is_selected || is_all)
-    {
+    for kind in kinds {
         let objects = inventory::list(&mut member, kind);
         sections.push(if json {
             objects.iter().map(json::line).collect()

@@ -11,6 +11,7 @@
 mod group_probe;
 mod helper;
 mod library;
+mod limits;
 mod members;
 mod private_namespace;
 mod program;
@@ -53,6 +54,9 @@ pub struct Options {
     #[arg(long)]
     quiet: bool,
 
+    #[command(flatten)]
+    limits: limits::LimitOptions,
+
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -77,6 +81,7 @@ fn start(options: Options) -> Result<ExitCode, Failure> {
         // Attach to the namespace and detach at once, so that a namespace that cannot be used is
         // reported before the program starts.
         drop(Namespace::open(&directory)?.join()?);
+        options.limits.apply(&directory)?;
         let directory = directory
             .canonicalize()
             .map_err(|error| format!("cannot use {}: {error}", directory.display()))?;
@@ -96,6 +101,7 @@ fn start(options: Options) -> Result<ExitCode, Failure> {
     let probe = group_probe::GroupProbe::start();
     let mut run = Run::begin(library);
     let namespace = PrivateNamespace::create(&temp_dir, run.tag)?;
+    options.limits.apply(namespace.directory())?;
     let mut helper = run.start_helper(&namespace);
     let outcome = supervisor::run(
         command.env(NAMESPACE_VARIABLE, namespace.directory()),
