@@ -83,6 +83,7 @@ fn libproc_hide_kernel_hides_pid_2_and_its_children(sandbox: &Sandbox) {
     require!(Need::Procps);
     sandbox.namespace.set_next_pid(2).unwrap();
     // The shell sleeps once it has started its child.
+    #[expect(clippy::zombie_processes, reason = "the namespace's end reaps it")]
     let _parent = sandbox
         .namespace
         .spawn_sleeping(Command::new("sh").args(["-c", "sleep 600 & wait"]));

@@ -83,8 +83,6 @@ impl CpuOffsets {
 /// backported that, so the kernel version does not tell. Instead this function maps one more page,
 /// and watches `statm`: only an exact sum changes by less than a batch.
 fn proc_sums_resident_pages() -> Option<bool> {
-    // The caller's other threads can hide the change, by mapping or unmapping pages meanwhile.
-    const ATTEMPTS: usize = 8;
     let shared_pages = || {
         let mut task = Task::default();
         // With a page size of 1,024, `shared_kib` is the count of pages.
@@ -94,10 +92,19 @@ fn proc_sums_resident_pages() -> Option<bool> {
     };
     // The first reading may itself touch new pages.
     shared_pages()?;
-    for _ in 0..ATTEMPTS {
+    counts_single_pages(|| {
         let before = shared_pages()?;
         let _page = sys::touch_shared_page().ok()?;
-        if (1..32).contains(&shared_pages()?.abs_diff(before)) {
+        Some(shared_pages()?.abs_diff(before))
+    })
+}
+
+/// Whether mapping one page ever changes the count by less than a batch. `change` maps one and
+/// returns the change, which the caller's other threads can hide by mapping or unmapping theirs.
+fn counts_single_pages(mut change: impl FnMut() -> Option<u64>) -> Option<bool> {
+    const ATTEMPTS: usize = 8;
+    for _ in 0..ATTEMPTS {
+        if (1..32).contains(&change()?) {
             return Some(true);
         }
     }
@@ -113,4 +120,19 @@ fn present_cpus() -> Option<Vec<u32>> {
         cpus.extend(first.parse::<u32>().ok()?..=last.parse().ok()?);
     }
     Some(cpus)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_exact_count_is_recognised_though_other_threads_change_it() {
+        let judge = |changes: &[u64]| {
+            let mut changes = changes.iter().copied().cycle();
+            counts_single_pages(|| changes.next())
+        };
+        assert_eq!(judge(&[0, 49, 1]), Some(true));
+        assert_eq!(judge(&[0, 32, 0, 64]), Some(false));
+    }
 }
