@@ -464,7 +464,8 @@ mod tests {
         }
     }
 
-    /// Both programs write each of these rows over the one before.
+    /// Both programs write each of these rows over the one before. That matters only on a kernel
+    /// whose `bpf_get_task_stack` does not clear its buffer for a task without a stack.
     #[test]
     fn a_zombie_does_not_get_the_wait_channel_of_the_previous_row() {
         require!(Need::Bpf);
