@@ -58,7 +58,9 @@ fn waiters_and_holders_are_shown_and_removal_wakes_them() {
         "644        2          5 0\n    pid {holder} holds an undo of +2 on semaphore 0\n    pid {holder} waits to take 4 from semaphore 1\n"
     );
     assert!(
-        text.contains("\n0x0000002a 0 ") && text.ends_with(&ending) && !text.contains("Queues"),
+        text.contains(&format!("\n0x0000002a {} ", set["id"]))
+            && text.ends_with(&ending)
+            && !text.contains("Queues"),
         "{text}"
     );
 

@@ -26,19 +26,24 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// [label](Self::label_account) in the same transaction. The label is two words that the host
     /// may use as it likes.
     pub fn open_labelled_account(&mut self, key: Key, label: [u64; 2]) -> Result<Account> {
+        let hashed = self.hashed(key);
         self.transaction(|ipc| {
             ipc.lock_table(Table::ACCOUNTS);
-            ensure(ipc.find_key(Table::ACCOUNTS, key).is_none(), Error::Exists)?;
+            ensure(
+                ipc.find_key(Table::ACCOUNTS, hashed).is_none(),
+                Error::Exists,
+            )?;
             let header = ipc.reserve_slot(Table::ACCOUNTS, key)?;
             ipc.store.lock(Level::Account, header + object::LOCK);
             ipc.store.set(header, REFCOUNT, 1);
             ipc.put_label(header, label);
-            Ok(Account(ipc.add_id(Table::ACCOUNTS, header, key, 0)))
+            Ok(Account(ipc.add_id(Table::ACCOUNTS, header, hashed, 0)))
         })
     }
 
     /// The account that has this key.
     pub fn find_account(&mut self, key: Key) -> Option<Account> {
+        let key = self.hashed(key);
         self.transaction(|ipc| {
             ipc.lock_table(Table::ACCOUNTS);
             ipc.find_key(Table::ACCOUNTS, key)

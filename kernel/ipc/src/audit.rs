@@ -169,7 +169,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 total += store.get(header, object::UNITS);
                 keyed += u64::from(key != Key::PRIVATE);
                 check(
-                    key == Key::PRIVATE || self.find_key(table, key) == Some(header),
+                    key == Key::PRIVATE || self.find_key(table, self.hashed(key)) == Some(header),
                     "a key does not find its object",
                 )?;
             }

@@ -30,6 +30,12 @@ pub trait Caller {
     /// The effective group ID.
     fn gid(&self) -> u32;
 
+    /// The filesystem group ID. It, and not the effective one, decides whether the task is in an
+    /// object's group, as in `in_group_p`. The two differ only after `setfsgid`.
+    fn fsgid(&self) -> u32 {
+        self.gid()
+    }
+
     /// Seconds since 1970.
     fn now(&self) -> i64;
 

@@ -22,6 +22,9 @@ pub struct Id(pub i32);
 const EXTENDED: u32 = 1 << 30;
 const INDEX_BITS: u32 = 15;
 const EXTENDED_INDEX_BITS: u32 = 24;
+/// The highest bit of a sequence number. [`Store::HAS_HIGH_IDS`](crate::Store::HAS_HIGH_IDS) keeps
+/// it set. An `EXTENDED` id has no room for it, and is high without it.
+pub(crate) const HIGH_SEQUENCE: u32 = EXTENDED >> INDEX_BITS >> 1;
 
 impl Id {
     pub(crate) fn new(index: u32, sequence: u32) -> Self {

@@ -34,6 +34,18 @@ const BUCKETS_PER_KEY: u64 = 3;
 /// How many buckets are added at a time.
 const BATCH: u32 = 64;
 
+/// The bucket for a hash, among `count`.
+#[inline]
+fn bucket_number(hash: u32, count: u32) -> u32 {
+    let span = count.next_power_of_two();
+    let number = hash & (span - 1);
+    if number < count {
+        number
+    } else {
+        number - span / 2
+    }
+}
+
 /// The contents of a bucket: the first key in the high half, and the first header's address in the
 /// low half. Headers are aligned, so bit 0 is free to say that more headers may follow in the
 /// chain.
@@ -62,14 +74,91 @@ impl Head {
     }
 }
 
+/// A key and its hash, which is computed once for a call, and before any lock is taken.
+#[derive(Clone, Copy)]
+pub struct HashedKey {
+    pub key: Key,
+    hash: u32,
+}
+
+/// What a search that took no lock saw. The table may have been changing, so it can be wrong.
+#[derive(PartialEq, Eq)]
+pub struct Sighting {
+    /// The header of the object that seems to have the key.
+    pub header: Option<Address>,
+    bucket_count: u32,
+    /// A checksum of the ids of the objects that the search passed.
+    passed: u64,
+}
+
+/// A search without a lock gives up after this many headers, since it could be following a cycle.
+const MAX_LOCKLESS_CHAIN: usize = 16;
+
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
+    #[inline]
+    pub(crate) fn hashed(&self, key: Key) -> HashedKey {
+        let hash = match key {
+            Key::PRIVATE => 0,
+            _ => self.hash(key.0 as u32),
+        };
+        HashedKey { key, hash }
+    }
+
+    /// Searches for a key without the table's lock. Returns `None` if it met a change in progress.
+    ///
+    /// Every address that it follows is valid even so, since a node of the array of buckets or a
+    /// header is committed before it is linked in, and is never freed.
+    #[inline(always)]
+    pub(crate) fn sight_key(
+        &self,
+        table: Table,
+        HashedKey { key, hash }: HashedKey,
+    ) -> Option<Sighting> {
+        let mut seen = Sighting {
+            header: None,
+            bucket_count: self.store.get(table.0, BUCKET_COUNT),
+            passed: 0,
+        };
+        let head = match seen.bucket_count {
+            0 => Head(0),
+            count => self.head(self.bucket(table, bucket_number(hash, count))),
+        };
+        if head.key() == key.0 as u32 {
+            seen.header = Some(head.header()?);
+            return Some(seen);
+        }
+        if head.may_have_more() {
+            for (position, header) in head.header().into_iter().chain(self.rest(head)).enumerate() {
+                if position == MAX_LOCKLESS_CHAIN || !self.is_live(header) {
+                    return None;
+                }
+                seen.passed = seen
+                    .passed
+                    .rotate_left(32)
+                    .wrapping_add(self.id_of(header).0 as u64);
+                if self.store.get(header, KEY) == key.0 as u32 {
+                    seen.header = Some(header);
+                    return Some(seen);
+                }
+            }
+        }
+        // A split may have moved the key to another bucket.
+        let is_settled = self.store.get(table.0, IS_SPLITTING) == 0
+            && self.store.get(table.0, BUCKET_COUNT) == seen.bucket_count;
+        is_settled.then_some(seen)
+    }
+
     /// As `ipc_findkey`.
     #[inline]
-    pub(crate) fn find_key(&self, table: Table, key: Key) -> Option<Address> {
+    pub(crate) fn find_key(
+        &self,
+        table: Table,
+        HashedKey { key, hash }: HashedKey,
+    ) -> Option<Address> {
         if key == Key::PRIVATE || self.store.get(table.0, KEY_COUNT) == 0 {
             return None;
         }
-        let head = self.head(self.bucket_for(table, key.0 as u32));
+        let head = self.head(self.bucket_for(table, hash));
         match head.key() == key.0 as u32 {
             true => head.header(),
             false => self
@@ -98,10 +187,15 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     #[inline]
-    pub(crate) fn insert_key(&mut self, table: Table, header: Address, key: Key) {
+    pub(crate) fn insert_key(
+        &mut self,
+        table: Table,
+        header: Address,
+        HashedKey { key, hash }: HashedKey,
+    ) {
         self.store.set(header, KEY, key.0 as u32);
         if key != Key::PRIVATE {
-            self.chain(self.bucket_for(table, key.0 as u32), header, key.0 as u32);
+            self.chain(self.bucket_for(table, hash), header, key.0 as u32);
             self.store.add(table.0, KEY_COUNT, 1);
         }
     }
@@ -110,7 +204,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     pub(crate) fn remove_key(&mut self, table: Table, header: Address) {
         let key = self.store.get(header, KEY);
         if key != 0 {
-            self.unchain(self.bucket_for(table, key), header);
+            self.unchain(self.bucket_for(table, self.hash(key)), header);
             self.store.set(header, KEY, 0);
             self.store.add(table.0, KEY_COUNT, -1);
         }
@@ -242,18 +336,9 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     }
 
     #[inline]
-    fn bucket_for(&self, table: Table, key: u32) -> Address {
+    fn bucket_for(&self, table: Table, hash: u32) -> Address {
         let count = self.store.get(table.0, BUCKET_COUNT);
-        let span = count.next_power_of_two();
-        let number = self.hash(key) & (span - 1);
-        self.bucket(
-            table,
-            if number < count {
-                number
-            } else {
-                number - span / 2
-            },
-        )
+        self.bucket(table, bucket_number(hash, count))
     }
 
     #[inline]

@@ -87,6 +87,7 @@ extern crate alloc;
 mod account;
 mod audit;
 mod caller;
+mod chunks;
 mod control;
 mod data;
 mod deprecated;
@@ -105,6 +106,7 @@ mod registry;
 mod sem;
 mod shm;
 mod store;
+mod vma;
 mod wait;
 
 pub use audit::{Audit, Corruption};
@@ -124,6 +126,13 @@ pub use shm::{Attach, SegmentStat};
 pub use store::heap::{HeapStore, Namespace};
 pub use store::{Address, Level, MAX_STEP_WRITES, MAX_WRITES, ROOT_WORDS, Store};
 pub use wait::{Outcome, Ticket};
+// For throng-kernel and throng-sysv.
+#[doc(hidden)]
+pub use {
+    chunks::Chunks,
+    sem::{Watch, Watched},
+    vma::{AttachCounts, Vma, Vmas},
+};
 
 /// One caller's handle on a namespace, whose methods are the system calls. It holds no lock between
 /// calls.

@@ -168,7 +168,7 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     fn check_access_by_class(&self, header: Address, wanted: u32) -> Result<()> {
         let is_member = |field| {
             let gid = self.store.get(header, field);
-            gid == self.caller.gid() || self.caller.in_group(gid)
+            gid == self.caller.fsgid() || self.caller.in_group(gid)
         };
         let shift = match self.is_owner(header) {
             true => 6,

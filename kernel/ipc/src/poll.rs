@@ -42,24 +42,27 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// as soon as a death could matter again, even though its call has no result yet.
     pub fn can_block(&mut self, ticket: Ticket) -> bool {
         self.transaction(|ipc| {
-            let (header, waiter) = ipc
-                .lock_waiter(ticket)
-                .ok()
-                .filter(|&(_, waiter)| ipc.is_pending(waiter))?;
-            let wake_mask = match ticket.object() {
-                (Kind::Set, _) => ipc.wake_mask(header, waiter)?,
+            let (header, waiter) = ipc.lock_pending_waiter(ticket)?;
+            let (wake_mask, is_disputed) = match ticket.object() {
+                (Kind::Set, _) => ipc.wake_mask(header, waiter),
                 // A message queue has no undo adjustments. Any bit will do, since `commit_step`
                 // tests them all.
-                _ => 1,
+                _ => (1, false),
             };
-            ipc.store.set(
-                header,
-                WAKE_MASK,
-                ipc.store.get(header, WAKE_MASK) | wake_mask,
-            );
-            Some(())
+            (!is_disputed).then(|| ipc.add_to_wake_mask(header, wake_mask))
         })
         .is_some()
+    }
+
+    /// Like `lock_waiter`, but only for a call that has no result yet.
+    pub(crate) fn lock_pending_waiter(&mut self, ticket: Ticket) -> Option<(Address, Address)> {
+        let locked = self.lock_waiter(ticket).ok();
+        locked.filter(|&(_, waiter)| self.is_pending(waiter))
+    }
+
+    pub(crate) fn add_to_wake_mask(&mut self, header: Address, bits: u64) {
+        let old = self.store.get(header, WAKE_MASK);
+        self.store.set(header, WAKE_MASK, old | bits);
     }
 
     /// A number that is likely to change when the semaphores in `ops` do, or when a queue's length

@@ -7,7 +7,9 @@
 use crate::data::{FieldAccess, U32Field, U64Field, radix};
 use crate::error::{Result, ensure};
 use crate::flags::{IPC_CREAT, IPC_EXCL};
+use crate::ids::HIGH_SEQUENCE;
 use crate::intent::Intent;
+use crate::keys::HashedKey;
 use crate::limits::{self, MAX_OBJECTS};
 use crate::{Address, Caller, Error, Id, Ipc, Key, Kind, Level, Store, object};
 
@@ -79,19 +81,17 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         check_new: impl FnOnce(&Self) -> Result<u64>,
         initialize: impl FnOnce(&mut Self, Address) -> Result<()>,
     ) -> Result<Id> {
-        let table = Table::from(kind);
+        let (table, hashed) = (Table::from(kind), self.hashed(key));
+        if S::HAS_LOCKLESS_LOOKUP
+            && key != Key::PRIVATE
+            && let Some(result) = self.get_without_lock(table, hashed, size, flags)
+        {
+            return result;
+        }
         self.transaction(|ipc| {
             ipc.lock_table(table);
-            if let Some(header) = ipc.find_key(table, key) {
-                ensure(
-                    flags & IPC_CREAT == 0 || flags & IPC_EXCL == 0,
-                    Error::Exists,
-                )?;
-                ensure(size <= ipc.store.get(header, object::SIZE), Error::Invalid)?;
-                // As in `ipcperms`, a permission that `flags` asks for in any class is required.
-                // `check_access` looks only at the low three bits.
-                ipc.check_access(header, (flags >> 6 | flags >> 3 | flags) as u32)?;
-                return Ok(ipc.id_of(header));
+            if let Some(header) = ipc.find_key(table, hashed) {
+                return ipc.get_existing(header, size, flags);
             }
             ensure(key == Key::PRIVATE || flags & IPC_CREAT != 0, Error::NoKey)?;
             let units = check_new(ipc)?;
@@ -112,8 +112,52 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             ipc.store.set(header, object::UNITS, units);
             ipc.store.add(table.0, TOTAL, units as i64);
             ipc.set_time(header, object::CTIME);
-            Ok(ipc.add_id(table, header, key, flags as u32 & 0o777))
+            Ok(ipc.add_id(table, header, hashed, flags as u32 & 0o777))
         })
+    }
+
+    /// The result of a `*get` call whose key is that of this object, as `ipc_check_perms`.
+    #[inline(always)]
+    fn get_existing(&self, header: Address, size: u64, flags: i32) -> Result<Id> {
+        ensure(
+            flags & IPC_CREAT == 0 || flags & IPC_EXCL == 0,
+            Error::Exists,
+        )?;
+        ensure(size <= self.store.get(header, object::SIZE), Error::Invalid)?;
+        // As in `ipcperms`, a permission that `flags` asks for in any class is required.
+        // `check_access` looks only at the low three bits.
+        self.check_access(header, (flags >> 6 | flags >> 3 | flags) as u32)?;
+        Ok(self.id_of(header))
+    }
+
+    /// The result of a `*get` call that creates nothing, if it can be had without a lock.
+    ///
+    /// It reads the result, and the id that it is for, twice. In between, it checks that the lock of the object
+    /// that it found is free, or the table's, since whoever adds, removes or changes an object holds
+    /// both. If the readings agree, they show the committed state at the time of that check.
+    #[inline(always)]
+    fn get_without_lock(
+        &self,
+        table: Table,
+        key: HashedKey,
+        size: u64,
+        flags: i32,
+    ) -> Option<Result<Id>> {
+        let seen = self.sight_key(table, key)?;
+        let is_table_unlocked = || self.store.is_unlocked(table.0 + LOCK);
+        let Some(header) = seen.header else {
+            let is_missing = flags & IPC_CREAT == 0
+                && is_table_unlocked()
+                && self.sight_key(table, key)? == seen;
+            return is_missing.then_some(Err(Error::NoKey));
+        };
+        let (id, result) = (self.id_of(header), self.get_existing(header, size, flags));
+        let is_committed = (is_table_unlocked() || self.store.is_unlocked(header + object::LOCK))
+            && self.is_live(header)
+            && self.store.get(header, object::KEY) == key.key.0 as u32
+            && self.get_existing(header, size, flags) == result
+            && self.id_of(header) == id;
+        is_committed.then_some(result)
     }
 
     /// Returns the free header that the next object will use, after making room for its key. The
@@ -139,11 +183,21 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
 
     /// Gives the header from `reserve_slot` an id and a key, as `ipc_addid`. The table and the
     /// header must be locked.
-    pub(crate) fn add_id(&mut self, table: Table, header: Address, key: Key, mode: u32) -> Id {
+    pub(crate) fn add_id(
+        &mut self,
+        table: Table,
+        header: Address,
+        key: HashedKey,
+        mode: u32,
+    ) -> Id {
         self.store
             .set(table.0, FIRST_FREE, self.store.get(header, object::NEXT));
         let sequence = self.store.get(header, object::SEQUENCE);
-        let id = Id::new(self.store.get(header, object::INDEX), sequence as u32);
+        let high = if S::HAS_HIGH_IDS { HIGH_SEQUENCE } else { 0 };
+        let id = Id::new(
+            self.store.get(header, object::INDEX),
+            sequence as u32 | high,
+        );
         self.store.set(header, object::SEQUENCE, sequence + 1);
         self.store.set(header, object::ID, id.0 as u32);
         self.store.set(header, object::MODE, mode | object::LIVE);

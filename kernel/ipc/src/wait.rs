@@ -60,6 +60,8 @@ const STATE: U32Field = U32Field::low(BODY + 3);
 pub const PID: U32Field = U32Field::high(BODY + 3);
 /// The message that was handed to a blocked receiver.
 pub const MESSAGE: U32Field = U32Field::low(BODY + 4);
+/// Not 0 if a blocked `semop` has ever left its polling to another: see `sem/watcher.rs`.
+pub const IS_ON_STANDBY: U32Field = U32Field::high(BODY + 4);
 /// Where the fields of a `semop`, `msgsnd` or `msgrcv` begin.
 pub const KIND_DATA: u32 = BODY + 5;
 
@@ -216,6 +218,9 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         };
         self.store.set(waiter, STATE, state);
         self.caller.wake(self.store.get(waiter, TOKEN));
+        if self.kind_of(header) == Kind::Set {
+            self.hand_over_watch(header, waiter);
+        }
     }
 
     /// Frees a waiter, pending or complete, with any message that it was handed.
@@ -228,8 +233,11 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         if let Some(message) = message {
             self.free_block(header, message);
         }
-        if was_pending && self.kind_of(header) == Kind::Set {
-            self.requeue_waiters(header);
+        if self.kind_of(header) == Kind::Set {
+            self.hand_over_watch(header, waiter);
+            if was_pending {
+                self.requeue_waiters(header);
+            }
         }
     }
 

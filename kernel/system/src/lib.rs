@@ -69,7 +69,6 @@
 
 extern crate alloc;
 
-mod chunks;
 mod clone;
 mod deprecated;
 mod error;

@@ -3,8 +3,8 @@
 
 use lock_api::Mutex;
 
-use crate::chunks::Chunks;
 use crate::error::Result;
+use crate::ipc::Chunks;
 use crate::{Host, Task};
 
 /// The map is sharded, so that wake-ups on unrelated IPC objects seldom contend for a lock.

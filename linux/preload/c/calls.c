@@ -185,10 +185,15 @@ EXPORT long syscall(long number, ...)
     case SYS_mmap:
     case SYS_munmap:
     case SYS_mremap:
+    case SYS_madvise:
         return affects_attachments(number, a) ? mapping_call(number, a) : next_system_call(number, a);
     case SYS_execve:
     case SYS_execveat:
         return exec_system_call(number, a);
+    case SYS_setfsgid:
+        result = next_system_call(number, a);
+        throng_after_setfsgid(a[0]);
+        return result;
     case SYS_setuid:
     case SYS_setgid:
     case SYS_setreuid:
@@ -196,7 +201,6 @@ EXPORT long syscall(long number, ...)
     case SYS_setresuid:
     case SYS_setresgid:
     case SYS_setfsuid:
-    case SYS_setfsgid:
     case SYS_setgroups:
     case SYS_capset:
     case SYS_unshare:

@@ -1,4 +1,4 @@
-/* Calls that can unmap or move a segment without shmdt. */
+/* Calls that can unmap or move a segment without shmdt, or keep it from a child. */
 
 #include "shim.h"
 
@@ -9,6 +9,7 @@
 DECLARE_NEXT(mmap)
 DECLARE_NEXT(munmap)
 DECLARE_NEXT(mremap)
+DECLARE_NEXT(madvise)
 
 /* Makes a system call, and returns its result or a negated errno. */
 static long with_negated_errno(long number, const long *arguments)
@@ -17,7 +18,7 @@ static long with_negated_errno(long number, const long *arguments)
     return result == -1 ? -errno : result;
 }
 
-/* Whether this mmap, munmap or mremap could unmap or move part of an attached segment. The check takes the process's
+/* Whether this mmap, munmap, mremap or madvise could change a mapping of a segment. The check takes the process's
  * lock, so signal handlers are deferred during it. */
 bool affects_attachments(long number, const long *arguments)
 {
@@ -27,7 +28,7 @@ bool affects_attachments(long number, const long *arguments)
     return affects;
 }
 
-/* Makes an mmap, munmap or mremap system call, and updates the attachments that it affected. */
+/* Makes an mmap, munmap, mremap or madvise system call, and updates the attachments that it affected. */
 long mapping_call(long number, const long *arguments)
 {
     return with_errno(CALL(throng_mapping_call, number, arguments, with_negated_errno));
@@ -63,4 +64,12 @@ EXPORT void *mremap(void *address, size_t old_length, size_t new_length, int fla
     if (affects_attachments(SYS_mremap, arguments))
         return (void *)mapping_call(SYS_mremap, arguments);
     return NEXT(mremap)(address, old_length, new_length, flags, target);
+}
+
+EXPORT int madvise(void *address, size_t length, int advice)
+{
+    long arguments[6] = { (long)address, length, advice };
+    if (affects_attachments(SYS_madvise, arguments))
+        return mapping_call(SYS_madvise, arguments);
+    return NEXT(madvise)(address, length, advice);
 }

@@ -33,12 +33,20 @@ CHANGES_CREDENTIALS(setregid, (gid_t real, gid_t effective), (real, effective))
 CHANGES_CREDENTIALS(setresuid, (uid_t real, uid_t effective, uid_t saved), (real, effective, saved))
 CHANGES_CREDENTIALS(setresgid, (gid_t real, gid_t effective, gid_t saved), (real, effective, saved))
 CHANGES_CREDENTIALS(setfsuid, (uid_t id), (id))
-CHANGES_CREDENTIALS(setfsgid, (gid_t id), (id))
 CHANGES_CREDENTIALS(setgroups, (size_t count, const gid_t *groups), (count, groups))
 CHANGES_CREDENTIALS(initgroups, (const char *user, gid_t group), (user, group))
 CHANGES_CREDENTIALS(capset, (void *header, const void *data), (header, data))
 CHANGES_CREDENTIALS(unshare, (int flags), (flags))
 CHANGES_CREDENTIALS(setns, (int fd, int kind), (fd, kind))
+
+DECLARE_NEXT(setfsgid)
+
+EXPORT int setfsgid(gid_t id)
+{
+    int result = NEXT(setfsgid)(id);
+    throng_after_setfsgid(id);
+    return result;
+}
 
 static void before_fork(void)
 {

@@ -71,6 +71,7 @@ bool throng_affects_attachments(long number, const long *arguments);
 void throng_start(pthread_key_t);
 void throng_warn_of_bypass(const char *cause);
 void throng_credentials_changed(void);
+void throng_after_setfsgid(uint32_t id);
 void throng_before_fork(struct thread *);
 void throng_after_fork_in_parent(struct thread *);
 void throng_after_fork_in_child(struct thread *);

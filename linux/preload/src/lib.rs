@@ -52,6 +52,7 @@ mod exec;
 #[cfg_attr(not(preloaded), allow(dead_code))]
 mod heap;
 mod lock;
+mod mappings;
 mod proc_files;
 mod process;
 mod queues;

@@ -59,7 +59,7 @@ static PROCESS: Guarded<Process> = Guarded(UnsafeCell::new(Process {
 }));
 /// The mappings of segments in this process.
 static ATTACHMENTS: Guarded<Attachments> = Guarded(UnsafeCell::new(Attachments::new()));
-/// Whether `ATTACHMENTS` may have an entry. If not, `mmap`, `munmap` and `mremap` need not take the
+/// Whether `ATTACHMENTS` may have an entry. If not, `munmap` and its relatives need not take the
 /// process's lock, and `fork` need not reserve a slot for the child.
 static HAS_ATTACHMENTS: AtomicBool = AtomicBool::new(false);
 /// A sequence count, incremented before and after each change to `ATTACHMENTS`. So it is odd during
@@ -207,12 +207,12 @@ impl Process {
         ATTACHMENTS_VERSION.fetch_add(1, AcqRel);
         HAS_ATTACHMENTS.store(true, Release);
         let result = work(attachments);
-        HAS_ATTACHMENTS.store(attachments.ranges().next().is_some(), Release);
+        HAS_ATTACHMENTS.store(!attachments.is_empty(), Release);
         ATTACHMENTS_VERSION.fetch_add(1, AcqRel);
         result
     }
 
-    fn attachments(&mut self) -> &Attachments {
+    fn attachments(&mut self) -> &mut Attachments {
         // SAFETY: only `with` gives out a `Process`, so the lock is held while `self` is borrowed.
         unsafe { consistent_attachments() }
     }
@@ -312,6 +312,15 @@ extern "C" fn throng_credentials_changed() {
         .fetch_update(Release, Relaxed, |epoch| {
             (epoch != 0).then_some(epoch & !0xffff_ffff | u64::from((epoch as u32).wrapping_add(1)))
         });
+}
+
+/// An `id` of -1 changes nothing. It is how `throng-sysv` reads the current one.
+#[unsafe(no_mangle)]
+extern "C" fn throng_after_setfsgid(id: u32) {
+    if id != u32::MAX {
+        throng_sysv::note_setfsgid();
+        throng_credentials_changed();
+    }
 }
 
 /// Counts this thread in `forks`, and reserves a slot for the child if the child will inherit

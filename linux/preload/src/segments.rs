@@ -1,17 +1,15 @@
-//! `shmget`, `shmat`, `shmdt` and `shmctl`, and the `mmap`, `munmap` and `mremap` calls that can
-//! unmap a segment.
+//! `shmget`, `shmat`, `shmdt` and `shmctl`.
 //!
 //! The unsafe functions here require what the man pages do: each pointer is valid for its command,
 //! or else fails [`check_pointer`].
 
 use std::ffi::{c_int, c_long, c_void};
-use std::ops::Range;
 
 use throng_sysv::ipc::{Error, Id, Key, Kind};
-use throng_sysv::{Attachments, Member, page_bytes};
+use throng_sysv::{Attachments, Member};
 
 use crate::arguments::*;
-use crate::process::{Process, test_attachments};
+use crate::process::Process;
 use crate::thread::Thread;
 
 const SHM_STAT: c_int = 13;
@@ -181,77 +179,4 @@ unsafe fn info(member: &mut Member, command: c_int, buffer: *mut c_void) -> Call
         }
     }?;
     Ok(usage.highest_index.into())
-}
-
-/// The range of `length` bytes from `start`, with its end rounded up to a page boundary.
-fn pages(start: usize, length: usize) -> Range<usize> {
-    start
-        ..start
-            .saturating_add(length)
-            .checked_next_multiple_of(page_bytes())
-            .unwrap_or(usize::MAX)
-}
-
-/// Whether this `mmap`, `munmap` or `mremap` could unmap or move part of an attached segment.
-/// `number` is the system call number. The arguments are named as for `mremap`. `mmap` has its
-/// address, length and flags in the same positions.
-#[unsafe(no_mangle)]
-extern "C" fn throng_affects_attachments(
-    number: c_long,
-    &[address, length, new_length, flags, target, _]: &[usize; 6],
-) -> bool {
-    (number != libc::SYS_mmap || flags as c_int & libc::MAP_FIXED != 0)
-        && test_attachments(|all| {
-            let touches = |other: Range<usize>| {
-                all.ranges()
-                    .any(|vma| vma.start < other.end && other.start < vma.end)
-            };
-            // An `mremap` with an old length of 0 makes a second mapping of what is at `address`.
-            touches(pages(address, length.max(1)))
-                || (number == libc::SYS_mremap
-                    && flags as c_int & libc::MREMAP_FIXED != 0
-                    && touches(pages(target, new_length)))
-        })
-}
-
-/// Makes an `mmap`, `munmap` or `mremap` call through `system_call`, and updates the attachments
-/// that it affected. `system_call` returns a result or a negated errno, and so does this.
-#[unsafe(no_mangle)]
-extern "C" fn throng_mapping_call(
-    thread: &Thread,
-    number: c_long,
-    arguments: &[usize; 6],
-    system_call: extern "C" fn(c_long, &[usize; 6]) -> c_long,
-) -> c_long {
-    let ([address, length, new_length, flags, ..], mut result) = (*arguments, None);
-    thread.call(|member| {
-        Process::with(thread, |process| {
-            process.change_attachments(|all| {
-                match (number, *result.insert(system_call(number, arguments))) {
-                    // The system call failed.
-                    (_, -4_095..0) => {}
-                    (libc::SYS_mremap, start) => {
-                        let unmapped = if flags as c_int & libc::MREMAP_DONTUNMAP == 0 {
-                            length
-                        } else {
-                            0
-                        };
-                        // SAFETY: `mremap` has just succeeded with these arguments.
-                        unsafe {
-                            all.note_remapped(
-                                member,
-                                pages(address, unmapped),
-                                pages(start as usize, new_length),
-                            )
-                        };
-                    }
-                    // `munmap`, or `mmap` with `MAP_FIXED`, which replaces what was there.
-                    _ => all.note_unmapped(member, pages(address, length)),
-                }
-            })
-        });
-        Ok(0)
-    });
-    // Make the call even if this thread could not join the namespace.
-    result.unwrap_or_else(|| system_call(number, arguments))
 }

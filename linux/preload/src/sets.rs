@@ -27,7 +27,7 @@ const SEM_STAT_ANY: c_int = 20;
 
 #[unsafe(no_mangle)]
 extern "C" fn throng_semget(thread: &Thread, key: c_int, nsems: c_int, flags: c_int) -> c_long {
-    thread.call(|member| Ok(member.ipc().semget(Key(key), nsems, flags)?.0.into()))
+    thread.call(|member| Ok(member.semget(Key(key), nsems, flags)?.0.into()))
 }
 
 #[unsafe(no_mangle)]

@@ -5,13 +5,13 @@
 //! may be wrapped by a library such as fakeroot's, whose wrappers themselves make System V calls.
 
 use std::ffi::OsStr;
-use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, CWD, FallocateFlags, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result, retry_on_intr};
+use rustix::path::DecInt;
 use rustix::process::{Resource, getrlimit};
 use smallvec::SmallVec;
 use throng_ipc::Id;
@@ -164,18 +164,25 @@ impl Directory {
 
     /// Calls `work` with the file's path, which is built on the stack if it fits in 256 bytes.
     pub fn with_path<T>(&self, name: Name, work: impl FnOnce(&Path) -> T) -> T {
-        let (mut path, tag) = (
-            SmallVec::<[u8; 256]>::from_slice(self.root.as_os_str().as_bytes()),
-            self.tag,
-        );
-        let _ = match name {
-            Name::State => write!(path, "/state"),
-            Name::NewState => write!(path, "/throng-state.new"),
-            Name::Slots => write!(path, "/seats.{tag:016x}"),
-            Name::Liveness(number) => write!(path, "/token-{number}.{tag:016x}"),
-            Name::Segment(Id(id)) => write!(path, "/segment-{id}.{tag:016x}"),
-            Name::NewSegment(slot) => write!(path, "/draft-{slot}.{tag:016x}"),
+        let (stem, number) = match name {
+            Name::State => ("/state", None),
+            Name::NewState => ("/throng-state.new", None),
+            Name::Slots => ("/seats", None),
+            Name::Liveness(number) => ("/token-", Some(number.into())),
+            Name::Segment(Id(id)) => ("/segment-", Some(i64::from(id))),
+            Name::NewSegment(slot) => ("/draft-", Some(slot.into())),
         };
+        // `write!` would cost a new process several page faults, in code that it needs nowhere else.
+        let mut path = SmallVec::<[u8; 256]>::from_slice(self.root.as_os_str().as_bytes());
+        path.extend_from_slice(stem.as_bytes());
+        if let Some(number) = number {
+            path.extend_from_slice(DecInt::new::<i64>(number).as_bytes());
+        }
+        if !matches!(name, Name::State | Name::NewState) {
+            let digit = |place: u32| b"0123456789abcdef"[(self.tag >> (4 * place)) as usize % 16];
+            path.push(b'.');
+            path.extend((0..16).rev().map(digit));
+        }
         work(Path::new(OsStr::from_bytes(&path)))
     }
 }

@@ -16,14 +16,16 @@ pub enum OpenError {
     Damaged(PathBuf, &'static str),
     /// The namespace has 65,536 members already.
     Full(PathBuf),
+    /// The kernel, or the directory's file system, lacks this feature.
+    Unsupported(PathBuf, &'static str),
 }
 
 impl fmt::Display for OpenError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Io(path, error) if error.kind() == io::ErrorKind::OutOfMemory => write!(
+            Self::Unsupported(path, feature) => write!(
                 f,
-                "cannot use {}: {error} (it needs 33 GiB of addresses: see ulimit -v)",
+                "cannot use {}: the kernel or the file system lacks {feature}",
                 path.display()
             ),
             Self::Io(path, error) => write!(f, "cannot use {}: {error}", path.display()),

@@ -24,10 +24,7 @@ pub const ALLOCATED_WORDS: usize = 5;
 pub const NEXT_PROBE: usize = 8;
 /// How many slots, from slot 0, the `seats` file has space for.
 pub const ALLOCATED_SLOTS: usize = 9;
-/// A hash table of the times at which blocked `semop` calls last checked for dead members, which
-/// they do at intervals (see `waiting.rs`). The table's key is a hash of the set and the semaphores
-/// that a call waits for.
-pub const REAP_TIMES: std::ops::Range<usize> = 512..1024;
+// Words 512 to 1,023 are reserved. throng 0.1.0 writes to them, and may share the namespace.
 /// A bitmap of the slots that are *taken*: a member has joined in them, and they have not been
 /// freed since, though that member may have died. It is a hint: only a slot's liveness lock proves
 /// that it is in use. `slot.rs` lists a slot's states.

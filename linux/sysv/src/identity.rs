@@ -7,9 +7,9 @@ use std::path::Path;
 use rustix::fs::{self, CWD, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, WaitId, WaitIdOptions};
-use rustix::time::{ClockId, clock_gettime};
 use smallvec::SmallVec;
 
+use crate::clock::boot_time;
 use crate::directory::Descriptor;
 
 /// The bit in the `flags` field of `/proc/PID/stat` that is set when a task starts to exit. It
@@ -33,11 +33,10 @@ pub struct Identity {
 impl Identity {
     /// The identity of the calling process, whose PID is `pid`.
     pub fn own(pid: u32) -> Self {
-        let now = clock_gettime(ClockId::Boottime);
         Self {
             pid,
             pid_namespace: own_pid_namespace(),
-            alive_at_ms: now.tv_sec as u64 * 1_000 + now.tv_nsec as u64 / 1_000_000,
+            alive_at_ms: boot_time().as_millis() as u64,
         }
     }
 

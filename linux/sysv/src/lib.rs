@@ -67,11 +67,14 @@
 
 #![cfg(all(target_os = "linux", target_pointer_width = "64"))]
 
+mod attachments;
+mod clock;
 #[cfg(test)]
 mod crash_tests;
 mod deprecated;
 mod directory;
 mod error;
+mod file_map;
 mod futex;
 mod header;
 mod identity;
@@ -84,6 +87,7 @@ mod process;
 mod reap;
 mod segment;
 mod slot;
+mod spin;
 mod store;
 mod thread_group;
 mod waiting;
@@ -92,9 +96,9 @@ pub use error::OpenError;
 // For throng-preload, which depends on this exact version.
 #[doc(hidden)]
 pub use {
+    attachments::Attachments,
     directory::Descriptor,
-    process::page_bytes,
-    segment::Attachments,
+    process::{note_setfsgid, page_bytes},
     thread_group::{ChildSlot, ThreadGroup},
 };
 

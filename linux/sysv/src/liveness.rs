@@ -18,6 +18,9 @@ use crate::mapping::Mapping;
 /// The kernel keeps a file's locks in a linear list, so the slots are spread over this many files.
 pub const FILES: u32 = 32;
 
+/// The error of [`SlotClaim::try_claim`] if the kernel or the file system has no OFD locks.
+pub const NO_OFD_LOCKS: Errno = Errno::OPNOTSUPP;
+
 // Offsets within a slot's two bytes.
 const CLAIM: i64 = 0;
 const ALIVE: i64 = 1;
@@ -70,6 +73,8 @@ impl SlotClaim {
         match fcntl_lock(&file, (slot, CLAIM), libc::F_OFD_SETLK, libc::F_WRLCK) {
             Ok(_) => Ok(Some(Self(Some(file), slot))),
             Err(Errno::AGAIN | Errno::ACCESS) => Ok(None),
+            // The arguments are valid, so the kernel does not know the command.
+            Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP) => Err(NO_OFD_LOCKS),
             Err(errno) => Err(errno),
         }
     }
@@ -78,7 +83,7 @@ impl SlotClaim {
     /// file description, and so both locks, until it is dropped, or until `exec` or death.
     pub fn into_liveness_lock(mut self) -> Result<Mapping> {
         let file = self.0.as_ref().expect("it is held");
-        let mapping = Mapping::new(file, 1)?;
+        let mapping = Mapping::new(file, 0..1)?;
         fcntl_lock(file, (self.1, ALIVE), libc::F_OFD_SETLK, libc::F_WRLCK)?;
         self.0 = None;
         Ok(mapping)

@@ -23,11 +23,21 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    pub fn new(file: &Descriptor, words: usize) -> io::Result<Self> {
+    /// Maps these words of the file. The first must start a page.
+    pub fn new(file: &Descriptor, range: Range<usize>) -> io::Result<Self> {
+        let (words, offset) = (range.len(), range.start as u64 * 8);
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks an unused address.
-        let start =
-            unsafe { mm::mmap(null_mut(), words * 8, protection, MapFlags::SHARED, file, 0) }?;
+        let start = unsafe {
+            mm::mmap(
+                null_mut(),
+                words * 8,
+                protection,
+                MapFlags::SHARED,
+                file,
+                offset,
+            )
+        }?;
         Ok(Self {
             start: NonNull::new(start.cast()).ok_or(Errno::NOMEM)?,
             words,
@@ -36,9 +46,9 @@ impl Mapping {
 
     /// A mapping that lies mostly past the end of its file. It is left out of core dumps, which
     /// would otherwise walk all of it.
-    pub fn sparse(file: &Descriptor, words: usize) -> io::Result<Self> {
-        let mapping = match Self::new(file, words) {
-            Err(Errno::AGAIN) => Self::without_mlock(file, words),
+    pub fn sparse(file: &Descriptor, range: Range<usize>) -> io::Result<Self> {
+        let mapping = match Self::new(file, range.clone()) {
+            Err(Errno::AGAIN) => Self::without_mlock(file, range),
             mapped => mapped,
         }?;
         mapping.advise(Advice::LinuxDontDump).map(|()| mapping)
@@ -47,9 +57,9 @@ impl Mapping {
     /// After `mlockall(MCL_FUTURE)`, a new mapping is locked in memory, and `mmap` fails with
     /// `EAGAIN` if it exceeds `RLIMIT_MEMLOCK`. So this maps one page, unlocks it, and grows it
     /// with `mremap`, which leaves it unlocked.
-    fn without_mlock(file: &Descriptor, words: usize) -> io::Result<Self> {
-        let mut mapping = Self::new(file, 1)?;
-        let start = mapping.start.as_ptr().cast();
+    fn without_mlock(file: &Descriptor, range: Range<usize>) -> io::Result<Self> {
+        let mut mapping = Self::new(file, range.start..range.start + 1)?;
+        let (start, words) = (mapping.start.as_ptr().cast(), range.len());
         // SAFETY: the mapping was made just above, and nothing borrows it yet.
         let start = unsafe {
             mm::munlock(start, 8)
@@ -65,8 +75,11 @@ impl Mapping {
     }
 
     /// Faults in these words' pages with one call, which is cheaper than a fault for each. A
-    /// failure is ignored.
+    /// failure is ignored, and so is a range that is not all in this mapping.
     pub fn fault_in(&self, words: Range<usize>) {
+        if words.end > self.words {
+            return;
+        }
         let start = words.start * 8 / page_bytes() * page_bytes();
         // SAFETY: this advice changes no memory's contents.
         let _ = unsafe {

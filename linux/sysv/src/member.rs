@@ -4,13 +4,13 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicU32;
 
-use throng_ipc::{Error, Ipc};
+use throng_ipc::{Error, Id, Ipc, Key};
 
 use crate::liveness::block_forks;
 use crate::mapping::Mapping;
+use crate::spin::SpinBackoff;
 use crate::store::{recover, roll_back};
 use crate::thread_group::member_key;
-use crate::waiting::SpinBackoff;
 use crate::{Attachments, Namespace, OpenError, Process, SharedStore};
 
 /// One thread's membership of a namespace, through which it makes calls.
@@ -29,6 +29,31 @@ pub struct Member<'n> {
     /// Whether `bind_to_process` has run. Until then a forked child inherits the liveness lock and
     /// may take over the slot, so dropping the member must not free the slot.
     is_bound: bool,
+}
+
+/// Evaluates `$call` with `$ipc` as the member's handle, on the faster store if the namespace is
+/// mapped whole. Each use compiles the call twice, so this is only for the most frequent ones.
+macro_rules! with_fast_ipc {
+    ($member:expr, |$ipc:ident| $call:expr) => {{
+        let process = &$member.process;
+        match $crate::SharedStore::whole(process.namespace, process.slot) {
+            Some(store) => {
+                let mut $ipc = throng_ipc::Ipc::new(store, process);
+                $call
+            }
+            None => $crate::member::out_of_line(|| {
+                let mut $ipc = $member.ipc();
+                $call
+            }),
+        }
+    }};
+}
+pub(crate) use with_fast_ipc;
+
+#[cold]
+#[inline(never)]
+pub fn out_of_line<T>(work: impl FnOnce() -> T) -> T {
+    work()
 }
 
 impl Namespace {
@@ -96,6 +121,13 @@ impl<'n> Member<'n> {
             SharedStore::new(self.process.namespace, self.process.slot),
             &self.process,
         )
+    }
+
+    /// The same as `ipc().semget`, but faster.
+    #[doc(hidden)]
+    #[inline]
+    pub fn semget(&mut self, key: Key, nsems: i32, flags: i32) -> Result<Id, Error> {
+        with_fast_ipc!(self, |ipc| ipc.semget(key, nsems, flags))
     }
 
     /// Reads the calling thread's IDs, groups and capabilities again.

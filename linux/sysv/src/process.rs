@@ -1,6 +1,8 @@
 //! A member as a [`Caller`]: its credentials, and the callbacks that `throng-ipc` makes.
 
 use std::cell::Cell;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{CapabilitySet, capabilities};
@@ -11,6 +13,15 @@ use crate::Namespace;
 use crate::directory::Name;
 use crate::futex::{SleepMode, wake_one};
 use crate::identity::is_stopped;
+
+static MAY_HAVE_SET_FSGID: AtomicBool = AtomicBool::new(false);
+
+/// Tells this crate that the process has called `setfsgid`. Until then the filesystem group ID is
+/// taken to be the effective one, as it is after `exec`. Only `setfsgid` can read it, and seccomp
+/// filters such as Android's kill a process for that call.
+pub fn note_setfsgid() {
+    MAY_HAVE_SET_FSGID.store(true, Relaxed);
+}
 
 /// The state of a `FUTEX_WAKE` that is deferred until the object is unlocked. On one core, the
 /// woken task would otherwise run at once, only to sleep on that lock. A call defers at most one
@@ -46,6 +57,7 @@ pub struct Process<'n> {
     deferred_wake: Cell<DeferredWake>,
     uid: u32,
     gid: u32,
+    fsgid: u32,
     capabilities: CapabilitySet,
     groups: SmallVec<[u32; 32]>,
 }
@@ -62,6 +74,7 @@ impl<'n> Process<'n> {
             deferred_wake: Cell::new(DeferredWake::Disabled),
             uid: 0,
             gid: 0,
+            fsgid: 0,
             capabilities: CapabilitySet::empty(),
             groups: SmallVec::new(),
         };
@@ -71,6 +84,11 @@ impl<'n> Process<'n> {
 
     pub(crate) fn refresh_credentials(&mut self) {
         (self.uid, self.gid) = (geteuid().as_raw(), getegid().as_raw());
+        self.fsgid = match MAY_HAVE_SET_FSGID.load(Relaxed) {
+            // SAFETY: it takes no pointer. Given an invalid ID, it only returns the current one.
+            true => (unsafe { libc::syscall(libc::SYS_setfsgid, -1) }) as u32,
+            false => self.gid,
+        };
         // The fallback if `capget` fails.
         let by_uid = || {
             if self.uid == 0 {
@@ -120,6 +138,11 @@ impl Caller for Process<'_> {
     #[inline]
     fn gid(&self) -> u32 {
         self.gid
+    }
+
+    #[inline]
+    fn fsgid(&self) -> u32 {
+        self.fsgid
     }
 
     #[inline]

@@ -1,10 +1,6 @@
 //! Reaping: finding members that have died, and closing their accounts. That applies their
 //! `SEM_UNDO` entries, and removes their blocked calls and attachments.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
-
-use rustix::time::{ClockId, clock_gettime};
 use smallvec::SmallVec;
 use throng_ipc::flags::SHM_DEST;
 use throng_ipc::{Account, AccountInfo, Id, Ipc, Key, Kind, Link, SemOp, StatTarget};
@@ -13,10 +9,6 @@ use crate::liveness::SlotClaim;
 use crate::store::recover;
 use crate::thread_group::{Owner, attachments_key, member_key, owner_cookie};
 use crate::{Member, Process, SharedStore};
-
-/// A polling waiter skips its check if another waiter for the same semaphores made one this
-/// recently.
-const MIN_REAP_INTERVAL: Duration = Duration::from_millis(20);
 
 impl<'n> Member<'n> {
     /// Like [`ipc`](Self::ipc), but first cleans up after each dead member that had an undo entry,
@@ -104,34 +96,6 @@ impl<'n> Member<'n> {
     /// Reaps each dead member that has an undo adjustment on a semaphore in `ops`.
     pub(crate) fn reap_for_ops(&mut self, id: Id, ops: &[SemOp]) {
         self.reap_linked(Kind::Set, id, |link| matches!(link, Link::Undo { number, .. } if ops.iter().any(|op| op.sem_num == number)))
-    }
-
-    /// Like `reap_for_ops`, unless another waiter for the same semaphores has just done it.
-    /// Thousands of waiters may be polling, and one check serves them all.
-    pub(crate) fn reap_for_ops_throttled(&mut self, id: Id, ops: &[SemOp]) {
-        let mix = |hash: u64, number: u64| {
-            (hash ^ number)
-                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-                .rotate_left(32)
-        };
-        let wait_hash = ops
-            .iter()
-            .fold(mix(0, id.0 as u64), |hash, op| mix(hash, op.sem_num.into()))
-            as u32;
-        let now = clock_gettime(ClockId::Monotonic);
-        let now_ms = (now.tv_sec * 1_000 + now.tv_nsec / 1_000_000) as u32;
-        let record = self.process.namespace.last_reap(wait_hash);
-        let last = record.load(Relaxed);
-        let is_recent = (last >> 32) as u32 == wait_hash
-            && u128::from(now_ms.wrapping_sub(last as u32)) < MIN_REAP_INTERVAL.as_millis();
-        let updated = u64::from(wait_hash) << 32 | u64::from(now_ms);
-        if !is_recent
-            && record
-                .compare_exchange(last, updated, Relaxed, Relaxed)
-                .is_ok()
-        {
-            self.reap_for_ops(id, ops);
-        }
     }
 
     /// Reaps dead members that have the segment attached, before an attach or a detach.

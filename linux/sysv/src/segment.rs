@@ -1,7 +1,5 @@
-//! Maps shared memory segments, and keeps track of this process's mappings. Each segment is a file,
-//! created at its first attach.
+//! Creates and maps shared memory segments. Each is a file, created at its first attach.
 
-use std::ops::Range;
 use std::ptr::{self, NonNull};
 
 use rustix::fs::{Mode, OFlags};
@@ -11,7 +9,7 @@ use throng_ipc::flags::IPC_CREAT;
 use throng_ipc::{Attach, Error, Id, Ipc, Key};
 
 use crate::directory::{Descriptor, Name};
-use crate::{Member, Process, SharedStore};
+use crate::{Attachments, Member, Process, SharedStore};
 
 /// If the file system has this much free beyond a segment's size, the segment's file is sparse: its
 /// pages are allocated as they are touched, as on Linux. Otherwise they are all allocated at once,
@@ -21,21 +19,6 @@ const MIN_FREE_BYTES_FOR_SPARSE: u64 = 1 << 30;
 /// A segment smaller than this is not checked against the file system's size, so creating it makes
 /// no system call.
 const MIN_CHECKED_BYTES: u64 = 1 << 20;
-
-/// One contiguous mapping of a segment. Unmapping the middle of an attachment leaves two mappings,
-/// and as on Linux each counts in `shm_nattch`.
-#[derive(Clone)]
-struct Vma {
-    id: Id,
-    /// The address that the segment's first byte has, or would have if it were mapped. `shmdt`
-    /// takes this address.
-    base: usize,
-    range: Range<usize>,
-}
-
-/// The mappings of segments in one address space.
-#[derive(Default)]
-pub struct Attachments(Vec<Vma>);
 
 impl Member<'_> {
     /// `shmat`. A full disk is [`Error::OutOfMemory`]. The mapping stays if the member is dropped,
@@ -103,7 +86,7 @@ impl Member<'_> {
     /// Runs `call` with the thread group's attachments account, if there is one, in place of the
     /// member's own. `throng-ipc` records an attachment in whichever account `Caller::account`
     /// returns.
-    fn with_attachments_account<T>(
+    pub(crate) fn with_attachments_account<T>(
         &mut self,
         call: impl FnOnce(&mut Ipc<SharedStore, Process>) -> T,
     ) -> T {
@@ -118,7 +101,7 @@ impl Member<'_> {
     ///
     /// # Safety
     /// As for [`shmat`](Self::shmat).
-    unsafe fn map(&self, attach: &Attach) -> Result<NonNull<u8>, Errno> {
+    pub(crate) unsafe fn map(&self, attach: &Attach) -> Result<NonNull<u8>, Errno> {
         let directory = &self.process.namespace.directory;
         let mut file = directory.open_or_create_by_rename(
             Name::Segment(attach.id),
@@ -177,146 +160,5 @@ fn extend_file(file: &Descriptor, bytes: u64) -> Result<(), Errno> {
             Err(Errno::NOSPC)
         }
         _ => file.allocate(0, bytes),
-    }
-}
-
-impl Attachments {
-    /// An empty list.
-    pub const fn new() -> Self {
-        Self(Vec::new())
-    }
-
-    /// The address range of each mapping.
-    pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
-        self.0.iter().map(|vma| vma.range.clone())
-    }
-
-    /// `shmat`, recorded in this list.
-    ///
-    /// # Safety
-    /// As for [`Member::shmat`].
-    pub unsafe fn attach(
-        &mut self,
-        member: &mut Member,
-        id: Id,
-        address: usize,
-        flags: i32,
-    ) -> Result<NonNull<u8>, Error> {
-        // Make room for two entries: one for the new mapping, and one in case `SHM_REMAP` splits an
-        // old mapping in two.
-        self.0.try_reserve(2).map_err(|_| Error::OutOfMemory)?;
-        member.reap_attachers(id);
-        let attach =
-            member.with_attachments_account(|ipc| ipc.begin_attach(id, address as u64, flags))?;
-        // SAFETY: this function has the same requirements as the one that it calls.
-        match unsafe { member.map(&attach) } {
-            Ok(start) => {
-                let base = start.addr().get();
-                let range = base..base + attach.bytes as usize;
-                member.ipc().commit_attach(attach)?;
-                // Under `SHM_REMAP`, the new mapping may have replaced earlier attachments.
-                self.note_unmapped(member, range.clone());
-                self.0.push(Vma { id, base, range });
-                Ok(start)
-            }
-            Err(errno) => {
-                member.with_attachments_account(|ipc| ipc.abort_attach(attach))?;
-                Err(match errno {
-                    Errno::EXIST | Errno::INVAL => Error::Invalid,
-                    Errno::ACCESS | Errno::PERM => Error::Denied,
-                    _ => Error::OutOfMemory,
-                })
-            }
-        }
-    }
-
-    /// `shmdt`, as Linux's `ksys_shmdt`: unmaps every part of the segment that was attached at
-    /// `base`.
-    ///
-    /// # Safety
-    /// Nothing may still use that segment, and every change to its mappings must have been recorded
-    /// in this list, with `note_unmapped` or `note_remapped`.
-    pub unsafe fn detach(&mut self, member: &mut Member, base: usize) -> Result<(), Error> {
-        // Parts of several segments can have this base. Linux picks the one that is mapped lowest.
-        let based_here = self.0.iter().filter(|vma| vma.base == base);
-        let id = based_here
-            .min_by_key(|vma| vma.range.start)
-            .ok_or(Error::Invalid)?
-            .id;
-        member.reap_attachers(id);
-        for Vma { range, .. } in self
-            .0
-            .extract_if(.., |vma| (vma.base, vma.id) == (base, id))
-        {
-            // SAFETY: the range is a mapping of this segment, which the caller guarantees is
-            // unused.
-            let _ = unsafe { mm::munmap(ptr::without_provenance_mut(range.start), range.len()) };
-            let _ = member.with_attachments_account(|ipc| ipc.mapping_closed(id));
-        }
-        Ok(())
-    }
-
-    /// Records that this page-aligned range has been unmapped, and updates the attach counts.
-    pub fn note_unmapped(&mut self, member: &mut Member, unmapped: Range<usize>) {
-        let mut split_off = None;
-        self.0.retain_mut(|vma| {
-            let Range { start, end } = vma.range;
-            // Whether the mapping extends below the unmapped range, and whether it extends above.
-            match (start < unmapped.start, unmapped.end < end) {
-                _ if unmapped.is_empty() || end <= unmapped.start || unmapped.end <= start => {}
-                (true, true) => {
-                    let _ = member.with_attachments_account(|ipc| ipc.mapping_opened(vma.id));
-                    split_off = Some(Vma {
-                        range: unmapped.end..end,
-                        ..*vma
-                    });
-                    vma.range.end = unmapped.start;
-                }
-                (true, false) => vma.range.end = unmapped.start,
-                (false, true) => vma.range.start = unmapped.end,
-                (false, false) => {
-                    member.reap_attachers(vma.id);
-                    let _ = member.with_attachments_account(|ipc| ipc.mapping_closed(vma.id));
-                    return false;
-                }
-            }
-            true
-        });
-        self.0.extend(split_off);
-    }
-
-    /// Records an `mremap`: the memory that began at `old.start` is now mapped at `new`, and `old`
-    /// has been unmapped. `old` is empty if the call left the original mapping in place.
-    ///
-    /// # Safety
-    /// The ranges must describe a real `mremap`, because [`detach`](Self::detach) will unmap `new`.
-    pub unsafe fn note_remapped(
-        &mut self,
-        member: &mut Member,
-        old: Range<usize>,
-        new: Range<usize>,
-    ) {
-        let source = self.0.iter().find(|vma| vma.range.contains(&old.start));
-        let moved = source.map(|vma| Vma {
-            id: vma.id,
-            base: new.start.wrapping_sub(old.start.wrapping_sub(vma.base)),
-            range: new.clone(),
-        });
-        // Count the new mapping first. Otherwise a segment that is marked for removal could lose
-        // its last attachment below, and be destroyed.
-        if let Some(vma) = &moved {
-            let _ = member.with_attachments_account(|ipc| ipc.mapping_opened(vma.id));
-        }
-        self.note_unmapped(member, old);
-        self.note_unmapped(member, new);
-        self.0.extend(moved);
-    }
-
-    /// Adds each mapping to its segment's `shm_nattch`, in `member`'s account. This is for the
-    /// child of a `fork`, which inherits the mappings.
-    pub(crate) fn count_for(&self, member: &mut Member) {
-        for vma in &self.0 {
-            let _ = member.with_attachments_account(|ipc| ipc.mapping_opened(vma.id));
-        }
     }
 }

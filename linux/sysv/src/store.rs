@@ -11,7 +11,6 @@ use throng_ipc::{Address, Level, MAX_STEP_WRITES, MAX_WRITES, Store};
 use crate::Namespace;
 use crate::liveness::SlotClaim;
 use crate::lock_word::LockWord;
-use crate::namespace::Words;
 use crate::slot::{Slot, failpoint};
 
 /// A lock word is 0 when free, and otherwise its owner's slot number plus one. This bit is added if
@@ -28,9 +27,12 @@ const FIRST_LOCK_TIMEOUT: Duration = Duration::from_millis(if cfg!(test) { 0 } e
 const MAX_LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// One member's [`Store`] on a namespace's shared memory.
-pub struct SharedStore<'m> {
+///
+/// `IS_WHOLE` is for this crate's own use. It means that every address is mapped, which saves a
+/// test in each access, and a quarter of a call's time.
+pub struct SharedStore<'m, const IS_WHOLE: bool = false> {
     namespace: &'m Namespace,
-    words: &'m Words,
+    words: &'m [AtomicU64],
     slot: Slot<'m>,
     /// What this member writes in a lock word: its slot number plus one.
     owner: u32,
@@ -45,7 +47,27 @@ impl<'m> SharedStore<'m> {
     /// one is in use.
     #[inline]
     pub(crate) fn new(namespace: &'m Namespace, number: u32) -> Self {
-        let (words, slot) = (namespace.words(), namespace.slot(number));
+        Self::from_parts(namespace, namespace.words(), namespace.slot(number), number)
+    }
+}
+
+impl<'m> SharedStore<'m, true> {
+    /// Like `new`, but gives `None` unless the namespace is mapped at its largest size.
+    #[inline(always)]
+    pub(crate) fn whole(namespace: &'m Namespace, number: u32) -> Option<Self> {
+        let (words, slot) = namespace.all_words_and_slot(number)?;
+        Some(Self::from_parts(namespace, words, slot, number))
+    }
+}
+
+impl<'m, const IS_WHOLE: bool> SharedStore<'m, IS_WHOLE> {
+    #[inline(always)]
+    fn from_parts(
+        namespace: &'m Namespace,
+        words: &'m [AtomicU64],
+        slot: Slot<'m>,
+        number: u32,
+    ) -> Self {
         Self {
             namespace,
             words,
@@ -58,7 +80,14 @@ impl<'m> SharedStore<'m> {
 
     #[inline(always)]
     fn word(&self, at: Address) -> &'m AtomicU64 {
-        &self.words[at as usize]
+        if IS_WHOLE {
+            // SAFETY: only `whole` makes such a store, with a word for every address.
+            return unsafe { self.words.get_unchecked(at as usize) };
+        }
+        match self.words.get(at as usize) {
+            Some(word) => word,
+            None => self.namespace.word(at),
+        }
     }
 
     /// Takes a lock that was found held: spins, and then sleeps. If the owner turns out to be dead,
@@ -109,15 +138,15 @@ pub fn recover(namespace: &Namespace, number: u32, _: &SlotClaim) {
 /// or is its member. A caller that is killed partway does no harm: the journal is emptied before
 /// any lock is released, so no one else has written those words if the rollback is repeated.
 pub fn roll_back(namespace: &Namespace, number: u32) {
-    let (slot, words) = (namespace.slot(number), namespace.words());
+    let slot = namespace.slot(number);
     for (at, old) in slot.journal() {
-        words[at as usize].store(old, Release);
+        namespace.word(at).store(old, Release);
         failpoint();
     }
     slot.clear_journal();
     // The slot lists the locks that its member last tried to take. The lock word says whether the
     // member holds each one.
-    for lock in slot.locks().map(|at| LockWord(&words[at as usize])) {
+    for lock in slot.locks().map(|at| LockWord(namespace.word(at))) {
         if lock.load() & !CONTENDED == number + 1 {
             release(lock);
             failpoint();
@@ -132,7 +161,10 @@ fn release(lock: LockWord) {
     }
 }
 
-impl Store for SharedStore<'_> {
+impl<const IS_WHOLE: bool> Store for SharedStore<'_, IS_WHOLE> {
+    const HAS_HIGH_IDS: bool = true;
+    const HAS_LOCKLESS_LOOKUP: bool = true;
+
     #[inline]
     fn seed(&self) -> [u64; 2] {
         self.namespace.seed
@@ -181,6 +213,11 @@ impl Store for SharedStore<'_> {
         }
         #[cfg(test)]
         crate::crash_tests::note_locking(level);
+    }
+
+    #[inline]
+    fn is_unlocked(&self, at: Address) -> bool {
+        self.load(at) == 0
     }
 
     #[inline(always)]

@@ -112,8 +112,9 @@ impl Namespace {
     pub fn join_as_leader<'n>(
         &'n self,
         child_slot: Option<ChildSlot<'n>>,
-        attachments: &Attachments,
+        attachments: &mut Attachments,
     ) -> Result<Member<'n>, OpenError> {
+        attachments.forget_uninherited();
         let ChildSlot(mut member) =
             child_slot.map_or_else(|| self.reserve_child_slot(attachments), Ok)?;
         member.bind_to_process()?;

@@ -4,41 +4,47 @@
 //!
 //! - It *spins*: it retries for a moment without joining the object's wait queue. To other members
 //!   it looks like a call that was made a little later.
-//! - It joins the wait queue and *polls*: after each sleep of `POLL_INTERVAL`, it reaps any dead
-//!   member whose undo entries could unblock it.
-//! - Once no death could unblock it, it stops polling, and sleeps until it is woken. It is woken to
-//!   poll again if another member makes a `SEM_UNDO` operation whose reversal, at that member's
-//!   death, could unblock it.
+//! - It joins the wait queue, and sleeps for `POLL_INTERVAL`.
+//! - If the death of a member with undo entries could unblock it, it *polls*: it reaps any such dead
+//!   member after each `POLL_INTERVAL`. Only one of a set's waiters does so, the *watcher*. The
+//!   others are on *standby*, and wake only now and then, in case the watcher has died too.
+//! - Once no death could unblock it, it sleeps until it is woken. It is woken to poll again if
+//!   another member makes a `SEM_UNDO` operation whose reversal, at that member's death, could
+//!   unblock it.
 
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use throng_ipc::flags::IPC_NOWAIT;
-use throng_ipc::{Attempt, Error, Id, Ipc, Kind, Outcome, SemOp, Ticket};
+use throng_ipc::{Attempt, Error, Id, Ipc, Kind, Outcome, SemOp, Ticket, Watch};
 
+use crate::clock::boot_time;
 use crate::futex::SleepMode;
+use crate::member::with_fast_ipc;
 use crate::{Member, Process, SharedStore};
 
-/// How long to spin: enough for the *peer*, the member whose call will unblock this one, to wake
-/// from a sleep and make that call.
-const SPIN: Duration = Duration::from_micros(25);
-/// The limit of [`SpinBackoff`]: at most this many calls in a row skip spinning.
-const MAX_SKIPPED_SPINS: u32 = 512;
 /// With this many waiters on the set already, a call sleeps once before it checks for dead members,
 /// since that check visits every waiter.
 const MANY_WAITERS: u64 = 8;
 /// How long a polling call sleeps between checks for dead members.
 const POLL_INTERVAL: Duration = Duration::from_millis(40);
+/// A watcher that has not polled for this long is replaced.
+const WATCHER_TIMEOUT_MS: u32 = 60;
+/// A call on standby sleeps for a random time, of up to this much for each waiter on the set. So
+/// they wake about a hundred times a second in all, however many they are.
+const STANDBY_PER_WAITER: Duration = Duration::from_millis(20);
+/// The most that this can add up to. It bounds how long a death goes unnoticed if nearly all the
+/// waiters are killed too.
+const MAX_STANDBY: Duration = Duration::from_secs(30);
 
-/// Exponential backoff for spinning. After each of a series of failed spins, the next 0, 1, 2, 4
-/// and so on calls do not spin. A spin that succeeds ends the series. The reason is that a spin
-/// cannot succeed while the peer is waiting for the same CPU.
-#[derive(Default)]
-pub struct SpinBackoff {
-    /// How many more calls will not spin.
-    spins_to_skip: u32,
-    /// What `spins_to_skip` becomes after the next failed spin.
-    next_skip: u32,
+/// Like `Member::with_deferred_wake`, on the faster store.
+macro_rules! first_attempt {
+    ($member:expr, |$ipc:ident| $call:expr) => {{
+        $member.process.begin_deferring_wake();
+        let result = with_fast_ipc!($member, |$ipc| $call);
+        $member.process.flush_deferred_wake();
+        result
+    }};
 }
 
 /// What a call waits for, and when it gives up.
@@ -72,6 +78,14 @@ fn invalid_to_removed(error: Error) -> Error {
     } else {
         error
     }
+}
+
+/// How long a call on standby sleeps. With only one waiter beside the watcher, it is
+/// `POLL_INTERVAL`.
+fn standby_time(waiters: u64) -> Duration {
+    let others = u32::try_from(waiters.saturating_sub(2)).unwrap_or(u32::MAX);
+    let random = boot_time().subsec_nanos().wrapping_mul(0x9e37_79b9);
+    POLL_INTERVAL + MAX_STANDBY.min(STANDBY_PER_WAITER * others) * (random >> 20) / (1 << 12)
 }
 
 fn received(outcome: Outcome) -> (i64, usize) {
@@ -119,10 +133,7 @@ impl<'n> Member<'n> {
         timeout: Option<Duration>,
         is_interrupted: &dyn Fn() -> bool,
     ) -> Result<(), Error> {
-        match self.with_deferred_wake(
-            #[inline(always)]
-            |mut ipc| ipc.try_semop(id, ops),
-        )? {
+        match self.try_semop(id, ops)? {
             Attempt::Done => Ok(()),
             attempt => self.semop_slow(attempt, id, ops, timeout, is_interrupted),
         }
@@ -139,7 +150,7 @@ impl<'n> Member<'n> {
         flags: i32,
         is_interrupted: &dyn Fn() -> bool,
     ) -> Result<(), Error> {
-        match self.with_deferred_wake(|mut ipc| ipc.msgsnd(id, mtype, text, flags | IPC_NOWAIT)) {
+        match first_attempt!(self, |ipc| ipc.msgsnd(id, mtype, text, flags | IPC_NOWAIT)) {
             Err(Error::WouldBlock) if flags & IPC_NOWAIT == 0 => self.wait_on_queue(
                 &Wait::on_queue(id, is_interrupted),
                 &mut [],
@@ -168,7 +179,7 @@ impl<'n> Member<'n> {
         } else {
             0
         };
-        match self.with_deferred_wake(|mut ipc| ipc.msgrcv(id, mtype, buffer, flags | nowait)) {
+        match first_attempt!(self, |ipc| ipc.msgrcv(id, mtype, buffer, flags | nowait)) {
             Err(Error::NoMessage) if flags & IPC_NOWAIT == 0 => self.wait_on_queue(
                 &Wait::on_queue(id, is_interrupted),
                 buffer,
@@ -177,6 +188,11 @@ impl<'n> Member<'n> {
             outcome => outcome,
         }
         .map(received)
+    }
+
+    #[inline(always)]
+    fn try_semop(&mut self, id: Id, ops: &[SemOp]) -> Result<Attempt, Error> {
+        first_attempt!(self, |ipc| ipc.try_semop(id, ops))
     }
 
     /// Runs `call`, and then makes the `FUTEX_WAKE` that was deferred during it, if any.
@@ -209,7 +225,7 @@ impl<'n> Member<'n> {
         };
         if attempt != Attempt::InDoubt {
             self.spin(&wait, |member| {
-                attempt = member.with_deferred_wake(|mut ipc| ipc.try_semop(id, ops))?;
+                attempt = member.try_semop(id, ops)?;
                 Ok((!matches!(attempt, Attempt::MustWait { .. })).then_some(()))
             })?;
         }
@@ -267,7 +283,7 @@ impl<'n> Member<'n> {
         }
     }
 
-    /// For up to `SPIN`, calls `attempt`: once at the start, and again whenever the object seems to
+    /// For as long as `spin_backoff` allows, calls `attempt`: once at the start, and again whenever the object seems to
     /// have changed. Returns the first result that `attempt` gives, or `None` if the call must
     /// sleep.
     fn spin<T>(
@@ -275,11 +291,10 @@ impl<'n> Member<'n> {
         wait: &Wait,
         mut attempt: impl FnMut(&mut Self) -> Result<Option<T>, Error>,
     ) -> Result<Option<T>, Error> {
-        if let Some(left) = self.spin_backoff.spins_to_skip.checked_sub(1) {
-            self.spin_backoff.spins_to_skip = left;
+        let Some(time) = self.spin_backoff.next_spin() else {
             return Ok(None);
-        }
-        let end = Instant::now() + SPIN;
+        };
+        let end = Instant::now() + time;
         let end = wait.deadline.map_or(end, |deadline| deadline.min(end));
         let mut seen = None;
         while !(wait.is_interrupted)() && Instant::now() < end {
@@ -290,14 +305,13 @@ impl<'n> Member<'n> {
                 if std::mem::replace(&mut seen, hint) != hint
                     && let Some(result) = attempt(self).map_err(invalid_to_removed)?
                 {
-                    self.spin_backoff.next_skip = 0;
+                    self.spin_backoff.note_success(time);
                     return Ok(Some(result));
                 }
                 std::hint::spin_loop();
             }
         }
-        self.spin_backoff.spins_to_skip = self.spin_backoff.next_skip;
-        self.spin_backoff.next_skip = (2 * self.spin_backoff.next_skip).clamp(1, MAX_SKIPPED_SPINS);
+        self.spin_backoff.note_failure();
         Ok(None)
     }
 
@@ -306,7 +320,10 @@ impl<'n> Member<'n> {
     /// that a killed waker left.
     fn sleep(&mut self, wait: &Wait, ticket: Ticket, buffer: &mut [u8]) -> Result<Outcome, Error> {
         let wake_futex = self.process.namespace.slot(self.process.slot).wake_futex();
-        let mut next_poll = Instant::now() + POLL_INTERVAL;
+        // Every call polls for its first interval, even if no death could unblock it. During that
+        // time a waker can defer its `FUTEX_WAKE`: see `SleepMode`.
+        let start = Instant::now();
+        let mut next_poll = start + POLL_INTERVAL;
         let reason = loop {
             if (wait.is_interrupted)() {
                 break Error::Interrupted;
@@ -320,30 +337,21 @@ impl<'n> Member<'n> {
                 self.reap_for_ops(wait.id, wait.ops);
                 break Error::WouldBlock;
             }
-            // Every call polls for its first interval, even if no death could unblock it. During
-            // that time a waker can defer its `FUTEX_WAKE`: see `SleepMode`.
-            let mut mode = SleepMode::Polling;
-            if now >= next_poll {
-                next_poll = now + POLL_INTERVAL;
-                // `can_block` asks whether this member may stop polling. It may if the call has no
-                // result yet, and no death could complete it. A true answer is also recorded in the
-                // object, so that this member is woken if that changes.
-                match self.ipc().can_block(ticket) {
-                    true => mode = SleepMode::UntilWoken,
-                    false if wait.kind == Kind::Set => {
-                        self.reap_for_ops_throttled(wait.id, wait.ops)
-                    }
-                    // No death can complete a call on a queue, so this one already has its result.
-                    // There is nothing to reap, and `collect` below returns that result.
-                    false => {}
+            let watch = (now >= next_poll).then(|| {
+                self.ipc()
+                    .watch(ticket, boot_time().as_millis() as u32, WATCHER_TIMEOUT_MS)
+            });
+            let (mode, time) = match watch {
+                None => (SleepMode::Polling, next_poll - now),
+                Some(Watch::Poll(watched)) => {
+                    self.reap_linked(wait.kind, wait.id, |link| watched.includes(link));
+                    next_poll = now + POLL_INTERVAL;
+                    (SleepMode::Polling, POLL_INTERVAL)
                 }
-            }
-            let time = if mode == SleepMode::UntilWoken {
-                left
-            } else {
-                left.min(next_poll - now)
+                Some(Watch::Standby { waiters }) => (SleepMode::UntilWoken, standby_time(waiters)),
+                Some(Watch::Sleep) => (SleepMode::UntilWoken, Duration::MAX),
             };
-            if wake_futex.wait(mode, time) == Err(Errno::INTR) {
+            if wake_futex.wait(mode, time.min(left)) == Err(Errno::INTR) {
                 break Error::Interrupted;
             }
             let collected = self.ipc().collect(ticket, buffer);
@@ -353,14 +361,17 @@ impl<'n> Member<'n> {
                 return Ok(Outcome::Retry);
             }
             match collected? {
-                // Woken with no result: poll for one interval before calling `can_block` again.
-                // `can_block` asks for a wake-up as soon as a death could matter, so if it were
-                // called at once, every call on a busy object could wake this member.
-                Outcome::Blocked(_) if mode == SleepMode::UntilWoken => {
+                // Woken with no result: poll for one interval before calling `watch` again. That
+                // asks for a wake-up as soon as a death could matter, so if it were called at once,
+                // every call on a busy object could wake this member.
+                Outcome::Blocked(_) if watch == Some(Watch::Sleep) => {
                     next_poll = Instant::now() + POLL_INTERVAL
                 }
                 Outcome::Blocked(_) => {}
-                outcome => return Ok(outcome),
+                outcome => {
+                    self.spin_backoff.note_sleep(start.elapsed());
+                    return Ok(outcome);
+                }
             }
         };
         match self.ipc().cancel(ticket, buffer)? {

@@ -66,8 +66,9 @@ impl PrivateNamespace {
                 temp_dir.0.display()
             )
         })?;
-        match Namespace::open(&namespace.directory) {
-            Ok(_) => Ok(namespace),
+        // Joining shows whether the kernel has what the command will need.
+        match Namespace::open(&namespace.directory).and_then(|opened| opened.join().map(drop)) {
+            Ok(()) => Ok(namespace),
             Err(error) => {
                 namespace.remove_if_unlocked();
                 Err(error.into())

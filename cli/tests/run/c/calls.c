@@ -2,8 +2,12 @@
 
 #include "scenario.h"
 
+#include <fcntl.h>
+#include <grp.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <stddef.h>
+#include <sys/fsuid.h>
 #include <sys/prctl.h>
 
 SCENARIO(every_call_works_through_syscall)
@@ -197,4 +201,49 @@ SCENARIO(steady_calls_under_a_filter)
         FAILS(msgrcv(queue, &message, 200, 0, IPC_NOWAIT), ENOMSG);
     }
     syscall(SYS_exit_group, 0);
+}
+
+SCENARIO(the_filesystem_group_decides_access_and_the_effective_one_owns)
+{
+    struct semid_ds status;
+    int set = semget(IPC_PRIVATE, 1, 0060);
+    CHECK(!setgroups(0, NULL) && !setresgid(0, 1000, 0) && !setuid(1000));
+    FAILS(value_of(set), EACCES);
+    CHECK(setfsgid(0) == 1000 && value_of(set) == 0);
+    CHECK(!semctl(new_set(0), 0, IPC_STAT, &status) && status.sem_perm.gid == 1000);
+    expect_success(CHILD(CHECK(value_of(set) == 0)));
+    CHECK(syscall(SYS_setfsgid, 1000) == 0);
+    FAILS(value_of(set), EACCES);
+    CHECK(setfsgid(0) == 1000 && value_of(set) == 0 && !setegid(1000));
+    FAILS(value_of(set), EACCES);
+}
+
+/* throng cannot give EFAULT here without a cost to every call. The fault must do no harm to others. */
+SCENARIO(an_inaccessible_buffer_fails_only_its_own_process)
+{
+    int queue = new_queue(), status, page = getpagesize();
+    char *pages = mmap(NULL, 2 * page, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    struct message *cut = (void *)(pages + page - 16), whole = { 2, "text" };
+    cut->type = 1;
+    CHECK(!mprotect(pages + page, page, PROT_NONE));
+    pid_t child = CHILD(prctl(PR_SET_DUMPABLE, 0), FAILS(msgsnd(queue, cut, 100, 0), EFAULT));
+    CHECK(waitpid(child, &status, 0) == child && status == (getenv("THRONG_NAMESPACE") ? SIGSEGV : 0));
+    CHECK(!msgsnd(queue, &whole, 4, 0) && msgrcv(queue, &whole, 200, 0, 0) == 4 && whole.type == 2);
+}
+
+/* Starts `throng run` on a kernel that does not know the commands for OFD locks. */
+SCENARIO(run_without_ofd_locks)
+{
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_fcntl, 0, 4),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, F_OFD_GETLK, 0, 2),
+        BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, F_OFD_SETLKW, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EINVAL),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = { sizeof filter / sizeof *filter, filter };
+    CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
+    CHECK(!execl(getenv("throng"), "throng", "run", "true", NULL));
 }

@@ -28,8 +28,8 @@ struct scenario {
 
 #define CHECK(condition) ((condition) ? (void)0 : failed(__FILE__, __LINE__, #condition))
 #define FAILS(call, error) CHECK((long)(call) == -1 && errno == (error))
-#define UNTIL(condition) \
-    for (double start_ = now(); !(condition); usleep(500)) \
+#define UNTIL(...) \
+    for (double start_ = now(); !(__VA_ARGS__); usleep(500)) \
         CHECK(now() - start_ < 30)
 /* Runs the statements in a child, and gives its PID. */
 #define CHILD(...) ({ \

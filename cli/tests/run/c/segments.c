@@ -96,3 +96,40 @@ SCENARIO(protection_and_size_are_enforced)
     if (getenv("THRONG_NAMESPACE") || (policy && fgetc(policy) != '1'))
         FAILS(shmget(7, 1UL << 56, IPC_CREAT | 0600), ENOMEM);
 }
+
+SCENARIO(a_child_does_not_have_what_madv_dontfork_keeps_from_it)
+{
+    char *start;
+    int page = getpagesize(), segment = new_segment(3, &start);
+    CHECK(!madvise(start, 3 * page, MADV_DONTFORK));
+    expect_success(CHILD({
+        CHECK(attachments_of(segment) == 1);
+        CHECK(mmap(start, 3 * page, PROT_WRITE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == start);
+        FAILS(shmdt(start), EINVAL);
+        *start = 1;
+    }));
+
+    CHECK(!syscall(SYS_madvise, start + page, page, MADV_DOFORK) && attachments_of(segment) == 3);
+    FAILS(madvise(start + 1, page, MADV_DOFORK), EINVAL);
+    expect_success(CHILD({
+        CHECK(attachments_of(segment) == 4);
+        CHECK(mmap(start, page, PROT_WRITE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == start);
+        CHECK(!shmdt(start) && attachments_of(segment) == 3);
+        *start = 1;
+    }));
+    CHECK(!shmdt(start) && attachments_of(segment) == 0);
+}
+
+SCENARIO(thirty_thousand_attachments_are_counted_and_found)
+{
+    enum { COUNT = 30000 };
+    static char *starts[COUNT];
+    int segment = new_segment(1, starts);
+    for (int index = 1; index < COUNT; index++)
+        CHECK((starts[index] = shmat(segment, NULL, 0)) != (void *)-1);
+    expect_success(CHILD(CHECK(attachments_of(segment) == 2 * COUNT)));
+    /* 7,919 is prime, so this visits each once, out of order. */
+    for (long index = 0; index < COUNT; index++)
+        CHECK(index % 2 ? !shmdt(starts[index * 7919 % COUNT]) : !munmap(starts[index * 7919 % COUNT], 1));
+    CHECK(attachments_of(segment) == 0);
+}

@@ -50,6 +50,12 @@ impl List {
         })
     }
 
+    pub fn iter_backwards(self, store: &impl Store) -> impl Iterator<Item = Address> {
+        core::iter::successors(self.last(store), move |&element| {
+            (Some(element) != self.first(store)).then(|| store.get(element, self.previous))
+        })
+    }
+
     #[inline(always)]
     pub fn push_back(self, store: &mut impl Store, element: Address) {
         let Some(first) = self.first(store) else {

@@ -20,7 +20,7 @@ fn split_by_sign(adjustment: i16) -> [u32; 2] {
 /// The bit of `WAKE_MASK` for adjustments of this sign on this semaphore. Semaphores 32 apart share
 /// a bit.
 #[inline(always)]
-fn wake_bit(number: u32, adjustment: i16) -> u64 {
+pub(super) fn wake_bit(number: u32, adjustment: i16) -> u64 {
     1 << (number % 32 + if adjustment < 0 { 32 } else { 0 })
 }
 
@@ -166,25 +166,36 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
                 && could_unblock())
     }
 
-    /// The bits of `WAKE_MASK` for the adjustments that could unblock this waiter when applied, or
-    /// `None` if another account already has such an adjustment. The caller must be the waiter's
-    /// own task, since the account that is left out is the caller's.
-    pub(crate) fn wake_mask(&self, set: Address, waiter: Address) -> Option<u64> {
+    /// The bits of `WAKE_MASK` for the adjustments that could unblock this waiter when applied, and
+    /// whether another account already has such an adjustment. The caller must be the waiter's own
+    /// task, since the account that is left out is the caller's.
+    pub(crate) fn wake_mask(&self, set: Address, waiter: Address) -> (u64, bool) {
         let (ops, own) = (Ops::Stored(waiter), self.own_undo_entry(set));
         (0..self.op_count(ops))
             .map(|index| self.op(ops, index))
-            .try_fold(0, |bits, op| {
+            .fold((0, false), |(bits, is_disputed), op| {
                 let number = op.sem_num.into();
-                match (op.sem_op, self.sums_without(set, own, number)) {
+                let [negative, positive] = self.sums_without(set, own, number);
+                match op.sem_op {
                     // An increment never blocks.
-                    (1.., _) => Some(bits),
+                    1.. => (bits, is_disputed),
                     // Only a negative adjustment can end a wait for zero.
-                    (0, [0, _]) => Some(bits | wake_bit(number, -1)),
+                    0 => (bits | wake_bit(number, -1), is_disputed || negative != 0),
                     // Only a positive adjustment can unblock a decrement.
-                    (..0, [_, 0]) => Some(bits | wake_bit(number, 1)),
-                    _ => None,
+                    ..0 => (bits | wake_bit(number, 1), is_disputed || positive != 0),
                 }
             })
+    }
+
+    /// Whether any account has an adjustment that matches these bits of `WAKE_MASK`.
+    pub(super) fn has_adjustments(&self, set: Address, wake_mask: u64) -> bool {
+        (0..self.nsems(set)).any(|number| {
+            let mut sums = self
+                .sums_without(set, None, number)
+                .into_iter()
+                .zip([-1, 1]);
+            sums.any(|(sum, sign)| sum != 0 && wake_mask & wake_bit(number, sign) != 0)
+        })
     }
 
     /// Whether each semaphore's two sums agree with the undo entries.

@@ -6,6 +6,7 @@ mod check;
 mod pending;
 mod semop;
 mod values;
+mod watcher;
 
 use crate::data::{FieldAccess, U32Field, U64Field};
 use crate::error::{Result, ensure};
@@ -18,6 +19,7 @@ use crate::{
 
 pub use semop::SemOp;
 pub use values::SemState;
+pub use watcher::{Watch, Watched};
 
 /// The greatest value of a semaphore: `SEMVMX`.
 const MAX_VALUE: i32 = 32_767;
@@ -35,7 +37,12 @@ const COMPLEX_COUNT: U64Field = U64Field(KIND_DATA + 2);
 const GLOBAL_QUEUES: u32 = KIND_DATA + 3;
 /// Most sets have one semaphore. It is stored in the header, after this word, and needs no block.
 const INLINE_SEMAPHORE: u32 = KIND_DATA + 3;
-const _: () = assert!(INLINE_SEMAPHORE + SEMAPHORE_WORDS < object::KIND_WORDS.end);
+/// The waiter that polls for dead tasks, or 0, and when it last did: see `watcher.rs`.
+const WATCHER: U32Field = U32Field::low(INLINE_SEMAPHORE + SEMAPHORE_WORDS + 1);
+const LAST_POLL: U32Field = U32Field::high(INLINE_SEMAPHORE + SEMAPHORE_WORDS + 1);
+/// The adjustments whose tasks the watcher checks, in the form of `WAKE_MASK`.
+const WATCHED: U64Field = U64Field(INLINE_SEMAPHORE + SEMAPHORE_WORDS + 2);
+const _: () = assert!(WATCHED.0 < object::KIND_WORDS.end);
 
 // Fields of a semaphore.
 const SEMAPHORE_WORDS: u32 = 3;

@@ -37,6 +37,14 @@ pub enum Level {
 /// roll those back before it lets anyone else take that caller's locks. To do so it saves each
 /// word's old value in a *journal*. This crate never aborts a transaction itself.
 pub trait Store {
+    /// Whether the ids of new objects are to be 2^29 or more. Linux's start at 0, so then an id that
+    /// is passed to Linux by mistake names no object there. An id repeats twice as soon.
+    const HAS_HIGH_IDS: bool = false;
+
+    /// Whether keys are to be looked up without a lock when that is possible. Choose this if a
+    /// caller can be stopped while it holds one, and implement [`is_unlocked`](Self::is_unlocked).
+    const HAS_LOCKLESS_LOOKUP: bool = false;
+
     /// The key of the hash function: random, and the same for as long as the namespace lasts.
     fn seed(&self) -> [u64; 2];
 
@@ -66,6 +74,13 @@ pub trait Store {
 
     /// Takes the lock that `at` identifies, unless this caller holds it already.
     fn lock(&mut self, level: Level, at: Address);
+
+    /// Whether no caller holds the lock that `at` identifies, read with acquire ordering. False is
+    /// always a safe answer.
+    fn is_unlocked(&self, at: Address) -> bool {
+        let _ = at;
+        false
+    }
 
     /// Releases the lock of this level, if one is held. No write is uncommitted when this is
     /// called.

@@ -1,8 +1,8 @@
 //! The shared memory segments that are attached to an address space.
 //!
 //! The host owns the page tables. It must hold its own lock (Linux's `mmap_lock`) around these
-//! calls, so that the page tables and the list of attachments stay consistent. Each call is linear
-//! in the address space's attachments, and `shmdt` costs that much for each range that it unmaps.
+//! calls, so that the page tables and the list of attachments stay consistent. Each call is
+//! logarithmic in the address space's attachments, for each mapping that it changes.
 
 use core::ops::Range;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
@@ -12,26 +12,47 @@ use portable_atomic::AtomicUsize;
 use triomphe::Arc;
 
 use super::IpcNamespace;
-use crate::chunks::Chunks;
 use crate::error::{Error, Result, try_arc};
-use crate::ipc::{self, Attach, Id};
+use crate::ipc::{self, Attach, AttachCounts, Id, Vma, Vmas};
 use crate::{Host, Kernel, Segment, Task};
 
 /// An attach adds one mapping and, with `SHM_REMAP`, can split an existing one in two.
 const VMAS_PER_ATTACH: usize = 2;
 
-/// One mapping of all or part of a segment, like a `vm_area_struct`. It counts once in
-/// `shm_nattch`, and holds a counted reference to the segment's IPC namespace.
-struct Vma<H: Host> {
+/// A mapping's reference to its segment. It counts once in `shm_nattch`, and holds a counted
+/// reference to the segment's IPC namespace.
+struct SegmentRef<H: Host> {
     namespace: Arc<IpcNamespace<H>>,
     id: Id,
-    /// The address that `shmat` returned, even if that page has since been unmapped.
-    base: u64,
-    range: Range<u64>,
+}
+
+impl<H: Host> PartialEq for SegmentRef<H> {
+    fn eq(&self, other: &Self) -> bool {
+        (self.namespace.serial, self.id) == (other.namespace.serial, other.id)
+    }
+}
+
+/// Counts attachments on behalf of a task.
+struct Counts<'a, H: Host>(&'a Kernel<H>, &'a Task<H>);
+
+impl<H: Host> AttachCounts<SegmentRef<H>> for Counts<'_, H> {
+    fn open(&mut self, &SegmentRef { ref namespace, id }: &SegmentRef<H>) -> SegmentRef<H> {
+        let Self(kernel, task) = self;
+        // This cannot fail: the existing mapping keeps the segment alive, and nothing is allocated.
+        let _ = kernel.in_namespace(Some(task), namespace, |ipc| ipc.mapping_opened(id));
+        let namespace = IpcNamespace::get(namespace);
+        SegmentRef { namespace, id }
+    }
+
+    fn close(&mut self, SegmentRef { namespace, id }: SegmentRef<H>) {
+        let Self(kernel, task) = self;
+        let _ = kernel.in_namespace(Some(task), &namespace, |ipc| ipc.mapping_closed(id));
+        kernel.put_ipc(task, &namespace);
+    }
 }
 
 struct VmaList<H: Host> {
-    all: Chunks<Vma<H>>,
+    all: Vmas<SegmentRef<H>>,
     /// The number of spare entries set aside for calls that have dropped this list's lock to run
     /// the host's closure. Once the host has changed the page tables, recording the change must not
     /// fail for lack of memory.
@@ -41,17 +62,13 @@ struct VmaList<H: Host> {
 impl<H: Host> VmaList<H> {
     /// Makes room for `more` entries, beyond those that are already set aside.
     fn reserve(&mut self, more: usize) -> Result<()> {
-        self.all.reserve(self.reserved + more)
+        Ok(self.all.reserve(self.reserved + more)?)
     }
 
-    /// Sets aside an entry for each mapping that unmapping `hole` would split in two, and returns
-    /// how many.
+    /// Sets aside an entry if unmapping `hole` would split a mapping in two, and returns how many it
+    /// set aside.
     fn reserve_for_unmap(&mut self, hole: &Range<u64>) -> Result<usize> {
-        let splits = self
-            .all
-            .iter()
-            .filter(|vma| vma.range.start < hole.start && hole.end < vma.range.end)
-            .count();
+        let splits = self.all.would_split(hole).into();
         self.reserve(splits)?;
         self.reserved += splits;
         Ok(splits)
@@ -71,7 +88,7 @@ impl<H: Host> AddressSpace<H> {
         try_arc(Self {
             users: AtomicUsize::new(1),
             vmas: Mutex::new(VmaList {
-                all: Chunks::new(),
+                all: Vmas::new(),
                 reserved: 0,
             }),
         })
@@ -131,13 +148,10 @@ impl<H: Host> Kernel<H> {
         })?;
         mapped.inspect(|&base| {
             let range = base..base.saturating_add(bytes);
-            self.remove_range(task, vmas, &range);
-            vmas.all.push(Vma {
-                namespace: IpcNamespace::get(&namespace),
-                id,
-                base,
-                range,
-            });
+            vmas.all.unmap(&range, &mut Counts(self, task));
+            let namespace = IpcNamespace::get(&namespace);
+            vmas.all
+                .insert(Vma::new(SegmentRef { namespace, id }, range));
         })
     }
 
@@ -149,28 +163,15 @@ impl<H: Host> Kernel<H> {
         address: u64,
         mut unmap: impl FnMut(Range<u64>),
     ) -> Result<()> {
-        let (address_space, mut first) = (self.address_space_of(task)?, None);
-        // Removes the lowest remaining mapping that was attached at `address`. The first one found
-        // decides the segment, and the later ones must be of the same segment.
-        let mut take_next = || {
-            let vmas = &mut address_space.as_ref()?.vmas.lock().all;
-            let segment_of = |vma: &Vma<H>| (vma.namespace.serial, vma.id);
-            let is_part = |vma: &Vma<H>| {
-                vma.base == address && first.is_none_or(|first| first == segment_of(vma))
-            };
-            let (index, _) = vmas
-                .iter()
-                .enumerate()
-                .filter(|(_, vma)| is_part(vma))
-                .min_by_key(|(_, vma)| vma.range.start)?;
-            first = Some(segment_of(&vmas[index]));
-            Some(vmas.swap_remove(index))
-        };
-        while let Some(vma) = take_next() {
+        let address_space = self.address_space_of(task)?.ok_or(ipc::Error::Invalid)?;
+        let detach = |previous: Option<&_>| address_space.vmas.lock().all.detach(address, previous);
+        let mut next = Some(detach(None).ok_or(ipc::Error::Invalid)?);
+        while let Some(vma) = next {
             unmap(vma.range.clone());
-            self.close(task, vma);
+            next = detach(Some(&vma));
+            Counts(self, task).close(vma.segment);
         }
-        first.map(drop).ok_or(ipc::Error::Invalid.into())
+        Ok(())
     }
 
     /// `munmap`, or an `mmap` that replaces existing pages. `range` must be whole pages. `unmap`
@@ -210,15 +211,15 @@ impl<H: Host> Kernel<H> {
         address_space: &AddressSpace<H>,
     ) -> Result<Option<Arc<AddressSpace<H>>>> {
         let originals = &address_space.vmas.lock().all;
-        if originals.len() == 0 {
+        if originals.is_empty() {
             return Ok(None);
         }
-        let mut all = Chunks::new();
+        let mut all = Vmas::new();
         all.reserve(originals.len())?;
         let copy = AddressSpace::new()?;
-        originals
-            .iter()
-            .for_each(|vma| all.push(self.duplicate(task, vma, vma.range.clone())));
+        for vma in originals.iter() {
+            all.insert(vma.with_segment(Counts(self, task).open(&vma.segment)));
+        }
         copy.vmas.lock().all = all;
         Ok(Some(copy))
     }
@@ -227,7 +228,7 @@ impl<H: Host> Kernel<H> {
     pub(crate) fn put_address_space(&self, task: &Task<H>, address_space: &AddressSpace<H>) {
         if address_space.users.fetch_sub(1, AcqRel) == 1 {
             let vmas = &mut address_space.vmas.lock().all;
-            core::iter::from_fn(|| vmas.pop()).for_each(|vma| self.close(task, vma));
+            vmas.unmap(&(0..u64::MAX), &mut Counts(self, task));
         }
     }
 
@@ -236,7 +237,7 @@ impl<H: Host> Kernel<H> {
         resources.ipc().map(|_| resources.address_space.clone())
     }
 
-    /// Like [`remove_range`](Self::remove_range), but reserves its own room.
+    /// Trims, splits or closes each mapping that overlaps `hole`.
     fn try_remove_range(
         &self,
         task: &Task<H>,
@@ -245,47 +246,7 @@ impl<H: Host> Kernel<H> {
     ) -> Result<()> {
         let reservation = vmas.reserve_for_unmap(hole)?;
         vmas.reserved -= reservation;
-        self.remove_range(task, vmas, hole);
+        vmas.all.unmap(hole, &mut Counts(self, task));
         Ok(())
-    }
-
-    /// Trims, splits or closes each mapping that overlaps `hole`. The caller must have reserved
-    /// room for a split.
-    fn remove_range(
-        &self,
-        task: &Task<H>,
-        VmaList { all, .. }: &mut VmaList<H>,
-        hole: &Range<u64>,
-    ) {
-        for index in (0..all.len()).rev() {
-            let Range { start, end } = all[index].range;
-            match (start < hole.start, hole.end < end) {
-                _ if end <= hole.start || hole.end <= start => {}
-                (true, true) => {
-                    all.push(self.duplicate(task, &all[index], hole.end..end));
-                    all[index].range.end = hole.start;
-                }
-                (true, false) => all[index].range.end = hole.start,
-                (false, true) => all[index].range.start = hole.end,
-                (false, false) => self.close(task, all.swap_remove(index)),
-            }
-        }
-    }
-
-    /// Adds another mapping of the same segment, as `shm_open` in Linux's `ipc/shm.c`.
-    fn duplicate(&self, task: &Task<H>, vma: &Vma<H>, range: Range<u64>) -> Vma<H> {
-        // This cannot fail: the existing mapping keeps the segment alive, and nothing is allocated.
-        let _ = self.in_namespace(Some(task), &vma.namespace, |ipc| ipc.mapping_opened(vma.id));
-        Vma {
-            namespace: IpcNamespace::get(&vma.namespace),
-            range,
-            ..*vma
-        }
-    }
-
-    /// Drops a mapping, as Linux's `shm_close`.
-    fn close(&self, task: &Task<H>, vma: Vma<H>) {
-        let _ = self.in_namespace(Some(task), &vma.namespace, |ipc| ipc.mapping_closed(vma.id));
-        self.put_ipc(task, &vma.namespace);
     }
 }

@@ -7,7 +7,7 @@ use std::{fs, thread};
 use throng_ipc::flags::*;
 use throng_ipc::{Error, Key, Kind, SemOp};
 use throng_sysv::Namespace;
-use throng_testkit::{Need, require};
+use throng_testkit::{Need, SeccompAction, forbid, require};
 
 fn contents(directory: &Path) -> Vec<(std::path::PathBuf, Vec<u8>)> {
     let mut files: Vec<_> = fs::read_dir(directory)
@@ -91,7 +91,8 @@ fn create_concurrently() {
             .map(|thread| thread.join().unwrap().0)
     });
     ids.sort();
-    assert_eq!((ids, get().0), ([0, 1, 2, 3, 4, 5, 6, 7], 8));
+    assert_eq!(ids.map(|id| id - ids[0]), [0, 1, 2, 3, 4, 5, 6, 7]);
+    assert_eq!(get().0, ids[0] + 8);
     assert_eq!(
         fs::metadata(&directory).unwrap().permissions().mode() & 0o777,
         0o700
@@ -188,9 +189,10 @@ fn destroying_a_segment_removes_its_file() {
     // SAFETY: without `SHM_REMAP`, no mapping is replaced.
     unsafe { member.shmat(id, 0, SHM_RDONLY) }.unwrap();
     member.ipc().remove(Kind::Segment, id).unwrap();
-    assert!(file_with_stem(directory.path(), "segment-0").is_some());
+    let stem = format!("segment-{}", id.0);
+    assert!(file_with_stem(directory.path(), &stem).is_some());
     drop(member);
-    assert_eq!(file_with_stem(directory.path(), "segment-0"), None);
+    assert_eq!(file_with_stem(directory.path(), &stem), None);
 }
 
 #[test]
@@ -279,4 +281,39 @@ fn an_account_that_names_a_slot_past_the_end_of_the_file_has_no_owner() {
     }
     assert_eq!(member.reap_dead(), 0);
     assert_eq!(member.ipc().audit().unwrap().accounts, 3);
+}
+
+#[test]
+fn ids_stay_far_from_the_kernels_when_they_wrap_around() {
+    let directory = tempfile::tempdir().unwrap();
+    let namespace = Namespace::open(directory.path()).unwrap();
+    let mut member = namespace.join().unwrap();
+    let mut create_and_remove = |_| {
+        let id = member.ipc().msgget(Key::PRIVATE, 0o600).unwrap();
+        member.ipc().remove(Kind::Queue, id).unwrap();
+        id.0
+    };
+    let ids: std::collections::BTreeSet<_> = (0..70_000).map(&mut create_and_remove).collect();
+    assert_eq!((ids.first(), ids.len()), (Some(&(1 << 29)), 16_384));
+}
+
+#[test]
+fn a_missing_feature_of_the_kernel_is_named() {
+    let missing = [
+        (libc::SYS_fcntl, libc::EINVAL, "open file description locks"),
+        (libc::SYS_fallocate, libc::EOPNOTSUPP, "fallocate"),
+    ];
+    for (call, errno, feature) in missing {
+        let directory = tempfile::tempdir().unwrap();
+        // The filter lasts as long as the thread.
+        let join = || {
+            forbid(&[call], SeccompAction::Errno(errno)).unwrap();
+            Namespace::open(directory.path())?.join().map(drop)
+        };
+        let error = thread::scope(|scope| scope.spawn(join).join().unwrap()).unwrap_err();
+        assert!(
+            error.to_string().contains(&format!("lacks {feature}")),
+            "{error}"
+        );
+    }
 }

@@ -8,12 +8,15 @@ use crate::error::{Error, Result};
 /// The number of items in a full chunk.
 const CHUNK: usize = 1_024;
 
+/// A vector for which room is reserved, fallibly, before it is used.
 pub struct Chunks<T> {
     chunks: Vec<Vec<T>>,
     length: usize,
 }
 
+#[expect(clippy::len_without_is_empty, clippy::new_without_default)]
 impl<T> Chunks<T> {
+    /// An empty vector.
     pub const fn new() -> Self {
         Self {
             chunks: Vec::new(),
@@ -21,6 +24,7 @@ impl<T> Chunks<T> {
         }
     }
 
+    /// How many items it has.
     pub fn len(&self) -> usize {
         self.length
     }
@@ -46,24 +50,6 @@ impl<T> Chunks<T> {
     pub fn push(&mut self, item: T) {
         self.chunks[self.length / CHUNK].push(item);
         self.length += 1;
-    }
-
-    pub fn pop(&mut self) -> Option<T> {
-        self.length = self.length.checked_sub(1)?;
-        self.chunks[self.length / CHUNK].pop()
-    }
-
-    pub fn swap_remove(&mut self, index: usize) -> T {
-        let last = self.pop().expect("it is not empty");
-        if index == self.length {
-            last
-        } else {
-            core::mem::replace(&mut self[index], last)
-        }
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.chunks.iter().flatten()
     }
 }
 
