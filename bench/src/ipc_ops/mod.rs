@@ -62,8 +62,9 @@ const fn case(
 
 const TWO_CORES: &str = "round trip, two cores";
 const IN_A_CROWD: &str = "semop in a crowd";
+const QUEUE: &str = "queue for a SEM_UNDO mutex";
 
-const CASES: [Case; 13] = {
+const CASES: [Case; 15] = {
     use self::calls::SEM_UNDO;
     use self::workloads::*;
     [
@@ -106,6 +107,8 @@ const CASES: [Case; 13] = {
         ),
         case("semget in a new process", 1, None, first_call),
         case(IN_A_CROWD, ATTACHED, None, among_attached),
+        case(QUEUE, QUEUED, Some(0.33), queue_for_mutex),
+        case("shmat + shmdt", ATTACHMENTS, Some(0.5), attach_many),
     ]
 };
 
@@ -125,8 +128,8 @@ pub fn run_as_worker() -> Option<Result<()>> {
 
 pub fn run(options: &Options) -> Result<Report> {
     let mut cases = CASES.to_vec();
-    // A quick run leaves out the case in which each sample forks thousands of processes.
-    cases.retain(|case| !(options.quick && case.name == IN_A_CROWD));
+    // A quick run leaves out the cases in which each sample forks thousands of processes.
+    cases.retain(|case| !(options.quick && [IN_A_CROWD, QUEUE].contains(&case.name)));
     let (mut cases, throng) = (options.select(cases)?, options.throng()?);
     let mut report = Report::default();
     cases.retain(|case| {
@@ -180,6 +183,8 @@ pub fn run(options: &Options) -> Result<Report> {
         "A time is for one call, or for the calls in the case's name",
         "one semaphore: one down and one up, among SIZE processes that use it as a mutex",
         "semop in a crowd: SIZE sleeping processes hold an undo entry on the semaphore, and a segment",
+        "queue for a SEM_UNDO mutex: SIZE sleeping processes each take it, release it and exit; the time for one",
+        "shmat + shmdt: one segment is attached SIZE times, and then detached",
         "fakeroot find: the whole command, including throng run, divided by SIZE files",
     ]
     .map(Into::into)

@@ -17,6 +17,11 @@ pub const CONTENDERS: usize = 32;
 /// How many sleeping processes [`among_attached`] starts. Each has a shared memory segment attached.
 pub const ATTACHED: usize = 5_000;
 
+/// How many processes [`queue_for_mutex`] starts.
+pub const QUEUED: usize = 3_000;
+/// How many times [`attach_many`] has its segment attached at once.
+pub const ATTACHMENTS: usize = 30_000;
+
 const FIRST_KEY: i32 = 0x42_4242;
 const SAMPLE_TIME: Duration = Duration::from_millis(150);
 
@@ -166,4 +171,41 @@ pub fn among_attached() -> Result<f64> {
     let time = time_semop(set, SEM_UNDO)?;
     set.add(1, ATTACHED as i16, 0)?;
     reap_all().map(|()| time)
+}
+
+/// The nanoseconds for each of [`QUEUED`] waiting processes to take a `SEM_UNDO` mutex, release it and
+/// exit.
+pub fn queue_for_mutex() -> Result<f64> {
+    let (set, [turns, ..]) = (Set::get(FIRST_KEY, 2)?, shared_counters()?);
+    set.add(0, 1, 0)?;
+    set.add(0, -1, SEM_UNDO)?;
+    for _ in 0..QUEUED {
+        fork(|| {
+            set.add(1, 1, 0)?;
+            set.add(0, -1, SEM_UNDO)?;
+            turns.store(turns.load(Relaxed) + 1, Relaxed);
+            Ok(set.add(0, 1, SEM_UNDO)?)
+        })?;
+    }
+    set.add(1, -(QUEUED as i16), 0)?;
+    thread::sleep(SAMPLE_TIME);
+    let start = Instant::now();
+    set.add(0, 1, SEM_UNDO)?;
+    reap_all()?;
+    ensure!(turns.load(Relaxed) == QUEUED as u64, "a turn was lost");
+    Ok(start.elapsed().as_nanos() as f64 / QUEUED as f64)
+}
+
+/// The nanoseconds for one `shmat` and one `shmdt`, among [`ATTACHMENTS`] of one segment.
+pub fn attach_many() -> Result<f64> {
+    // SAFETY: the kernel picks the addresses, and no one uses the memory.
+    unsafe {
+        let id = check(libc::shmget(libc::IPC_PRIVATE, 4_096, 0o600))?;
+        let start = Instant::now();
+        let attach = |_| libc::shmat(id, std::ptr::null(), 0);
+        for address in (0..ATTACHMENTS).map(attach).collect::<Vec<_>>() {
+            check(libc::shmdt(address))?;
+        }
+        Ok(start.elapsed().as_nanos() as f64 / ATTACHMENTS as f64)
+    }
 }
