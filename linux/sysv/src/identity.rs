@@ -102,6 +102,12 @@ fn number(digits: &[u8]) -> Option<u64> {
     str::from_utf8(digits).ok()?.parse().ok()
 }
 
+/// The number in the link `pid:[INODE]`. Reading the link is quicker than following it.
 fn own_pid_namespace() -> u32 {
-    fs::stat(c"/proc/self/ns/pid").map_or(0, |status| status.st_ino as u32)
+    let mut text = [0; 32];
+    let length = fs::readlinkat_raw(CWD, c"/proc/self/ns/pid", &mut text).unwrap_or(0);
+    let digits = text[..length].iter().filter(|byte| byte.is_ascii_digit());
+    digits.fold(0, |inode, digit| {
+        inode.wrapping_mul(10).wrapping_add((digit - b'0').into())
+    })
 }
