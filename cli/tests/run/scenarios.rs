@@ -98,6 +98,11 @@ fn a_death_is_noticed_whatever_becomes_of_the_first_waiter() {
 }
 
 #[test]
+fn a_watchers_own_death_is_noticed_among_sleepers() {
+    run_crowd("a_watchers_own_death_is_noticed_among_sleepers");
+}
+
+#[test]
 fn a_full_address_space_is_enomem() {
     succeed(&mut dir_with_program().throng(&["run", "./scenario", "fill_a_limited_address_space"]));
 }

@@ -60,8 +60,9 @@ const STATE: U32Field = U32Field::low(BODY + 3);
 pub const PID: U32Field = U32Field::high(BODY + 3);
 /// The message that was handed to a blocked receiver.
 pub const MESSAGE: U32Field = U32Field::low(BODY + 4);
-/// Not 0 if a blocked `semop` has ever left its polling to another: see `sem/watcher.rs`.
-pub const IS_ON_STANDBY: U32Field = U32Field::high(BODY + 4);
+/// When a blocked `semop` last polled as a watcher: see `sem/watcher.rs`. It is 0 if the call has
+/// never been a watcher or on standby.
+pub const LAST_POLL: U32Field = U32Field::high(BODY + 4);
 /// Where the fields of a `semop`, `msgsnd` or `msgrcv` begin.
 pub const KIND_DATA: u32 = BODY + 5;
 

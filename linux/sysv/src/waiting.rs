@@ -6,8 +6,8 @@
 //!   it looks like a call that was made a little later.
 //! - It joins the wait queue, and sleeps for `POLL_INTERVAL`.
 //! - If the death of a member with undo entries could unblock it, it *polls*: it reaps any such dead
-//!   member after each `POLL_INTERVAL`. Only one of a set's waiters does so, the *watcher*. The
-//!   others are on *standby*, and wake only now and then, in case the watcher has died too.
+//!   member after each `POLL_INTERVAL`. Only two of a set's waiters do so, the *watchers*. The
+//!   others are on *standby*, and wake only now and then, in case both watchers have died too.
 //! - Once no death could unblock it, it sleeps until it is woken. It is woken to poll again if
 //!   another member makes a `SEM_UNDO` operation whose reversal, at that member's death, could
 //!   unblock it.
@@ -80,8 +80,7 @@ fn invalid_to_removed(error: Error) -> Error {
     }
 }
 
-/// How long a call on standby sleeps. With only one waiter beside the watcher, it is
-/// `POLL_INTERVAL`.
+/// How long a call on standby sleeps.
 fn standby_time(waiters: u64) -> Duration {
     let others = u32::try_from(waiters.saturating_sub(2)).unwrap_or(u32::MAX);
     let random = boot_time().subsec_nanos().wrapping_mul(0x9e37_79b9);

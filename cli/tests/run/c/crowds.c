@@ -57,7 +57,7 @@ static void do_nothing(int signal __attribute__((unused)))
 {
 }
 
-/* The first waiter, which throng makes the watcher, waits for semaphore 1, and `others` more for semaphore 0. After the
+/* The first waiter, which throng makes a watcher, waits for semaphore 1, and `others` more for semaphore 0. After the
  * first has met its fate, the holder of semaphore 0 is killed. Returns the seconds until the next process has it. */
 static double time_to_notice(enum fate fate, int others)
 {
@@ -103,4 +103,43 @@ SCENARIO(a_death_is_noticed_whatever_becomes_of_the_first_waiter)
         check_noticed_within_100_ms(fate, 1);
         check_noticed_within_100_ms(fate, 200);
     }
+}
+
+/* Waiters that no death can help sleep for good, so they cannot take over from a watcher. `watchers` waiters are
+ * killed one after another, and then the holder, which was the first to wait. Returns the seconds until the last waiter
+ * has the holder's semaphore. */
+static double time_to_notice_among_sleepers(int watchers)
+{
+    enum { SLEEPERS = 200, MUTEX = 0, TAKEN, NEVER_RAISED };
+    pid_t sleepers[SLEEPERS], waiters[watchers + 1];
+    volatile long *words = shared_words();
+    int set = semget(IPC_PRIVATE, 3, 0600);
+    CHECK(!add(set, MUTEX, 1, 0) && !add(set, TAKEN, 1, 0));
+    pid_t other_holder = start_holder(set, TAKEN);
+    for (int index = 0; index < SLEEPERS; index++)
+        sleepers[index] = CHILD(add(set, NEVER_RAISED, -1, 0));
+    pid_t holder = CHILD(CHECK(!add(set, MUTEX, -1, SEM_UNDO)), add(set, TAKEN, -1, 0));
+    UNTIL(usleep(10000), semctl(set, TAKEN, GETNCNT) == 1 && semctl(set, NEVER_RAISED, GETNCNT) == SLEEPERS);
+    for (int index = 0; index <= watchers; index++) {
+        usleep(100000);
+        waiters[index] = CHILD(CHECK(!add(set, MUTEX, -1, 0)), words[0] = now() * 1e6);
+    }
+    for (int index = 0; index < watchers; index++)
+        usleep(200000), kill_and_reap(waiters[index]);
+    usleep(200000);
+
+    double death = now();
+    kill_and_reap(holder);
+    expect_success(waiters[watchers]);
+    for (int index = 0; index < SLEEPERS; index++)
+        kill_and_reap(sleepers[index]);
+    kill_and_reap(other_holder);
+    return words[0] / 1e6 - death;
+}
+
+SCENARIO(a_watchers_own_death_is_noticed_among_sleepers)
+{
+    for (int watchers = 0; watchers <= 2; watchers += 2)
+        for (int tries = 1; time_to_notice_among_sleepers(watchers) >= 0.1; tries++)
+            CHECK(tries < 8);
 }

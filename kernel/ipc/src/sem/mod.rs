@@ -37,10 +37,12 @@ const COMPLEX_COUNT: U64Field = U64Field(KIND_DATA + 2);
 const GLOBAL_QUEUES: u32 = KIND_DATA + 3;
 /// Most sets have one semaphore. It is stored in the header, after this word, and needs no block.
 const INLINE_SEMAPHORE: u32 = KIND_DATA + 3;
-/// The waiter that polls for dead tasks, or 0, and when it last did: see `watcher.rs`.
-const WATCHER: U32Field = U32Field::low(INLINE_SEMAPHORE + SEMAPHORE_WORDS + 1);
-const LAST_POLL: U32Field = U32Field::high(INLINE_SEMAPHORE + SEMAPHORE_WORDS + 1);
-/// The adjustments whose tasks the watcher checks, in the form of `WAKE_MASK`.
+/// The two waiters that poll for dead tasks, or 0: see `watcher.rs`.
+const WATCHERS: [U32Field; 2] = {
+    let word = INLINE_SEMAPHORE + SEMAPHORE_WORDS + 1;
+    [U32Field::low(word), U32Field::high(word)]
+};
+/// The adjustments whose tasks the watchers check, in the form of `WAKE_MASK`.
 const WATCHED: U64Field = U64Field(INLINE_SEMAPHORE + SEMAPHORE_WORDS + 2);
 const _: () = assert!(WATCHED.0 < object::KIND_WORDS.end);
 
