@@ -157,6 +157,45 @@ fn a_musl_program_starts_with_one_warning() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn a_program_with_an_older_glibc_starts_with_one_warning() {
+    let dir = dir_with_throng();
+    // The program needs no libc, which would not accept the altered loader.
+    succeed(&mut dir.shell(
+        r#"LC_ALL=C sed 's/GLIBC_2\.35/GLIBC_2.33/' /lib64/ld-linux-x86-64.so.2 > loader; chmod +x loader
+        echo '.globl _start; _start: mov $231, %eax; xor %edi, %edi; syscall' |
+            cc -nostdlib -pie -Wl,--dynamic-linker=$PWD/loader -x assembler - -o old"#,
+    ));
+    assert_warned(&dir, "$throng run", "./old", "uses a glibc older than 2.35");
+}
+
+#[test]
+fn a_changed_filesystem_group_is_warned_of() {
+    require!(Need::Root);
+    let script = r#"echo 'int main() { setfsgid(77); execl("/bin/true", "true", (char *)0); }' | cc -w -xc - -o parent
+        $throng run ./parent 2>&1"#;
+    let said = succeed(&mut TestDir::new().shell(script));
+    assert_one_warning(&said, "/bin/true starts with different filesystem");
+}
+
+#[test]
+fn a_later_library_still_gets_execvp_and_pidfd_spawn() {
+    // Its `pidfd_spawn` stands for that of glibc 2.39, and prints the name of a variable that it gets.
+    let script = r#"cat > later.c <<'END'
+            int execvp() { write(1, "execvp\n", 7); _exit(0); }
+            int pidfd_spawn(void *a, void *b, void *c, void *d, void *e, char **envp) { dprintf(1, "%.10s\n", *envp); }
+END
+        cat > main.c <<'END'
+            int main(int count, char **argv) { char *none = 0; pidfd_spawn(0, "/bin/true", 0, 0, argv, &none); execvp("true", argv); }
+END
+        cc -w -shared -fPIC later.c -o later.so; cc -w main.c $PWD/later.so -o main; $throng run ./main"#;
+    assert_eq!(
+        succeed(&mut TestDir::new().shell(script)),
+        "LD_PRELOAD\nexecvp\n"
+    );
+}
+
+#[test]
 fn a_foreign_program_is_warned_of_and_a_damaged_one_is_left_to_exec() {
     let dir = TestDir::new();
     let original = fs::read("/bin/true").unwrap();

@@ -15,7 +15,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+DECLARE_NEXT(execv)
 DECLARE_NEXT(execve)
+DECLARE_NEXT(execvp)
 DECLARE_NEXT(execvpe)
 DECLARE_NEXT(fexecve)
 DECLARE_NEXT(posix_spawn)
@@ -193,14 +195,24 @@ EXPORT int execvpe(const char *file, char *const argv[], char *const envp[])
     return exec_path(NEXT(execvpe), true, file, argv, envp);
 }
 
+/* Another library may wrap execv or execvp, so they are called unless the environment has to change. */
+static int forward_with_environ(const struct call *call, char *const *envp)
+{
+    if (envp == environ)
+        (call->searches ? NEXT(execvp) : NEXT(execv))(call->path, call->argv);
+    else
+        (call->searches ? NEXT(execvpe) : NEXT(execve))(call->path, call->argv, envp);
+    return errno;
+}
+
 EXPORT int execv(const char *path, char *const argv[])
 {
-    return execve(path, argv, environ);
+    return exec(&(struct call){ forward_with_environ, NULL, AT_FDCWD, path, false, argv, .envp = environ });
 }
 
 EXPORT int execvp(const char *file, char *const argv[])
 {
-    return execvpe(file, argv, environ);
+    return exec(&(struct call){ forward_with_environ, NULL, AT_FDCWD, file, true, argv, .envp = environ });
 }
 
 /* Hides a parameter from the compiler, which would drop a test for null because libc's header says `nonnull`. */
@@ -345,4 +357,20 @@ EXPORT int posix_spawnp(SPAWN_PARAMETERS)
 DECLARE_DIRECT(posix_spawnp, int, SPAWN_PARAMETERS)
 {
     return spawn(libc_posix_spawnp, true, SPAWN_ARGUMENTS);
+}
+
+/* These are in glibc from 2.39, and give a pidfd in place of the PID. ENOSYS is also their error on an old kernel. */
+EXPORT int pidfd_spawn(SPAWN_PARAMETERS);
+EXPORT int pidfd_spawnp(SPAWN_PARAMETERS);
+DECLARE_NEXT(pidfd_spawn)
+DECLARE_NEXT(pidfd_spawnp)
+
+int pidfd_spawn(SPAWN_PARAMETERS)
+{
+    return next_pidfd_spawn ? spawn(next_pidfd_spawn, false, SPAWN_ARGUMENTS) : ENOSYS;
+}
+
+int pidfd_spawnp(SPAWN_PARAMETERS)
+{
+    return next_pidfd_spawnp ? spawn(next_pidfd_spawnp, true, SPAWN_ARGUMENTS) : ENOSYS;
 }

@@ -98,7 +98,7 @@ pub use error::OpenError;
 pub use {
     attachments::Attachments,
     directory::Descriptor,
-    process::{note_setfsgid, page_bytes},
+    process::{changed_fsgid, note_setfsgid, page_bytes},
     thread_group::{ChildSlot, ThreadGroup},
 };
 

@@ -23,6 +23,13 @@ pub fn note_setfsgid() {
     MAY_HAVE_SET_FSGID.store(true, Relaxed);
 }
 
+/// The calling thread's filesystem group ID, if [`note_setfsgid`] has been called.
+pub fn changed_fsgid() -> Option<u32> {
+    // SAFETY: it takes no pointer. Given an invalid ID, it only returns the current one.
+    (MAY_HAVE_SET_FSGID.load(Relaxed))
+        .then(|| unsafe { libc::syscall(libc::SYS_setfsgid, -1) } as u32)
+}
+
 /// The state of a `FUTEX_WAKE` that is deferred until the object is unlocked. On one core, the
 /// woken task would otherwise run at once, only to sleep on that lock. A call defers at most one
 /// wake-up.
@@ -84,11 +91,7 @@ impl<'n> Process<'n> {
 
     pub(crate) fn refresh_credentials(&mut self) {
         (self.uid, self.gid) = (geteuid().as_raw(), getegid().as_raw());
-        self.fsgid = match MAY_HAVE_SET_FSGID.load(Relaxed) {
-            // SAFETY: it takes no pointer. Given an invalid ID, it only returns the current one.
-            true => (unsafe { libc::syscall(libc::SYS_setfsgid, -1) }) as u32,
-            false => self.gid,
-        };
+        self.fsgid = changed_fsgid().unwrap_or(self.gid);
         // The fallback if `capget` fails.
         let by_uid = || {
             if self.uid == 0 {

@@ -103,9 +103,37 @@ pub fn obstacle(file: BorrowedFd<'_>, header: &[u8; HEADER_BYTES]) -> Option<Obs
         (None, _) => return Some(Obstacle::Static),
     };
     match is_musl == cfg!(target_env = "musl") {
+        true if loader.is_some_and(|path| has_older_glibc(file, path) == Some(true)) => {
+            Some(Obstacle::OlderLibc)
+        }
         true => is_go(file, header).then_some(Obstacle::Go),
         false => Some(Obstacle::OtherLibc),
     }
+}
+
+/// Whether the program's loader, whose path is in this part of the file, is from a glibc before 2.35,
+/// and this process's is not. The library then needs symbol versions that the program's glibc lacks.
+/// 2.35 is the last release that added a version to the loader.
+#[cfg(target_env = "gnu")]
+#[inline(never)]
+fn has_older_glibc(file: BorrowedFd<'_>, (start, _): Extent) -> Option<bool> {
+    use std::ffi::CStr;
+    use std::os::fd::AsFd;
+
+    /// A loader has the names of its versions here, the last of which is `GLIBC_PRIVATE`.
+    const NAMES: Extent = (0, 4096);
+    let mut path = [0; HEADER_BYTES];
+    pread(file, &mut path, start).ok()?;
+    let loader = super::program::open(rustix::fs::CWD, CStr::from_bytes_until_nul(&path).ok()?)?;
+    let defines = |version| contains(loader.as_fd(), NAMES, version);
+    // SAFETY: it returns a constant C string.
+    let own = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) };
+    Some(own >= c"2.35" && !defines(b"GLIBC_2.35") && defines(b"GLIBC_PRIVATE"))
+}
+
+#[cfg(not(target_env = "gnu"))]
+fn has_older_glibc(_: BorrowedFd<'_>, _: Extent) -> Option<bool> {
+    None
 }
 
 /// Whether a section is named `.go.buildinfo` or `.note.go.buildid`. Stripping keeps those.

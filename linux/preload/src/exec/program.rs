@@ -26,9 +26,11 @@ pub(super) enum Obstacle {
     Go,
     OtherArchitecture,
     OtherLibc,
+    OlderLibc,
     Setuid,
     Setgid,
     EffectiveIds,
+    FilesystemGroup,
     Capabilities,
     Unreadable,
     LibraryOutOfReach,
@@ -41,9 +43,11 @@ impl Obstacle {
             Self::Go => "is a Go program, which makes system calls without libc",
             Self::OtherArchitecture => "is built for another architecture",
             Self::OtherLibc => "uses another C library",
+            Self::OlderLibc => "uses a glibc older than 2.35",
             Self::Setuid => "is setuid",
             Self::Setgid => "is setgid",
             Self::EffectiveIds => "starts with different real and effective IDs",
+            Self::FilesystemGroup => "starts with different filesystem and effective group IDs",
             Self::Capabilities => "has file capabilities",
             Self::Unreadable => "cannot be read to check that it is dynamically linked",
             Self::LibraryOutOfReach => "starts where throng's library cannot be opened",
@@ -105,12 +109,12 @@ impl Program {
 
     /// Whether the library may stay in the program's `LD_PRELOAD`. A static program ignores that
     /// variable, and can pass it on to its children. But another architecture's loader complains of
-    /// the library, and musl's gives up.
+    /// the library, and musl's or an older glibc's gives up.
     pub fn accepts_library(&self) -> bool {
         use Obstacle::*;
         !matches!(
             self.obstacle,
-            Some(OtherArchitecture | OtherLibc | LibraryOutOfReach)
+            Some(OtherArchitecture | OtherLibc | OlderLibc | LibraryOutOfReach)
         )
     }
 
@@ -161,7 +165,7 @@ fn executable_status(directory: BorrowedFd<'_>, path: &CStr, ids: &Ids) -> Optio
 }
 
 /// Opens the file for reading.
-fn open(directory: BorrowedFd<'_>, path: &CStr) -> Option<Descriptor> {
+pub(super) fn open(directory: BorrowedFd<'_>, path: &CStr) -> Option<Descriptor> {
     let open = |path| fs::openat(directory, path, OFlags::CLOEXEC, Mode::empty());
     let opened = if path.is_empty() {
         // The descriptor itself may be `O_PATH`, and so unreadable.
@@ -189,6 +193,10 @@ fn secure_execution(status: &Stat, file: Option<BorrowedFd<'_>>, ids: &Ids) -> O
         // The set-group-ID bit counts only if the group may execute the file.
         () if status.st_gid != ids.real[1] && is_honoured(0o2010) => Some(Obstacle::Setgid),
         () if ids.real != ids.effective => Some(Obstacle::EffectiveIds),
+        // Recent kernels take that for a change of group, unless the effective one is supplementary too.
+        () if throng_sysv::changed_fsgid().is_some_and(|fsgid| fsgid != ids.effective[1]) => {
+            Some(Obstacle::FilesystemGroup)
+        }
         // File capabilities give root nothing new.
         () => (ids.real[0] != 0 && file.is_some_and(grants_capabilities) && !is_nosuid())
             .then_some(Obstacle::Capabilities),
