@@ -9,7 +9,8 @@ use rustix::fs::{FsWord, PROC_SUPER_MAGIC};
 use throng_archive::SnapshotFile;
 use throng_scan::table::SAVED_AS_DETAIL;
 use throng_scan::{
-    Cgroups, DataSource, Device, FUSE_SUPER_MAGIC, Fields, Pid, ProcDir, Scan, Scope, Task,
+    CgroupFs, Cgroups, DataSource, Device, FUSE_SUPER_MAGIC, Fields, Pid, ProcDir, Scan, Scope,
+    Task,
 };
 
 use super::accounts::{self, AccountKind, Accounts};
@@ -161,6 +162,10 @@ impl DataSource for Origin {
 
     fn cgroups(&self) -> Cgroups {
         self.source().cgroups()
+    }
+
+    fn cgroup_fs(&self) -> CgroupFs {
+        self.source().cgroup_fs()
     }
 
     fn proc_dir(&self) -> &Path {

@@ -26,7 +26,7 @@
 //! | [`groups`] | Which thread pools, users and cgroups are there, and which keep growing? | `throng top --by` |
 //! | [`limits`] | How close is the host to each limit on tasks, mappings and System V objects? | `throng limits` |
 //! | [`stuck`] | Which threads stay in uninterruptible sleep, and where? | `throng stuck` |
-//! | [`cgroup`] | Which cgroup, container and pod is a task in? | `throng ps -o container,pod` |
+//! | [`cgroup`] | Which cgroup, container and pod is a task in, and what does that cgroup use? | `throng ps -o container,pod` |
 //! | [`memory`] | How much of the host's memory is in use? | `throng top` |
 //!
 //! The input is a [`Snapshot`], or a [`DataSource`](throng_scan::DataSource) to take snapshots

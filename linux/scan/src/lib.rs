@@ -68,10 +68,14 @@ mod watchdog;
 #[doc(hidden)]
 pub mod batches;
 #[doc(hidden)]
+pub mod cgroup_fs;
+#[doc(hidden)]
 pub mod stored;
 #[doc(hidden)]
 pub mod workers;
 
+#[doc(inline)]
+pub use cgroup_fs::CgroupFs;
 pub use cgroups::{Cgroup, Cgroups};
 pub use choice::{Choice, Reader};
 pub use error::Error;

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use throng_procfs::Fields;
 
-use crate::{Cgroups, Scan};
+use crate::{CgroupFs, Cgroups, Scan};
 
 /// More than Linux puts in any file that is read here.
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -29,6 +29,11 @@ pub trait DataSource: Sealed {
 
     /// The cgroups that limit the number of tasks.
     fn cgroups(&self) -> Cgroups;
+
+    /// The cgroup file systems, for the figures of the other controllers.
+    fn cgroup_fs(&self) -> CgroupFs {
+        CgroupFs::default()
+    }
 
     /// The directory that [`file`](Self::file)'s paths are relative to, for messages.
     fn proc_dir(&self) -> &Path {
@@ -80,21 +85,23 @@ impl DataSource for ProcDir {
         rustix::param::page_size() as u32
     }
 
-    /// For `/proc`, it reads the cgroup file system that this process has mounted. For another
-    /// directory `DIR`, it reads `DIR/../sys/fs/cgroup`.
-    fn cgroups(&self) -> Cgroups {
-        let (found, otherwise) = if *self == Self::default() {
-            (
-                Cgroups::read_own_mount(),
-                "no pids controller of cgroups is mounted here",
-            )
+    /// For `/proc`, they are those that this process has mounted. For another directory `DIR`, they
+    /// are in `DIR/../sys/fs/cgroup`.
+    fn cgroup_fs(&self) -> CgroupFs {
+        if *self == Self::default() {
+            CgroupFs::mounted()
         } else {
-            (
-                Cgroups::read(&self.0.join("../sys/fs/cgroup")),
-                "the cgroups of that procfs (name them with --cgroups)",
-            )
+            CgroupFs::at(&self.0.join("../sys/fs/cgroup"))
+        }
+    }
+
+    fn cgroups(&self) -> Cgroups {
+        let otherwise = if *self == Self::default() {
+            "no pids controller of cgroups is mounted here"
+        } else {
+            "the cgroups of that procfs (name them with --cgroups)"
         };
-        found.unwrap_or_else(|| Cgroups {
+        Cgroups::of(&self.cgroup_fs()).unwrap_or_else(|| Cgroups {
             limited: Vec::new(),
             unseen: vec![otherwise.into()],
         })

@@ -1,7 +1,16 @@
 //! A task's cgroups, container and pod. Each function takes the contents of `/proc/PID/cgroup`, as
 //! [`Task::cgroup`](throng_scan::Task::cgroup) has them: lines of `ID:CONTROLLERS:PATH`.
+//!
+//! From the same text, a [`Reader`] finds the cgroups' [`Figures`]: CPU quota and throttling,
+//! memory, pressure and freezing, under version 1, version 2 or a mix of them.
+
+mod figures;
+mod reader;
 
 use memchr::memmem;
+
+pub use figures::{Cpu, Figures, Frozen, Memory, Pressure, Pressures, Stall};
+pub use reader::Reader;
 
 const CONTAINER_ID_DIGITS: usize = 64;
 const POD_UID_BYTES: usize = 36;
