@@ -527,6 +527,15 @@ field_table! {
             memory.proportional_shmem_kib,
         ],
     }
+
+    /// The first argument of the system call in progress.
+    SYSTEM_CALL_ARGUMENT {
+        bit: 58, files: [Syscall], threads: Own, idle: Volatile, saved: Never,
+        /// The first argument of the system call that it sleeps in, such as a futex's address, or
+        /// else 0.
+        pub system_call_argument: u64,
+        values: [system_call_argument],
+    }
 }
 
 /// What a record describes.

@@ -22,8 +22,9 @@
 //!
 //! | Module | Answers | As in |
 //! |---|---|---|
-//! | [`delta`] | How much CPU did each task, and each CPU, use between two snapshots? | `throng top` |
+//! | [`delta`] | How much CPU and I/O did each task use between two snapshots, and how busy was each CPU? | `throng top` |
 //! | [`groups`] | Which thread pools, users and cgroups are there, and which keep growing? | `throng top --by` |
+//! | [`wait`] | Which system call, kernel function and futex does a thread wait in? | `throng top --by wait` |
 //! | [`limits`] | How close is the host to each limit on tasks, mappings and System V objects? | `throng limits` |
 //! | [`stuck`] | Which threads stay in uninterruptible sleep, and where? | `throng stuck` |
 //! | [`cgroup`] | Which cgroup, container and pod is a task in, and what does that cgroup use? | `throng ps -o container,pod` |
@@ -46,6 +47,7 @@ pub mod groups;
 pub mod limits;
 pub mod memory;
 pub mod stuck;
+pub mod wait;
 
 pub use delta::Delta;
 use throng_scan::{Snapshot, Subject, Task};

@@ -23,10 +23,11 @@
 //! process cannot block the scan.
 
 use std::collections::{BTreeMap, HashMap};
-use std::env::consts::ARCH;
 use std::time::Duration;
 
 use throng_scan::{Fields, Pid, Scan, Scope, Snapshot, State, Task, Tid};
+
+use crate::wait::Wait;
 
 /// The time between the two scans that `throng stuck` uses by default.
 pub const DEFAULT_DELAY: Duration = Duration::from_secs(1);
@@ -156,7 +157,7 @@ pub fn group<'a>(
         let thread = Thread {
             task,
             process: names.get(&task.pid).unwrap_or(&task.name),
-            system_call: system_call(&task, architecture),
+            system_call: (Wait::of(&task, architecture).system_call).map(|call| call.to_string()),
             has_run,
         };
         let mut functions = thread.stack();
@@ -175,18 +176,4 @@ pub fn group<'a>(
     let mut groups: Vec<_> = groups.collect();
     groups.sort_by_key(|group| std::cmp::Reverse(group.threads.len()));
     groups
-}
-
-fn system_call(task: &Task<'_>, architecture: &str) -> Option<String> {
-    let number = task
-        .system_call
-        .filter(|_| !crate::is_kernel_thread(task))? as usize;
-    let name = match architecture {
-        "x86_64" => syscalls::x86_64::Sysno::new(number).map(|call| call.name()),
-        "aarch64" => syscalls::aarch64::Sysno::new(number).map(|call| call.name()),
-        _ => syscalls::Sysno::new(number)
-            .filter(|_| architecture == ARCH)
-            .map(|call| call.name()),
-    };
-    Some(name.map_or(number.to_string(), String::from))
 }

@@ -283,7 +283,11 @@ mod tests {
             .collect();
         assert_eq!(
             without,
-            Fields::ENVIRON | Fields::EFFECTIVE_USER | Fields::SHMEM | Fields::PROPORTIONAL_PARTS
+            Fields::ENVIRON
+                | Fields::EFFECTIVE_USER
+                | Fields::SHMEM
+                | Fields::PROPORTIONAL_PARTS
+                | Fields::SYSTEM_CALL_ARGUMENT
         );
     }
 

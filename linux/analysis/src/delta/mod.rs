@@ -7,6 +7,7 @@
 //! A task is identified by its TID and its start time, so a reused TID is never mistaken for the
 //! task that had it before.
 
+mod counter;
 mod cpus;
 mod sample;
 mod series;
@@ -16,8 +17,10 @@ use std::time::Duration;
 
 use throng_scan::{Fields, Scope, Snapshot, Subject, Task, Ticks};
 
+pub use counter::Counter;
+use counter::CounterTable;
 pub use cpus::{CpuTimes, CpuUsage};
-use sample::Counters;
+use sample::{Counters, TaskCounters};
 pub use sample::{Sample, StateCounts};
 pub use series::Series;
 
@@ -25,7 +28,8 @@ pub use series::Series;
 /// from the wall clock, so it moves when that clock is set.
 const MAX_CLOCK_STEP: Duration = Duration::from_secs(60);
 
-/// The CPU usage of each task of a snapshot, since an earlier snapshot.
+/// The CPU usage and other [rates](Self::rate) of each task of a snapshot, since an earlier
+/// snapshot.
 ///
 /// %CPU is as `top` shows it: 100 is one whole CPU, and a process can reach 100 for each of its
 /// threads. A task that started during the interval is charged all its CPU time. A task that is
@@ -35,6 +39,7 @@ const MAX_CLOCK_STEP: Duration = Duration::from_secs(60);
 pub struct Delta {
     interval: Duration,
     cpu_percents: Vec<f32>,
+    rates: CounterTable<f64>,
 }
 
 /// Why two snapshots cannot be compared.
@@ -78,14 +83,21 @@ impl Delta {
             if !snapshot.is_empty() && !snapshot.iter().any(has_fields) {
                 return Err(Error::MissingFields);
             }
-            Ok(Sample::new(snapshot, scope_of(snapshot)))
+            let read: Fields = snapshot.iter().map(|task| task.fields).collect();
+            let mut counters = Counter::ALL.to_vec();
+            counters.retain(|counter| read.contains(counter.fields()));
+            Ok(Sample::with_counters(
+                snapshot,
+                scope_of(snapshot),
+                &counters,
+            ))
         };
         Ok(Self::new(&sample(earlier)?, &sample(later)?))
     }
 
     /// Compares two samples, which must be of one boot and in this order.
     pub fn new(earlier: &Sample, later: &Sample) -> Self {
-        let mut delta = Self::unmeasured(later.records);
+        let mut delta = Self::unmeasured(later.records, &later.processes.values.counters);
         if let (Some(earlier), Some(later)) = (&earlier.threads, &later.threads) {
             delta.measure(earlier, later);
         }
@@ -97,15 +109,20 @@ impl Delta {
         delta
     }
 
-    /// A delta in which every record's %CPU is NaN.
-    fn unmeasured(records: usize) -> Self {
+    /// A delta in which every record's %CPU is NaN, and its rates are unknown.
+    fn unmeasured(records: usize, counters: &[Counter]) -> Self {
         Self {
             interval: Duration::ZERO,
             cpu_percents: vec![f32::NAN; records],
+            rates: CounterTable {
+                counters: counters.into(),
+                cells: vec![None; records * counters.len()],
+            },
         }
     }
 
-    /// Sets the interval, and the %CPU of each task of `later`. Both lists are sorted by TID.
+    /// Sets the interval, and the %CPU and rates of each task of `later`. Both lists are sorted by
+    /// TID. Threads must be measured before processes.
     fn measure(&mut self, earlier: &Counters, later: &Counters) {
         self.interval = later.time.since(earlier.time);
         let interval = self.interval.as_secs_f32() * Ticks::PER_SECOND as f32;
@@ -128,7 +145,37 @@ impl Delta {
             self.cpu_percents[now.index as usize] = (ticks as f32 * 100.0
                 / interval.max(f32::MIN_POSITIVE))
             .min(max_cpus as f32 * 100.0);
+            for &counter in &later.values.counters {
+                let change = change(counter, (earlier, then.copied()), (later, now));
+                self.set_rate(counter, now, change);
+            }
         }
+    }
+
+    /// Records that a task's counter has changed by this much in the interval.
+    fn set_rate(&mut self, counter: Counter, task: &TaskCounters, change: Option<f64>) {
+        let Some(change) = change.filter(|_| !self.interval.is_zero()) else {
+            return;
+        };
+        // The record of such a process has only its main thread's count.
+        if counter.is_per_thread() && task.threads > 1 {
+            return;
+        }
+        let rate = change / self.interval.as_secs_f64();
+        *self.rates.cell(task.index, counter) = Some(rate);
+        if counter.is_per_thread() && task.process_index != task.index {
+            let total = self.rates.cell(task.process_index, counter);
+            *total = Some(total.unwrap_or(0.0) + rate);
+        }
+    }
+
+    /// The change per second in a counter of the later snapshot's record at `index`.
+    ///
+    /// A task that started during the interval is charged all that it has counted, but has no
+    /// growth of memory or descriptors yet. The result is also `None` if either snapshot lacks the
+    /// [counter's fields](Counter::fields) for this task, or a [`Sample`] did not keep the counter.
+    pub fn rate(&self, index: usize, counter: Counter) -> Option<f64> {
+        self.rates.get(index, counter)
     }
 
     /// The time between the snapshots.
@@ -175,6 +222,25 @@ impl Delta {
         );
         later.iter().zip(self.cpu_percents.iter().copied())
     }
+}
+
+/// How much a task's counter has changed. `then` is the same task in `earlier`, if it is there.
+fn change(
+    counter: Counter,
+    (earlier, then): (&Counters, Option<&TaskCounters>),
+    (later, now): (&Counters, &TaskCounters),
+) -> Option<f64> {
+    let after = later.values.get(now.index as usize, counter)?;
+    let before = match then {
+        Some(then) => earlier.values.get(then.index as usize, counter)?,
+        None if counter.is_cumulative() && now.started >= earlier.time.scan_began() => 0,
+        None => return None,
+    };
+    Some(if after >= before || counter.is_cumulative() {
+        after.saturating_sub(before) as f64
+    } else {
+        -((before - after) as f64)
+    })
 }
 
 /// Infers the scope of the scan that took a snapshot. The scan included threads if there is a

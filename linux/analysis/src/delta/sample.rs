@@ -1,11 +1,14 @@
 //! The part of a snapshot that rates are computed from.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use throng_scan::{Scope, Snapshot, State, Subject, Task, Ticks, Tid};
 
+use super::counter::{Counter, CounterTable};
+
 /// What a [`Delta`](super::Delta) needs of a snapshot: each task's ID, start time and CPU time, in
-/// 32 bytes a task. It also counts the tasks in each state.
+/// 32 bytes a task, and any other [`Counter`]s that were asked for. It also counts the tasks in each state.
 #[derive(Clone, Debug)]
 pub struct Sample {
     /// How many records the snapshot has.
@@ -39,6 +42,8 @@ pub(super) struct Counters {
     pub time: ScanTime,
     /// Sorted by TID.
     pub tasks: Vec<TaskCounters>,
+    /// The other counters, of every record of the snapshot.
+    pub values: Arc<CounterTable<u64>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +51,8 @@ pub(super) struct TaskCounters {
     pub tid: Tid,
     /// The index of its record in the snapshot.
     pub index: u32,
+    /// For a thread, the index of its process's record if there is one. Otherwise `index`.
+    pub process_index: u32,
     pub started: Ticks,
     pub cpu_time: Ticks,
     /// A process's number of threads, or 1 for a thread.
@@ -65,11 +72,20 @@ impl Sample {
     /// Makes a sample from a snapshot. `scope` is that of the scan that took it. The snapshot needs
     /// [`Delta::FIELDS`](super::Delta::FIELDS), and for the counts of states `Fields::STATE`.
     pub fn new(snapshot: &Snapshot, scope: Scope) -> Self {
+        Self::with_counters(snapshot, scope, &[])
+    }
+
+    /// As [`new`](Self::new), and it also keeps `counters`, for [`Delta::rate`](super::Delta::rate).
+    pub fn with_counters(snapshot: &Snapshot, scope: Scope, counters: &[Counter]) -> Self {
         let has_threads = scope != Scope::Processes;
         let (mut process_states, mut thread_states) = <(StateCounts, StateCounts)>::default();
         let (mut processes, mut threads) = (Vec::new(), Vec::new());
+        let mut cells = Vec::with_capacity(snapshot.len() * counters.len());
+        let mut process = None;
         for (index, task) in snapshot.iter().enumerate() {
+            cells.extend(counters.iter().map(|counter| counter.of(&task)));
             if task.subject == Subject::Process {
+                process = Some((task.pid, index as u32));
                 process_states.add(task.state);
                 processes.push(TaskCounters::new(&task, index, task.threads));
                 if !has_threads {
@@ -78,15 +94,24 @@ impl Sample {
             }
             if has_threads && crate::is_thread(snapshot, index) {
                 thread_states.add(task.state);
-                threads.push(TaskCounters::new(&task, index, 1));
+                let mut thread = TaskCounters::new(&task, index, 1);
+                if let Some((_, index)) = process.filter(|process| process.0 == task.pid) {
+                    thread.process_index = index;
+                }
+                threads.push(thread);
             }
         }
+        let values = Arc::new(CounterTable {
+            counters: counters.into(),
+            cells,
+        });
         let counters = |mut tasks: Vec<TaskCounters>| {
             tasks.sort_by_key(|task| task.tid);
             let (uptime, timed) = (snapshot.host().uptime, None);
             Counters {
                 time: ScanTime { uptime, timed },
                 tasks,
+                values: values.clone(),
             }
         };
         Self {
@@ -144,6 +169,7 @@ impl TaskCounters {
         Self {
             tid: task.tid,
             index: index as u32,
+            process_index: index as u32,
             started: task.started,
             cpu_time: task.cpu.total(),
             threads,

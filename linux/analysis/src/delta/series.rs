@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::sample::Counters;
-use super::{Delta, Sample};
+use super::{Counter, Delta, Sample};
 
 /// Compares each sample with an earlier one.
 ///
@@ -48,9 +48,14 @@ impl Series {
         self.threads.newer.is_some()
     }
 
+    /// Whether the next delta can have rates for these counters, because the last sample kept them.
+    pub fn has_counters(&self, counters: &[Counter]) -> bool {
+        (self.processes.newer.as_ref()).is_some_and(|last| last.values.has_all(counters))
+    }
+
     /// Adds a sample, and returns what has changed since an earlier one.
     pub fn push(&mut self, sample: Sample) -> Delta {
-        let mut delta = Delta::unmeasured(sample.records);
+        let mut delta = Delta::unmeasured(sample.records, &sample.processes.values.counters);
         match sample.threads {
             Some(threads) => self.threads.push(threads, self.min_interval, &mut delta),
             // This sample has no threads. Forget the older ones, or the next delta would span a
@@ -70,7 +75,11 @@ impl History {
         if let Some(earlier) = if is_early { &self.older } else { &self.newer } {
             delta.measure(earlier, &counters);
         }
-        if !is_early {
+        let lacks_some = |last: &Counters| !last.values.has_all(&counters.values.counters);
+        if self.newer.as_ref().is_some_and(lacks_some) {
+            // Only this sample can be the baseline for the added counters.
+            (self.older, self.newer) = (None, Some(counters));
+        } else if !is_early {
             self.older = self.newer.replace(counters);
         }
     }
@@ -86,7 +95,7 @@ mod tests {
     /// Each sample is its time in ticks, and one task's start time and CPU time. Returns the last
     /// %CPU.
     fn last_percent(samples: &[(u64, u64, u64)]) -> f32 {
-        let (mut history, mut delta) = (History::default(), Delta::unmeasured(1));
+        let (mut history, mut delta) = (History::default(), Delta::unmeasured(1, &[]));
         for &(time, started, used) in samples {
             let mut task = Task::default();
             (task.tid, task.started, task.cpu.user) = (Tid(7), Ticks(started), Ticks(used));
@@ -96,6 +105,7 @@ mod tests {
                     timed: None,
                 },
                 tasks: vec![TaskCounters::new(&task, 0, 1)],
+                values: Default::default(),
             };
             history.push(counters, Duration::from_millis(500), &mut delta);
         }

@@ -16,8 +16,10 @@ const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
 /// `PROC_PID_INIT_INO`, likewise.
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
+/// The fields of the file `syscall`.
+pub(super) const SYSCALL: Fields = Fields::SYSTEM_CALL.union(Fields::SYSTEM_CALL_ARGUMENT);
 /// The fields in files that only their owner may open.
-const OWNER_ONLY: Fields = Fields::IO.union(Fields::SYSTEM_CALL);
+const OWNER_ONLY: Fields = Fields::IO.union(SYSCALL);
 /// The fields that BPF can read, and that `/proc` shows only to a caller who may trace the task.
 const TRACED: Fields = OWNER_ONLY
     .union(Fields::WCHAN)
@@ -45,12 +47,12 @@ pub(super) fn permitted(root: &Root, mut fields: Fields) -> Fields {
     }
     // `syscall` needs the right to attach, which Yama's strictest setting takes from everyone.
     let may_not_attach = |scope: Vec<u8>| scope.starts_with(b"3");
-    if fields.contains(Fields::SYSTEM_CALL)
+    if fields.intersects(SYSCALL)
         && root
             .text("sys/kernel/yama/ptrace_scope")
             .is_some_and(may_not_attach)
     {
-        fields -= Fields::SYSTEM_CALL;
+        fields -= SYSCALL;
     }
     fields
 }

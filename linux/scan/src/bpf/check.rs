@@ -29,7 +29,7 @@ pub(super) fn own_process(
     let pid = Pid(std::process::id());
     let mut files = FileReader::new(root.clone());
     // To read its own `syscall`, the caller is in a system call. To the walk it is running.
-    let mut unconfirmed = layout.fields - Fields::SYSTEM_CALL;
+    let mut unconfirmed = layout.fields - super::access::SYSCALL;
     // A process's record needs the rows of all its threads. If the caller turns out to have more
     // than one, its leader's thread record is checked instead.
     let mut key = TaskKey::process(pid);

@@ -33,6 +33,8 @@ pub(super) const PF_POSTCOREDUMP: u64 = 0x8;
 pub(super) const PF_WQ_WORKER: u64 = 0x20;
 pub(super) const PF_DUMPCORE: u64 = 0x200;
 pub(super) const PF_KTHREAD: u64 = 0x20_0000;
+/// The bit of `thread_info.status` that is set during a 32-bit system call on x86-64.
+const TS_COMPAT: u64 = 0x2;
 
 /// Expands the table into `Value`, `SOURCES`, `INPUTS`, `KEYED`, `Layout::decode` and
 /// `Layout::key`.
@@ -508,9 +510,22 @@ bpf_fields! {
         }
 
         SYSTEM_CALL {
-            SystemCallNumber: Thread, SystemCall;
+            SystemCallNumber: Thread, Register("orig_ax");
         } => {
             task.system_call = (raw.get(SystemCallNumber) as i32).try_into().ok();
+        }
+
+        // As `syscall_get_arguments`: a 32-bit call has its first argument in another register.
+        SYSTEM_CALL_ARGUMENT uses [SystemCallNumber] {
+            Argument: Thread, Register("di");
+            CompatArgument: Thread, Register("bx");
+            ThreadStatus: Thread, Load("thread_info.status");
+        } => {
+            task.system_call_argument = match raw.get(SystemCallNumber) as i32 {
+                ..0 => 0,
+                _ if raw.get(ThreadStatus) & TS_COMPAT != 0 => raw.get(CompatArgument),
+                _ => raw.get(Argument),
+            };
         }
     }
 

@@ -143,7 +143,7 @@ fn value(code: &mut Code<'_>, trusted: TrustedTask, step: &Step) -> Result<(), U
         How::RssCount(_) | How::RssSum(_) => code.load_typed(R0, TASK, route)?,
         How::SignalHandlers => return signal_handlers(code, route, offset),
         How::WaitChannel => return wait_channel(code, trusted, route, offset),
-        How::SystemCall => return system_call(code, trusted, route, offset),
+        How::Register(_) => return saved_register(code, trusted, route, offset),
     }
     code.store(step.slot.width(), ROW, offset, R0);
     Ok(())
@@ -287,12 +287,12 @@ fn wait_channel(
     Ok(())
 }
 
-/// As `task_current_syscall`: stores at `offset` the number of the system call that the task is
-/// blocked in, or a negative number. `number` leads to it from the task's `pt_regs`.
-fn system_call(
+/// As `task_current_syscall`: stores at `offset` a register that a blocked task saved on entering
+/// the kernel, or else -1. `register` leads to it from the task's `pt_regs`.
+fn saved_register(
     code: &mut Code<'_>,
     trusted: TrustedTask,
-    number: &Route,
+    register: &Route,
     offset: i32,
 ) -> Result<(), Unsupported> {
     let done = code.label();
@@ -303,7 +303,7 @@ fn system_call(
     code.jump_if(R0, Test::Equal, 0, done);
     with_trusted_task(code, trusted, done, |code| {
         code.call(Helper::TaskPtRegs);
-        code.load(Width::U64, R0, R0, number.offset);
+        code.load(Width::U64, R0, R0, register.offset);
         code.store(Width::U64, ROW, offset, R0);
     })?;
     code.bind(done);

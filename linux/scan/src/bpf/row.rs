@@ -55,8 +55,8 @@ pub(super) enum How {
     SignalHandlers,
     /// The address that `wchan` names, or 0.
     WaitChannel,
-    /// The number of the system call that the thread is blocked in, or a negative number.
-    SystemCall,
+    /// This member of the `pt_regs` of a thread that is blocked, or else -1.
+    Register(&'static str),
 }
 
 /// What a value belongs to. A row holds the parts in this order.
@@ -134,7 +134,7 @@ fn route_of(kernel: &Kernel, how: How) -> Result<Route, Unsupported> {
         )),
         How::SignalHandlers => route("sighand->action"),
         How::WaitChannel => route("on_rq"),
-        How::SystemCall => kernel.btf.route(kernel.types.registers.get()?, "orig_ax"),
+        How::Register(name) => kernel.btf.route(kernel.types.registers.get()?, name),
     }
 }
 

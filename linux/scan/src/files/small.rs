@@ -93,6 +93,11 @@ pub(super) fn limits(task: &mut Task<'_>, text: &[u8]) {
 /// Outside a system call the file starts with `-1` or `running`.
 pub(super) fn syscall(task: &mut Task<'_>, text: &[u8]) {
     task.system_call = value_of(text, "");
+    let argument = || {
+        let word = str::from_utf8(text).ok()?.split(' ').nth(1)?;
+        u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()
+    };
+    task.system_call_argument = task.system_call.and_then(|_| argument()).unwrap_or(0);
 }
 
 pub(super) fn stack<'a>(task: &mut Task<'a>, text: &'a [u8]) {
