@@ -503,6 +503,14 @@ field_table! {
         values: [descriptors => "fds" as Number],
     }
 
+    /// The soft `RLIMIT_NOFILE`.
+    DESCRIPTOR_LIMIT {
+        bit: 55, files: [Limits], threads: Inherit, idle: Stable, saved: Conditional,
+        /// The soft `RLIMIT_NOFILE`; `u64::MAX` is no limit.
+        pub descriptor_limit: u64,
+        values: [descriptor_limit => "nofile_limit" as Limit],
+    }
+
     /// The environment.
     ENVIRON {
         bit: 27, files: [Environ], threads: AddressSpace, idle: Volatile, saved: Never,

@@ -39,7 +39,8 @@ const PROCESS_WIDE: Fields = Fields::PARENT
     .union(Fields::CHILD_CPU_TIME)
     .union(Fields::VIRTUAL_SIZE)
     .union(Fields::RESIDENT_LIMIT)
-    .union(Fields::TASK_LIMIT);
+    .union(Fields::TASK_LIMIT)
+    .union(Fields::DESCRIPTOR_LIMIT);
 
 /// What one scan of a series leaves for the next.
 #[derive(Default)]

@@ -107,19 +107,29 @@ fn io(task: &Task<'_>, out: &mut dyn Sink) {
     );
 }
 
-/// Writes `limits` with a single row, since the soft `RLIMIT_NPROC` is the only limit that is
-/// replayed.
+/// Writes `limits` with only the soft limits that the snapshot has.
 fn limits(task: &Task<'_>, out: &mut dyn Sink) {
-    let soft = if task.task_limit == u64::MAX {
-        "unlimited".into()
-    } else {
-        task.task_limit.to_string()
-    };
-    for [name, soft, hard, unit] in [
-        ["Limit", "Soft Limit", "Hard Limit", "Units"],
-        ["Max processes", &soft, "unknown", "processes"],
-    ] {
+    let mut row = |name: &str, soft: &str, hard: &str, unit: &str| {
         writeln!(out, "{name:25} {soft:20} {hard:20} {unit:10}");
+    };
+    let soft = |limit| match limit {
+        u64::MAX => "unlimited".into(),
+        _ => limit.to_string(),
+    };
+    row("Limit", "Soft Limit", "Hard Limit", "Units");
+    row(
+        "Max processes",
+        &soft(task.task_limit),
+        "unknown",
+        "processes",
+    );
+    if task.fields.contains(Fields::DESCRIPTOR_LIMIT) {
+        row(
+            "Max open files",
+            &soft(task.descriptor_limit),
+            "unknown",
+            "files",
+        );
     }
 }
 

@@ -29,6 +29,9 @@ const FILES: &str = "stat meminfo loadavg uptime vmstat version tty/drivers pres
     sys/kernel/msgmax sys/kernel/msgmnb sys/kernel/msgmni sys/kernel/shmmax sys/kernel/shmall sys/kernel/shmmni \
     sys/vm/max_map_count sys/fs/file-nr sysvipc/sem sysvipc/msg sysvipc/shm";
 
+/// The resource limits that `limits` reads.
+const RLIMITS: Fields = Fields::TASK_LIMIT.union(Fields::DESCRIPTOR_LIMIT);
+
 /// When to sample the threads in state D again, measured from the end of the scan. Most leave that
 /// state at once, and sampling stops as soon as none is left.
 const RECHECK_DELAYS: [Duration; 4] = [
@@ -63,7 +66,7 @@ pub fn read_host(
     let tasks = origin
         .scan(fields)
         .scope(Scope::ProcessesAndThreads)
-        .if_cheap(SAVED_AS_DETAIL | Fields::TASK_LIMIT | Fields::SYSTEM_CALL)
+        .if_cheap(SAVED_AS_DETAIL | RLIMITS | Fields::SYSTEM_CALL)
         .run_further(|basic| {
             let threads =
                 (0..basic.len()).filter(|&index| basic.subject(index) == Some(Subject::Thread));
@@ -127,7 +130,7 @@ pub fn read_host(
 }
 
 /// The fields to read for one task beyond [`SAVED_ALWAYS`], which every task gets. Every process
-/// gets its `RLIMIT_NPROC` and [`SAVED_AS_DETAIL`]. A thread gets those details if it is in state
+/// gets its [`RLIMITS`] and [`SAVED_AS_DETAIL`]. A thread gets those details if it is in state
 /// D, or if `for_all_threads` is set. A task in state D also gets what `throng stuck` shows, such
 /// as its kernel stack.
 fn extra_fields(task: &Task<'_>, for_all_threads: bool) -> Fields {
@@ -137,7 +140,7 @@ fn extra_fields(task: &Task<'_>, for_all_threads: bool) -> Fields {
         SAVED_AS_DETAIL,
         task.subject == Subject::Process || for_all_threads || is_waiting,
     );
-    fields.set(Fields::TASK_LIMIT, task.subject == Subject::Process);
+    fields.set(RLIMITS, task.subject == Subject::Process);
     if is_waiting {
         fields | (stuck::SECOND_FIELDS - SAVED_ALWAYS)
     } else {

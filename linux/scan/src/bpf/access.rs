@@ -19,7 +19,7 @@ const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 /// The fields of the file `syscall`.
 pub(super) const SYSCALL: Fields = Fields::SYSTEM_CALL.union(Fields::SYSTEM_CALL_ARGUMENT);
 /// The fields in files that only their owner may open.
-const OWNER_ONLY: Fields = Fields::IO.union(SYSCALL);
+const OWNER_ONLY: Fields = Fields::IO.union(SYSCALL).union(Fields::DESCRIPTORS);
 /// The fields that BPF can read, and that `/proc` shows only to a caller who may trace the task.
 const TRACED: Fields = OWNER_ONLY
     .union(Fields::WCHAN)

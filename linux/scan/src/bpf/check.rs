@@ -28,8 +28,9 @@ pub(super) fn own_process(
 ) -> Result<(), Unsupported> {
     let pid = Pid(std::process::id());
     let mut files = FileReader::new(root.clone());
-    // To read its own `syscall`, the caller is in a system call. To the walk it is running.
-    let mut unconfirmed = layout.fields - super::access::SYSCALL;
+    // To read its own `syscall`, the caller is in a system call. To the walk it is running. And each
+    // way of reading opens descriptors of its own.
+    let mut unconfirmed = layout.fields - super::access::SYSCALL - Fields::DESCRIPTORS;
     // A process's record needs the rows of all its threads. If the caller turns out to have more
     // than one, its leader's thread record is checked instead.
     let mut key = TaskKey::process(pid);

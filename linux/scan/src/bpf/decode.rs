@@ -8,14 +8,16 @@ use super::row::{Layout, NAME_BYTES, Part};
 pub(super) const NANOSECONDS_PER_TICK: u64 = 1_000_000_000 / Ticks::PER_SECOND;
 
 /// The fields that [`Layout::in_doubt`] can return.
-pub(super) const SOMETIMES_IN_DOUBT: Fields = Fields::ADDRESSES.union(Fields::OOM);
+pub(super) const SOMETIMES_IN_DOUBT: Fields = Fields::ADDRESSES
+    .union(Fields::OOM)
+    .union(Fields::DESCRIPTORS);
 
 /// `OOM_SCORE_ADJ_MIN`, which exempts a process from the OOM killer.
 const OOM_EXEMPT: i64 = -1000;
 
 impl Layout {
     /// The fields that must be read from `/proc` for the task with this thread's row and this
-    /// process's row, because it is in a rare state that the decoding does not cover.
+    /// process's row, because it is in a state that the decoding does not cover.
     pub(super) fn in_doubt(&self, [thread, process]: [&[u8]; 2]) -> Fields {
         use Value::*;
         let raw = Raw {
@@ -28,6 +30,9 @@ impl Layout {
         // `stat` shows the registers of a thread that is exiting or dumping core.
         if has_mm && raw.get(Flags) & (PF_EXITING | PF_POSTCOREDUMP | PF_DUMPCORE) != 0 {
             fields |= Fields::ADDRESSES;
+        }
+        if raw.get(DescriptorSlots) > u64::BITS.into() {
+            fields |= Fields::DESCRIPTORS;
         }
         if self.fields.contains(Fields::OOM) {
             // Kernels differ in whether the score counts the per-CPU parts of the resident size.

@@ -311,6 +311,21 @@ bpf_fields! {
             task.task_limit = raw.get(TaskLimit);
         }
 
+        // The index is `RLIMIT_NOFILE`.
+        DESCRIPTOR_LIMIT {
+            DescriptorLimit: Process, Load("signal->rlim[7].rlim_cur");
+        } => {
+            task.descriptor_limit = raw.get(DescriptorLimit);
+        }
+
+        // This bitmap is in use until the table first grows. For a larger table, see `in_doubt`.
+        DESCRIPTORS {
+            DescriptorSlots: Thread, Load("files->fdt->max_fds");
+            OpenDescriptors: Thread, Load("files->open_fds_init[0]");
+        } => {
+            task.descriptors = raw.get(OpenDescriptors).count_ones();
+        }
+
         TERMINAL {
             TerminalMajor: Terminal, Load("signal->tty->driver->major");
             TerminalFirstMinor: Terminal, Load("signal->tty->driver->minor_start");

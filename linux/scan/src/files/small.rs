@@ -82,12 +82,16 @@ pub(super) fn io(task: &mut Task<'_>, text: &[u8]) {
 }
 
 pub(super) fn limits(task: &mut Task<'_>, text: &[u8]) {
-    let limit = value_of::<String>(text, "Max processes").and_then(|word| match word.as_str() {
+    let soft = |row| match value_of::<String>(text, row)?.as_str() {
         "unlimited" => Some(u64::MAX),
         number => number.parse().ok(),
-    });
-    task.fields.set(Fields::TASK_LIMIT, limit.is_some());
-    task.task_limit = limit.unwrap_or(0);
+    };
+    let (tasks, descriptors) = (soft("Max processes"), soft("Max open files"));
+    task.fields.set(Fields::TASK_LIMIT, tasks.is_some());
+    task.fields
+        .set(Fields::DESCRIPTOR_LIMIT, descriptors.is_some());
+    task.task_limit = tasks.unwrap_or(0);
+    task.descriptor_limit = descriptors.unwrap_or(0);
 }
 
 /// Outside a system call the file starts with `-1` or `running`.
