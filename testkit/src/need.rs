@@ -33,6 +33,8 @@ pub enum Need {
     Procps,
     /// This version of procps-ng. See [`Procps::program`].
     ProcpsVersion(Procps),
+    /// At least this release of Linux.
+    Linux(u32, u32),
     /// A path that exists.
     File(&'static str),
     /// The last release's `throng` binary. See [`released_throng`].
@@ -55,6 +57,7 @@ impl Need {
             }),
             Need::Procps => procps().map(drop),
             Need::ProcpsVersion(version) => version.check(),
+            Need::Linux(major, minor) => linux(major, minor),
             Need::File(path) if Path::new(path).exists() => Ok(()),
             Need::File(path) => Err(format!("needs {path}")),
             Need::Released if released_throng().is_file() => Ok(()),
@@ -176,15 +179,22 @@ fn root() -> Result<(), String> {
     outcome.map_err(|error| format!("needs to create namespaces: {error}"))
 }
 
-fn bpf() -> Result<(), String> {
-    Need::File("/sys/kernel/btf/vmlinux").check()?;
+fn linux(major: u32, minor: u32) -> Result<(), String> {
     let uname = rustix::system::uname();
     let release = uname.release().to_string_lossy();
     let numbers = release.split(|c: char| !c.is_ascii_digit()).take(2);
     let version: Vec<u32> = numbers.filter_map(|number| number.parse().ok()).collect();
-    if version < vec![6, 1] {
-        return Err(format!("needs Linux 6.1 or later, not {release}"));
+    if version < vec![major, minor] {
+        return Err(format!(
+            "needs Linux {major}.{minor} or later, not {release}"
+        ));
     }
+    Ok(())
+}
+
+fn bpf() -> Result<(), String> {
+    Need::File("/sys/kernel/btf/vmlinux").check()?;
+    linux(6, 1)?;
 
     const BPF_MAP_CREATE: libc::c_long = 0;
     const BPF_MAP_TYPE_ARRAY: u32 = 2;

@@ -18,8 +18,12 @@ pub fn title(limit: &Limit, charset: Charset) -> String {
 pub fn scope(limit: &Limit, charset: Charset) -> Option<String> {
     let scope = sanitize(&limit.applies_to, charset);
     match limit.kind {
+        Kind::UserTasks if limit.has_own_user_namespace => {
+            let (pid, _) = limit.processes.first()?;
+            Some(format!("user {scope} in the user namespace of pid {pid}"))
+        }
         Kind::UserTasks => Some(format!("user {scope}")),
-        Kind::CgroupTasks => Some(format!("cgroup {scope}")),
+        kind if kind.is_of_cgroup() => Some(format!("cgroup {scope}")),
         _ => (limit.processes.first()).map(|(pid, _)| format!("{scope} (pid {pid})")),
     }
 }

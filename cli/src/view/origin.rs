@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use rustix::fs::{FsWord, PROC_SUPER_MAGIC};
 use throng_archive::SnapshotFile;
+use throng_scan::namespaces::NamespaceTree;
 use throng_scan::table::SAVED_AS_DETAIL;
 use throng_scan::{
     CgroupFs, Cgroups, DataSource, Device, FUSE_SUPER_MAGIC, Fields, Pid, ProcDir, Scan, Scope,
-    Task,
+    Snapshot, Task,
 };
 
 use super::accounts::{self, AccountKind, Accounts};
@@ -114,7 +115,10 @@ pub fn check_fields(file: &SnapshotFile, fields: Fields, scope: Scope) -> Result
             Fields::HUGETLB,
             "htprv and htshr (snapshot --full takes them)",
         ),
-        (Fields::DESCRIPTORS, "fds (snapshot --full takes it)"),
+        (
+            Fields::DESCRIPTORS,
+            "fds, which the first release did not save",
+        ),
     ] {
         let has_field = |task: Task<'_>| task.fields.contains(field);
         if fields.contains(field) && !file.snapshot().iter().any(has_field) {
@@ -166,6 +170,10 @@ impl DataSource for Origin {
 
     fn cgroup_fs(&self) -> CgroupFs {
         self.source().cgroup_fs()
+    }
+
+    fn namespaces(&self, processes: &Snapshot) -> NamespaceTree {
+        self.source().namespaces(processes)
     }
 
     fn proc_dir(&self) -> &Path {

@@ -24,7 +24,7 @@ on_both_readers!(
     the_new_columns_are_laid_out_and_sorted_as_in_procps,
     cpu_shows_the_processor_only_as_4_0_6,
     run_delay_is_each_threads_own,
-    a_snapshot_has_capabilities_but_fds_and_hugetlb_only_with_full,
+    a_snapshot_has_capabilities_and_fds_but_hugetlb_only_with_full,
 );
 
 /// A sleeping process of root's.
@@ -191,12 +191,15 @@ pub fn save(sandbox: &Sandbox, options: &str) -> String {
     format!("--from {}", file.display())
 }
 
-fn a_snapshot_has_capabilities_but_fds_and_hugetlb_only_with_full(sandbox: &Sandbox) {
+fn a_snapshot_has_capabilities_and_fds_but_hugetlb_only_with_full(sandbox: &Sandbox) {
     let _sleepers = sleepers(sandbox);
     let (usual, full) = (save(sandbox, ""), save(sandbox, "--full"));
     let ps = |origin: &str, keys: &str| sandbox.ps(&format!("{origin} {SLEEPERS} -o {keys}"));
-    assert_eq!(ps(&usual, "pcap").listing(), ps("", "pcap").listing());
-    for key in ["fds", "htprv", "htshr"] {
+    assert_eq!(
+        ps(&usual, "pcap,fds").listing(),
+        ps("", "pcap,fds").listing()
+    );
+    for key in ["htprv", "htshr"] {
         assert_eq!(ps(&full, key).listing(), ps("", key).listing());
         let error = ps(&usual, key).error_line();
         assert!(error.contains(key) && error.contains("--full"), "{error}");

@@ -1,5 +1,6 @@
 //! `throng limits`, on limits that are really reached, and on fake hosts.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -23,19 +24,19 @@ on_both_readers!(
 const PROMTOOL: &str = "/usr/local/bin/promtool";
 
 /// The exit status and the output.
-fn run(command: &mut Command) -> (i32, String) {
+pub fn run(command: &mut Command) -> (i32, String) {
     let output = command.output().unwrap();
     assert_eq!(text(&output.stderr), "");
     assert_no_control_bytes(&output.stdout);
     (output.status.code().unwrap(), text(&output.stdout))
 }
 
-fn json_report(command: &mut Command) -> Value {
+pub fn json_report(command: &mut Command) -> Value {
     objects(&run(command.arg("--json")).1).remove(0)
 }
 
 /// Lets `hog` create tasks until that fails with `EAGAIN`.
-fn exhaust(sandbox: &Sandbox, hog: &mut Workload) {
+pub fn exhaust(sandbox: &Sandbox, hog: &mut Workload) {
     hog.resume().unwrap();
     assert_eq!(hog.next_number().unwrap(), libc::EAGAIN as u32);
     wait_until_idle(sandbox.namespace).unwrap();
@@ -178,7 +179,7 @@ fn system_v_objects_are_counted_in_a_private_namespace() {
 }
 
 /// A host with cgroups of version 2, of which 40 have limits and odd names.
-fn fake_host(directory: &Path) -> (FakeProc, impl Fn() -> Command) {
+pub fn fake_host(directory: &Path) -> (FakeProc, impl Fn() -> Command) {
     let fake = FakeProc::new(directory.join("proc"));
     let cgroups = directory.join("sys/fs/cgroup");
     write(&cgroups.join("cgroup.controllers"), "cpu pids\n");
@@ -350,4 +351,72 @@ fn a_failed_fork_is_attributed_to_the_limit_reached_and_a_limit_of_0_is_exhauste
         status == 1 && report.contains("msgmni is exhausted"),
         "{report}"
     );
+}
+
+#[test]
+fn a_child_whose_limit_was_lifted_does_not_blame_its_ancestor() {
+    let directory = tempfile::tempdir().unwrap();
+    let (_fake, limits) = fake_host(directory.path());
+    let failures = |top: &str, events: &str| {
+        let top = directory.path().join(top);
+        for (file, contents) in [
+            ("pids.max", "1000"),
+            ("pids.current", "4"),
+            ("pids.peak", "12"),
+            (events, "max 0"),
+            ("child/pids.max", "max"),
+            ("child/pids.peak", "10"),
+            (&format!("child/{events}"), "max 7"),
+        ] {
+            write(&top.join("service").join(file), contents);
+        }
+        let mut limits = limits();
+        if top.ends_with("pids") {
+            limits.arg("--cgroups").arg(top.parent().unwrap());
+        }
+        find_by(&json_report(&mut limits)["limits"], "scope", "/service")["failures"].clone()
+    };
+    assert_eq!(failures("sys/fs/cgroup", "pids.events.local"), 0);
+    assert_eq!(failures("version-1/pids", "pids.events"), 0);
+}
+
+#[test]
+fn no_counter_falls_when_a_child_cgroup_is_removed() {
+    Sandbox::run(Reader::Proc, |sandbox| {
+        let _alone = throng_testkit::CrowdLock::acquire().unwrap();
+        let name = format!("throng-test-counter-{}", std::process::id());
+        let Some(outer) = Cgroup::make(&name) else {
+            return skip("needs to make a cgroup with the pids controller");
+        };
+        let _ = fs::write(outer.0.join("cgroup.subtree_control"), "+pids");
+        let inner = Cgroup::make(&format!("{name}/inner")).unwrap();
+        outer.set([("pids.max", 5)]);
+        let arguments = |command: &mut Command| _ = command.args(["0", "hog"]);
+        let mut hog = Workload::start(sandbox.namespace, "hog", arguments).unwrap();
+        inner.add(hog.outer_pid());
+        exhaust(sandbox, &mut hog);
+        let counters = || -> BTreeMap<String, u64> {
+            let metrics = run(&mut sandbox.line("limits -d0 --prometheus")).1;
+            (metrics.lines())
+                .filter(|line| {
+                    line.starts_with("throng_limit_failures_total") && line.contains(&name)
+                })
+                .filter_map(|line| line.rsplit_once(' '))
+                .map(|(series, count)| (series.into(), count.parse().unwrap()))
+                .collect()
+        };
+        let before = counters();
+        hog.reap().unwrap();
+        drop(inner);
+        let after = counters();
+        assert_eq!(
+            (before.values().sum::<u64>(), after.len()),
+            (1, 1),
+            "{before:?} {after:?}"
+        );
+        assert!(
+            after.iter().all(|(series, count)| *count == before[series]),
+            "{before:?} {after:?}"
+        );
+    });
 }

@@ -2,7 +2,7 @@
 
 use std::os::unix::process::CommandExt;
 
-use throng_testkit::{Call, Need, Stuck, USER_ID, require};
+use throng_testkit::{Call, Cgroup, Need, Stuck, USER_ID, Workload, require, skip};
 
 use crate::objects;
 use crate::sandbox::{Reader, Run, Sandbox, listing_of, rows};
@@ -11,6 +11,7 @@ on_both_readers!(
     threads_in_vfork_are_one_group_with_their_stack,
     a_thread_that_leaves_d_between_the_samples_is_not_listed,
     it_takes_no_mmap_lock,
+    a_stack_from_a_later_sleep_is_not_shown,
 );
 
 fn threads_in_vfork_are_one_group_with_their_stack(sandbox: &Sandbox) {
@@ -133,5 +134,72 @@ fn it_says_when_processes_are_hidden() {
                 .listing()
                 .contains("processes are hidden")
         );
+    });
+}
+
+fn a_stack_from_a_later_sleep_is_not_shown(sandbox: &Sandbox) {
+    sandbox.fixtures(&["vfork"]);
+    let (mut stuck, mut is_unblocked) = (sandbox.line("stuck --json -d0.05"), false);
+    // The thread is in state D in both samples, and moves on just before its stack is read.
+    let output = sandbox.namespace.trace(&mut stuck, |call| {
+        if matches!(call, Call::Open(Some(path)) if path.ends_with("stack"))
+            && !std::mem::replace(&mut is_unblocked, true)
+        {
+            sandbox.line("pkill -9 -P 1000").listing();
+            while sandbox.ps("-o s= -p 1000").listing() != "S\n" {}
+        }
+    });
+    assert!(is_unblocked);
+    assert_eq!(listing_of(&stuck, &output.unwrap()), "");
+}
+
+#[test]
+fn a_frozen_cgroup_of_either_version_is_named() {
+    Sandbox::run(Reader::Proc, |sandbox| {
+        let name = format!("throng-test-frozen-{}", std::process::id());
+        let versions = [
+            ("freezer", "freezer.state", "FROZEN", "THAWED"),
+            ("", "cgroup.freeze", "1", "0"),
+        ];
+        let mut has_run = false;
+        for (controller, file, freeze, thaw) in versions {
+            let made = Cgroup::make_for(controller, &name);
+            let Some(outer) = made.filter(|cgroup| cgroup.0.join(file).exists()) else {
+                continue;
+            };
+            let inner = Cgroup::make_for(controller, &format!("{name}/inner")).unwrap();
+            let process = Workload::start(sandbox.namespace, "catch", |_| {}).unwrap();
+            inner.add(process.outer_pid());
+            outer.set([(file, freeze)]);
+            let saved = sandbox.namespace.scratch().join("saved");
+            let is_frozen =
+                |text: &String| text.contains(&format!("{name} is frozen, with 1 thread."));
+            let text = (0..200)
+                .map(|_| sandbox.line("stuck -d0.01").listing())
+                .find(is_frozen);
+            let json = sandbox.line("stuck -d0.01 --json").listing();
+            sandbox.line("snapshot -d0.01 -o").arg(&saved).listing();
+            outer.set([(file, thaw)]);
+
+            let (text, pid) = (text.unwrap(), process.pid());
+            let remedy = format!("write {thaw} to {}\n", outer.0.join(file).display());
+            assert!(
+                text.contains(&remedy) && rows(&text).contains(&format!("{pid} 1 catcher")),
+                "{text}"
+            );
+            let [thread] = &objects(&json)[..] else {
+                panic!("{json}")
+            };
+            assert!(thread["tid"] == pid && thread["frozen"].as_str().unwrap().ends_with(&name));
+            assert!(is_frozen(
+                &sandbox.line("stuck --from").arg(&saved).listing()
+            ));
+            assert!(!is_frozen(&sandbox.line("stuck -d0.01").listing()));
+            process.reap().unwrap();
+            has_run = true;
+        }
+        if !has_run {
+            skip("needs to make a cgroup that can be frozen");
+        }
     });
 }

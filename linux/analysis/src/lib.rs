@@ -25,7 +25,7 @@
 //! | [`delta`] | How much CPU and I/O did each task use between two snapshots, and how busy was each CPU? | `throng top` |
 //! | [`groups`] | Which thread pools, users and cgroups are there, and which keep growing? | `throng top --by` |
 //! | [`wait`] | Which system call, kernel function and futex does a thread wait in? | `throng top --by wait` |
-//! | [`limits`] | How close is the host to each limit on tasks, mappings and System V objects? | `throng limits` |
+//! | [`limits`] | How close is the host to each limit on tasks, mappings, files, memory, CPU time and System V objects? | `throng limits` |
 //! | [`stuck`] | Which threads stay in uninterruptible sleep, and where? | `throng stuck` |
 //! | [`cgroup`] | Which cgroup, container and pod is a task in, and what does that cgroup use? | `throng ps -o container,pod` |
 //! | [`memory`] | How much of the host's memory is in use? | `throng top` |

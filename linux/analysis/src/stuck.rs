@@ -25,8 +25,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use throng_scan::{Fields, Pid, Scan, Scope, Snapshot, State, Task, Tid};
+use throng_scan::{DataSource, Fields, Pid, Scan, Scope, Snapshot, State, Task, Tid};
 
+use crate::cgroup::{Frozen, Reader};
 use crate::wait::Wait;
 
 /// The time between the two scans that `throng stuck` uses by default.
@@ -97,7 +98,8 @@ impl<'a> Thread<'a> {
     }
 }
 
-/// Runs a scan for only the threads that are in state D.
+/// Runs a scan for only the threads that are in state D. A thread that leaves that state before its
+/// kernel stack is read has its new state, and [`still_uninterruptible`] leaves it out.
 ///
 /// # Errors
 /// As for [`Scan::run`].
@@ -176,4 +178,51 @@ pub fn group<'a>(
     let mut groups: Vec<_> = groups.collect();
     groups.sort_by_key(|group| std::cmp::Reverse(group.threads.len()));
     groups
+}
+
+/// The threads that one frozen cgroup stops. Under version 1 they are in state D, but under version
+/// 2 they look like any thread that sleeps.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FrozenGroup {
+    /// The cgroup.
+    pub cgroup: Frozen,
+    /// The PID and TID of each thread.
+    pub threads: Vec<(Pid, Tid)>,
+}
+
+/// The frozen cgroups that hold a thread of `source`, the largest first. It scans the threads only
+/// if some cgroup is frozen.
+///
+/// # Errors
+/// As for [`Scan::run`].
+pub fn frozen(source: &dyn DataSource) -> Result<Vec<FrozenGroup>, throng_scan::Error> {
+    let cgroups = source.cgroup_fs();
+    let mut reader = Reader::new(&cgroups);
+    let mut groups: Vec<_> = (reader.all_frozen().into_iter())
+        .map(|cgroup| FrozenGroup {
+            cgroup,
+            threads: Vec::new(),
+        })
+        .collect();
+    if groups.is_empty() {
+        return Ok(groups);
+    }
+    let threads = source
+        .scan(Fields::CGROUP | Fields::STATE)
+        .scope(Scope::Threads)
+        .run()?;
+    let mut group_of = HashMap::new();
+    for task in threads.iter().filter(|task| task.state != State::ZOMBIE) {
+        let index = group_of.entry(task.cgroup).or_insert_with(|| {
+            let cgroup = reader.frozen(task.cgroup)?;
+            groups.iter().position(|group| group.cgroup == cgroup)
+        });
+        if let Some(index) = *index {
+            groups[index].threads.push((task.pid, task.tid));
+        }
+    }
+    groups.retain(|group| !group.threads.is_empty());
+    groups.sort_by_key(|group| std::cmp::Reverse(group.threads.len()));
+    Ok(groups)
 }

@@ -6,8 +6,9 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
+use throng_scan::namespaces::NamespaceTree;
 use throng_scan::stored::Stored;
-use throng_scan::{Cgroups, DataSource, Fields, Scan, Scope, Snapshot};
+use throng_scan::{CgroupFs, Cgroups, DataSource, Fields, Scan, Scope, Snapshot};
 
 use crate::{MAX_FILE_BYTES, Metadata, input, read};
 
@@ -111,6 +112,14 @@ impl DataSource for SnapshotFile {
 
     fn cgroups(&self) -> Cgroups {
         self.metadata.cgroups.clone()
+    }
+
+    fn cgroup_fs(&self) -> CgroupFs {
+        self.metadata.cgroup_fs.clone()
+    }
+
+    fn namespaces(&self, _: &Snapshot) -> NamespaceTree {
+        self.metadata.namespaces.clone()
     }
 }
 

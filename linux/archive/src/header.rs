@@ -122,6 +122,8 @@ pub fn decode(line: &Line<'_>) -> Result<Metadata, String> {
         .get("cgroups_unseen")?
         .items(|message| Ok(message.text()?.replace(char::is_control, "?")))?;
     Ok(Metadata {
+        cgroup_fs: Default::default(),
+        namespaces: Default::default(),
         // `host` is `None` if `time`, or the boot time computed from it, overflows a `SystemTime`.
         host: host.ok_or_else(|| time.expected("a time that a clock can hold"))?,
         host_name: line.bytes("host")?.into(),

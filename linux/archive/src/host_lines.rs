@@ -3,9 +3,7 @@
 //! of each task. The closing line (of type `end`) counts them under the key `evidence`, and error
 //! messages call them "lines of evidence".
 
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use throng_scan::{Cgroup, Pid, Tid};
 
@@ -69,10 +67,6 @@ pub fn encode(metadata: &Metadata, out: &mut Vec<u8>) -> usize {
 /// Adds the contents of a line of type `kind` to the metadata, and returns whether the type is
 /// known.
 pub fn decode(kind: &[u8], line: &Line<'_>, metadata: &mut Metadata) -> Result<bool, String> {
-    let path = |key| {
-        line.bytes(key)
-            .map(|bytes| PathBuf::from(OsStr::from_bytes(bytes)))
-    };
     let nullable = |key| line.get(key).map(Value::non_null);
     match kind {
         b"file" => {
@@ -90,7 +84,7 @@ pub fn decode(kind: &[u8], line: &Line<'_>, metadata: &mut Metadata) -> Result<b
         }
         b"cgroup" => {
             let mut cgroup = Cgroup::default();
-            (cgroup.path, cgroup.directory) = (path("path")?, path("directory")?);
+            (cgroup.path, cgroup.directory) = (line.path("path")?, line.path("directory")?);
             (cgroup.current, cgroup.max) =
                 (line.get("current")?.number()?, line.get("max")?.number()?);
             cgroup.failures = nullable("failures")?.map(Value::number).transpose()?;

@@ -66,6 +66,7 @@ mod input;
 // The `throng` binary writes its `--json` output with this module, which is not part of the API.
 #[doc(hidden)]
 pub mod json;
+mod limit_lines;
 mod line;
 mod members;
 mod metadata;

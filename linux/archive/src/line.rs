@@ -3,7 +3,10 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::ffi::OsStr;
 use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, Visitor};
@@ -124,6 +127,11 @@ impl<'a> Line<'a> {
                 Cow::Owned(text) => text.into_bytes().into(),
             })
         })
+    }
+
+    /// As [`bytes`](Self::bytes), as a path.
+    pub fn path(&self, key: &str) -> Result<PathBuf, String> {
+        Ok(OsStr::from_bytes(self.bytes(key)?).into())
     }
 
     /// The bytes that `decode` makes of a value, or those of `KEY_hex` if the line has that key.

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use throng_scan::{Cgroups, DataSource, Device, Host, Pid, ProcDir, Subject, Task, Tid};
+use throng_scan::namespaces::NamespaceTree;
+use throng_scan::{CgroupFs, Cgroups, DataSource, Device, Host, Pid, ProcDir, Subject, Task, Tid};
 
 /// Everything in a snapshot file besides its tasks.
 #[derive(Clone, Debug)]
@@ -51,6 +52,11 @@ pub struct Metadata {
     /// The cgroups that limit the number of tasks, and a message for each part of the hierarchy
     /// that could not be read.
     pub cgroups: Cgroups,
+    /// The files of the other cgroup controllers. Only files that `CgroupFs` holds in memory, as
+    /// after `throng_analysis::cgroup::Reader::into_saved`, are written.
+    pub cgroup_fs: CgroupFs,
+    #[doc(hidden)]
+    pub namespaces: NamespaceTree,
     /// The threads that were in uninterruptible sleep (state D) both in the scan and
     /// [`stuck_delay`](Self::stuck_delay) later. Each TID maps to whether the thread ran in
     /// between, if that is known.
@@ -98,6 +104,8 @@ impl Metadata {
             blocked: Vec::new(),
             files: BTreeMap::new(),
             cgroups: Cgroups::default(),
+            cgroup_fs: CgroupFs::default(),
+            namespaces: NamespaceTree::default(),
             stuck: BTreeMap::new(),
             stuck_delay: Duration::ZERO,
             interval: None,

@@ -5,7 +5,7 @@ use throng_scan::{Fields, Pid, Subject, Task, Tid};
 
 use crate::input::Input;
 use crate::line::Line;
-use crate::{Metadata, cycles, header, host_lines, members};
+use crate::{Metadata, cycles, header, host_lines, limit_lines, members};
 
 /// Linux's `PID_MAX_LIMIT`.
 const MAX_TASKS: usize = 1 << 22;
@@ -52,7 +52,8 @@ struct Parser {
     tasks: Builder,
     task_lines: Vec<TaskLine>,
     host_lines: usize,
-    /// The length of the header and the host lines, which is about the memory that `metadata` takes.
+    limit_lines: usize,
+    /// The length of the header and of those lines, which is about the memory that `metadata` takes.
     metadata_bytes: usize,
     /// The number of the first line whose type is not known.
     first_unknown: Option<u32>,
@@ -117,6 +118,7 @@ impl Parser {
             tasks: Builder::default(),
             task_lines: Vec::new(),
             host_lines: 0,
+            limit_lines: 0,
             metadata_bytes: input.line_bytes(),
             first_unknown: None,
             has_arguments: false,
@@ -124,9 +126,9 @@ impl Parser {
         };
         while input.advance()? {
             input.check_memory(parser.tasks.bytes() + parser.metadata_bytes)?;
-            let host_lines = parser.host_lines;
+            let metadata_lines = parser.host_lines + parser.limit_lines;
             parser.add_line(&object(input)?, input.number)?;
-            if parser.host_lines > host_lines {
+            if parser.host_lines + parser.limit_lines > metadata_lines {
                 parser.metadata_bytes += input.line_bytes();
             }
         }
@@ -152,6 +154,9 @@ impl Parser {
             kind => {
                 match host_lines::decode(kind, line, &mut self.metadata)? {
                     true => self.host_lines += 1,
+                    false if limit_lines::decode(kind, line, &mut self.metadata)? => {
+                        self.limit_lines += 1;
+                    }
                     false => drop(self.first_unknown.get_or_insert(number)),
                 }
                 Ok(())

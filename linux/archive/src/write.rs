@@ -11,7 +11,7 @@ use throng_scan::stored::INHERITED;
 use throng_scan::{Fields, Pid, Snapshot, State, Subject, Task, Tid, batches};
 
 use crate::json::{self, Object};
-use crate::{Metadata, cycles, header, host_lines, members};
+use crate::{Metadata, cycles, header, host_lines, limit_lines, members};
 
 /// The size of the largest file that can be read, before any compression.
 pub const MAX_FILE_BYTES: u64 = 2 << 30;
@@ -151,6 +151,7 @@ pub fn write(
     batches::write_rows(plans.len(), formatter, |text| lock().write_all(text))?;
 
     text.clear();
+    limit_lines::encode(metadata, &mut text);
     let host_lines = host_lines::encode(metadata, &mut text);
     json::push_line(&mut text, |object| {
         _ = object

@@ -30,12 +30,17 @@ pub struct Hierarchy {
     pub controllers: Vec<String>,
     /// The cgroup at the mount point.
     pub top: Location,
+    /// The path that a task's `/` stands for. That is `/`, unless the mount shows more than the
+    /// reader's cgroup namespace does. Paths then count from the mount point.
+    pub namespace_root: PathBuf,
+    /// Whether it is mounted with `pids_localevents`.
+    pub has_local_pids_events: bool,
 }
 
 /// One cgroup of a hierarchy.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Location {
-    /// Its path, as `/proc/PID/cgroup` gives it.
+    /// Its path in the hierarchy.
     pub path: PathBuf,
     /// Its directory.
     pub directory: PathBuf,
@@ -50,6 +55,9 @@ impl CgroupFs {
         let mut hierarchies = mounts();
         // Of several mounts of one hierarchy, the one that shows the most is found first.
         hierarchies.sort_by_key(Hierarchy::depth);
+        hierarchies
+            .iter_mut()
+            .for_each(Hierarchy::find_namespace_root);
         Self {
             hierarchies,
             saved: None,
@@ -58,12 +66,17 @@ impl CgroupFs {
 
     /// The hierarchies in a directory that is laid out like `/sys/fs/cgroup`.
     pub fn at(directory: &Path) -> Self {
-        let hierarchy = |controllers: &[&str], directory| Hierarchy {
-            controllers: controllers.iter().map(|&name| name.into()).collect(),
-            top: Location {
-                path: "/".into(),
-                directory,
-            },
+        let mounts = mounts();
+        let hierarchy = |controllers: &[&str], directory: PathBuf| {
+            // Only `mountinfo` tells which cgroup is at the top of a mount.
+            let real = directory.canonicalize().unwrap_or_default();
+            let Some(mount) = mounts.iter().rfind(|mount| mount.top.directory == real) else {
+                return Hierarchy::whole(controllers, directory);
+            };
+            let mut hierarchy = mount.clone();
+            hierarchy.top.directory = directory;
+            hierarchy.find_namespace_root();
+            hierarchy
         };
         let version_2 = [directory.into(), directory.join("unified")]
             .into_iter()
@@ -116,8 +129,7 @@ impl CgroupFs {
             let value = visit(&cgroup, from_parent);
             match self.children(&cgroup.directory) {
                 Ok(names) => pending.extend(
-                    (names.iter().rev())
-                        .map(|name| (hierarchy.child(&cgroup, name.as_ref()), value.clone())),
+                    (names.iter().rev()).map(|name| (cgroup.child(name.as_ref()), value.clone())),
                 ),
                 Err(error) => unreadable += u64::from(error.kind() != io::ErrorKind::NotFound),
             }
@@ -143,14 +155,39 @@ impl CgroupFs {
 }
 
 impl Hierarchy {
+    /// A hierarchy whose root is at `directory`.
+    pub fn whole(controllers: &[&str], directory: PathBuf) -> Self {
+        let path = PathBuf::from("/");
+        Self {
+            controllers: controllers.iter().map(|&name| name.into()).collect(),
+            namespace_root: path.clone(),
+            top: Location { path, directory },
+            has_local_pids_events: false,
+        }
+    }
+
     /// Whether it is the version 2 hierarchy.
     pub fn is_version_2(&self) -> bool {
         self.controllers.is_empty()
     }
 
-    /// The cgroup with this path, and then its ancestors up to the mount point. It is empty if the
-    /// mount does not show that cgroup.
+    /// The cgroup that `/proc/PID/cgroup` shows as `path`, and then its ancestors up to the mount
+    /// point. It is empty if the mount does not show that cgroup.
     pub fn ancestry(&self, path: &Path) -> Vec<Location> {
+        let (mut base, mut rest) = (
+            &*self.namespace_root,
+            path.strip_prefix("/").unwrap_or(path),
+        );
+        while let Some(above) = base.parent()
+            && let Ok(further) = rest.strip_prefix("..")
+        {
+            (base, rest) = (above, further);
+        }
+        self.ancestry_within(&base.join(rest))
+    }
+
+    /// As [`ancestry`](Self::ancestry), for the path of a [`Location`].
+    pub fn ancestry_within(&self, path: &Path) -> Vec<Location> {
         let Ok(beneath) = path.strip_prefix(&self.top.path) else {
             return Vec::new();
         };
@@ -159,16 +196,47 @@ impl Hierarchy {
             let Component::Normal(name) = part else {
                 return Vec::new();
             };
-            all.push(self.child(&all[all.len() - 1], name.as_ref()));
+            all.push(all[all.len() - 1].child(name.as_ref()));
         }
         all.reverse();
         all
     }
 
-    fn child(&self, parent: &Location, name: &Path) -> Location {
-        Location {
-            path: parent.path.join(name),
-            directory: parent.directory.join(name),
+    /// A mount that was made outside this process's cgroup namespace has a top such as `/../..`,
+    /// which does not name the cgroups in between. This finds them, by looking at that depth for
+    /// the cgroup that holds this process.
+    fn find_namespace_root(&mut self) {
+        let mut above = self.top.path.components().skip(1);
+        if self.depth() == 0 || !above.all(|part| part == Component::ParentDir) {
+            return;
+        }
+        let fs = CgroupFs::default();
+        let own = fs.text(Path::new("/proc/self/cgroup")).unwrap_or_default();
+        let controller = self.controllers.first().map_or("", String::as_str);
+        let Some(own) = own.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+            (controllers.split(',').any(|name| name == controller)).then_some(path)
+        }) else {
+            return;
+        };
+        let top = Self::whole(&[], self.top.directory.clone()).top;
+        let mut candidates = vec![top.clone()];
+        for _ in self.depth()..0 {
+            let children = |parent: Location| {
+                let names = fs.children(&parent.directory).unwrap_or_default();
+                names
+                    .into_iter()
+                    .map(move |name| parent.child(name.as_ref()))
+            };
+            candidates = candidates.into_iter().flat_map(children).collect();
+        }
+        let pid = std::process::id().to_string();
+        let holds_caller = |root: &Location| {
+            let members = fs.text(&root.directory.join(own).join("cgroup.procs"));
+            members.is_some_and(|members| members.lines().any(|member| member == pid))
+        };
+        if let Some(root) = candidates.into_iter().find(holds_caller) {
+            (self.top, self.namespace_root) = (top, root.path);
         }
     }
 
@@ -181,6 +249,15 @@ impl Hierarchy {
             _ => 0,
         };
         self.top.path.components().map(step).sum()
+    }
+}
+
+impl Location {
+    fn child(&self, name: &Path) -> Self {
+        Self {
+            path: self.path.join(name),
+            directory: self.directory.join(name),
+        }
     }
 }
 
@@ -204,6 +281,8 @@ fn mounts() -> Vec<Hierarchy> {
                 path: unescaped(root),
                 directory: unescaped(at),
             },
+            namespace_root: "/".into(),
+            has_local_pids_events: options().any(|option| option == b"pids_localevents"),
         })
     });
     // A mount point without `cgroup.procs` has been covered by another mount.

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::CgroupFs;
+use crate::cgroup_fs::{Hierarchy, Location};
 use crate::source::read_file;
 
 /// The cgroups of a host that limit the number of tasks.
@@ -29,6 +30,9 @@ pub struct Cgroup {
     pub max: u64,
     /// How many forks the limit has refused, if the kernel counts them (`pids.events`).
     pub failures: Option<u64>,
+    /// The kernel's counters that `failures` is the sum of, each with the path of its cgroup. A
+    /// counter never falls, but it goes away with its cgroup. A snapshot does not save them.
+    pub failures_by_cgroup: Vec<(PathBuf, u64)>,
 }
 
 impl Cgroups {
@@ -55,12 +59,7 @@ impl Cgroups {
             cgroups.unseen.push(note.into());
         }
         let unreadable = fs.walk(hierarchy, Vec::new(), |cgroup, mut limits| {
-            visit(
-                &mut cgroups.limited,
-                &cgroup.directory,
-                &cgroup.path,
-                &mut limits,
-            );
+            visit(&mut cgroups.limited, hierarchy, cgroup, &mut limits);
             limits
         });
         if unreadable > 0 {
@@ -78,50 +77,85 @@ fn text(directory: &Path, name: &str) -> Option<String> {
     String::from_utf8(read_file(&directory.join(name))?).ok()
 }
 
-/// A limit on a cgroup or on one of its ancestors: its index in [`Cgroups::limited`], and whether
-/// the number of tasks is known to have reached it, now or by `pids.peak`.
-type AncestorLimit = (usize, bool);
+/// A limit on a cgroup or on one of its ancestors.
+#[derive(Clone, Copy)]
+struct AncestorLimit {
+    /// Its index in [`Cgroups::limited`].
+    index: usize,
+    /// `pids.peak`, if the kernel has it.
+    peak: Option<u64>,
+    /// Whether the number of tasks is known to have reached the limit.
+    was_reached: bool,
+}
 
 /// Adds this cgroup to `all` and to `limits` if it has a limit. Then adds its count of failed forks
 /// to the `failures` of the cgroup whose limit refused them. `limits` are those of its ancestors,
 /// outermost first.
-fn visit(all: &mut Vec<Cgroup>, directory: &Path, path: &Path, limits: &mut Vec<AncestorLimit>) {
+fn visit(
+    all: &mut Vec<Cgroup>,
+    hierarchy: &Hierarchy,
+    cgroup: &Location,
+    limits: &mut Vec<AncestorLimit>,
+) {
+    let Location { path, directory } = cgroup;
     let number = |name| text(directory, name)?.trim().parse::<u64>().ok();
+    let mut own = None;
     if let Some(max) = number("pids.max")
         && let Some(current) = number("pids.current")
     {
-        limits.push((all.len(), number("pids.peak").unwrap_or(current) >= max));
+        let (index, peak) = (all.len(), number("pids.peak"));
+        own = Some(index);
+        limits.push(AncestorLimit {
+            index,
+            peak,
+            was_reached: peak.unwrap_or(current) >= max,
+        });
         all.push(Cgroup {
             path: path.into(),
             directory: directory.into(),
             current,
             max,
-            failures: None,
+            ..Cgroup::default()
         });
     }
-    let Some(&nearest) = limits.last() else {
+    if limits.is_empty() {
         return;
-    };
+    }
     let count = |name| {
         text(directory, name)?
             .lines()
             .find_map(|line| line.strip_prefix("max ")?.parse::<u64>().ok())
     };
-    // Kernels without `pids.events.local` count a failure in the cgroup that forked, which may be
-    // beneath the one whose limit refused it. So the failure is attributed to the nearest limit
-    // that has been reached, or else to the nearest limit.
-    let (failures, (index, _)) = match (count("pids.events.local"), count("pids.events")) {
-        (Some(failures), _) | (None, Some(failures @ 0)) => (failures, nearest),
-        (None, Some(failures)) => (
-            failures,
-            limits
-                .iter()
-                .copied()
-                .rfind(|limit| limit.1)
-                .unwrap_or(nearest),
-        ),
-        (None, None) => return,
+    let local = count("pids.events.local");
+    let Some(failures) = local.or_else(|| count("pids.events")) else {
+        return;
     };
-    let sum = all[index].failures.get_or_insert(0);
-    *sum = sum.saturating_add(failures);
+    // `pids.events.local` counts what this cgroup's own limit refused, even if that limit has since
+    // been lifted. Otherwise the count is of the forks that failed here, whichever limit it was.
+    let index = if failures == 0 || (local.is_some() && !hierarchy.has_local_pids_events) {
+        own
+    } else {
+        refusing_limit(limits, own, number("pids.peak"))
+    };
+    if let Some(limited) = index.map(|index| &mut all[index]) {
+        limited.failures = Some(limited.failures.unwrap_or(0).saturating_add(failures));
+        limited.failures_by_cgroup.push((path.into(), failures));
+    }
+}
+
+/// The limit that most likely refused the forks of a cgroup with this `peak`. It is the nearest
+/// that was reached. If none was, a limit has been raised or lifted since.
+fn refusing_limit(
+    limits: &[AncestorLimit],
+    own: Option<usize>,
+    peak: Option<u64>,
+) -> Option<usize> {
+    let nearest = |test: &dyn Fn(&AncestorLimit) -> bool| {
+        Some(limits.iter().rfind(|limit| test(limit))?.index)
+    };
+    // A fork is counted from its cgroup upward until a limit refuses it, so it can raise the peaks
+    // beneath that limit above the limit's own.
+    nearest(&|limit| limit.was_reached)
+        .or_else(|| nearest(&|limit| limit.peak.is_none() || limit.peak < peak))
+        .or(own)
 }

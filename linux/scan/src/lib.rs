@@ -70,6 +70,8 @@ pub mod batches;
 #[doc(hidden)]
 pub mod cgroup_fs;
 #[doc(hidden)]
+pub mod namespaces;
+#[doc(hidden)]
 pub mod stored;
 #[doc(hidden)]
 pub mod workers;

@@ -61,7 +61,7 @@ impl Scope {
 pub struct Scan {
     fields: Fields,
     /// More fields, which are read only if they cost no file.
-    if_cheap: Fields,
+    pub(crate) if_cheap: Fields,
     hides_kernel_threads: bool,
     pub(crate) scope: Scope,
     /// The processes to read, sorted and without duplicates. `None` means all.

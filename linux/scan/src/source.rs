@@ -7,7 +7,8 @@ use std::path::{Component, Path, PathBuf};
 
 use throng_procfs::Fields;
 
-use crate::{CgroupFs, Cgroups, Scan};
+use crate::namespaces::NamespaceTree;
+use crate::{CgroupFs, Cgroups, Scan, Snapshot};
 
 /// More than Linux puts in any file that is read here.
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -31,9 +32,11 @@ pub trait DataSource: Sealed {
     fn cgroups(&self) -> Cgroups;
 
     /// The cgroup file systems, for the figures of the other controllers.
-    fn cgroup_fs(&self) -> CgroupFs {
-        CgroupFs::default()
-    }
+    fn cgroup_fs(&self) -> CgroupFs;
+
+    /// The namespaces of `processes`, which is a scan of this source.
+    #[doc(hidden)]
+    fn namespaces(&self, processes: &Snapshot) -> NamespaceTree;
 
     /// The directory that [`file`](Self::file)'s paths are relative to, for messages.
     fn proc_dir(&self) -> &Path {
@@ -105,6 +108,10 @@ impl DataSource for ProcDir {
             limited: Vec::new(),
             unseen: vec![otherwise.into()],
         })
+    }
+
+    fn namespaces(&self, processes: &Snapshot) -> NamespaceTree {
+        NamespaceTree::read(&self.0, processes)
     }
 
     fn proc_dir(&self) -> &Path {

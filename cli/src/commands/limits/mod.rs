@@ -1,5 +1,5 @@
-//! `throng limits`: how close the host is to each limit on tasks, memory mappings and System V IPC
-//! objects.
+//! `throng limits`: how close the host is to each limit on tasks, memory mappings, open files and
+//! System V IPC objects, and each cgroup to its limits on memory and CPU time.
 //!
 //! [`throng_analysis::limits`] computes the report. This module only formats it.
 
@@ -8,15 +8,22 @@ mod report;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use throng_analysis::limits::{Limit, Query};
-use throng_scan::Cgroups;
+use throng_scan::{CgroupFs, Cgroups};
 
 use crate::view::locale::Locale;
 use crate::view::origin::OriginOptions;
 use crate::view::{Failure, arguments, output};
 
-/// Ranks the limits that make fork, clone, mmap and System V calls fail, nearest first.
+/// The time over which the use of CPU quotas is measured without `-d`: ten of the usual periods.
+const DEFAULT_DELAY: Duration = Duration::from_secs(1);
+
+/// Ranks the limits on tasks, mappings, open files, System V objects, and cgroups' memory and CPU,
+/// nearest first.
+///
+/// Page cache does not count toward a cgroup's memory.
 ///
 /// The exit status is 1 if one is over 90% used, and 2 after an error.
 #[derive(clap::Parser)]
@@ -28,6 +35,10 @@ pub struct Options {
     /// List every limit, and not the nearest few
     #[arg(short, long)]
     all: bool,
+    /// Measure the use of CPU quotas for this long, if there are any: 1 by default. With 0, show
+    /// each one's average so far
+    #[arg(short, long, value_name = "SECONDS", value_parser = arguments::seconds, conflicts_with = "from")]
+    delay: Option<Duration>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -50,9 +61,22 @@ pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     let user_name = |user| origin.users().name_or_id(user);
     let mut query = Query::new(&origin).user_names(&user_name);
     if let Some(directory) = &options.cgroups {
-        query = query.cgroups(Cgroups::read(directory).ok_or_else(|| {
-            format!("{directory:?} has no pids controller (name a directory that is laid out like /sys/fs/cgroup)")
-        })?);
+        let cgroup_fs = CgroupFs::at(directory);
+        if cgroup_fs.hierarchies.is_empty() {
+            return Err(format!("{directory:?} has no cgroups (name a directory that is laid out like /sys/fs/cgroup)").into());
+        }
+        let tasks = Cgroups::read(directory).unwrap_or_else(|| {
+            let mut none = Cgroups::default();
+            none.unseen
+                .push(format!("{directory:?} has no pids controller"));
+            none
+        });
+        query = query.cgroups(tasks).cgroup_fs(cgroup_fs);
+    }
+    // In a snapshot or a copy, no counter moves.
+    let delay = options.delay.unwrap_or(DEFAULT_DELAY);
+    if origin.is_real_procfs() && !delay.is_zero() {
+        query = query.cpu_interval(delay);
     }
     if let Some(id) = options.pid {
         query = query.pid(origin.process_of(id));

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant, SystemTime};
 
 use throng_analysis::delta::{Delta, Sample};
-use throng_analysis::limits;
 use throng_analysis::stuck::{self, StuckThreads};
+use throng_analysis::{cgroup, limits};
 use throng_archive::{Interval, Metadata};
 use throng_scan::table::{SAVED_ALWAYS, SAVED_AS_DETAIL};
-use throng_scan::{DataSource, Fields, Scope, Snapshot, State, Subject, Task};
+use throng_scan::{CgroupFs, DataSource, Fields, Scope, Snapshot, State, Subject, Task};
 
 use super::Options;
 use crate::view::accounts::Accounts;
@@ -29,8 +29,10 @@ const FILES: &str = "stat meminfo loadavg uptime vmstat version tty/drivers pres
     sys/kernel/msgmax sys/kernel/msgmnb sys/kernel/msgmni sys/kernel/shmmax sys/kernel/shmall sys/kernel/shmmni \
     sys/vm/max_map_count sys/fs/file-nr sysvipc/sem sysvipc/msg sysvipc/shm";
 
-/// The resource limits that `limits` reads.
-const RLIMITS: Fields = Fields::TASK_LIMIT.union(Fields::DESCRIPTOR_LIMIT);
+/// What `limits` needs of each process, beyond what every task gets.
+const FOR_LIMITS: Fields = Fields::TASK_LIMIT
+    .union(Fields::DESCRIPTOR_LIMIT)
+    .union(Fields::DESCRIPTORS);
 
 /// When to sample the threads in state D again, measured from the end of the scan. Most leave that
 /// state at once, and sampling stops as soon as none is left.
@@ -58,15 +60,12 @@ pub fn read_host(
 
     let mut fields = SAVED_ALWAYS;
     fields.set(Fields::CMDLINE, !options.no_args);
-    fields.set(
-        Fields::PROPORTIONAL | Fields::HUGETLB | Fields::DESCRIPTORS,
-        options.full,
-    );
+    fields.set(Fields::PROPORTIONAL | Fields::HUGETLB, options.full);
     let (start, mut has_thread_details) = (Instant::now(), true);
     let tasks = origin
         .scan(fields)
         .scope(Scope::ProcessesAndThreads)
-        .if_cheap(SAVED_AS_DETAIL | RLIMITS | Fields::SYSTEM_CALL)
+        .if_cheap(SAVED_AS_DETAIL | FOR_LIMITS | Fields::SYSTEM_CALL)
         .run_further(|basic| {
             let threads =
                 (0..basic.len()).filter(|&index| basic.subject(index) == Some(Subject::Thread));
@@ -78,6 +77,8 @@ pub fn read_host(
                 .map(|task| extra_fields(&task, has_thread_details))
                 .collect()
         })?;
+
+    let (cgroup_fs, namespaces) = (cgroup_files(origin, &tasks), origin.namespaces(&tasks));
 
     let interval = options
         .delay
@@ -125,12 +126,29 @@ pub fn read_host(
     // hung, which the file calls `blocked`. `metadata.stuck` is the threads that stayed in state D.
     metadata.blocked = tasks.stuck().into();
     (metadata.files, metadata.cgroups, metadata.interval) = (files, cgroups, interval);
+    (metadata.cgroup_fs, metadata.namespaces) = (cgroup_fs, namespaces);
     (metadata.stuck, metadata.stuck_delay) = (stuck, stuck_delay);
     Ok((metadata, tasks))
 }
 
+/// The files of the cgroups that the tasks are in, and of every cgroup that has a limit.
+fn cgroup_files(origin: &Origin, tasks: &Snapshot) -> CgroupFs {
+    let mounted = origin.cgroup_fs();
+    let mut reader = cgroup::Reader::new(&mounted);
+    let (mut seen, mut last) = (HashSet::new(), None);
+    for task in tasks.iter_with(Fields::CGROUP) {
+        // Consecutive tasks are mostly in the same cgroups.
+        if last.replace(task.cgroup) != Some(task.cgroup) && seen.insert(task.cgroup) {
+            reader.figures(task.cgroup);
+        }
+    }
+    reader.all_cpu_limits();
+    reader.all_memory_limits();
+    reader.into_saved()
+}
+
 /// The fields to read for one task beyond [`SAVED_ALWAYS`], which every task gets. Every process
-/// gets its [`RLIMITS`] and [`SAVED_AS_DETAIL`]. A thread gets those details if it is in state
+/// gets [`FOR_LIMITS`] and [`SAVED_AS_DETAIL`]. A thread gets those details if it is in state
 /// D, or if `for_all_threads` is set. A task in state D also gets what `throng stuck` shows, such
 /// as its kernel stack.
 fn extra_fields(task: &Task<'_>, for_all_threads: bool) -> Fields {
@@ -140,7 +158,7 @@ fn extra_fields(task: &Task<'_>, for_all_threads: bool) -> Fields {
         SAVED_AS_DETAIL,
         task.subject == Subject::Process || for_all_threads || is_waiting,
     );
-    fields.set(RLIMITS, task.subject == Subject::Process);
+    fields.set(FOR_LIMITS, task.subject == Subject::Process);
     if is_waiting {
         fields | (stuck::SECOND_FIELDS - SAVED_ALWAYS)
     } else {

@@ -6,6 +6,9 @@ use std::time::Duration;
 
 /// The figures of the cgroups that one task is in. Under version 1 a task is in a different cgroup
 /// for each controller, so each part has its own path.
+///
+/// A path is as `/proc/PID/cgroup` gives it, with one exception. If the mount shows cgroups outside
+/// the reader's cgroup namespace, paths count from the mount point, and so have no `..`.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Figures {
@@ -41,7 +44,7 @@ impl Figures {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cpu {
-    /// The cgroup's path, as `/proc/PID/cgroup` gives it.
+    /// The cgroup's path.
     pub path: PathBuf,
     /// The file that sets the quota: `cpu.max`, or `cpu.cfs_quota_us` under version 1.
     pub quota_file: PathBuf,
@@ -93,7 +96,7 @@ impl Cpu {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Memory {
-    /// The cgroup's path, as `/proc/PID/cgroup` gives it.
+    /// The cgroup's path.
     pub path: PathBuf,
     /// The file that sets `max_bytes`: `memory.max`, or `memory.limit_in_bytes` under version 1.
     pub max_file: PathBuf,
@@ -141,7 +144,7 @@ impl Memory {
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Pressures {
-    /// The cgroup's path, as `/proc/PID/cgroup` gives it.
+    /// The cgroup's path.
     pub path: PathBuf,
     /// Waiting for a CPU.
     pub cpu: Option<Pressure>,
@@ -194,7 +197,7 @@ impl Pressure {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Frozen {
-    /// The cgroup's path, as `/proc/PID/cgroup` gives it.
+    /// The cgroup's path.
     pub path: PathBuf,
     /// The file that thaws it: `cgroup.freeze`, or `freezer.state` under version 1.
     pub file: PathBuf,

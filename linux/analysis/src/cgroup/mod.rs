@@ -11,6 +11,7 @@ use memchr::memmem;
 
 pub use figures::{Cpu, Figures, Frozen, Memory, Pressure, Pressures, Stall};
 pub use reader::Reader;
+pub(crate) use reader::ancestry;
 
 const CONTAINER_ID_DIGITS: usize = 64;
 const POD_UID_BYTES: usize = 36;

@@ -116,13 +116,7 @@ impl<'a> Reader<'a> {
     /// The controller's hierarchy, and a list of the task's cgroup in it and then its ancestors.
     fn ancestry(&self, controller: &str, file: &[u8]) -> Option<(&'a Hierarchy, Vec<Location>)> {
         let hierarchy = self.fs.hierarchy(controller)?;
-        let path = match path_for_controller(file, controller) {
-            // The controller belongs to a version 1 hierarchy that is not mounted here.
-            Some(_) if hierarchy.is_version_2() && !controller.is_empty() => None,
-            None if hierarchy.is_version_2() => path_for_controller(file, ""),
-            path => path,
-        };
-        let ancestry = hierarchy.ancestry(Path::new(OsStr::from_bytes(path?)));
+        let ancestry = ancestry(hierarchy, controller, file);
         (!ancestry.is_empty()).then_some((hierarchy, ancestry))
     }
 
@@ -169,7 +163,7 @@ impl<'a> Reader<'a> {
                 self.number(cgroup, "cpu.cfs_period_us"),
                 ["cpuacct", ""].into_iter().find_map(|controller| {
                     let other = fs.hierarchy(controller)?;
-                    self.usage(other, other.ancestry(&cgroup.path).first()?)
+                    self.usage(other, other.ancestry_within(&cgroup.path).first()?)
                 }),
             )
         };
@@ -280,6 +274,20 @@ impl<'a> Reader<'a> {
             is_complete,
         })
     }
+}
+
+/// A task's cgroup for `controller` and then its ancestors, given its `/proc/PID/cgroup`. It is
+/// empty if the hierarchy does not show that cgroup.
+pub(crate) fn ancestry(hierarchy: &Hierarchy, controller: &str, file: &[u8]) -> Vec<Location> {
+    let path = match path_for_controller(file, controller) {
+        // The controller belongs to a version 1 hierarchy that is not mounted here.
+        Some(_) if hierarchy.is_version_2() && !controller.is_empty() => None,
+        None if hierarchy.is_version_2() => path_for_controller(file, ""),
+        path => path,
+    };
+    path.map_or(Vec::new(), |path| {
+        hierarchy.ancestry(Path::new(OsStr::from_bytes(path)))
+    })
 }
 
 fn quota_file(hierarchy: &Hierarchy) -> &'static str {

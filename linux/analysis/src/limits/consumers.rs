@@ -46,25 +46,28 @@ pub fn largest(all: impl IntoIterator<Item = Consumer>) -> Vec<Consumer> {
     all
 }
 
-/// Counts tasks by the name of their process, so that thousands of small processes with one name
-/// stand out as much as one large process does.
+/// Sums what processes use by their name, so that thousands of small processes with one name stand
+/// out as much as one large process does.
 #[derive(Default)]
-pub struct TaskCounts<'a> {
+pub struct Usage<'a> {
     by_name: HashMap<&'a [u8], Consumer>,
     /// The total over all names.
-    pub tasks: u64,
+    pub total: u64,
 }
 
-impl<'a> TaskCounts<'a> {
-    pub fn add(&mut self, process: &Task<'a>) {
-        let tasks = u64::from(process.threads);
-        self.tasks += tasks;
+impl<'a> Usage<'a> {
+    pub fn add(&mut self, process: &Task<'a>, amount: u64) {
+        self.total = self.total.saturating_add(amount);
         let consumer = self.by_name.entry(process.name).or_default();
-        consumer.amount += tasks;
+        consumer.amount = consumer.amount.saturating_add(amount);
         consumer.processes += 1;
-        if consumer.largest.is_none_or(|(_, max)| tasks > max) {
-            consumer.largest = Some((process.pid, tasks));
+        if consumer.largest.is_none_or(|(_, max)| amount > max) {
+            consumer.largest = Some((process.pid, amount));
         }
+    }
+
+    pub fn add_tasks(&mut self, process: &Task<'a>) {
+        self.add(process, process.threads.into());
     }
 
     pub fn largest(&self) -> Vec<Consumer> {

@@ -1,8 +1,12 @@
 //! One limit, and how much of it is used.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
 use throng_scan::Pid;
 
 use super::Consumer;
+use crate::cgroup::{Cpu, Memory};
 
 /// Which setting a limit comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,6 +32,17 @@ pub enum Kind {
     Segments,
     /// `kernel.shmall`: the pages in all segments.
     SharedPages,
+    /// `RLIMIT_NOFILE`: the file descriptors of one process.
+    Descriptors,
+    /// `fs.file-max`: the host's open files.
+    Files,
+    /// A cgroup's `memory.max`, which is `memory.limit_in_bytes` under version 1.
+    CgroupMemory,
+    /// A cgroup's `memory.high`.
+    CgroupMemoryHigh,
+    /// A cgroup's CPU quota: `cpu.max`, which is `cpu.cfs_quota_us` under version 1. It is counted
+    /// in millicores, or thousandths of a CPU.
+    CgroupCpu,
 }
 
 impl Kind {
@@ -39,6 +54,14 @@ impl Kind {
     /// What it counts, in the singular.
     pub fn unit(self) -> &'static str {
         self.name_and_unit().1
+    }
+
+    /// Whether a cgroup sets it, so that [`Limit::applies_to`] is a cgroup's path.
+    pub fn is_of_cgroup(self) -> bool {
+        matches!(
+            self,
+            Self::CgroupTasks | Self::CgroupMemory | Self::CgroupMemoryHigh | Self::CgroupCpu
+        )
     }
 
     fn name_and_unit(self) -> (&'static str, &'static str) {
@@ -53,6 +76,11 @@ impl Kind {
             Self::Queues => ("msgmni", "message queue"),
             Self::Segments => ("shmmni", "segment"),
             Self::SharedPages => ("shmall", "page"),
+            Self::Descriptors => ("RLIMIT_NOFILE", "descriptor"),
+            Self::Files => ("file-max", "open file"),
+            Self::CgroupMemory => ("memory.max", "byte"),
+            Self::CgroupMemoryHigh => ("memory.high", "byte"),
+            Self::CgroupCpu => ("cpu.max", "millicore"),
         }
     }
 }
@@ -72,9 +100,21 @@ pub struct Limit {
     pub max: u64,
     /// How many forks it has refused, where the kernel counts them.
     pub failures: Option<u64>,
+    /// The parts of `failures`, as in [`Cgroup`](throng_scan::Cgroup::failures_by_cgroup).
+    pub failures_by_cgroup: Vec<(PathBuf, u64)>,
+    /// For `RLIMIT_NPROC`, whether it counts the user's tasks in another user namespace than the
+    /// reader's. The kernel counts those apart.
+    pub has_own_user_namespace: bool,
+    /// For a limit on memory, the cgroup's figures. `used` leaves out their reclaimable part.
+    pub memory: Option<Memory>,
+    /// For a CPU quota, the cgroup's figures. Their counters cover `interval`, or else the cgroup's
+    /// life.
+    pub cpu: Option<Cpu>,
+    /// For a CPU quota, the time over which `used` was measured, if it was.
+    pub interval: Option<Duration>,
     /// The PIDs and names of the processes that it applies to. For `RLIMIT_NPROC` they are the
     /// user's processes that have this value, the one with the most threads first. For
-    /// `max_map_count` it is the process that was measured. Otherwise it is empty.
+    /// `max_map_count` and `RLIMIT_NOFILE` it is the process that was measured. Otherwise it is empty.
     pub processes: Vec<(Pid, Vec<u8>)>,
     /// The largest consumers, in descending order.
     pub consumers: Vec<Consumer>,
@@ -91,6 +131,11 @@ impl Limit {
             used,
             max,
             failures: None,
+            failures_by_cgroup: Vec::new(),
+            has_own_user_namespace: false,
+            memory: None,
+            cpu: None,
+            interval: None,
             processes: Vec::new(),
             consumers: Vec::new(),
             remedy: remedy.into(),

@@ -1,4 +1,5 @@
-//! How close a host is to each limit that makes `fork`, `clone`, `mmap` or a System V call fail.
+//! How close a host is to each limit that makes `fork`, `clone`, `mmap`, `open` or a System V call
+//! fail, and how close each cgroup is to its limits on memory and CPU time.
 //!
 //! ```
 //! use throng_analysis::limits::Query;
@@ -16,15 +17,19 @@
 
 mod cgroups;
 mod consumers;
+mod descriptors;
 mod ipc;
 mod limit;
 mod tasks;
+mod users;
 
 use std::fmt;
+use std::time::Duration;
 
-use throng_scan::{Cgroups, DataSource, Fields, Pid, Snapshot, Task};
+use throng_scan::namespaces::NamespaceTree;
+use throng_scan::{CgroupFs, Cgroups, DataSource, Fields, Pid, Scan, Snapshot, Task};
 
-use consumers::TaskCounts;
+use crate::cgroup::Reader;
 pub use consumers::{Consumer, MAX_CONSUMERS};
 pub use ipc::ipc_owners;
 pub use limit::{Kind, Limit};
@@ -35,6 +40,9 @@ const TASK_FIELDS: Fields = Fields::THREAD_COUNT
     .union(Fields::TASK_LIMIT)
     .union(Fields::SESSION)
     .union(Fields::FLAGS)
+    .union(Fields::CAPABILITIES)
+    .union(Fields::START_TIME)
+    .union(Fields::PARENT)
     .union(Fields::NAME);
 
 /// A request for a [`Report`].
@@ -43,6 +51,8 @@ pub struct Query<'a> {
     source: &'a dyn DataSource,
     pid: Option<Pid>,
     cgroups: Option<Cgroups>,
+    cgroup_fs: Option<CgroupFs>,
+    cpu_interval: Option<Duration>,
     user_name: &'a dyn Fn(u32) -> Vec<u8>,
 }
 
@@ -63,6 +73,10 @@ pub struct Report {
     /// - `settings`: a file of `/proc` cannot be read.
     /// - `processes`: other users' processes are hidden.
     /// - `namespace`: this is a nested PID namespace, so the tasks outside it are not seen.
+    /// - `pid_max`: the procfs is of another PID namespace, whose `pid_max` cannot be read.
+    /// - `user_namespaces`: `RLIMIT_NPROC` also depends on something about a user namespace that
+    ///   cannot be read.
+    /// - `descriptors`: some processes' descriptors cannot be counted.
     /// - `rlimits`: some processes' `RLIMIT_NPROC` cannot be read.
     /// - `mappings`: some processes' mappings cannot be counted.
     /// - `cgroups`: part of the cgroup hierarchy cannot be read.
@@ -87,7 +101,11 @@ pub enum Error {
 #[derive(Clone, Copy)]
 struct Input<'a> {
     source: &'a dyn DataSource,
+    /// The first two numbers of the kernel's release.
+    release: [u32; 2],
     processes: &'a Snapshot,
+    namespaces: &'a NamespaceTree,
+    cgroup_fs: &'a CgroupFs,
     /// The process that [`Query::pid`] named, if any. Only the limits that apply to it are then
     /// wanted.
     target: Option<&'a Task<'a>>,
@@ -101,6 +119,8 @@ impl<'a> Query<'a> {
             source,
             pid: None,
             cgroups: None,
+            cgroup_fs: None,
+            cpu_interval: None,
             user_name: &|user| user.to_string().into_bytes(),
         }
     }
@@ -111,7 +131,22 @@ impl<'a> Query<'a> {
         self
     }
 
-    /// Uses these cgroups instead of the source's.
+    /// Measures the use of CPU quotas over this interval, so that [`run`](Self::run) takes that long
+    /// if a cgroup has a quota. It is for a live host. Without it, a quota's use is its average over
+    /// all the periods in which its cgroup has had work.
+    pub fn cpu_interval(mut self, interval: Duration) -> Self {
+        self.cpu_interval = Some(interval);
+        self
+    }
+
+    /// Reads the limits on memory and CPU time from these cgroup file systems instead of the
+    /// source's.
+    pub fn cgroup_fs(mut self, cgroup_fs: CgroupFs) -> Self {
+        self.cgroup_fs = Some(cgroup_fs);
+        self
+    }
+
+    /// Uses these limits on tasks instead of the source's cgroups'.
     pub fn cgroups(mut self, cgroups: Cgroups) -> Self {
         self.cgroups = Some(cgroups);
         self
@@ -128,19 +163,32 @@ impl<'a> Query<'a> {
     /// # Errors
     /// The scan fails, or does not find the process that was asked for.
     pub fn run(mut self) -> Result<Report, Error> {
-        let cgroups = self.take_cgroups();
-        let mut fields = TASK_FIELDS | Fields::STATE | Fields::PARENT | Fields::MAPPINGS;
-        fields.set(Fields::CGROUP, !cgroups.limited.is_empty());
-        let processes = self.source.scan(fields).run()?;
-        let target = self.find_target(&processes)?;
-        let input = self.input(&processes, target.as_ref());
-
-        let mut report = Report::of_tasks(input, &cgroups)?;
-        tasks::add_mappings(&mut report, input);
-        tasks::add_zombies(&mut report, input);
-        ipc::add(&mut report, input);
-        report.rank();
-        Ok(report)
+        let (cgroups, cgroup_fs) = self.take_cgroups();
+        let memory = Reader::new(&cgroup_fs).all_memory_limits();
+        let quotas = cgroups::Quotas::read(&cgroup_fs);
+        let is_any_limited =
+            !(cgroups.limited.is_empty() && memory.is_empty() && quotas.is_empty());
+        let mut fields = TASK_FIELDS
+            | Fields::STATE
+            | Fields::MAPPINGS
+            | descriptors::FIELDS
+            | cgroups::CPU_FIELDS;
+        fields.set(Fields::CPU_TIME, !quotas.is_empty());
+        fields.set(Fields::RESIDENT, !memory.is_empty());
+        fields.set(Fields::CGROUP, is_any_limited || self.pid.is_some());
+        self.report(
+            self.source.scan(fields),
+            &cgroups,
+            &cgroup_fs,
+            |report, input| {
+                tasks::add_mappings(report, input);
+                tasks::add_zombies(report, input);
+                ipc::add(report, input);
+                descriptors::add(report, input);
+                cgroups::add_memory(report, &memory, input);
+                cgroups::add_cpu(report, &quotas, self.cpu_interval, input)
+            },
+        )
     }
 
     /// Finds only the limit on tasks that is closest to being reached. It costs much less than
@@ -153,15 +201,54 @@ impl<'a> Query<'a> {
     pub fn nearest_task_limit(mut self) -> Result<Option<Limit>, Error> {
         let mut fields = TASK_FIELDS;
         fields.set(Fields::CGROUP, self.pid.is_some());
-        let processes = self.source.scan(fields).cores(1).run()?;
-        let (cgroups, target) = (self.take_cgroups(), self.find_target(&processes)?);
-        let mut report = Report::of_tasks(self.input(&processes, target.as_ref()), &cgroups)?;
-        report.rank();
+        let (cgroups, cgroup_fs) = self.take_cgroups();
+        let scan = self.source.scan(fields).cores(1);
+        let report = self.report(scan, &cgroups, &cgroup_fs, |_, _| Ok(()))?;
         Ok(report.limits.into_iter().next())
     }
 
-    fn take_cgroups(&mut self) -> Cgroups {
-        self.cgroups.take().unwrap_or_else(|| self.source.cgroups())
+    /// Runs the scan, and ranks the limits on the number of tasks and those that `add_others` adds.
+    fn report(
+        &self,
+        scan: Scan,
+        cgroups: &Cgroups,
+        cgroup_fs: &CgroupFs,
+        add_others: impl FnOnce(&mut Report, Input<'_>) -> Result<(), Error>,
+    ) -> Result<Report, Error> {
+        let processes = scan.if_cheap(Fields::NAMESPACES).run()?;
+        let target = self.find_target(&processes)?;
+        let input = Input {
+            source: self.source,
+            release: release(self.source),
+            processes: &processes,
+            namespaces: &self.source.namespaces(&processes),
+            cgroup_fs,
+            target: target.as_ref(),
+            user_name: self.user_name,
+        };
+        let mut report = Report {
+            blocked: processes.stuck().into(),
+            ..Report::default()
+        };
+        tasks::add_host(&mut report, input)?;
+        users::add(&mut report, input);
+        cgroups::add_tasks(&mut report, cgroups, input);
+        add_others(&mut report, input)?;
+        report
+            .limits
+            .sort_by(|a, b| b.ratio().total_cmp(&a.ratio()));
+        Ok(report)
+    }
+
+    fn take_cgroups(&mut self) -> (Cgroups, CgroupFs) {
+        // `cgroups` alone may come from anywhere, so the source's mounts say nothing about it.
+        let is_own = self.cgroups.is_none();
+        let of_source = || is_own.then(|| self.source.cgroup_fs()).unwrap_or_default();
+        let cgroup_fs = self.cgroup_fs.take().unwrap_or_else(of_source);
+        (
+            self.cgroups.take().unwrap_or_else(|| self.source.cgroups()),
+            cgroup_fs,
+        )
     }
 
     fn find_target<'s>(&self, processes: &'s Snapshot) -> Result<Option<Task<'s>>, Error> {
@@ -173,34 +260,25 @@ impl<'a> Query<'a> {
         };
         self.pid.map(find).transpose()
     }
+}
 
-    fn input<'s>(&'s self, processes: &'s Snapshot, target: Option<&'s Task<'s>>) -> Input<'s> {
-        Input {
-            source: self.source,
-            processes,
-            target,
-            user_name: self.user_name,
-        }
-    }
+fn release(source: &dyn DataSource) -> [u32; 2] {
+    let text = source.text("sys/kernel/osrelease").unwrap_or_default();
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit());
+    [(); 2].map(|()| {
+        numbers
+            .next()
+            .and_then(|number| number.parse().ok())
+            .unwrap_or(0)
+    })
+}
+
+/// "1 process", or "2 processes".
+fn count_processes(count: usize) -> String {
+    format!("{count} process{}", if count == 1 { "" } else { "es" })
 }
 
 impl Report {
-    /// A report of only the limits on the number of tasks.
-    fn of_tasks(input: Input<'_>, cgroups: &Cgroups) -> Result<Self, Error> {
-        let mut report = Self {
-            blocked: input.processes.stuck().into(),
-            ..Self::default()
-        };
-        tasks::add_host(&mut report, input)?;
-        tasks::add_users(&mut report, input);
-        cgroups::add(&mut report, cgroups, input);
-        Ok(report)
-    }
-
-    fn rank(&mut self) {
-        self.limits.sort_by(|a, b| b.ratio().total_cmp(&a.ratio()));
-    }
-
     /// The number at `index` among the whitespace-separated values of a file in `/proc`. If there
     /// is none, the file is added to `unseen`.
     fn setting(&mut self, source: &dyn DataSource, path: &str, index: usize) -> Option<u64> {

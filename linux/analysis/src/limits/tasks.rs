@@ -1,12 +1,11 @@
 //! The limits whose usage is counted from a scan of the processes.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 use throng_scan::{Fields, Pid, Scope, State, Task};
 
-use super::consumers::{self, Consumer};
-use super::{Error, Input, Kind, Limit, Report, TaskCounts};
+use super::consumers::{self, Consumer, Usage};
+use super::{Error, Input, Kind, Limit, Report, count_processes};
 use crate::is_kernel_thread;
 
 /// As in Linux's `alloc_pid`: once PIDs have passed this number, none below it is allocated again.
@@ -17,8 +16,8 @@ pub fn add_host(report: &mut Report, input: Input<'_>) -> Result<(), Error> {
     let Input {
         source, processes, ..
     } = input;
-    let mut counts = TaskCounts::default();
-    processes.iter().for_each(|task| counts.add(&task));
+    let mut counts = Usage::default();
+    processes.iter().for_each(|task| counts.add_tasks(&task));
     // If PID 1 is not visible, `/proc` is mounted with `hidepid`. If it is visible but no kernel
     // thread is, this is a nested PID namespace.
     let has_hidepid = processes.get(0).is_none_or(|first| first.pid != Pid(1));
@@ -43,7 +42,17 @@ pub fn add_host(report: &mut Report, input: Input<'_>) -> Result<(), Error> {
         report.note_unreadable(source, "loadavg");
         0
     });
-    let on_host = on_host.max(counts.tasks);
+    let on_host = on_host.max(counts.total);
+
+    // Since Linux 6.14 each PID namespace has its own `pid_max`, and the file shows the reader's in
+    // whichever procfs it is read.
+    let has_pid_max_for_each_namespace = input.release >= [6, 14];
+    let is_pid_max_hidden =
+        has_pid_max_for_each_namespace && input.namespaces.is_other_pid_namespace;
+    if is_pid_max_hidden {
+        let note = "the pid_max of these tasks: the kernel shows only that of the reader's own PID namespace (run in theirs, as with --pid=host)";
+        report.unseen.push(("pid_max", note.into()));
+    }
 
     let mut add = |kind, setting: &str, used: &dyn Fn(u64) -> Result<u64, Error>| {
         if let Some(max) = report.setting(source, &format!("sys/kernel/{setting}"), 0) {
@@ -54,13 +63,11 @@ pub fn add_host(report: &mut Report, input: Input<'_>) -> Result<(), Error> {
         }
         Ok::<_, Error>(())
     };
-    add(Kind::PidMax, "pid_max", &|max| {
+    let used_pids = |max: u64| {
         // A `pid_max` that belongs to a nested namespace is compared with the tasks in that
         // namespace. Any other is the host's, and is compared with all the host's tasks.
-        let has_own_pid_max =
-            is_nested && has_pid_max_for_each_namespace(source.text("sys/kernel/osrelease"));
-        let used = if has_own_pid_max {
-            counts.tasks
+        let used = if is_nested && has_pid_max_for_each_namespace {
+            counts.total
         } else {
             on_host
         } + pids_without_tasks(input);
@@ -77,23 +84,11 @@ pub fn add_host(report: &mut Report, input: Input<'_>) -> Result<(), Error> {
                 .min(max.max(used)));
         }
         Ok(used)
-    })?;
+    };
+    if !is_pid_max_hidden {
+        add(Kind::PidMax, "pid_max", &used_pids)?;
+    }
     add(Kind::ThreadsMax, "threads-max", &|_| Ok(on_host))
-}
-
-/// "1 process", or "2 processes".
-fn count_processes(count: usize) -> String {
-    format!("{count} process{}", if count == 1 { "" } else { "es" })
-}
-
-/// Whether each PID namespace has its own `pid_max` in this kernel release, as it does since Linux
-/// 6.14.
-fn has_pid_max_for_each_namespace(release: Option<String>) -> bool {
-    let release = release.unwrap_or_default();
-    let numbers = release.split(|c: char| !c.is_ascii_digit()).take(2);
-    numbers
-        .filter_map(|number| number.parse::<u32>().ok())
-        .ge([6, 14])
 }
 
 /// How many PIDs are still in use as the ID of a process group or session whose leader has been
@@ -108,57 +103,6 @@ fn pids_without_tasks(input: Input<'_>) -> u64 {
         numbers.remove(&task.pid);
     }
     numbers.len() as u64
-}
-
-/// Adds `RLIMIT_NPROC`. The kernel counts all of a user's tasks together, and compares the count
-/// with the limit of the process that calls `fork`. So this adds one limit for each distinct value
-/// among a user's processes.
-pub fn add_users(report: &mut Report, input: Input<'_>) {
-    let mut counts: HashMap<u32, TaskCounts<'_>> = HashMap::new();
-    let mut by_limit: BTreeMap<(u32, u64), Vec<_>> = BTreeMap::new();
-    let mut unread = 0;
-    // Root is exempt.
-    for task in input.processes.iter().filter(|task| task.user.real != 0) {
-        counts.entry(task.user.real).or_default().add(&task);
-        let is_wanted = match input.target {
-            Some(target) => target.pid == task.pid,
-            // A limit of 0 is on purpose: sandboxes set it to forbid forking. And a zombie cannot
-            // fork.
-            None => task.task_limit != 0 && (task.state != State::ZOMBIE || task.threads > 1),
-        };
-        if !task.fields.contains(Fields::TASK_LIMIT) {
-            unread += 1;
-        } else if is_wanted && task.task_limit != u64::MAX {
-            let key = (task.user.real, task.task_limit);
-            by_limit
-                .entry(key)
-                .or_default()
-                .push((Reverse(task.threads), task.pid, task.name));
-        }
-    }
-    for ((user, max), mut processes) in by_limit {
-        processes.sort_unstable();
-        let remedy = format!(
-            "prlimit --pid {} --nproc=N: now, or N:N past its hard limit; to last, LimitNPROC= in its unit, or nproc in /etc/security/limits.conf",
-            processes[0].1
-        );
-        report.limits.push(Limit {
-            applies_to: (input.user_name)(user),
-            processes: processes
-                .into_iter()
-                .map(|(_, pid, name)| (pid, name.into()))
-                .collect(),
-            consumers: counts[&user].largest(),
-            ..Limit::new(Kind::UserTasks, counts[&user].tasks, max, remedy)
-        });
-    }
-    if unread > 0 {
-        let note = format!(
-            "RLIMIT_NPROC cannot be read for {}",
-            count_processes(unread)
-        );
-        report.unseen.push(("rlimits", note));
-    }
 }
 
 /// Adds `max_map_count` for the process with the most mappings, and for the next few if they use

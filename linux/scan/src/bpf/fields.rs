@@ -323,7 +323,11 @@ bpf_fields! {
             DescriptorSlots: Thread, Load("files->fdt->max_fds");
             OpenDescriptors: Thread, Load("files->open_fds_init[0]");
         } => {
-            task.descriptors = raw.get(OpenDescriptors).count_ones();
+            if raw.get(DescriptorSlots) <= u64::BITS.into() {
+                task.descriptors = raw.get(OpenDescriptors).count_ones();
+            } else {
+                task.fields -= Fields::DESCRIPTORS;
+            }
         }
 
         TERMINAL {

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use throng_procfs::{Fields, Tid};
+use throng_procfs::{Fields, Subject, Tid};
 
 use super::Unsupported;
 use super::batch::{Batch, Thread};
@@ -111,8 +111,12 @@ pub(super) fn build(
     if layout.fields.intersects(SOMETIMES_IN_DOUBT) {
         let mut earlier = refetch.into_iter().peekable();
         let all = entries.iter().enumerate().map(|(index, entry)| {
-            let in_doubt =
+            let mut in_doubt =
                 layout.in_doubt([entry.row, entry.process_row].map(|row| arena.get(row)));
+            // Counting a large table again for each of its threads would not be cheap.
+            if entry.key.subject == Subject::Thread {
+                in_doubt -= scan.if_cheap & Fields::DESCRIPTORS;
+            }
             let earlier = earlier.next_if(|&(record, _)| record == index);
             (index, in_doubt | earlier.unwrap_or_default().1)
         });

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustix::fs::{AtFlags, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use throng_procfs::table::{File, TAKES_MMAP_LOCK};
-use throng_procfs::{Fields, ParseError, Pid, Subject, Task};
+use throng_procfs::{Fields, ParseError, Pid, State, Subject, Task};
 
 use super::root::{DIRECTORY, Kind, Root, is_fatal};
 use super::{small, status_only, value_of};
@@ -126,6 +126,9 @@ impl FileReader {
         {
             return Ok(Found::Gone);
         }
+        if task_read.wanted.contains(Fields::KERNEL_STACK) && root.is_live() {
+            task_read.stack_with_its_state()?;
+        }
         task_read.other_files()?;
         // A field that could not be read was either forbidden, or its task has exited. The task's
         // directory tells which.
@@ -233,6 +236,50 @@ impl TaskRead<'_> {
         self.wanted &= wanted;
         self.wanted -= status_only::pack(self.text, self.wanted, self.row);
         Ok(!self.text.is_empty())
+    }
+
+    /// Reads the kernel stack, and replaces the task's state with the one that the stack was taken
+    /// in. A thread may go from one sleep to another at any moment, so this reads `status` before
+    /// and after, and tries again if the thread has moved. One that never keeps still is running.
+    /// In state D, the wait channel and the system call are those of the same sleep.
+    #[cold]
+    fn stack_with_its_state(&mut self) -> Result<(), Error> {
+        const ATTEMPTS: usize = 10;
+        let (start, wanted) = (self.row.len(), self.wanted);
+        let Some(mut before) = self.state_and_switches()? else {
+            return Ok(());
+        };
+        let mut task = Task::default();
+        task.state = State::RUNNING;
+        for _ in 0..ATTEMPTS {
+            self.row.truncate(start);
+            self.wanted = wanted;
+            if before.0 == State::UNINTERRUPTIBLE {
+                self.wanted |= Fields::WCHAN | Fields::SYSTEM_CALL;
+                self.small_file(File::Wchan, small::wchan)?;
+                self.small_file(File::Syscall, small::syscall)?;
+                self.wanted &= wanted;
+            }
+            self.small_file(File::Stack, small::stack)?;
+            match self.state_and_switches()? {
+                Some(after) if after == before => {
+                    task.state = after.0;
+                    break;
+                }
+                Some(after) => before = after,
+                None => break,
+            }
+        }
+        self.append(&task, Fields::STATE);
+        Ok(())
+    }
+
+    fn state_and_switches(&mut self) -> Result<Option<(State, u64)>, Error> {
+        self.current.set_file(File::Status);
+        let is_loaded = self.load("status")?;
+        let mut task = Task::default();
+        let is_read = is_loaded && task.parse_status(self.text).is_ok();
+        Ok(is_read.then_some((task.state, task.switches)))
     }
 
     /// Reads the fields that `main_files` has not supplied, each from its own file.
