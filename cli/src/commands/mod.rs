@@ -27,8 +27,8 @@ Usage: throng ps [OPTIONS]      list processes, as procps's ps does
        throng pgrep PATTERN     find them by name and other attributes
        throng pkill PATTERN     signal those
        throng pidwait PATTERN   wait until those have exited
-       throng limits            rank the limits that make fork fail, nearest first
-       throng stuck             show the threads that stay in state D, and where
+       throng limits            rank the limits on tasks, files, memory and CPU, nearest first
+       throng stuck             show the threads that stay in state D, and frozen cgroups
        throng snapshot          save all that to a file, which those commands read with --from
        throng replay FILE -- COMMAND   run any program with that file as its /proc
        throng run -- COMMAND    run a program with System V IPC in user space

@@ -27,7 +27,13 @@ except OSError as error: say(error.errno)";
 
 fn a_process_out_of_descriptors_is_named_and_a_sandbox_is_not(sandbox: &Sandbox) {
     require!(Need::File(PYTHON));
-    // One table is the initial one, of 64, and one has grown.
+    let idle = json_report(&mut sandbox.line("limits -d0"));
+    assert_eq!(
+        find_by(&idle["limits"], "limit", "RLIMIT_NOFILE")["binds"][0],
+        1
+    );
+
+    // A table starts with room for 64.
     let [_sandboxed, small, large] = ["1", "50", "700"].map(|limit| {
         let mut python = Python::start(FILL_DESCRIPTORS, |command| _ = command.arg(limit));
         assert_eq!(python.number(), libc::EMFILE as u64);

@@ -129,6 +129,7 @@ fn a_cgroup_that_the_tree_does_not_show_has_no_figures() {
         "0::/pod/../../etc\n",
         "0::/gone\n",
         "garbage",
+        &format!("0::/pod{}", "/a".repeat(500_000)),
     ] {
         assert_eq!(figures(VERSION_2, task), Figures::default(), "{task}");
     }

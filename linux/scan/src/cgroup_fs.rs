@@ -191,6 +191,10 @@ impl Hierarchy {
         let Ok(beneath) = path.strip_prefix(&self.top.path) else {
             return Vec::new();
         };
+        // The kernel shows no longer path, but a damaged snapshot can hold one.
+        if beneath.as_os_str().len() > libc::PATH_MAX as usize {
+            return Vec::new();
+        }
         let mut all = vec![self.top.clone()];
         for part in beneath.components() {
             let Component::Normal(name) = part else {

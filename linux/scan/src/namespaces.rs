@@ -105,7 +105,7 @@ impl NamespaceTree {
 }
 
 fn known_inode(task: &Task<'_>) -> Option<u64> {
-    Some(task.namespaces.user.into()).filter(|&inode| inode != 0)
+    Some(task.namespaces.user).filter(|&inode| inode != 0)
 }
 
 /// The number in a link such as `user:[4026531837]`.

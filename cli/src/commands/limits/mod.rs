@@ -59,7 +59,9 @@ pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     let origin = options.origin.open()?;
 
     let user_name = |user| origin.users().name_or_id(user);
-    let mut query = Query::new(&origin).user_names(&user_name);
+    let mut query = Query::new(&origin)
+        .user_names(&user_name)
+        .observer(origin.own_pid());
     if let Some(directory) = &options.cgroups {
         let cgroup_fs = CgroupFs::at(directory);
         if cgroup_fs.hierarchies.is_empty() {

@@ -12,7 +12,7 @@ use super::{Error, Input, Kind, Limit, Report};
 use crate::cgroup::{self, Cpu, Memory, Reader};
 
 /// The fields that measuring each process's use of CPU needs.
-pub const CPU_FIELDS: Fields = Fields::CPU_TIME.union(Fields::START_TIME);
+const CPU_FIELDS: Fields = Fields::CPU_TIME.union(Fields::START_TIME);
 
 const MILLICORES_PER_CPU: f64 = 1000.0;
 

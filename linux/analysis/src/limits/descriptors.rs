@@ -1,9 +1,10 @@
 //! The limits on open files: each process's `RLIMIT_NOFILE`, and the host's `fs.file-max`.
 
-use throng_scan::{Fields, Task};
+use throng_scan::{Fields, Pid, State, Task};
 
 use super::consumers::Usage;
 use super::{Input, Kind, Limit, Report, count_processes};
+use crate::is_kernel_thread;
 
 /// The fields that [`add`] needs.
 pub const FIELDS: Fields = Fields::DESCRIPTORS.union(Fields::DESCRIPTOR_LIMIT);
@@ -13,8 +14,8 @@ pub const FIELDS: Fields = Fields::DESCRIPTORS.union(Fields::DESCRIPTOR_LIMIT);
 const SANDBOX_LIMIT: u64 = 3;
 
 /// Adds `RLIMIT_NOFILE` for the process that is closest to it, and for every other that uses more
-/// than half. Then adds `file-max`.
-pub fn add(report: &mut Report, input: Input<'_>) {
+/// than half. It leaves out the `observer`. Then adds `file-max`.
+pub fn add(report: &mut Report, input: Input<'_>, observer: Option<Pid>) {
     // A snapshot of the first release has neither limit.
     let has_limit = |task: Task<'_>| task.fields.contains(Fields::DESCRIPTOR_LIMIT);
     if !input.processes.iter().any(has_limit) {
@@ -30,6 +31,9 @@ pub fn add(report: &mut Report, input: Input<'_>) {
         let is_wanted = match input.target {
             Some(target) if target.pid != task.pid => continue,
             Some(_) => true,
+            None if Some(task.pid) == observer => continue,
+            // These have no descriptors, but only root may see that.
+            None if is_kernel_thread(&task) || task.state == State::ZOMBIE => continue,
             None => task.descriptor_limit > SANDBOX_LIMIT && task.descriptors > 0,
         };
         if !task.fields.contains(FIELDS) {

@@ -50,6 +50,7 @@ const TASK_FIELDS: Fields = Fields::THREAD_COUNT
 pub struct Query<'a> {
     source: &'a dyn DataSource,
     pid: Option<Pid>,
+    observer: Option<Pid>,
     cgroups: Option<Cgroups>,
     cgroup_fs: Option<CgroupFs>,
     cpu_interval: Option<Duration>,
@@ -118,6 +119,7 @@ impl<'a> Query<'a> {
         Self {
             source,
             pid: None,
+            observer: None,
             cgroups: None,
             cgroup_fs: None,
             cpu_interval: None,
@@ -128,6 +130,13 @@ impl<'a> Query<'a> {
     /// Asks for only the limits that apply to this process.
     pub fn pid(mut self, pid: Pid) -> Self {
         self.pid = Some(pid);
+        self
+    }
+
+    /// Leaves out this process's `RLIMIT_NOFILE`. It is for the program that asks, whose scans open
+    /// many files.
+    pub fn observer(mut self, pid: Option<Pid>) -> Self {
+        self.observer = pid;
         self
     }
 
@@ -168,11 +177,7 @@ impl<'a> Query<'a> {
         let quotas = cgroups::Quotas::read(&cgroup_fs);
         let is_any_limited =
             !(cgroups.limited.is_empty() && memory.is_empty() && quotas.is_empty());
-        let mut fields = TASK_FIELDS
-            | Fields::STATE
-            | Fields::MAPPINGS
-            | descriptors::FIELDS
-            | cgroups::CPU_FIELDS;
+        let mut fields = TASK_FIELDS | Fields::STATE | Fields::MAPPINGS | descriptors::FIELDS;
         fields.set(Fields::CPU_TIME, !quotas.is_empty());
         fields.set(Fields::RESIDENT, !memory.is_empty());
         fields.set(Fields::CGROUP, is_any_limited || self.pid.is_some());
@@ -184,7 +189,7 @@ impl<'a> Query<'a> {
                 tasks::add_mappings(report, input);
                 tasks::add_zombies(report, input);
                 ipc::add(report, input);
-                descriptors::add(report, input);
+                descriptors::add(report, input, self.observer);
                 cgroups::add_memory(report, &memory, input);
                 cgroups::add_cpu(report, &quotas, self.cpu_interval, input)
             },
@@ -241,14 +246,15 @@ impl<'a> Query<'a> {
     }
 
     fn take_cgroups(&mut self) -> (Cgroups, CgroupFs) {
-        // `cgroups` alone may come from anywhere, so the source's mounts say nothing about it.
-        let is_own = self.cgroups.is_none();
-        let of_source = || is_own.then(|| self.source.cgroup_fs()).unwrap_or_default();
-        let cgroup_fs = self.cgroup_fs.take().unwrap_or_else(of_source);
-        (
-            self.cgroups.take().unwrap_or_else(|| self.source.cgroups()),
-            cgroup_fs,
-        )
+        let fs = self.cgroup_fs.take();
+        match self.cgroups.take() {
+            // They may come from anywhere, so the source's mounts say nothing about them.
+            Some(cgroups) => (cgroups, fs.unwrap_or_default()),
+            None => (
+                self.source.cgroups(),
+                fs.unwrap_or_else(|| self.source.cgroup_fs()),
+            ),
+        }
     }
 
     fn find_target<'s>(&self, processes: &'s Snapshot) -> Result<Option<Task<'s>>, Error> {
