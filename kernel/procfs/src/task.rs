@@ -544,6 +544,14 @@ field_table! {
         pub system_call_argument: u64,
         values: [system_call_argument],
     }
+
+    /// The next three arguments of the system call in progress.
+    LATER_ARGUMENTS {
+        bit: 59, files: [Syscall], threads: Own, idle: Volatile, saved: Never,
+        /// The second to fourth arguments of the system call that it sleeps in, or else 0.
+        pub later_arguments: LaterArguments,
+        values: [later_arguments.second, later_arguments.third, later_arguments.fourth],
+    }
 }
 
 /// What a record describes.
@@ -555,6 +563,19 @@ pub enum Subject {
     Process,
     /// One thread, as in `/proc/PID/task/TID`.
     Thread,
+}
+
+/// Arguments of a system call. For `futex` they are the operation, the expected value and the
+/// timeout.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LaterArguments {
+    /// The second.
+    pub second: u64,
+    /// The third.
+    pub third: u64,
+    /// The fourth.
+    pub fourth: u64,
 }
 
 /// Counts of page faults.

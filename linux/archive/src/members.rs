@@ -288,6 +288,7 @@ mod tests {
                 | Fields::SHMEM
                 | Fields::PROPORTIONAL_PARTS
                 | Fields::SYSTEM_CALL_ARGUMENT
+                | Fields::LATER_ARGUMENTS
         );
     }
 

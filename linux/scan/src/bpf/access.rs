@@ -17,7 +17,9 @@ const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 /// The fields of the file `syscall`.
-pub(super) const SYSCALL: Fields = Fields::SYSTEM_CALL.union(Fields::SYSTEM_CALL_ARGUMENT);
+pub(super) const SYSCALL: Fields = Fields::SYSTEM_CALL
+    .union(Fields::SYSTEM_CALL_ARGUMENT)
+    .union(Fields::LATER_ARGUMENTS);
 /// The fields in files that only their owner may open.
 const OWNER_ONLY: Fields = Fields::IO.union(SYSCALL).union(Fields::DESCRIPTORS);
 /// The fields that BPF can read, and that `/proc` shows only to a caller who may trace the task.

@@ -546,6 +546,22 @@ bpf_fields! {
                 _ => raw.get(Argument),
             };
         }
+
+        LATER_ARGUMENTS uses [SystemCallNumber, ThreadStatus] {
+            RegisterSi: Thread, Register("si");
+            RegisterDx: Thread, Register("dx");
+            RegisterR10: Thread, Register("r10");
+            RegisterCx: Thread, Register("cx");
+        } => {
+            if raw.get(SystemCallNumber) as i32 >= 0 {
+                let later = &mut task.later_arguments;
+                [later.second, later.third, later.fourth] = match raw.get(ThreadStatus) & TS_COMPAT {
+                    0 => [RegisterSi, RegisterDx, RegisterR10],
+                    _ => [RegisterCx, RegisterDx, RegisterSi],
+                }
+                .map(|register| raw.get(register));
+            }
+        }
     }
 
     keys {

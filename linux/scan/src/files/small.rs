@@ -97,11 +97,14 @@ pub(super) fn limits(task: &mut Task<'_>, text: &[u8]) {
 /// Outside a system call the file starts with `-1` or `running`.
 pub(super) fn syscall(task: &mut Task<'_>, text: &[u8]) {
     task.system_call = value_of(text, "");
-    let argument = || {
-        let word = str::from_utf8(text).ok()?.split(' ').nth(1)?;
+    let argument = |position| {
+        task.system_call?;
+        let word = str::from_utf8(text).ok()?.split(' ').nth(position)?;
         u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()
     };
-    task.system_call_argument = task.system_call.and_then(|_| argument()).unwrap_or(0);
+    let values = [1, 2, 3, 4].map(|position| argument(position).unwrap_or(0));
+    let (first, later) = (&mut task.system_call_argument, &mut task.later_arguments);
+    [*first, later.second, later.third, later.fourth] = values;
 }
 
 pub(super) fn stack<'a>(task: &mut Task<'a>, text: &'a [u8]) {
