@@ -70,6 +70,10 @@ pub mod batches;
 #[doc(hidden)]
 pub mod cgroup_fs;
 #[doc(hidden)]
+pub mod events;
+#[doc(hidden)]
+pub mod inspect;
+#[doc(hidden)]
 pub mod namespaces;
 #[doc(hidden)]
 pub mod stored;

@@ -95,8 +95,12 @@ pub(super) enum Test {
 #[derive(Clone, Copy)]
 pub(super) enum Helper {
     GetCurrentTask = 35,
+    ProbeReadUser = 112,
     ProbeReadKernel = 113,
+    KtimeGetBootNs = 125,
     SeqWrite = 127,
+    RingbufReserve = 131,
+    RingbufSubmit = 132,
     GetTaskStack = 141,
     Snprintf = 165,
     TaskPtRegs = 175,
@@ -123,6 +127,7 @@ const LOAD_WIDE: u8 = 0x18;
 const LOAD: u8 = 0x61;
 const STORE_IMMEDIATE: u8 = 0x62;
 const STORE: u8 = 0x63;
+const ATOMIC: u8 = 0xc3;
 const ARITHMETIC: u8 = 0x07;
 const JUMP: u8 = 0x05;
 const CALL: u8 = 0x85;
@@ -221,6 +226,17 @@ impl Assembler {
             Operand::Reg(from) => self.push(STORE | width as u8, base, from, offset, 0),
             Operand::Immediate(n) => self.push(STORE_IMMEDIATE | width as u8, base, R0, offset, n),
         }
+    }
+
+    /// Adds `value` to the 64-bit word at `base + offset`, atomically.
+    pub fn atomic_add(&mut self, base: Reg, offset: i32, value: Reg) {
+        self.push(
+            ATOMIC | Width::U64 as u8,
+            base,
+            value,
+            offset,
+            Op::Add as i32,
+        );
     }
 
     pub fn label(&mut self) -> Label {

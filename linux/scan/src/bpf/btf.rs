@@ -48,6 +48,7 @@ pub(super) struct TypeId(pub u32);
 pub(super) enum Name {
     Struct(&'static str),
     Function(&'static str),
+    Typedef(&'static str),
     /// A named enum. Once it is found, [`Btf::enumerator`] knows its members.
     Enum(&'static str),
     /// The same for a short anonymous enum, by one of its members.
@@ -103,6 +104,7 @@ impl Entry {
         match (name, self.kind) {
             (Name::Struct(name), STRUCT)
             | (Name::Function(name), FUNCTION)
+            | (Name::Typedef(name), TYPEDEF)
             | (Name::Enum(name), ENUM) => is_named(strings, self.name, name),
             (Name::EnumWith(name), ENUM) => self.enumerator(types, strings, name).is_some(),
             _ => false,
@@ -214,7 +216,10 @@ impl Btf {
             let is_it = |&(_, entry): &(TypeId, Entry)| entry.is(name, types, strings);
             let (id, entry) = match name {
                 Name::EnumWith(_) => short_enums.iter().copied().find(is_it)?,
-                Name::Struct(text) | Name::Function(text) | Name::Enum(text) => {
+                Name::Struct(text)
+                | Name::Function(text)
+                | Name::Typedef(text)
+                | Name::Enum(text) => {
                     let is_before = |entry| text_of(entry) < text.as_bytes();
                     let after = (self.checkpoints).partition_point(|&at| {
                         Entry::at(types, at as usize).is_some_and(is_before)
@@ -242,7 +247,7 @@ impl Btf {
         );
         // Comparing the first four bytes of the name rules out nearly every entry.
         let starts = names.map(|name| match name {
-            Name::Struct(name) | Name::Function(name) | Name::Enum(name) => {
+            Name::Struct(name) | Name::Function(name) | Name::Typedef(name) | Name::Enum(name) => {
                 word(name.as_bytes(), 0).unwrap_or(0)
             }
             Name::EnumWith(_) => u32::MAX,

@@ -140,7 +140,7 @@ impl CmdlineReader {
     /// Prepares for a new series of batches, whose TIDs start low again.
     pub fn rewind(&mut self) -> Result<(), Unsupported> {
         match self.trigger {
-            Trigger::Call => Ok(()),
+            Trigger::Call | Trigger::Tracepoint { .. } => Ok(()),
             Trigger::TaskIterator { .. } => self.program.restart(None),
         }
     }
@@ -162,8 +162,8 @@ impl CmdlineReader {
         while served < tasks.len() && can_go_on {
             program.set_word(USED, 0);
             can_go_on = match self.trigger {
-                Trigger::Call => program.call().is_ok() && program.word(NEXT) > served as u64,
                 Trigger::TaskIterator { .. } => program.read(&mut [0]) == Err(Errno::AGAIN),
+                _ => program.call().is_ok() && program.word(NEXT) > served as u64,
             };
             let mut text = &program.shared()[TEXT as usize..];
             while (served as u64) < program.word(NEXT) {

@@ -11,6 +11,7 @@
 //! | [`walk`] | in the first pass; all workers share one program | a [`row`] of raw values for each leader, and for the other threads if the scan lists them or sums their values |
 //! | [`symbols`] | in the second pass, for each distinct wait channel | a kernel function's name |
 //! | [`cmdline_program`] | in the second pass; each worker has its own | a batch of command lines |
+//! | [`tracepoints`] | at each fork, exec and exit, apart from any scan | a record in a ring buffer |
 //!
 //! A *raw value* is a member of a kernel structure, as the kernel stores it. [`fields`] declares
 //! the raw values behind each field, and how to compute from them what `/proc` would print.
@@ -49,6 +50,7 @@ mod symbols;
 mod sys;
 #[cfg(test)]
 mod testing;
+mod tracepoints;
 mod vma;
 mod walk;
 
@@ -62,6 +64,7 @@ pub(crate) use kernel::Kernel;
 pub(crate) use keyed::add as add_keyed_fields;
 pub(crate) use records::FirstPass;
 pub(crate) use row::Layout;
+pub(crate) use tracepoints::Tracepoints;
 use walk::Walk;
 
 use crate::files::Root;

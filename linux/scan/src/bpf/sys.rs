@@ -1,5 +1,7 @@
 //! The `bpf()` system call, and the memory shared with the kernel. All of the BPF reader's unsafe
-//! code is here.
+//! code is here, and in [`ring`].
+
+pub(super) mod ring;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -20,6 +22,7 @@ const MAP_CREATE: i32 = 0;
 const MAP_UPDATE_ELEM: i32 = 2;
 const PROG_LOAD: i32 = 5;
 const PROG_RUN: i32 = 10;
+const RAW_TRACEPOINT_OPEN: i32 = 17;
 const MAP_FREEZE: i32 = 22;
 const LINK_CREATE: i32 = 28;
 const ITER_CREATE: i32 = 33;
@@ -31,6 +34,7 @@ const MAP_MMAPABLE: u32 = 1 << 10;
 const PROG_TYPE_TRACING: u32 = 26;
 const PROG_TYPE_SYSCALL: u32 = 31;
 const PROG_SLEEPABLE: u32 = 1 << 4;
+const ATTACH_TRACE_RAW_TP: u32 = 23;
 const ATTACH_TRACE_ITER: u32 = 28;
 
 /// The kernel lets only GPL-compatible programs read its structures.
@@ -261,6 +265,12 @@ pub(super) enum Trigger {
         target: u32,
         sleep: Sleep,
     },
+    /// The kernel runs it at a tracepoint (`tp_btf`), on any CPU, until the [`Program`] is dropped.
+    /// So it must leave its shared array alone.
+    Tracepoint {
+        /// The BTF ID of the typedef `btf_trace_NAME`.
+        target: u32,
+    },
 }
 
 /// The `BPF_PROG_LOAD` member of `union bpf_attr`, as far as `attach_btf_id`.
@@ -285,7 +295,7 @@ struct LoadAttributes {
 
 /// A loaded program, with its shared array.
 pub(super) struct Program {
-    /// The program's descriptor, or that of a task iterator that runs it.
+    /// The program's descriptor, or that of the task iterator or tracepoint link that runs it.
     fd: OwnedFd,
     /// The iterator's program and its BPF link, from which more iterators can be created.
     attached: Option<(OwnedFd, OwnedFd)>,
@@ -317,12 +327,19 @@ impl Program {
                 0
             };
         }
+        if let Trigger::Tracepoint { target } = trigger {
+            attributes.prog_type = PROG_TYPE_TRACING;
+            attributes.expected_attach_type = ATTACH_TRACE_RAW_TP;
+            attributes.attach_btf_id = target;
+            attributes.flags = 0;
+        }
         // SAFETY: the layout is the command's, and `code` and the licence outlive the call.
         let program = unsafe { create(PROG_LOAD, &mut attributes) }
             .map_err(|error| explain_rejection(attributes, error))?;
 
         let (fd, attached) = match trigger {
             Trigger::Call => (program, None),
+            Trigger::Tracepoint { .. } => (attach_to_tracepoint(&program)?, None),
             Trigger::TaskIterator { .. } => {
                 let link = attach(&program, None)?;
                 (iterator(&link)?, Some((program, link)))
@@ -431,6 +448,13 @@ fn attach(program: &OwnedFd, only: Option<Tid>) -> Result<OwnedFd, Unsupported> 
     // SAFETY: on this little-endian machine the array is `prog_fd` and `target_fd`, `attach_type`
     // and `flags`, `iter_info`, and `iter_info_len`. The kernel only reads `tid`, which is live.
     unsafe { create(LINK_CREATE, &mut attributes) }.map_err(failed("iterate"))
+}
+
+/// Creates the BPF link of a tracepoint's program. The link keeps the program loaded.
+fn attach_to_tracepoint(program: &OwnedFd) -> Result<OwnedFd, Unsupported> {
+    // SAFETY: on this little-endian machine the array is a null `name`, and `prog_fd`.
+    unsafe { create(RAW_TRACEPOINT_OPEN, &mut [0, program.as_raw_fd() as u64]) }
+        .map_err(failed("attach to a tracepoint"))
 }
 
 /// Creates an iterator that starts at the first task.
