@@ -39,6 +39,7 @@ pub mod origin;
 pub mod output;
 pub mod procps;
 pub mod select;
+pub mod shell_quote;
 pub mod signal;
 pub mod sort;
 pub mod terminal;

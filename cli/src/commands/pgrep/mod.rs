@@ -9,7 +9,6 @@ mod options;
 mod pattern;
 mod pidfd;
 mod pidfile;
-mod shell_quote;
 
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
@@ -24,7 +23,7 @@ use crate::view::locale::{Charset, Locale};
 use crate::view::origin::{Origin, OriginOptions};
 use crate::view::signal::Target;
 use crate::view::text::{self, push_number};
-use crate::view::{Failure, arguments, malloc, output, procps};
+use crate::view::{Failure, arguments, malloc, output, procps, shell_quote};
 use criteria::{Criteria, Matches};
 use options::Filter;
 pub use options::{Kill, List, Wait};

@@ -1,4 +1,4 @@
-//! Quoting names and command lines so that a shell reads them back unchanged, for `--shell-quote`.
+//! Quoting names and command lines so that a shell reads them back unchanged.
 
 use std::io::Write;
 
