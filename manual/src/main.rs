@@ -35,7 +35,7 @@ struct CommandPage {
     markdown: &'static str,
 }
 
-const COMMAND_PAGES: [CommandPage; 7] = [
+const COMMAND_PAGES: [CommandPage; 8] = [
     CommandPage {
         commands: &["ps"],
         summary: "list processes",
@@ -50,6 +50,11 @@ const COMMAND_PAGES: [CommandPage; 7] = [
         commands: &["pgrep", "pkill", "pidwait"],
         summary: "find, signal or wait for processes",
         markdown: markdown!("pgrep"),
+    },
+    CommandPage {
+        commands: &["report"],
+        summary: "say why the host is slow, and who does it",
+        markdown: markdown!("report"),
     },
     CommandPage {
         commands: &["limits"],

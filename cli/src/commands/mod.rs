@@ -6,6 +6,7 @@ mod limits;
 mod pgrep;
 pub mod ps;
 mod replay;
+mod report;
 #[cfg(feature = "run")]
 mod run;
 mod snapshot;
@@ -27,6 +28,7 @@ Usage: throng ps [OPTIONS]      list processes, as procps's ps does
        throng pgrep PATTERN     find them by name and other attributes
        throng pkill PATTERN     signal those
        throng pidwait PATTERN   wait until those have exited
+       throng report            say why the host is slow, and who does it
        throng limits            rank the limits on tasks, files, memory and CPU, nearest first
        throng stuck             show the threads that stay in state D, and frozen cgroups
        throng snapshot          save all that to a file, which those commands read with --from
@@ -60,6 +62,7 @@ pub fn main() -> ExitCode {
         Some(b"pgrep") => pgrep::list(&arguments),
         Some(b"pkill") => pgrep::kill(&arguments),
         Some(b"pidwait") => pgrep::wait(&arguments),
+        Some(b"report") => report::run(&arguments).map_err(|failure| failure.with_status(2)),
         Some(b"limits") => limits::run(&arguments).map_err(|failure| failure.with_status(2)),
         Some(b"stuck") => stuck::run(&arguments).map_err(|failure| failure.with_status(2)),
         Some(b"snapshot") => snapshot::run(&arguments),
@@ -111,6 +114,7 @@ pub fn clap_commands() -> Vec<clap::Command> {
         pgrep::List::command(),
         pgrep::Kill::command(),
         pgrep::Wait::command(),
+        report::Options::command(),
         limits::Options::command(),
         stuck::Options::command(),
         snapshot::Options::command(),

@@ -27,6 +27,7 @@
 //! | [`wait`] | Which system call, kernel function and futex does a thread wait in? | `throng top --by wait` |
 //! | [`limits`] | How close is the host to each limit on tasks, mappings, files, memory, CPU time and System V objects? | `throng limits` |
 //! | [`stuck`] | Which threads stay in uninterruptible sleep, and where? | `throng stuck` |
+//! | [`report`] | Why is the host slow, and who does it? | `throng report` |
 //! | [`cgroup`] | Which cgroup, container and pod is a task in, and what does that cgroup use? | `throng ps -o container,pod` |
 //! | [`memory`] | How much of the host's memory is in use? | `throng top` |
 //!
@@ -46,6 +47,7 @@ pub mod delta;
 pub mod groups;
 pub mod limits;
 pub mod memory;
+pub mod report;
 pub mod stuck;
 pub mod wait;
 

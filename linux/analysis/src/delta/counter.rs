@@ -83,7 +83,7 @@ impl Counter {
     }
 
     /// Its value for a task, if that was read.
-    pub(super) fn of(self, task: &Task<'_>) -> Option<u64> {
+    pub(crate) fn of(self, task: &Task<'_>) -> Option<u64> {
         let nanoseconds = |time: Ticks| time.0.saturating_mul(1_000_000_000 / Ticks::PER_SECOND);
         task.fields.contains(self.fields()).then(|| match self {
             Self::UserTime => nanoseconds(task.cpu.user),

@@ -7,7 +7,7 @@
 //! To group by name, each name is reduced to a *pattern*, which has a wildcard for each number:
 //! `pool-9-thread-1` becomes `pool-*-thread-*`.
 
-mod names;
+pub(crate) mod names;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;

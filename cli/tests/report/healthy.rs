@@ -1,0 +1,98 @@
+//! Healthy workloads give no finding. `HEALTHY_RUNS=20` repeats the default report that often, in
+//! place of two short ones.
+
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use throng_testkit::{Launch, Need, NestedProc, require};
+
+use crate::sandbox::Run;
+use crate::stage::{Caller, JAVA, Stage, findings, json};
+
+/// Whether a finding is about the machine that the test runs on: other programs keep the workload
+/// waiting for a CPU.
+fn is_from_outside(finding: &Value) -> bool {
+    let summary = finding["summary"].as_str().unwrap();
+    summary.contains("goes to tasks outside this PID namespace")
+}
+
+fn assert_silence(stage: &Stage) {
+    let runs = std::env::var("HEALTHY_RUNS")
+        .ok()
+        .map(|runs| runs.parse().unwrap());
+    let line = if runs.is_some() {
+        "report --json"
+    } else {
+        "report --json -d 1.5"
+    };
+    for caller in [Caller::Root, Caller::User]
+        .into_iter()
+        .cycle()
+        .take(runs.unwrap_or(2))
+    {
+        let report = json(&mut stage.throng(caller, line));
+        let found = findings(&report);
+        assert!(found.iter().all(is_from_outside), "{caller:?}: {report:#}");
+        println!("{caller:?}: {} findings", found.len());
+    }
+}
+
+/// Waits until the process has not been runnable for a while, and so has finished starting.
+fn wait_until_settled(stage: &Stage, pid: u32) {
+    let line = format!("ps -L -o stat= -p {pid}");
+    let (start, mut quiet) = (Instant::now(), 0);
+    while quiet < 5 && start.elapsed() < Duration::from_secs(60) {
+        let is_running = stage.sandbox.line(&line).listing().contains('R');
+        quiet = if is_running { 0 } else { quiet + 1 };
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+#[test]
+fn sleeping_pools_an_event_loop_and_a_grown_heap() {
+    Stage::alone(|stage| {
+        stage.python("healthy");
+        assert_silence(stage);
+    });
+}
+
+#[test]
+fn an_idle_jvm() {
+    require!(Need::File(JAVA));
+    Stage::alone(|stage| {
+        wait_until_settled(stage, stage.java(&[]).ids[0]);
+        assert_silence(stage);
+    });
+}
+
+#[test]
+fn postgresql_under_a_light_load() {
+    require!(Need::File("/usr/lib/postgresql/15/bin/pgbench"));
+    Stage::alone(|stage| {
+        // Its files are in memory, so that other programs' use of the disk cannot make it wait.
+        let directory = stage.scratch("postgresql");
+        std::fs::create_dir(&directory).unwrap();
+        std::os::unix::fs::chown(&directory, Some(65534), Some(65534)).unwrap();
+        let mut shell = std::process::Command::new("/bin/sh");
+        shell.args(["-ec", include_str!("programs/postgresql.sh")]);
+        stage.start_as(65534, shell.arg("sh").arg(directory));
+        assert_silence(stage);
+    });
+}
+
+#[test]
+fn short_lived_tasks_outside_the_namespace_are_not_reported() {
+    Stage::alone(|stage| {
+        stage.shell("echo $$; while :; do seq 1 99999 >/dev/null; done");
+        let report = json(
+            stage
+                .throng(Caller::Root, "report --json -d 1")
+                .nested(NestedProc::Own),
+        );
+        assert_eq!(findings(&report), [] as [Value; 0]);
+        assert!(
+            !report["unseen"].to_string().contains("events"),
+            "{report:#}"
+        );
+    });
+}

@@ -1,0 +1,60 @@
+//! The locks that threads waited for.
+
+use std::collections::BTreeMap;
+
+use throng_scan::{Pid, Tid};
+
+use super::History;
+
+/// Identifies a lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Object {
+    /// A futex that is used as a mutex. One in shared memory has no process.
+    Mutex {
+        process: Option<Pid>,
+        address: u64,
+    },
+    File {
+        inode: u64,
+    },
+    /// A System V semaphore set.
+    Semaphore {
+        id: i32,
+    },
+}
+
+/// A lock as one sample found it.
+#[derive(Clone, Debug, Default)]
+pub struct Sighting {
+    pub waiters: Vec<Tid>,
+    /// For a lock that a process holds, it is the main thread.
+    pub holder: Option<Tid>,
+    pub path: Option<Vec<u8>>,
+}
+
+/// A lock over all samples.
+#[derive(Clone, Debug, Default)]
+pub struct Lock {
+    /// In how many samples it had waiters.
+    pub samples: usize,
+    /// In how many each thread waited for it, and in how many each held it.
+    pub waiters: BTreeMap<Tid, usize>,
+    pub holders: BTreeMap<Tid, usize>,
+    pub last: Sighting,
+}
+
+impl History {
+    /// Adds a lock that had waiters in the last sample.
+    pub fn add_lock(&mut self, object: Object, mut sighting: Sighting) {
+        let lock = self.locks.entry(object).or_default();
+        lock.samples += 1;
+        for &waiter in &sighting.waiters {
+            *lock.waiters.entry(waiter).or_default() += 1;
+        }
+        if let Some(holder) = sighting.holder {
+            *lock.holders.entry(holder).or_default() += 1;
+        }
+        sighting.path = sighting.path.or(lock.last.path.take());
+        lock.last = sighting;
+    }
+}

@@ -1,0 +1,185 @@
+//! Why a host is slow, and who does it.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use throng_analysis::report::Query;
+//! use throng_scan::ProcDir;
+//!
+//! let report = Query::default().watch(&ProcDir::default(), Duration::from_millis(200))?;
+//! for finding in &report.findings {
+//!     println!("{}: {}", finding.kind.name(), finding.summary);
+//! }
+//! assert!(report.host.threads > 0);
+//! # Ok::<(), throng_analysis::report::Error>(())
+//! ```
+//!
+//! ```text
+//! live host: scans, events, locks --watch----+
+//!                                            +--> History --detectors--> findings --rank--> Report
+//! two snapshot files ---------------compare--+
+//! ```
+//!
+//! A `History` is plain data: what each task did, sample by sample. A *detector* is a function from
+//! a `History` to findings. It reads nothing from the host, so it gives the same answer wherever
+//! the samples came from. The numbers that decide what is a finding are in [`THRESHOLDS`].
+
+mod compare;
+mod detectors;
+mod finding;
+mod history;
+mod host;
+mod rank;
+#[cfg(test)]
+mod tests;
+mod thresholds;
+mod watch;
+// For the `throng` executable. It is not part of the stable API.
+#[doc(hidden)]
+pub mod words;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use throng_scan::{DataSource, Pid};
+
+pub use compare::{Change, Changes, Saved};
+pub use finding::{Figure, Finding, Kind, Next};
+use history::History;
+pub use host::Summary;
+pub use thresholds::{THRESHOLDS, Threshold};
+
+use crate::{delta, limits};
+
+/// A request for a [`Report`]. The default is about every task.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Query {
+    pid: Option<Pid>,
+    cgroup: Option<PathBuf>,
+}
+
+/// What was found over a stretch of time.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// The host as a whole.
+    pub host: Summary,
+    /// The findings, the gravest first.
+    pub findings: Vec<Finding>,
+    /// What appeared, ended and grew. Only [`Query::compare`] gives it.
+    pub changes: Option<Changes>,
+    /// What could not be seen. Each is a keyword, for programs to match, and a sentence.
+    pub unseen: Vec<(&'static str, String)>,
+}
+
+/// Why there is no report.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Error {
+    /// The tasks cannot be listed.
+    Scan(throng_scan::Error),
+    /// The limits cannot be read.
+    Limits(limits::Error),
+    /// The snapshots cannot be compared.
+    Snapshots(delta::Error),
+    /// There is no process with the PID that [`Query::pid`] named.
+    NoProcess(Pid),
+    /// There is no process in the cgroup that [`Query::cgroup`] named.
+    EmptyCgroup(PathBuf),
+}
+
+impl Query {
+    /// Asks for only the findings that this process or its descendants cause or suffer from.
+    pub fn pid(mut self, pid: Pid) -> Self {
+        self.pid = Some(pid);
+        self
+    }
+
+    /// The same for the processes in and beneath a cgroup, by its path in `/proc/PID/cgroup`.
+    pub fn cgroup(mut self, path: impl Into<PathBuf>) -> Self {
+        self.cgroup = Some(path.into());
+        self
+    }
+
+    /// Watches this host for `duration`. `source` must be its `/proc`.
+    ///
+    /// # Errors
+    /// A scan fails, or the process or cgroup that was asked for is not there at the start.
+    pub fn watch(&self, source: &dyn DataSource, duration: Duration) -> Result<Report, Error> {
+        let check = |history: &History| self.focus(history).map(drop);
+        self.report(watch::run(source, duration, check)?)
+    }
+
+    /// Reports on the time between two snapshots of one host.
+    ///
+    /// # Errors
+    /// They are in the wrong order or of different boots, or the process or cgroup that was asked
+    /// for is in neither.
+    pub fn compare(&self, earlier: Saved<'_>, later: Saved<'_>) -> Result<Report, Error> {
+        let history = compare::history(earlier, later)?;
+        let changes = Changes::of(&history, self.focus(&history)?.as_ref());
+        Ok(Report {
+            changes: Some(changes),
+            ..self.report(history)?
+        })
+    }
+
+    fn report(&self, history: History) -> Result<Report, Error> {
+        let focus = self.focus(&history)?;
+        let mut findings = detectors::run(&history);
+        findings.retain(|finding| focus.as_ref().is_none_or(|pids| finding.involves(pids)));
+        Ok(Report {
+            host: Summary::of(&history),
+            findings: rank::order(findings),
+            changes: None,
+            unseen: history.unseen,
+        })
+    }
+
+    /// The processes that were asked about, or `None` for all.
+    fn focus(&self, history: &History) -> Result<Option<BTreeSet<Pid>>, Error> {
+        if self.pid.is_none() && self.cgroup.is_none() {
+            return Ok(None);
+        }
+        let mut chosen: Vec<_> = history.processes.iter().collect();
+        if let Some(pid) = self.pid {
+            chosen.retain(|process| history.ancestry(process).any(|older| older.pid == pid));
+            if chosen.is_empty() {
+                return Err(Error::NoProcess(pid));
+            }
+        }
+        if let Some(path) = &self.cgroup {
+            chosen.retain(|process| process.is_beneath(path));
+            if chosen.is_empty() {
+                return Err(Error::EmptyCgroup(path.clone()));
+            }
+        }
+        Ok(Some(chosen.iter().map(|process| process.pid).collect()))
+    }
+}
+
+impl From<throng_scan::Error> for Error {
+    fn from(error: throng_scan::Error) -> Self {
+        Self::Scan(error)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Scan(error) => error.fmt(f),
+            Self::Limits(error) => error.fmt(f),
+            Self::Snapshots(error) => error.fmt(f),
+            &Self::NoProcess(pid) => limits::Error::NoProcess(pid).fmt(f),
+            Self::EmptyCgroup(path) => write!(
+                f,
+                "there is no such process in the cgroup {path:?} (name it as /proc/PID/cgroup does)"
+            ),
+        }
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,77 @@
+//! The numbers that decide what is a finding. `docs/report.md` has the same table, and a test
+//! compares the two.
+
+/// One row of the table of thresholds.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Threshold {
+    /// The kinds of finding that it applies to.
+    pub kinds: &'static str,
+    /// What is measured.
+    pub measure: &'static str,
+    /// The value, in `unit`s.
+    pub value: f64,
+    /// The unit, to be written right after the value.
+    pub unit: &'static str,
+}
+
+/// A unit's text, and its size in the unit of the constants: shares of 1, bytes and seconds.
+type Unit = (&'static str, f64);
+const PERCENT: Unit = ("%", 0.01);
+const COUNT: Unit = ("", 1.0);
+const PER_SECOND: Unit = (" a second", 1.0);
+const SECONDS: Unit = (" s", 1.0);
+const MIB: Unit = (" MiB", 1_048_576.0);
+const MIB_PER_SECOND: Unit = (" MiB/s", MIB.1);
+
+macro_rules! thresholds {
+    ($($name:ident = $value:literal $unit:ident, $kinds:literal, $measure:literal;)*) => {
+        $(#[doc = $measure] pub const $name: f64 = $value as f64 * $unit.1;)*
+
+        /// Every threshold. A percentage of CPU time is of one CPU, unless its row says otherwise.
+        pub const THRESHOLDS: &[Threshold] = &[$(Threshold {
+            kinds: $kinds,
+            measure: $measure,
+            value: $value as f64,
+            unit: $unit.0,
+        }),*];
+    };
+}
+
+thresholds! {
+    BUSY_THREAD = 60 PERCENT, "cpu", "A thread's CPU time";
+    RUNNABLE_THREAD = 85 PERCENT, "cpu", "Or its CPU time and run delay together";
+    NOTICEABLE_CPU = 3 PERCENT, "cpu, short-lived", "The least CPU time for which run delay is added";
+    BUSY_PROCESS = 80 PERCENT, "cpu", "Or the CPU time of a process, or of like processes together";
+    BUSY_PROCESS_OF_HOST = 25 PERCENT, "cpu", "The share of all CPUs which that must also be";
+    SHORT_LIFE = 3 SECONDS, "short-lived", "A task is short-lived if it ends within";
+    SHORT_LIVED_CPU = 20 PERCENT, "short-lived", "The CPU time of one parent's short-lived tasks";
+    SHORT_LIVED_RUNNABLE = 50 PERCENT, "short-lived", "Or their CPU time and run delay together, with the parent's";
+    DELAYED_THREAD = 25 PERCENT, "run-queue", "The run delay from which a thread counts as waiting";
+    DELAYED_TOTAL = 60 PERCENT, "run-queue", "The run delay of those threads together";
+    THROTTLED_PERIODS = 20 PERCENT, "throttled", "The share of a cgroup's periods in which it is throttled";
+    THROTTLED_TIME = 10 PERCENT, "throttled", "The share of the time for which it is";
+    LOCK_SAMPLES = 50 PERCENT, "lock", "The share of samples in which a lock has waiters";
+    LOCK_WAITERS = 0.75 COUNT, "lock", "The mean number of its waiters";
+    OWNERLESS_WAKEUPS = 500 PER_SECOND, "lock", "The wake-ups of the waiters for a mutex that names no owner";
+    TURN_WAITERS = 1.5 COUNT, "lock", "The mean number of waiters among threads that take turns";
+    TURN_SAMPLES = 85 PERCENT, "lock", "The share of samples in which one of those threads has its turn";
+    TURN_WAKEUPS = 2 PER_SECOND, "lock", "The wake-ups of those that wait";
+    STORAGE_BYTES = 10 MIB_PER_SECOND, "io", "Reads from and writes to storage";
+    CACHED_BYTES = 100 MIB_PER_SECOND, "io", "Or reads and writes of files in memory";
+    IO_WAITERS = 0.5 COUNT, "io", "Or the mean number of a process's threads that wait for I/O";
+    IO_ONLY_WAIT = 20 PERCENT, "io", "Or the share of samples in which a thread does, if it never sleeps otherwise";
+    STALLED = 2 SECONDS, "stuck", "The time in state D without running, or the whole report if that is shorter";
+    SLOW_SAMPLES = 80 PERCENT, "stuck", "Or the share of samples in state D, not for I/O";
+    MEMORY_GROWTH = 3 MIB, "memory", "The steady growth of a process's anonymous memory";
+    MAJOR_FAULTS = 100 PER_SECOND, "memory", "A process's major faults";
+    MEMORY_USED = 90 PERCENT, "memory", "The share of a cgroup's limit that cannot be reclaimed";
+    HOST_MEMORY_USED = 95 PERCENT, "memory", "The share of the host's memory that is not available";
+    COUNT_GROWTH = 4 COUNT, "threads, descriptors, zombies", "The steady growth of the count";
+    ZOMBIES = 20 COUNT, "zombies", "Or the zombies that one parent has throughout";
+    STEADY_THIRD = 10 PERCENT, "memory, threads, descriptors, zombies", "Growth is steady if each third of the time has this share of it";
+    STEADY_FALLS = 50 PERCENT, "memory, threads, descriptors, zombies", "And if all falls together are at most this share of it";
+    URGENT = 600 SECONDS, "memory, threads, descriptors, zombies", "A leak is ranked as urgent if it will reach a limit within";
+    LIMIT_USED = 90 PERCENT, "limit", "The share of a limit that is used, unless the limit has refused a call";
+    SMALL_LIMIT = 5 COUNT, "limit", "A limit counts as a sandbox's, and is left out, if it is under";
+}

@@ -1,0 +1,141 @@
+//! What is read after a sample, for only some tasks.
+
+use std::collections::BTreeSet;
+
+use throng_scan::{DataSource, Error, Fields, Pid, State, inspect};
+
+use crate::delta::Counter;
+use crate::report::history::{History, Process};
+use crate::report::thresholds::{COUNT_GROWTH, DELAYED_THREAD, STORAGE_BYTES};
+use crate::stuck;
+
+/// For how many processes in each sample open files are looked up, and how many files of each.
+const MAX_PROCESSES: usize = 8;
+const MAX_FILES: usize = 64;
+/// How many of a process's descriptors are listed to find its newest.
+const MAX_DESCRIPTORS: usize = 1 << 14;
+
+pub fn add(history: &mut History, source: &dyn DataSource) -> Result<(), Error> {
+    add_affinity(history);
+    add_stacks(history, source)?;
+    add_open_files(history);
+    add_process_fields(history, source)?;
+    history.add_new_cgroups(&source.cgroup_fs());
+    Ok(())
+}
+
+/// Reads command lines and cgroups once, and counts descriptors whenever the process has run.
+fn add_process_fields(history: &mut History, source: &dyn DataSource) -> Result<(), Error> {
+    const ONCE: Fields = Fields::CGROUP.union(Fields::DESCRIPTOR_LIMIT);
+    let last = history.samples() - 1;
+    let fields_for = |process: &Process| {
+        if process.is_zombie || process.last_ran < last {
+            None
+        } else if !process.has_cmdline && !history.may_be_stuck(process) {
+            Some(ONCE | Fields::CMDLINE)
+        } else if process.life.first == last {
+            Some(ONCE)
+        } else {
+            Some(Fields::empty())
+        }
+    };
+    let wanted: Vec<_> = (history.living())
+        .filter_map(|process| Some((fields_for(process)?, process.pid)))
+        .collect();
+    for fields in [ONCE | Fields::CMDLINE, ONCE, Fields::empty()] {
+        let pids = wanted.iter().filter(|one| one.0 == fields).map(|one| one.1);
+        if pids.clone().next().is_some() {
+            let scan = source.scan(fields | Fields::START_TIME | Fields::DESCRIPTORS);
+            (scan.cores(1).pids(pids).run()?.iter()).for_each(|task| history.add_details(&task));
+        }
+    }
+    Ok(())
+}
+
+fn add_affinity(history: &mut History) {
+    let least_delay = history.interval().as_nanos() as f64 * DELAYED_THREAD;
+    let last = history.samples() - 1;
+    for thread in history.threads.iter_mut().filter(|one| one.life.is_alive()) {
+        let is_delayed = last > 0
+            && thread.last_ran == last
+            && thread.usage.of(Counter::RunDelay) >= least_delay;
+        if is_delayed || thread.place().state == State::RUNNING {
+            thread.allowed_cpus = inspect::allowed_cpus(thread.tid);
+        }
+    }
+}
+
+/// Reads the kernel stacks of threads in state D, unless they have not run since that was done.
+fn add_stacks(history: &mut History, source: &dyn DataSource) -> Result<(), Error> {
+    let last = history.samples() - 1;
+    let waiting = history.threads.iter().filter(|thread| {
+        thread.life.is_alive()
+            && thread.place().state == State::UNINTERRUPTIBLE
+            && (thread.last_ran == last || (thread.stack.is_empty() && thread.last_ran + 1 == last))
+    });
+    let pids: BTreeSet<Pid> = waiting.map(|thread| thread.pid).collect();
+    if !pids.is_empty() {
+        let scan = source.scan(Fields::WCHAN | Fields::KERNEL_STACK);
+        let threads = stuck::scan_uninterruptible(scan.cores(1).pids(pids))?;
+        threads.iter().for_each(|task| history.add_details(&task));
+    }
+    Ok(())
+}
+
+/// Looks up the files that threads in state D use, the first files of the processes that move the
+/// most data, and the newest of those that leak descriptors.
+fn add_open_files(history: &mut History) {
+    let last = history.samples() - 1;
+    let mut wanted: Vec<(Pid, Vec<u32>)> = Vec::new();
+    let waiting = (history.threads.iter())
+        .filter(|one| one.life.is_alive() && one.place().state == State::UNINTERRUPTIBLE)
+        .filter_map(|one| Some((one.pid, vec![one.place().io_descriptor()?])));
+    wanted.extend(waiting.take(MAX_FILES));
+
+    let active = || history.living().filter(|process| process.last_ran == last);
+    let moved = |process: &Process| {
+        let counters = [
+            Counter::ReadChars,
+            Counter::WrittenChars,
+            Counter::WrittenBytes,
+        ];
+        history.rate(counters.map(|one| process.usage.of(one)).iter().sum())
+    };
+    let mut movers: Vec<_> = active().filter(|one| moved(one) >= STORAGE_BYTES).collect();
+    movers.sort_by(|a, b| moved(b).total_cmp(&moved(a)));
+    let movers = movers.iter().take(MAX_PROCESSES);
+    wanted.extend(movers.map(|one| (one.pid, inspect::descriptors(one.pid, MAX_FILES))));
+
+    let leaks = |process: &&Process| {
+        let (first, now) = (process.descriptors.first(), process.descriptors.last());
+        let has_grown = first.is_some_and(|first| now as f64 >= first as f64 + COUNT_GROWTH);
+        has_grown && !process.has_newest_files
+    };
+    let leakers: Vec<_> = (active().filter(leaks).take(MAX_PROCESSES))
+        .map(|one| {
+            (
+                one.pid,
+                one.descriptors.last() - one.descriptors.first().unwrap_or(0),
+            )
+        })
+        .collect();
+    for (pid, growth) in leakers {
+        let newest = inspect::descriptors(pid, MAX_DESCRIPTORS).into_iter().rev();
+        wanted.push((pid, newest.take(MAX_FILES.min(growth as usize)).collect()));
+        if let Some(process) = history.process_mut(pid) {
+            process.has_newest_files = true;
+        }
+    }
+
+    for (pid, descriptors) in wanted {
+        let Some(process) = history.process_mut(pid) else {
+            continue;
+        };
+        for descriptor in descriptors {
+            if let Some(target) = inspect::descriptor_target(pid, descriptor) {
+                let position = inspect::descriptor_info(pid, descriptor).map(|info| info.position);
+                process.add_file(descriptor, target, position);
+            }
+        }
+    }
+}
