@@ -26,6 +26,7 @@ mod pid;
 mod procfs;
 mod ps;
 mod publish;
+mod report;
 mod snapshot;
 mod strategies;
 mod top;
@@ -74,6 +75,11 @@ const BENCHMARKS: &[Benchmark] = &[
         name: "snapshot",
         about: "throng snapshot against ps -eLf, and loading files of up to 1,000,000 threads",
         run: snapshot::run,
+    },
+    Benchmark {
+        name: "report",
+        about: "the CPU time of throng report against one ps -eLf, on 16,000 tasks",
+        run: report::run,
     },
     Benchmark {
         name: "pid",
