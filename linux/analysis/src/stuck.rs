@@ -81,26 +81,13 @@ pub struct Thread<'a> {
 impl<'a> Thread<'a> {
     /// The functions of its kernel stack, innermost first, such as `nfs_wait [nfs]`.
     pub fn stack(&self) -> Vec<String> {
-        functions(self.task.kernel_stack)
+        crate::wait::stack(&self.task)
     }
 
     /// Its wait channel, if that could be read.
     pub fn wchan(&self) -> Option<&'a [u8]> {
         Some(self.task.wchan).filter(|name| !name.is_empty())
     }
-}
-
-/// The functions in the text of `/proc/PID/stack`.
-pub(crate) fn functions(stack: &[u8]) -> Vec<String> {
-    // A line looks like `[<0>] nfs_wait+0x1f/0x90 [nfs]`.
-    let name = |line: &str| {
-        let mut words = line.split(' ').skip(1);
-        let function = words.next()?.split('+').next()?;
-        let module = words.next();
-        Some(module.map_or(function.into(), |module| format!("{function} {module}")))
-    };
-    let text = String::from_utf8_lossy(stack);
-    text.lines().filter_map(name).collect()
 }
 
 /// Runs a scan for only the threads that are in state D. A thread that leaves that state before its

@@ -94,6 +94,20 @@ impl<'a> Wait<'a> {
     }
 }
 
+/// The functions of a task's kernel stack, innermost first, such as `nfs_wait [nfs]`. It needs
+/// [`Fields::KERNEL_STACK`], which only root may read.
+pub fn stack(task: &Task<'_>) -> Vec<String> {
+    // A line looks like `[<0>] nfs_wait+0x1f/0x90 [nfs]`.
+    let name = |line: &str| {
+        let mut words = line.split(' ').skip(1);
+        let function = words.next()?.split('+').next()?;
+        let module = words.next();
+        Some(module.map_or(function.into(), |module| format!("{function} {module}")))
+    };
+    let text = String::from_utf8_lossy(task.kernel_stack);
+    text.lines().filter_map(name).collect()
+}
+
 impl SystemCall {
     fn new(number: u32, architecture: &str) -> Self {
         let index = number as usize;

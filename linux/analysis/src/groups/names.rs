@@ -8,7 +8,7 @@
 use crate::MAX_NAME_BYTES;
 
 /// The wildcard for a number in a pattern. A name cannot contain a NUL.
-pub const NUMBER: u8 = 0;
+const NUMBER: u8 = 0;
 
 /// A word of at least this many hexadecimal digits, one of them 0 to 9, is replaced whole. `C2` is
 /// shorter, so only its `2` is replaced.
@@ -16,9 +16,9 @@ const MIN_HEX_DIGITS: usize = 4;
 /// A word of only the letters a to f is replaced if it is at least this long. `decade` is not.
 const MIN_HEX_LETTERS: usize = 8;
 
-/// Replaces the contents of `pattern` with the pattern of `name`.
-pub fn to_pattern(name: &[u8], pattern: &mut Vec<u8>) {
-    pattern.clear();
+/// The pattern of a name.
+pub fn pattern(name: &[u8]) -> Vec<u8> {
+    let mut pattern = Vec::with_capacity(name.len());
     // Whether the last word was a long number, which the other parts of a UUID may follow.
     let mut is_in_uuid = false;
     for word in name.chunk_by(|a, b| a.is_ascii_alphanumeric() == b.is_ascii_alphanumeric()) {
@@ -59,6 +59,13 @@ pub fn to_pattern(name: &[u8], pattern: &mut Vec<u8>) {
             }
         }
     }
+    pattern
+}
+
+/// A pattern as text, with `*` for each wildcard.
+pub fn display(pattern: &[u8]) -> Vec<u8> {
+    let shown = |&byte| if byte == NUMBER { b'*' } else { byte };
+    pattern.iter().map(shown).collect()
 }
 
 /// Whether the kernel may have truncated the name.
@@ -102,9 +109,7 @@ mod tests {
     use super::*;
 
     fn pattern_of(name: &str) -> String {
-        let mut pattern = Vec::new();
-        to_pattern(name.as_bytes(), &mut pattern);
-        String::from_utf8(pattern).unwrap().replace('\0', "*")
+        String::from_utf8(display(&pattern(name.as_bytes()))).unwrap()
     }
 
     #[test]

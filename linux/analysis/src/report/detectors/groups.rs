@@ -68,9 +68,7 @@ pub fn name_family(family: &[(&Process, f64)]) -> String {
 
 /// A name with `*` for each number, such as `pool-*-thread-*`.
 pub fn pattern(name: &[u8]) -> String {
-    let mut pattern = Vec::new();
-    names::to_pattern(name, &mut pattern);
-    text(&pattern).replace(char::from(names::NUMBER), "*")
+    text(&names::display(&names::pattern(name))).into_owned()
 }
 
 /// The name that most of the threads have, or the pattern that most of their names fit.

@@ -8,7 +8,6 @@ use throng_scan::{Pid, Scheduling, State, Subject, Task, Tid};
 use super::{Life, Place, Usage};
 use crate::delta::Counter;
 use crate::report::words::text;
-use crate::stuck;
 
 pub struct Thread {
     pub pid: Pid,
@@ -79,7 +78,7 @@ impl Thread {
             return;
         }
         if !task.kernel_stack.is_empty() {
-            self.stack = stuck::functions(task.kernel_stack);
+            self.stack = crate::wait::stack(task);
         } else if !task.wchan.is_empty() {
             self.stack = vec![text(task.wchan).into()];
         }
