@@ -139,6 +139,7 @@ static const struct {
     {"remote", mode_remote},
     {"half", mode_half},
     {"leak", mode_leak},
+    {"causes", mode_causes},
     {"hog", mode_hog},
     {"catch", mode_catch},
 };

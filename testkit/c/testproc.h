@@ -42,6 +42,7 @@ void mode_fixture(char **args);
 void mode_remote(char **args);
 void mode_half(char **args);
 void mode_leak(char **args);
+void mode_causes(char **args);
 void mode_hog(char **args);
 void mode_catch(char **args);
 

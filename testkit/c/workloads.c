@@ -2,12 +2,16 @@
 #include "testproc.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <linux/futex.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -75,6 +79,50 @@ void mode_leak(char **args)
             usleep(1000);
         start_named("pool-%u-thread-%u", i * i * i, 1);
     }
+    sleep_forever();
+}
+
+static void *wait_on_futex(void *word)
+{
+    for (;;)
+        syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, 0, NULL);
+    return word;
+}
+
+/* Ten times a second, for 90 seconds, it writes 10,000 bytes, touches 100 KiB of new memory and opens a
+ * descriptor. It catches up after being preempted. */
+static void *grow_steadily(void *unused)
+{
+    enum { STEPS = 900, STEP_BYTES = 100 << 10 };
+    char *memory = (char *)MUST(mmap(NULL, STEPS * STEP_BYTES, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    double start = seconds(CLOCK_MONOTONIC);
+
+    madvise(memory, STEPS * STEP_BYTES, MADV_NOHUGEPAGE);
+    for (int step = 0; step < STEPS; step++, memory += STEP_BYTES) {
+        while (seconds(CLOCK_MONOTONIC) < start + step / 10.0)
+            usleep(5000);
+        for (int at = 0; at < STEP_BYTES; at += 1024)
+            memory[at] = 1;
+        MUST(write(MUST(open("/dev/null", O_WRONLY)), memory, 10000));
+    }
+    return sleeper(unused);
+}
+
+/* `causes`: five threads `locked` wait on the futex at 0x12340000, three threads `parked` wait on one
+ * each, and a thread `grower` writes and leaks. The leader sleeps. */
+void mode_causes(char **args)
+{
+    int *words = (int *)MUST(mmap((void *)0x12340000, 64, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
+
+    (void)args;
+    for (int i = 0; i < 8; i++) {
+        set_name(i < 5 ? "locked" : "parked");
+        start_thread(wait_on_futex, words + (i < 5 ? 0 : i));
+    }
+    set_name("grower");
+    start_thread(grow_steadily, NULL);
+    set_name("causes");
+    print_number(getpid());
     sleep_forever();
 }
 

@@ -42,6 +42,7 @@ pub mod select;
 pub mod shell_quote;
 pub mod signal;
 pub mod sort;
+pub mod temp_file;
 pub mod terminal;
 pub mod text;
 pub mod tree;

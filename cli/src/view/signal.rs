@@ -94,6 +94,13 @@ struct RtFields {
     value: isize,
 }
 
+/// The process's directory in `/proc`.
+impl std::os::fd::AsFd for Target {
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        self.directory.as_fd()
+    }
+}
+
 impl Target {
     /// Opens the process that has this PID now. It fails with `ESRCH` if there is none.
     pub fn open(origin: &Origin, pid: Pid) -> Result<Self, Errno> {

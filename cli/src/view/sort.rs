@@ -37,6 +37,7 @@ impl SortValue {
             | Value::Ticks(n)
             | Value::Duration(n, _)
             | Value::Address(n)
+            | Value::Pointer(n)
             | Value::Signals(n) => {
                 // Flipping the top bit maps `u64` to `i64` and preserves the order.
                 return Self::Number((n ^ (1 << 63)).cast_signed());

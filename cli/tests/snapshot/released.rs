@@ -7,11 +7,13 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Output};
 
+use serde_json::Value;
 use throng_testkit::{Fixtures, Launch, Need, USER_ID, Workload, released_throng, require};
 
 use crate::sandbox::{Reader, Run, Sandbox, command, text};
 
-/// Command lines that print something from a snapshot of any kind.
+/// Command lines that print something from a snapshot of any kind. `--by name` leaves out zombies
+/// and interpreters, which the release did not tell apart.
 const LINES: &str = "\
     ps; ps -e; ps aux; ps auxww; ps -ef; ps -eLf; ps -elLF; ps axm; ps axs; ps axv S; ps axjf; \
     ps -ejH; ps -eT --sort=-time,comm; ps aux --sort=-%cpu,-rss; ps axn --cols 70; ps -t pts/0; \
@@ -19,8 +21,8 @@ const LINES: &str = "\
     ps aux --json; ps -eLf --json; ps axf --json; \
     top -b; top -b -w512 -c; top -bH -w200; top -b1 -w200; top -bS -o TIME+; top -b -o -RES -Eg -em; \
     top -b -u regular; top -bH -p 1100,700; top --json; top --json -H -c; \
-    top -b -w200 --by name; top -b -w200 --by user; top -b -w200 --by cgroup; \
-    top --json --by name; top --json --by user; top --json --by cgroup; \
+    top -b -w200 --by name -p 1100,1300,109; top -b -w200 --by user; \
+    top --json --by name -p 1100,1300,109; top --json --by user; top --json --by cgroup; \
     pgrep -a .; pgrep -lw .; pgrep -f fixture; pgrep -n .; pgrep -o -u regular; pgrep -t pts/0; \
     pgrep -r D -w; pgrep --ns 1 -c; pgrep -P 2 -d,; \
     limits; limits --all; limits --json; limits --prometheus; limits -p 1300; \
@@ -74,6 +76,21 @@ fn first_difference(released: &Output, current: &Output) -> Option<String> {
     ))
 }
 
+/// Removes from `current` the keys of objects that `released` lacks, at every depth.
+fn keep_released_keys(released: &Value, current: &mut Value) {
+    match (released, current) {
+        (Value::Object(old), Value::Object(new)) => new.retain(|key, value| {
+            old.get(key)
+                .map(|old| keep_released_keys(old, value))
+                .is_some()
+        }),
+        (Value::Array(old), Value::Array(new)) => {
+            (old.iter().zip(new)).for_each(|(old, new)| keep_released_keys(old, new));
+        }
+        _ => {}
+    }
+}
+
 /// Has the release save the fixtures in `name`, and compares every command line on that file.
 fn assert_reads_as_released(options: &[&str], name: &str) {
     require!(Need::Released);
@@ -104,13 +121,21 @@ fn assert_reads_as_released(options: &[&str], name: &str) {
             .chain(FAILING_LINES.split("; ").map(|line| (line, false)));
         let mut failures = Vec::new();
         for (line, must_print) in lines {
-            let [old, new] =
+            let [mut old, mut new] =
                 [command(&released, Reader::Automatic), sandbox.throng()].map(|mut throng| {
                     throng.arg0("throng").args(line.split(' '));
                     throng.arg("--from").arg(&file).output().unwrap()
                 });
             // Otherwise a mistyped line would pass, by failing in both binaries.
             assert!(!must_print || !old.stdout.is_empty(), "{line}: {old:?}");
+            // A frame of `top` has gained keys.
+            if line.starts_with("top --json") {
+                let [released, mut current] =
+                    [&old, &new].map(|run| serde_json::from_slice(&run.stdout).expect(line));
+                keep_released_keys(&released, &mut current);
+                [old.stdout, new.stdout] =
+                    [released, current].map(|frame| frame.to_string().into());
+            }
             failures.extend(first_difference(&old, &new).map(|how| format!("{line:.80}\n{how}")));
         }
         assert!(failures.is_empty(), "{}", failures.join("\n"));

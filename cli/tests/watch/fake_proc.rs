@@ -2,6 +2,9 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::sandbox::{Reader, THRONG, command};
 
 pub struct FakeProc {
     pub root: PathBuf,
@@ -61,6 +64,13 @@ impl FakeProc {
 
     pub fn set(&self, name: &str, contents: impl AsRef<[u8]>) {
         write(&self.root.join(name), contents);
+    }
+
+    /// `throng` with the words of `line`, reading this directory.
+    pub fn throng(&self, line: &str) -> Command {
+        let mut throng = command(THRONG, Reader::Automatic);
+        throng.args(line.split(' ')).arg("--proc").arg(&self.root);
+        throng
     }
 
     pub fn set_memory(&self, kib: u64) {

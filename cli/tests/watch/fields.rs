@@ -87,12 +87,9 @@ fn the_screen_shows_and_sorts_by_an_extra_column(sandbox: &Sandbox) {
     let top = sandbox.line(&format!("top -H -p {pid} --fields nvcsw -o nvcsw"));
     let mut terminal = VirtualTerminal::open(top, 80, 24).unwrap();
     let lines = rows(&terminal.until(|screen| screen.contains("% of ")));
+    assert_eq!(lines[5], "PID USER NI RES S %CPU TIME+ VCSW▽COMMAND");
     assert_eq!(
-        lines[5],
-        "PID USER NI RES S %CPU %MEM TIME+ nTH VCSW▽COMMAND"
-    );
-    assert_eq!(
-        lines[6].split(' ').nth(9),
+        lines[6].split(' ').nth(7),
         Some(&most.to_string()[..]),
         "{lines:?}"
     );
@@ -159,7 +156,7 @@ fn a_short_line_keeps_the_extra_columns_and_the_command() {
         table(80)[..2],
         [
             "PID USER RES S %CPU VCSW CGROUPS IVCSW COMMAND",
-            "1 root 4000 S 0.0 123456789012 0::/xxxxxxxxxxx+ 7 plain"
+            "1 root 4000 S 0.0 123456789012 0::/x…xxxxxxxxxx 7 plain"
         ]
     );
     assert_eq!(table(40)[0], "PID %CPU VCSW COMMAND");

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use throng_testkit::{ShortLived, Workload};
@@ -23,21 +23,33 @@ on_both_readers!(
 );
 
 /// A running `top --json`.
-struct Frames(Child, Lines<BufReader<ChildStdout>>);
+pub struct Frames(Child, Lines<BufReader<ChildStdout>>);
 
 impl Frames {
-    fn start(mut top: Command) -> Self {
+    pub fn start(mut top: Command) -> Self {
         let mut child = top.stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
         Self(child, lines)
     }
 
-    fn next(&mut self) -> Value {
+    pub fn next(&mut self) -> Value {
         serde_json::from_str(&self.1.next().unwrap().unwrap()).unwrap()
     }
 
+    /// Reads frames until one satisfies `passes`, and returns it.
+    pub fn when(&mut self, mut passes: impl FnMut(&Value) -> bool) -> Value {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        loop {
+            let frame = self.next();
+            if passes(&frame) {
+                return frame;
+            }
+            assert!(Instant::now() < deadline, "no frame passed: {frame}");
+        }
+    }
+
     /// Reads frames until this process's row satisfies `passes`, and returns that row.
-    fn row_when(&mut self, pid: u32, passes: impl Fn(&Value) -> bool) -> Value {
+    pub fn row_when(&mut self, pid: u32, passes: impl Fn(&Value) -> bool) -> Value {
         let row = |frame: Value| {
             frame["tasks"]
                 .as_array()?

@@ -10,12 +10,16 @@
 mod sandbox;
 
 mod batch;
+mod causes;
+mod columns;
 mod compare;
 mod fake_proc;
 mod fields;
 mod frames;
+mod groups;
 mod held;
 mod invisible;
+mod keys;
 mod limit_kinds;
 mod limit_namespaces;
 mod limits;
@@ -25,7 +29,9 @@ mod pgrep;
 mod pidwait;
 mod pkill;
 mod python;
+mod renice;
 mod robustness;
+mod saved;
 mod screen;
 mod stuck;
 mod toprc;

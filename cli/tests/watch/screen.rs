@@ -15,17 +15,17 @@ on_both_readers!(
     a_signal_is_sent_only_after_confirming_and_only_to_the_chosen_process,
 );
 
-const DOWN: &str = "\x1b[B";
+pub const DOWN: &str = "\x1b[B";
 
 /// Starts `top` on a terminal, and waits until it shows percentages.
-fn open(top: Command) -> VirtualTerminal {
+pub fn open(top: Command) -> VirtualTerminal {
     let mut terminal = VirtualTerminal::open(top, 80, 24).unwrap();
     terminal.until(|text| text.contains("% of "));
     terminal
 }
 
 /// The first word of each row of the table.
-fn pids(text: &str) -> Vec<u32> {
+pub fn pids(text: &str) -> Vec<u32> {
     let rows = text
         .lines()
         .skip(6)
@@ -34,7 +34,7 @@ fn pids(text: &str) -> Vec<u32> {
 }
 
 /// The row that the cursor is on.
-fn selected_row(terminal: &VirtualTerminal) -> String {
+pub fn selected_row(terminal: &VirtualTerminal) -> String {
     let is_marked = |&row: &u16| {
         terminal
             .screen()

@@ -10,9 +10,9 @@ use std::time::SystemTime;
 
 use throng_archive::Compression;
 
-use super::temp_file::{TempFile, directory_of};
 use crate::launch::signals::{self, SavedSignals};
 use crate::view::locale::Locale;
+use crate::view::temp_file::{TempFile, directory_of};
 use crate::view::{Failure, output};
 
 /// Where to write, and so how to open it.

@@ -4,7 +4,6 @@
 
 mod capture;
 mod destination;
-mod temp_file;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use throng_analysis::groups::{Group, Grouper};
+use throng_analysis::groups::{By, Group, Grouper};
 use throng_scan::Fields;
 
 use super::layout::{self, SizedColumn};
 use super::options::{MAX_WIDTH, Options};
+use super::rows::{Listing, Row};
 use super::sample::{FIRST_INTERVAL, Frame, Refresh, Request, Sampler};
-use super::settings::{Listing, Row, Settings};
+use super::settings::Settings;
 use super::task_row::{self, Medium, RowFormatter};
 use super::{groups, summary};
 use crate::view::columns::top;
@@ -17,6 +18,8 @@ use crate::view::{Failure, output, procps};
 
 /// In a forest, procps indents a row by at most this many levels.
 const MAX_DEPTH: usize = 100;
+/// The room for the title of a group by cgroup or by wait, unless `-w` sets the width.
+const TITLE_WIDTH: usize = 60;
 
 /// Prints as many frames as `-n` asks for. Without `-n` it goes on forever, or prints a single
 /// frame for a snapshot file.
@@ -33,13 +36,14 @@ pub fn run(options: &Options, settings: Settings, mut sampler: Sampler) -> Resul
     request.limit = request.limit.min(Refresh::Throttled);
     let (mut grouper, mut stuck, mut out) = (Grouper::default(), BTreeSet::new(), Vec::new());
 
-    // The first scan is not printed. It is the baseline for %CPU and new faults, so it needs
+    // The first scan is not printed. It is the baseline for %CPU and other rates, so it needs
     // only those counters. With `--by` it is also the baseline for the groups' growth, and needs all
     // the fields.
     let fields = if settings.by.is_some() {
         request.fields
     } else {
-        request.fields & Fields::FAULTS
+        let counted = request.counters.iter().map(|counter| counter.fields());
+        request.fields & (Fields::FAULTS | counted.collect())
     };
     let (mut due, mut frames) = (Instant::now(), 1);
     match sampler.origin.snapshot_file() {
@@ -55,17 +59,17 @@ pub fn run(options: &Options, settings: Settings, mut sampler: Sampler) -> Resul
             let start = sampler.take(Request {
                 fields,
                 limit: Refresh::Never,
-                ..request
+                ..request.clone()
             })?;
             if settings.by.is_some() {
-                settings.arrange(&start, &mut grouper);
+                Listing::new(&settings, &start, &mut grouper);
             }
         }
     }
 
     for number in 0..options.iterations.unwrap_or(frames) {
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
-        let frame = sampler.take(request)?;
+        let frame = sampler.take(request.clone())?;
         // Warn of processes whose `/proc` files hang, but only if at least one of them has not been
         // warned of before.
         if frame
@@ -76,7 +80,7 @@ pub fn run(options: &Options, settings: Settings, mut sampler: Sampler) -> Resul
         {
             output::warn_of_stuck(frame.snapshot.stuck());
         }
-        let listing = settings.arrange(&frame, &mut grouper);
+        let listing = Listing::new(&settings, &frame, &mut grouper);
         out.clear();
         if options.json {
             super::json::push_frame(&settings, &frame, &listing, &mut out)?;
@@ -139,7 +143,9 @@ fn push_frame(
         .min(settings.appearance.max_rows);
     match listing {
         Listing::Tasks(rows) => push_tasks(options, settings, frame, &rows[..max_rows], width, out),
-        Listing::Groups(groups) => push_groups(frame, &groups[..max_rows], width, out),
+        Listing::Groups(groups) => {
+            push_groups(options, settings, frame, &groups[..max_rows], width, out)
+        }
     }
 }
 
@@ -175,13 +181,14 @@ fn push_tasks(
     }
     end_line(out);
     let (mut depths, mut branch) = (Vec::with_capacity(rows.len()), Vec::new());
-    for &(index, position) in rows {
-        let depth = position
+    for row in rows {
+        let depth = row
+            .position
             .parent
             .map_or(0, |parent| depths[parent as usize] + 1);
         depths.push(depth);
         set_branch(depth, &mut branch);
-        let task = frame.task(index);
+        let task = frame.task(row.index);
         for (number, &sized) in (1..).zip(&columns) {
             if *sized.column == top::COMMAND {
                 let start = out.len();
@@ -191,7 +198,7 @@ fn push_tasks(
                     task_row::pad(sized, start, cells, out);
                 }
             } else {
-                formatter.push(sized, &task, index, out);
+                formatter.push(sized, &task, row, out);
             }
             out.push(b' ');
         }
@@ -209,24 +216,33 @@ fn set_branch(depth: usize, branch: &mut Vec<u8>) {
 }
 
 /// Appends the table of groups that `--by` asks for, with its header.
-fn push_groups(frame: &Frame, groups: &[Group], width: usize, out: &mut Vec<u8>) {
-    let charset = frame.context.locale.charset;
-    let mut push_line = |text_of: &dyn Fn(groups::Column, &str) -> String| {
-        let start = out.len();
-        for (column, header, width) in groups::COLUMNS {
-            out.extend(
-                column
-                    .aligned(&text_of(column, header), width)
-                    .bytes()
-                    .chain([b' ']),
-            );
+fn push_groups(
+    options: &Options,
+    settings: &Settings,
+    frame: &Frame,
+    groups: &[Group],
+    mut width: usize,
+    out: &mut Vec<u8>,
+) {
+    let by = settings.by.unwrap_or(By::Name);
+    let mut table = groups::Table::new(by, frame, groups);
+    // These two have more columns than a line of 80 has room for.
+    if matches!(by, By::Cgroup | By::Wait) {
+        match options.width {
+            Some(_) => table.make_room(width, settings.group_order.0),
+            None => width = width.max(table.indent() + TITLE_WIDTH),
         }
+    }
+    let table = table.fill(width);
+    let mut push_line = |cells: &mut dyn Iterator<Item = (groups::Column, String)>| {
+        let start = out.len();
+        cells.for_each(|(_, text)| out.extend(text.bytes().chain([b' '])));
         out.pop();
-        task_row::truncate_with_plus(out, start, width, charset);
+        task_row::truncate_with_plus(out, start, width, frame.context.locale.charset);
         end_line(out);
     };
-    push_line(&|_, header| header.into());
+    push_line(&mut table.headers());
     for group in groups {
-        push_line(&|column, _| column.text(group, charset));
+        push_line(&mut table.cells(group, 0));
     }
 }

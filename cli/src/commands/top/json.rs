@@ -1,10 +1,14 @@
 //! Formatting a frame as one line of JSON.
 
+use std::os::unix::ffi::OsStrExt;
+
 use throng_analysis::delta::{CpuUsage, StateCounts};
 use throng_analysis::groups::Group;
 
+use super::cgroups::CgroupUsage;
+use super::rows::{Listing, Row};
 use super::sample::Frame;
-use super::settings::{Listing, Row, Settings};
+use super::settings::Settings;
 use super::task_row::{Medium, RowFormatter};
 use crate::view::accounts::AccountKind;
 use crate::view::columns::{Command, Value, top};
@@ -51,14 +55,17 @@ pub fn push_frame(
         root.object("processes", |object| counts(object, frame.processes));
         root.object("threads", |object| counts(object, frame.threads));
         match &frame.nearest_limit {
-            Some(nearest) => {
-                root.object("nearest_limit", |object| limit::push_json(nearest, object))
-            }
+            Some(nearest) => root.object("nearest_limit", |object| {
+                limit::push_json(nearest, object);
+                object.decimal("age", frame.nearest_limit_age.as_secs_f64(), 1);
+            }),
             None => root.null("nearest_limit"),
         };
         match listing {
             Listing::Tasks(rows) => result = tasks(root, settings, frame, rows),
-            Listing::Groups(groups) => drop(root.objects("groups", groups, group)),
+            Listing::Groups(groups) => {
+                root.objects("groups", groups, |object, own| group(object, own, frame));
+            }
         }
     });
     result
@@ -98,7 +105,7 @@ fn tasks(
     let mut result = Ok(());
     let mut formatter = RowFormatter::new(settings, frame, Medium::Batch);
     let mut text = Vec::new();
-    root.objects("tasks", rows, |object, &(index, _)| {
+    root.objects("tasks", rows, |object, row| {
         if result.is_err() {
             return;
         }
@@ -106,7 +113,7 @@ fn tasks(
             result = output::write(object.buffer());
             object.buffer().clear();
         }
-        let task = frame.task(index);
+        let task = frame.task(row.index);
         object
             .number("pid", task.pid.0)
             .number("tid", task.tid.0)
@@ -136,12 +143,15 @@ fn tasks(
             ("pmem", &top::MEMORY),
             ("time", &top::TIME),
         ] {
-            let value = formatter.value(column, &task, index);
+            let value = formatter.value(column, &task, row);
             formatter
                 .printer
                 .push_json(key, value, &task, object.key(key));
         }
         object.text("comm", task.name);
+        if settings.shows_threads {
+            object.text("process", frame.process_name(row.index));
+        }
         if settings.shows_arguments {
             text.clear();
             Command::Arguments.push_raw(&task, &mut text);
@@ -152,7 +162,7 @@ fn tasks(
                 for (key, column) in &settings.extra_columns {
                     let is_known = task.fields.contains(column.source.fields);
                     let value = if is_known {
-                        formatter.value(column, &task, index)
+                        formatter.value(column, &task, row)
                     } else {
                         Value::Absent
                     };
@@ -167,7 +177,7 @@ fn tasks(
 }
 
 /// Writes one row of the table of groups.
-fn group(object: &mut Object<'_>, group: &Group) {
+fn group(object: &mut Object<'_>, group: &Group, frame: &Frame) {
     object
         .text("name", &group.label)
         .flag("cut", group.is_truncated);
@@ -184,4 +194,53 @@ fn group(object: &mut Object<'_>, group: &Group) {
         .decimal("new_per_minute", group.new_per_minute, 2)
         .numbers("history", group.history)
         .flag("growing", group.is_growing);
+    if let Some(wait) = group.wait() {
+        object
+            .text("state", [wait.state.0])
+            .text_or_null("syscall", wait.system_call.map(|call| call.to_string()))
+            .text_or_null("wchan", wait.wchan)
+            .text_or_null("futex", wait.futex.map(|futex| futex.to_string()));
+        object.object("largest", |object| {
+            let part = &group.largest;
+            object
+                .number("pid", part.pid.0)
+                .text("process", &part.process);
+            object.text("name", &part.name).number("count", part.count);
+        });
+    }
+    if frame.request.has_cgroups {
+        let unknown = CgroupUsage::default();
+        cgroup(
+            object,
+            frame.cgroups.get(&group.cgroup_file).unwrap_or(&unknown),
+        );
+    }
+}
+
+/// Writes how a group by cgroup stands against its limits. NaN is written as `null`.
+fn cgroup(object: &mut Object<'_>, usage: &CgroupUsage) {
+    let quota_path = usage
+        .quota
+        .as_ref()
+        .map(|cpu| cpu.path.as_os_str().as_bytes());
+    let memory_path = usage
+        .memory
+        .as_ref()
+        .map(|memory| memory.path.as_os_str().as_bytes());
+    object
+        .decimal("quota", usage.quota_percent().unwrap_or(f64::NAN), 1)
+        .decimal("throttled", usage.throttled_percent.unwrap_or(f64::NAN), 1)
+        .text_or_null("quota_cgroup", quota_path)
+        .number_or_null("memory", usage.memory_kib())
+        .number_or_null("memory_limit", usage.memory_limit_kib())
+        .text_or_null("memory_cgroup", memory_path)
+        .flag("frozen", usage.is_frozen);
+    object.object("pressure", |object| {
+        for (key, percent) in ["cpu", "memory", "io"]
+            .into_iter()
+            .zip(usage.pressure_percents())
+        {
+            object.decimal(key, percent.unwrap_or(f64::NAN), 2);
+        }
+    });
 }

@@ -11,6 +11,11 @@ pub static DEFAULT_COLUMNS: [&Column; 12] = [
     &PID, &USER, &PRIORITY, &NICE, &VIRTUAL, &RESIDENT, &SHARED, &STATE, &CPU, &MEMORY, &TIME_PLUS,
     &COMMAND,
 ];
+/// The columns that the screen shows by default.
+pub static SCREEN_COLUMNS: [&Column; 13] = [
+    &PID, &USER, &PRIORITY, &NICE, &VIRTUAL, &RESIDENT, &SHARED, &STATE, &CPU, &MEMORY, &TIME_PLUS,
+    &THREADS, &COMMAND,
+];
 /// On a line that is too short, a text column of `--fields` is narrowed, but not below this width.
 const MIN_EXTRA_TEXT_WIDTH: usize = 16;
 /// A column of PIDs is at least this wide.
@@ -23,8 +28,8 @@ pub struct SizedColumn {
     pub width: usize,
     pub notation: Notation,
     pub is_right_aligned: bool,
-    /// Whether `--fields` added it.
-    is_extra: bool,
+    /// Whether the user added it, as with `--fields`.
+    pub is_extra: bool,
 }
 
 impl SizedColumn {

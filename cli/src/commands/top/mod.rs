@@ -7,26 +7,33 @@
 //! ```
 //!
 //! A [`Frame`](sample::Frame) is one scan, with the CPU usage since the previous one.
-//! [`Settings`](settings::Settings) holds the user's choices, from a [`toprc`], options and keys.
-//! The settings determine what the next scan must read, and turn a frame into rows of tasks or of
-//! [`groups`].
+//! [`Settings`](settings::Settings) holds the user's choices, from a [`toprc`], the [`saved`]
+//! settings, options and keys. They determine what the next scan must read, and how a frame becomes
+//! [`rows`] of tasks or of [`groups`].
 //! The rows are printed as `top -b` prints them ([`batch`]), as [`json`], or on an interactive
 //! [`screen`].
 //!
 //! The *summary* is the lines above the table, on the host's CPUs, memory and tasks. A *group* is
-//! the threads that share a name, a user or a cgroup, as `--by` chooses; it is unrelated to GIDs
+//! the threads that share a name, a user, a cgroup or a wait, as `--by` chooses; it is unrelated to GIDs
 //! and process groups. The *nearest limit* is the limit on the number of tasks, such as `pid_max`
 //! or a cgroup's `pids.max`, that is closest to being reached.
 
 mod batch;
+mod catalog;
+mod cgroups;
+mod details;
 mod faults;
 mod groups;
 mod json;
 mod layout;
 mod numbers;
 mod options;
+mod renice;
+mod rows;
 mod sample;
+mod saved;
 mod screen;
+mod search;
 mod settings;
 mod summary;
 mod system;
@@ -36,6 +43,7 @@ mod toprc;
 use std::process::ExitCode;
 
 use rustix::process::{Resource, getrlimit, setrlimit};
+use throng_analysis::groups::By;
 use throng_scan::Scope;
 
 use crate::view::locale::Locale;
@@ -67,6 +75,15 @@ pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
         Scope::Processes
     };
     origin.check_fields(request.fields, scope)?;
+    if let Some(file) = origin
+        .snapshot_file()
+        .filter(|_| settings.by == Some(By::Wait))
+    {
+        output::warn(format_args!(
+            "{} lacks the addresses of futexes, so their waiters are not told apart",
+            file.name()
+        ));
+    }
     raise_descriptor_limit();
     let sampler = Sampler::new(&origin, &settings.pids, settings.delay, locale);
     if options.is_batch() {

@@ -8,6 +8,7 @@ use std::io::Write;
 
 use throng_scan::Ticks;
 
+use crate::view::columns::top_only::Unit;
 use crate::view::text::push_number;
 
 /// A unit of memory.
@@ -132,6 +133,33 @@ pub fn brief_size(kib: u64) -> String {
             UNITS[unit]
         ),
     }
+}
+
+/// Formats a counter's change per second in at most six cells, such as `12.3M`, `+0.7` or `45.0`.
+pub fn rate(per_second: f64, unit: Unit) -> String {
+    let size = per_second.abs();
+    let text = match unit {
+        Unit::Nanoseconds => return percent(percent_of_time(per_second) as f32),
+        _ if size < 0.05 => return "0".into(),
+        Unit::Bytes if size < 999.5 => format!("{size:.0}B"),
+        Unit::Bytes => brief_size((size / 1024.0).round() as u64),
+        Unit::KibHeld => brief_size(size.ceil() as u64),
+        Unit::Events | Unit::Held => match size {
+            ..99.95 => format!("{size:.1}"),
+            ..99_999.5 => format!("{size:.0}"),
+            ..9_999_500.0 => format!("{:.0}k", size / 1e3),
+            _ => format!("{:.0}M", size / 1e6),
+        },
+    };
+    match unit {
+        Unit::KibHeld | Unit::Held => format!("{}{text}", if per_second < 0.0 { '-' } else { '+' }),
+        _ => text,
+    }
+}
+
+/// Converts nanoseconds per second to a percentage.
+pub fn percent_of_time(nanoseconds_per_second: f64) -> f64 {
+    nanoseconds_per_second / 1e7
 }
 
 /// Appends a length of time in the form `finest`, or in the first later one that suits and fits.

@@ -4,14 +4,17 @@ use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use throng_scan::Scope;
+
 use super::groups::{self, ByOption};
+use super::layout::{DEFAULT_COLUMNS, SCREEN_COLUMNS};
 use super::numbers::Scale;
-use super::settings::Settings;
-use super::toprc;
-use crate::view::arguments;
-use crate::view::columns::{sources, top};
+use super::settings::{Settings, parse_order};
+use super::{catalog, saved, toprc};
+use crate::view::columns::{Column, top};
 use crate::view::origin::{Origin, OriginOptions};
 use crate::view::select::{Attribute, Rule, Selection};
+use crate::view::{arguments, output};
 
 /// The maximum line width of procps's `top`.
 pub const MAX_WIDTH: u16 = 512;
@@ -27,7 +30,7 @@ pub struct Options {
     /// Print frames one after another, in procps's layout
     #[arg(short, long)]
     batch_mode: bool,
-    /// Ignore any toprc
+    /// Ignore any toprc, and the saved settings
     #[arg(short = 'A', long)]
     apply_defaults: bool,
     /// Print one JSON object for each frame
@@ -42,10 +45,10 @@ pub struct Options {
     /// Show threads
     #[arg(short = 'H', long)]
     threads_show: bool,
-    /// Show groups of tasks, and how fast each grows
+    /// Show groups of threads
     #[arg(long, value_name = "WHAT")]
     by: Option<ByOption>,
-    /// Show command lines, or names if a toprc shows command lines
+    /// Show command lines, or names if command lines are saved
     #[arg(short, long)]
     cmdline_toggle: bool,
     /// Leave out the tasks that used no CPU
@@ -68,7 +71,9 @@ pub struct Options {
     /// Sort by this field, highest first, or after - lowest first
     #[arg(short = 'o', long, value_name = "FIELD", allow_hyphen_values = true)]
     sort_override: Option<String>,
-    /// Also show these fields, by their names from -O or from ps L
+    /// Also show these fields: any from -O or from ps L; syscall, futex, process; or the rates
+    /// rbytes/s, wbytes/s, rchars/s, wchars/s, majflt/s, minflt/s, nvcsw/s, nivcsw/s, %delay, %usr,
+    /// %sys, rss/s, fds/s
     #[arg(
         long,
         value_name = "LIST",
@@ -95,7 +100,7 @@ pub struct Options {
     /// The least unit of a batch's rows: k by default
     #[arg(short = 'e', long, value_name = "UNIT", ignore_case = true)]
     scale_task_mem: Option<Scale>,
-    /// Send no signals
+    /// Send no signals, and change no nice values
     #[arg(short, long)]
     secure_mode: bool,
     #[command(flatten)]
@@ -122,14 +127,28 @@ impl Options {
             delay: Duration::from_millis(if self.is_batch() { 3000 } else { 1500 }),
             ..Settings::default()
         });
+        if !self.is_batch() {
+            let appearance = &mut settings.appearance;
+            appearance.has_toprc_columns = appearance.columns != DEFAULT_COLUMNS;
+            if !appearance.has_toprc_columns {
+                appearance.columns = SCREEN_COLUMNS.into();
+            }
+            if !self.apply_defaults {
+                saved::load(&mut settings)?;
+            }
+        }
         toprc::restrict(&mut settings);
         Ok(settings)
     }
 
     /// Applies the options that turn something on or off, or replace a saved value.
     fn apply_toggles(&self, settings: &mut Settings) {
-        settings.shows_threads = self.threads_show;
-        settings.by = self.by.map(Into::into);
+        settings.shows_threads |= self.threads_show;
+        // These options ask for tasks, even if a grouping is saved.
+        let wants_tasks =
+            self.threads_show || !self.fields.is_empty() || self.sort_override.is_some();
+        let saved_by = settings.by.filter(|_| !wants_tasks);
+        settings.set_by(self.by.map(Into::into).or(saved_by));
         settings.shows_arguments ^= self.cmdline_toggle;
         settings.hides_idle ^= self.idle_toggle;
         settings.with_children ^= self.accum_time_toggle;
@@ -146,14 +165,14 @@ impl Options {
         }
         if settings.is_tree && self.is_batch() {
             // procps's forest ignores the sort field.
-            settings.order = (&sources::START_TICKS, true);
+            settings.order = (&top::STARTED, true);
         }
     }
 
     /// Builds the initial settings, looking up users and PIDs in `origin`.
     pub fn settings(&self, origin: &Origin) -> Result<Settings, String> {
         let mut settings = self.saved_settings()?;
-        toprc::drop_unavailable(&mut settings, origin);
+        drop_unavailable(&mut settings, origin);
         self.apply_toggles(&mut settings);
         for word in self
             .pid
@@ -184,24 +203,9 @@ impl Options {
             ];
             settings.selection = select_user(origin, user.as_encoded_bytes(), &attributes)?;
         }
-        if let Some(field) = &self.sort_override {
-            let (name, is_ascending) = (
-                field.strip_prefix(['+', '-']).unwrap_or(field),
-                field.starts_with('-') || (settings.order.1 && !field.starts_with('+')),
-            );
-            if self.by.is_some() {
-                settings.group_order = (groups::Column::named(name)?, is_ascending);
-            } else {
-                let column = top::find(name).filter(|column| *column.order != sources::NOTHING);
-                let column = column
-                    .ok_or_else(|| format!("cannot sort by {name:?} (-O lists the fields)"))?;
-                settings.order = (column.order, is_ascending);
-            }
-        }
         for name in &self.fields {
-            let column = top::find(name).filter(|column| *column.source != sources::NOTHING);
-            let column = column
-                .ok_or_else(|| format!("cannot show {name:?} (-O and ps L list the fields)"))?;
+            let column = catalog::find_to_show(name)?;
+            catalog::check_not_live_only(column, origin)?;
             let columns = &mut settings.appearance.columns;
             if *column == top::COMMAND && !columns.contains(&column) {
                 columns.push(column);
@@ -211,7 +215,59 @@ impl Options {
                 settings.extra_columns.push(named);
             }
         }
+        if let Some(order) = &self.sort_override {
+            self.apply_order(order, &mut settings, origin)?;
+        }
+        if !self.is_batch() {
+            settings.place_extra_columns();
+        }
         Ok(settings)
+    }
+
+    /// Applies `-o`. It adds the column if none shows that value, except where procps's `top -b` has
+    /// the field and would not show it.
+    fn apply_order(
+        &self,
+        order: &str,
+        settings: &mut Settings,
+        origin: &Origin,
+    ) -> Result<(), String> {
+        let (name, is_ascending) = parse_order(order, settings.order.1 && self.by.is_none());
+        if let Some(by) = settings.by {
+            settings.group_order = (groups::Column::named(name, by)?, is_ascending);
+            return Ok(());
+        }
+        let column = catalog::find_to_sort(name)?;
+        catalog::check_not_live_only(column, origin)?;
+        settings.order = (column, is_ascending);
+        let extra = settings.extra_columns.iter().map(|(_, column)| column);
+        let is_shown = (settings.appearance.columns.iter().chain(extra))
+            .any(|other| other.order == column.order);
+        let is_as_procps = self.is_batch() && !self.json && top::ALL.contains(&column);
+        if !is_shown && !is_as_procps {
+            settings.extra_columns.push((name.into(), column));
+        }
+        Ok(())
+    }
+}
+
+/// Removes the saved columns, and the saved order, whose values a snapshot file lacks. Unlike an
+/// option, saved settings were not written with that file in mind, so this only warns.
+fn drop_unavailable(settings: &mut Settings, origin: &Origin) {
+    let check = |column: &Column, fields| {
+        catalog::check_not_live_only(column, origin)?;
+        origin.check_fields(fields, Scope::Processes)
+    };
+    let columns = &mut settings.appearance.columns;
+    columns.retain(|column| {
+        let warn = |cause| output::warn(format_args!("{} is left out: {cause}", column.header));
+        check(column, column.source.fields).map_err(warn).is_ok()
+    });
+    (settings.extra_columns).retain(|(_, column)| columns.contains(column));
+    let (sorted, _) = settings.order;
+    if let Err(cause) = check(sorted, sorted.order.fields) {
+        output::warn(format_args!("sorting by %CPU instead: {cause}"));
+        settings.order = Settings::default().order;
     }
 }
 

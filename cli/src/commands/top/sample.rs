@@ -1,12 +1,14 @@
 //! Scanning the host to produce each frame.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use throng_analysis::delta::{CpuTimes, Delta, Sample, Series, StateCounts};
+use throng_analysis::delta::{Counter, CpuTimes, Delta, Sample, Series, StateCounts};
 use throng_analysis::limits::{Limit, Query};
 use throng_scan::{DataSource, Fields, Pid, Scope, Snapshot, Subject, Task};
 
+use super::cgroups::{CgroupHistory, CgroupUsages};
+use super::details::{Details, DetailsSampler, TaskId};
 use super::faults::{FaultHistory, NewFaults};
 use super::system::System;
 use crate::view::columns::{Context, Modifiers};
@@ -31,13 +33,19 @@ pub enum Refresh {
 }
 
 /// What a frame must contain.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
     pub fields: Fields,
     /// How often to scan threads as well as processes.
     pub threads: Refresh,
     /// How often to find the limit on tasks that is closest to being reached.
     pub limit: Refresh,
+    /// The counters whose rates are wanted.
+    pub counters: Vec<Counter>,
+    /// Whether the figures of the tasks' cgroups are wanted.
+    pub has_cgroups: bool,
+    /// Whether to read even the threads that have not run, because something else has changed them.
+    pub rereads_all: bool,
 }
 
 /// The data for one refresh of the display: a scan, and what is computed from it and the previous
@@ -45,13 +53,16 @@ pub struct Request {
 pub struct Frame {
     pub snapshot: Arc<Snapshot>,
     pub context: Context,
-    /// The fields that were read.
-    pub fields: Fields,
+    /// What the scan was asked for. Its `fields` are all that were read.
+    pub request: Request,
     /// Whether the snapshot has records for threads as well as for processes.
     pub has_threads: bool,
     /// Each record's %CPU over the interval, or NaN if there is no interval yet.
     pub cpu_percents: Vec<f32>,
+    delta: Delta,
     pub new_faults: NewFaults,
+    /// It is empty unless the request has cgroups.
+    pub cgroups: CgroupUsages,
     pub system: System,
     /// The number of processes in each state.
     pub processes: StateCounts,
@@ -60,11 +71,15 @@ pub struct Frame {
     pub threads: StateCounts,
     /// How long ago the threads were last counted by state.
     pub thread_states_age: Duration,
-    /// Whether some rows have no %CPU yet. That is so in the first frame, and when the rows need
-    /// threads but the previous scan had none.
+    /// Whether some rows lack %CPU or another rate. That is so in the first frame, and when the rows
+    /// need threads or counters that the previous scan did not have.
     pub is_first: bool,
     /// The limit on tasks that is closest to being reached.
     pub nearest_limit: Option<Limit>,
+    /// How long before this frame's scan that limit was read.
+    pub nearest_limit_age: Duration,
+    /// The indices of the records of processes. They are listed on first use.
+    process_records: OnceLock<Vec<u32>>,
 }
 
 impl Frame {
@@ -84,11 +99,43 @@ impl Frame {
         throng_analysis::is_thread(&self.snapshot, index as usize)
     }
 
+    /// The record of the process that a record belongs to. A snapshot file may lack it.
+    pub fn process(&self, index: u32) -> Option<Task<'_>> {
+        let processes = self.process_records();
+        let before = &processes[..processes.partition_point(|&own| own <= index)];
+        Some(self.task(*before.last()?)).filter(|process| process.pid == self.task(index).pid)
+    }
+
+    /// The name of that process, or else the record's own.
+    pub fn process_name(&self, index: u32) -> &[u8] {
+        self.process(index).unwrap_or_else(|| self.task(index)).name
+    }
+
+    /// The record of the process with this PID.
+    pub fn find_process(&self, pid: Pid) -> Option<Task<'_>> {
+        let processes = self.process_records();
+        let at = processes.binary_search_by_key(&pid, |&index| self.task(index).pid);
+        Some(self.task(processes[at.ok()?]))
+    }
+
+    fn process_records(&self) -> &[u32] {
+        let all = 0..self.snapshot.len() as u32;
+        (self.process_records).get_or_init(|| all.filter(|&index| self.is_process(index)).collect())
+    }
+
+    /// A record's change per second in one of the request's counters.
+    pub fn rate(&self, index: u32, counter: Counter) -> Option<f64> {
+        self.delta.rate(index as usize, counter)
+    }
+
     /// Whether this frame has the fields and the threads that the rows for `request` need, so that
     /// no new scan is required. The summary's limit and counts of threads can wait for the next
     /// frame.
-    pub fn satisfies(&self, request: Request) -> bool {
-        self.fields.contains(request.fields)
+    pub fn satisfies(&self, request: &Request) -> bool {
+        let own = &self.request;
+        own.fields.contains(request.fields)
+            && (request.counters.iter()).all(|counter| own.counters.contains(counter))
+            && (own.has_cgroups || !request.has_cgroups)
             && (self.has_threads || request.threads < Refresh::Always)
     }
 }
@@ -127,7 +174,13 @@ pub struct Sampler {
     locale: Locale,
     /// The earlier scans, from which each task's %CPU is computed.
     series: Series,
+    /// The shortest interval that a rate is measured over.
+    min_interval: Duration,
     faults: FaultHistory,
+    cgroups: CgroupHistory,
+    /// Whether the previous frame had the figures of cgroups.
+    had_cgroups: bool,
+    details: DetailsSampler,
     /// The counters of `/proc/stat` at the previous scan.
     cpu_times: Vec<CpuTimes>,
     /// The last snapshot without threads, and the last with them. The next scan of the same kind may
@@ -137,7 +190,9 @@ pub struct Sampler {
     /// The counts of threads in that snapshot, and when its scan began.
     thread_states: StateCounts,
     threads_scanned: Instant,
+    /// The limit, and when it was read.
     nearest_limit: Option<Limit>,
+    limit_read: Instant,
     /// Paces the scans of threads that serve only to count them by state.
     thread_throttle: Throttle,
     /// Paces the search for `nearest_limit`.
@@ -147,25 +202,39 @@ pub struct Sampler {
 impl Sampler {
     /// Creates a sampler for the processes in `pids`, or for all processes if that is empty.
     pub fn new(origin: &Origin, pids: &[Pid], delay: Duration, locale: Locale) -> Self {
+        let min_interval = MIN_INTERVAL.min(delay / 2);
         Self {
             origin: origin.clone(),
             pids: pids.into(),
             locale,
-            series: Series::new(MIN_INTERVAL.min(delay / 2)),
+            series: Series::new(min_interval),
+            min_interval,
             faults: FaultHistory::default(),
+            cgroups: CgroupHistory::default(),
+            had_cgroups: false,
+            details: DetailsSampler::default(),
             cpu_times: Vec::new(),
             without_threads: None,
             with_threads: None,
             thread_states: StateCounts::default(),
             threads_scanned: Instant::now(),
             nearest_limit: None,
+            limit_read: Instant::now(),
             thread_throttle: Throttle::default(),
             limit_throttle: Throttle::default(),
         }
     }
 
+    /// Reads one task in detail.
+    pub fn take_details(&mut self, id: TaskId) -> Result<Details, throng_scan::Error> {
+        self.details.take(&self.origin, id, self.min_interval)
+    }
+
     /// Scans once, and returns the frame.
     pub fn take(&mut self, request: Request) -> Result<Frame, throng_scan::Error> {
+        if request.rereads_all {
+            (self.without_threads, self.with_threads) = (None, None);
+        }
         let has_threads = self.thread_throttle.is_due(request.threads);
         let scope = if has_threads {
             Scope::ProcessesAndThreads
@@ -188,7 +257,7 @@ impl Sampler {
         });
         let took = began.elapsed();
 
-        let sample = Sample::new(&snapshot, scope).timed(began, took);
+        let sample = Sample::with_counters(&snapshot, scope, &request.counters).timed(began, took);
         let processes = sample.process_states();
         if has_threads {
             self.with_threads = Some(snapshot.clone());
@@ -200,7 +269,8 @@ impl Sampler {
         let mut threads = self.thread_states;
         threads.total = sample.thread_states().total;
 
-        let is_first = !self.series.has_processes()
+        let is_first = !self.series.has_counters(&request.counters)
+            || (request.has_cgroups && !self.had_cgroups)
             || (request.threads == Refresh::Always && !self.series.has_threads());
         let delta = self.series.push(sample);
         // A snapshot file never changes, so its %CPU is what `snapshot -d` measured, or unknown.
@@ -221,8 +291,16 @@ impl Sampler {
             let (began, user_name) = (Instant::now(), |user| self.origin.users().name_or_id(user));
             let query = Query::new(&self.origin).user_names(&user_name);
             self.nearest_limit = query.nearest_task_limit().ok().flatten();
+            self.limit_read = began;
             self.limit_throttle.finish(began);
         }
+        self.had_cgroups = request.has_cgroups;
+        let cgroups = if request.has_cgroups {
+            self.cgroups.read(&self.origin, &snapshot)
+        } else {
+            self.cgroups.forget();
+            CgroupUsages::new()
+        };
         Ok(Frame {
             context: Context::new(
                 &self.origin,
@@ -232,15 +310,19 @@ impl Sampler {
             ),
             new_faults: self.faults.push(&snapshot, fields),
             snapshot,
-            fields,
+            request: Request { fields, ..request },
             has_threads,
             cpu_percents,
+            delta,
+            cgroups,
             system,
             processes,
             threads,
             thread_states_age: began - self.threads_scanned,
             is_first,
             nearest_limit: self.nearest_limit.clone(),
+            nearest_limit_age: began.saturating_duration_since(self.limit_read),
+            process_records: OnceLock::new(),
         })
     }
 }
@@ -248,6 +330,7 @@ impl Sampler {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::commands::top::settings::Settings;
     use crate::view::locale::Charset;
 
     #[test]
@@ -263,9 +346,8 @@ mod tests {
         let mut is_first = |threads| {
             sampler
                 .take(Request {
-                    fields: Fields::empty(),
                     threads,
-                    limit: Refresh::Never,
+                    ..Settings::default().request(Refresh::Never)
                 })
                 .unwrap()
                 .is_first

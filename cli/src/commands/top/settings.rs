@@ -1,27 +1,23 @@
-//! The user's choices, and how they turn a frame into rows.
+//! The user's choices, and what a frame must contain for them.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
-use throng_analysis::groups::{By, Group, Grouper};
-use throng_scan::{Fields, Pid, Task};
+use throng_analysis::groups::By;
+use throng_scan::{Fields, Pid, Ticks, Tid};
 
-use super::faults::NewFaults;
 use super::groups;
 use super::layout::DEFAULT_COLUMNS;
 use super::numbers::{Scale, TimeForm};
-use super::sample::{Frame, Refresh, Request};
-use crate::view::accounts::AccountKind;
+use super::sample::{Refresh, Request};
 use crate::view::columns::sources::{
-    BARE_ARGUMENTS, SHORT_NAME, TOP_COMMAND, TOP_CPU, TOP_TIME, TOP_TIME_WITH_CHILDREN,
+    BARE_ARGUMENTS, SHORT_NAME, TOP_COMMAND, TOP_TIME, TOP_TIME_WITH_CHILDREN,
 };
-use crate::view::columns::{Column, Command, Modifiers, Printer, Source};
+use crate::view::columns::{Column, Command, Modifiers, Source, top, top_only};
 use crate::view::select::Selection;
-use crate::view::sort::{self, SortKey};
-use crate::view::text::push_number;
-use crate::view::tree::{self, TreePosition};
 
-/// What to show and in what order. A `toprc` and the options set these at the start, and keys change
-/// them.
+/// What to show and in what order. A `toprc`, the saved settings and the options set these at the
+/// start, and keys change them.
 #[derive(Clone)]
 pub struct Settings {
     pub shows_threads: bool,
@@ -33,7 +29,7 @@ pub struct Settings {
     /// What to group threads by, or `None` to list tasks.
     pub by: Option<By>,
     /// What tasks are sorted by, and whether the order is ascending.
-    pub order: (&'static Source, bool),
+    pub order: (&'static Column, bool),
     /// What groups are sorted by, and whether the order is ascending.
     pub group_order: (groups::Column, bool),
     /// The processes to scan, or all if it is empty. Rows that sort as equal keep this order.
@@ -44,13 +40,17 @@ pub struct Settings {
     pub filter: String,
     /// The processes whose threads are shown beneath them.
     pub expanded: Vec<Pid>,
-    /// The columns that `--fields` adds, each paired with its name as the user typed it, which is
-    /// its key in JSON.
+    /// The rows of the tree whose descendants are hidden, by their IDs and start times.
+    pub folded: HashSet<(Tid, Ticks)>,
+    /// Whether the screen has the pane of details.
+    pub shows_details: bool,
+    /// The columns that the user has added, as with `--fields`. Each is paired with its name as the
+    /// user typed it, which is its key in JSON.
     pub extra_columns: Vec<(String, &'static Column)>,
     pub appearance: Appearance,
-    /// The time between frames at the start.
+    /// The time between frames.
     pub delay: Duration,
-    /// Whether sending signals is forbidden.
+    /// Whether sending signals and changing nice values are forbidden.
     pub is_secure: bool,
 }
 
@@ -58,8 +58,10 @@ pub struct Settings {
 /// keys named here are those of procps that change it before it is saved.
 #[derive(Clone)]
 pub struct Appearance {
-    /// The columns, before those of `--fields` are added (`f`).
+    /// The columns (`f`). On the screen they include the added ones, and in a batch they do not.
     pub columns: Vec<&'static Column>,
+    /// Whether a `toprc` chose them, so that the screen shows them as procps would.
+    pub has_toprc_columns: bool,
     /// How much wider the columns of names and IDs are (`X`).
     pub added_width: usize,
     /// `J`
@@ -94,6 +96,7 @@ impl Default for Appearance {
     fn default() -> Self {
         Self {
             columns: DEFAULT_COLUMNS.into(),
+            has_toprc_columns: false,
             added_width: 0,
             right_aligns_numbers: true,
             right_aligns_text: false,
@@ -121,34 +124,18 @@ impl Default for Settings {
             with_children: false,
             is_tree: false,
             by: None,
-            order: (&TOP_CPU, false),
+            order: (&top::CPU, false),
             group_order: (groups::Column::Count, false),
             pids: Vec::new(),
             selection: None,
             filter: String::new(),
             expanded: Vec::new(),
+            folded: HashSet::new(),
+            shows_details: false,
             extra_columns: Vec::new(),
             appearance: Appearance::default(),
             delay: Duration::from_secs(3),
             is_secure: false,
-        }
-    }
-}
-
-/// A task's row: the index of its record in the frame, and its position in the tree.
-pub type Row = (u32, TreePosition);
-
-/// The rows of the table, in order.
-pub enum Listing {
-    Tasks(Vec<Row>),
-    Groups(Vec<Group>),
-}
-
-impl Listing {
-    pub fn len(&self) -> usize {
-        match self {
-            Self::Tasks(rows) => rows.len(),
-            Self::Groups(groups) => groups.len(),
         }
     }
 }
@@ -160,6 +147,31 @@ impl Settings {
             Command::Arguments
         } else {
             Command::Name
+        }
+    }
+
+    /// Whether some processes have their threads beneath them.
+    pub fn is_expanding(&self) -> bool {
+        !self.shows_threads && !self.expanded.is_empty()
+    }
+
+    /// Puts the added columns among the others, before the command.
+    pub fn place_extra_columns(&mut self) {
+        let columns = &mut self.appearance.columns;
+        for &(_, column) in &self.extra_columns {
+            if !columns.contains(&column) {
+                let command = columns.iter().position(|&other| *other == top::COMMAND);
+                columns.insert(command.unwrap_or(columns.len()), column);
+            }
+        }
+    }
+
+    /// Changes the grouping. If that lacks the column that groups were sorted by, the largest come
+    /// first.
+    pub fn set_by(&mut self, by: Option<By>) {
+        self.by = by;
+        if by.is_some_and(|by| !groups::Column::all(by).contains(&self.group_order.0)) {
+            self.group_order = Self::default().group_order;
         }
     }
 
@@ -192,21 +204,34 @@ impl Settings {
             .as_ref()
             .and_then(Selection::needs)
             .unwrap_or_default();
-        match self.by {
-            Some(By::Cgroup) => fields |= Fields::CGROUP,
-            Some(_) => {}
-            None => {
-                let extra = self.extra_columns.iter().map(|(_, column)| column);
-                let shown = self.appearance.columns.iter().chain(extra);
-                for source in [self.order.0, &TOP_TIME, &TOP_COMMAND]
-                    .into_iter()
-                    .chain(shown.map(|column| column.source))
-                {
-                    fields |= self.resolve(source).needs(Modifiers::default());
-                }
+        let mut counters = Vec::new();
+        if let Some(by) = self.by {
+            fields |= by.fields();
+        } else {
+            let extra = self.extra_columns.iter().map(|(_, column)| column);
+            let shown = self
+                .appearance
+                .columns
+                .iter()
+                .chain(extra)
+                .chain([&self.order.0]);
+            for source in [self.order.0.order, &TOP_TIME, &TOP_COMMAND]
+                .into_iter()
+                .chain(shown.map(|column| column.source))
+            {
+                fields |= self.resolve(source).needs(Modifiers::default());
+                counters.extend(top_only::rate(source).map(|rate| rate.counter));
+            }
+            counters.sort_unstable();
+            counters.dedup();
+            if !self.filter.is_empty() {
+                fields |= Fields::CMDLINE;
             }
         }
-        let has_threads = self.shows_threads || self.by.is_some() || !self.expanded.is_empty();
+        let has_threads = self.shows_threads
+            || self.by.is_some()
+            || !self.expanded.is_empty()
+            || counters.iter().any(|counter| counter.is_per_thread());
         Request {
             fields,
             threads: if has_threads {
@@ -215,166 +240,18 @@ impl Settings {
                 summary
             },
             limit: summary,
+            counters,
+            has_cgroups: self.by == Some(By::Cgroup),
+            rereads_all: false,
         }
-    }
-
-    fn selects(&self, task: &Task<'_>) -> bool {
-        self.selection
-            .as_ref()
-            .is_none_or(|selection| selection.matches(task))
-    }
-
-    /// Whether a task's TID, user or command contains `text`, ignoring case. `text` must be in
-    /// lower case. `buffer` is scratch space.
-    pub fn matches_text(
-        &self,
-        text: &str,
-        task: &Task<'_>,
-        printer: &mut Printer<'_>,
-        buffer: &mut Vec<u8>,
-    ) -> bool {
-        buffer.clear();
-        push_number(buffer, task.tid.0);
-        buffer.push(0);
-        printer.push_account(AccountKind::User, task.user.effective, usize::MAX, buffer);
-        buffer.push(0);
-        self.command().push_display(task, buffer);
-        contains(buffer, text)
-    }
-
-    /// Filters and sorts a frame's tasks, or their groups. `grouper` keeps the groups' earlier
-    /// sizes.
-    pub fn arrange(&self, frame: &Frame, grouper: &mut Grouper) -> Listing {
-        let Some(by) = self.by else {
-            return Listing::Tasks(self.rows(frame));
-        };
-        let mut groups = grouper.group(&frame.snapshot, &frame.cpu_percents, by, |task| {
-            self.selects(task)
-        });
-        for group in &mut groups {
-            if let Some(user) = group.user() {
-                group.label = frame.context.origin.users().name_or_id(user);
-            }
-        }
-        groups.retain(|group| {
-            !(self.hides_idle && group.cpu_percent == 0.0)
-                && groups::matches_text(group, &self.filter)
-        });
-        groups::sort(&mut groups, self.group_order);
-        Listing::Groups(groups)
-    }
-
-    /// Filters and sorts a frame's tasks, and arranges them as a tree if the settings ask for one.
-    fn rows(&self, frame: &Frame) -> Vec<Row> {
-        let (mut printer, mut buffer) = (Printer::new(&frame.context), Vec::new());
-        let is_filtered = self.selection.is_some() || !self.filter.is_empty();
-        let is_expanding = !self.shows_threads && !self.expanded.is_empty();
-        // The process that was shown most recently, if it is in `self.expanded`. Its threads'
-        // records come next.
-        let mut expanded = None;
-        let mut is_shown = |index: u32| {
-            let is_idle = self.hides_idle && frame.cpu_percents[index as usize] == 0.0;
-            // A primary row is of the kind being listed, as opposed to a thread beneath an expanded
-            // process.
-            let is_primary_row = if self.shows_threads {
-                frame.is_thread(index)
-            } else {
-                frame.is_process(index)
-            };
-            if !is_primary_row {
-                return is_expanding && !is_idle && expanded == Some(frame.task(index).pid);
-            }
-            let is_shown = !is_idle
-                && (!is_filtered || {
-                    let task = frame.task(index);
-                    self.selects(&task)
-                        && (self.filter.is_empty()
-                            || self.matches_text(&self.filter, &task, &mut printer, &mut buffer))
-                });
-            if is_expanding && is_shown {
-                expanded = Some(frame.task(index).pid).filter(|pid| self.expanded.contains(pid));
-            }
-            is_shown
-        };
-        let mut shown: Vec<u32> = (0..frame.snapshot.len() as u32)
-            .filter(|&index| is_shown(index))
-            .collect();
-        let parents = (self.is_tree || is_expanding).then(|| self.parents(frame, &shown));
-        if self.pids.len() > 1 {
-            shown.sort_by_cached_key(|&index| {
-                self.pids
-                    .iter()
-                    .position(|&pid| pid == frame.task(index).pid)
-            });
-        }
-
-        let (order, is_ascending) = self.order;
-        // %CPU and the new faults are in the frame and not in the records, so `sort::order` cannot
-        // sort by them.
-        match Some(self.resolve(order)).filter(|source| **source != TOP_CPU) {
-            Some(source) if NewFaults::provides(source) => shown.sort_by_key(|&index| {
-                let count = i64::from(frame.new_faults.of(source, index).unwrap_or(0));
-                if is_ascending { count } else { -count }
-            }),
-            Some(source) => {
-                let key = SortKey {
-                    source,
-                    is_descending: !is_ascending,
-                };
-                shown = sort::order(&frame.snapshot, shown, &[key], &frame.context);
-            }
-            None => shown.sort_by(|&a, &b| {
-                let ordering =
-                    frame.cpu_percents[a as usize].total_cmp(&frame.cpu_percents[b as usize]);
-                if is_ascending {
-                    ordering
-                } else {
-                    ordering.reverse()
-                }
-            }),
-        }
-        match parents {
-            Some(parents) => tree::arrange(&parents, &shown, shown.iter()),
-            None => shown
-                .into_iter()
-                .map(|index| (index, TreePosition::ROOT))
-                .collect(),
-        }
-    }
-
-    /// For each record in `shown`, finds its parent in the tree. For a thread, that is the first
-    /// shown record of its process. For a process in tree view, it is the first shown record of its
-    /// parent process. The result is indexed by record. `shown` must still be in the snapshot's
-    /// order, which is by PID.
-    fn parents(&self, frame: &Frame, shown: &[u32]) -> Vec<Option<u32>> {
-        let links: Vec<_> = shown
-            .iter()
-            .map(|&index| frame.task(index))
-            .map(|task| (task.pid, task.parent))
-            .collect();
-        let first_row_of = |pid| {
-            let at = links.partition_point(|link| link.0 < pid);
-            links
-                .get(at)
-                .filter(|link| link.0 == pid)
-                .map(|_| shown[at])
-        };
-        let mut parents = vec![None; frame.snapshot.len()];
-        for (&index, &(pid, parent)) in shown.iter().zip(&links) {
-            let first = first_row_of(pid).filter(|&first| first != index);
-            parents[index as usize] =
-                first.or_else(|| first_row_of(parent).filter(|_| self.is_tree));
-        }
-        parents
     }
 }
 
-/// Whether `bytes` contains `text`, ignoring case. `text` must be in lower case. `bytes` may be
-/// converted to lower case in place.
-pub fn contains(bytes: &mut [u8], text: &str) -> bool {
-    if !text.is_ascii() {
-        return String::from_utf8_lossy(bytes).to_lowercase().contains(text);
+/// Splits a sort order such as `-PID` into a name, and whether the order is ascending. Without a
+/// sign, that is as `is_ascending` says.
+pub fn parse_order(text: &str, is_ascending: bool) -> (&str, bool) {
+    match text.strip_prefix(['+', '-']) {
+        Some(name) => (name, text.starts_with('-')),
+        None => (text, is_ascending),
     }
-    bytes.make_ascii_lowercase();
-    memchr::memmem::find(bytes, text.as_bytes()).is_some()
 }

@@ -2,12 +2,15 @@
 
 use throng_scan::Task;
 
+use super::groups::ellipsis;
 use super::layout::SizedColumn;
 use super::numbers::{self, TimeForm};
+use super::rows::Row;
 use super::sample::Frame;
-use super::settings::{Row, Settings};
+use super::settings::Settings;
 use crate::view::columns::top::{COMMAND, Notation};
-use crate::view::columns::{Column, Printer, Value};
+use crate::view::columns::top_only::{self, Unit};
+use crate::view::columns::{Column, Printer, Value, sources};
 use crate::view::locale::Charset;
 use crate::view::text::{self, push_number, push_spaces};
 
@@ -28,8 +31,8 @@ pub enum Medium {
 
 /// Formats the values in the rows of one frame.
 pub struct RowFormatter<'a> {
-    settings: &'a Settings,
-    frame: &'a Frame,
+    pub settings: &'a Settings,
+    pub frame: &'a Frame,
     pub printer: Printer<'a>,
     medium: Medium,
     decimal_point: char,
@@ -50,52 +53,69 @@ impl<'a> RowFormatter<'a> {
         }
     }
 
-    /// Returns the columns of `--fields`, each wide enough for its header and its values in `rows`.
+    /// Returns the columns that the user has added, each wide enough for its values in `rows`.
     pub fn size_extra_columns(&mut self, rows: &[Row]) -> Vec<SizedColumn> {
-        let (mut columns, mut text) = (Vec::<SizedColumn>::new(), Vec::new());
+        let mut columns = Vec::<SizedColumn>::new();
         for &(_, column) in &self.settings.extra_columns {
-            if *column == COMMAND || columns.iter().any(|other| other.column == column) {
-                continue;
+            if *column != COMMAND && columns.iter().all(|other| other.column != column) {
+                columns.push(self.size_column(column, rows));
             }
-            let (widest, mut width) = (
-                SizedColumn::extra(column, MAX_EXTRA_WIDTH),
-                column.header.len(),
-            );
-            for &(index, _) in rows {
-                text.clear();
-                let task = self.frame.task(index);
-                let value = self.value(column, &task, index);
-                width = width.max(self.push_value(value, &task, widest, &mut text));
-            }
-            columns.push(SizedColumn::extra(column, width));
         }
         columns
     }
 
-    /// A column's value for `task`, which is the frame's record `index`.
+    /// Makes a column wide enough for its header and its values in `rows`.
+    pub fn size_column(&mut self, column: &'static Column, rows: &[Row]) -> SizedColumn {
+        // A rate changes with every frame, so it has room to, and the columns after it stay put.
+        let reserved = top_only::rate(column.source).and(column.width).unwrap_or(0);
+        let (mut width, mut text) = (column.header.len().max(reserved.into()), Vec::new());
+        let widest = SizedColumn::extra(column, MAX_EXTRA_WIDTH);
+        for row in rows {
+            text.clear();
+            let task = self.frame.task(row.index);
+            let value = self.value(column, &task, row);
+            width = width.max(self.push_value(value, &task, widest, &mut text));
+        }
+        SizedColumn::extra(column, width)
+    }
+
+    /// A column's value for `task`, which is the record of `row`.
     #[inline]
-    pub fn value<'t>(&self, column: &'static Column, task: &Task<'t>, index: u32) -> Value<'t> {
-        let source = self.settings.resolve(column.source);
-        match (source.read)(task, &self.frame.context) {
+    pub fn value<'t>(&self, column: &'static Column, task: &Task<'t>, row: &Row) -> Value<'t>
+    where
+        'a: 't,
+    {
+        let (source, frame, index) = (self.settings.resolve(column.source), self.frame, row.index);
+        match (source.read)(task, &frame.context) {
             Value::IntervalCpu => {
-                let percent = self.frame.cpu_percents[index as usize];
+                let percent = frame.cpu_percents[index as usize] + row.folded_cpu_percent;
                 Value::Percent(if self.settings.appearance.divides_by_cpus {
-                    percent / self.frame.system.cpus.len().max(1) as f32
+                    percent / frame.system.cpus.len().max(1) as f32
                 } else {
                     percent
                 })
             }
-            Value::Absent => (self.frame.new_faults.of(source, index))
-                .map_or(Value::Absent, |count| Value::Number(count.into())),
+            Value::Absent if *column == top_only::PROCESS => Value::Text(frame.process_name(index)),
+            Value::Absent => match top_only::rate(source) {
+                Some(rate) => match (frame.rate(index, rate.counter), rate.unit) {
+                    (None, _) => Value::Absent,
+                    (Some(rate), Unit::Nanoseconds) => {
+                        Value::Percent(numbers::percent_of_time(rate) as f32)
+                    }
+                    (Some(rate), _) => Value::Rate(rate),
+                },
+                None => (frame.new_faults.of(source, index))
+                    .map_or(Value::Absent, |count| Value::Number(count.into())),
+            },
             value => value,
         }
     }
 
     /// Appends one column of a task's row, padded to its width. Text or an ID that does not fit is
     /// truncated and ends in `+`. A scaled number that does not fit is shown as `?`.
-    pub fn push(&mut self, sized: SizedColumn, task: &Task<'_>, index: u32, out: &mut Vec<u8>) {
+    pub fn push(&mut self, sized: SizedColumn, task: &Task<'_>, row: &Row, out: &mut Vec<u8>) {
         let start = out.len();
-        let mut cells = self.push_value(self.value(sized.column, task, index), task, sized, out);
+        let mut cells = self.push_value(self.value(sized.column, task, row), task, sized, out);
         if cells > sized.width {
             out.truncate(start);
             out.push(b'?');
@@ -156,6 +176,10 @@ impl<'a> RowFormatter<'a> {
             }
             (Value::Kib(kib), _) => numbers::push_size(kib, appearance.task_scale, width, out),
             (Value::Percent(percent), _) => numbers::push_percent(percent, out),
+            (Value::Rate(rate), _) => {
+                let unit = top_only::rate(sized.column.source).map_or(Unit::Events, |own| own.unit);
+                out.extend_from_slice(numbers::rate(rate, unit).as_bytes());
+            }
             (Value::FinePercent(percent), _) => numbers::push_fine_percent(percent, width, out),
             (Value::Ticks(ticks), notation) => {
                 let finest = match notation {
@@ -181,6 +205,18 @@ impl<'a> RowFormatter<'a> {
                 self.printer.push_account(kind, id, usize::MAX, out);
                 return self.fit_text(out, start, width);
             }
+            // procps cuts the columns of a `toprc` at the end, so a batch does too.
+            _ if is_path(sized.column) && (sized.is_extra || self.medium == Medium::Screen) => {
+                let (charset, mut whole) = (self.frame.context.locale.charset, Vec::new());
+                self.printer
+                    .push_display(value, task, usize::MAX, &mut whole);
+                if self.medium == Medium::Screen {
+                    text::replace_invisible(&mut whole, 0);
+                }
+                let whole = String::from_utf8_lossy(&whole);
+                out.extend_from_slice(truncate_in_middle(&whole, width, charset).as_bytes());
+                return self.fit_text(out, start, width);
+            }
             _ => {
                 self.printer.push_display(value, task, width + 2, out);
                 return self.fit_text(out, start, width);
@@ -198,6 +234,11 @@ impl<'a> RowFormatter<'a> {
         }
         truncate_with_plus(out, start, width, self.frame.context.locale.charset)
     }
+}
+
+/// Whether a column's values are paths, whose ends tell them apart.
+fn is_path(column: &Column) -> bool {
+    [&sources::CGROUPS, &sources::NAMED_CGROUPS, &sources::EXE].contains(&column.source)
 }
 
 /// Whether procps's `0` key hides this value.
@@ -235,4 +276,34 @@ pub fn truncate_with_plus(
     let cells = text::fit(out, start, width.saturating_sub(1), charset);
     out.extend((width > 0).then_some(b'+'));
     cells + usize::from(width > 0)
+}
+
+/// Shortens sanitized text to `width` cells, by putting an ellipsis in place of its middle. Two
+/// thirds of what is kept are from its end.
+pub fn truncate_in_middle(text: &str, width: usize, charset: Charset) -> String {
+    if cells(text, charset) <= width {
+        return text.into();
+    }
+    let mark = ellipsis(charset);
+    let Some(room) = width.checked_sub(mark.chars().count()) else {
+        return ".".repeat(width);
+    };
+    let fitting = |characters: &mut dyn Iterator<Item = char>, mut room: usize| {
+        let fits = |character: &char| {
+            let rest = room.checked_sub(cells(character.encode_utf8(&mut [0; 4]), charset));
+            rest.map(|rest| room = rest).is_some()
+        };
+        characters
+            .take_while(fits)
+            .map(char::len_utf8)
+            .sum::<usize>()
+    };
+    let head = &text[..fitting(&mut text.chars(), room / 3)];
+    let tail = fitting(&mut text.chars().rev(), room - cells(head, charset));
+    format!("{head}{mark}{}", &text[text.len() - tail..])
+}
+
+/// The width of sanitized text.
+pub fn cells(text: &str, charset: Charset) -> usize {
+    text::fit(&mut text.as_bytes().to_vec(), 0, usize::MAX, charset)
 }

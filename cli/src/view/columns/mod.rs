@@ -3,7 +3,8 @@
 //! A [`Column`] is one entry of [`table`]: its keywords, its layout, and its [`Source`]. A source
 //! says which fields it needs, and turns a task into a [`Value`], which a [`Printer`] turns into
 //! text. Listings, JSON and sorting all start from that value, in `ps` and in `top`. [`top`]
-//! defines the columns of procps's `top`, under the names that `top -O` lists.
+//! defines the columns of procps's `top`, under the names that `top -O` lists, and
+//! [`top_only`] those that throng's `top` adds.
 
 mod capabilities;
 mod cgroup;
@@ -13,6 +14,7 @@ mod systemd;
 mod table;
 mod time;
 pub mod top;
+pub mod top_only;
 mod value;
 
 use std::ffi::CStr;
@@ -24,7 +26,7 @@ use throng_scan::{Fields, Host, Task, Ticks};
 use crate::view::locale::Locale;
 use crate::view::origin::{NumaCpus, Origin};
 pub use printer::Printer;
-pub use value::{Command, Value};
+pub use value::{Command, DurationStyle, Value};
 
 /// How a value is positioned in its column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,9 +97,13 @@ impl PartialEq for Column {
 }
 
 impl Column {
+    pub fn keywords(&self) -> impl Iterator<Item = &'static str> {
+        self.keywords.split(' ')
+    }
+
     /// The first of its keywords.
     pub fn keyword(&self) -> &'static str {
-        self.keywords.split(' ').next().unwrap_or_default()
+        self.keywords().next().unwrap_or_default()
     }
 
     /// Looks up a keyword of `ps`. It returns the keyword as a static string, and its column.
@@ -186,6 +192,12 @@ impl Context {
         self.host
             .pid_max
             .map_or(DEFAULT_DIGITS, |max| max.to_string().len())
+    }
+
+    /// The host's architecture, as [`std::env::consts::ARCH`] names it.
+    pub fn architecture(&self) -> &str {
+        let saved = self.origin.snapshot_file();
+        saved.map_or(std::env::consts::ARCH, |file| &file.metadata().architecture)
     }
 
     /// The time from the task's start to the scan, in clock ticks.

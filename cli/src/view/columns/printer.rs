@@ -116,6 +116,7 @@ impl<'c> Printer<'c> {
         let start = out.len();
         match value {
             Value::Address(bits) | Value::Signals(bits) => drop(write!(out, "{bits:016x}")),
+            Value::Pointer(address) => drop(write!(out, "{address:#x}")),
             Value::Account(kind, id) => self.push_account(kind, id, usize::MAX, out),
             Value::GroupNames(ids) => self.push_groups(ids, usize::MAX, out),
             Value::Terminal(device, style) => {
@@ -239,6 +240,7 @@ impl<'c> Printer<'c> {
             Value::FinePercent(percent) => drop(write!(out, "{percent:.3}")),
             Value::Kib(number) | Value::Ticks(number) => push_number(out, number),
             Value::Percent(percent) => drop(write!(out, "{percent:.1}")),
+            Value::Rate(rate) => drop(write!(out, "{rate:.1}")),
             Value::Unlimited => out.extend_from_slice(b"xx"),
             Value::Duration(seconds, style) => time::push_duration(seconds, style, out),
             Value::Timestamp(timestamp, style) => {
@@ -259,7 +261,9 @@ impl<'c> Printer<'c> {
             Value::Terminal(device, style) => {
                 out.extend_from_slice(self.terminal_name(device, style).unwrap_or("?").as_bytes());
             }
-            Value::Address(_) | Value::Signals(_) => drop(self.push_raw(value, task, out)),
+            Value::Address(_) | Value::Pointer(_) | Value::Signals(_) => {
+                self.push_raw(value, task, out);
+            }
             Value::Capabilities(set) => {
                 capabilities::push_names(set, capabilities::MAX_SHOWN_BYTES, out);
                 out.extend((out.len() == start).then_some(b'-'));
@@ -376,6 +380,7 @@ fn push_json_number(value: Value<'_>, out: &mut Vec<u8>) {
             out.extend_from_slice(&[b'.', b'0' + (tenths % 10) as u8]);
         }
         Value::FinePercent(percent) => drop(write!(out, "{percent:.3}")),
+        Value::Rate(rate) => drop(write!(out, "{rate:.1}")),
         _ => out.extend_from_slice(b"null"),
     }
 }

@@ -2,7 +2,7 @@
 //! every keyword of `ps`.
 
 use super::table::width;
-use super::{Align, Column, RowKind, sources};
+use super::{Align, Column, RowKind, sources, top_only};
 
 /// How procps writes a column's value, where the kind of value does not settle that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,10 +146,9 @@ pub fn notation(column: &Column) -> Notation {
 
 /// The column with this name, in upper or lower case, or else the one with this keyword of `ps`.
 pub fn find(name: &str) -> Option<&'static Column> {
-    let own = ALL
-        .iter()
-        .find(|column| column.header.eq_ignore_ascii_case(name));
-    own.copied()
+    let is_it = |own: &str| own.eq_ignore_ascii_case(name);
+    (ALL.iter().copied().chain(top_only::all()))
+        .find(|column| is_it(column.header) || column.keywords().any(is_it))
         .or_else(|| match Column::find(name.as_bytes())?.1 {
             // In `ps`, the columns `pcpu`, `c`, `cp` and `cuu` are averages over a task's life. In
             // `top` these four all mean %CPU over the last interval.

@@ -31,10 +31,14 @@ pub enum Value<'a> {
     /// A placeholder for the task's %CPU over the last interval. `top` replaces it with a
     /// `Percent`.
     IntervalCpu,
+    /// A change per second, which `top` formats by its unit.
+    Rate(f64),
     /// A resource limit of `RLIM_INFINITY`. A text listing shows it as `xx`.
     Unlimited,
     /// An address, or another number that is always shown as 16 hexadecimal digits.
     Address(u64),
+    /// An address that is shown as in C: `0x`, and no leading zeros.
+    Pointer(u64),
     /// A capability set, to be shown by name.
     Capabilities(u64),
     /// A signal mask.

@@ -2,7 +2,7 @@
 
 /// Keys and what they do. The page must fit a terminal of 80 by 24; the assertion below checks that
 /// a key's 16 cells, a space and the text fit in 80.
-pub const KEYS: [(&str, &str); 20] = [
+pub const KEYS: [(&str, &str); 22] = [
     (
         "Arrows PgUp PgDn",
         "move the cursor, which then stays with its task; Home frees it",
@@ -11,25 +11,51 @@ pub const KEYS: [(&str, &str); 20] = [
         "Enter",
         "show or hide a process's threads; show a group's tasks",
     ),
-    ("H", "threads or processes"),
-    ("V t F5", "tree"),
+    (
+        "D Tab",
+        "details of the cursor's row: its wait, stack, rates and cgroup",
+    ),
+    ("H c", "threads or processes; command lines or names"),
+    (
+        "V t F5",
+        "tree; in it, - folds a branch, + unfolds it, and * does all",
+    ),
     (
         "g",
-        "group by name, user or cgroup, or not; ! marks steady growth",
+        "group by name, user, cgroup or wait; ! marks steady growth",
     ),
-    ("c", "command lines or names"),
+    (
+        "w",
+        "group by wait: state, system call, wait channel and futex",
+    ),
+    (
+        "f F2",
+        "choose columns, such as I/O, faults and run delay per second",
+    ),
     ("P M T N", "sort by CPU, memory, time or PID"),
-    ("< > F6", "sort by the previous or the next column"),
-    ("R I", "reverse the order"),
-    ("/ L", "search; n or F3 finds the next"),
+    (
+        "< > F6 R",
+        "sort by the previous or the next column; R reverses the order",
+    ),
+    (
+        "/ L",
+        "search, in command lines too; n or F3 finds the next",
+    ),
     ("\\ o F4", "show only the rows with some text"),
     ("u", "show only one user's, or after ! all others'"),
     ("i S", "hide the idle; count reaped children's time"),
     ("= Esc", "show everything again, or go back to the groups"),
     ("k F9", "signal the cursor's process, after asking"),
+    (
+        "r F7 F8",
+        "renice the cursor's thread, or all the threads of its process",
+    ),
     ("1", "a meter for each CPU"),
-    ("p Z", "pause"),
-    ("d Space", "change the delay; refresh now"),
+    (
+        "p d Space",
+        "pause; change the delay; refresh everything now",
+    ),
+    ("W", "save the columns, order and view for next time"),
     ("h ? F1", "this page"),
     ("q F10", "quit"),
 ];
@@ -44,15 +70,30 @@ const _: () = {
 
 /// The hints on the last line. The most useful come first, because those that do not fit are
 /// dropped.
-pub const HINTS: [(&str, &str); 10] = [
+pub const HINTS: [(&str, &str); 14] = [
     ("h", "Help"),
     ("q", "Quit"),
     ("/", "Search"),
-    ("\\", "Filter"),
     ("H", "Threads"),
     ("V", "Tree"),
     ("g", "Group"),
+    ("w", "Waits"),
+    ("f", "Columns"),
+    ("D", "Details"),
+    ("\\", "Filter"),
     ("k", "Kill"),
+    ("r", "Renice"),
     ("<>", "Sort"),
     ("p", "Pause"),
+];
+
+/// The further hints while the tree is shown.
+pub const TREE_HINTS: [(&str, &str); 1] = [("-+*", "Fold")];
+
+/// The hints on the page where columns are chosen.
+pub const CHOOSER_HINTS: [(&str, &str); 4] = [
+    ("Esc", "Done"),
+    ("Space", "Show or hide"),
+    ("Left Right", "Move"),
+    (">", "Sort by it"),
 ];

@@ -1,6 +1,8 @@
 //! The summary above the table: bar meters for CPU, memory, swap and the limit on tasks that is
 //! closest to being reached, with counts beside them.
 
+use std::time::Duration;
+
 use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 use throng_analysis::delta::CpuUsage;
@@ -10,6 +12,7 @@ use super::theme::Theme;
 use crate::commands::top::numbers::{brief_size, percent};
 use crate::commands::top::sample::Frame;
 use crate::commands::top::summary::{time_of_day, uptime};
+use crate::commands::top::task_row::truncate_in_middle;
 use crate::view::columns::Context;
 use crate::view::limit;
 use crate::view::text::{counted, sanitize};
@@ -19,7 +22,7 @@ const CPU_COLORS: [Color; CpuUsage::MODES.len()] = {
     use Color::*;
     [Green, Blue, Red, Reset, Reset, Yellow, Magenta, Cyan]
 };
-/// If the counts of threads by state are at least this old, their age is shown.
+/// If the counts of threads by state or the limit are at least this old, their age is shown.
 const STALE_SECONDS: u64 = 2;
 /// The width of the label to the left of a meter's bar.
 const LABEL_CELLS: usize = 5;
@@ -128,6 +131,10 @@ pub fn summary(frame: &Frame, width: usize, theme: Theme) -> Vec<Line<'static>> 
             if count > 0 { style } else { theme.dim() },
         )
     };
+    let age = |age: Duration| match age.as_secs() {
+        ..STALE_SECONDS => Span::raw(""),
+        seconds => Span::styled(format!("  {seconds}s ago"), theme.color(Color::Yellow)),
+    };
     let bold = |text: String| Span::styled(text, Style::new().bold());
 
     let (processes, threads) = (frame.processes, frame.threads);
@@ -152,10 +159,7 @@ pub fn summary(frame: &Frame, width: usize, theme: Theme) -> Vec<Line<'static>> 
         + bold(threads.total.to_string())
         + count(threads.running, "running", theme.color(Color::Green))
         + count(threads.uninterruptible, "in D", theme.alarm())
-        + match frame.thread_states_age.as_secs() {
-            ..STALE_SECONDS => Span::raw(""),
-            seconds => Span::styled(format!("  {seconds}s ago"), theme.color(Color::Yellow)),
-        };
+        + age(frame.thread_states_age);
 
     let ([one, five, fifteen], used) = (system.load, memory.swap_used_kib());
     let parts = [(share(used, memory.swap_total_kib), Color::Red)];
@@ -185,20 +189,17 @@ pub fn summary(frame: &Frame, width: usize, theme: Theme) -> Vec<Line<'static>> 
                 _ => (Color::Green, Style::new()),
             };
             let text = format!("{}/{}", limit.used, limit.max);
+            let (charset, age) = (frame.context.locale.charset, age(frame.nearest_limit_age));
+            let title = format!(" {}% of {}", limit.percent(), limit::title(limit, charset));
+            let room = width.saturating_sub(meter_width + age.width());
             meter(
                 "Limit",
                 &[(limit.ratio(), color)],
                 &text,
                 meter_width,
                 theme,
-            ) + Span::styled(
-                format!(
-                    " {}% of {}",
-                    limit.percent(),
-                    limit::title(limit, frame.context.locale.charset)
-                ),
-                style,
-            )
+            ) + Span::styled(truncate_in_middle(&title, room, charset), style)
+                + age
         }
         None => meter("Limit", &[], "", meter_width, theme),
     };

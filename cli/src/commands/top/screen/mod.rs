@@ -6,6 +6,7 @@
 //! [`terminal`] owns the terminal, [`keys`] decodes its input, [`viewer`] holds the state that keys
 //! change, and [`draw`] renders that state.
 
+mod chooser;
 mod draw;
 mod help;
 mod keys;
@@ -22,7 +23,7 @@ use super::sample::{FIRST_INTERVAL, Refresh, Sampler};
 use super::settings::Settings;
 use crate::view::Failure;
 use keys::KeyDecoder;
-use scanner::Scanner;
+use scanner::{Job, Output, Scanner};
 use terminal::{Event, Terminal};
 use viewer::{AfterKey, Viewer};
 
@@ -41,21 +42,18 @@ pub fn run(options: &Options, settings: Settings, sampler: Sampler) -> Result<()
     let mut scanner = Scanner::start(sampler)?;
     let (mut frames, mut due) = (0, Instant::now());
     loop {
-        let mut request = viewer.request();
+        if let Some(id) = viewer.wanted_details().filter(|_| !scanner.is_busy()) {
+            scanner.request(Job::Details(id));
+        }
         let may_scan = !scanner.is_busy() && !viewer.is_paused;
-        if may_scan
-            && (Instant::now() >= due
-                || viewer
-                    .frame
-                    .as_ref()
-                    .is_some_and(|frame| !frame.satisfies(request)))
-        {
+        if may_scan && (Instant::now() >= due || viewer.is_waiting()) {
+            let mut request = viewer.next_request();
             // Skip the costly search for the limit closest to being reached, so that the first
             // screen appears quickly.
             if frames == 0 {
                 request.limit = Refresh::Never;
             }
-            scanner.request(request);
+            scanner.request(Job::Frame(request));
             continue;
         }
         let timeout = may_scan.then(|| due.saturating_duration_since(Instant::now()));
@@ -64,17 +62,20 @@ pub fn run(options: &Options, settings: Settings, sampler: Sampler) -> Result<()
             keys.timeout().into_iter().chain(timeout).min(),
         )? {
             Event::Input(bytes) => keys.add(&bytes),
-            Event::FrameReady => {
-                let frame = scanner.take()?;
-                due = Instant::now()
-                    + if frame.is_first {
-                        FIRST_INTERVAL
-                    } else {
-                        viewer.delay.max(MIN_DELAY)
-                    };
-                viewer.show(frame);
-                frames += 1;
-            }
+            Event::FrameReady => match scanner.take()? {
+                Output::Frame(frame) => {
+                    let delay = viewer.settings.delay.max(MIN_DELAY);
+                    due = Instant::now()
+                        + if frame.is_first {
+                            FIRST_INTERVAL
+                        } else {
+                            delay
+                        };
+                    viewer.show(*frame);
+                    frames += 1;
+                }
+                Output::Details(details) => viewer.show_details(*details),
+            },
             Event::Timeout if keys.timeout().is_none() => continue,
             Event::Timeout | Event::Redraw => {}
             Event::Hangup => return Ok(()),
@@ -89,7 +90,8 @@ pub fn run(options: &Options, settings: Settings, sampler: Sampler) -> Result<()
         }
         terminal.draw(|buffer| draw::screen(&mut viewer, buffer))?;
         // The first frame has no %CPU, so it does not count toward `-n`.
-        if options.iterations.is_some_and(|last| frames > last) {
+        if options.iterations.is_some_and(|last| frames > last) && viewer.wanted_details().is_none()
+        {
             return terminal.exit_leaving_text();
         }
     }

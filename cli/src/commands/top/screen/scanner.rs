@@ -9,28 +9,41 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::event::{EventfdFlags, eventfd};
 
+use crate::commands::top::details::{Details, TaskId};
 use crate::commands::top::sample::{Frame, Request, Sampler};
 use crate::view::Failure;
 
-type ScanResult = Result<Frame, throng_scan::Error>;
+/// What to scan for.
+#[derive(Clone)]
+pub enum Job {
+    Frame(Request),
+    Details(TaskId),
+}
+
+/// The result of a [`Job`].
+pub enum Output {
+    Frame(Box<Frame>),
+    Details(Box<Details>),
+}
+
+type ScanResult = Result<Output, throng_scan::Error>;
 
 /// The state that both threads use.
 struct Shared {
     sampler: Mutex<Sampler>,
     results: Sender<ScanResult>,
-    /// An eventfd that is signalled after each frame is sent.
+    /// An eventfd that is signalled after each result is sent.
     ready: OwnedFd,
 }
 
 impl Shared {
     /// Scans, sends the result, and wakes the main thread.
-    fn scan(&self, request: Request) {
-        let frame = self
-            .sampler
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take(request);
-        let _ = self.results.send(frame);
+    fn scan(&self, job: Job) {
+        let mut sampler = self.sampler.lock().unwrap_or_else(PoisonError::into_inner);
+        let _ = self.results.send(match job {
+            Job::Frame(request) => sampler.take(request).map(Box::new).map(Output::Frame),
+            Job::Details(id) => sampler.take_details(id).map(Box::new).map(Output::Details),
+        });
         let _ = rustix::io::write(&self.ready, &1u64.to_ne_bytes());
     }
 }
@@ -39,7 +52,7 @@ impl Shared {
 pub struct Scanner {
     shared: Arc<Shared>,
     /// The channel to the background thread, if that has been started.
-    worker: Option<Sender<Request>>,
+    worker: Option<Sender<Job>>,
     results: Receiver<ScanResult>,
     is_busy: bool,
 }
@@ -62,40 +75,37 @@ impl Scanner {
         })
     }
 
-    /// Whether a frame has been requested and not yet taken.
+    /// Whether a scan has been requested and not yet taken.
     pub fn is_busy(&self) -> bool {
         self.is_busy
     }
 
-    /// A descriptor that becomes readable when there is a frame to [`take`](Self::take).
+    /// A descriptor that becomes readable when there is a result to [`take`](Self::take).
     pub fn ready(&self) -> BorrowedFd<'_> {
         self.shared.ready.as_fd()
     }
 
     /// Starts a scan. If there is no background thread, it returns only when the scan is done.
-    pub fn request(&mut self, request: Request) {
+    pub fn request(&mut self, job: Job) {
         self.is_busy = true;
         // Try again on every request, because a host that was out of PIDs may have a free PID by
         // now.
         if self.worker.is_none() {
-            let ((sender, requests), shared) = (channel(), self.shared.clone());
-            let started = std::thread::Builder::new().spawn(move || {
-                requests
-                    .into_iter()
-                    .for_each(|request| shared.scan(request))
-            });
+            let ((sender, jobs), shared) = (channel(), self.shared.clone());
+            let started = std::thread::Builder::new()
+                .spawn(move || jobs.into_iter().for_each(|job| shared.scan(job)));
             self.worker = started.ok().map(|_| sender);
         }
         if self
             .worker
             .as_ref()
-            .is_none_or(|worker| worker.send(request).is_err())
+            .is_none_or(|worker| worker.send(job.clone()).is_err())
         {
-            self.shared.scan(request);
+            self.shared.scan(job);
         }
     }
 
-    /// Returns the requested frame, waiting for it if it is not ready.
+    /// Returns the result, waiting for it if it is not ready.
     pub fn take(&mut self) -> ScanResult {
         self.is_busy = false;
         let _ = rustix::io::read(&self.shared.ready, &mut [0; 8]);

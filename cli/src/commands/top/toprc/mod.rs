@@ -10,11 +10,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use throng_scan::Scope;
-
 use super::settings::Settings;
-use crate::view::columns::Source;
-use crate::view::origin::Origin;
 use crate::view::{arguments, output};
 
 /// What applies to a user who has no `toprc`. It has the same format.
@@ -60,32 +56,21 @@ pub fn restrict(settings: &mut Settings) {
     }
 }
 
-/// Removes the saved columns, and the saved order, whose values a snapshot file lacks. Unlike an
-/// option, a `toprc` was not written with that file in mind, so this only warns.
-pub fn drop_unavailable(settings: &mut Settings, origin: &Origin) {
-    let check = |source: &Source| origin.check_fields(source.fields, Scope::Processes);
-    settings.appearance.columns.retain(|column| {
-        let warn = |cause| output::warn(format_args!("{} is left out: {cause}", column.header));
-        check(column.source).map_err(warn).is_ok()
-    });
-    if let Err(cause) = check(settings.order.0) {
-        output::warn(format_args!("sorting by %CPU instead: {cause}"));
-        settings.order = Settings::default().order;
-    }
+/// Where a user's programs keep their configuration.
+pub fn config_directory() -> Option<PathBuf> {
+    absolute("XDG_CONFIG_HOME").or_else(|| Some(absolute("HOME")?.join(".config")))
+}
+
+/// The value of an environment variable, if that is an absolute path.
+fn absolute(variable: &str) -> Option<PathBuf> {
+    (arguments::env_var(variable).map(PathBuf::from)).filter(|path| path.is_absolute())
 }
 
 /// Where procps looks for a `toprc`, in order.
 fn locations() -> impl Iterator<Item = PathBuf> {
-    let absolute = |name| {
-        arguments::env_var(name)
-            .map(PathBuf::from)
-            .filter(|path| path.is_absolute())
-    };
-    let home = absolute("HOME");
-    let config = absolute("XDG_CONFIG_HOME").or_else(|| Some(home.as_ref()?.join(".config")));
     let own = [
-        home.map(|home| home.join(".toprc")),
-        config.map(|config| config.join("procps/toprc")),
+        absolute("HOME").map(|home| home.join(".toprc")),
+        config_directory().map(|config| config.join("procps/toprc")),
     ];
     own.into_iter()
         .flatten()

@@ -173,7 +173,7 @@ fn window(text: &[u8], id: u8, encoding: Encoding) -> Result<Settings, String> {
         hides_idle: !has(IDLE_TASKS),
         with_children: has(CHILDREN_TIME),
         is_tree: has(FOREST),
-        order: (sort_column.order, !is_descending),
+        order: (sort_column, !is_descending),
         appearance,
         ..Settings::default()
     })
