@@ -1,6 +1,7 @@
 //! Searching, filtering and folding on `top`'s screen, and the age of its limit meter.
 
 use std::fs;
+use std::time::Duration;
 
 use throng_testkit::Shape;
 
@@ -106,4 +107,38 @@ fn an_old_reading_of_the_limit_shows_its_age() {
             });
         });
     });
+}
+
+#[test]
+fn no_sequence_of_keys_fails_on_a_screen_of_any_size() {
+    let (_directory, fake) = host();
+    add_family(&fake);
+    let cgroup = "/日本".repeat(40);
+    fake.add(
+        6,
+        Process {
+            name: "日本語\x1b".as_bytes(),
+            cgroup: cgroup.as_bytes(),
+            ..PLAIN
+        },
+    );
+    let keys = "D|D|f|fcgroup |fargs>|g|g|w|H|V|V|-|+|*|c|i|=|<|>|R|M|T|1|h|p|/p\r|n|\\日\r| |\r|\x15|\
+        \x1bOQ|\x1bOQ|\x1bOQ|\x1b[A|\x1b[B|\x1b[C|\x1b[D|\x1b[F|\x1b[6~";
+    let (keys, mut random) = (
+        Vec::from_iter(keys.split('|')),
+        fastrand::Rng::with_seed(19),
+    );
+    for (columns, lines) in [(2, 1), (9, 7), (10, 20), (30, 12), (80, 24), (200, 3)] {
+        let mut terminal = open(fake.throng("top -d0.05"));
+        terminal.resize(columns, lines);
+        for _ in 0..150 {
+            terminal.press(random.choice(&keys).unwrap());
+            terminal.read(Duration::from_millis(5));
+        }
+        // Leave any prompt or page, and quit. Ctrl-C would discard the keys that are still unread.
+        terminal.press("\x1b\x1bq");
+        let status = terminal.end();
+        let output = String::from_utf8_lossy(terminal.bytes());
+        assert!(status.success(), "{:?}", output.split("panicked").nth(1));
+    }
 }

@@ -43,6 +43,7 @@ fn a_process_row_renices_all_its_threads_and_a_thread_row_only_one() {
         ));
         assert_eq!(nice_values(pid), [7; 10]);
 
+        terminal.until(|text| rows(text)[6].starts_with(&format!("{pid} root 7 ")));
         terminal.press("H");
         terminal.until_it_shows("1 of 10 threads");
         terminal.press(&format!("{DOWN}r"));
