@@ -32,11 +32,15 @@ pub trait DataSource: Sealed {
     fn cgroups(&self) -> Cgroups;
 
     /// The cgroup file systems, for the figures of the other controllers.
-    fn cgroup_fs(&self) -> CgroupFs;
+    fn cgroup_fs(&self) -> CgroupFs {
+        CgroupFs::default()
+    }
 
     /// The namespaces of `processes`, which is a scan of this source.
     #[doc(hidden)]
-    fn namespaces(&self, processes: &Snapshot) -> NamespaceTree;
+    fn namespaces(&self, _processes: &Snapshot) -> NamespaceTree {
+        NamespaceTree::default()
+    }
 
     /// The directory that [`file`](Self::file)'s paths are relative to, for messages.
     fn proc_dir(&self) -> &Path {
