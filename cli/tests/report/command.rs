@@ -50,7 +50,7 @@ fn pid_and_cgroup_keep_only_the_findings_that_involve_them() {
         let full = stage.python_in(&cgroup, "descriptors_used_up").ids[0];
         let [locker, holder] = stage.python("ofd_lock file").ids.try_into().unwrap();
         let report = stage.report_with(Caller::Root, &["limit", "lock"]);
-        let expected = "kind pid tid comm cgroup args summary details evidence next";
+        let expected = "kind pid tid comm cgroup args ancestors summary details evidence next";
         assert_eq!(keys(&report["findings"][0]).join(" "), expected);
 
         let pids = |option: &str, value: &std::ffi::OsStr| {

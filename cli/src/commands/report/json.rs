@@ -70,6 +70,7 @@ fn push_finding(object: &mut Object<'_>, finding: &Finding, next: &Chooser<'_>) 
         .text_or_null("comm", finding.comm.as_ref())
         .text_or_null("cgroup", finding.cgroup.as_ref())
         .strings("args", arguments.map(String::from_utf8_lossy))
+        .numbers("ancestors", finding.ancestors.iter().map(|(pid, _)| pid.0))
         .text("summary", &finding.summary)
         .strings("details", &finding.details)
         .object("evidence", |object| {

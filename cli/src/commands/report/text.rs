@@ -14,6 +14,7 @@ const WIDTH: usize = 100;
 /// Without `--all`, this many findings are shown in full, and then this many by their summaries.
 const MAX_FULL: usize = 3;
 const MAX_BRIEF: usize = 5;
+const MAX_ANCESTORS: usize = 2;
 
 struct Page {
     text: String,
@@ -68,7 +69,18 @@ pub fn format(report: &Report, next: &Chooser<'_>, shows_all: bool, charset: Cha
             &format!("{}: {}", finding.kind.name(), finding.summary),
         );
         if index < full {
-            push_details(&mut page, &" ".repeat(lead.len()), finding, next);
+            let indent = " ".repeat(lead.len());
+            let is_new = report.findings[..index]
+                .iter()
+                .all(|one| one.pid != finding.pid);
+            for sentence in finding
+                .details
+                .iter()
+                .chain(&introduce(finding).filter(|_| is_new))
+            {
+                page.paragraph(&indent, sentence);
+            }
+            page.text += &format!("{indent}Next: {}\n", next.line(&finding.next));
         }
     }
     match report.findings.len() {
@@ -141,17 +153,21 @@ fn push_host(page: &mut Page, host: &Summary) {
     }
 }
 
-fn push_details(page: &mut Page, indent: &str, finding: &Finding, next: &Chooser<'_>) {
-    for sentence in &finding.details {
-        page.paragraph(indent, sentence);
-    }
-    if let Some(pid) = finding.pid.filter(|_| !finding.cmdline.is_empty()) {
-        page.paragraph(
-            indent,
-            &format!("Pid {pid} is: {}", words::command(&finding.cmdline)),
-        );
-    }
-    page.text += &format!("{indent}Next: {}\n", next.line(&finding.next));
+/// Says what a finding's process runs, and who started it.
+fn introduce(finding: &Finding) -> Option<String> {
+    let pid = finding.pid.filter(|_| !finding.cmdline.is_empty())?;
+    let ancestors = finding
+        .ancestors
+        .iter()
+        .filter(|(pid, _)| *pid != Pid(1))
+        .take(MAX_ANCESTORS);
+    let ancestors =
+        ancestors.map(|(pid, name)| format!(", under {} (pid {pid})", words::text(name)));
+    let command = words::command(&finding.cmdline);
+    Some(format!(
+        "Pid {pid} is `{command}`{}.",
+        String::from_iter(ancestors)
+    ))
 }
 
 fn push_changes(page: &mut Page, changes: &Changes) {

@@ -77,6 +77,8 @@ pub struct Finding {
     pub cgroup: Option<Vec<u8>>,
     /// The process's arguments, each ended by a NUL. It is empty if they are not known.
     pub cmdline: Vec<u8>,
+    /// The PIDs and names of its parent, its grandparent and so on, as far as they were seen.
+    pub ancestors: Vec<(Pid, Vec<u8>)>,
     /// A sentence that says what is wrong and who does it.
     pub summary: String,
     /// More sentences.
@@ -129,6 +131,7 @@ impl Finding {
             comm: None,
             cgroup: None,
             cmdline: Vec::new(),
+            ancestors: Vec::new(),
             summary,
             details: Vec::new(),
             evidence: Vec::new(),

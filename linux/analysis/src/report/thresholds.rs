@@ -53,10 +53,11 @@ thresholds! {
     THROTTLED_TIME = 10 PERCENT, "throttled", "The share of the time for which it is";
     LOCK_SAMPLES = 50 PERCENT, "lock", "The share of samples in which a lock has waiters";
     LOCK_WAITERS = 0.75 COUNT, "lock", "The mean number of its waiters";
-    OWNERLESS_WAKEUPS = 500 PER_SECOND, "lock", "The wake-ups of the waiters for a mutex that names no owner";
+    HOT_WAKEUPS = 500 PER_SECOND, "lock", "A mutex is hot if its waiters wake this often. One that names no owner must be";
+    HOT_SAMPLES = 20 PERCENT, "lock", "The share of samples with waiters that is enough for a hot mutex";
     TURN_WAITERS = 1.5 COUNT, "lock", "The mean number of waiters among threads that take turns";
     TURN_SAMPLES = 85 PERCENT, "lock", "The share of samples in which one of those threads has its turn";
-    TURN_WAKEUPS = 2 PER_SECOND, "lock", "The wake-ups of those that wait";
+    TURN_WAKEUPS = 0.5 PER_SECOND, "lock", "The wake-ups of those that wait";
     STORAGE_BYTES = 10 MIB_PER_SECOND, "io", "Reads from and writes to storage";
     CACHED_BYTES = 100 MIB_PER_SECOND, "io", "Or reads and writes of files in memory";
     IO_WAITERS = 0.5 COUNT, "io", "Or the mean number of a process's threads that wait for I/O";
@@ -72,6 +73,7 @@ thresholds! {
     STEADY_THIRD = 10 PERCENT, "memory, threads, descriptors, zombies", "Growth is steady if each third of the time has this share of it";
     STEADY_FALLS = 50 PERCENT, "memory, threads, descriptors, zombies", "And if all falls together are at most this share of it";
     URGENT = 600 SECONDS, "memory, threads, descriptors, zombies", "A leak is ranked as urgent if it will reach a limit within";
+    URGENT_COMPUTING = 60 SECONDS, "memory", "The same, for a process that also keeps a CPU busy";
     LIMIT_USED = 90 PERCENT, "limit", "The share of a limit that is used, unless the limit has refused a call";
     SMALL_LIMIT = 5 COUNT, "limit", "A limit counts as a sandbox's, and is left out, if it is under";
 }

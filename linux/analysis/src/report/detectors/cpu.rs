@@ -1,7 +1,7 @@
 //! `cpu`: the threads that burn CPU time.
 
 use super::groups::{families, largest_first, name_threads, sum};
-use super::run_queue::delay;
+use super::shares::{delay, share};
 use crate::delta::Counter;
 use crate::report::history::{History, Process, Thread};
 use crate::report::rank::Rank;
@@ -14,11 +14,6 @@ pub fn find(history: &History) -> Vec<Finding> {
     all.iter()
         .filter_map(|family| judge(history, family))
         .collect()
-}
-
-/// The share of one CPU that a thread used. CPU time comes in ticks, so it can seem to exceed 1.
-pub fn share(history: &History, thread: &Thread) -> f64 {
-    history.rate(thread.usage.cpu()).min(1.0)
 }
 
 fn judge(history: &History, family: &[(&Process, f64)]) -> Option<Finding> {
@@ -69,7 +64,8 @@ fn judge(history: &History, family: &[(&Process, f64)]) -> Option<Finding> {
         .percent("system_percent", used * in_kernel)
         .percent("run_delay_percent", delayed)
         .figure("tids", Vec::from_iter(burners.iter().map(|one| one.tid.0)));
-    if main > 1 {
+    // Where the threads are all alike, listing them adds nothing.
+    if burners.iter().any(|one| one.name != top.name) {
         let each = threads[..main].iter();
         let each = each.map(|(thread, share)| format!("{thread} {}", percent(*share)));
         finding.detail(format!("The busiest: {}.", words::list(each)));

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use throng_scan::{Pid, State};
 
+use super::descendants::{self, Descendants};
 use super::groups::{families, largest_first, name_family, name_threads, sum};
-use super::short_lived::{self, Descendants};
 use super::stuck::is_stalled;
 use crate::delta::Counter;
 use crate::report::history::{History, OpenFile, Place, Process, Thread, Usage};
@@ -25,8 +25,11 @@ const IO_FUNCTIONS: &str = "io_schedule folio_wait wait_on_page lock_page blk_ b
 /// Whether a thread's time in state D is spent on I/O, and not on a lock of the kernel's or a child.
 pub fn waits_for_io(history: &History, thread: &Thread) -> bool {
     let is_io = |function: &String| IO_FUNCTIONS.split(' ').any(|part| function.contains(part));
-    let in_io_call =
-        |place: &Place| place.state == State::UNINTERRUPTIBLE && place.io_descriptor().is_some();
+    let files = &history.owner(thread).files;
+    let may_be_data = |descriptor| files.get(&descriptor).is_none_or(OpenFile::is_data);
+    let in_io_call = |place: &Place| {
+        place.state == State::UNINTERRUPTIBLE && place.io_descriptor().is_some_and(may_be_data)
+    };
     thread.stack.iter().any(is_io)
         || thread.count(in_io_call) > 0
         || (thread.stack.is_empty() && total(&history.owner(thread).usage, STORAGE) > 0.0)
@@ -70,7 +73,7 @@ impl<'a> Traffic<'a> {
     fn new(history: &'a History) -> Self {
         let inherited = |counter| {
             let amounts = |child: &Process| [child.usage.before(counter), child.usage.of(counter)];
-            (counter, short_lived::reaped_of_listed(history, amounts))
+            (counter, descendants::reaped_of_listed(history, amounts))
         };
         let inherited = STORAGE.into_iter().chain(CACHED).map(inherited).collect();
         Self { history, inherited }
@@ -110,15 +113,18 @@ pub fn find(history: &History) -> Vec<Finding> {
             .iter()
             .sum()
     };
-    let mut movers = families(history.lasting(), rate);
+    let children = descendants::by_starter(history);
+    let own =
+        || (history.lasting()).filter(|one| !descendants::is_one_of_many(history, &children, one));
+    let mut movers = families(own(), rate);
     movers.retain(|family| sum(family) >= STORAGE_BYTES);
-    let children = short_lived::descendants(history);
+
     let describe =
-        |family: &Vec<_>| of_movers(&traffic, family, children.get(&family_head(family)));
+        |family: &Vec<(&Process, f64)>| of_movers(&traffic, family, children.get(&family[0].0.pid));
     let mut findings: Vec<_> = movers.iter().map(describe).collect();
 
     let is_mover = |process: &Process| movers.iter().flatten().any(|one| one.0.pid == process.pid);
-    let others = history.lasting().filter(|process| !is_mover(process));
+    let others = own().filter(|process| !is_mover(process));
     let victims = families(others, |process| sum(&waiters(history, process)));
     let reaches_storage = |finding: &&mut Finding| finding.rank == Rank::Io;
     match (findings.iter_mut().filter(reaches_storage)).max_by(|a, b| a.weight.total_cmp(&b.weight))
@@ -138,10 +144,6 @@ pub fn find(history: &History) -> Vec<Finding> {
         _ => findings.extend(victims.iter().map(|family| of_waiters(&traffic, family))),
     }
     findings
-}
-
-fn family_head(family: &[(&Process, f64)]) -> Pid {
-    family[0].0.pid
 }
 
 /// `reads 1.0 MiB/s and writes 2.0 MiB/s`, without a part that is tiny.
@@ -204,6 +206,11 @@ fn of_movers(
     finding.by(process);
     if is_by_threads {
         finding.by_thread(movers[0]);
+    }
+    let programs = children.iter().flat_map(|found| found.churn.0.values());
+    let heaviest = programs.max_by(|a, b| a.storage_bytes.total_cmp(&b.storage_bytes));
+    if let Some(cmdline) = heaviest.and_then(|program| program.cmdlines.keys().next()) {
+        finding.detail(format!("One of them was: {}", words::command(cmdline)));
     }
     let waiting = family.iter().flat_map(|one| history.threads_of(one.0));
     let waiting: f64 = waiting.map(|thread| self::waiting(history, thread)).sum();
@@ -309,8 +316,6 @@ fn finish(
             "ps -L -o tid,stat,rbytes,wbytes,wchan:20,comm -p {}",
             process.pid
         ));
-    if process.usage.is_known(Counter::ReadBytes) && !process.is_kernel_thread && files.is_empty() {
-        finding.tool(format!("ls -l /proc/{}/fd", process.pid));
-    }
+
     finding
 }

@@ -115,6 +115,7 @@ fn judge(history: &History, limit: &Limit) -> Option<Finding> {
     finding
         .figure("limit", limit.kind.name())
         .figure("used", limit.used)
+        .figure("max", limit.max)
         .figure("refused", refused)
         .also(
             history
@@ -128,11 +129,7 @@ fn judge(history: &History, limit: &Limit) -> Option<Finding> {
             name: "the limit".into(),
             ..ceiling(limit)
         };
-        time_left::add(&mut finding, [ceiling], history.rate(rise as f64));
-        // The leak, which has its own finding, is the cause.
-        finding.rank = Rank::Exhausted;
-    } else {
-        finding.figure("max", limit.max);
+        time_left::mention(&mut finding, &ceiling, history.rate(rise as f64));
     }
     if limit.consumers.len() > 1 {
         let each = limit.consumers[1..]

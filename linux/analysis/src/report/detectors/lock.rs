@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use throng_scan::{State, Tid};
+use throng_scan::Tid;
 
 use super::groups::{largest_first, name_threads};
-use crate::report::history::{History, Lock, Object, Thread};
+use crate::report::history::{History, Lock, Object, Place, Thread};
 use crate::report::rank::Rank;
 use crate::report::thresholds::*;
 use crate::report::words::{counted, number, text, verb};
@@ -14,30 +14,29 @@ use crate::report::{Finding, Kind};
 /// The locks that are contended.
 pub fn contended(history: &History) -> impl Iterator<Item = (&Object, &Lock)> {
     history.locks.iter().filter(|&(object, lock)| {
-        let is_in_use = match object {
-            // Without an owner it may be a condition variable, on which an idle pool waits.
-            Object::Mutex { .. } if lock.holders.is_empty() => {
-                let wakeups = waiters(history, lock).iter().map(|one| one.wakeups()).sum();
-                history.rate(wakeups) >= OWNERLESS_WAKEUPS
-            }
-            _ => true,
-        };
-        // The idle workers of some servers queue on a lock, while its holder waits for a client.
-        let is_idle = holder(history, lock).is_some_and(|(holder, _)| {
-            holder.count(|place| place.is_waiting_for_work()) * 2 > history.samples()
-                && waiters(history, lock)
-                    .iter()
-                    .all(|one| is_same_program(history, one, holder))
-        });
-        is_in_use
-            && !is_idle
+        let is_mutex = matches!(object, Object::Mutex { .. });
+        let wakeups = || waiters(history, lock).iter().map(|one| one.wakeups()).sum();
+        if is_mutex && history.rate(wakeups()) >= HOT_WAKEUPS {
+            return lock.samples > 1
+                && history.mean(lock.samples) >= HOT_SAMPLES
+                && !is_idle(history, lock);
+        }
+        // Without an owner it may be a condition variable, on which an idle pool waits.
+        !(is_mutex && lock.holders.is_empty())
             && history.mean(lock.samples) >= LOCK_SAMPLES
             && mean_waiters(history, lock) >= LOCK_WAITERS
+            && !is_idle(history, lock)
     })
 }
 
-fn is_same_program(history: &History, a: &Thread, b: &Thread) -> bool {
-    history.owner(a).cmdline == history.owner(b).cmdline
+/// The idle workers of some servers queue on a lock, while its holder waits for a client.
+fn is_idle(history: &History, lock: &Lock) -> bool {
+    holder(history, lock).is_some_and(|(holder, _)| {
+        let is_like_holder =
+            |one: &&Thread| history.owner(one).cmdline == history.owner(holder).cmdline;
+        holder.count(Place::is_waiting_for_work) * 2 > history.samples()
+            && waiters(history, lock).iter().all(is_like_holder)
+    })
 }
 
 fn mean_waiters(history: &History, lock: &Lock) -> f64 {
@@ -150,8 +149,7 @@ fn describe(history: &History, object: &Object, lock: &Lock) -> Option<Finding> 
     let is_kept = holder.is_some_and(|(_, samples)| samples * 4 >= lock.samples * 3);
     let held = match holder {
         Some((holder, _)) if is_kept => format!(", which {} holds", name(holder)),
-        Some(_) => format!(", {} at a time", number(mean)),
-        None => String::new(),
+        _ => format!(", {} at a time", number(mean)),
     };
     let subject = name_threads(history, &waiters);
     let summary = format!(
@@ -177,6 +175,14 @@ fn describe(history: &History, object: &Object, lock: &Lock) -> Option<Finding> 
             finding.by_thread(holder);
         }
     }
+    let wakeups = history.rate(waiters.iter().map(|one| one.wakeups()).sum());
+    if wakeups >= HOT_WAKEUPS {
+        finding.detail(format!(
+            "The waiters wake {} times a second.",
+            number(wakeups)
+        ));
+    }
+    finding.figure("wakeups_per_second", wakeups);
     let pids = BTreeSet::from_iter(
         waiters
             .iter()
@@ -217,7 +223,7 @@ fn what_it_does(history: &History, holder: &Thread, object: &Object) -> String {
     let child = history.living().find(|child| child.parent == holder.pid);
     match child.filter(|_| matches!(place.call_name(), "wait4" | "waitid")) {
         Some(child) => format!("waiting for its child {child}"),
-        None if place.state == State::RUNNING => "running".into(),
+
         None => place.describe(),
     }
 }

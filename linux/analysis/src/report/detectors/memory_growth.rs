@@ -1,7 +1,10 @@
 //! `memory`: a process whose memory grows steadily.
 
+use super::descendants;
 use super::groups::{families, name_family, sum};
+use super::shares::{delay, share};
 use super::time_left::{self, Ceiling};
+use crate::delta::Counter;
 use crate::report::history::{Growth, History, Process};
 use crate::report::rank::Rank;
 use crate::report::thresholds::*;
@@ -19,6 +22,12 @@ fn growth(history: &History, process: &Process) -> Option<Growth> {
 
 pub fn find(history: &History) -> Vec<Finding> {
     let rate = |process: &Process| growth(history, process).map_or(0.0, |one| one.per_second());
+    let children = descendants::by_starter(history);
+    let rate = |process: &Process| match rate(process) {
+        0.0 => 0.0,
+        _ if descendants::is_one_of_many(history, &children, process) => 0.0,
+        rate => rate,
+    };
     let all = families(history.living(), rate);
     all.iter()
         .filter_map(|family| describe(history, family))
@@ -48,10 +57,15 @@ fn describe(history: &History, family: &[(&Process, f64)]) -> Option<Finding> {
         .figure("bytes", growth.to)
         .figure("bytes_per_second", rate)
         .throng(format!("ps -o pid,rss,vsz,etime,args -p {}", process.pid));
-    if process.usage.is_known(crate::delta::Counter::ReadChars) {
+    if process.usage.is_known(Counter::ReadChars) {
         finding.tool(format!("pmap -x {}", process.pid));
     }
-    time_left::add(&mut finding, ceilings(history, process), rate);
+    let seconds_left = time_left::add(&mut finding, ceilings(history, process), rate);
+    // A computation, such as a compiler's, grows until it ends, and what slows the host is its CPU time.
+    let is_computing = |thread| share(history, thread) + delay(history, thread) >= RUNNABLE_THREAD;
+    if seconds_left > URGENT_COMPUTING && history.threads_of(process).any(is_computing) {
+        finding.rank = Rank::Leak;
+    }
     Some(finding)
 }
 

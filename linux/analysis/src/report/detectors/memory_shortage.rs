@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::groups::{families, largest_first, name_family, sum};
+use super::time_left::{self, Ceiling};
 use crate::cgroup::Memory;
 use crate::delta::Counter;
 use crate::report::history::{History, Process, Thread};
@@ -12,19 +13,23 @@ use crate::report::words::{self, bytes, number, percent, verb};
 use crate::report::{Finding, Kind};
 
 pub fn find(history: &History) -> Vec<Finding> {
-    let mut limited: BTreeMap<_, (&Memory, Vec<&Process>)> = BTreeMap::new();
-    for (process, [_, last]) in history.with_cgroups().filter(|one| one.0.life.is_alive()) {
+    let mut limited: BTreeMap<_, ([&Memory; 2], Vec<&Process>)> = BTreeMap::new();
+    for (process, [first, last]) in history.with_cgroups().filter(|one| one.0.life.is_alive()) {
         for memory in &last.memory_limits {
+            let earlier = first
+                .memory_limits
+                .iter()
+                .find(|one| one.path == memory.path);
             limited
                 .entry(&memory.path)
-                .or_insert((memory, Vec::new()))
+                .or_insert(([earlier.unwrap_or(memory), memory], Vec::new()))
                 .1
                 .push(process);
         }
     }
     let cgroups = limited
         .values()
-        .filter_map(|(memory, members)| of_cgroup(memory, members));
+        .filter_map(|(memory, members)| of_cgroup(history, *memory, members));
     let faults = |process: &Process| history.rate(process.usage.of(Counter::MajorFaults));
     let paging = families(history.lasting(), faults);
     let paging = paging.iter().filter(|family| sum(family) >= MAJOR_FAULTS);
@@ -60,7 +65,11 @@ fn nearly_full(subject: &str, [used, max]: [u64; 2], members: &[&Process]) -> Op
     Some(finding)
 }
 
-fn of_cgroup(memory: &Memory, members: &[&Process]) -> Option<Finding> {
+fn of_cgroup(
+    history: &History,
+    [earlier, memory]: [&Memory; 2],
+    members: &[&Process],
+) -> Option<Finding> {
     let (used, max) = (memory.unreclaimable_bytes()?, memory.limit_bytes()?);
     if (used as f64) < max as f64 * MEMORY_USED {
         return None;
@@ -70,6 +79,15 @@ fn of_cgroup(memory: &Memory, members: &[&Process]) -> Option<Finding> {
         [used, max],
         members,
     )?;
+    let rise = used.saturating_sub(earlier.unreclaimable_bytes().unwrap_or(used)) as f64;
+    if rise >= MEMORY_GROWTH {
+        let ceiling = Ceiling {
+            name: "the limit".into(),
+            max,
+            room: max.saturating_sub(used),
+        };
+        time_left::mention(&mut finding, &ceiling, history.rate(rise));
+    }
     let pid = finding.pid?;
     finding
         .in_cgroup(&memory.path)

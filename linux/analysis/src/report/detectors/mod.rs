@@ -15,7 +15,10 @@ mod stuck;
 mod throttled;
 mod turns;
 
+// What several detectors use.
+mod descendants;
 mod groups;
+mod shares;
 mod time_left;
 
 use super::Finding;

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use throng_scan::State;
+use throng_scan::Pid;
 
-use super::cpu::share;
 use super::groups::{families, largest_first, name_family, name_threads, sum};
-use super::{short_lived, throttled};
-use crate::delta::{Counter, CpuUsage};
+use super::shares::{delay, share};
+use super::{descendants, throttled};
+use crate::delta::CpuUsage;
 use crate::report::history::{History, Process, Thread};
 use crate::report::rank::Rank;
 use crate::report::thresholds::*;
@@ -15,21 +15,6 @@ use crate::report::words::{self, counted, cpu_list, cpus, number, percent, verb}
 use crate::report::{Finding, Kind};
 
 type Waiters<'a> = Vec<(&'a Thread, f64)>;
-
-/// The share of the time for which a thread waited for a CPU. The kernel adds a wait to the run
-/// delay only when it ends. So a thread that never slept is taken to have waited whenever it did not
-/// run.
-pub fn delay(history: &History, thread: &Thread) -> f64 {
-    let rest = 1.0 - share(history, thread);
-    let never_slept =
-        thread.wakeups() == 0.0 && thread.count_in(State::RUNNING) == history.samples();
-    match never_slept {
-        true => rest,
-        false => history
-            .rate(thread.usage.of(Counter::RunDelay) / 1e9)
-            .min(rest),
-    }
-}
 
 pub fn find(history: &History) -> Vec<Finding> {
     // A throttled thread waits too, but for its cgroup's next period.
@@ -52,11 +37,7 @@ pub fn find(history: &History) -> Vec<Finding> {
         }
     }
     by_cpus.retain(|allowed, confined| {
-        let demand = sum(confined)
-            + confined
-                .iter()
-                .map(|one| share(history, one.0))
-                .sum::<f64>();
+        let demand = sum(confined) + sum(&confined_to(history, allowed));
         demand - allowed.len() as f64 >= DELAYED_TOTAL
     });
     waiters.retain(|one| {
@@ -88,7 +69,11 @@ fn about(history: &History, rank: Rank, waiters: &Waiters<'_>, rest: &str) -> Fi
             "tids",
             Vec::from_iter(threads.iter().map(|thread| thread.tid.0)),
         );
-    if threads.iter().any(|thread| thread.pid != threads[0].pid) {
+    let is_unlike = |one: &&Thread| history.owner(one).name != history.owner(threads[0]).name;
+    if threads
+        .iter()
+        .any(|one| is_unlike(one) || !priority(one).is_empty())
+    {
         let each = |(thread, delay): &(&Thread, f64)| {
             format!(
                 "{}{} {}",
@@ -118,6 +103,14 @@ fn busy(usage: &CpuUsage) -> f64 {
     f64::from(usage.percents[..CpuUsage::IDLE].iter().sum::<f32>()) / 100.0
 }
 
+/// The threads that may run on exactly these CPUs, and what they use.
+fn confined_to<'a>(history: &'a History, allowed: &[u32]) -> Vec<(&'a Thread, f64)> {
+    let is_there = |thread: &&Thread| thread.allowed_cpus.as_deref() == Some(allowed);
+    largest_first(history.threads.iter().filter(is_there), |one| {
+        share(history, one)
+    })
+}
+
 fn of_confined(history: &History, allowed: &[u32], waiters: &Waiters<'_>) -> Finding {
     let noun = if allowed.len() == 1 { "CPU" } else { "CPUs" };
     let rest = format!(
@@ -126,10 +119,7 @@ fn of_confined(history: &History, allowed: &[u32], waiters: &Waiters<'_>) -> Fin
         history.cpus()
     );
     let mut finding = about(history, Rank::Confined, waiters, &rest);
-    let is_there = |thread: &&Thread| thread.allowed_cpus.as_deref() == Some(allowed);
-    let holders = largest_first(history.threads.iter().filter(is_there), |one| {
-        share(history, one)
-    });
+    let holders = confined_to(history, allowed);
     let (holder, used) = holders.first().copied().unwrap_or((waiters[0].0, 0.0));
     let is_elsewhere = |usage: &&CpuUsage| usage.number.is_some_and(|cpu| !allowed.contains(&cpu));
     let usage = history.cpu_usage();
@@ -151,7 +141,11 @@ fn of_confined(history: &History, allowed: &[u32], waiters: &Waiters<'_>) -> Fin
         .figure("allowed_cpus", cpu_list(allowed))
         .tool(format!("taskset -acp {}", holder.pid))
         .throng(format!("ps -L -o tid,psr,stat,comm -p {}", holder.pid));
-    finding.explains_cpu_of = waiters.iter().map(|one| one.0.pid).collect();
+    finding.explains_cpu_of = waiters
+        .iter()
+        .chain(&holders)
+        .map(|one| one.0.pid)
+        .collect();
     finding
 }
 
@@ -164,7 +158,7 @@ fn of_all(history: &History, waiters: &Waiters<'_>) -> Finding {
     }) {
         holders.push((name_family(&family), Some(family[0].0), sum(&family)));
     }
-    for (pid, found) in short_lived::descendants(history) {
+    for (pid, found) in descendants::by_starter(history) {
         if let Some(parent) = history.process(pid) {
             let name = format!("the short-lived children of {parent}");
             holders.push((name, Some(parent), history.rate(found.cpu(history))));
@@ -177,7 +171,11 @@ fn of_all(history: &History, waiters: &Waiters<'_>) -> Finding {
         0.0
     };
     let stolen = f64::from(usage.percents[CpuUsage::MODES.len() - 1]) / 100.0 * capacity;
-    holders.push(("tasks outside this PID namespace".into(), None, outside));
+    let unseen = match history.process(Pid(1)) {
+        Some(_) => "tasks outside this PID namespace",
+        None => "tasks that are hidden from you",
+    };
+    holders.push((unseen.into(), None, outside));
     holders.push(("the hypervisor (steal time)".into(), None, stolen));
     holders.sort_by(|a, b| b.2.total_cmp(&a.2));
     holders.truncate(

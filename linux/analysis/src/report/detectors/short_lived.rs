@@ -3,132 +3,24 @@
 //! Events count each such task. Without them, a process's time shows in what its parent reaps, and a
 //! thread's in its process's total.
 
-use std::collections::{BTreeMap, HashMap};
-
-use throng_scan::Pid;
-
-use super::cpu::share;
+use super::descendants::{self, Descendants, with_exits};
 use super::groups::largest_first;
-use super::run_queue::delay;
-use crate::delta::{Counter, CpuUsage};
-use crate::report::history::{Churn, History, Process, Program};
+use super::shares::{delay, share};
+use crate::delta::CpuUsage;
+use crate::report::history::{Churn, History, Process, Program, Usage};
 use crate::report::rank::Rank;
 use crate::report::thresholds::*;
 use crate::report::words::{self, command, cpus, duration, number, percent, text};
 use crate::report::{Finding, Kind};
 
-/// The short-lived descendants of one process.
-#[derive(Default)]
-pub struct Descendants<'a> {
-    /// What events told of them.
-    pub churn: Churn,
-    /// Their CPU time, as far as it has been reaped.
-    reaped: f64,
-    /// Those that a sample happened to show.
-    pub sampled: Vec<&'a Process>,
-}
-
-impl Descendants<'_> {
-    /// Their CPU time.
-    pub fn cpu(&self, history: &History) -> f64 {
-        match history.births {
-            Some(_) => with_exits(self.churn.total().cpu, self.reaped),
-            None => self.reaped,
-        }
-    }
-}
-
-/// An exit event lacks the time that exiting takes, which for a tiny program is up to half of its
-/// life. So the time that events `counted` is raised toward what the kernel `charged`.
-fn with_exits(counted: f64, charged: f64) -> f64 {
-    charged.clamp(counted, counted * 2.0)
-}
-
 pub fn find(history: &History) -> Vec<Finding> {
-    let by_starter = descendants(history);
+    let by_starter = descendants::by_starter(history);
     let processes = (by_starter.iter())
         .filter_map(|(&pid, found)| of_processes(history, history.process(pid), found));
     let threads = history
         .lasting()
         .filter_map(|process| of_threads(history, process));
     processes.chain(threads).collect()
-}
-
-/// The short-lived processes, by the nearest ancestor that is not short-lived.
-pub fn descendants(history: &History) -> BTreeMap<Pid, Descendants<'_>> {
-    let mut all: BTreeMap<Pid, Descendants<'_>> = BTreeMap::new();
-    for (&parent, churn) in history.births.iter().flat_map(|births| &births.processes) {
-        all.entry(starter(history, parent))
-            .or_default()
-            .churn
-            .merge(churn);
-    }
-    let listed = reaped_of_listed(history, |child| {
-        let before =
-            (child.usage.before(Counter::UserTime) + child.usage.before(Counter::SystemTime)) / 1e9;
-        let [reaped_before, reaped] = child.reaped_cpu.map(|time| time.as_secs_f64());
-        [
-            before + reaped_before,
-            child.usage.cpu() + reaped - reaped_before,
-        ]
-    });
-    for process in &history.processes {
-        let reaped = process.reaped_cpu[1]
-            .saturating_sub(process.reaped_cpu[0])
-            .as_secs_f64();
-        let reaped = reaped - listed.get(&process.pid).unwrap_or(&0.0);
-        if process.life.is_short() {
-            all.entry(starter(history, process.parent))
-                .or_default()
-                .sampled
-                .push(process);
-        } else if reaped > 0.0 {
-            all.entry(starter(history, process.pid)).or_default().reaped += reaped;
-        }
-    }
-    all
-}
-
-/// A reaped child's totals are added to its parent's. This is the part of them, for each parent,
-/// that was used before the first sample, or by a child that is judged on its own. `amounts` gives a
-/// child's use before the first sample, and since.
-pub fn reaped_of_listed(
-    history: &History,
-    amounts: impl Fn(&Process) -> [f64; 2],
-) -> HashMap<Pid, f64> {
-    let mut by_parent = HashMap::new();
-    for child in history.processes.iter().filter(|one| !one.life.is_alive()) {
-        let [before, since] = amounts(child);
-        let time = |sample: usize| history.times[sample].as_secs_f64();
-        let (seen, unseen) = (
-            time(child.life.last) - time(child.life.first),
-            time(child.life.last + 1) - time(child.life.last),
-        );
-        // It went on for some time after it was last seen, presumably as before.
-        let own = match child.life.is_short() {
-            true => 0.0,
-            false => since * (1.0 + unseen / seen.max(unseen)),
-        };
-        *by_parent.entry(child.parent).or_default() += before + own;
-    }
-    by_parent
-}
-
-/// This process, or its nearest ancestor, that has lived long enough to be blamed.
-fn starter(history: &History, pid: Pid) -> Pid {
-    let young = (history.interval() / 2).as_secs_f64().min(SHORT_LIFE);
-    let parent_if_young = |&pid: &Pid| match history.process(pid) {
-        Some(Process { life, parent, .. }) => {
-            let age = history.end().saturating_sub(life.started()).as_secs_f64();
-            (life.is_short() || (life.is_new && age < young)).then_some(*parent)
-        }
-        None => history.births.as_ref()?.parent_of_young(pid),
-    };
-    let ancestors = std::iter::successors(Some(pid), parent_if_young);
-    ancestors
-        .take(history.processes.len() + 1)
-        .last()
-        .unwrap_or(pid)
 }
 
 /// Whether this much CPU time is a finding. As for `cpu`, what the tasks would use counts too, and a
@@ -148,10 +40,15 @@ fn is_much(history: &History, used: f64, counted: &Program, starter: Option<&Pro
     let starters = starter
         .into_iter()
         .flat_map(|process| history.threads_of(process));
-    let starters =
-        starters.filter(|thread| !thread.life.is_short() && share(history, thread) < used);
+    let starters = starters
+        .filter(|thread| !thread.life.is_short() && in_user_mode(history, &thread.usage) < used);
     let starting = starters.map(|thread| share(history, thread) + delay(history, thread));
     used + own_delay + starting.fold(0.0, f64::max) >= SHORT_LIVED_RUNNABLE
+}
+
+/// The share of a CPU that a task uses apart from the kernel's work for it, such as forking.
+fn in_user_mode(history: &History, usage: &Usage) -> f64 {
+    history.rate(usage.cpu() - usage.system())
 }
 
 fn of_processes(
@@ -212,10 +109,14 @@ fn of_processes(
     match parent {
         Some(parent) => {
             // Starting them is part of the same trouble.
-            let is_mostly_them = history.rate(parent.usage.cpu()) < used * 2.0;
+            let is_mostly_them = in_user_mode(history, &parent.usage) < used * 2.0;
             finding
                 .explains_cpu_of
                 .extend(is_mostly_them.then_some(parent.pid));
+            let own = history.rate(parent.usage.cpu());
+            finding.detail(
+                (own >= used / 4.0).then(|| format!("The parent itself uses {}.", cpus(own))),
+            );
             finding
                 .by(parent)
                 .throng(format!("ps -f -p {0} --ppid {0}", parent.pid))
@@ -275,10 +176,14 @@ fn add_counts(
 ) {
     let total = churn.total();
     let programs = largest_first(churn.0.iter(), |(_, program)| program.cpu);
-    for (rank, ((name, program), cpu)) in programs.iter().take(3).enumerate() {
+    let main = programs
+        .iter()
+        .take(3)
+        .take_while(|one| one.1 * 20.0 >= programs[0].1);
+    for (rank, ((name, program), cpu)) in main.enumerate() {
         let commonest = program.cmdlines.iter().max_by_key(|(_, count)| **count);
         let what = match commonest {
-            Some((cmdline, &count)) if count == program.count => command(cmdline),
+            Some((cmdline, _)) if program.cmdlines.len() == 1 => command(cmdline),
             Some((cmdline, _)) => format!("{}, such as: {}", text(name), command(cmdline)),
             None if noun == "threads" => text(name).into(),
             None => format!("{}, forked without an exec", text(name)),

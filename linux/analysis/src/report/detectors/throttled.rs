@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::cpu::share;
 use super::groups::{largest_first, sum};
+use super::shares::share;
 use crate::cgroup::Cpu;
 use crate::report::history::{History, Process};
 use crate::report::rank::Rank;

@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use throng_scan::{State, Tid};
 
-use super::cpu::share;
 use super::groups::{name_threads, pattern};
 use super::lock::{self, add_stack_dump};
+use super::shares::share;
 use crate::report::history::{History, Place, Thread};
 use crate::report::rank::Rank;
 use crate::report::thresholds::*;
@@ -105,6 +105,10 @@ fn unseen_holder<'a>(
     waiters: &[&Thread],
 ) -> Option<&'a Thread> {
     let (model, name) = (waiters[0], pattern(&waiters[0].name));
+    if history.rate(waiters.iter().map(|one| one.wakeups()).sum()) < TURN_WAKEUPS {
+        return None;
+    }
+    let tids = BTreeSet::from_iter(waiters.iter().map(|one| one.tid));
     let is_main = |thread: &Thread| thread.tid.0 == thread.pid.0;
     let is_sibling = |thread: &&Thread| {
         let is_related = match queue {
@@ -114,20 +118,14 @@ fn unseen_holder<'a>(
         is_related
             && thread.last_ran > thread.life.first
             && is_main(thread) == is_main(model)
-            && waiters.iter().all(|waiter| waiter.tid != thread.tid)
+            && !tids.contains(&thread.tid)
             && waiters
                 .iter()
                 .any(|one| one.life.started().abs_diff(thread.life.started()).as_secs() < 1)
             && pattern(&thread.name) == name
     };
     let activity = |thread: &Thread| thread.wakeups() + thread.usage.cpu() * 1000.0;
-    let wakeups = history.rate(waiters.iter().map(|one| one.wakeups()).sum());
-    (history
-        .threads
-        .iter()
-        .take_while(|_| wakeups >= TURN_WAKEUPS)
-        .filter(is_sibling))
-    .max_by(|a, b| activity(a).total_cmp(&activity(b)))
+    (history.threads.iter().filter(is_sibling)).max_by(|a, b| activity(a).total_cmp(&activity(b)))
 }
 
 /// Whether a thread that is in this place waits on the queue.

@@ -24,6 +24,30 @@ pub fn add(history: &mut History, source: &dyn DataSource) -> Result<(), Error> 
     Ok(())
 }
 
+/// Reads the command lines that were put off because their processes may be stuck.
+pub fn add_missing_cmdlines(history: &mut History, source: &dyn DataSource) -> Result<(), Error> {
+    let missing = history
+        .living()
+        .filter(|one| !one.has_cmdline && !one.is_zombie);
+    let pids = missing.map(|one| one.pid).collect();
+    add_fields(history, source, Fields::CMDLINE, pids)
+}
+
+fn add_fields(
+    history: &mut History,
+    source: &dyn DataSource,
+    fields: Fields,
+    pids: Vec<Pid>,
+) -> Result<(), Error> {
+    if !pids.is_empty() {
+        let scan = source.scan(fields | Fields::START_TIME).cores(1).pids(pids);
+        scan.run()?
+            .iter()
+            .for_each(|task| history.add_details(&task));
+    }
+    Ok(())
+}
+
 /// Reads command lines and cgroups once, and counts descriptors whenever the process has run.
 fn add_process_fields(history: &mut History, source: &dyn DataSource) -> Result<(), Error> {
     const ONCE: Fields = Fields::CGROUP.union(Fields::DESCRIPTOR_LIMIT);
@@ -44,10 +68,12 @@ fn add_process_fields(history: &mut History, source: &dyn DataSource) -> Result<
         .collect();
     for fields in [ONCE | Fields::CMDLINE, ONCE, Fields::empty()] {
         let pids = wanted.iter().filter(|one| one.0 == fields).map(|one| one.1);
-        if pids.clone().next().is_some() {
-            let scan = source.scan(fields | Fields::START_TIME | Fields::DESCRIPTORS);
-            (scan.cores(1).pids(pids).run()?.iter()).for_each(|task| history.add_details(&task));
-        }
+        add_fields(
+            history,
+            source,
+            fields | Fields::DESCRIPTORS,
+            pids.collect(),
+        )?;
     }
     Ok(())
 }

@@ -9,11 +9,10 @@ use crate::limits::{Query, Report};
 use crate::report::Error;
 use crate::stuck;
 
-/// Counting a process's mappings can block for ever. A scan survives that only by giving up a helper
-/// thread. So if none can start, the processes with a thread in state D are left out.
+/// Counting a process's mappings can block for ever. So if no thread can start,
+/// the processes with a thread in state D are left out.
 pub fn read(source: &dyn DataSource) -> Result<Report, Error> {
-    let helper = std::thread::Builder::new().spawn(|| ());
-    if helper.is_ok_and(|helper| helper.join().is_ok()) {
+    if super::can_start_thread() {
         return Query::new(source).run().map_err(Error::Limits);
     }
     let waiting = stuck::scan_uninterruptible(source.scan(Fields::STATE))?;

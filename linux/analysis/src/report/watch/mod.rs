@@ -65,6 +65,12 @@ pub fn run(
     }
 }
 
+/// Whether a scan can give up on a read that hangs, by leaving a helper thread behind in it.
+fn can_start_thread() -> bool {
+    let helper = std::thread::Builder::new().spawn(|| ());
+    helper.is_ok_and(|helper| helper.join().is_ok())
+}
+
 /// How long to wait after this many samples, the last of which took `cost`.
 fn pause(duration: Duration, cost: Duration, samples: usize) -> Duration {
     let usual = (duration / SAMPLES).clamp(MIN_PAUSE, MAX_PAUSE);
@@ -131,6 +137,9 @@ impl<'a> Watch<'a> {
             history.note_unseen("dropped", note);
         }
         history.read_cgroups_again(&self.source.cgroup_fs());
+        if can_start_thread() {
+            details::add_missing_cmdlines(history, self.source)?;
+        }
         history.add_last_limits(limits::read(self.source)?);
         history.note_what_is_hidden();
         Ok(self.history)
