@@ -84,6 +84,7 @@ pub(super) fn row(
         for step in steps {
             value(code, trusted, step)?;
         }
+        saved_registers(code, trusted, steps)?;
         add_per_cpu_counts(code, steps)?;
         code.bind(next_part);
     }
@@ -143,7 +144,8 @@ fn value(code: &mut Code<'_>, trusted: TrustedTask, step: &Step) -> Result<(), U
         How::RssCount(_) | How::RssSum(_) => code.load_typed(R0, TASK, route)?,
         How::SignalHandlers => return signal_handlers(code, route, offset),
         How::WaitChannel => return wait_channel(code, trusted, route, offset),
-        How::Register(_) => return saved_register(code, trusted, route, offset),
+        // `saved_registers` reads them all at once.
+        How::Register(_) => return Ok(()),
     }
     code.store(step.slot.width(), ROW, offset, R0);
     Ok(())
@@ -287,24 +289,35 @@ fn wait_channel(
     Ok(())
 }
 
-/// As `task_current_syscall`: stores at `offset` a register that a blocked task saved on entering
-/// the kernel, or else -1. `register` leads to it from the task's `pt_regs`.
-fn saved_register(
+/// As `task_current_syscall`: for each of `steps` that is a register, stores what a blocked task saved
+/// on entering the kernel, or else -1. They share one look-up of the task.
+fn saved_registers(
     code: &mut Code<'_>,
     trusted: TrustedTask,
-    register: &Route,
-    offset: i32,
+    steps: &[Step],
 ) -> Result<(), Unsupported> {
+    let registers = || {
+        steps
+            .iter()
+            .filter(|step| matches!(step.how, How::Register(_)))
+    };
+    if registers().next().is_none() {
+        return Ok(());
+    }
     let done = code.label();
-    code.store(Width::U64, ROW, offset, -1);
+    for step in registers() {
+        code.store(Width::U64, ROW, step.slot.offset.into(), -1);
+    }
     skip_if_running(code, done)?;
     // A task that has exited has freed its kernel stack, where the registers are.
     code.read_member(R0, TASK, code.kernel.task, "stack")?;
     code.jump_if(R0, Test::Equal, 0, done);
     with_trusted_task(code, trusted, done, |code| {
         code.call(Helper::TaskPtRegs);
-        code.load(Width::U64, R0, R0, register.offset);
-        code.store(Width::U64, ROW, offset, R0);
+        for step in registers() {
+            code.load(Width::U64, R1, R0, step.route.offset);
+            code.store(Width::U64, ROW, step.slot.offset.into(), R1);
+        }
     })?;
     code.bind(done);
     Ok(())
