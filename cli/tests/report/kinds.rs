@@ -132,6 +132,17 @@ fn lock_finds_python_threads_that_take_turns() {
 }
 
 #[test]
+fn lock_finds_pythons_interpreter_lock_and_ranks_it_above_the_cpu_time() {
+    Stage::run(|stage| {
+        let ids = stage.python("interpreter_lock").ids;
+        assert_says(
+            &stage.first(Caller::Root, "lock", &ids[..1]),
+            "Python's interpreter lock",
+        );
+    });
+}
+
+#[test]
 fn lock_finds_a_contended_java_monitor() {
     require!(Need::File(JAVA));
     Stage::run(|stage| {

@@ -14,7 +14,6 @@ const WIDTH: usize = 100;
 /// Without `--all`, this many findings are shown in full, and then this many by their summaries.
 const MAX_FULL: usize = 3;
 const MAX_BRIEF: usize = 5;
-const MAX_ANCESTORS: usize = 2;
 
 struct Page {
     text: String,
@@ -156,13 +155,10 @@ fn push_host(page: &mut Page, host: &Summary) {
 /// Says what a finding's process runs, and who started it.
 fn introduce(finding: &Finding) -> Option<String> {
     let pid = finding.pid.filter(|_| !finding.cmdline.is_empty())?;
-    let ancestors = finding
-        .ancestors
-        .iter()
-        .filter(|(pid, _)| *pid != Pid(1))
-        .take(MAX_ANCESTORS);
+    let ancestors = finding.ancestors.iter().filter(|(pid, _)| *pid != Pid(1));
+    let ancestors = ancestors.zip([", child of", ", itself child of"]);
     let ancestors =
-        ancestors.map(|(pid, name)| format!(", under {} (pid {pid})", words::text(name)));
+        ancestors.map(|((pid, name), of)| format!("{of} {} (pid {pid})", words::text(name)));
     let command = words::command(&finding.cmdline);
     Some(format!(
         "Pid {pid} is `{command}`{}.",

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use throng_scan::{Pid, Tid};
 
-use super::history::{Process, Thread};
+use super::history::{History, Process, Thread};
 use super::rank::Rank;
 use crate::cgroup;
 
@@ -206,6 +206,24 @@ impl Finding {
     pub(super) fn throng(&mut self, line: impl AsRef<str>) -> &mut Self {
         self.next.throng = line.as_ref().split(' ').map(String::from).collect();
         self
+    }
+
+    /// Adds the process's ancestors. If it has ended, the next command looks at its parent instead.
+    pub(super) fn complete(&mut self, history: &History) {
+        let Some(process) = self.pid.and_then(|pid| history.process(pid)) else {
+            return;
+        };
+        let ancestors = || history.ancestry(process).skip(1);
+        self.ancestors = ancestors().map(|one| (one.pid, one.name.clone())).collect();
+        if process.life.ended.is_some() && self.rank != Rank::Killed {
+            let living = ancestors().find(|one| one.life.ended.is_none());
+            self.next.tools.clear();
+            self.detail(format!("{process} has since ended."))
+                .throng(match living {
+                    Some(parent) => format!("ps -f -p {0} --ppid {0}", parent.pid),
+                    None => "ps -ef".into(),
+                });
+        }
     }
 
     pub(super) fn involves(&self, pids: &BTreeSet<Pid>) -> bool {

@@ -131,13 +131,7 @@ impl Query {
         let focus = self.focus(&history)?;
         let mut findings = detectors::run(&history);
         findings.retain(|finding| focus.as_ref().is_none_or(|pids| finding.involves(pids)));
-        for finding in &mut findings {
-            let process = finding.pid.and_then(|pid| history.process(pid));
-            let ancestors = process
-                .into_iter()
-                .flat_map(|one| history.ancestry(one).skip(1));
-            finding.ancestors = ancestors.map(|one| (one.pid, one.name.clone())).collect();
-        }
+        findings.iter_mut().for_each(|one| one.complete(&history));
         Ok(Report {
             host: Summary::of(&history),
             findings: rank::order(findings),

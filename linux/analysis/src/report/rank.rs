@@ -23,9 +23,12 @@ pub enum Rank {
     /// Affinity crowds threads onto too few CPUs.
     Confined,
     Contended,
+    /// I/O that is heavy, or that threads wait for.
     Io,
     /// CPU time is burnt, by lasting or short-lived tasks.
     Burning,
+    /// Other I/O, such as that of a build.
+    Traffic,
     /// A leak that is far from any limit.
     Leak,
     /// Threads wait, for a CPU or in the kernel.

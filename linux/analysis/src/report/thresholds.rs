@@ -59,7 +59,8 @@ thresholds! {
     TURN_SAMPLES = 85 PERCENT, "lock", "The share of samples in which one of those threads has its turn";
     TURN_WAKEUPS = 0.5 PER_SECOND, "lock", "The wake-ups of those that wait";
     STORAGE_BYTES = 10 MIB_PER_SECOND, "io", "Reads from and writes to storage";
-    CACHED_BYTES = 100 MIB_PER_SECOND, "io", "Or reads and writes of files in memory";
+    HEAVY_BYTES = 100 MIB_PER_SECOND, "io", "Those rank above CPU time if threads wait for them, or from";
+    CACHED_BYTES = 100 MIB_PER_SECOND, "io", "Reads and writes of files in memory";
     IO_WAITERS = 0.5 COUNT, "io", "Or the mean number of a process's threads that wait for I/O";
     IO_ONLY_WAIT = 20 PERCENT, "io", "Or the share of samples in which a thread does, if it never sleeps otherwise";
     STALLED = 2 SECONDS, "stuck", "The time in state D without running, or the whole report if that is shorter";

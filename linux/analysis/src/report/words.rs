@@ -25,10 +25,11 @@ pub fn command(cmdline: &[u8]) -> String {
             }
             _ => argument,
         });
-    let whole = arguments.collect::<Vec<_>>().join(" ").replace('\n', " ");
-    match whole.trim_end().char_indices().nth(MAX_COMMAND_CHARS) {
+    let whole = arguments.collect::<Vec<_>>().join(" ");
+    let whole = Vec::from_iter(whole.split_ascii_whitespace()).join(" ");
+    match whole.char_indices().nth(MAX_COMMAND_CHARS) {
         Some((end, _)) => format!("{}...", &whole[..end]),
-        None => whole.trim_end().into(),
+        None => whole,
     }
 }
 

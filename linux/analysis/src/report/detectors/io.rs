@@ -126,7 +126,7 @@ pub fn find(history: &History) -> Vec<Finding> {
     let is_mover = |process: &Process| movers.iter().flatten().any(|one| one.0.pid == process.pid);
     let others = own().filter(|process| !is_mover(process));
     let victims = families(others, |process| sum(&waiters(history, process)));
-    let reaches_storage = |finding: &&mut Finding| finding.rank == Rank::Io;
+    let reaches_storage = |finding: &&mut Finding| finding.rank != Rank::Burning;
     match (findings.iter_mut().filter(reaches_storage)).max_by(|a, b| a.weight.total_cmp(&b.weight))
     {
         Some(heaviest) if !victims.is_empty() => {
@@ -137,6 +137,7 @@ pub fn find(history: &History) -> Vec<Finding> {
                     percent(sum(family) / family.len() as f64)
                 )
             });
+            heaviest.rank = Rank::Io;
             heaviest
                 .detail(format!("Others that wait for I/O: {}.", words::list(each)))
                 .also(victims.iter().flatten().map(|one| one.0.pid));
@@ -194,8 +195,11 @@ fn of_movers(
         None if is_by_threads => (name_threads(history, &movers), movers.len()),
         None => (name_family(family), family.len()),
     };
+    let waiting = family.iter().flat_map(|one| history.threads_of(one.0));
+    let waiting: f64 = waiting.map(|thread| self::waiting(history, thread)).sum();
     let (rank, place) = match counters {
-        STORAGE => (Rank::Io, ""),
+        STORAGE if read + written >= HEAVY_BYTES || waiting >= IO_ONLY_WAIT => (Rank::Io, ""),
+        STORAGE => (Rank::Traffic, ""),
         _ => (Rank::Burning, " of files that are in memory"),
     };
     let summary = format!(
@@ -212,8 +216,6 @@ fn of_movers(
     if let Some(cmdline) = heaviest.and_then(|program| program.cmdlines.keys().next()) {
         finding.detail(format!("One of them was: {}", words::command(cmdline)));
     }
-    let waiting = family.iter().flat_map(|one| history.threads_of(one.0));
-    let waiting: f64 = waiting.map(|thread| self::waiting(history, thread)).sum();
     if waiting > 0.0 {
         finding.detail(format!(
             "Threads that wait for it, on average: {}.",

@@ -11,6 +11,9 @@ use crate::report::thresholds::*;
 use crate::report::words::{counted, number, text, verb};
 use crate::report::{Finding, Kind};
 
+/// How many waiters the next command lists.
+const MAX_PIDS: usize = 20;
+
 /// The locks that are contended.
 pub fn contended(history: &History) -> impl Iterator<Item = (&Object, &Lock)> {
     history.locks.iter().filter(|&(object, lock)| {
@@ -52,13 +55,14 @@ fn waiters<'a>(history: &'a History, lock: &Lock) -> Vec<&'a Thread> {
         .collect()
 }
 
-/// The thread that held it in the most samples, and in how many.
+/// The thread that held it in the most samples, and in how many. One that is alive goes before one that
+/// has ended.
 fn holder<'a>(history: &'a History, lock: &Lock) -> Option<(&'a Thread, usize)> {
     let known = lock
         .holders
         .iter()
         .filter_map(|(&tid, &samples)| Some((history.thread(tid)?, samples)));
-    known.max_by_key(|(thread, samples)| (*samples, thread.life.is_alive()))
+    known.max_by_key(|(thread, samples)| (thread.life.is_alive(), *samples))
 }
 
 /// The holders that wait for each other in a circle, starting with this lock's, if they do and none
@@ -184,11 +188,12 @@ fn describe(history: &History, object: &Object, lock: &Lock) -> Option<Finding> 
     }
     finding.figure("wakeups_per_second", wakeups);
     let pids = BTreeSet::from_iter(
-        waiters
+        (waiters
             .iter()
-            .take(20)
-            .chain([&culprit])
-            .map(|one| one.pid.to_string()),
+            .filter(|one| one.life.is_alive())
+            .take(MAX_PIDS))
+        .chain([&culprit])
+        .map(|one| one.pid.to_string()),
     );
     let pids = Vec::from_iter(pids).join(",");
     match *object {

@@ -113,8 +113,9 @@ fn confined_to<'a>(history: &'a History, allowed: &[u32]) -> Vec<(&'a Thread, f6
 
 fn of_confined(history: &History, allowed: &[u32], waiters: &Waiters<'_>) -> Finding {
     let noun = if allowed.len() == 1 { "CPU" } else { "CPUs" };
+    let them = if waiters.len() == 1 { "it" } else { "them" };
     let rest = format!(
-        ", because their affinity confines them to {noun} {} of the host's {}",
+        ", because affinity confines {them} to {noun} {} of the host's {}",
         cpu_list(allowed),
         history.cpus()
     );

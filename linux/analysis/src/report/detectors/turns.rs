@@ -205,7 +205,12 @@ fn judge(history: &History, queue: &Queue, members: &[&Thread]) -> Option<Findin
         .by_thread(holder)
         .also(members.iter().map(|one| one.pid))
         .detail(format!(
-            "Thread {holder} had the most turns, {}. Together they wake {} times a second, and use {}.",
+            "{} had the most turns, {}. Together they wake {} times a second, and use {}.",
+            if process.threads.len() == 1 {
+                process.to_string()
+            } else {
+                format!("thread {holder}")
+            },
             place.describe(),
             number(history.rate(all_wakeups)),
             cpus(used)

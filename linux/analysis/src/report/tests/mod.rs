@@ -306,3 +306,44 @@ fn a_reused_pid_is_another_process() {
         (3, Vec::new())
     );
 }
+
+#[test]
+fn the_next_command_for_a_process_that_has_ended_is_about_its_parent() {
+    let found = findings(history(|sample| {
+        let mut job = running(process(6, "job"), sample, 100, 0);
+        job.parent = Pid(5);
+        [process(5, "sh")]
+            .into_iter()
+            .chain((sample < 18).then_some(job))
+            .collect()
+    }));
+    assert_eq!(found[0].details, ["job (pid 6) has since ended."]);
+    assert_eq!(found[0].next.throng.join(" "), "ps -f -p 5 --ppid 5");
+}
+
+#[test]
+fn io_ranks_above_cpu_time_only_if_it_is_heavy() {
+    let first_with = |mebibytes_a_second: u64| {
+        culprits(history(|sample| {
+            let mut task = running(process(5, "build"), sample, 100, 0);
+            task.io.written_bytes = sample * (mebibytes_a_second << 18);
+            vec![task]
+        }))[0]
+    };
+    assert_eq!([20, 200].map(first_with), [(Kind::Cpu, 5), (Kind::Io, 5)]);
+}
+
+#[test]
+fn the_memory_of_a_computation_ranks_below_its_cpu_time() {
+    let first_with = |percent| {
+        culprits(history(|sample| {
+            let mut task = running(process(6, "cc1plus"), sample, percent, 0);
+            task.memory.resident_kib = 10_000 * sample;
+            vec![running(process(5, "other"), sample, 90, 0), task]
+        }))[0]
+    };
+    assert_eq!(
+        [100, 5].map(first_with),
+        [(Kind::Cpu, 6), (Kind::Memory, 6)]
+    );
+}

@@ -46,11 +46,11 @@ pub fn run(
 ) -> Result<History, Error> {
     let mut watch = Watch::new(source);
     watch.history.limits[0] = limits::read(source)?.limits;
+    let began = Instant::now();
     let mut last = watch.sample(None)?;
     check(&watch.history)?;
 
-    // The clock of `Host::uptime` is read as a scan ends, so the time counts from there.
-    let (start, mut cost) = (Instant::now(), Duration::ZERO);
+    let (start, mut cost) = (Instant::now(), began.elapsed());
     loop {
         let pause = pause(duration, cost, watch.history.samples());
         let left = duration.saturating_sub(start.elapsed());
