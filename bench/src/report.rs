@@ -70,7 +70,7 @@ pub fn run(options: &Options) -> Result<Report> {
 fn measure(case: Case, programs: &[Program], options: &Options) -> Result<Comparison> {
     check(case, &programs[0])?;
     let (mut runner, size) = (Runner::new()?, case.shape.tasks() as usize);
-    let times = interleave(programs.len(), options.rounds(5, 2), |index| {
+    let times = interleave(programs.len(), options.rounds(3, 2), |index| {
         let run = runner.time(&programs[index])?;
         ensure!(
             index == 0 || run.lines > size,
