@@ -1,7 +1,7 @@
 # Starts PostgreSQL in the directory $1, and four clients that make 20 transactions a second in all.
 cd "$1"
 export PGDATA=$1/data PGHOST=$1 PGDATABASE=postgres
-initdb --no-sync >/dev/null
+initdb --no-sync --auth=trust >/dev/null
 pg_ctl start --wait --log=log --options="-c listen_addresses= -k $1" >/dev/null
 pgbench --initialize --quiet 2>/dev/null
 pgbench --client=4 --rate=20 --time=3600 >/dev/null 2>&1 &
