@@ -128,6 +128,9 @@ fn describe(
             "{parent} started it, and it was last seen with {size}."
         ));
     }
+    finding.detail(
+        (listed.is_none() && unlisted().is_some()).then(|| format!("{process} started it.")),
+    );
     if history.births.is_some() {
         finding.tool("dmesg -T -l err".into());
     }
