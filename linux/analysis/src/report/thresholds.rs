@@ -41,7 +41,7 @@ macro_rules! thresholds {
 thresholds! {
     BUSY_THREAD = 60 PERCENT, "cpu", "A thread's CPU time";
     RUNNABLE_THREAD = 85 PERCENT, "cpu", "Or its CPU time and run delay together";
-    NOTICEABLE_CPU = 3 PERCENT, "cpu, short-lived", "The least CPU time for which run delay is added";
+    NOTICEABLE_CPU = 3 PERCENT, "cpu, short-lived, lock", "The least CPU time for which time on a run queue counts as work";
     BUSY_PROCESS = 80 PERCENT, "cpu", "Or the CPU time of a process, or of like processes together";
     BUSY_PROCESS_OF_HOST = 25 PERCENT, "cpu", "The share of all CPUs which that must also be";
     SHORT_LIFE = 3 SECONDS, "short-lived", "A task is short-lived if it ends within";

@@ -67,7 +67,7 @@ pub fn name_family(family: &[(&Process, f64)]) -> String {
 }
 
 /// A name with `*` for each number, such as `pool-*-thread-*`.
-pub fn pattern(name: &[u8]) -> String {
+fn pattern(name: &[u8]) -> String {
     text(&names::display(&names::pattern(name))).into_owned()
 }
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use throng_scan::{State, Tid};
 
-use super::groups::{name_threads, pattern};
+use super::groups::{largest_first, name_threads, sum};
 use super::lock::{self, add_stack_dump};
 use super::shares::share;
 use crate::report::history::{History, Place, Thread};
@@ -38,13 +38,19 @@ enum Queue {
     /// One futex, of the process with this index or in shared memory.
     Futex(Option<usize>, u64),
     /// A futex of each thread's own, as in a JVM. The threads are those of one process whose names
-    /// have this pattern.
-    Parked(usize, String),
+    /// have this [`stem`].
+    Parked(usize, Vec<u8>),
 }
 
 /// The two words of a condition variable that threads wait on differ only in the low bits.
 fn futex_of(place: &Place) -> Option<u64> {
     place.futex.map(|_| place.argument & !7)
+}
+
+/// A name without its last number, so that `pool-1-thread-7` and `pool-2-thread-7` are of two pools.
+fn stem(name: &[u8]) -> &[u8] {
+    let digits = name.iter().rev().take_while(|byte| byte.is_ascii_digit());
+    &name[..name.len() - digits.count()]
 }
 
 pub fn find(history: &History) -> Vec<Finding> {
@@ -58,16 +64,36 @@ pub fn find(history: &History) -> Vec<Finding> {
         if members.len() < 2 || members.iter().any(|one| explained.contains(&one.tid)) {
             continue;
         }
-        let found = judge(history, &queue, &members).or_else(|| {
-            members.push(unseen_holder(history, &queue, &members)?);
-            judge(history, &queue, &members)
-        });
+        // One of the waiters for a JVM's monitor polls it with a timeout, and so seems to have a turn.
+        let pollers = usize::from(is_monitor(&queue, &members));
+        if pollers == 0 && members.iter().all(|one| one.wakeups() == 0.0) {
+            continue;
+        }
+        let mut found = judge(history, &queue, &members, pollers);
+        for _ in 0..=pollers {
+            if found.is_none()
+                && let Some(thread) = unseen_holder(history, &queue, &members)
+            {
+                members.push(thread);
+                found = judge(history, &queue, &members, pollers);
+            }
+        }
         if let Some(finding) = found {
             explained.extend(members.iter().map(|one| one.tid));
             findings.push(finding);
         }
     }
     findings
+}
+
+/// Whether threads wait for a monitor of a JVM. HotSpot parks those on objects that it aligns to 256
+/// bytes, which it does not do for `java.util.concurrent`.
+fn is_monitor(queue: &Queue, waiters: &[&Thread]) -> bool {
+    let offset = |thread: &&Thread| futex_of(&thread.place()).map(|address| address % 256);
+    let offsets: Vec<_> = waiters.iter().filter_map(offset).collect();
+    matches!(queue, Queue::Parked(..))
+        && offsets.len() >= 3
+        && offsets.iter().all(|&one| one == offsets[0])
 }
 
 /// The threads that were seen waiting on each queue, in the processes that were awake.
@@ -86,7 +112,7 @@ fn queues(history: &History) -> BTreeMap<Queue, Vec<&Thread>> {
             } else if is_awake {
                 own.insert(Queue::Futex(Some(thread.owner), address));
                 if !wait.has_timeout && thread.name != owner.name {
-                    own.insert(Queue::Parked(thread.owner, pattern(&thread.name)));
+                    own.insert(Queue::Parked(thread.owner, stem(&thread.name).into()));
                 }
             }
         }
@@ -104,28 +130,31 @@ fn unseen_holder<'a>(
     queue: &Queue,
     waiters: &[&Thread],
 ) -> Option<&'a Thread> {
-    let (model, name) = (waiters[0], pattern(&waiters[0].name));
-    if history.rate(waiters.iter().map(|one| one.wakeups()).sum()) < TURN_WAKEUPS {
-        return None;
-    }
+    let (model, name) = (waiters[0], stem(&waiters[0].name));
+
     let tids = BTreeSet::from_iter(waiters.iter().map(|one| one.tid));
     let is_main = |thread: &Thread| thread.tid.0 == thread.pid.0;
     let is_sibling = |thread: &&Thread| {
-        let is_related = match queue {
-            Queue::Futex(None, _) => history.owner(thread).parent == history.owner(model).parent,
-            _ => thread.owner == model.owner,
-        };
-        is_related
-            && thread.last_ran > thread.life.first
+        thread.last_ran > thread.life.first
+            && history.owner(thread).parent == history.owner(model).parent
             && is_main(thread) == is_main(model)
             && !tids.contains(&thread.tid)
             && waiters
                 .iter()
                 .any(|one| one.life.started().abs_diff(thread.life.started()).as_secs() < 1)
-            && pattern(&thread.name) == name
+            && stem(&thread.name) == name
     };
     let activity = |thread: &Thread| thread.wakeups() + thread.usage.cpu() * 1000.0;
-    (history.threads.iter().filter(is_sibling)).max_by(|a, b| activity(a).total_cmp(&activity(b)))
+    let candidates: Vec<_> = match queue {
+        Queue::Futex(None, _) => history.threads.iter().filter(is_sibling).collect(),
+        _ => history
+            .threads_of(history.owner(model))
+            .filter(is_sibling)
+            .collect(),
+    };
+    candidates
+        .into_iter()
+        .max_by(|a, b| activity(a).total_cmp(&activity(b)))
 }
 
 /// Whether a thread that is in this place waits on the queue.
@@ -143,11 +172,17 @@ fn waits(queue: &Queue, thread: &Thread, place: &Place) -> bool {
     }
 }
 
-fn judge(history: &History, queue: &Queue, members: &[&Thread]) -> Option<Finding> {
+fn judge(history: &History, queue: &Queue, members: &[&Thread], pollers: usize) -> Option<Finding> {
     let all_wakeups: f64 = members.iter().map(|one| one.wakeups()).sum();
     if history.rate(all_wakeups) < TURN_WAKEUPS {
         return None;
     }
+    let used: f64 = members.iter().map(|one| share(history, one)).sum();
+    // Threads that are often runnable, yet use next to no CPU time, have only woken to wait for a CPU.
+    let is_turn = |place: &Place| match place.state {
+        State::RUNNING => used >= NOTICEABLE_CPU,
+        _ => !place.is_waiting_for_work(),
+    };
     let (mut has_turn, mut waiting, mut asleep) = (vec![false; history.samples()], 0, 0);
     let mut holder = (members[0], 0);
     for &thread in members {
@@ -155,7 +190,7 @@ fn judge(history: &History, queue: &Queue, members: &[&Thread]) -> Option<Findin
         for (samples, place) in thread.stays() {
             if waits(queue, thread, place) {
                 waiting += samples.len();
-            } else if !place.is_waiting_for_work() {
+            } else if is_turn(place) {
                 turns += samples.len();
                 asleep += if place.state == State::RUNNING {
                     0
@@ -168,20 +203,25 @@ fn judge(history: &History, queue: &Queue, members: &[&Thread]) -> Option<Findin
         holder = std::cmp::max_by_key(holder, (thread, turns), |one| one.1);
     }
     let (holder, waiting) = (holder.0, history.mean(waiting));
-    let used: f64 = members.iter().map(|one| share(history, one)).sum();
-    // One of the waiters for a JVM's monitor polls it, with a timeout.
-    let max_asleep = ABOUT_ONE + f64::from(matches!(queue, Queue::Parked(..)));
+
     let take_turns = waiting >= TURN_WAITERS
         && history.mean(has_turn.iter().filter(|&&has| has).count()) >= TURN_SAMPLES
-        && history.mean(asleep) <= max_asleep
+        && history.mean(asleep) <= ABOUT_ONE + pollers as f64
         && used <= ABOUT_ONE
         && history.rate(all_wakeups - holder.wakeups()) >= TURN_WAKEUPS
-        && !is_fed(history, queue, members, all_wakeups);
+        // A JVM's pools do not wait on monitors, and any of its timers could pass for their producer.
+        && (pollers > 0 || !is_fed(history, queue, members, all_wakeups));
     if !take_turns {
         return None;
     }
 
     let place = holder.usual_place(|place| !waits(queue, holder, place))?;
+    if matches!(queue, Queue::Parked(..))
+        && place.futex.is_some()
+        && is_timer_pool(queue, members, holder)
+    {
+        return None;
+    }
     let process = history.owner(holder);
     let is_interpreter = process.name.starts_with(b"python")
         && members.iter().any(|one| {
@@ -224,6 +264,18 @@ fn judge(history: &History, queue: &Queue, members: &[&Thread]) -> Option<Findin
     }
     add_stack_dump(history, &mut finding, holder);
     Some(finding)
+}
+
+/// In a pool that runs jobs on a timer, one thread sleeps until the next job, and wakes another each
+/// time. That is like a holder that sleeps, and takes its lock again before the waiter that it woke. But
+/// the pool's threads are woken in rotation, whereas the first waiter for a lock keeps its place.
+fn is_timer_pool(queue: &Queue, members: &[&Thread], holder: &Thread) -> bool {
+    let others = members.iter().filter(|one| one.tid != holder.tid);
+    let wakeups = largest_first(others, |one| one.wakeups());
+    let is_mostly_one = wakeups
+        .first()
+        .is_some_and(|one| one.1 >= 3.0 && one.1 * 3.0 >= sum(&wakeups) * 2.0);
+    holder.count(|place| waits(queue, holder, place)) == 0 && !is_mostly_one
 }
 
 /// Whether another thread is active enough to be handing the members their work.

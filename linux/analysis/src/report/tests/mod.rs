@@ -251,11 +251,12 @@ fn the_compilers_of_a_build_are_counted_toward_make() {
     );
 }
 
-/// Eight threads wait on one futex, except that in each sample `busy` of them are running.
-fn pool(busy: impl Fn(u64) -> u64, producer_wakeups: u64) -> History {
+/// Eight threads wait on one futex, except that in each sample `busy` of them are running. Each uses
+/// `percent` of a CPU.
+fn pool(busy: impl Fn(u64) -> u64, percent: u64, producer_wakeups: u64) -> History {
     history(|sample| {
         let worker = |number: u64| {
-            let mut task = running(process(10 + number as u32, "worker"), sample, 5, 0);
+            let mut task = running(process(10 + number as u32, "worker"), sample, percent, 0);
             if (number + sample) % 8 >= busy(sample) {
                 return in_futex(task, 0x1000);
             }
@@ -270,9 +271,49 @@ fn pool(busy: impl Fn(u64) -> u64, producer_wakeups: u64) -> History {
 
 #[test]
 fn threads_that_take_turns_are_told_from_a_pool_with_light_work() {
-    assert_eq!(culprits(pool(|_| 1, 0)), [(Kind::Lock, 5)]);
-    assert_eq!(culprits(pool(|_| 1, 8)), []);
-    assert_eq!(culprits(pool(|sample| sample % 3, 0)), []);
+    assert_eq!(culprits(pool(|_| 1, 5, 0)), [(Kind::Lock, 5)]);
+    assert_eq!(culprits(pool(|_| 1, 5, 8)), []);
+    assert_eq!(culprits(pool(|sample| sample % 3, 5, 0)), []);
+}
+
+#[test]
+fn idle_threads_that_wait_for_a_cpu_whenever_they_wake_do_not_take_turns() {
+    assert_eq!(culprits(pool(|_| 1, 0, 0)), []);
+}
+
+#[test]
+fn a_jvm_pool_with_a_timer_is_told_from_a_lock_whose_holder_sleeps() {
+    // The first thread sleeps with a timeout, and each of the others on a futex of its own.
+    let with_wakeups = |wakeups: [u64; 4]| {
+        culprits(history(|sample| {
+            let thread = |(tid, each): (u32, u64)| {
+                let mut task = in_futex(process(tid, "pool-1-thread-1"), u64::from(tid) << 4);
+                task.later_arguments.fourth = u64::from(tid == 10);
+                task.context_switches.voluntary = each * sample;
+                task
+            };
+            with_threads(process(5, "java"), (10..).zip(wakeups).map(thread))
+        }))
+    };
+    assert_eq!(with_wakeups([3, 1, 1, 1]), []);
+    assert_eq!(with_wakeups([3, 3, 0, 0]), [(Kind::Lock, 5)]);
+}
+
+#[test]
+fn a_jvm_monitor_is_found_when_the_only_waiter_that_wakes_polls_it() {
+    // Two threads wake, and wait with timeouts. The futexes of a monitor's waiters are aligned.
+    let with_alignment = |bits: u32| {
+        culprits(history(|sample| {
+            let thread = |tid: u32| {
+                let mut task = in_futex(process(tid, "handler-1"), u64::from(tid) << bits);
+                task.later_arguments.fourth = u64::from(tid < 12);
+                task.context_switches.voluntary = task.later_arguments.fourth * sample;
+                task
+            };
+            with_threads(process(5, "java"), (10..18).map(thread))
+        }))
+    };
+    assert_eq!([8, 4].map(with_alignment), [vec![(Kind::Lock, 5)], vec![]]);
 }
 
 #[test]
