@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 
-use throng_testkit::{USER_ID, Workload};
+use throng_testkit::{Launch, NestedProc, USER_ID, Workload};
 
 use crate::fake_proc::PLAIN;
 use crate::groups::host;
@@ -106,4 +106,15 @@ fn no_renice_is_offered_for_a_copy_of_proc() {
     let mut terminal = open(fake.throng("top"));
     terminal.press("r");
     terminal.until_it_shows("not of this PID namespace");
+}
+
+#[test]
+fn no_renice_is_offered_for_the_proc_of_another_pid_namespace() {
+    Sandbox::run(Reader::Automatic, |sandbox| {
+        let mut top = sandbox.line("top");
+        top.nested(NestedProc::Outer);
+        let mut terminal = open(top);
+        terminal.press("r");
+        terminal.until_it_shows("not of this PID namespace");
+    });
 }
