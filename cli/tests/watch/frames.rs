@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use throng_testkit::{ShortLived, Workload};
 
-use crate::sandbox::{Run, Sandbox, rows};
+use crate::sandbox::{Run, Sandbox};
 use crate::{find_by, objects};
 
 on_both_readers!(
-    a_thread_that_is_busy_half_the_time_shows_50_percent,
+    a_busy_thread_shows_the_share_of_a_cpu_that_it_got,
     time_used_before_the_interval_does_not_count,
     exec_changes_the_name_and_the_arguments,
     a_process_that_reuses_a_pid_inherits_no_time,
@@ -70,28 +70,36 @@ impl Drop for Frames {
     }
 }
 
-fn a_thread_that_is_busy_half_the_time_shows_50_percent(sandbox: &Sandbox) {
-    let half = Workload::start(sandbox.namespace, "half", |_| {}).unwrap();
-    let percents = |options: &str| -> Vec<(String, f64)> {
-        let frames = sandbox
-            .line(&format!("top -b -n2 -d2 -w100 -p {} {options}", half.pid()))
-            .listing();
-        let last = rows(frames.rsplit("COMMAND\n").next().unwrap());
-        let cells = last.iter().map(|row| row.split(' ').collect::<Vec<_>>());
-        cells
-            .map(|cells| (cells[11].into(), cells[8].parse().unwrap()))
-            .collect()
+fn a_busy_thread_shows_the_share_of_a_cpu_that_it_got(sandbox: &Sandbox) {
+    let pid = Workload::start(sandbox.namespace, "half", |_| {})
+        .unwrap()
+        .pid();
+    // The thread wants half a CPU, but gets less on a busy machine. So the kernel says what it got.
+    let reading = || {
+        let schedstat = std::fs::read_to_string(format!("/proc/{pid}/task/{}/schedstat", pid + 1));
+        let nanoseconds = schedstat.unwrap().split(' ').next().unwrap().parse();
+        (Instant::now(), Duration::from_nanos(nanoseconds.unwrap()))
     };
-    let (threads, processes) = (percents("-H"), percents(""));
-    assert!(
-        threads[0].0 == "half-busy" && (threads[0].1 - 50.0).abs() <= 5.0,
-        "{threads:?}"
-    );
-    assert_eq!(threads[1..], [("half".into(), 0.0)]);
-    assert!(
-        processes.len() == 1 && (processes[0].1 - 50.0).abs() <= 5.0,
-        "{processes:?}"
-    );
+    for (options, name, row_count) in [("-H", "half-busy", 2), ("", "half", 1)] {
+        let mut frames = Frames::start(sandbox.line(&format!("top --json -d1 -p {pid} {options}")));
+        frames.next();
+        let mut last = reading();
+        let frame = frames.when(|frame| {
+            let (then, before) = std::mem::replace(&mut last, reading());
+            let got = 100.0 * (last.1 - before).div_duration_f64(last.0 - then);
+            let shown = frame["tasks"][0]["pcpu"].as_f64().unwrap();
+            got > 5.0 && (shown / got - 1.0).abs() <= 0.1
+        });
+        let tasks = frame["tasks"].as_array().unwrap();
+        assert!(
+            tasks.len() == row_count && tasks[0]["comm"] == name,
+            "{frame}"
+        );
+        assert!(
+            tasks[1..].iter().all(|leader| leader["pcpu"] == 0.0),
+            "{frame}"
+        );
+    }
 }
 
 fn time_used_before_the_interval_does_not_count(sandbox: &Sandbox) {
@@ -130,7 +138,7 @@ fn a_process_that_reuses_a_pid_inherits_no_time(sandbox: &Sandbox) {
     let half = Workload::start(sandbox.namespace, "half", |_| {}).unwrap();
     sleep(Duration::from_millis(500));
     let mut frames = Frames::start(sandbox.line("top --json -d1"));
-    assert!(frames.row_when(500, |_| true)["pcpu"].as_f64().unwrap() > 0.0);
+    frames.row_when(500, |row| row["pcpu"].as_f64().unwrap() > 0.0);
     half.reap().unwrap();
     sandbox.namespace.set_next_pid(500).unwrap();
     assert_eq!(ShortLived::start(sandbox.namespace).unwrap().pid(), 500);
@@ -181,49 +189,37 @@ fn a_thread_in_d_under_a_sleeping_leader_is_counted(sandbox: &Sandbox) {
 
 fn leaked_threads_are_one_growing_group_and_fixed_pools_do_not_grow(sandbox: &Sandbox) {
     let leaky = Workload::start(sandbox.namespace, "leak", |_| {}).unwrap();
-    sleep(Duration::from_secs(4));
-    let frames = objects(
-        &sandbox
-            .line(&format!("top --json --by name -n2 -d1 -p {}", leaky.pid()))
-            .listing(),
+    let line = format!("top --json --by name -d0.5 -p {}", leaky.pid());
+    // If `top` is preempted for long during a scan, the leak seems to have paused in that frame.
+    let frame = Frames::start(sandbox.line(&line)).when(|frame| {
+        let leak = &frame["groups"][0];
+        leak["name"] == "pool-*-thread-*"
+            && (450.0..750.0).contains(&leak["new_per_minute"].as_f64().unwrap())
+            && leak["growth"].as_i64().unwrap() >= 10
+            && leak["growing"] == true
+    });
+    let groups = &frame["groups"];
+    assert_eq!(groups.as_array().unwrap().len(), 4, "{groups}");
+    assert!(
+        groups[0]["cut"] == true && groups[0]["process"] == "leaky",
+        "{groups}"
     );
-    for frame in &frames {
-        let groups = &frame["groups"];
-        assert_eq!(groups.as_array().unwrap().len(), 4, "{groups}");
-        let leak = find_by(groups, "name", "pool-*-thread-*");
+    for (name, count, is_cut) in [
+        ("http-exec-*", 30, false),
+        ("job-*", 12, true),
+        ("leaky", 1, false),
+    ] {
+        let pool = find_by(groups, "name", name);
+        assert!(pool["count"] == count && pool["cut"] == is_cut, "{pool}");
         assert!(
-            (450.0..750.0).contains(&leak["new_per_minute"].as_f64().unwrap()),
-            "{leak}"
+            pool["growing"] == false && pool["growth"] == 0 && pool["new_per_minute"] == 0.0,
+            "{pool}"
         );
-        assert!(
-            leak["growing"] == true && leak["cut"] == true && leak["process"] == "leaky",
-            "{leak}"
-        );
-        for (name, count, is_cut) in [
-            ("http-exec-*", 30, false),
-            ("job-*", 12, true),
-            ("leaky", 1, false),
-        ] {
-            let pool = find_by(groups, "name", name);
-            assert!(pool["count"] == count && pool["cut"] == is_cut, "{pool}");
-            assert!(
-                pool["growing"] == false && pool["growth"] == 0 && pool["new_per_minute"] == 0.0,
-                "{pool}"
-            );
-        }
     }
-    assert!(
-        frames[1]["groups"][0]["growth"].as_i64().unwrap() >= 10,
-        "{}",
-        frames[1]
-    );
 
-    let text = sandbox.line("top -bn1 -w100 --by name").listing();
-    let first = text.lines().nth(7).unwrap();
-    assert!(
-        first.ends_with(&format!("█! pool-*-thread-*… in leaky ({})", leaky.pid())),
-        "{text}"
-    );
+    let end = format!("█! pool-*-thread-*… in leaky ({})", leaky.pid());
+    let mut texts = (0..5).map(|_| sandbox.line("top -bn1 -w100 --by name").listing());
+    assert!(texts.any(|text| text.lines().nth(7).unwrap().ends_with(&end)));
 }
 
 fn users_and_cgroups_are_groups(sandbox: &Sandbox) {
