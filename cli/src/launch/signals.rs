@@ -76,6 +76,11 @@ pub fn unblock(signal: c_int) {
 pub fn raise_unblocked(signal: c_int) {
     // SAFETY: `raise` takes only an integer, and fails if that is not a signal.
     unsafe { libc::raise(signal) };
+    deliver_pending(signal);
+}
+
+/// Unblocks a signal for a moment, so that its default action happens if it is pending.
+pub fn deliver_pending(signal: c_int) {
     change_mask(
         libc::SIG_SETMASK,
         &change_mask(libc::SIG_UNBLOCK, &set_of(&[signal])),

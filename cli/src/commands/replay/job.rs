@@ -148,9 +148,13 @@ impl Job {
         // Ctrl-Z reached only the command's group. The shell waits until every process in its own
         // job has stopped, so stop the rest of the pipeline as well.
         if self.reclaim_terminal() && signal == SIGTSTP {
+            // That reaches this process too. The shell may continue the job at once, which discards
+            // the pending signal, whereas one that is raised after that would stop it for good.
             send(0, signal);
+            signals::deliver_pending(signal);
+        } else {
+            signals::raise_unblocked(signal);
         }
-        signals::raise_unblocked(signal);
         // A pending `SIGCONT` means that this process stopped and was continued. In an orphaned
         // process group the kernel discards `SIGTSTP`, so no `SIGCONT` will come, and the command
         // must not stay stopped either.
