@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::sandbox::{Reader, Run, THRONG, command, text};
-use crate::stage::{Caller, Stage, cgroup, findings, json};
+use crate::stage::{Caller, Stage, cgroup, culprits, findings, json};
 
 fn keys(object: &Value) -> Vec<&str> {
     object
@@ -49,7 +49,7 @@ fn pid_and_cgroup_keep_only_the_findings_that_involve_them() {
         };
         let full = stage.python_in(&cgroup, "descriptors_used_up").ids[0];
         let [locker, holder] = stage.python("ofd_lock file").ids.try_into().unwrap();
-        let report = stage.report_with(Caller::Root, &["limit", "lock"]);
+        let report = stage.report_until(Caller::Root, |report| culprits(report) == [full, holder]);
         let expected = "kind pid tid comm cgroup args ancestors summary details evidence next";
         assert_eq!(keys(&report["findings"][0]).join(" "), expected);
 
@@ -76,7 +76,9 @@ fn names_and_arguments_stay_text() {
             r"IFS=; file=$(printf '\033[2J\nx')
             flock $file sh -c 'IFS=; flock $0 true & echo $PPID; exec sleep 999' $file",
         );
-        stage.report_with(Caller::Root, &["lock"]);
+        stage.report_until(Caller::Root, |report| {
+            report["findings"][0]["kind"] == "lock"
+        });
         let output = stage
             .throng(Caller::Root, "report -d 0.5")
             .output()

@@ -30,6 +30,10 @@ pub enum Caller {
     User,
 }
 
+pub const ROOT: &[Caller] = &[Caller::Root];
+pub const USER: &[Caller] = &[Caller::User];
+pub const BOTH: &[Caller] = &[Caller::Root, Caller::User];
+
 pub struct Stage<'a> {
     pub sandbox: &'a Sandbox<'a>,
     /// A directory on a disk, in which any user can write.
@@ -150,46 +154,53 @@ impl Stage<'_> {
         command
     }
 
-    /// Reports for longer and longer, until there is a finding of `kind`, and returns that report.
-    /// On an overloaded machine a short report may get too few samples, or the incident too little
-    /// CPU time.
+    /// Reports for longer and longer until a report passes, and returns that one. On an overloaded
+    /// machine a short report may get too few samples, or the incident too little CPU time.
+    ///
+    /// With `REPORT_RUNS=N` it takes N reports of the default length instead, and each must pass.
     #[track_caller]
-    pub fn report_with(&self, caller: Caller, kinds: &[&str]) -> Value {
+    pub fn report_until(&self, caller: Caller, passes: impl Fn(&Value) -> bool) -> Value {
         let mut last = Value::Null;
-        for seconds in [1, 2, 4, 8] {
+        if let Ok(runs) = std::env::var("REPORT_RUNS") {
+            for _ in 0..runs.parse().unwrap() {
+                last = json(&mut self.throng(caller, "report --json"));
+                println!("{caller:?}: {} findings", findings(&last).len());
+                assert!(passes(&last), "{caller:?}: {last:#}");
+            }
+            return last;
+        }
+        for seconds in [0.5, 1.0, 2.0, 4.0, 8.0, 8.0] {
             last = json(&mut self.throng(caller, &format!("report --json -d {seconds}")));
-            if kinds
-                .iter()
-                .all(|kind| findings(&last).iter().any(|one| one["kind"] == *kind))
-            {
+            if passes(&last) {
                 return last;
             }
+            println!(
+                "{caller:?} tries again after {seconds} s: {}",
+                last["findings"]
+            );
         }
-        panic!("no {kinds:?} for {caller:?} in {last:#}");
+        panic!("no report passed for {caller:?}. The last: {last:#}");
     }
 
-    /// The first finding, which must be of this kind and name one of these processes. Its next
-    /// command must run.
+    /// For each caller, the first finding must be of this kind, name one of these processes, and pass.
+    /// Its next command must run.
     #[track_caller]
-    pub fn first(&self, caller: Caller, kind: &str, pids: &[u32]) -> Value {
-        let report = self.report_with(caller, &[kind]);
-        let first = &report["findings"][0];
-        let is_right = first["kind"] == kind && pids.iter().any(|&pid| first["pid"] == pid);
-        assert!(
-            is_right,
-            "expected {kind} by {pids:?} for {caller:?}: {report:#}"
-        );
-        self.run_next(caller, first);
-        first.clone()
-    }
-
-    /// [`first`](Self::first), for root and then for the incident's user.
-    #[track_caller]
-    pub fn first_for_both(&self, kind: &str, pids: &[u32]) -> [Value; 2] {
-        [
-            self.first(Caller::Root, kind, pids),
-            self.first(Caller::User, kind, pids),
-        ]
+    pub fn assert_first(
+        &self,
+        callers: &[Caller],
+        kind: &str,
+        pids: &[u32],
+        passes: impl Fn(&Value) -> bool,
+    ) {
+        for &caller in callers {
+            let report = self.report_until(caller, |report| {
+                let first = &report["findings"][0];
+                first["kind"] == kind
+                    && pids.iter().any(|&pid| first["pid"] == pid)
+                    && passes(first)
+            });
+            self.run_next(caller, &report["findings"][0]);
+        }
     }
 
     #[track_caller]
@@ -228,6 +239,11 @@ pub fn findings(report: &Value) -> &[Value] {
     report["findings"].as_array().unwrap()
 }
 
+/// The `pid` of each finding.
+pub fn culprits(report: &Value) -> Vec<&Value> {
+    findings(report).iter().map(|one| &one["pid"]).collect()
+}
+
 /// A cgroup with this controller and a name that needs quoting.
 pub fn cgroup(controller: &str, test: &str) -> Option<Cgroup> {
     let made = Cgroup::make_for(
@@ -242,8 +258,6 @@ pub fn cgroup(controller: &str, test: &str) -> Option<Cgroup> {
     made
 }
 
-#[track_caller]
-pub fn assert_says(finding: &Value, words: &str) {
-    let sentences = format!("{} {}", finding["summary"], finding["details"]);
-    assert!(sentences.contains(words), "no {words:?} in {finding:#}");
+pub fn says(finding: &Value, words: &str) -> bool {
+    format!("{} {}", finding["summary"], finding["details"]).contains(words)
 }

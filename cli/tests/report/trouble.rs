@@ -2,14 +2,16 @@
 
 use throng_testkit::{Launch, Need, Stuck, require};
 
-use crate::stage::{Caller, Stage, findings, json};
+use crate::stage::{BOTH, Caller, ROOT, Stage, findings, json, says};
 
 #[test]
 fn it_works_when_no_thread_can_start() {
     Stage::run(|stage| {
         let ids = stage.python("mutex").ids;
-        for caller in [Caller::Root, Caller::User] {
-            let report = json(stage.throng(caller, "report --json -d 1").out_of_pids());
+        // Its workers may not have reached the mutex yet.
+        stage.assert_first(ROOT, "lock", &ids[..1], |it| says(it, "4 threads"));
+        for &caller in BOTH {
+            let report = json(stage.throng(caller, "report --json -d 0.5").out_of_pids());
             assert_eq!(report["findings"][0]["tid"], ids[1], "{report:#}");
         }
     });

@@ -1,7 +1,8 @@
 //! A snapshot that the last release wrote reads exactly as it does in that release.
 //!
 //! The released binary takes each snapshot. Then it and this build run the same command lines with
-//! `--from`, and their exit status, standard output and standard error must be the same bytes.
+//! `--from`, and their exit status, standard output and standard error must be the same bytes. A frame
+//! of `top --json` may have more keys, but must have every row and every value of the release's.
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
