@@ -24,11 +24,10 @@
 //! |---|---|---|
 //! | [`delta`] | How much CPU and I/O did each task use between two snapshots, and how busy was each CPU? | `throng top` |
 //! | [`groups`] | Which thread pools, users and cgroups are there, and which keep growing? | `throng top --by` |
-//! | [`wait`] | Which system call, kernel function and futex does a thread wait in? | `throng top --by wait` |
 //! | [`limits`] | How close is the host to each limit on tasks, mappings, files, memory, CPU time and System V objects? | `throng limits` |
 //! | [`stuck`] | Which threads stay in uninterruptible sleep, and where? | `throng stuck` |
 //! | [`report`] | Why is the host slow, and who does it? | `throng report` |
-//! | [`cgroup`] | Which cgroup, container and pod is a task in, and what does that cgroup use? | `throng ps -o container,pod` |
+//! | [`cgroup`] | Which cgroup, container and pod is a task in? | `throng ps -o container,pod` |
 //! | [`memory`] | How much of the host's memory is in use? | `throng top` |
 //!
 //! The input is a [`Snapshot`], or a [`DataSource`](throng_scan::DataSource) to take snapshots
@@ -49,6 +48,8 @@ pub mod limits;
 pub mod memory;
 pub mod report;
 pub mod stuck;
+// For the `throng` executable. It is not part of the stable API.
+#[doc(hidden)]
 pub mod wait;
 
 pub use delta::Delta;

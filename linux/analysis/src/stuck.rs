@@ -176,6 +176,7 @@ pub fn group<'a>(
 /// 2 they look like any thread that sleeps.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct FrozenGroup {
     /// The cgroup.
     pub cgroup: Frozen,
@@ -188,6 +189,7 @@ pub struct FrozenGroup {
 ///
 /// # Errors
 /// As for [`Scan::run`].
+#[doc(hidden)]
 pub fn frozen(source: &dyn DataSource) -> Result<Vec<FrozenGroup>, throng_scan::Error> {
     let cgroups = source.cgroup_fs();
     let mut reader = Reader::new(&cgroups);

@@ -54,6 +54,7 @@ pub struct Metadata {
     pub cgroups: Cgroups,
     /// The files of the other cgroup controllers. Only files that `CgroupFs` holds in memory, as
     /// after `throng_analysis::cgroup::Reader::into_saved`, are written.
+    #[doc(hidden)]
     pub cgroup_fs: CgroupFs,
     #[doc(hidden)]
     pub namespaces: NamespaceTree,

@@ -80,7 +80,7 @@ pub mod stored;
 #[doc(hidden)]
 pub mod workers;
 
-#[doc(inline)]
+#[doc(hidden)]
 pub use cgroup_fs::CgroupFs;
 pub use cgroups::{Cgroup, Cgroups};
 pub use choice::{Choice, Reader};

@@ -32,6 +32,7 @@ pub trait DataSource: Sealed {
     fn cgroups(&self) -> Cgroups;
 
     /// The cgroup file systems, for the figures of the other controllers.
+    #[doc(hidden)]
     fn cgroup_fs(&self) -> CgroupFs {
         CgroupFs::default()
     }

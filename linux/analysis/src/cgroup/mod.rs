@@ -1,15 +1,16 @@
 //! A task's cgroups, container and pod. Each function takes the contents of `/proc/PID/cgroup`, as
 //! [`Task::cgroup`](throng_scan::Task::cgroup) has them: lines of `ID:CONTROLLERS:PATH`.
-//!
-//! From the same text, a [`Reader`] finds the cgroups' [`Figures`]: CPU quota and throttling,
-//! memory, pressure and freezing, under version 1, version 2 or a mix of them.
 
 mod figures;
 mod reader;
 
 use memchr::memmem;
 
+// A `Reader` finds the `Figures` of those cgroups, for the `throng` executable. They are not part of
+// the stable API.
+#[doc(hidden)]
 pub use figures::{Cpu, Figures, Frozen, Memory, Pressure, Pressures, Stall};
+#[doc(hidden)]
 pub use reader::Reader;
 pub(crate) use reader::ancestry;
 

@@ -21,7 +21,7 @@ pub enum By {
     /// Their cgroups, as [`cgroup::main_path`] chooses them. Under version 1 they must also share
     /// their cgroups of the `cpu` and `memory` controllers, so that the same limits apply to all.
     Cgroup,
-    /// What they [`Wait`] on. A futex has a group only if several threads wait on it. Threads that
+    /// What they wait on. A futex has a group only if several threads wait on it. Threads that
     /// each have their own, as in many idle pools, are grouped as if its address were unknown.
     Wait,
 }

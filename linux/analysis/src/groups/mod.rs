@@ -44,9 +44,11 @@ pub struct Group {
     /// The name of the process that [`pid`](Self::pid) gives, or else empty.
     pub process: Vec<u8>,
     /// The process that has the most of its threads.
+    #[doc(hidden)]
     pub largest: Part,
     /// The contents of its threads' `/proc/PID/cgroup`, for [`cgroup::Reader`](crate::cgroup::Reader).
     /// It is empty unless the group is by cgroup.
+    #[doc(hidden)]
     pub cgroup_file: Vec<u8>,
     /// Whether the kernel may have truncated some of its threads' names. It is false unless the
     /// group is by name.
@@ -81,6 +83,7 @@ pub struct Group {
 /// The threads that one process has in a [`Group`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Part {
     /// The process.
     pub pid: Pid,
@@ -102,6 +105,7 @@ impl Group {
     }
 
     /// What its threads wait on, for a group by wait.
+    #[doc(hidden)]
     pub fn wait(&self) -> Option<Wait<'_>> {
         let KeyValue::Wait(wait, wchan) = &self.key.0 else {
             return None;
@@ -145,6 +149,7 @@ pub struct Grouper {
 impl Grouper {
     /// Says what system call numbers mean, if the snapshots are of another kind of machine than this
     /// one. The names are those of [`std::env::consts::ARCH`].
+    #[doc(hidden)]
     pub fn set_architecture(&mut self, architecture: &str) {
         self.architecture = Some(architecture.into());
     }

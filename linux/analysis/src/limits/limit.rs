@@ -57,6 +57,7 @@ impl Kind {
     }
 
     /// Whether a cgroup sets it, so that [`Limit::applies_to`] is a cgroup's path.
+    #[doc(hidden)]
     pub fn is_of_cgroup(self) -> bool {
         matches!(
             self,
@@ -101,16 +102,21 @@ pub struct Limit {
     /// How many forks it has refused, where the kernel counts them.
     pub failures: Option<u64>,
     /// The parts of `failures`, as in [`Cgroup`](throng_scan::Cgroup::failures_by_cgroup).
+    #[doc(hidden)]
     pub failures_by_cgroup: Vec<(PathBuf, u64)>,
     /// For `RLIMIT_NPROC`, whether it counts the user's tasks in another user namespace than the
     /// reader's. The kernel counts those apart.
+    #[doc(hidden)]
     pub has_own_user_namespace: bool,
     /// For a limit on memory, the cgroup's figures. `used` leaves out their reclaimable part.
+    #[doc(hidden)]
     pub memory: Option<Memory>,
     /// For a CPU quota, the cgroup's figures. Their counters cover `interval`, or else the cgroup's
     /// life.
+    #[doc(hidden)]
     pub cpu: Option<Cpu>,
     /// For a CPU quota, the time over which `used` was measured, if it was.
+    #[doc(hidden)]
     pub interval: Option<Duration>,
     /// The PIDs and names of the processes that it applies to. For `RLIMIT_NPROC` they are the
     /// user's processes that have this value, the one with the most threads first. For

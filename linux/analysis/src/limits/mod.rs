@@ -135,6 +135,7 @@ impl<'a> Query<'a> {
 
     /// Leaves out this process's `RLIMIT_NOFILE`. It is for the program that asks, whose scans open
     /// many files.
+    #[doc(hidden)]
     pub fn observer(mut self, pid: Option<Pid>) -> Self {
         self.observer = pid;
         self
@@ -150,6 +151,7 @@ impl<'a> Query<'a> {
 
     /// Reads the limits on memory and CPU time from these cgroup file systems instead of the
     /// source's.
+    #[doc(hidden)]
     pub fn cgroup_fs(mut self, cgroup_fs: CgroupFs) -> Self {
         self.cgroup_fs = Some(cgroup_fs);
         self

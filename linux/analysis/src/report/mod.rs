@@ -22,7 +22,7 @@
 //!
 //! A `History` is plain data: what each task did, sample by sample. A *detector* is a function from
 //! a `History` to findings. It reads nothing from the host, so it gives the same answer wherever
-//! the samples came from. The numbers that decide what is a finding are in [`THRESHOLDS`].
+//! the samples came from. The numbers that decide what is a finding are in `thresholds.rs`.
 
 mod compare;
 mod detectors;
@@ -49,7 +49,6 @@ pub use compare::{Change, Changes, Saved};
 pub use finding::{Figure, Finding, Kind, Next};
 use history::History;
 pub use host::Summary;
-pub use thresholds::{THRESHOLDS, Threshold};
 
 use crate::{delta, limits};
 

@@ -1,20 +1,6 @@
 //! The numbers that decide what is a finding. `docs/report.md` has the same table, and a test
 //! compares the two.
 
-/// One row of the table of thresholds.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Threshold {
-    /// The kinds of finding that it applies to.
-    pub kinds: &'static str,
-    /// What is measured.
-    pub measure: &'static str,
-    /// The value, in `unit`s.
-    pub value: f64,
-    /// The unit, to be written right after the value.
-    pub unit: &'static str,
-}
-
 /// A unit's text, and its size in the unit of the constants: shares of 1, bytes and seconds.
 type Unit = (&'static str, f64);
 const PERCENT: Unit = ("%", 0.01);
@@ -28,13 +14,11 @@ macro_rules! thresholds {
     ($($name:ident = $value:literal $unit:ident, $kinds:literal, $measure:literal;)*) => {
         $(#[doc = $measure] pub const $name: f64 = $value as f64 * $unit.1;)*
 
-        /// Every threshold. A percentage of CPU time is of one CPU, unless its row says otherwise.
-        pub const THRESHOLDS: &[Threshold] = &[$(Threshold {
-            kinds: $kinds,
-            measure: $measure,
-            value: $value as f64,
-            unit: $unit.0,
-        }),*];
+        /// The rows of the manual's table.
+        #[cfg(test)]
+        pub fn table() -> String {
+            [$(format!("| {} | {} | {}{} |\n", $kinds, $measure, $value, $unit.0)),*].concat()
+        }
     };
 }
 

@@ -8,7 +8,7 @@ use throng_scan::events::{Change, Event, Exit};
 use throng_scan::{Fields, Pid, State, Task, Ticks, Tid};
 
 use super::history::{Births, History};
-use super::{Figure, Finding, Kind, THRESHOLDS};
+use super::{Figure, Finding, Kind, thresholds};
 use crate::cgroup::{Cpu, Figures, Memory};
 use host::*;
 
@@ -38,13 +38,7 @@ fn set_figures(history: &mut History, fill: impl Fn(&mut Figures, u64)) {
 fn the_manual_has_the_same_table_of_thresholds() {
     let manual =
         std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/report.md"));
-    let rows = THRESHOLDS.iter().map(|row| {
-        format!(
-            "| {} | {} | {}{} |\n",
-            row.kinds, row.measure, row.value, row.unit
-        )
-    });
-    let table = format!("|---|---|---|\n{}", String::from_iter(rows));
+    let table = format!("|---|---|---|\n{}", thresholds::table());
     assert!(
         manual.unwrap().ends_with(&table),
         "docs/report.md should have:\n{table}"
@@ -272,7 +266,7 @@ fn pool(busy: impl Fn(u64) -> u64, percent: u64, producer_wakeups: u64) -> Histo
 #[test]
 fn threads_that_take_turns_are_told_from_a_pool_with_light_work() {
     assert_eq!(culprits(pool(|_| 1, 5, 0)), [(Kind::Lock, 5)]);
-    assert_eq!(culprits(pool(|_| 1, 5, 8)), []);
+    assert_eq!(culprits(pool(|_| 1, 5, 1)), []);
     assert_eq!(culprits(pool(|sample| sample % 3, 5, 0)), []);
 }
 
