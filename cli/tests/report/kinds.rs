@@ -64,9 +64,9 @@ fn run_queue_finds_affinity_that_crowds_threads_onto_one_cpu() {
         return skip("needs two CPUs");
     }
     Stage::run(|stage| {
+        let first = allowed_cpus()[0].to_string();
         stage.assert_first(BOTH, "run-queue", &stage.python("crowded").ids[1..], |it| {
-            it["evidence"]["allowed_cpus"] == allowed_cpus()[0].to_string()
-                && number(it, "waiting_threads") == 4.0
+            it["evidence"]["allowed_cpus"] == *first && number(it, "waiting_threads") == 4.0
         });
     });
 }

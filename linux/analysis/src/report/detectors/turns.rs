@@ -65,7 +65,7 @@ pub fn find(history: &History) -> Vec<Finding> {
             continue;
         }
         // One of the waiters for a JVM's monitor polls it with a timeout, and so seems to have a turn.
-        let pollers = usize::from(is_monitor(&queue, &members));
+        let pollers = usize::from(is_monitor(history, &queue, &members));
         if pollers == 0 && members.iter().all(|one| one.wakeups() == 0.0) {
             continue;
         }
@@ -88,12 +88,13 @@ pub fn find(history: &History) -> Vec<Finding> {
 
 /// Whether threads wait for a monitor of a JVM. HotSpot parks those on objects that it aligns to 256
 /// bytes, which it does not do for `java.util.concurrent`.
-fn is_monitor(queue: &Queue, waiters: &[&Thread]) -> bool {
+fn is_monitor(history: &History, queue: &Queue, waiters: &[&Thread]) -> bool {
     let offset = |thread: &&Thread| futex_of(&thread.place()).map(|address| address % 256);
     let offsets: Vec<_> = waiters.iter().filter_map(offset).collect();
     matches!(queue, Queue::Parked(..))
         && offsets.len() >= 3
         && offsets.iter().all(|&one| one == offsets[0])
+        && (history.threads_of(history.owner(waiters[0]))).any(|one| one.name == b"VM Thread")
 }
 
 /// The threads that were seen waiting on each queue, in the processes that were awake.

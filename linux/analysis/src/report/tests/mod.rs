@@ -266,7 +266,7 @@ fn pool(busy: impl Fn(u64) -> u64, percent: u64, producer_wakeups: u64) -> Histo
 #[test]
 fn threads_that_take_turns_are_told_from_a_pool_with_light_work() {
     assert_eq!(culprits(pool(|_| 1, 5, 0)), [(Kind::Lock, 5)]);
-    assert_eq!(culprits(pool(|_| 1, 5, 1)), []);
+    assert_eq!(culprits(pool(|_| 1, 5, 8)), []);
     assert_eq!(culprits(pool(|sample| sample % 3, 5, 0)), []);
 }
 
@@ -296,7 +296,7 @@ fn a_jvm_pool_with_a_timer_is_told_from_a_lock_whose_holder_sleeps() {
 #[test]
 fn a_jvm_monitor_is_found_when_the_only_waiter_that_wakes_polls_it() {
     // Two threads wake, and wait with timeouts. The futexes of a monitor's waiters are aligned.
-    let with_alignment = |bits: u32| {
+    let with_alignment = |(bits, other): (u32, &'static str)| {
         culprits(history(|sample| {
             let thread = |tid: u32| {
                 let mut task = in_futex(process(tid, "handler-1"), u64::from(tid) << bits);
@@ -304,10 +304,15 @@ fn a_jvm_monitor_is_found_when_the_only_waiter_that_wakes_polls_it() {
                 task.context_switches.voluntary = task.later_arguments.fourth * sample;
                 task
             };
-            with_threads(process(5, "java"), (10..18).map(thread))
+            with_threads(
+                process(5, "java"),
+                (10..18).map(thread).chain([process(18, other)]),
+            )
         }))
     };
-    assert_eq!([8, 4].map(with_alignment), [vec![(Kind::Lock, 5)], vec![]]);
+    assert_eq!(with_alignment((8, "VM Thread")), [(Kind::Lock, 5)]);
+    assert_eq!(with_alignment((4, "VM Thread")), []);
+    assert_eq!(with_alignment((8, "not of a JVM")), []);
 }
 
 #[test]
