@@ -63,7 +63,7 @@ fn a_process_out_of_descriptors_is_named_and_a_sandbox_is_not(sandbox: &Sandbox)
 }
 
 #[test]
-fn with_bpf_small_tables_of_descriptors_cost_no_system_call() {
+fn with_bpf_counting_descriptors_opens_no_file_for_each_process() {
     Sandbox::run(Reader::Bpf, |sandbox| {
         let (processes, threads) = (1000, 1);
         sandbox.with_crowd(Shape { processes, threads }, |_| {
