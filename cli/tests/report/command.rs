@@ -100,6 +100,7 @@ fn errors_have_status_2_and_say_what_is_wrong() {
     for (line, words) in [
         ("-d 0.01", "from 0.2 up"),
         ("-d soon", "a number of seconds"),
+        ("-p 4,11", "one PID"),
         ("-p 4999999", "there is no process 4999999"),
         ("--cgroup /no/such", "cgroup \"/no/such\""),
         ("--from a", "--to <FILE>"),

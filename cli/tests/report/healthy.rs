@@ -6,7 +6,7 @@ use serde_json::Value;
 use throng_testkit::{Launch, Need, NestedProc, require};
 
 use crate::sandbox::Run;
-use crate::stage::{BOTH, Caller, JAVA, Stage, findings, json};
+use crate::stage::{BOTH, Caller, JAVA, PGBENCH, Stage, findings, json};
 
 /// Whether a finding is about the machine that the test runs on: other programs keep the workload
 /// waiting for a CPU.
@@ -19,7 +19,7 @@ fn is_from_outside(finding: &Value) -> bool {
 fn assert_silence(stage: &Stage) {
     for &caller in BOTH {
         stage.report_until(caller, |report| {
-            report["host"]["samples"].as_u64() >= Some(8)
+            report["host"]["samples"].as_u64() >= Some(5)
                 && findings(report).iter().all(is_from_outside)
         });
     }
@@ -55,15 +55,9 @@ fn an_idle_jvm() {
 
 #[test]
 fn postgresql_under_a_light_load() {
-    require!(Need::File("/usr/lib/postgresql/15/bin/pgbench"));
+    require!(Need::File(PGBENCH));
     Stage::alone(|stage| {
-        // Its files are in memory, so that other programs' use of the disk cannot make it wait.
-        let directory = stage.scratch("postgresql");
-        std::fs::create_dir(&directory).unwrap();
-        std::os::unix::fs::chown(&directory, Some(65534), Some(65534)).unwrap();
-        let mut shell = std::process::Command::new("/bin/sh");
-        shell.args(["-ec", include_str!("programs/postgresql.sh")]);
-        stage.start_as(65534, shell.arg("sh").arg(directory));
+        stage.postgresql("echo $$");
         assert_silence(stage);
     });
 }

@@ -5,7 +5,9 @@ use std::fs;
 use serde_json::Value;
 use throng_testkit::{Need, allowed_cpus, require, skip};
 
-use crate::stage::{BOTH, Caller, JAVA, ROOT, Stage, USER, cgroup, culprits, findings, says};
+use crate::stage::{
+    BOTH, Caller, JAVA, PGBENCH, ROOT, Stage, USER, cgroup, culprits, findings, says,
+};
 
 /// A figure of the evidence. One that is missing fails every comparison.
 fn number(finding: &Value, name: &str) -> f64 {
@@ -164,6 +166,76 @@ fn lock_names_the_holder_of_a_semaphore() {
     Stage::run(|stage| {
         stage.assert_first(BOTH, "lock", &stage.python("semaphore").ids, |it| {
             says(it, "3 processes named python3 wait for a semaphore")
+        });
+    });
+}
+
+#[test]
+fn lock_names_the_holder_of_a_file_lock_that_others_poll() {
+    Stage::run(|stage| {
+        stage.assert_first(
+            BOTH,
+            "lock",
+            &stage.python("polled_lock db").ids[1..],
+            |it| says(it, "2 processes named python3 wait") && says(it, "poll"),
+        );
+    });
+}
+
+#[test]
+fn lock_names_the_postgresql_session_that_is_idle_in_a_transaction() {
+    require!(Need::File(PGBENCH));
+    Stage::run(|stage| {
+        let holder = stage.postgresql(
+            "(echo 'begin; lock pgbench_branches; select pg_backend_pid();'; sleep 999) | psql -qAt",
+        );
+        stage.assert_first(ROOT, "lock", &holder.ids, |it| {
+            says(it, "4 processes named postgres")
+        });
+    });
+}
+
+#[test]
+fn stuck_finds_a_full_pipe_once_its_reader_is_stopped() {
+    Stage::run(|stage| {
+        let reader = stage.python("full_pipe").ids[1];
+        stage.report_until(Caller::Root, |report| findings(report).is_empty());
+        stage.shell(&format!("kill -STOP {reader}; echo 0"));
+        stage.assert_first(BOTH, "stuck", &[reader], |it| {
+            says(it, "stopped by a signal")
+        });
+    });
+}
+
+#[test]
+fn short_lived_finds_a_crash_loop_that_uses_little_cpu_time() {
+    Stage::run(|stage| {
+        stage.assert_first(ROOT, "short-lived", &stage.python("crash_loop").ids, |it| {
+            it["evidence"]["command"] == "server" && number(it, "failed") >= 3.0
+        });
+    });
+}
+
+#[test]
+fn cpu_time_of_a_garbage_collector_comes_before_a_lock() {
+    Stage::run(|stage| {
+        stage.assert_first(ROOT, "cpu", &stage.python("collector").ids[..1], |it| {
+            says(it, "garbage collection")
+        });
+    });
+}
+
+#[test]
+fn memory_finds_a_cgroup_that_is_too_small_for_the_files_that_it_reads() {
+    const MAX: u32 = 40 << 20;
+    Stage::run(|stage| {
+        let Some(cgroup) = cgroup("memory", "cache") else {
+            return;
+        };
+        cgroup.set([("memory.max", MAX), ("memory.limit_in_bytes", MAX)]);
+        let ids = stage.python_in(&cgroup, "reread data").ids;
+        stage.assert_first(ROOT, "memory", &ids, |it| {
+            says(it, "do not fit in the 40.0 MiB")
         });
     });
 }

@@ -14,6 +14,7 @@ use crate::sandbox::{Reader, Run, Sandbox, numbers, text};
 
 const PYTHON: &str = "/usr/bin/python3";
 pub const JAVA: &str = "/usr/bin/java";
+pub const PGBENCH: &str = "/usr/lib/postgresql/15/bin/pgbench";
 
 const INNOCENTS: Shape = Shape {
     processes: 20,
@@ -91,7 +92,7 @@ impl Stage<'_> {
     }
 
     /// Starts a program, and waits for its line of IDs.
-    pub fn start_as(&self, user: u32, command: &mut Command) -> Incident {
+    fn start_as(&self, user: u32, command: &mut Command) -> Incident {
         command
             .env_clear()
             .env("PATH", "/usr/bin:/usr/lib/postgresql/15/bin");
@@ -142,6 +143,18 @@ impl Stage<'_> {
                 .arg(self.scratch("Pools.java"))
                 .args(arguments),
         )
+    }
+
+    /// Starts PostgreSQL under a light load, and then runs `script`, which prints the IDs.
+    pub fn postgresql(&self, script: &str) -> Incident {
+        const NOBODY: u32 = 65534;
+        // Its files are in memory, so that other programs' use of the disk cannot make it wait.
+        let directory = self.scratch("postgresql");
+        fs::create_dir(&directory).unwrap();
+        std::os::unix::fs::chown(&directory, Some(NOBODY), Some(NOBODY)).unwrap();
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-ec", include_str!("programs/postgresql.sh"), "sh"]);
+        self.start_as(NOBODY, shell.arg(directory).arg(script))
     }
 
     /// `throng`, with `line` split at spaces.

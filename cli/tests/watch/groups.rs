@@ -97,6 +97,20 @@ fn zombies_are_apart_and_interpreters_are_grouped_by_their_script() {
 }
 
 #[test]
+fn a_group_by_wait_is_named_after_most_of_its_processes() {
+    let (_directory, fake) = host();
+    for (pid, name) in (1..).zip(["sleep", "sqlite3", "sqlite3", "sqlite3", "sh"]) {
+        let name = name.as_bytes();
+        fake.add(pid, Process { name, ..PLAIN });
+    }
+    let group = &groups(&fake, "wait")[0];
+    assert!(
+        group["count"] == 5 && group["largest"]["process"] == "sqlite3",
+        "{group}"
+    );
+}
+
+#[test]
 fn long_cgroup_paths_keep_their_ends() {
     let (_directory, fake) = host();
     for (pid, end) in [(1, "first.scope"), (2, "second.scope")] {

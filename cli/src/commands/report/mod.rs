@@ -32,7 +32,7 @@ pub struct Options {
     #[arg(short, long, value_name = "SECONDS", value_parser = duration)]
     delay: Option<Duration>,
     /// Only what this process and its descendants cause or suffer from
-    #[arg(short, long)]
+    #[arg(short, long, value_parser = pid)]
     pid: Option<u32>,
     /// The same for the processes in and beneath this cgroup
     #[arg(long, value_name = "PATH")]
@@ -49,6 +49,10 @@ pub struct Options {
     /// The later snapshot
     #[arg(long, value_name = "FILE", requires = "from", conflicts_with = "delay")]
     to: Option<PathBuf>,
+}
+
+fn pid(argument: &str) -> Result<u32, &'static str> {
+    argument.parse().or(Err("it must be one PID"))
 }
 
 fn duration(argument: &str) -> Result<Duration, String> {

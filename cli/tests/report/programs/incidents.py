@@ -147,6 +147,62 @@ def semaphore():
     ready()
 
 
+def polled_lock(path):
+    def poll():
+        file = os.open(path, os.O_RDWR)
+        while True:
+            try:
+                return fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError:
+                time.sleep(0.02)
+
+    def hold():
+        fcntl.lockf(os.open(path, os.O_CREAT | os.O_RDWR), fcntl.LOCK_EX)
+        os.write(tell, b".")
+        rest()
+
+    taken, tell = os.pipe()
+    holder = child(hold)
+    os.read(taken, 1)
+    child(poll), child(poll)
+    ready(holder)
+
+
+def full_pipe():
+    """Starts a reader that never reads, as a pager does, and a writer."""
+    source, sink = os.pipe()
+    reader = child(lambda: (os.close(sink), rest()))
+    os.close(source)
+    child(lambda: forever(lambda: os.write(sink, bytes(4096))))
+    ready(reader)
+
+
+def crash_loop():
+    def crash():
+        name("server")
+        while time.process_time() < 0.025:
+            pass
+        os._exit(1)
+
+    ready()
+    forever(lambda: os.waitpid(child(crash), 0), 0.25)
+
+
+def collector():
+    """Threads that are named as a JVM's. The one that collects garbage spins, and others queue."""
+    thread("GC Thread#0", spin)
+    mutex()
+
+
+def reread(path):
+    with open(path, "w+b", buffering=0) as file:
+        for _ in range(64):
+            file.write(b"x" * (1 << 20))
+            os.fsync(file.fileno())
+        ready()
+        forever(lambda: file.read(1 << 20) or file.seek(0))
+
+
 def write(path):
     block = bytes(1 << 20)
 

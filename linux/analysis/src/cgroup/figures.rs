@@ -117,6 +117,8 @@ pub struct Memory {
     pub swap_max_bytes: Option<u64>,
     /// How many page faults had to wait for a disk.
     pub major_faults: Option<u64>,
+    /// How many pages of files were read again after they had been evicted, from Linux 5.9.
+    pub refaults: Option<u64>,
     /// How many of its processes the OOM killer has killed, whichever limit was reached. Version 1
     /// leaves out those of the cgroups beneath it.
     pub oom_kills: Option<u64>,

@@ -219,6 +219,7 @@ impl<'a> Reader<'a> {
             max_file: cgroup.directory.join(max_file(hierarchy)),
             reclaimable_bytes: cache.map(|(a, b)| a.saturating_add(b).saturating_add(slab)),
             major_faults: stat("pgmajfault"),
+            refaults: stat("workingset_refault_file"),
             swap_bytes: stat("swap"),
             max_bytes,
             ..Memory::default()

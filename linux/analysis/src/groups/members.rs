@@ -27,6 +27,8 @@ pub struct Members<'a> {
     /// The part of the process that is being counted, and the largest part so far.
     current: Part<'a>,
     pub largest: Part<'a>,
+    /// Of the other parts as large, how many more have its process's name than have another.
+    lead: usize,
     pub processes: usize,
     pub cpu_percent: f32,
     pub resident_kib: u64,
@@ -68,7 +70,15 @@ impl<'a> Members<'a> {
         self.current.count += 1;
         self.current.has_other_names |= task.name != self.current.name;
         self.current.name = task.name;
-        if self.current.count > self.largest.count {
+        // Among processes with as many, prefer the name that most have: a majority vote in one pass.
+        if self.current.count == self.largest.count {
+            match (self.largest.process.name == process.name, self.lead) {
+                (true, _) => self.lead += 1,
+                (false, 0) => self.largest = self.current,
+                (false, _) => self.lead -= 1,
+            }
+        } else if self.current.count > self.largest.count {
+            self.lead = 0;
             self.largest = self.current;
         }
         self.ages.push(age);

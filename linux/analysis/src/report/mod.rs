@@ -88,6 +88,8 @@ pub enum Error {
     NoProcess(Pid),
     /// There is no process in the cgroup that [`Query::cgroup`] named.
     EmptyCgroup(PathBuf),
+    /// Both were named, and neither the process nor a descendant is in the cgroup.
+    NotInCgroup(Pid, PathBuf),
 }
 
 impl Query {
@@ -126,8 +128,13 @@ impl Query {
         })
     }
 
-    fn report(&self, history: History) -> Result<Report, Error> {
+    fn report(&self, mut history: History) -> Result<Report, Error> {
         let focus = self.focus(&history)?;
+        let asked = self.pid.and_then(|pid| history.process(pid));
+        if let Some(process) = asked.filter(|one| one.life.ended.is_some()) {
+            let note = format!("{process} for all of the time, because it exited");
+            history.note_unseen("exited", note);
+        }
         let mut findings = detectors::run(&history);
         findings.retain(|finding| focus.as_ref().is_none_or(|pids| finding.involves(pids)));
         findings.iter_mut().for_each(|one| one.complete(&history));
@@ -152,9 +159,12 @@ impl Query {
             }
         }
         if let Some(path) = &self.cgroup {
-            chosen.retain(|process| process.is_beneath(path));
-            if chosen.is_empty() {
+            if !history.processes.iter().any(|one| one.is_beneath(path)) {
                 return Err(Error::EmptyCgroup(path.clone()));
+            }
+            chosen.retain(|process| process.is_beneath(path));
+            if let Some(pid) = self.pid.filter(|_| chosen.is_empty()) {
+                return Err(Error::NotInCgroup(pid, path.clone()));
             }
         }
         Ok(Some(chosen.iter().map(|process| process.pid).collect()))
@@ -174,9 +184,12 @@ impl fmt::Display for Error {
             Self::Limits(error) => error.fmt(f),
             Self::Snapshots(error) => error.fmt(f),
             &Self::NoProcess(pid) => limits::Error::NoProcess(pid).fmt(f),
+            Self::NotInCgroup(pid, path) => {
+                write!(f, "process {pid} is not in the cgroup {path:?}")
+            }
             Self::EmptyCgroup(path) => write!(
                 f,
-                "there is no such process in the cgroup {path:?} (name it as /proc/PID/cgroup does)"
+                "there is no process in the cgroup {path:?} (name it as /proc/PID/cgroup does)"
             ),
         }
     }

@@ -22,6 +22,8 @@ pub enum Rank {
     Throttled,
     /// Affinity crowds threads onto too few CPUs.
     Confined,
+    /// A garbage collector burns CPU time, while the other threads queue to allocate.
+    Collecting,
     Contended,
     /// I/O that is heavy, or that threads wait for.
     Io,

@@ -31,6 +31,8 @@ thresholds! {
     SHORT_LIFE = 3 SECONDS, "short-lived", "A task is short-lived if it ends within";
     SHORT_LIVED_CPU = 20 PERCENT, "short-lived", "The CPU time of one parent's short-lived tasks";
     SHORT_LIVED_RUNNABLE = 50 PERCENT, "short-lived", "Or their CPU time and run delay together, with the parent's";
+    FAILED_RUNS = 3 COUNT, "short-lived", "Or the runs of one program, if all of them fail";
+    FAILED_RUN_CPU = 0.02 SECONDS, "short-lived", "The mean CPU time that those runs must have";
     DELAYED_THREAD = 25 PERCENT, "run-queue", "The run delay from which a thread counts as waiting";
     DELAYED_TOTAL = 60 PERCENT, "run-queue", "The run delay of those threads together";
     THROTTLED_PERIODS = 20 PERCENT, "throttled", "The share of a cgroup's periods in which it is throttled";
@@ -42,6 +44,7 @@ thresholds! {
     TURN_WAITERS = 1.5 COUNT, "lock", "The mean number of waiters among threads that take turns";
     TURN_SAMPLES = 85 PERCENT, "lock", "The share of samples in which one of those threads has its turn";
     TURN_WAKEUPS = 0.5 PER_SECOND, "lock", "The wake-ups of those that wait";
+    POLL_WAKEUPS = 5 PER_SECOND, "lock", "The wake-ups of a thread that polls a file lock";
     STORAGE_BYTES = 10 MIB_PER_SECOND, "io", "Reads from and writes to storage";
     HEAVY_BYTES = 100 MIB_PER_SECOND, "io", "Those rank above CPU time if threads wait for them, or from";
     CACHED_BYTES = 100 MIB_PER_SECOND, "io", "Reads and writes of files in memory";
@@ -49,8 +52,11 @@ thresholds! {
     IO_ONLY_WAIT = 20 PERCENT, "io", "Or the share of samples in which a thread does, if it never sleeps otherwise";
     STALLED = 2 SECONDS, "stuck", "The time in state D without running, or the whole report if that is shorter";
     SLOW_SAMPLES = 80 PERCENT, "stuck", "Or the share of samples in state D, not for I/O";
+    PIPE_WRITERS = 3 COUNT, "stuck", "The threads that wait to write to one pipe, unless its reader is stopped";
     MEMORY_GROWTH = 3 MIB, "memory", "The steady growth of a process's anonymous memory";
+    JVM_GROWTH = 60 SECONDS, "memory", "The time for which a JVM must grow, unless that is urgent";
     MAJOR_FAULTS = 100 PER_SECOND, "memory", "A process's major faults";
+    REFAULTS = 1000 PER_SECOND, "memory", "The pages that a full cgroup reads again after they were evicted";
     MEMORY_USED = 90 PERCENT, "memory", "The share of a cgroup's limit that cannot be reclaimed";
     HOST_MEMORY_USED = 95 PERCENT, "memory", "The share of the host's memory that is not available";
     COUNT_GROWTH = 4 COUNT, "threads, descriptors, zombies", "The steady growth of the count";

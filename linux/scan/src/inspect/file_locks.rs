@@ -1,5 +1,6 @@
 //! `/proc/locks`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use throng_procfs::Pid;
@@ -22,6 +23,22 @@ pub struct FileLock {
 pub fn file_locks() -> Vec<FileLock> {
     let text = read_file(Path::new("/proc/locks")).unwrap_or_default();
     parse(&String::from_utf8_lossy(&text))
+}
+
+/// The holder and the inode number of each POSIX lock for writing, whether or not it has waiters.
+pub fn posix_write_locks() -> BTreeSet<(Pid, u64)> {
+    let text = read_file(Path::new("/proc/locks")).unwrap_or_default();
+    let lock = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, "POSIX", _, "WRITE", pid, file, _, _] => Some((
+            Pid(pid.parse().ok()?),
+            file.rsplit(':').next()?.parse().ok()?,
+        )),
+        _ => None,
+    };
+    String::from_utf8_lossy(&text)
+        .lines()
+        .filter_map(lock)
+        .collect()
 }
 
 /// A lock's line is `1: FLOCK ADVISORY WRITE PID MAJOR:MINOR:INODE 0 EOF`. A line for each waiter

@@ -9,7 +9,7 @@ mod user_memory;
 
 use throng_procfs::Tid;
 
-pub use file_locks::{FileLock, file_locks};
+pub use file_locks::{FileLock, file_locks, posix_write_locks};
 pub use open_files::{DescriptorInfo, descriptor_info, descriptor_target, descriptors};
 pub use semaphores::semaphore_holder;
 pub use user_memory::UserMemory;

@@ -32,12 +32,17 @@ pub struct DescriptorInfo {
     pub inode: Option<u64>,
     /// Whether a lock is held through it.
     pub holds_lock: bool,
+    /// Whether it is open for reading.
+    pub is_readable: bool,
 }
 
 /// Reads a descriptor's `fdinfo`.
 pub fn descriptor_info(pid: Pid, descriptor: u32) -> Option<DescriptorInfo> {
     let text = read_file(Path::new(&format!("/proc/{pid}/fdinfo/{descriptor}")))?;
+    // The flags are in octal, and the access mode is in the last digit.
+    let flags: u64 = value_of(&text, "flags:")?;
     Some(DescriptorInfo {
+        is_readable: (flags % 10) as i32 & libc::O_ACCMODE != libc::O_WRONLY,
         position: value_of(&text, "pos:")?,
         inode: value_of(&text, "ino:"),
         holds_lock: memchr::memmem::find(&text, b"\nlock:").is_some(),

@@ -9,6 +9,9 @@ use crate::report::thresholds::*;
 use crate::report::words::{self, bytes, cpus, number, percent, verb};
 use crate::report::{Finding, Kind};
 
+/// The names of the threads of HotSpot's garbage collectors start so.
+const COLLECTORS: [&str; 5] = ["GC Thread", "G1 ", "ZWorker", "Shenandoah", "VM Thread"];
+
 pub fn find(history: &History) -> Vec<Finding> {
     let all = families(history.lasting(), |process| process.usage.cpu());
     all.iter()
@@ -73,6 +76,23 @@ fn judge(history: &History, family: &[(&Process, f64)]) -> Option<Finding> {
     if in_kernel >= 0.3 {
         finding.detail(kernel_work(rate));
     }
+    let is_collector = |one: &&(&Thread, f64)| {
+        (COLLECTORS.iter()).any(|start| one.0.name.starts_with(start.as_bytes()))
+    };
+    let collecting: f64 = threads.iter().filter(is_collector).map(|one| one.1).sum();
+    if collecting * 2.0 >= total {
+        finding.rank = Rank::Collecting;
+        finding.summary += " Most of it is garbage collection: the heap may be full.";
+        finding
+            .percent("collector_percent", collecting)
+            .tool(format!("jstat -gcutil {} 1s 5", top.pid));
+    }
+    if top.scheduling.nice > 0 {
+        finding.detail(format!(
+            "It runs at nice {}, and so yields to other work.",
+            top.scheduling.nice
+        ));
+    }
     if history.births.is_some() {
         finding.tool(format!("perf record -g -t {} sleep 5", top.tid));
     }
@@ -90,8 +110,8 @@ fn kernel_work(rate: impl Fn(Counter) -> f64) -> Option<String> {
         (rate(counter) >= 5000.0).then(|| format!("{} {noun}", number(rate(counter))))
     });
     let sizes = [
-        (Counter::ReadChars, "read"),
-        (Counter::WrittenChars, "written"),
+        (Counter::ReadChars, "through read calls"),
+        (Counter::WrittenChars, "through write calls"),
     ]
     .map(|(counter, verb)| {
         (rate(counter) >= 1e5).then(|| format!("{} {verb}", bytes(rate(counter))))

@@ -217,9 +217,15 @@ fn of_movers(
         finding.detail(format!("One of them was: {}", words::command(cmdline)));
     }
     if waiting > 0.0 {
+        let is_waiting = |place: &Place| place.state == State::UNINTERRUPTIBLE;
+        let longest = history
+            .threads_of(process)
+            .max_by_key(|one| one.count(is_waiting));
+        let call = longest.and_then(|one| one.usual_place(is_waiting)?.call);
         finding.detail(format!(
-            "Threads that wait for it, on average: {}.",
-            number(waiting)
+            "Of its threads, {} at a time wait for storage{}.",
+            number(waiting),
+            call.map_or(String::new(), |call| format!(", mostly in {call}"))
         ));
     }
     finding.figure("from_storage", counters == STORAGE);

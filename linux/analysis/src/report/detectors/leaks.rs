@@ -8,7 +8,7 @@ use super::time_left::{self, Ceiling};
 use crate::report::history::{Growth, History, Process, Series};
 use crate::report::rank::Rank;
 use crate::report::thresholds::*;
-use crate::report::words::{number, text};
+use crate::report::words::{command, number, text};
 use crate::report::{Finding, Kind};
 
 pub fn find(history: &History) -> Vec<Finding> {
@@ -93,11 +93,26 @@ fn children(history: &History, process: &Process) -> Option<Finding> {
             .detail(format!("The new ones are named {name}."))
             .figure("name", name);
     }
+    // Each child may have children and threads of its own, which count toward the limits too.
+    let is_new = |one: &&Process| one.life.first > process.life.first && !one.is_zombie;
+    let new_children = || {
+        history
+            .living()
+            .filter(is_new)
+            .filter(|one| one.parent == process.pid)
+    };
+    if let Some(line) = commonest(new_children().map(|one| command(&one.cmdline))) {
+        finding.detail((!line.is_empty()).then(|| format!("They run: {line}")));
+    }
+    let is_beneath = |one: &&Process| history.ancestry(one).any(|older| older.pid == process.pid);
+    let new = history.living().filter(is_new).filter(is_beneath);
+    let tasks: u64 = new.map(|one| one.thread_count.last()).sum();
+    let each = (tasks as f64 / new_children().count().max(1) as f64).max(1.0);
     finding.throng(format!("ps -o pid,etime,stat,args --ppid {}", process.pid));
     time_left::add(
         &mut finding,
         limit::on_tasks_of(history, process),
-        growth.per_second(),
+        growth.per_second() * each,
     );
     Some(finding)
 }

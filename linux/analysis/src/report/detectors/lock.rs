@@ -179,6 +179,11 @@ fn describe(history: &History, object: &Object, lock: &Lock) -> Option<Finding> 
             finding.by_thread(holder);
         }
     }
+    if lock.is_polled {
+        let inference =
+            "They seem to poll it: they have the file open, and keep waking from short sleeps.";
+        finding.detail(inference.to_owned());
+    }
     let wakeups = history.rate(waiters.iter().map(|one| one.wakeups()).sum());
     if wakeups >= HOT_WAKEUPS {
         finding.detail(format!(

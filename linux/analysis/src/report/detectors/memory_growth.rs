@@ -61,6 +61,23 @@ fn describe(history: &History, family: &[(&Process, f64)]) -> Option<Finding> {
         finding.tool(format!("pmap -x {}", process.pid));
     }
     let seconds_left = time_left::add(&mut finding, ceilings(history, process), rate);
+    // A JVM touches more of its heap until it first collects it, and that heap has a limit of its own.
+    if seconds_left > URGENT
+        && history.is_jvm(process)
+        && history.interval().as_secs_f64() < JVM_GROWTH
+    {
+        return None;
+    }
+    let age = history
+        .end()
+        .saturating_sub(process.life.started())
+        .as_secs_f64();
+    if seconds_left > URGENT && age < URGENT {
+        finding.detail(format!(
+            "It started {} ago, and may still be warming up.",
+            duration(age)
+        ));
+    }
     // A computation, such as a compiler's, grows until it ends, and what slows the host is its CPU time.
     let is_computing = |thread| share(history, thread) + delay(history, thread) >= RUNNABLE_THREAD;
     if seconds_left > URGENT_COMPUTING && history.threads_of(process).any(is_computing) {

@@ -27,9 +27,9 @@ pub fn find(history: &History) -> Vec<Finding> {
                 .push(process);
         }
     }
-    let cgroups = limited
-        .values()
-        .filter_map(|(memory, members)| of_cgroup(history, *memory, members));
+    let cgroups = limited.values().filter_map(|(memory, members)| {
+        of_cgroup(history, *memory, members).or_else(|| of_cache(history, *memory, members))
+    });
     let faults = |process: &Process| history.rate(process.usage.of(Counter::MajorFaults));
     let paging = families(history.lasting(), faults);
     let paging = paging.iter().filter(|family| sum(family) >= MAJOR_FAULTS);
@@ -93,6 +93,46 @@ fn of_cgroup(
         .in_cgroup(&memory.path)
         .tool_on("cat", &[&memory.max_file.with_file_name("memory.stat")])
         .throng(format!("limits -p {pid}"));
+    Some(finding)
+}
+
+/// A cgroup whose limit leaves too little page cache for the files that it keeps reading.
+fn of_cache(
+    history: &History,
+    [earlier, memory]: [&Memory; 2],
+    members: &[&Process],
+) -> Option<Finding> {
+    let max = memory.limit_bytes()?;
+    let rate = history.rate(memory.refaults?.checked_sub(earlier.refaults?)? as f64);
+    let readers = largest_first(members.iter(), |one| one.usage.of(Counter::ReadBytes));
+    let &(reader, read) = readers.first()?;
+    // A process that maps the files has a finding for its major faults.
+    let is_paging = history.rate(reader.usage.of(Counter::MajorFaults)) >= MAJOR_FAULTS;
+    if rate < REFAULTS || (memory.used_bytes? as f64) < max as f64 * MEMORY_USED || is_paging {
+        return None;
+    }
+    let summary = format!(
+        "The files that {reader} reads do not fit in the {} of the cgroup {}, so it reads {}/s from storage.",
+        bytes(max as f64),
+        memory.path.display(),
+        bytes(history.rate(read))
+    );
+    let mut finding = Finding::new(Kind::Memory, Rank::Paging, rate, summary);
+    finding
+        .by(reader)
+        .in_cgroup(&memory.path)
+        .also(members.iter().map(|one| one.pid))
+        .detail(format!(
+            "Each second, {} pages are read again after they were evicted.",
+            number(rate)
+        ))
+        .figure("max", max)
+        .figure("refaults_per_second", rate)
+        .tool_on(
+            "grep workingset",
+            &[&memory.max_file.with_file_name("memory.stat")],
+        )
+        .throng(format!("limits -p {}", reader.pid));
     Some(finding)
 }
 

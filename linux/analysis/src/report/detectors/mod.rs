@@ -9,6 +9,8 @@ mod lock;
 mod memory_growth;
 mod memory_shortage;
 mod oom;
+mod pipe;
+mod postgresql;
 mod run_queue;
 mod short_lived;
 mod stuck;
@@ -24,16 +26,18 @@ mod time_left;
 use super::Finding;
 use super::history::History;
 
-const DETECTORS: [fn(&History) -> Vec<Finding>; 14] = [
+const DETECTORS: [fn(&History) -> Vec<Finding>; 16] = [
     cpu::find,
     short_lived::find,
     run_queue::find,
     throttled::find,
     lock::find,
     turns::find,
+    postgresql::find,
     io::find,
     stuck::find,
     frozen::find,
+    pipe::find,
     memory_growth::find,
     memory_shortage::find,
     oom::find,

@@ -58,7 +58,14 @@ fn of_processes(
 ) -> Option<Finding> {
     let total = found.churn.total();
     let used = history.rate(found.cpu(history));
-    if !is_much(history, used, &total, parent) {
+    // Scripts poll with `grep` or `test` until those succeed, but such runs cost next to nothing.
+    let failing = found.churn.0.iter().find(|(_, one)| {
+        one.failures == one.count
+            && one.count as f64 >= FAILED_RUNS
+            && one.cpu >= FAILED_RUN_CPU * one.count as f64
+    });
+    let is_much = is_much(history, used, &total, parent);
+    if !is_much && failing.is_none() {
         return None;
     }
     let who = parent.map_or(
@@ -66,8 +73,14 @@ fn of_processes(
         Process::to_string,
     );
     let programs = largest_first(found.churn.0.iter(), |(_, program)| program.cpu);
-    let summary = match programs.first() {
-        Some(((name, _), _)) => format!(
+    let summary = match (programs.first(), failing.filter(|_| !is_much)) {
+        (_, Some((name, program))) => format!(
+            "{who} keeps starting {}, which failed {} times in {}.",
+            text(name),
+            program.failures,
+            duration(history.interval().as_secs_f64())
+        ),
+        (Some(((name, _), _)), None) => format!(
             "{who} starts {} short-lived processes a second, {} {}, which use {}.",
             number(history.rate(total.count as f64)),
             if programs.len() == 1 {
@@ -78,12 +91,13 @@ fn of_processes(
             text(name),
             cpus(used)
         ),
-        None => format!(
+        (None, None) => format!(
             "{who} starts short-lived processes, which use {}.",
             cpus(used)
         ),
     };
-    let mut finding = Finding::new(Kind::ShortLived, Rank::Burning, used, summary);
+    let rank = if is_much { Rank::Burning } else { Rank::Leak };
+    let mut finding = Finding::new(Kind::ShortLived, rank, used, summary);
     finding.percent("cpu_percent", used);
     add_counts(history, &mut finding, &found.churn, "processes", used);
     if programs.is_empty() {

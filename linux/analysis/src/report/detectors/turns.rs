@@ -94,7 +94,7 @@ fn is_monitor(history: &History, queue: &Queue, waiters: &[&Thread]) -> bool {
     matches!(queue, Queue::Parked(..))
         && offsets.len() >= 3
         && offsets.iter().all(|&one| one == offsets[0])
-        && (history.threads_of(history.owner(waiters[0]))).any(|one| one.name == b"VM Thread")
+        && history.is_jvm(history.owner(waiters[0]))
 }
 
 /// The threads that were seen waiting on each queue, in the processes that were awake.

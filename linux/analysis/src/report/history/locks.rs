@@ -1,4 +1,4 @@
-//! The locks that threads waited for.
+//! The locks and pipes that threads waited for.
 
 use std::collections::BTreeMap;
 
@@ -41,6 +41,15 @@ pub struct Lock {
     pub waiters: BTreeMap<Tid, usize>,
     pub holders: BTreeMap<Tid, usize>,
     pub last: Sighting,
+    /// Whether its waiters are only taken to be so, because they sleep and wake with its file open.
+    pub is_polled: bool,
+}
+
+/// A pipe that threads waited to write to throughout.
+#[derive(Clone, Debug, Default)]
+pub struct FullPipe {
+    pub writers: Vec<Tid>,
+    pub readers: Vec<Pid>,
 }
 
 impl History {

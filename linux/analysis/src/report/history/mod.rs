@@ -18,7 +18,7 @@ use std::time::Duration;
 use throng_scan::{CgroupFs, Fields, Pid, State, Subject, Task, Tid};
 
 pub use births::{Births, Churn, Program};
-pub use locks::{Lock, Object, Sighting};
+pub use locks::{FullPipe, Lock, Object, Sighting};
 pub use place::Place;
 pub use process::{OpenFile, Process};
 pub use series::{Growth, Series};
@@ -53,6 +53,8 @@ pub struct History {
     pub limits: [Vec<Limit>; 2],
     /// The locks that had waiters.
     pub locks: BTreeMap<Object, Lock>,
+    /// The full pipes, by what a descriptor of each refers to.
+    pub full_pipes: BTreeMap<Vec<u8>, FullPipe>,
     /// What fork, exec and exit events told, if there were any to be had.
     pub births: Option<Births>,
     /// Threads that are known, though the samples may not show it, to stay in state D at the end.
@@ -260,6 +262,17 @@ impl History {
                 && thread.place().state == State::UNINTERRUPTIBLE
                 && (thread.last_ran < last || thread.life.first == last)
         })
+    }
+
+    /// Whether a signal or a debugger had stopped the process in the last sample.
+    pub fn is_stopped(&self, process: &Process) -> bool {
+        (self.threads_of(process).next())
+            .is_some_and(|one| matches!(one.place().state, State::STOPPED | State::TRACED))
+    }
+
+    /// Whether the process is a HotSpot JVM.
+    pub fn is_jvm(&self, process: &Process) -> bool {
+        self.threads_of(process).any(|one| one.name == b"VM Thread")
     }
 
     /// The process, its parent, and so on.

@@ -48,6 +48,8 @@ pub struct Process {
     pub files: BTreeMap<u32, OpenFile>,
     /// Whether those include the newest, because it has opened many.
     pub has_newest_files: bool,
+    /// In how many samples its [title](Self::title) said that it waited for a lock.
+    pub lock_waits: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -86,6 +88,7 @@ impl Process {
             zombies: Series::default(),
             files: BTreeMap::new(),
             has_newest_files: false,
+            lock_waits: 0,
         }
     }
 
@@ -131,6 +134,12 @@ impl Process {
         let distance = file.position.zip(position).map(|(a, b)| a.abs_diff(b));
         file.moved = file.moved.saturating_add(distance.unwrap_or(0));
         (file.target, file.position) = (target, position);
+    }
+
+    /// If it is a process of PostgreSQL's, what it has replaced its arguments with.
+    pub fn title(&self) -> Option<&[u8]> {
+        let title = self.cmdline.strip_prefix(b"postgres: ")?;
+        Some(title.split(|&byte| byte == 0).next()?.trim_ascii_end())
     }
 
     /// Whether it is in or beneath this cgroup, in any hierarchy.

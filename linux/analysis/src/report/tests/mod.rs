@@ -79,6 +79,19 @@ fn a_thread_that_never_gets_a_cpu_waits_though_its_run_delay_stands_still() {
 }
 
 #[test]
+fn a_jvm_that_grows_slowly_may_only_be_touching_its_heap() {
+    let with_thread = |name| {
+        culprits(history(|sample| {
+            let mut main = process(5, "java");
+            main.memory.resident_kib = 1024 * sample;
+            with_threads(main, [process(6, name)])
+        }))
+    };
+    assert_eq!(with_thread("worker"), [(Kind::Memory, 5)]);
+    assert_eq!(with_thread("VM Thread"), []);
+}
+
+#[test]
 fn workers_are_one_finding_and_two_scripts_are_two() {
     let with_cmdlines = |cmdlines: [&'static [u8]; 2]| {
         culprits(history(|sample| {

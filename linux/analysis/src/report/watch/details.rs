@@ -20,6 +20,14 @@ pub fn add(history: &mut History, source: &dyn DataSource) -> Result<(), Error> 
     add_stacks(history, source)?;
     add_open_files(history);
     add_process_fields(history, source)?;
+    for process in history
+        .processes
+        .iter_mut()
+        .filter(|one| one.life.is_alive())
+    {
+        let waits = (process.title()).is_some_and(|title| title.ends_with(b" waiting"));
+        process.lock_waits += usize::from(waits);
+    }
     history.add_new_cgroups(&source.cgroup_fs());
     Ok(())
 }
@@ -48,7 +56,8 @@ fn add_fields(
     Ok(())
 }
 
-/// Reads command lines and cgroups once, and counts descriptors whenever the process has run.
+/// Reads command lines and cgroups once. Whenever a process has run, counts its descriptors, and reads
+/// its title if it has one.
 fn add_process_fields(history: &mut History, source: &dyn DataSource) -> Result<(), Error> {
     const ONCE: Fields = Fields::CGROUP.union(Fields::DESCRIPTOR_LIMIT);
     let last = history.samples() - 1;
@@ -59,6 +68,8 @@ fn add_process_fields(history: &mut History, source: &dyn DataSource) -> Result<
             Some(ONCE | Fields::CMDLINE)
         } else if process.life.first == last {
             Some(ONCE)
+        } else if process.title().is_some() && !history.may_be_stuck(process) {
+            Some(Fields::CMDLINE)
         } else {
             Some(Fields::empty())
         }
@@ -66,7 +77,12 @@ fn add_process_fields(history: &mut History, source: &dyn DataSource) -> Result<
     let wanted: Vec<_> = (history.living())
         .filter_map(|process| Some((fields_for(process)?, process.pid)))
         .collect();
-    for fields in [ONCE | Fields::CMDLINE, ONCE, Fields::empty()] {
+    for fields in [
+        ONCE | Fields::CMDLINE,
+        ONCE,
+        Fields::CMDLINE,
+        Fields::empty(),
+    ] {
         let pids = wanted.iter().filter(|one| one.0 == fields).map(|one| one.1);
         add_fields(
             history,

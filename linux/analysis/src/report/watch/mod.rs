@@ -4,15 +4,17 @@
 //! kernel stack or the holder of a lock, is then read only for the tasks that need it. Nothing here
 //! needs a new thread, and nothing waits long for a process that is stuck.
 
+mod blocked;
 mod details;
 mod limits;
 mod locks;
 
+use std::collections::BTreeSet;
 use std::env::consts::ARCH;
 use std::time::{Duration, Instant};
 
 use throng_scan::events::Events;
-use throng_scan::{DataSource, Pid, Scope, Snapshot};
+use throng_scan::{DataSource, Pid, Scope, Snapshot, inspect};
 
 use super::Error;
 use super::history::{Births, History};
@@ -36,6 +38,8 @@ struct Watch<'a> {
     history: History,
     events: Option<Events>,
     locks: locks::Finder,
+    /// The POSIX locks for writing that were held at the start.
+    write_locks: BTreeSet<(Pid, u64)>,
 }
 
 /// Watches for `duration`. `check` sees the history after the first sample, and can end the watch.
@@ -95,6 +99,7 @@ impl<'a> Watch<'a> {
             history,
             events: events.ok(),
             locks: locks::Finder::default(),
+            write_locks: inspect::posix_write_locks(),
         }
     }
 
@@ -137,6 +142,8 @@ impl<'a> Watch<'a> {
             history.note_unseen("dropped", note);
         }
         history.read_cgroups_again(&self.source.cgroup_fs());
+        blocked::add_full_pipes(history, self.source);
+        blocked::add_polled_locks(history, &self.write_locks);
         if can_start_thread() {
             details::add_missing_cmdlines(history, self.source)?;
         }
