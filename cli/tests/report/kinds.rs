@@ -211,7 +211,7 @@ fn stuck_finds_a_full_pipe_once_its_reader_is_stopped() {
 fn short_lived_finds_a_crash_loop_that_uses_little_cpu_time() {
     Stage::run(|stage| {
         stage.assert_first(ROOT, "short-lived", &stage.python("crash_loop").ids, |it| {
-            it["evidence"]["command"] == "server" && number(it, "failed") >= 3.0
+            number(it, "failed") >= 3.0
         });
     });
 }

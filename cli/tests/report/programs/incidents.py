@@ -179,7 +179,6 @@ def full_pipe():
 
 def crash_loop():
     def crash():
-        name("server")
         while time.process_time() < 0.025:
             pass
         os._exit(1)

@@ -28,6 +28,7 @@ thresholds! {
     NOTICEABLE_CPU = 3 PERCENT, "cpu, short-lived, lock", "The least CPU time for which time on a run queue counts as work";
     BUSY_PROCESS = 80 PERCENT, "cpu", "Or the CPU time of a process, or of like processes together";
     BUSY_PROCESS_OF_HOST = 25 PERCENT, "cpu", "The share of all CPUs which that must also be";
+    COLLECTOR_CPU = 25 PERCENT, "cpu", "Or the CPU time of a JVM's garbage collector, if that is half of the JVM's";
     SHORT_LIFE = 3 SECONDS, "short-lived", "A task is short-lived if it ends within";
     SHORT_LIVED_CPU = 20 PERCENT, "short-lived", "The CPU time of one parent's short-lived tasks";
     SHORT_LIVED_RUNNABLE = 50 PERCENT, "short-lived", "Or their CPU time and run delay together, with the parent's";

@@ -25,9 +25,16 @@ fn judge(history: &History, family: &[(&Process, f64)]) -> Option<Finding> {
     let threads = largest_first(threads, |thread| share(history, thread));
     let (&(top, top_share), total) = (threads.first()?, sum(&threads));
 
+    let is_collector = |one: &&(&Thread, f64)| {
+        (COLLECTORS.iter()).any(|start| one.0.name.starts_with(start.as_bytes()))
+    };
+    let collecting: f64 = threads.iter().filter(is_collector).map(|one| one.1).sum();
+    let is_collecting = collecting * 2.0 >= total && collecting >= COLLECTOR_CPU;
+
     // A thread that would use a whole CPU counts even while others keep it from getting one.
     let demand = |&(thread, used): &(&Thread, f64)| used + delay(history, thread);
-    let is_busy = top_share >= BUSY_THREAD
+    let is_busy = is_collecting
+        || top_share >= BUSY_THREAD
         || (total >= NOTICEABLE_CPU && threads.iter().any(|one| demand(one) >= RUNNABLE_THREAD))
         || total >= BUSY_PROCESS.max(BUSY_PROCESS_OF_HOST * history.cpus() as f64);
     if !is_busy {
@@ -76,11 +83,7 @@ fn judge(history: &History, family: &[(&Process, f64)]) -> Option<Finding> {
     if in_kernel >= 0.3 {
         finding.detail(kernel_work(rate));
     }
-    let is_collector = |one: &&(&Thread, f64)| {
-        (COLLECTORS.iter()).any(|start| one.0.name.starts_with(start.as_bytes()))
-    };
-    let collecting: f64 = threads.iter().filter(is_collector).map(|one| one.1).sum();
-    if collecting * 2.0 >= total {
+    if is_collecting {
         finding.rank = Rank::Collecting;
         finding.summary += " Most of it is garbage collection: the heap may be full.";
         finding

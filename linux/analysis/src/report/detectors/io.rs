@@ -320,6 +320,11 @@ fn finish(
         .figure("read_bytes_per_second", read)
         .figure("written_bytes_per_second", written)
         .figure("mean_waiters", waiting)
+        // A snapshot has no rates.
+        .tool(format!(
+            "throng top -H -b -n 1 --fields rbytes/s,wbytes/s -p {}",
+            process.pid
+        ))
         .throng(format!(
             "ps -L -o tid,stat,rbytes,wbytes,wchan:20,comm -p {}",
             process.pid
