@@ -8,6 +8,13 @@ fn main() -> std::process::ExitCode {
     }
 }
 
+/// `throng run` warns of every static program but one that has this section.
+#[cfg(target_feature = "crt-static")]
+#[used]
+// SAFETY: no other code or tool gives a section of this name a meaning.
+#[unsafe(link_section = ".throng.self")]
+static MARK: u8 = 0;
+
 // Link GCC's stack unwinder statically, in place of `libgcc_s.so`, so that the binary needs no
 // shared library but libc. Rust does that itself for a static executable.
 #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]

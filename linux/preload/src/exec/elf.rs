@@ -85,6 +85,8 @@ pub fn obstacle(file: BorrowedFd<'_>, header: &[u8; HEADER_BYTES]) -> Option<Obs
             _ => {}
         }
     })?;
+    // throng's own static executable reaches a namespace without the library, as in `throng ipcs`.
+    let if_static = || (!has_section(file, header, b"throng.self")).then_some(Obstacle::Static);
     let is_musl = match (loader, dynamic) {
         (Some(path), _) => contains(file, path, b"-musl"),
         // A static PIE, or a loader that is being run as a program. Of the loaders, only glibc's has
@@ -96,17 +98,18 @@ pub fn obstacle(file: BorrowedFd<'_>, header: &[u8; HEADER_BYTES]) -> Option<Obs
                 has_versions |= long(entry, 0) == DT_VERDEF;
             })?;
             if is_pie {
-                return Some(Obstacle::Static);
+                return if_static();
             }
             !has_versions
         }
-        (None, _) => return Some(Obstacle::Static),
+        (None, _) => return if_static(),
     };
     match is_musl == cfg!(target_env = "musl") {
         true if loader.is_some_and(|path| has_older_glibc(file, path) == Some(true)) => {
             Some(Obstacle::OlderLibc)
         }
-        true => is_go(file, header).then_some(Obstacle::Go),
+        // Go's linker makes the sections `.go.buildinfo` and `.note.go.buildid`.
+        true => has_section(file, header, b"go.buildi").then_some(Obstacle::Go),
         false => Some(Obstacle::OtherLibc),
     }
 }
@@ -136,8 +139,8 @@ fn has_older_glibc(_: BorrowedFd<'_>, _: Extent) -> Option<bool> {
     None
 }
 
-/// Whether a section is named `.go.buildinfo` or `.note.go.buildid`. Stripping keeps those.
-fn is_go(file: BorrowedFd<'_>, header: &[u8; HEADER_BYTES]) -> bool {
+/// Whether a section's name contains `text`. Stripping keeps the names.
+fn has_section(file: BorrowedFd<'_>, header: &[u8; HEADER_BYTES], text: &[u8]) -> bool {
     // `e_shoff` and `e_shstrndx` locate the `Elf64_Shdr` of the sections' names.
     let entry = long(header, 40).saturating_add(u64::from(half(header, 62)) * 64);
     let mut names = (0, 0);
@@ -146,5 +149,5 @@ fn is_go(file: BorrowedFd<'_>, header: &[u8; HEADER_BYTES]) -> bool {
             names = (long(entry, 24), long(entry, 32));
         });
     }
-    contains(file, names, b"go.buildi")
+    contains(file, names, text)
 }
