@@ -197,7 +197,17 @@ fn term_and_int_are_answered_whatever_is_locked_or_stopped() {
         succeed(&mut dir.throng(&["run", "true"]));
         let held = File::open(dir.per_user_dir()).unwrap();
         held.lock().unwrap();
-        let mut run = Paused::start(&mut dir.throng(&["run", "sh", "-c", "echo; exec cat"]));
+        // Tests that a shell starts in the background have `SIGINT` ignored.
+        let mut env = dir.command("env");
+        env.args([
+            "--default-signal",
+            env!("CARGO_BIN_EXE_throng"),
+            "run",
+            "sh",
+            "-c",
+            "echo; exec cat",
+        ]);
+        let mut run = Paused::start(&mut env);
         kill_process(only_helper(&dir), Signal::STOP).unwrap();
         kill_process(Pid::from_child(&run.child), signal).unwrap();
         assert_eq!(run.child.wait().unwrap().signal(), Some(signal.as_raw()));
