@@ -33,7 +33,8 @@
 //! The path leads from a `Task` to the value, as in `cpu.user`. The key names the value in a
 //! snapshot file, and the codec, one of those in `members.rs` of `throng-archive`, says how it is
 //! written there. A field that is `saved: Never` has only paths. Snapshot files list their keys in
-//! the order of this table, so do not reorder the rows.
+//! the order of this table, and recordings their values, so do not reorder the rows or add a value to
+//! an existing one.
 
 use crate::table::field_table;
 use crate::{Device, Pid, State, Ticks, Tid};

@@ -46,6 +46,9 @@ pub mod delta;
 pub mod groups;
 pub mod limits;
 pub mod memory;
+// For the `throng` executable. It is not part of the stable API.
+#[doc(hidden)]
+pub mod record;
 pub mod report;
 pub mod stuck;
 // For the `throng` executable. It is not part of the stable API.

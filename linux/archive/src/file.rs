@@ -73,6 +73,16 @@ impl SnapshotFile {
         }
     }
 
+    /// Makes one of tasks that came from elsewhere, such as a recording.
+    #[doc(hidden)]
+    pub fn from_parts(name: String, metadata: Metadata, tasks: Stored) -> Self {
+        Self {
+            name,
+            metadata,
+            tasks: Arc::new(tasks),
+        }
+    }
+
     /// The file's name in error messages: its path in quotes, or the name that [`read`](Self::read)
     /// was given.
     pub fn name(&self) -> &str {

@@ -29,6 +29,13 @@ pub fn encode(metadata: &Metadata, object: &mut Object<'_>) {
         .booted
         .duration_since(SystemTime::UNIX_EPOCH)
         .unwrap_or_default();
+    let uptime = seconds(host.uptime);
+    encode_at(metadata, [seconds(booted) + uptime, uptime], object);
+}
+
+/// As [`encode`], with this Unix time and uptime.
+pub fn encode_at(metadata: &Metadata, [time, uptime]: [f64; 2], object: &mut Object<'_>) {
+    let host = &metadata.host;
     object
         .text("type", "header")
         .text("format", FORMAT)
@@ -36,9 +43,7 @@ pub fn encode(metadata: &Metadata, object: &mut Object<'_>) {
     object
         .text("host", &metadata.host_name)
         .text("arch", &metadata.architecture);
-    object
-        .decimal("time", seconds(booted) + seconds(host.uptime), 3)
-        .decimal("uptime", seconds(host.uptime), 3);
+    object.decimal("time", time, 3).decimal("uptime", uptime, 3);
     object
         .number("utc_offset", metadata.utc_offset)
         .number_or_null("memory", host.memory_kib)

@@ -71,6 +71,9 @@ mod line;
 mod members;
 mod metadata;
 mod read;
+// `throng-analysis` and the `throng` binary use it. Its files are stable, and its items are not.
+#[doc(hidden)]
+pub mod recording;
 mod write;
 
 pub use file::{Error, SnapshotFile};

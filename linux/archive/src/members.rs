@@ -15,7 +15,7 @@ use crate::json::{Object, push_number};
 use crate::line::{Line, Value};
 
 /// The longest task name that a file may hold. It is several times what any kernel allows.
-const MAX_NAME_BYTES: usize = 255;
+pub const MAX_NAME_BYTES: usize = 255;
 
 /// A way to represent a member of type `T` in JSON.
 trait Codec<'a, T> {

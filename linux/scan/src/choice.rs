@@ -46,7 +46,7 @@ pub struct Choice {
 }
 
 /// The reader that the scan or `THRONG_READER` demands, if either does.
-fn forced(scan: &Scan) -> Result<Option<Reader>, Error> {
+pub(crate) fn forced(scan: &Scan) -> Result<Option<Reader>, Error> {
     if scan.reader.is_some() {
         return Ok(scan.reader);
     }

@@ -14,7 +14,7 @@ use throng_procfs::table::{File, Lock, NEVER_BLOCKS, TAKES_MMAP_LOCK};
 use throng_procfs::{Fields, Pid};
 
 use crate::files::Root;
-use crate::watchdog;
+use crate::{helpers, watchdog};
 
 /// Which request a worker is reading, and which file. Aligned so that no two workers write to one
 /// cache line.
@@ -167,6 +167,10 @@ impl HungProcesses {
         if !reads.is_empty() && watchdog::helper_budget() == 0 {
             let avoid = self.everywhere.get_or_insert_default();
             reads.iter().for_each(|read| avoid.add(read.file));
+        }
+        // The calling thread is about to read, and a program that reserves helpers must not block.
+        if helpers::idle() == Some(0) {
+            self.everywhere.get_or_insert_default().add(File::Stat);
         }
     }
 

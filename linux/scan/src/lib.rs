@@ -70,7 +70,11 @@ pub mod batches;
 #[doc(hidden)]
 pub mod cgroup_fs;
 #[doc(hidden)]
+pub mod changes;
+#[doc(hidden)]
 pub mod events;
+#[doc(hidden)]
+pub mod helpers;
 #[doc(hidden)]
 pub mod inspect;
 #[doc(hidden)]

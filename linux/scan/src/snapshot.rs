@@ -183,7 +183,7 @@ impl Table {
 
     /// As [`task`](Self::task), but it may leave out the fields that are not in `fields`.
     #[inline(always)]
-    fn task_with(&self, index: usize, fields: Fields) -> Task<'_> {
+    pub fn task_with(&self, index: usize, fields: Fields) -> Task<'_> {
         let entry = &self.entries[index];
         let mut task = Task::default();
         TaskKey {

@@ -143,6 +143,20 @@ impl Builder {
             rows: Arc::new(self.rows.rows),
             host,
             stuck,
+            is_list: false,
+        }
+    }
+
+    /// Keeps the records in the order of the `key`s of their positions, each with only its own fields. They need not
+    /// be of one moment, so a PID may occur more than once.
+    pub fn finish_list<K: Ord>(mut self, host: Host, key: impl Fn(u32) -> K) -> Stored {
+        self.entries.sort_by_key(|&(position, _)| key(position));
+        Stored {
+            entries: self.entries.into_iter().map(|(_, entry)| entry).collect(),
+            rows: Arc::new(self.rows.rows),
+            host,
+            stuck: Vec::new(),
+            is_list: true,
         }
     }
 }
@@ -154,6 +168,8 @@ pub struct Stored {
     entries: Vec<Entry>,
     pub(crate) host: Host,
     stuck: Vec<Pid>,
+    /// Whether they came from [`Builder::finish_list`].
+    is_list: bool,
 }
 
 impl fmt::Debug for Stored {
@@ -163,6 +179,12 @@ impl fmt::Debug for Stored {
 }
 
 impl Stored {
+    fn has_threads(&self, process: Entry) -> bool {
+        let mut task = Task::default();
+        self.rows.unpack(process.process_row, &mut task);
+        task.threads > 1
+    }
+
     /// The records that `scan` would have found on the original host.
     pub(crate) fn table(&self, scan: &Scan, fields: Fields) -> Table {
         let is_wanted = |pid: &Pid| {
@@ -171,7 +193,7 @@ impl Stored {
                 .is_none_or(|pids| pids.binary_search(pid).is_ok())
         };
         let mut entries = Vec::new();
-        for records in self.entries.chunk_by(|a, b| a.key.pid == b.key.pid) {
+        for records in (self.entries).chunk_by(|a, b| !self.is_list && a.key.pid == b.key.pid) {
             if !is_wanted(&records[0].key.pid) {
                 continue;
             }
@@ -183,7 +205,9 @@ impl Stored {
                     // A single-threaded process has no thread record, so its process record is used
                     // as one.
                     (Scope::Threads, Subject::Process) => {
-                        (records.len() == 1).then(|| TaskKey::thread(pid, tid))
+                        let is_alone =
+                            records.len() == 1 && !(self.is_list && self.has_threads(entry));
+                        is_alone.then(|| TaskKey::thread(pid, tid))
                     }
                     _ => Some(entry.key),
                 };

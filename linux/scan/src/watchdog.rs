@@ -9,20 +9,22 @@
 
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, getrlimit};
 use throng_procfs::{State, Task};
 
 use crate::arena::{Arena, RowId};
-use crate::{Error, workers};
+use crate::{Error, helpers, workers};
 
 /// How often the watchdog checks the helpers. The timeout is counted in polls and not in elapsed
 /// time, so that time spent stopped by `SIGSTOP` is not mistaken for being stuck.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// A helper that has been blocked on one item for this many polls, one second, is abandoned.
 const TIMEOUT_POLLS: u32 = 50;
+/// The same for a [reserved](helpers::reserve) helper, whose program has the next scan to take.
+const RESERVED_TIMEOUT_POLLS: u32 = 5;
 
 /// Each stuck process costs a thread and a few file descriptors. When the limit on helpers or on
 /// descriptors is reached, the items not yet read are reported as stuck.
@@ -38,6 +40,10 @@ static LIVE_HELPERS: AtomicUsize = AtomicUsize::new(0);
 
 /// How many more helpers may be started to replace blocked ones.
 pub(crate) fn helper_budget() -> usize {
+    if let Some(idle) = helpers::idle() {
+        // The last one is kept for the files that have not hung yet.
+        return idle.saturating_sub(1);
+    }
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let spare = SPARE_DESCRIPTORS.min(descriptors / 2);
     let usable = (descriptors - spare).saturating_sub(crate::files::held_descriptors() as u64);
@@ -152,11 +158,12 @@ impl WorkerProgress {
 /// A helper thread, as the watchdog sees it.
 struct Helper {
     state: Arc<WorkerProgress>,
-    thread: JoinHandle<()>,
+    thread: helpers::Started,
     /// Its `progress` at the previous poll.
     last_progress: usize,
     /// How many polls have found it blocked on its current item.
     blocked_polls: u32,
+    timeout_polls: u32,
 }
 
 impl Helper {
@@ -166,28 +173,32 @@ impl Helper {
         let state = Arc::new(WorkerProgress::default());
         let (shared, own_state, watchdog) = (shared.clone(), state.clone(), thread::current());
         LIVE_HELPERS.fetch_add(1, Relaxed);
-        let thread = thread::Builder::new().spawn(move || {
+        let thread = helpers::start(move || {
             cpu_to_leave.into_iter().for_each(workers::leave_cpu);
             own_state.work(&shared);
             LIVE_HELPERS.fetch_sub(1, Relaxed);
             own_state.progress.store(FINISHED, Relaxed);
             watchdog.unpark();
         });
-        let thread = thread.inspect_err(|_| _ = LIVE_HELPERS.fetch_sub(1, Relaxed));
+        let Some(thread) = thread else {
+            LIVE_HELPERS.fetch_sub(1, Relaxed);
+            return None;
+        };
         Some(Self {
             state,
-            thread: thread.ok()?,
+            thread,
+            timeout_polls: helpers::idle().map_or(TIMEOUT_POLLS, |_| RESERVED_TIMEOUT_POLLS),
             last_progress: 0,
             blocked_polls: 0,
         })
     }
 
     fn is_finished(&self) -> bool {
-        self.state.progress.load(Relaxed) == FINISHED || self.thread.is_finished()
+        self.state.progress.load(Relaxed) == FINISHED || self.thread.has_exited()
     }
 
     fn is_worth_waiting_for(&self) -> bool {
-        !self.is_finished() && self.blocked_polls < TIMEOUT_POLLS
+        !self.is_finished() && self.blocked_polls < self.timeout_polls
     }
 
     /// Checks the helper's progress. Returns true the first time that it is found blocked on an
@@ -245,7 +256,8 @@ pub(crate) fn run<J: Job>(
     }
 
     let mut states = Vec::new();
-    if unclaimed() > 0 && (helpers.is_empty() || helper_budget() > 0) {
+    let has_failed_to_start = || helpers::idle().is_none() && helper_budget() > 0;
+    if unclaimed() > 0 && (helpers.is_empty() || has_failed_to_start()) {
         // Items are left, and not because of the budget: thread creation failed. Read on this
         // thread: a listing that might hang is better than none.
         let state = Arc::new(WorkerProgress::default());
@@ -255,10 +267,7 @@ pub(crate) fn run<J: Job>(
     shared.next.fetch_max(len, Relaxed);
     for helper in helpers {
         if helper.is_finished() {
-            helper
-                .thread
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            helper.thread.join();
         }
         states.push(helper.state);
     }

@@ -18,7 +18,10 @@ fn a_process_is_seen_to_fork_exec_and_exit_with_its_arguments_and_status() {
             .host()
             .uptime
     };
-    let (mut events, long) = (Events::open(16 << 20).unwrap(), "x".repeat(2000));
+    let (mut events, long) = (
+        Events::open(16 << 20).unwrap(),
+        "x".repeat(2 * MAX_ARGUMENT_BYTES),
+    );
     let before = uptime();
     let mut child = Command::new("/bin/sh")
         .args(["-c", "exit 3", &long])
@@ -53,6 +56,7 @@ fn a_process_is_seen_to_fork_exec_and_exit_with_its_arguments_and_status() {
                 assert!((Duration::ZERO..event.time - exit.started).contains(&exit.cpu));
                 "exit"
             }
+            Change::Free { .. } => unreachable!("it has no PID"),
         });
     });
     assert_eq!(seen, ["fork", "exec", "exit"]);

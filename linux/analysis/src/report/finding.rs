@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use throng_scan::{Pid, Tid};
 
@@ -87,6 +88,10 @@ pub struct Finding {
     pub evidence: Vec<(&'static str, Figure)>,
     /// The command to run next.
     pub next: Next,
+    /// When it held, if the report is of a recording.
+    pub period: Option<Period>,
+    /// The index of the sample that shows it, if the last does not.
+    pub(super) sample: Option<usize>,
     pub(super) rank: Rank,
     /// Orders findings of the same rank, the largest first.
     pub(super) weight: f64,
@@ -94,6 +99,21 @@ pub struct Finding {
     pub(super) others: Vec<Pid>,
     /// The processes whose use of the CPU it explains, so that they need no finding for that.
     pub(super) explains_cpu_of: Vec<Pid>,
+}
+
+/// When a finding held. A recording is judged in windows of several samples, so each time is the edge
+/// of a window.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Period {
+    /// When it first held.
+    pub began: SystemTime,
+    /// When it last did.
+    pub ended: SystemTime,
+    /// For how much of the time in between.
+    pub held: Duration,
+    /// The last sample that shows it, of the window that its sentences and figures describe.
+    pub worst: SystemTime,
 }
 
 /// One value of a finding's evidence.
@@ -136,6 +156,8 @@ impl Finding {
             details: Vec::new(),
             evidence: Vec::new(),
             next: Next::default(),
+            period: None,
+            sample: None,
             rank,
             weight,
             others: Vec::new(),
@@ -208,21 +230,41 @@ impl Finding {
         self
     }
 
-    /// Adds the process's ancestors. If it has ended, the next command looks at its parent instead.
+    /// Adds the process's ancestors. If it has ended, the next command looks at the last sample that
+    /// showed it, or on a live host at its parent.
     pub(super) fn complete(&mut self, history: &History) {
         let Some(process) = self.pid.and_then(|pid| history.process(pid)) else {
             return;
         };
         let ancestors = || history.ancestry(process).skip(1);
         self.ancestors = ancestors().map(|one| (one.pid, one.name.clone())).collect();
-        if process.life.ended.is_some() && self.rank != Rank::Killed {
-            let living = ancestors().find(|one| one.life.ended.is_none());
+        let Some(ended) = process.life.ended.filter(|_| self.rank != Rank::Killed) else {
+            return;
+        };
+        self.detail(format!("{process} has since ended."));
+        if history.is_recorded {
+            let alive = history.times.partition_point(|&time| time < ended);
+            self.sample = self.sample.or(alive.checked_sub(1));
+        } else {
             self.next.tools.clear();
-            self.detail(format!("{process} has since ended."))
-                .throng(match living {
-                    Some(parent) => format!("ps -f -p {0} --ppid {0}", parent.pid),
-                    None => "ps -ef".into(),
-                });
+            self.throng(match ancestors().find(|one| one.life.ended.is_none()) {
+                Some(parent) => format!("ps -f -p {0} --ppid {0}", parent.pid),
+                None => "ps -ef".into(),
+            });
+        }
+    }
+
+    /// Whether it is about something that grows.
+    pub(super) fn is_leak(&self) -> bool {
+        matches!(self.rank, Rank::Leak | Rank::UrgentLeak) && self.kind != Kind::ShortLived
+    }
+
+    /// The figure of this name, if it is a number.
+    pub(super) fn number(&self, name: &str) -> Option<f64> {
+        match self.evidence.iter().find(|one| one.0 == name)?.1 {
+            Figure::Whole(value) => Some(value as f64),
+            Figure::Decimal(value) => Some(value),
+            _ => None,
         }
     }
 

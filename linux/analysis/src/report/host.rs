@@ -24,7 +24,11 @@ pub struct Reading {
 
 impl Reading {
     pub fn of(source: &dyn DataSource) -> Self {
-        let text = |path: &str| source.text(path).unwrap_or_default();
+        Self::parse(|path| source.text(path).unwrap_or_default())
+    }
+
+    /// `text` gives a file by its path within `/proc`.
+    pub fn parse(text: impl Fn(&str) -> String) -> Self {
         let vmstat = text("vmstat");
         let count = |key| {
             let mut lines = vmstat.lines();
@@ -45,6 +49,14 @@ impl Reading {
             oom_kills: count("oom_kill "),
             swap_ins: count("pswpin "),
         }
+    }
+
+    /// The percentage of the time since `earlier` in which some task waited for each resource.
+    pub fn pressure_since(&self, earlier: &Self, interval: Duration) -> [Option<f64>; 3] {
+        std::array::from_fn(|index| {
+            let stalled = self.stalls[index]?.checked_sub(earlier.stalls[index]?)?;
+            Some((stalled.as_secs_f64() * 100.0 / interval.as_secs_f64().max(0.001)).min(100.0))
+        })
     }
 }
 
@@ -85,10 +97,6 @@ impl Summary {
         let [first, last] = &history.host;
         let threads = || history.threads.iter().filter(|one| one.life.is_alive());
         let in_state = |state| threads().filter(|one| one.place().state == state).count();
-        let pressure = |index: usize| {
-            let stalled = last.stalls[index]?.checked_sub(first.stalls[index]?)?;
-            Some((history.rate(stalled.as_secs_f64()) * 100.0).min(100.0))
-        };
         Self {
             interval: history.interval(),
             samples: history.samples(),
@@ -96,11 +104,25 @@ impl Summary {
             usage: history.cpu_usage().first().copied().unwrap_or_default(),
             load: last.load,
             memory: last.memory,
-            pressure: std::array::from_fn(pressure),
+            pressure: last.pressure_since(first, history.interval()),
             processes: history.living().count(),
             threads: threads().count(),
             runnable: in_state(State::RUNNING),
             uninterruptible: in_state(State::UNINTERRUPTIBLE),
         }
+    }
+
+    /// Extends it backwards by an earlier time. Their samples are not counted.
+    pub(super) fn after(mut self, earlier: &Self) -> Self {
+        let interval = earlier.interval + self.interval;
+        let share = earlier.interval.as_secs_f64() / interval.as_secs_f64().max(0.001);
+        let mean = |then: f64, now: f64| then * share + now * (1.0 - share);
+        for (now, then) in self.usage.percents.iter_mut().zip(earlier.usage.percents) {
+            *now = mean(then.into(), (*now).into()) as f32;
+        }
+        for (now, then) in self.pressure.iter_mut().zip(earlier.pressure) {
+            *now = now.map(|now| mean(then.unwrap_or(now), now)).or(then);
+        }
+        Self { interval, ..self }
     }
 }

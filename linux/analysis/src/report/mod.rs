@@ -18,6 +18,8 @@
 //! live host: scans, events, locks --watch----+
 //!                                            +--> History --detectors--> findings --rank--> Report
 //! two snapshot files ---------------compare--+
+//!                                            |
+//! a recording, window by window ----recorded-+
 //! ```
 //!
 //! A `History` is plain data: what each task did, sample by sample. A *detector* is a function from
@@ -30,6 +32,9 @@ mod finding;
 mod history;
 mod host;
 mod rank;
+// For the `throng` executable. It is not part of the stable API.
+#[doc(hidden)]
+pub mod recorded;
 #[cfg(test)]
 mod tests;
 mod thresholds;
@@ -46,9 +51,11 @@ use std::time::Duration;
 use throng_scan::{DataSource, Pid};
 
 pub use compare::{Change, Changes, Saved};
-pub use finding::{Figure, Finding, Kind, Next};
+pub use finding::{Figure, Finding, Kind, Next, Period};
 use history::History;
+pub(crate) use host::Reading;
 pub use host::Summary;
+pub(crate) use watch::Inspector;
 
 use crate::{delta, limits};
 
@@ -90,6 +97,8 @@ pub enum Error {
     EmptyCgroup(PathBuf),
     /// Both were named, and neither the process nor a descendant is in the cgroup.
     NotInCgroup(Pid, PathBuf),
+    /// The recording cannot be read, or has no two samples in a row. The text says which.
+    Recording(String),
 }
 
 impl Query {
@@ -135,12 +144,9 @@ impl Query {
             let note = format!("{process} for all of the time, because it exited");
             history.note_unseen("exited", note);
         }
-        let mut findings = detectors::run(&history);
-        findings.retain(|finding| focus.as_ref().is_none_or(|pids| finding.involves(pids)));
-        findings.iter_mut().for_each(|one| one.complete(&history));
         Ok(Report {
             host: Summary::of(&history),
-            findings: rank::order(findings),
+            findings: find(&history, focus.as_ref()),
             changes: None,
             unseen: history.unseen,
         })
@@ -171,6 +177,14 @@ impl Query {
     }
 }
 
+/// The findings that involve these processes, or all, the gravest first.
+fn find(history: &History, focus: Option<&BTreeSet<Pid>>) -> Vec<Finding> {
+    let mut findings = detectors::run(history);
+    findings.retain(|finding| focus.is_none_or(|pids| finding.involves(pids)));
+    findings.iter_mut().for_each(|one| one.complete(history));
+    rank::order(findings)
+}
+
 impl From<throng_scan::Error> for Error {
     fn from(error: throng_scan::Error) -> Self {
         Self::Scan(error)
@@ -183,6 +197,7 @@ impl fmt::Display for Error {
             Self::Scan(error) => error.fmt(f),
             Self::Limits(error) => error.fmt(f),
             Self::Snapshots(error) => error.fmt(f),
+            Self::Recording(cause) => cause.fmt(f),
             &Self::NoProcess(pid) => limits::Error::NoProcess(pid).fmt(f),
             Self::NotInCgroup(pid, path) => {
                 write!(f, "process {pid} is not in the cgroup {path:?}")

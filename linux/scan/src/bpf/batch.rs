@@ -3,6 +3,7 @@
 //! [`super::records`] runs on one core. So the worker copies into a summary what that module will
 //! need of a row, while the row is still in this CPU's cache.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use throng_procfs::{Pid, Tid};
@@ -44,6 +45,8 @@ pub(super) struct Batch {
     /// Partial sums of the counters in [`TOTALS`], over a process's threads other than its leader.
     /// A process can have several entries.
     pub sums: Vec<(Pid, [u64; TOTALS.len()])>,
+    /// For each process, how many threads are in `sums` but not in `threads`.
+    pub unlisted: HashMap<Pid, usize>,
 }
 
 impl Batch {
@@ -83,28 +86,32 @@ impl Batch {
                 is_multithreaded: !has_process_parts || get(Value::Threads) != 1,
             });
             if tid.0 != pid.0 && layout.has_totals {
-                let counters = TOTALS.map(|(value, _)| get(value));
-                // Look beyond the latest entry, because processes that created threads at the same
-                // time have interleaved TIDs.
-                match self
-                    .sums
-                    .iter_mut()
-                    .rev()
-                    .take(RECENT_SUMS)
-                    .find(|(owner, _)| *owner == pid)
-                {
-                    Some((_, sums)) => {
-                        *sums = std::array::from_fn(|i| sums[i].wrapping_add(counters[i]));
-                    }
-                    None => self.sums.push((pid, counters)),
-                }
+                self.add_to_sums(layout, pid, row);
             }
-            offset += if has_process_parts {
-                layout.full_row_bytes
-            } else {
-                layout.thread_row_bytes
-            } as usize;
+            offset += layout.row_bytes(has_process_parts);
         }
         self.runs.push(first..self.threads.len());
+    }
+
+    /// Counts threads other than the leader toward their process's totals, without listing them.
+    pub fn add_unlisted<'a>(
+        &mut self,
+        layout: &Layout,
+        pid: Pid,
+        rows: impl Iterator<Item = &'a [u8]>,
+    ) {
+        let count = rows.map(|row| self.add_to_sums(layout, pid, row)).count();
+        *self.unlisted.entry(pid).or_default() += count;
+    }
+
+    fn add_to_sums(&mut self, layout: &Layout, pid: Pid, row: &[u8]) {
+        let counters = TOTALS.map(|(value, _)| layout.get(row, value));
+        // Look beyond the latest entry, because processes that created threads at the same time have
+        // interleaved TIDs.
+        let mut recent = self.sums.iter_mut().rev().take(RECENT_SUMS);
+        match recent.find(|(owner, _)| *owner == pid) {
+            Some((_, sums)) => *sums = std::array::from_fn(|i| sums[i].wrapping_add(counters[i])),
+            None => self.sums.push((pid, counters)),
+        }
     }
 }

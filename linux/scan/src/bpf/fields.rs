@@ -23,9 +23,9 @@ use super::decode::{NANOSECONDS_PER_TICK, Raw, cpu_time, cputime_adjust, state};
 use super::row::{How, Layout, Part, Source};
 
 /// `MAX_RT_PRIO`, which `task_prio` subtracts from `prio`.
-const MAX_RT_PRIO: i32 = 100;
+pub(super) const MAX_RT_PRIO: i32 = 100;
 /// `DEFAULT_PRIO`, which `task_nice` subtracts from `static_prio`.
-const DEFAULT_PRIO: i32 = 120;
+pub(super) const DEFAULT_PRIO: i32 = 120;
 
 // Bits of a task's flags. They are macros, which BTF lacks, but `stat` shows them to user space.
 pub(super) const PF_EXITING: u64 = 0x4;
@@ -589,11 +589,14 @@ bpf_fields! {
     }
 
     // Values that belong to no field: the address of the `task_struct`, which is that of its first
-    // member; a thread's node in its process's list of threads; and the previous node.
+    // member; a thread's node in its process's list of threads; the previous node; and whether it is still
+    // on a run queue or a CPU, as it can be for a moment after it has gone to sleep.
     _ {
         TaskAddress: Thread, Address("thread_info");
         ThreadNode: Thread, Address("thread_node");
         PreviousThreadNode: Thread, Load("thread_node.prev");
+        OnRunQueue: Thread, Load("on_rq");
+        OnCpu: Thread, Load("on_cpu|on_rq");
     }
 }
 

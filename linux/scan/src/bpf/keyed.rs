@@ -8,7 +8,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use throng_procfs::{Fields, Task, Tid};
+use throng_procfs::{Fields, Subject, Task, Tid};
 
 use super::kernel::Kernel;
 use super::lock;
@@ -38,6 +38,17 @@ pub(crate) fn add(
     root: &Arc<Root>,
     fields: Fields,
 ) -> Result<Fields, Error> {
+    add_where(kernel, table, root, fields, |_, _, _| true)
+}
+
+/// As [`add`], but a record gets a field only if `is_wanted` says so for its TID and subject.
+pub(super) fn add_where(
+    kernel: &Kernel,
+    table: &mut Table,
+    root: &Arc<Root>,
+    fields: Fields,
+    is_wanted: impl Fn(Tid, Subject, Fields) -> bool,
+) -> Result<Fields, Error> {
     let RowFormat::Bpf(layout) = &table.row_format else {
         return Ok(Fields::empty());
     };
@@ -46,7 +57,7 @@ pub(crate) fn add(
     for field in fields {
         let keys = table.entries.iter().map(|entry| {
             let rows = [entry.row, entry.process_row].map(|row| table.arena.get(row));
-            layout.key(field, rows)
+            (layout.key(field, rows)).filter(|_| is_wanted(entry.key.tid, entry.key.subject, field))
         });
         add_groups(&mut groups, field, table.layers.len(), keys);
         table.layers.push(vec![None; table.entries.len()]);

@@ -9,6 +9,7 @@
 //! | The *probe* in [`kernel`]: a setup program, not a kprobe | once | the caller's namespaces |
 //! | [`cpus`] | once, for resident sizes | each CPU's per-CPU offset |
 //! | [`walk`] | in the first pass; all workers share one program | a [`row`] of raw values for each leader, and for the other threads if the scan lists them or sums their values |
+//! | [`walk`], twice | in each scan of a series of [`changes`] | a short row for every thread, and a full one for those that changed |
 //! | [`symbols`] | in the second pass, for each distinct wait channel | a kernel function's name |
 //! | [`cmdline_program`] | in the second pass; each worker has its own | a batch of command lines |
 //! | [`tracepoints`] | at each fork, exec and exit, apart from any scan | a record in a ring buffer |
@@ -33,6 +34,7 @@ mod access;
 mod asm;
 mod batch;
 mod btf;
+mod changes;
 mod check;
 mod cmdline_job;
 mod cmdline_program;
@@ -46,6 +48,7 @@ mod keyed;
 mod prefetch;
 mod records;
 mod row;
+mod signature;
 mod symbols;
 mod sys;
 #[cfg(test)]
@@ -58,6 +61,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use throng_procfs::Fields;
 
+pub(crate) use changes::Changes;
 pub(crate) use cmdline_job::read as read_cmdlines;
 use cmdline_program::CmdlineReader;
 pub(crate) use kernel::Kernel;

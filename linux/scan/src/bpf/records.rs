@@ -36,6 +36,7 @@ pub(super) fn build(
         mut arena,
         mut threads,
         mut sums,
+        unlisted,
         ..
     } = merge(batches);
     sums.sort_unstable_by_key(|&(pid, _)| pid);
@@ -56,12 +57,13 @@ pub(super) fn build(
     let mut refetch = Vec::new();
     for threads in threads.chunk_by_mut(|a, b| a.pid == b.pid) {
         let leader = threads[0];
+        let count = threads.len() + unlisted.get(&leader.pid).unwrap_or(&0);
         // The fields of the leader's record to read again from `/proc`.
         let mut fields_to_refetch = Fields::empty();
         if leader.has_mm == Some(false) {
             fields_to_refetch |= name_to_refetch(&layout, arena.get(leader.row));
         }
-        if layout.has_totals && (leader.is_multithreaded || threads.len() > 1) {
+        if layout.has_totals && (leader.is_multithreaded || count > 1) {
             let first = sums.partition_point(|&(pid, _)| pid < leader.pid);
             let sums = sums[first..]
                 .iter()
@@ -70,7 +72,7 @@ pub(super) fn build(
                 &layout,
                 arena.get_mut(leader.row),
                 sums.map(|(_, sums)| sums),
-                threads.len(),
+                count,
             );
         }
         if !fields_to_refetch.is_empty() {
@@ -96,7 +98,7 @@ pub(super) fn build(
                 has_mm: !thread.has_exited && with_process_parts.has_mm == Some(true),
             }
         }));
-        if scan.scope.repeats_leader() && listed.len() > 1 {
+        if scan.scope.repeats_leader() && count > 1 {
             let key = TaskKey::thread(leader.pid, leader.tid);
             entries.insert(
                 first + 1,
@@ -139,7 +141,12 @@ pub(super) fn build(
 }
 
 /// Merges the workers' batches into one, in ascending order of TID.
-fn merge(mut batches: Vec<Batch>) -> Batch {
+pub(super) fn merge(mut batches: Vec<Batch>) -> Batch {
+    if let [only] = &mut batches[..]
+        && only.threads.is_sorted_by(|a, b| a.tid < b.tid)
+    {
+        return std::mem::take(only);
+    }
     let mut all = Batch::with_capacity(batches.iter().map(|own| own.threads.len()).sum());
     let renumberings: Vec<_> = batches
         .iter_mut()
@@ -148,6 +155,7 @@ fn merge(mut batches: Vec<Batch>) -> Batch {
     let mut runs = Vec::new();
     for (own, renumber) in batches.iter().zip(&renumberings) {
         all.sums.extend_from_slice(&own.sums);
+        all.unlisted.extend(&own.unlisted);
         runs.extend(
             own.runs
                 .iter()

@@ -81,6 +81,7 @@ pub(super) struct Slot {
 }
 
 /// One value to gather.
+#[derive(Clone)]
 pub(super) struct Step {
     pub part: Part,
     pub how: How,
@@ -90,6 +91,7 @@ pub(super) struct Step {
 }
 
 /// The layout of the rows of one scan.
+#[derive(Clone)]
 pub(crate) struct Layout {
     /// The fields that the rows provide: those asked for, less those that BPF cannot read, or whose
     /// members were not found in this kernel's BTF.
@@ -141,6 +143,30 @@ fn route_of(kernel: &Kernel, how: How) -> Result<Route, Unsupported> {
 impl Layout {
     /// Gives a slot to each value that `wanted` and `scope` need.
     pub(super) fn new(kernel: &Kernel, wanted: Fields, scope: Scope) -> Result<Self, Unsupported> {
+        let required = if scope.has_threads() {
+            FOR_THREAD_ORDER
+        } else {
+            &[]
+        };
+        Self::with(kernel, wanted, scope, required)
+    }
+
+    /// A layout for every thread, whose rows are compared and never decoded. They have the values
+    /// behind `wanted`, and `values`.
+    pub(super) fn for_comparing(
+        kernel: &Kernel,
+        wanted: Fields,
+        values: &[Value],
+    ) -> Result<Self, Unsupported> {
+        Self::with(kernel, wanted, Scope::Threads, values)
+    }
+
+    fn with(
+        kernel: &Kernel,
+        wanted: Fields,
+        scope: Scope,
+        required: &[Value],
+    ) -> Result<Self, Unsupported> {
         let mut slots = [Slot::default(); SOURCES.len()];
         let mut steps = Vec::new();
         let (mut thread_row_bytes, mut end) = (HEAD_BYTES, HEAD_BYTES);
@@ -152,7 +178,7 @@ impl Layout {
         sources.sort_by_key(|source| source.part);
         for &Source { value, part, how } in sources {
             let is_required = ALWAYS.contains(&value)
-                || (scope.has_threads() && FOR_THREAD_ORDER.contains(&value))
+                || required.contains(&value)
                 || (wanted.contains(Fields::CMDLINE) && value == Value::TaskAddress);
             let users = INPUTS.iter().filter(|(_, values)| values.contains(&value));
             let used_by: Fields = users.map(|(field, _)| *field).collect();
@@ -216,6 +242,38 @@ impl Layout {
             has_totals,
             steps,
         })
+    }
+
+    /// The length of a row that has the process's parts, or of one that does not.
+    pub(super) fn row_bytes(&self, is_full: bool) -> usize {
+        (if is_full {
+            self.full_row_bytes
+        } else {
+            self.thread_row_bytes
+        }) as usize
+    }
+
+    /// A full row that has zeros in its padding, and ones elsewhere.
+    pub(super) fn mask(&self) -> Vec<u8> {
+        let mut mask = vec![0; self.row_bytes(true)];
+        mask[..HEAD_BYTES as usize].fill(!0);
+        for Step { slot, .. } in &self.steps {
+            mask[slot.offset.into()..][..slot.bytes.into()].fill(!0);
+        }
+        mask
+    }
+
+    /// The keyed fields, other than the wait channel, that may differ between two rows of one thread.
+    pub(super) fn changed_keys(&self, old: &[u8], new: &[u8]) -> Fields {
+        if old.len() != new.len() {
+            return self.keyed;
+        }
+        let is_full = new.len() == self.row_bytes(true);
+        const KEPT: [Fields; 4] = [Fields::CGROUP, Fields::GROUPS, Fields::LABEL, Fields::EXE];
+        (KEPT.into_iter())
+            .filter(|&field| self.keyed.contains(field) && (is_full || field != Fields::EXE))
+            .filter(|&field| self.key(field, [old, old]) != self.key(field, [new, new]))
+            .collect()
     }
 
     /// The routes by which values are loaded from a `task_struct`.

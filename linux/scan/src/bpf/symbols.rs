@@ -26,6 +26,11 @@ pub(super) struct Symbols {
 }
 
 impl Symbols {
+    /// Forgets the names, which go out of date if a module is unloaded.
+    pub fn forget_names(&mut self) {
+        self.names.clear();
+    }
+
     /// As `lookup_symbol_name`. The name is empty if the address is in no function.
     pub fn name(&mut self, kernel: &Kernel, address: u64) -> Result<&[u8], Unsupported> {
         if address == 0 {

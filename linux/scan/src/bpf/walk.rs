@@ -10,7 +10,7 @@
 //! can then each take a range of PIDs.
 
 use std::collections::HashMap;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -101,7 +101,9 @@ impl Walk {
             match self {
                 Self::Tree(programs) => {
                     let first = u64::from(tid.0);
-                    walk_range(&mut programs[0], layout, first..first + 1, &mut batch)?;
+                    walk_range(&mut programs[0], first..first + 1, |rows| {
+                        batch.add(layout, rows)
+                    })?;
                 }
                 Self::Kernel(program) => {
                     let only = (tids.len() <= MAX_SINGLE_ITERATIONS).then_some(tid);
@@ -109,14 +111,8 @@ impl Walk {
                 }
             }
             rows.extend(batch.threads.iter().map(|thread| {
-                let bytes = match thread.has_mm {
-                    Some(_) => layout.full_row_bytes,
-                    None => layout.thread_row_bytes,
-                };
-                (
-                    thread.tid,
-                    batch.arena.get(thread.row)[..bytes as usize].into(),
-                )
+                let bytes = layout.row_bytes(thread.has_mm.is_some());
+                (thread.tid, batch.arena.get(thread.row)[..bytes].into())
             }));
             // The iterator has visited every task, as it always does before Linux 6.1.
             if batch.threads.len() > 1 {
@@ -124,6 +120,35 @@ impl Walk {
             }
         }
         Ok(rows)
+    }
+
+    /// The rows of the threads in these ascending ranges, and perhaps of others.
+    pub fn run_for(
+        &mut self,
+        layout: &Layout,
+        ranges: &[RangeInclusive<Tid>],
+    ) -> Result<Batch, Unsupported> {
+        match self {
+            Self::Tree(programs) => {
+                let mut batch = Batch::default();
+                for range in ranges {
+                    let pids = range.start().0.into()..u64::from(range.end().0) + 1;
+                    walk_range(&mut programs[0], pids, |rows| batch.add(layout, rows))?;
+                }
+                Ok(batch)
+            }
+            Self::Kernel(program) => iterate(program, layout, None),
+        }
+    }
+
+    /// Passes all rows to `take`, several at a time and end to end, and keeps none.
+    pub fn visit(&mut self, take: impl FnMut(&[u8])) -> Result<(), Unsupported> {
+        match self {
+            Self::Tree(programs) => {
+                walk_range(&mut programs[0], 0..PID_MAX_LIMIT as u64, take).map(drop)
+            }
+            Self::Kernel(program) => iterate_with(program, None, take),
+        }
     }
 
     /// The row of one thread, which must be a leader.
@@ -162,7 +187,9 @@ fn walk_tree(
             if start >= PID_MAX_LIMIT as u64 {
                 return Ok(batch);
             }
-            let following = walk_range(program, layout, start..start + CHUNK_PIDS, &mut batch)?;
+            let following = walk_range(program, start..start + CHUNK_PIDS, |rows| {
+                batch.add(layout, rows)
+            })?;
             // No PID below that is in use, so no worker needs to look there.
             next.fetch_max(following, Relaxed);
         }
@@ -173,9 +200,8 @@ fn walk_tree(
 /// Runs the tree program for a range of PIDs. Returns the first PID in use beyond the range.
 fn walk_range(
     program: &mut Program,
-    layout: &Layout,
     pids: Range<u64>,
-    batch: &mut Batch,
+    mut take: impl FnMut(&[u8]),
 ) -> Result<u64, Unsupported> {
     program.set_word(CURSOR, pids.start);
     program.set_word(END, pids.end);
@@ -185,7 +211,7 @@ fn walk_range(
             return Err("the walk of the PID tree was cut short".into());
         }
         let bytes = program.word(USED) as usize;
-        batch.add(layout, &program.shared()[ROWS as usize..][..bytes]);
+        take(&program.shared()[ROWS as usize..][..bytes]);
     }
     Ok(program.word(CURSOR))
 }
@@ -366,14 +392,22 @@ fn iterate(
     layout: &Layout,
     only: Option<Tid>,
 ) -> Result<Batch, Unsupported> {
-    program.restart(only)?;
     let mut batch = Batch::default();
+    iterate_with(program, only, |rows| batch.add(layout, rows)).map(|()| batch)
+}
+
+fn iterate_with(
+    program: &mut Program,
+    only: Option<Tid>,
+    mut take: impl FnMut(&[u8]),
+) -> Result<(), Unsupported> {
+    program.restart(only)?;
     // As large as the kernel's own buffer, so that no read ends inside a row.
     let mut buffer = vec![0; 8 * rustix::param::page_size()];
     loop {
         match program.read(&mut buffer) {
-            Ok(0) => return Ok(batch),
-            Ok(bytes) => batch.add(layout, &buffer[..bytes]),
+            Ok(0) => return Ok(()),
+            Ok(bytes) => take(&buffer[..bytes]),
             Err(Errno::AGAIN | Errno::INTR) => {}
             Err(errno) => return Err(format!("the task iterator failed: {errno}").into()),
         }

@@ -8,8 +8,13 @@ use std::time::Duration;
 
 use throng_procfs::Pid;
 
+use crate::helpers;
+
 /// How long a read may take before its process is given up on.
 const PATIENCE: Duration = Duration::from_millis(500);
+/// The same with [reserved](helpers::reserve) helpers, and how many of those are never used.
+const BRIEFLY: Duration = Duration::from_millis(100);
+const SPARED_HELPERS: usize = 4;
 
 /// A reader of `/proc/PID/mem`, which waits for the process's `mmap_lock`.
 #[derive(Debug, Default)]
@@ -25,19 +30,24 @@ impl UserMemory {
         &mut self,
         pid: Pid,
         addresses: &[u64],
-        is_safe: impl FnOnce() -> bool,
+        is_safe: impl Fn() -> bool,
     ) -> Vec<Option<[u32; 3]>> {
-        let mut words = None;
+        let (mut words, unread) = (None, || vec![None; addresses.len()]);
         if !self.hung.contains(&pid) {
             let ((sender, receiver), copy) = (mpsc::channel(), addresses.to_vec());
-            let helper = std::thread::Builder::new().spawn(move || sender.send(read(pid, &copy)));
-            words = match helper {
-                Ok(_) => receiver.recv_timeout(PATIENCE).ok(),
-                Err(_) => is_safe().then(|| read(pid, addresses)),
+            let work = move || drop(sender.send(read(pid, &copy)));
+            words = match helpers::idle() {
+                // Scans have more need of reserved helpers.
+                Some(idle) if idle <= SPARED_HELPERS || !is_safe() => return unread(),
+                Some(_) => helpers::start(work).and_then(|_| receiver.recv_timeout(BRIEFLY).ok()),
+                None => match helpers::start(work) {
+                    Some(_) => receiver.recv_timeout(PATIENCE).ok(),
+                    None => is_safe().then(|| read(pid, addresses)),
+                },
             };
             self.hung.extend(words.is_none().then_some(pid));
         }
-        words.unwrap_or_else(|| vec![None; addresses.len()])
+        words.unwrap_or_else(unread)
     }
 }
 

@@ -69,10 +69,8 @@ fn holder<'a>(history: &'a History, lock: &Lock) -> Option<(&'a Thread, usize)> 
 /// has run.
 fn deadlock<'a>(history: &'a History, lock: &Lock) -> Option<Vec<&'a Thread>> {
     let awaited = |tid: &Tid| {
-        let mut all = history
-            .locks
-            .values()
-            .filter(|one| one.samples == history.samples());
+        // A recorder looks up no locks for its first sample.
+        let mut all = (history.locks.values()).filter(|one| one.samples + 1 >= history.samples());
         all.find(|one| one.last.waiters.contains(tid))?.last.holder
     };
     let first = lock.last.holder?;

@@ -21,7 +21,7 @@ mod turns;
 mod descendants;
 mod groups;
 mod shares;
-mod time_left;
+pub mod time_left;
 
 use super::Finding;
 use super::history::History;

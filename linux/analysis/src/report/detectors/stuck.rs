@@ -1,6 +1,7 @@
 //! `stuck`: threads that stay in state D, grouped by where in the kernel they wait.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use throng_scan::State;
 
@@ -15,22 +16,39 @@ use crate::report::{Finding, Kind};
 /// How many functions of a kernel stack a sentence names.
 const MAX_FUNCTIONS: usize = 5;
 
-/// For how long, at the end, a thread had been in state D without running.
-fn stalled_for(history: &History, thread: &Thread) -> f64 {
-    let stay = thread
-        .stays()
-        .last()
-        .filter(|(_, place)| place.state == State::UNINTERRUPTIBLE);
-    let since = stay
-        .filter(|_| thread.life.is_alive())
-        .map(|(samples, _)| samples.start.max(thread.last_ran));
-    since.map_or(0.0, |sample| {
-        (history.end() - history.times[sample]).as_secs_f64()
-    })
+/// How a thread is held up in state D.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Trouble {
+    Slow,
+    /// It did not run for a time, and has since run or ended.
+    WasStalled,
+    Stalled,
+}
+
+/// The time from the first of some samples to the last.
+fn seconds(history: &History, samples: Range<usize>) -> f64 {
+    let times = &history.times[samples];
+    (times.last().zip(times.first())).map_or(0.0, |(last, first)| (*last - *first).as_secs_f64())
+}
+
+/// The samples at the end in which a thread was in state D without running.
+fn stall(history: &History, thread: &Thread) -> Range<usize> {
+    let stall = thread.stall(history.samples());
+    stall.filter(|_| thread.life.is_alive()).unwrap_or_default()
+}
+
+/// The longest such stretch that is over.
+fn past_stall(thread: &Thread) -> Range<usize> {
+    let last = (thread.stall(thread.life.last + 1)).filter(|_| !thread.life.is_alive());
+    std::cmp::max_by_key(
+        thread.past_stall.clone(),
+        last.unwrap_or_default(),
+        Range::len,
+    )
 }
 
 pub fn is_stalled(history: &History, thread: &Thread) -> bool {
-    stalled_for(history, thread) >= STALLED.min(history.interval().as_secs_f64())
+    seconds(history, stall(history, thread)) >= STALLED.min(history.interval().as_secs_f64())
         || history.hung.contains(&thread.tid)
 }
 
@@ -52,27 +70,35 @@ pub fn find(history: &History) -> Vec<Finding> {
             let figures = history.cgroups.get(&history.owner(thread).cgroup);
             figures.is_some_and(|[_, last]| last.frozen.is_some())
         };
-        let is_stalled = is_stalled(history, thread);
-        if (is_stalled || is_slow(history, thread)) && !is_frozen() {
+        let trouble = match () {
+            () if is_stalled(history, thread) => Trouble::Stalled,
+            () if seconds(history, past_stall(thread)) >= STALLED => Trouble::WasStalled,
+            () if is_slow(history, thread) => Trouble::Slow,
+            () => continue,
+        };
+        if !is_frozen() {
             by_place
-                .entry((is_stalled, &thread.stack))
+                .entry((trouble, &thread.stack))
                 .or_default()
                 .push(thread);
         }
     }
-    let describe =
-        |((is_stalled, _), threads): (_, Vec<_>)| describe(history, &threads, is_stalled);
+    let describe = |((trouble, _), threads): (_, Vec<_>)| describe(history, &threads, trouble);
     by_place.into_iter().map(describe).collect()
 }
 
-fn describe(history: &History, threads: &[&Thread], is_stalled: bool) -> Finding {
+fn describe(history: &History, threads: &[&Thread], trouble: Trouble) -> Finding {
     let first = threads[0];
     let place = first
         .usual_place(|place| place.state == State::UNINTERRUPTIBLE)
         .unwrap_or_default();
+    let samples = |thread| match trouble {
+        Trouble::WasStalled => past_stall(thread),
+        _ => stall(history, thread),
+    };
     let seconds = threads
         .iter()
-        .map(|one| stalled_for(history, one))
+        .map(|one| seconds(history, samples(one)))
         .fold(f64::INFINITY, f64::min);
     let (subject, are) = (name_threads(history, threads), verb(threads.len(), "are"));
     let call = place
@@ -81,8 +107,15 @@ fn describe(history: &History, threads: &[&Thread], is_stalled: bool) -> Finding
     let file =
         (place.io_descriptor()).and_then(|descriptor| history.owner(first).files.get(&descriptor));
     let file = file.map_or(String::new(), |file| format!(" on {}", text(&file.target)));
-    let (rank, summary) = match (is_stalled, seconds > 0.0) {
-        (true, true) => (
+    let (rank, summary) = match (trouble, seconds > 0.0) {
+        (Trouble::WasStalled, _) => (
+            Rank::Stopped,
+            format!(
+                "{subject} stayed in state D{call}{file} for at least {} without running.",
+                duration(seconds)
+            ),
+        ),
+        (Trouble::Stalled, true) => (
             Rank::Stopped,
             format!(
                 "{subject} {are} stuck in state D{call}{file}, and {} not run for at least {}.",
@@ -90,11 +123,11 @@ fn describe(history: &History, threads: &[&Thread], is_stalled: bool) -> Finding
                 duration(seconds)
             ),
         ),
-        (true, false) => (
+        (Trouble::Stalled, false) => (
             Rank::Stopped,
             format!("{subject} {are} stuck in state D{call}{file}."),
         ),
-        (false, _) => (
+        (Trouble::Slow, _) => (
             Rank::Waiting,
             format!("{subject} {are} nearly always in state D{call}, waiting in the kernel."),
         ),
@@ -105,9 +138,15 @@ fn describe(history: &History, threads: &[&Thread], is_stalled: bool) -> Finding
         .by_thread(first)
         .also(threads.iter().map(|one| one.pid))
         .figure("threads", threads.len())
-        .figure("ran", !is_stalled)
+        .figure("ran", trouble != Trouble::Stalled)
         .figure("tids", Vec::from_iter(threads.iter().map(|one| one.tid.0)))
         .throng("stuck");
+    if trouble == Trouble::WasStalled {
+        finding.sample = samples(first).last();
+        if !history.is_recorded {
+            finding.throng(format!("ps -L -o tid,stat,wchan:20,comm -p {}", first.pid));
+        }
+    }
     if threads.iter().any(|one| one.pid != first.pid) {
         let names = threads.iter().map(|one| history.label(one));
         finding.detail(format!("They are {}.", words::list(names)));

@@ -5,6 +5,8 @@ use crate::report::rank::Rank;
 use crate::report::thresholds::URGENT;
 use crate::report::words::duration;
 
+const FORECAST: &str = " At this rate it reaches";
+
 /// A limit that a leak grows toward.
 pub struct Ceiling {
     /// Its name and value, to follow "reaches".
@@ -36,12 +38,21 @@ pub fn mention(finding: &mut Finding, ceiling: &Ceiling, per_second: f64) -> f64
     let seconds = ceiling.room as f64 / per_second;
     finding.summary += &match ceiling.room {
         0 => format!(" It has reached {}.", ceiling.name),
-        _ => format!(
-            " At this rate it reaches {} in {}.",
-            ceiling.name,
-            duration(seconds)
-        ),
+        _ => format!("{FORECAST} {} in {}.", ceiling.name, duration(seconds)),
     };
     finding.figure("seconds_left", seconds);
     seconds
+}
+
+/// Undoes [`add`] for a leak that did not go on as it forecast, and adds a sentence that says why.
+pub fn withdraw(finding: &mut Finding, why: &str) {
+    if finding
+        .number("seconds_left")
+        .is_some_and(|left| left > 0.0)
+        && let Some(start) = finding.summary.rfind(FORECAST)
+    {
+        finding.summary.truncate(start);
+        finding.evidence.retain(|one| one.0 != "seconds_left");
+        finding.detail(why.to_owned()).rank = Rank::Leak;
+    }
 }

@@ -7,15 +7,20 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use throng_scan::Pid;
+use throng_archive::recording;
 use throng_scan::events::{Change, Event, Exit};
+use throng_scan::{Pid, Subject, Task};
 
 use crate::report::thresholds::SHORT_LIFE;
 
 /// How many different names, and command lines for each name, are kept for one parent.
 const MAX_NAMES: usize = 256;
 const MAX_CMDLINES: usize = 16;
+/// How far the parents of short-lived processes are followed. PID reuse can make a cycle of them.
+const MAX_GENERATIONS: usize = 64;
 const SIGKILL: i32 = 9;
+/// The flag of a task that has not called `exec` since its fork.
+const PF_FORKNOEXEC: u32 = 0x40;
 
 #[derive(Default)]
 pub struct Births {
@@ -79,6 +84,39 @@ impl Births {
                 }
             }
             Change::Exit(exit) => self.add_exit(event, &exit, start),
+            Change::Free { .. } => {}
+        }
+    }
+
+    /// Adds a task that a recording lists as having ended. A process comes after its threads.
+    pub fn add_recorded(&mut self, task: &Task<'_>, exit: &recording::Exit, start: Duration) {
+        let is_process = task.subject == Subject::Process;
+        if is_process && exit.status == Some(SIGKILL) {
+            self.killed
+                .insert(task.pid, (task.name.into(), task.parent));
+        }
+        if exit.lifetime.as_secs_f64() >= SHORT_LIFE || exit.ended < start {
+            return;
+        }
+        let totals = Exit {
+            cpu: exit.cpu,
+            run_delay: Duration::from_nanos(task.run_delay_ns),
+            status: exit.status,
+            storage_bytes: Some([task.io.read_bytes, task.io.written_bytes]),
+            ..Exit::default()
+        };
+        let mut own = Program::of(
+            &totals,
+            exit.lifetime.as_secs_f64(),
+            (exit.ended - start).as_secs_f64(),
+        );
+        if is_process {
+            let has_execed = task.flags & PF_FORKNOEXEC == 0 && !task.cmdline.is_empty();
+            own.cmdlines
+                .extend(has_execed.then(|| (task.cmdline.into(), 1)));
+            self.add_process(task.pid, task.parent, task.name, &own);
+        } else if task.tid.0 != task.pid.0 {
+            (self.threads.entry(task.pid).or_default()).add(task.name, &own);
         }
     }
 
@@ -117,17 +155,18 @@ impl Births {
             ),
             ..young.totals
         };
-        let ancestors =
-            std::iter::successors(Some(young.parent), |one| self.parents.get(one).copied());
-        let parent = ancestors
-            .take(self.parents.len() + 1)
-            .last()
-            .unwrap_or_default();
+        self.add_process(pid, young.parent, &young.name, &whole);
+    }
+
+    /// Counts a short-lived process, and its own short-lived descendants, toward its parent.
+    fn add_process(&mut self, pid: Pid, parent: Pid, name: &[u8], totals: &Program) {
+        let ancestors = std::iter::successors(Some(parent), |one| self.parents.get(one).copied());
+        let parent = ancestors.take(MAX_GENERATIONS).last().unwrap_or_default();
         self.parents.insert(pid, parent);
         self.threads.remove(&pid);
         let descendants = self.processes.remove(&pid).unwrap_or_default();
         let churn = self.processes.entry(parent).or_default();
-        churn.add(&young.name, &whole);
+        churn.add(name, totals);
         churn.merge(&descendants);
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use throng_scan::{Pid, Tid};
 
-use super::History;
+use super::{History, Place};
 
 /// Identifies a lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,5 +65,26 @@ impl History {
         }
         sighting.path = sighting.path.or(lock.last.path.take());
         lock.last = sighting;
+    }
+
+    /// Adds a lock that was held throughout, and whose waiters sleep and wake with its file open.
+    pub fn add_polled_lock(&mut self, object: Object, sighting: Sighting) {
+        let naps = |&tid: &Tid| Some((tid, self.thread(tid)?.count(Place::is_napping)));
+        let waiters = BTreeMap::from_iter(sighting.waiters.iter().filter_map(naps));
+        if let Some(&samples) = waiters.values().max() {
+            let holders = sighting
+                .holder
+                .map(|tid| (tid, self.samples()))
+                .into_iter()
+                .collect();
+            let lock = Lock {
+                samples,
+                waiters,
+                holders,
+                last: sighting,
+                is_polled: true,
+            };
+            self.locks.entry(object).or_insert(lock);
+        }
     }
 }

@@ -7,14 +7,16 @@ mod births;
 mod locks;
 mod place;
 mod process;
+mod samples;
 mod series;
 mod thread;
 mod unseen;
 mod usage;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use throng_scan::{CgroupFs, Fields, Pid, State, Subject, Task, Tid};
 
 pub use births::{Births, Churn, Program};
@@ -45,6 +47,16 @@ pub struct History {
     /// The index of the latest process or thread with each ID.
     by_pid: HashMap<Pid, usize>,
     by_tid: HashMap<Tid, usize>,
+    /// How many children each process has that are alive, and how many zombies.
+    child_counts: HashMap<Pid, [u64; 2]>,
+    /// The processes for which those have changed since the last sample.
+    recounted: Vec<Pid>,
+    /// The indices of the [active threads](Self::active_threads), and of those of them that are in a
+    /// notable place, in ascending order.
+    active: Vec<usize>,
+    notable: Vec<usize>,
+    /// The indices of the processes whose titles say that they wait for a lock.
+    waiting_titles: BTreeSet<usize>,
     /// The system-wide files, at the start and at the end.
     pub host: [Reading; 2],
     /// For each text of `/proc/PID/cgroup`, the first and the last figures that were read.
@@ -60,6 +72,8 @@ pub struct History {
     /// Threads that are known, though the samples may not show it, to stay in state D at the end.
     pub hung: Vec<Tid>,
     pub unseen: Vec<(&'static str, String)>,
+    /// Whether the samples are a recording's, so that a command can look at any of them.
+    pub is_recorded: bool,
 }
 
 impl History {
@@ -86,74 +100,15 @@ impl History {
         }
     }
 
-    /// Adds a scan with [`Scope::ProcessesAndThreads`](throng_scan::Scope), which ended at `time`.
-    pub fn add_sample<'a>(&mut self, time: Duration, tasks: impl Iterator<Item = Task<'a>>) {
-        self.times.push(time);
-        let (sample, mut owner) = (self.times.len() - 1, None);
-        for task in tasks {
-            if task.subject == Subject::Process {
-                owner = (!self.observers.contains(&task.pid)).then(|| self.add_process(&task));
-            }
-            let is_thread = task.subject == Subject::Thread || task.threads <= 1;
-            if let Some(owner) = owner.filter(|&at| is_thread && self.processes[at].pid == task.pid)
-            {
-                self.add_thread(&task, owner);
-            }
-        }
-        let lives = (self.processes.iter_mut().map(|process| &mut process.life))
-            .chain(self.threads.iter_mut().map(|thread| &mut thread.life));
-        lives.for_each(|life| life.end_sample(sample, time));
-        self.count_children(time);
-    }
-
-    fn add_process(&mut self, task: &Task<'_>) -> usize {
-        let known = self.by_pid.get(&task.pid).copied();
-        let index = known.filter(|&index| self.processes[index].life.is_of(task));
-        let index = index.unwrap_or_else(|| {
-            self.by_pid.insert(task.pid, self.processes.len());
-            (self.processes).push(Process::new(task, Life::new(task, &self.times)));
-            self.processes.len() - 1
-        });
-        self.processes[index].update(task, &self.times);
-        index
-    }
-
-    fn add_thread(&mut self, task: &Task<'_>, owner: usize) {
-        let known = self.by_tid.get(&task.tid).copied();
-        let index = known.filter(|&index| self.threads[index].life.is_of(task));
-        let index = index.unwrap_or_else(|| {
-            self.by_tid.insert(task.tid, self.threads.len());
-            self.processes[owner].threads.push(self.threads.len());
-            (self.threads).push(Thread::new(task, owner, Life::new(task, &self.times)));
-            self.threads.len() - 1
-        });
-        let (sample, thread) = (self.times.len() - 1, &mut self.threads[index]);
-        thread.update(task, Place::of(task, &self.architecture), sample);
-        if thread.last_ran == sample {
-            self.processes[owner].last_ran = sample;
-        }
-    }
-
-    fn count_children(&mut self, time: Duration) {
-        let mut counts: HashMap<Pid, [u64; 2]> = HashMap::new();
-        for child in self.living() {
-            counts.entry(child.parent).or_default()[usize::from(child.is_zombie)] += 1;
-        }
-        for parent in (self.processes.iter_mut()).filter(|process| process.life.is_alive()) {
-            let [children, zombies] = counts.get(&parent.pid).copied().unwrap_or_default();
-            parent.children.push(time, children);
-            parent.zombies.push(time, zombies);
-        }
-    }
-
     /// Adds what a scan of some tasks read soon after the last sample, such as command lines and
     /// kernel stacks.
     pub fn add_details(&mut self, task: &Task<'_>) {
         let time = self.end();
         if task.subject == Subject::Process {
-            let process = self.process_mut(task.pid);
-            if let Some(process) = process.filter(|process| process.life.is_of(task)) {
-                process.add_details(task, time);
+            let known = self.by_pid.get(&task.pid).copied();
+            if let Some(index) = known.filter(|&index| self.processes[index].life.is_of(task)) {
+                self.processes[index].add_details(task, time);
+                self.check_title(index);
             }
         } else if let Some(thread) = self.thread_mut(task.tid) {
             thread.add_stack(task);
@@ -169,6 +124,13 @@ impl History {
                 (self.cgroups).insert(cgroup.clone(), [figures.clone(), figures]);
             }
         }
+    }
+
+    /// Takes the last figures as the first.
+    fn restart_cgroups(&mut self) {
+        let living = foldhash::HashSet::from_iter(self.processes.iter().map(|one| &*one.cgroup));
+        self.cgroups.retain(|cgroup, _| living.contains(&**cgroup));
+        (self.cgroups.values_mut()).for_each(|[first, last]| first.clone_from(last));
     }
 
     /// Reads the last figures of every cgroup.
@@ -238,6 +200,12 @@ impl History {
     /// The processes in the last sample.
     pub fn living(&self) -> impl Iterator<Item = &Process> {
         self.processes.iter().filter(|one| one.life.is_alive())
+    }
+
+    /// The threads that have run since the sample before the last, or are in a
+    /// [notable place](Place::is_notable).
+    pub fn active_threads(&self) -> impl Iterator<Item = &Thread> {
+        self.active.iter().map(|&index| &self.threads[index])
     }
 
     /// The processes that are not short-lived.

@@ -76,6 +76,29 @@ impl Place {
         self.call.and_then(|call| call.name).unwrap_or_default()
     }
 
+    /// Whether it waits for a CPU, in state D, to write, or for what may be a lock. A call that is not known may be
+    /// any of those.
+    pub fn is_notable(&self) -> bool {
+        matches!(self.state, State::RUNNING | State::UNINTERRUPTIBLE)
+            || self.futex.is_some_and(|wait| wait.is_like_mutex)
+            || self.is_in_file_lock
+            || self.is_in_semop()
+            || self.is_writing()
+            || (self.state == State::SLEEPING && self.call.is_none())
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.state == State::SLEEPING && matches!(self.call_name(), "write" | "writev")
+    }
+
+    pub fn is_napping(&self) -> bool {
+        self.call_name().ends_with("nanosleep")
+    }
+
+    pub fn is_in_semop(&self) -> bool {
+        matches!(self.call_name(), "semop" | "semtimedop")
+    }
+
     /// Whether it waits for a connection or an event, as an idle server does.
     pub fn is_waiting_for_work(&self) -> bool {
         let name = self.call_name();

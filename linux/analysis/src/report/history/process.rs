@@ -50,6 +50,8 @@ pub struct Process {
     pub has_newest_files: bool,
     /// In how many samples its [title](Self::title) said that it waited for a lock.
     pub lock_waits: usize,
+    /// The parent that it is counted toward, and whether as a zombie.
+    pub(super) counted_as: Option<(Pid, bool)>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -89,13 +91,15 @@ impl Process {
             files: BTreeMap::new(),
             has_newest_files: false,
             lock_waits: 0,
+            counted_as: None,
         }
     }
 
     /// Takes its record in the last of the samples at `times`.
     pub(super) fn update(&mut self, task: &Task<'_>, times: &[Duration]) {
         let (sample, time) = (times.len() - 1, times[times.len() - 1]);
-        (self.life.last, self.parent) = (sample, task.parent);
+        self.life.show(sample);
+        self.parent = task.parent;
         self.is_zombie = self.life.seen_as_zombie(task, time);
         if self.name != task.name {
             (self.name, self.has_cmdline) = (task.name.into(), false);
@@ -115,16 +119,35 @@ impl Process {
 
     pub(super) fn add_details(&mut self, task: &Task<'_>, time: Duration) {
         if task.fields.contains(Fields::CMDLINE) {
-            (self.cmdline, self.has_cmdline) = (task.cmdline.into(), true);
+            task.cmdline.clone_into(&mut self.cmdline);
+            self.has_cmdline = true;
         }
         if task.fields.contains(Fields::CGROUP) {
-            self.cgroup = task.cgroup.into();
+            task.cgroup.clone_into(&mut self.cgroup);
         }
         if task.fields.contains(Fields::DESCRIPTORS) {
             self.descriptors.push(time, task.descriptors.into());
         }
         if task.fields.contains(Fields::DESCRIPTOR_LIMIT) {
             self.descriptor_limit = Some(task.descriptor_limit).filter(|&max| max != u64::MAX);
+        }
+    }
+
+    /// Forgets all but the last sample, which becomes the first.
+    pub(super) fn restart(&mut self) {
+        self.life.restart();
+        self.usage.restart();
+        self.reaped_cpu[0] = self.reaped_cpu[1];
+        (self.last_ran, self.lock_waits, self.has_newest_files) = (0, 0, false);
+        self.files.clear();
+        for series in [
+            &mut self.memory,
+            &mut self.thread_count,
+            &mut self.descriptors,
+            &mut self.children,
+            &mut self.zombies,
+        ] {
+            series.restart();
         }
     }
 

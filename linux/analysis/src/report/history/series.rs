@@ -19,7 +19,16 @@ pub struct Growth {
 impl Series {
     pub fn push(&mut self, time: Duration, value: u64) {
         if self.0.last().is_none_or(|&(_, last)| last != value) {
+            // Most series never change.
+            self.0.reserve_exact(self.0.is_empty().into());
             self.0.push((time, value));
+        }
+    }
+
+    /// Keeps only the last value.
+    pub fn restart(&mut self) {
+        if self.0.len() > 1 {
+            self.0.drain(..self.0.len() - 1);
         }
     }
 
@@ -44,6 +53,7 @@ impl Series {
     /// must have been watched for half of the time. Between two samples any rise is steady.
     pub fn growth(&self, times: &[Duration], least: f64) -> Option<Growth> {
         let (&(start, from), to, &end) = (self.0.first()?, self.last(), times.last()?);
+        let start = start.max(times[0]);
         let (rise, span) = (to.checked_sub(from)? as f64, end.checked_sub(start)?);
         if rise < least || span.is_zero() || span * 2 < end.saturating_sub(times[0]) {
             return None;

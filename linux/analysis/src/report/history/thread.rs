@@ -31,6 +31,10 @@ pub struct Thread {
     pub stack: Vec<String>,
     /// Each place that it was in, from the sample with that index.
     places: Vec<(usize, Place)>,
+    /// Whether the last of those is in state D.
+    is_in_d: bool,
+    /// The most samples in a row that found it in state D, without running, before it ran again.
+    pub past_stall: Range<usize>,
     /// Whether its last record was its process's, as for a process with one thread.
     subject: Subject,
 }
@@ -51,26 +55,80 @@ impl Thread {
             allowed_cpus: None,
             stack: Vec::new(),
             places: Vec::with_capacity(1),
+            is_in_d: false,
+            past_stall: 0..0,
             subject: task.subject,
         }
     }
 
     pub(super) fn update(&mut self, task: &Task<'_>, place: Place, sample: usize) {
         if std::mem::replace(&mut self.subject, task.subject) != task.subject {
-            self.usage.restart();
+            self.usage.change_subject();
         }
-        if self.usage.update(task) {
-            self.last_ran = sample;
+        let is_in_d = place.state == State::UNINTERRUPTIBLE;
+        if !self.count_usage(task, sample) && !is_in_d {
+            self.end_stall(sample);
         }
+        self.is_in_d = is_in_d;
         if self.name != task.name {
             self.name = task.name.into();
         }
         if self.places.last().is_none_or(|(_, last)| *last != place) {
             self.places.push((sample, place));
         }
-        (self.life.last, self.processor) = (sample, task.processor);
-        self.scheduling = task.scheduling;
+        self.life.show(sample);
+        (self.processor, self.scheduling) = (task.processor, task.scheduling);
         self.add_stack(task);
+    }
+
+    /// Takes its counters, and returns whether it has run.
+    pub(super) fn count_usage(&mut self, task: &Task<'_>, sample: usize) -> bool {
+        let has_run = self.usage.update(task);
+        if has_run {
+            self.end_stall(sample);
+            self.last_ran = sample;
+        }
+        has_run
+    }
+
+    fn end_stall(&mut self, sample: usize) {
+        if let Some(stall) = self.stall(sample)
+            && stall.len() > self.past_stall.len()
+        {
+            self.past_stall = stall;
+        }
+    }
+
+    /// If it is in state D, the samples before `end` in which it has been so without running.
+    pub fn stall(&self, end: usize) -> Option<Range<usize>> {
+        let &(start, _) = self.is_in_d.then(|| self.places.last())??;
+        Some(start.max(self.last_ran)..end)
+    }
+
+    /// Forgets all but the last sample, which becomes the first.
+    pub(super) fn restart(&mut self) {
+        let is_new = self.life.first > 0;
+        self.life.restart();
+        self.usage.restart();
+        (self.last_ran, self.allowed_cpus, self.past_stall) = (0, None, 0..0);
+        // A thread that was there from the first sample, and never moved, is by far the commonest.
+        if self.places.len() > 1 || is_new {
+            self.places.drain(..self.places.len() - 1);
+            self.places[0].0 = 0;
+        }
+    }
+
+    /// Loads it into the CPU's cache.
+    pub(super) fn prefetch(&self) {
+        std::hint::black_box((
+            self.life,
+            self.usage.clone(),
+            self.last_ran,
+            self.scheduling,
+            self.subject,
+            self.name.len(),
+            self.places.len(),
+        ));
     }
 
     pub(super) fn add_stack(&mut self, task: &Task<'_>) {
@@ -117,6 +175,11 @@ impl Thread {
             }
         }
         Some(totals.into_iter().max_by_key(|&(_, total)| total)?.0)
+    }
+
+    /// Whether it has been asleep in a write since the first sample.
+    pub fn is_blocked_writing(&self) -> bool {
+        self.life.is_alive() && self.last_ran == 0 && self.place().is_writing()
     }
 
     /// How often it went to sleep, and so how often it woke.

@@ -11,6 +11,13 @@ impl History {
         self.unseen.push((keyword, sentence.into()));
     }
 
+    pub fn note_no_events(&mut self, cause: &str) {
+        let note = format!(
+            "short-lived tasks, except as CPU time that their parents reap: BPF cannot be used, because {cause}"
+        );
+        self.note_unseen("events", note);
+    }
+
     /// Sets the limits at the end, and notes which could not be read.
     pub fn add_last_limits(&mut self, report: limits::Report) {
         self.limits[1] = report.limits;

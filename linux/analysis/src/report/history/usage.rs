@@ -55,14 +55,26 @@ impl Life {
         is_zombie
     }
 
-    pub fn end_sample(&mut self, sample: usize, time: Duration) {
-        let was_gone = std::mem::replace(&mut self.is_gone, self.last != sample);
-        if self.is_gone {
-            self.ended.get_or_insert(time);
-        } else if was_gone {
+    /// Notes that this sample shows it.
+    pub fn show(&mut self, sample: usize) {
+        self.last = sample;
+        if std::mem::take(&mut self.is_gone) {
             // A scan missed it, as one can while its process's threads come and go.
             self.ended = None;
         }
+    }
+
+    /// Notes that the sample before this one was the last to show it.
+    pub fn end(&mut self, sample: usize, time: Duration) {
+        if !self.is_gone && self.first < sample {
+            (self.is_gone, self.last) = (true, sample - 1);
+            self.ended.get_or_insert(time);
+        }
+    }
+
+    /// Makes the last sample the first.
+    pub fn restart(&mut self) {
+        (self.is_new, self.first, self.last) = (false, 0, 0);
     }
 
     /// Whether the last sample showed it, if only as a zombie.
@@ -140,12 +152,17 @@ impl Usage {
 
     /// Forgets the totals that differ between a process's record and its main thread's, for when the
     /// next record is of the other sort.
-    pub fn restart(&mut self) {
+    pub fn change_subject(&mut self) {
         for (total, counter) in self.totals.iter_mut().zip(COUNTERS) {
             if !counter.is_per_thread() {
                 *total = UNREAD;
             }
         }
+    }
+
+    /// Counts from the last values on.
+    pub fn restart(&mut self) {
+        self.used = [0; _];
     }
 
     pub fn is_known(&self, counter: Counter) -> bool {

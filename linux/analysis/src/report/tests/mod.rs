@@ -1,6 +1,7 @@
 //! The detectors and the ranking, on made-up samples. `cli/tests/report` stages the real incidents.
 
 mod host;
+mod recorded;
 
 use std::time::Duration;
 
@@ -239,6 +240,8 @@ fn the_compilers_of_a_build_are_counted_toward_make() {
                     } else {
                         0
                     }),
+                address: 0,
+                cgroup: Default::default(),
                 pid: Pid(pid),
                 tid: Tid(pid),
                 parent: Pid(parent),

@@ -3,9 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use throng_scan::{DataSource, Pid, State, Tid, inspect};
+use throng_scan::{DataSource, Pid, Tid, inspect};
 
-use crate::report::history::{FullPipe, History, Lock, Object, Place, Process, Sighting, Thread};
+use crate::report::history::{FullPipe, History, Object, Place, Process, Sighting, Thread};
 use crate::report::thresholds::{LOCK_SAMPLES, POLL_WAKEUPS};
 
 /// How many threads and locks are looked at, and how many descriptors of one process and of all.
@@ -20,17 +20,15 @@ fn open_files(pid: Pid) -> impl Iterator<Item = (u32, Vec<u8>)> {
     (inspect::descriptors(pid, MAX_DESCRIPTORS).into_iter()).filter_map(with_target)
 }
 
-/// Adds the pipes that threads have been waiting to write to since the first sample.
-pub fn add_full_pipes(history: &mut History, source: &dyn DataSource) {
-    let is_writing = |thread: &&Thread| {
-        let place = thread.place();
-        thread.life.is_alive()
-            && thread.last_ran == 0
-            && place.state == State::SLEEPING
-            && matches!(place.call_name(), "write" | "writev")
-    };
+/// The pipes that threads have been waiting to write to since the first sample.
+pub fn full_pipes(history: &History, source: &dyn DataSource) -> BTreeMap<Vec<u8>, FullPipe> {
+    let is_writing = |thread: &&Thread| thread.is_blocked_writing();
     let mut pipes: BTreeMap<Vec<u8>, FullPipe> = BTreeMap::new();
-    for thread in history.threads.iter().filter(is_writing).take(MAX_THREADS) {
+    for thread in history
+        .active_threads()
+        .filter(is_writing)
+        .take(MAX_THREADS)
+    {
         let wchan = source.file(&format!("{}/task/{}/wchan", thread.pid, thread.tid));
         let is_pipe = wchan.is_some_and(|name| String::from_utf8_lossy(&name).contains("pipe"));
         let target = inspect::descriptor_target(thread.pid, thread.place().argument as u32);
@@ -39,7 +37,7 @@ pub fn add_full_pipes(history: &mut History, source: &dyn DataSource) {
         }
     }
     if pipes.is_empty() {
-        return;
+        return pipes;
     }
     // The likeliest readers come first: those that are stopped, and then the newest.
     let mut processes = Vec::from_iter(history.living().filter(|one| !one.is_kernel_thread));
@@ -53,24 +51,25 @@ pub fn add_full_pipes(history: &mut History, source: &dyn DataSource) {
             pipe.readers.push(pid);
         }
     }
-    history.full_pipes = pipes;
+    pipes
 }
 
-fn is_napping(place: &Place) -> bool {
-    place.call_name().ends_with("nanosleep")
-}
-
-/// Adds the POSIX locks that were held at the start, as `at_start` says, and still are, and whose
-/// files are open in unrelated processes that keep waking from short sleeps. SQLite waits so.
-pub fn add_polled_locks(history: &mut History, at_start: &BTreeSet<(Pid, u64)>) {
+/// The POSIX locks that were `held` at the start and still are, and whose files are open in unrelated
+/// processes that keep waking from short sleeps. SQLite waits so. It leaves in `held` those that are
+/// held now, if any thread polls.
+pub fn polled_locks(history: &History, held: &mut BTreeSet<(Pid, u64)>) -> Vec<(Object, Sighting)> {
     let is_polling = |thread: &&Thread| {
         thread.life.is_alive()
             && history.rate(thread.wakeups()) >= POLL_WAKEUPS
-            && history.mean(thread.count(is_napping)) >= LOCK_SAMPLES
+            && history.mean(thread.count(Place::is_napping)) >= LOCK_SAMPLES
     };
     let pollers = Vec::from_iter(history.threads.iter().filter(is_polling).take(MAX_THREADS));
-    if at_start.is_empty() || pollers.is_empty() {
-        return;
+    let at_start = std::mem::take(held);
+    if !pollers.is_empty() {
+        *held = inspect::posix_write_locks();
+    }
+    if held.is_disjoint(&at_start) {
+        return Vec::new();
     }
     let mut files: BTreeMap<Pid, BTreeSet<Vec<u8>>> = BTreeMap::new();
     for thread in &pollers {
@@ -91,23 +90,14 @@ pub fn add_polled_locks(history: &mut History, at_start: &BTreeSet<(Pid, u64)>) 
                 && !descends(history.owner(one), pid)
                 && !descends(holder, one.pid)
         });
-        let waiters = BTreeMap::from_iter(waiters.map(|one| (one.tid, one.count(is_napping))));
-        let lock = Lock {
-            samples: *waiters.values().max()?,
-            holders: [(Tid(pid.0), history.samples())].into(),
-            last: Sighting {
-                waiters: waiters.keys().copied().collect(),
-                holder: Some(Tid(pid.0)),
-                path: Some(path),
-            },
-            waiters,
-            is_polled: true,
+        let sighting = Sighting {
+            waiters: waiters.map(|one| one.tid).collect(),
+            holder: Some(Tid(pid.0)),
+            path: Some(path),
         };
-        Some((Object::File { inode }, lock))
+        (!sighting.waiters.is_empty()).then_some((Object::File { inode }, sighting))
     };
-    let at_end = inspect::posix_write_locks();
-    let found = Vec::from_iter((at_end.intersection(at_start).take(MAX_LOCKS)).filter_map(polled));
-    for (object, lock) in found {
-        history.locks.entry(object).or_insert(lock);
-    }
+    (held.intersection(&at_start).take(MAX_LOCKS))
+        .filter_map(polled)
+        .collect()
 }

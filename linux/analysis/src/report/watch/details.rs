@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use throng_scan::{DataSource, Error, Fields, Pid, State, inspect};
+use throng_scan::{DataSource, Error, Fields, Pid, State, Tid, inspect};
 
 use crate::delta::Counter;
-use crate::report::history::{History, Process};
+use crate::report::history::{History, Process, Thread};
 use crate::report::thresholds::{COUNT_GROWTH, DELAYED_THREAD, STORAGE_BYTES};
 use crate::stuck;
 
@@ -16,18 +16,19 @@ const MAX_FILES: usize = 64;
 const MAX_DESCRIPTORS: usize = 1 << 14;
 
 pub fn add(history: &mut History, source: &dyn DataSource) -> Result<(), Error> {
-    add_affinity(history);
-    add_stacks(history, source)?;
-    add_open_files(history);
-    add_process_fields(history, source)?;
-    for process in history
-        .processes
-        .iter_mut()
-        .filter(|one| one.life.is_alive())
-    {
-        let waits = (process.title()).is_some_and(|title| title.ends_with(b" waiting"));
-        process.lock_waits += usize::from(waits);
+    for (tid, cpus) in affinities(history) {
+        if let Some(thread) = history.thread_mut(tid) {
+            thread.allowed_cpus = Some(cpus);
+        }
     }
+    add_stacks(history, source)?;
+    for file in open_files(history) {
+        if let Some(process) = history.process_mut(file.pid) {
+            process.add_file(file.descriptor, file.target, file.position);
+        }
+    }
+    add_process_fields(history, source)?;
+    history.count_lock_waits();
     history.add_new_cgroups(&source.cgroup_fs());
     Ok(())
 }
@@ -94,25 +95,29 @@ fn add_process_fields(history: &mut History, source: &dyn DataSource) -> Result<
     Ok(())
 }
 
-fn add_affinity(history: &mut History) {
+/// The CPUs that the runnable and the delayed threads may use.
+pub fn affinities(history: &History) -> Vec<(Tid, Vec<u32>)> {
     let least_delay = history.interval().as_nanos() as f64 * DELAYED_THREAD;
     let last = history.samples() - 1;
-    for thread in history.threads.iter_mut().filter(|one| one.life.is_alive()) {
+    let is_wanted = |thread: &&Thread| {
         let is_delayed = last > 0
             && thread.last_ran == last
             && thread.usage.of(Counter::RunDelay) >= least_delay;
-        if is_delayed || thread.place().state == State::RUNNING {
-            thread.allowed_cpus = inspect::allowed_cpus(thread.tid);
-        }
-    }
+        is_delayed || thread.place().state == State::RUNNING
+    };
+    let with_cpus = |thread: &Thread| Some((thread.tid, inspect::allowed_cpus(thread.tid)?));
+    history
+        .active_threads()
+        .filter(is_wanted)
+        .filter_map(with_cpus)
+        .collect()
 }
 
 /// Reads the kernel stacks of threads in state D, unless they have not run since that was done.
 fn add_stacks(history: &mut History, source: &dyn DataSource) -> Result<(), Error> {
     let last = history.samples() - 1;
-    let waiting = history.threads.iter().filter(|thread| {
-        thread.life.is_alive()
-            && thread.place().state == State::UNINTERRUPTIBLE
+    let waiting = history.active_threads().filter(|thread| {
+        thread.place().state == State::UNINTERRUPTIBLE
             && (thread.last_ran == last || (thread.stack.is_empty() && thread.last_ran + 1 == last))
     });
     let pids: BTreeSet<Pid> = waiting.map(|thread| thread.pid).collect();
@@ -124,17 +129,27 @@ fn add_stacks(history: &mut History, source: &dyn DataSource) -> Result<(), Erro
     Ok(())
 }
 
+/// What a descriptor refers to, and its offset.
+pub struct OpenFile {
+    pub pid: Pid,
+    pub descriptor: u32,
+    pub target: Vec<u8>,
+    pub position: Option<u64>,
+}
+
 /// Looks up the files that threads in state D use, the first files of the processes that move the
 /// most data, and the newest of those that leak descriptors.
-fn add_open_files(history: &mut History) {
+pub fn open_files(history: &mut History) -> Vec<OpenFile> {
     let last = history.samples() - 1;
     let mut wanted: Vec<(Pid, Vec<u32>)> = Vec::new();
-    let waiting = (history.threads.iter())
-        .filter(|one| one.life.is_alive() && one.place().state == State::UNINTERRUPTIBLE)
+    let waiting = (history.active_threads())
+        .filter(|one| one.place().state == State::UNINTERRUPTIBLE)
         .filter_map(|one| Some((one.pid, vec![one.place().io_descriptor()?])));
     wanted.extend(waiting.take(MAX_FILES));
 
-    let active = || history.living().filter(|process| process.last_ran == last);
+    let ran = history.active_threads().filter(|one| one.last_ran == last);
+    let owners = BTreeSet::from_iter(ran.map(|one| one.owner));
+    let active = || owners.iter().map(|&index| &history.processes[index]);
     let moved = |process: &Process| {
         let counters = [
             Counter::ReadChars,
@@ -169,15 +184,18 @@ fn add_open_files(history: &mut History) {
         }
     }
 
-    for (pid, descriptors) in wanted {
-        let Some(process) = history.process_mut(pid) else {
-            continue;
-        };
-        for descriptor in descriptors {
-            if let Some(target) = inspect::descriptor_target(pid, descriptor) {
-                let position = inspect::descriptor_info(pid, descriptor).map(|info| info.position);
-                process.add_file(descriptor, target, position);
-            }
-        }
-    }
+    let look_up = |pid, descriptor| {
+        Some(OpenFile {
+            pid,
+            descriptor,
+            target: inspect::descriptor_target(pid, descriptor)?,
+            position: inspect::descriptor_info(pid, descriptor).map(|info| info.position),
+        })
+    };
+    let of_process = |(pid, descriptors): (Pid, Vec<u32>)| {
+        descriptors
+            .into_iter()
+            .filter_map(move |one| look_up(pid, one))
+    };
+    wanted.into_iter().flat_map(of_process).collect()
 }

@@ -25,21 +25,19 @@ pub struct Finder {
 }
 
 impl Finder {
-    /// Adds the locks that have waiters in the last sample.
-    pub fn find(&mut self, history: &mut History) {
+    /// The locks that have waiters in the last sample.
+    pub fn find(&mut self, history: &History) -> Sightings {
         let mut sightings = Sightings::new();
         self.find_mutexes(history, &mut sightings);
         self.find_file_locks(history, &mut sightings);
         find_semaphores(history, &mut sightings);
-        for (object, sighting) in sightings {
-            history.add_lock(object, sighting);
-        }
+        sightings
     }
 
     /// A `pthread_mutex_t` of glibc has its owner's TID in its third word.
     fn find_mutexes(&mut self, history: &History, sightings: &mut Sightings) {
         let mut by_process: BTreeMap<Pid, Vec<(Object, &Thread)>> = BTreeMap::new();
-        for thread in living_threads(history) {
+        for thread in history.active_threads() {
             let place = thread.place();
             let Some(wait) = place.futex.filter(|wait| wait.is_like_mutex) else {
                 continue;
@@ -78,7 +76,7 @@ impl Finder {
     /// tells anyone which process does, and who took the lock.
     fn find_file_locks(&mut self, history: &History, sightings: &mut Sightings) {
         let (mut waiting, mut may_miss_some) = (BTreeSet::new(), false);
-        for thread in living_threads(history) {
+        for thread in history.active_threads() {
             let place = thread.place();
             may_miss_some |= place.state == State::SLEEPING
                 && (place.is_in_file_lock || place.call.is_none())
@@ -162,8 +160,8 @@ impl Finder {
 /// and is not waiting for it.
 fn find_semaphores(history: &History, sightings: &mut Sightings) {
     let mut by_set: BTreeMap<i32, Vec<&Thread>> = BTreeMap::new();
-    for thread in living_threads(history) {
-        if matches!(thread.place().call_name(), "semop" | "semtimedop") {
+    for thread in history.active_threads() {
+        if thread.place().is_in_semop() {
             (by_set.entry(thread.place().argument as i32).or_default()).push(thread);
         }
     }
@@ -180,8 +178,4 @@ fn find_semaphores(history: &History, sightings: &mut Sightings) {
             sightings.insert(Object::Semaphore { id }, sighting);
         }
     }
-}
-
-fn living_threads(history: &History) -> impl Iterator<Item = &Thread> {
-    history.threads.iter().filter(|one| one.life.is_alive())
 }

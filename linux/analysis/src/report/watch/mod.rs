@@ -8,6 +8,7 @@ mod blocked;
 mod details;
 mod limits;
 mod locks;
+mod notes;
 
 use std::collections::BTreeSet;
 use std::env::consts::ARCH;
@@ -15,6 +16,8 @@ use std::time::{Duration, Instant};
 
 use throng_scan::events::Events;
 use throng_scan::{DataSource, Pid, Scope, Snapshot, inspect};
+
+pub(crate) use notes::Inspector;
 
 use super::Error;
 use super::history::{Births, History};
@@ -29,7 +32,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_PER_COST: u32 = 12;
 const MIN_SAMPLES: u32 = 8;
 
-/// The buffer holds the events of 5,000 processes, and is drained this often.
+/// The buffer holds the events of 2,000 processes, and is drained this often.
 const EVENT_BUFFER_BYTES: usize = 4 << 20;
 const DRAIN_PERIOD: Duration = Duration::from_millis(50);
 
@@ -87,12 +90,8 @@ fn pause(duration: Duration, cost: Duration, samples: usize) -> Duration {
 impl<'a> Watch<'a> {
     fn new(source: &'a dyn DataSource) -> Self {
         let mut history = History::new(ARCH, vec![Pid(std::process::id())]);
-        let events = Events::open(EVENT_BUFFER_BYTES).inspect_err(|cause| {
-            let note = format!(
-                "short-lived tasks, except as CPU time that their parents reap: BPF cannot be used, because {cause}"
-            );
-            history.note_unseen("events", note);
-        });
+        let events =
+            Events::open(EVENT_BUFFER_BYTES).inspect_err(|cause| history.note_no_events(cause));
         history.births = events.is_ok().then(Births::default);
         Self {
             source,
@@ -115,7 +114,9 @@ impl<'a> Watch<'a> {
         self.history.host[1] = reading;
         (self.history).add_sample(snapshot.host().uptime, snapshot.iter());
         self.drain();
-        self.locks.find(&mut self.history);
+        for (object, sighting) in self.locks.find(&self.history) {
+            self.history.add_lock(object, sighting);
+        }
         details::add(&mut self.history, self.source)?;
         Ok(snapshot)
     }
@@ -142,8 +143,10 @@ impl<'a> Watch<'a> {
             history.note_unseen("dropped", note);
         }
         history.read_cgroups_again(&self.source.cgroup_fs());
-        blocked::add_full_pipes(history, self.source);
-        blocked::add_polled_locks(history, &self.write_locks);
+        history.full_pipes = blocked::full_pipes(history, self.source);
+        for (object, sighting) in blocked::polled_locks(history, &mut self.write_locks) {
+            history.add_polled_lock(object, sighting);
+        }
         if can_start_thread() {
             details::add_missing_cmdlines(history, self.source)?;
         }

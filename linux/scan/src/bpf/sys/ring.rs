@@ -16,13 +16,15 @@ const HEADER_BYTES: usize = 8;
 /// Flags in the header's first word, whose other bits are the record's length.
 const BUSY: u32 = 1 << 31;
 const DISCARDED: u32 = 1 << 30;
+/// No program reserves more. It is a multiple of any page size.
+pub(in crate::bpf) const MAX_RECORD_BYTES: usize = 64 << 10;
 
 pub(in crate::bpf) struct Ring {
     map: OwnedFd,
     /// A page that starts with the consumer's position.
     consumer: Mapping,
-    /// A page that starts with the producers' position, and then the data. The data is mapped twice
-    /// in a row, so that a record which wraps around is contiguous.
+    /// A page that starts with the producers' position, and then the data. The start of the data is
+    /// mapped again after its end, so that a record which wraps around is contiguous.
     producer: Mapping,
     data_bytes: usize,
     /// One word, in which programs count the records that did not fit.
@@ -43,7 +45,7 @@ impl Ring {
             shared,
         )
         .map_err(failed("share a ring buffer"))?;
-        let len = page + 2 * data_bytes;
+        let len = page + data_bytes + MAX_RECORD_BYTES.min(data_bytes);
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let start = unsafe {
             rustix::mm::mmap(null_mut(), len, ProtFlags::READ, shared, &map, page as u64)
@@ -84,8 +86,8 @@ impl Ring {
             }
             let len = (word & !DISCARDED) as usize;
             if word & DISCARDED == 0 {
-                // SAFETY: no record is longer than the data, so it ends within the second copy. It
-                // is complete, and nothing overwrites it until the position moves past it.
+                // SAFETY: no record is longer than the data or `MAX_RECORD_BYTES`, so it ends within the
+                // mapping. It is complete, and nothing overwrites it until the position moves past it.
                 take(unsafe {
                     std::slice::from_raw_parts(self.producer.start.add(offset + HEADER_BYTES), len)
                 });
@@ -93,6 +95,10 @@ impl Ring {
             position += (HEADER_BYTES + len.next_multiple_of(HEADER_BYTES)) as u64;
             consumed.store(position, Release);
         }
+    }
+
+    pub fn data_bytes(&self) -> usize {
+        self.data_bytes
     }
 
     /// The array whose first word a program must add 1 to, atomically, when the buffer is full.
