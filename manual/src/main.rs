@@ -35,7 +35,7 @@ struct CommandPage {
     markdown: &'static str,
 }
 
-const COMMAND_PAGES: [CommandPage; 8] = [
+const COMMAND_PAGES: [CommandPage; 9] = [
     CommandPage {
         commands: &["ps"],
         summary: "list processes",
@@ -55,6 +55,11 @@ const COMMAND_PAGES: [CommandPage; 8] = [
         commands: &["report"],
         summary: "say why the host is slow, and who does it",
         markdown: markdown!("report"),
+    },
+    CommandPage {
+        commands: &["record"],
+        summary: "record every thread all the time, and examine any past moment",
+        markdown: markdown!("record"),
     },
     CommandPage {
         commands: &["limits"],

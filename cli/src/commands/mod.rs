@@ -5,6 +5,7 @@ mod ipc;
 mod limits;
 mod pgrep;
 pub mod ps;
+mod record;
 mod replay;
 mod report;
 #[cfg(feature = "run")]
@@ -32,7 +33,8 @@ Usage: throng ps [OPTIONS]      list processes, as procps's ps does
        throng limits            rank the limits on tasks, files, memory and CPU, nearest first
        throng stuck             show the threads that stay in state D, and frozen cgroups
        throng snapshot          save all that to a file, which those commands read with --from
-       throng replay FILE -- COMMAND   run any program with that file as its /proc
+       throng record --dir DIR  record every thread all the time, for --from DIR --at TIME
+       throng replay FILE -- COMMAND   run any program with a snapshot or a sample as its /proc
        throng run -- COMMAND    run a program with System V IPC in user space
        throng ipcs              list that IPC's objects, waiters and undo entries
        throng ipcrm             remove its objects
@@ -66,6 +68,7 @@ pub fn main() -> ExitCode {
         Some(b"limits") => limits::run(&arguments).map_err(|failure| failure.with_status(2)),
         Some(b"stuck") => stuck::run(&arguments).map_err(|failure| failure.with_status(2)),
         Some(b"snapshot") => snapshot::run(&arguments),
+        Some(b"record") => record::run(&arguments),
         Some(b"replay") => replay::run(&arguments),
         #[cfg(feature = "run")]
         Some(b"run") => run::run(&arguments),
@@ -118,6 +121,7 @@ pub fn clap_commands() -> Vec<clap::Command> {
         limits::Options::command(),
         stuck::Options::command(),
         snapshot::Options::command(),
+        record::Options::command(),
         replay::Options::command(),
         #[cfg(feature = "run")]
         run::Options::command(),

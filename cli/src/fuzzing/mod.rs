@@ -1,6 +1,9 @@
 //! The bodies of the fuzz targets in `fuzz/`. Each accepts arbitrary bytes, and panics if the input
 //! exposes a bug.
 
+mod recording;
+
+pub use recording::recording;
 use throng_archive::{Compression, SnapshotFile};
 use throng_mount::procfs::{Fields, Task, TaskInfo};
 

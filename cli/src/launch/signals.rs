@@ -3,7 +3,9 @@
 //! `run` and `replay` install no handlers. They block every signal with
 //! [`SavedSignals::block_all`], and accept them one at a time with [`wait`].
 
+use std::io;
 use std::mem::MaybeUninit;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::{null, null_mut};
 use std::time::Duration;
 
@@ -61,6 +63,18 @@ fn change_mask(how: c_int, set: &sigset_t) -> sigset_t {
     // SAFETY: both pointers come from references to initialized sets.
     unsafe { libc::pthread_sigmask(how, set, &mut old) };
     old
+}
+
+/// Blocks these signals, and returns a descriptor that is readable while one of them is pending.
+pub fn descriptor(signals: &[c_int]) -> io::Result<OwnedFd> {
+    let set = set_of(signals);
+    change_mask(libc::SIG_BLOCK, &set);
+    // SAFETY: the pointer comes from a reference to an initialized set.
+    match unsafe { libc::signalfd(-1, &set, libc::SFD_CLOEXEC) } {
+        // SAFETY: the call returned a new descriptor, which nothing else owns.
+        fd @ 0.. => Ok(unsafe { OwnedFd::from_raw_fd(fd) }),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 /// Unblocks one signal for the calling thread.

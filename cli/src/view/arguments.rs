@@ -24,10 +24,10 @@ pub fn parse<T: clap::Parser>(args: &[Vec<u8>], usage_status: i32) -> T {
 }
 
 /// Lets an option be given again, with its last value winning, as in procps. It is for clap's
-/// `mut_args`. The exceptions are `--from` and `--proc`, because the user who names two origins
+/// `mut_args`. The exceptions are `--from`, `--at` and `--proc`, because the user who names two origins
 /// expects both to be read, and options that collect all their values.
 pub fn allow_repetition(option: clap::Arg) -> clap::Arg {
-    let is_origin = matches!(option.get_long(), Some("from" | "proc"));
+    let is_origin = matches!(option.get_long(), Some("from" | "proc" | "at"));
     let is_list = matches!(option.get_action(), clap::ArgAction::Append);
     if is_origin || is_list || option.is_positional() {
         return option;

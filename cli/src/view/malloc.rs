@@ -44,3 +44,12 @@ pub fn prepare() {
 
 #[cfg(not(target_env = "gnu"))]
 pub fn prepare() {}
+
+/// Gives the free parts of the heap back to the kernel.
+pub fn trim() {
+    // SAFETY: it takes no pointers, and touches only memory that is free.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}

@@ -1,6 +1,6 @@
 //! The code that several commands share.
 //!
-//! A command reads tasks from an [`origin`] (a procfs or a snapshot file), chooses some with
+//! A command reads tasks from an [`origin`] (a procfs, a snapshot file or a [`recording`]), chooses some with
 //! [`select`], orders them with [`sort`] or [`tree`], turns them into text with [`columns`], and
 //! writes that through [`output`].
 //!
@@ -38,6 +38,7 @@ pub mod malloc;
 pub mod origin;
 pub mod output;
 pub mod procps;
+pub mod recording;
 pub mod select;
 pub mod shell_quote;
 pub mod signal;

@@ -1,12 +1,13 @@
-//! Where a command's data comes from: a procfs, or a snapshot file.
+//! Where a command's data comes from: a procfs, a snapshot file, or a sample of a recording.
 
-use std::io::{self, IsTerminal};
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{FsWord, PROC_SUPER_MAGIC};
-use throng_archive::SnapshotFile;
+use throng_archive::{SnapshotFile, recording};
 use throng_scan::namespaces::NamespaceTree;
 use throng_scan::table::SAVED_AS_DETAIL;
 use throng_scan::{
@@ -16,6 +17,8 @@ use throng_scan::{
 
 use super::accounts::{self, AccountKind, Accounts};
 use super::output::warn;
+use super::recording::Recorded;
+use super::recording::time::Time;
 use super::terminal::Devices;
 use super::{copied_proc, descriptors};
 
@@ -42,9 +45,13 @@ pub struct OriginOptions {
     /// Read this procfs, or a copy of one, instead of /proc
     #[arg(long = "proc", value_name = "DIR")]
     pub proc_dir: Option<PathBuf>,
-    /// Read this snapshot instead; - is standard input
-    #[arg(long, value_name = "FILE", conflicts_with = "proc_dir")]
+    /// Read this snapshot, or this directory of throng record, instead; - is standard input
+    #[arg(long, value_name = "FILE|DIR", conflicts_with = "proc_dir")]
     pub from: Option<PathBuf>,
+    /// Show the recording's last sample at or before this time, and not its newest: 03:14,
+    /// 2026-12-27 03:14:05, RFC 3339, @UNIX or -10m
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    pub at: Option<Time>,
 }
 
 impl OriginOptions {
@@ -54,6 +61,9 @@ impl OriginOptions {
         descriptors::raise_limit();
         descriptors::check()?;
         match (&self.proc_dir, &self.from) {
+            (_, None) if self.at.is_some() => {
+                Err("--at needs --from DIR, with a directory of throng record".into())
+            }
             (None, None) => Ok(Origin::local()),
             (Some(directory), None) => {
                 let origin = Origin::Procfs(ProcDir::new(directory));
@@ -62,22 +72,42 @@ impl OriginOptions {
                 }
                 Ok(origin)
             }
-            (None, Some(path)) => Ok(Origin::File(Arc::new(open_file(path)?))),
+            (None, Some(path)) => open_saved(path, self.at),
             (Some(_), Some(_)) => Err("--from cannot be combined with --proc".into()),
         }
     }
 }
 
-/// Reads a snapshot file. The path `-` means standard input.
-pub fn open_file(path: &Path) -> Result<SnapshotFile, String> {
-    let file = if path != Path::new("-") {
+/// Reads a snapshot file, or a sample of the recording in a directory. The path `-` means standard input.
+pub fn open_saved(path: &Path, at: Option<Time>) -> Result<Origin, String> {
+    let is_input = path == Path::new("-");
+    if !is_input && path.is_dir() {
+        return Ok(Origin::Recorded(Arc::new(Recorded::open(path, at)?)));
+    }
+    let file = if !is_input {
         SnapshotFile::open(path)
     } else if io::stdin().is_terminal() {
         return Err("cannot read a snapshot from a terminal (name a file)".into());
     } else {
         SnapshotFile::read("standard input", io::stdin().lock())
     };
-    file.map_err(|error| error.to_string())
+    match file {
+        Ok(file) if at.is_some() => Err(format!(
+            "{} is a snapshot, which has only one time: --at needs a directory of throng record",
+            file.name()
+        )),
+        Ok(file) => Ok(Origin::File(Arc::new(file))),
+        Err(_) if is_segment(path) => Err(format!(
+            "{path:?} is one file of a recording (name its directory)"
+        )),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+fn is_segment(path: &Path) -> bool {
+    let mut start = [0; 16];
+    let read = |mut file: File| file.read_exact(&mut start);
+    path.is_file() && File::open(path).and_then(read).is_ok() && recording::is_segment(&start)
 }
 
 /// Applies `LIBPROC_HIDE_KERNEL`, which procps's library honours for `ps`, `top` and `pgrep`.
@@ -147,6 +177,8 @@ pub enum Origin {
     Procfs(ProcDir),
     /// The snapshot that `--from` names.
     File(Arc<SnapshotFile>),
+    /// What was chosen of the recording that it names.
+    Recorded(Arc<Recorded>),
 }
 
 impl throng_scan::Sealed for Origin {}
@@ -191,6 +223,7 @@ impl Origin {
         match self {
             Self::Procfs(directory) => directory,
             Self::File(file) => &**file,
+            Self::Recorded(recorded) => &recorded.file,
         }
     }
 
@@ -199,10 +232,25 @@ impl Origin {
         self.snapshot_file().is_none().then(|| self.proc_dir())
     }
 
+    /// The snapshot file, or a recording's sample in the form of one.
     pub fn snapshot_file(&self) -> Option<&SnapshotFile> {
         match self {
             Self::Procfs(_) => None,
             Self::File(file) => Some(file),
+            Self::Recorded(recorded) => Some(&recorded.file),
+        }
+    }
+
+    /// The snapshot file, unless it is a recording's sample. Nothing precedes it, so it gives no rates.
+    pub fn lone_snapshot(&self) -> Option<&SnapshotFile> {
+        self.snapshot_file().filter(|_| self.recorded().is_none())
+    }
+
+    #[inline]
+    pub fn recorded(&self) -> Option<&Recorded> {
+        match self {
+            Self::Recorded(recorded) => Some(recorded),
+            _ => None,
         }
     }
 
@@ -232,8 +280,8 @@ impl Origin {
 
     /// How to find the names of the tasks' terminals.
     pub fn devices(&self) -> Devices<'_> {
-        match self {
-            Self::File(file) => Devices::Saved(&file.metadata().terminals),
+        match self.snapshot_file() {
+            Some(file) => Devices::Saved(&file.metadata().terminals),
             _ if self.is_local() => Devices::Local,
             _ => Devices::Foreign,
         }
@@ -241,12 +289,10 @@ impl Origin {
 
     /// How to find the names of the tasks' users or groups.
     pub fn accounts(&self, kind: AccountKind) -> Accounts<'_> {
-        match (self, kind) {
-            (Self::Procfs(_), _) => Accounts::local(kind),
-            (Self::File(file), AccountKind::User) => Accounts::saved(kind, &file.metadata().users),
-            (Self::File(file), AccountKind::Group) => {
-                Accounts::saved(kind, &file.metadata().groups)
-            }
+        match (self.snapshot_file(), kind) {
+            (None, _) => Accounts::local(kind),
+            (Some(file), AccountKind::User) => Accounts::saved(kind, &file.metadata().users),
+            (Some(file), AccountKind::Group) => Accounts::saved(kind, &file.metadata().groups),
         }
     }
 
@@ -275,7 +321,7 @@ impl Origin {
     /// the origin is only a copy of a procfs. For a snapshot file, it is the PID of the process
     /// that took the snapshot.
     pub fn own_pid(&self) -> Option<Pid> {
-        if let Self::File(file) = self {
+        if let Some(file) = self.snapshot_file() {
             return file.metadata().taken_by;
         }
         let link = self.proc_dir().join("self").read_link().ok()?;
@@ -285,11 +331,11 @@ impl Origin {
 
     /// The PID of the process that has the thread `id`, or `id` itself if there is no such thread.
     pub fn process_of(&self, id: u32) -> Pid {
-        let found = match self {
-            Self::File(file) => (file.snapshot().iter())
+        let found = match self.snapshot_file() {
+            Some(file) => (file.snapshot().iter())
                 .find(|task| task.tid.0 == id)
                 .map(|task| task.pid),
-            Self::Procfs(_) => self.file(&format!("{id}/status")).and_then(|text| {
+            None => self.file(&format!("{id}/status")).and_then(|text| {
                 let mut task = Task::default();
                 task.parse_status(&text).ok().map(|()| task.pid)
             }),
@@ -314,7 +360,7 @@ impl Origin {
 
     /// The controlling terminal of this process, or of the one that took the snapshot file.
     pub fn own_terminal(&self) -> Device {
-        if let Self::File(_) = self {
+        if self.snapshot_file().is_some() {
             return self
                 .read_snapshot_author(|task| task.terminal)
                 .unwrap_or_default();
@@ -327,8 +373,8 @@ impl Origin {
     /// The number of login sessions, or 0 for a procfs other than `/proc`. Call it from one thread
     /// only: see [`accounts::logins`].
     pub fn logins(&self) -> u32 {
-        match self {
-            Self::File(file) => file.metadata().logins,
+        match self.snapshot_file() {
+            Some(file) => file.metadata().logins,
             _ if self.is_local() => accounts::logins() as u32,
             _ => 0,
         }

@@ -35,6 +35,7 @@ impl SortValue {
             Value::Tenths(n)
             | Value::Kib(n)
             | Value::Ticks(n)
+            | Value::Microseconds(n)
             | Value::Duration(n, _)
             | Value::Address(n)
             | Value::Pointer(n)

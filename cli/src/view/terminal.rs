@@ -37,28 +37,32 @@ fn device_at(path: &[u8]) -> Option<Option<Device>> {
     Some((FileType::from_raw_mode(stat.st_mode) == FileType::CharacterDevice).then_some(device))
 }
 
+/// The name of a console, a serial port or a pseudoterminal, which is the same on every host.
+pub fn standard_name(device: Device) -> Option<String> {
+    Some(match (device.major(), device.minor()) {
+        (TTY_MAJOR, minor @ ..FIRST_SERIAL_MINOR) => format!("tty{minor}"),
+        (TTY_MAJOR, minor) => format!("ttyS{}", minor - FIRST_SERIAL_MINOR),
+        (major @ FIRST_PTS_MAJOR..=LAST_PTS_MAJOR, minor) => {
+            format!("pts/{}", (major - FIRST_PTS_MAJOR) * 256 + minor)
+        }
+        _ => return None,
+    })
+}
+
 impl Devices<'_> {
     /// The terminal's path relative to `/dev`, such as `pts/1`.
     pub fn name(self, device: Device) -> Option<String> {
         if let Self::Saved(names) = self {
             return names.get(&device).cloned();
         }
-        let name = match (device.major(), device.minor()) {
-            (0, _) => return None,
-            (TTY_MAJOR, minor @ ..FIRST_SERIAL_MINOR) => format!("tty{minor}"),
-            (TTY_MAJOR, minor) => format!("ttyS{}", minor - FIRST_SERIAL_MINOR),
-            (major @ FIRST_PTS_MAJOR..=LAST_PTS_MAJOR, minor) => {
-                format!("pts/{}", (major - FIRST_PTS_MAJOR) * 256 + minor)
-            }
-            (major, minor) => {
-                let uevent =
-                    std::fs::read_to_string(format!("/sys/dev/char/{major}:{minor}/uevent"));
-                uevent
-                    .ok()?
-                    .lines()
-                    .find_map(|line| line.strip_prefix("DEVNAME="))?
-                    .to_owned()
-            }
+        let from_sysfs = || {
+            let (major, minor) = (device.major(), device.minor());
+            let uevent = std::fs::read_to_string(format!("/sys/dev/char/{major}:{minor}/uevent"));
+            (uevent.ok()?.lines()).find_map(|line| line.strip_prefix("DEVNAME=").map(String::from))
+        };
+        let name = match device.major() {
+            0 => return None,
+            _ => standard_name(device).or_else(from_sysfs)?,
         };
         let exists = || device_at(format!("/dev/{name}").as_bytes()) == Some(Some(device));
         (self == Self::Foreign || exists()).then_some(name)

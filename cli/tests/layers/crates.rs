@@ -17,7 +17,7 @@ const LAYERS: [(&str, &[&str]); 15] = [
         &["throng-task", "throng-ipc", "throng-procfs", "throng-zone"],
     ),
     ("throng-scan", &["throng-procfs"]),
-    ("throng-analysis", &["throng-scan"]),
+    ("throng-analysis", &["throng-archive"]),
     ("throng-archive", &["throng-scan"]),
     ("throng-mount", &["throng-procfs"]),
     ("throng-heap", &["throng-zone"]),
@@ -26,12 +26,7 @@ const LAYERS: [(&str, &[&str]); 15] = [
     ("throng-capi", &["throng-id", "throng-heap"]),
     (
         "throng",
-        &[
-            "throng-analysis",
-            "throng-archive",
-            "throng-mount",
-            "throng-preload",
-        ],
+        &["throng-analysis", "throng-mount", "throng-preload"],
     ),
 ];
 
@@ -81,5 +76,5 @@ fn no_crate_depends_on_one_above_or_beside_it() {
 fn beneath_is_neither_above_nor_beside() {
     assert!(is_beneath("throng-procfs", "throng-analysis"));
     assert!(!is_beneath("throng-analysis", "throng-scan"));
-    assert!(!is_beneath("throng-archive", "throng-analysis"));
+    assert!(!is_beneath("throng-mount", "throng-analysis"));
 }

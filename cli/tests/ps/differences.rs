@@ -111,7 +111,7 @@ fn the_keywords_are_those_of_procps_and_throngs_own() {
         .collect();
     assert_eq!(
         added.join(" "),
-        "container docker environ fds htprv htshr nivcsw nspid nstid nvcsw pcap pcaps pod run_delay"
+        "container docker ended environ exit fds htprv htshr lended lifetime nivcsw nspid nstid nvcsw pcap pcaps pod run_delay runtime"
     );
 }
 

@@ -103,7 +103,9 @@ fn errors_have_status_2_and_say_what_is_wrong() {
         ("-p 4,11", "one PID"),
         ("-p 4999999", "there is no process 4999999"),
         ("--cgroup /no/such", "cgroup \"/no/such\""),
-        ("--from a", "--to <FILE>"),
+        ("--from /etc/passwd", "with --to"),
+        ("--from /no/a", "/no/a"),
+        ("--since 03:14", "need --from DIR"),
         ("--from a --to b -d 1", "cannot be used with"),
         ("--from /no/a --to /no/b", "/no/a"),
     ] {

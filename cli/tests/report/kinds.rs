@@ -272,13 +272,15 @@ fn stuck_finds_a_frozen_cgroup_of_either_version() {
             cgroup.add(incident.child.id());
             cgroup.set([("cgroup.freeze", "1"), ("freezer.state", "FROZEN")]);
             // Dropping the cgroup moves its tasks out, and so thaws them.
-            let report = stage.report_until(Caller::User, |report| {
-                let first = &report["findings"][0];
-                culprits(report) == [incident.ids[0]]
-                    && first["kind"] == "stuck"
-                    && first["evidence"]["frozen"] == true
-            });
-            stage.run_next(Caller::User, &report["findings"][0]);
+            for &caller in BOTH {
+                let report = stage.report_until(caller, |report| {
+                    let first = &report["findings"][0];
+                    culprits(report) == [incident.ids[0]]
+                        && first["kind"] == "stuck"
+                        && first["evidence"]["frozen"] == true
+                });
+                stage.run_next(caller, &report["findings"][0]);
+            }
         }
     });
 }

@@ -170,6 +170,8 @@ impl Stage<'_> {
     /// Reports for longer and longer until a report passes, and returns that one. On an overloaded
     /// machine a short report may get too few samples, or the incident too little CPU time.
     ///
+    /// What root finds live must then be found in a recording too.
+    ///
     /// With `REPORT_RUNS=N` it takes N reports of the default length instead, and each must pass.
     #[track_caller]
     pub fn report_until(&self, caller: Caller, passes: impl Fn(&Value) -> bool) -> Value {
@@ -185,6 +187,9 @@ impl Stage<'_> {
         for seconds in [0.5, 1.0, 2.0, 4.0, 8.0, 8.0] {
             last = json(&mut self.throng(caller, &format!("report --json -d {seconds}")));
             if passes(&last) {
+                if caller == Caller::Root {
+                    self.record_until(passes);
+                }
                 return last;
             }
             println!(
@@ -193,6 +198,32 @@ impl Stage<'_> {
             );
         }
         panic!("no report passed for {caller:?}. The last: {last:#}");
+    }
+
+    /// Records for longer and longer, until a report of the recording passes.
+    #[track_caller]
+    fn record_until(&self, passes: impl Fn(&Value) -> bool) {
+        let (directory, mut last) = (self.scratch("recording"), Value::Null);
+        for delay in [0.05, 0.1, 0.2, 0.4, 0.4] {
+            let _ = fs::remove_dir_all(&directory);
+            let mut record = self.throng(Caller::Root, &format!("record -n 20 -d {delay} --dir"));
+            record.arg(&directory).listing();
+            last = json(
+                self.throng(Caller::Root, "report --json --from")
+                    .arg(&directory),
+            );
+            if passes(&last) {
+                return findings(&last)
+                    .iter()
+                    .take(1)
+                    .for_each(|first| self.run_next(Caller::Root, first));
+            }
+            println!(
+                "records again after samples {delay} s apart: {}",
+                last["findings"]
+            );
+        }
+        panic!("no report of a recording passed. The last: {last:#}");
     }
 
     /// For each caller, the first finding must be of this kind, name one of these processes, and pass.

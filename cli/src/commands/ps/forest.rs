@@ -1,6 +1,6 @@
 //! Ordering and drawing process trees, for `f`, `--forest` and `-H`.
 
-use throng_scan::{Pid, Snapshot};
+use throng_scan::{Pid, Snapshot, Ticks};
 
 use super::Row;
 use crate::view::procps;
@@ -15,19 +15,27 @@ pub enum TreeStyle {
 }
 
 /// Puts each process before its children. As in procps, siblings come in the order of the record
-/// indices in `order`, and roots in the reverse of that order. Parents are found by binary search,
-/// as the snapshot is sorted by PID and has one record for each process: a tree never shows
-/// threads.
+/// indices in `order`, and roots in the reverse of that order. The snapshot has no threads. Among
+/// processes that have ended a PID can recur, and the parent is then the last to start before its child.
 pub fn arrange(snapshot: &Snapshot, order: &[u32]) -> Vec<Row> {
-    let links: Vec<(Pid, Pid)> = snapshot
-        .iter()
-        .map(|task| (task.pid, task.parent))
-        .collect();
-    let index_of = |pid| links.binary_search_by_key(&pid, |link| link.0).ok();
-    let parents: Vec<_> = links
-        .iter()
-        .map(|&(_, parent)| index_of(parent).map(|index| index as u32))
-        .collect();
+    let links = Vec::from_iter(
+        snapshot
+            .iter()
+            .map(|task| (task.pid, task.started, task.parent)),
+    );
+    let mut by_pid = Vec::from_iter(0..links.len() as u32);
+    by_pid.sort_by_key(|&index| links[index as usize]);
+    let parent_of = |&(_, started, parent): &(Pid, Ticks, Pid)| {
+        let after = by_pid.partition_point(|&index| {
+            let (pid, own_start, _) = links[index as usize];
+            (pid, own_start) <= (parent, started)
+        });
+        let near = [after.wrapping_sub(1), after].map(|at| by_pid.get(at).copied());
+        near.into_iter()
+            .flatten()
+            .find(|&index| links[index as usize].0 == parent)
+    };
+    let parents = Vec::from_iter(links.iter().map(parent_of));
     let placed = tree::arrange(&parents, order, order.iter().rev());
     let row = |(index, position)| Row {
         position,

@@ -49,6 +49,12 @@ Output
   --proc DIR            read this procfs instead of /proc
   --from FILE           read this snapshot; - is standard input
 
+Recordings (a TIME is 03:14, 2026-12-27 03:14:05, RFC 3339, @UNIX or -10m)
+  --from DIR            read the newest sample in this directory of throng record
+  --at TIME             the last sample at or before this time instead
+  --exited              the tasks that ended instead, by default all of them
+  --since, --until TIME those that ended from and until these times
+
 THRONG_PROCPS=4.0.4 or 4.0.6 gives the output of that version of procps, instead of 4.0.2.
 ";
 

@@ -129,7 +129,11 @@ pub fn selection(
     }
 
     let user = origin.own_user();
-    let mut everything = options.unix.has(b'e');
+    // Few of the tasks that have ended were on this terminal.
+    let is_default = rules.is_empty()
+        && options.unix.intersection("ad").is_empty()
+        && options.bsd.intersection("agx").is_empty();
+    let mut everything = options.unix.has(b'e') || (options.is_exited && is_default);
     let (unix, bsd) = (
         options.unix.intersection("ad"),
         options.bsd.intersection("agx"),

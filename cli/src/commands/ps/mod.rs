@@ -108,7 +108,9 @@ pub fn check(args: &[Vec<u8>]) -> Result<(), String> {
 fn scan(plan: &Plan) -> Result<Snapshot, Failure> {
     let scope = match plan.threads {
         Threads::Hidden => Scope::Processes,
-        _ if procps::LEADER_ROW_SHOWS_PROCESS.get() => Scope::ProcessesAndOtherThreads,
+        _ if procps::LEADER_ROW_SHOWS_PROCESS.get() && !plan.is_exited => {
+            Scope::ProcessesAndOtherThreads
+        }
         _ => Scope::Threads,
     };
     let (mut fields, needs) = (plan.fields(), plan.selection.needs());
@@ -116,7 +118,13 @@ fn scan(plan: &Plan) -> Result<Snapshot, Failure> {
     if !plan.modifiers.with_environment {
         fields -= plan.origin.warn_if_missing(fields & Fields::ENVIRON, scope);
     }
-    (plan.origin).check_fields(fields | needs.unwrap_or_default(), scope)?;
+    // A task that has ended has few fields, and shows no value for the others.
+    let checked = if plan.is_exited {
+        Fields::CMDLINE | Fields::ENVIRON
+    } else {
+        Fields::all()
+    };
+    (plan.origin).check_fields((fields | needs.unwrap_or_default()) & checked, scope)?;
     let mut scan = origin::as_libproc(plan.origin.scan(fields).scope(scope));
     if let Some(pids) = plan.selection.pids() {
         scan = scan.pids(pids);

@@ -9,6 +9,8 @@ use super::personality::{LetterM, LetterX, Personality};
 use crate::view::columns::Modifiers;
 use crate::view::origin::OriginOptions;
 use crate::view::procps;
+use crate::view::recording::Stretch;
+use crate::view::recording::time::Time;
 use crate::view::select::Attribute;
 use crate::view::text::quote;
 
@@ -110,6 +112,9 @@ pub struct Options<'a> {
     pub wants_whole_command: bool,
     pub is_json: bool,
     pub origin: OriginOptions,
+    /// Whether `--exited` was given, and the stretch that it is for.
+    pub is_exited: bool,
+    pub stretch: Stretch,
     pub action: Option<Action>,
 }
 
@@ -330,6 +335,9 @@ impl<'a> Parser<'a> {
             b"delimiter" => Destination::Delimiter,
             b"proc" => Destination::ProcDir,
             b"from" => Destination::File,
+            b"at" => Destination::Time(|options| &mut options.origin.at),
+            b"since" => Destination::Time(|options| &mut options.stretch.since),
+            b"until" => Destination::Time(|options| &mut options.stretch.until),
             b"help" => {
                 self.args.by_ref().for_each(drop);
                 self.options.action = Some(Action::Help);
@@ -359,6 +367,7 @@ impl<'a> Parser<'a> {
             b"context" => options.wants_context = true,
             b"cumulative" => options.bsd.add(b'S'),
             b"deselect" => options.unix.add(b'N'),
+            b"exited" => options.is_exited = true,
             b"forest" => options.tree = Some(TreeStyle::Drawn),
             b"json" => options.is_json = true,
             b"signames" => options.names_signals = true,
@@ -426,8 +435,17 @@ impl<'a> Parser<'a> {
                 };
                 self.options.delimiter = Some(byte);
             }
+            Destination::Time(member) => {
+                let time = String::from_utf8_lossy(argument).parse();
+                let time = time.map_err(|forms| {
+                    format!("option {} cannot take {}: {forms}", name(), quote(argument))
+                })?;
+                if member(&mut self.options).replace(time).is_some() {
+                    return Err(format!("option {} cannot be repeated", name()));
+                }
+            }
             Destination::File | Destination::ProcDir
-                if self.options.origin != OriginOptions::default() =>
+                if self.options.origin.from.is_some() || self.options.origin.proc_dir.is_some() =>
             {
                 return Err("--from and --proc cannot be combined or repeated".into());
             }
@@ -452,4 +470,5 @@ enum Destination<'a> {
     Delimiter,
     ProcDir,
     File,
+    Time(for<'o> fn(&'o mut Options<'a>) -> &'o mut Option<Time>),
 }

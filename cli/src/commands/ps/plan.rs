@@ -11,6 +11,7 @@ use super::{lists, standard};
 use crate::view::columns::Modifiers;
 use crate::view::origin::{Origin, OriginOptions};
 use crate::view::procps;
+use crate::view::recording::Recorded;
 use crate::view::select::Selection;
 use crate::view::sort::SortKey;
 
@@ -35,7 +36,7 @@ pub enum Threads {
 
 /// The order of the rows.
 pub enum Order {
-    /// By PID, as `/proc` lists them.
+    /// By PID, as `/proc` lists them. Tasks that have ended come in that order instead.
     ByPid,
     /// In the order of these PIDs, for `-q`.
     AsListed(Vec<u32>),
@@ -63,6 +64,8 @@ pub struct Plan {
     /// Whether signal masks are shown as lists of names.
     pub names_signals: bool,
     pub is_json: bool,
+    /// Whether the tasks are those that ended in a stretch of a recording.
+    pub is_exited: bool,
     pub origin: Origin,
 }
 
@@ -127,8 +130,10 @@ fn build_request(
         Some(Action::Version) => return Ok((Request::Version, None)),
         None => {}
     }
-    opened.take_if(|(earlier, _)| *earlier != options.origin);
-    let (_, origin) = opened.get_or_insert_with(|| (options.origin.clone(), options.origin.open()));
+    opened.take_if(|(earlier, _)| {
+        earlier.from != options.origin.from || earlier.proc_dir != options.origin.proc_dir
+    });
+    let (_, origin) = opened.get_or_insert_with(|| (options.origin.clone(), open(options)));
     let origin = origin.clone()?;
     let mut threads = threads(options)?;
     let (chosen, keys) = specs(&options.specs)?;
@@ -152,7 +157,7 @@ fn build_request(
         (Some(style), Some(keys), _) => Order::Tree(keys, style),
         (Some(style), None, _) => Order::Tree(format::parse_sort(b"ppid,start_time")?, style),
         (None, Some(keys), _) => Order::Sorted(keys),
-        (None, None, Some(pids)) if !splits_rows => Order::AsListed(pids),
+        (None, None, Some(pids)) if !splits_rows && !options.is_exited => Order::AsListed(pids),
         (None, None, _) => Order::ByPid,
     };
     let plan = Plan {
@@ -167,9 +172,26 @@ fn build_request(
         delimiter: options.delimiter,
         names_signals: options.names_signals,
         is_json: options.is_json,
+        is_exited: options.is_exited,
         origin,
     };
     Ok((Request::List(Box::new(plan)), conflict))
+}
+
+fn open(options: &Options<'_>) -> Result<Origin, String> {
+    match (options.is_exited, &options.origin.from) {
+        (false, _) if options.stretch.is_given() => {
+            Err("--since and --until need --exited (--at shows one moment)".into())
+        }
+        (false, _) => options.origin.open(),
+        (true, _) if options.origin.at.is_some() => {
+            Err("--exited takes --since and --until, and not --at".into())
+        }
+        (true, Some(path)) if !path.is_file() => Ok(Origin::Recorded(
+            Recorded::open_exited(path, options.stretch)?.into(),
+        )),
+        (true, _) => Err("--exited needs --from DIR, with a directory of throng record".into()),
+    }
 }
 
 /// Decides how threads are shown, and rejects conflicting options.
@@ -185,7 +207,10 @@ fn threads(options: &Options<'_>) -> Result<Threads, String> {
     } else if unix.starts_with("LT") || bsd.len() + usize::from(unix.contains('m')) > 1 {
         Err("the thread options conflict: choose one of -L and -T, and one of H, m and -m".into())
     } else if unix.contains('m') || bsd.contains('m') {
-        Ok(Threads::UnderProcess)
+        let error = "threads that have ended cannot be shown beneath their process (use -L)";
+        (!options.is_exited)
+            .then_some(Threads::UnderProcess)
+            .ok_or(error.into())
     } else {
         Ok(Threads::Flat)
     }
@@ -239,7 +264,13 @@ fn columns(options: &Options<'_>, mut chosen: Vec<Item>) -> Result<Vec<Item>, St
     }
     let adds_thread_column = !options.unix.intersection("LT").is_empty()
         && (options.unix.has(b'm') || !options.bsd.intersection("Hm").is_empty());
-    if chosen.is_empty() {
+    if chosen.is_empty() && options.is_exited && !is_standard {
+        let has_threads = !options.unix.intersection("LT").is_empty() || options.bsd.has(b'H');
+        format::parse(match has_threads {
+            true => b"ended,pid,tid,user,lifetime,runtime,exit,comm",
+            false => b"ended,pid,ppid,user,lifetime,runtime,exit,args",
+        })
+    } else if chosen.is_empty() {
         standard::columns(options)
     } else if is_standard {
         Err("-o and -O cannot be combined with a standard format".into())

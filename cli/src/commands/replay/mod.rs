@@ -41,18 +41,26 @@ use throng_scan::table::SAVED_AS_DETAIL;
 use throng_scan::{Fields, Scope};
 
 use crate::launch::FAILED;
+use crate::view::recording::time::Time;
 use crate::view::{Failure, arguments, descriptors, origin};
 
 /// Runs a program, such as ps, top or htop, whose /proc is a snapshot. No signal of its reaches a live process.
 #[derive(clap::Parser)]
 #[command(
     bin_name = "throng replay",
-    override_usage = "throng replay FILE -- COMMAND...\n       throng replay FILE --mount DIR [--layout dotted]",
+    override_usage = "throng replay FILE -- COMMAND...\n       throng replay --from DIR [--at TIME] -- COMMAND...\n       throng replay FILE --mount DIR [--layout dotted]",
     after_help = "The exit status is COMMAND's, or 125 if throng fails, 126 if COMMAND cannot be run, and 127 if it is not found."
 )]
 pub struct Options {
-    /// The snapshot; - is standard input
-    file: PathBuf,
+    /// The snapshot, or a directory of throng record; - is standard input
+    #[arg(required_unless_present = "from")]
+    file: Option<OsString>,
+    /// The same, as the other commands take it
+    #[arg(long, value_name = "FILE|DIR")]
+    from: Option<PathBuf>,
+    /// Use the recording's last sample at or before this time, and not its newest
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    at: Option<Time>,
     /// Only mount it here, for you alone, until this command is interrupted
     #[arg(long, value_name = "DIR", conflicts_with = "command")]
     mount: Option<PathBuf>,
@@ -60,7 +68,7 @@ pub struct Options {
     #[arg(long, default_value = "linux")]
     layout: Layout,
     /// The program and its arguments
-    #[arg(required_unless_present = "mount", trailing_var_arg = true)]
+    #[arg(required_unless_present_any = ["mount", "from"], trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
@@ -78,11 +86,25 @@ pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     start(arguments::parse(args, FAILED.into())).map_err(|failure| failure.with_status(FAILED))
 }
 
-fn start(options: Options) -> Result<ExitCode, Failure> {
+fn start(mut options: Options) -> Result<ExitCode, Failure> {
+    // With `--from`, the first operand is the command.
+    let path = match options.from.take() {
+        Some(path) => {
+            options.command.splice(..0, options.file.take());
+            path
+        }
+        None => options.file.take().unwrap_or_default().into(),
+    };
+    if options.command.is_empty() == options.mount.is_none() {
+        return Err("name either a command, after --, or --mount DIR"
+            .to_owned()
+            .into());
+    }
     // The limit is not raised, because the command would inherit it.
     descriptors::check()?;
     // Leaked, because the FUSE server's threads borrow from it until the process exits.
-    let file = Box::leak(Box::new(origin::open_file(&options.file)?));
+    let saved = Box::leak(Box::new(origin::open_saved(&path, options.at)?));
+    let file = saved.snapshot_file().expect("it is not a procfs");
     if let Err(error) = File::options().read(true).write(true).open("/dev/fuse") {
         return Err(format!("FUSE is closed: cannot open /dev/fuse: {error} (throng's own commands take --from FILE without it)").into());
     }

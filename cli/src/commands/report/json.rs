@@ -5,9 +5,11 @@ use throng_analysis::report::{Changes, Figure, Finding, Report, Summary};
 use throng_scan::Pid;
 
 use super::next::Chooser;
+use super::{Past, time_spent};
 use crate::view::json::{self, Object};
+use crate::view::recording::time;
 
-pub fn format(report: &Report, next: &Chooser<'_>) -> Vec<u8> {
+pub fn format(report: &Report, past: Option<&Past>, next: &Chooser<'_>) -> Vec<u8> {
     let mut out = Vec::new();
     json::push_line(&mut out, |object| {
         object
@@ -15,6 +17,11 @@ pub fn format(report: &Report, next: &Chooser<'_>) -> Vec<u8> {
             .objects("findings", &report.findings, |object, finding| {
                 push_finding(object, finding, next);
             });
+        if let Some(past) = past {
+            let [since, until] = past.span.map(time::unix);
+            object.decimal("since", since, 3).decimal("until", until, 3);
+            object.objects("time_spent", &past.pools, time_spent::push_json);
+        }
         if let Some(changes) = &report.changes {
             object.object("changes", |object| push_changes(object, changes));
         }
@@ -85,7 +92,17 @@ fn push_finding(object: &mut Object<'_>, finding: &Finding, next: &Chooser<'_>) 
                 };
             }
         })
-        .text("next", next.line(&finding.next));
+        .text("next", next.line(finding));
+    if let Some(period) = finding.period {
+        for (key, at) in [
+            ("began", period.began),
+            ("ended", period.ended),
+            ("worst", period.worst),
+        ] {
+            object.decimal(key, time::unix(at), 3);
+        }
+        object.decimal("seconds", period.held.as_secs_f64(), 2);
+    }
 }
 
 fn push_changes(object: &mut Object<'_>, changes: &Changes) {

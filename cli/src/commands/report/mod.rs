@@ -5,17 +5,22 @@
 mod json;
 mod next;
 mod text;
+mod time_spent;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
+use throng_analysis::report::recorded::Pool;
 use throng_analysis::report::{Query, Report, Saved};
 use throng_archive::SnapshotFile;
+use throng_archive::recording::{Player, Recording};
 use throng_scan::DataSource;
 
 use crate::view::locale::Locale;
 use crate::view::origin::{Origin, OriginOptions};
+use crate::view::recording::{Recorded, Stretch, span_of, with_warnings};
 use crate::view::{Failure, arguments, output};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(5);
@@ -31,7 +36,8 @@ pub struct Options {
     /// How long to watch: 5 by default
     #[arg(short, long, value_name = "SECONDS", value_parser = duration)]
     delay: Option<Duration>,
-    /// Only what this process and its descendants cause or suffer from
+    /// Only what this process and its descendants cause or suffer from. From a recording, also where its
+    /// threads spent their time
     #[arg(short, long, value_parser = pid)]
     pid: Option<u32>,
     /// The same for the processes in and beneath this cgroup
@@ -43,9 +49,12 @@ pub struct Options {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// Do not watch: report on the time from this snapshot to that of --to
-    #[arg(long, value_name = "FILE", requires = "to", conflicts_with = "delay")]
+    /// Do not watch: report on this directory of throng record, or on the time from this snapshot to
+    /// that of --to
+    #[arg(long, value_name = "DIR|FILE", conflicts_with = "delay")]
     from: Option<PathBuf>,
+    #[command(flatten)]
+    stretch: Stretch,
     /// The later snapshot
     #[arg(long, value_name = "FILE", requires = "from", conflicts_with = "delay")]
     to: Option<PathBuf>,
@@ -71,11 +80,12 @@ fn duration(argument: &str) -> Result<Duration, String> {
 pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     let charset = Locale::from_environment().charset;
     let options: Options = arguments::parse(args, 2);
-    let report = make(&options)?;
-    let next = next::Chooser::new(options.to.as_deref(), charset);
+    let (report, past) = make(&options)?;
+    let saved = options.to.as_deref().or(options.from.as_deref());
+    let next = next::Chooser::new(saved, charset);
     let text = match options.json {
-        true => json::format(&report, &next),
-        false => text::format(&report, &next, options.all, charset).into_bytes(),
+        true => json::format(&report, past.as_ref(), &next),
+        false => text::format(&report, past.as_ref(), &next, options.all, charset).into_bytes(),
     };
     match output::write(&text) {
         // The exit status tells whether there are findings, even if the reader has closed the pipe.
@@ -84,28 +94,80 @@ pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     }
 }
 
-fn make(options: &Options) -> Result<Report, String> {
-    let open = |from: &Option<PathBuf>| {
-        let from = from.clone();
-        OriginOptions {
-            from,
-            ..OriginOptions::default()
+/// What a report from a recording has besides.
+struct Past {
+    span: [SystemTime; 2],
+    window: Duration,
+    pools: Vec<Pool>,
+}
+
+fn make(options: &Options) -> Result<(Report, Option<Past>), String> {
+    match (&options.from, &options.to) {
+        (Some(path), None) if !path.is_file() && path != Path::new("-") => {
+            read_recording(options, path)
         }
-        .open()
-    };
-    let (earlier, later) = (open(&options.from)?, open(&options.to)?);
+        (Some(path), None) => Err(format!(
+            "{path:?} is not a directory of throng record (a snapshot needs a later one, with --to)"
+        )),
+        _ if options.stretch.is_given() => {
+            Err("--since and --until need --from DIR, with a directory of throng record".into())
+        }
+        (from, to) => {
+            let open = |from: &Option<PathBuf>| {
+                OriginOptions {
+                    from: from.clone(),
+                    ..OriginOptions::default()
+                }
+                .open()
+            };
+            let (earlier, later) = (open(from)?, open(to)?);
+            let query = query(options, &later);
+            let report = match earlier.snapshot_file().zip(later.snapshot_file()) {
+                Some((earlier, later)) => query.compare(saved(earlier), saved(later)),
+                None => query.watch(&later, options.delay.unwrap_or(DEFAULT_DURATION)),
+            };
+            Ok((report.map_err(|error| error.to_string())?, None))
+        }
+    }
+}
+
+fn read_recording(options: &Options, directory: &Path) -> Result<(Report, Option<Past>), String> {
+    let recording = Arc::new(Recording::open(directory)?);
+    with_warnings(&recording, || {
+        let (_, samples) = options.stretch.samples(&recording)?;
+        let last = samples[samples.len() - 1];
+        let query = match options.pid.is_some() || options.cgroup.is_some() {
+            true => query(
+                options,
+                &Origin::Recorded(Recorded::of(&Player::new(recording.clone(), &last)?)?.into()),
+            ),
+            false => Query::default(),
+        };
+        let found = query
+            .read(&recording, &samples)
+            .map_err(|error| error.to_string())?;
+        let span = span_of(&samples);
+        Ok((
+            found.report,
+            Some(Past {
+                span,
+                window: found.window,
+                pools: found.pools,
+            }),
+        ))
+    })
+}
+
+/// `origin` is the host at the end.
+fn query(options: &Options, origin: &Origin) -> Query {
     let mut query = Query::default();
     if let Some(id) = options.pid {
-        query = query.pid(later.process_of(id));
+        query = query.pid(origin.process_of(id));
     }
     if let Some(path) = &options.cgroup {
-        query = query.cgroup(cgroup_path(&later, path));
+        query = query.cgroup(cgroup_path(origin, path));
     }
-    let report = match earlier.snapshot_file().zip(later.snapshot_file()) {
-        Some((earlier, later)) => query.compare(saved(earlier), saved(later)),
-        None => query.watch(&later, options.delay.unwrap_or(DEFAULT_DURATION)),
-    };
-    report.map_err(|error| error.to_string())
+    query
 }
 
 fn saved(file: &SnapshotFile) -> Saved<'_> {

@@ -5,13 +5,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::fs::Access;
-use throng_analysis::report::Next;
+use throng_analysis::report::Finding;
 
 use crate::view::locale::Charset;
+use crate::view::recording::time;
 use crate::view::shell_quote;
 
 pub struct Chooser<'a> {
-    /// The later snapshot, if the report is not of the live host.
+    /// The later snapshot or the recording, if the report is not of the live host.
     snapshot: Option<&'a Path>,
     /// How a shell finds this program.
     throng: Vec<u8>,
@@ -31,7 +32,10 @@ impl<'a> Chooser<'a> {
     }
 
     /// The best of the commands that can run here.
-    pub fn line(&self, next: &Next) -> String {
+    pub fn line(&self, finding: &Finding) -> String {
+        let next = &finding.next;
+        let at = finding.period.map(|period| time::exact(period.worst));
+        let at = at.as_ref().map(|time| [b"--at", time.as_bytes()]);
         let tool =
             (next.tools.iter()).find(|words| self.snapshot.is_none() && is_installed(&words[0]));
         let words: Vec<&[u8]> = match tool {
@@ -45,6 +49,7 @@ impl<'a> Chooser<'a> {
                     .into_iter()
                     .chain(own)
                     .chain(from.into_iter().flatten())
+                    .chain(at.into_iter().flatten())
                     .collect()
             }
         };

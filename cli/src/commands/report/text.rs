@@ -2,11 +2,13 @@
 
 use throng_analysis::delta::CpuUsage;
 use throng_analysis::report::words::{self, bytes, counted, duration};
-use throng_analysis::report::{Change, Changes, Finding, Report, Summary};
+use throng_analysis::report::{Change, Changes, Finding, Period, Report, Summary};
 use throng_scan::Pid;
 
 use super::next::Chooser;
+use super::{Past, time_spent};
 use crate::view::locale::Charset;
+use crate::view::recording::time;
 use crate::view::text::sanitize;
 
 /// Sentences are wrapped to this width. Commands are not, so that they can be pasted.
@@ -42,11 +44,24 @@ impl Page {
     }
 }
 
-pub fn format(report: &Report, next: &Chooser<'_>, shows_all: bool, charset: Charset) -> String {
+pub fn format(
+    report: &Report,
+    past: Option<&Past>,
+    next: &Chooser<'_>,
+    shows_all: bool,
+    charset: Charset,
+) -> String {
     let mut page = Page {
         text: String::new(),
         charset,
     };
+    if let Some(past) = past {
+        let (span, window) = (time::show_span(past.span), past.window.as_secs_f64());
+        page.paragraph(
+            "Time      ",
+            &format!("{span}, in windows of {}", duration(window)),
+        );
+    }
     push_host(&mut page, &report.host);
     let (full, brief) = if shows_all {
         (usize::MAX, 0)
@@ -67,8 +82,11 @@ pub fn format(report: &Report, next: &Chooser<'_>, shows_all: bool, charset: Cha
             &lead,
             &format!("{}: {}", finding.kind.name(), finding.summary),
         );
+        let indent = " ".repeat(lead.len());
+        if let Some((period, past)) = finding.period.zip(past) {
+            page.paragraph(&indent, &when(&period, past));
+        }
         if index < full {
-            let indent = " ".repeat(lead.len());
             let is_new = report.findings[..index]
                 .iter()
                 .all(|one| one.pid != finding.pid);
@@ -79,7 +97,7 @@ pub fn format(report: &Report, next: &Chooser<'_>, shows_all: bool, charset: Cha
             {
                 page.paragraph(&indent, sentence);
             }
-            page.text += &format!("{indent}Next: {}\n", next.line(&finding.next));
+            page.text += &format!("{indent}Next: {}\n", next.line(finding));
         }
     }
     match report.findings.len() {
@@ -88,6 +106,12 @@ pub fn format(report: &Report, next: &Chooser<'_>, shows_all: bool, charset: Cha
             page.text += &format!("--all shows all {count} findings in full.\n")
         }
         _ => {}
+    }
+    if let Some(past) = past.filter(|past| !past.pools.is_empty()) {
+        page.text += "\nWhere its threads spent their time\n";
+        for line in time_spent::lines(&past.pools, shows_all) {
+            page.text += &(sanitize(line.as_bytes(), charset) + "\n");
+        }
     }
     if let Some(changes) = &report.changes {
         push_changes(&mut page, changes);
@@ -99,6 +123,35 @@ pub fn format(report: &Report, next: &Chooser<'_>, shows_all: bool, charset: Cha
         page.paragraph("Not seen: ", &format!("{sentence}."));
     }
     page.text
+}
+
+/// Says when a finding of a recording held.
+fn when(period: &Period, past: &Past) -> String {
+    let [first, last] = past.span.map(|time| time::format(time, "%F"));
+    let show = |time| {
+        let shown = time::show(time);
+        shown
+            .strip_prefix(&first)
+            .filter(|_| first == last)
+            .map_or(shown.clone(), |time| time.trim().into())
+    };
+    let at = |time, edge, beyond| match time == edge {
+        true => format!("at about {} or {beyond}", show(time)),
+        false => format!("at about {}", show(time)),
+    };
+    let began = format!("It began {}", at(period.began, past.span[0], "before"));
+    let ended = format!("ended {}", at(period.ended, past.span[1], "later"));
+    let whole = period
+        .ended
+        .duration_since(period.began)
+        .unwrap_or_default();
+    match period.held < whole.mul_f64(0.9) {
+        true => format!(
+            "{began}, held for {} in all, and {ended}.",
+            duration(period.held.as_secs_f64())
+        ),
+        false => format!("{began}, and {ended}."),
+    }
 }
 
 fn push_host(page: &mut Page, host: &Summary) {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant, SystemTime};
 
 use throng_analysis::delta::{Delta, Sample};
+use throng_analysis::record::FILES;
 use throng_analysis::stuck::{self, StuckThreads};
 use throng_analysis::{cgroup, limits};
 use throng_archive::{Interval, Metadata};
@@ -21,13 +22,6 @@ use crate::view::{Failure, text};
 /// Reading them for more threads would take over 0.1 s. Only the threads of multithreaded processes
 /// count toward this maximum.
 const MAX_DETAILED_THREADS: usize = 1000;
-
-/// The files of `/proc` that are saved: those that `top` and `limits` read, or that other programs
-/// read under `replay`.
-const FILES: &str = "stat meminfo loadavg uptime vmstat version tty/drivers pressure/cpu pressure/io pressure/memory \
-    sys/kernel/ostype sys/kernel/osrelease sys/kernel/hostname sys/kernel/pid_max sys/kernel/threads-max sys/kernel/sem \
-    sys/kernel/msgmax sys/kernel/msgmnb sys/kernel/msgmni sys/kernel/shmmax sys/kernel/shmall sys/kernel/shmmni \
-    sys/vm/max_map_count sys/fs/file-nr sysvipc/sem sysvipc/msg sysvipc/shm";
 
 /// What `limits` needs of each process, beyond what every task gets.
 const FOR_LIMITS: Fields = Fields::TASK_LIMIT
@@ -52,8 +46,7 @@ pub fn read_host(
 ) -> Result<(Metadata, Snapshot), Failure> {
     // Read the system-wide files first, so that their counts of tasks, as in `loadavg`, leave out
     // the scan's own helper threads.
-    let files = FILES
-        .split(' ')
+    let files = (FILES.iter().flat_map(|paths| paths.split(' ')))
         .filter_map(|path| Some((path.to_owned(), origin.file(path)?)));
     let files: BTreeMap<_, _> = files.collect();
     let cgroups = origin.cgroups();

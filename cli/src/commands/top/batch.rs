@@ -1,9 +1,10 @@
 //! Batch mode: printing frames in sequence, in the layout of procps's `top -b` or as JSON.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use throng_analysis::groups::{By, Group, Grouper};
+use throng_archive::recording::{Recording, Sample};
 use throng_scan::Fields;
 
 use super::layout::{self, SizedColumn};
@@ -22,7 +23,7 @@ const MAX_DEPTH: usize = 100;
 const TITLE_WIDTH: usize = 60;
 
 /// Prints as many frames as `-n` asks for. Without `-n` it goes on forever, or prints a single
-/// frame for a snapshot file.
+/// frame for a snapshot file or a recording.
 pub fn run(options: &Options, settings: Settings, mut sampler: Sampler) -> Result<(), Failure> {
     // Two costly parts of the summary appear only in JSON: the nearest limit and, when the rows are
     // processes, the counts of threads by state.
@@ -46,7 +47,7 @@ pub fn run(options: &Options, settings: Settings, mut sampler: Sampler) -> Resul
         request.fields & (Fields::FAULTS | counted.collect())
     };
     let (mut due, mut frames) = (Instant::now(), 1);
-    match sampler.origin.snapshot_file() {
+    match sampler.origin.lone_snapshot() {
         Some(file) if file.metadata().interval.is_none() => {
             output::warn(format_args!(
                 "{} lacks %CPU (snapshot -d SECONDS measures it)",
@@ -54,6 +55,7 @@ pub fn run(options: &Options, settings: Settings, mut sampler: Sampler) -> Resul
             ));
         }
         Some(_) => {}
+        None if sampler.origin.recorded().is_some() => {}
         None => {
             (due, frames) = (due + FIRST_INTERVAL, u64::MAX);
             let start = sampler.take(Request {
@@ -67,9 +69,26 @@ pub fn run(options: &Options, settings: Settings, mut sampler: Sampler) -> Resul
         }
     }
 
+    let recording = sampler
+        .origin
+        .recorded()
+        .map(|it| (it.recording.clone(), it.sample));
+    let mut samples = recording
+        .as_ref()
+        .map(|(recording, first)| spaced(recording, *first, options.delay));
     for number in 0..options.iterations.unwrap_or(frames) {
-        std::thread::sleep(due.saturating_duration_since(Instant::now()));
-        let frame = sampler.take(request.clone())?;
+        let frame = match samples.as_mut().map(Iterator::next) {
+            Some(Some(sample)) => sampler.take_recorded(&sample, request.clone())?,
+            Some(None) => break,
+            None => {
+                std::thread::sleep(due.saturating_duration_since(Instant::now()));
+                sampler.take(request.clone())?
+            }
+        };
+        recording
+            .iter()
+            .flat_map(|it| it.0.take_warnings())
+            .for_each(output::warn);
         // Warn of processes whose `/proc` files hang, but only if at least one of them has not been
         // warned of before.
         if frame
@@ -95,6 +114,22 @@ pub fn run(options: &Options, settings: Settings, mut sampler: Sampler) -> Resul
         output::write(b"\n")?;
     }
     Ok(())
+}
+
+/// A recording's samples from `first` on: each of them, or those that are about `delay` apart.
+fn spaced(
+    recording: &Recording,
+    first: Sample,
+    delay: Option<Duration>,
+) -> impl Iterator<Item = Sample> {
+    let mut last = first;
+    let later = recording.after(first.position).filter(move |next| {
+        let elapsed = next.summary.uptime.abs_diff(last.summary.uptime) + next.summary.interval / 2;
+        let is_due = next.origin.boot != last.origin.boot || elapsed >= delay.unwrap_or_default();
+        last = if is_due { *next } else { last };
+        is_due
+    });
+    [first].into_iter().chain(later)
 }
 
 /// Returns the width of a line and the maximum number of lines in a frame.

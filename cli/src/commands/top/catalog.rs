@@ -138,9 +138,9 @@ const WHERE_LISTED: &str = "-O, ps L and top --help list the fields";
 /// Fails for a column of throng's own that a snapshot file cannot supply.
 pub fn check_not_live_only(column: &Column, origin: &Origin) -> Result<(), String> {
     let is_live_only = top_only::rate(column.source).is_some() || *column == top_only::FUTEX;
-    match origin.snapshot_file().filter(|_| is_live_only) {
+    match origin.lone_snapshot().filter(|_| is_live_only) {
         Some(file) => Err(format!(
-            "{} lacks {}, which needs a live host",
+            "{} lacks {}, which needs a live host or a recording",
             file.name(),
             column.keyword()
         )),

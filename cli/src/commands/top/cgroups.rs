@@ -68,7 +68,7 @@ impl CgroupHistory {
         let earlier = std::mem::take(&mut self.quotas);
         // A snapshot file never changes, so it has no interval.
         let throttled = |cpu: &Cpu| {
-            let then = (earlier.get(&cpu.path)).filter(|_| origin.snapshot_file().is_none())?;
+            let then = (earlier.get(&cpu.path)).filter(|_| origin.lone_snapshot().is_none())?;
             Some(cpu.since(then).throttled_share()? * 100.0)
         };
         let (mut usages, mut last) = (CgroupUsages::new(), None);

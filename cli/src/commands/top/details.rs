@@ -98,12 +98,18 @@ impl DetailsSampler {
             self.cgroups.forget();
         }
         let (_, series) = (self.series).get_or_insert_with(|| (id, Series::new(min_interval)));
-        let is_live = origin.snapshot_file().is_none();
-        let sample =
-            Sample::with_counters(&snapshot, scope, if is_live { Counter::ALL } else { &[] });
+        let counters = if origin.lone_snapshot().is_none() {
+            Counter::ALL
+        } else {
+            &[]
+        };
+        let mut sample = Sample::with_counters(&snapshot, scope, counters);
+        if origin.recorded().is_none() {
+            sample = sample.timed(began, began.elapsed());
+        }
         Ok(Details {
             id,
-            delta: series.push(sample.timed(began, began.elapsed())),
+            delta: series.push(sample),
             cgroup: self.cgroups.read(origin, &snapshot).into_values().next(),
             snapshot,
         })

@@ -28,6 +28,7 @@ mod json;
 mod layout;
 mod numbers;
 mod options;
+mod playback;
 mod renice;
 mod rows;
 mod sample;
@@ -76,7 +77,7 @@ pub fn run(args: &[Vec<u8>]) -> Result<ExitCode, Failure> {
     };
     origin.check_fields(request.fields, scope)?;
     if let Some(file) = origin
-        .snapshot_file()
+        .lone_snapshot()
         .filter(|_| settings.by == Some(By::Wait))
     {
         output::warn(format_args!(

@@ -36,12 +36,13 @@ pub struct Options {
     /// Print one JSON object for each frame
     #[arg(long)]
     pub json: bool,
-    /// End after this many frames; a batch from a snapshot has one by default
+    /// End after this many frames; a batch from a snapshot or a recording has one by default
     #[arg(short = 'n', long, value_name = "NUMBER", value_parser = clap::value_parser!(u64).range(1..))]
     pub iterations: Option<u64>,
-    /// The time between frames: 1.5 on the screen and 3 in batches by default
+    /// The time between frames: 1.5 on the screen and 3 in batches by default. A recording plays at
+    /// 0.25, and a batch has each of its samples
     #[arg(short, long, value_name = "SECONDS", value_parser = arguments::seconds, allow_hyphen_values = true)]
-    delay: Option<Duration>,
+    pub delay: Option<Duration>,
     /// Show threads
     #[arg(short = 'H', long)]
     threads_show: bool,

@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 
 use throng_analysis::delta::{Counter, CpuTimes, Delta, Sample, Series, StateCounts};
 use throng_analysis::limits::{Limit, Query};
+use throng_archive::recording::{self, Recording};
 use throng_scan::{DataSource, Fields, Pid, Scope, Snapshot, Subject, Task};
 
 use super::cgroups::{CgroupHistory, CgroupUsages};
 use super::details::{Details, DetailsSampler, TaskId};
 use super::faults::{FaultHistory, NewFaults};
+use super::playback::Playback;
 use super::system::System;
 use crate::view::columns::{Context, Modifiers};
 use crate::view::locale::Locale;
@@ -169,6 +171,9 @@ impl Throttle {
 /// Produces frames, and keeps what is needed to compute rates between them.
 pub struct Sampler {
     pub origin: Origin,
+    /// For a recording, its player, and the sample that `origin` follows.
+    playback: Option<Playback>,
+    before: Option<Origin>,
     /// The processes to scan, or all if it is empty.
     pids: Vec<Pid>,
     locale: Locale,
@@ -205,6 +210,10 @@ impl Sampler {
         let min_interval = MIN_INTERVAL.min(delay / 2);
         Self {
             origin: origin.clone(),
+            playback: origin
+                .recorded()
+                .map(|it| Playback::new(it.recording.clone(), origin)),
+            before: None,
             pids: pids.into(),
             locale,
             series: Series::new(min_interval),
@@ -227,7 +236,54 @@ impl Sampler {
 
     /// Reads one task in detail.
     pub fn take_details(&mut self, id: TaskId) -> Result<Details, throng_scan::Error> {
+        if self.playback.is_some() {
+            self.details = DetailsSampler::default();
+        }
+        if let Some(before) = &self.before {
+            self.details.take(before, id, self.min_interval)?;
+        }
         self.details.take(&self.origin, id, self.min_interval)
+    }
+
+    /// Opens the recording again, so that it has the samples that were written meanwhile.
+    pub fn reopen(&mut self) -> Result<Arc<Recording>, String> {
+        let playback = self.playback.as_mut().ok_or("this is not a recording")?;
+        *playback = Playback::new(
+            Recording::open(playback.recording.path())?.into(),
+            &self.origin,
+        );
+        Ok(playback.recording.clone())
+    }
+
+    /// Returns the frame of a recording's sample, with the rates since the sample before.
+    pub fn take_recorded(
+        &mut self,
+        sample: &recording::Sample,
+        request: Request,
+    ) -> Result<Frame, String> {
+        let (before, now) = self
+            .playback
+            .as_mut()
+            .ok_or("this is not a recording")?
+            .pair(sample)?;
+        let first = before.as_ref().unwrap_or(&now);
+        *self = Self {
+            playback: self.playback.take(),
+            ..Self::new(first, &self.pids, Duration::ZERO, self.locale)
+        };
+        let request = Request {
+            threads: Refresh::Always,
+            ..request
+        };
+        if before.is_some() {
+            let baseline = Request {
+                limit: Refresh::Never,
+                ..request.clone()
+            };
+            self.take(baseline).map_err(|error| error.to_string())?;
+        }
+        (self.before, self.origin) = (before, now);
+        self.take(request).map_err(|error| error.to_string())
     }
 
     /// Scans once, and returns the frame.
@@ -257,7 +313,10 @@ impl Sampler {
         });
         let took = began.elapsed();
 
-        let sample = Sample::with_counters(&snapshot, scope, &request.counters).timed(began, took);
+        let mut sample = Sample::with_counters(&snapshot, scope, &request.counters);
+        if self.playback.is_none() {
+            sample = sample.timed(began, took);
+        }
         let processes = sample.process_states();
         if has_threads {
             self.with_threads = Some(snapshot.clone());
@@ -276,7 +335,7 @@ impl Sampler {
         // A snapshot file never changes, so its %CPU is what `snapshot -d` measured, or unknown.
         let cpu_percents = match self
             .origin
-            .snapshot_file()
+            .lone_snapshot()
             .map(|file| &file.metadata().interval)
         {
             None => delta.cpu_percents().into(),

@@ -26,12 +26,15 @@ impl System {
         let text = |path| origin.text(path).unwrap_or_default();
         let earlier = std::mem::replace(times, CpuTimes::parse(&text("stat")));
         let mut cpus = CpuUsage::between(&earlier, times);
-        match origin.snapshot_file().map(|file| &file.metadata().interval) {
+        match origin.lone_snapshot().map(|file| &file.metadata().interval) {
             Some(Some(interval)) => {
                 let later = CpuTimes::parse(&String::from_utf8_lossy(&interval.stat));
                 cpus = CpuUsage::between(times, &later);
             }
             Some(None) => cpus.iter_mut().for_each(|cpu| cpu.percents = [f32::NAN; _]),
+            None if earlier.is_empty() && origin.recorded().is_some() => {
+                cpus.iter_mut().for_each(|cpu| cpu.percents = [f32::NAN; _])
+            }
             None => {}
         }
         let total = cpus.iter().position(|cpu| cpu.number.is_none());

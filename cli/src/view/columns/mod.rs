@@ -25,6 +25,7 @@ use throng_scan::{Fields, Host, Task, Ticks};
 
 use crate::view::locale::Locale;
 use crate::view::origin::{NumaCpus, Origin};
+use crate::view::recording::exited::Exit;
 pub use printer::Printer;
 pub use value::{Command, DurationStyle, Value};
 
@@ -201,14 +202,28 @@ impl Context {
     }
 
     /// The time from the task's start to the scan, in clock ticks.
-    fn age(&self, task: &Task<'_>) -> u64 {
+    fn since_start(&self, task: &Task<'_>) -> u64 {
         self.host.age(task.started).0
+    }
+
+    /// The same, or for a task that has ended, the time to its end.
+    fn age(&self, task: &Task<'_>) -> u64 {
+        let ticks =
+            |exit: &Exit| (exit.lifetime.as_millis() * u128::from(Ticks::PER_SECOND) / 1000) as u64;
+        self.exit(task)
+            .map_or_else(|| self.since_start(task), ticks)
+    }
+
+    /// How the task ended, if the listing is of tasks that have.
+    #[inline]
+    fn exit(&self, task: &Task<'_>) -> Option<&Exit> {
+        self.origin.recorded()?.exit(task)
     }
 
     /// The Unix time at which a task started. It is computed from the age, which is never negative,
     /// so a task that started during the scan is not shown as starting in the future.
     fn started(&self, task: &Task<'_>) -> i64 {
-        let since_boot = (self.uptime.0 as i64).wrapping_sub(self.age(task) as i64);
+        let since_boot = (self.uptime.0 as i64).wrapping_sub(self.since_start(task) as i64);
         self.booted
             .saturating_add(since_boot.div_euclid(Ticks::PER_SECOND as i64))
     }

@@ -238,6 +238,7 @@ impl<'c> Printer<'c> {
                 }
             }
             Value::FinePercent(percent) => drop(write!(out, "{percent:.3}")),
+            Value::Microseconds(time) => drop(write!(out, "{:.3}", time as f64 / 1e6)),
             Value::Kib(number) | Value::Ticks(number) => push_number(out, number),
             Value::Percent(percent) => drop(write!(out, "{percent:.1}")),
             Value::Rate(rate) => drop(write!(out, "{rate:.1}")),
@@ -380,6 +381,9 @@ fn push_json_number(value: Value<'_>, out: &mut Vec<u8>) {
             out.extend_from_slice(&[b'.', b'0' + (tenths % 10) as u8]);
         }
         Value::FinePercent(percent) => drop(write!(out, "{percent:.3}")),
+        Value::Microseconds(time) => {
+            drop(write!(out, "{}.{:06}", time / 1_000_000, time % 1_000_000))
+        }
         Value::Rate(rate) => drop(write!(out, "{rate:.1}")),
         _ => out.extend_from_slice(b"null"),
     }

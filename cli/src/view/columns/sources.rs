@@ -8,6 +8,7 @@ use super::value::{Command, DurationStyle, TerminalStyle, TimestampStyle, Value,
 use super::{Context, Source, cgroup};
 use crate::view::accounts::AccountKind::{self, Group, User};
 use crate::view::procps;
+use crate::view::signal::Signal;
 use crate::view::text::{ShortStr, parse_numbers};
 
 /// Defines a static [`Source`] for each entry. An entry is the source's name, the fields that it
@@ -110,11 +111,20 @@ sources! {
     AGE_TICKS [START_TIME] |t, c| number(c.age(t));
     // The start time relative to the scan, which is never positive. It is a sort key, and no column
     // shows it.
-    START_TICKS [START_TIME] |t, c| Number((c.age(t) as i64).saturating_neg());
+    START_TICKS [START_TIME] |t, c| Number((c.since_start(t) as i64).saturating_neg());
     START_FULL [START_TIME] |t, c| Timestamp(c.started(t), TimestampStyle::Full);
     START_SECONDS [START_TIME] |t, c| Timestamp(c.started(t), TimestampStyle::Seconds);
     START_MINUTES [START_TIME] |t, c| Timestamp(c.started(t), TimestampStyle::Minutes);
     START_COARSE [START_TIME] |t, c| Timestamp(c.started(t), TimestampStyle::Coarse);
+
+    // These are meant for `--exited`.
+    ENDED [] |t, c| c.exit(t).map_or(Absent, |exit| Timestamp(exit.ended.as_secs() as i64, TimestampStyle::Seconds));
+    ENDED_FULL [] |t, c| c.exit(t).map_or(Absent, |exit| Timestamp(exit.ended.as_secs() as i64, TimestampStyle::Full));
+    ENDED_ORDER [] |t, c| c.exit(t).map_or(Absent, |exit| microseconds(exit.ended));
+    LIFETIME [START_TIME] |t, c| c.exit(t).map_or(of_ticks(c.age(t)), |exit| microseconds(exit.lifetime));
+    RUNTIME [CPU_TIME] |t, c| c.exit(t).map_or(of_ticks(t.cpu.total().0), |exit| microseconds(exit.cpu));
+    EXIT [] |t, c| c.exit(t).and_then(|exit| exit.status).map_or(Absent, exit_status);
+    EXIT_ORDER [] |t, c| c.exit(t).and_then(|exit| exit.status).map_or(Absent, |status| Number((status as u16).swap_bytes().into()));
 
     POLICY [SCHEDULING] |t, _| number(t.scheduling.policy);
     // procps's abbreviations, indexed by the `SCHED_*` number.
@@ -355,6 +365,26 @@ fn account<'a>(kind: AccountKind, id: u32, context: &Context) -> Value<'a> {
     } else {
         Account(kind, id)
     }
+}
+
+fn microseconds<'a>(time: std::time::Duration) -> Value<'a> {
+    Microseconds(time.as_micros() as u64)
+}
+
+fn of_ticks<'a>(ticks: u64) -> Value<'a> {
+    Microseconds(ticks.saturating_mul(1_000_000 / Ticks::PER_SECOND))
+}
+
+/// The exit code, or the name of the signal that killed the task.
+fn exit_status<'a>(status: i32) -> Value<'a> {
+    let text = match libc::WIFSIGNALED(status) {
+        true => Signal(libc::WTERMSIG(status))
+            .to_string()
+            .replace("SIG", "")
+            .replace("signal ", "SIG"),
+        false => libc::WEXITSTATUS(status).to_string(),
+    };
+    ShortStr::if_fits(text.as_bytes()).map_or(Absent, Value::Short)
 }
 
 fn seconds(ticks: u64) -> u64 {

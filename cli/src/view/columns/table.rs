@@ -105,6 +105,13 @@ columns! {
     "nlwp"                   "NLWP"     4   Right   Process THREADS;
     "thcount"                "THCNT"    5   Right   Process THREADS;
 
+    // How a task ended. procps has none of these.
+    "ended"                  "ENDED"    8   Right   Both    ENDED by ENDED_ORDER;
+    "lended"                 "ENDED"    24  Right   Both    ENDED_FULL by ENDED_ORDER;
+    "lifetime"               "LIFETIME" 9   Right   Both    LIFETIME;
+    "runtime"                "RUNTIME"  8   Right   Both    RUNTIME;
+    "exit"                   "EXIT"     4   Right   Both    EXIT by EXIT_ORDER;
+
     // Command and state
     "args command"           "COMMAND"  27  Elastic Process ARGUMENTS by BARE_ARGUMENTS;
     "cmd"                    "CMD"      27  Elastic Process ARGUMENTS by BARE_ARGUMENTS;

@@ -45,6 +45,8 @@ pub enum Value<'a> {
     Signals(u64),
     /// A duration in seconds.
     Duration(u64, DurationStyle),
+    /// A duration that is shown in seconds, to three decimal places.
+    Microseconds(u64),
     /// A Unix time.
     Timestamp(i64, TimestampStyle),
     /// A user or group ID that is shown by name.

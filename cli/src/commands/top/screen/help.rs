@@ -60,6 +60,28 @@ pub const KEYS: [(&str, &str); 22] = [
     ("q F10", "quit"),
 ];
 
+/// For a recording, each of these takes the place of the line of [`KEYS`] that it starts with.
+pub const RECORDING_KEYS: [(&str, (&str, &str)); 3] = [
+    (
+        "k F9",
+        (
+            "[ ] { }",
+            "the previous or next sample; the busiest of the next column",
+        ),
+    ),
+    (
+        "r F7 F8",
+        ("b z Z", "go to a time; zoom the timeline in, or out"),
+    ),
+    (
+        "p d Space",
+        (
+            "p d Space",
+            "play or stop; change the delay; read the newest samples",
+        ),
+    ),
+];
+
 const _: () = {
     let mut index = 0;
     while index < KEYS.len() {
@@ -85,6 +107,15 @@ pub const HINTS: [(&str, &str); 14] = [
     ("r", "Renice"),
     ("<>", "Sort"),
     ("p", "Pause"),
+];
+
+/// The further hints for a recording.
+pub const RECORDING_HINTS: [(&str, &str); 5] = [
+    ("[]", "Step"),
+    ("{}", "Column"),
+    ("b", "Go to"),
+    ("p", "Play"),
+    ("zZ", "Zoom"),
 ];
 
 /// The further hints while the tree is shown.

@@ -222,15 +222,24 @@ pub fn summary(frame: &Frame, width: usize, theme: Theme) -> Vec<Line<'static>> 
         .collect()
 }
 
-/// Describes a snapshot file, such as `Snapshot of web1, 2026-01-02 15:04:05, without %CPU`.
+/// Describes a snapshot file or a sample, such as `Snapshot of web1, 2026-01-02 15:04:05, without %CPU`.
 fn snapshot_title(metadata: &Metadata, context: &Context) -> String {
-    let mut text = [b"Snapshot of ", &metadata.host_name[..], b", "].concat();
+    let is_recording = context.origin.recorded().is_some();
+    let what: &[u8] = if is_recording {
+        b"Recording of "
+    } else {
+        b"Snapshot of "
+    };
+    let mut text = [what, &metadata.host_name[..], b", "].concat();
     context
         .locale
         .local_time(context.now)
         .inspect(|time| context.locale.format_time(time, c"%F %T", &mut text));
     let parts = [
-        (metadata.interval.is_some(), ", without %CPU"),
+        (
+            metadata.interval.is_some() || is_recording,
+            ", without %CPU",
+        ),
         (metadata.has_arguments, ", without command lines"),
     ];
     text.extend(

@@ -8,7 +8,9 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::event::{EventfdFlags, eventfd};
+use throng_archive::recording::Sample;
 
+use super::timeline::Listed;
 use crate::commands::top::details::{Details, TaskId};
 use crate::commands::top::sample::{Frame, Request, Sampler};
 use crate::view::Failure;
@@ -18,12 +20,19 @@ use crate::view::Failure;
 pub enum Job {
     Frame(Request),
     Details(TaskId),
+    /// The frame of a recording's sample.
+    Sample(Box<Sample>, Request),
+    /// All the samples of a recording.
+    Timeline,
 }
 
 /// The result of a [`Job`].
 pub enum Output {
     Frame(Box<Frame>),
     Details(Box<Details>),
+    Timeline(Listed),
+    /// Why that part of a recording cannot be read.
+    Unreadable(String),
 }
 
 type ScanResult = Result<Output, throng_scan::Error>;
@@ -43,6 +52,14 @@ impl Shared {
         let _ = self.results.send(match job {
             Job::Frame(request) => sampler.take(request).map(Box::new).map(Output::Frame),
             Job::Details(id) => sampler.take_details(id).map(Box::new).map(Output::Details),
+            Job::Sample(sample, request) => Ok(sampler
+                .take_recorded(&sample, request)
+                .map(Box::new)
+                .map_or_else(Output::Unreadable, Output::Frame)),
+            Job::Timeline => Ok(sampler
+                .reopen()
+                .map(Listed::new)
+                .map_or_else(Output::Unreadable, Output::Timeline)),
         });
         let _ = rustix::io::write(&self.ready, &1u64.to_ne_bytes());
     }

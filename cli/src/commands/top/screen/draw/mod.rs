@@ -6,6 +6,7 @@ mod groups;
 mod pane;
 mod status;
 mod tasks;
+mod timeline;
 
 use ratatui::buffer::Buffer;
 use ratatui::style::Style;
@@ -28,7 +29,7 @@ pub fn screen(viewer: &mut Viewer, buffer: &mut Buffer) {
         usize::from(buffer.area.height),
     );
     let mut lines = match &viewer.mode {
-        Mode::Help => help_page(viewer.theme),
+        Mode::Help => help_page(viewer.theme, viewer.timeline.is_some()),
         Mode::Choosing(_) => chooser_page(viewer, width, height - 1),
         _ => main_page(viewer, width, height - 1),
     };
@@ -52,7 +53,12 @@ fn main_page(viewer: &mut Viewer, width: usize, height: usize) -> Vec<Line<'stat
     let height = height - pane_height;
     let each = (viewer.settings.appearance.shows_each_cpu)
         .then(|| meters::each_cpu(frame, width, (height + 1) / 3, viewer.theme));
-    let mut lines = each.unwrap_or_default();
+    let (charset, theme) = (viewer.charset(), viewer.theme);
+    let timeline = viewer
+        .timeline
+        .as_mut()
+        .map(|it| timeline::lines(it, width, charset, theme));
+    let mut lines = Vec::from_iter(timeline.into_iter().chain(each).flatten());
     lines.extend(meters::summary(frame, width, viewer.theme));
     lines.truncate(height.saturating_sub(MIN_TABLE_LINES + 1));
     lines.push(status::above_table(viewer, width));
@@ -76,7 +82,7 @@ fn chooser_page(viewer: &mut Viewer, width: usize, height: usize) -> Vec<Line<'s
     lines
 }
 
-fn help_page(theme: Theme) -> Vec<Line<'static>> {
+fn help_page(theme: Theme, is_recording: bool) -> Vec<Line<'static>> {
     let key = |(keys, what)| {
         Line::from_iter([
             Span::styled(format!("{keys:>16} "), theme.label().bold()),
@@ -87,7 +93,16 @@ fn help_page(theme: Theme) -> Vec<Line<'static>> {
         concat!("throng top ", env!("CARGO_PKG_VERSION")),
         theme.header(),
     );
-    [title].into_iter().chain(help::KEYS.map(key)).collect()
+    let for_origin = |line: (&'static str, &'static str)| {
+        let other = help::RECORDING_KEYS
+            .into_iter()
+            .find(|other| is_recording && other.0 == line.0);
+        other.map_or(line, |other| other.1)
+    };
+    [title]
+        .into_iter()
+        .chain(help::KEYS.map(for_origin).map(key))
+        .collect()
 }
 
 /// Scrolls so that the cursor is visible, and returns the header and the visible rows.

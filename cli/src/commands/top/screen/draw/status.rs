@@ -70,6 +70,7 @@ pub fn last_line(viewer: &Viewer, width: usize) -> Line<'static> {
                 Prompt::Search => "Search:".into(),
                 Prompt::Filter => "Filter:".into(),
                 Prompt::User => "User (none for all):".into(),
+                Prompt::Time => "Go to (03:14, 2026-12-27 03:14:05 or -10m):".into(),
                 Prompt::Delay => format!(
                     "Seconds between frames (now {}):",
                     viewer.settings.delay.as_secs_f32()
@@ -99,7 +100,16 @@ pub fn last_line(viewer: &Viewer, width: usize) -> Line<'static> {
             let (first, rest) = help::HINTS.split_at(2);
             let is_tree = viewer.settings.is_tree && viewer.settings.by.is_none();
             let folding = help::TREE_HINTS.iter().filter(|_| is_tree);
-            hints(viewer, first.iter().chain(folding).chain(rest), width)
+            let is_recording = viewer.timeline.is_some();
+            let seeking = help::RECORDING_HINTS.iter().filter(|_| is_recording);
+            let rest = rest
+                .iter()
+                .filter(|hint| !is_recording || !["k", "r", "p"].contains(&hint.0));
+            hints(
+                viewer,
+                first.iter().chain(seeking).chain(folding).chain(rest),
+                width,
+            )
         }
     }
 }

@@ -5,6 +5,7 @@ mod browse;
 mod fold;
 mod prompt;
 mod search;
+mod seek;
 
 use throng_analysis::groups::{Grouper, Key as GroupKey};
 use throng_scan::{Fields, Tid};
@@ -12,6 +13,7 @@ use throng_scan::{Fields, Tid};
 use super::chooser::Chooser;
 use super::keys::Key;
 use super::theme::Theme;
+use super::timeline::Timeline;
 use crate::commands::top::details::{Details, TaskId};
 use crate::commands::top::rows::Listing;
 use crate::commands::top::sample::{Frame, Refresh, Request};
@@ -69,6 +71,8 @@ pub struct Viewer {
     pub mode: Mode,
     pub theme: Theme,
     pub is_paused: bool,
+    /// It is `None` unless the origin is a recording.
+    pub timeline: Option<Timeline>,
     /// The last reading for the pane of details. It may be of a task that the cursor has left.
     pub details: Option<Details>,
     /// Whether a frame has arrived since that reading.
@@ -106,6 +110,7 @@ impl Viewer {
             mode: Mode::Browsing,
             theme: Theme::from_environment(),
             is_paused: false,
+            timeline: origin.recorded().map(|it| Timeline::new(it.sample)),
             details: None,
             details_are_old: false,
             rereads_all: false,
@@ -153,6 +158,7 @@ impl Viewer {
             return;
         }
         (self.settings.expanded).retain(|&pid| frame.find_process(pid).is_some());
+        self.origin = frame.context.origin.clone();
         (self.frame, self.details_are_old) = (Some(frame), true);
         self.arrange();
         if let Some(skip) = self.search.pending {
@@ -254,6 +260,7 @@ impl Viewer {
             }
             (Mode::Confirming(..), _) => self.message = Some("Nothing was sent.".into()),
             (Mode::Browsing, Key::Char('q') | Key::Function(10)) => return AfterKey::Quit,
+            (Mode::Browsing, _) if self.seek(key) => {}
             (Mode::Browsing, Key::Char(' ')) => {
                 self.rereads_all = true;
                 return AfterKey::Scan;

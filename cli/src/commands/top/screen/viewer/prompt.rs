@@ -16,6 +16,8 @@ pub enum Prompt {
     Filter,
     User,
     Delay,
+    /// The time of a recording to go to.
+    Time,
     Signal(Chosen),
     Nice(Chosen),
 }
@@ -71,7 +73,8 @@ impl Viewer {
                     (format!("user {text}"), Grouper::default(), None);
                 self.arrange();
             }
-            Prompt::Delay | Prompt::Nice(_) if text.is_empty() => {}
+            Prompt::Delay | Prompt::Time | Prompt::Nice(_) if text.is_empty() => {}
+            Prompt::Time => self.jump(text)?,
             Prompt::Nice(chosen) => return Ok(self.renice(&chosen, renice::parse(text)?)),
             Prompt::Delay => {
                 self.settings.delay = arguments::seconds(text)?;
