@@ -26,6 +26,7 @@ mod pid;
 mod procfs;
 mod ps;
 mod publish;
+mod record;
 mod report;
 mod snapshot;
 mod strategies;
@@ -80,6 +81,11 @@ const BENCHMARKS: &[Benchmark] = &[
         name: "report",
         about: "the CPU time of throng report against one ps -eLf, on 16,000 tasks",
         run: report::run,
+    },
+    Benchmark {
+        name: "record",
+        about: "throng record against atop on 16,000 threads, and reading a day of its samples",
+        run: record::run,
     },
     Benchmark {
         name: "pid",
