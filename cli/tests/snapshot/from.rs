@@ -12,7 +12,7 @@ on_both_readers!(
 );
 
 /// Columns that change with time, or with which other processes map the same libraries.
-const VOLATILE: &str = "%cpu c cp cuc cuu etime etimes pcpu util pss uss oom";
+const VOLATILE: &str = "%cpu c cp cuc cuu etime etimes lifetime pcpu util pss uss oom";
 
 /// Columns that a snapshot has only with `--full`, or never.
 const UNSAVED: [&str; 4] = ["environ", "fds", "htprv", "htshr"];
