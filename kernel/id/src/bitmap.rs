@@ -19,13 +19,20 @@ pub struct Bitmap {
     /// The last number that `alloc` returned. The next search starts just after it. Its block is
     /// kept even when empty, since the next allocation is likely to need that block.
     last: u32,
-    /// The free numbers that follow `last` in its 64-bit word. They are already marked as used in
-    /// `bits`, so most allocations only take a bit from here.
+    /// The free numbers that follow `last` in its 64-bit word, or else the only free number. They are
+    /// already marked as used in `bits`, so most allocations only take a bit from here.
     cached: u64,
     /// The number that bit 0 of `cached` stands for.
     base: u32,
     len: u32,
+    /// What `len` is when every number from the floor to the limit is in use, or else [`UNKNOWN`].
+    full_len: u32,
 }
+
+/// A `full_len` that `len` never comes near.
+const UNKNOWN: u32 = u32::MAX / 2;
+/// New bounds count up to this many numbers that are in use outside them.
+const MAX_COUNTED: usize = 512;
 
 impl Bitmap {
     /// Creates an allocator with no number in use.
@@ -38,6 +45,7 @@ impl Bitmap {
             cached: 0,
             base: 0,
             len: 0,
+            full_len: bounds.limit() - bounds.floor(),
         }
     }
 
@@ -53,6 +61,7 @@ impl Bitmap {
         self.last = self.base | self.cached.trailing_zeros();
         self.cached &= self.cached - 1;
         self.len += 1;
+        self.full_len += u32::from(self.last < self.bounds.floor());
         Ok(self.last)
     }
 
@@ -71,6 +80,7 @@ impl Bitmap {
         self.flush_cache();
         self.bits.insert(number, 1 << (number % 64))?;
         self.len += 1;
+        self.full_len += u32::from(number < self.bounds.floor());
         Ok(())
     }
 
@@ -80,6 +90,16 @@ impl Bitmap {
     /// [`Error::NotInUse`], or [`Error::OutOfRange`].
     #[inline(always)]
     pub fn free(&mut self, number: u32) -> Result<(), Error> {
+        let is_in_cycle = (self.bounds.floor()..self.bounds.limit()).contains(&number);
+        if self.len + 1 >= self.full_len {
+            // With no other number free, this one is the next, and no search is needed.
+            if self.len == self.full_len && is_in_cycle && self.last >= self.bounds.floor() {
+                (self.base, self.cached) = (number - number % 64, 1 << (number % 64));
+                self.len -= 1;
+                return Ok(());
+            }
+            self.flush_cache();
+        }
         // A number just after `last` may be in the cached word. Flush the cache, so that the number
         // is reused in order and a double free is detected.
         if number.wrapping_sub(self.last + 1) < 63 {
@@ -90,6 +110,7 @@ impl Bitmap {
             .flatten()
             .ok_or_else(|| self.bounds.not_in_use_error(number))?;
         self.len -= 1;
+        self.full_len -= u32::from(!is_in_cycle);
         if is_block_empty && number / BLOCK != self.last / BLOCK {
             self.bits.prune(number);
         }
@@ -105,7 +126,7 @@ impl Bitmap {
     pub fn next_in_use(&self, from: u32) -> Option<u32> {
         let next = |from| (from < Bits::SPAN).then(|| self.bits.next::<USED>(from))?;
         let is_cached =
-            |number| number / 64 == self.last / 64 && self.cached >> (number % 64) & 1 == 1;
+            |number| number / 64 == self.base / 64 && self.cached >> (number % 64) & 1 == 1;
         core::iter::successors(next(from), |number| next(number + 1))
             .find(|&number| !is_cached(number))
     }
@@ -125,6 +146,21 @@ impl Bitmap {
         self.last
     }
 
+    /// Makes `alloc` search from just after this number, as a write to Linux's `ns_last_pid` does.
+    ///
+    /// # Errors
+    /// [`Error::OutOfRange`] for a number above the limit.
+    pub fn set_last(&mut self, last: u32) -> Result<(), Error> {
+        if last > self.bounds.limit() {
+            return Err(Error::OutOfRange);
+        }
+        self.flush_cache();
+        self.bits.prune(self.last);
+        // The search wraps around from either.
+        self.last = last.min(Bits::SPAN - 1);
+        Ok(())
+    }
+
     /// Its floor and limit.
     pub fn bounds(&self) -> Bounds {
         self.bounds
@@ -134,6 +170,13 @@ impl Bitmap {
     pub fn set_bounds(&mut self, bounds: Bounds) {
         self.flush_cache();
         (self.bounds, self.masks) = (bounds, Masks::new(bounds));
+        let from =
+            |start| core::iter::successors(self.next_in_use(start), |it| self.next_in_use(it + 1));
+        let outside = (from(0).take_while(|&it| it < bounds.floor())).chain(from(bounds.limit()));
+        self.full_len = match outside.take(MAX_COUNTED).count() {
+            MAX_COUNTED => UNKNOWN,
+            count => bounds.limit() - bounds.floor() + count as u32,
+        };
     }
 
     /// Finds the next word with a free number, and moves its free numbers to `cached`.
@@ -176,7 +219,7 @@ impl Bitmap {
     #[cold]
     fn flush_cache(&mut self) {
         self.bits
-            .remove(self.last, core::mem::take(&mut self.cached));
+            .remove(self.base, core::mem::take(&mut self.cached));
     }
 }
 
@@ -199,5 +242,33 @@ impl fmt::Debug for Bitmap {
             .field("last", &self.last)
             .field("len", &self.len())
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_only_free_number_needs_no_search_whatever_is_outside_the_bounds() {
+        let mut ids = Bitmap::new(Bounds::new(10, 1_000).unwrap());
+        let changes: [fn(&mut Bitmap); 5] = [
+            |ids| while ids.alloc().is_ok() {},
+            |ids| (2..7).for_each(|low| ids.free(low).unwrap()),
+            |ids| ids.claim(3).unwrap(),
+            |ids| ids.set_bounds(Bounds::new(5, 900).unwrap()),
+            |ids| ids.free(950).unwrap(),
+        ];
+        for change in changes {
+            change(&mut ids);
+            while ids.alloc().is_ok() {}
+            ids.free(500).unwrap();
+            assert!(ids.cached != 0 && !ids.contains(500));
+            assert_eq!([ids.alloc(), ids.alloc()], [Ok(500), Err(Error::Full)]);
+
+            let frees = [300, 300, 700].map(|number| ids.free(number));
+            assert_eq!(frees, [Ok(()), Err(Error::NotInUse), Ok(())]);
+            assert_eq!([ids.alloc(), ids.alloc()], [Ok(700), Ok(300)]);
+        }
     }
 }
