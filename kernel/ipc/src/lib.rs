@@ -119,6 +119,8 @@ pub use ids::{Account, Id, Key, Kind};
 pub use inspect::{AccountInfo, Link};
 pub use limits::Limits;
 pub use lock_api;
+#[doc(hidden)]
+pub use msg::Buffer;
 pub use msg::QueueStat;
 pub use poll::Attempt;
 pub use sem::{SemOp, SemState, SetStat};

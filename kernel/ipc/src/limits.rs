@@ -90,6 +90,12 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         })
     }
 
+    /// `semopm` and `msgmax`, which bound what a call copies from user memory. It takes no lock.
+    #[doc(hidden)]
+    pub fn call_limits(&self) -> (usize, usize) {
+        (self.limit(SEMOPM) as usize, self.limit(MSGMAX) as usize)
+    }
+
     #[inline]
     pub(crate) fn limit(&self, Limit(at, default): Limit) -> u64 {
         self.store.load(at) ^ default

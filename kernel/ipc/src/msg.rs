@@ -79,6 +79,26 @@ pub struct QueueStat {
     pub lrpid: u32,
 }
 
+/// Where a message is received. It need not be allocated until the message's length is known.
+#[doc(hidden)]
+pub trait Buffer {
+    fn size(&self) -> u64;
+    /// `length` is at most the size. It returns `None` if memory has run out.
+    fn first_bytes(&mut self, length: usize) -> Option<&mut [u8]>;
+}
+
+impl Buffer for [u8] {
+    #[inline(always)]
+    fn size(&self) -> u64 {
+        self.len() as u64
+    }
+
+    #[inline(always)]
+    fn first_bytes(&mut self, length: usize) -> Option<&mut [u8]> {
+        self.get_mut(..length)
+    }
+}
+
 impl<S: Store, C: Caller> Ipc<'_, S, C> {
     /// `msgget`, as `ksys_msgget` and `newque`.
     pub fn msgget(&mut self, key: Key, flags: i32) -> Result<Id> {
@@ -148,13 +168,25 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         buffer: &mut [u8],
         flags: i32,
     ) -> Result<Outcome> {
+        self.msgrcv_into(id, msgtyp, buffer, flags)
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn msgrcv_into(
+        &mut self,
+        id: Id,
+        msgtyp: i64,
+        buffer: &mut (impl Buffer + ?Sized),
+        flags: i32,
+    ) -> Result<Outcome> {
         let is_copy = flags & MSG_COPY != 0;
         ensure(
             !is_copy || flags & (MSG_EXCEPT | IPC_NOWAIT) == IPC_NOWAIT,
             Error::Invalid,
         )?;
         let max = if flags & MSG_NOERROR == 0 {
-            buffer.len() as u64
+            buffer.size()
         } else {
             u64::MAX
         };
@@ -175,12 +207,12 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             if is_copy {
                 // Linux does not truncate under `MSG_COPY`, even with `MSG_NOERROR`.
                 ensure(
-                    length <= ipc.limit(limits::MSGMAX).min(buffer.len() as u64),
+                    length <= ipc.limit(limits::MSGMAX).min(buffer.size()),
                     Error::Invalid,
                 )?;
-                return Ok(ipc.copy_out(message, buffer));
+                return ipc.copy_out(message, buffer);
             }
-            let received = ipc.copy_out(message, buffer);
+            let received = ipc.copy_out(message, buffer)?;
             ipc.dequeue(queue, message, ipc.caller.pid());
             ipc.free_block(queue, message);
             if ipc.store.pointer(queue, SENDERS).is_some() {
@@ -224,9 +256,16 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
 
     /// Copies as much of the message as fits, as `store_msg`.
     #[inline]
-    pub(crate) fn copy_out(&self, message: Address, buffer: &mut [u8]) -> Outcome {
-        let length = buffer.len().min(self.store.get(message, LENGTH) as usize);
-        let (whole, rest) = buffer[..length].as_chunks_mut();
+    pub(crate) fn copy_out(
+        &self,
+        message: Address,
+        buffer: &mut (impl Buffer + ?Sized),
+    ) -> Result<Outcome> {
+        let length = buffer.size().min(self.store.get(message, LENGTH)) as usize;
+        let (whole, rest) = buffer
+            .first_bytes(length)
+            .ok_or(Error::OutOfMemory)?
+            .as_chunks_mut();
         let word = |index: usize| self.store.load(message + TEXT + index as u32).to_le_bytes();
         whole
             .iter_mut()
@@ -235,10 +274,10 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
         if !rest.is_empty() {
             rest.copy_from_slice(&word(whole.len())[..rest.len()]);
         }
-        Outcome::Received {
+        Ok(Outcome::Received {
             mtype: self.store.get(message, TYPE) as i64,
             length,
-        }
+        })
     }
 
     /// Hands the newest message to the first blocked receiver that wants it, as Linux's

@@ -98,10 +98,11 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
 
     /// Frees the waiter and returns its result. If it has none yet, this returns `if_pending`, and
     /// frees the waiter only if that is `Cancelled`.
-    fn take_result(
+    #[doc(hidden)]
+    pub fn take_result(
         &mut self,
         ticket: Ticket,
-        buffer: &mut [u8],
+        buffer: &mut (impl crate::Buffer + ?Sized),
         if_pending: Outcome,
     ) -> Result<Outcome> {
         self.transaction(|ipc| {
@@ -109,10 +110,8 @@ impl<S: Store, C: Caller> Ipc<'_, S, C> {
             let result = match ipc.store.get(waiter, STATE) {
                 PENDING if if_pending != Outcome::Cancelled => return Ok(if_pending),
                 PENDING => Ok(if_pending),
-                DONE => Ok(ipc
-                    .store
-                    .pointer(waiter, MESSAGE)
-                    .map_or(Outcome::Done, |message| ipc.copy_out(message, buffer))),
+                DONE => (ipc.store.pointer(waiter, MESSAGE))
+                    .map_or(Ok(Outcome::Done), |message| ipc.copy_out(message, buffer)),
                 RETRY => {
                     ensure(ipc.has_id(header, ticket.id), Error::Removed).map(|()| Outcome::Retry)
                 }

@@ -9,7 +9,6 @@
 //! colouring (see `geometry.rs`), which the ordinary classes should not lose.
 
 use core::alloc::Layout;
-use core::hint::cold_path;
 
 use crate::geometry::{CACHE_LINE, min};
 
@@ -34,6 +33,11 @@ const TABLE: &[u8; MAX_SIZE / 8] = &{
     }
     table
 };
+
+/// `core::hint::cold_path`, which Rust 1.88 lacks.
+#[cold]
+#[inline]
+fn cold_path() {}
 
 /// The class that serves `layout`, or `None` if the layout is too large. A class is an index below
 /// `COUNT`.

@@ -33,10 +33,14 @@ impl<R: RawMutex> Lock<R> {
     }
 }
 
+/// Aligned, so that a look-up reads one cache line of an object, and no two objects share one.
+#[repr(align(64))]
+struct Words([AtomicU64; PAGE_WORDS]);
+
 /// 4 KiB of words, and the locks that their addresses identify. The locks are allocated only for a
 /// page that holds a header.
 struct Page<R> {
-    words: OnceBox<[AtomicU64; PAGE_WORDS]>,
+    words: OnceBox<[Words; 1]>,
     locks: OnceBox<[Lock<R>; PAGE_WORDS / WORDS_PER_LOCK]>,
 }
 
@@ -61,9 +65,9 @@ impl<R: RawMutex> Namespace<R> {
     /// programs can choose IPC keys that collide.
     pub const fn new(seed: [u64; 2]) -> Self {
         Self {
-            root: [const { AtomicU64::new(0) }; _],
-            root_locks: [const { Lock::new() }; _],
-            directories: [const { OnceBox::new() }; _],
+            root: [const { AtomicU64::new(0) }; ROOT_WORDS as usize],
+            root_locks: [const { Lock::new() }; ROOT_WORDS as usize / WORDS_PER_ROOT_LOCK],
+            directories: [const { OnceBox::new() }; DIRECTORIES],
             pages: AtomicU64::new(1),
             seed,
         }
@@ -78,7 +82,7 @@ impl<R: RawMutex> Namespace<R> {
             HeapStore {
                 namespace: self,
                 recent,
-                held: [const { None }; _],
+                held: [const { None }; 4],
             },
             caller,
         )
@@ -97,7 +101,8 @@ impl<R: RawMutex> Namespace<R> {
             words: OnceBox::new(),
             locks: OnceBox::new(),
         })?;
-        get_or_allocate(&table[page].words, || AtomicU64::new(0)).map(drop)
+        let zeros = || const { Words([const { AtomicU64::new(0) }; PAGE_WORDS]) };
+        get_or_allocate(&table[page].words, zeros).map(drop)
     }
 }
 
@@ -154,7 +159,7 @@ impl<'n, R: RawMutex> HeapStore<'n, R> {
             false => self
                 .namespace
                 .page(at)
-                .and_then(|page| page.words.get())
+                .and_then(|page| Some(&page.words.get()?[0].0))
                 .expect("the word exists"),
         };
         self.recent.set((at - offset as Address, words));
