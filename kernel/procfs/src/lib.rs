@@ -46,8 +46,8 @@
 //! permissions, follows links and buffers the contents of an open file.
 //!
 //! A kernel that already has a procfs can use two parts without `Procfs`: [`Cursor`], and the
-//! `write` methods of [`TaskInfo`], [`MemoryInfo`], [`Load`], [`Cpu`], [`Activity`], [`Slab`] and
-//! [`IpcObject`].
+//! `write` methods of [`TaskInfo`], [`MemoryInfo`], [`Load`], [`Cpu`], [`Activity`], [`Slab`],
+//! [`IpcObject`], [`Mapping`], [`Mount`] and [`LinkTarget`].
 //!
 //! ```
 //! use throng_procfs::{Pid, TaskInfo, Task, Tid};
@@ -77,12 +77,12 @@ mod units;
 #[allow(deprecated)]
 pub use deprecated::*;
 pub use format::{
-    Activity, Cpu, IpcDetail, IpcKind, IpcObject, Load, Machine, MemoryInfo, NamespaceIds,
-    RangeSink, Settings, Sink, Slab, TaskInfo,
+    Activity, Cpu, IpcDetail, IpcKind, IpcObject, LinkTarget, Load, Machine, Mapping, MemoryInfo,
+    Mount, NamespaceIds, NamespaceName, RangeSink, Settings, Sink, Slab, TaskInfo,
 };
 pub use serve::{
-    Attributes, Cursor, Directory, Entry, Error, Extra, Kind, Layout, Node, Procfs, SystemInfo,
-    TaskId, Tasks,
+    Access, Attributes, Cursor, Directory, Entry, Error, Extra, Kind, Layout, Link, NewSetting,
+    Node, Optional, Procfs, SystemInfo, TaskId, Tasks,
 };
 pub use task::*;
 pub use text::ParseError;

@@ -121,11 +121,13 @@ impl IpcObject {
             ctime,
             ..
         } = self;
-        let owners = format_args!("{uid:5} {gid:5} {cuid:5} {cgid:5}");
         write!(out, "{key:10} {id:10}  {mode:4o} ");
         match self.detail {
             IpcDetail::Set { nsems, otime } => {
-                writeln!(out, "{nsems:10} {owners} {otime:10} {ctime:10}")
+                writeln!(
+                    out,
+                    "{nsems:10} {uid:5} {gid:5} {cuid:5} {cgid:5} {otime:10} {ctime:10}"
+                )
             }
             IpcDetail::Queue {
                 cbytes,
@@ -137,7 +139,7 @@ impl IpcObject {
             } => {
                 writeln!(
                     out,
-                    " {cbytes:10} {qnum:10} {lspid:5} {lrpid:5} {owners} {stime:10} {rtime:10} {ctime:10}"
+                    " {cbytes:10} {qnum:10} {lspid:5} {lrpid:5} {uid:5} {gid:5} {cuid:5} {cgid:5} {stime:10} {rtime:10} {ctime:10}"
                 );
             }
             IpcDetail::Segment {
@@ -150,7 +152,7 @@ impl IpcObject {
             } => {
                 writeln!(
                     out,
-                    "{size:21} {cpid:5} {lpid:5}  {nattch:5} {owners} {atime:10} {dtime:10} {ctime:10} {:21} {:21}",
+                    "{size:21} {cpid:5} {lpid:5}  {nattch:5} {uid:5} {gid:5} {cuid:5} {cgid:5} {atime:10} {dtime:10} {ctime:10} {:21} {:21}",
                     self.resident_bytes, self.swapped_bytes
                 );
             }

@@ -2,12 +2,14 @@
 //! it writes. The formatters for a task's `stat`, `statm` and `status` are in the same modules as
 //! their parsers.
 
+mod files;
 mod ipc;
 mod machine;
 mod task_info;
 
 use core::fmt;
 
+pub use files::{LinkTarget, Mapping, Mount, NamespaceName};
 pub use ipc::{IpcDetail, IpcKind, IpcObject};
 pub use machine::{Activity, Cpu, Load, Machine, MemoryInfo, Settings, Slab};
 pub use task_info::{NamespaceIds, TaskInfo};

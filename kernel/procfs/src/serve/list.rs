@@ -6,6 +6,7 @@
 //! | From 2 | Built-in entries |
 //! | From 64 | Extras, by the position that `SystemInfo::list_extras` gives each |
 //! | From 1,024, in the root | Processes, by PID. In [`Layout::Dotted`], threads by PID and then by sequence number |
+//! | From 1,024, in `fd` and `ns` | Links, by descriptor or in Linux's order |
 //! | From 1,024, in `task` | Threads, by the sequence number that `Tasks::threads` gives each |
 
 use super::cursor::FIRST_NUMBERED;
@@ -101,6 +102,9 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
                             )
                         })
                 }
+                (Directory::Descriptors | Directory::Namespaces, Some(task)) => {
+                    self.list_links(directory, task, cursor, &mut emit)?
+                }
                 _ => {}
             }
         }
@@ -122,6 +126,9 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
             .chain(built_ins.iter().map(|&(name, _)| name))
             .map(str::as_bytes);
         for (offset, name) in (0..).zip(names).skip(cursor.0.min(FIRST_EXTRA) as usize) {
+            if offset >= FIRST_BUILT_IN && self.find_built_in(which, name).is_none() {
+                continue;
+            }
             let node = (offset >= FIRST_BUILT_IN)
                 .then(|| self.find_named(directory, which, name))
                 .flatten()
@@ -131,6 +138,9 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
             }
         }
 
+        if matches!(which, Directory::Descriptors | Directory::Namespaces) {
+            return true;
+        }
         // In a directory that lists tasks, the extras must end where the tasks' offsets begin.
         let end = if matches!(which, Directory::Root | Directory::Threads) {
             FIRST_NUMBERED
@@ -150,11 +160,7 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
                     );
                     // Skip an extra with the name of a built-in entry: that name has been listed
                     // already.
-                    if offset < end
-                        && !built_ins
-                            .iter()
-                            .any(|(built_in, _)| built_in.as_bytes() == name)
-                    {
+                    if offset < end && self.find_built_in(which, name).is_none() {
                         has_room = cursor.offer_at(offset, |next| emit(Entry { name, node, next }));
                     }
                     offset < end && has_room

@@ -2,7 +2,8 @@
 
 use super::node::{MachineFile, NodeType, built_in};
 use crate::{
-    Directory, Error, Fields, Kind, Layout, Node, Procfs, Subject, SystemInfo, TaskId, Tasks, Tid,
+    Access, Directory, Error, Fields, Kind, Layout, Link, Node, Optional, Procfs, Subject,
+    SystemInfo, TaskId, Tasks, Tid,
 };
 
 /// What `stat(2)` should report for a node. As on Linux, the size is 0.
@@ -23,7 +24,7 @@ pub struct Attributes {
 }
 
 /// Parses a name as an ID. As with Linux's `name_to_int`, `007` and `+7` are not IDs.
-fn parse_id(name: &[u8]) -> Option<Tid> {
+pub(super) fn parse_id(name: &[u8]) -> Option<Tid> {
     matches!(name.first(), Some(b'1'..=b'9'))
         .then(|| str::from_utf8(name).ok()?.parse().ok().map(Tid))?
 }
@@ -50,6 +51,10 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
             (Directory::Root, ..) => task(name, Subject::Process, &|_| true),
             (Directory::Threads, _, Some(member)) => {
                 task(name, Subject::Thread, &|task| task.pid == member.pid)
+            }
+            (Directory::Descriptors | Directory::Namespaces, _, Some(task)) => {
+                return (self.find_link(task, which, name))
+                    .map(|link| directory.child(NodeType::Link(link)));
             }
             _ => None,
         };
@@ -89,9 +94,26 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
         let mode = match node.node_type {
             NodeType::Extra(extra) => extra.mode & 0o777,
             NodeType::OfMachine(MachineFile::SlabInfo) => 0o400,
+            NodeType::OfMachine(MachineFile::Setting(setting))
+                if self.view.optional().contains(Optional::SETTINGS) =>
+            {
+                setting.mode()
+            }
             NodeType::OfMachine(_) | NodeType::OfTask(_) => 0o444,
+            NodeType::Directory(Directory::Descriptors) => 0o500,
+            NodeType::Directory(Directory::Namespaces) => 0o511,
             NodeType::Directory(_) => 0o555,
-            NodeType::SelfLink(_) => 0o777,
+            NodeType::Link(Link::Descriptor(number)) => {
+                match node.task().map(|task| self.access(task, number)) {
+                    Some(Ok(Access::Neither)) => 0,
+                    Some(Ok(Access::Read)) => 0o500,
+                    Some(Ok(Access::Write)) => 0o300,
+                    Some(Ok(Access::ReadWrite)) => 0o700,
+                    Some(Err(Error::Denied)) => return Err(Error::Denied),
+                    _ => return Err(Error::NotFound),
+                }
+            }
+            NodeType::SelfLink(_) | NodeType::Link(_) | NodeType::MountsLink => 0o777,
         };
         let plain = Attributes {
             kind: node.kind(),
@@ -125,24 +147,28 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
         found.ok_or(Error::NotFound)
     }
 
+    pub(super) fn find_built_in(&self, which: Directory, name: &[u8]) -> Option<NodeType> {
+        let &(_, node_type) = built_in(which).iter().find(|it| it.0.as_bytes() == name)?;
+        (self.view.optional().contains(node_type.needs())).then_some(node_type)
+    }
+
     /// Finds an entry that is not a task's directory. An extra replaces a built-in file or link of
-    /// the same name, but not a built-in directory.
+    /// the same name, but not a built-in directory that every procfs has.
     pub(super) fn find_named(
         &self,
         directory: Node,
         which: Directory,
         name: &[u8],
     ) -> Option<Node> {
-        let built_in_entry = built_in(which)
-            .iter()
-            .find(|(entry_name, _)| entry_name.as_bytes() == name)
-            .map(|&(_, node_type)| node_type);
+        let built_in_entry = self.find_built_in(which, name);
         let extra = || {
             self.view
                 .find_extra(which, directory.task(), name)
                 .map(NodeType::Extra)
         };
-        let node_type = if let Some(NodeType::Directory(_)) = built_in_entry {
+        let node_type = if built_in_entry
+            .is_some_and(|it| matches!(it, NodeType::Directory(_)) && it.needs().is_empty())
+        {
             built_in_entry
         } else {
             extra().or(built_in_entry)

@@ -4,8 +4,10 @@ mod cursor;
 mod list;
 mod lookup;
 mod node;
+mod optional;
 mod read;
 mod view;
+mod write;
 
 use core::fmt;
 
@@ -13,7 +15,9 @@ pub use cursor::Cursor;
 pub use list::Entry;
 pub use lookup::Attributes;
 pub use node::{Directory, Node};
+pub use optional::{Access, Link, Optional};
 pub use view::{Extra, Kind, SystemInfo, TaskId, Tasks};
+pub use write::NewSetting;
 
 /// Where threads appear.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -84,7 +88,7 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
     }
 }
 
-/// Why a node cannot be found, listed or read.
+/// Why a node cannot be found, listed, read or written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
@@ -101,6 +105,8 @@ pub enum Error {
     IsADirectory,
     /// Any other errno, which the host chose.
     Host(i32),
+    /// `EINVAL`: what was written is malformed or out of range.
+    Invalid,
 }
 
 impl Error {
@@ -112,6 +118,7 @@ impl Error {
             Self::Denied => 13,
             Self::NotADirectory => 20,
             Self::IsADirectory => 21,
+            Self::Invalid => 22,
             Self::Host(errno) => errno,
         }
     }
@@ -125,6 +132,7 @@ impl fmt::Display for Error {
             Self::Denied => "permission denied",
             Self::NotADirectory => "not a directory",
             Self::IsADirectory => "is a directory",
+            Self::Invalid => "invalid value",
             Self::Host(_) => "the host could not read it",
         })
     }

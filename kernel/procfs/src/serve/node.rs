@@ -1,6 +1,6 @@
 //! Files and directories, and the table of those that are built in.
 
-use crate::{Extra, IpcKind, Kind, Subject, TaskId};
+use crate::{Extra, IpcKind, Kind, Link, Subject, TaskId};
 
 /// Identifies a directory. It does not say which task the directory belongs to: methods that take a
 /// `Directory` take the task as another argument.
@@ -23,6 +23,10 @@ pub enum Directory {
     Threads,
     /// A directory that the host added, by its [`Extra::id`].
     Extra(u64),
+    /// `PID/fd`.
+    Descriptors,
+    /// `PID/ns`.
+    Namespaces,
 }
 
 /// A built-in file in a task's directory.
@@ -35,6 +39,8 @@ pub enum TaskFile {
     Comm,
     Cgroup,
     Wchan,
+    Maps,
+    Mounts,
 }
 
 /// A built-in file about the whole machine, which belongs to no task.
@@ -62,6 +68,8 @@ pub enum Setting {
     Sets,
     Queues(u8),
     Segments(u8),
+    /// `ns_last_pid`, which is a member of `Load`.
+    LastPid,
 }
 
 /// Which file, link or directory a node is. It does not say which task the node belongs to.
@@ -73,6 +81,9 @@ pub enum NodeType {
     /// `self` or `thread-self`.
     SelfLink(Subject),
     Extra(Extra),
+    Link(Link),
+    /// `mounts` in the root.
+    MountsLink,
 }
 
 /// A file, link or directory. It holds no reference to its task. Once the task no longer exists,
@@ -98,7 +109,7 @@ impl Node {
         match self.node_type {
             NodeType::Directory(_) => Kind::Directory,
             NodeType::OfTask(_) | NodeType::OfMachine(_) => Kind::File,
-            NodeType::SelfLink(_) => Kind::Link,
+            NodeType::SelfLink(_) | NodeType::Link(_) | NodeType::MountsLink => Kind::Link,
             NodeType::Extra(extra) => extra.kind,
         }
     }
@@ -107,6 +118,15 @@ impl Node {
     /// [fixed inode number](Extra::with_inode) belongs to no task.
     pub fn task(self) -> Option<TaskId> {
         self.owner.map(|(task, _)| task)
+    }
+
+    /// Which of its task's links it is, if it is one of the [optional](crate::Optional) ones. Opening such a
+    /// link must open the file itself, whatever its path now is.
+    pub const fn link(self) -> Option<Link> {
+        match self.node_type {
+            NodeType::Link(link) => Some(link),
+            _ => None,
+        }
     }
 
     /// The inode number, for `d_ino` and `st_ino`. It is a hash of the node, unless the host chose
@@ -176,7 +196,7 @@ impl Node {
     }
 }
 
-/// A directory's built-in entries, other than the directories of tasks.
+/// A directory's built-in entries, other than the directories of tasks. Some are [optional](NodeType::needs).
 pub fn built_in(directory: Directory) -> &'static [(&'static str, NodeType)] {
     use NodeType::{OfMachine, OfTask, SelfLink};
     const fn setting(setting: Setting) -> NodeType {
@@ -192,6 +212,13 @@ pub fn built_in(directory: Directory) -> &'static [(&'static str, NodeType)] {
         ("statm", OfTask(TaskFile::Statm)),
         ("wchan", OfTask(TaskFile::Wchan)),
         ("cgroup", OfTask(TaskFile::Cgroup)),
+        ("fd", NodeType::Directory(Directory::Descriptors)),
+        ("ns", NodeType::Directory(Directory::Namespaces)),
+        ("maps", OfTask(TaskFile::Maps)),
+        ("cwd", NodeType::Link(Link::WorkingDirectory)),
+        ("root", NodeType::Link(Link::Root)),
+        ("exe", NodeType::Link(Link::Executable)),
+        ("mounts", OfTask(TaskFile::Mounts)),
     ];
     const SETTINGS: &[(&str, NodeType)] = &[
         ("hostname", setting(Setting::HostName)),
@@ -206,6 +233,7 @@ pub fn built_in(directory: Directory) -> &'static [(&'static str, NodeType)] {
         ("shmmax", setting(Setting::Segments(0))),
         ("shmmni", setting(Setting::Segments(2))),
         ("threads-max", setting(Setting::ThreadsMax)),
+        ("ns_last_pid", setting(Setting::LastPid)),
     ];
     match directory {
         Directory::Root => &[
@@ -219,6 +247,7 @@ pub fn built_in(directory: Directory) -> &'static [(&'static str, NodeType)] {
             ("slabinfo", OfMachine(MachineFile::SlabInfo)),
             ("self", SelfLink(Subject::Process)),
             ("thread-self", SelfLink(Subject::Thread)),
+            ("mounts", NodeType::MountsLink),
         ],
         Directory::Sys => &[("kernel", NodeType::Directory(Directory::SysKernel))],
         Directory::SysKernel => SETTINGS,
@@ -229,6 +258,9 @@ pub fn built_in(directory: Directory) -> &'static [(&'static str, NodeType)] {
         ],
         Directory::Task(Subject::Process) => OF_PROCESS,
         Directory::Task(Subject::Thread) => &OF_PROCESS[1..],
-        Directory::Threads | Directory::Extra(_) => &[],
+        Directory::Threads
+        | Directory::Extra(_)
+        | Directory::Descriptors
+        | Directory::Namespaces => &[],
     }
 }

@@ -2,7 +2,7 @@
 
 use super::node::{MachineFile, NodeType, Setting, TaskFile};
 use crate::{
-    Cpu, Error, Fields, Kind, Layout, Node, Procfs, Settings, Sink, Slab, Subject, SystemInfo,
+    Cpu, Error, Fields, Kind, Layout, Machine, Node, Procfs, Sink, Slab, Subject, SystemInfo,
     TaskId, Tasks,
 };
 
@@ -15,10 +15,20 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
     ///
     /// # Errors
     /// [`Error::Gone`] or [`Error::IsADirectory`]; [`Error::NotFound`] for `self` and `thread-self`
-    /// if the view has no reader; or the error from [`SystemInfo::read_extra`].
+    /// if the view has no reader; or an error from [`SystemInfo`].
     pub fn read(&self, node: Node, out: &mut dyn Sink) -> Result<(), Error> {
         match (node.node_type, node.owner) {
             _ if node.kind() == Kind::Directory => return Err(Error::IsADirectory),
+            (NodeType::OfTask(TaskFile::Maps), Some((task, _))) => {
+                self.view.mappings(task, &mut |it| it.write(out))?
+            }
+            (NodeType::OfTask(TaskFile::Mounts), Some((task, _))) => {
+                self.view.mounts(task, &mut |it| it.write(out))?
+            }
+            (NodeType::Link(link), Some((task, _))) => {
+                self.view.link(task, link, &mut |it| it.write(out))?
+            }
+            (NodeType::MountsLink, _) => out.put(b"self/mounts"),
             (NodeType::OfTask(file), Some((task, subject))) => {
                 return self.read_task(file, task, subject, out);
             }
@@ -54,6 +64,7 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
             TaskFile::Comm => Fields::NAME,
             TaskFile::Cgroup => Fields::CGROUP,
             TaskFile::Wchan => Fields::WCHAN,
+            TaskFile::Maps | TaskFile::Mounts => Fields::empty(),
         };
         // In the dotted layout a leader's `stat` ends with the CPU times of its whole process. The
         // file under `PID/task` describes only the thread, so those times take a second call.
@@ -81,6 +92,7 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
                 TaskFile::Comm => info.write_comm(out),
                 TaskFile::Cgroup => info.write_cgroup(out),
                 TaskFile::Wchan => info.write_wchan(out),
+                TaskFile::Maps | TaskFile::Mounts => {}
             }
             result = Ok(());
         });
@@ -114,18 +126,23 @@ impl<V: Tasks + SystemInfo> Procfs<V> {
                 out.put(kind.heading().as_bytes());
                 view.ipc_objects(kind, &mut |object| object.write(out));
             }
-            MachineFile::Setting(setting) => write_setting(&view.machine().settings, setting, out),
+            MachineFile::Setting(setting) => write_setting(&view.machine(), setting, out),
         }
     }
 }
 
-fn write_setting(settings: &Settings<'_>, setting: Setting, out: &mut dyn Sink) {
+fn write_setting(
+    Machine { settings, load, .. }: &Machine<'_>,
+    setting: Setting,
+    out: &mut dyn Sink,
+) {
     let [semmsl, semmns, semopm, semmni] = settings.sets;
     match setting {
         Setting::System => out.put(settings.system.as_bytes()),
         Setting::Release => out.put(settings.release.as_bytes()),
         Setting::HostName => out.put(settings.host_name),
         Setting::PidMax => write!(out, "{}", settings.pid_max),
+        Setting::LastPid => write!(out, "{}", load.last_pid),
         Setting::ThreadsMax => write!(out, "{}", settings.threads_max),
         Setting::Sets => write!(out, "{semmsl}\t{semmns}\t{semopm}\t{semmni}"),
         Setting::Queues(index) => write!(out, "{}", settings.queues[usize::from(index)]),

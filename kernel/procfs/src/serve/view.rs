@@ -1,8 +1,8 @@
 //! The two traits through which the host supplies the contents of a procfs.
 
 use crate::{
-    Cpu, Directory, Error, Fields, IpcKind, IpcObject, Machine, Pid, Sink, Slab, Subject, TaskInfo,
-    Tid,
+    Access, Cpu, Directory, Error, Fields, IpcKind, IpcObject, Link, LinkTarget, Machine, Mapping,
+    Mount, NewSetting, Optional, Pid, Sink, Slab, Subject, TaskInfo, Tid,
 };
 
 /// Identifies one thread, by its IDs in the reader's PID namespace. A process is identified by its
@@ -176,5 +176,60 @@ pub trait SystemInfo {
     /// Any error, which is passed on to the reader.
     fn read_extra(&self, id: u64, task: Option<TaskId>, out: &mut dyn Sink) -> Result<(), Error> {
         Err(Error::NotFound)
+    }
+
+    /// Takes a write to the extra with this `id`.
+    ///
+    /// # Errors
+    /// Any error, which is passed on to the writer.
+    fn write_extra(&self, id: u64, task: Option<TaskId>, text: &[u8]) -> Result<(), Error> {
+        Err(Error::Denied)
+    }
+
+    /// Which optional entries there are. The methods below are called only for those.
+    fn optional(&self) -> Optional {
+        Optional::empty()
+    }
+
+    /// Passes `show` the target of one of a task's links.
+    ///
+    /// # Errors
+    /// [`Error::Gone`] if the task no longer exists, [`Error::Denied`] if the reader may not look, or
+    /// [`Error::NotFound`] if it has no such link. The first two hold for the next three methods too.
+    fn link(
+        &self,
+        task: TaskId,
+        link: Link,
+        show: &mut dyn FnMut(LinkTarget<'_>),
+    ) -> Result<(), Error> {
+        Err(Error::NotFound)
+    }
+
+    /// Visits a task's open descriptors in ascending order, starting at `from`, until `visit` returns false.
+    fn descriptors(
+        &self,
+        task: TaskId,
+        from: u32,
+        visit: &mut dyn FnMut(u32, Access) -> bool,
+    ) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Visits a task's mappings in ascending order.
+    fn mappings(&self, task: TaskId, visit: &mut dyn FnMut(&Mapping<'_>)) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Visits the mounts that a task sees.
+    fn mounts(&self, task: TaskId, visit: &mut dyn FnMut(&Mount<'_>)) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Changes a setting of `sys/kernel`.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] for a value that is out of range, or [`Error::Denied`].
+    fn set(&self, setting: NewSetting<'_>) -> Result<(), Error> {
+        Err(Error::Denied)
     }
 }
