@@ -1,9 +1,9 @@
 /* `remote DIRECTORY LABEL`: a thread that makes whatever system calls it is told to. LABEL is a number
  * by which the test identifies the thread.
  *
- * It reads commands, five ints each, from the FIFO DIRECTORY/LABEL, and answers each with a line of
- * three numbers. The first is the call's result, or minus its errno. The others are 0, except for
- * WAITID. The tasks that it creates take commands in the same way, under labels of their own. Threads
+ * It reads commands from the FIFO DIRECTORY/LABEL. Each is six ints, and the contents of a piece of memory
+ * that is at a fixed address. It answers with the call's result, or minus its errno, and what that memory
+ * then holds. The tasks that it creates take commands in the same way, under labels of their own. Threads
  * are made with raw clone() and share one errno, so only one may run a command at a time. */
 #include "testproc.h"
 
@@ -16,13 +16,15 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 /* The first int of a command: see `Request` in src/remote_threads.rs. Any other value is the number of
- * a system call that takes only integers. */
-enum { FORK = -1, THREAD = -2, EXEC = -3, WAITID = -4, AUTO_REAP = -5, TAKE_SIGNALS = -6 };
-enum { STACK_BYTES = 128 * 1024 };
+ * a system call. */
+enum { FORK = -1, THREAD = -2, EXEC = -3, CLONE3 = -4, AUTO_REAP = -5, TAKE_SIGNALS = -6 };
+enum { STACK_BYTES = 128 * 1024, MEMORY_BYTES = 320 };
+
+#define MEMORY ((char *)0x10000000)
 
 static const char *directory;
 /* These signals stay blocked, so that /proc shows them as pending once they have been sent. */
@@ -30,18 +32,7 @@ static sigset_t watched;
 
 static int serve(void *label);
 
-static long wait_id(const int *command, long *details)
-{
-    siginfo_t info = {0};
-
-    if (waitid(command[1], command[2], &info, command[3]) == -1)
-        return -1;
-    details[0] = info.si_code;
-    details[1] = info.si_status;
-    return info.si_pid;
-}
-
-static long execute(intptr_t own_label, const int *command, long *details)
+static long execute(intptr_t own_label, const int *command)
 {
     const int thread = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD;
     void *new_label = (void *)(intptr_t)command[1];
@@ -58,8 +49,9 @@ static long execute(intptr_t own_label, const int *command, long *details)
     case EXEC:
         snprintf(number, sizeof number, "%ld", (long)own_label);
         return execl("/proc/thread-self/exe", "testproc", "remote", directory, number, NULL);
-    case WAITID:
-        return wait_id(command, details);
+    case CLONE3:
+        result = syscall(SYS_clone3, MEMORY, (long)command[2]);
+        return result == 0 ? serve(new_label) : result;
     case AUTO_REAP:
         return sigaction(SIGCHLD, &(struct sigaction){.sa_flags = command[1] ? SA_NOCLDWAIT : 0}, NULL);
     case TAKE_SIGNALS:
@@ -67,30 +59,31 @@ static long execute(intptr_t own_label, const int *command, long *details)
             continue;
         return 0;
     default:
-        return syscall(command[0], (long)command[1], (long)command[2], (long)command[3], (long)command[4]);
+        return syscall(command[0], (long)command[1], (long)command[2], (long)command[3], (long)command[4],
+                       (long)command[5]);
     }
 }
 
-static void answer(long result, const long *details)
+static void answer(int result)
 {
-    char line[80];
+    struct iovec parts[] = {{&result, sizeof result}, {MEMORY, MEMORY_BYTES}};
 
-    MUST(write(STDOUT_FILENO, line, snprintf(line, sizeof line, "%ld %ld %ld\n", result, details[0], details[1])));
+    MUST(writev(STDOUT_FILENO, parts, 2));
 }
 
 /* Runs the commands for the thread with this label. It never returns. */
 static int serve(void *label)
 {
     char path[256];
-    int command[5];
+    int command[6];
+    struct iovec parts[] = {{command, sizeof command}, {MEMORY, MEMORY_BYTES}};
 
     snprintf(path, sizeof path, "%s/%ld", directory, (long)(intptr_t)label);
     int fifo = MUST(open(path, O_RDWR | O_CLOEXEC));
-    while (MUST(read(fifo, command, sizeof command)) == sizeof command) {
-        long details[2] = {0};
-        long result = execute((intptr_t)label, command, details);
+    while (MUST(readv(fifo, parts, 2)) == sizeof command + MEMORY_BYTES) {
+        long result = execute((intptr_t)label, command);
 
-        answer(result == -1 ? -errno : result, details);
+        answer(result == -1 ? -errno : result);
     }
     _exit(1);
 }
@@ -104,6 +97,7 @@ void mode_remote(char **args)
     sigaddset(&watched, SIGHUP);
     sigaddset(&watched, SIGUSR1);
     MUST(sigprocmask(SIG_BLOCK, &watched, NULL));
-    answer(0, (long[2]){0});
+    MUST(mmap(MEMORY, MEMORY_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0));
+    answer(0);
     serve((void *)(intptr_t)atoi(args[1]));
 }

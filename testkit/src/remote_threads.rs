@@ -20,14 +20,14 @@ pub enum Request {
     Thread(u32),
     /// Exec, and keep the same label.
     Exec,
-    /// `waitid(idtype, id, options)`. The answer is `si_pid`, `si_code` and `si_status`.
-    WaitId(u32, u32, u32),
+    /// Create a process with this label by `clone3`, whose argument is this many bytes of the memory.
+    Clone3(u32, i32),
     /// Set or clear `SA_NOCLDWAIT` for `SIGCHLD`.
     AutoReap(bool),
     /// Discard any pending `SIGCHLD`, `SIGHUP` and `SIGUSR1`, which are always blocked.
     TakeSignals,
-    /// Any system call whose arguments are integers.
-    Call(libc::c_long, [i32; 4]),
+    /// Any system call. An address must be in the [memory](RemoteThreads::memory), or else invalid.
+    Call(libc::c_long, [i32; 5]),
 }
 
 /// Threads in other processes, which make system calls on [`Request`]: the thread with label 0, and all
@@ -39,9 +39,16 @@ pub struct RemoteThreads {
     directory: PathBuf,
     /// For each label, the FIFO in `directory` from which that thread reads its requests.
     fifos: BTreeMap<u32, File>,
+    /// What a thread has at [`ADDRESS`](Self::ADDRESS). It goes with each request, and comes back with the answer.
+    pub memory: [u8; Self::MEMORY_BYTES],
 }
 
 impl RemoteThreads {
+    /// Where every thread has its [`memory`](Self::memory).
+    pub const ADDRESS: i32 = 0x1000_0000;
+    /// The size of that.
+    pub const MEMORY_BYTES: usize = 320;
+
     /// Starts the thread with label 0.
     pub fn start(namespace: &Namespace) -> io::Result<Self> {
         let directory = namespace.scratch().join("remote-threads");
@@ -56,6 +63,7 @@ impl RemoteThreads {
             first,
             directory,
             fifos,
+            memory: [0; _],
         };
         threads.answer()?;
         Ok(threads)
@@ -63,30 +71,30 @@ impl RemoteThreads {
 
     /// Sends a request that has no answer, such as `exit`.
     pub fn tell(&mut self, label: u32, request: Request) -> io::Result<()> {
-        if let Request::Fork(new, _) | Request::Thread(new) = request {
+        if let Request::Fork(new, _) | Request::Thread(new) | Request::Clone3(new, _) = request {
             self.fifos.insert(new, fifo(&self.directory, new)?);
         }
         // The negative codes are those of the enum in `c/remote.c`.
         let words = match request {
-            Request::Fork(new, flags) => [-1, new as i32, flags, 0, 0],
-            Request::Thread(new) => [-2, new as i32, 0, 0, 0],
-            Request::Exec => [-3, 0, 0, 0, 0],
-            Request::WaitId(kind, id, options) => [-4, kind as i32, id as i32, options as i32, 0],
-            Request::AutoReap(is_on) => [-5, is_on.into(), 0, 0, 0],
-            Request::TakeSignals => [-6, 0, 0, 0, 0],
-            Request::Call(number, [a, b, c, d]) => [number as i32, a, b, c, d],
+            Request::Fork(new, flags) => [-1, new as i32, flags, 0, 0, 0],
+            Request::Thread(new) => [-2, new as i32, 0, 0, 0, 0],
+            Request::Exec => [-3, 0, 0, 0, 0, 0],
+            Request::Clone3(new, size) => [-4, new as i32, size, 0, 0, 0],
+            Request::AutoReap(is_on) => [-5, is_on.into(), 0, 0, 0, 0],
+            Request::TakeSignals => [-6, 0, 0, 0, 0, 0],
+            Request::Call(number, [a, b, c, d, e]) => [number as i32, a, b, c, d, e],
         };
-        (&self.fifos[&label]).write_all(words.map(i32::to_ne_bytes).as_flattened())
+        (&self.fifos[&label])
+            .write_all(&[words.map(i32::to_ne_bytes).as_flattened(), &self.memory].concat())
     }
 
-    /// Sends a request, and waits for the answer. The first number is the call's result, or its negated
-    /// errno. The other two are 0, except for [`Request::WaitId`].
-    pub fn ask(&mut self, label: u32, request: Request) -> io::Result<[i32; 3]> {
+    /// Sends a request, and waits for the call's result or negated errno.
+    pub fn ask(&mut self, label: u32, request: Request) -> io::Result<i32> {
         self.tell(label, request)?;
         self.answer()
     }
 
-    fn answer(&mut self) -> io::Result<[i32; 3]> {
+    fn answer(&mut self) -> io::Result<i32> {
         let output = self
             .first
             .stdout
@@ -99,13 +107,10 @@ impl RemoteThreads {
         if rustix::event::poll(&mut [PollFd::new(output, PollFlags::IN)], Some(&timeout))? == 0 {
             return Err(io::ErrorKind::TimedOut.into());
         }
-        let mut line = [0; 80];
-        let len = output.read(&mut line)?;
-        let line = String::from_utf8_lossy(&line[..len]);
-        let numbers: Vec<_> = line.split_whitespace().flat_map(str::parse).collect();
-        numbers
-            .try_into()
-            .map_err(|_| io::Error::other(format!("a remote thread answered {line:?}")))
+        let mut result = [0; 4];
+        output.read_exact(&mut result)?;
+        output.read_exact(&mut self.memory)?;
+        Ok(i32::from_ne_bytes(result))
     }
 }
 

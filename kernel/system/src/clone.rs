@@ -1,17 +1,15 @@
-//! `fork`, `clone` and `unshare`.
+//! `fork` and `clone`.
 
 use core::fmt;
 use core::sync::atomic::Ordering::Relaxed;
 
-use lock_api::Mutex;
-
+use crate::broadcast::Counted;
 use crate::error::{Error, INVALID, NOT_PERMITTED, Result, ensure, try_arc};
 use crate::flags::*;
-use crate::kernel::Table;
 use crate::signals::MAX_SIGNAL;
-use crate::task::{Bitmap, CpuClock, Fork, NamespaceHandle, NewProcess, NewThread, Uid};
+use crate::task::{Fork, NamespaceHandle, NewProcess, NewThread, ProcessHandle, Uid};
 use crate::thread::{Process, Thread};
-use crate::{Capability, Host, Kernel, Pid, Task, Tid};
+use crate::{Host, Kernel, Pid, Task, Tid};
 
 /// A task that the task table has reserved: it has its PIDs, but is not committed yet.
 enum Reserved {
@@ -19,13 +17,25 @@ enum Reserved {
     Thread(NewThread),
 }
 
+impl Reserved {
+    #[inline(always)]
+    fn thread(&self) -> &NewThread {
+        match self {
+            Self::Process(new) => new.leader(),
+            Self::Thread(new) => new,
+        }
+    }
+}
+
 /// A task between [`Kernel::begin_clone`] and its commit or abort. It has its PIDs, namespaces and
 /// shared memory attachments, but no lookup finds it yet.
 #[must_use = "a pending clone must be committed or aborted"]
 pub struct PendingClone<H: Host> {
     task: Task<H>,
-    creator: Option<Task<H>>,
+    /// The process whose lock the commit needs.
+    creator: ProcessHandle,
     reserved: Reserved,
+    broadcasts: Counted,
 }
 
 impl<H: Host> PendingClone<H> {
@@ -54,23 +64,14 @@ fn has(flags: u64, bits: u64) -> bool {
     flags & bits != 0
 }
 
-/// Creates a child of the task's PID namespace, with the same `pid_max`.
-fn new_pid_namespace<H: Host>(table: &mut Table<H>, task: &Task<H>) -> Result<NamespaceHandle> {
-    // The table's error also hands back the data that was passed in, which is not needed here.
-    let parent = table.thread(task.handle_unless_exiting()?)?.namespace();
-    let (parent, ids) = (parent.handle(), Bitmap::new(parent.ids().bounds()));
-    Ok(table
-        .create_namespace(parent, ids, ())
-        .map_err(|failure| failure.error)?)
-}
-
 impl<H: Host> Kernel<H> {
     /// Creates a process with no parent, in the initial namespaces. It counts against uid 0's
     /// `RLIMIT_NPROC`. The first such process is init, and later ones can serve as kernel threads.
     /// No one can wait for such a process, so it is reaped when it exits.
     pub fn spawn(&self, data: H::Thread) -> Result<Task<H>> {
-        let new = self.table.lock().reserve_parentless(Uid(0))?;
-        self.commit_clone(self.build_task(Reserved::Process(new), None, 0, data)?)
+        let new = self.with_all_locks(|locked| locked.reserve_parentless(Uid(0)))?;
+        let root = self.table.table().root().handle();
+        self.commit_clone(self.build_task(Reserved::Process(new), None, root, 0, data)?)
     }
 
     /// `fork` in one step, for a host that has nothing to do between
@@ -83,6 +84,10 @@ impl<H: Host> Kernel<H> {
     /// `copy_process`. It takes Linux's [flags](crate::flags). The host then copies page tables and
     /// files, which may sleep, and commits or aborts.
     ///
+    /// A signal that the creator's process gets from now on, as a member of a group or from `kill(-1)`, also goes
+    /// to a new process. For one that came just before, do as Linux does: if the creator now has a signal
+    /// pending, abort the clone and restart it.
+    ///
     /// Without `CLONE_VM` it is linear in the creator's shared memory attachments. On failure
     /// `data` is dropped.
     pub fn begin_clone(
@@ -91,7 +96,22 @@ impl<H: Host> Kernel<H> {
         flags: u64,
         data: H::Thread,
     ) -> Result<PendingClone<H>> {
-        let for_children = task.0.resources.lock().pid_namespace_for_children;
+        self.begin_clone_with_pids(task, flags, &[], data)
+    }
+
+    /// The same, with PIDs that the caller chooses, as `clone3`'s `set_tid`. The first is for the new task's
+    /// own namespace, and each other for the parent of the one before. Each needs `CAP_CHECKPOINT_RESTORE`
+    /// or `CAP_SYS_ADMIN` in the user namespace that owns its namespace.
+    #[inline(always)]
+    pub fn begin_clone_with_pids(
+        &self,
+        task: &Task<H>,
+        flags: u64,
+        pids: &[Pid],
+        data: H::Thread,
+    ) -> Result<PendingClone<H>> {
+        let creator = task.handle_unless_exiting()?;
+        let for_children = task.0.pid_namespace_for_children();
         let is_inconsistent = (has(flags, CLONE_THREAD)
             && (!has(flags, CLONE_SIGHAND) || has(flags, CLONE_NEWPID) || for_children.is_some()))
             || (has(flags, CLONE_SIGHAND) && !has(flags, CLONE_VM));
@@ -104,188 +124,161 @@ impl<H: Host> Kernel<H> {
             !(has(flags, CLONE_NEWIPC) && has(flags, CLONE_SYSVSEM)),
             INVALID,
         )?;
+        ensure(!task.is_killed(), Error::Interrupted)?;
+        if !pids.is_empty() {
+            self.check_chosen_pids(task, flags, for_children, pids)?;
+        }
         let limit = self.host.task_limit(task);
+        let new_namespace = has(flags, CLONE_NEWPID)
+            .then(|| self.new_pid_namespace(task))
+            .transpose()?;
+        let namespace = new_namespace.or(for_children);
 
-        let reserved = self.update_table(|table| {
-            if has(flags, CLONE_THREAD) {
-                return Ok(Reserved::Thread(
-                    table.reserve_thread(task.handle_unless_exiting()?, limit)?,
-                ));
-            }
+        self.table.move_to_own_lock(task.process());
+        let reserved = if has(flags, CLONE_THREAD) {
+            self.update(task, |locked, _| {
+                Ok(Reserved::Thread(
+                    locked.reserve_thread(creator, limit, pids)?,
+                ))
+            })
+        } else {
             let mut fork = Fork::new()
                 .exit_signal((flags & CSIGNAL) as u8)
                 .user_limit(limit);
             if has(flags, CLONE_PARENT) {
                 fork = fork.clone_parent();
             }
-            let new_namespace = has(flags, CLONE_NEWPID)
-                .then(|| new_pid_namespace(table, task))
-                .transpose()?;
-            let new = table.reserve_process(
-                task.handle_unless_exiting()?,
-                new_namespace
-                    .or(for_children)
-                    .map_or(fork, |namespace| fork.in_namespace(namespace)),
-            );
-            // Drop this call's reference to the new namespace, which then lasts as long as any of
-            // its PIDs is in use.
-            new_namespace.map(|namespace| table.close_namespace(namespace));
-            Ok::<_, Error>(Reserved::Process(new?))
-        })?;
-        self.build_task(reserved, Some(task), flags, data)
+            let fork = namespace.map_or(fork, |namespace| fork.in_namespace(namespace));
+            self.update(task, |locked, _| {
+                Ok(Reserved::Process(
+                    locked.reserve_process(creator, fork, pids)?,
+                ))
+            })
+        };
+        // A new namespace then lasts for as long as any of its PIDs is in use.
+        new_namespace.inspect(|&namespace| self.put_pid_namespace(namespace));
+        self.build_task(
+            reserved?,
+            Some(task),
+            namespace.unwrap_or(task.0.process.namespace),
+            flags,
+            data,
+        )
+    }
+
+    #[cold]
+    fn check_chosen_pids(
+        &self,
+        task: &Task<H>,
+        flags: u64,
+        for_children: Option<NamespaceHandle>,
+        pids: &[Pid],
+    ) -> Result<()> {
+        let existing = self
+            .table
+            .table()
+            .namespace(for_children.unwrap_or(task.0.process.namespace))?;
+        let existing = core::iter::successors(Some(existing), |it| it.parent());
+        // Whoever may create a namespace has `CAP_SYS_ADMIN` in the one that will own it.
+        let count = pids.len() - usize::from(has(flags, CLONE_NEWPID));
+        ensure(existing.clone().count() >= count, INVALID)?;
+        ensure(
+            existing
+                .take(count)
+                .all(|it| self.may_choose_pids(task, self.table.owner(it))),
+            NOT_PERMITTED,
+        )
     }
 
     /// The second half of `clone`: makes the task visible. It does not allocate. If the creator has
     /// been killed in the meantime, or the PID namespace's init has exited, it aborts the clone and
     /// fails.
+    #[inline]
     pub fn commit_clone(&self, pending: PendingClone<H>) -> Result<Task<H>> {
         let PendingClone {
             task,
             creator,
             reserved,
-        } = pending;
-        let result = self.update_table(|table| match reserved {
-            _ if creator.as_ref().is_some_and(Task::is_killed) => {
-                abort(table, reserved);
-                Err(Error::Interrupted)
-            }
-            Reserved::Process(new) => table
-                .commit_process(new, task.clone(), task.0.process.clone())
-                .map_err(|failure| failure.error.into()),
-            Reserved::Thread(new) => table
-                .commit_thread(new, task.clone())
-                .map_err(|failure| failure.error.into()),
-        });
-        result.inspect_err(|_| self.release_resources(&task))?;
-        self.forks.fetch_add(1, Relaxed);
-        Ok(task)
-    }
-
-    /// Cancels a clone, and releases its PIDs and resources. It does not allocate.
-    pub fn abort_clone(&self, pending: PendingClone<H>) {
-        self.release_resources(&pending.task);
-        self.update_table(|table| abort(table, pending.reserved));
-    }
-
-    /// `unshare`, as Linux's `ksys_unshare`, for `CLONE_SYSVSEM`, `CLONE_NEWIPC` and
-    /// `CLONE_NEWPID`. With `CLONE_SYSVSEM` or `CLONE_NEWIPC` the thread drops its reference to its
-    /// `SEM_UNDO` list, which is applied if no other thread shares it.
-    pub fn unshare(&self, task: &Task<H>, flags: u64) -> Result<()> {
-        let for_children = {
-            let resources = task.0.resources.lock();
-            resources.ipc()?;
-            // A thread cannot unshare while it is blocked in an IPC call.
-            ensure(resources.pending_ipc_call.is_none(), INVALID)?;
-            resources.pid_namespace_for_children
+            broadcasts,
+        } = &pending;
+        let committed = match reserved {
+            Reserved::Process(new) => self.update_between_broadcasts(*creator, |locked| {
+                locked.commit_process(new, || task.clone())?;
+                self.pass_on_broadcasts(locked, *creator, task, *broadcasts);
+                Ok(())
+            }),
+            Reserved::Thread(new) => self.update_process(*creator, |locked, _| {
+                Ok(locked.commit_thread(new, || task.clone())?)
+            }),
         };
-        self.check_namespace_flags(task, flags, for_children)?;
-        let ipc = has(flags, CLONE_NEWIPC)
-            .then(|| self.new_ipc())
-            .transpose()?;
-        let pid_namespace = has(flags, CLONE_NEWPID)
-            .then(|| new_pid_namespace(&mut self.table.lock(), task))
-            .transpose();
-        let pid_namespace = pid_namespace
-            .inspect_err(|_| ipc.iter().for_each(|unused| self.put_ipc(task, unused)))?;
-
-        let resources = &mut *task.0.resources.lock();
-        resources.pid_namespace_for_children = pid_namespace.or(for_children);
-        if has(flags, CLONE_SYSVSEM | CLONE_NEWIPC) {
-            self.drop_undo_list(task, resources);
-        }
-        if let Some(old) = ipc.and_then(|new| resources.ipc.replace(new)) {
-            self.put_ipc(task, &old);
-        }
-        Ok(())
-    }
-
-    /// Creating a namespace needs `CAP_SYS_ADMIN`. `CLONE_NEWPID` is also invalid if the thread has
-    /// already unshared a PID namespace for its children (`for_children`).
-    fn check_namespace_flags(
-        &self,
-        task: &Task<H>,
-        flags: u64,
-        for_children: Option<NamespaceHandle>,
-    ) -> Result<()> {
-        ensure(
-            !has(flags, CLONE_NEWIPC | CLONE_NEWPID)
-                || self.host.is_capable(task, Capability::SysAdmin),
-            NOT_PERMITTED,
-        )?;
-        ensure(!has(flags, CLONE_NEWPID) || for_children.is_none(), INVALID)
-    }
-
-    /// Allocates the [`Task`] for a reservation, and gives it its resources. On failure the
-    /// reservation is aborted.
-    fn build_task(
-        &self,
-        reserved: Reserved,
-        creator: Option<&Task<H>>,
-        flags: u64,
-        data: H::Thread,
-    ) -> Result<PendingClone<H>> {
-        let (serial, started) = (self.next_serial(), self.host.uptime());
-        let (new, process) = match &reserved {
-            Reserved::Thread(new) => (
-                new,
-                creator
-                    .map(|creator| creator.0.process.clone())
-                    .ok_or(INVALID),
-            ),
-            Reserved::Process(new) => {
-                let global_pid = Pid(new.leader().global_tid().0);
-                let is_nested = creator.is_some_and(|creator| {
-                    creator.0.process.is_nested
-                        || has(flags, CLONE_NEWPID)
-                        || creator
-                            .0
-                            .resources
-                            .lock()
-                            .pid_namespace_for_children
-                            .is_some()
-                });
-                let process = Process {
-                    handle: new.handle(),
-                    pid: new.pid(),
-                    global_pid,
-                    is_nested,
-                    serial,
-                    started,
-                    clock: CpuClock::new(),
-                    first_waiter: Mutex::new(None),
-                    next_to_kill: Mutex::new(None),
-                    is_kill_queued: false.into(),
-                };
-                (new.leader(), try_arc(process))
-            }
-        };
-        let task = match process
-            .and_then(|process| try_arc(Thread::new(data, process, new, serial, started)))
-        {
-            Ok(thread) => Task(thread),
-            Err(error) => {
-                self.update_table(|table| abort(table, reserved));
-                return Err(error);
-            }
-        };
-        let pending = PendingClone {
-            task,
-            creator: creator.cloned(),
-            reserved,
-        };
-        match self.init_resources(&pending.task, creator, flags) {
-            Ok(()) => Ok(pending),
+        match committed {
+            Ok(()) => Ok(pending.task),
             Err(error) => {
                 self.abort_clone(pending);
                 Err(error)
             }
         }
     }
-}
 
-fn abort<H: Host>(table: &mut Table<H>, reserved: Reserved) {
-    match reserved {
-        Reserved::Process(new) => table.abort_process(new),
-        Reserved::Thread(new) => table.abort_thread(new),
+    /// Cancels a clone, and releases its PIDs and resources. It does not allocate.
+    pub fn abort_clone(&self, pending: PendingClone<H>) {
+        pending.task.0.is_exiting.store(true, Relaxed);
+        self.release_resources(&pending.task);
+        self.abort_reservation(pending.creator, &pending.reserved);
+    }
+
+    #[cold]
+    fn abort_reservation(&self, creator: ProcessHandle, reserved: &Reserved) {
+        let is_process = matches!(reserved, Reserved::Process(_));
+        _ = self.update_process(creator, |locked, _| {
+            Ok(locked.abort(reserved.thread(), is_process)?)
+        });
+    }
+
+    /// Allocates the [`Task`] for a reservation, and gives it its resources. On failure the
+    /// reservation is aborted.
+    #[inline(always)]
+    fn build_task(
+        &self,
+        reserved: Reserved,
+        creator: Option<&Task<H>>,
+        namespace: NamespaceHandle,
+        flags: u64,
+        data: H::Thread,
+    ) -> Result<PendingClone<H>> {
+        let started = self.host.uptime();
+        let (process, lock) = match (&reserved, creator) {
+            (Reserved::Process(new), _) => (
+                try_arc(Process::new(new, namespace, started)),
+                creator.map_or(new.handle(), Task::process),
+            ),
+            (Reserved::Thread(_), Some(creator)) => {
+                (Ok(creator.0.process.clone()), creator.process())
+            }
+            (Reserved::Thread(_), None) => unreachable!("a thread has a creator"),
+        };
+        let thread = process
+            .and_then(|process| try_arc(Thread::new(data, process, reserved.thread(), started)));
+        let pending = PendingClone {
+            task: Task(thread.inspect_err(|_| self.abort_reservation(lock, &reserved))?),
+            creator: lock,
+            reserved,
+            broadcasts: creator
+                .map(|it| self.count_broadcasts(it))
+                .unwrap_or_default(),
+        };
+        if has(flags, CLONE_NEWPID) {
+            self.table
+                .set_owner(namespace, self.host.user_namespace(&pending.task));
+        }
+        match creator.map_or(Ok(()), |creator| {
+            self.inherit(&pending.task, creator, flags)
+        }) {
+            Ok(()) => Ok(pending),
+            Err(error) => {
+                self.abort_clone(pending);
+                Err(error)
+            }
+        }
     }
 }

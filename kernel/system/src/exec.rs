@@ -4,8 +4,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::task::Poll;
 
 use crate::error::{Error, INVALID, Result, ensure};
-use crate::events::clear_traps;
 use crate::thread::Call;
+use crate::update::Later;
 use crate::{Host, Kernel, Task, task};
 
 impl<H: Host> Kernel<H> {
@@ -21,31 +21,42 @@ impl<H: Host> Kernel<H> {
     /// interrupt. It fails if the thread has been killed.
     pub fn exec(&self, task: &Task<H>, switch_page_tables: impl FnOnce()) -> Result<Poll<()>> {
         ensure(task.0.can_call(Call::Exec), INVALID)?;
-        let old_leader = self.update_table(|table| {
-            // A repeated call has already killed the other threads.
-            let has_begun = task.0.blocked_in().is_some();
-            task.0.set_blocked_in(None);
-            task.0.clear_interrupt();
-            ensure(!task.is_killed(), Error::Interrupted)?;
-            if !has_begun {
-                self.kill_threads(table.begin_exec(task.handle_unless_exiting()?)?);
-                clear_traps(table, task.process());
-            }
-            match table.finish_exec(task.handle_unless_exiting()?, |event| {
-                self.handle_event(event)
-            }) {
-                Err(task::Error::NotYet) => {
-                    task.0.set_blocked_in(Some(Call::Exec));
-                    Ok(Poll::Pending)
+        // A repeated call has already killed the other threads.
+        let (thread, has_begun) = (task.handle_unless_exiting()?, task.0.blocked_in().is_some());
+        task.0.set_blocked_in(None);
+        task.0.clear_interrupt();
+        ensure(!task.is_killed(), Error::Interrupted)?;
+        if !has_begun {
+            self.update(task, |locked, update| {
+                if locked.begin_exec(thread)? {
+                    task.0.process.kill_all_but(Some(thread));
+                    update.later(Later::WakeKilled(task.process()));
                 }
-                removed => Ok::<_, Error>(Poll::Ready(removed?)),
-            }
-        })?;
-        Ok(old_leader.map(|_| {
+                Ok(())
+            })?;
+        }
+        let old_leader = self.update(task, |locked, update| {
+            let old_leader = locked.finish_exec(thread, |event| update.handle(event))?;
+            task.0.process.end_killing();
             task.0.tid.store(task.getpid().0, Relaxed);
-            switch_page_tables();
-            let address_space = task.0.resources.lock().address_space.take();
-            address_space.inspect(|address_space| self.put_address_space(task, address_space));
-        }))
+            Ok(old_leader)
+        });
+        if old_leader == Err(Error::Task(task::Error::NotYet)) {
+            task.0.set_blocked_in(Some(Call::Exec));
+            return Ok(Poll::Pending);
+        }
+        old_leader?;
+        switch_page_tables();
+        let (address_space, vfork_parent) = {
+            let resources = &mut *task.0.resources.lock();
+            resources.for_syscalls.clear_child_tid = 0;
+            (
+                resources.address_space.take(),
+                resources.vfork_parent.take(),
+            )
+        };
+        address_space.inspect(|address_space| self.put_address_space(task, address_space));
+        self.complete_vfork(vfork_parent);
+        Ok(Poll::Ready(()))
     }
 }

@@ -3,9 +3,11 @@
 use core::fmt;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::error::{Error, Result};
-use crate::events::clear_traps;
-use crate::{Exit, Host, Kernel, Task};
+use crate::error::Result;
+use crate::kernel::Locked;
+use crate::task::shared::{ExitProgress, ExitStep};
+use crate::update::{Later, STEPS, Update};
+use crate::{Exit, Host, Kernel, Pid, Task};
 
 /// The scope of an exit: one thread, or its whole process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,14 +49,12 @@ impl<H: Host> Kernel<H> {
     /// this too. If the whole process was killed, the process keeps that exit status, whatever the
     /// `exit` argument is.
     pub fn exit(&self, task: &Task<H>, exit: Exit) -> Result<()> {
-        self.begin_exit(task, Extent::Thread, exit)
-            .map(|exiting| self.finish_exit(exiting))
+        self.exit_at_once(task, Extent::Thread, exit)
     }
 
     /// `exit_group` in one step, as Linux's `do_group_exit`.
     pub fn exit_group(&self, task: &Task<H>, exit: Exit) -> Result<()> {
-        self.begin_exit(task, Extent::Process, exit)
-            .map(|exiting| self.finish_exit(exiting))
+        self.exit_at_once(task, Extent::Process, exit)
     }
 
     /// The first half of `exit` or `exit_group`. It cancels any call that the thread is blocked in.
@@ -66,24 +66,18 @@ impl<H: Host> Kernel<H> {
     /// page tables. Afterwards the host closes files, which may sleep, and calls
     /// [`finish_exit`](Self::finish_exit).
     pub fn begin_exit(&self, task: &Task<H>, extent: Extent, exit: Exit) -> Result<Exiting<H>> {
-        let is_last = self.update_table(|table| {
-            let thread = task.handle_unless_exiting()?;
-            // If this thread was killed, either the whole process is already exiting, or another
-            // thread's exec is killing this thread. A group exit would kill that other thread, and
-            // cancel its exec.
-            if extent == Extent::Process && !task.is_killed() {
-                self.kill_threads(table.begin_group_exit(thread, exit)?);
-                clear_traps(table, task.process());
-            }
-            self.stop_waiting(task);
-            task.0.is_trapped.store(false, Relaxed);
-            let _ = table.untrap(thread);
-            let exiting = table.begin_thread_exit(thread, exit)?;
-            task.0.is_exiting.store(true, Relaxed);
-            Ok::<_, Error>(exiting.is_last)
-        })?;
-        task.0.set_blocked_in(None);
-        self.release_resources(task);
+        self.begin_exit_with(task, extent, exit, || ())
+    }
+
+    /// It calls `release_memory` once the status is set and the other threads are killed.
+    pub(crate) fn begin_exit_with(
+        &self,
+        task: &Task<H>,
+        extent: Extent,
+        exit: Exit,
+        release_memory: impl FnOnce(),
+    ) -> Result<Exiting<H>> {
+        let is_last = self.start_exit(task, extent, exit, release_memory)?;
         Ok(Exiting {
             task: task.clone(),
             exit,
@@ -92,10 +86,123 @@ impl<H: Host> Kernel<H> {
     }
 
     /// The second half of an exit, as Linux's `exit_notify`. It reparents the thread's children,
-    /// and notifies its parent and tracer.
+    /// and notifies its parent and tracer. The last thread of an init kills the rest of its PID namespace.
     pub fn finish_exit(&self, Exiting { task, exit, .. }: Exiting<H>) {
-        let _ = self.update_table(|table| {
-            table.finish_exit(task.0.handle, exit, |event| self.handle_event(event))
-        });
+        self.complete_exit(&task, exit, ExitProgress::default(), ExitStep::More);
+    }
+
+    #[inline]
+    fn exit_at_once(&self, task: &Task<H>, extent: Extent, exit: Exit) -> Result<()> {
+        let mut progress = ExitProgress::default();
+        let step = if task.0.has_resources.load(Relaxed) {
+            self.start_exit(task, extent, exit, || ())
+                .map(|_| ExitStep::More)?
+        } else {
+            // There is nothing to do between the halves, so the lock need not be dropped.
+            self.save_usage(task)?;
+            self.update(
+                task,
+                #[inline(always)]
+                |locked, update| {
+                    self.mark_exiting(locked, update, task, extent, exit)?;
+                    let step = || {
+                        locked.exit_step(task.0.handle, exit, &mut progress, |event| {
+                            update.handle(event)
+                        })
+                    };
+                    Ok((update.is_idle().then(|| locked.attempt(step)).flatten())
+                        .unwrap_or(ExitStep::More))
+                },
+            )?
+        };
+        if step != ExitStep::Done {
+            self.complete_exit(task, exit, progress, step);
+        }
+        Ok(())
+    }
+
+    /// Returns whether the thread is the last of its process.
+    fn start_exit(
+        &self,
+        task: &Task<H>,
+        extent: Extent,
+        exit: Exit,
+        release_memory: impl FnOnce(),
+    ) -> Result<bool> {
+        self.save_usage(task)?;
+        let is_last = self.update(task, |locked, update| {
+            self.mark_exiting(locked, update, task, extent, exit)
+        })?;
+        release_memory();
+        self.release_resources(task);
+        Ok(is_last)
+    }
+
+    #[inline(always)]
+    fn save_usage(&self, task: &Task<H>) -> Result<()> {
+        task.handle_unless_exiting()?;
+        let usage = self.host.usage(task);
+        task.0.is_counted.store(true, Relaxed);
+        task.0.process.add_usage(usage, |past| &mut past.threads);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn mark_exiting(
+        &self,
+        locked: &Locked<'_, H>,
+        update: &Update<'_, H>,
+        task: &Task<H>,
+        extent: Extent,
+        exit: Exit,
+    ) -> Result<bool> {
+        // If this thread was killed, either the whole process is already exiting, or another
+        // thread's exec is killing this thread. A group exit would kill that other thread, and
+        // cancel its exec.
+        let (own, is_killed) = (&task.0, task.is_killed());
+        let (exiting, kills) =
+            locked.begin_exit(own.handle, extent == Extent::Process && !is_killed, exit)?;
+        own.is_killed.store(is_killed, Relaxed);
+        own.is_exiting.store(true, Relaxed);
+        own.is_trapped.store(false, Relaxed);
+        own.set_blocked_in(None);
+        if kills {
+            own.process.kill_all_but(Some(own.handle));
+            update.later(Later::WakeKilled(task.process()));
+        }
+        Ok(exiting.is_last)
+    }
+
+    #[inline(never)]
+    fn complete_exit(
+        &self,
+        task: &Task<H>,
+        exit: Exit,
+        mut progress: ExitProgress,
+        mut step: ExitStep,
+    ) {
+        while step != ExitStep::Done {
+            if step == ExitStep::EndedNamespace {
+                // As Linux's `zap_pid_ns_processes`. No process can be added to the namespace any more.
+                let next = |from| self.table.next_process(task.0.process.namespace, from);
+                for (_, process) in
+                    core::iter::successors(next(Pid(0)), |(pid, _)| next(Pid(pid.0 + 1)))
+                {
+                    _ = self.kill_process(process);
+                }
+            }
+            let steps = self.update(task, |locked, update| {
+                for _ in 0..STEPS {
+                    match locked.exit_step(task.0.handle, exit, &mut progress, |event| {
+                        update.handle(event)
+                    })? {
+                        ExitStep::More if update.is_idle() => {}
+                        step => return Ok(step),
+                    }
+                }
+                Ok(ExitStep::More)
+            });
+            step = steps.unwrap_or(ExitStep::Done);
+        }
     }
 }

@@ -17,6 +17,9 @@ pub const CLONE_THREAD: u64 = 0x1_0000;
 pub const CLONE_SYSVSEM: u64 = 0x4_0000;
 /// Put the child in a new IPC namespace.
 pub const CLONE_NEWIPC: u64 = 0x800_0000;
+/// Put the child in a new user namespace. It matters only if the host
+/// [has those](crate::Host::HAS_USER_NAMESPACES).
+pub const CLONE_NEWUSER: u64 = 0x1000_0000;
 /// Make the child the init of a new PID namespace.
 pub const CLONE_NEWPID: u64 = 0x2000_0000;
 /// The flags of this module that `pthread_create` passes.

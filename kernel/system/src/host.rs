@@ -2,13 +2,16 @@
 
 use lock_api::RawMutex;
 
-use crate::procfs::{self, Cpu, Directory, Extra, Fields, Machine, Sink, Slab, TaskInfo, Ticks};
-use crate::{Pid, Task, ipc};
+use crate::procfs::{
+    self, Access, Cpu, Directory, Extra, Fields, Link, LinkTarget, Machine, Mapping, Mount,
+    Optional, Sink, Slab, TaskInfo, Ticks,
+};
+use crate::{Exit, Pid, Task, Usage, ipc};
 
 /// The kernel or sandbox that embeds this crate. It must supply two types and six methods.
 ///
-/// The methods for `/proc` (`describe`, `machine`, `cpus`, `slabs`, `find_extra`, `list_extras` and
-/// `read_extra`) are called with no lock held. Any other method may be called with this crate's
+/// The methods for `/proc` (`describe` and those after it) and `usage`
+/// are called with no lock held. Any other method may be called with this crate's
 /// locks held, so it must not sleep or call the [`Kernel`](crate::Kernel). A method can always call
 /// the methods of [`Task`].
 #[allow(unused_variables)]
@@ -23,6 +26,19 @@ pub trait Host: Sized {
     /// The size of a page.
     const PAGE_BYTES: usize = 4_096;
 
+    /// How many locks the processes share, from 1 to 64. Families that have different ones do not contend,
+    /// but `setpgid`, job control, tracing and reparenting take them all. About twice the number of CPUs is
+    /// right.
+    const PROCESS_LOCKS: usize = 16;
+
+    /// Whether the host has user namespaces, and creates one for `CLONE_NEWUSER`. With that flag, `clone` then
+    /// needs no capability to create other namespaces. Such a host implements the methods from
+    /// [`user_namespace`](Self::user_namespace) to [`kernel_gid`](Self::kernel_gid).
+    const HAS_USER_NAMESPACES: bool = false;
+
+    /// Which of its optional entries `/proc` has.
+    const PROC_ENTRIES: Optional = Optional::empty();
+
     /// When the machine started, in seconds since 1970.
     fn boot_time(&self) -> i64;
 
@@ -32,7 +48,7 @@ pub trait Host: Sized {
     /// Returns random bits that user programs cannot guess. They seed the hash tables of IPC keys.
     fn random(&self) -> u64;
 
-    /// The thread's user and group IDs.
+    /// The thread's user and group IDs, as the initial user namespace sees them: its *kernel IDs*.
     fn credentials(&self, task: &Task<Self>) -> Credentials;
 
     /// Wakes a thread, because it should repeat a call that returned `Poll::Pending`, or has been
@@ -51,9 +67,57 @@ pub trait Host: Sized {
         false
     }
 
-    /// Whether the thread has a capability. By default, effective uid 0 has them all.
+    /// Whether the thread has a capability in its own user namespace. By default, effective uid 0 has them all.
     fn is_capable(&self, task: &Task<Self>, capability: Capability) -> bool {
         self.credentials(task).effective_uid == 0
+    }
+
+    /// Any number that identifies the thread's user namespace, and is 0 for the initial one. A PID or IPC
+    /// namespace is owned by the one that its creator was in, and can outlast it, so never reuse a number.
+    fn user_namespace(&self, task: &Task<Self>) -> u64 {
+        0
+    }
+
+    /// Whether the thread has a capability in that user namespace, as Linux's `ns_capable`.
+    fn is_capable_in(
+        &self,
+        task: &Task<Self>,
+        user_namespace: u64,
+        capability: Capability,
+    ) -> bool {
+        self.is_capable(task, capability)
+    }
+
+    /// What `viewer` is told for a kernel user ID, as Linux's `from_kuid_munged`.
+    fn uid_for(&self, viewer: &Task<Self>, uid: u32) -> u32 {
+        uid
+    }
+
+    /// The same for a group ID.
+    fn gid_for(&self, viewer: &Task<Self>, gid: u32) -> u32 {
+        gid
+    }
+
+    /// The kernel ID for a user ID that the thread passed, if it is mapped, as Linux's `make_kuid`.
+    fn kernel_uid(&self, task: &Task<Self>, uid: u32) -> Option<u32> {
+        Some(uid)
+    }
+
+    /// The same for a group ID.
+    fn kernel_gid(&self, task: &Task<Self>, gid: u32) -> Option<u32> {
+        Some(gid)
+    }
+
+    /// Whether a thread with the same IDs and no `CAP_SYS_PTRACE` may trace `tracee`, and read its links and
+    /// mappings in `/proc`. On Linux the tracee must be dumpable, and have no capability that the tracer lacks.
+    fn allows_tracing(&self, tracer: &Task<Self>, tracee: &Task<Self>) -> bool {
+        true
+    }
+
+    /// What the thread has used so far, for `getrusage` and `wait4`. Its CPU times are ignored, since those
+    /// are [charged](Task::charge_user). It is last called as the thread begins to exit.
+    fn usage(&self, task: &Task<Self>) -> Usage {
+        Usage::default()
     }
 
     /// The thread's `RLIMIT_NPROC`, or `None` if it is unlimited or exempt. (The limit on all
@@ -65,6 +129,11 @@ pub trait Host: Sized {
 
     /// Reports that the process led by `leader` has exited or been reparented.
     fn notice(&self, leader: &Task<Self>, notice: Notice) {}
+
+    /// Reports [`Notice::Exited`] with the process's exit status. By default it passes the notice on without.
+    fn exited(&self, leader: &Task<Self>, status: Exit) {
+        self.notice(leader, Notice::Exited);
+    }
 
     /// Reports that a shared memory segment has been destroyed. Free its memory, if any was
     /// allocated.
@@ -101,6 +170,54 @@ pub trait Host: Sized {
     /// Visits each slab cache, for `/proc/slabinfo`.
     fn slabs(&self, visit: &mut dyn FnMut(&Slab<'_>)) {}
 
+    /// Passes `show` the target of a task's `exe`, `cwd`, `root`, `fd/N` or `ns/NAME`, if
+    /// [`PROC_ENTRIES`](Self::PROC_ENTRIES) has those. This crate has checked that the reader may look, and
+    /// answers for the PID and IPC namespaces itself.
+    ///
+    /// # Errors
+    /// Any error is returned to the reader, here and in the next four methods.
+    fn link(
+        &self,
+        task: &Task<Self>,
+        link: Link,
+        show: &mut dyn FnMut(LinkTarget<'_>),
+    ) -> Result<(), procfs::Error> {
+        Err(procfs::Error::NotFound)
+    }
+
+    /// Visits a task's open descriptors in ascending order, starting at `from`, until `visit` returns false.
+    fn descriptors(
+        &self,
+        task: &Task<Self>,
+        from: u32,
+        visit: &mut dyn FnMut(u32, Access) -> bool,
+    ) -> Result<(), procfs::Error> {
+        Ok(())
+    }
+
+    /// Visits a task's mappings in ascending order, for `maps`.
+    fn mappings(
+        &self,
+        task: &Task<Self>,
+        visit: &mut dyn FnMut(&Mapping<'_>),
+    ) -> Result<(), procfs::Error> {
+        Ok(())
+    }
+
+    /// Visits the mounts that a task sees, for `mounts`.
+    fn mounts(
+        &self,
+        task: &Task<Self>,
+        visit: &mut dyn FnMut(&Mount<'_>),
+    ) -> Result<(), procfs::Error> {
+        Ok(())
+    }
+
+    /// Takes a write to `sys/kernel/hostname`. The host checks the writer's permission.
+    fn set_host_name(&self, writer: Option<&Task<Self>>, name: &[u8]) -> Result<(), procfs::Error> {
+        Err(procfs::Error::Denied)
+    }
+
     /// Looks up an *extra*: an entry that the host adds to a directory of `/proc`. `task` is set
     /// for a directory that belongs to a task.
     fn find_extra(
@@ -135,6 +252,20 @@ pub trait Host: Sized {
         out: &mut dyn Sink,
     ) -> Result<(), procfs::Error> {
         Err(procfs::Error::NotFound)
+    }
+
+    /// Takes a write to an entry that the host has added.
+    ///
+    /// # Errors
+    /// Any error is returned to the writer.
+    fn write_extra(
+        &self,
+        id: u64,
+        task: Option<&Task<Self>>,
+        writer: Option<&Task<Self>>,
+        text: &[u8],
+    ) -> Result<(), procfs::Error> {
+        Err(procfs::Error::Denied)
     }
 }
 
@@ -186,6 +317,8 @@ pub enum Capability {
     SysAdmin = 21,
     /// `CAP_SYS_RESOURCE`: raise a message queue's size above `msgmnb`.
     SysResource = 24,
+    /// `CAP_CHECKPOINT_RESTORE`: choose PIDs.
+    CheckpointRestore = 40,
 }
 
 /// A signal, with the fields of its `siginfo_t`.
@@ -215,6 +348,15 @@ impl Signal {
             status: 0,
         }
     }
+
+    /// Translates its kernel user ID for the thread that gets it.
+    #[inline]
+    pub(crate) fn seen_by<H: Host>(self, host: &H, receiver: &Task<H>) -> Self {
+        Self {
+            uid: host.uid_for(receiver, self.uid),
+            ..self
+        }
+    }
 }
 
 /// An event in a process's life, which [`Host::notice`] reports.
@@ -222,7 +364,7 @@ impl Signal {
 #[non_exhaustive]
 pub enum Notice {
     /// The process's last thread has exited. Wake whatever polls its pidfds. If it is a session
-    /// leader, hang up its terminal.
+    /// leader, hang up its terminal. [`Host::exited`] also gets its exit status.
     Exited,
     /// The process's parent thread has exited. Send the process its `PR_SET_PDEATHSIG` signal, if
     /// it has one.

@@ -1,38 +1,24 @@
-//! The [`Kernel`], and the lock around its task table.
+//! The [`Kernel`], and its settings and counts.
 
 use core::fmt;
-use core::marker::PhantomData;
 use core::sync::atomic::Ordering::Relaxed;
 
 use lock_api::Mutex;
-use portable_atomic::{AtomicU64, AtomicUsize};
+use portable_atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use triomphe::Arc;
 
+use crate::broadcast::Broadcasts;
 use crate::error::Result;
 use crate::sysv::IpcNamespace;
-use crate::task::{self, Bitmap, Bounds, CpuClock};
-use crate::thread::Process;
-use crate::wake_tokens::WakeTokens;
+use crate::task::shared::{self, Bare, SharedTable};
+use crate::task::{self, Bounds};
 use crate::{Host, Task};
 
-/// The types that this crate stores in the task table. This crate is the table's host, so this type
-/// implements [`task::Host`], which is a different trait from this crate's [`Host`].
-pub struct TableHost<H>(PhantomData<fn() -> H>);
-
-impl<H: Host> task::Host for TableHost<H> {
-    type Ids = Bitmap;
-    type Thread = Task<H>;
-    type Process = Arc<Process<H>>;
-    type Group = ();
-    type Session = ();
-    type Namespace = ();
-
-    fn clock(process: &Self::Process) -> &CpuClock {
-        &process.clock
-    }
-}
-
-pub type Table<H> = task::Table<TableHost<H>>;
+/// The task table, while some of its locks are held.
+pub type Locked<'t, H> = shared::Locked<'t, <H as Host>::Lock, Task<H>>;
+pub type ThreadView<'t> = task::Thread<'t, Bare>;
+pub type ProcessView<'t> = task::Process<'t, Bare>;
+pub type NamespaceView<'t> = task::Namespace<'t, Bare>;
 
 /// One kernel's tasks and IPC. Share it between CPUs by reference.
 ///
@@ -40,21 +26,19 @@ pub type Table<H> = task::Table<TableHost<H>>;
 /// or [`ipc::Ipc`](crate::ipc::Ipc).
 pub struct Kernel<H: Host> {
     pub(crate) host: H,
-    pub(crate) table: Mutex<H::Lock, Table<H>>,
-    /// The head of the list of processes to kill before the table is unlocked. They are queued
-    /// because the callback by which the table reports events (`handle_event`) cannot change the
-    /// table.
-    pub(crate) kill_queue: Mutex<H::Lock, Option<Arc<Process<H>>>>,
-    pub(crate) wake_tokens: WakeTokens<H>,
-    /// The initial IPC namespace, like Linux's `init_ipc_ns`. The `Kernel` holds a counted
-    /// reference, so the namespace is never destroyed.
+    pub(crate) table: SharedTable<H::Lock, Task<H>>,
+    pub(crate) broadcasts: Mutex<H::Lock, Broadcasts<H>>,
+    /// Whether one of those is under way. It is set under all the table's locks.
+    pub(crate) is_broadcasting: AtomicBool,
+    pub(crate) broadcasts_ended: AtomicU32,
+    /// The initial IPC namespace, like Linux's `init_ipc_ns`. It is never destroyed, so its threads
+    /// count no reference to it.
     pub(crate) init_ipc: Arc<IpcNamespace<H>>,
-    /// The number of IPC namespaces.
+    /// The number of IPC namespaces, and the serial number of the newest.
     pub(crate) ipc_namespaces: AtomicUsize,
-    /// The number of tasks created since boot, for the `processes` line of `/proc/stat`.
-    pub(crate) forks: AtomicU64,
-    /// The counter for [`next_serial`](Self::next_serial).
-    serial: AtomicU64,
+    pub(crate) last_ipc_serial: Mutex<H::Lock, u64>,
+    /// Held while a write to `/proc/sys` changes one of an IPC namespace's limits.
+    pub(crate) sysctl: Mutex<H::Lock, ()>,
 }
 
 /// How many tasks, PIDs and IPC namespaces a kernel has.
@@ -76,13 +60,14 @@ impl<H: Host> Kernel<H> {
     /// [`set_pid_bounds`](Self::set_pid_bounds) changes it.
     pub fn new(host: H) -> Result<Self> {
         Ok(Self {
-            table: Mutex::new(Table::new(Bitmap::new(Bounds::PIDS), (), (), ())?),
-            kill_queue: Mutex::new(None),
-            wake_tokens: WakeTokens::new(),
-            init_ipc: IpcNamespace::new(&host, 0)?,
+            table: SharedTable::new(Bounds::PIDS, H::PROCESS_LOCKS)?,
+            broadcasts: Mutex::new(Broadcasts::NONE),
+            is_broadcasting: AtomicBool::new(false),
+            broadcasts_ended: AtomicU32::new(0),
+            init_ipc: IpcNamespace::new(&host, 0, 0)?,
             ipc_namespaces: AtomicUsize::new(1),
-            forks: AtomicU64::new(0),
-            serial: AtomicU64::new(1),
+            last_ipc_serial: Mutex::new(0),
+            sysctl: Mutex::new(()),
             host,
         })
     }
@@ -94,10 +79,12 @@ impl<H: Host> Kernel<H> {
 
     /// Counts the tasks, PIDs and IPC namespaces. Constant time.
     pub fn counts(&self) -> Counts {
-        let table = self.table.lock();
+        let (tasks, numbers) = self
+            .with_all_locks(|locked| locked.counts())
+            .unwrap_or_default();
         Counts {
-            tasks: table.task_count(),
-            numbers: table.root().ids().len(),
+            tasks,
+            numbers,
             ipc_namespaces: self.ipc_namespaces.load(Relaxed),
         }
     }
@@ -106,54 +93,18 @@ impl<H: Host> Kernel<H> {
     /// the thread's PID namespace or, for `None`, in the root namespace. A new namespace starts
     /// with its parent's values.
     pub fn set_pid_bounds(&self, task: Option<&Task<H>>, bounds: Bounds) -> Result<()> {
-        let mut table = self.table.lock();
-        let namespace = match task {
-            Some(task) => table
-                .thread(task.handle_unless_exiting()?)?
-                .namespace()
-                .handle(),
-            None => table.root().handle(),
-        };
-        Ok(table.set_bounds(namespace, bounds)?)
+        task.map(Task::handle_unless_exiting).transpose()?;
+        let namespace = task.map_or(self.table.table().root().handle(), |it| {
+            it.0.process.namespace
+        });
+        Ok(self.with_all_locks(|locked| locked.set_bounds(namespace, bounds))?)
     }
 
     /// Sets `threads-max`, the limit on all tasks. A new kernel has no limit. (The limit for one
     /// user, `RLIMIT_NPROC`, comes from [`Host::task_limit`].)
     pub fn set_task_limit(&self, limit: usize) {
-        self.table.lock().set_task_limit(limit);
-    }
-
-    /// Returns a number that is never reused, to identify a thread, a process or an IPC namespace.
-    pub(crate) fn next_serial(&self) -> u64 {
-        self.serial.fetch_add(1, Relaxed)
-    }
-
-    /// Runs `work` with the table locked, and then kills the queued processes and releases the
-    /// threads that have exited and that no one will wait for. The table's reference to each
-    /// released thread and process is dropped with the lock not held.
-    pub(crate) fn update_table<T>(&self, work: impl FnOnce(&mut Table<H>) -> T) -> T {
-        let release = |table: &mut Table<H>| {
-            let removed = table.release_next(|event| self.handle_event(event));
-            self.run_kill_queue(table);
-            removed
-        };
-        let mut table = self.table.lock();
-        let (result, mut removed) = (work(&mut table), release(&mut table));
-        drop(table);
-        while removed.take().is_some() {
-            removed = release(&mut self.table.lock());
-        }
-        result
-    }
-}
-
-impl<H: Host> Drop for Kernel<H> {
-    /// Empties the wait queues. A waiting thread and its process hold references to each other, and
-    /// would otherwise leak.
-    fn drop(&mut self) {
-        for process in self.table.get_mut().root().processes_from(task::Pid(0)) {
-            process.data().take_waiters().for_each(drop);
-        }
+        _ = self
+            .with_all_locks(|locked| locked.set_task_limit(limit.try_into().unwrap_or(u32::MAX)));
     }
 }
 

@@ -4,12 +4,13 @@
 //! `clone` inherits IPC state, an exit applies `SEM_UNDO`, and `/proc` shows both. The kernel or
 //! sandbox that embeds it is the [`Host`]. The host schedules threads, delivers signals and owns
 //! the page tables. It keeps a [`Task`] for each thread, and passes it to the [`Kernel`] method for
-//! each system call that the thread makes.
+//! each system call that the thread makes, or to `Kernel::syscall`, which takes Linux's numbers and
+//! structures.
 //!
 //! ```text
-//! Kernel --one lock--> task table --> Task (a thread) --> its process's PID and CPU time
-//!                                       |--> IPC namespace, SEM_UNDO list, pending call
-//!                                       '--> list of attached segments (one for each mm)
+//! Kernel --> task table --> Task (a thread) --> its process's PID and CPU time
+//!                             |--> IPC namespace, SEM_UNDO list, pending call
+//!                             '--> list of attached segments (one for each mm)
 //! ```
 //!
 //! - **No call sleeps.** A call that would block returns [`Poll::Pending`](core::task::Poll). The
@@ -18,12 +19,12 @@
 //!   the host calls [`Task::interrupt`] before repeating the call.
 //! - **A killed thread exits by itself.** As in Linux, killing a thread only sets a flag,
 //!   [`Task::is_killed`], and wakes it. Its blocking calls fail from then on, and the host must
-//!   have it call [`Kernel::exit`].
-//! - **Locks.** One lock guards the task table, like `tasklist_lock`. [`Task`]'s methods do not
-//!   take it. An IPC call takes the calling thread's own lock and the IPC object's lock, and takes
-//!   the table's lock only to report a PID to a caller outside the root PID namespace. The lock
-//!   order is: table, thread, list of attached segments, IPC, the map that finds a thread to wake,
-//!   and last any lock that a [`Host`] method takes.
+//!   have it call [`Kernel::exit`], or `Kernel::exit_thread` if it uses the system call layer.
+//! - **Locks.** There is no one lock. Each process has one of [`Host::PROCESS_LOCKS`], so unrelated
+//!   families fork, exit and wait in parallel, and what changes the relations between families takes all
+//!   of those. `getppid`, `getpgid`, `getsid`, finding a PID and [`Task`]'s methods take none. No lock of the
+//!   task table is held for a time that grows with the number of tasks. An IPC call takes the calling
+//!   thread's own lock and the IPC object's. `docs/embedding.md` gives the lock order.
 //! - **Memory.** If an allocation fails, the call returns an error and changes nothing. Exiting,
 //!   waiting for a child and cancelling a half-finished `clone` ([`Kernel::abort_clone`]) never
 //!   allocate.
@@ -69,35 +70,51 @@
 
 extern crate alloc;
 
+mod broadcast;
 mod clone;
 mod deprecated;
 mod error;
-mod events;
 mod exec;
 mod exit;
 pub mod flags;
+mod future;
 mod host;
 mod kernel;
+mod lookup;
+mod namespaces;
 mod relations;
 mod resources;
 mod signals;
+#[cfg(all(
+    feature = "syscall",
+    any(
+        target_arch = "x86_64",
+        target_arch = "aarch64",
+        target_arch = "riscv64"
+    )
+))]
+pub mod syscall;
 mod sysv;
 mod thread;
 mod trace;
+mod update;
+mod usage;
 mod view;
 mod wait;
-mod wake_tokens;
 
 pub use clone::PendingClone;
 #[expect(deprecated)]
 pub use deprecated::{Birth, Census, Leaving};
 pub use error::Error;
 pub use exit::{Exiting, Extent};
+pub use future::Blocking;
 pub use host::{Capability, Credentials, Host, Notice, Segment, Signal};
 pub use kernel::{Counts, Kernel};
+pub use namespaces::{Namespace, NamespaceKind};
 pub use sysv::IpcCaller;
 pub use thread::Task;
 pub use throng_task::{Change, Exit, Pid, Tid};
+pub use usage::{Usage, Who};
 pub use view::{ProcFile, ProcView};
 pub use wait::Report;
 

@@ -1,21 +1,28 @@
 //! The state of a thread and of a process. Unless noted, it can be read without locking the task
 //! table.
 
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::any::Any;
 use core::fmt;
-use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::task::Waker;
 
-use lock_api::Mutex;
+use lock_api::{Mutex, MutexGuard};
+use once_cell::race::OnceBox;
 use portable_atomic::{AtomicBool, AtomicU8, AtomicU32};
 use triomphe::Arc;
 
-use crate::error::{NOT_FOUND, Result, ensure};
+use crate::broadcast::Received;
+use crate::error::{Error, NOT_FOUND, Result, ensure};
 use crate::procfs::Ticks;
 use crate::resources::Resources;
-use crate::task::{self, CpuClock, ProcessHandle, ThreadHandle};
+use crate::task::{self, CpuClock, NamespaceHandle, NewProcess, ProcessHandle, ThreadHandle};
+use crate::usage::PastUsage;
 use crate::{Host, Pid, Tid};
 
 /// A reference to one thread, like a counted pointer to Linux's `task_struct`. It is cheap to
-/// clone. Its methods take constant time and no lock.
+/// clone. Its methods take constant time, and none but [`set_waker`](Self::set_waker) takes a lock.
 ///
 /// The host must not make two [`Kernel`](crate::Kernel) calls for the same thread at once. Once a
 /// thread has begun to exit, calls in which it is the caller fail with `ESRCH`.
@@ -27,15 +34,16 @@ pub struct Thread<H: Host> {
     pub process: Arc<Process<H>>,
     /// Its key in the task table. A handle is never reused, and does not keep its object alive.
     pub handle: ThreadHandle,
-    /// A number that is never reused, so that `/proc` can tell this thread from a later one with
-    /// the same TID.
-    pub serial: u64,
     /// The uptime at its creation.
     pub started: Ticks,
     pub clock: CpuClock,
     /// Its TID in its own namespace. It changes if a thread other than the leader calls `exec`.
     pub tid: AtomicU32,
     pub resources: Mutex<H::Lock, Resources<H>>,
+    /// Whether the thread has ever [changed them](Self::own_resources). Until then a fork and an exit need not
+    /// look.
+    pub has_resources: AtomicBool,
+    pub waker: Mutex<H::Lock, Option<Waker>>,
     pub is_killed: AtomicBool,
     /// Set once it has begun to exit, like `PF_EXITING`.
     pub is_exiting: AtomicBool,
@@ -43,14 +51,12 @@ pub struct Thread<H: Host> {
     blocked_in: AtomicU8,
     /// Set by [`Task::interrupt`], and cleared by the next call that can block.
     is_interrupted: AtomicBool,
-    // The table's lock guards the remaining fields. They are atomics and a mutex only because a
-    // `Thread` is shared through an `Arc`.
-    /// Whether it is in a ptrace stop.
+    /// Whether it is in a ptrace stop. It is written under all the table's locks.
     pub is_trapped: AtomicBool,
-    /// Whether it is on its process's list of threads that are blocked in `wait4` or `waitid`.
-    pub is_waiter: AtomicBool,
-    /// The next thread on that list.
-    pub next_waiter: Mutex<H::Lock, Option<Task<H>>>,
+    /// Whether its usage is part of its process's [`PastUsage`].
+    pub is_counted: AtomicBool,
+    /// What has come of its [broadcast](crate::broadcast).
+    pub outcome: AtomicU8,
 }
 
 /// The state that a process's threads share.
@@ -61,19 +67,47 @@ pub struct Process<H: Host> {
     pub pid: Pid,
     /// Its PID in the root namespace, which is the one that IPC objects record.
     pub global_pid: Pid,
-    /// Whether its PID namespace is not the root.
-    pub is_nested: bool,
-    /// The serial number and start time of its first thread. They outlast a change of leader.
-    pub serial: u64,
+    pub namespace: NamespaceHandle,
+    /// The start time of its first thread. It outlasts a change of leader.
     pub started: Ticks,
     pub clock: CpuClock,
-    /// The head of the list of its threads that are blocked in a wait, like Linux's
-    /// `wait_chldexit`. The table's lock guards the list.
-    pub first_waiter: Mutex<H::Lock, Option<Task<H>>>,
-    /// The next process in the kernel's kill queue. The table's lock guards this and
-    /// `is_kill_queued`.
-    pub next_to_kill: Mutex<H::Lock, Option<Arc<Self>>>,
-    pub is_kill_queued: AtomicBool,
+    /// 0, unless its threads have been killed. It is then the index of the handle of the one that is
+    /// spared, or `u32::MAX`. So they are all killed at once, however long waking them takes.
+    spared: AtomicU32,
+    pub usage: Mutex<H::Lock, PastUsage>,
+    pub has_usage: AtomicBool,
+    pub broadcasts: Received,
+    /// The array is there because stable Rust can allocate a box without aborting only by way of a `Vec`.
+    data: OnceBox<[Box<dyn Any + Send + Sync>; 1]>,
+}
+
+impl<H: Host> Process<H> {
+    #[inline(always)]
+    pub fn new(new: &NewProcess, namespace: NamespaceHandle, started: Ticks) -> Self {
+        Self {
+            handle: new.handle(),
+            pid: new.pid(),
+            global_pid: Pid(new.leader().global_tid().0),
+            namespace,
+            started,
+            clock: CpuClock::new(),
+            spared: AtomicU32::new(0),
+            usage: Mutex::default(),
+            has_usage: AtomicBool::new(false),
+            broadcasts: Received::default(),
+            data: OnceBox::new(),
+        }
+    }
+
+    /// Marks its threads as killed. It needs the process's lock.
+    pub fn kill_all_but(&self, spared: Option<ThreadHandle>) {
+        (self.spared).store(spared.map_or(u32::MAX, ThreadHandle::index), Release);
+    }
+
+    /// Undoes that after an exec, when no killed thread is left.
+    pub fn end_killing(&self) {
+        self.spared.store(0, Release);
+    }
 }
 
 /// A call that has returned `Pending`. The values start at 1, because [`Thread::blocked_in`] stores
@@ -87,6 +121,8 @@ pub enum Call {
     Semop,
     Send,
     Receive,
+    /// Waiting for a child of `vfork` to exec or exit.
+    Vfork,
 }
 
 impl Call {
@@ -99,23 +135,23 @@ impl Call {
             Self::Semop => b"semop",
             Self::Send => b"msgsnd",
             Self::Receive => b"msgrcv",
+            Self::Vfork => b"kernel_clone",
         }
     }
 }
 
 impl<H: Host> Thread<H> {
+    #[inline(always)]
     pub fn new(
         data: H::Thread,
         process: Arc<Process<H>>,
         new: &task::NewThread,
-        serial: u64,
         started: Ticks,
     ) -> Self {
         Self {
             data,
             process,
             handle: new.handle(),
-            serial,
             started,
             clock: CpuClock::new(),
             tid: AtomicU32::new(new.tid().0),
@@ -125,16 +161,36 @@ impl<H: Host> Thread<H> {
             blocked_in: AtomicU8::new(0),
             is_interrupted: AtomicBool::new(false),
             is_trapped: AtomicBool::new(false),
-            is_waiter: AtomicBool::new(false),
-            next_waiter: Mutex::new(None),
+            has_resources: AtomicBool::new(false),
+            waker: Mutex::new(None),
+            is_counted: AtomicBool::new(false),
+            outcome: AtomicU8::new(0),
         }
+    }
+
+    /// Locks its resources, for a call that may change them.
+    #[inline]
+    pub fn own_resources(&self) -> MutexGuard<'_, H::Lock, Resources<H>> {
+        self.has_resources.store(true, Relaxed);
+        self.resources.lock()
+    }
+
+    #[inline]
+    pub fn is_killed_with_process(&self) -> bool {
+        ![0, self.handle.index()].contains(&self.process.spared.load(Acquire))
+    }
+
+    #[inline]
+    pub fn is_killed(&self) -> bool {
+        self.is_killed.load(Acquire)
+            || (self.is_killed_with_process() && !self.is_exiting.load(Relaxed))
     }
 
     /// Whether a call that would block must fail with `EINTR` instead, because the thread was
     /// interrupted or killed. It clears the interrupt.
     pub fn take_interrupt(&self) -> bool {
         (self.is_interrupted.load(Relaxed) && self.is_interrupted.swap(false, Relaxed))
-            || self.is_killed.load(Acquire)
+            || self.is_killed()
     }
 
     pub fn clear_interrupt(&self) {
@@ -150,6 +206,7 @@ impl<H: Host> Thread<H> {
             Call::Semop,
             Call::Send,
             Call::Receive,
+            Call::Vfork,
         ]
         .into_iter()
         .find(|&call| call as u8 == number)
@@ -170,6 +227,26 @@ impl<H: Host> Task<H> {
     /// The host's data.
     pub fn data(&self) -> &H::Thread {
         &self.0.data
+    }
+
+    /// The host's data for its process, if that has been [set](Self::set_process_data) and is a `T`.
+    pub fn process_data<T: Any>(&self) -> Option<&T> {
+        let [data] = self.0.process.data.get()?;
+        data.downcast_ref()
+    }
+
+    /// Gives its process data that all the process's threads share, such as signal handlers. Set it on a
+    /// [pending clone's task](crate::PendingClone::task). It is dropped with the last [`Task`] of the
+    /// process, and never under a lock.
+    ///
+    /// # Errors
+    /// `EINVAL` if the process already has data, or [`Error::OutOfMemory`].
+    pub fn set_process_data<T: Any + Send + Sync>(&self, data: Box<T>) -> Result<()> {
+        let mut one: Vec<Box<dyn Any + Send + Sync>> = Vec::new();
+        one.try_reserve_exact(1).map_err(|_| Error::OutOfMemory)?;
+        one.push(data);
+        let set = one.try_into().ok().map(|one| self.0.process.data.set(one));
+        ensure(set.is_some_and(|set| set.is_ok()), crate::error::INVALID)
     }
 
     /// `getpid`.
@@ -206,7 +283,7 @@ impl<H: Host> Task<H> {
     /// Whether the thread has been killed and must exit, like Linux's `fatal_signal_pending`. Check
     /// it before each return to user mode.
     pub fn is_killed(&self) -> bool {
-        self.0.is_killed.load(Acquire)
+        self.0.is_killed()
     }
 
     /// Interrupts the thread's pending call, which is the one that returned `Poll::Pending`. Call

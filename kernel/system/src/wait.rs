@@ -1,13 +1,11 @@
-//! `wait4` and `waitid`, and each process's *wait queue*: the list of its threads that sleep in
-//! those calls.
+//! `wait4` and `waitid`.
 
-use core::sync::atomic::Ordering::Relaxed;
 use core::task::Poll;
 
 use crate::error::{Error, INVALID, Result, ensure};
-use crate::task::{CpuTotals, Target, WaitOptions, Waited};
-use crate::thread::{Call, Process};
-use crate::{Change, Host, Kernel, Pid, Task};
+use crate::task::{CpuTotals, Target, WaitOptions};
+use crate::thread::Call;
+use crate::{Change, Host, Kernel, Pid, Task, Usage};
 
 /// A state change of a child or tracee.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,18 +17,11 @@ pub struct Report {
     pub uid: u32,
     /// What happened.
     pub change: Change,
-    /// Its process's CPU time. A `rusage` holds the sum of `own` and `children`.
+    /// Its process's CPU time.
     pub cpu: CpuTotals,
-}
-
-impl<H: Host> Process<H> {
-    /// Empties the wait queue, and yields the threads that were on it.
-    pub fn take_waiters(&self) -> impl Iterator<Item = Task<H>> {
-        core::iter::successors(self.first_waiter.lock().take(), |task| {
-            task.0.is_waiter.store(false, Relaxed);
-            task.0.next_waiter.lock().take()
-        })
-    }
+    /// The `rusage`: that of its process and of the children that that has reaped. Apart from CPU time, it
+    /// lacks the threads that have not exited.
+    pub usage: Usage,
 }
 
 impl<H: Host> Kernel<H> {
@@ -54,9 +45,8 @@ impl<H: Host> Kernel<H> {
         self.wait(task, Target::from_waitid(idtype, id)?, options)
     }
 
-    /// A wait with parsed arguments, as Linux's `do_wait`. It does not allocate. Cancelling a wait
-    /// with [`Task::interrupt`] takes time linear in the number of the process's threads that are
-    /// blocked in a wait.
+    /// A wait with parsed arguments, as Linux's `do_wait`. It does not allocate.
+    #[inline]
     pub fn wait(
         &self,
         task: &Task<H>,
@@ -65,64 +55,48 @@ impl<H: Host> Kernel<H> {
     ) -> Result<Poll<Option<Report>>> {
         ensure(task.0.can_call(Call::Wait), INVALID)?;
         let (waiter, is_interrupted) = (task.handle_unless_exiting()?, task.0.take_interrupt());
-        let waited = self.update_table(|table| {
-            let waited = table.wait(waiter, target, options, |event| self.handle_event(event));
-            let sleeps = matches!(waited, Ok(Waited::Sleep)) && !is_interrupted;
-            if sleeps {
-                self.start_waiting(task)
-            } else {
-                self.stop_waiting(task)
-            }
+        let (is_polling, mut past) = (options.contains(WaitOptions::NO_HANG), None);
+        let sleeps = !is_polling && !is_interrupted;
+        task.0.set_blocked_in(None);
+        let found = self.update(
+            task,
+            #[inline(always)]
+            |locked, update| {
+                let cpu_of = |thread| {
+                    let read = |it: &Task<H>| {
+                        past = it.0.process.past_usage();
+                        it.0.process.clock.read()
+                    };
+                    update.with_task(thread, read).unwrap_or_default()
+                };
+                Ok(
+                    locked.wait(waiter, (target, options), sleeps, cpu_of, |event| {
+                        update.handle(event)
+                    })?,
+                )
+            },
+        )?;
+        let Some(found) = found else {
+            ensure(is_polling || !is_interrupted, Error::Interrupted)?;
             task.0.set_blocked_in(sleeps.then_some(Call::Wait));
-            waited
-        })?;
-        match waited {
-            Waited::Found(found) => Ok(Poll::Ready(Some(Report {
-                pid: found.pid,
-                uid: found.user.0,
-                change: found.change,
-                cpu: found.cpu,
-            }))),
-            Waited::Nothing => Ok(Poll::Ready(None)),
-            Waited::Sleep => ensure(!is_interrupted, Error::Interrupted).map(|()| Poll::Pending),
+            return Ok(if sleeps {
+                Poll::Pending
+            } else {
+                Poll::Ready(None)
+            });
+        };
+        let usage = past.map(|past| past.threads + past.children);
+        if let Some(usage) = usage.filter(|_| found.is_reaped_child) {
+            task.0.process.add_usage(usage, |past| &mut past.children);
         }
-    }
-
-    // The functions below need the table's lock. The table holds a reference to each waiter, so
-    // these functions never drop the last reference to a thread.
-
-    /// Empties the process's wait queue, and wakes the threads that were on it.
-    pub(crate) fn wake_waiters(&self, process: &Process<H>) {
-        process
-            .take_waiters()
-            .for_each(|task| self.host.wake(&task));
-    }
-
-    /// Takes a thread off its process's wait queue, if it is on it. The queue is singly linked, so
-    /// this searches for the pointer to the thread.
-    pub(crate) fn stop_waiting(&self, task: &Task<H>) {
-        if !task.0.is_waiter.swap(false, Relaxed) {
-            return;
-        }
-        let (rest, mut before) = (task.0.next_waiter.lock().take(), None::<Task<H>>);
-        loop {
-            let mut link = before
-                .as_ref()
-                .map_or(&task.0.process.first_waiter, |before| &before.0.next_waiter)
-                .lock();
-            let Some(next) = link.clone().filter(|next| next != task) else {
-                return *link = rest;
-            };
-            drop(link);
-            before = Some(next);
-        }
-    }
-
-    /// Puts a thread on its process's wait queue, unless it is already on it.
-    fn start_waiting(&self, task: &Task<H>) {
-        if !task.0.is_waiter.swap(true, Relaxed) {
-            let rest = task.0.process.first_waiter.lock().replace(task.clone());
-            *task.0.next_waiter.lock() = rest;
-        }
+        Ok(Poll::Ready(Some(Report {
+            pid: found.pid,
+            uid: self.host.uid_for(task, found.user.0),
+            change: found.change,
+            cpu: found.cpu,
+            usage: usage
+                .unwrap_or_default()
+                .with_cpu(found.cpu.own + found.cpu.children),
+        })))
     }
 }

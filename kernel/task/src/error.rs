@@ -34,6 +34,8 @@ pub enum Error {
     /// Another step must finish first: the creation of a namespace's init, or the exits that an
     /// exec waits for.
     NotYet,
+    /// A PID that the caller chose is in use.
+    InUse,
 }
 
 impl Error {
@@ -46,6 +48,7 @@ impl Error {
             Self::NoChild => 10,                            // ECHILD
             Self::OutOfMemory | Self::NamespaceEnded => 12, // ENOMEM, as pid_namespaces(7) has it
             Self::HasExeced => 13,                          // EACCES
+            Self::InUse => 17,                              // EEXIST
             Self::Invalid => 22,                            // EINVAL
             Self::TooDeep => 28,                            // ENOSPC
             Self::OutOfNumbers | Self::TaskLimit | Self::UserLimit | Self::NotYet => 11, // EAGAIN
@@ -68,6 +71,7 @@ impl fmt::Display for Error {
             Self::TooDeep => "PID namespaces are nested too deeply",
             Self::NamespaceEnded => "the PID namespace's init has exited",
             Self::Dying => "the thread is being killed",
+            Self::InUse => "that PID is in use",
             Self::NotYet => "an earlier step has not finished",
         })
     }

@@ -1,8 +1,8 @@
 //! Exec, as Linux's `de_thread`: the other threads exit, and the calling thread becomes the
 //! thread-group leader.
 
-use crate::records::{Flags, ThreadRecord};
-use crate::store::Ix;
+use crate::host::Notifier;
+use crate::records::{ProcessRecord, Records, TaskRef};
 use crate::{Error, Event, Host, Removed, Table, Thread, ThreadHandle, ThreadState};
 
 impl<H: Host> Table<H> {
@@ -17,18 +17,16 @@ impl<H: Host> Table<H> {
         &mut self,
         thread: ThreadHandle,
     ) -> Result<impl Iterator<Item = Thread<'_, H>> + use<'_, H>, Error> {
-        let thread = self.check_not_exiting_or_execing(thread)?;
-        let process = &mut self.processes[self.threads[thread].process];
-        process.exec = Some(thread);
-        let leader = process.leader;
-        Ok(self.threads_to_kill(Some(leader), Some(thread)))
+        let task = self.records.find_living(thread)?;
+        task.begin_exec()?;
+        Ok(self.threads_to_kill(Some(task.process), Some(task.thread)))
     }
 
     /// Finishes an exec, as the second half of Linux's `de_thread`. If the thread was not the
     /// leader, it takes the leader's PID but keeps its own handle and tracer, and the old leader's
     /// data is returned. The process's exit signal becomes `SIGCHLD`.
     ///
-    /// It does not allocate. It is linear in the thread's children and in the namespace depth.
+    /// It does not allocate. It is linear in the namespace depth.
     ///
     /// # Errors
     /// - [`Error::NotYet`] while other threads remain: sleep until [`Event::ExecReady`].
@@ -40,65 +38,70 @@ impl<H: Host> Table<H> {
         thread: ThreadHandle,
         mut notify: impl FnMut(Event<'_, H>),
     ) -> Result<Removed<H>, Error> {
-        let thread = self.find_living(thread)?;
-        let (process, record) = (self.threads[thread].process, self.process_of(thread));
-        if record.exec != Some(thread) {
-            return Err(if record.exit.is_some() {
-                Error::Dying
-            } else {
-                Error::Invalid
-            });
+        let has_old_leader = self
+            .notifier(&mut notify)
+            .finish_exec(self.records.find_living(thread)?)?;
+        Ok(if has_old_leader {
+            self.release_thread(notify)
+        } else {
+            Removed::default()
+        })
+    }
+}
+
+impl TaskRef<'_> {
+    pub(crate) fn begin_exec(self) -> Result<(), Error> {
+        self.check_not_exiting_or_execing()?;
+        self.process.exec.point_at(self.thread);
+        Ok(())
+    }
+}
+
+impl Records {
+    /// Whether a process that has a living thread has no other, not counting a zombie leader.
+    pub(crate) fn has_one_thread_left(&self, process: &ProcessRecord) -> bool {
+        process.thread_count.get() == 1 + u32::from(self.leader(process).is(ThreadState::Zombie))
+    }
+}
+
+impl<'t, H: Host, F: FnMut(Event<'_, H>)> Notifier<'t, H, F> {
+    /// Returns whether the thread has replaced the leader, which is then first in the release queue and
+    /// must be released before any lock is dropped.
+    pub(crate) fn finish_exec(&mut self, task: TaskRef<'t>) -> Result<bool, Error> {
+        let (records, TaskRef { thread, process }) = (self.records, task);
+        if !process.exec.is(thread) {
+            return Err(process.exit.get().map_or(Error::Invalid, |_| Error::Dying));
         }
-        if !self.is_only_thread(thread) {
+        if !records.has_one_thread_left(process) {
             return Err(Error::NotYet);
         }
-        let record = &mut self.processes[process];
-        (record.exec, record.exit_signal) = (None, H::SIGCHLD);
-        record.flags |= Flags::HAS_EXECED;
-
-        let (old, mut removed) = (record.leader, Removed::default());
-        if old != thread {
-            if let Some(tracer) = self.tracer_of(old) {
-                notify(Event::Detached {
-                    tracer: Thread::new(self, tracer),
-                    tracee: Thread::new(self, old),
+        process.exec.clear();
+        process.execs.add(1);
+        let (old, replaces_leader) = (records.leader(process), !task.is_leader());
+        if replaces_leader {
+            if let Some(tracer) = old.thread.tracer_link.watcher.follow(records) {
+                self.notify(Event::Detached {
+                    tracer: self.view(tracer),
+                    tracee: self.view(old.thread),
                 });
             }
-            self.exchange_tids(thread, old);
-            removed = self.release(old, &mut notify);
+            // They swap TIDs, as in Linux's `exchange_tids`.
+            for (thread, upid) in [
+                (thread, old.thread.upid.at(records)),
+                (old.thread, thread.upid.at(records)),
+            ] {
+                thread.upid.point_at(upid);
+                upid.thread.point_at(thread);
+            }
+            process.leader.point_at(thread);
+            self.mark_dead(old);
             // The leader's `sequence` must be 0. The thread tree and the event trees are sorted by
             // it, but this is the only thread left, so their order holds.
-            self.threads[thread].sequence = 0;
+            thread.sequence.set(0);
         }
-        self.reindex_process(process);
-
-        // The other threads passed their children to this thread when they exited, so these are all
-        // the process's children.
-        let children = &self.threads[thread].children;
-        for link in children.iter(&self.wait_links) {
-            self.processes[self.threads[self.wait_links[link].watched].process].flags |=
-                Flags::PARENT_HAS_EXECED;
+        if process.exit_signal.replace(H::SIGCHLD) != H::SIGCHLD || replaces_leader {
+            records.reindex_process(process, H::SIGCHLD);
         }
-        Ok(removed)
-    }
-
-    /// Whether a living thread is the only one in its process, not counting a zombie leader.
-    pub(crate) fn is_only_thread(&self, thread: Ix<ThreadRecord>) -> bool {
-        let process = self.process_of(thread);
-        let has_zombie_leader = self.threads[process.leader].state == Some(ThreadState::Zombie);
-        process.thread_count == 1 + u32::from(has_zombie_leader)
-    }
-
-    /// Swaps the TIDs of two threads, as Linux's `exchange_tids`, and makes `new` the leader.
-    fn exchange_tids(&mut self, new: Ix<ThreadRecord>, old: Ix<ThreadRecord>) {
-        for (thread, upid) in [(new, self.threads[old].upid), (old, self.threads[new].upid)] {
-            self.threads[thread].upid = upid;
-            self.upids[upid].thread = Some(thread);
-        }
-        let process = &mut self.processes[self.threads[new].process];
-        process.leader = new;
-        if let Some(link) = process.parent_link {
-            self.wait_links[link].watched = new;
-        }
+        Ok(replaces_leader)
     }
 }

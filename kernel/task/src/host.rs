@@ -4,7 +4,9 @@ use core::fmt;
 
 use throng_id::Strategy;
 
-use crate::{Change, CpuClock, Exit, Group, Process, Thread};
+use crate::exit::ReleaseQueue;
+use crate::records::{Records, ThreadRecord};
+use crate::{Change, CpuClock, Exit, Group, Process, Table, Thread};
 
 /// The types of the kernel that embeds the table.
 ///
@@ -124,10 +126,36 @@ impl<H: Host> fmt::Debug for Event<'_, H> {
     }
 }
 
-/// Shorthand for the type of the event callback.
-pub(crate) trait Notify<H: Host>: FnMut(Event<'_, H>) {}
+/// What a call needs in order to make changes that the host must hear of.
+pub(crate) struct Notifier<'t, H: Host, F> {
+    pub table: &'t Table<H>,
+    pub records: &'t Records,
+    /// Where the threads that it marks as dead go.
+    pub dead: &'t ReleaseQueue,
+    notify: F,
+}
 
-impl<H: Host, F: FnMut(Event<'_, H>)> Notify<H> for F {}
+impl<'t, H: Host, F: FnMut(Event<'_, H>)> Notifier<'t, H, F> {
+    #[inline(always)]
+    pub fn new(table: &'t Table<H>, dead: &'t ReleaseQueue, notify: F) -> Self {
+        Self {
+            table,
+            records: &table.records,
+            dead,
+            notify,
+        }
+    }
+
+    #[inline(always)]
+    pub fn notify(&mut self, event: Event<'t, H>) {
+        (self.notify)(event);
+    }
+
+    #[inline(always)]
+    pub fn view(&self, thread: &'t ThreadRecord) -> Thread<'t, H> {
+        Thread::new(self.table, thread)
+    }
+}
 
 /// The host's data for the objects that a call removed. Drop it after releasing the table's lock.
 #[non_exhaustive]

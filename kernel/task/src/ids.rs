@@ -35,6 +35,20 @@ macro_rules! handles {
         #[doc = "It does not keep the object alive: once the object is removed, lookups give [`NotFound`](crate::Error::NotFound)."]
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub(crate) Key);
+
+        #[doc(hidden)]
+        impl $name {
+            /// A number that no other handle of this type has.
+            pub fn serial(self) -> u64 {
+                self.0.bits()
+            }
+
+            /// A small number that is never 0, and that no other existing object of this type has.
+            #[inline]
+            pub fn index(self) -> u32 {
+                self.0.index()
+            }
+        }
     )*};
 }
 

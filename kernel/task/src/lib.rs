@@ -48,7 +48,7 @@
 //! # Locking and invariants
 //!
 //! - **One lock.** The host holds one lock around the table, like `tasklist_lock`. Only CPU time is
-//!   charged without it, through [`CpuClock`].
+//!   charged without it, through [`CpuClock`]. (`throng-kernel` has the same table with finer locks.)
 //! - **Events.** When the host must send a signal or wake a thread, the table passes an [`Event`]
 //!   to a callback, with the lock still held.
 //! - **Data is returned, not dropped.** The host's data on a removed object comes back in a
@@ -108,7 +108,12 @@
 //! ```
 
 #![no_std]
-#![forbid(unsafe_code)]
+// The tests under loom implement a lock.
+#![cfg_attr(not(test), forbid(unsafe_code))]
+
+extern crate alloc;
+#[cfg(any(test, feature = "_count_lookups"))]
+extern crate std;
 
 mod cpu;
 mod deprecated;
@@ -124,15 +129,19 @@ mod namespace;
 mod pids;
 mod records;
 mod reparent;
+#[doc(hidden)]
+pub mod shared;
 mod status;
 mod stop;
 mod store;
+mod supply;
 mod table;
 mod target;
 mod trace;
 mod view;
 mod wait;
 mod wait_index;
+mod walk;
 
 pub use cpu::{CpuClock, CpuTime, CpuTotals, Ticks};
 #[expect(deprecated)]

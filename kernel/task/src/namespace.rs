@@ -3,17 +3,15 @@
 //! *closes* a namespace by dropping its reference. A closed namespace is removed once it has no PID
 //! in use and no child namespace.
 
-use throng_id::{Bitmap, Bounds};
+use throng_id::{Bitmap, Bounds, Strategy};
 
-use crate::host::Notify;
-use crate::records::{Init, NamespaceRecord, ProcessRecord, ThreadRecord};
-use crate::store::Ix;
-use crate::{
-    Error, Event, Host, Namespace, NamespaceHandle, Pid, Refused, Removed, Table, ThreadState, pids,
-};
+use crate::records::{Init, NamespaceRecord, ProcessRecord, Records};
+use crate::store::{Ix, Pack, Record};
+use crate::table::Slots;
+use crate::{Error, Host, NamespaceHandle, Pid, Refused, Removed, Table, supply};
 
 /// The deepest level below the root, as Linux's `MAX_PID_NS_LEVEL`.
-const MAX_LEVEL: u32 = 32;
+pub(crate) const MAX_LEVEL: u32 = 32;
 
 impl<H: Host> Table<H> {
     /// Creates a child namespace of `parent`, as Linux's `create_pid_namespace`. Its PIDs come from
@@ -28,165 +26,47 @@ impl<H: Host> Table<H> {
     pub fn create_namespace(
         &mut self,
         parent: NamespaceHandle,
-        mut ids: H::Ids,
+        ids: H::Ids,
         data: H::Namespace,
     ) -> Result<NamespaceHandle, Refused<H::Namespace>> {
-        let prepared =
-            self.find_namespace(parent)
-                .and_then(|parent| match self.namespaces[parent] {
-                    NamespaceRecord {
-                        level: MAX_LEVEL, ..
-                    } => Err(Error::TooDeep),
-                    NamespaceRecord {
-                        init: Init::Pending { .. },
-                        ..
-                    } => Err(Error::Invalid),
-                    _ => Ok((parent, self.prepare_namespace(&mut ids)?)),
-                });
-        let (parent, number) = match prepared {
-            Ok(prepared) => prepared,
+        let namespace = match self.records.find_namespace(parent) {
+            Ok(parent) => {
+                self.records
+                    .add_namespace(&mut self.namespaces, Some(parent), ids, data)?
+            }
             Err(error) => return Err(Refused { error, data }),
         };
-        let namespace = self.add_namespace(Some(parent), number, (ids, data));
-        Ok(NamespaceHandle(self.namespaces.key(namespace)))
+        Ok(NamespaceHandle(namespace.header.key()))
     }
 
-    /// Drops the host's reference to a namespace, like Linux's `put_pid_ns`. Its tasks can still
-    /// fork. Once none of its PIDs is in use and it has no child namespace,
+    /// Takes another reference to a namespace, like Linux's `get_pid_ns`, for an open
+    /// `/proc/PID/ns/pid` or for `setns`. Constant time.
+    ///
+    /// # Errors
+    /// [`Error::NotFound`].
+    pub fn open_namespace(&mut self, namespace: NamespaceHandle) -> Result<(), Error> {
+        self.records.open_namespace(namespace)
+    }
+
+    /// Drops one of the host's references to a namespace, like Linux's `put_pid_ns`. Its tasks can still
+    /// fork. Once it has no reference, none of its PIDs is in use and it has no child namespace,
     /// [`release_next`](Self::release_next) drops its allocator and returns its data. Constant
     /// time.
     ///
     /// # Errors
-    /// [`Error::NotFound`], or [`Error::Invalid`] for the root namespace or a second call.
+    /// [`Error::NotFound`], or [`Error::Invalid`] if the host has no reference. It starts with none to the
+    /// root namespace.
     pub fn close_namespace(&mut self, namespace: NamespaceHandle) -> Result<(), Error> {
-        let namespace = self.find_namespace(namespace)?;
-        if namespace == self.root || !core::mem::take(&mut self.namespaces[namespace].is_open) {
-            return Err(Error::Invalid);
-        }
-        self.queue_namespace_if_dead(namespace);
-        Ok(())
-    }
-
-    /// Reserves a slot for a namespace, and allocates the PID for its init.
-    pub(crate) fn prepare_namespace(&mut self, ids: &mut H::Ids) -> Result<u32, Error> {
-        self.namespaces.reserve(1)?;
-        pids::allocate(ids, &[][..])
-    }
-
-    /// Creates a namespace in the slot that `prepare_namespace` reserved. `number` is the PID kept
-    /// for its init.
-    pub(crate) fn add_namespace(
-        &mut self,
-        parent: Option<Ix<NamespaceRecord>>,
-        number: u32,
-        data: (H::Ids, H::Namespace),
-    ) -> Ix<NamespaceRecord> {
-        let level = parent.map_or(0, |parent| {
-            self.namespaces[parent].child_count += 1;
-            self.namespaces[parent].level + 1
-        });
-        // The slot needs no reset: a removed namespace leaves its map empty and its counts at zero.
-        let (namespace, record) = self.namespaces.reuse();
-        (record.parent, record.level, record.is_open) = (parent, level, true);
-        record.init = Init::Pending {
-            number,
-            is_reserved: false,
-        };
-        self.namespaces.set_data(namespace, data);
-        namespace
-    }
-
-    /// Queues a namespace for release if it is closed, has no PID in use and has no child
-    /// namespace.
-    #[inline]
-    pub(crate) fn queue_namespace_if_dead(&mut self, namespace: Ix<NamespaceRecord>) {
-        let record = &mut self.namespaces[namespace];
-        if record.is_dead() {
-            record.next_dead = self.dead_namespaces.replace(namespace);
-        }
+        self.records.close_namespace(namespace)
     }
 
     /// Removes the namespace at the head of the release queue, and returns the host's data for it.
     #[cold]
-    pub(crate) fn release_namespace(&mut self, namespace: Ix<NamespaceRecord>) -> Removed<H> {
-        let NamespaceRecord {
-            parent, next_dead, ..
-        } = self.namespaces[namespace];
-        self.dead_namespaces = next_dead;
-        if let Some(parent) = parent {
-            self.namespaces[parent].child_count -= 1;
-            self.queue_namespace_if_dead(parent);
-        }
-        let namespace = self.namespaces.remove(namespace).map(|(_, data)| data);
+    pub(crate) fn release_namespace(&mut self) -> Removed<H> {
+        let namespace = self.namespaces.take(self.records.release_namespace());
         Removed {
-            namespace,
+            namespace: namespace.map(|(_, data)| data),
             ..Removed::default()
-        }
-    }
-
-    /// A namespace and then its ancestors, up to the root.
-    pub(crate) fn ancestors(
-        &self,
-        namespace: Ix<NamespaceRecord>,
-    ) -> impl Iterator<Item = Ix<NamespaceRecord>> {
-        core::iter::successors(Some(namespace), |&namespace| {
-            self.namespaces[namespace].parent
-        })
-    }
-
-    pub(crate) fn init_of(&self, namespace: Ix<NamespaceRecord>) -> Option<Ix<ProcessRecord>> {
-        match self.namespaces[namespace].init {
-            Init::Living(process) => Some(process),
-            Init::Draining(thread) => Some(self.threads[thread].process),
-            Init::Pending { .. } | Init::Gone => None,
-        }
-    }
-
-    /// Ends a namespace when the last thread of its init exits, as Linux's `zap_pid_ns_processes`.
-    /// Every other process in it is to be killed, and from now on init's children are reaped
-    /// automatically.
-    #[cold]
-    pub(crate) fn zap_pid_ns_processes(
-        &mut self,
-        thread: Ix<ThreadRecord>,
-        notify: &mut impl Notify<H>,
-    ) {
-        let namespace = self.namespace_of(thread);
-        self.namespaces[namespace].init = Init::Draining(thread);
-        self.threads[thread].state = Some(ThreadState::Draining);
-        self.reindex_thread(thread);
-        for process in Namespace::new(self, namespace).processes_from(Pid(0)) {
-            if !process.has_exited() {
-                notify(Event::Doomed { process });
-            }
-        }
-        // Init will never wait again, so reap those of its children that are already zombies. A
-        // traced zombie must be seen by its tracer first.
-        let mut next = self.threads[thread].children.first;
-        while let Some(link) = next {
-            next = self.threads[thread].children.after(&self.wait_links, link);
-            let child = self.wait_links[link].watched;
-            if self.is_reapable(child) && self.threads[child].tracer_link.is_none() {
-                self.mark_dead(child);
-            }
-        }
-        self.finish_init_exit_if_alone(namespace, notify);
-    }
-
-    /// If the namespace's init has exited and every other process in the namespace and its
-    /// descendants has been released, makes the init a zombie.
-    #[inline]
-    pub(crate) fn finish_init_exit_if_alone(
-        &mut self,
-        namespace: Ix<NamespaceRecord>,
-        notify: &mut impl Notify<H>,
-    ) {
-        let record = &self.namespaces[namespace];
-        if let Init::Draining(thread) = record.init
-            && record.thread_count == self.process_of(thread).thread_count
-        {
-            self.namespaces[namespace].init = Init::Gone;
-            self.become_zombie(thread, notify);
         }
     }
 }
@@ -198,8 +78,129 @@ impl<H: Host<Ids = Bitmap>> Table<H> {
     /// # Errors
     /// [`Error::NotFound`].
     pub fn set_bounds(&mut self, namespace: NamespaceHandle, bounds: Bounds) -> Result<(), Error> {
-        let namespace = self.find_namespace(namespace)?;
-        self.namespaces.data_mut(namespace).0.set_bounds(bounds);
+        let namespace = self.records.find_namespace(namespace)?;
+        self.namespaces
+            .at_mut(namespace.index())
+            .0
+            .set_bounds(bounds);
         Ok(())
+    }
+
+    /// Sets the PID after which a namespace's next is looked for, as a write to `ns_last_pid` does. Constant
+    /// time.
+    ///
+    /// # Errors
+    /// [`Error::NotFound`], or [`Error::Invalid`] for one that is above `pid_max`.
+    pub fn set_last_pid(&mut self, namespace: NamespaceHandle, last: Pid) -> Result<(), Error> {
+        let namespace = self.records.find_namespace(namespace)?;
+        (self.namespaces.at_mut(namespace.index()).0.set_last(last.0)).map_err(|_| Error::Invalid)
+    }
+}
+
+impl Records {
+    /// Creates a namespace with one reference, and allocates the PID for its init.
+    pub(crate) fn add_namespace<I: Strategy, N>(
+        &self,
+        slots: &mut Slots<(I, N)>,
+        parent: Option<&NamespaceRecord>,
+        mut ids: I,
+        data: N,
+    ) -> Result<&NamespaceRecord, Refused<N>> {
+        let prepared = match parent.map(|it| (it.level.get(), it.init.get())) {
+            Some((MAX_LEVEL, _)) => Err(Error::TooDeep),
+            Some((_, Init::Pending { .. })) => Err(Error::Invalid),
+            _ => (slots.reserve(&self.namespaces)).and_then(|()| {
+                Ok((
+                    supply::allocate(&mut ids, &[][..])?,
+                    self.namespaces.take()?,
+                ))
+            }),
+        };
+        let (number, namespace) = match prepared {
+            Ok(prepared) => prepared,
+            Err(error) => return Err(Refused { error, data }),
+        };
+        parent.inspect(|parent| _ = parent.child_count.add(1));
+        namespace.parent.point(parent);
+        namespace
+            .level
+            .set(parent.map_or(0, |parent| parent.level.get() + 1));
+        namespace.references.set(1);
+        namespace.init.set(Init::Pending {
+            number,
+            is_reserved: false,
+        });
+        namespace.header.publish();
+        slots.set(namespace.index(), (ids, data));
+        Ok(namespace)
+    }
+
+    pub(crate) fn open_namespace(&self, handle: NamespaceHandle) -> Result<(), Error> {
+        let references = &self.find_namespace(handle)?.references;
+        references.set(references.get().checked_add(1).ok_or(Error::OutOfMemory)?);
+        Ok(())
+    }
+
+    pub(crate) fn close_namespace(&self, handle: NamespaceHandle) -> Result<(), Error> {
+        let namespace = self.find_namespace(handle)?;
+        // The table keeps the first reference to the root.
+        if namespace.references.get() == u32::from(self.root.is(namespace)) {
+            return Err(Error::Invalid);
+        }
+        namespace.references.add(-1);
+        self.queue_namespace_if_dead(namespace);
+        Ok(())
+    }
+
+    /// Queues a namespace for release if it has no reference, no PID in use and no child namespace. Its
+    /// handle is stale from then on.
+    #[cold]
+    pub(crate) fn queue_namespace_if_dead(&self, namespace: &NamespaceRecord) {
+        if namespace.is_dead() {
+            namespace.header.withdraw();
+            namespace.header.next.set(self.dead_namespaces.get().0);
+            self.dead_namespaces.point_at(namespace);
+        }
+    }
+
+    /// Removes the namespace at the head of the release queue, and returns its index, or 0 if there is none.
+    pub(crate) fn release_namespace(&self) -> u32 {
+        let Some(namespace) = self.dead_namespaces.follow(self) else {
+            return 0;
+        };
+        self.dead_namespaces
+            .set(Ix::unpack(namespace.header.next.get()));
+        if let Some(parent) = namespace.parent.follow(self) {
+            parent.child_count.add(-1);
+            self.queue_namespace_if_dead(parent);
+        }
+        namespace.numbers.upids.clear(&self.nodes);
+        self.namespaces.give_unless_spent(namespace);
+        namespace.index()
+    }
+
+    /// Whether a namespace is `outer` or a descendant of it.
+    pub(crate) fn is_within(&self, namespace: &NamespaceRecord, outer: &NamespaceRecord) -> bool {
+        self.ancestors(namespace)
+            .any(|above| core::ptr::eq(above, outer))
+    }
+
+    pub(crate) fn init_of(&self, namespace: &NamespaceRecord) -> Option<&ProcessRecord> {
+        match namespace.init.get() {
+            Init::Living(process) => process.follow(self),
+            Init::Draining(thread) => Some(thread.follow(self)?.process.at(self)),
+            Init::Pending { .. } | Init::Gone => None,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_init(&self, process: &ProcessRecord) -> bool {
+        let namespace = process.namespace.at(self);
+        match namespace.init.get() {
+            Init::Living(init) => init.0 == process.index(),
+            _ => self
+                .init_of(namespace)
+                .is_some_and(|init| core::ptr::eq(init, process)),
+        }
     }
 }

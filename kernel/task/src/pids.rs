@@ -2,160 +2,184 @@
 //!
 //! A *chain* is the list of one task's PIDs, with one [`Upid`] for each namespace from its own out
 //! to the root. It corresponds to Linux's `struct pid`.
+//!
+//! The functions that only read need no lock.
 
-use throng_id::{Bounds, InUse, Strategy};
+use crate::namespace::MAX_LEVEL;
+use crate::records::{GroupRecord, NamespaceRecord, ProcessRecord, Records, ThreadRecord, Upid};
+use crate::store::{Key, Node, Record, Store};
+use crate::supply::{Request, Supply};
+use crate::{Error, Pid};
 
-use crate::records::{Init, NamespaceRecord, ThreadRecord, Upid};
-use crate::store::{Ix, Radix};
-use crate::{Error, Host, Table};
-
-/// Allocates from `ids`, and checks the result: a strategy written by the host could return a
-/// number that the radix tree cannot hold.
-#[inline]
-pub(crate) fn allocate(
-    ids: &mut impl Strategy,
-    in_use: &(impl InUse + ?Sized),
-) -> Result<u32, Error> {
-    match ids.allocate(in_use) {
-        Ok(number @ 1..Bounds::MAX_LIMIT) => Ok(number),
-        Err(throng_id::Error::OutOfMemory) => Err(Error::OutOfMemory),
-        _ => Err(Error::OutOfNumbers),
-    }
-}
-
-impl<H: Host> Table<H> {
-    /// Allocates a PID in `namespace` and in each of its ancestors, as Linux's `alloc_pid`. No
-    /// thread, group or session uses them yet.
-    #[inline]
-    pub(crate) fn alloc_pid(&mut self, namespace: Ix<NamespaceRecord>) -> Result<Ix<Upid>, Error> {
-        let first = self.alloc_upid(namespace, None)?;
-        let (mut last, mut next) = (first, self.namespaces[namespace].parent);
-        while let Some(namespace) = next {
-            let outer = self
-                .alloc_upid(namespace, Some(first))
-                .inspect_err(|_| self.free_pid(first))?;
-            self.upids[last].outer = Some(outer);
-            (last, next) = (outer, self.namespaces[namespace].parent);
+impl Records {
+    /// Allocates a PID in `namespace` and in each of its ancestors, as Linux's `alloc_pid`. The first of
+    /// them are those in `chosen`. No thread, group or session uses them yet.
+    #[inline(always)]
+    pub(crate) fn alloc_pid<'r>(
+        &'r self,
+        supply: &mut impl Supply<'r>,
+        namespace: &'r NamespaceRecord,
+        is_process: bool,
+        chosen: &[Pid],
+    ) -> Result<&'r Upid, Error> {
+        let request = |depth: usize| Request {
+            is_own: depth == 0,
+            is_process,
+            chosen: chosen.get(depth).map(|pid| pid.0),
+        };
+        let (first, leaf) = alloc_upid(supply, namespace, request(0))?;
+        leaf.set(first.number.get(), first.index());
+        if namespace.parent.is_some() {
+            (self.alloc_outer(supply, first, request))
+                .inspect_err(|_| self.free_pid(supply, first))?;
         }
         Ok(first)
     }
 
-    /// Allocates one entry of a chain. `first` is the chain's first entry, or `None` when
-    /// allocating that entry. Only a first entry can take the PID kept for the namespace's init.
-    #[inline]
-    fn alloc_upid(
-        &mut self,
-        namespace: Ix<NamespaceRecord>,
-        first: Option<Ix<Upid>>,
-    ) -> Result<Ix<Upid>, Error> {
-        self.upids.reserve(1)?;
-        self.nodes.reserve(Radix::NODES)?;
-        let (record, (ids, _)) = self.namespaces.both_mut(namespace);
-        let number = match &mut record.init {
-            Init::Living(_) => allocate(ids, &record.upids.in_use(&self.nodes, record.upid_count))?,
-            Init::Pending {
-                number,
-                is_reserved: is_reserved @ false,
-            } if first.is_none() => {
-                *is_reserved = true;
-                *number
-            }
-            Init::Pending { .. } => return Err(Error::NotYet),
-            Init::Draining(_) | Init::Gone => return Err(Error::NamespaceEnded),
-        };
-        let upid = self.upids.insert(Upid {
-            number,
-            namespace,
-            ..Upid::default()
-        });
-        record
-            .upids
-            .insert(&mut self.nodes, number, first.unwrap_or(upid));
-        record.upid_count += 1;
-        Ok(upid)
+    #[inline(never)]
+    fn alloc_outer<'r>(
+        &'r self,
+        supply: &mut impl Supply<'r>,
+        first: &'r Upid,
+        request: impl Fn(usize) -> Request,
+    ) -> Result<(), Error> {
+        let mut last = first;
+        for (depth, namespace) in self.ancestors(first.namespace.at(self)).enumerate().skip(1) {
+            let (outer, leaf) = alloc_upid(supply, namespace, request(depth))?;
+            last.outer.point_at(outer);
+            leaf.set(outer.number.get(), first.index());
+            last = outer;
+        }
+        Ok(())
     }
 
     /// Frees a chain of PIDs, as Linux's `free_pid`, unless a thread, group or session still uses
     /// it.
-    #[inline]
-    pub(crate) fn free_pid(&mut self, upid: Ix<Upid>) {
-        let first = &self.upids[upid];
+    #[inline(always)]
+    pub(crate) fn free_pid<'r>(&'r self, supply: &mut impl Supply<'r>, first: &'r Upid) {
         if first.thread.is_some() || first.group.is_some() || first.session.is_some() {
-            return;
+            return self.unmark_if_no_thread(first);
         }
-        let (innermost, mut next) = (first.namespace, Some(upid));
+        let mut next = Some(first);
         while let Some(upid) = next {
-            let Upid {
-                number,
-                namespace,
-                outer,
-                ..
-            } = self.upids[upid];
-            let (record, (ids, _)) = self.namespaces.both_mut(namespace);
-            if let Init::Pending { is_reserved, .. } = &mut record.init {
-                // The fork of the init was aborted. Its PID stays allocated for the next attempt.
-                *is_reserved = false;
-            } else {
-                let released =
-                    ids.release(number, &record.upids.in_use(&self.nodes, record.upid_count));
-                debug_assert_eq!(released, Ok(()));
-            }
-            record.upids.remove(&mut self.nodes, number);
-            record.upid_count -= 1;
-            self.upids.remove(upid);
-            next = outer;
+            next = upid.outer.follow(self);
+            let (leaf, number): (&Node, _) =
+                (self.nodes.record(upid.leaf.get()), upid.number.get());
+            leaf.set(number, 0);
+            supply.give_number(upid.namespace.at(self), leaf, number);
+            supply.give(upid);
         }
-        // Each outer namespace still has a child namespace, so only the innermost can be unused
-        // now.
-        self.queue_namespace_if_dead(innermost);
     }
 
-    /// Counts a thread in each namespace that sees it and, for a leader, sets the radix tree mark
-    /// that `processes_from` searches for. With `false`, it undoes both.
-    #[inline]
-    pub(crate) fn set_visible<const IS_VISIBLE: bool>(&mut self, thread: Ix<ThreadRecord>) {
-        let (is_leader, mut next) = (self.is_leader(thread), Some(self.threads[thread].upid));
-        while let Some(upid) = next {
-            let upid = &self.upids[upid];
-            let namespace = &mut self.namespaces[upid.namespace];
-            if IS_VISIBLE {
-                namespace.thread_count += 1;
-            } else {
-                namespace.thread_count -= 1;
-            }
-            if is_leader {
-                namespace
-                    .upids
-                    .set_mark::<IS_VISIBLE>(&mut self.nodes, upid.number);
-            }
-            next = upid.outer;
+    /// Keeps listings of processes from stopping at the ID of a group or session whose leader has gone.
+    #[cold]
+    fn unmark_if_no_thread(&self, first: &Upid) {
+        for upid in self.chain(Some(first)).filter(|_| !first.thread.is_some()) {
+            let (map, leaf) = (&upid.namespace.at(self).numbers.upids, upid.leaf.get());
+            map.unmark(&self.nodes, self.nodes.record(leaf), upid.number.get());
         }
     }
 
     /// The entries of a chain of PIDs, from the innermost namespace to the root.
-    #[inline]
-    pub(crate) fn chain(&self, upid: Option<Ix<Upid>>) -> impl Iterator<Item = &Upid> {
-        let get = |upid: Option<Ix<Upid>>| upid.map(|upid| &self.upids[upid]);
-        core::iter::successors(get(upid), move |upid| get(upid.outer))
+    #[inline(always)]
+    fn chain<'r>(&'r self, first: Option<&'r Upid>) -> impl Iterator<Item = &'r Upid> {
+        // To a reader with no lock, entries that are being reused can seem to form a circle.
+        core::iter::successors(first, |upid| upid.outer.follow(self)).take(MAX_LEVEL as usize + 1)
     }
 
     /// A chain's PID in `namespace`, or 0 if it has none there, as Linux's `pid_nr_ns`.
-    #[inline]
-    pub(crate) fn pid_nr_ns(&self, upid: Option<Ix<Upid>>, namespace: Ix<NamespaceRecord>) -> u32 {
-        self.chain(upid)
-            .find(|upid| upid.namespace == namespace)
-            .map_or(0, |upid| upid.number)
+    #[inline(always)]
+    pub(crate) fn pid_nr_ns(&self, first: Option<&Upid>, namespace: &NamespaceRecord) -> u32 {
+        match first {
+            Some(upid) if upid.namespace.is(namespace) => upid.number.get(),
+            _ => self.outer_nr(first, namespace),
+        }
     }
 
-    /// Finds a PID in a namespace, as Linux's `find_pid_ns`, and returns the first entry of its
-    /// chain.
-    #[inline]
-    pub(crate) fn find_pid(&self, namespace: Ix<NamespaceRecord>, number: u32) -> Option<&Upid> {
-        Some(&self.upids[self.namespaces[namespace].upids.get(&self.nodes, number)?])
+    fn outer_nr(&self, first: Option<&Upid>, namespace: &NamespaceRecord) -> u32 {
+        let upid = self.chain(first).find(|upid| upid.namespace.is(namespace));
+        upid.map_or(0, |upid| upid.number.get())
     }
 
+    /// The thread with this TID, as Linux's `find_task_by_pid_ns`, and its key at that moment.
     #[inline]
-    pub(crate) fn namespace_of(&self, thread: Ix<ThreadRecord>) -> Ix<NamespaceRecord> {
-        self.upids[self.threads[thread].upid].namespace
+    pub(crate) fn find_thread(
+        &self,
+        namespace: &NamespaceRecord,
+        number: u32,
+    ) -> Option<(&ThreadRecord, Key)> {
+        self.thread_at(
+            namespace,
+            number,
+            namespace.numbers.upids.get(&self.nodes, number),
+        )
     }
+
+    /// Checks an entry of a namespace's map. It may come from a node that has been reused, and its
+    /// thread may be released and reused meanwhile.
+    #[inline]
+    fn thread_at(
+        &self,
+        namespace: &NamespaceRecord,
+        number: u32,
+        entry: u32,
+    ) -> Option<(&ThreadRecord, Key)> {
+        let upid = self.upids.get(entry)?;
+        let thread = upid.thread.follow(self)?;
+        let key = thread.header.published_key()?;
+        let is_it = thread.upid.is(upid) && self.pid_nr_ns(Some(upid), namespace) == number;
+        (is_it && number != 0 && thread.header.has(key)).then_some((thread, key))
+    }
+
+    /// The first entry of the chain that has this PID, as Linux's `find_pid_ns`. Without all locks, it
+    /// stays that only if a group or session uses it.
+    pub(crate) fn find_pid(&self, namespace: &NamespaceRecord, number: u32) -> Option<&Upid> {
+        let upid = (self.upids).get(namespace.numbers.upids.get(&self.nodes, number));
+        upid.filter(|_| number != 0 && self.pid_nr_ns(upid, namespace) == number)
+    }
+
+    pub(crate) fn find_group(
+        &self,
+        namespace: &NamespaceRecord,
+        pgid: u32,
+    ) -> Option<&GroupRecord> {
+        self.find_pid(namespace, pgid)?.group.follow(self)
+    }
+
+    /// The process with the lowest PID that is at least `from`, as Linux's `next_tgid`, with that PID and
+    /// its key.
+    pub(crate) fn next_process(
+        &self,
+        namespace: &NamespaceRecord,
+        mut from: u32,
+    ) -> Option<(u32, &ProcessRecord, Key)> {
+        loop {
+            let (number, entry) = namespace.numbers.upids.next_marked(&self.nodes, from)?;
+            if let Some((thread, thread_key)) = self.thread_at(namespace, number, entry) {
+                let process = thread.process.at(self);
+                let key = process.header.key();
+                if process.leader.is(thread) && thread.header.has(thread_key) {
+                    return Some((number, process, key));
+                }
+            }
+            from = number + 1;
+        }
+    }
+}
+
+/// Allocates one entry of a chain.
+#[inline(always)]
+fn alloc_upid<'r>(
+    supply: &mut impl Supply<'r>,
+    namespace: &'r NamespaceRecord,
+    request: Request,
+) -> Result<(&'r Upid, &'r Node), Error> {
+    let upid: &Upid = supply.take()?;
+    let (number, leaf) =
+        (supply.take_number(namespace, request)).inspect_err(|_| supply.give(upid))?;
+    upid.number.set(number);
+    upid.namespace.point_at(namespace);
+    upid.outer.clear();
+    upid.leaf.set(leaf.index());
+    Ok((upid, leaf))
 }

@@ -1,10 +1,8 @@
 //! Stopping and continuing a whole process, for job control.
 
-use crate::host::Notify;
-use crate::records::{JobState, ProcessRecord, ThreadRecord};
-use crate::store::Ix;
-use crate::table::find;
-use crate::{Change, Error, Event, Host, ProcessHandle, Table, Thread};
+use crate::host::Notifier;
+use crate::records::{JobState, ProcessRecord, Records, TaskRef, ThreadRecord};
+use crate::{Change, Error, Event, Host, ProcessHandle, Table};
 
 impl<H: Host> Table<H> {
     /// Records that `signal` has stopped all of a process's threads, and notifies its parent, as at
@@ -21,18 +19,9 @@ impl<H: Host> Table<H> {
         &mut self,
         process: ProcessHandle,
         signal: u8,
-        mut notify: impl FnMut(Event<'_, H>),
+        notify: impl FnMut(Event<'_, H>),
     ) -> Result<(), Error> {
-        let process = find(&self.processes, process.0)?;
-        let ProcessRecord {
-            job, exit, leader, ..
-        } = self.processes[process];
-        if exit.is_none() && !matches!(job, JobState::Stopped(_)) {
-            self.set_job_state(process, JobState::Stopped(Some(signal)));
-
-            let parent = self.parent_unless_tracer(process);
-            self.notify_change(parent, leader, Change::Stopped(signal), &mut notify);
-        }
+        (self.notifier(notify)).stop(self.records.processes.find(process.0)?, signal);
         Ok(())
     }
 
@@ -45,54 +34,66 @@ impl<H: Host> Table<H> {
     pub fn resume(
         &mut self,
         process: ProcessHandle,
-        mut notify: impl FnMut(Event<'_, H>),
+        notify: impl FnMut(Event<'_, H>),
     ) -> Result<(), Error> {
-        let process = find(&self.processes, process.0)?;
-        if let ProcessRecord {
-            job: JobState::Stopped(_),
-            leader,
-            ..
-        } = self.processes[process]
-        {
-            self.set_job_state(process, JobState::Continued);
-            let parent = self.parent_unless_tracer(process);
-            for watcher in [parent, self.tracer_of(leader)] {
-                self.notify_change(watcher, leader, Change::Continued, &mut notify);
-            }
-        }
+        (self.notifier(notify)).resume(self.records.processes.find(process.0)?);
         Ok(())
     }
+}
 
+impl Records {
     /// The parent, or `None` if the parent's process traces the leader.
-    fn parent_unless_tracer(&self, process: Ix<ProcessRecord>) -> Option<Ix<ThreadRecord>> {
-        let leader = self.processes[process].leader;
-        self.parent_of(process)
+    fn parent_unless_tracer(&self, leader: TaskRef<'_>) -> Option<TaskRef<'_>> {
+        (self.watcher(&leader.process.parent_link))
             .filter(|&parent| !self.is_traced_from(leader, parent))
     }
 
-    pub(crate) fn set_job_state(&mut self, process: Ix<ProcessRecord>, job: JobState) {
-        let record = &mut self.processes[process];
-        let stopped = &mut self.groups[record.group].stopped;
-        *stopped += u32::from(matches!(job, JobState::Stopped(_)));
-        *stopped -= u32::from(matches!(record.job, JobState::Stopped(_)));
-        record.job = job;
-        self.reindex_process(process);
+    pub(crate) fn set_job_state(&self, process: &ProcessRecord, job: JobState, sigchld: u8) {
+        let is_stopped = |job| i32::from(matches!(job, JobState::Stopped(_)));
+        (process.group.at(self).stopped)
+            .add(is_stopped(job) - is_stopped(process.job.replace(job)));
+        self.reindex_process(process, sigchld);
+    }
+}
+
+impl<'t, H: Host, F: FnMut(Event<'_, H>)> Notifier<'t, H, F> {
+    pub(crate) fn stop(&mut self, process: &'t ProcessRecord, signal: u8) {
+        let (records, leader) = (self.records, self.records.leader(process));
+        if process.exit.get().is_none() && !matches!(process.job.get(), JobState::Stopped(_)) {
+            records.set_job_state(process, JobState::Stopped(Some(signal)), H::SIGCHLD);
+            self.notify_change(
+                records.parent_unless_tracer(leader),
+                leader.thread,
+                Change::Stopped(signal),
+            );
+        }
+    }
+
+    pub(crate) fn resume(&mut self, process: &'t ProcessRecord) {
+        let (records, leader) = (self.records, self.records.leader(process));
+        if let JobState::Stopped(_) = process.job.get() {
+            records.set_job_state(process, JobState::Continued, H::SIGCHLD);
+            for watcher in [
+                records.parent_unless_tracer(leader),
+                records.watcher(&leader.thread.tracer_link),
+            ] {
+                self.notify_change(watcher, leader.thread, Change::Continued);
+            }
+        }
     }
 
     /// Reports a change to a parent or tracer with `SIGCHLD`, as Linux's
     /// `do_notify_parent_cldstop`.
     pub(crate) fn notify_change(
-        &self,
-        watcher: Option<Ix<ThreadRecord>>,
-        child: Ix<ThreadRecord>,
+        &mut self,
+        watcher: Option<TaskRef<'t>>,
+        child: &'t ThreadRecord,
         change: Change,
-        notify: &mut impl Notify<H>,
     ) {
         if let Some(watcher) = watcher {
-            let (watcher, child) = (Thread::new(self, watcher), Thread::new(self, child));
-            notify(Event::Changed {
-                watcher,
-                child,
+            self.notify(Event::Changed {
+                watcher: self.view(watcher.thread),
+                child: self.view(child),
                 change,
                 signal: Some(H::SIGCHLD),
             });

@@ -2,43 +2,69 @@
 
 use core::fmt;
 
-use crate::records::{
-    GroupRecord, NamespaceRecord, ProcessRecord, SessionRecord, ThreadRecord, Upid, UserRecord,
-    WaitLink,
-};
-use crate::store::{Arena, Ix, Key, Node, Tree};
+use throng_id::chunks::Chunks;
+
+use crate::exit::ReleaseQueue;
+use crate::host::Notifier;
+use crate::records::{NamespaceRecord, Records, TaskRef};
+use crate::store::{Allocated, Arena, Record};
 use crate::{
-    Error, Group, GroupHandle, Host, Namespace, NamespaceHandle, Process, ProcessHandle, Session,
-    SessionHandle, Thread, ThreadHandle, ThreadState,
+    Error, Event, Group, GroupHandle, Host, Namespace, NamespaceHandle, Process, ProcessHandle,
+    Session, SessionHandle, Thread, ThreadHandle, ThreadState,
 };
 
 /// Every thread, process, group, session and PID namespace of one kernel.
 ///
 /// It has no lock of its own. It keeps the memory that it needed at its peak, and reuses it.
 pub struct Table<H: Host> {
-    pub(crate) threads: Arena<ThreadRecord, H::Thread>,
-    pub(crate) processes: Arena<ProcessRecord, H::Process>,
-    pub(crate) groups: Arena<GroupRecord, H::Group>,
-    pub(crate) sessions: Arena<SessionRecord, H::Session>,
-    pub(crate) namespaces: Arena<NamespaceRecord, (H::Ids, H::Namespace)>,
-    pub(crate) wait_links: Arena<WaitLink>,
-    pub(crate) upids: Arena<Upid>,
-    /// The nodes of every namespace's radix tree.
-    pub(crate) nodes: Arena<Node>,
-    pub(crate) users: Arena<UserRecord>,
-    pub(crate) users_by_uid: Tree<UserRecord>,
-    pub(crate) root: Ix<NamespaceRecord>,
-    pub(crate) initial_group: Ix<GroupRecord>,
-    /// The heads of the queues of threads and namespaces that await release.
-    pub(crate) dead: Option<Ix<ThreadRecord>>,
-    pub(crate) dead_namespaces: Option<Ix<NamespaceRecord>>,
-    /// How many vacant slots of `wait_links` are set aside for uncommitted reservations.
-    pub(crate) reserved_links: u32,
-    /// The counter for [`WaitLink::serial`].
-    pub(crate) last_serial: u64,
-    /// The number of subreapers. At 0, reparenting does not search the ancestor processes.
-    pub(crate) subreapers: u32,
+    pub(crate) records: Records,
+    pub(crate) threads: Slots<H::Thread>,
+    pub(crate) processes: Slots<H::Process>,
+    pub(crate) groups: Slots<H::Group>,
+    pub(crate) sessions: Slots<H::Session>,
+    pub(crate) namespaces: Slots<(H::Ids, H::Namespace)>,
+    pub(crate) dead: ReleaseQueue,
     pub(crate) task_limit: usize,
+}
+
+/// The host's data for the records of an arena, by their indices.
+pub(crate) struct Slots<D>(Chunks<Option<D>>);
+
+impl<D> Slots<D> {
+    pub const fn new() -> Self {
+        Self(Chunks::new())
+    }
+
+    /// Makes sure that the arena can supply a record, and that there is a slot for it.
+    #[inline(always)]
+    pub fn reserve<R: Allocated>(&mut self, arena: &Arena<R>) -> Result<(), Error> {
+        arena.reserve(1)?;
+        while self.0.capacity() < arena.capacity() {
+            self.0.grow().map_err(|_| Error::OutOfMemory)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, index: u32, data: D) {
+        self.0[index] = Some(data);
+    }
+
+    /// Index 0 has none.
+    #[inline(always)]
+    pub fn take(&mut self, index: u32) -> Option<D> {
+        (index != 0).then(|| self.0[index].take())?
+    }
+
+    #[inline(always)]
+    pub fn at(&self, index: u32) -> &D {
+        self.0[index].as_ref().expect("a reachable record has data")
+    }
+
+    #[inline(always)]
+    pub fn at_mut(&mut self, index: u32) -> &mut D {
+        self.0[index].as_mut().expect("a reachable record has data")
+    }
 }
 
 impl<H: Host> Table<H> {
@@ -51,100 +77,78 @@ impl<H: Host> Table<H> {
     /// # Errors
     /// [`Error::OutOfMemory`], or [`Error::OutOfNumbers`] if `ids` has no free PID.
     pub fn new(
-        mut ids: H::Ids,
+        ids: H::Ids,
         namespace: H::Namespace,
         group: H::Group,
         session: H::Session,
     ) -> Result<Self, Error> {
-        let mut table = Self {
-            threads: Arena::new(),
-            processes: Arena::new(),
-            groups: Arena::new(),
-            sessions: Arena::new(),
-            namespaces: Arena::new(),
-            wait_links: Arena::new(),
-            upids: Arena::new(),
-            nodes: Arena::new(),
-            users: Arena::new(),
-            users_by_uid: Tree::default(),
-            root: Ix::default(),
-            initial_group: Ix::default(),
-            dead: None,
-            dead_namespaces: None,
-            reserved_links: 0,
-            last_serial: 0,
-            subreapers: 0,
-            task_limit: usize::MAX,
-        };
-        let number = table.prepare_namespace(&mut ids)?;
-        table.root = table.add_namespace(None, number, (ids, namespace));
-        table.groups.reserve(1)?;
-        table.sessions.reserve(1)?;
-        let session = table.add_session(None, session);
-        table.initial_group = table.add_group(None, session, group);
+        let mut table = Self::without_data()?;
+        table.groups.reserve(&table.records.groups)?;
+        table.sessions.reserve(&table.records.sessions)?;
+        let added = table
+            .records
+            .add_namespace(&mut table.namespaces, None, ids, namespace);
+        table.records.root.point_at(added?);
+        let initial = table
+            .records
+            .initial_members
+            .at(&table.records)
+            .group
+            .at(&table.records);
+        table.groups.set(initial.index(), group);
+        table.sessions.set(initial.session.get().0, session);
         Ok(table)
     }
 
     /// The root namespace, in which every task has a PID. Constant time.
     pub fn root(&self) -> Namespace<'_, H> {
-        Namespace::new(self, self.root)
+        Namespace::new(self, self.records.root.at(&self.records))
     }
 
-    /// Resolves the handle of a calling thread, which must not have exited.
-    #[inline]
-    pub(crate) fn find_living(&self, thread: ThreadHandle) -> Result<Ix<ThreadRecord>, Error> {
-        let thread = self.threads.find(thread.0);
-        thread
-            .filter(|&thread| self.is_living(thread))
-            .ok_or(Error::NotFound)
+    /// Creates a table that has the initial group and session, but no namespace and no data.
+    pub(crate) fn without_data() -> Result<Self, Error> {
+        let records = Records::new()?;
+        records.reserve_session()?;
+        let group = records.add_group(None, records.add_session(None));
+        (records.initial_members).point_at(records.add_member_list(group, 0));
+        Ok(Self {
+            records,
+            threads: Slots::new(),
+            processes: Slots::new(),
+            groups: Slots::new(),
+            sessions: Slots::new(),
+            namespaces: Slots::new(),
+            dead: ReleaseQueue::default(),
+            task_limit: usize::MAX,
+        })
     }
 
-    #[inline]
-    pub(crate) fn is_living(&self, thread: Ix<ThreadRecord>) -> bool {
-        self.threads[thread].state == Some(ThreadState::Living)
-    }
-
-    #[inline]
-    pub(crate) fn process_of(&self, thread: Ix<ThreadRecord>) -> &ProcessRecord {
-        &self.processes[self.threads[thread].process]
-    }
-
-    #[inline]
-    pub(crate) fn is_leader(&self, thread: Ix<ThreadRecord>) -> bool {
-        self.process_of(thread).leader == thread
-    }
-
-    #[inline]
-    pub(crate) fn parent_of(&self, process: Ix<ProcessRecord>) -> Option<Ix<ThreadRecord>> {
-        self.processes[process]
-            .parent_link
-            .map(|link| self.wait_links[link].watcher)
-    }
-
-    #[inline]
-    pub(crate) fn tracer_of(&self, thread: Ix<ThreadRecord>) -> Option<Ix<ThreadRecord>> {
-        self.threads[thread]
-            .tracer_link
-            .map(|link| self.wait_links[link].watcher)
-    }
-
-    pub(crate) fn next_thread(&self, thread: Ix<ThreadRecord>) -> Option<Ix<ThreadRecord>> {
-        Tree::<ThreadRecord>::next(&self.threads, thread)
-    }
-
-    /// A thread, and those created after it in its process.
-    pub(crate) fn threads_from(
-        &self,
-        first: Option<Ix<ThreadRecord>>,
-    ) -> impl Iterator<Item = Ix<ThreadRecord>> + use<'_, H> {
-        core::iter::successors(first, |&thread| self.next_thread(thread))
+    #[inline(always)]
+    pub(crate) fn notifier<F: FnMut(Event<'_, H>)>(&self, notify: F) -> Notifier<'_, H, F> {
+        Notifier::new(self, &self.dead, notify)
     }
 }
 
-/// Resolves a handle's key to a record that has been committed and not removed.
-#[inline]
-pub(crate) fn find<R, D>(arena: &Arena<R, D>, key: Key) -> Result<Ix<R>, Error> {
-    arena.find_committed(key).ok_or(Error::NotFound)
+impl Records {
+    #[inline(always)]
+    pub(crate) fn find_task(&self, thread: ThreadHandle) -> Result<TaskRef<'_>, Error> {
+        Ok(self.task(self.threads.find(thread.0)?))
+    }
+
+    /// Resolves the handle of a calling thread, which must not have exited.
+    #[inline(always)]
+    pub(crate) fn find_living(&self, thread: ThreadHandle) -> Result<TaskRef<'_>, Error> {
+        let task = self.find_task(thread)?;
+        (task.is(ThreadState::Living).then_some(task)).ok_or(Error::NotFound)
+    }
+
+    #[inline]
+    pub(crate) fn find_namespace(
+        &self,
+        handle: NamespaceHandle,
+    ) -> Result<&NamespaceRecord, Error> {
+        self.namespaces.find(handle.0)
+    }
 }
 
 macro_rules! by_handle {
@@ -157,7 +161,7 @@ macro_rules! by_handle {
             /// reserved.
             #[inline]
             pub fn $get(&self, handle: $handle) -> Result<$view<'_, H>, Error> {
-                Ok($view::new(self, find(&self.$arena, handle.0)?))
+                Ok($view::new(self, self.records.$arena.find(handle.0)?))
             }
 
             #[doc = concat!("The host's data for a ", stringify!($get), ". Constant time.")]
@@ -166,8 +170,7 @@ macro_rules! by_handle {
             /// [`Error::NotFound`].
             #[inline]
             pub fn $get_mut(&mut self, handle: $handle) -> Result<&mut H::$view, Error> {
-                let index = find(&self.$arena, handle.0)?;
-                Ok(self.$arena.data_mut(index))
+                Ok(self.$arena.at_mut(self.records.$arena.find(handle.0)?.index()))
             }
         )*}
     };
@@ -188,7 +191,7 @@ impl<H: Host> Table<H> {
     /// in use and no child namespace.
     #[inline]
     pub fn namespace(&self, handle: NamespaceHandle) -> Result<Namespace<'_, H>, Error> {
-        Ok(Namespace::new(self, self.find_namespace(handle)?))
+        Ok(Namespace::new(self, self.records.find_namespace(handle)?))
     }
 
     /// The host's data for a namespace. Constant time.
@@ -199,33 +202,21 @@ impl<H: Host> Table<H> {
         &mut self,
         handle: NamespaceHandle,
     ) -> Result<&mut H::Namespace, Error> {
-        let namespace = self.find_namespace(handle)?;
-        Ok(&mut self.namespaces.data_mut(namespace).1)
-    }
-
-    #[inline]
-    pub(crate) fn find_namespace(
-        &self,
-        handle: NamespaceHandle,
-    ) -> Result<Ix<NamespaceRecord>, Error> {
-        let namespace = self.namespaces.find(handle.0);
-        namespace
-            .filter(|&namespace| !self.namespaces[namespace].is_dead())
-            .ok_or(Error::NotFound)
+        let namespace = self.records.find_namespace(handle)?;
+        Ok(&mut self.namespaces.at_mut(namespace.index()).1)
     }
 }
 
 impl<H: Host> fmt::Debug for Table<H> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Table")
-            .field("threads", &self.threads.len())
-            .field("processes", &self.processes.len())
-            .field("groups", &self.groups.len())
-            .field("sessions", &self.sessions.len())
-            .field("namespaces", &self.namespaces.len())
-            .field("numbers", &self.upids.len())
-            .field("wait_links", &self.wait_links.len())
-            .field("users", &self.users.len())
+            .field("threads", &self.records.threads.taken())
+            .field("processes", &self.records.processes.taken())
+            .field("groups", &self.records.groups.taken())
+            .field("sessions", &self.records.sessions.taken())
+            .field("namespaces", &self.records.namespaces.taken())
+            .field("numbers", &self.records.upids.taken())
+            .field("users", &self.records.users.taken())
             .finish()
     }
 }

@@ -1,7 +1,7 @@
 //! The targets of `wait` and `kill`.
 
-use crate::records::{GroupRecord, ThreadRecord};
-use crate::store::Ix;
+use crate::records::{GroupRecord, Records, TaskRef, ThreadRecord};
+use crate::store::Key;
 use crate::{Error, Group, Host, Namespace, Pid, Process, ProcessHandle, Table, ThreadHandle};
 
 /// The processes that a wait or a kill applies to. IDs are in the caller's namespace.
@@ -58,31 +58,42 @@ impl Target {
 
 /// A [`Target`] that has been looked up.
 #[derive(Clone, Copy)]
-pub(crate) enum ResolvedTarget {
+pub(crate) enum ResolvedTarget<'r> {
     Any,
-    Thread(Ix<ThreadRecord>),
-    Group(Ix<GroupRecord>),
+    Thread(&'r ThreadRecord, Key),
+    Group(&'r GroupRecord),
+}
+
+impl Records {
+    #[inline(always)]
+    pub(crate) fn resolve_target<'r>(
+        &'r self,
+        caller: TaskRef<'r>,
+        target: Target,
+    ) -> Option<ResolvedTarget<'r>> {
+        let namespace = || caller.process.namespace.at(self);
+        Some(match target {
+            Target::Any => ResolvedTarget::Any,
+            Target::Pid(pid) => {
+                let (thread, key) = self.find_thread(namespace(), pid.0)?;
+                ResolvedTarget::Thread(thread, key)
+            }
+            Target::Process(handle) => {
+                let process = self.processes.find(handle.0).ok()?;
+                let leader = process.leader.at(self);
+                let key = leader.header.key();
+                process
+                    .header
+                    .has(handle.0)
+                    .then_some(ResolvedTarget::Thread(leader, key))?
+            }
+            Target::Group(pgid) => ResolvedTarget::Group(self.find_group(namespace(), pgid.0)?),
+            Target::OwnGroup => ResolvedTarget::Group(caller.process.group.at(self)),
+        })
+    }
 }
 
 impl<H: Host> Table<H> {
-    #[inline]
-    pub(crate) fn resolve_target(
-        &self,
-        caller: Ix<ThreadRecord>,
-        target: Target,
-    ) -> Option<ResolvedTarget> {
-        let upid = |Pid(number)| self.find_pid(self.namespace_of(caller), number);
-        Some(match target {
-            Target::Any => ResolvedTarget::Any,
-            Target::Pid(pid) => ResolvedTarget::Thread(upid(pid)?.thread?),
-            Target::Process(handle) => ResolvedTarget::Thread(
-                self.processes[self.processes.find_committed(handle.0)?].leader,
-            ),
-            Target::Group(pgid) => ResolvedTarget::Group(upid(pgid)?.group?),
-            Target::OwnGroup => ResolvedTarget::Group(self.process_of(caller).group),
-        })
-    }
-
     /// The processes that kill(2) would signal, including zombies, as Linux's `kill_something_info`
     /// selects them. The host checks permission and delivers the signal. Constant time for each
     /// process.
@@ -95,28 +106,28 @@ impl<H: Host> Table<H> {
         caller: ThreadHandle,
         target: Target,
     ) -> Result<impl Iterator<Item = Process<'_, H>> + use<'_, H>, Error> {
-        let caller = self.find_living(caller)?;
-        let (own, namespace) = (self.threads[caller].process, self.namespace_of(caller));
+        let (records, caller) = (&self.records, self.records.find_living(caller)?);
+        let own = Process::new(self, caller.process);
+        let namespace: Namespace<'_, H> = own.namespace();
         let (mut one, mut group, mut all) = (None, None, None);
-        match self.resolve_target(caller, target).ok_or(Error::NotFound)? {
-            ResolvedTarget::Thread(thread)
-                if self.pid_nr_ns(Some(self.threads[thread].upid), namespace) == 0 =>
-            {
-                return Err(Error::Invalid);
+        match records
+            .resolve_target(caller, target)
+            .ok_or(Error::NotFound)?
+        {
+            ResolvedTarget::Thread(thread, _) => {
+                let process = Process::new(self, thread.process.at(records));
+                one = Some(
+                    (process.pid_in(namespace) != Pid(0))
+                        .then_some(process)
+                        .ok_or(Error::Invalid)?,
+                );
             }
-            ResolvedTarget::Thread(thread) => {
-                one = Some(Process::new(self, self.threads[thread].process))
-            }
-            ResolvedTarget::Group(index) => group = Some(Group::new(self, index).members()),
-            ResolvedTarget::Any => {
-                all = Some(Namespace::new(self, namespace).processes_from(Pid(0)))
-            }
+            ResolvedTarget::Group(record) => group = Some(Group::new(self, record).members()),
+            ResolvedTarget::Any => all = Some(namespace.processes_from(Pid(0))),
         }
-        let except = [Some(own), self.init_of(namespace)];
-        let all = all
-            .into_iter()
-            .flatten()
-            .filter(move |process| !except.contains(&Some(process.index)));
+        let except = [Some(own), namespace.init()];
+        let all =
+            (all.into_iter().flatten()).filter(move |&process| !except.contains(&Some(process)));
         let mut targets = one
             .into_iter()
             .chain(group.into_iter().flatten())

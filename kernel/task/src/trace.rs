@@ -1,34 +1,22 @@
 //! ptrace. A tracer is notified when its tracee stops. When the tracee exits, the tracer is
 //! notified before the parent. A *trap* is a ptrace stop.
 
-use crate::host::Notify;
-use crate::records::{Flags, ThreadRecord};
-use crate::store::Ix;
-use crate::table::find;
-use crate::{Change, Error, Event, Host, Table, Thread, ThreadHandle};
+use crate::host::Notifier;
+use crate::records::{Records, TaskRef, ThreadRecord};
+use crate::{Change, Error, Event, Host, Table, ThreadHandle, ThreadState};
 
 impl<H: Host> Table<H> {
     /// Makes one thread the tracer of another, as Linux's `ptrace_attach`. The host checks
     /// permission.
     ///
-    /// It does not allocate if called straight after the tracee's commit, so `PTRACE_O_TRACEFORK`
-    /// cannot fail. The cost is that of [`commit_process`](Self::commit_process).
+    /// It does not allocate, so `PTRACE_O_TRACEFORK` cannot fail.
+    /// The cost is that of [`commit_process`](Self::commit_process).
     ///
     /// # Errors
     /// [`Error::NotPermitted`] if the tracee has exited, has a tracer, or is in the tracer's own
-    /// process. [`Error::NotFound`], or [`Error::OutOfMemory`].
+    /// process. [`Error::NotFound`].
     pub fn attach(&mut self, tracer: ThreadHandle, tracee: ThreadHandle) -> Result<(), Error> {
-        let (tracer, tracee) = (self.find_living(tracer)?, find(&self.threads, tracee.0)?);
-        let record = &self.threads[tracee];
-        if !self.is_living(tracee)
-            || record.tracer_link.is_some()
-            || record.process == self.threads[tracer].process
-        {
-            return Err(Error::NotPermitted);
-        }
-        self.wait_links.reserve(self.reserved_links + 1)?;
-        self.link_tracee(tracer, tracee);
-        Ok(())
+        self.records.attach(tracer, tracee)
     }
 
     /// Ends the tracing of a thread, as Linux's `ptrace_detach`. Afterwards, wake the threads of
@@ -42,12 +30,9 @@ impl<H: Host> Table<H> {
     pub fn detach(
         &mut self,
         tracee: ThreadHandle,
-        mut notify: impl FnMut(Event<'_, H>),
+        notify: impl FnMut(Event<'_, H>),
     ) -> Result<(), Error> {
-        let tracee = find(&self.threads, tracee.0)?;
-        self.tracer_of(tracee).ok_or(Error::NotFound)?;
-        self.unlink_tracee(tracee, &mut notify);
-        Ok(())
+        self.notifier(notify).detach(tracee)
     }
 
     /// Records that a thread has entered a ptrace stop and notifies its tracer, as Linux's
@@ -60,16 +45,9 @@ impl<H: Host> Table<H> {
         &mut self,
         tracee: ThreadHandle,
         code: u16,
-        mut notify: impl FnMut(Event<'_, H>),
+        notify: impl FnMut(Event<'_, H>),
     ) -> Result<(), Error> {
-        let tracee = self.set_trap(tracee, Some(code))?;
-        self.notify_change(
-            self.tracer_of(tracee),
-            tracee,
-            Change::Trapped(code),
-            &mut notify,
-        );
-        Ok(())
+        self.notifier(notify).trap(tracee, code)
     }
 
     /// Records that a thread has left its ptrace stop, so that no wait reports the stop. The cost
@@ -78,49 +56,83 @@ impl<H: Host> Table<H> {
     /// # Errors
     /// [`Error::NotFound`] if the thread has exited or has no tracer.
     pub fn untrap(&mut self, tracee: ThreadHandle) -> Result<(), Error> {
-        self.set_trap(tracee, None).map(drop)
+        self.records.set_trap(tracee, None).map(drop)
+    }
+}
+
+impl Records {
+    pub(crate) fn attach(&self, tracer: ThreadHandle, tracee: ThreadHandle) -> Result<(), Error> {
+        let (tracer, tracee) = (self.find_living(tracer)?, self.find_task(tracee)?);
+        if !tracee.is(ThreadState::Living)
+            || tracee.is_traced()
+            || tracee.thread.process.is(tracer.process)
+        {
+            return Err(Error::NotPermitted);
+        }
+        self.link_tracee(tracer, tracee);
+        Ok(())
     }
 
-    fn set_trap(
-        &mut self,
+    pub(crate) fn set_trap(
+        &self,
         tracee: ThreadHandle,
         trap: Option<u16>,
-    ) -> Result<Ix<ThreadRecord>, Error> {
-        let tracee = self.find_living(tracee)?;
-        self.tracer_of(tracee).ok_or(Error::NotFound)?;
-        self.threads[tracee].trap = trap;
+    ) -> Result<TaskRef<'_>, Error> {
+        let tracee = Some(self.find_living(tracee)?)
+            .filter(|it| it.is_traced())
+            .ok_or(Error::NotFound)?;
+        tracee.thread.trap.set(trap);
         self.reindex_thread(tracee);
         Ok(tracee)
+    }
+}
+
+impl<'t, H: Host, F: FnMut(Event<'_, H>)> Notifier<'t, H, F> {
+    pub(crate) fn detach(&mut self, tracee: ThreadHandle) -> Result<(), Error> {
+        let tracee = Some(self.records.find_task(tracee)?).filter(|it| it.is_traced());
+        self.unlink_tracee(tracee.ok_or(Error::NotFound)?);
+        Ok(())
+    }
+
+    pub(crate) fn trap(&mut self, tracee: ThreadHandle, code: u16) -> Result<(), Error> {
+        let thread = self.records.set_trap(tracee, Some(code))?.thread;
+        self.notify_change(
+            self.records.watcher(&thread.tracer_link),
+            thread,
+            Change::Trapped(code),
+        );
+        Ok(())
     }
 
     /// Unlinks a tracee from its tracer, as Linux's `__ptrace_detach`. If the tracee is a zombie,
     /// its parent is notified and can reap it.
-    pub(crate) fn unlink_tracee(&mut self, tracee: Ix<ThreadRecord>, notify: &mut impl Notify<H>) {
+    #[cold]
+    pub(crate) fn unlink_tracee(&mut self, tracee: TaskRef<'t>) {
+        let records = self.records;
         // A parent that was also the tracer has already been notified of an exit.
-        let parent = self.parent_of(self.threads[tracee].process);
+        let parent = records.watcher(&tracee.process.parent_link);
         let notified =
-            parent.filter(|&parent| self.is_leader(tracee) && self.is_traced_from(tracee, parent));
-        if let Some(link) = self.threads[tracee].tracer_link {
-            self.unlink(link);
-        }
-        match (self.is_reapable(tracee), notified) {
-            (true, None) => self.notify_exit(tracee, notify),
-            (true, Some(parent)) if self.process_of(parent).flags.contains(Flags::AUTO_REAP) => {
+            parent.filter(|&parent| tracee.is_leader() && records.is_traced_from(tracee, parent));
+        records.unlink_tracer(tracee);
+        match (tracee.is_reapable(), notified) {
+            (true, None) => self.notify_exit(tracee),
+            (true, Some(parent))
+                if parent.process.reaps_automatically.get() || parent.is(ThreadState::Draining) =>
+            {
                 self.mark_dead(tracee)
             }
-            _ => self.reindex_thread(tracee),
+            _ => records.reindex_thread(tracee),
         }
     }
 
-    /// Detaches all the tracees of an exiting thread, as Linux's `exit_ptrace`.
-    pub(crate) fn detach_all(&mut self, tracer: Ix<ThreadRecord>, notify: &mut impl Notify<H>) {
-        while let Some(link) = self.threads[tracer].tracees.first {
-            let tracee = self.wait_links[link].watched;
-            notify(Event::Detached {
-                tracer: Thread::new(self, tracer),
-                tracee: Thread::new(self, tracee),
-            });
-            self.unlink_tracee(tracee, notify);
-        }
+    /// Detaches the oldest tracee of an exiting thread, as Linux's `exit_ptrace` does each.
+    #[cold]
+    pub(crate) fn detach_first(&mut self, tracer: &'t ThreadRecord) {
+        let tracee = self.records.watched(tracer.tracees.first.at(self.records));
+        self.notify(Event::Detached {
+            tracer: self.view(tracer),
+            tracee: self.view(tracee.thread),
+        });
+        self.unlink_tracee(tracee);
     }
 }

@@ -17,7 +17,7 @@
 //! Only one link of a bucket is in a tree, and the rest are on a list with it, so a million
 //! children of one thread in one group make one tree node.
 //!
-//! The watcher's process keeps a link in up to three trees, and [`Table::reindex`] moves the link
+//! The watcher's process keeps a link in up to three trees, and [`Records::reindex`] moves the link
 //! whenever the watched thread's state changes.
 //!
 //! | Tree | Holds | Sorted by | Answers |
@@ -26,18 +26,15 @@
 //! | `events` | Links with an event to report | class, watcher, serial | Which is reported first? |
 //! | `events_by_group` | The same links | group, class, watcher, serial | Which is first within one group? |
 
-use crate::records::{
-    BUCKET_MEMBERS, GroupRecord, JobState, ProcessRecord, ThreadRecord, WaitLink,
-};
-use crate::store::{Ix, List};
-use crate::{Change, Host, Table, ThreadState};
+use crate::records::{BUCKET_MEMBERS, JobState, ProcessRecord, Records, TaskRef, WaitLink};
+use crate::store::{List, Record, Store};
+use crate::{Change, ThreadState};
 
 /// What a watched thread is to its watcher. This decides which wait options select it, as in
 /// Linux's `eligible_child`.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     /// A child that exits with `SIGCHLD`.
-    #[default]
     Child,
     /// Any other child.
     Clone,
@@ -51,7 +48,7 @@ impl Kind {
 /// Which waits the watched thread could satisfy later. Those waits block rather than fail with
 /// `ECHILD`. A link that has an exit to report has no eligibility, since nothing can follow the
 /// exit. A parent's link keeps `AnyWait` while another process traces the zombie.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Eligibility {
     /// Every wait whose options select the link's kind.
     AnyWait,
@@ -62,6 +59,12 @@ pub(crate) enum Eligibility {
 
 impl Eligibility {
     pub const ALL: [Self; 2] = [Self::AnyWait, Self::ExceptStops];
+
+    /// The number, from 1 up, that stands for this eligibility and kind together.
+    #[inline(always)]
+    pub fn bucket(self, kind: Kind) -> u32 {
+        1 + self as u32 * Kind::ALL.len() as u32 + kind as u32
+    }
 }
 
 /// The kind of state change that a watched thread has to report.
@@ -76,11 +79,11 @@ pub(crate) enum WaitEvent {
 impl WaitEvent {
     pub const COUNT: u32 = 4;
 
-    /// The number of the class for this event and kind. A wait's options select either all the
+    /// The number, from 1 up, of the class for this event and kind. A wait's options select either all the
     /// links of a class or none.
     #[inline]
     pub fn class(self, kind: Kind) -> u32 {
-        kind as u32 * Self::COUNT + self as u32
+        1 + kind as u32 * Self::COUNT + self as u32
     }
 
     #[inline]
@@ -95,163 +98,97 @@ impl WaitEvent {
 }
 
 impl WaitLink {
-    /// The link's class or, if it has nothing to report, `u32::MAX`, which no mask of classes
-    /// selects.
-    #[inline]
-    pub(crate) fn class(&self) -> u32 {
-        self.event.map_or(u32::MAX, |event| event.class(self.kind))
-    }
-
-    #[inline]
-    fn bucket_key(&self) -> (Option<Eligibility>, Kind, u32, u32) {
-        (
-            self.eligibility,
-            self.kind,
-            self.group.get(),
-            self.watcher.get(),
-        )
+    #[inline(always)]
+    fn bucket_key(&self) -> (u32, u32, u32) {
+        (self.bucket.get(), self.group.get(), self.watcher.get().0)
     }
 }
 
-#[inline(always)]
-fn is_reapable(index: Ix<ThreadRecord>, thread: &ThreadRecord, process: &ProcessRecord) -> bool {
-    thread.state == Some(ThreadState::Zombie)
-        && (process.leader != index || process.thread_count == 1)
-}
-
-impl<H: Host> Table<H> {
-    /// Links a new process to its parent. The caller must have called `wait_links.reserve`.
-    #[inline]
-    pub(crate) fn link_child(&mut self, parent: Ix<ThreadRecord>, leader: Ix<ThreadRecord>) {
-        self.last_serial += 1;
-        let process = &mut self.processes[self.threads[leader].process];
-        let link = self.wait_links.insert(WaitLink {
-            watcher: parent,
-            watched: leader,
-            group: process.group,
-            kind: Self::child_kind(process),
-            serial: self.last_serial,
-            ..WaitLink::default()
-        });
-        process.parent_link = Some(link);
-        let parent = &mut self.threads[parent];
-        parent.children.push(&mut self.wait_links, link);
-        // A new child has no event to report.
-        let watcher_process = parent.process;
-        self.join_bucket(watcher_process, link, Eligibility::AnyWait);
+impl Records {
+    /// The tracee, or the child's leader.
+    #[inline(always)]
+    pub(crate) fn watched(&self, link: &WaitLink) -> TaskRef<'_> {
+        match link.index() & 1 {
+            0 => self.leader(self.record(link.index() >> 1)),
+            _ => self.task(self.record(link.index() >> 1)),
+        }
     }
 
-    /// Links a thread to its tracer, as Linux's `__ptrace_link`. The caller must have called
-    /// `wait_links.reserve`.
-    pub(crate) fn link_tracee(&mut self, tracer: Ix<ThreadRecord>, tracee: Ix<ThreadRecord>) {
-        self.last_serial += 1;
-        let process = &mut self.processes[self.threads[tracee].process];
-        let link = self.wait_links.insert(WaitLink {
-            watcher: tracer,
-            watched: tracee,
-            group: process.group,
-            kind: Kind::Tracee,
-            // Linux reports the oldest child first, but the newest tracee. Inverting the bits
-            // reverses the order.
-            serial: !self.last_serial,
-            ..WaitLink::default()
-        });
-        process.traced += 1;
-        self.threads[tracee].tracer_link = Some(link);
-        self.threads[tracer]
-            .tracees
-            .push(&mut self.wait_links, link);
+    /// Links a process to its parent, as that parent's newest child, and as if it had nothing to report.
+    #[inline(always)]
+    pub(crate) fn link_child(&self, parent: TaskRef<'_>, child: &ProcessRecord, sigchld: u8) {
+        let link = &child.parent_link;
+        link.watcher.point_at(parent.thread);
+        link.serial.set(parent.process.last_serial.add(1));
+        parent.thread.children.push(self, link);
+        let kind = child_kind(child, sigchld);
+        link.kind.set(kind);
+        link.group.set(child.group.get().0);
+        self.join_bucket(link, parent, Eligibility::AnyWait.bucket(kind));
+    }
+
+    /// Links a thread to its tracer, as Linux's `__ptrace_link`.
+    pub(crate) fn link_tracee(&self, tracer: TaskRef<'_>, tracee: TaskRef<'_>) {
+        let link = &tracee.thread.tracer_link;
+        link.watcher.point_at(tracer.thread);
+        // Linux reports the oldest child first, but the newest tracee. Inverting the bits reverses the order.
+        link.serial.set(!tracer.process.last_serial.add(1));
+        tracer.thread.tracees.push(self, link);
+        link.kind.set(Kind::Tracee);
+        link.group.set(tracee.process.group.get().0);
+        tracee.process.traced.add(1);
         self.reindex_thread(tracee);
     }
 
-    /// Takes a wait link out of the index and out of its watcher's list, and frees it.
-    #[inline]
-    pub(crate) fn unlink(&mut self, link: Ix<WaitLink>) {
-        self.unindex(link);
-        let WaitLink {
-            watcher,
-            watched,
-            kind,
-            ..
-        } = self.wait_links[link];
-        let process = &mut self.processes[self.threads[watched].process];
-        if kind == Kind::Tracee {
-            process.traced -= 1;
-            (
-                self.threads[watched].tracer_link,
-                self.threads[watched].trap,
-            ) = (None, None);
-            self.threads[watcher]
-                .tracees
-                .remove(&mut self.wait_links, link);
-        } else {
-            process.parent_link = None;
-            self.threads[watcher]
-                .children
-                .remove(&mut self.wait_links, link);
-        }
-        self.wait_links.remove(link);
+    /// Takes a child's link out of the index and out of its parent's list.
+    #[inline(always)]
+    pub(crate) fn unlink(&self, link: &WaitLink, parent: TaskRef<'_>) {
+        self.set_index_keys(link, parent, 0, 0);
+        parent.thread.children.remove(self, link);
+        link.watcher.clear();
     }
 
-    /// Moves a child's link to a new parent, as that parent's newest child.
-    pub(crate) fn reparent_link(&mut self, link: Ix<WaitLink>, reaper: Ix<ThreadRecord>) {
-        self.unindex(link);
-        self.last_serial += 1;
-        let record = &mut self.wait_links[link];
-        record.serial = self.last_serial;
-        let old = core::mem::replace(&mut record.watcher, reaper);
-        self.threads[old]
-            .children
-            .remove(&mut self.wait_links, link);
-        self.threads[reaper]
-            .children
-            .push(&mut self.wait_links, link);
-        self.rekey(link);
-    }
-
-    #[inline]
-    fn child_kind(process: &ProcessRecord) -> Kind {
-        if process.exit_signal == H::SIGCHLD {
-            Kind::Child
-        } else {
-            Kind::Clone
+    /// The same for the link from a thread's tracer, if it has one.
+    pub(crate) fn unlink_tracer(&self, TaskRef { thread, process }: TaskRef<'_>) {
+        if let Some(tracer) = self.watcher(&thread.tracer_link) {
+            self.set_index_keys(&thread.tracer_link, tracer, 0, 0);
+            tracer.thread.tracees.remove(self, &thread.tracer_link);
+            thread.tracer_link.watcher.clear();
+            thread.trap.set(None);
+            process.traced.add(-1);
         }
     }
 
-    /// Whether a thread is a zombie that can be reaped. A leader cannot be while its process has
-    /// other threads, as with Linux's `delay_group_leader`.
-    #[inline]
-    pub(crate) fn is_reapable(&self, thread: Ix<ThreadRecord>) -> bool {
-        let record = &self.threads[thread];
-        is_reapable(thread, record, &self.processes[record.process])
-    }
-
-    /// Whether `thread` is traced from the process of `watcher`.
-    #[inline]
-    pub(crate) fn is_traced_from(
-        &self,
-        thread: Ix<ThreadRecord>,
-        watcher: Ix<ThreadRecord>,
-    ) -> bool {
-        self.tracer_of(thread)
-            .is_some_and(|tracer| self.threads[tracer].process == self.threads[watcher].process)
-    }
-
-    /// What a wait would report for a link's watched thread, as decided in Linux's
-    /// `wait_consider_task`. A tracer sees an exit before the parent does, and sees ptrace stops
-    /// instead of job-control stops.
-    #[inline]
-    pub(crate) fn change(&self, link: Ix<WaitLink>) -> Option<Change> {
-        let WaitLink {
-            watcher, watched, ..
-        } = self.wait_links[link];
-        let thread = &self.threads[watched];
-        let process = &self.processes[thread.process];
-        let is_tracing = thread.tracer_link.is_some() && self.is_traced_from(watched, watcher);
-        if (is_tracing || thread.tracer_link.is_none()) && is_reapable(watched, thread, process) {
-            return process.exit.or(thread.exit).map(Change::Exited);
+    /// Removes the wait links from a thread's parent and tracer to the thread.
+    #[inline(always)]
+    pub(crate) fn unlink_from_watchers(&self, task: TaskRef<'_>) {
+        if task.is_leader()
+            && let Some(parent) = self.watcher(&task.process.parent_link)
+        {
+            self.unlink(&task.process.parent_link, parent);
         }
-        match (thread.trap, process.job) {
+        if task.is_traced() {
+            self.unlink_tracer(task);
+        }
+    }
+
+    /// Whether `task` is traced from the process of `watcher`.
+    #[inline(always)]
+    pub(crate) fn is_traced_from(&self, task: TaskRef<'_>, watcher: TaskRef<'_>) -> bool {
+        (task.thread.tracer_link.watcher.follow(self))
+            .is_some_and(|tracer| tracer.process.is(watcher.process))
+    }
+
+    /// What a wait would report for a watched thread, as decided in Linux's `wait_consider_task`. A tracer
+    /// sees an exit before the parent does, and sees ptrace stops instead of job-control stops.
+    #[inline(always)]
+    pub(crate) fn change(&self, watched: TaskRef<'_>, watcher: TaskRef<'_>) -> Option<Change> {
+        let (TaskRef { thread, process }, is_tracing) =
+            (watched, self.is_traced_from(watched, watcher));
+        if (is_tracing || !watched.is_traced()) && watched.is_reapable() {
+            return process.exit.get().or(thread.exit.get()).map(Change::Exited);
+        }
+        match (thread.trap.get(), process.job.get()) {
             (Some(code), _) if is_tracing => Some(Change::Trapped(code)),
             (_, JobState::Stopped(Some(signal))) if !is_tracing => Some(Change::Stopped(signal)),
             (_, JobState::Continued) => Some(Change::Continued),
@@ -260,223 +197,181 @@ impl<H: Host> Table<H> {
     }
 
     /// Updates a link's position in the index from its watched thread's current state.
-    #[inline]
-    pub(crate) fn reindex(&mut self, link: Ix<WaitLink>) {
-        let WaitLink {
-            watcher, watched, ..
-        } = self.wait_links[link];
-        let event = self.change(link).map(WaitEvent::of);
-        let eligibility = match self.threads[watched].state {
-            _ if event == Some(WaitEvent::Exit) => None,
-            Some(ThreadState::Zombie) if self.is_traced_from(watched, watcher) => {
-                Some(Eligibility::ExceptStops)
-            }
-            _ => Some(Eligibility::AnyWait),
+    pub(crate) fn reindex(&self, link: &WaitLink, watched: TaskRef<'_>, watcher: TaskRef<'_>) {
+        let (event, kind) = (
+            self.change(watched, watcher).map(WaitEvent::of),
+            link.kind.get(),
+        );
+        let is_traced_zombie =
+            watched.is(ThreadState::Zombie) && self.is_traced_from(watched, watcher);
+        let bucket = match event {
+            Some(WaitEvent::Exit) => 0,
+            _ if is_traced_zombie => Eligibility::ExceptStops.bucket(kind),
+            _ => Eligibility::AnyWait.bucket(kind),
         };
-        self.set_index_keys(link, eligibility, event);
+        self.set_index_keys(
+            link,
+            watcher,
+            bucket,
+            event.map_or(0, |event| event.class(kind)),
+        );
     }
 
-    #[inline]
-    fn unindex(&mut self, link: Ix<WaitLink>) {
-        self.set_index_keys(link, None, None);
+    /// The same for a link that is known to have an exit to report.
+    #[inline(always)]
+    pub(crate) fn index_exit(&self, link: &WaitLink, watcher: TaskRef<'_>) {
+        self.set_index_keys(link, watcher, 0, WaitEvent::Exit.class(link.kind.get()));
     }
 
     /// Reindexes a link whose watched thread may also have changed its group or its exit signal.
-    fn rekey(&mut self, link: Ix<WaitLink>) {
-        self.unindex(link);
-        let process = self.process_of(self.wait_links[link].watched);
-        let (group, kind) = (process.group, Self::child_kind(process));
-        let record = &mut self.wait_links[link];
-        record.group = group;
-        if record.kind != Kind::Tracee {
-            record.kind = kind;
+    fn rekey(&self, link: &WaitLink, watched: TaskRef<'_>, kind: Kind) {
+        if let Some(watcher) = self.watcher(link) {
+            self.set_index_keys(link, watcher, 0, 0);
+            link.group.set(watched.process.group.get().0);
+            link.kind.set(kind);
+            self.reindex(link, watched, watcher);
         }
-        self.reindex(link);
     }
 
-    /// The links that watch this thread: its parent's if it is a leader, and its tracer's.
-    #[inline]
-    pub(crate) fn links_to(&self, thread: Ix<ThreadRecord>) -> [Option<Ix<WaitLink>>; 2] {
-        let record = &self.threads[thread];
-        let process = &self.processes[record.process];
-        [
-            process.parent_link.filter(|_| process.leader == thread),
-            record.tracer_link,
-        ]
+    /// The links that watch this thread, with their watchers: its parent's if it is a leader, and its
+    /// tracer's.
+    pub(crate) fn links_to<'r>(
+        &'r self,
+        task: TaskRef<'r>,
+    ) -> impl Iterator<Item = (&'r WaitLink, TaskRef<'r>)> {
+        let parent = task.is_leader().then_some(&task.process.parent_link);
+        (parent.into_iter().chain([&task.thread.tracer_link]))
+            .filter_map(|link| Some((link, self.watcher(link)?)))
     }
 
-    #[inline]
-    pub(crate) fn reindex_thread(&mut self, thread: Ix<ThreadRecord>) {
-        for link in self.links_to(thread).into_iter().flatten() {
-            self.reindex(link);
-        }
+    pub(crate) fn reindex_thread(&self, task: TaskRef<'_>) {
+        (self.links_to(task)).for_each(|(link, watcher)| self.reindex(link, task, watcher));
     }
 
     /// Reindexes every link to a process or its threads, after a change to the process.
-    pub(crate) fn reindex_process(&mut self, process: Ix<ProcessRecord>) {
-        let ProcessRecord {
-            parent_link,
-            leader,
-            mut traced,
-            ..
-        } = self.processes[process];
-        if let Some(link) = parent_link {
-            self.rekey(link);
-        }
-        let mut next = Some(leader);
-        while let Some(thread) = next.filter(|_| traced > 0) {
-            if let Some(link) = self.threads[thread].tracer_link {
-                self.rekey(link);
-                traced -= 1;
-            }
-            next = self.next_thread(thread);
+    pub(crate) fn reindex_process(&self, process: &ProcessRecord, sigchld: u8) {
+        let leader = self.leader(process);
+        self.rekey(&process.parent_link, leader, child_kind(process, sigchld));
+        let traced = (self.threads_from(Some(leader.thread)))
+            .filter(|thread| thread.tracer_link.watcher.is_some());
+        for thread in traced.take(process.traced.get() as usize) {
+            self.rekey(
+                &thread.tracer_link,
+                TaskRef { thread, process },
+                Kind::Tracee,
+            );
         }
     }
 
-    /// Sets a link's eligibility and event, and moves it in the trees to match. `None` takes it out
-    /// of its bucket, or out of the event trees.
+    /// Sets a link's bucket and class, and moves it in the trees to match. 0 takes it out of its bucket,
+    /// or out of the event trees.
     #[inline(always)]
-    fn set_index_keys(
-        &mut self,
-        link: Ix<WaitLink>,
-        eligibility: Option<Eligibility>,
-        event: Option<WaitEvent>,
-    ) {
-        let WaitLink {
-            watcher,
-            eligibility: old_eligibility,
-            event: old_event,
-            ..
-        } = self.wait_links[link];
-        let watcher_process = self.threads[watcher].process;
-        if eligibility != old_eligibility {
-            if let Some(eligibility) = old_eligibility {
-                self.leave_bucket(watcher_process, link, eligibility);
+    fn set_index_keys(&self, link: &WaitLink, watcher: TaskRef<'_>, bucket: u32, class: u32) {
+        let (old_bucket, old_class) = (link.bucket.get(), link.class.get());
+        if bucket != old_bucket {
+            if old_bucket != 0 {
+                self.leave_bucket(link, watcher, old_bucket);
             }
-            if let Some(eligibility) = eligibility {
-                self.join_bucket(watcher_process, link, eligibility);
+            if bucket != 0 {
+                self.join_bucket(link, watcher, bucket);
             }
         }
-        if event != old_event {
-            if old_event.is_some() {
-                let watcher_process = &mut self.processes[watcher_process];
-                watcher_process.events.remove(&mut self.wait_links, link);
-                watcher_process
-                    .events_by_group
-                    .remove(&mut self.wait_links, link);
+        if class != old_class {
+            if old_class != 0 {
+                watcher.process.events.remove(self, link);
+                watcher.process.events_by_group.remove(self, link);
             }
-            self.wait_links[link].event = event;
-            if event.is_some() {
-                self.index_event(watcher_process, link);
+            link.class.set(class);
+            if class != 0 {
+                self.index_event(link, watcher.process);
             }
         }
     }
 
     /// Inserts a link in both event trees.
-    #[inline]
-    fn index_event(&mut self, watcher_process: Ix<ProcessRecord>, link: Ix<WaitLink>) {
-        let (threads, new) = (&self.threads, &self.wait_links[link]);
+    #[inline(always)]
+    fn index_event(&self, new: &WaitLink, process: &ProcessRecord) {
         let compare = |link: &WaitLink| {
-            let key = |link: &WaitLink| (link.class(), threads[link.watcher].sequence, link.serial);
-            key(link).cmp(&key(new))
+            let sequence = |link: &WaitLink| link.watcher.at(self).sequence.get();
+            let by_watcher = || match link.watcher.get().0 == new.watcher.get().0 {
+                true => link.serial.get().cmp(&new.serial.get()),
+                false => sequence(link).cmp(&sequence(new)),
+            };
+            link.class.get().cmp(&new.class.get()).then_with(by_watcher)
         };
-        let by_group = |link: &WaitLink| {
-            link.group
-                .get()
-                .cmp(&new.group.get())
-                .then_with(|| compare(link))
-        };
-        let watcher_process = &mut self.processes[watcher_process];
+        let by_group =
+            |link: &WaitLink| (link.group.get().cmp(&new.group.get())).then_with(|| compare(link));
         let vacancies = (
-            watcher_process.events.find(&self.wait_links, compare),
-            watcher_process
-                .events_by_group
-                .find(&self.wait_links, by_group),
+            process.events.find(self, compare),
+            process.events_by_group.find(self, by_group),
         );
         let (Err(vacancy), Err(vacancy_by_group)) = vacancies else {
             unreachable!("serials differ")
         };
-        watcher_process
-            .events
-            .insert(&mut self.wait_links, vacancy, link);
-        watcher_process
-            .events_by_group
-            .insert(&mut self.wait_links, vacancy_by_group, link);
+        process.events.insert(self, vacancy, new);
+        process.events_by_group.insert(self, vacancy_by_group, new);
     }
 
-    #[inline]
-    fn join_bucket(
-        &mut self,
-        watcher_process: Ix<ProcessRecord>,
-        link: Ix<WaitLink>,
-        eligibility: Eligibility,
-    ) {
-        let record = &mut self.wait_links[link];
-        record.eligibility = Some(eligibility);
-        self.threads[record.watcher].bucket_counts[eligibility as usize][record.kind as usize] += 1;
-        let (key, buckets) = (
-            record.bucket_key(),
-            &mut self.processes[watcher_process].buckets,
-        );
-        let found = buckets.find(&self.wait_links, |other| other.bucket_key().cmp(&key));
-        let first = found
-            .map_err(|vacancy| buckets.insert(&mut self.wait_links, vacancy, link))
-            .ok();
-        // A bucket is a circular list with no stored head, so any member can serve as the head of a
-        // temporary `List`.
-        List::<WaitLink, BUCKET_MEMBERS> { first }.push(&mut self.wait_links, link);
+    #[inline(always)]
+    fn join_bucket(&self, link: &WaitLink, watcher: TaskRef<'_>, bucket: u32) {
+        link.bucket.set(bucket);
+        watcher.thread.bucket_counts[bucket as usize - 1].add(1);
+        let buckets = &watcher.process.buckets;
+        let found = buckets.find(self, |other| other.bucket_key().cmp(&link.bucket_key()));
+        // A bucket is a circular list with no stored head.
+        let member = found.map_err(|vacancy| buckets.insert(self, vacancy, link));
+        List::<WaitLink, BUCKET_MEMBERS>::link(self, link, member.ok());
     }
 
-    #[inline]
-    fn leave_bucket(
-        &mut self,
-        watcher_process: Ix<ProcessRecord>,
-        link: Ix<WaitLink>,
-        eligibility: Eligibility,
-    ) {
-        let record = &mut self.wait_links[link];
-        record.eligibility = None;
-        self.threads[record.watcher].bucket_counts[eligibility as usize][record.kind as usize] -= 1;
-        let is_in_tree = record.in_buckets.is_linked();
+    #[inline(always)]
+    fn leave_bucket(&self, link: &WaitLink, watcher: TaskRef<'_>, bucket: u32) {
+        link.bucket.set(0);
+        watcher.thread.bucket_counts[bucket as usize - 1].add(-1);
+        let next = List::<WaitLink, BUCKET_MEMBERS>::unlink(self, link);
         // If this link represents its bucket in the tree, the next member takes its place.
-        let mut members = List::<WaitLink, BUCKET_MEMBERS> { first: Some(link) };
-        members.remove(&mut self.wait_links, link);
-        if is_in_tree {
-            let buckets = &mut self.processes[watcher_process].buckets;
-            match members.first {
-                Some(member) => buckets.replace(&mut self.wait_links, link, member),
-                None => buckets.remove(&mut self.wait_links, link),
+        if link.in_buckets.is_linked() {
+            match next {
+                Some(member) => watcher.process.buckets.replace(self, link, member),
+                None => watcher.process.buckets.remove(self, link),
             }
         }
     }
 
-    /// Whether a process has a bucket with this eligibility and kind. A `group` or `watcher` that
-    /// is given must match too.
+    /// Whether a process has a link in a bucket with this number. Its `group` must match too, unless that is
+    /// 0, and if `is_own_only`, its watcher.
     pub(crate) fn has_bucket(
         &self,
-        watcher_process: Ix<ProcessRecord>,
-        (eligibility, kind): (Eligibility, Kind),
-        group: Option<Ix<GroupRecord>>,
-        watcher: Option<Ix<ThreadRecord>>,
+        watcher: TaskRef<'_>,
+        bucket: u32,
+        group: u32,
+        is_own_only: bool,
     ) -> bool {
-        if let (None, Some(watcher)) = (group, watcher) {
-            return self.threads[watcher].bucket_counts[eligibility as usize][kind as usize] > 0;
+        if group == 0 && is_own_only {
+            return watcher.thread.bucket_counts[bucket as usize - 1].get() > 0;
         }
         let min_key = (
-            Some(eligibility),
-            kind,
-            group.map_or(0, Ix::get),
-            watcher.map_or(0, Ix::get),
+            bucket,
+            group,
+            if is_own_only {
+                watcher.thread.index()
+            } else {
+                0
+            },
         );
-        let first = self.processes[watcher_process]
-            .buckets
-            .first_from(&self.wait_links, |link| link.bucket_key() < min_key);
-        first
-            .map(|link| &self.wait_links[link])
-            .is_some_and(|link| {
-                (link.eligibility, link.kind) == (Some(eligibility), kind)
-                    && group.is_none_or(|group| link.group == group)
-                    && watcher.is_none_or(|watcher| link.watcher == watcher)
-            })
+        let first = (watcher.process.buckets).first_from(self, |link| link.bucket_key() < min_key);
+        first.is_some_and(|link| {
+            link.bucket.get() == bucket
+                && [0, link.group.get()].contains(&group)
+                && (!is_own_only || link.watcher.is(watcher.thread))
+        })
+    }
+}
+
+#[inline(always)]
+fn child_kind(process: &ProcessRecord, sigchld: u8) -> Kind {
+    if process.exit_signal.get() == sigchld {
+        Kind::Child
+    } else {
+        Kind::Clone
     }
 }

@@ -8,10 +8,9 @@ use crate::ipc::flags::SEM_UNDO;
 use crate::ipc::{
     self, HeapStore, Id, Ipc, Key, Outcome, QueueStat, SegmentStat, SemOp, SemState, StatTarget,
 };
-use crate::kernel::Table;
 use crate::task::NamespaceHandle;
 use crate::thread::Call;
-use crate::{Host, Kernel, Pid, Task};
+use crate::{Host, Kernel, Pid, Task, Tid};
 
 type IpcResult<T> = core::result::Result<T, ipc::Error>;
 
@@ -35,10 +34,10 @@ impl<H: Host> Kernel<H> {
     /// expires, and then return `EAGAIN` in place of [`Error::Interrupted`].
     pub fn semop(&self, task: &Task<H>, id: Id, ops: &[SemOp]) -> Result<Poll<()>> {
         if ops.iter().any(|op| i32::from(op.sem_flg) & SEM_UNDO != 0) {
-            self.undo_list(task, &mut task.0.resources.lock())?;
+            self.undo_list(task, &mut task.0.own_resources())?;
         }
         Ok(self
-            .poll_ipc(task, (Call::Semop, id), &mut [], |ipc, _| {
+            .poll_ipc(task, (Call::Semop, id), &mut [][..], |ipc, _| {
                 ipc.semop(id, ops)
             })?
             .map(drop))
@@ -54,7 +53,7 @@ impl<H: Host> Kernel<H> {
         flags: i32,
     ) -> Result<Poll<()>> {
         Ok(self
-            .poll_ipc(task, (Call::Send, id), &mut [], |ipc, _| {
+            .poll_ipc(task, (Call::Send, id), &mut [][..], |ipc, _| {
                 ipc.msgsnd(id, mtype, text, flags)
             })?
             .map(drop))
@@ -70,8 +69,19 @@ impl<H: Host> Kernel<H> {
         buffer: &mut [u8],
         flags: i32,
     ) -> Result<Poll<(i64, usize)>> {
+        self.msgrcv_into(task, id, mtype, buffer, flags)
+    }
+
+    pub(crate) fn msgrcv_into(
+        &self,
+        task: &Task<H>,
+        id: Id,
+        mtype: i64,
+        buffer: &mut (impl ipc::Buffer + ?Sized),
+        flags: i32,
+    ) -> Result<Poll<(i64, usize)>> {
         match self.poll_ipc(task, (Call::Receive, id), buffer, |ipc, buffer| {
-            ipc.msgrcv(id, mtype, buffer, flags)
+            ipc.msgrcv_into(id, mtype, buffer, flags)
         })? {
             Poll::Ready(Outcome::Received { mtype, length }) => Ok(Poll::Ready((mtype, length))),
             _ => Ok(Poll::Pending),
@@ -81,7 +91,7 @@ impl<H: Host> Kernel<H> {
     /// `semctl`'s `GETVAL` and `GETPID`.
     ///
     /// The PID is in the caller's namespace. For a caller outside the root PID namespace,
-    /// translating it takes the table's lock, and a process that has been reaped shows as 0.
+    /// a process that has been reaped shows as 0.
     pub fn sem_value(&self, task: &Task<H>, id: Id, semnum: i32) -> Result<(u16, Pid)> {
         let (value, mut pid) = self.ipc(task, |ipc| ipc.sem_value(id, semnum))?;
         self.translate_for(task, [&mut pid])
@@ -130,14 +140,14 @@ impl<H: Host> Kernel<H> {
     /// Starts a call that can block or, if it is already pending, checks whether it has completed.
     /// `begin` makes the call. `buffer` receives the message of a `msgrcv`, and is empty for other
     /// calls.
-    fn poll_ipc(
+    fn poll_ipc<B: ipc::Buffer + ?Sized>(
         &self,
         task: &Task<H>,
         (call, id): (Call, Id),
-        buffer: &mut [u8],
-        begin: impl Fn(&mut IpcContext<'_, H>, &mut [u8]) -> IpcResult<Outcome>,
+        buffer: &mut B,
+        begin: impl Fn(&mut IpcContext<'_, H>, &mut B) -> IpcResult<Outcome>,
     ) -> Result<Poll<Outcome>> {
-        let resources = &mut *task.0.resources.lock();
+        let resources = &mut *task.0.own_resources();
         // While a call is pending, the thread can only repeat it: the same call, on the same IPC
         // ID. A *ticket* is `throng-ipc`'s handle for a pending call.
         ensure(
@@ -151,7 +161,7 @@ impl<H: Host> Kernel<H> {
             (resources.pending_ipc_call.take(), task.0.take_interrupt());
         let outcome = self.with_ipc(task, resources, |ipc| {
             let mut outcome = match pending {
-                Some(ticket) => ipc.collect(ticket, buffer),
+                Some(ticket) => ipc.take_result(ticket, buffer, Outcome::Blocked(ticket)),
                 None => begin(ipc, buffer),
             }?;
             // `Retry` means that the thread was woken to make its call again. The object existed
@@ -166,7 +176,9 @@ impl<H: Host> Kernel<H> {
                 })?;
             }
             match outcome {
-                Outcome::Blocked(ticket) if is_interrupted => ipc.cancel(ticket, buffer),
+                Outcome::Blocked(ticket) if is_interrupted => {
+                    ipc.take_result(ticket, buffer, Outcome::Cancelled)
+                }
                 outcome => Ok(outcome),
             }
         });
@@ -184,23 +196,25 @@ impl<H: Host> Kernel<H> {
 
     /// Translates PIDs from the root namespace to the thread's.
     fn translate_for<const N: usize>(&self, task: &Task<H>, pids: [&mut u32; N]) -> Result<()> {
-        if task.0.process.is_nested {
-            let table = self.table.lock();
-            let namespace = table.thread(task.0.handle)?.namespace().handle();
-            pids.into_iter()
-                .for_each(|pid| *pid = translate(&table, namespace, *pid).0);
-        }
+        task.handle_unless_exiting()?;
+        (pids.into_iter()).for_each(|pid| *pid = self.translate(task.0.process.namespace, *pid).0);
         Ok(())
     }
-}
 
-/// Translates a PID from the root namespace to `namespace`. Outside the root, it returns 0 for a
-/// process that is gone or is not visible there.
-pub fn translate<H: Host>(table: &Table<H>, namespace: NamespaceHandle, global: u32) -> Pid {
-    match table.namespace(namespace) {
-        Ok(namespace) if namespace == table.root() => Pid(global),
-        namespace => namespace
-            .and_then(|namespace| Ok(table.root().process(Pid(global))?.pid_in(namespace)))
-            .unwrap_or_default(),
+    /// Translates a PID from the root namespace to `namespace`. Outside the root, it returns 0 for a
+    /// process that is gone or is not visible there.
+    pub(crate) fn translate(&self, namespace: NamespaceHandle, global: u32) -> Pid {
+        self.table
+            .read(None, |table| match table.namespace(namespace) {
+                Ok(namespace) if namespace == table.root() => Pid(global),
+                namespace => namespace
+                    .and_then(|namespace| {
+                        self.table.look_at(table.root(), Tid(global), |it| {
+                            it.is_leader().then(|| it.process().pid_in(namespace))
+                        })
+                    })
+                    .unwrap_or_default()
+                    .unwrap_or_default(),
+            })
     }
 }

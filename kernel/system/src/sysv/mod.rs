@@ -9,7 +9,6 @@ use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 use portable_atomic::AtomicUsize;
 use triomphe::Arc;
 
-pub use calls::translate;
 pub use shm::AddressSpace;
 
 use crate::error::{Result, try_arc};
@@ -25,7 +24,9 @@ pub type IpcContext<'a, H> = Ipc<'a, HeapStore<'a, <H as Host>::Lock>, IpcCaller
 pub struct IpcNamespace<H: Host> {
     /// A number that is never reused. The host sees it as [`Segment::namespace`].
     pub serial: u64,
-    /// Its reference count: the number of threads in it, plus the number of mappings of its
+    /// The host's number for the user namespace that owns it.
+    pub owner: u64,
+    /// Its reference count: the number of threads in it and of open files, plus the number of mappings of its
     /// segments. At 0 its objects are destroyed. A `/proc` view holds an `Arc` without counting
     /// here.
     users: AtomicUsize,
@@ -34,9 +35,10 @@ pub struct IpcNamespace<H: Host> {
 
 impl<H: Host> IpcNamespace<H> {
     /// Creates a namespace with a reference count of 1.
-    pub fn new(host: &H, serial: u64) -> Result<Arc<Self>> {
+    pub fn new(host: &H, serial: u64, owner: u64) -> Result<Arc<Self>> {
         try_arc(Self {
             serial,
+            owner,
             users: AtomicUsize::new(1),
             objects: ipc::Namespace::new([host.random(), host.random()]),
         })
@@ -55,12 +57,11 @@ pub struct IpcCaller<'a, H: Host> {
     /// `None` when the kernel itself is the caller, with every privilege.
     task: Option<&'a Task<H>>,
     credentials: Credentials,
-    /// The serial number of the IPC namespace.
+    /// The serial number of the IPC namespace, and its owner.
     namespace: u64,
+    owner: u64,
     /// The thread's `SEM_UNDO` list, which `throng-ipc` calls an account.
     undo: Option<Account>,
-    /// The thread's [wake token](crate::wake_tokens). Only a call that can block uses it.
-    token: u64,
 }
 
 impl<H: Host> fmt::Debug for IpcCaller<'_, H> {
@@ -90,11 +91,12 @@ impl<H: Host> Caller for IpcCaller<'_, H> {
     }
 
     fn wake(&self, token: u64) {
-        self.kernel.wake_tokens.wake(&self.kernel.host, token);
+        // If the index has been reused, another thread gets a spurious wake-up, which is harmless.
+        (self.kernel.table).with_data_at(token as u32, |task| self.kernel.wake(task));
     }
 
     fn token(&self) -> u64 {
-        self.token
+        self.task.map_or(0, |task| task.0.handle.index().into())
     }
 
     fn in_group(&self, gid: u32) -> bool {
@@ -109,8 +111,13 @@ impl<H: Host> Caller for IpcCaller<'_, H> {
             Privilege::Lock => Capability::IpcLock,
             _ => Capability::SysAdmin,
         };
-        self.task
-            .is_none_or(|task| self.kernel.host.is_capable(task, capability))
+        // As on Linux, raising a queue's size takes the capability in the initial user namespace.
+        let owner = if privilege == Privilege::Resource {
+            0
+        } else {
+            self.owner
+        };
+        (self.task).is_none_or(|task| self.kernel.host.is_capable_in(task, owner, capability))
     }
 
     fn undo_account(&self) -> Option<Account> {
@@ -130,37 +137,55 @@ impl<H: Host> Caller for IpcCaller<'_, H> {
 }
 
 impl<H: Host> Kernel<H> {
-    pub(crate) fn new_ipc(&self) -> Result<Arc<IpcNamespace<H>>> {
-        IpcNamespace::new(&self.host, self.next_serial())
+    /// Creates a namespace, which the user namespace of `task` owns.
+    pub(crate) fn new_ipc(&self, task: &Task<H>) -> Result<Arc<IpcNamespace<H>>> {
+        let serial = {
+            let last = &mut *self.last_ipc_serial.lock();
+            *last += 1;
+            *last
+        };
+        IpcNamespace::new(&self.host, serial, self.host.user_namespace(task))
             .inspect(|_| _ = self.ipc_namespaces.fetch_add(1, Relaxed))
     }
 
     /// Drops a counted reference to a namespace, as Linux's `put_ipc_ns`. Dropping the last
     /// destroys every object in it.
-    pub(crate) fn put_ipc(&self, task: &Task<H>, namespace: &IpcNamespace<H>) {
+    pub(crate) fn put_ipc(&self, task: Option<&Task<H>>, namespace: &IpcNamespace<H>) {
         if namespace.users.fetch_sub(1, AcqRel) == 1 {
-            self.in_namespace(Some(task), namespace, |ipc| ipc.remove_all());
+            self.in_namespace(task, namespace, |ipc| ipc.remove_all());
             self.ipc_namespaces.fetch_sub(1, Relaxed);
         }
     }
 
-    /// Runs `call` in the thread's IPC namespace, with its undo list and its wake token.
+    /// Runs `call` in the thread's IPC namespace, with its undo list.
+    #[inline]
     pub(crate) fn with_ipc<T>(
         &self,
         task: &Task<H>,
         resources: &Resources<H>,
         call: impl FnOnce(&mut IpcContext<'_, H>) -> core::result::Result<T, ipc::Error>,
     ) -> Result<T> {
-        let namespace = resources.ipc()?;
+        task.handle_unless_exiting()?;
+        self.call_ipc(task, resources, call)
+    }
+
+    /// The same for a thread that may be exiting.
+    #[inline]
+    pub(crate) fn call_ipc<T>(
+        &self,
+        task: &Task<H>,
+        resources: &Resources<H>,
+        call: impl FnOnce(&mut IpcContext<'_, H>) -> core::result::Result<T, ipc::Error>,
+    ) -> Result<T> {
+        let namespace = resources.ipc.as_ref().unwrap_or(&self.init_ipc);
         let caller = IpcCaller {
             undo: resources.undo,
-            token: resources.token.unwrap_or(0),
             ..self.caller(Some(task), namespace)
         };
         Ok(call(&mut namespace.objects.call(&caller))?)
     }
 
-    /// Runs `call` in the given namespace, with no undo list or wake token. `call` must not block
+    /// Runs `call` in the given namespace, with no undo list. `call` must not block
     /// or use `SEM_UNDO`.
     pub(crate) fn in_namespace<T>(
         &self,
@@ -171,7 +196,7 @@ impl<H: Host> Kernel<H> {
         call(&mut namespace.objects.call(&self.caller(task, namespace)))
     }
 
-    /// Describes `task` to `throng-ipc`, with no undo list or wake token.
+    /// Describes `task` to `throng-ipc`, with no undo list.
     fn caller<'a>(
         &'a self,
         task: Option<&'a Task<H>>,
@@ -184,7 +209,7 @@ impl<H: Host> Kernel<H> {
             credentials,
             namespace: namespace.serial,
             undo: None,
-            token: 0,
+            owner: namespace.owner,
         }
     }
 }

@@ -47,7 +47,7 @@ impl<H: Host> AttachCounts<SegmentRef<H>> for Counts<'_, H> {
     fn close(&mut self, SegmentRef { namespace, id }: SegmentRef<H>) {
         let Self(kernel, task) = self;
         let _ = kernel.in_namespace(Some(task), &namespace, |ipc| ipc.mapping_closed(id));
-        kernel.put_ipc(task, &namespace);
+        kernel.put_ipc(Some(task), &namespace);
     }
 }
 
@@ -94,6 +94,11 @@ impl<H: Host> AddressSpace<H> {
         })
     }
 
+    #[allow(dead_code, reason = "the system call layer is optional")]
+    pub fn is_shared(&self) -> bool {
+        self.users.load(Relaxed) > 1
+    }
+
     /// Takes a counted reference, as Linux's `mmget`.
     pub fn get(this: &Arc<Self>) -> Arc<Self> {
         this.users.fetch_add(1, Relaxed);
@@ -114,8 +119,9 @@ impl<H: Host> Kernel<H> {
         map: impl FnOnce(Segment, &Attach) -> core::result::Result<u64, i32>,
     ) -> Result<u64> {
         let (address_space, namespace) = {
-            let resources = &mut *task.0.resources.lock();
-            (resources.address_space()?.clone(), resources.ipc()?.clone())
+            let resources = &mut *task.0.own_resources();
+            let namespace = self.ipc_of(task, resources)?.clone();
+            (resources.address_space()?.clone(), namespace)
         };
         let attach = self.in_namespace(Some(task), &namespace, |ipc| {
             ipc.begin_attach(id, address, flags)
@@ -233,8 +239,7 @@ impl<H: Host> Kernel<H> {
     }
 
     fn address_space_of(&self, task: &Task<H>) -> Result<Option<Arc<AddressSpace<H>>>> {
-        let resources = task.0.resources.lock();
-        resources.ipc().map(|_| resources.address_space.clone())
+        (task.handle_unless_exiting()).map(|_| task.0.resources.lock().address_space.clone())
     }
 
     /// Trims, splits or closes each mapping that overlaps `hole`.

@@ -1,6 +1,7 @@
 //! `/proc`: the traits of `throng-procfs`, implemented over the kernel.
 
 mod file;
+mod optional;
 mod system_info;
 mod tasks;
 
@@ -18,7 +19,7 @@ use crate::task::NamespaceHandle;
 use crate::{Host, Kernel, Task};
 
 /// The source of a `/proc`: the tasks of one PID namespace and the objects of one IPC namespace. It
-/// locks the table separately for each lookup, and does not keep either namespace alive.
+/// does not keep either namespace alive.
 pub struct ProcView<'k, H: Host> {
     kernel: &'k Kernel<H>,
     /// The thread that `/proc/self` refers to.
@@ -36,20 +37,15 @@ impl<H: Host> Kernel<H> {
     /// A [`Node`](crate::procfs::Node) (an inode of `/proc`) is valid only in the PID namespace
     /// that it was found in. So call this method once, at mount time. For each operation, call
     /// [`view().for_reader(..)`](ProcView::for_reader) on the result.
-    ///
-    /// A directory listing holds the table's lock while it visits tasks, so stop the listing when
-    /// the `getdents` buffer is full, and resume it in the next `getdents`.
     pub fn procfs(&self, reader: Option<&Task<H>>) -> Procfs<ProcView<'_, H>> {
-        let table = self.table.lock();
-        let pid_namespace = reader.map_or(Ok(table.root()), |reader| {
-            table
+        let table = self.table.table();
+        let pid_namespace = match reader {
+            Some(reader) => table
                 .thread(reader.0.handle)
-                .map(|thread| thread.namespace())
-        });
-        let pid_namespace = pid_namespace
-            .ok()
-            .map(|pid_namespace| pid_namespace.handle());
-        drop(table);
+                .ok()
+                .map(|_| reader.0.process.namespace),
+            None => Some(table.root().handle()),
+        };
         ProcView::of(self, pid_namespace, reader)
     }
 }
@@ -68,7 +64,12 @@ impl<'k, H: Host> ProcView<'k, H> {
     ) -> Procfs<Self> {
         let ipc = reader.map_or_else(
             || Some(kernel.init_ipc.clone()),
-            |reader| reader.0.resources.lock().ipc.clone(),
+            |reader| {
+                kernel
+                    .ipc_of(reader, &reader.0.resources.lock())
+                    .ok()
+                    .cloned()
+            },
         );
         Procfs::new(Self {
             kernel,

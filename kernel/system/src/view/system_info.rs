@@ -1,15 +1,13 @@
 //! The machine-wide files of `/proc`. The host supplies most values, and this crate adds the task
 //! counts, limits and IPC objects.
 
-use core::sync::atomic::Ordering::Relaxed;
-
 use super::ProcView;
 use crate::ipc::{Kind, Permissions, StatTarget};
 use crate::procfs::{
-    Cpu, Directory, Error, Extra, IpcDetail, IpcKind, IpcObject, Machine, Pid, Sink, Slab,
-    SystemInfo, TaskId,
+    Access, Cpu, Directory, Error, Extra, IpcDetail, IpcKind, IpcObject, Link, LinkTarget, Machine,
+    Mapping, Mount, NewSetting, Optional, Pid, Sink, Slab, SystemInfo, TaskId,
 };
-use crate::sysv::{IpcNamespace, translate};
+use crate::sysv::IpcNamespace;
 use crate::task::Bounds;
 use crate::{Host, Task};
 
@@ -41,9 +39,9 @@ impl<H: Host> ProcView<'_, H> {
     ) -> Option<(Permissions, IpcDetail)> {
         let (kernel, target) = (self.kernel, StatTarget::AnyIndex(index));
         let pid = |global| {
-            Pid(self.pid_namespace.map_or(0, |pid_namespace| {
-                translate(&kernel.table.lock(), pid_namespace, global).0
-            }))
+            Pid(self
+                .pid_namespace
+                .map_or(0, |pid_namespace| kernel.translate(pid_namespace, global).0))
         };
         Some(match kind {
             IpcKind::Set => {
@@ -107,29 +105,21 @@ impl<H: Host> SystemInfo for ProcView<'_, H> {
             settings,
             ..
         } = &mut machine;
-        (activity.boot_time, activity.uptime, activity.forks) = (
-            kernel.host.boot_time(),
-            kernel.host.uptime(),
-            kernel.forks.load(Relaxed),
-        );
-        self.with_pid_namespace(|pid_namespace| {
-            Some((
-                pid_namespace.ids().last(),
-                pid_namespace.ids().bounds().limit(),
-            ))
-        })
-        .inspect(|&(last, limit)| (load.last_pid, settings.pid_max) = (Pid(last), limit));
+        (activity.boot_time, activity.uptime) = (kernel.host.boot_time(), kernel.host.uptime());
+        (load.threads, activity.forks) = kernel.table.activity();
+        settings.threads_max = kernel.table.task_limit().min(Bounds::MAX_LIMIT).into();
+        if let Some((bounds, last)) = self
+            .readers_pid_namespace()
+            .and_then(|it| kernel.table.pid_range(it).ok())
+        {
+            (load.last_pid, settings.pid_max) = (Pid(last.0), bounds.limit());
+        }
         if let Some(namespace) = &self.ipc {
             let limits = kernel.in_namespace(None, namespace, |ipc| ipc.limits());
             settings.sets = [limits.semmsl, limits.semmns, limits.semopm, limits.semmni];
             settings.queues = [limits.msgmax, limits.msgmnb, limits.msgmni];
             settings.segments = [limits.shmmax, limits.shmall, limits.shmmni];
         }
-        let table = kernel.table.lock();
-        (load.threads, settings.threads_max) = (
-            table.task_count() as u32,
-            u64::min(table.task_limit() as u64, Bounds::MAX_LIMIT.into()),
-        );
         machine
     }
 
@@ -158,7 +148,12 @@ impl<H: Host> SystemInfo for ProcView<'_, H> {
             let mut object = IpcObject::new(perm.key.0, perm.id.0, detail);
             (object.mode, object.owners, object.ctime) = (
                 perm.mode,
-                [perm.uid, perm.gid, perm.cuid, perm.cgid],
+                [
+                    self.uid(perm.uid),
+                    self.gid(perm.gid),
+                    self.uid(perm.cuid),
+                    self.gid(perm.cgid),
+                ],
                 perm.ctime,
             );
             visit(&object);
@@ -189,5 +184,48 @@ impl<H: Host> SystemInfo for ProcView<'_, H> {
         self.kernel
             .host
             .read_extra(id, self.owner(task).ok_or(Error::Gone)?.as_ref(), out)
+    }
+
+    fn write_extra(&self, id: u64, task: Option<TaskId>, text: &[u8]) -> Result<(), Error> {
+        let owner = self.owner(task).ok_or(Error::Gone)?;
+        (self.kernel.host).write_extra(id, owner.as_ref(), self.reader.as_ref(), text)
+    }
+
+    fn optional(&self) -> Optional {
+        H::PROC_ENTRIES
+    }
+
+    fn link(
+        &self,
+        task: TaskId,
+        link: Link,
+        show: &mut dyn FnMut(LinkTarget<'_>),
+    ) -> Result<(), Error> {
+        self.show_link(&self.traceable(task)?, link, show)
+    }
+
+    fn descriptors(
+        &self,
+        task: TaskId,
+        from: u32,
+        visit: &mut dyn FnMut(u32, Access) -> bool,
+    ) -> Result<(), Error> {
+        self.kernel
+            .host
+            .descriptors(&self.traceable(task)?, from, visit)
+    }
+
+    fn mappings(&self, task: TaskId, visit: &mut dyn FnMut(&Mapping<'_>)) -> Result<(), Error> {
+        self.kernel.host.mappings(&self.traceable(task)?, visit)
+    }
+
+    fn mounts(&self, task: TaskId, visit: &mut dyn FnMut(&Mount<'_>)) -> Result<(), Error> {
+        self.kernel
+            .host
+            .mounts(&self.task(task).ok_or(Error::Gone)?, visit)
+    }
+
+    fn set(&self, setting: NewSetting<'_>) -> Result<(), Error> {
+        self.change(setting)
     }
 }

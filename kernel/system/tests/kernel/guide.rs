@@ -16,5 +16,14 @@ fn the_guide_shows_a_program_that_works() {
         .map(|rest| rest.split("```").next().unwrap())
         .collect();
     assert!(blocks.len() >= 5 && blocks.iter().all(|block| example.contains(&squeeze(block))));
+    // The last block is the program that the kernel runs.
+    let glue = blocks[..blocks.len() - 1]
+        .iter()
+        .flat_map(|block| block.lines());
+    assert!(
+        glue.filter(|line| !line.is_empty() && !line.starts_with("use "))
+            .count()
+            < 60
+    );
     embedding::main().unwrap();
 }

@@ -1,4 +1,4 @@
-//! Calls that must proceed while the task table, or another IPC object, is locked.
+//! Calls that must proceed while another IPC object is locked.
 
 use std::sync::mpsc;
 use std::thread;
@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use throng_kernel::ipc::flags::SEM_UNDO;
 use throng_kernel::ipc::{Key, Kind};
-use throng_kernel::procfs::{Pid, Tasks, Ticks};
+use throng_kernel::procfs::Ticks;
 
 use crate::fixture::*;
 
 #[test]
-fn getpid_ticks_and_ipc_need_neither_the_table_nor_another_object() {
+fn getpid_ticks_and_ipc_do_not_wait_for_another_object() {
     let kernel = &Fixture::new();
     let (busy, set, segment, task, waiter) = (
         kernel.set(1),
@@ -42,18 +42,15 @@ fn getpid_ticks_and_ipc_need_neither_the_table_nor_another_object() {
     let mut finished = None;
     thread::scope(|scope| {
         let (done, result) = mpsc::channel();
-        // The outer callback runs with the table locked, and the inner one with the `busy` set
-        // locked too.
-        kernel.procfs(None).view().processes(Pid(0), &mut |_| {
-            let hold = |_, _| {
-                let done = done.clone();
-                scope.spawn(move || done.send(work()));
-                finished = result.recv_timeout(Duration::from_secs(30)).ok();
-            };
-            kernel
-                .ipc(&kernel.init, |ipc| ipc.for_each_link(Kind::Set, busy, hold))
-                .is_err()
-        });
+        // The callback runs with the `busy` set locked.
+        let hold = |_, _| {
+            let done = done.clone();
+            scope.spawn(move || done.send(work()));
+            finished = result.recv_timeout(Duration::from_secs(30)).ok();
+        };
+        kernel
+            .ipc(&kernel.init, |ipc| ipc.for_each_link(Kind::Set, busy, hold))
+            .unwrap();
     });
     assert_eq!(finished, Some(task.getpid()));
 }

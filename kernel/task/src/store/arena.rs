@@ -1,29 +1,31 @@
-//! An arena of records. Its slots are reused, and their memory is never freed.
+//! An arena of records, the pointers between them, and the keys that the host holds.
 
+use core::fmt;
 use core::marker::PhantomData;
 use core::num::NonZeroU32;
-use core::ops::{Index, IndexMut};
-use core::{fmt, hash};
 
-use throng_id::chunks::Chunks;
-
+use super::{Array, Field, Pack, Published};
 use crate::Error;
 
-/// The index of a record. The table uses these to refer from one record to another. Unlike a
-/// [`Key`] it has no generation, so it must not outlive its record.
-pub(crate) struct Ix<R>(NonZeroU32, PhantomData<fn() -> R>);
-
-impl<R> Ix<R> {
-    #[inline(always)]
-    pub fn get(self) -> u32 {
-        self.0.get()
-    }
-
-    #[inline(always)]
-    pub fn new(index: u32) -> Option<Self> {
-        NonZeroU32::new(index).map(|index| Self(index, PhantomData))
-    }
+/// Something that is found by its index. Index 0 is never used, so that it can mean none.
+pub(crate) trait Record {
+    fn index(&self) -> u32;
 }
+
+/// A record that an [`Arena`] holds.
+pub(crate) trait Allocated: Record + Default {
+    fn set_index(&mut self, index: u32);
+    /// A field that is unused while the record is free, and then holds the next one's index.
+    fn next_free(&self) -> &Field<u32>;
+}
+
+/// Finds records of type `R`.
+pub(crate) trait Store<R> {
+    fn record(&self, index: u32) -> &R;
+}
+
+/// A record's index, or 0. Unlike a [`Key`] it has no generation, so it must not outlive its record.
+pub(crate) struct Ix<R>(pub u32, PhantomData<fn() -> R>);
 
 impl<R> Clone for Ix<R> {
     fn clone(&self) -> Self {
@@ -33,33 +35,84 @@ impl<R> Clone for Ix<R> {
 
 impl<R> Copy for Ix<R> {}
 
-impl<R> PartialEq for Ix<R> {
+impl<R> Pack for Ix<R> {
     #[inline(always)]
-    fn eq(&self, other: &Self) -> bool {
-        self.0 == other.0
+    fn pack(self) -> u32 {
+        self.0
+    }
+    #[inline(always)]
+    fn unpack(bits: u32) -> Self {
+        Self(bits, PhantomData)
     }
 }
 
-impl<R> Eq for Ix<R> {}
+impl<R> Ix<R> {
+    pub const NONE: Self = Self(0, PhantomData);
 
-/// An invalid index, for a field that has not been set yet.
-impl<R> Default for Ix<R> {
-    fn default() -> Self {
-        Self(NonZeroU32::MAX, PhantomData)
+    #[inline(always)]
+    pub fn follow(self, store: &impl Store<R>) -> Option<&R> {
+        (self.0 != 0).then(|| store.record(self.0))
     }
 }
 
-impl<R> fmt::Debug for Ix<R> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+/// A field that points to a record, or to none.
+pub(crate) type Ptr<R, const IS_PUBLISHED: bool = false> = Field<Ix<R>, IS_PUBLISHED>;
+
+impl<R: Record, const P: bool> Ptr<R, P> {
+    /// The record, which the caller knows to be there.
+    #[inline(always)]
+    pub fn at<'s>(&self, store: &'s impl Store<R>) -> &'s R {
+        store.record(self.get().0)
+    }
+
+    #[inline(always)]
+    pub fn follow<'s>(&self, store: &'s impl Store<R>) -> Option<&'s R> {
+        self.get().follow(store)
+    }
+
+    #[inline(always)]
+    pub fn point_at(&self, record: &R) {
+        self.set(Ix::unpack(record.index()));
+    }
+
+    #[inline(always)]
+    pub fn point(&self, record: Option<&R>) {
+        self.set(Ix::unpack(record.map_or(0, R::index)));
+    }
+
+    #[inline(always)]
+    pub fn clear(&self) {
+        self.set(Ix::NONE);
+    }
+
+    #[inline(always)]
+    pub fn is(&self, record: &R) -> bool {
+        self.get().0 == record.index()
+    }
+
+    #[inline(always)]
+    pub fn is_some(&self) -> bool {
+        self.get().0 != 0
     }
 }
 
-/// A slot's index and generation. Each of the host's handles wraps one.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, hash::Hash)]
+/// A record's index and generation. Each of the host's handles wraps one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Key {
     index: NonZeroU32,
     generation: u32,
+}
+
+impl Key {
+    #[inline(always)]
+    pub fn index(self) -> u32 {
+        self.index.get()
+    }
+
+    /// A number that no other key of the same arena has.
+    pub fn bits(self) -> u64 {
+        u64::from(self.generation) << 32 | u64::from(self.index())
+    }
 }
 
 impl fmt::Debug for Key {
@@ -68,190 +121,234 @@ impl fmt::Debug for Key {
     }
 }
 
-struct Slot<R, D> {
-    record: R,
-    /// Odd while the slot is occupied.
-    generation: u32,
-    next_vacant: u32,
-    /// The host's data. It is `None` while the slot is vacant or its task is only reserved.
-    data: Option<D>,
+/// The start of a record that keys can find.
+#[derive(Default)]
+pub(crate) struct Header {
+    pub index: u32,
+    /// Odd while keys find the record: from [`publish`](Self::publish) to [`withdraw`](Self::withdraw).
+    generation: Published<u32>,
+    /// The next record in a list of free ones, or in the release queue.
+    pub next: Field<u32>,
 }
 
-impl<R: Default, D> Default for Slot<R, D> {
-    fn default() -> Self {
-        Self {
-            record: R::default(),
-            generation: 0,
-            next_vacant: 0,
-            data: None,
-        }
-    }
-}
-
-/// Records of type `R`, each with room for the host's data `D`.
-pub(crate) struct Arena<R, D = ()> {
-    slots: Chunks<Slot<R, D>>,
-    /// The head of the free list. It is the slot vacated last, which is the likeliest to be in
-    /// cache.
-    first_vacant: u32,
-    /// The length of the free list.
-    vacant: u32,
-    len: u32,
-}
-
-impl<R: Default, D> Arena<R, D> {
-    pub const fn new() -> Self {
-        Self {
-            slots: Chunks::new(),
-            first_vacant: 0,
-            vacant: 0,
-            len: 0,
-        }
-    }
-
-    /// Makes sure that `count` insertions will succeed.
+impl Header {
+    /// The key that finds the record, or will once it is published.
     #[inline(always)]
-    pub fn reserve(&mut self, count: u32) -> Result<(), Error> {
-        while self.vacant < count {
+    pub fn key(&self) -> Key {
+        Key {
+            index: NonZeroU32::new(self.index).unwrap_or(NonZeroU32::MAX),
+            generation: self.generation.get() | 1,
+        }
+    }
+
+    /// The same, if the record is published.
+    #[inline(always)]
+    pub fn published_key(&self) -> Option<Key> {
+        Some(self.key()).filter(|&key| self.has(key))
+    }
+
+    #[inline(always)]
+    pub fn has(&self, key: Key) -> bool {
+        self.generation.get() == key.generation
+    }
+
+    /// Whether `key` will find the record once it is published.
+    #[inline(always)]
+    pub fn will_have(&self, key: Key) -> bool {
+        self.generation.get() + 1 == key.generation
+    }
+
+    #[inline(always)]
+    pub fn publish(&self) {
+        self.generation.add(1);
+    }
+
+    /// Makes the record's key stale, whether or not it was published.
+    #[inline(always)]
+    pub fn withdraw(&self) {
+        self.generation.set((self.generation.get() | 1) + 1);
+    }
+
+    /// Whether it has used up its generations. It must then never be reused, so that a stale key never
+    /// matches.
+    #[inline(always)]
+    pub fn is_spent(&self) -> bool {
+        self.generation.get() == u32::MAX - 1
+    }
+}
+
+pub(crate) trait WithHeader: Default {
+    fn header(&self) -> &Header;
+    fn set_index(&mut self, index: u32);
+}
+
+impl<R: WithHeader> Record for R {
+    #[inline(always)]
+    fn index(&self) -> u32 {
+        self.header().index
+    }
+}
+
+impl<R: WithHeader> Allocated for R {
+    fn set_index(&mut self, index: u32) {
+        WithHeader::set_index(self, index);
+    }
+
+    #[inline(always)]
+    fn next_free(&self) -> &Field<u32> {
+        &self.header().next
+    }
+}
+
+/// Free records. The first is the one freed last, which is the likeliest to be in cache.
+#[derive(Default)]
+pub(crate) struct FreeList {
+    first: Field<u32>,
+    pub len: Published<u32>,
+}
+
+impl FreeList {
+    #[inline(always)]
+    pub fn push(&self, record: &impl Allocated) {
+        record.next_free().set(self.first.replace(record.index()));
+        self.len.add(1);
+    }
+
+    #[inline(always)]
+    pub fn pop<'a, R: Allocated>(&self, arena: &'a Arena<R>) -> Option<&'a R> {
+        let record = Ix::unpack(self.first.get()).follow(arena)?;
+        self.first.set(record.next_free().replace(0));
+        self.len.add(-1);
+        Some(record)
+    }
+}
+
+/// Records of type `R`. One is reused without being reset, so whoever frees it must leave its lists
+/// empty and its counts at zero.
+pub(crate) struct Arena<R> {
+    records: Array<R>,
+    free: FreeList,
+    /// How many have been taken and not given back.
+    taken: Published<u32>,
+}
+
+impl<R: Allocated> Arena<R> {
+    pub fn new() -> Result<Self, Error> {
+        Ok(Self {
+            records: Array::new()?,
+            free: FreeList::default(),
+            taken: Published::default(),
+        })
+    }
+
+    /// Makes sure that [`take`](Self::take) will succeed `count` times.
+    #[inline(always)]
+    pub fn reserve(&self, count: u32) -> Result<(), Error> {
+        while self.free.len.get() < count {
             self.grow()?;
         }
         Ok(())
     }
 
     #[cold]
-    fn grow(&mut self) -> Result<(), Error> {
-        // Slot 0 stays empty, so that an optional index is no larger than an index.
-        let start = self.slots.capacity().max(1);
-        self.slots.grow().map_err(|_| Error::OutOfMemory)?;
-        for index in (start..self.slots.capacity()).rev() {
-            self.slots[index].next_vacant = core::mem::replace(&mut self.first_vacant, index);
-            self.vacant += 1;
+    fn grow(&self) -> Result<(), Error> {
+        let start = self.records.len().max(1);
+        self.records.grow(|index| {
+            let mut record = R::default();
+            record.set_index(index);
+            record
+        })?;
+        for index in (start..self.records.len()).rev() {
+            self.free.push(self.records.at(index));
         }
         Ok(())
     }
+
+    #[inline(always)]
+    pub fn take(&self) -> Result<&R, Error> {
+        self.reserve(1)?;
+        self.taken.add(1);
+        self.free.pop(self).ok_or(Error::OutOfMemory)
+    }
+
+    #[inline(always)]
+    pub fn give(&self, record: &R) {
+        self.free.push(record);
+        self.retire();
+    }
+
+    /// Counts a record as given back, although it will never be reused.
+    #[inline(always)]
+    pub fn retire(&self) {
+        self.taken.add(-1);
+    }
+
+    #[inline(always)]
+    pub fn taken(&self) -> u32 {
+        self.taken.get()
+    }
+
+    /// How many can be taken without allocating.
+    pub fn free_len(&self) -> u32 {
+        self.free.len.get()
+    }
+
+    /// One more than the highest index.
+    pub fn capacity(&self) -> u32 {
+        self.records.len()
+    }
+
+    /// The record with an index that may be anything.
+    #[inline(always)]
+    pub fn get(&self, index: u32) -> Option<&R> {
+        self.records.get(index)
+    }
 }
 
-impl<R, D> Arena<R, D> {
-    /// Takes a vacant slot without resetting the record that was last stored in it. The caller must
-    /// have called [`reserve`](Self::reserve).
+impl<R: WithHeader> Arena<R> {
+    /// The record, if it is published and has not been withdrawn.
     #[inline(always)]
-    pub fn reuse(&mut self) -> (Ix<R>, &mut R) {
-        let index = Ix::new(self.first_vacant).expect("room was reserved");
-        let slot = &mut self.slots[index.get()];
-        self.first_vacant = slot.next_vacant;
-        self.vacant -= 1;
-        self.len += 1;
-        slot.generation += 1;
-        (index, &mut slot.record)
+    pub fn find(&self, key: Key) -> Result<&R, Error> {
+        let record = self.get(key.index());
+        (record.filter(|record| record.header().has(key))).ok_or(Error::NotFound)
     }
 
-    /// Stores a record. The caller must have called [`reserve`](Self::reserve).
+    /// Withdraws a record and gives it back.
     #[inline(always)]
-    pub fn insert(&mut self, record: R) -> Ix<R> {
-        let (index, stored) = self.reuse();
-        *stored = record;
-        index
+    pub fn remove(&self, record: &R) {
+        record.header().withdraw();
+        self.give_unless_spent(record);
     }
 
-    /// Vacates a slot, and returns its data.
-    #[inline(always)]
-    pub fn remove(&mut self, index: Ix<R>) -> Option<D> {
-        let slot = &mut self.slots[index.get()];
-        slot.generation = slot.generation.wrapping_add(1);
-        self.len -= 1;
-        // A slot that has used up its generations is retired, so a stale key never matches.
-        if slot.generation != 0 {
-            slot.next_vacant = core::mem::replace(&mut self.first_vacant, index.get());
-            self.vacant += 1;
+    pub fn give_unless_spent(&self, record: &R) {
+        match record.header().is_spent() {
+            true => self.retire(),
+            false => self.give(record),
         }
-        slot.data.take()
-    }
-
-    pub fn len(&self) -> u32 {
-        self.len
-    }
-
-    /// The key that finds this record until it is removed.
-    #[inline(always)]
-    pub fn key(&self, index: Ix<R>) -> Key {
-        Key {
-            index: index.0,
-            generation: self.slots[index.get()].generation,
-        }
-    }
-
-    /// The record, if it is still there.
-    #[inline(always)]
-    pub fn find(&self, key: Key) -> Option<Ix<R>> {
-        let slot = self.slots.get(key.index.get())?;
-        (slot.generation == key.generation).then_some(Ix(key.index, PhantomData))
-    }
-
-    /// The record, if it is still there and has been given its data.
-    #[inline(always)]
-    pub fn find_committed(&self, key: Key) -> Option<Ix<R>> {
-        self.find(key)
-            .filter(|index| self.slots[index.get()].data.is_some())
-    }
-
-    #[inline(always)]
-    pub fn set_data(&mut self, index: Ix<R>, data: D) {
-        self.slots[index.get()].data = Some(data);
-    }
-
-    #[inline(always)]
-    pub fn data(&self, index: Ix<R>) -> &D {
-        self.slots[index.get()]
-            .data
-            .as_ref()
-            .expect("a reachable record has data")
-    }
-
-    #[inline(always)]
-    pub fn data_mut(&mut self, index: Ix<R>) -> &mut D {
-        self.both_mut(index).1
-    }
-
-    /// A record and the host's data for it.
-    #[inline(always)]
-    pub fn both_mut(&mut self, index: Ix<R>) -> (&mut R, &mut D) {
-        let slot = &mut self.slots[index.get()];
-        (
-            &mut slot.record,
-            slot.data.as_mut().expect("a reachable record has data"),
-        )
     }
 }
 
-impl<R, D> Index<Ix<R>> for Arena<R, D> {
-    type Output = R;
-
+impl<R> Store<R> for Arena<R> {
     #[inline(always)]
-    fn index(&self, index: Ix<R>) -> &R {
-        &self.slots[index.get()].record
-    }
-}
-
-impl<R, D> IndexMut<Ix<R>> for Arena<R, D> {
-    #[inline(always)]
-    fn index_mut(&mut self, index: Ix<R>) -> &mut R {
-        &mut self.slots[index.get()].record
+    fn record(&self, index: u32) -> &R {
+        self.records.at(index)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::records::SessionRecord;
 
     #[test]
     fn a_key_stays_stale_when_generations_run_out() {
-        let mut arena = Arena::<u8>::new();
-        arena.reserve(2).unwrap();
-        let index = arena.insert(0);
-        let first = arena.key(index);
-        arena.slots[index.get()].generation = u32::MAX;
-        arena.remove(index);
-        assert_ne!(arena.insert(0), index);
-        assert_eq!(arena.find(first), None);
+        let arena = Arena::<SessionRecord>::new().unwrap();
+        let record = arena.take().unwrap();
+        record.header.publish();
+        let first = record.header.key();
+        record.header.generation.set(u32::MAX - 2);
+        arena.remove(record);
+        assert_ne!(arena.take().unwrap().index(), record.index());
+        assert!(arena.find(first).is_err());
     }
 }

@@ -1,4 +1,4 @@
-//! Read-only views. A view is a reference to the table and an index, and is cheap to copy.
+//! Read-only views. A view is a reference to the table and one to a record, and is cheap to copy.
 
 mod group;
 mod namespace;
@@ -13,28 +13,22 @@ pub use process::Process;
 pub use thread::{Thread, ThreadState};
 
 use crate::records::{GroupRecord, NamespaceRecord, ProcessRecord, SessionRecord, ThreadRecord};
-use crate::store::Ix;
 use crate::{
     GroupHandle, Host, NamespaceHandle, ProcessHandle, SessionHandle, Table, ThreadHandle,
 };
 
 macro_rules! views {
-    ($($view:ident: $record:ident in $arena:ident, $handle:ident;)*) => {$(
+    ($($view:ident: $record:ident, $handle:ident;)*) => {$(
         impl<'a, H: Host> $view<'a, H> {
-            #[inline]
-            pub(crate) fn new(table: &'a Table<H>, index: Ix<$record>) -> Self {
-                Self { table, index }
-            }
-
-            #[inline]
-            fn record(self) -> &'a $record {
-                &self.table.$arena[self.index]
+            #[inline(always)]
+            pub(crate) fn new(table: &'a Table<H>, record: &'a $record) -> Self {
+                Self { table, record }
             }
 
             /// Its handle, which outlasts this borrow.
             #[inline]
             pub fn handle(self) -> $handle {
-                $handle(self.table.$arena.key(self.index))
+                $handle(self.record.header.key())
             }
         }
 
@@ -48,7 +42,7 @@ macro_rules! views {
 
         impl<H: Host> PartialEq for $view<'_, H> {
             fn eq(&self, other: &Self) -> bool {
-                core::ptr::eq(self.table, other.table) && self.index == other.index
+                core::ptr::eq(self.record, other.record)
             }
         }
 
@@ -63,9 +57,9 @@ macro_rules! views {
 }
 
 views! {
-    Thread: ThreadRecord in threads, ThreadHandle;
-    Process: ProcessRecord in processes, ProcessHandle;
-    Group: GroupRecord in groups, GroupHandle;
-    Session: SessionRecord in sessions, SessionHandle;
-    Namespace: NamespaceRecord in namespaces, NamespaceHandle;
+    Thread: ThreadRecord, ThreadHandle;
+    Process: ProcessRecord, ProcessHandle;
+    Group: GroupRecord, GroupHandle;
+    Session: SessionRecord, SessionHandle;
+    Namespace: NamespaceRecord, NamespaceHandle;
 }

@@ -1,19 +1,19 @@
 //! A view of a process.
 
-use crate::records::{Flags, JobState, ProcessRecord};
-use crate::store::Ix;
+use crate::records::{JobState, ProcessRecord};
+use crate::store::Record;
 use crate::{CpuTotals, Exit, Group, Host, Namespace, Pid, Session, Table, Thread};
 
 /// A process. Unless noted, each method takes constant time (per item, for an iterator).
 pub struct Process<'a, H: Host> {
-    pub(super) table: &'a Table<H>,
-    pub(crate) index: Ix<ProcessRecord>,
+    pub(crate) table: &'a Table<H>,
+    pub(crate) record: &'a ProcessRecord,
 }
 
 impl<'a, H: Host> Process<'a, H> {
     /// The host's data.
     pub fn data(self) -> &'a H::Process {
-        self.table.processes.data(self.index)
+        self.table.processes.at(self.record.index())
     }
 
     /// Its PID in its own namespace, as `getpid` gives it.
@@ -35,27 +35,31 @@ impl<'a, H: Host> Process<'a, H> {
 
     /// Its own namespace.
     pub fn namespace(self) -> Namespace<'a, H> {
-        self.leader().namespace()
+        Namespace::new(self.table, self.record.namespace.at(&self.table.records))
     }
 
     /// The thread-group leader. If the leader exits before the other threads, it remains as a
     /// zombie.
     pub fn leader(self) -> Thread<'a, H> {
-        Thread::new(self.table, self.record().leader)
+        Thread::new(self.table, self.record.leader.at(&self.table.records))
     }
 
     /// Its parent thread, like Linux's `real_parent`. It is `None` for a process that was [created
     /// with no parent](Table::reserve_parentless), and once the process is
     /// [dead](crate::ThreadState::Dead).
     pub fn parent(self) -> Option<Thread<'a, H>> {
-        self.table
-            .parent_of(self.index)
-            .map(|parent| Thread::new(self.table, parent))
+        Some(Thread::new(
+            self.table,
+            self.record
+                .parent_link
+                .watcher
+                .follow(&self.table.records)?,
+        ))
     }
 
     /// Its process group.
     pub fn group(self) -> Group<'a, H> {
-        Group::new(self.table, self.record().group)
+        Group::new(self.table, self.record.group.at(&self.table.records))
     }
 
     /// Its session.
@@ -70,7 +74,7 @@ impl<'a, H: Host> Process<'a, H> {
 
     /// How many threads it has, including those that have exited and are not yet released.
     pub fn thread_count(self) -> usize {
-        self.record().thread_count as usize
+        self.record.thread_count.get() as usize
     }
 
     /// Its threads, in order of creation.
@@ -83,16 +87,9 @@ impl<'a, H: Host> Process<'a, H> {
     /// exit in between never cause another to be missed or repeated. Finding the first is
     /// logarithmic in the process's threads.
     pub fn threads_from(self, sequence: u64) -> impl Iterator<Item = Thread<'a, H>> + use<'a, H> {
-        let (table, record) = (self.table, self.record());
-        let first = match sequence {
-            0 => Some(record.leader),
-            _ => record
-                .threads
-                .first_from(&table.threads, |thread| thread.sequence < sequence),
-        };
-        table
-            .threads_from(first)
-            .map(move |thread| Thread::new(table, thread))
+        let records = &self.table.records;
+        (records.threads_from(records.thread_from(self.record, sequence)))
+            .map(move |thread| Thread::new(self.table, thread))
     }
 
     /// Its CPU time so far.
@@ -100,39 +97,53 @@ impl<'a, H: Host> Process<'a, H> {
     pub fn cpu(self) -> CpuTotals {
         CpuTotals {
             own: H::clock(self.data()).read(),
-            children: self.record().children_cpu,
+            children: self.record.children_cpu(),
         }
     }
 
     /// Its status, once an exit of the whole process has begun.
     pub fn exit(self) -> Option<Exit> {
-        self.record().exit
+        self.record.exit.get()
     }
 
     /// Whether every thread has finished its exit.
     pub fn has_exited(self) -> bool {
-        self.record().not_exited == 0
+        self.record.living.is_empty()
     }
 
     /// Its exit signal, like `task_struct::exit_signal`, or `None` if it has none. It becomes
     /// `SIGCHLD` when the process calls exec or is adopted by another process. A parent that has
     /// since called exec gets `SIGCHLD` instead.
     pub fn exit_signal(self) -> Option<u8> {
-        Some(self.record().exit_signal).filter(|&signal| signal != 0)
+        Some(self.record.exit_signal.get()).filter(|&signal| signal != 0)
     }
 
     /// Whether it is stopped for job control.
     pub fn is_stopped(self) -> bool {
-        matches!(self.record().job, JobState::Stopped(_))
+        matches!(self.record.job.get(), JobState::Stopped(_))
     }
 
     /// Whether it has finished an exec since it was created.
     pub fn has_execed(self) -> bool {
-        self.record().flags.contains(Flags::HAS_EXECED)
+        self.record.execs.get() > 0
     }
 
     /// Whether it adopts its orphaned descendants.
     pub fn is_subreaper(self) -> bool {
-        self.record().flags.contains(Flags::SUBREAPER)
+        self.record.is_subreaper.get()
+    }
+
+    /// The oldest of its threads that have not exited, which is the one to give a signal for the process.
+    pub fn first_living_thread(self) -> Option<Thread<'a, H>> {
+        Some(Thread::new(
+            self.table,
+            self.record.living.first.follow(&self.table.records)?,
+        ))
+    }
+
+    /// The part of [`cpu`](Self::cpu) that does not need the host's data.
+    #[doc(hidden)]
+    pub fn children_cpu(self) -> crate::CpuTime {
+        self.record.children_cpu()
     }
 }

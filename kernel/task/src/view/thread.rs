@@ -1,7 +1,7 @@
 //! A view of a thread.
 
 use crate::records::ThreadRecord;
-use crate::store::Ix;
+use crate::store::Record;
 use crate::{Host, Namespace, Process, Table, Tid, Uid};
 
 /// A thread's state. Only the host knows whether a living thread is running or sleeping.
@@ -24,79 +24,80 @@ pub enum ThreadState {
 /// A thread. Unless noted, each method takes constant time (per item, for an iterator).
 pub struct Thread<'a, H: Host> {
     pub(super) table: &'a Table<H>,
-    pub(super) index: Ix<ThreadRecord>,
+    pub(crate) record: &'a ThreadRecord,
 }
 
 impl<'a, H: Host> Thread<'a, H> {
     /// The host's data.
     pub fn data(self) -> &'a H::Thread {
-        self.table.threads.data(self.index)
+        self.table.threads.at(self.record.index())
     }
 
     /// Its TID in its own namespace, as `gettid` gives it.
     pub fn tid(self) -> Tid {
-        Tid(self.table.upids[self.record().upid].number)
+        Tid(self.record.upid.at(&self.table.records).number.get())
     }
 
     /// Its TID in `namespace`, or 0 if it is not visible there. Linear in the namespace depth.
     pub fn tid_in(self, namespace: Namespace<'_, H>) -> Tid {
-        Tid(self
-            .table
-            .pid_nr_ns(Some(self.record().upid), namespace.index))
+        let records = &self.table.records;
+        Tid(records.pid_nr_ns(self.record.upid.follow(records), namespace.record))
     }
 
     /// Its own namespace.
     pub fn namespace(self) -> Namespace<'a, H> {
-        Namespace::new(self.table, self.table.namespace_of(self.index))
+        self.process().namespace()
     }
 
     /// Its process.
     pub fn process(self) -> Process<'a, H> {
-        Process::new(self.table, self.record().process)
+        Process::new(self.table, self.record.process.at(&self.table.records))
     }
 
     /// Whether it is the thread-group leader.
     pub fn is_leader(self) -> bool {
-        self.table.is_leader(self.index)
+        self.table.records.task(self.record).is_leader()
     }
 
     /// Its position in its process's order of creation, for [`Process::threads_from`]. The leader's
     /// is 0, and no other value is used twice in a process. A thread that replaces the leader in an
     /// exec takes 0.
     pub fn sequence(self) -> u64 {
-        self.record().sequence
+        self.record.sequence.get()
     }
 
     /// Its state.
     pub fn state(self) -> ThreadState {
-        self.record()
-            .state
-            .expect("a reserved thread cannot be found")
+        self.record.state.get()
     }
 
     /// The user that it is charged to.
     pub fn user(self) -> Uid {
-        self.table.users[self.record().user].uid
+        Uid(self.record.user.at(&self.table.records).uid.get())
     }
 
     /// The thread that traces it.
     pub fn tracer(self) -> Option<Self> {
-        self.table
-            .tracer_of(self.index)
-            .map(|tracer| Self::new(self.table, tracer))
+        Some(Self::new(
+            self.table,
+            self.record
+                .tracer_link
+                .watcher
+                .follow(&self.table.records)?,
+        ))
     }
 
     /// The threads that it traces, in the order they were attached.
     pub fn tracees(self) -> impl Iterator<Item = Self> + use<'a, H> {
-        let table = self.table;
-        let links = self.record().tracees.iter(&table.wait_links);
-        links.map(move |link| Self::new(table, table.wait_links[link].watched))
+        let records = &self.table.records;
+        (self.record.tracees.iter(records))
+            .map(move |link| Self::new(self.table, records.watched(link).thread))
     }
 
     /// Its children, in the order they were created or adopted.
     pub fn children(self) -> impl Iterator<Item = Process<'a, H>> + use<'a, H> {
-        let table = self.table;
-        let links = self.record().children.iter(&table.wait_links);
-        links.map(move |link| Self::new(table, table.wait_links[link].watched).process())
+        let records = &self.table.records;
+        (self.record.children.iter(records))
+            .map(move |link| Process::new(self.table, records.watched(link).process))
     }
 }

@@ -33,8 +33,11 @@ fn a_million_sessions_allocate_in_small_steps_and_exit_without_allocating() {
     bytes_each(1_000_000, || {
         let new = table.reserve_process(init, Fork::new()).unwrap();
         let child = table.commit_process(new, 0, (0, clock.clone())).unwrap();
-        table.setsid(child, 0, 0).unwrap();
         children.push(child);
+    });
+    let mut leaders = children.iter();
+    bytes_each(children.len(), || {
+        table.setsid(*leaders.next().unwrap(), 0, 0).unwrap();
     });
 
     let (reaped, usage) = CountingAllocator::measure(|| {

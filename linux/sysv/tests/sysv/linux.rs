@@ -10,6 +10,9 @@ use std::time::{Duration, Instant};
 use super::libc_calls::{become_actor, catch_interruptions, perform};
 use super::script::*;
 
+/// A function like [`perform`], with the same conditions.
+type Perform = unsafe fn(&Step, &mut Vec<*const libc::c_void>) -> Answer;
+
 struct Actor {
     steps: Sender<Step>,
     thread: JoinHandle<()>,
@@ -29,6 +32,11 @@ pub struct Linux {
 impl Linux {
     /// Moves the calling thread to a new IPC namespace.
     pub fn new() -> Self {
+        Self::with(perform)
+    }
+
+    /// The same, with another way of making a step's call.
+    pub fn with(perform: Perform) -> Self {
         catch_interruptions();
         // SAFETY: `unshare` takes no pointer.
         assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWIPC) }, 0);
@@ -52,7 +60,7 @@ impl Linux {
         let (answer, answers) = mpsc::channel();
         let start = |number: usize| {
             let ((steps, step_receiver), answer) = (mpsc::channel(), answer.clone());
-            let thread = thread::spawn(move || run_actor(number, &step_receiver, &answer));
+            let thread = thread::spawn(move || run_actor(number, perform, &step_receiver, &answer));
             let tid = answers.recv().unwrap().1.unwrap()[0] as i32;
             Actor {
                 steps,
@@ -125,7 +133,13 @@ impl Backend for Linux {
 
     fn answers(&mut self) -> Vec<(usize, Answer)> {
         let is_blocking = |number, _: &[&str]| {
-            [libc::SYS_semtimedop, libc::SYS_msgsnd, libc::SYS_msgrcv].contains(&number)
+            [
+                libc::SYS_semop,
+                libc::SYS_semtimedop,
+                libc::SYS_msgsnd,
+                libc::SYS_msgrcv,
+            ]
+            .contains(&number)
         };
         gather(&self.answers, |answers| {
             answers
@@ -154,7 +168,12 @@ impl Drop for Linux {
 }
 
 /// An actor's thread. Its first answer is its TID, and then it answers each step.
-fn run_actor(number: usize, steps: &Receiver<Step>, answers: &Sender<(usize, Answer)>) {
+fn run_actor(
+    number: usize,
+    perform: Perform,
+    steps: &Receiver<Step>,
+    answers: &Sender<(usize, Answer)>,
+) {
     // SAFETY: `unshare` takes no pointer.
     assert_eq!(unsafe { libc::unshare(libc::CLONE_SYSVSEM) }, 0);
     let tid = become_actor(number);

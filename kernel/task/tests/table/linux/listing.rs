@@ -37,6 +37,11 @@ pub fn of_linux() -> Option<Listing> {
             }
         }
     }
+    of_status_files(&files)
+}
+
+/// Makes the listing from the `status` of every thread.
+pub fn of_status_files(files: &[String]) -> Option<Listing> {
     let field = |file: &'_ str, key: &str| -> Option<String> {
         Some(
             file.lines()
@@ -67,7 +72,8 @@ pub fn of_linux() -> Option<Listing> {
             session: inner(file, "NSsid")?,
             tracer: translate(numbers(file, "TracerPid")?[0]),
             threads: field(file, "Threads")?.parse().ok()?,
-            state: field(file, "State")?.chars().next()?,
+            // An init that waits for its namespace to empty is `S` or `I`, depending on the kernel.
+            state: field(file, "State")?.replace('I', "S").chars().next()?,
             signals: u64::from_str_radix(&field(file, "ShdPnd")?, 16).ok()?
                 & !(1 << (libc::SIGSTOP - 1)),
         };

@@ -122,6 +122,23 @@ impl Mirror {
         }
     }
 
+    /// Returns the child's PID in its creator's namespace.
+    pub fn fork(
+        &mut self,
+        creator: ThreadHandle,
+        fork: Fork,
+        pids: &[Pid],
+        label: usize,
+    ) -> Result<u32, Error> {
+        let table = &mut self.kernel.table;
+        let new = table.reserve_process_with_pids(creator, fork, pids)?;
+        let (pid, child) = (new.pid_for_creator(), new.handle());
+        table.commit_process(new, label, (label, Default::default()))?;
+        let parent = self.kernel.process(creator).handle();
+        self.set_auto_reap(child, self.auto_reapers.contains(&parent));
+        Ok(pid.0)
+    }
+
     pub fn kill(&mut self, process: ProcessHandle) {
         let exit = Exit::Killed(libc::SIGKILL as u8);
         let victims = self

@@ -1,26 +1,32 @@
-//! Random scripts, run on real threads in a private PID namespace and on the table.
+//! Random scripts, run on real threads in a private PID namespace, on the table, and through the system
+//! call layer of `throng-kernel`.
 //!
 //! A *script* is a random sequence of system calls. The real threads are called *remote threads*,
 //! and each has the same label as its counterpart in the table.
 //!
 //! Each call must give the same result or errno. After each, every task must eventually show the
-//! same IDs, parent, tracer, state and pending signals in `/proc` as in the table.
+//! same IDs, parent, tracer, state and pending signals in `/proc` as in the table. The layer must also
+//! leave the same bytes in the caller's memory, and show the same in its own `/proc`.
 //!
 //! `SCRIPTS=N` runs `N` scripts.
 
+mod layer;
 mod listing;
 mod mirror;
+mod structures;
 
 use std::collections::BTreeSet;
+use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 use throng_task::*;
 use throng_testkit::{Need, RemoteThreads, Request, require};
 
 use crate::host::{LabelHost, Rng};
+use layer::{Layer, Threads};
 use mirror::Mirror;
 
-const STEPS: usize = 120;
+const STEPS: usize = 160;
 const MAX_THREADS: usize = 14;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The stop code that `PTRACE_INTERRUPT` causes.
@@ -37,7 +43,9 @@ enum Scenario {
 #[test]
 fn job_control_scripts_give_what_linux_gives() {
     let expected = "hangup zap setpgid:0 setpgid:-1 setpgid:-3 setpgid:-13 setpgid:-22 setsid:-1 \
-                    fork:-22 wait:-10 wait:0 code:1 code:2 code:5 code:6 exec:non-leader";
+                    fork:-22 wait:-10 wait:0 code:1 code:2 code:5 code:6 exec:non-leader \
+                    wait4 pidfd:wait pidfd:-11 clone3:ok clone3:-17 clone3:-22 setns:nested setns:-3 unshare \
+                    broadcast:0 broadcast:-3 query:-14 query:-7";
     run_scripts(Scenario::JobControl, expected);
 }
 
@@ -55,18 +63,18 @@ fn run_scripts(scenario: Scenario, expected: &str) {
     require!(Need::Root);
 
     let mut seen = BTreeSet::new();
-    for seed in 0..crate::host::scripts(40) {
+    for seed in 0..crate::host::scripts(55) {
         seen.extend(throng_testkit::Namespace::run(|namespace| {
             let mut remote = RemoteThreads::start(namespace).unwrap();
-            remote
-                .ask(0, Request::Call(libc::SYS_setsid, [0; 4]))
-                .unwrap();
-            remote
-                .ask(0, Request::Fork(1, libc::CLONE_NEWPID | libc::SIGCHLD))
-                .unwrap();
+            let mut layer = Layer::boot();
+            for threads in [&mut remote as &mut dyn Threads, &mut layer] {
+                threads.call(0, libc::SYS_setsid, &[]);
+                threads.request(0, Request::Fork(1, libc::CLONE_NEWPID | libc::SIGCHLD));
+            }
             let log = vec![format!("script {seed}")];
             let mut script = Script {
                 remote,
+                layer,
                 mirror: Mirror::boot(),
                 rng: Rng(seed),
                 scenario,
@@ -87,6 +95,7 @@ fn run_scripts(scenario: Scenario, expected: &str) {
 /// One random run. Each step picks a thread, the *actor*, to make a call.
 struct Script {
     remote: RemoteThreads,
+    layer: Layer,
     mirror: Mirror,
     rng: Rng,
     scenario: Scenario,
@@ -94,14 +103,9 @@ struct Script {
     log: Vec<String>,
 }
 
-/// A result in the form that a remote thread reports: the return value or negated errno, and then
-/// the `si_code` and `si_status` of a wait.
-fn raw(result: Result<u32, Error>) -> [i32; 3] {
-    [
-        result.map_or_else(|error| -error.errno(), |number| number as i32),
-        0,
-        0,
-    ]
+/// A result in the form that a remote thread reports: the return value or negated errno.
+fn raw(result: Result<u32, Error>) -> i32 {
+    result.map_or_else(|error| -error.errno(), |number| number as i32)
 }
 
 impl Script {
@@ -134,7 +138,7 @@ impl Script {
                     .pid_in(self.mirror.namespace())
                     != Pid(1);
             let has_room = self.mirror.namespace().thread_count() < MAX_THREADS;
-            match self.rng.below(32) {
+            match self.rng.below(42) {
                 0..=5 if has_room => self.fork(actor),
                 6 | 7 if has_room => self.clone_thread(actor),
                 8..=11 => self.setpgid(actor),
@@ -145,6 +149,10 @@ impl Script {
                 18..=22 if self.scenario == Scenario::Tracing => self.trace(actor),
                 18..=22 => self.signal(actor),
                 23 => self.take_signals(actor),
+                24 if has_room => self.clone3(actor),
+                25 if has_room => self.fork_elsewhere(actor),
+                26 => self.broadcast(actor),
+                27..=32 => self.query(actor),
                 _ => self.wait(actor),
             }
             self.await_agreement();
@@ -154,6 +162,14 @@ impl Script {
     /// Polls `/proc` until it matches the table, and panics after `TIMEOUT`.
     fn await_agreement(&mut self) {
         let (namespace, expected) = (self.mirror.namespace(), listing::of_table(&self.mirror));
+        let mut of_layer = listing::of_status_files(&self.layer.status_files()).unwrap();
+        listing::clear_unpredictable_signals(&mut of_layer, &self.mirror);
+        assert_eq!(
+            of_layer,
+            expected,
+            "the layer, then the table, after:\n{}",
+            self.log.join("\n")
+        );
         let deadline = Instant::now() + TIMEOUT;
         loop {
             let mut linux = listing::of_linux().unwrap_or_default();
@@ -188,8 +204,8 @@ impl Script {
         }
     }
 
-    /// Logs a request, and returns the number of the remote thread that is to run it.
-    fn log_request(&mut self, actor: ThreadHandle, request: Request) -> u32 {
+    /// Logs what an actor is about to do, and returns its label.
+    fn log_request(&mut self, actor: ThreadHandle, request: impl Debug) -> u32 {
         let thread = self.mirror.kernel.thread(actor);
         self.log.push(format!(
             "{}: {request:?}",
@@ -198,30 +214,52 @@ impl Script {
         *thread.data() as u32
     }
 
-    /// Sends a request to the real thread, and makes the same call on the table.
+    /// Has the actor make some `calls` on Linux and through the layer, and returns what both gave.
+    fn on_both<T: Debug + PartialEq>(
+        &mut self,
+        actor: ThreadHandle,
+        description: impl Debug,
+        calls: impl Fn(&mut dyn Threads, u32) -> T,
+    ) -> T {
+        let label = self.log_request(actor, description);
+        let (linux, layer) = (
+            calls(&mut self.remote, label),
+            calls(&mut self.layer, label),
+        );
+        assert_eq!(
+            linux,
+            layer,
+            "Linux, then the layer, after:\n{}",
+            self.log.join("\n")
+        );
+        linux
+    }
+
+    /// Checks the table's result against Linux's.
+    fn check_table(&mut self, name: &str, linux: i32, table: i32) {
+        assert_eq!(
+            linux,
+            table,
+            "Linux, then the table, after:\n{}",
+            self.log.join("\n")
+        );
+        self.log.push(format!("    {table}"));
+        self.mirror.seen.insert(format!("{name}:{table}"));
+    }
+
+    /// Makes a request on Linux and through the layer, and the same call on the table.
     fn compare(
         &mut self,
         name: &str,
         actor: ThreadHandle,
         request: Request,
-        ours: impl FnOnce(&mut Mirror) -> [i32; 3],
+        ours: impl FnOnce(&mut Mirror) -> i32,
     ) {
-        let remote_thread = self.log_request(actor, request);
-        let linux = self
-            .remote
-            .ask(remote_thread, request)
-            .map_err(|error| error.to_string());
-        let ours = ours(&mut self.mirror);
-        assert_eq!(
-            linux,
-            Ok(ours),
-            "Linux, then the table, after:\n{}",
-            self.log.join("\n")
-        );
-        self.log.push(format!("    {ours:?}"));
-        self.mirror
-            .seen
-            .extend([format!("{name}:{}", ours[0]), format!("code:{}", ours[1])]);
+        let linux = self.on_both(actor, request, |threads, label| {
+            threads.request(label, request)
+        });
+        let table = ours(&mut self.mirror);
+        self.check_table(name, linux, table);
     }
 
     /// A PID for the actor to pass: often that of a child or of a group, and otherwise arbitrary.
@@ -292,19 +330,7 @@ impl Script {
                     }
                     _ => {}
                 }
-                raw(mirror
-                    .kernel
-                    .clone_process(actor, fork, label)
-                    .map(|child| {
-                        let [parent, process] =
-                            [actor, child].map(|thread| mirror.kernel.process(thread).handle());
-                        mirror.set_auto_reap(process, mirror.auto_reapers.contains(&parent));
-                        mirror
-                            .kernel
-                            .thread(child)
-                            .tid_in(mirror.kernel.thread(actor).namespace())
-                            .0
-                    }))
+                raw(mirror.fork(actor, fork, &[], label))
             },
         );
     }
@@ -342,7 +368,7 @@ impl Script {
         if self.would_pin_a_namespace(actor, pid, pgid) {
             return;
         }
-        let request = Request::Call(libc::SYS_setpgid, [pid as i32, pgid as i32, 0, 0]);
+        let request = Request::Call(libc::SYS_setpgid, [pid as i32, pgid as i32, 0, 0, 0]);
         self.compare("setpgid", actor, request, |mirror| {
             raw(mirror
                 .kernel
@@ -381,7 +407,7 @@ impl Script {
         self.compare(
             "setsid",
             actor,
-            Request::Call(libc::SYS_setsid, [0; 4]),
+            Request::Call(libc::SYS_setsid, [0; 5]),
             |Mirror { kernel, .. }| {
                 raw(kernel
                     .table
@@ -405,10 +431,11 @@ impl Script {
             } else {
                 libc::SYS_exit
             },
-            [code.into(), 0, 0, 0],
+            [code.into(), 0, 0, 0, 0],
         );
         let remote_thread = self.log_request(actor, request);
         self.remote.tell(remote_thread, request).unwrap();
+        self.layer.request(remote_thread, request);
         match is_group_exit {
             true => self.mirror.exit_group(actor, Exit::Code(code)),
             false => self.mirror.exit(actor, Exit::Code(code)),
@@ -433,7 +460,7 @@ impl Script {
         }
         self.compare("exec", actor, Request::Exec, |mirror| {
             mirror.exec(actor);
-            [0; 3]
+            0
         });
     }
 
@@ -445,7 +472,7 @@ impl Script {
         if self.rng.one_in(2) {
             let request = Request::Call(
                 libc::SYS_prctl,
-                [libc::PR_SET_CHILD_SUBREAPER, is_on.into(), 0, 0],
+                [libc::PR_SET_CHILD_SUBREAPER, is_on.into(), 0, 0, 0],
             );
             self.compare("subreaper", actor, request, |mirror| {
                 raw(mirror
@@ -460,7 +487,7 @@ impl Script {
                 // Setting the action of `SIGCHLD` to the default, which is to ignore it, discards a
                 // pending `SIGCHLD`.
                 *mirror.signals.entry(process).or_default() &= !(1 << (libc::SIGCHLD - 1));
-                [0; 3]
+                0
             });
         }
     }
@@ -470,7 +497,7 @@ impl Script {
             mirror
                 .signals
                 .remove(&mirror.kernel.process(actor).handle());
-            [0; 3]
+            0
         });
     }
 
@@ -505,7 +532,7 @@ impl Script {
         };
         let request = Request::Call(
             libc::SYS_kill,
-            [target.pid_in(own.namespace()).0 as i32, signal, 0, 0],
+            [target.pid_in(own.namespace()).0 as i32, signal, 0, 0, 0],
         );
         let target = target.handle();
         self.compare("kill", actor, request, |mirror| {
@@ -518,7 +545,7 @@ impl Script {
                     .unwrap(),
                 _ => mirror.kill(target),
             }
-            [0; 3]
+            0
         });
     }
 
@@ -545,7 +572,7 @@ impl Script {
             own == Some(tracee),
         );
         let (tracee, request) = (tracee.handle(), |operation| {
-            Request::Call(libc::SYS_ptrace, [operation as i32, tid, 0, 0])
+            Request::Call(libc::SYS_ptrace, [operation as i32, tid, 0, 0, 0])
         });
         let done = |result: Result<(), Error>| raw(result.map(|()| 0));
         if !is_own {
@@ -565,36 +592,5 @@ impl Script {
                 done(mirror.call(|table, notify| table.detach(tracee, notify)))
             });
         }
-    }
-
-    fn wait(&mut self, actor: ThreadHandle) {
-        let (options, number) = (
-            self.rng.wait_options() | WaitOptions::NO_HANG,
-            self.some_pid(actor),
-        );
-        let kind = self
-            .rng
-            .pick([libc::P_ALL, libc::P_ALL, libc::P_PID, libc::P_PGID])
-            .unwrap();
-        self.compare(
-            "wait",
-            actor,
-            Request::WaitId(kind, number, options.bits()),
-            |mirror| match mirror.call(|table, notify| {
-                table.wait(
-                    actor,
-                    Target::from_waitid(kind, number as i32)?,
-                    options,
-                    notify,
-                )
-            }) {
-                Ok(Waited::Found(found)) => [
-                    found.pid.0 as i32,
-                    found.change.si_code(),
-                    found.change.si_status(),
-                ],
-                other => raw(other.map(|_| 0)),
-            },
-        );
     }
 }

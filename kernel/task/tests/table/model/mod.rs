@@ -137,7 +137,7 @@ impl<S: Strategy> Pair<S> {
                 .filter(|ns| !ns.is_released)
                 .count()
         );
-        let empty = "Table { threads: 0, processes: 0, groups: 1, sessions: 1, namespaces: 1, numbers: 0, wait_links: 0, users: 0 }";
+        let empty = "Table { threads: 0, processes: 0, groups: 1, sessions: 1, namespaces: 1, numbers: 0, users: 0 }";
         assert_eq!(format!("{:?}", self.table), empty);
     }
 

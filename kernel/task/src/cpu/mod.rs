@@ -1,9 +1,10 @@
 //! CPU time, which is charged without the table's lock.
 
-use core::ops::Add;
-use core::sync::atomic::Ordering::Relaxed;
+mod counter;
 
-use portable_atomic::AtomicU64;
+use core::ops::Add;
+
+use counter::Counter;
 
 /// A length of CPU time, in whatever unit the host charges.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -45,42 +46,43 @@ pub struct CpuTotals {
 ///
 /// The host keeps one in each process's data, and exposes it through [`Host::clock`]. It belongs to
 /// the process and not to a thread, so no time is lost when a thread exits or replaces the leader
-/// in an `exec`. Every call takes constant time.
+/// in an `exec`. Every call takes constant time and no lock, so an interrupt handler can charge it. On a
+/// target without 64-bit atomics it wraps around at 2^63.
 ///
 /// [`Host::clock`]: crate::Host::clock
 #[derive(Debug, Default)]
 pub struct CpuClock {
-    user: AtomicU64,
-    system: AtomicU64,
+    user: Counter,
+    system: Counter,
 }
 
 impl CpuClock {
     /// Creates a clock that reads zero.
     pub const fn new() -> Self {
         Self {
-            user: AtomicU64::new(0),
-            system: AtomicU64::new(0),
+            user: Counter::new(),
+            system: Counter::new(),
         }
     }
 
     /// Adds time spent in user mode.
     #[inline]
     pub fn charge_user(&self, ticks: Ticks) {
-        self.user.fetch_add(ticks.0, Relaxed);
+        self.user.add(ticks.0);
     }
 
     /// Adds time spent in the kernel.
     #[inline]
     pub fn charge_system(&self, ticks: Ticks) {
-        self.system.fetch_add(ticks.0, Relaxed);
+        self.system.add(ticks.0);
     }
 
     /// Returns the time charged so far.
     #[inline]
     pub fn read(&self) -> CpuTime {
         CpuTime {
-            user: Ticks(self.user.load(Relaxed)),
-            system: Ticks(self.system.load(Relaxed)),
+            user: Ticks(self.user.read()),
+            system: Ticks(self.system.read()),
         }
     }
 }

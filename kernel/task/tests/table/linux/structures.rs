@@ -1,0 +1,362 @@
+//! The steps of a script that pass structures or pidfds.
+
+use std::mem::offset_of;
+
+use libc::*;
+use throng_task::{Fork, Pid, Target, ThreadHandle, ThreadState, WaitOptions, Waited};
+use throng_testkit::{RemoteThreads, Request};
+
+use super::layer::{Memory, Threads};
+use super::{Script, raw};
+
+/// What memory holds before a call, so that it shows which bytes the call has written.
+const UNTOUCHED: u8 = 0xaa;
+const START: i32 = RemoteThreads::ADDRESS;
+/// The offset in the memory of a `struct rusage`, or of what `clone3`'s argument points to.
+const SECOND: usize = 128;
+const UNMAPPED: i32 = 8;
+
+fn int_at(memory: &Memory, offset: usize) -> i32 {
+    i32::from_ne_bytes(*memory[offset..].first_chunk().unwrap())
+}
+
+/// Makes a call on untouched memory, and returns that with the result. What has been written to the members
+/// of a `struct rusage` that Linux counts is replaced by zeros.
+fn with_memory(
+    threads: &mut dyn Threads,
+    label: u32,
+    number: c_long,
+    args: &[i32],
+) -> (i32, Memory) {
+    threads.memory().fill(UNTOUCHED);
+    let result = threads.call(label, number, args);
+    let counted = [
+        0..offset_of!(rusage, ru_ixrss),
+        offset_of!(rusage, ru_minflt)..offset_of!(rusage, ru_nswap),
+        offset_of!(rusage, ru_inblock)..offset_of!(rusage, ru_msgsnd),
+        offset_of!(rusage, ru_nvcsw)..size_of::<rusage>(),
+    ];
+    for range in counted {
+        let words = threads.memory()[SECOND..][range].chunks_mut(8);
+        (words.filter(|word| **word != [UNTOUCHED; 8])).for_each(|word| word.fill(0));
+    }
+    (result, *threads.memory())
+}
+
+/// Calls `body` with a pidfd, or else returns the error from opening it.
+fn with_pidfd<T>(
+    threads: &mut dyn Threads,
+    label: u32,
+    [pid, flags]: [i32; 2],
+    body: impl FnOnce(&mut dyn Threads, i32) -> T,
+) -> Result<T, i32> {
+    let pidfd = match threads.call(label, SYS_pidfd_open, &[pid, flags]) {
+        // Before Linux 6.15, a thread that is not a leader gives `EINVAL`.
+        error if error == -ENOENT => return Err(-EINVAL),
+        error @ ..0 => return Err(error),
+        pidfd => pidfd,
+    };
+    let result = body(threads, pidfd);
+    threads.call(label, SYS_close, &[pidfd]);
+    Ok(result)
+}
+
+impl Script {
+    /// `waitid` or `wait4`.
+    pub fn wait(&mut self, actor: ThreadHandle) {
+        let (options, id) = (
+            self.rng.wait_options() | WaitOptions::NO_HANG,
+            self.some_pid(actor) as i32,
+        );
+        let (bits, usage) = (
+            options.bits() as i32,
+            self.rng.pick([0, START + SECOND as i32]).unwrap(),
+        );
+        let kind = self
+            .rng
+            .pick([P_ALL, P_ALL, P_PID, P_PGID, P_PIDFD])
+            .unwrap();
+        let waitid = |threads: &mut dyn Threads, label, id, bits| {
+            with_memory(
+                threads,
+                label,
+                SYS_waitid,
+                &[kind as i32, id, START, bits, usage],
+            )
+        };
+        let is_wait4 = kind != P_PIDFD
+            && options & (WaitOptions::EXITED | WaitOptions::NO_WAIT) == WaitOptions::EXITED
+            && self.rng.one_in(2);
+        // A pidfd with `O_NONBLOCK` needs no `WNOHANG`.
+        let is_nonblocking = kind == P_PIDFD && self.rng.one_in(2);
+        let ((result, memory), target) = if is_wait4 {
+            let pid = [-1, id, id.wrapping_neg()][kind as usize];
+            let args = [pid, START, bits & !WEXITED, usage];
+            let answer = self.on_both(actor, ("wait4", args), |it, label| {
+                with_memory(it, label, SYS_wait4, &args)
+            });
+            (answer, Target::from_raw(pid))
+        } else if kind == P_PIDFD {
+            let (flags, bits) = if is_nonblocking {
+                (O_NONBLOCK, bits & !WNOHANG)
+            } else {
+                (0, bits)
+            };
+            let Ok(answer) = self.on_both(
+                actor,
+                ("waitid on a pidfd", id, flags, options),
+                |it, label| {
+                    with_pidfd(it, label, [id, flags], |it, pidfd| {
+                        waitid(it, label, pidfd, bits)
+                    })
+                },
+            ) else {
+                return;
+            };
+            self.mirror.seen.insert(format!("pidfd:{}", answer.0));
+            let process = self
+                .mirror
+                .kernel
+                .thread(actor)
+                .namespace()
+                .process(Pid(id as u32));
+            (answer, process.map(|it| Target::Process(it.handle())))
+        } else {
+            let answer = self.on_both(actor, ("waitid", kind, id, options), |it, label| {
+                waitid(it, label, id, bits)
+            });
+            (answer, Target::from_waitid(kind, id))
+        };
+
+        match self
+            .mirror
+            .call(|table, notify| table.wait(actor, target?, options, notify))
+        {
+            Ok(Waited::Found(found)) => {
+                let (pid, change) = (found.pid.0 as i32, found.change);
+                let (linux, table) = match is_wait4 {
+                    true => (
+                        [result, int_at(&memory, 0), 0],
+                        [pid, change.wait_status(), 0],
+                    ),
+                    // `si_pid`, `si_code` and `si_status`.
+                    false => (
+                        [16, 8, 24].map(|at| int_at(&memory, at)),
+                        [pid, change.si_code(), change.si_status()],
+                    ),
+                };
+                (linux.into_iter().zip(table))
+                    .for_each(|(linux, table)| self.check_table("found", linux, table));
+                let seen = &mut self.mirror.seen;
+                seen.insert(format!("code:{}", change.si_code()));
+                seen.extend(is_wait4.then(|| "wait4".into()));
+                seen.extend((kind == P_PIDFD).then(|| "pidfd:wait".into()));
+            }
+            Ok(_) if is_nonblocking => self.check_table("wait", result, -EAGAIN),
+            other => {
+                let found = if is_wait4 || result < 0 {
+                    result
+                } else {
+                    int_at(&memory, 16)
+                };
+                self.check_table("wait", found, raw(other.map(|_| 0)));
+            }
+        }
+    }
+
+    /// `clone3` with chosen PIDs, `CLONE_PARENT_SETTID` and `CLONE_PIDFD`.
+    pub fn clone3(&mut self, actor: ThreadHandle) {
+        self.last_label += 1;
+        // The PIDs of the namespace above the script's are not the same as the table's.
+        let levels = self.mirror.kernel.thread(actor).namespace().level() as usize;
+        let pick = |_| match self.rng.below(8) {
+            0 => Pid(self.rng.pick([0, 5_000_000]).unwrap()),
+            1 | 2 => Pid(1 + self.rng.below(4) as u32),
+            _ => Pid(1 + self.rng.below(90) as u32),
+        };
+        let mut pids: Vec<_> = (0..levels).map(pick).collect();
+        pids.truncate(1 + self.rng.below(levels));
+        let (label, list) = (self.last_label, START as u64 + SECOND as u64);
+        let members = [
+            (
+                offset_of!(clone_args, flags),
+                (CLONE_PARENT_SETTID | CLONE_PIDFD) as u64,
+            ),
+            (offset_of!(clone_args, exit_signal), SIGCHLD as u64),
+            (offset_of!(clone_args, set_tid), list),
+            (offset_of!(clone_args, set_tid_size), pids.len() as u64),
+            (offset_of!(clone_args, parent_tid), list - 8),
+            (offset_of!(clone_args, pidfd), list - 4),
+        ];
+        let (linux, ..) = self.on_both(actor, ("clone3", &pids), |threads, own| {
+            let memory = threads.memory();
+            memory.fill(0);
+            let list = (pids.iter().zip((SECOND..).step_by(4))).map(|(pid, at)| (at, pid.0.into()));
+            for (offset, value) in members.into_iter().chain(list) {
+                memory[offset..][..8].copy_from_slice(&value.to_ne_bytes());
+            }
+            let result = threads.request(
+                own,
+                Request::Clone3(label as u32, size_of::<clone_args>() as i32),
+            );
+            let [tid, pidfd] = [8, 4].map(|before| int_at(threads.memory(), SECOND - before));
+            (
+                result,
+                tid,
+                (result > 0).then(|| threads.call(own, SYS_pidfd_send_signal, &[pidfd])),
+            )
+        });
+        let table = raw(self.mirror.fork(actor, Fork::new(), &pids, label));
+        self.check_table("clone3", linux, table);
+        self.mirror
+            .seen
+            .extend((table > 0).then(|| "clone3:ok".into()));
+    }
+
+    /// Forks after `setns` or `unshare`, and then goes back to the actor's own PID namespace.
+    pub fn fork_elsewhere(&mut self, actor: ThreadHandle) {
+        let own = self.mirror.kernel.process(actor);
+        let (own_pid, own_namespace) = (own.pid().0 as i32, own.namespace().handle());
+        if own.leader().state() != ThreadState::Living {
+            return;
+        }
+        let setns = |script: &mut Self, pid| {
+            script.on_both(actor, ("setns", pid), |it, label| {
+                let setns = |it: &mut dyn Threads, pidfd| {
+                    it.call(label, SYS_setns, &[pidfd, CLONE_NEWPID | CLONE_NEWIPC])
+                };
+                with_pidfd(it, label, [pid, 0], setns).unwrap_or_else(|error| error)
+            })
+        };
+        let all = own.namespace().processes_from(Pid(0));
+        let nested = self.rng.pick(
+            all.filter(|it| it.namespace() != own.namespace())
+                .map(|it| it.pid_in(own.namespace()).0),
+        );
+        let namespace = if self.rng.one_in(4) {
+            let request = Request::Call(SYS_unshare, [CLONE_NEWPID, 0, 0, 0, 0]);
+            self.compare("unshare", actor, request, |_| 0);
+            self.compare("unshare", actor, request, |_| -EINVAL);
+            self.mirror.seen.insert("unshare".into());
+            self.mirror.kernel.unshare(actor).unwrap()
+        } else {
+            let pid = nested.unwrap_or_else(|| self.some_pid(actor));
+            if let error @ ..0 = setns(self, pid as i32) {
+                self.mirror.seen.insert(format!("setns:{error}"));
+                return;
+            }
+            self.mirror
+                .seen
+                .extend(nested.map(|_| "setns:nested".into()));
+            let process = self
+                .mirror
+                .kernel
+                .thread(actor)
+                .namespace()
+                .process(Pid(pid));
+            process.unwrap().namespace().handle()
+        };
+        self.last_label += 2;
+        let label = self.last_label;
+        self.compare(
+            "fork",
+            actor,
+            Request::Fork(label as u32, SIGCHLD),
+            |mirror| raw(mirror.fork(actor, Fork::new().in_namespace(namespace), &[], label)),
+        );
+        if namespace != own_namespace {
+            self.compare("thread", actor, Request::Thread(label as u32 - 1), |_| {
+                -EINVAL
+            });
+        }
+        assert_eq!(setns(self, own_pid), 0);
+    }
+
+    /// Sends `SIGUSR1` to a group, or to every process.
+    pub fn broadcast(&mut self, actor: ThreadHandle) {
+        let pid = -(self.some_pid(actor) as i32).max(0);
+        self.compare(
+            "broadcast",
+            actor,
+            Request::Call(SYS_kill, [pid, SIGUSR1, 0, 0, 0]),
+            |mirror| {
+                let targets = Target::from_raw(pid)
+                    .and_then(|it| mirror.kernel.table.kill_targets(actor, it));
+                let targets: Vec<_> = targets
+                    .into_iter()
+                    .flatten()
+                    .map(|it| it.handle())
+                    .collect();
+                targets
+                    .iter()
+                    .for_each(|&it| *mirror.signals.entry(it).or_default() |= 1 << (SIGUSR1 - 1));
+                if targets.is_empty() { -ESRCH } else { 0 }
+            },
+        );
+    }
+
+    /// Makes a call that changes nothing, and that the table therefore need not see.
+    pub fn query(&mut self, actor: ThreadHandle) {
+        let [pid, other] = [(); 2].map(|()| self.some_pid(actor) as i32);
+        let address = self.rng.pick([START + SECOND as i32, UNMAPPED]).unwrap();
+        let (small, bad_signal) = (
+            self.rng.below(5) as i32 - 2,
+            self.rng.pick([0, 0, -1, 65]).unwrap(),
+        );
+        let calls: [(c_long, &[i32]); 18] = [
+            (SYS_getpid, &[]),
+            (SYS_gettid, &[]),
+            (SYS_getppid, &[]),
+            (SYS_getpgid, &[pid]),
+            (SYS_getsid, &[pid]),
+            (SYS_set_tid_address, &[]),
+            (SYS_prctl, &[PR_GET_CHILD_SUBREAPER, address]),
+            (SYS_getrusage, &[small, address]),
+            (SYS_times, &[UNMAPPED]),
+            (SYS_kill, &[pid * small.signum(), bad_signal]),
+            (SYS_tkill, &[pid, bad_signal]),
+            (SYS_tgkill, &[other, pid, bad_signal]),
+            (SYS_pidfd_send_signal, &[-1]),
+            (SYS_setns, &[-1, CLONE_NEWPID]),
+            (
+                SYS_unshare,
+                &[
+                    [0, CLONE_THREAD, CLONE_PARENT, CLONE_SYSVSEM, CLONE_SIGHAND]
+                        [(small + 2) as usize],
+                ],
+            ),
+            // No byte of the memory is 0, so the structure is never valid.
+            (
+                SYS_clone3,
+                &[address, [8, 64, 88, 96, 5_000][(small + 2) as usize]],
+            ),
+            (
+                SYS_clone,
+                &[[CLONE_THREAD, CLONE_SIGHAND, CLONE_NEWIPC | CLONE_SYSVSEM]
+                    [small.unsigned_abs() as usize]],
+            ),
+            (SYS_waitid, &[small + 6, pid, address, WEXITED]),
+        ];
+        let (number, args) = self.rng.pick(calls).unwrap();
+        if self.rng.one_in(8) {
+            let args = |pidfd| [pidfd, bad_signal, address * (small & 1)];
+            _ = self.on_both(
+                actor,
+                ("pidfd_send_signal", pid, args(0), small),
+                |it, label| {
+                    with_pidfd(it, label, [pid, 0], |it, pidfd| {
+                        // A `siginfo_t` with only a `si_code`.
+                        it.memory().fill(0);
+                        it.memory()[SECOND + 8..][..4].copy_from_slice(&small.to_ne_bytes());
+                        it.call(label, SYS_pidfd_send_signal, &args(pidfd))
+                    })
+                },
+            );
+            return;
+        }
+        let (result, _) = self.on_both(actor, (number, args), |it, label| {
+            with_memory(it, label, number, args)
+        });
+        self.mirror.seen.insert(format!("query:{result}"));
+    }
+}
