@@ -124,6 +124,12 @@ impl<S: Strategy> Workload<S> {
     }
 }
 
+/// The cycle with the default strategy, for [`crate::kernel`] to time beside a peer.
+pub fn cycle_with_bitmap(size: usize) -> Result<impl FnMut() -> Result<()> + Send> {
+    let mut workload = Workload::new(Bitmap::new, size)?;
+    Ok(move || workload.cycle())
+}
+
 /// Collects a sampler for each strategy that it visits, at the current `size`.
 struct Samplers {
     size: usize,

@@ -22,6 +22,7 @@ mod fork_wait;
 mod harness;
 mod ipc_keys;
 mod ipc_ops;
+mod kernel;
 mod pid;
 mod procfs;
 mod ps;
@@ -96,6 +97,11 @@ const BENCHMARKS: &[Benchmark] = &[
         name: "fork-wait",
         about: "fork, exit and wait on the task table, with 100 to 1,000,000 children",
         run: fork_wait::run,
+    },
+    Benchmark {
+        name: "kernel",
+        about: "throng-task and throng-kernel against starry-process, and on each number of CPUs",
+        run: kernel::run,
     },
     Benchmark {
         name: "zone",

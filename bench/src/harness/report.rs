@@ -81,6 +81,8 @@ pub enum Target {
     Ratio(f64),
     /// No sample of ours exceeds this, in the comparison's unit.
     AtMost(f64),
+    /// Our median is at least this. It is for a speed-up, the one quantity of which more is better.
+    AtLeast(f64),
 }
 
 impl Comparison {
@@ -179,6 +181,7 @@ impl Comparison {
         Some(match self.target.filter(|_| self.baseline().is_none())? {
             Target::Ratio(floor) => self.ratio().is_some_and(|ratio| ratio >= floor),
             Target::AtMost(cap) => self.ours.value.max <= cap,
+            Target::AtLeast(floor) => self.ours.value.median >= floor,
         })
     }
 }
@@ -202,6 +205,7 @@ impl fmt::Display for Target {
         match self {
             Self::Ratio(floor) => write!(f, "{floor}x"),
             Self::AtMost(cap) => write!(f, "<= {cap}"),
+            Self::AtLeast(floor) => write!(f, ">= {floor}"),
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::harness::progress::Progress;
 use crate::harness::report::{Comparison, OURS, TIME, Target};
 use crate::harness::rounds::Budget;
 
-const SIZES: [usize; 6] = [100, 1_000, 10_000, 26_000, 32_000, 32_767];
+const SIZES: [usize; 7] = [100, 1_000, 10_000, 26_000, 32_000, 32_400, 32_767];
 const FLOOR: usize = Bounds::PIDS.floor() as usize;
 const LIMIT: usize = Bounds::PIDS.limit() as usize;
 /// How many times a sample frees a PID and allocates one: enough for PIDs to wrap around several times.

@@ -50,7 +50,7 @@ const FRANKE_SIZES: &[usize] = &[
 ];
 
 #[rustfmt::skip]
-pub const FIGURES: [Figure; 7] = [
+pub const FIGURES: [Figure; 8] = [
     Figure {
         name: "ps-threads", bench: "ps", caption: Some("ps -eLf on one process, by its threads"),
         size: "Threads", is_logarithmic: [true, true], published: None,
@@ -101,6 +101,15 @@ pub const FIGURES: [Figure; 7] = [
             ("slot table", "cycle", "slot-table"),
             ("Bitmap", "cycle", OURS),
             ("hash probe", "cycle", "hash-probe"),
+        ] },
+    },
+    Figure {
+        name: "kernel-cpus", bench: "kernel", caption: Some("The speed-up of throng-kernel, by the number of CPUs"),
+        size: "CPUs", is_logarithmic: [false, false], published: None,
+        ours: Ours { title: "throng-kernel", quantity: crate::kernel::SPEED_UP, unit: ("calls a second, over those of one CPU", 1.0), drawn: 3, lines: &[
+            ("cycle", "cycle", OURS),
+            ("getppid", "getppid", OURS),
+            ("semop", "semop", OURS),
         ] },
     },
     Figure {
@@ -273,6 +282,9 @@ pub fn condense(bench: &str, comparisons: &mut Vec<Comparison>) {
         }
         "ps-pid" => comparisons
             .retain(|one| one.quantity == WALL_TIME || one.size == crate::ps::TARGET_SIZE),
+        "kernel" => {
+            comparisons.retain(|one| one.quantity != crate::kernel::SPEED_UP || one.size > 1)
+        }
         "pid" => comparisons.retain(|one| one.quantity != "searches"),
         "ipc-keys" => comparisons.retain(|one| [100, 31_900, 1_000_000].contains(&one.size)),
         _ => {}
