@@ -1,5 +1,7 @@
 //! Completion scripts for bash, zsh and fish, generated from the commands' `clap` definitions.
 
+use std::collections::BTreeSet;
+
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, Command, ValueHint};
 use clap_complete::Shell;
@@ -37,6 +39,7 @@ fn ps_command() -> Command {
     let long_names = throng_cli::PS_HELP
         .split([' ', ',', '\n', ';'])
         .filter_map(|word| word.strip_prefix("--"));
+    let long_names = BTreeSet::from_iter(long_names);
     let long_option = |name: &'static str| match Arg::new(name).long(name) {
         option if name == "sort" => option.value_parser(keywords.clone()),
         option if name == "from" => option.value_hint(ValueHint::FilePath),
@@ -66,7 +69,7 @@ fn ps_command() -> Command {
                 .short(letter)
                 .value_hint(ValueHint::Other)
         }))
-        .args(long_names.map(long_option))
+        .args(long_names.into_iter().map(long_option))
         .arg(format)
 }
 
