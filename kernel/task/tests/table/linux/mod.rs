@@ -64,31 +64,26 @@ fn run_scripts(scenario: Scenario, expected: &str) {
 
     let mut seen = BTreeSet::new();
     for seed in 0..crate::host::scripts(55) {
-        let run = || {
-            throng_testkit::Namespace::run(|namespace| {
-                let mut remote = RemoteThreads::start(namespace).unwrap();
-                let mut layer = Layer::boot();
-                for threads in [&mut remote as &mut dyn Threads, &mut layer] {
-                    threads.call(0, libc::SYS_setsid, &[]);
-                    threads.request(0, Request::Fork(1, libc::CLONE_NEWPID | libc::SIGCHLD));
-                }
-                let log = vec![format!("script {seed}")];
-                let mut script = Script {
-                    remote,
-                    layer,
-                    mirror: Mirror::boot(),
-                    rng: Rng(seed),
-                    scenario,
-                    last_label: 1,
-                    log,
-                };
-                script.run();
-                script.mirror.seen
-            })
-        };
-        // Linux now and then skips a PID, as it does if it restarts a fork. The table and the layer are
-        // deterministic, so a fault of theirs also fails the second run.
-        seen.extend(std::panic::catch_unwind(run).unwrap_or_else(|_| run()));
+        seen.extend(throng_testkit::Namespace::run(|namespace| {
+            let mut remote = RemoteThreads::start(namespace).unwrap();
+            let mut layer = Layer::boot();
+            for threads in [&mut remote as &mut dyn Threads, &mut layer] {
+                threads.call(0, libc::SYS_setsid, &[]);
+                threads.request(0, Request::Fork(1, libc::CLONE_NEWPID | libc::SIGCHLD));
+            }
+            let log = vec![format!("script {seed}")];
+            let mut script = Script {
+                remote,
+                layer,
+                mirror: Mirror::boot(),
+                rng: Rng(seed),
+                scenario,
+                last_label: 1,
+                log,
+            };
+            script.run();
+            script.mirror.seen
+        }));
     }
     let missing: Vec<_> = expected
         .split_whitespace()
