@@ -120,6 +120,26 @@ impl<S> Vmas<S> {
         }
     }
 
+    /// Records an `mremap`: the memory that began at `old.start` is now mapped at `new`, and `old` has been
+    /// unmapped. `old` is empty if the original stays in place. It needs room for three more mappings.
+    pub fn remap(&mut self, old: &Range<u64>, new: &Range<u64>, counts: &mut impl AttachCounts<S>) {
+        let shift = |address: u64| address.wrapping_add(new.start.wrapping_sub(old.start));
+        let source = self.overlapping(old.start..old.start + 1).next();
+        // Count the new mapping first. Otherwise a segment that is marked for removal could lose
+        // its last attachment below, and be destroyed.
+        let moved = source.map(|vma| Vma {
+            segment: counts.open(&vma.segment),
+            whole: shift(vma.whole.start)..shift(vma.whole.end),
+            range: new.clone(),
+            dont_fork: vma.dont_fork,
+        });
+        if !old.is_empty() {
+            self.unmap(old, counts);
+        }
+        self.unmap(new, counts);
+        moved.into_iter().for_each(|vma| self.insert(vma));
+    }
+
     /// Records `MADV_DONTFORK` or `MADV_DOFORK`. It needs room for two splits.
     pub fn set_dont_fork(
         &mut self,

@@ -67,6 +67,12 @@ pub trait Host: Sized {
         false
     }
 
+    /// The thread's filesystem group ID, if `setfsgid` can make that differ from its effective one. It decides
+    /// whether the thread is in an IPC object's group.
+    fn filesystem_gid(&self, task: &Task<Self>) -> u32 {
+        self.credentials(task).effective_gid
+    }
+
     /// Whether the thread has a capability in its own user namespace. By default, effective uid 0 has them all.
     fn is_capable(&self, task: &Task<Self>, capability: Capability) -> bool {
         self.credentials(task).effective_uid == 0

@@ -131,19 +131,7 @@ impl Attachments {
         old: Range<usize>,
         new: Range<usize>,
     ) {
-        let shift = |address: u64| address.wrapping_add(new.start.wrapping_sub(old.start) as u64);
-        let source = self.0.overlapping(wide(old.start..old.start + 1)).next();
-        // Count the new mapping first. Otherwise a segment that is marked for removal could lose
-        // its last attachment below, and be destroyed.
-        let moved = source.map(|vma| Vma {
-            segment: Counts(member).open(&vma.segment),
-            whole: shift(vma.whole.start)..shift(vma.whole.end),
-            range: wide(new.clone()),
-            dont_fork: vma.dont_fork,
-        });
-        self.note_unmapped(member, old);
-        self.note_unmapped(member, new);
-        moved.into_iter().for_each(|vma| self.0.insert(vma));
+        self.0.remap(&wide(old), &wide(new), &mut Counts(member));
     }
 
     /// Records that this page-aligned range has been given `MADV_DONTFORK`, or else `MADV_DOFORK`.

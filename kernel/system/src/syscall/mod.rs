@@ -7,7 +7,7 @@
 //! | Tasks | `clone`, `clone3`, `fork`, `vfork`, `exit`, `exit_group`, `set_tid_address` |
 //! | IDs | `getpid`, `gettid`, `getppid`, `getpgrp`, `getpgid`, `setpgid`, `getsid`, `setsid`, and `prctl` for subreapers |
 //! | Waits | `wait4`, `waitid`, `getrusage`, `times` |
-//! | Signals | `kill`, `tkill`, `tgkill`, `pidfd_open`, `pidfd_send_signal` |
+//! | Signals | `kill`, `tkill`, `tgkill`, `rt_sigqueueinfo`, `pidfd_open`, `pidfd_send_signal` |
 //! | Namespaces | `unshare`, `setns` |
 //! | System V | `semget`, `semop`, `semtimedop`, `semctl`, `msgget`, `msgsnd`, `msgrcv`, `msgctl`, `shmget`, `shmat`, `shmdt`, `shmctl` |
 
@@ -51,6 +51,12 @@ impl Errno {
 
 impl From<Error> for Errno {
     fn from(error: Error) -> Self {
+        Self(error.errno())
+    }
+}
+
+impl From<crate::procfs::Error> for Errno {
+    fn from(error: crate::procfs::Error) -> Self {
         Self(error.errno())
     }
 }
@@ -203,6 +209,7 @@ impl<H: Host, C: Context<H>> Call<'_, H, C> {
             Name::kill => kernel.kill(task, int_a, int_b).map(|()| DONE)?,
             Name::tkill => self.tgkill(None, int_a, int_b)?,
             Name::tgkill => self.tgkill(Some(int_a), int_b, int_c)?,
+            Name::rt_sigqueueinfo => self.rt_sigqueueinfo(int_a, int_b, c)?,
             Name::pidfd_open => self.pidfd_open(int_a, b as u32)?,
             Name::pidfd_send_signal => self.pidfd_send_signal(int_a, int_b, c, d as u32)?,
 

@@ -53,7 +53,7 @@ macro_rules! names {
 names! {
     all: getpid gettid getppid getpgid getsid setpgid setsid prctl unshare setns
         clone clone3 set_tid_address exit exit_group wait4 waitid getrusage times
-        kill tkill tgkill pidfd_open pidfd_send_signal
+        kill tkill tgkill rt_sigqueueinfo pidfd_open pidfd_send_signal
         semget semop semtimedop semctl msgget msgsnd msgrcv msgctl shmget shmat shmdt shmctl;
     x86_64: getpgrp fork vfork;
 }

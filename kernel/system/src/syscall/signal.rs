@@ -1,4 +1,4 @@
-//! `tgkill`, and pidfds.
+//! `tgkill`, `rt_sigqueueinfo`, and pidfds.
 
 use linux_raw_sys::errno::{EBADF, EINVAL, ENOENT, EPERM};
 use linux_raw_sys::general::{O_NONBLOCK, SI_TKILL};
@@ -56,28 +56,42 @@ impl<H: Host, C: Context<H>> Call<'_, H, C> {
     ) -> Result {
         ensure(flags == 0, EINVAL)?;
         let process = self.pidfd(descriptor)?.process;
-        let info = (info != 0)
-            .then(|| self.read::<SIGINFO_BYTES>(info))
-            .transpose()?;
-        let info = info.map(|bytes| {
-            let [number, code, pid, uid, status] =
-                [0, SI_CODE, SI_PID, SI_PID + 4, SI_PID + 8].map(|at| int_at(&bytes, at));
-            ensure(number as i32 == signal, EINVAL)?;
-            // Only the kernel may claim that a signal came from it, from `kill` or from `tkill`.
-            ensure(
-                process == self.task.process() || (code as i32) < 0 && code as i32 != SI_TKILL,
-                EPERM,
-            )?;
-            Ok::<_, Errno>(Signal {
-                number: number as u8,
-                code: code as i32,
-                pid: Pid(pid),
-                uid,
-                status: status as i32,
-            })
-        });
-        Ok((self.kernel)
-            .kill_one(self.task, process, signal, info.transpose()?)
-            .map(|()| DONE)?)
+        let info = (info != 0).then(|| self.read_siginfo(info)).transpose()?;
+        if let Some((number, info)) = info {
+            ensure(number == signal, EINVAL)?;
+            ensure(process == self.task.process() || may_claim(info), EPERM)?;
+        }
+        let info = info.map(|(_, info)| info);
+        Ok((self.kernel.kill_one(self.task, process, signal, info)).map(|()| DONE)?)
     }
+
+    /// As Linux's `do_rt_sigqueueinfo`.
+    pub(super) fn rt_sigqueueinfo(&mut self, pid: i32, signal: i32, info: u64) -> Result {
+        let (_, mut info) = self.read_siginfo(info)?;
+        info.number = signal as u8;
+        let tid = Tid(pid as u32);
+        ensure(tid == self.task.gettid() || may_claim(info), EPERM)?;
+        let (_, process) = self.kernel.find_handles(self.task, tid)?;
+        Ok((self.kernel.kill_one(self.task, process, signal, Some(info))).map(|()| DONE)?)
+    }
+
+    /// Reads a `siginfo_t`. It also returns all of `si_signo`.
+    fn read_siginfo(&mut self, address: u64) -> Result<(i32, Signal)> {
+        let bytes = self.read::<SIGINFO_BYTES>(address)?;
+        let [number, code, pid, uid, status] =
+            [0, SI_CODE, SI_PID, SI_PID + 4, SI_PID + 8].map(|at| int_at(&bytes, at));
+        let signal = Signal {
+            number: number as u8,
+            code: code as i32,
+            pid: Pid(pid),
+            uid,
+            status: status as i32,
+        };
+        Ok((number as i32, signal))
+    }
+}
+
+/// Only the kernel may tell another process that a signal came from it, from `kill` or from `tkill`.
+fn may_claim(info: Signal) -> bool {
+    info.code < 0 && info.code != SI_TKILL
 }

@@ -83,6 +83,10 @@ impl<H: Host> Caller for IpcCaller<'_, H> {
         self.credentials.effective_gid
     }
 
+    fn fsgid(&self) -> u32 {
+        (self.task).map_or(self.gid(), |task| self.kernel.host.filesystem_gid(task))
+    }
+
     fn now(&self) -> i64 {
         self.kernel
             .host

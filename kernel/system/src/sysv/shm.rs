@@ -18,6 +18,8 @@ use crate::{Host, Kernel, Segment, Task};
 
 /// An attach adds one mapping and, with `SHM_REMAP`, can split an existing one in two.
 const VMAS_PER_ATTACH: usize = 2;
+/// `mremap` adds one, and can split both the one that it moves and the one that it replaces.
+const VMAS_PER_REMAP: usize = 3;
 
 /// A mapping's reference to its segment. It counts once in `shm_nattch`, and holds a counted
 /// reference to the segment's IPC namespace.
@@ -65,13 +67,15 @@ impl<H: Host> VmaList<H> {
         Ok(self.all.reserve(self.reserved + more)?)
     }
 
+    fn set_aside(&mut self, entries: usize) -> Result<()> {
+        self.reserve(entries).map(|()| self.reserved += entries)
+    }
+
     /// Sets aside an entry if unmapping `hole` would split a mapping in two, and returns how many it
     /// set aside.
     fn reserve_for_unmap(&mut self, hole: &Range<u64>) -> Result<usize> {
         let splits = self.all.would_split(hole).into();
-        self.reserve(splits)?;
-        self.reserved += splits;
-        Ok(splits)
+        self.set_aside(splits).map(|()| splits)
     }
 }
 
@@ -126,11 +130,7 @@ impl<H: Host> Kernel<H> {
         let attach = self.in_namespace(Some(task), &namespace, |ipc| {
             ipc.begin_attach(id, address, flags)
         })?;
-        let reservation = {
-            let vmas = &mut *address_space.vmas.lock();
-            vmas.reserve(VMAS_PER_ATTACH)
-                .map(|()| vmas.reserved += VMAS_PER_ATTACH)
-        };
+        let reservation = address_space.vmas.lock().set_aside(VMAS_PER_ATTACH);
         let mapped = reservation.and_then(|()| {
             map(
                 Segment {
@@ -200,6 +200,47 @@ impl<H: Host> Kernel<H> {
         self.try_remove_range(task, vmas, &range)
     }
 
+    /// `mremap`. `old` must be whole pages of one mapping. `remap` must move or resize them and return where
+    /// they now are, or an errno. It is called with no lock held, and before any segment is released.
+    pub fn mremap(
+        &self,
+        task: &Task<H>,
+        old: Range<u64>,
+        remap: impl FnOnce() -> core::result::Result<Range<u64>, i32>,
+    ) -> Result<Range<u64>> {
+        let Some(address_space) = self.address_space_of(task)? else {
+            return remap().map_err(Error::Host);
+        };
+        address_space.vmas.lock().set_aside(VMAS_PER_REMAP)?;
+        let remapped = remap();
+        let vmas = &mut *address_space.vmas.lock();
+        vmas.reserved -= VMAS_PER_REMAP;
+        let new = remapped.map_err(Error::Host)?;
+        // A mapping that is resized in place stays one mapping.
+        if new.start == old.start && new.end <= old.end {
+            if new.end < old.end {
+                vmas.all.unmap(&(new.end..old.end), &mut Counts(self, task));
+            }
+        } else if !new.is_empty() {
+            vmas.all.remap(&old, &new, &mut Counts(self, task));
+        }
+        Ok(new)
+    }
+
+    /// Records `MADV_DONTFORK` for a range of whole pages, or `MADV_DOFORK` if `dont_fork` is false. A child
+    /// is not attached to what it does not inherit. This allocates only if the range has an attachment.
+    pub fn set_dont_fork(&self, task: &Task<H>, range: Range<u64>, dont_fork: bool) -> Result<()> {
+        let Some(address_space) = self.address_space_of(task)?.filter(|_| !range.is_empty()) else {
+            return Ok(());
+        };
+        let vmas = &mut *address_space.vmas.lock();
+        if vmas.all.overlapping(range.clone()).next().is_some() {
+            vmas.reserve(2)?;
+            (vmas.all).set_dont_fork(&range, dont_fork, &mut Counts(self, task));
+        }
+        Ok(())
+    }
+
     /// Records that `mprotect` or a similar call has split a mapping at this page, as Linux's
     /// `split_vma`. As on Linux, each half counts in `shm_nattch`.
     pub fn split_mapping(&self, task: &Task<H>, address: u64) -> Result<()> {
@@ -223,7 +264,7 @@ impl<H: Host> Kernel<H> {
         let mut all = Vmas::new();
         all.reserve(originals.len())?;
         let copy = AddressSpace::new()?;
-        for vma in originals.iter() {
+        for vma in originals.iter().filter(|vma| !vma.dont_fork) {
             all.insert(vma.with_segment(Counts(self, task).open(&vma.segment)));
         }
         copy.vmas.lock().all = all;

@@ -270,6 +270,7 @@ impl<H: Host> Tasks for ProcView<'_, H> {
                 ids([own.real_uid, own.effective_uid, own.saved_uid].map(|it| self.uid(it)));
             info.task.group =
                 ids([own.real_gid, own.effective_gid, own.saved_gid].map(|it| self.gid(it)));
+            info.task.group.filesystem = self.gid(self.kernel.host.filesystem_gid(&task));
             self.kernel.host.describe(&task, fields, info, show);
         }
     }
