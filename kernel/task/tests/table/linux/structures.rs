@@ -3,11 +3,13 @@
 use std::mem::offset_of;
 
 use libc::*;
-use throng_task::{Fork, Pid, Target, ThreadHandle, ThreadState, WaitOptions, Waited};
+use throng_task::{
+    Fork, Namespace, Pid, Process, Target, ThreadHandle, ThreadState, WaitOptions, Waited,
+};
 use throng_testkit::{RemoteThreads, Request};
 
 use super::layer::{Memory, Threads};
-use super::{Script, raw};
+use super::{MAX_THREADS, STEPS, Script, raw};
 
 /// What memory holds before a call, so that it shows which bytes the call has written.
 const UNTOUCHED: u8 = 0xaa;
@@ -15,6 +17,8 @@ const START: i32 = RemoteThreads::ADDRESS;
 /// The offset in the memory of a `struct rusage`, or of what `clone3`'s argument points to.
 const SECOND: usize = 128;
 const UNMAPPED: i32 = 8;
+/// No step takes more than two PIDs, so no namespace's cursor comes this far.
+const BEYOND_CURSOR: usize = 3 * STEPS;
 
 fn int_at(memory: &Memory, offset: usize) -> i32 {
     i32::from_ne_bytes(*memory[offset..].first_chunk().unwrap())
@@ -164,18 +168,36 @@ impl Script {
         }
     }
 
+    /// PIDs for `set_tid`, from the actor's namespace outwards. Each is invalid, in use, or new.
+    ///
+    /// Linux frees a PID a moment after its task has left `/proc`, and nothing shows when. So no script may
+    /// come back to a number, whether by choosing it or because the cursor reaches one that was chosen.
+    fn pids_to_choose(&mut self, actor: ThreadHandle) -> Vec<Pid> {
+        let own = self.mirror.kernel.thread(actor).namespace();
+        // The PIDs of the namespace above the script's are not the same as the table's.
+        let count = 1 + self.rng.below(own.level() as usize);
+        let namespaces = std::iter::successors(Some(own), |it| it.parent());
+        let pick = |(index, namespace): (usize, Namespace<'_, _>)| match self.rng.below(8) {
+            0 => Pid(self.rng.pick([0, 5_000_000]).unwrap()),
+            1 | 2 => {
+                let threads = namespace.processes_from(Pid(0)).flat_map(Process::threads);
+                let in_use = threads.flat_map(|it| {
+                    [
+                        it.tid_in(namespace).0,
+                        it.process().group().pgid_in(namespace).0,
+                    ]
+                });
+                Pid(self.rng.pick(in_use.filter(|&it| it != 0)).unwrap())
+            }
+            _ => Pid((BEYOND_CURSOR + self.last_label * MAX_THREADS + index) as u32),
+        };
+        namespaces.take(count).enumerate().map(pick).collect()
+    }
+
     /// `clone3` with chosen PIDs, `CLONE_PARENT_SETTID` and `CLONE_PIDFD`.
     pub fn clone3(&mut self, actor: ThreadHandle) {
         self.last_label += 1;
-        // The PIDs of the namespace above the script's are not the same as the table's.
-        let levels = self.mirror.kernel.thread(actor).namespace().level() as usize;
-        let pick = |_| match self.rng.below(8) {
-            0 => Pid(self.rng.pick([0, 5_000_000]).unwrap()),
-            1 | 2 => Pid(1 + self.rng.below(4) as u32),
-            _ => Pid(1 + self.rng.below(90) as u32),
-        };
-        let mut pids: Vec<_> = (0..levels).map(pick).collect();
-        pids.truncate(1 + self.rng.below(levels));
+        let pids = self.pids_to_choose(actor);
         let (label, list) = (self.last_label, START as u64 + SECOND as u64);
         let members = [
             (
