@@ -27,7 +27,11 @@ impl Records {
             is_process,
             chosen: chosen.get(depth).map(|pid| pid.0),
         };
-        let (first, leaf) = alloc_upid(supply, namespace, request(0))?;
+        let (first, leaf) = alloc_upid(supply, namespace, request(0)).inspect_err(|&error| {
+            if error == Error::NamespaceEnded {
+                self.skip_outer(supply, namespace, request);
+            }
+        })?;
         leaf.set(first.number.get(), first.index());
         if namespace.parent.is_some() {
             (self.alloc_outer(supply, first, request))
@@ -51,6 +55,22 @@ impl Records {
             last = outer;
         }
         Ok(())
+    }
+
+    /// Linux allocates at every level before it finds that a namespace has ended, so the fork that fails
+    /// moves the cursors of the outer ones.
+    #[cold]
+    fn skip_outer<'r>(
+        &'r self,
+        supply: &mut impl Supply<'r>,
+        ended: &'r NamespaceRecord,
+        request: impl Fn(usize) -> Request,
+    ) {
+        for (depth, namespace) in self.ancestors(ended).enumerate().skip(1) {
+            if let Ok((upid, _)) = alloc_upid(supply, namespace, request(depth)) {
+                self.free_pid(supply, upid);
+            }
+        }
     }
 
     /// Frees a chain of PIDs, as Linux's `free_pid`, unless a thread, group or session still uses
