@@ -182,12 +182,15 @@ impl<H: Host> Kernel<H> {
         // Whoever may create a namespace has `CAP_SYS_ADMIN` in the one that will own it.
         let count = pids.len() - usize::from(has(flags, CLONE_NEWPID));
         ensure(existing.clone().count() >= count, INVALID)?;
-        ensure(
-            existing
-                .take(count)
-                .all(|it| self.may_choose_pids(task, self.table.owner(it))),
-            NOT_PERMITTED,
-        )
+        // As Linux's `alloc_pid`, which checks each PID's range before the permission to choose it.
+        for (namespace, pid) in existing.zip(&pids[pids.len() - count..]) {
+            if !self.may_choose_pids(task, self.table.owner(namespace)) {
+                let (bounds, _) = self.table.pid_range(namespace.handle())?;
+                ensure((1..bounds.limit()).contains(&pid.0), INVALID)?;
+                return Err(NOT_PERMITTED);
+            }
+        }
+        Ok(())
     }
 
     /// The second half of `clone`: makes the task visible. It does not allocate. If the creator has
