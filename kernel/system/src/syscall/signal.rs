@@ -64,8 +64,11 @@ impl<H: Host, C: Context<H>> Call<'_, H, C> {
                 [0, SI_CODE, SI_PID, SI_PID + 4, SI_PID + 8].map(|at| int_at(&bytes, at));
             ensure(number as i32 == signal, EINVAL)?;
             // Only the kernel may claim that a signal came from it, from `kill` or from `tkill`.
+            // The exception is a thread that signals itself, and a pidfd stands for the leader.
+            let is_own =
+                process == self.task.process() && self.task.gettid().0 == self.task.getpid().0;
             ensure(
-                process == self.task.process() || (code as i32) < 0 && code as i32 != SI_TKILL,
+                is_own || (code as i32) < 0 && code as i32 != SI_TKILL,
                 EPERM,
             )?;
             Ok::<_, Errno>(Signal {
