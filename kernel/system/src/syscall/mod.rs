@@ -23,6 +23,7 @@ mod signal;
 mod sysv;
 mod wait;
 
+use core::task::Poll;
 use core::time::Duration;
 
 use linux_raw_sys::errno::{EINVAL, ENOMEM};
@@ -146,17 +147,39 @@ impl<H: Host> Kernel<H> {
         context: &mut impl Context<H>,
     ) -> core::result::Result<(), Error> {
         let exiting = self.begin_exit_with(task, extent, exit, || {
-            let address = task.0.resources.lock().for_syscalls.clear_child_tid;
-            if address != 0 {
-                // As on Linux, a fault is ignored.
-                _ = context.write(address, &[0; 4]);
-                context.wake_futex(address);
-            }
+            clear_child_tid(task, context);
             context.release_memory();
         })?;
         context.release_files(exiting.is_last());
         self.finish_exit(exiting);
         Ok(())
+    }
+
+    /// [`exec`](Self::exec), which also clears the word that `set_tid_address` named before it switches page
+    /// tables, as Linux's `exec_mm_release`.
+    pub fn exec_thread<C: Context<H>>(
+        &self,
+        task: &Task<H>,
+        context: &mut C,
+        switch_page_tables: impl FnOnce(&mut C),
+    ) -> core::result::Result<Poll<()>, Error> {
+        self.exec(task, || {
+            clear_child_tid(task, context);
+            switch_page_tables(context);
+        })
+    }
+}
+
+/// As Linux's `mm_release`, it does nothing unless another thread shares the address space.
+fn clear_child_tid<H: Host>(task: &Task<H>, context: &mut impl Context<H>) {
+    let resources = task.0.resources.lock();
+    let address = resources.for_syscalls.clear_child_tid;
+    let is_shared = (resources.address_space.as_ref()).is_some_and(|it| it.is_shared());
+    drop(resources);
+    if address != 0 && is_shared {
+        // As on Linux, a fault is ignored.
+        _ = context.write(address, &[0; 4]);
+        context.wake_futex(address);
     }
 }
 

@@ -391,6 +391,20 @@ fn a_thread_that_joins_is_killed_before_exit_group_wakes_it() {
     );
 }
 
+/// The scripts cannot compare this with Linux, where any reader of the task's `/proc` counts as a sharer.
+#[test]
+fn an_exit_leaves_the_tid_in_memory_that_no_thread_shares() {
+    let kernel = System::boot();
+    let (mut program, child) = (
+        Program::new(&kernel, Arch::X86_64),
+        kernel.clone_of(&kernel.init, flags::SIGCHLD),
+    );
+    program.value(&child, SYS_set_tid_address, &[8]);
+    assert_eq!(program.call(&child, SYS_exit, &[0]), Outcome::Exited);
+    assert_eq!(program.memory[8..12], [UNTOUCHED; 4]);
+    assert_eq!(program.log, ["memory", "files true"]);
+}
+
 #[test]
 fn a_clone_that_the_host_cannot_serve_leaves_nothing() {
     let kernel = System::boot();
