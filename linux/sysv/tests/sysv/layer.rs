@@ -16,8 +16,8 @@ use throng_kernel::{Capability, Credentials, Host, Kernel, Segment, Signal, Task
 use throng_testkit::{Need, require};
 
 use crate::linux::Linux;
-use crate::raw_calls::{FAULT_PERIOD, perform};
-use crate::script::{self, ACTORS, Answer, Backend, CREDENTIALS, Driver, Step};
+use crate::raw_calls::{FAULT_PERIOD, has_long_timeout, perform};
+use crate::script::{self, ACTORS, Answer, Backend, CREDENTIALS, Call, Driver, Step};
 
 /// # Safety
 /// `attachments` are segments that nothing uses.
@@ -195,7 +195,9 @@ impl Backend for Layer {
                     Outcome::Return(error @ ..0) => Err(-error as i32),
                     Outcome::Return(result) => Ok(result),
                     Outcome::Interrupted(_) => Err(libc::EINTR),
-                    Outcome::Blocked(None) => Err(BLOCKED),
+                    Outcome::Blocked(deadline) if deadline.is_some() == has_long_timeout(step) => {
+                        Err(BLOCKED)
+                    }
                     other => panic!("{other:?}"),
                 }
             });
@@ -208,6 +210,9 @@ impl Backend for Layer {
     }
 }
 
+/// Added to what ended a blocked call, if that call had a timeout.
+const TIMED: i32 = 1_000;
+
 /// Returns the errors that it met, and 0 if a call was woken.
 fn run_script(seed: u64, kind: Kind) -> BTreeSet<i32> {
     let (mut linux, mut layer) = (
@@ -216,8 +221,13 @@ fn run_script(seed: u64, kind: Kind) -> BTreeSet<i32> {
     );
     let (mut random, mut log, mut seen) =
         (fastrand::Rng::with_seed(seed), Vec::new(), BTreeSet::new());
+    let mut is_timed = [false; ACTORS];
     for _ in 0..400 {
         let step = linux.choose(&mut random, kind);
+        let is_interrupt = matches!(step.call, Call::Interrupt);
+        if !is_interrupt {
+            is_timed[step.actor] = has_long_timeout(&step);
+        }
         let answers = linux.run_step(&step);
         log.push(format!("{step:?} -> {answers:?}"));
         assert_eq!(
@@ -226,10 +236,15 @@ fn run_script(seed: u64, kind: Kind) -> BTreeSet<i32> {
             "the layer, after\n{}",
             log[log.len().saturating_sub(20)..].join("\n")
         );
-        seen.extend(
-            (answers.iter())
-                .filter_map(|(actor, it)| it.clone().err().or((*actor != step.actor).then_some(0))),
-        );
+        for (actor, answer) in answers {
+            let had_blocked = actor != step.actor || is_interrupt;
+            let case = answer.err().or(had_blocked.then_some(0));
+            seen.extend(case);
+            seen.extend(
+                case.filter(|_| had_blocked && is_timed[actor])
+                    .map(|it| TIMED + it),
+            );
+        }
     }
     seen
 }
@@ -254,7 +269,16 @@ fn run_scripts(kind: Kind, errors: &[i32]) {
 fn semaphores_give_linuxs_bytes() {
     run_scripts(
         Kind::Set,
-        &[0, libc::EINTR, libc::E2BIG, libc::EAGAIN, libc::EIDRM],
+        &[
+            0,
+            libc::EINTR,
+            libc::E2BIG,
+            libc::EAGAIN,
+            libc::EIDRM,
+            TIMED,
+            TIMED + libc::EINTR,
+            TIMED + libc::EIDRM,
+        ],
     );
 }
 

@@ -19,6 +19,11 @@ pub const UNMAPPED: i64 = 8;
 /// For each kind: `*_STAT`, `*_INFO` and `*_STAT_ANY`.
 const LISTING: [[i32; 3]; 3] = [[18, 19, 20], [11, 12, 13], [13, 14, 15]];
 
+/// Whether a `semop` is made as a `semtimedop`, with a timeout that no script lasts for.
+pub fn has_long_timeout(step: &Step) -> bool {
+    matches!(step.call, Call::Op(_)) && step.actor % 2 == 1
+}
+
 #[repr(align(8))]
 struct Buffer([u8; 720]);
 
@@ -130,13 +135,12 @@ pub fn perform(
                 .iter()
                 .flat_map(|op| [op.sem_num as i16, op.sem_op, op.sem_flg]);
             buffer.put(0, &members.flat_map(i16::to_ne_bytes).collect::<Vec<_>>());
-            let zero = [0i64; 2];
-            let timeout = zero.as_ptr().expose_provenance() as i64;
-            let number = if let Call::Op(_) = step.call {
-                SYS_semop
-            } else {
-                SYS_semtimedop
+            let (number, timeout) = match step.call {
+                Call::Op(_) if has_long_timeout(step) => (SYS_semtimedop, [3_600, 1]),
+                Call::Op(_) => (SYS_semop, [0; 2]),
+                _ => (SYS_semtimedop, [0i64; 2]),
             };
+            let timeout = timeout.as_ptr().expose_provenance() as i64;
             syscall(
                 number,
                 [id, address_of(&mut buffer), ops.len() as i64, timeout, 0],
