@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use throng_task::{Pid, ThreadState};
+use throng_task::{Pid, ThreadState, Tid};
 
 use super::Mirror;
 
@@ -25,10 +25,12 @@ pub struct Row {
     /// The signals that its process has been sent, as a bit mask. It is 0 once the process has
     /// exited.
     signals: u64,
+    /// Whether `SIGUSR1` is pending for the thread itself. It is false once the thread has exited.
+    is_signalled: bool,
 }
 
-/// Reads the listing from `/proc`. Returns `None` if a task exited while it was being read.
-pub fn of_linux() -> Option<Listing> {
+/// Reads the `status` of every thread. Returns `None` if one exited meanwhile.
+pub fn status_files_of_linux() -> Option<Vec<String>> {
     let mut files = Vec::new();
     for process in fs::read_dir("/proc").ok()?.flatten() {
         if process.file_name().to_str()?.parse::<u32>().is_ok() {
@@ -37,32 +39,43 @@ pub fn of_linux() -> Option<Listing> {
             }
         }
     }
-    of_status_files(&files)
+    Some(files)
+}
+
+fn field<'f>(file: &'f str, key: &str) -> Option<&'f str> {
+    file.split_once(&format!("\n{key}:\t"))?.1.lines().next()
+}
+
+fn numbers(file: &str, key: &str) -> Option<Vec<u32>> {
+    field(file, key)?
+        .split('\t')
+        .map(|word| word.parse().ok())
+        .collect()
+}
+
+/// Each TID of the script's namespace, after the same thread's in the namespace above, which is the one
+/// that `/proc` shows.
+fn tid_pairs(files: &[String]) -> impl Iterator<Item = (u32, u32)> {
+    let pair = |file: &String| {
+        numbers(file, "NSpid")?
+            .first_chunk()
+            .copied()
+            .map(<[_; 2]>::into)
+    };
+    files.iter().filter_map(pair)
+}
+
+/// The number under which `/proc` has this thread of the script's namespace.
+pub fn outer_tid(files: &[String], tid: u32) -> Option<u32> {
+    tid_pairs(files).find_map(|(outer, inner)| (inner == tid).then_some(outer))
 }
 
 /// Makes the listing from the `status` of every thread.
 pub fn of_status_files(files: &[String]) -> Option<Listing> {
-    let field = |file: &'_ str, key: &str| -> Option<String> {
-        Some(
-            file.lines()
-                .find_map(|line| line.strip_prefix(key)?.strip_prefix(":\t"))?
-                .into(),
-        )
-    };
-    let numbers = |file: &str, key: &str| -> Option<Vec<u32>> {
-        field(file, key)?
-            .split('\t')
-            .map(|word| word.parse().ok())
-            .collect()
-    };
-    // This `/proc` is that of the namespace above the script's.
     let inner = |file: &str, key: &str| numbers(file, key)?.get(1).copied();
-    let translate = |outer: u32| {
-        let file = files
-            .iter()
-            .find(|file| numbers(file, "Pid") == Some(vec![outer]));
-        file.and_then(|file| inner(file, "NSpid")).unwrap_or(0)
-    };
+    let mask = |file: &str, key: &str| u64::from_str_radix(field(file, key)?, 16).ok();
+    let tids: BTreeMap<_, _> = tid_pairs(files).collect();
+    let translate = |outer: u32| tids.get(&outer).copied().unwrap_or(0);
     let row = |file: &String| {
         let row = Row {
             tids: numbers(file, "NSpid")?.split_off(1),
@@ -74,8 +87,8 @@ pub fn of_status_files(files: &[String]) -> Option<Listing> {
             threads: field(file, "Threads")?.parse().ok()?,
             // An init that waits for its namespace to empty is `S` or `I`, depending on the kernel.
             state: field(file, "State")?.replace('I', "S").chars().next()?,
-            signals: u64::from_str_radix(&field(file, "ShdPnd")?, 16).ok()?
-                & !(1 << (libc::SIGSTOP - 1)),
+            signals: mask(file, "ShdPnd")? & !(1 << (libc::SIGSTOP - 1)),
+            is_signalled: mask(file, "SigPnd")? & 1 << (libc::SIGUSR1 - 1) != 0,
         };
         Some((row.tids[0], row))
     };
@@ -90,7 +103,9 @@ pub fn of_status_files(files: &[String]) -> Option<Listing> {
 /// process may or may not still have its signals, and a process in `Mirror::maybe_hung_up` may or
 /// may not have `SIGHUP`.
 pub fn clear_unpredictable_signals(listing: &mut Listing, mirror: &Mirror) {
-    for row in listing.values_mut() {
+    for (&tid, row) in listing {
+        let thread = mirror.namespace().thread(Tid(tid));
+        row.is_signalled &= thread.is_ok_and(|it| it.state() == ThreadState::Living);
         match mirror.namespace().process(Pid(row.pid)) {
             Ok(process) if process.has_exited() => row.signals = 0,
             Ok(process) if mirror.maybe_hung_up.contains(&process.handle()) => {
@@ -98,6 +113,13 @@ pub fn clear_unpredictable_signals(listing: &mut Listing, mirror: &Mirror) {
             }
             _ => {}
         }
+    }
+}
+
+/// The same without a table, for scripts in which every zombie is a whole process.
+pub fn clear_signals_of_zombies(listing: &mut Listing) {
+    for row in listing.values_mut().filter(|row| row.state == 'Z') {
+        (row.signals, row.is_signalled) = (0, false);
     }
 }
 
@@ -129,6 +151,7 @@ pub fn of_table(mirror: &Mirror) -> Listing {
                     _ => 'S',
                 },
                 signals: mirror.signals.get(&process.handle()).copied().unwrap_or(0),
+                is_signalled: mirror.signalled.contains(thread.data()),
             };
             listing.insert(row.tids[0], row);
         }

@@ -12,6 +12,8 @@ pub struct Mirror {
     namespace: NamespaceHandle,
     /// The pending signals of each process, as a bit mask.
     pub signals: BTreeMap<ProcessHandle, u64>,
+    /// The labels of the threads that have `SIGUSR1` pending for themselves.
+    pub signalled: BTreeSet<usize>,
     /// Running members of orphaned groups that were sent `SIGHUP`. setpgid(2) says that every
     /// member is signalled, but some kernels signal only the stopped ones.
     pub maybe_hung_up: BTreeSet<ProcessHandle>,
@@ -54,7 +56,7 @@ impl Deferred {
 }
 
 impl Mirror {
-    /// Creates the same tasks as `run_scripts` does on Linux. Remote thread 0 leads a session in
+    /// Creates the same tasks as `Pair::boot` does on Linux. Remote thread 0 leads a session in
     /// the root namespace, and remote thread 1 is the init of the script's namespace.
     pub fn boot() -> Self {
         let mut kernel = Kernel::boot(Bounds::PIDS);
@@ -69,6 +71,7 @@ impl Mirror {
             kernel,
             namespace,
             signals,
+            signalled: BTreeSet::new(),
             maybe_hung_up,
             trapped,
             auto_reapers,

@@ -8,28 +8,30 @@
 //! same IDs, parent, tracer, state and pending signals in `/proc` as in the table. The layer must also
 //! leave the same bytes in the caller's memory, and show the same in its own `/proc`.
 //!
+//! The scripts in [`fixed`] cover what a random one could not predict.
+//!
 //! `SCRIPTS=N` runs `N` scripts.
 
+mod fixed;
 mod layer;
 mod listing;
 mod mirror;
+mod pair;
 mod steps;
 mod structures;
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
-use std::time::{Duration, Instant};
 
 use throng_task::*;
-use throng_testkit::{Need, RemoteThreads, Request, require};
+use throng_testkit::{Need, Request, require};
 
 use crate::host::Rng;
-use layer::{Layer, Threads};
 use mirror::Mirror;
+use pair::{HAS_LEGACY_CALLS, Pair, Threads};
 
 const STEPS: usize = 160;
 const MAX_THREADS: usize = 14;
-const TIMEOUT: Duration = Duration::from_secs(10);
 /// The stop code that `PTRACE_INTERRUPT` causes.
 const INTERRUPTED: u16 = (libc::PTRACE_EVENT_STOP << 8 | libc::SIGTRAP) as u16;
 
@@ -46,8 +48,16 @@ fn job_control_scripts_give_what_linux_gives() {
     let expected = "hangup zap setpgid:0 setpgid:-1 setpgid:-3 setpgid:-13 setpgid:-22 setsid:-1 \
                     fork:-22 wait:-10 wait:0 code:1 code:2 code:5 code:6 exec:non-leader \
                     wait4 pidfd:wait pidfd:-11 clone3:ok clone3:-17 clone3:-22 setns:nested setns:-3 unshare \
-                    broadcast:0 broadcast:-3 query:-14 query:-7";
-    run_scripts(Scenario::JobControl, expected);
+                    broadcast:0 broadcast:-3 query:-14 query:-7 setns:file times getrusage \
+                    Tkill:0 Tkill:-3 Tgkill:0 Tgkill:-3 Pidfd:0 Pidfd:-3 \
+                    Tkill:SIGKILL Tkill:SIGSTOP Tkill:SIGCONT Tgkill:SIGKILL Tgkill:SIGSTOP Tgkill:SIGCONT \
+                    Pidfd:SIGKILL Pidfd:SIGSTOP Pidfd:SIGCONT Kill:SIGKILL Kill:SIGSTOP Kill:SIGCONT";
+    let legacy = if HAS_LEGACY_CALLS {
+        "fork:legacy getpgrp"
+    } else {
+        ""
+    };
+    run_scripts(Scenario::JobControl, &format!("{expected} {legacy}"));
 }
 
 #[test]
@@ -66,21 +76,14 @@ fn run_scripts(scenario: Scenario, expected: &str) {
     let mut seen = BTreeSet::new();
     for seed in 0..crate::host::scripts(55) {
         seen.extend(throng_testkit::Namespace::run(|namespace| {
-            let mut remote = RemoteThreads::start(namespace).unwrap();
-            let mut layer = Layer::boot();
-            for threads in [&mut remote as &mut dyn Threads, &mut layer] {
-                threads.call(0, libc::SYS_setsid, &[]);
-                threads.request(0, Request::Fork(1, libc::CLONE_NEWPID | libc::SIGCHLD));
-            }
-            let log = vec![format!("script {seed}")];
+            let mut pair = Pair::boot(namespace);
+            pair.log.push(format!("script {seed}"));
             let mut script = Script {
-                remote,
-                layer,
+                pair,
                 mirror: Mirror::boot(),
                 rng: Rng(seed),
                 scenario,
                 last_label: 1,
-                log,
             };
             script.run();
             script.mirror.seen
@@ -95,13 +98,11 @@ fn run_scripts(scenario: Scenario, expected: &str) {
 
 /// One random run. Each step picks a thread, the *actor*, to make a call.
 struct Script {
-    remote: RemoteThreads,
-    layer: Layer,
+    pair: Pair,
     mirror: Mirror,
     rng: Rng,
     scenario: Scenario,
     last_label: usize,
-    log: Vec<String>,
 }
 
 /// A result in the form that a remote thread reports: the return value or negated errno.
@@ -139,7 +140,7 @@ impl Script {
                     .pid_in(self.mirror.namespace())
                     != Pid(1);
             let has_room = self.mirror.namespace().thread_count() < MAX_THREADS;
-            match self.rng.below(42) {
+            match self.rng.below(44) {
                 0..=5 if has_room => self.fork(actor),
                 6 | 7 if has_room => self.clone_thread(actor),
                 8..=11 => self.setpgid(actor),
@@ -154,48 +155,23 @@ impl Script {
                 25 if has_room => self.fork_elsewhere(actor),
                 26 => self.broadcast(actor),
                 27..=32 => self.query(actor),
+                33 | 34 => self.signal_one(actor),
                 _ => self.wait(actor),
             }
             self.await_agreement();
         }
     }
 
-    /// Polls `/proc` until it matches the table, and panics after `TIMEOUT`.
+    /// Waits until Linux's `/proc` matches the layer's, which must match the table.
     fn await_agreement(&mut self) {
-        let (namespace, expected) = (self.mirror.namespace(), listing::of_table(&self.mirror));
-        let mut of_layer = listing::of_status_files(&self.layer.status_files()).unwrap();
-        listing::clear_unpredictable_signals(&mut of_layer, &self.mirror);
+        let clear = |it: &mut _| listing::clear_unpredictable_signals(it, &self.mirror);
         assert_eq!(
-            of_layer,
-            expected,
-            "the layer, then the table, after:\n{}",
-            self.log.join("\n")
+            self.pair.await_agreement(clear),
+            listing::of_table(&self.mirror),
+            "Linux, then the table, after:\n{}",
+            self.pair.log.join("\n")
         );
-        let deadline = Instant::now() + TIMEOUT;
-        loop {
-            let mut linux = listing::of_linux().unwrap_or_default();
-            listing::clear_unpredictable_signals(&mut linux, &self.mirror);
-            if linux == expected {
-                break;
-            }
-            if Instant::now() > deadline {
-                let tids = linux.keys().chain(expected.keys()).collect::<BTreeSet<_>>();
-                let rows = tids
-                    .into_iter()
-                    .map(|tid| (linux.get(tid), expected.get(tid)));
-                let rows: Vec<_> = rows
-                    .map(|(a, b)| {
-                        if a == b {
-                            format!("both  {a:?}")
-                        } else {
-                            format!("linux {a:?}\ntable {b:?}")
-                        }
-                    })
-                    .collect();
-                panic!("{}\n{}", self.log.join("\n"), rows.join("\n"));
-            }
-            std::thread::sleep(Duration::from_micros(100));
-        }
+        let namespace = self.mirror.namespace();
         if namespace
             .processes_from(Pid(0))
             .flat_map(Process::threads)
@@ -205,16 +181,6 @@ impl Script {
         }
     }
 
-    /// Logs what an actor is about to do, and returns its label.
-    fn log_request(&mut self, actor: ThreadHandle, request: impl Debug) -> u32 {
-        let thread = self.mirror.kernel.thread(actor);
-        self.log.push(format!(
-            "{}: {request:?}",
-            thread.tid_in(self.mirror.namespace())
-        ));
-        *thread.data() as u32
-    }
-
     /// Has the actor make some `calls` on Linux and through the layer, and returns what both gave.
     fn on_both<T: Debug + PartialEq>(
         &mut self,
@@ -222,18 +188,13 @@ impl Script {
         description: impl Debug,
         calls: impl Fn(&mut dyn Threads, u32) -> T,
     ) -> T {
-        let label = self.log_request(actor, description);
-        let (linux, layer) = (
-            calls(&mut self.remote, label),
-            calls(&mut self.layer, label),
+        let thread = self.mirror.kernel.thread(actor);
+        let (tid, label) = (
+            thread.tid_in(self.mirror.namespace()),
+            *thread.data() as u32,
         );
-        assert_eq!(
-            linux,
-            layer,
-            "Linux, then the layer, after:\n{}",
-            self.log.join("\n")
-        );
-        linux
+        self.pair.log.push(format!("{tid}: {description:?}"));
+        self.pair.on_both(|threads| calls(threads, label))
     }
 
     /// Checks the table's result against Linux's.
@@ -242,9 +203,9 @@ impl Script {
             linux,
             table,
             "Linux, then the table, after:\n{}",
-            self.log.join("\n")
+            self.pair.log.join("\n")
         );
-        self.log.push(format!("    {table}"));
+        self.pair.log.push(format!("    {table}"));
         self.mirror.seen.insert(format!("{name}:{table}"));
     }
 

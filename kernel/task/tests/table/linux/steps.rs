@@ -3,7 +3,8 @@
 use throng_task::*;
 use throng_testkit::Request;
 
-use super::layer::Threads;
+use super::pair::{HAS_LEGACY_CALLS, SYS_FORK};
+use super::structures::Route;
 use super::{INTERRUPTED, Mirror, Scenario, Script, raw};
 use crate::host::LabelHost;
 
@@ -63,22 +64,24 @@ impl Script {
         } else {
             0
         };
-        self.compare(
-            "fork",
-            actor,
-            Request::Fork(label as u32, flags | signal),
-            |mirror| {
-                let mut fork = Fork::new().exit_signal(signal as u8);
-                match flags {
-                    libc::CLONE_PARENT => fork = fork.clone_parent(),
-                    libc::CLONE_NEWPID => {
-                        fork = fork.in_namespace(mirror.kernel.unshare(actor).unwrap())
-                    }
-                    _ => {}
+        let is_plain = flags | signal == libc::SIGCHLD;
+        let request = if is_plain && self.rng.one_in(4) && HAS_LEGACY_CALLS {
+            self.mirror.seen.insert("fork:legacy".into());
+            Request::ForkBy(label as u32, SYS_FORK)
+        } else {
+            Request::Fork(label as u32, flags | signal)
+        };
+        self.compare("fork", actor, request, |mirror| {
+            let mut fork = Fork::new().exit_signal(signal as u8);
+            match flags {
+                libc::CLONE_PARENT => fork = fork.clone_parent(),
+                libc::CLONE_NEWPID => {
+                    fork = fork.in_namespace(mirror.kernel.unshare(actor).unwrap())
                 }
-                raw(mirror.fork(actor, fork, &[], label))
-            },
-        );
+                _ => {}
+            }
+            raw(mirror.fork(actor, fork, &[], label))
+        });
     }
 
     pub fn clone_thread(&mut self, actor: ThreadHandle) {
@@ -96,10 +99,15 @@ impl Script {
         }
         self.last_label += 1;
         let label = self.last_label;
-        self.compare("thread", actor, Request::Thread(label as u32), |mirror| {
-            let thread = mirror.kernel.clone_thread(actor, label);
-            raw(Ok(mirror.kernel.thread(thread).tid().0))
-        });
+        self.compare(
+            "thread",
+            actor,
+            Request::Thread(label as u32, 0),
+            |mirror| {
+                let thread = mirror.kernel.clone_thread(actor, label);
+                raw(Ok(mirror.kernel.thread(thread).tid().0))
+            },
+        );
     }
 
     pub fn setpgid(&mut self, actor: ThreadHandle) {
@@ -179,9 +187,9 @@ impl Script {
             },
             [code.into(), 0, 0, 0, 0],
         );
-        let remote_thread = self.log_request(actor, request);
-        self.remote.tell(remote_thread, request).unwrap();
-        self.layer.request(remote_thread, request);
+        self.on_both(actor, request, |threads, label| {
+            threads.tell(label, request)
+        });
         match is_group_exit {
             true => self.mirror.exit_group(actor, Exit::Code(code)),
             false => self.mirror.exit(actor, Exit::Code(code)),
@@ -240,6 +248,7 @@ impl Script {
 
     pub fn take_signals(&mut self, actor: ThreadHandle) {
         self.compare("take", actor, Request::TakeSignals, |mirror| {
+            mirror.signalled.remove(mirror.kernel.thread(actor).data());
             mirror
                 .signals
                 .remove(&mirror.kernel.process(actor).handle());
@@ -249,18 +258,11 @@ impl Script {
 
     /// Stops, continues or kills some other process.
     pub fn signal(&mut self, actor: ThreadHandle) {
-        let signals = [
-            libc::SIGSTOP,
-            libc::SIGSTOP,
-            libc::SIGSTOP,
-            libc::SIGCONT,
-            libc::SIGCONT,
-            libc::SIGKILL,
-        ];
-        let (signal, own) = (
-            self.rng.pick(signals).unwrap(),
-            self.mirror.kernel.process(actor),
-        );
+        let stop = ("SIGSTOP", libc::SIGSTOP);
+        let resume = ("SIGCONT", libc::SIGCONT);
+        let signals = [stop, stop, stop, resume, resume, ("SIGKILL", libc::SIGKILL)];
+        let (name, signal) = self.rng.pick(signals).unwrap();
+        let namespace = self.mirror.kernel.thread(actor).namespace();
         let targets = self
             .mirror
             .kernel
@@ -276,23 +278,33 @@ impl Script {
         else {
             return;
         };
-        let request = Request::Call(
-            libc::SYS_kill,
-            [target.pid_in(own.namespace()).0 as i32, signal, 0, 0, 0],
+        // A stop signal for a thread that has exited stops nothing.
+        let thread = self.rng.pick(
+            target
+                .threads()
+                .filter(|it| it.state() == ThreadState::Living),
         );
-        let target = target.handle();
-        self.compare("kill", actor, request, |mirror| {
-            match signal {
-                libc::SIGSTOP => mirror
-                    .call(|table, notify| table.stop(target, signal as u8, notify))
-                    .unwrap(),
-                libc::SIGCONT => mirror
-                    .call(|table, notify| table.resume(target, notify))
-                    .unwrap(),
-                _ => mirror.kill(target),
-            }
-            0
+        let route = thread.and(self.rng.pick(Route::ALL)).unwrap_or(Route::Kill);
+        let ids = [
+            target.pid_in(namespace).0,
+            thread.map_or(0, |it| it.tid_in(namespace).0),
+        ];
+        let (ids, target) = (ids.map(|it| it as i32), target.handle());
+        let result = self.on_both(actor, (route, ids, name), |it, label| {
+            route.send(it, label, ids, signal)
         });
+        self.check_table("signal", result, 0);
+        let mirror = &mut self.mirror;
+        mirror.seen.insert(format!("{route:?}:{name}"));
+        match signal {
+            libc::SIGSTOP => mirror
+                .call(|table, notify| table.stop(target, signal as u8, notify))
+                .unwrap(),
+            libc::SIGCONT => mirror
+                .call(|table, notify| table.resume(target, notify))
+                .unwrap(),
+            _ => mirror.kill(target),
+        }
     }
 
     /// Moves a random thread to its next state in the cycle untraced, traced, ptrace-stopped.

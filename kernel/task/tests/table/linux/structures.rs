@@ -4,28 +4,27 @@ use std::mem::offset_of;
 
 use libc::*;
 use throng_task::{
-    Fork, Namespace, Pid, Process, Target, ThreadHandle, ThreadState, WaitOptions, Waited,
+    Fork, Namespace, Pid, Process, Target, ThreadHandle, ThreadState, Tid, WaitOptions, Waited,
 };
 use throng_testkit::{RemoteThreads, Request};
 
-use super::layer::{Memory, Threads};
+use super::pair::{HAS_LEGACY_CALLS, Memory, SYS_GETPGRP, Threads};
 use super::{MAX_THREADS, STEPS, Script, raw};
 
 /// What memory holds before a call, so that it shows which bytes the call has written.
-const UNTOUCHED: u8 = 0xaa;
-const START: i32 = RemoteThreads::ADDRESS;
+pub const UNTOUCHED: u8 = 0xaa;
+pub const START: i32 = RemoteThreads::ADDRESS;
 /// The offset in the memory of a `struct rusage`, or of what `clone3`'s argument points to.
-const SECOND: usize = 128;
-const UNMAPPED: i32 = 8;
+pub const SECOND: usize = 128;
+pub const UNMAPPED: i32 = 8;
 /// No step takes more than two PIDs, so no namespace's cursor comes this far.
 const BEYOND_CURSOR: usize = 3 * STEPS;
 
-fn int_at(memory: &Memory, offset: usize) -> i32 {
+pub fn int_at(memory: &Memory, offset: usize) -> i32 {
     i32::from_ne_bytes(*memory[offset..].first_chunk().unwrap())
 }
 
-/// Makes a call on untouched memory, and returns that with the result. What has been written to the members
-/// of a `struct rusage` that Linux counts is replaced by zeros.
+/// Makes a call on untouched memory, and returns that with the result.
 fn with_memory(
     threads: &mut dyn Threads,
     label: u32,
@@ -34,6 +33,17 @@ fn with_memory(
 ) -> (i32, Memory) {
     threads.memory().fill(UNTOUCHED);
     let result = threads.call(label, number, args);
+    // `times` returns the time.
+    let is_time = number == SYS_times && result != -EFAULT;
+    (
+        if is_time { 0 } else { result },
+        without_counts(*threads.memory()),
+    )
+}
+
+/// Clears what has been written to the low half of each member that Linux counts, in a `struct rusage` or a
+/// `struct tms` at `SECOND`.
+pub fn without_counts(mut memory: Memory) -> Memory {
     let counted = [
         0..offset_of!(rusage, ru_ixrss),
         offset_of!(rusage, ru_minflt)..offset_of!(rusage, ru_nswap),
@@ -41,14 +51,14 @@ fn with_memory(
         offset_of!(rusage, ru_nvcsw)..size_of::<rusage>(),
     ];
     for range in counted {
-        let words = threads.memory()[SECOND..][range].chunks_mut(8);
-        (words.filter(|word| **word != [UNTOUCHED; 8])).for_each(|word| word.fill(0));
+        let halves = memory[SECOND..][range].chunks_mut(4).step_by(2);
+        (halves.filter(|half| **half != [UNTOUCHED; 4])).for_each(|half| half.fill(0));
     }
-    (result, *threads.memory())
+    memory
 }
 
 /// Calls `body` with a pidfd, or else returns the error from opening it.
-fn with_pidfd<T>(
+pub fn with_pidfd<T>(
     threads: &mut dyn Threads,
     label: u32,
     [pid, flags]: [i32; 2],
@@ -63,6 +73,92 @@ fn with_pidfd<T>(
     let result = body(threads, pidfd);
     threads.call(label, SYS_close, &[pidfd]);
     Ok(result)
+}
+
+/// Opens a file in the `ns` directory of the thread with this TID in the script's namespace, and passes it
+/// to `setns`. An error is from opening it.
+pub fn setns_by_file(
+    threads: &mut dyn Threads,
+    label: u32,
+    tid: i32,
+    name: &str,
+    flags: i32,
+) -> Result<i32, i32> {
+    let path = format!("{}/ns/{name}\0", threads.directory(tid));
+    threads.memory()[..path.len()].copy_from_slice(path.as_bytes());
+    let file = match threads.call(label, SYS_openat, &[AT_FDCWD, START, O_RDONLY]) {
+        error @ ..0 => return Err(error),
+        file => file,
+    };
+    let result = threads.call(label, SYS_setns, &[file, flags]);
+    threads.call(label, SYS_close, &[file]);
+    Ok(result)
+}
+
+/// `clone3` with chosen PIDs, `CLONE_PARENT_SETTID` and `CLONE_PIDFD`. Returns the result, the TID that was
+/// stored, and the result of sending signal 0 to the pidfd.
+pub fn clone3_with_pids(
+    threads: &mut dyn Threads,
+    own: u32,
+    label: u32,
+    pids: &[Pid],
+) -> (i32, i32, Option<i32>) {
+    let list = START as u64 + SECOND as u64;
+    let members = [
+        (
+            offset_of!(clone_args, flags),
+            (CLONE_PARENT_SETTID | CLONE_PIDFD) as u64,
+        ),
+        (offset_of!(clone_args, exit_signal), SIGCHLD as u64),
+        (offset_of!(clone_args, set_tid), list),
+        (offset_of!(clone_args, set_tid_size), pids.len() as u64),
+        (offset_of!(clone_args, parent_tid), list - 8),
+        (offset_of!(clone_args, pidfd), list - 4),
+    ];
+    let memory = threads.memory();
+    memory.fill(0);
+    let list = (pids.iter().zip((SECOND..).step_by(4))).map(|(pid, at)| (at, pid.0.into()));
+    for (offset, value) in members.into_iter().chain(list) {
+        memory[offset..][..8].copy_from_slice(&value.to_ne_bytes());
+    }
+    let result = threads.request(own, Request::Clone3(label, size_of::<clone_args>() as i32));
+    let [tid, pidfd] = [8, 4].map(|before| int_at(threads.memory(), SECOND - before));
+    (
+        result,
+        tid,
+        (result > 0).then(|| threads.call(own, SYS_pidfd_send_signal, &[pidfd])),
+    )
+}
+
+/// A system call that signals one process or thread.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    Kill,
+    Tkill,
+    Tgkill,
+    Pidfd,
+}
+
+impl Route {
+    pub const ALL: [Self; 4] = [Self::Kill, Self::Tkill, Self::Tgkill, Self::Pidfd];
+
+    pub fn send(
+        self,
+        threads: &mut dyn Threads,
+        label: u32,
+        [pid, tid]: [i32; 2],
+        signal: i32,
+    ) -> i32 {
+        match self {
+            Self::Kill => threads.call(label, SYS_kill, &[pid, signal]),
+            Self::Tkill => threads.call(label, SYS_tkill, &[tid, signal]),
+            Self::Tgkill => threads.call(label, SYS_tgkill, &[pid, tid, signal]),
+            Self::Pidfd => with_pidfd(threads, label, [pid, 0], |it, pidfd| {
+                it.call(label, SYS_pidfd_send_signal, &[pidfd, signal])
+            })
+            .unwrap_or_else(|error| error),
+        }
+    }
 }
 
 impl Script {
@@ -177,9 +273,11 @@ impl Script {
         // The PIDs of the namespace above the script's are not the same as the table's.
         let count = 1 + self.rng.below(own.level() as usize);
         let namespaces = std::iter::successors(Some(own), |it| it.parent());
+        // Kernels differ on which error comes first, so no list has both an invalid PID and one in use.
+        let is_invalid = self.rng.one_in(3);
         let pick = |(index, namespace): (usize, Namespace<'_, _>)| match self.rng.below(8) {
-            0 => Pid(self.rng.pick([0, 5_000_000]).unwrap()),
-            1 | 2 => {
+            0..3 if is_invalid => Pid(self.rng.pick([0, 5_000_000]).unwrap()),
+            0..3 => {
                 let threads = namespace.processes_from(Pid(0)).flat_map(Process::threads);
                 let in_use = threads.flat_map(|it| {
                     [
@@ -194,39 +292,12 @@ impl Script {
         namespaces.take(count).enumerate().map(pick).collect()
     }
 
-    /// `clone3` with chosen PIDs, `CLONE_PARENT_SETTID` and `CLONE_PIDFD`.
     pub fn clone3(&mut self, actor: ThreadHandle) {
         self.last_label += 1;
         let pids = self.pids_to_choose(actor);
-        let (label, list) = (self.last_label, START as u64 + SECOND as u64);
-        let members = [
-            (
-                offset_of!(clone_args, flags),
-                (CLONE_PARENT_SETTID | CLONE_PIDFD) as u64,
-            ),
-            (offset_of!(clone_args, exit_signal), SIGCHLD as u64),
-            (offset_of!(clone_args, set_tid), list),
-            (offset_of!(clone_args, set_tid_size), pids.len() as u64),
-            (offset_of!(clone_args, parent_tid), list - 8),
-            (offset_of!(clone_args, pidfd), list - 4),
-        ];
+        let label = self.last_label;
         let (linux, ..) = self.on_both(actor, ("clone3", &pids), |threads, own| {
-            let memory = threads.memory();
-            memory.fill(0);
-            let list = (pids.iter().zip((SECOND..).step_by(4))).map(|(pid, at)| (at, pid.0.into()));
-            for (offset, value) in members.into_iter().chain(list) {
-                memory[offset..][..8].copy_from_slice(&value.to_ne_bytes());
-            }
-            let result = threads.request(
-                own,
-                Request::Clone3(label as u32, size_of::<clone_args>() as i32),
-            );
-            let [tid, pidfd] = [8, 4].map(|before| int_at(threads.memory(), SECOND - before));
-            (
-                result,
-                tid,
-                (result > 0).then(|| threads.call(own, SYS_pidfd_send_signal, &[pidfd])),
-            )
+            clone3_with_pids(threads, own, label as u32, &pids)
         });
         let table = raw(self.mirror.fork(actor, Fork::new(), &pids, label));
         self.check_table("clone3", linux, table);
@@ -261,6 +332,17 @@ impl Script {
             self.compare("unshare", actor, request, |_| -EINVAL);
             self.mirror.seen.insert("unshare".into());
             self.mirror.kernel.unshare(actor).unwrap()
+        } else if let Some(pid) = nested.filter(|_| self.rng.one_in(2)) {
+            let process = own.namespace().process(Pid(pid)).unwrap();
+            let tid = process.pid_in(self.mirror.namespace()).0 as i32;
+            let namespace = process.namespace().handle();
+            let flags = self.rng.pick([0, CLONE_NEWPID]).unwrap();
+            let result = self.on_both(actor, ("setns by file", tid, flags), |it, label| {
+                setns_by_file(it, label, tid, "pid", flags)
+            });
+            assert_eq!(result, Ok(0));
+            self.mirror.seen.insert("setns:file".into());
+            namespace
         } else {
             let pid = nested.unwrap_or_else(|| self.some_pid(actor));
             if let error @ ..0 = setns(self, pid as i32) {
@@ -287,9 +369,12 @@ impl Script {
             |mirror| raw(mirror.fork(actor, Fork::new().in_namespace(namespace), &[], label)),
         );
         if namespace != own_namespace {
-            self.compare("thread", actor, Request::Thread(label as u32 - 1), |_| {
-                -EINVAL
-            });
+            self.compare(
+                "thread",
+                actor,
+                Request::Thread(label as u32 - 1, 0),
+                |_| -EINVAL,
+            );
         }
         assert_eq!(setns(self, own_pid), 0);
     }
@@ -317,6 +402,44 @@ impl Script {
         );
     }
 
+    /// Sends `SIGUSR1` to one thread, or through a pidfd. Either may have exited, or not exist.
+    pub fn signal_one(&mut self, actor: ThreadHandle) {
+        let other = self.some_pid(actor).clamp(1, i32::MAX as u32);
+        let route = self
+            .rng
+            .pick([Route::Tkill, Route::Tgkill, Route::Pidfd])
+            .unwrap();
+        let namespace = self.mirror.kernel.thread(actor).namespace();
+        let any = self
+            .rng
+            .pick(namespace.processes_from(Pid(0)).flat_map(Process::threads))
+            .unwrap();
+        let ids = [any.process().pid_in(namespace).0, any.tid_in(namespace).0];
+        let [pid, tid] = ids.map(|id| if self.rng.one_in(4) { other } else { id });
+        let thread = namespace.thread(Tid(if route == Route::Pidfd { pid } else { tid }));
+        let found = thread
+            .ok()
+            .filter(|it| route != Route::Tgkill || it.process().pid_in(namespace) == Pid(pid))
+            .map(|it| (*it.data(), it.process().handle(), it.is_leader()));
+        let ids = [pid as i32, tid as i32];
+        let linux = self.on_both(actor, (route, ids), |it, label| {
+            route.send(it, label, ids, SIGUSR1)
+        });
+        let table = match (found, route) {
+            (None, _) => -ESRCH,
+            (Some((.., false)), Route::Pidfd) => -EINVAL,
+            (Some((_, process, _)), Route::Pidfd) => {
+                *self.mirror.signals.entry(process).or_default() |= 1 << (SIGUSR1 - 1);
+                0
+            }
+            (Some((label, ..)), _) => {
+                self.mirror.signalled.insert(label);
+                0
+            }
+        };
+        self.check_table(&format!("{route:?}"), linux, table);
+    }
+
     /// Makes a call that changes nothing, and that the table therefore need not see.
     pub fn query(&mut self, actor: ThreadHandle) {
         let [pid, other] = [(); 2].map(|()| self.some_pid(actor) as i32);
@@ -325,16 +448,24 @@ impl Script {
             self.rng.below(5) as i32 - 2,
             self.rng.pick([0, 0, -1, 65]).unwrap(),
         );
-        let calls: [(c_long, &[i32]); 18] = [
+        let calls: [(c_long, &[i32]); 19] = [
             (SYS_getpid, &[]),
             (SYS_gettid, &[]),
             (SYS_getppid, &[]),
             (SYS_getpgid, &[pid]),
+            (
+                if HAS_LEGACY_CALLS {
+                    SYS_GETPGRP
+                } else {
+                    SYS_getpgid
+                },
+                &[],
+            ),
             (SYS_getsid, &[pid]),
             (SYS_set_tid_address, &[]),
             (SYS_prctl, &[PR_GET_CHILD_SUBREAPER, address]),
             (SYS_getrusage, &[small, address]),
-            (SYS_times, &[UNMAPPED]),
+            (SYS_times, &[if small == 0 { 0 } else { address }]),
             (SYS_kill, &[pid * small.signum(), bad_signal]),
             (SYS_tkill, &[pid, bad_signal]),
             (SYS_tgkill, &[other, pid, bad_signal]),
@@ -376,9 +507,16 @@ impl Script {
             );
             return;
         }
-        let (result, _) = self.on_both(actor, (number, args), |it, label| {
+        let (result, memory) = self.on_both(actor, (number, args), |it, label| {
             with_memory(it, label, number, args)
         });
         self.mirror.seen.insert(format!("query:{result}"));
+        let has_written = memory[SECOND] != UNTOUCHED;
+        let cases = [
+            ("times", number == SYS_times && has_written),
+            ("getrusage", number == SYS_getrusage && has_written),
+            ("getpgrp", number == SYS_GETPGRP && result > 0),
+        ];
+        (self.mirror.seen).extend(cases.iter().filter(|it| it.1).map(|it| it.0.into()));
     }
 }
