@@ -163,3 +163,21 @@ impl Host for MockHost {
             .ok_or(procfs::Error::NotFound)
     }
 }
+
+/// Defines `boot_time`, `uptime` and `random` for a test's own `Host`. It has always been up for a second.
+#[macro_export]
+macro_rules! fixed_clock_and_random {
+    () => {
+        fn boot_time(&self) -> i64 {
+            1_700_000_000
+        }
+
+        fn uptime(&self) -> throng_kernel::procfs::Ticks {
+            throng_kernel::procfs::Ticks(100)
+        }
+
+        fn random(&self) -> u64 {
+            4
+        }
+    };
+}

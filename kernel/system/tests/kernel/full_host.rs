@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use throng_kernel::lock_api::{GuardNoSend, RawMutex};
-use throng_kernel::procfs::{self, Access, Link, LinkTarget, Mapping, Mount, Optional, Ticks};
+use throng_kernel::procfs::{self, Access, Link, LinkTarget, Mapping, Mount, Optional};
 use throng_kernel::task::shared::lookups;
 use throng_kernel::{Capability, Credentials, Exit, Host, Kernel, Pid, Signal, Usage};
 
@@ -132,17 +132,7 @@ impl Host for FullHost {
     const HAS_USER_NAMESPACES: bool = true;
     const PROC_ENTRIES: Optional = Optional::all();
 
-    fn boot_time(&self) -> i64 {
-        1_700_000_000
-    }
-
-    fn uptime(&self) -> Ticks {
-        Ticks(100)
-    }
-
-    fn random(&self) -> u64 {
-        4
-    }
+    throng_testkit::fixed_clock_and_random!();
 
     fn credentials(&self, task: &Task) -> Credentials {
         let mut ids = Credentials::new(task.data().uid, task.data().uid);

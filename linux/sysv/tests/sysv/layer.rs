@@ -10,7 +10,6 @@ use std::{io, ptr, thread};
 use libc::c_void;
 use rustix::thread::capabilities;
 use throng_ipc::{Attach, Kind};
-use throng_kernel::procfs::Ticks;
 use throng_kernel::syscall::{Context, Errno, Outcome, UserMemory};
 use throng_kernel::{Capability, Credentials, Host, Kernel, Segment, Signal, Task};
 use throng_testkit::{Need, require};
@@ -52,17 +51,7 @@ impl Host for Machine {
     type Lock = spin::Mutex<()>;
     type Thread = Thread;
 
-    fn boot_time(&self) -> i64 {
-        1_700_000_000
-    }
-
-    fn uptime(&self) -> Ticks {
-        Ticks(1)
-    }
-
-    fn random(&self) -> u64 {
-        4
-    }
+    throng_testkit::fixed_clock_and_random!();
 
     fn credentials(&self, task: &Task<Self>) -> Credentials {
         let [uid, gid, _] = CREDENTIALS[task.data().actor];

@@ -10,7 +10,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use libc::c_long;
-use throng_kernel::procfs::{self, Fields, Optional, State, TaskInfo, Ticks};
+use throng_kernel::procfs::{self, Fields, Optional, State, TaskInfo};
 use throng_kernel::syscall::{CloneArgs, Context, Errno, File, Outcome, Pidfd, UserMemory};
 use throng_kernel::{
     Credentials, Error, Exit, Extent, Host, Kernel, Namespace, Signal, Tid, flags,
@@ -63,17 +63,7 @@ impl Host for Machine {
 
     const PROC_ENTRIES: Optional = Optional::NAMESPACES;
 
-    fn boot_time(&self) -> i64 {
-        0
-    }
-
-    fn uptime(&self) -> Ticks {
-        Ticks(1)
-    }
-
-    fn random(&self) -> u64 {
-        4
-    }
+    throng_testkit::fixed_clock_and_random!();
 
     fn credentials(&self, task: &Task) -> Credentials {
         *task.data().credentials.lock().unwrap()
