@@ -38,6 +38,7 @@ impl Script {
         process.threads().filter(has_children_or_tracees).count() <= 1
             && (process.pid() != Pid(1) || process.thread_count() == 1)
             && !self.would_hang_up_again(process)
+            && !self.hang_up_depends_on_order(process)
     }
 
     /// Linux sends `SIGHUP` to an already orphaned group when it reparents a zombie that is in it.
@@ -46,6 +47,17 @@ impl Script {
         process.threads().flat_map(Thread::children).any(|child| {
             child.has_exited() && child.group().is_orphaned() && child.group().has_stopped_member()
         })
+    }
+
+    /// The processes that an init takes with it exit in any order on Linux. The order decides who is
+    /// reparented, and so whether a group is orphaned. That shows if a stopped member of the group survives.
+    fn hang_up_depends_on_order(&self, process: Process<'_, LabelHost>) -> bool {
+        let namespace = process.namespace();
+        let survives_stopped =
+            |it: Process<'_, _>| it.is_stopped() && it.pid_in(namespace) == Pid(0);
+        process.pid() == Pid(1)
+            && (namespace.processes_from(Pid(2)))
+                .any(|it| it.group().members().any(survives_stopped))
     }
 
     pub fn fork(&mut self, actor: ThreadHandle) {
@@ -173,11 +185,11 @@ impl Script {
     }
 
     pub fn exit(&mut self, actor: ThreadHandle) {
-        if self.would_hang_up_again(self.mirror.kernel.process(actor)) {
+        let process = self.mirror.kernel.process(actor);
+        if self.would_hang_up_again(process) || self.hang_up_depends_on_order(process) {
             return;
         }
-        let is_group_exit =
-            self.rng.one_in(2) && self.exit_is_deterministic(self.mirror.kernel.process(actor));
+        let is_group_exit = self.rng.one_in(2) && self.exit_is_deterministic(process);
         let code = self.rng.below(100) as u8;
         let request = Request::Call(
             if is_group_exit {
