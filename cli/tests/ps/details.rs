@@ -1,6 +1,7 @@
 //! The fields beyond `stat` and `status`, such as `wchan` and `cgroup`: BPF gives what `/proc` gives,
 //! to each kind of caller, without a file for each task.
 
+use std::collections::BTreeSet;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -20,6 +21,16 @@ fn saved_tasks(sandbox: &Sandbox, reader: &str, launch: fn(&mut Command)) -> Vec
         .map(|line| serde_json::from_str::<Value>(line).unwrap())
         .filter(|line| line["type"] == "task" && line["pid"] != VIEWER_PID)
         .collect()
+}
+
+/// The task, and the keys in which its two lines differ. A whole line is too long to read in a log.
+fn difference(by_bpf: &Value, by_proc: &Value) -> String {
+    let keys = [by_bpf, by_proc].map(|line| line.as_object().unwrap().keys());
+    let differing: BTreeSet<_> = (keys.into_iter().flatten())
+        .filter(|&key| by_bpf[key] != by_proc[key])
+        .map(|key| format!("{key}: {} by BPF, {} by /proc", by_bpf[key], by_proc[key]))
+        .collect();
+    format!("{} {}: {differing:?}", by_proc["tid"], by_proc["comm"])
 }
 
 /// Compares the two readers' snapshots, and returns the keys that any of root's tasks has.
@@ -43,7 +54,8 @@ fn assert_readers_agree(sandbox: &Sandbox, launch: fn(&mut Command)) -> Vec<Stri
             line.as_object_mut().unwrap().remove("syscall");
             line
         };
-        assert_eq!(by_bpf, without_call(by_proc));
+        let by_proc = without_call(by_proc);
+        assert!(by_bpf == by_proc, "{}", difference(&by_bpf, &by_proc));
     }
     keys
 }

@@ -54,8 +54,8 @@ impl Current<'_> {
             None => self.load(path.into(), arguments, environment)?,
         };
         // The point of no return. throng kills the other threads, and the call blocks until they are gone.
-        let switch = || self.own.memory = Some(image.memory.clone());
-        if KERNEL.exec(self.task, switch)? == Poll::Pending {
+        let switch = |it: &mut Self| it.own.memory = Some(image.memory.clone());
+        if KERNEL.exec_thread(self.task, self, switch)? == Poll::Pending {
             self.call().image = Some(image);
             return Err(BLOCKED_KILLABLE);
         }

@@ -144,8 +144,8 @@ extern "C" fn start(number: usize, start_info: u64) -> ! {
     );
     apic::calibrate(parameter("boot_time=").unwrap_or(0));
     cpu::set_count(parameter("nr_cpus=").unwrap_or(1) as usize);
+    trap::init_pics();
     cpu::init(0);
-    trap::init_serial_interrupt();
     apic::start_other_cpus();
     crate::start_init(initrd).expect("/init starts");
     crate::scheduler::run()

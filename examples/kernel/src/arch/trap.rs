@@ -169,8 +169,9 @@ pub static IDT: Lazy<InterruptDescriptorTable> = Lazy::new(|| {
     table
 });
 
-/// Has the PICs pass on only the interrupt of `ttyS0`. The firmware has routed them to the first CPU.
-pub fn init_serial_interrupt() {
+/// Has the PICs pass on only the interrupt of `ttyS0`. The firmware has routed them to the first CPU,
+/// with vectors that are those of exceptions, so this must come before interrupts are enabled.
+pub fn init_pics() {
     // SAFETY: those vectors are free.
     static PICS: Mutex<ChainedPics> = Mutex::new(unsafe { ChainedPics::new_contiguous(32) });
     // SAFETY: `interrupt` handles the one line that stays unmasked.

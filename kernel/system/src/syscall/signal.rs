@@ -59,7 +59,10 @@ impl<H: Host, C: Context<H>> Call<'_, H, C> {
         let info = (info != 0).then(|| self.read_siginfo(info)).transpose()?;
         if let Some((number, info)) = info {
             ensure(number == signal, EINVAL)?;
-            ensure(process == self.task.process() || may_claim(info), EPERM)?;
+            // A pidfd stands for its process's leader.
+            let is_own =
+                process == self.task.process() && self.task.gettid().0 == self.task.getpid().0;
+            ensure(is_own || may_claim(info), EPERM)?;
         }
         let info = info.map(|(_, info)| info);
         Ok((self.kernel.kill_one(self.task, process, signal, info)).map(|()| DONE)?)
@@ -91,7 +94,7 @@ impl<H: Host, C: Context<H>> Call<'_, H, C> {
     }
 }
 
-/// Only the kernel may tell another process that a signal came from it, from `kill` or from `tkill`.
+/// Only the kernel may tell another thread that a signal came from it, from `kill` or from `tkill`.
 fn may_claim(info: Signal) -> bool {
     info.code < 0 && info.code != SI_TKILL
 }
