@@ -14,7 +14,7 @@ use crate::harness::by_size::{self, Sampler};
 use crate::harness::options::Options;
 use crate::harness::progress::Progress;
 use crate::harness::report::{self, Comparison, Report, TIME};
-use crate::harness::rounds::Budget;
+use crate::harness::rounds::{self, Budget};
 use crate::strategies::{self, Lookup, Visitor};
 
 const SIZES: [usize; 5] = [100, 1_000, 10_000, 100_000, 1_000_000];
@@ -99,13 +99,9 @@ impl<S: Strategy> Workload<S> {
     }
 
     fn mean_ns(&mut self) -> Result<f64> {
-        let (start, mut cycles) = (Instant::now(), 0);
-        while start.elapsed() < MIN_SAMPLE_TIME {
-            let batch = (cycles / 4 + 1).min(4096);
-            (0..batch).try_for_each(|_| self.cycle())?;
-            cycles += batch;
-        }
-        Ok(start.elapsed().as_secs_f64() * 1e9 / f64::from(cycles))
+        rounds::mean_ns(MIN_SAMPLE_TIME, |cycles| {
+            (0..cycles).try_for_each(|_| self.cycle())
+        })
     }
 
     /// The 99.9th percentile of the time of a cycle, which includes one reading of the clock.

@@ -18,6 +18,7 @@
 //! A missed target is a result, and the exit status is still 0. A subject that fails, or that does
 //! different work from its peer, is an error, and no figures are printed.
 
+mod boot;
 mod fork_wait;
 mod harness;
 mod ipc_keys;
@@ -122,6 +123,11 @@ const BENCHMARKS: &[Benchmark] = &[
         name: "procfs",
         about: "throng-procfs on one process of 1,000 to 1,000,000 threads, and stock tools on it",
         run: procfs::run,
+    },
+    Benchmark {
+        name: "boot",
+        about: "the five experiments under QEMU, on the example kernel and on Linux",
+        run: boot::run,
     },
 ];
 

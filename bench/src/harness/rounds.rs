@@ -1,7 +1,7 @@
 //! Interleaving: subjects take turns, so that a slow period of the machine affects them all. A *round*
 //! is one turn of each subject.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -12,6 +12,17 @@ pub struct Budget {
     pub rounds: usize,
     /// Further rounds follow until the time spent in all the runs adds up to this.
     pub time: Duration,
+}
+
+/// Calls `work` with growing numbers of operations for about `time`, and returns the nanoseconds of one.
+pub fn mean_ns(time: Duration, mut work: impl FnMut(u32) -> Result<()>) -> Result<f64> {
+    let (start, mut done) = (Instant::now(), 0);
+    while start.elapsed() < time {
+        let batch = (done / 4 + 1).min(4096);
+        work(batch)?;
+        done += batch;
+    }
+    Ok(start.elapsed().as_secs_f64() * 1e9 / f64::from(done))
 }
 
 /// A subject much faster than the slowest runs up to this many times in its turn. That stabilizes

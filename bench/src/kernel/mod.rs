@@ -5,7 +5,7 @@ mod subjects;
 
 use std::sync::Barrier;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use throng_testkit::{allowed_cpus, pin_to_cpu};
@@ -16,7 +16,7 @@ use crate::harness::by_size::{self, Sampler};
 use crate::harness::options::Options;
 use crate::harness::progress::Progress;
 use crate::harness::report::{Comparison, Measurement, OURS, Report, TIME, Target};
-use crate::harness::rounds::{Budget, interleave};
+use crate::harness::rounds::{self, Budget, interleave};
 
 pub const SPEED_UP: &str = "speed-up over one CPU";
 const TIME_BY_CPUS: &str = "time by CPUs";
@@ -73,13 +73,7 @@ pub fn run(options: &Options) -> Result<Report> {
 
 /// Runs `work` for about [`SAMPLE_TIME`], and returns how many operations it did in a nanosecond.
 fn rate_of(work: &mut Work) -> Result<f64> {
-    let (start, mut done) = (Instant::now(), 0);
-    while start.elapsed() < SAMPLE_TIME {
-        let batch = (done / 4 + 1).min(4096);
-        work(batch)?;
-        done += batch;
-    }
-    Ok(f64::from(done) / start.elapsed().as_nanos() as f64)
+    rounds::mean_ns(SAMPLE_TIME, work).map(f64::recip)
 }
 
 /// `ratio` is the target with no siblings.

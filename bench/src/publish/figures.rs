@@ -1,6 +1,7 @@
 //! The plots, and the tables that put a published experiment's results beside those of our rerun.
 
 use super::{Line, Panel};
+use crate::boot::LINUX;
 use crate::harness::report::{Comparison, OURS, Report, TIME, WALL_TIME};
 
 /// A plot, a table or both, made from one benchmark's report.
@@ -50,7 +51,7 @@ const FRANKE_SIZES: &[usize] = &[
 ];
 
 #[rustfmt::skip]
-pub const FIGURES: [Figure; 8] = [
+pub const FIGURES: [Figure; 13] = [
     Figure {
         name: "ps-threads", bench: "ps", caption: Some("ps -eLf on one process, by its threads"),
         size: "Threads", is_logarithmic: [true, true], published: None,
@@ -170,6 +171,54 @@ pub const FIGURES: [Figure; 8] = [
             ("top -b -n1", "top", OURS),
         ] },
     },
+    Figure {
+        name: "boot-pid", bench: "boot", caption: Some("Allocating a PID, on the example kernel and on Linux"),
+        size: "Tasks", is_logarithmic: [false, false], published: None,
+        ours: Ours { title: "Franke: PID allocation", quantity: TIME, unit: ("µs for each clone", 1.0), drawn: 2, lines: &[
+            ("throng", "clone", OURS),
+            ("Linux", "clone", LINUX),
+        ] },
+    },
+    Figure {
+        name: "boot-fork", bench: "boot", caption: Some("A fork, exit and wait, on the example kernel and on Linux"),
+        size: "Processes", is_logarithmic: [true, false], published: None,
+        ours: Ours { title: "Schultz: fork, exit and wait", quantity: TIME, unit: ("µs for a cycle", 1.0), drawn: 2, lines: &[
+            ("throng", "fork", OURS),
+            ("Linux", "fork", LINUX),
+        ] },
+    },
+    Figure {
+        name: "boot-keys", bench: "boot", caption: Some("The cost of semget, on the example kernel and on Linux"),
+        size: "Keys", is_logarithmic: [true, true], published: None,
+        ours: Ours { title: "Knispel: System V keys", quantity: TIME, unit: ("µs for each call", 1.0), drawn: 6, lines: &[
+            ("create, throng", "create", OURS),
+            ("look up, throng", "look up", OURS),
+            ("child, throng", "in a new process", OURS),
+            ("create, Linux", "create", LINUX),
+            ("look up, Linux", "look up", LINUX),
+            ("child, Linux", "in a new process", LINUX),
+        ] },
+    },
+    Figure {
+        name: "boot-sockets", bench: "boot", caption: Some("Making and closing sockets, on the example kernel and on Linux"),
+        size: "Batch", is_logarithmic: [true, false], published: None,
+        ours: Ours { title: "Tkachuk: sockets", quantity: TIME, unit: ("µs for each socket", 1.0), drawn: 2, lines: &[
+            ("throng", "socket", OURS),
+            ("Linux", "socket", LINUX),
+        ] },
+    },
+    Figure {
+        name: "boot-proc", bench: "boot", caption: Some("busybox on a process of many threads, on the example kernel and on Linux"),
+        size: "Threads", is_logarithmic: [true, true], published: None,
+        ours: Ours { title: "Molnar: /proc", quantity: TIME, unit: ("ms", 1e3), drawn: 6, lines: &[
+            ("ps, throng", "processes", OURS),
+            ("ps -T, throng", "threads", OURS),
+            ("top, throng", "top", OURS),
+            ("ps, Linux", "processes", LINUX),
+            ("ps -T, Linux", "threads", LINUX),
+            ("top, Linux", "top", LINUX),
+        ] },
+    },
 ];
 
 impl Figure {
@@ -284,6 +333,16 @@ pub fn condense(bench: &str, comparisons: &mut Vec<Comparison>) {
             .retain(|one| one.quantity == WALL_TIME || one.size == crate::ps::TARGET_SIZE),
         "kernel" => {
             comparisons.retain(|one| one.quantity != crate::kernel::SPEED_UP || one.size > 1)
+        }
+        // The plots have the sizes in between.
+        "boot" => {
+            let ends = |sizes: &[Comparison]| match sizes {
+                [first, .., last] => vec![first.clone(), last.clone()],
+                _ => sizes.into(),
+            };
+            let cases =
+                comparisons.chunk_by(|a, b| (&a.case, &a.quantity) == (&b.case, &b.quantity));
+            *comparisons = cases.flat_map(ends).collect();
         }
         "pid" => comparisons.retain(|one| one.quantity != "searches"),
         "ipc-keys" => comparisons.retain(|one| [100, 31_900, 1_000_000].contains(&one.size)),

@@ -23,19 +23,36 @@ fn saved_tasks(sandbox: &Sandbox, reader: &str, launch: fn(&mut Command)) -> Vec
         .collect()
 }
 
+/// What `/proc` and BPF give at a time when nothing changes. A sleeping task still can change, as when the host
+/// reclaims one of its pages, so `/proc` is read before and after, and must have given the same.
+fn by_both_readers(sandbox: &Sandbox, launch: fn(&mut Command)) -> [Vec<Value>; 2] {
+    let mut before = saved_tasks(sandbox, "proc", launch);
+    for _ in 0..5 {
+        let [by_bpf, after] = ["bpf", "proc"].map(|reader| saved_tasks(sandbox, reader, launch));
+        if before == after {
+            return [after, by_bpf];
+        }
+        for (after, before) in after.iter().zip(&before).filter(|(a, b)| a != b) {
+            eprintln!("changed by itself: {}", difference(before, after));
+        }
+        before = after;
+    }
+    panic!("the tasks keep changing");
+}
+
 /// The task, and the keys in which its two lines differ. A whole line is too long to read in a log.
-fn difference(by_bpf: &Value, by_proc: &Value) -> String {
-    let keys = [by_bpf, by_proc].map(|line| line.as_object().unwrap().keys());
+fn difference(one: &Value, other: &Value) -> String {
+    let keys = [one, other].map(|line| line.as_object().unwrap().keys());
     let differing: BTreeSet<_> = (keys.into_iter().flatten())
-        .filter(|&key| by_bpf[key] != by_proc[key])
-        .map(|key| format!("{key}: {} by BPF, {} by /proc", by_bpf[key], by_proc[key]))
+        .filter(|&key| one[key] != other[key])
+        .map(|key| format!("{key}: {}, then {}", one[key], other[key]))
         .collect();
-    format!("{} {}: {differing:?}", by_proc["tid"], by_proc["comm"])
+    format!("{} {}: {differing:?}", one["tid"], one["comm"])
 }
 
 /// Compares the two readers' snapshots, and returns the keys that any of root's tasks has.
 fn assert_readers_agree(sandbox: &Sandbox, launch: fn(&mut Command)) -> Vec<String> {
-    let [by_proc, by_bpf] = ["proc", "bpf"].map(|reader| saved_tasks(sandbox, reader, launch));
+    let [by_proc, by_bpf] = by_both_readers(sandbox, launch);
     assert_eq!(by_proc.len(), by_bpf.len());
     let mut keys = Vec::new();
     for (by_proc, mut by_bpf) in by_proc.into_iter().zip(by_bpf) {
@@ -55,7 +72,11 @@ fn assert_readers_agree(sandbox: &Sandbox, launch: fn(&mut Command)) -> Vec<Stri
             line
         };
         let by_proc = without_call(by_proc);
-        assert!(by_bpf == by_proc, "{}", difference(&by_bpf, &by_proc));
+        assert!(
+            by_bpf == by_proc,
+            "BPF, then /proc: {}",
+            difference(&by_bpf, &by_proc)
+        );
     }
     keys
 }
@@ -102,8 +123,7 @@ fn bpf_gives_no_detail_that_proc_would_refuse_the_caller() {
         let unconfined = saved_tasks(sandbox, "proc", |_| {});
         for &launch in &callers[..3 + usize::from(has_landlock)] {
             assert_ne!(saved_tasks(sandbox, "proc", launch), unconfined);
-            let [by_proc, by_bpf] =
-                ["proc", "bpf"].map(|reader| saved_tasks(sandbox, reader, launch));
+            let [by_proc, by_bpf] = by_both_readers(sandbox, launch);
             assert_eq!(by_bpf, by_proc);
         }
     });

@@ -1,6 +1,6 @@
 /* `experiment NAME [SIZE...]`: one of the five published experiments, at its published sizes or at these.
  * Sizes must rise. Each line of output has a case, a size and a time in microseconds, separated by tabs.
- * docs/example-kernel.md describes the methods. */
+ * docs/experiments.md describes the methods. */
 #include "common.h"
 
 #include <spawn.h>
@@ -90,10 +90,11 @@ static void grow_crowd(int size, pid_t (*start)(int index))
 static void pid_allocation(int size)
 {
     int count = size == PID_MAX - 1 ? 1 : size <= 100 || size >= 32000 ? 50 : 1000;
+    int runs = count < 1000 ? MAX_RUNS : 3;
     double times[MAX_RUNS] = {0};
     count = count < size ? count : size / 2 + 1;
     grow_crowd(size, clone_sleeper);
-    for (int run = 0; run < MAX_RUNS; run++) {
+    for (int run = 0; run < runs; run++) {
         int allocated = 0;
         for (int round = 0; round < 10; round++) {
             int victims[1000];
@@ -114,7 +115,7 @@ static void pid_allocation(int size)
         }
         times[run] /= allocated;
     }
-    report("clone", size, times, MAX_RUNS);
+    report("clone", size, times, runs);
 }
 
 /* Schultz: fork, exit and wait 10,000 times among sleeping processes. */
@@ -158,6 +159,12 @@ static void keys(int size)
     report("create", size, create, MAX_RUNS);
     report("look up", size, look_up, MAX_RUNS);
 
+    /* This shows how much of those times is that of entering the kernel. */
+    double empty[MAX_RUNS];
+    for (int run = 0; run < MAX_RUNS; run++)
+        empty[run] = TIME(for (int turn = 0; turn < 4000; turn++) getpid()) / 4000;
+    report("getpid", size, empty, MAX_RUNS);
+
     double *total = MUST(mmap(NULL, sizeof *total, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
     repeats = (200 + size - 1) / size;
     for (int repeat = 0; repeat < repeats; repeat++) {
@@ -171,7 +178,7 @@ static void keys(int size)
         }
         remove_sets(size);
     }
-    report("create in a new process", size, total, 1);
+    report("in a new process, create", size, total, 1);
 }
 
 /* Tkachuk: create `size` sockets and close them, until there have been 100,000. */
@@ -193,7 +200,7 @@ static void sockets(int size)
 static void listing(int size)
 {
     static int threads = 1;
-    static char *const commands[][4] = {{"ps", "ps"}, {"ps -T", "ps", "-T"}, {"top -bn1", "top", "-bn1"}};
+    static char *const commands[][4] = {{"processes (ps)", "ps"}, {"threads (ps -T)", "ps", "-T"}, {"top -bn1", "top", "-bn1"}};
     posix_spawn_file_actions_t quiet;
     posix_spawn_file_actions_init(&quiet);
     posix_spawn_file_actions_addopen(&quiet, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);

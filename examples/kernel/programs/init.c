@@ -1,7 +1,8 @@
 /* Process 1, on either kernel. It runs the command that `run` has put in /command, and turns the machine off.
  *
- * /command has these strings, each ended by a NUL: the terminal's rows, columns and type, and the command's
- * words. With 0 rows there is no terminal, and the command gets pipes.
+ * /command has these strings, each ended by a NUL: the terminal's rows, columns and type; 1 if standard error
+ * goes where standard output does, or else 0; and the command's words. With 0 rows there is no terminal, and
+ * the command gets pipes.
  *
  * ttyS0 has standard input and output, ttyS1 standard error, and ttyS2 two lines for `run`: "ready", and then
  * the exit status. */
@@ -43,12 +44,12 @@ static int open_port(const char *path, bool is_raw)
     return port;
 }
 
-static void execute(char **words, struct winsize window)
+static void execute(char **words, struct winsize window, bool has_one_output)
 {
     MUST(setsid());
     MUST(dup2(window.ws_row ? ports[0] : input[0], STDIN_FILENO));
     MUST(dup2(window.ws_row ? ports[0] : output[1], STDOUT_FILENO));
-    MUST(dup2(window.ws_row ? ports[0] : ports[1], STDERR_FILENO));
+    MUST(dup2(has_one_output ? STDOUT_FILENO : ports[1], STDERR_FILENO));
     if (window.ws_row) {
         MUST(ioctl(STDIN_FILENO, TIOCSCTTY, 0));
         MUST(ioctl(STDIN_FILENO, TIOCSWINSZ, &window));
@@ -86,7 +87,7 @@ int main(void)
     MUST(pipe2(output, O_CLOEXEC));
     pid_t command = MUST(fork());
     if (!command)
-        execute(words + 3, window);
+        execute(words + 4, window, atoi(words[3]));
     close(output[1]);
     pthread_t copier = start_thread(copy_output, NULL);
     if (!window.ws_row)

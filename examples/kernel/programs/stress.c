@@ -8,7 +8,7 @@
 #include <sys/shm.h>
 #include <sys/syscall.h>
 
-enum { WORKERS = 8, MAX_TASKS = 200, KEYS = 8, PERMITS = 3, ACTIONS = 12 };
+enum { MAX_TASKS = 200, PID_MAX = 1000, KEYS = 8, PERMITS = 3, ACTIONS = 12 };
 
 /* How often each action has been done. */
 static long *done;
@@ -84,7 +84,7 @@ static void act(int action)
         shmctl(shmget(key, 0, 0), IPC_RMID, NULL);
         break;
     case 10:
-        snprintf(message.text, sizeof message.text, "/proc/%d/stat", rand() % 2000);
+        snprintf(message.text, sizeof message.text, "/proc/%d/stat", rand() % PID_MAX);
         key = open(message.text, O_RDONLY | O_CLOEXEC);
         key == -1 || (read(key, message.text, sizeof message.text), close(key));
         break;
@@ -101,23 +101,24 @@ static void work(int steps)
         act(rand() % ACTIONS);
 }
 
-/* The init of the PID namespace. It replaces its workers as they die, and kills whatever is stuck. */
+/* The init of the PID namespace. It keeps starting workers, and twice a second kills all that are left. */
 static void supervise(double duration)
 {
+    MUST(setsid());
     mutex = MUST(semget(IPC_PRIVATE, 1, 0600));
     MUST(semctl(mutex, 0, SETVAL, PERMITS));
     signal(SIGUSR1, on_signal);
     for (double end = seconds() + duration; seconds() < end;) {
-        for (int turn = 0; turn < 100; turn++) {
+        for (double round_end = seconds() + 0.5; seconds() < round_end;) {
             int seed = rand();
-            if (turn % (100 / WORKERS) == 0 && !fork()) {
+            if (!fork()) {
                 srand(seed);
                 setpgid(0, 0);
-                work(5000);
+                work(500);
                 _exit(0);
             }
             usleep(5000);
-            if (turn % 10 == 0)
+            if (seed % 10 == 0)
                 kill(-1, SIGCONT);
             while (waitpid(-1, NULL, WNOHANG) > 0)
                 continue;
@@ -134,22 +135,35 @@ static void supervise(double duration)
     usleep(100000);
 }
 
-/* Runs it in new PID and IPC namespaces, and then reads what the kernel has in use. */
-static void run(double duration, char counts[256])
+/* throng's tables keep the room that they have once needed. This gives them room for every PID, so that
+ * anything more that is in use later has leaked. */
+static void fill_tables(double unused __attribute__((unused)))
+{
+    for (pid_t child; (child = fork()) != -1;)
+        if (!child)
+            setsid(), sleep_forever(NULL);
+    usleep(500000);
+}
+
+/* Runs a function as the init of new PID and IPC namespaces. */
+static void run(void (*init)(double duration), double duration)
 {
     int status;
     if (!MUST(fork())) {
         MUST(unshare(CLONE_NEWPID | CLONE_NEWIPC));
         if (!MUST(fork()))
-            supervise(duration), _exit(0);
+            init(duration), _exit(0);
         MUST(wait(&status));
         _exit(status != 0);
     }
     if (MUST(wait(&status)), status)
         error(1, 0, "the run failed");
-    usleep(100000);
-    int file = MUST(open("/proc/allocations", O_RDONLY));
-    counts[MUST(read(file, counts, 255))] = 0;
+}
+
+static void set(const char *path, int value)
+{
+    int file = MUST(open(path, O_WRONLY));
+    MUST(dprintf(file, "%d", value));
     close(file);
 }
 
@@ -159,13 +173,34 @@ int main(int count, char **words)
         return 0;
     if (count != 2 || atof(words[1]) <= 0)
         error(2, 0, "usage: stress SECONDS");
-    static char before[256], after[256];
     done = MUST(mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
-    MUST(dprintf(MUST(open("/proc/sys/kernel/threads-max", O_WRONLY)), "%d", MAX_TASKS));
-    run(2, before);
-    run(atof(words[1]), after);
-    printf("before:\n%safter:\n%sactions:", before, after);
-    for (int action = 0; action < ACTIONS; action++)
-        printf(" %ld", done[action]);
-    printf("\n");
+    /* Otherwise the program's own pages would be counted as they are first used. */
+    static char before[4096], after[4096];
+    int file = MUST(open("/bin/stress", O_RDONLY));
+    while (MUST(read(file, after, sizeof after)))
+        continue;
+    close(file);
+    set("/proc/sys/kernel/pid_max", PID_MAX);
+    run(fill_tables, 0);
+    set("/proc/sys/kernel/threads-max", MAX_TASKS);
+
+    for (int is_real = 0; is_real < 2; is_real++) {
+        memcpy(before, after, sizeof before);
+        memset(done, 0, 4096);
+        run(supervise, is_real ? atof(words[1]) : 1);
+        /* A thread is freed a moment after its parent can reap it. */
+        usleep(500000);
+        file = MUST(open("/proc/allocations", O_RDONLY));
+        after[MUST(read(file, after, sizeof after - 1))] = 0;
+        close(file);
+    }
+    long total = 0;
+    for (int action = 0; action < ACTIONS; action++) {
+        if (!done[action])
+            error(1, 0, "action %d was never done", action);
+        total += done[action];
+    }
+    if (strcmp(before, after))
+        error(1, 0, "in use before:\n%safter:\n%s", before, after);
+    printf("After %ld actions, the same is in use as before:\n%s", total, after);
 }

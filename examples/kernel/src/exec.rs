@@ -123,7 +123,7 @@ impl Current<'_> {
 }
 
 /// Maps a program whose headers are in its first page. Returns its auxiliary vector too, `AT_ENTRY` first.
-fn map_elf(file: &Arc<PageCache>, start: &[u8]) -> Result<(AddressSpace, [(u32, u64); 5])> {
+fn map_elf(file: &Arc<PageCache>, start: &[u8]) -> Result<(AddressSpace, [(u32, u64); 6])> {
     let header = parse_ident::<LittleEndian>(&start[..EI_NIDENT])
         .and_then(|ident| FileHeader::parse_tail(ident, &start[EI_NIDENT..]));
     let header = (header
@@ -173,6 +173,7 @@ fn map_elf(file: &Arc<PageCache>, start: &[u8]) -> Result<(AddressSpace, [(u32, 
         (AT_ENTRY, base.wrapping_add(header.e_entry)),
         (AT_PHDR, first.ok_or(ENOEXEC)?.wrapping_add(header.e_phoff)),
         (AT_PHNUM, header.e_phnum.into()),
+        (AT_PHENT, header.e_phentsize.into()),
         (AT_PAGESZ, PAGE),
         (AT_CLKTCK, throng_kernel::procfs::Ticks::PER_SECOND),
     ];
@@ -211,8 +212,10 @@ fn make_stack(
         .iter()
         .copied()
         .chain([(AT_RANDOM, random), (AT_NULL, 0)]);
+    let before = 8 * words.len() as u64;
     words.extend(pairs.flat_map(|(key, value)| [key.into(), value]));
     let stack = (space.arguments.start - 8 * words.len() as u64) & !15;
+    space.auxiliary = stack + before..stack + 8 * words.len() as u64;
     space
         .write(stack, bytemuck::cast_slice(&words))
         .map(|()| stack)

@@ -23,6 +23,8 @@ const SLEEPING: u8 = 2;
 
 /// How far a running thread may get ahead of a queued one, in nanoseconds.
 const SLICE: u64 = 2_000_000;
+/// How long an idle CPU polls before it halts. Waking a halted one takes an emulator about this long.
+const POLL: u64 = 100_000;
 
 #[derive(Default)]
 pub struct Entity {
@@ -58,8 +60,9 @@ static QUEUE: Mutex<BTreeMap<(u64, u64), Task>> = Mutex::new(BTreeMap::new());
 /// The least runtime in the queue, and the greatest that has left it.
 static FIRST: AtomicU64 = AtomicU64::new(u64::MAX);
 static FLOOR: AtomicU64 = AtomicU64::new(2 * SLICE);
-/// A bit for each idle CPU.
+/// A bit for each CPU that is idle, and for each of those that has stopped polling the queue.
 static IDLE: AtomicU64 = AtomicU64::new(0);
+static HALTED: AtomicU64 = AtomicU64::new(0);
 pub static SWITCHES: AtomicU64 = AtomicU64::new(0);
 
 /// If the thread is not asleep, this keeps it from going to sleep.
@@ -96,8 +99,9 @@ fn dequeue() -> Option<Task> {
 }
 
 fn wake_idle_cpu() {
-    if let idle @ 1.. = IDLE.load(SeqCst) {
-        cpu::interrupt(idle.trailing_zeros() as usize);
+    let halted = HALTED.load(SeqCst);
+    if halted != 0 && IDLE.load(SeqCst) == halted {
+        cpu::interrupt(halted.trailing_zeros() as usize);
     }
 }
 
@@ -140,14 +144,22 @@ pub fn run() -> ! {
 }
 
 fn idle() {
-    space::activate(None);
-    interrupts::disable();
-    IDLE.fetch_or(1 << cpu::number(), SeqCst);
-    if FIRST.load(SeqCst) == u64::MAX && time::arm_timer() {
-        interrupts::enable_and_hlt();
+    let (bit, end) = (1 << cpu::number(), apic::now() + POLL);
+    let has_no_work = || FIRST.load(SeqCst) == u64::MAX && time::arm_timer();
+    IDLE.fetch_or(bit, SeqCst);
+    while interrupts::without_interrupts(has_no_work) {
+        if end < apic::now() {
+            space::activate(None);
+            interrupts::disable();
+            HALTED.fetch_or(bit, SeqCst);
+            if has_no_work() {
+                interrupts::enable_and_hlt();
+            }
+            HALTED.fetch_and(!bit, SeqCst);
+            interrupts::enable();
+        }
     }
-    IDLE.fetch_and(!(1 << cpu::number()), SeqCst);
-    interrupts::enable();
+    IDLE.fetch_and(!bit, SeqCst);
 }
 
 impl Current<'_> {

@@ -4,7 +4,7 @@ use alloc::collections::BTreeSet;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::*;
-use linux_raw_sys::prctl::{PR_GET_NAME, PR_SET_NAME, PR_SET_PDEATHSIG};
+use linux_raw_sys::prctl::{PR_GET_AUXV, PR_GET_NAME, PR_SET_NAME, PR_SET_PDEATHSIG};
 use spin::Mutex;
 use syscalls::x86_64::Sysno;
 use throng_kernel::Tid;
@@ -63,6 +63,8 @@ impl Current<'_> {
             Sysno::lstat => self.newfstatat(AT_FDCWD, a, b, AT_SYMLINK_NOFOLLOW),
             Sysno::fstat => self.fstat(a, b),
             Sysno::newfstatat => self.newfstatat(directory, b, c, int_d),
+            Sysno::statfs => self.statfs(a, b),
+            Sysno::fstatfs => self.fstatfs(a, b),
             Sysno::access => self.faccessat(AT_FDCWD, a, int_b),
             Sysno::faccessat | Sysno::faccessat2 => self.faccessat(directory, b, int_c),
             Sysno::readlink => self.readlinkat(AT_FDCWD, a, b, c),
@@ -142,21 +144,30 @@ impl Current<'_> {
             Sysno::arch_prctl => ensure(int_a == ARCH_SET_FS, EINVAL)
                 .map(|()| self.own.user.fs_base = b)
                 .map(|()| 0),
-            Sysno::prctl => self.prctl(int_a, b),
+            Sysno::prctl => self.prctl(int_a, b, c),
             Sysno::prlimit64 => self.prlimit(int_a, int_b, c, d),
             Sysno::getrandom => self.getrandom(a, b),
             Sysno::uname => self.uname(a),
             Sysno::sysinfo => self.sysinfo(a),
             Sysno::reboot => ensure(self.is_root(), EPERM).map(|()| arch::power_off()),
-            // glibc tries these for every thread, and does without. Logging them would tell nothing.
-            Sysno::set_robust_list | Sysno::rseq => Err(ENOSYS),
+            // glibc tries the first two for every thread, and busybox the third for every `cat`. Both do
+            // without, so these are not logged.
+            Sysno::set_robust_list | Sysno::rseq | Sysno::sendfile => Err(ENOSYS),
             _ => Err(unknown(name, number)),
         }
     }
 
-    fn prctl(&mut self, option: u32, argument: u64) -> Result {
+    fn prctl(&mut self, option: u32, argument: u64, room: u64) -> Result {
         match option {
             PR_GET_NAME => return self.put(argument, *self.thread.name.lock()),
+            PR_GET_AUXV => {
+                let range = self.memory()?.lock().auxiliary.clone();
+                let mut bytes = alloc::vec![0; room.min(range.end - range.start) as usize];
+                self.read(range.start, &mut bytes)?;
+                return self
+                    .write(argument, &bytes)
+                    .map(|()| range.end - range.start);
+            }
             PR_SET_NAME => self.path(argument).map(|name| self.set_name(&name))?,
             PR_SET_PDEATHSIG if argument <= _NSIG.into() => {
                 self.process

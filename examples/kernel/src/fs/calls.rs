@@ -156,6 +156,21 @@ impl Current<'_> {
         self.put(address, [first, [time, 0, time, 0, time, 0, 0, 0, 0]])
     }
 
+    pub fn statfs(&mut self, path: u64, address: u64) -> Result {
+        let place = self.place(AT_FDCWD, path, true)?;
+        self.put_file_system(address, Status::of(&place, self.task)?)
+    }
+
+    pub fn fstatfs(&mut self, fd: u64, address: u64) -> Result {
+        self.put_file_system(address, self.descriptor(fd)?.status(self.task)?)
+    }
+
+    fn put_file_system(&mut self, address: u64, it: Status) -> Result {
+        let mut words = [0; 15];
+        (words[0], words[1], words[8]) = (it.file_system, PAGE, NAME_MAX.into());
+        self.put(address, words)
+    }
+
     pub fn chdir(&mut self, path: u64) -> Result {
         let place = self.place(AT_FDCWD, path, true)?;
         ensure(place.kind() == S_IFDIR, ENOTDIR)?;

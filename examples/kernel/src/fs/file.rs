@@ -50,6 +50,7 @@ pub struct Socket {
 /// The members of a `struct stat` that have a value here.
 #[derive(Default)]
 pub struct Status {
+    /// Its file system's magic number, which also serves as `st_dev`.
     pub file_system: u64,
     pub inode: u64,
     pub mode: u32,
@@ -63,7 +64,7 @@ impl Status {
         match &place.node {
             Node::Proc(inode) => inode.status(reader),
             Node::Tree(inode) => Ok(Self {
-                file_system: 1,
+                file_system: RAMFS_MAGIC.into(),
                 inode: inode.number,
                 mode: inode.mode.load(Relaxed) as u32,
                 owners: [0; 2],

@@ -123,7 +123,8 @@ pub fn mappings(task: &Task, visit: &mut dyn FnMut(&Mapping<'_>)) {
     }
 }
 
-/// Counts all that is in use, so that a test can tell whether anything has leaked.
+/// Counts all that is in use, so that a test can tell whether anything has leaked. The pages do not include
+/// the zones' own, whose number depends on which slabs the objects happen to be in.
 pub fn allocations(out: &mut dyn Sink) {
     heap::reclaim();
     let (counts, used) = (
@@ -141,7 +142,7 @@ pub fn allocations(out: &mut dyn Sink) {
     );
     writeln!(
         out,
-        "objects {objects}\npages {}\nslab_pages {slab_pages}",
+        "objects {objects}\npages {}",
         used.saturating_sub(slab_pages)
     );
 }

@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use linux_raw_sys::general::{S_IFDIR, S_IFLNK, S_IFREG};
+use linux_raw_sys::general::{PROC_SUPER_MAGIC, S_IFDIR, S_IFLNK, S_IFREG};
 use throng_kernel::procfs::{Cursor, Kind, Node, Procfs};
 use throng_kernel::{ProcFile, ProcView};
 
@@ -55,7 +55,7 @@ impl Inode {
     pub fn status(&self, reader: &Task) -> Result<Status> {
         let it = self.view(reader).attributes(self.1)?;
         Ok(Status {
-            file_system: 2,
+            file_system: PROC_SUPER_MAGIC.into(),
             inode: self.1.inode(),
             mode: self.kind() | u32::from(it.mode),
             owners: [it.uid, it.gid],

@@ -48,8 +48,9 @@ pub struct AddressSpace {
     cursor: u64,
     /// From the start of the heap to the program break.
     pub heap: Range<u64>,
-    /// The strings of `argv`.
+    /// The strings of `argv`, and the auxiliary vector.
     pub arguments: Range<u64>,
+    pub auxiliary: Range<u64>,
     pub mapped_bytes: u64,
     pub resident_bytes: u64,
 }
@@ -62,6 +63,7 @@ impl AddressSpace {
             cursor: MMAP_AREA.start,
             heap: 0..0,
             arguments: 0..0,
+            auxiliary: 0..0,
             mapped_bytes: 0,
             resident_bytes: 0,
         })
@@ -84,6 +86,7 @@ impl AddressSpace {
             vmas: self.vmas.clone(),
             heap: self.heap.clone(),
             arguments: self.arguments.clone(),
+            auxiliary: self.auxiliary.clone(),
             ..*self
         };
         for (range, _) in self.vmas.iter().filter(|(_, vma)| vma.dont_fork) {

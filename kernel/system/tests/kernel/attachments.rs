@@ -161,3 +161,46 @@ fn a_segment_is_released_only_after_the_host_has_unmapped_it() {
             && released() == 2
     );
 }
+
+#[test]
+fn an_attachment_that_mremap_has_moved_is_detached_at_its_new_address() {
+    let kernel = Fixture::new();
+    let (init, segment) = (&kernel.init, kernel.segment(3));
+    let pages = |first: u64, count: u64| first * PAGE..(first + count) * PAGE;
+    kernel.attach(init, segment, 16 * PAGE).unwrap();
+    // Only the attachment keeps the segment from here on.
+    (kernel.ipc(init, |ipc| ipc.remove(Kind::Segment, segment))).unwrap();
+    assert_eq!(
+        kernel.mremap(init, pages(16, 3), || Err(12)),
+        Err(Error::Host(12))
+    );
+    for (old, new) in [(pages(16, 3), pages(32, 3)), (pages(32, 3), pages(32, 2))] {
+        assert_eq!(kernel.mremap(init, old, || Ok(new.clone())), Ok(new));
+        assert_eq!(kernel.attachments(segment), Some(1));
+    }
+    assert!(kernel.shmdt(init, 16 * PAGE, |_| panic!()).is_err());
+    let mut unmapped = Vec::new();
+    kernel
+        .shmdt(init, 32 * PAGE, |it| unmapped.push(it))
+        .unwrap();
+    assert_eq!(
+        (unmapped, kernel.attachments(segment)),
+        (vec![pages(32, 2)], None)
+    );
+}
+
+#[test]
+fn a_child_is_not_attached_to_what_has_madv_dontfork() {
+    let kernel = Fixture::new();
+    let (init, segment) = (&kernel.init, kernel.segment(3));
+    kernel.attach(init, segment, PAGE).unwrap();
+    kernel.set_dont_fork(init, PAGE..4 * PAGE, true).unwrap();
+    kernel.child();
+    assert_eq!(kernel.attachments(segment), Some(1));
+    kernel
+        .set_dont_fork(init, 2 * PAGE..3 * PAGE, false)
+        .unwrap();
+    assert_eq!(kernel.attachments(segment), Some(3));
+    kernel.child();
+    assert_eq!(kernel.attachments(segment), Some(4));
+}

@@ -48,7 +48,7 @@ fn job_control_scripts_give_what_linux_gives() {
     let expected = "hangup zap setpgid:0 setpgid:-1 setpgid:-3 setpgid:-13 setpgid:-22 setsid:-1 \
                     fork:-22 wait:-10 wait:0 code:1 code:2 code:5 code:6 exec:non-leader \
                     wait4 pidfd:wait pidfd:-11 clone3:ok clone3:-17 clone3:-22 setns:nested setns:-3 unshare \
-                    broadcast:0 broadcast:-3 query:-14 query:-7 setns:file times getrusage \
+                    broadcast:0 broadcast:-3 sigqueue:0 sigqueue:-1 sigqueue:-3 sigqueue:-14 query:-14 query:-7 setns:file times getrusage \
                     Tkill:0 Tkill:-3 Tgkill:0 Tgkill:-3 Pidfd:0 Pidfd:-3 \
                     Tkill:SIGKILL Tkill:SIGSTOP Tkill:SIGCONT Tgkill:SIGKILL Tgkill:SIGSTOP Tgkill:SIGCONT \
                     Pidfd:SIGKILL Pidfd:SIGSTOP Pidfd:SIGCONT Kill:SIGKILL Kill:SIGSTOP Kill:SIGCONT";

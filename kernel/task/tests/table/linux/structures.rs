@@ -57,6 +57,12 @@ pub fn without_counts(mut memory: Memory) -> Memory {
     memory
 }
 
+/// Puts a `siginfo_t` with only a `si_code` at `SECOND`.
+fn put_si_code(threads: &mut dyn Threads, code: i32) {
+    threads.memory().fill(0);
+    threads.memory()[SECOND + 8..][..4].copy_from_slice(&code.to_ne_bytes());
+}
+
 /// Calls `body` with a pidfd, or else returns the error from opening it.
 pub fn with_pidfd<T>(
     threads: &mut dyn Threads,
@@ -492,15 +498,22 @@ impl Script {
         ];
         let (number, args) = self.rng.pick(calls).unwrap();
         if self.rng.one_in(8) {
+            let args = [pid, bad_signal, address];
+            let result = self.on_both(actor, ("rt_sigqueueinfo", args, small), |it, label| {
+                put_si_code(it, small);
+                it.call(label, SYS_rt_sigqueueinfo, &args)
+            });
+            self.mirror.seen.insert(format!("sigqueue:{result}"));
+            return;
+        }
+        if self.rng.one_in(8) {
             let args = |pidfd| [pidfd, bad_signal, address * (small & 1)];
             _ = self.on_both(
                 actor,
                 ("pidfd_send_signal", pid, args(0), small),
                 |it, label| {
                     with_pidfd(it, label, [pid, 0], |it, pidfd| {
-                        // A `siginfo_t` with only a `si_code`.
-                        it.memory().fill(0);
-                        it.memory()[SECOND + 8..][..4].copy_from_slice(&small.to_ne_bytes());
+                        put_si_code(it, small);
                         it.call(label, SYS_pidfd_send_signal, &args(pidfd))
                     })
                 },
