@@ -122,16 +122,20 @@ static void pid_allocation(int size)
 static void fork_cycle(int size)
 {
     int cycles = getenv("CYCLES") ? atoi(getenv("CYCLES")) : 10000;
-    double times[3];
+    double means[3] = {0}, tails[3], *times = calloc(cycles, sizeof *times);
     grow_crowd(size, fork_sleeper);
-    for (size_t run = 0; run < LENGTH(times); run++)
-        times[run] = TIME(for (int turn = 0; turn < cycles; turn++) {
-            pid_t child = MUST(fork());
-            if (!child)
-                _exit(0);
-            MUST(waitpid(child, NULL, 0));
-        }) / cycles;
-    report("fork, exit and wait", size, times, LENGTH(times));
+    for (size_t run = 0; run < LENGTH(means); run++) {
+        for (int turn = 0; turn < cycles; turn++) {
+            pid_t child;
+            times[turn] = TIME((child = MUST(fork())) ? MUST(waitpid(child, NULL, 0)) : (_exit(0), 0));
+            means[run] += times[turn] / cycles;
+        }
+        qsort(times, cycles, sizeof *times, compare);
+        tails[run] = times[cycles * 99 / 100];
+    }
+    free(times);
+    report("fork, exit and wait", size, means, LENGTH(means));
+    report("99th percentile of that", size, tails, LENGTH(tails));
 }
 
 static int get_set(int index)
@@ -145,7 +149,8 @@ static void remove_sets(int size)
         MUST(semctl(get_set(index), 0, IPC_RMID));
 }
 
-/* Knispel: create a set for each key and then look each up. Then create each in a new process. */
+/* Knispel: create a set for each key and then look each up. Then replace random ones, and then create
+ * each in a new process. */
 static void keys(int size)
 {
     int repeats = (4000 + size - 1) / size;
@@ -158,6 +163,22 @@ static void keys(int size)
         }
     report("create", size, create, MAX_RUNS);
     report("look up", size, look_up, MAX_RUNS);
+
+    double churn[MAX_RUNS], slowest[MAX_RUNS] = {0};
+    for (int run = 0; run < MAX_RUNS; run++) {
+        for (int index = 0; index < size; index++) {
+            double time = TIME(get_set(index));
+            slowest[run] = time > slowest[run] ? time : slowest[run];
+        }
+        churn[run] = TIME(for (int turn = 0; turn < 2000; turn++) {
+            int victim = rand() % size;
+            MUST(semctl(get_set(victim), 0, IPC_RMID));
+            get_set(victim);
+        }) / 2000;
+        remove_sets(size);
+    }
+    report("slowest create", size, slowest, MAX_RUNS);
+    report("churn", size, churn, MAX_RUNS);
 
     /* This shows how much of those times is that of entering the kernel. */
     double empty[MAX_RUNS];

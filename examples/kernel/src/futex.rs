@@ -36,7 +36,9 @@ impl Current<'_> {
         match failure {
             Some(errno) if waiter.cancel() => Err(errno),
             None if is_interrupted && waiter.cancel() => {
+                // If another thread takes the signal first, this one must make the call again.
                 self.call().waiters.clear();
+                crate::scheduler::wake(self.task);
                 Err(if timeout.is_some() {
                     BLOCKED_NO_RESTART
                 } else {

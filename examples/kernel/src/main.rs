@@ -8,9 +8,16 @@
 //!   sets a flag. It takes no lock and allocates nothing.
 //! - **User memory is reached through the direct map**, so the kernel itself never has a page fault.
 //!
-//! All locks are spin locks. Their order is: a running thread's `Private`; a process's `job` lock; an
-//! address space; throng's own; then those that `Host` takes (`signals`, the wait table, the run queue);
-//! and last the heap's and the page allocator's.
+//! All locks are spin locks. Their order is:
+//!
+//! 1. a running thread's `Private`;
+//! 2. a process's `job` or `alarm`, or an open file's position;
+//! 3. an address space, and then a process's `descriptors`;
+//! 4. throng's own;
+//! 5. those that `Host` takes: `inherited`, `credentials`, or a process's and then a thread's signals;
+//! 6. those of a pipe, a terminal, the tree or a page cache;
+//! 7. the wait table, and then the run queue;
+//! 8. the heap's, and the page allocator's.
 
 #![no_std]
 #![no_main]

@@ -13,6 +13,7 @@ use crate::arch::trap::UserState;
 use crate::credentials::Credentials;
 use crate::errno::*;
 use crate::fs::descriptors::Descriptors;
+use crate::fs::file::File;
 use crate::glue::heap::{Object, THREADS};
 use crate::glue::{Task, proc};
 use crate::memory::Memory;
@@ -26,6 +27,8 @@ pub struct Thread {
     pub name: Mutex<[u8; 16]>,
     pub credentials: Mutex<Credentials>,
     pub blocked_signals: AtomicU64,
+    /// Those that it waits for in `sigtimedwait`.
+    pub awaited_signals: AtomicU64,
     pub pending_signals: Mutex<signal::Queue>,
 }
 
@@ -49,7 +52,8 @@ pub struct Private {
 pub struct Call {
     pub waiters: Vec<Waiter>,
     pub deadline: Option<u64>,
-    /// How many bytes a read or write has moved.
+    /// The file of a read or write, which goes on even if the descriptor is closed, and the bytes moved.
+    pub file: Option<Arc<File>>,
     pub progress: u64,
     /// The program that `execve` has loaded.
     pub image: Option<exec::Image>,
@@ -78,6 +82,7 @@ impl Thread {
             name: Mutex::new(name),
             credentials: Mutex::new(credentials),
             blocked_signals: mask.into(),
+            awaited_signals: 0.into(),
             pending_signals: Mutex::default(),
         })
     }

@@ -191,11 +191,11 @@ impl Current<'_> {
                     address,
                     error_code,
                 } => self.page_fault(address, error_code),
-                // Division and floating point errors, single steps, invalid instructions, and the rest.
-                Trap::Exception(0 | 16 | 19) => self.force_signal(SIGFPE, 0),
-                Trap::Exception(1) => self.force_signal(SIGTRAP, 0),
-                Trap::Exception(6) => self.force_signal(SIGILL, 0),
-                Trap::Exception(_) => self.force_signal(SIGSEGV, 0),
+                // Division and floating point errors, single steps and breakpoints, invalid instructions, and the rest.
+                Trap::Exception(0 | 16 | 19) => self.force_signal(SIGFPE, None),
+                Trap::Exception(1 | 3) => self.force_signal(SIGTRAP, None),
+                Trap::Exception(6) => self.force_signal(SIGILL, None),
+                Trap::Exception(_) => self.force_signal(SIGSEGV, None),
                 Trap::Interrupt => {}
             }
         }
@@ -209,8 +209,13 @@ impl Current<'_> {
         };
         match (self.memory()).and_then(|it| it.lock().fault(address, access).map(drop)) {
             Ok(()) => {}
-            Err(ENOMEM) => self.force_signal(SIGKILL, 0),
-            Err(_) => self.force_signal(SIGSEGV, address),
+            Err(ENOMEM) => self.force_signal(SIGKILL, None),
+            Err(_) => {
+                let is_mapped =
+                    (self.memory()).is_ok_and(|it| it.lock().vmas.contains_key(&address));
+                let code = if is_mapped { SEGV_ACCERR } else { SEGV_MAPERR };
+                self.force_signal(SIGSEGV, Some((code, address)));
+            }
         }
     }
 

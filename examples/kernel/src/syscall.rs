@@ -75,6 +75,10 @@ impl Current<'_> {
             Sysno::rmdir => self.unlinkat(AT_FDCWD, a, AT_REMOVEDIR),
             Sysno::unlinkat => self.unlinkat(directory, b, int_c),
             Sysno::rename => self.rename(a, b),
+            Sysno::symlink => self.symlink(a, b),
+            // Files have no times, so this only looks for the file.
+            Sysno::utimensat if b == 0 => self.descriptor(a).map(|_| 0),
+            Sysno::utimensat => self.faccessat(directory, b, F_OK),
             Sysno::chmod => self.chmod(a, int_b),
             Sysno::chdir => self.chdir(a),
             Sysno::getcwd => self.getcwd(a, b),
@@ -106,6 +110,9 @@ impl Current<'_> {
             Sysno::pause => Err(BLOCKED_NO_RESTART),
 
             Sysno::clock_gettime => self.put(b, split(self.clock(int_a)?, 1)),
+            Sysno::clock_getres => self
+                .clock(int_a)
+                .and_then(|_| self.put_optional(b, [0u64, 1])),
             Sysno::gettimeofday => self.put_optional(a, split(self.clock(CLOCK_REALTIME)?, 1_000)),
             Sysno::time => {
                 let seconds = self.clock(CLOCK_REALTIME)? / NANOSECONDS;
@@ -159,7 +166,10 @@ impl Current<'_> {
 
     fn prctl(&mut self, option: u32, argument: u64, room: u64) -> Result {
         match option {
-            PR_GET_NAME => return self.put(argument, *self.thread.name.lock()),
+            PR_GET_NAME => {
+                let name = *self.thread.name.lock();
+                return self.put(argument, name);
+            }
             PR_GET_AUXV => {
                 let range = self.memory()?.lock().auxiliary.clone();
                 let mut bytes = alloc::vec![0; room.min(range.end - range.start) as usize];

@@ -341,6 +341,8 @@ pub struct Signal {
     pub uid: u32,
     /// A child's `si_status`.
     pub status: i32,
+    /// `si_value`, if the sender gave a `siginfo_t`. Its low half is then `status` too.
+    pub value: u64,
 }
 
 impl Signal {
@@ -352,6 +354,7 @@ impl Signal {
             pid: Pid(0),
             uid: 0,
             status: 0,
+            value: 0,
         }
     }
 

@@ -41,7 +41,21 @@ fn make_signal(
         pid: sender.process().pid_in(namespace),
         uid: sender.user().0,
         status: 0,
+        value: 0,
     })
+}
+
+/// As in Linux's `prepare_signal`, `SIGCONT` continues a process when it is sent, and not when it is delivered.
+fn resume_for<H: Host>(
+    locked: &Locked<'_, H>,
+    update: &Update<'_, H>,
+    process: ProcessView<'_>,
+    number: u8,
+) -> Result<()> {
+    if number == SIGCONT {
+        locked.resume(process.handle(), |event| update.handle(event))?;
+    }
+    Ok(())
 }
 
 impl<H: Host> Kernel<H> {
@@ -134,6 +148,7 @@ impl<H: Host> Kernel<H> {
         if signal.is_some() && number == SIGKILL {
             return update.kill(locked, process);
         }
+        resume_for(locked, update, process, number)?;
         if let Some((signal, thread)) = signal.zip(process.first_living_thread()) {
             let signal = sender.zip(info).map_or(signal, |(sender, info)| Signal {
                 // As on Linux, a sender that the receiver cannot see has no PID, whatever it says.
@@ -185,9 +200,12 @@ impl<H: Host> Kernel<H> {
                 Some(_) if number == SIGKILL => {
                     update.kill(locked, thread.process()).map(|()| None)
                 }
-                Some(signal) => Ok(update.with_task(thread.handle(), |it| {
-                    (it.clone(), signal.seen_by(&self.host, it))
-                })),
+                Some(signal) => {
+                    resume_for(locked, update, thread.process(), number)?;
+                    Ok(update.with_task(thread.handle(), |it| {
+                        (it.clone(), signal.seen_by(&self.host, it))
+                    }))
+                }
                 None => Ok(None),
             }
         })
@@ -216,7 +234,8 @@ impl<H: Host> Kernel<H> {
         })
     }
 
-    /// Records that `SIGCONT` has resumed `task`'s process, and notifies its parent.
+    /// Records that `SIGCONT` has resumed `task`'s process, and notifies its parent. It does nothing unless
+    /// the process is stopped, and this crate has already done it for a `SIGCONT` that it sent.
     pub fn resume(&self, task: &Task<H>) -> Result<()> {
         self.update(task, |locked, update| {
             Ok(locked.resume(task.process(), |event| update.handle(event))?)

@@ -234,6 +234,7 @@ impl<'k, H: Host> Update<'k, H> {
                             code: change.si_code(),
                             pid: Pid(child.tid_in(process.namespace()).0),
                             uid: child.user().0,
+                            value: 0,
                             // For a ptrace stop, `SIGCHLD` carries the signal without the `PTRACE_EVENT_*`.
                             status: match change {
                                 Change::Trapped(code) => i32::from(code & 0x7f),

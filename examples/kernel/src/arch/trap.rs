@@ -7,11 +7,11 @@ use core::sync::atomic::Ordering::SeqCst;
 use bytemuck::{Pod, Zeroable};
 use pic8259::ChainedPics;
 use spin::{Lazy, Mutex};
-use x86_64::VirtAddr;
 use x86_64::instructions::{interrupts, port::Port, tlb};
 use x86_64::registers::control::Cr2;
 use x86_64::registers::model_specific::FsBase;
 use x86_64::structures::idt::{Entry, HandlerFunc, InterruptDescriptorTable};
+use x86_64::{PrivilegeLevel, VirtAddr};
 
 use super::apic;
 use super::cpu::{self, Cpu};
@@ -160,11 +160,15 @@ pub static IDT: Lazy<InterruptDescriptorTable> = Lazy::new(|| {
         let stub = VirtAddr::from_ptr(interrupt_stubs as *const ()) + 16 * vector as u64;
         // SAFETY: the table is an array of 256 entries, whose types differ only in the handler's signature.
         // Each stub suits its vector, and `cpu::init` makes the stack.
-        unsafe {
+        let options = unsafe {
             (*entries.add(vector))
                 .set_handler_addr(stub)
                 .set_stack_index(0)
         };
+        // A program may execute `int3`.
+        if vector == 3 {
+            options.set_privilege_level(PrivilegeLevel::Ring3);
+        }
     }
     table
 });

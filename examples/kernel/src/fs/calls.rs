@@ -74,6 +74,13 @@ impl Current<'_> {
             .map(|_| 0)
     }
 
+    pub fn symlink(&mut self, target: u64, path: u64) -> Result {
+        let (target, path) = (self.path(target)?, self.path(path)?);
+        let inode = Inode::new(S_IFLNK | 0o777, Device(0), &[]);
+        inode.write(None, &target)?;
+        tree::add(&self.new_path(AT_FDCWD, &path)?, inode).map(|()| 0)
+    }
+
     pub fn unlinkat(&mut self, directory: i32, path: u64, flags: u32) -> Result {
         let place = self.place(directory, path, false)?;
         ensure(matches!(place.node, Node::Tree(_)), EPERM)?;

@@ -12,7 +12,7 @@ use throng_kernel::syscall::Pidfd;
 
 use super::path::{Node, Place};
 use super::pipe::PipeEnd;
-use super::tree::{Inode, ZERO};
+use super::tree::{Inode, URANDOM, ZERO};
 use super::tty::Tty;
 use crate::errno::*;
 use crate::glue::heap::Object;
@@ -127,6 +127,10 @@ impl File {
             }
             Node::Tree(inode) if inode.device == ZERO => {
                 buffer.fill(0);
+                buffer.len()
+            }
+            Node::Tree(inode) if inode.device == URANDOM => {
+                buffer.fill_with(|| crate::arch::random() as u8);
                 buffer.len()
             }
             Node::Tree(inode) => inode.read(offset, buffer)?,

@@ -45,7 +45,12 @@ impl Current<'_> {
         parts: &[[u64; 2]],
         at: Option<u64>,
     ) -> Result {
-        let (file, is_write) = (self.descriptor(fd)?, direction == Direction::Write);
+        let file = self
+            .call()
+            .file
+            .take()
+            .map_or_else(|| self.descriptor(fd), Ok)?;
+        let is_write = direction == Direction::Write;
         ensure(
             if is_write {
                 file.is_writable()
@@ -64,6 +69,7 @@ impl Current<'_> {
             && (moved == 0 || is_write && !self.has_signal())
         {
             file.poll().1.inspect(|&channel| self.wait_on(channel));
+            self.call().file = Some(file);
             return Err(if moved == 0 {
                 BLOCKED
             } else {
@@ -212,7 +218,11 @@ impl Current<'_> {
         let timeout = self.timeout(timeout, None)?;
         self.get_optional(mask)?
             .inspect(|&mask| self.set_mask_for_call(mask));
-        self.poll(address, count, timeout)
+        let result = self.poll(address, count, timeout);
+        if result != Err(BLOCKED_NO_RESTART) {
+            self.restore_mask();
+        }
+        result
     }
 
     pub fn pipe2(&mut self, address: u64, flags: u32) -> Result {

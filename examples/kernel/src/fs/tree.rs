@@ -16,6 +16,7 @@ use crate::memory::frame::{PageCache, by_page};
 
 pub const NULL: Device = Device::new(1, 3);
 pub const ZERO: Device = Device::new(1, 5);
+pub const URANDOM: Device = Device::new(1, 9);
 pub const TTY: Device = Device::new(5, 0);
 /// The first of the serial ports.
 pub const TTY_S0: Device = Device::new(4, 64);
@@ -89,6 +90,7 @@ pub fn unpack(archive: &'static [u8]) {
     let devices = [
         ("null", NULL),
         ("zero", ZERO),
+        ("urandom", URANDOM),
         ("tty", TTY),
         ("ttyS0", port(0)),
         ("ttyS1", port(1)),

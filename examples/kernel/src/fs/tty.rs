@@ -198,9 +198,12 @@ impl Tty {
 
     pub fn ioctl(&self, caller: &mut Current<'_>, request: u32, address: u64) -> Result {
         let task = caller.task;
+        let State {
+            termios, window, ..
+        } = *self.state.lock();
         match request {
-            TCGETS => return caller.put(address, self.state.lock().termios),
-            TIOCGWINSZ => return caller.put(address, self.state.lock().window),
+            TCGETS => return caller.put(address, termios),
+            TIOCGWINSZ => return caller.put(address, window),
             TIOCGPGRP => {
                 // The group may have gone.
                 let pgid = KERNEL

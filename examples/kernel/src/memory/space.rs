@@ -126,6 +126,10 @@ impl AddressSpace {
         if bytes > 0 {
             self.mapped_bytes -= bytes;
             self.vmas.remove(range.clone());
+            // Page tables are freed only on exit, so use the same ones again.
+            if MMAP_AREA.contains(&range.start) {
+                self.cursor = self.cursor.min(range.start);
+            }
             self.take_frames(range);
         }
     }

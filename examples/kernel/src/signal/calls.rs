@@ -1,5 +1,7 @@
 //! The system calls that set actions and masks, or wait for a signal.
 
+use core::sync::atomic::Ordering::SeqCst;
+
 use linux_raw_sys::general::*;
 
 use super::frame::siginfo;
@@ -67,6 +69,14 @@ impl Current<'_> {
         }
     }
 
+    pub fn restore_mask(&mut self) {
+        if let Some(mask) = self.own.saved_mask.take() {
+            self.set_mask(mask);
+            // A pending signal may now be deliverable.
+            crate::scheduler::wake(self.task);
+        }
+    }
+
     pub fn rt_sigsuspend(&mut self, mask: u64) -> Result {
         self.get(mask).map(|mask| self.set_mask_for_call(mask))?;
         Err(BLOCKED_NO_RESTART)
@@ -77,31 +87,19 @@ impl Current<'_> {
             self.get::<u64>(set)? & !UNBLOCKABLE,
             self.timeout(timeout, None)?,
         );
+        self.thread.awaited_signals.store(set, SeqCst);
         let own = self.thread.pending_signals.lock().take(set);
         let result = match own.or_else(|| self.process.signals.lock().pending.take(set)) {
             Some(signal) => self
                 .put_optional(info, siginfo(signal))
                 .map(|_| signal.number.into()),
             None if self.has_timed_out(timeout) => Err(EAGAIN),
-            None => {
-                let was_waiting = self.own.saved_mask.is_some();
-                self.set_mask_for_call(self.mask() & !set);
-                // The signals in the set end the call above, and must not be delivered.
-                if !was_waiting {
-                    crate::scheduler::wake(self.task);
-                }
-                let others = self.process.signals.lock().pending.set
-                    | self.thread.pending_signals.lock().set;
-                if others & set != 0 || !self.has_signal() {
-                    return Err(BLOCKED_KILLABLE);
-                }
-                Err(EINTR)
-            }
+            None if self.has_signal() => Err(EINTR),
+            None => return Err(BLOCKED_KILLABLE),
         };
-        self.own
-            .saved_mask
-            .take()
-            .inspect(|&mask| self.set_mask(mask));
+        self.thread.awaited_signals.store(0, SeqCst);
+        // This passes any others that it was woken for to another thread.
+        self.set_mask(self.mask());
         result
     }
 

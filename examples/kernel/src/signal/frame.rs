@@ -34,7 +34,8 @@ pub fn siginfo(signal: Signal) -> [u32; 32] {
         signal.status as u32,
     );
     let mut info = [0; _];
-    info[..7].copy_from_slice(&[number, 0, code, 0, signal.pid.0, signal.uid, status]);
+    let (pid, high) = (signal.pid.0, (signal.value >> 32) as u32);
+    info[..8].copy_from_slice(&[number, 0, code, 0, pid, signal.uid, status, high]);
     info
 }
 

@@ -14,7 +14,7 @@ use throng_kernel::{Exit, Pid, Signal};
 
 use crate::errno::EINTR;
 use crate::glue::{KERNEL, Task};
-use crate::process::{Current, Process};
+use crate::process::{Current, Process, Thread};
 use crate::scheduler::{self, Switch};
 
 const DEFAULT: u64 = 0;
@@ -85,6 +85,8 @@ pub struct Shared {
     /// The signal that has stopped the process, or is stopping it.
     stop: Option<u8>,
     stop_number: u64,
+    /// How often it has been sent `SIGCONT`.
+    continues: u64,
     // Work for `notify_threads`.
     must_report_stop: bool,
     must_report_continue: bool,
@@ -141,6 +143,7 @@ fn send(task: &Task, signal: Signal, is_for_thread: bool) {
     let shared = &mut *process.signals.lock();
     let mut own = thread.pending_signals.lock();
     let is_continued = number == SIGCONT && shared.stop.take().is_some();
+    shared.continues += u64::from(number == SIGCONT);
     shared.must_report_continue |= is_continued;
     shared.must_wake_all |= is_continued;
     for queue in [&mut shared.pending, &mut own] {
@@ -188,6 +191,7 @@ pub fn notify_threads(task: &Task) {
     drop(shared);
     // These fail only if the process has exited.
     if is_continued {
+        // throng has done this itself, unless the `SIGCONT` came just before the stop was reported.
         _ = KERNEL.resume(task);
     }
     if let Some(number) = stop {
@@ -195,8 +199,12 @@ pub fn notify_threads(task: &Task) {
     }
     if wakes_all || pending != 0 {
         _ = KERNEL.threads(task, |thread| {
-            let blocked = thread.data().blocked_signals.load(SeqCst);
-            // A thread in `sigtimedwait` has unblocked what it waits for.
+            let Thread {
+                blocked_signals,
+                awaited_signals,
+                ..
+            } = thread.data();
+            let blocked = blocked_signals.load(SeqCst) & !awaited_signals.load(SeqCst);
             if wakes_all || pending & !blocked != 0 {
                 scheduler::wake(thread);
             }
@@ -233,15 +241,18 @@ impl Current<'_> {
         self.mask() & bit(number) != 0 || self.process.signals.lock().ignores(number as u8)
     }
 
-    /// Sends the signal for a fault, which cannot be ignored or blocked.
-    pub fn force_signal(&mut self, number: u32, address: u64) {
+    /// Sends the signal for a fault, which cannot be ignored or blocked. `fault` is its code and address.
+    pub fn force_signal(&mut self, number: u32, fault: Option<(u32, u64)>) {
         if self.ignores_or_blocks(number) {
             self.process.signals.lock().actions.remove(&(number as u8));
             self.set_mask(self.mask() & !bit(number));
         }
         // `si_addr` is where `si_pid` and `si_uid` are.
         let mut signal = Signal::new(number as u8);
-        (signal.pid, signal.uid) = (Pid(address as u32), (address >> 32) as u32);
+        if let Some((code, address)) = fault {
+            (signal.code, signal.pid, signal.uid) =
+                (code as i32, Pid(address as u32), (address >> 32) as u32);
+        }
         send_to_thread(self.task, signal);
     }
 
@@ -287,11 +298,15 @@ impl Current<'_> {
                 return Some(self.exit(Exit::Killed(signal.number)));
             } else {
                 if number != SIGSTOP {
+                    let continues = shared.continues;
                     drop(shared);
                     if KERNEL.is_orphaned(self.task) == Ok(true) {
                         continue;
                     }
                     shared = self.process.signals.lock();
+                    if shared.continues != continues {
+                        continue;
+                    }
                 }
                 shared.stop_number += 1;
                 (shared.stop, shared.stopped_threads) = (Some(signal.number), 0);
@@ -299,11 +314,8 @@ impl Current<'_> {
             }
         }
         self.end_interrupted_call(None);
-        if self.own.call.is_none()
-            && let Some(mask) = self.own.saved_mask.take()
-        {
-            self.set_mask(mask);
-            scheduler::wake(self.task);
+        if self.own.call.is_none() {
+            self.restore_mask();
         }
         None
     }

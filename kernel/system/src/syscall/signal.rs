@@ -3,11 +3,11 @@
 use linux_raw_sys::errno::{EBADF, EINVAL, ENOENT, EPERM};
 use linux_raw_sys::general::{O_NONBLOCK, SI_TKILL};
 
-use super::layout::int_at;
+use super::layout::{int_at, long_at};
 use super::{Call, Context, DONE, Errno, File, Pidfd, Result, ensure, value};
 use crate::{Host, Pid, Signal, Tid};
 
-/// Where `siginfo_t` has `si_code`, and then `si_pid`, `si_uid` and `si_status` or `si_int`.
+/// Where `siginfo_t` has `si_code`, and then `si_pid`, `si_uid` and `si_status` or `si_value`.
 pub const SI_CODE: usize = 8;
 pub const SI_PID: usize = 16;
 /// How much of it Linux reads: `sizeof(kernel_siginfo_t)`.
@@ -89,6 +89,7 @@ impl<H: Host, C: Context<H>> Call<'_, H, C> {
             pid: Pid(pid),
             uid,
             status: status as i32,
+            value: long_at(&bytes, SI_PID + 8),
         };
         Ok((number as i32, signal))
     }

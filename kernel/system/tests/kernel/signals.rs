@@ -174,3 +174,36 @@ fn a_kernel_that_is_dropped_with_waiters_leaks_nothing() {
     });
     assert_eq!(usage.net(), 0);
 }
+
+#[test]
+fn a_wait_reports_a_continue_as_soon_as_sigcont_has_been_sent() {
+    let kernel = Fixture::new();
+    let (init, child) = (&kernel.init, kernel.child());
+    let (pid, options) = (
+        child.getpid().0 as i32,
+        libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED,
+    );
+    let senders: [&dyn Fn(); 3] = [
+        &|| kernel.kill(init, pid, libc::SIGCONT).unwrap(),
+        &|| kernel.kill(init, -1, libc::SIGCONT).unwrap(),
+        &|| {
+            _ = kernel
+                .tgkill(init, None, child.gettid(), libc::SIGCONT)
+                .unwrap()
+        },
+    ];
+    for send in senders {
+        kernel.stop(&child, libc::SIGSTOP as u8).unwrap();
+        send();
+        let Ok(Ready(Some(report))) = kernel.wait4(init, pid, options as u32) else {
+            panic!("there is nothing to report");
+        };
+        assert_eq!(report.change.wait_status(), 0xffff);
+        // A host that also calls `resume` causes no second report.
+        kernel.resume(&child).unwrap();
+        assert!(matches!(
+            kernel.wait4(init, pid, options as u32),
+            Ok(Ready(None))
+        ));
+    }
+}
