@@ -1,9 +1,12 @@
 //! Processes with unusual names, states and credentials. They do not change once started, so two
 //! programs that list them can be expected to print the same.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::sync::Once;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -53,7 +56,7 @@ impl Fixtures {
 
     /// Starts the named fixtures, or all of them if `names` is empty.
     pub fn start(namespace: &Namespace, names: &[&str]) -> io::Result<Fixtures> {
-        mlock_libraries(namespace)?;
+        mlock_files(namespace)?;
         namespace.cover("/etc/passwd", PASSWD)?;
         namespace.cover("/etc/group", GROUP)?;
         let options = c"newinstance,ptmxmode=666";
@@ -85,11 +88,10 @@ impl Fixtures {
     }
 }
 
-/// Locks the caller's shared libraries in memory. Otherwise a host that reclaims idle pages could
-/// change a fixture's RSS between two listings. The fixtures use the same C library, and a page that
-/// any process has locked stays mapped in every process. Errors, such as reaching `RLIMIT_MEMLOCK`, are
-/// ignored.
-fn mlock_libraries(namespace: &Namespace) -> io::Result<()> {
+/// Locks the fixtures' program and libraries in memory. Otherwise a host that reclaims idle pages could
+/// change a fixture's RSS between two listings. The fixtures use the caller's C library, and a page that
+/// any process has locked stays mapped in every process.
+fn mlock_files(namespace: &Namespace) -> io::Result<()> {
     let maps = openat(
         &namespace.outer_proc,
         "self/maps",
@@ -97,19 +99,36 @@ fn mlock_libraries(namespace: &Namespace) -> io::Result<()> {
         Mode::empty(),
     )?;
     let maps = io::read_to_string(File::from(maps))?;
-    let ranges = maps
-        .lines()
-        .filter(|line| line.contains(".so"))
-        .filter_map(|line| {
-            let (start, end) = line.split_once(' ')?.0.split_once('-')?;
-            usize::from_str_radix(start, 16)
-                .ok()
-                .zip(usize::from_str_radix(end, 16).ok())
-        });
-    for (start, end) in ranges {
-        // SAFETY: `mlock` does not change the contents of memory.
-        unsafe { libc::mlock(start as *const _, end - start) };
-    }
+    static LIBRARIES: Once = Once::new();
+    LIBRARIES.call_once(|| {
+        let paths = maps.lines().filter_map(|line| line.get(line.find('/')?..));
+        let libraries: BTreeSet<_> = paths.filter(|path| path.contains(".so")).collect();
+        libraries
+            .into_iter()
+            .for_each(|path| _ = mlock_file(path.as_ref()));
+    });
+    mlock_file(&namespace.scratch().join("testproc"))
+}
+
+/// Maps a file for good, and locks it. It takes one mapping of the whole file, since Linux does not lock a
+/// large folio that lies partly outside a mapping. A failure, as at `RLIMIT_MEMLOCK`, is ignored.
+fn mlock_file(path: &Path) -> io::Result<()> {
+    let file = File::open(path)?;
+    let (length, flags) = (
+        file.metadata()?.len() as usize,
+        libc::MAP_SHARED | libc::MAP_LOCKED,
+    );
+    // SAFETY: the kernel chooses an unused address, and nothing uses the mapping.
+    unsafe {
+        libc::mmap(
+            std::ptr::null_mut(),
+            length,
+            libc::PROT_READ,
+            flags,
+            file.as_raw_fd(),
+            0,
+        )
+    };
     Ok(())
 }
 
