@@ -110,12 +110,13 @@ fn mlock_files(namespace: &Namespace) -> io::Result<()> {
     mlock_file(&namespace.scratch().join("testproc"))
 }
 
-/// Maps a file for good, and locks it. It takes one mapping of the whole file, since Linux does not lock a
-/// large folio that lies partly outside a mapping. A failure, as at `RLIMIT_MEMLOCK`, is ignored.
+/// Maps a file for good, and locks it. Linux does not lock a large folio that lies partly outside a mapping or
+/// spans two page tables. So this is one mapping of the whole file, with a length that gets it aligned to a
+/// huge page. A failure, as at `RLIMIT_MEMLOCK`, is ignored.
 fn mlock_file(path: &Path) -> io::Result<()> {
     let file = File::open(path)?;
     let (length, flags) = (
-        file.metadata()?.len() as usize,
+        file.metadata()?.len().next_multiple_of(2 << 20) as usize,
         libc::MAP_SHARED | libc::MAP_LOCKED,
     );
     // SAFETY: the kernel chooses an unused address, and nothing uses the mapping.
