@@ -92,15 +92,16 @@ impl Fixtures {
 /// change a fixture's RSS between two listings. The fixtures use the caller's C library, and a page that
 /// any process has locked stays mapped in every process.
 fn mlock_files(namespace: &Namespace) -> io::Result<()> {
-    let maps = openat(
-        &namespace.outer_proc,
-        "self/maps",
-        OFlags::CLOEXEC,
-        Mode::empty(),
-    )?;
-    let maps = io::read_to_string(File::from(maps))?;
     static LIBRARIES: Once = Once::new();
     LIBRARIES.call_once(|| {
+        let maps = openat(
+            &namespace.outer_proc,
+            "self/maps",
+            OFlags::CLOEXEC,
+            Mode::empty(),
+        );
+        let maps =
+            io::read_to_string(File::from(maps.expect("open our maps"))).expect("read our maps");
         let paths = maps.lines().filter_map(|line| line.get(line.find('/')?..));
         let libraries: BTreeSet<_> = paths.filter(|path| path.contains(".so")).collect();
         libraries

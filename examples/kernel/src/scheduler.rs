@@ -23,7 +23,7 @@ const SLEEPING: u8 = 2;
 
 /// How far a running thread may get ahead of a queued one, in nanoseconds.
 const SLICE: u64 = 2_000_000;
-/// How long an idle CPU polls before it halts. Waking a halted one takes an emulator about this long.
+/// How long an idle CPU polls before it halts. Under an emulator, waking a halted one is slow.
 const POLL: u64 = 100_000;
 
 #[derive(Default)]

@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use linux_raw_sys::general::*;
 
-use super::space::Vma;
+use super::space::{AddressSpace, Vma};
 use super::{PAGE, USER_END};
 use crate::errno::*;
 use crate::glue::KERNEL;
@@ -59,12 +59,15 @@ impl Current<'_> {
             .ok()
             .filter(|it| !it.is_empty())
             .ok_or(EINVAL)?;
-        let space = &mut *self.memory()?.lock();
-        KERNEL.munmap(self.task, range.clone(), || {
+        self.unmap_locked(&mut self.memory()?.lock(), range)
+            .map(|()| 0)
+    }
+
+    fn unmap_locked(&self, space: &mut AddressSpace, range: Range<u64>) -> Result<()> {
+        Ok(KERNEL.munmap(self.task, range.clone(), || {
             space.unmap(&range);
             Ok(())
-        })?;
-        Ok(0)
+        })?)
     }
 
     /// A mapping grows only by moving.
@@ -146,10 +149,7 @@ impl Current<'_> {
         if (space.heap.start..USER_END).contains(&end) {
             let [old, new] = [space.heap.end, end].map(|it| it.next_multiple_of(PAGE));
             if new < old {
-                KERNEL.munmap(self.task, new..old, || {
-                    space.unmap(&(new..old));
-                    Ok(())
-                })?;
+                self.unmap_locked(space, new..old)?;
             } else if space.vmas.overlaps(&(old..new)) {
                 return Ok(space.heap.end);
             }

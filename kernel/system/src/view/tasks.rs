@@ -53,7 +53,7 @@ fn time(from: task::CpuTime) -> CpuTime {
     time
 }
 
-/// A set of user or group IDs. The filesystem ID is taken to be the effective ID.
+/// A set of user or group IDs. The filesystem ID starts as the effective ID.
 fn ids([real, effective, saved]: [u32; 3]) -> Ids {
     let mut ids = Ids::default();
     (ids.real, ids.effective, ids.saved, ids.filesystem) = (real, effective, saved, effective);
