@@ -23,6 +23,7 @@ static const struct {
     {"moved", 500, setup_moved_arguments},
     {"zombie", 600, setup_zombie},
     {"zombie-leader", 700, setup_zombie_leader},
+    {"large-fd-table", 750, setup_large_fd_table},
     {"stopped", 800, setup_stopped},
     {"traced", 900, setup_traced},
     {"vfork", 1000, setup_vfork},
@@ -136,6 +137,8 @@ static bool wanted(char **names, const char *name)
 void mode_launcher(char **args)
 {
     set_name("launcher");
+    /* What the tests inherited must not decide the fixtures' descriptors or the size of their tables. */
+    closefrom(STDERR_FILENO + 1);
     MUST(setsid());
     MUST(setpriority(PRIO_PROCESS, 0, 0));
     for (size_t i = 0; i < FIXTURE_COUNT; i++) {

@@ -38,6 +38,7 @@ void setup_moved_arguments(void);
 
 void setup_zombie(void);
 void setup_zombie_leader(void);
+void setup_large_fd_table(void);
 void setup_stopped(void);
 void setup_traced(void);
 void setup_vfork(void);

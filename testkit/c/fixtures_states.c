@@ -44,6 +44,13 @@ void setup_zombie_leader(void)
     syscall(SYS_exit, 0);
 }
 
+/* A zombie leader whose table of descriptors has grown past the 64 slots that it starts with. */
+void setup_large_fd_table(void)
+{
+    MUST(dup2(STDIN_FILENO, 100));
+    setup_zombie_leader();
+}
+
 static void add_second_thread(void)
 {
     add_thread("second-thread", NULL);

@@ -23,21 +23,8 @@ fn saved_tasks(sandbox: &Sandbox, reader: &str, launch: fn(&mut Command)) -> Vec
         .collect()
 }
 
-/// What `/proc` and BPF give at a time when nothing changes. A sleeping task still can change, as when the host
-/// reclaims one of its pages, so `/proc` is read before and after, and must have given the same.
 fn by_both_readers(sandbox: &Sandbox, launch: fn(&mut Command)) -> [Vec<Value>; 2] {
-    let mut before = saved_tasks(sandbox, "proc", launch);
-    for _ in 0..5 {
-        let [by_bpf, after] = ["bpf", "proc"].map(|reader| saved_tasks(sandbox, reader, launch));
-        if before == after {
-            return [after, by_bpf];
-        }
-        for (after, before) in after.iter().zip(&before).filter(|(a, b)| a != b) {
-            eprintln!("changed by itself: {}", difference(before, after));
-        }
-        before = after;
-    }
-    panic!("the tasks keep changing");
+    ["proc", "bpf"].map(|reader| saved_tasks(sandbox, reader, launch))
 }
 
 /// The task, and the keys in which its two lines differ. A whole line is too long to read in a log.

@@ -3,19 +3,20 @@
 use serde_json::Value;
 use throng_testkit::{Fixtures, Launch, Shape, USER_ID, VirtualTerminal, Workload};
 
-use crate::sandbox::{Reader, Run, Sandbox, text};
+use crate::sandbox::{Reader, Run, Sandbox, numbers, text};
 use crate::{VIEWER, objects, other_rows, take};
 
 on_both_readers!(
     every_column_of_every_task_equals_its_live_value,
-    commands_print_what_they_printed_live
+    commands_print_what_they_printed_live,
+    the_threads_of_a_zombie_leader_keep_their_descriptors
 );
 
 /// Columns that change with time, or with which other processes map the same libraries.
 const VOLATILE: &str = "%cpu c cp cuc cuu etime etimes lifetime pcpu util pss uss oom";
 
 /// Columns that a snapshot has only with `--full`, or never.
-const UNSAVED: [&str; 4] = ["environ", "fds", "htprv", "htshr"];
+const UNSAVED: [&str; 3] = ["environ", "htprv", "htshr"];
 
 fn every_column_of_every_task_equals_its_live_value(sandbox: &Sandbox) {
     Fixtures::start_all(sandbox.namespace).unwrap();
@@ -42,6 +43,17 @@ fn every_column_of_every_task_equals_its_live_value(sandbox: &Sandbox) {
                 assert_eq!(&saved[key], value, "{key} of {}", live["tid"]);
             }
         }
+    }
+}
+
+fn the_threads_of_a_zombie_leader_keep_their_descriptors(sandbox: &Sandbox) {
+    let fixtures = sandbox.fixtures(&["zombie-leader", "large-fd-table"]);
+    let file = take(sandbox, "");
+    for (fixture, open) in [("zombie-leader", 1), ("large-fd-table", 2)] {
+        let mut ps = sandbox.ps(&format!("-L -p {} -o fds=", fixtures.pid(fixture)));
+        assert_eq!(numbers(&ps.listing()), [0, open, open], "{fixture}, live");
+        let saved = ps.arg("--from").arg(&file).listing();
+        assert_eq!(numbers(&saved), [0, open, open], "{fixture}, saved");
     }
 }
 

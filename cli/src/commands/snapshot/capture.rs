@@ -65,9 +65,14 @@ pub fn read_host(
             has_thread_details = options.full
                 || basic.fields().contains(SAVED_AS_DETAIL)
                 || threads.count() <= MAX_DETAILED_THREADS;
+            let mut last_zombie = None;
             basic
                 .iter_with(Fields::STATE)
-                .map(|task| extra_fields(&task, has_thread_details))
+                .map(|task| {
+                    let follows_zombie = last_zombie == Some(task.pid);
+                    last_zombie = (task.state == State::ZOMBIE).then_some(task.pid);
+                    extra_fields(&task, follows_zombie, has_thread_details)
+                })
                 .collect()
         })?;
 
@@ -141,17 +146,19 @@ fn cgroup_files(origin: &Origin, tasks: &Snapshot) -> CgroupFs {
 }
 
 /// The fields to read for one task beyond [`SAVED_ALWAYS`], which every task gets. Every process
-/// gets [`FOR_LIMITS`] and [`SAVED_AS_DETAIL`]. A thread gets those details if it is in state
-/// D, or if `for_all_threads` is set. A task in state D also gets what `throng stuck` shows, such
-/// as its kernel stack.
-fn extra_fields(task: &Task<'_>, for_all_threads: bool) -> Fields {
+/// gets [`FOR_LIMITS`] and [`SAVED_AS_DETAIL`]. So does a thread that follows a zombie of its own
+/// process, because the other threads inherit its values in place of the zombie's. Any other thread
+/// gets the details if it is in state D, or if `for_all_threads` is set. A task in state D also gets
+/// what `throng stuck` shows, such as its kernel stack.
+fn extra_fields(task: &Task<'_>, follows_zombie: bool, for_all_threads: bool) -> Fields {
     let is_waiting = task.state == State::UNINTERRUPTIBLE;
+    let is_inherited_from = task.subject == Subject::Process || follows_zombie;
     let mut fields = Fields::empty();
     fields.set(
         SAVED_AS_DETAIL,
-        task.subject == Subject::Process || for_all_threads || is_waiting,
+        is_inherited_from || for_all_threads || is_waiting,
     );
-    fields.set(FOR_LIMITS, task.subject == Subject::Process);
+    fields.set(FOR_LIMITS, is_inherited_from);
     if is_waiting {
         fields | (stuck::SECOND_FIELDS - SAVED_ALWAYS)
     } else {

@@ -32,7 +32,7 @@ pub struct Options {
     /// Then measure the use of the CPUs for this long, so that top has %CPU
     #[arg(short, long, value_name = "SECONDS", value_parser = arguments::seconds, conflicts_with = "from")]
     delay: Option<Duration>,
-    /// Read every thread's details even in a crowd, and pss, uss, htprv, htshr and fds
+    /// Read every thread's details even in a crowd, and pss, uss, htprv and htshr
     #[arg(long, conflicts_with = "from")]
     full: bool,
     #[command(flatten)]

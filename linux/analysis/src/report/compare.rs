@@ -88,7 +88,7 @@ pub(super) fn history(earlier: Saved<'_>, later: Saved<'_>) -> Result<History, E
             .all(|one| one.iter().any(|task| task.fields.contains(fields)))
     };
     if !has(Fields::DESCRIPTORS) {
-        history.note_unseen("descriptors", "descriptors (snapshot --full counts them)");
+        history.note_unseen("descriptors", "descriptors (a snapshot lacks their counts)");
     }
     history.note_what_is_hidden();
     Ok(history)

@@ -115,8 +115,14 @@ pub(super) fn build(
         let all = entries.iter().enumerate().map(|(index, entry)| {
             let mut in_doubt =
                 layout.in_doubt([entry.row, entry.process_row].map(|row| arena.get(row)));
-            // Counting a large table again for each of its threads would not be cheap.
-            if entry.key.subject == Subject::Thread {
+            // Counting a large table again for each of its threads would not be cheap. A zombie
+            // leader has none, so it is counted for the first living thread.
+            let follows_zombie = |previous: &Entry| {
+                previous.key.pid == entry.key.pid && !previous.has_mm && entry.has_mm
+            };
+            if entry.key.subject == Subject::Thread
+                && !entries[..index].last().is_some_and(follows_zombie)
+            {
                 in_doubt -= scan.if_cheap & Fields::DESCRIPTORS;
             }
             let earlier = earlier.next_if(|&(record, _)| record == index);
