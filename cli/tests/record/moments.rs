@@ -7,10 +7,14 @@ use std::time::SystemTime;
 use rustix::process::{Pid, Signal, kill_process, setpriority_process};
 use throng_testkit::{Fixtures, Need, Procps, procps, require, wait_until_idle};
 
-use crate::recorder::{PYTHON, Recorder, unix};
-use crate::sandbox::{Run, Sandbox, command};
+use crate::recorder::{PYTHON, Recorder, unix, wait_until};
+use crate::sandbox::{Run, Sandbox, command, numbers};
 
-on_both_readers!(a_zoo_that_changes_is_listed_as_procps_listed_it);
+on_both_readers!(
+    a_zoo_that_changes_is_listed_as_procps_listed_it,
+    the_threads_of_a_zombie_leader_do_not_get_its_values,
+    the_threads_of_a_leader_that_exits_stay_up_to_date
+);
 
 /// They leave out the two programs that look, and what depends on the time of day. PID 1 is the test's own
 /// program, whose memory changes with the test's.
@@ -123,4 +127,77 @@ fn a_zoo_that_changes_is_listed_as_procps_listed_it(sandbox: &Sandbox) {
             );
         }
     }
+}
+
+fn the_threads_of_a_zombie_leader_do_not_get_its_values(sandbox: &Sandbox) {
+    let names = ["zombie-leader", "large-fd-table"];
+    let fixtures = sandbox.fixtures(&names);
+    let [small, large] = names.map(|name| fixtures.pid(name));
+    let mut recorder = Recorder::start(sandbox, "-d 0.05");
+    recorder.stop();
+    let line = &format!(
+        "ps -L -p {small},{large} -ww -o tid,fds,vsz,nlwp,sid,oomadj,netns,cgroup,exe,args"
+    );
+    let live = sandbox.line(line).listing();
+    assert_eq!(live.matches("/usr/bin/app").count(), 4, "{live}");
+    assert_eq!(recorder.read(line).listing(), live);
+}
+
+/// Its table of descriptors is large. The main thread exits at the first line of input. At each later one, the
+/// second and third threads run and one opens a descriptor, except that at the line `end` the first thread ends.
+const EXITING_LEADER: &str = r"
+import ctypes, os, threading
+os.dup2(0, 100)
+idle, busy = os.pipe(), os.pipe()
+def second():
+    os.read(busy[0], 1)
+    threading.Thread(target=third).start()
+    while line := os.read(0, 9):
+        os.write((idle if line == b'end' else busy)[1], b'x')
+def third():
+    while os.read(busy[0], 1):
+        os.dup(0)
+threading.Thread(target=os.read, args=(idle[0], 1)).start()
+threading.Thread(target=second).start()
+os.read(0, 9)
+os.write(busy[1], b'x')
+ctypes.CDLL(None).syscall(EXIT, 0)
+";
+
+fn the_threads_of_a_leader_that_exits_stay_up_to_date(sandbox: &Sandbox) {
+    require!(Need::File(PYTHON));
+    let mut recorder = Recorder::start(sandbox, "-d 0.05");
+    let program = EXITING_LEADER.replace("EXIT", &libc::SYS_exit.to_string());
+    sandbox.namespace.set_next_pid(20_000).unwrap();
+    let mut python = Command::new(PYTHON);
+    let python = python.args(["-c", &program]).stdin(Stdio::piped());
+    let mut python = python.spawn().unwrap();
+    let column = |name| sandbox.ps(&format!("-L -p 20000 -o {name}=")).listing();
+    let states = || column("s").replace('\n', "");
+    let descriptors = || *numbers(&column("fds")).last().unwrap();
+    wait_until(|| states() == "SSS");
+    recorder.next_sample();
+    let open = descriptors();
+    for (input, then, opened) in [
+        ("exit", "ZSSS", 0),
+        ("open", "ZSSS", 1),
+        ("open", "ZSSS", 2),
+        ("end", "ZSS", 2),
+        ("open", "ZSS", 3),
+    ] {
+        let mut stdin = python.stdin.as_ref().unwrap();
+        stdin.write_all(input.as_bytes()).unwrap();
+        wait_until(|| states() == then && descriptors() == open + opened);
+        let (line, time) = (
+            "ps -L -p 20000 -o tid,fds,netns,exe",
+            recorder.next_sample(),
+        );
+        let recorded = recorder
+            .read(&format!("{line} --at {}", unix(time)))
+            .listing();
+        assert_eq!(recorded, sandbox.line(line).listing(), "{input}, {opened}");
+    }
+    python.kill().unwrap();
+    python.wait().unwrap();
+    recorder.stop();
 }

@@ -41,8 +41,9 @@ pub enum Saved {
     /// For every process and thread. The field should be cheap to read: BPF can supply each of
     /// these, and all but `MAPPINGS` are also in `stat` or `status`.
     Always,
-    /// For every process, and for every thread in state D. For the other threads only with
-    /// `throng snapshot --full`, with BPF, or if the scan finds at most 1,000 threads.
+    /// For every process, for every thread in state D, and for the first living thread of a zombie
+    /// leader. For the other threads only with `throng snapshot --full`, with BPF, or if the scan
+    /// finds at most 1,000 threads.
     Detail,
     /// By a rule for this field alone, in `cli/src/commands/snapshot/capture.rs`. The rule tests an
     /// option such as `--no-args`, the task's state, or whether the task is a process.

@@ -54,8 +54,8 @@ struct LinePlan {
     /// fields, such as the command line, are those that a thread normally shares with its process.
     /// A thread's line leaves out each of them that has the same value as in this record. This
     /// record is the process's or, if the main thread is a zombie and so has no command line or
-    /// memory, the next thread's. Where this record differs from the process's, its values go under
-    /// the key `others`.
+    /// memory, the first living thread's. Where this record differs from the process's, its values
+    /// go under the key `others`.
     thread_defaults: Option<u32>,
     /// The thread's index in the order in which the scan listed its process's threads. The main
     /// thread's is 0. It goes under the key `place`.
@@ -205,7 +205,7 @@ fn encode_process(
 /// Decides which records go on each task's line.
 fn plans(tasks: &Snapshot) -> Vec<LinePlan> {
     let mut plans: Vec<LinePlan> = Vec::with_capacity(tasks.len());
-    let mut leader_has_exited = false;
+    let mut zombie_leader = None;
     for (task, record) in tasks.iter_with(members::REQUIRED).zip(0..) {
         let Task {
             pid, tid, parent, ..
@@ -228,7 +228,7 @@ fn plans(tasks: &Snapshot) -> Vec<LinePlan> {
             plans.last_mut().filter(|last| last.pid == pid),
         ) {
             (Subject::Process, _) => {
-                leader_has_exited = task.state == State::ZOMBIE;
+                zombie_leader = (task.state == State::ZOMBIE).then_some(pid);
                 plans.push(LinePlan {
                     thread_defaults: Some(record),
                     thread_index: 0,
@@ -241,15 +241,17 @@ fn plans(tasks: &Snapshot) -> Vec<LinePlan> {
             _ if tid.0 == pid.0 => {}
             // Any other thread gets the next index in its process.
             (_, Some(last)) => {
-                if last.thread_index == 0 && leader_has_exited {
-                    last.thread_defaults = Some(record);
-                }
                 let (thread_defaults, thread_index) = (last.thread_defaults, last.thread_index + 1);
                 plans.push(LinePlan {
                     thread_defaults,
                     thread_index,
                     ..plan
                 });
+                if task.state != State::ZOMBIE && zombie_leader.take() == Some(pid) {
+                    for plan in plans.iter_mut().rev().take_while(|plan| plan.pid == pid) {
+                        plan.thread_defaults = Some(record);
+                    }
+                }
             }
             // The first thread of a process that has no record of its own.
             (_, None) => plans.push(plan),

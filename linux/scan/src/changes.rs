@@ -12,6 +12,7 @@ use throng_procfs::{Fields, State, Subject, Tid};
 
 use crate::bpf::{self, Unsupported};
 use crate::files::Root;
+use crate::snapshot::first_survivors;
 use crate::{Error, Host, Reader, Scan, Scope, Snapshot, choice, second_pass};
 
 /// The fields that a record lacks if they are as they last were.
@@ -32,7 +33,8 @@ const FIELDS: Fields = SAVED_ALWAYS
     .union(Fields::SYSTEM_CALL_ARGUMENT)
     .union(Fields::LATER_ARGUMENTS);
 
-/// Through `/proc` each of these is another file, so only processes get them.
+/// Through `/proc` each of these is another file, so only processes get them, and the first
+/// living thread of a zombie leader.
 const OF_PROCESSES: Fields = Fields::TASK_LIMIT
     .union(Fields::DESCRIPTOR_LIMIT)
     .union(Fields::DESCRIPTORS)
@@ -136,13 +138,17 @@ impl Tracker {
             .cores(1);
         let mut snapshot =
             (self.last.as_ref()).map_or_else(|| scan.run(), |it| scan.run_after(it))?;
-        let further = snapshot.iter_with(Fields::STATE).map(|task| {
+        let survivors = first_survivors(&snapshot.table.entries);
+        let tasks = snapshot.iter_with(Fields::STATE).enumerate();
+        let further = tasks.map(|(index, task)| {
+            let is_inherited_from =
+                task.subject == Subject::Process || survivors.binary_search(&index).is_ok();
             let mut fields = Fields::empty();
-            fields.set(OF_PROCESSES & self.fields, task.subject == Subject::Process);
+            fields.set(OF_PROCESSES & self.fields, is_inherited_from);
             fields.set(Fields::KERNEL_STACK, task.state == State::UNINTERRUPTIBLE);
-            fields
+            (index, fields)
         });
-        let further = further.enumerate().filter(|(_, fields)| !fields.is_empty());
+        let further = further.filter(|(_, fields)| !fields.is_empty());
         let further = further.collect();
         second_pass::read_fields(&mut snapshot.table, &self.root, further)?;
         snapshot.table.sort_stuck();

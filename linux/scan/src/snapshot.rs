@@ -131,6 +131,22 @@ pub(crate) struct Entry {
     pub has_mm: bool,
 }
 
+/// For each process whose leader has exited, the index of its first living thread. They ascend. A field
+/// that is read only once for each process must be read for this thread too, since a zombie has no
+/// address space, descriptors or namespaces.
+pub(crate) fn first_survivors(entries: &[Entry]) -> Vec<usize> {
+    let (mut found, mut start) = (Vec::new(), 0);
+    for process in entries.chunk_by(|a, b| a.key.pid == b.key.pid) {
+        let leader = &process[0];
+        if leader.key.tid.0 == leader.key.pid.0 && !leader.has_mm {
+            let first = process.iter().position(|thread| thread.has_mm);
+            found.extend(first.map(|index| start + index));
+        }
+        start += process.len();
+    }
+    found
+}
+
 /// The calling thread and its process, as they were before the scan started any helper thread.
 pub(crate) struct Caller {
     pub pid: Pid,
@@ -257,5 +273,34 @@ impl Table {
         for layer in &mut self.layers {
             retain_by_mask(layer, keep);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_exited_leader_has_a_first_survivor() {
+        let row = Arena::default().push(&[0]);
+        let entry = |(pid, tid, has_mm)| Entry {
+            key: TaskKey::thread(Pid(pid), Tid(tid)),
+            row,
+            process_row: row,
+            has_mm,
+        };
+        let kernel_thread = [(2, 2, false)];
+        let exiting_thread = [(10, 10, true), (10, 11, false), (10, 12, true)];
+        let exited_leader = [
+            (20, 20, false),
+            (20, 21, false),
+            (20, 22, true),
+            (20, 23, true),
+        ];
+        let all = [&kernel_thread[..], &exiting_thread, &exited_leader].concat();
+        assert_eq!(
+            first_survivors(&Vec::from_iter(all.into_iter().map(entry))),
+            [6]
+        );
     }
 }

@@ -5,11 +5,12 @@
 //! [`Record`]. A new task's entry also has its PID. Its change applies to a copy of the last new record
 //! of the same subject, which it mostly resembles.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use throng_scan::changes::KEPT;
-use throng_scan::stored::{Builder, Stored};
+use throng_scan::stored::{Builder, INHERITED, Stored};
 use throng_scan::table::ADDRESS_SPACE;
 use throng_scan::{Fields, Host, Pid, State, Subject, Task, Tid};
 
@@ -189,7 +190,7 @@ impl Table {
         let mut in_cycles = cycles::find(&parents);
         in_cycles.sort_unstable();
 
-        let mut builder = Builder::default();
+        let (mut builder, mut survivors) = (Builder::default(), HashMap::default());
         for (key, row) in &self.rows {
             let (own, is_thread) = (&row.record, key.subject() == Subject::Thread);
             if is_thread && !has_threads {
@@ -209,6 +210,21 @@ impl Table {
                 task.parent = Pid(0);
             }
             builder.push(&task, row.arrival);
+            // Only the threads of a zombie leader are written with the process-wide fields.
+            if tid.0 != pid.0
+                && process.numbers.state == State::ZOMBIE
+                && task.fields.contains(Fields::VIRTUAL_SIZE)
+            {
+                let inherited = (task.fields & INHERITED).bits().count_ones();
+                let rank = (inherited, Reverse(row.arrival));
+                if survivors.get(&pid).is_none_or(|(best, _)| rank > *best) {
+                    survivors.insert(pid, (rank, task));
+                }
+            }
+        }
+        // Some fields are read for only one such thread. The others inherit from it, not the zombie.
+        for (_, task) in survivors.values() {
+            builder.push_thread_defaults(task);
         }
         builder.finish(host, blocked)
     }

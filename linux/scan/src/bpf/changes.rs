@@ -21,7 +21,7 @@ use super::row::Layout;
 use super::signature::{Signatures, Signed};
 use super::{Unsupported, access, keyed, lock};
 use crate::files::Root;
-use crate::snapshot::Table;
+use crate::snapshot::{Table, first_survivors};
 use crate::{Error, Scan, Scope, second_pass};
 
 const FULL_READ_PERIOD: u32 = 600;
@@ -174,11 +174,27 @@ impl Changes {
         }
     }
 
-    /// Reads the full rows of the threads that changed, and of the leaders of `pids`.
+    /// Reads the full rows of the threads that changed, and of the leaders of `pids`. If one of those
+    /// has exited, it reads all the threads of its process.
     fn read_rows(&mut self, pids: &[Pid]) -> Result<(), Unsupported> {
-        for pid in pids {
+        let mut with_zombie_leader = Vec::new();
+        for &pid in pids {
             if let Some(index) = self.position(Tid(pid.0)) {
-                self.threads[index].is_changed = true;
+                let leader = &mut self.threads[index];
+                leader.is_changed = true;
+                let get = |value| self.layout.get(&leader.row, value);
+                if leader.row.len() == self.layout.row_bytes(true)
+                    && get(Value::VirtualPages) == 0
+                    && get(Value::Threads) > 1
+                {
+                    with_zombie_leader.push(pid);
+                }
+            }
+        }
+        // Such a process's record lacks what its threads share, so each of theirs must be renewed.
+        if !with_zombie_leader.is_empty() {
+            for thread in &mut self.threads {
+                thread.is_changed |= with_zombie_leader.binary_search(&thread.pid).is_ok();
             }
         }
         let indices = (0..self.threads.len()).filter(|&index| self.threads[index].is_changed);
@@ -263,9 +279,13 @@ impl Changes {
         second_pass::read_fields(&mut table, root, first.refetch)?;
         let with_new_keys = self.threads.iter().filter(|one| !one.new_keys.is_empty());
         let new_keys = Vec::from_iter(with_new_keys.map(|one| (one.tid, one.new_keys)));
+        let survivors = first_survivors(&table.entries).into_iter();
+        let mut survivors = Vec::from_iter(survivors.map(|index| table.entries[index].key.tid));
+        survivors.sort_unstable();
         let is_wanted = |tid, subject, field: Fields| {
             let is_new = |index: usize| new_keys[index].1.contains(field);
             field == Fields::WCHAN
+                || (field == Fields::EXE && survivors.binary_search(&tid).is_ok())
                 || ((field != Fields::EXE || subject == Subject::Process)
                     && new_keys
                         .binary_search_by_key(&tid, |one| one.0)

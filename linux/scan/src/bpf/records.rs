@@ -12,7 +12,7 @@ use super::fields::{PF_KTHREAD, PF_WQ_WORKER, SUMMED, TOTALS, Value};
 use super::row::{Layout, NAME_BYTES};
 use crate::Scan;
 use crate::arena::Arena;
-use crate::snapshot::{Entry, RowFormat, Table, TaskKey};
+use crate::snapshot::{Entry, RowFormat, Table, TaskKey, first_survivors};
 
 /// The result of a first pass through BPF.
 pub(crate) struct FirstPass {
@@ -111,18 +111,14 @@ pub(super) fn build(
     }
 
     if layout.fields.intersects(SOMETIMES_IN_DOUBT) {
+        let survivors = first_survivors(&entries);
         let mut earlier = refetch.into_iter().peekable();
         let all = entries.iter().enumerate().map(|(index, entry)| {
             let mut in_doubt =
                 layout.in_doubt([entry.row, entry.process_row].map(|row| arena.get(row)));
-            // Counting a large table again for each of its threads would not be cheap. A zombie
-            // leader has none, so it is counted for the first living thread.
-            let follows_zombie = |previous: &Entry| {
-                previous.key.pid == entry.key.pid && !previous.has_mm && entry.has_mm
-            };
-            if entry.key.subject == Subject::Thread
-                && !entries[..index].last().is_some_and(follows_zombie)
-            {
+            // Counting a large table again for each of its threads would not be cheap. A
+            // zombie leader has no table, so one of its threads is counted in its place.
+            if entry.key.subject == Subject::Thread && survivors.binary_search(&index).is_err() {
                 in_doubt -= scan.if_cheap & Fields::DESCRIPTORS;
             }
             let earlier = earlier.next_if(|&(record, _)| record == index);
